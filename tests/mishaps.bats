@@ -44,6 +44,22 @@ on_small_disk() {
     lacks "$output" " 0 starts refused"
 }
 
+@test "when a wait or a message fails as a box starts, the cause is told, and 125 means no run" {
+    [[ -z ${SBX_SANITIZED:-} ]] || skip "the sanitizers' own calls must not fail"
+    run -0 "$SOURCE/scripts/fail-calls" --kind box --repeat 4 \
+        --only '^0:(epoll_p?wait|recvmsg):|^0.1.1:(recvmsg|p?poll|signalfd4):'
+    lacks "$output" " 0 starts refused"
+}
+
+@test "when the supervisor fails under a running command, the step is killed and the exit is not 125" {
+    local box
+    for box in "" --box=one; do
+        running $box --disk 1G true
+        prlimit --pid "$PID" --nofile=3:
+        ends 137 "killed the step: its limits can no longer be watched: Too many open files"
+    done
+}
+
 @test "300 steps, 32 at a time and some killed, leave nothing behind and a whole log" {
     run -0 "$SOURCE/scripts/soak" 300
 }

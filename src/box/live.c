@@ -84,6 +84,12 @@ static int refuse_idle(const struct box *box, struct error *error)
     return -1;
 }
 
+/* A step that waits to be let in also hears the box's news. */
+static bool is_news(const struct box_note *note)
+{
+    return note->type == NOTE_SAY || note->type == NOTE_DENIAL || note->type == NOTE_HELD;
+}
+
 int box_ask_on(int connection, const struct box *box, enum box_request_type type,
                const struct channel_fds *fds, struct box_note *note, struct channel_fds *received,
                struct error *error)
@@ -95,13 +101,15 @@ int box_ask_on(int connection, const struct box *box, enum box_request_type type
     if (channel_send(connection, &request, sizeof request, fds) < 0 && errno != EPIPE &&
         errno != ECONNRESET)
         return fail_errno(error, "cannot reach box %s", box->name);
-    while ((got = channel_receive(connection, note, sizeof *note, received)) > 0 &&
-           note->type == NOTE_SAY)
-        say_at((enum verbosity)note->numbers[0], box_note_text(note, 0));
+    while ((got = channel_receive(connection, note, sizeof *note, received)) > 0 && is_news(note))
+        if (note->type == NOTE_SAY)
+            say_at((enum verbosity)note->numbers[0], box_note_text(note, 0));
     if (got == 0 || (got < 0 && errno == ECONNRESET))
         return refuse_idle(box, error);
     if (got < 0)
         return fail_errno(error, "cannot hear from box %s", box->name);
+    if (note->type == NOTE_STOPPED)
+        return fail(error, "box %s was stopped: %s", box->name, box_note_text(note, 1));
     return note->type == NOTE_REFUSED ? fail(error, "%s", box_note_text(note, 0)) : 0;
 }
 

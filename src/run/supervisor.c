@@ -34,6 +34,7 @@ struct supervisor {
     struct outcome *outcome;
     struct error *error;
     bool failed, ended, killed, signalled, vanished;
+    bool may_have_run; /* from the order to go, unless the leader then says that it did not */
     struct loop loop;
     struct watch reports, signals;
     struct limit_watch limits;
@@ -77,7 +78,7 @@ static void limit_reached(struct limit_watch *limits, enum limit_kind kind)
     struct supervisor *self = OWNER_OF(limits, struct supervisor, limits);
 
     if (kind == LIMIT_KINDS) {
-        error_set_errno(self->error, "ended the step, since its limits can no longer be watched");
+        error_set_errno(self->error, "its limits can no longer be watched");
         give_up(self);
         return;
     }
@@ -231,6 +232,7 @@ static void init_vanished(struct supervisor *self)
         error_set(self->error, "the sandbox's first process died before the command started");
         self->outcome->signal = 0;
         self->failed = true;
+        self->may_have_run = false;
     }
 }
 
@@ -243,13 +245,14 @@ static void report_arrived(struct watch *watch, uint32_t events)
     (void)events;
     int heard = channel_receive(watch->fd, &report, sizeof report, &fds);
     if (heard < 0) {
-        error_set_errno(self->error, "ended the step, since its reports cannot be read");
+        error_set_errno(self->error, "its reports cannot be read");
         give_up(self);
     } else if (!heard) {
         init_vanished(self);
     } else if (report.type == REPORT_READY) {
         sandbox_ready(self, &fds);
     } else if (report.type == REPORT_LISTENER) {
+        self->may_have_run = !(report.error.code && self->job->command.notify.is_required);
         if (calls_listen(&self->calls, report.error.code, &fds, self->error) < 0)
             give_up(self);
     } else if (report.type == REPORT_STARTED) {
@@ -263,6 +266,7 @@ static void report_arrived(struct watch *watch, uint32_t events)
         step_ended(self, &report);
     } else {
         *self->error = report.error;
+        self->may_have_run = false;
         if (report.stage == STAGE_EXEC)
             self->outcome->exit = explain_exec_failure(self->venue, self->error);
         else if (!self->venue->box && report.stage != STAGE_DISPLAY)
@@ -290,6 +294,7 @@ static int watch_step(struct supervisor *self)
     /* If init is gone, its report says why. */
     if (order(self, ORDER_GO, 0) < 0 && errno != EPIPE && errno != ECONNRESET)
         return fail_errno(self->error, "cannot tell the step to start");
+    self->may_have_run = true;
     return loop_run(&self->loop, self->error);
 }
 
@@ -487,5 +492,9 @@ int supervise(const struct step_request *request, struct venue *venue,
     self.outcome->denials.heard = NULL;
     name_the_limit(&self);
     alarms_sum_up(self.outcome, deletions_find(&self.deletions, clock_ms() - began_ms));
+    if (self.failed && self.may_have_run) {
+        self.outcome->signal = SIGKILL;
+        error_prefix(error, "killed the step: ");
+    }
     return self.failed ? -1 : 0;
 }

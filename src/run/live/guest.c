@@ -150,8 +150,14 @@ static int meet_leader(struct guest *self, struct error *error)
     int heard = channel_receive(venue->channel, &report, sizeof report, &fds);
     if (heard < 0)
         return fail_errno(error, "cannot hear from box %s", self->box.name);
-    if (!heard)
-        return fail(error, "box %s ended before the command started", self->box.name);
+    if (!heard) {
+        /* If the host knows why, it says so before it lets a guest go. */
+        error_set(error, "box %s ended before the command started", self->box.name);
+        self->cause = error;
+        guest_leave(self, ENDING_UNHEARD);
+        self->cause = NULL;
+        return -1;
+    }
     if (report.type != REPORT_LEADING) {
         *error = report.error;
         return -1;
@@ -221,6 +227,9 @@ static int hear(struct guest *self)
     const char *text = box_note_text(&note, 0);
     if (note.type == NOTE_SAY) {
         say_at((enum verbosity)note.numbers[0], text);
+    } else if (note.type == NOTE_REFUSED && self->cause) {
+        error_set(self->cause, "%s", text);
+        self->cause = NULL;
     } else if (note.type == NOTE_REFUSED) {
         say_error("%s", text);
     } else if (note.type == NOTE_DENIAL && outcome) {

@@ -11,6 +11,7 @@ struct guest {
     struct watch host;
     pid_t host_pid; /* if it is this process's child */
     int leader_process;
+    struct error *cause; /* takes the host's next refusal, which is otherwise printed */
     /* Of the box's plan, only who the step is, its home and where it starts. */
     struct plan plan;
     enum proxied_loopback proxied; /* by the box's network rules, which may not be its own */

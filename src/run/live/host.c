@@ -16,6 +16,7 @@
 #include "tls/inspection.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -195,8 +196,22 @@ static int serve(struct venue *venue, struct error *error)
     return loop_run(&host.loop, error);
 }
 
+/*
+ * A step can see init's end, and leave, before the loop has come to init's report. But init reports
+ * before it ends, so the report is here by now.
+ */
+static void pass_last_word(int channel)
+{
+    struct init_report report;
+
+    if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, 0) > 0 &&
+        channel_receive(channel, &report, sizeof report, NULL) > 0 && report.type == REPORT_FAILED)
+        reception_refuse_all(report.error.text);
+}
+
 static void wind_up(struct venue *venue)
 {
+    pass_last_word(venue->channel);
     loop_close_watch(&host.loop, &host.listener);
     loop_cancel(&host.lifetime);
     loop_cancel(&host.grace);
