@@ -108,6 +108,43 @@ sbx: denied network www.example.test:80 (add --allow www.example.test)
     has "$output" "502 sbx: the server's response is malformed"
 }
 
+@test "a response with no body passes whatever its framing says, and a blank before a colon goes" {
+    origin
+    local end=" HTTP/1.1||"
+    talk "HEAD http://$ORIGIN/ambiguous${end}GET http://$ORIGIN/muddled${end}GET http://$ORIGIN/spaced$end"
+    same "$(grep -E '^(HTTP|Content|Transfer|ok)' <<<"$output" | xargs)" \
+        "HTTP/1.1 200 OK HTTP/1.1 304 Same HTTP/1.1 200 OK Content-Length: 3 ok"
+}
+
+@test "what a server sends beyond a response is not taken for the next one" {
+    origin
+    talk "GET http://$ORIGIN/surplus HTTP/1.1||GET http://$ORIGIN/next HTTP/1.1||"
+    has "$output" "GET /next"
+    lacks "$output" Forged
+    talk "CONNECT $ORIGIN HTTP/1.1||" "GET /surplus HTTP/1.1||GET /next HTTP/1.1||"
+    has "$output" 204
+    lacks "$output" Forged
+}
+
+@test "OPTIONS for a URL with no path asks about the whole server, also under a request rule" {
+    origin
+    local asks="OPTIONS http://$ORIGIN HTTP/1.1||OPTIONS http://$ORIGIN/ HTTP/1.1||"
+    talk "$asks"
+    same "$(grep ^OPTIONS <<<"$output")" $'OPTIONS * HTTP/1.1\nOPTIONS / HTTP/1.1'
+    ALLOW+=(--request "OPTIONS http://$ORIGIN/")
+    talk "$asks"
+    same "$(grep ^OPTIONS <<<"$output")" $'OPTIONS * HTTP/1.1\nOPTIONS / HTTP/1.1'
+}
+
+@test "trailers hide no request from a server that knows none" {
+    origin
+    local post="POST / HTTP/1.1|Host: $ORIGIN|Transfer-Encoding: chunked||0|"
+    talk "CONNECT $ORIGIN HTTP/1.1||" "$post|"
+    has "$output" "POST /"
+    talk "CONNECT $ORIGIN HTTP/1.1||" "${post}..GET /smuggled HTTP/1.1|Host: other.test||"
+    lacks "$output" "POST /"
+}
+
 @test "a request that a step sent just before its end still arrives" {
     origin
     step python3 http_client.py post_and_exit "$ORIGIN" 2000000

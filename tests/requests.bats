@@ -7,7 +7,8 @@ load lib/network
 load lib/origin
 
 PLAIN=http://example.test:8081
-RULES=(--request "GET,POST $ORIGIN/open/*" --request "GET,POST $PLAIN/open/*")
+RULES=(--request "GET,POST $ORIGIN/open/*" --request "GET $ORIGIN/says"
+    --request "GET,POST $PLAIN/open/*")
 HOST='Host: example.test:8443\r\n'
 FORBIDDEN="DELETE /shut HTTP/1.1\r\n$HOST\r\n"
 
@@ -81,6 +82,38 @@ END
         "CONNECT example.test:8443 HTTP/1.1\r\n$HOST$end" "GET $ORIGIN/open/a HTTP/1.1\r\n$HOST$end"
     same "${lines[*]}" "403 403 403 403 403 403 200"
     same "$(received)" "GET /open/a"
+}
+
+@test "an override does not pass with other punctuation, nor as a trailer" {
+    local post="POST /open/a HTTP/1.1\r\n${HOST}Connection: close\r\n"
+    local chunks='Transfer-Encoding: chunked\r\n\r\n0\r\n'
+    speak "${post}X.HTTP.Method~Override: DELETE\r\n\r\n" "$post${chunks}X-HTTP-Method: DELETE\r\n\r\n" \
+        "$post${chunks}Host: www.example.test\r\n\r\n" "$post${chunks}Digest: 1\r\n\r\n"
+    same "${lines[*]}" "403 400 400 200"
+}
+
+@test "a response that the step wrote neither answers another request nor opens a WebSocket" {
+    local n=%0D%0A last="GET /open/a HTTP/1.1\r\n${HOST}Connection: close\r\n\r\n"
+    local empty="GET /says?HTTP/1.1%20204%20$n$n" asks='Connection: Upgrade\r\nUpgrade: websocket\r\n'
+    local key='Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n' accept=s3pPLMBiTxaQ9kYGzzhZRbK+xOo=
+    local switch="GET /says?HTTP/1.1%20101%20${n}Upgrade:websocket${n}Sec-WebSocket-Accept:$accept$n$n"
+    speak "${empty}HTTP/1.1%20304%20$n$n HTTP/1.1\r\n$HOST\r\n$last" "$empty$n HTTP/1.1\r\n$HOST\r\n$last" \
+        "$switch HTTP/1.1\r\n$HOST$asks$key\r\n$FORBIDDEN" "$switch HTTP/1.1\r\n$HOST$asks\r\n$FORBIDDEN"
+    lacks "$(received)" shut
+    same "${lines[*]}" "204 204,200 502 502"
+}
+
+@test "a body that ends with its connection is whole after a close, and an error after a reset" {
+    cat >get.py <<'END'
+import http.client, sys, urllib.request
+for url in sys.argv[1:]:
+    try:
+        print(len(urllib.request.urlopen(urllib.request.Request(url, None, {"Authorization": "word"})).read()))
+    except (OSError, http.client.HTTPException):
+        print("cut")
+END
+    step --request "GET $ORIGIN/*" --request "GET $PLAIN/*" python3 get.py {"$ORIGIN","$PLAIN"}/{unframed,reset}
+    same "${lines[*]}" "4 cut 4 cut"
 }
 
 @test "a query that names a method needs a rule for any method" {

@@ -209,11 +209,18 @@ END
 }
 
 @test "a header that servers repeat or route by gets no secret" {
-    step "${SECRET[@]}" -c 'for name in Access-Control-Request-Headers Content_Type X-Request-Id X-Api-Key Cookie; do
+    step "${SECRET[@]}" -c 'for name in Access-Control-Request-Headers Content_Type Content.Type X-HTTP-Method X-Request-Id X-Api-Key Cookie; do
         curl -sS -H "$name: $TOKEN" -H "X-Forwarded-Host: other.test" "'"$ORIGIN"'/$name"; done'
     same "$(grep -F "$VALUE" "$WORLD/received" | jq -r '.[1]' | xargs)" "/X-Api-Key /Cookie"
     same "$(grep -vF other.test "$WORLD/received" | jq -r '.[1]' | xargs)" "/X-Api-Key /Cookie"
     has "$stderr" "not put into the header X-Request-Id"
+}
+
+@test "TRACE gets no secret, and no header asks for compression" {
+    step "${SECRET[@]}" -c "for method in TRACE GET; do
+        $BEARER -X \$method -H 'Grpc-Accept-Encoding: gzip' $ORIGIN/private; done"
+    same "${lines[*]}" "stranger welcome"
+    lacks "$(cat "$WORLD/received")" gzip
 }
 
 @test "a response's chunks are cut the same for a right and a wrong guess at a value's start" {
@@ -230,7 +237,10 @@ END
 }
 
 @test "a response that is cut short, or compressed unasked, gives nothing away" {
-    step "${SECRET[@]}" -c "$BEARER $ORIGIN/cut; echo \$?; $BEARER --compressed $ORIGIN/gzip"
+    step "${SECRET[@]}" -c "$BEARER $ORIGIN/cut; echo \$?; $BEARER --compressed $ORIGIN/gzip
+        $BEARER $ORIGIN/reset; $BEARER $ORIGIN/says?HTTP/1.1%20200%20%0AContent-Encoding%20:br%0AContent-Length:1%0A%0Ax"
+    lacks "$output" "${VALUE::9}"
+    same "$(grep -c 'compressed its response unasked' <<<"$output")" 2
     [[ ${lines[0]} =~ ^Bearer\ (18|56)$ ]]
     has "${lines[1]}" "compressed its response unasked"
 }

@@ -28,16 +28,12 @@ static void rewrite_request(struct exchange *exchange, const struct http_request
 {
     const struct http_head *head = &request->head;
     struct buffer *out = &exchange->request.out;
-    struct http_text path = request->path;
     char host[HOST_TEXT_SIZE];
 
     target_format(&exchange->target, host);
     if (exchange->target.port == 80)
         *strrchr(host, ':') = '\0';
-    buffer_format(out, "%.*s %s%s%s%.*s HTTP/1.%d\r\n", (int)head->method.length, head->method.at,
-                  exchange->is_chained ? "http://" : "", exchange->is_chained ? host : "",
-                  path.length && *path.at == '/' ? "" : "/", (int)path.length, path.at,
-                  !head->is_old);
+    http_copy_request_line(request, exchange->is_chained ? host : NULL, out);
     /* The client's own spelling, which a signature may cover. */
     if (head->host.at)
         buffer_format(out, "Host: %.*s\r\n", (int)head->host.length, head->host.at);

@@ -12,10 +12,7 @@ static enum step begin_response(struct exchange *exchange, const struct http_hea
 
     now->switches = head->status == 101 || (now->is_connect && head->status / 100 == 2);
     now->is_final = head->status >= 200 || now->switches;
-    flow->body = head->body;
-    if (head->status < 200 || head->status == 204 || head->status == 304 || now->is_head ||
-        now->switches)
-        flow->body = (struct http_body){0};
+    flow->body = now->switches ? (struct http_body){0} : head->body;
     now->client_closes |= flow->body.state == BODY_UNTIL_CLOSE;
     now->server_closes |= head->closes && now->is_final;
     /* A client that holds its body back would otherwise send its next request in the body's place.
@@ -40,7 +37,8 @@ static enum step check_response(struct exchange *exchange)
     struct error error;
 
     error_set(&error, "its head is longer than 64 KiB");
-    if (http_response_parse(buffer_string(bytes), bytes->length, &head, &error) <= 0) {
+    if (http_answer_parse(buffer_string(bytes), bytes->length, exchange->now.is_head, &head,
+                          &error) <= 0) {
         error_prefix(&error, "the server's response is malformed: ");
         if (!exchange->is_tunnel || bytes->full)
             return exchange_refuse(exchange, 502, error.text);
@@ -122,7 +120,8 @@ static enum step end_round(struct exchange *exchange)
     exchange->now = (struct round){0};
     exchange->request.state = FLOW_HEAD;
     exchange->response.state = FLOW_IDLE;
-    return MOVED;
+    /* Before a pipelined request leaves, or what is left over would pass for its response. */
+    return watch_idle_server(exchange) == GONE ? GONE : MOVED;
 }
 
 enum step exchange_step_response(struct exchange *exchange)

@@ -20,6 +20,8 @@ static const struct {
 /* What the header lines have said so far. */
 struct notes {
     bool has_length, has_coding, has_upgrade, asks_upgrade, keeps_alive;
+    bool answers_head;
+    const char *bad_framing; /* of a response, which may turn out to have no body */
     uint64_t length;
     unsigned connection_words;
 };
@@ -178,12 +180,14 @@ static int note_connection(struct http_text value, struct http_head *head, struc
 static int note_field(struct http_text line, struct http_head *head, struct notes *notes,
                       struct error *error)
 {
-    const char *end = line.at + line.length, *colon = skip_token(line.at, end);
+    const char *end = line.at + line.length, *name_end = skip_token(line.at, end);
+    /* Blanks before the colon are an error in a request, and are removed from a response. */
+    const char *colon = head->status ? trim(name_end, end).at : name_end;
 
-    if (colon == line.at || colon == end || *colon != ':')
+    if (name_end == line.at || colon == end || *colon != ':')
         return fail(error, "a header line must read NAME: VALUE");
 
-    struct http_text name = between(line.at, colon), value = trim(colon + 1, end);
+    struct http_text name = between(line.at, name_end), value = trim(colon + 1, end);
     if (is(name, "Host")) {
         if (head->host.at && !head->status)
             return fail(error, "there are two Host headers");
@@ -192,11 +196,11 @@ static int note_field(struct http_text line, struct http_head *head, struct note
         uint64_t earlier = notes->length;
         if (!parse_number(value, &notes->length) ||
             (notes->has_length && (!head->status || earlier != notes->length)))
-            return fail(error, "Content-Length must be one number, given once");
+            notes->bad_framing = "Content-Length must be one number, given once";
         notes->has_length = true;
     } else if (is(name, "Transfer-Encoding")) {
         if (notes->has_coding || !is(value, "chunked"))
-            return fail(error, "Transfer-Encoding must be chunked, given once");
+            notes->bad_framing = "Transfer-Encoding must be chunked, given once";
         notes->has_coding = true;
     } else if (is(name, "Connection") || is(name, "Proxy-Connection")) {
         return note_connection(value, head, notes, error);
@@ -205,15 +209,23 @@ static int note_field(struct http_text line, struct http_head *head, struct note
     head->is_from_proxy |=
         head->status >= 400 &&
         (is(name, "X-Squid-Error") || (is(name, "Server") && starts_with(value, "tinyproxy")));
-    return 0;
+    return notes->bad_framing && !head->status ? fail(error, "%s", notes->bad_framing) : 0;
 }
 
-static int conclude(struct http_head *head, const struct notes *notes, struct error *error)
+static int conclude(struct http_head *head, struct notes *notes, struct error *error)
 {
-    if (notes->has_coding && (notes->has_length || head->is_old))
-        return fail(error, "Transfer-Encoding goes with neither Content-Length nor HTTP/1.0");
-    head->closes |= head->is_old && !notes->keeps_alive;
+    bool is_bodiless = notes->answers_head || head->status / 100 == 1 || head->status == 204 ||
+                       head->status == 304;
+
+    if (!notes->bad_framing && notes->has_coding && (notes->has_length || head->is_old))
+        notes->bad_framing = "Transfer-Encoding goes with neither Content-Length nor HTTP/1.0";
+    if (notes->bad_framing && !is_bodiless)
+        return fail(error, "%s", notes->bad_framing);
+    head->is_misframed = notes->bad_framing != NULL;
+    head->closes |= head->is_misframed || (head->is_old && !notes->keeps_alive);
     head->upgrades = notes->has_upgrade && notes->asks_upgrade;
+    if (is_bodiless)
+        return 1;
     if (notes->has_coding)
         head->body.state = BODY_CHUNK_START;
     else if (notes->length)
@@ -231,11 +243,11 @@ static bool has_control(const char *at, const char *end)
     return false;
 }
 
-static int parse_head(const char *bytes, size_t length, struct http_head *head,
+static int parse_head(const char *bytes, size_t length, struct http_head *head, bool answers_head,
                       int (*parse_line)(struct http_head *, struct error *), struct error *error)
 {
     const char *limit = bytes + length;
-    struct notes notes = {0};
+    struct notes notes = {.answers_head = answers_head};
 
     for (const char *line = bytes; line < limit;) {
         const char *newline = memchr(line, '\n', limit - line), *end = newline ?: limit;
@@ -269,7 +281,7 @@ int http_origin_request_parse(const char *bytes, size_t length, struct http_requ
                               struct error *error)
 {
     *request = (struct http_request){0};
-    return parse_head(bytes, length, &request->head, parse_request_line, error);
+    return parse_head(bytes, length, &request->head, false, parse_request_line, error);
 }
 
 int http_request_parse(const char *bytes, size_t length, struct http_request *request,
@@ -279,7 +291,7 @@ int http_request_parse(const char *bytes, size_t length, struct http_request *re
     struct target named;
 
     *request = (struct http_request){0};
-    int whole = parse_head(bytes, length, &request->head, parse_proxy_line, error);
+    int whole = parse_head(bytes, length, &request->head, false, parse_proxy_line, error);
     if (whole <= 0 || !request->is_plain || !host->at)
         return whole;
     if (target_parse(host->at, host->length, request->target.port, &named, error) < 0 ||
@@ -288,11 +300,34 @@ int http_request_parse(const char *bytes, size_t length, struct http_request *re
     return 1;
 }
 
+int http_answer_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
+                      struct error *error)
+{
+    *head = (struct http_head){0};
+    return parse_head(bytes, length, head, answers_head, parse_status_line, error);
+}
+
 int http_response_parse(const char *bytes, size_t length, struct http_head *head,
                         struct error *error)
 {
-    *head = (struct http_head){0};
-    return parse_head(bytes, length, head, parse_status_line, error);
+    return http_answer_parse(bytes, length, false, head, error);
+}
+
+void http_copy_request_line(const struct http_request *request, const char *authority,
+                            struct buffer *out)
+{
+    const struct http_head *head = &request->head;
+    struct http_text path = request->target.port ? request->path : head->uri;
+    const char *lead = starts_with(path, "/") ? "" : "/";
+
+    /* About the server as a whole: a proxy is told so by an empty path, and a server by "*". */
+    if (is(path, "*") || (!path.length && http_method_is(head, "OPTIONS"))) {
+        lead = authority ? "" : "*";
+        path.length = 0;
+    }
+    buffer_format(out, "%.*s %s%s%s%.*s HTTP/1.%d\r\n", (int)head->method.length, head->method.at,
+                  authority ? "http://" : "", authority ?: "", lead, (int)path.length, path.at,
+                  !head->is_old);
 }
 
 /* Fills in the names that Connection lists, and returns their count. */
@@ -315,7 +350,7 @@ void http_copy_fields(const struct http_head *head, struct buffer *out)
     size_t count = list_connection(head->fields, words);
 
     for (struct http_text rest = head->fields; rest.length;) {
-        struct http_text line = take(&rest, '\n'), value = line, name = take(&value, ':');
+        struct http_text value = take(&rest, '\n'), name = take(&value, ':');
         bool stays = !starts_with(name, "Proxy-") && !is(name, "Connection") &&
                      !is(name, "Keep-Alive") && !is(name, "TE") && !is(name, "Host");
         for (size_t i = 0; i < count; i++)
@@ -324,8 +359,12 @@ void http_copy_fields(const struct http_head *head, struct buffer *out)
         if (is(name, "Upgrade"))
             stays = head->upgrades || head->status == 101;
         /* The body passes as it is, so its framing stays whatever Connection lists. */
-        if (stays || is(name, "Content-Length") || is(name, "Transfer-Encoding")) {
-            buffer_add(out, line.at, line.length);
+        if (is(name, "Content-Length") || is(name, "Transfer-Encoding"))
+            stays = !head->is_misframed;
+        if (stays) {
+            buffer_add(out, name.at, name.length);
+            buffer_add_string(out, ":");
+            buffer_add(out, value.at, value.length);
             buffer_add_string(out, "\r\n");
         }
     }

@@ -26,7 +26,7 @@ struct http_head {
     bool closes;                  /* its sender will not use the connection again */
     bool upgrades;
     bool is_from_proxy; /* an error page that squid or tinyproxy signed */
-    /* As the headers have it. Whether a response has a body also depends on its request. */
+    bool is_misframed;  /* a response with no body, whose framing headers are at odds */
     struct http_body body;
 };
 
@@ -46,10 +46,17 @@ int http_origin_request_parse(const char *bytes, size_t length, struct http_requ
 /* A request to a proxy: it names a target, with which a plain request's Host agrees. */
 int http_request_parse(const char *bytes, size_t length, struct http_request *request,
                        struct error *error);
+/* A response. One to HEAD has no body, whatever its headers say. */
+int http_answer_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
+                      struct error *error);
+/* The same, to any other method. */
 int http_response_parse(const char *bytes, size_t length, struct http_head *head,
                         struct error *error);
 
 bool http_method_is(const struct http_head *head, const char *method);
+/* Appends the first line for a server, or with the URL's `authority` for a further proxy. */
+void http_copy_request_line(const struct http_request *request, const char *authority,
+                            struct buffer *out);
 /* Appends the header lines that are meant for the next hop too, less Host. */
 void http_copy_fields(const struct http_head *head, struct buffer *out);
 

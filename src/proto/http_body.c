@@ -22,6 +22,12 @@ static enum http_body_state after_size(unsigned char byte)
     return byte == ';' ? BODY_CHUNK_EXTENSION : expect(byte == '\r', BODY_CHUNK_SIZE_LF);
 }
 
+/* A server that knows no trailers reads them as the next request, so none may look like one. */
+static enum http_body_state in_trailer_name(unsigned char byte)
+{
+    return expect(isalnum(byte) || byte == '-' || byte == '_' || byte == '.', BODY_TRAILER_NAME);
+}
+
 static enum http_body_state next_state(struct http_body *body, unsigned char byte)
 {
     switch (body->state) {
@@ -42,7 +48,9 @@ static enum http_body_state next_state(struct http_body *body, unsigned char byt
     case BODY_CHUNK_DATA_LF:
         return expect(byte == '\n', BODY_CHUNK_START);
     case BODY_TRAILER_START:
-        return in_line(byte, BODY_TRAILER, BODY_LAST_LF);
+        return byte == '\r' ? BODY_LAST_LF : in_trailer_name(byte);
+    case BODY_TRAILER_NAME:
+        return byte == ':' ? BODY_TRAILER : in_trailer_name(byte);
     case BODY_TRAILER:
         return in_line(byte, BODY_TRAILER, BODY_TRAILER_LF);
     case BODY_TRAILER_LF:

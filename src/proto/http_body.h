@@ -19,6 +19,7 @@ struct http_body {
         BODY_CHUNK_DATA_CR,
         BODY_CHUNK_DATA_LF,
         BODY_TRAILER_START,
+        BODY_TRAILER_NAME,
         BODY_TRAILER,
         BODY_TRAILER_LF,
         BODY_LAST_LF,

@@ -1,7 +1,6 @@
 #include "tls/filter.h"
 
-#include <ctype.h>
-#include <string.h>
+#include "tls/heads.h"
 
 enum {
     FRAME_FINAL = 0x80,
@@ -27,6 +26,12 @@ void filter_begin(struct filter *filter, struct http_body body, const struct mas
                               .is_chunked = body.state == BODY_CHUNK_START,
                               .held.limit = FILTER_LIMIT,
                               .aside.limit = TRAILERS_MAX};
+}
+
+void filter_begin_chunking(struct filter *filter, const struct masks *masks)
+{
+    filter_begin(filter, (struct http_body){.state = BODY_UNTIL_CLOSE}, masks);
+    filter->is_chunked = true;
 }
 
 void filter_begin_frames(struct filter *filter, const struct masks *masks)
@@ -113,19 +118,6 @@ static void empty_aside(struct filter *filter, struct buffer *out)
     buffer_consume(aside, aside->length);
 }
 
-/* A server that knows no trailers would read them as the next request. */
-static bool are_fields(const char *lines)
-{
-    for (; *lines != '\r'; lines = strchr(lines, '\n') + 1) {
-        const char *name = lines;
-        while (isalnum((unsigned char)*lines) || *lines == '-' || *lines == '_' || *lines == '.')
-            lines++;
-        if (lines == name || *lines != ':')
-            return false;
-    }
-    return true;
-}
-
 /* This and the next return how many bytes they took. */
 static ssize_t step_body(struct filter *filter, char *bytes, size_t length, struct buffer *out)
 {
@@ -144,7 +136,7 @@ static ssize_t step_body(struct filter *filter, char *bytes, size_t length, stru
     if (state >= BODY_TRAILER_START)
         buffer_add(&filter->aside, bytes, 1);
     if (body->state == BODY_DONE) {
-        if (filter->aside.full || !are_fields(filter->aside.data))
+        if (filter->aside.full || (filter->is_request && head_is_in_trailers(&filter->aside)))
             return -1;
         carry(filter, bytes, 0, true, out);
         buffer_add_string(out, "0\r\n");
@@ -231,6 +223,8 @@ bool filter_end(struct filter *filter, struct buffer *out)
         return false;
     if (!filter->is_frames)
         carry(filter, NULL, 0, true, out);
+    if (filter->is_chunked)
+        buffer_add_string(out, "0\r\n\r\n");
     filter->body.state = BODY_DONE;
     return true;
 }

@@ -16,6 +16,7 @@ enum {
 struct filter {
     const struct masks *masks; /* or NULL */
     struct http_body body;
+    bool is_request; /* for the caller to set: its trailers are checked */
     bool is_chunked, is_frames;
     struct buffer held;  /* content that could be the start of a secret */
     struct buffer aside; /* trailers, or a control frame's content */
@@ -29,6 +30,8 @@ struct filter {
 
 /* These take a zeroed or used filter. It is done once `body.state` is BODY_DONE. */
 void filter_begin(struct filter *filter, struct http_body body, const struct masks *masks);
+/* A body that ends with its connection goes out in chunks, so that a missing end shows. */
+void filter_begin_chunking(struct filter *filter, const struct masks *masks);
 void filter_begin_frames(struct filter *filter, const struct masks *masks);
 
 /* Appends to `out`, and may change `bytes`. Returns how many it took, or -1 if they are malformed.

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <fnmatch.h>
 #include <nettle/base64.h>
+#include <nettle/sha1.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -52,6 +53,7 @@ static const char *const plain_headers[] = {
     "*-url",
     "*-uri",
     "*-host",
+    "x-*method*",
     "x-forwarded-for",
     "x-forwarded-p*",
     "x-real-ip",
@@ -77,7 +79,8 @@ static bool next_field(struct http_text *rest, struct field *field)
     const char *value = memchr(line, ':', end - line);
 
     *rest = (struct http_text){end + 1, rest->length - (end + 1 - line)};
-    field->name = (struct http_text){line, value++ - line};
+    field->name = (struct http_text){line, strcspn(line, ": \t")};
+    value++;
     while (value < end && isspace((unsigned char)*value))
         value++;
     while (end > value && isspace((unsigned char)end[-1]))
@@ -86,13 +89,23 @@ static bool next_field(struct http_text *rest, struct field *field)
     return true;
 }
 
-/* CGI and its heirs read "_" in a name as "-". */
+/* CGI and its heirs read "_" in a name as "-", PHP "." too, and some servers any sign. */
+static char fold(char byte)
+{
+    return (char)(isalnum((unsigned char)byte) ? tolower((unsigned char)byte) : '-');
+}
+
+static bool is(struct http_text text, const char *word)
+{
+    return text.length == strlen(word) && strncasecmp(text.at, word, text.length) == 0;
+}
+
 static bool reads(struct http_text text, const char *word)
 {
     if (text.length != strlen(word))
         return false;
     for (size_t i = 0; i < text.length; i++)
-        if ((text.at[i] == '_' ? '-' : tolower((unsigned char)text.at[i])) != tolower(word[i]))
+        if (fold(text.at[i]) != fold(word[i]))
             return false;
     return true;
 }
@@ -114,6 +127,56 @@ const char *head_find_override(const struct http_head *head)
         if (has_other(head, overrides[i], NULL))
             return overrides[i];
     return NULL;
+}
+
+bool head_is_in_trailers(const struct buffer *trailers)
+{
+    const struct http_head head = {.fields = {trailers->data, trailers->length - strlen("\r\n")}};
+
+    return head_find_override(&head) || has_other(&head, "Host", NULL) ||
+           has_other(&head, "Content-Length", NULL) || has_other(&head, "Transfer-Encoding", NULL);
+}
+
+/* The first such header's value. `at` is NULL if there is none. */
+static struct http_text value_of(const struct http_head *head, const char *name)
+{
+    struct http_text rest = head->fields;
+
+    for (struct field field; next_field(&rest, &field);)
+        if (is(field.name, name))
+            return field.value;
+    return (struct http_text){0};
+}
+
+static void answer_key(struct http_text key, char answer[ACCEPT_LENGTH])
+{
+    static const char suffix[] = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"; /* of RFC 6455 */
+    uint8_t digest[SHA1_DIGEST_SIZE];
+    struct sha1_ctx hash;
+
+    sha1_init(&hash);
+    sha1_update(&hash, key.length, (const uint8_t *)key.at);
+    sha1_update(&hash, strlen(suffix), (const uint8_t *)suffix);
+    sha1_digest(&hash, sizeof digest, digest);
+    base64_encode_raw(answer, sizeof digest, digest);
+}
+
+static void put_own_key(struct handshake *handshake, struct http_text clients, struct buffer *out)
+{
+    char key[BASE64_ENCODE_RAW_LENGTH(sizeof handshake->nonce)];
+
+    base64_encode_raw(key, sizeof handshake->nonce, handshake->nonce);
+    answer_key((struct http_text){key, sizeof key}, handshake->expected);
+    answer_key(clients, handshake->shown);
+    buffer_format(out, "Sec-WebSocket-Key: %.*s\r\n", (int)sizeof key, key);
+}
+
+bool head_accepts(const struct http_head *head, const struct handshake *handshake)
+{
+    struct http_text answer = value_of(head, "Sec-WebSocket-Accept");
+
+    return head_is_websocket(head) && answer.length == ACCEPT_LENGTH &&
+           memcmp(answer.at, handshake->expected, ACCEPT_LENGTH) == 0;
 }
 
 bool head_is_websocket(const struct http_head *head)
@@ -183,7 +246,7 @@ static bool is_plain(struct http_text name)
     char spelled[256] = "";
 
     for (size_t i = 0; i < name.length && i < sizeof spelled - 1; i++)
-        spelled[i] = (char)(name.at[i] == '_' ? '-' : tolower((unsigned char)name.at[i]));
+        spelled[i] = fold(name.at[i]);
     for (size_t i = 0; i < COUNT(plain_headers); i++)
         if (fnmatch(plain_headers[i], spelled, 0) == 0)
             return true;
@@ -223,15 +286,18 @@ static bool stays(const struct rewrite *rewrite, struct http_text name)
 {
     bool has_secret = rewrite->found & ~rewrite->expired;
 
-    /* With a "_" they have not framed the request here, and might there. */
+    /* With another sign for the "-" they have not framed the request here, and might there. */
     if (reads(name, "Content-Length") || reads(name, "Transfer-Encoding"))
-        return !memchr(name.at, '_', name.length);
+        return is(name, "Content-Length") || is(name, "Transfer-Encoding");
     for (size_t i = 0; has_secret && i < COUNT(host_overrides); i++)
         if (reads(name, host_overrides[i]))
             return false;
     if (reads(name, "Upgrade"))
         return rewrite->upgrades;
-    if (reads(name, "Accept-Encoding") || reads(name, "Sec-WebSocket-Extensions"))
+    if (reads(name, "Sec-WebSocket-Key"))
+        return !rewrite->upgrades;
+    if (reads(name, "Accept-Encoding") || reads(name, "Grpc-Accept-Encoding") ||
+        reads(name, "Connect-Accept-Encoding") || reads(name, "Sec-WebSocket-Extensions"))
         return !rewrite->served;
     if (reads(name, "Range") || reads(name, "Request-Range") || reads(name, "If-Range"))
         return !has_secret;
@@ -242,29 +308,31 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
                           struct buffer *out)
 {
     const struct http_head *head = &request->head;
-    struct http_text path = request->target.port ? request->path : head->uri;
+    struct http_text key = value_of(head, "Sec-WebSocket-Key");
     struct http_text host =
         head->host.length ? head->host : (struct http_text){rewrite->host, strlen(rewrite->host)};
     BUFFER(fields, (size_t)2 * INSPECTED_HEAD_MAX);
 
     /* Any other protocol would carry requests that nothing checks. */
-    rewrite->upgrades = head->upgrades && head_is_websocket(head) && http_method_is(head, "GET") &&
+    rewrite->upgrades = head->upgrades && rewrite->handshake && key.length &&
+                        head_is_websocket(head) && http_method_is(head, "GET") &&
                         head->body.state == BODY_DONE;
     http_copy_fields(head, &fields);
     out->full |= fields.full;
     if (fields.full)
         return;
-    put_secrets_in_fields(rewrite, &fields);
+    /* These exist to repeat the request. */
+    if (!is(head->method, "TRACE") && !is(head->method, "TRACK"))
+        put_secrets_in_fields(rewrite, &fields);
 
-    buffer_format(out, "%.*s %s%s%s%.*s HTTP/1.%d\r\nHost: %.*s\r\n", (int)head->method.length,
-                  head->method.at, rewrite->login ? "http://" : "",
-                  rewrite->login ? rewrite->host : "",
-                  path.length && (*path.at == '/' || *path.at == '*') ? "" : "/", (int)path.length,
-                  path.at, !head->is_old, (int)host.length, host.at);
+    http_copy_request_line(request, rewrite->login ? rewrite->host : NULL, out);
+    buffer_format(out, "Host: %.*s\r\n", (int)host.length, host.at);
     struct http_text rest = {fields.data, fields.length};
     for (struct field field; next_field(&rest, &field);)
         if (stays(rewrite, field.name))
             buffer_add(out, field.name.at, rest.at - field.name.at);
+    if (rewrite->upgrades)
+        put_own_key(rewrite->handshake, key, out);
     if (rewrite->served)
         buffer_add_string(out, "Accept-Encoding: identity\r\n");
     if (rewrite->login && *rewrite->login)

@@ -8,6 +8,17 @@
 enum {
     INSPECTED_HEAD_MAX = 65536,
     MOST_SECRETS = 64,
+    ACCEPT_LENGTH = 28, /* of Sec-WebSocket-Accept */
+};
+
+/*
+ * A server gets a WebSocket key of sbx's own. So a 101 that a step has made it repeat proves
+ * nothing, and does not free the connection from the rules.
+ */
+struct handshake {
+    unsigned char nonce[16];
+    char expected[ACCEPT_LENGTH],
+        shown[ACCEPT_LENGTH]; /* the answers to that key, and the client's */
 };
 
 struct rewrite {
@@ -17,6 +28,7 @@ struct rewrite {
     const char *host; /* with its port: for an upstream proxy, and a request that names none */
     const char *login; /* unless NULL, the server is an upstream proxy; "" if it needs none */
     bool closes;
+    struct handshake *handshake; /* with a fresh nonce; if NULL, the request cannot upgrade */
 
     uint64_t found; /* a bit for each served secret whose placeholder was there */
     bool upgrades;
@@ -32,6 +44,9 @@ void head_end(struct buffer *out, bool upgrades, bool closes);
 
 /* The name of a header by which a server may take another method, path or host, or NULL. */
 const char *head_find_override(const struct http_head *head);
+/* Whether a request's trailers, with their blank line, hold a header that frames or routes. */
+bool head_is_in_trailers(const struct buffer *trailers);
 bool head_is_websocket(const struct http_head *head);
+bool head_accepts(const struct http_head *head, const struct handshake *handshake);
 /* Whether the body is compressed, or otherwise not as it is meant to be read. */
 bool head_is_encoded(const struct http_head *head);

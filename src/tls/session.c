@@ -84,6 +84,22 @@ bool session_deny(struct session *session, int status, const char *what, const c
     return session_refuse(session, status, buffer_string(&text));
 }
 
+void session_skip_line_ends(struct wire *wire)
+{
+    while (wire_waiting(wire) && (wire->in[wire->at] == '\r' || wire->in[wire->at] == '\n'))
+        wire->at++;
+}
+
+bool session_fill(struct message *message, struct wire *from)
+{
+    errno = 0;
+    bool moved = wire_fill(from);
+
+    /* Many servers close with no word from TLS. That leaves no errno. */
+    message->was_reset |= from->was_cut && errno && errno != EAGAIN;
+    return moved;
+}
+
 int session_carry(struct message *message, struct wire *from, struct wire *to)
 {
     static struct buffer out = {.limit = FILTER_LIMIT};
@@ -98,12 +114,12 @@ int session_carry(struct message *message, struct wire *from, struct wire *to)
     }
     if (to->out.length)
         return 0;
-    wire_fill(from);
+    session_fill(message, from);
     if (wire_waiting(from))
         taken = filter_feed(filter, from->in + from->at, wire_waiting(from), &out);
     else if (!from->has_ended)
         return 0;
-    else if (!filter_end(filter, &out))
+    else if (message->was_reset || !filter_end(filter, &out))
         taken = -1;
     if (taken < 0)
         return -1;
@@ -377,8 +393,8 @@ static void on_pause(struct timer *timer)
 
     /* The worker itself may have been what stood still. */
     session->server.is_dry = false;
-    wire_fill(&session->server);
-    if (!wire_waiting(&session->server))
+    session_fill(&session->response, &session->server);
+    if (!wire_waiting(&session->server) && !session->response.was_reset)
         filter_pause(&session->response.filter, &out);
     wire_write(&session->client, out.data, out.length);
     advance(session);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     HEAD_MS = 10000,
@@ -12,8 +13,10 @@ enum {
 static struct http_text path_of(const struct http_request *request)
 {
     struct http_text path = request->target.port ? request->path : request->head.uri;
+    bool is_whole_server =
+        path.length == 1 && *path.at == '*' && http_method_is(&request->head, "OPTIONS");
 
-    return path.length ? path : (struct http_text){"/", 1};
+    return path.length && !is_whole_server ? path : (struct http_text){"/", 1};
 }
 
 static void note_request(struct session *session, const struct http_request *request)
@@ -129,6 +132,9 @@ static void send_head(struct session *session, const struct http_request *reques
     };
     BUFFER(out, (size_t)3 * INSPECTED_HEAD_MAX);
 
+    if (request->head.upgrades &&
+        getentropy(session->handshake.nonce, sizeof session->handshake.nonce) == 0)
+        rewrite.handshake = &session->handshake;
     head_rewrite_request(request, &rewrite, &out);
     if (out.full || session->basic.full) {
         session_refuse(session, 503, "the TLS worker is out of memory");
@@ -153,6 +159,7 @@ static void send_head(struct session *session, const struct http_request *reques
                        "route by (send it in Authorization, or the header that the API names)",
                        rewrite.passed_over);
     filter_begin(&session->request.filter, request->head.body, NULL);
+    session->request.filter.is_request = true;
     session->request.state = MESSAGE_BODY;
     session->response.state = MESSAGE_HEAD;
 }
@@ -167,10 +174,7 @@ static bool read_request(struct session *session)
     if (client->out.length)
         return false;
     bool moved = wire_fill(client);
-    /* Some clients send a spare line end after a body. */
-    while (wire_waiting(client) &&
-           (client->in[client->at] == '\r' || client->in[client->at] == '\n'))
-        client->at++;
+    session_skip_line_ends(client);
     size_t length =
         wire_waiting(client) < INSPECTED_HEAD_MAX ? wire_waiting(client) : INSPECTED_HEAD_MAX;
     int whole =
@@ -217,7 +221,8 @@ bool session_step_request(struct session *session)
         return notice_departure(session);
 
     int moved = session_carry(&session->request, &session->client, &session->server);
-    return moved < 0
-               ? session_refuse(session, 400, "the request's body is cut short, or badly chunked")
-               : moved;
+    return moved < 0 ? session_refuse(session, 400,
+                                      "the request's body is cut short, is badly chunked, or has a "
+                                      "trailer that frames or routes it")
+                     : moved;
 }

@@ -110,7 +110,12 @@ static void check_request(const struct http_request *request)
 {
     BUFFER(basic, FILTER_LIMIT);
     BUFFER(out, FILTER_LIMIT);
-    struct rewrite rewrite = {.secrets = &secret, .served = 1, .host = "a.test", .basic = &basic};
+    struct handshake handshake = {0};
+    struct rewrite rewrite = {.secrets = &secret,
+                              .served = 1,
+                              .host = "a.test",
+                              .handshake = &handshake,
+                              .basic = &basic};
     const struct http_head *head = &request->head;
     struct http_request sent;
     struct error error;
@@ -143,10 +148,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         check_request(&request);
     if (http_response_parse(bytes, size, &head, &error) > 0) {
         head_is_encoded(&head);
+        head_accepts(&head, &(struct handshake){0});
         if (head_is_websocket(&head))
             filter_begin_frames(&filter, &masks);
         else
             filter_begin(&filter, head.body, &masks);
+        filter.is_request = piece % 2;
         check_filter(&filter, bytes + head.length, size - head.length, piece);
     }
     return 0;

@@ -12,6 +12,9 @@ CANNED = {
     "/304": b"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n",
     "/hints": b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nok\n",
     "/ambiguous": b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
+    "/muddled": b"HTTP/1.1 304 Same\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+    "/spaced": b"HTTP/1.1 200 OK\r\nContent-Length : 3\r\n\r\nok\n",
+    "/surplus": b"HTTP/1.1 204 No Content\r\n\r\nHTTP/1.1 299 Forged\r\nContent-Length: 0\r\n\r\n",
 }
 
 
@@ -60,7 +63,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(text))
             self.wfile.write(b"" if self.command == "HEAD" else text)
 
-    do_CONNECT = do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_CONNECT = do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = answer
 
 
 ThreadingHTTPServer.address_family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET

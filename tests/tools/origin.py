@@ -5,14 +5,16 @@ import gzip
 import hashlib
 import http.server
 import json
+import os
 import socket
 import socketserver
 import ssl
+import struct
 import sys
 import threading
 import time
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 VALUE = sys.argv[1]
 
@@ -56,7 +58,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         page = self.path.split("?")[0].split("/")[1]
         getattr(self, "page_" + page, lambda: self.reply(b"fine\n"))()
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_DELETE = do_TRACE = serve
 
     def page_private(self):
         basic = base64.b64encode(b"me:" + VALUE.encode())
@@ -116,6 +118,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def page_unframed(self):
         self.begin(Connection="close")
         self.drip([self.login[:15], self.login[15:]])
+
+    def page_reset(self):
+        self.begin(Connection="close")
+        self.drip([b"first\n" + self.login[:-1]])
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(self.connection.detach())
+
+    def page_says(self):
+        """Its query is its answer, as on a server that lets a client split a response."""
+        self.wfile.write(unquote_to_bytes(self.path.partition("?")[2]))
 
     def page_stream(self):
         self.begin(Transfer_Encoding="chunked")

@@ -127,9 +127,17 @@ TEST(chunks_end_at_the_same_byte_however_they_are_cut)
 
 TEST(chunks_that_servers_read_differently_are_refused)
 {
-    static const char *const bodies[] = {
-        "1\na",   "0x1\r\n", "\r\n", "1 1\r\n", "1;a\nb", "1\r\nab", "10000000000000001\r\n",
-        "0\r\n\n"};
+    static const char *const bodies[] = {"1\na",
+                                         "0x1\r\n",
+                                         "\r\n",
+                                         "1 1\r\n",
+                                         "1;a\nb",
+                                         "1\r\nab",
+                                         "10000000000000001\r\n",
+                                         "0\r\n\n",
+                                         "0\r\nGET /",
+                                         "0\r\nA\r",
+                                         "0\r\n:"};
 
     for (size_t i = 0; i < COUNT(bodies); i++) {
         struct http_body body = {.state = BODY_CHUNK_START};
