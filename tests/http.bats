@@ -168,6 +168,27 @@ sbx: denied network www.example.test:80 (add --allow www.example.test)
     same "$stderr" "sbx: denied network www.example.test:443: a TLS hello names it on a connection to example.test:443"
 }
 
+@test "a record that servers skip hides no hello" {
+    local first
+    for first in 1403030000 140303000101 1603030000 1503030002015a; do
+        step -a '*' python3 http_client.py split_hello example.test:443 www.example.test "$first"
+        same "$first $output" "$first reset"
+        has "$stderr" "a TLS hello is malformed"
+    done
+}
+
+@test "a hello of over 32 KiB is refused, with no wait for its end" {
+    step -a '*' python3 http_client.py long_hello example.test:443 example.test 32000
+    same "$output" answered
+    # The step would end before the 10 s that a hello may take.
+    step -a '*' --time 9 -c 'hello() { python3 http_client.py "$1"_hello example.test:443 "${@:2}"; }
+        hello long example.test 33000
+        hello unfinished 16777215 0 16384
+        hello unfinished 30000 6000 1'
+    same "${lines[*]}" "reset reset reset"
+    has "$stderr" "is over 32 KiB"
+}
+
 @test "a tunnel to an address carries any name but a denied one" {
     local rules=(-a '*' --deny secret.example.test)
     step "${rules[@]}" python3 http_client.py split_hello 198.51.100.80:443 www.example.test

@@ -367,14 +367,17 @@ void gate_settle(struct approvals *approvals, const struct petition *petition, c
 static void judge_name(struct passage *passage)
 {
     struct question *question = &passage->question;
-    const char *what = question->type == QUESTION_TLS_NAME ? "a TLS hello" : "an HTTP request";
+    bool is_tls = question->type == QUESTION_TLS_NAME;
+    const char *what = is_tls ? "a TLS hello" : "an HTTP request";
     struct verdict verdict = {0};
     struct target named;
     struct error error;
 
     if (target_parse(question->named, strnlen(question->named, sizeof question->named), 0, &named,
                      &error) < 0) {
-        snprintf(verdict.why, sizeof verdict.why, "%s does not name one host clearly", what);
+        snprintf(verdict.why, sizeof verdict.why, "%s %s", what,
+                 is_tls ? "is malformed, is over 32 KiB or took over 10 s"
+                        : "does not name one host clearly");
         deny(passage, &verdict);
         return;
     }

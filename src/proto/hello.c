@@ -5,6 +5,7 @@
 enum {
     RECORD_HEADER = 5,
     RECORD_MAX = 16384,
+    RECORD_CHANGE_CIPHER = 20,
     RECORD_ALERT = 21,
     RECORD_HANDSHAKE = 22,
     VERSION_MAJOR = 3,
@@ -120,11 +121,23 @@ static enum hello_status join_records(struct cursor stream, struct hello *hello)
     return HELLO_NEED_MORE;
 }
 
+/* GnuTLS skips such a record before a hello, and OpenSSL an empty one. No client begins so. */
+static enum hello_status judge_change_cipher(const uint8_t *start, size_t length)
+{
+    if (length > 1 && start[1] != VERSION_MAJOR)
+        return HELLO_NOT_TLS;
+    if (length < RECORD_HEADER)
+        return HELLO_NEED_MORE;
+    return big_endian(start + 3, 2) <= 1 ? HELLO_MALFORMED : HELLO_NOT_TLS;
+}
+
 enum hello_status hello_parse(const void *bytes, size_t length, struct hello *hello)
 {
     const uint8_t *start = bytes;
 
     *hello = (struct hello){0};
+    if (length > 0 && start[0] == RECORD_CHANGE_CIPHER)
+        return judge_change_cipher(start, length);
     if (length > 0 && start[0] != RECORD_HANDSHAKE && start[0] != RECORD_ALERT)
         return HELLO_NOT_TLS;
     if (length < 2)

@@ -129,6 +129,11 @@ TEST(other_protocols_are_told_apart_and_an_odd_start_hides_no_hello)
     assert_int_equal(hello_parse("\x15\2\0\0\2\1Z", 7, &hello), HELLO_MALFORMED);
     assert_int_equal(hello_parse("\x15\1\0\0\7\0", 6, &hello), HELLO_NOT_TLS);
     assert_int_equal(hello_parse("\x16\3\1\0\0", 5, &hello), HELLO_MALFORMED);
+    assert_int_equal(hello_parse("\x14\3\3\0\1\1", 6, &hello), HELLO_MALFORMED);
+    assert_int_equal(hello_parse("\x14\3\3\0\0", 5, &hello), HELLO_MALFORMED);
+    assert_int_equal(hello_parse("\x14\3\3\0", 4, &hello), HELLO_NEED_MORE);
+    assert_int_equal(hello_parse("\x14\3\0\0\2", 5, &hello), HELLO_NOT_TLS);
+    assert_int_equal(hello_parse("\x14\0", 2, &hello), HELLO_NOT_TLS);
     add_name("a.test", 6, 1);
     parse(100);
     wire.at[1] = 2;
