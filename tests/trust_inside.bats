@@ -70,6 +70,12 @@ trusts() {
     run -5 plainly wget -qO- "$OPAQUE"
 }
 
+@test "wget and git, with GnuTLS, trust the authority for an address too" {
+    RULES=(--time 30 --request 'GET,POST https://198.51.100.80/*')
+    same "$(plainly wget -qO- https://198.51.100.80)" "$PAGE"
+    has "$(plainly git ls-remote https://198.51.100.80/project.git)" HEAD
+}
+
 @test "Python's ssl and requests trust the authority" {
     trusts "$PAGE"$'\n'"$PAGE" 'python3 -c "import sys, requests, urllib.request as r
 print(r.urlopen(sys.argv[1]).read().decode() + requests.get(sys.argv[1]).text, end=\"\")" "$0"'

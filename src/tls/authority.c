@@ -8,6 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A name that no host can have. */
+#define NOBODY "sbx.invalid"
+
 enum {
     DAY = 86400,
     VALID_DAYS = 390, /* some clients take no more than 398 */
@@ -85,12 +88,13 @@ static void permit_block(struct buffer *out, const struct address *address, unsi
     add_address(out, &ones, address_is_v4(address));
 }
 
-/* A kind of name that no constraint mentions would be free, so each is mentioned. */
+/* A kind of name that no constraint mentions would be free, so each that clients match is there. */
 static void constrain(const struct vault *vault, struct buffer *out)
 {
     bool has_address = false;
 
-    buffer_add_string(out, "critical,permitted;DNS:sbx.invalid");
+    buffer_add_string(out, "critical,permitted;email:" NOBODY ",permitted;URI:" NOBODY
+                           ",permitted;DNS:" NOBODY);
     for (size_t i = 0; i < vault->host_count; i++) {
         const struct host_pattern *host = &vault->hosts[i].pattern;
         has_address |= host->kind == HOSTS_BLOCK;
@@ -119,6 +123,7 @@ int authority_make(const struct vault *vault, struct buffer *pem, struct error *
     const struct extension extensions[] = {
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign,cRLSign"},
+        {NID_ext_key_usage, "serverAuth"},
         {NID_name_constraints, buffer_string(&names)},
         {0},
     };
@@ -150,8 +155,9 @@ static X509 *issue_leaf(const struct target *target)
         {NID_subject_alt_name, buffer_string(&names)},
         {0},
     };
+    /* With no DNS name in the list, GnuTLS holds the subject to the constraints on names. */
     bool fits_subject = *target->name && strlen(target->name) <= ub_common_name;
-    return issue(fits_subject ? target->name : "sbx", leaf_key, extensions);
+    return issue(fits_subject ? target->name : NOBODY, leaf_key, extensions);
 }
 
 bool authority_certify(SSL *connection, const struct target *target)

@@ -13,7 +13,7 @@ world_certificates() {
     openssl req -x509 "${key[@]}" -subj /CN=test-ca -keyout ca.key -out ca.pem &&
         openssl req -x509 "${key[@]}" -subj /CN=web -CA ca.pem -CAkey ca.key \
             -addext basicConstraints=CA:FALSE -keyout web.key -out web.pem \
-            -addext 'subjectAltName=DNS:example.test,DNS:*.example.test,IP:2001:db8::80'
+            -addext 'subjectAltName=DNS:example.test,DNS:*.example.test,IP:198.51.100.80,IP:2001:db8::80'
 }
 
 # world_nginx NAME DIRECTIVES: runs a server whose page says NAME and the address that was reached.
