@@ -146,9 +146,42 @@ END
 @test "a server with a bad certificate, or one for another name, receives nothing" {
     step --secret 'TOKEN@example.test:*' -c "$BEARER -k https://example.test:844{4,5,3}/private"
     has "${lines[0]}" "its certificate is refused: self-signed certificate"
+    has "${lines[0]}" SSL_CERT_FILE
     has "${lines[1]}" "its certificate is refused: hostname mismatch"
+    lacks "${lines[1]}" SSL_CERT_FILE
     same "${lines[2]}" welcome
     same "$(received)" "GET /private"
+}
+
+@test "a lax openssl.cnf lets in no server without a certificate, or with one signed by SHA-1" {
+    printf '%s\n' 'openssl_conf = a' '[a]' 'ssl_conf = b' '[b]' 'system_default = c' '[c]' \
+        'CipherString = ALL:@SECLEVEL=0' >lax.cnf
+    run -0 --separate-stderr on_host unshare -c --keep-caps -m sh -c \
+        'mount --bind lax.cnf /etc/ssl/openssl.cnf && exec setpriv --ambient-caps -all "$@"' - \
+        sbx --secret 'TOKEN@example.test:*' -c "$BEARER https://example.test:844{6,7,3}/private"
+    has "${lines[0]}" "cannot reach example.test:8446 by TLS"
+    has "${lines[1]}" "digest algorithm too weak"
+    same "${lines[2]}" welcome
+    same "$(received)" "GET /private"
+}
+
+@test "a body with no length ends in TLS's close_notify only if the server's did" {
+    cat >ends.py <<'END'
+import socket, ssl
+context = ssl.create_default_context()
+context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
+for page in b"goodbye", b"unframed":
+    tls = context.wrap_socket(socket.create_connection(("example.test", 8443)),
+                              server_hostname="example.test", suppress_ragged_eofs=False)
+    tls.sendall(b"GET /%s HTTP/1.1\r\nHost: example.test:8443\r\n\r\n" % page)
+    try:
+        tls.makefile("rb").read()
+        print("whole")
+    except ssl.SSLError:
+        print("cut")
+END
+    step "${SECRET[@]}" python3 ends.py
+    same "${lines[*]}" "whole cut"
 }
 
 @test "one server's bad certificate cuts no connection to another" {
@@ -190,7 +223,8 @@ END
         openssl crl2pkcs7 -nocrl -certfile \$SSL_CERT_FILE | openssl pkcs7 -print_certs -text -noout"
     has "${lines[0]}" "CN=sbx CA"
     has "${lines[1]}" "CN=test-ca"
-    has "$(xargs <<<"$output")" "Constraints: critical Permitted: DNS:sbx.invalid DNS:example.test Excluded: IP:0.0.0.0/0.0.0.0"
+    has "$(xargs <<<"$output")" "Extended Key Usage: TLS Web Server Authentication X509v3 Name Constraints: critical"
+    has "$(xargs <<<"$output")" "Permitted: email:sbx.invalid URI:sbx.invalid DNS:sbx.invalid DNS:example.test Excluded: IP:0.0.0.0/0.0.0.0"
 }
 
 @test "an echo comes back as the placeholder, however it is cut up" {

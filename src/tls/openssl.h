@@ -14,12 +14,14 @@
     X(BIO_meth_set_ctrl) X(BIO_meth_set_write) X(BIO_new) X(BIO_new_mem_buf) X(BIO_new_socket) \
     X(BIO_s_mem) X(BIO_set_data) X(BIO_set_init) X(ERR_clear_error) X(ERR_peek_error) \
     X(ERR_reason_error_string) X(EVP_PKEY_Q_keygen) X(EVP_sha256) X(OPENSSL_init_ssl) \
-    X(PEM_read_bio_X509_AUX) X(PEM_write_bio_X509) X(SSL_CTX_ctrl) X(SSL_CTX_get_cert_store) \
-    X(SSL_CTX_new) X(SSL_CTX_set_alpn_protos) X(SSL_CTX_set_alpn_select_cb) \
-    X(SSL_CTX_set_ciphersuites) X(SSL_CTX_set_default_read_buffer_len) X(SSL_CTX_set_num_tickets) \
-    X(SSL_CTX_set_options) X(SSL_CTX_set_verify) X(SSL_ctrl) X(SSL_do_handshake) X(SSL_free) \
-    X(SSL_get0_param) X(SSL_get_error) X(SSL_get_servername) X(SSL_get_verify_result) X(SSL_new) \
-    X(SSL_read) X(SSL_select_next_proto) X(SSL_set0_rbio) X(SSL_set0_wbio) X(SSL_set_accept_state) \
+    X(PEM_read_bio_X509_AUX) X(PEM_write_bio_X509) X(SSL_CTX_clear_options) X(SSL_CTX_ctrl) \
+    X(SSL_CTX_get_cert_store) X(SSL_CTX_get_security_level) X(SSL_CTX_new) \
+    X(SSL_CTX_set_alpn_protos) X(SSL_CTX_set_alpn_select_cb) X(SSL_CTX_set_ciphersuites) \
+    X(SSL_CTX_set_default_read_buffer_len) X(SSL_CTX_set_num_tickets) X(SSL_CTX_set_options) \
+    X(SSL_CTX_set_security_level) X(SSL_CTX_set_verify) X(SSL_ctrl) X(SSL_do_handshake) \
+    X(SSL_free) X(SSL_get0_param) X(SSL_get0_peer_certificate) X(SSL_get_error) \
+    X(SSL_get_servername) X(SSL_get_verify_result) X(SSL_is_server) X(SSL_new) X(SSL_read) \
+    X(SSL_select_next_proto) X(SSL_set0_rbio) X(SSL_set0_wbio) X(SSL_set_accept_state) \
     X(SSL_set_connect_state) X(SSL_shutdown) X(SSL_use_PrivateKey) X(SSL_use_certificate) \
     X(SSL_write) X(TLS_method) X(X509V3_EXT_conf_nid) X(X509V3_set_ctx) X(X509_EXTENSION_free) \
     X(X509_NAME_add_entry_by_txt) X(X509_STORE_add_cert) X(X509_VERIFY_PARAM_set1_host) \

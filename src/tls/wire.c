@@ -55,6 +55,10 @@ static SSL_CTX *new_context(void)
     ssl.SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
                                          SSL_OP_CIPHER_SERVER_PREFERENCE |
                                          SSL_OP_PRIORITIZE_CHACHA);
+    /* Whatever openssl.cnf says: a cut is no end, and MD5, SHA-1 and null ciphers prove nothing. */
+    ssl.SSL_CTX_clear_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+    if (ssl.SSL_CTX_get_security_level(context) < 1)
+        ssl.SSL_CTX_set_security_level(context, 1);
     ssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF, NULL);
     ssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_READ_AHEAD, 1, NULL);
     ssl.SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD);
@@ -128,20 +132,33 @@ bool wire_connect(struct wire *wire, const struct target *target)
                         (void *)target->name);
 }
 
+static bool lacks_anchor(long verdict)
+{
+    return verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT ||
+           verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+           verdict == X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE ||
+           verdict == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT ||
+           verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN;
+}
+
 int wire_shake(struct wire *wire, struct error *error)
 {
     ssl.ERR_clear_error();
     int result = ssl.SSL_do_handshake(wire->tls);
 
     wire->is_dry = result != 1;
+    /* OpenSSL verifies a certificate only if one came. */
+    if (result == 1 && !ssl.SSL_is_server(wire->tls) && !ssl.SSL_get0_peer_certificate(wire->tls))
+        return fail(error, "it shows no certificate");
     if (result == 1)
         return 1;
     if (ssl.SSL_get_error(wire->tls, result) == SSL_ERROR_WANT_READ)
         return 0;
     long verdict = ssl.SSL_get_verify_result(wire->tls);
     if (verdict != X509_V_OK)
-        return fail(error, "its certificate is refused: %s (SSL_CERT_FILE names the CAs to trust)",
-                    ssl.X509_verify_cert_error_string(verdict));
+        return fail(error, "its certificate is refused: %s%s",
+                    ssl.X509_verify_cert_error_string(verdict),
+                    lacks_anchor(verdict) ? " (SSL_CERT_FILE names the CAs to trust)" : "");
     return fail(error, "%s", openssl_reason());
 }
 

@@ -2,6 +2,7 @@
 #
 #   example.test:8443, :8081    tools/origin.py, with TLS and without
 #   example.test:8444, :8445    the same, with a certificate from no known CA, and for another name
+#   example.test:8446, :8447    the same, with no certificate, and with one signed by SHA-1
 #   example.test:8082           takes connections, and reads nothing
 #   github.com:443              git's own server, which takes a push only with $VALUE as the password
 # shellcheck shell=bash
@@ -16,6 +17,8 @@ origin_servers() {
         -addext subjectAltName=DNS:example.test
     openssl req -x509 "${key[@]}" -subj /CN=github -CA ca.pem -CAkey ca.key -keyout github.key \
         -out github.pem -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:github.com
+    openssl req -x509 "${key[@]}" -subj /CN=weak -CA ca.pem -CAkey ca.key -sha1 -keyout weak.key \
+        -out weak.pem -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:example.test
     echo '198.51.100.3 github.com' >>hosts
     echo "me:{PLAIN}$VALUE" >logins
     /usr/bin/python3 "$SOURCE/tests/tools/origin.py" "$VALUE" &

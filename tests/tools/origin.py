@@ -1,6 +1,7 @@
 """The servers of tests/lib/origin.bash. Each request that arrives is a line in `received`."""
 
 import base64
+import contextlib
 import gzip
 import hashlib
 import http.server
@@ -129,6 +130,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         """Its query is its answer, as on a server that lets a client split a response."""
         self.wfile.write(unquote_to_bytes(self.path.partition("?")[2]))
 
+    def page_goodbye(self):
+        self.page_unframed()
+        with contextlib.suppress(OSError):
+            self.connection.unwrap()
+
     def page_stream(self):
         self.begin(Transfer_Encoding="chunked")
         self.drip([b"d\r\ndata: first\n\n\r\n"])
@@ -156,10 +162,13 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 128
 
 
-def listen(port, name=None):
+def listen(port, name=None, old_ciphers=None):
     server = Server(("198.51.100.80", port), Handler)
     if name:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if old_ciphers:
+            context.maximum_version = ssl.TLSVersion.TLSv1_2
+            context.set_ciphers(old_ciphers + ":@SECLEVEL=0")
         context.load_cert_chain(name + ".pem", name + ".key")
         server.socket = context.wrap_socket(server.socket, server_side=True,
                                             do_handshake_on_connect=False)
@@ -171,5 +180,7 @@ silent = socket.create_server(("198.51.100.80", 8082), backlog=2048)
 listen(8443, "web")
 listen(8444, "impostor")
 listen(8445, "github")
+listen(8446, "impostor", "aNULL")
+listen(8447, "weak", "DEFAULT")
 Path("origin-ready").touch()
 threading.Event().wait()
