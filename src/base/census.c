@@ -1,5 +1,6 @@
 #include "base/census.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 
 #include <ctype.h>

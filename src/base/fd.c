@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
 #include "base/arena.h"
+#include "base/dir.h"
 #include "base/look.h"
 
 #include <errno.h>
@@ -19,16 +20,6 @@ void fd_close(int *fd)
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
-    errno = saved;
-}
-
-void dir_close(DIR **dir)
-{
-    int saved = errno;
-
-    if (*dir)
-        closedir(*dir);
-    *dir = NULL;
     errno = saved;
 }
 
@@ -66,42 +57,6 @@ int open_in_root(int root, const char *path, int flags)
         fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     while (fd < 0 && errno == EAGAIN && ++tries < 100);
     return fd;
-}
-
-DIR *dir_open_no_links(int dir, const char *path)
-{
-    OWNED_FD fd = open_no_links(dir, path, O_RDONLY | O_DIRECTORY, 0);
-    DIR *opened = fd < 0 ? NULL : fdopendir(fd);
-
-    if (opened)
-        fd_take(&fd);
-    else
-        look_noted(-1, path);
-    return opened;
-}
-
-struct dirent *dir_next(DIR *dir)
-{
-    struct dirent *entry;
-    int saved = errno;
-
-    errno = 0;
-    do
-        entry = readdir(dir);
-    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
-    look_noted(entry ? 0 : -1, "a folder's entries");
-    errno = errno ?: saved;
-    return entry;
-}
-
-int dir_entry_type(DIR *dir, const struct dirent *entry)
-{
-    struct stat status;
-
-    if (entry->d_type != DT_UNKNOWN ||
-        fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return entry->d_type;
-    return (int)IFTODT(status.st_mode);
 }
 
 int file_read(int dir, const char *path, struct buffer *content)
@@ -144,11 +99,11 @@ int file_replace(int dir, const char *path, const void *bytes, size_t length)
 /* A helper that kept its own pipe's other end would wait for ever. */
 static void close_one_by_one(unsigned from, unsigned end)
 {
-    OWNED_DIR dir = opendir("/proc/self/fd");
+    OWNED_DIR dir = dir_open("/proc/self/fd");
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         unsigned long fd = strtoul(entry->d_name, NULL, 10);
-        if (fd >= from && fd < end && (int)fd != dirfd(dir))
+        if (fd >= from && fd < end && (int)fd != dir->fd)
             close((int)fd);
     }
 }
@@ -176,7 +131,7 @@ int fd_close_others(int first, const int *kept, size_t count)
 
 void fd_close_inherited(void)
 {
-    OWNED_DIR dir = opendir("/proc/self/fd");
+    OWNED_DIR dir = dir_open("/proc/self/fd");
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);

@@ -3,17 +3,14 @@
 
 #include "base/buffer.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/types.h>
 
 /* `OWNED_FD fd = open(...)` is closed at the end of its scope, unless fd_take() moved it out. */
 #define OWNED_FD __attribute__((cleanup(fd_close))) int
-#define OWNED_DIR __attribute__((cleanup(dir_close))) DIR *
 
 /* Closes *fd if it is open, sets it to -1 and keeps errno. */
 void fd_close(int *fd);
-void dir_close(DIR **dir);
 
 static inline int fd_take(int *fd)
 {
@@ -23,17 +20,12 @@ static inline int fd_take(int *fd)
     return taken;
 }
 
-/* These return -1 or NULL, and errno. Every descriptor is close-on-exec. */
+/* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);
 /* Opens a path in which no component is a link. O_PATH | O_NOFOLLOW opens a final link itself. */
 int open_no_links(int dir, const char *path, int flags, mode_t mode);
 /* Opens a path as a process whose root is `root` would, but through none of /proc's links. */
 int open_in_root(int root, const char *path, int flags);
-DIR *dir_open_no_links(int dir, const char *path);
-/* The next entry other than "." and "..". */
-struct dirent *dir_next(DIR *dir);
-/* The entry's DT_ value, also where the file system does not give one. */
-int dir_entry_type(DIR *dir, const struct dirent *entry);
 /* Appends a regular file's content. Anything else, a FIFO above all, is EINVAL. */
 int file_read(int dir, const char *path, struct buffer *content);
 /* Writes a string to a file that exists, in one call, as /proc wants it. */

@@ -1,6 +1,6 @@
 #include "base/glob.h"
 
-#include "base/fd.h"
+#include "base/dir.h"
 #include "base/look.h"
 #include "base/path.h"
 

@@ -34,9 +34,9 @@ int look_access(const char *path, int mode)
     return look_noted(access(path, mode), path);
 }
 
-DIR *look_opendir(const char *path)
+struct dir *look_opendir(const char *path)
 {
-    DIR *dir = opendir(path);
+    struct dir *dir = dir_open(path);
 
     look_noted(dir ? 0 : -1, path);
     return dir;

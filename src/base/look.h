@@ -5,19 +5,19 @@
  */
 #pragma once
 
+#include "base/dir.h"
 #include "base/error.h"
 
-#include <dirent.h>
 #include <sys/stat.h>
 
 /* Returns `result`, that of a call on `path`, and keeps errno. */
 int look_noted(int result, const char *path);
 
-/* As the calls of the same names. */
+/* As the calls of the same names, and dir_open(). */
 int look_stat(const char *path, struct stat *status);
 int look_lstat(const char *path, struct stat *status);
 int look_access(const char *path, int mode);
-DIR *look_opendir(const char *path);
+struct dir *look_opendir(const char *path);
 
 /* Fails if a look has since the last call. */
 int look_check(struct error *error);

@@ -6,6 +6,7 @@ sources += files(
   'census.c',
   'channel.c',
   'digest.c',
+  'dir.c',
   'error.c',
   'escape.c',
   'fd.c',

@@ -1,5 +1,6 @@
 #include "base/tree.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 
 #include <errno.h>
@@ -16,7 +17,7 @@ static int remove_if_empty(int dir, const char *name)
     return errno == ENOTEMPTY || errno == EEXIST ? 0 : -1;
 }
 
-static DIR *open_up(int dir, const char *name)
+static struct dir *open_up(int dir, const char *name)
 {
     OWNED_FD place = open_no_links(dir, name, O_PATH | O_DIRECTORY, 0);
     char path[32];
@@ -33,13 +34,13 @@ static int flatten(int top, const char *name)
     OWNED_DIR dir = open_up(top, name);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        int gone = remove_if_empty(dirfd(dir), entry->d_name);
-        OWNED_DIR full = gone ? NULL : open_up(dirfd(dir), entry->d_name);
+        int gone = remove_if_empty(dir->fd, entry->d_name);
+        OWNED_DIR full = gone ? NULL : open_up(dir->fd, entry->d_name);
         char new_name[32];
         /* Not a count from 1, whose names a removal that was cut short has taken. */
         for (unsigned long number = entry->d_ino; full && !gone; number++) {
             snprintf(new_name, sizeof new_name, ".%lu", number);
-            if (renameat(dirfd(dir), entry->d_name, top, new_name) == 0 || errno == ENOENT)
+            if (renameat(dir->fd, entry->d_name, top, new_name) == 0 || errno == ENOENT)
                 gone = 1;
             else if (errno != ENOTEMPTY && errno != EEXIST && errno != ENOTDIR)
                 return -1;
@@ -59,8 +60,8 @@ int tree_remove(int dir, const char *name)
         if (!top)
             return errno == ENOENT ? 0 : -1;
         for (const struct dirent *entry; (entry = dir_next(top));) {
-            int result = remove_if_empty(dirfd(top), entry->d_name);
-            if (result < 0 || (result == 0 && flatten(dirfd(top), entry->d_name) < 0))
+            int result = remove_if_empty(top->fd, entry->d_name);
+            if (result < 0 || (result == 0 && flatten(top->fd, entry->d_name) < 0))
                 return -1;
         }
     }

@@ -1,6 +1,7 @@
 #include "box/configs.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -56,7 +57,7 @@ static bool is_changed(const struct staged_config *config)
 
 static staged_config_list changed_in(const char *layer)
 {
-    OWNED_DIR dir = opendir(path_join(layer, CONFIGS_GIVEN));
+    OWNED_DIR dir = dir_open(path_join(layer, CONFIGS_GIVEN));
     staged_config_list configs = {0};
     struct staged_config config;
 

@@ -4,6 +4,7 @@
  */
 #include "box/copy.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/say.h"

@@ -1,5 +1,6 @@
 #include "box/entry.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 
@@ -111,7 +112,7 @@ static int list_layer(const struct entry *folder, size_t layer, sighting_list *a
 
     if (!dir)
         return is_gone() ? 0 : -1;
-    bool has_marked_whiteouts = read_mark(dirfd(dir), "user.overlay.opaque") == 'x';
+    bool has_marked_whiteouts = read_mark(dir->fd, "user.overlay.opaque") == 'x';
     for (;;) {
         errno = 0;
         const struct dirent *found = dir_next(dir);
@@ -121,7 +122,7 @@ static int list_layer(const struct entry *folder, size_t layer, sighting_list *a
             continue;
         struct sighting *seen = arena_alloc(sizeof *seen);
         *seen = (struct sighting){.name = arena_string(found->d_name), .layer = layer};
-        if (layer == ON_HOST || look_in_layer(dirfd(dir), has_marked_whiteouts, seen) == 0)
+        if (layer == ON_HOST || look_in_layer(dir->fd, has_marked_whiteouts, seen) == 0)
             list_push(all, seen);
         else if (!is_gone())
             return -1;

@@ -1,5 +1,6 @@
 #include "box/furnish.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -54,7 +55,7 @@ static void warn_of_other_groups(const struct plan *plan, const char *folder)
     struct stat status;
 
     for (size_t seen = 0; dir && seen < MOST_SAMPLED && (entry = dir_next(dir)); seen++) {
-        if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        if (fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
             status.st_uid == plan->uid && status.st_gid != plan->gid) {
             say("%s belongs to group %u, so a staged step cannot change it (chgrp -R %u it)",
                 entry->d_name, status.st_gid, plan->gid);

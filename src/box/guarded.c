@@ -1,5 +1,6 @@
 #include "box/guarded.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/resolve.h"
@@ -74,7 +75,7 @@ static bool has_staged(const entry_list *children, const char *names)
 
 static void add_hooks(const char *hooks, string_list *obeyed)
 {
-    OWNED_DIR dir = opendir(hooks);
+    OWNED_DIR dir = dir_open(hooks);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (dir_entry_type(dir, entry) == DT_LNK)

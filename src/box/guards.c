@@ -3,6 +3,7 @@
  * and a path, a NUL, a glob and a NUL.
  */
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/glob.h"
@@ -79,7 +80,7 @@ static guard_rule_list parse(const struct buffer *text)
 
 int layers_guards(const struct box *box, struct staged_guards **guards, struct error *error)
 {
-    OWNED_DIR dir = opendir(folder_of(box));
+    OWNED_DIR dir = dir_open(folder_of(box));
 
     *guards = arena_alloc(sizeof **guards);
     if (!dir)
@@ -88,7 +89,7 @@ int layers_guards(const struct box *box, struct staged_guards **guards, struct e
         BUFFER(text, MOST_BYTES);
         if (strchr(entry->d_name, '.'))
             continue;
-        if (file_read(dirfd(dir), entry->d_name, &text) < 0)
+        if (file_read(dir->fd, entry->d_name, &text) < 0)
             return fail_errno(error, "cannot read %s/%s", folder_of(box), entry->d_name);
         list_push(&(*guards)->sets, parse(&text));
     }

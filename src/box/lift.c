@@ -6,6 +6,7 @@
  */
 #include "box/lift.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 
@@ -141,13 +142,13 @@ static int move_entry(int from, int to, const char *name)
 }
 
 /* Moves all that it can. */
-static int move_entries(DIR *from, DIR *to)
+static int move_entries(struct dir *from, struct dir *to)
 {
     int problem = 0;
 
-    rewinddir(from);
+    dir_rewind(from);
     for (const struct dirent *entry; (entry = dir_next(from));)
-        if (move_entry(dirfd(from), dirfd(to), entry->d_name) < 0)
+        if (move_entry(from->fd, to->fd, entry->d_name) < 0)
             problem = errno;
     return problem ? refuse(problem) : 0;
 }
@@ -169,7 +170,8 @@ static int copy_attributes(int from, int to)
     return 0;
 }
 
-static int fill_twin(int parent, const char *name, DIR *old, const struct twin *twin, DIR *new)
+static int fill_twin(int parent, const char *name, struct dir *old, const struct twin *twin,
+                     struct dir *new)
 {
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (move_entries(old, new) < 0)
@@ -183,15 +185,15 @@ static int fill_twin(int parent, const char *name, DIR *old, const struct twin *
 }
 
 /* On success `*dir` is the new folder. */
-static int replace(int parent, const char *name, DIR **dir, const struct stat *status)
+static int replace(int parent, const char *name, struct dir **dir, const struct stat *status)
 {
     struct twin twin;
 
     if (make_twin(parent, &twin) < 0)
         return -1;
     OWNED_DIR new = dir_open_no_links(parent, twin.name);
-    if (new &&fchown(dirfd(new), status->st_uid, status->st_gid) == 0 &&
-        copy_attributes(dirfd(*dir), dirfd(new)) == 0 &&
+    if (new &&fchown(new->fd, status->st_uid, status->st_gid) == 0 &&
+        copy_attributes((*dir)->fd, new->fd) == 0 &&
         fill_twin(parent, name, *dir, &twin, new) == 0) {
         dir_close(dir);
         *dir = new;
@@ -227,19 +229,19 @@ static int walk_entry(struct walk walk, int parent, const char *name)
     return status.stx_nlink > 1 ? copy_up_linked(walk, parent, name) : copy_up(parent, name);
 }
 
-static int walk_entries(struct walk walk, DIR *dir)
+static int walk_entries(struct walk walk, struct dir *dir)
 {
     for (const struct dirent *entry; (entry = dir_next(dir));)
         if ((!walk.replaces || dir_entry_type(dir, entry) == DT_DIR) &&
-            walk_entry(walk, dirfd(dir), entry->d_name) < 0 && errno != ENOENT)
+            walk_entry(walk, dir->fd, entry->d_name) < 0 && errno != ENOENT)
             return -1;
     return 0;
 }
 
 /* The twin needs an attribute, which the tmpfs of a scratch folder takes only from Linux 6.6. */
-static bool can_be_opaque(DIR *dir)
+static bool can_be_opaque(struct dir *dir)
 {
-    bool can = fgetxattr(dirfd(dir), "user.sbx", NULL, 0) >= 0 || errno != EOPNOTSUPP;
+    bool can = fgetxattr(dir->fd, "user.sbx", NULL, 0) >= 0 || errno != EOPNOTSUPP;
 
     errno = EXDEV;
     return can;
@@ -261,8 +263,8 @@ static int walk_folder(struct walk walk, int parent, const char *name)
     int problem = errno;
 
     if (dir) {
-        futimens(dirfd(dir), (struct timespec[]){status.st_atim, status.st_mtim});
-        fchmod(dirfd(dir), status.st_mode);
+        futimens(dir->fd, (struct timespec[]){status.st_atim, status.st_mtim});
+        fchmod(dir->fd, status.st_mode);
     } else if (S_ISDIR(status.st_mode) && fchmodat(parent, name, status.st_mode, 0) < 0) {
         return -1;
     }

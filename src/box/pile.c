@@ -1,5 +1,6 @@
 #include "box/pile.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "jail/identity.h"
@@ -170,10 +171,10 @@ static int enter(struct walk *walk, const char *from, const char *to, bool is_se
     struct level level = {0};
     struct stat below;
 
-    if (!dir || fstat(dirfd(dir), &level.status) < 0)
+    if (!dir || fstat(dir->fd, &level.status) < 0)
         return -1;
     bool exists = fstatat(walk->to, to, &below, AT_SYMLINK_NOFOLLOW) == 0;
-    bool covers = is_opaque(dirfd(dir)) || (exists && !S_ISDIR(below.st_mode));
+    bool covers = is_opaque(dir->fd) || (exists && !S_ISDIR(below.st_mode));
     if ((covers && tree_remove(walk->to, to) < 0) ||
         ((covers || !exists) && mkdirat(walk->to, to, 0700) < 0) || move_to(walk, from, to) < 0 ||
         (covers && fsetxattr(walk->to, MARKS "opaque", "y", 1, 0) < 0))

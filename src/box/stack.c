@@ -1,6 +1,7 @@
 #include "box/stack.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -81,14 +82,14 @@ int stack_hold(const struct box *box, struct error *error)
 int stack_carry(const char *from, const char *to)
 {
     const char *notes = path_join(to, "notes");
-    OWNED_DIR dir = from ? opendir(path_join(from, "notes")) : NULL;
+    OWNED_DIR dir = from ? dir_open(path_join(from, "notes")) : NULL;
 
     if (mkdir(notes, 0700) < 0 || (from && !dir))
         return -1;
     /* A .new would be written in place, by the next file_replace(). */
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (strcmp(strrchr(entry->d_name, '.') ?: "", ".new") != 0 &&
-            linkat(dirfd(dir), entry->d_name, AT_FDCWD, path_join(notes, entry->d_name), 0) < 0)
+            linkat(dir->fd, entry->d_name, AT_FDCWD, path_join(notes, entry->d_name), 0) < 0)
             return -1;
     return from ? configs_carry(from, to) : 0;
 }
@@ -180,19 +181,19 @@ static bool note_box(int boxes, const char *name, json_t *needed)
 }
 
 /* A layer that is not needed now never will be, so it can be removed without the lock. */
-static string_list find_unneeded(const struct box *box, DIR *layers)
+static string_list find_unneeded(const struct box *box, struct dir *layers)
 {
-    OWNED_DIR boxes = opendir(path_parent(box->folder));
+    OWNED_DIR boxes = dir_open(path_parent(box->folder));
     string_list found = {0}, unneeded = {0};
     json_t *needed = json_object();
-    bool is_known = boxes && TEMP_FAILURE_RETRY(flock(dirfd(layers), LOCK_EX)) == 0;
+    bool is_known = boxes && TEMP_FAILURE_RETRY(flock(layers->fd, LOCK_EX)) == 0;
 
     /* Listed first: a layer is frozen only after a record names it. */
     for (const struct dirent *entry; (entry = dir_next(layers));)
         list_push(&found, arena_string(entry->d_name));
     for (const struct dirent *entry; is_known && (entry = dir_next(boxes));)
-        is_known = entry->d_name[0] == '.' || note_box(dirfd(boxes), entry->d_name, needed);
-    flock(dirfd(layers), LOCK_UN);
+        is_known = entry->d_name[0] == '.' || note_box(boxes->fd, entry->d_name, needed);
+    flock(layers->fd, LOCK_UN);
     list_each (id, &found)
         if (is_known && !json_object_get(needed, *id))
             list_push(&unneeded, *id);
@@ -202,10 +203,10 @@ static string_list find_unneeded(const struct box *box, DIR *layers)
 
 void layers_collect(const struct box *box)
 {
-    OWNED_DIR layers = opendir(stack_layer(box, ""));
+    OWNED_DIR layers = dir_open(stack_layer(box, ""));
     string_list unneeded = layers ? find_unneeded(box, layers) : (string_list){0};
 
     list_each (id, &unneeded)
-        if (tree_remove(dirfd(layers), *id) < 0)
+        if (tree_remove(layers->fd, *id) < 0)
             say("cannot remove %s, which no box needs: %s", stack_layer(box, *id), strerror(errno));
 }

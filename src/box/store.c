@@ -1,6 +1,7 @@
 #include "box/store.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -173,9 +174,9 @@ int box_remove(struct box *box, struct error *error)
     box_unlock(box);
 
     /* With it goes what an earlier removal left. */
-    OWNED_DIR dir = opendir(bin);
+    OWNED_DIR dir = dir_open(bin);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        if (tree_remove(dirfd(dir), entry->d_name) < 0)
+        if (tree_remove(dir->fd, entry->d_name) < 0)
             return fail_errno(error, "box %s is gone, but not all of its files in %s", box->name,
                               bin);
     return 0;
@@ -183,7 +184,7 @@ int box_remove(struct box *box, struct error *error)
 
 static void add_boxes(const char *parent, box_list *boxes)
 {
-    OWNED_DIR dir = opendir(parent);
+    OWNED_DIR dir = dir_open(parent);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         struct box box = {.name = arena_string(entry->d_name),
@@ -212,7 +213,7 @@ static int by_workspace_then_name(const void *a, const void *b)
 
 box_list box_all(const char *workspace)
 {
-    OWNED_DIR dir = workspace ? NULL : opendir(all_boxes());
+    OWNED_DIR dir = workspace ? NULL : dir_open(all_boxes());
     box_list boxes = {0};
 
     if (workspace)

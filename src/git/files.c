@@ -1,6 +1,7 @@
 #include "git/files.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/look.h"
@@ -114,7 +115,7 @@ int git_index_read(int fd, const char *folder, size_t hash_size, index_visitor *
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (strncmp(entry->d_name, "sharedindex.", 12) != 0)
             continue;
-        OWNED_FD shared = openat(dirfd(dir), entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        OWNED_FD shared = openat(dir->fd, entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
         if (!read_one_index(shared, hash_size, visit, context, &is_split))
             return 0;
         files++;

@@ -1,5 +1,6 @@
 #include "git/obeyed.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"

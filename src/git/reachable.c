@@ -1,6 +1,7 @@
 /* Finds every git folder that the host's git could consult. What it cannot follow, it lists. */
 #include "git/repository.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"

@@ -1,5 +1,6 @@
 #include "guard/deletions.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/path.h"

@@ -4,6 +4,7 @@
  */
 #include "guard/journal.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/loop.h"
@@ -98,8 +99,8 @@ static void recover(int folder, const char *name)
 
 void journal_recover(void)
 {
-    OWNED_DIR dir = opendir(journal_folder());
+    OWNED_DIR dir = dir_open(journal_folder());
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        recover(dirfd(dir), entry->d_name);
+        recover(dir->fd, entry->d_name);
 }

@@ -1,5 +1,6 @@
 #include "guard/links.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 

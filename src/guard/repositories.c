@@ -1,5 +1,6 @@
 #include "guard/sweep.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "guard/links.h"
@@ -81,7 +82,7 @@ static void find_new_clones(const struct sweep *sweep, struct repositories *foun
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, sweep->workspace);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (entry->d_type == DT_DIR &&
-            statx(dirfd(dir), path_join(entry->d_name, ".git"), AT_SYMLINK_NOFOLLOW, STATX_BTIME,
+            statx(dir->fd, path_join(entry->d_name, ".git"), AT_SYMLINK_NOFOLLOW, STATX_BTIME,
                   &status) == 0 &&
             status.stx_mask & STATX_BTIME &&
             sweep_is_since(sweep,

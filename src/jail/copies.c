@@ -1,6 +1,7 @@
 #include "jail/copies.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"
@@ -90,11 +91,11 @@ static int unseal(const struct plan *plan, const char *folder, int root, int sto
     OWNED_DIR sealed = dir_open_no_links(root, folder + 1);
 
     OWNED_FD cover = sealed && mkdirat(store, name, 0755) == 0 ? tree_copy(store, name, 0) : -1;
-    if (cover < 0 || tree_attach(cover, dirfd(sealed), "") < 0)
+    if (cover < 0 || tree_attach(cover, sealed->fd, "") < 0)
         return -1;
     for (const struct dirent *entry; (entry = dir_next(sealed));)
         if (!plan_find(plan, path_join(folder, entry->d_name))->copy &&
-            carry_over(dirfd(sealed), cover, entry->d_name) < 0)
+            carry_over(sealed->fd, cover, entry->d_name) < 0)
             return -1;
     return 0;
 }

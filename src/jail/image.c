@@ -1,6 +1,7 @@
 #include "jail/image.h"
 
 #include "base/account.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -85,19 +86,20 @@ static int check_owners(const struct plan *plan, int image, const char *path, st
 {
     for (size_t i = 0; i < COUNT(sampled); i++) {
         OWNED_DIR dir = dir_open_no_links(image, sampled[i]);
-        const struct dirent *entry;
+        const struct dirent *entry = NULL;
         struct stat status;
-        for (size_t seen = 0; dir && seen < MOST_SAMPLED && (entry = readdir(dir)); seen++) {
-            if (strcmp(entry->d_name, "..") == 0 ||
-                fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        for (size_t seen = 0; dir && seen < MOST_SAMPLED; seen++) {
+            if (seen && !(entry = dir_next(dir)))
+                break;
+            const char *name = seen ? entry->d_name : ".";
+            if (fstatat(dir->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
                 (status.st_uid == plan->uid && status.st_gid == plan->gid))
                 continue;
             return fail(error,
                         "%s belongs to %u:%u, and all of an image must belong to the step's user, "
                         "%u:%u (unpack it as that user, or `sudo chown -hR %u:%u %s`)",
-                        path_clean(path_join(path_join(path, sampled[i]), entry->d_name)),
-                        status.st_uid, status.st_gid, plan->uid, plan->gid, plan->uid, plan->gid,
-                        path);
+                        path_clean(path_join(path_join(path, sampled[i]), name)), status.st_uid,
+                        status.st_gid, plan->uid, plan->gid, plan->uid, plan->gid, path);
         }
     }
     return 0;

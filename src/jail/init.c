@@ -1,5 +1,6 @@
 #include "jail/init.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/title.h"

@@ -2,6 +2,7 @@
  */
 #include "jail/draft.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/look.h"

@@ -1,6 +1,7 @@
 /* What a policy takes back from its grants: hide, mask, guard, and what sbx always protects. */
 #include "jail/draft.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/glob.h"
@@ -254,8 +255,7 @@ static void hide_unshared(struct draft *draft, int parent, const char *folder, b
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         struct stat status;
         if (entry->d_type == DT_LNK || (entry->d_type == DT_DIR && !descend) ||
-            look_noted(fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW), folder) <
-                0)
+            look_noted(fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW), folder) < 0)
             continue;
         /* An empty file on a disk, such as a lock, holds no secret. */
         if (descend && S_ISREG(status.st_mode) && status.st_size == 0)
@@ -264,7 +264,7 @@ static void hide_unshared(struct draft *draft, int parent, const char *folder, b
             draft_restrict(draft, MOUNT_HIDDEN, path_join(folder, entry->d_name),
                            (struct origin){0}, RANK_BUILT_IN);
         else if (S_ISDIR(status.st_mode) && descend)
-            hide_unshared(draft, dirfd(dir), path_join(folder, entry->d_name), true);
+            hide_unshared(draft, dir->fd, path_join(folder, entry->d_name), true);
     }
 }
 

@@ -5,6 +5,7 @@
  */
 #include "jail/draft.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/look.h"
@@ -289,8 +290,8 @@ static void add_programs(struct search *search, const char *folder, bool shown)
         const char *path = path_join(folder, entry->d_name);
         if (shown && entry->d_type == DT_REG)
             add_interpreter(search, path);
-        else if (shown || (faccessat(dirfd(dir), entry->d_name, X_OK, 0) == 0 &&
-                           loose++ < MAX_LOOSE_PROGRAMS))
+        else if (shown ||
+                 (faccessat(dir->fd, entry->d_name, X_OK, 0) == 0 && loose++ < MAX_LOOSE_PROGRAMS))
             add_program(search, path);
     }
 }

@@ -1,6 +1,7 @@
 #include "learn/secrets.h"
 
 #include "audit/advice.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/resolve.h"

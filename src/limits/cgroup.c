@@ -2,6 +2,7 @@
 
 #include "base/census.h"
 #include "base/channel.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/path.h"
@@ -55,12 +56,12 @@ static bool remove_both(const char *outer)
  */
 static void remove_abandoned(const char *folder)
 {
-    OWNED_DIR dir = opendir(folder);
+    OWNED_DIR dir = dir_open(folder);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
             continue;
-        OWNED_FD other = openat(dirfd(dir), entry->d_name, O_RDONLY | O_CLOEXEC);
+        OWNED_FD other = openat(dir->fd, entry->d_name, O_RDONLY | O_CLOEXEC);
         bool is_young = clock_ms() - strtoull(entry->d_name + strlen(PREFIX), NULL, 10) < YOUNG_MS;
         if (other >= 0 && (!is_young || faccessat(other, INNER, F_OK, 0) == 0) &&
             flock(other, LOCK_EX | LOCK_NB) == 0)

@@ -1,5 +1,6 @@
 #include "limits/memory.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 
 #include <search.h>
@@ -54,9 +55,9 @@ static uint64_t measure_memfds(int proc, const struct process *process, void **s
     snprintf(path, sizeof path, "%s/fd", process->folder);
     OWNED_DIR dir = dir_open_no_links(proc, path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        if (readlinkat(dirfd(dir), entry->d_name, link, sizeof link) != sizeof link ||
+        if (readlinkat(dir->fd, entry->d_name, link, sizeof link) != sizeof link ||
             memcmp(link, MEMFD, sizeof link) != 0 ||
-            fstatat(dirfd(dir), entry->d_name, &status, 0) < 0 ||
+            fstatat(dir->fd, entry->d_name, &status, 0) < 0 ||
             tfind((void *)status.st_ino, seen, by_number))
             continue;
         tsearch((void *)status.st_ino, seen, by_number);

@@ -1,5 +1,6 @@
 #include "profile/source.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -155,7 +156,7 @@ named_profiles source_list(void)
 
     for (int i = 0; i < PROFILE_FOLDERS; i++) {
         const char *folder = profile_folder(i);
-        OWNED_DIR dir = opendir(folder);
+        OWNED_DIR dir = dir_open(folder);
         for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
             const char *file = entry->d_name;
             if (file[0] != '.' && entry->d_type != DT_DIR && has_suffix(file))

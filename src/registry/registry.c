@@ -5,7 +5,8 @@
  */
 #include "registry/registry.h"
 
-#include "base/fd.h"
+#include "base/buffer.h"
+#include "base/dir.h"
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/resolve.h"
@@ -200,7 +201,7 @@ static void find_pip(struct inquiry *inquiry)
 static void allow_crate_downloads(struct inquiry *inquiry, const char *home, const char *index)
 {
     const char *folder = path_join(home, "registry/index"), *host = url_authority(index);
-    OWNED_DIR dir = host ? opendir(folder) : NULL;
+    OWNED_DIR dir = host ? dir_open(folder) : NULL;
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (!matches(arena_format("%.*s-*", (int)strcspn(host, ":"), host), entry->d_name))
@@ -416,7 +417,7 @@ static void find_apt(struct inquiry *inquiry)
 {
     static const char *const logins[] = {"/etc/apt/auth.conf", "/etc/apt/auth.conf.d"};
     static const char folder[] = "/etc/apt/sources.list.d";
-    OWNED_DIR dir = opendir(folder);
+    OWNED_DIR dir = dir_open(folder);
     string_list uris = {0};
 
     apt_sources_read(read_apt_file(inquiry, "/etc/apt/sources.list"), false, &uris);

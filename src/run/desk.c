@@ -1,6 +1,7 @@
 #include "run/desk.h"
 
 #include "base/census.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -137,11 +138,11 @@ static void visit(int folder, const char *name, const struct desk_request *reque
 
 int desk_visit_all(const struct desk_request *request, desk_replies *replies, struct error *error)
 {
-    OWNED_DIR folder = opendir(desks_folder());
+    OWNED_DIR folder = dir_open(desks_folder());
 
     if (!folder)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", desks_folder());
     for (struct dirent *entry; (entry = dir_next(folder));)
-        visit(dirfd(folder), entry->d_name, request, replies);
+        visit(folder->fd, entry->d_name, request, replies);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "run/seeding.h"
 
 #include "base/digest.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/glob.h"

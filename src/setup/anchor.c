@@ -5,6 +5,7 @@
 #include "setup/anchor.h"
 
 #include "base/census.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -43,14 +44,14 @@ static const char *record_name(const char *prefix, long pid)
 
 static void forget_the_dead(const char *folder, const char *prefix)
 {
-    OWNED_DIR dir = opendir(folder);
+    OWNED_DIR dir = dir_open(folder);
     size_t length = strlen(prefix);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (strncmp(entry->d_name, prefix, length) == 0 &&
             strcmp(entry->d_name, record_name(prefix, strtol(entry->d_name + length, NULL, 10))) !=
                 0)
-            unlinkat(dirfd(dir), entry->d_name, 0);
+            unlinkat(dir->fd, entry->d_name, 0);
 }
 
 /* Returns what the caller's record says, which is `text` if it had none; or NULL and errno. */

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "setup/wiring.h"
 
+#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 

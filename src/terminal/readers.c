@@ -1,6 +1,7 @@
 #include "terminal/readers.h"
 
 #include "base/arena.h"
+#include "base/dir.h"
 #include "base/fd.h"
 
 #include <errno.h>
@@ -119,7 +120,7 @@ static bool process_polls(int proc, long pid, int *budget)
     snprintf(name, sizeof name, "%ld/task", pid);
     OWNED_DIR threads = dir_open_no_links(proc, name);
     for (const struct dirent *entry; threads && (entry = dir_next(threads));) {
-        OWNED_FD thread = openat(dirfd(threads), entry->d_name, O_PATH | O_CLOEXEC);
+        OWNED_FD thread = openat(threads->fd, entry->d_name, O_PATH | O_CLOEXEC);
         if (--*budget < 0 || (thread >= 0 && thread_polls(thread)))
             return true;
     }

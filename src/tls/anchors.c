@@ -1,6 +1,7 @@
 #include "tls/anchors.h"
 
 #include "base/arena.h"
+#include "base/dir.h"
 #include "base/fd.h"
 
 #include <stdlib.h>
@@ -24,12 +25,12 @@ static bool is_hashed(const char *name)
 
 static void read_folder(const char *path)
 {
-    OWNED_DIR dir = opendir(path);
+    OWNED_DIR dir = dir_open(path);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         BUFFER(one, ANCHORS_MAX);
         /* Most are in the bundle too. */
-        if (is_hashed(entry->d_name) && file_read(dirfd(dir), entry->d_name, &one) == 0 &&
+        if (is_hashed(entry->d_name) && file_read(dir->fd, entry->d_name, &one) == 0 &&
             !strstr(buffer_string(&anchors), buffer_string(&one)))
             buffer_format(&anchors, "\n%s", buffer_string(&one));
     }

@@ -1,6 +1,7 @@
 #include "run/calls/lifter.h"
 
 #include "base/channel.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "box/lift.h"
 #include "jail/identity.h"

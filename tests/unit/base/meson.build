@@ -1,1 +1,1 @@
-unit_tests += {'resolve': files('resolve.c'), 'text': files('text.c')}
+unit_tests += {'dir': files('dir.c'), 'resolve': files('resolve.c'), 'text': files('text.c')}
