@@ -117,6 +117,11 @@ sbx: denied network example.test:7000 (add --allow example.test:7000)"
 @test "an unreachable host is a 502 or a 504 that says why" {
     connect example.test:81 -a '*:*'
     same "$output" "HTTP/1.1 502 sbx: cannot connect to example.test:81: Connection refused"
+    same "$stderr" "sbx: cannot connect to example.test:81: Connection refused (the rules allow it: try it outside the sandbox)"
+    run -0 --separate-stderr on_host sbx -a '*:*' python3 tunnel.py status example.test:81{,,}
+    same "${#stderr_lines[@]}" 1
+    connect example.test:81 -qa '*:*'
+    same "$stderr" ""
     connect 203.0.113.1:443 -a '*:*'
     has "$output" "502 sbx: cannot connect to 203.0.113.1:443: Network is unreachable"
     connect 198.51.100.2:443 -a '*:*'

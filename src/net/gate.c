@@ -74,6 +74,14 @@ static void deny(struct passage *passage, const struct verdict *verdict)
     conclude(passage, &answer, -1);
 }
 
+/* Most clients show nothing of a refusal's text, and one that knows no proxy gets only a reset. */
+static void tell(struct gate *gate, const char *text, const char *cure)
+{
+    if (strcmp(gate->last_report, text) != 0 && gate->reports++ < MOST_REPORTS)
+        say("%s%s", text, cure);
+    snprintf(gate->last_report, sizeof gate->last_report, "%s", text);
+}
+
 static void report(struct passage *passage, const char *cause)
 {
     struct answer answer = {.type = ANSWER_UNREACHABLE};
@@ -81,11 +89,7 @@ static void report(struct passage *passage, const char *cause)
     snprintf(answer.text, sizeof answer.text, "cannot reach %s: %.900s", passage->question.target,
              cause);
     traffic_failed(passage->question.target, cause);
-    /* The cure lies outside, and most clients would show none of it. */
-    if (strcmp(passage->gate->last_report, answer.text) != 0 &&
-        passage->gate->reports++ < MOST_REPORTS)
-        say("%s", answer.text);
-    memcpy(passage->gate->last_report, answer.text, sizeof answer.text);
+    tell(passage->gate, answer.text, "");
     conclude(passage, &answer, -1);
 }
 
@@ -104,7 +108,7 @@ static void give_up(struct passage *passage, bool timed_out, const char *action,
     }
     snprintf(answer.text, sizeof answer.text, "cannot %s %s: %s", action, passage->question.target,
              reason);
-    say_detail("%s", answer.text);
+    tell(passage->gate, answer.text, " (the rules allow it: try it outside the sandbox)");
     traffic_failed(passage->question.target, answer.text);
     conclude(passage, &answer, -1);
 }

@@ -28,7 +28,7 @@ struct gate {
     int netlink; /* starts as -1 */
     LIST_HEAD(, passage) passages;
     size_t count;
-    uint64_t reports; /* of trouble with an upstream proxy */
+    uint64_t reports; /* of allowed hosts that could not be reached */
     char last_report[sizeof(struct answer){0}.text];
 };
 
