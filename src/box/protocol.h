@@ -21,7 +21,7 @@ struct box_request {
         REQUEST_RESUME,
         REQUEST_HOLD,  /* until the connection closes */
         REQUEST_VISIT, /* keeps the box live until then */
-        REQUEST_JOIN,  /* carries a pack (run/live/guest.c) */
+        REQUEST_JOIN,  /* carries a pack (run/live/wishes.h) */
         REQUEST_LEAVE, /* the command has ended */
         REQUEST_ASK,   /* carries the channel of net/approval.h */
         REQUEST_VAULT, /* NOTE_DONE says whether there is one (tls/vault.h), and carries it */

@@ -2,7 +2,6 @@
 #include "box/terms.h"
 
 #include "base/fd.h"
-#include "base/pack.h"
 #include "base/path.h"
 #include "base/resolve.h"
 #include "git/obeyed.h"
@@ -14,15 +13,6 @@
 #include <sys/stat.h>
 
 #define FOLDER "folder" /* the key of a term that says which folder had a name */
-
-/* `subject` is what a later setting on the same would replace: a path, a call, or the key. */
-struct term {
-    const char *subject, *key, *value;
-    size_t position;
-    const struct origin *origin;
-};
-
-typedef LIST(struct term) term_list;
 
 static bool is_fixed(const struct key *key)
 {
@@ -189,26 +179,39 @@ static int refuse(const struct box *box, const char *how, const struct term *ter
                 box->name, how, term->key, term->value, box->name);
 }
 
+bool terms_parse(struct unpack in, term_list *terms)
+{
+    for (const char *subject; (subject = unpack_string(&in));) {
+        const char *key = unpack_string(&in), *value = unpack_string(&in);
+        if (!key || !value)
+            return false;
+        list_push(terms, (struct term){.subject = subject, .key = key, .value = value});
+    }
+    return !in.is_short;
+}
+
 int terms_check(const struct box *box, const struct policy *policy, struct error *error)
 {
     OWNED_FD fd = open(path_join(box->folder, "terms"), O_RDONLY | O_CLOEXEC);
-    term_list had = {0};
+    term_list recorded = {0}, had = {0};
     BUFFER(storage, PACK_LIMIT);
     struct unpack in;
 
     if (fd < 0 || unpack_open(fd, &storage, &in) < 0)
         return fail_errno(error, "cannot read what box %s started with (run `sbx box stop %s`)",
                           box->name, box->name);
-    for (struct term term = {0}; (term.subject = unpack_string(&in)) &&
-                                 (term.key = unpack_string(&in)) &&
-                                 (term.value = unpack_string(&in));) {
-        if (strcmp(term.key, FOLDER) != 0)
-            list_push(&had, term);
-        else if (strcmp(term.value, identity_of(term.subject)) != 0)
+    if (!terms_parse(in, &recorded))
+        return fail(error,
+                    "the record of what box %s started with is damaged (run `sbx box stop %s`)",
+                    box->name, box->name);
+    list_each (term, &recorded) {
+        if (strcmp(term->key, FOLDER) != 0)
+            list_push(&had, *term);
+        else if (strcmp(term->value, identity_of(term->subject)) != 0)
             return fail(error,
                         "%s was moved, removed or replaced while box %s was live, and the box "
                         "still has the old folder (run `sbx box stop %s` first)",
-                        term.subject, box->name, box->name);
+                        term->subject, box->name, box->name);
     }
     if (!policy)
         return 0;

@@ -1,9 +1,21 @@
 /* What a box went live with and cannot change: its mounts and its system calls. */
 #pragma once
 
+#include "base/pack.h"
 #include "box/store.h"
 #include "jail/plan.h"
 
+/* `subject` is what a later setting on the same would replace: a path, a call, or the key. */
+struct term {
+    const char *subject, *key, *value;
+    size_t position;
+    const struct origin *origin;
+};
+
+typedef LIST(struct term) term_list;
+
+/* Returns whether the record is whole. The terms point into it. */
+bool terms_parse(struct unpack in, term_list *terms);
 /* Before it goes live. */
 int terms_record(const struct box *box, const struct policy *policy, const struct plan *plan,
                  struct error *error);

@@ -1,7 +1,7 @@
 #include "jail/box_leader.h"
 
 #include "base/fd.h"
-#include "base/pack.h"
+#include "jail/box_command.h"
 #include "jail/leader.h"
 #include "jail/seccomp.h"
 
@@ -11,15 +11,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-/* What a command inherits from its caller, and here would get from the box's first step. */
-struct inheritance {
-    mode_t mask;
-    sigset_t ignored;
-    struct rlimit limits[RLIMIT_NLIMITS];
-    int niceness;
-    cpu_set_t cpus; /* empty on a machine with more than it holds */
-};
 
 static int own_inheritance(struct inheritance *own)
 {
@@ -61,12 +52,11 @@ static int inherit(const struct inheritance *caller)
 int box_leader_instruct(int channel, const struct init_job *job, struct error *error)
 {
     const struct command *command = &job->command;
-    struct inheritance inheritance;
+    struct box_command sent = {.command = *command, .start = command->plan->start};
     struct channel_fds fds = {.count = 1};
-    LIST(struct syscall_rule) refused = {0};
     BUFFER(out, PACK_LIMIT);
 
-    if (own_inheritance(&inheritance) < 0)
+    if (own_inheritance(&sent.inheritance) < 0)
         return fail_errno(error, "cannot read the caller's limits");
     if (command->fds.count >= CHANNEL_MAX_FDS)
         return fail(error, "a step in a box takes %d descriptors at most", CHANNEL_MAX_FDS - 1);
@@ -74,22 +64,8 @@ int box_leader_instruct(int channel, const struct init_job *job, struct error *e
         fds.items[fds.count++] = *fd;
     list_each (rule, &job->policy->syscalls)
         if (!rule->allow)
-            list_push(&refused, *rule);
-
-    /* Its pointers mean nothing there, and what they lead to follows. */
-    pack_value(&out, *command);
-    pack_words(&out, command->argv);
-    pack_words(&out, command->environment);
-    pack_list(&out, &command->fds);
-    pack_list(&out, &command->pty.fds);
-    pack_list(&out, &command->limits);
-    pack_bytes(&out, command->cpus, command->cpus_size);
-    pack_list(&out, &refused);
-    pack_list(&out, &command->programs);
-    list_each (rule, &command->programs)
-        pack_string(&out, rule->path);
-    pack_string(&out, command->plan->start);
-    pack_value(&out, inheritance);
+            list_push(&sent.refused, *rule);
+    box_command_pack(&sent, &out);
 
     OWNED_FD pack = fds.items[0] = pack_seal(&out);
     struct init_order order = {.type = ORDER_GO};
@@ -123,13 +99,10 @@ static int place_descriptors(struct leader *self, const struct channel_fds *fds)
 }
 
 /* A step's own list can only narrow its box's. */
-static void unpack_programs(struct unpack *in, const struct policy *box, struct command *command)
+static void narrow_programs(const struct policy *box, struct command *command)
 {
-    program_rule_list own = {0};
+    program_rule_list own = command->programs;
 
-    unpack_list(in, &own);
-    list_each (rule, &own)
-        rule->path = unpack_string(in);
     command->programs = (program_rule_list){0};
     program_lists_add(&command->programs, &box->programs);
     command->box_program_lists = program_lists(&box->programs);
@@ -143,34 +116,27 @@ static void unpack_programs(struct unpack *in, const struct policy *box, struct 
 static const char *receive_command(struct leader *self, const struct policy *box,
                                    struct command *command, struct buffer *storage)
 {
-    LIST(struct syscall_rule) refused = {0};
     struct policy policy = *box;
-    struct inheritance inheritance;
+    struct box_command received;
     struct channel_fds fds = {0};
     struct unpack in;
 
+    errno = EMFILE; /* if descriptors are missing */
     if (leader_await_go(self, &fds) < 0 || !fds.count ||
         unpack_open(fds.items[0], storage, &in) < 0)
         return NULL;
-    unpack_value(&in, *command);
-    command->plan = NULL;
-    command->argv = unpack_words(&in);
-    command->environment = unpack_words(&in);
-    unpack_list(&in, &command->fds);
-    unpack_list(&in, &command->pty.fds);
-    unpack_list(&in, &command->limits);
-    command->cpus = unpack_array(&in, 1, &command->cpus_size);
-    unpack_list(&in, &refused);
-    unpack_programs(&in, box, command);
-    const char *start = unpack_string(&in);
-    unpack_value(&in, inheritance);
-
-    list_each (rule, &refused)
+    bool is_sound = box_command_parse(in, &received);
+    if (!is_sound || fds.count != received.command.fds.count + 1) {
+        errno = is_sound ? EMFILE : EPROTO;
+        return NULL;
+    }
+    *command = received.command;
+    narrow_programs(box, command);
+    list_each (rule, &received.refused)
         list_push(&policy.syscalls, *rule);
     command->filter = seccomp_step_program(&policy);
-    if (in.is_short || fds.count != command->fds.count + 1)
-        return NULL;
-    return inherit(&inheritance) < 0 || place_descriptors(self, &fds) < 0 ? NULL : start;
+    return inherit(&received.inheritance) < 0 || place_descriptors(self, &fds) < 0 ? NULL
+                                                                                   : received.start;
 }
 
 static int introduce(struct leader *self)

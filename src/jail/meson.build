@@ -10,6 +10,7 @@ sources += custom_target(
   command: [filter_compile, host_machine.cpu_family(), '@OUTPUT@'],
 )
 sources += files(
+  'box_command.c',
   'box_init.c',
   'box_leader.c',
   'command.c',

@@ -2,6 +2,7 @@
 fs = import('fs')
 foreach file : [
   'audit.c',
+  'box.c',
   'certificates.c',
   'dns.c',
   'executable.c',

@@ -11,6 +11,7 @@
 #include "jail/box_leader.h"
 #include "net/rules.h"
 #include "run/live/host.h"
+#include "run/live/wishes.h"
 #include "tls/inspection.h"
 
 #include <errno.h>
@@ -32,10 +33,8 @@ static void pack_protection(struct buffer *out, enum mount_kind kind, const char
 {
     struct resolved found;
 
-    if (resolve(path, &found) < 0)
-        return;
-    pack_string(out, found.path);
-    pack_value(out, kind);
+    if (resolve(path, &found) == 0)
+        wishes_pack_protection(out, kind, found.path);
 }
 
 /* The step's own files, which a box that is live already may not have met. */
@@ -50,26 +49,27 @@ static void pack_protections(const struct policy *policy, struct buffer *out)
 static int pack_wishes(const struct policy *policy, const struct workspace *workspace,
                        bool is_first, struct error *error)
 {
-    const struct limit *lifetime = &policy->limits[LIMIT_LIFETIME];
-    bool names_lifetime = is_first || !lifetime->origin.is_default;
-    bool asks = policy->ask;
     BUFFER(network, NETWORK_RULES_MAX);
+    BUFFER(protections, PACK_LIMIT);
     BUFFER(out, PACK_LIMIT);
 
     network_rules_pack(policy, &network);
-    out.full = network.full;
-    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        pack_value(&out, policy->limits[kind].value);
-    pack_value(&out, asks);
-    pack_string(&out, workspace->cwd);
-    pack_string(&out, audit_path());
-    pack_string(&out, audit_step());
-    pack_value(&out, names_lifetime);
-    pack_value(&out, lifetime->value);
-    pack_bytes(&out, network.data, network.length);
     if (!is_first)
-        pack_protections(policy, &out);
-    pack_string(&out, NULL);
+        pack_protections(policy, &protections);
+    struct wishes wishes = {
+        .asks = policy->ask,
+        .names_lifetime = is_first || !policy->limits[LIMIT_LIFETIME].origin.is_default,
+        .cwd = workspace->cwd,
+        .step = audit_step(),
+        .log = audit_path(),
+        .network = network.data,
+        .network_length = network.length,
+        .protections = {.at = protections.data, .left = protections.length},
+    };
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        wishes.limits[kind] = policy->limits[kind].value;
+    out.full = network.full || protections.full;
+    wishes_pack(&wishes, &out);
     int fd = pack_seal(&out);
     return fd < 0 ? fail_errno(error, "cannot send the step's rules to the box") : fd;
 }

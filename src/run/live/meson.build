@@ -6,4 +6,5 @@ sources += files(
   'reception.c',
   'screenshot.c',
   'visit.c',
+  'wishes.c',
 )

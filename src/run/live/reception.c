@@ -3,12 +3,12 @@
 
 #include "base/census.h"
 #include "base/fd.h"
-#include "base/pack.h"
 #include "base/path.h"
 #include "box/backlog.h"
 #include "box/touched.h"
 #include "jail/leader.h"
 #include "net/inside.h"
+#include "run/live/wishes.h"
 #include "tls/inspection.h"
 
 #include <errno.h>
@@ -252,42 +252,29 @@ static int start_leader(struct error *error)
     return fd_take(&ours);
 }
 
-/* Returns the caller's current folder, or NULL. */
-static const char *grant_wishes(struct unpack *in, bool is_first, bool is_step, struct error *error)
+static int grant(const struct wishes *wishes, bool is_first, bool is_step, struct error *error)
 {
-    const char *cwd = unpack_string(in), *log = unpack_string(in), *step = unpack_string(in);
-    bool names_lifetime;
-    uint64_t lifetime_ms;
-    size_t length;
+    struct venue *venue = &host.sandbox->venue;
+    struct unpack protections = wishes->protections;
+    enum mount_kind kind;
 
-    unpack_value(in, names_lifetime);
-    unpack_value(in, lifetime_ms);
-    const void *network = unpack_bytes(in, &length);
-    for (const char *path; (path = unpack_string(in));) {
-        enum mount_kind kind;
-        unpack_value(in, kind);
+    for (const char *path; (path = wishes_next_protection(&protections, &kind));)
         if (keeper_protect(host.sandbox->keeper, kind, path, error) < 0)
-            return NULL;
-    }
-    if (in->is_short || !cwd || !step) {
-        error_set(error, "box %s cannot read the step's rules", host.box->name);
-        return NULL;
-    }
+            return -1;
     if (!is_first &&
-        (keeper_hide(host.sandbox->keeper, host.sandbox->venue.job->policy, error) < 0 ||
-         refresh(error) < 0))
-        return NULL;
-    if (is_step && egress_change(host.sandbox->venue.egress, network, length, error) < 0)
-        return NULL;
+        (keeper_hide(host.sandbox->keeper, venue->job->policy, error) < 0 || refresh(error) < 0))
+        return -1;
+    if (is_step && egress_change(venue->egress, wishes->network, wishes->network_length, error) < 0)
+        return -1;
     /* What the box as a whole does is logged with the step that came last. */
     if (is_step)
-        audit_open(log, step);
-    if (names_lifetime)
-        host_set_lifetime(lifetime_ms);
-    return cwd;
+        audit_open(wishes->log, wishes->step);
+    if (wishes->names_lifetime)
+        host_set_lifetime(wishes->limits[LIMIT_LIFETIME]);
+    return 0;
 }
 
-static int admit(struct caller *caller, enum caller_role role, int wishes, struct error *error)
+static int admit(struct caller *caller, enum caller_role role, int pack, struct error *error)
 {
     const struct venue *venue = &host.sandbox->venue;
     const struct plan *plan = venue->job->command.plan;
@@ -295,24 +282,27 @@ static int admit(struct caller *caller, enum caller_role role, int wishes, struc
     bool was_alone = is_alone(), is_first = caller->role == CALLER_FIRST;
     BUFFER(storage, PACK_LIMIT);
     struct unpack in;
+    struct wishes wishes;
 
     if (host.is_paused && role == CALLER_RUNNING)
         return fail(error, "box %s is paused (run `sbx box resume %s`)", host.box->name,
                     host.box->name);
-    if (unpack_open(wishes, &storage, &in) < 0)
+    if (unpack_open(pack, &storage, &in) < 0)
         return fail_errno(error, "box %s cannot read the step's rules", host.box->name);
+    if (!wishes_parse(in, &wishes))
+        return fail(error, "box %s cannot read the step's rules", host.box->name);
     /* So that it hears what is said meanwhile. */
     caller->role = CALLER_FIRST;
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        unpack_value(&in, caller->limits[kind].value);
-    unpack_value(&in, caller->asks);
+        caller->limits[kind].value = wishes.limits[kind];
+    caller->asks = wishes.asks;
     const struct policy *network = egress_policy(venue->egress);
     uint64_t lifetime_ms = host.lifetime_ms;
-    const char *cwd = grant_wishes(&in, is_first, role == CALLER_RUNNING, error);
+    int granted = grant(&wishes, is_first, role == CALLER_RUNNING, error);
     if (network != egress_policy(venue->egress) || lifetime_ms != host.lifetime_ms)
         host_summary_renew();
     void *mark = arena_mark();
-    int begun = cwd ? box_step_begins(host.box, was_alone, error) : -1;
+    int begun = granted == 0 ? box_step_begins(host.box, was_alone, error) : -1;
     arena_rewind(mark);
     OWNED_FD channel = begun == 0 && role == CALLER_RUNNING ? start_leader(error) : -1;
     if (begun < 0 || (role == CALLER_RUNNING && channel < 0))
@@ -320,7 +310,7 @@ static int admit(struct caller *caller, enum caller_role role, int wishes, struc
 
     const char *summary = role == CALLER_RUNNING ? host_summary_add(caller) : "";
     struct box_note note =
-        box_note_of(NOTE_WELCOME, (const char *[]){plan->home, start_of(plan, cwd), summary,
+        box_note_of(NOTE_WELCOME, (const char *[]){plan->home, start_of(plan, wishes.cwd), summary,
                                                    plan->has_display ? "display" : "", NULL});
     note.numbers[0] = plan->uid;
     note.numbers[1] = plan->gid;
@@ -404,6 +394,15 @@ static void serve(struct caller *caller, const struct box_request *request, int 
     }
 }
 
+/* A caller that is in has a role to give up first, or the box would lose count of it. */
+static bool may_ask(const struct caller *caller, enum box_request_type type)
+{
+    if (type == REQUEST_JOIN || type == REQUEST_VISIT || type == REQUEST_HOLD ||
+        type == REQUEST_PAUSE)
+        return caller->role == CALLER_PASSING || caller->role == CALLER_FIRST;
+    return type <= REQUEST_VAULT;
+}
+
 static void request_arrived(struct watch *watch, uint32_t events)
 {
     struct caller *caller = OWNER_OF(watch, struct caller, watch);
@@ -422,6 +421,8 @@ static void request_arrived(struct watch *watch, uint32_t events)
     else if (request.protocol != BOX_PROTOCOL && request.type != REQUEST_STOP)
         refuse(caller, arena_format("another version of sbx started box %s (run `sbx box stop %s`)",
                                     host.box->name, host.box->name));
+    else if (!may_ask(caller, request.type))
+        refuse(caller, "the box got a request that is unknown, or out of turn");
     else
         serve(caller, &request, fds.count ? fds.items[0] : -1);
     channel_close_fds(&fds);
