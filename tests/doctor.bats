@@ -46,6 +46,13 @@ as_ubuntu() {
         strace -f -o /dev/null -e trace=capset -e inject=capset:error=EPERM "$@"
 }
 
+@test "no finding sends its reader to sbx doctor" {
+    run --separate-stderr host 'mount -t tmpfs none /sys/fs/cgroup' sbx doctor --json
+    same "$(field memory-cgroup status) $(field cpu-cgroup reason)" "missing no-cgroup"
+    has "$(field memory-cgroup error)" "could only be polled"
+    lacks "$output" "sbx doctor"
+}
+
 @test "on a working host every required check passes, and the workspace is left alone" {
     echo 'not a profile' >.sbx.ini
     run -0 sbx doctor

@@ -352,6 +352,16 @@ __attribute__((noreturn)) static void child_main(const struct trial *trial, cons
     _exit(error.code ? error.code : EXIT_ERROR);
 }
 
+/* The first line, less an aside that sends the reader here: a finding has its own cure. */
+static int length_of_cause(const char *text)
+{
+    const char *end = text + strcspn(text, "\n");
+    const char *advice = memmem(text, end - text, "sbx doctor", strlen("sbx doctor"));
+    const char *aside = advice ? memrchr(text, '(', advice - text) : NULL;
+
+    return (int)((aside && aside > text ? aside - 1 : end) - text);
+}
+
 static int attempt(const struct trial *trial, struct error *error)
 {
     const struct plan ids = {.uid = geteuid(), .gid = getegid()};
@@ -382,7 +392,7 @@ static int attempt(const struct trial *trial, struct error *error)
     }
     const char *text = buffer_string(&said);
     text += strncmp(text, "sbx: ", 5) == 0 ? 5 : 0;
-    error_set(error, "%.*s", (int)strcspn(text, "\n"), text);
+    error_set(error, "%.*s", length_of_cause(text), text);
     error->code = WEXITSTATUS(status);
     return -1;
 }
