@@ -271,6 +271,16 @@ await eventually(async () => !(await client.callTool({ name: "list_processes" })
 JS
 }
 
+@test "a fork or a process beyond the most is refused" {
+    drive sbx mcp --stage <<'JS'
+await call("run", { command: "true" });
+for (let i = 0; i < 16; i++) await call("fork", { name: `f${i}` });
+await refused(/16 forks are the most/, "fork", { name: "over" });
+for (let i = 0; i < 32; i++) await call("start_process", { command: "echo up; sleep 20", wait_ms: 0 });
+await refused(/32 processes are running/, "start_process", { command: "true" });
+JS
+}
+
 @test "another server runs under its manifest, and gets nothing else" {
     mkdir "$HOME/notes"
     echo mine | tee "$HOME/notes/a" "$HOME/diary" >source.c

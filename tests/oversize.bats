@@ -60,8 +60,68 @@ refused() {
     truncate -s 50G "$OUTSIDE/value"
     printf '[secret S]\nfrom = %s\nhost = h.test\n' "file $OUTSIDE/value" >file.ini
     printf '[secret S]\nfrom = %s\nhost = h.test\n' "command yes" >command.ini
-    refused "secret S" -p file.ini true
-    refused "secret S" -p command.ini true
+    refused "secret S: the value is longer than 8,191 bytes" -p file.ini true
+    refused "secret S: the value is longer than 8,191 bytes" -p command.ini true
+    printf %08191d 0 >"$OUTSIDE/value"
+    sbx -p file.ini true
+    printf 0 >>"$OUTSIDE/value"
+    refused "8,191 bytes" -p file.ini true
+}
+
+@test "one snapshot more than a box can have, after which a fork goes on" {
+    local record
+    sbx --stage touch file
+    sbx box snapshot default first
+    record=$(echo ~/.local/state/sbx/boxes/1/*/default/box.json)
+    jq '.snapshots += [.snapshots[0] + {label: "s\(range(1998))"}]' "$record" >"$OUTSIDE/record"
+    cp "$OUTSIDE/record" "$record"
+    capped sbx box snapshot default last
+    refused "2000 snapshots, which is the most (go on in a fork)" box snapshot default over
+    capped sbx box fork default next
+    sbx box snapshot next over
+    sbx -b next test -e file
+}
+
+@test "snapshots with no start between them do not pile up layers" {
+    sbx --stage touch file
+    for i in {1..103}; do sbx box snapshot default "s$i"; done
+    (($(jq '.layers | length' ~/.local/state/sbx/boxes/1/*/default/box.json) < 100))
+    sbx box rollback default s100
+    sbx --stage test -e file
+}
+
+@test "a huge login or seed, on either side" {
+    unset CLAUDE_CONFIG_DIR
+    mkdir ~/.claude
+    echo '{"token": "first"}' | tee ~/.claude/.credentials.json >login
+    truncate -s 50G ~/.claude/settings.json
+    run -0 capped sbx -p claude -c 'cd ~/.claude; test ! -e settings.json && truncate -s 50G .credentials.json'
+    has "$output" "settings.json was left out of the agent's state: it is unreadable, or over 32 MiB"
+    has "$output" "the step's is not a plain file of at most 64 KiB"
+    cmp login ~/.claude/.credentials.json
+    truncate -s 50G ~/.claude/.credentials.json
+    cd "$OUTSIDE"
+    run -0 capped sbx -p claude test ! -e ~/.claude/.credentials.json
+    has "$output" "the host's is not a plain file of at most 64 KiB"
+}
+
+@test "more descriptors than a step in a box can have" {
+    keeping() {
+        bash -c 'for fd in $(seq 10 $((9 + $0))); do eval "exec $fd</dev/null"; done
+            exec sbx -b one $(seq -f --keep-fd=%g 10 $((9 + $0))) test -e /dev/fd/$((9 + $0))' "$1"
+    }
+    keeping 124 </dev/null
+    run -125 keeping 125 </dev/null
+    has "$output" "127 descriptors at most"
+}
+
+@test "more published ports than a step can have" {
+    publishing() {
+        unshare -Urn sh -c 'ip link set lo up && exec sbx -q $(seq -f --publish=%g 7001 $0) true' $((7000 + $1))
+    }
+    publishing 128
+    run -125 publishing 129
+    has "$output" "more than 128 published ports"
 }
 
 @test "an MCP message that is huge or deep, after which the server goes on" {
