@@ -61,6 +61,24 @@ start_in_cgroup() {
     eventually is_swept
 }
 
+@test "when only the janitor is killed the step goes on, and sbx removes the cgroup" {
+    local janitor status=0
+    start_in_cgroup
+    janitor=$(pgrep -P "$PID" -x sbx-janitor)
+    kill -KILL "$janitor"
+    eventually has_ended "$janitor"
+    [[ $(<"$CGROUP/step/cgroup.procs") ]]
+    kill -TERM "$PID"
+    wait "$PID" || status=$?
+    same "$status" 143
+    test ! -e "$CGROUP"
+}
+
+@test "steps of every kind, in boxes too and some killed, leave no cgroup" {
+    needs_controllers
+    run -0 "$SOURCE/scripts/soak" 24 --jobs 4 --cgroups
+}
+
 @test "a step that mounts its own cgroup cannot raise its limits" {
     needs_controllers
     ((EUID != 0)) || skip "root cannot nest"

@@ -79,6 +79,46 @@ on_small_disk() {
     sbx -b one true
 }
 
+@test "when a step's leader is killed, that step ends whole and the box goes on" {
+    local init seconds
+    seconds=$(unique_seconds)
+    running -b one "setsid sleep $seconds & touch forked; wait"
+    init=$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)
+    sbx -b one -c "sleep 1$seconds &"
+    touch go
+    eventually test -e forked
+    kill -KILL "$(pgrep -P "$init" --oldest)"
+    ends 137 "its leader or its box was killed"
+    only_the_other_runs() { [[ $(sbx -b one pgrep -ax sleep | cut -d' ' -f3) == "1$seconds" ]]; }
+    eventually only_the_other_runs
+}
+
+@test "when a box's init is killed the step ends, its names are held, and the box starts afresh" {
+    running -b one true
+    touch .envrc
+    kill -KILL "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)"
+    ends 137 "its leader or its box was killed"
+    test -e .envrc.sbx-held
+    sbx -b one true
+}
+
+@test "when learning's janitor is killed the profile is still learned" {
+    local janitor seconds
+    echo text >"$OUTSIDE/file"
+    seconds=$(unique_seconds)
+    export TMPDIR=$SCRATCH
+    start sbx policy learn -o out.ini -- sh -c 'cat "$0" || { sleep "$1"; false; }' "$OUTSIDE/file" "$seconds" \
+        </dev/null 2>"$OUTSIDE/err"
+    eventually pgrep -xf "sleep $seconds"
+    janitor=$(pgrep -P "$PID" --oldest)
+    kill -KILL "$janitor"
+    eventually has_ended "$janitor"
+    hurry() { kill "$(pgrep -xf "sleep $seconds")" 2>/dev/null; has_ended "$PID"; }
+    eventually hurry
+    ends 0 out.ini
+    has "$(<out.ini)" "read = $OUTSIDE/file"
+}
+
 @test "when the keeper is killed the guards hold, and sbx says so" {
     running 'touch .envrc'
     kill_child sbx-keeper

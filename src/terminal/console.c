@@ -4,6 +4,7 @@
 #include "base/say.h"
 
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -125,6 +126,7 @@ __attribute__((noreturn)) static void warden_main(int fd, int channel)
 
     /* Out of reach of a signal to sbx's group. */
     setsid();
+    prctl(PR_SET_NAME, "sbx-warden", 0, 0, 0);
     fd_close_others(0, (int[]){fd, channel}, 2);
     for (; channel_receive(channel, &next, sizeof next, NULL) > 0; known = true)
         saved = next;
