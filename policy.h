@@ -283,11 +283,6 @@ struct request_verdict {
 /* "FILE:LINE", or the flag. */
 const char *origin_text(const struct origin *origin);
 
-/* Drops what was granted beyond the built-in default, and keeps every restriction. */
-void policy_reset(struct policy *policy);
-/* Adds what `other` restricts beyond the built-in default. It resets `other`. */
-void policy_add_restrictions(struct policy *policy, struct policy *other);
-
 /* Whether a later `unhide` takes this match away from a `hide` with a wildcard. */
 bool policy_unhides(const struct policy *policy, const struct path_rule *rule, const char *match);
 

@@ -7,6 +7,7 @@
 #include "profile/ambient.h"
 #include "profile/lexer.h"
 #include "profile/paths.h"
+#include "profile/reset.h"
 #include "profile/secrets.h"
 
 #include <stdlib.h>

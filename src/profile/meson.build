@@ -8,6 +8,7 @@ sources += files(
   'ports.c',
   'quantity.c',
   'remember.c',
+  'reset.c',
   'secrets.c',
   'setting.c',
   'source.c',
