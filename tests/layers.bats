@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Includes point one way: down the source table of docs/architecture.md.
+# Includes point one way, down the source table of docs/architecture.md, and no export is idle.
 
 load lib/common
 
@@ -38,4 +38,26 @@ upward() {
     mkdir -p src/{base,run,stray}
     echo '#include "run/step.h"' | tee src/{base,run,stray}/file.c
     same "$(upward src/*/file.c)" $'src/base/file.c includes run/step.h\nsrc/stray/file.c has no row'
+}
+
+# idle OBJECT...: the functions that one exports, and that no other calls, nor sbx.c or a test.
+idle() {
+    nm -P "$@" | awk '
+        $2 == "T" { exported[$1] }
+        $2 == "U" { called[$1] }
+        END { for (name in exported) if (!(name in called)) print name }' |
+        grep -vxFf <(grep -rohE --include='*.c' '\w+' "$SOURCE"/{sbx.c,tests} | sort -u)
+}
+
+@test "every exported function is used outside its file" {
+    cd "$BUILD"
+    [[ -s libcore.a ]]
+    same "$(idle libcore.a)" ""
+}
+
+@test "an exported function that nothing calls is found" {
+    echo 'void sbx_wanted(void) {} void sbx_spare(void) {}' >one.c
+    echo 'void sbx_wanted(void); int main(void) { sbx_wanted(); }' >two.c
+    cc -c one.c two.c
+    same "$(idle one.o two.o)" sbx_spare
 }

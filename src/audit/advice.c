@@ -176,6 +176,7 @@ static bool is_grantable(const char *path, mode_t mode)
 struct advice advice_for(const char *path, enum wanted_access wanted, enum obstacle obstacle)
 {
     struct advice advice = {0};
+    const char *key = NULL;
     struct resolved found;
     bool exists = resolve(path, &found) == 0;
     const char *subject = exists || obstacle == OBSTACLE_GUARD ? path : found.reached;
@@ -185,19 +186,16 @@ struct advice advice_for(const char *path, enum wanted_access wanted, enum obsta
         return (struct advice){.credential = true, .warning = "no step may see sbx's own state"};
     if (obstacle == OBSTACLE_WORKSPACE_MODE) {
         const char *mode = wanted == WANT_WRITE ? "write" : "read";
-        return (struct advice){"workspace", mode, arena_format("--workspace-mode %s", mode), false,
-                               NULL};
+        return (struct advice){.flag = arena_format("--workspace-mode %s", mode)};
     }
     if (obstacle == OBSTACLE_GUARD)
-        advice.key = "unguard";
+        key = "unguard";
     else if (is_grantable(found.reached, found.status.st_mode))
-        advice.key = key_for(found.status.st_mode, wanted);
-    if (advice.key) {
-        advice.value = subject;
-        advice.flag = arena_format("--%s %s", advice.key, advice_quote(subject));
-    } else {
+        key = key_for(found.status.st_mode, wanted);
+    if (key)
+        advice.flag = arena_format("--%s %s", key, advice_quote(subject));
+    else
         credentials = advice_credentials(path);
-    }
     advice.credential = credentials != CREDENTIALS_NONE;
     if (advice.credential)
         advice.warning = credentials == CREDENTIALS_HERE

@@ -29,10 +29,8 @@ enum credentials {
 };
 
 struct advice {
-    /* These three are NULL where no flag would do, or only one for "/" or the whole home. */
-    const char *key;   /* in a profile's [files]: "read", "unguard", "workspace" */
-    const char *value; /* as it is, unquoted */
-    const char *flag;  /* both, for pasting into a shell: "--read '/srv/my data'" */
+    /* NULL where no flag would do, or only one for "/" or the whole home. */
+    const char *flag; /* for pasting into a shell: "--read '/srv/my data'" */
     bool credential;
     const char *warning; /* with `credential`: it must be said wherever `flag` is */
 };

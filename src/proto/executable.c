@@ -13,7 +13,6 @@ static void parse_script(const char *text, size_t length, struct executable *res
     const char *word = strtok_r(line, " \t", &rest);
     if (!word)
         return;
-    result->kind = EXECUTABLE_SCRIPT;
     snprintf(result->interpreter, sizeof result->interpreter, "%s", word);
     if (strcmp(strrchr(word, '/') ?: "", "/env") != 0)
         return;
@@ -29,7 +28,6 @@ static void parse_elf(const char *head, size_t length, struct executable *result
     Elf64_Phdr segment;
 
     memcpy(&header, head, sizeof header);
-    result->kind = EXECUTABLE_ELF;
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_phoff > length)
         return;
     for (size_t i = 0; i < header.e_phnum && (i + 1) * sizeof segment <= length - header.e_phoff;

@@ -10,13 +10,8 @@ enum {
 };
 
 struct executable {
-    enum {
-        EXECUTABLE_OTHER,
-        EXECUTABLE_ELF,
-        EXECUTABLE_SCRIPT,
-    } kind;
-    uint64_t loader_at, loader_size; /* where in the file its name is; 0 for a static program */
-    char interpreter[EXECUTABLE_LINE];
+    uint64_t loader_at, loader_size;   /* where in the file its name is; 0 for a static program */
+    char interpreter[EXECUTABLE_LINE]; /* "" unless it is a script */
     char through_env[EXECUTABLE_LINE]; /* if the interpreter is env, what that runs; else "" */
 };
 

@@ -1,6 +1,7 @@
-/* A script always names an interpreter, in one word, and only an ELF file names a loader. */
+/* Only a script names an interpreter, in one word, and only an ELF file names a loader. */
 #include "proto/executable.h"
 
+#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +12,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct executable found;
 
     executable_parse(data, size, &found);
-    if ((found.kind == EXECUTABLE_SCRIPT) != (found.interpreter[0] != '\0') ||
+    if ((found.interpreter[0] && memcmp(data, "#!", 2) != 0) ||
         strpbrk(found.interpreter, " \t\n") || strpbrk(found.through_env, " \t\n=") ||
-        (found.loader_size && found.kind != EXECUTABLE_ELF))
+        (found.loader_size && memcmp(data, ELFMAG, SELFMAG) != 0))
         abort();
     return 0;
 }
