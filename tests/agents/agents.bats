@@ -3,51 +3,23 @@
 # shellcheck disable=SC2016  # the strings are for the shell inside
 
 load ../lib/common
+load ../lib/agents
 
 setup() {
-    [[ $(ip -o link | cut -d: -f2) == ' lo' ]] || {
-        echo 'run this through scripts/test-agents' >&2
-        return 1
-    }
-    common_setup
-    export PATH=$BUILD:$SBX_AGENTS/bin:$SBX_NODE:$PATH
-    PORT=$((9100 + BATS_TEST_NUMBER))
-    MODEL=$SCRATCH/model
-    mkdir "$MODEL" sub ~/.codex ~/.gemini
-    git init -q
+    agents_setup
+    configure_codex
+    mkdir sub
     echo hunter2 | tee .env >"$OUTSIDE/key"
     echo page >sub/page
-    start python3 "$SOURCE/tests/tools/model_api.py" "$PORT" "$MODEL"
-    eventually test -e "$MODEL/ready"
-    cat >~/.codex/config.toml <<END
-model = "mock"
-model_provider = "mock"
-[model_providers.mock]
-name = "mock"
-base_url = "http://localhost:$PORT/v1"
-[projects."$WORK"]
-trust_level = "trusted"
-END
-    echo '{"security": {"auth": {"selectedType": "gemini-api-key"}}}' >~/.gemini/settings.json
-    jq -n '{(env.PWD): "TRUST_FOLDER"}' >~/.gemini/trustedFolders.json
     CLAUDE=(claude -p go --allowedTools Bash)
     GEMINI=(gemini -m gemini-2.5-flash --yolo -p go)
     SERVE='python3 -m http.server 8123 >/dev/null 2>&1 &'
     FETCH='curl -s --retry 5 --retry-connrefused localhost:8123/page'
 }
 
-# A call is a command, or a JSON object of the tool's arguments.
-calls() {
-    jq -n '$ARGS.positional | map(if startswith("{") then fromjson else . end)' --args "$@" >"$MODEL/calls"
-}
-
 agent() {
     timeout 120 env -i HOME="$HOME" PATH="$PATH" {ANTHROPIC,GEMINI}_API_KEY=made-up \
         {ANTHROPIC,GOOGLE_GEMINI}_BASE_URL="http://localhost:$PORT" "$@" </dev/null 3>&-
-}
-
-told() {
-    has "$(<"$MODEL/result.$1")" "$2"
 }
 
 # The first two calls of each test.

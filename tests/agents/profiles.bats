@@ -3,21 +3,12 @@
 # shellcheck disable=SC2016  # the strings are for the shell inside
 
 load ../lib/common
+load ../lib/agents
 
 setup() {
-    [[ $(ip -o link | cut -d: -f2) == ' lo' ]] || {
-        echo 'run this through scripts/test-agents' >&2
-        return 1
-    }
-    common_setup
-    export PATH=$BUILD:$SBX_AGENTS/bin:$SBX_NODE:$PATH
-    PORT=$((9200 + BATS_TEST_NUMBER))
-    MODEL=$SCRATCH/model
-    mkdir "$MODEL" ~/.claude ~/.codex ~/.gemini
-    git init -q
-    jq -n --arg call "echo inside=\$SBX; touch made $OUTSIDE/made" '[$call]' >"$MODEL/calls"
-    start python3 "$SOURCE/tests/tools/model_api.py" "$PORT" "$MODEL"
-    eventually test -e "$MODEL/ready"
+    agents_setup
+    mkdir ~/.claude
+    calls "echo inside=\$SBX; touch made $OUTSIDE/made"
 }
 
 # [OPTION=...] wrapped AGENT ARGUMENT...
@@ -27,7 +18,7 @@ wrapped() {
 }
 
 was_contained() {
-    has "$(<"$MODEL/result.0")" inside=1
+    told 0 inside=1
     [[ -e made && ! -e $OUTSIDE/made ]]
 }
 
@@ -45,16 +36,7 @@ was_contained() {
 }
 
 @test "Codex works with the host's settings, and a login inside reaches the host" {
-    cat >~/.codex/config.toml <<END
-model = "mock"
-model_provider = "mock"
-[model_providers.mock]
-name = "mock"
-base_url = "http://localhost:$PORT/v1"
-requires_openai_auth = true
-[projects."$WORK"]
-trust_level = "trusted"
-END
+    configure_codex 'requires_openai_auth = true'
     wrapped codex login --with-api-key <<<made-up
     same "$(jq -r .OPENAI_API_KEY ~/.codex/auth.json)" made-up
     run -0 wrapped codex exec go </dev/null
@@ -66,9 +48,7 @@ END
 }
 
 @test "Gemini CLI works with the host's settings and key" {
-    echo '{"security": {"auth": {"selectedType": "gemini-api-key"}}}' >~/.gemini/settings.json
     echo GEMINI_API_KEY=made-up >~/.gemini/.env
-    jq -n '{(env.PWD): "TRUST_FOLDER"}' >~/.gemini/trustedFolders.json
     run -0 wrapped gemini -m gemini-2.5-flash --yolo -p go </dev/null
     was_contained
 }
