@@ -71,7 +71,7 @@ const struct key keys[] = {
     KEY("files", "scratch", "scratch", 0, KEY_PATH, PATH_SCRATCH, "PATH",
         "Show a folder, and discard what is written to it"),
     KEY("files", "cache", "cache", 0, KEY_PATH, PATH_CACHE, "PATH",
-        "Put a folder there that is kept for this workspace"),
+        "Keep a folder there for this workspace"),
     KEY("files", "state", NULL, 0, KEY_PATH, PATH_STATE, "PATH", NULL),
     KEY("files", "seed", NULL, 0, KEY_PATH, PATH_SEED, "PATH", NULL),
     KEY("files", "login", NULL, 0, KEY_PATH, PATH_LOGIN, "PATH", NULL),

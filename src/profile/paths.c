@@ -75,30 +75,74 @@ static bool holds(struct value value, const char *part)
     return value_find(value, part) < value.length;
 }
 
-/* What another format would make of this text, if that is not one path. Else NULL. */
-static const char *likely_mistake(struct value value, bool is_flag)
+static bool begins(const char *text, const char *start)
 {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Names hold spaces too, but hardly after a dot file or *.pem, or before what begins a path. */
+static bool is_spaced_list(struct value value, const char *base)
+{
+    const char *text = value_string(value), *name = text, *path;
+    struct error ignored;
+
+    for (size_t at = 0; at < value.length; at++) {
+        const char *next = text + at + 1;
+        if (text[at] == '/')
+            name = next;
+        if (!strchr(" \t", text[at]) || value.marks[at] != MARK_BARE)
+            continue;
+        if (*name != '.' && !begins(name, "*.") && *next != '.' && *next != '/' &&
+            !begins(next, "~/") && !begins(next, "**/"))
+            continue;
+        struct value folder = value_slice(value, 0, at + strcspn(text + at, "/"));
+        if (paths_absolute(folder, base, &path, &ignored) < 0 || !exists(path))
+            return true;
+    }
+    return false;
+}
+
+/* In .gitignore, /name is at the top of the project. */
+static bool is_anchored(struct value value, const char *base)
+{
+    const char *text = value_string(value);
+
+    return value_find(value, "/") == 0 && !exists(arena_slice(text, 1 + strcspn(text + 1, "/"))) &&
+           exists(path_join(base, text + 1));
+}
+
+/* What another format would make of this text, if that is not one path. Else NULL. */
+static const char *likely_mistake(struct value value, const char *base, bool is_flag)
+{
+    const char *one_path = is_flag ? "repeat the flag for each path" : "give one path a line";
+
     if (holds(value, " -> "))
         return "only bind takes an arrow";
     if (holds(value, "{") && holds(value, ","))
         return "braces do not expand; give each path by itself";
     if (holds(value, ",") ||
         (value.length > 1 && value_find(value, "[") == 0 && value.marks[1] == MARK_QUOTED))
-        return is_flag ? "repeat the flag for each path" : "give one path a line";
+        return one_path;
     if (value_find(value, "!") == 0)
         return "a ! does not negate; add a rule for the more specific path";
     if (!is_flag && (holds(value, "# ") || holds(value, "; ") || holds(value, " //") ||
                      value_find(value, ";") == value.length - 1))
         return "a comment begins with a space and #";
+    if (is_spaced_list(value, base))
+        return one_path;
+    if (is_anchored(value, base))
+        return "a leading / is the machine's root; leave it out for the project's file";
     return NULL;
 }
 
 /* Such a path would match nothing, and a `hide` would then fail in silence. */
-static int refuse_mistake(const struct path_rule *rule, struct value value, struct error *error)
+static int refuse_mistake(const struct path_rule *rule, struct value value, const char *base,
+                          struct error *error)
 {
-    const char *mistake = likely_mistake(value, !rule->origin.line);
-
-    if (!mistake || rule->optional || exists(rule->path))
+    if (rule->optional || rule->origin.is_default)
+        return 0;
+    const char *mistake = likely_mistake(value, base, !rule->origin.line);
+    if (!mistake || exists(rule->path))
         return 0;
     return fail(
         error, "there is no '%.300s': %s (or put ? before it, if it is a path that may be missing)",
@@ -183,7 +227,7 @@ int paths_add(struct policy *policy, struct path_rule rule, enum key_type type, 
     if (type == KEY_BIND || (rule.kind >= PATH_STATE && holds(value_unquoted(value), " -> ")))
         return add_bind(policy, rule, value, base, error);
     if (paths_absolute(value, base, &rule.path, error) < 0 ||
-        refuse_mistake(&rule, value, error) < 0)
+        refuse_mistake(&rule, value, base, error) < 0)
         return -1;
     if (type == KEY_GLOB)
         return add_glob(policy, rule, value, base, error);
