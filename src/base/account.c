@@ -1,16 +1,25 @@
 #include "base/account.h"
 
 #include "base/arena.h"
+#include "base/fd.h"
 #include "base/look.h"
 
 #include <pwd.h>
 #include <stdio.h>
 
+enum {
+    MOST_BYTES = 256 << 20,
+};
+
 bool account_find(uid_t uid, struct account *account)
 {
-    FILE *file = fopen("/etc/passwd", "re");
+    BUFFER(text, MOST_BYTES);
     const struct passwd *entry = NULL;
 
+    /* From memory, since fgetpwent() asks the kernel for its place twice a line. */
+    FILE *file = file_read(AT_FDCWD, "/etc/passwd", &text) == 0 && text.length
+                     ? fmemopen(text.data, text.length, "r")
+                     : NULL;
     while (file && (entry = fgetpwent(file)) && entry->pw_uid != uid)
         continue;
     look_noted(entry ? 0 : -1, "/etc/passwd");

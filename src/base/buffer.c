@@ -75,12 +75,21 @@ const char *buffer_string(const struct buffer *buffer)
 
 int buffer_read(struct buffer *buffer, int fd)
 {
-    char chunk[16384];
+    char chunk[2048];
 
     for (;;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));
+        /* Once the buffer is large, straight into it. */
+        size_t spare = buffer->data ? buffer->capacity - buffer->length - 1 : 0;
+        size_t allowed = buffer->limit - buffer->length, room = spare < allowed ? spare : allowed;
+        bool is_direct = room > sizeof chunk && !buffer->full;
+        ssize_t got = TEMP_FAILURE_RETRY(is_direct ? read(fd, buffer->data + buffer->length, room)
+                                                   : read(fd, chunk, sizeof chunk));
         if (got <= 0)
             return (int)got;
+        if (is_direct) {
+            buffer->data[buffer->length += got] = '\0';
+            continue;
+        }
         bool fits = !buffer->full && (size_t)got <= buffer->limit - buffer->length;
         buffer_add(buffer, chunk, got);
         if (buffer->full) {

@@ -87,7 +87,7 @@ bool resolve_is_missing(const char *path)
 /* Most paths hold no link, and the kernel can say so in one call. */
 static bool resolve_plainly(const char *path, struct resolved *result)
 {
-    OWNED_FD fd = strchr(path + 1, '/') ? open_plainly(path) : -1;
+    OWNED_FD fd = open_plainly(path);
 
     if (fd < 0 || fstat(fd, &result->status) < 0)
         return false;
@@ -95,15 +95,12 @@ static bool resolve_plainly(const char *path, struct resolved *result)
     return true;
 }
 
-int resolve(const char *path, struct resolved *result)
+static int resolve_by_walking(const char *path, struct resolved *result)
 {
     struct walk walk;
     bool status_is_current = false;
     int problem = 0;
 
-    *result = (struct resolved){0};
-    if (resolve_plainly(path, result))
-        return 0;
     walk.at[walk.length = 0] = '\0';
     walk.rest = path;
     while (!problem && *(walk.rest += strspn(walk.rest, "/"))) {
@@ -127,10 +124,31 @@ int resolve(const char *path, struct resolved *result)
     return problem ? -1 : 0;
 }
 
+int resolve(const char *path, struct resolved *result)
+{
+    *result = (struct resolved){0};
+    /* A name in the root takes a single step. */
+    if (strchr(path + 1, '/') && resolve_plainly(path, result))
+        return 0;
+    return resolve_by_walking(path, result);
+}
+
+int resolve_if_there(const char *path, struct resolved *result)
+{
+    *result = (struct resolved){0};
+    if (resolve_plainly(path, result))
+        return 0;
+    if (errno != ENOENT)
+        return resolve_by_walking(path, result);
+    result->path = path_clean(path);
+    errno = ENOENT;
+    return -1;
+}
+
 const char *resolve_loosely(const char *path)
 {
     struct resolved result;
 
-    resolve(path, &result);
+    resolve_if_there(path, &result);
     return result.path;
 }

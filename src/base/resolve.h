@@ -23,6 +23,9 @@ struct resolved {
 /* `path` is absolute. Returns -1 and errno. */
 int resolve(const char *path, struct resolved *result);
 
+/* The same, but quicker for a path that is missing with no link on the way: `reached` is NULL. */
+int resolve_if_there(const char *path, struct resolved *result);
+
 /* Whether a path is missing with no link on the way. One call, where resolve() would take many. */
 bool resolve_is_missing(const char *path);
 

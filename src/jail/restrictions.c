@@ -86,8 +86,8 @@ static void survey_guard(struct draft *draft, const struct resolved *found, bool
 static void restrict_path(struct draft *draft, enum mount_kind kind, const char *path,
                           struct origin origin, size_t rank, bool masks)
 {
-    struct resolved found = {.path = path_clean(path)};
-    int problem = resolve_is_missing(path) ? ENOENT : resolve(path, &found) < 0 ? errno : 0;
+    struct resolved found;
+    int problem = resolve_if_there(path, &found) < 0 ? errno : 0;
     bool exists = found.reached && !problem;
     /* A step can close a folder in one run and open it in the next, so the folder stands in. */
     bool closed = found.reached && problem == EACCES && kind != MOUNT_WRITE;
