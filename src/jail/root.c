@@ -279,6 +279,12 @@ static bool is_gone_from_stage(const struct mount *mount, int point)
            S_ISDIR(status.st_mode) != S_ISDIR(mount->mode);
 }
 
+/* Then only sbx has made the way to its mount point, which so holds no link. */
+static bool is_all_in_store(const struct mount *mount)
+{
+    return !mount || (is_in_store(mount) && is_all_in_store(mount->parent));
+}
+
 static int place(const struct builder *builder, const struct mount *mount, struct error *error)
 {
     const char *link = mount->kind == MOUNT_LINK ? mount->source : NULL;
@@ -300,19 +306,20 @@ static int place(const struct builder *builder, const struct mount *mount, struc
     if (link || mount->copy || is_plain_folder(mount))
         return 0;
 
-    OWNED_FD point = open_point(builder, mount, mode);
+    bool by_name = is_all_in_store(mount->parent);
+    OWNED_FD point = by_name ? -1 : open_point(builder, mount, mode);
     if (is_gone_from_stage(mount, point))
         return 0;
-    if (point < 0 && errno == ENOENT)
+    if (!by_name && point < 0 && errno == ENOENT)
         return fail(error, "cannot put anything at %s: %s has no such entry, and sbx makes none",
                     mount->path, mount->parent->path);
-    OWNED_FD tree = point < 0 ? -1 : open_tree_for(builder, mount);
+    OWNED_FD tree = by_name || point >= 0 ? open_tree_for(builder, mount) : -1;
     if (tree < 0 && mount->kind == MOUNT_SCRATCH)
         return fail_errno(error,
                           "cannot make %s scratch, which takes overlayfs and a folder with no "
                           "mount beneath it (name a folder further down, or use read)",
                           mount->path);
-    if (tree < 0 || tree_attach(tree, point, "") < 0)
+    if (tree < 0 || tree_attach(tree, by_name ? builder->root : point, by_name ? mount->path + 1 : "") < 0)
         return fail_errno(error, "cannot mount %s (%s)", mount->path, mount_name(mount));
     if (mount->kind == MOUNT_KEPT && kept_tidy(builder->plan, mount, tree) < 0)
         return fail_errno(error, "cannot open up %s in the box", mount->path);
