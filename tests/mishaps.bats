@@ -102,7 +102,7 @@ on_small_disk() {
     sbx -b one true
 }
 
-@test "when learning's janitor is killed the profile is still learned" {
+@test "when learning's janitor is killed the profile is still learned, and nothing is left" {
     local janitor seconds
     echo text >"$OUTSIDE/file"
     seconds=$(unique_seconds)
@@ -117,6 +117,7 @@ on_small_disk() {
     eventually hurry
     ends 0 out.ini
     has "$(<out.ini)" "read = $OUTSIDE/file"
+    lacks "$(sbx box ls) $(ls "$TMPDIR")" learn-
 }
 
 @test "when the keeper is killed the guards hold, and sbx says so" {

@@ -84,20 +84,26 @@ static int remove_box(const struct rehearsal *self, struct error *error)
                : fail(error, "cannot remove the box (run `sbx box rm --force %s`)", self->box);
 }
 
+static void clear_away(const struct rehearsal *self)
+{
+    struct error error;
+
+    tree_remove(AT_FDCWD, self->folder);
+    tree_remove(AT_FDCWD, self->copies);
+    if (remove_box(self, &error) < 0)
+        say_error("%s", error.text);
+}
+
 /* It is there for SIGKILL, and does the work at every other ending too. */
 __attribute__((noreturn)) static void janitor_main(const struct rehearsal *self, int lifeline)
 {
-    struct error error;
     char byte;
 
     setsid();
     fd_close_others(STDERR_FILENO + 1, &lifeline, 1);
     while (read(lifeline, &byte, 1) < 0 && errno == EINTR)
         continue;
-    tree_remove(AT_FDCWD, self->folder);
-    tree_remove(AT_FDCWD, self->copies);
-    if (remove_box(self, &error) < 0)
-        say_error("%s", error.text);
+    clear_away(self);
     say_flush();
     _exit(0);
 }
@@ -138,7 +144,8 @@ int rehearsal_begin(struct rehearsal *self, struct error *error)
 void rehearsal_end(struct rehearsal *self)
 {
     fd_close(&self->lifeline);
-    await(self->janitor);
+    if (await(self->janitor) > 0)
+        clear_away(self);
     say_flush();
     if (interruption)
         signals_die_by(interruption);
