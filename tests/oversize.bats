@@ -105,6 +105,19 @@ refused() {
     has "$output" "the host's is not a plain file of at most 64 KiB"
 }
 
+@test "a seed with too many levels or files" {
+    local deep=a/b/c/d/e/f/g/h/i/j/k
+    unset CLAUDE_CONFIG_DIR
+    mkdir -p ~/.claude/skills/$deep/l
+    touch ~/.claude/skills/$deep/{near,l/far}
+    run -0 capped sbx -p claude -c "cd ~/.claude/skills/$deep && test -e near && test ! -e l/far"
+    has "$output" "only 12 levels of $HOME/.claude/skills were seeded"
+    rm -r ~/.claude/skills/a
+    seq -f ~/.claude/skills/%g 5001 | xargs touch
+    run -0 capped sbx -p claude true
+    has "$output" "only 5000 files of $HOME/.claude/skills were seeded"
+}
+
 @test "more descriptors than a step in a box can have" {
     keeping() {
         bash -c 'for fd in $(seq 10 $((9 + $0))); do eval "exec $fd</dev/null"; done

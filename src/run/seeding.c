@@ -44,6 +44,7 @@ struct carrier {
     const struct state_file *file;
     int store;
     size_t seen;
+    bool is_too_deep;
 };
 
 /* Returns the content's digest, ABSENT, or UNREADABLE for all but a plain file within the limit. */
@@ -261,8 +262,12 @@ static int seed(struct carrier *self, const char *host, const char *name, int de
 
     if (is_hidden(self, host, name))
         return remove_copy(self, name);
-    if (resolve(host, &found) < 0 || depth > MOST_DEPTH || has_own_rule(self, name))
+    if (resolve(host, &found) < 0 || has_own_rule(self, name))
         return 0;
+    if (depth > MOST_DEPTH) {
+        self->is_too_deep = true;
+        return 0;
+    }
     if (!is_safe_way(self, &found)) {
         say("%s was left out of the agent's state: a step could have made a link on the way", host);
         return 0;
@@ -397,7 +402,7 @@ static int carry_login(const struct carrier *self, enum moment moment, const cha
 static int carry(const struct plan *plan, const struct state_file *file, enum moment moment)
 {
     OWNED_FD store = open(file->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct carrier self = {plan, file, store, 0};
+    struct carrier self = {plan, file, store, 0, false};
     const char *why = NULL;
 
     /* With no folder, a later rule has taken the state's place. */
@@ -412,6 +417,9 @@ static int carry(const struct plan *plan, const struct state_file *file, enum mo
                                                 : seed(&self, file->host, file->name, 0);
     if (self.seen > MOST_SEED_FILES)
         say("only %d files of %s were seeded (grant it with `read` instead)", MOST_SEED_FILES,
+            file->host);
+    if (self.is_too_deep)
+        say("only %d levels of %s were seeded (grant it with `read` instead)", MOST_DEPTH,
             file->host);
     if (why && moment == AFTER)
         say("the login %s was not written back: %s", file->host, why);
