@@ -22,6 +22,32 @@ exec(sys.stdin.read())'
     test ! -s errors
 }
 
+@test "the time that a step used is counted for its caller" {
+    python3 - <<'END'
+import os, subprocess
+spin = "import time\nwhile time.process_time() < 0.2: pass"
+step = subprocess.Popen(["sbx", "/usr/bin/python3", "-c", spin])
+_, status, usage = os.wait4(step.pid, 0)
+assert status == 0 and usage.ru_utime + usage.ru_stime >= 0.19, usage
+END
+}
+
+@test "it leaves no zombie in a container whose first process reaps nothing" {
+    run -0 unshare --map-current-user --pid --fork --mount-proc python3 -c 'import os, subprocess
+for turn in range(20):
+    subprocess.run(["sbx", "true"], check=True)
+print([name for name in os.listdir("/proc") if name.isdigit()])'
+    same "$output" "['1']"
+}
+
+@test "a result that cannot be written does not pass for a command that never started" {
+    run -1 sbx --result /dev/fd/5 touch ran 5>/dev/full
+    has "$output" "No space left"
+    test -e ran
+    run -3 sbx --result /dev/fd/5 sh -c 'exit 3' 5>/dev/full
+    sbx --result /dev/fd/5 true 5>/dev/null
+}
+
 @test "the exit code is the command's own" {
     for code in 0 1 7 124 125 255; do
         run "-$code" sbx sh -c "exit $code"

@@ -141,7 +141,7 @@ on_small_disk() {
     running --output 1K 'trap "" PIPE; head -c 9K /dev/zero; true'
     kill_child sbx-output
     touch go
-    ends 125 "its relay was killed"
+    ends 1 "its relay was killed"
     test ! -s "$OUTSIDE/out"
 }
 
@@ -230,6 +230,6 @@ on_small_disk() {
         sbx -w "$DISK/file" -c "seq 9999 >$DISK/file"
         echo "room: $(wc -l <"$DISK/file")"'
     has "$output" "No space left on device"
-    has "$output" "full: 125 old"
+    has "$output" "full: 1 old"
     has "$output" "room: 9999"
 }

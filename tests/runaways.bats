@@ -129,7 +129,7 @@ stopped_by() {
     same "${lines[-1]}" 120000
     run -0 bash -c 'sbx -t 300ms --output 1M head -c 120000 /dev/zero | (sleep 2; cat >/dev/null); echo "${PIPESTATUS[0]}"'
     same "${lines[-1]}" 124
-    run -125 sh -c 'sbx --output 1M echo lost >/dev/full'
+    run -1 sh -c 'sbx --output 1M echo lost >/dev/full'
     has "$output" "output was lost: No space left"
 }
 

@@ -205,7 +205,8 @@ static int read_result(const char *path, int status, struct attempt *attempt, st
     json_decref(result);
     if (is_missing)
         return fail(error, "a run of the command left no result: %s", attempt->output);
-    if (problem && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_ERROR)
+    /* A command that is not found or not executable may only lack a grant. */
+    if (problem && !(WIFEXITED(status) && WEXITSTATUS(status) >= EXIT_NOT_EXECUTABLE))
         return fail(error, "%s", problem);
     attempt->passed = status == 0;
     attempt->was_stopped = stopped;

@@ -223,6 +223,8 @@ static int prepare_and_run(struct step *step, struct error *error)
 static int finish(struct step *step)
 {
     const struct outcome *outcome = &step->outcome;
+    /* A caller may take EXIT_ERROR as leave to run the command again. */
+    int failure = outcome->has_run ? EXIT_NO : EXIT_ERROR;
     struct error error;
 
     step->outcome.wall_ms = clock_ms() - step->started_ms;
@@ -233,12 +235,12 @@ static int finish(struct step *step)
         step->outcome.exit = outcome->exit ?: -1;
     }
     if (step->sandbox)
-        sandbox_reap(step->sandbox);
+        sandbox_leave(step->sandbox);
     if (result_write(&step->result, outcome, &error) < 0) {
         say_error("%s", error.text);
         /* A caller that relies on the file must not take this run for a success. */
         if (outcome->exit == 0 && !outcome->stopped)
-            return EXIT_ERROR;
+            return failure;
     }
     if (outcome->stopped)
         return EXIT_STOPPED;
@@ -248,7 +250,7 @@ static int finish(struct step *step)
         return EXIT_DENIED;
     }
     if (!outcome->signal)
-        return outcome->exit >= 0 ? outcome->exit : EXIT_ERROR;
+        return outcome->exit >= 0 ? outcome->exit : failure;
     say_flush();
     signals_die_by(outcome->signal);
     return 128 + outcome->signal;

@@ -209,6 +209,7 @@ static void step_ended(struct supervisor *self, const struct init_report *report
 {
     struct outcome *outcome = self->outcome;
 
+    outcome->has_run = true;
     outcome->exit = WIFEXITED(report->wait_status) ? WEXITSTATUS(report->wait_status) : -1;
     outcome->signal = WIFSIGNALED(report->wait_status) ? WTERMSIG(report->wait_status) : 0;
     outcome->lingers = report->lingers && !outcome->stopped;
