@@ -116,6 +116,31 @@ END
     same "${lines[*]}" "4 cut 4 cut"
 }
 
+@test "a reset during an upload is no end of the response" {
+    cat >put.py <<'END'
+import socket, sys, threading
+link = socket.create_connection(("example.test", 8081))
+size = int(sys.argv[2])
+link.sendall(f"GET /{sys.argv[1]} HTTP/1.1\r\nHost: example.test:8081\r\nContent-Length: {size}\r\n\r\n".encode())
+errors = []
+def upload():
+    try: link.sendall(bytes(size))
+    except ConnectionResetError: errors.append("reset")
+    except OSError: pass
+uploader = threading.Thread(target=upload)
+uploader.start()
+try: answer = link.makefile("rb").read()
+except ConnectionResetError: errors.append("reset")
+uploader.join()
+print("cut" if errors or b"chunked" in answer and not answer.endswith(b"0\r\n\r\n") else "whole")
+END
+    local both='python3 put.py unframed 0; python3 put.py stall 30000000'
+    step -a example.test:8081 -c "$both"
+    same "${lines[*]}" "whole cut"
+    step --request "* $PLAIN/*" -c "$both"
+    same "${lines[*]}" "whole cut"
+}
+
 @test "a query that names a method needs a rule for any method" {
     step "${RULES[@]}" --request "* $ORIGIN/any" -c "curl -sS -o /dev/null $ORIGIN/open/'a?x=1&%5Fmethod=DELETE' \
         $ORIGIN/{open/a?.method=PUT,open/a?pay_method=card,any?_method=PUT}"

@@ -211,6 +211,7 @@ static enum step send_request(struct exchange *exchange)
     case STREAM_MOVED:
         return MOVED;
     case STREAM_REFUSED:
+        exchange->now.was_reset = errno == ECONNRESET;
         /* It may have said why before it closed. */
         exchange->now.server_deaf = exchange->now.server_closes = true;
         buffer_free(&exchange->request.out);

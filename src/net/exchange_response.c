@@ -74,8 +74,10 @@ static enum step read_response(struct exchange *exchange)
 static enum step send_response(struct exchange *exchange)
 {
     struct flow *flow = &exchange->response;
+    enum stream_result result =
+        flow_carry(flow, exchange->server.fd, exchange->client.fd, DOWNLOAD);
 
-    switch (flow_carry(flow, exchange->server.fd, exchange->client.fd, DOWNLOAD)) {
+    switch (result == STREAM_ENDED && exchange->now.was_reset ? STREAM_BROKEN : result) {
     case STREAM_MOVED:
         if (flow->state == FLOW_SENT && !exchange->now.is_final)
             flow->state = FLOW_HEAD;

@@ -47,6 +47,7 @@ struct exchange {
         bool is_held;     /* for the supervisor's answer, or for its turn */
         bool has_peeked;  /* at what the client does after its request */
         bool server_deaf; /* the rest of the request is dropped */
+        bool was_reset;   /* as a write found, after which a read sees a plain end */
         bool is_head, is_connect, is_old, may_upgrade;
         bool is_final, switches, client_closes, server_closes;
     } now;

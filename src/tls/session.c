@@ -90,16 +90,6 @@ void session_skip_line_ends(struct wire *wire)
         wire->at++;
 }
 
-bool session_fill(struct message *message, struct wire *from)
-{
-    errno = 0;
-    bool moved = wire_fill(from);
-
-    /* Many servers close with no word from TLS. That leaves no errno. */
-    message->was_reset |= from->was_cut && errno && errno != EAGAIN;
-    return moved;
-}
-
 int session_carry(struct message *message, struct wire *from, struct wire *to)
 {
     static struct buffer out = {.limit = FILTER_LIMIT};
@@ -114,12 +104,12 @@ int session_carry(struct message *message, struct wire *from, struct wire *to)
     }
     if (to->out.length)
         return 0;
-    session_fill(message, from);
+    wire_fill(from);
     if (wire_waiting(from))
         taken = filter_feed(filter, from->in + from->at, wire_waiting(from), &out);
     else if (!from->has_ended)
         return 0;
-    else if (message->was_reset || !filter_end(filter, &out))
+    else if (from->was_reset || !filter_end(filter, &out))
         taken = -1;
     if (taken < 0)
         return -1;
@@ -393,8 +383,8 @@ static void on_pause(struct timer *timer)
 
     /* The worker itself may have been what stood still. */
     session->server.is_dry = false;
-    session_fill(&session->response, &session->server);
-    if (!wire_waiting(&session->server) && !session->response.was_reset)
+    wire_fill(&session->server);
+    if (!wire_waiting(&session->server) && !session->server.was_reset)
         filter_pause(&session->response.filter, &out);
     wire_write(&session->client, out.data, out.length);
     advance(session);

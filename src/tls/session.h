@@ -33,7 +33,6 @@ struct message {
         MESSAGE_SENT,
     } state;
     struct filter filter;
-    bool was_reset; /* its source was, and did not just close */
 };
 
 struct session {
@@ -83,8 +82,6 @@ bool session_step_response(struct session *session);
 bool session_request_stands(const struct session *session);
 /* Some programs send a spare line end after a body. */
 void session_skip_line_ends(struct wire *wire);
-/* As wire_fill(), for the source of a message. */
-bool session_fill(struct message *message, struct wire *from);
 /* Passes on some of a message's body. -1 if it is malformed or cut short. */
 int session_carry(struct message *message, struct wire *from, struct wire *to);
 /* Unless `is_whole`, a TLS client can tell that something is missing. */

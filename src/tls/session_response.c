@@ -89,7 +89,7 @@ static bool read_response(struct session *session)
 
     if (session->client.out.length)
         return false;
-    bool moved = session_fill(&session->response, server);
+    bool moved = wire_fill(server);
     session_skip_line_ends(server);
     size_t length =
         wire_waiting(server) < INSPECTED_HEAD_MAX ? wire_waiting(server) : INSPECTED_HEAD_MAX;

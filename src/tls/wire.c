@@ -168,11 +168,13 @@ static size_t read_some(struct wire *wire, char *into, size_t room)
         ssize_t got = recv(wire->watch.fd, into, room, 0);
         wire->is_dry = got < 0 && errno == EAGAIN;
         wire->has_ended = got <= 0 && !wire->is_dry;
-        wire->was_cut = got < 0 && !wire->is_dry;
+        wire->was_reset |= got < 0 && !wire->is_dry;
+        wire->was_cut = wire->has_ended && wire->was_reset;
         return got > 0 ? got : 0;
     }
     /* All connections share one queue, and another's error would pass for this one's. */
     ssl.ERR_clear_error();
+    errno = 0;
     int got = ssl.SSL_read(wire->tls, into, (int)room);
     if (got > 0)
         return got;
@@ -180,6 +182,9 @@ static size_t read_some(struct wire *wire, char *into, size_t room)
     wire->is_dry = why == SSL_ERROR_WANT_READ;
     wire->has_ended = !wire->is_dry;
     wire->was_cut = !wire->is_dry && why != SSL_ERROR_ZERO_RETURN;
+    /* After TLS's own last word, a reset has cut nothing off. */
+    if (wire->has_ended)
+        wire->was_reset = wire->was_cut && (wire->was_reset || (errno && errno != EAGAIN));
     return 0;
 }
 
@@ -190,7 +195,7 @@ bool wire_fill(struct wire *wire)
     if (wire->is_dry || wire->has_ended || had > WIRE_SIZE - RECORD_SIZE)
         return false;
     if (!wire->in && !(wire->in = malloc(WIRE_SIZE)))
-        return wire->has_ended = wire->was_cut = true;
+        return wire->has_ended = wire->was_cut = wire->was_reset = true;
     memmove(wire->in, wire->in + wire->at, had);
     wire->at = 0;
     wire->end = had;
@@ -218,6 +223,8 @@ bool wire_flush(struct wire *wire)
         return false;
     ssize_t sent = send(wire->watch.fd, wire->out.data + wire->sent, wire->out.length - wire->sent,
                         MSG_NOSIGNAL);
+    /* The kernel tells of a reset once, so the next read will look like a close. */
+    wire->was_reset |= sent < 0 && errno == ECONNRESET;
     if (sent < 0 && errno != EAGAIN)
         wire->is_deaf = true;
     else if ((wire->sent += sent < 0 ? 0 : sent) < wire->out.length)

@@ -19,6 +19,7 @@ struct wire {
     size_t sent;
     bool has_ended; /* nothing more will come */
     bool was_cut;   /* and that was by a reset, or with no word from TLS */
+    bool was_reset; /* or failed otherwise; many servers merely close with no word from TLS */
     bool is_deaf;   /* what is written is dropped */
     bool is_dry;    /* a read would find nothing until the loop says so */
 };

@@ -49,6 +49,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(piece)
             time.sleep(0.001)
 
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(self.connection.detach())
+
     def serve(self):
         # As many servers do, it takes a GET to have no body.
         self.body = b"" if self.command == "GET" else self.read_body()
@@ -123,8 +127,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def page_reset(self):
         self.begin(Connection="close")
         self.drip([b"first\n" + self.login[:-1]])
-        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        os.close(self.connection.detach())
+        self.reset()
+
+    def page_stall(self):
+        """Resets once an upload, which it does not read, has filled every buffer on the way."""
+        self.begin(Connection="close")
+        time.sleep(0.3)
+        self.reset()
 
     def page_says(self):
         """Its query is its answer, as on a server that lets a client split a response."""

@@ -9,4 +9,5 @@ unit_tests += {
   'request': files('request.c'),
   'rules': files('rules.c'),
   'socks': files('socks.c'),
+  'wire': files('wire.c'),
 }
