@@ -26,24 +26,24 @@ rules() {
     same "$(sbx -p p.ini -c "$script" "$OUTSIDE")" $'data\n1'
 }
 
-@test "a hide that is written as a list with spaces, or as in .gitignore, is refused and not ignored" {
+@test "a hide that is written as a list with spaces, or as in .gitignore, draws a warning" {
     mkdir config '.old keys'
     echo secret | tee .env config/key '.old keys/a.pem' >'Shot 1.png'
     for typed in '.env *.pem' '.env key' '*.pem *.key' 'config/key .env' 'config ~/.ssh' 'key **/*.pem'; do
         profile p.ini '[files]' "hide = $typed"
-        run -125 sbx -p p.ini true
+        run -0 sbx -p p.ini true
         has "$output" "p.ini:2: there is no '$typed': give one path a line"
     done
-    run -125 sbx --mask '.env .env.local' true
+    run -0 sbx --mask '.env .env.local' true
     has "$output" "repeat the flag"
     profile p.ini '[files]' 'hide = /config/key'
-    run -125 sbx -p p.ini true
+    run -0 sbx -p p.ini true
     has "$output" "p.ini:2: there is no '/config/key': a leading / is the machine's root"
 
     profile p.ini '[files]' 'hide = config/key' 'hide = .old keys/*.pem' 'hide = Shot *.png' \
         'hide = ".no such"' 'hide = ?/.env' 'hide = /no/such' 'hide = My Notes/.env'
     local script='cat .env config/key .old*/a.pem Shot* 2>/dev/null | wc -l'
-    same "$(sbx -c "$script") $(sbx -p p.ini -c "$script")" "4 1"
+    same "$(sbx -c "$script") $(sbx -p p.ini -c "$script" 2>&1)" "4 1"
 }
 
 @test "lists add up and the later single value wins: config, project, -p, flags" {

@@ -3,6 +3,7 @@
 #include "base/folders.h"
 #include "base/look.h"
 #include "base/path.h"
+#include "base/say.h"
 
 #include <limits.h>
 #include <pwd.h>
@@ -111,25 +112,34 @@ static bool is_anchored(struct value value, const char *base)
            exists(path_join(base, text + 1));
 }
 
-/* What another format would make of this text, if that is not one path. Else NULL. */
-static const char *likely_mistake(struct value value, const char *base, bool is_flag)
+static const char *one_path(bool is_flag)
 {
-    const char *one_path = is_flag ? "repeat the flag for each path" : "give one path a line";
+    return is_flag ? "repeat the flag for each path" : "give one path a line";
+}
 
+/* What another format would make of this text, if that is not one path. Else NULL. */
+static const char *likely_mistake(struct value value, bool is_flag)
+{
     if (holds(value, " -> "))
         return "only bind takes an arrow";
     if (holds(value, "{") && holds(value, ","))
         return "braces do not expand; give each path by itself";
     if (holds(value, ",") ||
         (value.length > 1 && value_find(value, "[") == 0 && value.marks[1] == MARK_QUOTED))
-        return one_path;
+        return one_path(is_flag);
     if (value_find(value, "!") == 0)
         return "a ! does not negate; add a rule for the more specific path";
     if (!is_flag && (holds(value, "# ") || holds(value, "; ") || holds(value, " //") ||
                      value_find(value, ";") == value.length - 1))
         return "a comment begins with a space and #";
+    return NULL;
+}
+
+/* These can also be meant, so they stop no run. */
+static const char *possible_mistake(struct value value, const char *base, bool is_flag)
+{
     if (is_spaced_list(value, base))
-        return one_path;
+        return one_path(is_flag);
     if (is_anchored(value, base))
         return "a leading / is the machine's root; leave it out for the project's file";
     return NULL;
@@ -141,12 +151,16 @@ static int refuse_mistake(const struct path_rule *rule, struct value value, cons
 {
     if (rule->optional || rule->origin.is_default)
         return 0;
-    const char *mistake = likely_mistake(value, base, !rule->origin.line);
+    const char *likely = likely_mistake(value, !rule->origin.line);
+    const char *mistake = likely ?: possible_mistake(value, base, !rule->origin.line);
     if (!mistake || exists(rule->path))
         return 0;
-    return fail(
-        error, "there is no '%.300s': %s (or put ? before it, if it is a path that may be missing)",
-        value_string(value), mistake);
+    error_set(error,
+              "there is no '%.300s': %s (or put ? before it, if it is a path that may be missing)",
+              value_string(value), mistake);
+    if (!likely)
+        say("warning: %s: %s", origin_text(&rule->origin), error->text);
+    return likely ? -1 : 0;
 }
 
 /* Where the first component with a wildcard starts, or the value's length. */
