@@ -48,6 +48,14 @@ print([name for name in os.listdir("/proc") if name.isdigit()])'
     sbx --result /dev/fd/5 true 5>/dev/null
 }
 
+@test "a line of shell or a variable in the command's place is told its flag" {
+    run -127 sbx 'echo one | cat'
+    has "$output" "command not found (to run a line of shell, put -c before it)"
+    run -127 sbx WORD=one printenv WORD
+    has "$output" "command not found (to set a variable, put --env before it)"
+    same "$(sbx -c 'echo one | cat') $(sbx --env WORD=one printenv WORD)" "one one"
+}
+
 @test "the exit code is the command's own" {
     for code in 0 1 7 124 125 255; do
         run "-$code" sbx sh -c "exit $code"

@@ -61,6 +61,15 @@ static bool is_hidden(const struct venue *venue, const char *path)
     return !plan_shows(plan, found.path);
 }
 
+static const char *hint_for(const char *name)
+{
+    size_t word = strcspn(name, "=/ \t\n|&;<>");
+
+    if (word && name[word] == '=' && !strpbrk(name, " \t\n"))
+        return " (to set a variable, put --env before it)";
+    return strpbrk(name, " \t\n|&;<>") ? " (to run a line of shell, put -c before it)" : "";
+}
+
 int explain_exec_failure(const struct venue *venue, struct error *error)
 {
     const struct command *command = &venue->job->command;
@@ -93,6 +102,6 @@ int explain_exec_failure(const struct venue *venue, struct error *error)
         error_set(error, "%s: its interpreter %s was not found", name,
                   *interpreter == '/' ? interpreter : "or loader");
     else if (missing)
-        error_set(error, "%s: command not found", name);
+        error_set(error, "%s: command not found%s", name, hint_for(name));
     return missing ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }

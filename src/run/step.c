@@ -246,7 +246,7 @@ static int finish(struct step *step)
         return EXIT_STOPPED;
     if (outcome->exit == 0 && step->policy.on_deny != ON_DENY_REPORT &&
         (outcome->denials.list.count || outcome->held.count)) {
-        say_error("failed: something was denied, and on-deny is not report");
+        say_error("failed, since something was denied (--on-deny report would let it pass)");
         return EXIT_DENIED;
     }
     if (!outcome->signal)
