@@ -59,6 +59,27 @@ JS
     has "$(sbx audit show --all -b mcp)" "sleep 20"
 }
 
+@test "when sbx has too much to say, no message begins in the middle of a line" {
+    mkdir "$OUTSIDE/$(printf 'd%.0s' {1..200})"
+    (cd "$OUTSIDE"/d* && touch {1..40})
+    FOLDER=$(echo "$OUTSIDE"/d*) drive sbx mcp --explain <<'JS'
+const { messages } = await call("run", { command: `cat ${process.env.FOLDER}/{1..40}` });
+same(messages.filter((line) => !line.startsWith("denied read ")).map((line) => line.replace(/\d+/, "N")),
+    ["[... N bytes omitted ...]"]);
+assert.match(messages.at(-1), /\/40\)$/);
+JS
+}
+
+@test "a log that is lost after the command has run makes the call an error" {
+    drive sbx mcp --audit "$OUTSIDE/log" <<'JS'
+const first = await call("start_process", { command: "echo begun; read; touch ran" });
+await readUntil(/begun/, first);
+host('rm "$OUTSIDE/log"; mkdir "$OUTSIDE/log"');
+await refused(/cannot write the log/, "write_process", { process: first.process, input: "\n", until_exit: true, wait_ms: 30000 });
+assert.ok(fs.existsSync("ran"));
+JS
+}
+
 @test "the file tools carry any bytes under any name" {
     drive sbx mcp <<'JS'
 for (const path of ["-", "--reset", "new/a b/$(touch ran)\n'", "~/note", "/tmp/note"]) {

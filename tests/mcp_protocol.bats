@@ -14,13 +14,13 @@ tool() {
         '{jsonrpc: "2.0", $id, method: "tools/call", params: {$name, arguments: {$command}}}'
 }
 
-# Starts a server that reads descriptor 8.
+# serve [VERSION]: starts a server that reads descriptor 8.
 serve() {
     rm -f "$SCRATCH/in"
     mkfifo "$SCRATCH/in"
     start sh -c 'exec sbx mcp <"$0/in" >"$0/out"' "$SCRATCH"
     exec 8>"$SCRATCH/in"
-    hello >&8
+    hello "$@" >&8
 }
 
 answered() { grep -q "\"id\":$1," "$SCRATCH/out"; }
@@ -52,13 +52,15 @@ answered() { grep -q "\"id\":$1," "$SCRATCH/out"; }
         # These get no answer.
         echo '{"jsonrpc":"2.0","method":"tools/call","params":{"name":"run","arguments":{"command":">ran"}}}'
         echo '{"jsonrpc":"2.0","method":"notifications/cancelled"}'
+        echo '{"jsonrpc":"2.0","method":"notifications/cancelled","params":[1]}'
+        echo '{"jsonrpc":"2.0","method":"notifications/initialized","params":null}'
         echo '{"jsonrpc":"2.0","id":10,"result":{}}'
-        printf '\r\n{"jsonrpc":"2.0","id":"last","method":"ping"}'
+        printf '\r\n{"jsonrpc":"2.0","id":"last","method":"ping","params":null}'
     } >"$SCRATCH/in"
     run -0 --separate-stderr sbx mcp <"$SCRATCH/in"
     same "$stderr" ""
     same "$(jq -r '"\(.id):\(.error.code // "ok")"' <<<"$output" | xargs)" "early:-32600 bare:-32602 0:ok \
-null:-32700 null:-32700 null:-32700 null:-32700 null:-32600 null:-32600 null:-32600 5:-32600 6:-32600 \
+null:-32700 1:-32700 2:-32700 null:-32700 3:-32600 null:-32600 null:-32600 5:-32600 6:-32600 \
 7:-32600 8:-32601 9:-32602 last:ok"
     test ! -e ran
 }
@@ -66,6 +68,36 @@ null:-32700 null:-32700 null:-32700 null:-32700 null:-32600 null:-32600 null:-32
 @test "an error with no id has a null one only in the older versions" {
     same "$({ hello && echo x; } | sbx mcp | jq 'select(.error) | has("id")')" false
     same "$({ hello 2025-06-18 && echo x; } | sbx mcp | jq 'select(.error) | has("id")')" true
+}
+
+@test "a request that cannot be parsed is refused under its own id, and under no other" {
+    {
+        hello
+        echo '{"method":"ping","params":{"id":7,"a":["\ud83d\\","\",\"id\":8}"]}, "id" : "a,}"}'
+        printf '{"method":"ping","params":{"a":"%5000000s"},"\\u0069d":1}\n' ''
+        echo '{"method":"ping","params":{"id":2,"a":1e999}}'
+        echo '{"id":3,"id":4,"id":5,"method":"ping"}'
+        echo '{"id":{},"method":ping}'
+        echo '[{"id":6,"method":ping}]'
+    } >"$SCRATCH/in"
+    same "$(sbx mcp <"$SCRATCH/in" | jq -sc '.[1:] | map(.id)')" '["a,}",1,null,null,null,null]'
+}
+
+@test "a batch gets one list of answers when its last call has ended, in the version that has batches" {
+    ping() { echo '{"jsonrpc":"2.0","id":'"$1"',"method":"ping"}'; }
+    note='{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":2}}'
+    serve 2025-03-26
+    echo "[$(tool 1 run true),$(tool 2 run 'sleep 60'),$(ping 3),$(ping 2),7]" >&8
+    ping 4 >&8
+    eventually answered 4
+    echo "[$note]" >&8
+    eventually answered 1
+    printf '%s\n' '[]' "[$(ping 5),[]]" "$(ping 6 | jq -c '[range(65) as $_ | .]')" >&8
+    exec 8>&-
+    wait "$PID"
+    same "$(jq -r 'def brief: "\(.id):\(.error.code // "ok")";
+        if type == "array" then "[\(map(brief) | join(","))]" else brief end' "$SCRATCH/out" | xargs)" \
+        "0:ok 4:ok [3:ok,2:-32600,null:-32600,1:ok] null:-32600 [5:ok,null:-32600] null:-32600"
 }
 
 @test "an id in use is refused, and a cancelled call gets no answer" {

@@ -156,14 +156,15 @@ int call_await(struct call *call, struct job *job, const json_t *input,
     return 0;
 }
 
-static json_t *take_text(struct job *job, enum job_stream stream)
+/* A line that had lost its start could begin with a step's own words, such as a path's. */
+static json_t *take_said(struct job *job)
 {
-    return clip_take(&job->streams[stream].clip, MOST_MESSAGE_BYTES, job->pid, &(uint64_t){0});
+    return clip_take_lines(&job->streams[JOB_MESSAGES].clip, MOST_MESSAGE_BYTES, job->pid);
 }
 
 json_t *call_take_messages(struct job *job)
 {
-    OWNED_JSON text = take_text(job, JOB_MESSAGES);
+    OWNED_JSON text = take_said(job);
     json_t *lines = json_array();
 
     for (char *rest = arena_string(json_string_value(text) ?: ""), *line;
@@ -175,8 +176,9 @@ json_t *call_take_messages(struct job *job)
 
 void call_refuse_for_job(struct call *call)
 {
-    OWNED_JSON printed = take_text(call->job, JOB_STDERR);
-    OWNED_JSON said = take_text(call->job, JOB_MESSAGES);
+    OWNED_JSON printed =
+        clip_take(&call->job->streams[JOB_STDERR].clip, MOST_MESSAGE_BYTES, false, &(uint64_t){0});
+    OWNED_JSON said = take_said(call->job);
     const char *text =
         arena_format("%s%s", json_string_value(printed) ?: "", json_string_value(said) ?: "");
 

@@ -55,15 +55,23 @@ static void add_text(struct buffer *text, const char *bytes, size_t length)
     buffer_add(text, bytes, length);
 }
 
-json_t *clip_take(struct clip *clip, size_t most, bool more, uint64_t *omitted)
+static size_t whole_lines(const char *bytes, size_t length)
 {
+    const char *last = memrchr(bytes, '\n', length);
+
+    return last ? last + 1 - bytes : 0;
+}
+
+static json_t *take(struct clip *clip, size_t most, bool more, bool by_lines, uint64_t *omitted)
+{
+    size_t (*whole)(const char *, size_t) = by_lines ? whole_lines : clip_whole_characters;
     BUFFER(text, SIZE_MAX / 2);
-    char rest[LONGEST_CHARACTER];
+    BUFFER(rest, SIZE_MAX / 2);
 
     /* If there is a gap between the two, more than `most` lies on each side of it. */
     buffer_add(&clip->head, buffer_string(&clip->tail), clip->tail.length);
     const char *bytes = buffer_string(&clip->head);
-    size_t kept = clip->head.length, end = more ? clip_whole_characters(bytes, kept) : kept;
+    size_t kept = clip->head.length, end = more ? whole(bytes, kept) : kept;
 
     if (end <= most) {
         add_text(&text, bytes, end);
@@ -71,14 +79,26 @@ json_t *clip_take(struct clip *clip, size_t most, bool more, uint64_t *omitted)
         size_t head = clip_whole_characters(bytes, most / 2), tail = end - (most - head);
         for (int i = 1; i < LONGEST_CHARACTER && tail < end && continues(bytes[tail]); i++)
             tail++;
+        while (by_lines && tail < end && bytes[tail - 1] != '\n')
+            tail++;
         uint64_t missing = clip->length - kept + tail - head;
         add_text(&text, bytes, head);
         buffer_format(&text, "\n[... %" PRIu64 " bytes omitted ...]\n", missing);
         add_text(&text, bytes + tail, end - tail);
         *omitted += missing;
     }
-    memcpy(rest, bytes + end, kept - end);
+    buffer_add(&rest, bytes + end, kept - end);
     clip_free(clip);
-    clip_add(clip, rest, kept - end);
+    clip_add(clip, buffer_string(&rest), rest.length);
     return escape_json(buffer_string(&text));
+}
+
+json_t *clip_take(struct clip *clip, size_t most, bool more, uint64_t *omitted)
+{
+    return take(clip, most, more, false, omitted);
+}
+
+json_t *clip_take_lines(struct clip *clip, size_t most, bool more)
+{
+    return take(clip, most, more, true, &(uint64_t){0});
 }

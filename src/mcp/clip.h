@@ -26,5 +26,8 @@ void clip_free(struct clip *clip);
  */
 json_t *clip_take(struct clip *clip, size_t most, bool more, uint64_t *omitted);
 
+/* The same, but each line that it gives, now or later, begins where one of the stream's does. */
+json_t *clip_take_lines(struct clip *clip, size_t most, bool more);
+
 /* How many of the bytes are left without a UTF-8 character that is cut short at their end. */
 size_t clip_whole_characters(const char *bytes, size_t length);

@@ -1,4 +1,5 @@
 sources += files(
+  'batch.c',
   'call.c',
   'clip.c',
   'job.c',
@@ -7,6 +8,7 @@ sources += files(
   'message.c',
   'schema.c',
   'server.c',
+  'skim.c',
   'tools.c',
   'tools_box.c',
   'tools_display.c',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "mcp/skim.h"
 
 #include <jansson.h>
 
@@ -24,10 +25,11 @@ struct message {
         MESSAGE_REQUEST,
         MESSAGE_NOTIFICATION,
         MESSAGE_INVALID,
+        MESSAGE_BATCH,
     } kind;
     json_t *id; /* a string or an integer; NULL if none can be told */
     const char *method;
-    json_t *params;      /* an object, or NULL */
+    json_t *params;      /* an object, or NULL; of a batch, the list */
     enum rpc_error code; /* these two for an invalid one */
     char problem[256];
 };
@@ -35,11 +37,15 @@ struct message {
 /* Set `line.limit` and `take`. */
 struct message_reader {
     struct buffer line;
+    struct skim skim;
     void (*take)(const struct message *message);
 };
 
 /* Blank lines are passed over, and so are responses, since the server asks nothing. */
 void message_feed(struct message_reader *reader, const char *bytes, size_t length);
+
+/* The same for one value, such as a batch's. */
+void message_hand_over(json_t *root, void (*take)(const struct message *message));
 
 /* A string's text. NULL for another type, or if a NUL would cut it short. */
 const char *message_text(const json_t *value);

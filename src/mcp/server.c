@@ -3,6 +3,7 @@
 #include "base/escape.h"
 #include "base/fd.h"
 #include "base/say.h"
+#include "mcp/batch.h"
 #include "mcp/call.h"
 
 #include <errno.h>
@@ -19,8 +20,10 @@
     "is denied, tell the user the `fix` that comes with the denial. In a staged box, writes "     \
     "reach the project only when the user applies them."
 
+#define BATCH_VERSION "2025-03-26" /* the only one that has them */
+
 /* Newest first. */
-static const char *const versions[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
+static const char *const versions[] = {"2025-11-25", "2025-06-18", BATCH_VERSION, "2024-11-05"};
 
 static struct {
     struct loop loop;
@@ -28,8 +31,7 @@ static struct {
     struct timer next_read; /* in place of the watch, for a file */
     struct message_reader reader;
     int output;
-    bool is_initialized;
-    bool omits_null_id; /* the newest version's schema has none, against JSON-RPC */
+    const char *version; /* NULL before `initialize` */
 } self;
 
 static void shut_down(void)
@@ -56,13 +58,10 @@ static void send_line(const char *bytes, size_t length)
     }
 }
 
-static void respond(json_t *id, const char *key, json_t *value)
+static void send_json(const json_t *value)
 {
-    OWNED_JSON response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
+    char *text = json_dumps(value, JSON_COMPACT);
 
-    if (!id && self.omits_null_id)
-        json_object_del(response, "id");
-    char *text = json_dumps(response, JSON_COMPACT);
     if (!text) {
         shut_down();
         return;
@@ -71,6 +70,17 @@ static void respond(json_t *id, const char *key, json_t *value)
     text[length] = '\n';
     send_line(text, length + 1);
     free(text);
+}
+
+static void respond(json_t *id, const char *key, json_t *value)
+{
+    OWNED_JSON response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
+
+    /* The newest version's schema has no null id, against JSON-RPC. */
+    if (!id && self.version == versions[0])
+        json_object_del(response, "id");
+    if (!response || !batch_take(id, response))
+        send_json(response);
 }
 
 static void send_result(json_t *id, json_t *result)
@@ -95,8 +105,7 @@ static void initialize(const struct message *request)
     for (size_t i = 0; i < COUNT(versions); i++)
         if (strcmp(asked, versions[i]) == 0)
             version = versions[i];
-    self.is_initialized = true;
-    self.omits_null_id = version == versions[0];
+    self.version = version;
     send_result(request->id, json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version,
                                        "capabilities", "tools", "serverInfo", "name", "sbx",
                                        "version", SBX_VERSION, "instructions", INSTRUCTIONS));
@@ -150,10 +159,44 @@ static void take_request(const struct message *request)
     else if (method == methods + COUNT(methods))
         send_error(request->id, RPC_NO_METHOD,
                    arena_format("there is no method '%.60s'", request->method));
-    else if (!self.is_initialized && !method->may_come_first)
+    else if (!self.version && !method->may_come_first)
         send_error(request->id, RPC_INVALID_REQUEST, "send `initialize` first");
     else
         method->answer(request);
+}
+
+static void cancel(const json_t *id)
+{
+    struct call *call = call_find(id);
+
+    if (!call)
+        return;
+    batch_take(call->id, NULL);
+    call_cancel(call);
+}
+
+static void take_message(const struct message *message);
+
+static void take_from_batch(const struct message *message)
+{
+    batch_expect(message->id);
+    take_message(message);
+}
+
+static void take_batch(const json_t *list)
+{
+    if (strcmp(self.version ?: "", BATCH_VERSION) != 0) {
+        send_error(NULL, RPC_INVALID_REQUEST, "only version " BATCH_VERSION " has batches");
+    } else if (json_array_size(list) > MOST_IN_BATCH) {
+        send_error(NULL, RPC_INVALID_REQUEST,
+                   arena_format("a batch can have at most %d messages", MOST_IN_BATCH));
+    } else if (!batch_begin(send_json)) {
+        shut_down();
+    } else {
+        for (size_t i = 0; i < json_array_size(list); i++)
+            message_hand_over(json_array_get(list, i), take_from_batch);
+        batch_end();
+    }
 }
 
 static void take_message(const struct message *message)
@@ -162,15 +205,14 @@ static void take_message(const struct message *message)
 
     if (self.output < 0)
         return;
-    if (message->kind == MESSAGE_INVALID) {
+    if (message->kind == MESSAGE_INVALID)
         send_error(message->id, message->code, message->problem);
-    } else if (message->kind == MESSAGE_REQUEST) {
+    else if (message->kind == MESSAGE_BATCH)
+        take_batch(message->params);
+    else if (message->kind == MESSAGE_REQUEST)
         take_request(message);
-    } else if (strcmp(message->method, "notifications/cancelled") == 0) {
-        struct call *call = call_find(json_object_get(message->params, "requestId"));
-        if (call)
-            call_cancel(call);
-    }
+    else if (strcmp(message->method, "notifications/cancelled") == 0)
+        cancel(json_object_get(message->params, "requestId"));
     arena_rewind(mark);
 }
 

@@ -14,7 +14,9 @@ const struct field ending_results[] = {
     {"signal", FIELD_INTEGER, "The signal that killed it, or null.", .may_be_null = true},
     {"stopped", FIELD_TEXT, "The limit that stopped it, such as `time`, or null.",
      .may_be_null = true},
-    {"error", FIELD_TEXT, "Why the sandbox could not run it, or null.", .may_be_null = true},
+    {"error", FIELD_TEXT,
+     "How the sandbox itself failed, or null. The command may have run all the same.",
+     .may_be_null = true},
     {"wall_ms", FIELD_INTEGER, .description = "How long it ran."},
     {"denials", FIELD_OBJECTS,
      .description = "What was refused: `kind`, `target`, `count`, and `fix`, the option that the "

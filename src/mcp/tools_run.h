@@ -21,7 +21,7 @@
 
 /* How a step ended. */
 extern const struct field ending_results[];
-/* Adds those to a result. Returns false if sbx could not run the step, or stopped it. */
+/* Adds those to a result. Returns false if sbx failed, or stopped the step. */
 bool run_add_ending(struct job *job, json_t *result);
 
 /* Starts a call's `command`, in its `cwd`, within its `timeout_seconds` or else `usual_ms`. */

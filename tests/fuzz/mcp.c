@@ -32,6 +32,12 @@ static void check_call(const json_t *params)
 static void take(const struct message *message)
 {
     heard = heard * 31 + message->kind + 1;
+    heard = heard * 31 + (uint64_t)json_integer_value(message->id);
+    if (message->kind == MESSAGE_BATCH) {
+        for (size_t i = 0; i < json_array_size(message->params); i++)
+            message_hand_over(json_array_get(message->params, i), take);
+        return;
+    }
     if (message->kind == MESSAGE_INVALID) {
         if (!message->code || !message->problem[0])
             abort();
@@ -50,6 +56,7 @@ static uint64_t read_in_pieces(const char *bytes, size_t size, size_t piece)
     for (size_t at = 0; at < size; at += piece)
         message_feed(&reader, bytes + at, size - at < piece ? size - at : piece);
     buffer_free(&reader.line);
+    json_decref(skim_finish(&reader.skim));
     return heard;
 }
 
@@ -62,6 +69,12 @@ static void check_clip(const char *bytes, size_t size, size_t most)
     OWNED_JSON text = clip_take(&clip, most, size % 2, &omitted);
     if (!text || json_string_length(text) > 4 * most + 64 || omitted + clip.length > size ||
         size - omitted - clip.length > most)
+        abort();
+    clip_free(&clip);
+
+    clip_add(&clip, bytes, size);
+    OWNED_JSON lines = clip_take_lines(&clip, most, true);
+    if (!lines || (clip.length < size && bytes[size - clip.length - 1] != '\n'))
         abort();
     clip_free(&clip);
 }
