@@ -284,6 +284,19 @@ END
     [[ -e made ]]
 }
 
+@test "a workflow's step fails if its output cannot be handed to the runner" {
+    mkdir "$SCRATCH/temp"
+    step() {
+        echo "$2" >"$SCRATCH/temp/step.sh"
+        GITHUB_ACTIONS=true RUNNER_TEMP=$SCRATCH/temp GITHUB_OUTPUT=$1 sbx-sh -e "$SCRATCH/temp/step.sh"
+    }
+    run -0 step /dev/null 'echo a=1 >>$GITHUB_OUTPUT'
+    run -1 step /dev/full 'echo a=1 >>$GITHUB_OUTPUT'
+    has "$output" "No space left"
+    run -3 step /dev/full 'echo a=1 >>$GITHUB_OUTPUT; exit 3'
+    run -0 step /dev/full 'rm $GITHUB_OUTPUT'
+}
+
 @test "the examples of docs/ci.md run" {
     printf 'all:\n\t@echo made $$SBX\n' >Makefile
     example ci.md yaml >example.yml

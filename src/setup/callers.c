@@ -180,7 +180,9 @@ int caller_github(const char *shell, struct crossing *crossing, struct error *er
         before =
             arena_format("%sexport %s=$files/%zu; : >\"$%s\"; ", before, carried[i], i, carried[i]);
         closed = arena_format("%s %d>&-", closed, fd);
-        after = arena_format("%scat \"$%s\" >&%d; ", after, carried[i], fd);
+        after =
+            arena_format("%scat \"$%s\" >&%d || [ ! -e \"$%s\" ] || code=$((code ? code : 1)); ",
+                         after, carried[i], fd, carried[i]);
     }
     for (size_t i = 0; i < COUNT(refused); i++)
         before = arena_format("%sexport %s=" PLAN_OWN_FOLDER "/%s-would-steer-later-steps; ",
