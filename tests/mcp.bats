@@ -70,6 +70,16 @@ assert.match(messages.at(-1), /\/40\)$/);
 JS
 }
 
+@test "a command that has a megabyte of files held still gets its status" {
+    drive sbx mcp <<'JS'
+const folder = `${"d".repeat(250)}/`.repeat(12);
+const r = await call("run", { command:
+    `mkdir -p ${folder} && git init -q && git init -q --template= ${folder} && git update-index --add --cacheinfo 160000,${"1".repeat(40)},${folder.slice(0, -1)} &&
+     cd ${folder}.git && mkdir hooks && touch hooks/{1..400} && chmod +x hooks/*; exit 3` });
+same([r.exit, r.held.length, r.omitted_entries], [3, 100, 300]);
+JS
+}
+
 @test "a log that is lost after the command has run makes the call an error" {
     drive sbx mcp --audit "$OUTSIDE/log" <<'JS'
 const first = await call("start_process", { command: "echo begun; read; touch ran" });

@@ -11,7 +11,7 @@ enum {
 
 void clip_add(struct clip *clip, const char *bytes, size_t length)
 {
-    size_t room = CLIP_MAX - clip->head.length, first = length < room ? length : room;
+    size_t room = CLIP_MAX + clip->extra - clip->head.length, first = length < room ? length : room;
 
     clip->head.limit = clip->tail.limit = SIZE_MAX / 2;
     clip->length += length;

@@ -14,6 +14,7 @@ enum {
 struct clip {
     struct buffer head, tail;
     uint64_t length; /* with what was dropped between them */
+    size_t extra;    /* room in `head` beyond CLIP_MAX */
 };
 
 void clip_add(struct clip *clip, const char *bytes, size_t length);

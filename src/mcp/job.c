@@ -19,6 +19,7 @@
 enum {
     GRACE_MS = 1500, /* a client that closes the server waits two seconds for it */
     MOST_UNSENT = 8 << 20,
+    MOST_RESULT = 64 << 20,
     CHUNK = 65536,
     MOST_LAST_CHUNKS = 64, /* more than a pipe holds */
     /* The child's descriptors, after those for each of the streams. */
@@ -246,6 +247,7 @@ struct job *job_start(const struct job_order *order, struct error *error)
     };
     for (int i = 0; i < JOB_STREAMS; i++)
         job->streams[i] = (struct job_source){{.fd = -1, .ready = output_arrived}, .job = job};
+    job->streams[JOB_RESULT].clip.extra = MOST_RESULT - CLIP_MAX;
     memset(ends, -1, sizeof ends);
     int spawned = spawn(job, order, ends, error);
     for (int i = 0; i < ENDS; i++)

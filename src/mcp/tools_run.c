@@ -7,6 +7,7 @@
 enum {
     RUN_MS = 120000,
     SCRIPT_MS = 60000,
+    SHORTENED_LIST = 100,
 };
 
 const struct field ending_results[] = {
@@ -23,21 +24,44 @@ const struct field ending_results[] = {
                     "user would have to add to `sbx mcp`."},
     {"held", FIELD_TEXTS,
      .description = "Files that it made and that were set aside, since the host would run them."},
+    {"omitted_entries", FIELD_INTEGER,
+     .description = "How many of `denials` and `held` were cut, if they were very long."},
     MESSAGES_RESULT,
     {0},
 };
 
-bool run_add_ending(struct job *job, json_t *result)
+static size_t shorten(json_t *list)
+{
+    size_t length = json_array_size(list);
+
+    while (json_array_size(list) > SHORTENED_LIST)
+        json_array_remove(list, json_array_size(list) - 1);
+    return length - json_array_size(list);
+}
+
+static json_t *read_outcome(const struct job *job)
 {
     const struct buffer *text = &job->streams[JOB_RESULT].clip.head;
-    OWNED_JSON outcome = json_loadb(buffer_string(text), text->length, 0, NULL);
-    int status = job->status;
+    json_t *outcome = json_loadb(buffer_string(text), text->length, 0, NULL);
 
     if (!outcome)
-        outcome =
-            json_pack("{sn so sn ss s[] s[]}", "exit", "signal",
-                      WIFSIGNALED(status) ? json_integer(WTERMSIG(status)) : json_null(), "stopped",
-                      "error", "the step was ended before it could report", "denials", "held");
+        return json_pack(
+            "{sn so sn ss s[] s[]}", "exit", "signal",
+            WIFSIGNALED(job->status) ? json_integer(WTERMSIG(job->status)) : json_null(), "stopped",
+            "error", "the step was ended before it could report", "denials", "held");
+    if (text->length > CLIP_MAX) {
+        size_t cut = shorten(json_object_get(outcome, "denials")) +
+                     shorten(json_object_get(outcome, "held"));
+        json_object_set_new(outcome, "omitted_entries", json_integer((json_int_t)cut));
+    }
+    return outcome;
+}
+
+bool run_add_ending(struct job *job, json_t *result)
+{
+    OWNED_JSON outcome = read_outcome(job);
+    int status = job->status;
+
     for (const struct field *field = ending_results; field->name; field++)
         if (json_object_get(outcome, field->name))
             json_object_set(result, field->name, json_object_get(outcome, field->name));
