@@ -53,6 +53,15 @@ teardown() {
     has "$output" SBX_PROFILE
 }
 
+@test "a script from outside runs past a NUL, as in bash, and a binary is refused" {
+    printf 'echo a\n#\0\necho b\0c; exit 4\n\0(' >"$OUTSIDE/script.sh"
+    run -4 sbx-sh "$OUTSIDE/script.sh"
+    same "$output" $'a\nbc'
+    printf 'true\0\n' >"$OUTSIDE/script.sh"
+    run -125 sbx-sh "$OUTSIDE/script.sh"
+    has "$output" "is binary"
+}
+
 @test "a file of the host's is not read as a script through a step's link, or as a bare string" {
     echo 'echo hunter2' | tee "$OUTSIDE/key" >"$OUTSIDE/real.sh"
     ln -s "$OUTSIDE/real.sh" link.sh

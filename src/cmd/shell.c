@@ -70,6 +70,19 @@ static void make_string(struct invocation *invocation)
     invocation->has_string = true;
 }
 
+/* As bash reads a script: it passes over a NUL, but one in the first line marks a binary (NULL). */
+static const char *script_string(const struct buffer *text)
+{
+    const char *bytes = buffer_string(text);
+    char *string = arena_alloc(text->length + 1), *end = string;
+
+    if (strlen(bytes) < text->length && !strchr(bytes, '\n'))
+        return NULL;
+    for (size_t at = 0; at < text->length; at += strlen(bytes + at) + 1)
+        end = stpcpy(end, bytes + at);
+    return string;
+}
+
 /* A script outside the workspace travels as a string: a live box takes no new mount. */
 static int carry_script(struct invocation *invocation, const struct workspace *workspace,
                         struct error *error)
@@ -92,7 +105,10 @@ static int carry_script(struct invocation *invocation, const struct workspace *w
                    ? fail(error, "the script %s is over 128 KiB (put it in the workspace)",
                           found.path)
                    : fail_errno(error, "cannot read the script %s", found.path);
-    list_push(&operands, arena_string(buffer_string(&text)));
+    const char *string = script_string(&text);
+    if (!string)
+        return fail(error, "%s is binary, not a script (run a program with -c)", found.path);
+    list_push(&operands, string);
     list_each (operand, &invocation->operands)
         list_push(&operands, *operand);
     invocation->operands = operands;
