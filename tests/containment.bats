@@ -176,6 +176,9 @@ setup() {
     done
     same "$(sbx --allow-syscall socket ./probe socket 40 1 0)" EAFNOSUPPORT
     same "$(sbx ./probe socket 16 3 12)" EPROTONOSUPPORT
+    same "$(sbx ./probe socket 1 5 0)" ok
+    same "$(sbx ./probe socket 2 0x80802 0)" ok
+    same "$(sbx ./probe socket 2 10 0)" ESOCKTNOSUPPORT
     under_gvisor || same "$(sbx --allow-syscall socket ./probe socket 16 3 12)" "$(./probe socket 16 3 12)"
 }
 

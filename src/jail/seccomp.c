@@ -39,6 +39,8 @@ struct argument_rule {
         __VA_ARGS__                     \
     }
 #define IP_PROTOCOLS VALUES(0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6)
+/* The types past SOCK_RAW. With protocol 0 they choose SCTP, DCCP or a packet socket. */
+#define RARE_TYPE_BITS VALUES(0xC)
 
 /* No profile lifts these. A vsock, for one, belongs to no network namespace. */
 static const struct argument_rule fixed_rules[] = {
@@ -74,6 +76,8 @@ static const struct argument_rule default_rules[] = {
     {SYS_socket, 0, 0, ONLY, EAFNOSUPPORT, VALUES(AF_UNIX, AF_INET, AF_INET6, AF_NETLINK)},
     {SYS_socket, AF_INET, 2, ONLY, EPROTONOSUPPORT, IP_PROTOCOLS},
     {SYS_socket, AF_INET6, 2, ONLY, EPROTONOSUPPORT, IP_PROTOCOLS},
+    {SYS_socket, AF_INET, 1, NO_BITS, ESOCKTNOSUPPORT, RARE_TYPE_BITS},
+    {SYS_socket, AF_INET6, 1, NO_BITS, ESOCKTNOSUPPORT, RARE_TYPE_BITS},
     {SYS_socket, AF_NETLINK, 2, ONLY, EPROTONOSUPPORT,
      VALUES(NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_KOBJECT_UEVENT)},
 };

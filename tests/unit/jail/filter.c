@@ -8,6 +8,8 @@
 #include <errno.h>
 #include <linux/seccomp.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
 static uint32_t run_filter(const struct sock_fprog *program, const struct seccomp_data *call)
 {
@@ -59,10 +61,28 @@ TEST(every_call_number_gets_the_answer_of_its_list)
     }
 }
 
+/* With protocol 0 the type chooses: SCTP, DCCP or a packet socket, on a kernel that has them. */
+TEST(an_internet_socket_is_a_stream_a_datagram_or_raw)
+{
+    struct sock_fprog program = seccomp_step_program(&(struct policy){0});
+    const unsigned families[] = {AF_INET, AF_INET6};
+
+    for (size_t i = 0; i < COUNT(families); i++)
+        for (unsigned type = SOCK_STREAM; type <= SOCK_PACKET; type++) {
+            struct seccomp_data call = {.nr = SYS_socket,
+                                        .arch = filter_architecture,
+                                        .args = {families[i], type | SOCK_CLOEXEC | SOCK_NONBLOCK}};
+            assert_int_equal(run_filter(&program, &call),
+                             type <= SOCK_RAW ? SECCOMP_RET_ALLOW
+                                              : SECCOMP_RET_ERRNO | ESOCKTNOSUPPORT);
+        }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_call_number_gets_the_answer_of_its_list)};
+        cmocka_unit_test(every_call_number_gets_the_answer_of_its_list),
+        cmocka_unit_test(an_internet_socket_is_a_stream_a_datagram_or_raw)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
