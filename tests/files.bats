@@ -253,6 +253,42 @@ load lib/common
     has "$output" "is a device"
 }
 
+@test "a bind of / shows no second way to a hidden file, nor to sbx's own folders" {
+    mkdir ~/data
+    echo secret >~/data/key
+    local look='cat /view/proc/*/lower/key "/view$0"; ls /view/proc/root'
+    run ! sbx --scratch ~/data --hide ~/data/key --bind '/ -> /view' sh -c "$look" ~/data/key
+    lacks "$output" secret
+    same "$(sbx --scratch ~/data --bind '/ -> /view' cat "/view$HOME/data/key")" secret
+}
+
+@test "neither a workspace nor a rule opens a part of sbx's state or wiring" {
+    mkdir -p ~/.local/state/sbx/trust ~/.config/sbx/wiring/1
+    run -125 sbx -C ~/.local/state/sbx/trust touch made
+    has "$output" "where sbx keeps its own state"
+    run -125 sbx -C /proc/sys true
+    has "$output" "a /proc and a /dev of its own"
+    for flag in -C -w; do
+        run -125 sbx $flag ~/.config/sbx/wiring/1 touch ~/.config/sbx/wiring/1/made
+        has "$output" "sbx setup"
+    done
+    same "$(find ~ -name made)" ""
+    sbx -r ~/.config/sbx/wiring/1 ls ~/.config/sbx/wiring/1
+}
+
+@test "a match whose path is too long to hide stops the run" {
+    (
+        while ((${#PWD} < 3850)); do
+            mkdir "$(printf %0100d 0)" && cd 0* || exit
+        done
+        echo secret >"$(printf %0250d 0).key"
+    )
+    same "$(sbx --hide '**/*.pem' find . -name '*.key' -execdir cat {} +)" secret
+    run -125 sbx --hide '**/*.key' true
+    has "$output" "nested too deeply"
+    rm -r 0*
+}
+
 @test "a link at the base of a glob is held like any other" {
     mkdir real
     echo secret >real/a.key

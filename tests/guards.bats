@@ -144,6 +144,22 @@ ROUTES=(
     test -e .mcp.json -a -e new.mk
 }
 
+@test "a glob's new match is held whatever its name, and whatever the step did around it" {
+    sbx --guard '*.yml' -c 'touch a.sbx-held.yml; chmod 300 .'
+    test -e a.sbx-held.yml.sbx-held
+
+    touch "$OUTSIDE/a.yml"
+    sbx --guard 'conf/*.yml' ln -s "$OUTSIDE" conf
+    test -L conf.sbx-held -a -e "$OUTSIDE/a.yml"
+
+    run -0 sbx --guard '**/*.mk' -c 'for n in {1..20}; do mkdir $n; touch $n/a.mk; done
+        for n in 5 10 15; do (cd $n; for level in {1..17}; do
+            mkdir $(printf %0250d 0); cd 0*; done); done'
+    has "$output" "not every guard could be checked"
+    same "$(find . -name '*.mk')" ""
+    rm -r 5 10 15
+}
+
 @test "a link in place of a guarded name or its folder is held, and not followed" {
     touch "$OUTSIDE/settings.json"
     sbx -q sh -c 'ln -s "$0" .claude; ln -s later .mcp.json' "$OUTSIDE"

@@ -28,6 +28,7 @@ struct walk {
     void *context;
     size_t most_positions;
     struct error *error;
+    bool has_failed;
 };
 
 static void positions_free(struct positions *set)
@@ -51,6 +52,23 @@ static void add_position(struct positions *set, struct position position)
         add_position(set, (struct position){position.parts + 1, position.owner});
 }
 
+static void note_too_deep(struct walk *walk, const char *folder)
+{
+    error_set(walk->error, "a folder is nested too deeply to search: %s", folder);
+    walk->has_failed = true;
+}
+
+static void note_failure(struct walk *walk, const char *folder)
+{
+    error_set_errno(walk->error, "cannot look for matches in %s", folder);
+    walk->has_failed = true;
+}
+
+static bool fits(const char *folder, const struct dirent *entry)
+{
+    return strlen(folder) + strlen(entry->d_name) + 2 <= PATH_MAX;
+}
+
 static void advance(struct walk *walk, const struct positions *here, const char *folder,
                     const struct dirent *entry, struct positions *next)
 {
@@ -59,55 +77,60 @@ static void advance(struct walk *walk, const struct positions *here, const char 
         bool any_depth = is_any_depth(at->parts[0]);
         if (!any_depth && fnmatch(at->parts[0], entry->d_name, 0) != 0)
             continue;
-        if (!at->parts[1])
+        if (!at->parts[1] && !fits(folder, entry))
+            note_too_deep(walk, folder);
+        else if (!at->parts[1])
             walk->found(walk->context, at->owner, path_join(folder, entry->d_name));
         else if (entry->d_type == DT_DIR || (entry->d_type == DT_LNK && !any_depth))
             add_position(next, (struct position){at->parts + !any_depth, at->owner});
     }
 }
 
-static int unlistable(struct walk *walk, const char *folder, const struct positions *here)
+static void unlistable(struct walk *walk, const char *folder, const struct positions *here)
 {
     struct stat status;
 
-    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)
-        return 0;
-    if (errno != EACCES)
-        return fail_errno(walk->error, "cannot look for matches in %s", folder);
+    if (errno != EACCES) {
+        if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+            note_failure(walk, folder);
+        return;
+    }
     if (look_stat(folder, &status) == 0 && status.st_uid != geteuid() &&
         look_access(folder, X_OK) < 0)
-        return 0;
+        return;
     for (size_t i = 0; i < here->count; i++)
         walk->found(walk->context, here->items[i].owner, arena_string(folder));
-    return 0;
 }
 
 /* `folder` is a buffer of PATH_MAX bytes, which the walk extends and restores. */
-static int visit(struct walk *walk, char *folder, const struct positions *here)
+static void visit(struct walk *walk, char *folder, const struct positions *here)
 {
     OWNED_DIR dir = look_opendir(folder);
     __attribute__((cleanup(positions_free))) struct positions next = {0};
     size_t length = strlen(folder);
 
-    if (!dir)
-        return unlistable(walk, folder, here);
+    if (!dir) {
+        unlistable(walk, folder, here);
+        return;
+    }
     next.items = calloc(walk->most_positions, sizeof *next.items);
-    if (!next.items)
-        return fail_errno(walk->error, "cannot look for matches in %s", folder);
-
+    if (!next.items) {
+        note_failure(walk, folder);
+        return;
+    }
     for (struct dirent *entry; (entry = dir_next(dir));) {
         entry->d_type = (unsigned char)dir_entry_type(dir, entry);
         advance(walk, here, folder, entry, &next);
         if (!next.count)
             continue;
-        if (length + strlen(entry->d_name) + 2 > PATH_MAX)
-            return fail(walk->error, "a folder is nested too deeply to search: %s", folder);
+        if (!fits(folder, entry)) {
+            note_too_deep(walk, folder);
+            continue;
+        }
         stpcpy(stpcpy(folder + length, "/"), entry->d_name);
-        if (visit(walk, folder, &next) < 0)
-            return -1;
+        visit(walk, folder, &next);
         folder[length] = '\0';
     }
-    return 0;
 }
 
 static const char **split(const char *pattern, size_t *total)
@@ -155,10 +178,11 @@ int glob_walk(const struct glob *globs, size_t count,
     if (!count)
         return 0;
     struct glob *sorted = memcpy(arena_alloc(count * sizeof *globs), globs, count * sizeof *globs);
-    qsort(sorted, count, sizeof *sorted, by_base);
+    bool has_failed = false;
 
+    qsort(sorted, count, sizeof *sorted, by_base);
     for (size_t first = 0, end; first < count; first = end) {
-        struct walk walk = {found, context, 1, error};
+        struct walk walk = {found, context, 1, error, false};
         LIST(struct position) starts = {0};
         const char *base = sorted[first].base;
         for (end = first; end < count && joins_walk(&sorted[end], base); end++) {
@@ -171,10 +195,10 @@ int glob_walk(const struct glob *globs, size_t count,
             add_position(&here, *start);
         char *folder = arena_alloc(PATH_MAX);
         strncpy(folder, base, PATH_MAX - 1);
-        if (visit(&walk, folder, &here) < 0)
-            return -1;
+        visit(&walk, folder, &here);
+        has_failed |= walk.has_failed;
     }
-    return 0;
+    return has_failed ? -1 : 0;
 }
 
 bool glob_matches(const char *pattern, const char *path)

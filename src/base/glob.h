@@ -13,7 +13,8 @@ struct glob {
 
 /*
  * Calls `found` for each match. A folder that cannot be listed, though the caller could enter it or
- * change its mode, counts as a match: what it holds is unknown. "**" follows no link.
+ * change its mode, counts as a match: what it holds is unknown. "**" follows no link. A folder that
+ * cannot be searched makes the walk fail, but only once all the others have been.
  */
 int glob_walk(const struct glob *globs, size_t count,
               void (*found)(void *context, const void *owner, const char *path), void *context,

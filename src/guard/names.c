@@ -5,6 +5,7 @@
 #include "base/resolve.h"
 #include "base/say.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +27,7 @@ static void hold_if_there(struct sweep *sweep, const char *path)
 }
 
 struct matches {
-    const struct survey *survey;
+    const struct sweep *sweep;
     string_list before, new;
 };
 
@@ -35,20 +36,36 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+/* A match that is not sbx's to rename is cut off at a link that the step could have made. */
+static const char *part_to_hold(const struct sweep *sweep, const struct resolved *way,
+                                const char *place)
+{
+    if (path_under_any(place, &sweep->writable))
+        return place;
+    list_each (link, &way->links)
+        if (path_under_any(link->path, &sweep->writable) &&
+            !survey_find(sweep->survey, SURVEY_PRESENT, link->path))
+            return link->path;
+    return place;
+}
+
 static void note_match(void *context, const void *owner, const char *path)
 {
     struct matches *matches = context;
-    const char *place = path_join(resolve_loosely(path_parent(path)), path_name(path));
     const string_list *before = &matches->before;
+    struct resolved way;
 
-    if (!strstr(path_name(path), HELD_SUFFIX) && !survey_is_lifted(matches->survey, owner, place) &&
+    resolve_if_there(path_parent(path), &way);
+    const char *place = path_join(way.path, path_name(path));
+    if (fnmatch("*" HELD_SUFFIX, path_name(path), 0) != 0 &&
+        !survey_is_lifted(matches->sweep->survey, owner, place) &&
         !(before->count && bsearch(&place, before->items, before->count, sizeof place, by_text)))
-        list_push(&matches->new, place);
+        list_push(&matches->new, part_to_hold(matches->sweep, &way, place));
 }
 
 static void sweep_globs(struct sweep *sweep)
 {
-    struct matches matches = {.survey = sweep->survey};
+    struct matches matches = {.sweep = sweep};
     LIST(struct glob) globs = {0};
     struct error error;
 
@@ -57,6 +74,9 @@ static void sweep_globs(struct sweep *sweep)
             list_push(&globs, (struct glob){item->path, item->detail, item});
     if (!globs.count)
         return;
+    /* A folder that cannot be listed is held whole, and these cannot be. */
+    list_each (folder, &sweep->writable)
+        hold_unlock(&sweep->writable, *folder);
     matches.before = survey_paths(sweep->survey, SURVEY_PRESENT);
     if (matches.before.count)
         qsort(matches.before.items, matches.before.count, sizeof *matches.before.items, by_text);

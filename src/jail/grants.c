@@ -17,7 +17,30 @@ static const enum mount_kind granted_as[] = {
     [PATH_STATE] = MOUNT_CACHE,     [PATH_LOGIN] = 0,
 };
 
-static void add_workspace(struct draft *draft)
+static int check_grantable(const struct draft *draft, const struct mount *mount,
+                           struct error *error)
+{
+    const char *paths[] = {mount->source, mount->path};
+
+    for (size_t i = 0; i < COUNT(paths); i++)
+        if (path_under(paths[i], "/proc") || strcmp(paths[i], "/dev") == 0 ||
+            path_under(paths[i], PLAN_OWN_FOLDER))
+            return fail(error, "cannot grant %s: a step has a /proc and a /dev of its own",
+                        paths[i]);
+    /* A deeper rule would otherwise beat the one that hides the state folder. */
+    const char *own = path_under(mount->source, draft->state);
+    if (own && *own)
+        return fail(error, "cannot grant %s, where sbx keeps its own state%s", mount->source,
+                    path_under(own, "boxes") ? " (use `sbx box cp`)" : " (grant a copy)");
+    /* And the one that guards the wiring. The name comes first, to spare other starts a look. */
+    if (mount->kind == MOUNT_WRITE && strstr(mount->source, "/wiring") &&
+        path_under(mount->source, path_join(resolve_loosely(folder_config()), "wiring")))
+        return fail(error, "no step may write %s, which belongs to `sbx setup` (use read)",
+                    mount->source);
+    return 0;
+}
+
+static int add_workspace(struct draft *draft, struct error *error)
 {
     static const enum mount_kind kinds[] = {
         [WORKSPACE_NONE] = MOUNT_EMPTY,
@@ -35,28 +58,13 @@ static void add_workspace(struct draft *draft)
     };
 
     mount.source = mount.kind == MOUNT_EMPTY ? NULL : mount.path;
+    if (mount.source && check_grantable(draft, &mount, error) < 0)
+        return fail_within(error, "the workspace: ");
     draft_add(draft, mount);
     draft->plan->start =
         mount.source && path_under(workspace->cwd, mount.path) ? workspace->cwd : mount.path;
     if (mount.kind == MOUNT_WRITE)
         list_push(&draft->plan->writable, mount.path);
-}
-
-static int check_grantable(const struct resolved *found, const char *inside, const char *state,
-                           struct error *error)
-{
-    const char *paths[] = {found->path, inside};
-
-    for (size_t i = 0; i < COUNT(paths); i++)
-        if (path_under(paths[i], "/proc") || strcmp(paths[i], "/dev") == 0 ||
-            path_under(paths[i], PLAN_OWN_FOLDER))
-            return fail(error, "cannot grant %s: a step has a /proc and a /dev of its own",
-                        paths[i]);
-    /* A deeper rule would otherwise beat the one that hides the state folder. */
-    const char *own = path_under(found->path, state);
-    if (own && *own)
-        return fail(error, "cannot grant %s, where sbx keeps its own state%s", found->path,
-                    path_under(own, "boxes") ? " (use `sbx box cp`)" : " (grant a copy)");
     return 0;
 }
 
@@ -124,6 +132,18 @@ static const char *through_links(const struct draft *draft, const char *target)
     return target;
 }
 
+/* While init builds the root, /proc holds the store: every layer, with nothing hidden in it. */
+static void hide_proc_beneath(struct draft *draft, const char *target)
+{
+    struct mount mount = {.kind = MOUNT_HIDDEN,
+                          .path = path_join(target, "proc"),
+                          .source = "/proc",
+                          .mode = S_IFDIR,
+                          .rank = RANK_FORCED};
+
+    list_push(&draft->wishes, (struct wish){.mount = mount, .restricts = true});
+}
+
 static int add_grant(struct draft *draft, const struct path_rule *rule, struct resolved *found,
                      const string_list *unsafe, struct error *error)
 {
@@ -138,8 +158,7 @@ static int add_grant(struct draft *draft, const struct path_rule *rule, struct r
     };
     const char *link = written_link(found, unsafe);
 
-    if (check_grantable(found, mount.path, draft->state, error) < 0 ||
-        check_type(&mount, error) < 0 ||
+    if (check_grantable(draft, &mount, error) < 0 || check_type(&mount, error) < 0 ||
         (mount.kind == MOUNT_SCRATCH && check_owner(draft->plan, found, error) < 0))
         return -1;
     if (rule->kind == PATH_STATE)
@@ -158,6 +177,8 @@ static int add_grant(struct draft *draft, const struct path_rule *rule, struct r
         list_push(&draft->binds, mount);
     else
         draft_add_links(draft, found);
+    if (!found->path[1] && mount.path[1])
+        hide_proc_beneath(draft, mount.path);
 
     if (!link)
         draft_add(draft, mount);
@@ -175,8 +196,9 @@ int draft_grants(struct draft *draft, struct error *error)
     LIST(struct grant) grants = {0};
     string_list unsafe = {0};
 
-    add_workspace(draft);
     draft->state = resolve_loosely(folder_state());
+    if (add_workspace(draft, error) < 0)
+        return -1;
     /* Whatever its mode now: a workspace also comes from strangers, by git clone. */
     if (!draft->workspace->refused)
         list_push(&unsafe, draft->workspace->path);
