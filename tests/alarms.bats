@@ -68,6 +68,8 @@ result() {
     lacks "$output" real-key
     run -124 sbx --tripwire "$OUTSIDE/key" --bind "$OUTSIDE -> /data" cat /data/key
     lacks "$output" real-key
+    run -124 sbx --tripwire /data/key --bind "$OUTSIDE -> /data" cat /data/key
+    lacks "$output" real-key
     run -124 sbx --tripwire ~/a --tripwire "$OUTSIDE/key" --reset cat "$OUTSIDE/key"
     has "$output" "tripwire $OUTSIDE/key"
     same "$(<"$OUTSIDE/key")" real-key
@@ -83,12 +85,35 @@ result() {
     run -124 sbx --tripwire tracked.env grep -r real .
 }
 
+# bats test_tags=containment
+@test "a tripwire is laid where a read-only folder has no such file, and the rest stays as granted" {
+    mkdir "$OUTSIDE/out"
+    echo text | tee "$OUTSIDE"/{plain,hidden,single} >/dev/null
+    ln -s plain "$OUTSIDE/link"
+    local rules=(-r "$OUTSIDE" -w "$OUTSIDE/out" --hide "$OUTSIDE/hidden"
+        --tripwire "$OUTSIDE/key" --tripwire "$OUTSIDE/.aws/a" --tripwire "$OUTSIDE/.aws/b")
+    for name in key .aws/a .aws/b; do
+        run -124 sbx "${rules[@]}" cat "$OUTSIDE/$name"
+        has "$output" "opened the tripwire $OUTSIDE/$name"
+    done
+    run -124 sbx -b one "${rules[@]}" cat "$OUTSIDE/key"
+    run -124 sbx -r "$OUTSIDE" -w "$OUTSIDE/single" --tripwire "$OUTSIDE/key" cat "$OUTSIDE/key"
+    run -124 sbx --bind "$OUTSIDE -> /data" --tripwire /data/key cat /data/key
+    run -0 sbx "${rules[@]}" sh -c 'cd "$0" && exec 2>/dev/null && cat link && touch out/made &&
+        ! cat hidden && ! touch new && ! touch .aws/new && ! touch plain && ! rm link' "$OUTSIDE"
+    same "$output" text
+    same "$(cd "$OUTSIDE" && find . -mindepth 1 | sort | xargs)" \
+        "./hidden ./link ./out ./out/made ./plain ./single"
+}
+
 @test "a tripwire that cannot be laid says so" {
     run -125 sbx --tripwire "$OUTSIDE" true
     has "$output" "a tripwire is a file"
-    run -0 sbx --tripwire missing true
+    run -0 sbx --quiet --tripwire missing true
     has "$output" "there is no tripwire at $WORK/missing"
     test ! -e missing
+    run -0 sbx -r . --tripwire missing true
+    has "$output" "there is no tripwire at $WORK/missing"
 }
 
 @test "a background process that opens a tripwire ends its box, and the next step hears of it" {

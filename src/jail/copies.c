@@ -1,35 +1,20 @@
 #include "jail/copies.h"
 
 #include "base/digest.h"
-#include "base/dir.h"
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"
+#include "jail/cover.h"
 #include "jail/draft.h"
-#include "jail/mount_api.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Past these a file is mounted as it is, and can only be written in place. */
 enum {
-    MAX_BYTES = 16 << 20,
-    MAX_NEIGHBOURS = 500,
+    MAX_BYTES = 16 << 20, /* past this a file is mounted as it is, and is only written in place */
 };
 
-static bool has_few_entries(const char *folder)
-{
-    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
-
-    for (size_t count = 0; dir && count <= MAX_NEIGHBOURS; count++)
-        if (!dir_next(dir))
-            return true;
-    return false;
-}
-
-static bool folder_can_take_names(const struct mount *file)
+static bool folder_can_take_names(const struct plan *plan, const struct mount *file)
 {
     const struct mount *parent = file->parent;
     const char *folder = path_parent(file->path);
@@ -37,7 +22,7 @@ static bool folder_can_take_names(const struct mount *file)
     if (!folder[1] || path_under(folder, "/dev"))
         return parent->kind == MOUNT_PRIVATE;
     if (parent->kind == MOUNT_READ)
-        return has_few_entries(path_join(parent->source, path_under(folder, parent->path)));
+        return cover_is_possible(plan, path_join(parent->source, path_under(folder, parent->path)));
     return parent->kind == MOUNT_PRIVATE || parent->kind == MOUNT_EMPTY;
 }
 
@@ -64,40 +49,8 @@ void draft_copies(struct draft *draft)
 {
     list_each (mount, &draft->plan->mounts)
         if (mount->kind == MOUNT_WRITE && !mount->stage && S_ISREG(mount->mode) &&
-            folder_can_take_names(mount))
+            folder_can_take_names(draft->plan, mount))
             mount->copy = read_copy(draft->plan, mount->source);
-}
-
-/* Shows an entry of one folder in another, with its mounts and their attributes. */
-static int carry_over(int from, int to, const char *name)
-{
-    struct stat status;
-    char text[PATH_MAX] = "";
-
-    if (fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT ? 0 : -1;
-    if (S_ISLNK(status.st_mode))
-        return readlinkat(from, name, text, sizeof text - 1) < 0 ? -1 : symlinkat(text, to, name);
-    if ((S_ISDIR(status.st_mode) ? mkdirat(to, name, 0) : mknodat(to, name, S_IFREG, 0)) < 0)
-        return -1;
-    OWNED_FD tree = tree_copy(from, name, 0);
-    return tree < 0 ? -1 : tree_attach(tree, to, name);
-}
-
-/* Covers a read-only folder with a private one, in which all that it held is still read-only. */
-static int unseal(const struct plan *plan, const char *folder, int root, int store)
-{
-    const char *name = digest_hex(folder, strlen(folder));
-    OWNED_DIR sealed = dir_open_no_links(root, folder + 1);
-
-    OWNED_FD cover = sealed && mkdirat(store, name, 0755) == 0 ? tree_copy(store, name, 0) : -1;
-    if (cover < 0 || tree_attach(cover, sealed->fd, "") < 0)
-        return -1;
-    for (const struct dirent *entry; (entry = dir_next(sealed));)
-        if (!plan_find(plan, path_join(folder, entry->d_name))->copy &&
-            carry_over(sealed->fd, cover, entry->d_name) < 0)
-            return -1;
-    return 0;
 }
 
 static bool is_first_in_folder(const struct plan *plan, const struct mount *file)
@@ -126,7 +79,9 @@ int copies_place(const struct plan *plan, int root, int store, struct error *err
             continue;
         bool sealed = mount->parent->kind != MOUNT_PRIVATE && mount->parent->kind != MOUNT_KEPT &&
                       is_first_in_folder(plan, mount);
-        if ((sealed && unseal(plan, path_parent(mount->path), root, store) < 0) ||
+        const char *folder = path_parent(mount->path);
+        if ((sealed &&
+             cover_lay(plan, root, folder, store, digest_hex(folder, strlen(folder)), 0) < 0) ||
             write_copy(mount, root) < 0)
             return fail_errno(error, "cannot put %s in the sandbox", mount->path);
     }

@@ -73,8 +73,10 @@ void draft_finish_survey(struct draft *draft);
 void draft_finish_stages(struct draft *draft);
 void draft_finish_tripwires(const struct draft *draft);
 
-/* Whether a file can be put beneath this mount with none made on the host. */
-bool draft_takes_decoy(const struct mount *mount);
+/* Whether a file can be put at a path beneath this mount with none made on the host. */
+bool draft_takes_decoy(const struct draft *draft, const struct mount *mount, const char *path);
+/* A rule may name a path as the step sees it through a bind. The path itself comes first. */
+string_list draft_host_spellings(const struct draft *draft, const char *path);
 
 /* Stages a host folder, unless it is staged already. Before draft_stages(). */
 void draft_stage(struct draft *draft, const char *path);

@@ -15,6 +15,7 @@ sources += files(
   'box_leader.c',
   'command.c',
   'copies.c',
+  'cover.c',
   'display.c',
   'environment.c',
   'excerpt.c',

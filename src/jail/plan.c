@@ -73,7 +73,8 @@ static bool leads_to(const struct mount *mount, const char *path, const char *so
     return rest && strcmp(rest, path_under(path, mount->path)) == 0;
 }
 
-static bool takes_effect(const struct wish *wish, const struct mount *current)
+static bool takes_effect(const struct draft *draft, const struct wish *wish,
+                         const struct mount *current)
 {
     const struct mount *mount = &wish->mount;
 
@@ -96,7 +97,7 @@ static bool takes_effect(const struct wish *wish, const struct mount *current)
     if (mount->is_decoy && current->kind == MOUNT_HIDDEN)
         return true;
     if (!wish->restricts)
-        return !mount->is_decoy || draft_takes_decoy(current);
+        return !mount->is_decoy || draft_takes_decoy(draft, current, mount->path);
     if (wish->stages)
         return current->kind == mount->kind && leads_to(current, mount->path, mount->source);
     /* What sbx writes over a host's file may hold that file's text. */
@@ -141,7 +142,7 @@ static void settle(struct draft *draft)
             parent = parent->parent;
         const struct mount *winner = parent;
         for (; i < count && strcmp(sorted[i]->mount.path, path) == 0; i++)
-            if (takes_effect(sorted[i], winner))
+            if (takes_effect(draft, sorted[i], winner))
                 winner = &sorted[i]->mount;
 
         if (winner == parent ||

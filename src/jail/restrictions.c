@@ -152,8 +152,7 @@ static void apply_rule(void *context, const void *owner, const char *path)
                   rule->kind == PATH_MASK);
 }
 
-/* A rule may name a path as the step sees it through a bind. */
-static string_list host_spellings(const struct draft *draft, const char *path)
+string_list draft_host_spellings(const struct draft *draft, const char *path)
 {
     string_list paths = {.items = arena_alloc(sizeof *paths.items), .capacity = 1};
 
@@ -171,7 +170,7 @@ static void find_lifts(struct draft *draft)
     list_each (rule, &draft->policy->paths) {
         if (rule->kind != PATH_UNGUARD)
             continue;
-        string_list paths = host_spellings(draft, rule->path);
+        string_list paths = draft_host_spellings(draft, rule->path);
         list_each (path, &paths) {
             struct resolved way;
             resolve(rule->glob ? *path : path_parent(*path), &way);
@@ -235,7 +234,7 @@ static int apply_rules(struct draft *draft, struct error *error)
         if (draft_match_staged(draft, rule, apply_to_staged, error) < 0)
             return -1;
 
-        string_list paths = host_spellings(draft, rule->path);
+        string_list paths = draft_host_spellings(draft, rule->path);
         list_each (path, &paths) {
             const char *base = rule->glob ? prepare_glob(draft, rule, *path) : NULL;
             if (base)

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "jail/copies.h"
+#include "jail/cover.h"
 #include "jail/image.h"
 #include "jail/kept.h"
 #include "jail/mount_api.h"
@@ -310,7 +311,10 @@ static int place(const struct builder *builder, const struct mount *mount, struc
     OWNED_FD point = by_name ? -1 : open_point(builder, mount, mode);
     if (is_gone_from_stage(mount, point))
         return 0;
-    if (!by_name && point < 0 && errno == ENOENT)
+    bool is_missing = !by_name && point < 0 && errno == ENOENT;
+    if (is_missing && tripwire_may_need_cover(mount))
+        return 0;
+    if (is_missing)
         return fail(error, "cannot put anything at %s: %s has no such entry, and sbx makes none",
                     mount->path, mount->parent->path);
     OWNED_FD tree = by_name || point >= 0 ? open_tree_for(builder, mount) : -1;
@@ -319,11 +323,38 @@ static int place(const struct builder *builder, const struct mount *mount, struc
                           "cannot make %s scratch, which takes overlayfs and a folder with no "
                           "mount beneath it (name a folder further down, or use read)",
                           mount->path);
-    if (tree < 0 || tree_attach(tree, by_name ? builder->root : point, by_name ? mount->path + 1 : "") < 0)
+    if (tree < 0 ||
+        tree_attach(tree, by_name ? builder->root : point, by_name ? mount->path + 1 : "") < 0)
         return fail_errno(error, "cannot mount %s (%s)", mount->path, mount_name(mount));
     if (mount->kind == MOUNT_KEPT && kept_tidy(builder->plan, mount, tree) < 0)
         return fail_errno(error, "cannot open up %s in the box", mount->path);
     return 0;
+}
+
+static bool is_missing_inside(const struct builder *builder, const char *path)
+{
+    OWNED_FD place = open_no_links(builder->root, path + 1, O_PATH | O_NOFOLLOW, 0);
+
+    return path[1] && place < 0 && errno == ENOENT;
+}
+
+/* After the other mounts: one made on a cover's entry could not be mended when the host saves. */
+static int place_missing_decoy(const struct builder *builder, const struct mount *mount)
+{
+    const char *name = arena_format("cover-%td", mount - builder->plan->mounts.items);
+    const char *folder = mount->path;
+
+    while (is_missing_inside(builder, folder))
+        folder = path_parent(folder);
+    if (folder == mount->path)
+        return 0;
+    if (cover_lay(builder->plan, builder->root, folder, builder->store, name, READ_ONLY) < 0 ||
+        make_node(builder->store, path_join(name, path_under(mount->path, folder)), S_IFREG, NULL) <
+            0)
+        return -1;
+    OWNED_FD point = open_point(builder, mount, S_IFREG);
+    OWNED_FD tree = point < 0 ? -1 : open_stored(builder, mount);
+    return tree < 0 ? -1 : tree_attach(tree, point, "");
 }
 
 /*
@@ -429,6 +460,10 @@ int root_build(const struct plan *plan, const struct root_limits *limits, int *o
     for (const struct mount *mount = top + 1; mount < top + plan->mounts.count; mount++)
         if (place(&builder, mount, error) < 0 && (!mount->automatic || has_children(plan, mount)))
             return -1;
+    list_each (mount, &plan->mounts)
+        if (tripwire_may_need_cover(mount) && place_missing_decoy(&builder, mount) < 0)
+            return fail_errno(error, "cannot lay the tripwire %s (make an empty file there)",
+                              mount->path);
     if (copies_place(plan, root, store, error) < 0)
         return -1;
     /* One that fails only looks changed to git. It is hidden all the same. */

@@ -1,43 +1,80 @@
 #include "jail/tripwires.h"
 
 #include "base/digest.h"
+#include "base/path.h"
 #include "base/say.h"
+#include "jail/cover.h"
 #include "jail/draft.h"
 
+#include <errno.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
+
+static int add_decoy(struct draft *draft, const struct path_rule *rule, const char *path,
+                     bool is_as_named, struct error *error)
+{
+    struct resolved found;
+    bool exists = resolve(path, &found) == 0;
+    struct mount decoy = {.kind = MOUNT_HIDDEN,
+                          .path = found.path,
+                          .source = exists ? found.path : NULL,
+                          .mode = S_IFREG,
+                          .origin = rule->origin,
+                          .rank = RANK_FORCED + 1,
+                          .is_decoy = true};
+
+    if (exists && !S_ISREG(found.status.st_mode))
+        return fail(error, "%s: a tripwire is a file, and %s is none (name a file in it)",
+                    origin_text(&rule->origin), found.path);
+    draft_restrict(draft, MOUNT_HIDDEN, path, rule->origin, draft_rank(draft, rule));
+    if (is_as_named) {
+        draft_add_links(draft, &found);
+        draft_add(draft, decoy);
+    }
+    if (exists)
+        draft_add_everywhere(draft, (struct wish){.mount = decoy});
+    return 0;
+}
 
 int draft_tripwires(struct draft *draft, struct error *error)
 {
     list_each (rule, &draft->policy->paths) {
-        struct resolved found;
         if (rule->kind != PATH_TRIPWIRE)
             continue;
-        bool exists = resolve(rule->path, &found) == 0;
-        if (exists && !S_ISREG(found.status.st_mode))
-            return fail(error, "%s: a tripwire is a file, and %s is none (name a file in it)",
-                        origin_text(&rule->origin), found.path);
-        draft_restrict(draft, MOUNT_HIDDEN, rule->path, rule->origin, draft_rank(draft, rule));
-        draft_add_links(draft, &found);
-        struct mount decoy = {.kind = MOUNT_HIDDEN,
-                              .path = found.path,
-                              .source = exists ? found.path : NULL,
-                              .mode = S_IFREG,
-                              .origin = rule->origin,
-                              .rank = RANK_FORCED + 1,
-                              .is_decoy = true};
-        draft_add(draft, decoy);
-        if (exists)
-            draft_add_everywhere(draft, (struct wish){.mount = decoy});
+        string_list paths = draft_host_spellings(draft, rule->path);
+        list_each (path, &paths)
+            if (add_decoy(draft, rule, *path, path == paths.items, error) < 0)
+                return -1;
     }
     return 0;
 }
 
-bool draft_takes_decoy(const struct mount *mount)
+static bool can_be_covered(const struct mount *mount)
 {
-    return mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_EMPTY ||
-           mount->kind == MOUNT_CACHE || mount->kind == MOUNT_SCRATCH ||
-           mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_IMAGE;
+    return (mount->kind == MOUNT_READ || mount->kind == MOUNT_GUARD) && !mount->stage;
+}
+
+bool draft_takes_decoy(const struct draft *draft, const struct mount *mount, const char *path)
+{
+    struct resolved found;
+
+    if (!can_be_covered(mount))
+        return mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_EMPTY ||
+               mount->kind == MOUNT_CACHE || mount->kind == MOUNT_SCRATCH ||
+               mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_IMAGE;
+    /* Under a cover the step would miss the files that the host saves meanwhile. */
+    if (!draft->workspace->refused && path_under(path, draft->workspace->path))
+        return false;
+    return resolve(path_join(mount->source, path_under(path, mount->path)), &found) < 0 &&
+           errno == ENOENT && !found.links.count && found.reached[1] &&
+           (mount->path[1] || strcmp(found.reached, mount->source) != 0) &&
+           cover_is_possible(draft->plan, found.reached);
+}
+
+bool tripwire_may_need_cover(const struct mount *mount)
+{
+    return mount->is_decoy && can_be_covered(mount->parent);
 }
 
 void draft_finish_tripwires(const struct draft *draft)
@@ -45,9 +82,9 @@ void draft_finish_tripwires(const struct draft *draft)
     list_each (rule, &draft->policy->paths) {
         const char *path = rule->kind == PATH_TRIPWIRE ? resolve_loosely(rule->path) : NULL;
         if (path && !plan_find(draft->plan, path)->is_decoy)
-            say("%s: there is no tripwire at %s, since sbx makes no file in a folder of the host's "
-                "(make an empty one there)",
-                origin_text(&rule->origin), path);
+            say_error("%s: there is no tripwire at %s, since sbx makes no file in a folder of the "
+                      "host's (make an empty one there)",
+                      origin_text(&rule->origin), path);
     }
 }
 

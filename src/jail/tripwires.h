@@ -5,6 +5,8 @@
 
 /* What a decoy holds: a token that is good nowhere. */
 const char *tripwire_bait(void);
+/* Whether it is a decoy in a read-only folder of the host's, which may have no such name. */
+bool tripwire_may_need_cover(const struct mount *mount);
 /* `*fd` is -1 if the plan has no decoy. */
 int tripwires_open(const struct plan *plan, int *fd, struct error *error);
 /* In init, once the root is built and before anything of the step's runs. It closes `fd`. */
