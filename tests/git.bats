@@ -66,6 +66,20 @@ setup() {
     has "$(sbx --unguard .git/config git config --list)" planted-token
 }
 
+@test "a bind of the repository shows its configuration without tokens too" {
+    git remote add origin https://user:planted-token@example.com/x.git
+    for flags in --bind --bind-write "--stage --bind-write" "--workspace-mode none --bind-write"; do
+        # shellcheck disable=SC2086
+        run -0 sbx -q $flags "$WORK -> /src" git -C /src config remote.origin.url
+        same "$output" https://example.com/x.git
+    done
+    sbx --bind-write "$WORK -> /src" git -C /src config user.name Other
+    same "$(git config user.name)" Other
+    run ! sbx --bind "$WORK -> /src" git -C /src config user.name Third
+    sbx --bind "$WORK -> /src" --bind "$OUTSIDE -> /src" test ! -e /src/.git
+    has "$(sbx --unguard .git/config --bind "$WORK -> /src" cat /src/.git/config)" planted-token
+}
+
 @test "remote add, push -u, checkout --track and config user.name work and hold on the host" {
     run -0 sbx -w "$REMOTE" sh -ec 'git remote add origin "$0"; git push -qu origin main
         git push -q origin main:topic; git checkout -q --track origin/topic

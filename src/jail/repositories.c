@@ -140,6 +140,33 @@ static bool hides_something_in(const struct draft *draft, const char *work_tree)
     return false;
 }
 
+/* Whether the step sees, at a path beneath a bind, what a deeper or later bind shows instead. */
+static bool is_outbid(const struct draft *draft, const struct mount *bind, const char *path)
+{
+    list_each (other, &draft->binds)
+        if (path_under(path, other->path) && path_under(other->path, bind->path) &&
+            (other > bind || strcmp(other->path, bind->path) != 0))
+            return true;
+    return false;
+}
+
+static void link_everywhere(struct draft *draft, const char *config, const char *copy)
+{
+    struct mount link = {
+        .kind = MOUNT_TEXT, .path = config, .source = copy, .mode = S_IFLNK, .origin = git_origin};
+
+    draft_add(draft, link);
+    list_each (bind, &draft->binds) {
+        const char *rest = path_under(config, bind->source);
+        /* A bind of the file itself asks for the real one. */
+        if (!rest || !rest[0])
+            continue;
+        link.path = path_join(bind->path, rest);
+        if (!is_outbid(draft, bind, link.path))
+            draft_add(draft, link);
+    }
+}
+
 /* Git locks and renames at a link's target, so with a link over the file it edits the copy. */
 static void redirect_config(struct draft *draft, const struct git_folder *folder)
 {
@@ -157,11 +184,7 @@ static void redirect_config(struct draft *draft, const struct git_folder *folder
                        RANK_BUILT_IN);
     if (!folder->config_is_readable || survey_is_lifted(draft->plan->survey, NULL, config))
         return;
-    draft_add(draft, (struct mount){.kind = MOUNT_TEXT,
-                                    .path = config,
-                                    .source = repository.copy,
-                                    .mode = S_IFLNK,
-                                    .origin = git_origin});
+    link_everywhere(draft, config, repository.copy);
     seed(draft, repository.copy, "");
     list_push(&draft->git->repositories, repository);
 }
@@ -327,28 +350,44 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
                   (struct git_entry){.section = "core", .name = "checkstat", .value = "minimal"});
 }
 
+/* Where the step may not edit the copy, it gets the text. Returns whether it may somewhere. */
+static bool settle_links(struct plan *plan, const struct repository_draft *repository,
+                         const char *text)
+{
+    const char *folder = repository->folder.path;
+    bool is_staged = plan_stage_of(plan, folder), is_edited = false;
+
+    list_each (link, &plan->mounts) {
+        if (link->kind != MOUNT_TEXT || link->source != repository->copy)
+            continue;
+        bool is_bound = strcmp(path_parent(link->path), folder) != 0;
+        if (is_staged && !is_bound)
+            list_push(&plan->staged_configs, (struct config_wish){folder, text, link});
+        if (link->parent->kind != MOUNT_WRITE || repository->guarded_by_rule ||
+            (is_staged && is_bound)) {
+            link->source = text;
+            link->mode = S_IFREG | 0644;
+        } else {
+            is_edited = !is_staged;
+        }
+    }
+    return is_edited;
+}
+
 void draft_finish_repositories(struct draft *draft)
 {
     list_each (repository, &draft->git->repositories) {
         const struct git_folder *folder = &repository->folder;
-        struct mount *link = mount_at(draft->plan, path_join(folder->path, "config"), MOUNT_TEXT);
         struct mount *copy = mount_at(draft->plan, repository->copy, MOUNT_SEED);
-        if (!link || !copy)
+        if (!copy || (!draft->binds.count &&
+                      !mount_at(draft->plan, path_join(folder->path, "config"), MOUNT_TEXT)))
             continue;
 
         struct git_config config = git_config_without_secrets(&folder->config);
         if (repository->ignore)
             conceal_hidden_files(draft, repository, &config);
         const char *text = git_config_format(&config);
-        bool is_staged = plan_stage_of(draft->plan, folder->path);
-        if (is_staged)
-            list_push(&draft->plan->staged_configs, (struct config_wish){folder->path, text, link});
-        if (link->parent->kind != MOUNT_WRITE || repository->guarded_by_rule) {
-            link->source = text;
-            link->mode = S_IFREG | 0644;
-            continue;
-        }
-        if (is_staged)
+        if (!settle_links(draft->plan, repository, text))
             continue;
         copy->source = text;
         list_push(&draft->plan->survey->copies,
