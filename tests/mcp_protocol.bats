@@ -73,7 +73,7 @@ null:-32700 1:-32700 2:-32700 null:-32700 3:-32600 null:-32600 null:-32600 5:-32
 @test "a request that cannot be parsed is refused under its own id, and under no other" {
     {
         hello
-        echo '{"method":"ping","params":{"id":7,"a":["\ud83d\\","\",\"id\":8}"]}, "id" : "a,}"}'
+        printf '%s\n' '{"method":"ping","params":{"id":7,"a":["\ud83d\\","\",\"id\":8}"]}, "id" : "a,}"}'
         printf '{"method":"ping","params":{"a":"%5000000s"},"\\u0069d":1}\n' ''
         echo '{"method":"ping","params":{"id":2,"a":1e999}}'
         echo '{"id":3,"id":4,"id":5,"method":"ping"}'
