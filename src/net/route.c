@@ -42,14 +42,13 @@ static int ask(int netlink, const struct address *address, struct route_reply *r
     return recv(netlink, reply, sizeof *reply, MSG_DONTWAIT) < 0 ? -1 : 0;
 }
 
-int route_is_local(int *netlink, const struct address *address)
+static int is_local(int *netlink, const struct address *address)
 {
-    struct address plain = address_unwrap(address);
     struct route_reply reply = {0};
 
     if (*netlink < 0)
         *netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (*netlink < 0 || ask(*netlink, &plain, &reply) < 0) {
+    if (*netlink < 0 || ask(*netlink, address, &reply) < 0) {
         /* So that a late reply is never taken for the next question's. */
         fd_close(netlink);
         return -1;
@@ -60,7 +59,17 @@ int route_is_local(int *netlink, const struct address *address)
     /* No route, an unreachable, prohibit or blackhole route, or a kernel without IPv6. */
     errno = -reply.negative_errno;
     return errno == ENETUNREACH || errno == EHOSTUNREACH || errno == EACCES || errno == EINVAL ||
-                   (errno == EOPNOTSUPP && !address_is_v4(&plain))
+                   (errno == EOPNOTSUPP && !address_is_v4(address))
                ? 0
                : -1;
+}
+
+int route_is_local(int *netlink, const struct address *address)
+{
+    struct address plain = address_unwrap(address);
+    int answer = is_local(netlink, address);
+
+    /* Either may be this machine's: behind a 6to4 router, the wrapped one is the router's. */
+    return answer || memcmp(&plain, address, sizeof plain) == 0 ? answer
+                                                                : is_local(netlink, &plain);
 }

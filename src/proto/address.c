@@ -12,7 +12,7 @@
 static const char METADATA[] = "a cloud metadata address", LOOPBACK[] = "a loopback address",
                   UNSPECIFIED[] = "an unspecified address", LINK_LOCAL[] = "a link-local address",
                   MULTICAST[] = "a multicast address", PRIVATE[] = "a private address",
-                  RESERVED[] = "a reserved address";
+                  RESERVED[] = "a reserved address", PUBLIC[] = "a public address";
 
 /* The first match counts. */
 static const struct {
@@ -47,9 +47,15 @@ static const struct {
     {V4(24, 192, 0, 0), REACH_PRIVATE, RESERVED},
     {V4(15, 198, 18), REACH_PRIVATE, RESERVED},
     {V4(4, 240), REACH_PRIVATE, RESERVED},
-    {V6(32, 0x20, 0x01, 0, 0), REACH_PRIVATE, RESERVED}, /* Teredo */
-    {V4(0, 0), REACH_PUBLIC, "a public address"},
-    {V6(3, 0x20), REACH_PUBLIC, "a public address"},
+    {V4(32, 192, 88, 99, 2), REACH_PRIVATE, RESERVED}, /* a provider's 6a44 relay */
+    /* Of 2001::/23, which is set aside for protocols, only these are globally reachable. */
+    {V6(126, 0x20, 0x01, 0, 1), REACH_PUBLIC, PUBLIC},
+    {V6(32, 0x20, 0x01, 0, 3), REACH_PUBLIC, PUBLIC},
+    {V6(48, 0x20, 0x01, 0, 4, 0x01, 0x12), REACH_PUBLIC, PUBLIC},
+    {V6(27, 0x20, 0x01, 0, 0x20), REACH_PUBLIC, PUBLIC},
+    {V6(23, 0x20, 0x01), REACH_PRIVATE, RESERVED},
+    {V4(0, 0), REACH_PUBLIC, PUBLIC},
+    {V6(3, 0x20), REACH_PUBLIC, PUBLIC},
 };
 
 /* IPv6 ranges that carry an IPv4 address right after their prefix. */

@@ -1,6 +1,7 @@
 # A small network for a bats file, made without root and with no link to the machine's own.
 #
 #   "the host", where sbx runs    198.51.100.1   2001:db8::1    nginx on port 8080, loopback too
+#     and, from a 6to4 router     2002:c633:6450::1
 #   the servers                   198.51.100.80  2001:db8::80   nginx, git, DNS, tools/servers.py
 #   drops every packet            198.51.100.2
 #
@@ -77,6 +78,7 @@ link set lo up
 link add near type veth peer name far netns $!
 address add 198.51.100.1/24 dev near
 address add 2001:db8::1/64 dev near nodad
+address add 2002:c633:6450::1/128 dev lo
 link set near up
 neighbour add 198.51.100.2 lladdr 02:00:00:00:00:02 dev near
 END
@@ -84,7 +86,7 @@ END
     echo 1 >/proc/sys/net/ipv4/tcp_syn_retries
     file=/proc/sys/net/ipv4/tcp_syn_linear_timeouts
     [[ ! -e $file ]] || echo 0 >"$file"
-    world_nginx host 'listen 8080;'
+    world_nginx host 'listen 8080; listen [2002:c633:6450::1]:8080;'
 }
 
 world_is_up() {

@@ -145,8 +145,10 @@ TEST(guarded_addresses_need_an_address_rule_of_their_own)
 TEST(private_ranges_pass_for_an_exact_name_and_never_through_a_wildcard)
 {
     static const char *const private[] = {
-        "10.1.2.3",   "172.16.0.1", "172.31.255.255",      "192.168.0.1",      "100.64.0.1",
-        "198.18.0.1", "[fd12::1]",  "[64:ff9b::10.0.0.1]", "[2002:c0a8:1::1]",
+        "10.1.2.3",    "172.16.0.1",  "172.31.255.255",      "192.168.0.1",      "100.64.0.1",
+        "198.18.0.1",  "[fd12::1]",   "[64:ff9b::10.0.0.1]", "[2002:c0a8:1::1]", "192.0.0.8",
+        "192.88.99.2", "240.0.0.1",   "[64:ff9b:1:1::1]",    "[100::1]",         "[100:0:0:1::1]",
+        "[2001::1]",   "[2001:2::1]", "[2001:10::1]",        "[2001:1ff::1]",    "[5f00::1]",
     };
 
     for (size_t i = 0; i < COUNT(private); i++) {
@@ -159,9 +161,10 @@ TEST(private_ranges_pass_for_an_exact_name_and_never_through_a_wildcard)
 
 TEST(documentation_ranges_and_the_neighbours_of_private_ones_are_public)
 {
-    static const char *const public[] = {"192.0.2.1",    "198.51.100.1",   "203.0.113.1",
-                                         "172.32.0.0",   "172.15.255.255", "100.128.0.0",
-                                         "[2001:db8::1]"};
+    static const char *const public[] = {
+        "192.0.2.1",       "198.51.100.1",  "203.0.113.1",  "172.32.0.0",   "172.15.255.255",
+        "100.128.0.0",     "[2001:db8::1]", "[3fff::1]",    "[2001:1::1]",  "[2001:3::1]",
+        "[2001:4:112::1]", "[2001:20::1]",  "[2001:3f::1]", "[2001:200::1]"};
 
     for (size_t i = 0; i < COUNT(public); i++) {
         ALLOWS("*", public[i], NULL);
