@@ -112,6 +112,12 @@ works() {
     done
 }
 
+@test "a Go proxy with neither scheme nor dot is allowed, and loses its login" {
+    export GOPROXY=me:hunter2@athens:3000,direct GOSUMDB=off
+    same "$(allowed --registry go)" athens:3000
+    same "$(sbx --registry go grep GOPROXY ~/.config/go/env)" GOPROXY=https://athens:3000,direct
+}
+
 @test "a wrong tool or URL is an error, reset drops a registry, and a live box keeps its own" {
     run -125 sbx --registry nmp true
     has "$output" "did you mean npm?"

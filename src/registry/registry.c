@@ -275,7 +275,7 @@ static void find_go(struct inquiry *inquiry)
         while (*value) {
             size_t length = strcspn(value, ",| ");
             const char *item = arena_slice(value, length);
-            if (each == defaults && strchr(item, '.') && !strstr(item, ":/"))
+            if (each == defaults && strpbrk(item, ".:/") && *item != '/' && !strstr(item, ":/"))
                 item = arena_format("https://%s", item);
             buffer_format(&out, "%s%.1s", strstr(item, ":/") ? inquiry_allow(inquiry, item) : item,
                           value + length);
