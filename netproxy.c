@@ -65,7 +65,7 @@ static int take_client(struct connection *connection)
 
 static void refuse(struct connection *connection, int status, const char *text)
 {
-    refusal_send(&loop, take_client(connection), status, text);
+    refusal_send(&loop, take_client(connection), false, status, text);
 }
 
 static void on_answer(struct asker *asker, const struct answer *answer, int server)
@@ -76,7 +76,7 @@ static void on_answer(struct asker *asker, const struct answer *answer, int serv
     if (server >= 0)
         tunnel_accept(&loop, take_client(connection), server, &target);
     else
-        refusal_explain(&loop, take_client(connection), answer);
+        refusal_explain(&loop, take_client(connection), false, answer);
 }
 
 static void submit(struct connection *connection, const struct http_request *request)

@@ -61,7 +61,8 @@ enum step exchange_refuse(struct exchange *exchange, int status, const char *tex
 {
     if (exchange->is_tunnel || exchange->now.is_final)
         return exchange_reset(exchange);
-    refusal_send(exchange->loop, exchange_take(exchange, &exchange->client), status, text);
+    refusal_send(exchange->loop, exchange_take(exchange, &exchange->client), exchange->now.is_head,
+                 status, text);
     return exchange_release(exchange);
 }
 

@@ -123,7 +123,8 @@ static void on_answer(struct asker *asker, const struct answer *answer, int serv
     } else if (server >= 0) {
         step = use_server(exchange, answer, server);
     } else {
-        refusal_explain(exchange->loop, exchange_take(exchange, &exchange->client), answer);
+        refusal_explain(exchange->loop, exchange_take(exchange, &exchange->client),
+                        exchange->now.is_head, answer);
         step = exchange_release(exchange);
     }
     if (step != GONE)
@@ -167,6 +168,7 @@ static enum step check_request(struct exchange *exchange)
         return whole > 0 ? check_in_tunnel(exchange, &request) : ask_about(exchange, NULL);
     if (whole <= 0)
         return exchange_refuse(exchange, whole ? 400 : 431, error.text);
+    exchange->now.is_head = http_method_is(&request.head, "HEAD");
     if (!request.is_plain && !request.is_connect)
         return exchange_refuse(
             exchange, 501,

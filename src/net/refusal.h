@@ -8,9 +8,10 @@
 #define OUT_OF_DESCRIPTORS "the proxy is out of descriptors; raise the hard limit (ulimit -Hn)"
 #define TOO_MANY_QUESTIONS "too many connections are being made at once"
 
-void refusal_format(struct buffer *response, int status, const char *text);
-void refusal_send(struct loop *loop, int client, int status, const char *text);
+/* `is_head` says that the request's method is HEAD, whose response has no body. */
+void refusal_format(struct buffer *response, bool is_head, int status, const char *text);
+void refusal_send(struct loop *loop, int client, bool is_head, int status, const char *text);
 /* For an answer that brought no socket. */
-void refusal_explain(struct loop *loop, int client, const struct answer *answer);
+void refusal_explain(struct loop *loop, int client, bool is_head, const struct answer *answer);
 /* Ends the connection in such a way that what was sent still arrives. */
 void refusal_hang_up(struct loop *loop, int client);

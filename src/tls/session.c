@@ -63,7 +63,7 @@ bool session_refuse(struct session *session, int status, const char *text)
     if (session->now.is_final)
         return session_close(session, false);
     session_log(session, status);
-    refusal_format(&response, status, text);
+    refusal_format(&response, session->now.is_head, status, text);
     wire_write(&session->client, response.data, response.length);
     return session_close(session, true);
 }
