@@ -37,6 +37,16 @@ ECHO='\x05\x01\x00\x03\x0cexample.test\x1b\x58'
     same "$output" "web at 2001:db8::80"
 }
 
+@test "an IPv6 address may come as a name, with or without brackets" {
+    local name
+    for name in '\x0c2001:db8::80' '\x0e[2001:db8::80]'; do
+        converse '\x05\x01\x00\x05\x01\x00\x03'"$name"'\x01\xbb' -a '[2001:db8::80]'
+        same "$output" 050005000001000000000000
+        converse '\x05\x01\x00\x05\x01\x00\x03'"$name"'\x01\xbb'
+        same "$output" 050005020001000000000000
+    done
+}
+
 @test "a greeting, a request and the first bytes may come in one piece" {
     converse '\x05\x01\x00'"${ECHO}hi\n" -a example.test:7000
     same "$output" 05000500000100000000000068690a

@@ -43,6 +43,8 @@ requests() {
 @test "no_proxy, upstream = none and the host's loopback go round it" {
     behind https_proxy=$PROXY NO_PROXY='a.test, .example.test' sbx -a '*' "${CURL[@]}" https://www.example.test/
     same "$output" "web at 198.51.100.80"
+    behind https_proxy=$PROXY no_proxy=2001:db8::/32 sbx -a '*' "${CURL[@]}" 'https://[2001:db8::80]/'
+    same "$output" "web at 2001:db8::80"
     behind https_proxy=$PROXY sbx --upstream none -a '*' "${CURL[@]}" https://example.test/
     same "$output" "web at 198.51.100.80"
     behind sbx --upstream $PROXY -a 127.0.0.1:8080 python3 tunnel.py status 127.0.0.1:8080
@@ -77,10 +79,11 @@ requests() {
 @test "the step finds the password nowhere" {
     printf '[network]\nallow = example.test\nupstream = %s\n' $PROXY >company.ini
     behind ALL_PROXY=$PROXY https_proxy=$PROXY sbx -p ./company.ini --upstream $PROXY -e '*' --result "$OUTSIDE/result" -c '
-        curl -s http://example.test/; curl -sX TRACE http://example.test/
+        curl -s http://example.test/; curl -siX TRACE http://example.test/
         cat company.ini /proc/[0-9]*/{environ,cmdline} | tr "\0" "\n"'
     has "$output" "web at"
-    has "$output" "TRACE could echo"
+    has "$output" "405 sbx: TRACE could echo"
+    has "$output" "Allow: GET"
     lacks "$output$stderr$(cat "$OUTSIDE/result")" s3cr
     run -0 sbx policy show -p ./company.ini
     has "$output" "http://***@127.0.0.1:3128"

@@ -84,7 +84,9 @@ static bool read_name(const char *name, size_t length, struct target *target)
 {
     struct error error;
 
-    /* Some clients pass an IPv6 address on as they would a name. */
+    /* Some clients pass a URL's IPv6 address on as they would a name. */
+    if (length > 2 && name[0] == '[' && name[length - 1] == ']')
+        return address_parse_v6(name + 1, length - 2, &target->address);
     if (memchr(name, ':', length))
         return address_parse_v6(name, length, &target->address);
     return target_parse(name, length, 1, target, &error) == 0;

@@ -44,9 +44,41 @@ int upstream_parse(const char *text, struct upstream *upstream, struct error *er
     return at ? parse_login(text, at, upstream->login, error) : 0;
 }
 
+/* "10.1/16" would be 10.0.0.1/16. */
+static bool has_four_parts(const char *at, const char *end)
+{
+    unsigned parts = 1;
+
+    for (; at < end; at++)
+        parts += *at == '.';
+    return parts == 4;
+}
+
+/* ADDRESS[/BITS] as curl and Go read it: IPv6 with no brackets, and any bits after the prefix. */
+static bool read_block(const char *word, size_t length, struct host_pattern *block)
+{
+    const char *slash = memchr(word, '/', length), *end = word + length;
+    unsigned bits = slash ? 0 : ADDRESS_BITS;
+
+    if (!address_parse_v6(word, (slash ?: end) - word, &block->address) &&
+        !(slash && has_four_parts(word, slash) &&
+          address_parse_v4(word, slash - word, &block->address)))
+        return false;
+    for (const char *at = slash ? slash + 1 : end; at < end; at++)
+        if (!isdigit((unsigned char)*at) || (bits = bits * 10 + (*at - '0')) > ADDRESS_BITS)
+            return false;
+    bits += memchr(word, ':', length) ? 0 : ADDRESS_V4_OFFSET;
+    if (bits > ADDRESS_BITS || end[-1] == '/')
+        return false;
+    block->kind = HOSTS_BLOCK;
+    block->prefix = (uint8_t)bits;
+    block->address = address_mask(&block->address, bits);
+    return true;
+}
+
 static bool covers(const char *word, size_t length, const struct target *target)
 {
-    struct host_pattern pattern;
+    struct host_pattern pattern = {0};
     struct error error;
 
     if (length == 1 && *word == '*')
@@ -54,9 +86,8 @@ static bool covers(const char *word, size_t length, const struct target *target)
     /* A name covers its subdomains, with or without "." or "*." in front. */
     for (; length && (*word == '*' || *word == '.'); length--)
         word++;
-    if (address_parse_v6(word, length, &pattern.address))
-        return !*target->name && address_in_block(&target->address, &pattern.address, ADDRESS_BITS);
-    if (host_pattern_parse(word, length, &pattern, &error) < 0 ||
+    if ((!read_block(word, length, &pattern) &&
+         host_pattern_parse(word, length, &pattern, &error) < 0) ||
         (pattern.ports == PORTS_ONE && pattern.port != target->port))
         return false;
     if (pattern.kind == HOSTS_BLOCK)
