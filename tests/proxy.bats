@@ -147,19 +147,43 @@ sbx: denied network example.test:7000 (add --allow example.test:7000)"
 @test "the host's own addresses need an address rule too" {
     connect host.example.test:8080 -a host.example.test:8080 -a '198.51.100.0/24:*'
     has "$output" "198.51.100.1, an address of this machine (add --allow 198.51.100.1:8080)"
-    connect '[2001:db8::1]:8080' -a '*:*'
-    has "$output" "it is an address of this machine"
+    for address in '[2001:db8::1]:8080' '[2002:c633:6450::1]:8080'; do
+        connect "$address" -a '*:*'
+        has "$output" "it is an address of this machine"
+    done
+    connect "$address" -a "$address"
+    has "$output" 200
     fetch http://host.example.test:8080/ -a host.example.test:8080 -a 198.51.100.1:8080
     same "$output" "host at 198.51.100.1"
 }
 
 @test "localhost among the step's own processes bypasses the proxy" {
     echo mine >page
-    run -0 --separate-stderr on_host sbx -c 'python3 -m http.server -b 127.0.0.1 8080 &>/dev/null &
+    run -0 --separate-stderr on_host sbx -c 'python3 -m http.server 8080 &>/dev/null &
         for try in {1..500}; do curl -sf localhost:8080/page && break; sleep 0.02; done
-        curl -sf 127.0.0.1:8080/page'
-    same "$output" $'mine\nmine'
+        for host in 127.0.0.1 127.0.1.1 "$(uname -n)"; do curl -sf "$host:8080/page"; done'
+    same "$(xargs <<<"$output")" 'mine mine mine mine'
     same "$stderr" ""
+}
+
+@test "the machine's name leads outside if a rule could allow it" {
+    local rule named=(on_host unshare --map-current-user --keep-caps --uts
+        sh -c 'hostname listed.example.test && exec setpriv --ambient-caps -all "$@"' -)
+    for rule in listed.example.test '*.example.test' '*'; do
+        run -0 "${named[@]}" sbx -a "$rule" curl -sS http://listed.example.test/
+        same "$output" "web at 198.51.100.80"
+    done
+    run -7 "${named[@]}" sbx -a example.test curl -sS http://listed.example.test/
+}
+
+@test "a refusal of HEAD has no body" {
+    local method
+    for method in GET:1 HEAD:0; do
+        run -0 --separate-stderr on_host sbx socat -t 10 - TCP:127.0.0.1:61080 \
+            < <(printf '%s http://example.test/ HTTP/1.1\r\n\r\n' "${method%:*}")
+        has "${lines[0]}" 403
+        same "$(grep -c ^sbx: <<<"$output")" "${method#*:}"
+    done
 }
 
 @test "a malformed or oversized head is refused with its reason" {

@@ -66,6 +66,18 @@ for call, name in (gethostbyname, "x.invalid"), (gethostbyaddr, first):
     same "$(xargs <<<"$output")" "True 127.0.0.1 missing missing"
 }
 
+@test "the stub knows localhost, and calls no name missing that has an address" {
+    # musl gives up on a name if its AAAA question is answered with code 3.
+    run -0 on_host sbx python3 -c 'from socket import *
+stub = socket(type=SOCK_DGRAM)
+stub.settimeout(10)
+for name, kind in [(name, kind) for name in (b"\11LocalHost", b"\3nas\4home\4arpa") for kind in (1, 28)]:
+    stub.sendto(b"id\1\0\0\1\0\0\0\0\0\0" + name + bytes([0, 0, kind, 0, 1]), ("127.0.0.53", 53))
+    answer = stub.recv(512)
+    print(answer[3] & 15, answer[-4] if answer[7] else "none")'
+    same "$(xargs <<<"$output")" "0 127 0 none 0 198 0 none"
+}
+
 @test "the pool of names is bounded, and a forgotten address leads nowhere" {
     not_under_gvisor "its 9,000 lookups are too slow there"
     needs_nftables
@@ -129,7 +141,7 @@ for host in "example.test", "198.51.100.80", "198.51.100.3", "localhost":
 
 @test "without nftables, listed ports and single addresses still work, and doctor says so" {
     KERNEL=("$TOOLS/probe" no-nftables)
-    echoed example.test -a example.test:7000
+    echoed example.test -a "example.test,$(printf 'n%s.test:443,' {1..20})example.test:7000"
     same "$output" word
     echoed 198.51.100.80 -a 198.51.100.80:7000
     same "$output" word
@@ -194,6 +206,16 @@ host_fetches() {
     same "$(wc -l <log)" 2
     touch stop
     eventually on_host sbx --publish 4000 true
+}
+
+@test "publish = auto takes no port for sbx's own listener, nor for a server that it cannot reach" {
+    start "${ON_HOST[@]}" "$TOOLS/probe" no-nftables sbx -t 20 --publish auto -a 198.51.100.80:7000 \
+        python3 -c 'import signal, socket
+servers = [socket.create_server(place) for place in (("127.0.0.2", 4001), ("127.0.1.1", 4002))]
+servers.append(socket.create_server(("::", 4003), family=socket.AF_INET6))
+signal.pause()' 2>log
+    eventually grep -q 'port 4003 at' log
+    same "$(grep -o 'port [0-9]*' log | xargs)" 'port 4002 port 4003'
 }
 
 @test "what cannot be published is refused" {

@@ -5,10 +5,12 @@
 #include "net/sockets.h"
 #include "net/transparent.h"
 
+#include <limits.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 static int bring_up_loopback(void)
 {
@@ -56,18 +58,47 @@ static bool has_own_rule(const struct policy *policy, struct address address)
     return false;
 }
 
+/* Empty unless it is a host's name. */
+static const char *own_name(void)
+{
+    char text[HOST_NAME_MAX + 1] = "";
+    struct target own;
+    struct error error;
+
+    gethostname(text, sizeof text - 1);
+    return target_parse(text, strlen(text), 1, &own, &error) < 0 ? "" : arena_string(own.name);
+}
+
+/* To most clients, a name in no_proxy stands for its subdomains too. */
+static bool may_lead_out(const struct policy *policy, const char *name)
+{
+    list_each (rule, &policy->hosts) {
+        const struct host_pattern *pattern = &rule->pattern;
+        if (rule->allow &&
+            (pattern->kind == HOSTS_PUBLIC || strcmp(pattern->name, name) == 0 ||
+             host_is_subdomain(pattern->name, name) ||
+             (pattern->kind == HOSTS_SUBDOMAINS && host_is_subdomain(name, pattern->name))))
+            return true;
+    }
+    return false;
+}
+
 enum proxied_loopback inside_proxied_loopback(const struct policy *policy)
 {
     return (has_own_rule(policy, LOOPBACK_4) ? PROXIED_4 : 0) |
-           (has_own_rule(policy, LOOPBACK_6) ? PROXIED_6 : 0);
+           (has_own_rule(policy, LOOPBACK_6) ? PROXIED_6 : 0) |
+           (has_own_rule(policy, address_of_number(HOSTNAME_ADDRESS)) ? PROXIED_OWN : 0) |
+           (may_lead_out(policy, own_name()) ? PROXIED_NAME : 0);
 }
 
 void inside_variables(enum proxied_loopback proxied, string_list *variables)
 {
     const char *proxy = arena_format("http://127.0.0.1:%d", PROXY_PORT);
-    const char *direct =
-        arena_format("localhost,.localhost,0.0.0.0%s%s", proxied & PROXIED_4 ? "" : ",127.0.0.1",
-                     proxied & PROXIED_6 ? "" : ",::1");
+    const char *name = proxied & PROXIED_NAME ? "" : own_name();
+    const char *direct = arena_format("localhost,.localhost,0.0.0.0%s%s%s%s%s",
+                                      proxied & PROXIED_4 ? "" : ",127.0.0.1",
+                                      proxied & PROXIED_OWN ? "" : ",127.0.1.1", *name ? "," : "",
+                                      name, proxied & PROXIED_6 ? "" : ",::1");
     /*
      * Every form of ALL_PROXY breaks a client that works without it. With socks5h://, Python's
      * httpx cannot even make a client unless an extra package is there. With http://, curl asks the

@@ -14,6 +14,8 @@ int inside_open(const struct policy *policy, struct channel_fds *listeners, stru
 enum proxied_loopback {
     PROXIED_4 = 1,
     PROXIED_6 = 2,
+    PROXIED_OWN = 4, /* the address that the machine's name has inside */
+    PROXIED_NAME = 8,
 };
 enum proxied_loopback inside_proxied_loopback(const struct policy *policy);
 

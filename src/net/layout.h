@@ -11,7 +11,8 @@
         0xfd, 0x73, 0x62, 0x78, [15] = 1 \
     } /* only where a rule needs IPv6 */
 
-#define DNS_ADDRESS 0x7f000035U /* 127.0.0.53, as in the step's resolv.conf */
+#define HOSTNAME_ADDRESS 0x7f000101U /* 127.0.1.1, as in the step's /etc/hosts */
+#define DNS_ADDRESS 0x7f000035U      /* 127.0.0.53, as in the step's resolv.conf */
 
 enum {
     DNS_PORT = 53,

@@ -128,9 +128,12 @@ static void answer_query(struct pending *request)
     const struct dns_query *query = &request->query;
     const struct name *name;
 
-    /* Reverse lookups end at once, and programs rely on .invalid to be missing. */
+    /*
+     * Reverse lookups end at once, and programs rely on .invalid to be missing. Other names under
+     * .arpa exist for every type: musl drops an address if the AAAA question finds no such name.
+     */
     if (!query->name[0] || is_in_domain(query->name, "invalid") ||
-        (is_in_domain(query->name, "arpa") && query->type != DNS_TYPE_A)) {
+        (is_in_domain(query->name, "arpa") && query->type == DNS_TYPE_PTR)) {
         reply(request, DNS_NO_SUCH_NAME, NULL);
     } else if (query->type != DNS_TYPE_A) {
         reply(request, DNS_NO_ERROR, NULL);

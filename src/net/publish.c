@@ -16,8 +16,7 @@
 
 enum {
     LOOK_MS = 100,
-    MOST_ABSENCES = 20,            /* so that a server that restarts keeps its place */
-    HOSTNAME_ADDRESS = 0x7f000101, /* as in the step's /etc/hosts */
+    MOST_ABSENCES = 20, /* so that a server that restarts keeps its place */
 };
 
 /* Whether what listens there inside is sbx, on its way out. */
@@ -199,10 +198,23 @@ static void saw_listener(struct publisher *publisher, uint16_t inside)
     }
 }
 
-static bool is_in_pool(const struct inet_diag_msg *listener)
+/* Whether publish_enter() would find it. Without nftables, sbx itself listens at other addresses.
+ */
+static bool can_be_entered(const struct inet_diag_msg *listener)
 {
-    return listener->idiag_family == AF_INET &&
-           ntohl(listener->id.idiag_src[0]) - POOL_FIRST < POOL_SIZE;
+    struct address place = address_from_v4(listener->id.idiag_src);
+    const struct address places[] = {LOOPBACK_4,
+                                     LOOPBACK_6,
+                                     address_of_number(HOSTNAME_ADDRESS),
+                                     address_of_number(INADDR_ANY),
+                                     {{0}}};
+
+    if (listener->idiag_family == AF_INET6)
+        memcpy(&place, listener->id.idiag_src, sizeof place);
+    for (size_t i = 0; i < COUNT(places); i++)
+        if (memcmp(&place, &places[i], sizeof place) == 0)
+            return true;
+    return false;
 }
 
 static void list_listeners(struct publisher *publisher, uint8_t family)
@@ -219,7 +231,7 @@ static void list_listeners(struct publisher *publisher, uint8_t family)
         for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, (size_t)length);
              reply = NLMSG_NEXT(reply, length)) {
             const struct inet_diag_msg *listener = NLMSG_DATA(reply);
-            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && !is_in_pool(listener))
+            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && can_be_entered(listener))
                 saw_listener(publisher, ntohs(listener->id.idiag_sport));
         }
     }

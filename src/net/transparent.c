@@ -330,8 +330,11 @@ void transparent_for_name(struct porter *porter, const struct policy *policy,
 
     list_each (rule, &policy->hosts) {
         struct target named = *target;
+        size_t known = 0;
         named.port = rule->pattern.port;
-        if (count < COUNT(wanted) && rule->pattern.ports == PORTS_ONE &&
+        while (known < count && wanted[known] != named.port)
+            known++;
+        if (known == count && count < COUNT(wanted) && rule->pattern.ports == PORTS_ONE &&
             rule->pattern.kind != HOSTS_BLOCK &&
             policy_decide_network(policy, &named, NULL).allowed)
             wanted[count++] = named.port;

@@ -39,7 +39,10 @@ bool dns_query_parse(const uint8_t *bytes, size_t length, struct dns_query *quer
     memcpy(query->head, bytes, query->length);
     if (bytes[at + 3] == 0 && bytes[at + 4] == 1)
         query->type = (uint16_t)(bytes[at + 1] << 8 | bytes[at + 2]);
-    if (is_plain && used && target_parse(text, used - 1, 1, &target, &error) == 0)
+    /* As a target, this one name reads as an address. */
+    if (used == sizeof "localhost" && strncasecmp(text, "localhost.", used) == 0)
+        memcpy(query->name, "localhost", used);
+    else if (is_plain && used && target_parse(text, used - 1, 1, &target, &error) == 0)
         memcpy(query->name, target.name, sizeof query->name);
     return true;
 }

@@ -6,6 +6,7 @@
 enum {
     DNS_PACKET_MAX = 512,
     DNS_TYPE_A = 1,
+    DNS_TYPE_PTR = 12,
     DNS_NO_ERROR = 0,
     DNS_FAILURE = 2,
     DNS_NO_SUCH_NAME = 3,
