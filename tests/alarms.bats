@@ -22,7 +22,7 @@ result() {
     run -0 "${SBX[@]}" -c 'curl -s http://example.test; true'
     run -123 "${SBX[@]}" --on-deny fail -c 'curl -s http://example.test; echo went on'
     has "$output" "went on"
-    has "$output" "sbx: failed:"
+    has "$output" "sbx: failed, since something was denied"
     same "$(result '[.exit, .stopped]')" '[0,null]'
     run -7 "${SBX[@]}" --on-deny fail -c 'curl -s http://example.test; exit 7'
     run -0 "${SBX[@]}" --on-deny fail -a example.test curl -sf http://example.test
@@ -104,6 +104,19 @@ result() {
     same "$output" text
     same "$(cd "$OUTSIDE" && find . -mindepth 1 | sort | xargs)" \
         "./hidden ./link ./out ./out/made ./plain ./single"
+}
+
+# bats test_tags=containment
+@test "a tripwire opens no folder of root's to a step that runs as another user" {
+    only_as_root
+    chown 12345:12345 "$WORK"
+    echo for-root >"$OUTSIDE/plain"
+    local look=(sbx --bind "$OUTSIDE -> /data" --tripwire /data/key cat /data/plain)
+    chmod 755 "$OUTSIDE"
+    same "$("${look[@]}")" for-root
+    chmod 700 "$OUTSIDE"
+    run -1 "${look[@]}"
+    lacks "$output" for-root
 }
 
 @test "a tripwire that cannot be laid says so" {
