@@ -2,6 +2,7 @@
 #include "base/fd.h"
 #include "box/terms.h"
 #include "box/touched.h"
+#include "fuzz.h"
 #include "jail/box_command.h"
 #include "run/live/host_state.h"
 #include "run/live/wishes.h"
@@ -17,17 +18,6 @@ enum {
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
-
-static struct unpack reader_of(const struct buffer *bytes)
-{
-    return (struct unpack){.at = buffer_string(bytes), .left = bytes->length};
-}
 
 static void read_terms(struct unpack in)
 {

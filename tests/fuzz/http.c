@@ -1,17 +1,12 @@
 /* However a message is cut into packets, its head and its body must end at the same bytes. */
 #include "proto/http.h"
+#include "fuzz.h"
 #include "proto/upstream.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
 
 static void check_body(struct http_body whole, const char *bytes, size_t size)
 {

@@ -2,6 +2,7 @@
  * However a message is framed and cut up, what comes out is well framed, has the same content, and
  * holds no secret. The first byte of an input gives the size of the pieces.
  */
+#include "fuzz.h"
 #include "tls/filter.h"
 #include "tls/heads.h"
 
@@ -16,12 +17,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static const struct mask secret = {REAL, SHOWN, sizeof REAL - 1};
 static struct mask spellings[MASK_SPELLINGS];
 static struct masks masks = {.items = spellings};
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
 
 static bool holds(const struct buffer *text, const struct mask *mask)
 {

@@ -4,6 +4,7 @@
 #include "base/say.h"
 #include "box/backlog.h"
 #include "box/baseline.h"
+#include "fuzz.h"
 #include "guard/journal.h"
 #include "net/dial.h"
 #include "net/gate.h"
@@ -18,17 +19,6 @@
 #include <sys/socket.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
-
-static struct unpack reader_of(const struct buffer *bytes)
-{
-    return (struct unpack){.at = buffer_string(bytes), .left = bytes->length};
-}
 
 /* Each item follows a byte that says how to read it. What was read whole packs to the same. */
 static void read_pack(const struct buffer *bytes)
