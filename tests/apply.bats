@@ -2,6 +2,7 @@
 # sbx box diff, apply and discard. SBX_SEEDS=N gives each property test N times as many seeds.
 # shellcheck disable=SC2016,SC2154
 
+load lib/acl
 load lib/common
 load lib/git
 
@@ -185,6 +186,66 @@ changed text | +1 -1
     same "$(ls) $(cat "${output##* in }"/{data/one,data/sub/two,kept/spare/three} | uniq)" " precious"
 }
 
+@test "a folder that the host moves into a deleted one is a conflict, also if it is held back" {
+    mkdir build project
+    echo precious | tee project/{work,junk,.envrc} >/dev/null
+    stage 'rm -r build'
+    mv project build && rm build/project/junk
+    run -1 sbx box apply
+    has "$output" "conflict in build/project:"
+    run -1 sbx box apply -- build/project/work
+    same "$(cat build/project/work)" precious
+    run -1 sbx box apply --force
+    [[ ! -e build/project/work ]]
+    same "$(cat "$HOME"/.local/state/sbx/overwritten/1/*/build/project/work)" precious
+}
+
+# bats test_tags=containment
+@test "apply deletes nothing in a folder that the host has mounted there since" {
+    mkdir -p build/data && touch build/object
+    echo precious >"$OUTSIDE/file"
+    stage 'rm -r build'
+    run -125 unshare -Urm sh -c 'mount --bind "$0" build/data && sbx box apply --force' "$OUTSIDE"
+    same "$(cat "$OUTSIDE/file")" precious
+    has "$output" "cannot apply build/data: the host has mounted"
+    sbx box apply
+    [[ ! -e build ]]
+}
+
+@test "a folder that the host closes during a step is not opened again" {
+    mkdir -m 755 private
+    during_step 'touch private/step' 'chmod 700 private; touch private/host'
+    run -1 sbx box apply
+    sbx box apply -- private/step
+    same "$(stat -c %a private) $(echo private/*)" "700 private/host private/step"
+}
+
+@test "the host's FIFO stays if a step only touches it, and goes if the step deletes it" {
+    mkfifo touched deleted
+    stage 'chmod -R u+w .; rm deleted'
+    sbx box apply
+    same "$(find . -type p)" ./touched
+}
+
+@test "a replaced file keeps the host's ACL, group and attributes, and gains none" {
+    mkdir shared
+    echo old | tee edited renamed narrowed shared/plain >/dev/null
+    set_acl access edited renamed narrowed
+    set_acl default shared
+    chgrp "$(id -G | awk '{ print $NF }')" renamed
+    python3 -c 'import os; os.setxattr("renamed", "user.tag", b"red")'
+    local before
+    before=$(rights edited renamed shared/plain)
+    stage 'echo new >edited; for name in renamed narrowed shared/plain; do
+        echo new >new; chmod --reference $name new; mv new $name; done; chmod 600 narrowed'
+    sbx box apply
+    same "$(cat edited renamed narrowed shared/plain | uniq)" new
+    same "$(rights edited renamed shared/plain)" "$before"
+    same "$(stat -c %a narrowed)" 600
+    chmod 660 narrowed
+    same "$(rights narrowed)" "$(rights edited)"
+}
+
 @test "an edit to a large file that keeps its size and time is a conflict" {
     truncate -s 17M disk && touch -d @1000 disk
     stage 'echo step >>disk'
@@ -285,6 +346,50 @@ changed text | +1 -1
     git commit -qm host
     has "$(listed .conflict)" .git/refs/heads/main
     run -1 sbx box apply
+    git_is_clean
+}
+
+@test "apply writes nothing while the host's git holds a lock, and takes none away" {
+    git_setup
+    git branch group/old
+    stage 'echo two >file; git commit -qam second; git branch -qD group/old; git branch fresh/new'
+    echo host >other && git add -N other && git rm -q --cached other
+    GIT_EDITOR="sbx box apply 2>$SCRATCH/said; false" run -1 git commit -a --allow-empty
+    has "$(<"$SCRATCH/said")" "git has locked $PWD/.git/index"
+    touch .git/refs/heads/main.lock
+    run -125 sbx box apply --force
+    same "$(find . -name '*.lock') $(git diff HEAD)$(git log --format=%s)" "./.git/refs/heads/main.lock first"
+    rm other .git/refs/heads/main.lock
+    sbx box apply
+    same "$(git branch --format='%(refname:short)' | xargs)" "fresh/new main"
+    same "$(find . -name '*.lock')" ""
+    git_is_clean
+
+    touch .git/index.lock
+    stage 'rm .git/index.lock'
+    sbx box apply
+    [[ -e .git/index.lock ]]
+}
+
+@test "git is locked out while apply writes, and let in again if apply is killed" {
+    git_setup
+    stage 'echo two >file; git commit -qam second'
+    start strace -o "$SCRATCH/trace" -e inject=utimensat:signal=STOP:when=1 sbx box apply
+    eventually grep -q "stopped by" "$SCRATCH/trace"
+    run git commit --allow-empty -m host
+    kill -KILL "$(pgrep -P "$PID")"
+    has "$output" "index.lock': File exists"
+    eventually git commit -q --allow-empty -m host
+    run -1 sbx box apply
+    has "$output" "conflict in .git/refs/heads/main"
+}
+
+@test "a step that deletes git's folder of packs leaves the host's packs, and is applied" {
+    git_setup
+    git gc -q
+    stage 'rm -rf .git/objects/pack; touch new'
+    sbx box apply
+    rm new
     git_is_clean
 }
 

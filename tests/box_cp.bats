@@ -2,6 +2,7 @@
 # sbx box cp, into a box and out of it.
 # shellcheck disable=SC2016,SC2154,SC2088
 
+load lib/acl
 load lib/common
 
 setup() {
@@ -179,4 +180,14 @@ open("end", "w").write("x")'
     same "$(ls -A "$OUT") $(<"$OUT/big")" "big old"
     sbx box cp b:/tmp/big "$OUT"
     same "$(stat -c '%a %s' "$OUT/big")" "600 1048576"
+}
+
+@test "a file that a copy replaces keeps its ACL" {
+    echo old >shared
+    set_acl access shared
+    local before
+    before=$(rights shared)
+    sbx -b b -c 'echo new >/tmp/shared'
+    sbx box cp b:/tmp/shared .
+    same "$(cat shared) $(rights shared)" "new $before"
 }

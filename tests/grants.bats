@@ -2,6 +2,7 @@
 # scratch, cache, device, socket, nested, and single files that are granted writable.
 # shellcheck disable=SC2016,SC2154  # Scripts expand inside the step; bats sets stderr.
 
+load lib/acl
 load lib/common
 
 not_as_root() {
@@ -261,6 +262,26 @@ END
     touch go
     wait "$PID"
     same "$(cat ~/.log)" $'old\none\nhost\ntwo'
+}
+
+@test "a single file that is saved by rename keeps its ACL" {
+    echo old >"$OUTSIDE/file"
+    set_acl access "$OUTSIDE/file"
+    local before
+    before=$(rights "$OUTSIDE/file")
+    sbx -w "$OUTSIDE/file" -c "sleep 0.1; sed -i s/old/new/ $OUTSIDE/file"
+    same "$(cat "$OUTSIDE/file") $(rights "$OUTSIDE/file")" "new $before"
+}
+
+@test "an addition to a single file that meets a full disk is not repeated" {
+    # shellcheck disable=SC2016
+    run -0 unshare -Urm bash -ec '
+        mount -t tmpfs -o size=64K none "$0"
+        echo old >"$0/log" && head -c 40K /dev/zero >"$0/filler"
+        sbx -w "$0/log" -c "seq 9000 >>$0/log; read -r" < <(
+            for _ in {1..2000}; do (($(stat -c %s "$0/log") > 4)) && break; sleep 0.01; done
+            rm "$0/filler" && echo)
+        cmp "$0/log" <(echo old; seq 9000)' "$OUTSIDE"
 }
 
 @test "a link or a FIFO in place of a single file is not followed" {

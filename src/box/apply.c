@@ -12,6 +12,7 @@
 #include "base/say.h"
 #include "box/changes.h"
 #include "box/live.h"
+#include "box/locks.h"
 #include "box/settings.h"
 #include "box/tidy.h"
 #include "box/transfer.h"
@@ -25,6 +26,8 @@
 
 enum {
     MOST_LISTED = 20,
+    MOST_COMPARISONS = 3,
+    OVERTAKEN = -2, /* by git, before anything was written */
 };
 
 /* At any point git finds every object that a ref or the index names. */
@@ -68,12 +71,23 @@ static void list_one(size_t *count, const char *what, const char *path, const ch
         say_error("%s %s: %s", what, path, why);
 }
 
+/* What lies in a folder that the host has put there shows no conflict of its own. */
+static bool is_at_stake(const struct changes *changes, const struct change *change)
+{
+    if (S_ISDIR(change->entry->staged.st_mode))
+        return is_due(change);
+    for (const struct change *below = change; below < changes->files.items + change->end; below++)
+        if (is_due(below))
+            return true;
+    return false;
+}
+
 static size_t list_conflicts(const struct changes *changes)
 {
     size_t count = 0;
 
     list_each (change, &changes->files)
-        if (is_due(change) && change->conflict)
+        if (change->conflict && is_at_stake(changes, change))
             list_one(&count, "conflict in", changes_shown(changes, change->entry->path),
                      change->conflict);
     list_each (setting, &changes->settings)
@@ -218,27 +232,49 @@ static enum turn turn_to_remove(const struct change *change)
                                                                                : TURN_CLEAR;
 }
 
-static int take_turn(const struct changes *changes, enum turn turn, struct error *error)
+/* Of the files whose folders the host has, or of those whose folders this apply has made. */
+static int lock_git(const struct changes *changes, const struct deputy *deputy, bool in_new_folders,
+                    struct error *error)
+{
+    list_each (change, &changes->files)
+        if (is_due(change) && S_ISDIR(change->entry->parent->host.st_mode) != in_new_folders &&
+            locks_take(deputy, change, error) < 0)
+            return -1;
+    return 0;
+}
+
+static int remove_one(const struct change *change, const struct deputy *deputy, struct error *error)
+{
+    if (change->place->dot_git && S_ISDIR(change->entry->host.st_mode))
+        deputy_unlock(deputy, change->entry->path);
+    return transfer_remove(change->entry, error);
+}
+
+static int take_turn(const struct changes *changes, const struct deputy *deputy, enum turn turn,
+                     struct error *error)
 {
     size_t count = changes->files.count;
 
     for (size_t i = 0; i < count; i++) {
         const struct change *last = &changes->files.items[count - 1 - i];
         const struct change *first = &changes->files.items[i];
-        if (is_due(last) && turn_to_remove(last) == turn && transfer_remove(last->entry, error) < 0)
+        if (is_due(last) && turn_to_remove(last) == turn && remove_one(last, deputy, error) < 0)
             return -1;
         if (is_due(first) && first->entry->staged.st_mode && turn_to_put(first) == turn &&
-            transfer_put(first->entry, error) < 0)
+            transfer_put(first->entry, deputy, error) < 0)
             return -1;
     }
     return 0;
 }
 
-static int write_host(const struct changes *changes, struct error *error)
+static int write_host(const struct changes *changes, const struct deputy *deputy,
+                      struct error *error)
 {
     for (enum turn turn = 0; turn < TURN_COUNT; turn++)
-        if (take_turn(changes, turn, error) < 0)
+        if (take_turn(changes, deputy, turn, error) < 0 ||
+            (turn == TURN_FOLDERS && lock_git(changes, deputy, true, error) < 0))
             return -1;
+    deputy_unlock(deputy, "/");
     list_each (setting, &changes->settings) {
         const struct merge *merge = &setting->merge;
         if (!setting->is_chosen)
@@ -303,8 +339,8 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
     return 0;
 }
 
-static int apply_held_still(struct box *box, const struct apply_request *request, bool is_live,
-                            struct error *error)
+static int apply_held_still(struct box *box, const struct apply_request *request,
+                            const struct deputy *deputy, bool is_live, struct error *error)
 {
     CHANGES(changes);
 
@@ -313,9 +349,15 @@ static int apply_held_still(struct box *box, const struct apply_request *request
         return -1;
     if (!request->force && list_conflicts(&changes))
         return EXIT_NO;
+    if (lock_git(&changes, deputy, false, error) < 0) {
+        int result = error->code == EBUSY ? OVERTAKEN : -1;
+        deputy_unlock(deputy, "/");
+        error_prefix(error, "nothing was applied: ");
+        return result;
+    }
     if (save_conflicts(&changes, error) < 0 || write_journal(&changes, error) < 0)
         return fail_within(error, "nothing was applied: ");
-    if (write_host(&changes, error) < 0) {
+    if (write_host(&changes, deputy, error) < 0) {
         error_append(error, " (every file is whole, and the same apply again does the rest)");
         return -1;
     }
@@ -337,9 +379,13 @@ int box_apply(struct box *box, const struct apply_request *request, struct error
 {
     OWNED_FD turn = box_await_host(box, error);
     OWNED_FD hold = -1;
+    DEPUTY(deputy);
+    int result = OVERTAKEN;
 
-    if (turn < 0 || box_hold_still(box, &hold, error) < 0)
+    if (turn < 0 || deputy_start(&deputy, turn, error) < 0 || box_hold_still(box, &hold, error) < 0)
         return -1;
     entry_ignore_modes();
-    return apply_held_still(box, request, hold >= 0, error);
+    for (int round = 0; result == OVERTAKEN && round < MOST_COMPARISONS; round++)
+        result = apply_held_still(box, request, &deputy, hold >= 0, error);
+    return result < 0 ? -1 : result;
 }

@@ -74,15 +74,19 @@ static bool is_in_git(const struct place *place, const struct entry *entry, cons
 
 /*
  * An object's name fixes its content, so the host's is never replaced. Nor is it pruned, since what
- * the host has committed meanwhile may need it. A lock is what a killed git left.
+ * the host has committed meanwhile may need it. A lock is a killed git's on the box's side, and
+ * may be a running one's on the host's.
  */
 static bool is_left_to_host(const struct place *place, const struct entry *entry)
 {
     if (!place->dot_git)
         return false;
+    if (fnmatch("*.lock", entry->name, 0) == 0 && S_ISDIR(place->folder->staged.st_mode) &&
+        S_ISREG(entry->host.st_mode ?: entry->staged.st_mode))
+        return true;
     if (!entry->host.st_mode)
-        return S_ISREG(entry->staged.st_mode) && fnmatch("*.lock", entry->name, 0) == 0;
-    if (is_in_git(place, entry, "objects/[0-9a-f]?"))
+        return false;
+    if (is_in_git(place, entry, "objects/[0-9a-f]?") || is_in_git(place, entry, "objects/pack"))
         return !entry->staged.st_mode && !place->folder->hides_host;
     return (is_in_git(place, entry, "objects/[0-9a-f]?/*") ||
             is_in_git(place, entry, "objects/pack/pack-*")) &&
@@ -121,7 +125,9 @@ static enum verdict compare(const struct entry *entry, const struct baseline *ba
 static enum verdict judge(const struct place *place, const struct entry *entry,
                           const struct baseline *baseline, const struct above *above)
 {
-    if (is_left_to_host(place, entry))
+    /* A chmod or a touch copies up the host's FIFO or socket. */
+    if (is_left_to_host(place, entry) ||
+        (entry->is_special && (S_ISFIFO(entry->host.st_mode) || S_ISSOCK(entry->host.st_mode))))
         return VERDICT_IDLE;
     enum verdict verdict = compare(entry, baseline, above);
     /* It would go with its folder. */
@@ -168,13 +174,22 @@ static bool covers_packed_ref(const struct place *place, const struct entry *ent
            !strstr(packed.data, arena_format("%.*s %s\n", (int)strcspn(id, "\n"), id, ref));
 }
 
+/* A bind mount has the device of its source. */
+static bool is_mount_point(const struct entry *entry)
+{
+    struct statx status;
+
+    return entry->host.st_dev != entry->parent->host.st_dev ||
+           (statx(entry->root->host, entry->inner, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+            status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static const char *obstacle_of(const struct entry *entry)
 {
     if (entry->is_too_deep)
         return "it is nested too deeply";
-    if (entry->hides_host && S_ISDIR(entry->host.st_mode) &&
-        entry->host.st_dev != entry->parent->host.st_dev)
-        return "the host has another file system there";
+    if (entry->hides_host && S_ISDIR(entry->host.st_mode) && is_mount_point(entry))
+        return "the host has mounted something there, or has a subvolume";
     return NULL;
 }
 

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/say.h"
 #include "base/written.h"
+#include "box/access.h"
 #include "box/copy_side.h"
 
 #include <errno.h>
@@ -133,11 +134,15 @@ static int copy_bytes(int from, int to, off_t size)
     return ftruncate(to, size);
 }
 
-static int write_draft(int folder, const char *draft, int from, off_t size, mode_t mode)
+static int write_draft(int folder, const char *draft, int old, int from, off_t size, mode_t mode)
 {
     OWNED_FD to = open_no_links(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-    if (to < 0 || copy_bytes(from, to, size) < 0 || fchmod(to, mode) < 0)
+    if (to < 0 || copy_bytes(from, to, size) < 0)
+        return -1;
+    if (old >= 0)
+        access_copy_attributes(old, to);
+    if ((old >= 0 && access_copy(old, to) < 0) || fchmod(to, mode) < 0)
         return -1;
     return close(fd_take(&to));
 }
@@ -167,9 +172,10 @@ static int put(struct copier *self, const char *name, int from, const struct sta
     if (S_ISREG(old.stx_mode))
         mode = (old.stx_mode & 0666) | (mode & (old.stx_mode & 0444) >> 2);
 
+    OWNED_FD replaced = S_ISREG(old.stx_mode) ? open_no_links(folder, name, O_PATH, 0) : -1;
     snprintf(draft, sizeof draft, ".sbx-cp-%016" PRIx64, number);
     if ((target ? symlinkat(target, folder, draft)
-                : write_draft(folder, draft, from, status->st_size, mode)) == 0 &&
+                : write_draft(folder, draft, replaced, from, status->st_size, mode)) == 0 &&
         renameat(folder, draft, folder, name) == 0)
         return 0;
     cannot_copy(self, name);

@@ -1,4 +1,5 @@
 sources += files(
+  'access.c',
   'apply.c',
   'backlog.c',
   'baseline.c',
@@ -7,6 +8,7 @@ sources += files(
   'content.c',
   'copy.c',
   'copy_side.c',
+  'deputy.c',
   'discard.c',
   'entry.c',
   'furnish.c',
@@ -17,6 +19,7 @@ sources += files(
   'lift.c',
   'lines.c',
   'live.c',
+  'locks.c',
   'patch.c',
   'patch_json.c',
   'pile.c',

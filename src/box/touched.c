@@ -71,7 +71,8 @@ static bool changed_in_step(const struct entry *entry, const entry_list *sibling
                entry_was_copied(entry) && !is_renamed(entry, siblings);
     if (heritage->was_moved)
         return true;
-    if (S_ISDIR(entry->host.st_mode) && S_ISDIR(entry->staged.st_mode))
+    /* Where the modes differ, the times cannot tell whose chmod it was. */
+    if (S_ISDIR(entry->host.st_mode) && entry_mode(&entry->staged) == entry_mode(&entry->host))
         return baseline_was_moved(&entry->host, heritage->since);
     return baseline_is_after(entry->host.st_ctim, heritage->since);
 }

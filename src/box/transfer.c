@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
+#include "box/access.h"
 #include "box/baseline.h"
 
 #include <errno.h>
@@ -78,13 +79,26 @@ static int make_link(const struct entry *entry, enum side side, int dir, const c
                      AT_SYMLINK_NOFOLLOW);
 }
 
-static int make_file(const struct entry *entry, enum side side, int dir, const char *name)
+static int take_over(const struct entry *entry, const struct deputy *deputy, int dir, int draft)
+{
+    if (!deputy || !S_ISREG(entry->host.st_mode))
+        return 0;
+    OWNED_FD old = open_no_links(dir, entry->name, O_PATH | O_NOFOLLOW, 0);
+    if (old < 0)
+        return errno == ENOENT ? 0 : -1;
+    access_copy_attributes(old, draft);
+    return access_differs(old, draft) ? deputy_copy_access(deputy, old, draft) : 0;
+}
+
+static int make_file(const struct entry *entry, enum side side, const struct deputy *deputy,
+                     int dir, const char *name)
 {
     const struct stat *model = entry_status(entry, side);
     OWNED_FD from = entry_open(entry, side, O_RDONLY);
     OWNED_FD to = from < 0 ? -1 : open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-    if (to < 0 || copy_content(from, to, model->st_size) < 0 || give_away(to, model) < 0 ||
+    if (to < 0 || copy_content(from, to, model->st_size) < 0 ||
+        take_over(entry, deputy, dir, to) < 0 || give_away(to, model) < 0 ||
         fchmod(to, entry_mode(model) & ~S_IFMT) < 0 ||
         futimens(to, (struct timespec[]){model->st_atim, model->st_mtim}) < 0)
         return -1;
@@ -92,13 +106,20 @@ static int make_file(const struct entry *entry, enum side side, int dir, const c
     return close(fd_take(&to));
 }
 
-int transfer_copy(const struct entry *entry, enum side side, int dir, const char *name)
+/* With a `deputy`, `dir` is the host's folder, and the copy is to replace the entry there. */
+static int make(const struct entry *entry, enum side side, const struct deputy *deputy, int dir,
+                const char *name)
 {
     const struct stat *model = entry_status(entry, side);
 
     return S_ISDIR(model->st_mode)   ? make_folder(model, dir, name)
            : S_ISLNK(model->st_mode) ? make_link(entry, side, dir, name)
-                                     : make_file(entry, side, dir, name);
+                                     : make_file(entry, side, deputy, dir, name);
+}
+
+int transfer_copy(const struct entry *entry, enum side side, int dir, const char *name)
+{
+    return make(entry, side, NULL, dir, name);
 }
 
 static int open_parent(const struct entry *entry)
@@ -135,7 +156,18 @@ static void remove_draft(int dir)
         unlinkat(dir, ENTRY_DRAFT, AT_REMOVEDIR);
 }
 
-int transfer_put(const struct entry *entry, struct error *error)
+int transfer_check(const struct entry *entry, struct error *error)
+{
+    OWNED_FD fd = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
+    struct stat now = {0};
+
+    if (fd < 0 ? errno != ENOENT : fstat(fd, &now) < 0)
+        return refuse(entry, "read", error);
+    errno = EBUSY;
+    return baseline_is_same_file(&now, &entry->host) ? 0 : refuse(entry, "read", error);
+}
+
+int transfer_put(const struct entry *entry, const struct deputy *deputy, struct error *error)
 {
     if (S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode)) {
         OWNED_FD fd = entry_open(entry, SIDE_HOST, O_RDONLY | O_DIRECTORY);
@@ -146,10 +178,10 @@ int transfer_put(const struct entry *entry, struct error *error)
     if (dir < 0)
         return refuse(entry, "write", error);
 
-    int made = transfer_copy(entry, SIDE_STAGED, dir, ENTRY_DRAFT);
+    int made = make(entry, SIDE_STAGED, deputy, dir, ENTRY_DRAFT);
     if (made < 0 && errno == EEXIST) {
         remove_draft(dir);
-        made = transfer_copy(entry, SIDE_STAGED, dir, ENTRY_DRAFT);
+        made = make(entry, SIDE_STAGED, deputy, dir, ENTRY_DRAFT);
     }
     if (made == 0 && check_unchanged(dir, entry) == 0 &&
         renameat(dir, ENTRY_DRAFT, dir, entry->name) == 0)

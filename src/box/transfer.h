@@ -1,12 +1,18 @@
 /* One path's passage to the host, whole or not at all. No link is followed. */
 #pragma once
 
+#include "box/deputy.h"
 #include "box/entry.h"
 
 /* Each fails, with the code EBUSY, if the host has changed the path since it was compared. */
 
-/* Puts the staged file, link or empty folder in place, or gives the host's folder its mode. */
-int transfer_put(const struct entry *entry, struct error *error);
+/* Only looks. To this one, a deletion is a change too. */
+int transfer_check(const struct entry *entry, struct error *error);
+/*
+ * Puts the staged file, link or empty folder in place, or gives the host's folder its mode. A file
+ * takes over the ACL, group and attributes of the one that it replaces.
+ */
+int transfer_put(const struct entry *entry, const struct deputy *deputy, struct error *error);
 /* Removes the host's file, link or empty folder. */
 int transfer_remove(const struct entry *entry, struct error *error);
 

@@ -4,6 +4,7 @@
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/say.h"
+#include "box/access.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -71,17 +72,20 @@ static int overwrite(int file, const struct buffer *content)
     return ftruncate(file, (off_t)content->length);
 }
 
-/* All or nothing, with the owner and mode of `like`. */
+/* All or nothing, with the owner and mode of `like`, and the ACL of `old` unless that is -1. */
 static int replace(const struct parcel *parcel, const char *folder, const char *name,
-                   const struct buffer *content, const struct stat *like)
+                   const struct buffer *content, const struct stat *like, int old)
 {
     OWNED_FD dir = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     OWNED_FD file = open_no_links(dir, parcel->temporary, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
     if (file < 0)
         return -1;
+    if (old >= 0)
+        access_copy_attributes(old, file);
     if (overwrite(file, content) == 0 && fchown(file, like->st_uid, like->st_gid) == 0 &&
-        fchmod(file, like->st_mode & 0777) == 0 && renameat(dir, parcel->temporary, dir, name) == 0)
+        (old < 0 || access_copy(old, file) == 0) && fchmod(file, like->st_mode & 0777) == 0 &&
+        renameat(dir, parcel->temporary, dir, name) == 0)
         return 0;
     int problem = errno;
     unlinkat(dir, parcel->temporary, 0);
@@ -89,14 +93,32 @@ static int replace(const struct parcel *parcel, const char *folder, const char *
     return -1;
 }
 
-/* Neither side's edit may be lost, so the step's goes beside the host's. */
+/* Neither side's edit may be lost, so the step's goes beside the host's, for its owner alone. */
 static int rescue(struct parcel *parcel, const struct buffer *content)
 {
-    const struct stat *like = &parcel->mount->copy->status;
+    struct stat like = parcel->mount->copy->status;
 
+    like.st_gid = (gid_t)-1;
+    like.st_mode &= S_IRWXU;
     if (!parcel->rescue_folder)
         parcel->rescue_folder = access(parcel->folder, W_OK) == 0 ? parcel->folder : folder_state();
-    return replace(parcel, parcel->rescue_folder, parcel->rescue_name, content, like);
+    return replace(parcel, parcel->rescue_folder, parcel->rescue_name, content, &like, -1);
+}
+
+/* What has been written is agreed on at once, or a full disk would have it written again. */
+static int append(int file, struct buffer *agreed, const struct buffer *content)
+{
+    if (fcntl(file, F_SETFL, O_APPEND) < 0)
+        return -1;
+    while (agreed->length < content->length && !agreed->full) {
+        const char *rest = content->data + agreed->length;
+        ssize_t written = TEMP_FAILURE_RETRY(write(file, rest, content->length - agreed->length));
+        if (written <= 0)
+            return -1;
+        buffer_add(agreed, rest, written);
+    }
+    errno = ENOMEM;
+    return agreed->full ? -1 : 0;
 }
 
 /* Does to the host's file what the step did to the copy: append, rewrite or replace. */
@@ -110,10 +132,7 @@ static int deliver(struct parcel *parcel, const struct buffer *content, bool rep
     if (file < 0 || parcel->rescue_folder || status.st_uid != parcel->mount->copy->status.st_uid)
         return rescue(parcel, content);
     if (!replaced && starts_with(content, agreed))
-        return fcntl(file, F_SETFL, O_APPEND) < 0
-                   ? -1
-                   : fd_write_all(file, content->data + agreed->length,
-                                  content->length - agreed->length);
+        return append(file, &parcel->agreed, content);
     if (buffer_read(&present, file) < 0)
         return -1;
     if (is_equal(&present, content))
@@ -121,7 +140,7 @@ static int deliver(struct parcel *parcel, const struct buffer *content, bool rep
     if (!is_equal(&present, agreed))
         return rescue(parcel, content);
     if (replaced && status.st_nlink == 1 &&
-        replace(parcel, parcel->folder, parcel->name, content, &status) == 0)
+        replace(parcel, parcel->folder, parcel->name, content, &status, file) == 0)
         return 0;
     /* Room first, so that a full disk does not leave half of each version. */
     if (content->length && fallocate(file, FALLOC_FL_KEEP_SIZE, 0, (off_t)content->length) < 0 &&

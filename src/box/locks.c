@@ -1,0 +1,55 @@
+#include "box/locks.h"
+
+#include "base/path.h"
+#include "box/transfer.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Enough for an editor's `git status`. */
+enum {
+    PAUSE_US = 10000,
+    MOST_PAUSES = 100,
+};
+
+static bool has_lock(const struct change *change)
+{
+    static const char *const names[] = {
+        "index",           "HEAD",    "packed-refs", "reftable/tables.list", "config",
+        "config.worktree", "shallow",
+    };
+    const struct place *git = change->place->dot_git;
+
+    if (!git || !git->was_git || !S_ISDIR(git->folder->staged.st_mode) ||
+        change_is_of_folders(change))
+        return false;
+    const char *rest = path_under(change->entry->path, git->folder->path);
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (strcmp(rest, names[i]) == 0)
+            return true;
+    return path_under(rest, "refs");
+}
+
+int locks_take(const struct deputy *deputy, const struct change *change, struct error *error)
+{
+    const struct entry *entry = change->entry;
+
+    if (!has_lock(change))
+        return 0;
+    for (int pauses = 0; deputy_lock(deputy, entry->path) < 0; pauses++) {
+        /* Nor could git make it. */
+        if (errno == EACCES || errno == ENAMETOOLONG)
+            return 0;
+        if (errno == ENOENT)
+            break;
+        if (errno != EEXIST)
+            return fail_errno(error, "cannot lock %s", entry->path);
+        if (pauses == MOST_PAUSES)
+            return fail(error,
+                        "git has locked %s (let it finish, or remove %s.lock if no git is running)",
+                        entry->path, entry->name);
+        usleep(PAUSE_US);
+    }
+    return transfer_check(entry, error);
+}
