@@ -227,6 +227,14 @@ changed text | +1 -1
     same "$(find . -type p)" ./touched
 }
 
+@test "two names of one file on the host are two paths, whatever their case" {
+    echo old >readme && ln readme README
+    stage 'rm readme; echo new >README'
+    same "$(listed '.change == "changed"') $(listed '.change == "deleted"')" "README readme"
+    sbx box apply
+    same "$(grep -r .)" README:new
+}
+
 @test "a replaced file keeps the host's ACL, group and attributes, and gains none" {
     mkdir shared
     echo old | tee edited renamed narrowed shared/plain >/dev/null

@@ -169,6 +169,61 @@ static struct entry *stack(const struct entry *folder, struct sighting *const *s
     return entry;
 }
 
+/* Not by inode number, which FUSE may make up for each name. */
+static int by_host_file(const void *a, const void *b)
+{
+    const struct stat *one = &(*(struct entry *const *)a)->host,
+                      *other = &(*(struct entry *const *)b)->host;
+
+    return memcmp(&one->st_ctim, &other->st_ctim, sizeof one->st_ctim)
+               ?: memcmp(&one->st_mtim, &other->st_mtim, sizeof one->st_mtim)
+               ?: memcmp(&one->st_size, &other->st_size, sizeof one->st_size);
+}
+
+/* The entries that look alike on the host, if the box deletes some of them and keeps others. */
+static entry_list find_lookalikes(const entry_list *children)
+{
+    entry_list found = {0}, shared = {0};
+
+    list_each (entry, children)
+        if ((*entry)->host.st_mode)
+            list_push(&shared, *entry);
+    if (shared.count)
+        qsort(shared.items, shared.count, sizeof(struct entry *), by_host_file);
+    for (size_t first = 0, end; first < shared.count; first = end) {
+        size_t kept = 0;
+        for (end = first;
+             end < shared.count && !by_host_file(shared.items + first, shared.items + end); end++)
+            kept += shared.items[end]->staged.st_mode != 0;
+        for (size_t i = first; kept && kept < end - first && i < end; i++)
+            list_push(&found, shared.items[i]);
+    }
+    return found;
+}
+
+/*
+ * Where the host ignores case, both names of a file that a step has respelt lead to it. It would
+ * be the same under one, and deleted under the other. So only the name that is listed counts.
+ */
+static int forget_aliases(const struct entry *folder, const entry_list *children)
+{
+    entry_list suspects = find_lookalikes(children);
+    sighting_list listed = {0};
+
+    if (suspects.count && list_layer(folder, ON_HOST, &listed) < 0)
+        return -1;
+    if (!listed.count)
+        return 0;
+    qsort(listed.items, listed.count, sizeof(struct sighting *), by_name_then_layer);
+    list_each (entry, &suspects) {
+        const struct sighting *key = &(struct sighting){.name = (*entry)->name, .layer = ON_HOST};
+        if (!bsearch(&key, listed.items, listed.count, sizeof(struct sighting *),
+                     by_name_then_layer))
+            (*entry)->host = (struct stat){0};
+    }
+    return 0;
+}
+
 static int list_both_sides(const struct entry *folder, bool deleted, entry_list *children)
 {
     bool host_has_it = S_ISDIR(folder->host.st_mode);
@@ -199,7 +254,7 @@ static int list_both_sides(const struct entry *folder, bool deleted, entry_list 
                              (S_ISDIR(entry->staged.st_mode) || S_ISDIR(entry->host.st_mode));
         list_push(children, entry);
     }
-    return 0;
+    return forget_aliases(folder, children);
 }
 
 int entry_children(const struct entry *folder, bool deleted, entry_list *children,
