@@ -146,7 +146,7 @@ static void set_limits(struct cgroup *cgroup, const struct cgroup_place *place,
     cgroup->holds[LIMIT_CPU] = limits[LIMIT_CPU] != 0;
 }
 
-void cgroup_create(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup)
+void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t guest, struct cgroup *cgroup)
 {
     unsigned wanted = (limits[LIMIT_MEMORY] ? CONTROLLER_MEMORY : 0) |
                       (limits[LIMIT_PROCESSES] ? CONTROLLER_PIDS : 0) |
@@ -156,7 +156,7 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup)
     *cgroup = (struct cgroup){.outer = -1, .inner = -1, .leash = -1};
     /* Only clone3 starts a process inside a cgroup, and a container's filter may refuse it. */
     if (syscall(SYS_clone3, NULL, 0) == 0 || errno != EINVAL ||
-        !cgroup_find_place(wanted, &place) || (!place.controllers && !limits[LIMIT_CPU]))
+        !cgroup_find_place(wanted, guest, &place) || (!place.controllers && !limits[LIMIT_CPU]))
         return;
     remove_abandoned(place.folder);
 
@@ -171,13 +171,8 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup)
     umask(mask);
     if (cgroup->inner >= 0)
         set_limits(cgroup, &place, limits);
-    else
+    if (cgroup->inner < 0 || (guest && !write_number(cgroup->inner, "cgroup.procs", guest)))
         cgroup_remove(cgroup);
-}
-
-bool cgroup_adopt(const struct cgroup *cgroup, pid_t pid)
-{
-    return pid > 0 && write_number(cgroup->inner, "cgroup.procs", pid);
 }
 
 uint64_t cgroup_cpu_ms(const struct cgroup *cgroup)

@@ -16,11 +16,11 @@ struct cgroup {
     int leash;
 };
 
-/* Makes one if it can hold any of `limits` (0: not wanted). Having none is no error. */
-void cgroup_create(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup);
-
-/* Moves a process into it, which a cgroup that the user was not given may forbid. */
-bool cgroup_adopt(const struct cgroup *cgroup, pid_t pid);
+/*
+ * Makes one if it can hold any of `limits` (0: not wanted), and moves `guest` into it unless that
+ * is 0. Having none is no error.
+ */
+void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t guest, struct cgroup *cgroup);
 
 uint64_t cgroup_cpu_ms(const struct cgroup *cgroup);
 /* 0 where the kernel does not keep it. */

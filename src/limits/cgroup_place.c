@@ -40,9 +40,11 @@ static const char *find_tree(void)
     return NULL;
 }
 
-static const char *own_cgroup(const char *tree)
+/* 0 is this process. */
+static const char *cgroup_of(const char *tree, pid_t pid)
 {
-    const char *line = strstr(arena_format("\n%s", read_text("/proc/self", "cgroup")), "\n0::/");
+    const char *process = pid ? arena_format("/proc/%d", pid) : "/proc/self";
+    const char *line = strstr(arena_format("\n%s", read_text(process, "cgroup")), "\n0::/");
 
     if (!line || strncmp(line, "\n0::/..", 7) == 0)
         return NULL;
@@ -68,24 +70,40 @@ static bool is_ours(const char *folder)
             strcmp(read_text(folder, "cgroup.type"), "domain\n") == 0);
 }
 
-/* A cgroup that passes controllers on can hold no process. If this is the only one, it steps aside.
- */
-static void step_aside(const char *folder)
+static bool can_move(const char *tree, pid_t pid, const char *folder)
 {
-    const char *leaf = path_join(folder, "supervisor");
+    const char *from = cgroup_of(tree, pid);
 
-    if (strcmp(read_text(folder, "cgroup.procs"), arena_format("%d\n", getpid())) == 0 &&
-        (mkdir(leaf, 0755) == 0 || errno == EEXIST))
-        file_write(AT_FDCWD, path_join(leaf, "cgroup.procs"), "0");
+    while (from && !path_under(from, folder))
+        folder = path_parent(folder);
+    return from && is_ours(folder);
 }
 
-static unsigned offer(const char *folder, unsigned wanted)
+/* A cgroup that passes controllers on can hold no process. If it has only ours, they step aside. */
+static void step_aside(const char *folder, pid_t guest)
+{
+    const char *leaf = path_join(folder, "supervisor");
+    char *rest = arena_string(read_text(folder, "cgroup.procs"));
+    string_list members = {0};
+
+    for (const char *line; (line = strsep(&rest, "\n")) && *line;) {
+        long pid = strtol(line, NULL, 10);
+        if (!pid || (pid != getpid() && pid != guest))
+            return;
+        list_push(&members, line);
+    }
+    if (members.count && (mkdir(leaf, 0755) == 0 || errno == EEXIST))
+        list_each (member, &members)
+            file_write(AT_FDCWD, path_join(leaf, "cgroup.procs"), *member);
+}
+
+static unsigned offer(const char *folder, unsigned wanted, pid_t guest)
 {
     unsigned missing = wanted & controllers_in(folder, "cgroup.controllers") &
                        ~controllers_in(folder, "cgroup.subtree_control");
 
     if (missing)
-        step_aside(folder);
+        step_aside(folder, guest);
     /* Beside processes, pids and cpu would make it a tree of threads. The root has no type, and
      * may. */
     if (missing && (!read_text(folder, "cgroup.type")[0] || !read_text(folder, "cgroup.procs")[0]))
@@ -106,15 +124,16 @@ static bool may_change(const char *folder, const char *scope)
 }
 
 /* With `scope` NULL it changes nothing. Returns whether the place has all that is wanted. */
-static bool search(const char *tree, unsigned wanted, const char *scope, struct cgroup_place *place)
+static bool search(const char *tree, unsigned wanted, pid_t guest, const char *scope,
+                   struct cgroup_place *place)
 {
-    *place = (struct cgroup_place){.own = own_cgroup(tree)};
+    *place = (struct cgroup_place){.own = cgroup_of(tree, 0)};
     for (const char *folder = place->own; folder && path_under(folder, tree);
          folder = path_parent(folder)) {
-        if (!is_ours(folder))
+        if (!is_ours(folder) || (guest && !can_move(tree, guest, folder)))
             continue;
         unsigned offered = may_change(folder, scope)
-                               ? offer(folder, wanted)
+                               ? offer(folder, wanted, guest)
                                : wanted & controllers_in(folder, "cgroup.subtree_control");
         if (!place->folder ||
             __builtin_popcount(offered) > __builtin_popcount(place->controllers)) {
@@ -127,8 +146,15 @@ static bool search(const char *tree, unsigned wanted, const char *scope, struct 
     return false;
 }
 
+static bool is_in_scope(const char *tree, pid_t pid, const char *name)
+{
+    const char *cgroup = cgroup_of(tree, pid);
+
+    return cgroup && strcmp(path_name(cgroup), name) == 0;
+}
+
 /* Over ssh the caller's cgroup is root's, and only systemd can move a process out of it. */
-static const char *enter_scope(const char *tree)
+static const char *enter_scope(const char *tree, pid_t guest)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
     const char *name = arena_format("sbx-%d-%" PRIu64 ".scope", getpid(), clock_ms());
@@ -149,8 +175,9 @@ static const char *enter_scope(const char *tree)
                                "3",
                                "PIDs",
                                "au",
-                               "1",
+                               "2",
                                arena_format("%d", getpid()),
+                               arena_format("%d", guest ?: getpid()),
                                "Delegate",
                                "b",
                                "true",
@@ -176,24 +203,22 @@ static const char *enter_scope(const char *tree)
         return "";
 
     /* The call returns once the job is queued. */
-    for (uint64_t until = clock_ms() + SCOPE_PATIENCE_MS; clock_ms() < until; usleep(2000)) {
-        const char *own = own_cgroup(tree);
-        if (own && strcmp(path_name(own), name) == 0)
+    for (uint64_t until = clock_ms() + SCOPE_PATIENCE_MS; clock_ms() < until; usleep(2000))
+        if (is_in_scope(tree, 0, name) && is_in_scope(tree, guest, name))
             return name;
-    }
     return "";
 }
 
-bool cgroup_find_place(unsigned wanted, struct cgroup_place *place)
+bool cgroup_find_place(unsigned wanted, pid_t guest, struct cgroup_place *place)
 {
     const char *tree = find_tree();
 
     if (!tree)
         return false;
-    if (search(tree, wanted, NULL, place))
+    if (search(tree, wanted, guest, NULL, place))
         return true;
     const char *callers = place->own;
-    search(tree, wanted, enter_scope(tree), place);
+    search(tree, wanted, guest, enter_scope(tree, guest), place);
     place->own = callers ? callers : place->own;
     return place->folder;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 enum controller {
     CONTROLLER_MEMORY = 1,
@@ -17,6 +18,7 @@ struct cgroup_place {
 
 /*
  * Finds the place with the most of the `wanted` controllers. Failing that, it asks systemd for a
- * scope, which moves this process. Returns false if there is none at all.
+ * scope, which moves this process. `guest` is 0, or a process that must be able to move to
+ * the place, and so goes into the scope too. Returns false if there is none at all.
  */
-bool cgroup_find_place(unsigned wanted, struct cgroup_place *place);
+bool cgroup_find_place(unsigned wanted, pid_t guest, struct cgroup_place *place);

@@ -116,11 +116,9 @@ static void make_cgroup(const struct policy *policy, const struct wall *wall,
     }
     if (wall)
         wanted[LIMIT_PROCESSES] = 0; /* it would count the wall's own threads */
-    if (is_needed)
-        cgroup_create(wanted, &enforcement->cgroup);
-    if (guest && enforcement->cgroup.path &&
-        !cgroup_adopt(&enforcement->cgroup, guest_leader_pid(guest)))
-        cgroup_remove(&enforcement->cgroup);
+    pid_t leader = is_needed && guest ? guest_leader_pid(guest) : 0;
+    if (is_needed && (!guest || leader > 0))
+        cgroup_create(wanted, leader, &enforcement->cgroup);
     for (enum limit_kind kind = 0; enforcement->cgroup.path && kind < LIMIT_KINDS; kind++)
         if (enforcement->cgroup.holds[kind])
             enforcement->holders[kind] = HELD_BY_CGROUP;
