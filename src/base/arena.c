@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,7 @@
 
 struct block {
     struct block *next;
-    size_t left;
+    size_t room, left;
     max_align_t data[];
 };
 
@@ -32,7 +33,7 @@ void *arena_alloc(size_t size)
             fputs("sbx: out of memory\n", stderr);
             _exit(EXIT_ERROR);
         }
-        *block = (struct block){blocks, room};
+        *block = (struct block){blocks, room, room};
         blocks = block;
     }
     blocks->left -= size;
@@ -78,9 +79,7 @@ void *arena_grow(void *items, size_t count, size_t *capacity, size_t item_size)
 
 void *arena_mark(void)
 {
-    if (blocks)
-        blocks->left = 0;
-    return blocks;
+    return blocks ? (char *)blocks->data + blocks->left : NULL;
 }
 
 void arena_release(void)
@@ -90,7 +89,12 @@ void arena_release(void)
 
 void arena_rewind(void *mark)
 {
-    while (blocks && blocks != mark) {
+    while (blocks) {
+        size_t left = (uintptr_t)mark - (uintptr_t)blocks->data;
+        if (left <= blocks->room) {
+            blocks->left = left;
+            return;
+        }
         struct block *next = blocks->next;
         free(blocks);
         blocks = next;

@@ -85,10 +85,15 @@ static bool may_lead_out(const struct policy *policy, const char *name)
 
 enum proxied_loopback inside_proxied_loopback(const struct policy *policy)
 {
+    /* A box asks at each step. */
+    void *mark = arena_mark();
+    bool name_leads_out = may_lead_out(policy, own_name());
+
+    arena_rewind(mark);
     return (has_own_rule(policy, LOOPBACK_4) ? PROXIED_4 : 0) |
            (has_own_rule(policy, LOOPBACK_6) ? PROXIED_6 : 0) |
            (has_own_rule(policy, address_of_number(HOSTNAME_ADDRESS)) ? PROXIED_OWN : 0) |
-           (may_lead_out(policy, own_name()) ? PROXIED_NAME : 0);
+           (name_leads_out ? PROXIED_NAME : 0);
 }
 
 void inside_variables(enum proxied_loopback proxied, string_list *variables)
