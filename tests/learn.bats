@@ -131,7 +131,7 @@ answering() {
 }
 
 @test "the rounds are bounded" {
-    run -1 learn -- sh -c 'curl -sm 5 --noproxy "" "http://198.51.100.80:$((2000 + $(od -An -N2 -tu2 /dev/urandom) / 2))"; false'
+    run -1 learn -- sh -c 'curl -sm 5 --noproxy "" "http://198.51.100.80:$((2000 + $(date +%s%3N) % 60000))"; false'
     has "$output" "after 20 rounds"
 }
 
