@@ -1,7 +1,5 @@
 #include "mcp/skim.h"
 
-#include <string.h>
-
 static void keep(struct skim *skim, char byte)
 {
     if (skim->length < sizeof skim->member)
@@ -30,7 +28,7 @@ static void take_byte(struct skim *skim, char byte)
         skim->in_string = skim->is_escaped || byte != '"';
         skim->is_escaped = !skim->is_escaped && byte == '\\';
     } else if (!skim->depth && byte != '{') {
-        skim->is_over = !strchr(" \t\r", byte);
+        skim->is_over = byte != ' ' && byte != '\t' && byte != '\r';
         return;
     } else if (skim->depth == 1 && (byte == ',' || byte == '}')) {
         skim->is_over = byte == '}';
