@@ -14,6 +14,7 @@ from typing import Any
 
 SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SBX_BUILD", SOURCE / "build")).resolve()
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 HYPERFINE_NOISE = r"Command terminated with|^ *Warning: "
 
 Command = Sequence[str]
@@ -24,12 +25,12 @@ class Failure(Exception):
 
 
 class Rig:
-    """Runs commands in a fresh home, with nothing of the caller's environment but PATH."""
+    """Runs commands in a fresh home, with none of the caller's environment or toolchains."""
 
     def __init__(self, home: Path, user: tuple[int, int] | None) -> None:
         self.home = self.folder = home
         self.user = user
-        self.env = {"HOME": str(home), "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+        self.env = {"HOME": str(home), "PATH": SYSTEM_PATH}
         self.own(home)
 
     def own(self, path: Path) -> None:
