@@ -32,12 +32,18 @@ assert status == 0 and usage.ru_utime + usage.ru_stime >= 0.19, usage
 END
 }
 
-@test "it leaves no zombie in a container whose first process reaps nothing" {
-    run -0 unshare --map-current-user --pid --fork --mount-proc python3 -c 'import os, subprocess
+@test "it leaves no orphan for a first process that may never reap it" {
+    python3 - <<'END'
+import ctypes, os, subprocess
+assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0  # PR_SET_CHILD_SUBREAPER
 for turn in range(20):
     subprocess.run(["sbx", "true"], check=True)
-print([name for name in os.listdir("/proc") if name.isdigit()])'
-    same "$output" "['1']"
+try:
+    raise SystemExit(f"left {os.wait()}")
+except ChildProcessError:
+    subprocess.run(["sh", "-c", "sleep 0.1 &"], check=True)
+    assert os.wait()[1] == 0
+END
 }
 
 @test "a result that cannot be written does not pass for a command that never started" {

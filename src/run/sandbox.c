@@ -7,15 +7,10 @@
 #include "run/seeding.h"
 #include "tls/interposer.h"
 
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    NOTABLE_CPU_MS = 5, /* `time` rounds less to 0.00 s */
-};
 
 static struct sandbox *sandbox_of(struct venue *venue)
 {
@@ -177,22 +172,6 @@ void sandbox_reap(struct sandbox *self)
 {
     reap(&self->init);
     reap(&self->deputy);
-}
-
-/* The machine's own first process reaps orphans. A container's may not. */
-static bool are_orphans_reaped(void)
-{
-    const ino_t first_pid_namespace = 0xEFFFFFFC;
-    struct stat status;
-
-    return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino == first_pid_namespace;
-}
-
-void sandbox_leave(struct sandbox *self)
-{
-    /* Only by reaping init does sbx pass the step's usage on to a caller such as `time`. */
-    if (self->init > 0 && (self->venue.outcome->cpu_ms >= NOTABLE_CPU_MS || !are_orphans_reaped()))
-        sandbox_reap(self);
 }
 
 static void close_sandbox(struct venue *venue, enum ending ending)

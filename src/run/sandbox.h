@@ -14,9 +14,10 @@ struct sandbox {
 };
 
 struct sandbox *sandbox_new(void);
-/* After ENDING_WHOLE, init and the keeper's deputy still take a while to tear down the mounts. */
+/*
+ * After ENDING_WHOLE, init and the keeper's deputy still take a while to tear down the mounts. Not
+ * to wait for them at all would leave zombies in a container whose first process reaps nothing.
+ */
 void sandbox_reap(struct sandbox *self);
-/* For a process that is about to exit: reaps them only if anyone could tell the difference. */
-void sandbox_leave(struct sandbox *self);
 /* The loop does it too, but may hear of a step's end first. */
 void sandbox_check_tripwires(struct sandbox *self);

@@ -235,7 +235,7 @@ static int finish(struct step *step)
         step->outcome.exit = outcome->exit ?: -1;
     }
     if (step->sandbox)
-        sandbox_leave(step->sandbox);
+        sandbox_reap(step->sandbox);
     if (result_write(&step->result, outcome, &error) < 0) {
         say_error("%s", error.text);
         /* A caller that relies on the file must not take this run for a success. */
