@@ -29,7 +29,8 @@ rules() {
 @test "a hide that is written as a list with spaces, or as in .gitignore, draws a warning" {
     mkdir config '.old keys'
     echo secret | tee .env config/key '.old keys/a.pem' >'Shot 1.png'
-    for typed in '.env *.pem' '.env key' '*.pem *.key' 'config/key .env' 'config ~/.ssh' 'key **/*.pem'; do
+    for typed in '.env *.pem' '.env key' '*.pem *.key' 'config/key .env' 'config ~/.ssh' 'key **/*.pem' \
+        'config keys' 'keys config/key'; do
         profile p.ini '[files]' "hide = $typed"
         run -0 sbx -p p.ini true
         has "$output" "p.ini:2: there is no '$typed': give one path a line"

@@ -81,11 +81,30 @@ static bool begins(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* Names hold spaces too, but hardly after a dot file or *.pem, or before what begins a path. */
+static bool names_file(struct value value, const char *base)
+{
+    const char *path;
+    struct error ignored;
+
+    return paths_absolute(value, base, &path, &ignored) == 0 && exists(path);
+}
+
+static bool has_word_for_file(struct value rest, const char *base)
+{
+    for (struct value word; value_next_word(&rest, &word);)
+        if (names_file(word, base))
+            return true;
+    return false;
+}
+
+/*
+ * Names hold spaces too, but hardly after a dot file or *.pem, before what begins a path, or beside
+ * the name of another file.
+ */
 static bool is_spaced_list(struct value value, const char *base)
 {
-    const char *text = value_string(value), *name = text, *path;
-    struct error ignored;
+    const char *text = value_string(value), *name = text;
+    bool is_missing = false;
 
     for (size_t at = 0; at < value.length; at++) {
         const char *next = text + at + 1;
@@ -93,14 +112,14 @@ static bool is_spaced_list(struct value value, const char *base)
             name = next;
         if (!strchr(" \t", text[at]) || value.marks[at] != MARK_BARE)
             continue;
-        if (*name != '.' && !begins(name, "*.") && *next != '.' && *next != '/' &&
-            !begins(next, "~/") && !begins(next, "**/"))
+        if (names_file(value_slice(value, 0, at + strcspn(text + at, "/")), base))
             continue;
-        struct value folder = value_slice(value, 0, at + strcspn(text + at, "/"));
-        if (paths_absolute(folder, base, &path, &ignored) < 0 || !exists(path))
+        if (*name == '.' || begins(name, "*.") || *next == '.' || *next == '/' ||
+            begins(next, "~/") || begins(next, "**/"))
             return true;
+        is_missing = true;
     }
-    return false;
+    return is_missing && has_word_for_file(value, base);
 }
 
 /* In .gitignore, /name is at the top of the project. */
