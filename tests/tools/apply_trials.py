@@ -13,6 +13,8 @@ import sys
 import file_ops
 
 OPERATE = [sys.executable, "-S", "-B", os.path.abspath(file_ops.__file__), "run"]
+# A step has no capability, so modes bind it even if root starts it.
+DIRECTLY = ["setpriv", "--bounding-set=-all", *OPERATE] if os.geteuid() == 0 else OPERATE
 LIST = [*OPERATE[:-1], "list"]
 WRITING_CALLS = (
     "write,copy_file_range,renameat,renameat2,unlinkat,mkdirat,symlinkat,fchmod,utimensat,rename"
@@ -40,7 +42,7 @@ def staged_listing():
 
 
 def step(seed, count=25):
-    direct = run(*OPERATE, seed, str(count), cwd="../direct")
+    direct = run(*DIRECTLY, seed, str(count), cwd="../direct")
     staged = run("sbx", "--stage", "-r", OPERATE[3], *OPERATE, seed, str(count))
     assert staged == direct, f"the operations differ: {staged} {direct}"
 
