@@ -91,6 +91,24 @@ needs_node() {
         socket.onerror = () => process.exit(1);'
 }
 
+@test "a WebSocket is compressed under request rules, and plain where a secret could be echoed" {
+    cat >talk.py <<'END'
+import asyncio, websockets
+async def main():
+    async with websockets.connect("wss://example.test:8443/") as link:
+        await link.send("python")
+        print(await link.recv(), *(extension.name for extension in link.extensions))
+asyncio.run(main())
+END
+    cp ca.pem "$OUTSIDE"
+    export SSL_CERT_FILE=$OUTSIDE/ca.pem TOKEN=tok_4F9d2c7e1b8a6035
+    local sbx=(on_host sbx --time 20 -a example.test:8443)
+    run -0 "${sbx[@]}" --request 'GET https://example.test:8443/' /usr/bin/python3 talk.py
+    same "$output" "hello python permessage-deflate"
+    run -0 "${sbx[@]}" --secret TOKEN@example.test:8443 /usr/bin/python3 talk.py
+    same "$output" "hello python"
+}
+
 @test "Java's HttpClient reaches an allowed host and no other" {
     cat >Get.java <<'END'
 import java.net.URI;

@@ -37,7 +37,7 @@ void filter_begin_chunking(struct filter *filter, const struct masks *masks)
 void filter_begin_frames(struct filter *filter, const struct masks *masks)
 {
     filter_begin(filter, (struct http_body){.state = BODY_UNTIL_CLOSE}, masks);
-    filter->is_frames = true;
+    filter->is_frames = masks != NULL;
 }
 
 static void add_frame_head(struct buffer *out, unsigned char first, uint64_t length)

@@ -32,6 +32,7 @@ struct filter {
 void filter_begin(struct filter *filter, struct http_body body, const struct masks *masks);
 /* A body that ends with its connection goes out in chunks, so that a missing end shows. */
 void filter_begin_chunking(struct filter *filter, const struct masks *masks);
+/* With no masks the frames pass as they are, since their sender may then have been let compress. */
 void filter_begin_frames(struct filter *filter, const struct masks *masks);
 
 /* Appends to `out`, and may change `bytes`. Returns how many it took, or -1 if they are malformed.
