@@ -257,6 +257,23 @@ END
     lacks "$(cat "$WORLD/received")" gzip
 }
 
+@test "a request with a secret is offered no ranges, so pip fetches a wheel whole" {
+    /usr/bin/python3 - "$WORLD/www/a-1-py3-none-any.whl" <<'END'
+import os, sys, zipfile
+with zipfile.ZipFile(sys.argv[1], "w") as wheel:
+    wheel.writestr("a-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: a\nVersion: 1\n")
+    wheel.writestr("a-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    wheel.writestr("a.bin", os.urandom(100000))
+END
+    local wheel=example.test/a-1-py3-none-any.whl
+    step --secret TOKEN@example.test -c "python3 -m pip download --no-index --use-feature=fast-deps \
+        https://me:\$TOKEN@$wheel"
+    has "$output" "Successfully downloaded a"
+    step --secret TOKEN@example.test -c "{ $BEARER -I https://$wheel; curl -sSI https://$wheel; } |
+        tr -d '\r' | grep Accept-Ranges"
+    same "$output" $'Accept-Ranges: none\nAccept-Ranges: bytes'
+}
+
 @test "a response's chunks are cut the same for a right and a wrong guess at a value's start" {
     step "${SECRET[@]}" -c "for guess in ${VALUE::9} ${VALUE::8}x; do
         curl -sS --raw -d \"is \$guess\" $ORIGIN/parts | tr -d '\r' | xargs; done"

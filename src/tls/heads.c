@@ -341,3 +341,23 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
     if (fields.data)
         explicit_bzero(fields.data, fields.length);
 }
+
+void head_copy_response_fields(const struct http_head *head, bool has_secret, struct buffer *out)
+{
+    BUFFER(fields, (size_t)2 * INSPECTED_HEAD_MAX);
+
+    /* A client that is offered ranges may take the whole body for the part that it asked for. */
+    if (!has_secret || !has_other(head, "Accept-Ranges", "none")) {
+        http_copy_fields(head, out);
+        return;
+    }
+    http_copy_fields(head, &fields);
+    out->full |= fields.full;
+    if (fields.full)
+        return;
+    struct http_text rest = {fields.data, fields.length};
+    for (struct field field; next_field(&rest, &field);)
+        if (!is(field.name, "Accept-Ranges"))
+            buffer_add(out, field.name.at, rest.at - field.name.at);
+    buffer_add_string(out, "Accept-Ranges: none\r\n");
+}

@@ -39,6 +39,8 @@ struct rewrite {
 
 void head_rewrite_request(const struct http_request *request, struct rewrite *rewrite,
                           struct buffer *out);
+/* Appends a response's header lines. `has_secret` says whether its request carried one. */
+void head_copy_response_fields(const struct http_head *head, bool has_secret, struct buffer *out);
 /* Ends a head with its Connection header. */
 void head_end(struct buffer *out, bool upgrades, bool closes);
 

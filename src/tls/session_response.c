@@ -49,7 +49,7 @@ static bool begin_response(struct session *session, const struct http_head *head
     size_t version = strlen("HTTP/1.1");
     buffer_format(&out, "HTTP/1.%d%.*s\r\n", chunks || !head->is_old,
                   (int)(head->line.length - version), head->line.at + version);
-    http_copy_fields(head, &out);
+    head_copy_response_fields(head, now->secrets != 0, &out);
     if (chunks)
         buffer_add_string(&out, "Transfer-Encoding: chunked\r\n");
     head_end(&out, switches, now->closes && is_final);
