@@ -141,6 +141,23 @@ END
     same "${lines[*]}" "whole cut"
 }
 
+@test "a client that reads nothing until its long upload is over still gets the refusal" {
+    cat >upload.py <<'END'
+import sys, time, urllib.error, urllib.request
+def pieces():
+    for _ in range(30):
+        yield bytes(1000)
+        time.sleep(0.1)
+try:
+    urllib.request.urlopen(sys.argv[1], pieces())
+except urllib.error.HTTPError as error:
+    sys.stdout.write(f"{error.code}\n")
+END
+    step "${RULES[@]}" -c "for url in $ORIGIN $PLAIN http://www.example.test; do
+        python3 upload.py \$url/shut & done; wait"
+    same "${lines[*]}" "403 403 403"
+}
+
 @test "a query that names a method needs a rule for any method" {
     step "${RULES[@]}" --request "* $ORIGIN/any" -c "curl -sS -o /dev/null $ORIGIN/open/'a?x=1&%5Fmethod=DELETE' \
         $ORIGIN/{open/a?.method=PUT,open/a?pay_method=card,any?_method=PUT}"

@@ -12,7 +12,6 @@
 #define ALL_BUT_TRACE "Allow: GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS\r\n"
 
 enum {
-    FAREWELL_MS = 2000,
     TEXT_MAX = 16384,
 };
 
@@ -20,25 +19,39 @@ struct farewell {
     struct loop *loop;
     struct watch client;
     struct timer timer;
+    unsigned count;
+    bool has_heard;
 };
+
+static void release(struct farewell *farewell)
+{
+    loop_close_watch(farewell->loop, &farewell->client);
+    loop_cancel(&farewell->timer);
+    free(farewell);
+}
 
 static void on_over(struct timer *timer)
 {
     struct farewell *farewell = OWNER_OF(timer, struct farewell, timer);
 
-    loop_close_watch(farewell->loop, &farewell->client);
-    loop_cancel(timer);
-    free(farewell);
+    if (!farewell->has_heard || ++farewell->count == MOST_FAREWELLS) {
+        release(farewell);
+        return;
+    }
+    farewell->has_heard = false;
+    loop_after(farewell->loop, timer, FAREWELL_MS);
 }
 
 static void on_bytes(struct watch *watch, uint32_t events)
 {
     static char dropped[TEXT_MAX];
+    struct farewell *farewell = OWNER_OF(watch, struct farewell, client);
     ssize_t got = recv(watch->fd, dropped, sizeof dropped, MSG_TRUNC);
 
     (void)events;
+    farewell->has_heard |= got > 0;
     if (got == 0 || (got < 0 && errno != EAGAIN))
-        on_over(&OWNER_OF(watch, struct farewell, client)->timer);
+        release(farewell);
 }
 
 /* Closing with bytes unread would reset the client, perhaps before it has read all. */
@@ -51,10 +64,11 @@ void refusal_hang_up(struct loop *loop, int client)
         return;
     }
     shutdown(client, SHUT_WR);
-    *farewell = (struct farewell){loop, {.fd = client, .ready = on_bytes}, {.expired = on_over}};
+    *farewell = (struct farewell){
+        .loop = loop, .client = {.fd = client, .ready = on_bytes}, .timer.expired = on_over};
     loop_after(loop, &farewell->timer, FAREWELL_MS);
     if (loop_watch(loop, &farewell->client, EPOLLIN) < 0)
-        on_over(&farewell->timer);
+        release(farewell);
 }
 
 /* The text is also the reason phrase, which is all that many clients show of a failed CONNECT. */

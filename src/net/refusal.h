@@ -5,6 +5,12 @@
 #include "base/loop.h"
 #include "net/messages.h"
 
+/* Many clients read no answer until their upload is over, so one that still sends gets longer. */
+enum {
+    FAREWELL_MS = 2000,
+    MOST_FAREWELLS = 15,
+};
+
 #define OUT_OF_DESCRIPTORS "the proxy is out of descriptors; raise the hard limit (ulimit -Hn)"
 #define TOO_MANY_QUESTIONS "too many connections are being made at once"
 

@@ -16,7 +16,6 @@ enum {
     MOST_SESSIONS = 1024, /* their memory counts against no limit of the step's */
     ROUNDS = 8,           /* before other sessions get their turn */
     HANDSHAKE_MS = 30000,
-    FAREWELL_MS = 2000,
     TLS_HANDSHAKE_RECORD = 0x16,
 };
 
@@ -290,6 +289,7 @@ static bool step_closing(struct session *session)
     }
     ssl.SSL_free(client->tls);
     client->tls = NULL;
+    session->has_heard |= wire_waiting(client) > 0;
     client->at = client->end;
     if (client->out.length || !client->has_ended)
         return wire_fill(client);
@@ -371,8 +371,11 @@ static void on_late(struct timer *timer)
         lose_server(session, "the handshake timed out");
     else if (session->phase == PHASE_HTTP)
         session_refuse(session, 408, "the request's head came too slowly");
+    else if (session->has_heard && ++session->farewells < MOST_FAREWELLS)
+        loop_after(&session->worker->loop, timer, FAREWELL_MS);
     else
         session->phase = PHASE_GONE;
+    session->has_heard = false;
     advance(session);
 }
 

@@ -62,6 +62,8 @@ struct session {
     struct handshake handshake;
     struct message request, response;
     bool is_reused, has_shut_client, has_shut_server;
+    unsigned farewells;
+    bool has_heard; /* from the client, during this farewell */
     /* These start afresh with each request. */
     struct turn_state {
         bool is_head, is_old, may_upgrade, is_final, closes, is_unlogged, has_override;
