@@ -76,6 +76,24 @@ needs_node() {
     reaches 80 "$PAGE" /usr/bin/python3 -c "$get" http://example.test
 }
 
+@test "wget and Python reach an IPv6 address over TLS, wherever they put its brackets" {
+    cp ca.pem "$OUTSIDE"
+    local sbx=(on_host env {SSL_CERT_FILE,REQUESTS_CA_BUNDLE}"=$OUTSIDE/ca.pem" sbx --time 20)
+    local rule url='https://[2001:db8::80]/' page="web at 2001:db8::80"
+    local get='import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())'
+    for rule in '--allow=[2001:db8::80]' "--request=GET $url"; do
+        run -0 "${sbx[@]}" "$rule" wget -qO- --ca-certificate ca.pem "$url"
+        same "$output" "$page"
+        run -0 "${sbx[@]}" "$rule" /usr/bin/python3 -c "$get" "$url"
+        same "$output" "$page"
+    done
+    get='import sys, requests; print(requests.get(sys.argv[1]).text)'
+    run -0 "${sbx[@]}" -a '[2001:db8::80]' /usr/bin/python3 -c "$get" "$url"
+    same "$output" "$page"
+    run ! "${sbx[@]}" -a '[2001:db8::81]' wget -qO- "$url"
+    has "$output" "denied network [2001:db8::80]:443"
+}
+
 @test "Node's fetch reaches an allowed host and no other" {
     needs_node fetch
     reaches 443 "$PAGE" env NODE_EXTRA_CA_CERTS=ca.pem node -e \

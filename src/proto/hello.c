@@ -57,7 +57,9 @@ static bool read_name(struct cursor extension, struct target *server)
     if (!take_vector(&extension, 2, &list) || extension.left || !take(&list, 1, &type) ||
         *type.at != HOST_NAME || !take_vector(&list, 2, &name) || list.left)
         return false;
-    /* The standard forbids an address here, but some clients send one. */
+    /* The standard forbids an address here, but some clients send one, even in brackets. */
+    if (name.left > 2 && name.at[0] == '[' && name.at[name.left - 1] == ']')
+        return address_parse_v6((const char *)name.at + 1, name.left - 2, &server->address);
     if (memchr(name.at, ':', name.left))
         return address_parse_v6((const char *)name.at, name.left, &server->address);
     if (target_parse((const char *)name.at, name.left, 1, server, &error) < 0)

@@ -85,13 +85,27 @@ static bool parse_version(const char *at, struct http_head *head)
     return memcmp(at, "HTTP/1.", 7) == 0 && (at[7] == '0' || at[7] == '1');
 }
 
+/* wget and Python leave out an IPv6 address's brackets. The port is required, so it comes last. */
+static int parse_tunnel_target(struct http_text uri, struct target *target, struct error *error)
+{
+    const char *colon = memrchr(uri.at, ':', uri.length);
+    struct address address;
+    BUFFER(text, (size_t)2 * HOST_TEXT_SIZE);
+
+    if (!colon || !address_parse_v6(uri.at, colon - uri.at, &address))
+        return target_parse(uri.at, uri.length, 0, target, error);
+    buffer_format(&text, "[%.*s]%.*s", (int)(colon - uri.at), uri.at,
+                  (int)(uri.at + uri.length - colon), colon);
+    return target_parse(buffer_string(&text), text.full ? 0 : text.length, 0, target, error);
+}
+
 static int parse_uri(struct http_request *request, struct error *error)
 {
     struct http_text uri = request->head.uri;
     const char *end = uri.at + uri.length;
 
     if (request->is_connect)
-        return target_parse(uri.at, uri.length, 0, &request->target, error);
+        return parse_tunnel_target(uri, &request->target, error);
     if (starts_with(uri, "/") || is(uri, "*"))
         return 0;
     for (size_t i = 0; i < COUNT(schemes); i++) {
