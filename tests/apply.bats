@@ -346,6 +346,20 @@ changed text | +1 -1
     git_is_clean
 }
 
+@test "a repository that a live box has made takes later commits, and the host may remove it" {
+    git_setup
+    stage "git worktree add -q tree; git clone -q --no-hardlinks . clone
+        sleep $(unique_seconds) &>/dev/null &"
+    sbx box apply
+    stage 'for each in tree clone; do echo two >$each/file; git -C $each commit -qam second; done'
+    same "$(listed .conflict)" ""
+    sbx box apply
+    same "$(git -C tree log -1 --format=%s) $(git -C clone log -1 --format=%s)" "second second"
+    git worktree remove tree
+    rm -rf clone
+    same "$(listed)" ""
+}
+
 @test "a git add or a commit on the host conflicts with a staged commit" {
     git_setup
     stage 'echo two >file; git commit -qam second'

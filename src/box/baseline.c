@@ -158,9 +158,11 @@ bool baseline_is_same_file(const struct stat *a, const struct stat *b)
            a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
+/* By its path where that tells, so that the answer stays as the host gains or loses the folder. */
 bool baseline_is_index(const struct entry *entry)
 {
-    return strcmp(entry->name, "index") == 0 && entry_has_on_host(entry->parent, "HEAD");
+    return strcmp(entry->name, "index") == 0 &&
+           (entry_is_in_dot_git(entry) || entry_has_on_host(entry->parent, "HEAD"));
 }
 
 static bool is_too_large(const struct entry *entry, enum side side)

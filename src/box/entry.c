@@ -34,12 +34,14 @@ mode_t entry_mode(const struct stat *status)
     return status->st_mode & (S_IFMT | (S_ISDIR(status->st_mode) ? 01777 : 0777));
 }
 
-struct entry *entry_open_root(const char *path, const string_list *layers, struct error *error)
+struct entry *entry_open_root(const char *path, const string_list *layers, bool is_git,
+                              struct error *error)
 {
     struct stage_root *root = arena_alloc(sizeof *root);
     struct entry *entry = arena_alloc(sizeof *entry);
 
-    *root = (struct stage_root){path, open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0), {0}};
+    *root = (struct stage_root){
+        path, open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0), {0}, is_git};
     *entry = (struct entry){.root = root, .path = path, .name = path_name(path), .inner = "."};
     if (root->host < 0 || fstat(root->host, &entry->host) < 0) {
         error_set_errno(error, "cannot open %s", path);
@@ -302,6 +304,11 @@ bool entry_has_on_host(const struct entry *folder, const char *name)
                       : -1;
 
     return fd >= 0;
+}
+
+bool entry_is_in_dot_git(const struct entry *entry)
+{
+    return entry->root->is_git || strstr(arena_format("/%s", entry->inner), "/.git/");
 }
 
 bool entry_was_copied(const struct entry *entry)

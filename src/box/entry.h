@@ -17,6 +17,7 @@ struct stage_root {
     const char *path;
     int host;
     LIST(int) layers; /* top first */
+    bool is_git;      /* a git folder outside the workspace, whatever its name */
 };
 
 /* One path. A side that lacks it has the mode 0. */
@@ -49,7 +50,8 @@ static inline const struct stat *entry_status(const struct entry *entry, enum si
 mode_t entry_mode(const struct stat *status);
 
 /* A layer that is missing is empty. A root that the host has lost is an error. */
-struct entry *entry_open_root(const char *path, const string_list *layers, struct error *error);
+struct entry *entry_open_root(const char *path, const string_list *layers, bool is_git,
+                              struct error *error);
 void entry_close_root(const struct entry *entry);
 /* The staged names in a folder, sorted. With `deleted`, also the host's that the folder hides. */
 int entry_children(const struct entry *folder, bool deleted, entry_list *children,
@@ -60,6 +62,7 @@ int entry_open(const struct entry *entry, enum side side, int flags);
 int entry_read(const struct entry *entry, enum side side, struct buffer *content);
 
 bool entry_has_on_host(const struct entry *folder, const char *name);
+bool entry_is_in_dot_git(const struct entry *entry);
 /* Whether overlayfs copied it from the host, as opposed to the step making it. */
 bool entry_was_copied(const struct entry *entry);
 

@@ -199,7 +199,8 @@ static int catch_up(const struct box *box, const staged_root_list *roots, bool t
         touched->since = walk.began.all.items[0]->since;
 
     list_each (root, roots) {
-        struct entry *entry = entry_open_root(root->path, &root->layers, error);
+        struct entry *entry =
+            entry_open_root(root->path, &root->layers, root != roots->items, error);
         if (!entry)
             return -1;
         list_push(&touched->roots, entry);
