@@ -551,6 +551,36 @@ changed text | +1 -1
     grep Host "${output##* in }/.git/config"
 }
 
+@test "a live box keeps the settings that were applied, and can change them again" {
+    git_setup
+    stage "git config user.name One; sleep $(unique_seconds) &>/dev/null &"
+    sbx box apply
+    same "$(stage 'git config user.name')" One
+    stage 'git config user.name Two'
+    sbx box apply
+    same "$(git config user.name)" Two
+    git config user.name Host
+    sbx box apply
+    same "$(git config user.name)" Host
+    sbx box stop
+    same "$(stage 'git config user.name')" Host
+}
+
+@test "a setting is applied only once, also while another is held back" {
+    git_setup
+    stage 'git config user.name One; git config user.email step@example.com
+        git config core.pager step'
+    run -1 sbx box apply
+    git config --unset user.email
+    stage 'git config user.name Two'
+    run -1 sbx box apply
+    has "$output" "held back .git/config: it sets core.pager"
+    same "$(git config user.name) $(git config user.email)" "Two tester@example.com"
+    run -1 git config core.pager
+    sbx box apply --guarded
+    same "$(git config core.pager)" step
+}
+
 @test "staged settings are kept while the host's config cannot be read" {
     git_setup
     stage 'git config user.name Step'

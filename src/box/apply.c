@@ -286,8 +286,7 @@ static int write_host(const struct changes *changes, const struct deputy *deputy
         if (setting->is_spoilt)
             say_error("the box's copy of %s cannot be read, so no setting was applied",
                       changes_shown(changes, setting->path));
-        if (!merge->dropped.count &&
-            layers_drop_config(changes->touched.box, setting->config.folder, error) < 0)
+        if (settings_settle(changes->touched.box, setting, error) < 0)
             return -1;
     }
     return 0;

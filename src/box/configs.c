@@ -84,17 +84,22 @@ static int put_edited(const char *layer, const char *name, const char *text)
     return tree_remove(AT_FDCWD, path) < 0 ? -1 : rename(spare, path);
 }
 
-static int save(const char *layer, const struct staged_config *config)
+static int put_given(const char *layer, const char *folder, const char *text)
 {
-    const char *name = name_of(config->folder);
     BUFFER(given, GIT_CONFIG_MOST_BYTES + PATH_MAX);
 
-    buffer_format(&given, "%s%c%s", config->folder, 0, config->given);
-    if (put_edited(layer, name, config->text) < 0 ||
-        folder_make(path_join(layer, CONFIGS_GIVEN)) < 0)
+    buffer_format(&given, "%s%c%s", folder, 0, text);
+    if (folder_make(path_join(layer, CONFIGS_GIVEN)) < 0)
         return -1;
-    return file_replace(AT_FDCWD, place(layer, CONFIGS_GIVEN, name), buffer_string(&given),
-                        given.length);
+    return file_replace(AT_FDCWD, place(layer, CONFIGS_GIVEN, name_of(folder)),
+                        buffer_string(&given), given.length);
+}
+
+static int save(const char *layer, const struct staged_config *config)
+{
+    if (put_edited(layer, name_of(config->folder), config->text) < 0)
+        return -1;
+    return put_given(layer, config->folder, config->given);
 }
 
 staged_config_list layers_configs(const struct box *box)
@@ -110,6 +115,16 @@ int layers_drop_config(const struct box *box, const char *folder, struct error *
         put_edited(stack_top(box), name_of(folder), config.given) == 0)
         return 0;
     return fail_errno(error, "cannot reset box %s's copy of %s/config", box->name, folder);
+}
+
+int layers_settle_config(const struct box *box, const char *folder, const char *given,
+                         struct error *error)
+{
+    errno = EFBIG;
+    if (strlen(given) <= GIT_CONFIG_MOST_BYTES && put_given(stack_top(box), folder, given) == 0)
+        return 0;
+    return fail_errno(error, "cannot note that box %s's copy of %s/config is applied", box->name,
+                      folder);
 }
 
 int configs_carry(const char *from, const char *to)

@@ -55,8 +55,11 @@ typedef LIST(struct staged_config) staged_config_list;
 
 /* Those that a step has changed. After layers_roots(). */
 staged_config_list layers_configs(const struct box *box);
-/* Forgets the changes to one, once they are merged. The box is not live, or is held still. */
+/* Forgets the changes to one. The box is not live, or is held still. */
 int layers_drop_config(const struct box *box, const char *folder, struct error *error);
+/* Leaves the copy as it is, and counts its changes from `given`. The same holds of the box. */
+int layers_settle_config(const struct box *box, const char *folder, const char *given,
+                         struct error *error);
 
 /* The guards and unguards of every step that the box has had, those found from git included. */
 struct staged_guards;

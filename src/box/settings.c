@@ -189,6 +189,36 @@ int settings_write(const struct setting_change *setting, struct error *error)
     return result;
 }
 
+static bool is_dropped(const struct merge *merge, const struct git_entry *entry)
+{
+    const char *key = git_entry_key(entry);
+
+    list_each (dropped, &merge->dropped)
+        if (strcmp(*dropped, key) == 0)
+            return true;
+    return false;
+}
+
+int settings_settle(const struct box *box, const struct setting_change *setting,
+                    struct error *error)
+{
+    const struct staged_config *config = &setting->config;
+    const struct merge *merge = &setting->merge;
+    struct git_config base = {0};
+
+    if (setting->is_spoilt)
+        return layers_drop_config(box, config->folder, error);
+    if (!merge->dropped.count)
+        return layers_settle_config(box, config->folder, config->text, error);
+    list_each (entry, &merge->step->entries)
+        if (!is_dropped(merge, entry))
+            list_push(&base.entries, *entry);
+    list_each (entry, &merge->base->entries)
+        if (is_dropped(merge, entry))
+            list_push(&base.entries, *entry);
+    return layers_settle_config(box, config->folder, git_config_format(&base), error);
+}
+
 void settings_unlock(const struct box *box)
 {
     staged_config_list configs = layers_configs(box);

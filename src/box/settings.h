@@ -10,6 +10,9 @@ void settings_merge(const struct changes *changes, struct setting_change *settin
                     bool force);
 /* Writes a merge, if the host's file is still the one that was merged. */
 int settings_write(const struct setting_change *setting, struct error *error);
+/* After a merge: the box keeps its copy, in which only the keys held back are still changes. */
+int settings_settle(const struct box *box, const struct setting_change *setting,
+                    struct error *error);
 /* Removes the locks that a killed apply left. */
 void settings_unlock(const struct box *box);
 
