@@ -415,6 +415,17 @@ changed text | +1 -1
     git_is_clean
 }
 
+@test "discarding .git after a git gc shows the host's objects again, also over a snapshot" {
+    git_setup
+    for freeze in true 'sbx box snapshot default frozen'; do
+        stage 'echo two >file; git commit -qam second; git gc -q; touch .git/index.lock'
+        $freeze
+        sbx box discard -- .git
+        same "$(stage 'git fsck --no-dangling; git add file; git log --format=%s')" first
+        sbx box discard
+    done
+}
+
 @test "a ref that the host has set and packed is a conflict" {
     git_setup
     git tag old && git pack-refs

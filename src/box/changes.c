@@ -211,6 +211,9 @@ static int search_entry(struct search *search, const struct place *place, struct
 
     if (entry->is_special)
         list_push(&changes->specials, entry);
+    if (!entry->host.st_mode != !entry->staged.st_mode && S_ISDIR(place->folder->staged.st_mode) &&
+        is_left_to_host(place, entry))
+        list_push(&changes->spared, entry);
     if (verdict == VERDICT_SAME)
         list_push(&changes->settled, entry);
     if (verdict == VERDICT_CONFLICT || (is_maybe && (entry->host.st_mode || !place->dot_git)))

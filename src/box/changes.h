@@ -38,6 +38,7 @@ struct changes {
     LIST(struct setting_change) settings;
     entry_list settled;  /* staged, and the same on the host */
     entry_list specials; /* FIFOs and sockets, which are never applied */
+    entry_list spared;   /* git's objects that the box lacks and locks that it left; nor are they */
 };
 
 #define CHANGES(name) \

@@ -34,6 +34,22 @@ static int stop(const struct box *box, struct error *error)
     return 0;
 }
 
+static int restore_tree(struct touched *touched, const struct entry *entry, struct error *error)
+{
+    entry_list children = {0};
+    int restored = restore_entry(entry);
+
+    if (restored < 0)
+        return fail_errno(error, "cannot discard %s", entry->path);
+    touched_agree(touched, entry, SIDE_HOST);
+    if (!restored && entry_children(entry, true, &children, error) < 0)
+        return -1;
+    list_each (child, &children)
+        if (restore_tree(touched, *child, error) < 0)
+            return -1;
+    return 0;
+}
+
 static int discard_paths(struct box *box, const string_list *paths, struct error *error)
 {
     CHANGES(changes);
@@ -41,6 +57,11 @@ static int discard_paths(struct box *box, const string_list *paths, struct error
     if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, paths, error) < 0 ||
         check_folders(&changes, paths, error) < 0)
         return -1;
+    /* The packs that took the place of these objects are among the changes. */
+    list_each (entry, &changes.spared)
+        if (path_under_any((*entry)->path, paths) &&
+            restore_tree(&changes.touched, *entry, error) < 0)
+            return -1;
     for (size_t at = 0; at < changes.files.count; at++) {
         const struct change *change = &changes.files.items[at];
         if (!path_under_any(change->entry->path, paths))
