@@ -426,6 +426,22 @@ changed text | +1 -1
     done
 }
 
+@test "a box that has packed git's objects sees those that the host writes later" {
+    git_setup
+    commit_many() {
+        for i in {1..200}; do echo "$1 $i" >"file$i"; done
+        git add . && git commit -qm "$1"
+    }
+    commit_many second
+    stage 'git repack -qd; for i in {1..100}; do echo $i | git hash-object -w --stdin; done >ids'
+    commit_many third
+    same "$(stage 'git fsck --no-dangling; git log -1 --format=%s')" third
+    sbx box apply
+    git cat-file --batch-check <ids | grep -c blob | grep -x 100
+    rm ids
+    git_is_clean
+}
+
 @test "a ref that the host has set and packed is a conflict" {
     git_setup
     git tag old && git pack-refs

@@ -13,10 +13,12 @@
 #include "git/staging.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* In the notes. BEGAN has the time under the path "/", and what each of git's indexes staged. */
@@ -124,12 +126,37 @@ static void drop_empty_folder(const struct entry *entry, struct baseline *baseli
     baseline->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
 }
 
+/* Packing removes these folders, and the host goes on to put new objects in its own. */
+static bool covers_loose_objects(const struct entry *entry)
+{
+    const struct entry *git = entry->parent->parent;
+
+    return git && S_ISDIR(entry->host.st_mode) && (!entry->staged.st_mode || entry->hides_host) &&
+           strcmp(entry->parent->name, "objects") == 0 &&
+           fnmatch("[0-9a-f][0-9a-f]", entry->name, 0) == 0 && entry_is_in_dot_git(entry) &&
+           entry_has_on_host(git, "HEAD") && entry_has_on_host(git, "refs");
+}
+
+static void uncover_folder(const struct entry *entry)
+{
+    OWNED_FD fd = S_ISDIR(entry->staged.st_mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
+
+    if (fd >= 0)
+        fremovexattr(fd, "user.overlay.opaque");
+    else if (!entry->staged.st_mode)
+        restore_entry(entry);
+}
+
 /* Where the stage has only what the host once had, it follows the host again. */
 static void tidy_entry(struct touched *touched, const struct entry *entry,
                        struct baseline *baseline)
 {
     bool is_removal = restore_is_removal(entry), is_applied = baseline->flags & BASELINE_APPLIED;
 
+    if (is_removal && covers_loose_objects(entry)) {
+        uncover_folder(entry);
+        return;
+    }
     if (S_ISDIR(entry->staged.st_mode)) {
         if (is_removal && is_applied && !entry->hides_host &&
             baseline_matches(baseline, entry, SIDE_STAGED))
