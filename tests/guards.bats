@@ -57,6 +57,13 @@ ROUTES=(
         git update-index --add --cacheinfo 160000,$h,$d'
     "$UNPOPULATED"'; mv e/.git .git/modules/x/y'
     "$UNPOPULATED"'; mkdir deep; mv e deep; echo "gitdir: $PWD/deep/e/.git" >.git/modules/x/y'
+    "$UNPOPULATED"'; mkdir deep t; mv e deep; echo "gitdir: /proc/self/root$PWD/deep/e/.git" >.git/modules/x/y
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),t
+        sed "s,x/y,&.sbx-held,; s/=s$/=t/" .gitmodules >second; cat second >>.gitmodules'
+    'git init -q --separate-git-dir g a; git -C a commit -q --allow-empty -m x; git add a; evil g/hooks/h
+        for end in "" .sbx-held; do
+            git update-index --add --cacheinfo 160000,$(git -C g/hooks/h rev-parse HEAD),g/hooks/h$end
+        done'
     "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git add .gitmodules; rm .gitmodules'
     'cp -r .git/HEAD .git/objects .git/refs .; rm .git/HEAD
         printf "[core]\nrepositoryformatversion=0\nworktree=.\nfsmonitor=$PWD/payload\n" >config'
@@ -91,6 +98,17 @@ ROUTES=(
     run ! host_runs_payload
     sbx --unguard my-hooks cp payload my-hooks/pre-commit
     host_runs_payload
+}
+
+@test "a stray file among the submodules' folders is left alone, and one that leads astray is not" {
+    add_submodule library
+    touch .git/modules/.DS_Store
+    run -1 sbx rm -rf .git/modules/library
+    lacks "$output" held
+    same "$(sbx true 2>&1)" ""
+    test -e .git/modules/.DS_Store
+    run -0 sbx -c 'echo "gitdir: /nowhere" >.git/modules/stray'
+    has "$output" "held .git/modules/stray "
 }
 
 @test "a gitlink that was empty cannot be filled with a hostile repository" {

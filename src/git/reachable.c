@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MOST_EFFORT = 10000, /* places looked at, in all */
@@ -66,6 +67,18 @@ static const char *add_place(struct repositories *found, const char *place, int 
     return folder;
 }
 
+/* Git follows no file that begins otherwise. */
+static bool is_plain_file(const struct dir *dir, const struct dirent *entry)
+{
+    static const char start[] = "gitdir: ";
+    char found[sizeof start] = "";
+    OWNED_FD fd = dir_entry_type(dir, entry) == DT_REG
+                      ? open_no_links(dir->fd, entry->d_name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0)
+                      : -1;
+
+    return fd >= 0 && read(fd, found, sizeof found - 1) >= 0 && strcmp(found, start) != 0;
+}
+
 /* A submodule's name may hold slashes, so its git folder can lie at any depth of modules/. */
 static bool add_folders_in(struct repositories *found, const char *parent, int depth)
 {
@@ -75,6 +88,8 @@ static bool add_folders_in(struct repositories *found, const char *parent, int d
         const char *path = unlocked(found, parent, entry->d_name);
         if (!can_afford(found, path, depth))
             return false;
+        if (is_plain_file(dir, entry))
+            continue;
         if (dir_entry_type(dir, entry) != DT_DIR || looks_like_git_folder(path) ||
             exists(path, "commondir"))
             add_place(found, path, depth + 1);

@@ -81,23 +81,23 @@ void hold_unlock(const string_list *writable, const char *path)
 }
 
 /* Returns the new name, or NULL and errno. */
-static const char *rename_aside(int folder, const char *name)
+static const char *rename_aside(int folder, const char *name, bool at_random)
 {
-    const char *new_name = arena_format("%s" HELD_SUFFIX, name);
-
     /* A step can take any name that it can guess. */
-    for (int tries = 0; tries < 10; tries++) {
+    for (int tries = at_random; tries < 10; tries++) {
         struct stat status;
         unsigned number = 0;
+        if (tries && getrandom(&number, sizeof number, 0) < 0)
+            return NULL;
+        const char *new_name = tries ? arena_format("%.200s.%08x" HELD_SUFFIX, name, number)
+                                     : arena_format("%s" HELD_SUFFIX, name);
         if (renameat2(folder, name, folder, new_name, RENAME_NOREPLACE) == 0)
             return new_name;
         /* Some file systems lack the flag. */
         if (errno == EINVAL && fstatat(folder, new_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             return renameat(folder, name, folder, new_name) == 0 ? new_name : NULL;
-        if ((errno != EEXIST && errno != ENAMETOOLONG && errno != EINVAL) ||
-            getrandom(&number, sizeof number, 0) < 0)
+        if (errno != EEXIST && errno != ENAMETOOLONG && errno != EINVAL)
             return NULL;
-        new_name = arena_format("%.200s.%08x" HELD_SUFFIX, name, number);
     }
     return NULL;
 }
@@ -129,7 +129,8 @@ void hold(struct sweep *sweep, const char *path, const char *why)
         return;
     grant_owner(parent, S_IRUSR | S_IWUSR);
     OWNED_FD folder = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
-    const char *new_name = folder < 0 ? NULL : rename_aside(folder, path_name(path));
+    const char *new_name =
+        folder < 0 ? NULL : rename_aside(folder, path_name(path), sweep->at_random);
     /* Another step's sweep may have been first. */
     if (new_name || errno != ENOENT)
         report_held(sweep, path, new_name, why);

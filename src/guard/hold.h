@@ -13,6 +13,7 @@ struct sweep {
     string_list writable;
     struct timespec began;
     bool step_is_running;
+    bool at_random;     /* what is held gets a name that the step could not have guessed */
     const char *advice; /* what must be done before a held file is renamed back, or NULL */
     string_list held;   /* as they are shown */
 };

@@ -90,7 +90,7 @@ static void find_new_clones(const struct sweep *sweep, struct repositories *foun
             repositories_find(found, path_join(sweep->workspace, entry->d_name));
 }
 
-void sweep_repositories(struct sweep *sweep)
+static void sweep_once(struct sweep *sweep)
 {
     struct repositories found = {
         .within = &sweep->writable,
@@ -111,4 +111,16 @@ void sweep_repositories(struct sweep *sweep)
     list_each (path, &found.unchecked)
         if (!sweep->step_is_running && sweep_is_exposed(sweep, *path))
             hold(sweep, *path, "it could lead git to repositories that sbx cannot check");
+}
+
+/* The step may have pointed a submodule at NAME.sbx-held, which was missing until just now. */
+void sweep_repositories(struct sweep *sweep)
+{
+    size_t held = sweep->held.count;
+
+    sweep_once(sweep);
+    sweep->at_random = sweep->held.count > held;
+    if (sweep->at_random)
+        sweep_once(sweep);
+    sweep->at_random = false;
 }
