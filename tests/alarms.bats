@@ -129,6 +129,15 @@ result() {
     has "$output" "there is no tripwire at $WORK/missing"
 }
 
+@test "a tripwire that a staged box has deleted stops the start, and names the cure" {
+    touch keys
+    sbx --stage rm keys
+    run -125 sbx --stage --tripwire keys true
+    has "$output" "which the box has deleted (bring it back with \`sbx box discard -- PATH\`)"
+    sbx box discard -- keys
+    run -124 sbx --stage --tripwire keys cat keys
+}
+
 @test "a background process that opens a tripwire ends its box, and the next step hears of it" {
     sbx -b web --tripwire ~/key -c '(until test -e go; do sleep 0.02; done; cat ~/key; sleep 20) &'
     run -125 sbx -b web --tripwire ~/other true

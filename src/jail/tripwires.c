@@ -111,7 +111,12 @@ int tripwires_arm(const struct plan *plan, int fd, struct error *error)
 {
     list_each (mount, &plan->mounts)
         if (mount->is_decoy && inotify_add_watch(fd, mount->path, IN_OPEN | IN_DONT_FOLLOW) < 0)
-            return fail_errno(error, "cannot watch the tripwire %s", mount->path);
+            return errno == ENOENT && plan_stage_of(plan, mount->path)
+                       ? fail(error,
+                              "cannot lay the tripwire %s, which the box has deleted (bring it "
+                              "back with `sbx box discard -- PATH`)",
+                              mount->path)
+                       : fail_errno(error, "cannot watch the tripwire %s", mount->path);
     if (fd >= 0)
         close(fd);
     return 0;
