@@ -57,6 +57,11 @@ call() {
     same "$(denials)" "read $OUTSIDE/data --read $OUTSIDE/data"
 }
 
+@test "in a box, a workspace that is read-only or not shown is not taken for a guard" {
+    cured "write $WORK/made --workspace-mode write" -b one --workspace-mode read -c "touch made"
+    cured "write $WORK/made --workspace-mode write" -b two --workspace-mode none -c "touch $WORK/made"
+}
+
 @test "a refused write is named with a flag that allows it" {
     touch "$OUTSIDE/"{old,gone,moved} .envrc
     cured "write $OUTSIDE/new --write $OUTSIDE" -c "echo >$OUTSIDE/new"

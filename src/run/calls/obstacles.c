@@ -132,11 +132,14 @@ static struct sight mount_of(const struct touch *touch)
 
 static bool is_guard(const struct calls *calls, const char *mount)
 {
+    const struct policy *policy = calls->venue->job->policy;
     struct sight above;
 
     if (calls->plan->mounts.count)
         return plan_find(calls->plan, mount)->kind == MOUNT_GUARD;
-    list_each (rule, &calls->venue->job->policy->paths)
+    if (policy->workspace <= WORKSPACE_READ && strcmp(mount, calls->workspace->path) == 0)
+        return false;
+    list_each (rule, &policy->paths)
         if (rule->kind == PATH_READ && strcmp(resolve_loosely(rule->path), mount) == 0)
             return false;
     return sight_of(calls->root, path_parent(mount), false, &above) == 0 && !above.is_read_only &&
