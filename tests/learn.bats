@@ -113,6 +113,22 @@ answering() {
     same "$(<"$OUTSIDE/log")" $'old\nnew'
 }
 
+@test "learning gives no more of the workspace than the profiles do" {
+    echo private >notes
+    echo data >"$OUTSIDE/data"
+    run -1 learn -p mcp-server -- cat notes
+    lacks "$output" "| private"
+    has "$output" "workspace = read, in a profile"
+    run -1 learn -p untrusted -- touch made
+    has "$output" "workspace = write, in a profile"
+    learn -p untrusted -- cat notes "$OUTSIDE/data"
+    sbx -p "$SCRATCH/learned.ini" cat notes "$OUTSIDE/data"
+    mkdir out
+    learn --force -p untrusted --write out -- touch out/made
+    same "$(find . -name made)" ""
+    nothing_is_left
+}
+
 @test "on a terminal each grant is confirmed" {
     touch ~/.toolrc ~/notes
     run -1 answering n -- cat ~/notes

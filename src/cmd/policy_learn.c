@@ -5,6 +5,7 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/resolve.h"
 #include "base/say.h"
 #include "learn/doubles.h"
 #include "learn/grants.h"
@@ -95,6 +96,16 @@ static bool grant_refused(struct learner *self, const struct attempt *attempt)
     return has_grown;
 }
 
+/* Learning refuses the flag for the workspace's mode. */
+static const char *usable_fix(const char *fix)
+{
+    static const char flag[] = "--workspace-mode ";
+
+    return strncmp(fix, flag, strlen(flag)) == 0
+               ? arena_format("workspace = %s, in a profile", fix + strlen(flag))
+               : fix;
+}
+
 static int give_up(const struct learner *self, const struct attempt *last, const char *bound)
 {
     char *output = arena_string(last->output);
@@ -114,7 +125,7 @@ static int give_up(const struct learner *self, const struct attempt *last, const
     } else {
         list_each (denial, &last->denials.list)
             say_error("still denied %s %s%s%s", denial->kind, denial->target,
-                      denial->fix ? arena_format(" (%s)", denial->fix) : "",
+                      denial->fix ? arena_format(" (%s)", usable_fix(denial->fix)) : "",
                       denial->credential ? ": WARNING: that would hand it credentials" : "");
         say_error("the command %s, and nothing more can be granted: if it needs one of those, give "
                   "that flag; if not, it fails for reasons of its own",
@@ -215,6 +226,23 @@ static int lay_groundwork(const struct options *options, struct groundwork *grou
     return plan_build(&groundwork->policy, &groundwork->workspace, &groundwork->plan, error);
 }
 
+/* A stage opens the whole workspace, so it is only for one that has writes to hold back. */
+static bool can_write_workspace(const struct groundwork *groundwork)
+{
+    const char *workspace = groundwork->workspace.path;
+
+    if (groundwork->policy.workspace >= WORKSPACE_STAGE)
+        return true;
+    list_each (rule, &groundwork->policy.paths) {
+        if (rule->kind != PATH_WRITE)
+            continue;
+        const char *path = resolve_loosely(rule->path);
+        if (path_under(path, workspace) || path_under(workspace, path))
+            return true;
+    }
+    return false;
+}
+
 int policy_verb_learn(const struct options *options, struct error *error)
 {
     struct learner self = {.asks = isatty(STDIN_FILENO) && isatty(STDERR_FILENO)};
@@ -236,7 +264,8 @@ int policy_verb_learn(const struct options *options, struct error *error)
 
     self.rehearsal = (struct rehearsal){.workspace = &groundwork->workspace,
                                         .command = options->tail,
-                                        .no_project = options->stack.no_project};
+                                        .no_project = options->stack.no_project,
+                                        .stages = can_write_workspace(groundwork)};
     if (rehearsal_begin(&self.rehearsal, error) < 0)
         return -1;
     int code = widen(&self, error) ?: narrow(&self, error);

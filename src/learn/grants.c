@@ -257,7 +257,8 @@ static int add_given(const struct groundwork *groundwork, line_list *lines, stru
         if (setting_apply(flag, cwd, &flags, error) < 0)
             return fail_within(error, "%s: ", flag->origin.file);
     if (flags.workspace_origin.file)
-        return fail(error, "learning always stages the workspace: leave out %s",
+        return fail(error,
+                    "learning stages the workspace, unless a profile restricts it: leave out %s",
                     flags.workspace_origin.file);
     if (flags.upstream && strchr(flags.upstream, '@'))
         return fail(error, "--upstream would put a password in the profile (set HTTPS_PROXY)");

@@ -225,9 +225,10 @@ int rehearsal_run(struct rehearsal *self, const char *profile, struct attempt *a
     BUFFER(tail, 1 << 16);
     int ends[2];
 
-    push_all(&words,
-             (const char *[]){"sbx", "-q", "--reset", "-p", file, "--stage", "-b", self->box,
-                              "--explain", "--ask=no", "--result", result, NULL});
+    push_all(&words, (const char *[]){"sbx", "-q", "--reset", "-p", file, "-b", self->box,
+                                      "--explain", "--ask=no", "--result", result, NULL});
+    if (self->stages)
+        list_push(&words, "--stage");
     if (self->no_project)
         list_push(&words, "--no-project");
     if (self->workspace->pinned)

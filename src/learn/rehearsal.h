@@ -1,4 +1,4 @@
-/* Runs of one command, each by a fresh sbx in a staged box that is then thrown away. */
+/* Runs of one command, each by a fresh sbx in a box that is then thrown away. */
 #pragma once
 
 #include "audit/denial.h"
@@ -9,7 +9,7 @@
 struct rehearsal {
     const struct workspace *workspace;
     char *const *command;
-    bool no_project;
+    bool no_project, stages;
     const char *box, *folder;
     const char *copies; /* a private folder that a step can be granted, unlike the state folder */
     pid_t janitor;
