@@ -62,6 +62,15 @@ call() {
     cured "write $WORK/made --workspace-mode write" -b two --workspace-mode none -c "touch $WORK/made"
 }
 
+@test "a write that no flag allows is given its true reason" {
+    echo A=1 >.env
+    explain --mask '.env*' -c 'echo B=2 >>.env'
+    has "$stderr" "denied write $WORK/.env: it is masked"
+    explain -b one --mask .env -c 'echo B=2 >>.env; touch /dev/.sbx/made'
+    has "$stderr" "denied write $WORK/.env: it is masked"
+    has "$stderr" "denied write /dev/.sbx/made: sbx keeps that folder read-only"
+}
+
 @test "a refused write is named with a flag that allows it" {
     touch "$OUTSIDE/"{old,gone,moved} .envrc
     cured "write $OUTSIDE/new --write $OUTSIDE" -c "echo >$OUTSIDE/new"

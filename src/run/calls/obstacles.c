@@ -9,6 +9,7 @@
 #include "base/resolve.h"
 #include "base/syscall_names.h"
 #include "box/store.h"
+#include "guard/survey.h"
 #include "jail/landlock.h"
 #include "jail/seccomp.h"
 
@@ -154,6 +155,15 @@ static bool is_among(const string_list *files, const char *path)
     return false;
 }
 
+static bool is_masked(const struct policy *policy, const char *path)
+{
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_MASK &&
+            survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path))
+            return true;
+    return false;
+}
+
 /* Why no flag would do, or NULL. */
 static const char *fixed_obstacle(const struct touch *touch)
 {
@@ -170,7 +180,9 @@ static const char *fixed_obstacle(const struct touch *touch)
             return "it is bound read-only, so use --bind-write in place of --bind";
     if (touch->sight.is_in_store && touch->sight.exists && !touch->sight.is_stand_in &&
         !S_ISDIR(touch->sight.status.st_mode))
-        return "sbx generates it";
+        return is_masked(policy, path) ? "it is masked" : "sbx generates it";
+    if (writes && path_under(path, PLAN_OWN_FOLDER))
+        return "sbx keeps that folder read-only";
     return obstacle_is_only_sbx(touch) ? NULL : "you cannot write there outside sbx either";
 }
 
