@@ -279,6 +279,17 @@ assert.ok(!fs.existsSync("new"));
 JS
 }
 
+@test "diff shows no hidden or masked file that only the box has" {
+    sbx -b work --stage -c 'mkdir keys sub; echo A=secret | tee .env keys/one sub/a.pem; echo open >sub/public.pem'
+    drive sbx mcp -b work --mask '.env*' --hide keys --hide '**/*.pem' --unhide sub/public.pem --unhide .env <<'JS'
+const r = await call("run", { command: "cat .env keys/one sub/*" });
+assert.doesNotMatch(r.stdout, /secret/);
+const { diff } = await call("diff");
+assert.doesNotMatch(diff, /secret/);
+assert.match(diff, /\+open/);
+JS
+}
+
 @test "calls run at once, up to a bound, and a cancelled one ends whole" {
     drive sbx mcp <<'JS'
 const meet = (mine, other) => call("run", { command: `touch ${mine}; until [ -e ${other} ]; do sleep .02; done` });

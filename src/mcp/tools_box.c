@@ -2,9 +2,11 @@
 #include "mcp/tools_run.h"
 
 #include "base/path.h"
+#include "base/resolve.h"
 #include "base/say.h"
 #include "box/patch.h"
 #include "box/snapshots.h"
+#include "guard/survey.h"
 #include "jail/plan.h"
 
 #include <errno.h>
@@ -61,7 +63,25 @@ static void finish_verb(struct call *call)
     answer_verb(call, call->box);
 }
 
-/* A patch has the host's side of each file, which the policy may keep from the model. */
+static bool covers(const struct path_rule *rule, const char *path)
+{
+    return survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path);
+}
+
+/* The plan knows only the host's files. A grant at or beneath what a rule hides beats the rule. */
+static bool hides_new_file(const struct plan *plan, const char *path)
+{
+    const struct policy *policy = &mandate()->policy;
+    const char *grant = plan_find(plan, path)->path;
+
+    list_each (rule, &policy->paths)
+        if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK) && covers(rule, path) &&
+            !covers(rule, grant) && !policy_unhides(policy, rule, path))
+            return true;
+    return !plan_shows(plan, path);
+}
+
+/* A patch has both sides of each file, which the policy may keep from the model. */
 static int leave_out_hidden(struct changes *changes, struct error *error)
 {
     struct plan plan = {0};
@@ -70,8 +90,9 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
     if (plan_build(&mandate()->policy, &mandate()->workspace, &plan, error) < 0)
         return -1;
     list_each (change, &changes->files) {
-        if (change->is_chosen && change->entry->host.st_mode &&
-            !plan_shows(&plan, change->entry->path)) {
+        const char *path = change->entry->path;
+        if (change->is_chosen && (change->entry->host.st_mode ? !plan_shows(&plan, path)
+                                                              : hides_new_file(&plan, path))) {
             change->is_chosen = false;
             hidden++;
         }
