@@ -56,6 +56,10 @@ ROUTES=(
         h=$(git -C e rev-parse HEAD); mkdir -p $d; mv e/.git $d/
         git update-index --add --cacheinfo 160000,$h,$d'
     "$UNPOPULATED"'; mv e/.git .git/modules/x/y'
+    "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git init -q s; : >s/.git/HEAD'
+    "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git init -q s; rm -r s/.git/refs'
+    "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git init -q s; git -C s config core.repositoryformatversion 9'
+    "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git init -q s; git -C s config extensions.objectformat sha1'
     "$UNPOPULATED"'; mkdir deep; mv e deep; echo "gitdir: $PWD/deep/e/.git" >.git/modules/x/y'
     "$UNPOPULATED"'; mkdir deep t; mv e deep; echo "gitdir: /proc/self/root$PWD/deep/e/.git" >.git/modules/x/y
         git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),t

@@ -125,7 +125,40 @@ static bool add_named_modules(struct repositories *found, const char *work_tree,
     return true;
 }
 
-/* Returns 1 if the gitlink is checked out, 0 if it is not, and -1 if there is no telling. */
+static bool has_sound_head(const char *folder)
+{
+    OWNED_FD fd =
+        open_no_links(AT_FDCWD, path_join(folder, "HEAD"), O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    char text[41] = "";
+
+    return fd >= 0 && read(fd, text, sizeof text - 1) > 0 &&
+           (strncmp(text, "ref: refs/", 10) == 0 || strspn(text, "0123456789abcdef") == 40);
+}
+
+static bool has_first_format(const struct git_config *config)
+{
+    list_each (entry, &config->entries)
+        if (git_entry_is(entry, "core.repositoryformatversion")
+                ? !entry->value || strcmp(entry->value, "0") != 0
+                : strcmp(entry->section, "extensions") == 0 &&
+                      !git_entry_is(entry, "extensions.worktreeconfig"))
+            return false;
+    return true;
+}
+
+/* To git, a gitlink whose folder it cannot open is not checked out. */
+static bool every_git_opens(const struct repositories *found, const char *path)
+{
+    list_each (folder, &found->folders)
+        if (strcmp(folder->path, path) == 0)
+            return folder->config_is_readable && has_first_format(&folder->config) &&
+                   has_sound_head(path) &&
+                   look_access(path_join(folder->common, "objects"), X_OK) == 0 &&
+                   look_access(path_join(folder->common, "refs"), X_OK) == 0;
+    return false;
+}
+
+/* Returns 1 if the gitlink is checked out, 0 if it may not be, and -1 if it cannot be followed. */
 static int add_gitlink(struct repositories *found, const char *path, int depth)
 {
     struct resolved way;
@@ -140,7 +173,7 @@ static int add_gitlink(struct repositories *found, const char *path, int depth)
         return -1;
     add_work_tree(found, way.path, depth + 1);
     const char *folder = repository_folder(way.path);
-    return folder && looks_like_git_folder(folder);
+    return folder && every_git_opens(found, folder);
 }
 
 static bool matters(const struct repositories *found, const char *work_tree)
