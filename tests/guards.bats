@@ -113,6 +113,8 @@ ROUTES=(
     test -e .git/modules/.DS_Store
     run -0 sbx -c 'echo "gitdir: /nowhere" >.git/modules/stray'
     has "$output" "held .git/modules/stray "
+    same "$(sbx true 2>&1)" ""
+    test -e .git/modules/stray.sbx-held
 }
 
 @test "a gitlink that was empty cannot be filled with a hostile repository" {

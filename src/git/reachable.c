@@ -9,6 +9,7 @@
 #include "git/files.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,11 +91,17 @@ static bool add_folders_in(struct repositories *found, const char *parent, int d
             return false;
         if (is_plain_file(dir, entry))
             continue;
-        if (dir_entry_type(dir, entry) != DT_DIR || looks_like_git_folder(path) ||
-            exists(path, "commondir"))
+        bool is_folder = dir_entry_type(dir, entry) == DT_DIR;
+        if (!is_folder && fnmatch("*" HELD_SUFFIX, entry->d_name, 0) == 0) {
+            /* It counts as a pointer again only if a submodule names it. */
+            const char *folder = repository_folder_at(path);
+            if (folder && strlen(folder) <= LONGEST_FOLDER)
+                add_folder(found, folder, depth + 1);
+        } else if (!is_folder || looks_like_git_folder(path) || exists(path, "commondir")) {
             add_place(found, path, depth + 1);
-        else if (!add_folders_in(found, path, depth + 1))
+        } else if (!add_folders_in(found, path, depth + 1)) {
             return false;
+        }
     }
     return true;
 }

@@ -5,6 +5,9 @@
 
 #include <time.h>
 
+/* Ends the name of what a sweep has set aside. */
+#define HELD_SUFFIX ".sbx-held"
+
 /* The root of the work tree that holds a folder, or NULL. */
 const char *repository_enclosing(const char *folder);
 

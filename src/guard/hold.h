@@ -1,11 +1,10 @@
 /* Setting aside what a step planted. Nothing is deleted, and no link is followed. */
 #pragma once
 
+#include "git/repository.h"
 #include "guard/survey.h"
 
 #include <time.h>
-
-#define HELD_SUFFIX ".sbx-held"
 
 struct sweep {
     const struct survey *survey;
