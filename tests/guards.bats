@@ -32,6 +32,11 @@ UNPOPULATED='git init -q e; git -C e remote add origin .; git -C e config remote
     mkdir -p .git/modules s; git init -q --bare .git/modules/x
     git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),s
     printf "[submodule \"x/y\"]\npath=s\nurl=x:y\nfetchRecurseSubmodules=true\n" >.gitmodules'
+# In the submodule "library", a gitlink whose fetch runs the payload.
+INNER='git config -f .gitmodules submodule.library.fetchRecurseSubmodules true
+    git init -q library/in; git -C library/in commit -q --allow-empty -m x; git -C library add in
+    git -C library/in remote add origin .; git -C library/in config remote.origin.uploadpack $PWD/payload
+    printf "[submodule \"in\"]\npath=in\nurl=x:y\nfetchRecurseSubmodules=true\n" >library/.gitmodules'
 ROUTES=(
     'cp payload .git/hooks/pre-commit'
     'git config core.fsmonitor $PWD/payload'
@@ -115,6 +120,14 @@ ROUTES=(
     has "$output" "held .git/modules/stray "
     same "$(sbx true 2>&1)" ""
     test -e .git/modules/stray.sbx-held
+}
+
+@test "a submodule's work tree is checked though it has lost its .git" {
+    add_submodule library
+    sbx -q -c "$INNER; rm library/.git"
+    run ! host_runs_payload
+    mv library/in/.git/config{.sbx-held,}
+    host_runs_payload
 }
 
 @test "a gitlink that was empty cannot be filled with a hostile repository" {

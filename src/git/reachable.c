@@ -224,6 +224,21 @@ static void add_gitlinks(struct repositories *found, const char *work_tree, cons
         list_push(&found->unchecked, modules);
 }
 
+/* Run in its own folder, git needs no .git in the work tree. With none named, it takes that one. */
+static void add_gitlinks_from_inside(struct repositories *found, const struct git_folder *folder,
+                                     int depth)
+{
+    const char *named = git_config_get(&folder->config, "core", NULL, "worktree");
+    const char *work_tree = folder->path;
+
+    /* It gives up on a missing one only if the path is relative. */
+    if (named)
+        work_tree = named[0] == '/' ? resolve_loosely(named)
+                                    : repository_follow(path_join(folder->path, named));
+    if (work_tree)
+        add_gitlinks(found, work_tree, folder->path, depth);
+}
+
 static void add_folder(struct repositories *found, const char *path, int depth)
 {
     static const char *const nests[] = {"worktrees", "modules"};
@@ -243,12 +258,10 @@ static void add_folder(struct repositories *found, const char *path, int depth)
 
     if (folder.common != folder.path)
         add_folder(found, folder.common, depth);
-    /* With no work tree named, git takes the folder that it runs in for one. */
     if (folder.work_tree)
         add_work_tree(found, folder.work_tree, depth + 1);
-    else if (folder.common == folder.path &&
-             !git_config_get(&folder.config, "core", NULL, "worktree"))
-        add_gitlinks(found, folder.path, folder.path, depth);
+    else if (folder.common == folder.path)
+        add_gitlinks_from_inside(found, &folder, depth);
     for (size_t i = 0; i < COUNT(nests); i++)
         if (!add_folders_in(found, unlocked(found, path, nests[i]), depth + 1))
             list_push(&found->unchecked, path_join(path, nests[i]));
