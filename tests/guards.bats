@@ -130,6 +130,16 @@ ROUTES=(
     host_runs_payload
 }
 
+@test "a submodule's work tree is checked where the step has moved it" {
+    add_submodule library
+    run -0 sbx --result "$SCRATCH/r.json" -c "$INNER; mv library moved; mkdir library
+        git config -f .git/modules/library/config core.worktree ../../../moved"
+    run ! host_runs_payload
+    same "$(jq -c .held "$SCRATCH/r.json")" '["moved/in/.git/config"]'
+    mv moved/in/.git/config{.sbx-held,}
+    host_runs_payload
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

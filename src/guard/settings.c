@@ -172,7 +172,8 @@ static void warn_of_new_keys(const struct sweep *sweep, const struct config_copy
             sweep_shown(sweep, copy->folder), git_names_text(&keys));
 }
 
-static void merge_copy(struct sweep *sweep, const struct config_copy *copy, int copies)
+/* Returns whether a work tree has moved, through which git may now reach more. */
+static bool merge_copy(struct sweep *sweep, const struct config_copy *copy, int copies)
 {
     OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
     const char *shown = sweep_shown(sweep, path_join(copy->folder, "config"));
@@ -184,11 +185,11 @@ static void merge_copy(struct sweep *sweep, const struct config_copy *copy, int 
     warn_of_new_keys(sweep, copy, dir, &judge);
     bool readable = git_config_read(copies, copy->name, &step);
     if (readable && strcmp(step.text, copy->text) == 0)
-        return;
+        return false;
     if (!readable || !git_config_parse(copy->text, strlen(copy->text), &base) ||
         step.entries.count > base.entries.count + MOST_NEW_ENTRIES) {
         say("the step spoilt its copy of %s, so none of its changes to it are kept", shown);
-        return;
+        return false;
     }
     const char *work_tree = repository_work_tree(copy->folder, &step);
     merge.work_tree_is_sound = work_tree && path_under(work_tree, sweep->workspace) &&
@@ -198,19 +199,27 @@ static void merge_copy(struct sweep *sweep, const struct config_copy *copy, int 
         say_error("cannot keep the step's changes to %s: %s", shown,
                   errno == EEXIST ? "it is locked (remove config.lock if no git is running)"
                                   : strerror(errno));
-        return;
+        return false;
     }
     list_each (remote, &merge.new_remotes)
         say("the step added the git remote %s", *remote);
     if (merge.dropped.count)
         say("did not keep the step's changes to %s: %s (repeat them outside, or add --unguard %s)",
             shown, git_names_text(&merge.dropped), shown);
+    list_each (key, &merge.kept)
+        if (strcmp(*key, "core.worktree") == 0)
+            return true;
+    return false;
 }
 
 void sweep_copies(struct sweep *sweep, int copies)
 {
+    bool has_moved = false;
+
     list_each (copy, &sweep->survey->copies)
-        merge_copy(sweep, copy, copies);
+        has_moved |= merge_copy(sweep, copy, copies);
+    if (has_moved)
+        sweep_repositories(sweep);
 }
 
 /* What sbx had added to the copy, for the sake of hidden files, stays in it. */
@@ -254,7 +263,12 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     const char *lock_name = arena_format("%s.lock", copy->name);
     if (write_new(copies, lock_name, "") < 0)
         return;
-    merge_copy(sweep, copy, copies);
+    if (merge_copy(sweep, copy, copies)) {
+        /* Its list of held paths goes when the caller rewinds the arena. */
+        struct sweep again = *sweep;
+        again.held = (string_list){0};
+        sweep_repositories(&again);
+    }
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
         const char *text = copy_anew(&host, &old);
