@@ -140,6 +140,34 @@ ROUTES=(
     host_runs_payload
 }
 
+@test "a repository that git reaches only once another's settings are held is swept in its turn" {
+    # Without core.worktree, git takes each modules/s for its own work tree, and finds "in" there.
+    local chain='link() {
+            git -C "$1" update-index --add --cacheinfo "160000,$head,$2"
+            printf "[submodule \"$2\"]\npath=$2\nurl=x:y\nfetchRecurseSubmodules=true\n" >"$1/.gitmodules"
+            [ ! -d "$1/.git" ] || git -C "$1" add .gitmodules
+        }
+        head=$(git rev-parse HEAD) at=$PWD
+        for _ in $(seq "$0"); do
+            link "$at" s; mkdir -p "$at/s" "$at/.git/modules"; at=$at/.git/modules/s
+            git init -q e; git -C e remote add origin "$1"; mv e/.git "$at"; link "$at" in
+            git config -f "$at/config" core.worktree nowhere
+            at=$at/in; git init -q "$at"; git -C "$at" remote add origin "$1"
+        done
+        git -C "$at" config remote.origin.uploadpack "$PWD/payload"'
+    sbx -q bash -c "$chain" 2 "$REMOTE"
+    run ! host_runs_payload
+    mv .git/modules/s/in/.git/modules/s/in/.git/config{.*.sbx-held,}
+    host_runs_payload
+
+    rm -rf .git/modules
+    new_repository spare
+    (cd spare && cp ../payload . && bash -c "$chain" 7 "$REMOTE")
+    run -0 sbx mv spare/.git/modules .git
+    has "$output" "held .git/index "
+    run ! host_runs_payload
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

@@ -10,6 +10,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+enum {
+    MOST_PASSES = 6,
+};
+
 static const string_list *unlockable;
 
 static void unlock(const char *path)
@@ -90,8 +94,10 @@ static void find_new_clones(const struct sweep *sweep, struct repositories *foun
             repositories_find(found, path_join(sweep->workspace, entry->d_name));
 }
 
-static void sweep_once(struct sweep *sweep)
+/* Returns whether it held anything. */
+static bool sweep_once(struct sweep *sweep, bool holds_indexes)
 {
+    size_t held = sweep->held.count;
     struct repositories found = {
         .within = &sweep->writable,
         .unlock = unlock,
@@ -104,23 +110,26 @@ static void sweep_once(struct sweep *sweep)
         find_new_clones(sweep, &found);
     unlockable = NULL;
 
-    list_each (folder, &found.folders)
+    list_each (folder, &found.folders) {
         sweep_folder(sweep, folder);
+        if (holds_indexes)
+            list_push(&found.unchecked, path_join(folder->path, "index"));
+    }
     list_each (pointer, &found.pointers)
         sweep_pointer(sweep, pointer);
     list_each (path, &found.unchecked)
         if (!sweep->step_is_running && sweep_is_exposed(sweep, *path))
             hold(sweep, *path, "it could lead git to repositories that sbx cannot check");
+    return sweep->held.count > held;
 }
 
-/* The step may have pointed a submodule at NAME.sbx-held, which was missing until just now. */
+/*
+ * A hold can change what git reaches: a submodule may name NAME.sbx-held, and a folder that loses
+ * its settings may gain a work tree. Where that does not end, git is left no gitlink to follow.
+ */
 void sweep_repositories(struct sweep *sweep)
 {
-    size_t held = sweep->held.count;
-
-    sweep_once(sweep);
-    sweep->at_random = sweep->held.count > held;
-    if (sweep->at_random)
-        sweep_once(sweep);
+    for (int pass = 1; pass <= MOST_PASSES && sweep_once(sweep, pass == MOST_PASSES); pass++)
+        sweep->at_random = true;
     sweep->at_random = false;
 }
