@@ -304,9 +304,22 @@ ROUTES=(
     run ! host_runs_payload
     same "$(cat "$OUTSIDE/rc")" precious
     test -L .git/mine
-    mv .git/logs/HEAD.sbx-held .git/logs/HEAD
+    mv .git/logs/.HEAD.sbx-held .git/logs/HEAD
     git commit -q --allow-empty -m through
     has "$(cat "$OUTSIDE/rc")" through
+}
+
+@test "no branch can be named so that git writes through a held link" {
+    echo precious >"$OUTSIDE/rc"
+    for link in one two.sbx-held; do
+        sbx -q sh -c 'git checkout -qb "${1%.*}.sbx-held"; ln -sf "$0" ".git/logs/refs/heads/$1"
+            [ "$1" != one ] || rm .git/logs/refs/heads/one.sbx-held' "$OUTSIDE/rc" "$link"
+        git commit -q --allow-empty -m host
+        git reflog expire --expire=all --all
+        same "$(cat "$OUTSIDE/rc")" precious
+    done
+    same "$(sbx git commit -q --allow-empty -m step 2>&1)" ""
+    test -L .git/logs/refs/heads/.one.sbx-held
 }
 
 @test "a maze of links in the git folder does not keep the sweep busy" {

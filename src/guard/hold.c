@@ -81,7 +81,7 @@ void hold_unlock(const string_list *writable, const char *path)
 }
 
 /* Returns the new name, or NULL and errno. */
-static const char *rename_aside(int folder, const char *name, bool at_random)
+static const char *rename_aside(int folder, const char *name, const char *prefix, bool at_random)
 {
     /* A step can take any name that it can guess. */
     for (int tries = at_random; tries < 10; tries++) {
@@ -89,8 +89,9 @@ static const char *rename_aside(int folder, const char *name, bool at_random)
         unsigned number = 0;
         if (tries && getrandom(&number, sizeof number, 0) < 0)
             return NULL;
-        const char *new_name = tries ? arena_format("%.200s.%08x" HELD_SUFFIX, name, number)
-                                     : arena_format("%s" HELD_SUFFIX, name);
+        const char *new_name = tries
+                                   ? arena_format("%s%.200s.%08x" HELD_SUFFIX, prefix, name, number)
+                                   : arena_format("%s%s" HELD_SUFFIX, prefix, name);
         if (renameat2(folder, name, folder, new_name, RENAME_NOREPLACE) == 0)
             return new_name;
         /* Some file systems lack the flag. */
@@ -121,7 +122,7 @@ static void report_held(struct sweep *sweep, const char *path, const char *new_n
     list_push(&sweep->held, shown);
 }
 
-void hold(struct sweep *sweep, const char *path, const char *why)
+void hold_with_prefix(struct sweep *sweep, const char *path, const char *prefix, const char *why)
 {
     const char *parent = path_parent(path);
 
@@ -130,8 +131,13 @@ void hold(struct sweep *sweep, const char *path, const char *why)
     grant_owner(parent, S_IRUSR | S_IWUSR);
     OWNED_FD folder = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
     const char *new_name =
-        folder < 0 ? NULL : rename_aside(folder, path_name(path), sweep->at_random);
+        folder < 0 ? NULL : rename_aside(folder, path_name(path), prefix, sweep->at_random);
     /* Another step's sweep may have been first. */
     if (new_name || errno != ENOENT)
         report_held(sweep, path, new_name, why);
+}
+
+void hold(struct sweep *sweep, const char *path, const char *why)
+{
+    hold_with_prefix(sweep, path, "", why);
 }

@@ -30,3 +30,5 @@ void hold_unlock(const string_list *writable, const char *path);
 
 /* Renames a path to NAME.sbx-held, or to a name like it if that is taken, and says why. */
 void hold(struct sweep *sweep, const char *path, const char *why);
+/* The same, to PREFIXNAME.sbx-held. */
+void hold_with_prefix(struct sweep *sweep, const char *path, const char *prefix, const char *why);

@@ -60,6 +60,9 @@ static bool walk_folder(struct walk *walk, const struct git_folder *folder, cons
     hold_unlock(&walk->sweep->writable, path);
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, path);
     bool is_top = path == folder->path, is_whole = dir;
+    const char *rest = path_under(path, folder->path);
+    /* NAME.sbx-held is a good name for a branch, and no part of one may begin with a dot. */
+    bool names_refs = path_under(rest, "logs") || path_under(rest, "refs");
 
     for (struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (++walk->entries > MOST_ENTRIES)
@@ -67,13 +70,14 @@ static bool walk_folder(struct walk *walk, const struct git_folder *folder, cons
         int type = dir_entry_type(dir, entry),
             below = is_top ? levels_of(entry->d_name) : levels - 1;
         if ((type != DT_LNK && (type != DT_DIR || !below)) ||
-            fnmatch("*" HELD_SUFFIX, entry->d_name, 0) == 0)
+            fnmatch(names_refs ? ".*" HELD_SUFFIX : "*" HELD_SUFFIX, entry->d_name, 0) == 0)
             continue;
 
         const char *child = path_join(path, entry->d_name);
         if (type == DT_LNK && may_be_new(walk->sweep, folder, child) &&
             sweep_is_exposed(walk->sweep, child))
-            hold(walk->sweep, child, "git on the host would write through this link");
+            hold_with_prefix(walk->sweep, child, names_refs ? "." : "",
+                             "git on the host would write through this link");
         if (type != DT_DIR || ((is_top || below > 1) && walk_folder(walk, folder, child, below)))
             continue;
         is_whole = false;
