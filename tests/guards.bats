@@ -168,6 +168,18 @@ ROUTES=(
     run ! host_runs_payload
 }
 
+@test "a submodule that has submodules can be emptied, and nothing is held" {
+    new_repository "$OUTSIDE/outer"
+    (cd "$OUTSIDE/outer" && add_submodule inner)
+    git -c protocol.file.allow=always submodule -q add "$OUTSIDE/outer" outer
+    git -c protocol.file.allow=always submodule -q update --init --recursive
+    git commit -qm outer
+    run -0 sbx -c 'rm -r outer; mkdir outer'
+    same "$output" ""
+    git submodule -q deinit -f outer
+    same "$(sbx true 2>&1)" ""
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

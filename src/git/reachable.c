@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 enum {
-    MOST_EFFORT = 10000, /* places looked at, in all */
+    MOST_EFFORT = 10000,    /* places looked at, in all */
+    MOST_SEARCHED = 100000, /* entries that search_modules() reads, in all */
     MOST_DEPTH = 32,
     LONGEST_FOLDER = PATH_MAX - 512, /* so that all that git keeps in it has a path */
 };
@@ -106,6 +107,29 @@ static bool add_folders_in(struct repositories *found, const char *parent, int d
     return true;
 }
 
+/* For want of names: every git folder, inside another too. Gives up at a link or a pointer. */
+static bool search_modules(struct repositories *found, const char *parent, int depth)
+{
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, parent);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        const char *path = unlocked(found, parent, entry->d_name);
+        if (++found->searched > MOST_SEARCHED || depth > MOST_DEPTH ||
+            strlen(path) > LONGEST_FOLDER)
+            return false;
+        if (is_plain_file(dir, entry))
+            continue;
+        if (!search_modules(found, path, depth + 1))
+            return false;
+        if (!looks_like_git_folder(path))
+            continue;
+        if (!can_afford(found, path, depth))
+            return false;
+        add_place(found, path, depth + 1);
+    }
+    return dir;
+}
+
 /* Git fetches in modules/NAME for a gitlink that is not checked out. NAME may lead anywhere in it.
  */
 static bool add_named_modules(struct repositories *found, const char *work_tree,
@@ -113,8 +137,9 @@ static bool add_named_modules(struct repositories *found, const char *work_tree,
 {
     struct git_config names;
 
+    /* Git also takes them from the index or a commit. */
     if (!git_config_read(AT_FDCWD, unlocked(found, work_tree, ".gitmodules"), &names))
-        return false;
+        return search_modules(found, modules, depth);
     list_each (entry, &names.entries) {
         if (!git_entry_is(entry, "submodule.*.path"))
             continue;
@@ -205,7 +230,8 @@ static size_t hash_size_of(const struct repositories *found, const char *path)
 static void add_gitlinks(struct repositories *found, const char *work_tree, const char *folder,
                          int depth)
 {
-    const char *index = unlocked(found, folder, "index"), *modules = path_join(folder, "modules");
+    const char *index = unlocked(found, folder, "index"),
+               *modules = unlocked(found, folder, "modules");
     string_list gitlinks = {0};
 
     if (!matters(found, work_tree))

@@ -43,7 +43,7 @@ struct repositories {
     LIST(struct git_pointer) pointers;
     string_list work_trees;
     string_list unchecked; /* an index or a folder, through which git may reach more */
-    size_t effort;
+    size_t effort, searched;
 };
 
 /*
