@@ -32,6 +32,11 @@ UNPOPULATED='git init -q e; git -C e remote add origin .; git -C e config remote
     mkdir -p .git/modules s; git init -q --bare .git/modules/x
     git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),s
     printf "[submodule \"x/y\"]\npath=s\nurl=x:y\nfetchRecurseSubmodules=true\n" >.gitmodules'
+# A fetch runs in a gitlink's git folder, and takes that for the work tree. `within FOLDER` plants there.
+WITHIN='within() { h=$(git rev-parse HEAD)
+    git init -q $1/in; git -C $1/in remote add origin .; git -C $1/in config remote.origin.uploadpack $PWD/payload
+    git -C $1 update-index --add --cacheinfo 160000,$h,in; git update-index --add --cacheinfo 160000,$h,s
+    printf "[submodule \"%s\"]\npath=%s\nurl=x:y\nfetchRecurseSubmodules=true\n" s s in in | tee .gitmodules >$1/.gitmodules; }'
 # In the submodule "library", a gitlink whose fetch runs the payload.
 INNER='git config -f .gitmodules submodule.library.fetchRecurseSubmodules true
     git init -q library/in; git -C library/in commit -q --allow-empty -m x; git -C library add in
@@ -74,6 +79,10 @@ ROUTES=(
             git update-index --add --cacheinfo 160000,$(git -C g/hooks/h rev-parse HEAD),g/hooks/h$end
         done'
     "$UNPOPULATED"'; mv e/.git .git/modules/x/y; git add .gitmodules; rm .gitmodules'
+    "$WITHIN"'; git init -q s; git -C s remote add origin $(git config remote.origin.url); within s/.git'
+    "$WITHIN"'; git init -q .git/modules/e; git -C .git/modules/e remote add origin $(git config remote.origin.url); mkdir s
+        echo "gitdir: e/.git" >.git/modules/s; within .git/modules/e/.git'
+    "$WITHIN"'; git worktree add -q s; within .git/worktrees/s'
     'cp -r .git/HEAD .git/objects .git/refs .; rm .git/HEAD
         printf "[core]\nrepositoryformatversion=0\nworktree=.\nfsmonitor=$PWD/payload\n" >config'
 )
@@ -145,7 +154,7 @@ ROUTES=(
     local chain='link() {
             git -C "$1" update-index --add --cacheinfo "160000,$head,$2"
             printf "[submodule \"$2\"]\npath=$2\nurl=x:y\nfetchRecurseSubmodules=true\n" >"$1/.gitmodules"
-            [ ! -d "$1/.git" ] || git -C "$1" add .gitmodules
+            [ ! -d "$1/.git" ] || cp "$1/.gitmodules" "$1/.git"
         }
         head=$(git rev-parse HEAD) at=$PWD
         for _ in $(seq "$0"); do

@@ -54,6 +54,8 @@ static bool is_within(const struct repositories *found, const char *path)
 
 static void add_work_tree(struct repositories *found, const char *work_tree, int depth);
 static void add_folder(struct repositories *found, const char *path, int depth);
+static void add_gitlinks(struct repositories *found, const char *work_tree, const char *folder,
+                         int depth);
 
 /* Where git expects its folder. Returns the folder, or NULL. */
 static const char *add_place(struct repositories *found, const char *place, int depth)
@@ -67,6 +69,26 @@ static const char *add_place(struct repositories *found, const char *place, int 
     if (folder)
         add_folder(found, folder, depth);
     return folder;
+}
+
+/* A fetch runs in a submodule's git folder, which is the work tree unless core.worktree counts. */
+static void add_fetched(struct repositories *found, const char *path, int depth)
+{
+    if (!path)
+        return;
+    list_each (known, &found->fetched)
+        if (strcmp(*known, path) == 0)
+            return;
+    list_push(&found->fetched, path);
+    list_each (folder, &found->folders) {
+        if (strcmp(folder->path, path) != 0)
+            continue;
+        /* One that is not linked and has no work tree has been taken so already. */
+        if (folder->common != folder->path ||
+            (folder->work_tree && !git_config_get(&folder->config, "core", NULL, "worktree")))
+            add_gitlinks(found, path, path, depth);
+        return;
+    }
 }
 
 /* Git follows no file that begins otherwise. */
@@ -125,7 +147,7 @@ static bool search_modules(struct repositories *found, const char *parent, int d
             continue;
         if (!can_afford(found, path, depth))
             return false;
-        add_place(found, path, depth + 1);
+        add_fetched(found, add_place(found, path, depth + 1), depth + 1);
     }
     return dir;
 }
@@ -152,7 +174,7 @@ static bool add_named_modules(struct repositories *found, const char *work_tree,
             continue;
         if (resolve(path, &way) < 0 || way.links.count)
             return false;
-        add_place(found, way.path, depth + 1);
+        add_fetched(found, add_place(found, way.path, depth + 1), depth + 1);
     }
     return true;
 }
@@ -205,6 +227,7 @@ static int add_gitlink(struct repositories *found, const char *path, int depth)
         return -1;
     add_work_tree(found, way.path, depth + 1);
     const char *folder = repository_folder(way.path);
+    add_fetched(found, folder, depth + 1);
     return folder && every_git_opens(found, folder);
 }
 
