@@ -189,6 +189,18 @@ ROUTES=(
     same "$(sbx true 2>&1)" ""
 }
 
+@test "a relative core.hooksPath is guarded in the git folder too, where a fetch runs" {
+    add_submodule library
+    git -C library config core.hooksPath .hooks
+    sbx -q -c 'git config -f .gitmodules submodule.library.fetchRecurseSubmodules true
+        cd .git/modules/library; mkdir .hooks; cp ../../../payload .hooks/reference-transaction'
+    git -C "$OUTSIDE/library" branch one
+    run ! host_runs_payload
+    mv .git/modules/library/.hooks{.sbx-held,}
+    git -C "$OUTSIDE/library" branch two
+    host_runs_payload
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

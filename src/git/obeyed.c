@@ -34,8 +34,12 @@ void git_obeyed_by_settings(const struct git_folder *folder, const struct git_se
     for (size_t layer = 0; layer < COUNT(layers); layer++) {
         for (size_t i = 0; i < COUNT(programs); i++) {
             const char *value = git_config_get(layers[layer], "core", NULL, programs[i]);
-            if (value && value[0] && (i == 0 || strchr(value, '/')))
-                git_obeyed_hooks(git_expand_path(value, folder->work_tree ?: folder->path), paths);
+            if (!value || !value[0] || (i > 0 && !strchr(value, '/')))
+                continue;
+            git_obeyed_hooks(git_expand_path(value, folder->work_tree ?: folder->path), paths);
+            /* A fetch in a submodule runs in its git folder. */
+            if (folder->work_tree && !strchr("/~", value[0]))
+                git_obeyed_hooks(git_expand_path(value, folder->path), paths);
         }
     }
 }
