@@ -201,6 +201,27 @@ ROUTES=(
     host_runs_payload
 }
 
+@test "a relative core.hooksPath finds no hook in a gitlink that the step made" {
+    local plant='git add s; mkdir s/.hooks; cp payload s/.hooks/post-index-change'
+    for scope in --local --global; do
+        git config "$scope" core.hooksPath .hooks
+        if [[ $scope == --local ]]; then
+            sbx -q -c "git worktree add -q s; $plant"
+        else
+            sbx -q -c "git clone -q . s; $plant"
+        fi
+        touch -d 2001-01-01 s/file
+        run ! host_runs_payload
+        mv s/.hooks{.sbx-held,}
+        touch -d 2002-01-01 s/file
+        host_runs_payload
+        git rm -q --cached s
+        rm -rf s
+    done
+    run -0 sbx -c 'git worktree add -q plain; mkdir plain/.hooks'
+    same "$output" ""
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

@@ -225,6 +225,7 @@ static int add_gitlink(struct repositories *found, const char *path, int depth)
         return 0;
     if (!repository_follow(path) || !can_afford(found, way.path, depth))
         return -1;
+    list_push(&found->checkouts, way.path);
     add_work_tree(found, way.path, depth + 1);
     const char *folder = repository_folder(way.path);
     add_fetched(found, folder, depth + 1);

@@ -42,6 +42,7 @@ struct repositories {
     LIST(struct git_folder) folders;
     LIST(struct git_pointer) pointers;
     string_list work_trees;
+    string_list checkouts; /* the work trees that are gitlinks */
     string_list fetched;   /* git folders that have been looked at as a submodule's */
     string_list unchecked; /* an index or a folder, through which git may reach more */
     size_t effort, searched;

@@ -3,6 +3,8 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/resolve.h"
+#include "git/user.h"
 #include "guard/links.h"
 #include "guard/settings.h"
 
@@ -63,6 +65,35 @@ static void sweep_folder(struct sweep *sweep, const struct git_folder *folder)
     hold_entries(sweep, path_join(folder->path, "branches"), "git would take it for a remote");
 }
 
+/* The user's own core.hooksPath, if it is relative, starts wherever git runs for a submodule. */
+static void sweep_hooks_path(struct sweep *sweep, const struct repositories *found,
+                             const char *path, const char *from)
+{
+    list_each (folder, &found->folders) {
+        struct git_settings settings;
+        if (!path || strcmp(folder->path, path) != 0)
+            continue;
+        /* These were guarded when the step began. */
+        if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(path, "config")) &&
+            (from == path || (folder->work_tree && strcmp(from, folder->work_tree) == 0)))
+            return;
+        git_settings_of_user(folder, &settings);
+        if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(folder->common, "config")))
+            git_settings_add_folder(folder, &settings);
+        list_each (key, &settings.config.entries) {
+            struct resolved way;
+            if (!git_entry_is(key, "core.hookspath") || !key->value || strchr("/~", key->value[0]))
+                continue;
+            hold_unlock(&sweep->writable, path_join(from, key->value));
+            resolve(path_join(from, key->value), &way);
+            const char *hooks = way.links.count ? way.links.items[0].path : way.path;
+            /* The git folder's own are swept one by one. */
+            if (strcmp(hooks, path_join(path, "hooks")) != 0 && sweep_is_exposed(sweep, hooks))
+                hold(sweep, hooks, "core.hooksPath would make git on the host run what it holds");
+        }
+    }
+}
+
 static void sweep_pointer(struct sweep *sweep, const struct git_pointer *pointer)
 {
     const struct survey_item *before = survey_find(sweep->survey, SURVEY_POINTER, pointer->path);
@@ -115,6 +146,10 @@ static bool sweep_once(struct sweep *sweep, bool holds_indexes)
         if (holds_indexes)
             list_push(&found.unchecked, path_join(folder->path, "index"));
     }
+    list_each (path, &found.fetched)
+        sweep_hooks_path(sweep, &found, *path, *path);
+    list_each (path, &found.checkouts)
+        sweep_hooks_path(sweep, &found, repository_folder(*path), *path);
     list_each (pointer, &found.pointers)
         sweep_pointer(sweep, pointer);
     list_each (path, &found.unchecked)
