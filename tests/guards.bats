@@ -222,6 +222,43 @@ ROUTES=(
     same "$output" ""
 }
 
+@test "an apply brings no hook for a relative core.hooksPath into a new gitlink, at once or in halves" {
+    local hook='mkdir -p s/.hooks; cp payload s/.hooks/post-index-change'
+    cp -a "$WORK" "$SCRATCH/clean"
+    for way in 'local worktree add -q made' 'global clone -q --no-hardlinks . made'; do
+        local link="git ${way#* }; mkdir -p s; mv made/.git made/file s; git add s"
+        for halves in "$link; $hook" "$hook|$link" "$link|$hook"; do
+            echo "$way: $halves"
+            cd ~ && rm -rf "$WORK" && cp -a "$SCRATCH/clean" "$WORK" && cd "$WORK"
+            git config "--${way%% *}" core.hooksPath .hooks
+            if [[ $halves == *'|'* ]]; then
+                sbx --stage -c "${halves%|*}"
+                sbx box apply
+            fi
+            sbx --stage -c "${halves#*|}"
+            run -1 sbx box apply
+            has "$output" "held back s/"
+            touch -d 2001-01-01 s/file
+            run ! host_runs_payload
+            sbx box apply --guarded --force
+            touch -d 2002-01-01 s/file
+            host_runs_payload
+            sbx box rm --force default
+        done
+    done
+}
+
+@test "an apply brings no such hook into a new git folder, where a fetch runs" {
+    git config --global core.hooksPath .hooks
+    sbx --stage -c 'git init -q --bare .git/modules/new; git init -q --bare .git/modules/plain
+        mkdir .git/modules/new/.hooks; cp payload .git/modules/new/.hooks/reference-transaction'
+    run -1 sbx box apply
+    has "$output" "held back .git/modules/new/.hooks"
+    test ! -e .git/modules/new/.hooks/reference-transaction -a -e .git/modules/plain/HEAD
+    sbx box apply --guarded
+    test -x .git/modules/new/.hooks/reference-transaction
+}
+
 @test "a gitlink that was empty cannot be filled with a hostile repository" {
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"

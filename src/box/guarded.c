@@ -82,31 +82,59 @@ static void add_hooks(const char *hooks, string_list *obeyed)
             list_push(obeyed, resolve_loosely(path_join(hooks, entry->d_name)));
 }
 
-/* A step's plan knows neither every nested repository, nor what the host has configured since. */
-static string_list find_obeyed(const struct entry *work_tree)
+/* The path that a one-line file names, if no link could give it another meaning. */
+static const char *read_pointer(const struct entry *entry, const char *prefix)
 {
-    const char *path =
-        entry_has_on_host(work_tree, ".git") ? repository_folder(work_tree->path) : NULL;
-    struct git_folder folder = {.path = path ?: path_join(work_tree->path, ".git")};
-    struct git_settings settings;
-    string_list obeyed = {0};
+    BUFFER(text, PATH_MAX);
 
-    folder.common = repository_common(folder.path);
+    if (!S_ISREG(entry->staged.st_mode) || entry_read(entry, SIDE_STAGED, &text) < 0 ||
+        strlen(buffer_string(&text)) != text.length ||
+        strncmp(buffer_string(&text), prefix, strlen(prefix)) != 0)
+        return NULL;
+    while (text.length && strchr("\r\n", text.data[text.length - 1]))
+        text.data[--text.length] = '\0';
+    return settings_plain_path(entry->parent->path, buffer_string(&text) + strlen(prefix));
+}
+
+/* `from` is where git runs. Returns the files that the settings come from. */
+static string_list add_programs(const char *git, const char *from, string_list *obeyed)
+{
+    const char *nest = path_parent(git);
+    struct git_folder folder = {.path = git, .common = repository_common(git)};
+    struct git_settings settings;
+
+    /* A linked work tree's folder that is only staged. */
+    if (strcmp(folder.common, git) == 0 && strcmp(path_name(nest), "worktrees") == 0)
+        folder.common = path_parent(nest);
     git_config_read(AT_FDCWD, path_join(folder.common, "config"), &folder.config);
     git_settings_of_user(&folder, &settings);
     git_settings_add_folder(&folder, &settings);
-    list_each (file, &settings.files)
-        list_push(&obeyed, resolve_loosely(*file));
-    add_hooks(path_join(folder.common, "hooks"), &obeyed);
+    add_hooks(path_join(folder.common, "hooks"), obeyed);
     list_each (key, &settings.config.entries) {
         if (!git_entry_is(key, "core.hookspath core.fsmonitor") || !key->value || !key->value[0] ||
             (git_entry_is(key, "core.fsmonitor") && !strchr(key->value, '/')))
             continue;
-        const char *named = git_expand_path(key->value, work_tree->path);
-        list_push(&obeyed, resolve_loosely(named));
-        add_hooks(named, &obeyed);
+        const char *named = git_expand_path(key->value, from);
+        list_push(obeyed, resolve_loosely(named));
+        add_hooks(named, obeyed);
     }
-    return obeyed;
+    return settings.files;
+}
+
+/* A step's plan knows neither every nested repository, nor what the host has configured since. */
+static void add_obeyed(const struct entry *work_tree, const entry_list *children,
+                       string_list *obeyed)
+{
+    const char *path =
+        entry_has_on_host(work_tree, ".git") ? repository_folder(work_tree->path) : NULL;
+    string_list files =
+        add_programs(path ?: path_join(work_tree->path, ".git"), work_tree->path, obeyed);
+
+    list_each (file, &files)
+        list_push(obeyed, resolve_loosely(*file));
+    list_each (entry, children)
+        if (strcmp(fold((*entry)->name), ".git") == 0 && (path = read_pointer(*entry, "gitdir: ")))
+            add_programs(path, work_tree->path, obeyed);
 }
 
 const struct place *guarded_place(const struct changes *changes, const struct entry *folder,
@@ -128,22 +156,11 @@ const struct place *guarded_place(const struct changes *changes, const struct en
         (place->is_git && place->dot_git))
         place->dot_git = place;
     if (entry_has_on_host(folder, ".git") || has_staged(children, ".git"))
-        place->obeyed = find_obeyed(folder);
+        add_obeyed(folder, children, &place->obeyed);
+    /* A fetch in a submodule runs in its git folder. */
+    if (place->is_git)
+        add_programs(folder->path, folder->path, &place->obeyed);
     return place;
-}
-
-/* The path that a one-line file names, if no link could give it another meaning. */
-static const char *read_pointer(const struct entry *entry, const char *prefix)
-{
-    BUFFER(text, PATH_MAX);
-
-    if (!S_ISREG(entry->staged.st_mode) || entry_read(entry, SIDE_STAGED, &text) < 0 ||
-        strlen(buffer_string(&text)) != text.length ||
-        strncmp(buffer_string(&text), prefix, strlen(prefix)) != 0)
-        return NULL;
-    while (text.length && strchr("\r\n", text.data[text.length - 1]))
-        text.data[--text.length] = '\0';
-    return settings_plain_path(entry->parent->path, buffer_string(&text) + strlen(prefix));
 }
 
 /* What lies in a git folder is judged in its turn, and no link is let into one. */
@@ -188,6 +205,24 @@ static bool host_has_controls(const struct entry *folder)
     return false;
 }
 
+/* The same of what a relative core.hooksPath names. */
+static bool host_has_obeyed(const struct place *place)
+{
+    list_each (path, &place->obeyed) {
+        const char *rest = path_under(*path, place->folder->path);
+        if (rest && *rest && !path_under(rest, ".git") && entry_has_on_host(place->folder, rest))
+            return true;
+    }
+    return false;
+}
+
+static bool makes_work_tree(const struct place *place, const struct entry *entry)
+{
+    return entry->staged.st_mode &&
+           path_under(fold(path_under(entry->path, place->folder->path)), ".git") &&
+           (!entry_has_on_host(place->folder, ".git") || entry->parent == place->folder);
+}
+
 /* A rebase's list may have `exec` lines, or `x` for short. No other command starts so. */
 static bool lists_commands(const struct entry *todo)
 {
@@ -229,7 +264,7 @@ static const char *reason_in_git(const struct changes *changes, const struct cha
     if (is_one_of(rest, length, "gitdir") && entry->host.st_mode)
         return "it tells git where a work tree is";
     if (is_one_of(rest, length, "head objects commondir") && !git->was_git &&
-        host_has_controls(git->folder))
+        (host_has_controls(git->folder) || host_has_obeyed(git)))
         return "it would make git obey the settings and hooks beside it";
     return NULL;
 }
@@ -265,6 +300,8 @@ const char *guarded_reason(const struct changes *changes, const struct change *c
             reason = reason_in_git(changes, change, git);
         if (!reason && S_ISDIR(git->folder->staged.st_mode) && is_obeyed(git, entry))
             reason = "git on the host would run or obey it";
+        if (!reason && git->obeyed.count && makes_work_tree(git, entry) && host_has_obeyed(git))
+            reason = "it would make git run the hooks beside it";
     }
     if (!reason && entry->staged.st_mode && !S_ISDIR(entry->staged.st_mode) &&
         strcmp(fold(entry->name), ".git") == 0 && !points_into_git(changes, entry))
