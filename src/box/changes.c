@@ -247,7 +247,7 @@ static int search_folder(struct search *search, const struct entry *folder,
 
     if (entry_children(folder, true, &children, search->error) < 0)
         return -1;
-    const struct place *place = guarded_place(search->changes, folder, &children, parent);
+    const struct place *place = guarded_place(folder, &children, parent);
     list_each (entry, &children) {
         if (search->stops_early && search->changes->files.count > before)
             break;

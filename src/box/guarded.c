@@ -137,11 +137,11 @@ static void add_obeyed(const struct entry *work_tree, const entry_list *children
             add_programs(path, work_tree->path, obeyed);
 }
 
-const struct place *guarded_place(const struct changes *changes, const struct entry *folder,
-                                  const entry_list *children, const struct place *parent)
+const struct place *guarded_place(const struct entry *folder, const entry_list *children,
+                                  const struct place *parent)
 {
     struct place *place = arena_alloc(sizeof *place);
-    bool is_common = !parent && folder != changes->touched.roots.items[0];
+    bool is_common = !parent && folder->root->is_git;
     bool had_head = entry_has_on_host(folder, "HEAD");
     bool has_head = had_head || has_staged(children, "head");
     bool had_store = has_head && (entry_has_on_host(folder, "objects") ||

@@ -7,8 +7,8 @@
 #include "box/changes.h"
 
 /* `children` are the folder's staged names. */
-const struct place *guarded_place(const struct changes *changes, const struct entry *folder,
-                                  const entry_list *children, const struct place *parent);
+const struct place *guarded_place(const struct entry *folder, const entry_list *children,
+                                  const struct place *parent);
 
 /* Why a change needs --guarded, or NULL. All changes must have been found. */
 const char *guarded_reason(const struct changes *changes, const struct change *change);

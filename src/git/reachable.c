@@ -52,6 +52,14 @@ static bool is_within(const struct repositories *found, const char *path)
     return path_under_any(path, found->within);
 }
 
+const struct git_folder *repositories_folder(const struct repositories *found, const char *path)
+{
+    list_each (folder, &found->folders)
+        if (strcmp(folder->path, path) == 0)
+            return folder;
+    return NULL;
+}
+
 static void add_work_tree(struct repositories *found, const char *work_tree, int depth);
 static void add_folder(struct repositories *found, const char *path, int depth);
 static void add_gitlinks(struct repositories *found, const char *work_tree, const char *folder,
@@ -80,15 +88,12 @@ static void add_fetched(struct repositories *found, const char *path, int depth)
         if (strcmp(*known, path) == 0)
             return;
     list_push(&found->fetched, path);
-    list_each (folder, &found->folders) {
-        if (strcmp(folder->path, path) != 0)
-            continue;
-        /* One that is not linked and has no work tree has been taken so already. */
-        if (folder->common != folder->path ||
-            (folder->work_tree && !git_config_get(&folder->config, "core", NULL, "worktree")))
-            add_gitlinks(found, path, path, depth);
-        return;
-    }
+    const struct git_folder *folder = repositories_folder(found, path);
+    /* One that is not linked and has no work tree has been taken so already. */
+    if (folder &&
+        (folder->common != folder->path ||
+         (folder->work_tree && !git_config_get(&folder->config, "core", NULL, "worktree"))))
+        add_gitlinks(found, path, path, depth);
 }
 
 /* Git follows no file that begins otherwise. */
@@ -203,13 +208,11 @@ static bool has_first_format(const struct git_config *config)
 /* To git, a gitlink whose folder it cannot open is not checked out. */
 static bool every_git_opens(const struct repositories *found, const char *path)
 {
-    list_each (folder, &found->folders)
-        if (strcmp(folder->path, path) == 0)
-            return folder->config_is_readable && has_first_format(&folder->config) &&
-                   has_sound_head(path) &&
-                   look_access(path_join(folder->common, "objects"), X_OK) == 0 &&
-                   look_access(path_join(folder->common, "refs"), X_OK) == 0;
-    return false;
+    const struct git_folder *folder = repositories_folder(found, path);
+
+    return folder && folder->config_is_readable && has_first_format(&folder->config) &&
+           has_sound_head(path) && look_access(path_join(folder->common, "objects"), X_OK) == 0 &&
+           look_access(path_join(folder->common, "refs"), X_OK) == 0;
 }
 
 /* Returns 1 if the gitlink is checked out, 0 if it may not be, and -1 if it cannot be followed. */
@@ -242,11 +245,11 @@ static bool matters(const struct repositories *found, const char *work_tree)
 
 static size_t hash_size_of(const struct repositories *found, const char *path)
 {
+    const struct git_folder *known = repositories_folder(found, path);
     struct git_config config;
 
-    list_each (known, &found->folders)
-        if (strcmp(known->path, path) == 0)
-            return git_hash_size(&known->config);
+    if (known)
+        return git_hash_size(&known->config);
     git_config_read(AT_FDCWD, path_join(repository_common(path), "config"), &config);
     return git_hash_size(&config);
 }
@@ -293,10 +296,7 @@ static void add_folder(struct repositories *found, const char *path, int depth)
 {
     static const char *const nests[] = {"worktrees", "modules"};
 
-    list_each (known, &found->folders)
-        if (strcmp(known->path, path) == 0)
-            return;
-    if (!is_within(found, path))
+    if (repositories_folder(found, path) || !is_within(found, path))
         return;
 
     struct git_folder folder = {.path = unlocked(found, path, "")};

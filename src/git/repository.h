@@ -53,3 +53,5 @@ struct repositories {
  * other work trees' and its gitlinks'. No work tree is walked.
  */
 void repositories_find(struct repositories *found, const char *work_tree);
+/* The folder that was found at a path, or NULL. It moves when another is added. */
+const struct git_folder *repositories_folder(const struct repositories *found, const char *path);

@@ -69,28 +69,28 @@ static void sweep_folder(struct sweep *sweep, const struct git_folder *folder)
 static void sweep_hooks_path(struct sweep *sweep, const struct repositories *found,
                              const char *path, const char *from)
 {
-    list_each (folder, &found->folders) {
-        struct git_settings settings;
-        if (!path || strcmp(folder->path, path) != 0)
+    const struct git_folder *folder = path ? repositories_folder(found, path) : NULL;
+    struct git_settings settings;
+
+    if (!folder)
+        return;
+    /* These were guarded when the step began. */
+    if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(path, "config")) &&
+        (from == path || (folder->work_tree && strcmp(from, folder->work_tree) == 0)))
+        return;
+    git_settings_of_user(folder, &settings);
+    if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(folder->common, "config")))
+        git_settings_add_folder(folder, &settings);
+    list_each (key, &settings.config.entries) {
+        struct resolved way;
+        if (!git_entry_is(key, "core.hookspath") || !key->value || strchr("/~", key->value[0]))
             continue;
-        /* These were guarded when the step began. */
-        if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(path, "config")) &&
-            (from == path || (folder->work_tree && strcmp(from, folder->work_tree) == 0)))
-            return;
-        git_settings_of_user(folder, &settings);
-        if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(folder->common, "config")))
-            git_settings_add_folder(folder, &settings);
-        list_each (key, &settings.config.entries) {
-            struct resolved way;
-            if (!git_entry_is(key, "core.hookspath") || !key->value || strchr("/~", key->value[0]))
-                continue;
-            hold_unlock(&sweep->writable, path_join(from, key->value));
-            resolve(path_join(from, key->value), &way);
-            const char *hooks = way.links.count ? way.links.items[0].path : way.path;
-            /* The git folder's own are swept one by one. */
-            if (strcmp(hooks, path_join(path, "hooks")) != 0 && sweep_is_exposed(sweep, hooks))
-                hold(sweep, hooks, "core.hooksPath would make git on the host run what it holds");
-        }
+        hold_unlock(&sweep->writable, path_join(from, key->value));
+        resolve(path_join(from, key->value), &way);
+        const char *hooks = way.links.count ? way.links.items[0].path : way.path;
+        /* The git folder's own are swept one by one. */
+        if (strcmp(hooks, path_join(path, "hooks")) != 0 && sweep_is_exposed(sweep, hooks))
+            hold(sweep, hooks, "core.hooksPath would make git on the host run what it holds");
     }
 }
 

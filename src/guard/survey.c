@@ -2,6 +2,7 @@
 
 #include "base/glob.h"
 #include "base/path.h"
+#include "base/resolve.h"
 
 #include <string.h>
 
@@ -35,6 +36,11 @@ bool survey_lift_covers(const char *base, const char *pattern, const char *path)
 
     return rest && (!pattern[0] || glob_matches(pattern, rest) ||
                     glob_matches(arena_format("%s/**", pattern), rest));
+}
+
+bool survey_rule_covers(const struct path_rule *rule, const char *path)
+{
+    return survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path);
 }
 
 bool survey_is_lifted(const struct survey *survey, const struct survey_item *from, const char *path)

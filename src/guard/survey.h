@@ -2,6 +2,7 @@
 #pragma once
 
 #include "git/repository.h"
+#include "policy.h"
 
 /* The letters are stored in journals. */
 enum survey_kind {
@@ -44,6 +45,8 @@ string_list survey_paths(const struct survey *survey, enum survey_kind kind);
 
 /* Whether an unguard of `base` and `pattern` ("" for none) covers a path or a folder above it. */
 bool survey_lift_covers(const char *base, const char *pattern, const char *path);
+/* The same of any rule, with the links in its path followed. */
+bool survey_rule_covers(const struct path_rule *rule, const char *path);
 /* Whether an unguard that comes after item `from`, or any if it is NULL, covers a path. */
 bool survey_is_lifted(const struct survey *survey, const struct survey_item *from,
                       const char *path);

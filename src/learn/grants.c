@@ -114,7 +114,7 @@ static bool is_restricted(const struct policy *policy, const struct grant *grant
     list_each (rule, &policy->paths)
         if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK ||
              (rule->kind == PATH_GUARD && is(grant, PATH_WRITE))) &&
-            survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path))
+            survey_rule_covers(rule, path))
             return true;
     return false;
 }

@@ -2,7 +2,6 @@
 #include "mcp/tools_run.h"
 
 #include "base/path.h"
-#include "base/resolve.h"
 #include "base/say.h"
 #include "box/patch.h"
 #include "box/snapshots.h"
@@ -63,11 +62,6 @@ static void finish_verb(struct call *call)
     answer_verb(call, call->box);
 }
 
-static bool covers(const struct path_rule *rule, const char *path)
-{
-    return survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path);
-}
-
 /* The plan knows only the host's files. A grant at or beneath what a rule hides beats the rule. */
 static bool hides_new_file(const struct plan *plan, const char *path)
 {
@@ -75,8 +69,9 @@ static bool hides_new_file(const struct plan *plan, const char *path)
     const char *grant = plan_find(plan, path)->path;
 
     list_each (rule, &policy->paths)
-        if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK) && covers(rule, path) &&
-            !covers(rule, grant) && !policy_unhides(policy, rule, path))
+        if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK) &&
+            survey_rule_covers(rule, path) && !survey_rule_covers(rule, grant) &&
+            !policy_unhides(policy, rule, path))
             return true;
     return !plan_shows(plan, path);
 }

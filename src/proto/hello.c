@@ -52,20 +52,12 @@ static bool take_vector(struct cursor *from, size_t width, struct cursor *part)
 static bool read_name(struct cursor extension, struct target *server)
 {
     struct cursor list, type, name;
-    struct error error;
 
     if (!take_vector(&extension, 2, &list) || extension.left || !take(&list, 1, &type) ||
         *type.at != HOST_NAME || !take_vector(&list, 2, &name) || list.left)
         return false;
     /* The standard forbids an address here, but some clients send one, even in brackets. */
-    if (name.left > 2 && name.at[0] == '[' && name.at[name.left - 1] == ']')
-        return address_parse_v6((const char *)name.at + 1, name.left - 2, &server->address);
-    if (memchr(name.at, ':', name.left))
-        return address_parse_v6((const char *)name.at, name.left, &server->address);
-    if (target_parse((const char *)name.at, name.left, 1, server, &error) < 0)
-        return false;
-    server->port = 0;
-    return true;
+    return target_parse_host((const char *)name.at, name.left, server);
 }
 
 static bool read_body(struct cursor body, struct hello *hello)

@@ -168,6 +168,20 @@ int target_parse(const char *text, size_t length, uint16_t default_port, struct 
     return 0;
 }
 
+bool target_parse_host(const char *text, size_t length, struct target *target)
+{
+    struct error error;
+
+    if (length > 2 && text[0] == '[' && text[length - 1] == ']')
+        return address_parse_v6(text + 1, length - 2, &target->address);
+    if (memchr(text, ':', length))
+        return address_parse_v6(text, length, &target->address);
+    if (target_parse(text, length, 1, target, &error) < 0)
+        return false;
+    target->port = 0;
+    return true;
+}
+
 void target_format(const struct target *target, char text[HOST_TEXT_SIZE])
 {
     char address[ADDRESS_TEXT_SIZE];

@@ -55,6 +55,8 @@ size_t host_pattern_ports(const struct host_pattern *pattern, uint16_t ports[2])
  */
 int target_parse(const char *text, size_t length, uint16_t default_port, struct target *target,
                  struct error *error);
+/* Reads a host with no port, and sets none. An IPv6 address may have its brackets or not. */
+bool target_parse_host(const char *text, size_t length, struct target *target);
 /* The canonical HOST:PORT, which target_parse() reads back the same. */
 void target_format(const struct target *target, char text[HOST_TEXT_SIZE]);
 

@@ -80,18 +80,6 @@ static struct socks_reply take_password(struct socks_handshake *handshake)
     return (struct socks_reply){{PASSWORD_VERSION, is_bad}, 2};
 }
 
-static bool read_name(const char *name, size_t length, struct target *target)
-{
-    struct error error;
-
-    /* Some clients pass a URL's IPv6 address on as they would a name. */
-    if (length > 2 && name[0] == '[' && name[length - 1] == ']')
-        return address_parse_v6(name + 1, length - 2, &target->address);
-    if (memchr(name, ':', length))
-        return address_parse_v6(name, length, &target->address);
-    return target_parse(name, length, 1, target, &error) == 0;
-}
-
 static enum socks_code read_request(const uint8_t *message, size_t length, struct target *target)
 {
     const uint8_t *host = message + REQUEST_HEADER;
@@ -106,7 +94,7 @@ static enum socks_code read_request(const uint8_t *message, size_t length, struc
         memcpy(&target->address, host, sizeof target->address);
     else if (message[3] != ADDRESS_NAME)
         return SOCKS_UNKNOWN_ADDRESS_TYPE;
-    else if (!read_name((const char *)host + 1, host[0], target))
+    else if (!target_parse_host((const char *)host + 1, host[0], target))
         return SOCKS_FAILED;
     target->port = (uint16_t)(message[length - 2] << 8 | message[length - 1]);
     return target->port ? SOCKS_SUCCEEDED : SOCKS_FAILED;

@@ -158,8 +158,7 @@ static bool is_among(const string_list *files, const char *path)
 static bool is_masked(const struct policy *policy, const char *path)
 {
     list_each (rule, &policy->paths)
-        if (rule->kind == PATH_MASK &&
-            survey_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path))
+        if (rule->kind == PATH_MASK && survey_rule_covers(rule, path))
             return true;
     return false;
 }
