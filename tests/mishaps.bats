@@ -40,7 +40,7 @@ on_small_disk() {
 @test "when a system call of the set-up fails, the command is refused or confined as ever" {
     [[ -z ${SBX_SANITIZED:-} ]] || skip "the sanitizers' own calls must not fail"
     run -0 "$SOURCE/scripts/fail-calls" --sample 10
-    run -0 "$SOURCE/scripts/fail-calls" --only ':(landlock_(create|restrict).*|seccomp):'
+    run -0 "$SOURCE/scripts/fail-calls" --only ':(landlock_(create|restrict).*|seccomp|p?poll):'
     lacks "$output" " 0 starts refused"
 }
 
@@ -58,6 +58,34 @@ on_small_disk() {
         prlimit --pid "$PID" --nofile=3:
         ends 137 "killed the step: its limits can no longer be watched: Too many open files"
     done
+}
+
+# With one descriptor allowed, poll() refuses to wait for two.
+@test "when a leader can no longer wait, the step is killed and sbx says why" {
+    local options leader
+    for options in "" --box=one --isolation=gvisor; do
+        running $options true
+        leader=$(pgrep -P "$PID" -x sbx) ||
+            leader=$(pgrep -P "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)")
+        prlimit --pid "$leader" --nofile=1:
+        kill -WINCH "$PID" || true # It ends the wait, if that had begun.
+        ends 137 "killed the step: the leader cannot wait for events: Invalid argument"
+    done
+}
+
+@test "when the leader of background processes can no longer wait, they end and the next step is told" {
+    local seconds first
+    seconds=$(unique_seconds)
+    sbx -b one -c "sleep $seconds & sleep 1$seconds &"
+    eventually pgrep -xf "sleep $seconds"
+    eventually pgrep -xf "sleep 1$seconds"
+    first=$(pgrep -xf "sleep $seconds")
+    prlimit --pid $(($(ps -o ppid= -p "$first"))) --nofile=1:
+    kill "$first" || true
+    is_told() { [[ $(sbx -b one true 2>&1) == *"background processes: the leader cannot wait for events"* ]]; }
+    eventually is_told
+    none_is_left() { ! pgrep -xf "sleep 1$seconds"; }
+    eventually none_is_left
 }
 
 @test "300 steps, 32 at a time and some killed, leave nothing behind and a whole log" {

@@ -54,6 +54,7 @@ enum init_stage {
     STAGE_CONFINEMENT,
     STAGE_DISPLAY,
     STAGE_EXEC,
+    STAGE_GAVE_UP, /* in REPORT_ENDED: the leader failed with `error`, and killed the step */
 };
 
 /* Leader to supervisor. */

@@ -183,6 +183,21 @@ static void obey(struct leader *self, const struct init_order *order)
     }
 }
 
+void leader_give_up(struct leader *self, const char *what)
+{
+    error_set_errno(&self->report.error, "the leader cannot %s", what);
+    self->report.stage = STAGE_GAVE_UP;
+}
+
+bool leader_take_order(struct leader *self, struct init_order *order)
+{
+    int heard = channel_receive(self->channel, order, sizeof *order, NULL);
+
+    if (heard < 0)
+        leader_give_up(self, "read orders");
+    return heard > 0 && !(order->type == ORDER_SIGNAL_ALL && order->signal == SIGKILL);
+}
+
 bool leader_serve(struct leader *self)
 {
     struct pollfd events[] = {{self->child_events, POLLIN, 0}, {self->channel, POLLIN, 0}};
@@ -198,11 +213,11 @@ bool leader_serve(struct leader *self)
                 return true;
         }
         if (events[1].revents) {
-            if (channel_receive(self->channel, &order, sizeof order, NULL) <= 0 ||
-                (order.type == ORDER_SIGNAL_ALL && order.signal == SIGKILL))
+            if (!leader_take_order(self, &order))
                 return false;
             obey(self, &order);
         }
     }
+    leader_give_up(self, "wait for events");
     return false;
 }

@@ -27,6 +27,10 @@ void leader_notify(struct leader *self, int type);
 int leader_spawn(struct leader *self, struct channel_fds *fds);
 /* Its middle part alone, for a back end that reports by itself. */
 int leader_start_command(struct leader *self);
+/* Notes for REPORT_ENDED that the step must end, since the leader cannot do `what`. Uses errno. */
+void leader_give_up(struct leader *self, const char *what);
+/* Returns false if the step is to be killed: by that order, or as no more can come. */
+bool leader_take_order(struct leader *self, struct init_order *order);
 /*
  * Until the command ends; or, once it has, until the rest have. Returns true if processes are left
  * that may go on.

@@ -221,6 +221,10 @@ static void step_ended(struct supervisor *self, const struct init_report *report
         say("the home folder is private, so ~/%s and whatever else the step left there was "
             "discarded (to keep a folder, add --write FOLDER)",
             report->discarded);
+    if (report->stage == STAGE_GAVE_UP) {
+        *self->error = report->error;
+        self->failed = true;
+    }
     self->ended = report->lingers == outcome->lingers;
     self->loop.done = true;
 }

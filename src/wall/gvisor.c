@@ -123,11 +123,14 @@ static int send_warrant(struct leader *leader)
 static bool hear_inmate(struct leader *leader)
 {
     struct init_report heard;
+    int got = channel_receive(gvisor.channel, &heard, sizeof heard, NULL);
 
-    if (channel_receive(gvisor.channel, &heard, sizeof heard, NULL) <= 0)
+    if (got < 0)
+        leader_give_up(leader, "hear from gVisor");
+    if (got <= 0)
         return false;
+    heard.error.text[sizeof heard.error.text - 1] = '\0';
     if (heard.type == REPORT_FAILED && !gvisor.has_started) {
-        heard.error.text[sizeof heard.error.text - 1] = '\0';
         leader->report.error = heard.error;
         leader->report.stage = heard.stage == STAGE_EXEC ? STAGE_EXEC : STAGE_CONFINEMENT;
         return false;
@@ -139,16 +142,19 @@ static bool hear_inmate(struct leader *leader)
     }
     gvisor.has_ended = heard.type == REPORT_ENDED;
     gvisor.wait_status = heard.wait_status;
+    if (heard.stage == STAGE_GAVE_UP) {
+        leader->report.error = heard.error;
+        leader->report.stage = STAGE_GAVE_UP;
+    }
     return false;
 }
 
 /* Returns false at the order to kill, which is not left to anything inside. */
-static bool pass_order(const struct leader *leader)
+static bool pass_order(struct leader *leader)
 {
     struct init_order order;
 
-    if (channel_receive(leader->channel, &order, sizeof order, NULL) <= 0 ||
-        (order.type == ORDER_SIGNAL_ALL && order.signal == SIGKILL))
+    if (!leader_take_order(leader, &order))
         return false;
     send(gvisor.channel, &order, sizeof order, MSG_DONTWAIT | MSG_NOSIGNAL);
     return true;
@@ -164,7 +170,7 @@ static void pass_size(const struct leader *leader)
         fd_write_all(gvisor.sizes, &size, sizeof size);
 }
 
-/* Returns false if the supervisor cut it short. */
+/* Returns false if it was cut short from this side. */
 static bool serve(struct leader *leader)
 {
     struct pollfd events[] = {{gvisor.channel, POLLIN, 0},
@@ -179,6 +185,7 @@ static bool serve(struct leader *leader)
         if (events[2].revents)
             pass_size(leader);
     }
+    leader_give_up(leader, "wait for events");
     return false;
 }
 
@@ -222,7 +229,7 @@ static int run(struct leader *leader, struct channel_fds *fds)
     streams_finish(&gvisor.streams);
     leader_end_all(leader);
     leader->report.wait_status = gvisor.has_ended ? gvisor.wait_status : SIGKILL;
-    if (gvisor.has_started || !was_left_alone)
+    if (gvisor.has_started || !was_left_alone || leader->report.stage == STAGE_GAVE_UP)
         return 0;
     return error->text[0] ? -1 : explain_failure(error);
 }

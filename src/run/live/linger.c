@@ -7,6 +7,7 @@
 #include "run/site.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,6 +26,11 @@ static struct {
     size_t sink_count;
 } self;
 
+static void say_ended(const char *why)
+{
+    say_error("ended a step's background processes: %s", why);
+}
+
 static void grace_ended(struct timer *timer)
 {
     (void)timer;
@@ -36,7 +42,7 @@ static void limit_reached(struct limit_watch *limits, enum limit_kind kind)
     struct init_order order = {ORDER_SIGNAL_ALL, SIGKILL};
 
     if (kind == LIMIT_KINDS)
-        say_error("ended a step's background processes, since their limits cannot be watched");
+        say_ended("their limits cannot be watched");
     self.reached = kind;
     send(self.venue->channel, &order, sizeof order, MSG_DONTWAIT | MSG_NOSIGNAL);
     self.grace.expired = grace_ended;
@@ -48,7 +54,12 @@ static void report_arrived(struct watch *watch, uint32_t events)
     struct init_report report;
 
     (void)events;
-    if (channel_receive(watch->fd, &report, sizeof report, NULL) <= 0)
+    int heard = channel_receive(watch->fd, &report, sizeof report, NULL);
+    if (heard < 0)
+        say_ended(arena_format("the leader's reports cannot be read: %s", strerror(errno)));
+    else if (heard && report.stage == STAGE_GAVE_UP)
+        say_ended(report.error.text);
+    if (heard <= 0)
         self.venue->loop->done = true;
     else
         self.limits->poller.orphans_disk = report.disk_bytes;
@@ -118,9 +129,12 @@ void linger(struct venue *venue, struct limit_watch *limits, struct calls *calls
     fd_close(&limits->output.leftovers[1]);
     self.leftovers = (struct watch){.fd = limits->output.leftovers[0], .ready = leftover_arrived};
     self.tether = (struct watch){.fd = tether, .ready = tether_broke};
-    venue->loop->done = chdir("/") < 0 || loop_watch(venue->loop, &self.leftovers, EPOLLIN) < 0 ||
-                        (tether && loop_watch(venue->loop, &self.tether, EPOLLIN) < 0);
-    loop_run(venue->loop, &error);
+    venue->loop->done = false;
+    if (chdir("/") < 0 || loop_watch(venue->loop, &self.leftovers, EPOLLIN) < 0 ||
+        (tether && loop_watch(venue->loop, &self.tether, EPOLLIN) < 0))
+        say_ended(arena_format("they cannot be watched: %s", strerror(errno)));
+    else if (loop_run(venue->loop, &error) < 0)
+        say_ended(error.text);
     calls_stop(calls, false);
 
     const struct cgroup *cgroup = &limits->enforcement->cgroup;
