@@ -3,7 +3,10 @@
  *
  * A place is "LINEAGE:CALL:ORDINAL", as in 0.2:openat:5 for the fifth openat of the command's
  * second child. strace's injection would hit the fifth of every process, and the first to fail
- * would hide the others. LOG gets each place that is passed, until a child executes a program.
+ * would hide the others. LOG gets each place that is passed, until a child's program starts.
+ *
+ * The other processes race with that start. So that they always get as far as their waits and their
+ * first timers, the child is held there for a moment, unless the place has been passed.
  */
 #include "base/syscall_names.h"
 
@@ -16,6 +19,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
@@ -24,6 +28,7 @@
 enum {
     MOST_PROCESSES = 64,
     MOST_CALLS = 1024,
+    HOLD_US = 150000,
 };
 
 static struct process {
@@ -34,7 +39,9 @@ static struct process {
 } processes[MOST_PROCESSES];
 static const char *wanted;
 static FILE *log_file;
-static bool has_started;
+static bool has_failed, has_started;
+static pid_t held;
+static volatile sig_atomic_t is_due;
 
 static struct process *find(pid_t pid)
 {
@@ -86,6 +93,7 @@ static void at_call(struct process *process)
     fprintf(log_file, "%s\n", place);
     if ((process->is_failing = strcmp(place, wanted) == 0))
         sabotage(process->pid, true);
+    has_failed |= process->is_failing;
 }
 
 static void at_birth(struct process *parent)
@@ -101,6 +109,26 @@ static void at_birth(struct process *parent)
         ptrace(PTRACE_SYSCALL, child->pid, 0, 0);
 }
 
+static void at_alarm(int signal)
+{
+    is_due = signal;
+}
+
+/* The alarm repeats, since one that comes just before waitpid() interrupts nothing. */
+static void hold(pid_t pid)
+{
+    held = pid;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = at_alarm}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, HOLD_US / 10}, {0, HOLD_US}}, NULL);
+}
+
+static void release(void)
+{
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    has_started = true;
+    ptrace(PTRACE_DETACH, held, 0, 0);
+}
+
 static void at_stop(struct process *process, int status)
 {
     int event = status >> 16;
@@ -111,6 +139,10 @@ static void at_stop(struct process *process, int status)
         if (!*process->lineage)
             return;
     } else if (event == PTRACE_EVENT_EXEC) {
+        if (process != processes && !has_failed && !held) {
+            hold(process->pid);
+            return;
+        }
         has_started |= process != processes;
     } else if (event) {
         at_birth(process);
@@ -144,10 +176,14 @@ int main(int argc, char **argv)
         err(99, "cannot trace");
     processes[0] = (struct process){.pid = first, .lineage = "0", .has_stopped = true};
     ptrace(PTRACE_SYSCALL, first, 0, 0);
-    for (pid_t pid; (pid = waitpid(-1, &status, __WALL)) > 0;)
-        if (WIFSTOPPED(status))
+    for (pid_t pid; (pid = waitpid(-1, &status, __WALL)) > 0 || errno == EINTR;) {
+        if (pid > 0 && WIFSTOPPED(status))
             at_stop(find(pid), status);
         else if (pid == first)
             result = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+        if (is_due && !has_started)
+            release();
+    }
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
     return fclose(log_file) ? 99 : result;
 }
