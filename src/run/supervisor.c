@@ -224,6 +224,7 @@ static void step_ended(struct supervisor *self, const struct init_report *report
     if (report->stage == STAGE_GAVE_UP) {
         *self->error = report->error;
         self->failed = true;
+        outcome->exit = -1; /* even if the command got to its end first */
     }
     self->ended = report->lingers == outcome->lingers;
     self->loop.done = true;
