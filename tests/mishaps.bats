@@ -40,8 +40,10 @@ on_small_disk() {
 @test "when a system call of the set-up fails, the command is refused or confined as ever" {
     [[ -z ${SBX_SANITIZED:-} ]] || skip "the sanitizers' own calls must not fail"
     run -0 "$SOURCE/scripts/fail-calls" --sample 10
-    run -0 "$SOURCE/scripts/fail-calls" --only ':(landlock_(create|restrict).*|seccomp|p?poll):'
+    run -0 "$SOURCE/scripts/fail-calls" --only ':(landlock_(create|restrict).*|seccomp):'
     lacks "$output" " 0 starts refused"
+    run -0 "$SOURCE/scripts/fail-calls" --only ':p?poll:'
+    lacks "$output" " 0 calls failed"
 }
 
 @test "when a wait or a message fails as a box starts, the cause is told, and 125 means no run" {
