@@ -101,6 +101,12 @@ only_as_root() {
     ((EUID == 0)) || skip "needs root"
 }
 
+# use_conda_package FOLDER: puts a program from scripts/conda-package first on PATH.
+use_conda_package() {
+    [[ $1 ]] || skip "needs a package from conda-forge, which scripts/test installs with micromamba"
+    PATH=$1/bin:$PATH
+}
+
 # Whether a process whose command line holds this text is alive.
 alive() {
     grep -qsaF -f <(echo "$1") /proc/[0-9]*/cmdline
