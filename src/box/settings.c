@@ -76,6 +76,18 @@ static bool is_sound_work_tree(const struct changes *changes, const char *folder
     return fd >= 0 && strcmp(repository_folder(path) ?: "", folder) == 0;
 }
 
+/* `git mv` changes a submodule's core.worktree, `deinit` removes it, and `update` sets it again. */
+static bool is_sound_change_of_work_tree(const struct changes *changes, const char *folder,
+                                         const struct merge *merge)
+{
+    const char *old = git_config_get(merge->base, "core", NULL, "worktree");
+    const char *new = git_config_get(merge->step, "core", NULL, "worktree");
+
+    if (!new)
+        return !is_sound_work_tree(changes, folder, old);
+    return (old || repository_is_module(folder)) && is_sound_work_tree(changes, folder, new);
+}
+
 static struct git_config *parse(const char *text, size_t length)
 {
     struct git_config *config = arena_alloc(sizeof *config);
@@ -94,9 +106,7 @@ static bool merge_keys(const struct changes *changes, const char *folder, struct
     git_settings_of_user(NULL, &user);
     merge->user = &user.config;
     merge->judge = &judge.base;
-    merge->work_tree_is_sound =
-        git_config_get(merge->base, "core", NULL, "worktree") &&
-        is_sound_work_tree(changes, folder, git_config_get(merge->step, "core", NULL, "worktree"));
+    merge->work_tree_is_sound = is_sound_change_of_work_tree(changes, folder, merge);
     git_merge(merge);
     merge->user = NULL;
     merge->judge = NULL;
@@ -146,7 +156,8 @@ const char *settings_reason(const struct changes *changes, const struct change *
     const struct git_config *config = read_side(entry, SIDE_STAGED);
     const char *unknown = "sbx cannot tell what it would make git do";
     struct judge judge = {{is_safe_path}, changes};
-    struct merge merge = {.step = config};
+    struct merge merge = {.step = config,
+                          .is_per_work_tree = strcasecmp(entry->name, "config") != 0};
 
     if (!config || config->entries.count > MOST_NEW_ENTRIES)
         return entry->staged.st_mode ? unknown : "it holds git's settings";
@@ -158,7 +169,8 @@ const char *settings_reason(const struct changes *changes, const struct change *
         list_each (key, &config->entries)
             if (git_entry_is(key, "core.worktree")
                     ? !is_sound_work_tree(changes, entry->parent->path, key->value)
-                    : !git_entry_is_inert(key, config, &judge.base))
+                    : !git_entry_is_inert(key, config, &judge.base) ||
+                          (merge.is_per_work_tree && !git_entry_suits_work_tree(key)))
                 list_push(&merge.dropped, git_entry_key(key));
     }
     return merge.dropped.count ? arena_format("it sets %s", git_names_text(&merge.dropped)) : NULL;
@@ -169,7 +181,7 @@ static int overwrite(int dir, const struct merge *merge)
     struct git_config now;
 
     if (git_config_read(dir, "config", &now) && strcmp(now.text, merge->host->text) == 0)
-        return git_config_overwrite(dir, merge->text);
+        return git_config_overwrite(dir, "config", merge->text);
     errno = EBUSY;
     return -1;
 }

@@ -46,9 +46,9 @@ bool git_config_read(int dir, const char *path, struct git_config *config)
 }
 
 /* With the space claimed and blank lines over the old end, one write takes it from old to new. */
-int git_config_overwrite(int dir, const char *text)
+int git_config_overwrite(int dir, const char *name, const char *text)
 {
-    OWNED_FD fd = open_no_links(dir, "config", O_WRONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_no_links(dir, name, O_WRONLY | O_NONBLOCK, 0);
     BUFFER(padded, SIZE_MAX / 2);
     struct stat old;
 

@@ -9,10 +9,10 @@
 /* Follows no link. Returns false, leaving it empty, if it is missing or cannot be read. */
 bool git_config_read(int dir, const char *path, struct git_config *config);
 /*
- * Gives a git folder's `config` a new text, whole or not at all. In place, because a rename would
+ * Gives a file in a git folder a new text, whole or not at all. In place, because a rename would
  * detach the guard of every step that runs here. The caller holds git's lock. Returns -1 and errno.
  */
-int git_config_overwrite(int dir, const char *text);
+int git_config_overwrite(int dir, const char *name, const char *text);
 
 /* The path that a one-line file holds after `prefix`, made absolute; or NULL. */
 const char *git_pointer_read(const char *file, const char *prefix);

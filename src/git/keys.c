@@ -9,22 +9,35 @@ enum {
 /* Neither runs a program, names a file or a host, nor can hold a token. */
 static const char habits[] =
     "user.name user.email user.useconfigonly author.name author.email committer.name "
-    "committer.email init.defaultbranch core.autocrlf core.eol core.safecrlf core.quotepath "
+    "committer.email init.defaultbranch init.defaultobjectformat init.defaultrefformat "
+    "worktree.userelativepaths core.autocrlf core.eol core.safecrlf core.quotepath "
     "core.whitespace core.abbrev core.commentchar core.filemode core.ignorecase core.symlinks "
     "pull.rebase pull.ff push.default push.autosetupremote push.followtags fetch.prune "
     "branch.autosetupmerge branch.autosetuprebase branch.sort tag.sort merge.ff "
     "merge.conflictstyle rebase.autosquash rebase.autostash rebase.updaterefs rerere.enabled "
     "diff.algorithm diff.renames diff.colormoved log.date commit.verbose gc.auto advice.* color.*";
 
-/* What init, clone, submodule and sparse-checkout write besides. */
+/* What init, clone and submodule write besides. No value of these runs or redirects anything. */
 static const char structure[] =
-    "core.repositoryformatversion core.bare core.logallrefupdates core.precomposeunicode "
-    "core.sparsecheckout core.sparsecheckoutcone index.sparse extensions.objectformat "
-    "extensions.refstorage extensions.worktreeconfig extensions.relativeworktrees "
-    "commit.gpgsign tag.gpgsign branch.*.merge branch.*.rebase branch.*.description "
-    "remote.*.fetch remote.*.tagopt remote.*.mirror remote.*.prune remote.*.promisor "
-    "remote.*.partialclonefilter submodule.active submodule.*.active submodule.*.branch "
-    "lfs.repositoryformatversion";
+    "core.bare core.logallrefupdates core.precomposeunicode core.sharedrepository "
+    "receive.denynonfastforwards commit.gpgsign tag.gpgsign branch.*.merge branch.*.rebase "
+    "branch.*.description remote.*.fetch remote.*.tagopt remote.*.mirror remote.*.prune "
+    "submodule.active submodule.*.active submodule.*.branch lfs.repositoryformatversion";
+
+#define BOOLEANS "true false yes no on off 1 0"
+
+/* How the repository's files are laid out. Any other value could name a path or a program. */
+static const struct {
+    const char *keys, *values;
+} formats[] = {
+    {"core.repositoryformatversion", "0 1"},
+    {"extensions.objectformat", "sha1 sha256"},
+    {"extensions.refstorage", "files reftable"},
+    {"extensions.worktreeconfig extensions.relativeworktrees extensions.preciousobjects "
+     "extensions.submodulepathconfig core.sparsecheckout core.sparsecheckoutcone index.sparse",
+     BOOLEANS},
+    {"submodule.*.update", "checkout rebase merge none"},
+};
 
 static const char secrets[] = "credential.* http.extraheader http.*.extraheader http.cookiefile "
                               "sendemail.smtppass sendemail.*.smtppass imap.pass github.token "
@@ -109,6 +122,60 @@ bool git_has_remote(const struct git_config *config, const char *name)
     return name && git_config_get(config, "remote", name, "url");
 }
 
+static bool is_one_of(const char *word, const char *words)
+{
+    return !strchr(word, ' ') && strstr(arena_format(" %s ", words), arena_format(" %s ", word));
+}
+
+bool git_value_is_true(const char *value)
+{
+    return value && value[0] && strcmp(value, "0") != 0 && strcasecmp(value, "false") != 0 &&
+           strcasecmp(value, "no") != 0 && strcasecmp(value, "off") != 0;
+}
+
+/* Git takes the name of a remote that it does not know for a URL or a path. */
+static bool names_remote(const char *name, const struct git_config *config,
+                         const struct path_judge *judge)
+{
+    return git_has_remote(config, name) ||
+           (name && strchr(name, ':') && git_url_is_ordinary(name, judge));
+}
+
+/* One folder in modules/, or the one that git would use without the key. */
+static bool is_module_folder(const char *path, const char *module)
+{
+    static const char modules[] = ".git/modules/";
+
+    if (strncmp(path, modules, strlen(modules)) != 0 || strstr(path, ".."))
+        return false;
+    const char *name = path + strlen(modules);
+    return name[0] && name[0] != '.' && (!strchr(name, '/') || strcmp(name, module) == 0);
+}
+
+bool git_entry_is_format(const struct git_entry *entry, const struct git_config *config,
+                         const struct path_judge *judge)
+{
+    const char *value = entry->value ?: "true";
+
+    for (size_t i = 0; i < COUNT(formats); i++)
+        if (git_entry_is(entry, formats[i].keys))
+            return is_one_of(value, formats[i].values);
+    if (git_entry_is(entry, "extensions.partialclone"))
+        return names_remote(entry->value, config, judge);
+    if (git_entry_is(entry, "remote.*.promisor"))
+        return is_one_of(value, BOOLEANS) && names_remote(entry->subsection, config, judge);
+    if (git_entry_is(entry, "remote.*.partialclonefilter"))
+        return !value[strspn(value, GIT_NAME_CHARACTERS ":=+%/")] &&
+               names_remote(entry->subsection, config, judge);
+    return git_entry_is(entry, "submodule.*.gitdir") && is_module_folder(value, entry->subsection);
+}
+
+bool git_entry_suits_work_tree(const struct git_entry *entry)
+{
+    return git_entry_is(entry, "user.name user.email core.bare core.worktree core.sparsecheckout "
+                               "core.sparsecheckoutcone index.sparse");
+}
+
 bool git_entry_is_inert(const struct git_entry *entry, const struct git_config *config,
                         const struct path_judge *judge)
 {
@@ -118,7 +185,8 @@ bool git_entry_is_inert(const struct git_entry *entry, const struct git_config *
     if (git_entry_is(entry, "branch.*.remote"))
         return entry->value &&
                (strcmp(entry->value, ".") == 0 || git_has_remote(config, entry->value));
-    return git_entry_is(entry, habits) || git_entry_is(entry, structure);
+    return git_entry_is(entry, habits) || git_entry_is(entry, structure) ||
+           git_entry_is_format(entry, config, judge);
 }
 
 const char *git_names_text(const string_list *names)

@@ -19,6 +19,17 @@ struct path_judge {
 bool git_url_is_ordinary(const char *url, const struct path_judge *judge);
 bool git_has_remote(const struct git_config *config, const char *name);
 
+/* Of what git_config_get() returns. */
+bool git_value_is_true(const char *value);
+
+/*
+ * Whether an entry tells git how to read the repository's files, with a value that is harmless.
+ * `config` has the remotes that it may name.
+ */
+bool git_entry_is_format(const struct git_entry *entry, const struct git_config *config,
+                         const struct path_judge *judge);
+/* Whether a step may set the key in config.worktree, where a remote would override the host's. */
+bool git_entry_suits_work_tree(const struct git_entry *entry);
 /* Whether an entry of a repository that a step made can stay: it runs and redirects nothing. */
 bool git_entry_is_inert(const struct git_entry *entry, const struct git_config *config,
                         const struct path_judge *judge);

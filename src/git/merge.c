@@ -103,21 +103,95 @@ static bool is_acceptable_value(const struct git_entry *entry)
         return colon && colon == strrchr(entry->value, ':') &&
                strncmp(colon, own, strlen(own)) == 0;
     }
-    return !strpbrk(entry->value, "\n\r\033");
+    return !strpbrk(entry->value,
+                    git_entry_is(entry, "branch.*.description") ? "\033" : "\n\r\033");
 }
 
-static bool is_acceptable(const struct merge *merge, const struct git_entry *key)
+/* The remotes that the host's file has after the merge. */
+static struct git_config merged_remotes(const struct merge *merge)
+{
+    struct git_config remotes = {0};
+
+    list_each (entry, &merge->host->entries)
+        if (git_entry_is(entry, "remote.*.url"))
+            list_push(&remotes.entries, *entry);
+    list_each (entry, &merge->step->entries)
+        if (git_entry_is(entry, "remote.*.url") &&
+            is_acceptable_new_remote(merge, entry->subsection))
+            list_push(&remotes.entries, *entry);
+    return remotes;
+}
+
+static const char *value_in(const struct git_config *config, const struct git_entry *key)
+{
+    return git_config_get(config, key->section, key->subsection, key->name);
+}
+
+static bool is_moved_to_work_tree(const struct merge *merge, const struct git_entry *key)
+{
+    return !value_in(merge->step, key) &&
+           git_value_is_true(git_config_get(merge->step, "extensions", NULL, "worktreeconfig"));
+}
+
+/* The step has changed the repository's files already, and the host's git must be told how. */
+static bool is_acceptable_format(const struct merge *merge, const struct git_config *remotes,
+                                 const struct git_entry *key)
+{
+    const char *value = value_in(merge->step, key);
+    size_t at = 0;
+
+    /* No command changes the hash of a repository that exists. */
+    if (git_entry_is(key, "extensions.objectformat"))
+        return false;
+    /* Without these the host would miss objects, or delete those that others need. */
+    if (git_entry_is(key, "remote.*.promisor extensions.preciousobjects") &&
+        !git_value_is_true(value))
+        return false;
+    if (!value)
+        return git_entry_is(
+            key, "extensions.refstorage core.sparsecheckout "
+                 "core.sparsecheckoutcone index.sparse submodule.*.update submodule.*.gitdir");
+    for (const struct git_entry *entry; (entry = next_value(merge->step, key, &at));)
+        if (!git_entry_is_format(entry, remotes, merge->judge))
+            return false;
+    /* A submodule that has a git folder keeps it. */
+    return !git_entry_is(key, "submodule.*.gitdir") || !value_in(merge->host, key);
+}
+
+/* As after `git submodule init` or `deinit`. One that the host has keeps its URL. */
+static bool is_acceptable_submodule_url(const struct merge *merge, const struct git_entry *key)
 {
     size_t at = 0;
 
+    for (const struct git_entry *entry; (entry = next_value(merge->step, key, &at));)
+        if (value_in(merge->host, key) || !git_url_is_ordinary(entry->value, merge->judge))
+            return false;
+    return true;
+}
+
+static bool is_acceptable(const struct merge *merge, const struct git_config *remotes,
+                          const struct git_entry *key)
+{
+    size_t at = 0;
+
+    if (merge->is_per_work_tree && !git_entry_suits_work_tree(key))
+        return false;
+    if (is_acceptable_format(merge, remotes, key))
+        return true;
     for (const struct git_entry *entry; (entry = next_value(merge->step, key, &at));)
         if (!is_acceptable_value(entry))
             return false;
     if (git_entry_is(key, "branch.*.remote branch.*.merge branch.*.rebase"))
         return may_track(merge, git_config_get(merge->step, "branch", key->subsection, "remote"));
-    if (git_entry_is(key, "remote.*.url remote.*.fetch"))
+    if (git_entry_is(key, "remote.*.url remote.*.fetch remote.*.tagopt"))
         return is_acceptable_new_remote(merge, key->subsection);
-    return git_entry_is(key, "user.name user.email") ||
+    if (git_entry_is(key, "submodule.*.url"))
+        return is_acceptable_submodule_url(merge, key);
+    /* Git moves it to config.worktree. Left behind, it would make each linked work tree bare. */
+    if (git_entry_is(key, "core.bare"))
+        return is_moved_to_work_tree(merge, key);
+    return git_entry_is(key, "user.name user.email branch.*.description submodule.active "
+                             "submodule.*.active lfs.repositoryformatversion") ||
            (merge->work_tree_is_sound && git_entry_is(key, "core.worktree"));
 }
 
@@ -136,11 +210,10 @@ static void drop_empty_header(struct buffer *out, const char *rest)
 }
 
 /* Values are replaced where they stand, so that the host's comments and order stay. */
-static const char *rewrite(const struct merge *merge, change_list *changes)
+static const char *rewrite(const struct merge *merge, change_list *changes, struct git_config added)
 {
     BUFFER(out, (size_t)8 * GIT_CONFIG_MOST_BYTES);
     const char *text = merge->host->text;
-    struct git_config added = {0};
     size_t copied = 0;
 
     list_each (old, &merge->host->entries) {
@@ -178,8 +251,46 @@ static const char *rewrite(const struct merge *merge, change_list *changes)
     return out.full ? NULL : arena_string(buffer_string(&out));
 }
 
+/* Changes that the host's repository works without. */
+static bool is_needless(const struct merge *merge, const struct git_entry *key)
+{
+    /* Version 1 suits a repository with no extension too, and the host may have added one. */
+    if (git_entry_is(key, "core.repositoryformatversion"))
+        return strcmp(value_in(merge->step, key) ?: "0", "0") == 0;
+    /* Git has moved it to config.worktree, and sbx finds a submodule's work tree by this one. */
+    return git_entry_is(key, "core.worktree") && !merge->work_tree_is_sound &&
+           is_moved_to_work_tree(merge, key);
+}
+
+/*
+ * A partial fetch leaves objects missing though its remote is not kept. The host is then given the
+ * bare URL to ask for them, as after `git fetch --filter=... URL`. No push goes there by default.
+ */
+static void promise_by_url(struct merge *merge, const struct git_entry *key,
+                           struct git_config *added)
+{
+    if (merge->is_per_work_tree || !git_entry_is(key, "remote.*.promisor") ||
+        !git_value_is_true(value_in(merge->step, key)))
+        return;
+    const char *url = git_config_get(merge->step, "remote", key->subsection, "url");
+    if (!git_url_is_ordinary(url, merge->judge))
+        return;
+    struct git_entry promisor = {
+        .section = "remote",
+        .subsection = url[0] == '/' ? arena_format("file://%s", url) : url,
+        .name = "promisor",
+        .value = "true",
+    };
+    if (!git_entry_is_format(&promisor, added, merge->judge) || value_in(merge->host, &promisor))
+        return;
+    list_push(&added->entries, promisor);
+    list_push(&merge->kept, git_entry_key(&promisor));
+    list_push(&merge->new_remotes, arena_format("%s (for missing objects)", url));
+}
+
 void git_merge(struct merge *merge)
 {
+    struct git_config remotes = merged_remotes(merge), added = {0};
     change_list changes = {0};
     bool any = false;
 
@@ -187,10 +298,12 @@ void git_merge(struct merge *merge)
     find_changes(merge, merge->base, &changes);
     list_each (change, &changes) {
         const struct git_entry *key = change->key;
-        if (same_values(merge->host, merge->step, key))
+        if (same_values(merge->host, merge->step, key) || is_needless(merge, key))
             continue;
         /* Where both changed a key, the host's value stays. */
-        change->accepted = merge->takes_any_key || is_acceptable(merge, key);
+        change->accepted = merge->takes_any_key || is_acceptable(merge, &remotes, key);
+        if (!change->accepted)
+            promise_by_url(merge, key, &added);
         if (change->accepted && !same_values(merge->host, merge->base, key)) {
             list_push(&merge->contested, git_entry_key(key));
             change->accepted = merge->overrides_host;
@@ -200,6 +313,10 @@ void git_merge(struct merge *merge)
         if (change->accepted && git_entry_is(key, "remote.*.url") &&
             !git_has_remote(merge->host, key->subsection) && key->value)
             list_push(&merge->new_remotes, arena_format("%s (%s)", key->subsection, key->value));
+        if (change->accepted && git_entry_is(key, "remote.*.promisor") &&
+            !git_has_remote(&remotes, key->subsection))
+            list_push(&merge->new_remotes,
+                      arena_format("%s (for missing objects)", key->subsection));
     }
-    merge->text = any ? rewrite(merge, &changes) : NULL;
+    merge->text = any || added.entries.count ? rewrite(merge, &changes, added) : NULL;
 }

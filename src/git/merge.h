@@ -9,8 +9,8 @@ struct merge {
     const struct git_config *host; /* the real file, now */
     const struct git_config *user; /* the user's own, which may name remotes too */
     const struct path_judge *judge;
-    bool work_tree_is_sound; /* the step's core.worktree is a submodule's new place, after `git mv`
-                              */
+    bool work_tree_is_sound; /* the step's core.worktree says where a submodule is checked out */
+    bool is_per_work_tree;   /* the file is config.worktree */
     bool takes_any_key, overrides_host; /* on the user's word */
 
     const char *text;          /* the host's new file, or NULL if it stays */

@@ -5,6 +5,7 @@
 #include "base/resolve.h"
 #include "git/files.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -62,6 +63,12 @@ const char *repository_common(const char *folder)
         return folder;
     const char *named = repository_follow(git_pointer_read(path_join(folder, "commondir"), ""));
     return named && strcmp(named, common) == 0 ? common : folder;
+}
+
+bool repository_is_module(const char *folder)
+{
+    return fnmatch("*.git/*modules/*", folder, 0) == 0 ||
+           fnmatch("*/.bare/*modules/*", folder, 0) == 0;
 }
 
 /* The work tree that a git folder names, with no word from the other side. */

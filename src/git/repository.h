@@ -19,6 +19,8 @@ const char *repository_folder(const char *work_tree);
 const char *repository_folder_at(const char *path);
 /* A linked work tree's git folder lies in the common one, and says so. Any other is its own. */
 const char *repository_common(const char *folder);
+/* Whether a git folder lies where git keeps those of submodules. */
+bool repository_is_module(const char *folder);
 /* The work tree that a git folder names, if that one's .git names the folder in turn; or NULL. */
 const char *repository_work_tree(const char *folder, const struct git_config *config);
 

@@ -94,8 +94,10 @@ void settings_sanitize(struct sweep *sweep, const struct git_folder *folder, con
         hold(sweep, path, "the step wrote it, and sbx cannot tell what it would make git do");
         return;
     }
+    bool is_per_work_tree = strcmp(name, "config") != 0;
     list_each (entry, &config.entries) {
-        if (is_inert(entry, folder, &config, &judge))
+        if (is_inert(entry, folder, &config, &judge) &&
+            (!is_per_work_tree || git_entry_suits_work_tree(entry)))
             list_push(&kept.entries, *entry);
         else
             list_push(&keys, git_entry_key(entry));
@@ -117,9 +119,9 @@ void settings_sanitize(struct sweep *sweep, const struct git_folder *folder, con
         say_error("cannot write %s: %s", sweep_shown(sweep, path), strerror(errno));
 }
 
-static int lock(int dir)
+static int lock(int dir, const char *name)
 {
-    for (int tries = 0; write_new(dir, "config.lock", "") < 0; tries++) {
+    for (int tries = 0; write_new(dir, name, "") < 0; tries++) {
         if (errno != EEXIST || tries == LOCK_TRIES)
             return -1;
         usleep(LOCK_PAUSE_US);
@@ -127,24 +129,25 @@ static int lock(int dir)
     return 0;
 }
 
-static int merge_locked(int dir, struct merge *merge)
+static int merge_locked(int dir, const char *file, struct merge *merge)
 {
+    const char *lock_name = arena_format("%s.lock", file);
     struct git_config host;
     int result = 0;
 
-    if (lock(dir) < 0)
+    if (lock(dir, lock_name) < 0)
         return -1;
-    if (!git_config_read(dir, "config", &host)) {
+    if (!git_config_read(dir, file, &host)) {
         errno = EINVAL;
         result = -1;
     } else {
         merge->host = &host;
         git_merge(merge);
         merge->host = NULL;
-        result = merge->text ? git_config_overwrite(dir, merge->text) : 0;
+        result = merge->text ? git_config_overwrite(dir, file, merge->text) : 0;
     }
     int saved = errno;
-    unlinkat(dir, "config.lock", 0);
+    unlinkat(dir, lock_name, 0);
     errno = saved;
     return result;
 }
@@ -156,7 +159,7 @@ static void warn_of_new_keys(const struct sweep *sweep, const struct config_copy
     struct git_config before, now;
     string_list keys = {0};
 
-    if (!git_config_read(dir, "config", &now) || strcmp(now.text, copy->host_text) == 0 ||
+    if (!git_config_read(dir, copy->file, &now) || strcmp(now.text, copy->host_text) == 0 ||
         !git_config_parse(copy->host_text, strlen(copy->host_text), &before))
         return;
     list_each (entry, &now.entries) {
@@ -167,16 +170,27 @@ static void warn_of_new_keys(const struct sweep *sweep, const struct config_copy
             list_push(&keys, git_entry_key(entry));
     }
     if (keys.count)
-        say("%s/config was edited while the step ran, and now sets %s (if that was not you, remove "
+        say("%s/%s was edited while the step ran, and now sets %s (if that was not you, remove "
             "it)",
-            sweep_shown(sweep, copy->folder), git_names_text(&keys));
+            sweep_shown(sweep, copy->folder), copy->file, git_names_text(&keys));
+}
+
+/* `git mv` changes a submodule's core.worktree, `deinit` removes it, and `update` sets it again. */
+static bool is_sound_work_tree(const struct sweep *sweep, const char *folder,
+                               const struct git_config *base, const struct git_config *step)
+{
+    if (!git_config_get(step, "core", NULL, "worktree"))
+        return !repository_work_tree(folder, base);
+    const char *work_tree = repository_work_tree(folder, step);
+    return work_tree && path_under(work_tree, sweep->workspace) &&
+           (git_config_get(base, "core", NULL, "worktree") || repository_is_module(folder));
 }
 
 /* Returns whether a work tree has moved, through which git may now reach more. */
 static bool merge_copy(struct sweep *sweep, const struct config_copy *copy, int copies)
 {
     OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
-    const char *shown = sweep_shown(sweep, path_join(copy->folder, "config"));
+    const char *shown = sweep_shown(sweep, path_join(copy->folder, copy->file));
     struct judge judge = {{is_safe_path}, sweep, sweep->workspace};
     struct git_config base, step;
     struct merge merge = {
@@ -191,14 +205,15 @@ static bool merge_copy(struct sweep *sweep, const struct config_copy *copy, int 
         say("the step spoilt its copy of %s, so none of its changes to it are kept", shown);
         return false;
     }
-    const char *work_tree = repository_work_tree(copy->folder, &step);
-    merge.work_tree_is_sound = work_tree && path_under(work_tree, sweep->workspace) &&
-                               git_config_get(&base, "core", NULL, "worktree") &&
-                               git_config_get(&step, "core", NULL, "worktree");
-    if (merge_locked(dir, &merge) < 0) {
-        say_error("cannot keep the step's changes to %s: %s", shown,
-                  errno == EEXIST ? "it is locked (remove config.lock if no git is running)"
-                                  : strerror(errno));
+    merge.is_per_work_tree = strcmp(copy->file, "config") != 0;
+    judge.from = repository_work_tree(copy->folder, &step) ?: copy->folder;
+    merge.work_tree_is_sound = is_sound_work_tree(sweep, copy->folder, &base, &step);
+    if (merge_locked(dir, copy->file, &merge) < 0) {
+        say_error(
+            "cannot keep the step's changes to %s: %s", shown,
+            errno == EEXIST
+                ? arena_format("it is locked (remove %s.lock if no git is running)", copy->file)
+                : strerror(errno));
         return false;
     }
     list_each (remote, &merge.new_remotes)
@@ -250,7 +265,7 @@ static void renew(struct config_copy *copy, const char *text, const char *host_t
 
 static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copies)
 {
-    const char *host_path = path_join(copy->folder, "config");
+    const char *host_path = path_join(copy->folder, copy->file);
     struct git_config host, step, old;
 
     if (!git_config_read(AT_FDCWD, host_path, &host))

@@ -20,11 +20,11 @@ struct survey_item {
     const char *path, *detail;
 };
 
-/* A repository whose configuration the step has a copy of. */
+/* A file of a repository's configuration that the step has a copy of. */
 struct config_copy {
-    const char *folder;
-    const char *name; /* in PLAN_COPIES */
-    const char *text; /* as the step got it */
+    const char *folder, *file; /* a git folder, and "config" or "config.worktree" */
+    const char *name;          /* in PLAN_COPIES */
+    const char *text;          /* as the step got it */
     const char *host_text;
     char *renewed; /* holds both texts, once a live box has refreshed the copy */
 };

@@ -23,7 +23,8 @@ enum {
 };
 
 struct repository_draft {
-    struct git_folder folder;
+    struct git_folder folder;  /* its `config` is that of `file` */
+    const char *file;          /* "config" or "config.worktree" */
     const char *copy, *ignore; /* the seeds' paths; `ignore` only if something there is hidden */
     bool guarded_by_rule;
 };
@@ -78,10 +79,7 @@ static const char *believed_common_folder(const char *workspace, const char *fol
         return NULL;
     if (fnmatch("*.git", name, 0) == 0 || strcmp(name, ".bare") == 0)
         return common;
-    return fnmatch("*.git/*modules/*", common, 0) == 0 ||
-                   fnmatch("*/.bare/*modules/*", common, 0) == 0
-               ? common
-               : NULL;
+    return repository_is_module(common) ? common : NULL;
 }
 
 static void grant_outside_folder(struct draft *draft, string_list *within)
@@ -168,12 +166,13 @@ static void link_everywhere(struct draft *draft, const char *config, const char 
 }
 
 /* Git locks and renames at a link's target, so with a link over the file it edits the copy. */
-static void redirect_config(struct draft *draft, const struct git_folder *folder)
+static void redirect_config(struct draft *draft, const struct git_folder *folder, const char *file)
 {
-    const char *config = path_join(folder->path, "config");
+    const char *config = path_join(folder->path, file);
     size_t number = draft->git->repositories.count;
     struct repository_draft repository = {
         .folder = *folder,
+        .file = file,
         .copy = arena_format(PLAN_COPIES "/config-%zu", number),
         .guarded_by_rule = survey_find(draft->plan->survey, SURVEY_PRESENT, config),
     };
@@ -187,6 +186,19 @@ static void redirect_config(struct draft *draft, const struct git_folder *folder
     link_everywhere(draft, config, repository.copy);
     seed(draft, repository.copy, "");
     list_push(&draft->git->repositories, repository);
+}
+
+/* `git sparse-checkout` writes this file. In a stage, apply judges it among the other files. */
+static void protect_work_tree_config(struct draft *draft, const struct git_folder *folder)
+{
+    const char *path = path_join(folder->path, "config.worktree");
+    struct git_folder own = *folder;
+
+    if (!exists(path))
+        return;
+    own.config_is_readable = git_config_read(AT_FDCWD, path, &own.config);
+    if (!plan_stage_of(draft->plan, path))
+        redirect_config(draft, &own, "config.worktree");
 }
 
 static void protect_other_work_tree(struct draft *draft, const struct git_folder *folder)
@@ -208,7 +220,7 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
     const char *workspace = draft->workspace->path;
     bool is_linked = folder->common != folder->path;
 
-    guard_if_there(draft, folder->path, "config.worktree");
+    protect_work_tree_config(draft, folder);
     if (is_linked && folder->work_tree && !path_under(folder->work_tree, workspace)) {
         protect_other_work_tree(draft, folder);
         return;
@@ -222,7 +234,7 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
         return;
     guard_unless_empty(draft, folder->path, "remotes");
     guard_unless_empty(draft, folder->path, "branches");
-    redirect_config(draft, folder);
+    redirect_config(draft, folder, "config");
 }
 
 static const char *read_user_ignore(const struct draft *draft, const struct git_config *user)
@@ -262,8 +274,9 @@ static void plan_ignore_files(struct draft *draft, const struct repositories *fo
 {
     list_each (repository, &draft->git->repositories) {
         list_each (folder, &found->folders) {
-            if (repository->ignore || strcmp(folder->common, repository->folder.path) != 0 ||
-                !folder->work_tree || !path_under(folder->work_tree, draft->workspace->path) ||
+            if (repository->ignore || strcmp(repository->file, "config") != 0 ||
+                strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
+                !path_under(folder->work_tree, draft->workspace->path) ||
                 !hides_something_in(draft, folder->work_tree))
                 continue;
             repository->ignore = arena_format("%s.ignore", repository->copy);
@@ -379,8 +392,9 @@ void draft_finish_repositories(struct draft *draft)
     list_each (repository, &draft->git->repositories) {
         const struct git_folder *folder = &repository->folder;
         struct mount *copy = mount_at(draft->plan, repository->copy, MOUNT_SEED);
-        if (!copy || (!draft->binds.count &&
-                      !mount_at(draft->plan, path_join(folder->path, "config"), MOUNT_TEXT)))
+        if (!copy ||
+            (!draft->binds.count &&
+             !mount_at(draft->plan, path_join(folder->path, repository->file), MOUNT_TEXT)))
             continue;
 
         struct git_config config = git_config_without_secrets(&folder->config);
@@ -391,7 +405,7 @@ void draft_finish_repositories(struct draft *draft)
             continue;
         copy->source = text;
         list_push(&draft->plan->survey->copies,
-                  (struct config_copy){folder->path, path_name(copy->path), text,
+                  (struct config_copy){folder->path, repository->file, path_name(copy->path), text,
                                        folder->config.text, NULL});
     }
 }

@@ -38,9 +38,11 @@ static void check_merge(const struct git_config *host, const struct git_config *
     list_each (entry, &merged.entries) {
         const char *old = git_config_get(host, entry->section, entry->subsection, entry->name);
         const char *new = git_config_get(&merged, entry->section, entry->subsection, entry->name);
-        if ((!old || strcmp(old, new) != 0) &&
+        if ((!old || strcmp(old, new) != 0) && !git_entry_is_format(entry, &merged, &judge) &&
             !git_entry_is(entry, "user.name user.email branch.*.remote branch.*.merge "
-                                 "branch.*.rebase remote.*.url remote.*.fetch"))
+                                 "branch.*.rebase branch.*.description remote.*.url remote.*.fetch "
+                                 "remote.*.tagopt submodule.active submodule.*.active "
+                                 "submodule.*.url lfs.repositoryformatversion"))
             abort();
     }
 }

@@ -30,3 +30,35 @@ start_waiting_step() {
     start sbx "${@:2}" -c "touch up; for _ in {1..$((500 * ${SBX_PATIENCE:-1}))}; do test -e go && break; sleep 0.02; done; $1"
     eventually test -e up
 }
+
+# step ARGUMENTS: runs sbx as $KIND says, so that the host has the step's work afterwards.
+step() {
+    case $KIND in
+    plain) sbx "$@" ;;
+    live) sbx -b live "$@" ;;
+    staged)
+        sbx --stage "$@" || return
+        sbx box apply
+        ;;
+    esac
+}
+
+# in_each_kind_of_step COMMAND: runs it for each $KIND, from the workspace as it is now.
+in_each_kind_of_step() {
+    cp -a "$WORK" "$SCRATCH/saved"
+    for KIND in plain live staged; do
+        echo "$KIND step, $(git --version)"
+        git status >/dev/null
+        "$@"
+        [[ $KIND == plain ]] || sbx box rm -q --force "${KIND/staged/default}"
+        cd ~ && rm -rf "$WORK" && cp -a "$SCRATCH/saved" "$WORK" && cd "$WORK" || return
+    done
+    rm -rf "$SCRATCH/saved"
+}
+
+# with_each_git COMMAND: runs it with the system's git, and with the newest.
+with_each_git() {
+    "$@"
+    use_conda_package "$SBX_NEW_GIT"
+    "$@"
+}
