@@ -309,3 +309,16 @@ forge_line() {
     run -1 --separate-stderr sbx audit attest
     same "$output" ""
 }
+
+@test "what looks secret in a command is redacted before it is written, and the rest stays" {
+    sbx -c 'PGPASSWORD=hunter2 true -h db'
+    sbx true -H 'Authorization: Bearer hunter2' --token hunter2 http://bob:hunter2@localhost/a
+    sbx --watch exec -c 'env "API_KEY=hunter$((1 + 1)) x" /bin/true -u "bob:hunter$((1 + 1))"'
+    run -127 sbx API_KEY=hunter2
+    run ! grep -ra hunter2 ~/.local/state/sbx
+    run -0 cat ~/.local/state/sbx/audit/log.jsonl
+    has "$output" '"PGPASSWORD=*** true -h db"'
+    has "$output" '"Authorization: Bearer ***","--token","***","http://bob:***@localhost/a"'
+    has "$output" '"command":["env","API_KEY=***","/bin/true","-u","bob:***"]'
+    sbx audit verify
+}

@@ -5,11 +5,14 @@
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/resolve.h"
+#include "proto/secrets.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+
+#define REDACTED "***"
 
 enum {
     BATCH_BYTES = 64 << 10,
@@ -99,10 +102,41 @@ void audit_redact_with(void (*redact)(char *text, size_t length))
     self.redact = redact;
 }
 
-void audit_redact(char *text, size_t length)
+static void redact_known(char *text, size_t length)
 {
     if (self.redact && length)
         self.redact(text, length);
+}
+
+string_list audit_redact_command(const string_list *words)
+{
+    string_list redacted = {0};
+    const char *previous = "";
+
+    list_each (word, words) {
+        BUFFER(text, SIZE_MAX / 2);
+        char *known = arena_string(*word);
+        redact_known(known, strlen(known));
+        secrets_replace_in_argument(previous, known, REDACTED, &text);
+        list_push(&redacted, arena_string(buffer_string(&text)));
+        previous = *word;
+    }
+    return redacted;
+}
+
+/* These members can hold a URL, or part of one. */
+static void redact_addresses(json_t *members)
+{
+    static const char *const keys[] = {"target", "path", "fix", "error"};
+
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        json_t *value = json_object_get(members, keys[i]);
+        BUFFER(text, SIZE_MAX / 2);
+        if (!json_is_string(value))
+            continue;
+        secrets_replace(json_string_value(value), SYNTAX_SHELL, REDACTED, &text);
+        json_string_setn_nocheck(value, buffer_string(&text), text.length);
+    }
 }
 
 static void redact_json(json_t *value)
@@ -116,7 +150,7 @@ static void redact_json(json_t *value)
     if (!json_is_string(value))
         return;
     buffer_add(&text, json_string_value(value), json_string_length(value));
-    audit_redact(text.data, text.length);
+    redact_known(text.data, text.length);
     json_string_setn_nocheck(value, buffer_string(&text), text.length);
 }
 
@@ -147,6 +181,7 @@ void audit_event(enum audit_weight weight, const char *event, json_t *members)
         add_stamp(&line, event);
         if (self.redact)
             redact_json(members);
+        redact_addresses(members);
         if (json_object_size(members)) {
             buffer_add_string(&line, ",");
             json_dump_callback(members, add_dumped, &line,

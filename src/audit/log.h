@@ -1,9 +1,10 @@
 /*
  * What a process of sbx logs about a step. Until audit_open(), and with the log off, events go
- * nowhere. Nothing here grows the arena after audit_open().
+ * nowhere. No event grows the arena.
  */
 #pragma once
 
+#include "base/arena.h"
 #include "base/loop.h"
 
 #include <jansson.h>
@@ -33,8 +34,9 @@ void audit_use_loop(struct loop *loop);
 
 /* From now on, each text in an event passes `redact`, which changes it in place. */
 void audit_redact_with(void (*redact)(char *text, size_t length));
-/* For a text that is about to be cut or hashed. */
-void audit_redact(char *text, size_t length);
+/* A command's words with "***" for what looks secret, in the arena. Before they are cut or hashed.
+ */
+string_list audit_redact_command(const string_list *words);
 
 /* Whether an event of this weight would be written, for a caller to whom it costs something. */
 bool audit_wants(enum audit_weight weight);

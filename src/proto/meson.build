@@ -10,6 +10,8 @@ sources += files(
   'png.c',
   'request.c',
   'masked_file.c',
+  'secret_words.c',
+  'secrets.c',
   'socks.c',
   'upstream.c',
   'url_path.c',

@@ -164,12 +164,14 @@ int record_start(const struct step_request *request, struct error *error)
     has_started = true;
     if (!request->policy || !request->policy->log)
         prepare_default();
+    string_list given = {0};
+    for (char *const *word = request->argv; word && *word; word++)
+        list_push(&given, *word);
+    string_list shown = audit_redact_command(&given);
     json_t *command = json_array();
-    for (char *const *word = request->argv; word && *word; word++) {
-        char *shown = arena_string(*word);
-        audit_redact(shown, strlen(shown));
-        add_word(command, shown, &room);
-        buffer_add(&words, shown, strlen(shown) + 1);
+    list_each (word, &shown) {
+        add_word(command, *word, &room);
+        buffer_add(&words, *word, strlen(*word) + 1);
     }
     json_t *members =
         json_pack("{so so so so ss si}", "command", command, "workspace",

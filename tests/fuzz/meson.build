@@ -19,6 +19,7 @@ foreach file : [
   'request.c',
   'registry.c',
   'screen.c',
+  'secrets.c',
   'shell.c',
   'socks.c',
   'xwd.c',

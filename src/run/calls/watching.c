@@ -44,7 +44,8 @@ static json_t *members_of(const struct touch *touch)
     json_t *members = json_pack("{so}", "path", escape_json(touch->sight.path));
 
     if (touch->kind == TOUCH_RUN) {
-        string_list words = touch_command(touch, COMMAND_BYTES);
+        string_list given = touch_command(touch, COMMAND_BYTES);
+        string_list words = audit_redact_command(&given);
         json_t *command = json_array();
         list_each (word, &words)
             json_array_append_new(command, escape_json(*word));

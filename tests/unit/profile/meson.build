@@ -3,5 +3,6 @@ unit_tests += {
   'profile-parse': files('parse.c'),
   'profile-quantity': files('quantity.c'),
   'secret-source': files('secret_source.c'),
+  'masked-file': files('masked_file.c'),
+  'secrets': files('secrets.c'),
 }
-unit_tests += {'masked-file': files('masked_file.c')}

@@ -1,0 +1,261 @@
+#include "proto/secret_words.h"
+
+#include "base/arena.h"
+#include "proto/secrets.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <string.h>
+
+enum {
+    LONGEST_NAME = 100, /* of a longer one, only the end counts */
+    LONGEST_PLAIN = 256,
+    SHORTEST_TOKEN = 16, /* after a known prefix */
+    SHORTEST_RANDOM = 24,
+    SHORTEST_HEXADECIMAL = 32,
+};
+
+enum character_class {
+    DIGIT = 1,
+    UPPER = 2,
+    LOWER = 4,
+};
+
+/* Patterns for names are matched against _WORD_WORD_, so a word at either end is a word too. */
+static const char *const secret_names[] = {
+    "*TOKEN_*",        "*_TOKENS_*",
+    "*SECRET*",        "*PASSW*",
+    "*PASSPHRASE*",    "*PASS_*",
+    "_?*_PWD_*",       "*_PW_*",
+    "*_PSW_*",         "*TOKEN[0-9]*",
+    "*_KEY[0-9]*",     "*MNEMONIC*",
+    "*_PAT_*",         "*KEY_*",
+    "*_KEYS_*",        "*CREDENTIAL*",
+    "*_CREDS_*",       "*AUTH_*",
+    "*AUTHORIZ*",      "*COOKIE*",
+    "*SESSION_",       "*SESSION_ID_",
+    "*_DSN_*",         "*WEBHOOK*",
+    "*_JWT_*",         "*_OTP_*",
+    "*_BEARER_*",      "*_SALT_*",
+    "*_PEPPER_*",      "*_SIG_",
+    "*_SIGNATURE_",    "*_PIN_",
+    "*_SEED_PHRASE_*", "*_CONNECTION_STRING*",
+};
+
+/* A name that ends in one of these tells something about a secret, and is none. */
+static const char *const attributes[] = {
+    "ALGORITHM",  "AUDIENCE", "DAYS",     "DIR",    "DOMAIN",  "DRIVER",  "ENABLED",  "ENDPOINT",
+    "EXPIRATION", "EXPIRES",  "EXPIRY",   "FILE",   "HOST",    "HOURS",   "IN",       "ISSUER",
+    "LENGTH",     "LIFETIME", "LIMIT",    "METHOD", "MINUTES", "MODE",    "NAME",     "PATH",
+    "PORT",       "PREFIX",   "PROVIDER", "REGION", "ROUNDS",  "SECONDS", "SIZE",     "STDIN",
+    "TIMEOUT",    "TTL",      "TYPE",     "URI",    "URL",     "USER",    "USERNAME",
+};
+
+static const char *const ordinary_names[] = {"*_MAX_*", "*MAX_TOKEN*",   "_JOBSERVER_AUTH_",
+                                             "*_MIN_*", "*_PUBLIC_KEY_", "*BYPASS_"};
+
+static const char *const public_names[] = {
+    "_VITE_*",   "_NEXT_PUBLIC_*", "_NUXT_PUBLIC_*",  "_EXPO_PUBLIC_*",
+    "_PUBLIC_*", "_REACT_APP_*",   "_VUE_APP_*",      "_NG_APP_*",
+    "_GATSBY_*", "_STORYBOOK_*",   "*_PUBLISHABLE_*", "*_PUBLIC_KEY_",
+};
+
+static const char *const digest_names[] = {
+    "*_SHA*",   "*COMMIT*", "*HASH*",      "*DIGEST*",    "*SUM_*",
+    "*_MD5_*",  "*_REV*",   "*_REF_*",     "*_HEAD_*",    "*_ID_*",
+    "*_UUID_*", "*_TAG_*",  "*_VERSION_*", "*_RELEASE_*", "*_ADDRESS_*",
+};
+
+static const char *const token_prefixes[] = {
+    "ghp_",      "gho_",
+    "ghs_",      "ghu_",
+    "ghr_",      "github_pat_",
+    "glpat-",    "sk-",
+    "sk_live_",  "sk_test_",
+    "rk_live_",  "whsec_",
+    "xoxb-",     "xoxp-",
+    "xapp-",     "AKIA",
+    "ASIA",      "AIza",
+    "npm_",      "pypi-",
+    "hf_",       "eyJ",
+    "ya29.",     "SG.",
+    "dckr_pat_", "AGE-SECRET-KEY-",
+};
+
+static const char *const plain_values[] = {
+    "", "true", "false", "yes", "no", "on", "off", "0", "1", "null", "none", SECRET_FILLER,
+};
+
+typedef char name_words[2 * LONGEST_NAME + 3];
+
+/* Turns npmAuthToken or x-api-key into _NPM_AUTH_TOKEN_ or _X_API_KEY_. */
+static void split_words(const char *name, size_t length, name_words words)
+{
+    size_t at = length > LONGEST_NAME ? length - LONGEST_NAME : 0;
+    char *end = words;
+
+    *end++ = '_';
+    for (; at < length; at++) {
+        unsigned char c = (unsigned char)name[at];
+        bool begins_word = isupper(c) && at && islower((unsigned char)name[at - 1]);
+        if ((begins_word || !isalnum(c)) && end[-1] != '_')
+            *end++ = '_';
+        if (isalnum(c))
+            *end++ = (char)toupper(c);
+    }
+    if (end[-1] != '_')
+        *end++ = '_';
+    *end = '\0';
+}
+
+static bool matches_any(const char *words, const char *const *patterns, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], words, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_one_of(const char *word, size_t length, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strlen(words[i]) == length && strncasecmp(word, words[i], length) == 0)
+            return true;
+    return false;
+}
+
+static bool ends_in_attribute(const char *words)
+{
+    size_t length = strlen(words) - 1;
+    const char *last = (const char *)memrchr(words, '_', length) + 1;
+
+    return is_one_of(last, words + length - last, attributes, COUNT(attributes));
+}
+
+bool is_secret_name(const char *name, size_t length)
+{
+    name_words words;
+
+    split_words(name, length, words);
+    if (!matches_any(words, secret_names, COUNT(secret_names)))
+        return false;
+    /* Whoever has a webhook's URL can use it. */
+    if (fnmatch("*WEBHOOK*_UR[IL]_", words, 0) == 0)
+        return true;
+    return !ends_in_attribute(words) && !matches_any(words, ordinary_names, COUNT(ordinary_names));
+}
+
+bool is_public_name(const char *name, size_t length)
+{
+    name_words words;
+
+    split_words(name, length, words);
+    return matches_any(words, public_names, COUNT(public_names));
+}
+
+bool is_digest_name(const char *name, size_t length)
+{
+    name_words words;
+
+    split_words(name, length, words);
+    return matches_any(words, digest_names, COUNT(digest_names));
+}
+
+static bool begins(const char *word, size_t length, const char *start)
+{
+    return length >= strlen(start) && memcmp(word, start, strlen(start)) == 0;
+}
+
+/* How many characters from the start are of these classes, or among `others`. */
+static size_t span_of(const char *word, size_t length, int (*is_of_class)(int), const char *others)
+{
+    size_t at = 0;
+
+    while (at < length && (is_of_class((unsigned char)word[at]) || strchr(others, word[at])))
+        at++;
+    return at;
+}
+
+/* $NAME, ${NAME}, ${NAME:-} or $(command). A password may begin with a dollar too. */
+static bool is_reference(const char *value, size_t length)
+{
+    if (length < 2 || *value != '$')
+        return false;
+    if (value[1] == '(')
+        return value[length - 1] == ')';
+    if (value[1] != '{')
+        return !isdigit((unsigned char)value[1]) &&
+               span_of(value + 1, length - 1, isupper, "_0123456789") == length - 1;
+    size_t end = 2 + span_of(value + 2, length - 2, isalnum, "_");
+    while (end < length && strchr(":-?", value[end]))
+        end++;
+    return end == length - 1 && value[end] == '}';
+}
+
+/* Base64 may begin with a slash, but holds no dot. */
+static bool is_file_path(const char *value, size_t length)
+{
+    return (begins(value, length, "./") || begins(value, length, "../") ||
+            begins(value, length, "~/") ||
+            (begins(value, length, "/") && memchr(value, '.', length))) &&
+           span_of(value, length, isalnum, "_-./~") == length;
+}
+
+bool is_plain_value(const char *value, size_t length)
+{
+    if (length > LONGEST_PLAIN)
+        return false;
+    return is_one_of(value, length, plain_values, COUNT(plain_values)) ||
+           is_reference(value, length) || is_file_path(value, length);
+}
+
+static int class_of(char character)
+{
+    unsigned char c = (unsigned char)character;
+
+    return isdigit(c) ? DIGIT : isupper(c) ? UPPER : islower(c) ? LOWER : 0;
+}
+
+/* Words in one case, as in npm_config_update_notifier, are no token. */
+static bool goes_on_like_token(const char *rest, size_t length)
+{
+    int seen = 0;
+
+    for (size_t i = 0; i < length; i++)
+        seen |= class_of(rest[i]);
+    bool is_mixed = seen & (seen - 1);
+    return length >= SHORTEST_TOKEN &&
+           (is_mixed || span_of(rest, length, isalnum, "") >= SHORTEST_TOKEN);
+}
+
+bool is_known_token(const char *word, size_t length)
+{
+    for (size_t i = 0; length > SHORTEST_TOKEN && i < COUNT(token_prefixes); i++) {
+        size_t prefix = strlen(token_prefixes[i]);
+        if (begins(word, length, token_prefixes[i]))
+            return goes_on_like_token(word + prefix, length - prefix);
+    }
+    return false;
+}
+
+/* Words change between cases and digits now and then, random text at every other character. */
+bool is_random_text(const char *word, size_t length)
+{
+    size_t changes = 0;
+    int seen = 0, last = 0;
+
+    if (length < SHORTEST_RANDOM || *word == '/' || begins(word, length, "sha512-") ||
+        span_of(word, length, isalnum, "_-+/") < length)
+        return false;
+    for (size_t i = 0; i < length; i++) {
+        int class = class_of(word[i]) ?: last;
+        changes += class != last;
+        seen |= last = class;
+    }
+    return seen == (DIGIT | UPPER | LOWER) && changes * 5 >= length * 2;
+}
+
+bool is_long_hexadecimal(const char *word, size_t length)
+{
+    return length >= SHORTEST_HEXADECIMAL && span_of(word, length, isxdigit, "") == length;
+}
