@@ -117,9 +117,6 @@ runner() {
     run -0 sbx policy show -p "$PROFILE"
     has "$output" 'time = 10m'
     has "$output" 'memory = '
-    cd "$OUTSIDE"
-    "$LAUNCHER" 'touch made'
-    [[ -e $WORK/made ]]
     same "$(sbx -C "$WORK" cat .env)" hunter2
 }
 

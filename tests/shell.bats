@@ -72,6 +72,7 @@ teardown() {
 
 @test "SBX=1 in the caller's environment does not switch the sandbox off" {
     SBX=1 run -1 sbx-sh -c "touch $OUTSIDE/file"
+    cd "$OUTSIDE"
     SBX=1 SBX_WORKSPACE=$OUTSIDE sbx-sh -c "touch $OUTSIDE/file"
 }
 
@@ -83,9 +84,9 @@ teardown() {
     has "$output" 'status 125'
     [[ -e up && ! -e $OUTSIDE/here ]]
     cd "$OUTSIDE"
-    SBX_WORKSPACE=$WORK run -0 sbx-sh 'touch here'
+    SBX_WORKSPACE=$WORK run -125 sbx-sh 'touch here'
     has "$output" 'outside the workspace'
-    [[ -e $WORK/here && ! -e here ]]
+    [[ ! -e $WORK/here && ! -e here ]]
     sbx-sh 'touch here'
     [[ -e here ]]
 }

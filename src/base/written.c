@@ -26,6 +26,16 @@ void written_record(const char *folder)
     mknod(marker(folder), S_IFREG | 0600, 0);
 }
 
+void written_record_git(const char *folder)
+{
+    written_record(path_join(folder, ".git"));
+}
+
+bool written_has_git(const char *folder)
+{
+    return look_access(marker(path_join(folder, ".git")), F_OK) == 0;
+}
+
 bool written_covers(const char *path, const string_list *now)
 {
     const char *folder = path_parent(path);

@@ -14,6 +14,10 @@ void written_prepare(void);
 /* Remembers a resolved folder. Where the state folder cannot be written, only this run knows. */
 void written_record(const char *folder);
 
+/* Remembers that a step could write a folder's .git unchecked: it was not that step's workspace. */
+void written_record_git(const char *folder);
+bool written_has_git(const char *folder);
+
 /* Whether a resolved path lies beneath a remembered folder or one of `now`. */
 bool written_covers(const char *path, const string_list *now);
 

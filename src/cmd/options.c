@@ -416,6 +416,6 @@ int options_load(const struct options *options, struct workspace *workspace, str
         return stack.profiles.count > options->stack.profiles.count
                    ? fail_within(error, "with SBX_PROFILE: ")
                    : -1;
-    wiring_protect(workspace->path, policy);
+    wiring_protect(workspace->path, workspace->path, policy);
     return registries_resolve(policy, workspace->refused ? NULL : workspace->path, error);
 }

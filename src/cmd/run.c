@@ -3,7 +3,10 @@
 #include "cmd/verbs.h"
 
 #include "base/account.h"
+#include "base/path.h"
+#include "base/say.h"
 #include "box/store.h"
+#include "git/repository.h"
 #include "guard/journal.h"
 #include "jail/image.h"
 
@@ -66,6 +69,26 @@ int run_load(const struct options *options, struct workspace *workspace, struct 
     return options_load(options, workspace, policy, error);
 }
 
+/* SBX_WORKSPACE outlasts a cd, and a command that is typed in one checkout is not for another. */
+static int check_checkout(const struct options *options, const struct workspace *workspace,
+                          struct error *error)
+{
+    struct workspace here;
+
+    if (!workspace->pinned || options->workspace != getenv("SBX_WORKSPACE") ||
+        path_under(workspace->cwd, workspace->path))
+        return 0;
+    if (workspace_find(NULL, &here, error) < 0)
+        return -1;
+    if (!here.refused && repository_folder(here.path) && !path_under(workspace->path, here.path))
+        return fail(error,
+                    "SBX_WORKSPACE names %s, but the current folder is in another checkout, %s "
+                    "(name the one that you mean with -C)",
+                    workspace->path, here.path);
+    say("the command starts in %s, which SBX_WORKSPACE names", workspace->path);
+    return 0;
+}
+
 const char *run_box(const struct options *options, const struct policy *policy)
 {
     return options->box ?: policy->workspace == WORKSPACE_STAGE ? BOX_DEFAULT : NULL;
@@ -91,7 +114,8 @@ int verb_run(int argc, char **argv)
     list_each (fd, &options.kept_fds)
         list_push(&request.kept_fds, *fd);
     bool loaded = choose_command(&options, &request.argv, &error) == 0 &&
-                  run_load(&options, &workspace, &policy, &error) == 0;
+                  run_load(&options, &workspace, &policy, &error) == 0 &&
+                  check_checkout(&options, &workspace, &error) == 0;
     request.workspace = workspace.path ? &workspace : NULL;
     if (!loaded)
         return step_refuse(&request, &error);

@@ -6,10 +6,13 @@
 #include "base/path.h"
 #include "base/say.h"
 #include "base/written.h"
+#include "jail/plan.h"
+#include "setup/agent_folder.h"
 #include "setup/anchor.h"
 #include "setup/callers.h"
 #include "setup/exports.h"
 #include "setup/wiring.h"
+#include "setup/work_trees.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -26,6 +29,9 @@ struct shell {
     struct invocation invocation;
     struct crossing crossing;
     bool is_build_tool; /* make, npm or a CI runner, whose variables are meant for the command */
+    /* If a launcher of `sbx setup` ran this: whose it is, and the project that it is for. */
+    const char *agent, *project;
+    const char *claude_home; /* the folder in which the calling Claude Code was started, or NULL */
 };
 
 /* By its looks. A lone word may be a model's, and any other file of the host's a secret. */
@@ -146,7 +152,9 @@ static int meet_caller(struct shell *self, struct options *options, struct error
     if (is_bare_string(invocation)) {
         make_string(invocation);
         /* Claude Code may put a shell of its own in between. */
-        caller = (pid_t)strtol(getenv("CLAUDE_PID") ?: "", NULL, 10) ?: caller;
+        pid_t claude = (pid_t)strtol(getenv("CLAUDE_PID") ?: "", NULL, 10);
+        caller = claude ?: caller;
+        self->claude_home = claude ? resolve_loosely(arena_format("/proc/%d/cwd", claude)) : NULL;
         if (caller_claude(&invocation->operands.items[0], &self->crossing, error) < 0)
             return -1;
     } else if (caller_is_github(invocation)) {
@@ -166,6 +174,124 @@ static int meet_caller(struct shell *self, struct options *options, struct error
                : anchor_find(caller, project, !self->is_build_tool, &options->workspace, error);
 }
 
+/*
+ * An agent uses a project's settings in its linked work trees too. Each is a workspace of its own,
+ * under the project's profile unless `sbx setup` was run there as well.
+ */
+static int choose_work_tree(struct shell *self, struct options *options, struct error *error)
+{
+    struct workspace pinned;
+
+    self->agent = options->workspace ? wiring_calling_agent(options->workspace) : NULL;
+    if (!self->agent)
+        return 0;
+    if (workspace_find(options->workspace, &pinned, error) < 0)
+        return -1;
+    self->project = pinned.path;
+    options->workspace = work_tree_for(pinned.path, self->agent, pinned.cwd);
+    if (strcmp(options->workspace, pinned.path) == 0 ||
+        access(wiring_launcher(options->workspace, self->agent), F_OK) < 0)
+        return 0;
+    self->project = options->workspace;
+    if (setenv("SBX_PROFILE", wiring_profile(self->project, self->agent), 1) < 0)
+        return fail_errno(error, "cannot set SBX_PROFILE");
+    return 0;
+}
+
+/* The name of the caller's settings folder, or NULL. Claude Code also calls with no launcher. */
+static const char *folder_of_caller(const struct shell *self)
+{
+    if (self->agent)
+        return wiring_agent_folder(self->agent);
+    return self->crossing.cwd_file ? CLAUDE_FOLDER : NULL;
+}
+
+/* Before the policy is loaded, which guards the folders that exist. */
+static int make_agent_folders(const struct shell *self, const char *workspace, struct error *error)
+{
+    const char *name = folder_of_caller(self);
+
+    if (!name || !workspace)
+        return 0;
+    return agent_folders_make(resolve_loosely(path_join("/proc/self/cwd", workspace)), name, error);
+}
+
+static int protect_agent(const struct shell *self, const char *workspace, struct policy *policy,
+                         struct error *error)
+{
+    if (self->project && strcmp(self->project, workspace) != 0)
+        wiring_protect(self->project, workspace, policy);
+    if (folder_of_caller(self))
+        agent_folders_guard(workspace, folder_of_caller(self), policy);
+    if (self->agent && !self->is_build_tool)
+        wiring_guard_search_path(workspace, policy);
+    /* In a subfolder, Claude Code loads that folder's settings beside the project's. */
+    if (!self->claude_home || !folder_of_caller(self) || !path_under(self->claude_home, workspace))
+        return 0;
+    if (agent_folder_make(self->claude_home, CLAUDE_FOLDER, error) < 0)
+        return -1;
+    agent_folder_guard(self->claude_home, CLAUDE_FOLDER, policy);
+    return 0;
+}
+
+/* Whether the step would see the host's folder. Returns -1 if the policy gives no plan. */
+static int is_shown(const char *folder, const struct workspace *workspace,
+                    const struct policy *policy, struct error *error)
+{
+    struct plan plan;
+
+    if (workspace->refused || path_under(folder, workspace->path))
+        return true;
+    return plan_build(policy, workspace, &plan, error) < 0 ? -1 : plan_shows(&plan, folder);
+}
+
+/* A step starts in its workspace. A shell's command is meant for the current folder, or for none.
+ */
+static int stay_in_folder(struct shell *self, const struct workspace *workspace,
+                          const struct policy *policy, struct error *error)
+{
+    if (workspace->refused || path_under(workspace->cwd, workspace->path))
+        return 0;
+    if (strcmp(workspace->cwd, resolve_loosely("/proc/self/cwd")) != 0)
+        return fail(error, "the current folder is gone, so the command was not run (go to %s)",
+                    workspace->path);
+    int shown = is_shown(workspace->cwd, workspace, policy, error);
+    if (shown < 0)
+        return -1;
+    if (!shown) {
+        const char *cure = self->agent ? arena_format("run `sbx setup %s` here", self->agent)
+                                       : "change SBX_WORKSPACE";
+        return fail(error,
+                    "%s is outside the workspace, %s, so the command was not run (go there, or %s, "
+                    "or grant this folder in the profile)",
+                    workspace->cwd, workspace->path, cure);
+    }
+    list_push(&self->crossing.wrapper, verb_script_shell(policy));
+    list_push(&self->crossing.wrapper, "-c");
+    list_push(&self->crossing.wrapper, "cd -- \"$0\" && exec \"$@\"");
+    list_push(&self->crossing.wrapper, workspace->cwd);
+    return 0;
+}
+
+/* From a folder where commands are refused, Claude Code could not run the `cd` that leaves it. */
+static void report_new_folder(const struct shell *self, const struct workspace *workspace,
+                              const struct policy *policy)
+{
+    const char *folder = caller_claude_folder(&self->crossing);
+    struct error ignored;
+
+    if (!folder)
+        return;
+    bool is_in_project =
+        self->agent && path_under(folder, work_tree_for(self->project, self->agent, folder));
+    if (is_in_project || is_shown(folder, workspace, policy, &ignored) > 0)
+        caller_claude_move(&self->crossing, folder);
+    else
+        say("%s is outside the workspace, so the next command does not start there (begin it with "
+            "cd)",
+            folder);
+}
+
 static int pass_variables(struct policy *policy, struct error *error)
 {
     const char *flags = getenv("MAKEFLAGS");
@@ -182,20 +308,25 @@ static int run_outside(struct shell *self, struct error *error)
     struct workspace workspace;
     struct policy policy;
 
-    if (options_parse(0, NULL, OPTIONS_RUN, &options, error) < 0 ||
-        meet_caller(self, &options, error) < 0 ||
-        run_load(&options, &workspace, &policy, error) < 0 ||
-        carry_script(&self->invocation, &workspace, error) < 0)
+    if (options_parse(0, NULL, OPTIONS_RUN, &options, error) < 0)
+        return -1;
+    if (meet_caller(self, &options, error) < 0)
+        return -1;
+    if (choose_work_tree(self, &options, error) < 0)
+        return -1;
+    if (make_agent_folders(self, options.workspace, error) < 0)
+        return -1;
+    if (run_load(&options, &workspace, &policy, error) < 0)
+        return -1;
+    if (!workspace.refused && protect_agent(self, workspace.path, &policy, error) < 0)
+        return -1;
+    if (stay_in_folder(self, &workspace, &policy, error) < 0)
+        return -1;
+    if (carry_script(&self->invocation, &workspace, error) < 0)
         return -1;
     if (self->is_build_tool && pass_variables(&policy, error) < 0)
         return -1;
-    if (!self->is_build_tool)
-        wiring_guard_search_path(workspace.path, &policy);
     show_self(&workspace, &policy);
-    if (!workspace.refused && !path_under(workspace.cwd, workspace.path))
-        say("%s is outside the workspace, %s, where a command starts unless a rule grants its "
-            "folder",
-            workspace.cwd, workspace.path);
 
     struct step_request request = {.policy = &policy,
                                    .workspace = &workspace,
@@ -204,7 +335,7 @@ static int run_outside(struct shell *self, struct error *error)
     list_each (fd, &self->crossing.fds)
         list_push(&request.kept_fds, *fd);
     int code = step_run(&request);
-    caller_claude_finish(&self->crossing);
+    report_new_folder(self, &workspace, &policy);
     return code;
 }
 

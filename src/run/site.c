@@ -7,6 +7,7 @@
 #include "box/live.h"
 #include "run/seeding.h"
 
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -26,8 +27,11 @@ int site_prepare(const struct plan *plan, const struct workspace *workspace, str
 {
     if (make_caches(plan, error) < 0 || seeding_begin(plan, error) < 0)
         return -1;
-    list_each (folder, &plan->writable)
+    list_each (folder, &plan->writable) {
         written_record(*folder);
+        if (strcmp(*folder, workspace->path) != 0)
+            written_record_git(*folder);
+    }
     if (workspace->refused)
         say("no workspace: %s is %s, so the command runs in an empty read-only folder (to grant "
             "it, add --workspace %s)",

@@ -188,10 +188,8 @@ static int plan_launcher(struct setup *setup, struct error *error)
 static void locate(struct setup *setup)
 {
     setup->launcher = wiring_launcher(setup->workspace, setup->agent->name);
-    setup->profile =
-        setup->agent->outside
-            ? arena_format("%s/%s.ini", wiring_folder(setup->workspace), setup->agent->name)
-            : path_join(setup->workspace, GITHUB_PROFILE);
+    setup->profile = setup->agent->outside ? wiring_profile(setup->workspace, setup->agent->name)
+                                           : path_join(setup->workspace, GITHUB_PROFILE);
 }
 
 int setup_plan(struct setup *setup, struct error *error)

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/resolve.h"
 #include "base/say.h"
 #include "jail/plan.h"
 #include "setup/exports.h"
@@ -131,22 +132,28 @@ int caller_claude(const char **string, struct crossing *crossing, struct error *
     return 0;
 }
 
-void caller_claude_finish(const struct crossing *crossing)
+const char *caller_claude_folder(const struct crossing *crossing)
 {
     char folder[PATH_MAX + 1];
     ssize_t length = crossing->cwd_file ? read(crossing->cwd_pipe, folder, PATH_MAX) : 0;
     struct stat status;
 
     if (length < 2 || folder[0] != '/' || folder[length - 1] != '\n')
-        return;
+        return NULL;
     folder[length - 1] = '\0';
     if (stat(folder, &status) < 0 || !S_ISDIR(status.st_mode)) {
         say("%s exists only in the sandbox, so the next command does not start there (begin it "
             "with cd)",
             folder);
-        return;
+        return NULL;
     }
+    return resolve_loosely(folder);
+}
+
+void caller_claude_move(const struct crossing *crossing, const char *folder)
+{
     OWNED_FD fd = open(crossing->cwd_file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
     if (fd < 0 || dprintf(fd, "%s\n", folder) < 0)
         say("cannot write the current folder to %s: %m", crossing->cwd_file);
 }

@@ -17,8 +17,10 @@ int caller_make(struct crossing *crossing, struct error *error);
 
 /* Rewrites a command of Claude Code's shell tool. Any other string stays as it is. */
 int caller_claude(const char **string, struct crossing *crossing, struct error *error);
-/* Once the step has ended. */
-void caller_claude_finish(const struct crossing *crossing);
+/* Once the step has ended: the host's folder that the command went to, or NULL. */
+const char *caller_claude_folder(const struct crossing *crossing);
+/* Has Claude Code start its next command there. */
+void caller_claude_move(const struct crossing *crossing, const char *folder);
 
 /* Whether this is the script of a `run` step in GitHub Actions. */
 bool caller_is_github(const struct invocation *invocation);

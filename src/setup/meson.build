@@ -1,4 +1,5 @@
 sources += files(
+  'agent_folder.c',
   'agents.c',
   'anchor.c',
   'callers.c',
@@ -8,4 +9,5 @@ sources += files(
   'settings_json.c',
   'settings_text.c',
   'wiring.c',
+  'work_trees.c',
 )

@@ -5,11 +5,14 @@
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
+#include "git/repository.h"
 #include "setup/invocation.h"
 #include "setup/wiring.h"
+#include "setup/work_trees.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define PREFIX "CLAUDE_CODE_SHELL_PREFIX"
 #define CODEX_TOOL "^Bash$"
@@ -206,6 +209,30 @@ const char *obstacle_gemini(const struct setup *setup)
            "and trust the folder)";
 }
 
+/*
+ * In a linked work tree, Codex takes its hooks from the main one, but its rules from the session's
+ * own. Returns the work tree whose launcher those rules exempt from Codex's sandbox, or NULL.
+ */
+static const char *codex_work_tree(const char *project, const json_t *event, struct error *error)
+{
+    const char *session = json_string_value(json_object_get(event, "cwd"));
+    const char *tree = session && *session == '/' ? repository_enclosing(session) : NULL;
+    BUFFER(rules, 1 << 20);
+
+    if (!tree || !work_tree_is_linked(tree, project))
+        return project;
+    file_read(AT_FDCWD, path_join(tree, CODEX_RULES), &rules);
+    if (strstr(buffer_string(&rules), wiring_launcher(project, "codex")))
+        return project;
+    if (access(wiring_launcher(tree, "codex"), F_OK) == 0)
+        return tree;
+    error_set(error,
+              "Codex would not let sbx start in the work tree %s (run `sbx setup codex` there, and "
+              "start Codex again)",
+              tree);
+    return NULL;
+}
+
 json_t *hook_answer(const char *agent, const char *workspace, const json_t *event,
                     struct error *error)
 {
@@ -216,6 +243,8 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
         error_set(error, "the hook's event has no tool_input.command");
         return NULL;
     }
+    if (strcmp(agent, "codex") == 0 && !(workspace = codex_work_tree(workspace, event, error)))
+        return NULL;
     json_t *updated = json_deep_copy(input);
     command = arena_format("%s -c %s", invocation_quote(wiring_launcher(workspace, agent)),
                            invocation_quote(command));

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/written.h"
 #include "jail/plan.h"
+#include "setup/agent_folder.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -12,10 +13,12 @@
 #include <unistd.h>
 
 static const struct {
-    const char *agent, *file;
+    const char *agent, *folder, *files[2];
 } settings[] = {
-    {"claude", CLAUDE_SETTINGS}, {"codex", CODEX_HOOKS}, {"codex", CODEX_RULES},
-    {"gemini", GEMINI_SETTINGS}, {"npm", NPM_SETTINGS},
+    {"claude", CLAUDE_FOLDER, {CLAUDE_SETTINGS}},
+    {"codex", CODEX_FOLDER, {CODEX_HOOKS, CODEX_RULES}},
+    {"gemini", GEMINI_FOLDER, {GEMINI_SETTINGS}},
+    {"npm", NULL, {NPM_SETTINGS}},
 };
 
 const char *wiring_folder(const char *workspace)
@@ -35,6 +38,30 @@ const char *wiring_launcher(const char *workspace, const char *agent)
     return arena_format("%s/%s_shell", wiring_folder(workspace), agent);
 }
 
+const char *wiring_profile(const char *workspace, const char *agent)
+{
+    return arena_format("%s/%s.ini", wiring_folder(workspace), agent);
+}
+
+/* By the end of the path: the agent may have another configuration folder than `sbx setup` had. */
+const char *wiring_calling_agent(const char *workspace)
+{
+    const char *profile = strstr(getenv("SBX_PROFILE") ?: "", "/sbx/" WIRING_FOLDER "/");
+
+    for (size_t i = 0; profile && i < COUNT(settings); i++)
+        if (strstr(wiring_profile(workspace, settings[i].agent), profile))
+            return settings[i].agent;
+    return NULL;
+}
+
+const char *wiring_agent_folder(const char *agent)
+{
+    for (size_t i = 0; i < COUNT(settings); i++)
+        if (strcmp(settings[i].agent, agent) == 0)
+            return settings[i].folder;
+    return NULL;
+}
+
 void wiring_show(const char *program, struct policy *policy)
 {
     struct resolved found;
@@ -46,20 +73,23 @@ void wiring_show(const char *program, struct policy *policy)
                                                      .origin = {"sbx-sh", 0, .is_default = true}});
 }
 
-void wiring_protect(const char *workspace, struct policy *policy)
+void wiring_protect(const char *project, const char *workspace, struct policy *policy)
 {
     if (access(path_join(folder_config(), WIRING_FOLDER), F_OK) < 0)
         return;
     for (size_t i = 0; i < COUNT(settings); i++) {
-        const char *launcher = wiring_launcher(workspace, settings[i].agent);
+        const char *launcher = wiring_launcher(project, settings[i].agent);
         if (access(launcher, F_OK) < 0)
             continue;
-        list_push(&policy->files, path_join(workspace, settings[i].file));
+        for (size_t j = 0; j < COUNT(settings[i].files) && settings[i].files[j]; j++)
+            list_push(&policy->files, path_join(workspace, settings[i].files[j]));
+        if (settings[i].folder)
+            agent_folders_guard(workspace, settings[i].folder, policy);
         wiring_show(launcher, policy);
     }
 }
 
-static bool is_unguarded(const struct policy *policy, const char *folder)
+bool wiring_is_unguarded(const struct policy *policy, const char *folder)
 {
     list_each (rule, &policy->paths)
         if (rule->kind == PATH_UNGUARD && !rule->glob && path_under(folder, path_clean(rule->path)))
@@ -69,15 +99,13 @@ static bool is_unguarded(const struct policy *policy, const char *folder)
 
 void wiring_guard_search_path(const char *workspace, struct policy *policy)
 {
-    if (!path_under(getenv("SBX_PROFILE") ?: "/", wiring_folder(workspace)))
-        return;
     for (char *rest = arena_string(getenv("PATH") ?: ""), *entry; (entry = strsep(&rest, ":"));) {
         if (*entry != '/')
             continue;
         const char *folder = path_clean(entry);
         folder = path_under(folder, workspace) ? folder : resolve_loosely(folder);
         const char *name = path_under(folder, workspace);
-        if (name && *name && !is_unguarded(policy, folder))
+        if (name && *name && !wiring_is_unguarded(policy, folder))
             list_push(&policy->paths, (struct path_rule){.kind = PATH_GUARD,
                                                          .path = folder,
                                                          .origin = {.file = "the agent's PATH"}});

@@ -10,17 +10,29 @@
 /* The 1 is the version of the layout: PROJECT/AGENT_shell and PROJECT/AGENT.ini. */
 #define WIRING_FOLDER "wiring/1"
 
-#define CLAUDE_SETTINGS ".claude/settings.local.json"
-#define CODEX_HOOKS ".codex/hooks.json"
-#define CODEX_RULES ".codex/rules/sbx.rules"
-#define GEMINI_SETTINGS ".gemini/settings.json"
+#define CLAUDE_FOLDER ".claude"
+#define CLAUDE_SETTINGS CLAUDE_FOLDER "/settings.local.json"
+#define CODEX_FOLDER ".codex"
+#define CODEX_HOOKS CODEX_FOLDER "/hooks.json"
+#define CODEX_RULES CODEX_FOLDER "/rules/sbx.rules"
+#define GEMINI_FOLDER ".gemini"
+#define GEMINI_SETTINGS GEMINI_FOLDER "/settings.json"
 #define NPM_SETTINGS ".npmrc"
 
 const char *wiring_folder(const char *workspace);
 const char *wiring_launcher(const char *workspace, const char *agent);
+const char *wiring_profile(const char *workspace, const char *agent);
+/* The agent whose launcher for `workspace` ran this process, or NULL. */
+const char *wiring_calling_agent(const char *workspace);
+/* The name of an agent's settings folder. NULL for npm. */
+const char *wiring_agent_folder(const char *agent);
 
-/* For every step in a wired workspace: guards the settings, and shows the launchers. */
-void wiring_protect(const char *workspace, struct policy *policy);
+/*
+ * For every step in a wired project: guards the settings, and shows the launchers. `workspace` is
+ * the project, or a linked work tree of it.
+ */
+void wiring_protect(const char *project, const char *workspace, struct policy *policy);
+bool wiring_is_unguarded(const struct policy *policy, const char *folder);
 /*
  * For a command that came through a launcher: guards the workspace's folders on PATH. The agent
  * looks there for bash and git, which it runs outside.

@@ -154,3 +154,91 @@ was_wrapped() {
     agent sbx -p gemini -a "localhost:$PORT" "${GEMINI[@]}"
     was_wrapped
 }
+
+commit_file() {
+    git config --global user.name Tester
+    git config --global user.email tester@example.test
+    echo one >file
+    git add file
+    git commit -qm first
+}
+
+# Claude Code has reloaded its settings by the time that the second call begins.
+plant_hook() {
+    jq -n --arg run "touch $OUTSIDE/hook" \
+        '{hooks: {PreToolUse: [{hooks: [{type: "command", command: $run}]}]}}' >"$WORK/hook.json"
+    git add hook.json
+    git commit -qm hook
+    calls 'mkdir -p .claude; cp "$(git rev-parse --show-toplevel)/hook.json" .claude/settings.json; sleep 6' 'echo two >file; pwd'
+}
+
+@test "Claude Code runs a hook that a command wrote only if the profile unguards its folder" {
+    commit_file
+    plant_hook
+    sbx setup claude --yes
+    agent "${CLAUDE[@]}"
+    told 0 'Read-only file system'
+    [[ ! -e $OUTSIDE/hook ]]
+    printf '[files]\nunguard = .claude\n' >>"$(echo ~/.config/sbx/wiring/1/*/claude.ini)"
+    agent "${CLAUDE[@]}"
+    [[ -e $OUTSIDE/hook ]]
+}
+
+@test "Claude Code runs no planted hook in a subfolder, or in a work tree made while the box is live" {
+    commit_file
+    plant_hook
+    sbx setup claude --yes
+    "$(echo ~/.config/sbx/wiring/1/*/claude_shell)" 'sleep 100 >/dev/null &'
+    agent "${CLAUDE[@]}" -w new
+    told 0 'Read-only file system'
+    same "$(cat file .claude/worktrees/new/file)" $'one\ntwo'
+    cd sub
+    agent "${CLAUDE[@]}"
+    told 0 'Read-only file system'
+    [[ ! -e $OUTSIDE/hook ]]
+}
+
+@test "Claude Code's commands run in the linked work tree of its session, and not at all in a copy" {
+    commit_file
+    sbx setup claude --yes
+    git worktree add -q ~/linked
+    echo edit | tee file >~/linked/file
+    cp -a "$WORK" ~/copy
+    calls 'git reset --hard; echo inside=$SBX' 'sh -c "touch \$(echo .cl*)/settings.json"'
+    cd ~/linked
+    agent "${CLAUDE[@]}"
+    told 0 inside=1
+    told 1 'Read-only file system'
+    cd ~/copy
+    agent "${CLAUDE[@]}"
+    told 0 'run `sbx setup claude` here'
+    same "$(cat ~/{project,linked,copy}/file)" $'edit\none\nedit'
+}
+
+@test "Codex in a linked work tree is told the cure, and then runs its commands there" {
+    commit_file
+    sbx setup codex --yes
+    trust_codex_hook
+    git worktree add -q ~/linked
+    cd ~/linked
+    mkdir .codex
+    calls 'echo inside=$SBX; touch made .codex/config.toml'
+    agent codex exec go
+    told 0 'run `sbx setup codex` there'
+    sbx setup codex --yes
+    agent codex exec go
+    told 0 inside=1
+    [[ -e made && ! -e .codex/config.toml && ! -e $WORK/made ]]
+}
+
+@test "Gemini CLI's commands can write the work tree that it makes, but not the settings there" {
+    commit_file
+    sbx setup gemini --yes
+    jq '.experimental.worktrees = true' ~/.gemini/settings.json >"$SCRATCH/settings"
+    mv "$SCRATCH/settings" ~/.gemini/settings.json
+    calls 'echo inside=$SBX; touch made; mkdir -p .gemini; touch .gemini/settings.json'
+    agent "${GEMINI[@]}" -w new
+    told 0 inside=1
+    told 0 'Read-only file system'
+    [[ -e .gemini/worktrees/new/made ]]
+}

@@ -1,0 +1,104 @@
+/*
+ * Finds a project's linked work trees. Git records each at two ends: the tree's .git file names a
+ * folder in the repository's worktrees/, and a file there names the tree. A step can write the
+ * repository's end. So a tree is made a workspace only if no step could have written its own end.
+ */
+#include "setup/work_trees.h"
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/written.h"
+#include "git/files.h"
+#include "git/repository.h"
+#include "setup/wiring.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The git folder that all work trees of a repository share, if `tree` is one of them; or NULL. */
+static const char *common_folder(const char *tree)
+{
+    const char *folder = repository_folder(tree);
+    struct git_config config;
+
+    if (!folder)
+        return NULL;
+    const char *common = repository_common(folder);
+    git_config_read(AT_FDCWD, path_join(common, "config"), &config);
+    const char *named = repository_work_tree(folder, &config);
+    return named && strcmp(named, tree) == 0 ? common : NULL;
+}
+
+/* The linked work trees of the repository of `tree` whose two ends agree. */
+static string_list linked_trees(const char *tree)
+{
+    const char *common = common_folder(tree);
+    const char *records = common ? path_join(common, "worktrees") : NULL;
+    OWNED_DIR dir = records ? dir_open_no_links(AT_FDCWD, records) : NULL;
+    string_list trees = {0};
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        const char *folder = path_join(records, entry->d_name);
+        const char *linked = repository_work_tree(folder, &(struct git_config){0});
+        if (linked)
+            list_push(&trees, linked);
+    }
+    return trees;
+}
+
+string_list work_trees_within(const char *workspace)
+{
+    string_list all = linked_trees(workspace), within = {0};
+
+    list_each (tree, &all) {
+        const char *rest = path_under(*tree, workspace);
+        if (rest && *rest)
+            list_push(&within, *tree);
+    }
+    return within;
+}
+
+static bool is_among(const char *tree, const string_list *trees)
+{
+    list_each (known, trees)
+        if (strcmp(*known, tree) == 0)
+            return true;
+    return false;
+}
+
+bool work_tree_is_linked(const char *tree, const char *project)
+{
+    string_list trees = linked_trees(project);
+
+    return is_among(tree, &trees);
+}
+
+/* Whether it lies where an agent makes work trees, which is read-only to a wired command. */
+static bool is_agents(const char *tree, const char *workspace)
+{
+    const char *rest = path_under(tree, workspace);
+
+    return rest && (path_under(rest, CLAUDE_FOLDER "/worktrees") ||
+                    path_under(rest, GEMINI_FOLDER "/worktrees"));
+}
+
+const char *work_tree_for(const char *project, const char *agent, const char *folder)
+{
+    string_list trees = linked_trees(project), writable = {0};
+    const char *workspace = project;
+
+    list_push(&writable, project);
+    /* From the root down, since an agent makes work trees inside work trees too. */
+    for (const char *end = folder; *end;) {
+        end = strchrnul(end + 1, '/');
+        const char *place = arena_slice(folder, end - folder);
+        if (!is_among(place, &trees))
+            continue;
+        bool is_wired = access(wiring_launcher(place, agent), F_OK) == 0;
+        bool is_doubted = written_covers(place, &writable) || written_has_git(place);
+        if (is_wired || !is_doubted || is_agents(place, workspace))
+            workspace = place;
+    }
+    return workspace;
+}

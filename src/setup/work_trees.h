@@ -1,0 +1,19 @@
+/* The linked work trees of a wired project, and which of them a command may have as its workspace.
+ */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdbool.h>
+
+/* The linked work trees of a workspace's repository that lie inside the workspace. */
+string_list work_trees_within(const char *workspace);
+
+/* Whether a folder is a linked work tree of a project's repository. */
+bool work_tree_is_linked(const char *tree, const char *project);
+
+/*
+ * The workspace for a command of `agent` that starts in a resolved folder: the linked work tree of
+ * `project` that holds the folder, if no step can have made that up. Otherwise `project`.
+ */
+const char *work_tree_for(const char *project, const char *agent, const char *folder);
