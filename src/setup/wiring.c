@@ -21,7 +21,7 @@ static const struct {
     {"npm", NULL, {NPM_SETTINGS}},
 };
 
-const char *wiring_folder(const char *workspace)
+static const char *wiring_folder(const char *workspace)
 {
     char *name = arena_format("%.32s", path_name(workspace));
 

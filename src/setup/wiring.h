@@ -19,7 +19,6 @@
 #define GEMINI_SETTINGS GEMINI_FOLDER "/settings.json"
 #define NPM_SETTINGS ".npmrc"
 
-const char *wiring_folder(const char *workspace);
 const char *wiring_launcher(const char *workspace, const char *agent);
 const char *wiring_profile(const char *workspace, const char *agent);
 /* The agent whose launcher for `workspace` ran this process, or NULL. */
