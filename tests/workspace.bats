@@ -66,11 +66,11 @@ load lib/common
     same "$(sbx find /tmp /var/tmp /run /dev/shm ~ -name .sbx-mark)" ""
 }
 
-@test "ordinary files left in the private home are reported as discarded" {
+@test "ordinary files left in the private home are reported" {
     run -0 sbx sh -c 'mkdir ~/.cache; touch ~/.cache/x ~/.lock made'
     same "$output" ""
     run -0 sbx touch ~/report.pdf
-    has "$output" "so ~/report.pdf and whatever else the step left there was discarded"
+    has "$output" "the home folder is private, so ~/report.pdf "
     mkdir -p ~/src/app
     cd ~/src/app
     run -0 sbx touch ../beside

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,6 +34,23 @@ int fd_write_all(int fd, const void *bytes, size_t length)
         length -= written;
     }
     return 0;
+}
+
+int fd_copy_sparse(int from, int to, off_t size)
+{
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t hole = lseek(from, at, SEEK_HOLE);
+        if (hole < 0 || lseek(to, at, SEEK_SET) < 0)
+            return -1;
+        while (at < hole) {
+            ssize_t sent = sendfile(to, from, &at, hole - at);
+            if (sent == 0)
+                errno = EBUSY; /* it has shrunk meanwhile */
+            if (sent <= 0)
+                return -1;
+        }
+    }
+    return errno == ENXIO ? ftruncate(to, size) : -1;
 }
 
 int open_no_links(int dir, const char *path, int flags, mode_t mode)

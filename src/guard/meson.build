@@ -3,9 +3,13 @@ sources += files(
   'deletions.c',
   'hold.c',
   'journal.c',
+  'leftovers.c',
   'links.c',
+  'moves.c',
   'names.c',
+  'removals.c',
   'repositories.c',
+  'retention.c',
   'settings.c',
   'survey.c',
 )

@@ -61,6 +61,15 @@ static bool is_first_in_folder(const struct plan *plan, const struct mount *file
     return true;
 }
 
+const char *copies_cover_name(const struct plan *plan, const struct mount *mount)
+{
+    if (!mount->copy || mount->parent->kind == MOUNT_PRIVATE || mount->parent->kind == MOUNT_KEPT ||
+        !is_first_in_folder(plan, mount))
+        return NULL;
+    const char *folder = path_parent(mount->path);
+    return digest_hex(folder, strlen(folder));
+}
+
 static int write_copy(const struct mount *mount, int root)
 {
     const struct stat *status = &mount->copy->status;
@@ -77,11 +86,8 @@ int copies_place(const struct plan *plan, int root, int store, struct error *err
     list_each (mount, &plan->mounts) {
         if (!mount->copy)
             continue;
-        bool sealed = mount->parent->kind != MOUNT_PRIVATE && mount->parent->kind != MOUNT_KEPT &&
-                      is_first_in_folder(plan, mount);
-        const char *folder = path_parent(mount->path);
-        if ((sealed &&
-             cover_lay(plan, root, folder, store, digest_hex(folder, strlen(folder)), 0) < 0) ||
+        const char *cover = copies_cover_name(plan, mount);
+        if ((cover && cover_lay(plan, root, path_parent(mount->path), store, cover, 0) < 0) ||
             write_copy(mount, root) < 0)
             return fail_errno(error, "cannot put %s in the sandbox", mount->path);
     }

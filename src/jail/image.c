@@ -227,7 +227,7 @@ int image_mount(const struct plan *plan, int store, struct error *error)
     struct stage overlay = *plan->image;
 
     if (!overlay.layers.count) {
-        list_push(&overlay.layers, STORE "/image-upper");
+        list_push(&overlay.layers, STORE "/" IMAGE_UPPER);
         overlay.work = STORE "/image-work";
         if (mkdir(overlay.layers.items[0], 0755) < 0 || mkdir(overlay.work, 0700) < 0)
             return fail_errno(error, "cannot make a layer over the image %s", overlay.path);

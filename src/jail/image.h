@@ -6,6 +6,9 @@
 
 #include "jail/plan.h"
 
+/* In the private tmpfs: the layer that takes the writes, outside a box. */
+#define IMAGE_UPPER "image-upper"
+
 /* The image's bash, or else /bin/sh. */
 const char *image_shell(const char *image);
 

@@ -1,8 +1,6 @@
 #include "jail/init.h"
 
-#include "base/dir.h"
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/title.h"
 #include "jail/box_init.h"
 #include "jail/display.h"
@@ -14,8 +12,6 @@
 #include <errno.h>
 #include <linux/sched.h>
 #include <sched.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -26,6 +22,7 @@ struct state {
     const struct init_job *job;
     const struct plan *plan;
     struct leader leader;
+    int private_tmpfs;
     int own_folder; /* in a box */
 };
 
@@ -36,6 +33,8 @@ static int close_host_descriptors(const struct state *state)
     list_push(&kept, state->leader.channel);
     if (state->job->tripwires >= 0)
         list_push(&kept, state->job->tripwires);
+    if (state->job->keeper >= 0)
+        list_push(&kept, state->job->keeper);
     if (state->job->is_box) {
         list_push(&kept, state->job->box_lock);
         dup2(STDOUT_FILENO, STDERR_FILENO); /* /dev/null, in place of the box's notices */
@@ -67,7 +66,7 @@ static int build_sandbox(struct state *state, struct channel_fds *fds)
     if (state->job->wall && state->job->wall->gather(error) < 0)
         return -1;
     mode_t mask = umask(0);
-    if (root_build(state->plan, &state->job->root_limits,
+    if (root_build(state->plan, &state->job->root_limits, &state->private_tmpfs,
                    state->job->is_box ? &state->own_folder : NULL, error) < 0)
         return -1;
     umask(mask);
@@ -76,17 +75,18 @@ static int build_sandbox(struct state *state, struct channel_fds *fds)
     return tripwires_arm(state->plan, state->job->tripwires, error);
 }
 
-static int open_handles(struct channel_fds *fds, struct error *error)
+static int open_handles(struct state *state, struct channel_fds *fds)
 {
-    static const char *const paths[HANDLES] = {
+    static const char *const paths[] = {
         [HANDLE_PROC] = "/proc",
         [HANDLE_SEGMENTS] = "/proc/sysvipc/shm",
         [HANDLE_ROOT] = "/",
         [HANDLE_MOUNT_NAMESPACE] = "/proc/self/ns/mnt",
         [HANDLE_COPIES] = (PLAN_COPIES),
     };
+    struct error *error = &state->leader.report.error;
 
-    for (size_t i = 0; i < HANDLES; i++) {
+    for (size_t i = 0; i < COUNT(paths); i++) {
         int fd = open(paths[i], O_RDONLY | O_CLOEXEC);
         /* A kernel without System V IPC has no segments to list. */
         if (fd < 0 && i == HANDLE_SEGMENTS)
@@ -95,6 +95,19 @@ static int open_handles(struct channel_fds *fds, struct error *error)
             return fail_errno(error, "cannot open %s in the sandbox", paths[i]);
         fds->items[fds->count++] = fd;
     }
+    fds->items[fds->count++] = fd_take(&state->private_tmpfs);
+    return 0;
+}
+
+/* Not through the supervisor, which may be killed before it has read them. */
+static int supply_keeper(struct state *state, const struct channel_fds *fds)
+{
+    const int *handles = fds->items + fds->count - HANDLES;
+    const struct channel_fds sent = {{handles[HANDLE_COPIES], handles[HANDLE_PRIVATE_TMPFS]}, 2};
+    OWNED_FD keeper = state->job->keeper;
+
+    if (keeper >= 0 && channel_send(keeper, "", 1, &sent) < 0 && errno != EPIPE)
+        return fail_errno(&state->leader.report.error, "cannot reach the keeper of the guards");
     return 0;
 }
 
@@ -110,35 +123,6 @@ static int give_up_privilege(struct state *state)
     title_wipe("sbx");
     prctl(PR_SET_NAME, "sbx", 0, 0, 0);
     return 0;
-}
-
-/* Looks beneath the folders that sbx made on the way to a mount, but not inside the mounts. */
-static const char *find_discarded(const struct plan *plan, const struct mount *home,
-                                  const char *folder)
-{
-    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
-
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        if (entry->d_name[0] == '.')
-            continue;
-        const char *path = path_join(folder, entry->d_name);
-        if (plan_leads_through(plan, path))
-            path = plan_find(plan, path) == home ? find_discarded(plan, home, path) : NULL;
-        if (path)
-            return path;
-    }
-    return NULL;
-}
-
-static void report_end(struct state *state)
-{
-    const struct mount *home = plan_find(state->plan, state->plan->real_home);
-    const char *left =
-        home->kind == MOUNT_PRIVATE ? find_discarded(state->plan, home, home->path) : NULL;
-
-    state->leader.report.type = REPORT_ENDED;
-    snprintf(state->leader.report.discarded, sizeof state->leader.report.discarded, "%s",
-             left ? path_under(left, home->path) : "");
 }
 
 static pid_t start_display(struct state *state)
@@ -167,7 +151,7 @@ static int run_step(struct state *state, struct channel_fds *fds)
         leader_await_go(&state->leader, NULL) < 0 || start_display(state) < 0 ||
         (state->job->wall ? state->job->wall->run : lead)(&state->leader, fds) < 0)
         return -1;
-    report_end(state);
+    state->leader.report.type = REPORT_ENDED;
     return 0;
 }
 
@@ -194,12 +178,13 @@ static int run_box(struct state *state, struct channel_fds *fds)
 
 __attribute__((noreturn)) static void init_main(const struct init_job *job, int channel)
 {
-    struct state state = {job, job->command.plan, leader_new(&job->command, channel), -1};
+    struct state state = {job, job->command.plan, leader_new(&job->command, channel), -1, -1};
     struct init_report *report = &state.leader.report;
     struct channel_fds fds = {0};
 
-    if (build_sandbox(&state, &fds) < 0 || open_handles(&fds, &report->error) < 0 ||
-        give_up_privilege(&state) < 0 || (job->is_box ? run_box : run_step)(&state, &fds) < 0)
+    if (build_sandbox(&state, &fds) < 0 || open_handles(&state, &fds) < 0 ||
+        supply_keeper(&state, &fds) < 0 || give_up_privilege(&state) < 0 ||
+        (job->is_box ? run_box : run_step)(&state, &fds) < 0)
         report->type = REPORT_FAILED;
     channel_send(channel, report, sizeof *report, NULL);
     _exit(0);

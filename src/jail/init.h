@@ -18,6 +18,7 @@ struct init_job {
     bool is_box;   /* it starts no command, but a leader for each step (jail/box_init.h) */
     int box_lock;  /* that it keeps open for as long as the box's mounts are there */
     int tripwires; /* from tripwires_open() */
+    int keeper;    /* a channel that gets HANDLE_COPIES and HANDLE_PRIVATE_TMPFS first, or -1 */
     /* Called in the new network namespace, with capabilities. */
     int (*open_network)(const struct policy *, struct channel_fds *, struct error *);
 };
@@ -30,6 +31,7 @@ enum init_handle {
     HANDLE_COPIES,   /* PLAN_COPIES */
     HANDLE_ROOT,
     HANDLE_MOUNT_NAMESPACE,
+    HANDLE_PRIVATE_TMPFS, /* from root_build() */
     HANDLES,
 };
 
@@ -77,7 +79,6 @@ struct init_report {
     int wait_status;
     bool lingers;
     uint64_t cpu_ms, memory_peak, disk_bytes;
-    char discarded[256]; /* an ordinary file left in the private home, or "" */
 };
 
 struct init {

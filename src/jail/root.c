@@ -24,6 +24,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* The last file that sbx makes in the store. Its time and inode number tell the step's from sbx's.
+ */
+#define MARKER "built"
+
 enum {
     /* A device is still writable, but its owner cannot change the host's node. */
     DEVICE = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY,
@@ -431,8 +435,8 @@ static int fill_own_folder(const struct builder *builder, int *own_folder)
     return file < 0 ? -1 : fd_write_all(file, plan->summary, strlen(plan->summary));
 }
 
-int root_build(const struct plan *plan, const struct root_limits *limits, int *own_folder,
-               struct error *error)
+int root_build(const struct plan *plan, const struct root_limits *limits, int *private_tmpfs,
+               int *own_folder, struct error *error)
 {
     const struct mount *top = plan->mounts.items;
 
@@ -475,10 +479,57 @@ int root_build(const struct plan *plan, const struct root_limits *limits, int *o
         return fail_errno(error, "cannot write certificates in the sandbox");
     if (fill_own_folder(&builder, own_folder) < 0)
         return fail_errno(error, "cannot write $SBX_POLICY in the sandbox");
+    if (mknodat(store, MARKER, S_IFREG, 0) < 0)
+        return fail_errno(error, "cannot write in the sandbox's tmpfs");
     if (limits->private_bytes && limit_store(store, limits->private_bytes) < 0)
         return fail_errno(error, "cannot limit the size of /tmp");
 
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || tree_detach(".") < 0)
         return fail_errno(error, "cannot switch to the sandbox's root");
+    *private_tmpfs = fd_take(&store);
     return 0;
+}
+
+static private_folder_list private_folders(const struct plan *plan)
+{
+    const struct builder builder = {.plan = plan};
+    private_folder_list folders = {0};
+
+    list_each (mount, &plan->mounts) {
+        struct private_folder folder = {.path = mount->path};
+        if (mount->kind == MOUNT_PRIVATE && !path_under(mount->path, PLAN_OWN_FOLDER)) {
+            folder.stored = store_path(&builder, mount, mount->path);
+            folder.host = mount->path;
+        } else if (mount->kind == MOUNT_SCRATCH) {
+            folder.stored = path_join(store_path(&builder, mount, mount->path), "upper");
+            folder.host = mount->source;
+            folder.is_layer = true;
+        } else if (mount->kind == MOUNT_IMAGE) {
+            folder.stored = IMAGE_UPPER;
+            folder.host = plan->image->path;
+            folder.is_layer = true;
+        } else if (mount->copy) {
+            folder.stored = copies_cover_name(plan, mount);
+            folder.host = folder.path = path_parent(mount->path);
+        }
+        if (folder.stored)
+            list_push(&folders, folder);
+    }
+    return folders;
+}
+
+struct leftovers root_leftovers(const struct plan *plan, int private_tmpfs)
+{
+    const private_folder_list folders = private_folders(plan);
+    struct leftovers leftovers = {.base = private_tmpfs};
+    struct statx marker;
+
+    if (file_examine(private_tmpfs, MARKER, &marker) < 0) {
+        leftovers.problem = errno;
+        return leftovers;
+    }
+    leftovers.began = nanoseconds(marker.stx_ctime);
+    leftovers.first_inode = marker.stx_ino;
+    leftovers_list(&leftovers, &folders);
+    return leftovers;
 }

@@ -1,6 +1,7 @@
 /* Builds the step's root from a plan, in init's mount namespace, and leaves the host's behind. */
 #pragma once
 
+#include "guard/leftovers.h"
 #include "jail/plan.h"
 
 struct root_limits {
@@ -8,7 +9,12 @@ struct root_limits {
     uint64_t pids;          /* through the PID namespace's pid_max; 0: none */
 };
 
-/* Unless it is NULL, `*own_folder` gets a way to write in PLAN_OWN_FOLDER, which no step may have.
+/*
+ * No step may have either descriptor. `*private_tmpfs` gets the file system of all private folders.
+ * Unless it is NULL, `*own_folder` gets a way to write in PLAN_OWN_FOLDER.
  */
-int root_build(const struct plan *plan, const struct root_limits *limits, int *own_folder,
-               struct error *error);
+int root_build(const struct plan *plan, const struct root_limits *limits, int *private_tmpfs,
+               int *own_folder, struct error *error);
+
+/* Outside, once the sandbox's processes are dead: what they left in its private folders. */
+struct leftovers root_leftovers(const struct plan *plan, int private_tmpfs);

@@ -24,6 +24,14 @@ const struct field ending_results[] = {
                     "user would have to add to `sbx mcp`."},
     {"held", FIELD_TEXTS,
      .description = "Files that it made and that were set aside, since the host would run them."},
+    {"kept", FIELD_OBJECT,
+     "What it left in private folders and may have moved there, or null: `count`, the first "
+     "`paths`, and the `folder` in which the user finds them.",
+     .may_be_null = true},
+    {"discarded", FIELD_OBJECT,
+     "What it left in private folders and is gone, or null: `count`, `bytes` and the first "
+     "`paths`.",
+     .may_be_null = true},
     {"omitted_entries", FIELD_INTEGER,
      .description = "How many of `denials` and `held` were cut, if they were very long."},
     MESSAGES_RESULT,

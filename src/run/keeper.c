@@ -5,6 +5,7 @@
 #include "git/settle.h"
 #include "guard/checkout.h"
 #include "guard/journal.h"
+#include "guard/moves.h"
 #include "guard/sweep.h"
 #include "jail/late.h"
 #include "jail/mend.h"
@@ -13,6 +14,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -27,8 +29,10 @@ struct keeper {
     struct sweep sweep;
     struct journal journal;
     struct checkout_watch checkout;
-    pid_t deputy; /* sweeps if the supervisor is killed */
-    int channel;  /* to the deputy */
+    pid_t deputy;    /* sweeps if the supervisor is killed */
+    int channel;     /* to the deputy */
+    int deputys_end; /* of that channel, until the deputy starts */
+    struct move_sources sources;
     struct loop *loop;
     const int *handles;
     struct timer round;
@@ -49,63 +53,118 @@ static void sweep_all(struct keeper *keeper, int copies)
     journal_close(&keeper->journal);
 }
 
+/* Before the sweep, whose own changes would look like the step's. */
+static void keep_moved_files(struct keeper *keeper, int private_tmpfs, struct outcome *outcome)
+{
+    struct leftovers leftovers = root_leftovers(keeper->plan, private_tmpfs);
+    struct error error;
+
+    if (moves_keep(&leftovers, &keeper->sources, keeper->plan->real_home, &outcome->leftovers,
+                   &error) == 0)
+        return;
+    outcome->error = arena_string(error.text);
+    outcome->exit = outcome->exit ?: -1;
+}
+
 __attribute__((noreturn)) static void deputy_main(struct keeper *keeper, int channel, int init)
 {
-    struct channel_fds copies = {0}, more;
+    struct channel_fds handles = {{-1, -1}, 0}, more;
+    struct outcome outcome = {0};
     char message;
 
     fd_close_others(0, (int[]){STDERR_FILENO, channel, init, keeper->journal.fd}, 4);
     while (channel_receive(channel, &message, sizeof message, &more) > 0)
-        copies = more;
+        if (more.count == 2)
+            handles = more;
+    int copies = handles.items[0], private_tmpfs = handles.items[1];
     /* Init ends last of the step's processes. */
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){init, POLLIN, 0}, 1, -1));
-    sweep_all(keeper, copies.count ? copies.items[0] : -1);
+    if (private_tmpfs >= 0)
+        keep_moved_files(keeper, private_tmpfs, &outcome);
+    if (outcome.error)
+        say_error("%s", outcome.error);
+    if (keeper->sweep.writable.count)
+        sweep_all(keeper, copies);
     say_flush();
     _exit(0);
 }
 
-static int start_deputy(struct keeper *keeper, pid_t init_pid)
+static int start_deputy(struct keeper *keeper)
 {
-    OWNED_FD init = (int)syscall(SYS_pidfd_open, init_pid, 0);
-    int ends[2];
+    OWNED_FD channel = fd_take(&keeper->deputys_end);
+    OWNED_FD init = (int)syscall(SYS_pidfd_open, keeper->init, 0);
 
-    if (init < 0 || channel_open(ends) < 0)
+    if (init < 0)
         return -1;
-    OWNED_FD theirs = ends[1];
-    keeper->channel = ends[0];
     keeper->deputy = fork();
     if (keeper->deputy == 0) {
         prctl(PR_SET_NAME, "sbx-keeper", 0, 0, 0);
-        deputy_main(keeper, theirs, init);
+        deputy_main(keeper, channel, init);
     }
     /* Whoever times sbx out may kill its whole process group. */
     return keeper->deputy < 0 ? -1 : setpgid(keeper->deputy, keeper->deputy);
 }
 
-struct keeper *keeper_start(const struct plan *plan, pid_t init, struct error *error)
+static struct move_sources find_move_sources(const struct plan *plan)
 {
+    struct move_sources sources = {0};
+
+    list_each (mount, &plan->mounts) {
+        bool is_writable = mount->kind == MOUNT_WRITE;
+        if (is_writable && !mount->stage && S_ISDIR(mount->mode))
+            list_push(&sources.folders, mount->source);
+        else if (is_writable || mount->kind == MOUNT_KEPT)
+            sources.has_others = true;
+    }
+    return sources;
+}
+
+struct keeper *keeper_new(struct init_job *job, struct error *error)
+{
+    const struct plan *plan = job->command.plan;
     struct keeper *keeper = arena_alloc(sizeof *keeper);
+    int ends[2] = {-1, -1};
 
     *keeper = (struct keeper){.plan = plan,
                               .sweep = sweep_new(plan->survey),
+                              .sources = find_move_sources(plan),
                               .journal.fd = -1,
                               .checkout.index = -1,
-                              .channel = -1,
-                              .init = init,
                               .running = 1};
-    late_start(&keeper->late, plan);
-    if (!keeper->sweep.writable.count)
-        return keeper;
-    list_each (folder, &plan->survey->fresh_indexes)
-        git_settle_index(folder);
-    journal_open(plan->survey, &keeper->journal);
-    if (start_deputy(keeper, init) < 0) {
+    bool needs_deputy = keeper->sweep.writable.count || keeper->sources.has_others;
+    if (needs_deputy && channel_open(ends) < 0) {
         error_set_errno(error, "cannot start the keeper of the guards");
-        journal_close(&keeper->journal);
         return NULL;
     }
-    checkout_watch_start(&keeper->sweep, &keeper->checkout);
+    job->keeper = keeper->channel = ends[0];
+    keeper->deputys_end = ends[1];
     return keeper;
+}
+
+static bool has_guards(const struct keeper *keeper)
+{
+    return keeper->deputy > 0 && keeper->sweep.writable.count;
+}
+
+int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
+{
+    const struct plan *plan = keeper->plan;
+
+    keeper->init = init;
+    late_start(&keeper->late, plan);
+    if (keeper->sweep.writable.count) {
+        list_each (folder, &plan->survey->fresh_indexes)
+            git_settle_index(folder);
+        journal_open(plan->survey, &keeper->journal);
+    }
+    if (keeper->channel >= 0 && start_deputy(keeper) < 0) {
+        error_set_errno(error, "cannot start the keeper of the guards");
+        journal_close(&keeper->journal);
+        return -1;
+    }
+    if (has_guards(keeper))
+        checkout_watch_start(&keeper->sweep, &keeper->checkout);
+    return 0;
 }
 
 static int mend(struct keeper *keeper, struct error *error)
@@ -140,7 +199,7 @@ static void make_round(struct timer *timer)
         kill(keeper->init, SIGKILL);
         return;
     }
-    if (keeper->deputy > 0 && (keeper->rounds += rounds) >= ROUNDS_A_SWEEP) {
+    if (has_guards(keeper) && (keeper->rounds += rounds) >= ROUNDS_A_SWEEP) {
         keeper->rounds = 0;
         sweep_meanwhile(keeper);
     }
@@ -159,25 +218,33 @@ void keeper_watch(struct keeper *keeper, struct loop *loop, const int handles[HA
     keeper->handles = handles;
     keeper->round.expired = make_round;
     loop_after(loop, &keeper->round, ROUND_MS);
-    if (keeper->plan->survey->copies.count)
-        channel_send(keeper->channel, "", 1, &(struct channel_fds){{handles[HANDLE_COPIES]}, 1});
 }
 
 pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
 {
+    const int *handles = keeper->handles;
+
     loop_cancel(&keeper->round);
     if (keeper->failure)
         outcome->error = keeper->failure;
+    if (handles)
+        keep_moved_files(keeper, handles[HANDLE_PRIVATE_TMPFS], outcome);
     if (keeper->deputy <= 0)
         return 0;
     if (poll(&(struct pollfd){.fd = keeper->channel}, 1, 0) > 0)
         say("the keeper of the guards was killed; they held, since sbx itself kept running");
-    keeper->sweep.advice = NULL;
-    sweep_all(keeper, keeper->handles ? keeper->handles[HANDLE_COPIES] : -1);
-    kill(keeper->deputy, SIGKILL);
-    keeper->checkout.failed = outcome->exit != 0;
-    checkout_watch_end(&keeper->sweep, &keeper->checkout);
-    outcome->held = keeper->sweep.held;
+    if (has_guards(keeper)) {
+        keeper->sweep.advice = NULL;
+        sweep_all(keeper, handles ? handles[HANDLE_COPIES] : -1);
+        keeper->checkout.failed = outcome->exit != 0;
+        checkout_watch_end(&keeper->sweep, &keeper->checkout);
+        outcome->held = keeper->sweep.held;
+    }
+    /* The command may have run though this process never got the handles. The deputy has them. */
+    if (handles)
+        kill(keeper->deputy, SIGKILL);
+    else
+        shutdown(keeper->channel, SHUT_WR);
     return keeper->deputy;
 }
 
@@ -211,7 +278,7 @@ int keeper_step_begins(struct keeper *keeper, struct error *error)
 {
     const int *handles = keeper->handles;
 
-    if (keeper->deputy > 0) {
+    if (has_guards(keeper)) {
         sweep_refresh_copies(&keeper->sweep, handles[HANDLE_COPIES]);
         if (!keeper->running)
             checkout_watch_again(&keeper->checkout);
@@ -230,7 +297,7 @@ int keeper_step_begins(struct keeper *keeper, struct error *error)
 
 void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(const char *path))
 {
-    if (keeper->deputy <= 0)
+    if (!has_guards(keeper))
         return;
     void *mark = arena_mark();
     keeper->sweep.step_is_running = false;

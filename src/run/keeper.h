@@ -1,6 +1,7 @@
 /*
- * Keeps the guards: checks them while a sandbox runs, and sweeps when it ends. A second process
- * does the sweep if its starter is killed, and the next run does it if both are.
+ * Keeps the guards: checks them while a sandbox runs, and sweeps when it ends. It then also saves
+ * moved files (guard/moves.h). A second process does both if its starter is killed, and the next
+ * run sweeps if that one is too.
  */
 #pragma once
 
@@ -10,9 +11,11 @@
 
 struct keeper;
 
-/* While init builds the sandbox. Returns NULL on failure. */
-struct keeper *keeper_start(const struct plan *plan, pid_t init, struct error *error);
-/* HANDLE_COPIES must stay open until keeper_end() returns. */
+/* Before init starts. Sets the job's `keeper`. Returns NULL on failure. */
+struct keeper *keeper_new(struct init_job *job, struct error *error);
+/* While init builds the sandbox. */
+int keeper_start(struct keeper *keeper, pid_t init, struct error *error);
+/* HANDLE_COPIES and HANDLE_PRIVATE_TMPFS must stay open until keeper_end() returns. */
 void keeper_watch(struct keeper *keeper, struct loop *loop, const int handles[HANDLES]);
 /* Once every process is gone. Returns a child for the caller to reap, or 0. */
 pid_t keeper_end(struct keeper *keeper, struct outcome *outcome);

@@ -157,6 +157,9 @@ int result_write(const struct result_file *file, const struct outcome *outcome, 
     if (file->fd < 0)
         return 0;
     json_t *object = result_json(outcome);
+    json_object_set_new(object, "kept", json_null());
+    json_object_set_new(object, "discarded", json_null());
+    json_object_update(object, outcome->leftovers);
     char *text = json_dumps(object, 0);
     const char *line = text ? arena_format("%s\n", text) : NULL;
 

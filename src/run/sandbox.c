@@ -54,6 +54,8 @@ static int start(struct venue *venue, struct error *error)
 {
     struct init init;
 
+    if (!(sandbox_of(venue)->keeper = keeper_new(venue->job, error)))
+        return -1;
     if (init_start(venue->job, &init, error) < 0) {
         explain_start_failure(error);
         return -1;
@@ -91,8 +93,7 @@ static int prepare(struct venue *venue, struct error *error)
 
     if (watch_logins(self) < 0)
         return fail_errno(error, "cannot watch the logins");
-    self->keeper = keeper_start(venue->job->command.plan, self->init, error);
-    return self->keeper ? 0 : -1;
+    return keeper_start(self->keeper, self->init, error);
 }
 
 static int add_approver(struct venue *venue, int channel)
@@ -187,9 +188,9 @@ static void close_sandbox(struct venue *venue, enum ending ending)
     loop_close_watch(venue->loop, &self->tripwires);
     /* Whoever holds these last waits for the mounts to be torn down. Let that be init. */
     for (size_t i = 0; i < venue->handles.count; i++)
-        if (i != HANDLE_COPIES)
+        if (i != HANDLE_COPIES && i != HANDLE_PRIVATE_TMPFS)
             fd_close(&venue->handles.items[i]);
-    self->deputy = self->keeper ? keeper_end(self->keeper, venue->outcome) : 0;
+    self->deputy = keeper_end(self->keeper, venue->outcome);
     channel_close_fds(&venue->handles);
     if (ending == ENDING_UNHEARD)
         sandbox_reap(self);

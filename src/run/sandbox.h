@@ -6,7 +6,7 @@
 
 struct sandbox {
     struct venue venue;
-    struct keeper *keeper; /* from prepare() */
+    struct keeper *keeper; /* from start() */
     pid_t init, deputy, courier;
     struct watch courier_end;
     struct watch logins; /* a timer; `ready` is NULL if there is none */

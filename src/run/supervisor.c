@@ -217,10 +217,6 @@ static void step_ended(struct supervisor *self, const struct init_report *report
     outcome->memory_peak = report->memory_peak;
     self->limits.poller.orphans_disk = report->disk_bytes;
     terminal_let_go(&self->terminal);
-    if (report->discarded[0])
-        say("the home folder is private, so ~/%s and whatever else the step left there was "
-            "discarded (to keep a folder, add --write FOLDER)",
-            report->discarded);
     if (report->stage == STAGE_GAVE_UP) {
         *self->error = report->error;
         self->failed = true;

@@ -1,0 +1,263 @@
+/*
+ * No record says which files were moved, so their times decide. mv and its like give the copy the
+ * original's modification time, which is then older than the copy's birth. Such files are always
+ * kept. Any other may have come by `cp` and `rm`, and is kept within a budget. The user is told
+ * only where a move is likely, since most leftovers are caches and temporary files.
+ */
+#include "guard/moves.h"
+
+#include "base/escape.h"
+#include "base/folders.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "guard/removals.h"
+#include "guard/retention.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum {
+    SECOND = 1000000000,
+    MOST_LISTED = 10,
+    MOST_LISTED_BYTES = 1500,
+};
+
+struct budget {
+    uint64_t files, bytes;
+};
+
+/* Caches are hidden, and copying one after each build would be felt. */
+static const struct budget visible_budget = {2000, 512 << 20}, hidden_budget = {100, 8 << 20};
+
+/* Archives and packages store whole seconds, and the kernel's own times hardly ever are. */
+static bool looks_unpacked(const struct leftover *file)
+{
+    return file->modified % SECOND == 0;
+}
+
+/* A file server's clock may be ahead of this machine's. */
+static bool is_from_the_future(const struct leftover *file)
+{
+    return file->modified > file->changed + SECOND;
+}
+
+static bool came_with_its_date(const struct leftover *file)
+{
+    /* Package managers unpack into images and dependency caches. */
+    if (file->has_original || (file->folder->is_layer && looks_unpacked(file)))
+        return false;
+    return file->modified < file->born || is_from_the_future(file);
+}
+
+/* An archive unpacks to a folder, so a file at the top with such a date is one that came alone. */
+static bool has_date_of_a_users_file(const struct leftover *file)
+{
+    return came_with_its_date(file) && (!looks_unpacked(file) || !file->parent->parent);
+}
+
+static bool is_likely_moved(const struct leftovers *leftovers, const struct leftover *file,
+                            const struct removals *removals)
+{
+    bool predates_step = file->modified < leftovers->began || is_from_the_future(file);
+
+    if (predates_step && has_date_of_a_users_file(file))
+        return true;
+    /* The original goes after the copy is made. */
+    if (file->has_original || removals->latest < file->born)
+        return false;
+    return came_with_its_date(file) || (!file->is_hidden && file->size);
+}
+
+static bool spend(struct budget *budget, const struct leftover *file)
+{
+    if (!budget->files || file->bytes > budget->bytes)
+        return false;
+    budget->files--;
+    budget->bytes -= file->bytes;
+    return true;
+}
+
+static void choose(struct leftovers *leftovers, const struct removals *removals)
+{
+    struct budget visible = visible_budget, hidden = hidden_budget;
+
+    list_each (each, &leftovers->files) {
+        struct leftover *file = *each;
+        if (is_likely_moved(leftovers, file, removals))
+            file->fate = LEFTOVER_MOVED;
+        else if (came_with_its_date(file) ||
+                 spend(file->is_hidden || file->has_original ? &hidden : &visible, file))
+            file->fate = LEFTOVER_KEPT;
+    }
+}
+
+struct tally {
+    size_t count;
+    uint64_t bytes;
+    const char *first; /* its path inside */
+};
+
+static struct tally tally(const struct leftovers *leftovers, unsigned fate)
+{
+    struct tally sum = {0};
+    char path[PATH_MAX];
+
+    list_each (file, &leftovers->files) {
+        if ((*file)->fate != fate)
+            continue;
+        if (!sum.count++)
+            sum.first = arena_string(leftover_path(*file, path) ?: (*file)->name);
+        sum.bytes += (*file)->size;
+    }
+    return sum;
+}
+
+static void discard(struct leftovers *leftovers, unsigned fate)
+{
+    list_each (file, &leftovers->files)
+        if ((*file)->fate == fate)
+            (*file)->fate = LEFTOVER_DISCARDED;
+}
+
+static const char *name_files(struct tally files)
+{
+    return files.count == 1 ? files.first
+                            : arena_format("%s and %zu more", files.first, files.count - 1);
+}
+
+static void say_kept(const struct leftovers *leftovers, const char *folder, const char *terms)
+{
+    struct tally moved = tally(leftovers, LEFTOVER_MOVED);
+
+    if (moved.count == 1)
+        say_error("%s is in a private folder and may be the only copy, so it is kept as %s%s (%s)",
+                  moved.first, folder, moved.first, terms);
+    else if (moved.count)
+        say_error("%s are in private folders and may be the only copies, so they are kept under "
+                  "%s (%s)",
+                  name_files(moved), folder, terms);
+}
+
+/* The files came from these folders, so one of them is likely to have the room. */
+static const char *save_in_any(struct leftovers *leftovers, const string_list *folders)
+{
+    const char *saved = NULL;
+
+    discard(leftovers, LEFTOVER_KEPT);
+    for (size_t i = 0; i < folders->count && !saved; i++)
+        saved = retention_save_in(leftovers, folders->items[i]);
+    return saved;
+}
+
+/* `*folder` stays NULL if nothing is kept. */
+static int save(struct leftovers *leftovers, const string_list *spare_folders, const char **folder,
+                struct error *error)
+{
+    struct tally moved = tally(leftovers, LEFTOVER_MOVED);
+
+    if (!moved.count && !tally(leftovers, LEFTOVER_KEPT).count)
+        return 0;
+    if ((*folder = retention_save(leftovers, moved.count))) {
+        say_kept(leftovers, *folder, arena_format("for %d days", RETENTION_DAYS));
+        return 0;
+    }
+    const char *problem = arena_format("cannot write in %s: %s", folder_state(), strerror(errno));
+    if (moved.count && (*folder = save_in_any(leftovers, spare_folders))) {
+        say_kept(leftovers, *folder, problem);
+        return 0;
+    }
+    discard(leftovers, LEFTOVER_KEPT);
+    discard(leftovers, LEFTOVER_MOVED);
+    if (!moved.count)
+        return 0;
+    return fail(error, "cannot keep %s, of which there may be no other copy: %s", name_files(moved),
+                problem);
+}
+
+/* Whoever saves a file in the home folder under a plain name expects to find it again. */
+static void say_home_is_private(const struct leftovers *leftovers, const char *home,
+                                const char *folder)
+{
+    char path[PATH_MAX];
+
+    list_each (each, &leftovers->files) {
+        const struct leftover *file = *each;
+        if (file->is_hidden || strcmp(file->folder->path, home) != 0 || !leftover_path(file, path))
+            continue;
+        if (file->fate == LEFTOVER_KEPT)
+            say("the home folder is private, so ~/%s is kept only as %s%s, for up to %d days (to "
+                "write a folder, add --write FOLDER)",
+                path_under(path, home), folder, path, RETENTION_DAYS);
+        else
+            say("the home folder is private, so ~/%s was discarded (to write a folder, add "
+                "--write FOLDER)",
+                path_under(path, home));
+        return;
+    }
+}
+
+static void list_paths(const struct leftovers *leftovers, unsigned fate, json_t *paths,
+                       size_t *bytes)
+{
+    char path[PATH_MAX];
+
+    list_each (file, &leftovers->files) {
+        if (json_array_size(paths) == MOST_LISTED || *bytes > MOST_LISTED_BYTES)
+            return;
+        if ((*file)->fate != fate || !leftover_path(*file, path))
+            continue;
+        *bytes += strlen(path);
+        json_array_append_new(paths, escape_json(path));
+    }
+}
+
+static json_t *kept_json(const struct leftovers *leftovers, const char *folder)
+{
+    struct tally moved = tally(leftovers, LEFTOVER_MOVED), others = tally(leftovers, LEFTOVER_KEPT);
+    size_t count = moved.count + others.count, listed_bytes = 0;
+
+    if (!folder)
+        return json_null();
+    json_t *paths = json_array();
+    list_paths(leftovers, LEFTOVER_MOVED, paths, &listed_bytes);
+    list_paths(leftovers, LEFTOVER_KEPT, paths, &listed_bytes);
+    return json_pack("{so sI sI sI so}", "folder", escape_json(folder), "count", (json_int_t)count,
+                     "moved", (json_int_t)moved.count, "bytes",
+                     (json_int_t)(moved.bytes + others.bytes), "paths", paths);
+}
+
+static json_t *discarded_json(const struct leftovers *leftovers)
+{
+    struct tally discarded = tally(leftovers, LEFTOVER_DISCARDED);
+    size_t listed_bytes = 0;
+
+    if (!discarded.count)
+        return json_null();
+    json_t *paths = json_array();
+    list_paths(leftovers, LEFTOVER_DISCARDED, paths, &listed_bytes);
+    return json_pack("{sI sI so}", "count", (json_int_t)discarded.count, "bytes",
+                     (json_int_t)discarded.bytes, "paths", paths);
+}
+
+int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, const char *home,
+               json_t **report, struct error *error)
+{
+    const char *folder = NULL;
+
+    if (leftovers->problem)
+        say_error("cannot list all that the step left in its private folders: %s",
+                  strerror(leftovers->problem));
+    if (!leftovers->files.count)
+        return 0;
+    struct removals removals = removals_find(&sources->folders, leftovers);
+    if (removals.are_possible || sources->has_others)
+        choose(leftovers, &removals);
+
+    bool has_moved = tally(leftovers, LEFTOVER_MOVED).count;
+    int result = save(leftovers, &sources->folders, &folder, error);
+    if (!has_moved)
+        say_home_is_private(leftovers, home, folder);
+    *report = json_pack("{so so}", "kept", kept_json(leftovers, folder), "discarded",
+                        discarded_json(leftovers));
+    return result;
+}

@@ -1,0 +1,268 @@
+/*
+ * A step's folder is named DATE-TIME-RANDOM-SIZEk, in UTC. So the names alone give the order, the
+ * age and the total size, and no index has to survive a crash or a full disk.
+ */
+#include "guard/retention.h"
+
+#include "base/digest.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/folders.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "base/tree.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    SECOND = 1000000000,
+    DAY_S = 24 * 60 * 60,
+    FILE_OVERHEAD_KIB = 4,
+};
+
+static const struct area {
+    const char *name;
+    uint64_t most_kib;
+    size_t most_steps;
+} moved_area = {"moved/1", 10 << 20, 1000}, leftovers_area = {"leftovers/1", 1 << 20, 100};
+
+struct saving {
+    const struct leftovers *leftovers;
+    int top;
+    void *linked; /* a tsearch() tree of the saved files that have other names */
+};
+
+static const char *date_name(time_t when)
+{
+    char text[32];
+    struct tm parts;
+
+    strftime(text, sizeof text, "%Y%m%d-%H%M%S", gmtime_r(&when, &parts));
+    return arena_string(text);
+}
+
+static const char *new_name(const struct leftovers *leftovers)
+{
+    uint64_t kib = 0;
+    char random[7];
+
+    list_each (file, &leftovers->files)
+        if ((*file)->fate != LEFTOVER_DISCARDED)
+            kib += (*file)->bytes / 1024 + FILE_OVERHEAD_KIB;
+    random_hex(random, sizeof random);
+    return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random, kib);
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)b, *(const char *const *)a);
+}
+
+static uint64_t size_in_name(const char *name)
+{
+    const char *dash = strrchr(name, '-');
+
+    return dash ? strtoull(dash + 1, NULL, 10) : 0;
+}
+
+/* One that is being written is locked. */
+static bool drop(int area, const char *name)
+{
+    OWNED_FD folder = open_no_links(area, name, O_RDONLY | O_DIRECTORY, 0);
+
+    return folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) == 0 && tree_remove(area, name) == 0;
+}
+
+static void prune(const struct area *area, const char *just_saved)
+{
+    const char *path = path_join(folder_state(), area->name);
+    const char *oldest = date_name(time(NULL) - (time_t)RETENTION_DAYS * DAY_S);
+    OWNED_DIR dir = dir_open(path);
+    string_list names = {0};
+    uint64_t kib = 0;
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        if (strcmp(entry->d_name, just_saved) == 0)
+            kib = size_in_name(just_saved);
+        else
+            list_push(&names, arena_string(entry->d_name));
+    }
+    if (!dir || !names.count)
+        return;
+    qsort(names.items, names.count, sizeof *names.items, newest_first);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        bool has_expired = strcmp(name, oldest) < 0;
+        kib += size_in_name(name);
+        if (!has_expired && kib <= area->most_kib && i + 1 < area->most_steps)
+            continue;
+        if (drop(dir->fd, name) && !has_expired && area == &moved_area)
+            say_error("removed %s/%s, to make room for newer moved files", path, name);
+    }
+}
+
+/* Makes what is missing of a relative path, which it cuts and mends as it goes. */
+static int open_folder(int top, char *path, const struct leftover *model)
+{
+    int found = open_no_links(top, path, O_PATH | O_DIRECTORY, 0);
+    char *slash = strrchr(path, '/');
+
+    if (found >= 0 || errno != ENOENT)
+        return found;
+    if (slash)
+        *slash = '\0';
+    OWNED_FD above = slash ? open_folder(top, path, model ? model->parent : NULL) : dup(top);
+    if (slash)
+        *slash = '/';
+    const char *name = slash ? slash + 1 : path;
+    mode_t mode = model && model->parent ? (model->mode & 0777) | S_IRWXU : S_IRWXU;
+    if (above < 0 || mkdirat(above, name, mode) < 0)
+        return -1;
+    return open_no_links(above, name, O_PATH | O_DIRECTORY, 0);
+}
+
+static int by_inode(const void *a, const void *b)
+{
+    const struct leftover *one = a, *other = b;
+
+    return (one->inode > other->inode) - (one->inode < other->inode);
+}
+
+static int save_content(struct saving *saving, const struct leftover *file, const char *stored,
+                        int dir)
+{
+    const struct leftover *const *first = tfind(file, &saving->linked, by_inode);
+    char path[PATH_MAX];
+
+    /* Or a step could fill the disk with a thousand names for one file. */
+    if (first)
+        return linkat(saving->top, leftover_path(*first, path) + 1, dir, file->name, 0);
+    OWNED_FD to = open_no_links(dir, file->name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (to < 0)
+        return -1;
+    if (file->size) {
+        OWNED_FD from = open_no_links(saving->leftovers->base, stored, O_RDONLY | O_NONBLOCK, 0);
+        if (from < 0 || fd_copy_sparse(from, to, (off_t)file->size) < 0)
+            return -1;
+    }
+    if (fchmod(to, file->mode & 0777) < 0)
+        return -1;
+    if (file->has_hard_links && !tsearch(file, &saving->linked, by_inode))
+        return -1;
+    /* A network file system tells of a full disk only now. */
+    return close(fd_take(&to));
+}
+
+static int save_link(int base, const char *stored, int dir, const char *name)
+{
+    char target[PATH_MAX] = "";
+
+    if (readlinkat(base, stored, target, sizeof target - 1) < 0)
+        return -1;
+    return symlinkat(target, dir, name);
+}
+
+static int save_file(struct saving *saving, const struct leftover *file)
+{
+    char stored[PATH_MAX], path[PATH_MAX];
+    const struct timespec times[] = {
+        {.tv_nsec = UTIME_OMIT},
+        {file->modified / SECOND, file->modified < 0 ? 0 : file->modified % SECOND},
+    };
+
+    if (!leftover_stored_path(file, stored) || !leftover_path(file, path))
+        return -1;
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    OWNED_FD dir =
+        slash == path ? dup(saving->top) : open_folder(saving->top, path + 1, file->parent);
+    if (dir < 0)
+        return -1;
+
+    int made;
+    if (S_ISDIR(file->mode))
+        made = mkdirat(dir, file->name, (file->mode & 0777) | S_IRWXU);
+    else if (S_ISLNK(file->mode))
+        made = save_link(saving->leftovers->base, stored, dir, file->name);
+    else
+        made = save_content(saving, file, stored, dir);
+    return made < 0 ? -1 : utimensat(dir, file->name, times, AT_SYMLINK_NOFOLLOW);
+}
+
+/* Too long a path, or one at which a newer layer of a box has something else. */
+static bool is_problem_of_one_file(int problem)
+{
+    return problem == ENAMETOOLONG || problem == EEXIST || problem == ENOTDIR || problem == ELOOP;
+}
+
+static void leave_to_arena(void *file)
+{
+    (void)file;
+}
+
+static int save_files(const struct leftovers *leftovers, int top)
+{
+    struct saving saving = {leftovers, top, NULL};
+    int problem = 0;
+
+    list_each (file, &leftovers->files) {
+        if ((*file)->fate == LEFTOVER_DISCARDED || save_file(&saving, *file) == 0)
+            continue;
+        if (!is_problem_of_one_file(errno)) {
+            problem = errno;
+            break;
+        }
+        (*file)->fate = LEFTOVER_DISCARDED;
+    }
+    tdestroy(saving.linked, leave_to_arena);
+    errno = problem;
+    return problem ? -1 : 0;
+}
+
+static const char *save_as(const struct leftovers *leftovers, int parent, const char *path)
+{
+    const char *name = path_name(path);
+
+    if (parent < 0 || mkdirat(parent, name, 0700) < 0)
+        return NULL;
+    OWNED_FD top = open_no_links(parent, name, O_RDONLY | O_DIRECTORY, 0);
+    if (top >= 0) {
+        flock(top, LOCK_EX);
+        if (save_files(leftovers, top) == 0)
+            return path;
+    }
+    int problem = errno;
+    tree_remove(parent, name);
+    errno = problem;
+    return NULL;
+}
+
+const char *retention_save(const struct leftovers *leftovers, bool has_moved)
+{
+    const char *area = path_join(folder_state(), (has_moved ? moved_area : leftovers_area).name);
+    const char *name = new_name(leftovers);
+
+    if (folder_make(area) < 0)
+        return NULL;
+    OWNED_FD parent = open(area, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const char *saved = save_as(leftovers, parent, path_join(area, name));
+    if (saved) {
+        prune(&leftovers_area, name);
+        prune(&moved_area, name);
+    }
+    return saved;
+}
+
+const char *retention_save_in(const struct leftovers *leftovers, const char *parent)
+{
+    OWNED_FD dir = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
+
+    return save_as(leftovers, dir, arena_format("%s/sbx-moved-%s", parent, new_name(leftovers)));
+}
