@@ -6,7 +6,7 @@
 #include "base/resolve.h"
 #include "box/settings.h"
 #include "git/files.h"
-#include "git/user.h"
+#include "git/obeyed.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -102,6 +102,7 @@ static string_list add_programs(const char *git, const char *from, string_list *
     const char *nest = path_parent(git);
     struct git_folder folder = {.path = git, .common = repository_common(git)};
     struct git_settings settings;
+    string_list named = {0};
 
     /* A linked work tree's folder that is only staged. */
     if (strcmp(folder.common, git) == 0 && strcmp(path_name(nest), "worktrees") == 0)
@@ -110,14 +111,10 @@ static string_list add_programs(const char *git, const char *from, string_list *
     git_settings_of_user(&folder, &settings);
     git_settings_add_folder(&folder, &settings);
     add_hooks(path_join(folder.common, "hooks"), obeyed);
-    list_each (key, &settings.config.entries) {
-        if (!git_entry_is(key, "core.hookspath core.fsmonitor") || !key->value || !key->value[0] ||
-            (git_entry_is(key, "core.fsmonitor") && !strchr(key->value, '/')))
-            continue;
-        const char *named = git_expand_path(key->value, from);
-        list_push(obeyed, resolve_loosely(named));
-        add_hooks(named, obeyed);
-    }
+    list_each (key, &settings.possible.entries)
+        git_obeyed_by_entry(key, from, &named);
+    list_each (path, &named)
+        list_push(obeyed, resolve_loosely(*path));
     return settings.files;
 }
 
@@ -238,6 +235,16 @@ static bool lists_commands(const struct entry *todo)
     return false;
 }
 
+/* As `git init` or `clone` leaves it in a new repository. */
+static bool is_from_template(const struct place *git, const struct entry *hook)
+{
+    if (git->was_git || hook->host.st_mode || !S_ISREG(hook->staged.st_mode) ||
+        hook->parent->parent != git->folder)
+        return false;
+    OWNED_FD fd = entry_open(hook, SIDE_STAGED, O_RDONLY);
+    return git_is_template_hook(hook->name, fd);
+}
+
 static const char *reason_in_git(const struct changes *changes, const struct change *change,
                                  const struct place *git)
 {
@@ -251,8 +258,9 @@ static const char *reason_in_git(const struct changes *changes, const struct cha
     if (S_ISLNK(entry->staged.st_mode))
         return "git on the host would write through this link";
     if (is_one_of(rest, length, "hooks") && is_deeper)
-        return fnmatch("hooks/*.sample", rest, FNM_PATHNAME) == 0 ? NULL
-                                                                  : "git on the host would run it";
+        return fnmatch("hooks/*.sample", rest, FNM_PATHNAME) == 0 || is_from_template(git, entry)
+                   ? NULL
+                   : "git on the host would run it";
     if (is_one_of(rest, length, "remotes branches") && is_deeper)
         return "git would take it for a remote";
     if (strcmp(rest, "rebase-merge/git-rebase-todo") == 0 && lists_commands(entry))

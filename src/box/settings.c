@@ -104,7 +104,7 @@ static bool merge_keys(const struct changes *changes, const char *folder, struct
         merge->step->entries.count > merge->base->entries.count + MOST_NEW_ENTRIES)
         return false;
     git_settings_of_user(NULL, &user);
-    merge->user = &user.config;
+    merge->user = &user.possible;
     merge->judge = &judge.base;
     merge->work_tree_is_sound = is_sound_change_of_work_tree(changes, folder, merge);
     git_merge(merge);

@@ -1,9 +1,11 @@
 /* BOX/terms is a pack of keys and values. It means nothing once the box is no longer live. */
 #include "box/terms.h"
 
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/resolve.h"
+#include "git/keys.h"
 #include "git/obeyed.h"
 #include "profile/describe.h"
 
@@ -33,12 +35,27 @@ static int by_subject_then_position(const void *a, const void *b)
     return by_subject(a, b) ?: one->position < other->position ? -1 : 1;
 }
 
+static const struct origin git = {.file = "git's hooks or settings have changed"};
+
+/* The box has the user's hooks, filters and checks as they were when it started. */
+static void add_git_safety(const struct git_settings *user, term_list *terms)
+{
+    list_each (entry, &user->possible.entries) {
+        if (!git_entry_is_safety(entry))
+            continue;
+        const char *key = git_entry_key(entry), *value = entry->value ?: "";
+        const char *subject = arena_format("git %s %s", key, digest_hex(value, strlen(value)));
+        list_push(terms, (struct term){subject, "git", key, terms->count, &git});
+    }
+}
+
 /* The host can add to what git runs, as husky does, and the box's guards would not know. */
 static void add_git_guards(const struct box *box, term_list *terms)
 {
-    static const struct origin git = {.file = "git's hooks or settings have changed"};
-    string_list obeyed = git_obeyed_in(box->workspace);
+    struct git_settings user;
+    string_list obeyed = git_obeyed_in(box->workspace, &user);
 
+    add_git_safety(&user, terms);
     list_each (each, &obeyed) {
         const char *path = resolve_loosely(*each);
         if (path_under(path, box->workspace) &&
@@ -148,7 +165,7 @@ static bool restricts(const struct term *term)
     return strcmp(term->key, "hide") == 0 || strcmp(term->key, "mask") == 0 ||
            strcmp(term->key, "guard") == 0 || strcmp(term->key, "deny-syscall") == 0 ||
            strcmp(term->key, "tmp") == 0 || strcmp(term->key, "tripwire") == 0 ||
-           strcmp(term->key, "exec") == 0;
+           strcmp(term->key, "exec") == 0 || strcmp(term->key, "git") == 0;
 }
 
 /* A step can always be refused more calls than its box is, and held to fewer programs. */

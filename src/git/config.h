@@ -13,6 +13,8 @@ struct git_entry {
     const char *subsection;     /* or NULL */
     const char *value;          /* NULL for a bare name, which means true */
     size_t start, end;          /* where it stands in the text, to the end of its last line */
+    const char *file;           /* these two only in a struct git_settings */
+    const struct git_config *included;
 };
 
 struct git_config {

@@ -17,6 +17,21 @@ static const char habits[] =
     "merge.conflictstyle rebase.autosquash rebase.autostash rebase.updaterefs rerere.enabled "
     "diff.algorithm diff.renames diff.colormoved log.date commit.verbose gc.auto advice.* color.*";
 
+/* The keys in `secrets` are those of the git-secrets hooks. */
+static const char safety[] =
+    "core.hookspath init.templatedir hook.*.event hook.*.enabled hook.*.parallel hook.*.jobs "
+    "hook.jobs filter.*.required merge.*.name merge.*.recursive core.attributesfile attr.tree "
+    "core.excludesfile secrets.patterns secrets.allowed secrets.providers "
+    "fsck.* transfer.fsckobjects fetch.fsckobjects receive.fsckobjects transfer.credentialsinurl "
+    "protocol.allow protocol.*.allow safe.barerepository core.protecthfs core.protectntfs "
+    "core.usereplacerefs merge.verifysignatures gpg.mintrustlevel "
+    "receive.denydeletes receive.denynonfastforwards receive.denycurrentbranch "
+    "push.useforceifincludes push.recursesubmodules rebase.missingcommitscheck apply.whitespace "
+    "clean.requireforce core.sharedrepository core.logallrefupdates core.fsync core.fsyncmethod "
+    "core.fsyncobjectfiles gc.pruneexpire gc.worktreepruneexpire gc.reflogexpire gc.*.reflogexpire "
+    "gc.reflogexpireunreachable gc.*.reflogexpireunreachable gc.rerereresolved "
+    "gc.rerereunresolved maintenance.auto";
+
 /* What init, clone and submodule write besides. No value of these runs or redirects anything. */
 static const char structure[] =
     "core.bare core.logallrefupdates core.precomposeunicode core.sharedrepository "
@@ -43,15 +58,28 @@ static const char secrets[] = "credential.* http.extraheader http.*.extraheader 
                               "sendemail.smtppass sendemail.*.smtppass imap.pass github.token "
                               "github.oauth-token gitlab.token";
 
+static bool is_one_of(const char *word, const char *words)
+{
+    return !strchr(word, ' ') && strstr(arena_format(" %s ", words), arena_format(" %s ", word));
+}
+
 bool git_entry_is_preference(const struct git_entry *entry)
 {
     /* An alias that is a shell command may well hold a token. */
     if (git_entry_is(entry, "alias.*"))
         return entry->value && entry->value[0] != '!' && !strpbrk(entry->value, "@") &&
                !strstr(entry->value, "-c ");
-    if (entry->subsection && strcmp(entry->subsection, "lfs") == 0)
-        return git_entry_is(entry, "filter.*");
     return git_entry_is(entry, habits) || git_entry_is(entry, "core.editor safe.directory");
+}
+
+bool git_entry_is_safety(const struct git_entry *entry)
+{
+    /* Hook scripts keep their switches here, and their tokens too. */
+    if (git_entry_is(entry, "hooks.*"))
+        return is_one_of(entry->value ?: "true", BOOLEANS);
+    if (entry->subsection && strcmp(entry->subsection, "fsck") == 0)
+        return git_entry_is(entry, "fetch.* receive.*");
+    return git_entry_is(entry, GIT_COMMAND_KEYS) || git_entry_is(entry, safety);
 }
 
 /* Over HTTP even a bare user name is often a token. Over ssh it is needed, and is no secret. */
@@ -120,11 +148,6 @@ bool git_url_is_ordinary(const char *url, const struct path_judge *judge)
 bool git_has_remote(const struct git_config *config, const char *name)
 {
     return name && git_config_get(config, "remote", name, "url");
-}
-
-static bool is_one_of(const char *word, const char *words)
-{
-    return !strchr(word, ' ') && strstr(arena_format(" %s ", words), arena_format(" %s ", word));
 }
 
 bool git_value_is_true(const char *value)

@@ -7,6 +7,12 @@
 
 /* The user's preferences that come along into a step. */
 bool git_entry_is_preference(const struct git_entry *entry);
+/* Those that come along because git would be less careful without them: hooks, filters, checks. */
+bool git_entry_is_safety(const struct git_entry *entry);
+
+/* Keys whose value is a shell command that git runs on what it commits, checks out or merges. */
+#define GIT_COMMAND_KEYS \
+    "hook.*.command filter.*.clean filter.*.smudge filter.*.process merge.*.driver"
 
 /* The entries that hold no credential, with those in URLs taken out. */
 struct git_config git_config_without_secrets(const struct git_config *config);

@@ -1,4 +1,5 @@
 sources += files(
+  'command.c',
   'config.c',
   'files.c',
   'index.c',

@@ -4,9 +4,16 @@
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"
+#include "base/program.h"
+#include "git/command.h"
 #include "git/files.h"
+#include "git/keys.h"
 
 #include <string.h>
+
+enum {
+    MOST_HOOK_BYTES = 1 << 20,
+};
 
 void git_obeyed_hooks(const char *hooks, string_list *paths)
 {
@@ -18,44 +25,97 @@ void git_obeyed_hooks(const char *hooks, string_list *paths)
             list_push(paths, path_join(hooks, entry->d_name));
 }
 
-void git_obeyed_by_settings(const struct git_folder *folder, const struct git_settings *user,
-                            string_list *paths)
+/* The project's package manager replaces these, and they load far more than themselves. */
+static bool is_installed_package(const char *program)
 {
-    static const char *const programs[] = {"hookspath", "fsmonitor"};
-    struct git_settings own = {0};
-    struct git_config per_tree;
+    return strstr(program, "/node_modules/") || strstr(program, "venv/");
+}
 
-    git_settings_add_folder(folder, &own);
-    git_config_read(AT_FDCWD, path_join(folder->path, "config.worktree"), &per_tree);
-    list_each (file, &own.files)
-        list_push(paths, *file);
+static void add_command(const char *command, const char *from, string_list *paths)
+{
+    string_list programs = git_command_programs(command, from);
 
-    const struct git_config *layers[] = {&user->config, &own.config, &per_tree};
-    for (size_t layer = 0; layer < COUNT(layers); layer++) {
-        for (size_t i = 0; i < COUNT(programs); i++) {
-            const char *value = git_config_get(layers[layer], "core", NULL, programs[i]);
-            if (!value || !value[0] || (i > 0 && !strchr(value, '/')))
-                continue;
-            git_obeyed_hooks(git_expand_path(value, folder->work_tree ?: folder->path), paths);
-            /* A fetch in a submodule runs in its git folder. */
-            if (folder->work_tree && !strchr("/~", value[0]))
-                git_obeyed_hooks(git_expand_path(value, folder->path), paths);
-        }
+    list_each (program, &programs)
+        if (!is_installed_package(*program))
+            list_push(paths, *program);
+}
+
+void git_obeyed_by_entry(const struct git_entry *entry, const char *from, string_list *paths)
+{
+    const char *value = entry->value;
+
+    if (!value || !value[0])
+        return;
+    if (git_entry_is(entry, "core.hookspath")) {
+        git_obeyed_hooks(git_expand_path(git_path_in(value), from), paths);
+        /* To a git before 2.52, ":(optional)" is part of the name. */
+        if (git_path_in(value) != value)
+            git_obeyed_hooks(path_join(from, value), paths);
+    } else if (git_entry_is(entry, "init.templatedir") && git_absolute_path(value)) {
+        list_push(paths, git_absolute_path(value));
+    } else if (git_entry_is(entry, "core.fsmonitor")) {
+        add_command(git_path_in(value), from, paths);
+    } else if (git_entry_is(entry, GIT_COMMAND_KEYS " core.sshcommand diff.external "
+                                                    "diff.*.command diff.*.textconv")) {
+        add_command(value, from, paths);
     }
 }
 
-string_list git_obeyed_in(const char *work_tree)
+void git_obeyed_by_settings(const struct git_folder *folder, const struct git_settings *settings,
+                            string_list *paths)
+{
+    list_each (entry, &settings->possible.entries) {
+        git_obeyed_by_entry(entry, folder->work_tree ?: folder->path, paths);
+        /* A fetch in a submodule runs in its git folder. */
+        if (folder->work_tree && entry->value && !git_absolute_path(entry->value))
+            git_obeyed_by_entry(entry, folder->path, paths);
+    }
+}
+
+string_list git_obeyed_in(const char *work_tree, struct git_settings *settings)
 {
     struct git_folder folder = {.path = repository_folder(work_tree), .work_tree = work_tree};
-    string_list paths = {0};
-    struct git_settings user;
+    struct git_settings own = {0};
 
-    if (!folder.path)
-        return paths;
+    if (!folder.path) {
+        git_settings_of_user(NULL, settings);
+        return own.files;
+    }
     folder.common = repository_common(folder.path);
     git_config_read(AT_FDCWD, path_join(folder.common, "config"), &folder.config);
-    git_settings_of_user(&folder, &user);
-    git_obeyed_by_settings(&folder, &user, &paths);
+    git_settings_of_user(&folder, settings);
+    git_settings_add_folder(&folder, &own);
+
+    string_list paths = own.files;
+    git_obeyed_by_settings(&folder, settings, &paths);
+    git_obeyed_by_settings(&folder, &own, &paths);
     git_obeyed_hooks(path_join(folder.common, "hooks"), &paths);
     return paths;
+}
+
+bool git_is_template_hook(const char *name, int fd)
+{
+    BUFFER(text, MOST_HOOK_BYTES);
+    struct git_settings user;
+    struct stat status;
+
+    /* Through a second name, a later step could change it. */
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1 ||
+        buffer_read(&text, fd) < 0)
+        return false;
+    git_settings_of_user(NULL, &user);
+    list_each (entry, &user.possible.entries) {
+        const char *folder = git_entry_is(entry, "init.templatedir") && entry->value
+                                 ? git_absolute_path(entry->value)
+                                 : NULL;
+        if (!folder)
+            continue;
+        const char *path = arena_format("%s/hooks/%s", folder, name);
+        BUFFER(original, MOST_HOOK_BYTES);
+        if (file_read(AT_FDCWD, path, &original) == 0 && original.length == text.length &&
+            memcmp(buffer_string(&original), buffer_string(&text), text.length) == 0 &&
+            (!(status.st_mode & 0111) || program_is_runnable(path)))
+            return true;
+    }
+    return false;
 }

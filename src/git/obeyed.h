@@ -5,8 +5,14 @@
 
 /* Adds a folder of hooks. A hook is often a link to a script that is kept in the work tree. */
 void git_obeyed_hooks(const char *hooks, string_list *paths);
-/* Adds what the folder's configuration includes, and what it and the user's name as programs. */
-void git_obeyed_by_settings(const struct git_folder *folder, const struct git_settings *user,
+/* Adds the hooks or the programs that an entry names, for a git that runs in the folder `from`. */
+void git_obeyed_by_entry(const struct git_entry *entry, const char *from, string_list *paths);
+/* The same of every entry that may apply, wherever git runs for this repository. */
+void git_obeyed_by_settings(const struct git_folder *folder, const struct git_settings *settings,
                             string_list *paths);
-/* Both, for a work tree's own repository. */
-string_list git_obeyed_in(const char *work_tree);
+/* All of these and the included files, for a work tree's own repository. Fills in the user's
+ * settings. */
+string_list git_obeyed_in(const char *work_tree, struct git_settings *settings);
+
+/* Whether an open file is what `git init` copies from the user's templates as the hook `name`. */
+bool git_is_template_hook(const char *name, int fd);

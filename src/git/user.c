@@ -3,10 +3,13 @@
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/glob.h"
+#include "base/look.h"
 #include "base/path.h"
 #include "base/resolve.h"
+#include "git/keys.h"
 
 #include <ctype.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,15 +18,38 @@ enum {
     MOST_FILES = 200,
 };
 
-const char *git_expand_path(const char *value, const char *base)
-{
-    return strncmp(value, "~/", 2) == 0 ? path_join(folder_home(), value + 2)
-                                        : path_join(base, value);
-}
-
 static const char *after(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+const char *git_expand_path(const char *value, const char *base)
+{
+    const char *rest = after(value, "%(prefix)/");
+
+    /* Where git is installed. Only running it would tell that this is elsewhere. */
+    if (rest)
+        return path_join("/usr", rest);
+    if (value[0] != '~')
+        return path_join(base, value);
+    rest = strchrnul(value, '/');
+    if (rest == value + 1)
+        return arena_format("%s%s", folder_home(), rest);
+    const struct passwd *user = getpwnam(arena_slice(value + 1, rest - value - 1));
+    return user && user->pw_dir[0] == '/' ? arena_format("%s%s", user->pw_dir, rest)
+                                          : path_join(base, value);
+}
+
+const char *git_path_in(const char *value)
+{
+    return after(value, ":(optional)") ?: value;
+}
+
+const char *git_absolute_path(const char *value)
+{
+    const char *path = git_expand_path(git_path_in(value), ".");
+
+    return path[0] == '/' ? path : NULL;
 }
 
 static bool matches(const char *pattern, const char *text, bool any_case)
@@ -39,86 +65,135 @@ static bool matches(const char *pattern, const char *text, bool any_case)
     return glob_matches(wanted, given);
 }
 
-static bool is_in_folder(const char *pattern, const char *file, const char *folder, bool any_case)
+/* The pattern of a condition on a folder, as git completes it; or NULL. */
+static const char *folder_pattern(const char *condition)
 {
-    const char *rest;
-
+    if (!after(condition, "gitdir") && !after(condition, "worktree"))
+        return NULL;
+    const char *pattern = strchr(condition, ':'), *rest;
+    if (!pattern++)
+        return NULL;
     if ((rest = after(pattern, "~/")))
-        pattern = arena_format("%s/%s", resolve_loosely(folder_home()), rest);
-    else if ((rest = after(pattern, "./")))
-        pattern = arena_format("%s/%s", path_parent(resolve_loosely(file)), rest);
-    else if (pattern[0] != '/')
-        pattern = arena_format("**/%s", pattern);
-    return matches(pattern, folder, any_case);
+        return arena_format("%s/%s", resolve_loosely(folder_home()), rest);
+    return pattern[0] == '/' ? pattern : arena_format("**/%s", pattern);
 }
 
-static bool holds(const char *condition, const char *file, const struct git_folder *folder)
+/* A pattern that starts at the including file's folder would mean something else in a copy. */
+static const char *anchored(const char *condition, const char *file)
 {
-    const char *pattern;
+    const char *colon = strchr(condition, ':');
 
-    if ((pattern = after(condition, "gitdir:")) || (pattern = after(condition, "gitdir/i:")))
-        return is_in_folder(pattern, file, folder->path, condition[6] == '/');
-    if ((pattern = after(condition, "onbranch:"))) {
-        BUFFER(head, 4096);
-        file_read(AT_FDCWD, path_join(folder->path, "HEAD"), &head);
-        const char *branch = after(buffer_string(&head), "ref: refs/heads/");
-        return branch && matches(pattern, arena_slice(branch, strcspn(branch, "\n")), false);
-    }
-    if ((pattern = after(condition, "hasconfig:remote.*.url:")))
-        list_each (entry, &folder->config.entries)
-            if (git_entry_is(entry, "remote.*.url") && entry->value &&
-                glob_matches(pattern, entry->value))
-                return true;
+    if (!folder_pattern(condition) || !after(colon, ":./"))
+        return condition;
+    return arena_format("%.*s:%s%s", (int)(colon - condition), condition,
+                        path_parent(resolve_loosely(file)), colon + 2);
+}
+
+bool git_condition_may_hold(const char *condition, const char *folder)
+{
+    const char *pattern = folder_pattern(condition);
+
+    if (!pattern)
+        return true;
+    size_t fixed = strcspn(pattern, "*?[\\");
+    const char *inside = path_join(folder, "");
+    return strncasecmp(pattern, inside, fixed < strlen(inside) ? fixed : strlen(inside)) == 0;
+}
+
+/* A condition on the branch or the work tree is left to git: a step can change both. */
+static bool holds(const char *condition, const struct git_folder *folder)
+{
+    const char *pattern = after(condition, "hasconfig:remote.*.url:");
+
+    if (after(condition, "gitdir:") || after(condition, "gitdir/i:"))
+        return matches(folder_pattern(condition), folder->path, condition[6] == '/');
+    list_each (entry, &folder->config.entries)
+        if (pattern && git_entry_is(entry, "remote.*.url") && entry->value &&
+            glob_matches(pattern, entry->value))
+            return true;
     return false;
 }
 
-static void add_file(struct git_settings *settings, const char *file,
-                     const struct git_folder *folder, int depth);
+struct reading {
+    struct git_settings *settings;
+    const struct git_folder *folder;
+    struct git_config *into;
+    int depth;
+};
 
-static void add_entries(struct git_settings *settings, const struct git_config *config,
-                        const char *file, const struct git_folder *folder, int depth)
+static bool add_file(struct reading reading, const char *file);
+
+static void add_entries(struct reading reading, const struct git_config *config, const char *file)
 {
-    list_each (entry, &config->entries) {
-        list_push(&settings->config.entries, *entry);
-        if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
+    list_each (each, &config->entries) {
+        struct git_entry entry = *each;
+        struct reading deeper = reading;
+        entry.file = file;
+        list_push(&reading.settings->possible.entries, entry);
+        if (!entry.value || !git_entry_is(&entry, "include.path includeif.*.path")) {
+            list_push(&reading.into->entries, entry);
             continue;
-        const char *included = git_expand_path(entry->value, path_parent(file));
-        if (!entry->subsection || (folder && holds(entry->subsection, file, folder)))
-            add_file(settings, included, folder, depth + 1);
-        else
-            list_push(&settings->files, included);
+        }
+        entry.value = git_expand_path(entry.value, path_parent(file));
+        if (entry.subsection)
+            entry.subsection = anchored(entry.subsection, file);
+        if (entry.subsection && !(reading.folder && holds(entry.subsection, reading.folder))) {
+            entry.included = deeper.into = arena_alloc(sizeof *deeper.into);
+            list_push(&reading.into->entries, entry);
+        }
+        deeper.depth++;
+        if (deeper.depth > MOST_DEPTH || reading.settings->files.count > MOST_FILES)
+            continue;
+        list_push(&reading.settings->files, entry.value);
+        add_file(deeper, entry.value);
     }
 }
 
-static void add_file(struct git_settings *settings, const char *file,
-                     const struct git_folder *folder, int depth)
+static bool add_file(struct reading reading, const char *file)
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     struct git_config config;
 
-    if (depth > MOST_DEPTH || settings->files.count > MOST_FILES)
-        return;
-    list_push(&settings->files, file);
-    if (file_read(AT_FDCWD, file, &text) == 0 &&
-        git_config_parse(buffer_string(&text), text.length, &config))
-        add_entries(settings, &config, file, folder, depth);
+    if (look_noted(file_read(AT_FDCWD, file, &text), file) < 0)
+        return false;
+    if (git_config_parse(buffer_string(&text), text.length, &config))
+        add_entries(reading, &config, file);
+    return true;
+}
+
+static void add_user_file(struct reading reading, const char *file)
+{
+    list_push(&reading.settings->files, file);
+    add_file(reading, file);
 }
 
 void git_settings_of_user(const struct git_folder *folder, struct git_settings *settings)
 {
-    const char *only = getenv("GIT_CONFIG_GLOBAL");
+    const char *system = getenv("GIT_CONFIG_SYSTEM") ?: "/etc/gitconfig";
+    const char *only = getenv("GIT_CONFIG_GLOBAL"), *templates = getenv("GIT_TEMPLATE_DIR");
+    struct reading reading = {settings, folder, &settings->config, 0};
 
     *settings = (struct git_settings){0};
+    if (system[0] == '/' && !git_value_is_true(getenv("GIT_CONFIG_NOSYSTEM")) &&
+        add_file(reading, system))
+        list_push(&settings->files, system);
     if (only && only[0] == '/') {
-        add_file(settings, only, folder, 0);
-        return;
+        add_user_file(reading, only);
+    } else {
+        add_user_file(reading, path_join(folder_from("XDG_CONFIG_HOME", ".config"), "git/config"));
+        add_user_file(reading, path_join(folder_home(), ".gitconfig"));
     }
-    add_file(settings, path_join(folder_from("XDG_CONFIG_HOME", ".config"), "git/config"), folder,
-             0);
-    add_file(settings, path_join(folder_home(), ".gitconfig"), folder, 0);
+    if (templates) {
+        struct git_entry entry = {.section = "init", .name = "templatedir", .value = templates};
+        list_push(&settings->config.entries, entry);
+        list_push(&settings->possible.entries, entry);
+    }
 }
 
 void git_settings_add_folder(const struct git_folder *folder, struct git_settings *settings)
 {
-    add_entries(settings, &folder->config, path_join(folder->common, "config"), folder, 0);
+    struct reading reading = {settings, folder, &settings->config, 0};
+
+    add_entries(reading, &folder->config, path_join(folder->common, "config"));
+    add_file(reading, path_join(folder->path, "config.worktree"));
 }

@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/resolve.h"
-#include "git/user.h"
+#include "git/obeyed.h"
 #include "guard/links.h"
 #include "guard/settings.h"
 
@@ -32,6 +32,14 @@ static bool is_ripe(const struct sweep *sweep, const char *path)
            (!sweep->step_is_running || (lstat(path, &status) == 0 && status.st_size));
 }
 
+static bool is_from_template(const char *path)
+{
+    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+
+    return strcmp(path_name(path_parent(path)), "hooks") == 0 &&
+           git_is_template_hook(path_name(path), fd);
+}
+
 static void hold_entries(struct sweep *sweep, const char *path, const char *why)
 {
     if (!sweep_is_exposed(sweep, path))
@@ -45,7 +53,7 @@ static void hold_entries(struct sweep *sweep, const char *path, const char *why)
             (strcmp(path_name(path), "hooks") != 0 || fnmatch("*.sample", entry->d_name, 0) != 0))
             list_push(&names, path_join(path, entry->d_name));
     list_each (name, &names)
-        if (sweep_is_exposed(sweep, *name))
+        if (sweep_is_exposed(sweep, *name) && !is_from_template(*name))
             hold(sweep, *name, why);
 }
 
@@ -65,12 +73,13 @@ static void sweep_folder(struct sweep *sweep, const struct git_folder *folder)
     hold_entries(sweep, path_join(folder->path, "branches"), "git would take it for a remote");
 }
 
-/* The user's own core.hooksPath, if it is relative, starts wherever git runs for a submodule. */
+/* A relative path to the user's own hooks or filters starts wherever git runs for a submodule. */
 static void sweep_hooks_path(struct sweep *sweep, const struct repositories *found,
                              const char *path, const char *from)
 {
     const struct git_folder *folder = path ? repositories_folder(found, path) : NULL;
     struct git_settings settings;
+    string_list obeyed = {0};
 
     if (!folder)
         return;
@@ -81,16 +90,17 @@ static void sweep_hooks_path(struct sweep *sweep, const struct repositories *fou
     git_settings_of_user(folder, &settings);
     if (survey_find(sweep->survey, SURVEY_PRESENT, path_join(folder->common, "config")))
         git_settings_add_folder(folder, &settings);
-    list_each (key, &settings.config.entries) {
+    list_each (key, &settings.possible.entries)
+        if (key->value && !git_absolute_path(key->value))
+            git_obeyed_by_entry(key, from, &obeyed);
+    list_each (each, &obeyed) {
         struct resolved way;
-        if (!git_entry_is(key, "core.hookspath") || !key->value || strchr("/~", key->value[0]))
-            continue;
-        hold_unlock(&sweep->writable, path_join(from, key->value));
-        resolve(path_join(from, key->value), &way);
+        hold_unlock(&sweep->writable, *each);
+        resolve(*each, &way);
         const char *hooks = way.links.count ? way.links.items[0].path : way.path;
         /* The git folder's own are swept one by one. */
-        if (strcmp(hooks, path_join(path, "hooks")) != 0 && sweep_is_exposed(sweep, hooks))
-            hold(sweep, hooks, "core.hooksPath would make git on the host run what it holds");
+        if (!path_under(hooks, path_join(path, "hooks")) && sweep_is_exposed(sweep, hooks))
+            hold(sweep, hooks, "your git settings would make git on the host run it");
     }
 }
 

@@ -237,17 +237,24 @@ void sweep_copies(struct sweep *sweep, int copies)
         sweep_repositories(sweep);
 }
 
-/* What sbx had added to the copy, for the sake of hidden files, stays in it. */
+static bool names_own_file(const struct git_config *config, const char *key)
+{
+    return path_under(git_config_get(config, "core", NULL, key) ?: "/", "/dev");
+}
+
+/* What sbx had added to the copy, for the sake of hidden and masked files, stays in it. */
 static const char *copy_anew(const struct git_config *host, const struct git_config *old)
 {
     struct git_config config = git_config_without_secrets(host);
-    const char *ignore = git_config_get(old, "core", NULL, "excludesfile");
-    bool hides = ignore && path_under(ignore, "/dev");
+    bool hides = names_own_file(old, "excludesfile"), masks = names_own_file(old, "attributesfile");
 
-    list_each (entry, &old->entries)
-        if (hides && (git_entry_is(entry, "core.checkstat") ||
-                      (git_entry_is(entry, "core.excludesfile") && entry->value == ignore)))
+    list_each (entry, &old->entries) {
+        bool is_own_file = git_entry_is(entry, "core.excludesfile core.attributesfile") &&
+                           entry->value && path_under(entry->value, "/dev");
+        bool is_mask = masks && entry->subsection && strcmp(entry->subsection, "sbx-mask") == 0;
+        if (is_own_file || is_mask || (hides && git_entry_is(entry, "core.checkstat")))
             list_push(&config.entries, *entry);
+    }
     return git_config_format(&config);
 }
 

@@ -20,6 +20,8 @@ sources += files(
   'environment.c',
   'excerpt.c',
   'fixtures.c',
+  'git_needs.c',
+  'git_user.c',
   'grants.c',
   'identity.c',
   'image.c',

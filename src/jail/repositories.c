@@ -1,17 +1,15 @@
-/* What git needs inside, and what must be kept from it: its folders, their guards, the user's name.
- */
+/* What git needs inside, and what must be kept from it: its folders and their guards. */
 #include "jail/draft.h"
 
 #include "base/dir.h"
 #include "base/fd.h"
-#include "base/folders.h"
 #include "base/look.h"
 #include "base/path.h"
 #include "base/say.h"
-#include "base/written.h"
 #include "git/files.h"
 #include "git/keys.h"
 #include "git/obeyed.h"
+#include "jail/git_user.h"
 #include "jail/stand_ins.h"
 
 #include <fnmatch.h>
@@ -32,7 +30,7 @@ struct repository_draft {
 struct git_draft {
     LIST(struct repository_draft) repositories;
     const struct repositories *found;
-    const char *user_ignore;
+    struct git_user *user;
 };
 
 static const struct origin git_origin = {.file = "git", .is_default = true};
@@ -121,13 +119,27 @@ static void guard_obeyed(struct draft *draft, const struct git_folder *folder,
                          const struct git_settings *user)
 {
     const char *hooks = path_join(folder->path, "hooks");
+    struct git_settings own = {0};
     string_list paths = {0};
+    struct stat status;
 
+    git_settings_add_folder(folder, &own);
+    git_user_add_repository(draft->git->user, &own);
+    list_each (file, &own.files)
+        guard(draft, *file);
     git_obeyed_by_settings(folder, user, &paths);
-    if (folder->common == folder->path && exists(hooks))
+    git_obeyed_by_settings(folder, &own, &paths);
+    if (folder->common == folder->path && look_lstat(hooks, &status) == 0) {
         git_obeyed_hooks(hooks, &paths);
-    list_each (path, &paths)
+        if (S_ISLNK(status.st_mode))
+            git_need_hooks(&draft->git->user->needs, hooks);
+    }
+    list_each (path, &paths) {
         guard(draft, *path);
+        /* A hook that is a link, or a program. */
+        if (strcmp(*path, hooks) != 0)
+            git_need_program(&draft->git->user->needs, *path);
+    }
 }
 
 static bool hides_something_in(const struct draft *draft, const char *work_tree)
@@ -237,38 +249,6 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
     redirect_config(draft, folder, "config");
 }
 
-static const char *read_user_ignore(const struct draft *draft, const struct git_config *user)
-{
-    const char *named = git_config_get(user, "core", NULL, "excludesfile");
-    const char *path = named ? git_expand_path(named, folder_home())
-                             : path_join(folder_from("XDG_CONFIG_HOME", ".config"), "git/ignore");
-    BUFFER(text, MOST_IGNORE_BYTES);
-    struct resolved found;
-
-    if (look_access(path, R_OK) < 0 || resolve(path, &found) < 0 ||
-        written_link(&found, &draft->plan->writable) || file_read(AT_FDCWD, found.path, &text) < 0)
-        return "";
-    return arena_format("%s\n", buffer_string(&text));
-}
-
-static void bring_preferences(struct draft *draft, const struct git_settings *user)
-{
-    struct git_config kept = {0};
-
-    list_each (entry, &user->config.entries)
-        if (git_entry_is_preference(entry))
-            list_push(&kept.entries, *entry);
-    draft->git->user_ignore = read_user_ignore(draft, &user->config);
-    if (draft->git->user_ignore[0]) {
-        seed(draft, PLAN_COPIES "/ignore", draft->git->user_ignore);
-        list_push(&kept.entries, (struct git_entry){.section = "core",
-                                                    .name = "excludesfile",
-                                                    .value = PLAN_COPIES "/ignore"});
-    }
-    if (kept.entries.count)
-        seed(draft, path_join(draft->plan->real_home, ".gitconfig"), git_config_format(&kept));
-}
-
 /* The folder whose configuration a work tree uses must know what is hidden in that work tree. */
 static void plan_ignore_files(struct draft *draft, const struct repositories *found)
 {
@@ -310,7 +290,8 @@ void draft_repositories(struct draft *draft)
     }
 
     git_settings_of_user(found->folders.count ? found->folders.items : NULL, &user);
-    draft->plan->survey->user = user.config;
+    draft->plan->survey->user = user.possible;
+    draft->git->user = git_user_begin(draft, &user);
     list_each (file, &user.files)
         guard(draft, *file);
     list_each (pointer, &found->pointers) {
@@ -321,7 +302,7 @@ void draft_repositories(struct draft *draft)
     list_each (folder, &found->folders)
         protect_folder(draft, folder, &user);
     plan_ignore_files(draft, found);
-    bring_preferences(draft, &user);
+    git_user_write(draft->git->user);
 }
 
 static struct mount *mount_at(struct plan *plan, const char *path, enum mount_kind kind)
@@ -341,7 +322,8 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
         mount_at(draft->plan, arena_format("%s.attributes", repository->copy), MOUNT_SEED);
     size_t likenesses = draft->plan->likenesses.count;
 
-    buffer_add_string(&ignore, draft->git->user_ignore);
+    buffer_add_string(&ignore,
+                      git_user_patterns(draft->git->user, &repository->folder, "excludesfile"));
     list_each (folder, &draft->git->found->folders)
         if (strcmp(folder->common, repository->folder.path) == 0 && folder->work_tree &&
             path_under(folder->work_tree, draft->workspace->path)) {
@@ -349,7 +331,9 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
             stand_ins_attributes(draft->plan, folder, &attributes);
         }
     if (filtered && attributes.length) {
-        filtered->source = arena_string(attributes.data);
+        filtered->source = arena_format(
+            "%s%s", git_user_patterns(draft->git->user, &repository->folder, "attributesfile"),
+            attributes.data);
         stand_ins_add_filter(config, filtered->path);
     }
     if (file)
@@ -389,6 +373,7 @@ static bool settle_links(struct plan *plan, const struct repository_draft *repos
 
 void draft_finish_repositories(struct draft *draft)
 {
+    git_user_finish(draft->git->user);
     list_each (repository, &draft->git->repositories) {
         const struct git_folder *folder = &repository->folder;
         struct mount *copy = mount_at(draft->plan, repository->copy, MOUNT_SEED);

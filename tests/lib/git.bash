@@ -31,11 +31,18 @@ start_waiting_step() {
     eventually test -e up
 }
 
-# step ARGUMENTS: runs sbx as $KIND says, so that the host has the step's work afterwards.
+# step [FLAG VALUE]... COMMAND: runs sbx as $KIND says, so that the host has the step's work afterwards.
 step() {
     case $KIND in
     plain) sbx "$@" ;;
-    live) sbx -b live "$@" ;;
+    live)
+        local flags=()
+        while [[ $1 == -* && $1 != -c ]]; do
+            flags+=("$1" "$2")
+            shift 2
+        done
+        sbx -q -b live "${flags[@]}" -c 'sleep 60 >/dev/null 2>&1 &' 3>&- && sbx -b live "$@"
+        ;;
     staged)
         sbx --stage "$@" || return
         sbx box apply
@@ -50,6 +57,7 @@ in_each_kind_of_step() {
         echo "$KIND step, $(git --version)"
         git status >/dev/null
         "$@"
+        stop_boxes
         [[ $KIND == plain ]] || sbx box rm -q --force "${KIND/staged/default}"
         cd ~ && rm -rf "$WORK" && cp -a "$SCRATCH/saved" "$WORK" && cd "$WORK" || return
     done
