@@ -77,6 +77,14 @@ was_kept_and_said() {
     same "$(cat "$(kept /tmp/notes.txt)" "$(kept ~/.a/notes.txt)")" $'precious\nprecious'
 }
 
+@test "a large file that is copied among the caches and then removed is kept" {
+    head -c 9M /dev/urandom >large
+    cp large "$OUTSIDE"
+    settle
+    run -0 sbx -c 'mkdir ~/.cache; cp large ~/.cache && rm large'
+    cmp "$OUTSIDE/large" "$(kept ~/.cache/large)"
+}
+
 @test "a file moved over a settings file that sbx provides is kept" {
     printf '[user]\nname = A\n' >~/.gitconfig
     run -0 sbx --result "$RESULT" test -s ~/.gitconfig

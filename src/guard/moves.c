@@ -26,8 +26,8 @@ struct budget {
     uint64_t files, bytes;
 };
 
-/* Caches are hidden, and copying one after each build would be felt. */
-static const struct budget visible_budget = {2000, 512 << 20}, hidden_budget = {100, 8 << 20};
+/* The tmpfs bounds the bytes of the first. Copying a whole cache after each build would be felt. */
+static const struct budget usual_budget = {2000, UINT64_MAX}, cache_budget = {100, 8 << 20};
 
 /* Archives and packages store whole seconds, and the kernel's own times hardly ever are. */
 static bool looks_unpacked(const struct leftover *file)
@@ -79,14 +79,14 @@ static bool spend(struct budget *budget, const struct leftover *file)
 
 static void choose(struct leftovers *leftovers, const struct removals *removals)
 {
-    struct budget visible = visible_budget, hidden = hidden_budget;
+    struct budget usual = usual_budget, cache = cache_budget;
 
     list_each (each, &leftovers->files) {
         struct leftover *file = *each;
+        bool is_cache = file->has_original || (file->is_hidden && removals->latest < file->born);
         if (is_likely_moved(leftovers, file, removals))
             file->fate = LEFTOVER_MOVED;
-        else if (came_with_its_date(file) ||
-                 spend(file->is_hidden || file->has_original ? &hidden : &visible, file))
+        else if (came_with_its_date(file) || spend(is_cache ? &cache : &usual, file))
             file->fate = LEFTOVER_KEPT;
     }
 }
@@ -215,6 +215,7 @@ static json_t *kept_json(const struct leftovers *leftovers, const char *folder)
 {
     struct tally moved = tally(leftovers, LEFTOVER_MOVED), others = tally(leftovers, LEFTOVER_KEPT);
     size_t count = moved.count + others.count, listed_bytes = 0;
+    uint64_t bytes = moved.bytes + others.bytes;
 
     if (!folder)
         return json_null();
@@ -222,8 +223,7 @@ static json_t *kept_json(const struct leftovers *leftovers, const char *folder)
     list_paths(leftovers, LEFTOVER_MOVED, paths, &listed_bytes);
     list_paths(leftovers, LEFTOVER_KEPT, paths, &listed_bytes);
     return json_pack("{so sI sI sI so}", "folder", escape_json(folder), "count", (json_int_t)count,
-                     "moved", (json_int_t)moved.count, "bytes",
-                     (json_int_t)(moved.bytes + others.bytes), "paths", paths);
+                     "moved", (json_int_t)moved.count, "bytes", (json_int_t)bytes, "paths", paths);
 }
 
 static json_t *discarded_json(const struct leftovers *leftovers)

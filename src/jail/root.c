@@ -518,9 +518,36 @@ static private_folder_list private_folders(const struct plan *plan)
     return folders;
 }
 
+/*
+ * Spares most steps the walk. tmpfs numbers its inodes in order, so one more shows whether the step
+ * made any. If not, it can only have written to the files that sbx put there.
+ */
+static bool is_as_built(const struct plan *plan, const struct leftovers *leftovers)
+{
+    const struct builder builder = {.plan = plan};
+    struct statx status;
+
+    if (plan->image || mknodat(leftovers->base, "ended", S_IFREG, 0) < 0)
+        return false;
+    if (file_examine(leftovers->base, "ended", &status) < 0 ||
+        status.stx_ino != leftovers->first_inode + 1)
+        return false;
+    list_each (mount, &plan->mounts) {
+        if (mount->copy)
+            return false;
+        if (mount->kind != MOUNT_SEED || mount->parent->kind != MOUNT_PRIVATE)
+            continue;
+        const char *stored = store_path(&builder, mount->parent, mount->path);
+        if (file_examine(leftovers->base, stored, &status) < 0 ||
+            nanoseconds(status.stx_ctime) > leftovers->began ||
+            nanoseconds(status.stx_mtime) != nanoseconds(status.stx_ctime))
+            return false;
+    }
+    return true;
+}
+
 struct leftovers root_leftovers(const struct plan *plan, int private_tmpfs)
 {
-    const private_folder_list folders = private_folders(plan);
     struct leftovers leftovers = {.base = private_tmpfs};
     struct statx marker;
 
@@ -530,6 +557,9 @@ struct leftovers root_leftovers(const struct plan *plan, int private_tmpfs)
     }
     leftovers.began = nanoseconds(marker.stx_ctime);
     leftovers.first_inode = marker.stx_ino;
+    if (is_as_built(plan, &leftovers))
+        return leftovers;
+    const private_folder_list folders = private_folders(plan);
     leftovers_list(&leftovers, &folders);
     return leftovers;
 }
