@@ -8,6 +8,7 @@ foreach file : [
   'executable.c',
   'git_config.c',
   'git_index.c',
+  'git_refs.c',
   'hello.c',
   'host.c',
   'http.c',

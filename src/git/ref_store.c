@@ -1,0 +1,370 @@
+#include "git/ref_store.h"
+
+#include "base/digest.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "git/ref_files.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In the git folder itself: `git fsck` would find fault with one that a kill left in refs/. */
+#define DRAFT ".sbx-applying"
+
+enum {
+    MOST_READINGS = 5,
+};
+
+static bool look(int git, const char *name, struct stat *status)
+{
+    OWNED_FD fd = open_no_links(git, name, O_PATH | O_NOFOLLOW, 0);
+
+    return fd >= 0 && fstat(fd, status) == 0;
+}
+
+static bool add_file(int git, const char *name, ref_file_list *files)
+{
+    struct ref_file file = {.name = name};
+
+    if (!look(git, name, &file.status) || !S_ISREG(file.status.st_mode))
+        return false;
+    list_push(files, file);
+    return true;
+}
+
+static int list_loose(int git, const char *folder, ref_file_list *files, struct error *error)
+{
+    OWNED_DIR dir = dir_open_no_links(git, folder);
+
+    if (!dir)
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", folder);
+    for (const struct dirent *entry; (entry = dir_next(dir));) {
+        struct ref_file file = {.name = path_join(folder, entry->d_name)};
+        if (entry->d_name[0] == '.' || fnmatch("*.lock", entry->d_name, 0) == 0 ||
+            fstatat(dir->fd, entry->d_name, &file.status, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        if (S_ISREG(file.status.st_mode))
+            list_push(files, file);
+        if (S_ISDIR(file.status.st_mode) && list_loose(git, file.name, files, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int ref_store_list(int git, struct ref_store *store, struct error *error)
+{
+    struct stat status;
+
+    *store = (struct ref_store){0};
+    if (git < 0 || !look(git, "HEAD", &status))
+        return 0;
+    if (add_file(git, TABLES_LIST, &store->files)) {
+        store->format = REF_FORMAT_REFTABLE;
+        return 0;
+    }
+    store->format = REF_FORMAT_FILES;
+    add_file(git, "HEAD", &store->files);
+    /* In git's order, so that a ref that is being packed is seen in one place or the other. */
+    if (list_loose(git, "refs", &store->files, error) < 0)
+        return -1;
+    add_file(git, "packed-refs", &store->files);
+    return 0;
+}
+
+static int read_file(int git, struct ref_file *file, struct error *error)
+{
+    OWNED_FD fd = open_no_links(git, file->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    BUFFER(content, REF_FILE_MOST_BYTES);
+
+    if (fd < 0 || fstat(fd, &file->status) < 0 || buffer_read(&content, fd) < 0)
+        return fail_errno(error, "cannot read %s", file->name);
+    file->size = content.length;
+    file->bytes = memcpy(arena_alloc(file->size + 1), buffer_string(&content), file->size);
+    return 0;
+}
+
+static int read_files(int git, struct ref_store *store, struct error *error)
+{
+    string_list names = {0};
+
+    list_each (file, &store->files)
+        if (read_file(git, file, error) < 0)
+            return -1;
+    if (store->format == REF_FORMAT_REFTABLE &&
+        !tables_list_parse(store->files.items[0].bytes, &names))
+        return fail(error, TABLES_LIST " is damaged");
+    list_each (name, &names) {
+        struct ref_file table = {.name = path_join("reftable", *name)};
+        if (read_file(git, &table, error) < 0)
+            return -1;
+        list_push(&store->tables, table);
+    }
+    return 0;
+}
+
+static int parse_tables(struct ref_store *store, struct error *error)
+{
+    store->stack = (struct reftable_stack){0};
+    if (reftable_load_zlib(error) < 0)
+        return -1;
+    list_each (table, &store->tables)
+        if (!reftable_add(&store->stack, (const uint8_t *)table->bytes, table->size))
+            return fail(error, "%s is damaged, too large or in a newer format", table->name);
+    store->refs = reftable_refs(&store->stack);
+    return 0;
+}
+
+static int by_new_name(const void *a, const void *b)
+{
+    return strcmp(((const struct ref_update *)a)->new.name,
+                  ((const struct ref_update *)b)->new.name);
+}
+
+int ref_store_parse(struct ref_store *store, struct error *error)
+{
+    ref_update_list loose = {0};
+    ref_list packed = {0};
+
+    if (store->format == REF_FORMAT_REFTABLE)
+        return parse_tables(store, error);
+    list_each (file, &store->files) {
+        /* Like git, this takes a loose ref that it cannot read for a missing one. */
+        if (strcmp(file->name, "packed-refs") != 0)
+            list_push(&loose, (struct ref_update){.new = {.name = file->name,
+                                                          .value = loose_ref_parse(file->bytes)}});
+        else if (strlen(file->bytes) != file->size || !packed_refs_parse(file->bytes, &packed))
+            return fail(error, "packed-refs is damaged");
+    }
+    list_each (update, &loose) {
+        update->new.packed = refs_find(&packed, update->new.name)->value;
+        update->new.is_written = true;
+    }
+    if (loose.count)
+        qsort(loose.items, loose.count, sizeof *loose.items, by_new_name);
+    store->refs = refs_updated(&packed, &loose);
+    return 0;
+}
+
+int ref_store_read(int git, struct ref_store *store, struct error *error)
+{
+    /* Git may pack or compact meanwhile, and remove a file that was listed. */
+    for (int reading = 1;; reading++) {
+        if (ref_store_list(git, store, error) < 0)
+            return -1;
+        if (read_files(git, store, error) == 0)
+            return ref_store_parse(store, error);
+        if (error->code != ENOENT || reading == MOST_READINGS)
+            return -1;
+    }
+}
+
+const char *ref_files_stamp(const ref_file_list *files)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    list_each (file, files)
+        buffer_format(&text, "%s %ju %jd %jd.%ld\n", file->name, (uintmax_t)file->status.st_ino,
+                      (intmax_t)file->status.st_size, (intmax_t)file->status.st_ctim.tv_sec,
+                      file->status.st_ctim.tv_nsec);
+    return digest_hex(buffer_string(&text), text.length);
+}
+
+/* The folder's permissions carry core.sharedRepository. Root may be acting for another user. */
+static int inherit(int fd, int folder, mode_t mask)
+{
+    struct stat status;
+
+    if (fstat(folder, &status) < 0)
+        return -1;
+    if (geteuid() == 0 && fchown(fd, status.st_uid, status.st_gid) < 0)
+        return -1;
+    return fchmod(fd, status.st_mode & mask);
+}
+
+static int enter_folder(int parent, const char *name, bool makes)
+{
+    bool is_new = makes && mkdirat(parent, name, 0700) == 0;
+    OWNED_FD fd = open_no_links(parent, name, O_RDONLY | O_DIRECTORY, 0);
+
+    if (fd < 0 || (is_new && inherit(fd, parent, S_ISGID | 0777) < 0))
+        return -1;
+    return fd_take(&fd);
+}
+
+static int open_parent(int git, const char *name, bool makes)
+{
+    OWNED_FD folder = enter_folder(git, ".", false);
+
+    for (const char *slash; folder >= 0 && (slash = strchr(name, '/')); name = slash + 1) {
+        OWNED_FD parent = fd_take(&folder);
+        folder = enter_folder(parent, arena_slice(name, slash - name), makes);
+    }
+    return fd_take(&folder);
+}
+
+static const char *last_name(const char *name)
+{
+    const char *slash = strrchr(name, '/');
+
+    return slash ? slash + 1 : name;
+}
+
+/* Git leaves empty folders behind, which may stand where a ref is to go. */
+static void remove_empty_folders(int parent, const char *name)
+{
+    OWNED_DIR dir = dir_open_no_links(parent, name);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        remove_empty_folders(dir->fd, entry->d_name);
+    if (dir)
+        unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+static int write_draft(int git, int folder, const void *bytes, size_t size)
+{
+    unlinkat(git, DRAFT, 0);
+    OWNED_FD fd = open_no_links(git, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd < 0 || inherit(fd, folder, 0666) < 0 || fd_write_all(fd, bytes, size) < 0)
+        return -1;
+    return close(fd_take(&fd));
+}
+
+int ref_store_put(int git, const char *name, const void *bytes, size_t size, struct error *error)
+{
+    OWNED_FD folder = open_parent(git, name, true);
+
+    if (folder < 0)
+        return fail_errno(error, "cannot write %s", name);
+    remove_empty_folders(folder, last_name(name));
+    if (write_draft(git, folder, bytes, size) == 0 &&
+        renameat(git, DRAFT, folder, last_name(name)) == 0)
+        return 0;
+    error_set_errno(error, "cannot write %s", name);
+    unlinkat(git, DRAFT, 0);
+    return -1;
+}
+
+static int write_table(int git, const struct ref_store *store, const ref_update_list *updates,
+                       struct error *error)
+{
+    BUFFER(table, REFTABLE_MOST_BYTES);
+    BUFFER(list, REF_FILE_MOST_BYTES);
+
+    list_each (old, &store->tables)
+        buffer_format(&list, "%s\n", last_name(old->name));
+    if (updates->count) {
+        const char *name = reftable_format(&store->stack, updates, &table);
+        if (!name)
+            return fail(error, "a ref or a reflog's entry does not fit in the reftable");
+        if (ref_store_put(git, path_join("reftable", name), table.data, table.length, error) < 0)
+            return -1;
+        buffer_format(&list, "%s\n", name);
+    }
+    if (list.full)
+        return fail(error, "no memory for " TABLES_LIST);
+    return ref_store_put(git, TABLES_LIST, buffer_string(&list), list.length, error);
+}
+
+static ref_list find_updates(const ref_update_list *updates, bool with_value)
+{
+    ref_list found = {0};
+
+    list_each (update, updates)
+        if (path_under(update->new.name, "refs") && (update->new.value != NULL) == with_value)
+            list_push(&found, update->new);
+    return found;
+}
+
+static bool is_beneath_any(const char *name, const ref_list *refs)
+{
+    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
+        if (refs_find(refs, arena_slice(name, slash - name))->value)
+            return true;
+    return false;
+}
+
+string_list ref_store_locks(int git, const struct ref_store *store, const ref_update_list *updates)
+{
+    ref_list written = find_updates(updates, true);
+    string_list names = {0};
+
+    list_push(&names, store->format == REF_FORMAT_REFTABLE ? TABLES_LIST : "packed-refs");
+    if (store->format == REF_FORMAT_REFTABLE)
+        return names;
+    list_each (update, updates) {
+        /* A lock would keep the folder in which it lies, where a ref is to go. */
+        if (is_beneath_any(update->new.name, &written))
+            continue;
+        OWNED_FD folder = open_parent(git, update->new.name, true);
+        if (folder >= 0)
+            list_push(&names, update->new.name);
+    }
+    return names;
+}
+
+/* The packed value goes first, or it would show again when the loose one is gone. */
+static int delete_refs(int git, const struct ref_store *store, const ref_list *deleted,
+                       struct error *error)
+{
+    BUFFER(rest, REF_FILE_MOST_BYTES);
+
+    list_each (file, &store->files) {
+        if (!deleted->count || strcmp(file->name, "packed-refs") != 0)
+            continue;
+        packed_refs_remove(file->bytes, deleted, &rest);
+        if (rest.full)
+            return fail(error, "no memory for packed-refs");
+        if (rest.length != file->size &&
+            ref_store_put(git, file->name, buffer_string(&rest), rest.length, error) < 0)
+            return -1;
+    }
+    list_each (ref, deleted) {
+        OWNED_FD folder = open_parent(git, ref->name, false);
+        bool is_gone = folder >= 0 && unlinkat(folder, last_name(ref->name), 0) == 0;
+        if (!is_gone && errno != ENOENT && errno != ENOTDIR && errno != EISDIR)
+            return fail_errno(error, "cannot delete %s", ref->name);
+    }
+    return 0;
+}
+
+static int put_loose(int git, const struct ref *ref, struct error *error)
+{
+    const char *line = arena_format("%s\n", ref->value);
+
+    return ref_store_put(git, ref->name, line, strlen(line), error);
+}
+
+/* Writing comes before deleting, but for a ref whose name a deleted one stands in the way of. */
+static int write_loose(int git, const struct ref_store *store, const ref_update_list *updates,
+                       struct error *error)
+{
+    ref_list written = find_updates(updates, true), deleted = find_updates(updates, false);
+    ref_list blocked = {0};
+
+    list_each (ref, &written) {
+        if (put_loose(git, ref, error) == 0)
+            continue;
+        if (error->code != ENOTDIR && error->code != EISDIR)
+            return -1;
+        list_push(&blocked, *ref);
+    }
+    if (delete_refs(git, store, &deleted, error) < 0)
+        return -1;
+    list_each (ref, &blocked)
+        if (put_loose(git, ref, error) < 0)
+            return -1;
+    return 0;
+}
+
+int ref_store_write(int git, const struct ref_store *store, const ref_update_list *updates,
+                    struct error *error)
+{
+    return store->format == REF_FORMAT_REFTABLE ? write_table(git, store, updates, error)
+                                                : write_loose(git, store, updates, error);
+}

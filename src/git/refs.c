@@ -1,0 +1,246 @@
+#include "git/refs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct ref *)a)->name, ((const struct ref *)b)->name);
+}
+
+static int by_new_name(const void *a, const void *b)
+{
+    return by_name(&((const struct ref_update *)a)->new, &((const struct ref_update *)b)->new);
+}
+
+const struct ref *refs_find(const ref_list *refs, const char *name)
+{
+    static const struct ref missing = {.name = ""};
+    const struct ref key = {.name = name};
+
+    if (!refs->count)
+        return &missing;
+    return bsearch(&key, refs->items, refs->count, sizeof key, by_name) ?: &missing;
+}
+
+string_list refs_names(const ref_list *one, const ref_list *other)
+{
+    string_list names = {0};
+
+    for (size_t i = 0, j = 0; i < one->count || j < other->count;) {
+        int order = i == one->count     ? 1
+                    : j == other->count ? -1
+                                        : by_name(&one->items[i], &other->items[j]);
+        list_push(&names, order <= 0 ? one->items[i].name : other->items[j].name);
+        i += order <= 0;
+        j += order >= 0;
+    }
+    return names;
+}
+
+bool ref_value_is(const char *value, const char *other)
+{
+    return value && other ? strcmp(value, other) == 0 : value == other;
+}
+
+bool refs_are_same(const ref_list *one, const ref_list *other)
+{
+    string_list names = refs_names(one, other);
+
+    list_each (name, &names)
+        if (!ref_value_is(refs_find(one, *name)->value, refs_find(other, *name)->value))
+            return false;
+    return true;
+}
+
+bool ref_name_is_valid(const char *name)
+{
+    static const char *const forbidden[] = {"..", "/.", "//", ".lock/", "@{"};
+    size_t length = strlen(name);
+
+    if (strncmp(name, "refs/", 5) != 0)
+        return length && strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_-") == length;
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)name[i] <= ' ' || strchr("\x7f~^:?*[\\", name[i]))
+            return false;
+    for (size_t i = 0; i < COUNT(forbidden); i++)
+        if (strstr(name, forbidden[i]))
+            return false;
+    return !strchr("./", name[length - 1]) && strcmp(name + length - 5, ".lock") != 0;
+}
+
+size_t ref_id_size(const char *value)
+{
+    size_t length = strspn(value, "0123456789abcdef");
+
+    return !value[length] && (length == 40 || length == 64) ? length / 2 : 0;
+}
+
+reflog reflog_without(const reflog *log, const reflog *other)
+{
+    string_list keys = {0};
+    reflog rest = {0};
+
+    list_each (entry, other)
+        list_push(&keys, entry->key);
+    if (keys.count)
+        qsort(keys.items, keys.count, sizeof *keys.items, by_text);
+    list_each (entry, log)
+        if (!keys.count ||
+            !bsearch(&entry->key, keys.items, keys.count, sizeof *keys.items, by_text))
+            list_push(&rest, *entry);
+    return rest;
+}
+
+size_t reflog_shared(const reflog *one, const reflog *other)
+{
+    size_t count = 0;
+
+    while (count < one->count && count < other->count &&
+           strcmp(one->items[count].key, other->items[count].key) == 0)
+        count++;
+    return count;
+}
+
+static bool is_same_log(const reflog *one, const reflog *other)
+{
+    return one->count == other->count && reflog_shared(one, other) == one->count;
+}
+
+/* Where both have changed it: the host's, less what the box dropped, and then what it added. */
+static reflog merge_logs(const reflog *base, const reflog *box, const reflog *host)
+{
+    if (is_same_log(box, base))
+        return *host;
+    if (is_same_log(host, base))
+        return *box;
+    reflog dropped = reflog_without(base, box);
+    reflog added = reflog_without(box, base);
+    reflog missing = reflog_without(&added, host);
+    reflog merged = reflog_without(host, &dropped);
+    list_each (entry, &missing)
+        list_push(&merged, *entry);
+    return merged;
+}
+
+/* These only tell of the last command, and must not stop an apply. */
+static bool is_last_command_state(const char *name)
+{
+    return strcmp(name, "ORIG_HEAD") == 0 || strcmp(name, "AUTO_MERGE") == 0;
+}
+
+static struct ref_update merge_one(const char *name, const struct ref *base, const struct ref *box,
+                                   const struct ref *host)
+{
+    struct ref_update update = {host, *host, NULL};
+    bool box_has_moved = !ref_value_is(box->value, base->value);
+    bool host_has_moved = !ref_value_is(host->value, base->value);
+
+    update.new.name = name;
+    if (host_has_moved && is_last_command_state(name))
+        return update;
+    if (box_has_moved && host_has_moved && !ref_value_is(box->value, host->value))
+        update.conflict = !host->value   ? "deleted on the host"
+                          : !base->value ? "made on the host"
+                                         : "changed on the host";
+    if (box_has_moved) {
+        update.new.value = box->value;
+        update.new.peeled = box->peeled;
+    }
+    bool is_deleted = !update.new.value && (base->value || host->value);
+    if (!is_deleted)
+        update.new.log = merge_logs(&base->log, &box->log, &host->log);
+    else if (host->value)
+        update.new.log = (reflog){0};
+    return update;
+}
+
+static const struct ref_update *find_update(const ref_update_list *updates, const char *name)
+{
+    const struct ref_update key = {.new.name = name};
+
+    if (!updates->count)
+        return NULL;
+    return bsearch(&key, updates->items, updates->count, sizeof key, by_new_name);
+}
+
+/* The ref above `name`, as refs/heads/a is above refs/heads/a/b, or NULL. */
+static const struct ref *find_above(const ref_list *refs, const char *name)
+{
+    void *mark = arena_mark();
+    char *above = arena_string(name);
+    const struct ref *found = NULL;
+
+    for (char *slash; !found && (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        const struct ref *ref = refs_find(refs, above);
+        found = ref->value ? ref : NULL;
+    }
+    arena_rewind(mark);
+    return found;
+}
+
+/* Git allows no ref beneath another. The host's gives way, as a conflict. */
+static ref_update_list remove_clashes(const ref_list *host, const ref_update_list *updates)
+{
+    ref_list merged = refs_updated(host, updates);
+    ref_update_list all = {0};
+    string_list clashes = {0};
+
+    list_each (ref, &merged) {
+        const struct ref *above = ref->value ? find_above(&merged, ref->name) : NULL;
+        if (!above)
+            continue;
+        bool host_has_it = refs_find(host, ref->name)->value;
+        bool host_has_above = refs_find(host, above->name)->value;
+        if (!host_has_it || !host_has_above)
+            list_push(&clashes, host_has_above ? above->name : ref->name);
+    }
+    if (!clashes.count)
+        return *updates;
+    qsort(clashes.items, clashes.count, sizeof *clashes.items, by_text);
+    list_each (ref, &merged) {
+        const struct ref_update *update = find_update(updates, ref->name);
+        if (bsearch(&ref->name, clashes.items, clashes.count, sizeof *clashes.items, by_text))
+            list_push(&all, (struct ref_update){refs_find(host, ref->name),
+                                                {.name = ref->name},
+                                                "the box has a ref above or beneath this name"});
+        else if (update)
+            list_push(&all, *update);
+    }
+    return all;
+}
+
+ref_update_list refs_merge(const ref_list *base, const ref_list *box, const ref_list *host)
+{
+    string_list names = refs_names(base, box);
+    ref_update_list updates = {0};
+
+    list_each (name, &names) {
+        struct ref_update update =
+            merge_one(*name, refs_find(base, *name), refs_find(box, *name), refs_find(host, *name));
+        if (!ref_value_is(update.new.value, update.old->value) ||
+            !is_same_log(&update.new.log, &update.old->log))
+            list_push(&updates, update);
+    }
+    return updates.count ? remove_clashes(host, &updates) : updates;
+}
+
+ref_list refs_updated(const ref_list *refs, const ref_update_list *updates)
+{
+    ref_list updated = {0};
+
+    list_each (ref, refs)
+        if (!find_update(updates, ref->name))
+            list_push(&updated, *ref);
+    list_each (update, updates)
+        list_push(&updated, update->new);
+    if (updated.count)
+        qsort(updated.items, updated.count, sizeof *updated.items, by_name);
+    return updated;
+}
