@@ -31,25 +31,28 @@ static bool has_lock(const struct change *change)
     return path_under(rest, "refs");
 }
 
-int locks_take(const struct deputy *deputy, const struct change *change, struct error *error)
+int locks_take_path(const struct deputy *deputy, const char *path, struct error *error)
 {
-    const struct entry *entry = change->entry;
-
-    if (!has_lock(change))
-        return 0;
-    for (int pauses = 0; deputy_lock(deputy, entry->path) < 0; pauses++) {
+    for (int pauses = 0; deputy_lock(deputy, path) < 0; pauses++) {
         /* Nor could git make it. */
-        if (errno == EACCES || errno == ENAMETOOLONG)
+        if (errno == EACCES || errno == ENAMETOOLONG || errno == ENOENT)
             return 0;
-        if (errno == ENOENT)
-            break;
         if (errno != EEXIST)
-            return fail_errno(error, "cannot lock %s", entry->path);
+            return fail_errno(error, "cannot lock %s", path);
         if (pauses == MOST_PAUSES)
             return fail(error,
                         "git has locked %s (let it finish, or remove %s.lock if no git is running)",
-                        entry->path, entry->name);
+                        path, path_name(path));
         usleep(PAUSE_US);
     }
-    return transfer_check(entry, error);
+    return 0;
+}
+
+int locks_take(const struct deputy *deputy, const struct change *change, struct error *error)
+{
+    if (!has_lock(change))
+        return 0;
+    if (locks_take_path(deputy, change->entry->path, error) < 0)
+        return -1;
+    return transfer_check(change->entry, error);
 }

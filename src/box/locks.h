@@ -9,3 +9,5 @@
  * EBUSY if git has changed the file since it was compared.
  */
 int locks_take(const struct deputy *deputy, const struct change *change, struct error *error);
+/* Takes git's lock on one of its files, and waits as long. */
+int locks_take_path(const struct deputy *deputy, const char *path, struct error *error);
