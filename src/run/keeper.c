@@ -13,6 +13,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -53,12 +54,33 @@ static void sweep_all(struct keeper *keeper, int copies)
     journal_close(&keeper->journal);
 }
 
+/* The courier has saved these to the host. */
+static void drop_granted_files(const struct plan *plan, struct leftovers *leftovers)
+{
+    char path[PATH_MAX];
+
+    list_each (mount, &plan->mounts) {
+        if (!mount->copy)
+            continue;
+        size_t count = 0;
+        list_each (file, &leftovers->files) {
+            bool is_granted = S_ISREG((*file)->mode) && leftover_path(*file, path) &&
+                              strcmp(path, mount->path) == 0;
+            if (!is_granted)
+                leftovers->files.items[count++] = *file;
+        }
+        leftovers->files.count = count;
+    }
+}
+
 /* Before the sweep, whose own changes would look like the step's. */
 static void keep_moved_files(struct keeper *keeper, int private_tmpfs, struct outcome *outcome)
 {
     struct leftovers leftovers = root_leftovers(keeper->plan, private_tmpfs);
     struct error error;
 
+    if (!outcome->error)
+        drop_granted_files(keeper->plan, &leftovers);
     if (moves_keep(&leftovers, &keeper->sources, keeper->plan->real_home, &outcome->leftovers,
                    &error) == 0)
         return;

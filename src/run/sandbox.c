@@ -190,11 +190,12 @@ static void close_sandbox(struct venue *venue, enum ending ending)
     for (size_t i = 0; i < venue->handles.count; i++)
         if (i != HANDLE_COPIES && i != HANDLE_PRIVATE_TMPFS)
             fd_close(&venue->handles.items[i]);
+    /* First, so that the keeper knows whether the granted files are saved. */
+    await_courier(self);
     self->deputy = keeper_end(self->keeper, venue->outcome);
     channel_close_fds(&venue->handles);
     if (ending == ENDING_UNHEARD)
         sandbox_reap(self);
-    await_courier(self);
     if (self->logins.ready) {
         loop_close_watch(venue->loop, &self->logins);
         seeding_end(venue->job->command.plan);
