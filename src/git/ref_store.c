@@ -57,12 +57,19 @@ static int list_loose(int git, const char *folder, ref_file_list *files, struct 
     return 0;
 }
 
-int ref_store_list(int git, struct ref_store *store, struct error *error)
+/* .git/logs has a HEAD and a refs/ too. */
+static bool is_git_folder(int git)
 {
     struct stat status;
 
+    return git >= 0 && look(git, "HEAD", &status) &&
+           (look(git, "objects", &status) || look(git, "commondir", &status));
+}
+
+int ref_store_list(int git, struct ref_store *store, struct error *error)
+{
     *store = (struct ref_store){0};
-    if (git < 0 || !look(git, "HEAD", &status))
+    if (!is_git_folder(git))
         return 0;
     if (add_file(git, TABLES_LIST, &store->files)) {
         store->format = REF_FORMAT_REFTABLE;
