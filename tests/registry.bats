@@ -5,6 +5,7 @@
 
 load lib/common
 load lib/network
+load lib/packages
 
 MIRROR=http://me:hunter2@example.test
 
@@ -22,12 +23,6 @@ setup() {
 teardown() {
     common_teardown
     chmod -R u+w "$HOME"
-}
-
-# put FILE LINE...
-put() {
-    mkdir -p "$(dirname "$1")"
-    printf '%s\n' "${@:2}" >"$1"
 }
 
 allowed() {
@@ -112,6 +107,43 @@ works() {
     done
 }
 
+@test "a token in a URL's path stays outside, and the names of feeds do not" {
+    local token name
+    for token in Zq3hK9mPw2XyW8vT 1aBcD2-Xk9QmZ7rTu4LpWv8YsN3 0123456789abcdef0123456789abcdef01234567 \
+        auth/3f2504e0-4f89-11d3-9a0c-0305e82c3301; do
+        export GOPROXY=https://a.test/$token/go
+        run -0 sbx --registry go cat ~/.config/go/env
+        lacks "$output" "$token"
+        has "$output" "masked/go without the token in its path"
+        has "$(sbx --registry go --env GOPROXY go env GOPROXY)" "$token"
+    done
+    for name in ContosoDevOpsNpmFeed libs-release-virtual 3f2504e0-4f89-11d3-9a0c-0305e82c3301 ACME-Go-Proxy-Remote; do
+        has "$(GOPROXY=https://a.test/$name sbx --registry go cat ~/.config/go/env)" "$name"
+    done
+}
+
+@test "the system's settings for package managers show without their passwords, in every profile" {
+    ((EUID != 0)) || skip "root's /proc cannot be mounted under bubblewrap"
+    local etc=$OUTSIDE/etc opt=$OUTSIDE/opt option
+    put "$etc/pip.conf" '[global]' 'require-hashes = true' "index-url = $MIRROR/simple"
+    put "$etc/npmrc" '//a.test/:_authToken=hunter2' 'registry=https://a.test/Zq3hunter2XyW8vT/'
+    put "$etc/conda/.condarc" 'channels:' '  - https://a.test/t/ab-hunter2-0305e82c3301/ours'
+    put "$etc/maven/settings.xml" '<settings><password><![CDATA[hunter2]]></password></settings>'
+    put "$etc/apt/auth.conf.d/ours.conf" 'machine a.test login me password hunter2'
+    put "$etc/apt/apt.conf.d/01proxy" "Acquire::http::Proxy \"$MIRROR\";"
+    put "$etc/apt/sources.list.d/a.sources" "URIs: $MIRROR" 'Signed-By: 0123456789ABCDEF0123456789ABCDEF01234567'
+    put "$opt/node/etc/npmrc" _auth=hunter2
+    mkdir "$opt/node/bin"
+    PATH=$PATH:/opt/node/bin
+    local host=(bwrap --dev-bind / / --bind "$etc" /etc --bind "$opt" /opt)
+    same "$("${host[@]}" grep -rl hunter2 /etc /opt | wc -l)" 8
+    for option in --toolchains={yes,no} --profile=untrusted; do
+        same "$("${host[@]}" sbx "$option" -c 'grep -rls hunter2 /etc /opt; echo end')" end
+    done
+    "${host[@]}" sbx -c 'grep require-hashes /etc/pip.conf && grep 01234567$ /etc/apt/sources.list.d/*'
+    "${host[@]}" sbx --read /etc/pip.conf grep hunter2 /etc/pip.conf
+}
+
 @test "a Go proxy with neither scheme nor dot is allowed, and loses its login" {
     export GOPROXY=me:hunter2@athens:3000,direct GOSUMDB=off
     same "$(allowed --registry go)" athens:3000
@@ -131,12 +163,7 @@ works() {
 }
 
 @test "python: pip installs from the user's index" {
-    put "$OUTSIDE/w/twice.py" 'answer = 42'
-    put "$OUTSIDE/w/twice-1.dist-info/METADATA" 'Metadata-Version: 2.1' 'Name: twice' 'Version: 1'
-    put "$OUTSIDE/w/twice-1.dist-info/WHEEL" 'Wheel-Version: 1.0' 'Root-Is-Purelib: true'
-    put "$OUTSIDE/w/twice-1.dist-info/RECORD" twice.py,,
-    put "$WWW/simple/twice/index.html" '<a href="/twice-1-py3-none-any.whl">twice</a>'
-    python3 -m zipfile -c "$WWW/twice-1-py3-none-any.whl" "$OUTSIDE"/w/*
+    publish_wheel "$WWW"
     put ~/.config/pip/pip.conf '[global]' "index_url: $MIRROR/simple" 'trusted-host = example.test' \
         'extra-index-url =' '    https://a.test/x' '    https://b.test/y'
     same "$(allowed -p python)" "a.test b.test example.test"
@@ -147,37 +174,20 @@ works() {
 }
 
 @test "rust: cargo builds from the user's mirror and its download host" {
-    put "$OUTSIDE/twice-1.0.0/Cargo.toml" '[package]' 'name = "twice"' 'version = "1.0.0"'
-    put "$OUTSIDE/twice-1.0.0/src/lib.rs" 'pub const ANSWER: u8 = 42;'
-    tar -C "$OUTSIDE" -czf "$WWW/twice.crate" twice-1.0.0
-    put "$WWW/crates/config.json" '{"dl": "http://www.example.test/{crate}.crate"}'
-    put "$WWW/crates/tw/ic/twice" "$(jq -nc --arg sum "$(sha256sum <"$WWW/twice.crate" | cut -c-64)" \
-        '{name: "twice", vers: "1.0.0", deps: [], features: {}, cksum: $sum}')"
+    publish_crate "$WWW" http://www.example.test
     # As a git repository, which every version of cargo can read.
-    git -C "$WWW/crates" init -q
-    git -C "$WWW/crates" add .
-    git -C "$WWW/crates" -c user.name=T -c user.email=t@example.test commit -qm index
-    git clone -q --bare "$WWW/crates" "$WWW/crates.git"
+    publish_repository "$WWW/crates" "$WWW/crates.git"
     install -D "$WWW/crates/config.json" ~/.cargo/registry/index/example.test-0/config.json
     put ~/.cargo/config.toml '[source.crates-io]' 'replace-with = "ours" # for all' '[source]' \
         "ours = { registry = '$MIRROR/crates.git' }" '[registry]' 'token = "hunter2"'
-    put Cargo.toml '[package]' 'name = "a"' 'version = "1.0.0"' '[dependencies]' 'twice = "1"'
-    put src/main.rs 'fn main() { println!("{}", twice::ANSWER); }'
     works 42 'CARGO_NET_RETRY=0 cargo run -q' -p rust
     same "$(allowed -p rust)" "example.test www.example.test"
     same "$(ls ~/.cargo/registry)" index
 }
 
 @test "go: go builds from the user's module proxy" {
-    local module=example.test/twice
-    put "$OUTSIDE/$module@v1.0.0/a.go" 'package twice' 'const Answer = 42'
-    put "$WWW/go/$module/@v/v1.0.0.mod" "module $module"
-    put "$WWW/go/$module/@v/v1.0.0.info" '{"Version": "v1.0.0"}'
-    python3 -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1], "w").write(*sys.argv[2:])' \
-        "$WWW/go/$module/@v/v1.0.0.zip" {"$OUTSIDE/",}"$module@v1.0.0/a.go"
+    publish_module "$WWW/go"
     put ~/.config/go/env "GOPROXY=$MIRROR/go|direct" GOSUMDB=off
-    put go.mod 'module a' "require $module v1.0.0"
-    put main.go 'package main' "import \"$module\"" 'func main() { println(twice.Answer) }'
     works 42 'go run -mod=mod . 2>&1' -p go
     same "$(allowed -p go)" example.test
     [[ ! -e ~/go ]]
@@ -213,7 +223,8 @@ works() {
     works 42 'set -- -o Dir::State::Lists=/tmp -o Dir::Cache=/tmp -o Acquire::Retries=0
         apt-get "$@" -qq update; apt-cache "$@" show twice | grep Version' --registry apt
     same "$(allowed --registry apt)" example.test
-    on_host sbx grep -rqs hunter2 /etc/apt
+    on_host sbx --read /etc/apt/sources.list grep -rqs hunter2 /etc/apt
+    run -0 on_host sbx -c '! grep -rs hunter2 /etc/apt | grep .'
     run -0 on_host sbx --registry apt -c '! grep -rs hunter2 /etc/apt | grep .'
 }
 

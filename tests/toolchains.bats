@@ -18,12 +18,12 @@ program() {
 
 secrets() {
     local file
-    for file; do put "$file" SECRET; done
+    for file; do put "$file" token=SECRET; done
 }
 
 # Reads all that the step sees of the test's folders.
 no_secret_shows() {
-    same "$(sbx -c 'grep -rlsx SECRET "$0"; true' "$SCRATCH")" ""
+    same "$(sbx -c 'grep -rlsxE "(token=)?SECRET" "$0"; true' "$SCRATCH")" ""
 }
 
 @test "each version manager runs its programs, read-only and without its secrets" {
@@ -107,6 +107,45 @@ END
     JAVA_HOME=~ CARGO_HOME=~ PYENV_ROOT=$SCRATCH RUSTUP_HOME=~/.ssh no_secret_shows
 }
 
+@test "of a bin folder only the programs show, also after the user adds to it" {
+    secrets ~/bin/{.env,notes.txt,deploy.pem,old/token} ~/.local/bin/.env ~/.local/lib/app/token
+    chmod -R +x ~/bin
+    program ~/bin/mine 'echo mine'
+    cp /usr/bin/id ~/bin/binary
+    ln -s /usr/bin/echo ~/bin/say
+    ln -s notes.txt ~/bin/todo
+    put ~/.local/lib/libmine.so.1 library
+    PATH=~/bin:~/.local/bin:$PATH
+    same "$(sbx -c 'mine; binary -u; say hi; cat ~/.local/lib/*')" $'mine\n'"$UID"$'\nhi\nlibrary'
+    no_secret_shows
+    run -1 sbx touch ~/bin/new
+    same "$(sbx -r ~/bin cat ~/bin/.env)" token=SECRET
+
+    start sbx -c 'touch began; until [ -e saved ]; do sleep 0.02; done; ls -A ~/bin >listed'
+    eventually test -e began
+    secrets ~/bin/later
+    touch saved
+    wait "$PID"
+    same "$(xargs <listed)" "binary mine say todo"
+}
+
+@test "a program that needs a file beside it is told which grant it lacks" {
+    not_under_gvisor "--explain needs the namespace back end"
+    put ~/bin/words.sh 'echo hello'
+    program ~/bin/greet '. "${0%/*}/words.sh"'
+    PATH=~/bin:$PATH
+    run ! sbx --explain greet
+    has "$output" "--read $HOME/bin"
+    same "$(sbx --read ~/bin/words.sh greet)" hello
+}
+
+@test "each of hundreds of programs in a folder runs" {
+    mkdir ~/bin
+    printf '#!/bin/sh\necho "${0##*/}"\n' | tee ~/bin/tool{1..300} >/dev/null
+    chmod +x ~/bin/*
+    same "$(PATH=~/bin:$PATH sbx -c 'ls ~/bin | wc -l; tool1; tool300')" $'300\ntool1\ntool300'
+}
+
 @test "a toolchain yields to the workspace, a rule, a hide and its switch" {
     program ~/.pyenv/shims/tool 'echo ran'
     program bin/local 'echo local'
@@ -118,10 +157,10 @@ END
     run -127 sbx --hide ~/.pyenv tool
     run -127 sbx --hide ~ -C "$OUTSIDE" tool
     run -126 sbx --hide ~/.pyenv/shims/tool tool
-    mkdir -p ~/.m2/repository
-    run -1 sbx -r ~/.m2 touch ~/.m2/repository/new
-    run -1 sbx --hide ~/.m2 test -e ~/.m2/repository
-    sbx touch ~/.m2/repository/new
+    mkdir -p ~/.cargo/registry/src
+    run -1 sbx -r ~/.cargo touch ~/.cargo/registry/src/new
+    run -1 sbx --hide ~/.cargo test -e ~/.cargo/registry/src
+    sbx touch ~/.cargo/registry/src/new
 }
 
 @test "what a step plants on PATH does not widen a later run" {
@@ -144,7 +183,7 @@ END
     VIRTUAL_ENV=~/other/.venv no_secret_shows
     # The same link is followed where only the user can have made it.
     ln -s ~/private-1.0/bin/python3 ~/.local/bin/link
-    same "$(sbx cat ~/private-1.0/lib/data)" SECRET
+    same "$(sbx cat ~/private-1.0/lib/data)" token=SECRET
 }
 
 @test "mise's versions and cargo's mirrors come along without their tokens" {
@@ -196,7 +235,7 @@ registry = "https://me:SECRET@b.example"'
     same "$(sbx make -s -j4)" passed
 }
 
-@test "npm installs from its cache and tests a project" {
+@test "npm installs from a cache that is granted, and tests a project" {
     put "$OUTSIDE/package/package.json" '{"name": "twice", "version": "1.0.0"}'
     put "$OUTSIDE/package/index.js" 'module.exports = n => 2 * n'
     tar -C "$OUTSIDE" -czf "$OUTSIDE/twice.tgz" package
@@ -207,8 +246,8 @@ registry = "https://me:SECRET@b.example"'
     put ./package-lock.json '{"lockfileVersion": 3, "packages": {"": {"dependencies": {"twice": "1.0.0"}},
         "node_modules/twice": {"version": "1.0.0", "resolved": "'$url'", "integrity": "'"$sum"'"}}}'
     put ./test.js 'console.log(require("twice")(21))'
-    run ! sbx --toolchains=no npm ci --offline
-    same "$(sbx -c 'npm ci --offline --silent && npm test --silent')" 42
+    run ! sbx npm ci --offline
+    same "$(sbx --scratch ~/.npm -c 'npm ci --offline --silent && npm test --silent')" 42
 }
 
 @test "cargo builds and tests a project whose dependency was fetched before" {
@@ -227,7 +266,7 @@ registry = "https://me:SECRET@b.example"'
     [[ ! -e ~/.cargo/git/checkouts ]]
 }
 
-@test "Maven builds and tests a project from its local repository" {
+@test "Maven builds and tests a project from a local repository that is granted" {
     local repository=/usr/share/maven-repo plugins="" name version
     mkdir ~/.m2
     cp -rs "$repository" ~/.m2/repository
@@ -245,7 +284,7 @@ registry = "https://me:SECRET@b.example"'
     put src/test/java/SumTest.java 'public class SumTest {
         @org.junit.Test public void adds() { org.junit.Assert.assertEquals(4, 2 + 2); } }'
     # Java takes the home folder from the account, and the tests have moved it.
-    run -0 sbx mvn -Duser.home="$HOME" --offline --batch-mode test
+    run -0 sbx --scratch ~/.m2/repository mvn -Duser.home="$HOME" --offline --batch-mode test
     has "$output" "Tests run: 1, Failures: 0"
 }
 

@@ -1,10 +1,14 @@
-/* The harmless tables of a TOML file that also holds secrets. No I/O. */
+/* The harmless part of a tool's settings file that also holds secrets. No I/O. */
 #pragma once
 
-#include <stdbool.h>
+/* The tables of cargo's config.toml that a step gets. */
+#define EXCERPT_OF_CARGO "source registries alias profile"
 
-/* Whether a table, or a name, has a word or a URL that suggests a credential. */
-bool excerpt_looks_secret(const char *table);
+/* The text with a filler for each part of a URL's path that looks like a registry's token. */
+const char *excerpt_without_path_tokens(const char *text);
+
+/* A whole file with a filler for each secret, or NULL if it has none. Its name tells the format. */
+const char *excerpt_masked(const char *name, const char *text);
 
 /*
  * Keeps the tables whose name, up to its first dot, is among the space-separated `names`. A table

@@ -1,13 +1,20 @@
 #include "jail/offer.h"
 
 #include "base/dir.h"
+#include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"
 #include "base/say.h"
 #include "base/written.h"
+#include "jail/excerpt.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    MOST_SETTINGS_BYTES = 1 << 20,
+};
 
 /* Relative ones are under the home folder. Nothing at or beneath these is offered. */
 static const char *const sealed[] = {
@@ -78,9 +85,9 @@ bool offer_is_shown(const struct offers *offers, const char *path)
         /* The default's /bin is a link, and its links were followed when it was granted. */
         bool is_system_link = mount->kind == MOUNT_LINK && !strchr(mount->path + 1, '/') &&
                               strncmp(mount->source, "usr/", 4) == 0;
-        if ((is_system_link ||
-             (mount->kind == MOUNT_READ && (mount->automatic || mount->origin.is_default))) &&
-            path_under(path, mount->path))
+        bool is_offer = mount->automatic && mount_is_host(mount);
+        bool is_system = mount->kind == MOUNT_READ && mount->origin.is_default;
+        if ((is_system_link || is_offer || is_system) && path_under(path, mount->path))
             return true;
     }
     return false;
@@ -166,18 +173,78 @@ void offer_text(struct offers *offers, const char *path, const char *text)
                         .kind = MOUNT_SEED, .path = path, .source = text, .mode = S_IFREG | 0644});
 }
 
-void offer_withhold(struct offers *offers, const char *folder, const char *pattern)
+bool offer_blank(struct offers *offers, enum mount_kind kind, const char *folder)
+{
+    if (offer_is_too_wide(offers, folder) || is_taken(offers, folder) ||
+        has_bind_beneath(offers, folder))
+        return false;
+    /* Not automatic: if it cannot be mounted, what it should cover would show. */
+    draft_add(offers->draft, (struct mount){.kind = kind, .path = folder, .mode = S_IFDIR | 0755});
+    return true;
+}
+
+void offer_entry(struct offers *offers, const char *path, mode_t mode, const char *link)
+{
+    add(offers, (struct mount){.kind = link ? MOUNT_LINK : MOUNT_READ,
+                               .path = path,
+                               .source = link ?: path,
+                               .mode = mode});
+}
+
+static void add_matches(string_list *matches, const char *folder, const char *pattern)
 {
     const char *star = strchr(pattern, '*');
-    const char *path = path_join(folder, star ? arena_slice(pattern, star - pattern) : pattern);
 
     if (!star) {
-        if (look_access(path, F_OK) == 0)
-            draft_restrict(offers->draft, MOUNT_HIDDEN, path, (struct origin){0},
-                           RANK_BUILT_IN + 1);
+        list_push(matches, path_clean(path_join(folder, pattern)));
         return;
     }
+    const char *path = path_join(folder, arena_slice(pattern, star - pattern));
     OWNED_DIR dir = look_opendir(path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        offer_withhold(offers, path_join(path, entry->d_name), star + 2);
+        add_matches(matches, path_join(path, entry->d_name), star[1] ? star + 2 : "");
+}
+
+string_list offer_expand(const char *folder, const char *pattern)
+{
+    string_list matches = {0};
+
+    add_matches(&matches, folder, pattern);
+    return matches;
+}
+
+static bool is_granted_by_name(const struct offers *offers, const char *path)
+{
+    list_each (wish, &offers->draft->wishes)
+        if (!wish->restricts && !wish->mount.automatic && mount_is_host(&wish->mount) &&
+            strcmp(wish->mount.path, path) == 0)
+            return true;
+    return false;
+}
+
+void offer_masked(struct offers *offers, const char *path)
+{
+    BUFFER(text, MOST_SETTINGS_BYTES);
+
+    if (look_noted(file_read(AT_FDCWD, path, &text), path) < 0) {
+        if (errno == EFBIG)
+            offer_withhold(offers, path);
+        return;
+    }
+    const char *masked = excerpt_masked(path_name(path), buffer_string(&text));
+    if (!masked)
+        return;
+    struct mount mount = {.kind = MOUNT_TEXT,
+                          .path = resolve_loosely(path),
+                          .source = masked,
+                          .mode = S_IFREG | 0644,
+                          .rank = RANK_BUILT_IN + 1};
+    if (!is_granted_by_name(offers, mount.path))
+        list_push(&offers->draft->wishes, (struct wish){.mount = mount, .restricts = true});
+}
+
+void offer_withhold(struct offers *offers, const char *path)
+{
+    if (look_access(path, F_OK) == 0)
+        draft_restrict(offers->draft, MOUNT_HIDDEN, path, (struct origin){0}, RANK_BUILT_IN + 1);
 }

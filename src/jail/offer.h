@@ -27,5 +27,17 @@ bool offer_reach(struct offers *offers, const char *path, struct resolved *found
 bool offer(struct offers *offers, enum mount_kind kind, const char *path);
 /* A file of sbx's making in a private folder. */
 void offer_text(struct offers *offers, const char *path, const char *text);
-/* Hides what matches beneath a folder. A component of the pattern may be a lone star. */
-void offer_withhold(struct offers *offers, const char *folder, const char *pattern);
+/*
+ * Puts a MOUNT_EMPTY or MOUNT_PRIVATE folder at a resolved path, so that of the host's folder only
+ * what is offered afterwards shows, whatever the host adds to it later. False if it must yield.
+ */
+bool offer_blank(struct offers *offers, enum mount_kind kind, const char *folder);
+/* A file, or a link with this text, in a blank folder. It checks nothing, so hundreds are cheap. */
+void offer_entry(struct offers *offers, const char *path, mode_t mode, const char *link);
+/* If a tool's settings file holds a secret, the step sees a copy with that masked. */
+void offer_masked(struct offers *offers, const char *path);
+/* Hides a path if it exists. */
+void offer_withhold(struct offers *offers, const char *path);
+
+/* The paths that a pattern may name beneath a folder. A component may be a lone star. */
+string_list offer_expand(const char *folder, const char *pattern);

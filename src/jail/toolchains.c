@@ -1,7 +1,8 @@
 /*
  * From each entry of the caller's PATH to the installation that it needs. Version managers are
  * known by where they live, other installations by what they hold, and of the rest only the
- * programs are shown. Lists in the tables are separated by spaces.
+ * programs are shown. Of the download caches, only parts that can hold no credential are. Lists in
+ * the tables are separated by spaces.
  */
 #include "jail/draft.h"
 
@@ -14,6 +15,7 @@
 #include "jail/offer.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,12 +23,17 @@
 #define CONDA_SECRETS(in)                                                                 \
     in ".condarc " in "condarc " in "condarc.d " in ".mambarc " in "conda-meta/state " in \
        "conda-meta/history " in "pip.conf " in "etc/npmrc "
+/* How a script, a Linux program and a portable executable begin. */
+#define PROGRAM_MAGICS "#! \177ELF MZ"
+/* Of the `secrets` below, these hold safety settings too, so they are masked and not hidden. */
+#define MASKED_NAMES "npmrc pip.conf .condarc condarc .mambarc settings.xml"
 #define USUAL_PARTS "bin lib lib64 libexec include share"
+/* Programs keep their own files in ~/.local/lib too, beside these. */
+#define LOCAL_LIBRARIES "python[23]* node_modules perl5 ruby *-linux-gnu* *.so *.so.[0-9]*"
 
 enum {
-    MAX_PROGRAMS = 1000, /* that are looked at in one folder */
-    MAX_LOOSE_PROGRAMS = 64,
-    MAX_DEPTH = 5, /* from a link to a script to its interpreter, and so on */
+    MAX_ENTRIES = 4096, /* that are looked at in one folder */
+    MAX_DEPTH = 5,      /* from a link to a script to its interpreter, and so on */
 };
 
 /* `part` under $variable if that is set, else under `fallback`, which starts at the home folder. */
@@ -45,7 +52,9 @@ static const struct manager {
     {{"PYENV_ROOT", ".pyenv", ""}, ".", "versions/*/pip.conf versions/*/.condarc"},
     {{"RBENV_ROOT", ".rbenv", ""}, ".", "vars versions/*/etc/gemrc"},
     {{"CARGO_HOME", ".cargo", ""}, "bin", "credentials.toml credentials"},
-    {{"SDKMAN_DIR", ".sdkman", ""}, "candidates", "candidates/gradle/*/init.d"},
+    {{"SDKMAN_DIR", ".sdkman", ""},
+     "candidates",
+     "candidates/gradle/*/init.d candidates/maven/*/conf/settings.xml"},
     {{"ASDF_DATA_DIR", ".asdf", ""},
      ". ~/.tool-versions",
      "installs/*/*/etc/npmrc installs/*/*/pip.conf"},
@@ -64,47 +73,68 @@ static const struct manager {
 /* A folder with a bin/ in it is an installation if it also holds one of these. */
 static const struct layout {
     const char *mark, *parts, *secrets;
+    const char *downloads; /* a cache among the parts, or NULL */
 } layouts[] = {
-    {"pyvenv.cfg", USUAL_PARTS " pyvenv.cfg", ""},
-    {"conda-meta", ".",
-     CONDA_SECRETS("") CONDA_SECRETS("envs/*/") "pkgs/urls pkgs/urls.txt pkgs/cache"},
-    {"lib/node_modules", USUAL_PARTS, ""},
-    {"lib/jvm.cfg", USUAL_PARTS " conf jmods release", "conf/management/jmxremote.password"},
-    {"bin/m2.conf", "bin boot lib conf/logging", ""},
-    {"pkg/tool", "bin pkg src lib api misc go.env VERSION", ""},
-    {"bin/python3-config", USUAL_PARTS, ""},
-    {"lib/rustlib", USUAL_PARTS, ""},
-    {"lib/ruby", USUAL_PARTS, ""},
-    {"lib/gcc", USUAL_PARTS, ""},
-    {"lib/clang", USUAL_PARTS, ""},
+    {"pyvenv.cfg", USUAL_PARTS " pyvenv.cfg pip.conf", "pip.conf", NULL},
+    {"conda-meta", ".", CONDA_SECRETS("") CONDA_SECRETS("envs/*/"), "pkgs"},
+    {"lib/node_modules", USUAL_PARTS " etc/npmrc", "etc/npmrc", NULL},
+    {"lib/jvm.cfg", USUAL_PARTS " conf jmods release", "conf/management/jmxremote.password", NULL},
+    {"bin/m2.conf", "bin boot lib conf/logging", "", NULL},
+    {"pkg/tool", "bin pkg src lib api misc go.env VERSION", "", NULL},
+    {"bin/python3-config", USUAL_PARTS, "", NULL},
+    {"lib/rustlib", USUAL_PARTS, "", NULL},
+    {"lib/ruby", USUAL_PARTS, "", NULL},
+    {"lib/gcc", USUAL_PARTS, "", NULL},
+    {"lib/clang", USUAL_PARTS, "", NULL},
 };
 
 /* Shown if they exist, since the system's own programs use them too. */
-static const struct {
-    enum mount_kind kind;
-    struct place place;
-} stores[] = {
-    {MOUNT_READ, {"RUSTUP_HOME", ".rustup", ""}},
-    {MOUNT_READ, {"XDG_DATA_HOME", ".local/share", "uv/python"}},
-    {MOUNT_SCRATCH, {"CARGO_HOME", ".cargo", "registry"}},
-    {MOUNT_SCRATCH, {"CARGO_HOME", ".cargo", "git"}},
-    {MOUNT_SCRATCH, {"GOPATH", "go", "pkg/mod"}},
-    {MOUNT_SCRATCH, {"GOMODCACHE", NULL, ""}},
-    {MOUNT_SCRATCH, {NULL, ".m2", "repository"}},
-    {MOUNT_SCRATCH, {NULL, ".m2", "wrapper"}},
-    {MOUNT_SCRATCH, {"GRADLE_USER_HOME", ".gradle", "caches/modules-2"}},
-    {MOUNT_SCRATCH, {"GRADLE_USER_HOME", ".gradle", "wrapper"}},
-    {MOUNT_SCRATCH, {NULL, ".npm", "_cacache"}},
-    {MOUNT_SCRATCH, {NULL, ".cache", "uv"}},
-    {MOUNT_SCRATCH, {"PNPM_HOME", ".local/share/pnpm", "store"}},
+static const struct place installations[] = {
+    {"RUSTUP_HOME", ".rustup", ""},
+    {"XDG_DATA_HOME", ".local/share", "uv/python"},
 };
+
+/*
+ * A cache records the URLs that it was filled from, and a URL may hold a login or a token. So only
+ * these parts are shown, as scratch: packages, and indexes that name no URL of the user's.
+ *
+ * The other tools have no such part that is of use alone. npm stores a registry's answers among the
+ * packages. pnpm names index files after URLs. uv stores environments, with their direct_url.json,
+ * among the wheels. Maven writes *.lastUpdated beside each package, and Gradle resource-at-url.bin
+ * beside its index.
+ */
+static const struct cache {
+    struct place root;
+    const char *parts;
+} caches[] = {
+    /* The last is crates.io's own index in git, which cargo used before 1.70. */
+    {{"CARGO_HOME", ".cargo", "registry"},
+     "cache src index/*/.cache index/github.com-1ecc6299db9ec823"},
+    {{NULL, ".m2", "wrapper"}, "dists"},
+    {{"GRADLE_USER_HOME", ".gradle", "wrapper"}, "dists"},
+    /* This one and the next are listed because they may lie in a folder that is shown. */
+    {{"PNPM_HOME", ".local/share/pnpm", "store"}, ""},
+    {{"GRADLE_USER_HOME", NULL, "caches"}, ""},
+};
+
+static const struct place cargo_git = {"CARGO_HOME", ".cargo", "git"};
+static const struct place go_path_modules = {"GOPATH", "go", "pkg/mod"};
+
+/* The package managers' files in the system folders, which every user can often read. */
+static const char system_settings[] =
+    "etc/npmrc usr/etc/npmrc usr/local/etc/npmrc etc/pip.conf etc/xdg/pip/pip.conf etc/uv/uv.toml "
+    "etc/conda/.condarc etc/conda/condarc etc/gemrc etc/maven/settings.xml etc/apt/apt.conf "
+    "etc/apt/sources.list etc/apt/sources.list.d/* etc/yum.repos.d/* etc/apk/repositories";
+static const char system_logins[] = "/etc/apt/auth.conf /etc/apt/auth.conf.d/*";
+/* The same in an installation that lies in a system folder, such as /opt/node. */
+static const char installation_settings[] = "etc/npmrc pip.conf conf/settings.xml";
 
 /* Files that say which version or mirror to use, next to tokens. */
 static const struct {
     struct place place;
     const char *tables;
 } excerpts[] = {
-    {{"CARGO_HOME", ".cargo", "config.toml"}, "source registries alias profile"},
+    {{"CARGO_HOME", ".cargo", "config.toml"}, EXCERPT_OF_CARGO},
     {{NULL, ".config", "mise/config.toml"}, "tools"},
 };
 
@@ -167,8 +197,104 @@ static void add_parts(struct search *search, const char *root, const char *parts
         shown |= offer(&search->offers, MOUNT_READ,
                        part[0] == '~' ? path_join(folder_home(), part + 2)
                                       : path_clean(path_join(root, part)));
-    each_word (secret, shown ? secrets : "", " ")
-        offer_withhold(&search->offers, root, secret);
+    each_word (pattern, shown ? secrets : "", " ") {
+        string_list paths = offer_expand(root, pattern);
+        list_each (path, &paths) {
+            if (strstr(" " MASKED_NAMES " ", arena_format(" %s ", path_name(*path))))
+                offer_masked(&search->offers, *path);
+            else
+                offer_withhold(&search->offers, *path);
+        }
+    }
+}
+
+/* Reset is how a profile says that its step is a stranger's, who gets no private package either. */
+static bool shows_caches(const struct search *search)
+{
+    const struct policy *policy = search->offers.draft->policy;
+
+    return policy->toolchains && !policy->was_reset;
+}
+
+static void add_cache(struct search *search, const char *root, const char *parts)
+{
+    struct offers *offers = &search->offers;
+    struct resolved found;
+
+    if (!shows_caches(search))
+        parts = "";
+    if (!offer_reach(offers, root, &found) || !S_ISDIR(found.status.st_mode))
+        return;
+    bool is_whole = strcmp(parts, ".") == 0;
+    if (!is_whole && (parts[0] || offer_is_shown(offers, found.path)))
+        offer_blank(offers, MOUNT_PRIVATE, found.path);
+    each_word (pattern, parts, " ") {
+        string_list paths = offer_expand(found.path, pattern);
+        list_each (path, &paths)
+            offer(offers, MOUNT_SCRATCH, *path);
+    }
+}
+
+/* All of it is unpacked modules but cache/, where vcs/ holds git's records of URLs. */
+static void add_go_modules(struct search *search)
+{
+    const char *root = path_variable(search, "GOMODCACHE") ?: locate(search, &go_path_modules);
+
+    add_cache(search, root, ".");
+    if (shows_caches(search))
+        add_cache(search, path_join(root, "cache"), "download");
+}
+
+/* Each repository costs two mounts, so only a Rust project gets them. FETCH_HEAD has the URL. */
+static void add_cargo_repositories(struct search *search)
+{
+    struct offers *offers = &search->offers;
+    const struct workspace *workspace = offers->draft->workspace;
+    const char *root = locate(search, &cargo_git);
+    struct resolved found;
+
+    if (!offer_reach(offers, root, &found))
+        return;
+    bool is_wanted = shows_caches(search) &&
+                     (holds(workspace->path, "Cargo.toml") || holds(workspace->cwd, "Cargo.toml"));
+    if (is_wanted || offer_is_shown(offers, found.path))
+        offer_blank(offers, MOUNT_PRIVATE, found.path);
+    if (!is_wanted)
+        return;
+    string_list repositories = offer_expand(found.path, "db/*");
+    list_each (repository, &repositories) {
+        if (!offer(offers, MOUNT_SCRATCH, path_join(*repository, "objects")))
+            continue;
+        offer(offers, MOUNT_SCRATCH, path_join(*repository, "refs"));
+        offer_text(offers, path_join(*repository, "HEAD"), "ref: refs/heads/master\n");
+        offer_text(offers, path_join(*repository, "config"), "[core]\n\tbare = true\n");
+    }
+}
+
+/* Offline too, cargo wants each index's config.json, which names the URL of its downloads. */
+static void add_cargo_index_settings(struct search *search)
+{
+    string_list paths = offer_expand(locate(search, &caches[0].root), "index/*/config.json");
+
+    list_each (path, &paths) {
+        BUFFER(text, 1 << 16);
+        struct resolved found;
+        if (!offer_reach(&search->offers, *path, &found) ||
+            file_read(AT_FDCWD, found.path, &text) < 0)
+            continue;
+        const char *whole = arena_string(buffer_string(&text));
+        offer_text(&search->offers, *path, excerpt_masked("config.json", whole) ?: whole);
+    }
+}
+
+static void add_caches(struct search *search)
+{
+    for (size_t i = 0; i < COUNT(caches); i++)
+        add_cache(search, locate(search, &caches[i].root), caches[i].parts);
+    add_go_modules(search);
+    add_cargo_repositories(search);
+    if (shows_caches(search))
+        add_cargo_index_settings(search);
 }
 
 static bool add_manager(struct search *search, const char *path)
@@ -197,13 +323,24 @@ static void add_base_python(struct search *search, const char *prefix)
             add_program(search, path_join(line + 7, "python3"));
 }
 
+static void add_local_libraries(struct search *search, const char *folder)
+{
+    OWNED_DIR dir = look_opendir(folder);
+    size_t seen = 0;
+
+    for (const struct dirent *entry; dir && seen++ < MAX_ENTRIES && (entry = dir_next(dir));)
+        each_word (pattern, LOCAL_LIBRARIES, " ")
+            if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
+                offer(&search->offers, MOUNT_READ, path_join(folder, entry->d_name));
+}
+
 /* `named`: by the user's own variable, so that no mark which a step planted decides it. */
 static void add_installation(struct search *search, const char *prefix, bool named)
 {
     struct offers *offers = &search->offers;
 
     if (strcmp(prefix, path_join(offers->home, ".local")) == 0 && offer_first_time(offers, prefix))
-        add_parts(search, prefix, "lib", "");
+        add_local_libraries(search, path_join(prefix, "lib"));
     if (offer_is_too_wide(offers, prefix) || !offer_first_time(offers, prefix))
         return;
     if (!named && offer_is_doubted(offers, prefix))
@@ -213,6 +350,8 @@ static void add_installation(struct search *search, const char *prefix, bool nam
             (!named && offer_is_doubted(offers, path_parent(path_join(prefix, layout->mark)))))
             continue;
         add_parts(search, prefix, layout->parts, layout->secrets);
+        if (layout->downloads)
+            add_cache(search, path_join(prefix, layout->downloads), "");
         if (layout == layouts)
             add_base_python(search, prefix);
         return;
@@ -242,57 +381,136 @@ static void add_surroundings(struct search *search, const char *folder)
         add_installation(search, is_for_programs(folder) ? path_parent(folder) : folder, false);
 }
 
-static void add_interpreter(struct search *search, const char *script)
-{
-    OWNED_FD file = open_no_links(AT_FDCWD, script, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-    struct resolved folder;
-    char head[256] = "";
+struct program {
+    mode_t mode;
+    char head[256];
+};
 
-    if (file < 0 || read(file, head, sizeof head - 1) < 3 || strncmp(head, "#!", 2) != 0)
+/* The mode alone does not tell: after `chmod -R +x ~/bin`, notes and keys have it too. */
+static bool read_program(int dir, const char *path, struct program *program)
+{
+    OWNED_FD file = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    struct stat status;
+
+    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode) ||
+        !(status.st_mode & 0111))
+        return false;
+    *program = (struct program){.mode = status.st_mode};
+    if (read(file, program->head, sizeof program->head - 1) < 0)
+        return false;
+    each_word (magic, PROGRAM_MAGICS, " ")
+        if (strncmp(program->head, magic, strlen(magic)) == 0)
+            return true;
+    return false;
+}
+
+/* `folder` is where the program lies. */
+static void add_interpreter(struct search *search, const char *folder,
+                            const struct program *program)
+{
+    struct offers *offers = &search->offers;
+    struct resolved found;
+
+    if (strncmp(program->head, "#!", 2) != 0)
         return;
-    const char *name = head + 2 + strspn(head + 2, " \t");
+    const char *name = program->head + 2 + strspn(program->head + 2, " \t");
     const char *interpreter = arena_slice(name, strcspn(name, " \t\r\n"));
-    if (interpreter[0] != '/' || path_under(interpreter, "/usr") ||
-        path_under(interpreter, "/bin") || offer_is_doubted(&search->offers, path_parent(script)))
+    if (interpreter[0] != '/' || path_under(interpreter, "/usr") || path_under(interpreter, "/bin"))
+        return;
+    if (!offer_first_time(offers, arena_format("%s #!%s", folder, interpreter)) ||
+        offer_is_doubted(offers, folder))
         return;
     /* A virtual environment's python is a link, and the environment is where the link lies. */
-    if (offer_reach(&search->offers, path_parent(interpreter), &folder))
-        add_surroundings(search, folder.path);
+    if (offer_reach(offers, path_parent(interpreter), &found))
+        add_surroundings(search, found.path);
     add_program(search, interpreter);
 }
 
 static void add_program(struct search *search, const char *path)
 {
     struct offers *offers = &search->offers;
+    struct program program;
     struct resolved found;
 
     if (search->depth == MAX_DEPTH || !offer_first_time(offers, path) ||
         !offer_reach(offers, path, &found) || !S_ISREG(found.status.st_mode) ||
-        !(found.status.st_mode & 0111) || path_under(found.path, "/usr"))
+        path_under(found.path, "/usr") || !read_program(AT_FDCWD, found.path, &program))
         return;
     search->depth++;
     if (found.links.count)
         add_surroundings(search, path_parent(found.path));
     if (!offer_is_shown(offers, found.path))
         offer(offers, MOUNT_READ, found.path);
-    add_interpreter(search, found.path);
+    add_interpreter(search, path_parent(found.path), &program);
     search->depth--;
 }
 
-static void add_programs(struct search *search, const char *folder, bool shown)
+/* The link itself shows nothing, and may lead to what the step sees anyway. */
+static void add_link(struct search *search, const char *path)
 {
-    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
-    size_t seen = 0, loose = 0;
+    char text[PATH_MAX];
+    ssize_t length = readlink(path, text, sizeof text);
 
-    for (const struct dirent *entry; dir && seen++ < MAX_PROGRAMS && (entry = dir_next(dir));) {
-        if (entry->d_name[0] == '.' || entry->d_type == DT_DIR)
-            continue;
+    if (length > 0)
+        offer_entry(&search->offers, path, S_IFLNK, arena_slice(text, length));
+}
+
+/*
+ * Each program is mounted by itself. To mount the folder and hide the rest would show a file that
+ * the user saves there while the step runs.
+ */
+static void add_programs(struct search *search, const char *folder)
+{
+    struct offers *offers = &search->offers;
+    bool is_blank = is_for_programs(folder) && offer_blank(offers, MOUNT_EMPTY, folder);
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
+    size_t seen = 0;
+
+    for (const struct dirent *entry; dir && seen++ < MAX_ENTRIES && (entry = dir_next(dir));) {
         const char *path = path_join(folder, entry->d_name);
-        if (shown && entry->d_type == DT_REG)
-            add_interpreter(search, path);
-        else if (shown ||
-                 (faccessat(dir->fd, entry->d_name, X_OK, 0) == 0 && loose++ < MAX_LOOSE_PROGRAMS))
+        int type = entry->d_name[0] == '.' ? DT_UNKNOWN : dir_entry_type(dir, entry);
+        struct program program;
+        if (type == DT_LNK) {
+            if (is_blank)
+                add_link(search, path);
             add_program(search, path);
+        } else if (type == DT_REG && read_program(dir->fd, entry->d_name, &program)) {
+            if (is_blank)
+                offer_entry(offers, path, program.mode, NULL);
+            else
+                offer(offers, MOUNT_READ, path);
+            add_interpreter(search, folder, &program);
+        }
+    }
+}
+
+static void mask_settings(struct search *search, const char *root, const char *patterns)
+{
+    each_word (pattern, patterns, " ") {
+        string_list paths = offer_expand(root, pattern);
+        list_each (path, &paths)
+            offer_masked(&search->offers, *path);
+    }
+}
+
+static void mask_system_settings(struct search *search)
+{
+    mask_settings(search, "/", system_settings);
+    each_word (pattern, system_logins, " ") {
+        string_list paths = offer_expand("/", pattern);
+        list_each (path, &paths)
+            offer_withhold(&search->offers, *path);
+    }
+    /* Only these are read: the folder has a dozen others. */
+    string_list apt_files = offer_expand("/etc/apt/apt.conf.d", "*");
+    list_each (path, &apt_files)
+        if (strcasestr(path_name(*path), "prox"))
+            offer_masked(&search->offers, *path);
+
+    each_word (entry, getenv("PATH") ?: "", ":") {
+        const char *prefix = entry[0] == '/' ? path_parent(path_clean(entry)) : "/";
+        if (!path_under("/usr/local", prefix) && offer_is_shown(&search->offers, prefix))
+            mask_settings(search, prefix, installation_settings);
     }
 }
 
@@ -315,18 +533,16 @@ static void add_entry(struct search *search, const char *entry)
         add_manager(search, found.path))
         return;
     add_surroundings(search, found.path);
-    if (offer_is_shown(offers, found.path))
-        return;
-    add_programs(search, found.path,
-                 is_for_programs(found.path) && offer(offers, MOUNT_READ, found.path));
+    if (!offer_is_shown(offers, found.path) && offer_first_time(offers, path_join(found.path, ".")))
+        add_programs(search, found.path);
 }
 
 static void add_data(struct search *search)
 {
     struct offers *offers = &search->offers;
 
-    for (size_t i = 0; i < COUNT(stores); i++)
-        offer(offers, stores[i].kind, locate(search, &stores[i].place));
+    for (size_t i = 0; i < COUNT(installations); i++)
+        offer(offers, MOUNT_READ, locate(search, &installations[i]));
     for (size_t i = 0; i < COUNT(excerpts); i++) {
         const char *path = locate(search, &excerpts[i].place);
         struct resolved found;
@@ -343,28 +559,50 @@ static void add_data(struct search *search)
     }
 }
 
+static void add_toolchains(struct search *search)
+{
+    for (size_t i = 0; i < COUNT(managers); i++)
+        search->roots[i] = locate(search, &managers[i].root);
+    each_word (name, prefix_variables, " ") {
+        const char *prefix = path_variable(search, name);
+        struct resolved found;
+        if (prefix && !path_under(prefix, "/usr") && offer_reach(&search->offers, prefix, &found) &&
+            !add_manager(search, found.path))
+            add_installation(search, found.path, true);
+    }
+    each_word (entry, getenv("PATH") ?: "", ":")
+        if (entry[0] == '/')
+            add_entry(search, strstr(entry, "..") ? entry : path_clean(entry));
+    add_data(search);
+}
+
+/* A file such as ~/.config/uv/uv.toml belongs where the step's links lead, or it would be lost. */
+static void move_seeds_past_links(struct draft *draft)
+{
+    list_each (wish, &draft->wishes) {
+        if (wish->mount.kind != MOUNT_SEED)
+            continue;
+        list_each (link, &draft->links) {
+            const char *rest = path_under(wish->mount.path, link->path);
+            if (rest)
+                wish->mount.path = path_clean(path_join(resolve_loosely(link->path), rest));
+        }
+    }
+}
+
 void draft_toolchains(struct draft *draft)
 {
     struct search search = {.offers = {.draft = draft, .home = draft->plan->real_home}};
 
-    if (!draft->policy->toolchains || draft->plan->image)
-        return;
     list_each (folder, &draft->plan->writable)
         list_push(&search.offers.unsafe, *folder);
     if (!draft->workspace->refused)
         list_push(&search.offers.unsafe, draft->workspace->path);
-    for (size_t i = 0; i < COUNT(managers); i++)
-        search.roots[i] = locate(&search, &managers[i].root);
-
-    each_word (name, prefix_variables, " ") {
-        const char *prefix = path_variable(&search, name);
-        struct resolved found;
-        if (prefix && !path_under(prefix, "/usr") && offer_reach(&search.offers, prefix, &found) &&
-            !add_manager(&search, found.path))
-            add_installation(&search, found.path, true);
+    if (!draft->plan->image) {
+        mask_system_settings(&search);
+        if (draft->policy->toolchains)
+            add_toolchains(&search);
+        add_caches(&search);
     }
-    each_word (entry, getenv("PATH") ?: "", ":")
-        if (entry[0] == '/')
-            add_entry(&search, strstr(entry, "..") ? entry : path_clean(entry));
-    add_data(&search);
+    move_seeds_past_links(draft);
 }

@@ -1,6 +1,7 @@
 #include "registry/formats.h"
 
 #include "base/buffer.h"
+#include "jail/excerpt.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -286,8 +287,10 @@ const char *maven_excerpt(const char *text, string_list *urls, string_list *mirr
         bool is_data = starts(value, "<![CDATA[");
         value += is_data ? strlen("<![CDATA[") : 0;
         value = closes ? "" : without_logins(trimmed(value, strcspn(value, is_data ? "]<" : "<")));
-        if (!closes && strcmp(name, "url") == 0)
+        if (!closes && strcmp(name, "url") == 0) {
             list_push(urls, value);
+            value = excerpt_without_path_tokens(value);
+        }
         if (!closes && strcmp(name, "mirrorOf") == 0)
             list_push(mirrored, value);
         buffer_format(&out, closes ? "</%s>%s\n" : "<%s>%s", name, value);

@@ -6,6 +6,8 @@
 #include "base/path.h"
 #include "base/resolve.h"
 #include "base/say.h"
+#include "jail/excerpt.h"
+#include "proto/secret_words.h"
 #include "secret/source.h"
 
 #include <errno.h>
@@ -53,6 +55,20 @@ const char *inquiry_variable(const char *name)
     const char *value = getenv(name);
 
     return value && *value ? value : NULL;
+}
+
+const char *inquiry_expand(const char *text, const char *opening)
+{
+    const char *done = "";
+
+    for (const char *at; (at = strstr(text, opening)) && strchr(at, '}');) {
+        const char *start = at + strlen(opening), *end = strchr(at, '}') + 1;
+        const char *name = arena_slice(start, strcspn(start, "?}"));
+        const char *value = is_secret_name(name, strlen(name)) ? NULL : getenv(name);
+        done = arena_format("%s%.*s%s", done, (int)((value ? at : end) - text), text, value ?: "");
+        text = end;
+    }
+    return arena_format("%s%s", done, text);
 }
 
 const char *inquiry_find_tool(const char *names)
@@ -153,8 +169,12 @@ static bool is_allowed_already(const struct inquiry *inquiry, const struct host_
 const char *inquiry_allow(struct inquiry *inquiry, const char *url)
 {
     struct host_rule rule = {.allow = true, .origin = inquiry->origin};
-    const char *host = url_authority(url = without_logins(url));
+    const char *given = without_logins(url);
+    const char *host = url_authority(url = excerpt_without_path_tokens(given));
 
+    if (host && strcmp(url, given) != 0)
+        say("the step gets %s without the token in its path (--env passes a variable with it)",
+            url);
     if (inquiry->has_failed)
         return url;
     inquiry->has_failed =

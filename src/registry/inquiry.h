@@ -18,6 +18,8 @@ bool inquiry_is_in_reach(const struct inquiry *inquiry, const char *path);
 const char *inquiry_read(struct inquiry *inquiry, const char *path);
 /* NULL if it is unset or empty. */
 const char *inquiry_variable(const char *name);
+/* Fills in npm's ${NAME} or Maven's ${env.NAME}. One that is unset or looks secret stays. */
+const char *inquiry_expand(const char *text, const char *opening);
 
 /* The first of some programs that PATH has, or NULL. */
 const char *inquiry_find_tool(const char *names);

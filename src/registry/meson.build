@@ -1,1 +1,1 @@
-sources += files('formats.c', 'inquiry.c', 'registry.c')
+sources += files('formats.c', 'inquiry.c', 'registry.c', 'safety.c', 'statements.c')

@@ -13,6 +13,7 @@
 #include "jail/excerpt.h"
 #include "profile/keys.h"
 #include "registry/inquiry.h"
+#include "registry/safety.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -58,21 +59,6 @@ static void read_variables(tool_settings *settings, const char *prefix, const ch
     }
 }
 
-/* npm's ${NAME} and Maven's ${env.NAME}. One that looks secret stays, and is refused by name. */
-static const char *with_variables(const char *text, const char *opening)
-{
-    const char *done = "";
-
-    for (const char *at; (at = strstr(text, opening)) && strchr(at, '}');) {
-        const char *start = at + strlen(opening), *end = strchr(at, '}') + 1;
-        const char *name = arena_slice(start, strcspn(start, "?}"));
-        const char *value = excerpt_looks_secret(name) ? NULL : getenv(name);
-        done = arena_format("%s%.*s%s", done, (int)((value ? at : end) - text), text, value ?: "");
-        text = end;
-    }
-    return arena_format("%s%s", done, text);
-}
-
 static void find_npm(struct inquiry *inquiry)
 {
     tool_settings variables = {0}, settings = {0};
@@ -115,7 +101,7 @@ static void find_npm(struct inquiry *inquiry)
     list_each (setting, &settings)
         if (matches("registry", setting->name) || matches("@*:registry", setting->name))
             buffer_format(&out, "%s=%s\n", setting->name,
-                          inquiry_allow(inquiry, with_variables(setting->value, "${")));
+                          inquiry_allow(inquiry, inquiry_expand(setting->value, "${")));
     provide(inquiry, ".npmrc", &out);
 }
 
@@ -142,10 +128,26 @@ static void add_uv_index(struct inquiry *inquiry, struct buffer *out, const char
     }
 }
 
+/* Without these, an index that is meant for a few named packages could supply any. */
+static void add_uv_index_limits(struct buffer *out, const tool_settings *settings,
+                                const char *table)
+{
+    static const char *const names[] = {"name", "explicit", "exclude-newer"};
+
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *value = settings_get(settings, arena_format("%s%s", table, names[i]));
+        if (!value || strpbrk(value, "\"\\"))
+            continue;
+        bool is_flag = strcmp(value, "true") == 0 || strcmp(value, "false") == 0;
+        buffer_format(out, is_flag ? "%s = %s\n" : "%s = \"%s\"\n", names[i], value);
+    }
+}
+
 /* uv reads none of pip's settings, but would be denied any other index than pip's or its own. */
 static void find_uv(struct inquiry *inquiry, const char *pips)
 {
     const char *index = inquiry_variable("UV_DEFAULT_INDEX") ?: inquiry_variable("UV_INDEX_URL");
+    bool has_default = false;
     tool_settings settings = {0};
     BUFFER(out, MOST_TEXT_BYTES);
 
@@ -155,14 +157,17 @@ static void find_uv(struct inquiry *inquiry, const char *pips)
     list_each (setting, &settings) {
         if (!matches("index.*.url", setting->name))
             continue;
-        const char *flag = settings_get(
-            &settings, arena_format("%.*sdefault", (int)strlen(setting->name) - 3, setting->name));
-        if (flag && strcmp(flag, "true") == 0)
-            index = index ?: setting->value;
-        else
-            add_uv_index(inquiry, &out, setting->value, false);
+        const char *table = arena_slice(setting->name, strlen(setting->name) - strlen("url"));
+        const char *flag = settings_get(&settings, arena_format("%sdefault", table));
+        bool is_default = flag && strcmp(flag, "true") == 0;
+        if (is_default && (index || has_default))
+            continue;
+        add_uv_index(inquiry, &out, setting->value, is_default);
+        add_uv_index_limits(&out, &settings, table);
+        has_default |= is_default;
     }
-    add_uv_index(inquiry, &out, index ?: settings_get(&settings, "index-url") ?: pips, true);
+    if (!has_default)
+        add_uv_index(inquiry, &out, index ?: settings_get(&settings, "index-url") ?: pips, true);
     provide(inquiry, ".config/uv/uv.toml", &out);
 }
 
@@ -239,7 +244,8 @@ static void find_cargo(struct inquiry *inquiry)
         if (matches("source.*.registry", name) || matches("registries.*.index", name))
             allow_crate_downloads(inquiry, home, value = inquiry_allow(inquiry, value));
         else if (!matches("source.*.replace-with", name) && !matches("source.*.directory", name) &&
-                 !matches("source.*.local-registry", name) && !matches("registry.default", name))
+                 !matches("source.*.local-registry", name) && !matches("registry.default", name) &&
+                 !matches("registries.*.min-publish-age", name))
             continue;
         buffer_format(&out, "%s = \"%s\"\n", name, value);
     }
@@ -309,7 +315,7 @@ static void find_maven(struct inquiry *inquiry)
                       &urls, &mirrored);
     const char *user = inquiry_read(inquiry, in_home(".m2/settings.xml"));
     inquiry_provide(inquiry, ".m2/settings.xml",
-                    maven_excerpt(with_variables(user, "${env."), &urls, &mirrored));
+                    maven_excerpt(inquiry_expand(user, "${env."), &urls, &mirrored));
     /* Maven's own settings block plain HTTP with a mirror at 0.0.0.0. */
     list_each (url, &urls)
         if (!strstr(*url, "//0.0.0.0"))
@@ -406,7 +412,8 @@ static void find_conda(struct inquiry *inquiry)
 /* The step reads apt's files itself, so one with a login is covered by one without. */
 static const char *read_apt_file(struct inquiry *inquiry, const char *path)
 {
-    const char *text = inquiry_read(inquiry, path), *shown = without_logins(text);
+    const char *text = inquiry_read(inquiry, path),
+               *shown = excerpt_without_path_tokens(without_logins(text));
 
     if (strcmp(text, shown) != 0)
         inquiry_provide(inquiry, path, shown);
@@ -415,7 +422,6 @@ static const char *read_apt_file(struct inquiry *inquiry, const char *path)
 
 static void find_apt(struct inquiry *inquiry)
 {
-    static const char *const logins[] = {"/etc/apt/auth.conf", "/etc/apt/auth.conf.d"};
     static const char folder[] = "/etc/apt/sources.list.d";
     OWNED_DIR dir = dir_open(folder);
     string_list uris = {0};
@@ -435,8 +441,6 @@ static void find_apt(struct inquiry *inquiry)
             if (url_authority(*url))
                 inquiry_allow(inquiry, arena_format("http://%s", url_authority(*url)));
     }
-    for (size_t i = 0; i < COUNT(logins); i++)
-        list_push(&inquiry->policy->secret_files, logins[i]);
     if (!uris.count && !inquiry->has_failed) {
         error_set(inquiry->error, "/etc/apt names no source");
         inquiry->has_failed = true;
@@ -466,5 +470,5 @@ int registries_resolve(struct policy *policy, const char *workspace, struct erro
             return fail_within(error, "%s: cannot tell which registry %s uses: ",
                                origin_text(&inquiry.origin), key_registry_kinds[kind]);
     }
-    return 0;
+    return safety_settings_carry(policy, error);
 }

@@ -3,5 +3,6 @@
 
 #include "policy.h"
 
-/* Once, on a loaded policy. `workspace` is NULL if there is none. */
+/* Once, on a loaded policy, to which it adds the safety settings too. `workspace` is NULL if there
+ * is none. */
 int registries_resolve(struct policy *policy, const char *workspace, struct error *error);

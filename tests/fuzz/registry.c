@@ -1,5 +1,7 @@
 /* No tool's configuration makes a reader leave it, and taking logins out only shortens a text. */
+#include "jail/excerpt.h"
 #include "registry/formats.h"
+#include "registry/statements.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,6 +19,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     for (enum tool_syntax syntax = SYNTAX_FLAT; syntax <= SYNTAX_YAML; syntax++)
         settings_read(&settings, syntax, text);
+    statements_of(SYNTAX_FLAT, text);
+    statements_of(SYNTAX_TOML, text);
+    statements_of(SYNTAX_YAML, text);
+    excerpt_masked("settings.xml", text);
+    excerpt_masked("npmrc", text);
     maven_excerpt(text, &found, &found);
     apt_sources_read(text, false, &found);
     apt_sources_read(text, true, &found);
