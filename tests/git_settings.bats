@@ -74,7 +74,9 @@ is_filtered() {
 @test "hooks in the user's core.hooksPath run in a step, with their links and the files beside them" {
     check_script ~/dotfiles/check
     script ~/hooks/pre-commit '. "${0%/*}/lib/common.sh"'
-    script ~/hooks/lib/common.sh '~/hooks/linked'
+    script ~/hooks/lib/common.sh '# password: checks for them
+        TOKEN_PATTERN="ghp_[A-Za-z0-9]{36}|AKIA[0-9A-Z]{16}|password\s*="
+        ~/hooks/linked'
     ln -s ../dotfiles/check ~/hooks/linked
     git config --global core.hooksPath '~/hooks'
     with_each_git in_each_kind_of_step hook_decides

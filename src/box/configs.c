@@ -10,6 +10,7 @@
 #include "box/layers.h"
 #include "box/stack.h"
 #include "git/config.h"
+#include "git/logs.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -24,6 +25,13 @@ enum {
 static const char *name_of(const char *folder)
 {
     return digest_hex(folder, strlen(folder));
+}
+
+const char *configs_log_path(const char *folder)
+{
+    return strncmp(folder, GIT_LOG_PREFIX, strlen(GIT_LOG_PREFIX)) == 0
+               ? folder + strlen(GIT_LOG_PREFIX)
+               : NULL;
 }
 
 static const char *place(const char *layer, const char *part, const char *name)
@@ -166,6 +174,11 @@ static void rebase(struct staged_config *config, const char *host_text)
     const char **texts[] = {&config->given, &config->text};
     struct git_config pair[2], host;
 
+    if (configs_log_path(config->folder)) {
+        config->text = git_log_merge(config->folder, host_text, config->given, config->text);
+        config->given = host_text;
+        return;
+    }
     if (!git_config_parse(config->given, strlen(config->given), &pair[0]) ||
         !git_config_parse(config->text, strlen(config->text), &pair[1]) ||
         !git_config_parse(host_text, strlen(host_text), &host) ||

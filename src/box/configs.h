@@ -8,6 +8,9 @@
 #define CONFIGS_GIVEN "given" /* that path, a NUL, and the text without the step's changes */
 #define CONFIGS_EDITED "git"  /* what steps see and write */
 
+/* The host's file, if this is the copy of a log (git/logs.h); else NULL. */
+const char *configs_log_path(const char *folder);
+
 /* Brings the copies up to date with the host, keeping what steps have changed. */
 int configs_furnish(const struct box *box, struct plan *plan, struct error *error);
 /* From one layer to a new one. Returns -1 and errno. */

@@ -3,7 +3,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/resolve.h"
+#include "box/configs.h"
 #include "git/files.h"
+#include "git/logs.h"
 #include "git/user.h"
 
 #include <errno.h>
@@ -119,6 +121,13 @@ void settings_merge(const struct changes *changes, struct setting_change *settin
     const struct staged_config *config = &setting->config;
     struct git_config *host = arena_alloc(sizeof *host);
 
+    /* A log runs nothing, and both sides' lines can stay. */
+    if (configs_log_path(config->folder)) {
+        setting->merge = (struct merge){.host = host, .text = config->text};
+        setting->is_spoilt = !config->text;
+        list_push(&setting->merge.kept, "its entries");
+        return;
+    }
     setting->merge = (struct merge){
         .base = parse(config->given, strlen(config->given)),
         .step = config->text ? parse(config->text, strlen(config->text)) : NULL,
@@ -134,7 +143,9 @@ void settings_find(struct changes *changes)
     staged_config_list configs = layers_configs(changes->touched.box);
 
     list_each (config, &configs) {
-        struct setting_change setting = {*config, .path = path_join(config->folder, "config")};
+        struct setting_change setting = {*config,
+                                         .path = configs_log_path(config->folder)
+                                                     ?: path_join(config->folder, "config")};
         settings_merge(changes, &setting, false, false);
         if (setting.is_spoilt || setting.merge.kept.count || setting.merge.dropped.count)
             list_push(&changes->settings, setting);
@@ -187,7 +198,7 @@ static int overwrite(int dir, const struct merge *merge)
 }
 
 /* The lock is a link, so that the next apply can tell it from one of git's. */
-int settings_write(const struct setting_change *setting, struct error *error)
+static int write_config(const struct setting_change *setting, struct error *error)
 {
     OWNED_FD dir = open_no_links(AT_FDCWD, setting->config.folder, O_PATH | O_DIRECTORY, 0);
 
@@ -199,6 +210,18 @@ int settings_write(const struct setting_change *setting, struct error *error)
         error_set_errno(error, "cannot write %s", setting->path);
     unlinkat(dir, LOCK, 0);
     return result;
+}
+
+int settings_write(const struct setting_change *setting, struct error *error)
+{
+    const struct staged_config *config = &setting->config;
+
+    if (!configs_log_path(config->folder))
+        return write_config(setting, error);
+    /* If it is missing, the host has deleted the ref. */
+    if (git_log_update(setting->path, config->given, config->text) < 0 && errno != ENOENT)
+        return fail_errno(error, "cannot write %s", setting->path);
+    return 0;
 }
 
 static bool is_dropped(const struct merge *merge, const struct git_entry *entry)

@@ -23,12 +23,14 @@ enum {
     CLOCK_TICK_MS = 20,
 };
 
-static int read_regular(int fd, struct buffer *content)
+int git_file_read(int fd, struct buffer *content)
 {
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        (size_t)status.st_size > content->limit)
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    errno = S_ISREG(status.st_mode) ? EFBIG : EINVAL;
+    if (!S_ISREG(status.st_mode) || (size_t)status.st_size > content->limit)
         return -1;
     return buffer_read(content, fd);
 }
@@ -38,7 +40,7 @@ bool git_config_read(int dir, const char *path, struct git_config *config)
     OWNED_FD fd = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
 
-    if (look_noted(read_regular(fd, &text), path) == 0 &&
+    if (look_noted(git_file_read(fd, &text), path) == 0 &&
         git_config_parse(buffer_string(&text), text.length, config))
         return true;
     *config = (struct git_config){.text = ""};
@@ -94,7 +96,7 @@ static bool read_one_index(int fd, size_t hash_size, index_visitor *visit, void 
 {
     BUFFER(bytes, MOST_INDEX_BYTES);
 
-    if (read_regular(fd, &bytes) < 0 || !bytes.data)
+    if (git_file_read(fd, &bytes) < 0 || !bytes.data)
         return false;
     /* The extension's name. A path that holds it only costs a look at the folder. */
     *is_split = memmem(bytes.data, bytes.length, "link", 4);

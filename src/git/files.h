@@ -6,6 +6,8 @@
 
 #include <time.h>
 
+/* Appends what an open regular file holds. Returns -1 and errno, also if `fd` is -1. */
+int git_file_read(int fd, struct buffer *content);
 /* Follows no link. Returns false, leaving it empty, if it is missing or cannot be read. */
 bool git_config_read(int dir, const char *path, struct git_config *config);
 /*

@@ -83,16 +83,34 @@ bool git_entry_is_safety(const struct git_entry *entry)
 }
 
 /* Over HTTP even a bare user name is often a token. Over ssh it is needed, and is no secret. */
-static const char *without_credentials(const char *text)
+const char *git_without_logins(const char *text)
 {
-    const char *scheme_end = text ? strstr(text, "://") : NULL;
+    const char *rest = text;
+    char *clean = NULL, *end = NULL;
 
-    if (!scheme_end)
+    for (const char *host = text; host && (host = strstr(host, "://"));) {
+        bool is_ssh = host - text >= 3 && strncmp(host - 3, "ssh", 3) == 0;
+        host += strlen("://");
+        const char *at = memrchr(host, '@', strcspn(host, "/ \t\n"));
+        if (!at || (is_ssh && !memchr(host, ':', at - host)))
+            continue;
+        if (!clean)
+            clean = end = arena_alloc(strlen(text) + 1);
+        end = mempcpy(end, rest, host - rest);
+        rest = host = at + 1;
+    }
+    if (!clean)
         return text;
-    const char *host = scheme_end + 3, *at = memrchr(host, '@', strcspn(host, "/"));
-    if (!at || (strncmp(text, "ssh:", 4) == 0 && !memchr(host, ':', at - host)))
-        return text;
-    return arena_format("%.*s%s", (int)(host - text), text, at + 1);
+    memcpy(end, rest, strlen(rest) + 1);
+    return clean;
+}
+
+static bool is_credential(const struct git_entry *entry)
+{
+    /* A proxy may be given as USER:PASSWORD@HOST, with no scheme. */
+    if (git_entry_is(entry, "http.proxy http.*.proxy remote.*.proxy"))
+        return entry->value && strchr(entry->value, '@') && !strstr(entry->value, "://");
+    return git_entry_is(entry, secrets);
 }
 
 struct git_config git_config_without_secrets(const struct git_config *config)
@@ -101,12 +119,33 @@ struct git_config git_config_without_secrets(const struct git_config *config)
 
     list_each (entry, &config->entries) {
         struct git_entry copy = *entry;
-        copy.subsection = without_credentials(entry->subsection);
-        copy.value = without_credentials(entry->value);
-        if (!git_entry_is(entry, secrets))
+        copy.subsection = git_without_logins(entry->subsection);
+        copy.value = git_without_logins(entry->value);
+        if (!is_credential(entry))
             list_push(&clean.entries, copy);
     }
     return clean;
+}
+
+bool git_entry_has_secret(const struct git_entry *entry)
+{
+    /* A helper's name, or a switch, is left out of a copy but is no reason to make one. */
+    const char *value = entry->value ?: "true";
+    bool is_plain =
+        is_one_of(value, BOOLEANS) ||
+        (git_entry_is(entry, "credential.helper credential.*.helper") && !strpbrk(value, " \t"));
+
+    return (is_credential(entry) && !is_plain) ||
+           git_without_logins(entry->value) != entry->value ||
+           git_without_logins(entry->subsection) != entry->subsection;
+}
+
+bool git_config_has_secrets(const struct git_config *config)
+{
+    list_each (entry, &config->entries)
+        if (git_entry_has_secret(entry))
+            return true;
+    return false;
 }
 
 /* USER@HOST:PORT, none of which ssh could take for an option or a shell for a command. */

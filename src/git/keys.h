@@ -14,6 +14,10 @@ bool git_entry_is_safety(const struct git_entry *entry);
 #define GIT_COMMAND_KEYS \
     "hook.*.command filter.*.clean filter.*.smudge filter.*.process merge.*.driver"
 
+/* A text with the login taken out of each URL. The text itself, or NULL, if it has none. */
+const char *git_without_logins(const char *text);
+bool git_entry_has_secret(const struct git_entry *entry);
+bool git_config_has_secrets(const struct git_config *config);
 /* The entries that hold no credential, with those in URLs taken out. */
 struct git_config git_config_without_secrets(const struct git_config *config);
 

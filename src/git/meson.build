@@ -4,6 +4,7 @@ sources += files(
   'files.c',
   'index.c',
   'keys.c',
+  'logs.c',
   'merge.c',
   'obeyed.c',
   'reachable.c',

@@ -121,7 +121,7 @@ struct reading {
     int depth;
 };
 
-static bool add_file(struct reading reading, const char *file);
+static void add_file(struct reading reading, const char *file);
 
 static void add_entries(struct reading reading, const struct git_config *config, const char *file)
 {
@@ -149,16 +149,15 @@ static void add_entries(struct reading reading, const struct git_config *config,
     }
 }
 
-static bool add_file(struct reading reading, const char *file)
+static void add_file(struct reading reading, const char *file)
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     struct git_config config;
 
     if (look_noted(file_read(AT_FDCWD, file, &text), file) < 0)
-        return false;
+        return;
     if (git_config_parse(buffer_string(&text), text.length, &config))
         add_entries(reading, &config, file);
-    return true;
 }
 
 static void add_user_file(struct reading reading, const char *file)
@@ -169,14 +168,16 @@ static void add_user_file(struct reading reading, const char *file)
 
 void git_settings_of_user(const struct git_folder *folder, struct git_settings *settings)
 {
-    const char *system = getenv("GIT_CONFIG_SYSTEM") ?: "/etc/gitconfig";
+    const char *system = getenv("GIT_CONFIG_SYSTEM");
     const char *only = getenv("GIT_CONFIG_GLOBAL"), *templates = getenv("GIT_TEMPLATE_DIR");
     struct reading reading = {settings, folder, &settings->config, 0};
 
     *settings = (struct git_settings){0};
-    if (system[0] == '/' && !git_value_is_true(getenv("GIT_CONFIG_NOSYSTEM")) &&
-        add_file(reading, system))
-        list_push(&settings->files, system);
+    bool reads_system = !git_value_is_true(getenv("GIT_CONFIG_NOSYSTEM"));
+    if (reads_system && !system)
+        add_file(reading, "/etc/gitconfig");
+    else if (reads_system && system[0] == '/')
+        add_user_file(reading, system);
     if (only && only[0] == '/') {
         add_user_file(reading, only);
     } else {

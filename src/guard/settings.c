@@ -5,6 +5,7 @@
 #include "base/resolve.h"
 #include "base/say.h"
 #include "git/files.h"
+#include "git/logs.h"
 #include "git/merge.h"
 #include "guard/sweep.h"
 
@@ -227,12 +228,29 @@ static bool merge_copy(struct sweep *sweep, const struct config_copy *copy, int 
     return false;
 }
 
+static void merge_log(const struct sweep *sweep, const struct config_copy *copy, int copies)
+{
+    OWNED_FD fd = open_no_links(copies, copy->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    const char *path = path_join(copy->folder, copy->file);
+    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+
+    if (git_file_read(fd, &text) < 0 || strcmp(buffer_string(&text), copy->text) == 0)
+        return;
+    if (git_log_update(path, copy->text, buffer_string(&text)) < 0 && errno != ENOENT)
+        say_error("cannot keep the step's changes to %s: %s", sweep_shown(sweep, path),
+                  strerror(errno));
+}
+
 void sweep_copies(struct sweep *sweep, int copies)
 {
     bool has_moved = false;
 
-    list_each (copy, &sweep->survey->copies)
-        has_moved |= merge_copy(sweep, copy, copies);
+    list_each (copy, &sweep->survey->copies) {
+        if (copy->is_log)
+            merge_log(sweep, copy, copies);
+        else
+            has_moved |= merge_copy(sweep, copy, copies);
+    }
     if (has_moved)
         sweep_repositories(sweep);
 }
@@ -243,7 +261,8 @@ static bool names_own_file(const struct git_config *config, const char *key)
 }
 
 /* What sbx had added to the copy, for the sake of hidden and masked files, stays in it. */
-static const char *copy_anew(const struct git_config *host, const struct git_config *old)
+static const char *copy_anew(const struct git_config *host, const struct git_config *old,
+                             bool has_safeguards)
 {
     struct git_config config = git_config_without_secrets(host);
     bool hides = names_own_file(old, "excludesfile"), masks = names_own_file(old, "attributesfile");
@@ -255,6 +274,8 @@ static const char *copy_anew(const struct git_config *host, const struct git_con
         if (is_own_file || is_mask || (hides && git_entry_is(entry, "core.checkstat")))
             list_push(&config.entries, *entry);
     }
+    if (has_safeguards)
+        git_log_add_safeguards(&config);
     return git_config_format(&config);
 }
 
@@ -293,7 +314,7 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     }
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
-        const char *text = copy_anew(&host, &old);
+        const char *text = copy_anew(&host, &old, copy->has_safeguards);
         bool is_written = (unlinkat(copies, copy->name, 0) == 0 || errno == ENOENT) &&
                           write_new(copies, copy->name, text) == 0;
         renew(copy, is_written ? text : copy->text, host.text);
@@ -301,11 +322,22 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     unlinkat(copies, lock_name, 0);
 }
 
+static void refresh_log(const struct sweep *sweep, struct config_copy *copy, int copies)
+{
+    merge_log(sweep, copy, copies);
+    const char *view = git_log_view(path_join(copy->folder, copy->file)) ?: "";
+    unlinkat(copies, copy->name, 0);
+    renew(copy, write_new(copies, copy->name, view) == 0 ? view : "", "");
+}
+
 void sweep_refresh_copies(struct sweep *sweep, int copies)
 {
     list_each (copy, &sweep->survey->copies) {
         void *mark = arena_mark();
-        refresh_copy(sweep, copy, copies);
+        if (copy->is_log)
+            refresh_log(sweep, copy, copies);
+        else
+            refresh_copy(sweep, copy, copies);
         arena_rewind(mark);
     }
 }

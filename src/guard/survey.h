@@ -20,11 +20,12 @@ struct survey_item {
     const char *path, *detail;
 };
 
-/* A file of a repository's configuration that the step has a copy of. */
+/* A repository's configuration, or a log, that the step has a copy of. */
 struct config_copy {
-    const char *folder, *file; /* a git folder, and "config" or "config.worktree" */
-    const char *name;          /* in PLAN_COPIES */
-    const char *text;          /* as the step got it */
+    const char *folder, *file;   /* a git folder, and a path in it */
+    bool is_log, has_safeguards; /* see git/logs.h */
+    const char *name;            /* in PLAN_COPIES */
+    const char *text;            /* as the step got it */
     const char *host_text;
     char *renewed; /* holds both texts, once a live box has refreshed the copy */
 };

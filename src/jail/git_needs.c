@@ -124,6 +124,25 @@ void git_need_hooks(struct git_needs *needs, const char *hooks)
     replace_hooks(needs, hooks, NULL, resolve_loosely(hooks));
 }
 
+/* Many hooks search for secrets, so a pattern, or a word as in "password: found", is none. */
+static void note_credential(void *has_found, const struct found_secret *secret)
+{
+    const char *value = arena_slice(secret->start, secret->end - secret->start);
+    bool is_pattern = value[0] != '-' && strpbrk(value, "[{|\\*");
+    bool is_prose = secret->name && secret->start[-1] == ' ' &&
+                    !value[strspn(value, "abcdefghijklmnopqrstuvwxyz.,!")];
+
+    *(bool *)has_found |= !is_pattern && !is_prose;
+}
+
+bool git_script_has_credential(const char *text)
+{
+    bool has_found = false;
+
+    secrets_find(text, SYNTAX_SHELL, note_credential, &has_found);
+    return has_found;
+}
+
 /* A compiled program passes. Any other file that is no text may be a key. */
 static bool may_hold_credential(const char *path)
 {
@@ -134,7 +153,7 @@ static bool may_hold_credential(const char *path)
     if (fd < 0 || (pread(fd, head, sizeof head, 0) > 0 && memcmp(head, "\177ELF", 4) == 0))
         return false;
     return buffer_read(&text, fd) < 0 || strlen(buffer_string(&text)) != text.length ||
-           looks_secret("", buffer_string(&text));
+           git_script_has_credential(buffer_string(&text));
 }
 
 static const char *with_credential(const char *path)

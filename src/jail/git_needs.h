@@ -28,5 +28,6 @@ void git_need_hooks(struct git_needs *needs, const char *hooks);
 bool git_needs_sees(const struct git_needs *needs, const char *path);
 /* Puts a text where the host has a file, unless the step sees the host's. */
 void git_needs_replace(struct git_needs *needs, const struct resolved *file, const char *text);
+bool git_script_has_credential(const char *text);
 /* A shell command that prints the reason, names `path` as the one to grant, and fails. */
 const char *git_failing_command(const char *reason, const char *path);

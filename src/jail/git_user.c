@@ -142,7 +142,7 @@ static const char *bring_named(struct git_user *user, const struct git_entry *en
 static bool withhold_credential(struct git_entry *entry)
 {
     if (!entry->value || !git_entry_is(entry, GIT_COMMAND_KEYS " secrets.*") ||
-        !looks_secret("", entry->value))
+        !git_script_has_credential(entry->value))
         return true;
     const char *key = git_entry_key(entry);
     if (git_entry_is(entry, "secrets.patterns secrets.providers"))
@@ -247,7 +247,8 @@ static void need_include(struct git_user *user, const char *path)
     git_needs_replace(&user->needs, &found, git_config_format(&kept));
 }
 
-void git_user_add_repository(struct git_user *user, const struct git_settings *own)
+void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
+                             const struct git_settings *own)
 {
     list_each (file, &own->files)
         need_include(user, *file);
@@ -255,9 +256,8 @@ void git_user_add_repository(struct git_user *user, const struct git_settings *o
         if (entry->value && names_file(entry))
             need_file(user, entry);
         if (entry->value && git_entry_is(entry, "core.hookspath") && entry->value[0])
-            git_need_hooks(&user->needs,
-                           git_expand_path(git_path_in(entry->value),
-                                           user->needs.offers.draft->workspace->path));
+            git_need_hooks(&user->needs, git_expand_path(git_path_in(entry->value),
+                                                         folder->work_tree ?: folder->path));
     }
     require_filters(user, &own->possible);
 }

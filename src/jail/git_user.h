@@ -18,7 +18,8 @@ struct git_user {
 /* Shows the hooks and programs that the user's settings name. */
 struct git_user *git_user_begin(struct draft *draft, const struct git_settings *settings);
 /* Stands in for the files that a repository's own settings name, and the step cannot see. */
-void git_user_add_repository(struct git_user *user, const struct git_settings *own);
+void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
+                             const struct git_settings *own);
 /* After the last repository. */
 void git_user_write(struct git_user *user);
 

@@ -8,6 +8,7 @@
 #include "base/say.h"
 #include "git/files.h"
 #include "git/keys.h"
+#include "git/logs.h"
 #include "git/obeyed.h"
 #include "jail/git_user.h"
 #include "jail/stand_ins.h"
@@ -22,7 +23,8 @@ enum {
 
 struct repository_draft {
     struct git_folder folder;  /* its `config` is that of `file` */
-    const char *file;          /* "config" or "config.worktree" */
+    const char *log;           /* the view, if `file` is a log */
+    const char *file;          /* in the git folder */
     const char *copy, *ignore; /* the seeds' paths; `ignore` only if something there is hidden */
     bool guarded_by_rule;
 };
@@ -115,33 +117,6 @@ static void guard_unless_empty(struct draft *draft, const char *folder, const ch
         guard(draft, path_join(folder, name));
 }
 
-static void guard_obeyed(struct draft *draft, const struct git_folder *folder,
-                         const struct git_settings *user)
-{
-    const char *hooks = path_join(folder->path, "hooks");
-    struct git_settings own = {0};
-    string_list paths = {0};
-    struct stat status;
-
-    git_settings_add_folder(folder, &own);
-    git_user_add_repository(draft->git->user, &own);
-    list_each (file, &own.files)
-        guard(draft, *file);
-    git_obeyed_by_settings(folder, user, &paths);
-    git_obeyed_by_settings(folder, &own, &paths);
-    if (folder->common == folder->path && look_lstat(hooks, &status) == 0) {
-        git_obeyed_hooks(hooks, &paths);
-        if (S_ISLNK(status.st_mode))
-            git_need_hooks(&draft->git->user->needs, hooks);
-    }
-    list_each (path, &paths) {
-        guard(draft, *path);
-        /* A hook that is a link, or a program. */
-        if (strcmp(*path, hooks) != 0)
-            git_need_program(&draft->git->user->needs, *path);
-    }
-}
-
 static bool hides_something_in(const struct draft *draft, const char *work_tree)
 {
     list_each (wish, &draft->wishes)
@@ -178,26 +153,121 @@ static void link_everywhere(struct draft *draft, const char *config, const char 
 }
 
 /* Git locks and renames at a link's target, so with a link over the file it edits the copy. */
+static void redirect(struct draft *draft, struct repository_draft repository)
+{
+    const char *path = path_join(repository.folder.path, repository.file);
+
+    if (survey_is_lifted(draft->plan->survey, NULL, path))
+        return;
+    repository.copy = arena_format(PLAN_COPIES "/config-%zu", draft->git->repositories.count);
+    link_everywhere(draft, path, repository.copy);
+    seed(draft, repository.copy, "");
+    list_push(&draft->git->repositories, repository);
+}
+
 static void redirect_config(struct draft *draft, const struct git_folder *folder, const char *file)
 {
     const char *config = path_join(folder->path, file);
-    size_t number = draft->git->repositories.count;
-    struct repository_draft repository = {
-        .folder = *folder,
-        .file = file,
-        .copy = arena_format(PLAN_COPIES "/config-%zu", number),
-        .guarded_by_rule = survey_find(draft->plan->survey, SURVEY_PRESENT, config),
-    };
+    bool guarded_by_rule = survey_find(draft->plan->survey, SURVEY_PRESENT, config);
 
     /* Unlike git's other guards this one holds in a stage too, since the copy goes over it. */
     if (exists(config))
         draft_restrict(draft, MOUNT_GUARD, config, (struct origin){.file = git_origin.file},
                        RANK_BUILT_IN);
-    if (!folder->config_is_readable || survey_is_lifted(draft->plan->survey, NULL, config))
+    if (folder->config_is_readable)
+        redirect(draft, (struct repository_draft){
+                            .folder = *folder, .file = file, .guarded_by_rule = guarded_by_rule});
+}
+
+/* This tells the survey nothing: a step may have made the file, and the sweep must not trust it. */
+static void redirect_unsurveyed(struct draft *draft, struct repository_draft repository)
+{
+    const char *path = path_join(repository.folder.path, repository.file);
+    struct mount beneath = {
+        .kind = MOUNT_GUARD, .source = path, .mode = S_IFREG, .origin = git_origin};
+
+    list_each (known, &draft->git->repositories)
+        if (strcmp(path_join(known->folder.path, known->file), path) == 0)
+            return;
+    if (survey_is_lifted(draft->plan->survey, NULL, path))
         return;
-    link_everywhere(draft, config, repository.copy);
-    seed(draft, repository.copy, "");
-    list_push(&draft->git->repositories, repository);
+    repository.guarded_by_rule = survey_find(draft->plan->survey, SURVEY_PRESENT, path);
+    draft_add_everywhere(draft, (struct wish){.mount = beneath});
+    redirect(draft, repository);
+}
+
+static void redirect_logs(struct draft *draft, const struct git_folder *folder)
+{
+    /* Without a copy of the configuration, git could not be given the safeguards. */
+    if (!folder->config_is_readable ||
+        survey_is_lifted(draft->plan->survey, NULL, path_join(folder->common, "config")))
+        return;
+    git_log_list logs = git_logs_with_logins(folder->path, folder->common);
+
+    list_each (log, &logs)
+        redirect_unsurveyed(draft,
+                            (struct repository_draft){.folder.path = folder->common,
+                                                      .file = path_under(log->path, folder->common),
+                                                      .log = log->view});
+}
+
+static bool has_copy_of_reflog(const struct draft *draft, const char *folder)
+{
+    list_each (copy, &draft->git->repositories)
+        if (copy->log && git_log_is_reflog(copy->file) && strcmp(copy->folder.path, folder) == 0)
+            return true;
+    return false;
+}
+
+/* A file of settings that git inside only reads. */
+static void mask_credentials(struct draft *draft, const char *path)
+{
+    const char *workspace = draft->workspace->path;
+    struct git_config config;
+    struct resolved found;
+
+    /* One elsewhere is seen only if a rule grants it. */
+    if (resolve_if_there(path, &found) < 0 || !found.reached ||
+        !(path_under(found.path, workspace) || strstr(found.path, ".git/") ||
+          path_under(found.path, "/etc")) ||
+        survey_is_lifted(draft->plan->survey, NULL, found.path) ||
+        !git_config_read(AT_FDCWD, found.path, &config) || !git_config_has_secrets(&config))
+        return;
+    config = git_config_without_secrets(&config);
+    draft_add_everywhere(draft, (struct wish){.mount = {.kind = MOUNT_HIDDEN,
+                                                        .source = found.path,
+                                                        .mode = found.status.st_mode,
+                                                        .origin = git_origin,
+                                                        .view = git_config_format(&config)}});
+}
+
+/* Sees to what a repository's settings name. Returns the files that git would read or run. */
+static string_list follow_settings(struct draft *draft, const struct git_folder *folder,
+                                   const struct git_settings *user)
+{
+    const char *hooks = path_join(folder->path, "hooks");
+    struct git_needs *needs = &draft->git->user->needs;
+    struct git_settings own = {0};
+    string_list paths = {0};
+    struct stat status;
+
+    git_settings_add_folder(folder, &own);
+    git_user_add_repository(draft->git->user, folder, &own);
+    git_obeyed_by_settings(folder, user, &paths);
+    git_obeyed_by_settings(folder, &own, &paths);
+    if (folder->common == folder->path && look_lstat(hooks, &status) == 0) {
+        git_obeyed_hooks(hooks, &paths);
+        if (S_ISLNK(status.st_mode))
+            git_need_hooks(needs, hooks);
+    }
+    list_each (path, &paths)
+        if (strcmp(*path, hooks) != 0)
+            git_need_program(needs, *path);
+    list_each (file, &own.files) {
+        mask_credentials(draft, *file);
+        list_push(&paths, *file);
+    }
+    return paths;
 }
 
 /* `git sparse-checkout` writes this file. In a stage, apply judges it among the other files. */
@@ -209,7 +279,9 @@ static void protect_work_tree_config(struct draft *draft, const struct git_folde
     if (!exists(path))
         return;
     own.config_is_readable = git_config_read(AT_FDCWD, path, &own.config);
-    if (!plan_stage_of(draft->plan, path))
+    if (plan_stage_of(draft->plan, path))
+        mask_credentials(draft, path);
+    else
         redirect_config(draft, &own, "config.worktree");
 }
 
@@ -233,11 +305,14 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
     bool is_linked = folder->common != folder->path;
 
     protect_work_tree_config(draft, folder);
+    redirect_logs(draft, folder);
     if (is_linked && folder->work_tree && !path_under(folder->work_tree, workspace)) {
         protect_other_work_tree(draft, folder);
         return;
     }
-    guard_obeyed(draft, folder, user);
+    string_list obeyed = follow_settings(draft, folder, user);
+    list_each (path, &obeyed)
+        guard(draft, *path);
     if (!is_linked || (folder->work_tree && strcmp(folder->work_tree, workspace) == 0)) {
         guard_if_there(draft, folder->path, "commondir");
         guard_if_there(draft, folder->path, "gitdir");
@@ -247,6 +322,45 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
     guard_unless_empty(draft, folder->path, "remotes");
     guard_unless_empty(draft, folder->path, "branches");
     redirect_config(draft, folder, "config");
+}
+
+/* One that git does not reach from the workspace's gets no guard, and so no mount unless it has a
+ * credential. */
+static void protect_unrelated(struct draft *draft, const struct git_folder *folder,
+                              const struct git_settings *user)
+{
+    if (folder->common == folder->path &&
+        (git_config_has_secrets(&folder->config) || has_copy_of_reflog(draft, folder->path)))
+        redirect_unsurveyed(draft, (struct repository_draft){.folder = *folder, .file = "config"});
+    mask_credentials(draft, path_join(folder->path, "config.worktree"));
+    follow_settings(draft, folder, user);
+}
+
+/* Repositories that lie in the workspace, or at the root of a granted folder. */
+static void protect_others(struct draft *draft, string_list within, const struct git_settings *user)
+{
+    struct repositories others = {.within = &within};
+    string_list roots = {0};
+
+    list_each (wish, &draft->wishes) {
+        const struct mount *mount = &wish->mount;
+        bool is_grant = (mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE) &&
+                        !wish->restricts && !mount->automatic && mount->origin.file &&
+                        !mount->origin.is_default;
+        if (is_grant && S_ISDIR(mount->mode) &&
+            strcmp(mount->source, draft->workspace->path) != 0) {
+            list_push(&roots, mount->source);
+            list_push(&within, mount->source);
+        }
+    }
+    list_each (root, &roots)
+        repositories_find(&others, *root);
+    list_each (folder, &others.folders)
+        if (!repositories_folder(draft->git->found, folder->path))
+            redirect_logs(draft, folder);
+    list_each (folder, &others.folders)
+        if (!repositories_folder(draft->git->found, folder->path))
+            protect_unrelated(draft, folder, user);
 }
 
 /* The folder whose configuration a work tree uses must know what is hidden in that work tree. */
@@ -294,6 +408,9 @@ void draft_repositories(struct draft *draft)
     draft->git->user = git_user_begin(draft, &user);
     list_each (file, &user.files)
         guard(draft, *file);
+    list_each (entry, &user.possible.entries)
+        if (entry->file && git_entry_has_secret(entry))
+            mask_credentials(draft, entry->file);
     list_each (pointer, &found->pointers) {
         survey_add(draft->plan->survey, SURVEY_POINTER, pointer->path, pointer->target);
         if (strcmp(path_parent(pointer->path), workspace) == 0)
@@ -301,6 +418,7 @@ void draft_repositories(struct draft *draft)
     }
     list_each (folder, &found->folders)
         protect_folder(draft, folder, &user);
+    protect_others(draft, within, &user);
     plan_ignore_files(draft, found);
     git_user_write(draft->git->user);
 }
@@ -351,15 +469,16 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
 static bool settle_links(struct plan *plan, const struct repository_draft *repository,
                          const char *text)
 {
-    const char *folder = repository->folder.path;
+    const char *folder = repository->folder.path, *path = path_join(folder, repository->file);
+    const char *name = repository->log ? arena_format(GIT_LOG_PREFIX "%s", path) : folder;
     bool is_staged = plan_stage_of(plan, folder), is_edited = false;
 
     list_each (link, &plan->mounts) {
         if (link->kind != MOUNT_TEXT || link->source != repository->copy)
             continue;
-        bool is_bound = strcmp(path_parent(link->path), folder) != 0;
+        bool is_bound = strcmp(link->path, path) != 0;
         if (is_staged && !is_bound)
-            list_push(&plan->staged_configs, (struct config_wish){folder, text, link});
+            list_push(&plan->staged_configs, (struct config_wish){name, text, link});
         if (link->parent->kind != MOUNT_WRITE || repository->guarded_by_rule ||
             (is_staged && is_bound)) {
             link->source = text;
@@ -385,12 +504,17 @@ void draft_finish_repositories(struct draft *draft)
         struct git_config config = git_config_without_secrets(&folder->config);
         if (repository->ignore)
             conceal_hidden_files(draft, repository, &config);
-        const char *text = git_config_format(&config);
+        bool has_safeguards =
+            strcmp(repository->file, "config") == 0 && has_copy_of_reflog(draft, folder->path);
+        if (has_safeguards)
+            git_log_add_safeguards(&config);
+        const char *text = repository->log ?: git_config_format(&config);
         if (!settle_links(draft->plan, repository, text))
             continue;
         copy->source = text;
         list_push(&draft->plan->survey->copies,
-                  (struct config_copy){folder->path, repository->file, path_name(copy->path), text,
+                  (struct config_copy){folder->path, repository->file, repository->log != NULL,
+                                       has_safeguards, path_name(copy->path), text,
                                        folder->config.text, NULL});
     }
 }
