@@ -5,33 +5,11 @@
 load lib/acl
 load lib/common
 load lib/git
+load lib/stage
 
 teardown() {
     common_teardown
     chmod -R u+rwx "$SCRATCH"
-}
-
-stage() {
-    sbx --stage -c "set -e; $1"
-}
-
-# Runs a staged script, then a host command while the step waits, and then a second staged script.
-during_step() {
-    mkfifo "$SCRATCH/in" "$SCRATCH/out"
-    sbx --stage -c "set -e; $1; echo; read -r; ${3:-}" <"$SCRATCH/in" >"$SCRATCH/out" 3>&- &
-    local step=$!
-    { read -r <&5 && eval "$2" && echo >&4; } 4>"$SCRATCH/in" 5<"$SCRATCH/out"
-    wait "$step"
-    rm "$SCRATCH/in" "$SCRATCH/out"
-}
-
-# The paths of which a jq condition holds, on one line.
-listed() {
-    sbx box diff --json | jq -r "[.changes[] | select(${1:-true}) | .path] | join(\" \")"
-}
-
-trials() {
-    python3 -B "$SOURCE/tests/tools/apply_trials.py" "$1" "${SBX_SEED:-1}" $(($2 * ${SBX_SEEDS:-1}))
 }
 
 git_is_clean() {
@@ -262,10 +240,18 @@ changed text | +1 -1
     same "$(listed .conflict)" disk
 }
 
-@test "a file that the host deletes while the step replaces it is shown as added" {
-    echo old >file
-    during_step 'sed -i s/old/step/ file' 'rm file'
-    same "$(listed '.change == "added" and (.conflict | not)')" file
+@test "a file that the host deletes while the step replaces it is a conflict" {
+    git_setup
+    mkdir -p deep/er folder
+    echo old | tee deleted deep/er/renamed folder/file remade >/dev/null
+    during_step 'sed -i s/o/step/ file deleted deep/er/renamed folder/file; rm remade
+        touch remade new deep/er/new' \
+        'git mv file moved; rm deleted remade; mv deep/er/renamed name; mv folder other'
+    same "$(listed .conflict)" "deep/er/renamed deleted file folder remade"
+    run -1 sbx box apply
+    has "$output" "conflict in file: deleted on the host"
+    sbx box apply -- new deep/er/new
+    [[ ! -e file && -e new ]]
 }
 
 @test "a step that is killed still has its conflicts told" {

@@ -15,6 +15,12 @@ struct process {
     char folder[32]; /* in /proc: that of a thread, if its first thread has ended */
 };
 
+/* In a box. Init's children are the leaders, which are sbx's own and are never stopped. */
+static inline bool census_is_of_a_step(const struct process *process)
+{
+    return process->parent > 1 && process->state != 'Z';
+}
+
 /* One look at every process, in the order of their pids. */
 struct census {
     struct process *items;

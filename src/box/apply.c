@@ -1,7 +1,8 @@
 /*
  * The baselines are the journal. Before the first write, each path to be written gets one that says
  * so. A path that is done is the same on both sides, and so is no change the next time. The stage
- * keeps everything until the host has everything.
+ * keeps everything until the host has everything on its disk. What is new is written first and
+ * deletions come last, so a file that a step moved is not missing from the host meanwhile.
  */
 #include "box/apply.h"
 
@@ -13,6 +14,9 @@
 #include "box/changes.h"
 #include "box/live.h"
 #include "box/locks.h"
+#include "box/only_copy.h"
+#include "box/reserve.h"
+#include "box/restore.h"
 #include "box/settings.h"
 #include "box/tidy.h"
 #include "box/transfer.h"
@@ -32,7 +36,7 @@ enum {
 
 /* At any point git finds every object that a ref or the index names. */
 enum turn {
-    TURN_CLEAR,
+    TURN_CLEAR, /* what has the name that something new needs */
     TURN_FOLDERS,
     TURN_NEW_HEADS, /* which make a folder git's, before its settings arrive */
     TURN_OBJECTS,
@@ -41,14 +45,17 @@ enum turn {
     TURN_GIT,
     TURN_REFS,
     TURN_HEADS,
-    TURN_OLD_REFS, /* after the packed-refs that took them in */
+    TURN_DELETIONS, /* loose refs among them, after the packed-refs that took them in */
     TURN_COUNT,
 };
 
-static bool is_due(const struct change *change)
-{
-    return change->is_chosen && !change->is_held;
-}
+struct writer {
+    struct changes *changes;
+    const struct deputy *deputy;
+    bool is_live;
+    bool only_adds; /* it leaves out whatever would replace or delete something */
+    bool has_unsynced_files, has_unsynced_deletions;
+};
 
 /* A new folder is held with all in it, and an old one stays for what is held in it. */
 static void hold_guarded(struct changes *changes)
@@ -75,9 +82,9 @@ static void list_one(size_t *count, const char *what, const char *path, const ch
 static bool is_at_stake(const struct changes *changes, const struct change *change)
 {
     if (S_ISDIR(change->entry->staged.st_mode))
-        return is_due(change);
+        return change_is_due(change);
     for (const struct change *below = change; below < changes->files.items + change->end; below++)
-        if (is_due(below))
+        if (change_is_due(below))
             return true;
     return false;
 }
@@ -166,7 +173,7 @@ static int save_conflicts(const struct changes *changes, struct error *error)
         /* Files that came with their folder keep their old times, so all beneath one count. */
         if (change->conflict && change >= end)
             end = changes->files.items + change->end;
-        if (is_due(change) && change < end && (S_ISREG(mode) || S_ISLNK(mode)) &&
+        if (change_is_due(change) && change < end && (S_ISREG(mode) || S_ISLNK(mode)) &&
             save_one(changes, change->entry, &folder, error) < 0)
             return -1;
     }
@@ -180,20 +187,26 @@ static int save_conflicts(const struct changes *changes, struct error *error)
 }
 
 /* Writing moves the host's times, so what was judged by them gets a baseline of its own. */
-static int write_journal(struct changes *changes, struct error *error)
+static int write_journal(struct changes *changes, bool is_live, struct error *error)
 {
     list_each (change, &changes->files) {
         const struct entry *entry = change->entry;
         struct baseline *baseline = touched_baseline(&changes->touched, entry);
-        baseline->flags |=
-            (is_due(change) ? BASELINE_APPLYING : 0) | (entry->hides_host ? BASELINE_HIDING : 0);
+        baseline->flags |= entry->hides_host ? BASELINE_HIDING : 0;
         if (change->conflict && !change->baseline)
             baseline->flags |= BASELINE_UNKNOWN;
         if (!change->conflict || !change->baseline) {
             baseline->mode = entry_mode(&entry->host);
             baseline->stamp = baseline->mode ? baseline_stamp(&entry->host) : BASELINE_NONE;
         }
+        if (change_is_due(change))
+            baseline_expect(baseline, entry);
+        if (change_is_due(change) && is_live && entry->staged.st_mode)
+            baseline->flags |= BASELINE_IN_LAYER;
     }
+    list_each (entry, &changes->settled)
+        if (is_live && (*entry)->staged.st_mode)
+            touched_baseline(&changes->touched, *entry)->flags |= BASELINE_IN_LAYER;
     return touched_save(&changes->touched, error);
 }
 
@@ -217,19 +230,25 @@ static enum turn turn_to_put(const struct change *change)
     return path_under(rest, "refs") || strcmp(rest, "packed-refs") == 0 ? TURN_REFS : TURN_GIT;
 }
 
+/* Whether it, or a folder above, takes a name that the host must first give up. */
+static bool is_name_contested(const struct entry *entry)
+{
+    for (; entry; entry = entry->parent)
+        if (entry->has_alias || (entry->host.st_mode && entry->staged.st_mode &&
+                                 S_ISDIR(entry->staged.st_mode) != S_ISDIR(entry->host.st_mode)))
+            return true;
+    return false;
+}
+
 /* TURN_COUNT if the host has nothing there, or one rename replaces it. */
 static enum turn turn_to_remove(const struct change *change)
 {
-    const struct entry *entry = change->entry, *top = entry;
+    const struct entry *entry = change->entry;
 
     if (!entry->host.st_mode ||
         (entry->staged.st_mode && S_ISDIR(entry->staged.st_mode) == S_ISDIR(entry->host.st_mode)))
         return TURN_COUNT;
-    while (!S_ISDIR(top->parent->staged.st_mode))
-        top = top->parent;
-    const struct place *git = change->place->dot_git;
-    return git && S_ISDIR(git->folder->staged.st_mode) && !top->staged.st_mode ? TURN_OLD_REFS
-                                                                               : TURN_CLEAR;
+    return is_name_contested(entry) ? TURN_CLEAR : TURN_DELETIONS;
 }
 
 /* Of the files whose folders the host has, or of those whose folders this apply has made. */
@@ -237,44 +256,109 @@ static int lock_git(const struct changes *changes, const struct deputy *deputy, 
                     struct error *error)
 {
     list_each (change, &changes->files)
-        if (is_due(change) && S_ISDIR(change->entry->parent->host.st_mode) != in_new_folders &&
+        if (change_is_due(change) &&
+            S_ISDIR(change->entry->parent->host.st_mode) != in_new_folders &&
             locks_take(deputy, change, error) < 0)
             return -1;
     return 0;
 }
 
-static int remove_one(const struct change *change, const struct deputy *deputy, struct error *error)
+static int sync_host(struct writer *writer, struct error *error)
 {
+    list_each (root, &writer->changes->touched.roots) {
+        OWNED_FD fd = entry_open(*root, SIDE_HOST, O_RDONLY | O_DIRECTORY);
+        if (fd < 0 || syncfs(fd) < 0)
+            return fail_errno(error, "cannot sync %s", (*root)->path);
+    }
+    writer->has_unsynced_files = writer->has_unsynced_deletions = false;
+    return 0;
+}
+
+static int remove_one(struct writer *writer, const struct change *change, struct error *error)
+{
+    if (writer->has_unsynced_files && sync_host(writer, error) < 0)
+        return -1;
     if (change->place->dot_git && S_ISDIR(change->entry->host.st_mode))
-        deputy_unlock(deputy, change->entry->path);
+        deputy_unlock(writer->deputy, change->entry->path);
+    writer->has_unsynced_deletions = true;
     return transfer_remove(change->entry, error);
 }
 
-static int take_turn(const struct changes *changes, const struct deputy *deputy, enum turn turn,
-                     struct error *error)
+static bool is_disk_full(const struct error *error)
 {
-    size_t count = changes->files.count;
+    return error->code == ENOSPC || error->code == EDQUOT;
+}
+
+/* The box must go on showing the file, as the host's, and keep no way to write to that. */
+static bool may_move(const struct writer *writer, const struct entry *entry)
+{
+    return !writer->is_live && S_ISREG(entry->staged.st_mode) && entry->staged.st_nlink == 1 &&
+           restore_is_removal(entry);
+}
+
+static int put_one(struct writer *writer, struct change *change, struct error *error)
+{
+    const struct entry *entry = change->entry;
+
+    if (change->is_written ||
+        (writer->only_adds && (entry->host.st_mode || is_name_contested(entry))))
+        return 0;
+    int result = transfer_put(entry, writer->deputy, error);
+    /* The box's copy may be what fills the disk. */
+    if (result < 0 && is_disk_full(error) && may_move(writer, entry))
+        result = transfer_move(entry, writer->deputy);
+    change->is_written = result == 0;
+    writer->has_unsynced_files = true;
+    return result;
+}
+
+static int take_turn(struct writer *writer, enum turn turn, struct error *error)
+{
+    size_t count = writer->changes->files.count;
 
     for (size_t i = 0; i < count; i++) {
-        const struct change *last = &changes->files.items[count - 1 - i];
-        const struct change *first = &changes->files.items[i];
-        if (is_due(last) && turn_to_remove(last) == turn && remove_one(last, deputy, error) < 0)
+        const struct change *last = &writer->changes->files.items[count - 1 - i];
+        struct change *first = &writer->changes->files.items[i];
+        if (change_is_due(last) && turn_to_remove(last) == turn &&
+            remove_one(writer, last, error) < 0)
             return -1;
-        if (is_due(first) && first->entry->staged.st_mode && turn_to_put(first) == turn &&
-            transfer_put(first->entry, deputy, error) < 0)
+        if (change_is_due(first) && first->entry->staged.st_mode && turn_to_put(first) == turn &&
+            put_one(writer, first, error) < 0)
             return -1;
     }
     return 0;
 }
 
-static int write_host(const struct changes *changes, const struct deputy *deputy,
-                      struct error *error)
+static int write_files(struct writer *writer, struct error *error)
 {
-    for (enum turn turn = 0; turn < TURN_COUNT; turn++)
-        if (take_turn(changes, deputy, turn, error) < 0 ||
-            (turn == TURN_FOLDERS && lock_git(changes, deputy, true, error) < 0))
+    struct changes *changes = writer->changes;
+
+    writer->only_adds = true;
+    for (enum turn turn = TURN_FOLDERS; turn <= TURN_FILES; turn++)
+        if (take_turn(writer, turn, error) < 0)
             return -1;
-    deputy_unlock(deputy, "/");
+    writer->only_adds = false;
+
+    if (only_copy_mark(changes) && writer->has_unsynced_files && sync_host(writer, error) < 0)
+        return -1;
+    reserve_spend();
+    if (touched_save(&changes->touched, error) < 0)
+        return -1;
+    for (enum turn turn = 0; turn < TURN_COUNT; turn++)
+        if (take_turn(writer, turn, error) < 0 ||
+            (turn == TURN_FOLDERS && lock_git(changes, writer->deputy, true, error) < 0))
+            return -1;
+    return 0;
+}
+
+static int write_host(struct writer *writer, struct error *error)
+{
+    const struct changes *changes = writer->changes;
+
+    if (write_files(writer, error) < 0)
+        return -1;
+    reserve_spend();
+    deputy_unlock(writer->deputy, "/");
     list_each (setting, &changes->settings) {
         const struct merge *merge = &setting->merge;
         if (!setting->is_chosen)
@@ -288,14 +372,16 @@ static int write_host(const struct changes *changes, const struct deputy *deputy
                       changes_shown(changes, setting->path));
         if (settings_settle(changes->touched.box, setting, error) < 0)
             return -1;
+        writer->has_unsynced_files = true;
     }
-    return 0;
+    return writer->has_unsynced_files || writer->has_unsynced_deletions ? sync_host(writer, error)
+                                                                        : 0;
 }
 
 static bool is_all_applied(const struct changes *changes)
 {
     list_each (change, &changes->files)
-        if (!is_due(change))
+        if (!change_is_due(change))
             return false;
     list_each (setting, &changes->settings)
         if (!setting->is_chosen || setting->merge.dropped.count)
@@ -303,14 +389,25 @@ static bool is_all_applied(const struct changes *changes)
     return true;
 }
 
+/* By the host's file, since a step that was just starting may have changed the box's meanwhile. */
+static void agree_on_written(struct touched *touched, const struct entry *entry)
+{
+    struct entry now = *entry;
+    OWNED_FD fd = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
+    bool is_as_written = fd >= 0 && fstat(fd, &now.host) == 0 &&
+                         baseline_was_written(touched_baseline(touched, entry), &now);
+
+    touched_agree(touched, &now, is_as_written ? SIDE_HOST : SIDE_STAGED);
+}
+
 /* From here on, each side's edits count from what both now have. */
 static int note_leftovers(struct changes *changes, struct error *error)
 {
     list_each (change, &changes->files)
-        if (is_due(change))
-            touched_agree(&changes->touched, change->entry, SIDE_STAGED);
+        if (change_is_due(change))
+            agree_on_written(&changes->touched, change->entry);
     list_each (entry, &changes->settled)
-        touched_agree(&changes->touched, *entry, SIDE_STAGED);
+        touched_agree(&changes->touched, *entry, baseline_side_to_read(*entry));
     return touched_save(&changes->touched, error) < 0 ? -1
                                                       : box_tidy_later(changes->touched.box, error);
 }
@@ -332,7 +429,7 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
                         changes_shown(changes, setting->path));
     }
     list_each (change, &changes->files)
-        if (is_due(change) && change->obstacle)
+        if (change_is_due(change) && change->obstacle)
             return fail(error, "cannot apply %.300s: %s (name the other paths after --)",
                         changes_shown(changes, change->entry->path), change->obstacle);
     return 0;
@@ -354,10 +451,13 @@ static int apply_held_still(struct box *box, const struct apply_request *request
         error_prefix(error, "nothing was applied: ");
         return result;
     }
-    if (save_conflicts(&changes, error) < 0 || write_journal(&changes, error) < 0)
+    if (save_conflicts(&changes, error) < 0 || write_journal(&changes, is_live, error) < 0)
         return fail_within(error, "nothing was applied: ");
-    if (write_host(&changes, deputy, error) < 0) {
-        error_append(error, " (every file is whole, and the same apply again does the rest)");
+    struct writer writer = {.changes = &changes, .deputy = deputy, .is_live = is_live};
+    if (write_host(&writer, error) < 0) {
+        error_append(error, " (every file is whole, and the same apply again does the rest%s)",
+                     is_disk_full(error) ? "; deletions come last, unless you apply them by name"
+                                         : "");
         return -1;
     }
     list_each (entry, &changes.specials)
@@ -383,8 +483,12 @@ int box_apply(struct box *box, const struct apply_request *request, struct error
 
     if (turn < 0 || deputy_start(&deputy, turn, error) < 0 || box_hold_still(box, &hold, error) < 0)
         return -1;
+    reserve_spend();
     entry_ignore_modes();
     for (int round = 0; result == OVERTAKEN && round < MOST_COMPARISONS; round++)
         result = apply_held_still(box, request, &deputy, hold >= 0, error);
+    /* Before the box's processes go on. If all is applied and dropped, the next step does it. */
+    if (result != 0 || hold >= 0 || request->paths.count)
+        reserve_fill();
     return result < 0 ? -1 : result;
 }

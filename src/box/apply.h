@@ -10,5 +10,5 @@ struct apply_request {
 
 /* Says what it held back or saved. Returns 0, EXIT_NO if something chosen is not applied, or -1. */
 int box_apply(struct box *box, const struct apply_request *request, struct error *error);
-/* `paths` are absolute, and none means all. It stops a live box. */
-int box_discard(struct box *box, const string_list *paths, struct error *error);
+/* `paths` are absolute, and none means all. It stops a live box. `force` drops an only copy. */
+int box_discard(struct box *box, const string_list *paths, bool force, struct error *error);

@@ -1,6 +1,7 @@
 /*
  * A file is the version and then "SECONDS NANOSECONDS FLAGS MODE STAMP DIGEST PATH" for each path,
- * in the order of path_compare(), each ending with a NUL.
+ * in the order of path_compare(), each ending with a NUL. A STAMP is "INODE:SIZE:MTIME/CTIME".
+ * While a path is being applied, a description of the new file stands in the place of CTIME.
  */
 #include "box/baseline.h"
 
@@ -98,7 +99,7 @@ int baselines_save(const char *file, struct baselines *baselines, struct error *
     return 0;
 }
 
-static size_t first_from(const struct baselines *baselines, const char *path)
+size_t baselines_first_from(const struct baselines *baselines, const char *path)
 {
     size_t low = 0, high = baselines->sorted;
 
@@ -114,7 +115,7 @@ static size_t first_from(const struct baselines *baselines, const char *path)
 
 struct baseline *baselines_find(const struct baselines *baselines, const char *path)
 {
-    size_t at = first_from(baselines, path);
+    size_t at = baselines_first_from(baselines, path);
 
     return at < baselines->sorted && strcmp(baselines->all.items[at]->path, path) == 0
                ? baselines->all.items[at]
@@ -133,7 +134,7 @@ struct baseline *baselines_add(struct baselines *baselines, const char *path, st
 
 void baselines_keep_beneath(struct baselines *baselines, const char *path)
 {
-    for (size_t at = first_from(baselines, path);
+    for (size_t at = baselines_first_from(baselines, path);
          at < baselines->sorted && path_under(baselines->all.items[at]->path, path); at++)
         baselines->all.items[at]->is_kept = true;
 }
@@ -144,6 +145,12 @@ const char *baseline_stamp(const struct stat *status)
                         (intmax_t)status->st_size, (intmax_t)status->st_mtim.tv_sec,
                         status->st_mtim.tv_nsec, (intmax_t)status->st_ctim.tv_sec,
                         status->st_ctim.tv_nsec);
+}
+
+const char *baseline_size_and_time(const struct stat *status)
+{
+    return arena_format("%jd:%jd.%ld", (intmax_t)status->st_size, (intmax_t)status->st_mtim.tv_sec,
+                        status->st_mtim.tv_nsec);
 }
 
 /* Removing one name of a file moves the ctime of its others. */
@@ -178,10 +185,8 @@ const char *baseline_digest(const struct entry *entry, enum side side)
     if (!S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode))
         return BASELINE_NONE;
     bool is_index = baseline_is_index(entry);
-    /* Copying up and applying both keep these two. */
     if (is_too_large(entry, side))
-        return arena_format("%jd:%jd.%ld", (intmax_t)status->st_size,
-                            (intmax_t)status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+        return baseline_size_and_time(status);
     if (entry_read(entry, side, &content) < 0)
         return BASELINE_NONE;
 
@@ -192,14 +197,43 @@ const char *baseline_digest(const struct entry *entry, enum side side)
     return (is_index ? git_staging_digest : digest_hex)(buffer_string(&content), content.length);
 }
 
+/* A step may be writing the box's. But a large file is known by its time, which may differ. */
+enum side baseline_side_to_read(const struct entry *entry)
+{
+    return is_too_large(entry, SIDE_STAGED) ? SIDE_STAGED : SIDE_HOST;
+}
+
 void baseline_agree(struct baselines *baselines, struct baseline *baseline,
                     const struct entry *entry, enum side side)
 {
-    baseline->flags = BASELINE_APPLIED | (entry->hides_host ? BASELINE_HIDING : 0);
     baseline->mode = entry_mode(entry_status(entry, side));
+    baseline->flags &= baseline->mode ? BASELINE_IN_LAYER : 0;
+    baseline->flags |= BASELINE_APPLIED | (entry->hides_host ? BASELINE_HIDING : 0);
     baseline->stamp = BASELINE_NONE;
     baseline->digest = baseline_digest(entry, side);
     baselines->is_modified = true;
+}
+
+static const char *as_applied(const struct stat *status)
+{
+    return arena_format("/%o:%s", entry_mode(status), baseline_size_and_time(status));
+}
+
+void baseline_expect(struct baseline *baseline, const struct entry *entry)
+{
+    baseline->flags |= BASELINE_APPLYING;
+    if (S_ISREG(entry->staged.st_mode) || S_ISLNK(entry->staged.st_mode))
+        baseline->stamp = arena_format("%.*s%s", (int)strcspn(baseline->stamp, "/"),
+                                       baseline->stamp, as_applied(&entry->staged));
+}
+
+bool baseline_was_written(const struct baseline *baseline, const struct entry *entry)
+{
+    const char *expected = strchr(baseline->stamp, '/');
+
+    return baseline->flags & BASELINE_APPLYING && expected &&
+           strcmp(expected, as_applied(&entry->host)) == 0 &&
+           !is_same_but_for_ctime(baseline_stamp(&entry->host), baseline->stamp);
 }
 
 void baseline_restamp(struct baselines *baselines, struct baseline *baseline,
@@ -227,7 +261,8 @@ bool baseline_matches(const struct baseline *baseline, const struct entry *entry
 {
     const struct stat *status = entry_status(entry, side);
 
-    if (baseline->flags & BASELINE_UNKNOWN)
+    if (baseline->flags & BASELINE_UNKNOWN ||
+        (baseline->flags & BASELINE_OVERTAKEN && side == SIDE_HOST))
         return false;
     /* A file cannot replace a folder in one move, nor the reverse. */
     if (side == SIDE_HOST && baseline->flags & BASELINE_APPLYING && !status->st_mode &&

@@ -4,10 +4,14 @@
 #include "box/entry.h"
 
 enum baseline_flag {
-    BASELINE_UNKNOWN = 1,  /* the host changed it during that step */
-    BASELINE_HIDING = 2,   /* the stage hides what the host has beneath it, from `since` on */
-    BASELINE_APPLYING = 4, /* an apply set out to write it, and may have been cut short */
-    BASELINE_APPLIED = 8,  /* an apply has brought the two sides together */
+    BASELINE_UNKNOWN = 1,    /* the host changed it during that step */
+    BASELINE_HIDING = 2,     /* the stage hides what the host has beneath it, from `since` on */
+    BASELINE_APPLYING = 4,   /* an apply set out to write it, and may have been cut short */
+    BASELINE_APPLIED = 8,    /* an apply has brought the two sides together */
+    BASELINE_ONLY_COPY = 16, /* see only_copy.h */
+    BASELINE_OVERTAKEN =
+        32, /* the stage took the host's edit, after a running step may have read it */
+    BASELINE_IN_LAYER = 64, /* see touched_children() */
 };
 
 struct baseline {
@@ -37,19 +41,29 @@ struct baseline *baselines_find(const struct baselines *baselines, const char *p
 /* Adds one that is kept, and says that the host had nothing. */
 struct baseline *baselines_add(struct baselines *baselines, const char *path,
                                struct timespec since);
+/* The position in `all` of the first that is at or after a path. */
+size_t baselines_first_from(const struct baselines *baselines, const char *path);
 void baselines_keep_beneath(struct baselines *baselines, const char *path);
 
 /* Differs once a file has been changed or replaced. */
 const char *baseline_stamp(const struct stat *status);
+/* What a copy-up, a move and an apply all keep. */
+const char *baseline_size_and_time(const struct stat *status);
 /* Whether two are of the same file with the same content, whatever happened to its other names. */
 bool baseline_is_same_file(const struct stat *a, const struct stat *b);
 /* Stands for the content. That of git's index is what it stages, and not its cache of times. */
 const char *baseline_digest(const struct entry *entry, enum side side);
 bool baseline_is_index(const struct entry *entry);
 
+/* Of a path that is the same on both sides: the one whose digest stands for both. */
+enum side baseline_side_to_read(const struct entry *entry);
 /* Both sides now have what one had, so later edits count from there. */
 void baseline_agree(struct baselines *baselines, struct baseline *baseline,
                     const struct entry *entry, enum side side);
+/* Notes that an apply is about to write the staged version, so that it is known again. */
+void baseline_expect(struct baseline *baseline, const struct entry *entry);
+/* Whether the host has the file that an apply set out to write. */
+bool baseline_was_written(const struct baseline *baseline, const struct entry *entry);
 /* Of one that the host matches: spares the next comparison the reading of the file. */
 void baseline_restamp(struct baselines *baselines, struct baseline *baseline,
                       const struct entry *entry);

@@ -227,6 +227,9 @@ static int search_entry(struct search *search, const struct place *place, struct
     if (baseline)
         below = (struct above){baseline->since, baseline_was_replaced(baseline, &entry->host),
                                baseline->flags & BASELINE_APPLIED};
+    /* The host's files in it stayed in view until a folder above was deleted. */
+    if (baseline && !(baseline->flags & BASELINE_HIDING) && entry->parent->hides_host)
+        below.since = above->since;
     below.was_applied &= is_folder;
     below.was_moved |= !below.was_applied && baseline_was_moved(&entry->host, below.since);
     if (!change.obstacle && (is_folder || (is_listed && S_ISDIR(entry->host.st_mode))) &&
@@ -245,7 +248,7 @@ static int search_folder(struct search *search, const struct entry *folder,
     size_t before = search->changes->files.count;
     entry_list children;
 
-    if (entry_children(folder, true, &children, search->error) < 0)
+    if (touched_children(&search->changes->touched, folder, true, &children, search->error) < 0)
         return -1;
     const struct place *place = guarded_place(folder, &children, parent);
     list_each (entry, &children) {

@@ -20,7 +20,7 @@ struct change {
     size_t end;                /* in the list: just past the changes beneath it */
     /* Each is a reason, or NULL. */
     const char *conflict, *guard, *obstacle;
-    bool is_chosen, is_held;
+    bool is_chosen, is_held, is_written;
 };
 
 /* A repository's configuration, which is merged key by key. */
@@ -54,6 +54,11 @@ const struct change *changes_at(const struct changes *changes, const char *path)
 
 /* Whether a locked box has anything to apply. True where that cannot be told. */
 bool box_has_changes(struct box *box);
+
+static inline bool change_is_due(const struct change *change)
+{
+    return change->is_chosen && !change->is_held;
+}
 
 static inline bool change_is_of_folders(const struct change *change)
 {

@@ -5,6 +5,8 @@
 #include "base/say.h"
 #include "box/changes.h"
 #include "box/live.h"
+#include "box/only_copy.h"
+#include "box/reserve.h"
 #include "box/restore.h"
 #include "box/tidy.h"
 
@@ -79,16 +81,18 @@ static int discard_paths(struct box *box, const string_list *paths, struct error
     return touched_save(&changes.touched, error) < 0 ? -1 : box_tidy_later(box, error);
 }
 
-int box_discard(struct box *box, const string_list *paths, struct error *error)
+int box_discard(struct box *box, const string_list *paths, bool force, struct error *error)
 {
     OWNED_FD turn = box_await_host(box, error);
 
-    if (turn < 0 || stop(box, error) < 0)
+    if (turn < 0 || (!force && only_copy_check(box, paths, error) < 0) || stop(box, error) < 0)
         return -1;
+    reserve_spend();
     entry_ignore_modes();
     box_tidy_host(box);
-    if ((paths->count ? discard_paths(box, paths, error) : layers_drop_files(box, error)) < 0)
-        return -1;
-    box_tidy_stage(box);
-    return 0;
+    int result = paths->count ? discard_paths(box, paths, error) : layers_drop_files(box, error);
+    if (result == 0)
+        box_tidy_stage(box);
+    reserve_fill();
+    return result;
 }

@@ -171,6 +171,18 @@ static struct entry *stack(const struct entry *folder, struct sighting *const *s
     return entry;
 }
 
+struct entry *entry_on_host(const struct entry *folder, const char *name)
+{
+    struct sighting *seen = &(struct sighting){.name = name, .layer = ON_HOST};
+    struct entry *entry = stack(folder, &seen, 1);
+    OWNED_FD fd = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
+
+    if (fd >= 0)
+        fstat(fd, &entry->host);
+    entry->is_too_deep = strlen(entry->inner) > LONGEST_FOLDER;
+    return entry;
+}
+
 /* Not by inode number, which FUSE may make up for each name. */
 static int by_host_file(const void *a, const void *b)
 {
@@ -217,12 +229,17 @@ static int forget_aliases(const struct entry *folder, const entry_list *children
     if (!listed.count)
         return 0;
     qsort(listed.items, listed.count, sizeof(struct sighting *), by_name_then_layer);
+    bool is_any = false;
     list_each (entry, &suspects) {
         const struct sighting *key = &(struct sighting){.name = (*entry)->name, .layer = ON_HOST};
-        if (!bsearch(&key, listed.items, listed.count, sizeof(struct sighting *),
-                     by_name_then_layer))
-            (*entry)->host = (struct stat){0};
+        if (bsearch(&key, listed.items, listed.count, sizeof(struct sighting *),
+                    by_name_then_layer))
+            continue;
+        (*entry)->host = (struct stat){0};
+        is_any = true;
     }
+    list_each (entry, &suspects)
+        (*entry)->has_alias = is_any;
     return 0;
 }
 

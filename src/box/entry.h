@@ -31,6 +31,7 @@ struct entry {
     bool hides_host;     /* nothing of the host's beneath it shows in the stage */
     bool covers_layer;   /* an older layer has the name too */
     bool is_special;     /* staged as a FIFO, socket or device, which counts as deleted */
+    bool has_alias;      /* the host ignores case, and the step has respelt the name */
     bool is_too_deep;    /* a folder whose content has no path that the kernel would take */
 };
 
@@ -56,6 +57,8 @@ void entry_close_root(const struct entry *entry);
 /* The staged names in a folder, sorted. With `deleted`, also the host's that the folder hides. */
 int entry_children(const struct entry *folder, bool deleted, entry_list *children,
                    struct error *error);
+/* For a name that no layer has. */
+struct entry *entry_on_host(const struct entry *folder, const char *name);
 
 int entry_open(const struct entry *entry, enum side side, int flags);
 /* Appends a file's content or a link's target. Anything else is empty. */

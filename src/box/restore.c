@@ -56,6 +56,20 @@ static int copy_from_host(const struct entry *entry, int parent)
     return -1;
 }
 
+int restore_whiteout(const struct entry *entry)
+{
+    OWNED_FD folder = open_on_top(entry->parent);
+
+    return folder < 0 ? -1 : mknodat(folder, entry->name, S_IFCHR, 0);
+}
+
+int restore_mode(const struct entry *entry)
+{
+    OWNED_FD folder = open_on_top(entry);
+
+    return folder < 0 ? -1 : fchmod(folder, entry->host.st_mode & 07777);
+}
+
 int restore_entry(const struct entry *entry)
 {
     mode_t mode = restore_is_removal(entry) ? 0 : entry->host.st_mode;

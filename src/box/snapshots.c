@@ -4,7 +4,9 @@
 #include "base/path.h"
 #include "box/layers.h"
 #include "box/live.h"
+#include "box/only_copy.h"
 #include "box/pile.h"
+#include "box/reserve.h"
 #include "box/roots.h"
 #include "box/stack.h"
 
@@ -189,7 +191,7 @@ static int refuse_label(const struct box *box, const char *label, struct error *
     return -1;
 }
 
-int snapshots_roll_back(struct box *box, const char *label, struct error *error)
+int snapshots_roll_back(struct box *box, const char *label, bool force, struct error *error)
 {
     if (check_staged(box, error) < 0)
         return -1;
@@ -200,11 +202,13 @@ int snapshots_roll_back(struct box *box, const char *label, struct error *error)
         if (access(stack_layer(box, *id), F_OK) < 0)
             return fail_errno(error, "snapshot %s has lost its layer %s", label,
                               stack_layer(box, *id));
-    if (box_stop(box, error) < 0 || stack_settle(box, error) < 0 ||
-        stack_switch(box, &stack, error) < 0)
+    if ((!force && only_copy_check(box, &(string_list){0}, error) < 0) || box_stop(box, error) < 0)
         return -1;
+    reserve_spend();
+    int result = stack_settle(box, error) < 0 ? -1 : stack_switch(box, &stack, error);
     layers_collect(box);
-    return 0;
+    reserve_fill();
+    return result;
 }
 
 static int flatten_held(struct box *box, const struct stack *stack, struct error *error)

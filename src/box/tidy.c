@@ -13,8 +13,8 @@
 /* Of two boxes that are applied at once, the second must see what the first wrote. */
 int box_await_host(const struct box *box, struct error *error)
 {
-    const char *path = path_join(path_parent(box->folder), ".applying");
-    OWNED_FD lock = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    const char *path = path_parent(box->folder);
+    OWNED_FD lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
         return fail_errno(error, "cannot lock %s", path);

@@ -1,6 +1,7 @@
 /*
- * The workspace is never walked. A step's start is noted, and at its end each newly staged path is
- * looked up on the host: an older ctime means that the host still has what the step was given.
+ * No step waits for a walk of the workspace. A step's start is noted, and at its end each newly
+ * staged path is looked up on the host: an older ctime means that the host still has what the step
+ * was given.
  */
 #include "box/touched.h"
 
@@ -8,17 +9,19 @@
 #include "base/loop.h"
 #include "base/path.h"
 #include "base/say.h"
+#include "box/listing.h"
+#include "box/live.h"
+#include "box/objects.h"
 #include "box/restore.h"
 #include "git/repository.h"
 #include "git/staging.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 /* In the notes. BEGAN has the time under the path "/", and what each of git's indexes staged. */
@@ -31,10 +34,17 @@ enum {
     MOST_DIGESTED_DELETION = 64 << 10,
 };
 
+enum walk_job {
+    WALK_NOTES, /* only that: new baselines */
+    WALK_WRITES_WHITEOUTS,
+    WALK_TIDIES,
+};
+
 struct walk {
     struct touched *touched;
     struct baselines began;
-    bool tidy;
+    struct listing listing;
+    enum walk_job job;
     struct error *error;
 };
 
@@ -49,28 +59,23 @@ static const char *note(const struct box *box, const char *name)
     return path_join(layers_notes(box), name);
 }
 
-/* A file that a step renames keeps its mark of origin, and leaves a whiteout at its old name. */
-static bool is_renamed(const struct entry *entry, const entry_list *siblings)
+/* Git's objects are named by their content, so one that comes back undoes nothing. */
+static bool was_deleted_in_step(struct walk *walk, const struct entry *entry,
+                                const struct heritage *heritage)
 {
-    list_each (each, siblings) {
-        const struct entry *other = *each;
-        if (!other->staged.st_mode && other->host.st_mode == entry->staged.st_mode &&
-            (S_ISDIR(other->host.st_mode) ||
-             (other->host.st_mtim.tv_sec == entry->staged.st_mtim.tv_sec &&
-              other->host.st_mtim.tv_nsec == entry->staged.st_mtim.tv_nsec)))
-            return true;
-    }
-    return false;
+    if (!entry->staged.st_mode || (entry_is_in_dot_git(entry) && strstr(entry->path, "/objects/")))
+        return false;
+    if (!heritage->was_moved &&
+        !baseline_is_after(entry->parent->host.st_ctim, walk->touched->since))
+        return false;
+    return listing_may_have(&walk->listing, entry->root->path, entry->path);
 }
 
-static bool changed_in_step(const struct entry *entry, const entry_list *siblings,
+static bool changed_in_step(struct walk *walk, const struct entry *entry,
                             const struct heritage *heritage)
 {
-    /* The host deleted it, if overlayfs copied it from there. */
     if (!entry->host.st_mode)
-        return restore_is_removal(entry) &&
-               baseline_is_after(entry->parent->host.st_ctim, heritage->since) &&
-               entry_was_copied(entry) && !is_renamed(entry, siblings);
+        return was_deleted_in_step(walk, entry, heritage);
     if (heritage->was_moved)
         return true;
     /* Where the modes differ, the times cannot tell whose chmod it was. */
@@ -96,7 +101,7 @@ static void record(const struct walk *walk, const struct entry *entry, bool is_l
 }
 
 static struct baseline *baseline_of(struct walk *walk, const struct entry *entry,
-                                    const entry_list *siblings, const struct heritage *heritage)
+                                    const struct heritage *heritage)
 {
     struct baselines *baselines = &walk->touched->baselines;
     struct baseline *baseline = baselines_find(baselines, entry->path);
@@ -104,7 +109,16 @@ static struct baseline *baseline_of(struct walk *walk, const struct entry *entry
     if (!baseline) {
         baseline = baselines_add(baselines, entry->path, heritage->since);
         if (!heritage->was_missing)
-            record(walk, entry, changed_in_step(entry, siblings, heritage), baseline);
+            record(walk, entry, changed_in_step(walk, entry, heritage), baseline);
+    }
+    /* An apply that was cut short got this far. The flag stays, for its drafts to be found. */
+    if (baseline_was_written(baseline, entry)) {
+        baseline_agree(baselines, baseline, entry, SIDE_HOST);
+        baseline->flags |= BASELINE_APPLYING;
+    }
+    if (!entry->staged.st_mode && entry->layers.count && baseline->flags & BASELINE_IN_LAYER) {
+        baseline->flags &= ~BASELINE_IN_LAYER;
+        baselines->is_modified = true;
     }
     /* The step that deletes a folder is the first to touch what is left in it. */
     if (entry->hides_host && !(baseline->flags & BASELINE_HIDING)) {
@@ -112,6 +126,9 @@ static struct baseline *baseline_of(struct walk *walk, const struct entry *entry
         baseline->flags = (baseline->flags & ~BASELINE_APPLIED) | BASELINE_HIDING;
         if (S_ISDIR(baseline->mode) && S_ISDIR(entry->host.st_mode))
             baseline->stamp = baseline_stamp(&entry->host);
+        baselines->is_modified = true;
+    } else if (!entry->hides_host && baseline->flags & BASELINE_HIDING) {
+        baseline->flags &= ~BASELINE_HIDING;
         baselines->is_modified = true;
     }
     baseline->is_kept = true;
@@ -126,41 +143,26 @@ static void drop_empty_folder(const struct entry *entry, struct baseline *baseli
     baseline->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
 }
 
-/* Packing removes these folders, and the host goes on to put new objects in its own. */
-static bool covers_loose_objects(const struct entry *entry)
-{
-    const struct entry *git = entry->parent->parent;
-
-    return git && S_ISDIR(entry->host.st_mode) && (!entry->staged.st_mode || entry->hides_host) &&
-           strcmp(entry->parent->name, "objects") == 0 &&
-           fnmatch("[0-9a-f][0-9a-f]", entry->name, 0) == 0 && entry_is_in_dot_git(entry) &&
-           entry_has_on_host(git, "HEAD") && entry_has_on_host(git, "refs");
-}
-
-static void uncover_folder(const struct entry *entry)
-{
-    OWNED_FD fd = S_ISDIR(entry->staged.st_mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
-
-    if (fd >= 0)
-        fremovexattr(fd, "user.overlay.opaque");
-    else if (!entry->staged.st_mode)
-        restore_entry(entry);
-}
-
 /* Where the stage has only what the host once had, it follows the host again. */
 static void tidy_entry(struct touched *touched, const struct entry *entry,
                        struct baseline *baseline)
 {
     bool is_removal = restore_is_removal(entry), is_applied = baseline->flags & BASELINE_APPLIED;
 
-    if (is_removal && covers_loose_objects(entry)) {
-        uncover_folder(entry);
+    if (objects_are_covered(entry, baseline)) {
+        objects_uncover(touched, entry);
         return;
     }
     if (S_ISDIR(entry->staged.st_mode)) {
         if (is_removal && is_applied && !entry->hides_host &&
             baseline_matches(baseline, entry, SIDE_STAGED))
             drop_empty_folder(entry, baseline);
+        if (baseline->is_kept && S_ISDIR(entry->host.st_mode) &&
+            !baseline_matches(baseline, entry, SIDE_HOST) &&
+            baseline_matches(baseline, entry, SIDE_STAGED) && restore_mode(entry) == 0) {
+            baseline->mode = entry_mode(&entry->host);
+            touched->baselines.is_modified = true;
+        }
         return;
     }
     /* A file that was only touched stays while it can, since builds go by its time. */
@@ -177,16 +179,49 @@ static void tidy_entry(struct touched *touched, const struct entry *entry,
         baseline_agree(&touched->baselines, baseline, entry, SIDE_HOST);
 }
 
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(struct entry *const *)a)->name, (*(struct entry *const *)b)->name);
+}
+
+int touched_children(const struct touched *touched, const struct entry *folder, bool deleted,
+                     entry_list *children, struct error *error)
+{
+    const struct baselines *baselines = &touched->baselines;
+
+    if (entry_children(folder, deleted, children, error) < 0)
+        return -1;
+    if (!folder->parent || folder->hides_host || folder->is_too_deep || !folder->staged.st_mode)
+        return 0;
+    size_t listed = children->count;
+    for (size_t at = baselines_first_from(baselines, folder->path); at < baselines->sorted; at++) {
+        const struct baseline *baseline = baselines->all.items[at];
+        const struct entry *key = &(struct entry){.name = path_under(baseline->path, folder->path)};
+        if (!key->name)
+            break;
+        if (!(baseline->flags & BASELINE_IN_LAYER) || !key->name[0] || strchr(key->name, '/') ||
+            (listed && bsearch(&key, children->items, listed, sizeof(struct entry *), by_name)))
+            continue;
+        struct entry *entry = entry_on_host(folder, key->name);
+        entry->hides_host = true;
+        if (entry->host.st_mode)
+            list_push(children, entry);
+    }
+    if (children->count > listed)
+        qsort(children->items, children->count, sizeof(struct entry *), by_name);
+    return 0;
+}
+
 static int walk_folder(struct walk *walk, const struct entry *folder, struct heritage heritage)
 {
     struct baselines *baselines = &walk->touched->baselines;
     entry_list children;
 
-    if (entry_children(folder, false, &children, walk->error) < 0)
+    if (touched_children(walk->touched, folder, false, &children, walk->error) < 0)
         return -1;
     list_each (each, &children) {
         const struct entry *entry = *each;
-        struct baseline *baseline = baseline_of(walk, entry, &children, &heritage);
+        struct baseline *baseline = baseline_of(walk, entry, &heritage);
         bool is_shared = S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode);
         struct heritage below = {
             .since = entry->hides_host ? baseline->since : heritage.since,
@@ -203,16 +238,25 @@ static int walk_folder(struct walk *walk, const struct entry *folder, struct her
             baseline->flags &= ~BASELINE_UNKNOWN;
             baselines->is_modified = true;
         }
-        if (walk->tidy)
+        if (walk->job == WALK_WRITES_WHITEOUTS && !entry->layers.count &&
+            restore_whiteout(entry) < 0)
+            return fail_errno(walk->error, "cannot stage the deletion of %s", entry->path);
+        if (walk->job == WALK_TIDIES)
             tidy_entry(walk->touched, entry, baseline);
     }
     return 0;
 }
 
-static int catch_up(const struct box *box, const staged_root_list *roots, bool tidy,
+static void end_walk(struct walk *walk)
+{
+    buffer_free(&walk->listing.hashes);
+}
+
+static int catch_up(const struct box *box, const staged_root_list *roots, enum walk_job job,
                     struct touched *touched, struct error *error)
 {
-    struct walk walk = {.touched = touched, .tidy = tidy, .error = error};
+    __attribute__((cleanup(end_walk))) struct walk walk = {
+        .touched = touched, .job = job, .error = error};
 
     touched->box = box;
     touched->lock = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -224,6 +268,7 @@ static int catch_up(const struct box *box, const staged_root_list *roots, bool t
     /* With no time known, all that the host has counts as new. */
     if (walk.began.all.count)
         touched->since = walk.began.all.items[0]->since;
+    walk.listing = (struct listing){.box = box, .since = touched->since};
 
     list_each (root, roots) {
         struct entry *entry =
@@ -237,11 +282,44 @@ static int catch_up(const struct box *box, const staged_root_list *roots, bool t
     return 0;
 }
 
+bool touched_has_flags(const struct box *box, unsigned flags)
+{
+    struct baselines baselines;
+    struct error ignored;
+
+    if (touched_load(box, &baselines, &ignored) < 0)
+        return false;
+    list_each (baseline, &baselines.all)
+        if (((*baseline)->flags & flags) == flags)
+            return true;
+    return false;
+}
+
+/* Of an idle box. It is saved before sbx takes anything from a layer, which is no deletion. */
+static int write_missing_whiteouts(const struct box *box, const staged_root_list *roots,
+                                   struct error *error)
+{
+    TOUCHED(touched);
+
+    if (!touched_has_flags(box, BASELINE_IN_LAYER))
+        return 0;
+    if (catch_up(box, roots, WALK_WRITES_WHITEOUTS, &touched, error) < 0)
+        return -1;
+    list_each (baseline, &touched.baselines.all)
+        (*baseline)->flags &= ~BASELINE_IN_LAYER;
+    touched.baselines.is_modified = true;
+    return touched_save(&touched, error);
+}
+
 int touched_open(struct box *box, bool tidy, struct touched *touched, struct error *error)
 {
     staged_root_list roots;
 
-    return layers_roots(box, &roots, error) < 0 ? -1 : catch_up(box, &roots, tidy, touched, error);
+    if (layers_roots(box, &roots, error) < 0)
+        return -1;
+    if ((tidy || !box_is_live(box)) && write_missing_whiteouts(box, &roots, error) < 0)
+        return -1;
+    return catch_up(box, &roots, tidy ? WALK_TIDIES : WALK_NOTES, touched, error);
 }
 
 int touched_load(const struct box *box, struct baselines *baselines, struct error *error)
@@ -293,17 +371,22 @@ int touched_insist(int (*task)(struct box *box, struct error *error), struct box
                                                                                                : -1;
 }
 
-static int catch_up_unlocked(struct box *box, struct error *error)
+int touched_peek(const struct box *box, struct touched *touched, struct error *error)
 {
-    TOUCHED(touched);
     staged_root_list roots;
 
     /* The second look is for a rollback that came in between. */
     if (layers_peek_roots(box, &roots, error) < 0 ||
-        catch_up(box, &roots, false, &touched, error) < 0 ||
-        layers_peek_roots(box, &roots, error) < 0)
+        catch_up(box, &roots, WALK_NOTES, touched, error) < 0)
         return -1;
-    return touched_save(&touched, error);
+    return layers_peek_roots(box, &roots, error);
+}
+
+static int catch_up_unlocked(struct box *box, struct error *error)
+{
+    TOUCHED(touched);
+
+    return touched_peek(box, &touched, error) < 0 ? -1 : touched_save(&touched, error);
 }
 
 /*
@@ -327,20 +410,28 @@ static void await_later_dates(int file, struct timespec now)
     }
 }
 
-static int note_beginning(const struct box *box, struct error *error)
+struct timespec box_step_time(const struct box *box)
+{
+    OWNED_FD notes = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    await_later_dates(notes, now);
+    return now;
+}
+
+static int note_beginning(const struct box *box, struct timespec now, struct error *error)
 {
     OWNED_FD notes = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     string_list within = {0};
     struct repositories found = {.within = &within};
     struct baselines began = {0};
     staged_root_list roots;
-    struct timespec now;
 
     if (notes < 0 || TEMP_FAILURE_RETRY(flock(notes, LOCK_EX)) < 0)
         return fail_errno(error, "cannot lock %s", layers_notes(box));
     if (layers_peek_roots(box, &roots, error) < 0)
         return -1;
-    clock_gettime(CLOCK_REALTIME, &now);
     baselines_add(&began, "/", now);
     list_each (root, &roots)
         list_push(&within, root->path);
@@ -351,10 +442,7 @@ static int note_beginning(const struct box *box, struct error *error)
         if (digest)
             baselines_add(&began, index, now)->digest = digest;
     }
-    if (baselines_save(note(box, BEGAN), &began, error) < 0)
-        return -1;
-    await_later_dates(notes, now);
-    return 0;
+    return baselines_save(note(box, BEGAN), &began, error);
 }
 
 static int catch_up_or_say(const struct box *box)
@@ -371,16 +459,15 @@ static int catch_up_or_say(const struct box *box)
 }
 
 /* Where the earlier time stays, more counts as a conflict, and never less. */
-int box_step_begins(const struct box *box, bool is_alone, struct error *error)
+int box_step_begins(const struct box *box, struct timespec since, struct error *error)
 {
-    if (!box->staged || !is_alone || catch_up_or_say(box) < 0)
+    if (catch_up_or_say(box) < 0)
         return 0;
-    return note_beginning(box, error);
+    return note_beginning(box, since, error) < 0 ? -1 : 1;
 }
 
-void box_step_ended(const struct box *box, bool is_alone)
+void box_step_ended(const struct box *box)
 {
-    (void)is_alone;
     if (box->staged)
         catch_up_or_say(box);
 }

@@ -8,12 +8,15 @@
 #include "box/baseline.h"
 #include "box/layers.h"
 
+/* The time now, before the date of every later change to a file. */
+struct timespec box_step_time(const struct box *box);
 /*
- * Around each step; `is_alone` if no other step is running. The second is also called when a live
- * box ends, and may never be called at all. Neither has the box's lock.
+ * Around each step, without the box's lock. The first is for a step that runs alone, and sees all
+ * that the host had at `since`. It returns 1 if that is noted, and 0 if the earlier time stays. The
+ * second is also called when a live box ends, and may never be called at all.
  */
-int box_step_begins(const struct box *box, bool is_alone, struct error *error);
-void box_step_ended(const struct box *box, bool is_alone);
+int box_step_begins(const struct box *box, struct timespec since, struct error *error);
+void box_step_ended(const struct box *box);
 
 /* The stage's roots, and a baseline for each staged path in a folder that the host has. */
 struct touched {
@@ -31,8 +34,19 @@ struct touched {
  * it also drops the copies that change nothing and would cover a later version of the host's.
  */
 int touched_open(struct box *box, bool tidy, struct touched *touched, struct error *error);
+/* The same without the box's lock, and so without tidying. */
+int touched_peek(const struct box *box, struct touched *touched, struct error *error);
+/*
+ * entry_children(), and the deletions that left no whiteout, as entries in no layer. Overlayfs
+ * makes none in a folder that was in use before the host had it. So a path that both sides come to
+ * have in a live box is marked BASELINE_IN_LAYER, and counts as deleted if it leaves the layers.
+ */
+int touched_children(const struct touched *touched, const struct entry *folder, bool deleted,
+                     entry_list *children, struct error *error);
 /* The baselines alone, as they were last saved. */
 int touched_load(const struct box *box, struct baselines *baselines, struct error *error);
+/* Whether one of those has all of these flags. False if they cannot be read. */
+bool touched_has_flags(const struct box *box, unsigned flags);
 /* An entry's baseline, to be changed. One that is missing is added, and found only once saved. */
 struct baseline *touched_baseline(struct touched *touched, const struct entry *entry);
 /* baseline_agree() for that one. */

@@ -8,8 +8,11 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/sendfile.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static int copy_range(int from, int to, off_t at, off_t end)
@@ -32,10 +35,10 @@ static int copy_content(int from, int to, off_t size)
 {
     for (off_t at = 0; at < size;) {
         off_t start = lseek(from, at, SEEK_DATA);
-        if (start < 0)
-            return errno == ENXIO ? ftruncate(to, size) : -1;
+        if (start < 0 || start >= size)
+            return start >= size || errno == ENXIO ? ftruncate(to, size) : -1;
         at = lseek(from, start, SEEK_HOLE);
-        if (at < 0 || copy_range(from, to, start, at) < 0)
+        if (at < 0 || copy_range(from, to, start, at < size ? at : size) < 0)
             return -1;
     }
     return 0;
@@ -189,6 +192,37 @@ int transfer_put(const struct entry *entry, const struct deputy *deputy, struct 
     refuse(entry, "write", error);
     remove_draft(dir);
     return -1;
+}
+
+/* A security module's label is not the step's, and cannot be removed. */
+static int remove_attributes(int fd)
+{
+    static char names[XATTR_LIST_MAX];
+    ssize_t length = flistxattr(fd, names, sizeof names);
+
+    for (const char *name = names; length > 0 && name < names + length; name += strlen(name) + 1)
+        if (strncmp(name, "security.", strlen("security.")) != 0 && fremovexattr(fd, name) < 0)
+            return -1;
+    /* Any chown drops a file's capabilities. */
+    return length < 0 ? -1 : fchown(fd, (uid_t)-1, (gid_t)-1);
+}
+
+int transfer_move(const struct entry *entry, const struct deputy *deputy)
+{
+    OWNED_FD file = entry_open(entry, SIDE_STAGED, O_RDONLY);
+    OWNED_FD from = entry_open(entry->parent, SIDE_STAGED, O_PATH | O_DIRECTORY);
+    OWNED_FD dir = open_parent(entry);
+    struct stat folder;
+
+    if (file < 0 || from < 0 || dir < 0 || fstat(dir, &folder) < 0)
+        return -1;
+    errno = EXDEV;
+    if (folder.st_dev != entry->staged.st_dev || remove_attributes(file) < 0)
+        return -1;
+    if (take_over(entry, deputy, dir, file) < 0 ||
+        fchmod(file, entry_mode(&entry->staged) & ~S_IFMT) < 0)
+        return -1;
+    return check_unchanged(dir, entry) < 0 ? -1 : renameat(from, entry->name, dir, entry->name);
 }
 
 int transfer_remove(const struct entry *entry, struct error *error)

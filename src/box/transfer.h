@@ -13,6 +13,11 @@ int transfer_check(const struct entry *entry, struct error *error);
  * takes over the ACL, group and attributes of the one that it replaces.
  */
 int transfer_put(const struct entry *entry, const struct deputy *deputy, struct error *error);
+/*
+ * The same for a file that only the top layer of an idle box has, by a rename, which takes no room.
+ * Returns -1 and errno, EXDEV if the host's folder is on another disk.
+ */
+int transfer_move(const struct entry *entry, const struct deputy *deputy);
 /* Removes the host's file, link or empty folder. */
 int transfer_remove(const struct entry *entry, struct error *error);
 

@@ -90,5 +90,5 @@ int box_verb_discard(const struct options *options, struct error *error)
 
     if (open_staged(options, &box, error) < 0 || named_paths(options, &box, &paths, error) < 0)
         return -1;
-    return box_discard(&box, &paths, error);
+    return box_discard(&box, &paths, options->force, error);
 }

@@ -24,7 +24,7 @@ int box_verb_rollback(const struct options *options, struct error *error)
     if (box_verb_open(options, options->words[0], &box, error) < 0)
         return -1;
     bool was_live = box_is_live(&box);
-    if (snapshots_roll_back(&box, options->words[1], error) < 0)
+    if (snapshots_roll_back(&box, options->words[1], options->force, error) < 0)
         return -1;
     if (was_live)
         say("a rollback restores files, not processes: those of box %s were stopped", box.name);

@@ -6,6 +6,7 @@
 #include "box/changes.h"
 #include "box/layers.h"
 #include "box/live.h"
+#include "box/reserve.h"
 #include "box/tidy.h"
 
 #include <errno.h>
@@ -70,7 +71,9 @@ int box_verb_rm(const struct options *options, struct error *error)
     if (turn >= 0)
         box_tidy_host(&box);
     fd_close(&turn);
+    reserve_spend();
     int result = box_remove(&box, error);
     layers_collect(&box);
+    reserve_fill();
     return result;
 }

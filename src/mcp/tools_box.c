@@ -200,7 +200,7 @@ static int roll_back(const void *context, const struct job_ends *ends, struct er
     (void)ends;
     return open_staged(context, &box, error) < 0
                ? -1
-               : snapshots_roll_back(&box, call_text(context, "label"), error);
+               : snapshots_roll_back(&box, call_text(context, "label"), false, error);
 }
 
 static int start_rollback(struct call *call, struct error *error)

@@ -145,15 +145,15 @@ void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(cons
         held("/w/.envrc");
 }
 
-int box_step_begins(const struct box *box, bool is_alone, struct error *error)
+int host_prepare_files(bool is_first, bool is_alone, struct error *error)
 {
-    (void)box, (void)is_alone;
+    (void)is_first, (void)is_alone;
     return may_fail(error);
 }
 
-void box_step_ended(const struct box *box, bool is_alone)
+void box_step_ended(const struct box *box)
 {
-    (void)box, (void)is_alone;
+    (void)box;
 }
 
 void sandbox_check_tripwires(struct sandbox *self)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Property tests of staging, in new folders under the current one.
 
-apply_trials.py same|live|discard|restore|patch|killed FIRST_SEED COUNT
+apply_trials.py same|live|shared|full|discard|restore|patch|killed FIRST_SEED COUNT
 """
 import os
 import random
@@ -44,7 +44,8 @@ def staged_listing():
 def step(seed, count=25):
     direct = run(*DIRECTLY, seed, str(count), cwd="../direct")
     staged = run("sbx", "--stage", "-r", OPERATE[3], *OPERATE, seed, str(count))
-    assert staged == direct, f"the operations differ: {staged} {direct}"
+    for pair in zip(staged.splitlines(), direct.splitlines(), strict=True):
+        assert pair[0] == pair[1], f"the operations differ: {pair}"
 
 
 def begin(seed):
@@ -76,6 +77,75 @@ def live(seed, rng):
     finally:
         run("sbx", "box", "stop")
     assert staged_listing() == run(*LIST)
+
+
+def hold(rng):
+    """Leaves a process with a current folder and open files."""
+    paths = list(file_ops.paths(b"../direct"))
+    folders = [b"../direct"] + [path for path in paths if file_ops.is_folder(path)]
+    files = [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
+    chosen = [rng.choice(folders), *(rng.choices(files, k=4) if files else [b"/dev/null"] * 4)]
+    names = [path.replace(b"../direct", b".", 1) for path in chosen]
+    script = 'exec 4<"$1" 5<"$2" 6<"$3" 7<"$4"; cd "$0"; sleep 60 >/dev/null 2>&1 &'
+    run("sbx", "--stage", "-r", OPERATE[3], "sh", "-ec", script, *names)
+
+
+def on_host(seed):
+    for folder in (".", "../direct"):
+        run(*DIRECTLY, seed, "8", cwd=folder)
+    expect_same(tree(), tree(b"../direct"))
+
+
+def shared(seed, rng):
+    """The host edits, renames and deletes between the steps, while processes hold paths open."""
+    try:
+        for number in range(4):
+            hold(rng)
+            step(f"{seed}.{number}", 12)
+            hold(rng)
+            run("sbx", "box", "apply")
+            expect_same(tree(), tree(b"../direct"))
+            if rng.random() < 0.3:
+                run("sbx", "box", "snapshot", "default", f"s{number}")
+            on_host(f"{seed}.{number}.host")
+            joined = subprocess.run(["sbx", "--stage", "true"], stderr=subprocess.PIPE, check=False)
+            if b"on the host while in use" in joined.stderr:
+                run("sbx", "box", "stop")
+            else:
+                assert joined.returncode == 0, joined.stderr
+            seen, expected = (set(side.splitlines()) for side in (staged_listing(), run(*LIST)))
+            assert seen == expected, f"the box and the host differ: {seen ^ expected}"
+            assert run("sbx", "box", "diff") == b""
+    finally:
+        run("sbx", "box", "stop")
+
+
+def contents(listing):
+    return {description.split()[1] for description in listing.values()}
+
+
+def full(seed, rng):
+    """On a small disk, with a little more room at each try. A discard must lose no moved file."""
+    step(f"{seed}.0", 70)
+    new = tree(b"../direct")
+    kept = contents(tree()) & contents(new)
+    disk = os.statvfs(".")
+    with open("../filler", "wb") as filler:
+        size = disk.f_bavail * disk.f_frsize
+        os.posix_fallocate(filler.fileno(), 0, size)
+        for number in range(1000):
+            applied = subprocess.run(["sbx", "box", "apply"], stderr=subprocess.PIPE, check=False)
+            if applied.returncode == 0:
+                break
+            assert b"No space left" in applied.stderr, applied.stderr
+            if not kept <= contents(tree()):
+                run("sbx", "box", "fork", "default", f"f{number}")
+                dropped = subprocess.run(["sbx", "box", "discard", f"f{number}"], check=False)
+                assert dropped.returncode == 125, "an only copy was discarded"
+            size -= rng.randrange(4096 << min(number // 2, 6))
+            filler.truncate(size)
+    os.unlink("../filler")
+    expect_same(tree(), new)
 
 
 def discard(seed, _):

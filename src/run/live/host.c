@@ -227,7 +227,7 @@ static void wind_up(struct venue *venue)
         say_error("%s", host.outcome.error);
     list_each (path, &host.outcome.held)
         reception_tell_held(*path);
-    box_step_ended(host.box, true);
+    box_step_ended(host.box);
     egress_stop(venue->egress);
     for (struct caller *caller = LIST_FIRST(&host.callers); caller;
          caller = LIST_NEXT(caller, link))

@@ -51,6 +51,9 @@ void host_stop(int signal);
 /* From when the box went live. 0 is for ever. */
 void host_set_lifetime(uint64_t ms);
 
+/* Before each step or visit: shows it the host's edits. `is_alone` if no step is running. */
+int host_prepare_files(bool is_first, bool is_alone, struct error *error);
+
 /* Writes a step's $SBX_POLICY, and returns its name in PLAN_OWN_FOLDER. */
 const char *host_summary_add(struct caller *caller);
 /* Writes every step's again, once the network's rules or the lifetime have changed. */

@@ -1,6 +1,7 @@
 sources += files(
   'guest.c',
   'host.c',
+  'host_stage.c',
   'host_summary.c',
   'linger.c',
   'reception.c',

@@ -120,12 +120,6 @@ static bool is_alone(void)
     return !count_callers(CALLER_RUNNING);
 }
 
-/* Init's children are the leaders, which are sbx's own and are never stopped. */
-static bool is_of_a_step(const struct process *process)
-{
-    return process->parent > 1 && process->state != 'Z';
-}
-
 static void stop_processes(void)
 {
     CENSUS(census);
@@ -135,7 +129,7 @@ static void stop_processes(void)
         const char *still = pauses < UNINTERRUPTIBLE_PAUSES ? "Tt" : "TtD";
         bool moves = census_take(host.sandbox->venue.handles.items[HANDLE_PROC], &census) < 0;
         for (size_t i = 0; i < census.count; i++)
-            moves |= is_of_a_step(&census.items[i]) && !strchr(still, census.items[i].state);
+            moves |= census_is_of_a_step(&census.items[i]) && !strchr(still, census.items[i].state);
         if (!moves)
             return;
         usleep(STILL_PAUSE_US);
@@ -180,7 +174,7 @@ static void end_step(bool has_failed)
 {
     keeper_step_ended(host.sandbox->keeper, has_failed, reception_tell_held);
     void *mark = arena_mark();
-    box_step_ended(host.box, is_alone());
+    box_step_ended(host.box);
     arena_rewind(mark);
 }
 
@@ -261,8 +255,9 @@ static int grant(const struct wishes *wishes, bool is_first, bool is_step, struc
     for (const char *path; (path = wishes_next_protection(&protections, &kind));)
         if (keeper_protect(host.sandbox->keeper, kind, path, error) < 0)
             return -1;
-    if (!is_first &&
-        (keeper_hide(host.sandbox->keeper, venue->job->policy, error) < 0 || refresh(error) < 0))
+    if (!is_first && keeper_hide(host.sandbox->keeper, venue->job->policy, error) < 0)
+        return -1;
+    if (host_prepare_files(is_first, is_alone(), error) < 0)
         return -1;
     if (is_step && egress_change(venue->egress, wishes->network, wishes->network_length, error) < 0)
         return -1;
@@ -279,7 +274,7 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     const struct venue *venue = &host.sandbox->venue;
     const struct plan *plan = venue->job->command.plan;
     struct channel_fds fds = venue->handles;
-    bool was_alone = is_alone(), is_first = caller->role == CALLER_FIRST;
+    bool is_first = caller->role == CALLER_FIRST;
     BUFFER(storage, PACK_LIMIT);
     struct unpack in;
     struct wishes wishes;
@@ -301,11 +296,8 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     int granted = grant(&wishes, is_first, role == CALLER_RUNNING, error);
     if (network != egress_policy(venue->egress) || lifetime_ms != host.lifetime_ms)
         host_summary_renew();
-    void *mark = arena_mark();
-    int begun = granted == 0 ? box_step_begins(host.box, was_alone, error) : -1;
-    arena_rewind(mark);
-    OWNED_FD channel = begun == 0 && role == CALLER_RUNNING ? start_leader(error) : -1;
-    if (begun < 0 || (role == CALLER_RUNNING && channel < 0))
+    OWNED_FD channel = granted == 0 && role == CALLER_RUNNING ? start_leader(error) : -1;
+    if (granted < 0 || (role == CALLER_RUNNING && channel < 0))
         return -1;
 
     const char *summary = role == CALLER_RUNNING ? host_summary_add(caller) : "";
@@ -337,7 +329,7 @@ static void report_status(struct caller *caller)
 
     census_take(host.sandbox->venue.handles.items[HANDLE_PROC], &census);
     for (size_t i = 0; i < census.count; i++)
-        note.numbers[0] += is_of_a_step(&census.items[i]);
+        note.numbers[0] += census_is_of_a_step(&census.items[i]);
     send_note(caller, &note, NULL);
 }
 

@@ -1,0 +1,18 @@
+/* Makes a mounted stage show the host's edits where dropping the kernel's caches is not enough. */
+#pragma once
+
+#include "box/in_use.h"
+#include "box/store.h"
+
+struct follower {
+    struct box box;
+    int root;          /* of the box's mounts */
+    string_list roots; /* the staged folders that it shows, each at the host's path */
+    struct in_use in_use;
+    bool is_alone; /* no step is running, which might have read an older version */
+};
+
+/* Only looks. Both calls come after overlays_refresh(), and need no lock. */
+bool follow_is_due(struct follower *follower);
+/* While the box's processes are stopped. What it uncovers may leave more to do, once refreshed. */
+int follow_host(struct follower *follower, struct error *error);

@@ -1,0 +1,21 @@
+/* The paths that a live box's processes and mounts keep in use, as they are named inside. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdbool.h>
+
+struct in_use {
+    string_list paths;   /* in the order of path_compare() */
+    string_list written; /* those that are open for writing, in the same order */
+    bool is_partial;     /* a process could not be inspected */
+};
+
+/* `proc` is the box's /proc. */
+struct in_use in_use_find(int proc);
+/* The names directly in a folder that are in use, or lead to something that is. */
+string_list in_use_names(const struct in_use *in_use, const char *folder);
+bool in_use_is_open(const struct in_use *in_use, const char *path);
+/* Whether it is open, or a folder above something that is. */
+bool in_use_is_beneath(const struct in_use *in_use, const char *path);
+bool in_use_is_written(const struct in_use *in_use, const char *path);

@@ -1,0 +1,168 @@
+/*
+ * Brings a live box's files up to date for a step. A conflict counts from a time at which the stage
+ * showed all that the host had. So that time is taken first, and noted only once the stage is known
+ * to show it. Otherwise the earlier one stays, by which more counts as a conflict, and never less.
+ */
+#include "run/live/host_state.h"
+
+#include "base/census.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "box/follow.h"
+#include "box/listing.h"
+#include "box/reserve.h"
+#include "box/roots.h"
+#include "box/touched.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    STILL_PAUSE_US = 200,
+    STILL_PAUSES = 100,
+    MOST_ROUNDS = 3,
+    LISTING_PAUSE_MS = 2,
+};
+
+typedef LIST(int) pid_list;
+
+static struct listing_writer listing;
+static struct timer listing_turn;
+
+static int handle(int which)
+{
+    return host.sandbox->venue.handles.items[which];
+}
+
+static void signal_process(int pid, int signal)
+{
+    OWNED_FD process = open_no_links(handle(HANDLE_PROC), arena_format("%d", pid), O_RDONLY, 0);
+
+    syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
+}
+
+/* One by one, so that those which were stopped already can be left so. */
+static void stop_processes(pid_list *stopped)
+{
+    CENSUS(census);
+    bool moves = true;
+
+    for (int pauses = 0; moves && pauses < STILL_PAUSES; pauses++) {
+        if (pauses)
+            usleep(STILL_PAUSE_US);
+        moves = census_take(handle(HANDLE_PROC), &census) < 0;
+        for (size_t i = 0; i < census.count; i++) {
+            const struct process *process = &census.items[i];
+            if (!census_is_of_a_step(process) || process->state == 'T')
+                continue;
+            moves |= process->state != 't';
+            signal_process(process->pid, SIGSTOP);
+            list_push(stopped, process->pid);
+        }
+    }
+}
+
+/* Children first, or a shell would take its job for suspended. */
+static void continue_processes(const pid_list *stopped)
+{
+    for (size_t i = stopped->count; i--;)
+        signal_process(stopped->items[i], SIGCONT);
+}
+
+static string_list staged_folders_in_view(const struct plan *plan)
+{
+    string_list paths = {0};
+
+    list_each (stage, &plan->stages) {
+        const struct mount *mount = plan_find(plan, stage->path);
+        if (mount->stage == stage && mount->kind != MOUNT_SCRATCH &&
+            strcmp(mount->source, mount->path) == 0)
+            list_push(&paths, stage->path);
+    }
+    return paths;
+}
+
+static int refresh(struct error *error)
+{
+    return keeper_step_begins(host.sandbox->keeper, error);
+}
+
+/* Returns 1 if the stage now shows all that the host has, 0 if that is not certain, or -1. */
+static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
+{
+    const struct plan *plan = host.sandbox->venue.job->command.plan;
+    struct follower follower = {
+        .box = *host.box,
+        .root = handle(HANDLE_ROOT),
+        .roots = staged_folders_in_view(plan),
+        .is_alone = is_alone,
+    };
+
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (refresh(error) < 0)
+            return -1;
+        follower.in_use = in_use_find(handle(HANDLE_PROC));
+        if (!follow_is_due(&follower))
+            return !follower.in_use.is_partial;
+        stop_processes(stopped);
+        follower.in_use = in_use_find(handle(HANDLE_PROC));
+        if (follow_host(&follower, error) < 0) {
+            error_append(error, " (run `sbx box stop %s` first)", host.box->name);
+            refresh(&(struct error){0});
+            return -1;
+        }
+    }
+    return refresh(error);
+}
+
+static void continue_listing(struct timer *timer)
+{
+    if (listing_continue(&listing))
+        loop_after(&host.loop, timer, LISTING_PAUSE_MS);
+}
+
+static int note_beginning(struct timespec now, struct error *error)
+{
+    int noted = box_step_begins(host.box, now, error);
+
+    if (noted > 0) {
+        string_list roots = roots_list(host.box);
+        listing_begin(&listing, host.box, &roots, now);
+        listing_turn.expired = continue_listing;
+        continue_listing(&listing_turn);
+    }
+    return noted < 0 ? -1 : 0;
+}
+
+static int prepare_stage(bool is_first, bool is_alone, struct error *error)
+{
+    pid_list stopped = {0};
+
+    /* A running process could let go of a stale name just while it is inspected. */
+    if (is_alone && !is_first)
+        stop_processes(&stopped);
+    struct timespec now = box_step_time(host.box);
+    /* A new mount lacks only what the host has added to a folder that the box had made afresh. */
+    bool is_fresh = is_first && !touched_has_flags(host.box, BASELINE_APPLIED | BASELINE_HIDING);
+    int result = is_fresh ? 1 : catch_up(is_alone, &stopped, error);
+    if (result > 0 && is_alone)
+        result = note_beginning(now, error);
+    continue_processes(&stopped);
+    return result < 0 ? -1 : 0;
+}
+
+int host_prepare_files(bool is_first, bool is_alone, struct error *error)
+{
+    void *mark = arena_mark();
+    int result = 0;
+
+    if (host.box->staged)
+        result = prepare_stage(is_first, is_alone, error);
+    else if (!is_first)
+        result = refresh(error);
+    if (result == 0)
+        reserve_fill();
+    arena_rewind(mark);
+    return result;
+}
