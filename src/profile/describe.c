@@ -48,21 +48,23 @@ static void add_path(descriptions *list, const struct path_rule *rule)
 {
     const struct key *key = rule->target && rule->kind < PATH_STATE ? key_of(KEY_BIND, rule->kind)
                                          : key_of(KEY_PATH, rule->kind) ?: key_of(KEY_GLOB, rule->kind);
-    const char *value = rule->path;
-    const char *typed = with_backslashes(value, key->type == KEY_GLOB ? "\"$\\*?[" : "\"$\\");
+    const char *value = rule->glob ? path_join(rule->path, rule->glob) : rule->path;
 
-    if (rule->glob) {
-        value = path_join(value, rule->glob);
-        typed = path_join(typed, with_backslashes(rule->glob, "\"$"));
-    }
-    typed = in_quotes_if_needed(typed);
-    if (rule->target) {
-        value = arena_format("%s -> %s", value, rule->target);
-        typed = arena_format("%s -> %s", typed, describe_quoted(rule->target));
-    }
-    add(list, key, value, &rule->origin);
-    last(list)->typed = arena_format("%s%s", rule->optional ? "?" : "", typed);
+    add(list, key, rule->target ? arena_format("%s -> %s", value, rule->target) : value,
+        &rule->origin);
     last(list)->path = rule;
+}
+
+static const char *typed_path(const struct key *key, const struct path_rule *rule)
+{
+    const char *typed = with_backslashes(rule->path, key->type == KEY_GLOB ? "\"$\\*?[" : "\"$\\");
+
+    if (rule->glob)
+        typed = path_join(typed, with_backslashes(rule->glob, "\"$"));
+    typed = in_quotes_if_needed(typed);
+    if (rule->target)
+        typed = arena_format("%s -> %s", typed, describe_quoted(rule->target));
+    return arena_format("%s%s", rule->optional ? "?" : "", typed);
 }
 
 static void add_variable(descriptions *list, const struct env_rule *rule)
@@ -156,7 +158,7 @@ static void add_secret(descriptions *list, const struct secret *secret)
         list->items[i].subject = secret->name;
 }
 
-descriptions describe_policy(const struct policy *policy)
+descriptions describe_values(const struct policy *policy)
 {
     descriptions list = {0};
 
@@ -197,5 +199,15 @@ descriptions describe_policy(const struct policy *policy)
     for (enum watch_kind kind = 0; kind < WATCH_KINDS; kind++)
         if (policy->watched[kind].file)
             add(&list, key_of(KEY_WATCH, 0), key_watch_kinds[kind], &policy->watched[kind]);
+    return list;
+}
+
+descriptions describe_policy(const struct policy *policy)
+{
+    descriptions list = describe_values(policy);
+
+    list_each (setting, &list)
+        if (setting->path)
+            setting->typed = typed_path(setting->key, setting->path);
     return list;
 }

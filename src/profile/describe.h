@@ -19,5 +19,7 @@ typedef LIST(struct description) descriptions;
 
 /* Single values first, then each list in the order in which it was read. */
 descriptions describe_policy(const struct policy *policy);
+/* The same for a caller that does not read `typed`. Every step's log needs it, so it is cheaper. */
+descriptions describe_values(const struct policy *policy);
 /* A path as a profile would have to spell it. */
 const char *describe_quoted(const char *path);

@@ -96,7 +96,7 @@ static void add_word(json_t *list, const char *word, size_t *room)
 /* The hash is of every setting. Those of the default are not listed, nor any variable's value. */
 static void add_policy(json_t *members, const struct policy *policy)
 {
-    descriptions settings = describe_policy(policy);
+    descriptions settings = describe_values(policy);
     json_t *rules = json_array();
     BUFFER(text, SIZE_MAX / 2);
     size_t room = MOST_LIST_BYTES;
