@@ -28,8 +28,10 @@ static int confine(const struct command *command, int terminal, int channel, str
     if (!command->in_box &&
         landlock_confine(command->plan, command->fds.items, command->fds.count, error) < 0)
         return -1;
-    if (programs_confine(command, error) < 0 ||
-        notify_install(&command->notify, &filter, channel, error) < 0)
+    if (programs_confine(command, error) < 0)
+        return -1;
+    int listeners = notify_install(&command->notify, &filter, channel, error);
+    if (listeners < 0 || (command->bars_setid && seccomp_bar_setid(listeners, error) < 0))
         return -1;
     list_each (limit, &command->limits)
         if (apply_limit(limit) < 0)

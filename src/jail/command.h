@@ -33,6 +33,7 @@ struct command {
     sigset_t signal_mask;
     bool ignores_children;
     bool reports_usage; /* its leader does, as it reaps */
+    bool bars_setid;    /* it runs as the real root */
     bool in_box;        /* where Landlock is on already */
 };
 

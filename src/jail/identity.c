@@ -9,6 +9,7 @@
 #include <linux/securebits.h>
 #include <stdlib.h>
 #include <sys/capability.h>
+#include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -90,8 +91,12 @@ static int write_map(const struct plan *plan, pid_t init, const char *name, unsi
 {
     /* See identity_settle(). In another's workspace, init needs root's folders and the owner's. */
     if (plan->is_root && plan->uid == 0)
-        return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name),
-                          arena_format("0 %u 1", id));
+        return file_write(
+            AT_FDCWD, arena_format("/proc/%d/%s", init, name),
+            arena_format("0 %u 1\n%s", id,
+                         plan->real_root
+                             ? arena_format("%d %d 1\n", IDENTITY_STRANGER, IDENTITY_STRANGER)
+                             : ""));
     return copy_map(init, name, plan->is_root ? id : 0);
 }
 
@@ -188,4 +193,52 @@ int identity_shed_capabilities(struct error *error)
         error_set_errno(error, "cannot drop capabilities");
     cap_free(none);
     return result;
+}
+
+/* Leaves the permitted capabilities as they are, so that they can be taken up again. */
+static int use_capabilities(uint64_t wanted)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+
+    if (capget(&header, sets) < 0)
+        return -1;
+    sets[0].effective = sets[0].permitted & (uint32_t)wanted;
+    sets[1].effective = sets[1].permitted & (uint32_t)(wanted >> 32);
+    return capset(&header, sets);
+}
+
+static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
+{
+    setfsgid(gid);
+    setfsuid(uid);
+    /* These report no failure, but return the id that was in force. */
+    bool has_changed = (gid_t)setfsgid(gid) == gid && (uid_t)setfsuid(uid) == uid;
+    errno = EPERM;
+    if (has_changed && use_capabilities(capabilities) == 0)
+        return 0;
+    identity_act_as_self();
+    return -1;
+}
+
+int identity_act_as_step(const struct plan *plan)
+{
+    return geteuid() == 0 ? act_as(plan->uid, plan->gid, 0) : 0;
+}
+
+int identity_act_as_stranger(void)
+{
+    return act_as(IDENTITY_STRANGER, IDENTITY_STRANGER, 1 << CAP_SYS_ADMIN);
+}
+
+void identity_act_as_self(void)
+{
+    int problem = errno;
+
+    if (geteuid() == 0) {
+        setfsuid(0);
+        setfsgid(getegid());
+        use_capabilities(UINT64_MAX);
+    }
+    errno = problem;
 }

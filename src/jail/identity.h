@@ -3,6 +3,10 @@
 
 #include "jail/plan.h"
 
+enum {
+    IDENTITY_STRANGER = 65535, /* no account has it: it was -1 when ids had 16 bits */
+};
+
 /* Fills the plan's uid, gid, maps_everyone and real_root. */
 void identity_choose(const struct workspace *workspace, struct plan *plan);
 
@@ -18,3 +22,12 @@ int identity_drop_capabilities(struct error *error);
 int identity_settle(const struct plan *plan, struct error *error);
 /* The same without the securebits, which gVisor lacks. The empty bounding set does their work. */
 int identity_shed_capabilities(struct error *error);
+
+/*
+ * For a supervisor that is root: uses only the step's rights on files, until
+ * identity_act_as_self(). Returns -1 and errno.
+ */
+int identity_act_as_step(const struct plan *plan);
+/* The same for root's init, with the rights of a user who owns nothing, but may mount. */
+int identity_act_as_stranger(void);
+void identity_act_as_self(void);

@@ -11,7 +11,9 @@
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -66,7 +68,8 @@ static void add_held(program *ops, const struct held_call *call)
     if (call->bits) {
         argument.k += call->argument * (uint32_t)sizeof(uint64_t);
         list_push(ops, argument);
-        list_push(ops, JUMP(BPF_JSET, call->bits, !call->if_set, call->if_set));
+        list_push(ops, call->if_equal ? JUMP(BPF_JEQ, call->bits, 0, 1)
+                                      : JUMP(BPF_JSET, call->bits, !call->if_set, call->if_set));
     }
     list_push(ops, ANSWER(SECCOMP_RET_USER_NOTIF));
     if (call->bits)
@@ -115,7 +118,8 @@ static struct sock_fprog holding_filter(const struct notify *notify, const struc
     return (struct sock_fprog){(unsigned short)ops.count, ops.items};
 }
 
-static struct sock_fprog remaining_filter(const struct sock_fprog *whole)
+static struct sock_fprog remaining_filter(const struct notify *notify,
+                                          const struct sock_fprog *whole)
 {
     program ops = {0};
 
@@ -129,9 +133,10 @@ static struct sock_fprog remaining_filter(const struct sock_fprog *whole)
     list_push(&ops, JUMP(BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1));
     list_push(&ops, ANSWER(SECCOMP_RET_ERRNO | EBUSY));
     list_push(&ops, LOAD(nr));
-    for (size_t i = 0; i < COUNT(unheld_refusals); i++)
+    for (size_t i = 0; notify->holds_refusals && i < COUNT(unheld_refusals); i++)
         list_push(&ops, JUMP(BPF_JEQ, unheld_refusals[i], COUNT(unheld_refusals) - i, 0));
-    list_push(&ops, ANSWER(SECCOMP_RET_ALLOW));
+    if (notify->holds_refusals)
+        list_push(&ops, ANSWER(SECCOMP_RET_ALLOW));
     for (size_t i = 0; i < whole->len; i++)
         list_push(&ops, whole->filter[i]);
     return (struct sock_fprog){(unsigned short)ops.count, ops.items};
@@ -182,30 +187,66 @@ static int open_listener(const struct notify *notify, const struct sock_fprog *w
     return (int)listener;
 }
 
+bool notify_is_available(void)
+{
+    int status = -1;
+
+    if (prctl(PR_GET_SECCOMP) == 0)
+        return true;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+              open_listener(&(struct notify){0}, NULL) < 0);
+    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+static int add_handle(struct channel_fds *fds, int fd)
+{
+    if (fd >= 0)
+        fds->items[fds->count++] = fd;
+    return fd;
+}
+
+/* The listener comes last, since from then on calls are held. */
+static int open_handles(const struct notify *notify, const struct sock_fprog *filter,
+                        struct channel_fds *fds)
+{
+    const struct sock_fprog *saved = notify->holds_refusals ? filter : &(struct sock_fprog){0};
+
+    if (notify->sends_handles) {
+        if (add_handle(fds, open("/", O_PATH | O_CLOEXEC)) < 0)
+            return -1;
+        if (add_handle(fds, open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+            return -1;
+        if (add_handle(fds, save_filter(saved)) < 0)
+            return -1;
+    }
+    return add_handle(fds, open_listener(notify, filter));
+}
+
 int notify_install(const struct notify *notify, struct sock_fprog *filter, int channel,
                    struct error *error)
 {
     if (!notify->count)
         return 0;
     /* While calls are held and nobody listens yet, malloc() must not be the one to make them. */
-    struct sock_fprog remaining = notify->holds_refusals ? remaining_filter(filter) : *filter;
-    OWNED_FD root = open("/", O_PATH | O_CLOEXEC);
-    OWNED_FD mounts = root < 0 ? -1 : open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
-    OWNED_FD saved =
-        mounts < 0 ? -1 : save_filter(notify->holds_refusals ? filter : &(struct sock_fprog){0});
-    OWNED_FD listener = saved < 0 ? -1 : open_listener(notify, filter);
+    struct sock_fprog remaining =
+        notify->holds_refusals || notify->enforces ? remaining_filter(notify, filter) : *filter;
+    __attribute__((cleanup(channel_close_fds))) struct channel_fds fds = {0};
+    int listener = open_handles(notify, filter, &fds);
     struct init_report report = {.type = REPORT_LISTENER, .error.code = listener < 0 ? errno : 0};
-    struct channel_fds fds = {{[NOTIFY_LISTENER] = listener,
-                               [NOTIFY_ROOT] = root,
-                               [NOTIFY_MOUNT_NAMESPACE] = mounts,
-                               [NOTIFY_FILTER] = saved},
-                              listener < 0 ? 0 : NOTIFY_HANDLES};
 
+    if (listener < 0)
+        channel_close_fds(&fds);
+    /* Another listener is around sbx, or the kernel has none. Anything else is a fault. */
+    errno = report.error.code;
+    if (listener < 0 && errno != EBUSY && errno != EINVAL)
+        return fail_errno(error, "cannot make a seccomp listener");
     /* With a filter and no one listening, each of its calls would fail. */
     if (channel_send(channel, &report, sizeof report, &fds) < 0)
         return fail_errno(error, "cannot pass the seccomp listener to the supervisor");
     if (listener < 0)
         return notify->is_required ? fail(error, "there is no seccomp listener") : 0;
     *filter = remaining;
-    return 0;
+    return 1;
 }

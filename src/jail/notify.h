@@ -22,31 +22,38 @@ struct held_call {
     unsigned argument;
     uint32_t bits;
     bool if_set;
+    bool if_equal; /* instead: only if the argument is exactly `bits` */
 };
 
 /* Plain data. A zeroed one asks for nothing. */
 struct notify {
-    struct held_call calls[64];
+    struct held_call calls[80];
     size_t count;
     uint32_t held_signals; /* a bit for each signal whose rt_sigaction is held, if that call is */
     bool holds_refusals;
-    bool is_required; /* the command must not start without a listener */
+    bool enforces;      /* no listener of the step's own may take the calls over */
+    bool sends_handles; /* all of them, and not only the listener */
+    bool is_required;   /* the command must not start without a listener */
 };
 
 enum notify_handle {
-    NOTIFY_LISTENER,
     NOTIFY_ROOT,
     NOTIFY_MOUNT_NAMESPACE,
     NOTIFY_FILTER, /* a file of the main filter's instructions, if refusals are held */
+    NOTIFY_LISTENER,
     NOTIFY_HANDLES,
 };
 
 void notify_hold(struct notify *notify, struct held_call call);
 
+/* A process can be under one listener only, and something around sbx may hold that. */
+bool notify_is_available(void);
+
 /*
  * In the command's own process, which may be a child of vfork. It sends REPORT_LISTENER. A listener
- * that cannot be had is an error only if it is required: the report says why.
- * `*filter` is the main filter, and becomes what is left of it to install.
+ * that is taken or unknown is an error only if it is required: the report says why.
+ * `*filter` is the main filter, and becomes what is left of it to install. Returns 1 if calls are
+ * held, 0 if none is, or -1.
  */
 int notify_install(const struct notify *notify, struct sock_fprog *filter, int channel,
                    struct error *error);

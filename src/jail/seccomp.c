@@ -13,7 +13,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an argument's low half comes first");
@@ -80,6 +80,25 @@ static const struct argument_rule default_rules[] = {
     {SYS_socket, AF_INET6, 1, NO_BITS, ESOCKTNOSUPPORT, RARE_TYPE_BITS},
     {SYS_socket, AF_NETLINK, 2, ONLY, EPROTONOSUPPORT,
      VALUES(NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_KOBJECT_UEVENT)},
+};
+
+#define SETID_BITS VALUES(S_ISUID | S_ISGID)
+
+static const struct argument_rule setid_creation_rules[] = {
+#ifdef SYS_open
+    {SYS_creat, 0, 1, NO_BITS, EPERM, SETID_BITS},   {SYS_mknod, 0, 1, NO_BITS, EPERM, SETID_BITS},
+    {SYS_open, 0, 2, NO_BITS, EPERM, SETID_BITS},
+#endif
+    {SYS_mknodat, 0, 2, NO_BITS, EPERM, SETID_BITS}, {SYS_openat, 0, 3, NO_BITS, EPERM, SETID_BITS},
+};
+
+static const struct argument_rule setid_chmod_rules[] = {
+#ifdef SYS_chmod
+    {SYS_chmod, 0, 1, NO_BITS, EPERM, SETID_BITS},
+#endif
+    {SYS_fchmod, 0, 1, NO_BITS, EPERM, SETID_BITS},
+    {SYS_fchmodat, 0, 2, NO_BITS, EPERM, SETID_BITS},
+    {SYS_fchmodat2, 0, 2, NO_BITS, EPERM, SETID_BITS},
 };
 
 struct program {
@@ -183,6 +202,24 @@ int seccomp_install(const struct sock_fprog *program, struct error *error)
          (errno != EINVAL || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, program) < 0)))
         return fail_errno(error, "cannot install the seccomp filter");
     return 0;
+}
+
+/* The main filter checks the architecture. */
+int seccomp_bar_setid(bool chmod_is_held, struct error *error)
+{
+    struct program program = {0};
+
+    for (size_t i = 0; i < COUNT(setid_creation_rules); i++)
+        add_argument_rule(&program, &setid_creation_rules[i]);
+    for (size_t i = 0; !chmod_is_held && i < COUNT(setid_chmod_rules); i++)
+        add_argument_rule(&program, &setid_chmod_rules[i]);
+    /* Its mode lies in memory, out of a filter's sight. Programs fall back to openat. */
+    load(&program, offsetof(struct seccomp_data, nr));
+    jump(&program, BPF_JEQ, SYS_openat2, 0, 1);
+    answer(&program, SECCOMP_RET_ERRNO | ENOSYS);
+    answer(&program, SECCOMP_RET_ALLOW);
+    return seccomp_install(
+        &(struct sock_fprog){(unsigned short)program.ops.count, program.ops.items}, error);
 }
 
 int seccomp_confine_proxy(struct error *error)

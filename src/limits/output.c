@@ -24,6 +24,7 @@
 static _Atomic uint64_t *offered;
 static uint64_t most;
 static int alarm_fd = -1;
+static bool is_required;
 
 size_t output_admit(size_t length)
 {
@@ -113,6 +114,16 @@ static bool needs_pipe(int fd, struct stat *status)
            (offered || !S_ISCHR(status->st_mode) || status->st_rdev != NULL_DEVICE);
 }
 
+void output_require_pipes(void)
+{
+    is_required = true;
+}
+
+bool output_needs_pipe(int fd)
+{
+    return needs_pipe(fd, &(struct stat){0});
+}
+
 static int start_counting(struct output *output, uint64_t limit)
 {
     void *page =
@@ -133,7 +144,7 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
     struct stat streams[2];
 
     *output = (struct output){.alarm = -1, .ended = -1, .leftovers = {-1, -1}, .saved_stderr = -1};
-    if (!limit && !in_box)
+    if (!limit && !in_box && !is_required)
         return 0;
     if ((limit && start_counting(output, limit) < 0) ||
         (in_box && channel_open(output->leftovers) < 0))

@@ -24,6 +24,10 @@ struct output {
  */
 int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
                   struct error *error);
+/* Has it do so with no limit and no box too. */
+void output_require_pipes(void);
+/* Whether it then does so for this stream. */
+bool output_needs_pipe(int fd);
 /* Once init has them. */
 void output_restore(struct output *output);
 /*

@@ -2,6 +2,7 @@ sources += files(
   'alarms.c',
   'asking.c',
   'courier.c',
+  'descriptors.c',
   'desk.c',
   'enforcement.c',
   'explain.c',

@@ -12,6 +12,7 @@
 #include "jail/seccomp.h"
 #include "jail/trust.h"
 #include "net/inside.h"
+#include "run/descriptors.h"
 #include "run/limits.h"
 #include "run/record.h"
 #include "run/result.h"
@@ -38,6 +39,7 @@ struct step {
     struct init_job job;
     struct enforcement enforcement;
     struct outcome outcome;
+    reopened_file_list reopened;
 };
 
 /* The folders in which a step, or a stranger's repository, may have left anything. */
@@ -126,7 +128,7 @@ static int choose_descriptors(struct step *step, struct error *error)
         if (inherit(step, *fd, error) < 0)
             return -1;
     }
-    return 0;
+    return descriptors_reopen(&step->job.command, &step->reopened, error);
 }
 
 static void prepare_command(struct step *step)
@@ -141,6 +143,7 @@ static void prepare_command(struct step *step)
                      &proxy_variables);
 
     command->argv = (char **)argv.items;
+    command->bars_setid = command->plan->real_root;
     command->programs = step->policy.programs;
     command->environment = environment_build(&step->policy, command->plan, &proxy_variables);
     if (!command->in_box)
@@ -276,6 +279,7 @@ int step_run(const struct step_request *request)
 
     if (prepare_and_run(&step, &error) < 0)
         step.outcome.error = error.text;
+    descriptors_return_offsets(&step.reopened);
     if (step.guest)
         guest_leave(step.guest, ENDING_UNHEARD);
     if (step.sandbox && step.enforcement.cgroup.path)

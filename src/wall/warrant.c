@@ -13,6 +13,7 @@ int warrant_seal(const struct warrant *warrant)
     pack_bytes(&out, command->filter.filter, command->filter.len * sizeof(struct sock_filter));
     pack_value(&out, command->signal_mask);
     pack_value(&out, command->ignores_children);
+    pack_value(&out, command->bars_setid);
     pack_value(&out, command->pty.wanted);
     pack_value(&out, command->pty.modes);
     pack_value(&out, command->pty.size);
@@ -43,6 +44,7 @@ int warrant_open(int fd, struct warrant *warrant)
     command->filter.len = (unsigned short)length;
     unpack_value(&in, command->signal_mask);
     unpack_value(&in, command->ignores_children);
+    unpack_value(&in, command->bars_setid);
     unpack_value(&in, command->pty.wanted);
     unpack_value(&in, command->pty.modes);
     unpack_value(&in, command->pty.size);

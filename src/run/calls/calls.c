@@ -4,6 +4,7 @@
 #include "base/channel.h"
 #include "base/fd.h"
 #include "base/say.h"
+#include "run/calls/permissions.h"
 #include "run/calls/refusals.h"
 #include "run/calls/renames.h"
 #include "run/calls/repeats.h"
@@ -31,6 +32,7 @@ enum {
 
 /* Each gives NULL if the step does not need it. */
 static struct call_service *(*const service_makers[])(const struct calls *) = {
+    permissions_new,
     renames_new,
     restarts_new,
 };
@@ -52,6 +54,11 @@ static void send_answer(const struct call *call, int problem, bool goes_on)
 void call_answer(const struct call *call, int problem)
 {
     send_answer(call, problem, !problem);
+}
+
+void call_finish(const struct call *call, int problem)
+{
+    send_answer(call, problem, false);
 }
 
 bool call_is_waiting(const struct call *call)
@@ -205,24 +212,29 @@ static int do_without(const struct calls *calls, int problem, struct error *erro
     list_each (observer, &calls->observers)
         return fail(error, "%s cannot work here, so run without it: %s", (*observer)->flag, cause);
     list_each (service, &calls->services)
-        say("%s: %s", (*service)->loss, cause);
+        if ((*service)->loss)
+            say("%s: %s", (*service)->loss, cause);
     return 0;
 }
 
 int calls_listen(struct calls *calls, int problem, struct channel_fds *fds, struct error *error)
 {
+    const struct notify *notify = &calls->venue->job->command.notify;
+
     if (problem)
         return do_without(calls, problem, error);
-    if (fds->count != NOTIFY_HANDLES) {
+    if (fds->count != (notify->sends_handles ? NOTIFY_HANDLES : 1)) {
         channel_close_fds(fds);
         return fail(error, "out of descriptors (raise ulimit -n)");
     }
-    OWNED_FD filter = fds->items[NOTIFY_FILTER];
-    calls->listener.fd = fds->items[NOTIFY_LISTENER];
-    calls->root = fds->items[NOTIFY_ROOT];
-    calls->mount_namespace = fds->items[NOTIFY_MOUNT_NAMESPACE];
-    if (calls->venue->job->command.notify.holds_refusals && read_filter(calls, filter) < 0)
-        return fail_errno(error, "cannot read the step's seccomp filter");
+    calls->listener.fd = fds->items[fds->count - 1];
+    if (notify->sends_handles) {
+        OWNED_FD filter = fds->items[NOTIFY_FILTER];
+        calls->root = fds->items[NOTIFY_ROOT];
+        calls->mount_namespace = fds->items[NOTIFY_MOUNT_NAMESPACE];
+        if (notify->holds_refusals && read_filter(calls, filter) < 0)
+            return fail_errno(error, "cannot read the step's seccomp filter");
+    }
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
     ioctl(calls->listener.fd, SET_FLAGS, SYNC_WAKE_UP);
     if (loop_watch(calls->loop, &calls->listener, EPOLLIN) < 0)
@@ -251,7 +263,7 @@ int calls_open(struct calls *calls, const struct venue *venue, const struct work
         list_push(&calls->observers, observer);
         touches_hold(observer->touches, notify);
         notify->holds_refusals |= observer->refused != NULL;
-        notify->is_required = true;
+        notify->is_required = notify->sends_handles = true;
     }
     if (calls->observers.count)
         calls->repeats = repeats_new();
@@ -260,7 +272,8 @@ int calls_open(struct calls *calls, const struct venue *venue, const struct work
         if (!service)
             continue;
         list_push(&calls->services, service);
-        for (size_t j = 0; j < service->count; j++)
+        notify->sends_handles |= !service->holds_its_own;
+        for (size_t j = 0; !service->holds_its_own && j < service->count; j++)
             notify_hold(notify, (struct held_call){.number = service->numbers[j]});
     }
     return 0;

@@ -1,7 +1,7 @@
 /*
  * The supervisor's side of jail/notify.h: it takes the calls that the step's filter holds, and
  * gives each to the service that asked for it. The step can change whatever is read here before its
- * call goes on, so a service may help or observe, and never enforce.
+ * call goes on, so a service that enforces must make the call itself, and not let it go on.
  *
  * All state is descriptors and memory, so a fork of the supervisor can go on serving.
  */
@@ -44,10 +44,11 @@ struct call {
 struct call_service {
     const int *numbers;
     size_t count;
-    const char *loss; /* what the user is told if there is no listener */
+    const char *loss; /* what the user is told if there is no listener, or NULL */
     /* Must not block, and must see to it that the call is answered. */
     void (*take)(struct call_service *self, const struct call *call);
     void (*stop)(struct call_service *self, bool has_successor);
+    bool holds_its_own; /* it has told the filter when to hold `numbers`, and needs no `root` */
 };
 
 /* It sees calls before any service, and answers none. All but the first two functions may be NULL.
@@ -78,6 +79,8 @@ void calls_stop(struct calls *calls, bool has_successor);
 
 /* Lets the call go on, or with an errno value makes it fail. */
 void call_answer(const struct call *call, int problem);
+/* For a call that was made in the step's place: gives it this errno value, or success. */
+void call_finish(const struct call *call, int problem);
 /* Ask after reading and before acting: otherwise `thread` may have been another's number by then.
  */
 bool call_is_waiting(const struct call *call);

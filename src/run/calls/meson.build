@@ -1,7 +1,9 @@
 sources += files(
   'calls.c',
+  'changes.c',
   'lifter.c',
   'obstacles.c',
+  'permissions.c',
   'probes.c',
   'refusals.c',
   'renames.c',
@@ -9,5 +11,6 @@ sources += files(
   'restarts.c',
   'sight.c',
   'touches.c',
+  'unmapped.c',
   'watching.c',
 )

@@ -187,10 +187,13 @@ struct call_service *renames_new(const struct calls *calls)
         return NULL;
     struct renames *self = arena_alloc(sizeof *self);
     self->service = (struct call_service){
-        numbers, COUNT(numbers),
-        "renaming a folder that was there before the step will fail with EXDEV in staged and "
-        "scratch folders, though mv works",
-        take, stop};
+        .numbers = numbers,
+        .count = COUNT(numbers),
+        .loss =
+            "renaming a folder that was there before the step will fail with EXDEV in staged and "
+            "scratch folders, though mv works",
+        .take = take,
+        .stop = stop};
     self->calls = calls;
     self->answers.ready = lifter_answered;
     self->idle.expired = gone_idle;

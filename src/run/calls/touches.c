@@ -75,10 +75,10 @@ void touches_hold(unsigned kinds, struct notify *notify)
     for (const struct shape *shape = shapes; shape < shapes + COUNT(shapes); shape++) {
         struct held_call held = {.number = shape->number};
         if (shape->kinds == OPENS && !(kinds & TOUCH_READ) && shape->number != SYS_openat2)
-            held = (struct held_call){shape->number, shape->flags, WRITING_FLAGS, true};
+            held = (struct held_call){shape->number, shape->flags, WRITING_FLAGS, true, false};
         /* That is how the C library does fstat(). */
         if (shape->kinds == TOUCH_LOOK && shape->flags != NONE)
-            held = (struct held_call){shape->number, shape->flags, AT_EMPTY_PATH, false};
+            held = (struct held_call){shape->number, shape->flags, AT_EMPTY_PATH, false, false};
         if (shape->kinds & kinds)
             notify_hold(notify, held);
     }

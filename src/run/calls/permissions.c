@@ -1,0 +1,308 @@
+#include "run/calls/permissions.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "jail/identity.h"
+#include "limits/output.h"
+#include "run/calls/unmapped.h"
+#include "run/descriptors.h"
+
+#include <errno.h>
+#include <linux/limits.h>
+#include <linux/xattr.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+enum {
+    SETID_BITS = S_ISUID | S_ISGID,
+    ACL_SIZE_BIT = 4, /* an ACL is a header of four bytes, and entries of eight */
+    MOST_REPORTED = 16,
+};
+
+struct permissions {
+    struct call_service service;
+    const struct plan *plan;
+    LIST(struct statx) passed; /* the files that the step has as descriptors, and could change */
+    bool protects_group;       /* one of them has another group than the step */
+    bool carries_unmapped, carries_group;
+    bool has_dropped_setid;
+    int incomplete[MOST_REPORTED]; /* the latest files that were left without a group or an ACL */
+    size_t incomplete_count;
+};
+
+/* The same file at a path that is granted lies on another mount, and may be changed there. */
+static bool is_passed(const struct permissions *self, const struct statx *file)
+{
+    list_each (passed, &self->passed)
+        if (!passed->stx_mask || /* it could not be examined */
+            (passed->stx_mnt_id == file->stx_mnt_id && passed->stx_ino == file->stx_ino))
+            return true;
+    return false;
+}
+
+static int set_mode(struct permissions *self, const struct change *change)
+{
+    mode_t mode = change->values[0] & ALLPERMS;
+
+    if (S_ISLNK(change->status.stx_mode)) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
+    if (!self->plan->real_root || S_ISDIR(change->status.stx_mode) || !(mode & SETID_BITS))
+        return chmod(change->path, mode);
+    /* tar, cp -a and dpkg would stop at a refusal. */
+    if (chmod(change->path, mode & ~SETID_BITS) < 0)
+        return -1;
+    if (!self->has_dropped_setid)
+        say("a step that runs as root can make no file setuid or setgid, so those bits were left "
+            "out (set them outside sbx)");
+    self->has_dropped_setid = true;
+    return 0;
+}
+
+static void note_incomplete(struct permissions *self, struct change *change)
+{
+    int *place = &self->incomplete[self->incomplete_count % MOST_REPORTED];
+
+    if (self->incomplete_count++ >= MOST_REPORTED)
+        fd_close(place);
+    *place = fd_take(&change->file);
+}
+
+/* What a call on attributes has in the step's memory. */
+struct attribute {
+    char name[PATH_MAX];
+    void *value;
+    size_t size;
+};
+
+static int read_attribute(const struct change *change, struct attribute *attribute)
+{
+    if (change->kind != CHANGE_SET_ATTRIBUTE && change->kind != CHANGE_REMOVE_ATTRIBUTE)
+        return 0;
+    if (call_read_path(change->call, change->values[0], attribute->name) < 0)
+        return -1;
+    attribute->size = change->kind == CHANGE_SET_ATTRIBUTE ? change->values[2] : 0;
+    if (attribute->size > XATTR_SIZE_MAX) {
+        errno = E2BIG;
+        return -1;
+    }
+    attribute->value = arena_alloc(attribute->size + 1);
+    return call_read(change->call, change->values[1], attribute->value, attribute->size);
+}
+
+static bool is_acl(const char *name)
+{
+    return strcmp(name, XATTR_NAME_POSIX_ACL_ACCESS) == 0 ||
+           strcmp(name, XATTR_NAME_POSIX_ACL_DEFAULT) == 0;
+}
+
+static int apply(struct permissions *self, const struct change *change,
+                 const struct attribute *attribute, bool *is_lost)
+{
+    const struct plan *plan = self->plan;
+
+    switch (change->kind) {
+    case CHANGE_MODE:
+        return set_mode(self, change);
+    case CHANGE_OWNER:
+        if ((gid_t)change->values[1] != identity_inside(plan, plan->gid))
+            return unmapped_set_group(change, is_lost);
+        return fchownat(change->file, "", (uid_t)-1, plan->gid, AT_EMPTY_PATH);
+    case CHANGE_SET_ATTRIBUTE:
+        if (is_acl(attribute->name))
+            return unmapped_set_acl(change, attribute->name, attribute->value, attribute->size,
+                                    (int)change->values[3], is_lost);
+        return setxattr(change->path, attribute->name, attribute->value, attribute->size,
+                        (int)change->values[3]);
+    default:
+        return removexattr(change->path, attribute->name);
+    }
+}
+
+/* Returns an errno value, or 0. */
+static int make_change(struct permissions *self, struct change *change)
+{
+    struct attribute attribute = {0};
+    bool is_lost = false;
+
+    errno = EFAULT; /* if only a part of an argument can be read */
+    if (read_attribute(change, &attribute) < 0 || change_open(change) < 0)
+        return errno;
+    if (is_passed(self, &change->status))
+        return EPERM;
+    if (identity_act_as_step(self->plan) < 0)
+        return errno;
+    int problem = apply(self, change, &attribute, &is_lost) < 0 ? errno : 0;
+    identity_act_as_self();
+    if (is_lost)
+        note_incomplete(self, change);
+    return problem;
+}
+
+/* Whatever must be enforced is decided by registers, which the step cannot change meanwhile. */
+static bool is_left_to_kernel(const struct permissions *self, const struct change *change)
+{
+    const struct plan *plan = self->plan;
+    char name[PATH_MAX];
+
+    if (change->kind == CHANGE_OWNER) {
+        uid_t owner = (uid_t)change->values[0];
+        gid_t group = (gid_t)change->values[1];
+        if (owner != (uid_t)-1 && owner != identity_inside(plan, plan->uid))
+            return true;
+        if (group == identity_inside(plan, plan->gid))
+            return !self->protects_group;
+        return group != UNMAPPED_GROUP || !self->carries_group;
+    }
+    if (self->passed.count)
+        return false;
+    if (change->kind == CHANGE_MODE)
+        return !(change->values[0] & SETID_BITS);
+    return call_read_path(change->call, change->values[0], name) < 0 || !is_acl(name);
+}
+
+static void take(struct call_service *service, const struct call *call)
+{
+    struct permissions *self = OWNER_OF(service, struct permissions, service);
+    struct change change = change_of(call);
+    void *mark = arena_mark();
+
+    if (is_left_to_kernel(self, &change))
+        call_answer(call, 0);
+    else
+        call_finish(call, make_change(self, &change));
+    change_close(&change);
+    arena_rewind(mark);
+}
+
+/* The file's path on the host, or NULL if it has been removed or is private to the step. */
+static const char *host_path(const struct plan *plan, int file)
+{
+    char inside[PATH_MAX] = "";
+    struct stat ours, hosts;
+
+    if (readlink(arena_format("/proc/self/fd/%d", file), inside, sizeof inside - 1) < 0)
+        return NULL;
+    const struct mount *mount = plan->mounts.count ? plan_find(plan, inside) : NULL;
+    const char *path = mount && mount->kind == MOUNT_WRITE
+                           ? path_join(mount->source, path_under(inside, mount->path))
+                           : arena_string(inside);
+    if (fstat(file, &ours) < 0 || lstat(path, &hosts) < 0)
+        return NULL;
+    return ours.st_dev == hosts.st_dev && ours.st_ino == hosts.st_ino ? path : NULL;
+}
+
+/* At the end, since editors try their rights on a file that they then remove. */
+static void stop(struct call_service *service, bool has_successor)
+{
+    struct permissions *self = OWNER_OF(service, struct permissions, service);
+    size_t count = self->incomplete_count < MOST_REPORTED ? self->incomplete_count : MOST_REPORTED;
+
+    (void)has_successor;
+    for (size_t i = 0; i < count; i++) {
+        const char *path = host_path(self->plan, self->incomplete[i]);
+        if (path)
+            say_error("%s lacks the group or the ACL entries that the step meant to copy to it "
+                      "(check it with getfacl)",
+                      path);
+        fd_close(&self->incomplete[i]);
+    }
+    if (self->incomplete_count > count)
+        say_error("%zu earlier copies may lack their group or ACL entries too",
+                  self->incomplete_count - count);
+    self->incomplete_count = 0;
+}
+
+static bool is_terminal(const struct command *command, int fd)
+{
+    list_each (terminal, &command->pty.fds)
+        if (*terminal == fd)
+            return true;
+    return false;
+}
+
+/* Whether the step gets a pipe for this stream. Where there is no listener, that is its guard. */
+static bool divert_to_pipe(const struct venue *venue, int fd)
+{
+    const struct policy *policy = venue->job->policy;
+
+    if ((fd != STDOUT_FILENO && fd != STDERR_FILENO) || !output_needs_pipe(fd))
+        return false;
+    if (venue->box || policy->limits[LIMIT_OUTPUT].value)
+        return true;
+    if (!policy->nested && notify_is_available())
+        return false;
+    output_require_pipes();
+    return true;
+}
+
+static void find_passed(struct permissions *self, const struct venue *venue)
+{
+    list_each (fd, &venue->job->command.fds) {
+        struct stat status;
+        struct statx place = {0};
+        if (fstat(*fd, &status) == 0 &&
+            (status.st_uid != self->plan->uid || !descriptor_exposes_file(*fd, &status)))
+            continue;
+        if (is_terminal(&venue->job->command, *fd) || divert_to_pipe(venue, *fd))
+            continue;
+        statx(*fd, "", AT_EMPTY_PATH, STATX_INO | STATX_GID | STATX_MNT_ID, &place);
+        list_push(&self->passed, place);
+        self->protects_group |= place.stx_gid != self->plan->gid;
+    }
+}
+
+static bool has_other_groups(gid_t own)
+{
+    gid_t only = own;
+
+    return getgroups(1, &only) < 0 || only != own;
+}
+
+static void hold_calls(struct permissions *self, struct notify *notify)
+{
+    const struct held_call always = {0};
+    struct call_service *service = &self->service;
+
+    if (self->passed.count) {
+        changes_hold(service, notify, CHANGE_MODE, always);
+        changes_hold(service, notify, CHANGE_SET_ATTRIBUTE, always);
+        changes_hold(service, notify, CHANGE_REMOVE_ATTRIBUTE, always);
+    }
+    if (self->protects_group)
+        changes_hold(service, notify, CHANGE_OWNER, always);
+    if (self->plan->real_root)
+        changes_hold(service, notify, CHANGE_MODE,
+                     (struct held_call){.bits = SETID_BITS, .if_set = true});
+    if (self->carries_unmapped)
+        changes_hold(service, notify, CHANGE_SET_ATTRIBUTE,
+                     (struct held_call){.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true});
+    if (self->carries_group)
+        changes_hold(service, notify, CHANGE_OWNER,
+                     (struct held_call){.argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true});
+}
+
+struct call_service *permissions_new(const struct calls *calls)
+{
+    const struct venue *venue = calls->venue;
+    struct notify *notify = &venue->job->command.notify;
+    struct permissions *self = arena_alloc(sizeof *self);
+
+    if (venue->job->wall)
+        return NULL;
+    self->plan = calls->plan;
+    self->service = (struct call_service){.take = take, .stop = stop, .holds_its_own = true};
+    find_passed(self, venue);
+    /* Root has every id inside. A sandbox within the step needs the one listener for itself. */
+    self->carries_unmapped = geteuid() != 0 && !venue->job->policy->nested;
+    self->carries_group = self->carries_unmapped && has_other_groups(self->plan->gid);
+    hold_calls(self, notify);
+    notify->enforces |= self->passed.count || self->plan->real_root;
+    if (self->passed.count)
+        self->service.loss = "the step can change the mode of the files and devices that it was "
+                             "given as descriptors (pass a pipe instead)";
+    return self->service.count ? &self->service : NULL;
+}

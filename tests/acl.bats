@@ -1,0 +1,68 @@
+# Files whose ACL or group names someone who has no number inside the sandbox.
+# bats file_tags=containment
+# shellcheck disable=SC2016,SC2154
+
+load lib/common
+load lib/acl
+
+setup() {
+    common_setup
+    not_under_gvisor "gVisor has no ACLs, and no call reaches sbx from there"
+    echo before >file
+    chmod 640 file
+}
+
+# in_two_groups COMMAND...: as a user whose other group, 4323, has the file.
+in_two_groups() {
+    chmod o+x "$SCRATCH" "$BATS_RUN_TMPDIR" "${SCRATCH%/*}"
+    chown -R 4321:4322 ~
+    chgrp 4323 file
+    setpriv --reuid 4321 --regid 4322 --groups 4323 "$@"
+}
+
+@test "sed -i, cp -p, cp -a and a move from a granted folder keep an ACL that names another user" {
+    set_acl access file
+    local before
+    before=$(rights file)
+    sbx sed -i s/before/after/ file
+    same "$(cat file)" after
+    sbx -b box sed -i s/after/later/ file
+    sbx -w "$OUTSIDE" sh -ec 'cp -p file copy; cp -a file "$0"; mv "$0/file" moved' "$OUTSIDE"
+    for name in file copy moved; do
+        same "$(rights $name)" "$before"
+    done
+}
+
+@test "an ACL that cannot be kept gives the group nothing, and sbx says so" {
+    ((EUID != 0)) || skip "root has every id inside"
+    set_acl access file
+    run -0 sbx -q python3 -c 'import os, shutil; shutil.copy2("file", "new"); os.replace("new", "file")'
+    has "$output" "$WORK/file lacks the group or the ACL entries"
+    has "$(getfacl file)" "group::---"
+}
+
+@test "a copy within a folder that has a default ACL keeps its entries" {
+    mkdir shared
+    set_acl default shared
+    echo text >shared/file
+    run -0 sbx python3 -c 'import shutil; shutil.copy2("shared/file", "shared/copy")'
+    same "$output" ""
+    same "$(rights shared/copy)" "$(rights shared/file)"
+}
+
+@test "sed -i, cp -p and vim keep a group that is one of the user's other groups" {
+    only_as_root
+    run -0 in_two_groups sbx sh -ec 'sed -i s/before/after/ file; cp -p file copy
+        vim -es -u NONE -N -c "set writebackup | s/after/later/ | wq" file; cp -p /etc/passwd other'
+    same "$output" ""
+    same "$(cat file) $(stat -c '%g %a' file copy | xargs)" "later 4323 640 4323 640"
+}
+
+@test "sbx says so when a group cannot be kept" {
+    only_as_root
+    run ! in_two_groups sbx python3 -c 'import os
+old = os.stat("file")
+open("new", "w").close()
+os.chown("new", old.st_uid, old.st_gid)'
+    has "$output" "$WORK/new lacks the group"
+}
