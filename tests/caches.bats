@@ -58,6 +58,18 @@ credential_stays_in() {
     credential_stays_in ~/.cache/uv
 }
 
+@test "a package that pip installed from a URL works, and its record has no token" {
+    publish_wheel "$FILES"
+    PIP_BREAK_SYSTEM_PACKAGES=1 /usr/bin/python3 -m pip install -q --user "$URL/twice-1-py3-none-any.whl?token=hunter2"
+    python3 -m venv --without-pip ~/envs/app
+    cp -r ~/.local/lib ~/envs/app
+    mkdir ~/.local/bin
+    PATH=~/.local/bin:$PATH:~/envs/app/bin
+    same "$(grep -rl hunter2 ~/.local/lib ~/envs | wc -l)" 2
+    same "$(sbx -c 'grep -rl hunter2 ~; python3 -c "import twice; print(twice.answer)"')" 42
+    same "$(sbx find ~ -name direct_url.json | wc -l)" 2
+}
+
 @test "Maven's repository records a URL beside the packages, and does not show" {
     put ~/.m2/settings.xml \
         "<settings><mirrors><mirror><id>a</id><mirrorOf>*</mirrorOf><url>$URL</url></mirror></mirrors></settings>"

@@ -72,9 +72,9 @@ END
 
 @test "a dependency cache that cannot be scratch is read-only, and the step starts" {
     not_as_root
-    mkdir -p ~/.m2/repository/sub
-    echo jar >~/.m2/repository/file
-    run -0 bwrap --dev-bind / / --tmpfs ~/.m2/repository/sub sbx cat ~/.m2/repository/file
+    mkdir -p ~/.cargo/registry/src/sub
+    echo jar >~/.cargo/registry/src/file
+    run -0 bwrap --dev-bind / / --tmpfs ~/.cargo/registry/src/sub sbx cat ~/.cargo/registry/src/file
     same "$output" jar
 }
 

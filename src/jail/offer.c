@@ -9,6 +9,7 @@
 #include "jail/excerpt.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -200,9 +201,11 @@ static void add_matches(string_list *matches, const char *folder, const char *pa
         return;
     }
     const char *path = path_join(folder, arena_slice(pattern, star - pattern));
+    const char *name = arena_slice(star, strcspn(star, "/")), *rest = star + strlen(name);
     OWNED_DIR dir = look_opendir(path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        add_matches(matches, path_join(path, entry->d_name), star[1] ? star + 2 : "");
+        if (fnmatch(name, entry->d_name, 0) == 0)
+            add_matches(matches, path_join(path, entry->d_name), rest + (*rest == '/'));
 }
 
 string_list offer_expand(const char *folder, const char *pattern)
@@ -226,7 +229,7 @@ void offer_masked(struct offers *offers, const char *path)
 {
     BUFFER(text, MOST_SETTINGS_BYTES);
 
-    if (look_noted(file_read(AT_FDCWD, path, &text), path) < 0) {
+    if (file_read(AT_FDCWD, path, &text) < 0) {
         if (errno == EFBIG)
             offer_withhold(offers, path);
         return;

@@ -39,5 +39,5 @@ void offer_masked(struct offers *offers, const char *path);
 /* Hides a path if it exists. */
 void offer_withhold(struct offers *offers, const char *path);
 
-/* The paths that a pattern may name beneath a folder. A component may be a lone star. */
+/* The paths that a pattern may name beneath a folder. A component may begin with a star. */
 string_list offer_expand(const char *folder, const char *pattern);

@@ -25,8 +25,10 @@
        "conda-meta/history " in "pip.conf " in "etc/npmrc "
 /* How a script, a Linux program and a portable executable begin. */
 #define PROGRAM_MAGICS "#! \177ELF MZ"
-/* Of the `secrets` below, these hold safety settings too, so they are masked and not hidden. */
-#define MASKED_NAMES "npmrc pip.conf .condarc condarc .mambarc settings.xml"
+/* Of the `secrets` below, these hold what the tool needs too, so they are masked, not hidden. */
+#define MASKED_NAMES "npmrc pip.conf .condarc condarc .mambarc settings.xml direct_url.json"
+/* Where pip and uv record the URL that a package was installed from. */
+#define INSTALLED_URLS "site-packages/*.dist-info/direct_url.json"
 #define USUAL_PARTS "bin lib lib64 libexec include share"
 /* Programs keep their own files in ~/.local/lib too, beside these. */
 #define LOCAL_LIBRARIES "python[23]* node_modules perl5 ruby *-linux-gnu* *.so *.so.[0-9]*"
@@ -75,7 +77,7 @@ static const struct layout {
     const char *mark, *parts, *secrets;
     const char *downloads; /* a cache among the parts, or NULL */
 } layouts[] = {
-    {"pyvenv.cfg", USUAL_PARTS " pyvenv.cfg pip.conf", "pip.conf", NULL},
+    {"pyvenv.cfg", USUAL_PARTS " pyvenv.cfg pip.conf", "pip.conf lib/*/" INSTALLED_URLS, NULL},
     {"conda-meta", ".", CONDA_SECRETS("") CONDA_SECRETS("envs/*/"), "pkgs"},
     {"lib/node_modules", USUAL_PARTS " etc/npmrc", "etc/npmrc", NULL},
     {"lib/jvm.cfg", USUAL_PARTS " conf jmods release", "conf/management/jmxremote.password", NULL},
@@ -323,6 +325,15 @@ static void add_base_python(struct search *search, const char *prefix)
             add_program(search, path_join(line + 7, "python3"));
 }
 
+static void mask_settings(struct search *search, const char *root, const char *patterns)
+{
+    each_word (pattern, patterns, " ") {
+        string_list paths = offer_expand(root, pattern);
+        list_each (path, &paths)
+            offer_masked(&search->offers, *path);
+    }
+}
+
 static void add_local_libraries(struct search *search, const char *folder)
 {
     OWNED_DIR dir = look_opendir(folder);
@@ -332,6 +343,8 @@ static void add_local_libraries(struct search *search, const char *folder)
         each_word (pattern, LOCAL_LIBRARIES, " ")
             if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
                 offer(&search->offers, MOUNT_READ, path_join(folder, entry->d_name));
+    if (dir)
+        mask_settings(search, folder, "*python*/" INSTALLED_URLS);
 }
 
 /* `named`: by the user's own variable, so that no mark which a step planted decides it. */
@@ -481,15 +494,6 @@ static void add_programs(struct search *search, const char *folder)
                 offer(offers, MOUNT_READ, path);
             add_interpreter(search, folder, &program);
         }
-    }
-}
-
-static void mask_settings(struct search *search, const char *root, const char *patterns)
-{
-    each_word (pattern, patterns, " ") {
-        string_list paths = offer_expand(root, pattern);
-        list_each (path, &paths)
-            offer_masked(&search->offers, *path);
     }
 }
 
