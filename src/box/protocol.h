@@ -40,8 +40,9 @@ struct box_note {
         NOTE_SAY,     /* number: its verbosity */
         NOTE_DENIAL,  /* texts: kind, target, why, fix */
         NOTE_HELD,
-        NOTE_STOPPED, /* texts: the limit's key, and what to say */
-        NOTE_TRAFFIC, /* numbers: bytes up and down; text: the target that took most upload */
+        NOTE_STOPPED,   /* texts: the limit's key, and what to say */
+        NOTE_TRAFFIC,   /* numbers: bytes up and down; text: the target that took most upload */
+        NOTE_LEFTOVERS, /* text: `kept` and `discarded` of --result, as JSON, when the box ends */
     } type;
     int64_t numbers[8];
     char texts[4600]; /* each ends with a NUL */

@@ -261,3 +261,34 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
                         discarded_json(leftovers));
     return result;
 }
+
+static unsigned fate_in_box(const struct leftover *file, int64_t box_created)
+{
+    /* The settings files that sbx provides are dated one second into 1970. */
+    if (!came_with_its_date(file) || file->modified == SECOND)
+        return LEFTOVER_DISCARDED;
+    /* A snapshot of a live box copies its caches with their dates. */
+    if (has_date_of_a_users_file(file) && (!file->is_hidden || file->modified < box_created))
+        return LEFTOVER_MOVED;
+    return file->is_hidden ? LEFTOVER_DISCARDED : LEFTOVER_KEPT;
+}
+
+int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, struct error *error)
+{
+    struct leftovers any_time = *leftovers;
+    string_list folders = {0};
+    const char *folder = NULL;
+    bool has_any = false;
+
+    list_each (file, &leftovers->files)
+        has_any |= fate_in_box(*file, leftovers->began) != LEFTOVER_DISCARDED;
+    if (!has_any)
+        return 0;
+    /* Only for the originals, which may lie in folders of any age. */
+    any_time.began = INT64_MAX;
+    list_push(&folders, workspace);
+    removals_find(&folders, &any_time);
+    list_each (file, &leftovers->files)
+        (*file)->fate = fate_in_box(*file, leftovers->began);
+    return save(leftovers, &(string_list){0}, &folder, error);
+}

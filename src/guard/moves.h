@@ -22,3 +22,9 @@ struct move_sources {
  */
 int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, const char *home,
                json_t **report, struct error *error);
+
+/*
+ * For a box's own folders, which the user is about to delete. It keeps only files that came with
+ * their dates and that `workspace` lacks. Fails if it cannot.
+ */
+int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, struct error *error);

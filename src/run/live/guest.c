@@ -241,6 +241,8 @@ static int hear(struct guest *self)
         outcome->top_upload_target = *text ? arena_string(text) : NULL;
     } else if (note.type == NOTE_HELD && outcome) {
         list_push(&outcome->held, arena_string(text));
+    } else if (note.type == NOTE_LEFTOVERS && outcome) {
+        outcome->leftovers = json_loads(text, 0, NULL);
     } else if (note.type == NOTE_STOPPED && outcome && outcome_takes_stop(outcome, text)) {
         outcome->stopped = arena_string(text);
         self->venue.stop_text = arena_string(box_note_text(&note, 1));
