@@ -54,5 +54,5 @@ int locks_take(const struct deputy *deputy, const struct change *change, struct 
         return 0;
     if (locks_take_path(deputy, change->entry->path, error) < 0)
         return -1;
-    return transfer_check(change->entry, error);
+    return change->is_written ? 0 : transfer_check(change->entry, error);
 }

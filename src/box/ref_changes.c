@@ -5,6 +5,8 @@
 #include "base/path.h"
 #include "box/locks.h"
 #include "box/ref_sides.h"
+#include "box/settings.h"
+#include "box/transfer.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,9 +17,11 @@ static const char *format_name(enum ref_format format)
 }
 
 /* One for all the refs of a folder, whose files are then compared like any others. */
-static bool add_whole(struct changes *changes, const struct place *place, const char *obstacle)
+static bool add_whole(struct changes *changes, const struct place *place,
+                      const struct ref_sides *sides, const char *obstacle)
 {
     list_push(&changes->refs, (struct ref_change){.git = place->folder,
+                                                  .sides = sides,
                                                   .path = place->folder->path,
                                                   .obstacle = obstacle});
     return false;
@@ -31,11 +35,19 @@ static bool is_half_applied(const struct changes *changes, const struct ref_side
     return baseline && baseline->flags & BASELINE_APPLYING;
 }
 
+/* The host has the box's new files, and the old ones are yet to be deleted. */
+static bool is_migration_unfinished(const struct changes *changes, const struct ref_sides *sides)
+{
+    return sides->base.format != sides->staged.format && is_half_applied(changes, sides) &&
+           refs_are_same(&sides->box, &sides->host.refs);
+}
+
 /* A migration replaces every file, and so would lose whatever the host has changed. */
 static const char *obstacle_to_migration(const struct changes *changes,
                                          const struct ref_sides *sides)
 {
-    if (is_half_applied(changes, sides) || refs_are_same(&sides->base.refs, &sides->host.refs))
+    if (is_migration_unfinished(changes, sides) ||
+        refs_are_same(&sides->base.refs, &sides->host.refs))
         return NULL;
     return arena_format("the box has migrated its refs, and the host has changed some (run `git "
                         "refs migrate --ref-format=%s` on the host, and they can be merged)",
@@ -50,7 +62,7 @@ static bool find_in_other_format(struct changes *changes, const struct place *pl
         return true;
     if (!sides->host.format)
         return false;
-    return add_whole(changes, place,
+    return add_whole(changes, place, sides,
                      arena_format("the host has migrated its refs, and the box has changed some "
                                   "(run `git refs migrate --ref-format=%s` on the host, and they "
                                   "can be merged)",
@@ -78,10 +90,10 @@ static bool find_in_folder(struct changes *changes, const struct place *place,
     if (result == 0 && (!sides->staged.format || ref_sides_are_loose(sides)))
         return false;
     if (result < 0 || ref_sides_read(&changes->touched, sides, &error) < 0)
-        return add_whole(changes, place,
+        return add_whole(changes, place, sides,
                          arena_format("%s (mend it, or discard that folder)", error.text));
-    if (ref_sides_box_has_migrated(sides))
-        return add_whole(changes, place, obstacle_to_migration(changes, sides));
+    if (ref_sides_box_has_migrated(sides) || is_migration_unfinished(changes, sides))
+        return add_whole(changes, place, sides, obstacle_to_migration(changes, sides));
     if (sides->staged.format != sides->host.format)
         return find_in_other_format(changes, place, sides);
     list_each (update, &sides->updates)
@@ -94,10 +106,48 @@ static bool find_in_folder(struct changes *changes, const struct place *place,
     return true;
 }
 
+/* The merge of the folder's refs, if the folder lies among its reflogs. */
+static const struct ref_sides *find_merge_of_logs(const struct changes *changes,
+                                                  const struct place *place)
+{
+    if (!place->dot_git ||
+        !path_under(path_under(place->folder->path, place->dot_git->folder->path), "logs/refs"))
+        return NULL;
+    list_each (change, &changes->refs)
+        if (change->git == place->dot_git->folder && change->update)
+            return change->sides;
+    return NULL;
+}
+
+/*
+ * Git removes a folder of reflogs with the last ref in it, and the host may have made another
+ * there. So the folders stay, as git does not mind an empty one, and so does the log of a ref that
+ * stays.
+ */
+static void keep_logs(const struct changes *changes, const struct place *place,
+                      entry_list *children)
+{
+    const struct ref_sides *sides = find_merge_of_logs(changes, place);
+    size_t kept = 0;
+
+    if (!sides)
+        return;
+    list_each (each, children) {
+        struct entry *entry = *each;
+        const char *name = path_under(entry->path, path_join(sides->folder, "logs"));
+        if (!entry->staged.st_mode && S_ISDIR(entry->host.st_mode))
+            entry->staged = entry->host;
+        if (entry->layers.count || !refs_find(&sides->merged, name)->value)
+            children->items[kept++] = entry;
+    }
+    children->count = kept;
+}
+
 void ref_changes_find(struct changes *changes, const struct place *place, entry_list *children)
 {
     size_t kept = 0;
 
+    keep_logs(changes, place, children);
     if (!find_in_folder(changes, place, children))
         return;
     list_each (child, children)
@@ -106,11 +156,24 @@ void ref_changes_find(struct changes *changes, const struct place *place, entry_
     children->count = kept;
 }
 
-void ref_changes_guard(struct changes *changes)
+/* The host has changed no ref, so only a lock can have moved the time of a folder of them. */
+static void clear_folder_conflicts(struct changes *changes, const struct ref_change *migration)
 {
-    list_each (change, &changes->refs)
+    const char *refs = path_join(migration->path, "refs");
+
+    list_each (change, &changes->files)
+        if (change_is_of_folders(change) && path_under(change->entry->path, refs))
+            change->conflict = NULL;
+}
+
+void ref_changes_judge(struct changes *changes)
+{
+    list_each (change, &changes->refs) {
         if (change->update && layers_is_guarded(changes->guards, change->path))
             change->guard = "it lies in a guarded folder";
+        if (!change->update && !change->obstacle)
+            clear_folder_conflicts(changes, change);
+    }
 }
 
 bool ref_changes_choose(struct changes *changes, const char *path)
@@ -214,6 +277,51 @@ int ref_changes_write(const struct changes *changes, struct error *error)
         OWNED_FD git = due.count ? entry_open(first->git, SIDE_HOST, O_PATH | O_DIRECTORY) : -1;
         if (due.count && ref_store_write(git, &first->sides->host, &due, error) < 0)
             return fail_within(error, "in %s, ", first->git->path);
+    }
+    return 0;
+}
+
+static int put_file(struct change *change, const struct deputy *deputy, struct error *error)
+{
+    if (!change_is_due(change) || change->is_written || !S_ISREG(change->entry->staged.st_mode))
+        return 0;
+    change->is_written = true;
+    return transfer_put(change->entry, deputy, error);
+}
+
+/* The list comes last, since it makes the tables count. */
+static int put_tables(struct changes *changes, const char *git, const struct deputy *deputy,
+                      struct error *error)
+{
+    const char *folder = path_join(git, "reftable");
+    struct change *list = NULL;
+
+    list_each (change, &changes->files) {
+        if (strcmp(change->entry->parent->path, folder) != 0)
+            continue;
+        if (strcmp(change->entry->name, "tables.list") == 0)
+            list = change;
+        else if (put_file(change, deputy, error) < 0)
+            return -1;
+    }
+    return list ? put_file(list, deputy, error) : 0;
+}
+
+int ref_changes_switch(struct changes *changes, enum ref_format format, const struct deputy *deputy,
+                       struct error *error)
+{
+    list_each (change, &changes->refs) {
+        if (change->update || !change->is_chosen || change->sides->staged.format != format)
+            continue;
+        if (format == REF_FORMAT_REFTABLE && put_tables(changes, change->path, deputy, error) < 0)
+            return -1;
+        list_each (setting, &changes->settings) {
+            if (!setting->merge.text || strcmp(setting->config.folder, change->path) != 0)
+                continue;
+            if (settings_write(setting, error) < 0)
+                return -1;
+            setting->merge.text = NULL;
+        }
     }
     return 0;
 }

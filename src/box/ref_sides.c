@@ -123,6 +123,7 @@ int ref_sides_list(const struct touched *touched, const char *folder, const stru
         if (baseline && (!has_time || time_is_before(baseline->since, sides->since)))
             sides->since = baseline->since;
         has_time |= baseline != NULL;
+        sides->was_merged |= baseline && baseline->flags & BASELINE_HOLDS_REFS;
     }
     if (ref_sides_list_staged(git, &sides->staged, error) < 0)
         return -1;
@@ -134,7 +135,7 @@ bool ref_sides_are_loose(const struct ref_sides *sides)
     const struct staged_refs *staged = &sides->staged;
 
     if (sides->host.format != REF_FORMAT_FILES || staged->tables_list || staged->packed ||
-        staged->deleted.count)
+        staged->deleted.count || (sides->was_merged && staged->format))
         return false;
     list_each (file, &sides->host.files)
         if (staged->loose.count && strcmp(file->name, "packed-refs") == 0)
@@ -223,10 +224,12 @@ static int read_box_files(struct ref_sides *sides, struct error *error)
         struct ref ref = *refs_find(base, *name);
         const char *was = sides->base.format == REF_FORMAT_FILES ? ref.packed : ref.value;
         const char *is = sides->staged.packed ? refs_find(&packed, *name)->value : was;
+        /* The box's file may be a copy of one that the host wrote later than the base. */
+        bool is_changed = !ref_value_is(is, was) &&
+                          !ref_value_is(is, refs_find(&sides->host.refs, *name)->packed);
         ref.name = *name;
         ref.value = is;
-        if (path_under(*name, "refs") &&
-            (!ref_value_is(is, was) || is_deleted(&sides->staged, *name)))
+        if (path_under(*name, "refs") && (is_changed || is_deleted(&sides->staged, *name)))
             list_push(&changed, (struct ref_update){.new = ref});
     }
     list_each (ref, &loose)
@@ -358,7 +361,7 @@ int ref_sides_read(const struct touched *touched, struct ref_sides *sides, struc
         return fail_within(error, "on the host, ");
     if (!sides->staged.format) {
         sides->base = (struct ref_base){sides->folder, NULL, sides->host.format, sides->host.refs};
-        sides->box = sides->host.refs;
+        sides->box = sides->merged = sides->host.refs;
         return 0;
     }
     if (ref_base_load(touched->box, sides->folder, &sides->base, error) < 0)
@@ -368,5 +371,6 @@ int ref_sides_read(const struct touched *touched, struct ref_sides *sides, struc
     if ((sides->staged.tables_list ? read_box_tables : read_box_files)(sides, error) < 0)
         return -1;
     sides->updates = refs_merge(&sides->base.refs, &sides->box, &sides->host.refs);
+    sides->merged = refs_updated(&sides->host.refs, &sides->updates);
     return check_names(&sides->updates, error);
 }

@@ -24,10 +24,12 @@ struct ref_sides {
     struct staged_refs staged;
     struct ref_store host;
     struct timespec since; /* the start of the step that first staged any of it */
+    bool was_merged;       /* by value, so that the baselines of loose refs are out of date */
     /* The rest is filled in by ref_sides_read(). */
     struct ref_base base;
     ref_list box;
     ref_update_list updates; /* refs_merge() of the three */
+    ref_list merged;         /* the host's, with those made */
 };
 
 /* Whether a name in a git folder is one of those three. */

@@ -7,11 +7,9 @@
 #include "box/ref_sides.h"
 #include "git/repository.h"
 
-#include <errno.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -21,10 +19,33 @@ struct sync {
     bool is_alone;
 };
 
-bool ref_sync_keeps(const struct entry *entry)
+static bool holds_merged_refs(const struct touched *touched, const struct entry *entry)
 {
-    return strcmp(entry->name, "reftable") == 0 && !entry->hides_host &&
-           entry_has_on_host(entry, "tables.list") && entry_has_on_host(entry->parent, "HEAD");
+    const struct entry *git = entry->parent;
+    struct ref_sides sides;
+    struct error error;
+
+    if (git->hides_host || !entry_has_on_host(git, "HEAD") ||
+        ref_sides_list(touched, git->path, git, &sides, &error) < 0)
+        return false;
+    if (sides.host.format == REF_FORMAT_REFTABLE)
+        return strcmp(entry->name, "reftable") == 0 && !entry->hides_host;
+    return sides.host.format && sides.staged.format == REF_FORMAT_FILES &&
+           !ref_sides_are_loose(&sides);
+}
+
+bool ref_sync_keeps(struct touched *touched, const struct entry *entry, struct baseline *baseline)
+{
+    unsigned before = baseline->flags;
+
+    if (!ref_sides_is_storage(entry->name))
+        return false;
+    bool keeps = holds_merged_refs(touched, entry);
+    baseline->flags = keeps ? before | BASELINE_HOLDS_REFS : before & ~BASELINE_HOLDS_REFS;
+    touched->baselines.is_modified |= baseline->flags != before;
+    if (keeps)
+        baselines_keep_beneath(&touched->baselines, entry->path);
+    return keeps;
 }
 
 /* Returns 0 if the folder is not to be had from the host. `*git` is NULL if nothing is staged. */
@@ -195,7 +216,7 @@ static int sync_tables(const struct sync *sync, const struct ref_sides *sides, i
 static int sync_files(const struct sync *sync, const struct ref_sides *sides, int view,
                       const char *stamp, struct error *error)
 {
-    ref_list wanted = refs_updated(&sides->host.refs, &sides->updates);
+    ref_list wanted = sides->merged;
     ref_update_list updates = {0};
     struct ref_store shown;
 
@@ -325,27 +346,6 @@ static string_list staged_folders(const struct touched *touched)
     return folders;
 }
 
-/* As the last step left it: the stage is not walked again. */
-static int open_stage(const struct box *box, struct touched *touched, struct error *error)
-{
-    staged_root_list roots;
-
-    touched->box = box;
-    touched->lock = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (touched->lock < 0 || TEMP_FAILURE_RETRY(flock(touched->lock, LOCK_EX)) < 0)
-        return fail_errno(error, "cannot lock %s", layers_notes(box));
-    if (layers_peek_roots(box, &roots, error) < 0)
-        return -1;
-    list_each (root, &roots) {
-        struct entry *entry =
-            entry_open_root(root->path, &root->layers, root != roots.items, error);
-        if (!entry)
-            return -1;
-        list_push(&touched->roots, entry);
-    }
-    return touched_load(box, &touched->baselines, error);
-}
-
 void ref_sync_box(const struct box *box, int root, bool is_alone)
 {
     string_list within = {0};
@@ -353,9 +353,7 @@ void ref_sync_box(const struct box *box, int root, bool is_alone)
     TOUCHED(touched);
     struct error error;
 
-    if (!box->staged)
-        return;
-    if (open_stage(box, &touched, &error) < 0) {
+    if (touched_peek(box, &touched, &error) < 0 || touched_save(&touched, &error) < 0) {
         say_detail("%s", error.text);
         return;
     }

@@ -20,5 +20,8 @@ void ref_sync_new_bases(const struct touched *touched);
 /* After an apply: each side's changes count from the refs that both now have. */
 void ref_sync_applied(const struct touched *touched);
 
-/* Whether this is a reftable's folder, whose files must not follow the host's one by one. */
-bool ref_sync_keeps(const struct entry *entry);
+/*
+ * Whether a staged path holds refs that are merged by their values, so that its files must not
+ * follow the host's one by one. Its baseline then gets BASELINE_HOLDS_REFS.
+ */
+bool ref_sync_keeps(struct touched *touched, const struct entry *entry, struct baseline *baseline);
