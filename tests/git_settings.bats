@@ -72,12 +72,14 @@ is_filtered() {
 }
 
 @test "hooks in the user's core.hooksPath run in a step, with their links and the files beside them" {
-    check_script ~/dotfiles/check
+    check_script ~/dotfiles/more/check
     script ~/hooks/pre-commit '. "${0%/*}/lib/common.sh"'
     script ~/hooks/lib/common.sh '# password: checks for them
         TOKEN_PATTERN="ghp_[A-Za-z0-9]{36}|AKIA[0-9A-Z]{16}|password\s*="
         ~/hooks/linked'
-    ln -s ../dotfiles/check ~/hooks/linked
+    script ~/dotfiles/linked 'for each in ~/hooks/more.d/*; do ! test -e $each || $each || exit; done'
+    ln -s ../dotfiles/linked ~/hooks/linked
+    ln -s ../dotfiles/more ~/hooks/more.d
     git config --global core.hooksPath '~/hooks'
     with_each_git in_each_kind_of_step hook_decides
     run ! sbx touch ~/hooks/pre-push

@@ -223,9 +223,10 @@ void git_bring_folder(struct git_needs *needs, const char *folder, const char *h
             list_each (path, &contents.hidden)
                 draft_restrict(needs->offers.draft, MOUNT_HIDDEN, *path, (struct origin){0},
                                RANK_BUILT_IN + 1);
-            list_each (path, &contents.links)
-                if (program_is_runnable(*path))
-                    git_bring_program(needs, *path);
+            list_each (path, &contents.links) {
+                git_bring_program(needs, *path);
+                git_bring_folder(needs, path_join(*path, "."), *path);
+            }
             list_each (path, &contents.scripts)
                 if (program_interpreter(*path)[0] == '/')
                     git_need_program(needs, program_interpreter(*path));

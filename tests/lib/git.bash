@@ -54,6 +54,7 @@ step() {
 in_each_kind_of_step() {
     cp -a "$WORK" "$SCRATCH/saved"
     for KIND in plain live staged; do
+        [[ $KIND == plain ]] || ! under_gvisor || continue
         echo "$KIND step, $(git --version)"
         git status >/dev/null
         "$@"
