@@ -1,5 +1,6 @@
 #include "policy.h"
 
+#include "base/glob.h"
 #include "base/path.h"
 
 #include <fnmatch.h>
@@ -11,16 +12,39 @@ const char *origin_text(const struct origin *origin)
     return origin->line ? arena_format("%s:%u", origin->file, origin->line) : origin->file;
 }
 
+static bool names(const struct path_rule *rule, const char *path)
+{
+    const char *rest = path_under(path, path_clean(rule->path));
+
+    if (!rest || !rule->glob)
+        return rest && (!*rest || rule->kind == PATH_UNMASK);
+    return glob_matches(rule->glob, rest);
+}
+
 bool policy_unhides(const struct policy *policy, const struct path_rule *rule, const char *match)
 {
-    if (rule->kind != PATH_HIDE || !rule->glob || rule->origin.is_default)
+    enum path_kind lifting = rule->kind == PATH_MASK ? PATH_UNMASK : PATH_UNHIDE;
+
+    if (rule->origin.is_default ||
+        (rule->kind != PATH_MASK && (rule->kind != PATH_HIDE || !rule->glob)))
         return false;
     /* A flag, or the same file: what a repository tracks must not open what the user hides. */
     list_each (later, &policy->paths)
-        if (later > rule && later->kind == PATH_UNHIDE &&
+        if (later > rule && later->kind == lifting &&
             (!later->origin.line || strcmp(later->origin.file, rule->origin.file) == 0) &&
-            strcmp(path_clean(later->path), match) == 0)
+            names(later, match))
             return true;
+    return false;
+}
+
+bool policy_unmasks(const struct policy *policy, const char *path)
+{
+    list_each (rule, &policy->paths) {
+        bool lifts =
+            rule->kind == PATH_UNMASK || rule->kind == PATH_READ || rule->kind == PATH_WRITE;
+        if (lifts && !rule->origin.is_default && names(rule, path))
+            return true;
+    }
     return false;
 }
 

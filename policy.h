@@ -25,10 +25,17 @@ enum workspace_mode {
     WORKSPACE_WRITE,
 };
 
+/* Where default masks look for files. */
+enum mask_depth {
+    MASK_ANY_DEPTH,
+    MASK_PACKAGES,
+};
+
 enum path_kind {
     PATH_HIDE,
     PATH_MASK,
     PATH_UNHIDE,
+    PATH_UNMASK,
     PATH_GUARD,
     PATH_UNGUARD,
     PATH_TRIPWIRE,
@@ -48,12 +55,15 @@ struct path_rule {
     /* Absolute and literal, with ~ and variables expanded. Links and ".." are still in it. */
     const char *path;
     /*
-     * For hide, mask, guard and unguard: the components from the first that has a wildcard, to be
-     * matched beneath `path`, in fnmatch(3) syntax plus "**". Otherwise NULL.
+     * For hide, mask, unmask, guard and unguard: the components from the first that has a wildcard,
+     * to be matched beneath `path`, in fnmatch(3) syntax plus "**". Otherwise NULL.
      */
     const char *glob;
     const char *target; /* for bind and bind-write: the clean absolute path inside; else NULL */
     bool optional;      /* a leading ? */
+    /* It was typed with no slash, so `glob` is "**" and that name, and spares dependency folders.
+     */
+    bool is_name_pattern;
     struct origin origin;
 };
 
@@ -203,6 +213,8 @@ struct policy {
     struct origin workspace_origin;
     size_t workspace_position; /* how many path rules came before its mode was set */
     LIST(struct path_rule) paths;
+    enum mask_depth mask_depth;
+    struct origin mask_depth_origin;
     int toolchains; /* whether what the caller's PATH reaches is shown */
     struct origin toolchains_origin;
     LIST(struct host_rule) hosts;
@@ -283,8 +295,12 @@ struct request_verdict {
 /* "FILE:LINE", or the flag. */
 const char *origin_text(const struct origin *origin);
 
-/* Whether a later `unhide` takes this match away from a `hide` with a wildcard. */
+/* Whether a later `unhide` takes this match away from a `hide` with a wildcard, or an `unmask` from
+ * a `mask`. */
 bool policy_unhides(const struct policy *policy, const struct path_rule *rule, const char *match);
+
+/* Whether a default mask is lifted: by `unmask`, or by a rule that grants this very file. */
+bool policy_unmasks(const struct policy *policy, const char *path);
 
 bool policy_watches(const struct policy *policy);
 bool policy_has_image(const struct policy *policy);

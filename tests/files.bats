@@ -84,22 +84,22 @@ load lib/common
         echo "$file" >"$file"
     done
     readable() { sbx "$@" find . -type f -readable -printf '%P\n' 2>/dev/null | LC_ALL=C sort | xargs; }
-    same "$(readable --hide '.env*')" ".hidden/.env a/.env a/b/.env a/key.pem other"
+    same "$(readable --hide './.env*')" ".hidden/.env a/.env a/b/.env a/key.pem other"
     same "$(readable --hide '**/.env' --hide '*/*.pem')" ".env.local other"
     same "$(readable --hide 'a/**')" ".env .env.local .hidden/.env other"
-    same "$(readable --hide '**/b/**/.e?v' --hide '[.o]*')" "a/.env a/key.pem"
+    same "$(readable --hide '**/b/**/.e?v' --hide './[.o]*')" "a/.env a/key.pem"
 }
 
-@test "many globs cost one walk, and none without **" {
+@test "many globs cost one walk, and none at a fixed depth" {
     mkdir -p deep/{a,b,c}
     local flat=() deep=()
     for n in {1..15}; do
-        flat+=(--hide "*.x$n")
+        flat+=(--hide "./*.x$n")
         deep+=(--hide "**/*.x$n" --hide "deep/**/*.y$n")
     done
     opens() { strace -e trace=openat sbx "$@" true 2>&1 | grep -c "$WORK/deep.*O_DIRECTORY"; }
-    same "$(opens "${flat[@]}")" 0
-    same "$(opens "${deep[@]}")" 4
+    same "$(opens "${flat[@]}")" "$(opens)"
+    same "$(opens "${deep[@]}")" $(($(opens) + 4))
 }
 
 @test "a folder closed in one run does not unhide its files in the next" {

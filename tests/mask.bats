@@ -16,7 +16,7 @@ is_intact() {
 }
 
 @test "a step reads the names in a masked file, and without the mask its values too" {
-    has "$(sbx cat .env)" hunter2
+    has "$(sbx --unmask .env cat .env)" hunter2
     same "$(sbx --mask .env cat .env)" "$VIEW"
     printf '[files]\nmask = .env\nmask = missing\n' >"$OUTSIDE/p.ini"
     same "$(sbx -p "$OUTSIDE/p.ini" cat .env)" "$VIEW"
@@ -83,7 +83,7 @@ END
         run ! sbx --mask '**/.env' -c "$attempt"
     done
     is_intact
-    sbx -c 'sed -i s/PORT/X/ .env && mv sub x'
+    sbx --unmask '**' -c 'sed -i s/PORT/X/ .env && mv sub x'
 }
 
 @test "a mask holds through a link, a bind and a reset, and a hide beats it" {
@@ -114,7 +114,7 @@ END
     run ! sbx --mask .env git add -f .env
     same "$(git ls-files)" file
     is_intact
-    sbx git add -f .env
+    sbx --unmask .env git add -f .env
 }
 
 @test "git takes a tracked masked file for unchanged through commit, stash and checkout" {

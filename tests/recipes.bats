@@ -28,7 +28,7 @@ secrets_and_script() {
     echo private-key >key.pem
     printf '#!/bin/sh\ncat .env key.pem\necho ran\n' >script
     chmod +x script
-    has "$(sbx ./script)" $'hunter2\nprivate-key'
+    has "$(sbx --unmask .env ./script)" $'hunter2\nprivate-key'
 }
 
 @test "every recipe has a test" {

@@ -102,9 +102,9 @@ runner() {
     same "$(ls "$OUTSIDE")" ''
 }
 
-@test "wired commands share a box, have limits and cures, and see only tracked .env files" {
+@test "wired commands share a box, have limits and cures, and see no secret of a .env file" {
     mkdir -p app/deep
-    echo hunter2 | tee .env app/deep/.env.local >"$OUTSIDE/key"
+    echo TOKEN=hunter2 | tee .env app/deep/.env.local >"$OUTSIDE/key"
     echo sample >'app/.env.my example'
     git add 'app/.env.my example'
     wire claude
@@ -117,7 +117,7 @@ runner() {
     run -0 sbx policy show -p "$PROFILE"
     has "$output" 'time = 10m'
     has "$output" 'memory = '
-    same "$(sbx -C "$WORK" cat .env)" hunter2
+    has "$(sbx --unmask .env cat .env)" hunter2
 }
 
 @test "no step changes the wiring or its profile" {
@@ -228,10 +228,10 @@ runner() {
 
 @test "wired npm runs its scripts contained, and npm still works inside any sandbox" {
     echo '{"scripts": {"outer": "npm run -s inner", "inner": "echo $SBX $(cat .env)"}}' >package.json
-    echo hunter2 >.env
+    echo TOKEN=hunter2 >.env
     wire npm
-    same "$(npm run -s outer)" 1
-    same "$(sbx npm run -s inner)" '1 hunter2'
+    same "$(npm run -s outer)" '1 TOKEN=masked'
+    same "$(sbx --unmask .env npm run -s inner)" '1 TOKEN=hunter2'
 }
 
 @test "doctor says whether the wiring is live, and why not" {

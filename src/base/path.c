@@ -87,3 +87,15 @@ int path_compare(const char *a, const char *b)
     }
     return rank(*a) - rank(*b);
 }
+
+bool path_is_dependency_folder(const char *name)
+{
+    static const char *const names[] = {
+        ".git", "node_modules", "site-packages", "__pycache__", ".venv", ".tox", ".pnpm-store",
+    };
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}

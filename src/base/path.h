@@ -13,6 +13,9 @@ const char *path_name(const char *path);
 /* Drops ".", doubled and final slashes, and takes ".." as a step up. For absolute paths. */
 char *path_clean(const char *path);
 
+/* Whether a folder of this name holds other people's code, as node_modules does, or git's data. */
+bool path_is_dependency_folder(const char *name);
+
 /* For clean absolute paths: the rest of `path` under `folder`, "" if equal, NULL if outside. */
 const char *path_under(const char *path, const char *folder);
 bool path_under_any(const char *path, const string_list *folders);

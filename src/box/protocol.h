@@ -43,6 +43,7 @@ struct box_note {
         NOTE_STOPPED,   /* texts: the limit's key, and what to say */
         NOTE_TRAFFIC,   /* numbers: bytes up and down; text: the target that took most upload */
         NOTE_LEFTOVERS, /* text: `kept` and `discarded` of --result, as JSON, when the box ends */
+        NOTE_MASKED,    /* texts: what, version, path and found_as of a struct masked_file */
     } type;
     int64_t numbers[8];
     char texts[4600]; /* each ends with a NUL */

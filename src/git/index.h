@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum {
+    INDEX_OVERLOOKED = 0x40008000, /* the flags assume-unchanged and skip-worktree */
+};
+
 struct index_entry {
     const char *path; /* "" in a split index, for an entry that replaces a shared one */
     uint32_t mode, size, inode, modified, modified_ns;

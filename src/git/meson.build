@@ -15,5 +15,6 @@ sources += files(
   'repository.c',
   'settle.c',
   'staging.c',
+  'tracking.c',
   'user.c',
 )

@@ -4,6 +4,7 @@
 #include "base/resolve.h"
 #include "guard/survey.h"
 #include "jail/plan.h"
+#include "jail/project_folders.h"
 
 struct wish {
     struct mount mount;
@@ -36,6 +37,7 @@ struct draft {
     LIST(struct doubted_rule) doubted;
     LIST(struct lift) lifts;
     struct git_draft *git;
+    struct project_files project;
     guard_rule_list guarded; /* single staged paths that no unguard lifts */
 };
 
@@ -69,6 +71,7 @@ void draft_stages(struct draft *draft);
 void draft_copies(struct draft *draft);
 /* Once the plan is settled, and it is known what is hidden. */
 void draft_finish_repositories(struct draft *draft);
+void draft_finish_masks(struct draft *draft);
 void draft_finish_survey(struct draft *draft);
 void draft_finish_stages(struct draft *draft);
 void draft_finish_tripwires(const struct draft *draft);

@@ -54,6 +54,11 @@ static int pin_way(struct late *late, const struct mount *mount)
     return 0;
 }
 
+static const char *host_path_of(const struct mount *added)
+{
+    return path_join(added->parent->source, path_under(added->path, added->parent->path));
+}
+
 static int add_mount(struct late *late, struct mount mount)
 {
     list_each (known, &late->added.mounts)
@@ -77,19 +82,46 @@ static int add_mount(struct late *late, struct mount mount)
     return 0;
 }
 
+mount_list late_places(const struct plan *plan, const char *path)
+{
+    mount_list places = {0};
+
+    list_each (parent, &plan->mounts) {
+        const char *rest = mount_is_host(parent) ? path_under(path, parent->source) : NULL;
+        if (!rest)
+            continue;
+        struct mount place = {.path = path_join(parent->path, rest), .parent = parent};
+        const struct mount *found = plan_find(plan, place.path);
+        /* A default mask can be lifted while the sandbox runs. */
+        if ((found->is_default_mask && found->view ? found->parent : found) == parent)
+            list_push(&places, place);
+    }
+    return places;
+}
+
 static int add_everywhere(struct late *late, const struct plan *plan, enum mount_kind kind,
                           const char *path, const char *view)
 {
-    list_each (parent, &plan->mounts) {
-        const char *rest = mount_is_host(parent) ? path_under(path, parent->source) : NULL;
-        if (!rest || !rest[0] || (kind == MOUNT_GUARD && parent->kind != MOUNT_WRITE))
+    mount_list places = late_places(plan, path);
+
+    list_each (place, &places) {
+        if (strcmp(place->path, place->parent->path) == 0 ||
+            (kind == MOUNT_GUARD && place->parent->kind != MOUNT_WRITE))
             continue;
-        struct mount mount = {
-            .kind = kind, .path = path_join(parent->path, rest), .parent = parent, .view = view};
-        if (plan_find(plan, mount.path) == parent && add_mount(late, mount) < 0)
+        place->kind = kind;
+        place->view = view;
+        if (add_mount(late, *place) < 0)
             return -1;
     }
     return 0;
+}
+
+bool late_hides(const struct late *late, const char *path)
+{
+    list_each (mount, &late->added.mounts)
+        if (mount->kind == MOUNT_HIDDEN && path_under(path, host_path_of(mount)))
+            return true;
+    return false;
 }
 
 int late_add(struct late *late, const struct plan *plan, enum mount_kind kind, const char *path)
@@ -142,9 +174,7 @@ void late_forget_removed(struct late *late)
     size_t kept = 0;
 
     list_each (mount, &late->added.mounts) {
-        const struct mount *parent = mount->parent;
-        if (mount->kind == MOUNT_GUARD &&
-            resolve_is_missing(path_join(parent->source, path_under(mount->path, parent->path))))
+        if (mount->kind == MOUNT_GUARD && resolve_is_missing(host_path_of(mount)))
             free((char *)mount->path);
         else
             late->added.mounts.items[kept++] = *mount;

@@ -19,8 +19,13 @@ struct late {
 
 /* While the sandbox is built. */
 void late_start(struct late *late, const struct plan *plan);
-/* Of a resolved host path, wherever the box shows it. `kind` is MOUNT_HIDDEN or MOUNT_GUARD. */
+/* Of a resolved host path, wherever the box shows it. `kind` is MOUNT_HIDDEN, MOUNT_GUARD, or
+ * MOUNT_WRITE to pin the folders above it and no more. */
 int late_add(struct late *late, const struct plan *plan, enum mount_kind kind, const char *path);
+/* Each `path` inside at which the plan shows a resolved host path, with its `parent`. */
+mount_list late_places(const struct plan *plan, const char *path);
+/* Whether a hide or mask that was added covers a resolved host path. */
+bool late_hides(const struct late *late, const char *path);
 /* Of whatever the policy's own `hide` and `mask` rules match now. */
 int late_hide(struct late *late, const struct plan *plan, const struct policy *policy,
               struct error *error);

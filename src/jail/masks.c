@@ -7,10 +7,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum {
-    MOST_BYTES = 1 << 20,
-};
-
 /* In a stage, the top-most layer that has the name decides. */
 static int open_current(const struct plan *plan, const char *path)
 {
@@ -26,18 +22,30 @@ static int open_current(const struct plan *plan, const char *path)
     return open_no_links(AT_FDCWD, path, flags, 0);
 }
 
-const char *mask_view(const struct policy *policy, const struct plan *plan, const char *path)
+int mask_read(const struct plan *plan, const char *path, struct buffer *text)
 {
     OWNED_FD file = open_current(plan, path);
-    BUFFER(text, MOST_BYTES);
-    BUFFER(view, (size_t)16 * MOST_BYTES);
-    mask_swaps swaps = {0};
     struct stat status;
 
+    if (file < 0 || fstat(file, &status) < 0)
+        return -1;
+    errno = EINVAL;
+    if (!S_ISREG(status.st_mode))
+        return -1;
     /* A root caller can read more than its step may. */
-    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode) ||
-        (plan->uid != geteuid() && status.st_uid != plan->uid && !(status.st_mode & S_IROTH)) ||
-        file_read(AT_FDCWD, arena_format("/proc/self/fd/%d", file), &text) < 0)
+    errno = EACCES;
+    if (plan->uid != geteuid() && status.st_uid != plan->uid && !(status.st_mode & S_IROTH))
+        return -1;
+    return file_read(AT_FDCWD, arena_format("/proc/self/fd/%d", file), text);
+}
+
+const char *mask_view(const struct policy *policy, const struct plan *plan, const char *path)
+{
+    BUFFER(text, MASK_MOST_BYTES);
+    BUFFER(view, (size_t)16 * MASK_MOST_BYTES);
+    mask_swaps swaps = {0};
+
+    if (mask_read(plan, path, &text) < 0)
         return NULL;
     list_each (secret, &policy->secrets)
         if (secret->placeholder)

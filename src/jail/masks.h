@@ -1,7 +1,15 @@
 /* `mask`: a file is hidden, and its stand-in can be read and holds all of it but the values. */
 #pragma once
 
+#include "base/buffer.h"
 #include "jail/plan.h"
+
+enum {
+    MASK_MOST_BYTES = 1 << 20,
+};
+
+/* Reads a file as the step would see it unmasked, from its stage if it has one. -1 and errno. */
+int mask_read(const struct plan *plan, const char *path, struct buffer *text);
 
 /* The stand-in's text for a resolved host path. NULL for what can only be hidden. */
 const char *mask_view(const struct policy *policy, const struct plan *plan, const char *path);

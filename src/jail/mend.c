@@ -9,7 +9,8 @@
 
 static bool protects(const struct mount *mount)
 {
-    if (!mount->parent || !mount_is_host(mount->parent))
+    /* Default masks are looked after by jail/live_masks.h. */
+    if (!mount->parent || !mount_is_host(mount->parent) || (mount->is_default_mask && mount->view))
         return false;
     return mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_TEXT ||
            (mount->parent->kind == MOUNT_WRITE &&
@@ -77,6 +78,46 @@ int mend_mounts(const struct plan *plan, int root, int namespace, struct error *
         return fail_errno(error, "the host replaced %s, and sbx cannot protect the new file",
                           mount->path);
     }
+    return 0;
+}
+
+static int cover_inside(const void *context, int root)
+{
+    const struct mount *mask = context;
+    OWNED_FD place = open_no_links(root, mask->path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD tree = place < 0 ? -1 : make_stand_in(mask, false);
+
+    /* ENOENT: the host is replacing it, and the next round will see to that. */
+    return (tree < 0 || tree_attach(tree, place, "") < 0) && errno != ENOENT ? -1 : 0;
+}
+
+int mend_cover(const struct mount *mask, int root, int namespace, struct error *error)
+{
+    if (tree_work_inside(namespace, cover_inside, mask, root) < 0)
+        return fail_errno(error, "cannot mask %s", mask->path);
+    return 0;
+}
+
+static int uncover_inside(const void *context, int root)
+{
+    const char *path = context;
+
+    for (;;) {
+        OWNED_FD place = open_no_links(root, path + 1, O_PATH | O_NOFOLLOW, 0);
+        struct statx status;
+        if (place < 0 || statx(place, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0 ||
+            !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) || !S_ISREG(status.stx_mode))
+            return 0;
+        /* No link is on the way, and the folders there are pinned. */
+        if (tree_detach(path) < 0)
+            return -1;
+    }
+}
+
+int mend_uncover(const char *path, int root, int namespace, struct error *error)
+{
+    if (tree_work_inside(namespace, uncover_inside, path, root) < 0)
+        return fail_errno(error, "cannot take the mask off %s", path);
     return 0;
 }
 

@@ -8,5 +8,9 @@
 
 /* `root` and `namespace` are the step's. Fails if a path is exposed and stays so. */
 int mend_mounts(const struct plan *plan, int root, int namespace, struct error *error);
+/* Mounts a mask's view over whatever is at its path, an older view too. */
+int mend_cover(const struct mount *mask, int root, int namespace, struct error *error);
+/* Takes every mount off a file inside. */
+int mend_uncover(const char *path, int root, int namespace, struct error *error);
 /* Makes folders inside keep their names. One that is gone is passed over. */
 int mend_pin(const string_list *folders, int root, int namespace, struct error *error);

@@ -284,6 +284,7 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
     if (staged || plan->stages.count)
         keep_private_folders(plan);
     draft_finish_repositories(&draft);
+    draft_finish_masks(&draft);
     draft_finish_survey(&draft);
     draft_finish_stages(&draft);
     draft_finish_tripwires(&draft);

@@ -56,12 +56,15 @@ struct mount {
     struct origin origin; /* `file` is NULL for what every step gets */
     size_t rank;          /* of two mounts on one path, the higher wins */
     const struct mount *parent;
-    bool automatic;    /* no rule asked for it, so it must not make a run fail */
-    bool is_decoy;     /* hidden, behind a tripwire */
-    const char *view;  /* of a hidden file that is masked: what the step reads there */
-    struct copy *copy; /* of a single writable file, if the step gets that instead of a mount */
+    bool automatic;       /* no rule asked for it, so it must not make a run fail */
+    bool is_decoy;        /* hidden, behind a tripwire */
+    const char *view;     /* of a hidden file that is masked: what the step reads there */
+    bool is_default_mask; /* the view has all but the secret values, and follows the host's edits */
+    struct copy *copy;    /* of a single writable file, if the step gets that instead of a mount */
     const struct stage *stage; /* if it shows that, and not the host's `source` */
 };
+
+typedef LIST(struct mount) mount_list;
 
 /* A mount point cannot be renamed over, which is how careful programs save a file. */
 struct copy {
@@ -91,14 +94,28 @@ struct config_wish {
     struct mount *mount;
 };
 
+/* A file under a default mask (jail/default_masks.h). */
+struct masked_file {
+    const char *path;     /* on the host, resolved */
+    const char *found_as; /* the same, unless links led to it */
+    string_list links;
+    const char *view;    /* what the step reads; NULL for a folder, which is hidden */
+    const char *what;    /* for the user: "API_KEY, DB_PASSWORD" */
+    const char *version; /* changes with each edit */
+    bool is_uncommitted; /* git tracks it, and its index holds another text */
+};
+
+typedef LIST(struct masked_file) masked_file_list;
+
 struct bundle {
     const char *name, *text;
 };
 
 struct plan {
-    LIST(struct mount) mounts; /* by path, parents first; the first is "/" */
-    string_list pins;          /* host folders that must keep their names */
+    mount_list mounts; /* by path, parents first; the first is "/" */
+    string_list pins;  /* host folders that must keep their names */
     LIST(struct likeness) likenesses;
+    masked_file_list masked;
     LIST(struct bundle) bundles; /* in PLAN_BUNDLES */
     struct survey *survey;       /* what must be looked at again when the step ends */
     string_list writable;        /* host folders that the step can write */

@@ -182,6 +182,11 @@ int reach_of(const struct policy *policy, const struct workspace *workspace,
     } else if (mount->kind == MOUNT_IMAGE) {
         reach->read = allow(mount, "the step has the image's, not the host's");
         reach->write = allow(mount, "it goes to a layer over the image, and not to the host");
+    } else if (mount->is_default_mask && mount->view) {
+        reach->read = allow(mount, "its secret values are masked");
+        reach->write = refuse(
+            mount->origin, "its secret values are masked",
+            (struct advice){.flag = arena_format("--unmask %s", advice_quote(mount->source))});
     } else if (mount->view) {
         reach->read = allow(mount, "it is masked, so the step sees none of its values");
         reach->write = refuse(mount->origin, "it is masked", (struct advice){0});

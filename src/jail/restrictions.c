@@ -8,6 +8,7 @@
 #include "base/look.h"
 #include "base/path.h"
 #include "base/written.h"
+#include "jail/default_masks.h"
 #include "jail/masks.h"
 
 #include <errno.h>
@@ -277,12 +278,59 @@ static void hide_kernel_secrets(struct draft *draft)
         draft_restrict(draft, MOUNT_HIDDEN, folders[i], (struct origin){0}, RANK_BUILT_IN);
 }
 
+/* After every rule, so that a `hide` or a `mask` of the same file comes first, and stays. */
+static void add_default_masks(struct draft *draft)
+{
+    const struct origin origin = {.file = "a default mask"};
+    const char *workspace = draft->workspace->path;
+    struct plan *plan = draft->plan;
+
+    if (draft->workspace->refused)
+        return;
+    draft->project = project_files_find(workspace, draft->policy->mask_depth == MASK_ANY_DEPTH);
+    plan->masked = default_masks_choose(draft->policy, plan, workspace, &draft->project.settings);
+    list_each (file, &plan->masked) {
+        struct mount mount = {.kind = MOUNT_HIDDEN,
+                              .source = file->path,
+                              .mode = file->view ? S_IFREG : S_IFDIR,
+                              .origin = origin,
+                              .rank = RANK_FORCED - 1,
+                              .view = file->view,
+                              .is_default_mask = true};
+        add_restriction(draft, mount);
+        /* Without the link, the next step's search would miss its target. */
+        list_each (link, &file->links)
+            add_restriction(draft, (struct mount){.kind = MOUNT_GUARD,
+                                                  .source = *link,
+                                                  .mode = S_IFLNK,
+                                                  .origin = origin,
+                                                  .rank = mount.rank});
+    }
+}
+
+/* Keeps those that took effect: the step may not see the file, or a rule may cover it. */
+void draft_finish_masks(struct draft *draft)
+{
+    struct plan *plan = draft->plan;
+    size_t kept = 0;
+
+    list_each (file, &plan->masked) {
+        bool is_mounted = false;
+        list_each (mount, &plan->mounts)
+            is_mounted |= mount->is_default_mask && mount->source == file->path;
+        if (is_mounted)
+            plan->masked.items[kept++] = *file;
+    }
+    plan->masked.count = kept;
+}
+
 int draft_restrictions(struct draft *draft, struct error *error)
 {
     const struct origin none = {0};
 
     if (apply_rules(draft, error) < 0)
         return -1;
+    add_default_masks(draft);
     if (geteuid() == 0 || draft->plan->real_root)
         hide_unshared(draft, AT_FDCWD, "/etc", true);
     if (draft->plan->real_root)

@@ -16,6 +16,16 @@ struct search {
     time_t newest;
 };
 
+/* Git must not take such a file for unchanged, or `commit -a` would leave its edit out in silence.
+ */
+static bool has_uncommitted_edit(const struct plan *plan, const struct mount *mount)
+{
+    list_each (file, &plan->masked)
+        if (mount->is_default_mask && file->path == mount->source)
+            return file->is_uncommitted;
+    return false;
+}
+
 static void note_if_hidden(void *context, const struct index_entry *entry)
 {
     struct search *search = context;
@@ -27,7 +37,8 @@ static void note_if_hidden(void *context, const struct index_entry *entry)
     const struct mount *mount = plan_find(search->plan, path);
     /* The step writes the index, and the path is about to be made in sbx's own tmpfs. */
     if (mount->kind != MOUNT_HIDDEN || strcmp(path_clean(path), path) != 0 ||
-        S_ISDIR(mount->mode) == (strcmp(mount->path, path) == 0))
+        S_ISDIR(mount->mode) == (strcmp(mount->path, path) == 0) ||
+        has_uncommitted_edit(search->plan, mount))
         return;
     mode_t mode =
         S_ISLNK(entry->mode) && S_ISDIR(mount->mode) ? S_IFLNK : S_IFREG | (entry->mode & S_IXUSR);
@@ -80,7 +91,8 @@ void stand_ins_attributes(const struct plan *plan, const struct git_folder *fold
         buffer_add_string(attributes, "/");
         for (; *rest; rest++)
             buffer_add(attributes, strchr("*[\\ \t\r\n", *rest) ? "?" : rest, 1);
-        buffer_format(attributes, "%s filter=sbx-mask\n", S_ISDIR(mount->mode) ? "/**" : "");
+        buffer_format(attributes, "%s filter=%s\n", S_ISDIR(mount->mode) ? "/**" : "",
+                      has_uncommitted_edit(plan, mount) ? "sbx-mask-edited" : "sbx-mask");
     }
 }
 
@@ -88,10 +100,16 @@ void stand_ins_attributes(const struct plan *plan, const struct git_folder *fold
 void stand_ins_add_filter(struct git_config *config, const char *attributes_path)
 {
     /* A file that can be written is no view, but its namesake in another work tree. */
-    static const char *const settings[][2] = {
-        {"clean", "if test -w ./%f; then cat; else git cat-file blob :0:%f; fi"},
-        {"smudge", "cat"},
-        {"required", "true"},
+#define KEEP_VIEW_OUT "if test -w ./%f; then cat; else git cat-file blob :0:%f; fi"
+    static const char *const settings[][3] = {
+        {"sbx-mask", "clean", KEEP_VIEW_OUT},
+        {"sbx-mask", "smudge", "cat"},
+        {"sbx-mask", "required", "true"},
+        {"sbx-mask-edited", "clean",
+         "echo sbx: git leaves out the changes to %f, which is masked: commit it outside, or add "
+         "--unmask %f >&2; " KEEP_VIEW_OUT},
+        {"sbx-mask-edited", "smudge", "cat"},
+        {"sbx-mask-edited", "required", "true"},
     };
 
     list_push(
@@ -99,7 +117,7 @@ void stand_ins_add_filter(struct git_config *config, const char *attributes_path
         (struct git_entry){.section = "core", .name = "attributesfile", .value = attributes_path});
     for (size_t i = 0; i < COUNT(settings); i++)
         list_push(&config->entries, (struct git_entry){.section = "filter",
-                                                       .subsection = "sbx-mask",
-                                                       .name = settings[i][0],
-                                                       .value = settings[i][1]});
+                                                       .subsection = settings[i][0],
+                                                       .name = settings[i][1],
+                                                       .value = settings[i][2]});
 }

@@ -27,6 +27,9 @@ static const char *const workspace_modes[] = {[WORKSPACE_NONE] = "none",
                                               [WORKSPACE_WRITE] = "write",
                                               NULL};
 
+static const char *const mask_depths[] = {
+    [MASK_ANY_DEPTH] = "any", [MASK_PACKAGES] = "packages", NULL};
+
 static const char *const enforce_modes[] = {[ENFORCE_HARD] = "hard", [ENFORCE_BEST] = "best", NULL};
 
 static const char *const isolations[] = {
@@ -63,6 +66,10 @@ const struct key keys[] = {
         "Show a path at another place, writable"),
     KEY("files", "hide", "hide", 0, KEY_GLOB, PATH_HIDE, "GLOB", "Make paths unreadable"),
     KEY("files", "mask", "mask", 0, KEY_GLOB, PATH_MASK, "GLOB", "Show files without their values"),
+    KEY("files", "unmask", "unmask", 0, KEY_GLOB, PATH_UNMASK, "GLOB",
+        "Show the real values of masked files"),
+    CHOICE("files", "mask-depth", "mask-depth", mask_depth, mask_depths, "packages|any",
+           "Where secrets in .env files and their like are masked"),
     KEY("files", "unhide", "unhide", 0, KEY_PATH, PATH_UNHIDE, "PATH",
         "Except a path from earlier hide globs"),
     KEY("files", "guard", "guard", 0, KEY_GLOB, PATH_GUARD, "GLOB",

@@ -105,6 +105,10 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
         policy->ask = other->ask;
         policy->ask_origin = other->ask_origin;
     }
+    if (other->mask_depth < policy->mask_depth) {
+        policy->mask_depth = other->mask_depth;
+        policy->mask_depth_origin = other->mask_depth_origin;
+    }
     if (other->toolchains < policy->toolchains) {
         policy->toolchains = other->toolchains;
         policy->toolchains_origin = other->toolchains_origin;

@@ -10,6 +10,7 @@ sources += files(
   'png.c',
   'request.c',
   'masked_file.c',
+  'secret_files.c',
   'secret_words.c',
   'secrets.c',
   'socks.c',

@@ -8,6 +8,7 @@
 #include "guard/moves.h"
 #include "guard/sweep.h"
 #include "jail/late.h"
+#include "jail/live_masks.h"
 #include "jail/mend.h"
 #include "jail/overlays.h"
 
@@ -26,6 +27,7 @@ enum {
 };
 
 struct keeper {
+    const struct policy *policy;
     const struct plan *plan;
     struct sweep sweep;
     struct journal journal;
@@ -40,6 +42,7 @@ struct keeper {
     unsigned rounds;
     size_t running, lingering; /* steps */
     struct late late;
+    struct live_masks masks;
     pid_t init;
     const char *failure; /* for which the step was killed */
 };
@@ -147,7 +150,8 @@ struct keeper *keeper_new(struct init_job *job, struct error *error)
     struct keeper *keeper = arena_alloc(sizeof *keeper);
     int ends[2] = {-1, -1};
 
-    *keeper = (struct keeper){.plan = plan,
+    *keeper = (struct keeper){.policy = job->policy,
+                              .plan = plan,
                               .sweep = sweep_new(plan->survey),
                               .sources = find_move_sources(plan),
                               .journal.fd = -1,
@@ -174,6 +178,8 @@ int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
 
     keeper->init = init;
     late_start(&keeper->late, plan);
+    if (live_masks_start(&keeper->masks, plan, &keeper->late) < 0)
+        return fail_errno(error, "cannot mask the project's secrets");
     if (keeper->sweep.writable.count) {
         list_each (folder, &plan->survey->fresh_indexes)
             git_settle_index(folder);
@@ -189,13 +195,21 @@ int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
     return 0;
 }
 
+static struct running_sandbox sandbox_of(const struct keeper *keeper)
+{
+    return (struct running_sandbox){keeper->policy, keeper->plan, keeper->handles[HANDLE_ROOT],
+                                    keeper->handles[HANDLE_MOUNT_NAMESPACE]};
+}
+
 static int mend(struct keeper *keeper, struct error *error)
 {
-    int root = keeper->handles[HANDLE_ROOT], namespace = keeper->handles[HANDLE_MOUNT_NAMESPACE];
+    const struct running_sandbox sandbox = sandbox_of(keeper);
 
-    return mend_mounts(keeper->plan, root, namespace, error) < 0
-               ? -1
-               : late_mend(&keeper->late, keeper->plan, root, namespace, error);
+    if (mend_mounts(keeper->plan, sandbox.root, sandbox.namespace, error) < 0)
+        return -1;
+    if (late_mend(&keeper->late, keeper->plan, sandbox.root, sandbox.namespace, error) < 0)
+        return -1;
+    return live_masks_follow(&keeper->masks, &sandbox, error);
 }
 
 /* Background processes have no end that anyone waits for, so all is checked while they run. */
@@ -287,13 +301,21 @@ int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path
     return result < 0 ? fail_errno(error, "cannot protect %s", path) : 0;
 }
 
-int keeper_hide(struct keeper *keeper, const struct policy *policy, struct error *error)
+int keeper_hide(struct keeper *keeper, const char *workspace, struct error *error)
 {
+    const struct running_sandbox sandbox = sandbox_of(keeper);
     void *mark = arena_mark();
-    int result = late_hide(&keeper->late, keeper->plan, policy, error);
+    int result = late_hide(&keeper->late, keeper->plan, keeper->policy, error);
 
+    if (result == 0)
+        result = live_masks_renew(&keeper->masks, &sandbox, workspace, &keeper->late, error);
     arena_rewind(mark);
     return result;
+}
+
+const masked_file_list *keeper_masked(const struct keeper *keeper)
+{
+    return &keeper->masks.files;
 }
 
 int keeper_step_begins(struct keeper *keeper, struct error *error)

@@ -27,8 +27,9 @@ void keeper_count_steps(struct keeper *keeper, size_t running, size_t lingering)
 /* Hides or guards a host path that the plan does not, from the next keeper_step_begins(). */
 int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path,
                    struct error *error);
-/* The same for what the box's `hide` rules match now. */
-int keeper_hide(struct keeper *keeper, const struct policy *policy, struct error *error);
+/* The same for what the box's `hide` rules and default masks match now. */
+int keeper_hide(struct keeper *keeper, const char *workspace, struct error *error);
+const masked_file_list *keeper_masked(const struct keeper *keeper);
 int keeper_step_begins(struct keeper *keeper, struct error *error);
 /* Sweeps, and names what was held since the last step ended. */
 void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(const char *path));

@@ -8,6 +8,7 @@ sources += files(
   'explain.c',
   'keeper.c',
   'limits.c',
+  'mask_notices.c',
   'record.c',
   'result.c',
   'sandbox.c',

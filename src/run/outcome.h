@@ -27,8 +27,9 @@ struct outcome {
     bool lingers;   /* in a box: processes are left, and a child looks after them */
     struct denials denials;
     LIST(struct alarm) alarms;
-    string_list held;  /* from the workspace, or absolute */
-    json_t *leftovers; /* the members `kept` and `discarded` of --result, or NULL */
+    string_list masked; /* files under a default mask, from the workspace */
+    string_list held;   /* from the workspace, or absolute */
+    json_t *leftovers;  /* the members `kept` and `discarded` of --result, or NULL */
 };
 
 /* The first reason to stop a step is the one that is told, but no other hides a tripwire. */

@@ -203,6 +203,7 @@ int record_end(const struct step_request *request, const struct outcome *outcome
     json_object_del(members, "id");
     json_object_set_new(members, "denials", json_integer((json_int_t)denials));
     json_object_set_new(members, "held", json_integer((json_int_t)outcome->held.count));
+    json_object_set_new(members, "masked", json_integer((json_int_t)outcome->masked.count));
     audit_flush();
     audit_event(AUDIT_VITAL, "end", members);
     return check_log(request, error);

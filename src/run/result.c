@@ -121,6 +121,9 @@ json_t *result_json(const struct outcome *outcome)
         if (outcome->enforced[kind])
             json_object_set_new(enforced, limit_key(kind), json_string(outcome->enforced[kind]));
 
+    json_t *masked = json_array();
+    list_each (path, &outcome->masked)
+        json_array_append_new(masked, escape_json(*path));
     list_each (path, &outcome->held)
         json_array_append_new(held, escape_json(*path));
     list_each (alarm, &outcome->alarms)
@@ -145,6 +148,7 @@ json_t *result_json(const struct outcome *outcome)
         {"enforced", enforced},
         {"denials", denials_json(&outcome->denials)},
         {"held", held},
+        {"masked", masked},
         {"alarms", alarms},
     };
     for (size_t i = 0; i < COUNT(fields); i++)

@@ -14,6 +14,7 @@
 #include "net/inside.h"
 #include "run/descriptors.h"
 #include "run/limits.h"
+#include "run/mask_notices.h"
 #include "run/record.h"
 #include "run/result.h"
 #include "run/sandbox.h"
@@ -217,6 +218,8 @@ static int prepare_and_run(struct step *step, struct error *error)
                         step->guest ? &step->guest->plan : &step->plan,
                         step->guest ? venue->handles.items[HANDLE_ROOT] : -1, error) < 0)
         return -1;
+    list_each (file, &step->plan.masked)
+        mask_notice_add(&step->outcome, step->request->workspace, file);
     venue->job = &step->job;
     venue->outcome = &step->outcome;
     step->outcome.result_fd = step->result.fd;
@@ -231,6 +234,7 @@ static int finish(struct step *step)
     struct error error;
 
     step->outcome.wall_ms = clock_ms() - step->started_ms;
+    mask_notice_at_end(outcome, step->request->workspace, step->guest);
     if (outcome->error)
         say_error("%s", outcome->error);
     if (record_end(step->request, outcome, &error) < 0 && !outcome->error) {

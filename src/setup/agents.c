@@ -4,15 +4,12 @@
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/written.h"
-#include "git/files.h"
-#include "git/repository.h"
 #include "jail/plan.h"
 #include "profile/load.h"
 #include "setup/invocation.h"
 #include "setup/settings.h"
 #include "setup/wiring.h"
 
-#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -67,49 +64,13 @@ const struct agent agents[] = {
 
 const size_t agent_count = COUNT(agents);
 
-static void note_tracked(void *context, const struct index_entry *entry)
-{
-    const char *name = path_name(path_join("/", entry->path));
-    string_list *tracked = context;
-
-    if ((strcmp(name, ".env") != 0 && fnmatch(".env.*", name, 0) != 0) || !S_ISREG(entry->mode) ||
-        strpbrk(entry->path, "\"\\$\r\n"))
-        return;
-    list_each (known, tracked)
-        if (strcmp(*known, entry->path) == 0)
-            return;
-    list_push(tracked, arena_string(entry->path));
-}
-
-/* Looked up once, for the user to read: a step can make git track any name. */
-static const char *unhide_lines(const char *workspace)
-{
-    const char *folder = repository_folder(workspace), *lines = "";
-    OWNED_FD index =
-        folder ? open(path_join(folder, "index"), O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    string_list tracked = {0};
-    struct git_config config;
-
-    if (index >= 0) {
-        git_config_read(AT_FDCWD, path_join(repository_common(folder), "config"), &config);
-        git_index_read(index, folder, git_hash_size(&config), note_tracked, &tracked);
-    }
-    /* A common name for a virtualenv. */
-    if (access(path_join(workspace, ".env/pyvenv.cfg"), F_OK) == 0)
-        list_push(&tracked, ".env");
-    list_each (path, &tracked)
-        lines = arena_format("%sunhide = \"./%s\"\n", lines, *path);
-    return lines;
-}
-
 static const char *first_profile(const struct setup *setup)
 {
     return arena_format("# For the commands of %s. It is yours to edit: `sbx setup` keeps it.\n"
                         "%s\n"
                         "[files]\n"
-                        "hide = **/.env\n"
-                        "hide = **/.env.*\n"
-                        "%s%s\n"
+                        "mask-depth = any\n"
+                        "%s\n"
                         "[network]\n"
                         "# allow = example.org\n\n"
                         "[limits]\n"
@@ -118,7 +79,7 @@ static const char *first_profile(const struct setup *setup)
                         "[audit]\n"
                         "explain = yes\n",
                         setup->agent->name, setup->agent->outside ? "" : "include = ci\n",
-                        unhide_lines(setup->workspace), setup->agent->guards);
+                        setup->agent->guards);
 }
 
 static int plan_profile(struct setup *setup, struct error *error)

@@ -163,6 +163,16 @@ static bool is_masked(const struct policy *policy, const char *path)
     return false;
 }
 
+static bool is_under_default_mask(const struct touch *touch)
+{
+    const struct calls *calls = touch->call->calls;
+
+    list_each (path, &calls->venue->outcome->masked)
+        if (strcmp(path_join(calls->workspace->path, *path), touch->sight.path) == 0)
+            return true;
+    return false;
+}
+
 /* Why no flag would do, or NULL. */
 static const char *fixed_obstacle(const struct touch *touch)
 {
@@ -230,6 +240,11 @@ struct refusal obstacle_of_touch(const struct touch *touch)
     struct refusal refusal = {obstacle_kind(touch), touch->sight.path, fixed_obstacle(touch), NULL,
                               false};
 
+    if (is_under_default_mask(touch)) {
+        refusal.why = "its secret values are masked";
+        refusal.fix = arena_format("--unmask %s", advice_quote(touch->sight.path));
+        return in_venue(touch->call->calls, refusal);
+    }
     if (refusal.why)
         return refusal;
     struct advice advice = advise(touch, &refusal.why);

@@ -12,6 +12,7 @@
 #include "net/rules.h"
 #include "run/live/host.h"
 #include "run/live/wishes.h"
+#include "run/mask_notices.h"
 #include "tls/inspection.h"
 
 #include <errno.h>
@@ -243,6 +244,12 @@ static int hear(struct guest *self)
         list_push(&outcome->held, arena_string(text));
     } else if (note.type == NOTE_LEFTOVERS && outcome) {
         outcome->leftovers = json_loads(text, 0, NULL);
+    } else if (note.type == NOTE_MASKED && outcome) {
+        struct masked_file file = {.what = text,
+                                   .version = box_note_text(&note, 1),
+                                   .path = arena_string(box_note_text(&note, 2)),
+                                   .found_as = box_note_text(&note, 3)};
+        mask_notice_add(outcome, self->workspace, &file);
     } else if (note.type == NOTE_STOPPED && outcome && outcome_takes_stop(outcome, text)) {
         outcome->stopped = arena_string(text);
         self->venue.stop_text = arena_string(box_note_text(&note, 1));
@@ -346,6 +353,7 @@ struct guest *guest_new(const struct workspace *workspace, const char *name, boo
         .channel = -1,
         .box = &self->box,
     };
+    self->workspace = workspace;
     self->host.fd = self->leader_process = -1;
     return (may_begin ? box_open_or_begin : box_open)(workspace->path, name, &self->box, error) < 0
                ? NULL

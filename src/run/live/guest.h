@@ -13,6 +13,7 @@ struct guest {
     int leader_process;
     struct error *cause; /* takes the host's next refusal, which is otherwise printed */
     /* Of the box's plan, only who the step is, its home and where it starts. */
+    const struct workspace *workspace;
     struct plan plan;
     enum proxied_loopback proxied; /* by the box's network rules, which may not be its own */
 };

@@ -255,7 +255,7 @@ static int grant(const struct wishes *wishes, bool is_first, bool is_step, struc
     for (const char *path; (path = wishes_next_protection(&protections, &kind));)
         if (keeper_protect(host.sandbox->keeper, kind, path, error) < 0)
             return -1;
-    if (!is_first && keeper_hide(host.sandbox->keeper, venue->job->policy, error) < 0)
+    if (!is_first && keeper_hide(host.sandbox->keeper, host.box->workspace, error) < 0)
         return -1;
     if (host_prepare_files(is_first, is_alone(), error) < 0)
         return -1;
@@ -267,6 +267,16 @@ static int grant(const struct wishes *wishes, bool is_first, bool is_step, struc
     if (wishes->names_lifetime)
         host_set_lifetime(wishes->limits[LIMIT_LIFETIME]);
     return 0;
+}
+
+static void tell_masked(struct caller *caller)
+{
+    list_each (file, keeper_masked(host.sandbox->keeper)) {
+        struct box_note note =
+            box_note_of(NOTE_MASKED, (const char *[]){file->what, file->version, file->path,
+                                                      file->found_as, NULL});
+        send_note(caller, &note, NULL);
+    }
 }
 
 static int admit(struct caller *caller, enum caller_role role, int pack, struct error *error)
@@ -317,6 +327,8 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     if (role == CALLER_RUNNING)
         traffic_share_begin(egress_traffic(venue->egress), &caller->share);
     send_note(caller, &note, &fds);
+    if (role == CALLER_RUNNING)
+        tell_masked(caller);
     caller->role = role;
     return 0;
 }

@@ -1,0 +1,154 @@
+#include "jail/live_masks.h"
+
+#include "base/fd.h"
+#include "base/look.h"
+#include "base/path.h"
+#include "guard/survey.h"
+#include "jail/default_masks.h"
+#include "jail/masks.h"
+#include "jail/mend.h"
+#include "jail/project_folders.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void forget_all(struct live_masks *self)
+{
+    list_each (file, &self->files) {
+        free((char *)file->path);
+        free((char *)file->found_as);
+        free((char *)file->what);
+        free((char *)file->version);
+    }
+    free(self->files.items);
+    *self = (struct live_masks){0};
+}
+
+/* Leaves out a folder that is hidden whole. */
+static int remember(struct live_masks *self, const masked_file_list *files)
+{
+    if (!files->count)
+        return 0;
+    if (!(self->files.items = calloc(files->count, sizeof *self->files.items)))
+        return -1;
+    list_each (file, files) {
+        if (!file->view)
+            continue;
+        struct masked_file *copy = &self->files.items[self->files.count++];
+        *copy = (struct masked_file){.path = strdup(file->path),
+                                     .found_as = strdup(file->found_as),
+                                     .what = strdup(file->what),
+                                     .version = strdup(file->version)};
+        if (!copy->path || !copy->found_as || !copy->what || !copy->version) {
+            forget_all(self);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static bool is_guarded(const struct plan *plan, const char *path)
+{
+    return survey_find(plan->survey, SURVEY_PRESENT, path);
+}
+
+int live_masks_start(struct live_masks *self, const struct plan *plan, struct late *late)
+{
+    /* The mask has taken the guard's place in the plan, and may not last as long. */
+    list_each (file, &plan->masked)
+        if (is_guarded(plan, file->path) && late_add(late, plan, MOUNT_GUARD, file->path) < 0)
+            return -1;
+    return remember(self, &plan->masked);
+}
+
+static bool is_among(const masked_file_list *files, const char *path)
+{
+    list_each (file, files)
+        if (strcmp(file->path, path) == 0)
+            return true;
+    return false;
+}
+
+static int protect(const struct masked_file *file, const struct plan *plan, struct late *late)
+{
+    if (!file->view)
+        return late_add(late, plan, MOUNT_HIDDEN, file->path);
+    list_each (link, &file->links)
+        if (late_add(late, plan, MOUNT_GUARD, *link) < 0)
+            return -1;
+    return late_add(late, plan, MOUNT_WRITE, file->path);
+}
+
+static int lift(const struct masked_file *file, const struct running_sandbox *sandbox,
+                struct error *error)
+{
+    mount_list places = late_places(sandbox->plan, file->path);
+
+    list_each (place, &places)
+        if (mend_uncover(place->path, sandbox->root, sandbox->namespace, error) < 0)
+            return -1;
+    return 0;
+}
+
+int live_masks_renew(struct live_masks *self, const struct running_sandbox *sandbox,
+                     const char *workspace, struct late *late, struct error *error)
+{
+    const struct plan *plan = sandbox->plan;
+    struct project_files project =
+        project_files_find(workspace, sandbox->policy->mask_depth == MASK_ANY_DEPTH);
+    masked_file_list chosen =
+        default_masks_choose(sandbox->policy, plan, workspace, &project.settings);
+    masked_file_list masked = {0};
+    struct live_masks renewed = {0};
+
+    if (look_check(error) < 0)
+        return -1;
+    list_each (file, &chosen) {
+        if (late_hides(late, file->path) || !late_places(plan, file->path).count)
+            continue;
+        if (protect(file, plan, late) < 0)
+            return fail_errno(error, "cannot mask %s", file->path);
+        list_push(&masked, *file);
+    }
+    list_each (file, &self->files)
+        if (!is_among(&masked, file->path) && !late_hides(late, file->path) &&
+            lift(file, sandbox, error) < 0)
+            return -1;
+    if (remember(&renewed, &masked) < 0)
+        return fail_errno(error, "cannot mask the project's secrets");
+    forget_all(self);
+    *self = renewed;
+    return 0;
+}
+
+/* A view may be padded with empty lines, to the size that git expects. */
+static bool needs_view(int root, const char *path, const char *view)
+{
+    OWNED_FD file = open_no_links(root, path + 1, O_PATH | O_NOFOLLOW, 0);
+    BUFFER(text, (size_t)17 * MASK_MOST_BYTES);
+    size_t length = strlen(view);
+    struct stat status;
+
+    if (file < 0 || (fstat(file, &status) == 0 && S_ISDIR(status.st_mode)))
+        return false;
+    if (file_read(AT_FDCWD, arena_format("/proc/self/fd/%d", file), &text) < 0)
+        return true;
+    const char *read = buffer_string(&text);
+    return strncmp(read, view, length) != 0 || length + strspn(read + length, "\n") < text.length;
+}
+
+int live_masks_follow(const struct live_masks *self, const struct running_sandbox *sandbox,
+                      struct error *error)
+{
+    list_each (file, &self->files) {
+        const char *view = default_mask_view(sandbox->policy, sandbox->plan, file);
+        mount_list places = late_places(sandbox->plan, file->path);
+        list_each (place, &places) {
+            struct mount mask = {.kind = MOUNT_HIDDEN, .path = place->path, .view = view};
+            if (needs_view(sandbox->root, mask.path, view) &&
+                mend_cover(&mask, sandbox->root, sandbox->namespace, error) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
