@@ -43,7 +43,7 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
 
 includes = include_directories('.', 'src')
 libraries = [dependency('threads')]
-foreach name : ['libcap', 'jansson', 'hogweed', 'nettle']
+foreach name : ['libcap', 'jansson', 'hogweed', 'nettle', 'libutf8proc']
   libraries += dependency(name, static: get_option('embed'))
 endforeach
 

@@ -1,6 +1,5 @@
 #include "policy.h"
 
-#include "base/glob.h"
 #include "base/path.h"
 
 #include <fnmatch.h>
@@ -46,6 +45,15 @@ bool policy_unmasks(const struct policy *policy, const char *path)
             return true;
     }
     return false;
+}
+
+struct glob path_rule_glob(const struct path_rule *rule, const char *base)
+{
+    bool conceals = rule->kind == PATH_HIDE || rule->kind == PATH_MASK;
+
+    return (struct glob){base, rule->glob, rule,
+                         (conceals ? GLOB_FOLDS : 0) |
+                             (rule->is_bare_name ? GLOB_SPARES_DEPENDENCIES : 0)};
 }
 
 bool policy_has_image(const struct policy *policy)

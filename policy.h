@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/glob.h"
 #include "proto/host.h"
 #include "proto/request.h"
 
@@ -61,9 +62,8 @@ struct path_rule {
     const char *glob;
     const char *target; /* for bind and bind-write: the clean absolute path inside; else NULL */
     bool optional;      /* a leading ? */
-    /* It was typed with no slash, so `glob` is "**" and that name, and spares dependency folders.
-     */
-    bool is_name_pattern;
+    /* Of hide, mask and unmask: typed with no slash. A wildcard then matches at any depth. */
+    bool is_bare_name;
     struct origin origin;
 };
 
@@ -301,6 +301,9 @@ bool policy_unhides(const struct policy *policy, const struct path_rule *rule, c
 
 /* Whether a default mask is lifted: by `unmask`, or by a rule that grants this very file. */
 bool policy_unmasks(const struct policy *policy, const char *path);
+
+/* What to walk for a rule with a wildcard, from the resolved form of its path. */
+struct glob path_rule_glob(const struct path_rule *rule, const char *base);
 
 bool policy_watches(const struct policy *policy);
 bool policy_has_image(const struct policy *policy);

@@ -26,25 +26,70 @@ rules() {
     same "$(sbx -p p.ini -c "$script" "$OUTSIDE")" $'data\n1'
 }
 
-@test "a hide that is written as a list with spaces, or as in .gitignore, draws a warning" {
+@test "a hide that is written as a list with spaces, or as in .gitignore, is refused with the cure" {
     mkdir config '.old keys'
     echo secret | tee .env config/key '.old keys/a.pem' >'Shot 1.png'
     for typed in '.env *.pem' '.env key' '*.pem *.key' 'config/key .env' 'config ~/.ssh' 'key **/*.pem' \
         'config keys' 'keys config/key'; do
         profile p.ini '[files]' "hide = $typed"
-        run -0 sbx -p p.ini true
+        run -125 sbx -p p.ini true
         has "$output" "p.ini:2: there is no '$typed': give one path a line"
     done
-    run -0 sbx --mask '.env .env.local' true
+    run -125 sbx --mask '.env .env.local' true
     has "$output" "repeat the flag"
-    profile p.ini '[files]' 'hide = /config/key'
-    run -0 sbx -p p.ini true
-    has "$output" "p.ini:2: there is no '/config/key': a leading / is the machine's root"
+    for typed in /config/key '/config/k*' '/*.png' /Config/key; do
+        profile p.ini '[files]' "hide = $typed"
+        run -125 sbx -p p.ini true
+        has "$output" "p.ini:2: "
+        has "$output" "a leading / is the machine's root"
+    done
 
     profile p.ini '[files]' 'hide = config/key' 'hide = .old keys/*.pem' 'hide = Shot *.png' \
         'hide = ".no such"' 'hide = ?/.env' 'hide = /no/such' 'hide = My Notes/.env'
     local script='cat .env config/key .old*/a.pem Shot* 2>/dev/null | wc -l'
     same "$(sbx -c "$script") $(sbx -p p.ini -c "$script" 2>&1)" "4 1"
+}
+
+@test "a hide or mask that misses by its folder, letter case or Unicode form is refused" {
+    mkdir -p Config
+    echo secret | tee Config/key Secret.txt >$'cafe\u0301'
+    for typed in key secret.txt config/key 'config/*' 'Config\key' $'caf\u00e9' $'CAF\u00c9'; do
+        for flag in --hide --mask; do
+            run -125 sbx "$flag" "$typed" true
+            has "$output" "does not cover $WORK/"
+        done
+        sbx --hide "?$typed" true
+    done
+    run -125 env -C Config sbx -C "$WORK" --hide Secret.txt true
+    sbx --hide ./key --hide secret.txt --hide Secret.txt true
+    run -1 sbx --hide Config/key --hide $'cafe\u0301' cat Config/key $'cafe\u0301'
+    lacks "$output" secret
+}
+
+@test "a wildcard with no slash hides at any depth, in any case and form, but not in dependencies" {
+    mkdir -p config node_modules/a
+    echo secret | tee a.pem config/k.pem config/K.PEM >$'config/cafe\u0301.txt'
+    echo public >node_modules/a/ca.pem
+    local script='cat ~/project/{a.pem,config/*,node_modules/a/*} 2>/dev/null | xargs'
+    same "$(sbx -c "$script")" 'secret secret secret secret public'
+    same "$(sbx --hide '*.pem' --hide $'caf\u00e9.*' -c "$script")" public
+    same "$(env -C config sbx -C "$WORK" --hide '*.pem' --hide '*.txt' -c "$script")" public
+    same "$(sbx --hide './*.pem' -c "$script")" 'secret secret secret public'
+    same "$(sbx --hide '**/*.pem' -c "$script")" secret
+}
+
+@test "a grant of FOLDER/** is one of the folder, and any other wildcard is refused with the cure" {
+    mkdir ~/.cache
+    for mark in '' '?'; do
+        profile p.ini '[files]' "write = $mark~/.cache/**"
+        sbx -p p.ini touch ~/.cache/made
+        rm ~/.cache/made
+        for key in 'write = ' 'read = ' 'cache = ' 'scratch = '; do
+            profile p.ini '[files]' "$key$mark~/.cache/*.db"
+            run -125 sbx -p p.ini true
+            has "$output" 'takes no wildcard. Name each path, or the folder ~/.cache/'
+        done
+    done
 }
 
 @test "lists add up and the later single value wins: config, project, -p, flags" {

@@ -11,11 +11,12 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 /* What is left of one glob: its components from here on, ending with NULL. */
 struct position {
     const char **parts;
-    const void *owner;
+    const struct glob *glob;
 };
 
 struct positions {
@@ -44,12 +45,12 @@ static bool is_any_depth(const char *part)
 /* Positions arrive glob by glob, so a twin can only be among the last few. */
 static void add_position(struct positions *set, struct position position)
 {
-    for (size_t i = set->count; i-- && set->items[i].owner == position.owner;)
+    for (size_t i = set->count; i-- && set->items[i].glob == position.glob;)
         if (set->items[i].parts == position.parts)
             return;
     set->items[set->count++] = position;
     if (is_any_depth(position.parts[0]) && position.parts[1])
-        add_position(set, (struct position){position.parts + 1, position.owner});
+        add_position(set, (struct position){position.parts + 1, position.glob});
 }
 
 static void note_too_deep(struct walk *walk, const char *folder)
@@ -69,20 +70,53 @@ static bool fits(const char *folder, const struct dirent *entry)
     return strlen(folder) + strlen(entry->d_name) + 2 <= PATH_MAX;
 }
 
+static bool is_ascii(const char *text)
+{
+    while (*text && (unsigned char)*text < 0x80)
+        text++;
+    return !*text;
+}
+
+static bool matches_folded(const char *pattern, const char *name)
+{
+    char *folded_pattern = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)pattern);
+    char *folded_name = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)name);
+    bool matches = folded_pattern && folded_name && fnmatch(folded_pattern, folded_name, 0) == 0;
+
+    free(folded_pattern);
+    free(folded_name);
+    return matches;
+}
+
+static bool matches_name(const struct position *at, const char *name)
+{
+    const char *pattern = at->parts[0];
+    bool folds = at->glob->flags & GLOB_FOLDS;
+
+    /* Folding can take a match away from a set such as [!a]. */
+    if ((!folds || strchr(pattern, '[')) && fnmatch(pattern, name, 0) == 0)
+        return true;
+    return folds && (fnmatch(pattern, name, FNM_CASEFOLD) == 0 ||
+                     (!is_ascii(name) && matches_folded(pattern, name)));
+}
+
 static void advance(struct walk *walk, const struct positions *here, const char *folder,
                     const struct dirent *entry, struct positions *next)
 {
     next->count = 0;
     for (const struct position *at = here->items; at < here->items + here->count; at++) {
         bool any_depth = is_any_depth(at->parts[0]);
-        if (!any_depth && fnmatch(at->parts[0], entry->d_name, 0) != 0)
+        if (!any_depth && !matches_name(at, entry->d_name))
+            continue;
+        if (any_depth && at->glob->flags & GLOB_SPARES_DEPENDENCIES &&
+            path_is_dependency_folder(entry->d_name))
             continue;
         if (!at->parts[1] && !fits(folder, entry))
             note_too_deep(walk, folder);
         else if (!at->parts[1])
-            walk->found(walk->context, at->owner, path_join(folder, entry->d_name));
+            walk->found(walk->context, at->glob->owner, path_join(folder, entry->d_name));
         else if (entry->d_type == DT_DIR || (entry->d_type == DT_LNK && !any_depth))
-            add_position(next, (struct position){at->parts + !any_depth, at->owner});
+            add_position(next, (struct position){at->parts + !any_depth, at->glob});
     }
 }
 
@@ -99,7 +133,7 @@ static void unlistable(struct walk *walk, const char *folder, const struct posit
         look_access(folder, X_OK) < 0)
         return;
     for (size_t i = 0; i < here->count; i++)
-        walk->found(walk->context, here->items[i].owner, arena_string(folder));
+        walk->found(walk->context, here->items[i].glob->owner, arena_string(folder));
 }
 
 /* `folder` is a buffer of PATH_MAX bytes, which the walk extends and restores. */
@@ -151,16 +185,20 @@ static int by_base(const void *a, const void *b)
     return path_compare(((const struct glob *)a)->base, ((const struct glob *)b)->base);
 }
 
+const char *glob_escape(const char *text)
+{
+    char *escaped = arena_alloc(2 * strlen(text) + 1), *end = escaped;
+
+    for (; *text; *end++ = *text++)
+        if (strchr("*?[\\", *text))
+            *end++ = '\\';
+    return escaped;
+}
+
 /* A glob whose base lies beneath `base` joins that walk, with the way there spelled literally. */
 static const char *pattern_from(const char *base, const struct glob *glob)
 {
-    const char *way = path_under(glob->base, base);
-    char *literal = arena_alloc(2 * strlen(way) + 1), *end = literal;
-
-    for (; *way; *end++ = *way++)
-        if (strchr("*?[\\", *way))
-            *end++ = '\\';
-    return arena_format("%s/%s", literal, glob->pattern);
+    return arena_format("%s/%s", glob_escape(path_under(glob->base, base)), glob->pattern);
 }
 
 /* Each name on a walk is tried against each glob, so one of fixed depth does better by itself. */
@@ -188,7 +226,7 @@ int glob_walk(const struct glob *globs, size_t count,
         for (end = first; end < count && joins_walk(&sorted[end], base); end++) {
             const char **parts = split(pattern_from(base, &sorted[end]), &walk.most_positions);
             if (parts[0])
-                list_push(&starts, (struct position){parts, sorted[end].owner});
+                list_push(&starts, (struct position){parts, &sorted[end]});
         }
         struct positions here = {arena_alloc(walk.most_positions * sizeof *here.items), 0};
         list_each (start, &starts)

@@ -5,10 +5,16 @@
 
 #include <stdbool.h>
 
+enum glob_flags {
+    GLOB_FOLDS = 1,               /* letter case and Unicode form make no difference */
+    GLOB_SPARES_DEPENDENCIES = 2, /* "**" enters no dependency folder (base/path.h) */
+};
+
 struct glob {
     const char *base;    /* a resolved folder */
     const char *pattern; /* fnmatch(3) components and "**"; wildcards match a leading dot too */
     const void *owner;
+    unsigned flags;
 };
 
 /*
@@ -19,6 +25,9 @@ struct glob {
 int glob_walk(const struct glob *globs, size_t count,
               void (*found)(void *context, const void *owner, const char *path), void *context,
               struct error *error);
+
+/* A pattern that matches only this text. */
+const char *glob_escape(const char *text);
 
 /* Whether a pattern matches a whole path, as text. A final "**" needs something to match. */
 bool glob_matches(const char *pattern, const char *path);

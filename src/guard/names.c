@@ -71,7 +71,7 @@ static void sweep_globs(struct sweep *sweep)
 
     list_each (item, &sweep->survey->items)
         if (item->kind == SURVEY_GLOB)
-            list_push(&globs, (struct glob){item->path, item->detail, item});
+            list_push(&globs, (struct glob){item->path, item->detail, item, 0});
     if (!globs.count)
         return;
     /* A folder that cannot be listed is held whole, and these cannot be. */

@@ -76,6 +76,8 @@ void draft_finish_survey(struct draft *draft);
 void draft_finish_stages(struct draft *draft);
 void draft_finish_tripwires(const struct draft *draft);
 
+int draft_check_near_misses(const struct draft *draft, struct error *error);
+
 /* Whether a file can be put at a path beneath this mount with none made on the host. */
 bool draft_takes_decoy(const struct draft *draft, const struct mount *mount, const char *path);
 /* A rule may name a path as the step sees it through a bind. The path itself comes first. */

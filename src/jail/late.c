@@ -160,7 +160,7 @@ int late_hide(struct late *late, const struct plan *plan, const struct policy *p
         if ((rule->kind != PATH_HIDE && rule->kind != PATH_MASK) || rule->origin.is_default)
             continue;
         if (rule->glob)
-            list_push(&globs, (struct glob){resolve_loosely(rule->path), rule->glob, rule});
+            list_push(&globs, path_rule_glob(rule, resolve_loosely(rule->path)));
         else
             hide_match(&hiding, rule, rule->path);
     }

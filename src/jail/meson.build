@@ -35,6 +35,7 @@ sources += files(
   'masks.c',
   'mend.c',
   'mount_api.c',
+  'near_misses.c',
   'notify.c',
   'offer.c',
   'overlays.c',

@@ -278,7 +278,7 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
     draft_trust(&draft);
     draft_stages(&draft);
     settle(&draft);
-    if (display_check_plan(policy, plan, error) < 0)
+    if (display_check_plan(policy, plan, error) < 0 || draft_check_near_misses(&draft, error) < 0)
         return -1;
     draft_copies(&draft);
     if (staged || plan->stages.count)

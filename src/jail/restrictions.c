@@ -183,12 +183,27 @@ static void find_lifts(struct draft *draft)
     }
 }
 
+/* If not, a walk through a home folder that is no workspace would be for nothing. */
+static bool grants_beneath(const struct policy *policy, const char *folder)
+{
+    list_each (rule, &policy->paths) {
+        const char *path =
+            rule->kind < PATH_READ || rule->origin.is_default ? NULL : resolve_loosely(rule->path);
+        if (path && (path_under(path, folder) || path_under(folder, path)))
+            return true;
+    }
+    return false;
+}
+
 /* Returns the resolved base, or NULL if the glob is not to be matched. */
 static const char *prepare_glob(struct draft *draft, const struct path_rule *rule, const char *path)
 {
     struct resolved base;
 
     resolve(path, &base);
+    if (rule->is_bare_name && draft->workspace->refused &&
+        !grants_beneath(draft->policy, base.path))
+        return NULL;
     if (rule->kind == PATH_UNGUARD)
         return written_link(&base, &draft->plan->writable) ? NULL : base.path;
     restrict_links(draft, &base,
@@ -239,7 +254,7 @@ static int apply_rules(struct draft *draft, struct error *error)
         list_each (path, &paths) {
             const char *base = rule->glob ? prepare_glob(draft, rule, *path) : NULL;
             if (base)
-                list_push(&globs, (struct glob){base, rule->glob, rule});
+                list_push(&globs, path_rule_glob(rule, base));
             else if (!rule->glob)
                 apply_rule(draft, rule, *path);
         }

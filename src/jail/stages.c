@@ -55,8 +55,8 @@ int draft_match_staged(struct draft *draft, const struct path_rule *rule,
 
     for (size_t i = 0; match.stage && i < match.stage->layers.count; i++) {
         match.layer = match.stage->layers.items[i];
-        struct glob glob = {path_join(match.layer, path_under(path, match.stage->path)), rule->glob,
-                            rule};
+        struct glob glob =
+            path_rule_glob(rule, path_join(match.layer, path_under(path, match.stage->path)));
         if (!rule->glob)
             note_match(&match, rule, glob.base);
         else if (strcmp(resolve_loosely(glob.base), glob.base) == 0 &&

@@ -83,8 +83,15 @@ static int apply(struct loader *loader, const struct setting *setting, const cha
                  struct error *error)
 {
     size_t before = count_rules(loader->policy);
+    size_t paths = loader->policy->paths.count;
     int result = setting_apply(setting, base, loader->policy, error);
 
+    /* A flag's *.pem is for the whole workspace too, wherever in it sbx is run. */
+    for (; paths < loader->policy->paths.count; paths++) {
+        struct path_rule *rule = &loader->policy->paths.items[paths];
+        if (rule->is_bare_name && rule->glob && path_under(rule->path, loader->workspace))
+            rule->path = loader->workspace;
+    }
     if (setting->key == key_of(KEY_CHOICE, offsetof(struct policy, workspace)))
         loader->policy->workspace_position = loader->policy->paths.count;
     if (loader->in_named)

@@ -154,7 +154,7 @@ static const char *likely_mistake(struct value value, bool is_flag)
     return NULL;
 }
 
-/* These can also be meant, so they stop no run. */
+/* These can also be meant, so they stop a run only where the mistake would expose a file. */
 static const char *possible_mistake(struct value value, const char *base, bool is_flag)
 {
     if (is_spaced_list(value, base))
@@ -177,9 +177,10 @@ static int refuse_mistake(const struct path_rule *rule, struct value value, cons
     error_set(error,
               "there is no '%.300s': %s (or put ? before it, if it is a path that may be missing)",
               value_string(value), mistake);
-    if (!likely)
-        say("warning: %s: %s", origin_text(&rule->origin), error->text);
-    return likely ? -1 : 0;
+    if (likely || rule->kind == PATH_HIDE || rule->kind == PATH_MASK || rule->kind == PATH_GUARD)
+        return -1;
+    say("warning: %s: %s", origin_text(&rule->origin), error->text);
+    return 0;
 }
 
 /* Where the first component with a wildcard starts, or the value's length. */
@@ -194,9 +195,37 @@ static size_t find_glob(struct value value)
     return value.length;
 }
 
+/* As in .gitignore, a final slash does not count. */
+static bool is_bare_name(struct value value)
+{
+    return !memchr(value.text, '/', value.length - 1) && !strchr("/~", value.text[0]);
+}
+
+/* Only what a rule takes back can be a glob. A grant of one would name nothing, and be skipped. */
+static int take_wildcards(struct path_rule *rule, struct value value, const char *base,
+                          struct error *error)
+{
+    size_t start = find_glob(value);
+    const char *rest = value_string(value_slice(value, start, value.length));
+
+    bool has_star = false;
+    for (size_t at = start; at < value.length; at++)
+        has_star |= value_typed(value, at, "*");
+    if (!has_star || rule->origin.is_default || exists(rule->path))
+        return 0;
+    struct value folder = start ? value_slice(value, 0, start) : (struct value){".", "b", 1};
+    if (strcmp(tidy(arena_string(rest)), "**") == 0)
+        return paths_absolute(folder, base, &rule->path, error);
+    return fail(error,
+                "'%.300s': this takes no wildcard. Name each path, or the folder %.300s for all "
+                "that is in it",
+                value_string(value), value_string(folder));
+}
+
 static int add_glob(struct policy *policy, struct path_rule rule, struct value value,
                     const char *base, struct error *error)
 {
+    rule.is_bare_name = rule.kind != PATH_GUARD && rule.kind != PATH_UNGUARD && is_bare_name(value);
     if (take_home(&value, &base, error) < 0)
         return -1;
     size_t start = find_glob(value);
@@ -213,6 +242,8 @@ static int add_glob(struct policy *policy, struct path_rule rule, struct value v
         *out++ = value.text[at];
     }
     rule.glob = tidy(glob);
+    if (rule.is_bare_name && strcmp(rule.glob, "**") != 0)
+        rule.glob = path_join("**", rule.glob);
     if (strstr(arena_format("%s/", glob), "/../"))
         return fail(error, "'%.300s' has .. after a wildcard: name the folder itself", glob);
     rule.path = tidy(path_join(base, value_string(value_slice(value, 0, start))));
@@ -238,7 +269,8 @@ static int add_bind(struct policy *policy, struct path_rule rule, struct value v
     if (holds(to, arrow))
         return fail(error, "'%.300s' has two arrows: write FROM -> TO", value_string(value));
     if (paths_absolute(from, base, &rule.path, error) < 0 ||
-        paths_absolute(to, base, &rule.target, error) < 0)
+        paths_absolute(to, base, &rule.target, error) < 0 ||
+        take_wildcards(&rule, from, base, error) < 0)
         return -1;
     rule.target = path_clean(rule.target);
     if (strcmp(rule.target, "/") == 0)
@@ -260,6 +292,7 @@ int paths_add(struct policy *policy, struct path_rule rule, enum key_type type, 
     if (type == KEY_BIND || (rule.kind >= PATH_STATE && holds(value_unquoted(value), " -> ")))
         return add_bind(policy, rule, value, base, error);
     if (paths_absolute(value, base, &rule.path, error) < 0 ||
+        (type != KEY_GLOB && take_wildcards(&rule, value, base, error) < 0) ||
         refuse_mistake(&rule, value, base, error) < 0)
         return -1;
     if (type == KEY_GLOB)
