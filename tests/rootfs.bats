@@ -149,6 +149,20 @@ project"
     sbx box rm one
 }
 
+@test "an idle box runs on its image without being told again, or does not run" {
+    own_image "$SCRATCH/image"
+    sbx -b one --rootfs "$SCRATCH/image" -c 'echo changed >/etc/marker'
+    same "$(sbx -b one cat /etc/marker) $(SBX_BOX=one sbx-sh -c 'cat /etc/marker')" 'changed changed'
+    same "$(sbx -b one -p untrusted -c 'cat /etc/marker')" changed
+    sbx box cp one:/etc/marker copied
+    same "$(<copied)" changed
+    run -127 sbx -b one git --version
+    sbx -b one --rootfs none git --version
+    mv "$SCRATCH/image" "$SCRATCH/moved"
+    run -125 sbx -b one true
+    has "$output" "the image of box one"
+}
+
 # bats test_tags=containment
 @test "root is uid 0 inside, and its changes of owner and identity do nothing" {
     touch file

@@ -8,6 +8,7 @@
 #include "base/tree.h"
 #include "base/written.h"
 #include "box/configs.h"
+#include "box/image.h"
 #include "box/layers.h"
 #include "box/roots.h"
 #include "box/snapshots.h"
@@ -199,22 +200,12 @@ static int furnish_kept(struct box *box, const struct plan *plan, struct mount *
     return make_own(plan, mount->source, mount->mode & 07777, error);
 }
 
-/* One image's changes over another would make a system that is neither. */
 static int furnish_image(struct box *box, struct plan *plan, struct error *error)
 {
-    const char *note = path_join(layers_notes(box), "image");
     struct stage *image = plan->image;
-    BUFFER(before, MOST_NOTE_BYTES);
 
-    if (file_read(AT_FDCWD, note, &before) < 0) {
-        if (box_check_disk(box->folder, error) < 0)
-            return -1;
-        if (file_replace(AT_FDCWD, note, image->path, strlen(image->path)) < 0)
-            return fail_errno(error, "cannot write %s", note);
-    } else if (strcmp(buffer_string(&before), image->path) != 0) {
-        return fail(error, "box %s holds changes to the image %s (name that one, or another box)",
-                    box->name, buffer_string(&before));
-    }
+    if (box_keep_image(box, image->path, error) < 0)
+        return -1;
     if (layers_system(box, &image->layers, error) < 0 ||
         make_own(plan, image->layers.items[0], 0755, error) < 0)
         return -1;

@@ -17,6 +17,7 @@ sources += files(
   'guards.c',
   'history.c',
   'in_use.c',
+  'image.c',
   'layers.c',
   'lift.c',
   'lines.c',

@@ -1,4 +1,5 @@
 /* sbx mcp: from the operator's command line to the server's mandate. */
+#include "cmd/run.h"
 #include "cmd/verbs.h"
 
 #include "base/say.h"
@@ -33,8 +34,10 @@ static int serve(int argc, char **argv, struct error *error)
     const struct wall *wall = wall_of(&given.policy);
     if (wall && wall->admit(&given.policy, true, error) < 0)
         return -1;
-    given.shell = verb_script_shell(&given.policy);
     given.box = options.box ?: given.policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
+    if (run_recall_image(given.box, &given.workspace, &given.policy, error) < 0)
+        return -1;
+    given.shell = verb_script_shell(&given.policy);
     if (isatty(STDIN_FILENO))
         say("waiting for an MCP client on standard input (`sbx help mcp` says more)");
     return mcp_serve(&given, error);

@@ -5,11 +5,12 @@
 #include "base/account.h"
 #include "base/path.h"
 #include "base/say.h"
-#include "box/store.h"
+#include "box/image.h"
 #include "git/repository.h"
 #include "guard/journal.h"
 #include "jail/image.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -94,6 +95,20 @@ const char *run_box(const struct options *options, const struct policy *policy)
     return options->box ?: policy->workspace == WORKSPACE_STAGE ? BOX_DEFAULT : NULL;
 }
 
+int run_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error)
+{
+    struct box box;
+
+    if (!name)
+        return 0;
+    if (box_open(workspace->path, name, &box, error) < 0)
+        return error->code == ENOENT ? 0 : -1;
+    int recalled = box_recall_image(&box, policy, error);
+    box_unlock(&box);
+    return recalled;
+}
+
 int verb_run(int argc, char **argv)
 {
     struct options options;
@@ -119,10 +134,12 @@ int verb_run(int argc, char **argv)
     request.workspace = workspace.path ? &workspace : NULL;
     if (!loaded)
         return step_refuse(&request, &error);
+    request.box = run_box(&options, &policy);
+    if (run_recall_image(request.box, &workspace, &policy, &error) < 0)
+        return step_refuse(&request, &error);
     if (policy_has_image(&policy) && (options.script || !*options.words))
         ((char **)request.argv)[0] = arena_string(verb_script_shell(&policy));
     request.policy = &policy;
-    request.box = run_box(&options, &policy);
     const struct origin *lifetime = &policy.limits[LIMIT_LIFETIME].origin;
     if (!request.box && lifetime->file && !lifetime->line) {
         error_set(&error, "--lifetime is for a box (add --box NAME, or use --time for a step)");

@@ -318,6 +318,8 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (run_load(&options, &workspace, &policy, error) < 0)
         return -1;
+    if (run_recall_image(run_box(&options, &policy), &workspace, &policy, error) < 0)
+        return -1;
     if (!workspace.refused && protect_agent(self, workspace.path, &policy, error) < 0)
         return -1;
     if (stay_in_folder(self, &workspace, &policy, error) < 0)

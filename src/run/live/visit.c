@@ -1,5 +1,7 @@
 #include "run/live/visit.h"
 
+#include "box/image.h"
+
 int visit_begin(const struct policy *policy, const struct workspace *workspace, const char *name,
                 struct visit *visit, struct error *error)
 {
@@ -7,7 +9,12 @@ int visit_begin(const struct policy *policy, const struct workspace *workspace, 
 
     if (!guest)
         return -1;
-    if (guest_enter(guest, policy, workspace, false, error) < 0) {
+    struct policy with_image = *policy;
+    if (box_recall_image(&guest->box, &with_image, error) < 0) {
+        box_unlock(&guest->box);
+        return -1;
+    }
+    if (guest_enter(guest, &with_image, workspace, false, error) < 0) {
         guest_leave(guest, ENDING_UNHEARD);
         return -1;
     }
