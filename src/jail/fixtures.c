@@ -141,13 +141,11 @@ static void add_provided(struct draft *draft)
                               .path = path_join(draft->plan->real_home, file->path),
                               .source = file->text,
                               .mode = S_IFREG | 0644,
-                              .origin = file->origin,
-                              .automatic = true};
+                              .origin = file->origin};
         bool covers = path_under(mount.path, "/etc");
         if (covers) {
             mount.kind = MOUNT_TEXT;
             mount.path = resolve_loosely(mount.path);
-            mount.automatic = false;
         }
         list_push(&draft->wishes, (struct wish){.mount = mount, .restricts = covers});
     }

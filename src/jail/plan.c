@@ -81,7 +81,8 @@ static bool takes_effect(const struct draft *draft, const struct wish *wish,
     if (!current)
         return !wish->restricts;
     if (mount->kind == MOUNT_SEED)
-        return current->kind == MOUNT_PRIVATE && strcmp(current->path, mount->path) != 0;
+        return (current->kind == MOUNT_PRIVATE || current->kind == MOUNT_EMPTY) &&
+               strcmp(current->path, mount->path) != 0;
     if (mount->kind == MOUNT_TEXT && S_ISLNK(mount->mode))
         return current->kind == MOUNT_GUARD || current->kind == MOUNT_READ;
     if (mount->kind == MOUNT_TEXT && current->kind == MOUNT_HIDDEN)
