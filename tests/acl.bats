@@ -66,3 +66,14 @@ open("new", "w").close()
 os.chown("new", old.st_uid, old.st_gid)'
     has "$output" "$WORK/new lacks the group"
 }
+
+@test "a single granted file takes the mode that the step sets, but no new readers or writers" {
+    echo old >"$OUTSIDE/file"
+    chmod 644 "$OUTSIDE/file"
+    sbx -w "$OUTSIDE/file" chmod 750 "$OUTSIDE/file"
+    same "$(stat -c %a "$OUTSIDE/file")" 750
+    sbx -w "$OUTSIDE/file" sh -c 'sed -i s/old/new/ "$0"; chmod 600 "$0"' "$OUTSIDE/file"
+    same "$(stat -c %a "$OUTSIDE/file") $(cat "$OUTSIDE/file")" "600 new"
+    sbx -w "$OUTSIDE/file" sh -c 'umask 0; echo last >"$0.new"; mv "$0.new" "$0"' "$OUTSIDE/file"
+    same "$(stat -c %a "$OUTSIDE/file") $(cat "$OUTSIDE/file")" "600 last"
+}

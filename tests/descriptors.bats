@@ -82,7 +82,8 @@ state() {
     not_under_gvisor "that takes no listener"
     ((EUID != 0)) || skip "root's step cannot be nested"
     sbx --nested sh -c 'python3 tamper.py 1; echo three' >>"$FILE"
-    sbx --nested --explain -r "$BUILD" sh -c 'umask 77; sbx sh -c "python3 tamper.py 1; echo four" >inner'
+    sbx --nested --explain -r "$BUILD" sh -c 'umask 77; sbx sh -c "python3 tamper.py 1; echo four" >/tmp/inner
+        cp -p /tmp/inner inner'
     same "$(stat -c %a "$FILE" inner | xargs) $(cat "$FILE" inner | xargs)" "600 600 one two three four"
 }
 

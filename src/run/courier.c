@@ -217,12 +217,32 @@ static void carry_in(struct parcel *parcel)
     parcel->outer = outer;
 }
 
+/*
+ * At the end, when the file need no longer be writable. A copy that was written afresh has its mode
+ * from the umask, so no one else gains the right to read or write.
+ */
+static int carry_mode(const struct parcel *parcel)
+{
+    const struct stat *original = &parcel->mount->copy->status;
+    mode_t before = original->st_mode & ACCESSPERMS;
+    mode_t mode = parcel->inner.st_mode & (before | S_IRWXU | S_IXGRP | S_IXOTH);
+    struct stat status;
+
+    if (mode == before || parcel->rescue_folder)
+        return 0;
+    OWNED_FD file = open_regular(AT_FDCWD, parcel->mount->source, O_RDONLY, &status);
+    if (file < 0)
+        return -1;
+    errno = EPERM;
+    return status.st_uid == original->st_uid ? fchmod(file, mode) : -1;
+}
+
 /* Returns false if changes are lost. */
 static bool finish(struct parcel *parcel)
 {
     const char *path = parcel->mount->source;
 
-    if (carry_out(parcel, true) == 0) {
+    if (carry_out(parcel, true) == 0 && carry_mode(parcel) == 0) {
         if (parcel->rescue_folder)
             say_error("%s changed on the host while the step was changing it: the host's version "
                       "stays, and the step's is in %s/%s",
