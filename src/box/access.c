@@ -47,8 +47,12 @@ int access_copy(int old, int draft)
         (fchown(draft, (uid_t)-1, status.st_gid) < 0 && errno != EPERM && errno != EINVAL))
         return -1;
     ssize_t size = getxattr(path_to(old), ACL, value, sizeof value);
-    if (size >= 0)
-        return fsetxattr(draft, ACL, value, size, 0) < 0 && errno != EINVAL ? -1 : 0;
+    if (size >= 0) {
+        int result = fsetxattr(draft, ACL, value, size, 0);
+        if (result < 0 && errno == EINVAL)
+            errno = EOVERFLOW;
+        return result;
+    }
     /* The draft may have one from its folder. */
     return is_lacking() && (!may_have_acl(draft) || fremovexattr(draft, ACL) == 0) ? 0 : -1;
 }

@@ -9,7 +9,8 @@
 bool access_differs(int old, int draft);
 /*
  * Gives a draft the old file's ACL or lack of one, and its group if the caller may. The mode must
- * be set afterwards. In a user namespace, an ACL that names someone who is not mapped is left out.
+ * be set afterwards. In a user namespace, an ACL that names someone who is not mapped fails with
+ * EOVERFLOW.
  */
 int access_copy(int old, int draft);
 /* The user's own attributes, as far as they can be read and stored. */

@@ -146,6 +146,11 @@ static int check_unchanged(int dir, const struct entry *entry)
 
 static int refuse(const struct entry *entry, const char *verb, struct error *error)
 {
+    if (errno == EOVERFLOW)
+        return fail(error,
+                    "cannot keep the ACL of %s, which names a user or group that this container "
+                    "lacks (apply outside it, or remove that entry)",
+                    entry->path);
     if (errno != EBUSY && errno != ENOTEMPTY)
         return fail_errno(error, "cannot %s %s", verb, entry->path);
     error_set(error, "%s changed on the host just now", entry->path);
