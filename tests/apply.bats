@@ -232,6 +232,18 @@ changed text | +1 -1
     same "$(rights narrowed)" "$(rights edited)"
 }
 
+@test "apply stops at a file whose ACL it cannot keep, and does not open it to its group" {
+    echo old >file
+    set_acl access file
+    local before
+    before=$(rights file)
+    stage 'echo new >next; chmod --reference file next; mv next file'
+    run -125 unshare -Ur sbx box apply
+    has "$output" "cannot keep the ACL of $PWD/file"
+    sbx box apply
+    same "$(<file) $(rights file)" "new $before"
+}
+
 @test "an edit to a large file that keeps its size and time is a conflict" {
     truncate -s 17M disk && touch -d @1000 disk
     stage 'echo step >>disk'
@@ -414,10 +426,6 @@ changed text | +1 -1
 
 @test "a box that has packed git's objects sees those that the host writes later" {
     git_setup
-    commit_many() {
-        for i in {1..200}; do echo "$1 $i" >"file$i"; done
-        git add . && git commit -qm "$1"
-    }
     commit_many second
     stage 'git repack -qd; for i in {1..100}; do echo $i | git hash-object -w --stdin; done >ids'
     commit_many third

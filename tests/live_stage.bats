@@ -70,6 +70,36 @@ stage_and_stay() {
     same "$(stage 'cat dist/file')" host
 }
 
+@test "the folder in which a step began is not in use once its processes have left it" {
+    mkdir dist
+    (cd dist && sbx -C "$WORK" --stage -c 'cd /; sleep 60 &>/dev/null &')
+    rmdir dist && mkdir dist && touch dist/file
+    same "$(stage 'ls dist')" file
+}
+
+# bats test_tags=containment
+@test "a step sees the host's new version of a guarded file, and cannot write to it" {
+    echo old >Makefile
+    sbx --stage --guard Makefile -c 'sleep 60 &>/dev/null &'
+    sed -i s/old/host/ Makefile
+    same "$(stage 'cat Makefile')" host
+    run -1 stage 'echo step >>Makefile'
+    sbx box stop
+    stage 'echo step >>Makefile'
+}
+
+# bats test_tags=containment
+@test "a hidden file stays hidden when the host puts it in a folder that the box made" {
+    sbx --stage --hide 'app/*.key' -c 'mkdir app; cd app; sleep 60 &>/dev/null &'
+    sbx box apply
+    echo secret | tee app/{my.key,plain} >/dev/null
+    run sbx --stage --hide 'app/*.key' cat app/plain app/my.key
+    same "$(grep -c secret <<<"$output")" 1
+    sbx box stop
+    run sbx --stage --hide 'app/*.key' cat app/plain app/my.key
+    same "$(grep -c secret <<<"$output")" 1
+}
+
 @test "a step lists the host's new file in a folder that a process is reading" {
     mkdir folder && touch folder/old
     stage 'touch folder/step; python3 -c "import os, time
@@ -133,10 +163,6 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
 
 @test "a box that has packed git's objects sees the host's new ones while live, and past a snapshot" {
     git_setup
-    commit_many() {
-        for i in {1..100}; do echo "$1 $i" >"file$i"; done
-        git add . && git commit -qm "$1"
-    }
     commit_many second
     stage_and_stay 'git repack -qd'
     commit_many third

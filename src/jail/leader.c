@@ -90,6 +90,9 @@ int leader_spawn(struct leader *self, struct channel_fds *fds)
 {
     if (leader_report_ready(self, fds) < 0 || leader_start_command(self) < 0)
         return -1;
+    /* A stage keeps a folder in view while it is in use, even if the host replaces it. */
+    if (self->command->in_box && chdir("/") < 0)
+        return fail_errno(&self->report.error, "cannot leave the current folder");
     leader_notify(self, REPORT_STARTED);
     fd_close_others(0, (int[]){self->channel, self->child_events, self->terminal}, 3);
     return 0;

@@ -6,7 +6,9 @@
 #include "jail/mount_api.h"
 
 #include <errno.h>
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -124,4 +126,52 @@ int overlays_refresh(const struct plan *plan, int root, int namespace, struct er
         return 0;
     return fail_errno(error, "cannot show the box what has changed in %s",
                       plan->stages.items->path);
+}
+
+static bool is_stale_guard(const struct mount *mount, int root)
+{
+    if (mount->kind != MOUNT_GUARD || !mount->stage || !S_ISREG(mount->mode) ||
+        mount->parent->kind != MOUNT_WRITE)
+        return false;
+    OWNED_FD place = open_no_links(root, mount->path + 1, O_PATH | O_NOFOLLOW, 0);
+    struct statx seen;
+    struct statfs disk;
+    struct stat host;
+
+    /* Anything else is a stand-in that lies over the guard. */
+    if (place < 0 || fstatfs(place, &disk) < 0 || disk.f_type != OVERLAYFS_SUPER_MAGIC)
+        return false;
+    if (statx(place, "", AT_EMPTY_PATH, STATX_INO, &seen) < 0 ||
+        !(seen.stx_attributes & STATX_ATTR_MOUNT_ROOT) || lstat(mount->source, &host) < 0)
+        return false;
+    /* An overlay may use the high bits for itself. */
+    return (uint32_t)seen.stx_ino != (uint32_t)host.st_ino;
+}
+
+string_list overlays_stale_guards(const struct plan *plan, int root)
+{
+    string_list paths = {0};
+
+    list_each (mount, &plan->mounts)
+        if (is_stale_guard(mount, root))
+            list_push(&paths, mount->path);
+    return paths;
+}
+
+static int unmount_inside(const void *context, int root)
+{
+    const string_list *paths = context;
+
+    (void)root;
+    list_each (path, paths)
+        if (tree_detach(*path) < 0)
+            return -1;
+    return 0;
+}
+
+int overlays_unmount(const string_list *paths, int namespace, struct error *error)
+{
+    if (tree_work_inside(namespace, unmount_inside, paths, -1) == 0)
+        return 0;
+    return fail_errno(error, "cannot show the box the host's new %s", paths->items[0]);
 }

@@ -21,3 +21,11 @@ int overlay_copy(int store, const struct stage *stage, const char *path, uint64_
  * edits. Called outside, with the step's root and mount namespace. Free if nothing is staged.
  */
 int overlays_refresh(const struct plan *plan, int root, int namespace, struct error *error);
+
+/*
+ * A guard's mount keeps a file in view that the host has replaced. The second call takes such
+ * mounts away, while the box's processes are stopped. After a refresh, mend_mounts() guards the new
+ * files.
+ */
+string_list overlays_stale_guards(const struct plan *plan, int root);
+int overlays_unmount(const string_list *paths, int namespace, struct error *error);

@@ -23,3 +23,9 @@ listed() {
 trials() {
     python3 -B "$SOURCE/tests/tools/apply_trials.py" "$1" "${SBX_SEED:-1}" $(($2 * ${SBX_SEEDS:-1}))
 }
+
+# commit_many SUBJECT: on the host, with objects in most of git's 256 folders for them.
+commit_many() {
+    for i in {1..200}; do echo "$1 $i" >"file$i"; done
+    git add . && git commit -qm "$1"
+}

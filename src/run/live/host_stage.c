@@ -13,6 +13,7 @@
 #include "box/reserve.h"
 #include "box/roots.h"
 #include "box/touched.h"
+#include "jail/overlays.h"
 
 #include <string.h>
 #include <sys/syscall.h>
@@ -88,6 +89,18 @@ static int refresh(struct error *error)
     return keeper_step_begins(host.sandbox->keeper, error);
 }
 
+/* The refresh guards the host's new files, before any process goes on. */
+static int drop_stale_guards(const struct plan *plan, pid_list *stopped, struct error *error)
+{
+    string_list paths = overlays_stale_guards(plan, handle(HANDLE_ROOT));
+
+    if (!paths.count)
+        return 0;
+    stop_processes(stopped);
+    int result = overlays_unmount(&paths, handle(HANDLE_MOUNT_NAMESPACE), error);
+    return refresh(error) < 0 ? -1 : result;
+}
+
 /* Returns 1 if the stage now shows all that the host has, 0 if that is not certain, or -1. */
 static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
 {
@@ -99,6 +112,8 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
         .is_alone = is_alone,
     };
 
+    if (drop_stale_guards(plan, stopped, error) < 0)
+        return -1;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (refresh(error) < 0)
             return -1;
