@@ -138,7 +138,7 @@ runner() {
 @test "a command cannot plant a program on its agent's PATH, unless the profile lets it" {
     wire gemini
     mkdir -p .venv/bin
-    PATH=$WORK/.venv/bin:$WORK/later:$PATH
+    PATH=$WORK/.venv/bin:later:$PATH
     run -1 "$LAUNCHER" -c 'mkdir later; touch made later/git .venv/bin/bash'
     has "$output" "--unguard"
     [[ -e made && ! -e later/git && ! -e .venv/bin/bash ]]
@@ -245,13 +245,34 @@ runner() {
     has "$(sbx setup codex)" 'Not live yet: Codex skips a hook'
 }
 
-@test "setup mends the wiring of a project that has moved" {
+@test "setup mends the wiring of a project that has moved, and brings its profile" {
     wire claude
+    printf '[env]\nset = MINE=kept\n' >>"$PROFILE"
     mv "$WORK" "$HOME/it's moved"
     cd "$HOME/it's moved"
     sbx setup claude
-    "$(jq -r '.env[]' .claude/settings.local.json)" 'touch made'
-    [[ -e made ]]
+    "$(jq -r '.env[]' .claude/settings.local.json)" 'echo $MINE >made'
+    same "$(<made)" kept
+}
+
+@test "undoing keeps a copy of each profile that was edited" {
+    for edit in first second; do
+        wire claude
+        echo "# $edit" >>"$PROFILE"
+        sbx setup claude --undo
+    done
+    same "$(tail -qn1 "$PROFILE".~{1,2}~)" $'# first\n# second'
+    same "$(problem)" ''
+}
+
+@test "Gemini CLI's hook gets the longest timeout, and one without it is still live" {
+    export GEMINI_CLI_TRUST_WORKSPACE=true
+    wire gemini
+    jq 'del(.hooks[][].hooks[].timeout)' .gemini/settings.json >new
+    mv new .gemini/settings.json
+    same "$(problem)" live
+    wire gemini
+    same "$(jq '.hooks[][].hooks[].timeout' .gemini/settings.json)" 2147483647
 }
 
 @test "a wired workflow's steps share a box, and write their outputs but not later steps' environment" {

@@ -45,6 +45,12 @@ cannot_plant() {
     done
 }
 
+@test "a box that went live without the guard gets it with the agent's first command" {
+    wire claude
+    sbx -b claude -p "$PROFILE" --unguard .claude -c 'touch .claude/first; sleep 20 >/dev/null &'
+    cannot_plant .claude
+}
+
 @test "one folder among the settings can be unguarded" {
     wire claude
     mkdir .claude/skills
@@ -137,12 +143,13 @@ cannot_plant() {
     same "$(cat file ~/linked/file)" $'edit\none'
 }
 
-@test "a linked work tree that was set up itself has its own profile" {
+@test "a linked work tree that was set up itself has its own copy of the profile" {
     git worktree add -q ~/linked
     wire claude
+    printf '[env]\nset = MINE=kept\n' >>"$PROFILE"
     cd ~/linked
     sbx setup claude --stage
-    wired 'rm file'
+    same "$(wired 'rm file; echo $MINE')" kept
     [[ -e file ]]
     has "$(sbx box diff claude --stat)" file
 }

@@ -82,6 +82,37 @@ static const char *first_profile(const struct setup *setup)
                         setup->agent->guards);
 }
 
+/* The profile under which this agent has run here so far, or NULL. It may hide files. */
+static const char *inherited_profile(const struct setup *setup)
+{
+    const char *path = setup->agent->outside
+                           ? wiring_inherited_profile(setup->workspace, setup->agent->name)
+                           : NULL;
+    BUFFER(text, 4 << 20);
+
+    return path && file_read(AT_FDCWD, path, &text) == 0 ? arena_string(buffer_string(&text))
+                                                         : NULL;
+}
+
+/* A profile that the user has edited outlasts --undo, under a name that nothing loads. */
+static int plan_backup(struct setup *setup, const struct edit *profile, struct error *error)
+{
+    struct edit backup;
+
+    if (!profile->old || strcmp(profile->old, first_profile(setup)) == 0)
+        return 0;
+    for (unsigned number = 1;; number++) {
+        if (edit_open(arena_format("%s.~%u~", profile->path, number), &backup, error) < 0)
+            return -1;
+        if (!backup.old || strcmp(backup.old, profile->old) == 0)
+            break;
+    }
+    backup.new = profile->old;
+    backup.mode = profile->mode;
+    edit_keep(&backup, &setup->edits);
+    return 0;
+}
+
 static int plan_profile(struct setup *setup, struct error *error)
 {
     struct edit edit;
@@ -89,7 +120,9 @@ static int plan_profile(struct setup *setup, struct error *error)
     if (edit_open(setup->agent->outside ? resolve_loosely(setup->profile) : setup->profile, &edit,
                   error) < 0)
         return -1;
-    edit.new = setup->undo ? NULL : edit.old ?: first_profile(setup);
+    if (setup->undo && plan_backup(setup, &edit, error) < 0)
+        return -1;
+    edit.new = setup->undo ? NULL : edit.old ?: inherited_profile(setup) ?: first_profile(setup);
     if (edit.new && setup->stage && !strstr(edit.new, "\n" STAGE_LINE))
         edit.new = arena_format("%s\n[files]\n" STAGE_LINE, edit.new);
     edit_keep(&edit, &setup->edits);
@@ -188,7 +221,7 @@ wiring_states setup_inspect(const char *workspace)
     wiring_states states = {0};
 
     for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
-        struct setup setup = {agent, workspace, .undo = true};
+        struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
         struct error ignored;
         /* It has been set up if there is anything to undo. */
         setup_plan(&setup, &ignored);

@@ -7,6 +7,8 @@ struct setup {
     const struct agent *agent;
     const char *workspace;
     bool stage, undo;
+    bool
+        only_checks; /* plans no edit of wiring that works, though setup would write it otherwise */
     /* setup_plan() fills in the rest. */
     const char *launcher, *profile;
     edit_list edits;

@@ -10,6 +10,7 @@
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -102,7 +103,7 @@ static void remove_hooks(json_t *groups)
 }
 
 static int wire_hook(struct setup *setup, const char *file, const char *event, const char *tool,
-                     struct error *error)
+                     int timeout_ms, struct error *error)
 {
     struct edit edit;
 
@@ -115,9 +116,15 @@ static int wire_hook(struct setup *setup, const char *file, const char *event, c
         return -1;
     json_auto_t *ours = json_pack("{ss s[{ss ss}]}", "matcher", tool, "hooks", "type", "command",
                                   "command", hook_command(setup));
-    for (size_t i = 0; !setup->undo && i < json_array_size(groups); i++)
-        if (json_equal(json_array_get(groups, i), ours))
+    json_auto_t *untimed = json_deep_copy(ours);
+    if (timeout_ms)
+        json_object_set_new(json_array_get(json_object_get(ours, "hooks"), 0), "timeout",
+                            json_integer(timeout_ms));
+    for (size_t i = 0; !setup->undo && i < json_array_size(groups); i++) {
+        const json_t *group = json_array_get(groups, i);
+        if (json_equal(group, ours) || (setup->only_checks && json_equal(group, untimed)))
             return 0;
+    }
     remove_hooks(groups);
     if (!setup->undo && json_array_append(groups, ours) < 0)
         return fail(error, "the path %s is not UTF-8", setup->launcher);
@@ -142,12 +149,13 @@ int wire_codex(struct setup *setup, struct error *error)
                                    "own.\nprefix_rule(pattern=[\"%s\"], decision=\"allow\")\n",
                                    setup->launcher);
     edit_keep(&rules, &setup->edits);
-    return wire_hook(setup, CODEX_HOOKS, "PreToolUse", CODEX_TOOL, error);
+    return wire_hook(setup, CODEX_HOOKS, "PreToolUse", CODEX_TOOL, 0, error);
 }
 
+/* If a hook times out, Gemini CLI runs the command as it was. So it gets the longest timer. */
 int wire_gemini(struct setup *setup, struct error *error)
 {
-    return wire_hook(setup, GEMINI_SETTINGS, "BeforeTool", "^run_shell_command$", error);
+    return wire_hook(setup, GEMINI_SETTINGS, "BeforeTool", "^run_shell_command$", INT32_MAX, error);
 }
 
 /* Codex records its trust as the hash of a hook with the defaults filled in. */

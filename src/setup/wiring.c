@@ -1,11 +1,14 @@
 #include "setup/wiring.h"
 
 #include "base/digest.h"
+#include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/written.h"
+#include "git/repository.h"
 #include "jail/plan.h"
 #include "setup/agent_folder.h"
+#include "setup/work_trees.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -41,6 +44,34 @@ const char *wiring_launcher(const char *workspace, const char *agent)
 const char *wiring_profile(const char *workspace, const char *agent)
 {
     return arena_format("%s/%s.ini", wiring_folder(workspace), agent);
+}
+
+/* The wiring folder that an agent's settings name, or NULL. */
+static const char *folder_named_in(const char *file)
+{
+    const char *root = path_join(folder_config(), WIRING_FOLDER "/");
+    BUFFER(text, 4 << 20);
+
+    file_read(AT_FDCWD, file, &text);
+    const char *found = strstr(buffer_string(&text), root);
+    return found ? arena_slice(found, strlen(root) + strcspn(found + strlen(root), "/")) : NULL;
+}
+
+const char *wiring_inherited_profile(const char *workspace, const char *agent)
+{
+    const char *git = repository_folder(workspace);
+
+    for (size_t i = 0; i < COUNT(settings); i++) {
+        if (strcmp(settings[i].agent, agent) != 0)
+            continue;
+        const char *folder = folder_named_in(path_join(workspace, settings[i].files[0]));
+        if (folder)
+            return arena_format("%s/%s.ini", folder, agent);
+    }
+    if (!git || repository_common(git) == git)
+        return NULL;
+    const char *project = path_parent(repository_common(git));
+    return work_tree_is_linked(workspace, project) ? wiring_profile(project, agent) : NULL;
 }
 
 /* By the end of the path: the agent may have another configuration folder than `sbx setup` had. */
@@ -100,9 +131,7 @@ bool wiring_is_unguarded(const struct policy *policy, const char *folder)
 void wiring_guard_search_path(const char *workspace, struct policy *policy)
 {
     for (char *rest = arena_string(getenv("PATH") ?: ""), *entry; (entry = strsep(&rest, ":"));) {
-        if (*entry != '/')
-            continue;
-        const char *folder = path_clean(entry);
+        const char *folder = path_clean(path_join(workspace, entry));
         folder = path_under(folder, workspace) ? folder : resolve_loosely(folder);
         const char *name = path_under(folder, workspace);
         if (name && *name && !wiring_is_unguarded(policy, folder))

@@ -21,6 +21,11 @@
 
 const char *wiring_launcher(const char *workspace, const char *agent);
 const char *wiring_profile(const char *workspace, const char *agent);
+/*
+ * For a workspace with no profile of its own: that of the project from which it was moved or
+ * copied, or of which it is a linked work tree. NULL if there is none. The file may be missing.
+ */
+const char *wiring_inherited_profile(const char *workspace, const char *agent);
 /* The agent whose launcher for `workspace` ran this process, or NULL. */
 const char *wiring_calling_agent(const char *workspace);
 /* The name of an agent's settings folder. NULL for npm. */
