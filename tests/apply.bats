@@ -443,7 +443,7 @@ changed text | +1 -1
         git tag same HEAD^'
     same "$(listed .conflict)" ""
     git tag -d old && git tag both && git tag same && git pack-refs
-    same "$(listed .conflict)" .git/refs/tags/both
+    same "$(listed .conflict)" ".git/refs/tags/both .git/refs/tags/old"
     run -1 sbx box apply
     sbx box apply --force
     same "$(git log -1 --format=%s both)" second

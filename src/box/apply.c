@@ -15,6 +15,8 @@
 #include "box/live.h"
 #include "box/locks.h"
 #include "box/only_copy.h"
+#include "box/ref_changes.h"
+#include "box/ref_sync.h"
 #include "box/reserve.h"
 #include "box/restore.h"
 #include "box/settings.h"
@@ -97,6 +99,9 @@ static size_t list_conflicts(const struct changes *changes)
         if (change->conflict && is_at_stake(changes, change))
             list_one(&count, "conflict in", changes_shown(changes, change->entry->path),
                      change->conflict);
+    list_each (ref, &changes->refs)
+        if (ref->conflict && ref->is_chosen && !ref->is_held)
+            list_one(&count, "conflict in", changes_shown(changes, ref->path), ref->conflict);
     list_each (setting, &changes->settings)
         if (setting->is_chosen && setting->merge.contested.count)
             list_one(
@@ -122,6 +127,9 @@ static size_t list_held(const struct changes *changes)
         if (!count && change->is_chosen && change->is_held && change->guard)
             list_one(&count, "held back", changes_shown(changes, change->entry->path),
                      change->guard);
+    list_each (ref, &changes->refs)
+        if (ref->is_held)
+            list_one(&count, "held back", changes_shown(changes, ref->path), ref->guard);
     list_each (setting, &changes->settings)
         if (setting->is_chosen && setting->merge.dropped.count)
             list_one(&count, "held back", changes_shown(changes, setting->path),
@@ -133,22 +141,34 @@ static size_t list_held(const struct changes *changes)
     return count;
 }
 
-static int save_one(const struct changes *changes, const struct entry *entry, const char **folder,
-                    struct error *error)
+/* Where the host's version of a path goes. `*folder` is made at the first call. */
+static const char *saved_path(const struct changes *changes, const struct entry *entry,
+                              const char **folder, struct error *error)
 {
     if (!*folder) {
         const char *all = path_join(resolve_loosely(folder_state()), "overwritten/1");
         char date[32];
         time_t now = time(NULL);
         strftime(date, sizeof date, "%Y%m%d-%H%M%S", localtime_r(&now, &(struct tm){0}));
-        if (folder_make(all) < 0 || !(*folder = mkdtemp(arena_format("%s/%s-%s-XXXXXX", all, date,
-                                                                     changes->touched.box->name))))
-            return fail_errno(error, "cannot save the host's files in %s", all);
+        if (folder_make(all) < 0 ||
+            !(*folder = mkdtemp(
+                  arena_format("%s/%s-%s-XXXXXX", all, date, changes->touched.box->name)))) {
+            error_set_errno(error, "cannot save the host's files in %s", all);
+            return NULL;
+        }
     }
     const char *inner = entry->root == changes->touched.roots.items[0]->root
                             ? entry->inner
                             : path_join(".git", entry->inner);
-    return transfer_save(entry, path_join(*folder, inner), error);
+    return path_join(*folder, inner);
+}
+
+static int save_one(const struct changes *changes, const struct entry *entry, const char **folder,
+                    struct error *error)
+{
+    const char *path = saved_path(changes, entry, folder, error);
+
+    return path ? transfer_save(entry, path, error) : -1;
 }
 
 static int save_config(const struct changes *changes, const char *path, const char **folder,
@@ -181,6 +201,13 @@ static int save_conflicts(const struct changes *changes, struct error *error)
         if (setting->is_chosen && setting->merge.contested.count &&
             save_config(changes, setting->path, &folder, error) < 0)
             return -1;
+    list_each (ref, &changes->refs) {
+        if (!ref->conflict || !ref->is_chosen || ref->is_held || !ref->update->old->value)
+            continue;
+        const char *git = saved_path(changes, ref->git, &folder, error);
+        if (!git || ref_change_save(ref, path_join(git, ref->update->new.name), error) < 0)
+            return -1;
+    }
     if (folder)
         say_error("saved the host's version of each conflict in %s", folder);
     return 0;
@@ -260,7 +287,7 @@ static int lock_git(const struct changes *changes, const struct deputy *deputy, 
             S_ISDIR(change->entry->parent->host.st_mode) != in_new_folders &&
             locks_take(deputy, change, error) < 0)
             return -1;
-    return 0;
+    return in_new_folders ? 0 : ref_changes_lock(changes, deputy, error);
 }
 
 static int sync_host(struct writer *writer, struct error *error)
@@ -329,6 +356,26 @@ static int take_turn(struct writer *writer, enum turn turn, struct error *error)
     return 0;
 }
 
+/* What git needs done just before a turn. */
+static int prepare_git(struct writer *writer, enum turn turn, struct error *error)
+{
+    struct changes *changes = writer->changes;
+
+    switch (turn) {
+    case TURN_CLEAR:
+        return ref_changes_switch(changes, REF_FORMAT_REFTABLE, writer->deputy, error);
+    case TURN_NEW_HEADS:
+        return lock_git(changes, writer->deputy, true, error);
+    case TURN_HEADS:
+        writer->has_unsynced_files |= changes->refs.count > 0;
+        return ref_changes_write(changes, error);
+    case TURN_DELETIONS:
+        return ref_changes_switch(changes, REF_FORMAT_FILES, writer->deputy, error);
+    default:
+        return 0;
+    }
+}
+
 static int write_files(struct writer *writer, struct error *error)
 {
     struct changes *changes = writer->changes;
@@ -345,8 +392,7 @@ static int write_files(struct writer *writer, struct error *error)
     if (touched_save(&changes->touched, error) < 0)
         return -1;
     for (enum turn turn = 0; turn < TURN_COUNT; turn++)
-        if (take_turn(writer, turn, error) < 0 ||
-            (turn == TURN_FOLDERS && lock_git(changes, writer->deputy, true, error) < 0))
+        if (prepare_git(writer, turn, error) < 0 || take_turn(writer, turn, error) < 0)
             return -1;
     return 0;
 }
@@ -383,6 +429,9 @@ static bool is_all_applied(const struct changes *changes)
     list_each (change, &changes->files)
         if (!change_is_due(change))
             return false;
+    list_each (ref, &changes->refs)
+        if (!ref->is_chosen || ref->is_held)
+            return false;
     list_each (setting, &changes->settings)
         if (!setting->is_chosen || setting->merge.dropped.count)
             return false;
@@ -408,8 +457,10 @@ static int note_leftovers(struct changes *changes, struct error *error)
             agree_on_written(&changes->touched, change->entry);
     list_each (entry, &changes->settled)
         touched_agree(&changes->touched, *entry, baseline_side_to_read(*entry));
-    return touched_save(&changes->touched, error) < 0 ? -1
-                                                      : box_tidy_later(changes->touched.box, error);
+    if (touched_save(&changes->touched, error) < 0)
+        return -1;
+    ref_sync_applied(&changes->touched);
+    return box_tidy_later(changes->touched.box, error);
 }
 
 static int prepare(struct box *box, const struct apply_request *request, struct changes *changes,
@@ -432,7 +483,7 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
         if (change_is_due(change) && change->obstacle)
             return fail(error, "cannot apply %.300s: %s (name the other paths after --)",
                         changes_shown(changes, change->entry->path), change->obstacle);
-    return 0;
+    return ref_changes_check(changes, request->guarded, error);
 }
 
 static int apply_held_still(struct box *box, const struct apply_request *request,

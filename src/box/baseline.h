@@ -11,7 +11,8 @@ enum baseline_flag {
     BASELINE_ONLY_COPY = 16, /* see only_copy.h */
     BASELINE_OVERTAKEN =
         32, /* the stage took the host's edit, after a running step may have read it */
-    BASELINE_IN_LAYER = 64, /* see touched_children() */
+    BASELINE_IN_LAYER = 64,    /* see touched_children() */
+    BASELINE_HOLDS_REFS = 128, /* it and all beneath it are left to ref_sync.h */
 };
 
 struct baseline {

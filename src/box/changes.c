@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "box/guarded.h"
+#include "box/ref_changes.h"
 #include "box/settings.h"
 
 #include <fnmatch.h>
@@ -11,10 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-enum {
-    MOST_PACKED_BYTES = 1 << 30,
-};
 
 enum verdict {
     VERDICT_SAME,
@@ -93,10 +90,12 @@ static bool is_left_to_host(const struct place *place, const struct entry *entry
            (S_ISREG(entry->staged.st_mode) || !place->parent->folder->hides_host);
 }
 
-/* The last command's notes. An editor's background fetch must not stop an apply. */
+/* The last command's notes, and caches. A background fetch or gc must not stop an apply. */
 static bool is_scribble(const struct place *place, const struct entry *entry)
 {
-    static const char *const names[] = {"FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE"};
+    static const char *const names[] = {
+        "FETCH_HEAD", "ORIG_HEAD",          "COMMIT_EDITMSG",           "AUTO_MERGE",
+        "info/refs",  "objects/info/packs", "objects/info/commit-graph"};
 
     for (size_t i = 0; i < COUNT(names); i++)
         if (is_in_git(place, entry, names[i]))
@@ -150,30 +149,6 @@ static const char *conflict_of(const struct entry *entry, const struct baseline 
                                 : "changed on the host";
 }
 
-/* A new loose ref would cover one that the host has set since, and `git gc` has packed. */
-static bool covers_packed_ref(const struct place *place, const struct entry *entry,
-                              const struct baseline *baseline, const struct above *above)
-{
-    const struct entry *git = place->dot_git ? place->dot_git->folder : NULL;
-    const char *ref = git ? path_under(entry->path, git->path) : "";
-    BUFFER(packed, MOST_PACKED_BYTES);
-    BUFFER(value, NAME_MAX);
-    struct stat status;
-
-    if (!git || entry->host.st_mode || !S_ISREG(entry->staged.st_mode) ||
-        !path_under(ref, "refs") || (baseline && baseline->flags & BASELINE_APPLYING))
-        return false;
-    OWNED_FD fd = open_no_links(git->root->host, path_join(git->inner, "packed-refs"),
-                                O_RDONLY | O_NONBLOCK, 0);
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        !baseline_is_after(status.st_ctim, baseline ? baseline->since : above->since) ||
-        buffer_read(&packed, fd) < 0 || entry_read(entry, SIDE_STAGED, &value) < 0)
-        return false;
-    const char *id = buffer_string(&value);
-    return strstr(buffer_string(&packed), arena_format(" %s\n", ref)) &&
-           !strstr(packed.data, arena_format("%.*s %s\n", (int)strcspn(id, "\n"), id, ref));
-}
-
 /* A bind mount has the device of its source. */
 static bool is_mount_point(const struct entry *entry)
 {
@@ -218,8 +193,6 @@ static int search_entry(struct search *search, const struct place *place, struct
         list_push(&changes->settled, entry);
     if (verdict == VERDICT_CONFLICT || (is_maybe && (entry->host.st_mode || !place->dot_git)))
         change.conflict = conflict_of(entry, baseline);
-    if (is_listed && covers_packed_ref(place, entry, baseline, above))
-        change.conflict = "the host has packed another value for it";
     if (is_listed || change.obstacle)
         list_push(&changes->files, change);
 
@@ -251,6 +224,7 @@ static int search_folder(struct search *search, const struct entry *folder,
     if (touched_children(&search->changes->touched, folder, true, &children, search->error) < 0)
         return -1;
     const struct place *place = guarded_place(folder, &children, parent);
+    ref_changes_find(search->changes, place, &children);
     list_each (entry, &children) {
         if (search->stops_early && search->changes->files.count > before)
             break;
@@ -286,6 +260,7 @@ int changes_find(struct box *box, struct changes *changes, struct error *error)
         if (!change->guard)
             arena_rewind(mark);
     }
+    ref_changes_judge(changes);
     settings_find(changes);
     return 0;
 }
@@ -302,7 +277,8 @@ static int fail_if_changed(struct box *box, struct error *error)
     if (search_roots(box, &(struct search){&changes, true, error}) < 0)
         return -1;
     settings_find(&changes);
-    return changes.files.count || changes.settings.count ? fail(error, "it has changes") : 0;
+    bool has_any = changes.files.count || changes.settings.count || changes.refs.count;
+    return has_any ? fail(error, "it has changes") : 0;
 }
 
 bool box_has_changes(struct box *box)
@@ -314,7 +290,7 @@ bool box_has_changes(struct box *box)
 
 static bool choose(struct changes *changes, const char *path)
 {
-    bool is_any = false;
+    bool is_any = ref_changes_choose(changes, path);
 
     list_each (change, &changes->files)
         if (path_under(change->entry->path, path))

@@ -3,6 +3,7 @@
 
 #include "box/touched.h"
 #include "git/merge.h"
+#include "git/refs.h"
 
 /* A folder in which something is staged. */
 struct place {
@@ -31,11 +32,22 @@ struct setting_change {
     bool is_spoilt, is_chosen;
 };
 
+/* A ref that is merged by its value: see ref_changes.h. */
+struct ref_change {
+    const struct entry *git;
+    const struct ref_sides *sides;
+    const struct ref_update *update; /* NULL if this stands for all of the folder's refs */
+    const char *path;                /* that it would have as a loose ref */
+    const char *conflict, *guard, *obstacle;
+    bool is_chosen, is_held;
+};
+
 struct changes {
     struct touched touched;
     struct staged_guards *guards;
     LIST(struct change) files; /* a folder is followed by what is beneath it */
     LIST(struct setting_change) settings;
+    LIST(struct ref_change) refs;
     entry_list settled;  /* staged, and the same on the host */
     entry_list specials; /* FIFOs and sockets, which are never applied */
     entry_list spared;   /* git's objects that the box lacks and locks that it left; nor are they */

@@ -6,6 +6,7 @@
 #include "box/changes.h"
 #include "box/live.h"
 #include "box/only_copy.h"
+#include "box/ref_changes.h"
 #include "box/reserve.h"
 #include "box/restore.h"
 #include "box/tidy.h"
@@ -75,6 +76,8 @@ static int discard_paths(struct box *box, const string_list *paths, struct error
         while (restored && at + 1 < change->end)
             touched_agree(&changes.touched, changes.files.items[++at].entry, SIDE_HOST);
     }
+    if (ref_changes_discard(&changes, error) < 0)
+        return -1;
     list_each (setting, &changes.settings)
         if (setting->is_chosen && layers_drop_config(box, setting->config.folder, error) < 0)
             return -1;

@@ -175,6 +175,8 @@ static int follow_staged(struct walk *walk, const struct place *place, const str
     bool is_folder = S_ISDIR(entry->staged.st_mode);
     struct statx seen;
 
+    if (baseline && baseline->flags & BASELINE_HOLDS_REFS)
+        return 0;
     if (baseline && objects_are_covered(entry, baseline)) {
         if (walk->only_looks)
             return fail(walk->error, "%s covers objects", entry->path);

@@ -31,6 +31,14 @@ static bool makes_commit(const char *message)
     return false;
 }
 
+static void add_commit(struct history *history, const char *id, const char *message)
+{
+    const char *subject = strstr(message, ": ");
+
+    if (subject && makes_commit(message))
+        list_push(&history->commits, (struct commit){id, arena_string(subject + 2)});
+}
+
 /* A line is "OLD NEW WHO WHEN", a tab and the message. The host's lines come first. */
 static void read_commits(const struct entry *log, struct history *history)
 {
@@ -46,11 +54,9 @@ static void read_commits(const struct entry *log, struct history *history)
             shared = at;
     for (char *rest = staged.data + shared, *line; (line = strsep(&rest, "\n"));) {
         const char *id = strchr(line, ' '), *message = strchr(line, '\t');
-        const char *subject = message ? strstr(message, ": ") : NULL;
-        if (id && subject && makes_commit(message + 1))
-            list_push(&history->commits,
-                      (struct commit){arena_slice(id + 1, strspn(id + 1, "0123456789abcdef")),
-                                      arena_string(subject + 2)});
+        if (id && message)
+            add_commit(history, arena_slice(id + 1, strspn(id + 1, "0123456789abcdef")),
+                       message + 1);
     }
 }
 
@@ -61,6 +67,25 @@ static struct history *history_of(history_list *all, const struct entry *folder)
             return &all->items[i];
     list_push(all, (struct history){.folder = folder});
     return &all->items[all->count - 1];
+}
+
+/* A reftable has the log of HEAD beside the refs. */
+static void add_ref(const struct ref_change *change, struct history *history)
+{
+    const struct ref_update *update = change->update;
+    const char *name = update->new.name;
+
+    /* As a file, ORIG_HEAD is not counted among the refs either. */
+    if (!ref_value_is(update->new.value, update->old->value) &&
+        (path_under(name, "refs") || strcmp(name, "HEAD") == 0))
+        list_push(update->new.value ? &history->refs : &history->deleted_refs, name);
+    if (strcmp(name, "HEAD") != 0)
+        return;
+    reflog added = reflog_without(&update->new.log, &update->old->log);
+    list_each (entry, &added)
+        if (entry->message)
+            add_commit(history, entry->id,
+                       arena_slice(entry->message, strcspn(entry->message, "\n")));
 }
 
 history_list history_find(const struct changes *changes)
@@ -82,5 +107,8 @@ history_list history_find(const struct changes *changes)
         if (strcmp(rest, "logs/HEAD") == 0)
             read_commits(entry, history);
     }
+    list_each (change, &changes->refs)
+        if (change->is_chosen && change->update)
+            add_ref(change, history_of(&all, change->git));
     return all;
 }

@@ -207,6 +207,19 @@ static void put_history(struct printer *printer, const char *start)
     }
 }
 
+static void put_ref_warnings(struct printer *printer, const char *start)
+{
+    list_each (change, &printer->changes->refs) {
+        const char *why = change->obstacle ?: change->conflict ?: change->guard;
+        const char *what = change->obstacle   ? "cannot apply"
+                           : change->conflict ? "conflict in"
+                                              : "guarded";
+        if (change->is_chosen && why)
+            put(printer, YELLOW, "%s%s %s: %s", start, what, name_of(printer, "", change->path),
+                why);
+    }
+}
+
 static void put_settings(struct printer *printer, bool with_lines)
 {
     list_each (setting, &printer->changes->settings) {
@@ -256,6 +269,7 @@ int patch_print(const struct changes *changes, struct error *error)
     struct printer printer = printer_new(changes);
 
     put_history(&printer, "# ");
+    put_ref_warnings(&printer, "# ");
     put_settings(&printer, true);
     if (put_each(&printer, put_change, error) < 0)
         return -1;
@@ -313,6 +327,7 @@ int patch_print_stat(const struct changes *changes, struct error *error)
         put(&printer, BOLD, "%zu %s, +%zu -%zu", printer.files,
             printer.files == 1 ? "path" : "paths", printer.insertions, printer.deletions);
     put_history(&printer, "");
+    put_ref_warnings(&printer, "");
     put_settings(&printer, false);
     return 0;
 }

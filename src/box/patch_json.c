@@ -48,6 +48,28 @@ static int add_change(const struct changes *changes, const struct change *change
     return 0;
 }
 
+/* A ref is listed as a loose one would be: only if something stands in its way. */
+static void add_ref(const struct changes *changes, const struct ref_change *change, json_t *array)
+{
+    const struct ref_update *update = change->update;
+    const char *why = change->obstacle ?: change->conflict ?: change->guard;
+    bool has_old = !update || update->old->value, has_new = !update || update->new.value;
+    const char *type = update ? "file" : "folder";
+
+    if (!change->is_chosen || !why)
+        return;
+    json_array_append_new(
+        array, json_pack("{so ss ss ss? sn sn sn sb si si sb sb so}", "path",
+                         escape_json(changes_shown(changes, change->path)), "change",
+                         !has_old  ? "added"
+                         : has_new ? "changed"
+                                   : "deleted",
+                         "type", type, "old_type", has_old ? type : NULL, "mode", "old_mode",
+                         "target", "binary", false, "insertions", update && has_new, "deletions",
+                         update && has_old, "conflict", change->conflict != NULL, "guarded",
+                         change->guard != NULL, "reason", escape_json(why)));
+}
+
 static json_t *describe_history(const struct changes *changes)
 {
     history_list all = history_find(changes);
@@ -99,6 +121,8 @@ int patch_print_json(const struct changes *changes, struct error *error)
         result = add_change(changes, change, files, error);
         arena_rewind(mark);
     }
+    list_each (change, &changes->refs)
+        add_ref(changes, change, files);
     if (result == 0) {
         json_dumpf(all, stdout, JSON_ENSURE_ASCII);
         putchar('\n');

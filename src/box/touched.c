@@ -12,6 +12,7 @@
 #include "box/listing.h"
 #include "box/live.h"
 #include "box/objects.h"
+#include "box/ref_sync.h"
 #include "box/restore.h"
 #include "git/repository.h"
 #include "git/staging.h"
@@ -222,6 +223,8 @@ static int walk_folder(struct walk *walk, const struct entry *folder, struct her
     list_each (each, &children) {
         const struct entry *entry = *each;
         struct baseline *baseline = baseline_of(walk, entry, &heritage);
+        if (ref_sync_keeps(walk->touched, entry, baseline))
+            continue;
         bool is_shared = S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode);
         struct heritage below = {
             .since = entry->hides_host ? baseline->since : heritage.since,
@@ -386,7 +389,10 @@ static int catch_up_unlocked(struct box *box, struct error *error)
 {
     TOUCHED(touched);
 
-    return touched_peek(box, &touched, error) < 0 ? -1 : touched_save(&touched, error);
+    if (touched_peek(box, &touched, error) < 0 || touched_save(&touched, error) < 0)
+        return -1;
+    ref_sync_new_bases(&touched);
+    return 0;
 }
 
 /*

@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "box/follow.h"
 #include "box/listing.h"
+#include "box/ref_sync.h"
 #include "box/reserve.h"
 #include "box/roots.h"
 #include "box/touched.h"
@@ -163,6 +164,8 @@ static int prepare_stage(bool is_first, bool is_alone, struct error *error)
     int result = is_fresh ? 1 : catch_up(is_alone, &stopped, error);
     if (result > 0 && is_alone)
         result = note_beginning(now, error);
+    if (result >= 0)
+        ref_sync_box(host.box, handle(HANDLE_ROOT), is_alone);
     continue_processes(&stopped);
     return result < 0 ? -1 : 0;
 }
