@@ -175,6 +175,17 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
     git fsck --no-dangling
 }
 
+@test "a live box sees the host's changes to git's settings, and keeps its own" {
+    git_setup
+    stage_and_stay 'git config user.name Step'
+    git remote add origin https://user:password@example.com/project
+    same "$(stage 'git config user.name; git remote' | xargs)" "Step origin"
+    lacks "$(stage 'git remote -v')" password
+    sbx box apply
+    git config user.name Host
+    same "$(stage 'git config user.name')" Host
+}
+
 @test "applies beside steps that append to one file meet no conflict, and lose no line" {
     local loops=()
     stage_and_stay 'touch a'

@@ -10,7 +10,9 @@
 #include "box/layers.h"
 #include "box/stack.h"
 #include "git/config.h"
+#include "git/files.h"
 #include "git/logs.h"
+#include "guard/settings.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -222,5 +224,45 @@ int configs_furnish(const struct box *box, struct plan *plan, struct error *erro
         if (furnish(box, wish) < 0)
             return fail_errno(error, "cannot keep a copy of %s/config in %s", wish->folder,
                               box->folder);
+    return 0;
+}
+
+static bool has_copy_of_reflog(const struct plan *plan, const char *folder)
+{
+    list_each (wish, &plan->staged_configs) {
+        const char *log = configs_log_path(wish->folder);
+        if (log && path_under(log, folder) && git_log_is_reflog(path_under(log, folder)))
+            return true;
+    }
+    return false;
+}
+
+/* What a step would be given of the host's file as it is now, or NULL. */
+static const char *current_text(const struct plan *plan, const struct config_wish *wish)
+{
+    struct git_config host, first;
+
+    if (configs_log_path(wish->folder))
+        return git_log_view(configs_log_path(wish->folder));
+    if (!git_config_read(AT_FDCWD, path_join(wish->folder, "config"), &host) ||
+        !git_config_parse(wish->text, strlen(wish->text), &first))
+        return NULL;
+    return settings_copy_anew(&host, &first, has_copy_of_reflog(plan, wish->folder));
+}
+
+int configs_refresh(const struct box *box, const struct plan *plan, struct error *error)
+{
+    list_each (wish, &plan->staged_configs) {
+        struct mount unused = *wish->mount;
+        struct config_wish now = {wish->folder, current_text(plan, wish), &unused};
+        const char *copy = place(stack_top(box), CONFIGS_EDITED, name_of(wish->folder));
+        const char *lock = arena_format("%s.lock", copy);
+        /* furnish() removes the lock. */
+        if (!now.text || mknod(lock, S_IFREG | 0600, 0) < 0 || furnish(box, &now) == 0)
+            continue;
+        error_set_errno(error, "cannot renew box %s's copy of git's settings", box->name);
+        unlink(lock);
+        return -1;
+    }
     return 0;
 }

@@ -13,5 +13,7 @@ const char *configs_log_path(const char *folder);
 
 /* Brings the copies up to date with the host, keeping what steps have changed. */
 int configs_furnish(const struct box *box, struct plan *plan, struct error *error);
+/* The same between the steps of a live box. A copy that git has locked is left for the next. */
+int configs_refresh(const struct box *box, const struct plan *plan, struct error *error);
 /* From one layer to a new one. Returns -1 and errno. */
 int configs_carry(const char *from, const char *to);

@@ -260,9 +260,8 @@ static bool names_own_file(const struct git_config *config, const char *key)
     return path_under(git_config_get(config, "core", NULL, key) ?: "/", "/dev");
 }
 
-/* What sbx had added to the copy, for the sake of hidden and masked files, stays in it. */
-static const char *copy_anew(const struct git_config *host, const struct git_config *old,
-                             bool has_safeguards)
+const char *settings_copy_anew(const struct git_config *host, const struct git_config *old,
+                               bool has_safeguards)
 {
     struct git_config config = git_config_without_secrets(host);
     bool hides = names_own_file(old, "excludesfile"), masks = names_own_file(old, "attributesfile");
@@ -314,7 +313,7 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     }
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
-        const char *text = copy_anew(&host, &old, copy->has_safeguards);
+        const char *text = settings_copy_anew(&host, &old, copy->has_safeguards);
         bool is_written = (unlinkat(copies, copy->name, 0) == 0 || errno == ENOENT) &&
                           write_new(copies, copy->name, text) == 0;
         renew(copy, is_written ? text : copy->text, host.text);

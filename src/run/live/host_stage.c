@@ -8,6 +8,7 @@
 #include "base/census.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "box/configs.h"
 #include "box/follow.h"
 #include "box/listing.h"
 #include "box/ref_sync.h"
@@ -114,6 +115,8 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
     };
 
     if (drop_stale_guards(plan, stopped, error) < 0)
+        return -1;
+    if (configs_refresh(host.box, plan, error) < 0)
         return -1;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (refresh(error) < 0)
