@@ -267,8 +267,9 @@ const char *settings_copy_anew(const struct git_config *host, const struct git_c
     bool hides = names_own_file(old, "excludesfile"), masks = names_own_file(old, "attributesfile");
 
     list_each (entry, &old->entries) {
-        bool is_own_file = git_entry_is(entry, "core.excludesfile core.attributesfile") &&
-                           entry->value && path_under(entry->value, "/dev");
+        bool is_own_file =
+            git_entry_is(entry, "core.excludesfile core.attributesfile includeif.*.path") &&
+            entry->value && path_under(entry->value, "/dev");
         bool is_mask = masks && entry->subsection && strcmp(entry->subsection, "sbx-mask") == 0;
         if (is_own_file || is_mask || (hides && git_entry_is(entry, "core.checkstat")))
             list_push(&config.entries, *entry);

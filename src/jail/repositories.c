@@ -21,6 +21,9 @@ enum {
     MOST_IGNORE_BYTES = 1 << 20,
 };
 
+/* Git dies on this file as a setting, and names it in its message. */
+#define ABSENT_CHECKOUT PLAN_COPIES "/this-checkout-is-outside-the-workspace"
+
 struct repository_draft {
     struct git_folder folder;  /* its `config` is that of `file` */
     const char *log;           /* the view, if `file` is a log */
@@ -306,6 +309,8 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
 
     protect_work_tree_config(draft, folder);
     redirect_logs(draft, folder);
+    if (folder->work_tree && !path_under(folder->work_tree, workspace))
+        seed(draft, ABSENT_CHECKOUT, "!\n");
     if (is_linked && folder->work_tree && !path_under(folder->work_tree, workspace)) {
         protect_other_work_tree(draft, folder);
         return;
@@ -465,6 +470,31 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
                   (struct git_entry){.section = "core", .name = "checkstat", .value = "minimal"});
 }
 
+/*
+ * The step has the git folders of the repository's other work trees, but none of their files. Git
+ * would take those for deleted, and `git commit -a` there would commit that.
+ */
+static void stop_git_in_absent_checkouts(const struct draft *draft,
+                                         const struct repository_draft *repository,
+                                         struct git_config *config)
+{
+    list_each (folder, &draft->git->found->folders) {
+        if (strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
+            path_under(folder->work_tree, draft->workspace->path) ||
+            plan_shows(draft->plan, folder->work_tree))
+            continue;
+        char *condition = arena_alloc(sizeof "gitdir:" + 2 * strlen(folder->path));
+        char *end = stpcpy(condition, "gitdir:");
+        for (const char *letter = folder->path; *letter; *end++ = *letter++)
+            if (strchr("*?[\\", *letter))
+                *end++ = '\\';
+        list_push(&config->entries, (struct git_entry){.section = "includeif",
+                                                       .subsection = condition,
+                                                       .name = "path",
+                                                       .value = ABSENT_CHECKOUT});
+    }
+}
+
 /* Where the step may not edit the copy, it gets the text. Returns whether it may somewhere. */
 static bool settle_links(struct plan *plan, const struct repository_draft *repository,
                          const char *text)
@@ -504,6 +534,7 @@ void draft_finish_repositories(struct draft *draft)
         struct git_config config = git_config_without_secrets(&folder->config);
         if (repository->ignore)
             conceal_hidden_files(draft, repository, &config);
+        stop_git_in_absent_checkouts(draft, repository, &config);
         bool has_safeguards =
             strcmp(repository->file, "config") == 0 && has_copy_of_reflog(draft, folder->path);
         if (has_safeguards)
