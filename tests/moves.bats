@@ -146,7 +146,8 @@ was_kept_and_said() {
 @test "a file granted by itself is kept when it is moved aside and written anew" {
     mv notes.txt "$OUTSIDE"
     settle
-    run -0 sbx --workspace-mode read -w "$OUTSIDE/notes.txt" --result "$RESULT" true
+    run -0 sbx --workspace-mode read -w "$OUTSIDE/notes.txt" --result "$RESULT" \
+        sed -i s/x/y/ "$OUTSIDE/notes.txt"
     same "$output $(result 'kept, discarded')" " (None, None)"
     run -0 sbx --workspace-mode read -w "$OUTSIDE/notes.txt" \
         -c "cd $OUTSIDE; mv notes.txt notes.old; echo new >notes.txt"
@@ -244,10 +245,60 @@ was_kept_and_said() {
 
 @test "a file moved to a box's /dev/shm or /run is kept when the box stops" {
     not_under_gvisor "it has no boxes"
-    run -0 sbx -b one mv notes.txt /dev/shm
+    run -0 sbx -b one --result "$RESULT" mv notes.txt /dev/shm
     was_kept_and_said /dev/shm/notes.txt
+    same "$(result 'kept["paths"]')" "['/dev/shm/notes.txt']"
     echo precious >notes.txt
     run -0 sbx --stage -c "mv notes.txt /run; sleep $(unique_seconds) &"
     run -0 sbx box stop
     was_kept_and_said /run/notes.txt
+}
+
+@test "removing a box keeps what was moved into its home or /tmp, and none of its own files" {
+    not_under_gvisor "it has no boxes"
+    printf '[user]\nname = A\n' >~/.gitconfig
+    local folder
+    for folder in "$HOME" "$HOME/.hidden" /tmp /var/tmp; do
+        echo precious >notes.txt
+        run -0 sbx -b one -c "mkdir -p $folder; mv notes.txt $folder; echo own | tee ~/own >/tmp/own"
+        same "$output" ""
+        run -0 sbx box rm one
+        was_kept_and_said "$folder/notes.txt"
+        same "$(find "$STATE/moved" -type f | wc -l)" 1
+        rm -r "$STATE/moved"
+    done
+}
+
+@test "a staged move into a box's home is kept by rm or rollback once it is applied, and not before" {
+    not_under_gvisor "it has no boxes"
+    sbx --stage true
+    sbx box snapshot default clean
+    sbx --stage mv notes.txt ~
+    run -0 sbx box rollback default clean
+    same "$output $(cat notes.txt)" " precious"
+
+    sbx --stage mv notes.txt ~
+    sbx box apply
+    run -0 sbx box rollback default clean
+    was_kept_and_said ~/notes.txt
+    rm -r "$STATE/moved"
+
+    echo precious >notes.txt
+    settle
+    sbx --stage mv notes.txt ~
+    sbx box snapshot default moved
+    sbx box apply
+    run -0 sbx box rm default
+    was_kept_and_said ~/notes.txt
+}
+
+@test "a box is not removed without --force while a file that was moved into it cannot be kept" {
+    not_under_gvisor "it has no boxes"
+    sbx -b one mv notes.txt /tmp
+    touch "$STATE/moved"
+    run -125 sbx box rm one
+    has "$output" "cannot keep /tmp/notes.txt"
+    same "$(sbx -b one cat /tmp/notes.txt)" precious
+    run -0 sbx box rm --force one
+    has "$output" "cannot keep /tmp/notes.txt"
 }

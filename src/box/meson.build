@@ -25,6 +25,7 @@ sources += files(
   'live.c',
   'locks.c',
   'objects.c',
+  'moved_files.c',
   'only_copy.c',
   'patch.c',
   'patch_json.c',

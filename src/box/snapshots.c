@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "box/layers.h"
 #include "box/live.h"
+#include "box/moved_files.h"
 #include "box/only_copy.h"
 #include "box/pile.h"
 #include "box/reserve.h"
@@ -203,6 +204,8 @@ int snapshots_roll_back(struct box *box, const char *label, bool force, struct e
             return fail_errno(error, "snapshot %s has lost its layer %s", label,
                               stack_layer(box, *id));
     if ((!force && only_copy_check(box, &(string_list){0}, error) < 0) || box_stop(box, error) < 0)
+        return -1;
+    if (moved_files_keep_above(box, &stack.ids, force, error) < 0)
         return -1;
     reserve_spend();
     int result = stack_settle(box, error) < 0 ? -1 : stack_switch(box, &stack, error);

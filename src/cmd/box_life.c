@@ -6,6 +6,7 @@
 #include "box/changes.h"
 #include "box/layers.h"
 #include "box/live.h"
+#include "box/moved_files.h"
 #include "box/reserve.h"
 #include "box/tidy.h"
 
@@ -67,6 +68,8 @@ int box_verb_rm(const struct options *options, struct error *error)
     /* Its processes may have saved their work as they ended. */
     if (was_live && must_keep(options, &box))
         return EXIT_NO;
+    if (moved_files_keep_all(&box, options->force, error) < 0)
+        return -1;
     OWNED_FD turn = box_await_host(&box, error);
     if (turn >= 0)
         box_tidy_host(&box);

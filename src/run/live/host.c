@@ -209,6 +209,15 @@ static void pass_last_word(int channel)
         reception_refuse_all(report.error.text);
 }
 
+static void tell_leftovers(void)
+{
+    struct box_note note = {.type = NOTE_LEFTOVERS};
+
+    if (host.outcome.leftovers && json_dumpb(host.outcome.leftovers, note.texts,
+                                             sizeof note.texts - 1, 0) < sizeof note.texts)
+        reception_tell(&note);
+}
+
 static void wind_up(struct venue *venue)
 {
     pass_last_word(venue->channel);
@@ -227,6 +236,7 @@ static void wind_up(struct venue *venue)
         say_error("%s", host.outcome.error);
     list_each (path, &host.outcome.held)
         reception_tell_held(*path);
+    tell_leftovers();
     box_step_ended(host.box);
     egress_stop(venue->egress);
     for (struct caller *caller = LIST_FIRST(&host.callers); caller;
