@@ -12,6 +12,7 @@ sources += files(
   'fd.c',
   'folders.c',
   'glob.c',
+  'listing.c',
   'look.c',
   'loop.c',
   'pack.c',

@@ -1,6 +1,7 @@
 #include "guard/sweep.h"
 
 #include "base/glob.h"
+#include "base/listing.h"
 #include "base/path.h"
 #include "base/resolve.h"
 #include "base/say.h"
@@ -63,14 +64,14 @@ static void note_match(void *context, const void *owner, const char *path)
         list_push(&matches->new, part_to_hold(matches->sweep, &way, place));
 }
 
-static void sweep_globs(struct sweep *sweep)
+static void sweep_globs(struct sweep *sweep, const struct listing *root)
 {
     struct matches matches = {.sweep = sweep};
     LIST(struct glob) globs = {0};
     struct error error;
 
     list_each (item, &sweep->survey->items)
-        if (item->kind == SURVEY_GLOB)
+        if (item->kind == SURVEY_GLOB && !listing_lacks(root, item->path, item->detail))
             list_push(&globs, (struct glob){item->path, item->detail, item, 0});
     if (!globs.count)
         return;
@@ -88,8 +89,10 @@ static void sweep_globs(struct sweep *sweep)
 
 void sweep_names(struct sweep *sweep)
 {
+    struct listing root = listing_read(sweep->workspace);
+
     list_each (item, &sweep->survey->items)
-        if (item->kind == SURVEY_ABSENT)
+        if (item->kind == SURVEY_ABSENT && !listing_lacks(&root, item->path, NULL))
             hold_if_there(sweep, item->path);
-    sweep_globs(sweep);
+    sweep_globs(sweep, &root);
 }

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/glob.h"
+#include "base/listing.h"
 #include "base/look.h"
 #include "base/path.h"
 #include "base/written.h"
@@ -195,6 +196,22 @@ static bool grants_beneath(const struct policy *policy, const char *folder)
     return false;
 }
 
+static void survey_glob(struct draft *draft, const char *base, const char *glob)
+{
+    survey_add(draft->plan->survey, SURVEY_GLOB, base, glob);
+    if (draft->plan->stages.count)
+        list_push(&draft->plan->guards, (struct guard_rule){base, glob, false});
+}
+
+/* With nothing to mount, a guard is left to the sweep. */
+static void guard_missing(struct draft *draft, const struct path_rule *rule, const char *path)
+{
+    if (rule->glob)
+        survey_glob(draft, path, rule->glob);
+    else if (!is_lifted(draft, path, draft_rank(draft, rule)))
+        survey_path(draft, SURVEY_ABSENT, path);
+}
+
 /* Returns the resolved base, or NULL if the glob is not to be matched. */
 static const char *prepare_glob(struct draft *draft, const struct path_rule *rule, const char *path)
 {
@@ -209,9 +226,7 @@ static const char *prepare_glob(struct draft *draft, const struct path_rule *rul
     restrict_links(draft, &base,
                    (struct mount){.origin = rule->origin, .rank = draft_rank(draft, rule)});
     if (rule->kind == PATH_GUARD)
-        survey_add(draft->plan->survey, SURVEY_GLOB, base.path, rule->glob);
-    if (rule->kind == PATH_GUARD && draft->plan->stages.count)
-        list_push(&draft->plan->guards, (struct guard_rule){base.path, rule->glob, false});
+        survey_glob(draft, base.path, rule->glob);
     return base.path;
 }
 
@@ -222,7 +237,8 @@ static void guard_at_any_depth(struct draft *draft, const struct path_rule *rule
 
     if (draft->plan->stages.count && rule->kind == PATH_GUARD && rule->origin.is_default && name)
         list_push(&draft->plan->guards,
-                  (struct guard_rule){workspace, path_join("**", name), false});
+                  (struct guard_rule){workspace, path_join(path_join("**", name), rule->glob ?: ""),
+                                      false});
 }
 
 static void record_lift(struct draft *draft, const struct lift *lift)
@@ -235,6 +251,7 @@ static void record_lift(struct draft *draft, const struct lift *lift)
 static int apply_rules(struct draft *draft, struct error *error)
 {
     LIST(struct glob) globs = {0};
+    struct listing root = listing_read(draft->workspace->path);
     size_t lifts_seen = 0;
 
     find_lifts(draft);
@@ -252,6 +269,10 @@ static int apply_rules(struct draft *draft, struct error *error)
 
         string_list paths = draft_host_spellings(draft, rule->path);
         list_each (path, &paths) {
+            if (rule->kind == PATH_GUARD && listing_lacks(&root, *path, rule->glob)) {
+                guard_missing(draft, rule, *path);
+                continue;
+            }
             const char *base = rule->glob ? prepare_glob(draft, rule, *path) : NULL;
             if (base)
                 list_push(&globs, path_rule_glob(rule, base));
