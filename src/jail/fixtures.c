@@ -125,7 +125,7 @@ static void add_account(struct draft *draft)
 static void adopt_ssh_includes(struct draft *draft)
 {
     static const char folder[] = "/etc/ssh/ssh_config.d";
-    OWNED_DIR dir = draft->plan->maps_everyone && !draft->plan->is_root
+    OWNED_DIR dir = draft->plan->maps_everyone && !draft->plan->is_root && !draft->plan->real_root
                         ? NULL
                         : dir_open_no_links(AT_FDCWD, folder);
 

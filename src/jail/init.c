@@ -7,6 +7,7 @@
 #include "jail/identity.h"
 #include "jail/landlock.h"
 #include "jail/leader.h"
+#include "jail/system_folders.h"
 #include "jail/tripwires.h"
 
 #include <errno.h>
@@ -41,6 +42,8 @@ static int close_host_descriptors(const struct state *state)
     }
     list_each (fd, &state->job->command.fds)
         list_push(&kept, *fd);
+    list_each (fd, system_folders_descriptors())
+        list_push(&kept, *fd);
     return fd_close_others(3, kept.items, kept.count);
 }
 
@@ -70,6 +73,7 @@ static int build_sandbox(struct state *state, struct channel_fds *fds)
                    state->job->is_box ? &state->own_folder : NULL, error) < 0)
         return -1;
     umask(mask);
+    system_folders_close();
     if (state->job->wall && state->job->wall->erect(&state->job->command, error) < 0)
         return -1;
     return tripwires_arm(state->plan, state->job->tripwires, error);
@@ -211,11 +215,13 @@ int init_start(const struct init_job *job, struct init *init, struct error *erro
         return fail_errno(error, "cannot make a channel");
     OWNED_FD ours = ends[0];
     OWNED_FD theirs = ends[1];
+    system_folders_prepare(job->command.plan);
     pid_t pid = clone_init(job->cgroup);
     if (pid < 0)
         return fail_errno(error, "cannot make the sandbox's namespaces");
     if (pid == 0)
         init_main(job, theirs);
+    system_folders_close();
 
     if (job->command.plan->maps_everyone) {
         if (identity_map_everyone(job->command.plan, pid, error) < 0 ||

@@ -51,6 +51,7 @@ sources += files(
   'stages.c',
   'stand_ins.c',
   'states.c',
+  'system_folders.c',
   'toolchains.c',
   'tripwires.c',
   'trust.c',

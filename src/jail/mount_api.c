@@ -32,6 +32,14 @@ int tree_copy(int dir, const char *name, uint64_t attributes)
     return fd_take(&tree);
 }
 
+int tree_map_ids(int tree, int users)
+{
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = users};
+
+    return (int)syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &change,
+                        sizeof change);
+}
+
 int tree_attach(int tree, int dir, const char *name)
 {
     return (int)syscall(SYS_move_mount, tree, "", dir, name,

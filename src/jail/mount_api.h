@@ -13,6 +13,8 @@ enum {
 /* A detached copy of the mounts at a name, or at `dir` itself for "", with these MOUNT_ATTRs. */
 int tree_copy(int dir, const char *name, uint64_t attributes);
 int tree_restrict(int tree, uint64_t attributes);
+/* Makes a detached tree an idmapped mount, by the maps of a user namespace. */
+int tree_map_ids(int tree, int users);
 int tree_attach(int tree, int dir, const char *name);
 int tree_detach(const char *path);
 

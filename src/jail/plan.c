@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "jail/display.h"
 #include "jail/identity.h"
+#include "jail/system_folders.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -123,6 +124,18 @@ static int by_path_then_rank(const void *a, const void *b)
     return one < other ? -1 : 1;
 }
 
+/* Whether a mount would show nothing but what its parent shows there. */
+static bool is_redundant(const struct plan *plan, const struct mount *mount,
+                         const struct mount *parent)
+{
+    if (mount->kind != parent->kind || mount->stage != parent->stage || !mount_is_host(mount))
+        return false;
+    /* What root grants by name is readable whole, and a system folder is not. */
+    if (!mount->automatic && system_folder_is(plan, mount) != system_folder_is(plan, parent))
+        return false;
+    return leads_to(parent, mount->path, mount->source);
+}
+
 static void settle(struct draft *draft)
 {
     struct plan *plan = draft->plan;
@@ -136,6 +149,7 @@ static void settle(struct draft *draft)
     /* Room for all, so that `parent` pointers stay good. */
     plan->mounts.items = arena_alloc(count * sizeof *plan->mounts.items);
     plan->mounts.capacity = count;
+    plan->mounts.count = 0;
 
     for (size_t i = 0; i < count;) {
         const char *path = sorted[i]->mount.path;
@@ -146,15 +160,44 @@ static void settle(struct draft *draft)
             if (takes_effect(draft, sorted[i], winner))
                 winner = &sorted[i]->mount;
 
-        if (winner == parent ||
-            (parent && winner->kind == parent->kind && winner->stage == parent->stage &&
-             mount_is_host(winner) && leads_to(parent, path, winner->source)))
+        if (winner == parent || (parent && is_redundant(plan, winner, parent)))
             continue;
         struct mount *settled = &plan->mounts.items[plan->mounts.count++];
         *settled = *winner;
         settled->parent = parent;
         parent = settled;
     }
+}
+
+/* The first entry on the way from a system folder to a mount that others cannot enter, or NULL. */
+static const char *private_ancestor(const struct mount *mount)
+{
+    const char *found = NULL;
+    struct stat status;
+
+    for (const char *folder = path_parent(mount->path); strcmp(folder, mount->parent->path) != 0;
+         folder = path_parent(folder))
+        if (look_lstat(folder, &status) == 0 && !(status.st_mode & S_IXOTH))
+            found = folder;
+    return found;
+}
+
+/*
+ * Neither init nor the step can pass through root's private folders in a system folder. A hidden
+ * folder leads to what is granted beneath it, and to nothing else. Returns whether it hid any.
+ */
+static bool hide_private_ancestors(struct draft *draft)
+{
+    size_t before = draft->wishes.count;
+
+    list_each (mount, &draft->plan->mounts) {
+        if (!mount->parent || !system_folder_is(draft->plan, mount->parent))
+            continue;
+        const char *folder = private_ancestor(mount);
+        if (folder)
+            draft_restrict(draft, MOUNT_HIDDEN, folder, (struct origin){0}, RANK_FORCED - 1);
+    }
+    return draft->wishes.count > before;
 }
 
 /* A mount is left behind when a folder above it is renamed, and the name is then free to refill. */
@@ -279,6 +322,8 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
     draft_trust(&draft);
     draft_stages(&draft);
     settle(&draft);
+    if (hide_private_ancestors(&draft))
+        settle(&draft);
     if (display_check_plan(policy, plan, error) < 0 || draft_check_near_misses(&draft, error) < 0)
         return -1;
     draft_copies(&draft);

@@ -11,6 +11,7 @@
 #include "base/written.h"
 #include "jail/default_masks.h"
 #include "jail/masks.h"
+#include "jail/system_folders.h"
 
 #include <errno.h>
 #include <string.h>
@@ -304,13 +305,24 @@ static void hide_unshared(struct draft *draft, int parent, const char *folder, b
     }
 }
 
+static bool names_device_or_sys(const struct draft *draft)
+{
+    list_each (wish, &draft->wishes)
+        if (wish->mount.origin.file &&
+            (wish->mount.kind == MOUNT_DEVICE || path_under(wish->mount.path, "/sys")))
+            return true;
+    return false;
+}
+
+/* Drivers look all over /sys. Otherwise jail/system_folders.h shows too little to need this. */
 static void hide_kernel_secrets(struct draft *draft)
 {
     static const char *const folders[] = {"/sys/devices/virtual/dmi", "/sys/firmware",
                                           "/sys/kernel/slab", "/sys/module"};
+    const bool shows_sys = names_device_or_sys(draft);
 
     hide_unshared(draft, AT_FDCWD, "/proc", false);
-    for (size_t i = 0; i < COUNT(folders); i++)
+    for (size_t i = 0; shows_sys && i < COUNT(folders); i++)
         draft_restrict(draft, MOUNT_HIDDEN, folders[i], (struct origin){0}, RANK_BUILT_IN);
 }
 
@@ -360,6 +372,20 @@ void draft_finish_masks(struct draft *draft)
     plan->masked.count = kept;
 }
 
+/* A rule of the user's shows its folder whole, where jail/system_folders.h would not. */
+static bool grants_in_etc(const struct draft *draft)
+{
+    list_each (wish, &draft->wishes) {
+        const struct mount *mount = &wish->mount;
+        if (wish->restricts || !mount_is_host(mount) || !S_ISDIR(mount->mode) ||
+            system_folder_is(draft->plan, mount))
+            continue;
+        if (path_under(mount->source, "/etc") || path_under("/etc", mount->source))
+            return true;
+    }
+    return false;
+}
+
 int draft_restrictions(struct draft *draft, struct error *error)
 {
     const struct origin none = {0};
@@ -367,7 +393,7 @@ int draft_restrictions(struct draft *draft, struct error *error)
     if (apply_rules(draft, error) < 0)
         return -1;
     add_default_masks(draft);
-    if (geteuid() == 0 || draft->plan->real_root)
+    if (draft->plan->real_root ? grants_in_etc(draft) : geteuid() == 0)
         hide_unshared(draft, AT_FDCWD, "/etc", true);
     if (draft->plan->real_root)
         hide_kernel_secrets(draft);

@@ -13,6 +13,7 @@
 #include "jail/kept.h"
 #include "jail/mount_api.h"
 #include "jail/overlays.h"
+#include "jail/system_folders.h"
 #include "jail/tripwires.h"
 
 #include <errno.h>
@@ -330,6 +331,8 @@ static int place(const struct builder *builder, const struct mount *mount, struc
     if (tree < 0 ||
         tree_attach(tree, by_name ? builder->root : point, by_name ? mount->path + 1 : "") < 0)
         return fail_errno(error, "cannot mount %s (%s)", mount->path, mount_name(mount));
+    if (system_folder_cover(builder->plan, mount, builder->root, builder->store) < 0)
+        return fail_errno(error, "cannot hide root's private files in %s", mount->path);
     if (mount->kind == MOUNT_KEPT && kept_tidy(builder->plan, mount, tree) < 0)
         return fail_errno(error, "cannot open up %s in the box", mount->path);
     return 0;
