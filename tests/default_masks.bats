@@ -161,6 +161,25 @@ go_live() {
     same "$(git status --porcelain)" $' M .npmrc\n?? .env'
 }
 
+@test "nor does git commit a view in a repository that the step makes" {
+    rm -rf .git
+    mkdir -p ~/.config/git && echo '*.log' >~/.config/git/ignore && touch a.log
+    sbx -c 'git init -q && git add -A && git commit -qm all'
+    same "$(git ls-files)" file
+}
+
+@test "nor the view of a file that a live box masks later, until its secret is gone" {
+    not_under_gvisor 'gVisor runs no box'
+    rm .env
+    go_live
+    with_secret .env.test
+    sbx -b b git add -A
+    same "$(git ls-files)" file
+    echo A=1 >.env.test
+    sbx -b b git add -A
+    same "$(git show :.env.test)" A=1
+}
+
 @test "a running step sees the host's edits, masked" {
     start sbx -c 'touch up; until grep -q PORT=4000 .env; do sleep .02; done; cp .env first
         until grep -q "PORT=5000" .env && ! grep -q hunter2 .env; do sleep .02; done; touch second'

@@ -270,7 +270,7 @@ const char *settings_copy_anew(const struct git_config *host, const struct git_c
         bool is_own_file =
             git_entry_is(entry, "core.excludesfile core.attributesfile includeif.*.path") &&
             entry->value && path_under(entry->value, "/dev");
-        bool is_mask = masks && entry->subsection && strcmp(entry->subsection, "sbx-mask") == 0;
+        bool is_mask = masks && entry->subsection && strncmp(entry->subsection, "sbx-mask", 8) == 0;
         if (is_own_file || is_mask || (hides && git_entry_is(entry, "core.checkstat")))
             list_push(&config.entries, *entry);
     }

@@ -36,6 +36,7 @@ struct draft {
     LIST(struct mount) links; /* those among the wishes */
     LIST(struct doubted_rule) doubted;
     LIST(struct lift) lifts;
+    bool is_box; /* whose later steps may find more to mask */
     struct git_draft *git;
     struct project_files project;
     guard_rule_list guarded; /* single staged paths that no unguard lifts */

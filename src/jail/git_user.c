@@ -262,10 +262,11 @@ void git_user_add_repository(struct git_user *user, const struct git_folder *fol
     require_filters(user, &own->possible);
 }
 
-void git_user_write(struct git_user *user)
+void git_user_write(struct git_user *user, const char *ignore)
 {
     const char *safety =
-        arena_format("%s%s", git_config_format(&user->filters), git_config_format(&user->safety));
+        arena_format("%s%s%s", git_config_format(&user->filters), git_config_format(&user->safety),
+                     ignore ? arena_format("[core]\n\texcludesfile = %s\n", ignore) : "");
 
     if (safety[0])
         seed(user, PLAN_COPIES "/safety", safety);
@@ -291,12 +292,14 @@ const char *git_user_patterns(const struct git_user *user, const struct git_fold
     struct git_settings own = {0};
     BUFFER(text, MOST_PATTERN_BYTES);
 
-    git_settings_add_folder(folder, &own);
+    if (folder)
+        git_settings_add_folder(folder, &own);
     const char *value = git_config_get(&own.config, "core", NULL, name)
                             ?: git_config_get(&user->safety, "core", NULL, name);
     if (!value)
         return "";
-    const char *path = git_expand_path(git_path_in(value), folder->work_tree ?: folder->path);
+    const char *path = git_expand_path(git_path_in(value),
+                                       folder ? folder->work_tree ?: folder->path : folder_home());
     if (!path_under(path, PLAN_COPIES))
         path = resolve_loosely(path);
     const struct mount *mount = plan_find(plan, path);

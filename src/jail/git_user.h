@@ -20,12 +20,13 @@ struct git_user *git_user_begin(struct draft *draft, const struct git_settings *
 /* Stands in for the files that a repository's own settings name, and the step cannot see. */
 void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
                              const struct git_settings *own);
-/* After the last repository. */
-void git_user_write(struct git_user *user);
+/* After the last repository. `ignore`, unless NULL, takes the place of the user's ignore file. */
+void git_user_write(struct git_user *user, const char *ignore);
 
 /* These two need the settled plan. */
 void git_user_finish(const struct git_user *user);
 /* The text of a repository's core.excludesfile or core.attributesfile, as git inside would read it.
+ * With `folder` NULL, the user's.
  */
 const char *git_user_patterns(const struct git_user *user, const struct git_folder *folder,
                               const char *name);

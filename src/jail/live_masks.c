@@ -3,11 +3,13 @@
 #include "base/fd.h"
 #include "base/look.h"
 #include "base/path.h"
+#include "base/replacement.h"
 #include "guard/survey.h"
 #include "jail/default_masks.h"
 #include "jail/masks.h"
 #include "jail/mend.h"
 #include "jail/project_folders.h"
+#include "jail/stand_ins.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,7 +40,8 @@ static int remember(struct live_masks *self, const masked_file_list *files)
         *copy = (struct masked_file){.path = strdup(file->path),
                                      .found_as = strdup(file->found_as),
                                      .what = strdup(file->what),
-                                     .version = strdup(file->version)};
+                                     .version = strdup(file->version),
+                                     .is_uncommitted = file->is_uncommitted};
         if (!copy->path || !copy->found_as || !copy->what || !copy->version) {
             forget_all(self);
             return -1;
@@ -90,6 +93,32 @@ static int lift(const struct masked_file *file, const struct running_sandbox *sa
     return 0;
 }
 
+static bool is_same_for_git(const masked_file_list *one, const masked_file_list *other)
+{
+    for (size_t i = 0; i < one->count && i < other->count; i++)
+        if (strcmp(one->items[i].path, other->items[i].path) != 0 ||
+            one->items[i].is_uncommitted != other->items[i].is_uncommitted)
+            return false;
+    return one->count == other->count;
+}
+
+/* Steps can write that folder, so each file is replaced, and none is opened. */
+static int tell_git(const struct running_sandbox *sandbox, const masked_file_list *masked)
+{
+    OWNED_FD folder = open_no_links(sandbox->root, &PLAN_COPIES[1], O_PATH | O_DIRECTORY, 0);
+
+    list_each (patterns, &sandbox->plan->git_patterns) {
+        const char *text = stand_ins_with_masks(patterns, masked);
+        REPLACEMENT(file);
+        if (replacement_begin(&file, folder, 0644) < 0 || fchmod(file.fd, 0644) < 0 ||
+            fd_write_all(file.fd, text, strlen(text)) < 0)
+            return -1;
+        if (replacement_put(&file, path_name(patterns->path)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int live_masks_renew(struct live_masks *self, const struct running_sandbox *sandbox,
                      const char *workspace, struct late *late, struct error *error)
 {
@@ -114,6 +143,8 @@ int live_masks_renew(struct live_masks *self, const struct running_sandbox *sand
         if (!is_among(&masked, file->path) && !late_hides(late, file->path) &&
             lift(file, sandbox, error) < 0)
             return -1;
+    if (!is_same_for_git(&self->files, &masked) && tell_git(sandbox, &masked) < 0)
+        return fail_errno(error, "cannot tell git which files are masked");
     if (remember(&renewed, &masked) < 0)
         return fail_errno(error, "cannot mask the project's secrets");
     forget_all(self);

@@ -285,7 +285,7 @@ static void keep_private_folders(struct plan *plan)
 int plan_build_boxed(const struct policy *policy, const struct workspace *workspace,
                      const stage_list *staged, struct plan *plan, struct error *error)
 {
-    struct draft draft = {.policy = policy, .workspace = workspace, .plan = plan};
+    struct draft draft = {.policy = policy, .workspace = workspace, .plan = plan, .is_box = staged};
 
     *plan = (struct plan){.nested = policy->nested, .survey = arena_alloc(sizeof *plan->survey)};
     identity_choose(workspace, plan);
@@ -329,8 +329,8 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
     draft_copies(&draft);
     if (staged || plan->stages.count)
         keep_private_folders(plan);
-    draft_finish_repositories(&draft);
     draft_finish_masks(&draft);
+    draft_finish_repositories(&draft);
     draft_finish_survey(&draft);
     draft_finish_stages(&draft);
     draft_finish_tripwires(&draft);

@@ -107,6 +107,14 @@ struct masked_file {
 
 typedef LIST(struct masked_file) masked_file_list;
 
+/* An ignore or attributes file of sbx's, by which git inside leaves masked files alone. */
+struct git_patterns {
+    const char *path; /* in PLAN_COPIES */
+    const char *text; /* all but the lines for default masks, which change in a live box */
+    string_list work_trees;
+    bool is_attributes;
+};
+
 struct bundle {
     const char *name, *text;
 };
@@ -116,6 +124,7 @@ struct plan {
     string_list pins;  /* host folders that must keep their names */
     LIST(struct likeness) likenesses;
     masked_file_list masked;
+    LIST(struct git_patterns) git_patterns;
     LIST(struct bundle) bundles; /* in PLAN_BUNDLES */
     struct survey *survey;       /* what must be looked at again when the step ends */
     string_list writable;        /* host folders that the step can write */

@@ -13,6 +13,7 @@
 #include "base/replacement.h"
 #include "proto/secret_files.h"
 
+#include <errno.h>
 #include <linux/magic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -39,12 +40,12 @@ enum {
     ENTRY_MOSTLY_FOLDERS = 'm', /* says that of the folder itself, and has no name */
 };
 
-struct listing {
+struct folder_listing {
     const char *path, *stamp;
     string_list entries;
 };
 
-typedef LIST(struct listing) listing_list;
+typedef LIST(struct folder_listing) listing_list;
 
 struct search {
     bool any_depth;
@@ -56,7 +57,8 @@ struct search {
 
 static int by_path(const void *a, const void *b)
 {
-    return strcmp(((const struct listing *)a)->path, ((const struct listing *)b)->path);
+    return strcmp(((const struct folder_listing *)a)->path,
+                  ((const struct folder_listing *)b)->path);
 }
 
 static const char *cache_path(const char *root)
@@ -80,9 +82,10 @@ static listing_list read_cache(const char *root)
             continue;
         }
         if (strings.count >= 2)
-            list_push(&listings, (struct listing){strings.items[0],
-                                                  strings.items[1],
-                                                  {strings.items + 2, strings.count - 2, 0}});
+            list_push(&listings,
+                      (struct folder_listing){strings.items[0],
+                                              strings.items[1],
+                                              {strings.items + 2, strings.count - 2, 0}});
         strings = (string_list){0};
     }
     if (listings.count)
@@ -134,14 +137,15 @@ static void write_cache(const char *root, const listing_list *listings)
 }
 
 /* Returns what that cost, or 0 if the folder cannot be listed. */
-static size_t list_folder(struct listing *listing)
+static size_t list_folder(struct folder_listing *listing)
 {
     OWNED_DIR dir = look_opendir(listing->path);
     size_t folders = 0, files = 0;
 
     if (!dir)
         return 0;
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
+    errno = 0;
+    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0) {
         const char *name = entry->d_name;
         bool is_folder = dir_entry_type(dir, entry) == DT_DIR;
         char kind = 0;
@@ -156,6 +160,8 @@ static size_t list_folder(struct listing *listing)
         folders += is_folder;
         files += !is_folder && *name != '.';
     }
+    if (look_noted(errno ? -1 : 0, listing->path) < 0)
+        return 0;
     if (folders >= files)
         list_push(&listing->entries, arena_format("%c", ENTRY_MOSTLY_FOLDERS));
     return COST_OF_A_FOLDER + folders + files;
@@ -163,7 +169,7 @@ static size_t list_folder(struct listing *listing)
 
 static string_list entries_of(struct search *search, const char *path)
 {
-    struct listing listing = {.path = path};
+    struct folder_listing listing = {.path = path};
     struct stat status;
 
     if (look_lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
@@ -171,7 +177,7 @@ static string_list entries_of(struct search *search, const char *path)
     search->device = search->device ?: status.st_dev;
     listing.stamp = arena_format("%ju %jd.%ld", (uintmax_t)status.st_ino,
                                  (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-    const struct listing *cached =
+    const struct folder_listing *cached =
         search->cached.count
             ? bsearch(&listing, search->cached.items, search->cached.count, sizeof listing, by_path)
             : NULL;

@@ -24,11 +24,13 @@ enum {
 /* Git dies on this file as a setting, and names it in its message. */
 #define ABSENT_CHECKOUT PLAN_COPIES "/this-checkout-is-outside-the-workspace"
 
+#define NEW_REPOSITORY_IGNORE PLAN_COPIES "/new.ignore"
+
 struct repository_draft {
     struct git_folder folder;  /* its `config` is that of `file` */
     const char *log;           /* the view, if `file` is a log */
     const char *file;          /* in the git folder */
-    const char *copy, *ignore; /* the seeds' paths; `ignore` only if something there is hidden */
+    const char *copy, *ignore; /* the seeds' paths; `ignore` only where something can be hidden */
     bool guarded_by_rule;
 };
 
@@ -376,13 +378,22 @@ static void plan_ignore_files(struct draft *draft, const struct repositories *fo
             if (repository->ignore || strcmp(repository->file, "config") != 0 ||
                 strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
                 !path_under(folder->work_tree, draft->workspace->path) ||
-                !hides_something_in(draft, folder->work_tree))
+                !(draft->is_box || hides_something_in(draft, folder->work_tree)))
                 continue;
             repository->ignore = arena_format("%s.ignore", repository->copy);
             seed(draft, repository->ignore, "");
             seed(draft, arena_format("%s.attributes", repository->copy), "");
         }
     }
+}
+
+/* Or `git init; git add -A` would commit a mask's view, which a later checkout would restore. */
+static const char *plan_ignore_for_new_repository(struct draft *draft)
+{
+    if (draft->git->found->folders.count || (!draft->is_box && !draft->plan->masked.count))
+        return NULL;
+    seed(draft, NEW_REPOSITORY_IGNORE, "");
+    return NEW_REPOSITORY_IGNORE;
 }
 
 void draft_repositories(struct draft *draft)
@@ -425,7 +436,7 @@ void draft_repositories(struct draft *draft)
         protect_folder(draft, folder, &user);
     protect_others(draft, within, &user);
     plan_ignore_files(draft, found);
-    git_user_write(draft->git->user);
+    git_user_write(draft->git->user, plan_ignore_for_new_repository(draft));
 }
 
 static struct mount *mount_at(struct plan *plan, const char *path, enum mount_kind kind)
@@ -435,32 +446,47 @@ static struct mount *mount_at(struct plan *plan, const char *path, enum mount_ki
     return mount->kind == kind && strcmp(mount->path, path) == 0 ? mount : NULL;
 }
 
+static void fill_patterns(struct plan *plan, struct git_patterns patterns)
+{
+    struct mount *file = mount_at(plan, patterns.path, MOUNT_SEED);
+
+    if (!file)
+        return;
+    file->source = stand_ins_with_masks(&patterns, &plan->masked);
+    list_push(&plan->git_patterns, patterns);
+}
+
 static void conceal_hidden_files(struct draft *draft, const struct repository_draft *repository,
                                  struct git_config *config)
 {
+    const struct git_user *user = draft->git->user;
     BUFFER(ignore, (size_t)64 * MOST_IGNORE_BYTES);
-    struct mount *file = mount_at(draft->plan, repository->ignore, MOUNT_SEED);
     BUFFER(attributes, (size_t)64 * MOST_IGNORE_BYTES);
-    struct mount *filtered =
-        mount_at(draft->plan, arena_format("%s.attributes", repository->copy), MOUNT_SEED);
     size_t likenesses = draft->plan->likenesses.count;
+    string_list work_trees = {0};
 
-    buffer_add_string(&ignore,
-                      git_user_patterns(draft->git->user, &repository->folder, "excludesfile"));
-    list_each (folder, &draft->git->found->folders)
-        if (strcmp(folder->common, repository->folder.path) == 0 && folder->work_tree &&
-            path_under(folder->work_tree, draft->workspace->path)) {
+    buffer_add_string(&ignore, git_user_patterns(user, &repository->folder, "excludesfile"));
+    list_each (folder, &draft->git->found->folders) {
+        if (strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
+            !path_under(folder->work_tree, draft->workspace->path))
+            continue;
+        list_push(&work_trees, folder->work_tree);
+        if (hides_something_in(draft, folder->work_tree)) {
             stand_ins_for_git(draft->plan, folder, &ignore);
             stand_ins_attributes(draft->plan, folder, &attributes);
         }
-    if (filtered && attributes.length) {
-        filtered->source = arena_format(
-            "%s%s", git_user_patterns(draft->git->user, &repository->folder, "attributesfile"),
-            attributes.data);
-        stand_ins_add_filter(config, filtered->path);
     }
-    if (file)
-        file->source = arena_string(buffer_string(&ignore));
+    fill_patterns(draft->plan,
+                  (struct git_patterns){repository->ignore, arena_string(buffer_string(&ignore)),
+                                        work_trees, false});
+    if (attributes.length || draft->is_box || draft->plan->masked.count) {
+        const char *path = arena_format("%s.attributes", repository->copy);
+        const char *text =
+            arena_format("%s%s", git_user_patterns(user, &repository->folder, "attributesfile"),
+                         buffer_string(&attributes));
+        fill_patterns(draft->plan, (struct git_patterns){path, text, work_trees, true});
+        stand_ins_add_filter(config, path);
+    }
     list_push(
         &config->entries,
         (struct git_entry){.section = "core", .name = "excludesfile", .value = repository->ignore});
@@ -522,7 +548,15 @@ static bool settle_links(struct plan *plan, const struct repository_draft *repos
 
 void draft_finish_repositories(struct draft *draft)
 {
+    string_list workspace = {0};
+
     git_user_finish(draft->git->user);
+    list_push(&workspace, draft->workspace->path);
+    if (mount_at(draft->plan, NEW_REPOSITORY_IGNORE, MOUNT_SEED))
+        fill_patterns(draft->plan, (struct git_patterns){
+                                       NEW_REPOSITORY_IGNORE,
+                                       git_user_patterns(draft->git->user, NULL, "excludesfile"),
+                                       workspace, false});
     list_each (repository, &draft->git->repositories) {
         const struct git_folder *folder = &repository->folder;
         struct mount *copy = mount_at(draft->plan, repository->copy, MOUNT_SEED);

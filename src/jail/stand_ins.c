@@ -67,8 +67,9 @@ void stand_ins_for_git(struct plan *plan, const struct git_folder *folder, struc
     struct stat status;
 
     list_each (mount, &plan->mounts) {
-        const char *rest =
-            mount->kind == MOUNT_HIDDEN ? path_under(mount->path, folder->work_tree) : NULL;
+        const char *rest = mount->kind == MOUNT_HIDDEN && !mount->is_default_mask
+                               ? path_under(mount->path, folder->work_tree)
+                               : NULL;
         if (rest && rest[0])
             add_pattern(ignore, rest);
     }
@@ -79,21 +80,44 @@ void stand_ins_for_git(struct plan *plan, const struct git_folder *folder, struc
         list_push(&plan->survey->fresh_indexes, *folder);
 }
 
+static void add_attribute(struct buffer *attributes, const char *path, bool is_folder,
+                          const char *filter)
+{
+    buffer_add_string(attributes, "/");
+    for (; *path; path++)
+        buffer_add(attributes, strchr("*[\\ \t\r\n", *path) ? "?" : path, 1);
+    buffer_format(attributes, "%s filter=%s\n", is_folder ? "/**" : "", filter);
+}
+
 void stand_ins_attributes(const struct plan *plan, const struct git_folder *folder,
                           struct buffer *attributes)
 {
     list_each (mount, &plan->mounts) {
         /* Root inside can read any stand-in, and git would store its zeros. */
         bool can_read = mount->view || (plan->is_root && mount->kind == MOUNT_HIDDEN);
-        const char *rest = can_read ? path_under(mount->path, folder->work_tree) : NULL;
-        if (!rest || !rest[0])
-            continue;
-        buffer_add_string(attributes, "/");
-        for (; *rest; rest++)
-            buffer_add(attributes, strchr("*[\\ \t\r\n", *rest) ? "?" : rest, 1);
-        buffer_format(attributes, "%s filter=%s\n", S_ISDIR(mount->mode) ? "/**" : "",
-                      has_uncommitted_edit(plan, mount) ? "sbx-mask-edited" : "sbx-mask");
+        const char *rest = path_under(mount->path, folder->work_tree);
+        if (can_read && !mount->is_default_mask && rest && rest[0])
+            add_attribute(attributes, rest, S_ISDIR(mount->mode), "sbx-mask");
     }
+}
+
+const char *stand_ins_with_masks(const struct git_patterns *patterns,
+                                 const masked_file_list *masked)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    buffer_add_string(&text, patterns->text);
+    list_each (work_tree, &patterns->work_trees) {
+        list_each (file, masked) {
+            const char *rest = path_under(file->path, *work_tree);
+            if (rest && patterns->is_attributes)
+                add_attribute(&text, rest, false,
+                              file->is_uncommitted ? "sbx-mask-edited" : "sbx-mask");
+            else if (rest)
+                add_pattern(&text, rest);
+        }
+    }
+    return arena_string(buffer_string(&text));
 }
 
 /* A view can be read, so a likeness is not enough: git would store it once the times differ. */
