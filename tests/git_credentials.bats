@@ -25,6 +25,36 @@ pull_with_login() {
     git -c "url.$OUTSIDE/ahead.insteadOf=$URL" pull -q "$URL" main
 }
 
+@test "a nested repository shows no credential, and a step's work in it holds" {
+    for nested in tool packages/@scope/one; do
+        new_repository $nested
+        git -C $nested remote add origin "$URL"
+        git -C $nested config http.extraHeader "Authorization: planted-token"
+        git -C $nested config credential.helper '!echo password=planted-token'
+        git -C $nested config http.proxy user:planted-token@proxy.example:3128
+    done
+    new_repository plain
+    work_in_it() {
+        no_token_in .
+        run -0 step -c 'cd tool; git config user.name Nested; git commit -q --allow-empty -m x
+            git remote get-url origin; rm -rf ../plain'
+        same "$output" https://example.com/x.git
+        same "$(git -C tool log -1 --format=%an) $(git -C tool config user.name)" "Nested Nested"
+        same "$(grep -c planted-token tool/.git/config)" 4
+    }
+    with_each_git in_each_kind_of_step work_in_it
+    has "$(sbx --unguard tool/.git/config git -C tool remote -v)" planted-token
+}
+
+@test "a credential does not make sbx trust a repository that a step buried" {
+    sbx -c "mkdir a; git init -q a/buried; cd a/buried; git commit -q --allow-empty -m x
+        git remote add origin $URL; git config core.fsmonitor 'touch $SCRATCH/ran'"
+    run -0 sbx git add a/buried
+    has "$output" "held a/buried/.git/config"
+    git status
+    test ! -e "$SCRATCH/ran"
+}
+
 @test "a repository in a granted folder shows no credential" {
     new_repository "$OUTSIDE/other"
     git -C "$OUTSIDE/other" remote add origin "$URL"

@@ -360,6 +360,8 @@ static void protect_others(struct draft *draft, string_list within, const struct
             list_push(&within, mount->source);
         }
     }
+    list_each (root, &draft->project.repositories)
+        list_push(&roots, *root);
     list_each (root, &roots)
         repositories_find(&others, *root);
     list_each (folder, &others.folders)
