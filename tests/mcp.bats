@@ -124,6 +124,19 @@ await refused(/No such file/, "list_files", { path: "missing" });
 JS
 }
 
+@test "a write that meets a limit leaves the old file whole, and one that fits keeps its mode and link" {
+    echo precious >file
+    chmod 750 file
+    ln -s file link
+    drive sbx mcp --file-size 1K <<'JS'
+const result = await client.callTool({ name: "write_file", arguments: { path: "link", content: "x".repeat(5000) } });
+same(result.isError, true);
+same(host("cat file; ls -A"), "precious\nfile\nlink\n");
+await call("write_file", { path: "link", content: "new" });
+same(host("cat file; stat -c %a file; readlink link"), "new750\nfile\n");
+JS
+}
+
 # bats test_tags=containment
 @test "the file tools reach only what the policy grants" {
     echo secret | tee .env >"$OUTSIDE/file"
@@ -262,7 +275,7 @@ JS
 @test "a staged box stays staged once it is removed, and its diff shows no hidden or masked file" {
     echo TOKEN=secret >.env
     sbx -b work --stage -c 'echo TOKEN=other >.env; touch seen'
-    drive sbx mcp -b work <<'JS'
+    drive sbx mcp -b work --unmask .env <<'JS'
 assert.match((await call("diff")).diff, /-TOKEN=secret/);
 JS
     drive sbx mcp -b work --mask .env <<'JS'

@@ -124,14 +124,23 @@ static int decode_base64(json_t *content, struct error *error)
 
 static int start_write(struct call *call, struct error *error)
 {
-    static const char replace[] = SCRIPT_FILE "mkdir -p \"${p%/*}/\" && exec cat >\"$p\"";
+    /* A file that exists is replaced by a draft, once that has all $2 bytes. */
+    static const char replace[] = SCRIPT_FILE
+        "mkdir -p \"${p%/*}/\" || exit; "
+        "{ [ -w \"$p\" ] && old=$(readlink -f \"$p\") && new=$(mktemp \"${old%/*}/.sbx-XXXXXX\"); "
+        "} "
+        "2>/dev/null || exec cat >\"$p\"; "
+        "trap 'rm -f \"$new\"' EXIT; trap 'exit 1' TERM; "
+        "cp --attributes-only --preserve=mode,ownership \"$old\" \"$new\" && cat >\"$new\" && "
+        "[ \"$(wc -c <\"$new\")\" = \"$2\" ] && mv -f \"$new\" \"$old\"";
     static const char append[] = SCRIPT_FILE "mkdir -p \"${p%/*}/\" && exec cat >>\"$p\"";
     const char *script = call_flag(call, "append") ? append : replace;
-    const char *arguments[] = {call_text(call, "path"), NULL};
     json_t *content = json_object_get(call->arguments, "content");
 
     if (wants_base64(call) && decode_base64(content, error) < 0)
         return -1;
+    const char *arguments[] = {call_text(call, "path"),
+                               arena_format("%zu", json_string_length(content)), NULL};
     return call_await(call, run_start_script(call, "write_file", script, arguments, error), content,
                       finish_write);
 }
