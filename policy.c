@@ -49,10 +49,10 @@ bool policy_unmasks(const struct policy *policy, const char *path)
 
 struct glob path_rule_glob(const struct path_rule *rule, const char *base)
 {
-    bool conceals = rule->kind == PATH_HIDE || rule->kind == PATH_MASK;
+    bool restricts = rule->kind != PATH_UNGUARD;
 
     return (struct glob){base, rule->glob, rule,
-                         (conceals ? GLOB_FOLDS : 0) |
+                         (restricts ? GLOB_FOLDS : 0) |
                              (rule->is_bare_name ? GLOB_SPARES_DEPENDENCIES : 0)};
 }
 

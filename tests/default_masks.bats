@@ -161,7 +161,12 @@ go_live() {
     same "$(git status --porcelain)" $' M .npmrc\n?? .env'
 }
 
-@test "nor does git commit a view in a repository that the step makes" {
+@test "nor does git commit a view in a nested repository, or in one that the step makes" {
+    new_repository nested
+    with_secret nested/.env
+    sbx -c 'cd nested && touch new && git add -A && git config user.name Step'
+    same "$(git -C nested ls-files | xargs) $(git -C nested config user.name)" 'file new Step'
+    rm -rf nested
     rm -rf .git
     mkdir -p ~/.config/git && echo '*.log' >~/.config/git/ignore && touch a.log
     sbx -c 'git init -q && git add -A && git commit -qm all'

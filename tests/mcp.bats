@@ -274,9 +274,12 @@ JS
 
 @test "a staged box stays staged once it is removed, and its diff shows no hidden or masked file" {
     echo TOKEN=secret >.env
-    sbx -b work --stage -c 'echo TOKEN=other >.env; touch seen'
+    sbx -b work --stage --unmask .env -c 'echo TOKEN=other >.env; touch seen'
     drive sbx mcp -b work --unmask .env <<'JS'
 assert.match((await call("diff")).diff, /-TOKEN=secret/);
+JS
+    drive sbx mcp -b work <<'JS'
+assert.doesNotMatch((await call("diff")).diff, /secret/);
 JS
     drive sbx mcp -b work --mask .env <<'JS'
 assert.doesNotMatch((await call("diff")).diff, /secret/);

@@ -72,7 +72,7 @@ static void sweep_globs(struct sweep *sweep, const struct listing *root)
 
     list_each (item, &sweep->survey->items)
         if (item->kind == SURVEY_GLOB && !listing_lacks(root, item->path, item->detail))
-            list_push(&globs, (struct glob){item->path, item->detail, item, 0});
+            list_push(&globs, (struct glob){item->path, item->detail, item, GLOB_FOLDS});
     if (!globs.count)
         return;
     /* A folder that cannot be listed is held whole, and these cannot be. */

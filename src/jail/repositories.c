@@ -37,6 +37,7 @@ struct repository_draft {
 struct git_draft {
     LIST(struct repository_draft) repositories;
     const struct repositories *found;
+    LIST(struct git_folder) checkouts; /* in whose work trees hidden files are kept from git */
     struct git_user *user;
 };
 
@@ -331,13 +332,20 @@ static void protect_folder(struct draft *draft, const struct git_folder *folder,
     redirect_config(draft, folder, "config");
 }
 
-/* One that git does not reach from the workspace's gets no guard, and so no mount unless it has a
- * credential. */
+/*
+ * A repository that git does not reach from the workspace's gets no guard. It gets a copy of its
+ * configuration only if that has a credential, or git must be told of hidden files.
+ */
 static void protect_unrelated(struct draft *draft, const struct git_folder *folder,
                               const struct git_settings *user)
 {
+    bool has_hidden_files = folder->work_tree && hides_something_in(draft, folder->work_tree);
+
+    if (has_hidden_files)
+        list_push(&draft->git->checkouts, *folder);
     if (folder->common == folder->path &&
-        (git_config_has_secrets(&folder->config) || has_copy_of_reflog(draft, folder->path)))
+        (has_hidden_files || git_config_has_secrets(&folder->config) ||
+         has_copy_of_reflog(draft, folder->path)))
         redirect_unsurveyed(draft, (struct repository_draft){.folder = *folder, .file = "config"});
     mask_credentials(draft, path_join(folder->path, "config.worktree"));
     follow_settings(draft, folder, user);
@@ -373,10 +381,10 @@ static void protect_others(struct draft *draft, string_list within, const struct
 }
 
 /* The folder whose configuration a work tree uses must know what is hidden in that work tree. */
-static void plan_ignore_files(struct draft *draft, const struct repositories *found)
+static void plan_ignore_files(struct draft *draft)
 {
     list_each (repository, &draft->git->repositories) {
-        list_each (folder, &found->folders) {
+        list_each (folder, &draft->git->checkouts) {
             if (repository->ignore || strcmp(repository->file, "config") != 0 ||
                 strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
                 !path_under(folder->work_tree, draft->workspace->path) ||
@@ -434,10 +442,12 @@ void draft_repositories(struct draft *draft)
         if (strcmp(path_parent(pointer->path), workspace) == 0)
             guard(draft, pointer->path);
     }
-    list_each (folder, &found->folders)
+    list_each (folder, &found->folders) {
         protect_folder(draft, folder, &user);
+        list_push(&draft->git->checkouts, *folder);
+    }
     protect_others(draft, within, &user);
-    plan_ignore_files(draft, found);
+    plan_ignore_files(draft);
     git_user_write(draft->git->user, plan_ignore_for_new_repository(draft));
 }
 
@@ -468,7 +478,7 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
     string_list work_trees = {0};
 
     buffer_add_string(&ignore, git_user_patterns(user, &repository->folder, "excludesfile"));
-    list_each (folder, &draft->git->found->folders) {
+    list_each (folder, &draft->git->checkouts) {
         if (strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
             !path_under(folder->work_tree, draft->workspace->path))
             continue;
@@ -511,11 +521,7 @@ static void stop_git_in_absent_checkouts(const struct draft *draft,
             path_under(folder->work_tree, draft->workspace->path) ||
             plan_shows(draft->plan, folder->work_tree))
             continue;
-        char *condition = arena_alloc(sizeof "gitdir:" + 2 * strlen(folder->path));
-        char *end = stpcpy(condition, "gitdir:");
-        for (const char *letter = folder->path; *letter; *end++ = *letter++)
-            if (strchr("*?[\\", *letter))
-                *end++ = '\\';
+        const char *condition = arena_format("gitdir:%s", glob_escape(folder->path));
         list_push(&config->entries, (struct git_entry){.section = "includeif",
                                                        .subsection = condition,
                                                        .name = "path",
