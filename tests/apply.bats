@@ -22,6 +22,10 @@ git_is_clean() {
     SBX_SEED=1001 trials live 2
 }
 
+@test "of random files that a step replaces, those that the host renames meanwhile are conflicts" {
+    trials racing 2
+}
+
 @test "random operations, staged and discarded, leave the tree bit for bit the same" {
     trials discard 2
 }

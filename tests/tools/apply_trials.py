@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Property tests of staging, in new folders under the current one.
 
-apply_trials.py same|live|shared|full|discard|restore|patch|killed FIRST_SEED COUNT
+apply_trials.py same|live|shared|racing|full|discard|restore|patch|killed FIRST_SEED COUNT
 """
+import json
 import os
 import random
 import shutil
@@ -118,6 +119,26 @@ def shared(seed, rng):
             assert run("sbx", "box", "diff") == b""
     finally:
         run("sbx", "box", "stop")
+
+
+def racing(_, rng):
+    """The host renames files while a step replaces some, and adds others beside them."""
+    files = [path for path, description in tree().items() if description.startswith("100")]
+    replaced, renamed = (set(rng.sample(files, len(files) // 2)) for _ in range(2))
+    script = 'echo; read -r _; for f; do echo step | tee "./$f.new" >new; mv -f new "./$f"; done'
+    command = ["sbx", "--stage", "sh", "-ec", script, "sh", *replaced]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        assert running.stdout
+        running.stdout.readline()
+        for path in renamed:
+            os.rename(path, path + b".moved")
+        running.communicate(b"\n")
+    assert running.returncode == 0
+    changes = json.loads(run("sbx", "box", "diff", "--json"))["changes"]
+    assert sum(bool(change["conflict"]) for change in changes) == len(replaced & renamed), changes
+    others = [path + b".new" for path in replaced] + list(replaced - renamed)
+    run("sbx", "box", "apply", "--", *others)
+    assert not any(os.path.lexists(path) for path in renamed)
 
 
 def contents(listing):
