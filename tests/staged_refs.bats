@@ -142,6 +142,14 @@ host_is_sound() {
     same "$(refs) $(ls .git/logs/refs/heads/topic)" "main=first topic/new=first new"
 }
 
+@test "a packed branch that one step deletes and makes again can be deleted by the next" {
+    git branch side && git pack-refs --all
+    stage 'git branch -qD side; git branch side'
+    stage 'git branch -qD side'
+    sbx box apply
+    same "$(refs)" main=first
+}
+
 @test "a live box can take back a ref that was applied" {
     check() {
         stage 'git commit -q --allow-empty -m second; git tag made; git pack-refs

@@ -100,33 +100,20 @@ static int save_agreed(const struct sync *sync, struct ref_sides *sides, const c
     return ref_base_save(sync->touched->box, &sides->base, error);
 }
 
-/*
- * Once the box has the host's refs, they are the base. A conflict stays one. `shown` is what the
- * box's git now finds, by which its later changes to packed-refs are told.
- */
-static int save_given(const struct sync *sync, const struct ref_sides *sides, const ref_list *shown,
-                      const char *stamp, struct error *error)
+/* Once the box has the host's refs, they are the base. A conflict stays one. */
+static struct ref_base given_base(const struct ref_sides *sides, const char *stamp)
 {
-    struct ref_base base = {sides->folder, stamp, sides->host.format, {0}};
-    string_list names = refs_names(&sides->host.refs, shown);
-    ref_update_list pending = {0};
+    ref_update_list conflicts = {0};
 
-    list_each (name, &names) {
-        struct ref ref = *refs_find(&sides->host.refs, *name);
-        ref.name = *name;
-        ref.packed = refs_find(shown, *name)->packed;
-        list_push(&base.refs, ref);
-    }
     list_each (update, &sides->updates) {
-        const struct ref *old = refs_find(&sides->base.refs, update->new.name);
         struct ref ref = {.name = update->new.name,
-                          .value = update->conflict ? old->value : update->old->value,
-                          .packed = old->packed,
+                          .value = refs_find(&sides->base.refs, update->new.name)->value,
                           .log = update->old->log};
-        list_push(&pending, (struct ref_update){.new = ref});
+        if (update->conflict)
+            list_push(&conflicts, (struct ref_update){.new = ref});
     }
-    base.refs = refs_updated(&base.refs, &pending);
-    return ref_base_save(sync->touched->box, &base, error);
+    return (struct ref_base){sides->folder, stamp, sides->host.format,
+                             refs_updated(&sides->host.refs, &conflicts)};
 }
 
 static bool has_table(const const_entry_list *staged, const char *name)
@@ -205,38 +192,62 @@ static int write_locked(const struct sync *sync, const struct ref_sides *sides, 
 static int sync_tables(const struct sync *sync, const struct ref_sides *sides, int view,
                        const char *stamp, struct error *error)
 {
+    struct ref_base base = given_base(sides, NULL);
+
     /* With no copy yet the box reads the host's tables, so they are its base in any case. */
-    if (!sides->staged.tables_list && save_given(sync, sides, &(ref_list){0}, NULL, error) < 0)
+    if (!sides->staged.tables_list && ref_base_save(sync->touched->box, &base, error) < 0)
         return -1;
     if (write_locked(sync, sides, view, &sides->host, &sides->updates, error) < 0)
         return -1;
-    return save_given(sync, sides, &(ref_list){0}, stamp, error);
+    base.stamp = stamp;
+    return ref_base_save(sync->touched->box, &base, error);
+}
+
+/*
+ * Gives each ref of the base the packed value that will mean "unchanged". That is the one in the
+ * file that the box reads. But if the box has its own file, and no loose ref of the host's hides
+ * the entry, then the entry is the ref itself once a step has packed or deleted it.
+ */
+static ref_list with_packed_values(const struct ref_sides *sides, const ref_list *base,
+                                   const ref_list *shown, bool has_own_packed)
+{
+    string_list names = refs_names(base, shown);
+    ref_list refs = {0};
+
+    list_each (name, &names) {
+        const struct ref *seen = refs_find(shown, *name);
+        bool is_hidden = seen->is_written && !refs_find(&sides->box, *name)->is_written &&
+                         ref_value_is(seen->value, refs_find(&sides->merged, *name)->value);
+        struct ref ref = {.name = *name, .value = refs_find(base, *name)->value};
+        ref.packed = has_own_packed && !is_hidden ? ref.value : seen->packed;
+        list_push(&refs, ref);
+    }
+    return refs;
 }
 
 static int sync_files(const struct sync *sync, const struct ref_sides *sides, int view,
                       const char *stamp, struct error *error)
 {
-    ref_list wanted = sides->merged;
+    struct ref_base base = given_base(sides, stamp);
+    bool has_own_packed = sides->staged.packed;
     ref_update_list updates = {0};
     struct ref_store shown;
 
     if (ref_store_read(view, &shown, error) < 0)
         return -1;
-    string_list names = refs_names(&wanted, &shown.refs);
+    string_list names = refs_names(&sides->merged, &shown.refs);
     list_each (name, &names) {
-        struct ref_update update = {
-            .old = refs_find(&shown.refs, *name),
-            .new = {.name = *name, .value = refs_find(&wanted, *name)->value}};
-        if (path_under(*name, "refs") && !ref_value_is(update.new.value, update.old->value))
-            list_push(&updates, update);
+        const struct ref *old = refs_find(&shown.refs, *name);
+        struct ref new = {.name = *name, .value = refs_find(&sides->merged, *name)->value};
+        if (!path_under(*name, "refs") || ref_value_is(new.value, old->value))
+            continue;
+        list_push(&updates, (struct ref_update){.old = old, .new = new});
+        has_own_packed |= old->packed && !new.value;
     }
     if (updates.count && write_locked(sync, sides, view, &shown, &updates, error) < 0)
         return -1;
-    /* Only deletions have changed packed-refs. */
-    list_each (ref, &shown.refs)
-        if (!refs_find(&wanted, ref->name)->value)
-            ref->packed = NULL;
-    return save_given(sync, sides, &shown.refs, stamp, error);
+    base.refs = with_packed_values(sides, &base.refs, &shown.refs, has_own_packed);
+    return ref_base_save(sync->touched->box, &base, error);
 }
 
 /* The host has no reftable there any more, and the box only has the copy that it was given. */
