@@ -23,8 +23,11 @@ start_over() {
     GIT_DEFAULT_REF_FORMAT=$1 GIT_DEFAULT_HASH=${2:-sha1} new_repository .
 }
 
+# Runs a command in a new repository of each $format, with the second format in $other.
 in_each_format() {
     for format in reftable files; do
+        other=files
+        [[ $format == reftable ]] || other=reftable
         echo "format: $format"
         start_over $format
         "$@"
@@ -315,8 +318,6 @@ host_is_sound() {
 
 @test "a migration on one side never loses the other side's refs, and says how to merge them" {
     check() {
-        local other=files
-        [[ $format == reftable ]] || other=reftable
         stage "git tag box; git refs migrate --ref-format=$other"
         git tag host
         run -125 sbx box apply --force
@@ -340,8 +341,6 @@ host_is_sound() {
 
 @test "a migration that is killed at any rename or deletion leaves every ref readable" {
     check() {
-        local other=files
-        [[ $format == reftable ]] || other=reftable
         git tag old && git branch side
         stage "git refs migrate --ref-format=$other"
         for count in {1..100}; do
