@@ -67,6 +67,16 @@ os.chown("new", old.st_uid, old.st_gid)'
     has "$output" "$WORK/new lacks the group"
 }
 
+@test "root's step in another user's workspace, which has none of that user's other groups, says so too" {
+    only_as_root
+    chown -R 4321:4322 .
+    run -0 sbx sed -i s/before/after/ file
+    same "$output" ""
+    chgrp 4323 file
+    run -0 sbx sed -i s/after/later/ file
+    has "$output" "$WORK/file lacks the group"
+}
+
 @test "a single granted file takes the mode that the step sets, but no new readers or writers" {
     echo old >"$OUTSIDE/file"
     chmod 644 "$OUTSIDE/file"

@@ -27,6 +27,7 @@ struct permissions {
     LIST(struct statx) passed; /* the files that the step has as descriptors, and could change */
     bool protects_group;       /* one of them has another group than the step */
     bool carries_unmapped, carries_group;
+    bool lacks_groups; /* root runs it as the workspace's owner, without that user's other groups */
     bool has_dropped_setid;
     int incomplete[MOST_REPORTED]; /* the latest files that were left without a group or an ACL */
     size_t incomplete_count;
@@ -99,18 +100,30 @@ static bool is_acl(const char *name)
            strcmp(name, XATTR_NAME_POSIX_ACL_DEFAULT) == 0;
 }
 
+static int set_group(const struct permissions *self, const struct change *change, bool *is_lost)
+{
+    const struct plan *plan = self->plan;
+    gid_t group = (gid_t)change->values[1];
+
+    if (group == identity_inside(plan, plan->gid))
+        return fchownat(change->file, "", (uid_t)-1, plan->gid, AT_EMPTY_PATH);
+    if (!self->lacks_groups)
+        return unmapped_set_group(change, is_lost);
+    if (group == change->status.stx_gid)
+        return 0;
+    *is_lost = true;
+    errno = EPERM;
+    return -1;
+}
+
 static int apply(struct permissions *self, const struct change *change,
                  const struct attribute *attribute, bool *is_lost)
 {
-    const struct plan *plan = self->plan;
-
     switch (change->kind) {
     case CHANGE_MODE:
         return set_mode(self, change);
     case CHANGE_OWNER:
-        if ((gid_t)change->values[1] != identity_inside(plan, plan->gid))
-            return unmapped_set_group(change, is_lost);
-        return fchownat(change->file, "", (uid_t)-1, plan->gid, AT_EMPTY_PATH);
+        return set_group(self, change, is_lost);
     case CHANGE_SET_ATTRIBUTE:
         if (is_acl(attribute->name))
             return unmapped_set_acl(change, attribute->name, attribute->value, attribute->size,
@@ -155,6 +168,8 @@ static bool is_left_to_kernel(const struct permissions *self, const struct chang
             return true;
         if (group == identity_inside(plan, plan->gid))
             return !self->protects_group;
+        if (self->lacks_groups)
+            return owner == (uid_t)-1 || group == (gid_t)-1;
         return group != UNMAPPED_GROUP || !self->carries_group;
     }
     if (self->passed.count)
@@ -299,7 +314,7 @@ static void hold_calls(struct permissions *self, struct notify *notify)
         changes_hold(service, notify, CHANGE_SET_ATTRIBUTE, always);
         changes_hold(service, notify, CHANGE_REMOVE_ATTRIBUTE, always);
     }
-    if (self->protects_group)
+    if (self->protects_group || self->lacks_groups)
         changes_hold(service, notify, CHANGE_OWNER, always);
     if (self->plan->real_root)
         changes_hold(service, notify, CHANGE_MODE,
@@ -326,6 +341,7 @@ struct call_service *permissions_new(const struct calls *calls)
     /* Root has every id inside. A sandbox within the step needs the one listener for itself. */
     self->carries_unmapped = geteuid() != 0 && !venue->job->policy->nested;
     self->carries_group = self->carries_unmapped && has_other_groups(self->plan->gid);
+    self->lacks_groups = self->plan->uid != geteuid() && !venue->job->policy->nested;
     hold_calls(self, notify);
     notify->enforces |= self->passed.count || self->plan->real_root;
     if (self->passed.count)
