@@ -9,7 +9,7 @@ setup() {
     agents_setup
     configure_codex
     mkdir sub
-    echo hunter2 | tee .env >"$OUTSIDE/key"
+    echo TOKEN=hunter2 | tee .env >"$OUTSIDE/key"
     echo page >sub/page
     CLAUDE=(claude -p go --allowedTools Bash)
     GEMINI=(gemini -m gemini-2.5-flash --yolo -p go)
@@ -92,7 +92,8 @@ is_live() {
     told 0 "--read $OUTSIDE"
     told 3 "$WORK/sub"$'\n'page
     told 4 $'a "b 1 c\n\\d'
-    [[ -e moved && ! -e $OUTSIDE/moved ]]
+    told 5 'is outside the workspace'
+    [[ ! -e moved && ! -e $OUTSIDE/moved ]]
 }
 
 @test "Codex keeps its own sandbox while the hook is not trusted, and naming a shell skips no hook" {
