@@ -126,9 +126,9 @@ int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path
     return may_fail(error);
 }
 
-int keeper_hide(struct keeper *keeper, const struct policy *policy, struct error *error)
+int keeper_hide(struct keeper *keeper, const char *workspace, struct error *error)
 {
-    (void)keeper, (void)policy;
+    (void)keeper, (void)workspace;
     return may_fail(error);
 }
 
