@@ -57,7 +57,7 @@ static void add_path(descriptions *list, const struct path_rule *rule)
 
 static const char *typed_path(const struct key *key, const struct path_rule *rule)
 {
-    const char *typed = with_backslashes(rule->path, key->type == KEY_GLOB ? "\"$\\*?[" : "\"$\\");
+    const char *typed = with_backslashes(rule->path, key->type == KEY_GLOB ? "\"$\\*?[" : "\"$\\*");
 
     if (rule->glob)
         typed = path_join(typed, with_backslashes(rule->glob, "\"$"));

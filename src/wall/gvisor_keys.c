@@ -9,8 +9,8 @@ static const char *const honoured[] = {
     /* Settled before there is a sandbox. */
     "include", "reset", "version", "isolation", "pass", "set", "drop", "log", "on-deny", "enforce",
     /* Mounts, which runsc's file server is held to. */
-    "read", "write", "bind", "bind-write", "hide", "unhide", "mask", "guard", "unguard", "scratch",
-    "cache", "toolchains", "state", "seed", "login", "tmp",
+    "read", "write", "bind", "bind-write", "hide", "unhide", "mask", "unmask", "mask-depth",
+    "guard", "unguard", "scratch", "cache", "toolchains", "state", "seed", "login", "tmp",
     /* The proxy's, in the same network namespace. */
     "allow", "deny", "mute", "registry", "request", "ask", "ask-time", "upstream", "publish",
     "rate", "upload", "download", "from", "host", "expires",
