@@ -254,13 +254,13 @@ was_kept_and_said() {
     was_kept_and_said /run/notes.txt
 }
 
-@test "removing a box keeps what was moved into its home or /tmp, and none of its own files" {
+@test "removing a box keeps what was moved into its home or /tmp, and none of its caches" {
     not_under_gvisor "it has no boxes"
     printf '[user]\nname = A\n' >~/.gitconfig
     local folder
     for folder in "$HOME" "$HOME/.hidden" /tmp /var/tmp; do
         echo precious >notes.txt
-        run -0 sbx -b one -c "mkdir -p $folder; mv notes.txt $folder; echo own | tee ~/own >/tmp/own"
+        run -0 sbx -b one -c "mkdir -p $folder; mv notes.txt $folder; echo own | tee ~/.own >/tmp/.own"
         same "$output" ""
         run -0 sbx box rm one
         was_kept_and_said "$folder/notes.txt"
@@ -301,4 +301,25 @@ was_kept_and_said() {
     same "$(sbx -b one cat /tmp/notes.txt)" precious
     run -0 sbx box rm --force one
     has "$output" "cannot keep /tmp/notes.txt"
+}
+
+@test "removing a box keeps a moved project's dot files, and what came by cp and rm" {
+    not_under_gvisor "it has no boxes"
+    sbx -b one true
+    mkdir -p app/.git
+    echo precious | tee app/.git/HEAD >later
+    # So that they are newer than the box, whose record has whole seconds.
+    touch -d '+1 minute' app/.git/HEAD later
+    sbx -b one -c 'mkdir ~/.old; mv app ~; mv later ~/.old; cp notes.txt /tmp && rm notes.txt'
+    run -0 sbx box rm one
+    has "$output" "kept as $(kept ~/app/.git/HEAD) "
+    same "$(cat "$(kept ~/.old/later)" "$(kept /tmp/notes.txt)")" $'precious\nprecious'
+}
+
+@test "a project that is copied and removed keeps all of its .git" {
+    mkdir -p project/.git
+    echo precious | tee project/.git/{1..2010} >/dev/null
+    settle
+    run -0 sbx -c 'cp -r project /tmp && rm -r project'
+    same "$(find "$(kept /tmp/project)" -type f | wc -l)" 2010
 }

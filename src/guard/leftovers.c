@@ -131,7 +131,9 @@ static void visit(struct leftovers *self, folder_queue *queue, const struct priv
     file->folder = folder;
     file->parent = parent;
     file->name = arena_string(name);
-    file->is_hidden = parent ? parent->is_hidden || name[0] == '.' : folder->is_layer;
+    /* A dot name further down, such as a project's .git, belongs to what is around it. */
+    bool is_top_dot_name = parent && !parent->parent && name[0] == '.';
+    file->is_hidden = is_top_dot_name || (parent ? parent->is_hidden : folder->is_layer);
     bool is_known_empty = self->first_inode && status.stx_size == EMPTY_TMPFS_FOLDER_SIZE;
     bool must_enter = S_ISDIR(mode) && !is_known_empty;
     if ((must_enter || (S_ISREG(mode) && file->size)) && make_readable(dir, name, mode) < 0)

@@ -29,7 +29,7 @@ struct leftover {
     int64_t born, modified, changed;
     mode_t mode;
     bool has_hard_links;
-    bool is_hidden;    /* it lies in a layer, or its name or a parent's starts with a dot */
+    bool is_hidden;    /* it lies in a layer, or at or under a dot name at the folder's top */
     bool has_original; /* a host file has the same name, size and modification time */
     enum {
         LEFTOVER_DISCARDED,

@@ -28,6 +28,8 @@ struct budget {
 
 /* The tmpfs bounds the bytes of the first. Copying a whole cache after each build would be felt. */
 static const struct budget usual_budget = {2000, UINT64_MAX}, cache_budget = {100, 8 << 20};
+/* A box's folders are on disk, so nothing else bounds their bytes. */
+static const struct budget box_budget = {2000, 256 << 20};
 
 /* Archives and packages store whole seconds, and the kernel's own times hardly ever are. */
 static bool looks_unpacked(const struct leftover *file)
@@ -262,15 +264,31 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
     return result;
 }
 
-static unsigned fate_in_box(const struct leftover *file, int64_t box_created)
+static unsigned fate_in_box(const struct leftover *file, int64_t box_created, struct budget *budget)
 {
     /* The settings files that sbx provides are dated one second into 1970. */
-    if (!came_with_its_date(file) || file->modified == SECOND)
+    if (file->has_original || file->modified == SECOND)
         return LEFTOVER_DISCARDED;
     /* A snapshot of a live box copies its caches with their dates. */
     if (has_date_of_a_users_file(file) && (!file->is_hidden || file->modified < box_created))
         return LEFTOVER_MOVED;
-    return file->is_hidden ? LEFTOVER_DISCARDED : LEFTOVER_KEPT;
+    if (came_with_its_date(file) && !file->is_hidden)
+        return LEFTOVER_KEPT;
+    bool is_cache = file->is_hidden && !has_date_of_a_users_file(file);
+    return file->size && !is_cache && spend(budget, file) ? LEFTOVER_KEPT : LEFTOVER_DISCARDED;
+}
+
+/* Returns whether any file is to be kept. */
+static bool choose_in_box(struct leftovers *leftovers)
+{
+    struct budget budget = box_budget;
+    bool has_any = false;
+
+    list_each (file, &leftovers->files) {
+        (*file)->fate = fate_in_box(*file, leftovers->began, &budget);
+        has_any |= (*file)->fate != LEFTOVER_DISCARDED;
+    }
+    return has_any;
 }
 
 int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, struct error *error)
@@ -278,17 +296,13 @@ int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, stru
     struct leftovers any_time = *leftovers;
     string_list folders = {0};
     const char *folder = NULL;
-    bool has_any = false;
 
-    list_each (file, &leftovers->files)
-        has_any |= fate_in_box(*file, leftovers->began) != LEFTOVER_DISCARDED;
-    if (!has_any)
+    if (!choose_in_box(leftovers))
         return 0;
     /* Only for the originals, which may lie in folders of any age. */
     any_time.began = INT64_MAX;
     list_push(&folders, workspace);
     removals_find(&folders, &any_time);
-    list_each (file, &leftovers->files)
-        (*file)->fate = fate_in_box(*file, leftovers->began);
+    choose_in_box(leftovers);
     return save(leftovers, &(string_list){0}, &folder, error);
 }

@@ -24,7 +24,8 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
                json_t **report, struct error *error);
 
 /*
- * For a box's own folders, which the user is about to delete. It keeps only files that came with
- * their dates and that `workspace` lacks. Fails if it cannot.
+ * For a box's own folders, which the user is about to delete. It keeps the files that came with
+ * their dates and that `workspace` lacks, and fails if it cannot. Of the others it keeps a bounded
+ * number, and no cache.
  */
 int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, struct error *error);
