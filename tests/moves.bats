@@ -235,6 +235,7 @@ was_kept_and_said() {
         "$STATE"/leftovers/1/{"$hour_ago"-newer,"$day_ago"-older}-600000k
     run -0 sbx mv notes.txt /tmp
     has "$output" "removed $STATE/moved/1/$day_ago-older-6000000k"
+    sbx -c 'echo a >/tmp/a; touch built'
     run -0 ls "$STATE"/{moved,leftovers}/1
     lacks "$output" expired
     lacks "$output" older
@@ -322,4 +323,17 @@ was_kept_and_said() {
     settle
     run -0 sbx -c 'cp -r project /tmp && rm -r project'
     same "$(find "$(kept /tmp/project)" -type f | wc -l)" 2010
+}
+
+@test "neither a build's leftovers nor many names for one file push out moved files" {
+    local large
+    large=$STATE/moved/1/$(date -ud '1 hour ago' +%Y%m%d-%H%M%S)-large
+    mkdir -p "$large-11000000k"
+    sbx -c 'echo a >/tmp/a; touch built'
+    mv "$large-11000000k" "$large-10400000k"
+    head -c 1M /dev/urandom >file
+    settle
+    run -0 sbx -c 'mv file /tmp; for i in $(seq 100); do ln /tmp/file /tmp/$i; done'
+    has "$output" "and 100 more"
+    [[ -d $large-10400000k ]]
 }

@@ -48,14 +48,40 @@ static const char *date_name(time_t when)
     return arena_string(text);
 }
 
+static int by_inode(const void *a, const void *b)
+{
+    const struct leftover *one = a, *other = b;
+
+    return (one->inode > other->inode) - (one->inode < other->inode);
+}
+
+static void leave_to_arena(void *file)
+{
+    (void)file;
+}
+
+/* A file with several names is saved once. */
+static uint64_t kib_to_save(const struct leftovers *leftovers)
+{
+    void *linked = NULL;
+    uint64_t kib = 0;
+
+    list_each (file, &leftovers->files) {
+        if ((*file)->fate == LEFTOVER_DISCARDED || tfind(*file, &linked, by_inode))
+            continue;
+        if ((*file)->has_hard_links)
+            tsearch(*file, &linked, by_inode);
+        kib += (*file)->bytes / 1024 + FILE_OVERHEAD_KIB;
+    }
+    tdestroy(linked, leave_to_arena);
+    return kib;
+}
+
 static const char *new_name(const struct leftovers *leftovers)
 {
-    uint64_t kib = 0;
+    uint64_t kib = kib_to_save(leftovers);
     char random[7];
 
-    list_each (file, &leftovers->files)
-        if ((*file)->fate != LEFTOVER_DISCARDED)
-            kib += (*file)->bytes / 1024 + FILE_OVERHEAD_KIB;
     random_hex(random, sizeof random);
     return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random, kib);
 }
@@ -80,7 +106,8 @@ static bool drop(int area, const char *name)
     return folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) == 0 && tree_remove(area, name) == 0;
 }
 
-static void prune(const struct area *area, const char *just_saved)
+/* Only an area that has grown drops what has not expired. */
+static void prune(const struct area *area, const char *just_saved, bool has_grown)
 {
     const char *path = path_join(folder_state(), area->name);
     const char *oldest = date_name(time(NULL) - (time_t)RETENTION_DAYS * DAY_S);
@@ -101,7 +128,8 @@ static void prune(const struct area *area, const char *just_saved)
         const char *name = names.items[i];
         bool has_expired = strcmp(name, oldest) < 0;
         kib += size_in_name(name);
-        if (!has_expired && kib <= area->most_kib && i + 1 < area->most_steps)
+        bool fits = kib <= area->most_kib && i + 1 < area->most_steps;
+        if (!has_expired && (fits || !has_grown))
             continue;
         if (drop(dir->fd, name) && !has_expired && area == &moved_area)
             say_error("removed %s/%s, to make room for newer moved files", path, name);
@@ -126,13 +154,6 @@ static int open_folder(int top, char *path, const struct leftover *model)
     if (above < 0 || mkdirat(above, name, mode) < 0)
         return -1;
     return open_no_links(above, name, O_PATH | O_DIRECTORY, 0);
-}
-
-static int by_inode(const void *a, const void *b)
-{
-    const struct leftover *one = a, *other = b;
-
-    return (one->inode > other->inode) - (one->inode < other->inode);
 }
 
 static int save_content(struct saving *saving, const struct leftover *file, const char *stored,
@@ -202,11 +223,6 @@ static bool is_problem_of_one_file(int problem)
     return problem == ENAMETOOLONG || problem == EEXIST || problem == ENOTDIR || problem == ELOOP;
 }
 
-static void leave_to_arena(void *file)
-{
-    (void)file;
-}
-
 static int save_files(const struct leftovers *leftovers, int top)
 {
     struct saving saving = {leftovers, top, NULL};
@@ -254,8 +270,8 @@ const char *retention_save(const struct leftovers *leftovers, bool has_moved)
     OWNED_FD parent = open(area, O_PATH | O_DIRECTORY | O_CLOEXEC);
     const char *saved = save_as(leftovers, parent, path_join(area, name));
     if (saved) {
-        prune(&leftovers_area, name);
-        prune(&moved_area, name);
+        prune(&leftovers_area, name, !has_moved);
+        prune(&moved_area, name, has_moved);
     }
     return saved;
 }
