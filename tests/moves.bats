@@ -337,3 +337,24 @@ was_kept_and_said() {
     has "$output" "and 100 more"
     [[ -d $large-10400000k ]]
 }
+
+@test "temporary files are kept only within the disk limit, and a moved file beyond it too" {
+    local script='head -c 9M /dev/zero >/tmp/large; mktemp -p .'
+    sbx --disk 8M --result "$RESULT" -c "$script"
+    same "$(result 'kept, discarded["paths"]')" "(None, ['/tmp/large'])"
+    sbx -c "$script"
+    cp "$(kept /tmp/large)" moved
+    settle
+    sbx --disk 8M mv moved /tmp
+    cmp "$(kept /tmp/large)" "$(kept /tmp/moved)"
+}
+
+@test "temporary files neither fill the state disk nor take a moved file's room there" {
+    mkdir "$SCRATCH/state"
+    XDG_STATE_HOME=$SCRATCH/state run -0 unshare -cm --keep-caps sh -c '
+        mount -t tmpfs -o size=4m tmpfs "$XDG_STATE_HOME" &&
+        setpriv --inh-caps=-all --ambient-caps=-all sbx -q -c "mv notes.txt /tmp; sleep 0.03
+            head -c 3M /dev/zero | tee /tmp/a >/tmp/b" &&
+        ls "$XDG_STATE_HOME"/sbx/moved/1/*/tmp'
+    same "${lines[*]:1}" notes.txt
+}

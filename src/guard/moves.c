@@ -151,12 +151,34 @@ static const char *save_in_any(struct leftovers *leftovers, const string_list *f
     return saved;
 }
 
+/* What is kept only in case takes no room that moved files need, and never fills the disk. */
+static void discard_beyond_room(struct leftovers *leftovers, uint64_t disk_limit)
+{
+    uint64_t room = retention_free_bytes() / 2;
+
+    if (disk_limit && disk_limit < room)
+        room = disk_limit;
+    list_each (file, &leftovers->files)
+        if ((*file)->fate == LEFTOVER_MOVED)
+            room -= (*file)->bytes < room ? (*file)->bytes : room;
+    list_each (file, &leftovers->files) {
+        uint64_t bytes = (*file)->bytes + RETENTION_FILE_OVERHEAD;
+        if ((*file)->fate != LEFTOVER_KEPT)
+            continue;
+        if (bytes <= room)
+            room -= bytes;
+        else
+            (*file)->fate = LEFTOVER_DISCARDED;
+    }
+}
+
 /* `*folder` stays NULL if nothing is kept. */
-static int save(struct leftovers *leftovers, const string_list *spare_folders, const char **folder,
-                struct error *error)
+static int save(struct leftovers *leftovers, const struct move_sources *sources,
+                const char **folder, struct error *error)
 {
     struct tally moved = tally(leftovers, LEFTOVER_MOVED);
 
+    discard_beyond_room(leftovers, sources->disk_limit);
     if (!moved.count && !tally(leftovers, LEFTOVER_KEPT).count)
         return 0;
     if ((*folder = retention_save(leftovers, moved.count))) {
@@ -164,7 +186,7 @@ static int save(struct leftovers *leftovers, const string_list *spare_folders, c
         return 0;
     }
     const char *problem = arena_format("cannot write in %s: %s", folder_state(), strerror(errno));
-    if (moved.count && (*folder = save_in_any(leftovers, spare_folders))) {
+    if (moved.count && (*folder = save_in_any(leftovers, &sources->folders))) {
         say_kept(leftovers, *folder, problem);
         return 0;
     }
@@ -256,7 +278,7 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
         choose(leftovers, &removals);
 
     bool has_moved = tally(leftovers, LEFTOVER_MOVED).count;
-    int result = save(leftovers, &sources->folders, &folder, error);
+    int result = save(leftovers, sources, &folder, error);
     if (!has_moved)
         say_home_is_private(leftovers, home, folder);
     *report = json_pack("{so so}", "kept", kept_json(leftovers, folder), "discarded",
@@ -304,5 +326,5 @@ int moves_keep_from_box(struct leftovers *leftovers, const char *workspace, stru
     list_push(&folders, workspace);
     removals_find(&folders, &any_time);
     choose_in_box(leftovers);
-    return save(leftovers, &(string_list){0}, &folder, error);
+    return save(leftovers, &(struct move_sources){0}, &folder, error);
 }

@@ -13,6 +13,7 @@
 struct move_sources {
     string_list folders; /* the host's */
     bool has_others;     /* a stage, a box's own folders or a file granted by itself */
+    uint64_t disk_limit; /* the step's, or 0. Only files that were likely moved may exceed it */
 };
 
 /*

@@ -18,13 +18,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
     SECOND = 1000000000,
     DAY_S = 24 * 60 * 60,
-    FILE_OVERHEAD_KIB = 4,
 };
 
 static const struct area {
@@ -71,7 +71,7 @@ static uint64_t kib_to_save(const struct leftovers *leftovers)
             continue;
         if ((*file)->has_hard_links)
             tsearch(*file, &linked, by_inode);
-        kib += (*file)->bytes / 1024 + FILE_OVERHEAD_KIB;
+        kib += ((*file)->bytes + RETENTION_FILE_OVERHEAD) / 1024;
     }
     tdestroy(linked, leave_to_arena);
     return kib;
@@ -258,6 +258,15 @@ static const char *save_as(const struct leftovers *leftovers, int parent, const 
     tree_remove(parent, name);
     errno = problem;
     return NULL;
+}
+
+uint64_t retention_free_bytes(void)
+{
+    struct statvfs disk;
+
+    if (statvfs(folder_state(), &disk) < 0 || !disk.f_blocks)
+        return UINT64_MAX;
+    return (uint64_t)disk.f_bavail * disk.f_frsize;
 }
 
 const char *retention_save(const struct leftovers *leftovers, bool has_moved)

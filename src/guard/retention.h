@@ -9,7 +9,11 @@
 
 enum {
     RETENTION_DAYS = 7,
+    RETENTION_FILE_OVERHEAD = 4096, /* the bytes that a file takes beyond its content, roughly */
 };
+
+/* On the state folder's disk. UINT64_MAX if it does not tell. */
+uint64_t retention_free_bytes(void);
 
 /*
  * Each copies the files whose fate is to be kept to a new folder, and returns its path. On failure

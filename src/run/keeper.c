@@ -130,9 +130,9 @@ static int start_deputy(struct keeper *keeper)
     return keeper->deputy < 0 ? -1 : setpgid(keeper->deputy, keeper->deputy);
 }
 
-static struct move_sources find_move_sources(const struct plan *plan)
+static struct move_sources find_move_sources(const struct policy *policy, const struct plan *plan)
 {
-    struct move_sources sources = {0};
+    struct move_sources sources = {.disk_limit = policy->limits[LIMIT_DISK].value};
 
     list_each (mount, &plan->mounts) {
         bool is_writable = mount->kind == MOUNT_WRITE;
@@ -153,7 +153,7 @@ struct keeper *keeper_new(struct init_job *job, struct error *error)
     *keeper = (struct keeper){.policy = job->policy,
                               .plan = plan,
                               .sweep = sweep_new(plan->survey),
-                              .sources = find_move_sources(plan),
+                              .sources = find_move_sources(job->policy, plan),
                               .journal.fd = -1,
                               .checkout.index = -1,
                               .running = 1};
