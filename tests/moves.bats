@@ -358,3 +358,16 @@ was_kept_and_said() {
         ls "$XDG_STATE_HOME"/sbx/moved/1/*/tmp'
     same "${lines[*]:1}" notes.txt
 }
+
+@test "a file that is moved too deep to be kept fails the step, and a deep tree alone does not" {
+    not_under_gvisor "its getcwd() crashes bash at such a depth"
+    local descend='cd -P /tmp; for i in $(seq $1); do mkdir $0; cd -P $0; done' long depth
+    long=$(printf %0250d 0)
+    sbx bash -c "$descend" "$long" 18
+    for depth in 16 18; do
+        echo precious >"$long"
+        settle
+        run -1 sbx bash -c "$descend; mv $WORK/$long ." "$long" $depth
+        has "$output" "cannot keep all"
+    done
+}

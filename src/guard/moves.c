@@ -271,15 +271,21 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
     if (leftovers->problem)
         say_error("cannot list all that the step left in its private folders: %s",
                   strerror(leftovers->problem));
-    if (!leftovers->files.count)
+    if (!leftovers->files.count && !leftovers->problem)
         return 0;
     struct removals removals = removals_find(&sources->folders, leftovers);
     if (removals.are_possible || sources->has_others)
         choose(leftovers, &removals);
 
-    bool has_moved = tally(leftovers, LEFTOVER_MOVED).count;
+    size_t moved = tally(leftovers, LEFTOVER_MOVED).count;
     int result = save(leftovers, sources, &folder, error);
-    if (!has_moved)
+    bool has_missed =
+        tally(leftovers, LEFTOVER_MOVED).count < moved || (leftovers->problem && removals.latest);
+    if (result == 0 && has_missed)
+        result =
+            fail(error, "cannot keep all that the step may have moved to its private folders: %s",
+                 strerror(leftovers->problem ?: ENAMETOOLONG));
+    if (!moved)
         say_home_is_private(leftovers, home, folder);
     *report = json_pack("{so so}", "kept", kept_json(leftovers, folder), "discarded",
                         discarded_json(leftovers));
