@@ -167,3 +167,8 @@ NPM='npm install --no-audit --no-update-notifier'
     put ~/.npmrc ignore-scripts=true
     same "$(sbx -b one cat ~/.npmrc)" ignore-scripts=true
 }
+
+@test "the URL of pip's constraints comes without its login and its token" {
+    put ~/.config/pip/pip.conf '[install]' 'constraint = https://me:hunter2@a.test/Zq3hunter2XyW8vT/c.txt'
+    same "$(sbx tail -1 ~/.pip/pip.conf)" "constraint = https://a.test/masked/c.txt"
+}

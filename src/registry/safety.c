@@ -252,7 +252,7 @@ static void copy_sections(const struct tool *tool, const string_list *texts, str
             if (!key++ || strncmp(setting->name, sections[i], strlen(sections[i])) != 0 ||
                 !is_safety_key(tool, key))
                 continue;
-            buffer_format(out, "%s%s = %s\n", header, key, without_logins(setting->value));
+            buffer_format(out, "%s%s = %s\n", header, key, harmless(setting->value));
             header = "";
         }
     }
