@@ -129,6 +129,18 @@ END
     same "$(xargs <listed)" "binary mine say todo"
 }
 
+@test "an installation's bin folder shows without its dotenv and key files" {
+    secrets ~/.cargo/bin/{.env,deploy.pem} ~/envs/app/bin/{prod.env,id_rsa}
+    touch ~/envs/app/pyvenv.cfg
+    put ~/envs/app/bin/activate 'echo active'
+    program ~/.cargo/bin/show.key 'echo ran'
+    ln -s envs/app ~/linked
+    PATH=~/.cargo/bin:~/linked/bin:$PATH
+    same "$(sbx -c 'show.key; . ~/linked/bin/activate')" $'ran\nactive'
+    no_secret_shows
+    same "$(sbx -r ~/.cargo/bin/.env cat ~/.cargo/bin/.env)" token=SECRET
+}
+
 @test "a program that needs a file beside it is told which grant it lacks" {
     not_under_gvisor "--explain needs the namespace back end"
     put ~/bin/words.sh 'echo hello'

@@ -94,6 +94,16 @@ bool offer_is_shown(const struct offers *offers, const char *path)
     return false;
 }
 
+bool offer_is_offered(const struct offers *offers, const char *path)
+{
+    list_each (wish, &offers->draft->wishes) {
+        const struct mount *mount = &wish->mount;
+        if (mount->automatic && mount_is_host(mount) && path_under(path, mount->path))
+            return !is_taken(offers, path);
+    }
+    return false;
+}
+
 bool offer_is_doubted(const struct offers *offers, const char *folder)
 {
     return written_covers(path_join(folder, "entry"), &offers->unsafe);

@@ -15,6 +15,8 @@ struct offers {
 
 /* Whether the step sees the host's file at this clean path already. No system call. */
 bool offer_is_shown(const struct offers *offers, const char *path);
+/* Whether it does so only because of an offer. */
+bool offer_is_offered(const struct offers *offers, const char *path);
 /* Whether a path holds the home folder, a store of secrets or one of the private folders. */
 bool offer_is_too_wide(const struct offers *offers, const char *path);
 /* Whether a step could have written the entries of this resolved folder. */

@@ -13,6 +13,7 @@
 #include "base/path.h"
 #include "jail/excerpt.h"
 #include "jail/offer.h"
+#include "proto/secret_files.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -32,6 +33,7 @@
 #define USUAL_PARTS "bin lib lib64 libexec include share"
 /* Programs keep their own files in ~/.local/lib too, beside these. */
 #define LOCAL_LIBRARIES "python[23]* node_modules perl5 ruby *-linux-gnu* *.so *.so.[0-9]*"
+#define KEY_NAMES "*.pem *.key *.p12 *.pfx id_rsa id_ecdsa id_ed25519"
 
 enum {
     MAX_ENTRIES = 4096, /* that are looked at in one folder */
@@ -497,6 +499,31 @@ static void add_programs(struct search *search, const char *folder)
     }
 }
 
+static bool is_named_like_secret(const char *name)
+{
+    each_word (pattern, strpbrk(name, "._") ? KEY_NAMES : "", " ")
+        if (fnmatch(pattern, name, 0) == 0)
+            return true;
+    return secret_file_named(name);
+}
+
+/* An installation's programs need the files beside them, so there the names must decide. */
+static void hide_secrets_among_programs(struct search *search, const char *folder)
+{
+    OWNED_DIR dir = offer_is_offered(&search->offers, folder) ? look_opendir(folder) : NULL;
+    struct program program;
+    size_t seen = 0;
+
+    for (const struct dirent *entry; dir && seen++ < MAX_ENTRIES && (entry = dir_next(dir));) {
+        if (!is_named_like_secret(entry->d_name) || dir_entry_type(dir, entry) != DT_REG)
+            continue;
+        const char *path = path_join(folder, entry->d_name);
+        if (offer_is_offered(&search->offers, path) &&
+            !read_program(dir->fd, entry->d_name, &program))
+            offer_withhold(&search->offers, path);
+    }
+}
+
 static void mask_system_settings(struct search *search)
 {
     mask_settings(search, "/", system_settings);
@@ -531,13 +558,17 @@ static void add_entry(struct search *search, const char *entry)
         /* Shown as a system folder, but with a conda's secrets in it. */
         if (!managed && (strstr(entry, "conda") || strstr(entry, "forge")))
             add_surroundings(search, entry);
+        hide_secrets_among_programs(search, entry);
         return;
     }
-    if (!offer_reach(offers, entry, &found) || !S_ISDIR(found.status.st_mode) ||
-        add_manager(search, found.path))
+    if (!offer_reach(offers, entry, &found) || !S_ISDIR(found.status.st_mode))
         return;
-    add_surroundings(search, found.path);
-    if (!offer_is_shown(offers, found.path) && offer_first_time(offers, path_join(found.path, ".")))
+    bool is_managed = add_manager(search, found.path);
+    if (!is_managed)
+        add_surroundings(search, found.path);
+    if (offer_is_shown(offers, found.path))
+        hide_secrets_among_programs(search, found.path);
+    else if (!is_managed && offer_first_time(offers, path_join(found.path, ".")))
         add_programs(search, found.path);
 }
 
