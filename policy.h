@@ -255,6 +255,7 @@ struct policy {
     struct origin watched[WATCH_KINDS]; /* `file` is NULL for a kind that is not */
     const char *authority;              /* no setting: see jail/trust.h */
     bool was_reset;           /* so it must get nothing that it does not name, in a live box too */
+    bool omits_caches;        /* the host's: a profile has reset. `sbx mcp` sets only `was_reset` */
     string_list files;        /* absolute paths of the profile files that were read */
     string_list secret_files; /* those of them that hold a password, and the files of secrets */
 };

@@ -368,3 +368,12 @@ for (const name of [`${HOME}/diary`, `${WORK}/source.c`]) await refused(/ENOENT/
 JS
     same "$(cat "$HOME/notes/b")" noted
 }
+
+@test "a call gets the host's dependency caches, in a box that is live too" {
+    mkdir -p ~/.cargo/registry/src
+    echo crate >~/.cargo/registry/src/a.rs
+    drive sbx mcp <<'JS'
+await call("start_process", { command: "sleep 20" });
+same((await call("run", { command: "cat ~/.cargo/registry/src/a.rs" })).stdout, "crate\n");
+JS
+}

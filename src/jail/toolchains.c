@@ -217,7 +217,7 @@ static bool shows_caches(const struct search *search)
 {
     const struct policy *policy = search->offers.draft->policy;
 
-    return policy->toolchains && !policy->was_reset;
+    return policy->toolchains && !policy->omits_caches;
 }
 
 static void add_cache(struct search *search, const char *root, const char *parts)

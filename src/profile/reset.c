@@ -52,6 +52,7 @@ void policy_reset(struct policy *policy)
                     rule->kind != PATH_TRIPWIRE);
     policy->workspace_position = policy->paths.count;
     policy->was_reset = true;
+    policy->omits_caches = true;
     policy->rootfs = NULL;
     DROP_GRANTS(&policy->hosts, rule, rule->allow);
     memset(policy->registries, 0, sizeof policy->registries);
