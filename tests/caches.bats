@@ -122,3 +122,16 @@ credential_stays_in() {
     same "$(sbx -p mcp-server -c "$count")" 0
     same "$(sbx -p untrusted --scratch "$GOPATH" -c "$count")" 1
 }
+
+@test "a step that resets does not join a live box that has the host's caches" {
+    not_under_gvisor "a box needs the namespace back end"
+    local crate=~/.cargo/registry/src/a.rs
+    put "$crate" private
+    put "$OUTSIDE/stranger.ini" 'reset = yes'
+    sbx -b one -c "sleep $(unique_seconds) &"
+    same "$(sbx -b one cat "$crate")" private
+    run -125 sbx -b one -p "$OUTSIDE/stranger.ini" cat "$crate"
+    has "$output" "your cache ${crate%/*}"
+    sbx box stop one
+    run -1 sbx -b one -p "$OUTSIDE/stranger.ini" cat "$crate"
+}

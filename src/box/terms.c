@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 
 #define FOLDER "folder" /* the key of a term that says which folder had a name */
+#define CACHE "cache"   /* and of one that names a dependency cache of the host */
 
 static bool is_fixed(const struct key *key)
 {
@@ -137,6 +138,10 @@ int terms_record(const struct box *box, const struct policy *policy, const struc
             list_push(&terms, (struct term){.subject = mount->source,
                                             .key = FOLDER,
                                             .value = identity_of(mount->source)});
+    list_each (mount, &plan->mounts)
+        if (mount->automatic && mount->kind == MOUNT_SCRATCH)
+            list_push(&terms, (struct term){
+                                  .subject = mount->source, .key = CACHE, .value = mount->source});
     list_each (term, &terms) {
         pack_string(&out, term->subject);
         pack_string(&out, term->key);
@@ -222,6 +227,14 @@ int terms_check(const struct box *box, const struct policy *policy, struct error
                     "the record of what box %s started with is damaged (run `sbx box stop %s`)",
                     box->name, box->name);
     list_each (term, &recorded) {
+        bool is_cache = strcmp(term->key, CACHE) == 0;
+        if (is_cache && policy && policy->omits_caches)
+            return fail(error,
+                        "box %s is live with your cache %s, which a step that resets must not get "
+                        "(run `sbx box stop %s` first)",
+                        box->name, term->subject, box->name);
+        if (is_cache)
+            continue;
         if (strcmp(term->key, FOLDER) != 0)
             list_push(&had, *term);
         else if (strcmp(term->value, identity_of(term->subject)) != 0)
