@@ -521,6 +521,9 @@ static void stop_git_in_absent_checkouts(const struct draft *draft,
             path_under(folder->work_tree, draft->workspace->path) ||
             plan_shows(draft->plan, folder->work_tree))
             continue;
+        /* The user has granted a folder that the workspace's own .git names. */
+        if (strcmp(folder->path, repository_folder(draft->workspace->path) ?: "") == 0)
+            continue;
         const char *condition = arena_format("gitdir:%s", glob_escape(folder->path));
         list_push(&config->entries, (struct git_entry){.section = "includeif",
                                                        .subsection = condition,
