@@ -237,11 +237,12 @@ static const char *after_scheme(const char *value)
 
 static bool take_value(struct scanner *self, const char *value, bool is_quoted)
 {
-    const char *start = value, *end = value_end(self, value, is_quoted), *after = end;
-
     /* In a query the next setting follows at once. */
-    if (value < self->url_end && !is_in(*value, QUOTES))
-        end = after = value + strcspn(value, URL_ENDS "&");
+    bool is_in_query = value < self->url_end && !is_in(*value, QUOTES);
+    const char *after =
+        is_in_query ? value + strcspn(value, URL_ENDS "&") : value_end(self, value, is_quoted);
+    const char *start = value, *end = after;
+
     unquote(&start, &end);
     if (!report(self, start, end))
         return false;
