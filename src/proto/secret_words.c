@@ -13,6 +13,7 @@ enum {
     SHORTEST_TOKEN = 16, /* after a known prefix */
     SHORTEST_RANDOM = 24,
     SHORTEST_HEXADECIMAL = 32,
+    WALLET_KEY_DIGITS = 64,
 };
 
 enum character_class {
@@ -40,7 +41,12 @@ static const char *const secret_names[] = {
     "*_PEPPER_*",      "*_SIG_",
     "*_SIGNATURE_",    "*_PIN_",
     "*_SEED_PHRASE_*", "*_CONNECTION_STRING*",
+    "*PASSCODE*",
 };
+
+/* No other word makes these ordinary. Whoever has a webhook's URL can use it. */
+static const char *const sure_names[] = {"*WEBHOOK*_UR[IL]_", "*SECRET_", "*PASSWORD_",
+                                         "*_API_KEY_"};
 
 /* A name that ends in one of these tells something about a secret, and is none. */
 static const char *const attributes[] = {
@@ -67,19 +73,20 @@ static const char *const digest_names[] = {
 };
 
 static const char *const token_prefixes[] = {
-    "ghp_",      "gho_",
-    "ghs_",      "ghu_",
-    "ghr_",      "github_pat_",
-    "glpat-",    "sk-",
-    "sk_live_",  "sk_test_",
-    "rk_live_",  "whsec_",
-    "xoxb-",     "xoxp-",
-    "xapp-",     "AKIA",
-    "ASIA",      "AIza",
-    "npm_",      "pypi-",
-    "hf_",       "eyJ",
-    "ya29.",     "SG.",
-    "dckr_pat_", "AGE-SECRET-KEY-",
+    "ghp_",       "gho_",
+    "ghs_",       "ghu_",
+    "ghr_",       "github_pat_",
+    "glpat-",     "sk-",
+    "sk_live_",   "sk_test_",
+    "rk_live_",   "whsec_",
+    "xoxb-",      "xoxp-",
+    "xapp-",      "AKIA",
+    "ASIA",       "AIza",
+    "npm_",       "pypi-",
+    "hf_",        "eyJ",
+    "ya29.",      "SG.",
+    "dckr_pat_",  "AGE-SECRET-KEY-",
+    "sb_secret_", "sbp_",
 };
 
 static const char *const plain_values[] = {
@@ -139,8 +146,7 @@ bool is_secret_name(const char *name, size_t length)
     split_words(name, length, words);
     if (!matches_any(words, secret_names, COUNT(secret_names)))
         return false;
-    /* Whoever has a webhook's URL can use it. */
-    if (fnmatch("*WEBHOOK*_UR[IL]_", words, 0) == 0)
+    if (matches_any(words, sure_names, COUNT(sure_names)))
         return true;
     return !ends_in_attribute(words) && !matches_any(words, ordinary_names, COUNT(ordinary_names));
 }
@@ -257,5 +263,8 @@ bool is_random_text(const char *word, size_t length)
 
 bool is_long_hexadecimal(const char *word, size_t length)
 {
+    /* A wallet's private key. Its address, which is public, is shorter. */
+    if (length == strlen("0x") + WALLET_KEY_DIGITS && begins(word, length, "0x"))
+        return is_long_hexadecimal(word + strlen("0x"), WALLET_KEY_DIGITS);
     return length >= SHORTEST_HEXADECIMAL && span_of(word, length, isxdigit, "") == length;
 }

@@ -260,6 +260,9 @@ static const char *value_after(const struct scanner *self, const char *start, co
 
     if (self->syntax != SYNTAX_SHELL)
         sign = after_blanks(sign);
+    /* A Makefile that includes the file may use := and ?=, and a shell ${NAME:=value}. */
+    if (is_in(*sign, ":?+") && sign[1] == '=')
+        sign++;
     /* Yarn 1 writes "name" "value". */
     if (self->syntax == SYNTAX_SETTINGS && *sign == '"' && is_in(sign[-1], BLANKS))
         return sign;
@@ -267,10 +270,19 @@ static const char *value_after(const struct scanner *self, const char *start, co
         return self->syntax == SYNTAX_SHELL ? sign + 1 : after_blanks(sign + 1);
     /* A script called auth:test is no setting, but the header X-Api-Key:abc is one. */
     bool is_header = begins(start, "X-") || is_word(start, end, "Authorization") ||
-                     is_word(start, end, "Cookie") || is_word(start, end, "Private-Token");
+                     is_word(start, end, "Cookie") || is_word(start, end, "Private-Token") ||
+                     is_word(start, end, "apikey") || is_word(start, end, "api-key");
     if (*sign == ':' && (is_quoted || is_header || is_in(sign[1], BLANKS)))
         return after_blanks(sign + 1);
     return NULL;
+}
+
+/* PWD is a shell's current folder, and the password in a connection string. */
+static bool names_secret(const struct scanner *self, const char *start, const char *end)
+{
+    if (is_word(start, end, "pwd"))
+        return start > self->text && start[-1] == ';';
+    return is_secret_name(start, end - start);
 }
 
 static bool take_assignment(struct scanner *self, const char *start, const char *end)
@@ -279,7 +291,7 @@ static bool take_assignment(struct scanner *self, const char *start, const char 
 
     if (!value)
         return false;
-    bool is_first = !self->name, is_secret = is_secret_name(start, end - start);
+    bool is_first = !self->name, is_secret = names_secret(self, start, end);
     bool opens_quote = start > self->text && start[-1] == self->open_quote;
     /* That quote was the name's own. */
     if (*end == self->open_quote) {
@@ -303,11 +315,12 @@ static bool take_assignment(struct scanner *self, const char *start, const char 
     return true;
 }
 
-/* Such as curl's -u, which may be followed by USER:PASSWORD. */
+/* Such as curl's -u or -sSu, which may be followed by USER:PASSWORD. */
 static bool is_login_option(const char *start, const char *end)
 {
-    return is_word(start, end, "-u") || is_word(start, end, "--user") ||
-           is_word(start, end, "--proxy-user");
+    if (end - start >= 2 && *start == '-' && start[1] != '-')
+        return end[-1] == 'u' || is_word(start, end, "-U");
+    return is_word(start, end, "--user") || is_word(start, end, "--proxy-user");
 }
 
 /* A user and a group, as in docker's -u 1000:1000, are no login. */
@@ -318,15 +331,16 @@ static const char *password_in_login(const char *login)
     return *colon == ':' && colon[1] != '/' && !isdigit((unsigned char)*login) ? colon + 1 : NULL;
 }
 
+/* Go's programs write a long option with one dash. */
 static bool is_secret_option(const char *start, const char *end)
 {
-    return begins(start, "--") && !begins(start, "--no-") && is_secret_name(start, end - start);
+    return *start == '-' && !begins(start, "--no-") && is_secret_name(start, end - start);
 }
 
-/* A secret that follows a word after a blank. */
+/* A secret that follows a word after a blank, or after the = of a login option. */
 static bool take_next_word(struct scanner *self, const char *start, const char *end)
 {
-    const char *next = after_blanks(end);
+    const char *next = *end == '=' ? end + 1 : after_blanks(end);
 
     if (self->syntax == SYNTAX_NETRC && is_word(start, end, "password")) {
         next += strspn(next, BLANKS LINE_ENDS);
@@ -351,15 +365,19 @@ static bool take_next_word(struct scanner *self, const char *start, const char *
 }
 
 /* The @ that ends a URL's login, or NULL. People leave a / or # in a password unescaped. */
-static const char *login_end(const char *authority, const char *url_end)
+static const char *login_end(const struct scanner *self, const char *authority)
 {
-    size_t length = strcspn(authority, URL_ENDS "/?#");
+    /* A password may hold an apostrophe, which URL encoders leave as it is. */
+    size_t length =
+        strcspn(authority, self->open_quote == '\'' ? URL_ENDS "/?#" : BLANKS LINE_ENDS "\"`/?#");
+    size_t rest = self->url_end - authority;
     const char *at = memrchr(authority, '@', length), *colon = memchr(authority, ':', length);
 
     if (at || !colon || *authority == '[' || colon[1] == '$' ||
         colon + 1 + strspn(colon + 1, "0123456789") == authority + length)
         return at;
-    return memrchr(colon, '@', url_end - colon < LONGEST_LOGIN ? url_end - colon : LONGEST_LOGIN);
+    at = memrchr(authority, '@', rest < LONGEST_LOGIN ? rest : LONGEST_LOGIN);
+    return at && at > colon ? at : NULL;
 }
 
 static void take_url(struct scanner *self)
@@ -369,9 +387,11 @@ static void take_url(struct scanner *self)
     if (user > self->url_end)
         self->url_end = user + strcspn(user, URL_ENDS);
     self->at = user;
-    const char *end = login_end(user, self->url_end);
+    const char *end = login_end(self, user);
     if (!end)
         return;
+    if (end > self->url_end)
+        self->url_end = end + strcspn(end, URL_ENDS);
     const char *colon = memchr(user, ':', end - user) ?: end;
     if (colon - user >= SHORTEST_LOGIN_TOKEN && *user != '$')
         report(self, user, colon);
@@ -430,6 +450,8 @@ static void take_word(struct scanner *self)
     if (take_random_text(self))
         return;
     if (*end != '=' && is_known_token(start, end - start) && report(self, start, end))
+        return;
+    if (*end == '=' && is_login_option(start, end) && take_next_word(self, start, end))
         return;
     if (take_go_login(self, end) || take_assignment(self, start, end) ||
         take_next_word(self, start, end))

@@ -133,6 +133,20 @@ TEST(an_argument_is_read_with_the_one_before_it)
     argument("--token", "--verbose", NULL);
 }
 
+TEST(each_spelling_of_a_password_or_key_is_found)
+{
+    dotenv("A=\"mysql://me:it's<@db.test/a?key=b&c=1\"", "A=\"mysql://me:#@db.test/a?key=#&c=1\"");
+    dotenv("A=Server=db.test;Uid=me;Pwd=pw\nPWD=app\n", "A=Server=db.test;Uid=me;Pwd=#\nPWD=app\n");
+    dotenv("A_KEY := pw\nB_KEY?=pw\nMAX_API_KEY=pw\n", "A_KEY := #\nB_KEY?=#\nMAX_API_KEY=#\n");
+    dotenv("A=0x" HEX HEX "\nB=0x" HEX "12345678\n", "A=#\nB=0x" HEX "12345678\n");
+    dotenv("SERVICE_ROLE=sb_secret_abcdefghijklmnopqrst", "SERVICE_ROLE=#");
+    shell("curl -su me:pw --user=me:pw -H apikey:pw", "curl -su me:# --user=me:# -H apikey:#");
+    shell("tool -token pw --user=me; f('http://a:b','c@d')",
+          "tool -token # --user=me; f('http://a:b','c@d')");
+    argument("-sSu", "me:pw", "me:#");
+    argument("curl", "--user=me:pw", "--user=me:#");
+}
+
 TEST(variables_follow_the_same_rule)
 {
     assert_true(looks_secret("GH_TOKEN", "abc"));
@@ -154,6 +168,7 @@ int main(void)
         cmocka_unit_test(package_managers_keep_their_registries),
         cmocka_unit_test(a_script_keeps_all_but_its_secrets),
         cmocka_unit_test(an_argument_is_read_with_the_one_before_it),
+        cmocka_unit_test(each_spelling_of_a_password_or_key_is_found),
         cmocka_unit_test(variables_follow_the_same_rule),
     };
 
