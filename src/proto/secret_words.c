@@ -50,15 +50,22 @@ static const char *const sure_names[] = {"*WEBHOOK*_UR[IL]_", "*SECRET_", "*PASS
 
 /* A name that ends in one of these tells something about a secret, and is none. */
 static const char *const attributes[] = {
-    "ALGORITHM",  "AUDIENCE", "DAYS",     "DIR",    "DOMAIN",  "DRIVER",  "ENABLED",  "ENDPOINT",
-    "EXPIRATION", "EXPIRES",  "EXPIRY",   "FILE",   "HOST",    "HOURS",   "IN",       "ISSUER",
-    "LENGTH",     "LIFETIME", "LIMIT",    "METHOD", "MINUTES", "MODE",    "NAME",     "PATH",
-    "PORT",       "PREFIX",   "PROVIDER", "REGION", "ROUNDS",  "SECONDS", "SIZE",     "STDIN",
-    "TIMEOUT",    "TTL",      "TYPE",     "URI",    "URL",     "USER",    "USERNAME",
+    "ALG",      "ALGO",     "ALGORITHM", "ARN",        "AUDIENCE",  "BACKEND",  "BROKER",
+    "CALLBACK", "DAYS",     "DIGITS",    "DIR",        "DOMAIN",    "DRIVER",   "DURATION",
+    "ENABLED",  "ENDPOINT", "EXP",       "EXPIRATION", "EXPIRE",    "EXPIRES",  "EXPIRY",
+    "FACTOR",   "FILE",     "GUARD",     "HELPER",     "HOST",      "HOURS",    "IN",
+    "ISSUER",   "LENGTH",   "LIFETIME",  "LIMIT",      "MECHANISM", "METHOD",   "MINUTES",
+    "MODE",     "MODEL",    "MS",        "NAME",       "PATH",      "PORT",     "PREFIX",
+    "PROVIDER", "REDIRECT", "REGION",    "RETRIES",    "ROUNDS",    "SAMESITE", "SCOPE",
+    "SCOPES",   "SECONDS",  "SIZE",      "SOURCE",     "STDIN",     "STRATEGY", "TIME",
+    "TIMEOUT",  "TTL",      "TYPE",      "URI",        "URL",       "USER",     "USERNAME",
+    "VALIDITY",
 };
 
-static const char *const ordinary_names[] = {"*_MAX_*", "*MAX_TOKEN*",   "_JOBSERVER_AUTH_",
-                                             "*_MIN_*", "*_PUBLIC_KEY_", "*BYPASS_"};
+static const char *const ordinary_names[] = {
+    "*_MAX_*",  "*MAX_TOKEN*", "_JOBSERVER_AUTH_", "*_MIN_*",       "*_PUBLIC_KEY_",
+    "*BYPASS_", "_CACHE_KEY*", "*_CLIENT_ID_",     "*_COOKIE_AGE_", "*_EXPIRES_AT_",
+};
 
 static const char *const public_names[] = {
     "_VITE_*",   "_NEXT_PUBLIC_*", "_NUXT_PUBLIC_*",  "_EXPO_PUBLIC_*",
@@ -182,6 +189,13 @@ static size_t span_of(const char *word, size_t length, int (*is_of_class)(int), 
     return at;
 }
 
+/* As in Bun's $npm_token. Without the underscore it could be a password such as $ecret. */
+static bool is_lowercase_variable(const char *name, size_t length)
+{
+    return span_of(name, length, islower, "_") == length && memchr(name, '_', length) &&
+           is_secret_name(name, length);
+}
+
 /* $NAME, ${NAME}, ${NAME:-} or $(command). A password may begin with a dollar too. */
 static bool is_reference(const char *value, size_t length)
 {
@@ -189,6 +203,8 @@ static bool is_reference(const char *value, size_t length)
         return false;
     if (value[1] == '(')
         return value[length - 1] == ')';
+    if (is_lowercase_variable(value + 1, length - 1))
+        return true;
     if (value[1] != '{')
         return !isdigit((unsigned char)value[1]) &&
                span_of(value + 1, length - 1, isupper, "_0123456789") == length - 1;
@@ -198,13 +214,34 @@ static bool is_reference(const char *value, size_t length)
     return end == length - 1 && value[end] == '}';
 }
 
-/* Base64 may begin with a slash, but holds no dot. */
+static bool ends(const char *word, size_t length, const char *end)
+{
+    return length >= strlen(end) && memcmp(word + length - strlen(end), end, strlen(end)) == 0;
+}
+
 static bool is_file_path(const char *value, size_t length)
 {
-    return (begins(value, length, "./") || begins(value, length, "../") ||
-            begins(value, length, "~/") ||
-            (begins(value, length, "/") && memchr(value, '.', length))) &&
-           span_of(value, length, isalnum, "_-./~") == length;
+    if (span_of(value, length, isalnum, "_-./~") < length)
+        return false;
+    if (ends(value, length, ".json") || ends(value, length, ".pem"))
+        return true;
+    /* Base64 may begin with a slash too, but holds no dot, and holds capitals. */
+    if (begins(value, length, "/"))
+        return memchr(value, '.', length) || (memchr(value + 1, '/', length - 1) &&
+                                              span_of(value, length, islower, "_-/") == length);
+    return begins(value, length, "./") || begins(value, length, "../") ||
+           begins(value, length, "~/");
+}
+
+/* Such as ^9.0.0 or *, which .yarnrc.yml gives for packages such as jsonwebtoken and cookie. */
+static bool is_version_range(const char *value, size_t length)
+{
+    size_t signs = span_of(value, length, isblank, "^~>=");
+
+    if (length == 1)
+        return *value == '*';
+    return signs && memchr(value, '.', length) &&
+           signs + span_of(value + signs, length - signs, isdigit, ".") == length;
 }
 
 bool is_plain_value(const char *value, size_t length)
@@ -212,7 +249,8 @@ bool is_plain_value(const char *value, size_t length)
     if (length > LONGEST_PLAIN)
         return false;
     return is_one_of(value, length, plain_values, COUNT(plain_values)) ||
-           is_reference(value, length) || is_file_path(value, length);
+           is_reference(value, length) || is_file_path(value, length) ||
+           is_version_range(value, length);
 }
 
 static int class_of(char character)

@@ -28,6 +28,7 @@ struct scanner {
     enum secret_syntax syntax;
     char open_quote;     /* that the text at `at` lies within, or 0 */
     bool quotes_script;  /* that quote follows -c or eval, so it holds several words */
+    bool is_in_comment;  /* of a file */
     const char *url_end; /* of the last URL */
     const char *name;    /* the line's first, in a shell's text the word's; or NULL */
     size_t name_length;
@@ -285,13 +286,38 @@ static bool names_secret(const struct scanner *self, const char *start, const ch
     return is_secret_name(start, end - start);
 }
 
+/* As in `# Get your API key: https://...` or `# Make a secret: openssl rand`. */
+static bool is_advice(const struct scanner *self, const char *start, const char *end,
+                      const char *value)
+{
+    if (!self->is_in_comment || *end != ':')
+        return false;
+    bool is_credential = is_word(start, end, "key") || is_word(start, end, "keys") ||
+                         is_word(start, end, "token") || is_word(start, end, "secret");
+    /* After other names, such as `webhook`, the URL itself may be the secret. */
+    return (is_credential && begins(value, "https://")) ||
+           begins(value + (*value == '`'), "openssl ");
+}
+
+/* Such as Symfony's MAILER_DSN=null://null. It is searched as any URL is. */
+static bool is_dsn_without_login(const char *start, const char *end, const char *value)
+{
+    const char *url = value + is_in(*value, QUOTES);
+
+    if (end - start < 3 || !is_word(end - 3, end, "DSN") || !begins(word_end(url), "://"))
+        return false;
+    return url[strcspn(url, BLANKS LINE_ENDS "@=")] != '@';
+}
+
 static bool take_assignment(struct scanner *self, const char *start, const char *end)
 {
     const char *value = value_after(self, start, end);
 
     if (!value)
         return false;
-    bool is_first = !self->name, is_secret = names_secret(self, start, end);
+    bool is_first = !self->name;
+    bool is_secret = names_secret(self, start, end) && !is_advice(self, start, end, value) &&
+                     !is_dsn_without_login(start, end, value);
     bool opens_quote = start > self->text && start[-1] == self->open_quote;
     /* That quote was the name's own. */
     if (*end == self->open_quote) {
@@ -488,8 +514,12 @@ static void take_punctuation(struct scanner *self)
 {
     if (is_in(*self->at, QUOTES))
         note_quote(self);
-    if (is_in(*self->at, LINE_ENDS))
+    if (*self->at == '#' && !self->name && self->syntax != SYNTAX_SHELL)
+        self->is_in_comment = true;
+    if (is_in(*self->at, LINE_ENDS)) {
         self->open_quote = 0;
+        self->is_in_comment = false;
+    }
     if (is_in(*self->at, self->syntax == SYNTAX_SHELL ? BLANKS LINE_ENDS : LINE_ENDS))
         self->name = NULL;
     self->at += *self->at == '\\' && is_in(self->at[1], QUOTES) ? 2 : 1;

@@ -147,6 +147,22 @@ TEST(each_spelling_of_a_password_or_key_is_found)
     argument("curl", "--user=me:pw", "--user=me:#");
 }
 
+TEST(the_ordinary_settings_of_frameworks_and_package_managers_stay)
+{
+    dotenv("AUTH_GUARD=web\nJWT_EXPIRE=30d\nJWT_ALG=HS256\nSESSION_COOKIE_AGE=600\n", NULL);
+    dotenv("OAUTH_CLIENT_ID=app\nOAUTH_SCOPES=openid email\nA=mongodb://db/a?authSource=admin",
+           NULL);
+    dotenv("GOOGLE_APPLICATION_CREDENTIALS=config/a.json\nA_PASSWORD=/run/secrets/db\n", NULL);
+    dotenv("MAILER_DSN=null://null\nDB_DSN=\"sqlite:///a.db\"\n", NULL);
+    dotenv("# Get your API key: https://a.test/keys\n# A secret: `openssl rand -hex 32`\n", NULL);
+    settings("cache-keys = [{ file = \"a\" }]\ntoken = \"$npm_token\"\n", NULL);
+    settings("dependencies:\n  cookie: \"*\"\n  jsonwebtoken: ^9.0.0\n  next-auth: ~4.24\n", NULL);
+    dotenv("A_DSN=redis://pw@a.test\nB_DSN=a://b?key=pw\nC_DSN=me/pw@a.test\n",
+           "A_DSN=#\nB_DSN=a://b?key=#\nC_DSN=#\n");
+    dotenv("# webhook: https://a.test/b\nA_KEY=$my_dog\nB_KEY=/Ab/c\n",
+           "# webhook: #\nA_KEY=#\nB_KEY=#\n");
+}
+
 TEST(variables_follow_the_same_rule)
 {
     assert_true(looks_secret("GH_TOKEN", "abc"));
@@ -169,6 +185,7 @@ int main(void)
         cmocka_unit_test(a_script_keeps_all_but_its_secrets),
         cmocka_unit_test(an_argument_is_read_with_the_one_before_it),
         cmocka_unit_test(each_spelling_of_a_password_or_key_is_found),
+        cmocka_unit_test(the_ordinary_settings_of_frameworks_and_package_managers_stay),
         cmocka_unit_test(variables_follow_the_same_rule),
     };
 
