@@ -230,6 +230,15 @@ go_live() {
     is_intact
 }
 
+@test "a file that a staged box has deleted or made a link is not masked" {
+    not_under_gvisor 'gVisor runs no box'
+    mkdir api
+    echo PORT=1 | tee .env .env.local api/.env
+    sbx --stage -b b -c 'mv .env settings; ln -s settings .env; rm -r .env.local api'
+    with_secret .env.local api/.env
+    same "$(sbx -b b -c 'cat .env; test ! -e .env.local && test ! -e api' 2>&1)" PORT=1
+}
+
 @test "cached listings miss no new file" {
     mkdir -p packages/p{1..20}
     sleep 3.1

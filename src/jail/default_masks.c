@@ -242,7 +242,7 @@ masked_file_list default_masks_choose(const struct policy *policy, const struct 
 
     list_each (candidate, &candidates) {
         struct masked_file file;
-        if (!locate(candidate, workspace, &file))
+        if (!locate(candidate, workspace, &file) || mask_is_needless(plan, file.path))
             continue;
         const char *text = file.what ? NULL : examine(policy, plan, &file);
         if (!file.what)

@@ -7,8 +7,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-/* In a stage, the top-most layer that has the name decides. */
-static int open_current(const struct plan *plan, const char *path)
+/* The top-most layer that has the name decides. ENOENT if none has. */
+static int open_staged(const struct plan *plan, const char *path)
 {
     const struct stage *stage = plan_stage_of(plan, path);
     const int flags = O_PATH | O_NOFOLLOW;
@@ -19,7 +19,28 @@ static int open_current(const struct plan *plan, const char *path)
         if (file >= 0 || errno != ENOENT)
             return file;
     }
-    return open_no_links(AT_FDCWD, path, flags, 0);
+    errno = ENOENT;
+    return -1;
+}
+
+static int open_current(const struct plan *plan, const char *path)
+{
+    int file = open_staged(plan, path);
+
+    if (file >= 0 || errno != ENOENT)
+        return file;
+    return open_no_links(AT_FDCWD, path, O_PATH | O_NOFOLLOW, 0);
+}
+
+bool mask_is_needless(const struct plan *plan, const char *path)
+{
+    OWNED_FD file = open_staged(plan, path);
+    struct stat status;
+
+    /* The same has happened to a folder on the way. */
+    if (file < 0)
+        return errno == ENOTDIR || errno == ELOOP;
+    return fstat(file, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
 int mask_read(const struct plan *plan, const char *path, struct buffer *text)

@@ -11,5 +11,8 @@ enum {
 /* Reads a file as the step would see it unmasked, from its stage if it has one. -1 and errno. */
 int mask_read(const struct plan *plan, const char *path, struct buffer *text);
 
+/* Whether a staged box has deleted the host's file, or put a link or a folder in its place. */
+bool mask_is_needless(const struct plan *plan, const char *path);
+
 /* The stand-in's text for a resolved host path. NULL for what can only be hidden. */
 const char *mask_view(const struct policy *policy, const struct plan *plan, const char *path);
