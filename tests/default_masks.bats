@@ -118,6 +118,14 @@ go_live() {
     same "$(sbx -p "$OUTSIDE/p.ini" -p untrusted cat .env)" "$VIEW"
 }
 
+@test "masks reach a package's settings folders, and the packages of a linked work tree" {
+    git worktree add -q .claude/worktrees/a
+    with_secret {.,.claude/worktrees/a}/apps/web/{.env,prisma/.env} .envs/.production/.postgres
+    touch {.,.claude/worktrees/a}/apps/web/{one,two}
+    run -1 sbx grep -r hunter2 .
+    same "$(sbx --unmask '**' grep -rl hunter2 . | wc -l)" 6
+}
+
 @test "the untrusted profile and mask-depth reach any depth" {
     with_secret a/b/c/.env
     touch a/b/{one,two}

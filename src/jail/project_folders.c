@@ -48,6 +48,7 @@ struct folder_listing {
 typedef LIST(struct folder_listing) listing_list;
 
 struct search {
+    const char *root;
     bool any_depth;
     dev_t device; /* of the root */
     listing_list cached, seen;
@@ -136,6 +137,13 @@ static void write_cache(const char *root, const listing_list *listings)
         replacement_put(&file, path_name(path));
 }
 
+/* Cookiecutter Django's dotenv files have names such as .envs/.production/.postgres. */
+static bool is_settings_file(const char *folder, const char *name)
+{
+    return secret_file_named(name) ||
+           (*name == '.' && strcmp(path_name(path_parent(folder)), ".envs") == 0);
+}
+
 /* Returns what that cost, or 0 if the folder cannot be listed. */
 static size_t list_folder(struct folder_listing *listing)
 {
@@ -153,7 +161,7 @@ static size_t list_folder(struct folder_listing *listing)
             kind = ENTRY_GIT;
         else if (is_folder && !path_is_dependency_folder(name))
             kind = ENTRY_FOLDER;
-        else if (!is_folder && secret_file_named(name))
+        else if (!is_folder && is_settings_file(listing->path, name))
             kind = ENTRY_SETTINGS;
         if (kind)
             list_push(&listing->entries, arena_format("%c%s", kind, name));
@@ -194,6 +202,27 @@ static string_list entries_of(struct search *search, const char *path)
     return listing.entries;
 }
 
+/* Folders in which a package keeps its dotenv files. */
+static bool is_settings_folder(const char *name)
+{
+    static const char *const names[] = {".envs", "config", "docker", "env", "prisma"};
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Agents keep linked work trees in these, each with a copy of the project's dotenv files. */
+static bool holds_work_trees(const struct search *search, const char *folder)
+{
+    const char *name = path_under(folder, search->root);
+
+    return strcmp(name, ".worktrees") == 0 || strcmp(name, "worktrees") == 0 ||
+           strcmp(name, ".claude/worktrees") == 0;
+}
+
+/* `depth` counts from the root, or from that of a linked work tree. */
 static void visit(struct search *search, const char *folder, unsigned depth)
 {
     string_list entries = entries_of(search, folder);
@@ -201,20 +230,25 @@ static void visit(struct search *search, const char *folder, unsigned depth)
         entries.count && *entries.items[entries.count - 1] == ENTRY_MOSTLY_FOLDERS;
     bool descends =
         search->any_depth || depth < ALWAYS_DEPTH || (depth < MOST_DEPTH && is_mostly_folders);
+    bool has_work_trees = holds_work_trees(search, folder);
 
     list_each (entry, &entries) {
+        const char *name = *entry + 1;
         if (**entry == ENTRY_SETTINGS)
-            list_push(&search->found.settings, path_join(folder, *entry + 1));
-        else if (**entry == ENTRY_GIT && depth)
+            list_push(&search->found.settings, path_join(folder, name));
+        else if (**entry == ENTRY_GIT && folder != search->root)
             list_push(&search->found.repositories, folder);
-        else if (**entry == ENTRY_FOLDER && descends)
-            visit(search, path_join(folder, *entry + 1), depth + 1);
+        else if (**entry == ENTRY_FOLDER && has_work_trees)
+            visit(search, path_join(folder, name), 0);
+        else if (**entry == ENTRY_FOLDER &&
+                 (descends || (depth <= MOST_DEPTH && is_settings_folder(name))))
+            visit(search, path_join(folder, name), depth + 1);
     }
 }
 
 struct project_files project_files_find(const char *root, bool any_depth)
 {
-    struct search search = {.any_depth = any_depth, .cached = read_cache(root)};
+    struct search search = {.root = root, .any_depth = any_depth, .cached = read_cache(root)};
 
     visit(&search, root, 0);
     if (search.cost >= WORTH_CACHING)

@@ -17,7 +17,9 @@ struct project_files {
 
 /*
  * Looks in the root and two levels beneath it. It goes up to two levels further through folders
- * that hold mostly folders, as packages/@scope does. With `any_depth` it looks everywhere. It
- * enters no dependency folder, and follows no link. A failed look is noted (base/look.h).
+ * that hold mostly folders, as packages/@scope does, and into a package's config/, prisma/ and
+ * their like. A linked work tree in .worktrees/ or .claude/worktrees/ is searched as the root is.
+ * With `any_depth` it looks everywhere. It enters no dependency folder, and follows no link. A
+ * failed look is noted (base/look.h).
  */
 struct project_files project_files_find(const char *root, bool any_depth);
