@@ -101,6 +101,8 @@ static const char *shell_word_end(const struct scanner *self, const char *at)
     while (*at && !is_in(*at, BLANKS LINE_ENDS ";&|")) {
         if (begins(at, "$("))
             at += strcspn(at, ")" LINE_ENDS);
+        if (!*at)
+            break;
         if (*at == self->open_quote && at > start && !is_in(at[1], QUOTES "\\"))
             break;
         if (*at == '\\' && at[1] == '"' && self->open_quote)

@@ -114,6 +114,7 @@ TEST(a_script_keeps_all_but_its_secrets)
     shell("curl -H 'Authorization: Bearer a.b' url", "curl -H 'Authorization: Bearer #' url");
     shell("curl -H \"Cookie: a=1; b=2\" -u me:pw url", "curl -H \"Cookie: #\" -u me:# url");
     shell("tool --token abc --password=\"a b\" go", "tool --token # --password=\"#\" go");
+    shell("tool --token $(never closed", "tool --token #");
     shell("sh -c 'A_KEY=x make' && ls", "sh -c 'A_KEY=# make' && ls");
     shell("run -e \"A_KEY=a b\" image", "run -e \"A_KEY=#\" image");
     shell("curl -d '{\"password\":\"a b\"}' url", "curl -d '{\"password\":\"#\"}' url");
