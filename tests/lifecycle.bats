@@ -62,6 +62,12 @@ END
     same "$(sbx -c 'echo one | cat') $(sbx --env WORD=one printenv WORD)" "one one"
 }
 
+@test "a secret in the command's place is in neither the message nor --result" {
+    run -127 sbx --result "$OUTSIDE/result" A_TOKEN=hunter2 true
+    has "$output" 'A_TOKEN=***: command not found'
+    lacks "$(<"$OUTSIDE/result")" hunter2
+}
+
 @test "the exit code is the command's own" {
     for code in 0 1 7 124 125 255; do
         run "-$code" sbx sh -c "exit $code"

@@ -6,6 +6,7 @@
 #include "base/resolve.h"
 #include "box/store.h"
 #include "doctor/trials.h"
+#include "proto/secrets.h"
 
 #include <errno.h>
 #include <string.h>
@@ -70,6 +71,15 @@ static const char *hint_for(const char *name)
     return strpbrk(name, " \t\n|&;<>") ? " (to run a line of shell, put -c before it)" : "";
 }
 
+/* What stands in a command's place by mistake may be a variable, or a whole line of shell. */
+static const char *without_secrets(const char *name)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    secrets_replace(name, SYNTAX_SHELL, "***", &text);
+    return arena_string(buffer_string(&text));
+}
+
 int explain_exec_failure(const struct venue *venue, struct error *error)
 {
     const struct command *command = &venue->job->command;
@@ -86,7 +96,8 @@ int explain_exec_failure(const struct venue *venue, struct error *error)
     if (command->plan->image && error->code != ENOENT)
         return EXIT_NOT_EXECUTABLE;
     if (command->plan->image)
-        error_set(error, "%s: command not found in the image (or its interpreter is not)", name);
+        error_set(error, "%s: command not found in the image (or its interpreter is not)",
+                  without_secrets(name));
     else if (path && venue->box && is_hidden(venue, path))
         error_set(error,
                   "%s: it exists on the host, but box %s does not show it (run `sbx box stop %s`, "
@@ -102,6 +113,6 @@ int explain_exec_failure(const struct venue *venue, struct error *error)
         error_set(error, "%s: its interpreter %s was not found", name,
                   *interpreter == '/' ? interpreter : "or loader");
     else if (missing)
-        error_set(error, "%s: command not found%s", name, hint_for(name));
+        error_set(error, "%s: command not found%s", without_secrets(name), hint_for(name));
     return missing ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
