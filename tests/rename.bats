@@ -218,9 +218,12 @@ scratched() {
     same "$output" "done"
 }
 
-@test "a step with no overlay gets no second filter" {
-    count='sed -n "s/^Seccomp_filters:\s*//p" /proc/self/status'
-    same "$(scratched "$count")" "$(($(sbx -c "$count") + 1))"
+@test "a step with no overlay has no rename held" {
+    held() {
+        strace -o "$OUTSIDE/trace" -e trace=ioctl sbx "$@" -c 'mkdir /tmp/a; mv /tmp/a /tmp/b'
+        grep -c NOTIF_RECV "$OUTSIDE/trace"
+    }
+    same "$(held) $(held --scratch "$D")" "0 1"
 }
 
 @test "mv brings a folder's files to the new name in scratch on every kernel" {

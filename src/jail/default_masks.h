@@ -1,7 +1,7 @@
 /*
  * Default masks. With no rule asking for it, a step reads a project's dotenv files, .npmrc and
  * their like with the secret values replaced, and all else as it is. A file with no secret is left
- * alone, and so is a dotenv file that git tracks, since the step can read that from history.
+ * alone, and so is a dotenv file that git tracks, since its edits must reach commits.
  */
 #pragma once
 
