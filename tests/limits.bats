@@ -91,8 +91,8 @@ s.listen(0, "127.0.0.1", async () => {
     mkdir -p a/b/c/d/e && echo TOKEN=secret >a/b/c/d/e/.env
     same "$(sbx -p untrusted python3 -c 'print(6 * 7)')" 42
     for command in 'touch made' 'grep -r secret a' "ls $OUTSIDE"; do
-        run ! sbx -p untrusted -c "$command"
         sbx -c "$command"
+        run ! sbx -p untrusted -c "$command"
     done
     lacks "$(sbx policy show -p untrusted)" example.test
     run -124 sbx -p untrusted sh -c 'head -c 2M /dev/zero | tr "\0" x'
