@@ -208,3 +208,36 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
     sbx box apply
     same "$(cat a z | xargs)" "one two one"
 }
+
+@test "a secret that the host adds to an applied file is masked" {
+    stage_and_stay 'echo API_TOKEN= >.env'
+    sbx box apply
+    echo API_TOKEN=hunter2 >.env
+    same "$(sbx -q --stage cat .env)" API_TOKEN=masked
+    echo PORT=80 >>.env
+    same "$(sbx -q --stage cat .env | xargs) / $(listed)" "API_TOKEN=masked PORT=80 / "
+    sbx box stop default
+    same "$(sbx -q --stage --unmask .env head -1 .env)" API_TOKEN=hunter2
+}
+
+@test "the stage's copy of a masked file stays masked when the host deletes its own" {
+    stage_and_stay 'mkdir app; cd app; touch file'
+    sbx box apply
+    echo API_TOKEN=hunter2 >app/.env
+    stage 'exec 4>>~/seen; (for i in {1..200000}; do read -r line <app/.env || continue
+        [[ $line == "$last" ]] || echo "$line" >&4; last=$line; done) &>/dev/null &'
+    eventually stage 'test -s ~/seen'
+    rm app/.env
+    stage true
+    same "$(stage 'cat ~/seen')" API_TOKEN=masked
+    stage 'test ! -e app/.env'
+}
+
+@test "a settings file that a step deleted is not said to be masked, until the host has it again" {
+    echo PORT=80 >.env
+    stage_and_stay 'rm .env'
+    same "$(stage true 2>&1)" ""
+    sbx box apply
+    echo API_TOKEN=hunter2 >.env
+    same "$(sbx -q --stage cat .env)" API_TOKEN=masked
+}

@@ -199,7 +199,9 @@ static int follow_staged(struct walk *walk, const struct place *place, const str
     if (!baseline || entry->is_special ||
         (entry->host.st_mode && !is_copyable(entry->host.st_mode)))
         return 0;
-    if (!is_outdated(walk, entry, baseline) || !look(place, entry->name, &seen))
+    if (!is_outdated(walk, entry, baseline))
+        return 0;
+    if (!look(place, entry->name, &seen) && !path_under_any(entry->path, &walk->follower->masked))
         return 0;
     if (is_folder)
         return follow_lost_folder(walk, place, entry);

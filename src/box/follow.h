@@ -6,8 +6,9 @@
 
 struct follower {
     struct box box;
-    int root;          /* of the box's mounts */
-    string_list roots; /* the staged folders that it shows, each at the host's path */
+    int root;           /* of the box's mounts */
+    string_list roots;  /* the staged folders that it shows, each at the host's path */
+    string_list masked; /* files to replace even under a mask, which the caller then mounts again */
     struct in_use in_use;
     bool is_alone; /* no step is running, which might have read an older version */
 };

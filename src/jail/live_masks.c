@@ -4,6 +4,7 @@
 #include "base/look.h"
 #include "base/path.h"
 #include "base/replacement.h"
+#include "base/resolve.h"
 #include "guard/survey.h"
 #include "jail/default_masks.h"
 #include "jail/masks.h"
@@ -93,6 +94,14 @@ static int lift(const struct masked_file *file, const struct running_sandbox *sa
     return 0;
 }
 
+/* A stage may still have its copy of a file that the host has deleted. */
+static bool is_left_in_stage(const struct plan *plan, const char *path)
+{
+    BUFFER(text, MASK_MOST_BYTES);
+
+    return resolve_is_missing(path) && mask_read(plan, path, &text) == 0 && text.length;
+}
+
 static bool is_same_for_git(const masked_file_list *one, const masked_file_list *other)
 {
     for (size_t i = 0; i < one->count && i < other->count; i++)
@@ -139,10 +148,17 @@ int live_masks_renew(struct live_masks *self, const struct running_sandbox *sand
             return fail_errno(error, "cannot mask %s", file->path);
         list_push(&masked, *file);
     }
-    list_each (file, &self->files)
-        if (!is_among(&masked, file->path) && !late_hides(late, file->path) &&
-            lift(file, sandbox, error) < 0)
+    list_each (file, &self->files) {
+        if (is_among(&masked, file->path) || late_hides(late, file->path))
+            continue;
+        if (is_left_in_stage(plan, file->path)) {
+            struct masked_file kept = *file;
+            kept.view = default_mask_view(sandbox->policy, plan, file);
+            list_push(&masked, kept);
+        } else if (lift(file, sandbox, error) < 0) {
             return -1;
+        }
+    }
     if (!is_same_for_git(&self->files, &masked) && tell_git(sandbox, &masked) < 0)
         return fail_errno(error, "cannot tell git which files are masked");
     if (remember(&renewed, &masked) < 0)

@@ -50,6 +50,9 @@ int mask_read(const struct plan *plan, const char *path, struct buffer *text)
 
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
+    /* Overlayfs's whiteout: a step has deleted the file, so there is nothing to mask. */
+    if (S_ISCHR(status.st_mode) && status.st_rdev == 0)
+        return 0;
     errno = EINVAL;
     if (!S_ISREG(status.st_mode))
         return -1;

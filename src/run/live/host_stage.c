@@ -103,6 +103,31 @@ static int drop_stale_guards(const struct plan *plan, pid_list *stopped, struct 
     return refresh(error) < 0 ? -1 : result;
 }
 
+static string_list masked_paths(void)
+{
+    string_list paths = {0};
+
+    list_each (file, keeper_masked(host.sandbox->keeper))
+        list_push(&paths, arena_string(file->path));
+    return paths;
+}
+
+/* Masks are chosen by what the stage has, so they are chosen again once it has the host's files. */
+static int copy_host_changes(struct follower *follower, struct error *error)
+{
+    int followed = follow_host(follower, error);
+    struct error later;
+
+    if (followed < 0)
+        error_append(error, " (run `sbx box stop %s` first)", host.box->name);
+    int hidden =
+        keeper_hide(host.sandbox->keeper, host.box->workspace, followed < 0 ? &later : error);
+    if (followed == 0 && hidden == 0)
+        return 0;
+    refresh(&later);
+    return -1;
+}
+
 /* Returns 1 if the stage now shows all that the host has, 0 if that is not certain, or -1. */
 static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
 {
@@ -111,6 +136,8 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
         .box = *host.box,
         .root = handle(HANDLE_ROOT),
         .roots = staged_folders_in_view(plan),
+        /* Replacing one takes its mask off for a moment, in which no step may be starting. */
+        .masked = is_alone ? masked_paths() : (string_list){0},
         .is_alone = is_alone,
     };
 
@@ -126,11 +153,8 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
             return !follower.in_use.is_partial;
         stop_processes(stopped);
         follower.in_use = in_use_find(handle(HANDLE_PROC));
-        if (follow_host(&follower, error) < 0) {
-            error_append(error, " (run `sbx box stop %s` first)", host.box->name);
-            refresh(&(struct error){0});
+        if (copy_host_changes(&follower, error) < 0)
             return -1;
-        }
     }
     return refresh(error);
 }
