@@ -297,6 +297,22 @@ host_is_sound() {
     in_each_format check
 }
 
+@test "an apply that is killed at a loose ref leaves no draft among the refs, and discard tidies up" {
+    start_over files
+    for count in {1..30}; do
+        stage 'git branch box'
+        run strace -o /dev/null -e trace=renameat -e inject=renameat:signal=KILL:when="$count" \
+            sbx box apply
+        git fsck --no-dangling
+        ((status)) || break
+        sbx box discard --force
+        same "$(find . -name .sbx-applying)" ""
+        git update-ref -d refs/heads/box
+    done
+    ((count > 1 && count < 30))
+    same "$(refs)" "box=first main=first"
+}
+
 @test "an apply that is killed at any rename leaves a working repository, and the next finishes" {
     check() {
         git branch old && git pack-refs --all

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/say.h"
+#include "box/ref_sides.h"
 #include "box/settings.h"
 #include "box/transfer.h"
 
@@ -28,8 +29,16 @@ void box_tidy_host(struct box *box)
 
     if (!box->staged || touched_load(box, &baselines, &error) < 0)
         return;
+    bool was_applying = false;
+    list_each (baseline, &baselines.all) {
+        if (!((*baseline)->flags & BASELINE_APPLYING))
+            continue;
+        transfer_tidy((*baseline)->path);
+        was_applying = true;
+    }
+    /* The draft of a ref lies in the git folder itself. */
     list_each (baseline, &baselines.all)
-        if ((*baseline)->flags & BASELINE_APPLYING)
+        if (was_applying && ref_sides_is_storage(path_name((*baseline)->path)))
             transfer_tidy((*baseline)->path);
     settings_unlock(box);
 }

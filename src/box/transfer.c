@@ -82,11 +82,11 @@ static int make_link(const struct entry *entry, enum side side, int dir, const c
                      AT_SYMLINK_NOFOLLOW);
 }
 
-static int take_over(const struct entry *entry, const struct deputy *deputy, int dir, int draft)
+static int take_over(const struct entry *entry, const struct deputy *deputy, int draft)
 {
     if (!deputy || !S_ISREG(entry->host.st_mode))
         return 0;
-    OWNED_FD old = open_no_links(dir, entry->name, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD old = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
     if (old < 0)
         return errno == ENOENT ? 0 : -1;
     access_copy_attributes(old, draft);
@@ -100,16 +100,15 @@ static int make_file(const struct entry *entry, enum side side, const struct dep
     OWNED_FD from = entry_open(entry, side, O_RDONLY);
     OWNED_FD to = from < 0 ? -1 : open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-    if (to < 0 || copy_content(from, to, model->st_size) < 0 ||
-        take_over(entry, deputy, dir, to) < 0 || give_away(to, model) < 0 ||
-        fchmod(to, entry_mode(model) & ~S_IFMT) < 0 ||
+    if (to < 0 || copy_content(from, to, model->st_size) < 0 || take_over(entry, deputy, to) < 0 ||
+        give_away(to, model) < 0 || fchmod(to, entry_mode(model) & ~S_IFMT) < 0 ||
         futimens(to, (struct timespec[]){model->st_atim, model->st_mtim}) < 0)
         return -1;
     /* A network file system tells of a full disk only now. */
     return close(fd_take(&to));
 }
 
-/* With a `deputy`, `dir` is the host's folder, and the copy is to replace the entry there. */
+/* With a `deputy`, the copy is to replace the host's file. */
 static int make(const struct entry *entry, enum side side, const struct deputy *deputy, int dir,
                 const char *name)
 {
@@ -175,6 +174,19 @@ int transfer_check(const struct entry *entry, struct error *error)
     return baseline_is_same_file(&now, &entry->host) ? 0 : refuse(entry, "read", error);
 }
 
+/* `git fsck` fails on a stray file among the refs, so a ref's draft lies beside refs/. */
+static const struct entry *folder_for_draft(const struct entry *entry)
+{
+    const struct entry *folder = entry->parent;
+
+    if (S_ISDIR(entry->staged.st_mode))
+        return folder;
+    for (const struct entry *above = entry->parent; above->parent; above = above->parent)
+        if (strcmp(above->name, "refs") == 0 && entry_is_in_dot_git(above))
+            folder = above->parent;
+    return folder;
+}
+
 int transfer_put(const struct entry *entry, const struct deputy *deputy, struct error *error)
 {
     if (S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode)) {
@@ -185,17 +197,20 @@ int transfer_put(const struct entry *entry, const struct deputy *deputy, struct 
     OWNED_FD dir = open_parent(entry);
     if (dir < 0)
         return refuse(entry, "write", error);
+    OWNED_FD drafts = entry_open(folder_for_draft(entry), SIDE_HOST, O_PATH | O_DIRECTORY);
+    if (drafts < 0)
+        return refuse(entry, "write", error);
 
-    int made = make(entry, SIDE_STAGED, deputy, dir, ENTRY_DRAFT);
+    int made = make(entry, SIDE_STAGED, deputy, drafts, ENTRY_DRAFT);
     if (made < 0 && errno == EEXIST) {
-        remove_draft(dir);
-        made = make(entry, SIDE_STAGED, deputy, dir, ENTRY_DRAFT);
+        remove_draft(drafts);
+        made = make(entry, SIDE_STAGED, deputy, drafts, ENTRY_DRAFT);
     }
     if (made == 0 && check_unchanged(dir, entry) == 0 &&
-        renameat(dir, ENTRY_DRAFT, dir, entry->name) == 0)
+        renameat(drafts, ENTRY_DRAFT, dir, entry->name) == 0)
         return 0;
     refuse(entry, "write", error);
-    remove_draft(dir);
+    remove_draft(drafts);
     return -1;
 }
 
@@ -224,7 +239,7 @@ int transfer_move(const struct entry *entry, const struct deputy *deputy)
     errno = EXDEV;
     if (folder.st_dev != entry->staged.st_dev || remove_attributes(file) < 0)
         return -1;
-    if (take_over(entry, deputy, dir, file) < 0 ||
+    if (take_over(entry, deputy, file) < 0 ||
         fchmod(file, entry_mode(&entry->staged) & ~S_IFMT) < 0)
         return -1;
     return check_unchanged(dir, entry) < 0 ? -1 : renameat(from, entry->name, dir, entry->name);
