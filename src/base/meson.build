@@ -21,6 +21,7 @@ sources += files(
   'replacement.c',
   'resolve.c',
   'say.c',
+  'sorted.c',
   'title.c',
   'tree.c',
   'written.c',

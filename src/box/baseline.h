@@ -9,8 +9,8 @@ enum baseline_flag {
     BASELINE_APPLYING = 4,   /* an apply set out to write it, and may have been cut short */
     BASELINE_APPLIED = 8,    /* an apply has brought the two sides together */
     BASELINE_ONLY_COPY = 16, /* see only_copy.h */
-    BASELINE_OVERTAKEN =
-        32, /* the stage took the host's edit, after a running step may have read it */
+    /* The stage took the host's edit, after a running step may have read the old version. */
+    BASELINE_OVERTAKEN = 32,
     BASELINE_IN_LAYER = 64,    /* see touched_children() */
     BASELINE_HOLDS_REFS = 128, /* it and all beneath it are left to ref_sync.h */
 };

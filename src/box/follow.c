@@ -14,6 +14,7 @@
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "base/sorted.h"
 #include "box/objects.h"
 #include "box/restore.h"
 #include "box/transfer.h"
@@ -21,7 +22,6 @@
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -269,17 +269,6 @@ static int follow_unstaged(struct walk *walk, const struct place *place, const c
     return follow_mode(walk, place, entry, NULL, seen.stx_mode);
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static void sort(string_list *names)
-{
-    if (names->count)
-        qsort(names->items, names->count, sizeof *names->items, by_name);
-}
-
 static int add_names(int parent, const char *folder, string_list *names)
 {
     OWNED_DIR dir = dir_open_no_links(parent, folder);
@@ -300,11 +289,10 @@ static int renew_list(struct walk *walk, const struct place *place, const string
     bool is_stale = false;
     struct statx seen;
 
-    sort(listed);
+    strings_sort(listed);
     /* Looking up the new name of a folder that the host has renamed also frees its old one. */
     list_each (name, names) {
-        bool is_listed =
-            listed->count && bsearch(name, listed->items, listed->count, sizeof *name, by_name);
+        bool is_listed = sorted_strings_have(listed, *name);
         look(place, *name, &seen);
         is_stale |= !is_listed != !seen.stx_mode && is_copyable(seen.stx_mode ?: S_IFREG) &&
                     in_use_is_open(&walk->follower->in_use, place->entry->path);
@@ -359,7 +347,7 @@ static int follow_names(struct walk *walk, const struct place *place)
     list_each (entry, &staged)
         if (follow_staged(walk, place, *entry) < 0)
             return -1;
-    sort(&names);
+    strings_sort(&names);
     list_each (name, &names) {
         while (at < staged.count && strcmp(staged.items[at]->name, *name) < 0)
             at++;

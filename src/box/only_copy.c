@@ -6,14 +6,9 @@
 #include "box/only_copy.h"
 
 #include "base/path.h"
+#include "base/sorted.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
 
 /* A move keeps a file's size and time, also where it has to copy. */
 static bool was_moved_from(const struct entry *entry, const string_list *doomed)
@@ -23,7 +18,7 @@ static bool was_moved_from(const struct entry *entry, const string_list *doomed)
     if (!entry->host.st_mode && entry_was_copied(entry))
         return true;
     return strcmp(key, baseline_size_and_time(&entry->host)) != 0 &&
-           bsearch(&key, doomed->items, doomed->count, sizeof *doomed->items, by_text);
+           sorted_strings_have(doomed, key);
 }
 
 bool only_copy_mark(struct changes *changes)
@@ -35,7 +30,7 @@ bool only_copy_mark(struct changes *changes)
             list_push(&doomed, baseline_size_and_time(&change->entry->host));
     if (!doomed.count)
         return false;
-    qsort(doomed.items, doomed.count, sizeof *doomed.items, by_text);
+    strings_sort(&doomed);
     list_each (change, &changes->files) {
         const struct entry *entry = change->entry;
         if (S_ISREG(entry->staged.st_mode) && !change->is_written &&

@@ -14,7 +14,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -80,17 +79,7 @@ static int copy_status(int folder, const char *name, const struct stat *status)
 /* Holes stay holes: a step can make a file of terabytes that takes no room. */
 static int copy_content(int from, int to, off_t size)
 {
-    if (ioctl(to, FICLONE, from) == 0)
-        return 0;
-    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-        off_t end = lseek(from, at, SEEK_HOLE);
-        if (end < 0 || lseek(to, at, SEEK_SET) < 0)
-            return -1;
-        while (at < end)
-            if (sendfile(to, from, &at, end - at) <= 0)
-                return -1;
-    }
-    return errno == ENXIO ? ftruncate(to, size) : -1;
+    return ioctl(to, FICLONE, from) == 0 ? 0 : fd_copy_sparse(from, to, size);
 }
 
 static int copy_node(const struct walk *walk, const char *name, const struct stat *status)

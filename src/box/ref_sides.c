@@ -3,11 +3,11 @@
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "base/sorted.h"
 #include "git/ref_files.h"
 
 #include <fnmatch.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const char *const storage[] = {"refs", "packed-refs", "reftable"};
@@ -18,11 +18,6 @@ bool ref_sides_is_storage(const char *name)
         if (strcmp(name, storage[i]) == 0)
             return true;
     return false;
-}
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 static bool is_overlooked(const struct entry *entry)
@@ -95,8 +90,7 @@ int ref_sides_list_staged(const struct entry *git, struct staged_refs *staged, s
         if (strcmp(entry->name, "reftable") == 0 && list_tables(entry, staged, error) < 0)
             return -1;
     }
-    if (staged->deleted.count)
-        qsort(staged->deleted.items, staged->deleted.count, sizeof(const char *), by_text);
+    strings_sort(&staged->deleted);
     if (staged->tables_list)
         staged->format = REF_FORMAT_REFTABLE;
     else if (staged->packed || staged->loose.count || staged->deleted.count)
@@ -204,7 +198,7 @@ static bool is_deleted(const struct staged_refs *staged, const char *name)
 
     for (char *end = path + strlen(path); end && staged->deleted.count; end = strrchr(path, '/')) {
         *end = '\0';
-        if (bsearch(&path, staged->deleted.items, staged->deleted.count, sizeof path, by_text))
+        if (sorted_strings_have(&staged->deleted, path))
             return true;
     }
     return false;

@@ -3,12 +3,12 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/say.h"
+#include "base/sorted.h"
 #include "base/tree.h"
 #include "box/ref_sides.h"
 #include "git/repository.h"
 
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -327,15 +327,9 @@ static int sync_folder(const struct sync *sync, const char *folder, struct error
     return sync_view(sync, &sides, stamp, error);
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void sync_folders(const struct sync *sync, string_list *folders)
 {
-    if (folders->count)
-        qsort(folders->items, folders->count, sizeof *folders->items, by_text);
+    strings_sort(folders);
     list_each (folder, folders) {
         void *mark = arena_mark();
         struct error error;

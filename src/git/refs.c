@@ -1,12 +1,9 @@
 #include "git/refs.h"
 
+#include "base/sorted.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
 
 static int by_name(const void *a, const void *b)
 {
@@ -88,11 +85,9 @@ reflog reflog_without(const reflog *log, const reflog *other)
 
     list_each (entry, other)
         list_push(&keys, entry->key);
-    if (keys.count)
-        qsort(keys.items, keys.count, sizeof *keys.items, by_text);
+    strings_sort(&keys);
     list_each (entry, log)
-        if (!keys.count ||
-            !bsearch(&entry->key, keys.items, keys.count, sizeof *keys.items, by_text))
+        if (!sorted_strings_have(&keys, entry->key))
             list_push(&rest, *entry);
     return rest;
 }
@@ -203,10 +198,10 @@ static ref_update_list remove_clashes(const ref_list *host, const ref_update_lis
     }
     if (!clashes.count)
         return *updates;
-    qsort(clashes.items, clashes.count, sizeof *clashes.items, by_text);
+    strings_sort(&clashes);
     list_each (ref, &merged) {
         const struct ref_update *update = find_update(updates, ref->name);
-        if (bsearch(&ref->name, clashes.items, clashes.count, sizeof *clashes.items, by_text))
+        if (sorted_strings_have(&clashes, ref->name))
             list_push(&all, (struct ref_update){refs_find(host, ref->name),
                                                 {.name = ref->name},
                                                 "the box has a ref above or beneath this name"});
