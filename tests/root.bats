@@ -134,3 +134,25 @@ END
     sbx -w "$OUTSIDE" chmod 2777 link
     same "$(stat -c %a "$OUTSIDE/folder")" 2777
 }
+
+@test "a change that sbx makes for a step has none of the caller's extra groups or capabilities" {
+    not_under_gvisor "there sbx makes no such change"
+    # With output in a file of the step's user, sbx makes every chmod and setxattr.
+    local log=$OUTSIDE/log label='import os; os.setxattr("roots", "user.a", b"1")'
+    touch "$log" own roots
+    chmod 664 roots
+    chown 4321 . own "$log"
+    setpriv --groups 0 sbx chmod 2755 own >"$log"
+    same "$(stat -c '%a %g' own)" "755 0"
+    run ! setpriv --groups 0 sbx --keep-fd 7 python3 -c "$label" 7>"$log"
+    chgrp 4321 . roots
+    setpriv --groups 0 sbx python3 -c "$label" >"$log"
+
+    chmod o+x "$SCRATCH" "$BATS_RUN_TMPDIR" "${SCRATCH%/*}"
+    chown -R 4321 ~
+    chown 0 roots
+    local capable=(setpriv --reuid 4321 --regid 4321 --clear-groups --inh-caps +fowner --ambient-caps +fowner)
+    "${capable[@]}" sbx sh -c 'chmod 700 own; chmod 4755 roots; true' >"$log"
+    same "$(stat -c %a own roots | xargs)" "700 664"
+    "${capable[@]}" chmod 4755 roots
+}

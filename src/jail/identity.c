@@ -208,6 +208,26 @@ static int use_capabilities(uint64_t wanted)
     return capset(&header, sets);
 }
 
+/* The caller's supplementary groups, while it acts without them. */
+static struct {
+    gid_t *ids;
+    int count;
+} saved_groups;
+
+static int drop_groups(void)
+{
+    int count = getgroups(0, NULL);
+
+    if (count <= 0)
+        return count;
+    gid_t *ids = arena_alloc(count * sizeof *ids);
+    if (getgroups(count, ids) < 0 || setgroups(0, NULL) < 0)
+        return -1;
+    saved_groups.ids = ids;
+    saved_groups.count = count;
+    return 0;
+}
+
 static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 {
     setfsgid(gid);
@@ -223,7 +243,10 @@ static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 
 int identity_act_as_step(const struct plan *plan)
 {
-    return geteuid() == 0 ? act_as(plan->uid, plan->gid, 0) : 0;
+    /* As in identity_assume(). With root's group, a chmod could make a file setgid root. */
+    if (plan->maps_everyone && drop_groups() < 0)
+        return -1;
+    return act_as(plan->uid, plan->gid, 0);
 }
 
 int identity_act_as_stranger(void)
@@ -235,10 +258,11 @@ void identity_act_as_self(void)
 {
     int problem = errno;
 
-    if (geteuid() == 0) {
-        setfsuid(0);
-        setfsgid(getegid());
-        use_capabilities(UINT64_MAX);
-    }
+    setfsuid(geteuid());
+    setfsgid(getegid());
+    use_capabilities(UINT64_MAX);
+    if (saved_groups.count)
+        setgroups(saved_groups.count, saved_groups.ids);
+    saved_groups.count = 0;
     errno = problem;
 }

@@ -24,8 +24,8 @@ int identity_settle(const struct plan *plan, struct error *error);
 int identity_shed_capabilities(struct error *error);
 
 /*
- * For a supervisor that is root: uses only the step's rights on files, until
- * identity_act_as_self(). Returns -1 and errno.
+ * For the supervisor: uses only the step's ids and groups on files, and no capability, until
+ * identity_act_as_self(), which must come before the arena is rewound. Returns -1 and errno.
  */
 int identity_act_as_step(const struct plan *plan);
 /* The same for root's init, with the rights of a user who owns nothing, but may mount. */
