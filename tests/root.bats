@@ -109,6 +109,16 @@ END
     same "$(plant_privileges sbx --explain)" 0
 }
 
+@test "root's step opens a file whatever stands in place of the mode, unless the call makes one" {
+    cat >open.py <<'END'
+import ctypes, os, platform
+openat = {"x86_64": 257}.get(platform.machine(), 56)
+for path, flags in (b"open.py", 0), (b".", os.O_DIRECTORY), (b"new", os.O_CREAT), (b".", os.O_TMPFILE | os.O_RDWR):
+    print(ctypes.CDLL(None).syscall(openat, -100, path, flags, 0o6755) >= 0)
+END
+    same "$(sbx python3 open.py | xargs)" "True True False False"
+}
+
 @test "root's step makes setgid folders, and unpacks and copies setuid files without the bit" {
     not_under_gvisor "there such a chmod fails"
     mkdir from

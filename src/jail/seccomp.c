@@ -7,6 +7,7 @@
 #include "jail/filters.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -85,11 +86,19 @@ static const struct argument_rule default_rules[] = {
 #define SETID_BITS VALUES(S_ISUID | S_ISGID)
 
 static const struct argument_rule setid_creation_rules[] = {
+#ifdef SYS_creat
+    {SYS_creat, 0, 1, NO_BITS, EPERM, SETID_BITS},
+    {SYS_mknod, 0, 1, NO_BITS, EPERM, SETID_BITS},
+#endif
+    {SYS_mknodat, 0, 2, NO_BITS, EPERM, SETID_BITS},
+};
+
+/* In these the flags come just before the mode. */
+static const struct argument_rule setid_open_rules[] = {
 #ifdef SYS_open
-    {SYS_creat, 0, 1, NO_BITS, EPERM, SETID_BITS},   {SYS_mknod, 0, 1, NO_BITS, EPERM, SETID_BITS},
     {SYS_open, 0, 2, NO_BITS, EPERM, SETID_BITS},
 #endif
-    {SYS_mknodat, 0, 2, NO_BITS, EPERM, SETID_BITS}, {SYS_openat, 0, 3, NO_BITS, EPERM, SETID_BITS},
+    {SYS_openat, 0, 3, NO_BITS, EPERM, SETID_BITS},
 };
 
 static const struct argument_rule setid_chmod_rules[] = {
@@ -204,6 +213,17 @@ int seccomp_install(const struct sock_fprog *program, struct error *error)
     return 0;
 }
 
+/* An open that makes no file need not pass a mode, and the register then holds anything. */
+static void add_open_rule(struct program *program, const struct argument_rule *rule)
+{
+    load(program, offsetof(struct seccomp_data, nr));
+    jump(program, BPF_JEQ, rule->call, 0, 3);
+    load(program, offsetof(struct seccomp_data, args) + (rule->argument - 1) * sizeof(uint64_t));
+    jump(program, BPF_JSET, O_CREAT | (O_TMPFILE & ~O_DIRECTORY), 1, 0);
+    answer(program, SECCOMP_RET_ALLOW);
+    add_argument_rule(program, rule);
+}
+
 /* The main filter checks the architecture. */
 int seccomp_bar_setid(bool chmod_is_held, struct error *error)
 {
@@ -211,6 +231,8 @@ int seccomp_bar_setid(bool chmod_is_held, struct error *error)
 
     for (size_t i = 0; i < COUNT(setid_creation_rules); i++)
         add_argument_rule(&program, &setid_creation_rules[i]);
+    for (size_t i = 0; i < COUNT(setid_open_rules); i++)
+        add_open_rule(&program, &setid_open_rules[i]);
     for (size_t i = 0; !chmod_is_held && i < COUNT(setid_chmod_rules); i++)
         add_argument_rule(&program, &setid_chmod_rules[i]);
     /* Its mode lies in memory, out of a filter's sight. Programs fall back to openat. */
