@@ -145,6 +145,28 @@ is_filtered() {
     lacks "$(sbx cat ~/shared.inc)" "$TOKEN"
 }
 
+# bats test_tags=containment
+@test "a link or an include among the project's files shows the step nothing of what it names" {
+    git config -f ~/other.inc user.name Private
+    git config include.path ../shared.inc
+    for plant in 'ln -s ~/other.inc shared.inc' 'git config -f shared.inc include.path ~/other.inc'; do
+        eval "$plant"
+        run ! sbx -c 'cat ~/other.inc; git config user.name; echo text >new; git add new'
+        lacks "$output" Private
+        has "$output" "(add --read $HOME/other.inc)"
+        same "$(sbx -r ~/other.inc git config user.name)" Private
+        rm shared.inc
+    done
+    git config --add include.path ~/other.inc
+    same "$(sbx git config user.name)" Private
+
+    check_script ~/tools/pre-commit
+    check_script ~/tools/private-tool
+    git config core.hooksPath hooks
+    ln -s ~/tools hooks
+    same "$(sbx ls ~/tools)" pre-commit
+}
+
 @test "attributes outside that only the repository names fail an add with the cure" {
     echo '*.enc filter=rot' >~/attributes
     git config core.attributesFile ~/attributes

@@ -98,6 +98,22 @@ void git_need_program(struct git_needs *needs, const char *path)
         replace_program(needs, &found, unseen(found.path), found.path);
 }
 
+/* By the names in githooks(5). A cloned link can make any folder that of the hooks. */
+static bool is_hook_name(const char *name)
+{
+    static const char *const patterns[] = {
+        "pre-*",        "post-*",           "p4-*",
+        "*-msg",        "update",           "reference-transaction",
+        "proc-receive", "push-to-checkout", "sendemail-validate",
+        "fsmonitor-*",
+    };
+
+    for (size_t i = 0; i < COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return !strchr(name, '.');
+    return false;
+}
+
 /* `reason` is why the folder is not shown, or NULL. */
 static void replace_hooks(struct git_needs *needs, const char *hooks, const char *reason,
                           const char *cure)
@@ -108,8 +124,7 @@ static void replace_hooks(struct git_needs *needs, const char *hooks, const char
     for (const struct dirent *entry; dir && seen < MOST_ENTRIES && (entry = dir_next(dir));) {
         const char *path = path_join(hooks, entry->d_name);
         struct resolved hook;
-        /* No hook has a dot in its name. */
-        if (strchr(entry->d_name, '.') || !program_is_runnable(path) ||
+        if (!is_hook_name(entry->d_name) || !program_is_runnable(path) ||
             !find_unseen(needs, path, &hook))
             continue;
         seen++;

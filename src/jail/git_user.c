@@ -226,6 +226,53 @@ struct git_user *git_user_begin(struct draft *draft, const struct git_settings *
     return user;
 }
 
+static bool is_among(const char *path, const string_list *paths)
+{
+    list_each (known, paths)
+        if (strcmp(*known, path) == 0)
+            return true;
+    return false;
+}
+
+/*
+ * The includes that the project's own files choose, by a link or by an include of theirs, and so a
+ * clone or a step may have chosen.
+ */
+static string_list untrusted_includes(const struct git_user *user, const struct git_settings *own)
+{
+    const string_list *writable = &user->needs.offers.unsafe;
+    string_list untrusted = {0}, in_project = {0};
+
+    list_each (entry, &own->possible.entries) {
+        if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
+            continue;
+        const char *path = git_expand_path(entry->value, path_parent(entry->file));
+        struct resolved found;
+        if (!is_among(path, &own->files) || is_among(path, &untrusted) || resolve(path, &found) < 0)
+            continue;
+        if (is_among(entry->file, &untrusted) || is_among(entry->file, &in_project) ||
+            written_link(&found, writable))
+            list_push(&untrusted, path);
+        else if (path_under_any(found.path, writable) && !is_among(path, &in_project))
+            list_push(&in_project, path);
+    }
+    return untrusted;
+}
+
+/* Nothing of the file is shown. It may set a filter, so git refuses to store any file. */
+static void withhold_include(struct git_user *user, const char *path)
+{
+    struct git_config config = {0};
+    struct resolved found;
+
+    if (!find_unseen(user, path, &found))
+        return;
+    const char *subject = arena_format("withheld %s", found.path);
+    add(&config, "core", NULL, "attributesfile",
+        seed_for(user, subject, failing_attributes(user, found.path)));
+    git_needs_replace(&user->needs, &found, git_config_format(&config));
+}
+
 /* Git skips an include that is not there, and with it the hooks and filters that it sets. */
 static void need_include(struct git_user *user, const char *path)
 {
@@ -250,8 +297,14 @@ static void need_include(struct git_user *user, const char *path)
 void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
                              const struct git_settings *own)
 {
-    list_each (file, &own->files)
-        need_include(user, *file);
+    const string_list untrusted = untrusted_includes(user, own);
+
+    list_each (file, &own->files) {
+        if (is_among(*file, &untrusted))
+            withhold_include(user, *file);
+        else
+            need_include(user, *file);
+    }
     list_each (entry, &own->possible.entries) {
         if (entry->value && names_file(entry))
             need_file(user, entry);
