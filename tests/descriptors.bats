@@ -57,6 +57,16 @@ state() {
     same "$(sbx --keep-fd 7 sh -c 'read -r line; cat <&7' <"$FILE" 7<&0)" two
 }
 
+@test "a file of the workspace that is passed for reading keeps its name, and its protection there" {
+    not_under_gvisor "gVisor gives a passed file no name"
+    cp "$FILE" file
+    same "$(sbx realpath /dev/stdin <file)" "$WORK/file"
+    sbx --guard file python3 tamper.py 0 all <file
+    sbx --hide file python3 tamper.py 0 all <file
+    sbx --stage python3 tamper.py 0 all <file
+    same "$(stat -c %a file) $(xargs <file)" "600 one two"
+}
+
 @test "a file that has lost its name can still be passed" {
     same "$({ rm "$FILE"; sbx cat; } <"$FILE" | xargs)" "one two"
 }

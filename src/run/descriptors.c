@@ -2,6 +2,7 @@
 
 #include "base/channel.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "jail/mount_api.h"
 
 #include <errno.h>
@@ -32,6 +33,46 @@ bool descriptor_exposes_file(int fd, const struct stat *status)
         return true;
     return system.f_type != PIPEFS_MAGIC && system.f_type != ANON_INODE_FS_MAGIC &&
            !(system.f_flags & ST_RDONLY);
+}
+
+static const char *name_of(int fd)
+{
+    char *path = arena_alloc(PATH_MAX);
+
+    return readlink(path_to(fd), path, PATH_MAX - 1) > 0 ? path : "/";
+}
+
+static bool is_at(int fd, const char *path)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_dev == named.st_dev &&
+           ours.st_ino == named.st_ino;
+}
+
+/* Where the step's writes to a path inside land on the host, or NULL. A box's plan is not here. */
+static const char *written_through(const struct plan *plan, const char *inside)
+{
+    const struct mount *mount =
+        plan->mounts.count && inside[0] == '/' ? plan_find(plan, inside) : NULL;
+
+    if (!mount || mount->kind != MOUNT_WRITE || mount->stage || mount->copy)
+        return NULL;
+    return path_join(mount->source, path_under(inside, mount->path));
+}
+
+const char *descriptor_host_path(const struct plan *plan, int file)
+{
+    const char *inside = name_of(file), *path = written_through(plan, inside) ?: inside;
+
+    return is_at(file, path) ? path : NULL;
+}
+
+bool descriptor_is_granted(const struct plan *plan, int fd)
+{
+    const char *path = written_through(plan, name_of(fd));
+
+    return path && is_at(fd, path);
 }
 
 /* /dev/null and its like keep no state. Opening another device or a FIFO again has effects. */
@@ -134,7 +175,10 @@ int descriptors_reopen(const struct command *command, reopened_file_list *files,
         int flags = fcntl(*fd, F_GETFL);
         if (flags < 0 || fstat(*fd, &status) < 0)
             return fail_errno(error, "cannot examine descriptor %d", *fd);
-        if (!needs_reopening(*fd, flags, &status, step) || reopen(*fd, flags, files) >= 0)
+        if (!needs_reopening(*fd, flags, &status, step))
+            continue;
+        /* A copy loses the file's name, which `node /dev/stdin` looks up. */
+        if (descriptor_is_granted(command->plan, *fd) || reopen(*fd, flags, files) >= 0)
             continue;
         /* What another user opened for the caller is as far out of the step's reach. */
         if (status.st_uid != step && (errno == EACCES || errno == ENOENT))

@@ -17,6 +17,10 @@ typedef LIST(struct reopened_file) reopened_file_list;
 
 /* Whether a descriptor is open on a file that has a name, on a mount that can be written. */
 bool descriptor_exposes_file(int fd, const struct stat *status);
+/* Whether the step can write that file by its path too, as with `>log` in the workspace. */
+bool descriptor_is_granted(const struct plan *plan, int fd);
+/* The file's path on the host, or NULL if it has been removed or is private to the step. */
+const char *descriptor_host_path(const struct plan *plan, int file);
 /* Replaces what it can of the command's descriptors, in this process. */
 int descriptors_reopen(const struct command *command, reopened_file_list *files,
                        struct error *error);

@@ -1,7 +1,6 @@
 #include "run/calls/permissions.h"
 
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/say.h"
 #include "jail/identity.h"
 #include "limits/output.h"
@@ -193,40 +192,6 @@ static void take(struct call_service *service, const struct call *call)
     arena_rewind(mark);
 }
 
-static const char *name_of(int fd)
-{
-    char *path = arena_alloc(PATH_MAX);
-
-    return readlink(arena_format("/proc/self/fd/%d", fd), path, PATH_MAX - 1) > 0 ? path : "/";
-}
-
-static bool is_at(int fd, const char *path)
-{
-    struct stat ours, named;
-
-    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_dev == named.st_dev &&
-           ours.st_ino == named.st_ino;
-}
-
-/* Where the step's writes to a path inside land on the host, or NULL. A box's plan is not here. */
-static const char *written_through(const struct plan *plan, const char *inside)
-{
-    const struct mount *mount =
-        plan->mounts.count && inside[0] == '/' ? plan_find(plan, inside) : NULL;
-
-    if (!mount || mount->kind != MOUNT_WRITE || mount->stage || mount->copy)
-        return NULL;
-    return path_join(mount->source, path_under(inside, mount->path));
-}
-
-/* The file's path on the host, or NULL if it has been removed or is private to the step. */
-static const char *host_path(const struct plan *plan, int file)
-{
-    const char *inside = name_of(file), *path = written_through(plan, inside) ?: inside;
-
-    return is_at(file, path) ? path : NULL;
-}
-
 /* At the end, since editors try their rights on a file that they then remove. */
 static void stop(struct call_service *service, bool has_successor)
 {
@@ -235,7 +200,7 @@ static void stop(struct call_service *service, bool has_successor)
 
     (void)has_successor;
     for (size_t i = 0; i < count; i++) {
-        const char *path = host_path(self->plan, self->incomplete[i]);
+        const char *path = descriptor_host_path(self->plan, self->incomplete[i]);
         if (path)
             say_error("%s lacks the group or the ACL entries that the step meant to copy to it "
                       "(check it with getfacl)",
@@ -271,14 +236,6 @@ static bool divert_to_pipe(const struct venue *venue, int fd)
     return true;
 }
 
-/* As with `>log` in the workspace. There is nothing to protect then, and no call need wait. */
-static bool is_granted_too(const struct plan *plan, int fd)
-{
-    const char *path = written_through(plan, name_of(fd));
-
-    return path && is_at(fd, path);
-}
-
 static void find_passed(struct permissions *self, const struct venue *venue)
 {
     list_each (fd, &venue->job->command.fds) {
@@ -287,7 +244,7 @@ static void find_passed(struct permissions *self, const struct venue *venue)
         if (fstat(*fd, &status) == 0 &&
             (status.st_uid != self->plan->uid || !descriptor_exposes_file(*fd, &status)))
             continue;
-        if (is_terminal(&venue->job->command, *fd) || is_granted_too(self->plan, *fd))
+        if (is_terminal(&venue->job->command, *fd) || descriptor_is_granted(self->plan, *fd))
             continue;
         if (divert_to_pipe(venue, *fd))
             continue;
