@@ -43,7 +43,7 @@ fingerprint() {
     for box in plain staged; do
         [[ $box == plain ]] || sbx -b $box --stage true
         sbx -b $box -c "mkdir -p ~/a/closed ~/a/single/x && ln -s '$OUTSIDE' ~/a/link &&
-            echo mine >~/a/file && mkfifo ~/.gitconfig && chmod 0 ~/a/closed ~/a ~ /tmp"
+            echo mine >~/a/file && rm -f ~/.gitconfig && mkfifo ~/.gitconfig && chmod 0 ~/a/closed ~/a ~ /tmp"
         [[ $box == plain ]] || sbx box snapshot $box spoilt
         git config --global user.name Host
         run -0 sbx -b $box -r ~/a/link/data -r ~/a/file/data -r ~/a/closed/data -r ~/a/single \
