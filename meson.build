@@ -55,7 +55,7 @@ libraries += [
 
 # Each folder adds its own files.
 sources = files('netproxy.c', 'policy.c')
-foreach folder : ['base', 'proto', 'profile', 'secret', 'audit', 'git', 'guard', 'jail', 'wall', 'registry', 'box', 'limits', 'net', 'tls', 'terminal', 'doctor', 'run', 'learn', 'setup', 'mcp', 'cmd']
+foreach folder : ['base', 'proto', 'profile', 'secret', 'audit', 'git', 'guard', 'jail', 'wall', 'registry', 'box', 'limits', 'net', 'tls', 'terminal', 'doctor', 'undo', 'broker', 'run', 'learn', 'setup', 'mcp', 'cmd']
   subdir('src' / folder)
 endforeach
 

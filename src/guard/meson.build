@@ -13,3 +13,5 @@ sources += files(
   'settings.c',
   'survey.c',
 )
+subdir('classifier')
+subdir('trust')
