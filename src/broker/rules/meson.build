@@ -1,2 +1,3 @@
 sources += files(
+  'guarded_writes.c',
 )
