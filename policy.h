@@ -32,6 +32,13 @@ enum mask_depth {
     MASK_PACKAGES,
 };
 
+/* Whether the broker makes the step's writes to the host. The strictest comes first. */
+enum checked_mode {
+    CHECKED_YES,
+    CHECKED_AUTO,
+    CHECKED_NO,
+};
+
 enum path_kind {
     PATH_HIDE,
     PATH_MASK,
@@ -215,6 +222,8 @@ struct policy {
     LIST(struct path_rule) paths;
     enum mask_depth mask_depth;
     struct origin mask_depth_origin;
+    enum checked_mode checked;
+    struct origin checked_origin; /* `file` is NULL if nothing set it, which counts as no */
     int toolchains; /* whether what the caller's PATH reaches is shown */
     struct origin toolchains_origin;
     LIST(struct host_rule) hosts;

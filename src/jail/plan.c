@@ -311,6 +311,8 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
                         workspace->path, workspace->refused);
         draft_stage(&draft, workspace->path);
     }
+    plan->is_checked =
+        policy->checked == CHECKED_YES && policy->checked_origin.file && !plan->stages.count;
     if (draft_image(&draft, error) < 0)
         return -1;
     draft_fixtures(&draft);

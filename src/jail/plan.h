@@ -148,6 +148,7 @@ struct plan {
     bool real_root;     /* the step's uid is the kernel's 0, which owns /proc/sys and /sys */
     bool has_overlay;   /* a stage, or a scratch that a rule asked for */
     bool has_display;
+    bool is_checked; /* the broker makes the writes to the host; known before any mount is drafted */
     bool nested; /* the step may mount, in namespaces of its own */
 };
 

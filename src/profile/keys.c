@@ -30,6 +30,9 @@ static const char *const workspace_modes[] = {[WORKSPACE_NONE] = "none",
 static const char *const mask_depths[] = {
     [MASK_ANY_DEPTH] = "any", [MASK_PACKAGES] = "packages", NULL};
 
+const char *const key_checked_modes[] = {
+    [CHECKED_YES] = "yes", [CHECKED_AUTO] = "auto", [CHECKED_NO] = "no", NULL};
+
 static const char *const enforce_modes[] = {[ENFORCE_HARD] = "hard", [ENFORCE_BEST] = "best", NULL};
 
 static const char *const isolations[] = {
@@ -75,6 +78,8 @@ const struct key keys[] = {
     KEY("files", "guard", "guard", 0, KEY_GLOB, PATH_GUARD, "GLOB",
         "Keep paths read-only inside a writable tree"),
     KEY("files", "unguard", "unguard", 0, KEY_GLOB, PATH_UNGUARD, "GLOB", "Lift a guard"),
+    CHOICE("files", "checked", "checked", checked, key_checked_modes, "yes|no|auto",
+           "Check each write to the host before it is made"),
     KEY("files", "scratch", "scratch", 0, KEY_PATH, PATH_SCRATCH, "PATH",
         "Show a folder, and discard what is written to it"),
     KEY("files", "cache", "cache", 0, KEY_PATH, PATH_CACHE, "PATH",

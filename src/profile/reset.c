@@ -110,6 +110,11 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
         policy->mask_depth = other->mask_depth;
         policy->mask_depth_origin = other->mask_depth_origin;
     }
+    if (other->checked_origin.file && !other->checked_origin.is_default &&
+        other->checked < policy->checked) {
+        policy->checked = other->checked;
+        policy->checked_origin = other->checked_origin;
+    }
     if (other->toolchains < policy->toolchains) {
         policy->toolchains = other->toolchains;
         policy->toolchains_origin = other->toolchains_origin;

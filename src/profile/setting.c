@@ -39,6 +39,9 @@ static int find_choice(const char *typed, const char *const *choices, struct err
     for (size_t i = 0; choices == key_no_yes && i < COUNT(no_yes); i++)
         if (spelling_same(typed, no_yes[i]))
             return (int)i % 2;
+    for (size_t i = 0; choices == key_checked_modes && i < COUNT(no_yes); i++)
+        if (spelling_same(typed, no_yes[i]))
+            return i % 2 ? CHECKED_YES : CHECKED_NO;
     error_set(error, "'%.60s' is not one of", typed);
     for (int i = 0; choices[i]; i++) {
         error_append(error, "%s %s", i ? "," : "", choices[i]);

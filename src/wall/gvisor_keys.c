@@ -27,6 +27,7 @@ static const struct refusal {
     const char *why;
 } refusals[] = {
     {"workspace", "stage", "a stage needs a box"},
+    {"checked", "yes", UNSEEN_CALLS},
     {"device", NULL, "gVisor passes no device through"},
     {"socket", NULL, "gVisor would open every socket in the granted folders, not that one alone"},
     {"nested", "yes", "gVisor lacks the mounts that a sandbox needs"},

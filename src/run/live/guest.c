@@ -189,6 +189,7 @@ int guest_enter(struct guest *self, const struct policy *policy, const struct wo
         .maps_everyone = welcome.numbers[7],
         .has_overlay = welcome.numbers[4],
         .has_display = *box_note_text(&welcome, 3),
+        .is_checked = *box_note_text(&welcome, 4),
         .is_root = welcome.numbers[5],
         .image = welcome.numbers[6] ? arena_alloc(sizeof(struct stage)) : NULL,
         .home = arena_string(box_note_text(&welcome, 0)),

@@ -313,7 +313,8 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     const char *summary = role == CALLER_RUNNING ? host_summary_add(caller) : "";
     struct box_note note =
         box_note_of(NOTE_WELCOME, (const char *[]){plan->home, start_of(plan, wishes.cwd), summary,
-                                                   plan->has_display ? "display" : "", NULL});
+                                                   plan->has_display ? "display" : "",
+                                                   plan->is_checked ? "checked" : "", NULL});
     note.numbers[0] = plan->uid;
     note.numbers[1] = plan->gid;
     note.numbers[2] = plan->real_root;
