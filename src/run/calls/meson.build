@@ -8,6 +8,7 @@ sources += files(
   'refusals.c',
   'renames.c',
   'repeats.c',
+  'restarter.c',
   'restarts.c',
   'sight.c',
   'touches.c',

@@ -1,12 +1,15 @@
 /*
- * Until the supervisor takes a held call, a signal can withdraw it. If the handler lacks
- * SA_RESTART, as dash's for SIGCHLD does, `test -e` or `cd` then fails with EINTR. No seccomp flag
- * prevents that, but a tracer can have the call made again. So a process that installs such a
- * handler is traced until its next execve, by a helper that does nothing else: the restarter.
+ * Keeps signals from failing held calls. Until the supervisor takes a held call, a signal can
+ * withdraw it, and if the handler lacks SA_RESTART then mkdir() or chmod() fails with EINTR, which
+ * outside it never does. So rt_sigaction is held too, and a process that installs such a handler
+ * is given to the restarter (run/calls/restarter.h). No other process is traced.
  */
 #pragma once
 
 #include "run/calls/calls.h"
 
-/* NULL unless the step has observers, and on an architecture where it cannot be done. */
+/*
+ * It looks at what the other services hold, so it must be made last. NULL if that is only calls
+ * with rare arguments, and on an architecture where it cannot be done.
+ */
 struct call_service *restarts_new(const struct calls *calls);
