@@ -50,8 +50,10 @@ struct keeper {
 static void sweep_all(struct keeper *keeper, int copies)
 {
     keeper->sweep.step_is_running = false;
-    sweep_names(&keeper->sweep);
-    sweep_repositories(&keeper->sweep);
+    if (!keeper->plan->is_checked) {
+        sweep_names(&keeper->sweep);
+        sweep_repositories(&keeper->sweep);
+    }
     if (copies >= 0)
         sweep_copies(&keeper->sweep, copies);
     journal_close(&keeper->journal);
@@ -183,14 +185,15 @@ int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
     if (keeper->sweep.writable.count) {
         list_each (folder, &plan->survey->fresh_indexes)
             git_settle_index(folder);
-        journal_open(plan->survey, &keeper->journal);
+        if (!plan->is_checked)
+            journal_open(plan->survey, &keeper->journal);
     }
     if (keeper->channel >= 0 && start_deputy(keeper) < 0) {
         error_set_errno(error, "cannot start the keeper of the guards");
         journal_close(&keeper->journal);
         return -1;
     }
-    if (has_guards(keeper))
+    if (has_guards(keeper) && !plan->is_checked)
         checkout_watch_start(&keeper->sweep, &keeper->checkout);
     return 0;
 }
@@ -235,7 +238,8 @@ static void make_round(struct timer *timer)
         kill(keeper->init, SIGKILL);
         return;
     }
-    if (has_guards(keeper) && (keeper->rounds += rounds) >= ROUNDS_A_SWEEP) {
+    if (has_guards(keeper) && !keeper->plan->is_checked &&
+        (keeper->rounds += rounds) >= ROUNDS_A_SWEEP) {
         keeper->rounds = 0;
         sweep_meanwhile(keeper);
     }
@@ -345,8 +349,10 @@ void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(cons
         return;
     void *mark = arena_mark();
     keeper->sweep.step_is_running = false;
-    sweep_names(&keeper->sweep);
-    sweep_repositories(&keeper->sweep);
+    if (!keeper->plan->is_checked) {
+        sweep_names(&keeper->sweep);
+        sweep_repositories(&keeper->sweep);
+    }
     keeper->checkout.failed = has_failed;
     checkout_watch_end(&keeper->sweep, &keeper->checkout);
     list_each (path, &keeper->sweep.held)
