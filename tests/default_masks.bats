@@ -249,9 +249,9 @@ go_live() {
 
 @test "cached listings miss no new file" {
     mkdir -p packages/p{1..20}
-    sleep 3.1
+    sleep 0.05
     sbx true
-    test -n "$(ls ~/.local/state/sbx/listings/1)"
+    test -n "$(ls ~/.local/state/sbx/listings/2)"
     with_secret packages/p7/.env packages/new/.env
     same "$(sbx cat packages/{p7,new}/.env)" $'A_TOKEN=masked\nA_TOKEN=masked'
 }

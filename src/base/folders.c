@@ -5,8 +5,11 @@
 #include "base/path.h"
 
 #include <errno.h>
+#include <linux/magic.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 const char *folder_home(void)
@@ -55,4 +58,19 @@ int folder_make(const char *path)
     int made = mkdir(path, 0700);
     umask(mask);
     return made == 0 || errno == EEXIST ? 0 : -1;
+}
+
+bool folder_is_local(const char *path)
+{
+    static const uint32_t types[] = {
+        EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,     F2FS_SUPER_MAGIC,
+        TMPFS_MAGIC,      0x2fc12fc1,      OVERLAYFS_SUPER_MAGIC, /* the number is ZFS's */
+    };
+    struct statfs system = {0};
+
+    statfs(path, &system);
+    for (size_t i = 0; i < COUNT(types); i++)
+        if ((uint32_t)system.f_type == types[i])
+            return true;
+    return false;
 }

@@ -1,6 +1,8 @@
 /* The caller's own folders, as the environment names them. Absolute, and not resolved. */
 #pragma once
 
+#include <stdbool.h>
+
 /* $HOME, else the account's home folder, else /nonexistent. */
 const char *folder_home(void);
 /* $XDG_CONFIG_HOME/sbx: config.ini and profiles/. */
@@ -11,3 +13,5 @@ const char *folder_state(void);
 const char *folder_from(const char *variable, const char *fallback);
 /* Makes a folder and its missing parents, mode 0700. Returns -1 and errno. */
 int folder_make(const char *path);
+/* Whether a folder's file system takes its times from this machine's clock, at every change. */
+bool folder_is_local(const char *path);

@@ -1,6 +1,7 @@
 sources += files(
   'checkout.c',
   'deletions.c',
+  'folder_tree.c',
   'hold.c',
   'journal.c',
   'leftovers.c',

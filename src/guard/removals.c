@@ -3,12 +3,11 @@
 
 #include "base/dir.h"
 #include "base/fd.h"
+#include "base/folders.h"
 #include "base/path.h"
 
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statfs.h>
 
 enum {
     SECOND = 1000000000,
@@ -17,13 +16,6 @@ enum {
     LEAST_NAMES = 1000,
     NAMES_FOR_A_LEFTOVER = 32,
     BYTES_FOR_A_NAME = 1024,
-    ZFS_SUPER_MAGIC = 0x2fc12fc1,
-};
-
-/* Their times come from this machine's clock. A server's may be behind it. */
-static const uint32_t local_file_systems[] = {
-    EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,     F2FS_SUPER_MAGIC,
-    ZFS_SUPER_MAGIC,  TMPFS_MAGIC,     OVERLAYFS_SUPER_MAGIC,
 };
 
 struct folder {
@@ -40,18 +32,6 @@ struct walk {
     LIST(struct leftover *) copies; /* those that came with their dates, sorted by name */
     struct removals found;
 };
-
-static bool is_local(const char *path)
-{
-    struct statfs system;
-
-    if (statfs(path, &system) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT(local_file_systems); i++)
-        if ((uint32_t)system.f_type == local_file_systems[i])
-            return true;
-    return false;
-}
 
 static int by_name_and_date(const void *a, const void *b)
 {
@@ -181,7 +161,7 @@ struct removals removals_find(const string_list *writable, struct leftovers *lef
         bool exists = file_examine(AT_FDCWD, *path, &status) == 0;
         if (exists)
             add_folder(&walk, *path, &status);
-        if (!exists || !is_local(*path))
+        if (!exists || !folder_is_local(*path))
             walk.found.are_possible = true;
     }
     for (size_t i = 0; i < walk.folders.count && walk.names_left; i++)
