@@ -1,2 +1,8 @@
 sources += files(
+  'journal.c',
+  'recorder.c',
+  'state.c',
+  'store.c',
+  'table.c',
+  'versions.c',
 )

@@ -1,0 +1,517 @@
+/*
+ * The journal has a record for each path, made at its first touch. Content is tracked by inode: the
+ * first record to see an inode stands for its content, which is kept only when that inode is about
+ * to be written or unlinked. So a new file costs one record, and a rename copies and links nothing.
+ */
+#include "undo/recorder.h"
+
+#include "base/channel.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "base/tree.h"
+#include "git/repository.h"
+#include "proto/secrets.h"
+#include "undo/store.h"
+#include "undo/table.h"
+#include "undo/versions.h"
+
+#include <errno.h>
+#include <linux/fs.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    FIRST_CAPACITY = 16 << 10,
+    LARGEST_JOURNAL = 512 << 20,
+    DYING_US = 20000, /* for a step's processes to follow a killed sbx */
+};
+
+static struct {
+    char workspace[PATH_MAX], git_folder[PATH_MAX], id[40];
+    bool is_on, knows_git_folder, has_failed;
+    struct undo_journal header;
+
+    int folder, fd;
+    struct undo_journal *journal; /* NULL until the first write */
+    size_t capacity;
+    uint64_t limit;
+    pid_t sealer;
+    int sealer_channel;
+    struct table by_path, by_inode; /* of offsets in the journal */
+
+    /* Of the write under way. */
+    struct buffer pending; /* offsets */
+    int sole_folder;       /* that holds its only path, or -1 */
+    size_t doomed;         /* the first record of the inode that it unlinks, or 0 */
+
+    char loss[PATH_MAX]; /* the first thing that could not be recorded */
+} self;
+
+static struct undo_record *record_at(size_t offset)
+{
+    return (void *)((char *)self.journal + offset);
+}
+
+static void note_loss(const char *path)
+{
+    if (!self.loss[0])
+        snprintf(self.loss, sizeof self.loss, "%.2000s: %s",
+                 path_under(path, self.workspace) ?: path, strerror(errno));
+}
+
+static void note_gap(const char *path)
+{
+    note_loss(path);
+    self.journal->flags |= JOURNAL_HAS_GAPS;
+}
+
+void undo_set_owner(const char *owner)
+{
+    snprintf(self.header.owner, sizeof self.header.owner, "%s", owner);
+}
+
+void undo_begin(const char *workspace, const char *id, char *const *argv, const char *box)
+{
+    BUFFER(command, SIZE_MAX / 2);
+
+    for (char *const *word = argv; *word && command.length < sizeof self.header.command; word++) {
+        buffer_add(&command, " ", word != argv);
+        secrets_replace_in_argument(word == argv ? "" : word[-1], *word, SECRET_FILLER, &command);
+    }
+    snprintf(self.header.command, sizeof self.header.command, "%s", buffer_string(&command));
+    snprintf(self.header.box, sizeof self.header.box, "%s", box ?: "");
+    snprintf(self.workspace, sizeof self.workspace, "%s", workspace);
+    snprintf(self.id, sizeof self.id, "%s", id);
+    memcpy(self.header.magic, JOURNAL_MAGIC, sizeof self.header.magic);
+    self.header.length = sizeof self.header;
+    self.header.began = time_now();
+    self.pending.limit = LARGEST_JOURNAL;
+    self.folder = self.fd = self.sealer_channel = -1;
+    self.is_on = true;
+}
+
+/* If sbx is killed, this process notes what the step left, so that later edits are conflicts. */
+static void seal_when_orphaned(int channel)
+{
+    struct stat status;
+    sigset_t all;
+    char byte;
+
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    setsid();
+    prctl(PR_SET_NAME, "sbx-undo", 0, 0, 0);
+    if (fd_close_others(0, (int[]){channel, self.fd, self.folder}, 3) < 0)
+        return;
+    if (read(channel, &byte, 1) != 0 || self.journal->flags & JOURNAL_SEALED)
+        return;
+    if (!(self.journal->flags & JOURNAL_IS_UNDO))
+        usleep(DYING_US);
+    if (fstat(self.fd, &status) < 0)
+        return;
+    void *whole = mremap(self.journal, self.capacity, status.st_size, MREMAP_MAYMOVE);
+    if (whole != MAP_FAILED)
+        journal_seal(whole, self.folder);
+}
+
+/* Without it, a killed step's last writes show as conflicts, and nothing is lost. */
+static void start_sealer(void)
+{
+    int ends[2];
+
+    if (channel_open(ends) < 0)
+        return;
+    self.sealer = fork();
+    if (self.sealer == 0) {
+        seal_when_orphaned(ends[1]);
+        _exit(0);
+    }
+    close(ends[1]);
+    self.sealer_channel = ends[0];
+}
+
+static int open_journal(void)
+{
+    self.folder = undo_store_add_step(self.workspace, self.id);
+    if (self.folder < 0)
+        return -1;
+    self.fd = openat(self.folder, JOURNAL_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (self.fd < 0 || flock(self.fd, LOCK_EX) < 0)
+        return -1;
+    /* On a full disk, a write to a mapped page that has no room of its own would be a SIGBUS. */
+    ioctl(self.fd, FS_IOC_SETFLAGS, &(long){FS_NOCOW_FL});
+    if ((errno = posix_fallocate(self.fd, 0, FIRST_CAPACITY)))
+        return -1;
+    void *map = mmap(NULL, FIRST_CAPACITY, PROT_READ | PROT_WRITE, MAP_SHARED, self.fd, 0);
+    if (map == MAP_FAILED)
+        return -1;
+    self.journal = map;
+    self.capacity = FIRST_CAPACITY;
+    *self.journal = self.header;
+    self.limit = undo_store_limit(self.folder);
+    start_sealer();
+    return 0;
+}
+
+struct undo_journal *undo_own_journal(void)
+{
+    if (self.journal || self.has_failed)
+        return self.journal;
+    void *mark = arena_mark();
+    self.has_failed = open_journal() < 0;
+    if (self.has_failed) {
+        int problem = errno;
+        note_loss(path_parent(undo_store_path(self.workspace)));
+        tree_remove(AT_FDCWD, path_join(undo_store_path(self.workspace), self.id));
+        undo_store_note_unchecked(self.workspace);
+        errno = problem;
+    }
+    arena_rewind(mark);
+    return self.journal;
+}
+
+static int make_room(size_t length)
+{
+    size_t capacity = 2 * self.capacity;
+
+    if (self.journal->length + length <= self.capacity)
+        return 0;
+    errno = capacity > LARGEST_JOURNAL
+                ? EFBIG
+                : posix_fallocate(self.fd, (off_t)self.capacity, (off_t)self.capacity);
+    if (errno)
+        return -1;
+    void *map = mremap(self.journal, self.capacity, capacity, MREMAP_MAYMOVE);
+    if (map == MAP_FAILED)
+        return -1;
+    self.journal = map;
+    self.capacity = capacity;
+    return 0;
+}
+
+static bool is_covered(const char *path)
+{
+    if (path_under(path, self.workspace))
+        return true;
+    if (!self.knows_git_folder) {
+        void *mark = arena_mark();
+        const char *folder = repository_folder(self.workspace);
+        snprintf(self.git_folder, sizeof self.git_folder, "%s",
+                 folder ? repository_common(folder) : "");
+        arena_rewind(mark);
+        self.knows_git_folder = true;
+    }
+    return self.git_folder[0] && path_under(path, self.git_folder);
+}
+
+static uint64_t inode_hash(const struct path_state *state)
+{
+    return table_hash(&state->inode, sizeof state->inode);
+}
+
+/* The record that stands for a file's content, or 0 for a file that the step has made. */
+static size_t first_record_of(const struct path_state *state)
+{
+    size_t cursor = 0, offset;
+
+    if (!S_ISREG(state->mode))
+        return 0;
+    while ((offset = table_next(&self.by_inode, inode_hash(state), &cursor)))
+        if (record_at(offset)->before.inode == state->inode &&
+            !(record_at(offset)->flags & RECORD_FREED))
+            break;
+    return offset;
+}
+
+static size_t add_record(const char *path, uint64_t hash, const struct path_state *now)
+{
+    size_t offset = self.journal->length, first = first_record_of(now);
+    char text[PATH_MAX];
+    ssize_t text_length = S_ISLNK(now->mode) ? readlink(path, text, sizeof text) : 0;
+    size_t length = (sizeof(struct undo_record) + strlen(path) + text_length + 2 + 7) / 8 * 8;
+
+    errno = text_length < 0 ? errno : ENAMETOOLONG;
+    if (text_length < 0 || strlen(path) >= PATH_MAX || make_room(length) < 0)
+        return 0;
+    /* With no second link, this is another file: the host has freed the inode, or moved it. */
+    if (first && record_at(first)->before.links == 1) {
+        record_at(first)->flags |= RECORD_FREED;
+        first = 0;
+    }
+    struct undo_record *record = record_at(offset);
+    record->length = (uint32_t)length;
+    record->first = time_now();
+    /* Through another link, the step may have changed the file already. */
+    record->before = first ? record_at(first)->before : *now;
+    if (S_ISLNK(now->mode))
+        record->before.digest = table_hash(text, text_length);
+    record->after = record->before;
+    memcpy(stpcpy(record->path, path) + 1, text, text_length);
+    __atomic_store_n(&self.journal->length, offset + length, __ATOMIC_RELEASE);
+
+    if (S_ISREG(now->mode) && !first && !table_add(&self.by_inode, inode_hash(now), offset))
+        return 0;
+    return table_add(&self.by_path, hash, offset) ? offset : 0;
+}
+
+/* Notes that the write under way may change a path. */
+static void touch(const char *path, const struct path_state *now)
+{
+    uint64_t hash = table_hash(path, strlen(path));
+    size_t cursor = 0, offset;
+
+    if (!is_covered(path))
+        return;
+    while ((offset = table_next(&self.by_path, hash, &cursor)))
+        if (strcmp(record_at(offset)->path, path) == 0)
+            break;
+    if (!offset && !(offset = add_record(path, hash, now))) {
+        note_gap(path);
+        return;
+    }
+    struct undo_record *record = record_at(offset);
+    record->flags = (record->flags | RECORD_PENDING) & ~RECORD_SETTLED;
+    record->last = time_now();
+    buffer_add(&self.pending, &offset, sizeof offset);
+}
+
+/* Keeps a file's content, unless the step has made the file or it is kept already. */
+static void keep(const char *path, const struct path_state *now, bool stays)
+{
+    size_t offset = first_record_of(now);
+    struct undo_record *first = record_at(offset);
+    uint64_t used = self.journal->kept_bytes, bytes = 0;
+
+    if (!offset)
+        return;
+    if (!stays && now->links == 1)
+        self.doomed = offset;
+    bool was_linked = first->flags & RECORD_LINKED;
+    if (first->flags & (RECORD_COPIED | RECORD_LOST) || (was_linked && !stays))
+        return;
+    const struct keep_request request = {
+        .path = path,
+        .first = &first->before,
+        .stays = stays,
+        .is_build_output = undo_store_is_build_output(path_under(path, self.workspace) ?: ""),
+        .room = used < self.limit ? self.limit - used : 0,
+    };
+    enum record_flag result = version_keep(self.folder, &request, &bytes);
+    first->flags = (first->flags & ~RECORD_LINKED) | result;
+    if (result == RECORD_LOST)
+        note_loss(path);
+    else if (!was_linked)
+        self.journal->kept_bytes += bytes + 1;
+}
+
+struct walk {
+    char from[PATH_MAX], to[PATH_MAX];
+    void (*visit)(const struct walk *walk, const struct path_state *state);
+};
+
+static void visit_source(const struct walk *walk, const struct path_state *state)
+{
+    touch(walk->from, state);
+    if (!walk->to[0] || !is_covered(walk->to))
+        keep(walk->from, state, true);
+}
+
+/* A path that has something is recorded by now, as a source or as the target. */
+static void visit_destination(const struct walk *walk, const struct path_state *state)
+{
+    (void)state;
+    touch(walk->to, &(struct path_state){0});
+}
+
+static void walk_beneath(struct walk *walk)
+{
+    size_t from_length = strlen(walk->from), to_length = strlen(walk->to);
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, walk->from);
+    struct path_state state;
+
+    if (!dir)
+        note_gap(walk->from);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        size_t longer = from_length > to_length ? from_length : to_length;
+        errno = ENAMETOOLONG;
+        if (longer + 1 + strlen(entry->d_name) >= PATH_MAX ||
+            state_at(dir->fd, entry->d_name, &state) < 0) {
+            note_gap(walk->from);
+            continue;
+        }
+        stpcpy(stpcpy(walk->from + from_length, "/"), entry->d_name);
+        if (to_length)
+            stpcpy(stpcpy(walk->to + to_length, "/"), entry->d_name);
+        walk->visit(walk, &state);
+        if (S_ISDIR(state.mode))
+            walk_beneath(walk);
+        walk->from[from_length] = walk->to[to_length] = '\0';
+    }
+}
+
+/* Visits what is about to move from one path to another, or to "", and all beneath it. */
+static void walk_move(const struct undo_place *from, const char *to,
+                      void (*visit)(const struct walk *, const struct path_state *))
+{
+    struct path_state state = state_from(from->status);
+    struct walk walk;
+
+    errno = ENAMETOOLONG;
+    if (strlen(from->path) >= PATH_MAX || strlen(to) >= PATH_MAX) {
+        note_gap(from->path);
+        return;
+    }
+    stpcpy(walk.from, from->path);
+    stpcpy(walk.to, to);
+    walk.visit = visit;
+    visit(&walk, &state);
+    if (S_ISDIR(state.mode))
+        walk_beneath(&walk);
+}
+
+static void record_write(enum undo_kind kind, const struct undo_place *target,
+                         const struct undo_place *source)
+{
+    struct path_state old = state_from(target->status);
+
+    if (kind == UNDO_EXCHANGE)
+        walk_move(target, source->path, visit_source);
+    else
+        touch(target->path, &old);
+    if (kind == UNDO_WRITE || kind == UNDO_REMOVE || kind == UNDO_RENAME)
+        keep(target->path, &old, kind == UNDO_WRITE);
+    if (!source)
+        return;
+    if (kind == UNDO_NAME) {
+        /* A write through the new link will change this path too. */
+        struct path_state linked = state_from(source->status);
+        touch(source->path, &linked);
+        return;
+    }
+    walk_move(source, target->path, visit_source);
+    if (S_ISDIR(source->status->st_mode))
+        walk_move(source, target->path, visit_destination);
+    if (kind == UNDO_EXCHANGE && S_ISDIR(old.mode))
+        walk_move(target, source->path, visit_destination);
+}
+
+static bool is_recorded(const char *path, const char *other)
+{
+    return self.is_on && (is_covered(path) || (other && is_covered(other))) && undo_own_journal();
+}
+
+void undo_before(enum undo_kind kind, const struct undo_place *target,
+                 const struct undo_place *source)
+{
+    int problem = errno;
+
+    self.sole_folder = source || self.pending.length ? -1 : target->folder;
+    if (is_recorded(target->path, source ? source->path : NULL))
+        record_write(kind, target, source);
+    errno = problem;
+}
+
+void undo_before_replacing(const char *path)
+{
+    struct stat status;
+    int problem = errno;
+
+    self.sole_folder = -1;
+    if (lstat(path, &status) < 0)
+        status.st_mode = 0;
+    if (is_recorded(path, NULL))
+        walk_move(&(struct undo_place){path, &status, -1}, "", visit_source);
+    errno = problem;
+}
+
+/* After an unlink that failed, the store must not share the inode with the workspace. */
+static void settle_doomed(bool is_spared)
+{
+    struct undo_record *first = record_at(self.doomed);
+
+    if (!is_spared) {
+        first->flags |= RECORD_FREED;
+    } else if (first->flags & RECORD_LINKED) {
+        unlinkat(self.folder, journal_version_name(&first->before).text, 0);
+        first->flags &= ~RECORD_LINKED;
+    }
+    self.doomed = 0;
+}
+
+void undo_after(void)
+{
+    const size_t *offsets = (const void *)self.pending.data;
+    struct path_reader reader;
+    bool is_spared = false;
+    int problem = errno;
+
+    reader.folder = -1;
+    for (size_t i = 0; i < self.pending.length / sizeof *offsets; i++) {
+        struct undo_record *record = record_at(offsets[i]);
+        struct path_state now;
+        int result = self.sole_folder >= 0
+                         ? state_at(self.sole_folder, path_name(record->path), &now)
+                         : path_reader_state(&reader, record->path, &now);
+        if (result < 0)
+            continue;
+        record->after = now;
+        record->flags &= ~RECORD_PENDING;
+        is_spared |= self.doomed && state_same_inode(&now, &record_at(self.doomed)->before);
+    }
+    if (self.doomed)
+        settle_doomed(is_spared);
+    self.pending.length = 0;
+    path_reader_close(&reader);
+    errno = problem;
+}
+
+static void tell_loss(void)
+{
+    if (self.loss[0])
+        say("step %.8s cannot be undone%s: %s", self.id, self.journal ? " in full" : "", self.loss);
+    self.loss[0] = '\0';
+}
+
+void undo_pause(void)
+{
+    if (self.journal)
+        journal_refresh(self.journal, self.folder, true);
+    tell_loss();
+}
+
+void undo_end(void)
+{
+    tell_loss();
+    self.is_on = false;
+    if (!self.journal)
+        return;
+    bool has_changed = journal_seal(self.journal, self.folder);
+    uint64_t length = self.journal->length, bytes = length + self.journal->kept_bytes;
+    if (self.sealer > 0 && shutdown(self.sealer_channel, SHUT_RDWR) == 0)
+        TEMP_FAILURE_RETRY(waitpid(self.sealer, NULL, 0));
+    munmap(self.journal, self.capacity);
+    self.journal = NULL;
+    if (!has_changed)
+        tree_remove(AT_FDCWD, path_join(undo_store_path(self.workspace), self.id));
+    else if (ftruncate(self.fd, (off_t)length) < 0)
+        bytes += self.capacity - length;
+    flock(self.fd, LOCK_UN);
+    fd_close(&self.fd);
+    fd_close(&self.folder);
+    fd_close(&self.sealer_channel);
+    table_free(&self.by_path);
+    table_free(&self.by_inode);
+    buffer_free(&self.pending);
+    if (has_changed)
+        undo_store_grew(bytes);
+}

@@ -1,0 +1,151 @@
+#include "undo/state.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "git/staging.h"
+#include "undo/table.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    SECOND = 1000000000,
+    LARGEST_INDEX = 1 << 30,
+};
+
+static int64_t time_join(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * SECOND + time.tv_nsec);
+}
+
+struct timespec time_split(int64_t time)
+{
+    int64_t rest = (time % SECOND + SECOND) % SECOND;
+
+    return (struct timespec){time / SECOND - (time % SECOND < 0), rest};
+}
+
+int64_t time_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return time_join(now);
+}
+
+struct path_state state_from(const struct stat *status)
+{
+    if (!status->st_mode)
+        return (struct path_state){0};
+    return (struct path_state){
+        .mode = status->st_mode,
+        .uid = status->st_uid,
+        .gid = status->st_gid,
+        .links = (uint32_t)status->st_nlink,
+        .inode = status->st_ino,
+        .size = status->st_size,
+        .modified = time_join(status->st_mtim),
+    };
+}
+
+int state_at(int folder, const char *name, struct path_state *state)
+{
+    char text[PATH_MAX];
+    struct stat status;
+
+    *state = (struct path_state){0};
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    *state = state_from(&status);
+    if (!S_ISLNK(status.st_mode))
+        return 0;
+    ssize_t length = readlinkat(folder, name, text, sizeof text);
+    if (length < 0)
+        return -1;
+    state->digest = table_hash(text, length);
+    return 0;
+}
+
+void path_reader_close(struct path_reader *reader)
+{
+    fd_close(&reader->folder);
+}
+
+int path_reader_folder(struct path_reader *reader, const char *path)
+{
+    size_t length = strrchr(path, '/') + 1 - path;
+
+    if (length >= sizeof reader->path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    if (reader->folder >= 0 && strncmp(reader->path, path, length) == 0 && !reader->path[length])
+        return reader->folder;
+    fd_close(&reader->folder);
+    *(char *)mempcpy(reader->path, path, length) = '\0';
+    reader->folder = open_no_links(AT_FDCWD, reader->path, O_PATH | O_DIRECTORY, 0);
+    return reader->folder;
+}
+
+int path_reader_state(struct path_reader *reader, const char *path, struct path_state *state)
+{
+    int folder = path_reader_folder(reader, path);
+
+    if (folder >= 0)
+        return state_at(folder, path_name(path), state);
+    *state = (struct path_state){0};
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
+}
+
+bool state_same_content(const struct path_state *a, const struct path_state *b)
+{
+    if ((a->mode ^ b->mode) & S_IFMT)
+        return false;
+    if (a->digest && b->digest)
+        return a->digest == b->digest;
+    return !S_ISREG(a->mode) || (a->size == b->size && a->modified == b->modified);
+}
+
+bool state_same(const struct path_state *a, const struct path_state *b)
+{
+    return a->mode == b->mode && state_same_content(a, b);
+}
+
+bool state_same_inode(const struct path_state *a, const struct path_state *b)
+{
+    return a->mode && !((a->mode ^ b->mode) & S_IFMT) && a->inode == b->inode;
+}
+
+bool path_is_git_index(const char *path)
+{
+    return strcmp(path_name(path), "index") == 0 && strstr(path, ".git/");
+}
+
+uint64_t state_index_digest(int folder, const char *name)
+{
+    OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    BUFFER(bytes, LARGEST_INDEX);
+
+    if (fd < 0 || buffer_read(&bytes, fd) < 0)
+        return 0;
+    void *mark = arena_mark();
+    const char *text = git_staging_digest(buffer_string(&bytes), bytes.length);
+    uint64_t digest = table_hash(text, strlen(text));
+    arena_rewind(mark);
+    return digest;
+}
+
+/*
+ * The kernel grants a read lease only on a file that nobody has open for writing. An open during
+ * the lease sends a signal, so that is made one which a process ignores by default.
+ */
+bool file_may_have_writer(int fd)
+{
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return true;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return false;
+}
