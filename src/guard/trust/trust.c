@@ -1,0 +1,121 @@
+/*
+ * Remembered content is an empty file, trusted/1/XX/DIGEST in the state folder, where 1 is the
+ * version and the digest is of the path and the content. Each of the 256 folders drops its oldest
+ * record when it is full.
+ */
+#include "guard/trust/trust.h"
+
+#include "base/digest.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/folders.h"
+#include "base/loop.h"
+#include "base/path.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_IN_A_FOLDER = 256,
+};
+
+static const char *record_of(const char *path, const struct loaded_content *loaded)
+{
+    const char *both = arena_format("%s %s", loaded_content_digest(loaded), path);
+    const char *digest = digest_hex(both, strlen(both));
+
+    return arena_format("%s/trusted/1/%.2s/%s", folder_state(), digest, digest + 2);
+}
+
+static void drop_oldest_if_full(const char *folder)
+{
+    OWNED_DIR dir = dir_open(folder);
+    const char *oldest = NULL;
+    struct timespec oldest_time = {0};
+    size_t count = 0;
+    struct stat status;
+
+    while (dir && dir_next(dir))
+        count++;
+    if (count < MOST_IN_A_FOLDER)
+        return;
+    dir_rewind(dir);
+    for (const struct dirent *entry; (entry = dir_next(dir));) {
+        if (fstatat(dir->fd, entry->d_name, &status, 0) < 0)
+            continue;
+        if (!oldest || time_is_before(status.st_mtim, oldest_time)) {
+            oldest = arena_string(entry->d_name);
+            oldest_time = status.st_mtim;
+        }
+    }
+    if (oldest)
+        unlinkat(dir->fd, oldest, 0);
+}
+
+static bool has_bytes(const struct loaded_content *loaded)
+{
+    return S_ISREG(loaded->mode) || S_ISLNK(loaded->mode);
+}
+
+void trust_remember_loaded(const char *path, const struct loaded_content *loaded)
+{
+    if (!has_bytes(loaded))
+        return;
+    void *mark = arena_mark();
+    const char *record = record_of(path, loaded);
+    if (utimensat(AT_FDCWD, record, NULL, 0) < 0 && folder_make(path_parent(record)) == 0) {
+        drop_oldest_if_full(path_parent(record));
+        mknod(record, S_IFREG | 0600, 0);
+    }
+    arena_rewind(mark);
+}
+
+void trust_remember(const char *path, const struct guarded_content *content)
+{
+    LOADED_CONTENT(loaded);
+
+    if (guarded_content_load(content, &loaded) == 0)
+        trust_remember_loaded(path, &loaded);
+}
+
+void trust_remember_present(const char *path)
+{
+    LOADED_CONTENT(loaded);
+
+    if (guarded_content_load_at(AT_FDCWD, path, &loaded) == 0)
+        trust_remember_loaded(path, &loaded);
+}
+
+static bool is_remembered(const char *path, const struct loaded_content *loaded)
+{
+    struct loaded_content executable = {loaded->mode | S_IXUSR, loaded->bytes};
+
+    if (access(record_of(path, loaded), F_OK) == 0)
+        return true;
+    return access(record_of(path, &executable), F_OK) == 0;
+}
+
+static bool is_trusted(const char *path, const struct loaded_content *loaded)
+{
+    if (!has_bytes(loaded))
+        return false;
+    void *mark = arena_mark();
+    bool result = is_remembered(path, loaded);
+    arena_rewind(mark);
+    return result;
+}
+
+bool trust_has_content(const char *path, const struct guarded_content *content)
+{
+    LOADED_CONTENT(loaded);
+
+    return guarded_content_load(content, &loaded) == 0 && is_trusted(path, &loaded);
+}
+
+bool trust_has_present(const char *path)
+{
+    LOADED_CONTENT(loaded);
+
+    return guarded_content_load_at(AT_FDCWD, path, &loaded) == 0 && is_trusted(path, &loaded);
+}
