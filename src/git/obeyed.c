@@ -25,8 +25,7 @@ void git_obeyed_hooks(const char *hooks, string_list *paths)
             list_push(paths, path_join(hooks, entry->d_name));
 }
 
-/* The project's package manager replaces these, and they load far more than themselves. */
-static bool is_installed_package(const char *program)
+bool git_is_installed_package(const char *program)
 {
     return strstr(program, "/node_modules/") || strstr(program, "venv/");
 }
@@ -36,7 +35,7 @@ static void add_command(const char *command, const char *from, string_list *path
     string_list programs = git_command_programs(command, from);
 
     list_each (program, &programs)
-        if (!is_installed_package(*program))
+        if (!git_is_installed_package(*program))
             list_push(paths, *program);
 }
 
@@ -100,7 +99,7 @@ bool git_is_template_hook(const char *name, int fd)
     struct stat status;
 
     /* Through a second name, a later step could change it. */
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1 ||
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink > 1 ||
         buffer_read(&text, fd) < 0)
         return false;
     git_settings_of_user(NULL, &user);

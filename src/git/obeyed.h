@@ -3,6 +3,8 @@
 
 #include "git/user.h"
 
+/* The project's package manager replaces these, and they load far more than themselves. */
+bool git_is_installed_package(const char *program);
 /* Adds a folder of hooks. A hook is often a link to a script that is kept in the work tree. */
 void git_obeyed_hooks(const char *hooks, string_list *paths);
 /* Adds the hooks or the programs that an entry names, for a git that runs in the folder `from`. */

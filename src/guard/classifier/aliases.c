@@ -1,0 +1,106 @@
+/*
+ * A guarded file can have a name that no rule covers: the target of the user's link in a guarded
+ * folder, or a hard link. They are found once, from the guarded paths that exist, at the first
+ * question. A step cannot add one, since its links at guarded names are judged.
+ */
+#include "guard/classifier/state.h"
+
+#include "base/loop.h"
+#include "base/path.h"
+#include "base/resolve.h"
+#include "git/obeyed.h"
+
+#include <string.h>
+
+struct file_id {
+    dev_t device;
+    ino_t inode;
+};
+
+static bool is_link_target(const struct classifier *classifier, const char *path)
+{
+    const struct buffer *targets = &classifier->link_targets;
+    const char *folded = targets->length ? name_fold(path) : NULL;
+
+    for (size_t at = 0; at < targets->length; at += strlen(targets->data + at) + 1)
+        if (path_under(folded, targets->data + at))
+            return true;
+    return targets->full;
+}
+
+static void add_tree(struct classifier *classifier, const char *path);
+
+void aliases_add(struct classifier *classifier, const char *target)
+{
+    const char *folded = name_fold(target);
+
+    if (!path_under_any(target, &classifier->roots) || is_link_target(classifier, target))
+        return;
+    /* A package manager replaces these, and a link to a root would guard the whole project. */
+    if (git_is_installed_package(target) || path_under(classifier->workspace, target))
+        return;
+    buffer_add(&classifier->link_targets, folded, strlen(folded) + 1);
+    add_tree(classifier, target);
+}
+
+static enum walk_choice add_file(void *context, const char *path, const struct stat *status)
+{
+    struct classifier *classifier = context;
+    bool is_newer = classifier->survey && !time_is_before(status->st_ctim, classifier->began);
+
+    if (S_ISREG(status->st_mode) && status->st_nlink > 1)
+        buffer_add(&classifier->hard_links, &(struct file_id){status->st_dev, status->st_ino},
+                   sizeof(struct file_id));
+    if (S_ISLNK(status->st_mode) && !is_newer)
+        aliases_add(classifier, resolve_loosely(path));
+    return path_is_dependency_folder(path_name(path)) ? WALK_SKIP : WALK_ON;
+}
+
+static void add_tree(struct classifier *classifier, const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) < 0)
+        return;
+    add_file(classifier, path, &status);
+    if (S_ISDIR(status.st_mode))
+        tree_view_walk(&tree_before_change, path, add_file, classifier);
+}
+
+/* A survey tells which guarded paths exist. A box's rules do not. */
+static void find_aliases(struct classifier *classifier)
+{
+    string_list paths = classifier->present;
+
+    classifier->has_aliases = true;
+    if (!classifier->survey)
+        list_each (rules, &classifier->rules)
+            list_each (rule, rules)
+                if (rule->kind != RULE_UNGUARD && !rule->glob[0])
+                    list_push(&paths, rule->path);
+    list_each (path, &paths)
+        if (path_under_any(*path, &classifier->roots))
+            add_tree(classifier, *path);
+}
+
+static bool is_hard_link(const struct classifier *classifier, const char *path)
+{
+    const struct file_id *files = (const void *)classifier->hard_links.data;
+    size_t count = classifier->hard_links.length / sizeof *files;
+    struct stat status;
+
+    if (!count || lstat(path, &status) < 0 || status.st_nlink < 2)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (files[i].device == status.st_dev && files[i].inode == status.st_ino)
+            return true;
+    return classifier->hard_links.full;
+}
+
+bool aliases_cover(struct classifier *classifier, const struct tree_view *view, const char *path)
+{
+    if (!classifier->has_aliases)
+        find_aliases(classifier);
+    /* An apply replaces a file, so its other names keep the old content. */
+    return is_link_target(classifier, path) || (!view->base && is_hard_link(classifier, path));
+}

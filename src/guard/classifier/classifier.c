@@ -1,0 +1,608 @@
+/*
+ * A path has any number of roles: a guard rule may cover it, and each repository above it may give
+ * it a meaning. A change is inert if it is harmless in every role. If it is not, trusted content
+ * passes, except where the harm lies in the place and not in the bytes.
+ */
+#include "guard/classifier/state.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/sorted.h"
+#include "git/obeyed.h"
+#include "guard/classifier/content.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define OBEYED "the host would run or obey it"
+#define UNCHECKED "it leads git to a folder that sbx cannot check"
+#define TOO_LARGE "sbx cannot check all that is in the folder"
+
+enum {
+    MOST_CACHE_BYTES = 64 << 20,
+};
+
+struct classifier *classifier_new(const char *workspace, const string_list *roots)
+{
+    struct classifier *classifier = arena_alloc(sizeof *classifier);
+
+    classifier->workspace = workspace;
+    classifier->roots = *roots;
+    classifier->link_targets.limit = MOST_CACHE_BYTES;
+    classifier->hard_links.limit = MOST_CACHE_BYTES;
+    return classifier;
+}
+
+void classifier_close(struct classifier *classifier)
+{
+    for (size_t i = 0; i < OBEYED_CACHE_SIZE; i++) {
+        buffer_free(&classifier->obeyed[i].key);
+        buffer_free(&classifier->obeyed[i].paths);
+    }
+    buffer_free(&classifier->link_targets);
+    buffer_free(&classifier->hard_links);
+    classifier->has_aliases = false;
+}
+
+void classifier_begin_rules(struct classifier *classifier)
+{
+    list_push(&classifier->rules, (name_rule_list){0});
+}
+
+void classifier_add_rule(struct classifier *classifier, enum rule_kind kind, const char *path,
+                         const char *glob)
+{
+    name_rules_add(&classifier->rules.items[classifier->rules.count - 1], kind, path, glob);
+}
+
+static void add_items(struct classifier *classifier, enum survey_kind kind, enum rule_kind rule)
+{
+    list_each (item, &classifier->survey->items)
+        if (item->kind == kind)
+            classifier_add_rule(classifier, rule, item->path, "");
+}
+
+struct classifier *classifier_from_survey(const struct survey *survey)
+{
+    const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
+    string_list roots = survey_paths(survey, SURVEY_WRITABLE);
+    struct classifier *classifier = classifier_new(workspace ? workspace->path : "/", &roots);
+    char *end;
+
+    classifier->survey = survey;
+    classifier->began.tv_sec = strtoll(workspace ? workspace->detail : "0", &end, 10);
+    classifier->began.tv_nsec = *end ? strtol(end + 1, NULL, 10) : 0;
+    classifier->present = survey_paths(survey, SURVEY_PRESENT);
+    classifier->pointers = survey_paths(survey, SURVEY_POINTER);
+    strings_sort(&classifier->present);
+    strings_sort(&classifier->pointers);
+
+    classifier_begin_rules(classifier);
+    list_each (item, &survey->items) {
+        if (item->kind == SURVEY_GLOB)
+            classifier_add_rule(classifier, RULE_GUARD, item->path, item->detail);
+        else if (item->kind == SURVEY_NAME)
+            classifier_add_rule(classifier, RULE_NAME, item->path, item->detail);
+        else if (item->kind == SURVEY_LIFT)
+            classifier_add_rule(classifier, RULE_UNGUARD, item->path, item->detail);
+    }
+    /* The plan has left out those that an unguard lifts. */
+    add_items(classifier, SURVEY_ABSENT, RULE_GUARD);
+    add_items(classifier, SURVEY_PRESENT, RULE_GUARD);
+    add_items(classifier, SURVEY_PROTECTED, RULE_PROTECT);
+    return classifier;
+}
+
+bool classifier_has_guard(const struct classifier *classifier, const char *path)
+{
+    return name_rules_match(&classifier->rules, path).is_guarded;
+}
+
+void classifier_set_trust(struct classifier *classifier, struct trust_source trust)
+{
+    classifier->trust = trust;
+}
+
+/* All that is known of a path without its content. */
+struct standing {
+    struct name_match name;
+    role_list roles;
+};
+
+static bool is_users_control(const struct question *question, const struct role *role)
+{
+    bool is_control = role->kind == ROLE_HOOK || role->kind == ROLE_REMOTE ||
+                      role->kind == ROLE_CONFIG || role->kind == ROLE_COMMONDIR;
+    const char *name = arena_slice(role->rest, strcspn(role->rest, "/"));
+
+    return is_control &&
+           sorted_strings_have(&question->classifier->present, path_join(role->folder, name));
+}
+
+static struct standing find_standing(const struct question *question)
+{
+    struct classifier *classifier = question->classifier;
+    const struct proposed_change *change = question->change;
+    struct standing standing = {name_rules_match(&classifier->rules, change->path), {0}};
+    struct name_match *name = &standing.name;
+
+    if (name->is_unguarded)
+        return (struct standing){0};
+    standing.roles = repositories_roles(question);
+    list_each (role, &standing.roles)
+        name->is_protected |= is_users_control(question, role);
+    if ((S_ISLNK(change->mode) && name->leads_to_guard) ||
+        aliases_cover(classifier, question->view, change->path)) {
+        name->is_guarded = true;
+        name->levels_up = 0;
+    }
+    return standing;
+}
+
+static bool is_at_work_tree_root(const struct question *question, size_t levels_up)
+{
+    const char *folder = question->change->path;
+
+    for (size_t i = 0; i < levels_up; i++)
+        folder = path_parent(folder);
+    return !levels_up || repositories_is_work_tree(question, folder);
+}
+
+static enum sensitivity sensitivity_of(const struct question *question)
+{
+    struct standing standing = find_standing(question);
+
+    if (standing.name.is_protected)
+        return SENSITIVITY_PROTECTED;
+    /* The step's own rebase needs its list. */
+    list_each (role, &standing.roles)
+        if (role->kind != ROLE_TODO)
+            return SENSITIVITY_RELOADED;
+    if (standing.name.is_guarded && is_at_work_tree_root(question, standing.name.levels_up))
+        return SENSITIVITY_RELOADED;
+    return standing.name.is_guarded || standing.roles.count ? SENSITIVITY_DEEP
+                                                            : SENSITIVITY_ORDINARY;
+}
+
+enum sensitivity classifier_sensitivity(struct classifier *classifier, const struct tree_view *view,
+                                        const char *path, mode_t type)
+{
+    void *mark = arena_mark();
+    struct proposed_change change = {.path = path, .mode = type, .content = -1};
+    enum sensitivity found = sensitivity_of(&(struct question){classifier, view, &change, 0});
+
+    arena_rewind(mark);
+    return found;
+}
+
+/* Returns the descriptor of its content, which the caller closes; or -1. */
+static int describe(const struct tree_view *view, const char *path, struct proposed_change *change)
+{
+    struct stat status;
+
+    *change = (struct proposed_change){.path = path, .content = -1};
+    if (!view->status(view, path, &status))
+        return -1;
+    change->mode = status.st_mode;
+    if (S_ISLNK(status.st_mode))
+        change->link_text = tree_view_link(view, path);
+    if (S_ISREG(status.st_mode))
+        change->content = view->open(view, path, O_RDONLY);
+    return change->content;
+}
+
+/* Through a second name, a later step could change it. An apply makes a copy. */
+static bool has_other_name(const struct question *question)
+{
+    struct stat status;
+
+    return !question->view->base && fstat(question->change->content, &status) == 0 &&
+           status.st_nlink > 1;
+}
+
+static bool trust_has(const struct classifier *classifier, const struct proposed_change *change)
+{
+    const struct trust_source *trust = &classifier->trust;
+    bool is_readable = change->link_text || lseek(change->content, 0, SEEK_SET) == 0;
+
+    return trust->has && is_readable &&
+           trust->has(trust->context, change->path, change->link_text ? -1 : change->content,
+                      change->link_text);
+}
+
+static enum walk_choice stop_at_untrusted(void *context, const char *path,
+                                          const struct stat *status)
+{
+    const struct question *question = context;
+    struct proposed_change change;
+
+    if (S_ISDIR(status->st_mode))
+        return WALK_ON;
+    OWNED_FD content = describe(question->view, path, &change);
+    return content >= 0 && trust_has(question->classifier, &change) ? WALK_ON : WALK_STOP;
+}
+
+static bool is_trusted_tree(struct classifier *classifier, const struct tree_view *view,
+                            const char *path)
+{
+    struct question question = {.classifier = classifier, .view = view};
+    struct stat status;
+
+    if (view->base && !is_trusted_tree(classifier, view->base, path))
+        return false;
+    if (!view->status(view, path, &status))
+        return true;
+    if (S_ISDIR(status.st_mode))
+        return tree_view_walk(view, path, stop_at_untrusted, &question);
+    return stop_at_untrusted(&question, path, &status) == WALK_ON;
+}
+
+static bool has_link_above(const struct question *question, const char *path)
+{
+    for (path = path_parent(path); path[1]; path = path_parent(path))
+        if (S_ISLNK(tree_view_type(question->view, path)))
+            return path_under_any(path, &question->classifier->roots);
+    return false;
+}
+
+/* A trusted link is as good as what it leads to, which is guarded from then on. */
+static bool leads_to_trusted(const struct question *question)
+{
+    struct classifier *classifier = question->classifier;
+    const struct proposed_change *change = question->change;
+    const char *target = content_plain_path(path_parent(change->path), change->link_text);
+
+    if (!target || has_link_above(question, target))
+        return false;
+    if (!path_under_any(target, &classifier->roots) || classifier_has_guard(classifier, target))
+        return true;
+    if (!is_trusted_tree(classifier, question->view, target))
+        return false;
+    aliases_add(classifier, target);
+    return true;
+}
+
+static bool is_trusted(const struct question *question)
+{
+    const struct proposed_change *change = question->change;
+
+    if (!change->mode) {
+        struct proposed_change old;
+        OWNED_FD content = describe(question->view->base, change->path, &old);
+        return (content >= 0 || old.link_text) && trust_has(question->classifier, &old);
+    }
+    if (S_ISLNK(change->mode))
+        return change->link_text && trust_has(question->classifier, change) &&
+               leads_to_trusted(question);
+    return S_ISREG(change->mode) && !has_other_name(question) &&
+           trust_has(question->classifier, change);
+}
+
+/* Whether the change is harmless at a name whose content would be obeyed. */
+static bool brings_no_content(const struct question *question)
+{
+    mode_t mode = question->change->mode, old = question->replaces;
+
+    /* An apply keeps no copy of what it deletes. */
+    if (!mode)
+        return !question->view->base || S_ISDIR(old);
+    return S_ISDIR(mode) && (!old || (S_ISDIR(old) && !question->view->base));
+}
+
+/* As `git init` or `clone` leaves it. */
+static bool is_harmless_hook(const struct question *question, const struct role *role)
+{
+    const struct proposed_change *change = question->change;
+    const struct tree_view *base = question->view->base;
+
+    if (fnmatch("hooks/*.sample", role->rest, FNM_PATHNAME) == 0)
+        return true;
+    if (question->replaces || fnmatch("hooks/*", role->rest, FNM_PATHNAME) != 0)
+        return false;
+    if (base && tree_view_type(base, path_join(role->folder, "HEAD")))
+        return false;
+    return lseek(change->content, 0, SEEK_SET) == 0 && !has_other_name(question) &&
+           git_is_template_hook(path_name(change->path), change->content);
+}
+
+static bool names_own_repository(const struct question *question, const char *git)
+{
+    const char *target = content_pointer(question->change->content, git, "");
+    const char *nest = path_parent(git);
+
+    return target && strcmp(path_name(nest), "worktrees") == 0 &&
+           strcmp(target, path_parent(nest)) == 0 && repositories_is_git_folder(question, target);
+}
+
+/*
+ * What lies in a git folder is judged in its turn, and no link is let into one. But a step could
+ * put a link in the place of the git folder itself, unless that is the user's or above the pointer.
+ */
+static bool points_into_git(const struct question *question, const char *work_tree)
+{
+    const struct classifier *classifier = question->classifier;
+    const char *target = content_pointer(question->change->content, work_tree, "gitdir: ");
+    const char *dot_git = path_join(work_tree, ".git");
+
+    if (!target || has_other_name(question))
+        return false;
+    if (sorted_strings_have(&classifier->pointers, dot_git) &&
+        strcmp(survey_find(classifier->survey, SURVEY_POINTER, dot_git)->detail, target) == 0)
+        return true;
+    for (const char *nest = path_parent(target); nest[1]; nest = path_parent(nest)) {
+        const char *git = path_parent(nest), *name = path_name(nest);
+        if (strcmp(name, "modules") != 0 && strcmp(name, "worktrees") != 0)
+            continue;
+        if (!path_under_any(git, &classifier->roots) || !repositories_is_git_folder(question, git))
+            continue;
+        const char *owner = strcmp(path_name(git), ".git") == 0 ? path_parent(git) : git;
+        const char *inside = path_under(work_tree, owner);
+        bool is_fixed = repositories_was_surveyed(classifier, git) ||
+                        !path_under_any(path_parent(git), &classifier->roots);
+        if ((inside && inside[0]) || (is_fixed && strcmp(work_tree, classifier->workspace) != 0))
+            return true;
+    }
+    return false;
+}
+
+static bool is_pointer(int content)
+{
+    char start[sizeof "gitdir:" - 1] = "";
+
+    return pread(content, start, sizeof start, 0) < 0 || !memcmp(start, "gitdir:", sizeof start);
+}
+
+struct objection {
+    const char *reason, *inert_part;
+    bool yields_to_trust;
+};
+
+static const char *reason_beside(const struct question *question, const struct role *role);
+
+static struct objection objection_to_config(const struct question *question,
+                                            const struct role *role)
+{
+    struct objection objection = {0};
+    mode_t mode = question->change->mode;
+
+    if (!mode)
+        objection.reason = question->view->base ? "it holds git's settings" : NULL;
+    else if (!S_ISREG(mode) || strchr(role->rest, '/'))
+        objection.reason = "sbx cannot tell what it would make git do";
+    else if (has_other_name(question))
+        objection.reason = "it holds git's settings, and a step could change it by another name";
+    else
+        objection.reason = config_reason(question, &objection.inert_part);
+    return objection;
+}
+
+static struct objection objection_if(bool holds, const char *reason)
+{
+    return (struct objection){.reason = holds ? reason : NULL};
+}
+
+/* A hook that the user has turned off stays off, whoever wrote it. */
+static struct objection objection_to_program(const struct question *question, const char *reason)
+{
+    mode_t old = question->replaces;
+    bool is_turned_on = S_ISREG(old) && !(old & 0111) && question->change->mode & 0111;
+
+    return (struct objection){brings_no_content(question) ? NULL : reason, NULL, !is_turned_on};
+}
+
+static struct objection objection_in_role(const struct question *question, const struct role *role)
+{
+    const struct proposed_change *change = question->change;
+    bool is_removal = !change->mode && !question->view->base;
+
+    switch (role->kind) {
+    case ROLE_LINK:
+        return objection_if(true, "git on the host would write through this link");
+    case ROLE_HOOK:
+        if (is_harmless_hook(question, role))
+            break;
+        return objection_to_program(question, "git on the host would run it");
+    case ROLE_OBEYED:
+        return objection_to_program(question, "git on the host would run or obey it");
+    case ROLE_REMOTE:
+        return objection_if(!brings_no_content(question), "git would take it for a remote");
+    case ROLE_TODO:
+        return objection_if(
+            change->mode && (has_other_name(question) || content_lists_commands(change->content)),
+            "`git rebase --continue` on the host would run its commands");
+    case ROLE_CONFIG:
+        return objection_to_config(question, role);
+    case ROLE_COMMONDIR:
+        return objection_if(!is_removal && (has_other_name(question) ||
+                                            !names_own_repository(question, role->folder)),
+                            "it would make git take its settings and hooks from elsewhere");
+    case ROLE_GITDIR:
+        return objection_if(question->view->base && question->replaces,
+                            "it tells git where a work tree is");
+    case ROLE_MODULE:
+        return objection_if(is_pointer(change->content), UNCHECKED);
+    case ROLE_POINTER:
+        return objection_if(!points_into_git(question, role->folder), UNCHECKED);
+    case ROLE_GIT_FOLDER:
+    case ROLE_WORK_TREE:
+        return objection_if(true, reason_beside(question, role));
+    }
+    return (struct objection){0};
+}
+
+/* The files that a new repository gives a meaning to, and that no other question is about. */
+struct neighbours {
+    const struct question *question;
+    const struct role *role;
+    const struct tree_view *view;
+    string_list obeyed;
+    bool is_stopped;
+};
+
+static bool is_harmless_neighbour(const struct neighbours *neighbours, const char *path,
+                                  mode_t type)
+{
+    struct proposed_change change = {.path = path, .mode = type, .content = -1};
+    struct question question = {neighbours->question->classifier, neighbours->view, &change, 0};
+    role_list roles = {0};
+
+    if (neighbours->role->kind == ROLE_GIT_FOLDER)
+        repositories_roles_in(&question, neighbours->role->folder, &roles);
+    list_each (obeyed, &neighbours->obeyed)
+        if (path_under(name_fold(path), *obeyed) ||
+            (S_ISLNK(type) && path_under(*obeyed, name_fold(path))))
+            list_push(&roles, (struct role){ROLE_OBEYED, neighbours->role->folder, ""});
+    if (!roles.count || name_rules_match(&question.classifier->rules, path).is_unguarded)
+        return true;
+
+    OWNED_FD content = describe(neighbours->view, path, &change);
+    (void)content;
+    list_each (role, &roles) {
+        struct objection objection = objection_in_role(&question, role);
+        if (objection.reason && !(objection.yields_to_trust && is_trusted(&question)))
+            return false;
+    }
+    return true;
+}
+
+static bool may_lead_to_obeyed(const struct neighbours *neighbours, const char *path)
+{
+    const char *folded = name_fold(path);
+
+    list_each (obeyed, &neighbours->obeyed)
+        if (path_under(folded, *obeyed) || path_under(*obeyed, folded))
+            return true;
+    return false;
+}
+
+static enum walk_choice visit_neighbour(void *context, const char *path, const struct stat *status)
+{
+    struct neighbours *neighbours = context;
+    const struct question *question = neighbours->question;
+
+    if (strcmp(path, question->change->path) == 0)
+        return WALK_SKIP;
+    if (neighbours->role->kind == ROLE_WORK_TREE && !may_lead_to_obeyed(neighbours, path))
+        return WALK_SKIP;
+    /* The scan comes to a new file in its turn, and to hold that is enough. */
+    if (question->view == &tree_after_change && repositories_is_newborn(question->classifier, path))
+        return WALK_ON;
+    neighbours->is_stopped = !is_harmless_neighbour(neighbours, path, status->st_mode);
+    return neighbours->is_stopped ? WALK_STOP : WALK_ON;
+}
+
+/* An earlier step may have put them there, when the folder was nothing to git. */
+static const char *reason_beside(const struct question *question, const struct role *role)
+{
+    const struct proposed_change *change = question->change;
+    struct neighbours neighbours = {
+        question, role, question->view->base ?: question->view, {0}, false};
+
+    if (!S_ISDIR(tree_view_type(neighbours.view, role->folder)))
+        return NULL;
+    if (role->kind == ROLE_WORK_TREE) {
+        const char *git = content_pointer(change->content, role->folder, "gitdir: ");
+        neighbours.obeyed = obeyed_paths(question->classifier, question->view,
+                                         git ?: change->from ?: change->path, role->folder);
+    }
+    if (tree_view_walk(neighbours.view, role->folder, visit_neighbour, &neighbours))
+        return NULL;
+    if (!neighbours.is_stopped)
+        return TOO_LARGE;
+    return role->kind == ROLE_WORK_TREE ? "it would make git run the hooks beside it"
+                                        : "it would make git obey the settings and hooks beside it";
+}
+
+static struct judgement held(const char *reason)
+{
+    return (struct judgement){.verdict = CHANGE_HELD, .reason = reason};
+}
+
+static struct judgement judge_alone(const struct question *question)
+{
+    struct standing standing = find_standing(question);
+    struct judgement judgement = {.verdict = CHANGE_INERT};
+    const char *unless_trusted = NULL;
+
+    list_each (role, &standing.roles) {
+        struct objection objection = objection_in_role(question, role);
+        if (role->kind == ROLE_GIT_FOLDER || role->kind == ROLE_WORK_TREE)
+            judgement.new_repository = role->folder;
+        if (objection.reason && !objection.yields_to_trust)
+            return (struct judgement){CHANGE_HELD, objection.reason,
+                                      standing.roles.count == 1 ? objection.inert_part : NULL,
+                                      NULL};
+        unless_trusted = unless_trusted ?: objection.reason;
+    }
+    if (standing.name.is_protected)
+        return held(unless_trusted ?: OBEYED);
+    if (standing.name.is_guarded && !brings_no_content(question))
+        unless_trusted = unless_trusted ?: OBEYED;
+    if (unless_trusted && !is_trusted(question))
+        return held(unless_trusted);
+    judgement.verdict = unless_trusted ? CHANGE_TRUSTED : CHANGE_INERT;
+    return judgement;
+}
+
+struct folder_content {
+    struct classifier *classifier;
+    const struct tree_view *view;
+    struct judgement judgement;
+};
+
+static enum walk_choice visit_content(void *context, const char *path, const struct stat *status)
+{
+    struct folder_content *folder = context;
+    struct judgement judgement = classifier_judge_path(folder->classifier, folder->view, path);
+
+    (void)status;
+    if (judgement.verdict == CHANGE_TRUSTED)
+        folder->judgement.verdict = CHANGE_TRUSTED;
+    if (judgement.verdict != CHANGE_HELD)
+        return WALK_ON;
+    folder->judgement = held(arena_format("of %s in it, %s", path_name(path), judgement.reason));
+    return WALK_STOP;
+}
+
+struct judgement classifier_judge(struct classifier *classifier, const struct tree_view *view,
+                                  const struct proposed_change *given)
+{
+    const struct tree_view *live = view->base ?: view;
+    struct proposed_change change = *given;
+    struct question question = {classifier, view, &change, 0};
+    struct stat old;
+
+    if (!S_ISREG(change.mode))
+        change.content = -1;
+    if (view != &tree_after_change && live->status(live, change.path, &old))
+        question.replaces = old.st_mode;
+    struct folder_content folder = {classifier, view, judge_alone(&question)};
+    if (!S_ISDIR(change.mode) || !change.from || folder.judgement.verdict == CHANGE_HELD)
+        return folder.judgement;
+
+    if (strcmp(change.from, change.path) != 0)
+        folder.view = tree_view_moved(view, change.from, change.path);
+    if (!tree_view_walk(folder.view, change.path, visit_content, &folder) &&
+        folder.judgement.verdict != CHANGE_HELD)
+        return held(TOO_LARGE);
+    return folder.judgement;
+}
+
+struct judgement classifier_judge_path(struct classifier *classifier, const struct tree_view *view,
+                                       const char *path)
+{
+    struct proposed_change change;
+
+    errno = ENOENT;
+    mode_t type = tree_view_type(view, path);
+    if (!type && errno != ENOENT && errno != ENOTDIR)
+        return held("sbx cannot tell what it is");
+    if (classifier_sensitivity(classifier, view, path, type) == SENSITIVITY_ORDINARY)
+        return (struct judgement){.verdict = CHANGE_INERT};
+    OWNED_FD content = describe(view, path, &change);
+    (void)content;
+    return classifier_judge(classifier, view, &change);
+}

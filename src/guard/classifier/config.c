@@ -1,0 +1,218 @@
+/*
+ * Judges a repository's configuration key by key. Which keys are inert is in git/keys.c. This file
+ * answers what those need of the tree: whether a local URL or a core.worktree is safe.
+ */
+#include "guard/classifier/state.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/resolve.h"
+#include "git/files.h"
+#include "git/user.h"
+#include "guard/classifier/content.h"
+
+#include <string.h>
+
+#define UNKNOWN "sbx cannot tell what it would make git do"
+
+enum {
+    MOST_NEW_ENTRIES = 2000,
+};
+
+struct judge {
+    struct path_judge base;
+    const struct classifier *classifier;
+    const struct tree_view *view;
+    const char *git;
+};
+
+static bool is_users_repository(const struct classifier *classifier, const char *path)
+{
+    if (!classifier->survey)
+        return strcmp(path, classifier->workspace) == 0 && repository_folder(path);
+    return repositories_was_surveyed(classifier, path) ||
+           repositories_was_surveyed(classifier, path_join(path, ".git"));
+}
+
+/* One that a rule opened to a direct step is the user's own choice. */
+static bool could_be_steps(const struct classifier *classifier, const char *path)
+{
+    if (path_under(path, "/proc") || path_under(path, classifier->workspace))
+        return true;
+    if (!classifier->survey)
+        return path_under_any(path, &classifier->roots);
+    list_each (copy, &classifier->survey->copies)
+        if (path_under(path, copy->folder))
+            return true;
+    return false;
+}
+
+/* A push to a local repository runs its hooks, so it must be one that no step has made. */
+static bool is_safe_path(const struct path_judge *self, const char *given)
+{
+    const struct judge *judge = OWNER_OF(self, struct judge, base);
+    const struct classifier *classifier = judge->classifier;
+    bool is_dot_git = strcmp(path_name(judge->git), ".git") == 0;
+    const char *path = content_plain_path(is_dot_git ? path_parent(judge->git) : judge->git, given);
+
+    /* Only a .git folder tells for certain where git runs. */
+    if (!path || (given[0] != '/' && !is_dot_git))
+        return false;
+    for (int with_suffix = 0; with_suffix < 2; with_suffix++) {
+        struct resolved found;
+        resolve(arena_format("%s%s", path, with_suffix ? ".git" : ""), &found);
+        list_each (link, &found.links)
+            if (path_under(link->path, "/proc") || path_under_any(link->path, &classifier->roots))
+                return false;
+        if (is_users_repository(classifier, found.path))
+            return true;
+        if (could_be_steps(classifier, found.path))
+            return false;
+    }
+    return true;
+}
+
+/* A real folder in the workspace whose .git leads back. Else a checkout would write anywhere. */
+static bool is_sound_work_tree(const struct judge *judge, const char *value)
+{
+    const char *path = value ? content_plain_path(judge->git, value) : NULL;
+    const char *inner = path ? path_under(path, judge->classifier->workspace) : NULL;
+
+    if (!inner || strstr(arena_format("/%s/", name_fold(inner)), "/.git/"))
+        return false;
+    OWNED_FD dot_git = judge->view->open(judge->view, path_join(path, ".git"), O_PATH);
+    return dot_git >= 0 && strcmp(repositories_git_folder_of(judge->view, path), judge->git) == 0;
+}
+
+/* `git mv` changes a submodule's core.worktree, `deinit` removes it, and `update` sets it again. */
+static bool is_sound_change_of_work_tree(const struct judge *judge, const struct merge *merge)
+{
+    const char *old = git_config_get(merge->base, "core", NULL, "worktree");
+    const char *new = git_config_get(merge->step, "core", NULL, "worktree");
+
+    if (!new)
+        return !is_sound_work_tree(judge, old);
+    return (old || repository_is_module(judge->git)) && is_sound_work_tree(judge, new);
+}
+
+bool classifier_merge_config(struct classifier *classifier, const struct tree_view *view,
+                             const char *folder, struct merge *merge)
+{
+    struct judge judge = {{is_safe_path}, classifier, view, folder};
+    struct git_settings user;
+
+    if (!merge->base || !merge->step || !merge->host ||
+        merge->step->entries.count > merge->base->entries.count + MOST_NEW_ENTRIES)
+        return false;
+    git_settings_of_user(NULL, &user);
+    merge->user = &user.possible;
+    merge->judge = &judge.base;
+    merge->work_tree_is_sound = is_sound_change_of_work_tree(&judge, merge);
+    git_merge(merge);
+    merge->user = NULL;
+    merge->judge = NULL;
+    return true;
+}
+
+static bool has_entry(const struct git_config *config, const struct git_entry *wanted)
+{
+    list_each (entry, &config->entries)
+        if (git_entry_same_key(entry, wanted) && !entry->value == !wanted->value &&
+            strcmp(entry->value ?: "", wanted->value ?: "") == 0)
+            return true;
+    return false;
+}
+
+struct sifting {
+    struct judge judge;
+    const struct git_config *old; /* what is live on the host, and so is the user's or inert */
+    bool is_per_work_tree;
+    string_list dropped;
+};
+
+static bool is_inert(const struct sifting *sifting, const struct git_config *config,
+                     const struct git_entry *entry)
+{
+    if (sifting->is_per_work_tree && !git_entry_suits_work_tree(entry))
+        return false;
+    if (git_entry_is(entry, "core.worktree"))
+        return is_sound_work_tree(&sifting->judge, entry->value);
+    return git_entry_is_inert(entry, config, &sifting->judge.base);
+}
+
+static struct git_config sift(struct sifting *sifting, const struct git_config *config)
+{
+    struct git_config kept = {0};
+
+    list_each (entry, &config->entries) {
+        if (is_inert(sifting, config, entry) || has_entry(sifting->old, entry))
+            list_push(&kept.entries, *entry);
+        else
+            list_push(&sifting->dropped, git_entry_key(entry));
+    }
+    return kept;
+}
+
+/* The user's own keys, such as core.hooksPath, may be all that keeps git from a step's file. */
+static void restore_users_keys(struct sifting *sifting, struct git_config *kept)
+{
+    list_each (entry, &sifting->old->entries) {
+        if (git_entry_is(entry, "core.worktree branch.*.remote remote.*.url submodule.*.url") ||
+            is_inert(sifting, sifting->old, entry) || has_entry(kept, entry))
+            continue;
+        list_push(&kept->entries, *entry);
+        list_push(&sifting->dropped, git_entry_key(entry));
+    }
+}
+
+static const char *reason_of(const string_list *dropped)
+{
+    return dropped->count ? arena_format("it sets %s", git_names_text(dropped)) : NULL;
+}
+
+/* The host's repository, in a stage: a step may change less there than in one of its own. */
+static const char *reason_of_merge(const struct question *question, const char *git,
+                                   struct merge *merge)
+{
+    struct git_config host;
+
+    if (!git_config_read(AT_FDCWD, question->change->path, &host))
+        return UNKNOWN;
+    merge->base = merge->host = &host;
+    bool is_merged = classifier_merge_config(question->classifier, question->view, git, merge);
+    merge->base = merge->host = NULL;
+    return is_merged ? reason_of(&merge->dropped) : UNKNOWN;
+}
+
+const char *config_reason(const struct question *question, const char **inert_part)
+{
+    const struct proposed_change *change = question->change;
+    const char *git = path_parent(change->path);
+    const struct git_config *config = content_config(change->content);
+    struct git_config old = {0};
+    struct sifting sifting = {
+        .judge = {{is_safe_path}, question->classifier, question->view, git},
+        .old = &old,
+        .is_per_work_tree = strcmp(name_fold(path_name(change->path)), "config") != 0,
+    };
+
+    if (!config || config->entries.count > MOST_NEW_ENTRIES)
+        return UNKNOWN;
+    if (question->replaces && question->view->base)
+        return reason_of_merge(
+            question, git,
+            &(struct merge){.step = config, .is_per_work_tree = sifting.is_per_work_tree});
+    if (question->replaces)
+        git_config_read(AT_FDCWD, change->path, &old);
+
+    struct git_config kept = sift(&sifting, config);
+    size_t dropped = sifting.dropped.count;
+    /* A branch must not go on tracking a remote that is no longer there. */
+    if (dropped)
+        kept = sift(&sifting, &kept);
+    sifting.dropped.count = dropped;
+    restore_users_keys(&sifting, &kept);
+    if (sifting.dropped.count)
+        *inert_part = git_config_format(&kept);
+    return reason_of(&sifting.dropped);
+}

@@ -1,0 +1,232 @@
+/* The child is forked for one file, under a seccomp filter, and answers through a pipe. */
+#include "guard/classifier/content.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "git/files.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <link.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define END_OF_ANSWER '.'
+
+enum {
+    MOST_TODO_BYTES = 16 << 20,
+    MOST_SECONDS = 60,
+};
+
+/* Returns false if it refuses the text. */
+typedef bool parser(const char *text, size_t length, struct buffer *out);
+
+/* The program's own ELF header, which the linker provides. */
+extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+
+static unsigned own_architecture(void)
+{
+    return own_header.e_machine |
+           (own_header.e_ident[EI_CLASS] == ELFCLASS64 ? __AUDIT_ARCH_64BIT : 0) |
+           (own_header.e_ident[EI_DATA] == ELFDATA2LSB ? __AUDIT_ARCH_LE : 0);
+}
+
+#define ALLOW(call)                                        \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), \
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+
+static int confine(int answer)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, own_architecture(), 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        ALLOW(write),
+        ALLOW(brk),
+#ifdef SYS_mmap2
+        ALLOW(mmap2),
+#else
+        ALLOW(mmap),
+#endif
+        ALLOW(mremap),
+        ALLOW(munmap),
+        ALLOW(exit_group),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+    };
+    sigset_t alarm_only;
+
+    sigfillset(&alarm_only);
+    sigdelset(&alarm_only, SIGALRM);
+    sigprocmask(SIG_SETMASK, &alarm_only, NULL);
+    signal(SIGALRM, SIG_DFL);
+    alarm(MOST_SECONDS);
+    if (fd_close_others(0, &answer, 1) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(filter), filter});
+}
+
+static void run_parser(parser *parse, const struct buffer *text, int answer)
+{
+    BUFFER(out, PACK_LIMIT);
+
+    if (confine(answer) < 0 || !parse(buffer_string(text), text->length, &out))
+        return;
+    buffer_add(&out, &(char){END_OF_ANSWER}, 1);
+    if (!out.full)
+        fd_write_all(answer, out.data, out.length);
+}
+
+/* The answer itself shows that it is whole, since the caller's own loop may reap the child. */
+static bool parse_confined(parser *parse, const struct buffer *text, struct buffer *answer)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    OWNED_FD reader = ends[0];
+    pid_t child = fork();
+    if (child == 0) {
+        run_parser(parse, text, ends[1]);
+        _exit(0);
+    }
+    close(ends[1]);
+    if (child < 0)
+        return false;
+    bool is_read = buffer_read(answer, reader) == 0;
+    fd_close(&reader);
+    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    if (!is_read || !answer->length || answer->data[answer->length - 1] != END_OF_ANSWER)
+        return false;
+    answer->length--;
+    return true;
+}
+
+static bool read_whole(int fd, struct buffer *text)
+{
+    return lseek(fd, 0, SEEK_SET) == 0 && git_file_read(fd, text) == 0;
+}
+
+bool content_pack_config(const char *text, size_t length, struct buffer *out)
+{
+    struct git_config config;
+
+    if (!git_config_parse(text, length, &config))
+        return false;
+    pack_value(out, config.entries.count);
+    list_each (entry, &config.entries) {
+        pack_string(out, entry->section);
+        pack_string(out, entry->subsection);
+        pack_string(out, entry->name);
+        pack_string(out, entry->value);
+    }
+    return true;
+}
+
+static const char *take_string(struct unpack *in)
+{
+    const char *text = unpack_string(in);
+
+    return text ? arena_string(text) : NULL;
+}
+
+const struct git_config *content_unpack_config(struct unpack *in)
+{
+    struct git_config *config = arena_alloc(sizeof *config);
+    size_t count;
+
+    unpack_value(in, count);
+    while (!in->is_short && config->entries.count < count) {
+        struct git_entry entry = {0};
+        entry.section = take_string(in);
+        entry.subsection = take_string(in);
+        entry.name = take_string(in);
+        entry.value = take_string(in);
+        if (!entry.section || !entry.name)
+            return NULL;
+        list_push(&config->entries, entry);
+    }
+    return in->is_short || in->left ? NULL : config;
+}
+
+static const struct git_config *parse_config(const struct buffer *text)
+{
+    BUFFER(answer, PACK_LIMIT);
+
+    if (!text->length)
+        return arena_alloc(sizeof(struct git_config));
+    if (!parse_confined(content_pack_config, text, &answer))
+        return NULL;
+    return content_unpack_config(&(struct unpack){.at = answer.data, .left = answer.length});
+}
+
+const struct git_config *content_config(int fd)
+{
+    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+
+    return read_whole(fd, &text) ? parse_config(&text) : NULL;
+}
+
+const struct git_config *content_config_of_text(const char *text)
+{
+    BUFFER(copy, GIT_CONFIG_MOST_BYTES);
+
+    buffer_add_string(&copy, text);
+    return copy.full ? NULL : parse_config(&copy);
+}
+
+/* A list may have `exec` lines, or `x` for short. No other command starts so. */
+static bool accept_todo(const char *text, size_t length, struct buffer *out)
+{
+    (void)out;
+    for (const char *line = text; *line; line += strcspn(line, "\n")) {
+        line += strspn(line, " \t\r\n");
+        if (line[0] == 'x' || strncmp(line, "ex", 2) == 0)
+            return false;
+    }
+    return strlen(text) == length;
+}
+
+bool content_lists_commands(int fd)
+{
+    BUFFER(text, MOST_TODO_BYTES);
+    BUFFER(answer, 1);
+
+    if (!read_whole(fd, &text))
+        return true;
+    return text.length && !parse_confined(accept_todo, &text, &answer);
+}
+
+const char *content_plain_path(const char *folder, const char *text)
+{
+    const char *rest = text;
+
+    while (strncmp(rest, "../", 3) == 0 && rest[3])
+        rest += 3;
+    if (strcmp(rest, "..") == 0 || strcmp(rest, "../") == 0)
+        rest = "";
+    if (!text[0] || strstr(arena_format("/%s/", rest), "/../"))
+        return NULL;
+    return path_clean(path_join(folder, text));
+}
+
+/* This only compares a prefix and drops the line's end, so it needs no child. */
+const char *content_pointer(int fd, const char *folder, const char *prefix)
+{
+    BUFFER(text, PATH_MAX);
+
+    if (!read_whole(fd, &text) || strlen(buffer_string(&text)) != text.length)
+        return NULL;
+    if (strncmp(buffer_string(&text), prefix, strlen(prefix)) != 0)
+        return NULL;
+    while (text.length && strchr("\r\n", text.data[text.length - 1]))
+        text.data[--text.length] = '\0';
+    return content_plain_path(folder, buffer_string(&text) + strlen(prefix));
+}

@@ -1,0 +1,140 @@
+/*
+ * The hooks, programs and included files that git's settings name, for a git that runs in one
+ * folder. Every write in a work tree asks, so the answer is cached until the repository's
+ * configuration changes, and for a second at most, since the user may edit any other file of it.
+ */
+#include "guard/classifier/state.h"
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "base/resolve.h"
+#include "git/files.h"
+#include "git/obeyed.h"
+#include "guard/classifier/content.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    FRESH_MS = 1000,
+    MOST_BYTES = 64 << 20,
+};
+
+/* By place and not by the commondir file, which a step can delete. */
+static const char *common_folder(const char *git)
+{
+    const char *nest = path_parent(git);
+
+    return strcmp(path_name(nest), "worktrees") == 0 ? path_parent(nest) : git;
+}
+
+/* The step may have written it. If it includes a file it is held, so includes are not followed. */
+static void add_unjudged_config(const char *path, struct git_settings *settings)
+{
+    OWNED_FD fd = tree_after_change.open(&tree_after_change, path, O_RDONLY);
+    const struct git_config *config = fd < 0 ? NULL : content_config(fd);
+
+    if (!config)
+        return;
+    list_each (entry, &config->entries)
+        list_push(&settings->possible.entries, *entry);
+}
+
+static string_list named_paths(const struct classifier *classifier, const struct tree_view *view,
+                               const char *git, const char *from)
+{
+    struct git_folder folder = {.path = git, .common = common_folder(git)};
+    const char *config = path_join(folder.common, "config");
+    const char *hooks = path_join(folder.common, "hooks");
+    bool is_judged =
+        view != &tree_after_change || repositories_was_surveyed(classifier, folder.common);
+    struct git_settings settings;
+    string_list named = {0}, paths = {0};
+
+    if (is_judged)
+        git_config_read(AT_FDCWD, config, &folder.config);
+    git_settings_of_user(&folder, &settings);
+    if (is_judged)
+        git_settings_add_folder(&folder, &settings);
+    else
+        add_unjudged_config(config, &settings);
+    named = settings.files;
+    git_obeyed_hooks(hooks, &named);
+    list_each (entry, &settings.possible.entries)
+        git_obeyed_by_entry(entry, from, &named);
+    /* The git folder's own hooks are judged one by one, unless they are elsewhere. */
+    list_each (path, &named)
+        if (strcmp(*path, hooks) != 0 || strcmp(resolve_loosely(hooks), hooks) != 0)
+            list_push(&paths, *path);
+    return paths;
+}
+
+static void add_path(struct buffer *paths, const char *path)
+{
+    const char *folded = name_fold(path);
+
+    buffer_add(paths, folded, strlen(folded) + 1);
+}
+
+/* A link that the step has just made is held. What it leads to must not be held with it. */
+static void add_resolved(const struct classifier *classifier, const struct tree_view *view,
+                         const char *path, struct buffer *paths)
+{
+    struct resolved found;
+    struct stat status;
+
+    resolve(path, &found);
+    list_each (link, &found.links) {
+        add_path(paths, link->path);
+        if (view == &tree_after_change && lstat(link->path, &status) == 0 &&
+            !time_is_before(status.st_ctim, classifier->began))
+            return;
+    }
+    add_path(paths, found.path);
+}
+
+static const char *cache_key(const struct tree_view *view, const char *git, const char *from)
+{
+    struct stat config = {0};
+
+    lstat(path_join(common_folder(git), "config"), &config);
+    return arena_format("%d %ju %jd.%ld %zu %s%s", view == &tree_after_change,
+                        (uintmax_t)config.st_ino, (intmax_t)config.st_ctim.tv_sec,
+                        config.st_ctim.tv_nsec, strlen(git), git, from);
+}
+
+static struct obeyed_cache *find_cache(struct classifier *classifier, const char *key)
+{
+    for (size_t i = 0; i < OBEYED_CACHE_SIZE; i++)
+        if (strcmp(buffer_string(&classifier->obeyed[i].key), key) == 0)
+            return &classifier->obeyed[i];
+
+    struct obeyed_cache *cache = &classifier->obeyed[classifier->next_obeyed++ % OBEYED_CACHE_SIZE];
+    buffer_free(&cache->key);
+    buffer_free(&cache->paths);
+    *cache = (struct obeyed_cache){.key.limit = MOST_BYTES, .paths.limit = MOST_BYTES};
+    buffer_add_string(&cache->key, key);
+    return cache;
+}
+
+string_list obeyed_paths(struct classifier *classifier, const struct tree_view *view,
+                         const char *git, const char *from)
+{
+    struct obeyed_cache *cache = find_cache(classifier, cache_key(view, git, from));
+    string_list paths = {0};
+
+    if (!cache->made_ms || clock_ms() - cache->made_ms > FRESH_MS) {
+        string_list named = named_paths(classifier, view, git, from);
+        buffer_free(&cache->paths);
+        list_each (path, &named)
+            add_resolved(classifier, view, *path, &cache->paths);
+        cache->made_ms = clock_ms();
+    }
+    for (size_t at = 0; at < cache->paths.length; at += strlen(cache->paths.data + at) + 1)
+        list_push(&paths, arena_string(cache->paths.data + at));
+    /* With some of them lost, any file there could be one. */
+    if (cache->paths.full)
+        list_push(&paths, name_fold(from));
+    return paths;
+}

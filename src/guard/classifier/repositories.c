@@ -1,0 +1,267 @@
+/*
+ * What git makes of a path, from the folders above it alone. A folder is a git folder if it is
+ * named .git or has HEAD and objects, and a work tree if it has a .git. No index or list of work
+ * trees is read, so a step gains nothing by editing those. In a stage a name counts if either side
+ * has it, since the user may apply any part.
+ */
+#include "guard/classifier/state.h"
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "base/sorted.h"
+#include "guard/classifier/content.h"
+
+#include <string.h>
+
+static bool is(const char *text, const char *word)
+{
+    return strcmp(text, word) == 0;
+}
+
+static mode_t type_in_either(const struct tree_view *view, const char *folder, const char *name)
+{
+    const char *path = path_join(folder, name);
+
+    return tree_view_type(view, path) ?: view->base ? tree_view_type(view->base, path) : 0;
+}
+
+static bool has_head(const struct tree_view *view, const char *folder)
+{
+    mode_t type = type_in_either(view, folder, "HEAD");
+
+    if (S_ISDIR(type) && view->base)
+        return has_head(view->base, folder);
+    return type && !S_ISDIR(type);
+}
+
+static bool has_store(const struct tree_view *view, const char *folder)
+{
+    return type_in_either(view, folder, "objects") || type_in_either(view, folder, "commondir");
+}
+
+bool repositories_was_surveyed(const struct classifier *classifier, const char *git)
+{
+    return sorted_strings_have(&classifier->present, path_join(git, "config"));
+}
+
+static bool is_git_in(const struct tree_view *view, const char *folder)
+{
+    if (is(name_fold(path_name(folder)), ".git"))
+        return true;
+    if (has_head(view, folder) && has_store(view, folder))
+        return true;
+    /* A linked work tree's folder, which git fills one file at a time. */
+    const char *nest = path_parent(folder);
+    return is(path_name(nest), "worktrees") && is_git_in(view, path_parent(nest));
+}
+
+bool repositories_is_git_folder(const struct question *question, const char *folder)
+{
+    return is_git_in(question->view, folder);
+}
+
+static bool had_dot_git(const struct classifier *classifier, const char *work_tree)
+{
+    const char *dot_git = path_join(work_tree, ".git");
+
+    return sorted_strings_have(&classifier->pointers, dot_git) ||
+           repositories_was_surveyed(classifier, dot_git);
+}
+
+bool repositories_is_work_tree(const struct question *question, const char *folder)
+{
+    return had_dot_git(question->classifier, folder) ||
+           type_in_either(question->view, folder, ".git");
+}
+
+const char *repositories_git_folder_of(const struct tree_view *view, const char *work_tree)
+{
+    const char *dot_git = path_join(work_tree, ".git");
+    mode_t type = tree_view_type(view, dot_git);
+
+    if (S_ISREG(type)) {
+        OWNED_FD fd = view->open(view, dot_git, O_RDONLY);
+        return content_pointer(fd, work_tree, "gitdir: ") ?: dot_git;
+    }
+    return S_ISLNK(type) ? repository_folder(work_tree) ?: dot_git : dot_git;
+}
+
+static bool is_since(const struct classifier *classifier, struct statx_timestamp time)
+{
+    return !time_is_before((struct timespec){time.tv_sec, time.tv_nsec}, classifier->began);
+}
+
+bool repositories_is_newborn(const struct classifier *classifier, const char *path)
+{
+    struct statx status;
+
+    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
+           status.stx_mask & STATX_BTIME && is_since(classifier, status.stx_btime);
+}
+
+/* For the scan. To make or rename a file changes both the file and its folder. */
+static bool may_have_arrived(const struct classifier *classifier, const char *path)
+{
+    struct stat file, folder;
+
+    if (lstat(path, &file) < 0 || lstat(path_parent(path), &folder) < 0)
+        return true;
+    return !time_is_before(file.st_ctim, classifier->began) &&
+           !time_is_before(folder.st_ctim, classifier->began);
+}
+
+static bool makes_git_folder(const struct question *question, const char *folder, const char *name)
+{
+    const struct tree_view *view = question->view;
+
+    if (is(name, "head")) {
+        if (S_ISDIR(question->change->mode) || !has_store(view, folder))
+            return false;
+    } else if (!(is(name, "objects") || is(name, "commondir")) || !has_head(view, folder)) {
+        return false;
+    }
+    if (view != &tree_after_change)
+        return !is_git_in(view->base ?: view, folder);
+    if (is(name_fold(path_name(folder)), ".git"))
+        return false;
+    return !repositories_was_surveyed(question->classifier, folder) &&
+           may_have_arrived(question->classifier, question->change->path);
+}
+
+static bool makes_work_tree(const struct question *question, const char *folder)
+{
+    const struct proposed_change *change = question->change;
+    const struct tree_view *view = question->view;
+
+    if (view == &tree_after_change)
+        return !had_dot_git(question->classifier, folder) &&
+               may_have_arrived(question->classifier, change->path);
+    return !S_ISDIR(change->mode) || !S_ISDIR(tree_view_type(view->base ?: view, change->path));
+}
+
+static void add_role(role_list *roles, enum git_role kind, const char *folder, const char *rest)
+{
+    list_push(roles, (struct role){kind, folder, rest});
+}
+
+static void add_obeyed(const struct question *question, const char *git, const char *from,
+                       role_list *roles)
+{
+    const char *folded = name_fold(question->change->path);
+    string_list paths = obeyed_paths(question->classifier, question->view, git, from);
+
+    list_each (path, &paths) {
+        if (path_under(folded, *path) ||
+            (S_ISLNK(question->change->mode) && path_under(*path, folded))) {
+            add_role(roles, ROLE_OBEYED, from, "");
+            return;
+        }
+    }
+}
+
+/* A bare repository may have the workspace inside it. */
+static bool is_across_workspace(const struct question *question, const char *git)
+{
+    const char *workspace = question->classifier->workspace;
+
+    return path_under(question->change->path, workspace) && !path_under(git, workspace);
+}
+
+static bool is_in_inner_git_folder(const struct question *question, const char *git)
+{
+    const char *folder = path_parent(question->change->path);
+
+    for (; !is(folder, git); folder = path_parent(folder))
+        if (repositories_is_git_folder(question, folder))
+            return true;
+    return false;
+}
+
+void repositories_roles_in(const struct question *question, const char *git, role_list *roles)
+{
+    static const struct {
+        const char *name;
+        enum git_role kind;
+    } names[] = {
+        {"hooks", ROLE_HOOK},
+        {"remotes", ROLE_REMOTE},
+        {"branches", ROLE_REMOTE},
+        {"config", ROLE_CONFIG},
+        {"config.worktree", ROLE_CONFIG},
+        {"commondir", ROLE_COMMONDIR},
+        {"gitdir", ROLE_GITDIR},
+        {"rebase-merge/git-rebase-todo", ROLE_TODO},
+    };
+    const struct proposed_change *change = question->change;
+    const char *rest = name_fold(path_under(change->path, git));
+
+    if (S_ISLNK(change->mode) && !is_across_workspace(question, git))
+        add_role(roles, ROLE_LINK, git, rest);
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (path_under(rest, names[i].name))
+            add_role(roles, names[i].kind, git, rest);
+    if (S_ISREG(change->mode) && path_under(rest, "modules") &&
+        !is_in_inner_git_folder(question, git))
+        add_role(roles, ROLE_MODULE, git, rest);
+    /* A fetch in a submodule runs in its git folder. */
+    add_obeyed(question, git, git, roles);
+}
+
+static void add_work_tree_roles(const struct question *question, const char *work_tree,
+                                role_list *roles)
+{
+    const struct classifier *classifier = question->classifier;
+    const struct tree_view *view = question->view;
+    const char *git = repositories_git_folder_of(view, work_tree), *earlier = git;
+    const char *dot_git = path_join(work_tree, ".git");
+
+    if (view->base)
+        earlier = repositories_git_folder_of(view->base, work_tree);
+    else if (sorted_strings_have(&classifier->pointers, dot_git))
+        earlier = survey_find(classifier->survey, SURVEY_POINTER, dot_git)->detail;
+    add_obeyed(question, git, work_tree, roles);
+    if (earlier[0] && !is(earlier, git))
+        add_obeyed(question, earlier, work_tree, roles);
+}
+
+static const char *outermost_root(const struct classifier *classifier, const char *path)
+{
+    const char *found = NULL;
+
+    list_each (root, &classifier->roots)
+        if (path_under(path, *root) && (!found || path_under(found, *root)))
+            found = *root;
+    return found;
+}
+
+role_list repositories_roles(const struct question *question)
+{
+    const struct proposed_change *change = question->change;
+    const struct tree_view *view = question->view;
+    const char *root = outermost_root(question->classifier, change->path);
+    const char *name = name_fold(path_name(change->path)), *parent = path_parent(change->path);
+    role_list roles = {0};
+
+    if (!root || is(root, change->path))
+        return roles;
+    bool is_completed = change->mode && makes_git_folder(question, parent, name);
+    for (const char *folder = parent;; folder = path_parent(folder)) {
+        /* To delete a whole repository plants nothing. */
+        bool is_deleted = !change->mode && view->base && !S_ISDIR(tree_view_type(view, folder));
+        bool is_git = (is_completed && folder == parent) || is_git_in(view, folder);
+        if (!is_deleted && is_git)
+            repositories_roles_in(question, folder, &roles);
+        if (!is_deleted && repositories_is_work_tree(question, folder))
+            add_work_tree_roles(question, folder, &roles);
+        if (is(folder, root))
+            break;
+    }
+    if (is_completed)
+        add_role(&roles, ROLE_GIT_FOLDER, parent, name);
+    if (change->mode && is(name, ".git") && !S_ISDIR(change->mode))
+        add_role(&roles, ROLE_POINTER, parent, name);
+    if (change->mode && is(name, ".git") && makes_work_tree(question, parent))
+        add_role(&roles, ROLE_WORK_TREE, parent, name);
+    return roles;
+}
