@@ -86,10 +86,10 @@ change_files()'
     done
 }
 
-@test "handlers for termination and hang-up fail no call either" {
+@test "handlers for termination, hang-up and real-time signals fail no call either" {
     write_python_changes
     local name
-    for name in SIGTERM SIGHUP; do
+    for name in SIGTERM SIGHUP SIGRTMAX; do
         sbx -t 60 python3 -uc "from changes import *
 handle(signal.$name)
 send(signal.$name)

@@ -76,17 +76,24 @@ static void add_held(program *ops, const struct held_call *call)
         list_push(ops, LOAD(nr));
 }
 
-static void add_held_signals(program *ops, uint32_t signals)
+/* A call that only asks for a signal's action is not held. */
+static void add_held_signals(program *ops, uint32_t unheld)
 {
-    int left = __builtin_popcount(signals);
+    struct sock_filter upper_half = LOAD(args[1]);
+    int left = __builtin_popcount(unheld);
 
-    list_push(ops, JUMP(BPF_JEQ, SYS_rt_sigaction, 0, left + 3));
+    upper_half.k += sizeof(uint32_t);
+    list_push(ops, JUMP(BPF_JEQ, SYS_rt_sigaction, 0, left + 7));
+    list_push(ops, LOAD(args[1]));
+    list_push(ops, JUMP(BPF_JEQ, 0, 0, 2));
+    list_push(ops, upper_half);
+    list_push(ops, JUMP(BPF_JEQ, 0, left + 2, 0));
     list_push(ops, LOAD(args[0]));
     for (uint32_t signal = 0; left; signal++)
-        if (signals >> signal & 1)
+        if (unheld >> signal & 1)
             list_push(ops, JUMP(BPF_JEQ, signal, left--, 0));
-    list_push(ops, ANSWER(SECCOMP_RET_ALLOW));
     list_push(ops, ANSWER(SECCOMP_RET_USER_NOTIF));
+    list_push(ops, ANSWER(SECCOMP_RET_ALLOW));
 }
 
 static struct sock_fprog holding_filter(const struct notify *notify, const struct sock_fprog *whole)
@@ -97,8 +104,8 @@ static struct sock_fprog holding_filter(const struct notify *notify, const struc
     list_push(&ops, JUMP(BPF_JEQ, filter_architecture, 1, 0));
     list_push(&ops, ANSWER(SECCOMP_RET_KILL_PROCESS));
     list_push(&ops, LOAD(nr));
-    if (notify->held_signals)
-        add_held_signals(&ops, notify->held_signals);
+    if (notify->unheld_signals)
+        add_held_signals(&ops, notify->unheld_signals);
     for (size_t i = 0; i < notify->count; i++)
         add_held(&ops, &notify->calls[i]);
     for (size_t i = 0; notify->holds_refusals && i < COUNT(unheld_refusals); i++) {

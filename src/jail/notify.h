@@ -29,7 +29,7 @@ struct held_call {
 struct notify {
     struct held_call calls[80];
     size_t count;
-    uint32_t held_signals; /* a bit for each signal whose rt_sigaction is held, if that call is */
+    uint32_t unheld_signals; /* unless 0, rt_sigaction is held for each signal with no bit here */
     bool holds_refusals;
     bool enforces;      /* no listener of the step's own may take the calls over */
     bool sends_handles; /* all of them, and not only the listener */

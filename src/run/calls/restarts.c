@@ -24,8 +24,12 @@ enum {
     (1U << SIGILL | 1U << SIGTRAP | 1U << SIGABRT | 1U << SIGBUS | 1U << SIGFPE | 1U << SIGSEGV | \
      1U << SIGPIPE | 1U << SIGXFSZ | 1U << SIGSYS)
 
-/* Every shell and every Python handles SIGINT without SA_RESTART, to stop what it is doing. */
-#define UNHELD_SIGNALS (SYNCHRONOUS_SIGNALS | 1U << SIGINT)
+/*
+ * These tell a terminal's job to stop. Every shell and every Python handles SIGINT without
+ * SA_RESTART, and bash sets all of them again for each command.
+ */
+#define TERMINAL_SIGNALS \
+    (1U << SIGINT | 1U << SIGQUIT | 1U << SIGTSTP | 1U << SIGTTIN | 1U << SIGTTOU)
 
 static const int numbers[] = {SYS_rt_sigaction, SYS_ptrace};
 
@@ -160,8 +164,7 @@ struct call_service *restarts_new(const struct calls *calls)
                                           .holds_its_own = true};
     self->calls = calls;
     self->channel = self->process = -1;
-    notify->held_signals = ~UNHELD_SIGNALS;
-    notify_hold(notify, (struct held_call){.number = SYS_rt_sigaction});
+    notify->unheld_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;
     /* This leaves out most of the requests that a debugger makes for each step of its tracee. */
     notify_hold(notify, (struct held_call){.number = SYS_ptrace,
                                            .bits = ~(uint32_t)(PTRACE_ATTACH | PTRACE_SEIZE)});
