@@ -9,6 +9,7 @@
 #include "base/look.h"
 #include "base/path.h"
 #include "base/written.h"
+#include "guard/classifier/classifier.h"
 #include "jail/default_masks.h"
 #include "jail/masks.h"
 #include "jail/system_folders.h"
@@ -101,6 +102,8 @@ static void restrict_path(struct draft *draft, enum mount_kind kind, const char 
         return;
     if (kind == MOUNT_GUARD || rank == RANK_FORCED)
         survey_guard(draft, &found, exists || closed);
+    if (rank == RANK_FORCED)
+        survey_add(draft->plan->survey, SURVEY_PROTECTED, found.path, NULL);
     restrict_links(draft, &found, mount);
     /* Otherwise a planted link would carry an unguard to whatever it points at. */
     if (kind == MOUNT_WRITE && written_link(&found, &draft->plan->writable))
@@ -231,15 +234,19 @@ static const char *prepare_glob(struct draft *draft, const struct path_rule *rul
     return base.path;
 }
 
-/* Apply has the list of changes, so it can afford the default names at any depth. */
+/* Whatever has a list of changes can afford the default names at any depth. */
 static void guard_at_any_depth(struct draft *draft, const struct path_rule *rule)
 {
     const char *workspace = draft->workspace->path, *name = path_under(rule->path, workspace);
 
-    if (draft->plan->stages.count && rule->kind == PATH_GUARD && rule->origin.is_default && name)
+    if (rule->kind != PATH_GUARD || !rule->origin.is_default || !name)
+        return;
+    if (rule->glob)
+        name = name[0] ? path_join(name, rule->glob) : rule->glob;
+    survey_add(draft->plan->survey, SURVEY_NAME, workspace, name);
+    if (draft->plan->stages.count)
         list_push(&draft->plan->guards,
-                  (struct guard_rule){workspace, path_join(path_join("**", name), rule->glob ?: ""),
-                                      false});
+                  (struct guard_rule){workspace, path_join("**", name), false});
 }
 
 static void record_lift(struct draft *draft, const struct lift *lift)
