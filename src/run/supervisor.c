@@ -1,6 +1,7 @@
 #include "run/supervisor.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/say.h"
 #include "box/store.h"
 #include "guard/deletions.h"
@@ -14,6 +15,9 @@
 #include "run/signals.h"
 #include "run/site.h"
 #include "terminal/terminal.h"
+#include "undo/git_settings.h"
+#include "undo/recorder.h"
+#include "undo/store.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -403,6 +407,7 @@ static void hand_over(struct supervisor *self, int tether)
     loop_cancel(&self->stopping);
     loop_watch(&self->loop, &self->signals, 0);
     self->venue->detach(self->venue);
+    undo_pause();
     audit_flush();
     pid_t child = fork();
 
@@ -417,14 +422,44 @@ static void hand_over(struct supervisor *self, int tether)
         self->outcome->lingers = self->ended = false;
         return;
     }
+    undo_hand_over();
     audit_use_loop(NULL);
     fd_close(&self->loop.epoll);
+}
+
+static bool can_write_workspace(const struct supervisor *self, const struct workspace *workspace)
+{
+    const struct policy *policy = self->job->policy;
+
+    if (workspace->refused || (self->venue->box && self->venue->box->staged))
+        return false;
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_WRITE &&
+            (path_under(rule->path, workspace->path) || path_under(workspace->path, rule->path)))
+            return true;
+    return policy->workspace == WORKSPACE_WRITE;
+}
+
+/* Returns whether the step's writes are recorded. */
+static bool begin_undo(const struct supervisor *self, const struct step_request *request)
+{
+    const struct workspace *workspace = request->workspace;
+
+    if (!can_write_workspace(self, workspace))
+        return false;
+    if (self->job->command.plan->is_checked)
+        undo_begin(workspace->path, self->outcome->id, request->argv, request->box);
+    else
+        undo_store_note_unchecked(workspace->path);
+    return self->job->command.plan->is_checked;
 }
 
 static void follow(struct supervisor *self, const struct step_request *request)
 {
     struct venue *venue = self->venue;
     struct asking *asking = NULL;
+    settings_file_list git_settings = {0};
+    bool is_recorded = begin_undo(self, request);
 
     if (self->job->policy->workspace == WORKSPACE_WRITE && !request->workspace->refused &&
         !(venue->box && venue->box->staged))
@@ -438,9 +473,13 @@ static void follow(struct supervisor *self, const struct step_request *request)
     if (self->outcome->lingers)
         hand_over(self, request->tether);
     calls_stop(&self->calls, self->outcome->lingers);
+    if (is_recorded)
+        git_settings = undo_settings_read(request->workspace->path);
     venue->close(venue, !self->ended             ? ENDING_UNHEARD
                         : self->outcome->lingers ? ENDING_LINGERS
                                                  : ENDING_WHOLE);
+    undo_settings_record(&git_settings);
+    undo_end();
 }
 
 int supervise(const struct step_request *request, struct venue *venue,

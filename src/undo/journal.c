@@ -29,6 +29,16 @@ const char *journal_link_text(const struct undo_record *record)
     return record->path + strlen(record->path) + 1;
 }
 
+bool journal_record_is_change(const struct undo_record *record)
+{
+    const struct path_state *before = &record->before, *after = &record->after;
+
+    if (!state_same(before, after) || record->flags & RECORD_REWRITTEN)
+        return true;
+    return S_ISREG(before->mode) && !(before->digest && after->digest) &&
+           before->inode != after->inode;
+}
+
 struct version_name journal_version_name(const struct path_state *state)
 {
     struct version_name name;
@@ -43,6 +53,20 @@ static bool is_closed(int folder, const char *name)
     OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
 
     return fd >= 0 && !file_may_have_writer(fd);
+}
+
+/* `cp -p` can leave the size and the time as they were. */
+static bool is_rewritten(const struct undo_record *record, int parent, int folder)
+{
+    const int how = O_RDONLY | O_NONBLOCK | O_NOCTTY;
+
+    if (!S_ISREG(record->before.mode) || !state_same_content(&record->before, &record->after))
+        return false;
+    OWNED_FD kept = open_no_links(folder, journal_version_name(&record->before).text, how, 0);
+    if (kept < 0)
+        return false;
+    OWNED_FD now = open_no_links(parent, path_name(record->path), how, 0);
+    return !files_have_same_bytes(kept, now);
 }
 
 static void refresh(struct undo_record *record, struct path_reader *reader, int folder,
@@ -61,6 +85,8 @@ static void refresh(struct undo_record *record, struct path_reader *reader, int 
         return;
     record->after = now;
     record->flags &= ~RECORD_PENDING;
+    if (is_rewritten(record, reader->folder, folder))
+        record->flags |= RECORD_REWRITTEN;
     if (settles && (!S_ISREG(now.mode) || is_closed(reader->folder, name)))
         record->flags |= RECORD_SETTLED;
     if (!S_ISREG(now.mode) || !path_is_git_index(record->path))
@@ -75,7 +101,8 @@ void journal_refresh(struct undo_journal *journal, int folder, bool settles)
 {
     PATH_READER(reader);
 
-    journal_each(record, journal) refresh(record, &reader, folder, settles);
+    journal_each (record, journal)
+        refresh(record, &reader, folder, settles);
 }
 
 /* A file that is still in the workspace needs no keeping, and gzip refuses one with two links. */
@@ -95,11 +122,10 @@ bool journal_seal(struct undo_journal *journal, int folder)
     bool has_changed = journal->flags & JOURNAL_HAS_GAPS;
 
     journal_refresh(journal, folder, false);
-    journal_each(record, journal)
-    {
+    journal_each (record, journal) {
         if (journal->kept_bytes)
             drop_needless_link(record, folder);
-        has_changed |= !state_same(&record->before, &record->after);
+        has_changed |= journal_record_is_change(record);
     }
     journal->ended = time_now();
     journal->flags |= JOURNAL_SEALED;

@@ -12,6 +12,11 @@
 #define JOURNAL_FILE "journal"
 #define JOURNAL_MAGIC "sbxundo1"
 
+enum {
+    /* A folder's name is the step's id. A + follows it for the step's second journal. */
+    STEP_ID_LENGTH = 32,
+};
+
 enum journal_flag {
     JOURNAL_SEALED = 1,     /* the step has ended, and each `after` is final */
     JOURNAL_HAS_GAPS = 2,   /* some write has no record */
@@ -38,7 +43,8 @@ enum record_flag {
     RECORD_LINKED = 4,
     RECORD_COPIED = 8,
     RECORD_LOST = 16,
-    RECORD_FREED = 32, /* the inode's number may be another file's */
+    RECORD_FREED = 32,     /* the inode's number may be another file's */
+    RECORD_REWRITTEN = 64, /* the content has changed, though its size and time have not */
 };
 
 struct undo_record {
@@ -56,6 +62,8 @@ struct undo_record {
 /* The record after `previous`, or the first. NULL at the end, and at one that is damaged. */
 struct undo_record *journal_next(struct undo_journal *journal, struct undo_record *previous);
 const char *journal_link_text(const struct undo_record *record);
+
+bool journal_record_is_change(const struct undo_record *record);
 
 struct version_name {
     char text[40];

@@ -1,4 +1,5 @@
 sources += files(
+  'git_settings.c',
   'journal.c',
   'recorder.c',
   'state.c',

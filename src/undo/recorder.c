@@ -475,6 +475,23 @@ void undo_after(void)
     errno = problem;
 }
 
+void undo_was_rewritten(const char *path, const struct path_state *old, const char *text)
+{
+    if (!is_recorded(path, NULL))
+        return;
+    self.sole_folder = -1;
+    touch(path, old);
+    size_t offset = first_record_of(old);
+    if (offset && !(record_at(offset)->flags & RECORD_COPIED)) {
+        struct version_name name = journal_version_name(&record_at(offset)->before);
+        if (file_replace(self.folder, name.text, text, strlen(text)) < 0)
+            note_loss(path);
+        record_at(offset)->flags |= RECORD_COPIED;
+        self.journal->kept_bytes += strlen(text) + 1;
+    }
+    undo_after();
+}
+
 static void tell_loss(void)
 {
     if (self.loss[0])
@@ -489,6 +506,25 @@ void undo_pause(void)
     tell_loss();
 }
 
+static void close_journal(void)
+{
+    munmap(self.journal, self.capacity);
+    self.journal = NULL;
+    fd_close(&self.fd);
+    fd_close(&self.folder);
+    fd_close(&self.sealer_channel);
+    table_free(&self.by_path);
+    table_free(&self.by_inode);
+    buffer_free(&self.pending);
+}
+
+void undo_hand_over(void)
+{
+    if (self.journal)
+        close_journal();
+    self.id[STEP_ID_LENGTH] = '+';
+}
+
 void undo_end(void)
 {
     tell_loss();
@@ -499,19 +535,12 @@ void undo_end(void)
     uint64_t length = self.journal->length, bytes = length + self.journal->kept_bytes;
     if (self.sealer > 0 && shutdown(self.sealer_channel, SHUT_RDWR) == 0)
         TEMP_FAILURE_RETRY(waitpid(self.sealer, NULL, 0));
-    munmap(self.journal, self.capacity);
-    self.journal = NULL;
     if (!has_changed)
         tree_remove(AT_FDCWD, path_join(undo_store_path(self.workspace), self.id));
     else if (ftruncate(self.fd, (off_t)length) < 0)
         bytes += self.capacity - length;
     flock(self.fd, LOCK_UN);
-    fd_close(&self.fd);
-    fd_close(&self.folder);
-    fd_close(&self.sealer_channel);
-    table_free(&self.by_path);
-    table_free(&self.by_inode);
-    buffer_free(&self.pending);
+    close_journal();
     if (has_changed)
         undo_store_grew(bytes);
 }

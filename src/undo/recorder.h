@@ -4,10 +4,12 @@
  * A process runs one step, so it has one recorder, which one thread uses. A child that takes the
  * step over after a fork just goes on with it. Before undo_begin() the calls do nothing. None fails
  * or changes errno: a write that cannot be recorded goes on, and undo_end() says what is missing.
+ * The supervisor begins, pauses and ends the recording. The broker only reports the writes.
  */
 #pragma once
 
-#include <stdbool.h>
+#include "undo/state.h"
+
 #include <sys/stat.h>
 
 enum undo_kind {
@@ -41,8 +43,13 @@ void undo_after(void);
  */
 void undo_before_replacing(const char *path);
 
+/* For a file that has been changed already, with the state and the text that it had. */
+void undo_was_rewritten(const char *path, const struct path_state *old, const char *text);
+
 /* The command has ended and left processes. Call it before the fork of the one that serves them. */
 void undo_pause(void);
+/* In the parent, after that fork. What it records from now on goes to a second journal. */
+void undo_hand_over(void);
 /* The last of the step's processes has ended, and all that sbx writes for it is written. */
 void undo_end(void);
 

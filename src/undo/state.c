@@ -138,6 +138,19 @@ uint64_t state_index_digest(int folder, const char *name)
     return digest;
 }
 
+bool files_have_same_bytes(int one, int other)
+{
+    char a[32768], b[sizeof a];
+
+    for (off_t at = 0;; at += sizeof a) {
+        ssize_t length = pread(one, a, sizeof a, at);
+        if (length < 0 || pread(other, b, sizeof b, at) != length || memcmp(a, b, length) != 0)
+            return false;
+        if (length < (ssize_t)sizeof a)
+            return true;
+    }
+}
+
 /*
  * The kernel grants a read lease only on a file that nobody has open for writing. An open during
  * the lease sends a signal, so that is made one which a process ignores by default.

@@ -196,8 +196,7 @@ static uint64_t drop_files(struct stored_step *step, enum drop_order order, uint
     if (journal->length > bytes.length ||
         readlinkat(folder, "../" WORKSPACE_LINK, workspace, sizeof workspace - 1) < 0)
         return 0;
-    journal_each(record, journal)
-    {
+    journal_each (record, journal) {
         struct version_name name = journal_version_name(&record->before);
         bool is_output = undo_store_is_build_output(path_under(record->path, workspace) ?: "");
         if (!S_ISREG(record->before.mode) || (order != DROP_ANY && !is_output) ||

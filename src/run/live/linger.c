@@ -5,6 +5,7 @@
 #include "base/title.h"
 #include "box/store.h"
 #include "run/site.h"
+#include "undo/recorder.h"
 
 #include <errno.h>
 #include <string.h>
@@ -136,6 +137,7 @@ void linger(struct venue *venue, struct limit_watch *limits, struct calls *calls
     else if (loop_run(venue->loop, &error) < 0)
         say_ended(error.text);
     calls_stop(calls, false);
+    undo_end();
 
     const struct cgroup *cgroup = &limits->enforcement->cgroup;
     if (cgroup->path && cgroup->holds[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
