@@ -1,6 +1,6 @@
 #include "run/calls/restarter.h"
 
-#ifdef __x86_64__
+#if RESTARTER_IS_POSSIBLE
 
 #include "base/fd.h"
 
@@ -314,6 +314,15 @@ int restarter_run(const struct calls *calls, int channel)
         if (ready[1].revents && read(ready[1].fd, &info, sizeof info) < 0 && errno != EAGAIN)
             return 1;
     }
+}
+
+#else
+
+int restarter_run(const struct calls *calls, int channel)
+{
+    (void)calls;
+    (void)channel;
+    return 1;
 }
 
 #endif

@@ -10,8 +10,15 @@
 
 #include "run/calls/calls.h"
 
+/* Elsewhere the kernel settles how a call restarts before a tracer hears of the signal. */
+#ifdef __x86_64__
+#define RESTARTER_IS_POSSIBLE true
+#else
+#define RESTARTER_IS_POSSIBLE false
+#endif
+
 /*
- * The life of a fork of the supervisor, on x86-64. `channel` brings a `struct call` for each
+ * The life of a fork of the supervisor. `channel` brings a `struct call` for each
  * rt_sigaction that installs such a handler, and for each ptrace that begins tracing. The restarter
  * answers them. It ends with the channel, which lets go of every thread.
  */

@@ -1,7 +1,5 @@
 #include "run/calls/restarts.h"
 
-#ifdef __x86_64__
-
 #include "base/fd.h"
 #include "base/path.h"
 #include "run/calls/restarter.h"
@@ -48,6 +46,8 @@ static int start_restarter(struct restarts *self)
 {
     int ends[2];
 
+    if (!RESTARTER_IS_POSSIBLE)
+        return -1;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
     pid_t pid = fork();
@@ -170,14 +170,3 @@ struct call_service *restarts_new(const struct calls *calls)
                                            .bits = ~(uint32_t)(PTRACE_ATTACH | PTRACE_SEIZE)});
     return &self->service;
 }
-
-#else
-
-/* Elsewhere the kernel settles how a call restarts before a tracer hears of the signal. */
-struct call_service *restarts_new(const struct calls *calls)
-{
-    (void)calls;
-    return NULL;
-}
-
-#endif

@@ -8,8 +8,5 @@
 
 #include "run/calls/calls.h"
 
-/*
- * It looks at what the other services hold, so it must be made last. NULL if that is only calls
- * with rare arguments, and on an architecture where it cannot be done.
- */
+/* It looks at what the others hold, so it is made last. NULL if they hold only rare arguments. */
 struct call_service *restarts_new(const struct calls *calls);
