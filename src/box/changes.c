@@ -168,6 +168,34 @@ static const char *obstacle_of(const struct entry *entry)
     return NULL;
 }
 
+static bool has_name(const struct entry *folder, const entry_list *children, const char *name)
+{
+    list_each (entry, children)
+        if ((*entry)->staged.st_mode && strcmp((*entry)->name, name) == 0)
+            return true;
+    return entry_has_on_host(folder, name);
+}
+
+/* `children` are the folder's staged names. */
+static const struct place *find_place(const struct entry *folder, const entry_list *children,
+                                      const struct place *parent)
+{
+    struct place *place = arena_alloc(sizeof *place);
+    bool is_top = parent ? strcmp(folder->name, ".git") == 0 : folder->root->is_git;
+
+    *place = (struct place){folder, parent, is_top, false, parent ? parent->dot_git : NULL};
+    if (entry_has_on_host(folder, "HEAD"))
+        place->was_git =
+            entry_has_on_host(folder, "objects") || entry_has_on_host(folder, "commondir");
+    if (!is_top && has_name(folder, children, "HEAD"))
+        place->is_git =
+            has_name(folder, children, "objects") || has_name(folder, children, "commondir");
+    /* Only there are changes summed up, or a step could hide its work in a mock git folder. */
+    if (is_top || (place->is_git && place->dot_git))
+        place->dot_git = place;
+    return place;
+}
+
 static int search_folder(struct search *search, const struct entry *folder,
                          const struct place *parent, struct above above);
 
@@ -223,7 +251,7 @@ static int search_folder(struct search *search, const struct entry *folder,
 
     if (touched_children(&search->changes->touched, folder, true, &children, search->error) < 0)
         return -1;
-    const struct place *place = guarded_place(folder, &children, parent);
+    const struct place *place = find_place(folder, &children, parent);
     ref_changes_find(search->changes, place, &children);
     list_each (entry, &children) {
         if (search->stops_early && search->changes->files.count > before)
@@ -252,14 +280,8 @@ static int search_roots(struct box *box, struct search *search)
 int changes_find(struct box *box, struct changes *changes, struct error *error)
 {
     if (search_roots(box, &(struct search){changes, false, error}) < 0 ||
-        layers_guards(box, &changes->guards, error) < 0)
+        guarded_find(changes, error) < 0)
         return -1;
-    list_each (change, &changes->files) {
-        void *mark = arena_mark();
-        change->guard = guarded_reason(changes, change);
-        if (!change->guard)
-            arena_rewind(mark);
-    }
     ref_changes_judge(changes);
     settings_find(changes);
     return 0;
@@ -267,6 +289,7 @@ int changes_find(struct box *box, struct changes *changes, struct error *error)
 
 void changes_close(struct changes *changes)
 {
+    guarded_close(changes);
     touched_close(&changes->touched);
 }
 
@@ -275,6 +298,8 @@ static int fail_if_changed(struct box *box, struct error *error)
     CHANGES(changes);
 
     if (search_roots(box, &(struct search){&changes, true, error}) < 0)
+        return -1;
+    if (guarded_open(&changes, error) < 0)
         return -1;
     settings_find(&changes);
     bool has_any = changes.files.count || changes.settings.count || changes.refs.count;
@@ -333,18 +358,6 @@ int changes_choose(struct changes *changes, const string_list *paths, struct err
             change->is_chosen = below->is_chosen;
     }
     return 0;
-}
-
-const struct change *changes_at(const struct changes *changes, const char *path)
-{
-    for (size_t at = 0; at < changes->files.count;) {
-        const struct change *change = &changes->files.items[at];
-        const char *rest = path_under(path, change->entry->path);
-        if (rest && !rest[0])
-            return change;
-        at = rest ? at + 1 : change->end;
-    }
-    return NULL;
 }
 
 const char *changes_shown(const struct changes *changes, const char *path)

@@ -11,7 +11,6 @@ struct place {
     const struct place *parent;
     bool is_git, was_git;        /* git would take it for its own: after an apply, and before */
     const struct place *dot_git; /* the nearest git folder, if this lies in a .git */
-    string_list obeyed; /* if it is a work tree: the hooks and files that its settings name */
 };
 
 struct change {
@@ -44,8 +43,9 @@ struct ref_change {
 
 struct changes {
     struct touched touched;
-    struct staged_guards *guards;
-    LIST(struct change) files; /* a folder is followed by what is beneath it */
+    struct classifier *classifier;
+    const struct tree_view *view; /* of the host after an apply */
+    LIST(struct change) files;    /* a folder is followed by what is beneath it */
     LIST(struct setting_change) settings;
     LIST(struct ref_change) refs;
     entry_list settled;  /* staged, and the same on the host */
@@ -62,7 +62,6 @@ void changes_close(struct changes *changes);
 
 /* Chooses those at or beneath the paths, or all if there is none. A path with none is an error. */
 int changes_choose(struct changes *changes, const string_list *paths, struct error *error);
-const struct change *changes_at(const struct changes *changes, const char *path);
 
 /* Whether a locked box has anything to apply. True where that cannot be told. */
 bool box_has_changes(struct box *box);

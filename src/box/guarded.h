@@ -1,14 +1,10 @@
-/*
- * Which staged changes the host would run or obey. The rules are those of the sweep (src/guard/),
- * asked of the tree as it would be after an apply, and at any depth.
- */
+/* Which staged changes need --guarded: the classifier's answer, for the tree after an apply. */
 #pragma once
 
 #include "box/changes.h"
 
-/* `children` are the folder's staged names. */
-const struct place *guarded_place(const struct entry *folder, const entry_list *children,
-                                  const struct place *parent);
-
-/* Why a change needs --guarded, or NULL. All changes must have been found. */
-const char *guarded_reason(const struct changes *changes, const struct change *change);
+/* Once all changes have been found: sets `classifier` and `view`, and each change's `guard`. */
+int guarded_find(struct changes *changes, struct error *error);
+/* The same two alone. Nothing is judged. */
+int guarded_open(struct changes *changes, struct error *error);
+void guarded_close(struct changes *changes);

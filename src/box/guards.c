@@ -1,27 +1,24 @@
 /*
- * BOX/guards holds a file for each different set of guards, named by its hash. A rule is a letter
- * and a path, a NUL, a glob and a NUL.
+ * BOX/guards holds a file for each different set of guards, named by its hash. It starts with its
+ * version and two NULs. A rule is the letter of its kind and a path, a NUL, a glob and a NUL.
  */
 #include "base/digest.h"
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
-#include "base/glob.h"
 #include "base/path.h"
 #include "box/layers.h"
 #include "box/roots.h"
-#include "guard/survey.h"
+#include "guard/classifier/classifier.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
+#define VERSION "2"
+
 enum {
     MOST_BYTES = 64 << 20,
-};
-
-struct staged_guards {
-    LIST(guard_rule_list) sets;
 };
 
 static const char *folder_of(const struct box *box)
@@ -29,60 +26,59 @@ static const char *folder_of(const struct box *box)
     return path_join(box->folder, "guards");
 }
 
-static int store(const struct box *box, const guard_rule_list *rules, struct error *error)
+static int store(const struct box *box, const struct buffer *text, struct error *error)
 {
-    BUFFER(text, MOST_BYTES);
+    const char *path = path_join(folder_of(box), digest_hex(buffer_string(text), text->length));
 
-    list_each (rule, rules)
-        buffer_format(&text, "%c%s%c%s%c", rule->lifts ? 'u' : 'g', rule->path, 0, rule->glob, 0);
-    const char *path = path_join(folder_of(box), digest_hex(buffer_string(&text), text.length));
-    if (text.full)
+    if (text->full)
         return fail(error, "box %s cannot remember so many guards", box->name);
     if (access(path, F_OK) < 0 &&
         (folder_make(folder_of(box)) < 0 ||
-         file_replace(AT_FDCWD, path, buffer_string(&text), text.length) < 0))
+         file_replace(AT_FDCWD, path, buffer_string(text), text->length) < 0))
         return fail_errno(error, "cannot write %s", path);
     return 0;
 }
 
+static void put_rule(struct buffer *text, enum rule_kind kind, const char *path, const char *glob)
+{
+    buffer_format(text, "%c%s%c%s%c", kind, path, 0, glob, 0);
+}
+
+/* The plan spells one of the default names as a glob for any depth. */
+static const char *default_name(const struct plan *plan, const struct guard_rule *rule)
+{
+    const char *name = path_under(rule->glob, "**");
+
+    list_each (item, &plan->survey->items)
+        if (name && !rule->lifts && item->kind == SURVEY_NAME && strcmp(item->detail, name) == 0)
+            return name;
+    return NULL;
+}
+
 int guards_remember(const struct box *box, const struct plan *plan, struct error *error)
 {
-    return store(box, &plan->guards, error);
-}
+    BUFFER(text, MOST_BYTES);
 
-int guards_inherit(const struct box *from, const struct box *to, struct error *error)
-{
-    struct staged_guards *guards;
-
-    if (layers_guards(from, &guards, error) < 0)
-        return -1;
-    list_each (set, &guards->sets)
-        if (store(to, set, error) < 0)
-            return -1;
-    return 0;
-}
-
-static guard_rule_list parse(const struct buffer *text)
-{
-    guard_rule_list rules = {0};
-
-    for (size_t at = 0; at < text->length;) {
-        const char *path = text->data + at;
-        at += strlen(path) + 1;
-        const char *glob = at < text->length ? text->data + at : "";
-        at += strlen(glob) + 1;
-        if (path[0] && path[1] == '/')
-            list_push(&rules, (struct guard_rule){arena_string(path + 1), arena_string(glob),
-                                                  path[0] == 'u'});
+    buffer_format(&text, VERSION "%c%c", 0, 0);
+    list_each (rule, &plan->guards) {
+        const char *name = default_name(plan, rule);
+        if (name)
+            put_rule(&text, RULE_NAME, rule->path, name);
+        else
+            put_rule(&text, rule->lifts ? RULE_UNGUARD : RULE_GUARD, rule->path, rule->glob);
     }
-    return rules;
+    list_each (item, &plan->survey->items)
+        if (item->kind == SURVEY_PROTECTED && plan->stages.count)
+            put_rule(&text, RULE_PROTECT, item->path, "");
+    return store(box, &text, error);
 }
 
-int layers_guards(const struct box *box, struct staged_guards **guards, struct error *error)
+typedef int set_reader(void *context, const struct buffer *text, struct error *error);
+
+static int read_sets(const struct box *box, set_reader *take, void *context, struct error *error)
 {
     OWNED_DIR dir = dir_open(folder_of(box));
 
-    *guards = arena_alloc(sizeof **guards);
     if (!dir)
         return fail_errno(error, "cannot read %s", folder_of(box));
     for (const struct dirent *entry; (entry = dir_next(dir));) {
@@ -91,69 +87,49 @@ int layers_guards(const struct box *box, struct staged_guards **guards, struct e
             continue;
         if (file_read(dir->fd, entry->d_name, &text) < 0)
             return fail_errno(error, "cannot read %s/%s", folder_of(box), entry->d_name);
-        list_push(&(*guards)->sets, parse(&text));
+        if (take(context, &text, error) < 0)
+            return -1;
     }
     return 0;
 }
 
-/* Spares most paths the matching of most globs. */
-static bool may_cover(const struct guard_rule *rule, const char *path)
+static int copy_set(void *box, const struct buffer *text, struct error *error)
 {
-    const char *name = path_name(rule->glob);
-
-    return strpbrk(name, "*?[\\") || strstr(path, name);
+    return store(box, text, error);
 }
 
-static const struct guard_rule *last_to_cover(const guard_rule_list *rules, const char *path)
+int guards_inherit(const struct box *from, const struct box *to, struct error *error)
 {
-    void *mark = arena_mark();
-    const struct guard_rule *found = NULL;
-
-    for (size_t i = rules->count; !found && i--;)
-        if (may_cover(&rules->items[i], path) &&
-            survey_lift_covers(rules->items[i].path, rules->items[i].glob, path))
-            found = &rules->items[i];
-    arena_rewind(mark);
-    return found;
+    return read_sets(from, copy_set, (void *)to, error);
 }
 
-bool layers_is_guarded(const struct staged_guards *guards, const char *path)
+/*
+ * A set with no version is 0.1.0's, which did not tell policy files and wiring from other
+ * guards. So no content passes any of its guards, as none did then.
+ */
+static int add_set(void *classifier, const struct buffer *text, struct error *error)
 {
-    list_each (set, &guards->sets) {
-        const struct guard_rule *rule = last_to_cover(set, path);
-        if (rule && !rule->lifts)
-            return true;
+    const char *end = buffer_string(text) + text->length;
+    bool tells_kinds = strcmp(buffer_string(text), VERSION) == 0;
+
+    (void)error;
+    classifier_begin_rules(classifier);
+    for (const char *at = buffer_string(text); at < end;) {
+        const char *rule = at, *glob = rule + strlen(rule) + 1;
+        if (glob >= end)
+            glob = "";
+        at += strlen(rule) + strlen(glob) + 2;
+        if (!rule[0] || rule[1] != '/')
+            continue;
+        bool is_known = rule[0] == RULE_UNGUARD ||
+                        (tells_kinds && (rule[0] == RULE_GUARD || rule[0] == RULE_NAME));
+        classifier_add_rule(classifier, is_known ? (enum rule_kind)rule[0] : RULE_PROTECT,
+                            arena_string(rule + 1), arena_string(glob));
     }
-    return false;
+    return 0;
 }
 
-static bool leads_to(const struct guard_rule *rule, const char *path)
+int layers_guards(const struct box *box, struct classifier *classifier, struct error *error)
 {
-    const char *rest = path_under(path, rule->path);
-
-    for (const char *slash = rule->glob; rest && (slash = strchr(slash, '/')); slash++) {
-        const char *folder = arena_slice(rule->glob, slash - rule->glob);
-        if (strcmp(path_name(folder), "**") != 0 && glob_matches(folder, rest))
-            return true;
-    }
-    return path_under(rule->path, path);
-}
-
-bool layers_leads_to_guard(const struct staged_guards *guards, const char *path)
-{
-    list_each (set, &guards->sets)
-        list_each (rule, set)
-            if (!rule->lifts && leads_to(rule, path))
-                return !layers_is_unguarded(guards, path);
-    return false;
-}
-
-bool layers_is_unguarded(const struct staged_guards *guards, const char *path)
-{
-    list_each (set, &guards->sets) {
-        const struct guard_rule *rule = last_to_cover(set, path);
-        if (!rule || !rule->lifts)
-            return false;
-    }
-    return guards->sets.count;
+    return read_sets(box, add_set, classifier, error);
 }

@@ -61,19 +61,11 @@ int layers_drop_config(const struct box *box, const char *folder, struct error *
 int layers_settle_config(const struct box *box, const char *folder, const char *given,
                          struct error *error);
 
-/* The guards and unguards of every step that the box has had, those found from git included. */
-struct staged_guards;
+struct classifier;
 
-int layers_guards(const struct box *box, struct staged_guards **guards, struct error *error);
-/*
- * Whether a host path was guarded in some step, or lies in a folder that was. The default profile's
- * names count at any depth.
+/* Adds the guards and unguards of every step that the box has had, those found from git included.
  */
-bool layers_is_guarded(const struct staged_guards *guards, const char *path);
-/* Whether a link at this path could put other files at a guarded one beneath it. */
-bool layers_leads_to_guard(const struct staged_guards *guards, const char *path);
-/* Whether every step's policy unguarded it. */
-bool layers_is_unguarded(const struct staged_guards *guards, const char *path);
+int layers_guards(const struct box *box, struct classifier *classifier, struct error *error);
 
 /* The box's snapshots, oldest first. This needs no lock. */
 string_list layers_snapshots(const struct box *box);

@@ -7,6 +7,7 @@
 #include "box/ref_sides.h"
 #include "box/settings.h"
 #include "box/transfer.h"
+#include "guard/classifier/classifier.h"
 
 #include <errno.h>
 #include <string.h>
@@ -169,7 +170,7 @@ static void clear_folder_conflicts(struct changes *changes, const struct ref_cha
 void ref_changes_judge(struct changes *changes)
 {
     list_each (change, &changes->refs) {
-        if (change->update && layers_is_guarded(changes->guards, change->path))
+        if (change->update && classifier_has_guard(changes->classifier, change->path))
             change->guard = "it lies in a guarded folder";
         if (!change->update && !change->obstacle)
             clear_folder_conflicts(changes, change);

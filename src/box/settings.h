@@ -15,9 +15,3 @@ int settings_settle(const struct box *box, const struct setting_change *setting,
                     struct error *error);
 /* Removes the locks that a killed apply left. */
 void settings_unlock(const struct box *box);
-
-/* For a configuration that is among the staged files: why it needs --guarded, or NULL. */
-const char *settings_reason(const struct changes *changes, const struct change *change);
-
-/* A path from a real folder, cleaned; or NULL if a ".." follows a name, which may be a link. */
-const char *settings_plain_path(const char *folder, const char *text);

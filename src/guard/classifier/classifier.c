@@ -10,6 +10,7 @@
 #include "base/sorted.h"
 #include "git/obeyed.h"
 #include "guard/classifier/content.h"
+#include "guard/trust/trust.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -99,11 +100,6 @@ struct classifier *classifier_from_survey(const struct survey *survey)
 bool classifier_has_guard(const struct classifier *classifier, const char *path)
 {
     return name_rules_match(&classifier->rules, path).is_guarded;
-}
-
-void classifier_set_trust(struct classifier *classifier, struct trust_source trust)
-{
-    classifier->trust = trust;
 }
 
 /* All that is known of a path without its content. */
@@ -203,41 +199,34 @@ static bool has_other_name(const struct question *question)
            status.st_nlink > 1;
 }
 
-static bool trust_has(const struct classifier *classifier, const struct proposed_change *change)
+static bool trust_has(const struct proposed_change *change)
 {
-    const struct trust_source *trust = &classifier->trust;
-    bool is_readable = change->link_text || lseek(change->content, 0, SEEK_SET) == 0;
+    struct guarded_content content = {change->mode, change->link_text, change->content};
 
-    return trust->has && is_readable &&
-           trust->has(trust->context, change->path, change->link_text ? -1 : change->content,
-                      change->link_text);
+    return trust_has_content(change->path, &content);
 }
 
-static enum walk_choice stop_at_untrusted(void *context, const char *path,
-                                          const struct stat *status)
+static enum walk_choice stop_at_untrusted(void *view, const char *path, const struct stat *status)
 {
-    const struct question *question = context;
     struct proposed_change change;
 
     if (S_ISDIR(status->st_mode))
         return WALK_ON;
-    OWNED_FD content = describe(question->view, path, &change);
-    return content >= 0 && trust_has(question->classifier, &change) ? WALK_ON : WALK_STOP;
+    OWNED_FD content = describe(view, path, &change);
+    return content >= 0 && trust_has(&change) ? WALK_ON : WALK_STOP;
 }
 
-static bool is_trusted_tree(struct classifier *classifier, const struct tree_view *view,
-                            const char *path)
+static bool is_trusted_tree(const struct tree_view *view, const char *path)
 {
-    struct question question = {.classifier = classifier, .view = view};
     struct stat status;
 
-    if (view->base && !is_trusted_tree(classifier, view->base, path))
+    if (view->base && !is_trusted_tree(view->base, path))
         return false;
     if (!view->status(view, path, &status))
         return true;
     if (S_ISDIR(status.st_mode))
-        return tree_view_walk(view, path, stop_at_untrusted, &question);
-    return stop_at_untrusted(&question, path, &status) == WALK_ON;
+        return tree_view_walk(view, path, stop_at_untrusted, (void *)view);
+    return stop_at_untrusted((void *)view, path, &status) == WALK_ON;
 }
 
 static bool has_link_above(const struct question *question, const char *path)
@@ -259,7 +248,7 @@ static bool leads_to_trusted(const struct question *question)
         return false;
     if (!path_under_any(target, &classifier->roots) || classifier_has_guard(classifier, target))
         return true;
-    if (!is_trusted_tree(classifier, question->view, target))
+    if (!is_trusted_tree(question->view, target))
         return false;
     aliases_add(classifier, target);
     return true;
@@ -269,16 +258,11 @@ static bool is_trusted(const struct question *question)
 {
     const struct proposed_change *change = question->change;
 
-    if (!change->mode) {
-        struct proposed_change old;
-        OWNED_FD content = describe(question->view->base, change->path, &old);
-        return (content >= 0 || old.link_text) && trust_has(question->classifier, &old);
-    }
+    if (!change->mode)
+        return trust_has_present(change->path);
     if (S_ISLNK(change->mode))
-        return change->link_text && trust_has(question->classifier, change) &&
-               leads_to_trusted(question);
-    return S_ISREG(change->mode) && !has_other_name(question) &&
-           trust_has(question->classifier, change);
+        return change->link_text && trust_has(change) && leads_to_trusted(question);
+    return S_ISREG(change->mode) && !has_other_name(question) && trust_has(change);
 }
 
 /* Whether the change is harmless at a name whose content would be obeyed. */
@@ -384,13 +368,9 @@ static struct objection objection_if(bool holds, const char *reason)
     return (struct objection){.reason = holds ? reason : NULL};
 }
 
-/* A hook that the user has turned off stays off, whoever wrote it. */
 static struct objection objection_to_program(const struct question *question, const char *reason)
 {
-    mode_t old = question->replaces;
-    bool is_turned_on = S_ISREG(old) && !(old & 0111) && question->change->mode & 0111;
-
-    return (struct objection){brings_no_content(question) ? NULL : reason, NULL, !is_turned_on};
+    return (struct objection){brings_no_content(question) ? NULL : reason, NULL, true};
 }
 
 static struct objection objection_in_role(const struct question *question, const struct role *role)

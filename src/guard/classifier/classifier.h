@@ -44,15 +44,6 @@ void classifier_add_rule(struct classifier *classifier, enum rule_kind kind, con
 /* Whether a rule guards a path, whatever git makes of it. */
 bool classifier_has_guard(const struct classifier *classifier, const char *path);
 
-/* What the user had or has accepted. Until a classifier is given one, nothing is trusted. */
-struct trust_source {
-    /* `link_text` is NULL for a file, and `content` is -1 for a link. */
-    bool (*has)(void *context, const char *path, int content, const char *link_text);
-    void *context;
-};
-
-void classifier_set_trust(struct classifier *classifier, struct trust_source trust);
-
 enum sensitivity {
     SENSITIVITY_ORDINARY,
     SENSITIVITY_DEEP,      /* may be live while the step runs, and is judged when it ends */

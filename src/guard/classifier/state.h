@@ -20,7 +20,6 @@ struct classifier {
     const char *workspace;
     string_list roots;
     name_rule_sets rules;
-    struct trust_source trust;
 
     /* These three come from a survey. */
     struct timespec began;
