@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-    BOX_PROTOCOL = 9, /* raise it with any change here, or in what a step packs for a box */
+    BOX_PROTOCOL = 10, /* raise it with any change here, or in what a step packs for a box */
 };
 
 struct box_request {
@@ -36,7 +36,8 @@ struct box_note {
         NOTE_STATUS,  /* numbers: processes, running steps, whether paused */
         NOTE_WELCOME, /* numbers: uid, gid, real_root, proxied loopback, has_overlay, is_root,
                          whether it has an image, maps_everyone; texts: home, start, $SBX_POLICY,
-                         "display" or "", "checked" or ""; carries the handles */
+                         "display" or "", "checked" or ""; carries the handles, and for a step its
+                         leader's channel and, if checked, broker/shared_plan.h */
         NOTE_SAY,     /* number: its verbosity */
         NOTE_DENIAL,  /* texts: kind, target, why, fix */
         NOTE_HELD,

@@ -1,3 +1,12 @@
 sources += files(
+  'availability.c',
+  'broker.c',
+  'lookup.c',
+  'perform.c',
+  'request.c',
+  'shared_plan.c',
+  'thread.c',
+  'trees.c',
+  '../run/calls/checked.c',
 )
 subdir('rules')

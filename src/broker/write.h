@@ -2,7 +2,7 @@
  * One change that a step asks to make in a tree of the host's, as the broker has resolved it. The
  * broker shows it to the guards and to undo, before and after it makes the call:
  *
- *     guarded_writes_before(), undo_before(), the call, undo_after(), guarded_writes_after()
+ *     guarded_writes_before(), undo_before(), the call, undo_after()
  *
  * The hooks run one at a time, with sbx's own rights and view of the host, while the step's thread
  * waits. Whatever is here is gone when the last returns, and the broker may rewind the arena then.
@@ -29,7 +29,7 @@ enum write_kind {
 /* A name in a folder. Links that the call follows have been followed. */
 struct write_target {
     int folder;            /* O_PATH, on the step's own mount: what is read-only there stays so */
-    const char *name;      /* one component. "." for a chmod of a tree's own root. */
+    const char *name;      /* one component */
     const char *host_path; /* absolute, with no link in it */
     const char *path;      /* the same as the step sees it, which differs under `bind-write` */
     struct stat before;    /* of the name itself; st_mode is 0 if it is missing */
@@ -42,7 +42,7 @@ struct write {
     struct write_target source;
     int source_file;       /* of a link: O_PATH of the very file that gets the name; else -1 */
     int flags;             /* of open(2) or renameat2(2) */
-    mode_t mode;           /* as asked for. With the file's type for a mknod. */
+    mode_t mode;           /* less the umask. With the file's type for a mknod. */
     mode_t umask;          /* the caller's, if the call may make a file */
     off_t length;          /* of a truncation */
     const char *link_text; /* of a symlink */
@@ -51,15 +51,4 @@ struct write {
     /* For the hooks that come after the call: */
     int problem; /* its errno value, or 0 */
     int opened;  /* of an open that succeeded: the step's descriptor, still the broker's; else -1 */
-};
-
-/* What the guards say before a write. A zeroed one lets it go on. */
-struct write_decision {
-    enum {
-        WRITE_GOES_ON,
-        WRITE_FAILS,   /* with `problem`. No other hook is called. */
-        WRITE_IS_DONE, /* the guards have seen to it. No other hook is called. */
-    } kind;
-    int problem;
-    int fd; /* of an open that is done: the broker hands it to the step, and closes it */
 };

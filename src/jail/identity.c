@@ -228,8 +228,19 @@ static int drop_groups(void)
     return 0;
 }
 
+static bool is_acting;
+
+static bool has_capabilities(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+
+    return capget(&header, sets) < 0 || sets[0].permitted || sets[1].permitted;
+}
+
 static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 {
+    is_acting = true;
     setfsgid(gid);
     setfsuid(uid);
     /* These report no failure, but return the id that was in force. */
@@ -243,6 +254,9 @@ static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 
 int identity_act_as_step(const struct plan *plan)
 {
+    /* An ordinary user has the step's rights already. */
+    if (plan->uid != 0 && !plan->maps_everyone && !has_capabilities())
+        return 0;
     /* As in identity_assume(). With root's group, a chmod could make a file setgid root. */
     if (plan->maps_everyone && drop_groups() < 0)
         return -1;
@@ -258,6 +272,9 @@ void identity_act_as_self(void)
 {
     int problem = errno;
 
+    if (!is_acting)
+        return;
+    is_acting = false;
     setfsuid(geteuid());
     setfsgid(getegid());
     use_capabilities(UINT64_MAX);

@@ -16,6 +16,7 @@ enum {
     WRITE_FILE = 1 << 1,
     READ_FILE = 1 << 2,
     READ_DIR = 1 << 3,
+    MAKE_SOCKET = 1 << 9,
     REFER = 1 << 13,
     UP_TO_REFER = (1 << 14) - 1, /* version 2; version 1 forbids renames across folders */
     TRUNCATE = 1 << 14,          /* version 3 */
@@ -37,6 +38,7 @@ struct __attribute__((packed)) path_beneath {
 struct ruleset {
     int fd;
     uint64_t handled;
+    bool is_for_display;
 };
 
 int landlock_version(void)
@@ -55,21 +57,37 @@ static int allow(const struct ruleset *ruleset, int fd, uint64_t access)
     return (int)syscall(SYS_landlock_add_rule, ruleset->fd, RULE_PATH_BENEATH, &rule, 0);
 }
 
-static uint64_t access_for(const struct mount *mount)
+bool landlock_covers_truncation(void)
+{
+    return landlock_version() >= 3;
+}
+
+bool landlock_leaves_to_broker(const struct plan *plan, const struct mount *mount)
+{
+    if (!plan->is_checked || !mount_is_writable(mount))
+        return false;
+    const char *path = mount_writable_path(mount);
+    list_each (other, &plan->mounts)
+        if (mount_writes_host(other) && path_under(other->path, path))
+            return true;
+    return false;
+}
+
+static uint64_t access_for(const struct mount *mount, bool is_brokered)
 {
     uint64_t access = mount->parent ? 0 : EXECUTE | READ_FILE | READ_DIR;
+    /* A copy's folder is sbx's own, and saving takes a temporary file in it. */
+    const bool is_folder = S_ISDIR(mount->mode) || mount->copy;
 
     /* The display's server is in another domain. */
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, DISPLAY_FOLDER) == 0)
         access |= RESOLVE_UNIX;
+    /* A socket holds nothing that the host would run, and only its own process can bind it. */
+    if (is_brokered)
+        return access | (is_folder ? MAKE_SOCKET : 0);
+    if (mount_is_writable(mount))
+        return access | TRUNCATE | (is_folder ? UP_TO_REFER : WRITE_FILE);
     switch (mount->kind) {
-    case MOUNT_WRITE:
-    case MOUNT_SCRATCH:
-    case MOUNT_CACHE:
-    case MOUNT_PRIVATE:
-    case MOUNT_KEPT:
-    case MOUNT_IMAGE:
-        return access | TRUNCATE | (S_ISDIR(mount->mode) ? UP_TO_REFER : WRITE_FILE);
     case MOUNT_DEVICE:
     case MOUNT_PTYS:
     case MOUNT_PROC:
@@ -96,12 +114,14 @@ static int add_rules(const struct ruleset *ruleset, const struct plan *plan, con
                      size_t fd_count, struct error *error)
 {
     list_each (mount, &plan->mounts) {
-        if (!(access_for(mount) & ruleset->handled))
+        bool is_brokered = landlock_leaves_to_broker(plan, mount);
+        if (ruleset->is_for_display && mount->kind != MOUNT_WRITE &&
+            strcmp(mount->path, "/tmp") == 0)
+            is_brokered = false;
+        uint64_t access = access_for(mount, is_brokered);
+        if (!(access & ruleset->handled))
             continue;
-        /* A copy's folder is sbx's own, and saving takes a temporary file in it. */
-        const char *path = mount->copy ? path_parent(mount->path) : mount->path;
-        uint64_t access = access_for(mount) | (mount->copy ? UP_TO_REFER : 0);
-        OWNED_FD place = open_no_links(AT_FDCWD, path, O_PATH, 0);
+        OWNED_FD place = open_no_links(AT_FDCWD, mount_writable_path(mount), O_PATH, 0);
         /* A stage may no longer have it. */
         if ((place < 0 || allow(ruleset, place, access) < 0) && !mount->automatic && !mount->stage)
             return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
@@ -112,7 +132,8 @@ static int add_rules(const struct ruleset *ruleset, const struct plan *plan, con
     return 0;
 }
 
-int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error)
+static int confine(const struct plan *plan, const int *fds, size_t fd_count, bool is_for_display,
+                   struct error *error)
 {
     int version = landlock_version();
     struct ruleset_attributes attributes = {
@@ -125,13 +146,15 @@ int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, s
     /* A box cannot know its steps' descriptors, and only those lead to files outside the root. */
     if (!fds && !fd_count)
         attributes.files &= ~(uint64_t)READ_FILE;
+    if (plan->is_checked && (version < 2 || plan->nested))
+        return fail(error, "checked writes need Landlock (use --checked=no)");
     /* Any rule on files forbids every later mount. */
     if (plan->nested)
         attributes.files = 0;
     if (version < 2 || (!attributes.files && !attributes.scopes))
         return 0;
     OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
-    struct ruleset ruleset = {fd, attributes.files};
+    struct ruleset ruleset = {fd, attributes.files, is_for_display};
     if (fd < 0)
         return fail_errno(error, "cannot make a Landlock ruleset");
     if (ruleset.handled && add_rules(&ruleset, plan, fds, fd_count, error) < 0)
@@ -141,13 +164,23 @@ int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, s
     return 0;
 }
 
+int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error)
+{
+    return confine(plan, fds, fd_count, false, error);
+}
+
+int landlock_confine_display(const struct plan *plan, struct error *error)
+{
+    return confine(plan, NULL, 0, true, error);
+}
+
 int landlock_limit_programs(const string_list *paths, struct error *error)
 {
     /* A layer that said nothing of REFER would forbid every rename across folders. */
     struct ruleset_attributes attributes = {.files = EXECUTE | REFER};
     OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
     OWNED_FD root = fd < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
-    struct ruleset ruleset = {fd, attributes.files};
+    struct ruleset ruleset = {fd, attributes.files, false};
 
     if (root < 0 || allow(&ruleset, root, REFER) < 0)
         return fail_errno(error, "cannot make a Landlock ruleset for exec");

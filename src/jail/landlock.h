@@ -14,6 +14,15 @@ int landlock_version(void);
  * step inherits. Does nothing where the kernel has no usable Landlock.
  */
 int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error);
+/* The same for the X server, which has no broker, and compiles its keymaps in /tmp. */
+int landlock_confine_display(const struct plan *plan, struct error *error);
+
+/*
+ * Whether a checked step gets no right to write in this writable mount. A rule covers all that lies
+ * beneath it, other mounts too, so that holds for the host's trees and for every folder above one.
+ */
+bool landlock_leaves_to_broker(const struct plan *plan, const struct mount *mount);
+bool landlock_covers_truncation(void);
 
 /* Adds a layer in which only these files, and those beneath these folders, can be executed. */
 int landlock_limit_programs(const string_list *paths, struct error *error);

@@ -60,6 +60,12 @@ void notify_hold(struct notify *notify, struct held_call call)
     notify->calls[notify->count++] = call;
 }
 
+void notify_pretend_missing(struct notify *notify, int number)
+{
+    assert(notify->missing_count < COUNT(notify->missing));
+    notify->missing[notify->missing_count++] = number;
+}
+
 static void add_held(program *ops, const struct held_call *call)
 {
     struct sock_filter argument = LOAD(args);
@@ -104,6 +110,10 @@ static struct sock_fprog holding_filter(const struct notify *notify, const struc
     list_push(&ops, JUMP(BPF_JEQ, filter_architecture, 1, 0));
     list_push(&ops, ANSWER(SECCOMP_RET_KILL_PROCESS));
     list_push(&ops, LOAD(nr));
+    for (size_t i = 0; i < notify->missing_count && i < COUNT(notify->missing); i++) {
+        list_push(&ops, JUMP(BPF_JEQ, notify->missing[i], 0, 1));
+        list_push(&ops, ANSWER(SECCOMP_RET_ERRNO | ENOSYS));
+    }
     if (notify->unheld_signals)
         add_held_signals(&ops, notify->unheld_signals);
     for (size_t i = 0; i < notify->count; i++)

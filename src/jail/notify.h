@@ -30,6 +30,8 @@ struct notify {
     struct held_call calls[80];
     size_t count;
     uint32_t unheld_signals; /* unless 0, rt_sigaction is held for each signal with no bit here */
+    int missing[2];          /* calls that answer ENOSYS */
+    size_t missing_count;
     bool holds_refusals;
     bool enforces;      /* no listener of the step's own may take the calls over */
     bool sends_handles; /* all of them, and not only the listener */
@@ -45,6 +47,8 @@ enum notify_handle {
 };
 
 void notify_hold(struct notify *notify, struct held_call call);
+/* Has a call answer as on a kernel that lacks it. */
+void notify_pretend_missing(struct notify *notify, int number);
 
 /* A process can be under one listener only, and something around sbx may hold that. */
 bool notify_is_available(void);

@@ -41,6 +41,24 @@ bool mount_is_host(const struct mount *mount)
            mount->kind == MOUNT_SCRATCH || mount->kind == MOUNT_CACHE;
 }
 
+bool mount_is_writable(const struct mount *mount)
+{
+    return mount->kind == MOUNT_WRITE || mount->kind == MOUNT_SCRATCH ||
+           mount->kind == MOUNT_CACHE || mount->kind == MOUNT_PRIVATE ||
+           mount->kind == MOUNT_KEPT || mount->kind == MOUNT_IMAGE;
+}
+
+bool mount_writes_host(const struct mount *mount)
+{
+    return mount->kind == MOUNT_WRITE && !mount->stage && !mount->copy &&
+           (S_ISDIR(mount->mode) || S_ISREG(mount->mode));
+}
+
+const char *mount_writable_path(const struct mount *mount)
+{
+    return mount->copy ? path_parent(mount->path) : mount->path;
+}
+
 int mount_write_text(const struct mount *mount, int dir, const char *path)
 {
     OWNED_FD file = open_no_links(dir, path, O_WRONLY, 0);

@@ -148,8 +148,9 @@ struct plan {
     bool real_root;     /* the step's uid is the kernel's 0, which owns /proc/sys and /sys */
     bool has_overlay;   /* a stage, or a scratch that a rule asked for */
     bool has_display;
-    bool is_checked; /* the broker makes the writes to the host; known before any mount is drafted */
-    bool nested; /* the step may mount, in namespaces of its own */
+    bool
+        is_checked; /* the broker makes the writes to the host; known before any mount is drafted */
+    bool nested;    /* the step may mount, in namespaces of its own */
 };
 
 int plan_build(const struct policy *policy, const struct workspace *workspace, struct plan *plan,
@@ -173,6 +174,12 @@ bool plan_shows(const struct plan *plan, const char *path);
 
 /* Whether the mount's source is a host path that the step sees. */
 bool mount_is_host(const struct mount *mount);
+/* Whether the step can write files there. */
+bool mount_is_writable(const struct mount *mount);
+/* Whether what it writes there changes the user's own files at once. */
+bool mount_writes_host(const struct mount *mount);
+/* Its path, or for a copy that of the folder, in which saving takes a temporary file. */
+const char *mount_writable_path(const struct mount *mount);
 /* Writes the text of a generated or masked file. Returns -1 and errno. */
 int mount_write_text(const struct mount *mount, int dir, const char *path);
 /* One word for users: "read", "hidden", "private". */

@@ -4,6 +4,9 @@
 #include "base/channel.h"
 #include "base/fd.h"
 #include "base/say.h"
+#include "broker/availability.h"
+#include "broker/thread.h"
+#include "run/calls/checked.h"
 #include "run/calls/permissions.h"
 #include "run/calls/refusals.h"
 #include "run/calls/renames.h"
@@ -18,7 +21,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /* Linux 6.6 */
@@ -26,7 +28,6 @@
 #define SYNC_WAKE_UP 1UL
 
 enum {
-    SMALLEST_PAGE = 4096,
     BURST_MS = 10, /* the most by which a burst of calls delays a timer */
 };
 
@@ -42,23 +43,36 @@ static struct call_observer *(*const observer_makers[])(const struct calls *) = 
     watching_new,
 };
 
-static void send_answer(const struct call *call, int problem, bool goes_on)
+static void send_answer(const struct call *call, struct seccomp_notif_resp answer)
 {
-    struct seccomp_notif_resp answer = {
-        .id = call->id, .error = -problem, .flags = goes_on ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0};
-
+    answer.id = call->id;
     /* It fails only if the caller no longer waits. */
     TEMP_FAILURE_RETRY(ioctl(call->calls->listener.fd, SECCOMP_IOCTL_NOTIF_SEND, &answer));
 }
 
+void call_leave_to_kernel(const struct call *call)
+{
+    send_answer(call, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+}
+
 void call_answer(const struct call *call, int problem)
 {
-    send_answer(call, problem, !problem);
+    if (problem)
+        call_finish(call, problem);
+    else if (call->calls->checked && request_is_known(call->number))
+        checked_take(call->calls->checked, call);
+    else
+        call_leave_to_kernel(call);
 }
 
 void call_finish(const struct call *call, int problem)
 {
-    send_answer(call, problem, false);
+    send_answer(call, (struct seccomp_notif_resp){.error = -problem});
+}
+
+void call_succeed(const struct call *call, int value)
+{
+    send_answer(call, (struct seccomp_notif_resp){.val = value});
 }
 
 bool call_is_waiting(const struct call *call)
@@ -68,25 +82,12 @@ bool call_is_waiting(const struct call *call)
 
 int call_read(const struct call *call, uint64_t address, void *bytes, size_t size)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
-    struct iovec ours = {bytes, size}, theirs = {(void *)(address), size};
-
-    return process_vm_readv(call->thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size ? 0 : -1;
+    return thread_read(call->thread, address, bytes, size);
 }
 
 int call_read_path(const struct call *call, uint64_t address, char path[PATH_MAX])
 {
-    /* A page at a time, since the one after the path's end may be missing. */
-    for (size_t have = 0, size; have < PATH_MAX; have += size) {
-        size = SMALLEST_PAGE - (address + have) % SMALLEST_PAGE;
-        size = size < PATH_MAX - have ? size : PATH_MAX - have;
-        if (call_read(call, address + have, path + have, size) < 0)
-            return -1;
-        if (memchr(path + have, '\0', size))
-            return 0;
-    }
-    errno = ENAMETOOLONG;
-    return -1;
+    return thread_read_path(call->thread, address, path);
 }
 
 int call_open_folder(const struct call *call, int fd)
@@ -132,7 +133,7 @@ static void dispatch(struct calls *calls, const struct call *call)
     if (verdict != SECCOMP_RET_ERRNO)
         observe(calls, call, verdict != SECCOMP_RET_ALLOW);
     if (verdict != SECCOMP_RET_ALLOW) {
-        send_answer(call, (int)(verdict & SECCOMP_RET_DATA), false);
+        call_finish(call, (int)(verdict & SECCOMP_RET_DATA));
         return;
     }
     list_each (service, &call->calls->services)
@@ -209,6 +210,8 @@ static int do_without(const struct calls *calls, int problem, struct error *erro
                               "sandbox, or WSL's mirrored networking)"
                             : arena_format("no seccomp listener (%s)", strerror(problem));
 
+    if (calls->checked)
+        return fail(error, "writes cannot be checked here, so use --checked=no: %s", cause);
     list_each (observer, &calls->observers)
         return fail(error, "%s cannot work here, so run without it: %s", (*observer)->flag, cause);
     list_each (service, &calls->services)
@@ -235,6 +238,8 @@ int calls_listen(struct calls *calls, int problem, struct channel_fds *fds, stru
         if (notify->holds_refusals && read_filter(calls, filter) < 0)
             return fail_errno(error, "cannot read the step's seccomp filter");
     }
+    if (calls->checked && checked_start(calls->checked, error) < 0)
+        return -1;
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
     ioctl(calls->listener.fd, SET_FLAGS, SYNC_WAKE_UP);
     if (loop_watch(calls->loop, &calls->listener, EPOLLIN) < 0)
@@ -254,6 +259,8 @@ int calls_open(struct calls *calls, const struct venue *venue, const struct work
                             .listener = {.fd = -1, .ready = call_arrived},
                             .root = -1,
                             .mount_namespace = -1};
+    if (!venue->box && broker_check_policy(venue->job->policy, error) < 0)
+        return -1;
     if (policy_watches(venue->job->policy) && !audit_path())
         return fail(error, "--watch writes to the audit log, and there is none (add --audit FILE)");
     for (size_t i = 0; i < COUNT(observer_makers); i++) {
@@ -267,6 +274,7 @@ int calls_open(struct calls *calls, const struct venue *venue, const struct work
     }
     if (calls->observers.count)
         calls->repeats = repeats_new();
+    calls->checked = checked_new(calls);
     for (size_t i = 0; i < COUNT(service_makers); i++) {
         struct call_service *service = service_makers[i](calls);
         if (!service)
@@ -286,6 +294,8 @@ void calls_stop(struct calls *calls, bool has_successor)
             (*observer)->stop(*observer);
     list_each (service, &calls->services)
         (*service)->stop(*service, has_successor);
+    if (calls->checked)
+        checked_stop(calls->checked, has_successor);
     loop_close_watch(calls->loop, &calls->listener);
     fd_close(&calls->root);
     fd_close(&calls->mount_namespace);

@@ -15,6 +15,7 @@
 
 #include <limits.h>
 
+struct checked;
 struct repeats;
 struct touch;
 
@@ -27,6 +28,7 @@ struct calls {
     int root, mount_namespace; /* the step's */
     LIST(struct call_service *) services;
     LIST(struct call_observer *) observers;
+    struct checked *checked;  /* if the broker makes the writes */
     struct repeats *repeats;  /* if there are observers */
     struct sock_fprog filter; /* the step's main one, if its refusals are held; else empty */
     bool has_begun;           /* the command's own execve has been seen */
@@ -60,6 +62,8 @@ struct call_observer {
     void (*touched)(struct call_observer *self, const struct touch *touch);
     /* After `touched`, of one that changes nothing: whether it can do without hearing it again. */
     bool (*is_done_with)(const struct touch *touch);
+    /* Under checked writes: the broker has changed something at this path. */
+    void (*wrote)(struct call_observer *self, const char *path);
     void (*refused)(struct call_observer *self, const struct call *call);
     /* Last, before the call goes on. */
     void (*settle)(struct call_observer *self);
@@ -77,10 +81,12 @@ int calls_listen(struct calls *calls, int problem, struct channel_fds *fds, stru
  */
 void calls_stop(struct calls *calls, bool has_successor);
 
-/* Lets the call go on, or with an errno value makes it fail. */
+/* Lets the call go on, to the broker if there is one, or with an errno value makes it fail. */
 void call_answer(const struct call *call, int problem);
+void call_leave_to_kernel(const struct call *call);
 /* For a call that was made in the step's place: gives it this errno value, or success. */
 void call_finish(const struct call *call, int problem);
+void call_succeed(const struct call *call, int value);
 /* Ask after reading and before acting: otherwise `thread` may have been another's number by then.
  */
 bool call_is_waiting(const struct call *call);

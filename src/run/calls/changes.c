@@ -1,15 +1,11 @@
 #include "run/calls/changes.h"
 
 #include "base/fd.h"
-#include "base/path.h"
-#include "jail/identity.h"
+#include "broker/thread.h"
 #include "jail/seccomp.h"
 
 #include <errno.h>
-#include <linux/openat2.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -78,6 +74,14 @@ void changes_hold(struct call_service *service, struct notify *notify, enum chan
     service->count = numbers.count;
 }
 
+bool change_is_of_mode(int number)
+{
+    for (const struct form *form = forms; form < forms + COUNT(forms); form++)
+        if (form->number == number)
+            return form->kind == CHANGE_MODE;
+    return false;
+}
+
 struct change change_of(const struct call *call)
 {
     const struct form *form = form_of(call);
@@ -86,114 +90,58 @@ struct change change_of(const struct call *call)
                            .kind = form->kind,
                            .values = call->arguments + first_value(form),
                            .by_descriptor = form->naming == BY_DESCRIPTOR,
-                           .file = -1};
+                           .found = {.folder = -1, .file = -1}};
 }
 
-/* A process that is not dumpable has its list of descriptors closed to its own user. */
-static int take_descriptor(pid_t thread, int fd)
+static int find_named(const struct lookup *lookup, struct change *change)
 {
-    BUFFER(status, 1 << 16);
-
-    if (file_read(AT_FDCWD, arena_format("/proc/%d/status", thread), &status) < 0)
-        return -1;
-    const char *line = strstr(buffer_string(&status), "\nTgid:");
-    long leader = line ? strtol(line + strlen("\nTgid:"), NULL, 10) : thread;
-    OWNED_FD process = (int)syscall(SYS_pidfd_open, leader, 0);
-    return process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, fd, 0);
-}
-
-static int open_descriptor(const struct call *call, int fd)
-{
-    if (fd == AT_FDCWD)
-        return call_open_folder(call, fd);
-    int file = open(arena_format("/proc/%d/fd/%d", call->thread, fd), O_PATH | O_CLOEXEC);
-    if (file < 0 && errno == EACCES)
-        return take_descriptor(call->thread, fd);
-    if (file < 0 && errno == ENOENT)
-        errno = EBADF;
-    return file;
-}
-
-/* libc names a descriptor through /proc/self, which here would be the supervisor. */
-static const char *skip_descriptor(const char *path, int *fd)
-{
-    static const char *const folders[] = {"/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"};
-
-    for (size_t i = 0; i < COUNT(folders); i++) {
-        const char *name = path_under(path, folders[i]);
-        char *end = NULL;
-        long number = name ? strtol(name, &end, 10) : -1;
-        if (number >= 0 && number <= INT_MAX && end != name && (!*end || *end == '/')) {
-            *fd = (int)number;
-            return end + strspn(end, "/");
-        }
-    }
-    return path;
-}
-
-static int open_from(int root, int start, const char *path, int flags)
-{
-    struct open_how how = {.flags = (unsigned)flags | O_CLOEXEC,
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-    char folder[PATH_MAX] = "";
-
-    if (path[0] == '/')
-        return open_in_root(root, path, flags);
-    int file = (int)syscall(SYS_openat2, start, path, &how, sizeof how);
-    if (file >= 0 || (errno != EXDEV && errno != EAGAIN))
-        return file;
-    /* It leaves the folder, and must not leave the step's root. */
-    if (readlink(arena_format("/proc/self/fd/%d", start), folder, sizeof folder - 1) < 0)
-        return -1;
-    return open_in_root(root, arena_format("%s/%s", folder, path), flags);
-}
-
-static int open_named(const struct call *call, const struct form *form)
-{
+    const struct call *call = change->call;
+    const struct form *form = form_of(call);
     const bool has_folder = form->naming == BY_FOLDER_AND_PATH;
     int flags = form->flags_argument ? (int)call->arguments[form->flags_argument] : 0;
-    int fd = has_folder ? (int)call->arguments[0] : AT_FDCWD;
-    char given[PATH_MAX];
+    int from = has_folder ? (int)call->arguments[0] : AT_FDCWD;
+    char path[PATH_MAX];
 
     if (flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) {
         errno = EINVAL;
         return -1;
     }
-    if (call_read_path(call, call->arguments[has_folder], given) < 0)
+    if (call_read_path(call, call->arguments[has_folder], path) < 0)
         return -1;
-    if (!given[0] && !(flags & AT_EMPTY_PATH)) {
-        errno = ENOENT;
+    if (!path[0] && flags & AT_EMPTY_PATH)
+        return lookup_descriptor(lookup, from, &change->found);
+    bool follows = form->naming != BY_LINK && !(flags & AT_SYMLINK_NOFOLLOW);
+    return lookup_path(lookup, from, path, follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE,
+                       &change->found);
+}
+
+static int find_descriptor(const struct lookup *lookup, struct change *change)
+{
+    int fd = (int)change->call->arguments[0];
+
+    if (fd < 0 || thread_descriptor_is_bare_path(lookup->thread, fd)) {
+        errno = EBADF;
         return -1;
     }
-    const char *path = skip_descriptor(given, &fd);
-    if (!path[0])
-        return open_descriptor(call, fd);
-    OWNED_FD start = open_descriptor(call, path[0] == '/' ? AT_FDCWD : fd);
-    if (start < 0)
-        return -1;
-    OWNED_FD root = open(arena_format("/proc/%d/root", call->thread), O_PATH | O_CLOEXEC);
-    if (root < 0 || identity_act_as_step(call->calls->plan) < 0)
-        return -1;
-    bool follows = form->naming != BY_LINK && !(flags & AT_SYMLINK_NOFOLLOW);
-    int file = open_from(root, start, path, O_PATH | (follows ? 0 : O_NOFOLLOW));
-    identity_act_as_self();
-    return file;
+    return lookup_descriptor(lookup, fd, &change->found);
 }
 
 int change_open(struct change *change)
 {
     const struct call *call = change->call;
+    /* A sandbox within the step has a root of its own. */
+    OWNED_FD root = open(arena_format("/proc/%d/root", call->thread), O_PATH | O_CLOEXEC);
+    const struct lookup lookup = {call->calls->plan, root, call->thread, 0};
 
-    change->file = change->by_descriptor ? open_descriptor(call, (int)call->arguments[0])
-                                         : open_named(call, form_of(call));
-    if (change->file < 0 || !call_is_waiting(call))
+    if (root < 0 || (change->by_descriptor ? find_descriptor : find_named)(&lookup, change) < 0)
         return -1;
-    snprintf(change->path, sizeof change->path, "/proc/self/fd/%d", change->file);
-    return statx(change->file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_MNT_ID,
-                 &change->status);
+    if (found_open(&lookup, &change->found) < 0 || !call_is_waiting(call))
+        return -1;
+    snprintf(change->path, sizeof change->path, "/proc/self/fd/%d", change->found.file);
+    return 0;
 }
 
 void change_close(struct change *change)
 {
-    fd_close(&change->file);
+    found_close(&change->found);
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "broker/lookup.h"
 #include "run/calls/calls.h"
 
 enum change_kind {
@@ -19,14 +20,14 @@ struct change {
     enum change_kind kind;
     const uint64_t *values; /* the arguments after those that name the file */
     bool by_descriptor;
-    int file; /* O_PATH, from change_open() */
-    struct statx status;
-    char path[32]; /* that leads to `file` */
+    struct found found; /* with its `file`, from change_open() */
+    char path[32];      /* that leads to that file */
 };
 
 /* Has every call of a kind held. `condition.argument` counts within `values`. */
 void changes_hold(struct call_service *service, struct notify *notify, enum change_kind kind,
                   struct held_call condition);
+bool change_is_of_mode(int number);
 struct change change_of(const struct call *call);
 /* Finds the file as the kernel would for the step. Returns -1 and errno. */
 int change_open(struct change *change);

@@ -4,11 +4,14 @@
 #include "base/say.h"
 #include "jail/identity.h"
 #include "limits/output.h"
+#include "run/calls/checked.h"
 #include "run/calls/unmapped.h"
 #include "run/descriptors.h"
 
 #include <errno.h>
 #include <linux/limits.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <linux/xattr.h>
 #include <string.h>
 #include <sys/xattr.h>
@@ -46,11 +49,11 @@ static int set_mode(struct permissions *self, const struct change *change)
 {
     mode_t mode = change->values[0] & ALLPERMS;
 
-    if (S_ISLNK(change->status.stx_mode)) {
+    if (S_ISLNK(change->found.status.stx_mode)) {
         errno = EOPNOTSUPP;
         return -1;
     }
-    if (!self->plan->real_root || S_ISDIR(change->status.stx_mode) || !(mode & SETID_BITS))
+    if (!self->plan->real_root || S_ISDIR(change->found.status.stx_mode) || !(mode & SETID_BITS))
         return chmod(change->path, mode);
     /* tar, cp -a and dpkg would stop at a refusal. */
     if (chmod(change->path, mode & ~SETID_BITS) < 0)
@@ -68,7 +71,7 @@ static void note_incomplete(struct permissions *self, struct change *change)
 
     if (self->incomplete_count++ >= MOST_REPORTED)
         fd_close(place);
-    *place = fd_take(&change->file);
+    *place = fd_take(&change->found.file);
 }
 
 /* What a call on attributes has in the step's memory. */
@@ -105,10 +108,10 @@ static int set_group(const struct permissions *self, const struct change *change
     gid_t group = (gid_t)change->values[1];
 
     if (group == identity_inside(plan, plan->gid))
-        return fchownat(change->file, "", (uid_t)-1, plan->gid, AT_EMPTY_PATH);
+        return fchownat(change->found.file, "", (uid_t)-1, plan->gid, AT_EMPTY_PATH);
     if (!self->lacks_groups)
         return unmapped_set_group(change, is_lost);
-    if (group == change->status.stx_gid)
+    if (group == change->found.status.stx_gid)
         return 0;
     *is_lost = true;
     errno = EPERM;
@@ -134,22 +137,67 @@ static int apply(struct permissions *self, const struct change *change,
     }
 }
 
-/* Returns an errno value, or 0. */
+struct attempt {
+    struct permissions *self;
+    struct change *change;
+    struct attribute attribute;
+    bool is_lost;
+};
+
+/* These return an errno value, or 0. */
+static int apply_as_step(void *context)
+{
+    struct attempt *attempt = context;
+
+    if (identity_act_as_step(attempt->self->plan) < 0)
+        return errno;
+    int result = apply(attempt->self, attempt->change, &attempt->attribute, &attempt->is_lost);
+    identity_act_as_self();
+    return result < 0 ? errno : 0;
+}
+
+/* The kernel takes a file's mode from its ACL, in which the mask comes after the group's entry. */
+static mode_t mode_from_acl(const struct attribute *acl, mode_t mode)
+{
+    const size_t header = sizeof(struct posix_acl_xattr_header);
+    struct posix_acl_xattr_entry entry;
+
+    for (size_t at = header; at + sizeof entry <= acl->size; at += sizeof entry) {
+        memcpy(&entry, (const char *)acl->value + at, sizeof entry);
+        if (entry.e_tag == ACL_USER || entry.e_tag == ACL_GROUP)
+            continue;
+        int shift = entry.e_tag == ACL_USER_OBJ ? 6 : entry.e_tag == ACL_OTHER ? 0 : 3;
+        mode = (mode & ~(07U << shift)) | (entry.e_perm & 07U) << shift;
+    }
+    return mode;
+}
+
+static int apply_checked(struct attempt *attempt, struct broker *broker)
+{
+    struct change *change = attempt->change;
+    mode_t mode = (mode_t)change->values[0];
+
+    if (change->kind == CHANGE_SET_ATTRIBUTE &&
+        strcmp(attempt->attribute.name, XATTR_NAME_POSIX_ACL_ACCESS) == 0)
+        mode = mode_from_acl(&attempt->attribute, change->found.status.stx_mode);
+    else if (change->kind != CHANGE_MODE)
+        return apply_as_step(attempt);
+    return broker_change_mode(broker, change->call->thread, &change->found, mode & ALLPERMS,
+                              apply_as_step, attempt);
+}
+
 static int make_change(struct permissions *self, struct change *change)
 {
-    struct attribute attribute = {0};
-    bool is_lost = false;
+    const struct checked *checked = change->call->calls->checked;
+    struct attempt attempt = {.self = self, .change = change};
 
-    errno = EFAULT; /* if only a part of an argument can be read */
-    if (read_attribute(change, &attribute) < 0 || change_open(change) < 0)
+    if (read_attribute(change, &attempt.attribute) < 0 || change_open(change) < 0)
         return errno;
-    if (is_passed(self, &change->status))
+    if (is_passed(self, &change->found.status))
         return EPERM;
-    if (identity_act_as_step(self->plan) < 0)
-        return errno;
-    int problem = apply(self, change, &attribute, &is_lost) < 0 ? errno : 0;
-    identity_act_as_self();
-    if (is_lost)
+    int problem =
+        checked ? apply_checked(&attempt, checked_broker(checked)) : apply_as_step(&attempt);
+    if (attempt.is_lost)
         note_incomplete(self, change);
     return problem;
 }
@@ -171,7 +219,7 @@ static bool is_left_to_kernel(const struct permissions *self, const struct chang
             return owner == (uid_t)-1 || group == (gid_t)-1;
         return group != UNMAPPED_GROUP || !self->carries_group;
     }
-    if (self->passed.count)
+    if (self->passed.count || plan->is_checked)
         return false;
     if (change->kind == CHANGE_MODE)
         return !(change->values[0] & SETID_BITS);
@@ -182,8 +230,10 @@ static void take(struct call_service *service, const struct call *call)
 {
     struct permissions *self = OWNER_OF(service, struct permissions, service);
     struct change change = change_of(call);
-    void *mark = arena_mark();
 
+    if (call->calls->checked)
+        broker_catch_up(checked_broker(call->calls->checked));
+    void *mark = arena_mark();
     if (is_left_to_kernel(self, &change))
         call_answer(call, 0);
     else
@@ -276,7 +326,9 @@ static void hold_calls(struct permissions *self, struct notify *notify)
     if (self->plan->real_root)
         changes_hold(service, notify, CHANGE_MODE,
                      (struct held_call){.bits = SETID_BITS, .if_set = true});
-    if (self->carries_unmapped)
+    if (self->plan->is_checked)
+        changes_hold(service, notify, CHANGE_MODE, always);
+    if (self->carries_unmapped || self->plan->is_checked)
         changes_hold(service, notify, CHANGE_SET_ATTRIBUTE,
                      (struct held_call){.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true});
     if (self->carries_group)

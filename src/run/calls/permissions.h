@@ -4,6 +4,7 @@
  *
  * - Root's step may make a setgid folder, but no setuid or setgid file. A filter cannot tell which.
  * - A file that the step has only as a descriptor keeps its permissions.
+ * - Under checked writes the broker sees every change of mode, which Landlock does not cover.
  * - A copy keeps a group or an ACL that has no number inside (run/calls/unmapped.h).
  *
  * Only the calls that could be one of these are held.

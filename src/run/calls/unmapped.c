@@ -39,8 +39,8 @@ static source_list find_sources(const struct change *change)
             continue;
         /* The link's mode tells how the file was opened. */
         if ((link.st_mode & (S_IRUSR | S_IWUSR)) == S_IRUSR &&
-            (file.st_mode & S_IFMT) == (change->status.stx_mode & S_IFMT) &&
-            file.st_ino != change->status.stx_ino)
+            (file.st_mode & S_IFMT) == (change->found.status.stx_mode & S_IFMT) &&
+            file.st_ino != change->found.status.stx_ino)
             list_push(&sources,
                       (struct source){arena_format("%s/%s", folder, entry->d_name), file.st_gid});
     }
@@ -69,9 +69,9 @@ int unmapped_set_group(const struct change *change, bool *is_lost)
     gid_t group = find_group(change, own);
 
     if (group != NO_ID)
-        return fchownat(change->file, "", NO_ID, group, AT_EMPTY_PATH);
+        return fchownat(change->found.file, "", NO_ID, group, AT_EMPTY_PATH);
     /* With no owner given, the source is mostly another user's, and outside would fail too. */
-    *is_lost = change->status.stx_gid == own && (uid_t)change->values[0] != NO_ID;
+    *is_lost = change->found.status.stx_gid == own && (uid_t)change->values[0] != NO_ID;
     errno = EINVAL;
     return -1;
 }

@@ -3,6 +3,8 @@
 #include "audit/log.h"
 #include "base/escape.h"
 #include "profile/keys.h"
+#include "run/calls/changes.h"
+#include "run/calls/checked.h"
 #include "run/calls/repeats.h"
 #include "run/calls/touches.h"
 
@@ -39,11 +41,11 @@ static bool is_new(const struct watching *self, struct logged *logged, const cha
     return is_free;
 }
 
-static json_t *members_of(const struct touch *touch)
+static json_t *members_of(const char *path, const struct touch *touch)
 {
-    json_t *members = json_pack("{so}", "path", escape_json(touch->sight.path));
+    json_t *members = json_pack("{so}", "path", escape_json(path));
 
-    if (touch->kind == TOUCH_RUN) {
+    if (touch && touch->kind == TOUCH_RUN) {
         string_list given = touch_command(touch, COMMAND_BYTES);
         string_list words = audit_redact_command(&given);
         json_t *command = json_array();
@@ -54,24 +56,48 @@ static json_t *members_of(const struct touch *touch)
     return members;
 }
 
-static void touched(struct call_observer *observer, const struct touch *touch)
+static void log_once(struct watching *self, enum watch_kind kind, const char *path,
+                     const struct touch *touch)
 {
-    struct watching *self = OWNER_OF(observer, struct watching, observer);
-    enum watch_kind kind = touch->kind == TOUCH_RUN    ? WATCH_EXEC
-                           : touch->kind == TOUCH_READ ? WATCH_READ
-                                                       : WATCH_WRITE;
+    struct call_observer *observer = &self->observer;
     struct logged *logged = &self->kinds[kind];
 
-    if (!touch_is_possible(touch) || S_ISCHR(touch->sight.status.st_mode) ||
-        !is_new(self, logged, touch->sight.path))
+    if (logged->spent >= BYTES_A_KIND || !is_new(self, logged, path))
         return;
-    json_t *members = members_of(touch);
+    json_t *members = members_of(path, touch);
     logged->spent += BYTES_A_LINE + json_dumpb(members, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII);
     audit_event(AUDIT_ROUTINE, key_watch_kinds[kind], members);
     if (logged->spent < BYTES_A_KIND)
         return;
     observer->touches &= ~touches_of[kind];
     audit_event(AUDIT_VITAL, "unwatched", json_pack("{ss}", "kind", key_watch_kinds[kind]));
+}
+
+static void wrote(struct call_observer *observer, const char *path)
+{
+    log_once(OWNER_OF(observer, struct watching, observer), WATCH_WRITE, path, NULL);
+}
+
+/* The broker tells of these once it has made them, so that none is missed and none is imagined. */
+static bool is_told_by_broker(const struct touch *touch)
+{
+    const struct checked *checked = touch->call->calls->checked;
+    const int number = touch->call->number;
+
+    return checked && (request_is_known(number) || change_is_of_mode(number)) &&
+           broker_covers(checked_broker(checked), touch->sight.path);
+}
+
+static void touched(struct call_observer *observer, const struct touch *touch)
+{
+    enum watch_kind kind = touch->kind == TOUCH_RUN    ? WATCH_EXEC
+                           : touch->kind == TOUCH_READ ? WATCH_READ
+                                                       : WATCH_WRITE;
+
+    if (!touch_is_possible(touch) || S_ISCHR(touch->sight.status.st_mode))
+        return;
+    if (kind != WATCH_WRITE || !is_told_by_broker(touch))
+        log_once(OWNER_OF(observer, struct watching, observer), kind, touch->sight.path, touch);
 }
 
 /* Anywhere else the step can make the file, or put a link in its place. */
@@ -89,6 +115,7 @@ struct call_observer *watching_new(const struct calls *calls)
     struct watching *self = arena_alloc(sizeof *self);
     self->observer =
         (struct call_observer){.flag = "--watch", .touched = touched, .is_done_with = is_done_with};
+    self->observer.wrote = policy->watched[WATCH_WRITE].file ? wrote : NULL;
     self->seed = repeats_seed();
     for (enum watch_kind kind = 0; kind < WATCH_KINDS; kind++) {
         if (!policy->watched[kind].file)

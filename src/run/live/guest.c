@@ -8,6 +8,8 @@
 #include "box/live.h"
 #include "box/stack.h"
 #include "box/terms.h"
+#include "broker/availability.h"
+#include "broker/shared_plan.h"
 #include "jail/box_leader.h"
 #include "net/rules.h"
 #include "run/live/host.h"
@@ -130,6 +132,8 @@ static int knock(struct guest *self, const struct policy *policy, const struct w
                 return self->host.fd < 0 ? -1 : 0;
         }
     }
+    if (as_step && broker_check_policy(policy, error) < 0)
+        return -1;
     if (make_live(self, policy, workspace, as_step, error) < 0)
         return -1;
     OWNED_FD wishes = pack_wishes(policy, workspace, true, error);
@@ -168,6 +172,19 @@ static int meet_leader(struct guest *self, struct error *error)
     return fds.count ? 0 : fail(error, "out of descriptors (raise ulimit -n)");
 }
 
+static int take_box_plan(struct guest *self, struct error *error)
+{
+    struct channel_fds *handles = &self->venue.handles;
+    OWNED_FD pack = handles->items[--handles->count];
+    struct plan *whole = arena_alloc(sizeof *whole);
+
+    *whole = self->plan;
+    self->venue.box_plan = whole;
+    return shared_plan_unpack(pack, whole) < 0
+               ? fail_errno(error, "cannot read the mounts of box %s", self->box.name)
+               : 0;
+}
+
 int guest_enter(struct guest *self, const struct policy *policy, const struct workspace *workspace,
                 bool as_step, struct error *error)
 {
@@ -180,7 +197,8 @@ int guest_enter(struct guest *self, const struct policy *policy, const struct wo
     box_unlock(&self->box);
     if (result < 0)
         return -1;
-    if (self->venue.handles.count != (size_t)HANDLES + as_step)
+    const bool is_checked = *box_note_text(&welcome, 4), gets_plan = is_checked && as_step;
+    if (self->venue.handles.count != (size_t)HANDLES + as_step + gets_plan)
         return fail(error, "out of descriptors (raise ulimit -n)");
     self->plan = (struct plan){
         .uid = (uid_t)welcome.numbers[0],
@@ -189,7 +207,7 @@ int guest_enter(struct guest *self, const struct policy *policy, const struct wo
         .maps_everyone = welcome.numbers[7],
         .has_overlay = welcome.numbers[4],
         .has_display = *box_note_text(&welcome, 3),
-        .is_checked = *box_note_text(&welcome, 4),
+        .is_checked = is_checked,
         .is_root = welcome.numbers[5],
         .image = welcome.numbers[6] ? arena_alloc(sizeof(struct stage)) : NULL,
         .home = arena_string(box_note_text(&welcome, 0)),
@@ -199,6 +217,8 @@ int guest_enter(struct guest *self, const struct policy *policy, const struct wo
     };
     self->proxied = (enum proxied_loopback)welcome.numbers[3];
     box_say_notices(&self->box);
+    if (gets_plan && take_box_plan(self, error) < 0)
+        return -1;
     return as_step ? meet_leader(self, error) : 0;
 }
 

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "box/backlog.h"
 #include "box/touched.h"
+#include "broker/shared_plan.h"
 #include "jail/leader.h"
 #include "net/inside.h"
 #include "run/live/wishes.h"
@@ -306,6 +307,10 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     int granted = grant(&wishes, is_first, role == CALLER_RUNNING, error);
     if (network != egress_policy(venue->egress) || lifetime_ms != host.lifetime_ms)
         host_summary_renew();
+    const bool shares_plan = granted == 0 && role == CALLER_RUNNING && plan->is_checked;
+    OWNED_FD shared_plan = shares_plan ? shared_plan_pack(plan) : -1;
+    if (shares_plan && shared_plan < 0)
+        return fail_errno(error, "box %s cannot pass its mounts to the step", host.box->name);
     OWNED_FD channel = granted == 0 && role == CALLER_RUNNING ? start_leader(error) : -1;
     if (granted < 0 || (role == CALLER_RUNNING && channel < 0))
         return -1;
@@ -325,6 +330,8 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     note.numbers[7] = plan->maps_everyone;
     if (channel >= 0)
         fds.items[fds.count++] = channel;
+    if (shared_plan >= 0)
+        fds.items[fds.count++] = shared_plan;
     if (role == CALLER_RUNNING)
         traffic_share_begin(egress_traffic(venue->egress), &caller->share);
     send_note(caller, &note, &fds);

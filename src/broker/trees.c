@@ -1,0 +1,105 @@
+#include "broker/trees.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "broker/lookup.h"
+#include "jail/landlock.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+static enum tree_kind kind_of(const struct plan *plan, const struct mount *mount)
+{
+    if (!landlock_leaves_to_broker(plan, mount))
+        return TREE_OF_KERNEL;
+    return mount_writes_host(mount) ? TREE_OF_HOST : TREE_PRIVATE;
+}
+
+/* What is written to /proc is judged by who opened the file, and that must not be sbx. */
+static bool may_be_written(int place)
+{
+    struct statfs system;
+
+    return fstatfs(place, &system) == 0 && !(system.f_flags & ST_RDONLY) &&
+           system.f_type != PROC_SUPER_MAGIC;
+}
+
+int trees_open(struct trees *trees, const struct plan *plan, int root, int store)
+{
+    trees->root = root;
+    list_each (mount, &plan->mounts) {
+        struct tree tree = {kind_of(plan, mount), mount, 0, -1};
+        struct statx status;
+        if (!mount_is_writable(mount))
+            continue;
+        tree.pin = lookup_open_exactly(root, mount_writable_path(mount));
+        if (tree.pin < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+            return -1;
+        /* What is not there, or cannot be entered now, is told by its path later. */
+        if (tree.pin >= 0 && lookup_status(tree.pin, "", &status) == 0 &&
+            status.stx_attributes & STATX_ATTR_MOUNT_ROOT && may_be_written(tree.pin))
+            tree.mount_id = status.stx_mnt_id;
+        list_push(&trees->writable, tree);
+    }
+    return lookup_status(store, "", &trees->store);
+}
+
+void trees_close(struct trees *trees)
+{
+    list_each (tree, &trees->writable)
+        fd_close(&tree->pin);
+}
+
+struct tree trees_at_path(const struct trees *trees, const char *path)
+{
+    struct tree deepest = {TREE_OF_KERNEL, NULL, 0, -1};
+
+    list_each (tree, &trees->writable)
+        if (path_under(path, mount_writable_path(tree->mount)))
+            deepest = *tree;
+    return deepest;
+}
+
+/* One that the host has within a granted folder, or that sbx has added since the start. */
+static struct tree find_other_mount(const struct trees *trees, int folder, const char *name,
+                                    const struct statx *status)
+{
+    struct tree found = {TREE_OF_KERNEL, NULL, 0, -1};
+    const char *path = lookup_path_of(folder);
+    struct statx inside;
+
+    if (!path)
+        return found;
+    path = *name ? path_join(path, name) : path;
+    OWNED_FD place = lookup_open_exactly(trees->root, path);
+    if (place < 0 || lookup_status(place, "", &inside) < 0 ||
+        inside.stx_mnt_id != status->stx_mnt_id)
+        return found;
+    if (!may_be_written(place))
+        return found;
+    found = trees_at_path(trees, path);
+    if (found.kind == TREE_OF_HOST && status->stx_dev_major == trees->store.stx_dev_major &&
+        status->stx_dev_minor == trees->store.stx_dev_minor)
+        found.kind = TREE_PRIVATE;
+    return found;
+}
+
+struct tree trees_find(const struct trees *trees, int folder, const char *name,
+                       const struct statx *status)
+{
+    list_each (tree, &trees->writable)
+        if (tree->mount_id == status->stx_mnt_id)
+            return *tree;
+    return find_other_mount(trees, folder, name, status);
+}
+
+const char *tree_host_path(const struct tree *tree, const char *path)
+{
+    const char *rest = path_under(path, tree->mount->path);
+
+    if (!rest)
+        return NULL;
+    return *rest ? path_join(tree->mount->source, rest) : tree->mount->source;
+}
