@@ -1,6 +1,22 @@
 /* sbx audit SUB-VERB. */
 #include "cmd/audit.h"
 #include "cmd/audit_ask.h"
+#include "cmd/audit_held.h"
+
+/* Both verbs also answer the questions of --ask. */
+static int audit_approve(const struct options *options, struct error *error)
+{
+    if (audit_names_question(options))
+        return audit_approve_question(options, error);
+    return audit_approve_held(options, error);
+}
+
+static int audit_reject(const struct options *options, struct error *error)
+{
+    if (audit_names_question(options))
+        return audit_reject_question(options, error);
+    return audit_reject_held(options, error);
+}
 
 static const struct sub_verb sub_verbs[] = {
     {"show", audit_show, OPTIONS_LOG_STEP | OPTIONS_LOG_FILTERS | OPTIONS_JSON, 0, 1, "[FILE]"},
@@ -8,8 +24,9 @@ static const struct sub_verb sub_verbs[] = {
     {"attest", audit_attest, OPTIONS_LOG_STEP, 0, 1, "[FILE]"},
     {"key", audit_key, 0, 0, 0, ""},
     {"pending", audit_pending, OPTIONS_JSON, 0, 0, "[--json]"},
-    {"approve", audit_approve, 0, 1, 2, "ID [once|step|always]"},
-    {"reject", audit_reject, 0, 1, 1, "ID"},
+    {"held", audit_held, OPTIONS_WORKSPACE | OPTIONS_JSON, 0, 1, "[PATH]"},
+    {"approve", audit_approve, OPTIONS_WORKSPACE | OPTIONS_ALL, 0, 2, "PATH [once|step|always]"},
+    {"reject", audit_reject, OPTIONS_WORKSPACE | OPTIONS_ALL, 0, 1, "PATH"},
 };
 
 const struct sub_verbs audit_verbs = {sub_verbs, COUNT(sub_verbs)};

@@ -42,13 +42,20 @@ int audit_pending(const struct options *options, struct error *error)
                : 0;
 }
 
+bool audit_names_question(const struct options *options)
+{
+    const char *id = options->words[0];
+
+    if (options->all || !id)
+        return false;
+    return strlen(id) == QUESTION_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
+}
+
 static int answer(const char *id, enum ruling ruling, struct error *error)
 {
     struct desk_request request = {.ruling = ruling};
     desk_replies steps = {0};
 
-    if (strlen(id) != sizeof request.id - 1 || id[strspn(id, "0123456789abcdef")])
-        return fail(error, "'%.60s' is not a question's id (`sbx audit pending` lists them)", id);
     memcpy(request.id, id, sizeof request.id);
     if (desk_visit_all(&request, &steps, error) < 0)
         return -1;
@@ -59,7 +66,7 @@ static int answer(const char *id, enum ruling ruling, struct error *error)
     return EXIT_NO;
 }
 
-int audit_approve(const struct options *options, struct error *error)
+int audit_approve_question(const struct options *options, struct error *error)
 {
     static const char *const spans[] = {
         [RULING_ONCE] = "once", [RULING_STEP] = "step", [RULING_ALWAYS] = "always"};
@@ -71,7 +78,7 @@ int audit_approve(const struct options *options, struct error *error)
     return fail(error, "approve once, step or always, and not '%.60s'", span);
 }
 
-int audit_reject(const struct options *options, struct error *error)
+int audit_reject_question(const struct options *options, struct error *error)
 {
     return answer(options->words[0], RULING_NO, error);
 }

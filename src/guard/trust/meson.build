@@ -1,7 +1,16 @@
 sources += files(
+  '../../cmd/audit_held.c',
+  '../../cmd/audit_held_diff.c',
+  'child_filter.c',
   'content.c',
   'held.c',
+  'history.c',
+  'history_log.c',
+  'history_search.c',
   'index_marks.c',
+  'object_reader.c',
+  'settle.c',
   'store.c',
   'trust.c',
+  'writers.c',
 )

@@ -215,7 +215,8 @@ void held_store_drop_superseded(const struct held_store *store, const struct hel
             continue;
         bool is_same = strcmp(old.digest, item->digest) == 0;
         /* Each change to git's settings may hold other keys. */
-        bool is_earlier_draft = strcmp(old.step, item->step) == 0 && !old.is_git_settings;
+        bool is_earlier_draft =
+            old.step[0] && strcmp(old.step, item->step) == 0 && !old.is_git_settings;
         if (is_same && old.was_shown)
             held_item_mark_shown(item);
         if (is_same || (is_earlier_draft && !old.was_shown))

@@ -11,6 +11,7 @@
 #include "base/folders.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "guard/trust/history_search.h"
 
 #include <errno.h>
 #include <string.h>
@@ -102,6 +103,10 @@ static bool is_trusted(const char *path, const struct loaded_content *loaded)
         return false;
     void *mark = arena_mark();
     bool result = is_remembered(path, loaded);
+    if (!result && history_has_content(path, loaded)) {
+        trust_remember_loaded(path, loaded);
+        result = true;
+    }
     arena_rewind(mark);
     return result;
 }

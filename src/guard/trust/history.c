@@ -1,0 +1,332 @@
+#include "guard/trust/history.h"
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "git/files.h"
+#include "git/ref_files.h"
+#include "git/ref_store.h"
+#include "git/repository.h"
+#include "guard/trust/history_log.h"
+#include "guard/trust/object_reader.h"
+#include "guard/trust/writers.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    CLOCK_TICK_NS = 20000000, /* by which a file's time may lag */
+};
+
+/* Outside the arena, which a box rewinds between the two calls. */
+struct history_writer {
+    struct buffer repositories; /* their common git folders, each ending with a NUL */
+    size_t count;
+    int markers[];
+};
+
+typedef LIST(struct tip) tip_list;
+
+/* The user's next commit or merge can take these in, though no ref points to them. */
+static const char *const pending_heads[] = {"MERGE_HEAD", "FETCH_HEAD"};
+
+static struct timespec noted_time(const struct history_log *log)
+{
+    return (struct timespec){(time_t)log->header.seconds, (long)log->header.nanoseconds};
+}
+
+static bool is_at_or_after(struct timespec file_time, struct timespec time)
+{
+    file_time.tv_nsec += CLOCK_TICK_NS;
+    file_time.tv_sec += file_time.tv_nsec / 1000000000;
+    file_time.tv_nsec %= 1000000000;
+    return !time_is_before(file_time, time);
+}
+
+static bool has_changed_since(const char *path, struct timespec time)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0 && is_at_or_after(status.st_ctim, time);
+}
+
+/* The common folder, and those of its linked work trees, which have refs and an index each. */
+static int list_folders(const char *common, string_list *folders)
+{
+    const char *parent = path_join(common, "worktrees");
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, parent);
+
+    if (!dir && errno != ENOENT)
+        return -1;
+    list_push(folders, common);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        list_push(folders, path_join(parent, entry->d_name));
+    return 0;
+}
+
+static int add_stamped_files(const char *folder, ref_file_list *files)
+{
+    OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    const char *const others[] = {pending_heads[0], pending_heads[1], "index"};
+    struct ref_store store;
+    struct error ignored;
+
+    if (ref_store_list(git, &store, &ignored) < 0)
+        return -1;
+    list_each (file, &store.files)
+        list_push(files, *file);
+    for (size_t i = 0; i < COUNT(others); i++) {
+        struct ref_file file = {.name = others[i]};
+        if (fstatat(git, file.name, &file.status, 0) == 0)
+            list_push(files, file);
+    }
+    return 0;
+}
+
+/* "" if a file is so new that it could change again and keep its time. */
+static const char *stamp_of(const string_list *folders, struct timespec now)
+{
+    ref_file_list files = {0};
+
+    list_each (folder, folders)
+        if (add_stamped_files(*folder, &files) < 0)
+            return "";
+    list_each (file, &files)
+        if (is_at_or_after(file->status.st_ctim, now))
+            return "";
+    return ref_files_stamp(&files);
+}
+
+static void add_tip(const char *hex, tip_list *tips)
+{
+    struct tip tip = {0};
+    size_t size = strspn(hex, "0123456789abcdefABCDEF") / 2;
+
+    if ((size == 20 || size == 32) && object_id_parse(hex, size, tip.id))
+        list_push(tips, tip);
+}
+
+static int add_pending_heads(int git, const char *name, tip_list *tips)
+{
+    OWNED_FD fd = open_no_links(git, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    BUFFER(text, REF_FILE_MOST_BYTES);
+
+    if (git_file_read(fd, &text) < 0)
+        return errno == ENOENT ? 0 : -1;
+    for (size_t at = 0; at < text.length; at += strcspn(text.data + at, "\n") + 1) {
+        /* Git would take a line that is no id for the name of a commit. */
+        size_t count = tips->count;
+        add_tip(text.data + at, tips);
+        if (tips->count == count)
+            return -1;
+    }
+    return 0;
+}
+
+/* Fails if git could find a commit there that this does not. */
+static int add_tips(const char *folder, bool is_common, tip_list *tips)
+{
+    OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    const size_t prefix = strlen(REF_SYMBOLIC);
+    struct ref_store store;
+    struct error ignored;
+
+    if (ref_store_read(git, &store, &ignored) < 0)
+        return -1;
+    if (store.format == REF_FORMAT_NONE)
+        return is_common ? -1 : 0;
+    list_each (ref, &store.refs) {
+        if (!ref->value)
+            continue;
+        if (strncmp(ref->value, REF_SYMBOLIC, prefix) != 0)
+            add_tip(ref->value, tips);
+        else if (strncmp(ref->value + prefix, "refs/", strlen("refs/")) != 0)
+            return -1;
+    }
+    for (size_t i = 0; i < COUNT(pending_heads); i++)
+        if (add_pending_heads(git, pending_heads[i], tips) < 0)
+            return -1;
+    return 0;
+}
+
+static int by_id(const void *a, const void *b)
+{
+    return memcmp(((const struct tip *)a)->id, ((const struct tip *)b)->id, sizeof(struct tip) - 1);
+}
+
+static int append_new_tips(struct history_log *log, tip_list *tips, enum tip_kind kind)
+{
+    size_t size = log->tips.count * sizeof(struct tip);
+    struct tip *known = memcpy(arena_alloc(size + 1), log->tips.items, size);
+    tip_list new = {0};
+
+    qsort(known, log->tips.count, sizeof *known, by_id);
+    if (tips->count)
+        qsort(tips->items, tips->count, sizeof *known, by_id);
+    list_each (tip, tips) {
+        bool is_repeated = tip > tips->items && by_id(tip - 1, tip) == 0;
+        tip->kind = (unsigned char)kind;
+        if (!is_repeated && !bsearch(tip, known, log->tips.count, sizeof *known, by_id))
+            list_push(&new, *tip);
+    }
+    return history_log_append(log, new.items, new.count);
+}
+
+struct staged_entries {
+    size_t id_size;
+    LIST(uint64_t) fingerprints;
+};
+
+static void add_staged_entry(void *context, const struct index_entry *entry)
+{
+    struct staged_entries *staged = context;
+
+    list_push(&staged->fingerprints,
+              staged_fingerprint(entry->path, entry->mode, entry->object, staged->id_size));
+}
+
+/* What a step leaves staged is the step's, though the user's next commit records it. */
+static int note_staged(const struct history_log *log, const string_list *folders,
+                       struct timespec since)
+{
+    struct staged_entries staged = {0};
+    struct git_config config;
+
+    list_each (folder, folders) {
+        const char *path = path_join(*folder, "index");
+        if (!has_changed_since(path, since))
+            continue;
+        git_config_read(AT_FDCWD, path_join(folders->items[0], "config"), &config);
+        staged.id_size = git_hash_size(&config);
+        OWNED_FD index = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+        if (!git_index_read(index, *folder, staged.id_size, add_staged_entry, &staged))
+            return -1;
+    }
+    if (!staged.fingerprints.count)
+        return 0;
+    return history_log_add_staged(log, staged.fingerprints.items, staged.fingerprints.count);
+}
+
+static int note_changes(struct history_log *log, const string_list *folders, bool is_after_step)
+{
+    struct timespec since = noted_time(log);
+    tip_list tips = {0};
+    bool is_whole = true;
+
+    list_each (folder, folders)
+        is_whole &= add_tips(*folder, folder == folders->items, &tips) == 0;
+    /* After the refs were read, so that a step that has changed them meanwhile is seen. */
+    bool is_by_step = is_after_step || writers_seen_since(folders->items[0], since);
+    if (history_log_read_tips(log) < 0)
+        return -1;
+    int is_trimmed = is_by_step ? history_log_trim(log) : 0;
+    if (is_trimmed < 0)
+        return -1;
+    if (append_new_tips(log, &tips, is_by_step ? TIP_STEP : TIP_USER) < 0)
+        return -1;
+    if (is_by_step && note_staged(log, folders, is_trimmed ? (struct timespec){0} : since) < 0)
+        return -1;
+    return is_whole ? 0 : -1;
+}
+
+/* After any failure the noted time stays, so what is found next counts as a step's too. */
+static void note_repository(struct history_log *log, const char *common, bool is_after_step)
+{
+    string_list folders = {0};
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (list_folders(common, &folders) < 0)
+        return;
+    if (log->is_new && history_log_write_header(log) < 0)
+        return;
+    const char *stamp = stamp_of(&folders, now);
+    bool is_same = stamp[0] && strcmp(stamp, log->header.stamp) == 0;
+    if (!is_same && note_changes(log, &folders, is_after_step) < 0)
+        return;
+    log->header = (struct history_header){.seconds = now.tv_sec, .nanoseconds = now.tv_nsec};
+    memcpy(log->header.stamp, stamp, strlen(stamp));
+    history_log_write_header(log);
+}
+
+/*
+ * A commit, a checkout, a fetch or a push by the user's git touches one of these. A change that
+ * this misses is found when the step ends, and counts as the step's.
+ */
+static bool user_may_have_moved_refs(const char *folder, const char *common, struct timespec since)
+{
+    if (has_changed_since(folder, since))
+        return true;
+    if (has_changed_since(path_join(folder, "FETCH_HEAD"), since))
+        return true;
+    return has_changed_since(path_join(common, "refs/heads"), since);
+}
+
+static void note_before_step(const char *folder, const char *common)
+{
+    HISTORY_LOG(log);
+
+    if (history_log_open(&log, common, true) < 0 || history_log_lock(&log) < 0)
+        return;
+    if (log.is_new || user_may_have_moved_refs(folder, common, noted_time(&log)))
+        note_repository(&log, common, false);
+}
+
+static void note_after_step(const char *common)
+{
+    HISTORY_LOG(log);
+
+    if (history_log_open(&log, common, true) == 0 && history_log_lock(&log) == 0)
+        note_repository(&log, common, true);
+}
+
+static bool has_string(const struct buffer *strings, const char *wanted)
+{
+    for (size_t at = 0; at < strings->length; at += strlen(strings->data + at) + 1)
+        if (strcmp(strings->data + at, wanted) == 0)
+            return true;
+    return false;
+}
+
+struct history_writer *history_writing_begins(const string_list *writable,
+                                              const string_list *git_folders)
+{
+    struct history_writer *writer = calloc(1, sizeof *writer + writable->count * sizeof(int));
+    void *mark = arena_mark();
+
+    if (!writer)
+        return NULL;
+    writer->repositories.limit = SIZE_MAX / 2;
+    list_each (folder, git_folders) {
+        const char *common = repository_common(*folder);
+        note_before_step(*folder, common);
+        if (!has_string(&writer->repositories, common))
+            buffer_add(&writer->repositories, common, strlen(common) + 1);
+    }
+    list_each (folder, writable) {
+        int marker = writers_enter(*folder);
+        if (marker >= 0)
+            writer->markers[writer->count++] = marker;
+    }
+    arena_rewind(mark);
+    return writer;
+}
+
+void history_writing_ended(struct history_writer *writer)
+{
+    if (!writer)
+        return;
+    const struct buffer *all = &writer->repositories;
+    for (size_t i = 0; i < writer->count; i++)
+        writers_leave(writer->markers[i]);
+    for (size_t at = 0; at < all->length; at += strlen(all->data + at) + 1) {
+        void *mark = arena_mark();
+        note_after_step(all->data + at);
+        arena_rewind(mark);
+    }
+    buffer_free(&writer->repositories);
+    free(writer);
+}

@@ -1,0 +1,209 @@
+/*
+ * history/1/repositories/KEY is a header and then the tips, and KEY.staged is a list of struct
+ * staged. 1 is the version. Both only grow, and a record that was cut short is overwritten.
+ */
+#include "guard/trust/history_log.h"
+
+#include "base/fd.h"
+#include "base/folders.h"
+#include "base/path.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MOST_TIPS = 200000,
+    MOST_STAGED_BYTES = 64 << 20,
+    MOST_FILE_BYTES = 1 << 30,
+};
+
+struct staged {
+    uint64_t fingerprint, tips_before;
+};
+
+static const char *staged_path(const struct history_log *log)
+{
+    return arena_format("%s.staged", log->path);
+}
+
+int history_log_open(struct history_log *log, const char *git, bool creates)
+{
+    const int how = O_RDWR | O_CLOEXEC | (creates ? O_CREAT : 0);
+    struct statx status;
+
+    if (statx(AT_FDCWD, git, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &status) < 0)
+        return -1;
+    bool has_birth = status.stx_mask & STATX_BTIME;
+    const char *key = has_birth ? arena_format("%llu-%lld.%u", status.stx_ino,
+                                               status.stx_btime.tv_sec, status.stx_btime.tv_nsec)
+                                : digest_hex(git, strlen(git));
+    /* For a log that has no header yet. Nothing was in the repository before it was made. */
+    if (has_birth) {
+        log->header.seconds = status.stx_btime.tv_sec;
+        log->header.nanoseconds = status.stx_btime.tv_nsec;
+    }
+
+    log->path = arena_format("%s/history/1/repositories/%s", folder_state(), key);
+    log->fd = open(log->path, how, 0600);
+    if (log->fd >= 0 || errno != ENOENT || !creates)
+        return log->fd < 0 ? -1 : 0;
+    if (access(folder_state(), F_OK) < 0 || folder_make(path_parent(log->path)) < 0)
+        return -1;
+    log->fd = open(log->path, how, 0600);
+    return log->fd < 0 ? -1 : 0;
+}
+
+void history_log_close(struct history_log *log)
+{
+    fd_close(&log->fd);
+}
+
+int history_log_lock(struct history_log *log)
+{
+    struct history_header header;
+
+    if (TEMP_FAILURE_RETRY(flock(log->fd, LOCK_EX)) < 0)
+        return -1;
+    ssize_t length = pread(log->fd, &header, sizeof header, 0);
+    if (length < 0)
+        return -1;
+    log->is_new = length != sizeof header;
+    if (!log->is_new)
+        log->header = header;
+    log->header.stamp[DIGEST_HEX_SIZE - 1] = '\0';
+    return 0;
+}
+
+static int write_at(int fd, const void *bytes, size_t length, size_t offset)
+{
+    ssize_t written = pwrite(fd, bytes, length, (off_t)offset);
+
+    if (written >= 0)
+        errno = ENOSPC;
+    return written == (ssize_t)length ? 0 : -1;
+}
+
+int history_log_write_header(const struct history_log *log)
+{
+    return write_at(log->fd, &log->header, sizeof log->header, 0);
+}
+
+int history_log_read_tips(struct history_log *log)
+{
+    BUFFER(bytes, MOST_FILE_BYTES);
+
+    if (lseek(log->fd, sizeof log->header, SEEK_SET) < 0 || buffer_read(&bytes, log->fd) < 0)
+        return -1;
+    log->tips.count = log->tips.capacity = bytes.length / sizeof(struct tip);
+    log->tips.items = memcpy(arena_alloc(bytes.length + 1), buffer_string(&bytes), bytes.length);
+    return 0;
+}
+
+int history_log_append(struct history_log *log, const struct tip *tips, size_t count)
+{
+    size_t end = sizeof log->header + log->tips.count * sizeof *tips;
+
+    if (count && write_at(log->fd, tips, count * sizeof *tips, end) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        list_push(&log->tips, tips[i]);
+    return 0;
+}
+
+size_t history_log_first_tips(const struct history_log *log)
+{
+    size_t count = 0;
+
+    while (count < log->tips.count && log->tips.items[count].kind == TIP_USER)
+        count++;
+    return count;
+}
+
+int history_log_trim(struct history_log *log)
+{
+    size_t first = history_log_first_tips(log);
+    struct stat staged = {0};
+
+    stat(staged_path(log), &staged);
+    if (log->tips.count - first < MOST_TIPS && staged.st_size < MOST_STAGED_BYTES)
+        return 0;
+    log->tips.count = first;
+    if (ftruncate(log->fd, (off_t)(sizeof log->header + first * sizeof(struct tip))) < 0)
+        return -1;
+    unlink(staged_path(log));
+    return 1;
+}
+
+/* FNV-1a. */
+static uint64_t mix(uint64_t hash, const void *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
+    return hash;
+}
+
+uint64_t staged_fingerprint(const char *path, uint32_t mode, const unsigned char *id,
+                            size_t id_size)
+{
+    /* Git reads no other bit of a mode. */
+    unsigned char kind = S_ISLNK(mode) ? 'l' : mode & S_IXUSR ? 'x' : 'f';
+
+    return mix(mix(mix(0xcbf29ce484222325, id, id_size), &kind, 1), path, strlen(path));
+}
+
+static int by_value(const void *a, const void *b)
+{
+    uint64_t one = *(const uint64_t *)a, other = *(const uint64_t *)b;
+
+    return (one > other) - (one < other);
+}
+
+int history_log_add_staged(const struct history_log *log, uint64_t *fingerprints, size_t count)
+{
+    OWNED_FD fd = open(staged_path(log), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    bool *is_known = arena_alloc(count + 1);
+    BUFFER(old, MOST_FILE_BYTES);
+    BUFFER(new, MOST_FILE_BYTES);
+    size_t unique = 0;
+
+    if (fd < 0 || buffer_read(&old, fd) < 0)
+        return -1;
+    qsort(fingerprints, count, sizeof *fingerprints, by_value);
+    for (size_t i = 0; i < count; i++)
+        if (!unique || fingerprints[unique - 1] != fingerprints[i])
+            fingerprints[unique++] = fingerprints[i];
+
+    const struct staged *known = (const void *)old.data;
+    size_t known_count = old.length / sizeof *known;
+    for (size_t i = 0; i < known_count; i++) {
+        const uint64_t *found =
+            bsearch(&known[i].fingerprint, fingerprints, unique, sizeof *found, by_value);
+        if (found)
+            is_known[found - fingerprints] = true;
+    }
+    for (size_t i = 0; i < unique; i++)
+        if (!is_known[i])
+            buffer_add(&new, &(struct staged){fingerprints[i], log->tips.count}, sizeof *known);
+    errno = ENOMEM;
+    return new.full ? -1
+                    : write_at(fd, buffer_string(&new), new.length, known_count * sizeof *known);
+}
+
+size_t history_log_first_staged(const struct history_log *log, const uint64_t *fingerprints,
+                                size_t count)
+{
+    BUFFER(bytes, MOST_FILE_BYTES);
+
+    if (file_read(AT_FDCWD, staged_path(log), &bytes) < 0)
+        return errno == ENOENT ? SIZE_MAX : 0;
+    const struct staged *staged = (const void *)bytes.data;
+    for (size_t i = 0; i < bytes.length / sizeof *staged; i++)
+        for (size_t j = 0; j < count; j++)
+            if (staged[i].fingerprint == fingerprints[j])
+                return staged[i].tips_before;
+    return SIZE_MAX;
+}
