@@ -132,6 +132,14 @@ int keeper_hide(struct keeper *keeper, const char *workspace, struct error *erro
     return may_fail(error);
 }
 
+const masked_file_list *keeper_masked(const struct keeper *keeper)
+{
+    static const masked_file_list none;
+
+    (void)keeper;
+    return &none;
+}
+
 int keeper_step_begins(struct keeper *keeper, struct error *error)
 {
     (void)keeper;
