@@ -5,7 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#endif
 
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 #define BLOCK_SIZE 0 /* a block for each object, so that the sanitizer sees its bounds */
@@ -21,21 +26,35 @@ struct block {
 
 static struct block *blocks;
 
+static void add_block(size_t room)
+{
+    struct block *block = malloc(sizeof *block + room);
+
+    if (!block) {
+        fputs("sbx: out of memory\n", stderr);
+        _exit(EXIT_ERROR);
+    }
+    *block = (struct block){blocks, room, room};
+    blocks = block;
+}
+
+void arena_reserve(size_t size)
+{
+    if (!BLOCK_SIZE)
+        return;
+    add_block(size);
+    size_t into_page = (uintptr_t)blocks % (size_t)getpagesize();
+    /* If the kernel declines, the pages come one at a time. */
+    madvise((char *)blocks - into_page, into_page + size, MADV_POPULATE_WRITE);
+}
+
 void *arena_alloc(size_t size)
 {
     const size_t unit = BLOCK_SIZE ? _Alignof(max_align_t) : 1;
 
     size = (size + unit - 1) / unit * unit;
-    if (!blocks || blocks->left < size) {
-        size_t room = size > BLOCK_SIZE / 4 ? size : BLOCK_SIZE;
-        struct block *block = malloc(sizeof *block + room);
-        if (!block) {
-            fputs("sbx: out of memory\n", stderr);
-            _exit(EXIT_ERROR);
-        }
-        *block = (struct block){blocks, room, room};
-        blocks = block;
-    }
+    if (!blocks || blocks->left < size)
+        add_block(size > BLOCK_SIZE / 4 ? size : BLOCK_SIZE);
     blocks->left -= size;
     return memset((char *)blocks->data + blocks->left, 0, size);
 }

@@ -16,6 +16,8 @@ __attribute__((returns_nonnull)) void *arena_alloc(size_t size); /* zeroed */
 __attribute__((returns_nonnull)) char *arena_string(const char *text);
 __attribute__((returns_nonnull)) char *arena_slice(const char *text, size_t length);
 __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *arena_format(const char *format, ...);
+/* Gets the pages for the next `size` bytes in one call, which is cheaper than a fault for each. */
+void arena_reserve(size_t size);
 /* Frees all that was allocated since the mark, for work that repeats while a step runs. */
 void *arena_mark(void);
 void arena_rewind(void *mark);

@@ -14,6 +14,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum {
+    USUAL_START_BYTES = 200 << 10, /* of the default policy and its plan */
+};
+
 typedef LIST(char *) word_list;
 
 const char *verb_script_shell(const struct policy *policy)
@@ -65,6 +69,7 @@ static int choose_command(const struct options *options, char *const **argv, str
 int run_load(const struct options *options, struct workspace *workspace, struct policy *policy,
              struct error *error)
 {
+    arena_reserve(USUAL_START_BYTES);
     /* First, since what a killed step left may be a .sbx.ini. */
     journal_recover();
     return options_load(options, workspace, policy, error);

@@ -160,8 +160,10 @@ static void add_secret(descriptions *list, const struct secret *secret)
 
 descriptions describe_values(const struct policy *policy)
 {
-    descriptions list = {0};
+    /* Every start makes this list, so it gets its usual room at once. */
+    descriptions list = {.capacity = policy->paths.count + policy->env.count + key_count};
 
+    list.items = arena_alloc(list.capacity * sizeof *list.items);
     for (const struct key *key = keys; key < keys + key_count; key++)
         add_single_value(&list, key, policy);
     list_each (rule, &policy->paths)
