@@ -2,6 +2,7 @@
 
 #include "audit/chain.h"
 #include "base/arena.h"
+#include "base/date.h"
 #include "base/folders.h"
 #include "base/path.h"
 #include "base/resolve.h"
@@ -163,12 +164,11 @@ static int add_dumped(const char *bytes, size_t length, void *line)
 static void add_stamp(struct buffer *line, const char *event)
 {
     struct timespec now;
-    struct tm parts;
-    char date[32];
 
     clock_gettime(CLOCK_REALTIME, &now);
-    strftime(date, sizeof date, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    buffer_format(line, "\"time\":\"%s.%03ldZ\",", date, now.tv_nsec / 1000000);
+    struct date date = date_in_utc(now.tv_sec);
+    buffer_format(line, "\"time\":\"%04d-%02d-%02dT%02d:%02d:%02d.%03ldZ\",", date.year, date.month,
+                  date.day, date.hour, date.minute, date.second, now.tv_nsec / 1000000);
     buffer_format(line, "\"step\":\"%s\",\"event\":\"%s\"", self.step, event);
 }
 

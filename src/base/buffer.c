@@ -99,6 +99,24 @@ int buffer_read(struct buffer *buffer, int fd)
     }
 }
 
+int buffer_read_file(struct buffer *buffer, int fd, size_t size)
+{
+    /* Files in /proc claim to be empty. */
+    if (!size || buffer->full || size >= buffer->limit - buffer->length)
+        return buffer_read(buffer, fd);
+    /* One byte more shows whether the file has grown. */
+    if (!make_room(buffer, size + 1)) {
+        errno = ENOMEM;
+        return -1;
+    }
+    ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer->data + buffer->length, size + 1));
+    buffer->length += got < 0 ? 0 : got;
+    buffer->data[buffer->length] = '\0';
+    if (got < 0)
+        return -1;
+    return (size_t)got == size ? 0 : buffer_read(buffer, fd);
+}
+
 void buffer_free(struct buffer *buffer)
 {
     free(buffer->data);

@@ -28,5 +28,7 @@ void buffer_consume(struct buffer *buffer, size_t length);
 const char *buffer_string(const struct buffer *buffer);
 /* Appends all that is left to read. Returns -1 and errno, EFBIG past the limit. */
 int buffer_read(struct buffer *buffer, int fd);
+/* The same for a regular file of `size` bytes, which takes one call unless that size is wrong. */
+int buffer_read_file(struct buffer *buffer, int fd, size_t size);
 /* Empties it and keeps the limit. */
 void buffer_free(struct buffer *buffer);

@@ -88,7 +88,7 @@ int file_read(int dir, const char *path, struct buffer *content)
         errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
         return -1;
     }
-    return look_noted(buffer_read(content, fd), path);
+    return look_noted(buffer_read_file(content, fd, status.st_size), path);
 }
 
 int file_write(int dir, const char *path, const char *text)

@@ -5,6 +5,7 @@ sources += files(
   'buffer.c',
   'census.c',
   'channel.c',
+  'date.c',
   'digest.c',
   'dir.c',
   'error.c',

@@ -32,7 +32,7 @@ int git_file_read(int fd, struct buffer *content)
     errno = S_ISREG(status.st_mode) ? EFBIG : EINVAL;
     if (!S_ISREG(status.st_mode) || (size_t)status.st_size > content->limit)
         return -1;
-    return buffer_read(content, fd);
+    return buffer_read_file(content, fd, status.st_size);
 }
 
 bool git_config_read(int dir, const char *path, struct git_config *config)

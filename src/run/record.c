@@ -153,6 +153,15 @@ static int check_log(const struct step_request *request, struct error *error)
     return 0;
 }
 
+/* Otherwise jansson opens /dev/urandom for its hash tables. It still does if the seed is 0. */
+static void seed_json(void)
+{
+    size_t seed = 0;
+
+    if (getentropy(&seed, sizeof seed) == 0)
+        json_object_seed(seed);
+}
+
 int record_start(const struct step_request *request, struct error *error)
 {
     const struct workspace *workspace = request->workspace;
@@ -162,6 +171,7 @@ int record_start(const struct step_request *request, struct error *error)
     if (has_started || !audit_path())
         return 0;
     has_started = true;
+    seed_json();
     if (!request->policy || !request->policy->log)
         prepare_default();
     string_list given = {0};

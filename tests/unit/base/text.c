@@ -1,10 +1,14 @@
-/* Buffers, escaping and paths as text. */
+/* Buffers, dates, escaping and paths as text. */
 #include "base/arena.h"
+#include "base/date.h"
 #include "base/escape.h"
 #include "base/path.h"
 #include "unit.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 TEST(a_buffer_refuses_what_would_pass_its_limit)
 {
@@ -16,6 +20,36 @@ TEST(a_buffer_refuses_what_would_pass_its_limit)
     assert_true(buffer.full);
     buffer_consume(&buffer, 5);
     assert_string_equal(buffer_string(&buffer), "678");
+}
+
+TEST(a_file_is_read_whole_whatever_size_it_claims)
+{
+    int fd = memfd_create("file", 0);
+
+    assert_int_equal(write(fd, "12345678", 8), 8);
+    for (size_t claimed = 0; claimed <= 10; claimed++) {
+        BUFFER(roomy, 100);
+        BUFFER(tight, 7);
+        lseek(fd, 0, SEEK_SET);
+        assert_int_equal(buffer_read_file(&roomy, fd, claimed), 0);
+        assert_string_equal(buffer_string(&roomy), "12345678");
+        lseek(fd, 0, SEEK_SET);
+        assert_int_equal(buffer_read_file(&tight, fd, claimed), -1);
+        assert_int_equal(errno, EFBIG);
+    }
+    close(fd);
+}
+
+TEST(dates_agree_with_the_c_library)
+{
+    for (time_t time = 0; time < INT32_MAX - 86400; time += 86399) {
+        struct date date = date_in_utc(time);
+        struct tm parts;
+        gmtime_r(&time, &parts);
+        const struct date expected = {parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday,
+                                      parts.tm_hour,        parts.tm_min,     parts.tm_sec};
+        assert_memory_equal(&date, &expected, sizeof date);
+    }
 }
 
 TEST(escaping_keeps_text_and_defuses_the_rest)
@@ -60,6 +94,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_buffer_refuses_what_would_pass_its_limit),
+        cmocka_unit_test(a_file_is_read_whole_whatever_size_it_claims),
+        cmocka_unit_test(dates_agree_with_the_c_library),
         cmocka_unit_test(escaping_keeps_text_and_defuses_the_rest),
         cmocka_unit_test(any_two_bytes_make_a_json_string),
         cmocka_unit_test(paths_are_cleaned_and_compared_by_component),
