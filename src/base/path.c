@@ -37,17 +37,17 @@ char *path_clean(const char *path)
     char *clean = arena_alloc(strlen(path) + 2);
     size_t used = 0;
 
-    while (*(path += strspn(path, "/"))) {
-        size_t length = strcspn(path, "/");
+    while (*path) {
+        size_t length = strchrnul(path, '/') - path;
         if (length == 2 && memcmp(path, "..", 2) == 0) {
             while (used && clean[--used] != '/')
                 continue;
-        } else if (length != 1 || path[0] != '.') {
+        } else if (length > 1 || (length == 1 && path[0] != '.')) {
             clean[used++] = '/';
             memcpy(clean + used, path, length);
             used += length;
         }
-        path += length;
+        path += length + (path[length] == '/');
     }
     if (!used)
         clean[used++] = '/';

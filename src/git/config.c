@@ -171,10 +171,11 @@ const char *git_config_get(const struct git_config *config, const char *section,
 /* Takes `word` off the front of `*at`, if it stands there. */
 static bool take(const char **at, const char *word)
 {
-    size_t length = strlen(word);
+    size_t length = 0;
 
-    if (strncmp(*at, word, length) != 0)
-        return false;
+    for (; word[length]; length++)
+        if ((*at)[length] != word[length])
+            return false;
     *at += length;
     return true;
 }

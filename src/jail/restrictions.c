@@ -43,8 +43,13 @@ static void add_restriction(struct draft *draft, struct mount mount)
 /* Then hiding it would cost each start a mount, for nothing. */
 static bool is_out_of_reach(const struct resolved *found)
 {
-    return found->status.st_uid != geteuid() && look_access(found->reached, R_OK) < 0 &&
-           look_access(found->reached, X_OK) < 0;
+    mode_t mode = found->status.st_mode;
+    /* Not even root or an ACL lets a file be run that has no such bit. */
+    bool may_execute = S_ISDIR(mode) || mode & (S_IXUSR | S_IXGRP | S_IXOTH);
+
+    if (found->status.st_uid == geteuid() || look_access(found->reached, R_OK) == 0)
+        return false;
+    return !may_execute || look_access(found->reached, X_OK) < 0;
 }
 
 /* A link on the way could be replaced, and the rule would then miss. */
@@ -409,6 +414,14 @@ int draft_restrictions(struct draft *draft, struct error *error)
     return 0;
 }
 
+static bool can_be_made(const struct plan *plan, const char *path)
+{
+    if (!path_under_any(path, &plan->writable))
+        return false;
+    enum mount_kind kind = plan_find(plan, path)->kind;
+    return kind == MOUNT_WRITE || (kind != MOUNT_HIDDEN && !plan_shows(plan, path));
+}
+
 void draft_finish_survey(struct draft *draft)
 {
     struct survey *survey = draft->plan->survey;
@@ -417,14 +430,9 @@ void draft_finish_survey(struct draft *draft)
     size_t kept = 0;
 
     /* A name that the step cannot make needs no watching, and what appears there is the host's. */
-    list_each (item, &survey->items) {
-        const struct mount *mount = plan_find(plan, item->path);
-        bool is_closed = mount->kind == MOUNT_HIDDEN ||
-                         (plan_shows(plan, item->path) && mount->kind != MOUNT_WRITE);
-        if (item->kind != SURVEY_ABSENT ||
-            (path_under_any(item->path, &plan->writable) && !is_closed))
+    list_each (item, &survey->items)
+        if (item->kind != SURVEY_ABSENT || can_be_made(plan, item->path))
             survey->items.items[kept++] = *item;
-    }
     survey->items.count = kept;
 
     list_each (folder, &plan->writable)

@@ -93,6 +93,12 @@ static char *trim(char *text)
     bool after_blank = start != text;
 
     for (char *at = start; *at && !(after_blank && (*at == '#' || *at == ';'));) {
+        /* Most of a line is ASCII letters, which need none of the tests below. */
+        if (*at >= 'a' && *at <= 'z') {
+            after_blank = false;
+            end = ++at;
+            continue;
+        }
         size_t blank = lexer_blank(at);
         after_blank = blank;
         if (blank) {

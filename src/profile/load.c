@@ -92,7 +92,8 @@ static int apply(struct loader *loader, const struct setting *setting, const cha
         if (rule->is_bare_name && rule->glob && path_under(rule->path, loader->workspace))
             rule->path = loader->workspace;
     }
-    if (setting->key == key_of(KEY_CHOICE, offsetof(struct policy, workspace)))
+    if (setting->key->type == KEY_CHOICE &&
+        setting->key->variant == offsetof(struct policy, workspace))
         loader->policy->workspace_position = loader->policy->paths.count;
     if (loader->in_named)
         note_named(loader->policy, setting->key);

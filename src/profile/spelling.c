@@ -2,7 +2,6 @@
 
 #include "base/arena.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -12,7 +11,9 @@ enum {
 
 static int fold(char letter)
 {
-    return letter == '_' ? '-' : tolower((unsigned char)letter);
+    if (letter >= 'A' && letter <= 'Z')
+        return letter - 'A' + 'a';
+    return letter == '_' ? '-' : letter;
 }
 
 static size_t shared_start(const char *a, const char *b)

@@ -31,9 +31,13 @@ size_t variable_name_length(const char *text)
 
 static void put(struct reader *reader, const char *text, size_t length, char mark)
 {
+    struct buffer *marks = reader->marks;
+
     buffer_add(reader->text, text, length);
-    while (length--)
-        buffer_add(reader->marks, &mark, 1);
+    /* The text only makes the room. */
+    buffer_add(marks, text, length);
+    if (!marks->full)
+        memset(marks->data + marks->length - length, mark, length);
 }
 
 static int read_variable(struct reader *reader, struct error *error)

@@ -122,10 +122,23 @@ static void split_words(const char *name, size_t length, name_words words)
     *end = '\0';
 }
 
+/* fnmatch() is slow, and nearly every name lacks the pattern's first three letters. */
+static bool matches(const char *words, const char *pattern)
+{
+    char letters[4] = "";
+    const char *at = pattern;
+
+    while (*at == '*' || *at == '?' || *at == '_')
+        at++;
+    for (size_t i = 0; i + 1 < sizeof letters && at[i] >= 'A' && at[i] <= 'Z'; i++)
+        letters[i] = at[i];
+    return strstr(words, letters) && fnmatch(pattern, words, 0) == 0;
+}
+
 static bool matches_any(const char *words, const char *const *patterns, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (fnmatch(patterns[i], words, 0) == 0)
+        if (matches(words, patterns[i]))
             return true;
     return false;
 }

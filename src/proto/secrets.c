@@ -21,6 +21,7 @@
 enum {
     SHORTEST_LOGIN_TOKEN = 16, /* a user's name in a URL that is this long may be a token */
     LONGEST_LOGIN = 4096,
+    CASE_BIT = 'a' - 'A',
 };
 
 struct scanner {
@@ -43,6 +44,9 @@ static bool is_in(char c, const char *set)
 
 static bool begins(const char *text, const char *start)
 {
+    /* This is asked at nearly every character, and the first one mostly decides. */
+    if (*start && (*text | CASE_BIT) != (*start | CASE_BIT))
+        return false;
     return strncasecmp(text, start, strlen(start)) == 0;
 }
 
