@@ -14,17 +14,20 @@ enum {
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1), nonnull(n)))
 
 /* Plain data, so that it can cross a channel. */
+/* Moves the code that leads to a call out of the way, so that a start touches fewer pages. */
+#define RARE __attribute__((cold))
+
 struct error {
     int code; /* an errno value, or 0 */
     char text[2044];
 };
 
-PRINTF_LIKE(2) void error_set(struct error *error, const char *format, ...);
+RARE PRINTF_LIKE(2) void error_set(struct error *error, const char *format, ...);
 /* Appends ": " and the meaning of errno, which it keeps. */
-PRINTF_LIKE(2) void error_set_errno(struct error *error, const char *format, ...);
+RARE PRINTF_LIKE(2) void error_set_errno(struct error *error, const char *format, ...);
 /* Puts context in front of an error that is already filled. */
-PRINTF_LIKE(2) void error_prefix(struct error *error, const char *format, ...);
-PRINTF_LIKE(2) void error_append(struct error *error, const char *format, ...);
+RARE PRINTF_LIKE(2) void error_prefix(struct error *error, const char *format, ...);
+RARE PRINTF_LIKE(2) void error_append(struct error *error, const char *format, ...);
 
 static inline int failed(void)
 {
