@@ -1,4 +1,5 @@
-/* The calendar, for the log. gmtime_r() would load the time zone's file, which UTC does not need. */
+/* The calendar, for the log. gmtime_r() would load the time zone's file, which UTC does not need.
+ */
 #pragma once
 
 #include <time.h>

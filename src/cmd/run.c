@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum {
-    USUAL_START_BYTES = 200 << 10, /* of the default policy and its plan */
+    USUAL_START_BYTES = 176 << 10, /* of the default policy and its plan */
 };
 
 typedef LIST(char *) word_list;

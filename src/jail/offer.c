@@ -244,9 +244,12 @@ void offer_masked(struct offers *offers, const char *path)
             offer_withhold(offers, path);
         return;
     }
+    void *mark = arena_mark();
     const char *masked = excerpt_masked(path_name(path), buffer_string(&text));
-    if (!masked)
+    if (!masked) {
+        arena_rewind(mark);
         return;
+    }
     struct mount mount = {.kind = MOUNT_TEXT,
                           .path = resolve_loosely(path),
                           .source = masked,

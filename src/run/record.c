@@ -96,6 +96,7 @@ static void add_word(json_t *list, const char *word, size_t *room)
 /* The hash is of every setting. Those of the default are not listed, nor any variable's value. */
 static void add_policy(json_t *members, const struct policy *policy)
 {
+    void *mark = arena_mark();
     descriptions settings = describe_values(policy);
     json_t *rules = json_array();
     BUFFER(text, SIZE_MAX / 2);
@@ -117,6 +118,7 @@ static void add_policy(json_t *members, const struct policy *policy)
     json_object_set_new(members, "policy",
                         json_string(digest_hex(buffer_string(&text), text.length)));
     json_object_set_new(members, "rules", rules);
+    arena_rewind(mark);
 }
 
 /* With no state folder a step runs unlogged and in silence, as in a container with no home. */
