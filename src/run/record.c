@@ -96,6 +96,7 @@ static void add_word(json_t *list, const char *word, size_t *room)
 /* The hash is of every setting. Those of the default are not listed, nor any variable's value. */
 static void add_policy(json_t *members, const struct policy *policy)
 {
+    void *mark = arena_mark();
     descriptions settings = describe_values(policy);
     json_t *rules = json_array();
     BUFFER(text, SIZE_MAX / 2);
@@ -117,6 +118,7 @@ static void add_policy(json_t *members, const struct policy *policy)
     json_object_set_new(members, "policy",
                         json_string(digest_hex(buffer_string(&text), text.length)));
     json_object_set_new(members, "rules", rules);
+    arena_rewind(mark);
 }
 
 /* With no state folder a step runs unlogged and in silence, as in a container with no home. */
@@ -153,6 +155,15 @@ static int check_log(const struct step_request *request, struct error *error)
     return 0;
 }
 
+/* Otherwise jansson opens /dev/urandom for its hash tables. It still does if the seed is 0. */
+static void seed_json(void)
+{
+    size_t seed = 0;
+
+    if (getentropy(&seed, sizeof seed) == 0)
+        json_object_seed(seed);
+}
+
 int record_start(const struct step_request *request, struct error *error)
 {
     const struct workspace *workspace = request->workspace;
@@ -162,6 +173,7 @@ int record_start(const struct step_request *request, struct error *error)
     if (has_started || !audit_path())
         return 0;
     has_started = true;
+    seed_json();
     if (!request->policy || !request->policy->log)
         prepare_default();
     string_list given = {0};
