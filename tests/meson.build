@@ -1,6 +1,6 @@
 # Unit tests: one program a file. Each folder adds its own.
 unit_tests = {}
-foreach folder : ['base', 'jail', 'net', 'profile', 'run']
+foreach folder : ['base', 'guard', 'jail', 'net', 'profile', 'run']
   subdir('unit' / folder)
 endforeach
 

@@ -4,6 +4,7 @@ foreach file : [
   'audit.c',
   'box.c',
   'certificates.c',
+  'classifier.c',
   'dns.c',
   'executable.c',
   'git_config.c',

@@ -30,17 +30,18 @@ static bool is_link_target(const struct classifier *classifier, const char *path
 
 static void add_tree(struct classifier *classifier, const char *path);
 
-void aliases_add(struct classifier *classifier, const char *target)
+bool aliases_add(struct classifier *classifier, const char *target)
 {
     const char *folded = name_fold(target);
 
     if (!path_under_any(target, &classifier->roots) || is_link_target(classifier, target))
-        return;
+        return true;
     /* A package manager replaces these, and a link to a root would guard the whole project. */
     if (git_is_installed_package(target) || path_under(classifier->workspace, target))
-        return;
+        return false;
     buffer_add(&classifier->link_targets, folded, strlen(folded) + 1);
     add_tree(classifier, target);
+    return true;
 }
 
 static enum walk_choice add_file(void *context, const char *path, const struct stat *status)

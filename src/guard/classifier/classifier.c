@@ -246,12 +246,14 @@ static bool leads_to_trusted(const struct question *question)
 
     if (!target || has_link_above(question, target))
         return false;
-    if (!path_under_any(target, &classifier->roots) || classifier_has_guard(classifier, target))
+    if (!path_under_any(target, &classifier->roots)) {
+        /* From outside, another link may lead back in. */
+        const char *end = repository_follow(target);
+        return end && !path_under_any(end, &classifier->roots);
+    }
+    if (classifier_has_guard(classifier, target))
         return true;
-    if (!is_trusted_tree(question->view, target))
-        return false;
-    aliases_add(classifier, target);
-    return true;
+    return is_trusted_tree(question->view, target) && aliases_add(classifier, target);
 }
 
 static bool is_trusted(const struct question *question)

@@ -46,8 +46,8 @@ struct question {
 /* aliases.c: other names of guarded files, by way of the user's own links. */
 
 bool aliases_cover(struct classifier *classifier, const struct tree_view *view, const char *path);
-/* For the target of a link that has been let through. */
-void aliases_add(struct classifier *classifier, const char *target);
+/* For the target of a link that is let through. Returns false if it cannot be guarded. */
+bool aliases_add(struct classifier *classifier, const char *target);
 
 /* obeyed.c: the hooks, programs and included files that git's settings name. */
 

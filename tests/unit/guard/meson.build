@@ -1,0 +1,1 @@
+unit_tests += {'classifier': files('classifier.c')}
