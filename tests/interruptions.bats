@@ -65,6 +65,7 @@ change_files()'
             fork or exit;
             for (1 .. 3) {
                 open my $file, ">", "a" or die "open: $!";
+                open my $both, "+<", "fifo" or die "fifo: $!";
                 chmod 0600, "a" or die "chmod: $!";
                 rename "a", "b" or die "rename: $!";
                 unlink "b" or die "unlink: $!";

@@ -68,6 +68,7 @@ static void forget(struct restarter *self, pid_t thread)
     *tracee = self->tracees.items[--self->tracees.count];
 }
 
+/* Whether an open could wait for the other end of a FIFO. */
 static bool opens_fifo(const struct call *call)
 {
     int at = call->number == SYS_openat || call->number == SYS_openat2;
@@ -75,6 +76,9 @@ static bool opens_fifo(const struct call *call)
     struct stat status;
 
     if (!at && call->number != SYS_open && call->number != SYS_creat)
+        return false;
+    bool has_flags = call->number == SYS_open || call->number == SYS_openat;
+    if (has_flags && call->arguments[at + 1] & (O_RDWR | O_NONBLOCK))
         return false;
     if (call_read_path(call, call->arguments[at], path) < 0)
         return false;
