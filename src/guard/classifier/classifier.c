@@ -519,6 +519,8 @@ static struct judgement judge_alone(const struct question *question)
                                       NULL};
         unless_trusted = unless_trusted ?: objection.reason;
     }
+    if (question->change->earlier_settings && standing.roles.count && !unless_trusted)
+        return judgement;
     if (standing.name.is_protected)
         return held(unless_trusted ?: OBEYED);
     if (standing.name.is_guarded && !brings_no_content(question))

@@ -66,6 +66,8 @@ struct proposed_change {
     const char *link_text; /* of a link */
     /* Of a folder that brings its content along: where that is in the view, which may be `path`. */
     const char *from;
+    /* Of a git configuration that was replaced unseen: its text before, whose keys may stay. */
+    const char *earlier_settings;
 };
 
 enum change_verdict {

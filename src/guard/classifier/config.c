@@ -204,6 +204,8 @@ const char *config_reason(const struct question *question, const char **inert_pa
             &(struct merge){.step = config, .is_per_work_tree = sifting.is_per_work_tree});
     if (question->replaces)
         git_config_read(AT_FDCWD, change->path, &old);
+    else if (change->earlier_settings)
+        git_config_parse(change->earlier_settings, strlen(change->earlier_settings), &old);
 
     struct git_config kept = sift(&sifting, config);
     size_t dropped = sifting.dropped.count;
