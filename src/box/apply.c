@@ -22,6 +22,8 @@
 #include "box/settings.h"
 #include "box/tidy.h"
 #include "box/transfer.h"
+#include "git/repository.h"
+#include "guard/trust/history.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -486,6 +488,26 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
     return ref_changes_check(changes, request->guarded, error);
 }
 
+/* The commits that come with an apply are a step's. */
+static int write_host_as_step(struct writer *writer, struct error *error)
+{
+    string_list roots = {0}, git_folders = {0};
+
+    list_each (root, &writer->changes->touched.roots) {
+        const char *git = repository_folder((*root)->path);
+        list_push(&roots, (*root)->path);
+        if (git)
+            list_push(&git_folders, git);
+    }
+    list_each (ref, &writer->changes->refs)
+        if (ref == writer->changes->refs.items || ref->git != ref[-1].git)
+            list_push(&git_folders, ref->git->path);
+    struct history_writer *history = history_writing_begins(&roots, &git_folders);
+    int result = write_host(writer, error);
+    history_writing_ended(history);
+    return result;
+}
+
 static int apply_held_still(struct box *box, const struct apply_request *request,
                             const struct deputy *deputy, bool is_live, struct error *error)
 {
@@ -505,7 +527,7 @@ static int apply_held_still(struct box *box, const struct apply_request *request
     if (save_conflicts(&changes, error) < 0 || write_journal(&changes, is_live, error) < 0)
         return fail_within(error, "nothing was applied: ");
     struct writer writer = {.changes = &changes, .deputy = deputy, .is_live = is_live};
-    if (write_host(&writer, error) < 0) {
+    if (write_host_as_step(&writer, error) < 0) {
         error_append(error, " (every file is whole, and the same apply again does the rest%s)",
                      is_disk_full(error) ? "; deletions come last, unless you apply them by name"
                                          : "");
