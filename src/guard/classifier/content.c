@@ -4,17 +4,11 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "git/files.h"
+#include "guard/trust/child_filter.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <link.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,33 +16,14 @@
 
 enum {
     MOST_TODO_BYTES = 16 << 20,
-    MOST_SECONDS = 60,
 };
 
 /* Returns false if it refuses the text. */
 typedef bool parser(const char *text, size_t length, struct buffer *out);
 
-/* The program's own ELF header, which the linker provides. */
-extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
-
-static unsigned own_architecture(void)
-{
-    return own_header.e_machine |
-           (own_header.e_ident[EI_CLASS] == ELFCLASS64 ? __AUDIT_ARCH_64BIT : 0) |
-           (own_header.e_ident[EI_DATA] == ELFDATA2LSB ? __AUDIT_ARCH_LE : 0);
-}
-
-#define ALLOW(call)                                        \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), \
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
-
 static int confine(int answer)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, own_architecture(), 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    static const struct sock_filter rules[] = {
         ALLOW(write),
         ALLOW(brk),
 #ifdef SYS_mmap2
@@ -59,18 +34,9 @@ static int confine(int answer)
         ALLOW(mremap),
         ALLOW(munmap),
         ALLOW(exit_group),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
     };
-    sigset_t alarm_only;
 
-    sigfillset(&alarm_only);
-    sigdelset(&alarm_only, SIGALRM);
-    sigprocmask(SIG_SETMASK, &alarm_only, NULL);
-    signal(SIGALRM, SIG_DFL);
-    alarm(MOST_SECONDS);
-    if (fd_close_others(0, &answer, 1) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return -1;
-    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(filter), filter});
+    return fd_close_others(0, &answer, 1) < 0 ? -1 : child_filter_install(rules, COUNT(rules));
 }
 
 static void run_parser(parser *parse, const struct buffer *text, int answer)
