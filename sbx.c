@@ -15,8 +15,9 @@ static const struct verb {
     const char *name;
     int (*main)(int argc, char **argv);
 } verbs[] = {
-    {"run", verb_run}, {"help", verb_help},   {"policy", verb_policy}, {"doctor", verb_doctor},
-    {"box", verb_box}, {"audit", verb_audit}, {"setup", verb_setup},   {"mcp", verb_mcp},
+    {"run", verb_run},       {"help", verb_help}, {"policy", verb_policy},
+    {"doctor", verb_doctor}, {"box", verb_box},   {"audit", verb_audit},
+    {"setup", verb_setup},   {"mcp", verb_mcp},   {"undo", verb_undo},
 };
 
 /*

@@ -129,35 +129,54 @@ static void put_modes(struct printer *printer, mode_t old, mode_t new)
     }
 }
 
+static void put_versions(struct printer *printer, const char *name, mode_t old, mode_t new,
+                         const struct content *content)
+{
+    const char *a = quote("a/", name), *b = quote("b/", name);
+    const char *end = strchr(a, ' ') ? "\t" : "";
+
+    if (S_ISDIR(old | new) && old && new) {
+        put(printer, BOLD, "# changed folder %s: mode %o to %o", quote("", name), old & ~S_IFMT,
+            new & ~S_IFMT);
+        return;
+    }
+    if (!S_ISREG(old | new) && !S_ISLNK(old | new)) {
+        put(printer, BOLD, "# %s %s %s",
+            !old  ? "added"
+            : new ? "changed"
+                  : "deleted",
+            content_type(old | new), quote("", name));
+        return;
+    }
+    put(printer, BOLD, "diff --git %s %s", a, b);
+    put_modes(printer, old, new);
+    if (content->is_binary) {
+        put(printer, NULL, "Binary files %s and %s differ", old ? a : "/dev/null",
+            new ? b : "/dev/null");
+    } else if (content->diff.insertions || content->diff.deletions) {
+        put(printer, BOLD, "--- %s%s", old ? a : "/dev/null", old ? end : "");
+        put(printer, BOLD, "+++ %s%s", new ? b : "/dev/null", new ? end : "");
+        put_hunks(printer, &content->diff);
+    }
+}
+
+void patch_print_file(const char *name, mode_t old, mode_t new, const struct content *content,
+                      bool is_comment)
+{
+    struct printer printer = printer_new(NULL);
+
+    printer.is_comment = is_comment;
+    put_versions(&printer, name, old, new, content);
+}
+
 static int put_file(struct printer *printer, const struct entry *entry, struct error *error)
 {
     CONTENT(content);
     mode_t old = entry_mode(&entry->host), new = entry_mode(&entry->staged);
-    const char *a = name_of(printer, "a/", entry->path), *b = name_of(printer, "b/", entry->path);
-    const char *end = strchr(a, ' ') ? "\t" : "";
 
-    if (S_ISDIR(old | new) && old && new) {
-        put(printer, BOLD, "# changed folder %s: mode %o to %o", name_of(printer, "", entry->path),
-            old & ~S_IFMT, new & ~S_IFMT);
-        return 0;
-    }
-    if (!S_ISREG(old | new) && !S_ISLNK(old | new)) {
-        put(printer, BOLD, "# %s %s %s", content_verb(entry), content_type(old | new),
-            name_of(printer, "", entry->path));
-        return 0;
-    }
-    if (content_compare(entry, &content, error) < 0)
+    if ((S_ISREG(old | new) || S_ISLNK(old | new)) && content_compare(entry, &content, error) < 0)
         return -1;
-    put(printer, BOLD, "diff --git %s %s", a, b);
-    put_modes(printer, old, new);
-    if (content.is_binary) {
-        put(printer, NULL, "Binary files %s and %s differ", old ? a : "/dev/null",
-            new ? b : "/dev/null");
-    } else if (content.diff.insertions || content.diff.deletions) {
-        put(printer, BOLD, "--- %s%s", old ? a : "/dev/null", old ? end : "");
-        put(printer, BOLD, "+++ %s%s", new ? b : "/dev/null", new ? end : "");
-        put_hunks(printer, &content.diff);
-    }
+    put_versions(printer, changes_shown(printer->changes, entry->path), old, new, &content);
     return 0;
 }
 

@@ -17,6 +17,7 @@ static const char run_usage[] =
     "       sbx box "
     "ls|diff|apply|discard|snapshot|rollback|fork|cp|screenshot|pause|resume|stop|rm\n"
     "       sbx audit show|verify|attest|key|pending|approve|reject\n"
+    "       sbx undo [--list|--diff|--forget] [STEP] [-- PATH...]\n"
     "       sbx setup claude|codex|gemini|npm|github-actions\n"
     "       sbx doctor [--json]\n"
     "       sbx mcp [OPTION...]\n"
@@ -81,6 +82,20 @@ static const char audit_usage[] =
 static const char audit_notes[] =
     "Exit status: 0; 1 for a broken log or a question that is not open; 125 on error.\n";
 
+static const char undo_usage[] =
+    "Usage: sbx undo [STEP|--since TIME] [--force] [-- PATH...]\n"
+    "       sbx undo --diff [STEP|--since TIME] [-- PATH...]\n"
+    "       sbx undo --list [--since TIME] [-- PATH...]\n"
+    "       sbx undo --forget [STEP|--since TIME]\n"
+    "\n"
+    "Puts back what the last checked step changed in the workspace: deleted,\n"
+    "overwritten, renamed and new files, modes, and git's refs and index. An undo\n"
+    "is a step too, so a second `sbx undo` reverses the first.\n";
+
+static const char undo_notes[] =
+    "Exit status: 0; 1 for a conflict, with nothing written, if there is no step to\n"
+    "undo, or if it could not be undone in full; 125 on error.\n";
+
 static const char doctor_usage[] =
     "Usage: sbx doctor [--json]\n"
     "\n"
@@ -134,6 +149,7 @@ static const struct page {
      OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
          OPTIONS_ALL},
     {"audit", audit_usage, audit_notes, OPTIONS_LOG_STEP | OPTIONS_LOG_FILTERS | OPTIONS_JSON},
+    {"undo", undo_usage, undo_notes, OPTIONS_UNDO_VERB},
     {"setup", setup_usage, setup_notes, OPTIONS_WORKSPACE | OPTIONS_SETUP},
     {"sbx-sh", shell_usage, shell_notes, -1},
     {"doctor", doctor_usage, doctor_notes, OPTIONS_JSON},

@@ -14,6 +14,7 @@ sources += files(
   'doctor.c',
   'help.c',
   'mcp.c',
+  'named_paths.c',
   'options.c',
   'policy.c',
   'policy_learn.c',
@@ -22,5 +23,7 @@ sources += files(
   'setup.c',
   'shell.c',
   'show.c',
+  'since.c',
+  'undo.c',
   'verbs.c',
 )

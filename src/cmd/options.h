@@ -21,9 +21,11 @@ enum option_scope {
     OPTIONS_SETUP = 1 << 18,
     OPTIONS_LOG_STEP = 1 << 20, /* --step */
     OPTIONS_LOG_FILTERS = 1 << 21,
+    OPTIONS_UNDO = 1 << 24,     /* --list, --diff, --forget and --since */
     OPTIONS_ANYWHERE = 1 << 29, /* options do not end at the first other word */
     OPTIONS_TAIL = 1 << 30,     /* the words after -- go to `tail` */
     OPTIONS_RUN = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_STEP,
+    OPTIONS_UNDO_VERB = OPTIONS_UNDO | OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_FORCE,
     OPTIONS_MCP = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX,
 };
 
@@ -43,6 +45,7 @@ struct options {
     LIST(int) kept_fds;
     const char *box; /* -b or SBX_BOX, or NULL */
     bool yes, dry_run, undo, hook;
+    bool list, diff, forget;
     bool json, stat, force, guarded, all, help, version;
     struct log_options log;
     char **words; /* those that are no option */

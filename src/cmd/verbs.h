@@ -11,6 +11,7 @@ int verb_doctor(int argc, char **argv);
 int verb_box(int argc, char **argv);
 int verb_audit(int argc, char **argv);
 int verb_setup(int argc, char **argv);
+int verb_undo(int argc, char **argv);
 int verb_help(int argc, char **argv);
 int verb_mcp(int argc, char **argv);
 

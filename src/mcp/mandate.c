@@ -1,8 +1,10 @@
 #include "mcp/mandate.h"
 
+#include "base/digest.h"
 #include "box/store.h"
 #include "guard/journal.h"
 #include "run/step.h"
+#include "undo/recorder.h"
 
 #include <errno.h>
 #include <string.h>
@@ -17,6 +19,8 @@ int mandate_fix(const struct mandate *given, struct error *error)
 
     fixed = *given;
     forks = json_array();
+    random_hex(fixed.owner, sizeof fixed.owner);
+    undo_set_owner(fixed.owner);
     if (box_open(fixed.workspace.path, fixed.box, &box, error) < 0 && error->code != ENOENT)
         return -1;
     if (box_check_name("box", fixed.box, error) < 0)

@@ -14,6 +14,7 @@ struct mandate {
     struct workspace workspace;
     const char *box;
     const char *shell; /* that takes -c */
+    char owner[33];    /* random: marks the steps that this server may undo */
 };
 
 /* Fixes the server's mandate. It reads no profile afterwards. */

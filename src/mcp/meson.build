@@ -15,4 +15,5 @@ sources += files(
   'tools_files.c',
   'tools_process.c',
   'tools_run.c',
+  'tools_undo.c',
 )

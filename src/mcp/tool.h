@@ -71,7 +71,7 @@ struct tool {
 extern const struct tool tool_run, tool_read_file, tool_write_file, tool_list_files,
     tool_start_process, tool_read_process, tool_write_process, tool_stop_process,
     tool_list_processes, tool_diff, tool_snapshot, tool_rollback, tool_fork, tool_policy,
-    tool_screenshot, tool_click, tool_type;
+    tool_screenshot, tool_click, tool_type, tool_undo;
 
 const struct tool *tool_named(const char *name, bool has_display);
 /* As tools/list gives them. */

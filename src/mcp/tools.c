@@ -10,8 +10,8 @@ static const struct tool *const tools[] = {
     &tool_list_files,    &tool_start_process, &tool_read_process,
     &tool_write_process, &tool_stop_process,  &tool_list_processes,
     &tool_diff,          &tool_snapshot,      &tool_rollback,
-    &tool_fork,          &tool_policy,        &tool_screenshot,
-    &tool_click,         &tool_type,
+    &tool_fork,          &tool_undo,          &tool_policy,
+    &tool_screenshot,    &tool_click,         &tool_type,
 };
 
 static bool is_offered(const struct tool *tool, bool has_display)

@@ -5,8 +5,7 @@
 #include "base/say.h"
 #include "box/patch.h"
 #include "box/snapshots.h"
-#include "guard/survey.h"
-#include "jail/plan.h"
+#include "undo/hidden.h"
 
 #include <errno.h>
 #include <string.h>
@@ -62,20 +61,6 @@ static void finish_verb(struct call *call)
     answer_verb(call, call->box);
 }
 
-/* The plan knows only the host's files. A grant at or beneath what a rule hides beats the rule. */
-static bool hides_new_file(const struct plan *plan, const char *path)
-{
-    const struct policy *policy = &mandate()->policy;
-    const char *grant = plan_find(plan, path)->path;
-
-    list_each (rule, &policy->paths)
-        if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK) &&
-            survey_rule_covers(rule, path) && !survey_rule_covers(rule, grant) &&
-            !policy_unhides(policy, rule, path))
-            return true;
-    return !plan_shows(plan, path);
-}
-
 /* A patch has both sides of each file, which the policy may keep from the model. */
 static int leave_out_hidden(struct changes *changes, struct error *error)
 {
@@ -86,8 +71,8 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
         return -1;
     list_each (change, &changes->files) {
         const char *path = change->entry->path;
-        if (change->is_chosen && (change->entry->host.st_mode ? !plan_shows(&plan, path)
-                                                              : hides_new_file(&plan, path))) {
+        if (change->is_chosen &&
+            plan_hides(&plan, &mandate()->policy, path, change->entry->host.st_mode)) {
             change->is_chosen = false;
             hidden++;
         }

@@ -1,9 +1,14 @@
 sources += files(
+  'changes.c',
   'git_settings.c',
+  'hidden.c',
+  'history.c',
   'journal.c',
   'recorder.c',
+  'restore.c',
   'state.c',
   'store.c',
   'table.c',
+  'undo.c',
   'versions.c',
 )

@@ -326,11 +326,23 @@ static void visit_source(const struct walk *walk, const struct path_state *state
         keep(walk->from, state, true);
 }
 
-/* A path that has something is recorded by now, as a source or as the target. */
-static void visit_destination(const struct walk *walk, const struct path_state *state)
+static void visit_new_destination(const struct walk *walk, const struct path_state *state)
 {
     (void)state;
     touch(walk->to, &(struct path_state){0});
+}
+
+/* Where a folder is already: it may be exchanged, or be full, so that the rename will fail. */
+static void visit_destination(const struct walk *walk, const struct path_state *state)
+{
+    struct path_state there;
+    PATH_READER(reader);
+
+    (void)state;
+    if (path_reader_state(&reader, walk->to, &there) == 0)
+        touch(walk->to, &there);
+    else
+        note_gap(walk->to);
 }
 
 static void walk_beneath(struct walk *walk)
@@ -400,7 +412,8 @@ static void record_write(enum undo_kind kind, const struct undo_place *target,
     }
     walk_move(source, target->path, visit_source);
     if (S_ISDIR(source->status->st_mode))
-        walk_move(source, target->path, visit_destination);
+        walk_move(source, target->path,
+                  S_ISDIR(old.mode) ? visit_destination : visit_new_destination);
     if (kind == UNDO_EXCHANGE && S_ISDIR(old.mode))
         walk_move(target, source->path, visit_destination);
 }

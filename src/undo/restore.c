@@ -1,0 +1,393 @@
+/*
+ * An undo is recorded as a step is. It first keeps all that it will replace or remove, and only
+ * then writes, so it can be killed at any point and then be run again or undone.
+ */
+#include "undo/restore.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/folders.h"
+#include "base/path.h"
+#include "box/access.h"
+#include "box/locks.h"
+#include "guard/trust/held.h"
+#include "guard/trust/trust.h"
+#include "undo/recorder.h"
+#include "undo/versions.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* One name for all, so that the next undo finds what a killed one left. */
+#define DRAFT ".sbx-undo-draft"
+
+struct restorer {
+    struct restore_request *request;
+    struct undo_changes *changes;
+    const char *own_folder; /* in the store */
+    struct path_reader reader;
+    bool has_held;
+};
+
+bool restore_is_litter(const struct dir *dir, const struct dirent *entry)
+{
+    return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, DRAFT) == 0;
+}
+
+static bool has_git_lock(const struct undo_changes *changes, const struct undo_change *change)
+{
+    static const char *const names[] = {
+        "index", "HEAD", "packed-refs", "tables.list", "config", "config.worktree", "shallow",
+    };
+    const char *git = strstr(change->path, ".git/");
+    bool is_locked = git && strstr(git, "/refs/");
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        is_locked |= strcmp(path_name(change->path), names[i]) == 0;
+    if (!git || !is_locked || strstr(git, "/logs/") ||
+        !(S_ISREG(change->earlier.mode) || S_ISREG(change->now.mode)))
+        return false;
+    /* The step's own git was killed, and left the lock. */
+    const struct undo_change *lock = undo_change_at(changes, arena_format("%s.lock", change->path));
+    return !lock || !lock->is_needed;
+}
+
+static int take_locks(struct restorer *self, struct error *error)
+{
+    list_each (change, &self->changes->list)
+        if (undo_change_is_due(change) && has_git_lock(self->changes, change) &&
+            path_reader_folder(&self->reader, change->path) >= 0 &&
+            locks_take_path(self->request->deputy, change->path, error) < 0)
+            return -1;
+    return 0;
+}
+
+/* Fills `status` with what is at the path, and fails unless that is what was compared. */
+static int look_again(struct restorer *self, struct undo_change *change, struct stat *status,
+                      struct error *error)
+{
+    int folder = path_reader_folder(&self->reader, change->path);
+    struct path_state now = {0};
+
+    if (folder < 0 || fstatat(folder, path_name(change->path), status, AT_SYMLINK_NOFOLLOW) < 0)
+        *status = (struct stat){0};
+    now = state_from(status);
+    if (S_ISREG(now.mode) && change->now.digest)
+        now.digest = state_index_digest(folder, path_name(change->path));
+    /* Writing through one hard link has changed the others. */
+    if (state_same(&now, &change->now) || (now.links > 1 && state_same(&now, &change->earlier)))
+        return 0;
+    change->conflict = "it changed while undo ran";
+    error_set(error, "%s changed while undo ran (run it again)", change->path);
+    error->code = EBUSY;
+    return -1;
+}
+
+/* Other links to the file changed with it, and only a write in place gives them back their text. */
+static bool is_written_in_place(const struct undo_change *change)
+{
+    return S_ISREG(change->now.mode) && state_same_inode(&change->now, &change->earlier) &&
+           change->now.links > 1 && change->earlier.links > 1 && !change->source.is_in_workspace;
+}
+
+static bool changes_only_mode(const struct undo_change *change)
+{
+    if (S_ISDIR(change->now.mode))
+        return S_ISDIR(change->earlier.mode);
+    return S_ISREG(change->now.mode) && change->source.is_in_workspace &&
+           strcmp(change->source.path, change->path) == 0;
+}
+
+static int keep_present(struct restorer *self, struct error *error)
+{
+    const struct stat nothing = {0};
+    const char *drafted = "";
+
+    list_each (change, &self->changes->list) {
+        struct stat status;
+        if (!undo_change_is_due(change))
+            continue;
+        if (look_again(self, change, &status, error) < 0)
+            return -1;
+        enum undo_kind kind = changes_only_mode(change)     ? UNDO_NAME
+                              : is_written_in_place(change) ? UNDO_WRITE
+                                                            : UNDO_REMOVE;
+        undo_before(kind, &(struct undo_place){change->path, &status, -1}, NULL);
+        const char *draft = path_join(path_parent(change->path), DRAFT);
+        if (change->earlier.mode && strcmp(draft, drafted) != 0)
+            undo_before(UNDO_NAME, &(struct undo_place){drafted = draft, &nothing, -1}, NULL);
+    }
+    errno = ENOSPC;
+    if (undo_own_journal()->flags & JOURNAL_HAS_GAPS && !self->request->force)
+        return fail_errno(error, "cannot record the undo in %s (--force goes on without)",
+                          self->own_folder);
+    return 0;
+}
+
+/* A moved file's present path may be written before its earlier one, so the kept one is used. */
+static int secure_sources(struct restorer *self, struct error *error)
+{
+    list_each (change, &self->changes->list) {
+        struct version_source *source = &change->source;
+        if (!undo_change_is_due(change) || !source->is_in_workspace || changes_only_mode(change))
+            continue;
+        const struct undo_change *holder = undo_change_at(self->changes, source->path);
+        if (!holder || !undo_change_is_due(holder) || changes_only_mode(holder))
+            continue;
+        source->path = path_join(self->own_folder, journal_version_name(&source->state).text);
+        source->is_in_workspace = false;
+        if (access(source->path, F_OK) < 0)
+            return fail(error, "there is no room in %s to move %s back, so nothing was written",
+                        folder_state(), holder->path);
+    }
+    return 0;
+}
+
+static int remove_folder(const struct restorer *self, int parent, const char *path)
+{
+    OWNED_DIR dir = dir_open_no_links(parent, path_name(path));
+
+    if (strstr(path, ".git"))
+        deputy_unlock(self->request->deputy, path);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (restore_is_litter(dir, entry))
+            unlinkat(dir->fd, entry->d_name, 0);
+    return unlinkat(parent, path_name(path), AT_REMOVEDIR);
+}
+
+/* Removes what a rename cannot replace. */
+static int clear(struct restorer *self, struct undo_change *change, struct error *error)
+{
+    mode_t now = change->now.mode, earlier = change->earlier.mode;
+    struct stat status;
+
+    if (!now || (earlier && S_ISDIR(now) == S_ISDIR(earlier)))
+        return 0;
+    if (look_again(self, change, &status, error) < 0)
+        return -1;
+    int result = S_ISDIR(now) ? remove_folder(self, self->reader.folder, change->path)
+                              : unlinkat(self->reader.folder, path_name(change->path), 0);
+    if (result < 0 && errno == ENOTEMPTY) {
+        change->omission = "it holds files that are not the step's";
+        return 0;
+    }
+    if (result < 0)
+        return fail_errno(error, "cannot remove %s", change->path);
+    change->now = (struct path_state){0};
+    return 0;
+}
+
+static int set_mode(int folder, const char *name, mode_t mode)
+{
+    OWNED_FD fd = open_no_links(folder, name, O_PATH, 0);
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return fd < 0 ? -1 : chmod(path, mode & ALLPERMS);
+}
+
+/* Only root can give a file away, and a user may have left the group. */
+static void try_owner(int folder, const char *name, const struct path_state *state)
+{
+    if (state->uid != geteuid() || state->gid != getegid())
+        (void)!fchownat(folder, name, state->uid, state->gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
+}
+
+static int fill(int fd, int source, const struct undo_change *change)
+{
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_split(change->earlier.modified)};
+
+    if (version_copy(source, fd, (off_t)change->earlier.size) < 0)
+        return -1;
+    try_owner(fd, "", &change->earlier);
+    if (fchmod(fd, change->earlier.mode & ALLPERMS) < 0)
+        return -1;
+    return futimens(fd, times);
+}
+
+/* A file that the step moved goes back as the same inode, with nothing copied. */
+static int link_moved_file(const struct restorer *self, int folder,
+                           const struct undo_change *change)
+{
+    struct path_state kept;
+
+    if (!path_under(change->source.path, self->own_folder) ||
+        state_at(AT_FDCWD, change->source.path, &kept) < 0)
+        return -1;
+    if (!state_same_inode(&kept, &change->source.state) || !state_same(&kept, &change->earlier))
+        return -1;
+    return linkat(AT_FDCWD, change->source.path, folder, DRAFT, 0);
+}
+
+static int make_draft(const struct restorer *self, int folder, const struct undo_change *change,
+                      int source, bool may_link)
+{
+    mode_t mode = change->earlier.mode;
+
+    unlinkat(folder, DRAFT, 0);
+    if (!S_ISREG(mode)) {
+        if (S_ISLNK(mode) ? symlinkat(change->link_text, folder, DRAFT) < 0
+                          : mknodat(folder, DRAFT, mode, 0) < 0)
+            return -1;
+        try_owner(folder, DRAFT, &change->earlier);
+        return 0;
+    }
+    if (may_link && link_moved_file(self, folder, change) == 0)
+        return 0;
+    OWNED_FD fd = openat(folder, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -1;
+    access_copy_attributes(source, fd);
+    if (access_differs(source, fd))
+        access_copy(source, fd);
+    return fill(fd, source, change);
+}
+
+/*
+ * The store may have content that no guard has judged: a file that another step had only just
+ * written, or one that was harmless where there was no repository yet. Such content is held.
+ */
+static bool is_held(struct restorer *self, struct undo_change *change, int content)
+{
+    mode_t mode = change->earlier.mode;
+    const char *link_text = S_ISLNK(mode) ? change->link_text : NULL;
+    const struct guarded_content guarded = {mode, link_text, content};
+    const struct proposed_change proposed = {change->path, mode, content, link_text, NULL};
+    struct classifier *classifier = self->request->classifier;
+    struct judgement judgement = classifier_judge(classifier, &tree_before_change, &proposed);
+
+    if (judgement.verdict != CHANGE_HELD)
+        return false;
+    /* No step may change a protected file, but the user may have their own version back. */
+    if (S_ISREG(mode) && trust_has_content(change->path, &guarded) &&
+        classifier_sensitivity(classifier, &tree_before_change, change->path, S_IFREG) ==
+            SENSITIVITY_PROTECTED)
+        return false;
+    const struct hold_request hold = {change->path, self->changes->history->workspace,
+                                      judgement.reason, NULL};
+    self->has_held |= held_keep_content(&hold, &guarded) > 0;
+    change->omission = "it is guarded, and sbx cannot tell that its earlier version was yours";
+    return true;
+}
+
+static int put_folder(int folder, const struct undo_change *change)
+{
+    const char *name = path_name(change->path);
+
+    if (!change->now.mode) {
+        if (mkdirat(folder, name, change->earlier.mode & ALLPERMS) < 0)
+            return -1;
+        try_owner(folder, name, &change->earlier);
+    }
+    return set_mode(folder, name, change->earlier.mode);
+}
+
+static int write_in_place(int folder, const struct undo_change *change, int source)
+{
+    OWNED_FD fd =
+        open_no_links(folder, path_name(change->path), O_WRONLY | O_TRUNC | O_NONBLOCK, 0);
+
+    return fd < 0 ? -1 : fill(fd, source, change);
+}
+
+/* Returns -1 and errno. */
+static int put(struct restorer *self, int folder, struct undo_change *change)
+{
+    const char *name = path_name(change->path);
+    mode_t type = change->earlier.mode & S_IFMT;
+    bool is_ordinary = classifier_sensitivity(self->request->classifier, &tree_before_change,
+                                              change->path, type) == SENSITIVITY_ORDINARY;
+    OWNED_FD source = S_ISREG(type) ? version_source_open(&change->source) : -1;
+
+    if (S_ISREG(type) && source < 0)
+        return -1;
+    if (S_ISDIR(type))
+        return !is_ordinary && is_held(self, change, -1) ? 0 : put_folder(folder, change);
+    if (changes_only_mode(change))
+        return !is_ordinary && is_held(self, change, source)
+                   ? 0
+                   : set_mode(folder, name, change->earlier.mode);
+    if (is_ordinary && is_written_in_place(change))
+        return write_in_place(folder, change, source);
+    if (make_draft(self, folder, change, source, is_ordinary) < 0)
+        return -1;
+    if (!is_ordinary) {
+        OWNED_FD draft = S_ISREG(type) ? open_no_links(folder, DRAFT, O_RDONLY, 0) : -1;
+        if (is_held(self, change, draft))
+            return unlinkat(folder, DRAFT, 0);
+    }
+    return renameat(folder, DRAFT, folder, name);
+}
+
+static int bring_back(struct restorer *self, struct undo_change *change, struct error *error)
+{
+    struct stat status;
+
+    if (look_again(self, change, &status, error) < 0)
+        return -1;
+    /* `git gc` on the host removes the empty folders of loose objects. */
+    if (self->reader.folder < 0 && change->is_object) {
+        const char *parent = path_parent(change->path);
+        mkdirat(path_reader_folder(&self->reader, parent), path_name(parent), 0755);
+    }
+    int folder = path_reader_folder(&self->reader, change->path);
+    if (folder < 0) {
+        change->omission = "its folder is gone";
+        return 0;
+    }
+    if (put(self, folder, change) == 0)
+        return 0;
+    error_set_errno(error, "cannot put %s back", change->path);
+    unlinkat(folder, DRAFT, 0);
+    return -1;
+}
+
+static int restore(struct restorer *self, struct error *error)
+{
+    struct undo_changes *changes = self->changes;
+
+    if (take_locks(self, error) < 0)
+        return -1;
+    if (!undo_own_journal())
+        return fail_errno(error, "cannot record the undo in %s, so nothing was written",
+                          folder_state());
+    undo_own_journal()->flags |=
+        JOURNAL_IS_UNDO | JOURNAL_UNFINISHED | (self->request->is_bare ? JOURNAL_WAS_BARE : 0);
+    if (keep_present(self, error) < 0)
+        return -1;
+    if (secure_sources(self, error) < 0)
+        return -1;
+    for (size_t i = changes->list.count; i-- > 0;)
+        if (undo_change_is_due(&changes->list.items[i]) &&
+            clear(self, &changes->list.items[i], error) < 0)
+            return -1;
+    path_reader_close(&self->reader);
+    list_each (change, &changes->list)
+        if (undo_change_is_due(change) && change->earlier.mode &&
+            bring_back(self, change, error) < 0)
+            return -1;
+    undo_own_journal()->flags &= ~JOURNAL_UNFINISHED;
+    return 0;
+}
+
+int restore_changes(struct restore_request *request, struct error *error)
+{
+    const struct undo_history *history = request->changes->history;
+    struct restorer self = {request, request->changes, .reader.folder = -1};
+
+    random_hex(request->id, sizeof request->id);
+    self.own_folder = path_join(history->store, request->id);
+    undo_begin(history->workspace, request->id, request->argv, NULL);
+    mode_t mask = umask(0);
+    int result = restore(&self, error);
+    umask(mask);
+    path_reader_close(&self.reader);
+    undo_after();
+    undo_end();
+    deputy_unlock(request->deputy, "/");
+    if (self.has_held)
+        held_update_indexes(history->workspace);
+    return result;
+}

@@ -1,0 +1,23 @@
+/* Writes earlier versions back. No link is followed, and each path changes whole or not at all. */
+#pragma once
+
+#include "base/dir.h"
+#include "box/deputy.h"
+#include "guard/classifier/classifier.h"
+#include "undo/changes.h"
+
+struct restore_request {
+    struct undo_changes *changes;
+    struct classifier *classifier;
+    const struct deputy *deputy;
+    char *const *argv; /* for the list of steps */
+    bool is_bare;      /* see JOURNAL_WAS_BARE */
+    bool force;
+    char id[STEP_ID_LENGTH + 1]; /* filled in: the step that this undo is */
+};
+
+/* Fails with the code EBUSY, having set a change's `conflict`, if a path changes meanwhile. */
+int restore_changes(struct restore_request *request, struct error *error);
+
+/* Whether an entry does not keep its folder from being removed. */
+bool restore_is_litter(const struct dir *dir, const struct dirent *entry);

@@ -1,0 +1,405 @@
+#!/usr/bin/env bats
+# sbx undo: what comes back, what is a conflict, and what the store keeps.
+
+load lib/common
+load lib/git
+
+setup() {
+    common_setup
+    not_under_gvisor "gVisor's steps are not checked"
+    STORE=$HOME/.local/state/sbx/undo/1
+}
+
+checked() { sbx --checked "${@:2}" -c "$1"; }
+
+# Each name with its type, mode and link text, and each file's hash.
+picture() {
+    find . -name .git -prune -o -printf '%p %y %m %l\n' | sort
+    find . -name .git -prune -o -type f -print0 | sort -z | xargs -0r sha256sum
+}
+
+git_picture() {
+    picture
+    git for-each-ref
+    git symbolic-ref HEAD
+    git ls-files --stage
+    git config --local --list
+    git fsck --no-dangling 2>&1
+}
+
+# step_id INDEX: counted from the latest.
+step_id() { sbx undo --list --json | jq -r ".steps[$1].id"; }
+
+nothing_runs() { sbx undo --list --json | jq -e 'all(.steps[]; .running | not)' >/dev/null; }
+
+# on_small_disk SIZE SCRIPT: runs it with the state folder on a file system of its own.
+on_small_disk() {
+    mkdir -p ~/.local/state
+    unshare -Urm sh -ec "mount -t tmpfs -o size=$1 none ~/.local/state
+        exec unshare --map-user=$UID --map-group=$(id -g) bash -ec \"\$0\"" "$2"
+}
+
+@test "deleted, overwritten, renamed and new files and modes come back, and go again" {
+    mkdir -p gone/deep moved locked
+    echo 1 | tee gone/deep/file moved/file edited replaced mode locked/file $'odd\nname' >/dev/null
+    ln -s edited link
+    mkfifo fifo
+    chmod 555 locked
+    touch -d 2001-01-01 gone/deep/file
+    before=$(picture)
+    checked 'chmod 755 locked; rm -r gone locked link fifo odd*; mv moved there; echo 2 >>edited
+        echo 2 >new; mv new replaced; chmod 700 mode; mkdir -p made/deep; echo 3 >made/deep/file
+        chmod 555 made/deep; echo 4 >gone'
+    after=$(picture)
+    run -0 sbx undo
+    has "$output" "undid $(step_id 1 | cut -c-8)"
+    same "$(picture)" "$before"
+    same "$(date -r gone/deep/file +%F)" 2001-01-01
+    sbx undo
+    same "$(picture)" "$after"
+    chmod -R u+w .
+}
+
+@test "a rename leaves one link, and its undo gives the same inode back" {
+    mkdir folder
+    echo 1 >folder/file
+    inode=$(stat -c %i folder/file)
+    same "$(checked 'mv folder other; rmdir other 2>/dev/null; stat -c %h other/file')" 1
+    sbx undo
+    same "$(stat -c '%i %h' folder/file)" "$inode 1"
+}
+
+@test "a kept version does not change through another link or an open descriptor" {
+    echo old | tee linked open >/dev/null
+    ln linked "$OUTSIDE/link"
+    exec 8>>open
+    checked 'rm linked open' 8>&-
+    echo later >>"$OUTSIDE/link"
+    echo later >&8
+    exec 8>&-
+    sbx undo
+    same "$(cat linked open)" $'old\nold'
+}
+
+recovers_git() {
+    cd "$(mktemp -d -p "$HOME")" || return
+    new_repository .
+    echo ignored >.gitignore
+    git add .gitignore
+    git commit -qm second
+    git branch other
+    echo staged >file
+    git add file
+    echo edited | tee file ignored untracked >/dev/null
+    before=$(git_picture)
+    checked 'git reset -q --hard HEAD~ && git clean -qfdx && git branch -qD other &&
+        git switch -qc new && git remote add origin https://example.com/r &&
+        git reflog expire --expire=now --all && git gc -q --prune=now'
+    after=$(git_picture)
+    # The host's editor refreshes the index.
+    index=$(stat -c %i .git/index)
+    touch -d 2001-01-01 .git/index
+    git status --short
+    [[ $(stat -c %i .git/index) != "$index" ]]
+    sbx undo
+    same "$(git_picture)" "$before"
+    same "$(git show :file)" staged
+    sbx undo
+    same "$(git_picture)" "$after"
+}
+
+@test "git reset --hard, clean, branch -D, a new remote and gc are undone, after a git status too" {
+    git_setup
+    with_each_git recovers_git
+}
+
+@test "a commit's objects stay, a later commit is a conflict, and a git status is no step" {
+    git_setup
+    checked 'echo two >file; git commit -qam second'
+    commit=$(git rev-parse HEAD)
+    touch -d 2001-01-01 .git/index
+    checked 'git status --short'
+    same "$(sbx undo --list | wc -l)" 1
+    sbx undo
+    same "$(git log --format=%s)$(git status --short)" first
+    git cat-file -e "$commit"
+    sbx undo
+    git commit -q --allow-empty -m third
+    run -1 sbx undo
+    has "$output" "conflict in .git/refs/heads/main"
+}
+
+@test "rm -rf of a nested repository, and a clone, are undone whole" {
+    git_setup
+    new_repository sub
+    mkdir sub/.vscode
+    echo '{}' >sub/.vscode/tasks.json
+    git -C sub config alias.hi '!echo hi'
+    printf '#!/bin/sh\n' >sub/.git/hooks/pre-commit
+    before=$(cd sub && git_picture)
+    run checked 'rm -rf sub'
+    [[ ! -e sub/file ]]
+    sbx undo
+    same "$(cd sub && git_picture)" "$before"
+    [[ -e sub/.git/hooks/pre-commit ]]
+    checked 'git clone -q sub copy'
+    sbx undo
+    [[ ! -e copy ]]
+}
+
+@test "a linked work tree's branch and index come back" {
+    git_setup
+    git worktree add -q ~/linked
+    cd ~/linked
+    before=$(git_picture)
+    checked 'echo two >file; git commit -qam second'
+    sbx undo
+    same "$(git_picture)" "$before"
+}
+
+@test "undo waits for git's lock, and writes nothing without it" {
+    git_setup
+    checked 'echo two >file; git add file'
+    touch .git/index.lock
+    run -125 sbx undo
+    has "$output" "git has locked"
+    same "$(cat file)" two
+    rm .git/index.lock
+    sbx undo
+    same "$(cat file)$(find .git -name '*.lock')" one
+}
+
+@test "a path that changed since is a conflict, and nothing is written" {
+    echo old | tee a b >/dev/null
+    checked 'echo new | tee a b; mkdir made'
+    echo mine >b
+    touch made/mine
+    before=$(picture)
+    run -1 sbx undo
+    has "$output" "conflict in b: it has been changed since"
+    has "$output" "conflict in made: mine has been put in it since"
+    same "$(sbx undo --json | jq -c '[.written, .conflicts]')" '[false,2]'
+    same "$(picture)" "$before"
+    step=$(step_id 0)
+    sbx undo -- a
+    same "$(cat a b)" $'old\nmine'
+    run -1 sbx undo --force "$step"
+    has "$output" "cannot undo made: it holds files that are not the step's"
+    same "$(cat b)" old
+    sbx undo
+    same "$(cat b)" mine
+}
+
+@test "a link that has taken a folder's place is not followed" {
+    mkdir folder
+    echo old >folder/file
+    checked 'rm folder/file'
+    rmdir folder
+    ln -s "$OUTSIDE" folder
+    run -1 sbx undo
+    run -1 sbx undo --force
+    same "$(ls "$OUTSIDE")" ""
+    rm folder
+    mkdir folder
+    sbx undo
+    same "$(cat folder/file)" old
+}
+
+@test "a step, a time and paths choose what is undone, and steps that changed nothing are skipped" {
+    mkdir -p folder/deep
+    echo old | tee a folder/deep/{b,c} >/dev/null
+    checked 'echo first >a'
+    checked 'rm -r folder'
+    checked 'touch temporary; rm temporary; : >>a'
+    same "$(sbx undo --list --json | jq -c '[.steps[] | [.created, .changed, .deleted]]')" \
+        '[[0,0,4],[0,1,0]]'
+    has "$(sbx undo --list -- a)" "echo first"
+    sbx undo -- folder/deep/b
+    same "$(ls folder/deep)" b
+    sbx undo "$(step_id -1 | cut -c-8)"
+    same "$(cat a)" old
+    sbx undo --since 10m
+    same "$(cat a folder/deep/*)" $'old\nold\nold'
+    run -1 sbx undo --since 2999-01-01
+}
+
+@test "an edit between two steps is a conflict for --since" {
+    checked 'echo first >a'
+    echo mine >>a
+    checked 'echo second >>a'
+    run -1 sbx undo --since 10m
+    has "$output" "changed between the steps"
+    sbx undo
+    same "$(cat a)" $'first\nmine'
+}
+
+@test "after a step that was not checked, a bare undo refuses and names --checked" {
+    run -1 sbx undo
+    has "$output" --checked
+    checked 'touch a'
+    sbx --checked=no touch b
+    checked true
+    run -1 sbx undo
+    has "$output" "the latest step was not checked"
+    has "$output" --checked
+    sbx undo "$(step_id 0)"
+    same "$(ls)" b
+}
+
+@test "bad arguments are refused, and sbx -- undo runs a program" {
+    checked 'touch a'
+    for words in '--list --diff' 'a b' 'a --since 1m' '--since soon' '--forget -- a' '--' \
+        '-- b' zzz '--list --force'; do
+        # shellcheck disable=SC2086
+        run -125 sbx undo $words
+    done
+    printf '#!/bin/sh\necho program\n' >undo
+    chmod +x undo
+    same "$(PATH=$PATH:$PWD sbx -- undo)" program
+    [[ -e a ]]
+}
+
+@test "--diff shows what undo would change, without secrets, and writes nothing" {
+    token=ghp_$(printf 'Ab1%.0s' {1..12})
+    printf 'old\ntoken = %s\n' "$token" >notes
+    checked "printf 'new\033[2J\n' >notes; echo $token >/dev/null"
+    run -0 sbx undo --diff
+    has "$output" $'-new\\x1b[2J\n+old\n+token = masked'
+    has "$(sbx undo --diff --json | jq -r '.paths[0].diff')" "+old"
+    lacks "$(sbx undo --diff --json)$(sbx undo --list)" "$token"
+    has "$(cat notes)" new
+}
+
+@test "no step sees the store, and --forget erases it" {
+    echo precious >a
+    checked 'rm a'
+    same "$(stat -c %a "$STORE")" 700
+    grep -rq precious "$STORE"
+    run ! sbx --read ~ grep -rq precious "$STORE"
+    sbx undo --forget
+    run -1 grep -rq precious "$STORE"
+    run -1 sbx undo
+}
+
+@test "a killed step is undone, with what it wrote long after an open; a later edit is a conflict" {
+    echo old | tee a b >/dev/null
+    start_waiting_step 'rm a; exec 4>b; sleep 0.1; echo new >&4; sleep 1000' --checked
+    touch go
+    eventually grep -q new b
+    kill -KILL "$PID"
+    eventually nothing_runs
+    sbx undo -- a b
+    same "$(cat a b)" $'old\nold'
+    sbx undo
+    echo mine >>b
+    run -1 sbx undo "$(step_id -1)"
+    has "$output" "conflict in b"
+}
+
+@test "a background process's writes belong to the step that started it" {
+    git_setup
+    checked 'git config user.name Other; echo first >early
+        (until test -e go; do sleep 0.02; done; rm file; echo late >late) &' -b box
+    checked 'touch go' -b box
+    eventually test -s late
+    eventually nothing_runs
+    same "$(sbx undo --list | wc -l)" 2
+    sbx undo "$(step_id 1)"
+    same "$(ls)" $'file\ngo'
+    same "$(git config user.name)" "A. Tester"
+}
+
+@test "a step does not take an overlapping step's write for its own" {
+    start sbx --checked -c 'echo first >a; until test -e go; do sleep 0.02; done'
+    eventually test -s a
+    checked 'echo second >>a'
+    touch go
+    wait "$PID"
+    first=$(step_id 1)
+    run -1 sbx undo "$first"
+    has "$output" "changed it too"
+    sbx undo
+    sbx undo "$first"
+    [[ ! -e a ]]
+}
+
+@test "undo brings back nothing that was held, and holds what has become guarded" {
+    git_setup
+    echo mine >.envrc
+    checked 'rm .envrc'
+    sbx undo
+    same "$(cat .envrc)" mine
+    checked 'echo planted >.envrc; mkdir deep; echo planted >deep/.envrc'
+    sbx undo
+    sbx undo
+    run -1 grep -r planted .
+
+    checked 'mkdir -p store/hooks; echo planted >store/hooks/post-update'
+    checked 'rm store/hooks/post-update'
+    step=$(step_id 0)
+    git init -q --bare store
+    run -1 sbx undo "$step"
+    has "$output" "cannot undo store/hooks/post-update: it is guarded"
+    run -1 grep -r planted .
+}
+
+@test "the store drops large build outputs first, and says which step is not whole" {
+    mkdir build
+    head -c 3M /dev/urandom >build/program
+    head -c 2M /dev/urandom | tee data >"$OUTSIDE/data"
+    run -0 on_small_disk 16M '
+        sbx --checked rm data
+        sbx --checked rm build/program
+        sbx undo --list --json | jq -c "[.steps[].complete]"
+        sbx undo || echo "exit $?"
+        sbx undo --since 1m -- data'
+    has "$output" '[false,true]'
+    has "$output" "cannot undo build/program"
+    has "$output" "exit 1"
+    cmp data "$OUTSIDE/data"
+}
+
+@test "old steps are dropped" {
+    checked 'touch a'
+    touch -d '8 days ago' "$STORE"/*/*/journal
+    checked 'touch b'
+    same "$(sbx undo --list --json | jq -r '.steps[].command' | grep -o 'touch .')" "touch b"
+}
+
+@test "with a full state folder a step goes on and says so, and undo picks no older step" {
+    run -0 on_small_disk 1M '
+        sbx --checked touch a
+        cat /dev/zero >~/.local/state/filler || true
+        sbx --checked touch b
+        sbx undo || echo "exit $?"'
+    has "$output" "cannot be undone"
+    has "$output" "exit 1"
+    same "$(ls)" $'a\nb'
+}
+
+@test "over MCP a model undoes its own steps only, and no hidden file" {
+    SBX_MCP_SDK=${SBX_MCP_SDK:-$("$SOURCE/scripts/npm-package" mcp-sdk --find || true)}
+    [[ $SBX_MCP_SDK ]] || skip "needs the MCP SDK, which scripts/npm-package installs"
+    echo old >a
+    SBX_MCP_SDK=$SBX_MCP_SDK node "$SOURCE/tests/mcp/client.js" sbx mcp --checked --hide '*.key' 3>&- <<'JS'
+await call("run", { command: "rm a" });
+host("sbx --checked touch users");
+const users = JSON.parse(host("sbx undo --list --json")).steps[0].id;
+same((await call("undo", { list: true })).steps.length, 1);
+await refused(/none of your steps/, "undo", { step: users });
+same((await call("undo")).paths.map((path) => [path.path, path.action]), [["a", "restore"]]);
+same(fs.readdirSync("."), ["a", "users"]);
+
+await call("run", { command: "mv a a.key" });
+const r = await refused(/"complete": ?false/, "undo");
+assert.ok(!JSON.stringify(r.paths).includes("a.key"));
+same(fs.readdirSync("."), ["a.key", "users"]);
+host("sbx undo");
+same(fs.readdirSync("."), ["a", "users"]);
+JS
+}
+
+@test "random steps and undos, some killed, give back the tree that was there" {
+    python3 "$SOURCE/tests/tools/undo_trials.py" 1 "$([[ ${SBX_FULL:-} ]] && echo 300 || echo 12)"
+    chmod -R u+w .
+}
