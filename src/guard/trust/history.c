@@ -271,6 +271,8 @@ static void note_before_step(const char *folder, const char *common)
 
     if (history_log_open(&log, common, true) < 0 || history_log_lock(&log) < 0)
         return;
+    if (log.is_new)
+        history_logs_drop_unused(&log);
     if (log.is_new || user_may_have_moved_refs(folder, common, noted_time(&log)))
         note_repository(&log, common, false);
 }

@@ -4,6 +4,7 @@
  */
 #include "guard/trust/history_log.h"
 
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/folders.h"
 #include "base/path.h"
@@ -19,6 +20,8 @@ enum {
     MOST_TIPS = 200000,
     MOST_STAGED_BYTES = 64 << 20,
     MOST_FILE_BYTES = 1 << 30,
+    MOST_UNPRUNED_FILES = 1024,
+    UNUSED_SECONDS = 90 * 24 * 3600,
 };
 
 struct staged {
@@ -60,6 +63,27 @@ int history_log_open(struct history_log *log, const char *git, bool creates)
 void history_log_close(struct history_log *log)
 {
     fd_close(&log->fd);
+}
+
+/* If such a repository is met again, the history that steps could have written is not trusted. */
+void history_logs_drop_unused(const struct history_log *own)
+{
+    OWNED_DIR dir = dir_open(path_parent(own->path));
+    struct stat status;
+    size_t count = 0;
+
+    while (dir && dir_next(dir))
+        count++;
+    if (count < MOST_UNPRUNED_FILES)
+        return;
+    dir_rewind(dir);
+    for (const struct dirent *entry; (entry = dir_next(dir));) {
+        if (strstr(entry->d_name, ".staged") || fstatat(dir->fd, entry->d_name, &status, 0) < 0)
+            continue;
+        if (status.st_mtime + UNUSED_SECONDS < time(NULL) &&
+            unlinkat(dir->fd, entry->d_name, 0) == 0)
+            unlinkat(dir->fd, arena_format("%s.staged", entry->d_name), 0);
+    }
 }
 
 int history_log_lock(struct history_log *log)

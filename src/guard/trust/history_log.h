@@ -49,6 +49,8 @@ int history_log_lock(struct history_log *log);
 int history_log_write_header(const struct history_log *log);
 int history_log_read_tips(struct history_log *log);
 int history_log_append(struct history_log *log, const struct tip *tips, size_t count);
+/* Once there are many, removes the logs of the repositories that no step has used for months. */
+void history_logs_drop_unused(const struct history_log *own);
 
 /* How many of the first tips are from before any step. */
 size_t history_log_first_tips(const struct history_log *log);
