@@ -254,7 +254,8 @@ static bool is_held(struct restorer *self, struct undo_change *change, int conte
     mode_t mode = change->earlier.mode;
     const char *link_text = S_ISLNK(mode) ? change->link_text : NULL;
     const struct guarded_content guarded = {mode, link_text, content};
-    const struct proposed_change proposed = {change->path, mode, content, link_text, NULL};
+    const struct proposed_change proposed = {
+        .path = change->path, .mode = mode, .content = content, .link_text = link_text};
     struct classifier *classifier = self->request->classifier;
     struct judgement judgement = classifier_judge(classifier, &tree_before_change, &proposed);
 
