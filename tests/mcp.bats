@@ -21,7 +21,7 @@ drive() { node "$SOURCE/tests/mcp/client.js" "$@" 3>&-; }
     drive sbx mcp --time 1m <<'JS'
 const { tools } = await client.listTools();
 same(tools.map((tool) => tool.name).join(" "), "run read_file write_file list_files start_process " +
-    "read_process write_process stop_process list_processes diff snapshot rollback fork policy");
+    "read_process write_process stop_process list_processes diff snapshot rollback fork undo policy");
 same(tools.filter((tool) => tool.annotations.readOnlyHint).map((tool) => tool.name).join(" "),
     "read_file list_files read_process list_processes diff policy");
 await client.ping();

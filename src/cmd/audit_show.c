@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/say.h"
 #include "cmd/audit.h"
-#include "profile/quantity.h"
+#include "cmd/since.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -41,37 +41,14 @@ static void print_line(const char *line)
     verb_print("%s", line);
 }
 
-static bool parse_moment(const char *text, time_t *moment)
-{
-    const char *formats[] = {"%FT%T", "%F %T", "%FT%R", "%F %R", "%F"};
-
-    for (size_t i = 0; i < COUNT(formats); i++) {
-        struct tm parts = {.tm_isdst = -1};
-        const char *rest = strptime(text, formats[i], &parts);
-        if (rest && rest[0] == '.')
-            rest += 1 + strspn(rest + 1, "0123456789");
-        if (rest && (!*rest || strcmp(rest, "Z") == 0)) {
-            *moment = *rest ? timegm(&parts) : mktime(&parts);
-            return true;
-        }
-    }
-    return false;
-}
-
 static int parse_since(const char *text, struct viewer *viewer, struct error *error)
 {
-    time_t moment = time(NULL);
+    struct timespec moment;
     struct tm parts;
-    uint64_t ms;
 
-    if (quantity_parse(QUANTITY_TIME, text, &ms, error) == 0 && ms)
-        moment = ms / 1000 < (uint64_t)moment ? moment - (time_t)(ms / 1000) : 0;
-    else if (!parse_moment(text, &moment))
-        return fail(
-            error,
-            "--since: '%.60s' is neither a time such as 10m nor a date such as 2026-01-31T12:00",
-            text);
-    strftime(viewer->since, sizeof viewer->since, "%FT%T", gmtime_r(&moment, &parts));
+    if (since_parse(text, &moment, error) < 0)
+        return -1;
+    strftime(viewer->since, sizeof viewer->since, "%FT%T", gmtime_r(&moment.tv_sec, &parts));
     return 0;
 }
 

@@ -39,6 +39,9 @@ enum {
     CODE_DRY_RUN,
     CODE_UNDO,
     CODE_HOOK,
+    CODE_LIST,
+    CODE_DIFF,
+    CODE_FORGET,
     CODE_FIRST_KEY,
 };
 
@@ -76,6 +79,10 @@ static const struct general_option {
     {OPTIONS_SETUP, CODE_DRY_RUN, "dry-run", NULL, "Only show the change"},
     {OPTIONS_SETUP, CODE_UNDO, "undo", NULL, "Take the wiring out"},
     {OPTIONS_SETUP, CODE_HOOK, "hook", NULL, "Answer the agent's hook; the wiring calls this"},
+    {OPTIONS_UNDO, CODE_LIST, "list", NULL, "List the steps that can be undone"},
+    {OPTIONS_UNDO, CODE_DIFF, "diff", NULL, "Only show what undo would change"},
+    {OPTIONS_UNDO, CODE_FORGET, "forget", NULL, "Erase the kept versions"},
+    {OPTIONS_UNDO, CODE_SINCE, "since", "TIME", "Every step since 10m ago, or 2026-01-31T12:00"},
     {0, 'q', "quiet", NULL, "Print errors only, and no denials"},
     {0, 'v', "verbose", NULL, "Say more about what sbx does"},
     {0, 'h', "help", NULL, "Print this help"},
@@ -249,6 +256,9 @@ static bool *switch_of(struct options *options, int code)
         {CODE_DRY_RUN, &options->dry_run},
         {CODE_UNDO, &options->undo},
         {CODE_HOOK, &options->hook},
+        {CODE_LIST, &options->list},
+        {CODE_DIFF, &options->diff},
+        {CODE_FORGET, &options->forget},
         {'h', &options->help},
         {CODE_VERSION, &options->version},
     };
