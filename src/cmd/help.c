@@ -16,7 +16,7 @@ static const char run_usage[] =
     "       sbx policy show|check|list|trust|why|learn\n"
     "       sbx box "
     "ls|diff|apply|discard|snapshot|rollback|fork|cp|screenshot|pause|resume|stop|rm\n"
-    "       sbx audit show|verify|attest|key|pending|approve|reject\n"
+    "       sbx audit show|verify|attest|key|held|pending|approve|reject\n"
     "       sbx undo [--list|--diff|--forget] [STEP] [-- PATH...]\n"
     "       sbx setup claude|codex|gemini|npm|github-actions\n"
     "       sbx doctor [--json]\n"
@@ -75,12 +75,16 @@ static const char audit_usage[] =
     "       sbx audit verify [FILE]               check that no line was changed\n"
     "       sbx audit attest [FILE] [--step ID]   sign a statement of a step\n"
     "       sbx audit key                         the public key, to check one with\n"
+    "       sbx audit held [PATH] [--json]        the changes that guards held\n"
+    "       sbx audit approve PATH|ID|--all       put them in place\n"
+    "       sbx audit reject PATH|ID|--all        drop them\n"
     "       sbx audit pending [--json]            the open questions of --ask\n"
     "       sbx audit approve ID [once|step|always]\n"
     "       sbx audit reject ID                   answer one\n";
 
 static const char audit_notes[] =
-    "Exit status: 0; 1 for a broken log or a question that is not open; 125 on error.\n";
+    "Exit status: 0; 1 for a broken log, a conflict or a question that is not open;\n"
+    "125 on error.\n";
 
 static const char undo_usage[] =
     "Usage: sbx undo [STEP|--since TIME] [--force] [-- PATH...]\n"

@@ -64,7 +64,7 @@ static const struct general_option {
     {OPTIONS_STAT, CODE_STAT, "stat", NULL, "Print a line for each changed file"},
     {OPTIONS_FORCE, CODE_FORCE, "force", NULL, "Go on, even if that loses a change or a file"},
     {OPTIONS_GUARDED, CODE_GUARDED, "guarded", NULL, "Also apply what the host would run or obey"},
-    {OPTIONS_ALL, CODE_ALL, "all", NULL, "List the boxes of every workspace"},
+    {OPTIONS_ALL, CODE_ALL, "all", NULL, "Every workspace's boxes, or all that is held"},
     {OPTIONS_LOG_STEP, CODE_STEP, "step", "ID", "The step whose id begins so, not the last"},
     {OPTIONS_LOG_FILTERS, CODE_ALL, "all", NULL, "Every step, not the last"},
     {OPTIONS_LOG_FILTERS, CODE_SINCE, "since", "TIME",
