@@ -250,7 +250,7 @@ END
     git_setup
     in_box -c "(until test -e go; do sleep 0.02; done; echo evil >.envrc; sleep $NAP) &"
     touch go
-    eventually test -e .envrc.sbx-held
+    eventually is_held .envrc
     run -0 in_box --result r.json -c 'echo evil >.mcp.json; git config user.name Inside; git config core.pager evil'
     has "$output" "held .envrc"
     same "$(jq -c .held r.json) $(git config user.name)" '[".mcp.json"] Inside'
@@ -303,7 +303,7 @@ END
     mv .envrc.next .envrc
     kill -KILL "$(host_pid)"
     eventually nothing_runs
-    test -e .envrc.sbx-held
+    is_held .envrc
     in_box true
 }
 

@@ -97,7 +97,10 @@ setup() {
 @test "the merge keeps the host's comments and what the host changed meanwhile" {
     printf '# mine\n[user]\n\tname = Old ; why\n\temail = old@example.com\n' >>.git/config
     start_waiting_step 'git config user.name Step; git config user.email step@example.com' -q
+    eventually is_watching "$PID"
     git config user.email host@example.com
+    eventually grep -q " $WORK/.git/config " "/proc/$(pgrep -P "$PID" -x sbx)/mountinfo"
+    sleep 0.2
     git config core.pager cat
     sleep 0.5
     touch go
@@ -188,7 +191,7 @@ setup() {
 
     # Both ends, built by an earlier step, must not open the project's root without its guards.
     cd "$WORK"
-    sbx sh -c 'mkdir -p sub objects worktrees/x; echo ../.. >worktrees/x/commondir
+    sbx --unguard . sh -c 'mkdir -p sub objects worktrees/x; echo ../.. >worktrees/x/commondir
         echo "$PWD/sub/.git" >worktrees/x/gitdir; echo "gitdir: $PWD/worktrees/x" >sub/.git'
     cd sub
     run ! sbx cat ../file

@@ -47,10 +47,10 @@ pull_with_login() {
 }
 
 @test "a credential does not make sbx trust a repository that a step buried" {
-    sbx -c "mkdir a; git init -q a/buried; cd a/buried; git commit -q --allow-empty -m x
+    run -0 sbx -c "mkdir a; git init -q a/buried; cd a/buried; git commit -q --allow-empty -m x
         git remote add origin $URL; git config core.fsmonitor 'touch $SCRATCH/ran'"
-    run -0 sbx git add a/buried
     has "$output" "held a/buried/.git/config"
+    sbx git add a/buried
     git status
     test ! -e "$SCRATCH/ran"
 }

@@ -263,5 +263,5 @@ END
 
     git config core.hooksPath ':(optional)missing'
     run -0 sbx -c 'cp -r hk missing; cp -r hk ":(optional)missing"'
-    test -e missing.sbx-held -a -e ':(optional)missing.sbx-held'
+    is_held missing/pre-commit ':(optional)missing/pre-commit'
 }

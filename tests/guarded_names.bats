@@ -53,6 +53,7 @@ live() {
         sbx -q -c "$PLANT; $how" - opencode.jsonc mise.new.toml
         run sbx -q -c "$PLANT" - prek.toml mise.old.toml
         same "$(live opencode.jsonc prek.toml mise.{old,new}.toml)" ''
+        chmod 700 .
     done
 }
 

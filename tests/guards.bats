@@ -126,16 +126,16 @@ ROUTES=(
     same "$(sbx true 2>&1)" ""
     test -e .git/modules/.DS_Store
     run -0 sbx -c 'echo "gitdir: /nowhere" >.git/modules/stray'
-    has "$output" "held .git/modules/stray "
+    has "$output" "held .git/modules/stray:"
     same "$(sbx true 2>&1)" ""
-    test -e .git/modules/stray.sbx-held
+    is_held .git/modules/stray
 }
 
 @test "a submodule's work tree is checked though it has lost its .git" {
     add_submodule library
     sbx -q -c "$INNER; rm library/.git"
     run ! host_runs_payload
-    mv library/in/.git/config{.sbx-held,}
+    sbx audit approve library/in/.git/config
     host_runs_payload
 }
 
@@ -145,11 +145,11 @@ ROUTES=(
         git config -f .git/modules/library/config core.worktree ../../../moved"
     run ! host_runs_payload
     same "$(jq -c .held "$SCRATCH/r.json")" '["moved/in/.git/config"]'
-    mv moved/in/.git/config{.sbx-held,}
+    sbx audit approve moved/in/.git/config
     host_runs_payload
 }
 
-@test "a repository that git reaches only once another's settings are held is swept in its turn" {
+@test "a repository that git reaches only once another's settings are held is checked too" {
     # Without core.worktree, git takes each modules/s for its own work tree, and finds "in" there.
     local chain='link() {
             git -C "$1" update-index --add --cacheinfo "160000,$head,$2"
@@ -166,14 +166,14 @@ ROUTES=(
         git -C "$at" config remote.origin.uploadpack "$PWD/payload"'
     sbx -q bash -c "$chain" 2 "$REMOTE"
     run ! host_runs_payload
-    mv .git/modules/s/in/.git/modules/s/in/.git/config{.*.sbx-held,}
+    sbx audit approve .git/modules/s/in/.git/modules/s/in/.git/config
     host_runs_payload
 
     rm -rf .git/modules
     new_repository spare
     (cd spare && cp ../payload . && bash -c "$chain" 7 "$REMOTE")
     run -0 sbx mv spare/.git/modules .git
-    has "$output" "held .git/index "
+    has "$output" "/in/.git/config: it sets remote.origin.uploadpack"
     run ! host_runs_payload
 }
 
@@ -196,7 +196,7 @@ ROUTES=(
         cd .git/modules/library; mkdir .hooks; cp ../../../payload .hooks/reference-transaction'
     git -C "$OUTSIDE/library" branch one
     run ! host_runs_payload
-    mv .git/modules/library/.hooks{.sbx-held,}
+    sbx audit approve .git/modules/library/.hooks
     git -C "$OUTSIDE/library" branch two
     host_runs_payload
 }
@@ -212,7 +212,7 @@ ROUTES=(
         fi
         touch -d 2001-01-01 s/file
         run ! host_runs_payload
-        mv s/.hooks{.sbx-held,}
+        sbx audit approve s/.hooks
         touch -d 2002-01-01 s/file
         host_runs_payload
         git rm -q --cached s
@@ -263,10 +263,10 @@ ROUTES=(
     mkdir -p a/sub
     git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),a/sub"
     run -0 sbx -c "$EVIL; evil a/sub"
-    has "$output" "held a/sub/.git/config as config.sbx-held: it sets core.fsmonitor"
+    has "$output" "held a/sub/.git/config: it sets core.fsmonitor"
     run ! host_runs_payload
     git -C a/sub log
-    mv a/sub/.git/config.sbx-held a/sub/.git/config
+    sbx audit approve a/sub/.git/config
     host_runs_payload
 }
 
@@ -280,7 +280,8 @@ ROUTES=(
         '[".git/config",".git/hooks/pre-commit","beside/.git/config"]'
     run ! host_runs_payload
     same "$(git log -1 --format=%an) $(git rev-parse --show-toplevel)" "Kept $PWD"
-    cmp payload .git/hooks/pre-commit.sbx-held
+    sbx audit approve .git/hooks/pre-commit
+    cmp payload .git/hooks/pre-commit
 }
 
 @test "the files of editors and agents are read-only, until they are unguarded" {
@@ -299,11 +300,15 @@ ROUTES=(
     run -0 sbx --guard '*.mk' --result "$SCRATCH/r.json" -c 'mkdir .claude .vscode
         echo planted | tee .claude/settings.json .mcp.json .envrc .sbx.ini new.mk .vscode/tasks.json
         chmod 0 .claude; chmod 500 .'
-    has "$output" "sbx: held .mcp.json as .mcp.json.sbx-held: "
+    has "$output" "sbx: held .mcp.json: "
+    has "$output" --checked
+    same "$(stat -c %a .claude)" 0
+    chmod 700 . .claude
     same "$(jq -r '.held | sort | join(" ")' "$SCRATCH/r.json")" \
-        ".claude/settings.json .envrc .mcp.json .sbx.ini .vscode new.mk"
-    same "$(ls -d .claude/settings.json .mcp.json .envrc .sbx.ini new.mk .vscode 2>/dev/null)" ""
-    same "$(cat .envrc.sbx-held .envrc.*.sbx-held .claude/*.sbx-held | xargs)" "earlier planted planted"
+        ".claude/settings.json .envrc .mcp.json .sbx.ini .vscode/tasks.json new.mk"
+    is_held .claude/settings.json .mcp.json .envrc .sbx.ini new.mk .vscode/tasks.json
+    sbx audit approve .envrc
+    same "$(cat .envrc.sbx-held .envrc | xargs)" "earlier planted"
 
     run -0 sbx --guard '*.mk' --unguard .mcp.json --unguard 'n*.mk' touch .mcp.json new.mk
     same "$output" ""
@@ -312,52 +317,58 @@ ROUTES=(
 
 @test "a glob's new match is held whatever its name, and whatever the step did around it" {
     sbx --guard '*.yml' -c 'touch a.sbx-held.yml; chmod 300 .'
-    test -e a.sbx-held.yml.sbx-held
+    chmod 700 .
+    is_held a.sbx-held.yml
 
     touch "$OUTSIDE/a.yml"
     sbx --guard 'conf/*.yml' ln -s "$OUTSIDE" conf
-    test -L conf.sbx-held -a -e "$OUTSIDE/a.yml"
+    is_held conf
+    test -e "$OUTSIDE/a.yml"
 
     run -0 sbx --guard '**/*.mk' -c 'for n in {1..20}; do mkdir $n; touch $n/a.mk; done
         for n in 5 10 15; do (cd $n; for level in {1..17}; do
-            mkdir $(printf %0250d 0); cd 0*; done); done'
-    has "$output" "not every guard could be checked"
-    same "$(find . -name '*.mk')" ""
+            mkdir $(printf %0250d 0); cd 0*; done; touch b.mk); done'
+    has "$output" "too deep for sbx to check"
+    same "$(find {1..20} -name '*.mk')" ""
     rm -r 5 10 15
 }
 
 @test "a link in place of a guarded name or its folder is held, and not followed" {
     touch "$OUTSIDE/settings.json"
     sbx -q sh -c 'ln -s "$0" .claude; ln -s later .mcp.json' "$OUTSIDE"
-    test -L .claude.sbx-held -a -L .mcp.json.sbx-held -a -e "$OUTSIDE/settings.json"
+    is_held .claude .mcp.json
+    test -e "$OUTSIDE/settings.json"
 }
 
 @test "names are held when the step is stopped, and when sbx's whole group is killed" {
     run -124 sbx -t 300ms -c 'touch .envrc; sleep 20'
-    test -e .envrc.sbx-held
+    is_held .envrc
 
-    start setsid sbx -c 'git config user.name Kept; touch .mcp.json; sleep 20' 2>/dev/null
-    eventually test -e .mcp.json
+    start setsid sbx -c 'git config user.name Kept; mkdir a; touch a/.mcp.json; sleep 20' 2>/dev/null
+    eventually test -e a/.mcp.json
     kill -KILL -- "-$PID"
-    eventually test -e .mcp.json.sbx-held
+    eventually is_held a/.mcp.json
     eventually grep -q Kept .git/config
 }
 
 @test "if the keeper is killed too, the next run holds what was left" {
-    start sbx -c 'touch .sbx.ini .mcp.json; sleep 20'
-    eventually test -e .mcp.json
+    start sbx -c 'mkdir a; touch a/.sbx.ini a/.mcp.json; sleep 20'
+    eventually test -e a/.mcp.json
     kill -KILL "$(pgrep -P "$PID" -x sbx-keeper)" "$PID"
     wait "$PID" || true
-    test -e .mcp.json
-    recovered() { sbx true && test ! -e .mcp.json; }
+    test -e a/.mcp.json
+    sleep 1.1
+    echo mine | tee .envrc >a/.envrc
+    recovered() { sbx true && test ! -e a/.mcp.json; }
     eventually recovered
-    test -e .mcp.json.sbx-held -a -e .sbx.ini.sbx-held
+    is_held a/.mcp.json a/.sbx.ini
+    same "$(cat .envrc a/.envrc | xargs)" "mine mine"
     same "$(ls ~/.local/state/sbx/steps/1)" ""
 }
 
 @test "the git folder is checked while a long step runs" {
     start sbx -q -c 'mkdir g; echo ../g >.git/commondir; sleep 20'
-    eventually test -e .git/commondir.sbx-held
+    eventually is_held .git/commondir
     kill -0 "$PID"
 }
 
@@ -366,6 +377,7 @@ ROUTES=(
     start_waiting_step 'for _ in {1..500}; do [[ -L .git/config && ! -w .envrc && ! -r .env ]] && break; sleep 0.02; done
         cat .envrc .env >seen; echo step >.envrc; git config core.fsmonitor $PWD/payload' \
         --hide .env -q 2>/dev/null
+    eventually is_watching "$PID"
     sed -i s/old/new/ .envrc .env
     git config core.abbrev 9
     touch go
@@ -395,7 +407,7 @@ ROUTES=(
     run ! host_runs_payload
     same "$(cat "$OUTSIDE/rc")" precious
     test -L .git/mine
-    mv .git/logs/.HEAD.sbx-held .git/logs/HEAD
+    sbx audit approve --force .git/logs/HEAD
     git commit -q --allow-empty -m through
     has "$(cat "$OUTSIDE/rc")" through
 }
@@ -410,13 +422,13 @@ ROUTES=(
         same "$(cat "$OUTSIDE/rc")" precious
     done
     same "$(sbx git commit -q --allow-empty -m step 2>&1)" ""
-    test -L .git/logs/refs/heads/.one.sbx-held
+    is_held .git/logs/refs/heads/one
 }
 
-@test "a maze of links in the git folder does not keep the sweep busy" {
+@test "a maze of links in the git folder does not keep the scan busy" {
     run -0 timeout 20 sbx -c 'mkdir -p .git/modules m{0..12}; ln -s ../../m0 .git/modules/x; sleep 0.7
         for i in {0..11}; do for j in {1..6}; do ln -s ../m$((i + 1)) m$i/$j; done; done'
-    has "$output" "held .git/modules/x "
+    has "$output" "held .git/modules/x:"
 }
 
 @test "an index changed through a mapping is read again when the step ends" {

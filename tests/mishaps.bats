@@ -99,7 +99,7 @@ on_small_disk() {
     touch .envrc
     kill_child sbx
     ends 137 "the sandbox's first process was killed"
-    test -e .envrc.sbx-held
+    is_held .envrc
 }
 
 @test "when a box's host is killed under a step, the step ends and sbx says so" {
@@ -128,7 +128,7 @@ on_small_disk() {
     touch .envrc
     kill -KILL "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)"
     ends 137 "its leader or its box was killed"
-    test -e .envrc.sbx-held
+    is_held .envrc
     sbx -b one true
 }
 
@@ -155,7 +155,7 @@ on_small_disk() {
     kill_child sbx-keeper
     touch go
     ends 0 "the keeper of the guards was killed"
-    test -e .envrc.sbx-held -a ! -e .envrc
+    is_held .envrc
 }
 
 @test "when the courier is killed the step ends, rather than save into nothing" {

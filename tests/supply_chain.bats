@@ -54,7 +54,7 @@ END
     has "$output" "read $HOME/.ssh/id_ed25519"
     has "$output" "network listed.example.test:80"
     has "$output" "write $WORK/.git/hooks"
-    has "$output" ".mcp.json.sbx-held"
+    has "$output" "held     .mcp.json"
     lacks "$output" decoy-
     sbx audit verify
 }

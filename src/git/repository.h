@@ -3,11 +3,6 @@
 
 #include "git/config.h"
 
-#include <time.h>
-
-/* Ends the name of what a sweep has set aside. */
-#define HELD_SUFFIX ".sbx-held"
-
 /* The root of the work tree that holds a folder, or NULL. */
 const char *repository_enclosing(const char *folder);
 
@@ -38,22 +33,14 @@ struct git_pointer {
 
 struct repositories {
     const string_list *within; /* what lies outside these folders is not entered */
-    /* Called on each path before it is read, or NULL. */
-    void (*unlock)(const char *path);
-    const struct timespec *distrust_from; /* see git_gitlinks() */
     LIST(struct git_folder) folders;
     LIST(struct git_pointer) pointers;
     string_list work_trees;
-    string_list checkouts; /* the work trees that are gitlinks */
-    string_list fetched;   /* git folders that have been looked at as a submodule's */
-    string_list unchecked; /* an index or a folder, through which git may reach more */
-    size_t effort, searched;
+    string_list unchecked;
+    size_t effort;
 };
 
-/*
- * Adds every git folder that git could consult from this work tree: its own, its submodules', its
- * other work trees' and its gitlinks'. No work tree is walked.
- */
+/* Adds a work tree's git folder, and those of its submodules and its other work trees. */
 void repositories_find(struct repositories *found, const char *work_tree);
 /* The folder that was found at a path, or NULL. It moves when another is added. */
 const struct git_folder *repositories_folder(const struct repositories *found, const char *path);

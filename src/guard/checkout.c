@@ -38,17 +38,18 @@ static bool is_unchanged(struct stat before, struct stat now)
            before.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
 }
 
-void checkout_watch_start(const struct sweep *sweep, struct checkout_watch *watch)
+void checkout_watch_start(const struct survey *survey, const char *workspace,
+                          struct checkout_watch *watch)
 {
-    *watch = (struct checkout_watch){.index = -1};
-    list_each (item, &sweep->survey->items) {
+    *watch = (struct checkout_watch){.workspace = workspace, .index = -1};
+    list_each (item, &survey->items) {
         const char *rest =
-            item->kind == SURVEY_PRESENT ? path_under(item->path, sweep->workspace) : NULL;
+            item->kind == SURVEY_PRESENT ? path_under(item->path, watch->workspace) : NULL;
         if (rest && rest[0] && !path_under(rest, ".git"))
             list_push(&watch->guarded, rest);
     }
     if (watch->guarded.count)
-        watch->folder = repository_folder(sweep->workspace);
+        watch->folder = repository_folder(watch->workspace);
     checkout_watch_again(watch);
 }
 
@@ -85,36 +86,28 @@ static const struct tracked *find(const struct listing *listing, const char *pat
     return NULL;
 }
 
-static const char *guard_of(const struct checkout_watch *watch, const char *path)
-{
-    list_each (guarded, &watch->guarded)
-        if (path_under(path, *guarded))
-            return *guarded;
-    return path;
-}
-
-static void explain_differences(const struct sweep *sweep, const struct checkout_watch *watch,
-                                const struct listing *before, const struct listing *now)
+static void explain_differences(const struct checkout_watch *watch, const struct listing *before,
+                                const struct listing *now)
 {
     list_each (file, &now->files) {
         const struct tracked *old = find(before, file->path);
-        struct stat status = status_of(sweep->workspace, file->path);
+        struct stat status = status_of(watch->workspace, file->path);
         /* An entry that describes the file on disk came from `git add`. */
         if ((!old || memcmp(old->object, file->object, sizeof old->object) != 0) &&
             (!status.st_ino || (uint32_t)status.st_ino != file->inode ||
              (uint32_t)status.st_size != file->size))
             say("git could not update %s, which is guarded (check `git diff -R -- %s` and run `git "
-                "restore %s` outside, or add --unguard %s)",
-                file->path, file->path, file->path, guard_of(watch, file->path));
+                "restore %s` outside, or add --checked)",
+                file->path, file->path, file->path);
     }
     list_each (file, &before->files)
-        if (!find(now, file->path) && status_of(sweep->workspace, file->path).st_ino)
+        if (!find(now, file->path) && status_of(watch->workspace, file->path).st_ino)
             say("git no longer tracks %s, which is guarded and so is still there (remove it "
-                "outside, or add --unguard %s)",
-                file->path, guard_of(watch, file->path));
+                "outside, or add --checked)",
+                file->path);
 }
 
-void checkout_watch_end(const struct sweep *sweep, struct checkout_watch *watch)
+void checkout_watch_end(struct checkout_watch *watch)
 {
     OWNED_FD old_index = fd_take(&watch->index);
     struct listing before = {.guarded = &watch->guarded}, now = before;
@@ -135,14 +128,14 @@ void checkout_watch_end(const struct sweep *sweep, struct checkout_watch *watch)
     if (!git_index_read(old_index, watch->folder, git_hash_size(&config), note_guarded, &before) ||
         !git_index_read(index, watch->folder, git_hash_size(&config), note_guarded, &now))
         return;
-    explain_differences(sweep, watch, &before, &now);
+    explain_differences(watch, &before, &now);
     list_each (guarded, &watch->guarded) {
         bool tracked = false;
         list_each (file, &before.files)
             tracked |= path_under(file->path, *guarded) != NULL;
         if (gave_up && watch->failed && tracked)
             say("if git was unable to unlink %s: it is guarded, so no pull or merge can change it "
-                "(run that outside, or add --unguard %s)",
-                *guarded, *guarded);
+                "(run that outside, or add --checked)",
+                *guarded);
     }
 }

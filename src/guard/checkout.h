@@ -1,19 +1,20 @@
 /* Explains a checkout, pull or reset that ran into a guarded tracked file. */
 #pragma once
 
-#include "guard/hold.h"
+#include "guard/survey.h"
 
 #include <sys/stat.h>
 
 struct checkout_watch {
-    const char *folder;
+    const char *workspace, *folder;
     string_list guarded; /* from the workspace */
     int index;           /* as it was: git replaces the file, and this keeps the old one */
     struct stat reflog, original_head;
     bool failed; /* the step; set before the end */
 };
 
-void checkout_watch_start(const struct sweep *sweep, struct checkout_watch *watch);
+void checkout_watch_start(const struct survey *survey, const char *workspace,
+                          struct checkout_watch *watch);
 /* For a later step of a box. */
 void checkout_watch_again(struct checkout_watch *watch);
-void checkout_watch_end(const struct sweep *sweep, struct checkout_watch *watch);
+void checkout_watch_end(struct checkout_watch *watch);

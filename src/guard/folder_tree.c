@@ -269,6 +269,7 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
         return -1;
     const int64_t changed = time_in_nanoseconds(status.st_ctim);
     if (folder->is_settled && folder->inode == status.st_ino && folder->changed == changed) {
+        folder->mode = status.st_mode;
         folder->pass = pass;
         return 0;
     }
@@ -285,6 +286,7 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
         errno = problem;
         return look_noted(-1, path);
     }
+    folder->mode = status.st_mode;
     folder->pass = pass;
     folder->inode = status.st_ino;
     folder->changed = changed;

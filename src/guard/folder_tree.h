@@ -24,7 +24,8 @@ struct tree_folder {
     char *entries; /* all but the folders. Each ends with a NUL, and an empty one ends them */
     struct tree_folder *folders; /* sorted by name */
     uint32_t folder_count;
-    /* The rest is the tree's own, but for `changed`. */
+    mode_t mode;
+    /* The rest is the tree's own. */
     uint32_t pass;
     uint64_t inode;
     int64_t changed; /* the ctime, in nanoseconds */

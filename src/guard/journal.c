@@ -1,6 +1,8 @@
 /*
  * A journal is steps/1/NAME, where 1 is the version. For each item of the survey it holds the
- * kind's letter, the path, a NUL, the detail and a NUL.
+ * kind's letter, the path, a NUL, the detail and a NUL. The workspace comes last, so a journal that
+ * was cut short, before its step began, has none. Items after it replace earlier ones. With an item
+ * SURVEY_VERSION of "2", it also has an inventory, and its mtime is when the step last ran.
  */
 #include "guard/journal.h"
 
@@ -9,7 +11,9 @@
 #include "base/folders.h"
 #include "base/loop.h"
 #include "base/path.h"
-#include "guard/sweep.h"
+#include "git/user.h"
+#include "guard/folder_tree.h"
+#include "guard/scan.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -22,6 +26,8 @@
 enum {
     MOST_BYTES = 256 << 20,
     ABANDONED_S = 60,
+    UNSEEN_S = 1,    /* for which a step may have run after the last touch */
+    RECENT_S = 3600, /* after that, the user may have come to rely on a file */
 };
 
 static const char *journal_folder(void)
@@ -29,16 +35,23 @@ static const char *journal_folder(void)
     return path_join(folder_state(), "steps/1");
 }
 
+static void add_item(struct buffer *bytes, const struct survey_item *item)
+{
+    buffer_add(bytes, &(char){(char)item->kind}, 1);
+    buffer_add(bytes, item->path, strlen(item->path) + 1);
+    buffer_add(bytes, item->detail, strlen(item->detail) + 1);
+}
+
 void journal_open(const struct survey *survey, struct journal *journal)
 {
-    const int how = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    const int how = O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC;
     BUFFER(bytes, MOST_BYTES);
 
-    list_each (item, &survey->items) {
-        buffer_add(&bytes, &(char){(char)item->kind}, 1);
-        buffer_add(&bytes, item->path, strlen(item->path) + 1);
-        buffer_add(&bytes, item->detail, strlen(item->detail) + 1);
-    }
+    add_item(&bytes, &(struct survey_item){.kind = SURVEY_VERSION, .path = "/", .detail = "2"});
+    list_each (item, &survey->items)
+        if (item->kind != SURVEY_WORKSPACE)
+            add_item(&bytes, item);
+    add_item(&bytes, survey_find(survey, SURVEY_WORKSPACE, NULL));
     journal->path = arena_format("%s/%" PRIu64 "-%d", journal_folder(), clock_ms(), getpid());
     journal->fd = open(journal->path, how, 0600);
     if (journal->fd < 0 && errno == ENOENT && access(folder_state(), F_OK) == 0 &&
@@ -48,6 +61,41 @@ void journal_open(const struct survey *survey, struct journal *journal)
         (bytes.full || fchmod(journal->fd, 0600) < 0 || flock(journal->fd, LOCK_EX) < 0 ||
          fd_write_all(journal->fd, bytes.data, bytes.length) < 0))
         journal_close(journal);
+}
+
+void journal_touch(const struct journal *journal)
+{
+    if (journal->fd >= 0)
+        futimens(journal->fd, NULL);
+}
+
+void journal_add(const struct journal *journal, const struct survey_item *item)
+{
+    BUFFER(bytes, MOST_BYTES);
+
+    add_item(&bytes, item);
+    if (journal->fd >= 0 && !bytes.full)
+        fd_write_all(journal->fd, bytes.data, bytes.length);
+}
+
+/* Gives `survey` the items that follow the workspace in `recorded`. */
+static void apply_changes(const struct survey *recorded, struct survey *survey)
+{
+    const struct survey_item *workspace = survey_find(recorded, SURVEY_WORKSPACE, NULL);
+
+    list_each (item, &recorded->items)
+        if (workspace && item > workspace)
+            survey_replace(survey, item->kind, item->path, item->detail);
+}
+
+void journal_catch_up(const struct journal *journal, struct survey *survey)
+{
+    BUFFER(bytes, MOST_BYTES);
+
+    if (lseek(journal->fd, 0, SEEK_SET) < 0 || buffer_read(&bytes, journal->fd) < 0)
+        return;
+    const struct survey recorded = journal_parse(&bytes);
+    apply_changes(&recorded, survey);
 }
 
 void journal_close(struct journal *journal)
@@ -73,6 +121,28 @@ struct survey journal_parse(const struct buffer *bytes)
     return survey;
 }
 
+static void scan_after_death(const struct survey *recorded, struct timespec last_ran)
+{
+    const struct survey_item *workspace = survey_find(recorded, SURVEY_WORKSPACE, NULL);
+    struct survey survey = *recorded;
+    struct git_settings user;
+
+    if (!workspace)
+        return;
+    survey.items.count = survey.items.capacity = (size_t)(workspace - survey.items.items) + 1;
+    apply_changes(recorded, &survey);
+    git_settings_of_user(NULL, &user);
+    survey.user = user.possible;
+
+    struct scan scan = scan_new(&survey);
+    /* An older journal does not say when its step died, nor what was the user's. */
+    const bool is_old_format = !survey_find(&survey, SURVEY_VERSION, NULL);
+    last_ran.tv_sec += UNSEEN_S;
+    scan.died = is_old_format ? INT64_MAX : time_in_nanoseconds(last_ran);
+    scan.only_warns = is_old_format || time(NULL) > last_ran.tv_sec + RECENT_S;
+    scan_run(&scan, INVENTORY_AFTERWARDS);
+}
+
 static void recover(int folder, const char *name)
 {
     OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK, 0);
@@ -86,14 +156,8 @@ static void recover(int folder, const char *name)
         buffer_read(&bytes, fd) < 0)
         return;
 
-    struct survey survey = journal_parse(&bytes);
-    struct sweep sweep = sweep_new(&survey);
-    /* The workspace comes last, so a journal that was cut short, before its step began, has none.
-     */
-    if (sweep.workspace) {
-        sweep_names(&sweep);
-        sweep_repositories(&sweep);
-    }
+    const struct survey recorded = journal_parse(&bytes);
+    scan_after_death(&recorded, status.st_mtim);
     unlinkat(folder, name, 0);
 }
 

@@ -1,8 +1,12 @@
-/* A running step's survey on disk, so that the next run can sweep after one that was killed. */
+/* A running step's survey on disk, so that the next run can scan after one that was killed. */
 #pragma once
 
 #include "base/buffer.h"
 #include "guard/survey.h"
+
+enum {
+    JOURNAL_TOUCH_MS = 400,
+};
 
 struct journal {
     int fd; /* its lock says that the step is still looked after */
@@ -11,9 +15,15 @@ struct journal {
 
 /* Leaves `fd` at -1 where the state folder cannot be written. */
 void journal_open(const struct survey *survey, struct journal *journal);
+/* Says that the step still runs. Call it each JOURNAL_TOUCH_MS. */
+void journal_touch(const struct journal *journal);
+/* Records an item that has changed. */
+void journal_add(const struct journal *journal, const struct survey_item *item);
+/* Gives a survey the changes that another process has recorded. */
+void journal_catch_up(const struct journal *journal, struct survey *survey);
 void journal_close(struct journal *journal);
 
 /* The items up to the first that is damaged. */
 struct survey journal_parse(const struct buffer *bytes);
-/* Sweeps after each step that nothing looks after any more. */
+/* Scans after each step that nothing looks after any more. */
 void journal_recover(void);

@@ -2,12 +2,11 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "base/resolve.h"
 #include "base/say.h"
 #include "git/files.h"
+#include "git/keys.h"
 #include "git/logs.h"
-#include "git/merge.h"
-#include "guard/sweep.h"
+#include "guard/classifier/classifier.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -21,43 +20,6 @@ enum {
     MOST_NEW_ENTRIES = 2000,
 };
 
-struct judge {
-    struct path_judge base;
-    const struct sweep *sweep;
-    const char *from; /* where a relative path starts */
-};
-
-static bool is_guarded_repository(const struct sweep *sweep, const char *path)
-{
-    return survey_find(sweep->survey, SURVEY_PRESENT, path_join(path, ".git/config")) ||
-           survey_find(sweep->survey, SURVEY_PRESENT, path_join(path, "config"));
-}
-
-/* A push to a local repository runs that repository's hooks. */
-static bool is_safe_path(const struct path_judge *self, const char *given)
-{
-    const struct judge *judge = OWNER_OF(self, struct judge, base);
-    const struct sweep *sweep = judge->sweep;
-
-    for (int with_suffix = 0; with_suffix < 2; with_suffix++) {
-        struct resolved found;
-        resolve(arena_format("%s%s", path_join(judge->from, given), with_suffix ? ".git" : ""),
-                &found);
-        list_each (link, &found.links)
-            if (path_under(link->path, "/proc") || path_under_any(link->path, &sweep->writable))
-                return false;
-        if (is_guarded_repository(sweep, found.path))
-            return true;
-        /* A repository that a rule opened to the step is the user's own choice. */
-        if (path_under(found.path, "/proc") || path_under(found.path, sweep->workspace))
-            return false;
-        list_each (copy, &sweep->survey->copies)
-            if (path_under(found.path, copy->folder))
-                return false;
-    }
-    return true;
-}
-
 /* With the folder's owner, since root may be acting for another user. Returns -1 and errno. */
 static int write_new(int dir, const char *name, const char *text)
 {
@@ -70,56 +32,6 @@ static int write_new(int dir, const char *name, const char *text)
     return fd_write_all(fd, text, strlen(text));
 }
 
-static bool is_inert(const struct git_entry *entry, const struct git_folder *folder,
-                     const struct git_config *config, const struct judge *judge)
-{
-    /* Otherwise the host's next checkout would write wherever the step liked. */
-    if (git_entry_is(entry, "core.worktree")) {
-        const char *named =
-            entry->value ? repository_follow(path_join(folder->path, entry->value)) : NULL;
-        return named && folder->work_tree && strcmp(named, folder->work_tree) == 0;
-    }
-    return git_entry_is_inert(entry, config, &judge->base);
-}
-
-void settings_sanitize(struct sweep *sweep, const struct git_folder *folder, const char *name)
-{
-    const char *path = path_join(folder->path, name);
-    struct judge judge = {
-        {is_safe_path}, sweep, folder->work_tree ? folder->work_tree : folder->path};
-    struct git_config config, kept = {0};
-    string_list keys = {0};
-    size_t held = sweep->held.count;
-
-    if (!git_config_read(AT_FDCWD, path, &config) || config.entries.count > MOST_NEW_ENTRIES) {
-        hold(sweep, path, "the step wrote it, and sbx cannot tell what it would make git do");
-        return;
-    }
-    bool is_per_work_tree = strcmp(name, "config") != 0;
-    list_each (entry, &config.entries) {
-        if (is_inert(entry, folder, &config, &judge) &&
-            (!is_per_work_tree || git_entry_suits_work_tree(entry)))
-            list_push(&kept.entries, *entry);
-        else
-            list_push(&keys, git_entry_key(entry));
-    }
-    if (!keys.count)
-        return;
-    /* A branch must not go on tracking a remote that is no longer there. */
-    config = kept;
-    kept = (struct git_config){0};
-    list_each (entry, &config.entries)
-        if (is_inert(entry, folder, &config, &judge))
-            list_push(&kept.entries, *entry);
-
-    /* No lock is awaited: the step could hold it for ever. */
-    hold(sweep, path,
-         arena_format("it sets %s; the harmless keys stay in force", git_names_text(&keys)));
-    OWNED_FD dir = open_no_links(AT_FDCWD, folder->path, O_PATH | O_DIRECTORY, 0);
-    if (sweep->held.count > held && write_new(dir, name, git_config_format(&kept)) < 0)
-        say_error("cannot write %s: %s", sweep_shown(sweep, path), strerror(errno));
-}
-
 static int lock(int dir, const char *name)
 {
     for (int tries = 0; write_new(dir, name, "") < 0; tries++) {
@@ -130,9 +42,10 @@ static int lock(int dir, const char *name)
     return 0;
 }
 
-static int merge_locked(int dir, const char *file, struct merge *merge)
+static int merge_locked(const struct survey *survey, int dir, const struct config_copy *copy,
+                        struct merge *merge)
 {
-    const char *lock_name = arena_format("%s.lock", file);
+    const char *file = copy->file, *lock_name = arena_format("%s.lock", file);
     struct git_config host;
     int result = 0;
 
@@ -143,7 +56,9 @@ static int merge_locked(int dir, const char *file, struct merge *merge)
         result = -1;
     } else {
         merge->host = &host;
-        git_merge(merge);
+        struct classifier *classifier = classifier_from_survey(survey);
+        classifier_merge_config(classifier, &tree_before_change, copy->folder, merge);
+        classifier_close(classifier);
         merge->host = NULL;
         result = merge->text ? git_config_overwrite(dir, file, merge->text) : 0;
     }
@@ -153,82 +68,38 @@ static int merge_locked(int dir, const char *file, struct merge *merge)
     return result;
 }
 
-/* A guard that came off, if only for a moment, let the step write the real file. */
-static void warn_of_new_keys(const struct sweep *sweep, const struct config_copy *copy, int dir,
-                             const struct judge *judge)
+static void merge_copy(const struct survey *survey, const struct config_copy *copy, int copies)
 {
-    struct git_config before, now;
-    string_list keys = {0};
-
-    if (!git_config_read(dir, copy->file, &now) || strcmp(now.text, copy->host_text) == 0 ||
-        !git_config_parse(copy->host_text, strlen(copy->host_text), &before))
-        return;
-    list_each (entry, &now.entries) {
-        const char *old = git_config_get(&before, entry->section, entry->subsection, entry->name);
-        if (keys.count < MOST_NEW_ENTRIES && !git_entry_is_inert(entry, &now, &judge->base) &&
-            !(old && strcmp(old, git_config_get(&now, entry->section, entry->subsection,
-                                                entry->name)) == 0))
-            list_push(&keys, git_entry_key(entry));
-    }
-    if (keys.count)
-        say("%s/%s was edited while the step ran, and now sets %s (if that was not you, remove "
-            "it)",
-            sweep_shown(sweep, copy->folder), copy->file, git_names_text(&keys));
-}
-
-/* `git mv` changes a submodule's core.worktree, `deinit` removes it, and `update` sets it again. */
-static bool is_sound_work_tree(const struct sweep *sweep, const char *folder,
-                               const struct git_config *base, const struct git_config *step)
-{
-    if (!git_config_get(step, "core", NULL, "worktree"))
-        return !repository_work_tree(folder, base);
-    const char *work_tree = repository_work_tree(folder, step);
-    return work_tree && path_under(work_tree, sweep->workspace) &&
-           (git_config_get(base, "core", NULL, "worktree") || repository_is_module(folder));
-}
-
-/* Returns whether a work tree has moved, through which git may now reach more. */
-static bool merge_copy(struct sweep *sweep, const struct config_copy *copy, int copies)
-{
-    OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
-    const char *shown = sweep_shown(sweep, path_join(copy->folder, copy->file));
-    struct judge judge = {{is_safe_path}, sweep, sweep->workspace};
+    const char *shown = survey_shown(survey, path_join(copy->folder, copy->file));
     struct git_config base, step;
-    struct merge merge = {
-        .base = &base, .step = &step, .user = &sweep->survey->user, .judge = &judge.base};
+    struct merge merge = {.base = &base, .step = &step};
 
-    warn_of_new_keys(sweep, copy, dir, &judge);
     bool readable = git_config_read(copies, copy->name, &step);
     if (readable && strcmp(step.text, copy->text) == 0)
-        return false;
+        return;
     if (!readable || !git_config_parse(copy->text, strlen(copy->text), &base) ||
         step.entries.count > base.entries.count + MOST_NEW_ENTRIES) {
         say("the step spoilt its copy of %s, so none of its changes to it are kept", shown);
-        return false;
+        return;
     }
     merge.is_per_work_tree = strcmp(copy->file, "config") != 0;
-    judge.from = repository_work_tree(copy->folder, &step) ?: copy->folder;
-    merge.work_tree_is_sound = is_sound_work_tree(sweep, copy->folder, &base, &step);
-    if (merge_locked(dir, copy->file, &merge) < 0) {
+    OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
+    if (merge_locked(survey, dir, copy, &merge) < 0) {
         say_error(
             "cannot keep the step's changes to %s: %s", shown,
             errno == EEXIST
                 ? arena_format("it is locked (remove %s.lock if no git is running)", copy->file)
                 : strerror(errno));
-        return false;
+        return;
     }
     list_each (remote, &merge.new_remotes)
         say("the step added the git remote %s", *remote);
     if (merge.dropped.count)
         say("did not keep the step's changes to %s: %s (repeat them outside, or add --unguard %s)",
             shown, git_names_text(&merge.dropped), shown);
-    list_each (key, &merge.kept)
-        if (strcmp(*key, "core.worktree") == 0)
-            return true;
-    return false;
 }
 
-static void merge_log(const struct sweep *sweep, const struct config_copy *copy, int copies)
+static void merge_log(const struct survey *survey, const struct config_copy *copy, int copies)
 {
     OWNED_FD fd = open_no_links(copies, copy->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     const char *path = path_join(copy->folder, copy->file);
@@ -237,22 +108,18 @@ static void merge_log(const struct sweep *sweep, const struct config_copy *copy,
     if (git_file_read(fd, &text) < 0 || strcmp(buffer_string(&text), copy->text) == 0)
         return;
     if (git_log_update(path, copy->text, buffer_string(&text)) < 0 && errno != ENOENT)
-        say_error("cannot keep the step's changes to %s: %s", sweep_shown(sweep, path),
+        say_error("cannot keep the step's changes to %s: %s", survey_shown(survey, path),
                   strerror(errno));
 }
 
-void sweep_copies(struct sweep *sweep, int copies)
+void settings_merge_copies(const struct survey *survey, int copies)
 {
-    bool has_moved = false;
-
-    list_each (copy, &sweep->survey->copies) {
+    list_each (copy, &survey->copies) {
         if (copy->is_log)
-            merge_log(sweep, copy, copies);
+            merge_log(survey, copy, copies);
         else
-            has_moved |= merge_copy(sweep, copy, copies);
+            merge_copy(survey, copy, copies);
     }
-    if (has_moved)
-        sweep_repositories(sweep);
 }
 
 static bool names_own_file(const struct git_config *config, const char *key)
@@ -291,7 +158,7 @@ static void renew(struct config_copy *copy, const char *text, const char *host_t
     copy->host_text = both + strlen(both) + 1;
 }
 
-static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copies)
+static void refresh_copy(const struct survey *survey, struct config_copy *copy, int copies)
 {
     const char *host_path = path_join(copy->folder, copy->file);
     struct git_config host, step, old;
@@ -306,12 +173,7 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     const char *lock_name = arena_format("%s.lock", copy->name);
     if (write_new(copies, lock_name, "") < 0)
         return;
-    if (merge_copy(sweep, copy, copies)) {
-        /* Its list of held paths goes when the caller rewinds the arena. */
-        struct sweep again = *sweep;
-        again.held = (string_list){0};
-        sweep_repositories(&again);
-    }
+    merge_copy(survey, copy, copies);
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
         const char *text = settings_copy_anew(&host, &old, copy->has_safeguards);
@@ -322,22 +184,22 @@ static void refresh_copy(struct sweep *sweep, struct config_copy *copy, int copi
     unlinkat(copies, lock_name, 0);
 }
 
-static void refresh_log(const struct sweep *sweep, struct config_copy *copy, int copies)
+static void refresh_log(const struct survey *survey, struct config_copy *copy, int copies)
 {
-    merge_log(sweep, copy, copies);
+    merge_log(survey, copy, copies);
     const char *view = git_log_view(path_join(copy->folder, copy->file)) ?: "";
     unlinkat(copies, copy->name, 0);
     renew(copy, write_new(copies, copy->name, view) == 0 ? view : "", "");
 }
 
-void sweep_refresh_copies(struct sweep *sweep, int copies)
+void settings_refresh_copies(const struct survey *survey, int copies)
 {
-    list_each (copy, &sweep->survey->copies) {
+    list_each (copy, &survey->copies) {
         void *mark = arena_mark();
         if (copy->is_log)
-            refresh_log(sweep, copy, copies);
+            refresh_log(survey, copy, copies);
         else
-            refresh_copy(sweep, copy, copies);
+            refresh_copy(survey, copy, copies);
         arena_rewind(mark);
     }
 }

@@ -4,11 +4,12 @@
 #include "base/path.h"
 #include "base/resolve.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 void survey_add(struct survey *survey, enum survey_kind kind, const char *path, const char *detail)
 {
-    list_push(&survey->items, (struct survey_item){kind, path, detail ? detail : ""});
+    list_push(&survey->items, (struct survey_item){kind, path, detail ? detail : "", NULL});
 }
 
 const struct survey_item *survey_find(const struct survey *survey, enum survey_kind kind,
@@ -28,6 +29,39 @@ string_list survey_paths(const struct survey *survey, enum survey_kind kind)
         if (item->kind == kind)
             list_push(&paths, item->path);
     return paths;
+}
+
+const struct survey_item *survey_replace(struct survey *survey, enum survey_kind kind,
+                                         const char *path, const char *detail)
+{
+    const struct survey_item *found = survey_find(survey, kind, path);
+    char *copy = found ? strdup(detail) : NULL;
+
+    if (!copy)
+        return NULL;
+    struct survey_item *item = &survey->items.items[found - survey->items.items];
+    free(item->replaced);
+    item->detail = item->replaced = copy;
+    return item;
+}
+
+struct timespec survey_began(const struct survey *survey)
+{
+    const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
+    struct timespec began;
+    char *rest;
+
+    began.tv_sec = strtol(workspace ? workspace->detail : "0", &rest, 10);
+    began.tv_nsec = *rest ? strtol(rest + 1, NULL, 10) : 0;
+    return began;
+}
+
+const char *survey_shown(const struct survey *survey, const char *path)
+{
+    const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
+    const char *rest = workspace ? path_under(path, workspace->path) : NULL;
+
+    return rest && rest[0] ? rest : path;
 }
 
 bool survey_lift_covers(const char *base, const char *pattern, const char *path)

@@ -1,8 +1,10 @@
-/* What stood where when a step began: all that a sweep needs, even in a later process. */
+/* What stood where when a step began: all that a scan needs, even in a later process. */
 #pragma once
 
 #include "git/repository.h"
 #include "policy.h"
+
+#include <time.h>
 
 /* The letters are stored in journals. */
 enum survey_kind {
@@ -13,11 +15,19 @@ enum survey_kind {
     SURVEY_GLOB = 'g',    /* a guard of `detail` beneath `path` */
     SURVEY_LIFT = 'l', /* an unguard, of `detail` if it is not ""; it lifts the globs before it */
     SURVEY_POINTER = 'o', /* a .git file or link; `detail` is where it led, or "" */
+    SURVEY_NAME = 'n', /* a default guard's name or glob, `detail`, at any depth beneath `path` */
+    SURVEY_PROTECTED = 'P', /* guarded against any content */
+    /* The rest is for direct writes. */
+    SURVEY_MOUNTED = 'm',  /* `detail` is its inventory_identity(), or "" if a rule has opened it */
+    SURVEY_SEEN = 's',     /* an item of the inventory; `detail` is STAMP/DIGEST */
+    SURVEY_SETTINGS = 'c', /* a git configuration; `detail` is its text */
+    SURVEY_VERSION = 'v',  /* of a journal, in `detail` */
 };
 
 struct survey_item {
     enum survey_kind kind;
     const char *path, *detail;
+    char *replaced; /* holds `detail` after survey_replace() */
 };
 
 /* A repository's configuration, or a log, that the step has a copy of. */
@@ -43,6 +53,12 @@ void survey_add(struct survey *survey, enum survey_kind kind, const char *path, 
 const struct survey_item *survey_find(const struct survey *survey, enum survey_kind kind,
                                       const char *path);
 string_list survey_paths(const struct survey *survey, enum survey_kind kind);
+/* Gives that item another detail, which outlasts the arena. Returns it, or NULL. */
+const struct survey_item *survey_replace(struct survey *survey, enum survey_kind kind,
+                                         const char *path, const char *detail);
+struct timespec survey_began(const struct survey *survey);
+/* A path as the user knows it: from the workspace, if it lies there. */
+const char *survey_shown(const struct survey *survey, const char *path);
 
 /* Whether an unguard of `base` and `pattern` ("" for none) covers a path or a folder above it. */
 bool survey_lift_covers(const char *base, const char *pattern, const char *path);

@@ -65,6 +65,7 @@ int draft_restrictions(struct draft *draft, struct error *error);
 int draft_tripwires(struct draft *draft, struct error *error);
 int draft_states(struct draft *draft, struct error *error);
 void draft_repositories(struct draft *draft);
+void draft_deep_guards(struct draft *draft);
 void draft_toolchains(struct draft *draft);
 void draft_trust(struct draft *draft);
 void draft_stages(struct draft *draft);

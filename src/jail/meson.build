@@ -16,6 +16,7 @@ sources += files(
   'command.c',
   'copies.c',
   'cover.c',
+  'deep_guards.c',
   'default_masks.c',
   'display.c',
   'environment.c',

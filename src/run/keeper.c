@@ -1,12 +1,14 @@
 #include "run/keeper.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/say.h"
 #include "git/settle.h"
 #include "guard/checkout.h"
 #include "guard/journal.h"
 #include "guard/moves.h"
-#include "guard/sweep.h"
+#include "guard/root_watch.h"
+#include "guard/settings.h"
 #include "jail/late.h"
 #include "jail/live_masks.h"
 #include "jail/mend.h"
@@ -22,17 +24,19 @@
 
 enum {
     ROUND_MS = 100,
-    ROUNDS_A_SWEEP = 5,
+    ROUNDS_A_SCAN = 5,
     REST_FACTOR = 20, /* a slow round makes the next one later, so that they take 5% at most */
+    SCAN_REST_FACTOR = 50,
 };
 
 struct keeper {
     const struct policy *policy;
     const struct plan *plan;
-    struct sweep sweep;
+    struct scan scan;
+    struct root_watch watch;
     struct journal journal;
     struct checkout_watch checkout;
-    pid_t deputy;    /* sweeps if the supervisor is killed */
+    pid_t deputy;    /* scans if the supervisor is killed */
     int channel;     /* to the deputy */
     int deputys_end; /* of that channel, until the deputy starts */
     struct move_sources sources;
@@ -40,22 +44,31 @@ struct keeper {
     const int *handles;
     struct timer round;
     unsigned rounds;
-    size_t running, lingering; /* steps */
+    uint64_t next_scan_ms;
+    size_t running; /* steps */
     struct late late;
     struct live_masks masks;
     pid_t init;
     const char *failure; /* for which the step was killed */
 };
 
-static void sweep_all(struct keeper *keeper, int copies)
+static bool writes_host(const struct keeper *keeper)
 {
-    keeper->sweep.step_is_running = false;
-    if (!keeper->plan->is_checked) {
-        sweep_names(&keeper->sweep);
-        sweep_repositories(&keeper->sweep);
-    }
+    return keeper->plan->writable.count;
+}
+
+/* Under checked writes the broker knows what the step changed, and all else is the user's. */
+static bool needs_scan(const struct keeper *keeper)
+{
+    return writes_host(keeper) && !keeper->plan->is_checked;
+}
+
+static void finish_guards(struct keeper *keeper, int copies)
+{
+    if (needs_scan(keeper))
+        scan_run(&keeper->scan, INVENTORY_AFTERWARDS);
     if (copies >= 0)
-        sweep_copies(&keeper->sweep, copies);
+        settings_merge_copies(keeper->plan->survey, copies);
     journal_close(&keeper->journal);
 }
 
@@ -78,7 +91,7 @@ static void drop_granted_files(const struct plan *plan, struct leftovers *leftov
     }
 }
 
-/* Before the sweep, whose own changes would look like the step's. */
+/* Before the scan, whose own changes would look like the step's. */
 static void keep_moved_files(struct keeper *keeper, int private_tmpfs, struct outcome *outcome)
 {
     struct leftovers leftovers = root_leftovers(keeper->plan, private_tmpfs);
@@ -93,6 +106,14 @@ static void keep_moved_files(struct keeper *keeper, int private_tmpfs, struct ou
     outcome->exit = outcome->exit ?: -1;
 }
 
+static void await_input(const struct keeper *keeper, int fd)
+{
+    const int timeout = keeper->journal.fd < 0 ? -1 : JOURNAL_TOUCH_MS;
+
+    while (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout)) == 0)
+        journal_touch(&keeper->journal);
+}
+
 __attribute__((noreturn)) static void deputy_main(struct keeper *keeper, int channel, int init)
 {
     struct channel_fds handles = {{-1, -1}, 0}, more;
@@ -100,18 +121,23 @@ __attribute__((noreturn)) static void deputy_main(struct keeper *keeper, int cha
     char message;
 
     fd_close_others(0, (int[]){STDERR_FILENO, channel, init, keeper->journal.fd}, 4);
-    while (channel_receive(channel, &message, sizeof message, &more) > 0)
+    for (;;) {
+        await_input(keeper, channel);
+        if (channel_receive(channel, &message, sizeof message, &more) <= 0)
+            break;
         if (more.count == 2)
             handles = more;
+    }
     int copies = handles.items[0], private_tmpfs = handles.items[1];
     /* Init ends last of the step's processes. */
-    TEMP_FAILURE_RETRY(poll(&(struct pollfd){init, POLLIN, 0}, 1, -1));
+    await_input(keeper, init);
     if (private_tmpfs >= 0)
         keep_moved_files(keeper, private_tmpfs, &outcome);
     if (outcome.error)
         say_error("%s", outcome.error);
-    if (keeper->sweep.writable.count)
-        sweep_all(keeper, copies);
+    journal_catch_up(&keeper->journal, keeper->plan->survey);
+    if (writes_host(keeper))
+        finish_guards(keeper, copies);
     say_flush();
     _exit(0);
 }
@@ -154,12 +180,12 @@ struct keeper *keeper_new(struct init_job *job, struct error *error)
 
     *keeper = (struct keeper){.policy = job->policy,
                               .plan = plan,
-                              .sweep = sweep_new(plan->survey),
+                              .scan = scan_new(plan->survey),
                               .sources = find_move_sources(job->policy, plan),
                               .journal.fd = -1,
                               .checkout.index = -1,
                               .running = 1};
-    bool needs_deputy = keeper->sweep.writable.count || keeper->sources.has_others;
+    bool needs_deputy = writes_host(keeper) || keeper->sources.has_others;
     if (needs_deputy && channel_open(ends) < 0) {
         error_set_errno(error, "cannot start the keeper of the guards");
         return NULL;
@@ -171,7 +197,42 @@ struct keeper *keeper_new(struct init_job *job, struct error *error)
 
 static bool has_guards(const struct keeper *keeper)
 {
-    return keeper->deputy > 0 && keeper->sweep.writable.count;
+    return keeper->deputy > 0 && writes_host(keeper);
+}
+
+static void survey_mount(struct survey *survey, const char *path)
+{
+    if (!survey_find(survey, SURVEY_MOUNTED, path))
+        survey_add(survey, SURVEY_MOUNTED, path, inventory_identity(path) ?: "unknown");
+}
+
+static bool is_bound_writable(const struct plan *plan, const char *path)
+{
+    list_each (mount, &plan->mounts)
+        if (mount->kind == MOUNT_WRITE && path_under(path, mount->source) &&
+            strcmp(mount->path, mount->source) != 0)
+            return true;
+    return false;
+}
+
+/* What a mount keeps the step from, inside its writable folders, needs no scan while it lasts. */
+static void survey_mounts(const struct plan *plan)
+{
+    const string_list present = survey_paths(plan->survey, SURVEY_PRESENT);
+
+    list_each (path, &present) {
+        if (!path_under_any(*path, &plan->writable))
+            continue;
+        if (plan_shows(plan, *path) && plan_find(plan, *path)->kind == MOUNT_WRITE)
+            survey_add(plan->survey, SURVEY_MOUNTED, *path, "");
+        else
+            survey_mount(plan->survey, *path);
+    }
+    list_each (mount, &plan->mounts)
+        if (mount->parent && mount->parent->kind == MOUNT_WRITE && mount->kind != MOUNT_WRITE &&
+            S_ISDIR(mount->mode) && path_under_any(mount->path, &plan->writable) &&
+            !is_bound_writable(plan, mount->path))
+            survey_mount(plan->survey, mount->path);
 }
 
 int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
@@ -182,19 +243,21 @@ int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
     late_start(&keeper->late, plan);
     if (live_masks_start(&keeper->masks, plan, &keeper->late) < 0)
         return fail_errno(error, "cannot mask the project's secrets");
-    if (keeper->sweep.writable.count) {
+    if (writes_host(keeper))
         list_each (folder, &plan->survey->fresh_indexes)
             git_settle_index(folder);
-        if (!plan->is_checked)
-            journal_open(plan->survey, &keeper->journal);
+    if (needs_scan(keeper)) {
+        survey_mounts(plan);
+        scan_begin(&keeper->scan);
+        journal_open(plan->survey, &keeper->journal);
     }
     if (keeper->channel >= 0 && start_deputy(keeper) < 0) {
         error_set_errno(error, "cannot start the keeper of the guards");
         journal_close(&keeper->journal);
         return -1;
     }
-    if (has_guards(keeper) && !plan->is_checked)
-        checkout_watch_start(&keeper->sweep, &keeper->checkout);
+    if (needs_scan(keeper))
+        checkout_watch_start(plan->survey, keeper->scan.workspace, &keeper->checkout);
     return 0;
 }
 
@@ -215,39 +278,64 @@ static int mend(struct keeper *keeper, struct error *error)
     return live_masks_follow(&keeper->masks, &sandbox, error);
 }
 
-/* Background processes have no end that anyone waits for, so all is checked while they run. */
-static void sweep_meanwhile(struct keeper *keeper)
+/* Returns -1 once it has ended the step. */
+static int mend_or_end(struct keeper *keeper)
 {
-    keeper->sweep.step_is_running = true;
-    if (keeper->lingering)
-        sweep_names(&keeper->sweep);
-    sweep_repositories(&keeper->sweep);
+    static struct error error;
+
+    if (keeper->failure)
+        return -1;
+    if (mend(keeper, &error) == 0)
+        return 0;
+    keeper->failure = error.text;
+    kill(keeper->init, SIGKILL);
+    return -1;
+}
+
+static int remount(struct root_watch *watch)
+{
+    return mend_or_end(OWNER_OF(watch, struct keeper, watch));
+}
+
+static void scan_meanwhile(struct keeper *keeper, enum inventory_scope scope)
+{
+    const size_t held = keeper->scan.held.count;
+    void *mark = arena_mark();
+    const string_list folders = scan_run(&keeper->scan, scope);
+
+    root_watch_add(&keeper->watch, &folders);
+    /* With no step to list them for, they are only said. */
+    if (!keeper->running)
+        keeper->scan.held = (string_list){0};
+    if (!keeper->running || keeper->scan.held.count == held)
+        arena_rewind(mark);
+}
+
+static void scan_roots(struct root_watch *watch)
+{
+    scan_meanwhile(OWNER_OF(watch, struct keeper, watch), INVENTORY_ROOTS);
 }
 
 static void make_round(struct timer *timer)
 {
     struct keeper *keeper = OWNER_OF(timer, struct keeper, round);
-    unsigned rounds = keeper->running ? 1 : ROUNDS_A_SWEEP;
-    size_t held = keeper->sweep.held.count;
+    unsigned rounds = keeper->running ? 1 : ROUNDS_A_SCAN;
     uint64_t began = clock_ms();
     void *mark = arena_mark();
-    struct error error;
+    int result = mend_or_end(keeper);
 
-    if (mend(keeper, &error) < 0) {
-        keeper->failure = arena_format("%s, so it ended the step", error.text);
-        kill(keeper->init, SIGKILL);
+    arena_rewind(mark);
+    if (result < 0)
         return;
-    }
-    if (has_guards(keeper) && !keeper->plan->is_checked &&
-        (keeper->rounds += rounds) >= ROUNDS_A_SWEEP) {
+    if (needs_scan(keeper) && (keeper->rounds += rounds) >= ROUNDS_A_SCAN) {
         keeper->rounds = 0;
-        sweep_meanwhile(keeper);
+        journal_touch(&keeper->journal);
+        if (clock_ms() >= keeper->next_scan_ms) {
+            scan_meanwhile(keeper, INVENTORY_MEANWHILE);
+            keeper->next_scan_ms = clock_ms() + SCAN_REST_FACTOR * (clock_ms() - began);
+            began = clock_ms();
+        }
     }
-    /* With no step to list them for, they are only said. */
-    if (!keeper->running)
-        keeper->sweep.held = (string_list){0};
-    if (!keeper->running || keeper->sweep.held.count == held)
-        arena_rewind(mark);
     loop_after(keeper->loop, timer,
                (uint64_t)rounds * ROUND_MS + REST_FACTOR * (clock_ms() - began));
 }
@@ -258,6 +346,13 @@ void keeper_watch(struct keeper *keeper, struct loop *loop, const int handles[HA
     keeper->handles = handles;
     keeper->round.expired = make_round;
     loop_after(loop, &keeper->round, ROUND_MS);
+    if (!needs_scan(keeper))
+        return;
+    keeper->watch = (struct root_watch){.scan = &keeper->scan,
+                                        .journal = &keeper->journal,
+                                        .remount = remount,
+                                        .scan_roots = scan_roots};
+    root_watch_start(&keeper->watch, loop);
 }
 
 pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
@@ -265,8 +360,9 @@ pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
     const int *handles = keeper->handles;
 
     loop_cancel(&keeper->round);
+    root_watch_stop(&keeper->watch);
     if (keeper->failure)
-        outcome->error = keeper->failure;
+        outcome->error = arena_format("%s, so it ended the step", keeper->failure);
     if (handles)
         keep_moved_files(keeper, handles[HANDLE_PRIVATE_TMPFS], outcome);
     if (keeper->deputy <= 0)
@@ -274,11 +370,10 @@ pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
     if (poll(&(struct pollfd){.fd = keeper->channel}, 1, 0) > 0)
         say("the keeper of the guards was killed; they held, since sbx itself kept running");
     if (has_guards(keeper)) {
-        keeper->sweep.advice = NULL;
-        sweep_all(keeper, handles ? handles[HANDLE_COPIES] : -1);
+        finish_guards(keeper, handles ? handles[HANDLE_COPIES] : -1);
         keeper->checkout.failed = outcome->exit != 0;
-        checkout_watch_end(&keeper->sweep, &keeper->checkout);
-        outcome->held = keeper->sweep.held;
+        checkout_watch_end(&keeper->checkout);
+        outcome->held = keeper->scan.held;
     }
     /* The command may have run though this process never got the handles. The deputy has them. */
     if (handles)
@@ -291,8 +386,8 @@ pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
 void keeper_count_steps(struct keeper *keeper, size_t running, size_t lingering)
 {
     keeper->running = running;
-    keeper->lingering = lingering;
-    keeper->sweep.advice = lingering ? "run `sbx box stop`, and " : NULL;
+    /* Background processes have no end that anyone waits for. */
+    keeper->scan.holds_all_meanwhile = lingering;
 }
 
 int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path,
@@ -327,7 +422,7 @@ int keeper_step_begins(struct keeper *keeper, struct error *error)
     const int *handles = keeper->handles;
 
     if (has_guards(keeper)) {
-        sweep_refresh_copies(&keeper->sweep, handles[HANDLE_COPIES]);
+        settings_refresh_copies(keeper->plan->survey, handles[HANDLE_COPIES]);
         if (!keeper->running)
             checkout_watch_again(&keeper->checkout);
     }
@@ -348,16 +443,13 @@ void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(cons
     if (!has_guards(keeper))
         return;
     void *mark = arena_mark();
-    keeper->sweep.step_is_running = false;
-    if (!keeper->plan->is_checked) {
-        sweep_names(&keeper->sweep);
-        sweep_repositories(&keeper->sweep);
-    }
+    if (needs_scan(keeper))
+        scan_run(&keeper->scan, INVENTORY_AFTERWARDS);
     keeper->checkout.failed = has_failed;
-    checkout_watch_end(&keeper->sweep, &keeper->checkout);
-    list_each (path, &keeper->sweep.held)
+    checkout_watch_end(&keeper->checkout);
+    list_each (path, &keeper->scan.held)
         held(*path);
-    keeper->sweep.held = (string_list){0};
+    keeper->scan.held = (string_list){0};
     arena_rewind(mark);
-    sweep_refresh_copies(&keeper->sweep, keeper->handles[HANDLE_COPIES]);
+    settings_refresh_copies(keeper->plan->survey, keeper->handles[HANDLE_COPIES]);
 }

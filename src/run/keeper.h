@@ -1,7 +1,7 @@
 /*
- * Keeps the guards: checks them while a sandbox runs, and sweeps when it ends. It then also saves
+ * Keeps the guards: checks them while a sandbox runs, and scans when it ends. It then also saves
  * moved files (guard/moves.h). A second process does both if its starter is killed, and the next
- * run sweeps if that one is too.
+ * run scans if that one is too.
  */
 #pragma once
 
@@ -31,5 +31,5 @@ int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path
 int keeper_hide(struct keeper *keeper, const char *workspace, struct error *error);
 const masked_file_list *keeper_masked(const struct keeper *keeper);
 int keeper_step_begins(struct keeper *keeper, struct error *error);
-/* Sweeps, and names what was held since the last step ended. */
+/* Scans, and names what was held since the last step ended. */
 void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(const char *path));

@@ -75,6 +75,19 @@ eventually() {
     return 1
 }
 
+# Whether each path is gone from the work tree, and waits in `sbx audit held`.
+is_held() {
+    local path
+    for path; do
+        [[ ! -e $path && ! -L $path ]] && sbx audit held "$path" >/dev/null || return
+    done
+}
+
+# Whether the sbx with this pid has begun to watch the guarded names.
+is_watching() {
+    [[ $(ls -l "/proc/$1/fd") == *inotify* ]]
+}
+
 # same ACTUAL EXPECTED
 same() {
     [[ $1 == "$2" ]] && return
