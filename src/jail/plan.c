@@ -338,6 +338,7 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
         draft_tripwires(&draft, error) < 0 || draft_states(&draft, error) < 0)
         return -1;
     draft_repositories(&draft);
+    draft_deep_guards(&draft);
     draft_toolchains(&draft);
     draft_trust(&draft);
     draft_stages(&draft);

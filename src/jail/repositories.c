@@ -424,10 +424,6 @@ void draft_repositories(struct draft *draft)
     found->within = &within;
     repositories_find(found, workspace);
     found->within = NULL;
-    list_each (path, &found->unchecked) {
-        say("sbx cannot find every repository that %s leads to, so some may be unguarded", *path);
-        survey_add(draft->plan->survey, SURVEY_PRESENT, *path, NULL);
-    }
 
     git_settings_of_user(found->folders.count ? found->folders.items : NULL, &user);
     draft->plan->survey->user = user.possible;
