@@ -6,6 +6,7 @@
 #include "broker/rules/guarded_writes.h"
 #include "broker/thread.h"
 #include "broker/trees.h"
+#include "guard/trust/content.h"
 #include "jail/landlock.h"
 #include "undo/recorder.h"
 
@@ -50,9 +51,9 @@ static void place_close(struct place *place)
     found_close(&place->found);
 }
 
-static void record_before(void *context, const struct write *write)
+static void record_before(struct broker *self, const struct write *write)
 {
-    struct undo_place *places = ((struct broker *)context)->undo_places;
+    struct undo_place *places = self->undo_places;
     const struct write_target *target = &write->target, *source = &write->source;
     enum undo_kind kind = UNDO_NAME;
 
@@ -65,17 +66,6 @@ static void record_before(void *context, const struct write *write)
     places[0] = (struct undo_place){target->host_path, &target->before, target->folder};
     places[1] = (struct undo_place){source->host_path, &source->before, source->folder};
     undo_before(kind, &places[0], source->host_path ? &places[1] : NULL);
-}
-
-static void record_after(void *context, const struct write *write)
-{
-    (void)context, (void)write;
-    undo_after();
-}
-
-static struct write_observer recorder_of(struct broker *self)
-{
-    return (struct write_observer){record_before, record_after, self};
 }
 
 static struct timespec time_of(struct statx_timestamp time)
@@ -183,7 +173,7 @@ static bool is_beyond_broker(const struct write_request *request, const struct f
         return !S_ISDIR(mode);
     if (found->has_final_slash || (mode && only_reads && request->kind == WRITE_OPEN))
         return true;
-    return mode && !S_ISREG(mode) && !S_ISFIFO(mode);
+    return mode && !S_ISREG(mode) && !S_ISFIFO(mode) && mode != PLACEHOLDER_MODE;
 }
 
 static int find_content(const struct broker *self, const struct lookup *lookup,
@@ -276,7 +266,7 @@ static void make_checked(struct broker *self, struct write *write,
     struct write_answer answer = {0};
 
     if (is_hosts)
-        answer = guarded_writes_before(self->guards, write, recorder_of(self));
+        answer = guarded_writes_before(self->guards, write);
     if (answer.is_settled) {
         write->problem = answer.error;
         write->opened = answer.fd;
@@ -284,8 +274,10 @@ static void make_checked(struct broker *self, struct write *write,
         if (is_hosts)
             record_before(self, write);
         write->problem = make(context, &write->opened);
-        if (is_hosts)
-            record_after(self, write);
+        if (is_hosts) {
+            undo_after();
+            guarded_writes_after(self->guards, write);
+        }
     }
     if (!write->problem)
         announce(self, write);

@@ -2,7 +2,7 @@
  * One change that a step asks to make in a tree of the host's, as the broker has resolved it. The
  * broker shows it to the guards and to undo, before and after it makes the call:
  *
- *     guarded_writes_before(), undo_before(), the call, undo_after()
+ *     guarded_writes_before(), undo_before(), the call, undo_after(), guarded_writes_after()
  *
  * The hooks run one at a time, with sbx's own rights and view of the host, while the step's thread
  * waits. Whatever is here is gone when the last returns, and the broker may rewind the arena then.

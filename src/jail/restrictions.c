@@ -33,11 +33,21 @@ void draft_add_everywhere(struct draft *draft, struct wish wish)
     }
 }
 
+/* So that `git checkout` works, apply or the broker enforces a default guard where it can. */
+static bool needs_mount(const struct draft *draft, const struct mount *mount)
+{
+    if (mount->kind != MOUNT_GUARD || !mount->origin.is_default)
+        return true;
+    if (plan_stage_of(draft->plan, mount->source))
+        return false;
+    const char *rest = path_under(mount->source, draft->workspace->path);
+    /* No checkout writes in git's own folder. */
+    return !draft->plan->is_checked || !rest || strstr(arena_format("/%s/", rest), "/.git/");
+}
+
 static void add_restriction(struct draft *draft, struct mount mount)
 {
-    /* In a stage the default guards are apply's to enforce, so that `git checkout` works. */
-    if (mount.kind != MOUNT_GUARD || !mount.origin.is_default ||
-        !plan_stage_of(draft->plan, mount.source))
+    if (needs_mount(draft, &mount))
         draft_add_everywhere(draft, (struct wish){.mount = mount});
 }
 

@@ -1,3 +1,8 @@
 sources += files(
+  'copies.c',
+  'folders.c',
   'guarded_writes.c',
+  'landing.c',
+  'placeholders.c',
+  'private_files.c',
 )

@@ -54,7 +54,7 @@ int guarded_content_load_at(int dir, const char *path, struct loaded_content *lo
         return errno == ENOENT ? 0 : -1;
     if (fstat(place, &status) < 0)
         return -1;
-    loaded->mode = status.st_mode;
+    loaded->mode = status.st_mode == PLACEHOLDER_MODE ? 0 : status.st_mode;
     if (S_ISLNK(status.st_mode)) {
         if (readlinkat(place, "", text, sizeof text - 1) < 0)
             return -1;

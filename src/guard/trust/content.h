@@ -7,6 +7,8 @@
 
 enum {
     GUARDED_MOST_BYTES = 64 << 20,
+    /* Of a socket that stands at a missing name while a checked step has a private file there. */
+    PLACEHOLDER_MODE = S_IFSOCK,
 };
 
 struct guarded_content {
