@@ -9,6 +9,7 @@
 #include "guard/moves.h"
 #include "guard/root_watch.h"
 #include "guard/settings.h"
+#include "guard/trust/history.h"
 #include "jail/late.h"
 #include "jail/live_masks.h"
 #include "jail/mend.h"
@@ -35,6 +36,7 @@ struct keeper {
     struct scan scan;
     struct root_watch watch;
     struct journal journal;
+    struct history_writer *history;
     struct checkout_watch checkout;
     pid_t deputy;    /* scans if the supervisor is killed */
     int channel;     /* to the deputy */
@@ -70,6 +72,20 @@ static void finish_guards(struct keeper *keeper, int copies)
     if (copies >= 0)
         settings_merge_copies(keeper->plan->survey, copies);
     journal_close(&keeper->journal);
+}
+
+static struct history_writer *begin_history(const struct plan *plan)
+{
+    const struct survey_item *workspace = survey_find(plan->survey, SURVEY_WORKSPACE, NULL);
+    const char *own = workspace ? repository_folder(workspace->path) : NULL;
+    string_list git_folders = {0};
+
+    if (own)
+        list_push(&git_folders, own);
+    list_each (copy, &plan->survey->copies)
+        if (!copy->is_log && (!own || strcmp(copy->folder, own) != 0))
+            list_push(&git_folders, copy->folder);
+    return history_writing_begins(&plan->writable, &git_folders);
 }
 
 /* The courier has saved these to the host. */
@@ -138,6 +154,9 @@ __attribute__((noreturn)) static void deputy_main(struct keeper *keeper, int cha
     journal_catch_up(&keeper->journal, keeper->plan->survey);
     if (writes_host(keeper))
         finish_guards(keeper, copies);
+    /* Or the user's next commits would count as this step's. */
+    if (keeper->history)
+        history_writing_ended(begin_history(keeper->plan));
     say_flush();
     _exit(0);
 }
@@ -251,6 +270,8 @@ int keeper_start(struct keeper *keeper, pid_t init, struct error *error)
         scan_begin(&keeper->scan);
         journal_open(plan->survey, &keeper->journal);
     }
+    if (plan->writable.count)
+        keeper->history = begin_history(plan);
     if (keeper->channel >= 0 && start_deputy(keeper) < 0) {
         error_set_errno(error, "cannot start the keeper of the guards");
         journal_close(&keeper->journal);
@@ -360,6 +381,8 @@ pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
     const int *handles = keeper->handles;
 
     loop_cancel(&keeper->round);
+    history_writing_ended(keeper->history);
+    keeper->history = NULL;
     root_watch_stop(&keeper->watch);
     if (keeper->failure)
         outcome->error = arena_format("%s, so it ended the step", keeper->failure);
