@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "broker/perform.h"
+#include "broker/program_lists.h"
 #include "broker/rules/guarded_writes.h"
 #include "broker/thread.h"
 #include "broker/trees.h"
@@ -180,12 +181,16 @@ static int find_content(const struct broker *self, const struct lookup *lookup,
                         const struct write_request *request, struct place *place)
 {
     const int flags = request->flags;
+    const char *path = request->target.text;
     enum last_link last = LAST_LINK_FOLLOWED;
     struct found *found = &place->found;
 
     if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
         last = LAST_LINK_KEPT_IF_BARE;
-    if (lookup_path(lookup, request->target.from, request->target.text, last, found) < 0)
+    /* No file can be made there, whatever the name leads to. */
+    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
+        last = LAST_LINK_KEPT;
+    if (lookup_path(lookup, request->target.from, path, last, found) < 0)
         return -1;
     if (is_beyond_broker(request, found))
         return 0;
@@ -302,6 +307,17 @@ static bool is_unconfined_truncation(const struct broker *self, const struct wri
            (request->kind == WRITE_OPEN && (request->flags & (O_ACCMODE | O_TRUNC)) == O_TRUNC);
 }
 
+static bool would_become_runnable(const struct broker *self, const struct write_request *request,
+                                  const struct found *source, const struct found *target)
+{
+    const program_rule_list *rules = &self->setup.programs;
+
+    if (request->kind == WRITE_RENAME && request->flags & RENAME_EXCHANGE &&
+        program_lists_would_gain(rules, self->trees.root, target, source))
+        return true;
+    return program_lists_would_gain(rules, self->trees.root, source, target);
+}
+
 static struct broker_answer serve_request(struct broker *self, const struct trapped_call *call,
                                           const struct write_request *request)
 {
@@ -316,6 +332,8 @@ static struct broker_answer serve_request(struct broker *self, const struct trap
         return left_to_kernel;
     if (target.tree.kind == TREE_OF_KERNEL && !target.tree.mount)
         return made(S_ISDIR(target.found.status.stx_mode) ? EISDIR : EACCES);
+    if (would_become_runnable(self, request, &source.found, &target.found))
+        return made(EXDEV);
 
     struct write write = {.kind = request->kind,
                           .source.folder = -1,

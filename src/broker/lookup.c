@@ -96,18 +96,9 @@ static int follow_text(struct walk *walk, const char *text)
     return move_to(walk, fcntl(walk->top, F_DUPFD_CLOEXEC, 0));
 }
 
-static int check_magic_link(const struct walk *walk)
-{
-    if (walk->lookup->resolve & RESOLVE_NO_MAGICLINKS)
-        return refuse(ELOOP);
-    return walk->lookup->resolve & (SCOPED | RESOLVE_NO_XDEV) ? refuse(EXDEV) : 0;
-}
-
 /* A process may follow the links to its own descriptors even where no other could. */
 static int follow_own_descriptor(struct walk *walk, int fd)
 {
-    if (check_magic_link(walk) < 0)
-        return -1;
     identity_act_as_self();
     int moved = move_to(walk, thread_open_descriptor(walk->lookup->thread, fd));
     int problem = errno == EBADF ? ENOENT : errno;
@@ -126,6 +117,9 @@ static int take_descriptor_number(struct walk *walk)
         return -1;
     long number = strtol(digits, &end, 10);
     if (number > INT_MAX || (*end && *end != '/') || (*digits == '0' && end != digits + 1))
+        return -1;
+    /* The link itself is meant, or the rules of an openat2 apply to it. */
+    if (walk->lookup->resolve || (!end[strspn(end, "/")] && walk->last != LAST_LINK_FOLLOWED))
         return -1;
     walk->rest = end;
     return (int)number;
@@ -158,10 +152,8 @@ static int follow_link(struct walk *walk, const char *name)
         return -1;
     bool is_in_proc = system.f_type == PROC_SUPER_MAGIC;
     if (is_in_proc && folder.stx_ino != PROC_ROOT_INODE) {
-        /* Outside a process's own folder the kernel has a few plain links, which lead nowhere. */
-        if (check_magic_link(walk) < 0)
-            return -1;
-        return move_to(walk, open_path(walk->at, name, 0, 0));
+        /* It leads to a process's open file or folder, and has no text to go by. */
+        return move_to(walk, open_path(walk->at, name, 0, walk->lookup->resolve));
     }
     if (is_in_proc && (strcmp(name, "self") == 0 || strcmp(name, "thread-self") == 0))
         return follow_self(walk, name[0] == 't');

@@ -3,6 +3,7 @@ sources += files(
   'broker.c',
   'lookup.c',
   'perform.c',
+  'program_lists.c',
   'request.c',
   'shared_plan.c',
   'thread.c',

@@ -23,7 +23,7 @@ static void pack_mounts(struct buffer *out, const mount_list *mounts)
     }
 }
 
-int shared_plan_pack(const struct plan *plan)
+int shared_plan_pack(const struct plan *plan, const program_rule_list *programs)
 {
     BUFFER(out, PACK_LIMIT);
 
@@ -31,6 +31,9 @@ int shared_plan_pack(const struct plan *plan)
     pack_paths(&out, &plan->writable);
     pack_paths(&out, &plan->pins);
     pack_string(&out, plan->real_home);
+    pack_list(&out, programs);
+    list_each (rule, programs)
+        pack_string(&out, rule->path);
     list_each (item, &plan->survey->items) {
         pack_string(&out, item->path);
         pack_string(&out, item->detail);
@@ -71,7 +74,7 @@ static void unpack_mounts(struct unpack *in, mount_list *mounts)
     }
 }
 
-int shared_plan_unpack(int fd, struct plan *plan)
+int shared_plan_unpack(int fd, struct plan *plan, program_rule_list *programs)
 {
     BUFFER(storage, PACK_LIMIT);
     struct unpack in;
@@ -82,6 +85,11 @@ int shared_plan_unpack(int fd, struct plan *plan)
     unpack_paths(&in, &plan->writable);
     unpack_paths(&in, &plan->pins);
     plan->real_home = copy_string(&in);
+    unpack_list(&in, programs);
+    list_each (rule, programs) {
+        rule->path = copy_string(&in);
+        rule->origin = (struct origin){0};
+    }
     plan->survey = arena_alloc(sizeof *plan->survey);
     for (struct survey_item item = {0}; (item.path = copy_string(&in));) {
         item.detail = copy_string(&in);

@@ -299,6 +299,17 @@ static void keep_private_folders(struct plan *plan)
             mount->kind = MOUNT_KEPT;
 }
 
+/* A stage needs no broker, but a path that is granted beside it does. */
+static bool may_write_host(const struct policy *policy, const struct plan *plan)
+{
+    if (!plan->stages.count)
+        return true;
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_WRITE && !plan_stage_of(plan, resolve_loosely(rule->path)))
+            return true;
+    return false;
+}
+
 /* With `staged` NULL there is no box. */
 int plan_build_boxed(const struct policy *policy, const struct workspace *workspace,
                      const stage_list *staged, struct plan *plan, struct error *error)
@@ -329,8 +340,8 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
                         workspace->path, workspace->refused);
         draft_stage(&draft, workspace->path);
     }
-    plan->is_checked =
-        policy->checked == CHECKED_YES && policy->checked_origin.file && !plan->stages.count;
+    plan->is_checked = policy->checked == CHECKED_YES && policy->checked_origin.file &&
+                       may_write_host(policy, plan);
     if (draft_image(&draft, error) < 0)
         return -1;
     draft_fixtures(&draft);

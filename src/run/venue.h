@@ -40,11 +40,12 @@ struct venue {
     void (*stop)(void *runner, const char *key, const char *text);
     void *runner;
 
-    int channel;                 /* to the leader, from start() */
-    pid_t leader;                /* as the sandbox numbers it */
-    struct channel_fds handles;  /* by enum init_handle, from ready() */
-    struct egress *egress;       /* NULL in a box, whose host has it */
-    const char *stop_text;       /* if it has set the outcome's `stopped` itself */
-    const struct box *box;       /* or NULL */
-    const struct plan *box_plan; /* of a checked box, with its mounts (broker/shared_plan.h) */
+    int channel;                    /* to the leader, from start() */
+    pid_t leader;                   /* as the sandbox numbers it */
+    struct channel_fds handles;     /* by enum init_handle, from ready() */
+    struct egress *egress;          /* NULL in a box, whose host has it */
+    const char *stop_text;          /* if it has set the outcome's `stopped` itself */
+    const struct box *box;          /* or NULL */
+    const struct plan *box_plan;    /* of a checked box, with its mounts (broker/shared_plan.h) */
+    program_rule_list box_programs; /* of the same */
 };

@@ -130,7 +130,7 @@ static bool has_observer_of_writes(const struct calls *calls)
 int checked_start(struct checked *self, struct error *error)
 {
     struct calls *calls = self->calls;
-    const struct broker_setup setup = {
+    struct broker_setup setup = {
         .plan = calls->venue->box_plan ?: calls->plan,
         .handles = calls->venue->handles.items,
         .loop = calls->loop,
@@ -138,6 +138,8 @@ int checked_start(struct checked *self, struct error *error)
         .context = calls,
     };
 
+    program_lists_add(&setup.programs, &calls->venue->box_programs);
+    program_lists_add(&setup.programs, &calls->venue->job->policy->programs);
     self->broker = broker_open(&setup);
     return self->broker ? 0 : fail_errno(error, "cannot start to check the step's writes");
 }
@@ -147,13 +149,19 @@ struct broker *checked_broker(const struct checked *self)
     return self->broker;
 }
 
+void checked_command_ended(struct checked *self)
+{
+    if (self && self->broker)
+        broker_step_ended(self->broker, &self->calls->venue->outcome->held);
+}
+
 void checked_stop(struct checked *self, bool has_successor)
 {
     loop_cancel(&self->retry);
     if (!self->broker)
         return;
     if (!has_successor)
-        broker_step_ended(self->broker, &self->calls->venue->outcome->held);
+        checked_command_ended(self);
     broker_close(self->broker, has_successor);
 }
 

@@ -15,4 +15,6 @@ int checked_start(struct checked *self, struct error *error);
 /* For a call that request_is_known(). */
 void checked_take(struct checked *self, const struct call *call);
 struct broker *checked_broker(const struct checked *self);
+/* In a box: the command has ended, and has left processes. `self` may be NULL. */
+void checked_command_ended(struct checked *self);
 void checked_stop(struct checked *self, bool has_successor);

@@ -180,7 +180,7 @@ static int take_box_plan(struct guest *self, struct error *error)
 
     *whole = self->plan;
     self->venue.box_plan = whole;
-    return shared_plan_unpack(pack, whole) < 0
+    return shared_plan_unpack(pack, whole, &self->venue.box_programs) < 0
                ? fail_errno(error, "cannot read the mounts of box %s", self->box.name)
                : 0;
 }

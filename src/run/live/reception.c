@@ -308,7 +308,7 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     if (network != egress_policy(venue->egress) || lifetime_ms != host.lifetime_ms)
         host_summary_renew();
     const bool shares_plan = granted == 0 && role == CALLER_RUNNING && plan->is_checked;
-    OWNED_FD shared_plan = shares_plan ? shared_plan_pack(plan) : -1;
+    OWNED_FD shared_plan = shares_plan ? shared_plan_pack(plan, &venue->job->policy->programs) : -1;
     if (shares_plan && shared_plan < 0)
         return fail_errno(error, "box %s cannot pass its mounts to the step", host.box->name);
     OWNED_FD channel = granted == 0 && role == CALLER_RUNNING ? start_leader(error) : -1;

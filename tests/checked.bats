@@ -1,0 +1,246 @@
+#!/usr/bin/env bats
+# The write broker: it makes a step's writes as the kernel would, and none that the step could not.
+# shellcheck disable=SC2016,SC2154
+
+load lib/common
+load lib/image
+
+setup() {
+    common_setup
+    not_under_gvisor "gVisor answers the calls itself"
+    (($(landlock_version) >= 2)) || skip "needs Landlock"
+}
+
+# Prints the names of the errno values of Python statements, or "done".
+errors_of() {
+    echo 'import errno, os, sys
+for statement in sys.argv[1:]:
+    try:
+        exec(statement)
+        print("done", end=" ")
+    except OSError as error:
+        print(errno.errorcode[error.errno], end=" ")'
+}
+
+# bats test_tags=containment
+@test "each call on each kind of path gives what it gives under direct writes" {
+    local tool=$SOURCE/tests/tools/write_calls.py
+    sbx -q --checked=no -r "$tool" python3 "$tool" >"$OUTSIDE/direct"
+    sbx -q --checked -r "$tool" python3 "$tool" >"$OUTSIDE/checked"
+    grep -q '^create new fd ' "$OUTSIDE/checked"
+    diff "$OUTSIDE/direct" "$OUTSIDE/checked"
+}
+
+# bats test_tags=containment
+@test "threads that swap paths, links and descriptors change nothing that is read-only" {
+    local tool=$SOURCE/tests/tools/write_races.py
+    mkdir kept
+    echo mine >kept/victim
+    chmod 644 kept/victim
+    run -0 sbx -q --checked --guard kept -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    ((output > 0))
+    same "$(stat -c %a kept/victim) $(cat kept/*)" "644 mine"
+    rm -r real folder link file file-link
+    sbx -q --checked -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    [[ $(stat -c %a kept/victim 2>&1) != 644 ]] || [[ $(cat kept/victim) != mine ]]
+}
+
+@test "whatever a race gets written to the workspace, the broker has made" {
+    local tool=$SOURCE/tests/tools/write_races.py
+    mkdir kept
+    echo mine >kept/victim
+    sbx -q --checked -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    sbx undo
+    same "$(find . -mindepth 1 | sort | xargs) $(cat kept/victim)" "./kept ./kept/victim mine"
+}
+
+# bats test_tags=containment
+@test "hidden, masked and read-only paths, and the folders above them, stay as they are" {
+    mkdir -p a/b shown
+    echo secret >a/b/hidden
+    echo KEY=value >masked
+    local tries=('open("a/b/hidden", "w")' 'os.unlink("a/b/hidden")' 'os.rename("a/b/hidden", "x")'
+        'os.rename("a", "x")' 'os.rename("a/b", "x")' 'os.link("a/b/hidden", "x")'
+        'open("masked", "a")' 'open("y", "w"); os.rename("y", "masked")' 'os.chmod("masked", 0o777)'
+        'os.mkdir("shown/x")' 'os.rmdir("shown")' "open('$OUTSIDE/x', 'w')")
+    local rules=(--hide a/b/hidden --mask masked -r shown -r "$OUTSIDE")
+    run -0 sbx -q --checked=no "${rules[@]}" python3 -c "$(errors_of)" "${tries[@]}"
+    local direct=$output
+    run -0 sbx -q --checked "${rules[@]}" python3 -c "$(errors_of)" "${tries[@]}"
+    same "$output" "$direct"
+    lacks "$output" "done"
+    same "$(cat a/b/hidden masked)" $'secret\nKEY=value'
+    sbx --checked -c 'rmdir shown && mv a x && rm x/b/hidden masked'
+}
+
+# bats test_tags=containment
+@test "/proc/self is the step, and never sbx with its descriptors" {
+    echo mine >"$OUTSIDE/file"
+    run -0 sbx -q --checked -c 'echo shown >/dev/stdout
+        for n in 3 4 5 6 7 8 9 10 11 12; do echo x >/proc/self/fd/$n; echo x >/proc/1/fd/$n; done 2>/dev/null
+        exec 7>file; echo through >/proc/self/fd/7; echo renamed >/proc/self/comm; cat /proc/$$/comm' \
+        7>>"$OUTSIDE/file"
+    has "$output" shown
+    same "$(cat "$OUTSIDE/file" file)" $'mine\nthrough'
+}
+
+# bats test_tags=containment
+@test "the broker has no capability, and makes no setuid file for root" {
+    touch shut
+    chmod 400 shut
+    run -0 sbx -q --checked python3 -c "$(errors_of)" 'open("shut", "w")' \
+        'os.mknod("null", 0o20600, os.makedev(1, 3))' 'os.chmod("shut", 0o4755)' 'open("shut", "w")'
+    same "$output" "EACCES EPERM done done "
+    ((EUID != 0)) || same "$(stat -c %a shut)" 755
+}
+
+# bats test_tags=containment
+@test "root's step writes as the workspace's owner" {
+    only_as_root
+    chmod 755 "$SCRATCH" "$HOME"
+    mkdir roots
+    chown 54320:54320 .
+    run -1 sbx -q --checked -c 'mkdir a && touch a/file && mv a b && touch roots/file'
+    same "$(stat -c %u:%g b b/file | xargs) $(ls roots)" "54320:54320 54320:54320 "
+}
+
+@test "a truncation keeps to the limit on a file's size" {
+    touch file
+    run -0 sbx -q --checked --file-size 1M python3 -c "$(errors_of)" \
+        'os.truncate("file", 2 << 20)' 'os.truncate("file", 1 << 19)'
+    same "$output" "EFBIG done "
+}
+
+@test "a file cannot be moved or linked onto an exec list" {
+    mkdir bin
+    touch tool bin/listed
+    local tries=('os.rename("tool", "bin/tool")' 'os.link("tool", "bin/tool")'
+        'os.rename("bin/listed", "bin/other")' 'os.rename("bin/other", "bin/listed")')
+    local lists=(--exec /usr/bin --exec "$WORK/bin") mode
+    for mode in no yes; do
+        run -0 sbx -q --checked=$mode "${lists[@]}" /usr/bin/python3 -c "$(errors_of)" "${tries[@]}"
+        same "$output" "EXDEV EXDEV done done "
+    done
+    sbx --checked --box b "${lists[@]}" -c 'sleep 20 &' >/dev/null 2>&1
+    run -0 sbx -q --box b /usr/bin/python3 -c "$(errors_of)" "${tries[@]}"
+    same "$output" "EXDEV EXDEV done done "
+}
+
+@test "a program that would confine itself is told that there is no Landlock" {
+    local ask='import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'
+    same "$(sbx --checked python3 -c "$ask")" -1
+    same "$(sbx --checked=no python3 -c "$ask")" "$(landlock_version)"
+}
+
+@test "a file can be run and locked as soon as it is closed" {
+    sbx --checked python3 -c '
+import fcntl, os
+for i in range(100):
+    fd = os.open("script", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o755 if i else 0o644)
+    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.write(fd, b"#!/bin/true\n")
+    os.close(fd)
+    with open("script") as again:
+        fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.chmod("script", 0o755)
+    os.waitpid(os.posix_spawn("script", ["script"], {}), 0)'
+}
+
+@test "a FIFO's writer waits for a reader, holds up no other write, and can be interrupted" {
+    run -0 sbx -q -t 30 --checked -c 'mkfifo pipe; echo through >pipe & sleep 0.1; touch other; cat pipe; wait'
+    same "$output" through
+    run -7 sbx -q -t 30 --checked python3 -c '
+import signal, sys
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+signal.setitimer(signal.ITIMER_REAL, 0.1)
+open("pipe", "w")'
+}
+
+@test "a program that is not dumpable writes, by descriptors too" {
+    run -0 sbx -q --checked python3 -c "$(errors_of)" 'import ctypes; ctypes.CDLL(None).prctl(4, 0)' \
+        'os.mkdir("a", dir_fd=os.open(".", os.O_RDONLY))' 'f = open("a/b", "w")' \
+        'os.fchmod(f.fileno(), 0o600)' 'open(f"/proc/self/fd/{f.fileno()}", "w")'
+    same "$output" "done done done done done "
+}
+
+@test "private folders above the workspace, sockets and scratch folders work as ever" {
+    mkdir -p "$OUTSIDE/old/inner"
+    run -0 --separate-stderr sbx -q --checked --scratch "$OUTSIDE" python3 -c "$(errors_of)" \
+        'os.mkdir("../beside"); os.rename("../beside", "../moved")' 'open("/tmp/file", "w")' \
+        'import socket; socket.socket(socket.AF_UNIX).bind("socket"); os.unlink("socket")' \
+        "os.rename('$OUTSIDE/old', '$OUTSIDE/new')"
+    same "$output" "done done done done "
+    [[ -d $OUTSIDE/old && ! -e $HOME/moved ]]
+}
+
+@test "a granted file, a bound folder and a path beside a stage are written and checked" {
+    mkdir "$OUTSIDE/folder"
+    touch ~/single
+    sbx --checked -w ~/single --bind-write "$OUTSIDE/folder->/data" -c 'echo a >~/single; echo b >/data/file'
+    same "$(cat ~/single "$OUTSIDE/folder/file" | xargs)" "a b"
+    run -0 sbx -q --checked --stage -w "$OUTSIDE" python3 -c "import ctypes
+open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall(444, 0, 0, 1))"
+    same "${lines[0]}" -1
+    [[ -e $OUTSIDE/live && ! -e staged ]]
+}
+
+@test "a step on an image writes to the image and the workspace, and renames the image's folders" {
+    [[ -x /usr/bin/apt-get ]] || skip "needs apt and dpkg to make an image of"
+    image_make "$OUTSIDE/image"
+    mkdir -p "$OUTSIDE"/image/{old/inner,opt}
+    cc -x c -o "$OUTSIDE/image/opt/mv" - <<<'#include <stdio.h>
+        int main(int count, char **words) { return rename(words[1], words[2]); }'
+    run -0 --separate-stderr sbx -q --checked --rootfs "$OUTSIDE/image" \
+        -c 'echo new >/etc/marker && /opt/mv /old /new && cat /etc/marker >marker && ls /new'
+    same "$output $(cat marker)" "inner new"
+}
+
+@test "a display starts, also where the workspace lies in /tmp" {
+    command -v Xvfb xdotool >/dev/null || skip "needs Xvfb and xdotool"
+    sbx --checked --display 320x200 -c 'xdotool getdisplaygeometry >size'
+    same "$(cat size)" "320 200"
+}
+
+@test "watch = write logs the writes that were made, and none that failed" {
+    mkdir -p full/inner
+    touch shut
+    chmod 400 shut
+    sbx -q --checked --watch write --audit "$OUTSIDE/log" \
+        -c 'echo >made; mv made moved; rmdir full; echo >shut; true' 2>/dev/null
+    same "$(jq -r 'select(.event == "write").path' "$OUTSIDE/log" | xargs)" "$WORK/made $WORK/moved"
+}
+
+@test "a box's background process writes until its broker is killed, and then ends" {
+    local seconds
+    seconds=$(unique_seconds)
+    sbx --checked --box b -c "(until [ -e go ]; do sleep 0.02; done; touch late; exec sleep $seconds) &" \
+        >/dev/null 2>&1
+    touch go
+    eventually test -e late
+    sbx --box b touch second
+    local pid
+    for pid in $(pgrep -u "$EUID" -x sbx-background); do
+        ! grep -qF "$SCRATCH" <(ls -l "/proc/$pid/fd") || kill -KILL "$pid"
+    done
+    eventually gone "$seconds"
+}
+
+@test "a live box stays checked, or not, until it stops" {
+    sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
+    run -125 sbx --checked=no --box b true
+    has "$output" "sbx box stop b"
+    sbx box stop b
+    sbx --checked=no --box b -c 'sleep 20 &' >/dev/null 2>&1
+    run -125 sbx --checked --box b true
+}
+
+@test "checked = yes is refused with the cure where it cannot run" {
+    run -125 sbx --checked --user root touch ran
+    has "$output" "--user caller"
+    ((EUID != 0)) || skip "root cannot nest"
+    run -125 sbx --checked --nested touch ran
+    has "$output" "--nested=no"
+    run -125 sbx --nested --watch exec -r "$BUILD" sbx --checked touch ran
+    has "$output" "seccomp listener"
+    [[ ! -e ran ]]
+}
