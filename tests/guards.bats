@@ -205,6 +205,7 @@ ROUTES=(
     local plant='git add s; mkdir s/.hooks; cp payload s/.hooks/post-index-change'
     for scope in --local --global; do
         git config "$scope" core.hooksPath .hooks
+        echo "# $scope" >>payload # or it would be the content that was approved
         if [[ $scope == --local ]]; then
             sbx -q -c "git worktree add -q s; $plant"
         else

@@ -25,7 +25,7 @@ enum {
     COARSE_TICK_SECONDS = 2,
     /* In entries read. */
     COST_OF_A_FOLDER = 20,
-    WORTH_CACHING = 400,
+    WORTH_CACHING = 160,
 };
 
 struct stored {

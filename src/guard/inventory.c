@@ -400,6 +400,9 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
         list_push(&walk->found.names, next->path);
         return false;
     }
+    /* The rest of a git folder can wait for the baseline, which is taken while init works. */
+    if (walk->scope == INVENTORY_DEEP_NAMES && is_git_folder && !match)
+        return false;
     next->is_skimmed = at->is_skimmed || (is_large(at, is_git_folder, name) &&
                                           !next->patterns.count && !walk->enters_everything);
     if (!next->is_skimmed)
