@@ -38,6 +38,17 @@ HOOK='hook() { echo planted >"$1/.git/hooks/pre-commit"; chmod +x "$1/.git/hooks
     sbx rm -rf a/plain
 }
 
+@test "what a link in a guarded folder leads to is read-only, and the denial names --checked" {
+    mkdir .vscode shared
+    echo mine >shared/tasks.json
+    ln -s ../shared/tasks.json .vscode
+    ln -s .. .vscode/root
+    run -1 sbx --explain -c 'touch other; echo planted >shared/tasks.json'
+    has "$output" "it is guarded, and --checked"
+    test -e other
+    sbx --unguard .vscode -c 'echo allowed >shared/tasks.json'
+}
+
 @test "a nested repository keeps the user's settings, and loses only the step's programs" {
     new_repository a/r
     git -C a/r config core.editor mine

@@ -36,7 +36,6 @@ struct repositories {
     LIST(struct git_folder) folders;
     LIST(struct git_pointer) pointers;
     string_list work_trees;
-    string_list unchecked;
     size_t effort;
 };
 

@@ -246,6 +246,13 @@ static bool is_sample_hook(const struct position *at, const char *name)
     return is(path_name(at->path), "hooks") && fnmatch("*.sample", name, 0) == 0;
 }
 
+static bool is_in_guarded_folder(const struct position *at)
+{
+    const struct pattern *match = full_match(&at->patterns);
+
+    return match && match->kind == INVENTORY_NAME;
+}
+
 static void note_deep_file(struct walk *walk, const struct position *at, const char *entry,
                            const pattern_list *patterns)
 {
@@ -253,6 +260,13 @@ static void note_deep_file(struct walk *walk, const struct position *at, const c
     const struct pattern *match = full_match(patterns);
     string_list *hooks = &walk->found.hooks;
 
+    if (is_in_guarded_folder(at)) {
+        if (entry_is_link(entry))
+            list_push(&walk->found.links, (struct inventory_link){path, ""});
+        return;
+    }
+    if (sorted_strings_have(&walk->closed, path))
+        return;
     if (match && match->kind == INVENTORY_NAME)
         list_push(&walk->found.names, path);
     if (match && match->kind == INVENTORY_GIT && is(path_name(at->path), "hooks") &&
@@ -382,11 +396,17 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
 {
     const char *name = path_name(next->path);
     const bool is_modules = is_git_folder && is_named(name, "modules");
+    const bool is_closed = sorted_strings_have(&walk->closed, next->path);
 
-    if (sorted_strings_have(&walk->closed, next->path) ||
-        sorted_strings_have(&walk->roots, next->path))
-        return false;
     next->patterns = patterns_beneath(walk, at, name);
+    /* A guarded folder is entered for its links. */
+    if (walk->scope == INVENTORY_DEEP_NAMES && is_in_guarded_folder(next)) {
+        if (!is_closed && !is_in_guarded_folder(at))
+            list_push(&walk->found.names, next->path);
+        return !path_is_dependency_folder(name);
+    }
+    if (is_closed || sorted_strings_have(&walk->roots, next->path))
+        return false;
     next->has_no_names = (at->has_no_names && !is(next->path, walk->workspace)) ||
                          path_is_dependency_folder(name) || is(name, HELD_OVERFLOW_FOLDER);
     next->is_root = is(next->path, walk->workspace);
@@ -395,13 +415,8 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
     if (walk->scope == INVENTORY_ROOTS)
         return leads_to_reloaded(at, next);
 
-    const struct pattern *match = full_match(&next->patterns);
-    if (walk->scope == INVENTORY_DEEP_NAMES && match && match->kind == INVENTORY_NAME) {
-        list_push(&walk->found.names, next->path);
-        return false;
-    }
     /* The rest of a git folder can wait for the baseline, which is taken while init works. */
-    if (walk->scope == INVENTORY_DEEP_NAMES && is_git_folder && !match)
+    if (walk->scope == INVENTORY_DEEP_NAMES && is_git_folder && !full_match(&next->patterns))
         return false;
     next->is_skimmed = at->is_skimmed || (is_large(at, is_git_folder, name) &&
                                           !next->patterns.count && !walk->enters_everything);

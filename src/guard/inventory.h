@@ -27,7 +27,7 @@ struct inventory_item {
     bool is_reloaded; /* a running tool may obey it at once: it is git's, or a root's own name */
 };
 
-/* A link on the way to a guarded name, and the pattern that remains beneath it. */
+/* A link in a guarded folder, or on the way to a name whose pattern goes on with `rest`. */
 struct inventory_link {
     const char *path, *rest;
 };

@@ -1,11 +1,13 @@
 /*
  * Under direct writes only a mount keeps a step from changing a file. The rules cover the names at
- * the workspace's root. This covers the same names in its folders, and nested repositories' hooks.
+ * the workspace's root. This covers the same names in its folders, what the links in guarded
+ * folders lead to, and nested repositories' hooks.
  */
 #include "jail/draft.h"
 
 #include "base/path.h"
 
+#include "git/obeyed.h"
 #include "guard/inventory.h"
 
 #include <stdlib.h>
@@ -31,6 +33,15 @@ static int shallowest_first(const void *a, const void *b)
     return (int)depth_of(one) - (int)depth_of(other) ?: strcmp(one, other);
 }
 
+/* A package manager replaces its files, and a link to the root would guard the whole project. */
+static bool can_follow(const struct inventory_link *link, const char *workspace)
+{
+    if (link->rest[0])
+        return !strpbrk(link->rest, "*?[");
+    const char *target = resolve_loosely(link->path);
+    return !path_under(workspace, target) && !git_is_installed_package(target);
+}
+
 void draft_deep_guards(struct draft *draft)
 {
     const struct origin origin = {.file = "a default guard", .is_default = true};
@@ -45,8 +56,8 @@ void draft_deep_guards(struct draft *draft)
     list_each (hooks, &found.hooks)
         list_push(&paths, *hooks);
     list_each (link, &found.links)
-        if (!strpbrk(link->rest, "*?["))
-            list_push(&paths, path_join(link->path, link->rest));
+        if (can_follow(link, workspace))
+            list_push(&paths, link->rest[0] ? path_join(link->path, link->rest) : link->path);
     if (paths.count > MOST_MOUNTS) {
         qsort(paths.items, paths.count, sizeof *paths.items, shallowest_first);
         paths.count = MOST_MOUNTS;

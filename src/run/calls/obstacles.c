@@ -195,6 +195,15 @@ static const char *fixed_obstacle(const struct touch *touch)
     return obstacle_is_only_sbx(touch) ? NULL : "you cannot write there outside sbx either";
 }
 
+/* Checked writes refuse a change to git's own files and to sbx's too. */
+static bool checking_would_help(const struct calls *calls, const char *mount)
+{
+    const struct plan *plan = calls->plan;
+
+    return plan->survey && !plan->is_checked && !strstr(arena_format("%s/", mount), "/.git/") &&
+           !survey_find(plan->survey, SURVEY_PROTECTED, mount);
+}
+
 static struct advice advise(const struct touch *touch, const char **why)
 {
     const struct calls *calls = touch->call->calls;
@@ -210,7 +219,9 @@ static struct advice advise(const struct touch *touch, const char **why)
         return advice_for(sight->exists ? sight->path : subject_of(touch), wanted, OBSTACLE_HIDE);
     }
     if (wanted == WANT_WRITE && is_guard(calls, mount)) {
-        *why = "it is guarded";
+        *why = checking_would_help(calls, mount)
+                   ? "it is guarded, and --checked would hold the change for review"
+                   : "it is guarded";
         return advice_for(mount, wanted, OBSTACLE_GUARD);
     }
     if (wanted != WANT_CONNECT && !calls->workspace->refused &&
