@@ -13,6 +13,7 @@
 #include "base/say.h"
 #include "box/changes.h"
 #include "box/live.h"
+#include "box/guarded.h"
 #include "box/locks.h"
 #include "box/only_copy.h"
 #include "box/ref_changes.h"
@@ -537,6 +538,7 @@ static int apply_held_still(struct box *box, const struct apply_request *request
         say_detail("left out %s: it is a FIFO or a socket",
                    changes_shown(&changes, (*entry)->path));
 
+    guarded_remember_applied(&changes);
     int code = list_held(&changes) ? EXIT_NO : 0;
     if ((!is_live && is_all_applied(&changes) ? layers_drop_files(box, error)
                                               : note_leftovers(&changes, error)) < 0)

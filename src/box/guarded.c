@@ -7,8 +7,11 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "guard/classifier/names.h"
+#include "guard/trust/history.h"
+#include "guard/trust/trust.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -149,13 +152,33 @@ static const char *reason_of_content(const struct changes *changes, const struct
     return folder[1].guard;
 }
 
-static const char *reason_of(const struct changes *changes, const struct change *change)
+/*
+ * A staged step writes nothing on the host, so nobody has told trust of the user's commits. `noted`
+ * is the git folder that this last did so for.
+ */
+static void note_history(const struct entry *entry, struct buffer *noted)
+{
+    const char *work_tree = entry_is_in_dot_git(entry) ? NULL : work_tree_of(entry->path);
+    const char *git = work_tree ? repository_folder(work_tree) : NULL;
+    string_list folders = {0};
+
+    if (!git || strcmp(git, buffer_string(noted)) == 0)
+        return;
+    list_push(&folders, git);
+    history_writing_ended(history_writing_begins(&(string_list){0}, &folders));
+    buffer_free(noted);
+    buffer_add_string(noted, git);
+}
+
+static const char *reason_of(const struct changes *changes, const struct change *change,
+                             struct buffer *noted)
 {
     const struct entry *entry = change->entry;
     mode_t mode = entry->staged.st_mode;
 
     if (!is_sensitive(changes, entry))
         return NULL;
+    note_history(entry, noted);
     OWNED_FD content = S_ISREG(mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
     struct proposed_change proposed = {
         .path = entry->path,
@@ -167,26 +190,41 @@ static const char *reason_of(const struct changes *changes, const struct change 
                ?: reason_of_content(changes, change);
 }
 
-static void judge(struct changes *changes, struct change *change)
+static void judge(struct changes *changes, struct change *change, struct buffer *noted)
 {
     void *mark = arena_mark();
 
-    change->guard = reason_of(changes, change);
+    change->guard = reason_of(changes, change, noted);
     if (!change->guard)
         arena_rewind(mark);
 }
 
 int guarded_find(struct changes *changes, struct error *error)
 {
+    BUFFER(noted, PATH_MAX);
+
     if (guarded_open(changes, error) < 0)
         return -1;
     /* Links first, since a trusted one puts its target under guard. */
     list_each (change, &changes->files)
         if (S_ISLNK(change->entry->staged.st_mode))
-            judge(changes, change);
+            judge(changes, change, &noted);
     /* Backwards, so that a folder comes after its content. */
     for (size_t i = changes->files.count; i--;)
         if (!S_ISLNK(changes->files.items[i].entry->staged.st_mode))
-            judge(changes, &changes->files.items[i]);
+            judge(changes, &changes->files.items[i], &noted);
     return 0;
+}
+
+void guarded_remember_applied(const struct changes *changes)
+{
+    list_each (change, &changes->files) {
+        const struct entry *entry = change->entry;
+        mode_t mode = entry->staged.st_mode;
+        if (!change->guard || !change_is_due(change) || !(S_ISREG(mode) || S_ISLNK(mode)))
+            continue;
+        OWNED_FD content = S_ISREG(mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
+        const char *text = S_ISLNK(mode) ? tree_view_link(changes->view, entry->path) : NULL;
+        trust_remember(entry->path, &(struct guarded_content){mode, text, content});
+    }
 }

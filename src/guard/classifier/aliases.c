@@ -1,6 +1,6 @@
 /*
- * A guarded file can have a name that no rule covers: the target of the user's link in a guarded
- * folder, or a hard link. They are found once, from the guarded paths that exist, at the first
+ * A guarded file can have a name that no rule covers: the target of the user's link at a guarded
+ * name, or a hard link. They are found once, from the guarded paths that exist, at the first
  * question. A step cannot add one, since its links at guarded names are judged.
  */
 #include "guard/classifier/state.h"
@@ -9,6 +9,8 @@
 #include "base/path.h"
 #include "base/resolve.h"
 #include "git/obeyed.h"
+#include "guard/folder_tree.h"
+#include "guard/inventory.h"
 
 #include <string.h>
 
@@ -47,7 +49,7 @@ bool aliases_add(struct classifier *classifier, const char *target)
 static enum walk_choice add_file(void *context, const char *path, const struct stat *status)
 {
     struct classifier *classifier = context;
-    bool is_newer = classifier->survey && !time_is_before(status->st_ctim, classifier->began);
+    bool is_newer = classifier->is_scan && !time_is_before(status->st_ctim, classifier->began);
 
     if (S_ISREG(status->st_mode) && status->st_nlink > 1)
         buffer_add(&classifier->hard_links, &(struct file_id){status->st_dev, status->st_ino},
@@ -68,12 +70,46 @@ static void add_tree(struct classifier *classifier, const char *path)
         tree_view_walk(&tree_before_change, path, add_file, classifier);
 }
 
+/* The default names in the workspace's folders. Only a plan for direct writes has listed them. */
+static void add_deep_names(struct classifier *classifier, string_list *paths)
+{
+    struct survey names = {0};
+
+    list_each (rules, &classifier->rules) {
+        size_t from_earlier_sets = names.items.count;
+        list_each (rule, rules) {
+            bool is_wanted = rule->kind == RULE_NAME;
+            for (size_t i = 0; is_wanted && i < from_earlier_sets; i++)
+                is_wanted = strcmp(names.items.items[i].detail, rule->glob) != 0;
+            if (is_wanted)
+                survey_add(&names, SURVEY_NAME, rule->path, rule->glob);
+        }
+    }
+    if (!names.items.count || !path_under_any(classifier->workspace, &classifier->roots))
+        return;
+    folder_tree_expire();
+    struct inventory found = inventory_take(&names, classifier->workspace, INVENTORY_DEEP_NAMES);
+    folder_tree_save(classifier->workspace);
+    list_each (name, &found.names)
+        if (classifier_has_guard(classifier, *name))
+            list_push(paths, *name);
+    list_each (link, &found.links) {
+        const char *name = path_join(link->path, link->rest);
+        if (!strpbrk(link->rest, "*?[") && classifier_has_guard(classifier, name))
+            aliases_add(classifier, resolve_loosely(name));
+    }
+}
+
 /* A survey tells which guarded paths exist. A box's rules do not. */
 static void find_aliases(struct classifier *classifier)
 {
-    string_list paths = classifier->present;
+    string_list paths = {0};
 
     classifier->has_aliases = true;
+    list_each (path, &classifier->present)
+        list_push(&paths, *path);
+    if (!classifier->is_scan)
+        add_deep_names(classifier, &paths);
     if (!classifier->survey)
         list_each (rules, &classifier->rules)
             list_each (rule, rules)
@@ -100,8 +136,10 @@ static bool is_hard_link(const struct classifier *classifier, const char *path)
 
 bool aliases_cover(struct classifier *classifier, const struct tree_view *view, const char *path)
 {
+    classifier->is_scan = view == &tree_after_change;
     if (!classifier->has_aliases)
         find_aliases(classifier);
     /* An apply replaces a file, so its other names keep the old content. */
-    return is_link_target(classifier, path) || (!view->base && is_hard_link(classifier, path));
+    return is_link_target(classifier, path) ||
+           (!tree_view_is_stage(view) && is_hard_link(classifier, path));
 }

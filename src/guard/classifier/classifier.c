@@ -10,11 +10,11 @@
 #include "base/sorted.h"
 #include "git/obeyed.h"
 #include "guard/classifier/content.h"
+#include "guard/trust/history_search.h"
 #include "guard/trust/trust.h"
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -71,11 +71,9 @@ struct classifier *classifier_from_survey(const struct survey *survey)
     const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
     string_list roots = survey_paths(survey, SURVEY_WRITABLE);
     struct classifier *classifier = classifier_new(workspace ? workspace->path : "/", &roots);
-    char *end;
 
     classifier->survey = survey;
-    classifier->began.tv_sec = strtoll(workspace ? workspace->detail : "0", &end, 10);
-    classifier->began.tv_nsec = *end ? strtol(end + 1, NULL, 10) : 0;
+    classifier->began = survey_began(survey);
     classifier->present = survey_paths(survey, SURVEY_PRESENT);
     classifier->pointers = survey_paths(survey, SURVEY_POINTER);
     strings_sort(&classifier->present);
@@ -153,9 +151,9 @@ static enum sensitivity sensitivity_of(const struct question *question)
 
     if (standing.name.is_protected)
         return SENSITIVITY_PROTECTED;
-    /* The step's own rebase needs its list. */
+    /* The step's own rebase needs its list, and its git writes a submodule's files all the time. */
     list_each (role, &standing.roles)
-        if (role->kind != ROLE_TODO)
+        if (role->kind != ROLE_TODO && role->kind != ROLE_INNER_MODULE)
             return SENSITIVITY_RELOADED;
     if (standing.name.is_guarded && is_at_work_tree_root(question, standing.name.levels_up))
         return SENSITIVITY_RELOADED;
@@ -195,7 +193,7 @@ static bool has_other_name(const struct question *question)
 {
     struct stat status;
 
-    return !question->view->base && fstat(question->change->content, &status) == 0 &&
+    return !tree_view_is_stage(question->view) && fstat(question->change->content, &status) == 0 &&
            status.st_nlink > 1;
 }
 
@@ -256,12 +254,22 @@ static bool leads_to_trusted(const struct question *question)
     return is_trusted_tree(question->view, target) && aliases_add(classifier, target);
 }
 
+/* A checkout of another branch deletes it, and another checkout would bring it back. */
+static bool is_in_history(const char *path)
+{
+    LOADED_CONTENT(old);
+
+    if (guarded_content_load_at(AT_FDCWD, path, &old) < 0)
+        return false;
+    return (S_ISREG(old.mode) || S_ISLNK(old.mode)) && history_has_content(path, &old);
+}
+
 static bool is_trusted(const struct question *question)
 {
     const struct proposed_change *change = question->change;
 
     if (!change->mode)
-        return trust_has_present(change->path);
+        return is_in_history(change->path);
     if (S_ISLNK(change->mode))
         return change->link_text && trust_has(change) && leads_to_trusted(question);
     return S_ISREG(change->mode) && !has_other_name(question) && trust_has(change);
@@ -334,6 +342,13 @@ static bool points_into_git(const struct question *question, const char *work_tr
     return false;
 }
 
+/* If `git init` cannot make this link, it sets core.symlinks to false. Git never opens it. */
+static bool is_probe_of_init(const struct proposed_change *change, const struct role *role)
+{
+    return fnmatch("t??????", role->rest, FNM_PATHNAME) == 0 && change->link_text &&
+           strcmp(change->link_text, "testing") == 0;
+}
+
 static bool is_pointer(int content)
 {
     char start[sizeof "gitdir:" - 1] = "";
@@ -382,7 +397,8 @@ static struct objection objection_in_role(const struct question *question, const
 
     switch (role->kind) {
     case ROLE_LINK:
-        return objection_if(true, "git on the host would write through this link");
+        return objection_if(!is_probe_of_init(change, role),
+                            "git on the host would write through this link");
     case ROLE_HOOK:
         if (is_harmless_hook(question, role))
             break;
@@ -405,6 +421,7 @@ static struct objection objection_in_role(const struct question *question, const
         return objection_if(question->view->base && question->replaces,
                             "it tells git where a work tree is");
     case ROLE_MODULE:
+    case ROLE_INNER_MODULE:
         return objection_if(is_pointer(change->content), UNCHECKED);
     case ROLE_POINTER:
         return objection_if(!points_into_git(question, role->folder), UNCHECKED);
@@ -508,16 +525,24 @@ static struct judgement judge_alone(const struct question *question)
     struct standing standing = find_standing(question);
     struct judgement judgement = {.verdict = CHANGE_INERT};
     const char *unless_trusted = NULL;
+    struct objection in_part = {0};
 
     list_each (role, &standing.roles) {
         struct objection objection = objection_in_role(question, role);
         if (role->kind == ROLE_GIT_FOLDER || role->kind == ROLE_WORK_TREE)
             judgement.new_repository = role->folder;
+        if (objection.inert_part && !in_part.reason) {
+            in_part = objection;
+            continue;
+        }
         if (objection.reason && !objection.yields_to_trust)
-            return (struct judgement){CHANGE_HELD, objection.reason,
-                                      standing.roles.count == 1 ? objection.inert_part : NULL,
-                                      NULL};
+            return held(objection.reason);
         unless_trusted = unless_trusted ?: objection.reason;
+    }
+    if (in_part.reason) {
+        judgement = held(in_part.reason);
+        judgement.inert_part = unless_trusted ? NULL : in_part.inert_part;
+        return judgement;
     }
     if (question->change->earlier_settings && standing.roles.count && !unless_trusted)
         return judgement;

@@ -12,10 +12,6 @@
 #include "guard/classifier/tree_view.h"
 #include "guard/survey.h"
 
-/* Two more kinds of survey item. `detail` of the first is a default guard's name or glob. */
-#define SURVEY_NAME ((enum survey_kind)'n')
-#define SURVEY_PROTECTED ((enum survey_kind)'P')
-
 struct classifier;
 
 /* From a plan's survey or a journal's. It reads no file until it is asked something. */

@@ -24,16 +24,13 @@ typedef bool parser(const char *text, size_t length, struct buffer *out);
 static int confine(int answer)
 {
     static const struct sock_filter rules[] = {
-        ALLOW(write),
-        ALLOW(brk),
+        ALLOW(write),  ALLOW(brk),
 #ifdef SYS_mmap2
         ALLOW(mmap2),
 #else
         ALLOW(mmap),
 #endif
-        ALLOW(mremap),
-        ALLOW(munmap),
-        ALLOW(exit_group),
+        ALLOW(mremap), ALLOW(munmap), ALLOW(exit_group),
     };
 
     return fd_close_others(0, &answer, 1) < 0 ? -1 : child_filter_install(rules, COUNT(rules));

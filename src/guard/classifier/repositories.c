@@ -201,9 +201,10 @@ void repositories_roles_in(const struct question *question, const char *git, rol
     for (size_t i = 0; i < COUNT(names); i++)
         if (path_under(rest, names[i].name))
             add_role(roles, names[i].kind, git, rest);
-    if (S_ISREG(change->mode) && path_under(rest, "modules") &&
-        !is_in_inner_git_folder(question, git))
-        add_role(roles, ROLE_MODULE, git, rest);
+    if (S_ISREG(change->mode) && path_under(rest, "modules")) {
+        bool is_inner = is_in_inner_git_folder(question, git);
+        add_role(roles, is_inner ? ROLE_INNER_MODULE : ROLE_MODULE, git, rest);
+    }
     /* A fetch in a submodule runs in its git folder. */
     add_obeyed(question, git, git, roles);
 }

@@ -31,6 +31,7 @@ struct classifier {
     struct obeyed_cache obeyed[OBEYED_CACHE_SIZE];
     size_t next_obeyed;
     bool has_aliases;
+    bool is_scan;               /* so a new link may be the step's, and not yet judged */
     struct buffer link_targets; /* folded, and each ends with a NUL */
     struct buffer hard_links;   /* of struct file_id */
 };
@@ -63,18 +64,19 @@ const char *config_reason(const struct question *question, const char **inert_pa
 /* repositories.c: what git makes of a path. */
 
 enum git_role {
-    ROLE_LINK,       /* a link in a git folder */
-    ROLE_HOOK,       /* in hooks/ */
-    ROLE_REMOTE,     /* in remotes/ or branches/ */
-    ROLE_TODO,       /* a rebase's list of commands */
-    ROLE_CONFIG,     /* config and config.worktree */
-    ROLE_COMMONDIR,  /* names the git folder that has the settings and hooks */
-    ROLE_GITDIR,     /* names a linked work tree */
-    ROLE_MODULE,     /* a file where git may expect a submodule's folder */
-    ROLE_POINTER,    /* a .git that is no folder */
-    ROLE_OBEYED,     /* git's settings name it */
-    ROLE_GIT_FOLDER, /* it makes its folder one that git takes for its own */
-    ROLE_WORK_TREE,  /* a new .git */
+    ROLE_LINK,         /* a link in a git folder */
+    ROLE_HOOK,         /* in hooks/ */
+    ROLE_REMOTE,       /* in remotes/ or branches/ */
+    ROLE_TODO,         /* a rebase's list of commands */
+    ROLE_CONFIG,       /* config and config.worktree */
+    ROLE_COMMONDIR,    /* names the git folder that has the settings and hooks */
+    ROLE_GITDIR,       /* names a linked work tree */
+    ROLE_MODULE,       /* a file where git may expect a submodule's folder */
+    ROLE_INNER_MODULE, /* the same inside another's folder, since a name may have slashes */
+    ROLE_POINTER,      /* a .git that is no folder */
+    ROLE_OBEYED,       /* git's settings name it */
+    ROLE_GIT_FOLDER,   /* it makes its folder one that git takes for its own */
+    ROLE_WORK_TREE,    /* a new .git */
 };
 
 struct role {

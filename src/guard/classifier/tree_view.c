@@ -150,3 +150,8 @@ const struct tree_view *tree_view_moved(const struct tree_view *view, const char
     *moved = (struct moved_view){{moved_status, moved_open, moved_list, view}, view, from, to};
     return &moved->view;
 }
+
+bool tree_view_is_stage(const struct tree_view *view)
+{
+    return view->base && view->status != moved_status;
+}

@@ -16,7 +16,7 @@ struct tree_view {
     int (*open)(const struct tree_view *view, const char *path, int flags);
     /* Adds a folder's names. Returns false if it cannot be read. */
     bool (*list)(const struct tree_view *view, const char *folder, string_list *names);
-    /* For a stage: the tree beneath it, which any part of the stage may fail to reach. */
+    /* For a stage or a move: the tree as it is now. The user may apply any part of a stage. */
     const struct tree_view *base;
 };
 
@@ -45,6 +45,9 @@ typedef enum walk_choice tree_visitor(void *context, const char *path, const str
  */
 bool tree_view_walk(const struct tree_view *view, const char *folder, tree_visitor *visit,
                     void *context);
+
+/* Whether the view's files reach the host as copies, which have no other name. */
+bool tree_view_is_stage(const struct tree_view *view);
 
 /* A view as it would be once the folder `from` has been renamed to `to`. */
 const struct tree_view *tree_view_moved(const struct tree_view *view, const char *from,

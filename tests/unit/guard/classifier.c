@@ -267,6 +267,8 @@ TEST(every_git_folder_is_judged_at_any_depth)
         {".git/hooks/pre-commit", FILE_, REFUSED},
         {".git/commondir", TEXT("../g"), HELD},
         {".git/logs/HEAD", LINK("/etc/passwd"), HELD},
+        {"a/.git/tX1y2Z3", LINK("testing"), INERT},
+        {"a/.git/tX1y2Z3", LINK("/etc/passwd"), HELD},
         {".git/remotes/origin", FILE_, HELD},
         {".git/rebase-merge/git-rebase-todo", TEXT("pick 1\\n x run"), HELD_AT_END},
         {".git/rebase-merge/git-rebase-todo", TEXT("pick 1\\nedit 2"), SENSITIVITY_DEEP},
@@ -280,6 +282,7 @@ TEST(every_git_folder_is_judged_at_any_depth)
         {"src/hooks/update", FILE_, ORDINARY},
         {".git/modules/x/y/hooks/update", FILE_, HELD, "repo .git/modules/x/y"},
         {".git/modules/x/y", TEXT("gitdir: /nowhere"), HELD},
+        {".git/modules/x/y", TEXT("gitdir: /nowhere"), HELD_AT_END, "repo .git/modules/x"},
         {".git/modules/.DS_Store", FILE_, INERT},
         {".git/worktrees/x/commondir", TEXT("../..\\n"), INERT},
         {".git/worktrees/x/commondir", TEXT("../../../g\\n"), HELD},
@@ -298,6 +301,7 @@ TEST(a_configuration_keeps_only_its_inert_keys)
     static const struct row rows[] = {
         {"a/.git/config", TEXT("[core]\\nbare = false\\n[user]\\nname = A\\n"), INERT},
         {"a/.git/config", TEXT(PAGER), HELD, .inert_part = "bare"},
+        {".git/modules/s/config", TEXT(PAGER), HELD, "repo .git/modules/s", .inert_part = "bare"},
         {"a/.git/config", TEXT("[core"), HELD},
         {"a/.git/config", FOLDER, HELD},
         {"a/.git/config", TEXT("[core]\\nbare\\n") "; ln $new second", HELD},
@@ -333,6 +337,7 @@ TEST(a_folder_becomes_a_repository_only_if_what_it_holds_is_harmless)
         {"HEAD", FILE_, HELD, "mkdir objects; put config '" PAGER "'"},
         {"x/.git", "repo $new", INERT},
         {"x/.git", "repo $new; put $new/hooks/update", HELD},
+        {"x/.git", "repo $new; ln $new/config second", HELD},
         {"x/.git", "repo $new", INERT, "put x/hk/pre-commit"},
         {"x/.git", "repo $new", HELD, "put x/hk/pre-commit; " RELATIVE_HOOKS "~/.gitconfig"},
         {"x/.git", TEXT("gitdir: ../.git/worktrees/x"), HELD,
@@ -365,21 +370,26 @@ TEST(what_gits_settings_name_stays_guarded_whatever_becomes_of_its_records)
     RUN_ROWS(rows);
 }
 
-TEST(a_hard_link_to_a_guarded_file_is_guarded)
+TEST(the_users_links_give_a_guarded_file_no_unguarded_name)
 {
+    static const char *const guarded[] = {"same", "a/env.sh", "b/same", "shared/settings.json"};
+    static const char *const ordinary[] = {"twin", "a/plain", "shared/notes.md", "open/env.sh"};
+    const char *workspace = path_join(scratch, "work");
+
     assert_int_equal(chdir(scratch), 0);
     shell("rm -rf work; put work/.vscode/tasks.json; cd work; ln .vscode/tasks.json same;"
-          "put plain; ln plain twin");
-    assert_int_equal(chdir("work"), 0);
-    const char *workspace = path_join(scratch, "work");
+          "put plain; ln plain twin; put b/.envrc; ln b/.envrc b/same; mkdir a open shared;"
+          "ln -s env.sh a/.envrc; ln -s env.sh open/.envrc; ln -s ../shared a/.claude");
+    assert_int_equal(chdir(workspace), 0);
     struct classifier *classifier = begin_step(workspace);
-
-    assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
-                                            path_join(workspace, "same"), S_IFREG),
-                     SENSITIVITY_RELOADED);
-    assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
-                                            path_join(workspace, "twin"), S_IFREG),
-                     SENSITIVITY_ORDINARY);
+    for (size_t i = 0; i < COUNT(guarded); i++) {
+        assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
+                                                path_join(workspace, guarded[i]), S_IFREG),
+                         SENSITIVITY_RELOADED);
+        assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
+                                                path_join(workspace, ordinary[i]), S_IFREG),
+                         SENSITIVITY_ORDINARY);
+    }
     classifier_close(classifier);
 }
 
@@ -393,7 +403,7 @@ int main(void)
         cmocka_unit_test(a_configuration_keeps_only_its_inert_keys),
         cmocka_unit_test(a_folder_becomes_a_repository_only_if_what_it_holds_is_harmless),
         cmocka_unit_test(what_gits_settings_name_stays_guarded_whatever_becomes_of_its_records),
-        cmocka_unit_test(a_hard_link_to_a_guarded_file_is_guarded),
+        cmocka_unit_test(the_users_links_give_a_guarded_file_no_unguarded_name),
     };
     char name[] = "/tmp/sbx-classifier-XXXXXX";
 
