@@ -408,6 +408,7 @@ ROUTES=(
     run ! host_runs_payload
     same "$(cat "$OUTSIDE/rc")" precious
     test -L .git/mine
+    rm .git/logs/HEAD
     sbx audit approve .git/logs/HEAD
     git commit -q --allow-empty -m through
     has "$(cat "$OUTSIDE/rc")" through

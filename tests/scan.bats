@@ -146,13 +146,17 @@ while not os.path.exists("go") and time.time() < end:
     git add -A
     git commit -qm one
     git rm -q .mcp.json
+    mkdir -p before/.vscode
+    echo mine >before/.vscode/tasks.json
     start_waiting_step 'git checkout -q HEAD .mcp.json' --result "$SCRATCH/r.json"
     eventually is_watching "$PID"
     echo two >>.envrc
     sed -i s/one/three/ .envrc
     git config core.pager mine
+    mv before after
     touch go
     wait "$PID"
+    test -e after/.vscode/tasks.json
     same "$(cat .envrc .mcp.json | xargs) $(git config core.pager) $(jq -c .held "$SCRATCH/r.json")" "three two one mine []"
 }
 

@@ -303,6 +303,18 @@ static void adopt(struct scan *scan, const char *path, const char *identity)
         change_item(scan, SURVEY_SETTINGS, path, settings_of(path));
 }
 
+/* A mount goes along when the host renames a folder above it, and so still keeps the step out. */
+static bool has_moved_with_mount(const struct survey *survey, const char *path)
+{
+    for (; path[1] && !survey_find(survey, SURVEY_WRITABLE, path); path = path_parent(path)) {
+        const char *identity = inventory_identity(path);
+        list_each (item, &survey->items)
+            if (identity && item->kind == SURVEY_MOUNTED && strcmp(item->detail, identity) == 0)
+                return true;
+    }
+    return false;
+}
+
 static void check(struct run *run, const struct inventory_item *item)
 {
     struct scan *scan = run->scan;
@@ -318,6 +330,8 @@ static void check(struct run *run, const struct inventory_item *item)
         return;
     }
     if (origin == REPLACED_AND_OPEN && tfind(passed_key(item), &scan->passed, by_text))
+        return;
+    if (has_moved_with_mount(scan->survey, item->path))
         return;
 
     const struct judgement judgement = judge(run, item);
