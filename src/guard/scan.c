@@ -191,7 +191,7 @@ static bool is_dead_steps(const struct scan *scan, const char *path)
 }
 
 /* Whether to look again shortly, since the item may be half written. */
-static bool waits_for(struct run *run, const struct inventory_item *item)
+static bool waits_for(struct run *run, const struct inventory_item *item, const struct stat *judged)
 {
     const uint64_t since = run->scan->waits_since_ms;
     struct timespec now;
@@ -204,6 +204,9 @@ static bool waits_for(struct run *run, const struct inventory_item *item)
         return true;
     if (since && clock_ms() - since > LONGEST_WAIT_MS)
         return false;
+    /* Its writer has finished meanwhile, so the judgement was of a part. */
+    if (status.st_size != judged->st_size || time_is_before(judged->st_ctim, status.st_ctim))
+        return true;
     clock_gettime(CLOCK_REALTIME, &now);
     return is_open ||
            (run->scope == INVENTORY_MEANWHILE &&
@@ -334,12 +337,14 @@ static void check(struct run *run, const struct inventory_item *item)
     if (has_moved_with_mount(scan->survey, item->path))
         return;
 
+    struct stat judged = {0};
+    lstat(item->path, &judged);
     const struct judgement judgement = judge(run, item);
     if (judgement.verdict != CHANGE_HELD && origin == REPLACED_AND_SEALED)
         adopt(scan, item->path, identity);
     else if (judgement.verdict != CHANGE_HELD)
         note_passed(scan, item);
-    else if (waits_for(run, item))
+    else if (waits_for(run, item, &judged))
         run->waits = true;
     else
         hold(run, item->path, &judgement);
