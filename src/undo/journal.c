@@ -112,6 +112,8 @@ static void drop_needless_link(const struct undo_record *record, int folder)
 
     if (!S_ISREG(record->after.mode) || record->after.links < 2)
         return;
+    if (strcmp(path_name(record->path), UNDO_DRAFT) == 0)
+        return;
     struct version_name name = journal_version_name(&record->after);
     if (state_at(folder, name.text, &kept) == 0 && state_same_inode(&kept, &record->after))
         unlinkat(folder, name.text, 0);

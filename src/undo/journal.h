@@ -11,6 +11,9 @@
 
 #define JOURNAL_FILE "journal"
 #define JOURNAL_MAGIC "sbxundo1"
+/* Where undo prepares a file. One name for all, so that the next undo finds what a killed one left.
+ */
+#define UNDO_DRAFT ".sbx-undo-draft"
 
 enum {
     /* A folder's name is the step's id. A + follows it for the step's second journal. */

@@ -20,9 +20,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* One name for all, so that the next undo finds what a killed one left. */
-#define DRAFT ".sbx-undo-draft"
-
 struct restorer {
     struct restore_request *request;
     struct undo_changes *changes;
@@ -33,7 +30,7 @@ struct restorer {
 
 bool restore_is_litter(const struct dir *dir, const struct dirent *entry)
 {
-    return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, DRAFT) == 0;
+    return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, UNDO_DRAFT) == 0;
 }
 
 static bool has_git_lock(const struct undo_changes *changes, const struct undo_change *change)
@@ -115,7 +112,7 @@ static int keep_present(struct restorer *self, struct error *error)
                               : is_written_in_place(change) ? UNDO_WRITE
                                                             : UNDO_REMOVE;
         undo_before(kind, &(struct undo_place){change->path, &status, -1}, NULL);
-        const char *draft = path_join(path_parent(change->path), DRAFT);
+        const char *draft = path_join(path_parent(change->path), UNDO_DRAFT);
         if (change->earlier.mode && strcmp(draft, drafted) != 0)
             undo_before(UNDO_NAME, &(struct undo_place){drafted = draft, &nothing, -1}, NULL);
     }
@@ -218,7 +215,7 @@ static int link_moved_file(const struct restorer *self, int folder,
         return -1;
     if (!state_same_inode(&kept, &change->source.state) || !state_same(&kept, &change->earlier))
         return -1;
-    return linkat(AT_FDCWD, change->source.path, folder, DRAFT, 0);
+    return linkat(AT_FDCWD, change->source.path, folder, UNDO_DRAFT, 0);
 }
 
 static int make_draft(const struct restorer *self, int folder, const struct undo_change *change,
@@ -226,17 +223,17 @@ static int make_draft(const struct restorer *self, int folder, const struct undo
 {
     mode_t mode = change->earlier.mode;
 
-    unlinkat(folder, DRAFT, 0);
+    unlinkat(folder, UNDO_DRAFT, 0);
     if (!S_ISREG(mode)) {
-        if (S_ISLNK(mode) ? symlinkat(change->link_text, folder, DRAFT) < 0
-                          : mknodat(folder, DRAFT, mode, 0) < 0)
+        if (S_ISLNK(mode) ? symlinkat(change->link_text, folder, UNDO_DRAFT) < 0
+                          : mknodat(folder, UNDO_DRAFT, mode, 0) < 0)
             return -1;
-        try_owner(folder, DRAFT, &change->earlier);
+        try_owner(folder, UNDO_DRAFT, &change->earlier);
         return 0;
     }
     if (may_link && link_moved_file(self, folder, change) == 0)
         return 0;
-    OWNED_FD fd = openat(folder, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    OWNED_FD fd = openat(folder, UNDO_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -1;
     access_copy_attributes(source, fd);
@@ -315,11 +312,11 @@ static int put(struct restorer *self, int folder, struct undo_change *change)
     if (make_draft(self, folder, change, source, is_ordinary) < 0)
         return -1;
     if (!is_ordinary) {
-        OWNED_FD draft = S_ISREG(type) ? open_no_links(folder, DRAFT, O_RDONLY, 0) : -1;
+        OWNED_FD draft = S_ISREG(type) ? open_no_links(folder, UNDO_DRAFT, O_RDONLY, 0) : -1;
         if (is_held(self, change, draft))
-            return unlinkat(folder, DRAFT, 0);
+            return unlinkat(folder, UNDO_DRAFT, 0);
     }
-    return renameat(folder, DRAFT, folder, name);
+    return renameat(folder, UNDO_DRAFT, folder, name);
 }
 
 static int bring_back(struct restorer *self, struct undo_change *change, struct error *error)
@@ -341,7 +338,7 @@ static int bring_back(struct restorer *self, struct undo_change *change, struct 
     if (put(self, folder, change) == 0)
         return 0;
     error_set_errno(error, "cannot put %s back", change->path);
-    unlinkat(folder, DRAFT, 0);
+    unlinkat(folder, UNDO_DRAFT, 0);
     return -1;
 }
 

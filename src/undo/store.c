@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
@@ -135,9 +136,11 @@ static void add_step(stored_step_list *steps, const char *path)
     if ((fd < 0 ? stat(path, &status) : fstat(fd, &status)) < 0)
         return;
     bool is_running = fd >= 0 && undo_store_step_is_running(fd);
-    if (!is_running && status.st_mtime < time(NULL) - MOST_SECONDS)
+    bool has_header = fd >= 0 && read(fd, &journal, sizeof journal) == sizeof journal;
+    time_t ended = journal.ended ? time_split(journal.ended).tv_sec : status.st_mtime;
+    if (!is_running && MIN(ended, status.st_mtime) < time(NULL) - MOST_SECONDS)
         tree_remove(AT_FDCWD, path);
-    else if (fd >= 0 && read(fd, &journal, sizeof journal) == sizeof journal)
+    else if (has_header)
         list_push(steps, (struct stored_step){path, journal.began,
                                               journal.kept_bytes + status.st_size, is_running});
 }
