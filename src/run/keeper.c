@@ -396,7 +396,9 @@ pid_t keeper_end(struct keeper *keeper, struct outcome *outcome)
         finish_guards(keeper, handles ? handles[HANDLE_COPIES] : -1);
         keeper->checkout.failed = outcome->exit != 0;
         checkout_watch_end(&keeper->checkout);
-        outcome->held = keeper->scan.held;
+        /* The broker may have listed some already. */
+        list_each (path, &keeper->scan.held)
+            list_push(&outcome->held, *path);
     }
     /* The command may have run though this process never got the handles. The deputy has them. */
     if (handles)

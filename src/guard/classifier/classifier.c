@@ -59,11 +59,27 @@ void classifier_add_rule(struct classifier *classifier, enum rule_kind kind, con
     name_rules_add(&classifier->rules.items[classifier->rules.count - 1], kind, path, glob);
 }
 
+/* A folder that is granted inside a guarded one, as an agent's work trees are, stays writable. */
+static void exempt_roots_beneath(struct classifier *classifier)
+{
+    name_rule_list *rules = &classifier->rules.items[classifier->rules.count - 1];
+    struct name_rule *rule = &rules->items[rules->count - 1];
+
+    list_each (root, &classifier->roots) {
+        const char *rest = path_under(*root, rule->path);
+        if (rest && rest[0])
+            list_push(&rule->exempt, *root);
+    }
+}
+
 static void add_items(struct classifier *classifier, enum survey_kind kind, enum rule_kind rule)
 {
-    list_each (item, &classifier->survey->items)
-        if (item->kind == kind)
-            classifier_add_rule(classifier, rule, item->path, "");
+    list_each (item, &classifier->survey->items) {
+        if (item->kind != kind)
+            continue;
+        classifier_add_rule(classifier, rule, item->path, "");
+        exempt_roots_beneath(classifier);
+    }
 }
 
 struct classifier *classifier_from_survey(const struct survey *survey)

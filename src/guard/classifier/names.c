@@ -202,7 +202,7 @@ static bool match_set(const name_rule_list *rules, struct subject *subject,
         }
         enum coverage found = cover_by_guard(rule, subject, &levels_up);
         match->leads_to_guard |= found == COVERS_BENEATH;
-        if (found != COVERS_PATH)
+        if (found != COVERS_PATH || path_under_any(subject->path, &rule->exempt))
             continue;
         if (!match->is_guarded || levels_up < match->levels_up)
             match->levels_up = levels_up;

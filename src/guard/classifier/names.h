@@ -14,6 +14,7 @@ struct name_rule {
     const char *path, *glob; /* as given */
     const char *base;        /* the folder, folded, in which `parts` start */
     string_list parts;       /* folded */
+    string_list exempt;      /* folders beneath `path` that it does not cover */
 };
 
 typedef LIST(struct name_rule) name_rule_list;
