@@ -17,6 +17,10 @@
 
 #define ACL "system.posix_acl_access"
 
+enum {
+    INDEX_LEAD_S = 2,
+};
+
 static int unlink_as_step(const struct plan *plan, int folder, const char *name)
 {
     AS_STEP(plan);
@@ -135,9 +139,12 @@ static void restore_removed(struct guarded_writes *self, struct private_file *fi
         ORIGINAL(original);
         if (strcmp(removed->host_path, file->host_path) != 0)
             continue;
-        if (original_open(self->plan, &original, removed->fd, "") == 0 &&
-            original_freeze(&original) == 0 &&
-            judge(self, file, &original).verdict == CHANGE_TRUSTED)
+        if (original_open(self->plan, &original, removed->fd, "") < 0)
+            return;
+        /* Git believes what its index says of a file only if the file is older than the index. */
+        if (original.status.st_mtime > time(NULL) - INDEX_LEAD_S)
+            original.status.st_mtime = time(NULL) - INDEX_LEAD_S;
+        if (original_freeze(&original) == 0 && judge(self, file, &original).verdict == CHANGE_TRUSTED)
             put_on_host(self, file, &original);
         return;
     }
