@@ -39,36 +39,6 @@ int folder_judge(struct guarded_writes *self, const char *host_path, mode_t mode
     return 0;
 }
 
-static bool is_being_written(const struct guarded_writes *self, const char *host_path)
-{
-    ORIGINAL(original);
-
-    return original_open(self->plan, &original, AT_FDCWD, host_path) == 0 &&
-           file_has_writers(original.content.fd);
-}
-
-/* Moves a file of the host's into a private one. Returns NULL and errno. */
-static struct private_file *take_from_host(struct guarded_writes *self, const char *host_path,
-                                           const char *path)
-{
-    ORIGINAL(original);
-
-    if (original_open(self->plan, &original, AT_FDCWD, host_path) < 0)
-        return NULL;
-    bool has_writers = file_has_writers(original.content.fd);
-    struct private_file *file = private_new(self, host_path, path, &original);
-    if (!file)
-        return NULL;
-    if (host_remove(self, host_path) < 0) {
-        private_free(self, file);
-        return NULL;
-    }
-    file->covered = (struct stat){0};
-    if (has_writers)
-        file->renamed = fd_take(&original.content.fd);
-    return file;
-}
-
 /* A walk that lists the files to take, by their paths beneath the folder `from`. */
 struct search {
     struct guarded_writes *self;
@@ -105,7 +75,7 @@ static enum walk_choice visit_moving(void *context, const char *path, const stru
     if (classifier_sensitivity(classifier, search->moved, new_path, type) == SENSITIVITY_ORDINARY)
         return WALK_ON;
     /* In this order: what has no writer now gets none before the rename. */
-    if ((old == SENSITIVITY_ORDINARY && is_being_written(search->self, path)) ||
+    if ((!classifier_has_guard(classifier, path) && host_file_has_writers(search->self, path)) ||
         classifier_judge_path(classifier, search->moved, new_path).verdict == CHANGE_HELD)
         add_found(search, path);
     return WALK_ON;
@@ -171,7 +141,7 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
         /* The host's file beneath a mask is not the step's to read. */
         if (is_fixed_mount(self, self->root, path + 1))
             return EBUSY;
-        struct private_file *file = take_from_host(self, path_join(folder->host_path, rest), path);
+        struct private_file *file = host_take(self, path_join(folder->host_path, rest), path);
         if (!file)
             return errno;
         add_moving(self, file);
@@ -238,7 +208,7 @@ static enum walk_choice visit_neighbour(void *context, const char *path, const s
     if (classifier_has_guard(classifier, path) ||
         classifier_sensitivity(classifier, &host_view, path, S_IFREG) == SENSITIVITY_ORDINARY)
         return WALK_ON;
-    bool is_suspect = is_being_written(search->self, path);
+    bool is_suspect = host_file_has_writers(search->self, path);
     if (!is_suspect && !time_is_before(host_status(path).st_ctim, search->since))
         is_suspect = classifier_judge_path(classifier, &host_view, path).verdict == CHANGE_HELD;
     if (is_suspect)
@@ -260,7 +230,7 @@ void folder_became_repository(struct guarded_writes *self, const char *folder,
         const char *rest = found.data + at, *path = path_join(inside, rest);
         if (is_fixed_mount(self, self->root, path + 1))
             continue;
-        struct private_file *file = take_from_host(self, path_join(folder, rest), path);
+        struct private_file *file = host_take(self, path_join(folder, rest), path);
         if (file)
             private_offer(self, file);
     }

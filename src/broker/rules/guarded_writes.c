@@ -24,6 +24,7 @@ struct side {
     struct private_file *file; /* or NULL */
     mode_t mode;               /* of what the step has there, or 0 */
     bool is_guarded, is_protected;
+    bool is_watched; /* see watched.c */
 };
 
 static const struct write_answer goes_on = {.fd = -1};
@@ -33,12 +34,16 @@ static struct write_answer result(int problem)
     return (struct write_answer){true, problem, -1};
 }
 
+/* A timer that is set stays, or a busy step would put it off for ever. */
 static void wake_later(struct guarded_writes *self)
 {
+    if (self->timer.later && self->timer.due_ms <= clock_ms() + POLL_MS)
+        return;
     if (!TAILQ_EMPTY(&self->files[PRIVATE_OPEN]))
         loop_after(self->loop, &self->timer, POLL_MS);
-    else if (!TAILQ_EMPTY(&self->files[PRIVATE_HELD_SOON]))
-        loop_after(self->loop, &self->timer, QUIET_MS / 2);
+    else if (!self->timer.later &&
+             (!TAILQ_EMPTY(&self->files[PRIVATE_HELD_SOON]) || self->watched.length))
+        loop_after(self->loop, &self->timer, QUIET_MS / 4);
 }
 
 /* No call tells of a close, and a process may make none for a long time. */
@@ -64,6 +69,7 @@ static void timer_expired(struct timer *timer)
     struct private_file *file;
 
     guarded_writes_catch_up(self);
+    watched_check(self, false);
     while ((file = TAILQ_FIRST(&self->files[PRIVATE_HELD_SOON])) &&
            clock_ms() - file->judged_ms >= QUIET_MS) {
         void *mark = arena_mark();
@@ -91,12 +97,13 @@ struct guarded_writes *guarded_writes_new(const struct plan *plan, const int han
                                     .timer.expired = timer_expired,
                                     .held.limit = MOST_LIST_BYTES,
                                     .moving.limit = MOST_LIST_BYTES,
+                                    .watched.limit = MOST_LIST_BYTES,
                                     .journal = -1};
     for (size_t i = 0; i < PRIVATE_STATES; i++)
         TAILQ_INIT(&self->files[i]);
     for (size_t i = 0; i < COUNT(self->removed); i++)
         self->removed[i].fd = -1;
-    placeholders_recover();
+    placeholders_recover(self);
     return self;
 }
 
@@ -104,8 +111,8 @@ struct guarded_writes *guarded_writes_new(const struct plan *plan, const int han
 static struct side side_of(struct guarded_writes *self, const struct write_target *target,
                            mode_t type)
 {
-    struct side side = {target, private_find(self, target->host_path), target->before.st_mode,
-                        false, false};
+    struct side side = {target, private_find(self, target->host_path),
+                        .mode = target->before.st_mode};
     enum sensitivity sensitivity =
         classifier_sensitivity(self->classifier, &host_view, target->host_path, type & S_IFMT);
     struct stat status = {0};
@@ -125,6 +132,10 @@ static struct side side_of(struct guarded_writes *self, const struct write_targe
         side.mode = 0;
     side.is_guarded = side.file || sensitivity != SENSITIVITY_ORDINARY;
     side.is_protected = sensitivity == SENSITIVITY_PROTECTED && side.mode && !side.file;
+    side.is_watched = sensitivity == SENSITIVITY_DEEP && !side.file &&
+                      target->before.st_mode != PLACEHOLDER_MODE &&
+                      !classifier_has_guard(self->classifier, target->host_path) &&
+                      !is_private_mount(self->copies, target->folder, target->name);
     return side;
 }
 
@@ -363,6 +374,22 @@ static struct write_answer unless(int problem)
     return problem ? result(problem) : goes_on;
 }
 
+/* Whether a file can be renamed or linked to a watched name as it is. If so, that is watched. */
+static bool may_arrive_live(struct guarded_writes *self, const struct side *to, int folder,
+                            const char *name)
+{
+    ORIGINAL(original);
+
+    if (!to->is_watched || original_open(self->plan, &original, folder, name) < 0)
+        return false;
+    const struct proposed_change change = {to->target->host_path, original.content.mode,
+                                           original.content.fd, .link_text = original.content.text};
+    if (classifier_judge(self->classifier, &host_view, &change).verdict == CHANGE_HELD)
+        return false;
+    watched_add(self, to->target);
+    return true;
+}
+
 static struct write_answer write_rename(struct guarded_writes *self, const struct write *write)
 {
     bool is_exchange = write->flags & RENAME_EXCHANGE;
@@ -373,6 +400,10 @@ static struct write_answer write_rename(struct guarded_writes *self, const struc
 
     if (is_guarded && is_exchange)
         return result(EINVAL);
+    if (!from.file && !from.is_protected &&
+        !is_private_mount(self->copies, write->source.folder, write->source.name) &&
+        may_arrive_live(self, &to, write->source.folder, write->source.name))
+        return goes_on;
     if (!S_ISDIR(from.mode) && !(is_exchange && S_ISDIR(to.mode)))
         return is_guarded ? rename_file(self, &from, &to, write->flags) : goes_on;
     if (from.is_protected || to.is_protected)
@@ -384,10 +415,13 @@ static struct write_answer write_link(struct guarded_writes *self, const struct 
 {
     const struct write_target *source = &write->source;
     struct side to = side_of(self, &write->target, source->before.st_mode);
+    struct side from =
+        source->host_path ? side_of(self, source, source->before.st_mode) : (struct side){0};
 
     /* Through a second name, the step could write a guarded file unseen. */
-    if (!to.is_guarded &&
-        !(source->host_path && side_of(self, source, source->before.st_mode).is_guarded))
+    if (!from.is_guarded && !to.is_guarded)
+        return goes_on;
+    if ((!from.is_guarded || from.is_watched) && may_arrive_live(self, &to, write->source_file, ""))
         return goes_on;
     return write_new_name(self, &to, write);
 }
@@ -405,6 +439,11 @@ static struct write_answer decide(struct guarded_writes *self, const struct writ
     struct side side = side_of(self, &write->target, types[write->kind]);
     if (!side.is_guarded)
         return goes_on;
+    if (side.is_watched && write->kind != WRITE_MKNOD && write->kind != WRITE_SYMLINK) {
+        if (write->kind == WRITE_OPEN || write->kind == WRITE_TRUNCATE)
+            watched_add(self, &write->target);
+        return goes_on;
+    }
 
     switch (write->kind) {
     case WRITE_OPEN:
@@ -434,7 +473,7 @@ struct write_answer guarded_writes_before(struct guarded_writes *self, const str
     text_replace(&self->new_repository, NULL);
     struct write_answer answer = decide(self, write);
     arena_rewind(mark);
-    if (answer.is_settled)
+    if (answer.is_settled || self->watched.length)
         wake_later(self);
     return answer;
 }
@@ -475,6 +514,7 @@ void guarded_writes_step_ended(struct guarded_writes *self,
     string_list paths = {0};
 
     guarded_writes_catch_up(self);
+    watched_check(self, false);
     finish_all(self, PRIVATE_HELD_SOON);
     for (size_t at = 0; held && at < self->held.length; at += strlen(self->held.data + at) + 1)
         list_push(&paths, arena_string(self->held.data + at));
@@ -487,6 +527,7 @@ void guarded_writes_step_ended(struct guarded_writes *self,
 
 void guarded_writes_end(struct guarded_writes *self)
 {
+    watched_check(self, true);
     finish_all(self, PRIVATE_OPEN);
     loop_cancel(&self->timer);
     placeholders_end(self);

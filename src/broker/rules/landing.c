@@ -144,7 +144,8 @@ static void restore_removed(struct guarded_writes *self, struct private_file *fi
         /* Git believes what its index says of a file only if the file is older than the index. */
         if (original.status.st_mtime > time(NULL) - INDEX_LEAD_S)
             original.status.st_mtime = time(NULL) - INDEX_LEAD_S;
-        if (original_freeze(&original) == 0 && judge(self, file, &original).verdict == CHANGE_TRUSTED)
+        if (original_freeze(&original) == 0 &&
+            judge(self, file, &original).verdict == CHANGE_TRUSTED)
             put_on_host(self, file, &original);
         return;
     }
@@ -283,4 +284,40 @@ void private_finish(struct guarded_writes *self, struct private_file *file)
     if (file->state != PRIVATE_HELD)
         private_hold(self, file);
     private_free(self, file);
+}
+
+bool host_file_has_writers(const struct guarded_writes *self, const char *host_path)
+{
+    ORIGINAL(original);
+
+    return original_open(self->plan, &original, AT_FDCWD, host_path) == 0 &&
+           file_has_writers(original.content.fd);
+}
+
+struct private_file *host_take(struct guarded_writes *self, const char *host_path, const char *path)
+{
+    ORIGINAL(original);
+
+    if (original_open(self->plan, &original, AT_FDCWD, host_path) < 0)
+        return NULL;
+    bool has_writers = file_has_writers(original.content.fd);
+    struct private_file *file = private_new(self, host_path, path, &original);
+    if (!file)
+        return NULL;
+    if (host_remove(self, host_path) < 0) {
+        private_free(self, file);
+        return NULL;
+    }
+    file->covered = (struct stat){0};
+    if (has_writers)
+        file->renamed = fd_take(&original.content.fd);
+    return file;
+}
+
+void host_hold_if_untrusted(const struct guarded_writes *self, const char *host_path)
+{
+    struct judgement judgement = classifier_judge_path(self->classifier, &host_view, host_path);
+
+    if (judgement.verdict == CHANGE_HELD)
+        held_take(&(struct hold_request){host_path, self->workspace, judgement.reason, NULL}, NULL);
 }

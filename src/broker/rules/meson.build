@@ -5,4 +5,5 @@ sources += files(
   'landing.c',
   'placeholders.c',
   'private_files.c',
+  'watched.c',
 )

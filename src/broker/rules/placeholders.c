@@ -3,9 +3,9 @@
  * cover, so where the host has nothing it gets a placeholder: a socket with the mode 0. No tool can
  * read that, and git passes over it, whereas it would commit an empty file.
  *
- * A journal lists what is shown: placeholders/1/NAME in the state folder, where 1 is the version.
- * Each record is the host's path, the step's path and the private file's name, each with a NUL. If
- * sbx is killed, a second process gets the journal's lock, and tidies up.
+ * A journal lists what is shown or watched: placeholders/1/NAME in the state folder, where 1 is the
+ * version. Each record is the host's path, the step's path and the private file's name if any, each
+ * with a NUL. If sbx is killed, a second process gets the journal's lock, and tidies up.
  */
 #include "broker/rules/state.h"
 
@@ -222,7 +222,10 @@ static void clean_when_orphaned(const struct guarded_writes *self, const char *j
     /* From the last, since a file that was renamed belongs at its latest path. */
     for (size_t i = texts.count; i; i -= 3) {
         hide(self, texts.items[i - 3], texts.items[i - 2]);
-        hold_unchecked(self, texts.items[i - 3], texts.items[i - 1]);
+        if (texts.items[i - 1][0])
+            hold_unchecked(self, texts.items[i - 3], texts.items[i - 1]);
+        else
+            host_hold_if_untrusted(self, texts.items[i - 3]);
     }
     if (texts.count)
         held_update_indexes(self->workspace);
@@ -250,16 +253,18 @@ static int open_journal(struct guarded_writes *self)
     return 0;
 }
 
-static int add_to_journal(struct guarded_writes *self, const struct private_file *file)
+/* With a full state disk the step must still work, and its own end tidies up. */
+void placeholders_note(struct guarded_writes *self, const char *host_path, const char *path,
+                       const char *name)
 {
     BUFFER(record, MOST_JOURNAL_BYTES);
 
     if (self->journal < 0 && open_journal(self) < 0)
-        return -1;
-    buffer_add(&record, file->host_path, strlen(file->host_path) + 1);
-    buffer_add(&record, file->path, strlen(file->path) + 1);
-    buffer_add(&record, file->name, strlen(file->name) + 1);
-    return fd_write_all(self->journal, record.data, record.length);
+        return;
+    buffer_add(&record, host_path, strlen(host_path) + 1);
+    buffer_add(&record, path, strlen(path) + 1);
+    buffer_add(&record, name, strlen(name) + 1);
+    fd_write_all(self->journal, record.data, record.length);
 }
 
 void private_show(struct guarded_writes *self, struct private_file *file)
@@ -269,8 +274,7 @@ void private_show(struct guarded_writes *self, struct private_file *file)
 
     if (folder < 0)
         return;
-    /* With a full state disk the step must still work. Its own end removes the placeholder. */
-    add_to_journal(self, file);
+    placeholders_note(self, file->host_path, file->path, file->name);
     if (mknodat(folder, path_name(file->host_path), PLACEHOLDER_MODE, 0) < 0 && errno != EEXIST)
         return;
     file->is_shown = true;
@@ -278,26 +282,33 @@ void private_show(struct guarded_writes *self, struct private_file *file)
         private_hide(self, file);
 }
 
-static void recover(int folder, const char *name)
+static void recover(const struct guarded_writes *self, int folder, const char *name)
 {
     OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK, 0);
 
     if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
         return;
     string_list texts = read_journal(fd);
-    for (size_t i = 0; i < texts.count; i += 3)
-        remove_placeholder(texts.items[i]);
+    bool is_done = texts.count;
+    for (size_t i = 0; i < texts.count; i += 3) {
+        if (texts.items[i + 2][0])
+            remove_placeholder(texts.items[i]);
+        else if (path_under_any(texts.items[i], &self->plan->writable))
+            host_hold_if_untrusted(self, texts.items[i]);
+        else
+            is_done = false; /* a step in that workspace will judge it */
+    }
     /* An empty one may be about to be locked. */
-    if (texts.count)
+    if (is_done)
         unlinkat(folder, name, 0);
 }
 
-void placeholders_recover(void)
+void placeholders_recover(const struct guarded_writes *self)
 {
     OWNED_DIR dir = dir_open(journal_folder());
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        recover(dir->fd, entry->d_name);
+        recover(self, dir->fd, entry->d_name);
 }
 
 void placeholders_end(struct guarded_writes *self)

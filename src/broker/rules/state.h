@@ -51,6 +51,9 @@ struct guarded_writes {
     bool has_held;
     struct buffer held; /* paths for the next guarded_writes_step_ended(), each with its NUL */
 
+    /* Files that were written live: the host's path and the step's of each, with their NULs. */
+    struct buffer watched;
+
     int journal;
     char journal_name[17];
     pid_t cleaner;
@@ -75,8 +78,11 @@ bool is_fixed_mount(const struct guarded_writes *self, int folder, const char *n
 /* Mounts a private file in the sandbox. If that fails, the step sees what the host has. */
 void private_show(struct guarded_writes *self, struct private_file *file);
 void private_hide(const struct guarded_writes *self, struct private_file *file);
-/* Removes the placeholders of steps whose sbx was killed along with its cleaner. */
-void placeholders_recover(void);
+/* Before a placeholder is made or a file is written live, for which `name` is "". */
+void placeholders_note(struct guarded_writes *self, const char *host_path, const char *path,
+                       const char *name);
+/* Tidies up after steps whose sbx was killed along with its cleaner. */
+void placeholders_recover(const struct guarded_writes *self);
 void placeholders_end(struct guarded_writes *self);
 
 /* private_files.c */
@@ -107,6 +113,21 @@ void private_hold(struct guarded_writes *self, struct private_file *file);
 int host_remove(const struct guarded_writes *self, const char *host_path);
 /* Before a guarded file of the host's is removed or replaced, so that it can come back. */
 void host_remember(struct guarded_writes *self, const char *host_path);
+
+/* Moves a file of the host's into a private one, for the caller to offer. Returns NULL and errno.
+ */
+struct private_file *host_take(struct guarded_writes *self, const char *host_path,
+                               const char *path);
+bool host_file_has_writers(const struct guarded_writes *self, const char *host_path);
+/* For a file that was written live, where it cannot become a private one. */
+void host_hold_if_untrusted(const struct guarded_writes *self, const char *host_path);
+
+/* watched.c */
+
+/* Before a write that goes on at a name that is watched. */
+void watched_add(struct guarded_writes *self, const struct write_target *target);
+/* Judges the files that have no writer, or all. */
+void watched_check(struct guarded_writes *self, bool checks_all);
 
 /* folders.c */
 
