@@ -24,7 +24,9 @@
 #include <string.h>
 
 enum {
-    MOST_COMMITS = 20000, /* beyond the tips */
+    /* Beyond the tips. New content that a step has staged costs a search of all these old ones. */
+    MOST_LATER_COMMITS = 20000,
+    MOST_OLD_COMMITS = 2000,
     MOST_CACHED_DEPTH = 16,
     GIT_TREE = 0040000,
 };
@@ -217,7 +219,7 @@ static struct node *reach(struct search *search, const unsigned char *id, size_t
 /* With `whole`, it goes on into the history from before any step. */
 static void walk(struct search *search, bool whole)
 {
-    size_t most = search->log->tips.count + MOST_COMMITS;
+    size_t most = search->nodes.count + (whole ? MOST_OLD_COMMITS : MOST_LATER_COMMITS);
 
     while (!search->is_in_first_history && search->nodes.count < most) {
         if (!(whole ? search->queue.count : search->queued_later))
