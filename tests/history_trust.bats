@@ -33,7 +33,6 @@ write_from() {
 
 lands() {
     write_from "$1"
-    sbx audit held -q # shown if the next line fails
     lacks "$output" held
     rm .envrc
 }
@@ -152,6 +151,7 @@ users_commits_between_steps() {
     new_repository "$OUTSIDE/theirs"
     (cd "$OUTSIDE/theirs" && commit_on side theirs)
     sbx -r "$OUTSIDE/theirs" git clone -q "$OUTSIDE/theirs" by-step
+    sleep 0.05 # a folder's birth time may lag by a tick of the clock
     git clone -q "$OUTSIDE/theirs" by-user
     cd by-user
     lands origin/side:.envrc

@@ -97,30 +97,18 @@ static bool is_remembered(const char *path, const struct loaded_content *loaded)
     return access(record_of(path, &executable), F_OK) == 0;
 }
 
-static bool is_trusted(const char *path, const struct loaded_content *loaded)
-{
-    if (!has_bytes(loaded))
-        return false;
-    void *mark = arena_mark();
-    bool result = is_remembered(path, loaded);
-    if (!result && history_has_content(path, loaded)) {
-        trust_remember_loaded(path, loaded);
-        result = true;
-    }
-    arena_rewind(mark);
-    return result;
-}
-
 bool trust_has_content(const char *path, const struct guarded_content *content)
 {
     LOADED_CONTENT(loaded);
 
-    return guarded_content_load(content, &loaded) == 0 && is_trusted(path, &loaded);
-}
-
-bool trust_has_present(const char *path)
-{
-    LOADED_CONTENT(loaded);
-
-    return guarded_content_load_at(AT_FDCWD, path, &loaded) == 0 && is_trusted(path, &loaded);
+    if (guarded_content_load(content, &loaded) < 0 || !has_bytes(&loaded))
+        return false;
+    void *mark = arena_mark();
+    bool is_trusted = is_remembered(path, &loaded);
+    if (!is_trusted && history_has_content(path, &loaded)) {
+        trust_remember_loaded(path, &loaded);
+        is_trusted = true;
+    }
+    arena_rewind(mark);
+    return is_trusted;
 }

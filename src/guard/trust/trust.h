@@ -10,8 +10,6 @@
 
 /* A file that the user had without the executable bit is not trusted with it. */
 bool trust_has_content(const char *path, const struct guarded_content *content);
-/* The same of the file or link that is at the path. */
-bool trust_has_present(const char *path);
 
 /* The user had this content at the path, or has accepted it. Never call these for a step's. */
 void trust_remember(const char *path, const struct guarded_content *content);
