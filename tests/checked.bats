@@ -225,6 +225,23 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
     eventually gone "$seconds"
 }
 
+@test "steps in one workspace make their writes one at a time, and those elsewhere do not wait" {
+    sbx --checked touch first
+    start sbx --checked -c 'for i in $(seq 1000); do [ -e go ] && break; sleep 0.02; done; touch second'
+    local step=$PID lock=~/.local/state/sbx/writes.lock
+    start python3 -c 'import fcntl, hashlib, sys, time
+file = open(sys.argv[1], "w")
+fcntl.lockf(file, fcntl.LOCK_EX, 1, int(hashlib.sha256(sys.argv[2].encode()).hexdigest()[:12], 16))
+open("go", "w")
+time.sleep(30)' "$lock" "$WORK"
+    eventually grep -qE -- "-> POSIX +ADVISORY +WRITE +$step " /proc/locks
+    sbx --checked -C "$OUTSIDE" touch "$OUTSIDE/elsewhere"
+    [[ ! -e second ]]
+    kill "$PID"
+    wait "$step"
+    [[ -e second ]]
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-    BOX_PROTOCOL = 11, /* raise it with any change here, or in what a step packs for a box */
+    BOX_PROTOCOL = 12, /* raise it with any change here, or in what a step packs for a box */
 };
 
 struct box_request {

@@ -7,6 +7,7 @@
 #include "broker/rules/guarded_writes.h"
 #include "broker/thread.h"
 #include "broker/trees.h"
+#include "broker/write_lock.h"
 #include "guard/trust/content.h"
 #include "jail/landlock.h"
 #include "undo/recorder.h"
@@ -25,6 +26,7 @@ enum {
 struct broker {
     struct broker_setup setup;
     struct trees trees;
+    struct write_lock lock;
     struct guarded_writes *guards;
     bool landlock_covers_truncation;
     struct undo_place undo_places[2];
@@ -192,10 +194,12 @@ static int find_content(const struct broker *self, const struct lookup *lookup,
         last = LAST_LINK_KEPT;
     if (lookup_path(lookup, request->target.from, path, last, found) < 0)
         return -1;
+    /* No hook sees a FIFO's open, so it must be that very FIFO which is opened. */
+    bool needs_file = request->kind == WRITE_TRUNCATE || S_ISFIFO(found->status.stx_mode);
+    if (needs_file && !found->has_final_slash && found_open(lookup, found) < 0)
+        return -1;
     if (is_beyond_broker(request, found))
         return 0;
-    if (request->kind == WRITE_TRUNCATE && found_open(lookup, found) < 0)
-        return -1;
     if (find_tree_of_file(self, lookup, place) < 0)
         return -1;
     /* It has other names, which the guards and undo could not be told. */
@@ -378,7 +382,9 @@ struct broker_answer broker_serve(struct broker *self, const struct trapped_call
         return writes < 0 ? made(errno) : left_to_kernel;
     for (int tries = 0; answer.problem == PERFORM_NAME_CHANGED && tries < MOST_TRIES; tries++) {
         void *mark = arena_mark();
+        write_lock_take(&self->lock);
         answer = serve_request(self, call, &request);
+        write_lock_release(&self->lock);
         arena_rewind(mark);
     }
     if (answer.problem < 0)
@@ -399,8 +405,8 @@ static int change_mode(void *context, int *opened)
     return asked->change(asked->context);
 }
 
-int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
-                       int (*change)(void *context), void *context)
+static int check_and_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
+                                 int (*change)(void *context), void *context)
 {
     const struct lookup lookup = {self->setup.plan, self->trees.root, thread, 0};
     struct write write = {.kind = WRITE_CHMOD,
@@ -419,6 +425,21 @@ int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mo
     return write.problem;
 }
 
+int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
+                       int (*change)(void *context), void *context)
+{
+    struct statx named;
+
+    write_lock_take(&self->lock);
+    /* Another step may have renamed it since it was looked up. */
+    if (file->folder >= 0 && (lookup_status(file->folder, file->name, &named) < 0 ||
+                              !is_same_inode(&named, &file->status)))
+        fd_close(&file->folder);
+    int problem = check_and_change_mode(self, thread, file, mode, change, context);
+    write_lock_release(&self->lock);
+    return problem;
+}
+
 bool broker_covers(const struct broker *self, const char *path)
 {
     return trees_at_path(&self->trees, path).kind != TREE_OF_KERNEL;
@@ -433,6 +454,7 @@ struct broker *broker_open(const struct broker_setup *setup)
     if (trees_open(&self->trees, setup->plan, setup->handles[HANDLE_ROOT],
                    setup->handles[HANDLE_PRIVATE_TMPFS]) < 0)
         return NULL;
+    self->lock = write_lock_open(setup->workspace);
     self->guards = guarded_writes_new(setup->plan, setup->handles, setup->loop);
     return self;
 }
@@ -451,5 +473,6 @@ void broker_close(struct broker *self, bool has_successor)
 {
     if (!has_successor)
         guarded_writes_end(self->guards);
+    fd_close(&self->lock.file);
     trees_close(&self->trees);
 }

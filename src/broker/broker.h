@@ -20,6 +20,7 @@ struct broker_setup {
     const struct plan *plan;    /* with its mounts, also in a box */
     const int *handles;         /* by enum init_handle; open until broker_close() */
     program_rule_list programs; /* the step's lists, and its box's */
+    const char *workspace;
     struct loop *loop;
     /* If not NULL: hears each path inside at which the broker has changed something. */
     void (*wrote)(void *context, const char *path);

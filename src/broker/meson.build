@@ -8,6 +8,7 @@ sources += files(
   'shared_plan.c',
   'thread.c',
   'trees.c',
+  'write_lock.c',
   '../run/calls/checked.c',
 )
 subdir('rules')

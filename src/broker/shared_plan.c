@@ -23,6 +23,22 @@ static void pack_mounts(struct buffer *out, const mount_list *mounts)
     }
 }
 
+/* Of the copies of git's files only the places go along. The box's host looks after their texts. */
+static void pack_survey(struct buffer *out, const struct survey *survey)
+{
+    list_each (item, &survey->items) {
+        pack_string(out, item->path);
+        pack_string(out, item->detail);
+        pack_value(out, item->kind);
+    }
+    pack_string(out, NULL);
+    list_each (copy, &survey->copies) {
+        pack_string(out, copy->folder);
+        pack_string(out, copy->file);
+    }
+    pack_string(out, NULL);
+}
+
 int shared_plan_pack(const struct plan *plan, const program_rule_list *programs)
 {
     BUFFER(out, PACK_LIMIT);
@@ -34,12 +50,7 @@ int shared_plan_pack(const struct plan *plan, const program_rule_list *programs)
     pack_list(&out, programs);
     list_each (rule, programs)
         pack_string(&out, rule->path);
-    list_each (item, &plan->survey->items) {
-        pack_string(&out, item->path);
-        pack_string(&out, item->detail);
-        pack_value(&out, item->kind);
-    }
-    pack_string(&out, NULL);
+    pack_survey(&out, plan->survey);
     return pack_seal(&out);
 }
 
@@ -74,6 +85,22 @@ static void unpack_mounts(struct unpack *in, mount_list *mounts)
     }
 }
 
+static struct survey *unpack_survey(struct unpack *in)
+{
+    struct survey *survey = arena_alloc(sizeof *survey);
+
+    for (struct survey_item item = {0}; (item.path = copy_string(in));) {
+        item.detail = copy_string(in);
+        unpack_value(in, item.kind);
+        list_push(&survey->items, item);
+    }
+    for (struct config_copy copy = {0}; (copy.folder = copy_string(in));) {
+        copy.file = copy_string(in);
+        list_push(&survey->copies, copy);
+    }
+    return survey;
+}
+
 int shared_plan_unpack(int fd, struct plan *plan, program_rule_list *programs)
 {
     BUFFER(storage, PACK_LIMIT);
@@ -90,12 +117,7 @@ int shared_plan_unpack(int fd, struct plan *plan, program_rule_list *programs)
         rule->path = copy_string(&in);
         rule->origin = (struct origin){0};
     }
-    plan->survey = arena_alloc(sizeof *plan->survey);
-    for (struct survey_item item = {0}; (item.path = copy_string(&in));) {
-        item.detail = copy_string(&in);
-        unpack_value(&in, item.kind);
-        list_push(&plan->survey->items, item);
-    }
+    plan->survey = unpack_survey(&in);
     errno = EPROTO;
     return in.is_short || !plan->mounts.count ? -1 : 0;
 }

@@ -133,6 +133,7 @@ int checked_start(struct checked *self, struct error *error)
     struct broker_setup setup = {
         .plan = calls->venue->box_plan ?: calls->plan,
         .handles = calls->venue->handles.items,
+        .workspace = calls->workspace->path,
         .loop = calls->loop,
         .wrote = has_observer_of_writes(calls) ? tell_observers : NULL,
         .context = calls,
