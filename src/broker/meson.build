@@ -9,6 +9,5 @@ sources += files(
   'thread.c',
   'trees.c',
   'write_lock.c',
-  '../run/calls/checked.c',
 )
 subdir('rules')

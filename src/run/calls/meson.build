@@ -1,6 +1,7 @@
 sources += files(
   'calls.c',
   'changes.c',
+  'checked.c',
   'lifter.c',
   'obstacles.c',
   'permissions.c',
