@@ -243,3 +243,40 @@ husky_install() {
     git add -A && git commit -qm husky
     in_each_checked_step husky_install
 }
+
+held_meanwhile() {
+    start_paused 'git branch before; git pull -q .git/theirs.bundle main' \
+        'set -e; test -z "$(git status -suno)"; git switch -q before'
+    for name in .vscode/settings.json .pre-commit-config.yaml .envrc; do
+        eventually is_held "$name"
+    done
+    eventually bash -c '[[ $(git ls-files -v | grep -c ^h) == 3 ]]'
+    echo edit >>file
+    git commit -qam outside
+    same "$(git diff --name-only HEAD~ HEAD)" file
+    resume
+    same "$(git status -suno)$(git ls-files -v | grep ^h)" ""
+}
+
+@test "while a step runs on with held files, git outside leaves them out and git inside goes on" {
+    git clone -q . "$OUTSIDE/theirs"
+    echo theirs >"$OUTSIDE/theirs/.envrc"
+    commit_line "$OUTSIDE/theirs" 1 a
+    git -C "$OUTSIDE/theirs" bundle create -q "$WORK/.git/theirs.bundle" main
+    held_meanwhile
+}
+
+@test "a hook that was harmless before its folder became a repository is not trusted afterwards" {
+    run -0 checked -c 'set -e; r=.git/modules/r; hook() { echo planted >$r/hooks/pre-commit; }
+        mkdir -p $r/hooks; hook; rm $r/hooks/pre-commit; git init -q --bare $r; hook'
+    [[ ! -e .git/modules/r/hooks/pre-commit ]]
+    is_held .git/modules/r/hooks/pre-commit
+}
+
+@test "a socket in the place of HEAD does not let a folder become a repository unchecked" {
+    run -0 checked -c 'set -e; mkdir -p r/{refs,objects}; printf "[core]\nsshCommand = planted\n" >r/config
+        python3 -c "import socket; socket.socket(socket.AF_UNIX).bind(\"r/HEAD\")"
+        echo "ref: refs/heads/main" >head; mv head r/HEAD'
+    run -1 git -C r config core.sshCommand
+    is_held r/HEAD
+}

@@ -8,7 +8,6 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/say.h"
-#include "guard/trust/trust.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -69,7 +68,7 @@ static enum walk_choice visit_moving(void *context, const char *path, const stru
         return WALK_STOP;
     search->problem = 0;
     if (old != SENSITIVITY_ORDINARY && type != S_IFDIR)
-        trust_remember_present(path);
+        host_trust(search->self, path);
     if (type == S_IFDIR || private_find(search->self, path))
         return WALK_ON;
     if (classifier_sensitivity(classifier, search->moved, new_path, type) == SENSITIVITY_ORDINARY)

@@ -5,7 +5,6 @@
 #include "base/path.h"
 #include "base/sorted.h"
 #include "guard/trust/held.h"
-#include "guard/trust/trust.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -77,7 +76,7 @@ static void timer_expired(struct timer *timer)
         arena_rewind(mark);
     }
     if (self->held.length != listed)
-        held_update_indexes(self->workspace);
+        held_update_indexes_during_step(self->workspace);
     wake_later(self);
 }
 
@@ -171,7 +170,7 @@ static int make_private(struct guarded_writes *self, struct side *side)
         return EROFS;
     if (original_open(self->plan, &original, target->folder, target->name) < 0)
         return errno;
-    trust_remember_present(target->host_path);
+    host_trust(self, target->host_path);
     side->file = private_new(self, target->host_path, target->path, &original);
     return side->file ? 0 : errno;
 }
@@ -259,7 +258,7 @@ static struct write_answer write_chmod(struct guarded_writes *self, struct side 
     /* Only the right to run a file changes what the host makes of it. */
     if (!side->file && (!S_ISREG(side->mode) || !(mode & ~side->mode & 0111))) {
         if (S_ISREG(side->mode))
-            trust_remember_present(side->target->host_path);
+            host_trust(self, side->target->host_path);
         return side->mode ? goes_on : result(ENOENT);
     }
     int problem = side->target->before.st_uid == self->plan->uid ? make_private(self, side) : EPERM;
@@ -364,7 +363,7 @@ static struct write_answer rename_file(struct guarded_writes *self, struct side 
     if (to->file)
         private_free(self, to->file);
     if (to->is_guarded)
-        trust_remember_present(to->target->host_path);
+        host_trust(self, to->target->host_path);
     private_move(self, from->file, to->target->host_path, to->target->path);
     return conclude(self, from, 0);
 }
@@ -490,7 +489,7 @@ void guarded_writes_after(struct guarded_writes *self, const struct write *write
         folder_became_repository(self, self->new_repository, target->host_path, target->path,
                                  self->judged_at);
     if (self->has_held && write->kind == WRITE_RENAME && strcmp(target->name, "index") == 0)
-        held_update_indexes(self->workspace);
+        held_update_indexes_during_step(self->workspace);
     arena_rewind(mark);
     wake_later(self);
 }

@@ -43,13 +43,31 @@ int host_remove(const struct guarded_writes *self, const char *host_path)
     return result < 0 && errno != ENOENT ? -1 : 0;
 }
 
+/*
+ * What is live at a name that needs trust is the user's. What is merely inert there may be a
+ * step's, and could be harmful at the same path once a folder above it has become a repository.
+ */
+void host_trust(const struct guarded_writes *self, const char *host_path)
+{
+    struct classifier *classifier = self->classifier;
+
+    if (!classifier_has_guard(classifier, host_path)) {
+        mode_t type = tree_view_type(&host_view, host_path);
+        if (classifier_sensitivity(classifier, &host_view, host_path, type) < SENSITIVITY_RELOADED)
+            return;
+        if (classifier_judge_path(classifier, &host_view, host_path).verdict == CHANGE_INERT)
+            return;
+    }
+    trust_remember_present(host_path);
+}
+
 void host_remember(struct guarded_writes *self, const char *host_path)
 {
     struct removed_file *removed = &self->removed[self->removals % COUNT(self->removed)];
 
     if (!host_status(host_path).st_mode)
         return;
-    trust_remember_present(host_path);
+    host_trust(self, host_path);
     self->removals++;
     fd_close(&removed->fd);
     removed->fd = open_no_links(AT_FDCWD, host_path, O_PATH | O_NOFOLLOW, 0);
@@ -169,8 +187,10 @@ static void refuse(struct guarded_writes *self, struct private_file *file, const
 
     text_replace(&file->reason, reason);
     file->judged_ms = clock_ms();
-    /* Deep names are often a test's own files, which it removes again. */
-    private_set_state(self, file, is_deep ? PRIVATE_HELD_LAST : PRIVATE_HELD_SOON);
+    /* Git's working files and a test's new ones are mostly removed again. */
+    bool may_pass = is_deep && (!file->covered.st_mode ||
+                                !classifier_has_guard(self->classifier, file->host_path));
+    private_set_state(self, file, may_pass ? PRIVATE_HELD_LAST : PRIVATE_HELD_SOON);
     private_show(self, file);
 }
 

@@ -37,7 +37,7 @@ static bool view_status(const struct tree_view *view, const char *path, struct s
     if (lstat(path, status) < 0)
         return false;
     errno = ENOENT;
-    return status->st_mode != PLACEHOLDER_MODE;
+    return !S_ISSOCK(status->st_mode);
 }
 
 static int view_open(const struct tree_view *view, const char *path, int flags)

@@ -66,7 +66,7 @@ struct guarded_writes {
 
 /* placeholders.c */
 
-/* The host's tree, without its placeholders. */
+/* The host's tree, without its sockets: placeholders, and those that a step binds unchecked. */
 extern const struct tree_view host_view;
 /* As that view has it: st_mode is 0 if nothing is there. */
 struct stat host_status(const char *host_path);
@@ -111,7 +111,9 @@ void private_finish(struct guarded_writes *self, struct private_file *file);
 void private_hold(struct guarded_writes *self, struct private_file *file);
 /* Removes the host's file or placeholder in the step's name. Returns -1 and errno. */
 int host_remove(const struct guarded_writes *self, const char *host_path);
-/* Before a guarded file of the host's is removed or replaced, so that it can come back. */
+/* Before a guarded file of the host's is changed, so that a step may bring its content back. */
+void host_trust(const struct guarded_writes *self, const char *host_path);
+/* The same before it is removed. It is put back if what takes its place is held. */
 void host_remember(struct guarded_writes *self, const char *host_path);
 
 /* Moves a file of the host's into a private one, for the caller to offer. Returns NULL and errno.

@@ -284,7 +284,7 @@ int held_take(const struct hold_request *request, const struct guarded_content *
     return result;
 }
 
-void held_update_indexes(const char *workspace)
+static void update_indexes(const char *workspace, const char *running_step)
 {
     void *mark = arena_mark();
     held_list all = {0}, own = {0};
@@ -293,6 +293,16 @@ void held_update_indexes(const char *workspace)
     list_each (item, &all)
         if (path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0)
             list_push(&own, *item);
-    index_marks_set(&own);
+    index_marks_set(&own, running_step);
     arena_rewind(mark);
+}
+
+void held_update_indexes(const char *workspace)
+{
+    update_indexes(workspace, NULL);
+}
+
+void held_update_indexes_during_step(const char *workspace)
+{
+    update_indexes(workspace, audit_step());
 }

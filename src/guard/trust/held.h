@@ -44,3 +44,5 @@ int held_take(const struct hold_request *request, const struct guarded_content *
  * held something, and after such a step's git has replaced an index.
  */
 void held_update_indexes(const char *workspace);
+/* The same while this process's step runs, and has what it wrote in place of the host's files. */
+void held_update_indexes_during_step(const char *workspace);

@@ -39,6 +39,7 @@ struct index_edit {
     size_t id_size;
     struct buffer *bytes;
     bool is_changed;
+    const char *running_step;
 };
 
 /* The newest item at a path, or NULL. */
@@ -109,7 +110,12 @@ static void edit_entry(void *context, const struct index_entry *entry)
 
     new = (struct cached_status){.mode = old.mode};
     *flags &= (unsigned char)~ASSUME_UNCHANGED;
-    if (!edit->clears && lstat(path, &file) < 0) {
+    if (edit->running_step && strcmp(item->step, edit->running_step) == 0) {
+        if (has_old_content(item, entry, edit->id_size))
+            *flags |= ASSUME_UNCHANGED;
+        new = old;
+        new.device = *flags &ASSUME_UNCHANGED ? htobe32(OWN_MARK) : old.device;
+    } else if (!edit->clears && lstat(path, &file) < 0) {
         new.device = htobe32(OWN_MARK);
         *flags |= ASSUME_UNCHANGED;
     } else if (!edit->clears) {
@@ -175,7 +181,8 @@ static int write_index(int lock, struct index_edit *edit, const struct stat *sta
     return futimens(lock, (struct timespec[]){status->st_atim, status->st_mtim});
 }
 
-static int edit_index(const char *work_tree, const held_list *items, bool clears)
+static int edit_index(const char *work_tree, const held_list *items, bool clears,
+                      const char *running_step)
 {
     const char *folder = repository_folder(work_tree);
     BUFFER(bytes, MOST_INDEX_BYTES);
@@ -185,15 +192,17 @@ static int edit_index(const char *work_tree, const held_list *items, bool clears
     if (!folder)
         return 0;
     git_config_read(AT_FDCWD, path_join(repository_common(folder), "config"), &config);
-    struct index_edit edit = {work_tree, items, clears, git_hash_size(&config), &bytes, false};
+    struct index_edit edit = {work_tree, items, clears,      git_hash_size(&config),
+                              &bytes,    false, running_step};
     OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     /* Most held files are not tracked, and need no lock. */
     if (git < 0 || !edit_in_memory(git, &edit, &status))
         return 0;
 
     OWNED_FD lock = lock_index(git);
+    /* A running step's git has the lock, and its new index will be marked in turn. */
     if (lock < 0)
-        return -1;
+        return running_step && errno == EEXIST ? 0 : -1;
     bool is_changed = edit_in_memory(git, &edit, &status);
     if (is_changed && write_index(lock, &edit, &status) == 0)
         return renameat(git, "index.lock", git, "index");
@@ -203,7 +212,7 @@ static int edit_index(const char *work_tree, const held_list *items, bool clears
     return is_changed ? -1 : 0;
 }
 
-static void edit_indexes(const held_list *items, bool clears)
+static void edit_indexes(const held_list *items, bool clears, const char *running_step)
 {
     string_list work_trees = {0};
     const char *last = "";
@@ -215,7 +224,8 @@ static void edit_indexes(const held_list *items, bool clears)
     }
     strings_sort(&work_trees);
     list_each (work_tree, &work_trees) {
-        if (strcmp(*work_tree, last) != 0 && edit_index(*work_tree, items, clears) < 0)
+        if (strcmp(*work_tree, last) != 0 &&
+            edit_index(*work_tree, items, clears, running_step) < 0)
             say_error("cannot update git's index in %s (%s), so check `git status` and `git "
                       "ls-files -v` before you commit",
                       *work_tree, errno == EEXIST ? "it is locked" : strerror(errno));
@@ -223,12 +233,12 @@ static void edit_indexes(const held_list *items, bool clears)
     }
 }
 
-void index_marks_set(const held_list *items)
+void index_marks_set(const held_list *items, const char *running_step)
 {
-    edit_indexes(items, false);
+    edit_indexes(items, false, running_step);
 }
 
 void index_marks_clear(const held_list *items)
 {
-    edit_indexes(items, true);
+    edit_indexes(items, true, NULL);
 }

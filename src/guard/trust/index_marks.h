@@ -10,7 +10,10 @@
 
 #include "guard/trust/store.h"
 
-/* The items are sorted by path. */
-void index_marks_set(const held_list *items);
+/*
+ * The items are sorted by path. `running_step` is NULL, or the id of a step that still sees its own
+ * held files. Their entries get the bit and keep their status, so that git agrees on both sides.
+ */
+void index_marks_set(const held_list *items, const char *running_step);
 /* For items that have been settled: git compares their files again. */
 void index_marks_clear(const held_list *items);
