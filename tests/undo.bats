@@ -147,6 +147,35 @@ recovers_git() {
     [[ ! -e copy ]]
 }
 
+@test "a repository's settings do not come back onto hooks that a later step made" {
+    git_setup
+    new_repository sub
+    git -C sub config core.hooksPath scripts
+    checked 'rm -rf sub'
+    step=$(step_id 0)
+    checked 'mkdir -p sub/scripts; echo planted >sub/scripts/pre-commit'
+    run -1 sbx undo "$step"
+    [[ ! -e sub/.git/config ]]
+    rm -rf sub
+    sbx undo "$step"
+    same "$(git -C sub config core.hooksPath)" scripts
+}
+
+@test "the warning about many deletions names undo, which takes the id of --result" {
+    touch {1..50}
+    run -0 checked 'rm ./*' --result "$OUTSIDE/result"
+    has "$output" "sbx undo"
+    sbx undo "$(jq -r .id "$OUTSIDE/result")"
+    [[ -e 50 ]]
+}
+
+@test "while a step's background process runs, an edit to a file that it has closed is a conflict" {
+    checked 'echo first >a; sleep 1000 &' -b box
+    echo mine >>a
+    run -1 sbx undo
+    has "$output" "conflict in a"
+}
+
 @test "a linked work tree's branch and index come back" {
     git_setup
     git worktree add -q ~/linked

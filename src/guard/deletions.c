@@ -13,6 +13,8 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#define LOOK_FIRST "--stage lets you look first"
+
 enum {
     MANY = 100,
     MANY_OF_FEW = 10, /* if they are half of all */
@@ -75,6 +77,11 @@ static bool is_untouched(const struct deletions *self, const char *folder)
     return lstat(folder, &status) == 0 && time_is_before(status.st_ctim, self->began);
 }
 
+static const char *advice(const struct deletions *self, const char *without_undo)
+{
+    return self->is_recorded ? "`sbx undo` reverses the step" : without_undo;
+}
+
 static const char *find_in_folders(const struct deletions *self)
 {
     size_t gone = 0, all = 0;
@@ -85,8 +92,8 @@ static const char *find_in_folders(const struct deletions *self)
             gone += folder->entries - count_entries(folder->path, folder->entries, NULL);
     }
     return is_many(gone, all) ? arena_format("the step deleted at least %zu files and folders of "
-                                             "the workspace (--stage lets you look first)",
-                                             gone)
+                                             "the workspace (%s)",
+                                             gone, advice(self, LOOK_FIRST))
                               : NULL;
 }
 
@@ -127,7 +134,8 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
         open_no_links(AT_FDCWD, path_join(self->git_folder, "index"), O_RDONLY | O_NONBLOCK, 0);
     if (index < 0 || fstat(index, &status) < 0)
         return access(path_join(self->git_folder, "HEAD"), F_OK) < 0 && errno == ENOENT
-                   ? "the step deleted the workspace's git repository (--stage lets you look first)"
+                   ? arena_format("the step deleted the workspace's git repository (%s)",
+                                  advice(self, LOOK_FIRST))
                    : NULL;
     if (is_quiet && status.st_size > LARGE_INDEX_BYTES && free_files < self->free_files + MANY)
         return NULL;
@@ -139,9 +147,10 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
     /* A few hits in a thin sample may be chance. */
     if (!is_many(sample.gone, sample.all) || sample.gone < sample.stride * MANY_OF_FEW / 2)
         return NULL;
-    return arena_format("the step deleted %s%zu of %zu tracked files (`git status` lists them)",
+    return arena_format("the step deleted %s%zu of %zu tracked files (%s)",
                         sample.stride > 1 ? "about " : "",
-                        sample.gone < sample.all ? sample.gone : sample.all, sample.all);
+                        sample.gone < sample.all ? sample.gone : sample.all, sample.all,
+                        advice(self, "`git status` lists them"));
 }
 
 const char *deletions_find(const struct deletions *self, uint64_t wall_ms)

@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -19,6 +20,7 @@ struct deletions {
     const char *workspace, *git_folder;
     struct timespec began;
     uint64_t free_files;
+    bool is_recorded; /* for undo; the caller sets it */
     LIST(struct counted_folder) folders;
 };
 

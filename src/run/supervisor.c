@@ -464,6 +464,7 @@ static void follow(struct supervisor *self, const struct step_request *request)
     if (self->job->policy->workspace == WORKSPACE_WRITE && !request->workspace->refused &&
         !(venue->box && venue->box->staged))
         deletions_begin(&self->deletions, request->workspace->path);
+    self->deletions.is_recorded = is_recorded;
     if (venue->prepare(venue, self->error) < 0 || record_start(request, self->error) < 0 ||
         (request->policy->ask &&
          !(asking = asking_start(venue, request, &self->terminal, self->error))) ||

@@ -322,7 +322,7 @@ struct walk {
 static void visit_source(const struct walk *walk, const struct path_state *state)
 {
     touch(walk->from, state);
-    if (!walk->to[0] || !is_covered(walk->to))
+    if (!is_covered(walk->to))
         keep(walk->from, state, true);
 }
 
@@ -362,8 +362,7 @@ static void walk_beneath(struct walk *walk)
             continue;
         }
         stpcpy(stpcpy(walk->from + from_length, "/"), entry->d_name);
-        if (to_length)
-            stpcpy(stpcpy(walk->to + to_length, "/"), entry->d_name);
+        stpcpy(stpcpy(walk->to + to_length, "/"), entry->d_name);
         walk->visit(walk, &state);
         if (S_ISDIR(state.mode))
             walk_beneath(walk);
@@ -371,7 +370,7 @@ static void walk_beneath(struct walk *walk)
     }
 }
 
-/* Visits what is about to move from one path to another, or to "", and all beneath it. */
+/* Visits what is about to move from one path to another, and all beneath it. */
 static void walk_move(const struct undo_place *from, const char *to,
                       void (*visit)(const struct walk *, const struct path_state *))
 {
@@ -431,19 +430,6 @@ void undo_before(enum undo_kind kind, const struct undo_place *target,
     self.sole_folder = source || self.pending.length ? -1 : target->folder;
     if (is_recorded(target->path, source ? source->path : NULL))
         record_write(kind, target, source);
-    errno = problem;
-}
-
-void undo_before_replacing(const char *path)
-{
-    struct stat status;
-    int problem = errno;
-
-    self.sole_folder = -1;
-    if (lstat(path, &status) < 0)
-        status.st_mode = 0;
-    if (is_recorded(path, NULL))
-        walk_move(&(struct undo_place){path, &status, -1}, "", visit_source);
     errno = problem;
 }
 

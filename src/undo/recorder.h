@@ -37,12 +37,6 @@ void undo_before(enum undo_kind kind, const struct undo_place *target,
                  const struct undo_place *source);
 void undo_after(void);
 
-/*
- * In place of undo_before(), where sbx itself replaces or takes away a file, or a whole folder, on
- * the step's behalf. What the step wrote there is not kept.
- */
-void undo_before_replacing(const char *path);
-
 /* For a file that has been changed already, with the state and the text that it had. */
 void undo_was_rewritten(const char *path, const struct path_state *old, const char *text);
 

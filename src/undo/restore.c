@@ -243,6 +243,34 @@ static int make_draft(const struct restorer *self, int folder, const struct undo
 }
 
 /*
+ * The classifier lets no step write a protected file or git's settings, whatever their content. The
+ * user may have their own version back, unless it names hooks or includes in a folder where a step
+ * could have put others in the meantime.
+ */
+static bool is_users_own(const struct restorer *self, const char *path,
+                         const struct guarded_content *content)
+{
+    const char *dot_git = strstr(path, "/.git/");
+    const char *root = dot_git ? arena_slice(path, dot_git - path) : path_parent(path);
+    const struct undo_change *root_change = undo_change_at(self->changes, root);
+    LOADED_CONTENT(loaded);
+
+    if (!S_ISREG(content->mode) || !trust_has_content(path, content))
+        return false;
+    if (classifier_sensitivity(self->request->classifier, &tree_before_change, path, S_IFREG) ==
+        SENSITIVITY_PROTECTED)
+        return true;
+    if (strcmp(path_name(path), "config") != 0 && strcmp(path_name(path), "config.worktree") != 0)
+        return false;
+    if (root_change && !root_change->now.mode)
+        return true;
+    if (guarded_content_load(content, &loaded) < 0)
+        return false;
+    const char *text = buffer_string(&loaded.bytes);
+    return !strcasestr(text, "hookspath") && !strcasestr(text, "[include");
+}
+
+/*
  * The store may have content that no guard has judged: a file that another step had only just
  * written, or one that was harmless where there was no repository yet. Such content is held.
  */
@@ -256,12 +284,7 @@ static bool is_held(struct restorer *self, struct undo_change *change, int conte
     struct classifier *classifier = self->request->classifier;
     struct judgement judgement = classifier_judge(classifier, &tree_before_change, &proposed);
 
-    if (judgement.verdict != CHANGE_HELD)
-        return false;
-    /* No step may change a protected file, but the user may have their own version back. */
-    if (S_ISREG(mode) && trust_has_content(change->path, &guarded) &&
-        classifier_sensitivity(classifier, &tree_before_change, change->path, S_IFREG) ==
-            SENSITIVITY_PROTECTED)
+    if (judgement.verdict != CHANGE_HELD || is_users_own(self, change->path, &guarded))
         return false;
     const struct hold_request hold = {change->path, self->changes->history->workspace,
                                       judgement.reason, NULL};
