@@ -13,7 +13,7 @@ import struct
 
 libc = ctypes.CDLL(None, use_errno=True)
 AT_FDCWD, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, SYS_OPENAT2 = -100, 0x400, 0x1000, 437
-FOLDER_FD, FILE_FD, REMOVED_FD, PATH_FD = 50, 51, 52, 53
+FOLDER_FD, FILE_FD, REMOVED_FD = 50, 51, 52
 TOP = os.path.join(os.getcwd(), "tree")
 
 PATHS = [
@@ -100,7 +100,8 @@ def build():
     for name, text in links.items():
         os.symlink(text, name)
     os.mkfifo("fifo")
-    for name, mode in ("read-only", 0o444), ("shut", 0o555), ("unsearchable", 0o600), ("setgid", 0o2755):
+    modes = {"read-only": 0o444, "shut": 0o555, "unsearchable": 0o600, "setgid": 0o2755}
+    for name, mode in modes.items():
         os.chmod(name, mode)
     entries = b"".join(struct.pack("HHi", tag, 7, -1) for tag in (1, 4, 32))
     try:
