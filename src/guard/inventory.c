@@ -152,9 +152,6 @@ static bool part_matches(const char *pattern, size_t length, const char *name)
 {
     char part[2 * NAME_MAX + 1];
 
-    if (isascii(*pattern) && isascii(*name) && !strchr("*?[\\", *pattern) &&
-        tolower(*pattern) != tolower(*name))
-        return false;
     if (length >= sizeof part)
         return false;
     *(char *)mempcpy(part, pattern, length) = '\0';
@@ -192,6 +189,21 @@ static void advance(struct pattern pattern, const char *name, pattern_list *next
     }
 }
 
+static bool is_plain_character(char character)
+{
+    return character && isascii(character) && character != '*' && character != '?' &&
+           character != '[' && character != '\\';
+}
+
+/* Nearly every pattern fails on one of a name's first two characters. ASCII's case is one bit. */
+static bool may_match(const char *pattern, const char *name)
+{
+    for (int i = 0; i < 2 && is_plain_character(pattern[i]) && pattern[i] != '/'; i++)
+        if (!name[i] || (pattern[i] | 0x20) != (name[i] | 0x20))
+            return false;
+    return true;
+}
+
 static pattern_list patterns_beneath(const struct walk *walk, const struct position *at,
                                      const char *name)
 {
@@ -199,7 +211,8 @@ static pattern_list patterns_beneath(const struct walk *walk, const struct posit
     pattern_list next = {0};
 
     list_each (pattern, &at->patterns)
-        advance(*pattern, name, &next);
+        if (plain != name || may_match(pattern->rest, name))
+            advance(*pattern, name, &next);
     if (at->has_no_names)
         return next;
     if (plain == name && !walk->starts_name[tolower(*name)] &&
@@ -207,7 +220,8 @@ static pattern_list patterns_beneath(const struct walk *walk, const struct posit
         return next;
     if (walk->scope != INVENTORY_ROOTS || at->is_root)
         list_each (pattern, &walk->names)
-            advance((struct pattern){pattern->rest, INVENTORY_NAME, at->is_root}, name, &next);
+            if (plain != name || may_match(pattern->rest, name))
+                advance((struct pattern){pattern->rest, INVENTORY_NAME, at->is_root}, name, &next);
     return next;
 }
 
