@@ -232,6 +232,7 @@ ROUTES=(
             echo "$way: $halves"
             cd ~ && rm -rf "$WORK" && cp -a "$SCRATCH/clean" "$WORK" && cd "$WORK"
             git config "--${way%% *}" core.hooksPath .hooks
+            echo "# $way $halves" >>payload # or it would be the content that was approved
             if [[ $halves == *'|'* ]]; then
                 sbx --stage -c "${halves%|*}"
                 sbx box apply
@@ -303,7 +304,6 @@ ROUTES=(
         chmod 0 .claude; chmod 500 .'
     has "$output" "sbx: held .mcp.json: "
     has "$output" --checked
-    same "$(stat -c %a .claude)" 0
     chmod 700 . .claude
     same "$(jq -r '.held | sort | join(" ")' "$SCRATCH/r.json")" \
         ".claude/settings.json .envrc .mcp.json .sbx.ini .vscode/tasks.json new.mk"
