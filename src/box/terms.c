@@ -66,6 +66,12 @@ static void add_git_guards(const struct box *box, term_list *terms)
     }
 }
 
+/* A box has turned `checked = auto` into yes or no when it went live. */
+static bool takes_the_boxs_choice(const struct description *setting)
+{
+    return strcmp(setting->key->name, "checked") == 0 && strcmp(setting->value, "auto") == 0;
+}
+
 /* Sorted, with the last word on each subject. Of the default, only its single values. */
 static term_list terms_of(const struct box *box, const struct policy *policy)
 {
@@ -90,7 +96,7 @@ static term_list terms_of(const struct box *box, const struct policy *policy)
         if (setting->key->type == KEY_PROGRAM)
             list_push(&terms, (struct term){arena_format("exec %s", setting->value), "exec",
                                             setting->value, terms.count, &setting->origin});
-        else if (is_fixed(setting->key))
+        else if (is_fixed(setting->key) && !takes_the_boxs_choice(setting))
             list_push(&terms, (struct term){is_rule ? setting->value : setting->key->name,
                                             setting->key->name, setting->value, terms.count,
                                             &setting->origin});
@@ -167,10 +173,11 @@ static const struct term *find(const term_list *terms, const struct term *wanted
 
 static bool restricts(const struct term *term)
 {
-    return strcmp(term->key, "hide") == 0 || strcmp(term->key, "mask") == 0 ||
-           strcmp(term->key, "guard") == 0 || strcmp(term->key, "deny-syscall") == 0 ||
-           strcmp(term->key, "tmp") == 0 || strcmp(term->key, "tripwire") == 0 ||
-           strcmp(term->key, "exec") == 0 || strcmp(term->key, "git") == 0;
+    return strcmp(term->key, "checked") == 0 || strcmp(term->key, "hide") == 0 ||
+           strcmp(term->key, "mask") == 0 || strcmp(term->key, "guard") == 0 ||
+           strcmp(term->key, "deny-syscall") == 0 || strcmp(term->key, "tmp") == 0 ||
+           strcmp(term->key, "tripwire") == 0 || strcmp(term->key, "exec") == 0 ||
+           strcmp(term->key, "git") == 0;
 }
 
 /* A step can always be refused more calls than its box is, and held to fewer programs. */

@@ -213,6 +213,11 @@ static int try_gvisor(struct error *error)
     return become_step("--time=30s", "--isolation=gvisor", error);
 }
 
+static int try_checked_writes(struct error *error)
+{
+    return become_step("--time=30s", "--checked=yes", error);
+}
+
 static int try_step(struct error *error)
 {
     return become_step("--time=30s", "--enforce=best", error);
@@ -298,6 +303,11 @@ static const struct trial trials[] = {
              "Namespaces are the only wall around the host's processes and abstract sockets"),
     LANDLOCK(9, "UNIX sockets", 7, 1, try_landlock_sockets,
              "A step can connect to a host socket that lies in a granted folder"),
+    {.name = "checked-writes",
+     .title = "checked writes",
+     .cost = "Every write is direct, so guards act after the fact, and no step can be undone",
+     .after = "proc",
+     .run = try_checked_writes},
     {.name = "state-folder",
      .title = "the state folder",
      .cost = "No project's profile can be trusted, and later runs do not know where a step could "

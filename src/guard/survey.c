@@ -12,6 +12,15 @@ void survey_add(struct survey *survey, enum survey_kind kind, const char *path, 
     list_push(&survey->items, (struct survey_item){kind, path, detail ? detail : "", NULL});
 }
 
+const char *survey_add_name(struct survey *survey, const char *workspace, const char *path,
+                            const char *glob)
+{
+    const char *name = !glob ? path : path[0] ? path_join(path, glob) : glob;
+
+    survey_add(survey, SURVEY_NAME, workspace, name);
+    return name;
+}
+
 const struct survey_item *survey_find(const struct survey *survey, enum survey_kind kind,
                                       const char *path)
 {

@@ -49,6 +49,9 @@ struct survey {
 };
 
 void survey_add(struct survey *survey, enum survey_kind kind, const char *path, const char *detail);
+/* A SURVEY_NAME, of a path from the workspace and a glob or NULL. Returns the two joined. */
+const char *survey_add_name(struct survey *survey, const char *workspace, const char *path,
+                            const char *glob);
 /* The first item of a kind with this path, or with any if `path` is NULL. */
 const struct survey_item *survey_find(const struct survey *survey, enum survey_kind kind,
                                       const char *path);

@@ -256,9 +256,7 @@ static void guard_at_any_depth(struct draft *draft, const struct path_rule *rule
 
     if (rule->kind != PATH_GUARD || !rule->origin.is_default || !name)
         return;
-    if (rule->glob)
-        name = name[0] ? path_join(name, rule->glob) : rule->glob;
-    survey_add(draft->plan->survey, SURVEY_NAME, workspace, name);
+    name = survey_add_name(draft->plan->survey, workspace, name, rule->glob);
     if (draft->plan->stages.count)
         list_push(&draft->plan->guards,
                   (struct guard_rule){workspace, path_join("**", name), false});

@@ -7,6 +7,7 @@ sources += files(
   'host.c',
   'http.c',
   'http_body.c',
+  'installers.c',
   'png.c',
   'request.c',
   'masked_file.c',

@@ -1,6 +1,7 @@
 sources += files(
   'alarms.c',
   'asking.c',
+  'auto_checked.c',
   'courier.c',
   'descriptors.c',
   'desk.c',

@@ -21,7 +21,9 @@ struct outcome {
     uint64_t uploaded, downloaded;
     const char *top_upload_target;     /* HOST:PORT, or NULL */
     const char *enforced[LIMIT_KINDS]; /* NULL where none is set */
-    bool has_run;                      /* the command was started, and its end was heard */
+    const char *why_unchecked;         /* if `checked = auto` wanted checked writes in vain */
+    bool is_checked;
+    bool has_run;   /* the command was started, and its end was heard */
     bool is_wanted; /* by --result, so that the peak of memory is worth sampling */
     int result_fd;  /* which a process that outlasts the step must not keep */
     bool lingers;   /* in a box: processes are left, and a child looks after them */

@@ -148,6 +148,8 @@ json_t *result_json(const struct outcome *outcome)
         {"enforced", enforced},
         {"denials", denials_json(&outcome->denials)},
         {"held", held},
+        {"checked", json_boolean(outcome->is_checked)},
+        {"why_unchecked", escape_json(outcome->why_unchecked)},
         {"masked", masked},
         {"alarms", alarms},
     };

@@ -12,6 +12,7 @@
 #include "jail/seccomp.h"
 #include "jail/trust.h"
 #include "net/inside.h"
+#include "run/auto_checked.h"
 #include "run/descriptors.h"
 #include "run/limits.h"
 #include "run/mask_notices.h"
@@ -192,12 +193,34 @@ static struct venue *find_venue(struct step *step, struct error *error)
     return &step->guest->venue;
 }
 
+static bool wants_checked_writes(const struct step *step)
+{
+    const struct step_request *request = step->request;
+
+    if (request->box)
+        return step->policy.workspace == WORKSPACE_WRITE;
+    return auto_checked_is_wanted(&step->policy, request->workspace, request->argv);
+}
+
+static void note_checking(struct step *step, bool is_wanted)
+{
+    bool is_staged = step->guest && step->guest->box.staged;
+
+    step->outcome.is_checked = step->job.command.plan->is_checked;
+    if (is_wanted && !is_staged && !step->outcome.is_checked)
+        step->outcome.why_unchecked = auto_checked_explain(&step->policy, step->request->workspace);
+}
+
 static int prepare_and_run(struct step *step, struct error *error)
 {
     string_list unsafe = unsafe_folders(step);
     const struct wall *wall = step->job.wall = wall_of(&step->policy);
     struct venue *venue;
 
+    bool wants_checking = wants_checked_writes(step);
+    /* A box decides when it goes live. */
+    if (wants_checking && !step->request->box)
+        auto_checked_turn_on(&step->policy);
     make_own_folders(&unsafe);
     if (open_result(step, &unsafe, error) < 0 || programs_check(&step->policy, error) < 0 ||
         record_open(&step->policy, &unsafe, step->outcome.id, error) < 0 ||
@@ -218,6 +241,7 @@ static int prepare_and_run(struct step *step, struct error *error)
                         step->guest ? &step->guest->plan : &step->plan,
                         step->guest ? venue->handles.items[HANDLE_ROOT] : -1, error) < 0)
         return -1;
+    note_checking(step, wants_checking);
     list_each (file, &step->plan.masked)
         mask_notice_add(&step->outcome, step->request->workspace, file);
     venue->job = &step->job;

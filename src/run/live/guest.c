@@ -12,6 +12,7 @@
 #include "broker/shared_plan.h"
 #include "jail/box_leader.h"
 #include "net/rules.h"
+#include "run/auto_checked.h"
 #include "run/live/host.h"
 #include "run/live/wishes.h"
 #include "run/mask_notices.h"
@@ -100,6 +101,8 @@ static int make_live(struct guest *self, const struct policy *policy,
      */
     if (policy->isolation != ISOLATION_NAMESPACE)
         trusting.display.width = 0;
+    if (policy->workspace == WORKSPACE_WRITE && !self->box.staged)
+        auto_checked_turn_on(&trusting);
     fd_close(&inspection_fds[INSPECTION_VAULT]);
     if (as_step && inspection_begin(&trusting, workspace->path, error) < 0)
         return -1;
