@@ -184,6 +184,13 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
     [[ -e $OUTSIDE/live && ! -e staged ]]
 }
 
+@test "hundreds of writable folders are all written" {
+    mkdir "$OUTSIDE"/{1..200}
+    { echo '[files]'; printf 'write = %s\n' "$OUTSIDE"/{1..200}; } >"$SCRATCH/many.ini"
+    sbx --checked -p "$SCRATCH/many.ini" -c 'for folder in "$0"/*; do echo >"$folder/file"; done' "$OUTSIDE"
+    same "$(find "$OUTSIDE" -name file | wc -l)" 200
+}
+
 @test "a step on an image writes to the image and the workspace, and renames the image's folders" {
     [[ -x /usr/bin/apt-get ]] || skip "needs apt and dpkg to make an image of"
     image_make "$OUTSIDE/image"

@@ -5,10 +5,14 @@
 #include "broker/lookup.h"
 #include "jail/landlock.h"
 
-#include <errno.h>
 #include <linux/magic.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+
+enum {
+    MOST_PINNED =
+        12, /* of each kind, since each takes a descriptor. The rest are slower to find. */
+};
 
 static enum tree_kind kind_of(const struct plan *plan, const struct mount *mount)
 {
@@ -26,21 +30,31 @@ static bool may_be_written(int place)
            system.f_type != PROC_SUPER_MAGIC;
 }
 
+/* One that is not there, or cannot be entered now, is told by its path later. */
+static void pin(struct tree *tree, int root)
+{
+    OWNED_FD place = lookup_open_exactly(root, mount_writable_path(tree->mount));
+    struct statx status;
+
+    if (place < 0 || lookup_status(place, "", &status) < 0)
+        return;
+    if (!(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) || !may_be_written(place))
+        return;
+    tree->mount_id = status.stx_mnt_id;
+    tree->pin = fd_take(&place);
+}
+
 int trees_open(struct trees *trees, const struct plan *plan, int root, int store)
 {
+    size_t pinned[TREE_OF_HOST + 1] = {0};
+
     trees->root = root;
     list_each (mount, &plan->mounts) {
-        struct tree tree = {kind_of(plan, mount), mount, 0, -1};
-        struct statx status;
         if (!mount_is_writable(mount))
             continue;
-        tree.pin = lookup_open_exactly(root, mount_writable_path(mount));
-        if (tree.pin < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
-            return -1;
-        /* What is not there, or cannot be entered now, is told by its path later. */
-        if (tree.pin >= 0 && lookup_status(tree.pin, "", &status) == 0 &&
-            status.stx_attributes & STATX_ATTR_MOUNT_ROOT && may_be_written(tree.pin))
-            tree.mount_id = status.stx_mnt_id;
+        struct tree tree = {kind_of(plan, mount), mount, 0, -1};
+        if (pinned[tree.kind]++ < MOST_PINNED)
+            pin(&tree, root);
         list_push(&trees->writable, tree);
     }
     return lookup_status(store, "", &trees->store);
@@ -62,7 +76,8 @@ struct tree trees_at_path(const struct trees *trees, const char *path)
     return deepest;
 }
 
-/* One that the host has within a granted folder, or that sbx has added since the start. */
+/* One that is not pinned, that the host has within a granted folder, or that sbx has added since.
+ */
 static struct tree find_other_mount(const struct trees *trees, int folder, const char *name,
                                     const struct statx *status)
 {

@@ -16,7 +16,7 @@ enum tree_kind {
 struct tree {
     enum tree_kind kind;
     const struct mount *mount;
-    uint64_t mount_id; /* 0 if it is not mounted */
+    uint64_t mount_id; /* 0 if it is not pinned */
     int pin;           /* keeps another mount from getting that id */
 };
 

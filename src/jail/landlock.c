@@ -67,8 +67,13 @@ bool landlock_leaves_to_broker(const struct plan *plan, const struct mount *moun
     if (!plan->is_checked || !mount_is_writable(mount))
         return false;
     const char *path = mount_writable_path(mount);
-    list_each (other, &plan->mounts)
-        if (mount_writes_host(other) && path_under(other->path, path))
+    const struct mount *first = plan->mounts.items, *end = first + plan->mounts.count;
+    const struct mount *other = mount;
+    /* All that lies beneath a path stands together. */
+    while (other > first && path_under(other[-1].path, path))
+        other--;
+    for (; other < end && path_under(other->path, path); other++)
+        if (mount_writes_host(other))
             return true;
     return false;
 }
