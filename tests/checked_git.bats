@@ -181,6 +181,12 @@ submodules() {
     with_each_git in_each_checked_step submodules
 }
 
+@test "a submodule can be cloned, which links its objects" {
+    add_submodule lib
+    run -0 checked git clone -q lib copy
+    same "$(git -C copy rev-parse HEAD)" "$(git -C lib rev-parse HEAD)"
+}
+
 @test "a submodule's git folder takes files of any size, but none that leads git elsewhere" {
     add_submodule lib
     run -0 checked -c 'set -e; cd .git/modules/lib; truncate -s 100M objects/large; ln objects/large objects/link

@@ -420,6 +420,9 @@ static struct write_answer write_link(struct guarded_writes *self, const struct 
     /* Through a second name, the step could write a guarded file unseen. */
     if (!from.is_guarded && !to.is_guarded)
         return goes_on;
+    /* A local clone links a submodule's objects, and stops if it gets a copy. */
+    if (from.is_watched && !to.is_guarded)
+        return goes_on;
     if ((!from.is_guarded || from.is_watched) && may_arrive_live(self, &to, write->source_file, ""))
         return goes_on;
     return write_new_name(self, &to, write);
