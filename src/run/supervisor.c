@@ -8,6 +8,7 @@
 #include "run/alarms.h"
 #include "run/asking.h"
 #include "run/calls/calls.h"
+#include "run/calls/checked.h"
 #include "run/explain.h"
 #include "run/limits.h"
 #include "run/live/linger.h"
@@ -407,6 +408,7 @@ static void hand_over(struct supervisor *self, int tether)
     loop_cancel(&self->stopping);
     loop_watch(&self->loop, &self->signals, 0);
     self->venue->detach(self->venue);
+    checked_command_ended(self->calls.checked);
     undo_pause();
     audit_flush();
     pid_t child = fork();
