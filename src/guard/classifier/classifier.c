@@ -593,24 +593,24 @@ static enum walk_choice visit_content(void *context, const char *path, const str
 }
 
 struct judgement classifier_judge(struct classifier *classifier, const struct tree_view *view,
-                                  const struct proposed_change *given)
+                                  const struct proposed_change *change)
 {
     const struct tree_view *live = view->base ?: view;
-    struct proposed_change change = *given;
-    struct question question = {classifier, view, &change, 0};
+    struct proposed_change own = *change;
+    struct question question = {classifier, view, &own, 0};
     struct stat old;
 
-    if (!S_ISREG(change.mode))
-        change.content = -1;
-    if (view != &tree_after_change && live->status(live, change.path, &old))
+    if (!S_ISREG(own.mode))
+        own.content = -1;
+    if (view != &tree_after_change && live->status(live, own.path, &old))
         question.replaces = old.st_mode;
     struct folder_content folder = {classifier, view, judge_alone(&question)};
-    if (!S_ISDIR(change.mode) || !change.from || folder.judgement.verdict == CHANGE_HELD)
+    if (!S_ISDIR(own.mode) || !own.from || folder.judgement.verdict == CHANGE_HELD)
         return folder.judgement;
 
-    if (strcmp(change.from, change.path) != 0)
-        folder.view = tree_view_moved(view, change.from, change.path);
-    if (!tree_view_walk(folder.view, change.path, visit_content, &folder) &&
+    if (strcmp(own.from, own.path) != 0)
+        folder.view = tree_view_moved(view, own.from, own.path);
+    if (!tree_view_walk(folder.view, own.path, visit_content, &folder) &&
         folder.judgement.verdict != CHANGE_HELD)
         return held(TOO_LARGE);
     return folder.judgement;
