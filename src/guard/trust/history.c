@@ -19,13 +19,14 @@
 
 enum {
     CLOCK_TICK_NS = 20000000, /* by which a file's time may lag */
+    MOST_MARKERS = 16,        /* each takes a descriptor */
 };
 
 /* Outside the arena, which a box rewinds between the two calls. */
 struct history_writer {
     struct buffer repositories; /* their common git folders, each ending with a NUL */
     size_t count;
-    int markers[];
+    int markers[MOST_MARKERS];
 };
 
 typedef LIST(struct tip) tip_list;
@@ -293,10 +294,27 @@ static bool has_string(const struct buffer *strings, const char *wanted)
     return false;
 }
 
+/* One folder above them stands for the last ones. More is then held, and no more trusted. */
+static string_list folders_to_mark(const string_list *writable)
+{
+    string_list marked = {0};
+
+    list_each (folder, writable) {
+        if (marked.count < MOST_MARKERS) {
+            list_push(&marked, *folder);
+            continue;
+        }
+        const char **last = &marked.items[marked.count - 1];
+        while (!path_under(*folder, *last))
+            *last = path_parent(*last);
+    }
+    return marked;
+}
+
 struct history_writer *history_writing_begins(const string_list *writable,
                                               const string_list *git_folders)
 {
-    struct history_writer *writer = calloc(1, sizeof *writer + writable->count * sizeof(int));
+    struct history_writer *writer = calloc(1, sizeof *writer);
     void *mark = arena_mark();
 
     if (!writer)
@@ -308,7 +326,8 @@ struct history_writer *history_writing_begins(const string_list *writable,
         if (!has_string(&writer->repositories, common))
             buffer_add(&writer->repositories, common, strlen(common) + 1);
     }
-    list_each (folder, writable) {
+    string_list marked = folders_to_mark(writable);
+    list_each (folder, &marked) {
         int marker = writers_enter(*folder);
         if (marker >= 0)
             writer->markers[writer->count++] = marker;
