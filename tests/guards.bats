@@ -95,9 +95,12 @@ ROUTES=(
         renew
         bash -c "$EVIL; $route" 2>/dev/null
         host_runs_payload
-        renew
-        sbx -c "$EVIL; $route" 2>/dev/null || true
-        run ! host_runs_payload
+        for writes in "" --checked; do
+            [[ ! $writes ]] || ! under_gvisor || continue
+            renew
+            sbx $writes -c "$EVIL; $route" 2>/dev/null || true
+            run ! host_runs_payload
+        done
     done
 }
 
