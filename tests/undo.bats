@@ -129,6 +129,19 @@ recovers_git() {
     has "$output" "conflict in .git/refs/heads/main"
 }
 
+@test "a workspace comes back after rm -rf of all in it, its repository too" {
+    git_setup
+    add_submodule library
+    git config alias.hi '!echo hi'
+    echo mine | tee .envrc untracked >/dev/null
+    before=$(git_picture)
+    run checked 'rm -rf ./* ./.[!.]*'
+    [[ ! -e file && ! -e .git/objects ]]
+    sbx undo
+    same "$(git_picture)" "$before"
+    same "$(git -C library log --format=%s)" first
+}
+
 @test "rm -rf of a nested repository, and a clone, are undone whole" {
     git_setup
     new_repository sub

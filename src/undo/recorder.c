@@ -395,7 +395,7 @@ static void record_write(enum undo_kind kind, const struct undo_place *target,
 {
     struct path_state old = state_from(target->status);
 
-    if (kind == UNDO_EXCHANGE)
+    if (kind == UNDO_EXCHANGE && source)
         walk_move(target, source->path, visit_source);
     else
         touch(target->path, &old);

@@ -361,6 +361,9 @@ static json_t *summary_json(const struct recorded_step *step, const struct undo_
         changed += change->earlier.mode && change->expected.mode;
         lost += change->omission != NULL;
     }
+    list_each (part, &changes->history->steps)
+        if (part->is_chosen && part->is_running)
+            json_object_set_new(object, "running", json_true());
     json_object_update_new(object, json_pack("{sI sI sI sb sb}", "created", created, "changed",
                                              changed, "deleted", deleted, "interrupted",
                                              !!(step->header.flags & JOURNAL_UNFINISHED),

@@ -20,6 +20,7 @@ import time
 STEP = r"""
 import ctypes, json, os, shutil, sys
 held = []
+renameat2 = ctypes.CDLL(None).renameat2
 def write(path, mode, text):
     if not os.path.exists(path) or os.path.isfile(path):
         with open(path, mode) as file:
@@ -44,7 +45,7 @@ operations = {
     "symlink": lambda a, b, text: os.symlink(os.path.basename(b), a),
     "link": lambda a, b, text: os.link(a, b, follow_symlinks=False),
     "rename": lambda a, b, text: os.rename(a, b),
-    "exchange": lambda a, b, text: ctypes.CDLL(None).renameat2(-100, a.encode(), -100, b.encode(), 2),
+    "exchange": lambda a, b, text: renameat2(-100, a.encode(), -100, b.encode(), 2),
     "chmod": lambda a, b, text: os.chmod(a, [0o700, 0o755, 0o750, 0o555][len(text) % 4]),
 }
 for name, *arguments in json.loads(sys.argv[1]):
