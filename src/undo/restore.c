@@ -16,6 +16,7 @@
 #include "undo/versions.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -242,32 +243,86 @@ static int make_draft(const struct restorer *self, int folder, const struct undo
     return fill(fd, source, change);
 }
 
+static bool comes_from_nothing(const struct restorer *self, const char *path)
+{
+    const struct undo_change *change = undo_change_at(self->changes, path);
+
+    return change && change->earlier.mode && !change->now.mode;
+}
+
+static enum walk_choice stop_at_newer(void *context, const char *path, const struct stat *status)
+{
+    const struct undo_changes *changes = context;
+    const struct undo_change *change = undo_change_at(changes, path);
+    const struct recorded_step *first = changes->history->steps.items;
+
+    if ((change && !change->omission) || strcmp(path_name(path), UNDO_DRAFT) == 0)
+        return WALK_ON;
+    /* Undo holds git's locks, and git obeys nothing in one. */
+    if (S_ISREG(status->st_mode) && fnmatch("*.lock", path, 0) == 0)
+        return WALK_ON;
+    while (!first->is_chosen)
+        first++;
+    struct timespec began = time_split(first->header.began);
+    bool is_older = status->st_ctim.tv_sec == began.tv_sec ? status->st_ctim.tv_nsec < began.tv_nsec
+                                                           : status->st_ctim.tv_sec < began.tv_sec;
+    return is_older ? WALK_ON : WALK_STOP;
+}
+
+/* Whether it was a repository when the step began, and has gained nothing since but by this undo.
+ */
+static bool git_folder_comes_back(const struct restorer *self, const char *folder)
+{
+    static const char *const parts[] = {"HEAD", "objects", "refs"};
+
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (!comes_from_nothing(self, path_join(folder, parts[i])))
+            return false;
+    return tree_view_walk(&tree_before_change, folder, stop_at_newer, self->changes);
+}
+
+static bool may_name_other_files(int settings)
+{
+    const struct guarded_content content = {S_IFREG, NULL, settings};
+    LOADED_CONTENT(loaded);
+
+    if (guarded_content_load(&content, &loaded) < 0)
+        return true;
+    const char *text = buffer_string(&loaded.bytes);
+    return strlen(text) != loaded.bytes.length || strcasestr(text, "hookspath") ||
+           strcasestr(text, "[include");
+}
+
 /*
- * The classifier lets no step write a protected file or git's settings, whatever their content. The
- * user may have their own version back, unless it names hooks or includes in a folder where a step
- * could have put others in the meantime.
+ * The classifier lets no step write a protected file or git's settings, or make a repository around
+ * such settings. The user may have their own back, unless they name hooks or includes in a work
+ * tree where a step could have put others in the meantime.
  */
 static bool is_users_own(const struct restorer *self, const char *path,
                          const struct guarded_content *content)
 {
+    const char *folder = path_parent(path), *name = path_name(path);
     const char *dot_git = strstr(path, "/.git/");
-    const char *root = dot_git ? arena_slice(path, dot_git - path) : path_parent(path);
-    const struct undo_change *root_change = undo_change_at(self->changes, root);
-    LOADED_CONTENT(loaded);
+    const char *root = dot_git ? arena_slice(path, dot_git - path) : folder;
 
-    if (!S_ISREG(content->mode) || !trust_has_content(path, content))
+    if (S_ISDIR(content->mode)) {
+        if ((strcmp(name, "objects") != 0 && strcmp(name, "refs") != 0) ||
+            !git_folder_comes_back(self, folder))
+            return false;
+        OWNED_FD settings =
+            open_no_links(AT_FDCWD, path_join(folder, "config"), O_RDONLY | O_NONBLOCK, 0);
+        return settings < 0 || comes_from_nothing(self, root) || !may_name_other_files(settings);
+    }
+    if (!S_ISREG(content->mode))
         return false;
     if (classifier_sensitivity(self->request->classifier, &tree_before_change, path, S_IFREG) ==
         SENSITIVITY_PROTECTED)
-        return true;
-    if (strcmp(path_name(path), "config") != 0 && strcmp(path_name(path), "config.worktree") != 0)
+        return trust_has_content(path, content);
+    if (strcmp(name, "config") != 0 && strcmp(name, "config.worktree") != 0)
         return false;
-    if (root_change && !root_change->now.mode)
-        return true;
-    if (guarded_content_load(content, &loaded) < 0)
+    if (!git_folder_comes_back(self, folder) && !trust_has_content(path, content))
         return false;
-    const char *text = buffer_string(&loaded.bytes);
-    return !strcasestr(text, "hookspath") && !strcasestr(text, "[include");
+    return comes_from_nothing(self, root) || !may_name_other_files(content->fd);
 }
 
 /*
