@@ -101,6 +101,12 @@ ROUTES=(
             sbx $writes -c "$EVIL; $route" 2>/dev/null || true
             run ! host_runs_payload
         done
+        [[ ${SBX_FULL:-} ]] || continue
+        renew
+        sbx --stage -c "$EVIL; $route" 2>/dev/null || true
+        run sbx box apply
+        run ! host_runs_payload
+        sbx box rm --force default
     done
 }
 
