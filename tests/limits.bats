@@ -88,9 +88,9 @@ s.listen(0, "127.0.0.1", async () => {
 @test "untrusted drops earlier grants, keeps the workspace read-only and is tight" {
     mkdir -p ~/.config/sbx
     printf '[files]\nwrite = %s\n[network]\nallow = example.test\n' "$OUTSIDE" >~/.config/sbx/config.ini
-    mkdir -p a/b/c/d/e && echo TOKEN=secret >a/b/c/d/e/.env
     same "$(sbx -p untrusted python3 -c 'print(6 * 7)')" 42
-    for command in 'touch made' 'grep -r secret a' "ls $OUTSIDE"; do
+    mkdir -p a/b/c/d/e && echo TOKEN=secret >a/b/c/d/e/.env
+    for command in 'grep -r secret a' 'touch made' "ls $OUTSIDE"; do
         sbx -c "$command"
         run ! sbx -p untrusted -c "$command"
     done
