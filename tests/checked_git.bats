@@ -1,5 +1,5 @@
 # Under checked writes, git, scaffolds and hook managers work across guarded files.
-# shellcheck disable=SC2016,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 
 load lib/common
 load lib/git

@@ -1,6 +1,6 @@
 # Under checked writes nothing untrusted is ever live at a guarded name, and the user's files stay.
 # bats file_tags=containment
-# shellcheck disable=SC2016,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 
 load lib/common
 load lib/git
@@ -110,6 +110,34 @@ os.link(f\"/proc/self/fd/{fd}\", \".envrc\", src_dir_fd=fd)"'
     sbx --checked -c 'echo planted >env.sh'
     same "$(cat .envrc)" mine
     is_held env.sh
+}
+
+@test "a step that closes its folders afterwards leaves nothing at a guarded name" {
+    sbx --checked -c 'mkdir -p a/b/c; echo planted >a/b/c/.envrc; chmod 0 a/b/c a/b a'
+    same "$(stat -c %a a)" 0
+    chmod 700 a a/b a/b/c
+    [[ ! -e a/b/c/.envrc ]]
+    is_held a/b/c/.envrc
+}
+
+@test "calls at a guarded name fail as they do at any other" {
+    cat >calls.py <<'END'
+import errno, os, sys
+os.chdir(sys.argv[1])
+for call in """open('a', 1); truncate('a', 0); chmod('a', 0o700); unlink('a'); rename('a', 'b')
+    close(open('a', 0o301, 0o444)); open('a', 0o301); open('a', 1); mkdir('a'); rmdir('a')
+    symlink('x', 'a'); link('a', 'a'); rename('a', 'a'); mkdir('d'); open('d', 1); unlink('d')
+    rename('a', 'd'); rename('d', 'a'); symlink('a', 'l'); open('l', 0o400001); rename('l', 'm')
+    readlink('m'); chmod('m', 0o640); truncate('m', 3); stat('a')[0:7:6]; chmod('.', 0o500)
+    open('n', 0o101); unlink('a'); rename('a', 'b'); chmod('.', 0o700); rmdir('.'); unlink('m')
+    unlink('a'); rmdir('d'); listdir()""".replace("\n", ";").split(";"):
+    try:
+        print(call, eval(call.strip(), vars(os)))
+    except OSError as error:
+        print(call, errno.errorcode[error.errno])
+END
+    mkdir .vscode plain
+    same "$(sbx --checked python3 calls.py .vscode 2>&1)" "$(sbx python3 calls.py plain 2>&1)"
 }
 
 @test "a FIFO cannot take a guarded name" {

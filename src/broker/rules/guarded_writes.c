@@ -262,7 +262,8 @@ static struct write_answer write_chmod(struct guarded_writes *self, struct side 
         return side->mode ? goes_on : result(ENOENT);
     }
     int problem = side->target->before.st_uid == self->plan->uid ? make_private(self, side) : EPERM;
-    if (!problem && fchmodat(self->copies, side->file->name, mode & 0777, AT_SYMLINK_NOFOLLOW) < 0)
+    if (side->file && !problem &&
+        fchmodat(self->copies, side->file->name, mode & 0777, AT_SYMLINK_NOFOLLOW) < 0)
         problem = errno;
     return conclude(self, side, problem);
 }
@@ -399,12 +400,13 @@ static struct write_answer write_rename(struct guarded_writes *self, const struc
 
     if (is_guarded && is_exchange)
         return result(EINVAL);
-    if (!from.file && !from.is_protected &&
-        !is_private_mount(self->copies, write->source.folder, write->source.name) &&
+    if ((!from.is_guarded || from.is_watched) &&
         may_arrive_live(self, &to, write->source.folder, write->source.name))
         return goes_on;
     if (!S_ISDIR(from.mode) && !(is_exchange && S_ISDIR(to.mode)))
         return is_guarded ? rename_file(self, &from, &to, write->flags) : goes_on;
+    if (to.file)
+        return result(write->flags & RENAME_NOREPLACE ? EEXIST : ENOTDIR);
     if (from.is_protected || to.is_protected)
         return result(EBUSY);
     return unless(folder_rename_before(self, write));
@@ -457,7 +459,7 @@ static struct write_answer decide(struct guarded_writes *self, const struct writ
     case WRITE_UNLINK:
         return write_unlink(self, &side);
     case WRITE_RMDIR:
-        return unless(side.is_protected ? EBUSY : 0);
+        return unless(side.file ? ENOTDIR : side.is_protected ? EBUSY : 0);
     case WRITE_MKDIR:
         if (side.mode)
             return result(EEXIST);
@@ -518,7 +520,7 @@ void guarded_writes_step_ended(struct guarded_writes *self,
     guarded_writes_catch_up(self);
     watched_check(self, false);
     finish_all(self, PRIVATE_HELD_SOON);
-    for (size_t at = 0; held && at < self->held.length; at += strlen(self->held.data + at) + 1)
+    for (size_t at = 0; at < self->held.length; at += strlen(self->held.data + at) + 1)
         list_push(&paths, arena_string(self->held.data + at));
     buffer_free(&self->held);
     strings_sort(&paths);

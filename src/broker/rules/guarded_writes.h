@@ -36,7 +36,7 @@ struct write_answer guarded_writes_before(struct guarded_writes *self, const str
 void guarded_writes_after(struct guarded_writes *self, const struct write *write);
 
 /*
- * When a step's command has ended. Holds all that is closed, and calls `held`, unless it is NULL,
+ * When a step's command has ended. Holds all that is closed, and calls `held`
  * with each path that was held since the last call, as the user knows it.
  */
 void guarded_writes_step_ended(struct guarded_writes *self,

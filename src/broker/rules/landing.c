@@ -209,6 +209,18 @@ static void land(struct guarded_writes *self, struct private_file *file,
         folder_became_repository(self, new_repository, host_path, path, judged_at);
 }
 
+static void hold_content(struct guarded_writes *self, const struct private_file *file,
+                         const struct original *original)
+{
+    const struct hold_request request = {file->host_path, self->workspace, file->reason,
+                                         file->inert_part};
+    const char *shown = path_under(file->host_path, self->workspace) ?: file->host_path;
+
+    self->has_held = true;
+    if (held_keep_content(&request, &original->content) > 0)
+        buffer_add(&self->held, shown, strlen(shown) + 1);
+}
+
 /* A program may rename a file into place first, and flush it afterwards. */
 static void catch_up_with_renamed(struct guarded_writes *self, struct private_file *file)
 {
@@ -219,7 +231,10 @@ static void catch_up_with_renamed(struct guarded_writes *self, struct private_fi
         return;
     private_hide(self, file);
     unlinkat(self->copies, file->name, 0);
-    original_copy(self->plan, &original, self->copies, file->name);
+    if (original_copy(self->plan, &original, self->copies, file->name) == 0)
+        return;
+    text_replace(&file->reason, arena_format("sbx cannot check it (%s)", strerror(errno)));
+    hold_content(self, file, &original);
 }
 
 static void settle(struct guarded_writes *self, struct private_file *file)
@@ -278,17 +293,11 @@ void private_offer(struct guarded_writes *self, struct private_file *file)
 
 void private_hold(struct guarded_writes *self, struct private_file *file)
 {
-    const struct hold_request request = {file->host_path, self->workspace, file->reason,
-                                         file->inert_part};
-    const char *shown = path_under(file->host_path, self->workspace) ?: file->host_path;
     ORIGINAL(original);
 
     private_set_state(self, file, PRIVATE_HELD);
-    if (original_open(self->plan, &original, self->copies, file->name) < 0)
-        return;
-    self->has_held = true;
-    if (held_keep_content(&request, &original.content) > 0)
-        buffer_add(&self->held, shown, strlen(shown) + 1);
+    if (original_open(self->plan, &original, self->copies, file->name) == 0)
+        hold_content(self, file, &original);
 }
 
 void private_finish(struct guarded_writes *self, struct private_file *file)

@@ -71,12 +71,23 @@ int host_open_parent(const char *host_path)
     return open_no_links(AT_FDCWD, path_parent(host_path), O_PATH | O_DIRECTORY, 0);
 }
 
+static void close_up(int folder, mode_t old_mode)
+{
+    if (folder >= 0 && (old_mode & S_IRWXU) != S_IRWXU)
+        chmod(arena_format("/proc/self/fd/%d", folder), old_mode);
+}
+
 /* The step may have taken away the permissions of the folders since. */
 static int open_up(const char *folder, mode_t *old_mode)
 {
     OWNED_FD fd = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     struct stat status;
 
+    if (fd < 0 && errno == EACCES && folder[1]) {
+        OWNED_FD parent = open_up(path_parent(folder), old_mode);
+        fd = parent < 0 ? -1 : open_no_links(parent, path_name(folder), O_PATH | O_DIRECTORY, 0);
+        close_up(parent, *old_mode);
+    }
     if (fd < 0 || fstat(fd, &status) < 0)
         return -1;
     *old_mode = status.st_mode & 07777;
@@ -95,8 +106,7 @@ static bool remove_placeholder(const char *host_path)
 
     bool is_removed = folder >= 0 && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
                       status.st_mode == PLACEHOLDER_MODE && unlinkat(folder, name, 0) == 0;
-    if (folder >= 0 && (mode & S_IRWXU) != S_IRWXU)
-        chmod(arena_format("/proc/self/fd/%d", folder), mode);
+    close_up(folder, mode);
     return is_removed;
 }
 
