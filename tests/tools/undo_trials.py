@@ -39,7 +39,7 @@ operations = {
     "hold": lambda a, b, text: hold(a),
     "truncate": lambda a, b, text: os.truncate(a, 2),
     "unlink": lambda a, b, text: os.unlink(a),
-    "remove": lambda a, b, text: shutil.rmtree(a),
+    "remove": lambda a, b, text: os.path.isdir(a) and shutil.rmtree(a),
     "mkdir": lambda a, b, text: os.mkdir(a),
     "fifo": lambda a, b, text: os.mkfifo(a),
     "symlink": lambda a, b, text: os.symlink(os.path.basename(b), a),
