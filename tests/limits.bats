@@ -94,6 +94,7 @@ s.listen(0, "127.0.0.1", async () => {
         sbx -c "$command"
         run ! sbx -p untrusted -c "$command"
     done
+    rm -r a
     lacks "$(sbx policy show -p untrusted)" example.test
     run -124 sbx -p untrusted sh -c 'head -c 2M /dev/zero | tr "\0" x'
     has "${output: -100}" "output limit 1M"
