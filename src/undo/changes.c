@@ -241,6 +241,12 @@ static void drop_unneeded(struct undo_changes *changes)
     changes->list.count = kept;
 }
 
+/* What a killed undo left. It is removed if it is still there, and never comes back. */
+static bool is_draft(const struct undo_change *change)
+{
+    return strcmp(path_name(change->path), UNDO_DRAFT) == 0;
+}
+
 /* New objects stay, since the host's git may have come to rely on them. */
 static void list_changes(struct finder *finder)
 {
@@ -255,7 +261,7 @@ static void list_changes(struct finder *finder)
     }
     list_each (change, &changes->list) {
         change->is_object = is_object(changes, change->path);
-        change->is_needed = change->earlier.mode || !change->is_object;
+        change->is_needed = change->earlier.mode ? !is_draft(change) : !change->is_object;
     }
     drop_unneeded(changes);
 }
@@ -302,6 +308,19 @@ static const char *conflict_with(const struct entry *other)
     return arena_format("step %.8s changed it too", other->step->id);
 }
 
+/* Whether a chosen step left this file as it is, by writing to another of its hard links. */
+static bool is_left_by_other_link(const struct finder *finder, const struct path_state *now)
+{
+    list_each (step, &finder->changes->history->steps) {
+        size_t cursor = 0, index;
+        while (step->is_chosen &&
+               (index = table_next(&finder->by_final_inode, inode_key(step, now), &cursor)))
+            if (is_same_version(&finder->entries.items[index - 1].record->after, now))
+                return true;
+    }
+    return false;
+}
+
 /* Weighs what the steps that are not chosen did to the path, and then what is there. */
 static const char *find_conflict(const struct finder *finder, const struct undo_change *change)
 {
@@ -337,6 +356,8 @@ static const char *find_conflict(const struct finder *finder, const struct undo_
     }
     if (is_same_version(now, &expected))
         return NULL;
+    if (now->links > 1 && state_same_inode(now, &expected) && is_left_by_other_link(finder, now))
+        return NULL;
     if (latest && is_same_version(now, &latest->record->after))
         return conflict_with(latest);
     return !now->mode       ? "it has been deleted since"
@@ -359,7 +380,8 @@ static int compare(struct finder *finder, struct undo_change *change, struct err
     /* A folder that is there again, or a new path that is gone again, is in nobody's way. */
     bool is_folder_again =
         S_ISDIR(now->mode) && S_ISDIR(change->earlier.mode) && !S_ISDIR(change->expected.mode);
-    if (!change->is_needed || change->omission || is_folder_again || change->is_object)
+    if (!change->is_needed || change->omission || is_folder_again || change->is_object ||
+        is_draft(change))
         change->conflict = NULL;
     else if (!change->conflict)
         change->conflict = find_conflict(finder, change);
