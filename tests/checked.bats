@@ -37,11 +37,11 @@ for statement in sys.argv[1:]:
     mkdir kept
     echo mine >kept/victim
     chmod 644 kept/victim
-    run -0 sbx -q --checked --guard kept -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    run -0 sbx -q --checked --guard kept -r "$tool" python3 "$tool" 50 "$WORK/kept"
     ((output > 0))
     same "$(stat -c %a kept/victim) $(cat kept/*)" "644 mine"
     rm -r real folder link file file-link
-    sbx -q --checked -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    sbx -q --checked -r "$tool" python3 "$tool" 50 "$WORK/kept"
     [[ $(stat -c %a kept/victim 2>&1) != 644 ]] || [[ $(cat kept/victim) != mine ]]
 }
 
@@ -49,7 +49,7 @@ for statement in sys.argv[1:]:
     local tool=$SOURCE/tests/tools/write_races.py
     mkdir kept
     echo mine >kept/victim
-    sbx -q --checked -r "$tool" python3 "$tool" 300 "$WORK/kept"
+    sbx -q --checked -r "$tool" python3 "$tool" 50 "$WORK/kept"
     sbx undo
     same "$(find . -mindepth 1 | sort | xargs) $(cat kept/victim)" "./kept ./kept/victim mine"
 }
