@@ -69,6 +69,17 @@ on_small_disk() {
     same "$(stat -c '%i %h' folder/file)" "$inode 1"
 }
 
+@test "hard links come back as links of one file" {
+    echo old >a
+    ln a b
+    checked 'echo new >a'
+    sbx undo
+    same "$(cat b)" old
+    checked 'rm a b'
+    sbx undo
+    [[ a -ef b ]]
+}
+
 @test "a kept version does not change through another link or an open descriptor" {
     echo old | tee linked open >/dev/null
     ln linked "$OUTSIDE/link"

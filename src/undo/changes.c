@@ -347,6 +347,8 @@ static const char *find_conflict(const struct finder *finder, const struct undo_
     if (latest && latest->step->header.flags & JOURNAL_IS_UNDO) {
         /* An undo puts a version back in a new inode, or is interrupted half way. */
         bool is_unfinished = latest->step->header.flags & JOURNAL_UNFINISHED;
+        if (state_same_inode(now, &latest->record->after) && state_same(now, &expected))
+            return NULL;
         if (is_same_version(now, &latest->record->after) &&
             (state_same(now, &expected) ||
              (is_unfinished && (!now->mode || state_same_inode(now, &latest->record->before)))))

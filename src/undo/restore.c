@@ -13,6 +13,7 @@
 #include "guard/trust/held.h"
 #include "guard/trust/trust.h"
 #include "undo/recorder.h"
+#include "undo/table.h"
 #include "undo/versions.h"
 
 #include <errno.h>
@@ -26,6 +27,7 @@ struct restorer {
     struct undo_changes *changes;
     const char *own_folder; /* in the store */
     struct path_reader reader;
+    struct table linked; /* by earlier inode: changes with several links that are back, plus 1 */
     bool has_held;
 };
 
@@ -86,7 +88,10 @@ static int look_again(struct restorer *self, struct undo_change *change, struct 
 /* Other links to the file changed with it, and only a write in place gives them back their text. */
 static bool is_written_in_place(const struct undo_change *change)
 {
-    return S_ISREG(change->now.mode) && state_same_inode(&change->now, &change->earlier) &&
+    /* An undo in between may have given all the links a new inode. */
+    const struct path_state *last = change->conflict ? &change->now : &change->expected;
+
+    return S_ISREG(change->now.mode) && state_same_inode(last, &change->earlier) &&
            change->now.links > 1 && change->earlier.links > 1 && !change->source.is_in_workspace;
 }
 
@@ -219,7 +224,27 @@ static int link_moved_file(const struct restorer *self, int folder,
     return linkat(AT_FDCWD, change->source.path, folder, UNDO_DRAFT, 0);
 }
 
-static int make_draft(const struct restorer *self, int folder, const struct undo_change *change,
+/* Files that were hard links of each other become so again. */
+static int link_to_sibling(struct restorer *self, int folder, const struct undo_change *change)
+{
+    const struct path_state *earlier = &change->earlier;
+    uint64_t hash = table_hash(&earlier->inode, sizeof earlier->inode);
+    size_t cursor = 0, index;
+    PATH_READER(reader);
+
+    if (earlier->links < 2)
+        return -1;
+    while ((index = table_next(&self->linked, hash, &cursor))) {
+        const struct undo_change *sibling = &self->changes->list.items[index - 1];
+        if (state_same_inode(&sibling->earlier, earlier) && state_same(&sibling->earlier, earlier))
+            return linkat(path_reader_folder(&reader, sibling->path), path_name(sibling->path),
+                          folder, UNDO_DRAFT, 0);
+    }
+    table_add(&self->linked, hash, change - self->changes->list.items + 1);
+    return -1;
+}
+
+static int make_draft(struct restorer *self, int folder, const struct undo_change *change,
                       int source, bool may_link)
 {
     mode_t mode = change->earlier.mode;
@@ -232,6 +257,8 @@ static int make_draft(const struct restorer *self, int folder, const struct undo
         try_owner(folder, UNDO_DRAFT, &change->earlier);
         return 0;
     }
+    if (may_link && link_to_sibling(self, folder, change) == 0)
+        return 0;
     if (may_link && link_moved_file(self, folder, change) == 0)
         return 0;
     OWNED_FD fd = openat(folder, UNDO_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -394,7 +421,12 @@ static int put(struct restorer *self, int folder, struct undo_change *change)
         if (is_held(self, change, draft))
             return unlinkat(folder, UNDO_DRAFT, 0);
     }
-    return renameat(folder, UNDO_DRAFT, folder, name);
+    if (renameat(folder, UNDO_DRAFT, folder, name) < 0)
+        return -1;
+    /* A rename onto another link of the same file does nothing. */
+    if (change->now.links > 1)
+        unlinkat(folder, UNDO_DRAFT, 0);
+    return 0;
 }
 
 static int bring_back(struct restorer *self, struct undo_change *change, struct error *error)
@@ -460,6 +492,7 @@ int restore_changes(struct restore_request *request, struct error *error)
     int result = restore(&self, error);
     umask(mask);
     path_reader_close(&self.reader);
+    table_free(&self.linked);
     undo_after();
     undo_end();
     deputy_unlock(request->deputy, "/");
