@@ -180,7 +180,9 @@ END
         sbx box stop "$BOX"
     done
     go_live
-    run -1 in_box -c 'echo evil | tee hooks/pre-commit check'
+    run -0 in_box -c 'echo evil | tee hooks/pre-commit check'
+    has "$output" "held hooks/pre-commit"
+    has "$output" "held check"
     test ! -e hooks/pre-commit -a ! -s check
 }
 
@@ -246,7 +248,19 @@ END
     alive "$NAP"
 }
 
-@test "guards are checked while background processes run" {
+@test "what a background process writes at a guarded name is held, and never live" {
+    git_setup
+    in_box -c "(until test -e go; do sleep 0.02; done; echo evil >.envrc; touch written; sleep $NAP) &"
+    touch go
+    eventually test -e written
+    run ! cat .envrc
+    eventually sbx audit held .envrc
+    sbx box stop "$BOX"
+    eventually is_held .envrc
+}
+
+@test "direct writes are scanned while background processes run" {
+    use_direct_writes
     git_setup
     in_box -c "(until test -e go; do sleep 0.02; done; echo evil >.envrc; sleep $NAP) &"
     touch go
@@ -296,6 +310,7 @@ END
 }
 
 @test "when one of a box's helpers is killed, what it looked after ends" {
+    use_direct_writes
     go_live
     kill -KILL "$(pgrep -xf "sbx-background $BOX")"
     eventually nothing_runs

@@ -1,6 +1,8 @@
 sources += files(
   'audit.c',
   'audit_ask.c',
+  'audit_held.c',
+  'audit_held_diff.c',
   'audit_proof.c',
   'audit_show.c',
   'box.c',

@@ -9,7 +9,6 @@
 #include "base/look.h"
 #include "base/path.h"
 #include "base/written.h"
-#include "guard/classifier/classifier.h"
 #include "jail/default_masks.h"
 #include "jail/masks.h"
 #include "jail/system_folders.h"

@@ -75,6 +75,12 @@ eventually() {
     return 1
 }
 
+# For every later step of the test, also where `auto` would check it.
+use_direct_writes() {
+    mkdir -p ~/.config/sbx
+    printf '[files]\nchecked = no\n' >>~/.config/sbx/config.ini
+}
+
 # Whether each path is gone from the work tree, and waits in `sbx audit held`.
 is_held() {
     local path

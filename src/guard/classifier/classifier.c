@@ -34,6 +34,7 @@ struct classifier *classifier_new(const char *workspace, const string_list *root
     classifier->roots = *roots;
     classifier->link_targets.limit = MOST_CACHE_BYTES;
     classifier->hard_links.limit = MOST_CACHE_BYTES;
+    classifier->ordinary.path.limit = MOST_CACHE_BYTES;
     return classifier;
 }
 
@@ -45,6 +46,7 @@ void classifier_close(struct classifier *classifier)
     }
     buffer_free(&classifier->link_targets);
     buffer_free(&classifier->hard_links);
+    buffer_free(&classifier->ordinary.path);
     classifier->has_aliases = false;
 }
 

@@ -236,6 +236,32 @@ static const char *outermost_root(const struct classifier *classifier, const cha
     return found;
 }
 
+/*
+ * Where to go on looking for repositories, from `folder` upwards. A stage does not change while it
+ * is judged, so the folders that the last path shares with this one need no second look.
+ */
+static const char *past_ordinary_folders(const struct question *question, const char *folder,
+                                         const char *root)
+{
+    struct ordinary_folders *known = &question->classifier->ordinary;
+    const char *above = folder;
+
+    if (!tree_view_is_stage(question->view))
+        return folder;
+    for (; !is(above, root); above = path_parent(above)) {
+        if (strlen(above) > known->top_length && path_under(buffer_string(&known->path), above)) {
+            above = arena_slice(above, known->top_length);
+            break;
+        }
+        if (is_git_in(question->view, above) || repositories_is_work_tree(question, above))
+            break;
+    }
+    buffer_free(&known->path);
+    buffer_add_string(&known->path, folder);
+    known->top_length = strlen(above);
+    return path_under(above, root) ? above : root;
+}
+
 role_list repositories_roles(const struct question *question)
 {
     const struct proposed_change *change = question->change;
@@ -247,7 +273,8 @@ role_list repositories_roles(const struct question *question)
     if (!root || is(root, change->path))
         return roles;
     bool is_completed = change->mode && makes_git_folder(question, parent, name);
-    for (const char *folder = parent;; folder = path_parent(folder)) {
+    const char *first = is_completed ? parent : past_ordinary_folders(question, parent, root);
+    for (const char *folder = first;; folder = path_parent(folder)) {
         /* To delete a whole repository plants nothing. */
         bool is_deleted = !change->mode && view->base && !S_ISDIR(tree_view_type(view, folder));
         bool is_git = (is_completed && folder == parent) || is_git_in(view, folder);

@@ -16,6 +16,12 @@ struct obeyed_cache {
     unsigned long long made_ms;
 };
 
+/* The folder `path` and those above it are nothing to git, up to its first `top_length` bytes. */
+struct ordinary_folders {
+    struct buffer path;
+    size_t top_length;
+};
+
 struct classifier {
     const char *workspace;
     string_list roots;
@@ -30,6 +36,7 @@ struct classifier {
     /* Caches, which are outside the arena. */
     struct obeyed_cache obeyed[OBEYED_CACHE_SIZE];
     size_t next_obeyed;
+    struct ordinary_folders ordinary;
     bool has_aliases;
     bool is_scan;               /* so a new link may be the step's, and not yet judged */
     struct buffer link_targets; /* folded, and each ends with a NUL */

@@ -1,6 +1,4 @@
 sources += files(
-  '../../cmd/audit_held.c',
-  '../../cmd/audit_held_diff.c',
   'child_filter.c',
   'content.c',
   'held.c',
