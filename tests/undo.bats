@@ -60,6 +60,24 @@ on_small_disk() {
     chmod -R u+w .
 }
 
+@test "a source that comes back is newer than what was built since, and an output is as stale as it was" {
+    mkdir build
+    echo old | tee source.c build/generated.c >/dev/null
+    printf 'old\0' >stale.o
+    touch -d 2001-01-01 source.c build/generated.c stale.o
+    checked 'echo first | tee source.c build/generated.c stale.o'
+    checked 'sed -i.bak s/first/second/ source.c'
+    for step in "$(step_id 0)" "$(step_id 1)"; do
+        touch -r source.c program
+        sbx undo "$step"
+        [[ source.c -nt program ]]
+    done
+    same "$(cat source.c)" old
+    same "$(date -r stale.o +%Y) $(date -r build/generated.c +%Y)" "2001 2001"
+    run -0 sbx undo "$step"
+    has "$output" "nothing to do"
+}
+
 @test "a rename leaves one link, and its undo gives the same inode back" {
     mkdir folder
     echo 1 >folder/file

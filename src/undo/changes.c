@@ -288,19 +288,40 @@ static int narrow(struct undo_changes *changes, const string_list *paths, struct
     return 0;
 }
 
-static bool is_back(const struct undo_change *change)
+bool version_source_is_at(const struct version_source *source, const char *path)
+{
+    OWNED_FD kept = version_source_open(source);
+    OWNED_FD present = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+
+    return files_have_same_bytes(kept, present);
+}
+
+/* An undo may have put the version back with a new time, and then only its bytes can tell. */
+static bool may_have_new_time(const struct finder *finder, const struct undo_change *change,
+                              const struct path_state *version)
+{
+    const struct path_state *now = &change->now;
+    const struct entry *entry = &finder->entries.items[change->first_entry];
+
+    if (!S_ISREG(now->mode) || now->mode != version->mode || now->size != version->size)
+        return false;
+    for (; entry; entry = next_at_path(finder, entry))
+        if (entry->step->header.flags & JOURNAL_IS_UNDO &&
+            entry->record->after.inode == now->inode &&
+            entry->record->after.modified == now->modified)
+            return now->modified != version->modified;
+    return false;
+}
+
+static bool is_back(const struct finder *finder, const struct undo_change *change)
 {
     const struct path_state *now = &change->now;
 
-    if (!state_same(now, &change->earlier))
+    if (!state_same(now, &change->earlier) && !may_have_new_time(finder, change, &change->earlier))
         return false;
     if (!S_ISREG(now->mode) || (is_same_version(now, &change->earlier) && !change->is_rewritten))
         return true;
-    if (!change->source.path)
-        return false;
-    OWNED_FD earlier = version_source_open(&change->source);
-    OWNED_FD present = open_no_links(AT_FDCWD, change->path, O_RDONLY | O_NONBLOCK, 0);
-    return files_have_same_bytes(earlier, present);
+    return change->source.path && version_source_is_at(&change->source, change->path);
 }
 
 static const char *conflict_with(const struct entry *other)
@@ -313,7 +334,7 @@ static bool is_left_by_other_link(const struct finder *finder, const struct path
 {
     list_each (step, &finder->changes->history->steps) {
         size_t cursor = 0, index;
-        while (step->is_chosen &&
+        while (step->is_chosen && finder->entries.items &&
                (index = table_next(&finder->by_final_inode, inode_key(step, now), &cursor)))
             if (is_same_version(&finder->entries.items[index - 1].record->after, now))
                 return true;
@@ -321,8 +342,20 @@ static bool is_left_by_other_link(const struct finder *finder, const struct path
     return false;
 }
 
+/* Whether a path has the bytes of a version that a later step found there and kept. */
+static bool has_kept_bytes(struct finder *finder, const struct entry *entry,
+                           const struct path_state *version)
+{
+    struct version_source source;
+
+    while ((entry = next_at_path(finder, entry)))
+        if (is_same_version(&entry->record->before, version) && find_source(finder, entry, &source))
+            return version_source_is_at(&source, entry->record->path);
+    return false;
+}
+
 /* Weighs what the steps that are not chosen did to the path, and then what is there. */
-static const char *find_conflict(const struct finder *finder, const struct undo_change *change)
+static const char *find_conflict(struct finder *finder, const struct undo_change *change)
 {
     const struct entry *first = &finder->entries.items[change->first_entry], *other = first;
     const struct entry *last = &finder->entries.items[change->end_entry - 1], *latest = NULL;
@@ -358,6 +391,8 @@ static const char *find_conflict(const struct finder *finder, const struct undo_
     }
     if (is_same_version(now, &expected))
         return NULL;
+    if (may_have_new_time(finder, change, &expected) && has_kept_bytes(finder, last, &expected))
+        return NULL;
     if (now->links > 1 && state_same_inode(now, &expected) && is_left_by_other_link(finder, now))
         return NULL;
     if (latest && is_same_version(now, &latest->record->after))
@@ -375,7 +410,7 @@ static int compare(struct finder *finder, struct undo_change *change, struct err
         return fail_errno(error, "cannot look at %s", change->path);
     if (S_ISREG(now->mode) && path_is_git_index(change->path))
         now->digest = state_index_digest(finder->reader.folder, path_name(change->path));
-    change->is_needed = !is_back(change);
+    change->is_needed = !is_back(finder, change);
     /* Git has written this object again. */
     if (change->is_object && now->mode && !change->expected.mode)
         change->is_needed = false;

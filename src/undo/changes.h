@@ -43,3 +43,5 @@ bool undo_change_is_due(const struct undo_change *change);
 const char *undo_change_name(const struct undo_changes *changes, const struct undo_change *change);
 /* Opens an earlier version, and makes sure that it is intact. Returns -1 and errno. */
 int version_source_open(const struct version_source *source);
+/* Whether the file at a path has the bytes of that version. */
+bool version_source_is_at(const struct version_source *source, const char *path);

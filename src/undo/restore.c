@@ -13,6 +13,7 @@
 #include "guard/trust/held.h"
 #include "guard/trust/trust.h"
 #include "undo/recorder.h"
+#include "undo/store.h"
 #include "undo/table.h"
 #include "undo/versions.h"
 
@@ -21,6 +22,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    TEXT_PROBE_BYTES = 8000, /* git takes a file for binary if these hold a NUL */
+};
 
 struct restorer {
     struct restore_request *request;
@@ -198,7 +203,28 @@ static void try_owner(int folder, const char *name, const struct path_state *sta
         (void)!fchownat(folder, name, state->uid, state->gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
 }
 
-static int fill(int fd, int source, const struct undo_change *change)
+/*
+ * A source file that replaces other content must look newer than what was built from that content.
+ * An output keeps its time, or a stale one would look up to date. So do git's files, since git
+ * tells by its index's time which entries to believe, and hard links, which share theirs with other
+ * names.
+ */
+static bool gets_new_time(const struct restorer *self, const struct undo_change *change, int source)
+{
+    const char *name = path_under(change->path, self->changes->history->workspace);
+    char start[TEXT_PROBE_BYTES];
+
+    if (!S_ISREG(change->now.mode) || change->earlier.links > 1)
+        return false;
+    if (!name || strstr(change->path, ".git/") || undo_store_is_build_output(name))
+        return false;
+    ssize_t length = pread(source, start, sizeof start, 0);
+    if (length < 0 || memchr(start, '\0', length))
+        return false;
+    return !version_source_is_at(&change->source, change->path);
+}
+
+static int fill(int fd, int source, const struct undo_change *change, bool keeps_time)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_split(change->earlier.modified)};
 
@@ -207,7 +233,7 @@ static int fill(int fd, int source, const struct undo_change *change)
     try_owner(fd, "", &change->earlier);
     if (fchmod(fd, change->earlier.mode & ALLPERMS) < 0)
         return -1;
-    return futimens(fd, times);
+    return keeps_time ? futimens(fd, times) : 0;
 }
 
 /* A file that the step moved goes back as the same inode, with nothing copied. */
@@ -257,9 +283,10 @@ static int make_draft(struct restorer *self, int folder, const struct undo_chang
         try_owner(folder, UNDO_DRAFT, &change->earlier);
         return 0;
     }
+    bool keeps_time = !gets_new_time(self, change, source);
     if (may_link && link_to_sibling(self, folder, change) == 0)
         return 0;
-    if (may_link && link_moved_file(self, folder, change) == 0)
+    if (may_link && keeps_time && link_moved_file(self, folder, change) == 0)
         return 0;
     OWNED_FD fd = openat(folder, UNDO_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -267,7 +294,7 @@ static int make_draft(struct restorer *self, int folder, const struct undo_chang
     access_copy_attributes(source, fd);
     if (access_differs(source, fd))
         access_copy(source, fd);
-    return fill(fd, source, change);
+    return fill(fd, source, change, keeps_time);
 }
 
 static bool comes_from_nothing(const struct restorer *self, const char *path)
@@ -392,7 +419,7 @@ static int write_in_place(int folder, const struct undo_change *change, int sour
     OWNED_FD fd =
         open_no_links(folder, path_name(change->path), O_WRONLY | O_TRUNC | O_NONBLOCK, 0);
 
-    return fd < 0 ? -1 : fill(fd, source, change);
+    return fd < 0 ? -1 : fill(fd, source, change, true);
 }
 
 /* Returns -1 and errno. */
