@@ -62,7 +62,7 @@ as_ubuntu() {
     same "$(jq -c '[.version, .can_run, ([.checks[] | select(.required).status] | unique)]' \
         <<<"$output")" '[1,true,["ok"]]'
     same "$(ls -A)" .sbx.ini
-    same "$(find "$HOME/.local/state/sbx" -type f)" ""
+    same "$(find "$HOME/.local/state/sbx" -type f ! -name writes.lock)" ""
 }
 
 @test "each Landlock level is found just if the kernel has it" {

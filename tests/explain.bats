@@ -210,7 +210,7 @@ END
     touch go
     eventually grep -q "\"denied\".*$OUTSIDE/late" ~/.local/state/sbx/audit/log.jsonl
     cured "read $OUTSIDE/file --read $OUTSIDE/file" -b one -c "cat $OUTSIDE/file"
-    cured "write $WORK/.envrc --unguard $WORK/.envrc" -b one -c "echo >>.envrc"
+    cured "write $WORK/.envrc --unguard $WORK/.envrc" -b two --checked=no -c "echo >>.envrc"
 }
 
 @test "a staged step renames folders, and what it deleted is not called hidden" {

@@ -237,7 +237,8 @@ setup() {
     same "$(git status --porcelain | xargs)" "M .env ?? .env.local"
 }
 
-@test "a checkout or pull that meets a guarded file ends in a clear message" {
+@test "under direct writes, a checkout or pull that meets a guarded file ends in a clear message" {
+    use_direct_writes
     echo one >.envrc
     git add .envrc
     git commit -qm one

@@ -101,7 +101,8 @@ is_filtered() {
             cd new; touch bad; ! git commit --allow-empty -m bad'
         has "$output" "refused by the hook"
         has "$output" " edited/.git/hooks/pre-commit"
-        test -x new/.git/hooks/pre-commit -a ! -e edited/.git/hooks/pre-commit
+        test -x new/.git/hooks/pre-commit
+        run ! grep -q more edited/.git/hooks/pre-commit
     }
     with_each_git in_each_kind_of_step make_two
 }
@@ -241,7 +242,8 @@ is_filtered() {
     git config -f ~/branch.inc core.hooksPath hk
     git config extensions.worktreeConfig true
     is_guarded() {
-        run ! step -c 'echo x >>hk/pre-commit'
+        run step -c 'echo x >>hk/pre-commit'
+        has "$output" hk/pre-commit
         run ! grep -qx x hk/pre-commit
     }
     while read -r scope key value; do

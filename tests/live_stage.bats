@@ -202,7 +202,10 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
 @test "a file that a killed apply wrote is no conflict when a step changes it again" {
     echo old | tee a z >/dev/null
     stage 'echo one | tee a z >/dev/null'
-    run -137 strace -o /dev/null -e inject=utimensat:signal=KILL:when=2 sbx box apply
+    for call in {1..9}; do
+        run -137 strace -o /dev/null -e "inject=utimensat:signal=KILL:when=$call" sbx box apply
+        [[ $(<a) == old ]] || break
+    done
     same "$(cat a z | xargs)" "one old"
     stage 'echo two >>a'
     sbx box apply

@@ -146,7 +146,7 @@ JS
 for (const path of [".env", "link/file", `${process.env.OUTSIDE}/file`])
     await refused(/No such file|Permission denied/, "read_file", { path });
 await refused(/No such file/, "list_files", { path: "link" });
-await refused(/Read-only/, "write_file", { path: ".envrc", content: "planted" });
+assert.match((await call("write_file", { path: ".envrc", content: "planted" })).messages[0], /^held .envrc/);
 await client.callTool({ name: "write_file", arguments: { path: "link/file", content: "planted" } });
 same(host("cat .envrc link/file"), "guarded\nsecret\n");
 assert.match((await call("write_file", { path: ".mcp.json", content: "{}" })).messages[0], /^held .mcp.json/);

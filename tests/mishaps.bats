@@ -124,6 +124,7 @@ on_small_disk() {
 }
 
 @test "when a box's init is killed the step ends, its names are held, and the box starts afresh" {
+    use_direct_writes
     running -b one true
     touch .envrc
     kill -KILL "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)"

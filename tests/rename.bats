@@ -220,10 +220,11 @@ scratched() {
 
 @test "a step with no overlay has no rename held" {
     held() {
-        strace -o "$OUTSIDE/trace" -e trace=ioctl sbx "$@" -c 'mkdir /tmp/a; mv /tmp/a /tmp/b'
+        strace -o "$OUTSIDE/trace" -e trace=ioctl sbx "$@" -c 'mkdir /tmp/a; mv /tmp/a /tmp/b' |& cat
         grep -c NOTIF_RECV "$OUTSIDE/trace"
     }
-    same "$(held) $(held --scratch "$D")" "0 1"
+    same "$(held)" 0
+    (($(held --scratch "$D") > 0))
 }
 
 @test "mv brings a folder's files to the new name in scratch on every kernel" {
