@@ -7,6 +7,7 @@ load lib/git
 
 setup() {
     common_setup
+    use_direct_writes
     git_setup
     git remote add origin "$REMOTE"
     git push -qu origin main

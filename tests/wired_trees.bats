@@ -111,7 +111,9 @@ cannot_plant() {
             wired "cd $tree && echo two >file && git commit -qam second"
             cannot_plant "$tree/.$agent"
         done
-        run -1 wired "echo server >.$agent/worktrees/a/.mcp.json"
+        run -0 wired "echo server >.$agent/worktrees/a/.mcp.json"
+        has "$output" "held .$agent/worktrees/a/.mcp.json"
+        test ! -s ".$agent/worktrees/a/.mcp.json"
     done
     printf '[files]\nguard = .gemini/worktrees\n' >>"$PROFILE"
     run -1 wired 'touch .gemini/worktrees/a/file'
