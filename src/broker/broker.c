@@ -10,6 +10,7 @@
 #include "broker/write_lock.h"
 #include "guard/trust/content.h"
 #include "jail/landlock.h"
+#include "undo/journal.h"
 #include "undo/recorder.h"
 
 #include <errno.h>
@@ -267,6 +268,16 @@ static void announce(const struct broker *self, const struct write *write)
         self->setup.wrote(self->setup.context, write->target.path);
 }
 
+/* `sbx undo` judges a file under this name and then renames it, perhaps to a guarded one. */
+static bool uses_draft_of_undo(const struct write *write)
+{
+    if (write->kind == WRITE_UNLINK || write->kind == WRITE_RMDIR)
+        return false;
+    if (write->source.name && strcmp(write->source.name, UNDO_DRAFT) == 0)
+        return true;
+    return strcmp(write->target.name, UNDO_DRAFT) == 0;
+}
+
 /* Runs `make` between the hooks, unless the guards settle the write. Fills in its result. */
 static void make_checked(struct broker *self, struct write *write,
                          int (*make)(void *context, int *opened), void *context)
@@ -274,7 +285,9 @@ static void make_checked(struct broker *self, struct write *write,
     const bool is_hosts = write->target.host_path;
     struct write_answer answer = {0};
 
-    if (is_hosts)
+    if (is_hosts && uses_draft_of_undo(write))
+        answer = (struct write_answer){.is_settled = true, .error = EACCES, .fd = -1};
+    else if (is_hosts)
         answer = guarded_writes_before(self->guards, write);
     if (answer.is_settled) {
         write->problem = answer.error;
