@@ -189,9 +189,9 @@ submodules() {
 
 @test "a submodule's git folder takes files of any size, but none that leads git elsewhere" {
     add_submodule lib
-    run -0 checked -c 'set -e; cd .git/modules/lib; truncate -s 100M objects/large; ln objects/large objects/link
+    run -0 checked -c 'set -e; cd .git/modules/lib; truncate -s 100M objects/large; mv objects/large objects/moved
         echo "gitdir: /tmp" | tee written >../../../x; mv ../../../x renamed'
-    [[ .git/modules/lib/objects/large -ef .git/modules/lib/objects/link ]]
+    [[ -s .git/modules/lib/objects/moved ]]
     same "$(held_paths | xargs)" ".git/modules/lib/renamed .git/modules/lib/written"
     [[ ! -e .git/modules/lib/renamed && ! -e .git/modules/lib/written ]]
 
@@ -199,6 +199,15 @@ submodules() {
     kill -KILL "$PID"
     eventually is_held .git/modules/lib/open
     [[ ! -e .git/modules/lib/open ]]
+}
+
+@test "a file in a submodule's git folder gets no second name, by which a later step could write it" {
+    add_submodule lib
+    run -0 checked -c 'echo a | tee one two .git/modules/lib/three; ln two renamed
+        ln one .git/modules/lib/one; mv renamed .git/modules/lib/two; ln .git/modules/lib/three three; true'
+    checked -c 'echo "gitdir: /tmp" | tee one two three'
+    same "$(cat .git/modules/lib/{two,three} | xargs)" "a a"
+    [[ ! -e .git/modules/lib/one ]]
 }
 
 # npm_package NAME: sets $PACKAGE.

@@ -374,13 +374,16 @@ static struct write_answer unless(int problem)
     return problem ? result(problem) : goes_on;
 }
 
-/* Whether a file can be renamed or linked to a watched name as it is. If so, that is watched. */
+/* Whether a file can be renamed to a watched name as it is. If so, that is watched. */
 static bool may_arrive_live(struct guarded_writes *self, const struct side *to, int folder,
                             const char *name)
 {
     ORIGINAL(original);
 
     if (!to->is_watched || original_open(self->plan, &original, folder, name) < 0)
+        return false;
+    /* By its other name, the step could write it unseen. */
+    if (original.status.st_nlink > 1)
         return false;
     const struct proposed_change change = {to->target->host_path, original.content.mode,
                                            original.content.fd, .link_text = original.content.text};
@@ -422,11 +425,9 @@ static struct write_answer write_link(struct guarded_writes *self, const struct 
     /* Through a second name, the step could write a guarded file unseen. */
     if (!from.is_guarded && !to.is_guarded)
         return goes_on;
-    /* A local clone links a submodule's objects, and stops if it gets a copy. */
-    if (from.is_watched && !to.is_guarded)
-        return goes_on;
-    if ((!from.is_guarded || from.is_watched) && may_arrive_live(self, &to, write->source_file, ""))
-        return goes_on;
+    /* Git stops if a link to an object turns out to be a copy, but makes one itself after this. */
+    if (from.is_watched || to.is_watched)
+        return result(EXDEV);
     return write_new_name(self, &to, write);
 }
 
