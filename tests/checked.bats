@@ -249,6 +249,17 @@ time.sleep(30)' "$lock" "$WORK"
     [[ -e second ]]
 }
 
+@test "a removed file gets no new name through a descriptor, so undo still has it" {
+    echo mine >file
+    local link='os.link(f"/proc/self/fd/{fd}", name, src_dir_fd=fd)'
+    run -0 sbx -q --checked python3 -c "$(errors_of)" 'fd = os.open("file", os.O_RDONLY); os.unlink("file")' \
+        "name = 'again'; $link" 'open("again", "w")' \
+        "fd = os.open('.', os.O_TMPFILE | os.O_WRONLY); name = 'new'; $link"
+    same "$output" "done ENOENT done done "
+    sbx undo
+    same "$(cat file)" mine
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

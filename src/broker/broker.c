@@ -162,6 +162,13 @@ static int find_tree_of_file(const struct broker *self, const struct lookup *loo
     return 0;
 }
 
+/* The guards and undo could not be told those names. */
+static bool has_only_other_names(const struct place *place)
+{
+    return place->tree.kind == TREE_OF_HOST && place->found.folder < 0 &&
+           place->found.status.stx_nlink;
+}
+
 static bool makes_nameless_file(const struct write_request *request)
 {
     return request->kind == WRITE_OPEN && (request->flags & O_TMPFILE) == O_TMPFILE;
@@ -203,10 +210,8 @@ static int find_content(const struct broker *self, const struct lookup *lookup,
         return 0;
     if (find_tree_of_file(self, lookup, place) < 0)
         return -1;
-    /* It has other names, which the guards and undo could not be told. */
     errno = EACCES;
-    return place->tree.kind == TREE_OF_HOST && found->folder < 0 && found->status.stx_nlink ? -1
-                                                                                            : 0;
+    return has_only_other_names(place) ? -1 : 0;
 }
 
 static int find_linked_file(const struct broker *self, const struct lookup *lookup,
@@ -221,7 +226,11 @@ static int find_linked_file(const struct broker *self, const struct lookup *look
 
     if (result < 0 || found_open(lookup, &place->found) < 0)
         return -1;
-    return find_tree_of_file(self, lookup, place);
+    if (find_tree_of_file(self, lookup, place) < 0)
+        return -1;
+    /* Its name was removed. What keeps it alive may be undo's own link, which must not change. */
+    errno = ENOENT;
+    return has_only_other_names(place) ? -1 : 0;
 }
 
 static int find_places(const struct broker *self, const struct lookup *lookup,
