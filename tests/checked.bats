@@ -260,6 +260,19 @@ time.sleep(30)' "$lock" "$WORK"
     same "$(cat file)" mine
 }
 
+@test "no step can make, snapshot or remove a subvolume, and each can still ask for a reflink" {
+    local request tries=() mode
+    # The six of btrfs, one of bcachefs, and FICLONE. What gets to the kernel finds no descriptor.
+    for request in 0x500094{01,0e,0f,17,18,3f} 0x4020bc10 0x40049409; do
+        tries+=("import fcntl; fcntl.ioctl(99, $request, 0)")
+    done
+    same "$(python3 -c "$(errors_of)" "${tries[@]}")" "$(printf 'EBADF %.0s' {1..8})"
+    for mode in yes no; do
+        run -0 sbx -q --checked=$mode python3 -c "$(errors_of)" "${tries[@]}"
+        same "$output" "$(printf 'ENOTSUP %.0s' {1..7})EBADF "
+    done
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

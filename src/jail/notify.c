@@ -169,6 +169,8 @@ uint32_t notify_verdict(const struct sock_fprog *filter, int number, const uint6
         const struct sock_filter *op = &filter->filter[at];
         if (op->code == (BPF_LD | BPF_W | BPF_ABS) && op->k <= sizeof data - sizeof value)
             memcpy(&value, (char *)&data + op->k, sizeof value);
+        else if (op->code == (BPF_ALU | BPF_AND | BPF_K))
+            value &= op->k;
         else if (op->code == (BPF_JMP | BPF_JEQ | BPF_K))
             at += value == op->k ? op->jt : op->jf;
         else if (op->code == (BPF_JMP | BPF_JGE | BPF_K))

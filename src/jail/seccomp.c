@@ -27,11 +27,12 @@ struct argument_rule {
     enum {
         ONLY,
         NOT,
+        NOT_16, /* the same, of the low 16 bits */
         NO_BITS,
     } test;
     int refusal;
     uint8_t count;
-    uint32_t values[5];
+    uint32_t values[10];
 };
 
 #define VALUES(...)                     \
@@ -43,9 +44,17 @@ struct argument_rule {
 /* The types past SOCK_RAW. With protocol 0 they choose SCTP, DCCP or a packet socket. */
 #define RARE_TYPE_BITS VALUES(0xC)
 
+/*
+ * The ioctls of btrfs and bcachefs that make, snapshot or remove a subvolume, by type and number.
+ * They change a folder unseen by Landlock, and a snapshot shows the files that mounts hide.
+ */
+#define SUBVOLUME_REQUESTS \
+    VALUES(0x9401, 0x940E, 0x940F, 0x9417, 0x9418, 0x943F, 0xBC10, 0xBC11, 0xBC1D, 0xBC1E)
+
 /* No profile lifts these. A vsock, for one, belongs to no network namespace. */
 static const struct argument_rule fixed_rules[] = {
     {SYS_ioctl, 0, 1, NOT, EPERM, VALUES(TIOCSTI, TIOCLINUX)},
+    {SYS_ioctl, 0, 1, NOT_16, EOPNOTSUPP, SUBVOLUME_REQUESTS},
     {SYS_socket, 0, 0, NOT, EAFNOSUPPORT, VALUES(AF_VSOCK)},
     /* Limits are the one thing that an equal uid could still change in init. */
     {SYS_prlimit64, 0, 0, NOT, EPERM, VALUES(1)},
@@ -134,7 +143,7 @@ static void answer(struct program *program, uint32_t action)
 /* Refuses, or falls through to what follows. */
 static void add_argument_rule(struct program *program, const struct argument_rule *rule)
 {
-    unsigned check_length = rule->count + 2;
+    unsigned check_length = rule->count + (rule->test == NOT_16 ? 3 : 2);
 
     load(program, offsetof(struct seccomp_data, nr));
     jump(program, BPF_JEQ, rule->call, 0, check_length + (rule->when_first ? 2 : 0));
@@ -143,12 +152,14 @@ static void add_argument_rule(struct program *program, const struct argument_rul
         jump(program, BPF_JEQ, rule->when_first, 0, check_length);
     }
     load(program, offsetof(struct seccomp_data, args) + rule->argument * sizeof(uint64_t));
+    if (rule->test == NOT_16)
+        list_push(&program->ops, (struct sock_filter){BPF_ALU | BPF_AND | BPF_K, 0, 0, UINT16_MAX});
     for (unsigned i = 0; i < rule->count; i++) {
         unsigned to_refusal = rule->count - 1 - i;
         if (rule->test == ONLY)
             jump(program, BPF_JEQ, rule->values[i], to_refusal + 1, 0);
         else
-            jump(program, rule->test == NOT ? BPF_JEQ : BPF_JSET, rule->values[i], to_refusal,
+            jump(program, rule->test == NO_BITS ? BPF_JSET : BPF_JEQ, rule->values[i], to_refusal,
                  to_refusal == 0);
     }
     answer(program, SECCOMP_RET_ERRNO | rule->refusal);
