@@ -273,6 +273,24 @@ time.sleep(30)' "$lock" "$WORK"
     done
 }
 
+@test "a truncation that waits for a lease holds up no other write" {
+    run -0 sbx -q -t 30 --checked python3 -c '
+import fcntl, os, signal, threading
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+with open("file", "w") as file:
+    file.write("text")
+leased = open("file")
+fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+waiter = threading.Thread(target=os.truncate, args=("file", 1))
+waiter.start()
+signal.sigwait([signal.SIGIO])
+os.mkdir("other")
+print(leased.read())
+leased.close()
+waiter.join()'
+    same "$output $(cat file)" "text t"
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

@@ -78,6 +78,18 @@ static int open_file(const struct performance *job, int *opened)
     return errno;
 }
 
+/* truncate() would wait for a lease's holder. An open need not, and keeps new leases away. */
+static int truncate_file(const struct performance *job)
+{
+    const struct name link = link_to(job->target->file);
+    const bool is_file = S_ISREG(job->target->status.stx_mode);
+    OWNED_FD writer = is_file ? open(link.text, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+
+    if (is_file && writer < 0)
+        return errno == EWOULDBLOCK ? PERFORM_WOULD_WAIT : errno;
+    return problem_of(truncate(link.text, job->request->length));
+}
+
 static int make_call(const struct performance *job, int *opened)
 {
     const struct write_request *request = job->request;
@@ -89,7 +101,7 @@ static int make_call(const struct performance *job, int *opened)
     case WRITE_OPEN:
         return open_file(job, opened);
     case WRITE_TRUNCATE:
-        return problem_of(truncate(link_to(job->target->file).text, request->length));
+        return truncate_file(job);
     case WRITE_MKDIR:
         return problem_of(mkdirat(folder, name.text, request->mode));
     case WRITE_MKNOD:
