@@ -291,6 +291,13 @@ waiter.join()'
     same "$output $(cat file)" "text t"
 }
 
+@test "an open that fails for want of a descriptor makes and empties nothing" {
+    echo mine >file
+    run -0 sbx -q --checked --open-files 32 python3 -c "$(errors_of)" \
+        'while True: os.dup(1)' 'open("file", "w")' 'open("lock", "x")' 'os.close(9); open("lock", "x")'
+    same "$output$(cat file)" "EMFILE EMFILE EMFILE done mine"
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

@@ -360,6 +360,10 @@ static struct broker_answer serve_request(struct broker *self, const struct trap
         return made(S_ISDIR(target.found.status.stx_mode) ? EISDIR : EACCES);
     if (would_become_runnable(self, request, &source.found, &target.found))
         return made(EXDEV);
+    /* The kernel finds that out before it makes or empties a file. */
+    if (request->kind == WRITE_OPEN && request->flags & (O_CREAT | O_TRUNC) &&
+        thread_is_out_of_descriptors(call->thread))
+        return made(EMFILE);
 
     struct write write = {.kind = request->kind,
                           .source.folder = -1,

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -123,4 +124,21 @@ bool thread_descriptor_is_bare_path(pid_t thread, int fd)
 
     snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, fd);
     return lstat(path, &link) == 0 && !(link.st_mode & (S_IRUSR | S_IWUSR));
+}
+
+/* The kernel gives out the lowest free number, so the highest is nearly always free. */
+bool thread_is_out_of_descriptors(pid_t thread)
+{
+    struct rlimit limit;
+    struct stat link;
+    char path[64];
+
+    if (prlimit(thread, RLIMIT_NOFILE, NULL, &limit) < 0)
+        return false;
+    for (rlim_t end = limit.rlim_cur; end > 0; end--) {
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, (int)(end - 1));
+        if (lstat(path, &link) < 0)
+            return false;
+    }
+    return true;
 }
