@@ -298,6 +298,18 @@ waiter.join()'
     same "$output$(cat file)" "EMFILE EMFILE EMFILE done mine"
 }
 
+@test "no mode changes unseen beneath a folder that the step has shut" {
+    mkdir -p "$OUTSIDE"/{10..29} "$OUTSIDE/29/shut/inner"
+    install -m 644 /dev/null "$OUTSIDE/29/shut/inner/file"
+    { echo '[files]'; printf 'write = %s\n' "$OUTSIDE"/{10..29}; } >"$SCRATCH/many.ini"
+    run -0 sbx -q --checked -p "$SCRATCH/many.ini" python3 -c "$(errors_of)" \
+        "os.chdir('$OUTSIDE/29/shut/inner'); os.chmod('file', 0o600); os.chmod('..', 0)" 'os.chmod("file", 0o755)'
+    chmod 755 "$OUTSIDE/29/shut"
+    has "$output" "done "
+    # Root's broker can look through a shut folder, and so sees the change.
+    ((EUID == 0)) || same "$output$(stat -c %a "$OUTSIDE/29/shut/inner/file")" "done EACCES 600"
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

@@ -444,6 +444,8 @@ static int check_and_change_mode(struct broker *self, pid_t thread, struct found
     int result = find_tree_of_file(self, &lookup, &place);
 
     *file = place.found;
+    if (place.tree.is_in_doubt)
+        return EACCES;
     if (result < 0 ||
         (place.tree.kind != TREE_OF_KERNEL && describe(self, &place, &write.target) < 0))
         return errno;

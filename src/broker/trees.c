@@ -5,6 +5,7 @@
 #include "broker/lookup.h"
 #include "jail/landlock.h"
 
+#include <errno.h>
 #include <linux/magic.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -52,7 +53,7 @@ int trees_open(struct trees *trees, const struct plan *plan, int root, int store
     list_each (mount, &plan->mounts) {
         if (!mount_is_writable(mount))
             continue;
-        struct tree tree = {kind_of(plan, mount), mount, 0, -1};
+        struct tree tree = {kind_of(plan, mount), mount, 0, -1, false};
         if (pinned[tree.kind]++ < MOST_PINNED)
             pin(&tree, root);
         list_push(&trees->writable, tree);
@@ -68,7 +69,7 @@ void trees_close(struct trees *trees)
 
 struct tree trees_at_path(const struct trees *trees, const char *path)
 {
-    struct tree deepest = {TREE_OF_KERNEL, NULL, 0, -1};
+    struct tree deepest = {TREE_OF_KERNEL, NULL, 0, -1, false};
 
     list_each (tree, &trees->writable)
         if (path_under(path, mount_writable_path(tree->mount)))
@@ -81,14 +82,17 @@ struct tree trees_at_path(const struct trees *trees, const char *path)
 static struct tree find_other_mount(const struct trees *trees, int folder, const char *name,
                                     const struct statx *status)
 {
-    struct tree found = {TREE_OF_KERNEL, NULL, 0, -1};
+    struct tree found = {TREE_OF_KERNEL, NULL, 0, -1, false};
     const char *path = lookup_path_of(folder);
     struct statx inside;
 
+    found.is_in_doubt = !path;
     if (!path)
         return found;
     path = *name ? path_join(path, name) : path;
     OWNED_FD place = lookup_open_exactly(trees->root, path);
+    found.is_in_doubt =
+        place < 0 && errno != ENOENT && trees_at_path(trees, path).kind == TREE_OF_HOST;
     if (place < 0 || lookup_status(place, "", &inside) < 0 ||
         inside.stx_mnt_id != status->stx_mnt_id)
         return found;

@@ -18,6 +18,7 @@ struct tree {
     const struct mount *mount;
     uint64_t mount_id; /* 0 if it is not pinned */
     int pin;           /* keeps another mount from getting that id */
+    bool is_in_doubt;  /* TREE_OF_KERNEL only because its path could not be followed */
 };
 
 struct trees {
