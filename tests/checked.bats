@@ -234,19 +234,21 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
 
 @test "steps in one workspace make their writes one at a time, and those elsewhere do not wait" {
     sbx --checked touch first
-    start sbx --checked -c 'for i in $(seq 1000); do [ -e go ] && break; sleep 0.02; done; touch second'
-    local step=$PID lock=~/.local/state/sbx/writes.lock
     start python3 -c 'import fcntl, hashlib, sys, time
 file = open(sys.argv[1], "w")
 fcntl.lockf(file, fcntl.LOCK_EX, 1, int(hashlib.sha256(sys.argv[2].encode()).hexdigest()[:12], 16))
-open("go", "w")
-time.sleep(30)' "$lock" "$WORK"
-    eventually grep -qE -- "-> POSIX +ADVISORY +WRITE +$step " /proc/locks
+open("locked", "w")
+time.sleep(60)' ~/.local/state/sbx/writes.lock "$WORK"
+    local holder=$PID
+    eventually test -e locked
+    start sbx --checked -c 'chmod 700 first & touch second; wait'
     sbx --checked -C "$OUTSIDE" touch "$OUTSIDE/elsewhere"
-    [[ ! -e second ]]
-    kill "$PID"
-    wait "$step"
-    [[ -e second ]]
+    # A step that waits for its turn still keeps to its limits.
+    run -124 sbx --checked --time 500ms touch third
+    [[ ! -e second && ! -x first ]]
+    kill "$holder"
+    wait "$PID"
+    [[ -e second && -x first && ! -e third ]]
 }
 
 @test "a removed file gets no new name through a descriptor, so undo still has it" {

@@ -407,8 +407,9 @@ struct broker_answer broker_serve(struct broker *self, const struct trapped_call
     if (writes <= 0)
         return writes < 0 ? made(errno) : left_to_kernel;
     for (int tries = 0; answer.problem == PERFORM_NAME_CHANGED && tries < MOST_TRIES; tries++) {
+        if (!write_lock_take(&self->lock))
+            return (struct broker_answer){BROKER_IS_LOCKED_OUT, 0, -1, false};
         void *mark = arena_mark();
-        write_lock_take(&self->lock);
         answer = serve_request(self, call, &request);
         write_lock_release(&self->lock);
         arena_rewind(mark);
@@ -458,7 +459,8 @@ int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mo
 {
     struct statx named;
 
-    write_lock_take(&self->lock);
+    if (!write_lock_take(&self->lock))
+        return -1;
     /* Another step may have renamed it since it was looked up. */
     if (file->folder >= 0 && (lookup_status(file->folder, file->name, &named) < 0 ||
                               !is_same_inode(&named, &file->status)))

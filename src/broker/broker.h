@@ -31,7 +31,8 @@ struct broker_answer {
     enum {
         BROKER_LEAVES_IT, /* to the kernel */
         BROKER_MADE_IT,
-        BROKER_MUST_WAIT, /* ask again in a while */
+        BROKER_MUST_WAIT,     /* ask again in a while */
+        BROKER_IS_LOCKED_OUT, /* the same, while another step's broker writes */
     } kind;
     int problem; /* an errno value, or 0 */
     int fd;      /* of an open, for the caller to hand over and close; else -1 */
@@ -47,7 +48,8 @@ struct broker_answer broker_serve(struct broker *self, const struct trapped_call
 
 /*
  * Landlock does not cover a change of mode, so none may be left to the kernel. `change` makes it to
- * the open `file`, and returns an errno value or 0, as this does.
+ * the open `file`, and returns an errno value or 0, as this does. While another step's broker
+ * writes, this returns -1: ask again in a while.
  */
 int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
                        int (*change)(void *context), void *context);

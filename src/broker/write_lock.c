@@ -2,7 +2,9 @@
 
 #include "base/digest.h"
 #include "base/folders.h"
+#include "base/loop.h"
 #include "base/path.h"
+#include "base/say.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +14,9 @@
 
 enum {
     OFFSET_DIGITS = 12,
+    PAUSE_US = 20,
+    PATIENCE_MS = 50,
+    SILENCE_MS = 5000,
 };
 
 struct write_lock write_lock_open(const char *workspace)
@@ -19,21 +24,51 @@ struct write_lock write_lock_open(const char *workspace)
     const char *digits = arena_slice(digest_hex(workspace, strlen(workspace)), OFFSET_DIGITS);
     const char *path = path_join(folder_state(), "writes.lock");
 
-    return (struct write_lock){open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600),
-                               strtoll(digits, NULL, 16)};
+    return (struct write_lock){.file =
+                                   open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600),
+                               .byte = strtoll(digits, NULL, 16)};
 }
 
-static void set_lock(const struct write_lock *lock, short type)
+static struct flock range_of(const struct write_lock *lock, short type)
 {
-    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = lock->byte, .l_len = 1};
-
-    if (lock->file >= 0)
-        TEMP_FAILURE_RETRY(fcntl(lock->file, F_SETLKW, &range));
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = lock->byte, .l_len = 1};
 }
 
-void write_lock_take(const struct write_lock *lock)
+/* Returns false if another process holds it. */
+static bool set_lock(const struct write_lock *lock, short type)
 {
-    set_lock(lock, F_WRLCK);
+    struct flock range = range_of(lock, type);
+
+    return lock->file < 0 || fcntl(lock->file, F_SETLK, &range) == 0 ||
+           (errno != EAGAIN && errno != EACCES);
+}
+
+static void name_holder(struct write_lock *lock)
+{
+    struct flock range = range_of(lock, F_WRLCK);
+
+    if (lock->has_named_holder || fcntl(lock->file, F_GETLK, &range) < 0 || range.l_type == F_UNLCK)
+        return;
+    lock->has_named_holder = true;
+    say("the step's writes wait for process %d, which is in the middle of one in this workspace "
+        "(if it is stopped, continue or end it)",
+        range.l_pid);
+}
+
+bool write_lock_take(struct write_lock *lock)
+{
+    while (!set_lock(lock, F_WRLCK)) {
+        if (!lock->busy_since_ms)
+            lock->busy_since_ms = clock_ms();
+        uint64_t waited_ms = clock_ms() - lock->busy_since_ms;
+        if (waited_ms >= SILENCE_MS)
+            name_holder(lock);
+        if (waited_ms >= PATIENCE_MS)
+            return false;
+        usleep(PAUSE_US);
+    }
+    lock->busy_since_ms = 0;
+    return true;
 }
 
 void write_lock_release(const struct write_lock *lock)

@@ -8,13 +8,19 @@
  */
 #pragma once
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct write_lock {
     int file; /* -1 where the state folder cannot be written */
     off_t byte;
+    uint64_t busy_since_ms; /* or 0 */
+    bool has_named_holder;
 };
 
 struct write_lock write_lock_open(const char *workspace);
-void write_lock_take(const struct write_lock *lock);
+/* Gives up soon, since the holder may be stopped, and a supervisor has limits and signals to serve.
+ */
+bool write_lock_take(struct write_lock *lock);
 void write_lock_release(const struct write_lock *lock);

@@ -123,6 +123,17 @@ static void observe(struct calls *calls, const struct call *call, bool is_refuse
     }
 }
 
+void call_serve(const struct call *call)
+{
+    list_each (service, &call->calls->services)
+        for (size_t i = 0; i < (*service)->count; i++)
+            if ((*service)->numbers[i] == call->number) {
+                (*service)->take(*service, call);
+                return;
+            }
+    call_answer(call, 0);
+}
+
 static void dispatch(struct calls *calls, const struct call *call)
 {
     uint32_t verdict = calls->venue->job->command.notify.holds_refusals
@@ -136,13 +147,7 @@ static void dispatch(struct calls *calls, const struct call *call)
         call_finish(call, (int)(verdict & SECCOMP_RET_DATA));
         return;
     }
-    list_each (service, &call->calls->services)
-        for (size_t i = 0; i < (*service)->count; i++)
-            if ((*service)->numbers[i] == call->number) {
-                (*service)->take(*service, call);
-                return;
-            }
-    call_answer(call, 0);
+    call_serve(call);
 }
 
 /* Once the listener is readable this never waits: a call withdrawn meanwhile gives ENOENT. */

@@ -81,6 +81,8 @@ int calls_listen(struct calls *calls, int problem, struct channel_fds *fds, stru
  */
 void calls_stop(struct calls *calls, bool has_successor);
 
+/* Gives it to the service that asked for it, or lets it go on. */
+void call_serve(const struct call *call);
 /* Lets the call go on, to the broker if there is one, or with an errno value makes it fail. */
 void call_answer(const struct call *call, int problem);
 void call_leave_to_kernel(const struct call *call);

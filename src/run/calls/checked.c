@@ -23,6 +23,8 @@ struct checked {
     LIST(struct call) waiting;
     struct timer retry;
     uint64_t pause_ms;
+    LIST(struct call) postponed;
+    struct timer resume;
 };
 
 /*
@@ -44,7 +46,28 @@ static void hand_over(const struct call *call, struct broker_answer *answer)
         call_succeed(call, number);
 }
 
-/* Returns whether the call is answered. */
+void checked_postpone(struct checked *self, const struct call *call)
+{
+    if (!self->postponed.count)
+        loop_after(self->calls->loop, &self->resume, LONGEST_PAUSE_MS);
+    list_push(&self->postponed, *call);
+}
+
+/* A call that is postponed again takes a place that has been read already. */
+static void resume(struct timer *timer)
+{
+    struct checked *self = OWNER_OF(timer, struct checked, resume);
+    const size_t count = self->postponed.count;
+
+    self->postponed.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct call call = self->postponed.items[i];
+        if (call_is_waiting(&call))
+            call_serve(&call);
+    }
+}
+
+/* Returns whether the call is answered or postponed. */
 static bool try_serving(struct checked *self, const struct call *call)
 {
     const struct trapped_call trapped = {self->calls->listener.fd, call->id, call->thread,
@@ -53,7 +76,9 @@ static bool try_serving(struct checked *self, const struct call *call)
 
     if (answer.kind == BROKER_MUST_WAIT)
         return false;
-    if (answer.kind == BROKER_LEAVES_IT)
+    if (answer.kind == BROKER_IS_LOCKED_OUT)
+        checked_postpone(self, call);
+    else if (answer.kind == BROKER_LEAVES_IT)
         call_leave_to_kernel(call);
     else if (answer.fd >= 0)
         hand_over(call, &answer);
@@ -159,6 +184,7 @@ void checked_command_ended(struct checked *self)
 void checked_stop(struct checked *self, bool has_successor)
 {
     loop_cancel(&self->retry);
+    loop_cancel(&self->resume);
     if (!self->broker)
         return;
     if (!has_successor)
@@ -175,6 +201,7 @@ struct checked *checked_new(struct calls *calls)
     struct checked *self = arena_alloc(sizeof *self);
     self->calls = calls;
     self->retry.expired = retry;
+    self->resume.expired = resume;
     request_hold(notify);
     notify->is_required = notify->enforces = true;
     /* The broker would write for a program that believes it has confined itself. */

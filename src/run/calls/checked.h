@@ -14,6 +14,8 @@ struct checked *checked_new(struct calls *calls);
 int checked_start(struct checked *self, struct error *error);
 /* For a call that request_is_known(). */
 void checked_take(struct checked *self, const struct call *call);
+/* Has a call served anew in a while. No signal interrupts it, as none would a slow disk. */
+void checked_postpone(struct checked *self, const struct call *call);
 struct broker *checked_broker(const struct checked *self);
 /* In a box: the command has ended, and has left processes. `self` may be NULL. */
 void checked_command_ended(struct checked *self);

@@ -144,7 +144,7 @@ struct attempt {
     bool is_lost;
 };
 
-/* These return an errno value, or 0. */
+/* These return an errno value, or 0, or -1 as broker_change_mode() does. */
 static int apply_as_step(void *context)
 {
     struct attempt *attempt = context;
@@ -234,12 +234,16 @@ static void take(struct call_service *service, const struct call *call)
     if (call->calls->checked)
         broker_catch_up(checked_broker(call->calls->checked));
     void *mark = arena_mark();
-    if (is_left_to_kernel(self, &change))
-        call_answer(call, 0);
-    else
-        call_finish(call, make_change(self, &change));
+    bool goes_on = is_left_to_kernel(self, &change);
+    int problem = goes_on ? 0 : make_change(self, &change);
     change_close(&change);
     arena_rewind(mark);
+    if (goes_on)
+        call_answer(call, 0);
+    else if (problem < 0)
+        checked_postpone(call->calls->checked, call);
+    else
+        call_finish(call, problem);
 }
 
 /* At the end, since editors try their rights on a file that they then remove. */
