@@ -134,7 +134,7 @@ static int become_server(const char *path, const struct policy *policy,
     if ((is_box ? cap_in_box(policy) : cap_as_step(command)) < 0 ||
         (command->cpus && sched_setaffinity(0, command->cpus_size, command->cpus) < 0))
         return fail_errno(error, "cannot limit it");
-    if (landlock_confine_display(command->plan, error) < 0 || seccomp_install(&filter, error) < 0)
+    if (landlock_confine(command->plan, NULL, 0, error) < 0 || seccomp_install(&filter, error) < 0)
         return -1;
     /* A step could not reach an abstract socket ("local") of another Landlock domain. */
     const char *argv[] = {"Xvfb",

@@ -8,6 +8,8 @@
 
 /* X clients know only this folder, so the plan puts a private one there. */
 #define DISPLAY_FOLDER "/tmp/.X11-unix"
+/* Where the server compiles its keymaps, if it can write there. Else it takes /tmp. */
+#define DISPLAY_KEYMAP_FOLDER "/var/lib/xkb"
 #define DISPLAY_NAME ":0"
 #define DISPLAY_PIXELS DISPLAY_FOLDER "/Xvfb_screen0" /* in a box: the screen, as an XWD file */
 

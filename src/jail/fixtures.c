@@ -67,6 +67,11 @@ static void add_display(struct draft *draft)
         draft_add(
             draft,
             (struct mount){.kind = MOUNT_PRIVATE, .path = DISPLAY_FOLDER, .mode = S_IFDIR | 01777});
+    /* The server has no broker, so it cannot write to a /tmp that has a host's tree in it. */
+    if (draft->plan->has_display && draft->plan->is_checked)
+        draft_add(draft, (struct mount){.kind = MOUNT_PRIVATE,
+                                        .path = DISPLAY_KEYMAP_FOLDER,
+                                        .mode = S_IFDIR | 0755});
 }
 
 static void replace_file(struct draft *draft, const char *path, const char *text)

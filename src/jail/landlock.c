@@ -38,7 +38,6 @@ struct __attribute__((packed)) path_beneath {
 struct ruleset {
     int fd;
     uint64_t handled;
-    bool is_for_display;
 };
 
 int landlock_version(void)
@@ -119,11 +118,7 @@ static int add_rules(const struct ruleset *ruleset, const struct plan *plan, con
                      size_t fd_count, struct error *error)
 {
     list_each (mount, &plan->mounts) {
-        bool is_brokered = landlock_leaves_to_broker(plan, mount);
-        if (ruleset->is_for_display && mount->kind != MOUNT_WRITE &&
-            strcmp(mount->path, "/tmp") == 0)
-            is_brokered = false;
-        uint64_t access = access_for(mount, is_brokered);
+        uint64_t access = access_for(mount, landlock_leaves_to_broker(plan, mount));
         if (!(access & ruleset->handled))
             continue;
         OWNED_FD place = open_no_links(AT_FDCWD, mount_writable_path(mount), O_PATH, 0);
@@ -137,8 +132,7 @@ static int add_rules(const struct ruleset *ruleset, const struct plan *plan, con
     return 0;
 }
 
-static int confine(const struct plan *plan, const int *fds, size_t fd_count, bool is_for_display,
-                   struct error *error)
+int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error)
 {
     int version = landlock_version();
     struct ruleset_attributes attributes = {
@@ -159,7 +153,7 @@ static int confine(const struct plan *plan, const int *fds, size_t fd_count, boo
     if (version < 2 || (!attributes.files && !attributes.scopes))
         return 0;
     OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
-    struct ruleset ruleset = {fd, attributes.files, is_for_display};
+    struct ruleset ruleset = {fd, attributes.files};
     if (fd < 0)
         return fail_errno(error, "cannot make a Landlock ruleset");
     if (ruleset.handled && add_rules(&ruleset, plan, fds, fd_count, error) < 0)
@@ -169,23 +163,13 @@ static int confine(const struct plan *plan, const int *fds, size_t fd_count, boo
     return 0;
 }
 
-int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error)
-{
-    return confine(plan, fds, fd_count, false, error);
-}
-
-int landlock_confine_display(const struct plan *plan, struct error *error)
-{
-    return confine(plan, NULL, 0, true, error);
-}
-
 int landlock_limit_programs(const string_list *paths, struct error *error)
 {
     /* A layer that said nothing of REFER would forbid every rename across folders. */
     struct ruleset_attributes attributes = {.files = EXECUTE | REFER};
     OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
     OWNED_FD root = fd < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
-    struct ruleset ruleset = {fd, attributes.files, false};
+    struct ruleset ruleset = {fd, attributes.files};
 
     if (root < 0 || allow(&ruleset, root, REFER) < 0)
         return fail_errno(error, "cannot make a Landlock ruleset for exec");

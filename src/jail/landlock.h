@@ -14,8 +14,6 @@ int landlock_version(void);
  * step inherits. Does nothing where the kernel has no usable Landlock.
  */
 int landlock_confine(const struct plan *plan, const int *fds, size_t fd_count, struct error *error);
-/* The same for the X server, which has no broker, and compiles its keymaps in /tmp. */
-int landlock_confine_display(const struct plan *plan, struct error *error);
 
 /*
  * Whether a checked step gets no right to write in this writable mount. A rule covers all that lies
