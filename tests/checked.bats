@@ -312,6 +312,16 @@ waiter.join()'
     ((EUID == 0)) || same "$output$(stat -c %a "$OUTSIDE/29/shut/inner/file")" "done EACCES 600"
 }
 
+@test "a checked step can take no write lease, which would keep undo from reading the file" {
+    echo mine >file
+    local tries=('import fcntl; f = open("file"); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK)'
+        'fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_RDLCK)' 'fcntl.fcntl(f, 1040, bytes(8))')
+    run -0 sbx -q --checked=no python3 -c "$(errors_of)" "${tries[@]:0:2}"
+    same "$output" "done done "
+    run -0 sbx -q --checked python3 -c "$(errors_of)" "${tries[@]}"
+    same "$output" "EINVAL done EINVAL "
+}
+
 @test "a live box stays checked, or not, until it stops" {
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true

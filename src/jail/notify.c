@@ -18,6 +18,7 @@
 
 enum {
     WAIT_KILLABLE_RECV = 1 << 5, /* Linux 5.19 */
+    SET_DELEGATION = 1040,       /* the kernel's F_SETDELEG */
 };
 
 /* The kernel refuses these itself, unexplained, even if refusals are held. */
@@ -102,6 +103,18 @@ static void add_held_signals(program *ops, uint32_t unheld)
     list_push(ops, ANSWER(SECCOMP_RET_ALLOW));
 }
 
+static void add_lease_rule(program *ops)
+{
+    list_push(ops, JUMP(BPF_JEQ, SYS_fcntl, 0, 7));
+    list_push(ops, LOAD(args[1]));
+    list_push(ops, JUMP(BPF_JEQ, SET_DELEGATION, 3, 0));
+    list_push(ops, JUMP(BPF_JEQ, F_SETLEASE, 0, 3));
+    list_push(ops, LOAD(args[2]));
+    list_push(ops, JUMP(BPF_JEQ, F_WRLCK, 0, 1));
+    list_push(ops, ANSWER(SECCOMP_RET_ERRNO | EINVAL));
+    list_push(ops, LOAD(nr));
+}
+
 static struct sock_fprog holding_filter(const struct notify *notify, const struct sock_fprog *whole)
 {
     program ops = {0};
@@ -114,6 +127,8 @@ static struct sock_fprog holding_filter(const struct notify *notify, const struc
         list_push(&ops, JUMP(BPF_JEQ, notify->missing[i], 0, 1));
         list_push(&ops, ANSWER(SECCOMP_RET_ERRNO | ENOSYS));
     }
+    if (notify->bars_write_leases)
+        add_lease_rule(&ops);
     if (notify->unheld_signals)
         add_held_signals(&ops, notify->unheld_signals);
     for (size_t i = 0; i < notify->count; i++)

@@ -32,6 +32,7 @@ struct notify {
     uint32_t unheld_signals; /* unless 0, rt_sigaction is held for each signal with no bit here */
     int missing[2];          /* calls that answer ENOSYS */
     size_t missing_count;
+    bool bars_write_leases; /* and delegations: both answer EINVAL, as where there are none */
     bool holds_refusals;
     bool enforces;      /* no listener of the step's own may take the calls over */
     bool sends_handles; /* all of them, and not only the listener */

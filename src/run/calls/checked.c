@@ -206,6 +206,8 @@ struct checked *checked_new(struct calls *calls)
     notify->is_required = notify->enforces = true;
     /* The broker would write for a program that believes it has confined itself. */
     notify_pretend_missing(notify, SYS_landlock_create_ruleset);
+    /* With one, the guards and undo could not read a file, or the broker would have to wait. */
+    notify->bars_write_leases = true;
     /* Its flags lie in memory, so a call that went on could turn into a truncation. */
     if (!landlock_covers_truncation())
         notify_pretend_missing(notify, SYS_openat2);
