@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # sbx undo: what comes back, what is a conflict, and what the store keeps.
+# shellcheck disable=SC2016  # Steps expand their own variables.
 
 load lib/common
 load lib/git
@@ -201,6 +202,22 @@ recovers_git() {
     rm -rf sub
     sbx undo "$step"
     same "$(git -C sub config core.hooksPath)" scripts
+}
+
+@test "git's index comes back with marks for what is held at that time" {
+    git_setup
+    checked 'git update-index --add --cacheinfo "100644,$(echo new | git hash-object -w --stdin),.envrc"
+        git commit -qm second; git checkout -- .envrc'
+    same "$(git ls-files -v .envrc)" "h .envrc"
+    checked 'git rm -q --cached .envrc'
+    sbx undo
+    same "$(git status --short)" ""
+    sbx undo
+    sbx audit approve .envrc
+    sbx undo
+    echo mine >.envrc
+    same "$(git status --short)" " M .envrc"
+    same "$(checked 'git status --short')" " M .envrc"
 }
 
 @test "the warning about many deletions names undo, which takes the id of --result" {

@@ -1,6 +1,7 @@
 sources += files(
   'changes.c',
   'git_settings.c',
+  'held_marks.c',
   'hidden.c',
   'history.c',
   'journal.c',

@@ -12,6 +12,7 @@
 #include "box/locks.h"
 #include "guard/trust/held.h"
 #include "guard/trust/trust.h"
+#include "undo/held_marks.h"
 #include "undo/recorder.h"
 #include "undo/store.h"
 #include "undo/table.h"
@@ -520,9 +521,11 @@ int restore_changes(struct restore_request *request, struct error *error)
     umask(mask);
     path_reader_close(&self.reader);
     table_free(&self.linked);
+    deputy_unlock(request->deputy, "/");
+    if (result == 0)
+        undo_renew_held_marks(request->changes, request->classifier);
     undo_after();
     undo_end();
-    deputy_unlock(request->deputy, "/");
     if (self.has_held)
         held_update_indexes(history->workspace);
     return result;
