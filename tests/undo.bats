@@ -220,6 +220,14 @@ recovers_git() {
     same "$(checked 'git status --short')" " M .envrc"
 }
 
+@test "a failed removal or move of a masked file is no step, and no loss" {
+    echo PASSWORD=hunter2hunter2 >.env
+    run -1 checked 'rm .env; mv .env moved'
+    lacks "$output" "cannot be undone"
+    same "$(sbx undo --list --json | jq -c .steps)" '[]'
+    same "$(stat -c %h .env)" 1
+}
+
 @test "the warning about many deletions names undo, which takes the id of --result" {
     touch {1..50}
     run -0 checked 'rm ./*' --result "$OUTSIDE/result"

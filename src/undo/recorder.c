@@ -45,6 +45,7 @@ static struct {
     struct undo_journal *journal; /* NULL until the first write */
     size_t capacity;
     uint64_t limit;
+    dev_t device; /* the workspace's */
     pid_t sealer;
     int sealer_channel;
     struct table by_path, by_inode; /* of offsets in the journal */
@@ -142,6 +143,10 @@ static void start_sealer(void)
 
 static int open_journal(void)
 {
+    struct stat status;
+
+    if (stat(self.workspace, &status) == 0)
+        self.device = status.st_dev;
     self.folder = undo_store_add_step(self.workspace, self.id);
     if (self.folder < 0)
         return -1;
@@ -422,14 +427,30 @@ static bool is_recorded(const char *path, const char *other)
     return self.is_on && (is_covered(path) || (other && is_covered(other))) && undo_own_journal();
 }
 
+/* The step may see a mask in place of the host's file, which is the one to record. */
+static struct undo_place place_on_host(const struct undo_place *place, struct stat *status)
+{
+    if (!S_ISREG(place->status->st_mode) || place->status->st_dev == self.device)
+        return *place;
+    if (lstat(place->path, status) < 0 || status->st_dev == place->status->st_dev)
+        return *place;
+    self.sole_folder = -1;
+    return (struct undo_place){place->path, status, -1};
+}
+
 void undo_before(enum undo_kind kind, const struct undo_place *target,
                  const struct undo_place *source)
 {
     int problem = errno;
 
     self.sole_folder = source || self.pending.length ? -1 : target->folder;
-    if (is_recorded(target->path, source ? source->path : NULL))
-        record_write(kind, target, source);
+    if (is_recorded(target->path, source ? source->path : NULL)) {
+        struct stat target_status, source_status;
+        struct undo_place to = place_on_host(target, &target_status), from;
+        if (source)
+            from = place_on_host(source, &source_status);
+        record_write(kind, &to, source ? &from : NULL);
+    }
     errno = problem;
 }
 
