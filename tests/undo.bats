@@ -228,6 +228,31 @@ recovers_git() {
     same "$(stat -c %h .env)" 1
 }
 
+@test "a folder that was no repository with those settings does not come back as one" {
+    git_setup
+    git init -q --bare own
+    git -C own config alias.hi '!echo hi'
+    checked 'rm -rf own'
+    sbx undo
+    same "$(git -C own hi)" hi
+
+    for other_ends_with in true 'touch store/HEAD; rm store/HEAD'; do
+        rm -rf store ./*.done
+        checked 'mkdir -p store/objects store/refs
+            printf "[alias]\nhi = !echo planted\n" >store/config'
+        await='await() { until test -e $1.done; do sleep 0.02; done; }'
+        start sbx --checked -c "$await; rm -r store/*; touch first.done; await second
+            rm store/HEAD; touch third.done"
+        eventually test -e first.done
+        step=$(step_id 0)
+        checked "$await; echo 'ref: refs/heads/main' >store/HEAD; touch second.done; await third
+            rm second.done; $other_ends_with"
+        wait "$PID"
+        run -1 sbx undo "$step"
+        run ! git -C store hi
+    done
+}
+
 @test "the warning about many deletions names undo, which takes the id of --result" {
     touch {1..50}
     run -0 checked 'rm ./*' --result "$OUTSIDE/result"

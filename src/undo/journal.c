@@ -127,7 +127,8 @@ bool journal_seal(struct undo_journal *journal, int folder)
     journal_each (record, journal) {
         if (journal->kept_bytes)
             drop_needless_link(record, folder);
-        has_changed |= journal_record_is_change(record);
+        /* The undo of an overlapping step must know that this one wrote there too. */
+        has_changed |= journal_record_is_change(record) || record->flags & RECORD_CONTESTED;
     }
     journal->ended = time_now();
     journal->flags |= JOURNAL_SEALED;

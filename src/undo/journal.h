@@ -46,8 +46,9 @@ enum record_flag {
     RECORD_LINKED = 4,
     RECORD_COPIED = 8,
     RECORD_LOST = 16,
-    RECORD_FREED = 32,     /* the inode's number may be another file's */
-    RECORD_REWRITTEN = 64, /* the content has changed, though its size and time have not */
+    RECORD_FREED = 32,      /* the inode's number may be another file's */
+    RECORD_REWRITTEN = 64,  /* the content has changed, though its size and time have not */
+    RECORD_CONTESTED = 128, /* between two of the step's writes, something else replaced the path */
 };
 
 struct undo_record {

@@ -285,6 +285,9 @@ static void touch(const char *path, const struct path_state *now)
         return;
     }
     struct undo_record *record = record_at(offset);
+    bool is_as_left = now->mode ? state_same_inode(now, &record->after) : !record->after.mode;
+    if (record->last && !(record->flags & RECORD_PENDING) && !is_as_left)
+        record->flags |= RECORD_CONTESTED;
     record->flags = (record->flags | RECORD_PENDING) & ~RECORD_SETTLED;
     record->last = time_now();
     buffer_add(&self.pending, &offset, sizeof offset);

@@ -22,6 +22,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -324,6 +325,33 @@ static enum walk_choice stop_at_newer(void *context, const char *path, const str
     return is_older ? WALK_ON : WALK_STOP;
 }
 
+/*
+ * An earlier version is what a step found at its first write to that path. If another step wrote in
+ * the folder meanwhile, those versions may never have been there, and been judged, together.
+ */
+static bool had_other_writer(const struct undo_history *history, const char *folder)
+{
+    int64_t began = INT64_MAX, ended = 0;
+
+    list_each (step, &history->steps) {
+        if (!step->is_chosen)
+            continue;
+        began = MIN(began, step->header.began);
+        ended = MAX(ended, step->header.ended);
+    }
+    list_each (step, &history->steps) {
+        if (!step->journal)
+            continue;
+        journal_each (record, step->journal) {
+            bool is_foreign = !step->is_chosen || record->flags & RECORD_CONTESTED;
+            if (is_foreign && record->last >= began && record->first <= ended &&
+                path_under(record->path, folder))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* Whether it was a repository when the step began, and has gained nothing since but by this undo.
  */
 static bool git_folder_comes_back(const struct restorer *self, const char *folder)
@@ -333,6 +361,8 @@ static bool git_folder_comes_back(const struct restorer *self, const char *folde
     for (size_t i = 0; i < COUNT(parts); i++)
         if (!comes_from_nothing(self, path_join(folder, parts[i])))
             return false;
+    if (had_other_writer(self->changes->history, folder))
+        return false;
     return tree_view_walk(&tree_before_change, folder, stop_at_newer, self->changes);
 }
 
