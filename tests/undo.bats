@@ -480,6 +480,14 @@ recovers_git() {
     cmp data "$OUTSIDE/data"
 }
 
+@test "--force does not overwrite an edit that the store has no room for" {
+    echo old >a
+    head -c 2M /dev/urandom >"$OUTSIDE/mine"
+    run -125 on_small_disk 1M "sbx --checked -c 'echo new >a'; cp '$OUTSIDE/mine' a; sbx undo --force"
+    has "$output" "cannot keep the present"
+    cmp a "$OUTSIDE/mine"
+}
+
 @test "old steps are dropped" {
     checked 'touch a'
     touch -d '8 days ago' "$STORE"/*/*/journal

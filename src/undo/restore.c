@@ -110,6 +110,14 @@ static bool changes_only_mode(const struct undo_change *change)
            strcmp(change->source.path, change->path) == 0;
 }
 
+static bool is_kept(const struct restorer *self, const struct stat *status)
+{
+    struct path_state state = state_from(status);
+
+    return !S_ISREG(state.mode) ||
+           access(path_join(self->own_folder, journal_version_name(&state).text), F_OK) == 0;
+}
+
 static int keep_present(struct restorer *self, struct error *error)
 {
     const struct stat nothing = {0};
@@ -125,6 +133,10 @@ static int keep_present(struct restorer *self, struct error *error)
                               : is_written_in_place(change) ? UNDO_WRITE
                                                             : UNDO_REMOVE;
         undo_before(kind, &(struct undo_place){change->path, &status, -1}, NULL);
+        if (kind != UNDO_NAME && change->conflict && !is_kept(self, &status))
+            return fail(error,
+                        "cannot keep the present %s in %s, so nothing was written (move it away)",
+                        change->path, folder_state());
         const char *draft = path_join(path_parent(change->path), UNDO_DRAFT);
         if (change->earlier.mode && strcmp(draft, drafted) != 0)
             undo_before(UNDO_NAME, &(struct undo_place){drafted = draft, &nothing, -1}, NULL);
