@@ -495,6 +495,16 @@ recovers_git() {
     same "$(sbx undo --list --json | jq -r '.steps[].command' | grep -o 'touch .')" "touch b"
 }
 
+@test "the store keeps nothing for a workspace that has long had no step" {
+    checked 'touch a'
+    touch -d '8 days ago' "$STORE"/*/
+    has "$(sbx undo --list)" "touch a"
+    sbx undo --forget
+    touch -d '8 days ago' "$STORE"/*/
+    sbx undo --list
+    same "$(find "$STORE" -mindepth 1 -type d)" ""
+}
+
 @test "with a full state folder a step goes on and says so, and undo picks no older step" {
     run -0 on_small_disk 1M '
         sbx --checked touch a

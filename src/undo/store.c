@@ -159,6 +159,18 @@ static int larger_first(const void *a, const void *b)
     return (one->bytes < other->bytes) - (one->bytes > other->bytes);
 }
 
+/* Of a workspace with no step left. Its folder's time says when the last came or went. */
+static void remove_if_unused(const struct dir *dir, const char *path)
+{
+    struct stat status;
+
+    if (fstat(dir->fd, &status) < 0 || status.st_mtime >= time(NULL) - MOST_SECONDS)
+        return;
+    unlinkat(dir->fd, UNCHECKED_FILE, 0);
+    unlinkat(dir->fd, WORKSPACE_LINK, 0);
+    rmdir(path);
+}
+
 static stored_step_list find_steps(void)
 {
     OWNED_DIR root = dir_open(store_root());
@@ -167,9 +179,12 @@ static stored_step_list find_steps(void)
     for (const struct dirent *workspace; root && (workspace = dir_next(root));) {
         const char *path = path_join(store_root(), workspace->d_name);
         OWNED_DIR dir = dir_open(path);
+        size_t earlier = steps.count;
         for (const struct dirent *entry; dir && (entry = dir_next(dir));)
             if (dir_entry_type(dir, entry) == DT_DIR)
                 add_step(&steps, path_join(path, entry->d_name));
+        if (dir && steps.count == earlier)
+            remove_if_unused(dir, path);
     }
     if (steps.count)
         qsort(steps.items, steps.count, sizeof *steps.items, older_first);
