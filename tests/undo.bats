@@ -228,6 +228,25 @@ recovers_git() {
     same "$(stat -c %h .env)" 1
 }
 
+@test "a repository's settings do not come back onto a later step's program, or hooks beside it" {
+    git_setup
+    for trial in 'core.fsmonitor ./tools/pre-commit sub/.git sub/tools' 'core.hooksPath ../tools sub tools'; do
+        read -r key value removed tools <<<"$trial"
+        rm -rf sub
+        new_repository sub
+        git -C sub config "$key" "$value"
+        checked "rm -rf $removed"
+        sbx undo
+        same "$(git -C sub config "$key")" "$value"
+        checked "rm -rf $removed"
+        step=$(step_id 0)
+        checked "mkdir $tools; echo planted >$tools/pre-commit"
+        run -1 sbx undo "$step"
+        [[ ! -e sub/.git/config ]]
+        rm -r "$tools"
+    done
+}
+
 @test "a folder that was no repository with those settings does not come back as one" {
     git_setup
     git init -q --bare own

@@ -10,6 +10,8 @@
 #include "base/path.h"
 #include "box/access.h"
 #include "box/locks.h"
+#include "git/files.h"
+#include "git/obeyed.h"
 #include "guard/trust/held.h"
 #include "guard/trust/trust.h"
 #include "undo/held_marks.h"
@@ -378,22 +380,47 @@ static bool git_folder_comes_back(const struct restorer *self, const char *folde
     return tree_view_walk(&tree_before_change, folder, stop_at_newer, self->changes);
 }
 
-static bool may_name_other_files(int settings)
+/*
+ * Whether git's settings name hooks, programs or included files that were not guarded while the
+ * settings were gone. A `root` that comes back whole has nothing in it that a step left.
+ */
+static bool names_unguarded_files(const struct restorer *self, int settings, const char *folder,
+                                  const char *root)
 {
-    const struct guarded_content content = {S_IFREG, NULL, settings};
-    LOADED_CONTENT(loaded);
+    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+    bool is_whole = comes_from_nothing(self, root);
+    struct git_config config;
+    string_list named = {0};
+    struct stat status;
 
-    if (guarded_content_load(&content, &loaded) < 0)
+    if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
         return true;
-    const char *text = buffer_string(&loaded.bytes);
-    return strlen(text) != loaded.bytes.length || strcasestr(text, "hookspath") ||
-           strcasestr(text, "[include");
+    if (!git_config_parse(buffer_string(&text), text.length, &config))
+        return true;
+    list_each (entry, &config.entries) {
+        git_obeyed_by_entry(entry, root, &named);
+        if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
+            continue;
+        /* The included file may name any other. */
+        if (!is_whole)
+            return true;
+        list_push(&named, git_expand_path(entry->value, folder));
+    }
+    list_each (name, &named) {
+        const char *path = path_clean(*name);
+        if (!path_under(path, self->changes->history->workspace) ||
+            (is_whole && path_under(path, root)))
+            continue;
+        if (lstat(path, &status) == 0 || errno != ENOENT)
+            return true;
+    }
+    return false;
 }
 
 /*
  * The classifier lets no step write a protected file or git's settings, or make a repository around
- * such settings. The user may have their own back, unless they name hooks or includes in a work
- * tree where a step could have put others in the meantime.
+ * such settings. The user may have their own back, unless they name files that a step could have
+ * replaced in the meantime.
  */
 static bool is_users_own(const struct restorer *self, const char *path,
                          const struct guarded_content *content)
@@ -408,7 +435,7 @@ static bool is_users_own(const struct restorer *self, const char *path,
             return false;
         OWNED_FD settings =
             open_no_links(AT_FDCWD, path_join(folder, "config"), O_RDONLY | O_NONBLOCK, 0);
-        return settings < 0 || comes_from_nothing(self, root) || !may_name_other_files(settings);
+        return settings < 0 || !names_unguarded_files(self, settings, folder, root);
     }
     if (!S_ISREG(content->mode))
         return false;
@@ -419,7 +446,7 @@ static bool is_users_own(const struct restorer *self, const char *path,
         return false;
     if (!git_folder_comes_back(self, folder) && !trust_has_content(path, content))
         return false;
-    return comes_from_nothing(self, root) || !may_name_other_files(content->fd);
+    return !names_unguarded_files(self, content->fd, folder, root);
 }
 
 /*
