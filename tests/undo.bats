@@ -272,6 +272,16 @@ recovers_git() {
     done
 }
 
+@test "no step can write the name at which undo prepares a file" {
+    touch a .sbx-undo-draft
+    mkdir folder
+    for command in 'echo x >.sbx-undo-draft' 'mv a .sbx-undo-draft' 'ln .sbx-undo-draft b' \
+        'mv .sbx-undo-draft b' 'mkdir folder/.sbx-undo-draft'; do
+        run -1 checked "$command"
+    done
+    checked 'rm .sbx-undo-draft; echo x >.sbx-undo-drafts'
+}
+
 @test "the warning about many deletions names undo, which takes the id of --result" {
     touch {1..50}
     run -0 checked 'rm ./*' --result "$OUTSIDE/result"
