@@ -188,3 +188,19 @@ while not os.path.exists("go") and time.time() < end:
     eventually opens_none
     same "$(opens sleep 0.3)" 1
 }
+
+@test "a stopped rebase or cherry-pick keeps git's own merge strategy, and none from the work tree" {
+    local name='mkdir -p .git/{rebase-merge,sequencer}; echo "$0" >.git/rebase-merge/strategy
+        git config -f .git/sequencer/opts options.strategy "$0"'
+    for checked in -q --checked; do
+        [[ $checked == -q ]] || not_under_gvisor "gVisor has no checked writes"
+        sbx "$checked" -c "$name" resolve
+        grep -q resolve .git/rebase-merge/strategy
+        grep -q resolve .git/sequencer/opts
+        sbx "$checked" -c "$name" folder/program
+        run ! grep -rq folder/program .git/{rebase-merge,sequencer}
+        sbx audit held .git/rebase-merge/strategy
+        sbx audit held .git/sequencer/opts
+        sbx audit reject --all
+    done
+}

@@ -66,6 +66,8 @@ static const struct pattern git_patterns[] = {
     {"remotes", INVENTORY_GIT, true},
     {"branches", INVENTORY_GIT, true},
     {"rebase-merge/git-rebase-todo", INVENTORY_GIT, false},
+    {"rebase-merge/strategy", INVENTORY_GIT, false},
+    {"sequencer/opts", INVENTORY_GIT, false},
 };
 
 static bool is(const char *text, const char *word)

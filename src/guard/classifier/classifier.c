@@ -171,7 +171,8 @@ static enum sensitivity sensitivity_of(const struct question *question)
         return SENSITIVITY_PROTECTED;
     /* The step's own rebase needs its list, and its git writes a submodule's files all the time. */
     list_each (role, &standing.roles)
-        if (role->kind != ROLE_TODO && role->kind != ROLE_INNER_MODULE)
+        if (role->kind != ROLE_TODO && role->kind != ROLE_STRATEGY &&
+            role->kind != ROLE_INNER_MODULE)
             return SENSITIVITY_RELOADED;
     if (standing.name.is_guarded && is_at_work_tree_root(question, standing.name.levels_up))
         return SENSITIVITY_RELOADED;
@@ -429,6 +430,10 @@ static struct objection objection_in_role(const struct question *question, const
         return objection_if(
             change->mode && (has_other_name(question) || content_lists_commands(change->content)),
             "`git rebase --continue` on the host would run its commands");
+    case ROLE_STRATEGY:
+        return objection_if(change->mode &&
+                                (has_other_name(question) || content_names_path(change->content)),
+                            "git on the host would run the merge strategy that it names");
     case ROLE_CONFIG:
         return objection_to_config(question, role);
     case ROLE_COMMONDIR:

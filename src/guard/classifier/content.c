@@ -167,6 +167,13 @@ bool content_lists_commands(int fd)
     return text.length && !parse_confined(accept_todo, &text, &answer);
 }
 
+bool content_names_path(int fd)
+{
+    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+
+    return !read_whole(fd, &text) || memchr(buffer_string(&text), '/', text.length);
+}
+
 const char *content_plain_path(const char *folder, const char *text)
 {
     const char *rest = text;

@@ -13,6 +13,11 @@ const struct git_config *content_config_of_text(const char *text);
 /* Whether a rebase's list has a command to run, or cannot be read. */
 bool content_lists_commands(int fd);
 /*
+ * Whether a file has a slash, or cannot be read. Git runs a merge strategy as git-merge-NAME, and
+ * with a slash that is a path in the work tree.
+ */
+bool content_names_path(int fd);
+/*
  * The path that a one-line file in `folder` names after `prefix`; or NULL, also if a link could
  * give it another meaning.
  */

@@ -192,6 +192,8 @@ void repositories_roles_in(const struct question *question, const char *git, rol
         {"commondir", ROLE_COMMONDIR},
         {"gitdir", ROLE_GITDIR},
         {"rebase-merge/git-rebase-todo", ROLE_TODO},
+        {"rebase-merge/strategy", ROLE_STRATEGY},
+        {"sequencer/opts", ROLE_STRATEGY},
     };
     const struct proposed_change *change = question->change;
     const char *rest = name_fold(path_under(change->path, git));

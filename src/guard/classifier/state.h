@@ -75,6 +75,7 @@ enum git_role {
     ROLE_HOOK,         /* in hooks/ */
     ROLE_REMOTE,       /* in remotes/ or branches/ */
     ROLE_TODO,         /* a rebase's list of commands */
+    ROLE_STRATEGY,     /* names the merge strategy of a rebase or a cherry-pick that has stopped */
     ROLE_CONFIG,       /* config and config.worktree */
     ROLE_COMMONDIR,    /* names the git folder that has the settings and hooks */
     ROLE_GITDIR,       /* names a linked work tree */
