@@ -242,3 +242,12 @@ users_commits_between_steps() {
     run -0 sbx -c 'printf "one\ntwo\n" >new; chmod +x new; mv new .envrc'
     [[ ! -e .envrc ]]
 }
+
+@test "an ordinary file of the user's history is not trusted where a work tree's place makes it guarded" {
+    echo ordinary | tee settings.json pre-commit >.envrc
+    git add -A && git commit -qm files
+    git config core.hooksPath tools/hooks
+    run -0 sbx -c 'for tree in .claude tools/hooks; do git worktree add -q --detach $tree; done'
+    has "$output" "held .claude/settings.json"
+    [[ ! -e .claude/settings.json && ! -e tools/hooks/pre-commit && -e .claude/.envrc ]]
+}

@@ -216,13 +216,6 @@ static bool has_other_name(const struct question *question)
            status.st_nlink > 1;
 }
 
-static bool trust_has(const struct proposed_change *change)
-{
-    struct guarded_content content = {change->mode, change->link_text, change->content};
-
-    return trust_has_content(change->path, &content);
-}
-
 static enum walk_choice stop_at_untrusted(void *view, const char *path, const struct stat *status)
 {
     struct proposed_change change;
@@ -230,7 +223,8 @@ static enum walk_choice stop_at_untrusted(void *view, const char *path, const st
     if (S_ISDIR(status->st_mode))
         return WALK_ON;
     OWNED_FD content = describe(view, path, &change);
-    return content >= 0 && trust_has(&change) ? WALK_ON : WALK_STOP;
+    struct guarded_content found = {change.mode, change.link_text, content};
+    return content >= 0 && trust_has_content(path, &found) ? WALK_ON : WALK_STOP;
 }
 
 static bool is_trusted_tree(const struct tree_view *view, const char *path)
@@ -283,6 +277,36 @@ static bool is_in_history(const char *path)
     return (S_ISREG(old.mode) || S_ISLNK(old.mode)) && history_has_content(path, &old);
 }
 
+/*
+ * Whether a path needs trust only because of where its work tree lies. In a work tree at .claude,
+ * an ordinary settings.json of the user's history would become an agent's settings.
+ */
+static bool is_guarded_from_above(const struct question *question)
+{
+    const struct classifier *classifier = question->classifier;
+    const char *path = question->change->path, *work_tree = work_tree_of(path);
+    const char *place = work_tree ? path_under(work_tree, classifier->workspace) : NULL;
+
+    if (!place || !place[0])
+        return false;
+    role_list roles = repositories_roles(question);
+    list_each (role, &roles)
+        if (role->kind == ROLE_OBEYED && !path_under(role->folder, work_tree))
+            return true;
+    const char *elsewhere =
+        arena_format("%s/any folder/%s", classifier->workspace, path_under(path, work_tree));
+    return classifier_has_guard(classifier, path) && !classifier_has_guard(classifier, elsewhere);
+}
+
+static bool is_users_content(const struct question *question)
+{
+    const struct proposed_change *change = question->change;
+    struct guarded_content content = {change->mode, change->link_text, change->content};
+
+    return is_guarded_from_above(question) ? trust_remembers_content(change->path, &content)
+                                           : trust_has_content(change->path, &content);
+}
+
 static bool is_trusted(const struct question *question)
 {
     const struct proposed_change *change = question->change;
@@ -290,8 +314,8 @@ static bool is_trusted(const struct question *question)
     if (!change->mode)
         return is_in_history(change->path);
     if (S_ISLNK(change->mode))
-        return change->link_text && trust_has(change) && leads_to_trusted(question);
-    return S_ISREG(change->mode) && !has_other_name(question) && trust_has(change);
+        return change->link_text && is_users_content(question) && leads_to_trusted(question);
+    return S_ISREG(change->mode) && !has_other_name(question) && is_users_content(question);
 }
 
 /* Whether the change is harmless at a name whose content would be obeyed. */

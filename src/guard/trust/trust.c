@@ -97,7 +97,7 @@ static bool is_remembered(const char *path, const struct loaded_content *loaded)
     return access(record_of(path, &executable), F_OK) == 0;
 }
 
-bool trust_has_content(const char *path, const struct guarded_content *content)
+static bool has_content(const char *path, const struct guarded_content *content, bool searches)
 {
     LOADED_CONTENT(loaded);
 
@@ -105,10 +105,20 @@ bool trust_has_content(const char *path, const struct guarded_content *content)
         return false;
     void *mark = arena_mark();
     bool is_trusted = is_remembered(path, &loaded);
-    if (!is_trusted && history_has_content(path, &loaded)) {
+    if (!is_trusted && searches && history_has_content(path, &loaded)) {
         trust_remember_loaded(path, &loaded);
         is_trusted = true;
     }
     arena_rewind(mark);
     return is_trusted;
+}
+
+bool trust_has_content(const char *path, const struct guarded_content *content)
+{
+    return has_content(path, content, true);
+}
+
+bool trust_remembers_content(const char *path, const struct guarded_content *content)
+{
+    return has_content(path, content, false);
 }

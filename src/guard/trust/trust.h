@@ -10,6 +10,8 @@
 
 /* A file that the user had without the executable bit is not trusted with it. */
 bool trust_has_content(const char *path, const struct guarded_content *content);
+/* The same, with no search of history. */
+bool trust_remembers_content(const char *path, const struct guarded_content *content);
 
 /* The user had this content at the path, or has accepted it. Never call these for a step's. */
 void trust_remember(const char *path, const struct guarded_content *content);
