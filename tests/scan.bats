@@ -204,3 +204,24 @@ while not os.path.exists("go") and time.time() < end:
         sbx audit reject --all
     done
 }
+
+@test "a gitlink into a dependency folder brings no settings that an earlier step prepared" {
+    new_repository node_modules/p
+    mv node_modules/p/{.git,prepared}
+    git config -f node_modules/p/prepared/config core.fsmonitor planted
+    sleep 0.05
+    run -0 sbx -c 'touch node_modules/new; mv node_modules/p/{prepared,.git}
+        git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),node_modules/p"'
+    has "$output" "held node_modules/p/.git/config: it sets core.fsmonitor"
+    run -1 git -C node_modules/p config core.fsmonitor
+}
+
+@test "the user's repository in a dependency folder keeps its hooks and settings, but not a step's edit" {
+    new_repository node_modules/p
+    git -C node_modules/p config core.editor mine
+    echo mine | tee node_modules/p/.git/hooks/pre-commit >node_modules/p/.git/hooks/pre-push
+    sleep 0.05
+    sbx -c 'cd node_modules; touch new p/new; echo planted >p/.git/hooks/pre-push'
+    same "$(git -C node_modules/p config core.editor) $(<node_modules/p/.git/hooks/pre-commit)" "mine mine"
+    is_held node_modules/p/.git/hooks/pre-push
+}

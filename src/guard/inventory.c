@@ -54,6 +54,7 @@ struct walk {
     /* A name can match one of `names` only if it has one of these first or last characters. */
     bool starts_name[UCHAR_MAX + 1], ends_name[UCHAR_MAX + 1];
     string_list work_trees, git_folders;
+    string_list seen_whole; /* those of the two that were more than skimmed */
     bool has_skipped_dependency, enters_everything;
     struct inventory found;
 };
@@ -439,7 +440,8 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
     if (!next->is_skimmed)
         return true;
     walk->has_skipped_dependency |= !is_git_folder;
-    return walk->scope > INVENTORY_BASELINE && has_changed(walk, next->path);
+    return walk->scope > INVENTORY_BASELINE &&
+           (next->patterns.count || has_changed(walk, next->path));
 }
 
 static void visit(struct walk *walk, struct tree_folder *folder, struct position at)
@@ -455,8 +457,11 @@ static void visit(struct walk *walk, struct tree_folder *folder, struct position
     if (walk->scope == INVENTORY_ROOTS)
         list_push(&walk->found.folders, at.path);
     const bool is_git_folder = note_git_folder(walk, folder, &at);
-    if (find_entry(folder, ".git"))
+    const bool is_work_tree = find_entry(folder, ".git");
+    if (is_work_tree)
         list_push(&walk->work_trees, at.path);
+    if ((is_git_folder || is_work_tree) && !at.is_skimmed)
+        list_push(&walk->seen_whole, at.path);
 
     tree_each_entry (entry, folder)
         visit_file(walk, &at, entry);
@@ -514,8 +519,19 @@ static bool is_open(const struct walk *walk, const char *path)
     return !path[1] && sorted_strings_have(&walk->roots, path);
 }
 
-/* For a resolved folder that git may be led to. */
-static void visit_if_missed(struct walk *walk, const char *path)
+static bool is_listed(const string_list *paths, const char *path)
+{
+    list_each (listed, paths)
+        if (is(*listed, path))
+            return true;
+    return false;
+}
+
+/*
+ * For a resolved folder that git may be led to from a work tree. One that was only skimmed is in no
+ * baseline, so what is old there may be the user's, and what it leads to is skimmed too.
+ */
+static void visit_if_missed(struct walk *walk, const char *work_tree, const char *path)
 {
     bool is_missed = false;
 
@@ -524,12 +540,14 @@ static void visit_if_missed(struct walk *walk, const char *path)
     for (const char *part = path; !sorted_strings_have(&walk->roots, part);
          part = path_parent(part))
         is_missed |= is_large(&(struct position){0}, true, path_name(part));
-    list_each (known, &walk->work_trees)
-        is_missed = is_missed && !is(*known, path);
-    list_each (known, &walk->git_folders)
-        is_missed = is_missed && !is(*known, path);
-    if (is_missed)
-        visit(walk, folder_tree_of(path), (struct position){.path = path, .has_no_names = true});
+    if (!is_missed || is_listed(&walk->seen_whole, path))
+        return;
+    const struct position at = {
+        .path = path, .has_no_names = true, .is_skimmed = !is_listed(&walk->seen_whole, work_tree)};
+    if (at.is_skimmed &&
+        (is_listed(&walk->work_trees, path) || is_listed(&walk->git_folders, path)))
+        return;
+    visit(walk, folder_tree_of(path), at);
 }
 
 /* A repository's configuration as the step found it. Empty for one that the step made. */
@@ -557,7 +575,7 @@ static bool follow_gitlinks(struct walk *walk, const char *work_tree, const char
     git_config_read(AT_FDCWD, path_join(repository_common(git), "config"), &config);
     bool is_whole = git_gitlinks(git, git_hash_size(&config), distrust_from, &gitlinks);
     list_each (gitlink, &gitlinks)
-        visit_if_missed(walk, repository_follow(path_join(work_tree, *gitlink)));
+        visit_if_missed(walk, work_tree, repository_follow(path_join(work_tree, *gitlink)));
     return is_whole;
 }
 
@@ -620,7 +638,7 @@ static bool follow_repositories(struct walk *walk)
         const char *git = repository_folder(work_tree);
         if (!git)
             continue;
-        visit_if_missed(walk, git);
+        visit_if_missed(walk, work_tree, git);
         visit_obeyed(walk, git, work_tree);
         if (walk->scope != INVENTORY_BASELINE || walk->has_skipped_dependency)
             is_whole &= follow_gitlinks(walk, work_tree, git);
@@ -656,7 +674,7 @@ static void note_mount(struct walk *walk, const struct survey_item *item)
 
 static void visit_all(struct walk *walk)
 {
-    walk->work_trees = walk->git_folders = (string_list){0};
+    walk->work_trees = walk->git_folders = walk->seen_whole = (string_list){0};
     walk->found.items.count = 0;
     list_each (root, &walk->roots)
         if (root == walk->roots.items || !is(root[-1], *root))
