@@ -225,3 +225,22 @@ while not os.path.exists("go") and time.time() < end:
     same "$(git -C node_modules/p config core.editor) $(<node_modules/p/.git/hooks/pre-commit)" "mine mine"
     is_held node_modules/p/.git/hooks/pre-push
 }
+
+@test "a nested repository's remote keeps its URL, and one that the step made takes any" {
+    new_repository a/r
+    git -C a/r remote add origin https://example.com/mine
+    git -C a/r config branch.main.remote origin
+    sleep 0.05
+    for checked in -q --checked; do
+        [[ $checked == -q ]] || not_under_gvisor "gVisor has no checked writes"
+        sbx "$checked" -c 'git init -q new; git -C new remote add origin https://example.com/first
+            for r in a/r new; do git -C $r remote set-url origin https://example.com/other; done'
+        same "$(git -C a/r remote get-url --all origin)" https://example.com/mine
+        same "$(git -C a/r config branch.main.remote)" origin
+        same "$(git -C new remote get-url origin)" https://example.com/other
+        rm -rf new
+    done
+    sbx audit held
+    sbx audit approve a/r/.git/config
+    same "$(git -C a/r remote get-url --all origin)" https://example.com/other
+}

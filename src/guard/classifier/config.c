@@ -165,6 +165,26 @@ static void restore_users_keys(struct sifting *sifting, struct git_config *kept)
     }
 }
 
+/* A new URL for a remote of the user's would redirect their next push. */
+static struct git_config with_old_urls(struct sifting *sifting, const struct git_config *config)
+{
+    struct git_config result = {0};
+
+    list_each (entry, &config->entries) {
+        if (!git_entry_is(entry, "remote.*.url") ||
+            !git_has_remote(sifting->old, entry->subsection) || has_entry(sifting->old, entry)) {
+            list_push(&result.entries, *entry);
+            continue;
+        }
+        list_push(&sifting->dropped, git_entry_key(entry));
+        list_each (old, &sifting->old->entries)
+            if (git_entry_same_key(old, entry) && !has_entry(config, old) &&
+                !has_entry(&result, old))
+                list_push(&result.entries, *old);
+    }
+    return result;
+}
+
 static const char *reason_of(const string_list *dropped)
 {
     return dropped->count ? arena_format("it sets %s", git_names_text(dropped)) : NULL;
@@ -207,7 +227,9 @@ const char *config_reason(const struct question *question, const char **inert_pa
     else if (change->earlier_settings)
         git_config_parse(change->earlier_settings, strlen(change->earlier_settings), &old);
 
-    struct git_config kept = sift(&sifting, config);
+    bool is_new = repositories_is_newborn(question->classifier, git);
+    struct git_config kept = is_new ? *config : with_old_urls(&sifting, config);
+    kept = sift(&sifting, &kept);
     size_t dropped = sifting.dropped.count;
     /* A branch must not go on tracking a remote that is no longer there. */
     if (dropped)

@@ -104,5 +104,5 @@ bool repositories_is_work_tree(const struct question *question, const char *fold
 bool repositories_was_surveyed(const struct classifier *classifier, const char *git);
 /* The folder that a work tree's .git is or names in a view. */
 const char *repositories_git_folder_of(const struct tree_view *view, const char *work_tree);
-/* For the scan: whether the file at a path was created since the step began. */
+/* Whether the file at a path was created since the step began. */
 bool repositories_is_newborn(const struct classifier *classifier, const char *path);
