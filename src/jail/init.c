@@ -7,6 +7,7 @@
 #include "jail/identity.h"
 #include "jail/landlock.h"
 #include "jail/leader.h"
+#include "jail/network_namespace.h"
 #include "jail/system_folders.h"
 #include "jail/tripwires.h"
 
@@ -23,6 +24,9 @@ struct state {
     const struct init_job *job;
     const struct plan *plan;
     struct leader leader;
+    struct network_namespace network;
+    struct root_hook before_sysfs;
+    struct channel_fds *fds; /* for the supervisor */
     int private_tmpfs;
     int own_folder; /* in a box */
 };
@@ -47,7 +51,23 @@ static int close_host_descriptors(const struct state *state)
     return fd_close_others(3, kept.items, kept.count);
 }
 
-static int build_sandbox(struct state *state, struct channel_fds *fds)
+/* Does nothing the second time. */
+static int enter_network(struct root_hook *hook, struct error *error)
+{
+    struct state *state = OWNER_OF(hook, struct state, before_sysfs);
+
+    if (!state->network.maker)
+        return 0;
+    state->leader.report.stage = STAGE_NETWORK;
+    if (network_namespace_join(&state->network) < 0)
+        return fail_errno(error, "cannot make the sandbox's network namespace");
+    if (state->job->open_network(state->job->policy, state->fds, error) < 0)
+        return -1;
+    state->leader.report.stage = STAGE_MOUNTS;
+    return 0;
+}
+
+static int build_sandbox(struct state *state)
 {
     struct error *error = &state->leader.report.error;
 
@@ -57,22 +77,24 @@ static int build_sandbox(struct state *state, struct channel_fds *fds)
         return fail_errno(error, "cannot part from the caller");
     /* If the machine runs out of memory, the step goes before its caller. */
     file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+    if (network_namespace_begin(&state->network) < 0)
+        return fail_errno(error, "cannot make the sandbox's network namespace");
     if ((state->plan->maps_everyone && leader_await_go(&state->leader, NULL) < 0) ||
         identity_assume(state->plan, error) < 0)
-        return -1;
-
-    state->leader.report.stage = STAGE_NETWORK;
-    if (state->job->open_network(state->job->policy, fds, error) < 0)
         return -1;
 
     state->leader.report.stage = STAGE_MOUNTS;
     if (state->job->wall && state->job->wall->gather(error) < 0)
         return -1;
     mode_t mask = umask(0);
-    if (root_build(state->plan, &state->job->root_limits, &state->private_tmpfs,
-                   state->job->is_box ? &state->own_folder : NULL, error) < 0)
+    if (root_build(state->plan, &state->job->root_limits, &state->before_sysfs,
+                   &state->private_tmpfs, state->job->is_box ? &state->own_folder : NULL,
+                   error) < 0)
         return -1;
     umask(mask);
+    /* The plan may have no /sys. */
+    if (enter_network(&state->before_sysfs, error) < 0)
+        return -1;
     system_folders_close();
     if (state->job->wall && state->job->wall->erect(&state->job->command, error) < 0)
         return -1;
@@ -182,11 +204,17 @@ static int run_box(struct state *state, struct channel_fds *fds)
 
 __attribute__((noreturn)) static void init_main(const struct init_job *job, int channel)
 {
-    struct state state = {job, job->command.plan, leader_new(&job->command, channel), -1, -1};
-    struct init_report *report = &state.leader.report;
     struct channel_fds fds = {0};
+    struct state state = {.job = job,
+                          .plan = job->command.plan,
+                          .leader = leader_new(&job->command, channel),
+                          .before_sysfs = {enter_network},
+                          .fds = &fds,
+                          .private_tmpfs = -1,
+                          .own_folder = -1};
+    struct init_report *report = &state.leader.report;
 
-    if (build_sandbox(&state, &fds) < 0 || open_handles(&state, &fds) < 0 ||
+    if (build_sandbox(&state) < 0 || open_handles(&state, &fds) < 0 ||
         supply_keeper(&state, &fds) < 0 || give_up_privilege(&state) < 0 ||
         (job->is_box ? run_box : run_step)(&state, &fds) < 0)
         report->type = REPORT_FAILED;
@@ -197,8 +225,8 @@ __attribute__((noreturn)) static void init_main(const struct init_job *job, int 
 /* As fork(). Plain clone where it will do, since containers' filters refuse clone3. */
 static pid_t clone_init(int cgroup)
 {
-    const unsigned long namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET |
-                                     CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+    const unsigned long namespaces =
+        CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
     struct clone_args arguments = {
         .flags = namespaces | CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = cgroup};
 

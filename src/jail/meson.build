@@ -37,6 +37,7 @@ sources += files(
   'mend.c',
   'mount_api.c',
   'near_misses.c',
+  'network_namespace.c',
   'notify.c',
   'offer.c',
   'overlays.c',

@@ -438,8 +438,9 @@ static int fill_own_folder(const struct builder *builder, int *own_folder)
     return file < 0 ? -1 : fd_write_all(file, plan->summary, strlen(plan->summary));
 }
 
-int root_build(const struct plan *plan, const struct root_limits *limits, int *private_tmpfs,
-               int *own_folder, struct error *error)
+int root_build(const struct plan *plan, const struct root_limits *limits,
+               struct root_hook *before_sysfs, int *private_tmpfs, int *own_folder,
+               struct error *error)
 {
     const struct mount *top = plan->mounts.items;
 
@@ -464,9 +465,12 @@ int root_build(const struct plan *plan, const struct root_limits *limits, int *p
     if (image_trust(plan, store, root, error) < 0 || overlays_mount(plan, store, error) < 0)
         return -1;
 
-    for (const struct mount *mount = top + 1; mount < top + plan->mounts.count; mount++)
+    for (const struct mount *mount = top + 1; mount < top + plan->mounts.count; mount++) {
+        if (path_under(mount->path, "/sys") && before_sysfs->call(before_sysfs, error) < 0)
+            return -1;
         if (place(&builder, mount, error) < 0 && (!mount->automatic || has_children(plan, mount)))
             return -1;
+    }
     list_each (mount, &plan->mounts)
         if (tripwire_may_need_cover(mount) && place_missing_decoy(&builder, mount) < 0)
             return fail_errno(error, "cannot lay the tripwire %s (make an empty file there)",

@@ -9,12 +9,18 @@ struct root_limits {
     uint64_t pids;          /* through the PID namespace's pid_max; 0: none */
 };
 
+/* Called before sysfs is mounted, which shows the network namespace of whoever mounts it. */
+struct root_hook {
+    int (*call)(struct root_hook *self, struct error *error);
+};
+
 /*
  * No step may have either descriptor. `*private_tmpfs` gets the file system of all private folders.
  * Unless it is NULL, `*own_folder` gets a way to write in PLAN_OWN_FOLDER.
  */
-int root_build(const struct plan *plan, const struct root_limits *limits, int *private_tmpfs,
-               int *own_folder, struct error *error);
+int root_build(const struct plan *plan, const struct root_limits *limits,
+               struct root_hook *before_sysfs, int *private_tmpfs, int *own_folder,
+               struct error *error);
 
 /* Outside, once the sandbox's processes are dead: what they left in its private folders. */
 struct leftovers root_leftovers(const struct plan *plan, int private_tmpfs);

@@ -31,8 +31,6 @@ int inside_open(const struct policy *policy, struct channel_fds *listeners, stru
 
     if (bring_up_loopback() < 0)
         return fail_errno(error, "cannot bring up the sandbox's loopback");
-    /* This belongs to the new namespace. Where /proc/sys is read-only, port 80 stays root's. */
-    file_write(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 
     /* With no rule too, so that a refusal is explained. */
     listeners->count = 2;
