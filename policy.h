@@ -224,7 +224,7 @@ struct policy {
     struct origin mask_depth_origin;
     enum checked_mode checked;
     struct origin checked_origin; /* `file` is NULL if nothing set it, which counts as no */
-    int toolchains; /* whether what the caller's PATH reaches is shown */
+    int toolchains;               /* whether what the caller's PATH reaches is shown */
     struct origin toolchains_origin;
     LIST(struct host_rule) hosts;
     LIST(struct host_rule) muted;             /* they decide nothing, and none has `allow` */

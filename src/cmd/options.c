@@ -242,24 +242,15 @@ static bool *switch_of(struct options *options, int code)
         int code;
         bool *field;
     } switches[] = {
-        {CODE_RESET, &options->stack.reset},
-        {CODE_NO_PROJECT, &options->stack.no_project},
-        {CODE_JSON, &options->json},
-        {CODE_STAT, &options->stat},
-        {CODE_FORCE, &options->force},
-        {CODE_GUARDED, &options->guarded},
-        {CODE_ALL, &options->all},
-        {CODE_DENIALS, &options->log.denials},
-        {CODE_FULL, &options->log.full},
-        {CODE_FOLLOW, &options->log.follow},
-        {CODE_YES, &options->yes},
-        {CODE_DRY_RUN, &options->dry_run},
-        {CODE_UNDO, &options->undo},
-        {CODE_HOOK, &options->hook},
-        {CODE_LIST, &options->list},
-        {CODE_DIFF, &options->diff},
-        {CODE_FORGET, &options->forget},
-        {'h', &options->help},
+        {CODE_RESET, &options->stack.reset}, {CODE_NO_PROJECT, &options->stack.no_project},
+        {CODE_JSON, &options->json},         {CODE_STAT, &options->stat},
+        {CODE_FORCE, &options->force},       {CODE_GUARDED, &options->guarded},
+        {CODE_ALL, &options->all},           {CODE_DENIALS, &options->log.denials},
+        {CODE_FULL, &options->log.full},     {CODE_FOLLOW, &options->log.follow},
+        {CODE_YES, &options->yes},           {CODE_DRY_RUN, &options->dry_run},
+        {CODE_UNDO, &options->undo},         {CODE_HOOK, &options->hook},
+        {CODE_LIST, &options->list},         {CODE_DIFF, &options->diff},
+        {CODE_FORGET, &options->forget},     {'h', &options->help},
         {CODE_VERSION, &options->version},
     };
 
