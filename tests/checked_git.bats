@@ -295,3 +295,12 @@ held_meanwhile() {
     run -1 git -C r config core.sshCommand
     is_held r/HEAD
 }
+
+@test "a file lands as soon as it is closed, however slowly the cleaner starts" {
+    add_submodule lib
+    git submodule -q deinit -f lib
+    run -0 strace -f -b execve -o /dev/null -e trace=setsid -e inject=setsid:delay_enter=300ms \
+        sbx --checked -c 'echo "gitdir: ../.git/modules/lib" >lib/.git; touch next; cat /proc/self/mountinfo'
+    lacks "$output" "$WORK/lib/.git "
+    test -f lib/.git
+}

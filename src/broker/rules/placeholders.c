@@ -19,6 +19,7 @@
 #include "jail/mount_api.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
@@ -210,9 +211,11 @@ static void hold_unchecked(const struct guarded_writes *self, const char *host_p
         held_keep_content(&request, &original.content);
 }
 
-static void clean_when_orphaned(const struct guarded_writes *self, const char *journal_path)
+/* Closes `ready` once it has closed the descriptors that it has no use for. */
+static void clean_when_orphaned(const struct guarded_writes *self, const char *journal_path,
+                                int ready)
 {
-    const int kept[] = {self->copies, self->root, self->mount_namespace};
+    const int kept[] = {self->copies, self->root, self->mount_namespace, ready};
     sigset_t all;
 
     sigfillset(&all);
@@ -222,6 +225,7 @@ static void clean_when_orphaned(const struct guarded_writes *self, const char *j
     audit_open(audit_path() ? arena_string(audit_path()) : NULL, arena_string(audit_step()));
     if (fd_close_others(0, kept, COUNT(kept)) < 0)
         return;
+    close(ready);
     /* A caller who reads stderr to its end must not wait for a box's background processes. */
     for (int fd = 0; fd >= 0 && fd < STDERR_FILENO;)
         fd = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -251,14 +255,19 @@ static int open_journal(struct guarded_writes *self)
     if (folder_make(journal_folder()) < 0)
         return -1;
     OWNED_FD fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || flock(fd, LOCK_EX) < 0)
+    int ready[2];
+    if (fd < 0 || flock(fd, LOCK_EX) < 0 || pipe2(ready, O_CLOEXEC) < 0)
         return -1;
     audit_flush();
     self->cleaner = fork();
     if (self->cleaner == 0) {
-        clean_when_orphaned(self, path);
+        clean_when_orphaned(self, path, ready[1]);
         _exit(0);
     }
+    /* Until then it shares the file that the step is opening, which would seem to stay open. */
+    close(ready[1]);
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){ready[0], POLLIN, 0}, 1, -1));
+    close(ready[0]);
     self->journal = fd_take(&fd);
     return 0;
 }
