@@ -11,5 +11,6 @@ sources += files(
   'store.c',
   'table.c',
   'undo.c',
+  'users_own.c',
   'versions.c',
 )

@@ -10,21 +10,17 @@
 #include "base/path.h"
 #include "box/access.h"
 #include "box/locks.h"
-#include "git/files.h"
-#include "git/obeyed.h"
 #include "guard/trust/held.h"
-#include "guard/trust/trust.h"
 #include "undo/held_marks.h"
 #include "undo/recorder.h"
 #include "undo/store.h"
 #include "undo/table.h"
+#include "undo/users_own.h"
 #include "undo/versions.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -313,142 +309,6 @@ static int make_draft(struct restorer *self, int folder, const struct undo_chang
     return fill(fd, source, change, keeps_time);
 }
 
-static bool comes_from_nothing(const struct restorer *self, const char *path)
-{
-    const struct undo_change *change = undo_change_at(self->changes, path);
-
-    return change && change->earlier.mode && !change->now.mode;
-}
-
-static enum walk_choice stop_at_newer(void *context, const char *path, const struct stat *status)
-{
-    const struct undo_changes *changes = context;
-    const struct undo_change *change = undo_change_at(changes, path);
-    const struct recorded_step *first = changes->history->steps.items;
-
-    if ((change && !change->omission) || strcmp(path_name(path), UNDO_DRAFT) == 0)
-        return WALK_ON;
-    /* Undo holds git's locks, and git obeys nothing in one. */
-    if (S_ISREG(status->st_mode) && fnmatch("*.lock", path, 0) == 0)
-        return WALK_ON;
-    while (!first->is_chosen)
-        first++;
-    struct timespec began = time_split(first->header.began);
-    bool is_older = status->st_ctim.tv_sec == began.tv_sec ? status->st_ctim.tv_nsec < began.tv_nsec
-                                                           : status->st_ctim.tv_sec < began.tv_sec;
-    return is_older ? WALK_ON : WALK_STOP;
-}
-
-/*
- * An earlier version is what a step found at its first write to that path. If another step wrote in
- * the folder meanwhile, those versions may never have been there, and been judged, together.
- */
-static bool had_other_writer(const struct undo_history *history, const char *folder)
-{
-    int64_t began = INT64_MAX, ended = 0;
-
-    list_each (step, &history->steps) {
-        if (!step->is_chosen)
-            continue;
-        began = MIN(began, step->header.began);
-        ended = MAX(ended, step->header.ended);
-    }
-    list_each (step, &history->steps) {
-        if (!step->journal)
-            continue;
-        journal_each (record, step->journal) {
-            bool is_foreign = !step->is_chosen || record->flags & RECORD_CONTESTED;
-            if (is_foreign && record->last >= began && record->first <= ended &&
-                path_under(record->path, folder))
-                return true;
-        }
-    }
-    return false;
-}
-
-/* Whether it was a repository when the step began, and has gained nothing since but by this undo.
- */
-static bool git_folder_comes_back(const struct restorer *self, const char *folder)
-{
-    static const char *const parts[] = {"HEAD", "objects", "refs"};
-
-    for (size_t i = 0; i < COUNT(parts); i++)
-        if (!comes_from_nothing(self, path_join(folder, parts[i])))
-            return false;
-    if (had_other_writer(self->changes->history, folder))
-        return false;
-    return tree_view_walk(&tree_before_change, folder, stop_at_newer, self->changes);
-}
-
-/*
- * Whether git's settings name hooks, programs or included files that were not guarded while the
- * settings were gone. A `root` that comes back whole has nothing in it that a step left.
- */
-static bool names_unguarded_files(const struct restorer *self, int settings, const char *folder,
-                                  const char *root)
-{
-    BUFFER(text, GIT_CONFIG_MOST_BYTES);
-    bool is_whole = comes_from_nothing(self, root);
-    struct git_config config;
-    string_list named = {0};
-    struct stat status;
-
-    if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
-        return true;
-    if (!git_config_parse(buffer_string(&text), text.length, &config))
-        return true;
-    list_each (entry, &config.entries) {
-        git_obeyed_by_entry(entry, root, &named);
-        if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
-            continue;
-        /* The included file may name any other. */
-        if (!is_whole)
-            return true;
-        list_push(&named, git_expand_path(entry->value, folder));
-    }
-    list_each (name, &named) {
-        const char *path = path_clean(*name);
-        if (!path_under(path, self->changes->history->workspace) ||
-            (is_whole && path_under(path, root)))
-            continue;
-        if (lstat(path, &status) == 0 || errno != ENOENT)
-            return true;
-    }
-    return false;
-}
-
-/*
- * The classifier lets no step write a protected file or git's settings, or make a repository around
- * such settings. The user may have their own back, unless they name files that a step could have
- * replaced in the meantime.
- */
-static bool is_users_own(const struct restorer *self, const char *path,
-                         const struct guarded_content *content)
-{
-    const char *folder = path_parent(path), *name = path_name(path);
-    const char *dot_git = strstr(path, "/.git/");
-    const char *root = dot_git ? arena_slice(path, dot_git - path) : folder;
-
-    if (S_ISDIR(content->mode)) {
-        if ((strcmp(name, "objects") != 0 && strcmp(name, "refs") != 0) ||
-            !git_folder_comes_back(self, folder))
-            return false;
-        OWNED_FD settings =
-            open_no_links(AT_FDCWD, path_join(folder, "config"), O_RDONLY | O_NONBLOCK, 0);
-        return settings < 0 || !names_unguarded_files(self, settings, folder, root);
-    }
-    if (!S_ISREG(content->mode))
-        return false;
-    if (classifier_sensitivity(self->request->classifier, &tree_before_change, path, S_IFREG) ==
-        SENSITIVITY_PROTECTED)
-        return trust_has_content(path, content);
-    if (strcmp(name, "config") != 0 && strcmp(name, "config.worktree") != 0)
-        return false;
-    if (!git_folder_comes_back(self, folder) && !trust_has_content(path, content))
-        return false;
-    return !names_unguarded_files(self, content->fd, folder, root);
-}
-
 /*
  * The store may have content that no guard has judged: a file that another step had only just
  * written, or one that was harmless where there was no repository yet. Such content is held.
@@ -463,7 +323,8 @@ static bool is_held(struct restorer *self, struct undo_change *change, int conte
     struct classifier *classifier = self->request->classifier;
     struct judgement judgement = classifier_judge(classifier, &tree_before_change, &proposed);
 
-    if (judgement.verdict != CHANGE_HELD || is_users_own(self, change->path, &guarded))
+    if (judgement.verdict != CHANGE_HELD ||
+        undo_version_is_users_own(self->changes, classifier, change->path, &guarded))
         return false;
     const struct hold_request hold = {change->path, self->changes->history->workspace,
                                       judgement.reason, NULL};

@@ -1,0 +1,140 @@
+#include "undo/users_own.h"
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "git/files.h"
+#include "git/obeyed.h"
+#include "undo/recorder.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+static bool comes_from_nothing(struct undo_changes *changes, const char *path)
+{
+    const struct undo_change *change = undo_change_at(changes, path);
+
+    return change && change->earlier.mode && !change->now.mode;
+}
+
+static enum walk_choice stop_at_newer(void *context, const char *path, const struct stat *status)
+{
+    const struct undo_changes *changes = context;
+    const struct undo_change *change = undo_change_at(changes, path);
+    const struct recorded_step *first = changes->history->steps.items;
+
+    if ((change && !change->omission) || strcmp(path_name(path), UNDO_DRAFT) == 0)
+        return WALK_ON;
+    /* Undo holds git's locks, and git obeys nothing in one. */
+    if (S_ISREG(status->st_mode) && fnmatch("*.lock", path, 0) == 0)
+        return WALK_ON;
+    while (!first->is_chosen)
+        first++;
+    return time_is_before(status->st_ctim, time_split(first->header.began)) ? WALK_ON : WALK_STOP;
+}
+
+/*
+ * An earlier version is what a step found at its first write to that path. If another step wrote in
+ * the folder meanwhile, those versions may never have been there, and been judged, together.
+ */
+static bool had_other_writer(const struct undo_history *history, const char *folder)
+{
+    int64_t began = INT64_MAX, ended = 0;
+
+    list_each (step, &history->steps) {
+        if (!step->is_chosen)
+            continue;
+        began = MIN(began, step->header.began);
+        ended = MAX(ended, step->header.ended);
+    }
+    list_each (step, &history->steps) {
+        if (!step->journal)
+            continue;
+        journal_each (record, step->journal) {
+            bool is_foreign = !step->is_chosen || record->flags & RECORD_CONTESTED;
+            if (is_foreign && record->last >= began && record->first <= ended &&
+                path_under(record->path, folder))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Whether it was a repository when the step began, and only this undo has added to it since. */
+static bool git_folder_comes_back(struct undo_changes *changes, const char *folder)
+{
+    static const char *const parts[] = {"HEAD", "objects", "refs"};
+
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (!comes_from_nothing(changes, path_join(folder, parts[i])))
+            return false;
+    if (had_other_writer(changes->history, folder))
+        return false;
+    return tree_view_walk(&tree_before_change, folder, stop_at_newer, changes);
+}
+
+/*
+ * Whether git's settings name hooks, programs or included files that were not guarded while the
+ * settings were gone. A `root` that comes back whole has nothing in it that a step left.
+ */
+static bool names_unguarded_files(struct undo_changes *changes, int settings, const char *folder,
+                                  const char *root)
+{
+    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+    bool is_whole = comes_from_nothing(changes, root);
+    struct git_config config;
+    string_list named = {0};
+    struct stat status;
+
+    if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
+        return true;
+    if (!git_config_parse(buffer_string(&text), text.length, &config))
+        return true;
+    list_each (entry, &config.entries) {
+        git_obeyed_by_entry(entry, root, &named);
+        if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
+            continue;
+        /* The included file may name any other. */
+        if (!is_whole)
+            return true;
+        list_push(&named, git_expand_path(entry->value, folder));
+    }
+    list_each (name, &named) {
+        const char *path = path_clean(*name);
+        if (!path_under(path, changes->history->workspace) || (is_whole && path_under(path, root)))
+            continue;
+        if (lstat(path, &status) == 0 || errno != ENOENT)
+            return true;
+    }
+    return false;
+}
+
+bool undo_version_is_users_own(struct undo_changes *changes, struct classifier *classifier,
+                               const char *path, const struct guarded_content *content)
+{
+    const char *folder = path_parent(path), *name = path_name(path);
+    const char *dot_git = strstr(path, "/.git/");
+    const char *root = dot_git ? arena_slice(path, dot_git - path) : folder;
+
+    if (S_ISDIR(content->mode)) {
+        if ((strcmp(name, "objects") != 0 && strcmp(name, "refs") != 0) ||
+            !git_folder_comes_back(changes, folder))
+            return false;
+        OWNED_FD settings =
+            open_no_links(AT_FDCWD, path_join(folder, "config"), O_RDONLY | O_NONBLOCK, 0);
+        return settings < 0 || !names_unguarded_files(changes, settings, folder, root);
+    }
+    if (!S_ISREG(content->mode))
+        return false;
+    if (classifier_sensitivity(classifier, &tree_before_change, path, S_IFREG) ==
+        SENSITIVITY_PROTECTED)
+        return trust_has_content(path, content);
+    if (strcmp(name, "config") != 0 && strcmp(name, "config.worktree") != 0)
+        return false;
+    if (!git_folder_comes_back(changes, folder) && !trust_has_content(path, content))
+        return false;
+    return !names_unguarded_files(changes, content->fd, folder, root);
+}
