@@ -55,7 +55,29 @@ libraries += [
 
 # Each folder adds its own files.
 sources = files('netproxy.c', 'policy.c')
-foreach folder : ['base', 'proto', 'profile', 'secret', 'audit', 'git', 'guard', 'jail', 'wall', 'registry', 'box', 'limits', 'net', 'tls', 'terminal', 'doctor', 'undo', 'broker', 'run', 'learn', 'setup', 'mcp', 'cmd']
+foreach folder : [
+  'audit',
+  'backend',
+  'box',
+  'broker',
+  'cli',
+  'display',
+  'doctor',
+  'executor',
+  'git',
+  'guard',
+  'learn',
+  'net',
+  'plan',
+  'policy',
+  'seccomp',
+  'secret',
+  'serve',
+  'setup',
+  'supervisor',
+  'undo',
+  'util',
+]
   subdir('src' / folder)
 endforeach
 

@@ -4,22 +4,22 @@
  * head. A plain request goes on as an exchange. A CONNECT waits for the answer, and becomes a
  * tunnel or hears a refusal.
  */
-#include "base/arena.h"
-#include "base/fd.h"
-#include "jail/seccomp.h"
-#include "net/ask.h"
-#include "net/direct.h"
-#include "net/exchange.h"
-#include "net/helper.h"
-#include "net/listeners.h"
-#include "net/names.h"
-#include "net/refusal.h"
-#include "net/relay.h"
-#include "net/role.h"
-#include "net/socks.h"
-#include "net/stream.h"
-#include "net/tunnel.h"
-#include "proto/http.h"
+#include "net/dial/helper.h"
+#include "net/parse/http.h"
+#include "net/proxy/ask.h"
+#include "net/proxy/direct.h"
+#include "net/proxy/exchange.h"
+#include "net/proxy/listeners.h"
+#include "net/proxy/names.h"
+#include "net/proxy/refusal.h"
+#include "net/proxy/relay.h"
+#include "net/proxy/role.h"
+#include "net/proxy/socks.h"
+#include "net/proxy/stream.h"
+#include "net/proxy/tunnel.h"
+#include "seccomp/seccomp.h"
+#include "util/arena.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <stdlib.h>

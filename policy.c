@@ -1,6 +1,6 @@
 #include "policy.h"
 
-#include "base/path.h"
+#include "util/path.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/glob.h"
-#include "proto/host.h"
-#include "proto/request.h"
+#include "net/parse/host.h"
+#include "net/parse/request.h"
+#include "util/arena.h"
+#include "util/glob.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -101,7 +101,7 @@ struct secret_source {
 
 struct secret {
     const char *name;        /* of the variable that holds the placeholder */
-    const char *placeholder; /* no setting: NULL until it is made, which is before the plan is */
+    const char *placeholder; /* no setting: NULL until it is made, which is before the spec is */
     struct secret_source source;
     LIST(struct host_pattern) hosts; /* never empty; each is also among the host rules */
     uint64_t expires;                /* milliseconds from when the placeholder is made; 0: never */
@@ -229,7 +229,7 @@ struct policy {
     LIST(struct host_rule) hosts;
     LIST(struct host_rule) muted;             /* they decide nothing, and none has `allow` */
     struct origin registries[REGISTRY_KINDS]; /* `file` is NULL for one that is not named */
-    LIST(struct provided_file) provided;      /* no setting: see registry/registry.h */
+    LIST(struct provided_file) provided;      /* no setting: see policy/registry/registry.h */
     LIST(struct request_rule) requests;
     LIST(struct secret) secrets; /* one for each name */
     LIST(struct port_rule) published;
@@ -262,7 +262,7 @@ struct policy {
     int explain; /* whether refused paths and system calls are reported */
     struct origin explain_origin;
     struct origin watched[WATCH_KINDS]; /* `file` is NULL for a kind that is not */
-    const char *authority;              /* no setting: see jail/trust.h */
+    const char *authority;              /* no setting: see plan/trust.h */
     bool was_reset;           /* so it must get nothing that it does not name, in a live box too */
     bool omits_caches;        /* the host's: a profile has reset. `sbx mcp` sets only `was_reset` */
     string_list files;        /* absolute paths of the profile files that were read */

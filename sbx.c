@@ -1,10 +1,10 @@
 /* sbx runs a command in a sandbox. This file only chooses what the process is to be. */
-#include "base/arena.h"
-#include "base/say.h"
-#include "cmd/verbs.h"
-#include "net/role.h"
-#include "tls/messages.h"
-#include "wall/inmate.h"
+#include "backend/gvisor/inmate.h"
+#include "cli/verbs.h"
+#include "net/proxy/role.h"
+#include "net/tls/messages.h"
+#include "util/arena.h"
+#include "util/say.h"
 
 #include <fcntl.h>
 #include <string.h>

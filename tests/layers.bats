@@ -35,9 +35,9 @@ upward() {
 }
 
 @test "an upward include and a folder with no row are both found" {
-    mkdir -p src/{base,run,stray}
-    echo '#include "run/step.h"' | tee src/{base,run,stray}/file.c
-    same "$(upward src/*/file.c)" $'src/base/file.c includes run/step.h\nsrc/stray/file.c has no row'
+    mkdir -p src/{util,supervisor,stray}
+    echo '#include "supervisor/step.h"' | tee src/{util,supervisor,stray}/file.c
+    same "$(upward src/{util,supervisor,stray}/file.c)" $'src/util/file.c includes supervisor/step.h\nsrc/stray/file.c has no row'
 }
 
 # idle OBJECT...: the functions that one exports, and that no other calls, nor sbx.c or a test.

@@ -1,6 +1,6 @@
 # Unit tests: one program a file. Each folder adds its own.
 unit_tests = {}
-foreach folder : ['base', 'guard', 'jail', 'net', 'profile', 'run']
+foreach folder : ['guard', 'net', 'policy', 'seccomp', 'supervisor', 'util']
   subdir('unit' / folder)
 endforeach
 

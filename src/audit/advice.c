@@ -1,8 +1,8 @@
 #include "audit/advice.h"
 
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

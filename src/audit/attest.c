@@ -2,8 +2,8 @@
 
 #include "audit/signer.h"
 #include "audit/verify.h"
-#include "base/arena.h"
-#include "base/base64.h"
+#include "util/arena.h"
+#include "util/base64.h"
 
 #include <stdlib.h>
 #include <string.h>

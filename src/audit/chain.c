@@ -1,9 +1,9 @@
 #include "audit/chain.h"
 
 #include "audit/rotation.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -12,8 +12,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/digest.h"
+#include "util/buffer.h"
+#include "util/digest.h"
 
 #include <stdint.h>
 

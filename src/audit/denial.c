@@ -1,8 +1,8 @@
 #include "audit/denial.h"
 
 #include "audit/log.h"
-#include "base/escape.h"
-#include "base/say.h"
+#include "util/escape.h"
+#include "util/say.h"
 
 #include <string.h>
 

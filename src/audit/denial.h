@@ -1,7 +1,7 @@
 /* What a step was refused: said once a target, counted, and kept for --result. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdbool.h>
 #include <stdint.h>

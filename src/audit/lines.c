@@ -1,6 +1,6 @@
 #include "audit/lines.h"
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <errno.h>
 #include <stdlib.h>

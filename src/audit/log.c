@@ -1,12 +1,12 @@
 #include "audit/log.h"
 
 #include "audit/chain.h"
-#include "base/arena.h"
-#include "base/date.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "proto/secrets.h"
+#include "secret/secrets.h"
+#include "util/arena.h"
+#include "util/date.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <errno.h>
 #include <limits.h>

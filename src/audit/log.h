@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/loop.h"
+#include "util/arena.h"
+#include "util/loop.h"
 
 #include <jansson.h>
 

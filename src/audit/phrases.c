@@ -2,7 +2,7 @@
 
 #include "audit/advice.h"
 #include "audit/lines.h"
-#include "base/path.h"
+#include "util/path.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* One event of the log in words. Any member may be missing or of any type. No I/O, no escaping. */
 #pragma once
 
-#include "base/buffer.h"
+#include "util/buffer.h"
 
 #include <jansson.h>
 #include <stdint.h>

@@ -2,8 +2,8 @@
 
 #include "audit/chain.h"
 #include "audit/lines.h"
-#include "base/arena.h"
-#include "base/fd.h"
+#include "util/arena.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <search.h>

@@ -1,8 +1,8 @@
 #include "audit/series.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/resolve.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,9 +1,9 @@
 #include "audit/signer.h"
 
-#include "base/base64.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
+#include "util/base64.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <nettle/eddsa.h>

@@ -1,8 +1,8 @@
 /* The user's Ed25519 key. It lies in the state folder, and is made when it is first wanted. */
 #pragma once
 
-#include "base/digest.h"
-#include "base/error.h"
+#include "util/digest.h"
+#include "util/error.h"
 
 struct signature {
     const char *key_id; /* the SHA-256 of the public key in DER */

@@ -3,7 +3,7 @@
 #include "audit/chain.h"
 #include "audit/log.h"
 #include "audit/phrases.h"
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <inttypes.h>
 #include <stdio.h>

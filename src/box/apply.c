@@ -1,16 +1,11 @@
 /*
- * The baselines are the journal. Before the first write, each path to be written gets one that says
+ * The bases are the journal. Before the first write, each path to be written gets one that says
  * so. A path that is done is the same on both sides, and so is no change the next time. The stage
  * keeps everything until the host has everything on its disk. What is new is written first and
  * deletions come last, so a file that a step moved is not missing from the host meanwhile.
  */
 #include "box/apply.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/say.h"
 #include "box/changes.h"
 #include "box/guarded.h"
 #include "box/live.h"
@@ -25,6 +20,11 @@
 #include "box/transfer.h"
 #include "git/repository.h"
 #include "guard/trust/history.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -216,27 +216,27 @@ static int save_conflicts(const struct changes *changes, struct error *error)
     return 0;
 }
 
-/* Writing moves the host's times, so what was judged by them gets a baseline of its own. */
+/* Writing moves the host's times, so what was judged by them gets a base of its own. */
 static int write_journal(struct changes *changes, bool is_live, struct error *error)
 {
     list_each (change, &changes->files) {
         const struct entry *entry = change->entry;
-        struct baseline *baseline = touched_baseline(&changes->touched, entry);
-        baseline->flags |= entry->hides_host ? BASELINE_HIDING : 0;
-        if (change->conflict && !change->baseline)
-            baseline->flags |= BASELINE_UNKNOWN;
-        if (!change->conflict || !change->baseline) {
-            baseline->mode = entry_mode(&entry->host);
-            baseline->stamp = baseline->mode ? baseline_stamp(&entry->host) : BASELINE_NONE;
+        struct file_base *file_base = touched_file_base(&changes->touched, entry);
+        file_base->flags |= entry->hides_host ? FILE_BASE_HIDING : 0;
+        if (change->conflict && !change->file_base)
+            file_base->flags |= FILE_BASE_UNKNOWN;
+        if (!change->conflict || !change->file_base) {
+            file_base->mode = entry_mode(&entry->host);
+            file_base->stamp = file_base->mode ? file_base_stamp(&entry->host) : FILE_BASE_NONE;
         }
         if (change_is_due(change))
-            baseline_expect(baseline, entry);
+            file_base_expect(file_base, entry);
         if (change_is_due(change) && is_live && entry->staged.st_mode)
-            baseline->flags |= BASELINE_IN_LAYER;
+            file_base->flags |= FILE_BASE_IN_LAYER;
     }
     list_each (entry, &changes->settled)
         if (is_live && (*entry)->staged.st_mode)
-            touched_baseline(&changes->touched, *entry)->flags |= BASELINE_IN_LAYER;
+            touched_file_base(&changes->touched, *entry)->flags |= FILE_BASE_IN_LAYER;
     return touched_save(&changes->touched, error);
 }
 
@@ -447,7 +447,7 @@ static void agree_on_written(struct touched *touched, const struct entry *entry)
     struct entry now = *entry;
     OWNED_FD fd = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
     bool is_as_written = fd >= 0 && fstat(fd, &now.host) == 0 &&
-                         baseline_was_written(touched_baseline(touched, entry), &now);
+                         file_base_was_written(touched_file_base(touched, entry), &now);
 
     touched_agree(touched, &now, is_as_written ? SIDE_HOST : SIDE_STAGED);
 }
@@ -459,7 +459,7 @@ static int note_leftovers(struct changes *changes, struct error *error)
         if (change_is_due(change))
             agree_on_written(&changes->touched, change->entry);
     list_each (entry, &changes->settled)
-        touched_agree(&changes->touched, *entry, baseline_side_to_read(*entry));
+        touched_agree(&changes->touched, *entry, file_base_side_to_read(*entry));
     if (touched_save(&changes->touched, error) < 0)
         return -1;
     ref_sync_applied(&changes->touched);

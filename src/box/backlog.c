@@ -1,8 +1,8 @@
 #include "box/backlog.h"
 
-#include "base/channel.h"
-#include "base/loop.h"
-#include "base/pack.h"
+#include "util/channel.h"
+#include "util/loop.h"
+#include "util/pack.h"
 
 #include <errno.h>
 #include <poll.h>

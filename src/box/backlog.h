@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "box/protocol.h"
+#include "util/buffer.h"
 
 /* `waiting` starts zeroed. Past a megabyte, as for a step that is suspended, lines are dropped. */
 void backlog_add(struct buffer *waiting, const struct box_note *note);

@@ -1,11 +1,11 @@
-/* Each staged path has three versions: its baseline, the stage's, and the host's now. */
+/* Each staged path has three versions: its base, the stage's, and the host's now. */
 #include "box/changes.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/guarded.h"
 #include "box/ref_changes.h"
 #include "box/settings.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -26,7 +26,7 @@ struct search {
     struct error *error;
 };
 
-/* For what has no baseline of its own. */
+/* For what has no base of its own. */
 struct above {
     struct timespec since;
     bool was_moved, was_applied;
@@ -50,14 +50,14 @@ static bool has_same_bytes(const struct entry *entry)
 static bool is_same(const struct entry *entry)
 {
     mode_t mode = entry_mode(&entry->staged);
-    bool is_index = S_ISREG(mode) && S_ISREG(entry->host.st_mode) && baseline_is_index(entry);
+    bool is_index = S_ISREG(mode) && S_ISREG(entry->host.st_mode) && file_base_is_index(entry);
 
     if (mode != entry_mode(&entry->host) && !is_index)
         return false;
     if (S_ISLNK(mode) || is_index) {
-        const char *digest = baseline_digest(entry, SIDE_HOST);
-        return strcmp(digest, BASELINE_NONE) != 0 &&
-               strcmp(digest, baseline_digest(entry, SIDE_STAGED)) == 0;
+        const char *digest = file_base_digest(entry, SIDE_HOST);
+        return strcmp(digest, FILE_BASE_NONE) != 0 &&
+               strcmp(digest, file_base_digest(entry, SIDE_STAGED)) == 0;
     }
     return !S_ISREG(mode) ||
            (entry->staged.st_size == entry->host.st_size && has_same_bytes(entry));
@@ -103,32 +103,32 @@ static bool is_scribble(const struct place *place, const struct entry *entry)
     return false;
 }
 
-static enum verdict compare(const struct entry *entry, const struct baseline *baseline,
+static enum verdict compare(const struct entry *entry, const struct file_base *file_base,
                             const struct above *above)
 {
     if (is_same(entry))
         return VERDICT_SAME;
-    if (baseline)
-        return baseline_matches(baseline, entry, SIDE_HOST)     ? VERDICT_CHANGED
-               : baseline_matches(baseline, entry, SIDE_STAGED) ? VERDICT_IDLE
-                                                                : VERDICT_CONFLICT;
+    if (file_base)
+        return file_base_matches(file_base, entry, SIDE_HOST)     ? VERDICT_CHANGED
+               : file_base_matches(file_base, entry, SIDE_STAGED) ? VERDICT_IDLE
+                                                                  : VERDICT_CONFLICT;
     if (!entry->host.st_mode)
         return VERDICT_CHANGED;
     if (above->was_applied && !entry->staged.st_mode)
         return VERDICT_IDLE;
-    return above->was_moved || baseline_is_after(entry->host.st_ctim, above->since)
+    return above->was_moved || file_base_is_after(entry->host.st_ctim, above->since)
                ? VERDICT_CONFLICT
                : VERDICT_CHANGED;
 }
 
 static enum verdict judge(const struct place *place, const struct entry *entry,
-                          const struct baseline *baseline, const struct above *above)
+                          const struct file_base *file_base, const struct above *above)
 {
     /* A chmod or a touch copies up the host's FIFO or socket. */
     if (is_left_to_host(place, entry) ||
         (entry->is_special && (S_ISFIFO(entry->host.st_mode) || S_ISSOCK(entry->host.st_mode))))
         return VERDICT_IDLE;
-    enum verdict verdict = compare(entry, baseline, above);
+    enum verdict verdict = compare(entry, file_base, above);
     /* It would go with its folder. */
     if (verdict == VERDICT_IDLE && !S_ISDIR(place->folder->staged.st_mode))
         return VERDICT_CONFLICT;
@@ -141,11 +141,11 @@ static enum verdict judge(const struct place *place, const struct entry *entry,
     return is_scribble(place, entry) ? VERDICT_IDLE : verdict;
 }
 
-static const char *conflict_of(const struct entry *entry, const struct baseline *baseline)
+static const char *conflict_of(const struct entry *entry, const struct file_base *file_base)
 {
     return !entry->host.st_mode ? "deleted on the host"
-           : !baseline          ? "made or changed on the host"
-           : !baseline->mode    ? "made on the host"
+           : !file_base         ? "made or changed on the host"
+           : !file_base->mode   ? "made on the host"
                                 : "changed on the host";
 }
 
@@ -203,9 +203,9 @@ static int search_entry(struct search *search, const struct place *place, struct
                         const struct above *above)
 {
     struct changes *changes = search->changes;
-    struct baseline *baseline = baselines_find(&changes->touched.baselines, entry->path);
-    enum verdict verdict = judge(place, entry, baseline, above);
-    struct change change = {entry, place, baseline, .obstacle = obstacle_of(entry)};
+    struct file_base *file_base = file_bases_find(&changes->touched.file_bases, entry->path);
+    enum verdict verdict = judge(place, entry, file_base, above);
+    struct change change = {entry, place, file_base, .obstacle = obstacle_of(entry)};
     bool is_folder = S_ISDIR(entry->staged.st_mode);
     /* The host has removed the folder, which matters only if something in it has to be applied. */
     bool is_maybe = verdict == VERDICT_IDLE && is_folder && !S_ISDIR(entry->host.st_mode);
@@ -220,19 +220,19 @@ static int search_entry(struct search *search, const struct place *place, struct
     if (verdict == VERDICT_SAME)
         list_push(&changes->settled, entry);
     if (verdict == VERDICT_CONFLICT || (is_maybe && (entry->host.st_mode || !place->dot_git)))
-        change.conflict = conflict_of(entry, baseline);
+        change.conflict = conflict_of(entry, file_base);
     if (is_listed || change.obstacle)
         list_push(&changes->files, change);
 
     struct above below = *above;
-    if (baseline)
-        below = (struct above){baseline->since, baseline_was_replaced(baseline, &entry->host),
-                               baseline->flags & BASELINE_APPLIED};
+    if (file_base)
+        below = (struct above){file_base->since, file_base_was_replaced(file_base, &entry->host),
+                               file_base->flags & FILE_BASE_APPLIED};
     /* The host's files in it stayed in view until a folder above was deleted. */
-    if (baseline && !(baseline->flags & BASELINE_HIDING) && entry->parent->hides_host)
+    if (file_base && !(file_base->flags & FILE_BASE_HIDING) && entry->parent->hides_host)
         below.since = above->since;
     below.was_applied &= is_folder;
-    below.was_moved |= !below.was_applied && baseline_was_moved(&entry->host, below.since);
+    below.was_moved |= !below.was_applied && file_base_was_moved(&entry->host, below.since);
     if (!change.obstacle && (is_folder || (is_listed && S_ISDIR(entry->host.st_mode))) &&
         search_folder(search, entry, place, below) < 0)
         return -1;

@@ -16,8 +16,8 @@ struct place {
 struct change {
     const struct entry *entry;
     const struct place *place;
-    struct baseline *baseline; /* or NULL */
-    size_t end;                /* in the list: just past the changes beneath it */
+    struct file_base *file_base; /* or NULL */
+    size_t end;                  /* in the list: just past the changes beneath it */
     /* Each is a reason, or NULL. */
     const char *conflict, *guard, *obstacle;
     bool is_chosen, is_held, is_written;

@@ -1,18 +1,18 @@
 #include "box/configs.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "box/layers.h"
 #include "box/stack.h"
 #include "git/config.h"
 #include "git/files.h"
 #include "git/logs.h"
 #include "guard/settings.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -212,24 +212,24 @@ static int furnish(const struct box *box, const struct config_wish *wish)
             return -1;
     }
     wish->mount->source =
-        S_ISLNK(wish->mount->mode) ? path_join(PLAN_STAGED_COPIES, name) : config.text;
+        S_ISLNK(wish->mount->mode) ? path_join(SANDBOX_STAGED_GIT_COPIES, name) : config.text;
     /* No git is running, so a lock is one that a killed git left. */
     unlink(arena_format("%s.lock", place(top, CONFIGS_EDITED, name)));
     return 0;
 }
 
-int configs_furnish(const struct box *box, struct plan *plan, struct error *error)
+int configs_prepare_mounts(const struct box *box, struct spec *spec, struct error *error)
 {
-    list_each (wish, &plan->staged_configs)
+    list_each (wish, &spec->staged_configs)
         if (furnish(box, wish) < 0)
             return fail_errno(error, "cannot keep a copy of %s/config in %s", wish->folder,
                               box->folder);
     return 0;
 }
 
-static bool has_copy_of_reflog(const struct plan *plan, const char *folder)
+static bool has_copy_of_reflog(const struct spec *spec, const char *folder)
 {
-    list_each (wish, &plan->staged_configs) {
+    list_each (wish, &spec->staged_configs) {
         const char *log = configs_log_path(wish->folder);
         if (log && path_under(log, folder) && git_log_is_reflog(path_under(log, folder)))
             return true;
@@ -238,7 +238,7 @@ static bool has_copy_of_reflog(const struct plan *plan, const char *folder)
 }
 
 /* What a step would be given of the host's file as it is now, or NULL. */
-static const char *current_text(const struct plan *plan, const struct config_wish *wish)
+static const char *current_text(const struct spec *spec, const struct config_wish *wish)
 {
     struct git_config host, first;
 
@@ -247,14 +247,14 @@ static const char *current_text(const struct plan *plan, const struct config_wis
     if (!git_config_read(AT_FDCWD, path_join(wish->folder, "config"), &host) ||
         !git_config_parse(wish->text, strlen(wish->text), &first))
         return NULL;
-    return settings_copy_anew(&host, &first, has_copy_of_reflog(plan, wish->folder));
+    return settings_copy_anew(&host, &first, has_copy_of_reflog(spec, wish->folder));
 }
 
-int configs_refresh(const struct box *box, const struct plan *plan, struct error *error)
+int configs_refresh(const struct box *box, const struct spec *spec, struct error *error)
 {
-    list_each (wish, &plan->staged_configs) {
+    list_each (wish, &spec->staged_configs) {
         struct mount unused = *wish->mount;
-        struct config_wish now = {wish->folder, current_text(plan, wish), &unused};
+        struct config_wish now = {wish->folder, current_text(spec, wish), &unused};
         const char *copy = place(stack_top(box), CONFIGS_EDITED, name_of(wish->folder));
         const char *lock = arena_format("%s.lock", copy);
         /* furnish() removes the lock. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "box/store.h"
-#include "jail/plan.h"
+#include "plan/spec.h"
 
 /* In a layer. Each has a file for each repository, named by the hash of its git folder's path. */
 #define CONFIGS_GIVEN "given" /* that path, a NUL, and the text without the step's changes */
@@ -12,8 +12,8 @@
 const char *configs_log_path(const char *folder);
 
 /* Brings the copies up to date with the host, keeping what steps have changed. */
-int configs_furnish(const struct box *box, struct plan *plan, struct error *error);
+int configs_prepare_mounts(const struct box *box, struct spec *spec, struct error *error);
 /* The same between the steps of a live box. A copy that git has locked is left for the next. */
-int configs_refresh(const struct box *box, const struct plan *plan, struct error *error);
+int configs_refresh(const struct box *box, const struct spec *spec, struct error *error);
 /* From one layer to a new one. Returns -1 and errno. */
 int configs_carry(const char *from, const char *to);

@@ -4,13 +4,13 @@
  */
 #include "box/copy.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/written.h"
 #include "box/access.h"
 #include "box/copy_side.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/written.h"
 
 #include <errno.h>
 #include <inttypes.h>

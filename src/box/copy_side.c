@@ -1,7 +1,7 @@
 #include "box/copy_side.h"
 
-#include "base/fd.h"
-#include "base/written.h"
+#include "util/fd.h"
+#include "util/written.h"
 
 #include <errno.h>
 #include <grp.h>

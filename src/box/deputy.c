@@ -1,10 +1,10 @@
 #include "box/deputy.h"
 
-#include "base/channel.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/access.h"
-#include "box/baseline.h"
+#include "box/file_base.h"
+#include "util/channel.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -50,7 +50,7 @@ static void give_back(lock_list *locks, const char *folder)
         OWNED_FD dir = open_no_links(AT_FDCWD, path_parent(lock->path), O_PATH | O_DIRECTORY, 0);
         struct stat now;
         if (fstatat(dir, path_name(lock->path), &now, AT_SYMLINK_NOFOLLOW) == 0 &&
-            baseline_is_same_file(&now, &lock->status))
+            file_base_is_same_file(&now, &lock->status))
             unlinkat(dir, path_name(lock->path), 0);
         lock->path = NULL;
     }

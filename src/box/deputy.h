@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "util/error.h"
 
 #include <sys/types.h>
 

@@ -1,8 +1,5 @@
 #include "box/apply.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "box/changes.h"
 #include "box/live.h"
 #include "box/only_copy.h"
@@ -10,6 +7,9 @@
 #include "box/reserve.h"
 #include "box/restore.h"
 #include "box/tidy.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
 
 static int check_folders(const struct changes *changes, const string_list *paths,
                          struct error *error)

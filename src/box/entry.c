@@ -1,8 +1,8 @@
 #include "box/entry.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

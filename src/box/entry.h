@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
+#include "util/arena.h"
+#include "util/buffer.h"
 
 #include <stdbool.h>
 #include <sys/stat.h>

@@ -5,19 +5,19 @@
  *
  * This compares the view (the mounted stage) with the host at such paths. Where the box has changed
  * nothing, it writes the host's version through the mount, which keeps the kernel's caches right
- * and tells programs that watch the file. The baseline then says that both sides agree, so the copy
+ * and tells programs that watch the file. The base then says that both sides agree, so the copy
  * is no change, and goes when the box is next idle.
  */
 #include "box/follow.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/sorted.h"
 #include "box/objects.h"
 #include "box/restore.h"
 #include "box/transfer.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <stdint.h>
@@ -57,15 +57,15 @@ static bool is_copyable(mode_t mode)
 }
 
 /* Whether only the host has changed it. */
-static bool is_outdated(struct walk *walk, const struct entry *entry, struct baseline *baseline)
+static bool is_outdated(struct walk *walk, const struct entry *entry, struct file_base *file_base)
 {
-    struct baseline plain = *baseline;
+    struct file_base plain = *file_base;
 
     if (!walk->follower->is_alone)
-        plain.flags &= ~BASELINE_OVERTAKEN;
-    if (!baseline_matches(&plain, entry, SIDE_HOST))
-        return baseline_matches(baseline, entry, SIDE_STAGED);
-    baseline_restamp(&walk->touched.baselines, baseline, entry);
+        plain.flags &= ~FILE_BASE_OVERTAKEN;
+    if (!file_base_matches(&plain, entry, SIDE_HOST))
+        return file_base_matches(file_base, entry, SIDE_STAGED);
+    file_base_restamp(&walk->touched.file_bases, file_base, entry);
     return false;
 }
 
@@ -76,20 +76,20 @@ static bool is_as_listed(const struct entry *entry)
 
     if (fstatat(entry->root->layers.items[0], entry->inner, &now, AT_SYMLINK_NOFOLLOW) < 0)
         return true;
-    return !S_ISREG(now.st_mode) || baseline_is_same_file(&now, &entry->staged);
+    return !S_ISREG(now.st_mode) || file_base_is_same_file(&now, &entry->staged);
 }
 
-static void agree(struct walk *walk, const struct entry *entry, const struct baseline *agreed)
+static void agree(struct walk *walk, const struct entry *entry, const struct file_base *agreed)
 {
-    struct baseline *baseline = touched_baseline(&walk->touched, entry);
+    struct file_base *file_base = touched_file_base(&walk->touched, entry);
 
-    baseline->flags = agreed->flags | (walk->follower->is_alone ? 0 : BASELINE_OVERTAKEN);
-    baseline->flags |= agreed->mode ? BASELINE_IN_LAYER : 0;
+    file_base->flags = agreed->flags | (walk->follower->is_alone ? 0 : FILE_BASE_OVERTAKEN);
+    file_base->flags |= agreed->mode ? FILE_BASE_IN_LAYER : 0;
     /* A folder that takes the place of a whiteout is opaque. If not, the next walk sees that. */
-    baseline->flags |= BASELINE_HIDING;
-    baseline->mode = agreed->mode;
-    baseline->stamp = agreed->stamp;
-    baseline->digest = agreed->digest;
+    file_base->flags |= FILE_BASE_HIDING;
+    file_base->mode = agreed->mode;
+    file_base->stamp = agreed->stamp;
+    file_base->digest = agreed->digest;
 }
 
 /* Puts what the host has in the place of a file, an empty folder or nothing. */
@@ -97,11 +97,11 @@ static int replace(struct walk *walk, const struct place *place, const struct en
                    mode_t seen)
 {
     mode_t mode = entry->host.st_mode;
-    struct baseline agreed = {0};
+    struct file_base agreed = {0};
 
     if (walk->only_looks)
         return fail(walk->error, "%s is outdated", entry->path);
-    baseline_agree(&walk->touched.baselines, &agreed, entry, SIDE_HOST);
+    file_base_agree(&walk->touched.file_bases, &agreed, entry, SIDE_HOST);
     unlinkat(place->view, ENTRY_DRAFT, 0);
     int made =
         mode && !S_ISDIR(mode) ? transfer_copy(entry, SIDE_HOST, place->view, ENTRY_DRAFT) : 0;
@@ -151,33 +151,33 @@ static int follow_lost_folder(struct walk *walk, const struct place *place,
     return dir && !dir_next(dir) ? replace(walk, place, entry, S_IFDIR) : 0;
 }
 
-/* A folder that both sides have. `baseline` is NULL if no layer has it. */
+/* A folder that both sides have. `base` is NULL if no layer has it. */
 static int follow_mode(struct walk *walk, const struct place *place, const struct entry *entry,
-                       struct baseline *baseline, mode_t seen)
+                       struct file_base *file_base, mode_t seen)
 {
     mode_t mode = entry_mode(&entry->host);
 
     if (entry_mode(&(struct stat){.st_mode = seen}) == mode ||
-        (entry->layers.count && !(baseline && baseline_matches(baseline, entry, SIDE_STAGED))))
+        (entry->layers.count && !(file_base && file_base_matches(file_base, entry, SIDE_STAGED))))
         return 0;
     if (walk->only_looks)
         return fail(walk->error, "the mode of %s is outdated", entry->path);
     OWNED_FD folder = open_no_links(place->view, entry->name, O_RDONLY | O_DIRECTORY, 0);
     if (folder < 0 || fchmod(folder, entry->host.st_mode & 07777) < 0)
         return refuse(walk, entry);
-    touched_baseline(&walk->touched, entry)->mode = mode;
+    touched_file_base(&walk->touched, entry)->mode = mode;
     return 0;
 }
 
 static int follow_staged(struct walk *walk, const struct place *place, const struct entry *entry)
 {
-    struct baseline *baseline = baselines_find(&walk->touched.baselines, entry->path);
+    struct file_base *file_base = file_bases_find(&walk->touched.file_bases, entry->path);
     bool is_folder = S_ISDIR(entry->staged.st_mode);
     struct statx seen;
 
-    if (baseline && baseline->flags & BASELINE_HOLDS_REFS)
+    if (file_base && file_base->flags & FILE_BASE_HOLDS_REFS)
         return 0;
-    if (baseline && objects_are_covered(entry, baseline)) {
+    if (file_base && objects_are_covered(entry, file_base)) {
         if (walk->only_looks)
             return fail(walk->error, "%s covers objects", entry->path);
         objects_uncover(&walk->touched, entry);
@@ -194,12 +194,12 @@ static int follow_staged(struct walk *walk, const struct place *place, const str
             return 0;
         if (follow_folder(walk, entry, place->view, place) < 0)
             return -1;
-        return follow_mode(walk, place, entry, baseline, entry->staged.st_mode);
+        return follow_mode(walk, place, entry, file_base, entry->staged.st_mode);
     }
-    if (!baseline || entry->is_special ||
+    if (!file_base || entry->is_special ||
         (entry->host.st_mode && !is_copyable(entry->host.st_mode)))
         return 0;
-    if (!is_outdated(walk, entry, baseline))
+    if (!is_outdated(walk, entry, file_base))
         return 0;
     if (!look(place, entry->name, &seen) && !path_under_any(entry->path, &walk->follower->masked))
         return 0;
@@ -211,7 +211,7 @@ static int follow_staged(struct walk *walk, const struct place *place, const str
     if (entry->staged.st_mode || !restore_is_removal(entry) || walk->only_looks)
         return replace(walk, place, entry, seen.stx_mode);
     /* No process can hold a whiteout, and without it the host's shows with no copy. */
-    baseline->is_kept = false;
+    file_base->is_kept = false;
     return is_as_listed(entry) && restore_entry(entry) < 0 ? refuse(walk, entry) : 0;
 }
 
@@ -235,7 +235,7 @@ static bool may_have_old_mode(const struct walk *walk, const struct entry *entry
     const struct stat *host = &entry->host;
 
     return in_use_is_open(&walk->follower->in_use, entry->path) &&
-           baseline_is_after(host->st_ctim, walk->touched.since) &&
+           file_base_is_after(host->st_ctim, walk->touched.since) &&
            time_is_before(host->st_mtim, host->st_ctim);
 }
 
@@ -249,8 +249,8 @@ static int follow_unstaged(struct walk *walk, const struct place *place, const c
     if (!look(place, name, &seen) || (host->st_mode && !is_copyable(host->st_mode)))
         return 0;
     if (place->entry->hides_host) {
-        struct baseline *baseline = baselines_find(&walk->touched.baselines, entry->path);
-        bool is_new = baseline ? is_outdated(walk, entry, baseline) : place->was_applied;
+        struct file_base *file_base = file_bases_find(&walk->touched.file_bases, entry->path);
+        bool is_new = file_base ? is_outdated(walk, entry, file_base) : place->was_applied;
         return is_new && host->st_mode && !seen.stx_mode ? replace(walk, place, entry, 0) : 0;
     }
     if (!S_ISDIR(seen.stx_mode)) {
@@ -363,15 +363,15 @@ static int follow_names(struct walk *walk, const struct place *place)
 static int follow_folder(struct walk *walk, const struct entry *entry, int view,
                          const struct place *parent)
 {
-    const struct baseline *baseline = baselines_find(&walk->touched.baselines, entry->path);
+    const struct file_base *file_base = file_bases_find(&walk->touched.file_bases, entry->path);
     OWNED_FD folder =
         open_no_links(view, parent ? entry->name : entry->path + 1, O_PATH | O_DIRECTORY, 0);
     struct place place = {
         .entry = entry,
         .view = folder,
-        .may_differ = baseline_is_after(entry->host.st_ctim, walk->touched.since),
+        .may_differ = file_base_is_after(entry->host.st_ctim, walk->touched.since),
         .was_applied =
-            baseline ? baseline->flags & BASELINE_APPLIED : parent && parent->was_applied,
+            file_base ? file_base->flags & FILE_BASE_APPLIED : parent && parent->was_applied,
     };
 
     if (folder < 0 || entry->is_too_deep)

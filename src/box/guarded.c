@@ -4,11 +4,11 @@
  */
 #include "box/guarded.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "guard/classifier/names.h"
 #include "guard/trust/history.h"
 #include "guard/trust/trust.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

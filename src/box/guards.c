@@ -2,14 +2,14 @@
  * BOX/guards holds a file for each different set of guards, named by its hash. It starts with its
  * version and two NULs. A rule is the letter of its kind and a path, a NUL, a glob and a NUL.
  */
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "box/layers.h"
 #include "box/roots.h"
 #include "guard/classifier/classifier.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>
@@ -44,31 +44,31 @@ static void put_rule(struct buffer *text, enum rule_kind kind, const char *path,
     buffer_format(text, "%c%s%c%s%c", kind, path, 0, glob, 0);
 }
 
-/* The plan spells one of the default names as a glob for any depth. */
-static const char *default_name(const struct plan *plan, const struct guard_rule *rule)
+/* The spec spells one of the default names as a glob for any depth. */
+static const char *default_name(const struct spec *spec, const struct guard_rule *rule)
 {
     const char *name = path_under(rule->glob, "**");
 
-    list_each (item, &plan->survey->items)
-        if (name && !rule->lifts && item->kind == SURVEY_NAME && strcmp(item->detail, name) == 0)
+    list_each (item, &spec->baseline->items)
+        if (name && !rule->lifts && item->kind == BASELINE_NAME && strcmp(item->detail, name) == 0)
             return name;
     return NULL;
 }
 
-int guards_remember(const struct box *box, const struct plan *plan, struct error *error)
+int guards_remember(const struct box *box, const struct spec *spec, struct error *error)
 {
     BUFFER(text, MOST_BYTES);
 
     buffer_format(&text, VERSION "%c%c", 0, 0);
-    list_each (rule, &plan->guards) {
-        const char *name = default_name(plan, rule);
+    list_each (rule, &spec->guards) {
+        const char *name = default_name(spec, rule);
         if (name)
             put_rule(&text, RULE_NAME, rule->path, name);
         else
             put_rule(&text, rule->lifts ? RULE_UNGUARD : RULE_GUARD, rule->path, rule->glob);
     }
-    list_each (item, &plan->survey->items)
-        if (item->kind == SURVEY_PROTECTED && plan->stages.count)
+    list_each (item, &spec->baseline->items)
+        if (item->kind == BASELINE_PROTECTED && spec->stages.count)
             put_rule(&text, RULE_PROTECT, item->path, "");
     return store(box, &text, error);
 }

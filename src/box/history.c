@@ -1,6 +1,6 @@
 #include "box/history.h"
 
-#include "base/path.h"
+#include "util/path.h"
 
 #include <string.h>
 

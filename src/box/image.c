@@ -1,10 +1,10 @@
 #include "box/image.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "box/furnish.h"
 #include "box/layers.h"
+#include "box/mounts.h"
 #include "box/stack.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

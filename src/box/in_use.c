@@ -4,10 +4,10 @@
  */
 #include "box/in_use.h"
 
-#include "base/census.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/process_list.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -100,13 +100,13 @@ static void sort(string_list *paths)
 struct in_use in_use_find(int proc)
 {
     struct in_use in_use = {0};
-    CENSUS(census);
+    PROCESS_LIST(processes);
 
-    in_use.is_partial = census_take(proc, &census) < 0;
+    in_use.is_partial = process_list_read(proc, &processes) < 0;
     add_table(&in_use, proc, "1/mountinfo", MOUNTINFO_PATH_FIELD, " ");
-    for (size_t i = 0; i < census.count; i++) {
-        const char *process = census.items[i].folder;
-        if (!census_is_of_a_step(&census.items[i]))
+    for (size_t i = 0; i < processes.count; i++) {
+        const char *process = processes.items[i].folder;
+        if (!process_is_of_a_step(&processes.items[i]))
             continue;
         add_link(&in_use, proc, path_join(process, "cwd"), false);
         add_descriptors(&in_use, proc, process);

@@ -1,7 +1,7 @@
 /* The paths that a live box's processes and mounts keep in use, as they are named inside. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdbool.h>
 

@@ -1,10 +1,10 @@
 #include "box/layers.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "box/roots.h"
 #include "box/stack.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -3,7 +3,7 @@
  * and shared between forks. A layer holds home/, files/N/ (the upper folder of staged root N),
  * notes/, and the copies of git's configuration. A whiteout is a 0:0 character device, and an
  * opaque folder has user.overlay.opaque. Every call takes a locked box.
- * A live box sees the host's edits after overlays_refresh(), in jail/overlays.h.
+ * A live box sees the host's edits after overlays_refresh(), in backend/namespace/overlays.h.
  */
 #pragma once
 

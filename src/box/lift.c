@@ -6,9 +6,9 @@
  */
 #include "box/lift.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The lines in which two texts differ. Bytes in, hunks out. No I/O. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 struct line {
     const char *text;

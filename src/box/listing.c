@@ -10,10 +10,10 @@
  */
 #include "box/listing.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "box/baseline.h"
+#include "box/file_base.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <stdint.h>
@@ -93,7 +93,8 @@ static void read_folder(struct listing_writer *writer, const char *folder, struc
         if (dir_entry_type(dir, entry) == DT_DIR)
             buffer_add(&writer->folders, path, strlen(path) + 1);
     }
-    if (!errno && fstat(dir->fd, &status) == 0 && !baseline_is_after(status.st_ctim, writer->since))
+    if (!errno && fstat(dir->fd, &status) == 0 &&
+        !file_base_is_after(status.st_ctim, writer->since))
         add_hash(out, hash_of(arena_format("%s/", folder)));
 }
 

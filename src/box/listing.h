@@ -1,8 +1,8 @@
 /* Which names the host had when the latest steps began, as far as there was time to look. */
 #pragma once
 
-#include "base/buffer.h"
 #include "box/layers.h"
+#include "util/buffer.h"
 
 #include <time.h>
 

@@ -1,8 +1,8 @@
 #include "box/live.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* A box is live while it has a process. This is how a verb deals with one. */
 #pragma once
 
-#include "base/channel.h"
 #include "box/protocol.h"
 #include "box/store.h"
+#include "util/channel.h"
 
 bool box_is_live(const struct box *box);
 

@@ -1,7 +1,7 @@
 #include "box/locks.h"
 
-#include "base/path.h"
 #include "box/transfer.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>

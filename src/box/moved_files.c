@@ -4,13 +4,13 @@
  */
 #include "box/moved_files.h"
 
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/say.h"
 #include "box/entry.h"
 #include "box/stack.h"
 #include "guard/moves.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
 
 #include <fcntl.h>
 #include <string.h>

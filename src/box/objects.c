@@ -5,8 +5,8 @@
  */
 #include "box/objects.h"
 
-#include "base/fd.h"
 #include "box/restore.h"
+#include "util/fd.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -34,9 +34,9 @@ static entry_list missing_objects(const struct entry *folder)
     return missing;
 }
 
-bool objects_are_covered(const struct entry *entry, const struct baseline *baseline)
+bool objects_are_covered(const struct entry *entry, const struct file_base *file_base)
 {
-    bool is_newer = baseline_is_after(entry->host.st_ctim, baseline->since);
+    bool is_newer = file_base_is_after(entry->host.st_ctim, file_base->since);
 
     /* Git touches an object that it has already, where it would have written it. */
     if (S_ISREG(entry->host.st_mode))

@@ -5,7 +5,7 @@
 
 /*
  * Before an apply first deletes or replaces a file: marks what it leaves staged and the step had
- * moved there from such a file, and all that it has yet to write. The caller saves the baselines.
+ * moved there from such a file, and all that it has yet to write. The caller saves the bases.
  * Returns whether the apply deletes or replaces any file.
  */
 bool only_copy_mark(struct changes *changes);

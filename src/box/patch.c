@@ -1,9 +1,9 @@
 #include "box/patch.h"
 
-#include "base/escape.h"
-#include "base/say.h"
 #include "box/content.h"
 #include "box/history.h"
+#include "util/escape.h"
+#include "util/say.h"
 
 #include <stdarg.h>
 #include <stdint.h>

@@ -1,9 +1,9 @@
 /* `sbx box diff --json`. sbx(1) describes the fields. */
 #include "box/patch.h"
 
-#include "base/escape.h"
 #include "box/content.h"
 #include "box/history.h"
+#include "util/escape.h"
 
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 #include "box/pile.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/tree.h"
-#include "jail/identity.h"
+#include "backend/namespace/identity.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -222,7 +222,7 @@ static int lay(const struct pile *pile, enum pile_method method)
 /* In a user namespace it reads what a step closed, and changes no mode in a shared layer. */
 static int lay_all(const pile_list *piles, enum pile_method method)
 {
-    const struct plan ids = {.uid = geteuid(), .gid = getegid()};
+    const struct spec ids = {.uid = geteuid(), .gid = getegid()};
     struct error error;
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 ||

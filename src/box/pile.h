@@ -1,7 +1,7 @@
 /* Lays overlay layers on each other, so that one folder shows what they showed together. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 /* `from` may be missing, and so may `to`. Nothing may write to either meanwhile. */
 struct pile {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "util/error.h"
 
 #include <stdint.h>
 
@@ -21,10 +21,10 @@ struct box_request {
         REQUEST_RESUME,
         REQUEST_HOLD,  /* until the connection closes */
         REQUEST_VISIT, /* keeps the box live until then */
-        REQUEST_JOIN,  /* carries a pack (run/live/wishes.h) */
+        REQUEST_JOIN,  /* carries a pack (supervisor/box/join_request.h) */
         REQUEST_LEAVE, /* the command has ended */
-        REQUEST_ASK,   /* carries the channel of net/approval.h */
-        REQUEST_VAULT, /* NOTE_DONE says whether there is one (tls/vault.h), and carries it */
+        REQUEST_ASK,   /* carries the channel of net/dial/approval.h */
+        REQUEST_VAULT, /* NOTE_DONE says whether there is one (net/tls/vault.h), and carries it */
     } type;
     uint32_t lingers, has_failed; /* of a step that leaves */
 };
@@ -37,7 +37,7 @@ struct box_note {
         NOTE_WELCOME, /* numbers: uid, gid, real_root, proxied loopback, has_overlay, is_root,
                          whether it has an image, maps_everyone; texts: home, start, $SBX_POLICY,
                          "display" or "", "checked" or ""; carries the handles, and for a step its
-                         leader's channel and, if checked, broker/shared_plan.h */
+                         leader's channel and, if checked, broker/writes/shared_spec.h */
         NOTE_SAY,     /* number: its verbosity */
         NOTE_DENIAL,  /* texts: kind, target, why, fix */
         NOTE_HELD,

@@ -5,11 +5,11 @@
  */
 #include "box/ref_base.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/layers.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,13 +1,13 @@
 #include "box/ref_changes.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "box/locks.h"
 #include "box/ref_sides.h"
 #include "box/settings.h"
 #include "box/transfer.h"
 #include "guard/classifier/classifier.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>
@@ -30,10 +30,10 @@ static bool add_whole(struct changes *changes, const struct place *place,
 
 static bool is_half_applied(const struct changes *changes, const struct ref_sides *sides)
 {
-    const struct baseline *baseline =
-        baselines_find(&changes->touched.baselines, path_join(sides->folder, "reftable"));
+    const struct file_base *file_base =
+        file_bases_find(&changes->touched.file_bases, path_join(sides->folder, "reftable"));
 
-    return baseline && baseline->flags & BASELINE_APPLYING;
+    return file_base && file_base->flags & FILE_BASE_APPLYING;
 }
 
 /* The host has the box's new files, and the old ones are yet to be deleted. */

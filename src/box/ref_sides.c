@@ -1,10 +1,10 @@
 #include "box/ref_sides.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/sorted.h"
 #include "git/ref_files.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/sorted.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -99,10 +99,10 @@ int ref_sides_list_staged(const struct entry *git, struct staged_refs *staged, s
     return 0;
 }
 
-static const struct baseline *baseline_in(const struct touched *touched, const char *folder,
-                                          const char *name)
+static const struct file_base *file_base_in(const struct touched *touched, const char *folder,
+                                            const char *name)
 {
-    return baselines_find(&touched->baselines, path_join(folder, name));
+    return file_bases_find(&touched->file_bases, path_join(folder, name));
 }
 
 int ref_sides_list(const struct touched *touched, const char *folder, const struct entry *git,
@@ -113,11 +113,11 @@ int ref_sides_list(const struct touched *touched, const char *folder, const stru
 
     *sides = (struct ref_sides){.folder = folder};
     for (size_t i = 0; i < COUNT(storage); i++) {
-        const struct baseline *baseline = baseline_in(touched, folder, storage[i]);
-        if (baseline && (!has_time || time_is_before(baseline->since, sides->since)))
-            sides->since = baseline->since;
-        has_time |= baseline != NULL;
-        sides->was_merged |= baseline && baseline->flags & BASELINE_HOLDS_REFS;
+        const struct file_base *file_base = file_base_in(touched, folder, storage[i]);
+        if (file_base && (!has_time || time_is_before(file_base->since, sides->since)))
+            sides->since = file_base->since;
+        has_time |= file_base != NULL;
+        sides->was_merged |= file_base && file_base->flags & FILE_BASE_HOLDS_REFS;
     }
     if (ref_sides_list_staged(git, &sides->staged, error) < 0)
         return -1;
@@ -133,7 +133,7 @@ bool ref_sides_are_loose(const struct ref_sides *sides)
         return false;
     list_each (file, &sides->host.files)
         if (staged->loose.count && strcmp(file->name, "packed-refs") == 0)
-            return !baseline_is_after(file->status.st_ctim, sides->since);
+            return !file_base_is_after(file->status.st_ctim, sides->since);
     return true;
 }
 
@@ -303,7 +303,7 @@ static ref_file_list older_files(const ref_file_list *files, struct timespec sin
     ref_file_list older = {0};
 
     list_each (file, files)
-        if (!baseline_is_after(file->status.st_ctim, since))
+        if (!file_base_is_after(file->status.st_ctim, since))
             list_push(&older, *file);
     return older;
 }
@@ -314,7 +314,7 @@ static ref_file_list older_files(const ref_file_list *files, struct timespec sin
  */
 static int infer_base(const struct touched *touched, struct ref_sides *sides, struct error *error)
 {
-    const struct baseline *tables = baseline_in(touched, sides->folder, "reftable");
+    const struct file_base *tables = file_base_in(touched, sides->folder, "reftable");
     struct ref_store older = {.format = sides->host.format,
                               .files = older_files(&sides->host.files, sides->since),
                               .tables = older_files(&sides->host.tables, sides->since)};

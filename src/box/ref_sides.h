@@ -24,7 +24,7 @@ struct ref_sides {
     struct staged_refs staged;
     struct ref_store host;
     struct timespec since; /* the start of the step that first staged any of it */
-    bool was_merged;       /* by value, so that the baselines of loose refs are out of date */
+    bool was_merged;       /* by value, so that the bases of loose refs are out of date */
     /* The rest is filled in by ref_sides_read(). */
     struct ref_base base;
     ref_list box;

@@ -1,12 +1,12 @@
 #include "box/ref_sync.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/sorted.h"
-#include "base/tree.h"
 #include "box/ref_sides.h"
 #include "git/repository.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/sorted.h"
+#include "util/tree.h"
 
 #include <linux/magic.h>
 #include <string.h>
@@ -34,17 +34,17 @@ static bool holds_merged_refs(const struct touched *touched, const struct entry 
            !ref_sides_are_loose(&sides);
 }
 
-bool ref_sync_keeps(struct touched *touched, const struct entry *entry, struct baseline *baseline)
+bool ref_sync_keeps(struct touched *touched, const struct entry *entry, struct file_base *file_base)
 {
-    unsigned before = baseline->flags;
+    unsigned before = file_base->flags;
 
     if (!ref_sides_is_storage(entry->name))
         return false;
     bool keeps = holds_merged_refs(touched, entry);
-    baseline->flags = keeps ? before | BASELINE_HOLDS_REFS : before & ~BASELINE_HOLDS_REFS;
-    touched->baselines.is_modified |= baseline->flags != before;
+    file_base->flags = keeps ? before | FILE_BASE_HOLDS_REFS : before & ~FILE_BASE_HOLDS_REFS;
+    touched->file_bases.is_modified |= file_base->flags != before;
     if (keeps)
-        baselines_keep_beneath(&touched->baselines, entry->path);
+        file_bases_keep_beneath(&touched->file_bases, entry->path);
     return keeps;
 }
 
@@ -345,9 +345,9 @@ static string_list staged_folders(const struct touched *touched)
 {
     string_list folders = {0};
 
-    list_each (baseline, &touched->baselines.all)
-        if (ref_sides_is_storage(path_name((*baseline)->path)))
-            list_push(&folders, path_parent((*baseline)->path));
+    list_each (file_base, &touched->file_bases.all)
+        if (ref_sides_is_storage(path_name((*file_base)->path)))
+            list_push(&folders, path_parent((*file_base)->path));
     return folders;
 }
 

@@ -22,6 +22,7 @@ void ref_sync_applied(const struct touched *touched);
 
 /*
  * Whether a staged path holds refs that are merged by their values, so that its files must not
- * follow the host's one by one. Its baseline then gets BASELINE_HOLDS_REFS.
+ * follow the host's one by one. Its base then gets FILE_BASE_HOLDS_REFS.
  */
-bool ref_sync_keeps(struct touched *touched, const struct entry *entry, struct baseline *baseline);
+bool ref_sync_keeps(struct touched *touched, const struct entry *entry,
+                    struct file_base *file_base);

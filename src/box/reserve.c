@@ -5,10 +5,10 @@
  */
 #include "box/reserve.h"
 
-#include "base/arena.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
+#include "util/arena.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <sys/file.h>
 #include <sys/statvfs.h>

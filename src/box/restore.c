@@ -4,9 +4,9 @@
  */
 #include "box/restore.h"
 
-#include "base/fd.h"
-#include "base/tree.h"
 #include "box/transfer.h"
+#include "util/fd.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <stdio.h>

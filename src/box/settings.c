@@ -1,12 +1,12 @@
 #include "box/settings.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/configs.h"
 #include "git/files.h"
 #include "git/logs.h"
 #include "guard/classifier/classifier.h"
 #include "guard/classifier/content.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,5 @@
 #include "box/snapshots.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/layers.h"
 #include "box/live.h"
 #include "box/moved_files.h"
@@ -10,6 +8,8 @@
 #include "box/reserve.h"
 #include "box/roots.h"
 #include "box/stack.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <string.h>
 #include <time.h>

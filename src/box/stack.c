@@ -1,14 +1,14 @@
 #include "box/stack.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "box/configs.h"
 #include "box/layers.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <stdio.h>

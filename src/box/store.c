@@ -1,13 +1,13 @@
 #include "box/store.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/say.h"
-#include "base/tree.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <stdint.h>

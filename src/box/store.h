@@ -18,7 +18,7 @@
  */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <jansson.h>
 #include <stdbool.h>

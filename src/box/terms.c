@@ -1,13 +1,13 @@
 /* BOX/terms is a pack of keys and values. It means nothing once the box is no longer live. */
 #include "box/terms.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/keys.h"
 #include "git/obeyed.h"
-#include "profile/describe.h"
+#include "policy/describe.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -132,19 +132,19 @@ static bool is_granted_folder(const struct box *box, const struct mount *mount)
             (mount->kind == MOUNT_WRITE || (mount->origin.file && !mount->origin.is_default)));
 }
 
-int terms_record(const struct box *box, const struct policy *policy, const struct plan *plan,
+int terms_record(const struct box *box, const struct policy *policy, const struct spec *spec,
                  struct error *error)
 {
     term_list terms = terms_of(box, policy);
     OWNED_FD fd = open(path_join(box->folder, "terms"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     BUFFER(out, PACK_LIMIT);
 
-    list_each (mount, &plan->mounts)
+    list_each (mount, &spec->mounts)
         if (mount->parent && is_granted_folder(box, mount))
             list_push(&terms, (struct term){.subject = mount->source,
                                             .key = FOLDER,
                                             .value = identity_of(mount->source)});
-    list_each (mount, &plan->mounts)
+    list_each (mount, &spec->mounts)
         if (mount->automatic && mount->kind == MOUNT_SCRATCH)
             list_push(&terms, (struct term){
                                   .subject = mount->source, .key = CACHE, .value = mount->source});

@@ -1,9 +1,9 @@
 /* What a box went live with and cannot change: its mounts and its system calls. */
 #pragma once
 
-#include "base/pack.h"
 #include "box/store.h"
-#include "jail/plan.h"
+#include "plan/spec.h"
+#include "util/pack.h"
 
 /* `subject` is what a later setting on the same would replace: a path, a call, or the key. */
 struct term {
@@ -17,7 +17,7 @@ typedef LIST(struct term) term_list;
 /* Returns whether the record is whole. The terms point into it. */
 bool terms_parse(struct unpack in, term_list *terms);
 /* Before it goes live. */
-int terms_record(const struct box *box, const struct policy *policy, const struct plan *plan,
+int terms_record(const struct box *box, const struct policy *policy, const struct spec *spec,
                  struct error *error);
 /*
  * Fails if a step asks a live box for others, or the host has replaced a folder that the box has.

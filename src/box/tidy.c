@@ -1,11 +1,11 @@
 #include "box/tidy.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "box/ref_sides.h"
 #include "box/settings.h"
 #include "box/transfer.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <sys/file.h>
@@ -24,22 +24,22 @@ int box_await_host(const struct box *box, struct error *error)
 
 void box_tidy_host(struct box *box)
 {
-    struct baselines baselines;
+    struct file_bases file_bases;
     struct error error;
 
-    if (!box->staged || touched_load(box, &baselines, &error) < 0)
+    if (!box->staged || touched_load(box, &file_bases, &error) < 0)
         return;
     bool was_applying = false;
-    list_each (baseline, &baselines.all) {
-        if (!((*baseline)->flags & BASELINE_APPLYING))
+    list_each (file_base, &file_bases.all) {
+        if (!((*file_base)->flags & FILE_BASE_APPLYING))
             continue;
-        transfer_tidy((*baseline)->path);
+        transfer_tidy((*file_base)->path);
         was_applying = true;
     }
     /* The draft of a ref lies in the git folder itself. */
-    list_each (baseline, &baselines.all)
-        if (was_applying && ref_sides_is_storage(path_name((*baseline)->path)))
-            transfer_tidy((*baseline)->path);
+    list_each (file_base, &file_bases.all)
+        if (was_applying && ref_sides_is_storage(path_name((*file_base)->path)))
+            transfer_tidy((*file_base)->path);
     settings_unlock(box);
 }
 

@@ -5,10 +5,6 @@
  */
 #include "box/touched.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "box/listing.h"
 #include "box/live.h"
 #include "box/objects.h"
@@ -16,6 +12,10 @@
 #include "box/restore.h"
 #include "git/repository.h"
 #include "git/staging.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -26,7 +26,7 @@
 #include <unistd.h>
 
 /* In the notes. BEGAN has the time under the path "/", and what each of git's indexes staged. */
-#define BASELINES "baselines"
+#define FILE_BASES "baselines"
 #define BEGAN "began"
 
 enum {
@@ -36,14 +36,14 @@ enum {
 };
 
 enum walk_job {
-    WALK_NOTES, /* only that: new baselines */
+    WALK_NOTES, /* only that: new bases */
     WALK_WRITES_WHITEOUTS,
     WALK_TIDIES,
 };
 
 struct walk {
     struct touched *touched;
-    struct baselines began;
+    struct file_bases began;
     struct listing listing;
     enum walk_job job;
     struct error *error;
@@ -67,7 +67,7 @@ static bool was_deleted_in_step(struct walk *walk, const struct entry *entry,
     if (!entry->staged.st_mode || (entry_is_in_dot_git(entry) && strstr(entry->path, "/objects/")))
         return false;
     if (!heritage->was_moved &&
-        !baseline_is_after(entry->parent->host.st_ctim, walk->touched->since))
+        !file_base_is_after(entry->parent->host.st_ctim, walk->touched->since))
         return false;
     return listing_may_have(&walk->listing, entry->root->path, entry->path);
 }
@@ -81,103 +81,103 @@ static bool changed_in_step(struct walk *walk, const struct entry *entry,
         return true;
     /* Where the modes differ, the times cannot tell whose chmod it was. */
     if (S_ISDIR(entry->host.st_mode) && entry_mode(&entry->staged) == entry_mode(&entry->host))
-        return baseline_was_moved(&entry->host, heritage->since);
-    return baseline_is_after(entry->host.st_ctim, heritage->since);
+        return file_base_was_moved(&entry->host, heritage->since);
+    return file_base_is_after(entry->host.st_ctim, heritage->since);
 }
 
 static void record(const struct walk *walk, const struct entry *entry, bool is_late,
-                   struct baseline *baseline)
+                   struct file_base *file_base)
 {
-    const struct baseline *index = baselines_find(&walk->began, entry->path);
+    const struct file_base *index = file_bases_find(&walk->began, entry->path);
 
-    baseline->mode = entry_mode(&entry->host);
-    baseline->flags = is_late && !index ? BASELINE_UNKNOWN : 0;
+    file_base->mode = entry_mode(&entry->host);
+    file_base->flags = is_late && !index ? FILE_BASE_UNKNOWN : 0;
     if (index && is_late)
-        baseline->digest = index->digest;
-    if (is_late || !baseline->mode || S_ISDIR(baseline->mode))
+        file_base->digest = index->digest;
+    if (is_late || !file_base->mode || S_ISDIR(file_base->mode))
         return;
-    baseline->stamp = baseline_stamp(&entry->host);
+    file_base->stamp = file_base_stamp(&entry->host);
     if (entry->staged.st_mode || entry->host.st_size <= MOST_DIGESTED_DELETION)
-        baseline->digest = baseline_digest(entry, SIDE_HOST);
+        file_base->digest = file_base_digest(entry, SIDE_HOST);
 }
 
-static struct baseline *baseline_of(struct walk *walk, const struct entry *entry,
-                                    const struct heritage *heritage)
+static struct file_base *file_base_of(struct walk *walk, const struct entry *entry,
+                                      const struct heritage *heritage)
 {
-    struct baselines *baselines = &walk->touched->baselines;
-    struct baseline *baseline = baselines_find(baselines, entry->path);
+    struct file_bases *file_bases = &walk->touched->file_bases;
+    struct file_base *file_base = file_bases_find(file_bases, entry->path);
 
-    if (!baseline) {
-        baseline = baselines_add(baselines, entry->path, heritage->since);
+    if (!file_base) {
+        file_base = file_bases_add(file_bases, entry->path, heritage->since);
         if (!heritage->was_missing)
-            record(walk, entry, changed_in_step(walk, entry, heritage), baseline);
+            record(walk, entry, changed_in_step(walk, entry, heritage), file_base);
     }
     /* An apply that was cut short got this far. The flag stays, for its drafts to be found. */
-    if (baseline_was_written(baseline, entry)) {
-        baseline_agree(baselines, baseline, entry, SIDE_HOST);
-        baseline->flags |= BASELINE_APPLYING;
+    if (file_base_was_written(file_base, entry)) {
+        file_base_agree(file_bases, file_base, entry, SIDE_HOST);
+        file_base->flags |= FILE_BASE_APPLYING;
     }
-    if (!entry->staged.st_mode && entry->layers.count && baseline->flags & BASELINE_IN_LAYER) {
-        baseline->flags &= ~BASELINE_IN_LAYER;
-        baselines->is_modified = true;
+    if (!entry->staged.st_mode && entry->layers.count && file_base->flags & FILE_BASE_IN_LAYER) {
+        file_base->flags &= ~FILE_BASE_IN_LAYER;
+        file_bases->is_modified = true;
     }
     /* The step that deletes a folder is the first to touch what is left in it. */
-    if (entry->hides_host && !(baseline->flags & BASELINE_HIDING)) {
-        baseline->since = heritage->since;
-        baseline->flags = (baseline->flags & ~BASELINE_APPLIED) | BASELINE_HIDING;
-        if (S_ISDIR(baseline->mode) && S_ISDIR(entry->host.st_mode))
-            baseline->stamp = baseline_stamp(&entry->host);
-        baselines->is_modified = true;
-    } else if (!entry->hides_host && baseline->flags & BASELINE_HIDING) {
-        baseline->flags &= ~BASELINE_HIDING;
-        baselines->is_modified = true;
+    if (entry->hides_host && !(file_base->flags & FILE_BASE_HIDING)) {
+        file_base->since = heritage->since;
+        file_base->flags = (file_base->flags & ~FILE_BASE_APPLIED) | FILE_BASE_HIDING;
+        if (S_ISDIR(file_base->mode) && S_ISDIR(entry->host.st_mode))
+            file_base->stamp = file_base_stamp(&entry->host);
+        file_bases->is_modified = true;
+    } else if (!entry->hides_host && file_base->flags & FILE_BASE_HIDING) {
+        file_base->flags &= ~FILE_BASE_HIDING;
+        file_bases->is_modified = true;
     }
-    baseline->is_kept = true;
-    return baseline;
+    file_base->is_kept = true;
+    return file_base;
 }
 
-static void drop_empty_folder(const struct entry *entry, struct baseline *baseline)
+static void drop_empty_folder(const struct entry *entry, struct file_base *file_base)
 {
     OWNED_FD parent =
         open_no_links(entry->root->layers.items[0], entry->parent->inner, O_PATH | O_DIRECTORY, 0);
 
-    baseline->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
+    file_base->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
 }
 
 /* Where the stage has only what the host once had, it follows the host again. */
 static void tidy_entry(struct touched *touched, const struct entry *entry,
-                       struct baseline *baseline)
+                       struct file_base *file_base)
 {
-    bool is_removal = restore_is_removal(entry), is_applied = baseline->flags & BASELINE_APPLIED;
+    bool is_removal = restore_is_removal(entry), is_applied = file_base->flags & FILE_BASE_APPLIED;
 
-    if (objects_are_covered(entry, baseline)) {
+    if (objects_are_covered(entry, file_base)) {
         objects_uncover(touched, entry);
         return;
     }
     if (S_ISDIR(entry->staged.st_mode)) {
         if (is_removal && is_applied && !entry->hides_host &&
-            baseline_matches(baseline, entry, SIDE_STAGED))
-            drop_empty_folder(entry, baseline);
-        if (baseline->is_kept && S_ISDIR(entry->host.st_mode) &&
-            !baseline_matches(baseline, entry, SIDE_HOST) &&
-            baseline_matches(baseline, entry, SIDE_STAGED) && restore_mode(entry) == 0) {
-            baseline->mode = entry_mode(&entry->host);
-            touched->baselines.is_modified = true;
+            file_base_matches(file_base, entry, SIDE_STAGED))
+            drop_empty_folder(entry, file_base);
+        if (file_base->is_kept && S_ISDIR(entry->host.st_mode) &&
+            !file_base_matches(file_base, entry, SIDE_HOST) &&
+            file_base_matches(file_base, entry, SIDE_STAGED) && restore_mode(entry) == 0) {
+            file_base->mode = entry_mode(&entry->host);
+            touched->file_bases.is_modified = true;
         }
         return;
     }
     /* A file that was only touched stays while it can, since builds go by its time. */
-    if (!(is_removal && is_applied) && baseline_matches(baseline, entry, SIDE_HOST)) {
-        baseline_restamp(&touched->baselines, baseline, entry);
+    if (!(is_removal && is_applied) && file_base_matches(file_base, entry, SIDE_HOST)) {
+        file_base_restamp(&touched->file_bases, file_base, entry);
         return;
     }
     if (entry->is_special || (!is_removal && S_ISDIR(entry->host.st_mode)) ||
-        !baseline_matches(baseline, entry, SIDE_STAGED) || restore_entry(entry) < 0)
+        !file_base_matches(file_base, entry, SIDE_STAGED) || restore_entry(entry) < 0)
         return;
     if (is_removal)
-        baseline->is_kept = false;
+        file_base->is_kept = false;
     else
-        baseline_agree(&touched->baselines, baseline, entry, SIDE_HOST);
+        file_base_agree(&touched->file_bases, file_base, entry, SIDE_HOST);
 }
 
 static int by_name(const void *a, const void *b)
@@ -188,19 +188,21 @@ static int by_name(const void *a, const void *b)
 int touched_children(const struct touched *touched, const struct entry *folder, bool deleted,
                      entry_list *children, struct error *error)
 {
-    const struct baselines *baselines = &touched->baselines;
+    const struct file_bases *file_bases = &touched->file_bases;
 
     if (entry_children(folder, deleted, children, error) < 0)
         return -1;
     if (!folder->parent || folder->hides_host || folder->is_too_deep || !folder->staged.st_mode)
         return 0;
     size_t listed = children->count;
-    for (size_t at = baselines_first_from(baselines, folder->path); at < baselines->sorted; at++) {
-        const struct baseline *baseline = baselines->all.items[at];
-        const struct entry *key = &(struct entry){.name = path_under(baseline->path, folder->path)};
+    for (size_t at = file_bases_first_from(file_bases, folder->path); at < file_bases->sorted;
+         at++) {
+        const struct file_base *file_base = file_bases->all.items[at];
+        const struct entry *key =
+            &(struct entry){.name = path_under(file_base->path, folder->path)};
         if (!key->name)
             break;
-        if (!(baseline->flags & BASELINE_IN_LAYER) || !key->name[0] || strchr(key->name, '/') ||
+        if (!(file_base->flags & FILE_BASE_IN_LAYER) || !key->name[0] || strchr(key->name, '/') ||
             (listed && bsearch(&key, children->items, listed, sizeof(struct entry *), by_name)))
             continue;
         struct entry *entry = entry_on_host(folder, key->name);
@@ -215,37 +217,37 @@ int touched_children(const struct touched *touched, const struct entry *folder, 
 
 static int walk_folder(struct walk *walk, const struct entry *folder, struct heritage heritage)
 {
-    struct baselines *baselines = &walk->touched->baselines;
+    struct file_bases *file_bases = &walk->touched->file_bases;
     entry_list children;
 
     if (touched_children(walk->touched, folder, false, &children, walk->error) < 0)
         return -1;
     list_each (each, &children) {
         const struct entry *entry = *each;
-        struct baseline *baseline = baseline_of(walk, entry, &heritage);
-        if (ref_sync_keeps(walk->touched, entry, baseline))
+        struct file_base *file_base = file_base_of(walk, entry, &heritage);
+        if (ref_sync_keeps(walk->touched, entry, file_base))
             continue;
         bool is_shared = S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode);
         struct heritage below = {
-            .since = entry->hides_host ? baseline->since : heritage.since,
-            .was_missing = !S_ISDIR(baseline->mode),
-            .was_moved = heritage.was_moved || baseline_was_moved(&entry->host, heritage.since),
+            .since = entry->hides_host ? file_base->since : heritage.since,
+            .was_missing = !S_ISDIR(file_base->mode),
+            .was_moved = heritage.was_moved || file_base_was_moved(&entry->host, heritage.since),
         };
         if (!is_shared || entry->hides_host)
-            baselines_keep_beneath(baselines, entry->path);
+            file_bases_keep_beneath(file_bases, entry->path);
         if (is_shared && walk_folder(walk, entry, below) < 0)
             return -1;
         /* Both made the folder. What steps add to it from now on starts from the host's. */
         if (is_shared && below.was_missing) {
-            baseline->mode = entry_mode(&entry->staged);
-            baseline->flags &= ~BASELINE_UNKNOWN;
-            baselines->is_modified = true;
+            file_base->mode = entry_mode(&entry->staged);
+            file_base->flags &= ~FILE_BASE_UNKNOWN;
+            file_bases->is_modified = true;
         }
         if (walk->job == WALK_WRITES_WHITEOUTS && !entry->layers.count &&
             restore_whiteout(entry) < 0)
             return fail_errno(walk->error, "cannot stage the deletion of %s", entry->path);
         if (walk->job == WALK_TIDIES)
-            tidy_entry(walk->touched, entry, baseline);
+            tidy_entry(walk->touched, entry, file_base);
     }
     return 0;
 }
@@ -265,8 +267,8 @@ static int catch_up(const struct box *box, const staged_root_list *roots, enum w
     touched->lock = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (touched->lock < 0 || TEMP_FAILURE_RETRY(flock(touched->lock, LOCK_EX)) < 0)
         return fail_errno(error, "cannot lock %s", layers_notes(box));
-    if (touched_load(box, &touched->baselines, error) < 0 ||
-        baselines_load(note(box, BEGAN), &walk.began, error) < 0)
+    if (touched_load(box, &touched->file_bases, error) < 0 ||
+        file_bases_load(note(box, BEGAN), &walk.began, error) < 0)
         return -1;
     /* With no time known, all that the host has counts as new. */
     if (walk.began.all.count)
@@ -287,13 +289,13 @@ static int catch_up(const struct box *box, const staged_root_list *roots, enum w
 
 bool touched_has_flags(const struct box *box, unsigned flags)
 {
-    struct baselines baselines;
+    struct file_bases file_bases;
     struct error ignored;
 
-    if (touched_load(box, &baselines, &ignored) < 0)
+    if (touched_load(box, &file_bases, &ignored) < 0)
         return false;
-    list_each (baseline, &baselines.all)
-        if (((*baseline)->flags & flags) == flags)
+    list_each (file_base, &file_bases.all)
+        if (((*file_base)->flags & flags) == flags)
             return true;
     return false;
 }
@@ -304,13 +306,13 @@ static int write_missing_whiteouts(const struct box *box, const staged_root_list
 {
     TOUCHED(touched);
 
-    if (!touched_has_flags(box, BASELINE_IN_LAYER))
+    if (!touched_has_flags(box, FILE_BASE_IN_LAYER))
         return 0;
     if (catch_up(box, roots, WALK_WRITES_WHITEOUTS, &touched, error) < 0)
         return -1;
-    list_each (baseline, &touched.baselines.all)
-        (*baseline)->flags &= ~BASELINE_IN_LAYER;
-    touched.baselines.is_modified = true;
+    list_each (file_base, &touched.file_bases.all)
+        (*file_base)->flags &= ~FILE_BASE_IN_LAYER;
+    touched.file_bases.is_modified = true;
     return touched_save(&touched, error);
 }
 
@@ -325,26 +327,26 @@ int touched_open(struct box *box, bool tidy, struct touched *touched, struct err
     return catch_up(box, &roots, tidy ? WALK_TIDIES : WALK_NOTES, touched, error);
 }
 
-int touched_load(const struct box *box, struct baselines *baselines, struct error *error)
+int touched_load(const struct box *box, struct file_bases *file_bases, struct error *error)
 {
-    return baselines_load(note(box, BASELINES), baselines, error);
+    return file_bases_load(note(box, FILE_BASES), file_bases, error);
 }
 
-struct baseline *touched_baseline(struct touched *touched, const struct entry *entry)
+struct file_base *touched_file_base(struct touched *touched, const struct entry *entry)
 {
-    touched->baselines.is_modified = true;
-    return baselines_find(&touched->baselines, entry->path)
-               ?: baselines_add(&touched->baselines, entry->path, touched->since);
+    touched->file_bases.is_modified = true;
+    return file_bases_find(&touched->file_bases, entry->path)
+               ?: file_bases_add(&touched->file_bases, entry->path, touched->since);
 }
 
 void touched_agree(struct touched *touched, const struct entry *entry, enum side side)
 {
-    baseline_agree(&touched->baselines, touched_baseline(touched, entry), entry, side);
+    file_base_agree(&touched->file_bases, touched_file_base(touched, entry), entry, side);
 }
 
 int touched_save(struct touched *touched, struct error *error)
 {
-    return baselines_save(note(touched->box, BASELINES), &touched->baselines, error);
+    return file_bases_save(note(touched->box, FILE_BASES), &touched->file_bases, error);
 }
 
 void touched_unlock(struct touched *touched)
@@ -431,14 +433,14 @@ static int note_beginning(const struct box *box, struct timespec now, struct err
     OWNED_FD notes = open(layers_notes(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     string_list within = {0};
     struct repositories found = {.within = &within};
-    struct baselines began = {0};
+    struct file_bases began = {0};
     staged_root_list roots;
 
     if (notes < 0 || TEMP_FAILURE_RETRY(flock(notes, LOCK_EX)) < 0)
         return fail_errno(error, "cannot lock %s", layers_notes(box));
     if (layers_peek_roots(box, &roots, error) < 0)
         return -1;
-    baselines_add(&began, "/", now);
+    file_bases_add(&began, "/", now);
     list_each (root, &roots)
         list_push(&within, root->path);
     repositories_find(&found, box->workspace);
@@ -446,9 +448,9 @@ static int note_beginning(const struct box *box, struct timespec now, struct err
         const char *index = path_join(folder->path, "index"),
                    *digest = git_staging_digest_of(index);
         if (digest)
-            baselines_add(&began, index, now)->digest = digest;
+            file_bases_add(&began, index, now)->digest = digest;
     }
-    return baselines_save(note(box, BEGAN), &began, error);
+    return file_bases_save(note(box, BEGAN), &began, error);
 }
 
 static int catch_up_or_say(const struct box *box)

@@ -1,11 +1,11 @@
 /*
  * Since when each staged path has been the box's own, which is what tells a conflict. When a step
- * ends, or at the next command if sbx was killed, each newly staged path gets a baseline: what the
+ * ends, or at the next command if sbx was killed, each newly staged path gets a base: what the
  * host has there, unless its ctime is later than the step's start.
  */
 #pragma once
 
-#include "box/baseline.h"
+#include "box/file_base.h"
 #include "box/layers.h"
 
 /* The time now, before the date of every later change to a file. */
@@ -18,11 +18,11 @@ struct timespec box_step_time(const struct box *box);
 int box_step_begins(const struct box *box, struct timespec since, struct error *error);
 void box_step_ended(const struct box *box);
 
-/* The stage's roots, and a baseline for each staged path in a folder that the host has. */
+/* The stage's roots, and a base for each staged path in a folder that the host has. */
 struct touched {
     const struct box *box;
     entry_list roots;
-    struct baselines baselines;
+    struct file_bases file_bases;
     struct timespec since; /* when the latest steps began */
     int lock;
 };
@@ -39,17 +39,17 @@ int touched_peek(const struct box *box, struct touched *touched, struct error *e
 /*
  * entry_children(), and the deletions that left no whiteout, as entries in no layer. Overlayfs
  * makes none in a folder that was in use before the host had it. So a path that both sides come to
- * have in a live box is marked BASELINE_IN_LAYER, and counts as deleted if it leaves the layers.
+ * have in a live box is marked FILE_BASE_IN_LAYER, and counts as deleted if it leaves the layers.
  */
 int touched_children(const struct touched *touched, const struct entry *folder, bool deleted,
                      entry_list *children, struct error *error);
-/* The baselines alone, as they were last saved. */
-int touched_load(const struct box *box, struct baselines *baselines, struct error *error);
+/* The bases alone, as they were last saved. */
+int touched_load(const struct box *box, struct file_bases *file_bases, struct error *error);
 /* Whether one of those has all of these flags. False if they cannot be read. */
 bool touched_has_flags(const struct box *box, unsigned flags);
-/* An entry's baseline, to be changed. One that is missing is added, and found only once saved. */
-struct baseline *touched_baseline(struct touched *touched, const struct entry *entry);
-/* baseline_agree() for that one. */
+/* An entry's base, to be changed. One that is missing is added, and found only once saved. */
+struct file_base *touched_file_base(struct touched *touched, const struct entry *entry);
+/* file_base_agree() for that one. */
 void touched_agree(struct touched *touched, const struct entry *entry, enum side side);
 int touched_save(struct touched *touched, struct error *error);
 /* After this it is only read. */

@@ -1,10 +1,10 @@
 #include "box/transfer.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "box/access.h"
-#include "box/baseline.h"
+#include "box/file_base.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -136,7 +136,7 @@ static int check_unchanged(int dir, const struct entry *entry)
 
     if (fstatat(dir, entry->name, &now, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (baseline_is_same_file(&now, &entry->host) ||
+    if (file_base_is_same_file(&now, &entry->host) ||
         (S_ISDIR(now.st_mode) && S_ISDIR(entry->host.st_mode)))
         return 0;
     errno = EBUSY;
@@ -171,7 +171,7 @@ int transfer_check(const struct entry *entry, struct error *error)
     if (fd < 0 ? errno != ENOENT : fstat(fd, &now) < 0)
         return refuse(entry, "read", error);
     errno = EBUSY;
-    return baseline_is_same_file(&now, &entry->host) ? 0 : refuse(entry, "read", error);
+    return file_base_is_same_file(&now, &entry->host) ? 0 : refuse(entry, "read", error);
 }
 
 /* `git fsck` fails on a stray file among the refs, so a ref's draft lies beside refs/. */

@@ -1,13 +1,20 @@
 sources += files(
-  'availability.c',
-  'broker.c',
-  'lookup.c',
-  'perform.c',
-  'program_lists.c',
-  'request.c',
-  'shared_plan.c',
-  'thread.c',
-  'trees.c',
-  'write_lock.c',
+  'calls.c',
+  'changes.c',
+  'checked.c',
+  'lifter.c',
+  'obstacles.c',
+  'permissions.c',
+  'probes.c',
+  'refusals.c',
+  'renames.c',
+  'repeats.c',
+  'restarter.c',
+  'restarts.c',
+  'sight.c',
+  'touches.c',
+  'unmapped.c',
+  'watching.c',
 )
-subdir('rules')
+subdir('guarded')
+subdir('writes')

@@ -1,7 +1,7 @@
 #include "doctor/cure.h"
 
-#include "base/buffer.h"
-#include "base/digest.h"
+#include "util/buffer.h"
+#include "util/digest.h"
 
 #include <ctype.h>
 #include <errno.h>

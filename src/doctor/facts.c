@@ -1,9 +1,9 @@
 #include "doctor/facts.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/resolve.h"
-#include "jail/plan.h"
+#include "plan/spec.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/resolve.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -109,7 +109,7 @@ void facts_gather(struct facts *facts)
         .container = find_container(),
         .is_root = geteuid() == 0,
         .lacks_setfcap = lacks_setfcap(),
-        .in_step = exists(PLAN_COPIES),
+        .in_step = exists(SANDBOX_GIT_COPIES),
         .in_chroot = is_in_chroot(),
         .under_seccomp = prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0,
         .userns_clone_off = *content_of("/proc/sys/kernel/unprivileged_userns_clone") == '0',

@@ -1,7 +1,7 @@
 /* What can be read about the host, for the diagnosis of a feature that failed. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdbool.h>
 

@@ -1,19 +1,19 @@
 /* A trial calls the code that a step's start calls. Its child says why it failed on stderr. */
 #include "doctor/trials.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/written.h"
-#include "box/furnish.h"
-#include "jail/identity.h"
-#include "jail/landlock.h"
-#include "jail/mount_api.h"
-#include "jail/seccomp.h"
-#include "net/inside.h"
+#include "backend/namespace/identity.h"
+#include "backend/namespace/mount_api.h"
+#include "box/mounts.h"
+#include "executor/landlock.h"
+#include "net/dial/inside.h"
+#include "net/dial/sockets.h"
+#include "net/dial/transparent.h"
 #include "net/layout.h"
-#include "net/sockets.h"
-#include "net/transparent.h"
+#include "seccomp/seccomp.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/written.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -121,7 +121,7 @@ static int enter_landlock(int needed, struct error *error)
         return fail_errno(error, "cannot use Landlock");
     if (version < needed)
         return fail(error, "the kernel has Landlock %d", version);
-    return landlock_confine(&(struct plan){0}, NULL, 0, error);
+    return landlock_confine(&(struct spec){0}, NULL, 0, error);
 }
 
 static int try_landlock_files(struct error *error)
@@ -348,7 +348,7 @@ static const struct trial trials[] = {
 };
 
 /* Exits with the errno of what failed. */
-__attribute__((noreturn)) static void child_main(const struct trial *trial, const struct plan *ids,
+__attribute__((noreturn)) static void child_main(const struct trial *trial, const struct spec *ids,
                                                  int output)
 {
     struct error error;
@@ -374,7 +374,7 @@ static int length_of_cause(const char *text)
 
 static int attempt(const struct trial *trial, struct error *error)
 {
-    const struct plan ids = {.uid = geteuid(), .gid = getegid()};
+    const struct spec ids = {.uid = geteuid(), .gid = getegid()};
     BUFFER(said, 1 << 16);
     int ends[2], status;
 

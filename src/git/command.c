@@ -1,7 +1,7 @@
 #include "git/command.h"
 
-#include "base/path.h"
 #include "git/user.h"
+#include "util/path.h"
 
 #include <fnmatch.h>
 #include <string.h>

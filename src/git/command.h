@@ -1,7 +1,7 @@
 /* Which files a shell command in git's configuration starts, as far as its text tells. No I/O. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 /*
  * Each program that is named by a path, and each script that follows an interpreter. Other

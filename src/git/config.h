@@ -1,8 +1,8 @@
 /* Git's configuration syntax, read as git reads it. Bytes in, entries out, in the arena. No I/O. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
+#include "util/arena.h"
+#include "util/buffer.h"
 
 enum {
     GIT_CONFIG_MOST_BYTES = 4 << 20,

@@ -1,12 +1,12 @@
 #include "git/files.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/look.h"
-#include "base/loop.h"
-#include "base/path.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/strict_stat.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -40,7 +40,7 @@ bool git_config_read(int dir, const char *path, struct git_config *config)
     OWNED_FD fd = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
 
-    if (look_noted(git_file_read(fd, &text), path) == 0 &&
+    if (strict_result(git_file_read(fd, &text), path) == 0 &&
         git_config_parse(buffer_string(&text), text.length, config))
         return true;
     *config = (struct git_config){.text = ""};
@@ -113,7 +113,7 @@ int git_index_read(int fd, const char *folder, size_t hash_size, index_visitor *
         return 0;
     if (!is_split)
         return files;
-    OWNED_DIR dir = look_opendir(folder);
+    OWNED_DIR dir = strict_opendir(folder);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (strncmp(entry->d_name, "sharedindex.", 12) != 0)
             continue;

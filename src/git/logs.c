@@ -1,11 +1,11 @@
 #include "git/logs.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/look.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/keys.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/strict_stat.h"
 
 #include <string.h>
 
@@ -19,7 +19,7 @@ static int read_log(const char *path, struct buffer *text)
 {
     OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
 
-    return look_noted(git_file_read(fd, text), path);
+    return strict_result(git_file_read(fd, text), path);
 }
 
 static const char *view_of(const char *text)

@@ -1,13 +1,13 @@
 #include "git/obeyed.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/look.h"
-#include "base/path.h"
-#include "base/program.h"
 #include "git/command.h"
 #include "git/files.h"
 #include "git/keys.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/program.h"
+#include "util/strict_stat.h"
 
 #include <string.h>
 
@@ -17,7 +17,7 @@ enum {
 
 void git_obeyed_hooks(const char *hooks, string_list *paths)
 {
-    OWNED_DIR dir = look_opendir(hooks);
+    OWNED_DIR dir = strict_opendir(hooks);
 
     list_push(paths, hooks);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)

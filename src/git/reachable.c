@@ -1,14 +1,14 @@
 /*
- * Finds a work tree's own git folders, for a plan or a box. It need not find what a step has
+ * Finds a work tree's own git folders, for a spec or a box. It need not find what a step has
  * hidden: the guards treat every folder that git could take for its own as one.
  */
 #include "git/repository.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/look.h"
-#include "base/path.h"
 #include "git/files.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/strict_stat.h"
 
 #include <limits.h>
 #include <string.h>
@@ -23,7 +23,7 @@ static bool exists(const char *folder, const char *name)
 {
     struct stat status;
 
-    return look_lstat(path_join(folder, name), &status) == 0;
+    return strict_lstat(path_join(folder, name), &status) == 0;
 }
 
 static bool looks_like_git_folder(const char *path)

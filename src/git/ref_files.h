@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "git/refs.h"
+#include "util/buffer.h"
 
 enum {
     REF_FILE_MOST_BYTES = 256 << 20,

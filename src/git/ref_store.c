@@ -1,10 +1,10 @@
 #include "git/ref_store.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/ref_files.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <fnmatch.h>

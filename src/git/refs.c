@@ -1,6 +1,6 @@
 #include "git/refs.h"
 
-#include "base/sorted.h"
+#include "util/sorted.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "git/reftable.h"
 
-#include "base/digest.h"
+#include "util/digest.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "git/refs.h"
+#include "util/buffer.h"
 
 enum {
     REFTABLE_MOST_BYTES = 1 << 30, /* of a stack, on disk and once read */

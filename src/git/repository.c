@@ -1,9 +1,9 @@
 #include "git/repository.h"
 
-#include "base/look.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/files.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/strict_stat.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -13,11 +13,11 @@ const char *repository_enclosing(const char *folder)
 {
     struct stat start, found;
 
-    if (look_stat(folder, &start) < 0)
+    if (strict_stat(folder, &start) < 0)
         return NULL;
     for (; folder[1]; folder = path_parent(folder)) {
         /* As in git, a stranger's .git in a shared parent does not count. */
-        if (look_lstat(path_join(folder, ".git"), &found) == 0 &&
+        if (strict_lstat(path_join(folder, ".git"), &found) == 0 &&
             (found.st_uid == start.st_uid || found.st_uid == geteuid()))
             return folder;
     }
@@ -40,12 +40,12 @@ const char *repository_folder_at(const char *path)
 {
     struct stat status;
 
-    if (look_lstat(path, &status) < 0)
+    if (strict_lstat(path, &status) < 0)
         return NULL;
     if (S_ISDIR(status.st_mode))
         return path;
     const char *end = repository_follow(path);
-    if (!end || look_stat(end, &status) < 0)
+    if (!end || strict_stat(end, &status) < 0)
         return NULL;
     return S_ISDIR(status.st_mode) ? end : repository_follow(git_pointer_read(path, "gitdir: "));
 }

@@ -1,8 +1,8 @@
 #include "git/settle.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/files.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <sys/stat.h>
 #include <time.h>

@@ -1,10 +1,10 @@
 #include "git/staging.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "git/index.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "git/tracking.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/repository.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <nettle/nettle-meta.h>
 #include <nettle/sha2.h>

@@ -1,7 +1,7 @@
 /* Whether git tracks a file, read from the index of the repository that holds it. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 enum tracking {
     UNTRACKED, /* or git was told to overlook its changes, so they are never committed */

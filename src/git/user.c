@@ -1,12 +1,12 @@
 #include "git/user.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/glob.h"
-#include "base/look.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/keys.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/glob.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/strict_stat.h"
 
 #include <ctype.h>
 #include <pwd.h>
@@ -154,7 +154,7 @@ static void add_file(struct reading reading, const char *file)
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     struct git_config config;
 
-    if (look_noted(file_read(AT_FDCWD, file, &text), file) < 0)
+    if (strict_result(file_read(AT_FDCWD, file, &text), file) < 0)
         return;
     if (git_config_parse(buffer_string(&text), text.length, &config))
         add_entries(reading, &config, file);

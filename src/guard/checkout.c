@@ -1,10 +1,10 @@
 #include "guard/checkout.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "git/files.h"
 #include "git/repository.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <string.h>
 
@@ -38,13 +38,13 @@ static bool is_unchanged(struct stat before, struct stat now)
            before.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
 }
 
-void checkout_watch_start(const struct survey *survey, const char *workspace,
+void checkout_watch_start(const struct baseline *baseline, const char *workspace,
                           struct checkout_watch *watch)
 {
     *watch = (struct checkout_watch){.workspace = workspace, .index = -1};
-    list_each (item, &survey->items) {
+    list_each (item, &baseline->items) {
         const char *rest =
-            item->kind == SURVEY_PRESENT ? path_under(item->path, watch->workspace) : NULL;
+            item->kind == BASELINE_PRESENT ? path_under(item->path, watch->workspace) : NULL;
         if (rest && rest[0] && !path_under(rest, ".git"))
             list_push(&watch->guarded, rest);
     }

@@ -1,7 +1,7 @@
 /* Explains a checkout, pull or reset that ran into a guarded tracked file. */
 #pragma once
 
-#include "guard/survey.h"
+#include "guard/baseline.h"
 
 #include <sys/stat.h>
 
@@ -13,7 +13,7 @@ struct checkout_watch {
     bool failed; /* the step; set before the end */
 };
 
-void checkout_watch_start(const struct survey *survey, const char *workspace,
+void checkout_watch_start(const struct baseline *baseline, const char *workspace,
                           struct checkout_watch *watch);
 /* For a later step of a box. */
 void checkout_watch_again(struct checkout_watch *watch);

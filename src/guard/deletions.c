@@ -1,11 +1,11 @@
 #include "guard/deletions.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/repository.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -5,13 +5,13 @@
  */
 #include "guard/folder_tree.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/look.h"
-#include "base/path.h"
-#include "base/replacement.h"
-#include "proto/secret_files.h"
+#include "secret/secret_files.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/replacement.h"
+#include "util/strict_stat.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -265,7 +265,7 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
 
     if (folder->pass == pass)
         return 0;
-    if (look_lstat(path, &status) < 0)
+    if (strict_lstat(path, &status) < 0)
         return -1;
     const int64_t changed = time_in_nanoseconds(status.st_ctim);
     if (folder->is_settled && folder->inode == status.st_ino && folder->changed == changed) {
@@ -284,7 +284,7 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
     if (count < 0) {
         clear(folder);
         errno = problem;
-        return look_noted(-1, path);
+        return strict_result(-1, path);
     }
     folder->mode = status.st_mode;
     folder->pass = pass;

@@ -58,7 +58,7 @@ struct tree_folder *folder_tree_of(const char *root);
 void folder_tree_expire(void);
 /*
  * Brings the entries of the folder at `path` up to date. That may move its `folders`. Returns -1
- * and errno, and notes a fault of the machine (base/look.h).
+ * and errno, and notes a fault of the machine (util/strict_stat.h).
  */
 int folder_tree_list(struct tree_folder *folder, const char *path);
 /* Writes the cache, if enough has been listed since it was read. */

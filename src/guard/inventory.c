@@ -4,16 +4,16 @@
  */
 #include "guard/inventory.h"
 
-#include "base/fd.h"
-#include "base/glob.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/sorted.h"
 #include "git/files.h"
 #include "git/obeyed.h"
 #include "guard/classifier/names.h"
 #include "guard/folder_tree.h"
 #include "guard/trust/held.h"
+#include "util/fd.h"
+#include "util/glob.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/sorted.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -44,7 +44,7 @@ struct position {
 };
 
 struct walk {
-    struct survey *survey;
+    struct baseline *baseline;
     const char *workspace;
     enum inventory_scope scope;
     int64_t began;
@@ -432,7 +432,7 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
     if (walk->scope == INVENTORY_ROOTS)
         return leads_to_reloaded(at, next);
 
-    /* The rest of a git folder can wait for the baseline, which is taken while init works. */
+    /* The rest of a git folder can wait for the base, which is taken while init works. */
     if (walk->scope == INVENTORY_DEEP_NAMES && is_git_folder && !full_match(&next->patterns))
         return false;
     next->is_skimmed = at->is_skimmed || (is_large(at, is_git_folder, name) &&
@@ -503,8 +503,8 @@ static void visit_root(struct walk *walk, const char *root)
         .path = root, .is_root = true, .has_no_names = !path_under(root, walk->workspace)};
 
     if (walk->scope != INVENTORY_DEEP_NAMES)
-        list_each (item, &walk->survey->items)
-            if (item->kind == SURVEY_ABSENT || item->kind == SURVEY_GLOB)
+        list_each (item, &walk->baseline->items)
+            if (item->kind == BASELINE_ABSENT || item->kind == BASELINE_GLOB)
                 add_guard(&at.patterns, root, item->path, item->detail);
     list_each (path, &walk->exposed)
         add_guard(&at.patterns, root, *path, "");
@@ -529,7 +529,7 @@ static bool is_listed(const string_list *paths, const char *path)
 
 /*
  * For a resolved folder that git may be led to from a work tree. One that was only skimmed is in no
- * baseline, so what is old there may be the user's, and what it leads to is skimmed too.
+ * base, so what is old there may be the user's, and what it leads to is skimmed too.
  */
 static void visit_if_missed(struct walk *walk, const char *work_tree, const char *path)
 {
@@ -554,7 +554,7 @@ static void visit_if_missed(struct walk *walk, const char *work_tree, const char
 static struct git_config earlier_config(const struct walk *walk, const char *common)
 {
     const char *path = path_join(common, "config");
-    const struct survey_item *earlier = survey_find(walk->survey, SURVEY_SETTINGS, path);
+    const struct baseline_item *earlier = baseline_find(walk->baseline, BASELINE_SETTINGS, path);
     struct git_config config = {0};
 
     if (earlier)
@@ -567,7 +567,7 @@ static struct git_config earlier_config(const struct walk *walk, const char *com
 /* Returns false if the index cannot be read. */
 static bool follow_gitlinks(struct walk *walk, const char *work_tree, const char *git)
 {
-    const struct timespec began = survey_began(walk->survey);
+    const struct timespec began = baseline_began(walk->baseline);
     const struct timespec *distrust_from = walk->scope == INVENTORY_AFTERWARDS ? &began : NULL;
     string_list gitlinks = {0};
     struct git_config config;
@@ -602,9 +602,9 @@ static void visit_obeyed_path(struct walk *walk, const char *path)
 /* The hooks, programs and included files that settings name, for a git that runs in `from`. */
 static void visit_obeyed(struct walk *walk, const char *git, const char *from)
 {
-    /* The plan has seen to these. */
+    /* The spec has seen to these. */
     if ((from == git || is(from, walk->workspace)) &&
-        survey_find(walk->survey, SURVEY_PRESENT, path_join(git, "config")))
+        baseline_find(walk->baseline, BASELINE_PRESENT, path_join(git, "config")))
         return;
 
     struct git_folder folder = {.path = git, .common = repository_common(git)};
@@ -615,7 +615,7 @@ static void visit_obeyed(struct walk *walk, const char *git, const char *from)
     string_list paths = own.files;
     list_each (entry, &own.possible.entries)
         git_obeyed_by_entry(entry, from, &paths);
-    list_each (entry, &walk->survey->user.entries)
+    list_each (entry, &walk->baseline->user.entries)
         if (entry->value && !git_absolute_path(entry->value))
             git_obeyed_by_entry(entry, from, &paths);
     list_each (path, &paths)
@@ -661,14 +661,14 @@ static void add_name(struct walk *walk, const char *pattern)
 }
 
 /* A mount protects a path until the host removes it, or renames another file onto it. */
-static void note_mount(struct walk *walk, const struct survey_item *item)
+static void note_mount(struct walk *walk, const struct baseline_item *item)
 {
     bool is_intact = !item->detail[0] || walk->scope == INVENTORY_BASELINE ||
                      is(item->detail, inventory_identity(item->path) ?: "");
 
     if (is_intact)
         list_push(&walk->closed, item->path);
-    else if (survey_find(walk->survey, SURVEY_PRESENT, item->path))
+    else if (baseline_find(walk->baseline, BASELINE_PRESENT, item->path))
         list_push(&walk->exposed, item->path);
 }
 
@@ -681,22 +681,22 @@ static void visit_all(struct walk *walk)
             visit_root(walk, *root);
 }
 
-struct inventory inventory_take(struct survey *survey, const char *workspace,
+struct inventory inventory_take(struct baseline *baseline, const char *workspace,
                                 enum inventory_scope scope)
 {
-    struct walk walk = {.survey = survey,
+    struct walk walk = {.baseline = baseline,
                         .workspace = workspace,
                         .scope = scope,
-                        .began = time_in_nanoseconds(survey_began(survey))};
+                        .began = time_in_nanoseconds(baseline_began(baseline))};
 
-    list_each (item, &survey->items) {
-        if (item->kind == SURVEY_NAME && item->detail[0] && item->detail[0] != '/')
+    list_each (item, &baseline->items) {
+        if (item->kind == BASELINE_NAME && item->detail[0] && item->detail[0] != '/')
             add_name(&walk, item->detail);
-        else if (item->kind == SURVEY_MOUNTED)
+        else if (item->kind == BASELINE_MOUNTED)
             note_mount(&walk, item);
-        else if (item->kind == SURVEY_WRITABLE)
+        else if (item->kind == BASELINE_WRITABLE)
             list_push(&walk.roots, item->path);
-        else if (item->kind == SURVEY_PRESENT && scope == INVENTORY_DEEP_NAMES)
+        else if (item->kind == BASELINE_PRESENT && scope == INVENTORY_DEEP_NAMES)
             list_push(&walk.closed, item->path);
     }
     if (scope == INVENTORY_DEEP_NAMES)

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "guard/survey.h"
+#include "guard/baseline.h"
 
 #include <sys/types.h>
 
@@ -48,7 +48,7 @@ struct inventory {
 };
 
 enum inventory_scope {
-    INVENTORY_DEEP_NAMES, /* for a plan: only the workspace, and nothing on disk is changed */
+    INVENTORY_DEEP_NAMES, /* for a spec: only the workspace, and nothing on disk is changed */
     INVENTORY_BASELINE,   /* when the step begins */
     INVENTORY_ROOTS,      /* while it runs: only each root's own names, and its git folder */
     INVENTORY_MEANWHILE,  /* while it runs */
@@ -59,7 +59,7 @@ enum inventory_scope {
  * A step can make a folder unreadable. The owner then has the folder's permissions back until
  * inventory_lock_again().
  */
-struct inventory inventory_take(struct survey *survey, const char *workspace,
+struct inventory inventory_take(struct baseline *baseline, const char *workspace,
                                 enum inventory_scope scope);
 /* Adds to the owner's permissions, if any of `wanted` is missing. It follows no link. */
 void inventory_unlock(struct inventory *inventory, const char *path, mode_t wanted);

@@ -1,19 +1,19 @@
 /*
- * A journal is steps/1/NAME, where 1 is the version. For each item of the survey it holds the
+ * A journal is steps/1/NAME, where 1 is the version. For each item of the baseline it holds the
  * kind's letter, the path, a NUL, the detail and a NUL. The workspace comes last, so a journal that
  * was cut short, before its step began, has none. Items after it replace earlier ones. With an item
- * SURVEY_VERSION of "2", it also has an inventory, and its mtime is when the step last ran.
+ * BASELINE_VERSION of "2", it also has an inventory, and its mtime is when the step last ran.
  */
 #include "guard/journal.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "git/user.h"
 #include "guard/folder_tree.h"
 #include "guard/scan.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -35,23 +35,23 @@ static const char *journal_folder(void)
     return path_join(folder_state(), "steps/1");
 }
 
-static void add_item(struct buffer *bytes, const struct survey_item *item)
+static void add_item(struct buffer *bytes, const struct baseline_item *item)
 {
     buffer_add(bytes, &(char){(char)item->kind}, 1);
     buffer_add(bytes, item->path, strlen(item->path) + 1);
     buffer_add(bytes, item->detail, strlen(item->detail) + 1);
 }
 
-void journal_open(const struct survey *survey, struct journal *journal)
+void journal_open(const struct baseline *baseline, struct journal *journal)
 {
     const int how = O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC;
     BUFFER(bytes, MOST_BYTES);
 
-    add_item(&bytes, &(struct survey_item){.kind = SURVEY_VERSION, .path = "/", .detail = "2"});
-    list_each (item, &survey->items)
-        if (item->kind != SURVEY_WORKSPACE)
+    add_item(&bytes, &(struct baseline_item){.kind = BASELINE_VERSION, .path = "/", .detail = "2"});
+    list_each (item, &baseline->items)
+        if (item->kind != BASELINE_WORKSPACE)
             add_item(&bytes, item);
-    add_item(&bytes, survey_find(survey, SURVEY_WORKSPACE, NULL));
+    add_item(&bytes, baseline_find(baseline, BASELINE_WORKSPACE, NULL));
     journal->path = arena_format("%s/%" PRIu64 "-%d", journal_folder(), clock_ms(), getpid());
     journal->fd = open(journal->path, how, 0600);
     if (journal->fd < 0 && errno == ENOENT && access(folder_state(), F_OK) == 0 &&
@@ -69,7 +69,7 @@ void journal_touch(const struct journal *journal)
         futimens(journal->fd, NULL);
 }
 
-void journal_add(const struct journal *journal, const struct survey_item *item)
+void journal_add(const struct journal *journal, const struct baseline_item *item)
 {
     BUFFER(bytes, MOST_BYTES);
 
@@ -78,24 +78,24 @@ void journal_add(const struct journal *journal, const struct survey_item *item)
         fd_write_all(journal->fd, bytes.data, bytes.length);
 }
 
-/* Gives `survey` the items that follow the workspace in `recorded`. */
-static void apply_changes(const struct survey *recorded, struct survey *survey)
+/* Gives `baseline` the items that follow the workspace in `recorded`. */
+static void apply_changes(const struct baseline *recorded, struct baseline *baseline)
 {
-    const struct survey_item *workspace = survey_find(recorded, SURVEY_WORKSPACE, NULL);
+    const struct baseline_item *workspace = baseline_find(recorded, BASELINE_WORKSPACE, NULL);
 
     list_each (item, &recorded->items)
         if (workspace && item > workspace)
-            survey_replace(survey, item->kind, item->path, item->detail);
+            baseline_replace(baseline, item->kind, item->path, item->detail);
 }
 
-void journal_catch_up(const struct journal *journal, struct survey *survey)
+void journal_catch_up(const struct journal *journal, struct baseline *baseline)
 {
     BUFFER(bytes, MOST_BYTES);
 
     if (lseek(journal->fd, 0, SEEK_SET) < 0 || buffer_read(&bytes, journal->fd) < 0)
         return;
-    const struct survey recorded = journal_parse(&bytes);
-    apply_changes(&recorded, survey);
+    const struct baseline recorded = journal_parse(&bytes);
+    apply_changes(&recorded, baseline);
 }
 
 void journal_close(struct journal *journal)
@@ -105,38 +105,38 @@ void journal_close(struct journal *journal)
     fd_close(&journal->fd);
 }
 
-struct survey journal_parse(const struct buffer *bytes)
+struct baseline journal_parse(const struct buffer *bytes)
 {
-    struct survey survey = {0};
+    struct baseline baseline = {0};
 
     for (size_t at = 0; at + 1 < bytes->length;) {
         const char *path = bytes->data + at + 1;
         size_t detail = at + strlen(path) + 2;
         if (detail >= bytes->length || path[0] != '/')
             break;
-        survey_add(&survey, (unsigned char)bytes->data[at], arena_string(path),
-                   arena_string(bytes->data + detail));
+        baseline_add(&baseline, (unsigned char)bytes->data[at], arena_string(path),
+                     arena_string(bytes->data + detail));
         at = detail + strlen(bytes->data + detail) + 1;
     }
-    return survey;
+    return baseline;
 }
 
-static void scan_after_death(const struct survey *recorded, struct timespec last_ran)
+static void scan_after_death(const struct baseline *recorded, struct timespec last_ran)
 {
-    const struct survey_item *workspace = survey_find(recorded, SURVEY_WORKSPACE, NULL);
-    struct survey survey = *recorded;
+    const struct baseline_item *workspace = baseline_find(recorded, BASELINE_WORKSPACE, NULL);
+    struct baseline baseline = *recorded;
     struct git_settings user;
 
     if (!workspace)
         return;
-    survey.items.count = survey.items.capacity = (size_t)(workspace - survey.items.items) + 1;
-    apply_changes(recorded, &survey);
+    baseline.items.count = baseline.items.capacity = (size_t)(workspace - baseline.items.items) + 1;
+    apply_changes(recorded, &baseline);
     git_settings_of_user(NULL, &user);
-    survey.user = user.possible;
+    baseline.user = user.possible;
 
-    struct scan scan = scan_new(&survey);
+    struct scan scan = scan_new(&baseline);
     /* An older journal does not say when its step died, nor what was the user's. */
-    const bool is_old_format = !survey_find(&survey, SURVEY_VERSION, NULL);
+    const bool is_old_format = !baseline_find(&baseline, BASELINE_VERSION, NULL);
     last_ran.tv_sec += UNSEEN_S;
     scan.died = is_old_format ? INT64_MAX : time_in_nanoseconds(last_ran);
     scan.only_warns = is_old_format || time(NULL) > last_ran.tv_sec + RECENT_S;
@@ -156,7 +156,7 @@ static void recover(int folder, const char *name)
         buffer_read(&bytes, fd) < 0)
         return;
 
-    const struct survey recorded = journal_parse(&bytes);
+    const struct baseline recorded = journal_parse(&bytes);
     scan_after_death(&recorded, status.st_mtim);
     unlinkat(folder, name, 0);
 }

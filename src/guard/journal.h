@@ -1,8 +1,8 @@
-/* A running step's survey on disk, so that the next run can scan after one that was killed. */
+/* A running step's baseline on disk, so that the next run can scan after one that was killed. */
 #pragma once
 
-#include "base/buffer.h"
-#include "guard/survey.h"
+#include "guard/baseline.h"
+#include "util/buffer.h"
 
 enum {
     JOURNAL_TOUCH_MS = 400,
@@ -14,16 +14,16 @@ struct journal {
 };
 
 /* Leaves `fd` at -1 where the state folder cannot be written. */
-void journal_open(const struct survey *survey, struct journal *journal);
+void journal_open(const struct baseline *baseline, struct journal *journal);
 /* Says that the step still runs. Call it each JOURNAL_TOUCH_MS. */
 void journal_touch(const struct journal *journal);
 /* Records an item that has changed. */
-void journal_add(const struct journal *journal, const struct survey_item *item);
-/* Gives a survey the changes that another process has recorded. */
-void journal_catch_up(const struct journal *journal, struct survey *survey);
+void journal_add(const struct journal *journal, const struct baseline_item *item);
+/* Gives a baseline the changes that another process has recorded. */
+void journal_catch_up(const struct journal *journal, struct baseline *baseline);
 void journal_close(struct journal *journal);
 
 /* The items up to the first that is damaged. */
-struct survey journal_parse(const struct buffer *bytes);
+struct baseline journal_parse(const struct buffer *bytes);
 /* Scans after each step that nothing looks after any more. */
 void journal_recover(void);

@@ -4,8 +4,8 @@
  */
 #include "guard/leftovers.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
+#include "util/dir.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <string.h>

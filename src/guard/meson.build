@@ -1,4 +1,5 @@
 sources += files(
+  'baseline.c',
   'checkout.c',
   'deletions.c',
   'folder_tree.c',
@@ -11,7 +12,6 @@ sources += files(
   'root_watch.c',
   'scan.c',
   'settings.c',
-  'survey.c',
 )
 subdir('classifier')
 subdir('trust')

@@ -6,12 +6,12 @@
  */
 #include "guard/moves.h"
 
-#include "base/escape.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "guard/removals.h"
 #include "guard/retention.h"
+#include "util/escape.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* A breadth-first walk of the writable folders, which follows no link and enters no mount. */
 #include "guard/removals.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "guard/root_watch.h"
 
-#include "base/path.h"
+#include "util/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -101,7 +101,7 @@ static enum replacement_origin origin_of(struct mount_watcher *watcher, const ch
     return is_hosts ? REPLACED_BY_HOST : REPLACED_AND_SEALED;
 }
 
-static void item_changed(struct mount_watcher *watcher, const struct survey_item *item)
+static void item_changed(struct mount_watcher *watcher, const struct baseline_item *item)
 {
     journal_add(OWNER_OF(watcher, struct root_watch, watcher)->journal, item);
 }
@@ -143,11 +143,11 @@ static void scan_is_due(struct timer *timer)
 
 static void watch_mounted_files(struct root_watch *self)
 {
-    const struct survey *survey = self->scan->survey;
+    const struct baseline *baseline = self->scan->baseline;
 
-    self->files = calloc(survey->items.count, sizeof *self->files);
-    list_each (item, &survey->items) {
-        if (!self->files || item->kind != SURVEY_MOUNTED || !item->detail[0])
+    self->files = calloc(baseline->items.count, sizeof *self->files);
+    list_each (item, &baseline->items) {
+        if (!self->files || item->kind != BASELINE_MOUNTED || !item->detail[0])
             continue;
         const int folder = watch_parent(self, item->path);
         const bool is_intact = strcmp(item->detail, inventory_identity(item->path) ?: "") == 0;

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/loop.h"
 #include "guard/journal.h"
 #include "guard/scan.h"
+#include "util/loop.h"
 
 struct root_watch {
     /* The owner sets these. */

@@ -1,13 +1,13 @@
 #include "guard/scan.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "git/files.h"
 #include "guard/classifier/classifier.h"
 #include "guard/folder_tree.h"
 #include "guard/trust/held.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <search.h>
@@ -31,11 +31,11 @@ struct run {
     bool waits;
 };
 
-struct scan scan_new(struct survey *survey)
+struct scan scan_new(struct baseline *baseline)
 {
-    const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
+    const struct baseline_item *workspace = baseline_find(baseline, BASELINE_WORKSPACE, NULL);
 
-    return (struct scan){.survey = survey, .workspace = workspace ? workspace->path : NULL};
+    return (struct scan){.baseline = baseline, .workspace = workspace ? workspace->path : NULL};
 }
 
 /* "" for what cannot be read, and for a file that a step could change by another name. */
@@ -57,41 +57,42 @@ static const char *settings_of(const char *path)
     return git_config_read(AT_FDCWD, path, &config) ? config.text : "";
 }
 
-static const char *host_settings(const struct survey *survey, const char *path)
+static const char *host_settings(const struct baseline *baseline, const char *path)
 {
-    list_each (copy, &survey->copies)
+    list_each (copy, &baseline->copies)
         if (!copy->is_log && strcmp(path_join(copy->folder, copy->file), path) == 0)
             return copy->host_text;
     return settings_of(path);
 }
 
-static bool is_mounted_config(const struct survey_item *item)
+static bool is_mounted_config(const struct baseline_item *item)
 {
     const char *name = path_name(item->path);
 
-    return item->kind == SURVEY_MOUNTED &&
+    return item->kind == BASELINE_MOUNTED &&
            (strcmp(name, "config") == 0 || strcmp(name, "config.worktree") == 0);
 }
 
 void scan_begin(struct scan *scan)
 {
-    struct survey *survey = scan->survey;
+    struct baseline *baseline = scan->baseline;
 
-    for (size_t i = 0, count = survey->items.count; i < count; i++) {
-        const struct survey_item item = survey->items.items[i];
+    for (size_t i = 0, count = baseline->items.count; i < count; i++) {
+        const struct baseline_item item = baseline->items.items[i];
         if (is_mounted_config(&item))
-            survey_add(survey, SURVEY_SETTINGS, item.path, host_settings(survey, item.path));
+            baseline_add(baseline, BASELINE_SETTINGS, item.path,
+                         host_settings(baseline, item.path));
     }
-    struct inventory inventory = inventory_take(survey, scan->workspace, INVENTORY_BASELINE);
+    struct inventory inventory = inventory_take(baseline, scan->workspace, INVENTORY_BASELINE);
     list_each (item, &inventory.items) {
-        survey_add(survey, SURVEY_SEEN, item->path,
-                   arena_format("%s/%s", item->stamp, digest_of(item->path)));
+        baseline_add(baseline, BASELINE_SEEN, item->path,
+                     arena_format("%s/%s", item->stamp, digest_of(item->path)));
         if (item->kind == INVENTORY_CONFIG)
-            survey_add(survey, SURVEY_SETTINGS, item->path, settings_of(item->path));
+            baseline_add(baseline, BASELINE_SETTINGS, item->path, settings_of(item->path));
     }
     inventory_lock_again(&inventory);
-    list_each (item, &survey->items)
-        if (item->kind == SURVEY_WRITABLE)
+    list_each (item, &baseline->items)
+        if (item->kind == BASELINE_WRITABLE)
             folder_tree_save(item->path);
 }
 
@@ -108,20 +109,20 @@ int scan_find_writer(const char *path)
     return errno == EAGAIN ? 1 : -1;
 }
 
-typedef LIST(const struct survey_item *) item_list;
+typedef LIST(const struct baseline_item *) item_list;
 
 static int by_path(const void *a, const void *b)
 {
-    return strcmp((*(const struct survey_item *const *)a)->path,
-                  (*(const struct survey_item *const *)b)->path);
+    return strcmp((*(const struct baseline_item *const *)a)->path,
+                  (*(const struct baseline_item *const *)b)->path);
 }
 
-static item_list sorted_baseline(const struct survey *survey)
+static item_list sorted_file_base(const struct baseline *baseline)
 {
     item_list seen = {0};
 
-    list_each (item, &survey->items)
-        if (item->kind == SURVEY_SEEN)
+    list_each (item, &baseline->items)
+        if (item->kind == BASELINE_SEEN)
             list_push(&seen, item);
     if (seen.count)
         qsort(seen.items, seen.count, sizeof *seen.items, by_path);
@@ -130,8 +131,8 @@ static item_list sorted_baseline(const struct survey *survey)
 
 static bool is_unchanged(const item_list *seen, const struct inventory_item *item)
 {
-    const struct survey_item *key = &(struct survey_item){.path = item->path};
-    const struct survey_item **found =
+    const struct baseline_item *key = &(struct baseline_item){.path = item->path};
+    const struct baseline_item **found =
         seen->count ? bsearch(&key, seen->items, seen->count, sizeof key, by_path) : NULL;
     const char *slash = found ? strchr((*found)->detail, '/') : NULL;
 
@@ -180,9 +181,10 @@ static int64_t changed_at(const char *path)
 /* To rename a folder dates that folder, and nothing in it. */
 static bool is_dead_steps(const struct scan *scan, const char *path)
 {
-    const int64_t began = time_in_nanoseconds(survey_began(scan->survey));
+    const int64_t began = time_in_nanoseconds(baseline_began(scan->baseline));
 
-    for (; path[1] && !survey_find(scan->survey, SURVEY_WRITABLE, path); path = path_parent(path)) {
+    for (; path[1] && !baseline_find(scan->baseline, BASELINE_WRITABLE, path);
+         path = path_parent(path)) {
         const int64_t changed = changed_at(path);
         if (changed >= began)
             return changed <= scan->died;
@@ -244,7 +246,7 @@ static void hold_open_files_again(struct scan *scan)
 static void hold(struct run *run, const char *path, const struct judgement *judgement)
 {
     struct scan *scan = run->scan;
-    const char *shown = survey_shown(scan->survey, path);
+    const char *shown = baseline_shown(scan->baseline, path);
     const struct guarded_content inert = {S_IFREG | 0644, judgement->inert_part, -1};
     const struct hold_request request = {path, scan->workspace, judgement->reason, inert.text};
 
@@ -267,15 +269,15 @@ static void hold(struct run *run, const char *path, const struct judgement *judg
 
 static struct judgement judge(struct run *run, const struct inventory_item *item)
 {
-    struct survey *survey = run->scan->survey;
-    const struct survey_item *earlier = survey_find(survey, SURVEY_SETTINGS, item->path);
+    struct baseline *baseline = run->scan->baseline;
+    const struct baseline_item *earlier = baseline_find(baseline, BASELINE_SETTINGS, item->path);
     struct stat status;
 
     if (item->kind == INVENTORY_UNCHECKED)
         return (struct judgement){.verdict = CHANGE_HELD,
                                   .reason = "it lies too deep for sbx to check what is in it"};
     if (!run->classifier)
-        run->classifier = classifier_from_survey(survey);
+        run->classifier = classifier_from_baseline(baseline);
     if (run->scope == INVENTORY_AFTERWARDS)
         inventory_unlock(&run->inventory, item->path, S_IRUSR);
     OWNED_FD fd =
@@ -289,10 +291,10 @@ static struct judgement judge(struct run *run, const struct inventory_item *item
                                                       .earlier_settings = earlier->detail});
 }
 
-static void change_item(struct scan *scan, enum survey_kind kind, const char *path,
+static void change_item(struct scan *scan, enum baseline_kind kind, const char *path,
                         const char *detail)
 {
-    const struct survey_item *item = survey_replace(scan->survey, kind, path, detail);
+    const struct baseline_item *item = baseline_replace(scan->baseline, kind, path, detail);
 
     if (item)
         scan->watcher->item_changed(scan->watcher, item);
@@ -301,18 +303,18 @@ static void change_item(struct scan *scan, enum survey_kind kind, const char *pa
 /* From now on, the file that has this identity is the user's. */
 static void adopt(struct scan *scan, const char *path, const char *identity)
 {
-    change_item(scan, SURVEY_MOUNTED, path, identity);
-    if (survey_find(scan->survey, SURVEY_SETTINGS, path))
-        change_item(scan, SURVEY_SETTINGS, path, settings_of(path));
+    change_item(scan, BASELINE_MOUNTED, path, identity);
+    if (baseline_find(scan->baseline, BASELINE_SETTINGS, path))
+        change_item(scan, BASELINE_SETTINGS, path, settings_of(path));
 }
 
 /* A mount goes along when the host renames a folder above it, and so still keeps the step out. */
-static bool has_moved_with_mount(const struct survey *survey, const char *path)
+static bool has_moved_with_mount(const struct baseline *baseline, const char *path)
 {
-    for (; path[1] && !survey_find(survey, SURVEY_WRITABLE, path); path = path_parent(path)) {
+    for (; path[1] && !baseline_find(baseline, BASELINE_WRITABLE, path); path = path_parent(path)) {
         const char *identity = inventory_identity(path);
-        list_each (item, &survey->items)
-            if (identity && item->kind == SURVEY_MOUNTED && strcmp(item->detail, identity) == 0)
+        list_each (item, &baseline->items)
+            if (identity && item->kind == BASELINE_MOUNTED && strcmp(item->detail, identity) == 0)
                 return true;
     }
     return false;
@@ -324,7 +326,7 @@ static void check(struct run *run, const struct inventory_item *item)
     enum replacement_origin origin = REPLACED_AND_OPEN;
     const char *identity = NULL;
 
-    if (scan->watcher && survey_find(scan->survey, SURVEY_MOUNTED, item->path)) {
+    if (scan->watcher && baseline_find(scan->baseline, BASELINE_MOUNTED, item->path)) {
         identity = inventory_identity(item->path);
         origin = identity ? scan->watcher->origin_of(scan->watcher, item->path) : origin;
     }
@@ -334,7 +336,7 @@ static void check(struct run *run, const struct inventory_item *item)
     }
     if (origin == REPLACED_AND_OPEN && tfind(passed_key(item), &scan->passed, by_text))
         return;
-    if (has_moved_with_mount(scan->survey, item->path))
+    if (has_moved_with_mount(scan->baseline, item->path))
         return;
 
     struct stat judged = {0};
@@ -368,7 +370,7 @@ static bool is_due(const struct run *run, const struct inventory_item *item)
 
 static void check_changes(struct run *run)
 {
-    const item_list seen = sorted_baseline(run->scan->survey);
+    const item_list seen = sorted_file_base(run->scan->baseline);
 
     list_each (item, &run->inventory.items)
         if (comes_first(item) && !is_unchanged(&seen, item) && is_due(run, item))
@@ -382,7 +384,7 @@ string_list scan_run(struct scan *scan, enum inventory_scope scope)
 {
     struct run run = {.scan = scan,
                       .scope = scope,
-                      .inventory = inventory_take(scan->survey, scan->workspace, scope),
+                      .inventory = inventory_take(scan->baseline, scan->workspace, scope),
                       .held_before = scan->held.count};
 
     if (scope == INVENTORY_AFTERWARDS) {

@@ -22,12 +22,12 @@ enum replacement_origin {
 /* Whatever watches the mounted files while the step runs. */
 struct mount_watcher {
     enum replacement_origin (*origin_of)(struct mount_watcher *self, const char *path);
-    /* The scan has changed an item of the survey. */
-    void (*item_changed)(struct mount_watcher *self, const struct survey_item *item);
+    /* The scan has changed an item of the baseline. */
+    void (*item_changed)(struct mount_watcher *self, const struct baseline_item *item);
 };
 
 struct scan {
-    struct survey *survey;
+    struct baseline *baseline;
     const char *workspace;
     struct mount_watcher *watcher; /* or NULL */
     string_list held;              /* as they are shown. The caller may empty it */
@@ -51,8 +51,8 @@ struct scan {
     size_t open_count;
 };
 
-struct scan scan_new(struct survey *survey);
-/* Adds to the survey what stands at the guarded names. Before the step runs. */
+struct scan scan_new(struct baseline *baseline);
+/* Adds to the baseline what stands at the guarded names. Before the step runs. */
 void scan_begin(struct scan *scan);
 /* With a scope that follows INVENTORY_BASELINE. Returns the inventory's `folders`. */
 string_list scan_run(struct scan *scan, enum inventory_scope scope);

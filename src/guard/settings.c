@@ -1,12 +1,12 @@
 #include "guard/settings.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
 #include "git/files.h"
 #include "git/keys.h"
 #include "git/logs.h"
 #include "guard/classifier/classifier.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -42,7 +42,7 @@ static int lock(int dir, const char *name)
     return 0;
 }
 
-static int merge_locked(const struct survey *survey, int dir, const struct config_copy *copy,
+static int merge_locked(const struct baseline *baseline, int dir, const struct config_copy *copy,
                         struct merge *merge)
 {
     const char *file = copy->file, *lock_name = arena_format("%s.lock", file);
@@ -56,7 +56,7 @@ static int merge_locked(const struct survey *survey, int dir, const struct confi
         result = -1;
     } else {
         merge->host = &host;
-        struct classifier *classifier = classifier_from_survey(survey);
+        struct classifier *classifier = classifier_from_baseline(baseline);
         classifier_merge_config(classifier, &tree_before_change, copy->folder, merge);
         classifier_close(classifier);
         merge->host = NULL;
@@ -68,9 +68,9 @@ static int merge_locked(const struct survey *survey, int dir, const struct confi
     return result;
 }
 
-static void merge_copy(const struct survey *survey, const struct config_copy *copy, int copies)
+static void merge_copy(const struct baseline *baseline, const struct config_copy *copy, int copies)
 {
-    const char *shown = survey_shown(survey, path_join(copy->folder, copy->file));
+    const char *shown = baseline_shown(baseline, path_join(copy->folder, copy->file));
     struct git_config base, step;
     struct merge merge = {.base = &base, .step = &step};
 
@@ -84,7 +84,7 @@ static void merge_copy(const struct survey *survey, const struct config_copy *co
     }
     merge.is_per_work_tree = strcmp(copy->file, "config") != 0;
     OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
-    if (merge_locked(survey, dir, copy, &merge) < 0) {
+    if (merge_locked(baseline, dir, copy, &merge) < 0) {
         say_error(
             "cannot keep the step's changes to %s: %s", shown,
             errno == EEXIST
@@ -99,7 +99,7 @@ static void merge_copy(const struct survey *survey, const struct config_copy *co
             shown, git_names_text(&merge.dropped), shown);
 }
 
-static void merge_log(const struct survey *survey, const struct config_copy *copy, int copies)
+static void merge_log(const struct baseline *baseline, const struct config_copy *copy, int copies)
 {
     OWNED_FD fd = open_no_links(copies, copy->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     const char *path = path_join(copy->folder, copy->file);
@@ -108,17 +108,17 @@ static void merge_log(const struct survey *survey, const struct config_copy *cop
     if (git_file_read(fd, &text) < 0 || strcmp(buffer_string(&text), copy->text) == 0)
         return;
     if (git_log_update(path, copy->text, buffer_string(&text)) < 0 && errno != ENOENT)
-        say_error("cannot keep the step's changes to %s: %s", survey_shown(survey, path),
+        say_error("cannot keep the step's changes to %s: %s", baseline_shown(baseline, path),
                   strerror(errno));
 }
 
-void settings_merge_copies(const struct survey *survey, int copies)
+void settings_merge_copies(const struct baseline *baseline, int copies)
 {
-    list_each (copy, &survey->copies) {
+    list_each (copy, &baseline->copies) {
         if (copy->is_log)
-            merge_log(survey, copy, copies);
+            merge_log(baseline, copy, copies);
         else
-            merge_copy(survey, copy, copies);
+            merge_copy(baseline, copy, copies);
     }
 }
 
@@ -158,7 +158,7 @@ static void renew(struct config_copy *copy, const char *text, const char *host_t
     copy->host_text = both + strlen(both) + 1;
 }
 
-static void refresh_copy(const struct survey *survey, struct config_copy *copy, int copies)
+static void refresh_copy(const struct baseline *baseline, struct config_copy *copy, int copies)
 {
     const char *host_path = path_join(copy->folder, copy->file);
     struct git_config host, step, old;
@@ -173,7 +173,7 @@ static void refresh_copy(const struct survey *survey, struct config_copy *copy, 
     const char *lock_name = arena_format("%s.lock", copy->name);
     if (write_new(copies, lock_name, "") < 0)
         return;
-    merge_copy(survey, copy, copies);
+    merge_copy(baseline, copy, copies);
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
         const char *text = settings_copy_anew(&host, &old, copy->has_safeguards);
@@ -184,22 +184,22 @@ static void refresh_copy(const struct survey *survey, struct config_copy *copy, 
     unlinkat(copies, lock_name, 0);
 }
 
-static void refresh_log(const struct survey *survey, struct config_copy *copy, int copies)
+static void refresh_log(const struct baseline *baseline, struct config_copy *copy, int copies)
 {
-    merge_log(survey, copy, copies);
+    merge_log(baseline, copy, copies);
     const char *view = git_log_view(path_join(copy->folder, copy->file)) ?: "";
     unlinkat(copies, copy->name, 0);
     renew(copy, write_new(copies, copy->name, view) == 0 ? view : "", "");
 }
 
-void settings_refresh_copies(const struct survey *survey, int copies)
+void settings_refresh_copies(const struct baseline *baseline, int copies)
 {
-    list_each (copy, &survey->copies) {
+    list_each (copy, &baseline->copies) {
         void *mark = arena_mark();
         if (copy->is_log)
-            refresh_log(survey, copy, copies);
+            refresh_log(baseline, copy, copies);
         else
-            refresh_copy(survey, copy, copies);
+            refresh_copy(baseline, copy, copies);
         arena_rewind(mark);
     }
 }

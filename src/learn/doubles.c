@@ -1,6 +1,6 @@
 #include "learn/doubles.h"
 
-#include "base/fd.h"
+#include "util/fd.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,16 +1,16 @@
 #include "learn/grants.h"
 
-#include "base/escape.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "guard/survey.h"
-#include "jail/reach.h"
+#include "guard/baseline.h"
 #include "learn/doubles.h"
 #include "learn/secrets.h"
-#include "net/route.h"
-#include "profile/describe.h"
+#include "net/dial/route.h"
+#include "plan/reach.h"
+#include "policy/describe.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <string.h>
 
@@ -114,7 +114,7 @@ static bool is_restricted(const struct policy *policy, const struct grant *grant
     list_each (rule, &policy->paths)
         if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK ||
              (rule->kind == PATH_GUARD && is(grant, PATH_WRITE))) &&
-            survey_rule_covers(rule, path))
+            baseline_rule_covers(rule, path))
             return true;
     return false;
 }
@@ -130,7 +130,7 @@ static const char *object_to_path(const struct groundwork *groundwork, const str
         return is(grant, PATH_UNGUARD) ? "it is guarded" : "it is no ordinary file";
     if (is_dot_path(grant->value) || is_dot_path(resolve_loosely(grant->value)))
         return "it is a dot path";
-    if (!advice.flag || reach_of(&groundwork->policy, &groundwork->workspace, &groundwork->plan,
+    if (!advice.flag || reach_of(&groundwork->policy, &groundwork->workspace, &groundwork->spec,
                                  resolve_loosely(grant->value), &reach, &(struct error){0}) < 0)
         return "it is no ordinary path";
     const struct mount *mount = reach.mount;

@@ -1,8 +1,8 @@
 /* What `sbx policy learn` has granted so far, and the profile that says so. */
 #pragma once
 
-#include "jail/plan.h"
-#include "profile/load.h"
+#include "plan/spec.h"
+#include "policy/load.h"
 
 struct grant {
     const struct key *key;
@@ -19,7 +19,7 @@ struct groundwork {
     const struct profile_stack *given;
     struct workspace workspace;
     struct policy policy;
-    struct plan plan;
+    struct spec spec;
 };
 
 /* From a denial in --result. Returns false if its `fix` is none that a profile could learn. */

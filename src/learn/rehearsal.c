@@ -1,14 +1,14 @@
 #include "learn/rehearsal.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "box/store.h"
-#include "run/signals.h"
+#include "supervisor/signals.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <poll.h>

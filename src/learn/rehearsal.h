@@ -2,7 +2,7 @@
 #pragma once
 
 #include "audit/denial.h"
-#include "jail/workspace.h"
+#include "plan/workspace.h"
 
 #include <sys/types.h>
 

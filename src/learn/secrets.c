@@ -1,10 +1,10 @@
 #include "learn/secrets.h"
 
 #include "audit/advice.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/resolve.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <limits.h>
 #include <stdio.h>

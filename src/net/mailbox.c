@@ -1,7 +1,7 @@
 #include "net/mailbox.h"
 
-#include "base/arena.h"
-#include "base/fd.h"
+#include "util/arena.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/channel.h"
-#include "base/loop.h"
+#include "util/channel.h"
+#include "util/loop.h"
 
 #include <sys/queue.h>
 

@@ -1,7 +1,7 @@
 /* What the proxy and the supervisor say to each other. Each question gets exactly one answer. */
 #pragma once
 
-#include "proto/host.h"
+#include "net/parse/host.h"
 
 enum {
     MAX_QUESTIONS = 4096, /* unanswered at one time */
@@ -44,9 +44,9 @@ struct answer {
         ANSWER_LISTENER =
             1,            /* unasked; carries one, with its role as `id` and its target as `text` */
         ANSWER_STEP_GONE, /* unasked */
-        ANSWER_BUDGET,    /* unasked; carries the channel of net/budget.h */
+        ANSWER_BUDGET,    /* unasked; carries the channel of net/proxy/budget.h */
         ANSWER_REVIEW,    /* unasked; carries a channel for a `struct holding` on each socket */
-        ANSWER_TALLY,     /* unasked; carries the memory of net/tally.h */
+        ANSWER_TALLY,     /* unasked; carries the memory of net/proxy/tally.h */
         ANSWER_ROUTED,
         ANSWER_ALL_ROUTED, /* and so will every other address be */
         ANSWER_CONNECTED,  /* carries the socket */

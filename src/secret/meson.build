@@ -1,3 +1,6 @@
 sources += files(
-  'source.c',
+  'masked_file.c',
+  'secret_files.c',
+  'secret_words.c',
+  'secrets.c',
 )

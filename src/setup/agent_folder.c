@@ -9,11 +9,11 @@
  */
 #include "setup/agent_folder.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "guard/survey.h"
+#include "guard/baseline.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>
@@ -91,7 +91,7 @@ static bool has_own_rule(const struct policy *policy, const char *workspace, con
 {
     list_each (rule, &policy->paths) {
         bool is_above = !rule->glob && !path_under(path_clean(rule->path), workspace);
-        if (!rule->origin.is_default && !is_above && survey_rule_covers(rule, tree))
+        if (!rule->origin.is_default && !is_above && baseline_rule_covers(rule, tree))
             return true;
     }
     return false;

@@ -1,14 +1,14 @@
 #include "setup/agents.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/written.h"
-#include "jail/plan.h"
-#include "profile/load.h"
+#include "plan/spec.h"
+#include "policy/load.h"
 #include "setup/invocation.h"
 #include "setup/settings.h"
 #include "setup/wiring.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/written.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -161,7 +161,7 @@ static int plan_launcher(struct setup *setup, struct error *error)
     edit.mode = 0755;
     edit.new = arena_format("#!/bin/sh\n"
                             "# By `sbx setup %s`, which rewrites it.\n"
-                            "if [ -d " PLAN_OWN_FOLDER " ]; then # in a sandbox already\n"
+                            "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
                             "    shell=$(command -v bash || echo sh)\n"
                             "    %s\n"
                             "fi\n"

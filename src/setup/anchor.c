@@ -4,12 +4,12 @@
  */
 #include "setup/anchor.h"
 
-#include "base/census.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "jail/workspace.h"
+#include "plan/workspace.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/process_list.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* Keeps a caller's workspace where its first command found it, wherever later ones start. */
 #pragma once
 
-#include "base/error.h"
+#include "util/error.h"
 
 #include <stdbool.h>
 #include <sys/types.h>

@@ -1,11 +1,11 @@
 #include "setup/callers.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/resolve.h"
-#include "base/say.h"
-#include "jail/plan.h"
+#include "plan/spec.h"
 #include "setup/exports.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -192,7 +192,7 @@ int caller_github(const char *shell, struct crossing *crossing, struct error *er
                          after, carried[i], fd, carried[i]);
     }
     for (size_t i = 0; i < COUNT(refused); i++)
-        before = arena_format("%sexport %s=" PLAN_OWN_FOLDER "/%s-would-steer-later-steps; ",
+        before = arena_format("%sexport %s=" SANDBOX_OWN_FOLDER "/%s-would-steer-later-steps; ",
                               before, refused[i], refused[i]);
     list_push(&crossing->wrapper, shell);
     list_push(&crossing->wrapper, "-c");

@@ -1,10 +1,10 @@
 #include "setup/edits.h"
 
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/replacement.h"
-#include "base/resolve.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/replacement.h"
+#include "util/resolve.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Changes to settings files: planned whole, shown, and only then made. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <jansson.h>
 #include <stdbool.h>

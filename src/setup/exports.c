@@ -1,6 +1,6 @@
 #include "setup/exports.h"
 
-#include "proto/secrets.h"
+#include "secret/secrets.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

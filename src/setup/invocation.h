@@ -1,7 +1,7 @@
 /* A shell's command line, as the callers of sbx-sh spell it. No I/O. */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdbool.h>
 

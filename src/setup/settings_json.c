@@ -1,14 +1,14 @@
 /* Claude Code, Codex and Gemini CLI. */
 #include "setup/settings.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "git/repository.h"
 #include "setup/invocation.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <stdint.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* npm and GitHub Actions. */
 #include "setup/settings.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "setup/wiring.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <dirent.h>
 #include <stdlib.h>

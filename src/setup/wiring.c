@@ -1,14 +1,14 @@
 #include "setup/wiring.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/written.h"
 #include "git/repository.h"
-#include "jail/plan.h"
+#include "plan/spec.h"
 #include "setup/agent_folder.h"
 #include "setup/work_trees.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/written.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -143,5 +143,5 @@ void wiring_guard_search_path(const char *workspace, struct policy *policy)
 
 bool wiring_is_inside(void)
 {
-    return access(PLAN_OWN_FOLDER, F_OK) == 0;
+    return access(SANDBOX_OWN_FOLDER, F_OK) == 0;
 }

@@ -5,12 +5,12 @@
  */
 #include "setup/work_trees.h"
 
-#include "base/dir.h"
-#include "base/path.h"
-#include "base/written.h"
 #include "git/files.h"
 #include "git/repository.h"
 #include "setup/wiring.h"
+#include "util/dir.h"
+#include "util/path.h"
+#include "util/written.h"
 
 #include <fcntl.h>
 #include <string.h>

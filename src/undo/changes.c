@@ -5,11 +5,11 @@
  */
 #include "undo/changes.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "undo/restore.h"
 #include "undo/table.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <stdlib.h>

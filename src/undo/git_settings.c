@@ -1,11 +1,11 @@
 #include "undo/git_settings.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/repository.h"
 #include "guard/trust/trust.h"
 #include "undo/recorder.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <string.h>
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/arena.h"
 #include "undo/state.h"
+#include "util/arena.h"
 
 struct settings_file {
     const char *path, *text;

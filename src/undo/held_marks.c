@@ -1,11 +1,11 @@
 #include "undo/held_marks.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/index.h"
 #include "git/repository.h"
 #include "guard/trust/held.h"
 #include "guard/trust/index_marks.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <stdlib.h>
 #include <string.h>

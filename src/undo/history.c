@@ -1,12 +1,12 @@
 #include "undo/history.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "undo/changes.h"
 #include "undo/store.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <stdlib.h>

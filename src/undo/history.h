@@ -1,8 +1,8 @@
 /* The recorded steps of one workspace, and the choice among them. */
 #pragma once
 
-#include "base/arena.h"
 #include "undo/journal.h"
+#include "util/arena.h"
 
 /* One journal. A step that left processes in a box may have two, which are chosen together. */
 struct recorded_step {

@@ -1,7 +1,7 @@
 #include "undo/journal.h"
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <inttypes.h>
 #include <stdio.h>

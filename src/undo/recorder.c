@@ -5,17 +5,17 @@
  */
 #include "undo/recorder.h"
 
-#include "base/channel.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "git/repository.h"
-#include "proto/secrets.h"
+#include "secret/secrets.h"
 #include "undo/store.h"
 #include "undo/table.h"
 #include "undo/versions.h"
+#include "util/channel.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <linux/fs.h>

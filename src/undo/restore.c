@@ -4,10 +4,6 @@
  */
 #include "undo/restore.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
 #include "box/access.h"
 #include "box/locks.h"
 #include "guard/trust/held.h"
@@ -17,6 +13,10 @@
 #include "undo/table.h"
 #include "undo/users_own.h"
 #include "undo/versions.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <stdio.h>

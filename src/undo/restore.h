@@ -1,10 +1,10 @@
 /* Writes earlier versions back. No link is followed, and each path changes whole or not at all. */
 #pragma once
 
-#include "base/dir.h"
 #include "box/deputy.h"
 #include "guard/classifier/classifier.h"
 #include "undo/changes.h"
+#include "util/dir.h"
 
 struct restore_request {
     struct undo_changes *changes;

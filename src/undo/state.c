@@ -1,9 +1,9 @@
 #include "undo/state.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/staging.h"
 #include "undo/table.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <signal.h>

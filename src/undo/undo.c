@@ -1,14 +1,14 @@
 #include "undo/undo.h"
 
-#include "base/escape.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "box/content.h"
 #include "box/patch.h"
-#include "proto/secret_files.h"
+#include "secret/secret_files.h"
 #include "undo/hidden.h"
 #include "undo/restore.h"
 #include "undo/store.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>
@@ -27,7 +27,7 @@ struct session {
     const struct undo_request *request;
     struct undo_history history;
     struct undo_changes changes;
-    struct plan plan;
+    struct spec spec;
 };
 
 static json_t *step_json(const struct recorded_step *step)
@@ -73,7 +73,7 @@ static bool is_hidden(const struct session *self, const char *path)
 {
     struct stat status;
 
-    return plan_hides(&self->plan, self->request->policy, path, lstat(path, &status) == 0);
+    return spec_hides(&self->spec, self->request->policy, path, lstat(path, &status) == 0);
 }
 
 static bool touches_hidden(const struct session *self, const struct undo_change *change)
@@ -161,7 +161,7 @@ static int find_changes(struct session *self, struct error *error)
 
     if (history_choose(&self->history, &request->choice, error) < 0)
         return -1;
-    if (plan_build(request->policy, request->workspace, &self->plan, error) < 0) {
+    if (plan_build(request->policy, request->workspace, &self->spec, error) < 0) {
         error->code = 0;
         return -1;
     }
@@ -229,7 +229,7 @@ int undo_run(const struct undo_request *request, json_t **report, struct error *
     };
     bool is_refused = count_conflicts(&self.changes) && !request->force;
     if (!is_refused && has_work(&self.changes)) {
-        restore.classifier = classifier_from_survey(self.plan.survey);
+        restore.classifier = classifier_from_baseline(self.spec.baseline);
         int result = restore_changes(&restore, error);
         classifier_close(restore.classifier);
         if (result < 0) {

@@ -1,7 +1,7 @@
 /* `sbx undo`, for the command line and for MCP. Each prints on standard output. */
 #pragma once
 
-#include "jail/plan.h"
+#include "plan/spec.h"
 #include "undo/history.h"
 
 #include <jansson.h>

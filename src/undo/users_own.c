@@ -1,11 +1,11 @@
 #include "undo/users_own.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/obeyed.h"
 #include "undo/recorder.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <fnmatch.h>

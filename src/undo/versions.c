@@ -5,9 +5,9 @@
  */
 #include "undo/versions.h"
 
-#include "base/fd.h"
-#include "base/replacement.h"
 #include "box/access.h"
+#include "util/fd.h"
+#include "util/replacement.h"
 
 #include <errno.h>
 #include <linux/fs.h>

@@ -1,8 +1,8 @@
 /* Any file can be read as a log and told as a timeline, and its lines are those of the file. */
 #include "audit/lines.h"
 #include "audit/timeline.h"
-#include "base/arena.h"
-#include "base/fd.h"
+#include "util/arena.h"
+#include "util/fd.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 /* What the processes of a live box send each other. The first byte says which kind it is. */
-#include "base/fd.h"
 #include "box/terms.h"
 #include "box/touched.h"
+#include "executor/box_command.h"
 #include "fuzz.h"
-#include "jail/box_command.h"
-#include "run/live/host_state.h"
-#include "run/live/wishes.h"
+#include "supervisor/box/daemon_state.h"
+#include "supervisor/box/join_request.h"
+#include "util/fd.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,15 +30,15 @@ static void read_terms(struct unpack in)
 }
 
 /* They mean the same after another crossing. */
-static void read_wishes(struct unpack in)
+static void read_join_request(struct unpack in)
 {
-    struct wishes first, second;
+    struct join_request first, second;
     BUFFER(again, PACK_LIMIT);
 
-    if (!wishes_parse(in, &first))
+    if (!join_request_parse(in, &first))
         return;
-    wishes_pack(&first, &again);
-    require(wishes_parse(reader_of(&again), &second) && strcmp(first.cwd, second.cwd) == 0 &&
+    join_request_pack(&first, &again);
+    require(join_request_parse(reader_of(&again), &second) && strcmp(first.cwd, second.cwd) == 0 &&
             memcmp(first.limits, second.limits, sizeof first.limits) == 0 &&
             first.network_length == second.network_length &&
             first.protections.left == second.protections.left);
@@ -58,7 +58,7 @@ static void read_command(struct unpack in)
     pack_value(&whole, first.inheritance);
     if (!box_command_parse(in, &first) && !box_command_parse(reader_of(&whole), &first))
         return;
-    require(!first.command.plan && !first.command.terminal_candidates.count &&
+    require(!first.command.spec && !first.command.terminal_candidates.count &&
             program_lists(&first.command.programs) <= first.command.programs.count);
     box_command_pack(&first, &again);
     require(box_command_parse(reader_of(&again), &second) &&
@@ -67,7 +67,7 @@ static void read_command(struct unpack in)
 }
 
 /* These take the place of the rest of the host at link time, so that the reception is alone. */
-struct host host;
+struct box_daemon box_daemon;
 static struct traffic traffic;
 static const struct policy no_rules = {.upstream = ""};
 static uint8_t failures; /* a bit for each of these calls to come */
@@ -81,79 +81,80 @@ static int may_fail(struct error *error)
     return fails ? fail(error, "it failed") : 0;
 }
 
-void host_signal(int signal)
+void daemon_signal(int signal)
 {
     (void)signal;
 }
 
-void host_stop(int signal)
+void daemon_stop(int signal)
 {
-    host.loop.done |= signal == SIGKILL;
-    host.is_stopping = true;
+    box_daemon.loop.done |= signal == SIGKILL;
+    box_daemon.is_stopping = true;
 }
 
-void host_set_lifetime(uint64_t ms)
+void daemon_set_lifetime(uint64_t ms)
 {
-    host.lifetime_ms = ms;
+    box_daemon.lifetime_ms = ms;
 }
 
-const char *host_summary_add(struct caller *caller)
+const char *daemon_summary_add(struct caller *caller)
 {
     (void)caller;
     return "policy.json";
 }
 
-void host_summary_renew(void)
+void daemon_summary_renew(void)
 {
 }
 
-void host_summary_remove(struct caller *caller)
+void daemon_summary_remove(struct caller *caller)
 {
     (void)caller;
 }
 
-void keeper_count_steps(struct keeper *keeper, size_t running, size_t lingering)
+void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering)
 {
-    (void)keeper, (void)lingering;
+    (void)monitor, (void)lingering;
     steps_counted = running;
 }
 
-int keeper_protect(struct keeper *keeper, enum mount_kind kind, const char *path,
-                   struct error *error)
+int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, const char *path,
+                          struct error *error)
 {
-    (void)keeper;
+    (void)monitor;
     require(path[0] == '/' && (kind == MOUNT_GUARD || kind == MOUNT_HIDDEN));
     return may_fail(error);
 }
 
-int keeper_hide(struct keeper *keeper, const char *workspace, struct error *error)
+int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error)
 {
-    (void)keeper, (void)workspace;
+    (void)monitor, (void)workspace;
     return may_fail(error);
 }
 
-const masked_file_list *keeper_masked(const struct keeper *keeper)
+const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
 {
     static const masked_file_list none;
 
-    (void)keeper;
+    (void)monitor;
     return &none;
 }
 
-int keeper_step_begins(struct keeper *keeper, struct error *error)
+int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)
 {
-    (void)keeper;
+    (void)monitor;
     return may_fail(error);
 }
 
-void keeper_step_ended(struct keeper *keeper, bool has_failed, void (*held)(const char *path))
+void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
+                              void (*held)(const char *path))
 {
-    (void)keeper;
+    (void)monitor;
     if (has_failed)
         held("/w/.envrc");
 }
 
-int host_prepare_files(bool is_first, bool is_alone, struct error *error)
+int daemon_prepare_files(bool is_first, bool is_alone, struct error *error)
 {
     (void)is_first, (void)is_alone;
     return may_fail(error);
@@ -200,21 +201,21 @@ static bool swallow(enum verbosity level, const char *line)
 }
 
 /* No path of the input's is ever written. */
-static int seal_wishes(struct unpack in)
+static int seal_join_request(struct unpack in)
 {
-    struct wishes wishes;
+    struct join_request join;
     BUFFER(out, PACK_LIMIT);
 
-    if (wishes_parse(in, &wishes)) {
-        wishes.log = NULL;
-        wishes_pack(&wishes, &out);
+    if (join_request_parse(in, &join)) {
+        join.log = NULL;
+        join_request_pack(&join, &out);
     }
     return pack_seal(&out);
 }
 
 static struct caller *caller_on(int fd)
 {
-    struct caller *caller = LIST_FIRST(&host.callers);
+    struct caller *caller = LIST_FIRST(&box_daemon.callers);
 
     while (caller && caller->watch.fd != fd)
         caller = LIST_NEXT(caller, link);
@@ -247,7 +248,7 @@ static void ask(int *ends, const struct box_request *request, int pack)
     while (channel_receive(ends[1], &note, sizeof note, NULL) > 0)
         answers += note.type <= NOTE_WELCOME;
     if (caller_on(ends[0]))
-        require(answers == 1 || (host.loop.done && !answers));
+        require(answers == 1 || (box_daemon.loop.done && !answers));
     else
         hang_up(ends);
 }
@@ -257,39 +258,39 @@ static void check_counts(void)
 {
     size_t running = 0, shares = 0;
 
-    for (struct caller *each = LIST_FIRST(&host.callers); each; each = LIST_NEXT(each, link))
+    for (struct caller *each = LIST_FIRST(&box_daemon.callers); each; each = LIST_NEXT(each, link))
         running += each->role == CALLER_RUNNING;
     for (struct traffic_share *each = LIST_FIRST(&traffic.shares); each;
          each = LIST_NEXT(each, link))
         require(++shares <= CALLERS);
-    require(host.loop.done || (running == steps_counted && running == shares));
+    require(box_daemon.loop.done || (running == steps_counted && running == shares));
 }
 
 /* Wishes, and then three bytes for each request: who asks and how, what, and what fails. */
 static void serve_requests(struct unpack in)
 {
-    static const struct plan plan = {.home = "/h", .start = PLAN_OWN_FOLDER "/empty"};
+    static const struct spec spec = {.home = "/h", .start = SANDBOX_OWN_FOLDER "/empty"};
     static const struct box box = {.name = "b", .workspace = "/w"};
-    struct init_job job = {.policy = &no_rules, .command.plan = &plan};
+    struct init_job job = {.policy = &no_rules, .command.spec = &spec};
     struct sandbox sandbox = {.venue.job = &job};
     struct unpack packed = {0};
     struct init_order order;
     int init[2];
 
     packed.at = unpack_bytes(&in, &packed.left);
-    OWNED_FD pack = seal_wishes(packed);
+    OWNED_FD pack = seal_join_request(packed);
     require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, init) == 0);
     OWNED_FD channel = init[0];
     OWNED_FD orders = init[1];
     OWNED_FD no_processes = open("/proc/self/ns", O_RDONLY | O_CLOEXEC);
     sandbox.venue.channel = channel;
     sandbox.venue.handles.items[HANDLE_PROC] = no_processes;
-    host = (struct host){.box = &box, .sandbox = &sandbox};
+    box_daemon = (struct box_daemon){.box = &box, .sandbox = &sandbox};
     memset(connections, -1, sizeof connections);
     steps_counted = 0;
     say_divert(swallow);
 
-    for (int count = 0; count < MOST_REQUESTS && in.left && !host.loop.done; count++) {
+    for (int count = 0; count < MOST_REQUESTS && in.left && !box_daemon.loop.done; count++) {
         uint8_t bytes[3];
         unpack_value(&in, bytes);
         int *ends = connections[bytes[0] % CALLERS];
@@ -298,7 +299,7 @@ static void serve_requests(struct unpack in)
         failures = bytes[2];
         if (ends[0] < 0)
             require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0 &&
-                    reception_add(ends[0], count ? CALLER_PASSING : CALLER_FIRST));
+                    requests_add(ends[0], count ? CALLER_PASSING : CALLER_FIRST));
         if (bytes[0] >> 5 & 1)
             hang_up(ends);
         else
@@ -308,13 +309,15 @@ static void serve_requests(struct unpack in)
     }
     for (int i = 0; i < CALLERS; i++)
         hang_up(connections[i]);
-    require(LIST_EMPTY(&host.callers) && LIST_EMPTY(&traffic.shares));
+    require(LIST_EMPTY(&box_daemon.callers) && LIST_EMPTY(&traffic.shares));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static void (*const readers[UINT8_MAX + 1])(struct unpack in) = {
-        ['t'] = read_terms, ['w'] = read_wishes, ['c'] = read_command, ['h'] = serve_requests};
+    static void (*const readers[UINT8_MAX + 1])(struct unpack in) = {['t'] = read_terms,
+                                                                     ['w'] = read_join_request,
+                                                                     ['c'] = read_command,
+                                                                     ['h'] = serve_requests};
 
     if (size && readers[data[0]])
         readers[data[0]]((struct unpack){.at = (const char *)data + 1, .left = size - 1});

@@ -1,5 +1,5 @@
 /* Whatever a bundle or a key store held, what is made of it reads back the same. */
-#include "proto/certificates.h"
+#include "net/parse/certificates.h"
 
 #include <stdint.h>
 #include <stdlib.h>

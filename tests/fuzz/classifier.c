@@ -2,9 +2,9 @@
  * A configuration must cross from the confined parser unchanged, and any answer of that parser must
  * be safe to read. A guard must cover all that its glob matches, however names are folded.
  */
-#include "base/path.h"
 #include "guard/classifier/content.h"
 #include "guard/classifier/names.h"
+#include "util/path.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -55,7 +55,8 @@ static void check_names(const char *name, const char *glob)
     name_rules_add(&rules, RULE_GUARD, "/root", glob);
     list_push(&sets, rules);
     bool is_guarded = name_rules_match(&sets, path).is_guarded;
-    if (is_plain(name) && is_plain(glob) && survey_lift_covers("/root", glob, path) && !is_guarded)
+    if (is_plain(name) && is_plain(glob) && baseline_lift_covers("/root", glob, path) &&
+        !is_guarded)
         abort();
 }
 

@@ -1,5 +1,5 @@
 /* An answer repeats its question, fits a packet, and is never taken for a question itself. */
-#include "proto/dns.h"
+#include "net/parse/dns.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Only a script names an interpreter, in one word, and only an ELF file names a loader. */
-#include "proto/executable.h"
+#include "util/executable.h"
 
 #include <elf.h>
 #include <stdlib.h>

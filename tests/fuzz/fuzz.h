@@ -1,7 +1,7 @@
 /* What the fuzz targets share. */
 #pragma once
 
-#include "base/pack.h"
+#include "util/pack.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* However a hello is cut into packets, the verdict is the same, and its name is canonical. */
-#include "proto/hello.h"
+#include "net/parse/hello.h"
 
 #include <stdlib.h>
 #include <string.h>

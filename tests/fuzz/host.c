@@ -1,5 +1,5 @@
 /* Whatever parses must have one canonical spelling, and no name may be an address to libc. */
-#include "proto/host.h"
+#include "net/parse/host.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* However a message is cut into packets, its head and its body must end at the same bytes. */
-#include "proto/http.h"
+#include "net/parse/http.h"
 #include "fuzz.h"
-#include "proto/upstream.h"
+#include "net/parse/upstream.h"
 
 #include <stdlib.h>
 #include <string.h>

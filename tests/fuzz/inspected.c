@@ -3,8 +3,8 @@
  * holds no secret. The first byte of an input gives the size of the pieces.
  */
 #include "fuzz.h"
-#include "tls/filter.h"
-#include "tls/heads.h"
+#include "net/tls/filter.h"
+#include "net/tls/heads.h"
 
 #include <stdlib.h>
 #include <string.h>

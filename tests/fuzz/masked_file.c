@@ -1,5 +1,5 @@
 /* Any bytes are masked in every format, and as a quoted value they never show. */
-#include "proto/masked_file.h"
+#include "secret/masked_file.h"
 
 #include <stdint.h>
 #include <stdlib.h>

@@ -2,10 +2,10 @@
  * Any stream, however it is split, gives the same messages. Arguments that pass a tool's check have
  * what it requires, and any output makes a valid JSON string of a bounded length.
  */
-#include "base/arena.h"
-#include "mcp/clip.h"
-#include "mcp/message.h"
-#include "mcp/tool.h"
+#include "serve/mcp/clip.h"
+#include "serve/mcp/message.h"
+#include "serve/mcp/tool.h"
+#include "util/arena.h"
 
 #include <stdlib.h>
 #include <string.h>

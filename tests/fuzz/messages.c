@@ -1,16 +1,16 @@
 /* What one process of sbx sends or leaves for another. The first byte says which kind it is. */
-#include "base/fd.h"
-#include "base/pack.h"
-#include "base/say.h"
+#include "backend/gvisor/warrant.h"
 #include "box/backlog.h"
-#include "box/baseline.h"
+#include "box/file_base.h"
 #include "fuzz.h"
 #include "guard/journal.h"
-#include "net/dial.h"
-#include "net/gate.h"
-#include "net/route.h"
-#include "profile/ambient.h"
-#include "wall/warrant.h"
+#include "net/dial/dial.h"
+#include "net/dial/gate.h"
+#include "net/dial/route.h"
+#include "policy/ambient.h"
+#include "util/fd.h"
+#include "util/pack.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -57,7 +57,7 @@ static void read_warrant(const struct buffer *bytes)
 
     require(fd >= 0);
     if (warrant_open(fd, &warrant) == 0)
-        require(strlen(warrant.plan.start) < bytes->length);
+        require(strlen(warrant.spec.start) < bytes->length);
 }
 
 /* A note's texts end within it, and it comes out of the backlog as it went in. */
@@ -205,32 +205,32 @@ static void read_question(const struct buffer *bytes)
 
 static void read_journal(const struct buffer *bytes)
 {
-    struct survey survey = journal_parse(bytes);
+    struct baseline baseline = journal_parse(bytes);
 
-    list_each (item, &survey.items)
+    list_each (item, &baseline.items)
         require(item->path[0] == '/' && strlen(item->path) + strlen(item->detail) < bytes->length);
-    survey_is_lifted(&survey, NULL, "/w/docs/.env");
+    baseline_is_lifted(&baseline, NULL, "/w/docs/.env");
 }
 
-static void read_baselines(const struct buffer *bytes)
+static void read_file_bases(const struct buffer *bytes)
 {
-    struct baselines baselines = {0};
+    struct file_bases file_bases = {0};
 
-    if (!baselines_parse(bytes, &baselines))
+    if (!file_bases_parse(bytes, &file_bases))
         return;
-    list_each (each, &baselines.all) {
-        const struct baseline *found = baselines_find(&baselines, (*each)->path);
+    list_each (each, &file_bases.all) {
+        const struct file_base *found = file_bases_find(&file_bases, (*each)->path);
         require(!found || strcmp(found->path, (*each)->path) == 0);
-        baseline_was_replaced(*each, &(struct stat){.st_mode = S_IFDIR});
-        baselines_keep_beneath(&baselines, (*each)->path);
+        file_base_was_replaced(*each, &(struct stat){.st_mode = S_IFDIR});
+        file_bases_keep_beneath(&file_bases, (*each)->path);
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static void (*const readers[UINT8_MAX + 1])(const struct buffer *bytes) = {
-        ['p'] = read_pack,     ['w'] = read_warrant, ['n'] = read_note,      ['r'] = read_rules,
-        ['q'] = read_question, ['j'] = read_journal, ['b'] = read_baselines,
+        ['p'] = read_pack,     ['w'] = read_warrant, ['n'] = read_note,       ['r'] = read_rules,
+        ['q'] = read_question, ['j'] = read_journal, ['b'] = read_file_bases,
     };
     BUFFER(bytes, PACK_LIMIT);
 

@@ -1,6 +1,6 @@
 /* The profile parser, on any bytes. Includes find built-in profiles only. */
-#include "profile/describe.h"
-#include "profile/load.h"
+#include "policy/describe.h"
+#include "policy/load.h"
 
 #include <stdlib.h>
 

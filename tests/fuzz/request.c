@@ -1,5 +1,5 @@
 /* A normalised path must be final and plain, and a rule must have one spelling. */
-#include "proto/request.h"
+#include "net/parse/request.h"
 
 #include <stdlib.h>
 #include <string.h>

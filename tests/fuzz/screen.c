@@ -1,5 +1,5 @@
 /* However a step's output is cut into reads, the way back from a question is the same. */
-#include "terminal/screen.h"
+#include "supervisor/terminal/screen.h"
 
 #include <stdint.h>
 #include <stdlib.h>

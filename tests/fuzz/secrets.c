@@ -1,5 +1,5 @@
 /* In any text the secrets that are found lie in order, and a quoted password never shows. */
-#include "proto/secrets.h"
+#include "secret/secrets.h"
 
 #include <stdint.h>
 #include <stdlib.h>

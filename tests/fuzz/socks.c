@@ -1,6 +1,6 @@
 /* A handshake ends alike byte by byte and in large pieces, in a target that the supervisor reads.
  */
-#include "proto/socks.h"
+#include "net/parse/socks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Whatever a step leaves in place of its screen is refused, or makes a PNG. */
-#include "proto/xwd.h"
+#include "display/xwd.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
  * chain, with no budget and no rotation. A # in MEMBERS stands for the count so far.
  */
 #include "audit/chain.h"
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <stdio.h>
 #include <stdlib.h>

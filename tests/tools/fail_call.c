@@ -8,7 +8,7 @@
  * The other processes race with that start. So that they always get as far as their waits and their
  * first timers, the child is held there for a moment, unless the place has been passed.
  */
-#include "base/syscall_names.h"
+#include "util/syscall_names.h"
 
 #include <elf.h>
 #include <err.h>

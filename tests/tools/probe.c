@@ -9,9 +9,9 @@
  *   probe filtered COMMAND...       runs a command under a filter that forbids user namespaces
  *   probe no-nftables COMMAND...    or under one that allows them, and still refuses nftables
  */
-#include "base/arena.h"
-#include "base/syscall_names.h"
-#include "jail/seccomp.h"
+#include "seccomp/seccomp.h"
+#include "util/arena.h"
+#include "util/syscall_names.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>

@@ -5,7 +5,7 @@
  *   tunnel-load ADDRESS PORT fetch BYTES CONNECTIONS    prints the mean nanoseconds of one
  *   tunnel-load ADDRESS PORT hold CONNECTIONS           prints a line once all are idle, and waits
  */
-#include "base/fd.h"
+#include "util/fd.h"
 
 #include <arpa/inet.h>
 #include <err.h>

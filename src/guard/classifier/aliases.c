@@ -5,12 +5,12 @@
  */
 #include "guard/classifier/state.h"
 
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/obeyed.h"
 #include "guard/folder_tree.h"
 #include "guard/inventory.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <string.h>
 
@@ -70,10 +70,10 @@ static void add_tree(struct classifier *classifier, const char *path)
         tree_view_walk(&tree_before_change, path, add_file, classifier);
 }
 
-/* The default names in the workspace's folders. Only a plan for direct writes has listed them. */
+/* The default names in the workspace's folders. Only a spec for direct writes has listed them. */
 static void add_deep_names(struct classifier *classifier, string_list *paths)
 {
-    struct survey names = {0};
+    struct baseline names = {0};
 
     list_each (rules, &classifier->rules) {
         size_t from_earlier_sets = names.items.count;
@@ -82,7 +82,7 @@ static void add_deep_names(struct classifier *classifier, string_list *paths)
             for (size_t i = 0; is_wanted && i < from_earlier_sets; i++)
                 is_wanted = strcmp(names.items.items[i].detail, rule->glob) != 0;
             if (is_wanted)
-                survey_add(&names, SURVEY_NAME, rule->path, rule->glob);
+                baseline_add(&names, BASELINE_NAME, rule->path, rule->glob);
         }
     }
     if (!names.items.count || !path_under_any(classifier->workspace, &classifier->roots))
@@ -100,7 +100,7 @@ static void add_deep_names(struct classifier *classifier, string_list *paths)
     }
 }
 
-/* A survey tells which guarded paths exist. A box's rules do not. */
+/* A baseline tells which guarded paths exist. A box's rules do not. */
 static void find_aliases(struct classifier *classifier)
 {
     string_list paths = {0};
@@ -110,7 +110,7 @@ static void find_aliases(struct classifier *classifier)
         list_push(&paths, *path);
     if (!classifier->is_scan)
         add_deep_names(classifier, &paths);
-    if (!classifier->survey)
+    if (!classifier->baseline)
         list_each (rules, &classifier->rules)
             list_each (rule, rules)
                 if (rule->kind != RULE_UNGUARD && !rule->glob[0])

@@ -5,13 +5,13 @@
  */
 #include "guard/classifier/state.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/sorted.h"
 #include "git/obeyed.h"
 #include "guard/classifier/content.h"
 #include "guard/trust/history_search.h"
 #include "guard/trust/trust.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -74,9 +74,9 @@ static void exempt_roots_beneath(struct classifier *classifier)
     }
 }
 
-static void add_items(struct classifier *classifier, enum survey_kind kind, enum rule_kind rule)
+static void add_items(struct classifier *classifier, enum baseline_kind kind, enum rule_kind rule)
 {
-    list_each (item, &classifier->survey->items) {
+    list_each (item, &classifier->baseline->items) {
         if (item->kind != kind)
             continue;
         classifier_add_rule(classifier, rule, item->path, "");
@@ -84,32 +84,32 @@ static void add_items(struct classifier *classifier, enum survey_kind kind, enum
     }
 }
 
-struct classifier *classifier_from_survey(const struct survey *survey)
+struct classifier *classifier_from_baseline(const struct baseline *baseline)
 {
-    const struct survey_item *workspace = survey_find(survey, SURVEY_WORKSPACE, NULL);
-    string_list roots = survey_paths(survey, SURVEY_WRITABLE);
+    const struct baseline_item *workspace = baseline_find(baseline, BASELINE_WORKSPACE, NULL);
+    string_list roots = baseline_paths(baseline, BASELINE_WRITABLE);
     struct classifier *classifier = classifier_new(workspace ? workspace->path : "/", &roots);
 
-    classifier->survey = survey;
-    classifier->began = survey_began(survey);
-    classifier->present = survey_paths(survey, SURVEY_PRESENT);
-    classifier->pointers = survey_paths(survey, SURVEY_POINTER);
+    classifier->baseline = baseline;
+    classifier->began = baseline_began(baseline);
+    classifier->present = baseline_paths(baseline, BASELINE_PRESENT);
+    classifier->pointers = baseline_paths(baseline, BASELINE_POINTER);
     strings_sort(&classifier->present);
     strings_sort(&classifier->pointers);
 
     classifier_begin_rules(classifier);
-    list_each (item, &survey->items) {
-        if (item->kind == SURVEY_GLOB)
+    list_each (item, &baseline->items) {
+        if (item->kind == BASELINE_GLOB)
             classifier_add_rule(classifier, RULE_GUARD, item->path, item->detail);
-        else if (item->kind == SURVEY_NAME)
+        else if (item->kind == BASELINE_NAME)
             classifier_add_rule(classifier, RULE_NAME, item->path, item->detail);
-        else if (item->kind == SURVEY_LIFT)
+        else if (item->kind == BASELINE_LIFT)
             classifier_add_rule(classifier, RULE_UNGUARD, item->path, item->detail);
     }
-    /* The plan has left out those that an unguard lifts. */
-    add_items(classifier, SURVEY_ABSENT, RULE_GUARD);
-    add_items(classifier, SURVEY_PRESENT, RULE_GUARD);
-    add_items(classifier, SURVEY_PROTECTED, RULE_PROTECT);
+    /* The spec has left out those that an unguard lifts. */
+    add_items(classifier, BASELINE_ABSENT, RULE_GUARD);
+    add_items(classifier, BASELINE_PRESENT, RULE_GUARD);
+    add_items(classifier, BASELINE_PROTECTED, RULE_PROTECT);
     return classifier;
 }
 
@@ -367,7 +367,7 @@ static bool points_into_git(const struct question *question, const char *work_tr
     if (!target || has_other_name(question))
         return false;
     if (sorted_strings_have(&classifier->pointers, dot_git) &&
-        strcmp(survey_find(classifier->survey, SURVEY_POINTER, dot_git)->detail, target) == 0)
+        strcmp(baseline_find(classifier->baseline, BASELINE_POINTER, dot_git)->detail, target) == 0)
         return true;
     for (const char *nest = path_parent(target); nest[1]; nest = path_parent(nest)) {
         const char *git = path_parent(nest), *name = path_name(nest);
@@ -377,7 +377,7 @@ static bool points_into_git(const struct question *question, const char *work_tr
             continue;
         const char *owner = strcmp(path_name(git), ".git") == 0 ? path_parent(git) : git;
         const char *inside = path_under(work_tree, owner);
-        bool is_fixed = repositories_was_surveyed(classifier, git) ||
+        bool is_fixed = repositories_is_in_baseline(classifier, git) ||
                         !path_under_any(path_parent(git), &classifier->roots);
         if ((inside && inside[0]) || (is_fixed && strcmp(work_tree, classifier->workspace) != 0))
             return true;

@@ -9,13 +9,13 @@
 #pragma once
 
 #include "git/merge.h"
+#include "guard/baseline.h"
 #include "guard/classifier/tree_view.h"
-#include "guard/survey.h"
 
 struct classifier;
 
-/* From a plan's survey or a journal's. It reads no file until it is asked something. */
-struct classifier *classifier_from_survey(const struct survey *survey);
+/* From a spec's baseline or a journal's. It reads no file until it is asked something. */
+struct classifier *classifier_from_baseline(const struct baseline *baseline);
 /* With no rule yet. `roots` are the folders that steps could write, the workspace among them. */
 struct classifier *classifier_new(const char *workspace, const string_list *roots);
 /* Frees what it has cached. The rest is in the arena. */

@@ -4,12 +4,12 @@
  */
 #include "guard/classifier/state.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/files.h"
 #include "git/user.h"
 #include "guard/classifier/content.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <string.h>
 
@@ -28,10 +28,10 @@ struct judge {
 
 static bool is_users_repository(const struct classifier *classifier, const char *path)
 {
-    if (!classifier->survey)
+    if (!classifier->baseline)
         return strcmp(path, classifier->workspace) == 0 && repository_folder(path);
-    return repositories_was_surveyed(classifier, path) ||
-           repositories_was_surveyed(classifier, path_join(path, ".git"));
+    return repositories_is_in_baseline(classifier, path) ||
+           repositories_is_in_baseline(classifier, path_join(path, ".git"));
 }
 
 /* One that a rule opened to a direct step is the user's own choice. */
@@ -39,9 +39,9 @@ static bool could_be_steps(const struct classifier *classifier, const char *path
 {
     if (path_under(path, "/proc") || path_under(path, classifier->workspace))
         return true;
-    if (!classifier->survey)
+    if (!classifier->baseline)
         return path_under_any(path, &classifier->roots);
-    list_each (copy, &classifier->survey->copies)
+    list_each (copy, &classifier->baseline->copies)
         if (path_under(path, copy->folder))
             return true;
     return false;

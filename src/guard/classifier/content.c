@@ -1,10 +1,10 @@
 /* The child is forked for one file, under a seccomp filter, and answers through a pipe. */
 #include "guard/classifier/content.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "guard/trust/child_filter.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/pack.h"
 #include "git/config.h"
+#include "util/pack.h"
 
 /* The entries of a configuration, or NULL if git or sbx would refuse it. It has no `text`. */
 const struct git_config *content_config(int fd);

@@ -5,13 +5,13 @@
  */
 #include "guard/classifier/state.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/resolve.h"
 #include "git/files.h"
 #include "git/obeyed.h"
 #include "guard/classifier/content.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/resolve.h"
 
 #include <stdint.h>
 #include <string.h>
@@ -48,7 +48,7 @@ static string_list named_paths(const struct classifier *classifier, const struct
     const char *config = path_join(folder.common, "config");
     const char *hooks = path_join(folder.common, "hooks");
     bool is_judged =
-        view != &tree_after_change || repositories_was_surveyed(classifier, folder.common);
+        view != &tree_after_change || repositories_is_in_baseline(classifier, folder.common);
     struct git_settings settings;
     string_list named = {0}, paths = {0};
 

@@ -6,11 +6,11 @@
  */
 #include "guard/classifier/state.h"
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/sorted.h"
 #include "guard/classifier/content.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/sorted.h"
 
 #include <string.h>
 
@@ -40,7 +40,7 @@ static bool has_store(const struct tree_view *view, const char *folder)
     return type_in_either(view, folder, "objects") || type_in_either(view, folder, "commondir");
 }
 
-bool repositories_was_surveyed(const struct classifier *classifier, const char *git)
+bool repositories_is_in_baseline(const struct classifier *classifier, const char *git)
 {
     return sorted_strings_have(&classifier->present, path_join(git, "config"));
 }
@@ -66,7 +66,7 @@ static bool had_dot_git(const struct classifier *classifier, const char *work_tr
     const char *dot_git = path_join(work_tree, ".git");
 
     return sorted_strings_have(&classifier->pointers, dot_git) ||
-           repositories_was_surveyed(classifier, dot_git);
+           repositories_is_in_baseline(classifier, dot_git);
 }
 
 bool repositories_is_work_tree(const struct question *question, const char *folder)
@@ -125,7 +125,7 @@ static bool makes_git_folder(const struct question *question, const char *folder
         return !is_git_in(view->base ?: view, folder);
     if (is(name_fold(path_name(folder)), ".git"))
         return false;
-    return !repositories_was_surveyed(question->classifier, folder) &&
+    return !repositories_is_in_baseline(question->classifier, folder) &&
            may_have_arrived(question->classifier, question->change->path);
 }
 
@@ -222,7 +222,7 @@ static void add_work_tree_roles(const struct question *question, const char *wor
     if (view->base)
         earlier = repositories_git_folder_of(view->base, work_tree);
     else if (sorted_strings_have(&classifier->pointers, dot_git))
-        earlier = survey_find(classifier->survey, SURVEY_POINTER, dot_git)->detail;
+        earlier = baseline_find(classifier->baseline, BASELINE_POINTER, dot_git)->detail;
     add_obeyed(question, git, work_tree, roles);
     if (earlier[0] && !is(earlier, git))
         add_obeyed(question, earlier, work_tree, roles);

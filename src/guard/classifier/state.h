@@ -27,11 +27,11 @@ struct classifier {
     string_list roots;
     name_rule_sets rules;
 
-    /* These three come from a survey. */
+    /* These three come from a baseline. */
     struct timespec began;
     string_list present;  /* sorted: what was there before the step, and guarded */
     string_list pointers; /* sorted: the .git files that were there */
-    const struct survey *survey;
+    const struct baseline *baseline;
 
     /* Caches, which are outside the arena. */
     struct obeyed_cache obeyed[OBEYED_CACHE_SIZE];
@@ -100,8 +100,8 @@ role_list repositories_roles(const struct question *question);
 void repositories_roles_in(const struct question *question, const char *git, role_list *roles);
 bool repositories_is_git_folder(const struct question *question, const char *folder);
 bool repositories_is_work_tree(const struct question *question, const char *folder);
-/* Whether the step's plan found this git folder, which is then the user's. */
-bool repositories_was_surveyed(const struct classifier *classifier, const char *git);
+/* Whether the step's spec found this git folder, which is then the user's. */
+bool repositories_is_in_baseline(const struct classifier *classifier, const char *git);
 /* The folder that a work tree's .git is or names in a view. */
 const char *repositories_git_folder_of(const struct tree_view *view, const char *work_tree);
 /* Whether the file at a path was created since the step began. */

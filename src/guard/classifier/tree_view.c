@@ -1,9 +1,9 @@
 /* The views of the host's own tree, and what can be asked of any view. */
 #include "guard/classifier/tree_view.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

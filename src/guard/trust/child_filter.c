@@ -1,6 +1,6 @@
 #include "guard/trust/child_filter.h"
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 #include <endian.h>
 #include <errno.h>

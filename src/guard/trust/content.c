@@ -1,10 +1,10 @@
 #include "guard/trust/content.h"
 
-#include "base/arena.h"
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/repository.h"
+#include "util/arena.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <limits.h>

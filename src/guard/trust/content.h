@@ -1,7 +1,7 @@
 /* What is, or would be, at a guarded path: a file's bytes or a link's text, and its mode. */
 #pragma once
 
-#include "base/buffer.h"
+#include "util/buffer.h"
 
 #include <sys/stat.h>
 

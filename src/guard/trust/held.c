@@ -1,15 +1,15 @@
 #include "guard/trust/held.h"
 
 #include "audit/log.h"
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/escape.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/tree.h"
 #include "guard/trust/index_marks.h"
 #include "guard/trust/store.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,5 @@
 #include "guard/trust/history.h"
 
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/ref_files.h"
 #include "git/ref_store.h"
@@ -11,6 +7,10 @@
 #include "guard/trust/history_log.h"
 #include "guard/trust/object_reader.h"
 #include "guard/trust/writers.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 struct history_writer;
 

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
-#include "base/digest.h"
+#include "util/arena.h"
+#include "util/buffer.h"
+#include "util/digest.h"
 
 #include <stdint.h>
 #include <time.h>

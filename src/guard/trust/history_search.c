@@ -12,12 +12,12 @@
  */
 #include "guard/trust/history_search.h"
 
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/repository.h"
 #include "guard/trust/history_log.h"
 #include "guard/trust/object_reader.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <search.h>
 #include <stdlib.h>

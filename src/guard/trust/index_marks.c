@@ -1,11 +1,11 @@
 #include "guard/trust/index_marks.h"
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/say.h"
-#include "base/sorted.h"
 #include "git/files.h"
 #include "git/repository.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/sorted.h"
 
 #include <endian.h>
 #include <errno.h>

@@ -1,12 +1,12 @@
 #include "guard/trust/object_reader.h"
 
-#include "base/arena.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/path.h"
-#include "base/replacement.h"
 #include "guard/trust/child_filter.h"
 #include "guard/trust/content.h"
+#include "util/arena.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/replacement.h"
 
 #include <errno.h>
 #include <nettle/base16.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "util/buffer.h"
 
 #include <stdio.h>
 

@@ -1,12 +1,12 @@
 #include "guard/trust/settle.h"
 
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
 #include "git/files.h"
 #include "git/merge.h"
 #include "guard/classifier/content.h"
 #include "guard/trust/trust.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -7,13 +7,13 @@
  */
 #include "guard/trust/store.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/replacement.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/replacement.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,8 +1,8 @@
 /* The records of held content, in the state folder. Each is of one file, link or empty folder. */
 #pragma once
 
-#include "base/arena.h"
 #include "guard/trust/content.h"
+#include "util/arena.h"
 
 enum {
     HELD_ID_LENGTH = 12,

@@ -5,13 +5,13 @@
  */
 #include "guard/trust/trust.h"
 
-#include "base/digest.h"
-#include "base/dir.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "guard/trust/history_search.h"
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>

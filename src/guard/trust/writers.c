@@ -5,12 +5,12 @@
  */
 #include "guard/trust/writers.h"
 
-#include "base/arena.h"
-#include "base/digest.h"
-#include "base/fd.h"
-#include "base/folders.h"
-#include "base/loop.h"
-#include "base/path.h"
+#include "util/arena.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <string.h>

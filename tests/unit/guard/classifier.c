@@ -1,11 +1,11 @@
 /* Each change is judged before it is made, as the broker does, and after, as the scan does. */
 #include "guard/classifier/classifier.h"
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
 #include "guard/classifier/names.h"
 #include "guard/trust/trust.h"
 #include "unit.h"
+#include "util/fd.h"
+#include "util/loop.h"
+#include "util/path.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -143,23 +143,23 @@ static struct classifier *begin_step(const char *workspace)
 {
     static const char *const names[] = {".envrc", ".vscode", ".claude/settings.json"};
     static const char *const present[] = {".git/config", ".git/hooks", ".vscode"};
-    struct survey *survey = arena_alloc(sizeof *survey);
+    struct baseline *baseline = arena_alloc(sizeof *baseline);
     struct timespec now = next_tick();
 
     for (size_t i = 0; i < COUNT(names); i++)
-        survey_add(survey, SURVEY_NAME, workspace, names[i]);
+        baseline_add(baseline, BASELINE_NAME, workspace, names[i]);
     for (size_t i = 0; i < COUNT(present); i++)
         if (access(present[i], F_OK) == 0)
-            survey_add(survey, SURVEY_PRESENT, path_join(workspace, present[i]), NULL);
+            baseline_add(baseline, BASELINE_PRESENT, path_join(workspace, present[i]), NULL);
     if (access("was/.git", F_OK) == 0)
-        survey_add(survey, SURVEY_POINTER, path_join(workspace, "was/.git"),
-                   path_join(workspace, ".git/worktrees/was"));
-    survey_add(survey, SURVEY_LIFT, path_join(workspace, "open"), NULL);
-    survey_add(survey, SURVEY_PROTECTED, path_join(workspace, ".sbx.ini"), NULL);
-    survey_add(survey, SURVEY_WRITABLE, workspace, NULL);
-    survey_add(survey, SURVEY_WORKSPACE, workspace,
-               arena_format("%jd.%ld", (intmax_t)now.tv_sec, now.tv_nsec));
-    return classifier_from_survey(survey);
+        baseline_add(baseline, BASELINE_POINTER, path_join(workspace, "was/.git"),
+                     path_join(workspace, ".git/worktrees/was"));
+    baseline_add(baseline, BASELINE_LIFT, path_join(workspace, "open"), NULL);
+    baseline_add(baseline, BASELINE_PROTECTED, path_join(workspace, ".sbx.ini"), NULL);
+    baseline_add(baseline, BASELINE_WRITABLE, workspace, NULL);
+    baseline_add(baseline, BASELINE_WORKSPACE, workspace,
+                 arena_format("%jd.%ld", (intmax_t)now.tv_sec, now.tv_nsec));
+    return classifier_from_baseline(baseline);
 }
 
 static void check(const struct row *row, struct classifier *classifier,

@@ -1,4 +1,4 @@
-#include "net/approval.h"
+#include "net/dial/approval.h"
 #include "unit.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* What holds if the proxy misbehaves. Nothing here is looked up or dialled. */
-#include "base/say.h"
-#include "jail/seccomp.h"
-#include "net/gate.h"
+#include "net/dial/gate.h"
+#include "seccomp/seccomp.h"
 #include "unit.h"
+#include "util/say.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,7 +1,7 @@
-#include "proto/dns.h"
-#include "base/arena.h"
+#include "net/parse/dns.h"
 #include "chance.h"
 #include "unit.h"
+#include "util/arena.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-#include "proto/hello.h"
-#include "base/arena.h"
+#include "net/parse/hello.h"
 #include "chance.h"
 #include "unit.h"
+#include "util/arena.h"
 
 #include <string.h>
 

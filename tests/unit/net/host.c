@@ -1,6 +1,6 @@
-#include "proto/host.h"
-#include "base/arena.h"
+#include "net/parse/host.h"
 #include "unit.h"
+#include "util/arena.h"
 
 #include <arpa/inet.h>
 #include <string.h>

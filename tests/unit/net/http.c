@@ -1,7 +1,7 @@
-#include "proto/http.h"
-#include "base/arena.h"
-#include "proto/upstream.h"
+#include "net/parse/http.h"
+#include "net/parse/upstream.h"
 #include "unit.h"
+#include "util/arena.h"
 
 #include <stdlib.h>
 #include <string.h>

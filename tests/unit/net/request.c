@@ -1,7 +1,7 @@
 /* Request rules and secrets, from a profile's text to the verdict. Nothing here is dialled. */
-#include "net/approval.h"
-#include "profile/load.h"
-#include "profile/reset.h"
+#include "net/dial/approval.h"
+#include "policy/load.h"
+#include "policy/reset.h"
 #include "unit.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A step's network rules as bytes, and their way into a box. Nothing here is dialled. */
-#include "net/rules.h"
-#include "net/egress.h"
-#include "profile/ambient.h"
+#include "net/dial/rules.h"
+#include "net/dial/egress.h"
+#include "policy/ambient.h"
 #include "unit.h"
 
 #include <malloc.h>

@@ -1,7 +1,7 @@
-#include "proto/socks.h"
-#include "base/arena.h"
+#include "net/parse/socks.h"
 #include "chance.h"
 #include "unit.h"
+#include "util/arena.h"
 
 #include <string.h>
 

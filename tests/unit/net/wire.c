@@ -1,8 +1,8 @@
 /* How a plain wire's peer ended, whichever call finds it out. */
-#include "tls/wire.h"
-#include "base/fd.h"
-#include "net/stream.h"
+#include "net/tls/wire.h"
+#include "net/proxy/stream.h"
 #include "unit.h"
+#include "util/fd.h"
 
 #include <netinet/in.h>
 #include <poll.h>

@@ -1,0 +1,5 @@
+sources += files(
+  'choice.c',
+)
+subdir('gvisor')
+subdir('namespace')

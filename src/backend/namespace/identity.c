@@ -1,0 +1,285 @@
+#include "backend/namespace/identity.h"
+
+#include "util/account.h"
+#include "util/fd.h"
+#include "util/strict_stat.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <linux/securebits.h>
+#include <stdlib.h>
+#include <sys/capability.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    NO_GROUP = 65534,
+    /* The first two keep an execve from giving uid 0 its capabilities back. */
+    LOCKED_BITS = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_CAP_AMBIENT_RAISE |
+                  SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED,
+};
+
+static bool may_become_anyone(void)
+{
+    cap_t own = cap_get_proc();
+    cap_flag_value_t uids = CAP_CLEAR, gids = CAP_CLEAR;
+    BUFFER(groups, 16);
+
+    strict_result(own ? 0 : -1, "sbx's own capabilities");
+    cap_get_flag(own, CAP_SETUID, CAP_EFFECTIVE, &uids);
+    cap_get_flag(own, CAP_SETGID, CAP_EFFECTIVE, &gids);
+    cap_free(own);
+    /* The root of a namespace that an ordinary user made holds both, and has no one to become. */
+    return uids && gids && file_read(AT_FDCWD, "/proc/self/setgroups", &groups) == 0 &&
+           buffer_string(&groups)[0] == 'a';
+}
+
+void identity_choose(const struct workspace *workspace, struct spec *spec)
+{
+    struct account owner;
+    struct stat status;
+
+    spec->uid = geteuid();
+    spec->gid = getegid();
+    spec->maps_everyone = spec->uid == 0 && may_become_anyone();
+    if (spec->maps_everyone && !workspace->refused && strict_stat(workspace->path, &status) == 0 &&
+        status.st_uid != 0) {
+        spec->uid = status.st_uid;
+        spec->gid = status.st_gid                                  ? status.st_gid
+                    : account_find(spec->uid, &owner) && owner.gid ? owner.gid
+                                                                   : NO_GROUP;
+    }
+    /* /proc belongs to the kernel's uid 0, whatever number that has here. */
+    spec->real_root = strict_stat("/proc", &status) < 0 || status.st_uid == spec->uid;
+}
+
+static void add_range(struct buffer *map, unsigned long first, unsigned long end)
+{
+    if (first < end)
+        buffer_format(map, "%lu %lu %lu\n", first, first, end - first);
+}
+
+/* Every id stays itself, but that `zero` and 0 change places. */
+static int copy_map(pid_t init, const char *name, unsigned long zero)
+{
+    BUFFER(own, 1 << 16);
+    BUFFER(map, 1 << 16);
+
+    if (file_read(AT_FDCWD, arena_format("/proc/self/%s", name), &own) < 0)
+        return -1;
+    if (zero)
+        buffer_format(&map, "0 %lu 1\n%lu 0 1\n", zero, zero);
+    for (char *at = own.data; at;) {
+        unsigned long first = strtoul(at, &at, 10);
+        strtoul(at, &at, 10);
+        unsigned long end = first + strtoul(at, &at, 10);
+        if (end == first)
+            break;
+        first += zero && !first;
+        if (zero && first <= zero && zero < end) {
+            add_range(&map, first, zero);
+            first = zero + 1;
+        }
+        add_range(&map, first, end);
+    }
+    return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name), buffer_string(&map));
+}
+
+static int write_map(const struct spec *spec, pid_t init, const char *name, unsigned id)
+{
+    /* See identity_settle(). In another's workspace, init needs root's folders and the owner's. */
+    if (spec->is_root && spec->uid == 0)
+        return file_write(
+            AT_FDCWD, arena_format("/proc/%d/%s", init, name),
+            arena_format("0 %u 1\n%s", id,
+                         spec->real_root
+                             ? arena_format("%d %d 1\n", IDENTITY_STRANGER, IDENTITY_STRANGER)
+                             : ""));
+    return copy_map(init, name, spec->is_root ? id : 0);
+}
+
+int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error)
+{
+    if (write_map(spec, init, "uid_map", spec->uid) < 0 ||
+        write_map(spec, init, "gid_map", spec->gid) < 0)
+        return fail_errno(error, "cannot map user ids into the sandbox");
+    return 0;
+}
+
+uid_t identity_inside(const struct spec *spec, uid_t id)
+{
+    return spec->is_root ? 0 : id;
+}
+
+static int map_self(const struct spec *spec, uid_t uid, gid_t gid)
+{
+    OWNED_FD self = open("/proc/self", O_PATH | O_CLOEXEC);
+
+    if (self < 0 || file_write(self, "setgroups", "deny") < 0 ||
+        file_write(self, "uid_map", arena_format("%u %u 1", uid, spec->uid)) < 0)
+        return -1;
+    return file_write(self, "gid_map", arena_format("%u %u 1", gid, spec->gid));
+}
+
+int identity_assume(const struct spec *spec, struct error *error)
+{
+    uid_t uid = identity_inside(spec, spec->uid);
+    gid_t gid = identity_inside(spec, spec->gid);
+
+    if (!spec->maps_everyone)
+        return map_self(spec, uid, gid) < 0
+                   ? fail_errno(error, "cannot map the user id into the sandbox")
+                   : 0;
+    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) < 0 || setgroups(0, NULL) < 0 ||
+        setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+        return fail_errno(error, "cannot become user %u, who owns the workspace", spec->uid);
+    return 0;
+}
+
+int identity_drop_capabilities(struct error *error)
+{
+    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot drop capabilities");
+    return identity_shed_capabilities(error);
+}
+
+static int set_capabilities(const char *text)
+{
+    cap_t wanted = cap_from_text(text);
+    int result = wanted ? cap_set_proc(wanted) : -1;
+
+    cap_free(wanted);
+    return result;
+}
+
+/* Until the kernel knows no more: libcap's count comes from probes that take any error for that. */
+static int drop_bounding_set(cap_value_t but)
+{
+    for (cap_value_t capability = 0;; capability++)
+        if (capability != but && cap_drop_bound(capability) < 0)
+            return errno == EINVAL && capability > CAP_AUDIT_READ ? 0 : -1;
+}
+
+/* dpkg opens files of mode 0440 for writing, as root may. Mounts and Landlock still decide. */
+static int keep_only_override(void)
+{
+    if (set_capabilities("cap_setpcap=ep cap_dac_override=eip") < 0 ||
+        cap_set_ambient(CAP_DAC_OVERRIDE, CAP_SET) < 0 ||
+        prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 ||
+        drop_bounding_set(CAP_DAC_OVERRIDE) < 0)
+        return -1;
+    return set_capabilities("cap_dac_override=eip") < 0 ? -1
+                                                        : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+int identity_settle(const struct spec *spec, struct error *error)
+{
+    /* The capability acts on the files of every id that is mapped, so only where one is. */
+    if (!spec->is_root || (spec->maps_everyone && spec->uid != 0))
+        return identity_drop_capabilities(error);
+    return keep_only_override() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
+}
+
+int identity_shed_capabilities(struct error *error)
+{
+    cap_t none = cap_init();
+    int result = none ? drop_bounding_set(-1) : -1;
+
+    if (result == 0)
+        result = cap_set_proc(none) < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (result < 0)
+        error_set_errno(error, "cannot drop capabilities");
+    cap_free(none);
+    return result;
+}
+
+/* Leaves the permitted capabilities as they are, so that they can be taken up again. */
+static int use_capabilities(uint64_t wanted)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+
+    if (capget(&header, sets) < 0)
+        return -1;
+    sets[0].effective = sets[0].permitted & (uint32_t)wanted;
+    sets[1].effective = sets[1].permitted & (uint32_t)(wanted >> 32);
+    return capset(&header, sets);
+}
+
+/* The caller's supplementary groups, while it acts without them. */
+static struct {
+    gid_t *ids;
+    int count;
+} saved_groups;
+
+static int drop_groups(void)
+{
+    int count = getgroups(0, NULL);
+
+    if (count <= 0)
+        return count;
+    gid_t *ids = arena_alloc(count * sizeof *ids);
+    if (getgroups(count, ids) < 0 || setgroups(0, NULL) < 0)
+        return -1;
+    saved_groups.ids = ids;
+    saved_groups.count = count;
+    return 0;
+}
+
+static bool is_acting;
+
+static bool has_capabilities(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+
+    return capget(&header, sets) < 0 || sets[0].permitted || sets[1].permitted;
+}
+
+static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
+{
+    is_acting = true;
+    setfsgid(gid);
+    setfsuid(uid);
+    /* These report no failure, but return the id that was in force. */
+    bool has_changed = (gid_t)setfsgid(gid) == gid && (uid_t)setfsuid(uid) == uid;
+    errno = EPERM;
+    if (has_changed && use_capabilities(capabilities) == 0)
+        return 0;
+    identity_act_as_self();
+    return -1;
+}
+
+int identity_act_as_step(const struct spec *spec)
+{
+    /* An ordinary user has the step's rights already. */
+    if (spec->uid != 0 && !spec->maps_everyone && !has_capabilities())
+        return 0;
+    /* As in identity_assume(). With root's group, a chmod could make a file setgid root. */
+    if (spec->maps_everyone && drop_groups() < 0)
+        return -1;
+    return act_as(spec->uid, spec->gid, 0);
+}
+
+int identity_act_as_stranger(void)
+{
+    return act_as(IDENTITY_STRANGER, IDENTITY_STRANGER, 1 << CAP_SYS_ADMIN);
+}
+
+void identity_act_as_self(void)
+{
+    int problem = errno;
+
+    if (!is_acting)
+        return;
+    is_acting = false;
+    setfsuid(geteuid());
+    setfsgid(getegid());
+    use_capabilities(UINT64_MAX);
+    if (saved_groups.count)
+        setgroups(saved_groups.count, saved_groups.ids);
+    saved_groups.count = 0;
+    errno = problem;
+}

@@ -1,0 +1,17 @@
+sources += files(
+  'copies.c',
+  'cover.c',
+  'identity.c',
+  'image.c',
+  'init.c',
+  'kept.c',
+  'late.c',
+  'live_masks.c',
+  'mount_api.c',
+  'network_namespace.c',
+  'overlays.c',
+  'remount.c',
+  'root.c',
+  'system_folders.c',
+  'tripwires.c',
+)

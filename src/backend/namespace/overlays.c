@@ -1,0 +1,177 @@
+#include "backend/namespace/overlays.h"
+
+#include "backend/namespace/mount_api.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/path.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static const char *name_of(const struct stage *stage)
+{
+    return arena_format("s%.8s", digest_hex(stage->path, strlen(stage->path)));
+}
+
+/* Layers are named by links in the store, so that no byte of a host's path gets into an option. */
+static int create(const struct stage *stage, int folder, int host)
+{
+    const char *base = path_join(STORE, name_of(stage)), *lower = "";
+
+    if (mkdirat(folder, "host", 0700) < 0 || tree_attach(host, folder, "host") < 0 ||
+        symlinkat(stage->work, folder, "work") < 0)
+        return -1;
+    for (size_t i = 0; i < stage->layers.count; i++) {
+        if (symlinkat(stage->layers.items[i], folder, arena_format("%zu", i)) < 0)
+            return -1;
+        lower = i ? arena_format("%s%s/%zu:", lower, base, i) : "";
+    }
+    /* Without `volatile`, the end of each step would wait for a sync of the whole disk. */
+    const char *options[] = {"lowerdir",  arena_format("%s%s/host", lower, base),
+                             "upperdir",  path_join(base, "0"),
+                             "workdir",   path_join(base, "work"),
+                             "userxattr", NULL,
+                             "volatile",  NULL,
+                             NULL};
+    return tree_create("overlay", options, WRITABLE);
+}
+
+/* The kernel makes these with no mode at all, which would stop a user's `rm -r` of the state. */
+static int open_work(const struct stage *stage)
+{
+    static const char *const names[] = {"work", "work/incompat", "work/incompat/volatile"};
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (chmod(path_join(stage->work, names[i]), 0700) < 0 && errno != ENOENT)
+            return -1;
+    return 0;
+}
+
+/* A mount beneath the folder is locked to it, and the kernel then copies neither. */
+static bool has_mount_beneath(int folder)
+{
+    OWNED_FD alone = (int)syscall(SYS_open_tree, folder, "",
+                                  OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+
+    return alone < 0 && errno == EINVAL;
+}
+
+int overlay_mount(const struct stage *stage, int store, struct error *error)
+{
+    if (mkdirat(store, name_of(stage), 0700) < 0)
+        return errno == EEXIST ? 0 : fail_errno(error, "cannot stage %s", stage->path);
+    OWNED_FD folder = open_no_links(store, name_of(stage), O_PATH, 0);
+    OWNED_FD source = open_no_links(AT_FDCWD, stage->path, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD host = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
+    if (folder < 0 || host < 0 || mkdirat(folder, "merged", 0700) < 0)
+        return fail_errno(error, "cannot stage %s", stage->path);
+
+    OWNED_FD tree = create(stage, folder, host);
+    if (tree >= 0 && open_work(stage) == 0 && tree_attach(tree, folder, "merged") == 0)
+        return 0;
+    error_set_errno(error, "cannot mount an overlay for %s", stage->path);
+    if (has_mount_beneath(source))
+        return fail(error,
+                    "cannot stage %s, since something is mounted beneath it (`findmnt` shows what; "
+                    "unmount that, stage a clone, or run without --stage)",
+                    stage->path);
+    error_append(error, " (`sbx doctor` checks the kernel and the state folder; if they pass, "
+                        "stage a clone on a local disk)");
+    return -1;
+}
+
+int overlays_mount(const struct spec *spec, int store, struct error *error)
+{
+    list_each (mount, &spec->mounts)
+        if (mount->stage && overlay_mount(mount->stage, store, error) < 0)
+            return -1;
+    return 0;
+}
+
+int overlay_copy(int store, const struct stage *stage, const char *path, uint64_t attributes)
+{
+    const char *inside =
+        arena_format("%s/merged/%s", name_of(stage), path_under(path, stage->path));
+    OWNED_FD source = open_no_links(store, inside, O_PATH | O_NOFOLLOW, 0);
+
+    return source < 0 ? -1 : tree_copy(source, "", attributes);
+}
+
+static int refresh_inside(const void *context, int root)
+{
+    const struct spec *spec = context;
+
+    list_each (stage, &spec->stages) {
+        /* Any mount of it will do. A step may have moved some, by renaming a folder above. */
+        list_each (mount, &spec->mounts) {
+            OWNED_FD place = mount->stage == stage && mount->kind != MOUNT_SCRATCH
+                                 ? open_no_links(root, mount->path + 1, O_PATH, 0)
+                                 : -1;
+            if (place >= 0 && tree_reconfigure(place, NULL) == 0)
+                break;
+            if (place >= 0 && errno != EINVAL)
+                return -1;
+        }
+    }
+    return 0;
+}
+
+int overlays_refresh(const struct spec *spec, int root, int namespace, struct error *error)
+{
+    if (!spec->stages.count || tree_work_inside(namespace, refresh_inside, spec, root) == 0)
+        return 0;
+    return fail_errno(error, "cannot show the box what has changed in %s",
+                      spec->stages.items->path);
+}
+
+static bool is_stale_guard(const struct mount *mount, int root)
+{
+    if (mount->kind != MOUNT_GUARD || !mount->stage || !S_ISREG(mount->mode) ||
+        mount->parent->kind != MOUNT_WRITE)
+        return false;
+    OWNED_FD place = open_no_links(root, mount->path + 1, O_PATH | O_NOFOLLOW, 0);
+    struct statx seen;
+    struct statfs disk;
+    struct stat host;
+
+    /* Anything else is a stand-in that lies over the guard. */
+    if (place < 0 || fstatfs(place, &disk) < 0 || disk.f_type != OVERLAYFS_SUPER_MAGIC)
+        return false;
+    if (statx(place, "", AT_EMPTY_PATH, STATX_INO, &seen) < 0 ||
+        !(seen.stx_attributes & STATX_ATTR_MOUNT_ROOT) || lstat(mount->source, &host) < 0)
+        return false;
+    /* An overlay may use the high bits for itself. */
+    return (uint32_t)seen.stx_ino != (uint32_t)host.st_ino;
+}
+
+string_list overlays_stale_guards(const struct spec *spec, int root)
+{
+    string_list paths = {0};
+
+    list_each (mount, &spec->mounts)
+        if (is_stale_guard(mount, root))
+            list_push(&paths, mount->path);
+    return paths;
+}
+
+static int unmount_inside(const void *context, int root)
+{
+    const string_list *paths = context;
+
+    (void)root;
+    list_each (path, paths)
+        if (tree_detach(*path) < 0)
+            return -1;
+    return 0;
+}
+
+int overlays_unmount(const string_list *paths, int namespace, struct error *error)
+{
+    if (tree_work_inside(namespace, unmount_inside, paths, -1) == 0)
+        return 0;
+    return fail_errno(error, "cannot show the box the host's new %s", paths->items[0]);
+}

@@ -1,0 +1,225 @@
+#include "backend/namespace/system_folders.h"
+
+#include "backend/namespace/identity.h"
+#include "backend/namespace/mount_api.h"
+#include "backend/namespace/overlays.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/path.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Names in the store. */
+#define CLOSED_FILE "closed-file"
+#define CLOSED_FOLDER "closed-folder"
+#define PUBLIC_SYS "public-sys"
+#define EMPTY_LAYER "empty-layer"
+
+static struct {
+    LIST(const struct mount *) mounts;
+    fd_list trees;
+} idmapped;
+
+bool system_folder_is(const struct spec *spec, const struct mount *mount)
+{
+    return spec->real_root && mount->kind == MOUNT_READ && mount->origin.is_default &&
+           !mount->automatic && !mount->stage && S_ISDIR(mount->mode);
+}
+
+static int exit_at_once(void *nothing)
+{
+    (void)nothing;
+    _exit(0);
+}
+
+/* One in which every id but 0 stays itself. A child keeps its namespace until it is reaped. */
+static int open_namespace_without_root(void)
+{
+    static const char map[] = "1 1 4294967294";
+    _Alignas(16) char stack[16384];
+    pid_t child =
+        clone(exit_at_once, stack + sizeof stack, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, NULL);
+
+    if (child < 0)
+        return -1;
+    OWNED_FD process = open(arena_format("/proc/%d", child), O_PATH | O_CLOEXEC);
+    int users = -1;
+    if (file_write(process, "uid_map", map) == 0 && file_write(process, "gid_map", map) == 0)
+        users = openat(process, "ns/user", O_RDONLY | O_CLOEXEC);
+    waitpid(child, NULL, __WALL);
+    return users;
+}
+
+static int open_idmapped(const char *path, int *users)
+{
+    OWNED_FD source = open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD tree = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
+
+    if (tree < 0)
+        return -1;
+    if (*users < 0)
+        *users = open_namespace_without_root();
+    return *users < 0 || tree_map_ids(tree, *users) < 0 ? -1 : fd_take(&tree);
+}
+
+void system_folders_prepare(const struct spec *spec)
+{
+    OWNED_FD users = -1;
+
+    list_each (mount, &spec->mounts) {
+        int tree = system_folder_is(spec, mount) ? open_idmapped(mount->source, &users) : -1;
+        if (tree < 0)
+            continue;
+        list_push(&idmapped.mounts, mount);
+        list_push(&idmapped.trees, tree);
+    }
+}
+
+const fd_list *system_folders_descriptors(void)
+{
+    return &idmapped.trees;
+}
+
+void system_folders_close(void)
+{
+    list_each (tree, &idmapped.trees)
+        fd_close(tree);
+    idmapped.trees.count = idmapped.mounts.count = 0;
+}
+
+static int make_parts(int store)
+{
+    if (mkdirat(store, EMPTY_LAYER, 0755) < 0)
+        return errno == EEXIST ? 0 : -1;
+    if (mkdirat(store, CLOSED_FOLDER, 0) < 0 || mknodat(store, CLOSED_FILE, S_IFREG, 0) < 0)
+        return -1;
+    return 0;
+}
+
+/* Fails if there is a mount beneath the folder, which an overlay would leave out. */
+static int cover_with_overlay(int folder)
+{
+    /* With no upper layer it takes two lower ones. */
+    static const char *const options[] = {"lowerdir", ".:" STORE "/" EMPTY_LAYER, NULL};
+
+    if (fchdir(folder) < 0 || identity_act_as_stranger() < 0)
+        return -1;
+    OWNED_FD tree = tree_create("overlay", options, READ_ONLY);
+    identity_act_as_self();
+    return tree < 0 ? -1 : tree_attach(tree, folder, "");
+}
+
+static int cover_folder(int store, int parent, const char *name, bool tries_overlay);
+
+static int cover_entry(int store, int folder, const char *name, bool tries_overlay)
+{
+    struct stat status;
+
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    bool is_folder = S_ISDIR(status.st_mode);
+    if (status.st_mode & (is_folder ? S_IXOTH : S_IROTH))
+        return is_folder ? cover_folder(store, folder, name, tries_overlay) : 0;
+    if (!(status.st_mode & (is_folder ? S_IXUSR | S_IXGRP : S_IRUSR | S_IRGRP)))
+        return 0;
+    OWNED_FD stand_in = tree_copy(store, is_folder ? CLOSED_FOLDER : CLOSED_FILE, READ_ONLY);
+    return stand_in < 0 ? -1 : tree_attach(stand_in, folder, name);
+}
+
+static int cover_folder(int store, int parent, const char *name, bool tries_overlay)
+{
+    OWNED_DIR dir = dir_open_no_links(parent, name);
+
+    if (!dir)
+        return errno == ENOENT ? 0 : -1;
+    if (tries_overlay && cover_with_overlay(dir->fd) == 0)
+        return 0;
+    errno = 0;
+    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
+        if (entry->d_type != DT_LNK &&
+            cover_entry(store, dir->fd, entry->d_name, tries_overlay) < 0)
+            return -1;
+    return errno ? -1 : 0;
+}
+
+/* procfs takes no overlay. The network's settings, most of them, are the step's own namespace's. */
+static int cover_kernel_settings(int store, int root)
+{
+    OWNED_DIR dir = dir_open_no_links(root, "proc/sys");
+
+    if (!dir)
+        return -1;
+    errno = 0;
+    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
+        if (strcmp(entry->d_name, "net") != 0 &&
+            cover_entry(store, dir->fd, entry->d_name, false) < 0)
+            return -1;
+    return errno ? -1 : 0;
+}
+
+static int make_folders(int store, const char *path)
+{
+    if (strchr(path, '/') && make_folders(store, path_parent(path)) < 0)
+        return -1;
+    return mkdirat(store, path, 0755) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+/* sysfs takes no overlay either, and is too large to walk. These are what programs look at. */
+static int cover_sys(int store, int root)
+{
+    static const char *const shown[] = {
+        "class/net",
+        "devices/system/cpu",
+        "devices/system/node",
+        "devices/virtual/net",
+        "fs/cgroup",
+        "kernel/mm/hugepages",
+        "kernel/mm/transparent_hugepage",
+    };
+
+    if (mkdirat(store, PUBLIC_SYS, 0755) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(shown); i++) {
+        const char *point = path_join(PUBLIC_SYS, shown[i]);
+        OWNED_FD tree = tree_copy(root, path_join("sys", shown[i]), 0);
+        if (tree < 0 && errno == ENOENT)
+            continue;
+        if (tree < 0 || make_folders(store, point) < 0 || tree_attach(tree, store, point) < 0)
+            return -1;
+    }
+    OWNED_FD whole = tree_copy(store, PUBLIC_SYS, READ_ONLY);
+    return whole < 0 ? -1 : tree_attach(whole, root, "sys");
+}
+
+static bool has_mounts_beneath(const struct spec *spec, const struct mount *mount)
+{
+    list_each (other, &spec->mounts)
+        if (other->parent == mount)
+            return true;
+    return false;
+}
+
+int system_folder_cover(const struct spec *spec, const struct mount *mount, int root, int store)
+{
+    bool is_kernels = spec->real_root && (mount->kind == MOUNT_PROC || mount->kind == MOUNT_SYS);
+
+    if (!is_kernels && !system_folder_is(spec, mount))
+        return 0;
+    for (size_t i = 0; i < idmapped.mounts.count; i++)
+        if (idmapped.mounts.items[i] == mount)
+            return tree_attach(idmapped.trees.items[i], root, mount->path + 1);
+    /* Whoever names a device or a part of /sys needs the rest too (plan/restrictions.c). */
+    if (mount->kind == MOUNT_SYS)
+        return has_mounts_beneath(spec, mount) ? 0 : cover_sys(store, root);
+    if (make_parts(store) < 0)
+        return -1;
+    if (mount->kind == MOUNT_PROC)
+        return cover_kernel_settings(store, root);
+    return cover_folder(store, root, mount->path + 1, true);
+}

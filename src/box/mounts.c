@@ -1,0 +1,260 @@
+#include "box/mounts.h"
+
+#include "backend/namespace/overlays.h"
+#include "box/configs.h"
+#include "box/image.h"
+#include "box/layers.h"
+#include "box/roots.h"
+#include "box/snapshots.h"
+#include "box/stack.h"
+#include "box/tidy.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/say.h"
+#include "util/tree.h"
+#include "util/written.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/statfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+enum {
+    MOST_NOTE_BYTES = 1 << 20,
+    MOST_SAMPLED = 200,
+    FUSE_MAGIC = 0x65735546, /* in the headers only from Linux 5.17 */
+};
+
+/* The kernel copies a file before it is changed, and cannot give the copy an unmapped owner. */
+static int check_owner(const struct spec *spec, const char *path, struct error *error)
+{
+    struct stat status;
+
+    if (spec->maps_everyone || lstat(path, &status) < 0 ||
+        (status.st_uid == spec->uid && status.st_gid == spec->gid))
+        return 0;
+    if (status.st_uid != spec->uid)
+        return fail(error,
+                    "cannot stage %s: it belongs to user %u, and the kernel stages only your own "
+                    "files (stage a clone of your own)",
+                    path, status.st_uid);
+    return fail(error,
+                "cannot stage %s: it belongs to group %u, and the kernel stages only files of your "
+                "current group, %u (run sbx under newgrp, or chgrp -R the folder)",
+                path, status.st_gid, spec->gid);
+}
+
+/* A sample, since a walk would make the start depend on the size of the tree. */
+static void warn_of_other_groups(const struct spec *spec, const char *folder)
+{
+    OWNED_DIR dir = spec->maps_everyone ? NULL : dir_open_no_links(AT_FDCWD, folder);
+    const struct dirent *entry;
+    struct stat status;
+
+    for (size_t seen = 0; dir && seen < MOST_SAMPLED && (entry = dir_next(dir)); seen++) {
+        if (fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            status.st_uid == spec->uid && status.st_gid != spec->gid) {
+            say("%s belongs to group %u, so a staged step cannot change it (chgrp -R %u it)",
+                entry->d_name, status.st_gid, spec->gid);
+            return;
+        }
+    }
+}
+
+int box_check_disk(const char *folder, struct error *error)
+{
+    struct statfs disk;
+
+    if (statfs(folder, &disk) < 0)
+        return fail_errno(error, "cannot stage anything in %s", folder);
+    errno = EOPNOTSUPP;
+    /* Without attributes the mount succeeds, and deleted folders come back. */
+    if (disk.f_type != OVERLAYFS_SUPER_MAGIC && disk.f_type != NFS_SUPER_MAGIC &&
+        disk.f_type != FUSE_MAGIC && disk.f_type != V9FS_MAGIC &&
+        setxattr(folder, "user.sbx", "", 0, 0) == 0) {
+        removexattr(folder, "user.sbx");
+        return 0;
+    }
+    if (errno == ENOSPC || errno == EDQUOT || errno == EIO)
+        return fail_errno(error, "cannot stage anything in %s", folder);
+    return fail(error,
+                "cannot stage anything in %s, whose file system cannot hold an overlay (set "
+                "XDG_STATE_HOME to a folder on a local disk; in a container, on a volume)",
+                folder_state());
+}
+
+static int check_stages(const struct box *box, const struct spec *spec, struct error *error)
+{
+    list_each (stage, &spec->stages) {
+        if (path_under(box->folder, stage->path))
+            return fail(error,
+                        "cannot stage %s, since the stage would lie inside it, in %s (set "
+                        "XDG_STATE_HOME to a folder elsewhere)",
+                        stage->path, folder_state());
+        if (check_owner(spec, stage->path, error) < 0 ||
+            check_owner(spec, path_join(stage->path, ".git"), error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int make_own(const struct spec *spec, const char *path, mode_t mode, struct error *error)
+{
+    bool is_new = mkdir(path, 0700) == 0;
+
+    if ((!is_new && errno != EEXIST) || (is_new && chmod(path, mode) < 0) ||
+        (spec->maps_everyone && lchown(path, spec->uid, spec->gid) < 0))
+        return fail_errno(error, "cannot make %s", path);
+    return 0;
+}
+
+/* A volatile overlay leaves a mark in its work folder that stops the next mount. */
+static int make_work(const struct box *box, struct stage *stage, const char *name,
+                     struct error *error)
+{
+    stage->work = arena_format("%s/work/%s", box->folder, name);
+    if (folder_make(stage->work) < 0 || tree_remove(AT_FDCWD, path_join(stage->work, "work")) < 0)
+        return fail_errno(error, "cannot prepare %s", stage->work);
+    return 0;
+}
+
+/* A step that closed the workspace itself would keep every later one from entering it. */
+static void reopen(const char *upper)
+{
+    struct stat status;
+
+    if (lstat(upper, &status) == 0 && !(status.st_mode & S_IXUSR))
+        chmod(upper, (status.st_mode & 07777) | S_IRWXU);
+}
+
+static int find_stages(struct box *box, stage_list *stages, struct error *error)
+{
+    staged_root_list roots;
+
+    if (snapshots_flatten(box, STAGE_MOST_FROZEN, error) < 0 ||
+        layers_roots(box, &roots, error) < 0)
+        return -1;
+    list_each (root, &roots) {
+        reopen(root->layers.items[0]);
+        list_push(stages, (struct stage){.path = root->path, .layers = root->layers});
+    }
+    return 0;
+}
+
+static int prepare_stages(struct box *box, struct spec *spec, struct error *error)
+{
+    staged_root_list roots;
+
+    list_each (stage, &spec->stages)
+        if (roots_add(box, stage->path, error) < 0)
+            return -1;
+    if (layers_roots(box, &roots, error) < 0)
+        return -1;
+    for (size_t i = 0; i < spec->stages.count && i < roots.count; i++) {
+        struct stage *stage = &spec->stages.items[i];
+        stage->layers = roots.items[i].layers;
+        if (make_work(box, stage, arena_format("%zu", i), error) < 0)
+            return -1;
+        /* Apply may bring the step's links there. */
+        written_record(stage->path);
+    }
+    if (make_own(spec, path_join(stack_top(box), CONFIGS_EDITED), 0700, error) < 0)
+        return -1;
+    return guards_remember(box, spec, error) < 0 ? -1 : configs_prepare_mounts(box, spec, error);
+}
+
+/*
+ * In a staged box it is an overlay from the first step, when it has no frozen layer yet. Otherwise
+ * a step could write the marks that a later overlay would obey.
+ */
+static int prepare_home(struct box *box, const struct spec *spec, struct mount *mount,
+                        struct error *error)
+{
+    struct stage *stage = arena_alloc(sizeof *stage);
+
+    if (layers_home(box, &stage->layers, error) < 0 ||
+        make_own(spec, stage->layers.items[0], 0700, error) < 0)
+        return -1;
+    mount->source = stage->layers.items[0];
+    if (!box->staged)
+        return 0;
+    mount->source = stage->path = path_join(box->folder, "empty");
+    mount->stage = stage;
+    return make_own(spec, stage->path, 0700, error) < 0 ? -1 : make_work(box, stage, "home", error);
+}
+
+static int prepare_kept(struct box *box, const struct spec *spec, struct mount *mount,
+                        struct error *error)
+{
+    if (strcmp(mount->path, spec->real_home) == 0)
+        return prepare_home(box, spec, mount, error);
+    if (strcmp(mount->path, SANDBOX_STAGED_GIT_COPIES) == 0) {
+        mount->source = path_join(stack_top(box), CONFIGS_EDITED);
+        return 0;
+    }
+    mount->source = path_join(box->folder, strcmp(mount->path, "/tmp") == 0 ? "tmp" : "var-tmp");
+    return make_own(spec, mount->source, mount->mode & 07777, error);
+}
+
+static int prepare_image(struct box *box, struct spec *spec, struct error *error)
+{
+    struct stage *image = spec->image;
+
+    if (box_keep_image(box, image->path, error) < 0)
+        return -1;
+    if (layers_system(box, &image->layers, error) < 0 ||
+        make_own(spec, image->layers.items[0], 0755, error) < 0)
+        return -1;
+    if (chmod(image->layers.items[0], 0755) < 0)
+        return fail_errno(error, "cannot open up %s", image->layers.items[0]);
+    return make_work(box, image, "system", error);
+}
+
+/* A single file that is granted is a copy inside, which must not outlast its grant. */
+static int note_copies(const struct box *box, struct spec *spec, struct error *error)
+{
+    const char *note = path_join(layers_notes(box), "granted-files");
+    BUFFER(before, MOST_NOTE_BYTES);
+    BUFFER(now, MOST_NOTE_BYTES);
+
+    file_read(AT_FDCWD, note, &before);
+    for (size_t at = 0; at < before.length; at += strlen(before.data + at) + 1)
+        list_push(&spec->stale_copies, arena_string(before.data + at));
+    list_each (mount, &spec->mounts)
+        if (mount->copy && mount->parent->kind == MOUNT_KEPT)
+            buffer_add(&now, mount->path, strlen(mount->path) + 1);
+    if ((before.length || now.length) &&
+        file_replace(AT_FDCWD, note, buffer_string(&now), now.length) < 0)
+        return fail_errno(error, "cannot write %s", note);
+    return 0;
+}
+
+int box_prepare_mounts(struct box *box, const struct policy *policy,
+                       const struct workspace *workspace, struct spec *spec, struct error *error)
+{
+    bool must_save = box_is_new(box) || (!box->staged && policy->workspace == WORKSPACE_STAGE);
+    stage_list staged = {0};
+
+    box_tidy_stage(box);
+    box->staged |= policy->workspace == WORKSPACE_STAGE;
+    if ((!box_is_new(box) && find_stages(box, &staged, error) < 0) ||
+        plan_build_boxed(policy, workspace, &staged, spec, error) < 0 ||
+        check_stages(box, spec, error) < 0 ||
+        (must_save && box->staged && box_check_disk(box->folder, error) < 0) ||
+        stack_settle(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
+        return -1;
+    list_each (mount, &spec->mounts)
+        if (mount->kind == MOUNT_KEPT && prepare_kept(box, spec, mount, error) < 0)
+            return -1;
+    if (spec->image && prepare_image(box, spec, error) < 0)
+        return -1;
+    if (must_save && box->staged)
+        warn_of_other_groups(spec, box->workspace);
+    if (note_copies(box, spec, error) < 0)
+        return -1;
+    return must_save ? box_save(box, error) : 0;
+}

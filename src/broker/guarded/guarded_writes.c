@@ -1,0 +1,547 @@
+/* Each kind of write at a guarded name, done on a private file, with the kernel's own errors. */
+#include "broker/guarded/state.h"
+
+#include "guard/trust/held.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/sorted.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    POLL_MS = 50,
+    QUIET_MS = 2000, /* longer than most drafts last, which an editor then renames */
+    MOST_LIST_BYTES = 256 << 20,
+};
+
+/* One name in a write. */
+struct side {
+    const struct write_target *target;
+    struct private_file *file; /* or NULL */
+    mode_t mode;               /* of what the step has there, or 0 */
+    bool is_guarded, is_protected;
+    bool is_watched; /* see watched.c */
+};
+
+static const struct write_answer goes_on = {.fd = -1};
+
+static struct write_answer result(int problem)
+{
+    return (struct write_answer){true, problem, -1};
+}
+
+/* A timer that is set stays, or a busy step would put it off for ever. */
+static void wake_later(struct guarded_writes *self)
+{
+    if (self->timer.later && self->timer.due_ms <= clock_ms() + POLL_MS)
+        return;
+    if (!TAILQ_EMPTY(&self->files[PRIVATE_OPEN]))
+        loop_after(self->loop, &self->timer, POLL_MS);
+    else if (!self->timer.later &&
+             (!TAILQ_EMPTY(&self->files[PRIVATE_HELD_SOON]) || self->watched.length))
+        loop_after(self->loop, &self->timer, QUIET_MS / 4);
+}
+
+/* No call tells of a close, and a process may make none for a long time. */
+void guarded_writes_catch_up(struct guarded_writes *self)
+{
+    struct private_file *next = TAILQ_FIRST(&self->files[PRIVATE_OPEN]);
+
+    if (!next)
+        return;
+    for (struct private_file *file; (file = next);) {
+        void *mark = arena_mark();
+        next = TAILQ_NEXT(file, link);
+        if (!private_has_writers(self, file))
+            private_offer(self, file);
+        arena_rewind(mark);
+    }
+}
+
+static void timer_expired(struct timer *timer)
+{
+    struct guarded_writes *self = OWNER_OF(timer, struct guarded_writes, timer);
+    size_t listed = self->held.length;
+    struct private_file *file;
+
+    guarded_writes_catch_up(self);
+    watched_check(self, false);
+    while ((file = TAILQ_FIRST(&self->files[PRIVATE_HELD_SOON])) &&
+           clock_ms() - file->judged_ms >= QUIET_MS) {
+        void *mark = arena_mark();
+        private_hold(self, file);
+        arena_rewind(mark);
+    }
+    if (self->held.length != listed)
+        held_update_indexes_during_step(self->workspace);
+    wake_later(self);
+}
+
+struct guarded_writes *guarded_writes_new(const struct spec *spec, const int handles[HANDLES],
+                                          struct loop *loop)
+{
+    const struct baseline_item *workspace = baseline_find(spec->baseline, BASELINE_WORKSPACE, NULL);
+    struct guarded_writes *self = arena_alloc(sizeof *self);
+
+    *self = (struct guarded_writes){.spec = spec,
+                                    .workspace = workspace ? workspace->path : "/",
+                                    .classifier = classifier_from_baseline(spec->baseline),
+                                    .copies = handles[HANDLE_GIT_COPIES],
+                                    .root = handles[HANDLE_ROOT],
+                                    .mount_namespace = handles[HANDLE_MOUNT_NAMESPACE],
+                                    .loop = loop,
+                                    .timer.expired = timer_expired,
+                                    .held.limit = MOST_LIST_BYTES,
+                                    .moving.limit = MOST_LIST_BYTES,
+                                    .watched.limit = MOST_LIST_BYTES,
+                                    .journal = -1};
+    for (size_t i = 0; i < PRIVATE_STATES; i++)
+        TAILQ_INIT(&self->files[i]);
+    for (size_t i = 0; i < COUNT(self->removed); i++)
+        self->removed[i].fd = -1;
+    placeholders_recover(self);
+    return self;
+}
+
+/* `type` is what the write would put there, or 0 for a removal. */
+static struct side side_of(struct guarded_writes *self, const struct write_target *target,
+                           mode_t type)
+{
+    struct side side = {target, private_find(self, target->host_path),
+                        .mode = target->before.st_mode};
+    enum sensitivity sensitivity =
+        classifier_sensitivity(self->classifier, &host_view, target->host_path, type & S_IFMT);
+    struct stat status = {0};
+
+    if (side.file)
+        fstatat(self->copies, side.file->name, &status, AT_SYMLINK_NOFOLLOW);
+    /* The host has replaced or removed the name, and that takes the mount away. */
+    if (side.file && side.file->is_shown &&
+        (status.st_ino != target->before.st_ino || status.st_dev != target->before.st_dev)) {
+        side.file->is_shown = false;
+        private_finish(self, side.file);
+        side.file = NULL;
+    }
+    if (side.file)
+        side.mode = status.st_mode;
+    else if (side.mode == PLACEHOLDER_MODE)
+        side.mode = 0;
+    side.is_guarded = side.file || sensitivity != SENSITIVITY_ORDINARY;
+    side.is_protected = sensitivity == SENSITIVITY_PROTECTED && side.mode && !side.file;
+    side.is_watched = sensitivity == SENSITIVITY_DEEP && !side.file &&
+                      target->before.st_mode != PLACEHOLDER_MODE &&
+                      !classifier_has_guard(self->classifier, target->host_path) &&
+                      !is_private_mount(self->copies, target->folder, target->name);
+    return side;
+}
+
+/* These return an errno value, or 0. */
+
+static int check_access(const struct guarded_writes *self, int folder, const char *name, int mode)
+{
+    AS_STEP(self->spec);
+
+    return faccessat(folder, name, mode, AT_EACCESS | AT_SYMLINK_NOFOLLOW) < 0 ? errno : 0;
+}
+
+/* Whether the step may add, replace or remove the name. */
+static int check_name(const struct guarded_writes *self, const struct side *side)
+{
+    const struct write_target *target = side->target;
+    int problem = check_access(self, target->folder, ".", W_OK | X_OK);
+
+    if (!problem && (side->is_protected || is_fixed_mount(self, target->folder, target->name)))
+        return EBUSY;
+    return problem;
+}
+
+/* Gives a name that exists its private file, with what the step has there. */
+static int make_private(struct guarded_writes *self, struct side *side)
+{
+    const struct write_target *target = side->target;
+    ORIGINAL(original);
+
+    if (side->file)
+        return 0;
+    if (side->is_protected || is_fixed_mount(self, target->folder, target->name))
+        return EROFS;
+    if (original_open(self->spec, &original, target->folder, target->name) < 0)
+        return errno;
+    host_trust(self, target->host_path);
+    side->file = private_new(self, target->host_path, target->path, &original);
+    return side->file ? 0 : errno;
+}
+
+static int open_existing(struct guarded_writes *self, struct side *side, int flags, int *fd)
+{
+    const struct write_target *target = side->target;
+    int needed = (flags & O_ACCMODE) == O_RDONLY ? R_OK : W_OK;
+    struct stat status;
+
+    if (!S_ISREG(side->mode))
+        return S_ISDIR(side->mode) ? EISDIR : S_ISLNK(side->mode) ? ELOOP : EACCES;
+    needed |= ((flags & O_ACCMODE) == O_RDWR ? R_OK : 0) | (flags & O_TRUNC ? W_OK : 0);
+    int problem = side->file ? check_access(self, self->copies, side->file->name, needed)
+                             : check_access(self, target->folder, target->name, needed);
+    if (problem || (problem = make_private(self, side)))
+        return problem;
+    AS_STEP(self->spec);
+    /* The step can reach the private folder, and could put a FIFO there. */
+    OWNED_FD place = open_no_links(self->copies, side->file->name, O_PATH, 0);
+    if (place < 0 || fstat(place, &status) < 0 || !S_ISREG(status.st_mode))
+        return EIO;
+    *fd = file_reopen(place, flags & ~(O_CREAT | O_EXCL | O_DIRECT));
+    return *fd < 0 ? errno : 0;
+}
+
+static int open_new(struct guarded_writes *self, struct side *side, const struct write *write,
+                    int *fd)
+{
+    const int flags = (write->flags & ~O_DIRECT) | O_CREAT | O_EXCL | O_CLOEXEC;
+    int problem = check_name(self, side);
+
+    if (problem)
+        return problem;
+    side->file = private_new(self, side->target->host_path, side->target->path, NULL);
+    AS_STEP(self->spec);
+    *fd = openat(self->copies, side->file->name, flags, 0600);
+    return *fd < 0 || fchmod(*fd, write->mode & 0777) < 0 ? errno : 0;
+}
+
+/* After a write that may have made or changed the side's private file. */
+static struct write_answer conclude(struct guarded_writes *self, const struct side *side,
+                                    int problem)
+{
+    if (side->file && !problem)
+        private_offer(self, side->file);
+    else if (side->file && side->file->state == PRIVATE_NEW)
+        private_free(self, side->file);
+    return result(problem);
+}
+
+static struct write_answer write_open(struct guarded_writes *self, struct side *side,
+                                      const struct write *write)
+{
+    OWNED_FD fd = -1;
+
+    if (side->mode && write->flags & O_CREAT && write->flags & O_EXCL)
+        return result(EEXIST);
+    if (!side->mode && !(write->flags & O_CREAT))
+        return result(ENOENT);
+    int problem = side->mode ? open_existing(self, side, write->flags, &fd)
+                             : open_new(self, side, write, &fd);
+    struct write_answer answer = conclude(self, side, problem);
+    if (!problem)
+        answer.fd = fd_take(&fd);
+    return answer;
+}
+
+static struct write_answer write_truncate(struct guarded_writes *self, struct side *side,
+                                          off_t length)
+{
+    OWNED_FD fd = -1;
+    int problem = side->mode ? open_existing(self, side, O_WRONLY, &fd) : ENOENT;
+
+    if (!problem && ftruncate(fd, length) < 0)
+        problem = errno;
+    fd_close(&fd);
+    return conclude(self, side, problem);
+}
+
+static struct write_answer write_chmod(struct guarded_writes *self, struct side *side, mode_t mode)
+{
+    if (side->is_protected)
+        return result(EROFS);
+    /* Only the right to run a file changes what the host makes of it. */
+    if (!side->file && (!S_ISREG(side->mode) || !(mode & ~side->mode & 0111))) {
+        if (S_ISREG(side->mode))
+            host_trust(self, side->target->host_path);
+        return side->mode ? goes_on : result(ENOENT);
+    }
+    int problem = side->target->before.st_uid == self->spec->uid ? make_private(self, side) : EPERM;
+    if (side->file && !problem &&
+        fchmodat(self->copies, side->file->name, mode & 0777, AT_SYMLINK_NOFOLLOW) < 0)
+        problem = errno;
+    return conclude(self, side, problem);
+}
+
+/* A symlink, a hard link or a mknod. A hard link becomes a copy. */
+static struct write_answer write_new_name(struct guarded_writes *self, struct side *side,
+                                          const struct write *write)
+{
+    const struct timespec now = {.tv_nsec = UTIME_NOW};
+    ORIGINAL(original);
+    int problem = side->mode ? EEXIST : check_name(self, side);
+
+    if (problem)
+        return result(problem);
+    original.status = (struct stat){.st_gid = -1, .st_atim = now, .st_mtim = now};
+    if (write->kind == WRITE_SYMLINK)
+        original.content = (struct guarded_content){S_IFLNK | 0777, write->link_text, -1};
+    else if (write->kind == WRITE_LINK)
+        problem = original_open(self->spec, &original, write->source_file, "") < 0 ? errno : 0;
+    else if (S_ISREG(write->mode) || !(write->mode & S_IFMT))
+        original.content = (struct guarded_content){S_IFREG | (write->mode & 0777), "", -1};
+    else
+        problem = EPERM; /* through a FIFO, a step could feed the host whatever it likes */
+    if (problem)
+        return result(problem);
+    side->file = private_new(self, side->target->host_path, side->target->path, &original);
+    return conclude(self, side, side->file ? 0 : errno);
+}
+
+static int remove_name(struct guarded_writes *self, struct side *side)
+{
+    if (side->is_guarded)
+        host_remember(self, side->target->host_path);
+    return host_remove(self, side->target->host_path) < 0 ? errno : 0;
+}
+
+static struct write_answer write_unlink(struct guarded_writes *self, struct side *side)
+{
+    if (S_ISDIR(side->mode))
+        return goes_on;
+    int problem = side->mode ? check_name(self, side) : ENOENT;
+    if (!problem)
+        problem = remove_name(self, side);
+    if (!problem && side->file)
+        private_free(self, side->file);
+    return result(problem);
+}
+
+static int check_rename(const struct guarded_writes *self, const struct side *from,
+                        const struct side *to, int flags)
+{
+    if (!from->mode)
+        return ENOENT;
+    if (flags & ~RENAME_NOREPLACE)
+        return EINVAL;
+    if (to->mode && flags & RENAME_NOREPLACE)
+        return EEXIST;
+    if (S_ISDIR(to->mode))
+        return EISDIR;
+    return check_name(self, from) ?: check_name(self, to);
+}
+
+/* Gives the source a private file, which the caller moves. */
+static int copy_source(struct guarded_writes *self, struct side *from)
+{
+    const struct write_target *source = from->target;
+    ORIGINAL(original);
+
+    if (from->file)
+        return 0;
+    if (original_open(self->spec, &original, source->folder, source->name) < 0)
+        return errno;
+    bool has_writers = file_has_writers(original.content.fd);
+    from->file = private_new(self, source->host_path, source->path, &original);
+    if (!from->file)
+        return errno;
+    if (has_writers)
+        from->file->renamed = fd_take(&original.content.fd);
+    return 0;
+}
+
+static struct write_answer rename_file(struct guarded_writes *self, struct side *from,
+                                       struct side *to, int flags)
+{
+    int problem = check_rename(self, from, to, flags);
+
+    if (problem || strcmp(from->target->host_path, to->target->host_path) == 0)
+        return result(problem);
+    if (!to->is_guarded && !from->file &&
+        !is_private_mount(self->copies, from->target->folder, from->target->name)) {
+        host_remember(self, from->target->host_path);
+        return goes_on;
+    }
+    problem = copy_source(self, from) ?: remove_name(self, from);
+    if (problem)
+        return conclude(self, from, problem);
+    from->file->is_shown = false;
+    if (to->file)
+        private_free(self, to->file);
+    if (to->is_guarded)
+        host_trust(self, to->target->host_path);
+    private_move(self, from->file, to->target->host_path, to->target->path);
+    return conclude(self, from, 0);
+}
+
+static struct write_answer unless(int problem)
+{
+    return problem ? result(problem) : goes_on;
+}
+
+/* Whether a file can be renamed to a watched name as it is. If so, that is watched. */
+static bool may_arrive_live(struct guarded_writes *self, const struct side *to, int folder,
+                            const char *name)
+{
+    ORIGINAL(original);
+
+    if (!to->is_watched || original_open(self->spec, &original, folder, name) < 0)
+        return false;
+    /* By its other name, the step could write it unseen. */
+    if (original.status.st_nlink > 1)
+        return false;
+    const struct proposed_change change = {to->target->host_path, original.content.mode,
+                                           original.content.fd, .link_text = original.content.text};
+    if (classifier_judge(self->classifier, &host_view, &change).verdict == CHANGE_HELD)
+        return false;
+    watched_add(self, to->target);
+    return true;
+}
+
+static struct write_answer write_rename(struct guarded_writes *self, const struct write *write)
+{
+    bool is_exchange = write->flags & RENAME_EXCHANGE;
+    struct side from =
+        side_of(self, &write->source, is_exchange ? write->target.before.st_mode : 0);
+    struct side to = side_of(self, &write->target, from.mode ?: S_IFREG);
+    bool is_guarded = from.is_guarded || to.is_guarded;
+
+    if (is_guarded && is_exchange)
+        return result(EINVAL);
+    if ((!from.is_guarded || from.is_watched) &&
+        may_arrive_live(self, &to, write->source.folder, write->source.name))
+        return goes_on;
+    if (!S_ISDIR(from.mode) && !(is_exchange && S_ISDIR(to.mode)))
+        return is_guarded ? rename_file(self, &from, &to, write->flags) : goes_on;
+    if (to.file)
+        return result(write->flags & RENAME_NOREPLACE ? EEXIST : ENOTDIR);
+    if (from.is_protected || to.is_protected)
+        return result(EBUSY);
+    return unless(folder_rename_before(self, write));
+}
+
+static struct write_answer write_link(struct guarded_writes *self, const struct write *write)
+{
+    const struct write_target *source = &write->source;
+    struct side to = side_of(self, &write->target, source->before.st_mode);
+    struct side from =
+        source->host_path ? side_of(self, source, source->before.st_mode) : (struct side){0};
+
+    /* Through a second name, the step could write a guarded file unseen. */
+    if (!from.is_guarded && !to.is_guarded)
+        return goes_on;
+    /* Git stops if a link to an object turns out to be a copy, but makes one itself after this. */
+    if (from.is_watched || to.is_watched)
+        return result(EXDEV);
+    return write_new_name(self, &to, write);
+}
+
+static struct write_answer decide(struct guarded_writes *self, const struct write *write)
+{
+    static const mode_t types[WRITE_CHMOD + 1] = {
+        [WRITE_OPEN] = S_IFREG,  [WRITE_TRUNCATE] = S_IFREG, [WRITE_MKDIR] = S_IFDIR,
+        [WRITE_MKNOD] = S_IFREG, [WRITE_SYMLINK] = S_IFLNK,  [WRITE_CHMOD] = S_IFREG};
+
+    if (write->kind == WRITE_RENAME)
+        return write_rename(self, write);
+    if (write->kind == WRITE_LINK)
+        return write_link(self, write);
+    struct side side = side_of(self, &write->target, types[write->kind]);
+    if (!side.is_guarded)
+        return goes_on;
+    if (side.is_watched && write->kind != WRITE_MKNOD && write->kind != WRITE_SYMLINK) {
+        if (write->kind == WRITE_OPEN || write->kind == WRITE_TRUNCATE)
+            watched_add(self, &write->target);
+        return goes_on;
+    }
+
+    switch (write->kind) {
+    case WRITE_OPEN:
+        return write_open(self, &side, write);
+    case WRITE_TRUNCATE:
+        return write_truncate(self, &side, write->length);
+    case WRITE_CHMOD:
+        return write_chmod(self, &side, write->mode);
+    case WRITE_UNLINK:
+        return write_unlink(self, &side);
+    case WRITE_RMDIR:
+        return unless(side.file ? ENOTDIR : side.is_protected ? EBUSY : 0);
+    case WRITE_MKDIR:
+        if (side.mode)
+            return result(EEXIST);
+        return unless(check_name(self, &side)
+                          ?: folder_judge(self, write->target.host_path, write->mode));
+    default:
+        return write_new_name(self, &side, write);
+    }
+}
+
+struct write_answer guarded_writes_before(struct guarded_writes *self, const struct write *write)
+{
+    void *mark = arena_mark();
+
+    text_replace(&self->new_repository, NULL);
+    struct write_answer answer = decide(self, write);
+    arena_rewind(mark);
+    if (answer.is_settled || self->watched.length)
+        wake_later(self);
+    return answer;
+}
+
+void guarded_writes_after(struct guarded_writes *self, const struct write *write)
+{
+    const struct write_target *target = &write->target;
+
+    if (write->kind != WRITE_RENAME && write->kind != WRITE_MKDIR)
+        return;
+    void *mark = arena_mark();
+    folder_rename_after(self, write);
+    if (self->new_repository && !write->problem)
+        folder_became_repository(self, self->new_repository, target->host_path, target->path,
+                                 self->judged_at);
+    if (self->has_held && write->kind == WRITE_RENAME && strcmp(target->name, "index") == 0)
+        held_update_indexes_during_step(self->workspace);
+    arena_rewind(mark);
+    wake_later(self);
+}
+
+static void finish_all(struct guarded_writes *self, enum private_state first)
+{
+    for (size_t state = first; state < PRIVATE_STATES; state++) {
+        while (!TAILQ_EMPTY(&self->files[state])) {
+            void *mark = arena_mark();
+            private_finish(self, TAILQ_FIRST(&self->files[state]));
+            arena_rewind(mark);
+        }
+    }
+    if (self->has_held)
+        held_update_indexes(self->workspace);
+}
+
+void guarded_writes_step_ended(struct guarded_writes *self,
+                               void (*held)(void *context, const char *path), void *context)
+{
+    string_list paths = {0};
+
+    guarded_writes_catch_up(self);
+    watched_check(self, false);
+    finish_all(self, PRIVATE_HELD_SOON);
+    for (size_t at = 0; at < self->held.length; at += strlen(self->held.data + at) + 1)
+        list_push(&paths, arena_string(self->held.data + at));
+    buffer_free(&self->held);
+    strings_sort(&paths);
+    list_each (path, &paths)
+        if (path == paths.items || strcmp(path[-1], *path) != 0)
+            held(context, *path);
+}
+
+void guarded_writes_end(struct guarded_writes *self)
+{
+    watched_check(self, true);
+    finish_all(self, PRIVATE_OPEN);
+    loop_cancel(&self->timer);
+    placeholders_end(self);
+    for (size_t i = 0; i < COUNT(self->removed); i++) {
+        fd_close(&self->removed[i].fd);
+        text_replace(&self->removed[i].host_path, NULL);
+    }
+    self->removals = 0;
+    text_replace(&self->new_repository, NULL);
+    buffer_free(&self->held);
+    classifier_close(self->classifier);
+}

@@ -1,0 +1,309 @@
+/* It goes by the running step's mounts and not by the spec, which a client of a box does not have.
+ */
+#include "broker/obstacles.h"
+
+#include "audit/advice.h"
+#include "box/store.h"
+#include "executor/landlock.h"
+#include "guard/baseline.h"
+#include "seccomp/seccomp.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/syscall_names.h"
+
+#include <linux/seccomp.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    LANDLOCK_WITH_SOCKETS = 9,
+};
+
+/* These need a capability on the host, so that letting them through would change nothing. */
+static const int privileged_calls[] = {
+    SYS_acct,       SYS_clock_settime,     SYS_delete_module, SYS_finit_module, SYS_init_module,
+    SYS_kexec_load, SYS_open_by_handle_at, SYS_reboot,        SYS_settimeofday, SYS_swapoff,
+    SYS_swapon,     SYS_vhangup,
+};
+
+static bool is_the_hosts(const struct sight *sight)
+{
+    struct stat host;
+
+    return lstat(sight->reached, &host) == 0 && host.st_dev == sight->status.st_dev &&
+           host.st_ino == sight->status.st_ino;
+}
+
+/* Landlock lets a step reach only sockets that it bound or was granted, whatever it can see. */
+static bool is_foreign_socket(const struct touch *touch)
+{
+    const struct sight *sight = &touch->sight;
+    BUFFER(bound, 1 << 20);
+
+    return S_ISSOCK(sight->status.st_mode) && !sight->is_mount && is_the_hosts(sight) &&
+           !touch->call->calls->spec->nested && landlock_version() >= LANDLOCK_WITH_SOCKETS &&
+           file_read(AT_FDCWD, arena_format("/proc/%d/net/unix", touch->call->thread), &bound) ==
+               0 &&
+           !strstr(buffer_string(&bound), arena_format("%s\n", path_name(sight->path)));
+}
+
+static bool host_has_folder_for(const struct touch *touch)
+{
+    struct stat host;
+
+    return touch->kind & (TOUCH_WRITE | TOUCH_CREATE | TOUCH_REPLACE) &&
+           stat(path_parent(touch->sight.path), &host) == 0 && S_ISDIR(host.st_mode);
+}
+
+/* In a box a folder can differ from the host's because a step has changed it. */
+static bool lacks_for_want_of_a_grant(const struct touch *touch)
+{
+    const struct sight *sight = &touch->sight;
+    const struct calls *calls = touch->call->calls;
+
+    if (sight->is_in_store)
+        return true;
+    return calls->venue->box && !path_under(sight->reached, calls->workspace->path) &&
+           !sight->is_read_only &&
+           (path_under(sight->reached, resolve_loosely(calls->spec->home)) ||
+            path_under(sight->reached, "/tmp") || path_under(sight->reached, "/var/tmp"));
+}
+
+bool obstacle_stops(const struct touch *touch)
+{
+    const struct sight *sight = &touch->sight;
+    bool is_missing = !sight->exists || sight->is_stand_in;
+
+    if (path_under(sight->path, "/sys") || path_under(sight->path, "/dev/pts"))
+        return false;
+    if (touch->kind == TOUCH_CONNECT && !is_missing)
+        return is_foreign_socket(touch);
+    if (touch_is_possible(touch) || (sight->exists && touch->kind & (TOUCH_LOOK | TOUCH_CREATE)))
+        return false;
+    if (touch->kind & TOUCH_WRITES && sight->is_read_only && !sight->is_stand_in &&
+        (sight->exists ||
+         (sight_has_folder(sight) && !(touch->kind & (TOUCH_CHANGE | TOUCH_REMOVE)))))
+        return true;
+    if (!is_missing || !lacks_for_want_of_a_grant(touch))
+        return false;
+    if (access(sight->path, touch->kind == TOUCH_CONNECT ? W_OK : R_OK) < 0 &&
+        !host_has_folder_for(touch))
+        return false;
+    /* A link on the host may lead to where no step may learn anything. */
+    const char *real = resolve_loosely(sight->path);
+    return !path_under(real, "/proc") && !path_under(real, resolve_loosely(folder_state()));
+}
+
+/* To make, remove or replace a name is to write its folder. */
+static const char *subject_of(const struct touch *touch)
+{
+    const char *path = touch->sight.path;
+
+    if (touch->kind & (TOUCH_CREATE | TOUCH_REPLACE | TOUCH_REMOVE) ||
+        (touch->kind == TOUCH_WRITE && access(path, F_OK) < 0))
+        return touch->kind != TOUCH_REMOVE && !touch->sight.exists &&
+                       access(path_join(path, "."), F_OK) == 0
+                   ? path
+                   : path_parent(path);
+    return path;
+}
+
+bool obstacle_is_only_sbx(const struct touch *touch)
+{
+    return !(touch->kind & TOUCH_WRITES) || access(subject_of(touch), W_OK) == 0;
+}
+
+const char *obstacle_kind(const struct touch *touch)
+{
+    return touch->kind & TOUCH_WRITES ? "write" : touch->kind == TOUCH_CONNECT ? "socket" : "read";
+}
+
+static struct sight mount_of(const struct touch *touch)
+{
+    struct sight at = touch->sight;
+
+    while (!at.is_mount && at.reached[1] &&
+           sight_of(touch->call->calls->root, path_parent(at.reached), false, &at) == 0)
+        continue;
+    return at;
+}
+
+static bool is_guard(const struct calls *calls, const char *mount)
+{
+    const struct policy *policy = calls->venue->job->policy;
+    struct sight above;
+
+    if (calls->spec->mounts.count)
+        return spec_find(calls->spec, mount)->kind == MOUNT_GUARD;
+    if (policy->workspace <= WORKSPACE_READ && strcmp(mount, calls->workspace->path) == 0)
+        return false;
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_READ && strcmp(resolve_loosely(rule->path), mount) == 0)
+            return false;
+    return sight_of(calls->root, path_parent(mount), false, &above) == 0 && !above.is_read_only &&
+           (is_the_hosts(&above) || path_under(mount, calls->workspace->path));
+}
+
+static bool is_among(const string_list *files, const char *path)
+{
+    list_each (file, files)
+        if (strcmp(resolve_loosely(*file), path) == 0)
+            return true;
+    return false;
+}
+
+static bool is_masked(const struct policy *policy, const char *path)
+{
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_MASK && baseline_rule_covers(rule, path))
+            return true;
+    return false;
+}
+
+static bool is_under_default_mask(const struct touch *touch)
+{
+    const struct calls *calls = touch->call->calls;
+
+    list_each (path, &calls->venue->outcome->masked)
+        if (strcmp(path_join(calls->workspace->path, *path), touch->sight.path) == 0)
+            return true;
+    return false;
+}
+
+/* Why no flag would do, or NULL. */
+static const char *fixed_obstacle(const struct touch *touch)
+{
+    const struct policy *policy = touch->call->calls->venue->job->policy;
+    const char *path = touch->sight.path;
+    bool writes = touch->kind & TOUCH_WRITES;
+
+    if (is_among(&policy->secret_files, path) || (writes && is_among(&policy->files, path)))
+        return "it is one of sbx's own files";
+    if (writes && path_under(path, resolve_loosely(folder_config())))
+        return "no step may change sbx's configuration";
+    list_each (rule, &policy->paths)
+        if (writes && rule->target && rule->kind == PATH_READ && path_under(path, rule->target))
+            return "it is bound read-only, so use --bind-write in place of --bind";
+    if (touch->sight.is_in_store && touch->sight.exists && !touch->sight.is_stand_in &&
+        !S_ISDIR(touch->sight.status.st_mode))
+        return is_masked(policy, path) ? "it is masked" : "sbx generates it";
+    if (writes && path_under(path, SANDBOX_OWN_FOLDER))
+        return "sbx keeps that folder read-only";
+    return obstacle_is_only_sbx(touch) ? NULL : "you cannot write there outside sbx either";
+}
+
+/* Checked writes refuse a change to git's own files and to sbx's too. */
+static bool checking_would_help(const struct calls *calls, const char *mount)
+{
+    const struct spec *spec = calls->spec;
+
+    return spec->baseline && !spec->is_checked && !strstr(arena_format("%s/", mount), "/.git/") &&
+           !baseline_find(spec->baseline, BASELINE_PROTECTED, mount);
+}
+
+static struct advice advise(const struct touch *touch, const char **why)
+{
+    const struct calls *calls = touch->call->calls;
+    const struct sight *sight = &touch->sight;
+    const char *mount = mount_of(touch).reached, *workspace = calls->workspace->path;
+    enum wanted_access wanted = touch->kind & TOUCH_WRITES     ? WANT_WRITE
+                                : touch->kind == TOUCH_CONNECT ? WANT_CONNECT
+                                                               : WANT_READ;
+
+    if (sight->is_stand_in) {
+        *why = "a rule hides it";
+        /* A grant of the folder above would leave it hidden. */
+        return advice_for(sight->exists ? sight->path : subject_of(touch), wanted, OBSTACLE_HIDE);
+    }
+    if (wanted == WANT_WRITE && is_guard(calls, mount)) {
+        *why = checking_would_help(calls, mount)
+                   ? "it is guarded, and --checked would hold the change for review"
+                   : "it is guarded";
+        return advice_for(mount, wanted, OBSTACLE_GUARD);
+    }
+    if (wanted != WANT_CONNECT && !calls->workspace->refused &&
+        path_under(sight->path, workspace) && path_under(workspace, mount))
+        return advice_for(sight->path, wanted, OBSTACLE_WORKSPACE_MODE);
+    /* A rule for the folder would lose to the one that shows this very path. */
+    return advice_for(sight->exists && sight->is_mount ? sight->path : subject_of(touch), wanted,
+                      OBSTACLE_ABSENT);
+}
+
+static const char *join(const char *first, const char *second)
+{
+    return first && second ? arena_format("%s; %s", first, second) : first ?: second;
+}
+
+static struct refusal in_venue(const struct calls *calls, struct refusal refusal)
+{
+    const struct box *box = calls->venue->box;
+
+    if (box && refusal.fix)
+        refusal.why = join(refusal.why, arena_format("first run `sbx box stop %s`", box->name));
+    return refusal;
+}
+
+struct refusal obstacle_of_touch(const struct touch *touch)
+{
+    struct refusal refusal = {obstacle_kind(touch), touch->sight.path, fixed_obstacle(touch), NULL,
+                              false};
+
+    if (is_under_default_mask(touch)) {
+        refusal.why = "its secret values are masked";
+        refusal.fix = arena_format("--unmask %s", advice_quote(touch->sight.path));
+        return in_venue(touch->call->calls, refusal);
+    }
+    if (refusal.why)
+        return refusal;
+    struct advice advice = advise(touch, &refusal.why);
+    refusal.fix = advice.flag;
+    refusal.credential = advice.credential;
+    if (!advice.flag)
+        refusal.why = join(refusal.why, "no narrow grant would allow it");
+    refusal.why = join(refusal.why, advice.warning);
+    return in_venue(touch->call->calls, refusal);
+}
+
+static bool is_allowed_by(const struct policy *policy, const struct call *call)
+{
+    struct sock_fprog program = seccomp_step_program(policy);
+
+    return notify_verdict(&program, call->number, call->arguments) == SECCOMP_RET_ALLOW;
+}
+
+struct refusal obstacle_of_call(const struct call *call)
+{
+    const struct calls *calls = call->calls;
+    struct refusal refusal = {.kind = "syscall"};
+    struct policy trial = {0};
+
+    for (size_t i = 0; i < syscall_name_count; i++)
+        if (syscall_names[i].number == call->number)
+            refusal.target = syscall_names[i].name;
+    if (!refusal.target)
+        return refusal;
+    list_each (rule, &calls->venue->job->policy->syscalls)
+        if (!rule->allow && rule->number == call->number)
+            refusal.why = arena_format("%s denies it", origin_text(&rule->origin));
+    if (!refusal.why && is_allowed_by(&trial, call))
+        refusal.why = "the box denies it";
+    for (size_t i = 0; !refusal.why && i < COUNT(privileged_calls); i++)
+        if (privileged_calls[i] == call->number)
+            refusal.why = "it needs a privilege that no step has";
+    if (refusal.why)
+        return refusal;
+
+    trial.nested = true;
+    if (is_allowed_by(&trial, call)) {
+        refusal.why = calls->spec->real_root ? "a step that runs as root cannot be nested" : NULL;
+        refusal.fix = refusal.why ? NULL : "--nested";
+        return in_venue(calls, refusal);
+    }
+    list_push(&trial.syscalls, (struct syscall_rule){.allow = true, .number = call->number});
+    if (is_allowed_by(&trial, call))
+        refusal.fix = arena_format("--allow-syscall %s", refusal.target);
+    return in_venue(calls, refusal);
+}

@@ -1,0 +1,7 @@
+/* --explain: reports refused paths and system calls as denials. */
+#pragma once
+
+#include "broker/calls.h"
+
+/* NULL if it is off. */
+struct call_observer *refusals_new(const struct calls *calls);

@@ -1,0 +1,10 @@
+/*
+ * An unprivileged overlay refuses, with EXDEV, to rename a folder that a lower layer has a part in.
+ * This service holds such a rename until the lifter (broker/lifter.h) has made it possible.
+ */
+#pragma once
+
+#include "broker/calls.h"
+
+/* NULL unless the user asked for an overlay. */
+struct call_service *renames_new(const struct calls *calls);

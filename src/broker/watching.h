@@ -1,0 +1,7 @@
+/* `watch`: logs the programs that a step runs, and the files that it writes and reads. */
+#pragma once
+
+#include "broker/calls.h"
+
+/* NULL if it is off. */
+struct call_observer *watching_new(const struct calls *calls);

@@ -1,0 +1,246 @@
+#include "cli/audit_held.h"
+
+#include "box/content.h"
+#include "cli/audit_held_diff.h"
+#include "cli/verbs.h"
+#include "guard/trust/held.h"
+#include "guard/trust/index_marks.h"
+#include "guard/trust/settle.h"
+#include "util/escape.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+struct choice {
+    struct workspace workspace;
+    held_list items;
+    size_t elsewhere; /* in other workspaces */
+};
+
+static const char *shown(const struct choice *choice, const struct held_item *item)
+{
+    return path_under(item->path, choice->workspace.path) ?: item->path;
+}
+
+/* Its last name is not resolved: that may be the very link that was held or replaced. */
+static const char *absolute_path(const char *from, const char *word)
+{
+    const char *path = path_clean(path_join(from, word));
+
+    return path[1] ? path_join(resolve_loosely(path_parent(path)), path_name(path)) : path;
+}
+
+static void choose_beneath(const held_list *all, const char *path, held_list *chosen)
+{
+    list_each (item, all)
+        if (path_under(item->path, path))
+            list_push(chosen, *item);
+}
+
+/* `word` is an id, a path from here or from the workspace, or NULL for all of the workspace's. */
+static int choose(const struct options *options, const char *word, struct choice *choice,
+                  struct error *error)
+{
+    const struct workspace *workspace = &choice->workspace;
+    held_list all = {0};
+
+    *choice = (struct choice){0};
+    if (workspace_find(options->workspace, &choice->workspace, error) < 0)
+        return -1;
+    if (held_store_list(&all) < 0)
+        return fail_errno(error, "cannot read the held files in the state folder");
+    list_each (item, &all) {
+        bool is_here = strcmp(item->workspace, workspace->path) == 0 ||
+                       (!workspace->refused && path_under(item->path, workspace->path));
+        if (word ? strcmp(item->id, word) == 0 : is_here)
+            list_push(&choice->items, *item);
+        choice->elsewhere += !is_here;
+    }
+    if (!word)
+        return 0;
+    if (word[0] && !choice->items.count)
+        choose_beneath(&all, absolute_path(workspace->cwd, word), &choice->items);
+    if (word[0] && !choice->items.count)
+        choose_beneath(&all, absolute_path(workspace->path, word), &choice->items);
+    if (choice->items.count)
+        return 0;
+    return fail(error,
+                "nothing is held as '%.200s' (`sbx audit held` lists what is, and `sbx audit "
+                "pending` the questions of --ask)",
+                word);
+}
+
+static const char *time_text(struct timespec time)
+{
+    char text[32];
+    struct tm parts;
+
+    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time.tv_sec, &parts));
+    return arena_string(text);
+}
+
+static bool has_conflict(const struct held_item *item)
+{
+    return !item->is_git_settings && held_path_has_changed(item);
+}
+
+/* `diff` is NULL if it cannot be shown. */
+static json_t *item_json(const struct choice *choice, const struct held_item *item,
+                         const char *diff)
+{
+    return json_pack("{ss so so so ss ss ss ss sb ss?}", "id", item->id, "path",
+                     escape_json(shown(choice, item)), "workspace", escape_json(item->workspace),
+                     "why", escape_json(item->why), "step", item->step, "time",
+                     time_text(item->time), "type", content_type(item->mode), "mode",
+                     arena_format("%o", item->mode & 0777), "conflict", has_conflict(item), "diff",
+                     diff);
+}
+
+static void print_item(const struct choice *choice, const struct held_item *item, const char *diff,
+                       int problem)
+{
+    bool is_executable = S_ISREG(item->mode) && item->mode & 0111;
+
+    verb_print("%s  %s  (%s%s, held %s)", item->id, shown(choice, item),
+               is_executable ? "executable " : "", content_type(item->mode), time_text(item->time));
+    verb_print("# %s", item->why);
+    if (has_conflict(item))
+        verb_print("# conflict: the path has changed since, so approval will not replace it");
+    if (diff)
+        fputs(diff, stdout);
+    else
+        verb_print("# cannot show it (%s); it is at the end of %s", strerror(problem), item->file);
+}
+
+int audit_held(const struct options *options, struct error *error)
+{
+    struct choice choice;
+
+    if (choose(options, options->words[0], &choice, error) < 0)
+        return -1;
+    json_t *list = options->json ? json_array() : NULL;
+    list_each (item, &choice.items) {
+        BUFFER(text, SIZE_MAX / 2);
+        void *mark = arena_mark();
+        if (!options->json && item > choice.items.items)
+            putchar('\n');
+        const char *diff = held_diff(item, &text) < 0 ? NULL : buffer_string(&text);
+        if (options->json)
+            json_array_append_new(list, item_json(&choice, item, diff));
+        else
+            print_item(&choice, item, diff, errno);
+        held_item_mark_shown(item);
+        arena_rewind(mark);
+    }
+    if (options->json)
+        return verb_print_json(json_pack("{si so}", "version", 1, "held", list), error);
+    if (!choice.items.count)
+        say("nothing is held in this workspace%s",
+            choice.elsewhere ? arena_format(" (%zu in others)", choice.elsewhere) : "");
+    return 0;
+}
+
+/* The versions that are held for one path, the oldest first. */
+struct versions {
+    const struct held_item *first, *last;
+};
+
+/* Once the user has read one version, a step must not slip another in before the approval. */
+static bool has_unread_version(struct versions versions)
+{
+    if (versions.last->was_shown)
+        return false;
+    for (const struct held_item *item = versions.first; item < versions.last; item++)
+        if (item->was_shown)
+            return true;
+    return false;
+}
+
+/* The newest version counts. Each earlier change to git's settings may have other keys. */
+static enum approval approve_versions(struct versions versions, struct error *error)
+{
+    if (has_unread_version(versions)) {
+        error_set(error, "a newer version was held after you last ran `sbx audit held`");
+        return APPROVAL_CONFLICT;
+    }
+    enum approval result = held_approve(versions.last, false, error);
+    for (const struct held_item *item = versions.last; item > versions.first;) {
+        item--;
+        if (result == APPROVAL_DONE && item->is_git_settings && versions.last->is_git_settings)
+            result = held_approve(item, true, error);
+    }
+    return result;
+}
+
+/* Returns an exit code. */
+static int settle_path(const struct choice *choice, struct versions versions, bool approves,
+                       held_list *settled)
+{
+    const char *path = shown(choice, versions.last);
+    struct error error;
+    enum approval result = approves ? approve_versions(versions, &error) : APPROVAL_DONE;
+
+    if (result != APPROVAL_DONE) {
+        say_error("did not approve %s: %s (`sbx audit held` shows it, and `sbx audit reject` "
+                  "drops it)",
+                  path, error.text);
+        return result == APPROVAL_CONFLICT ? EXIT_NO : EXIT_ERROR;
+    }
+    list_push(settled, *versions.last);
+    for (const struct held_item *item = versions.first; item <= versions.last; item++) {
+        if (held_item_remove(item) < 0) {
+            say_error("cannot remove %s: %s", item->file, strerror(errno));
+            return EXIT_ERROR;
+        }
+    }
+    say("%s %s", approves ? "approved" : "rejected", path);
+    return 0;
+}
+
+static int settle(const struct options *options, bool approves, struct error *error)
+{
+    const char *word = options->words[0];
+    held_list settled = {0};
+    struct choice choice;
+    int code = 0;
+
+    if (options->all == (word != NULL))
+        return fail(error, "usage: sbx audit %s PATH|ID|--all", approves ? "approve" : "reject");
+    if (word && options->words[1])
+        return fail(error, "'%.60s' can only follow a question's id; approve one path at a time",
+                    options->words[1]);
+    if (choose(options, word, &choice, error) < 0)
+        return -1;
+    if (!choice.items.count)
+        say("nothing is held in this workspace");
+
+    const struct held_item *items = choice.items.items;
+    for (size_t first = 0, end; first < choice.items.count; first = end) {
+        for (end = first + 1; end < choice.items.count; end++)
+            if (strcmp(items[end].path, items[first].path) != 0)
+                break;
+        struct versions versions = {&items[first], &items[end - 1]};
+        int result = settle_path(&choice, versions, approves, &settled);
+        code = result > code ? result : code;
+    }
+    index_marks_clear(&settled);
+    /* Another version of a path may still be held. */
+    list_each (item, &settled)
+        if (word && strcmp(item->id, word) == 0)
+            held_update_indexes(item->workspace);
+    return code;
+}
+
+int audit_approve_held(const struct options *options, struct error *error)
+{
+    return settle(options, true, error);
+}
+
+int audit_reject_held(const struct options *options, struct error *error)
+{
+    return settle(options, false, error);
+}

@@ -1,0 +1,268 @@
+#include "cli/complete.h"
+
+#include "box/store.h"
+#include "cli/verbs.h"
+#include "policy/source.h"
+#include "util/folders.h"
+#include "util/say.h"
+#include "util/syscall_names.h"
+
+#include <argp.h>
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct {
+    const char *verb;
+    const struct sub_verbs *table;
+} families[] = {{"policy", &policy_verbs}, {"box", &box_verbs}, {"audit", &audit_verbs}};
+
+struct completion {
+    const char *typed;
+    int kept; /* characters of it that stand before the value, as --profile= does */
+    const char *workspace;
+    const char *kind;
+    int number;
+    string_list lines;
+};
+
+static bool is(const char *text, const char *other)
+{
+    return text && strcmp(text, other) == 0;
+}
+
+static void offer(struct completion *self, const char *word, const char *description)
+{
+    const char *begun = self->typed + self->kept;
+
+    for (const char *at = word; *at; at++)
+        if (iscntrl((unsigned char)*at))
+            return;
+    if (strncmp(word, begun, strlen(begun)) == 0)
+        list_push(&self->lines,
+                  arena_format("%.*s%s\t%s", self->kept, self->typed, word, description));
+}
+
+static void leave_to_shell(struct completion *self, const char *kind, int number)
+{
+    self->kind = kind;
+    self->number = number;
+}
+
+static void offer_boxes(struct completion *self)
+{
+    const char *pinned = self->workspace;
+    struct workspace workspace;
+    struct error ignored;
+
+    if (pinned && strncmp(pinned, "~/", 2) == 0)
+        pinned = arena_format("%s%s", folder_home(), pinned + 1);
+    if (workspace_find(pinned && *pinned ? pinned : NULL, &workspace, &ignored) < 0)
+        return;
+    box_list boxes = box_all(workspace.path);
+    list_each (box, &boxes)
+        offer(self, box->name, box->staged ? "staged box" : "box");
+}
+
+static void offer_profiles(struct completion *self)
+{
+    named_profiles profiles = source_list();
+
+    list_each (profile, &profiles)
+        offer(self, profile->name, profile->path ? "profile" : "built-in profile");
+    if (!self->lines.count)
+        leave_to_shell(self, "files", self->kept);
+}
+
+/* A word of a usage line: capitals stand for something, and once|step spells the choices out. */
+static void offer_placeholder(struct completion *self, const char *placeholder)
+{
+    static const char *const paths[] = {"FILE", "PATH", "GLOB", "FROM"};
+    bool has_choices = strpbrk(placeholder, "|,");
+
+    for (char *rest = arena_string(placeholder), *part; (part = strsep(&rest, "[]|,"));)
+        if (has_choices && islower((unsigned char)*part))
+            offer(self, part, "");
+    for (size_t i = 0; i < COUNT(paths); i++)
+        if (strstr(placeholder, paths[i]))
+            leave_to_shell(self, "files", self->kept);
+    if (strstr(placeholder, "DIR"))
+        leave_to_shell(self, "folders", self->kept);
+}
+
+static void offer_value(struct completion *self, const struct argp_option *option)
+{
+    const struct key *key = keys;
+
+    while (key < keys + key_count && !(key->flag && is(option->name, key->flag)))
+        key++;
+    enum key_type type = key < keys + key_count ? key->type : KEY_INCLUDE;
+
+    if (is(option->name, "profile")) {
+        offer_profiles(self);
+    } else if (is(option->name, "box")) {
+        offer_boxes(self);
+    } else if (type == KEY_CHOICE) {
+        for (const char *const *choice = key->choices; *choice; choice++)
+            offer(self, *choice, "");
+    } else if (type == KEY_SYSCALL) {
+        for (size_t i = 0; i < syscall_name_count; i++)
+            offer(self, syscall_names[i].name, "");
+    } else if (type == KEY_NAMES) {
+        for (char **entry = environ; *entry; entry++)
+            offer(self, arena_slice(*entry, strcspn(*entry, "=")), "");
+    } else if (option->arg) {
+        offer_placeholder(self, option->arg);
+    }
+}
+
+/* The option of this word that takes a value, or NULL. `*value` is NULL if the next word is it. */
+static const struct argp_option *option_with_value(const struct argp_option *table,
+                                                   const char *word, const char **value)
+{
+    const struct argp_option *row;
+
+    if (word[1] == '-') {
+        size_t length = strcspn(word, "=");
+        *value = word[length] ? word + length + 1 : NULL;
+        for (row = table; row->doc; row++)
+            if (row->arg && is(row->name, arena_slice(word + 2, length - 2)))
+                return *value || !(row->flags & OPTION_ARG_OPTIONAL) ? row : NULL;
+        return NULL;
+    }
+    for (const char *letter = word + 1; *letter; letter++) {
+        *value = letter[1] ? letter + 1 : NULL;
+        for (row = table; row->doc; row++)
+            if (row->arg && row->key == *letter)
+                return row;
+    }
+    return NULL;
+}
+
+static void offer_option(struct completion *self, const struct argp_option *table)
+{
+    const char *value;
+    const struct argp_option *option = option_with_value(table, self->typed, &value);
+
+    if (option && value) {
+        self->kept = (int)(value - self->typed);
+        offer_value(self, option);
+        return;
+    }
+    for (const struct argp_option *row = table; row->doc; row++) {
+        if (row->name)
+            offer(self, arena_format("--%s", row->name), row->doc);
+        if (row->key > 0 && row->key < 128)
+            offer(self, arena_format("-%c", row->key), row->doc);
+    }
+}
+
+static void offer_verbs(struct completion *self)
+{
+    for (size_t i = 0; help_verb(i); i++)
+        if (help_scope(help_verb(i)) >= 0)
+            offer(self, help_verb(i), "verb");
+}
+
+static void offer_operand(struct completion *self, const char *verb, const struct sub_verb *sub,
+                          int position)
+{
+    char *rest = arena_string(sub->usage), *placeholder = NULL;
+
+    if (position >= sub->most)
+        return;
+    for (int i = 0; i <= position; i++)
+        placeholder = strsep(&rest, " ");
+    if (!placeholder || is(placeholder, "COMMAND"))
+        return;
+    if (is(verb, "box") && (is(placeholder, "NAME") || is(placeholder, "[NAME]")))
+        offer_boxes(self);
+    else
+        offer_placeholder(self, placeholder);
+}
+
+/* Reads words[next] to words[last - 1] as the parser would, to know what words[last] is. */
+static void complete_arguments(struct completion *self, const char *verb,
+                               const struct sub_verb *sub, char **words, int next, int last)
+{
+    const struct argp_option *table = options_table(sub ? sub->scope : help_scope(verb));
+    bool runs = is(verb, "run"), ended = false;
+    int position = 0;
+
+    for (; next < last && !ended; next++) {
+        const char *word = words[next], *value;
+        const struct argp_option *option;
+        if (is(word, "--")) {
+            ended = true;
+        } else if (word[0] != '-' || !word[1]) {
+            if (runs)
+                break;
+            position++;
+        } else if ((option = option_with_value(table, word, &value))) {
+            if (!value && ++next == last) {
+                offer_value(self, option);
+                return;
+            }
+            if (option->key == 'C')
+                self->workspace = value ?: words[next];
+        }
+    }
+    if (!ended && next == last && self->typed[0] == '-')
+        offer_option(self, table);
+    else if (runs || (ended && sub && strstr(sub->usage, "-- COMMAND")))
+        leave_to_shell(self, "command", next + 1);
+    else if (ended)
+        leave_to_shell(self, "files", 0);
+    else if (sub)
+        offer_operand(self, verb, sub, position);
+    else if (position == 0)
+        offer_placeholder(self, help_operand(verb));
+}
+
+static void complete_family(struct completion *self, const struct sub_verbs *table, char **words,
+                            int last)
+{
+    for (const struct sub_verb *sub = table->rows; sub < table->rows + table->count; sub++) {
+        if (last == 1)
+            offer(self, sub->name, sub->usage);
+        else if (is(words[1], sub->name))
+            complete_arguments(self, words[0], sub, words, 2, last);
+    }
+}
+
+static void complete_line(struct completion *self, char **words, int last)
+{
+    if (last == 0)
+        offer_verbs(self);
+    if (last == 0 || help_scope(words[0]) < 0) {
+        complete_arguments(self, "run", NULL, words, 0, last);
+        return;
+    }
+    for (size_t i = 0; i < COUNT(families); i++) {
+        if (is(words[0], families[i].verb)) {
+            complete_family(self, families[i].table, words, last);
+            return;
+        }
+    }
+    if (!is(words[0], "help"))
+        complete_arguments(self, words[0], NULL, words, 1, last);
+    else if (last == 1)
+        offer_verbs(self);
+}
+
+int complete_print(int count, char **words)
+{
+    if (count < 1) {
+        say_error("usage: sbx help --complete WORD... (the last may be empty)");
+        return EXIT_ERROR;
+    }
+    struct completion self = {
+        .typed = words[count - 1], .workspace = getenv("SBX_WORKSPACE"), .kind = "words"};
+
+    complete_line(&self, words, count - 1);
+    printf("%s %d\n", self.kind, self.number);
+    list_each (line, &self.lines)
+        puts(*line);
+    return verb_finish(0);
+}

@@ -1,0 +1,126 @@
+/* sbx doctor: what works on this host, what the rest costs, and the cures. */
+#include "cli/options.h"
+#include "cli/verbs.h"
+
+#include "doctor/trials.h"
+#include "setup/agents.h"
+#include "util/escape.h"
+
+#include <string.h>
+
+static const char *const status_names[] = {
+    [FOUND_WORKING] = "ok",
+    [FOUND_MISSING] = "missing",
+    [FOUND_UNTRIED] = "untried",
+};
+
+static const char *cost_of(const struct trial *trial)
+{
+    return trial->cost ? trial->cost : "No step can run";
+}
+
+/* A failed step's error ends with the cure of an earlier row, which is printed once. */
+static int length_before_cure(const char *error, const finding_list *findings)
+{
+    list_each (finding, findings) {
+        const char *cause = finding->cure.cause ? strstr(error, finding->cure.cause) : NULL;
+        if (cause && cause - error > 2)
+            return (int)(cause - error - 2);
+    }
+    return (int)strlen(error);
+}
+
+static wiring_states find_wiring(const struct options *options)
+{
+    struct workspace workspace;
+    struct error error;
+
+    return workspace_find(options->workspace, &workspace, &error) < 0 || workspace.refused
+               ? (wiring_states){0}
+               : setup_inspect(workspace.path);
+}
+
+static void print_wiring(const wiring_states *wiring)
+{
+    list_each (state, wiring) {
+        verb_print("%-8s The wiring of %s is %s", state->problem ? "broken" : "ok", state->agent,
+                   state->problem ? "not live" : "live");
+        if (state->problem)
+            verb_print("         cause: %s", state->problem);
+    }
+}
+
+static void print_text(const finding_list *findings, const wiring_states *wiring, bool can_run)
+{
+    list_each (finding, findings) {
+        const struct cure *cure = &finding->cure;
+        verb_print("%-8s %s", status_names[finding->status], finding->trial->title);
+        if (finding->status != FOUND_MISSING)
+            continue;
+        verb_print("         error: %.*s", length_before_cure(finding->error, findings),
+                   finding->error);
+        verb_print("         cost:  %s", cost_of(finding->trial));
+        if (!cure->id)
+            continue;
+        verb_print("         cause: %s", cure->cause);
+        verb_print("         cure:  %s%s", cure->advice, cure->command ? ":" : "");
+        if (cure->command)
+            verb_print("                %s", cure->command);
+    }
+    print_wiring(wiring);
+    puts(can_run ? "\nsbx can run steps here." : "\nsbx cannot run steps here.");
+}
+
+static json_t *finding_json(const struct finding *finding)
+{
+    const struct trial *trial = finding->trial;
+    const struct cure *cure = &finding->cure;
+
+    return json_pack("{ss ss ss sb ss so ss? so so so}", "name", trial->name, "title", trial->title,
+                     "status", status_names[finding->status], "required", !trial->cost, "cost",
+                     cost_of(trial), "error", escape_json(finding->error), "reason", cure->id,
+                     "cause", escape_json(cure->cause), "cure", escape_json(cure_text(cure)),
+                     "command", escape_json(cure->command));
+}
+
+static int print_json(const finding_list *findings, const wiring_states *wiring, bool can_run,
+                      struct error *error)
+{
+    json_t *checks = json_array(), *agent_rows = json_array();
+    int result = 0;
+
+    list_each (finding, findings)
+        result |= json_array_append_new(checks, finding_json(finding));
+    list_each (state, wiring)
+        result |= json_array_append_new(agent_rows, json_pack("{ss sb so}", "agent", state->agent,
+                                                              "live", !state->problem, "problem",
+                                                              escape_json(state->problem)));
+    return verb_print_json(result < 0 ? NULL
+                                      : json_pack("{si sb so so}", "version", 1, "can_run", can_run,
+                                                  "checks", checks, "wiring", agent_rows),
+                           error);
+}
+
+int verb_doctor(int argc, char **argv)
+{
+    struct options options;
+    struct error error;
+
+    if (options_parse(argc, argv, OPTIONS_JSON, &options, &error) < 0)
+        return verb_refuse(&error);
+    if (options.help)
+        return help_print("doctor");
+    if (*options.words) {
+        error_set(&error, "doctor takes no argument, and got '%.60s'", *options.words);
+        return verb_refuse(&error);
+    }
+
+    finding_list findings = trials_run();
+    bool can_run = findings.items[findings.count - 1].status == FOUND_WORKING;
+    wiring_states wiring = find_wiring(&options);
+    if (!options.json)
+        print_text(&findings, &wiring, can_run);
+    else if (print_json(&findings, &wiring, can_run, &error) < 0)
+        return verb_refuse(&error);
+    return verb_finish(can_run ? 0 : EXIT_NO);
+}

@@ -1,0 +1,64 @@
+/* The options of a run, which the verbs share. */
+#pragma once
+
+#include "plan/workspace.h"
+#include "policy/load.h"
+
+#include <stdio.h>
+
+/* Which options a verb takes, beside --help, --quiet and --verbose. */
+enum option_scope {
+    OPTIONS_WORKSPACE = 1, /* -C */
+    OPTIONS_POLICY = 2,    /* -p, --reset, --no-project and the keys */
+    OPTIONS_STEP = 4,      /* -c, --result, --keep-fd, --version */
+    OPTIONS_JSON = 8,
+    OPTIONS_STAT = 1 << 4,
+    OPTIONS_FORCE = 1 << 5,
+    OPTIONS_GUARDED = 1 << 6,
+    OPTIONS_ALL = 1 << 7,
+    OPTIONS_BOX = 1 << 12,    /* -b */
+    OPTIONS_OUTPUT = 1 << 15, /* -o */
+    OPTIONS_SETUP = 1 << 18,
+    OPTIONS_LOG_STEP = 1 << 20, /* --step */
+    OPTIONS_LOG_FILTERS = 1 << 21,
+    OPTIONS_UNDO = 1 << 24,     /* --list, --diff, --forget and --since */
+    OPTIONS_ANYWHERE = 1 << 29, /* options do not end at the first other word */
+    OPTIONS_TAIL = 1 << 30,     /* the words after -- go to `tail` */
+    OPTIONS_RUN = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_STEP,
+    OPTIONS_UNDO_VERB = OPTIONS_UNDO | OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_FORCE,
+    OPTIONS_MCP = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX,
+};
+
+/* What `sbx audit` is asked for. */
+struct log_options {
+    const char *step, *since;
+    string_list events;
+    bool denials, follow, full;
+};
+
+struct options {
+    struct profile_stack stack;
+    const char *workspace; /* -C or SBX_WORKSPACE, or NULL */
+    const char *script;    /* -c, or NULL */
+    const char *result_path;
+    const char *output; /* -o, or NULL */
+    LIST(int) kept_fds;
+    const char *box; /* -b or SBX_BOX, or NULL */
+    bool yes, dry_run, undo, hook;
+    bool list, diff, forget;
+    bool json, stat, force, guarded, all, help, version;
+    struct log_options log;
+    char **words; /* those that are no option */
+    char **tail;  /* NULL if there is no -- */
+};
+
+/* argv[0] is passed over. After an error, the options that could be read are still filled in. */
+int options_parse(int argc, char **argv, int scope, struct options *options, struct error *error);
+/* With SBX_PROFILE in place of a missing -p. */
+struct profile_stack options_stack(const struct options *options, const char *workspace);
+/* Finds the workspace and loads the policy that the options ask for. */
+int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
+                 struct error *error);
+/* The options of a scope. A row with no `doc` ends them, and one with no `key` is a heading. */
+const struct argp_option *options_table(int scope);
+void options_print(FILE *stream, int scope);

@@ -1,0 +1,154 @@
+/* sbx [run] COMMAND: from the command line to a step's request. */
+#include "cli/run.h"
+#include "cli/verbs.h"
+
+#include "backend/namespace/image.h"
+#include "box/image.h"
+#include "git/repository.h"
+#include "guard/journal.h"
+#include "util/account.h"
+#include "util/path.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    USUAL_START_BYTES = 176 << 10, /* of the default policy and its spec */
+};
+
+typedef LIST(char *) word_list;
+
+const char *verb_script_shell(const struct policy *policy)
+{
+    static const char *const shells[] = {"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"};
+
+    if (policy && policy_has_image(policy))
+        return image_shell(policy->rootfs);
+    for (size_t i = 0; i < COUNT(shells); i++)
+        if (access(shells[i], X_OK) == 0)
+            return shells[i];
+    return "/bin/sh";
+}
+
+static const char *login_shell(void)
+{
+    const char *shell = getenv("SHELL");
+
+    if (shell && *shell)
+        return shell;
+    struct account account;
+    return account_find(getuid(), &account) && *account.shell ? account.shell : "/bin/sh";
+}
+
+static int choose_command(const struct options *options, char *const **argv, struct error *error)
+{
+    word_list words = {0};
+
+    if (options->script) {
+        list_push(&words, arena_string(verb_script_shell(NULL)));
+        list_push(&words, arena_string("-c"));
+        /* Or the shell would take such a string for more options. */
+        if (*options->script == '-' || *options->script == '+')
+            list_push(&words, arena_string("--"));
+        list_push(&words, arena_string(options->script));
+    } else if (!*options->words) {
+        if (!isatty(STDIN_FILENO))
+            return fail(error, "no command given. Usage: sbx [OPTION...] [--] COMMAND [ARG...] "
+                               "(--help says more)");
+        list_push(&words, arena_string(login_shell()));
+    }
+    for (char **word = options->words; *word; word++)
+        list_push(&words, *word);
+    list_push(&words, NULL);
+    *argv = words.items;
+    return 0;
+}
+
+int run_load(const struct options *options, struct workspace *workspace, struct policy *policy,
+             struct error *error)
+{
+    arena_reserve(USUAL_START_BYTES);
+    /* First, since what a killed step left may be a .sbx.ini. */
+    journal_recover();
+    return options_load(options, workspace, policy, error);
+}
+
+/* SBX_WORKSPACE outlasts a cd, and a command that is typed in one checkout is not for another. */
+static int check_checkout(const struct options *options, const struct workspace *workspace,
+                          struct error *error)
+{
+    struct workspace here;
+
+    if (!workspace->pinned || options->workspace != getenv("SBX_WORKSPACE") ||
+        path_under(workspace->cwd, workspace->path))
+        return 0;
+    if (workspace_find(NULL, &here, error) < 0)
+        return -1;
+    if (!here.refused && repository_folder(here.path) && !path_under(workspace->path, here.path))
+        return fail(error,
+                    "SBX_WORKSPACE names %s, but the current folder is in another checkout, %s "
+                    "(name the one that you mean with -C)",
+                    workspace->path, here.path);
+    say("the command starts in %s, which SBX_WORKSPACE names", workspace->path);
+    return 0;
+}
+
+const char *run_box(const struct options *options, const struct policy *policy)
+{
+    return options->box ?: policy->workspace == WORKSPACE_STAGE ? BOX_DEFAULT : NULL;
+}
+
+int run_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error)
+{
+    struct box box;
+
+    if (!name)
+        return 0;
+    if (box_open(workspace->path, name, &box, error) < 0)
+        return error->code == ENOENT ? 0 : -1;
+    int recalled = box_recall_image(&box, policy, error);
+    box_unlock(&box);
+    return recalled;
+}
+
+int verb_run(int argc, char **argv)
+{
+    struct options options;
+    struct workspace workspace = {0};
+    struct policy policy;
+    struct error error;
+    int parsed = options_parse(argc, argv, OPTIONS_RUN, &options, &error);
+    struct step_request request = {.argv = options.words, .result_path = options.result_path};
+
+    if (parsed < 0)
+        return step_refuse(&request, &error);
+    if (options.help)
+        return help_print("run");
+    if (options.version) {
+        puts("sbx " SBX_VERSION);
+        return verb_finish(0);
+    }
+    list_each (fd, &options.kept_fds)
+        list_push(&request.kept_fds, *fd);
+    bool loaded = choose_command(&options, &request.argv, &error) == 0 &&
+                  run_load(&options, &workspace, &policy, &error) == 0 &&
+                  check_checkout(&options, &workspace, &error) == 0;
+    request.workspace = workspace.path ? &workspace : NULL;
+    if (!loaded)
+        return step_refuse(&request, &error);
+    request.box = run_box(&options, &policy);
+    if (run_recall_image(request.box, &workspace, &policy, &error) < 0)
+        return step_refuse(&request, &error);
+    if (policy_has_image(&policy) && (options.script || !*options.words))
+        ((char **)request.argv)[0] = arena_string(verb_script_shell(&policy));
+    request.policy = &policy;
+    const struct origin *lifetime = &policy.limits[LIMIT_LIFETIME].origin;
+    if (!request.box && lifetime->file && !lifetime->line) {
+        error_set(&error, "--lifetime is for a box (add --box NAME, or use --time for a step)");
+        return step_refuse(&request, &error);
+    }
+    return step_run(&request);
+}

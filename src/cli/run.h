@@ -1,0 +1,14 @@
+/* What `sbx run` shares with sbx-sh. */
+#pragma once
+
+#include "cli/options.h"
+#include "supervisor/step.h"
+
+/* As options_load(), for a step that is about to run. */
+int run_load(const struct options *options, struct workspace *workspace, struct policy *policy,
+             struct error *error);
+/* The step's box, or NULL. */
+const char *run_box(const struct options *options, const struct policy *policy);
+/* Puts a box's own image in the policy (box/image.h). `name` may be NULL, or a box not yet made. */
+int run_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error);

@@ -1,0 +1,179 @@
+/* sbx setup AGENT: shows the edits that wire a caller up, asks, and makes them. */
+#include "cli/policy.h"
+
+#include "box/lines.h"
+#include "box/live.h"
+#include "policy/spelling.h"
+#include "setup/settings.h"
+#include "setup/wiring.h"
+#include "util/say.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* No context lines: an .npmrc holds tokens. */
+static void print_edit(const struct edit *edit)
+{
+    const char *old = edit->old ?: "", *new = edit->new ?: "";
+    struct line_diff diff = lines_compare(old, strlen(old), new, strlen(new));
+
+    verb_print("%s %s", !edit->old ? "create" : edit->new ? "change" : "remove", edit->path);
+    list_each (line, &diff.lines)
+        if (line->sign != ' ')
+            verb_print("  %c %.*s", line->sign, (int)strcspn(line->text, "\n"), line->text);
+    putchar('\n');
+}
+
+static void print_uncovered(const struct agent *agent)
+{
+    puts("Not covered:");
+    for (char *rest = arena_string(agent->uncovered), *line; *(line = strsep(&rest, "\n"));)
+        verb_print("  %s", line);
+    putchar('\n');
+}
+
+static void print_next(const struct setup *setup)
+{
+    const char *name = setup->agent->name;
+
+    verb_print("To allow what is denied, edit %s", setup->profile);
+    if (!setup->agent->outside)
+        return;
+    puts("The settings name files of yours on this machine, so do not commit them.");
+    if (setup->stage)
+        verb_print("Commands write to a stage, which tools outside do not see: `sbx box diff %s`, "
+                   "then `sbx box apply %s`.",
+                   name, name);
+    else
+        verb_print("To see every change and deletion before it happens: `sbx setup %s --stage`.",
+                   name);
+}
+
+static const struct agent *find_agent(const char *name, struct error *error)
+{
+    struct spelling spelling = {.typed = name ?: ""};
+
+    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+        if (strcmp(agent->name, spelling.typed) == 0)
+            return agent;
+        spelling_offer(&spelling, agent->name);
+    }
+    error_set(error, "usage: sbx setup ");
+    for (size_t i = 0; i < agent_count; i++)
+        error_append(error, "%s%s", i ? "|" : "", agents[i].name);
+    if (name)
+        error_prefix(error, "setup does not know '%.60s'%s; ", name, spelling_hint(&spelling, ""));
+    return NULL;
+}
+
+static int answer_hook(const struct setup *setup, struct error *error)
+{
+    json_error_t problem;
+
+    if (setup->agent->wire != wire_codex && setup->agent->wire != wire_gemini)
+        return fail(error, "--hook is for codex and gemini");
+    json_auto_t *event = json_loadf(stdin, JSON_REJECT_DUPLICATES, &problem);
+    if (!event)
+        return fail(error, "cannot read the hook's event: %s", problem.text);
+    json_t *answer = hook_answer(setup->agent->name, setup->workspace, event, error);
+    return answer ? verb_print_json(answer, error) : -1;
+}
+
+/* A live box would take the new settings for a step's, and hold them. */
+static int refuse_live_boxes(const struct setup *setup, struct error *error)
+{
+    box_list boxes = box_all(setup->workspace);
+
+    list_each (box, &boxes)
+        if (box_is_live(box))
+            return fail(error, "box %s is live in this workspace (run `sbx box stop %s` first)",
+                        box->name, box->name);
+    return 0;
+}
+
+static int report(const struct setup *setup)
+{
+    const char *name = setup->agent->name;
+
+    if (setup->undo) {
+        verb_print("%s is not wired for %s.", name, setup->workspace);
+        return 0;
+    }
+    wiring_states states = setup_inspect(setup->workspace);
+    verb_print("%s is wired for %s.", name, setup->workspace);
+    print_next(setup);
+    list_each (state, &states)
+        if (state->agent == name && state->problem)
+            verb_print("Not live yet: %s", state->problem);
+    return 0;
+}
+
+static int change(struct setup *setup, const struct options *options, struct error *error)
+{
+    bool asks = isatty(STDIN_FILENO) && !options->yes && !options->dry_run;
+
+    if (setup_plan(setup, error) < 0 ||
+        (setup->edits.count && !options->dry_run && refuse_live_boxes(setup, error) < 0))
+        return -1;
+    if (asks && !setup->undo && !setup->stage && setup->agent->outside &&
+        access(setup->profile, F_OK) < 0) {
+        setup->stage = policy_user_agrees("stage its commands' writes, so that every change and "
+                                          "deletion waits for `sbx box apply`?");
+        if (setup_plan(setup, error) < 0)
+            return -1;
+    }
+    list_each (edit, &setup->edits)
+        print_edit(edit);
+    if (!setup->edits.count)
+        puts("Nothing to change.\n");
+    if (!setup->undo)
+        print_uncovered(setup->agent);
+    if (fflush(stdout) != 0)
+        return fail_errno(error, "cannot show the change, so it was not made");
+    if (options->dry_run)
+        return 0;
+    if (asks && setup->edits.count && !policy_user_agrees("make these changes?")) {
+        say("nothing was changed");
+        return EXIT_NO;
+    }
+    list_each (edit, &setup->edits)
+        if (edit_apply(edit, setup->workspace, error) < 0)
+            return -1;
+    return report(setup);
+}
+
+static int set_up(const struct options *options, struct error *error)
+{
+    struct setup setup = {find_agent(options->words[0], error), .stage = options->stack.flags.count,
+                          .undo = options->undo};
+    struct workspace workspace;
+
+    if (!setup.agent || workspace_find(options->workspace, &workspace, error) < 0)
+        return -1;
+    setup.workspace = workspace.path;
+    if (options->words[1])
+        return fail(error, "setup takes one agent, and got '%.60s' too", options->words[1]);
+    if (workspace.refused)
+        return fail(error, "%s is %s, not a project (run setup in one, or name it with -C)",
+                    workspace.path, workspace.refused);
+    if (wiring_is_inside())
+        return fail(error, "a step cannot change the wiring (run setup outside the sandbox)");
+    if (setup.stage && (setup.undo || !setup.agent->outside))
+        return fail(error, "--stage does not go with %s",
+                    setup.undo ? "--undo" : "a job that nobody is there to review");
+    return options->hook ? answer_hook(&setup, error) : change(&setup, options, error);
+}
+
+int verb_setup(int argc, char **argv)
+{
+    struct options options;
+    struct error error;
+
+    if (options_parse(argc, argv, OPTIONS_WORKSPACE | OPTIONS_SETUP | OPTIONS_ANYWHERE, &options,
+                      &error) < 0)
+        return verb_refuse(&error);
+    if (options.help)
+        return help_print("setup");
+    int code = set_up(&options, &error);
+    return code < 0 ? verb_refuse(&error) : verb_finish(code);
+}

@@ -1,0 +1,225 @@
+/* sbx undo: reads the options, and puts the report of undo/undo.h into words. */
+#include "undo/undo.h"
+
+#include "cli/named_paths.h"
+#include "cli/since.h"
+#include "cli/verbs.h"
+#include "undo/store.h"
+#include "util/path.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define LATEST_SECOND (INT64_MAX / 1000000000 - 1)
+
+enum {
+    MOST_LINES = 20,
+};
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static long long number_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static bool flag_of(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static void print_list(const json_t *report)
+{
+    const json_t *step;
+    size_t i;
+
+    json_array_foreach(json_object_get(report, "steps"), i, step)
+    {
+        struct tm parts = {0};
+        char time_text[32];
+        strptime(text_of(step, "time"), "%FT%T", &parts);
+        time_t began = timegm(&parts);
+        strftime(time_text, sizeof time_text, "%F %T", localtime_r(&began, &parts));
+        verb_print("%.8s  %s  %lld new, %lld changed, %lld deleted%s%s%s  %s", text_of(step, "id"),
+                   time_text, number_of(step, "created"), number_of(step, "changed"),
+                   number_of(step, "deleted"), flag_of(step, "running") ? ", still running" : "",
+                   flag_of(step, "interrupted") ? ", interrupted" : "",
+                   flag_of(step, "complete") ? "" : ", cannot be undone in full",
+                   text_of(step, "command"));
+    }
+    if (!i)
+        say("no checked step has changed this workspace (run steps with --checked)");
+}
+
+/* Says each path's `key`, if it has one. */
+static void tell_paths(const json_t *report, const char *key, const char *lead)
+{
+    const json_t *path;
+    size_t i, count = 0;
+
+    json_array_foreach(json_object_get(report, "paths"), i,
+                       path) if (text_of(path, key) && count++ < MOST_LINES)
+        say_error("%s %s: %s", lead, text_of(path, "path"), text_of(path, key));
+    if (count > MOST_LINES)
+        say_error("and %zu more (--json lists them all)", count - MOST_LINES);
+}
+
+static void tell_omissions(const json_t *report)
+{
+    tell_paths(report, "omitted", "cannot undo");
+    if (flag_of(report, "unrecorded_writes"))
+        say_error("some of the step's writes could not be recorded");
+    if (!flag_of(report, "complete"))
+        say_error("the step cannot be undone in full");
+}
+
+static void print_outcome(const json_t *report)
+{
+    const json_t *item;
+    size_t i, restored = 0, removed = 0;
+
+    if (!flag_of(report, "written")) {
+        tell_paths(report, "conflict", "conflict in");
+        say_error("nothing was written (name other paths after --, undo the later steps too with "
+                  "--since, or overwrite with --force)");
+        return;
+    }
+    json_array_foreach(json_object_get(report, "paths"), i, item)
+    {
+        if (text_of(item, "omitted"))
+            continue;
+        say_detail("%s %s", text_of(item, "action"), text_of(item, "path"));
+        ++*(strcmp(text_of(item, "action"), "remove") == 0 ? &removed : &restored);
+    }
+    tell_omissions(report);
+    if (!text_of(report, "id")) {
+        if (flag_of(report, "complete"))
+            say("there is nothing to do: all is as it was before the step");
+        return;
+    }
+    json_array_foreach(json_object_get(report, "steps"), i, item)
+        say("undid %.8s: %s", text_of(item, "id"), text_of(item, "command"));
+    say("put back %zu %s and removed %zu (`sbx undo %.8s` reverses this)", restored,
+        restored == 1 ? "path" : "paths", removed, text_of(report, "id"));
+}
+
+static void print_report(const struct options *options, const json_t *report)
+{
+    size_t steps = json_array_size(json_object_get(report, "steps"));
+
+    if (options->list) {
+        print_list(report);
+    } else if (options->forget) {
+        say("erased %zu %s", steps, steps == 1 ? "step" : "steps");
+    } else if (options->diff) {
+        fflush(stdout);
+        tell_paths(report, "conflict", "conflict in");
+        tell_omissions(report);
+    } else {
+        print_outcome(report);
+    }
+}
+
+static int check_options(const struct options *options, struct error *error)
+{
+    int modes = options->list + options->diff + options->forget;
+
+    if (modes > 1)
+        return fail(error, "--list, --diff and --forget do different things (choose one)");
+    if (modes && options->force)
+        return fail(error, "--force is only for an undo that writes");
+    if (options->words[0] && options->words[1])
+        return fail(error, "`sbx undo` takes one step, not '%.60s' too (paths go after --)",
+                    options->words[1]);
+    if (options->words[0] && options->log.since)
+        return fail(error, "a step and --since each choose what to undo (give one)");
+    if (options->forget && options->tail)
+        return fail(error, "--forget erases whole steps, and takes no path");
+    return 0;
+}
+
+static int read_since(const char *text, int64_t *since, struct error *error)
+{
+    struct timespec moment;
+
+    if (since_parse(text, &moment, error) < 0)
+        return -1;
+    if (moment.tv_sec > LATEST_SECOND)
+        *since = INT64_MAX;
+    else
+        *since = moment.tv_sec > 0 ? moment.tv_sec * 1000000000LL + moment.tv_nsec : 1;
+    return 0;
+}
+
+/* The step may have left a project's profile that does not load, which must not bar its undo. */
+static int load_policy(struct options *options, struct workspace *workspace, struct policy *policy,
+                       struct error *error)
+{
+    if (options_load(options, workspace, policy, error) == 0)
+        return 0;
+    options->stack.no_project = true;
+    *policy = (struct policy){0};
+    return options_load(options, workspace, policy, error);
+}
+
+static int run(int argc, char **argv, json_t **report, struct error *error)
+{
+    struct options options;
+    struct workspace workspace;
+    struct policy policy = {0};
+    string_list words = {0};
+
+    if (options_parse(argc, argv, OPTIONS_UNDO_VERB | OPTIONS_ANYWHERE | OPTIONS_TAIL, &options,
+                      error) < 0)
+        return -1;
+    if (options.help)
+        return help_print("undo");
+    if (check_options(&options, error) < 0)
+        return -1;
+    if (options.list || options.forget ? workspace_find(options.workspace, &workspace, error) < 0
+                                       : load_policy(&options, &workspace, &policy, error) < 0)
+        return -1;
+    list_push(&words, "sbx");
+    for (int i = 0; i <= argc; i++)
+        list_push(&words, argv[i]);
+    struct undo_request request = {&policy, &workspace, .choice.id = options.words[0],
+                                   .argv = (char *const *)words.items, .force = options.force};
+    if (options.log.since && read_since(options.log.since, &request.choice.since, error) < 0)
+        return -1;
+    if (named_paths(&options, workspace.path, &request.paths, error) < 0)
+        return -1;
+
+    undo_store_prune();
+    int code = options.list     ? undo_list(&request, report, error)
+               : options.forget ? undo_forget(&request, report, error)
+               : options.diff   ? undo_diff(&request, !options.json, report, error)
+                                : undo_run(&request, report, error);
+    if (code < 0 && error->code == ENOENT) {
+        say_error("%s", error->text);
+        *report = *report
+                      ?: json_pack("{si s[] s[] sb ss}", "version", 1, "steps", "paths", "written",
+                                   false, "error", error->text);
+        code = EXIT_NO;
+    } else if (code < 0) {
+        return -1;
+    } else if (!options.json) {
+        print_report(&options, *report);
+    }
+    if (options.json && verb_print_json(json_incref(*report), error) < 0)
+        return -1;
+    return verb_finish(code);
+}
+
+int verb_undo(int argc, char **argv)
+{
+    json_t *report = NULL;
+    struct error error;
+    int code = run(argc, argv, &report, &error);
+
+    json_decref(report);
+    return code < 0 ? verb_refuse(&error) : code;
+}

@@ -1,0 +1,4 @@
+sources += files(
+  'png.c',
+  'xwd.c',
+)

@@ -1,0 +1,184 @@
+#include "executor/landlock.h"
+
+#include "executor/display.h"
+#include "util/fd.h"
+#include "util/path.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The kernel's numbers, since a distribution's headers are older than the kernels that it meets. */
+enum {
+    EXECUTE = 1 << 0,
+    WRITE_FILE = 1 << 1,
+    READ_FILE = 1 << 2,
+    READ_DIR = 1 << 3,
+    MAKE_SOCKET = 1 << 9,
+    REFER = 1 << 13,
+    UP_TO_REFER = (1 << 14) - 1, /* version 2; version 1 forbids renames across folders */
+    TRUNCATE = 1 << 14,          /* version 3 */
+    RESOLVE_UNIX = 1 << 16,      /* version 9 */
+    SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3, /* version 6 */
+    QUERY_VERSION = 1,
+    RULE_PATH_BENEATH = 1,
+};
+
+struct ruleset_attributes {
+    uint64_t files, network, scopes;
+};
+
+struct __attribute__((packed)) path_beneath {
+    uint64_t allowed;
+    int32_t fd;
+};
+
+struct ruleset {
+    int fd;
+    uint64_t handled;
+};
+
+int landlock_version(void)
+{
+    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, QUERY_VERSION);
+
+    /* EPERM is how a container's filter refuses a call that it does not know. */
+    return version < 0 && (errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM) ? 0
+                                                                                     : (int)version;
+}
+
+static int allow(const struct ruleset *ruleset, int fd, uint64_t access)
+{
+    struct path_beneath rule = {access & ruleset->handled, fd};
+
+    return (int)syscall(SYS_landlock_add_rule, ruleset->fd, RULE_PATH_BENEATH, &rule, 0);
+}
+
+bool landlock_covers_truncation(void)
+{
+    return landlock_version() >= 3;
+}
+
+bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *mount)
+{
+    if (!spec->is_checked || !mount_is_writable(mount))
+        return false;
+    const char *path = mount_writable_path(mount);
+    const struct mount *first = spec->mounts.items, *end = first + spec->mounts.count;
+    const struct mount *other = mount;
+    /* All that lies beneath a path stands together. */
+    while (other > first && path_under(other[-1].path, path))
+        other--;
+    for (; other < end && path_under(other->path, path); other++)
+        if (mount_writes_host(other))
+            return true;
+    return false;
+}
+
+static uint64_t access_for(const struct mount *mount, bool is_brokered)
+{
+    uint64_t access = mount->parent ? 0 : EXECUTE | READ_FILE | READ_DIR;
+    /* A copy's folder is sbx's own, and saving takes a temporary file in it. */
+    const bool is_folder = S_ISDIR(mount->mode) || mount->copy;
+
+    /* The display's server is in another domain. */
+    if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, DISPLAY_FOLDER) == 0)
+        access |= RESOLVE_UNIX;
+    /* A socket holds nothing that the host would run, and only its own process can bind it. */
+    if (is_brokered)
+        return access | (is_folder ? MAKE_SOCKET : 0);
+    if (mount_is_writable(mount))
+        return access | TRUNCATE | (is_folder ? UP_TO_REFER : WRITE_FILE);
+    switch (mount->kind) {
+    case MOUNT_DEVICE:
+    case MOUNT_PTYS:
+    case MOUNT_PROC:
+        return WRITE_FILE | TRUNCATE;
+    case MOUNT_SOCKET:
+        return RESOLVE_UNIX;
+    default:
+        return access;
+    }
+}
+
+/* So that /dev/stdout and /dev/fd/N open again, for no more than they were opened for. */
+static int allow_inherited(const struct ruleset *ruleset, int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+    uint64_t access = ((flags & O_ACCMODE) != O_WRONLY ? READ_FILE : 0) |
+                      ((flags & O_ACCMODE) != O_RDONLY ? WRITE_FILE | TRUNCATE : 0);
+
+    /* Pipes and sockets have no path, and need no rule. */
+    return flags < 0 || (allow(ruleset, fd, access) < 0 && errno != EBADFD) ? -1 : 0;
+}
+
+static int add_rules(const struct ruleset *ruleset, const struct spec *spec, const int *fds,
+                     size_t fd_count, struct error *error)
+{
+    list_each (mount, &spec->mounts) {
+        uint64_t access = access_for(mount, landlock_leaves_to_broker(spec, mount));
+        if (!(access & ruleset->handled))
+            continue;
+        OWNED_FD place = open_no_links(AT_FDCWD, mount_writable_path(mount), O_PATH, 0);
+        /* A stage may no longer have it. */
+        if ((place < 0 || allow(ruleset, place, access) < 0) && !mount->automatic && !mount->stage)
+            return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
+    }
+    for (size_t i = 0; fds && i < fd_count; i++)
+        if (allow_inherited(ruleset, fds[i]) < 0)
+            return fail_errno(error, "cannot add a Landlock rule for descriptor %d", fds[i]);
+    return 0;
+}
+
+int landlock_confine(const struct spec *spec, const int *fds, size_t fd_count, struct error *error)
+{
+    int version = landlock_version();
+    struct ruleset_attributes attributes = {
+        .files = UP_TO_REFER | (version >= 3 ? TRUNCATE : 0) | (version >= 9 ? RESOLVE_UNIX : 0),
+        .scopes = version >= 6 ? SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS : 0,
+    };
+
+    if (version < 0)
+        return fail_errno(error, "cannot ask the kernel for its Landlock version");
+    /* A box cannot know its steps' descriptors, and only those lead to files outside the root. */
+    if (!fds && !fd_count)
+        attributes.files &= ~(uint64_t)READ_FILE;
+    if (spec->is_checked && (version < 2 || spec->nested))
+        return fail(error, "checked writes need Landlock (use --checked=no)");
+    /* Any rule on files forbids every later mount. */
+    if (spec->nested)
+        attributes.files = 0;
+    if (version < 2 || (!attributes.files && !attributes.scopes))
+        return 0;
+    OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
+    struct ruleset ruleset = {fd, attributes.files};
+    if (fd < 0)
+        return fail_errno(error, "cannot make a Landlock ruleset");
+    if (ruleset.handled && add_rules(&ruleset, spec, fds, fd_count, error) < 0)
+        return -1;
+    if (syscall(SYS_landlock_restrict_self, fd, 0) < 0)
+        return fail_errno(error, "cannot enter the Landlock ruleset");
+    return 0;
+}
+
+int landlock_limit_programs(const string_list *paths, struct error *error)
+{
+    /* A layer that said nothing of REFER would forbid every rename across folders. */
+    struct ruleset_attributes attributes = {.files = EXECUTE | REFER};
+    OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
+    OWNED_FD root = fd < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
+    struct ruleset ruleset = {fd, attributes.files};
+
+    if (root < 0 || allow(&ruleset, root, REFER) < 0)
+        return fail_errno(error, "cannot make a Landlock ruleset for exec");
+    list_each (path, paths) {
+        OWNED_FD place = open_no_links(AT_FDCWD, *path, O_PATH, 0);
+        if (place < 0 || allow(&ruleset, place, EXECUTE) < 0)
+            return fail_errno(error, "cannot add a Landlock rule for exec = %s", *path);
+    }
+    if (syscall(SYS_landlock_restrict_self, fd, 0) < 0)
+        return fail_errno(error, "cannot enter the Landlock ruleset for exec");
+    return 0;
+}

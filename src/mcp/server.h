@@ -1,7 +1,0 @@
-/* A Model Context Protocol server on the standard streams. docs/mcp.md describes it. */
-#pragma once
-
-#include "mcp/mandate.h"
-
-/* Returns once the client has closed either stream, and every call has ended. */
-int mcp_serve(const struct mandate *given, struct error *error);

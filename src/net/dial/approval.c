@@ -1,0 +1,243 @@
+#include "net/dial/approval.h"
+
+#include "util/fd.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SLACK_MS = 2000,
+};
+
+#define SAID_NO "you said no"
+
+/* All that is known of one host. */
+struct petition {
+    struct approver *approver;
+    char rule[HOST_TEXT_SIZE];
+    uint32_t number; /* of the question that is open, or 0 */
+    bool is_refused, is_granted, was_passed;
+    struct timer backstop; /* the approver keeps the time, unless it has been stopped */
+};
+
+struct approver {
+    LIST_ENTRY(approver) link;
+    struct approvals *approvals;
+    struct mailbox mailbox;
+    uint64_t patience_ms;
+    uint32_t asked, open;
+    bool has_had_enough;
+    size_t count;
+    struct petition petitions[MOST_PETITIONS];
+};
+
+static struct host_pattern pattern_for(const struct target *target)
+{
+    bool is_web = target->port == 80 || target->port == 443;
+    struct host_pattern pattern = {.kind = *target->name ? HOSTS_NAME : HOSTS_BLOCK,
+                                   .address = target->address,
+                                   .prefix = ADDRESS_BITS,
+                                   .ports = is_web ? PORTS_WEB : PORTS_ONE,
+                                   .port = is_web ? 0 : target->port};
+
+    memcpy(pattern.name, target->name, sizeof pattern.name);
+    return pattern;
+}
+
+static struct petition *find(struct approver *approver, const struct target *target)
+{
+    struct host_pattern pattern = pattern_for(target);
+    char rule[HOST_TEXT_SIZE];
+
+    host_pattern_format(&pattern, rule);
+    for (size_t i = 0; i < approver->count; i++)
+        if (strcmp(approver->petitions[i].rule, rule) == 0)
+            return &approver->petitions[i];
+    return NULL;
+}
+
+static void settle(struct petition *petition, enum ruling ruling)
+{
+    struct approver *approver = petition->approver;
+    bool is_yes = ruling == RULING_ONCE || ruling == RULING_STEP || ruling == RULING_ALWAYS;
+
+    loop_cancel(&petition->backstop);
+    petition->number = 0;
+    petition->was_passed |= is_yes;
+    petition->is_granted = is_yes && ruling != RULING_ONCE;
+    petition->is_refused = ruling == RULING_NO;
+    approver->has_had_enough |= ruling == RULING_ENOUGH;
+    approver->open--;
+    approver->approvals->settled(approver->approvals, petition,
+                                 is_yes                   ? NULL
+                                 : ruling == RULING_LATE  ? "no answer came in time"
+                                 : ruling == RULING_ENDED ? "the step ended before an answer"
+                                                          : SAID_NO);
+}
+
+static void on_backstop(struct timer *timer)
+{
+    settle(OWNER_OF(timer, struct petition, backstop), RULING_LATE);
+}
+
+static void on_reply(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+{
+    struct approver *approver = OWNER_OF(mailbox, struct approver, mailbox);
+    const struct approval_reply *reply = message;
+
+    (void)fds;
+    for (size_t i = 0; i < approver->count; i++)
+        if (reply->number && approver->petitions[i].number == reply->number)
+            settle(&approver->petitions[i], reply->ruling);
+}
+
+static bool forget(struct approver *approver)
+{
+    bool had_passed = false;
+
+    for (size_t i = 0; i < approver->count; i++) {
+        had_passed |= approver->petitions[i].was_passed;
+        approver->petitions[i].was_passed = approver->petitions[i].is_granted = false;
+    }
+    return had_passed;
+}
+
+/* A mailbox may not be freed from its own handler, so that is left for later. */
+static void dismiss(struct approver *approver)
+{
+    mailbox_close(&approver->mailbox);
+    LIST_REMOVE(approver, link);
+    LIST_INSERT_HEAD(&approver->approvals->gone, approver, link);
+    for (size_t i = 0; i < approver->count; i++)
+        if (approver->petitions[i].number)
+            settle(&approver->petitions[i], RULING_ENDED);
+}
+
+static void free_gone(struct approvals *approvals)
+{
+    struct approver *approver = LIST_FIRST(&approvals->gone);
+
+    LIST_INIT(&approvals->gone);
+    for (struct approver *next; approver; approver = next) {
+        next = LIST_NEXT(approver, link);
+        free(approver);
+    }
+}
+
+static void on_approver_gone(struct mailbox *mailbox)
+{
+    struct approver *approver = OWNER_OF(mailbox, struct approver, mailbox);
+
+    dismiss(approver);
+    if (forget(approver))
+        approver->approvals->lapsed(approver->approvals);
+}
+
+int approvals_add(struct approvals *approvals, int channel)
+{
+    struct approver *approver = calloc(1, sizeof *approver);
+    struct approval_reply terms;
+
+    free_gone(approvals);
+    if (!approver || channel_receive(channel, &terms, sizeof terms, NULL) <= 0) {
+        fd_close(&channel);
+        free(approver);
+        return -1;
+    }
+    approver->approvals = approvals;
+    approver->patience_ms = terms.patience_ms;
+    approver->mailbox = (struct mailbox){.loop = approvals->loop,
+                                         .incoming_size = sizeof terms,
+                                         .received = on_reply,
+                                         .broken = on_approver_gone};
+    if (mailbox_open(&approver->mailbox, channel) < 0) {
+        free(approver);
+        return -1;
+    }
+    LIST_INSERT_HEAD(&approvals->approvers, approver, link);
+    return 0;
+}
+
+void approvals_close(struct approvals *approvals)
+{
+    while (!LIST_EMPTY(&approvals->approvers))
+        dismiss(LIST_FIRST(&approvals->approvers));
+    free_gone(approvals);
+}
+
+bool approvals_forget(struct approvals *approvals)
+{
+    bool had_passed = false;
+
+    for (struct approver *approver = LIST_FIRST(&approvals->approvers); approver;
+         approver = LIST_NEXT(approver, link))
+        had_passed |= forget(approver);
+    return had_passed;
+}
+
+bool approvals_cover(const struct approvals *approvals, const struct target *target, bool is_made)
+{
+    for (struct approver *approver = LIST_FIRST(&approvals->approvers); approver;
+         approver = LIST_NEXT(approver, link)) {
+        const struct petition *petition = find(approver, target);
+        if (petition && (is_made ? petition->was_passed : petition->is_granted))
+            return true;
+    }
+    return false;
+}
+
+static const char *reason_not_to_ask(const struct approver *approver,
+                                     const struct petition *petition)
+{
+    if (approver->has_had_enough || (petition && petition->is_refused))
+        return SAID_NO;
+    if (approver->asked == MOST_PETITIONS)
+        return "the step has used up its questions";
+    return approver->open == MOST_OPEN_PETITIONS ? "too many questions are open" : NULL;
+}
+
+const struct petition *approvals_ask(struct approvals *approvals, const struct target *target,
+                                     const char **refusal)
+{
+    struct approver *approver = LIST_FIRST(&approvals->approvers);
+    struct petition *petition = approver ? find(approver, target) : NULL;
+    struct host_pattern pattern = pattern_for(target);
+
+    if (petition && petition->number)
+        return petition;
+    if ((*refusal = approver ? reason_not_to_ask(approver, petition) : ""))
+        return NULL;
+
+    struct approval_request request = {.number = ++approver->asked, .asked_ms = clock_ms()};
+    target_format(target, request.target);
+    host_pattern_format(&pattern, request.rule);
+    petition = petition ?: &approver->petitions[approver->count++];
+    memcpy(petition->rule, request.rule, sizeof petition->rule);
+    petition->approver = approver;
+    petition->number = request.number;
+    petition->backstop.expired = on_backstop;
+    approver->open++;
+    if (approver->patience_ms)
+        loop_after(approvals->loop, &petition->backstop, approver->patience_ms + SLACK_MS);
+    mailbox_send(&approver->mailbox, &request, sizeof request, -1);
+    return petition;
+}
+
+struct verdict approval_decide(const struct policy *policy, const struct target *target,
+                               const struct destination *destination)
+{
+    size_t count = policy->hosts.count;
+    struct host_rule *rules = calloc(count + 1, sizeof *rules);
+
+    if (!rules)
+        return (struct verdict){.why = "out of memory"};
+    if (count)
+        memcpy(rules, policy->hosts.items, count * sizeof *rules);
+    rules[count] = (struct host_rule){.allow = true, .pattern = pattern_for(target)};
+
+    struct policy widened = {.hosts = {.items = rules, .count = count + 1},
+                             .requests = policy->requests};
+    struct verdict verdict = policy_decide_network(&widened, target, destination);
+    free(rules);
+    return verdict;
+}

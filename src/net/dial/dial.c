@@ -1,0 +1,102 @@
+#include "net/dial/dial.h"
+
+#include "net/dial/sockets.h"
+#include "util/arena.h"
+#include "util/fd.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+enum {
+    STAGGER_MS = 250,
+    PATIENCE_MS = 30000, /* after the last attempt has started */
+};
+
+static void advance(struct dial *dial);
+
+void dial_cancel(struct dial *dial)
+{
+    loop_cancel(&dial->timer);
+    while (dial->started)
+        loop_close_watch(dial->loop, &dial->attempts[--dial->started].watch);
+}
+
+static void finish(struct dial *dial, int fd, int failure)
+{
+    dial_cancel(dial);
+    dial->done(dial, fd, failure);
+}
+
+static void note_failure(struct dial *dial, int failure)
+{
+    /* That one family has no route here says less than whatever the other met. */
+    if (!dial->failure ||
+        (failure != ENETUNREACH && failure != EAFNOSUPPORT && failure != EADDRNOTAVAIL))
+        dial->failure = failure;
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct dial *dial = OWNER_OF(watch, struct attempt, watch)->dial;
+    int failure = 0;
+
+    dial->reached = dial->addresses.items[OWNER_OF(watch, struct attempt, watch) - dial->attempts];
+    loop_watch(dial->loop, watch, 0);
+    if (events & EPOLLERR &&
+        getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof failure}) < 0)
+        failure = errno;
+    /* A server that accepted and hung up at once may still have said something. */
+    if (!failure || failure == ECONNRESET || failure == EPIPE) {
+        finish(dial, fd_take(&watch->fd), 0);
+        return;
+    }
+    fd_close(&watch->fd);
+    dial->running--;
+    note_failure(dial, failure);
+    advance(dial);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct dial *dial = OWNER_OF(timer, struct dial, timer);
+
+    if (dial->started < dial->addresses.count)
+        advance(dial);
+    else
+        finish(dial, -1, ETIMEDOUT);
+}
+
+static void advance(struct dial *dial)
+{
+    while (dial->started < dial->addresses.count) {
+        struct attempt *attempt = &dial->attempts[dial->started];
+        int fd = socket_connect(NULL, &dial->addresses.items[dial->started++], dial->port);
+        *attempt = (struct attempt){{.fd = fd, .ready = on_ready}, dial};
+        /* A server on this machine has accepted by now. */
+        struct pollfd state = {fd, POLLOUT, 0};
+        if (fd >= 0 && poll(&state, 1, 0) > 0 && state.revents == POLLOUT) {
+            dial->reached = dial->addresses.items[dial->started - 1];
+            finish(dial, fd_take(&attempt->watch.fd), 0);
+            return;
+        }
+        if (fd >= 0 && loop_watch(dial->loop, &attempt->watch, EPOLLOUT) == 0) {
+            dial->running++;
+            loop_after(dial->loop, &dial->timer,
+                       dial->started < dial->addresses.count ? STAGGER_MS : PATIENCE_MS);
+            return;
+        }
+        note_failure(dial, errno);
+        fd_close(&attempt->watch.fd);
+    }
+    if (dial->running)
+        loop_after(dial->loop, &dial->timer, PATIENCE_MS);
+    else
+        finish(dial, -1, dial->failure);
+}
+
+void dial_start(struct dial *dial)
+{
+    dial->timer.expired = on_timer;
+    advance(dial);
+}

@@ -1,0 +1,54 @@
+/*
+ * The supervisor's side of the network: it starts the proxy at the first connection, and decides
+ * and dials for it. It never reads a step's bytes.
+ */
+#pragma once
+
+#include "audit/denial.h"
+#include "net/dial/traffic.h"
+#include "policy.h"
+#include "util/channel.h"
+#include "util/loop.h"
+
+struct egress;
+struct inspector;
+
+/*
+ * Before the step starts: copies the policy's rules and the caller's proxy variables, and takes the
+ * host's ports that it publishes. Returns NULL on failure.
+ */
+struct egress *egress_open(struct loop *loop, const struct policy *policy, struct denials *denials,
+                           struct error *error);
+/* Without one, hosts that have request rules stay shut. */
+void egress_inspect(struct egress *egress, const struct inspector *inspector);
+/* Takes over the descriptors from inside_open(). */
+int egress_start(struct egress *egress, struct channel_fds *listeners, struct error *error);
+
+/*
+ * For each step that joins a live box, with the bytes of network_rules_pack(). Its rules replace
+ * the box's if it names any, or if its ambient ones are not those last seen. On return, no
+ * connection that they refuse is open. On failure the old rules stand, unless the error says that
+ * the box has lost its network.
+ */
+int egress_change(struct egress *egress, const void *packed, size_t length, struct error *error);
+/* Takes over the channel of a step that asks (net/dial/approval.h). Returns -1 and errno. */
+int egress_add_approver(struct egress *egress, int channel);
+/* The [network] part of the policy in force, until the next change. */
+const struct policy *egress_policy(const struct egress *egress);
+
+/* `spent`, unless it is NULL, runs from the loop when `upload` or `download` is overrun. */
+void egress_watch_budget(struct egress *egress, void (*spent)(void *context, enum limit_kind kind),
+                         void *context);
+/* The budget that was overrun, told or not, or LIMIT_KINDS. Also after egress_stop(). */
+enum limit_kind egress_spent_budget(struct egress *egress);
+
+/* For the share of one step of a box. */
+struct traffic *egress_traffic(struct egress *egress);
+/* All that has passed. Complete after egress_stop(). */
+const struct traffic_share *egress_totals(const struct egress *egress);
+
+/*
+ * Once the step is gone: runs the loop until its last bytes have left, then ends and reaps the
+ * helpers. Nothing else may be left in the loop.
+ */
+void egress_stop(struct egress *egress);

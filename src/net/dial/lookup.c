@@ -1,0 +1,120 @@
+#include "net/dial/lookup.h"
+
+#include "net/dial/helper.h"
+#include "util/arena.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    REMEMBER_MS = 5000,
+    MAX_SEARCHED = 256, /* answers older than this many names are forgotten early */
+};
+
+struct name_entry {
+    LIST_ENTRY(name_entry) link;
+    struct name_query query;
+    struct name_result result;
+    uint64_t expires_ms; /* 0 until the answer comes */
+    STAILQ_HEAD(, lookup) waiting;
+};
+
+_Static_assert(sizeof(struct name_result) <= MAILBOX_MESSAGE_MAX, "a result must fit a mailbox");
+
+static void on_result(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+{
+    struct lookups *lookups = OWNER_OF(mailbox, struct lookups, mailbox);
+    struct name_result *result = message;
+    struct name_entry *entry = LIST_FIRST(&lookups->names);
+
+    (void)fds;
+    while (entry && entry->query.id != result->id)
+        entry = LIST_NEXT(entry, link);
+    if (!entry)
+        return;
+    if (!result->failure && (!result->addresses.count || result->addresses.count > MAX_ADDRESSES))
+        result->failure = EAI_FAIL;
+    entry->result = *result;
+    entry->expires_ms = clock_ms() + (result->failure ? 0 : REMEMBER_MS);
+    for (struct lookup *lookup; (lookup = STAILQ_FIRST(&entry->waiting));) {
+        STAILQ_REMOVE_HEAD(&entry->waiting, link);
+        lookup->done(lookup, result);
+    }
+}
+
+static void forget(struct name_entry *entry)
+{
+    LIST_REMOVE(entry, link);
+    free(entry);
+}
+
+/* Drops stale entries on its way. */
+static struct name_entry *find(struct lookups *lookups, const char *name)
+{
+    uint64_t now = clock_ms();
+    size_t seen = 0;
+
+    for (struct name_entry *entry = LIST_FIRST(&lookups->names), *next; entry; entry = next) {
+        next = LIST_NEXT(entry, link);
+        if (entry->expires_ms && (entry->expires_ms <= now || ++seen > MAX_SEARCHED))
+            forget(entry);
+        else if (strcmp(entry->query.name, name) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
+static int start_resolver(struct lookups *lookups)
+{
+    int channel = helper_start(resolver_main, &lookups->pid);
+
+    lookups->mailbox.incoming_size = sizeof(struct name_result);
+    lookups->mailbox.received = on_result;
+    if (channel >= 0 && mailbox_open(&lookups->mailbox, channel) == 0)
+        return 0;
+    helper_stop(&lookups->pid);
+    return -1;
+}
+
+static struct name_entry *ask(struct lookups *lookups, const char *name)
+{
+    if (!lookups->pid && start_resolver(lookups) < 0)
+        return NULL;
+
+    struct name_entry *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return NULL;
+    entry->query.id = ++lookups->last_id;
+    snprintf(entry->query.name, sizeof entry->query.name, "%s", name);
+    STAILQ_INIT(&entry->waiting);
+    LIST_INSERT_HEAD(&lookups->names, entry, link);
+    mailbox_send(&lookups->mailbox, &entry->query, sizeof entry->query, -1);
+    return entry;
+}
+
+int lookup_start(struct lookups *lookups, struct lookup *lookup, const char *name)
+{
+    struct name_entry *entry = find(lookups, name);
+
+    if (!entry)
+        entry = ask(lookups, name);
+    if (!entry)
+        return -1;
+    if (entry->expires_ms)
+        lookup->done(lookup, &entry->result);
+    else
+        STAILQ_INSERT_TAIL(&entry->waiting, lookup, link);
+    return 0;
+}
+
+int lookups_stop(struct lookups *lookups)
+{
+    mailbox_close(&lookups->mailbox);
+    for (struct name_entry *entry = LIST_FIRST(&lookups->names), *next; entry; entry = next) {
+        next = LIST_NEXT(entry, link);
+        forget(entry);
+    }
+    return helper_stop(&lookups->pid);
+}

@@ -1,0 +1,27 @@
+/*
+ * The supervisor's side of the resolver: starts it at the first name, asks once for a name that
+ * many wait for, and remembers an answer for a few seconds.
+ */
+#pragma once
+
+#include "net/dial/resolver.h"
+#include "net/mailbox.h"
+
+/* Embedded in its owner. */
+struct lookup {
+    void (*done)(struct lookup *lookup, const struct name_result *result);
+    STAILQ_ENTRY(lookup) link;
+};
+
+/* The owner fills in `mailbox.loop` and `mailbox.broken`, and zeroes the rest. */
+struct lookups {
+    struct mailbox mailbox;
+    pid_t pid;
+    LIST_HEAD(, name_entry) names;
+    uint64_t last_id;
+};
+
+/* Calls done(), perhaps before it returns. Or returns -1 and errno. */
+int lookup_start(struct lookups *lookups, struct lookup *lookup, const char *name);
+/* Forgets all who wait, and ends the resolver. Returns its wait status. */
+int lookups_stop(struct lookups *lookups);

@@ -1,0 +1,294 @@
+#include "net/dial/publish.h"
+
+#include "net/dial/netlink.h"
+#include "net/dial/rules.h"
+#include "net/dial/sockets.h"
+#include "net/layout.h"
+#include "util/fd.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <linux/inet_diag.h>
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+enum {
+    LOOK_MS = 100,
+    MOST_ABSENCES = 20, /* so that a server that restarts keeps its place */
+};
+
+/* Whether what listens there inside is sbx, on its way out. */
+static bool is_own_port(const struct policy *policy, uint16_t port)
+{
+    list_each (rule, &policy->hosts) {
+        uint16_t ports[2];
+        if (!rule->allow || rule->pattern.kind != HOSTS_BLOCK ||
+            rule->pattern.prefix != ADDRESS_BITS || !address_is_loopback(&rule->pattern.address))
+            continue;
+        for (size_t i = host_pattern_ports(&rule->pattern, ports); i--;)
+            if (ports[i] == port)
+                return true;
+    }
+    return port == PROXY_PORT || port == REDIRECT_PORT;
+}
+
+static struct published *find(const struct publisher *publisher, uint16_t inside)
+{
+    for (size_t i = 0; publisher->ports && i < MOST_PUBLISHED; i++)
+        if (publisher->ports[i].inside == inside)
+            return &publisher->ports[i];
+    return NULL;
+}
+
+/* The proxy has a copy, and only this ends the listening for both. */
+static void withdraw(struct published *port)
+{
+    for (size_t i = 0; i < COUNT(port->listeners); i++) {
+        if (port->listeners[i] >= 0)
+            shutdown(port->listeners[i], SHUT_RDWR);
+        fd_close(&port->listeners[i]);
+    }
+    port->inside = 0;
+}
+
+/* On both loopbacks, or a browser's "localhost" could mean someone else's server. Port 0 is any. */
+static int open_port(struct published *port, uint16_t host, uint16_t inside)
+{
+    int four = socket_listen(NULL, SOCK_STREAM, &LOOPBACK_4, host);
+
+    if (four < 0)
+        return -1;
+    host = socket_place(four).port;
+    int six = socket_listen(NULL, SOCK_STREAM, &LOOPBACK_6, host);
+    if (six < 0 && errno == EADDRINUSE) {
+        fd_close(&four);
+        return -1;
+    }
+    *port = (struct published){.host = host, .inside = inside, .listeners = {four, six}};
+    return 0;
+}
+
+static void hand_over(struct publisher *publisher, const struct published *port)
+{
+    for (size_t i = 0; i < COUNT(port->listeners); i++)
+        if (port->listeners[i] >= 0)
+            publisher->opened(publisher, fcntl(port->listeners[i], F_DUPFD_CLOEXEC, 0),
+                              port->inside);
+}
+
+static bool is_repeated(const struct policy *policy, const struct port_rule *rule)
+{
+    for (const struct port_rule *earlier = policy->published.items; earlier < rule; earlier++)
+        if (earlier->host == rule->host && earlier->inside == rule->inside)
+            return true;
+    return false;
+}
+
+static bool is_automatic(const struct policy *policy)
+{
+    list_each (rule, &policy->published)
+        if (!rule->inside)
+            return true;
+    return false;
+}
+
+/* The ports that a policy names, before they are put in place. */
+struct draft {
+    struct published ports[MOST_PUBLISHED];
+    struct published *heirs_of[MOST_PUBLISHED]; /* whose listeners each takes over, or NULL */
+    size_t count;
+};
+
+static bool is_inherited(const struct draft *draft, const struct published *port)
+{
+    for (size_t i = 0; i < draft->count; i++)
+        if (draft->heirs_of[i] == port)
+            return true;
+    return false;
+}
+
+static int draft_port(const struct publisher *publisher, const struct policy *policy,
+                      const struct port_rule *rule, struct draft *draft, struct error *error)
+{
+    if (draft->count == MOST_PUBLISHED)
+        return fail(error, "more than %d published ports, the limit", MOST_PUBLISHED);
+    if (is_own_port(policy, rule->inside))
+        return fail(error, "port %u inside leads out of the sandbox, so it cannot be published",
+                    rule->inside);
+    for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
+        if (old->inside && old->host == rule->host && !is_inherited(draft, old)) {
+            draft->heirs_of[draft->count] = old;
+            draft->ports[draft->count++] =
+                (struct published){.host = rule->host,
+                                   .inside = rule->inside,
+                                   .listeners = {old->listeners[0], old->listeners[1]}};
+            return 0;
+        }
+    }
+    if (open_port(&draft->ports[draft->count], rule->host, rule->inside) < 0)
+        return fail(error,
+                    "cannot publish on localhost:%u: %s (choose another, as in --publish %u:%u)",
+                    rule->host, errno == EADDRINUSE ? "that port is in use" : strerror(errno),
+                    rule->host < 1024 ? rule->host + 8000U : rule->host % 65535U + 1, rule->inside);
+    draft->count++;
+    return 0;
+}
+
+static void adopt(struct publisher *publisher, const struct policy *policy, struct draft *draft)
+{
+    size_t named = draft->count;
+
+    for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
+        if (!old->inside || is_inherited(draft, old))
+            continue;
+        if (old->is_automatic && is_automatic(policy) && !is_own_port(policy, old->inside) &&
+            draft->count < MOST_PUBLISHED)
+            draft->ports[draft->count++] = *old;
+        else
+            withdraw(old);
+    }
+    memcpy(publisher->ports, draft->ports, sizeof draft->ports);
+    for (const struct published *port = publisher->ports; port < publisher->ports + named; port++) {
+        hand_over(publisher, port);
+        say_detail("published port %u at http://localhost:%u", port->inside, port->host);
+    }
+}
+
+int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error)
+{
+    if (policy->published.count && !publisher->ports)
+        publisher->ports = arena_alloc(MOST_PUBLISHED * sizeof *publisher->ports);
+    if (publisher->ports) {
+        struct draft draft = {.count = 0};
+        list_each (rule, &policy->published) {
+            if (!rule->inside || is_repeated(policy, rule) ||
+                draft_port(publisher, policy, rule, &draft, error) == 0)
+                continue;
+            for (size_t i = 0; i < draft.count; i++)
+                if (!draft.heirs_of[i])
+                    withdraw(&draft.ports[i]);
+            return network_rule_failed(&rule->origin, error);
+        }
+        adopt(publisher, policy, &draft);
+    }
+    publisher->policy = policy;
+    return 0;
+}
+
+static void saw_listener(struct publisher *publisher, uint16_t inside)
+{
+    struct published *port = find(publisher, inside);
+
+    if (port) {
+        port->absences = 0;
+    } else if (is_own_port(publisher->policy, inside)) {
+        return;
+    } else if (!(port = find(publisher, 0))) {
+        if (!publisher->is_full)
+            say("port %u and further ones are not published: %d are already", inside,
+                MOST_PUBLISHED);
+        publisher->is_full = true;
+    } else if (open_port(port, inside, inside) == 0 || open_port(port, 0, inside) == 0) {
+        port->is_automatic = true;
+        hand_over(publisher, port);
+        say("published port %u at http://localhost:%u%s", inside, port->host,
+            port->host == inside ? "" : ", since the same port is not free on the host");
+    }
+}
+
+/* Whether publish_enter() would find it. Without nftables, sbx itself listens at other addresses.
+ */
+static bool can_be_entered(const struct inet_diag_msg *listener)
+{
+    struct address place = address_from_v4(listener->id.idiag_src);
+    const struct address places[] = {LOOPBACK_4,
+                                     LOOPBACK_6,
+                                     address_of_number(HOSTNAME_ADDRESS),
+                                     address_of_number(INADDR_ANY),
+                                     {{0}}};
+
+    if (listener->idiag_family == AF_INET6)
+        memcpy(&place, listener->id.idiag_src, sizeof place);
+    for (size_t i = 0; i < COUNT(places); i++)
+        if (memcmp(&place, &places[i], sizeof place) == 0)
+            return true;
+    return false;
+}
+
+static void list_listeners(struct publisher *publisher, uint8_t family)
+{
+    struct inet_diag_req_v2 request = {
+        .sdiag_family = family, .sdiag_protocol = IPPROTO_TCP, .idiag_states = 1U << TCP_LISTEN};
+    struct netlink_batch batch = {.length = 0};
+    struct nlmsghdr replies[512];
+    ssize_t length;
+
+    netlink_begin(&batch, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request, sizeof request);
+    send(publisher->diagnosis, batch.bytes, batch.length, 0);
+    while ((length = recv(publisher->diagnosis, replies, sizeof replies, 0)) > 0) {
+        for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, (size_t)length);
+             reply = NLMSG_NEXT(reply, length)) {
+            const struct inet_diag_msg *listener = NLMSG_DATA(reply);
+            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && can_be_entered(listener))
+                saw_listener(publisher, ntohs(listener->id.idiag_sport));
+        }
+    }
+}
+
+static void look(struct timer *timer)
+{
+    struct publisher *publisher = OWNER_OF(timer, struct publisher, look);
+
+    if (publisher->diagnosis < 0)
+        publisher->diagnosis =
+            porter_socket(publisher->porter, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
+    if (publisher->diagnosis < 0) {
+        say_error("cannot watch for ports to publish: %s (name them, as in --publish 3000)",
+                  strerror(errno));
+        return;
+    }
+    loop_after(publisher->loop, timer, LOOK_MS);
+    list_listeners(publisher, AF_INET);
+    list_listeners(publisher, AF_INET6);
+    for (struct published *port = publisher->ports; port < publisher->ports + MOST_PUBLISHED;
+         port++)
+        if (port->inside && port->is_automatic && port->absences++ > MOST_ABSENCES)
+            withdraw(port);
+}
+
+void publish_watch(struct publisher *publisher)
+{
+    publisher->look.expired = look;
+    if (is_automatic(publisher->policy))
+        loop_after(publisher->loop, &publisher->look, LOOK_MS);
+    else
+        loop_cancel(&publisher->look);
+}
+
+bool publish_has(const struct publisher *publisher, uint16_t inside)
+{
+    return find(publisher, inside) != NULL;
+}
+
+int publish_enter(struct publisher *publisher, uint16_t inside)
+{
+    const struct address places[] = {LOOPBACK_4, LOOPBACK_6, address_of_number(HOSTNAME_ADDRESS)};
+    int fd = -1;
+
+    errno = EACCES;
+    for (size_t i = 0; fd < 0 && i < COUNT(places) && find(publisher, inside); i++)
+        fd = socket_connect_nearby(publisher->porter, &places[i], inside);
+    return fd;
+}
+
+void publish_close(struct publisher *publisher)
+{
+    loop_cancel(&publisher->look);
+    fd_close(&publisher->diagnosis);
+    for (size_t i = 0; publisher->ports && i < MOST_PUBLISHED; i++)
+        if (publisher->ports[i].inside)
+            withdraw(&publisher->ports[i]);
+    publisher->ports = NULL;
+}

@@ -1,0 +1,41 @@
+/* The step's ports on the host's loopback. */
+#pragma once
+
+#include "net/dial/porter.h"
+#include "policy.h"
+#include "util/loop.h"
+
+enum {
+    MOST_PUBLISHED = 128,
+};
+
+struct published {
+    uint16_t host, inside; /* `inside` is 0 in a free entry */
+    int listeners[2];      /* IPv4 and IPv6, or -1 */
+    bool is_automatic;
+    unsigned absences; /* looks in a row at which the step was not listening */
+};
+
+struct publisher {
+    struct loop *loop;
+    const struct policy *policy;
+    struct porter *porter;
+    /* Gets a copy of each new listener. */
+    void (*opened)(struct publisher *publisher, int listener, uint16_t inside);
+    struct published *ports; /* MOST_PUBLISHED of them, once there is a rule */
+    struct timer look;
+    int diagnosis; /* a socket that lists the step's listeners; starts as -1 */
+    bool is_full;
+};
+
+/*
+ * Puts a policy's ports in place of those so far, or fails and changes nothing. Before the step
+ * starts, so that a port in use stops it.
+ */
+int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error);
+/* Once the porter is aimed, and after each change. */
+void publish_watch(struct publisher *publisher);
+bool publish_has(const struct publisher *publisher, uint16_t inside);
+/* Connects to a published port inside. Returns -1 and errno. */
+int publish_enter(struct publisher *publisher, uint16_t inside);
+void publish_close(struct publisher *publisher);

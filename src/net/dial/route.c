@@ -1,0 +1,75 @@
+#include "net/dial/route.h"
+
+#include "util/fd.h"
+
+#include <errno.h>
+#include <linux/rtnetlink.h>
+#include <string.h>
+#include <sys/socket.h>
+
+struct route_query {
+    struct nlmsghdr header;
+    struct rtmsg route;
+    struct rtattr attribute;
+    uint8_t address[16];
+};
+
+/* The front of a reply. The kernel drops what does not fit. */
+struct route_reply {
+    struct nlmsghdr header;
+    union {
+        struct rtmsg route;
+        int negative_errno;
+    };
+};
+
+static int ask(int netlink, const struct address *address, struct route_reply *reply)
+{
+    bool is_v4 = address_is_v4(address);
+    uint8_t size = is_v4 ? 4 : 16;
+    struct route_query query = {
+        .header = {.nlmsg_len = (uint32_t)offsetof(struct route_query, address) + size,
+                   .nlmsg_type = RTM_GETROUTE,
+                   .nlmsg_flags = NLM_F_REQUEST},
+        .route = {.rtm_family = is_v4 ? AF_INET : AF_INET6, .rtm_dst_len = (uint8_t)(8 * size)},
+        .attribute = {.rta_len = (unsigned short)RTA_LENGTH(size), .rta_type = RTA_DST},
+    };
+
+    memcpy(query.address, address->bytes + sizeof address->bytes - size, size);
+    /* The kernel answers within send(), so this never waits. */
+    if (send(netlink, &query, query.header.nlmsg_len, 0) < 0)
+        return -1;
+    return recv(netlink, reply, sizeof *reply, MSG_DONTWAIT) < 0 ? -1 : 0;
+}
+
+static int is_local(int *netlink, const struct address *address)
+{
+    struct route_reply reply = {0};
+
+    if (*netlink < 0)
+        *netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (*netlink < 0 || ask(*netlink, address, &reply) < 0) {
+        /* So that a late reply is never taken for the next question's. */
+        fd_close(netlink);
+        return -1;
+    }
+    if (reply.header.nlmsg_type == RTM_NEWROUTE)
+        return reply.route.rtm_type == RTN_LOCAL || reply.route.rtm_type == RTN_ANYCAST;
+
+    /* No route, an unreachable, prohibit or blackhole route, or a kernel without IPv6. */
+    errno = -reply.negative_errno;
+    return errno == ENETUNREACH || errno == EHOSTUNREACH || errno == EACCES || errno == EINVAL ||
+                   (errno == EOPNOTSUPP && !address_is_v4(address))
+               ? 0
+               : -1;
+}
+
+int route_is_local(int *netlink, const struct address *address)
+{
+    struct address plain = address_unwrap(address);
+    int answer = is_local(netlink, address);
+
+    /* Either may be this machine's: behind a 6to4 router, the wrapped one is the router's. */
+    return answer || memcmp(&plain, address, sizeof plain) == 0 ? answer
+                                                                : is_local(netlink, &plain);
+}

@@ -1,0 +1,43 @@
+/*
+ * All that egress needs to know from a step's sbx, as bytes that can cross to a live box, and as
+ * the copy that egress keeps. The copy points at no argument, variable or arena memory.
+ */
+#pragma once
+
+#include "policy.h"
+#include "util/buffer.h"
+
+enum {
+    NETWORK_RULES_MAX = 64 << 20, /* packed: 10,000 rules, each with a path as its origin */
+    PROXY_VARIABLES = 8,
+};
+
+/* What a step has to say about the rules in force. */
+struct network_wish {
+    bool names_network, names_upload, names_download;
+    uint64_t ambient;
+    const char *rules; /* within the packed bytes */
+    size_t length;
+};
+
+struct network_rules {
+    struct policy policy; /* only its [network] part */
+    const char *variables[PROXY_VARIABLES];
+    size_t length;
+    char packed[];
+};
+
+/* Appends them, with the caller's proxy variables. Check `out->full`. */
+void network_rules_pack(const struct policy *policy, struct buffer *out);
+
+int network_wish_read(const void *packed, size_t length, struct network_wish *wish,
+                      struct error *error);
+/* Returns NULL on failure. */
+struct network_rules *network_rules_unpack(const struct network_wish *wish, struct error *error);
+bool network_rules_match(const struct network_rules *rules, const struct network_wish *wish);
+void network_rules_free(struct network_rules *rules);
+
+/* The value that a proxy variable had for the caller, or "". */
+const char *network_rules_variable(const struct network_rules *rules, const char *name);
+/* As fail_within(), with the place of a rule, and with nothing left in the arena. */
+int network_rule_failed(const struct origin *origin, struct error *error);

@@ -1,0 +1,13 @@
+sources += files(
+  'address.c',
+  'certificates.c',
+  'dns.c',
+  'hello.c',
+  'host.c',
+  'http.c',
+  'http_body.c',
+  'request.c',
+  'socks.c',
+  'upstream.c',
+  'url_path.c',
+)

@@ -1,0 +1,70 @@
+/*
+ * A socket passes through many owners and any of them may close it. So nobody strikes an entry out:
+ * it is kept by descriptor, and the socket's cookie tells whether it still means the same one.
+ */
+#include "net/proxy/ledger.h"
+
+#include "net/dial/sockets.h"
+#include "util/channel.h"
+#include "util/fd.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+    uint64_t cookie;
+    struct holding holding;
+};
+
+static struct entry **entries;
+static size_t capacity;
+
+static struct entry *entry_for(size_t fd)
+{
+    if (fd >= capacity) {
+        size_t larger = 2 * fd + 1;
+        struct entry **moved = reallocarray(entries, larger, sizeof(struct entry *));
+        if (!moved)
+            return NULL;
+        memset(moved + capacity, 0, (larger - capacity) * sizeof(struct entry *));
+        entries = moved;
+        capacity = larger;
+    }
+    if (!entries[fd])
+        entries[fd] = malloc(sizeof(struct entry));
+    return entries[fd];
+}
+
+int ledger_note(int server, const struct question *question, bool is_chained)
+{
+    struct entry *entry = entry_for(server);
+
+    if (!entry)
+        return -1;
+    entry->cookie = socket_cookie(server);
+    entry->holding = (struct holding){.type = question->type == QUESTION_ENTER ? HOLDING_INWARD
+                                              : is_chained                     ? HOLDING_CHAINED
+                                                                               : HOLDING_DIRECT};
+    memcpy(entry->holding.target, question->target, sizeof question->target);
+    return 0;
+}
+
+void ledger_note_name(int server, const struct target *named)
+{
+    if (named && *named->name && (size_t)server < capacity && entries[server])
+        memcpy(entries[server]->holding.named, named->name, sizeof named->name);
+}
+
+void ledger_show(int channel)
+{
+    int sent = 0;
+
+    for (size_t fd = 0; fd < capacity && sent == 0; fd++)
+        if (entries[fd] && entries[fd]->cookie == socket_cookie((int)fd))
+            sent = channel_send(channel, &entries[fd]->holding, sizeof(struct holding),
+                                &(struct channel_fds){{(int)fd}, 1});
+    if (sent == 0)
+        channel_send(channel, &(struct holding){.type = HOLDING_NO_MORE}, sizeof(struct holding),
+                     NULL);
+    fd_close(&channel);
+}

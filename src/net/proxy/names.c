@@ -1,0 +1,167 @@
+#include "net/proxy/names.h"
+
+#include "net/layout.h"
+#include "net/parse/dns.h"
+#include "net/proxy/ask.h"
+#include "util/arena.h"
+
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_NAMES = 8192, /* the oldest is then forgotten, and its address leads nowhere */
+    BUCKETS = 1024,
+    BATCH = 64,
+};
+
+_Static_assert(POOL_SIZE % MOST_NAMES == 0, "an address must keep its slot when the pool wraps");
+
+struct name {
+    struct name *next; /* in its bucket */
+    uint32_t number;   /* its address's place in the pool */
+    char text[];
+};
+
+/* A query that waits for the supervisor to make the address lead here. */
+struct pending {
+    struct asker asker;
+    int socket;
+    struct sockaddr_in client;
+    struct address address;
+    struct dns_query query;
+};
+
+static struct name *slots[MOST_NAMES], *buckets[BUCKETS];
+static uint32_t last_number;
+static bool all_routed;
+
+static struct name **link_to(const char *text)
+{
+    uint32_t hash = 0;
+
+    for (const char *at = text; *at; at++)
+        hash = hash * 31 + (unsigned char)*at;
+    struct name **link = &buckets[hash % BUCKETS];
+    while (*link && strcmp((*link)->text, text) != 0)
+        link = &(*link)->next;
+    return link;
+}
+
+static const struct name *find_or_add(const char *text)
+{
+    struct name *name = *link_to(text);
+
+    if (name || !(name = malloc(sizeof *name + strlen(text) + 1)))
+        return name;
+    /* Some programs refuse an address that ends in 0 or 255, and the first is the step's own. */
+    do
+        last_number = (last_number + 1) % POOL_SIZE;
+    while (last_number % 256 < 2 || last_number % 256 == 255);
+
+    struct name **slot = &slots[last_number % MOST_NAMES];
+    if (*slot) {
+        *link_to((*slot)->text) = (*slot)->next;
+        free(*slot);
+    }
+    *name = (struct name){.number = last_number};
+    memcpy(name->text, text, strlen(text) + 1);
+    return *slot = *link_to(text) = name;
+}
+
+void names_restore(struct target *target)
+{
+    uint32_t address;
+
+    memcpy(&address, target->address.bytes + 12, sizeof address);
+    uint32_t number = ntohl(address) - POOL_FIRST;
+    const struct name *name = slots[number % MOST_NAMES];
+    if (!address_is_v4(&target->address) || !name || name->number != number)
+        return;
+    memcpy(target->name, name->text, strlen(name->text) + 1);
+    target->address = (struct address){0};
+}
+
+static void reply(const struct pending *pending, int code, const struct address *address)
+{
+    uint8_t packet[DNS_PACKET_MAX];
+    size_t length = dns_answer_format(&pending->query, code, address, packet);
+
+    sendto(pending->socket, packet, length, 0, (const struct sockaddr *)&pending->client,
+           sizeof pending->client);
+}
+
+static void on_routed(struct asker *asker, const struct answer *answer, int fd)
+{
+    struct pending *pending = OWNER_OF(asker, struct pending, asker);
+
+    (void)fd;
+    all_routed |= answer->type == ANSWER_ALL_ROUTED;
+    reply(pending, DNS_NO_ERROR, &pending->address);
+    free(pending);
+}
+
+static void reply_once_routed(const struct pending *request)
+{
+    struct pending *pending = malloc(sizeof *pending);
+    struct target target = {.address = request->address, .port = 1};
+
+    memcpy(target.name, request->query.name, sizeof target.name);
+    if (pending) {
+        *pending = *request;
+        if (ask_supervisor(&pending->asker, QUESTION_ROUTE, &target) == 0)
+            return;
+    }
+    free(pending);
+    reply(request, DNS_FAILURE, NULL);
+}
+
+static bool is_in_domain(const char *name, const char *domain)
+{
+    const char *last = strrchr(name, '.');
+
+    return strcmp(last ? last + 1 : name, domain) == 0;
+}
+
+static void answer_query(struct pending *request)
+{
+    const struct dns_query *query = &request->query;
+    const struct name *name;
+
+    /*
+     * Reverse lookups end at once, and programs rely on .invalid to be missing. Other names under
+     * .arpa exist for every type: musl drops an address if the AAAA question finds no such name.
+     */
+    if (!query->name[0] || is_in_domain(query->name, "invalid") ||
+        (is_in_domain(query->name, "arpa") && query->type == DNS_TYPE_PTR)) {
+        reply(request, DNS_NO_SUCH_NAME, NULL);
+    } else if (query->type != DNS_TYPE_A) {
+        reply(request, DNS_NO_ERROR, NULL);
+    } else if (is_in_domain(query->name, "localhost")) {
+        request->address = address_from_v4(&(uint32_t){htonl(INADDR_LOOPBACK)});
+        reply(request, DNS_NO_ERROR, &request->address);
+    } else if (!(name = find_or_add(query->name))) {
+        reply(request, DNS_FAILURE, NULL);
+    } else {
+        request->address = address_from_v4(&(uint32_t){htonl(POOL_FIRST + name->number)});
+        if (all_routed)
+            reply(request, DNS_NO_ERROR, &request->address);
+        else
+            reply_once_routed(request);
+    }
+}
+
+void names_serve(int socket)
+{
+    for (int i = 0; i < BATCH; i++) {
+        struct pending request = {.asker.answered = on_routed, .socket = socket};
+        uint8_t packet[DNS_PACKET_MAX];
+        ssize_t length =
+            recvfrom(socket, packet, sizeof packet, 0, (struct sockaddr *)&request.client,
+                     &(socklen_t){sizeof request.client});
+        if (length < 0)
+            return;
+        if (dns_query_parse(packet, length, &request.query))
+            answer_query(&request);
+    }
+}

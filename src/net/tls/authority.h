@@ -1,0 +1,11 @@
+/* The CA of one step or box. Its key exists only in the TLS worker's memory. */
+#pragma once
+
+#include "net/tls/openssl.h"
+#include "net/tls/vault.h"
+#include "util/buffer.h"
+
+/* Makes it, for the vault's hosts alone, and appends its certificate as PEM. */
+int authority_make(const struct vault *vault, struct buffer *pem, struct error *error);
+/* Gives a connection a certificate and key for the target's host. */
+bool authority_certify(SSL *connection, const struct target *target);

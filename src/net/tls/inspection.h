@@ -1,0 +1,32 @@
+/*
+ * The secrets and the TLS worker of this process's step or box, before its network runs. A process
+ * has at most one set, and with no secret and no request rule none of these calls does anything.
+ */
+#pragma once
+
+#include "policy.h"
+
+enum {
+    INSPECTION_VAULT,
+    INSPECTION_CHANNEL, /* to the worker */
+    INSPECTION_PROCESS, /* its pidfd */
+    INSPECTION_FDS,
+};
+
+/* Each is -1 if this process does not have it. A fork that is to run the network keeps them all. */
+extern int inspection_fds[INSPECTION_FDS];
+
+/*
+ * Before the spec is built and init is forked: fetches the secrets, takes their values out of the
+ * environment and the log, starts the worker, and has `policy` trust its CA.
+ */
+int inspection_begin(struct policy *policy, const char *workspace, struct error *error);
+/* Once a box's host has the worker. */
+void inspection_leave_worker(void);
+/* For a step that joins a live box. Takes over that box's vault, which is -1 if it has none. */
+int inspection_join(int fd, const struct policy *policy, const char *box, struct error *error);
+
+/* Adds to the rules by which a step's environment is built: each secret's placeholder. */
+int inspection_set_variables(struct policy *policy, struct error *error);
+/* Arguments arrive as they are, so one that holds a value gets a warning. */
+void inspection_check_command(char *const *argv);

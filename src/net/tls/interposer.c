@@ -1,0 +1,196 @@
+#include "net/tls/interposer.h"
+
+#include "audit/log.h"
+#include "net/dial/inspector.h"
+#include "net/dial/sockets.h"
+#include "net/mailbox.h"
+#include "net/tls/inspection.h"
+#include "net/tls/messages.h"
+#include "net/tls/vault.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/pack.h"
+#include "util/say.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WORKER_GONE "the TLS worker has ended, and hosts with secrets or request rules stay shut"
+
+enum {
+    MOST_NOTICES = 20,
+    PATIENCE_MS = 5000,
+    SOCKET_ROOM = 1 << 20,
+    BY_PIDFD = 3, /* P_PIDFD, which older C libraries lack */
+};
+
+_Static_assert(sizeof(struct tls_report) <= MAILBOX_MESSAGE_MAX, "a report must fit a mailbox");
+
+static struct {
+    struct inspector inspector;
+    struct mailbox worker;
+    struct denials *denials;
+    struct secret served; /* with the hosts of all secrets */
+    string_list names;
+    struct timer patience;
+    bool is_gone, is_finishing;
+    size_t notices;
+    char last_notice[sizeof(struct tls_report){0}.why];
+} self;
+
+static void end_worker(void)
+{
+    int *process = &inspection_fds[INSPECTION_PROCESS];
+
+    self.is_gone = true;
+    mailbox_close(&self.worker);
+    loop_cancel(&self.patience);
+    syscall(SYS_pidfd_send_signal, *process, SIGKILL, NULL, 0);
+    /* In a box it is another's child. */
+    waitid((idtype_t)BY_PIDFD, *process, &(siginfo_t){0}, WEXITED);
+    fd_close(process);
+    self.worker.loop->done |= self.is_finishing;
+}
+
+static void on_worker_gone(struct mailbox *mailbox)
+{
+    (void)mailbox;
+    if (!self.is_finishing)
+        say_error(WORKER_GONE);
+    end_worker();
+}
+
+static void log_request(const struct tls_report *report)
+{
+    if (!audit_wants(AUDIT_ROUTINE))
+        return;
+    json_t *secrets = json_array();
+    for (size_t i = 0; i < self.names.count; i++)
+        if (report->secrets >> i & 1)
+            json_array_append_new(secrets, escape_json(self.names.items[i]));
+    audit_event(AUDIT_ROUTINE, "request",
+                json_pack("{so so so so so}", "method", escape_json(report->method), "target",
+                          escape_json(report->target), "path", escape_json(report->what), "status",
+                          report->status ? json_integer(report->status) : json_null(), "secrets",
+                          secrets));
+}
+
+static void on_report(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+{
+    struct tls_report *report = message;
+
+    (void)mailbox, (void)fds;
+#define END(text) ((text)[sizeof(text) - 1] = '\0')
+    END(report->method), END(report->target), END(report->what), END(report->why), END(report->fix);
+    if (report->type == TLS_REQUEST) {
+        log_request(report);
+    } else if (report->type == TLS_DENIAL) {
+        denial_record(self.denials, "request", report->what, *report->why ? report->why : NULL,
+                      *report->fix ? report->fix : NULL);
+    } else if (strcmp(self.last_notice, report->why) != 0 && self.notices++ < MOST_NOTICES) {
+        say("%s", report->why);
+        memcpy(self.last_notice, report->why, sizeof self.last_notice);
+    }
+}
+
+static bool has_secret(const struct target *target)
+{
+    return policy_secret_serves(&self.served, target);
+}
+
+static const char *find_trouble(void)
+{
+    return self.is_gone ? WORKER_GONE : NULL;
+}
+
+static int interpose(int server, const struct target *target, bool is_forward, const char *login)
+{
+    struct tls_order order = {.type = TLS_CLIENT,
+                              .target = *target,
+                              .peer = socket_peer(server).address,
+                              .is_forward = is_forward,
+                              .is_chained = login != NULL};
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
+        fd_close(&server);
+        return -1;
+    }
+    for (size_t i = 0; i < COUNT(ends); i++)
+        setsockopt(ends[i], SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_ROOM}, sizeof(int));
+    snprintf(order.login, sizeof order.login, "%s", login ?: "");
+    mailbox_send(&self.worker, &order, sizeof order, ends[1]);
+    order.type = TLS_SERVER;
+    mailbox_send(&self.worker, &order, sizeof order, server);
+    return ends[0];
+}
+
+static void adopt_rules(const struct network_rules *rules)
+{
+    if (self.is_gone)
+        return;
+    /* Without its file the order ends the worker, which is better than that the old rules stand. */
+    mailbox_send(
+        &self.worker, &(struct tls_order){.type = TLS_RULES}, sizeof(struct tls_order),
+        pack_seal(&(struct buffer){.data = (char *)rules->packed, .length = rules->length}));
+    mailbox_hurry(&self.worker, PATIENCE_MS);
+}
+
+static void forget_notices(void)
+{
+    self.notices = 0;
+    self.last_notice[0] = '\0';
+}
+
+static void on_patience_over(struct timer *timer)
+{
+    (void)timer;
+    end_worker();
+}
+
+static void finish(bool was_used)
+{
+    struct loop *loop = self.worker.loop;
+    struct error error;
+
+    self.is_finishing = true;
+    if (was_used && !self.is_gone) {
+        mailbox_send(&self.worker, &(struct tls_order){.type = TLS_FINISH},
+                     sizeof(struct tls_order), -1);
+        self.patience.expired = on_patience_over;
+        loop_after(loop, &self.patience, DRAIN_MS);
+        loop->done = false;
+        loop_run(loop, &error);
+    }
+    if (!self.is_gone)
+        end_worker();
+}
+
+int interposer_open(struct egress *egress, struct loop *loop, struct denials *denials,
+                    struct error *error)
+{
+    if (inspection_fds[INSPECTION_CHANNEL] < 0)
+        return 0;
+    MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
+
+    self.denials = denials;
+    self.worker = (struct mailbox){.loop = loop,
+                                   .incoming_size = sizeof(struct tls_report),
+                                   .received = on_report,
+                                   .broken = on_worker_gone};
+    if (!vault || mailbox_open(&self.worker, fd_take(&inspection_fds[INSPECTION_CHANNEL])) < 0)
+        return fail_errno(error, "cannot listen to the TLS worker");
+    for (size_t i = 0; i < vault->secret_count; i++)
+        list_push(&self.names, arena_string(vault->secrets[i].name));
+    for (size_t i = 0; i < vault->host_count; i++)
+        if (vault->hosts[i].secret >= 0)
+            list_push(&self.served.hosts, vault->hosts[i].pattern);
+    self.inspector = (struct inspector){has_secret,  find_trouble,   interpose,
+                                        adopt_rules, forget_notices, finish};
+    egress_inspect(egress, &self.inspector);
+    return 0;
+}

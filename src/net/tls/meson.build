@@ -1,0 +1,17 @@
+sources += files(
+  'anchors.c',
+  'authority.c',
+  'filter.c',
+  'heads.c',
+  'inspection.c',
+  'interposer.c',
+  'mask.c',
+  'openssl.c',
+  'secret_source.c',
+  'session.c',
+  'session_request.c',
+  'session_response.c',
+  'vault.c',
+  'wire.c',
+  'worker.c',
+)

@@ -1,0 +1,44 @@
+/* What the supervisor and the TLS worker say to each other. */
+#pragma once
+
+#include "net/messages.h"
+#include "policy.h"
+
+/* The argv[0] by which main() knows the role. */
+#define TLS_WORKER_ROLE "sbx: tls"
+
+struct tls_order {
+    enum {
+        TLS_BEGIN = 1, /* carries the vault. Back comes a greeting */
+        TLS_RULES,     /* carries the packed rules of net/dial/rules.h */
+        TLS_CLIENT,    /* carries the socket to the proxy; the next order is for the same session */
+        TLS_SERVER,    /* carries the connected socket */
+        TLS_FINISH,    /* the clients are gone: exit once their last bytes have left */
+    } type;
+    struct target target;
+    struct address peer;
+    bool is_forward, is_chained;
+    char login[sizeof(struct answer){0}.text]; /* for an upstream proxy */
+};
+
+/* With no error, it carries the CA's certificate in a file. */
+struct tls_greeting {
+    struct error error;
+};
+
+struct tls_report {
+    enum {
+        TLS_REQUEST = 1,
+        TLS_DENIAL,
+        TLS_NOTICE, /* `why` alone */
+    } type;
+    int status; /* 0: no response came */
+    uint64_t secrets;
+    char method[32];
+    char target[HOST_TEXT_SIZE];
+    char what[REQUEST_TEXT_SIZE]; /* of a request, its path */
+    char why[2 * HOST_TEXT_SIZE];
+    char fix[REQUEST_TEXT_SIZE + 16];
+};
+
+int tls_worker_main(void);

@@ -1,0 +1,128 @@
+#include "plan/environment.h"
+
+#include "executor/display.h"
+#include "util/path.h"
+
+#include <fnmatch.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char **find(const string_list *variables, const char *name)
+{
+    size_t length = strcspn(name, "=");
+
+    list_each (variable, variables)
+        if (strncmp(*variable, name, length) == 0 && (*variable)[length] == '=')
+            return variable;
+    return NULL;
+}
+
+static void set(string_list *variables, const char *assignment)
+{
+    const char **earlier = find(variables, assignment);
+
+    if (earlier)
+        *earlier = assignment;
+    else
+        list_push(variables, assignment);
+}
+
+/* A wildcard never displaces one of sbx's own variables, but a rule that spells its name does. */
+static void set_own(string_list *variables, const struct policy *policy, const char *assignment)
+{
+    const char *name = arena_slice(assignment, strcspn(assignment, "="));
+
+    list_each (rule, &policy->env)
+        if (strcmp(rule->name, name) == 0 &&
+            (rule->kind == ENV_DROP || (rule->kind == ENV_PASS && find(variables, name))))
+            return;
+    set(variables, assignment);
+}
+
+/* A socket is of no use without the variable that names it, which holds nothing else. */
+static bool names_socket(const struct policy *policy, const char *value)
+{
+    static const char *const schemes[] = {"", "unix://", "unix:path="};
+
+    list_each (rule, &policy->paths)
+        for (size_t i = 0; rule->kind == PATH_SOCKET && i < COUNT(schemes); i++) {
+            size_t length = strlen(schemes[i]);
+            if (strncmp(value, schemes[i], length) == 0 && value[length] == '/' &&
+                strcmp(path_clean(value + length), path_clean(rule->path)) == 0)
+                return true;
+        }
+    return false;
+}
+
+/* sbx logs in to the caller's proxy itself, and a step has no way to it. */
+static bool holds_proxy_login(const char *entry, const char *equals)
+{
+    return equals - entry >= 5 && strncasecmp(equals - 5, "proxy", 5) == 0 && strchr(equals, '@') &&
+           strncasecmp(entry, "GOPROXY=", 8) != 0;
+}
+
+static bool is_named(const struct policy *policy, const char *name)
+{
+    list_each (rule, &policy->env)
+        if (rule->kind == ENV_PASS && !rule->origin.is_default && fnmatch(rule->name, name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The default passes where the host's programs and data are, and an image has its own. */
+static bool locates_host(const struct policy *policy, const char *entry, const char *equals)
+{
+    const char *name = arena_slice(entry, equals - entry);
+
+    return (equals[1] == '/' || strcmp(name, "PATH") == 0) && !is_named(policy, name);
+}
+
+char **environment_build(const struct policy *policy, const struct spec *spec,
+                         const string_list *own)
+{
+    string_list variables = {0};
+
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (equals && holds_proxy_login(*entry, equals))
+            continue;
+        if (equals && spec->image && locates_host(policy, *entry, equals) &&
+            !names_socket(policy, equals + 1))
+            continue;
+        if (equals && policy_passes_variable(policy, arena_slice(*entry, equals - *entry)) &&
+            !find(&variables, *entry))
+            list_push(&variables, arena_string(*entry));
+        else if (equals && names_socket(policy, equals + 1) &&
+                 !policy_withholds_variable(policy, arena_slice(*entry, equals - *entry)))
+            set_own(&variables, policy, arena_string(*entry));
+    }
+    /* As root, tar gives files to their old owners, and fails when it has no capability to. */
+    if (spec->uid == 0 && !spec->is_root)
+        set_own(&variables, policy, "TAR_OPTIONS=--no-same-owner");
+    if (spec->is_root) {
+        if (find(&variables, "USER") && !is_named(policy, "USER"))
+            set(&variables, "USER=root");
+        if (find(&variables, "LOGNAME") && !is_named(policy, "LOGNAME"))
+            set(&variables, "LOGNAME=root");
+        set_own(&variables, policy, "APT_CONFIG=" SANDBOX_APT_CONFIG);
+    }
+    if (spec->image && !find(&variables, "PATH"))
+        set_own(&variables, policy,
+                "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    if (!find(&variables, "PATH"))
+        set_own(&variables, policy, "PATH=/usr/local/bin:/usr/bin:/bin");
+    set_own(&variables, policy, arena_format("HOME=%s", spec->home));
+    set_own(&variables, policy, arena_format("PWD=%s", spec->start));
+    set_own(&variables, policy, "SBX=1");
+    if (spec->summary_path)
+        set_own(&variables, policy, arena_format("SBX_POLICY=%s", spec->summary_path));
+    if (spec->has_display)
+        set(&variables, "DISPLAY=" DISPLAY_NAME);
+    list_each (assignment, own)
+        set_own(&variables, policy, arena_string(*assignment));
+    list_each (rule, &policy->env)
+        if (rule->kind == ENV_SET)
+            set(&variables, arena_format("%s=%s", rule->name, rule->value));
+    list_push(&variables, NULL);
+    return (char **)variables.items;
+}

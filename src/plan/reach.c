@@ -1,0 +1,208 @@
+#include "plan/reach.h"
+
+#include "plan/draft.h"
+#include "util/path.h"
+#include "util/resolve.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_LINKS = 40, /* as in the kernel */
+};
+
+static const char *source_of(const struct mount *mount, const char *path)
+{
+    return path_clean(path_join(mount->source, path_under(path, mount->path)));
+}
+
+/* The text of the link that the step finds at a path, or NULL. */
+static const char *link_at(const struct spec *spec, const char *path)
+{
+    const struct mount *mount = spec_find(spec, path);
+    char text[PATH_MAX];
+
+    if (!mount_is_host(mount))
+        return S_ISLNK(mount->mode) && mount->kind != MOUNT_HIDDEN ? mount->source : NULL;
+    ssize_t length = readlink(source_of(mount, path), text, sizeof text);
+    return length > 0 ? arena_slice(text, length) : NULL;
+}
+
+/* Not resolve(): the host has links that the step does not see, and the reverse. */
+static const char *look_up(const struct spec *spec, const char *path)
+{
+    char *rest = arena_string(path);
+    const char *at = "/";
+    int links = 0;
+
+    for (const char *name; (name = strsep(&rest, "/"));) {
+        const char *next = path_clean(path_join(at, name)), *link = link_at(spec, next);
+        if (link && ++links > MOST_LINKS)
+            return NULL;
+        if (link)
+            rest = arena_format("%s/%s", link, rest ?: "");
+        at = !link ? next : *link == '/' ? "/" : at;
+    }
+    return at;
+}
+
+static struct access allow(const struct mount *mount, const char *why)
+{
+    return (struct access){.allowed = true, .why = why, .origin = mount->origin};
+}
+
+static struct access refuse(struct origin origin, const char *why, struct advice advice)
+{
+    return (struct access){.why = why, .origin = origin, .advice = advice};
+}
+
+static bool is_workspace(const struct workspace *workspace, const struct mount *mount)
+{
+    return !workspace->refused && strcmp(mount->path, workspace->path) == 0;
+}
+
+/* sbx's own files are protected by a rank that no flag reaches. */
+static struct advice advise(const struct mount *mount, const char *path, enum wanted_access wanted,
+                            enum obstacle obstacle)
+{
+    return mount->rank >= RANK_FORCED ? (struct advice){0} : advice_for(path, wanted, obstacle);
+}
+
+/* A guard of a name that does not exist has no mount. The sweep keeps it. */
+static struct access write_unless_held(const struct policy *policy, const struct spec *spec,
+                                       const struct mount *mount, const char *path)
+{
+    list_each (item, &spec->baseline->items) {
+        const char *glob = item->kind == BASELINE_GLOB ? item->detail : NULL;
+        if ((!glob && item->kind != BASELINE_ABSENT) ||
+            !baseline_lift_covers(item->path, glob ?: "", path) ||
+            (glob && baseline_is_lifted(spec->baseline, item, path)))
+            continue;
+        struct origin origin = {0};
+        list_each (rule, &policy->paths)
+            if (rule->kind == PATH_GUARD && strcmp(rule->glob ?: "", glob ?: "") == 0 &&
+                strcmp(resolve_loosely(rule->path), item->path) == 0)
+                origin = rule->origin;
+        return refuse(origin, "it is guarded, and is moved aside when the step ends",
+                      advice_for(glob ? path : item->path, WANT_WRITE, OBSTACLE_GUARD));
+    }
+    return allow(mount, NULL);
+}
+
+static void judge_shown(const struct policy *policy, const struct workspace *workspace,
+                        const struct spec *spec, struct reach *reach)
+{
+    const struct mount *mount = reach->mount;
+    const char *source = source_of(mount, reach->path);
+    bool is_bound = strcmp(source, reach->path) != 0 && mount->kind != MOUNT_CACHE;
+
+    reach->read = reach->write = allow(mount, is_bound ? arena_format("it is %s", source) : NULL);
+    if (mount->kind == MOUNT_READ) {
+        enum obstacle obstacle =
+            is_workspace(workspace, mount) ? OBSTACLE_WORKSPACE_MODE : OBSTACLE_ABSENT;
+        reach->write =
+            refuse(mount->origin, "it is read-only",
+                   is_bound ? (struct advice){0} : advice_for(source, WANT_WRITE, obstacle));
+    } else if (mount->kind == MOUNT_GUARD) {
+        const struct mount *grant = mount;
+        while (grant->kind == MOUNT_GUARD && grant->parent)
+            grant = grant->parent;
+        reach->read.origin = grant->origin;
+        reach->write = refuse(mount->origin, "it is guarded",
+                              advise(mount, mount->source, WANT_WRITE, OBSTACLE_GUARD));
+    } else if (mount->kind == MOUNT_SCRATCH) {
+        reach->write.why = "it is scratch, so writes vanish";
+    } else if (mount->kind == MOUNT_CACHE) {
+        reach->read.why = reach->write.why = "it is the project's own cache, not the host's folder";
+    } else if (mount->kind == MOUNT_WRITE) {
+        reach->write = mount->stage ? allow(mount, "it is staged until `sbx box apply`")
+                                    : write_unless_held(policy, spec, mount, source);
+    }
+}
+
+static void judge_absent(const struct workspace *workspace, struct reach *reach)
+{
+    const struct mount *mount = reach->mount;
+    const char *why = "no rule grants it";
+    enum obstacle obstacle = OBSTACLE_ABSENT;
+    struct origin origin = {0};
+
+    if (mount->kind == MOUNT_HIDDEN) {
+        why = mount->is_decoy ? "it is a tripwire, and opening it stops the step" : "it is hidden";
+        obstacle = OBSTACLE_HIDE;
+        origin = mount->origin;
+    } else if (is_workspace(workspace, mount)) {
+        why = "the workspace is not shown";
+        obstacle = OBSTACLE_WORKSPACE_MODE;
+        origin = mount->origin;
+    }
+    reach->read = refuse(origin, why, advise(mount, reach->path, WANT_READ, obstacle));
+    reach->write = refuse(origin, why, advise(mount, reach->path, WANT_WRITE, obstacle));
+}
+
+/* Where the host has a file or a folder of its own, that is what the question is about. */
+static bool means_host_file(const struct reach *reach)
+{
+    struct resolved found;
+
+    resolve(reach->path, &found);
+    return found.links.count || strcmp(found.reached, reach->mount->path) != 0;
+}
+
+/* No flag gives a step more than its caller has. Root's own rights say nothing of a step's. */
+static void heed_permissions(const char *path, int mode, struct access *verdict)
+{
+    struct resolved found;
+    bool exists = resolve(path, &found) == 0;
+
+    if (geteuid() == 0 || access(exists || mode == R_OK ? path : found.reached, mode) == 0 ||
+        errno != EACCES)
+        return;
+    if (verdict->allowed)
+        *verdict = (struct access){.why = "its permissions refuse you, outside sbx too"};
+    else
+        verdict->why = arena_format("%s, and its permissions refuse you", verdict->why);
+    verdict->advice = (struct advice){0};
+}
+
+int reach_of(const struct policy *policy, const struct workspace *workspace,
+             const struct spec *spec, const char *path, struct reach *reach, struct error *error)
+{
+    *reach = (struct reach){.path = look_up(spec, path)};
+    if (!reach->path)
+        return fail(error, "%s leads through too many links", path);
+    const struct mount *mount = reach->mount = spec_find(spec, reach->path);
+    bool is_private = mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_KEPT;
+
+    if (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_SYS) {
+        reach->read = allow(mount, "the step has its own, not the host's");
+        reach->write = refuse(mount->origin, "it is read-only", (struct advice){0});
+    } else if (mount->kind == MOUNT_IMAGE) {
+        reach->read = allow(mount, "the step has the image's, not the host's");
+        reach->write = allow(mount, "it goes to a layer over the image, and not to the host");
+    } else if (mount->is_default_mask && mount->view) {
+        reach->read = allow(mount, "its secret values are masked");
+        reach->write = refuse(
+            mount->origin, "its secret values are masked",
+            (struct advice){.flag = arena_format("--unmask %s", advice_quote(mount->source))});
+    } else if (mount->view) {
+        reach->read = allow(mount, "it is masked, so the step sees none of its values");
+        reach->write = refuse(mount->origin, "it is masked", (struct advice){0});
+    } else if (mount->kind == MOUNT_PROC || mount->kind == MOUNT_PTYS) {
+        reach->read = reach->write = allow(mount, "the step has its own, not the host's");
+    } else if (mount->kind == MOUNT_SEED || (is_private && !means_host_file(reach))) {
+        reach->read = allow(mount, "the step has its own, not the host's");
+        reach->write = allow(mount, "it is private, so nothing reaches the host");
+    } else {
+        if (mount_is_host(mount))
+            judge_shown(policy, workspace, spec, reach);
+        else
+            judge_absent(workspace, reach);
+        const char *source = mount_is_host(mount) ? source_of(mount, reach->path) : reach->path;
+        heed_permissions(source, R_OK, &reach->read);
+        heed_permissions(source, W_OK, &reach->write);
+    }
+    return 0;
+}

@@ -1,0 +1,189 @@
+/* The mount spec: the step's whole file system as data, computed before the first mount. */
+#pragma once
+
+#include "plan/states.h"
+#include "plan/workspace.h"
+#include "policy.h"
+
+#include <sys/stat.h>
+#include <sys/types.h>
+
+/* sbx's own things inside. /dev is the one folder that no rule can replace. */
+#define SANDBOX_OWN_FOLDER "/dev/.sbx"
+#define SANDBOX_BUNDLES SANDBOX_OWN_FOLDER "/bundles" /* of certificates; see trust.h */
+#define SANDBOX_APT_CONFIG SANDBOX_OWN_FOLDER "/apt.conf"
+#define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins"
+#define SANDBOX_LATE SANDBOX_OWN_FOLDER "/late"      /* for what is mounted once the sandbox runs */
+#define SANDBOX_GIT_COPIES SANDBOX_OWN_FOLDER "/git" /* private copies of git's configuration */
+#define SANDBOX_STAGED_GIT_COPIES \
+    SANDBOX_OWN_FOLDER "/staged-git" /* those that a staged box keeps */
+
+enum mount_kind {
+    MOUNT_HIDDEN,  /* an unreadable stand-in */
+    MOUNT_READ,    /* a host path */
+    MOUNT_GUARD,   /* a host path, read-only inside a writable one */
+    MOUNT_WRITE,   /* a host path */
+    MOUNT_DEVICE,  /* a host device */
+    MOUNT_SOCKET,  /* a host socket */
+    MOUNT_SCRATCH, /* a host folder, under a private layer that takes the writes */
+    MOUNT_CACHE,   /* a folder that sbx keeps for the workspace */
+    MOUNT_PRIVATE, /* empty, writable and discarded */
+    MOUNT_KEPT,    /* what would be private, in a box: a folder that the box keeps */
+    MOUNT_EMPTY,   /* empty and read-only */
+    MOUNT_TEXT,    /* a read-only file that sbx writes, or a link, over what was there */
+    MOUNT_SEED,    /* a file that sbx writes into a private folder; nothing is mounted */
+    MOUNT_LINK,    /* a symbolic link; nothing is mounted */
+    MOUNT_IMAGE,   /* the root, from `rootfs`: a folder under a layer that takes the writes */
+    MOUNT_PROC,
+    MOUNT_SYS,
+    MOUNT_PTYS,
+};
+
+/* An overlay in a box. Whatever the step gets of `path` comes through it, at any place inside. */
+struct stage {
+    const char *path;   /* the host folder. For the box's home, an empty one. */
+    string_list layers; /* top first. This and `work` are the box's to fill. */
+    const char *work;
+};
+
+typedef LIST(struct stage) stage_list;
+
+struct mount {
+    enum mount_kind kind;
+    const char *path;     /* inside; absolute, with no link in it */
+    const char *source;   /* the host path, the link's target or the text; else NULL */
+    size_t size;          /* of a text that may hold a NUL; else 0 */
+    mode_t mode;          /* type and permissions */
+    struct origin origin; /* `file` is NULL for what every step gets */
+    size_t rank;          /* of two mounts on one path, the higher wins */
+    const struct mount *parent;
+    bool automatic;       /* no rule asked for it, so it must not make a run fail */
+    bool is_decoy;        /* hidden, behind a tripwire */
+    const char *view;     /* of a hidden file that is masked: what the step reads there */
+    bool is_default_mask; /* the view has all but the secret values, and follows the host's edits */
+    struct copy *copy;    /* of a single writable file, if the step gets that instead of a mount */
+    const struct stage *stage; /* if it shows that, and not the host's `source` */
+};
+
+typedef LIST(struct mount) mount_list;
+
+/* A mount point cannot be renamed over, which is how careful programs save a file. */
+struct copy {
+    const char *content;
+    struct stat status; /* of the host's file; the size is that of `content` */
+};
+
+/* What the stand-in for a hidden file looks like, so that git takes it for unchanged. */
+struct likeness {
+    const char *path;
+    mode_t mode;
+    off_t size;
+    time_t modified;
+};
+
+/* Of `path`, or of what `glob` matches beneath it unless that is "". The last to match decides. */
+struct guard_rule {
+    const char *path, *glob;
+    bool lifts;
+};
+
+typedef LIST(struct guard_rule) guard_rule_list;
+
+/* A staged repository's configuration, for the box to point `mount` at its own copy. */
+struct config_wish {
+    const char *folder, *text;
+    struct mount *mount;
+};
+
+/* A file under a default mask (plan/default_masks.h). */
+struct masked_file {
+    const char *path;     /* on the host, resolved */
+    const char *found_as; /* the same, unless links led to it */
+    string_list links;
+    const char *view;    /* what the step reads; NULL for a folder, which is hidden */
+    const char *what;    /* for the user: "API_KEY, DB_PASSWORD" */
+    const char *version; /* changes with each edit */
+    bool is_uncommitted; /* git tracks it, and its index holds another text */
+};
+
+typedef LIST(struct masked_file) masked_file_list;
+
+/* An ignore or attributes file of sbx's, by which git inside leaves masked files alone. */
+struct git_patterns {
+    const char *path; /* in SANDBOX_GIT_COPIES */
+    const char *text; /* all but the lines for default masks, which change in a live box */
+    string_list work_trees;
+    bool is_attributes;
+};
+
+struct bundle {
+    const char *name, *text;
+};
+
+struct spec {
+    mount_list mounts; /* by path, parents first; the first is "/" */
+    string_list pins;  /* host folders that must keep their names */
+    LIST(struct likeness) likenesses;
+    masked_file_list masked;
+    LIST(struct git_patterns) git_patterns;
+    LIST(struct bundle) bundles; /* in SANDBOX_BUNDLES */
+    struct baseline *baseline;   /* what must be looked at again when the step ends */
+    string_list writable;        /* host folders that the step can write */
+    stage_list stages;           /* the first is the workspace's */
+    guard_rule_list guards;      /* with stages, where they are enforced by `sbx box apply` */
+    LIST(struct config_wish) staged_configs;
+    struct states states;
+    string_list stale_copies; /* in kept folders: single files that an earlier step was granted */
+    const char *home;         /* as the step's $HOME spells it */
+    const char *real_home;    /* the same, resolved */
+    const char *start;        /* the folder in which the command starts */
+    const char *summary_path; /* $SBX_POLICY, in SANDBOX_OWN_FOLDER; NULL for none */
+    const char *summary;      /* its text; NULL in a box, whose host writes it */
+    struct stage *image;      /* the overlay of `rootfs`, or NULL. Only a box gives it layers. */
+    const char *image_user, *image_group; /* lines that its passwd and group must have */
+    const char *authority;                /* that its bundles must have, or NULL */
+    bool is_root;                         /* `uid` and `gid` are both called 0 inside */
+    uid_t uid;
+    gid_t gid;
+    bool maps_everyone; /* the caller is root enough to carry all its ids inside */
+    bool real_root;     /* the step's uid is the kernel's 0, which owns /proc/sys and /sys */
+    bool has_overlay;   /* a stage, or a scratch that a rule asked for */
+    bool has_display;
+    bool
+        is_checked; /* the broker makes the writes to the host; known before any mount is drafted */
+    bool nested;    /* the step may mount, in namespaces of its own */
+};
+
+int plan_build(const struct policy *policy, const struct workspace *workspace, struct spec *spec,
+               struct error *error);
+
+/*
+ * For a box, which then gives each kept mount its source, and each stage its layers. `staged` is
+ * what it stages already; the spec may add one.
+ */
+int plan_build_boxed(const struct policy *policy, const struct workspace *workspace,
+                     const stage_list *staged, struct spec *spec, struct error *error);
+
+/* The deepest stage that holds a host path, or NULL. */
+const struct stage *spec_stage_of(const struct spec *spec, const char *path);
+/* The deepest mount that holds a resolved path. */
+const struct mount *spec_find(const struct spec *spec, const char *path);
+/* Whether some mount lies at or beneath a path. */
+bool spec_leads_through(const struct spec *spec, const char *path);
+/* Whether the step sees the host's file at this resolved path. */
+bool spec_shows(const struct spec *spec, const char *path);
+
+/* Whether the mount's source is a host path that the step sees. */
+bool mount_is_host(const struct mount *mount);
+/* Whether the step can write files there. */
+bool mount_is_writable(const struct mount *mount);
+/* Whether what it writes there changes the user's own files at once. */
+bool mount_writes_host(const struct mount *mount);
+/* Its path, or for a copy that of the folder, in which saving takes a temporary file. */
+const char *mount_writable_path(const struct mount *mount);
+/* Writes the text of a generated or masked file. Returns -1 and errno. */
+int mount_write_text(const struct mount *mount, int dir, const char *path);
+/* One word for users: "read", "hidden", "private". */
+const char *mount_kind_name(enum mount_kind kind);
+/* The same, but "staged" where writes go to a stage. */
+const char *mount_name(const struct mount *mount);

@@ -1,0 +1,17 @@
+/* Which folder a step works in. */
+#pragma once
+
+#include "util/error.h"
+
+#include <stdbool.h>
+
+struct workspace {
+    const char *cwd;  /* the caller's current folder, resolved; "/" if it is gone */
+    const char *path; /* resolved; relative paths in profiles start here */
+    /* Why `path` is not granted ("the home folder"), or NULL. It then has no project profile. */
+    const char *refused;
+    bool pinned; /* by -C or SBX_WORKSPACE */
+};
+
+/* `pinned` is the value of -C or SBX_WORKSPACE, or NULL. */
+int workspace_find(const char *pinned, struct workspace *workspace, struct error *error);

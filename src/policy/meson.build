@@ -1,0 +1,25 @@
+sources += custom_target(
+  'builtin-profiles',
+  output: 'builtin.c',
+  depfile: 'builtin.d',
+  command: [find_program('embed.sh'), meson.project_source_root() / 'profiles', '@OUTPUT@', '@DEPFILE@'],
+)
+sources += files(
+  'ambient.c',
+  'describe.c',
+  'keys.c',
+  'lexer.c',
+  'load.c',
+  'paths.c',
+  'ports.c',
+  'quantity.c',
+  'remember.c',
+  'reset.c',
+  'secrets.c',
+  'setting.c',
+  'source.c',
+  'spelling.c',
+  'trust.c',
+  'value.c',
+)
+subdir('registry')

@@ -1,0 +1,40 @@
+/* As much of the package managers' formats as says where packages come from. No I/O. */
+#pragma once
+
+#include "util/arena.h"
+
+#include <stdbool.h>
+
+/* `name` is SECTION.KEY, or a bare KEY. A list is one value, with spaces between its items. */
+struct tool_setting {
+    const char *name, *value;
+};
+
+typedef LIST(struct tool_setting) tool_settings;
+
+enum tool_syntax {
+    SYNTAX_FLAT, /* KEY=VALUE: npm and Go */
+    SYNTAX_INI,  /* pip: also KEY: VALUE, and indented lines go on */
+    SYNTAX_TOML,
+    SYNTAX_YAML, /* a map of scalars, lists and maps of scalars */
+};
+
+/* Each of these replaces an earlier setting of the same name. */
+void settings_read(tool_settings *settings, enum tool_syntax syntax, const char *text);
+void settings_put(tool_settings *settings, const char *name, const char *value);
+/* NULL if it is missing or empty. */
+const char *settings_get(const tool_settings *settings, const char *name);
+
+string_list words_of(const char *text, const char *separators);
+
+/* The text with each URL's user, password, query and conda token taken out. */
+const char *without_logins(const char *text);
+/* Whether text needs no quoting in any of these formats. */
+bool is_plain_text(const char *text);
+/* The HOST[:PORT] of an http or https URL with no login, or NULL. */
+const char *url_authority(const char *url);
+
+/* Of a settings.xml, only the mirrors and repositories. Lists their URLs, and each mirrorOf. */
+const char *maven_excerpt(const char *text, string_list *urls, string_list *mirrored);
+/* The URIs of apt's sources, in either of its formats. */
+void apt_sources_read(const char *text, bool is_deb822, string_list *uris);

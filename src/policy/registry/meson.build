@@ -1,0 +1,7 @@
+sources += files(
+  'formats.c',
+  'inquiry.c',
+  'registry.c',
+  'safety.c',
+  'statements.c',
+)

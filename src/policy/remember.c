@@ -1,0 +1,94 @@
+#include "policy/remember.h"
+
+#include "policy/lexer.h"
+#include "policy/spelling.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/replacement.h"
+#include "util/resolve.h"
+#include "util/written.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    PROFILE_MAX = 1 << 20,
+    LOCK_PAUSE_US = 10000,
+    LOCK_PAUSES = 100,
+};
+
+/* A step that sees the folder can take this lock too, so the wait is bounded. */
+static int lock(int folder)
+{
+    for (int pauses = 0; flock(folder, LOCK_EX | LOCK_NB) < 0; pauses++)
+        if (errno != EWOULDBLOCK || pauses == LOCK_PAUSES || usleep(LOCK_PAUSE_US) < 0)
+            return -1;
+    return 0;
+}
+
+static void append_rule(struct buffer *text, const char *rule)
+{
+    const char *end = strstr(buffer_string(text), "\r\n") ? "\r\n" : "\n";
+    bool in_network = false;
+    struct lexer lexer;
+    struct line line;
+    struct error ignored;
+
+    lexer_start(&lexer, buffer_string(text), text->length);
+    for (int got; (got = lexer_next(&lexer, &line, &ignored));)
+        if (got > 0 && line.kind == LINE_SECTION)
+            in_network = spelling_same(line.name, "network");
+    if (text->length && text->data[text->length - 1] != '\n')
+        buffer_add_string(text, end);
+    if (!in_network)
+        buffer_format(text, "%s[network]%s", text->length ? end : "", end);
+    buffer_format(text, "allow = %s%s", rule, end);
+}
+
+static int replace(const char *path, const struct buffer *text)
+{
+    struct stat old;
+    bool existed = stat(path, &old) == 0;
+    OWNED_FD folder = open(path_parent(path), O_PATH | O_CLOEXEC);
+    REPLACEMENT(new);
+
+    if (folder < 0 || (existed && access(path, W_OK) < 0) ||
+        replacement_begin(&new, folder, 0600) < 0)
+        return -1;
+    if (existed && ((old.st_uid != geteuid() && fchown(new.fd, old.st_uid, old.st_gid) < 0) ||
+                    fchmod(new.fd, old.st_mode & ACCESSPERMS) < 0))
+        return -1;
+    if (fd_write_all(new.fd, text->data, text->length) < 0 || fsync(new.fd) < 0)
+        return -1;
+    return replacement_put(&new, path_name(path));
+}
+
+int remember_host(const char *rule, struct error *error)
+{
+    const char *own = resolve_loosely(folder_config());
+    const char *path = resolve_loosely(path_join(own, "config.ini"));
+    BUFFER(text, PROFILE_MAX);
+
+    /* There only the file is guarded, and a step could change the draft of the new one. */
+    if (!path_under(path, own) && written_covers(path, &(string_list){0}))
+        return fail(
+            error,
+            "config.ini leads to %s, in a folder that steps write (add the rule there yourself)",
+            path);
+
+    OWNED_FD folder = folder_make(own) < 0 ? -1 : open(own, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || lock(folder) < 0 || (file_read(AT_FDCWD, path, &text) < 0 && errno != ENOENT))
+        return fail_errno(error, "cannot add to %s", path);
+    if (strlen(buffer_string(&text)) != text.length)
+        return fail(error, "cannot add to %s (save it as UTF-8)", path);
+    append_rule(&text, rule);
+    if (text.full)
+        return fail(error, "cannot add to %s, which would pass 1 MiB", path);
+    return replace(path, &text) < 0 ? fail_errno(error, "cannot write %s", path) : 0;
+}

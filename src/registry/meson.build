@@ -1,1 +1,0 @@
-sources += files('formats.c', 'inquiry.c', 'registry.c', 'safety.c', 'statements.c')

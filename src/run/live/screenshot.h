@@ -1,8 +1,0 @@
-/* A picture of a box's display. It runs nothing in the box, so a paused one has its picture too. */
-#pragma once
-
-#include "base/buffer.h"
-#include "run/live/visit.h"
-
-/* Fills `png`. A picture that would pass its limit gets fewer colours, and that is said. */
-int screenshot_take(const struct visit *visit, struct buffer *png, struct error *error);

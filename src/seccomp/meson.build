@@ -1,0 +1,14 @@
+filter_compile = executable(
+  'filter-compile',
+  'filter_compile.c',
+  dependencies: dependency('libseccomp', version: '>=2.5', native: true),
+  implicit_include_directories: false,
+  native: true,
+)
+sources += custom_target(
+  output: 'filters.c',
+  command: [filter_compile, host_machine.cpu_family(), '@OUTPUT@'],
+)
+sources += files(
+  'seccomp.c',
+)

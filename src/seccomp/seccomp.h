@@ -1,0 +1,24 @@
+/* Seccomp filters. Installing one also sets no-new-privileges. */
+#pragma once
+
+#include "policy.h"
+
+#include <linux/filter.h>
+#include <sys/syscall.h>
+
+/* Linux 6.6, with one number on every architecture. */
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
+
+/* The step's program, in the arena: the policy's own rules, then the built-in allowlist. */
+struct sock_fprog seccomp_step_program(const struct policy *policy);
+int seccomp_install(const struct sock_fprog *program, struct error *error);
+/*
+ * For root's step: no call may make a file setuid or setgid. Unless chmod is held for the
+ * supervisor (broker/permissions.h), that goes for folders too.
+ */
+int seccomp_bar_setid(bool chmod_is_held, struct error *error);
+
+int seccomp_confine_proxy(struct error *error);
+int seccomp_confine_tls(struct error *error);

@@ -1,0 +1,41 @@
+/*
+ * The one rule for what looks like a secret. It decides what default masks cover, which exported
+ * variables sbx-sh withholds, and what the audit log leaves out. A value is secret by its name
+ * (DB_PASSWORD), its place (a URL's login, a bearer header) or its form (ghp_..., a private key,
+ * random text). No I/O, and the time grows with the length of the text.
+ */
+#pragma once
+
+#include "util/buffer.h"
+
+/* What a masked file holds in place of a secret. It does not look like one itself. */
+#define SECRET_FILLER "masked"
+
+/* The kinds of text differ in where a value without quotes ends. */
+enum secret_syntax {
+    SYNTAX_SHELL,    /* at a blank */
+    SYNTAX_SETTINGS, /* with its line, as in INI, TOML, YAML and JSON */
+    SYNTAX_NETRC,    /* the same, and the word after `password` is one */
+    SYNTAX_DOTENV,   /* before a comment. Loopback URLs and public names (VITE_*) are let be. */
+};
+
+struct found_secret {
+    const char *start, *end;
+    const char *name; /* of the setting or variable, or NULL */
+    size_t name_length;
+};
+
+/* Calls `found` for each secret, from the first to the last. They do not overlap. */
+void secrets_find(const char *text, enum secret_syntax syntax,
+                  void (*found)(void *context, const struct found_secret *secret), void *context);
+
+/* Appends the text, with `filler` in place of each secret. */
+void secrets_replace(const char *text, enum secret_syntax syntax, const char *filler,
+                     struct buffer *out);
+
+/* The same for one argument of a command. `previous` is the one before it, or "". */
+void secrets_replace_in_argument(const char *previous, const char *argument, const char *filler,
+                                 struct buffer *out);
+
+/* Whether a variable's value is or holds a secret. */
+bool looks_secret(const char *name, const char *value);

@@ -1,0 +1,186 @@
+#include "serve/mcp/call.h"
+
+#include "util/base64.h"
+#include "util/escape.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_CALLS = 32,
+    MOST_MESSAGE_BYTES = 8192,
+};
+
+static LIST_HEAD(, call) calls;
+static size_t call_count;
+static void (*send_result)(json_t *id, json_t *result);
+
+void calls_answer_by(void (*send)(json_t *id, json_t *result))
+{
+    send_result = send;
+}
+
+struct call *call_find(const json_t *id)
+{
+    struct call *call = LIST_FIRST(&calls);
+
+    while (call && !json_equal(call->id, id))
+        call = LIST_NEXT(call, link);
+    return call;
+}
+
+static json_t *text_result(const char *text, bool is_error)
+{
+    return json_pack("{s[{ss so}] sb}", "content", "type", "text", "text", escape_json(text),
+                     "isError", is_error);
+}
+
+static void end(struct call *call, json_t *result)
+{
+    if (call->id)
+        send_result(call->id, result);
+    else
+        json_decref(result);
+    if (call->job)
+        job_free(call->job);
+    LIST_REMOVE(call, link);
+    call_count--;
+    json_decref(call->id);
+    json_decref(call->arguments);
+    free(call);
+}
+
+void call_refuse(struct call *call, const char *text)
+{
+    end(call, text_result(text, true));
+}
+
+static json_t *structured_result(json_t *result, bool is_error)
+{
+    /* Many clients show a model only the text. */
+    char *text = json_dumps(result, JSON_COMPACT);
+    json_t *answer = text_result(text ?: "out of memory", is_error || !text);
+
+    free(text);
+    json_object_set_new(answer, "structuredContent", result);
+    return answer;
+}
+
+void call_return(struct call *call, json_t *result, bool is_error)
+{
+    end(call, structured_result(result, is_error));
+}
+
+void call_return_picture(struct call *call, json_t *result, const struct buffer *png)
+{
+    json_t *answer = structured_result(result, false);
+
+    json_array_append_new(json_object_get(answer, "content"),
+                          json_pack("{ss ss so}", "type", "image", "mimeType", "image/png", "data",
+                                    json_string(base64_text(png->data, png->length))));
+    end(call, answer);
+}
+
+void call_begin(json_t *id, const struct tool *tool, json_t *arguments)
+{
+    struct call *call = call_count < MOST_CALLS ? calloc(1, sizeof *call) : NULL;
+    struct error error;
+
+    if (!call) {
+        error_set(&error, "%zu calls are running: try again when one has ended", call_count);
+        send_result(id, text_result(error.text, true));
+        return;
+    }
+    call->id = json_incref(id);
+    call->arguments = json_incref(arguments) ?: json_object();
+    LIST_INSERT_HEAD(&calls, call, link);
+    call_count++;
+    if (schema_apply(tool->arguments, call->arguments, &error) < 0 ||
+        !(call->box = mandate_box(call_text(call, "box"), &error)) || tool->start(call, &error) < 0)
+        call_refuse(call, error.text);
+}
+
+void call_cancel(struct call *call)
+{
+    json_decref(call->id);
+    call->id = NULL;
+    if (call->job) {
+        job_stop(call->job);
+        return;
+    }
+    call->abandon(call);
+    end(call, NULL);
+}
+
+const char *call_text(const struct call *call, const char *name)
+{
+    return json_string_value(json_object_get(call->arguments, name));
+}
+
+json_int_t call_number(const struct call *call, const char *name)
+{
+    return (json_int_t)json_number_value(json_object_get(call->arguments, name));
+}
+
+const char *call_number_text(const struct call *call, const char *name)
+{
+    return arena_format("%lld", call_number(call, name));
+}
+
+bool call_flag(const struct call *call, const char *name)
+{
+    return json_is_true(json_object_get(call->arguments, name));
+}
+
+static void job_changed(struct job *job)
+{
+    struct call *call = job->owner;
+
+    if (!job->pid)
+        call->finish(call);
+}
+
+int call_await(struct call *call, struct job *job, const json_t *input,
+               void (*finish)(struct call *call))
+{
+    struct error error;
+
+    if (!job)
+        return -1;
+    call->job = job;
+    call->finish = finish;
+    job->owner = call;
+    job->changed = job_changed;
+    if (job_send(job, json_string_value(input), json_string_length(input), true, &error) < 0)
+        job_stop(job);
+    return 0;
+}
+
+/* A line that had lost its start could begin with a step's own words, such as a path's. */
+static json_t *take_said(struct job *job)
+{
+    return clip_take_lines(&job->streams[JOB_MESSAGES].clip, MOST_MESSAGE_BYTES, job->pid);
+}
+
+json_t *call_take_messages(struct job *job)
+{
+    OWNED_JSON text = take_said(job);
+    json_t *lines = json_array();
+
+    for (char *rest = arena_string(json_string_value(text) ?: ""), *line;
+         (line = strsep(&rest, "\n"));)
+        if (*line)
+            json_array_append_new(lines, json_string(line));
+    return lines;
+}
+
+void call_refuse_for_job(struct call *call)
+{
+    OWNED_JSON printed =
+        clip_take(&call->job->streams[JOB_STDERR].clip, MOST_MESSAGE_BYTES, false, &(uint64_t){0});
+    OWNED_JSON said = take_said(call->job);
+    const char *text =
+        arena_format("%s%s", json_string_value(printed) ?: "", json_string_value(said) ?: "");
+
+    call_refuse(call, *text ? text : "the call was killed, or failed and gave no reason");
+}

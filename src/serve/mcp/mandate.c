@@ -1,0 +1,102 @@
+#include "serve/mcp/mandate.h"
+
+#include "box/store.h"
+#include "guard/journal.h"
+#include "supervisor/step.h"
+#include "undo/recorder.h"
+#include "util/digest.h"
+
+#include <errno.h>
+#include <string.h>
+
+static struct mandate fixed;
+static json_t *forks;
+
+int mandate_fix(const struct mandate *given, struct error *error)
+{
+    struct policy *policy = &fixed.policy;
+    struct box box;
+
+    fixed = *given;
+    forks = json_array();
+    random_hex(fixed.owner, sizeof fixed.owner);
+    undo_set_owner(fixed.owner);
+    if (box_open(fixed.workspace.path, fixed.box, &box, error) < 0 && error->code != ENOENT)
+        return -1;
+    if (box_check_name("box", fixed.box, error) < 0)
+        return -1;
+    box_unlock(&box);
+    /* Or a call would write to the project itself, once the person had removed the box or a fork.
+     */
+    if (box.staged && policy->workspace == WORKSPACE_WRITE)
+        policy->workspace = WORKSPACE_STAGE;
+    /* A call gets no mount and no host that someone else's step gave the live box, */
+    policy->was_reset = policy->names_network = true;
+    /* and no fresh budget. */
+    policy->names_upload = policy->names_download = false;
+    fixed.workspace.cwd = fixed.workspace.path;
+    return 0;
+}
+
+const struct mandate *mandate(void)
+{
+    return &fixed;
+}
+
+const char *mandate_box(const char *name, struct error *error)
+{
+    if (!name || strcmp(name, fixed.box) == 0)
+        return fixed.box;
+    error_set(error, "'%.80s' is not a box that you can use. Yours: %s", name, fixed.box);
+    for (size_t i = 0; i < json_array_size(forks); i++) {
+        const char *fork = json_string_value(json_array_get(forks, i));
+        if (strcmp(name, fork) == 0)
+            return fork;
+        error_append(error, ", %s", fork);
+    }
+    return NULL;
+}
+
+json_t *mandate_forks(void)
+{
+    return forks;
+}
+
+void mandate_add_fork(const char *name)
+{
+    json_array_append_new(forks, json_string(name));
+}
+
+static int run_step(const void *context, const struct job_ends *ends, struct error *error)
+{
+    const struct step_order *order = context;
+    struct policy policy = fixed.policy;
+    struct limit *time = &policy.limits[LIMIT_TIME];
+    const struct step_request request = {
+        .policy = &policy,
+        .workspace = &fixed.workspace,
+        .argv = (char *const *)order->argv,
+        .box = order->box,
+        .result_path = arena_format("/dev/fd/%d", ends->result),
+        .tether = ends->tether,
+        .is_unattended = true,
+    };
+
+    (void)error;
+    if (order->time_ms && (!time->value || order->time_ms < time->value))
+        *time = (struct limit){order->time_ms, {.file = "timeout_seconds"}};
+    /* The operator's box may have become a staged one since the server started. */
+    if (order->box != fixed.box && policy.workspace == WORKSPACE_WRITE)
+        policy.workspace = WORKSPACE_STAGE;
+    journal_recover();
+    return step_run(&request);
+}
+
+struct job *mandate_start_step(const struct step_order *order, struct error *error)
+{
+    struct job_order job = order->streams;
+
+    job.work = run_step;
+    job.context = order;
+    return job_start(&job, error);
+}

@@ -1,0 +1,125 @@
+#include "serve/mcp/message.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *message_text(const json_t *value)
+{
+    const char *text = json_string_value(value);
+
+    return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
+PRINTF_LIKE(3)
+static void reject(struct message *message, enum rpc_error code, const char *format, ...)
+{
+    va_list arguments;
+
+    message->kind = MESSAGE_INVALID;
+    message->code = code;
+    va_start(arguments, format);
+    vsnprintf(message->problem, sizeof message->problem, format, arguments);
+    va_end(arguments);
+}
+
+static bool is_response(const json_t *root)
+{
+    return !json_object_get(root, "method") &&
+           (json_object_get(root, "result") || json_object_get(root, "error"));
+}
+
+static json_t *valid_id(json_t *id)
+{
+    return json_is_string(id) || json_is_integer(id) ? id : NULL;
+}
+
+void message_hand_over(json_t *root, void (*take)(const struct message *message))
+{
+    const char *version = message_text(json_object_get(root, "jsonrpc"));
+    json_t *id = json_object_get(root, "id"), *params = json_object_get(root, "params");
+    struct message message = {
+        .kind = id ? MESSAGE_REQUEST : MESSAGE_NOTIFICATION,
+        .id = valid_id(id),
+        .method = message_text(json_object_get(root, "method")),
+        .params = json_is_object(params) ? params : NULL,
+    };
+
+    if (is_response(root))
+        return;
+    if (!json_is_object(root))
+        reject(&message, RPC_INVALID_REQUEST, "a message must be an object");
+    else if (!version || strcmp(version, "2.0") != 0)
+        reject(&message, RPC_INVALID_REQUEST, "`jsonrpc` must be \"2.0\"");
+    else if (id && !message.id)
+        reject(&message, RPC_INVALID_REQUEST, "`id` must be a string or an integer");
+    else if (!message.method)
+        reject(&message, RPC_INVALID_REQUEST, "`method` must be a string");
+    /* A notification is never answered. Some clients write null for what they leave out. */
+    else if (id && params && !message.params && !json_is_null(params))
+        reject(&message, RPC_INVALID_REQUEST, "`params` must be an object");
+    take(&message);
+}
+
+/* `error` is NULL for one that is too long, which has been skimmed on its way. */
+static void refuse_line(struct message_reader *reader, const json_error_t *error)
+{
+    const struct buffer *line = &reader->line;
+
+    if (error)
+        skim_feed(&reader->skim, line->data, line->length);
+    OWNED_JSON id = skim_finish(&reader->skim);
+    struct message message = {.id = valid_id(id)};
+
+    if (error)
+        reject(&message, RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", error->position,
+               error->text);
+    else
+        reject(&message, RPC_INVALID_REQUEST,
+               "a message can have at most %zu bytes (send long content in parts)", line->limit);
+    reader->take(&message);
+}
+
+static void end_line(struct message_reader *reader)
+{
+    /* Whoever approved a call may have read the other of two keys that are the same. */
+    const int how = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL;
+    const struct buffer *line = &reader->line;
+    json_error_t error;
+    OWNED_JSON root = NULL;
+
+    if (line->full)
+        refuse_line(reader, NULL);
+    else if (strspn(buffer_string(line), " \t\r") == line->length)
+        return;
+    else if (!(root = json_loadb(line->data, line->length, how, &error)))
+        refuse_line(reader, &error);
+    else if (json_array_size(root))
+        reader->take(&(struct message){.kind = MESSAGE_BATCH, .params = root});
+    else
+        message_hand_over(root, reader->take);
+}
+
+static void add_to_line(struct message_reader *reader, const char *bytes, size_t length)
+{
+    struct buffer *line = &reader->line;
+
+    if (!line->full) {
+        buffer_add(line, bytes, length);
+        if (!line->full)
+            return;
+        skim_feed(&reader->skim, line->data, line->length);
+    }
+    skim_feed(&reader->skim, bytes, length);
+}
+
+void message_feed(struct message_reader *reader, const char *bytes, size_t length)
+{
+    for (const char *newline; (newline = memchr(bytes, '\n', length)); bytes = newline + 1) {
+        add_to_line(reader, bytes, newline - bytes);
+        length -= newline + 1 - bytes;
+        end_line(reader);
+        buffer_free(&reader->line);
+    }
+    add_to_line(reader, bytes, length);
+}

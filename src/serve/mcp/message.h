@@ -1,0 +1,51 @@
+/* JSON-RPC 2.0 as MCP puts it on a stream: a message a line. Nothing here does I/O. */
+#pragma once
+
+#include "serve/mcp/skim.h"
+#include "util/buffer.h"
+
+#include <jansson.h>
+
+#define OWNED_JSON __attribute__((cleanup(json_decrefp))) json_t *
+
+enum {
+    MESSAGE_MAX = 4 << 20,
+};
+
+enum rpc_error {
+    RPC_PARSE_ERROR = -32700,
+    RPC_INVALID_REQUEST = -32600,
+    RPC_NO_METHOD = -32601,
+    RPC_INVALID_PARAMS = -32602,
+};
+
+/* It lasts until the function that is given it returns. */
+struct message {
+    enum {
+        MESSAGE_REQUEST,
+        MESSAGE_NOTIFICATION,
+        MESSAGE_INVALID,
+        MESSAGE_BATCH,
+    } kind;
+    json_t *id; /* a string or an integer; NULL if none can be told */
+    const char *method;
+    json_t *params;      /* an object, or NULL; of a batch, the list */
+    enum rpc_error code; /* these two for an invalid one */
+    char problem[256];
+};
+
+/* Set `line.limit` and `take`. */
+struct message_reader {
+    struct buffer line;
+    struct skim skim;
+    void (*take)(const struct message *message);
+};
+
+/* Blank lines are passed over, and so are responses, since the server asks nothing. */
+void message_feed(struct message_reader *reader, const char *bytes, size_t length);
+
+/* The same for one value, such as a batch's. */
+void message_hand_over(json_t *root, void (*take)(const struct message *message));
+
+/* A string's text. NULL for another type, or if a NUL would cut it short. */
+const char *message_text(const json_t *value);

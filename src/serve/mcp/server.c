@@ -1,0 +1,295 @@
+#include "serve/mcp/server.h"
+
+#include "serve/mcp/batch.h"
+#include "serve/mcp/call.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define INSTRUCTIONS                                                                              \
+    "These tools work in a Linux sandbox, called a box, around the user's project. Files in the " \
+    "project, in ~ and in /tmp last from call to call. The user has fixed which files and hosts " \
+    "the box can reach: `policy` lists them. You cannot widen that. If something that you need "  \
+    "is denied, tell the user the `fix` that comes with the denial. In a staged box, writes "     \
+    "reach the project only when the user applies them."
+
+#define BATCH_VERSION "2025-03-26" /* the only one that has them */
+
+/* Newest first. */
+static const char *const versions[] = {"2025-11-25", "2025-06-18", BATCH_VERSION, "2024-11-05"};
+
+static struct {
+    struct loop loop;
+    struct watch input;
+    struct timer next_read; /* in place of the watch, for a file */
+    struct message_reader reader;
+    int output;
+    const char *version; /* NULL before `initialize` */
+} self;
+
+static void shut_down(void)
+{
+    loop_close_watch(&self.loop, &self.input);
+    loop_cancel(&self.next_read);
+    jobs_shut_down();
+}
+
+/* It waits for the client. Each step's own supervisor keeps its limits meanwhile. */
+static void send_line(const char *bytes, size_t length)
+{
+    while (length && self.output >= 0) {
+        ssize_t sent = write(self.output, bytes, length);
+        if (sent >= 0) {
+            bytes += sent;
+            length -= sent;
+        } else if (errno == EAGAIN || errno == EINTR) {
+            poll(&(struct pollfd){self.output, POLLOUT, 0}, 1, -1);
+        } else {
+            fd_close(&self.output);
+            shut_down();
+        }
+    }
+}
+
+static void send_json(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT);
+
+    if (!text) {
+        shut_down();
+        return;
+    }
+    size_t length = strlen(text);
+    text[length] = '\n';
+    send_line(text, length + 1);
+    free(text);
+}
+
+static void respond(json_t *id, const char *key, json_t *value)
+{
+    OWNED_JSON response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
+
+    /* The newest version's schema has no null id, against JSON-RPC. */
+    if (!id && self.version == versions[0])
+        json_object_del(response, "id");
+    if (!response || !batch_take(id, response))
+        send_json(response);
+}
+
+static void send_result(json_t *id, json_t *result)
+{
+    respond(id, "result", result);
+}
+
+static void send_error(json_t *id, enum rpc_error code, const char *text)
+{
+    respond(id, "error", json_pack("{si so}", "code", code, "message", escape_json(text)));
+}
+
+static void initialize(const struct message *request)
+{
+    const char *asked = message_text(json_object_get(request->params, "protocolVersion"));
+    const char *version = versions[0];
+
+    if (!asked) {
+        send_error(request->id, RPC_INVALID_PARAMS, "`protocolVersion` must be a string");
+        return;
+    }
+    for (size_t i = 0; i < COUNT(versions); i++)
+        if (strcmp(asked, versions[i]) == 0)
+            version = versions[i];
+    self.version = version;
+    send_result(request->id, json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version,
+                                       "capabilities", "tools", "serverInfo", "name", "sbx",
+                                       "version", SBX_VERSION, "instructions", INSTRUCTIONS));
+}
+
+static void ping(const struct message *request)
+{
+    send_result(request->id, json_object());
+}
+
+static void list_tools(const struct message *request)
+{
+    send_result(request->id,
+                json_pack("{so}", "tools", tools_json(mandate()->policy.display.width)));
+}
+
+static void call_tool(const struct message *request)
+{
+    const char *name = message_text(json_object_get(request->params, "name")) ?: "";
+    json_t *arguments = json_object_get(request->params, "arguments");
+    const struct tool *tool = tool_named(name, mandate()->policy.display.width);
+
+    if (!tool)
+        send_error(request->id, RPC_INVALID_PARAMS,
+                   arena_format("there is no tool '%.60s' (tools/list has them)", name));
+    else if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
+        send_error(request->id, RPC_INVALID_PARAMS, "`arguments` must be an object");
+    else
+        call_begin(request->id, tool, json_is_object(arguments) ? arguments : NULL);
+}
+
+static const struct method {
+    const char *name;
+    void (*answer)(const struct message *request);
+    bool may_come_first;
+} methods[] = {
+    {"initialize", initialize, true},
+    {"ping", ping, true},
+    {"tools/list", list_tools, false},
+    {"tools/call", call_tool, false},
+};
+
+static void take_request(const struct message *request)
+{
+    const struct method *method = methods;
+
+    while (method < methods + COUNT(methods) && strcmp(method->name, request->method) != 0)
+        method++;
+    if (call_find(request->id))
+        send_error(request->id, RPC_INVALID_REQUEST, "a call with this `id` is still running");
+    else if (method == methods + COUNT(methods))
+        send_error(request->id, RPC_NO_METHOD,
+                   arena_format("there is no method '%.60s'", request->method));
+    else if (!self.version && !method->may_come_first)
+        send_error(request->id, RPC_INVALID_REQUEST, "send `initialize` first");
+    else
+        method->answer(request);
+}
+
+static void cancel(const json_t *id)
+{
+    struct call *call = call_find(id);
+
+    if (!call)
+        return;
+    batch_take(call->id, NULL);
+    call_cancel(call);
+}
+
+static void take_message(const struct message *message);
+
+static void take_from_batch(const struct message *message)
+{
+    batch_expect(message->id);
+    take_message(message);
+}
+
+static void take_batch(const json_t *list)
+{
+    if (strcmp(self.version ?: "", BATCH_VERSION) != 0) {
+        send_error(NULL, RPC_INVALID_REQUEST, "only version " BATCH_VERSION " has batches");
+    } else if (json_array_size(list) > MOST_IN_BATCH) {
+        send_error(NULL, RPC_INVALID_REQUEST,
+                   arena_format("a batch can have at most %d messages", MOST_IN_BATCH));
+    } else if (!batch_begin(send_json)) {
+        shut_down();
+    } else {
+        for (size_t i = 0; i < json_array_size(list); i++)
+            message_hand_over(json_array_get(list, i), take_from_batch);
+        batch_end();
+    }
+}
+
+static void take_message(const struct message *message)
+{
+    void *mark = arena_mark();
+
+    if (self.output < 0)
+        return;
+    if (message->kind == MESSAGE_INVALID)
+        send_error(message->id, message->code, message->problem);
+    else if (message->kind == MESSAGE_BATCH)
+        take_batch(message->params);
+    else if (message->kind == MESSAGE_REQUEST)
+        take_request(message);
+    else if (strcmp(message->method, "notifications/cancelled") == 0)
+        cancel(json_object_get(message->params, "requestId"));
+    arena_rewind(mark);
+}
+
+static void input_arrived(struct watch *watch, uint32_t events)
+{
+    char chunk[65536];
+    ssize_t got = read(watch->fd, chunk, sizeof chunk);
+
+    (void)events;
+    if (got > 0) {
+        message_feed(&self.reader, chunk, got);
+    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+        message_feed(&self.reader, "\n", 1);
+        shut_down();
+    }
+}
+
+static void read_again(struct timer *timer)
+{
+    loop_after(&self.loop, timer, 1);
+    input_arrived(&self.input, EPOLLIN);
+}
+
+/* The protocol moves to descriptors of its own, so that a stray print cannot land in it. */
+static int take_streams(struct error *error)
+{
+    self.input.ready = input_arrived;
+    self.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+    self.input.fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
+    if (self.output < 0 || self.input.fd < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        return fail_errno(error, "cannot take the standard streams");
+    if (loop_watch(&self.loop, &self.input, EPOLLIN) == 0)
+        return 0;
+    if (errno != EPERM)
+        return fail_errno(error, "cannot watch standard input");
+    self.next_read.expired = read_again;
+    loop_after(&self.loop, &self.next_read, 0);
+    return 0;
+}
+
+static void trial_changed(struct job *job)
+{
+    self.loop.done = !job->pid;
+}
+
+/* A first step makes the box, and a policy that cannot be had fails now, before a model is there.
+ */
+static int try_step(struct error *error)
+{
+    const char *argv[] = {mandate()->shell, "-c", ":", NULL};
+    struct job *job =
+        mandate_start_step(&(struct step_order){.box = mandate()->box, .argv = argv}, error);
+
+    if (!job)
+        return -1;
+    job->changed = trial_changed;
+    if (loop_run(&self.loop, error) < 0)
+        return -1;
+    self.loop.done = false;
+
+    OWNED_JSON lines = call_take_messages(job);
+    bool ran = job_succeeded(job);
+    job_free(job);
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        say_at(ran ? SAY_NORMAL : SAY_QUIET, json_string_value(json_array_get(lines, i)));
+    return ran ? 0 : fail(error, "cannot run %s in box %s", argv[0], mandate()->box);
+}
+
+int mcp_serve(const struct mandate *given, struct error *error)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    self.reader = (struct message_reader){.line.limit = MESSAGE_MAX, .take = take_message};
+    jobs_use_loop(&self.loop);
+    calls_answer_by(send_result);
+    if (mandate_fix(given, error) < 0 || loop_open(&self.loop, error) < 0 || try_step(error) < 0 ||
+        take_streams(error) < 0)
+        return -1;
+    return loop_run(&self.loop, error);
+}

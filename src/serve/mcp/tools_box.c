@@ -1,0 +1,309 @@
+/* The tools that act on a box as a whole. Each does in a child what the verb of its name does. */
+#include "serve/mcp/tools_run.h"
+
+#include "box/patch.h"
+#include "box/snapshots.h"
+#include "undo/hidden.h"
+#include "util/path.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define NAME_HELP "Letters, digits, '.', '_' and '-'."
+#define STAGED_ONLY " It needs a staged box."
+
+/* Forks that are being made count too. */
+static size_t fork_count;
+
+static const struct field verb_results[] = {
+    {"box", FIELD_TEXT, "The box's name.", .is_required = true},
+    MESSAGES_RESULT,
+    {0},
+};
+
+static int start_verb(struct call *call,
+                      int (*work)(const void *, const struct job_ends *, struct error *),
+                      void (*finish)(struct call *), struct error *error)
+{
+    return call_await(call, job_start(&(struct job_order){.work = work, .context = call}, error),
+                      NULL, finish);
+}
+
+static int open_staged(const struct call *call, struct box *box, struct error *error)
+{
+    const struct mandate *given = mandate();
+
+    if (box_open(given->workspace.path, call->box, box, error) < 0 && error->code != ENOENT)
+        return -1;
+    if (box->staged)
+        return 0;
+    if (box->record || given->policy.workspace != WORKSPACE_STAGE)
+        return fail(error,
+                    "box %s is not staged, so its writes go straight to the project (use "
+                    "git, or ask the user to start `sbx mcp --stage` with a new box)",
+                    call->box);
+    return fail(error, "box %s has been removed (any `run` makes it afresh)", call->box);
+}
+
+static void answer_verb(struct call *call, const char *box)
+{
+    if (job_succeeded(call->job))
+        call_return(call,
+                    json_pack("{ss so}", "box", box, "messages", call_take_messages(call->job)),
+                    false);
+    else
+        call_refuse_for_job(call);
+}
+
+static void finish_verb(struct call *call)
+{
+    answer_verb(call, call->box);
+}
+
+/* A patch has both sides of each file, which the policy may keep from the model. */
+static int leave_out_hidden(struct changes *changes, struct error *error)
+{
+    struct spec spec = {0};
+    size_t hidden = 0;
+
+    if (plan_build(&mandate()->policy, &mandate()->workspace, &spec, error) < 0)
+        return -1;
+    list_each (change, &changes->files) {
+        const char *path = change->entry->path;
+        if (change->is_chosen &&
+            spec_hides(&spec, &mandate()->policy, path, change->entry->host.st_mode)) {
+            change->is_chosen = false;
+            hidden++;
+        }
+    }
+    if (hidden)
+        say("changes to hidden files are left out: %zu", hidden);
+    return 0;
+}
+
+static int print_diff(const void *context, const struct job_ends *ends, struct error *error)
+{
+    const struct call *call = context;
+    const json_t *named = json_object_get(call->arguments, "paths");
+    CHANGES(changes);
+    string_list paths = {0};
+    struct box box;
+
+    (void)ends;
+    if (open_staged(call, &box, error) < 0)
+        return -1;
+    /* They are only compared with the staged paths, and never opened. */
+    for (size_t i = 0; i < json_array_size(named); i++)
+        list_push(&paths, path_clean(path_join(box.workspace,
+                                               json_string_value(json_array_get(named, i)))));
+    entry_ignore_modes();
+    if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0 ||
+        leave_out_hidden(&changes, error) < 0)
+        return -1;
+    return (call_flag(call, "stat") ? patch_print_stat : patch_print)(&changes, error);
+}
+
+static void finish_diff(struct call *call)
+{
+    uint64_t omitted = 0;
+
+    if (!job_succeeded(call->job)) {
+        call_refuse_for_job(call);
+        return;
+    }
+    json_t *diff = clip_take(&call->job->streams[JOB_STDOUT].clip,
+                             (size_t)call_number(call, "max_output_bytes"), false, &omitted);
+    call_return(call,
+                json_pack("{so sI so}", "diff", diff, "omitted_bytes", (json_int_t)omitted,
+                          "messages", call_take_messages(call->job)),
+                false);
+}
+
+static int start_diff(struct call *call, struct error *error)
+{
+    return start_verb(call, print_diff, finish_diff, error);
+}
+
+const struct tool tool_diff = {
+    "diff",
+    "Show staged changes",
+    "Shows how the box's files differ from the user's project, as a git patch. Only the user can "
+    "apply them, with `sbx box apply BOX`." STAGED_ONLY,
+    TOOL_READS_ONLY,
+    (const struct field[]){
+        {"paths", FIELD_TEXTS,
+         .description = "Only these files and folders, from the project's root. Default: all."},
+        {"stat", FIELD_BOOLEAN, .description = "A line for each file, in place of the patch."},
+        OUTPUT_ARGUMENT,
+        BOX_ARGUMENT,
+        {0},
+    },
+    (const struct field[]){
+        {"diff", FIELD_TEXT, "Empty if nothing has changed.", .is_required = true},
+        OMITTED_RESULT,
+        MESSAGES_RESULT,
+        {0},
+    },
+    start_diff,
+};
+
+static int take_snapshot(const void *context, const struct job_ends *ends, struct error *error)
+{
+    struct box box;
+
+    (void)ends;
+    return open_staged(context, &box, error) < 0
+               ? -1
+               : snapshots_take(&box, call_text(context, "label"), error);
+}
+
+static int start_snapshot(struct call *call, struct error *error)
+{
+    return start_verb(call, take_snapshot, finish_verb, error);
+}
+
+const struct tool tool_snapshot = {
+    "snapshot",
+    "Take a snapshot",
+    "Saves the box's project files and home folder under a label, for `rollback`. Take one before "
+    "a risky change. It does not save processes or /tmp." STAGED_ONLY,
+    0,
+    (const struct field[]){
+        {"label", FIELD_TEXT, "One that the box has not used. " NAME_HELP, .is_required = true},
+        BOX_ARGUMENT,
+        {0},
+    },
+    verb_results,
+    start_snapshot,
+};
+
+static int roll_back(const void *context, const struct job_ends *ends, struct error *error)
+{
+    struct box box;
+
+    (void)ends;
+    return open_staged(context, &box, error) < 0
+               ? -1
+               : snapshots_roll_back(&box, call_text(context, "label"), false, error);
+}
+
+static int start_rollback(struct call *call, struct error *error)
+{
+    return start_verb(call, roll_back, finish_verb, error);
+}
+
+const struct tool tool_rollback = {
+    "rollback",
+    "Roll back to a snapshot",
+    "Returns the box's project files and home folder to a snapshot. Changes that no snapshot holds "
+    "are lost, and every process in the box is killed. All snapshots stay." STAGED_ONLY,
+    TOOL_DESTROYS | TOOL_IS_IDEMPOTENT,
+    (const struct field[]){
+        {"label", FIELD_TEXT, "As it was given to `snapshot`.", .is_required = true},
+        BOX_ARGUMENT,
+        {0},
+    },
+    verb_results,
+    start_rollback,
+};
+
+/* Behind the operator's name, so that a model cannot plant a box that the person will use. */
+static const char *fork_name(const struct call *call)
+{
+    return arena_format("%s.%s", mandate()->box, call_text(call, "name"));
+}
+
+static int make_fork(const void *context, const struct job_ends *ends, struct error *error)
+{
+    struct box box;
+
+    (void)ends;
+    return open_staged(context, &box, error) < 0 ? -1
+                                                 : snapshots_fork(&box, fork_name(context), error);
+}
+
+static void finish_fork(struct call *call)
+{
+    if (job_succeeded(call->job))
+        mandate_add_fork(fork_name(call));
+    else
+        fork_count--;
+    answer_verb(call, fork_name(call));
+}
+
+static int start_fork(struct call *call, struct error *error)
+{
+    if (box_check_name("fork", call_text(call, "name"), error) < 0)
+        return -1;
+    if (fork_count == MOST_FORKS)
+        return fail(error, "%d forks are the most: reuse one, with `snapshot` and `rollback`",
+                    MOST_FORKS);
+    if (start_verb(call, make_fork, finish_fork, error) < 0)
+        return -1;
+    fork_count++;
+    return 0;
+}
+
+const struct tool tool_fork = {
+    "fork",
+    "Fork the box",
+    "Copies the box's project files and home folder to a new box with the same policy, to try "
+    "another approach side by side. Pass the `box` that it returns to other tools to work there. "
+    "The fork starts with no process, no snapshot and an empty /tmp." STAGED_ONLY,
+    0,
+    (const struct field[]){
+        {"name", FIELD_TEXT, "A short name for the attempt. " NAME_HELP, .is_required = true},
+        BOX_ARGUMENT,
+        {0},
+    },
+    verb_results,
+    start_fork,
+};
+
+static void finish_policy(struct call *call)
+{
+    const struct buffer *text = &call->job->streams[JOB_STDOUT].clip.head;
+    OWNED_JSON policy = json_loadb(buffer_string(text), text->length, 0, NULL);
+    bool is_staged = call->box != mandate()->box || mandate()->policy.workspace == WORKSPACE_STAGE;
+
+    if (!job_succeeded(call->job))
+        call_refuse_for_job(call);
+    else if (!json_is_object(policy))
+        call_refuse(call, "the policy is too long to return: read parts of $SBX_POLICY with `run`");
+    else
+        call_return(call,
+                    json_pack("{ss sb sO sO}", "box", call->box, "staged", is_staged, "forks",
+                              mandate_forks(), "policy", policy),
+                    false);
+}
+
+static int start_policy(struct call *call, struct error *error)
+{
+    /* With no time limit of its own, which it would report as the policy's. */
+    const struct step_order order = {
+        .box = call->box,
+        .argv = (const char *[]){"/bin/sh", "-c", "exec cat \"$SBX_POLICY\"", NULL}};
+
+    return call_await(call, mandate_start_step(&order, error), NULL, finish_policy);
+}
+
+const struct tool tool_policy = {
+    "policy",
+    "Show the policy",
+    "Shows what the sandbox permits: the project's path, the paths that can be read or written, "
+    "the allowed hosts and the limits. Use it to understand a failure that may be a denial. Only "
+    "the user can change the policy.",
+    TOOL_READS_ONLY,
+    (const struct field[]){BOX_ARGUMENT, {0}},
+    (const struct field[]){
+        {"box", FIELD_TEXT, "The box's name.", .is_required = true},
+        {"staged", FIELD_BOOLEAN, "Whether writes to the project wait for the user to apply them.",
+         .is_required = true},
+        {"forks", FIELD_TEXTS, "The other boxes that you can use.", .is_required = true},
+        {"policy", FIELD_OBJECT, "With `workspace`, `paths`, `allow`, `deny` and `limits`.",
+         .is_required = true},
+        {0},
+    },
+    start_policy,
+};

@@ -1,0 +1,32 @@
+/* What the tools that run a command share. */
+#pragma once
+
+#include "serve/mcp/call.h"
+
+/* For a shell script: expands a leading ~ in $1, and keeps a relative path from being an option. */
+#define SCRIPT_PATH "case $1 in '~' | '~/'*) p=$HOME${1#?};; /*) p=$1;; *) p=./$1;; esac; "
+
+#define COMMAND_ARGUMENT                                                         \
+    {                                                                            \
+        "command", FIELD_TEXT, "A command line for bash (sh if there is none).", \
+            .is_required = true                                                  \
+    }
+#define CWD_ARGUMENT                                                                            \
+    {                                                                                           \
+        "cwd", FIELD_TEXT,                                                                      \
+            .description =                                                                      \
+                "The folder to run in: absolute, from the project's root, or from ~. Default: " \
+                "the project's root."                                                           \
+    }
+
+/* How a step ended. */
+extern const struct field ending_results[];
+/* Adds those to a result. Returns false if sbx failed, or stopped the step. */
+bool run_add_ending(struct job *job, json_t *result);
+
+/* Starts a call's `command`, in its `cwd`, within its `timeout_seconds` or else `usual_ms`. */
+struct job *run_start_command(const struct call *call, uint64_t usual_ms,
+                              const struct job_order *streams, struct error *error);
+/* Starts a script of sbx's own in the call's box. `arguments` ends with NULL. */
+struct job *run_start_script(const struct call *call, const char *name, const char *script,
+                             const char *const *arguments, struct error *error);

@@ -1,0 +1,246 @@
+#include "supervisor/asking.h"
+
+#include "policy/quantity.h"
+#include "policy/remember.h"
+#include "supervisor/desk.h"
+#include "supervisor/terminal/prompt.h"
+#include "util/digest.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/say.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum {
+    DEFAULT_PATIENCE_MS = 60000,
+    LOOK_MS = 200, /* nothing announces that the terminal can be had */
+};
+
+struct asking {
+    struct loop *loop;
+    struct mailbox gate;
+    struct prompt prompt; /* shows the first question */
+    struct desk desk;
+    struct timer look;
+    bool is_unattended;
+    uint64_t patience_ms;
+    const char *patience; /* as text, or NULL */
+    const char *step, *workspace;
+    char command[sizeof(struct desk_reply){0}.command];
+    struct desk_question questions[MOST_OPEN_PETITIONS]; /* the oldest first */
+    uint32_t count, last_announced;
+    bool has_had_enough;
+};
+
+static const char *const answer_names[] = {
+    [RULING_NO] = "no",     [RULING_LATE] = "timeout",  [RULING_ONCE] = "once",
+    [RULING_STEP] = "step", [RULING_ALWAYS] = "always", [RULING_ENDED] = "ended",
+    [RULING_ENOUGH] = "no",
+};
+
+/* Returns -1 if an `always` could not be saved. It then holds for the step. */
+static int settle(struct asking *self, size_t index, enum ruling ruling, struct error *error)
+{
+    struct approval_request request = self->questions[index].request;
+    void *mark = arena_mark();
+    int result = ruling == RULING_ALWAYS ? remember_host(request.rule, error) : 0;
+
+    arena_rewind(mark);
+    if (index == 0)
+        prompt_hide(&self->prompt);
+    memmove(&self->questions[index], &self->questions[index + 1],
+            (--self->count - index) * sizeof *self->questions);
+    if (result < 0) {
+        ruling = RULING_STEP;
+        error_prefix(error, "allowed %s for this step only: ", request.rule);
+        say_error("%s", error->text);
+    }
+    audit_event(AUDIT_VITAL, "asked",
+                json_pack("{so ss}", "target", escape_json(request.target), "answer",
+                          answer_names[ruling]));
+    if (ruling != RULING_ENDED)
+        mailbox_send(&self->gate, &(struct approval_reply){request.number, ruling, 0},
+                     sizeof(struct approval_reply), -1);
+    loop_after(self->loop, &self->look, 0);
+    return result;
+}
+
+static void announce(struct asking *self)
+{
+    for (const struct desk_question *each = self->questions; each < self->questions + self->count;
+         each++) {
+        if (each->request.number <= self->last_announced)
+            continue;
+        self->last_announced = each->request.number;
+        /*
+         * Even with --quiet, since the step would seem to hang. Without the id: the step shares
+         * this stream, and could put another host's name beside it.
+         */
+        say_error("%s waits for your answer (in another terminal: `sbx audit pending`, then `sbx "
+                  "audit approve ID` or `reject ID`)",
+                  each->request.target);
+    }
+}
+
+static bool is_late(const struct desk_question *question)
+{
+    return question->due_ms && question->due_ms <= clock_ms();
+}
+
+static void refuse_overdue(struct asking *self)
+{
+    struct error error;
+
+    while (self->count && (self->has_had_enough || is_late(self->questions)))
+        settle(self, 0, self->has_had_enough ? RULING_ENOUGH : RULING_LATE, &error);
+}
+
+static void look_again(struct asking *self)
+{
+    uint64_t now = clock_ms(), due_ms = self->questions->due_ms ?: UINT64_MAX;
+
+    loop_after(self->loop, &self->look,
+               due_ms > now + LOOK_MS ? LOOK_MS
+               : due_ms > now         ? due_ms - now
+                                      : 0);
+}
+
+static void on_look(struct timer *timer)
+{
+    struct asking *self = OWNER_OF(timer, struct asking, look);
+    struct error error;
+
+    refuse_overdue(self);
+    if (!self->count)
+        return;
+    int opened = desk_open(&self->desk, self->step, &error);
+    if (self->prompt.is_shown ||
+        (!self->is_unattended &&
+         prompt_show(&self->prompt, &self->questions->request, self->command, self->patience))) {
+        look_again(self);
+    } else if (opened == 0) {
+        announce(self);
+        look_again(self);
+    } else {
+        say_error("there is no terminal to ask on, and sbx %s (set XDG_STATE_HOME)", error.text);
+        settle(self, 0, RULING_LATE, &error);
+    }
+}
+
+static void on_typed(struct prompt *prompt, enum ruling ruling)
+{
+    struct asking *self = OWNER_OF(prompt, struct asking, prompt);
+    struct error error;
+
+    self->has_had_enough = ruling == RULING_ENOUGH;
+    settle(self, 0, is_late(self->questions) ? RULING_LATE : ruling, &error);
+}
+
+static void on_withdrawn(struct prompt *prompt)
+{
+    struct asking *self = OWNER_OF(prompt, struct asking, prompt);
+
+    loop_after(self->loop, &self->look, LOOK_MS);
+}
+
+static void serve(struct desk *desk, const struct desk_request *request, struct desk_reply *reply)
+{
+    struct asking *self = OWNER_OF(desk, struct asking, desk);
+
+    refuse_overdue(self);
+    snprintf(reply->step, sizeof reply->step, "%s", self->step);
+    snprintf(reply->workspace, sizeof reply->workspace, "%s", self->workspace);
+    memcpy(reply->command, self->command, sizeof reply->command);
+    memcpy(reply->questions, self->questions, sizeof reply->questions);
+    reply->count = self->count;
+    for (size_t i = 0; request->ruling <= RULING_ALWAYS && i < reply->count; i++)
+        if (strcmp(reply->questions[i].id, request->id) == 0)
+            reply->result =
+                settle(self, i, request->ruling, &reply->error) < 0 ? DESK_FAILED : DESK_ANSWERED;
+}
+
+static void on_request(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+{
+    struct asking *self = OWNER_OF(mailbox, struct asking, gate);
+    const struct approval_request *request = message;
+
+    (void)fds;
+    /* The gate sends more than fit only once it has given up on some. */
+    refuse_overdue(self);
+    if (self->count == COUNT(self->questions))
+        return;
+
+    struct desk_question *question = &self->questions[self->count++];
+    question->request = *request;
+    question->due_ms = self->patience_ms ? request->asked_ms + self->patience_ms : 0;
+    random_hex(question->id, sizeof question->id);
+    loop_after(self->loop, &self->look, 0);
+}
+
+static void on_gate_gone(struct mailbox *mailbox)
+{
+    asking_stop(OWNER_OF(mailbox, struct asking, gate));
+}
+
+static void describe_step(struct asking *self, const struct step_request *request)
+{
+    size_t length = 0;
+
+    self->workspace = request->workspace->path;
+    for (char *const *word = request->argv; *word && length < sizeof self->command; word++)
+        length += (size_t)snprintf(self->command + length, sizeof self->command - length, "%s%s",
+                                   length ? " " : "", *word);
+}
+
+struct asking *asking_start(struct venue *venue, const struct step_request *request,
+                            struct terminal *terminal, struct error *error)
+{
+    const struct limit *limit = &request->policy->limits[LIMIT_ASK];
+    struct asking *self = arena_alloc(sizeof *self);
+    struct approval_reply terms = {.patience_ms =
+                                       limit->origin.file ? limit->value : DEFAULT_PATIENCE_MS};
+    int ends[2] = {-1, -1};
+
+    *self = (struct asking){
+        .loop = venue->loop,
+        .gate = {.loop = venue->loop,
+                 .incoming_size = sizeof(struct approval_request),
+                 .received = on_request,
+                 .broken = on_gate_gone},
+        .prompt = {.terminal = terminal, .answered = on_typed, .withdrawn = on_withdrawn},
+        .desk = {.loop = venue->loop, .serve = serve},
+        .look.expired = on_look,
+        .is_unattended = request->is_unattended,
+        .patience_ms = terms.patience_ms,
+        .patience = terms.patience_ms ? quantity_format(QUANTITY_TIME, terms.patience_ms) : NULL,
+        .step = venue->outcome->id,
+    };
+    describe_step(self, request);
+    prompt_open(&self->prompt);
+    if (channel_open(ends) < 0 || channel_send(ends[0], &terms, sizeof terms, NULL) < 0 ||
+        mailbox_open(&self->gate, ends[0]) < 0 || venue->add_approver(venue, ends[1]) < 0) {
+        error_set_errno(error, "cannot set up --ask");
+        mailbox_close(&self->gate);
+        return NULL;
+    }
+    return self;
+}
+
+void asking_stop(struct asking *self)
+{
+    struct error error;
+
+    if (!self)
+        return;
+    while (self->count)
+        settle(self, 0, RULING_ENDED, &error);
+    loop_cancel(&self->look);
+    prompt_close(&self->prompt);
+    desk_close(&self->desk);
+    /* The answers end now, even if a child still has a copy of the channel. */
+    if (self->gate.watch.events)
+        shutdown(self->gate.watch.fd, SHUT_RDWR);
+    mailbox_close(&self->gate);
+}

@@ -1,0 +1,19 @@
+/*
+ * What `checked = auto` means for a step. Checked writes cost time for each file, so they go only
+ * to the steps that gain by them: boxes, whole agents, and git or an installer among guarded files.
+ */
+#pragma once
+
+#include "plan/workspace.h"
+#include "policy.h"
+
+/* Of a step with a sandbox of its own. Every box that is not staged wants them. */
+bool auto_checked_is_wanted(const struct policy *policy, const struct workspace *workspace,
+                            char *const *argv);
+/* For a sandbox that wants them: turns `auto` into `yes`, if they can run here. */
+void auto_checked_turn_on(struct policy *policy);
+/*
+ * For a step that wanted them and has none: why, or NULL if that was the user's choice. It says so
+ * the first time that this reason applies in the workspace.
+ */
+const char *auto_checked_explain(const struct policy *policy, const struct workspace *workspace);

@@ -1,0 +1,16 @@
+/*
+ * The host of a live box: a process outside it that holds what its steps share. That is the sandbox
+ * with its network and guards, and the lifetime. It ends with the box's last process.
+ */
+#pragma once
+
+#include "box/store.h"
+#include "plan/workspace.h"
+#include "policy.h"
+
+#include <sys/types.h>
+
+/* Makes a locked box live. Returns the first connection to its host, which is the caller's child.
+ */
+int daemon_start(struct box *box, const struct policy *policy, const struct workspace *workspace,
+                 pid_t *pid, struct error *error);

@@ -1,0 +1,214 @@
+/*
+ * Brings a live box's files up to date for a step. A conflict counts from a time at which the stage
+ * showed all that the host had. So that time is taken first, and noted only once the stage is known
+ * to show it. Otherwise the earlier one stays, by which more counts as a conflict, and never less.
+ */
+#include "supervisor/box/daemon_state.h"
+
+#include "backend/namespace/overlays.h"
+#include "box/configs.h"
+#include "box/follow.h"
+#include "box/listing.h"
+#include "box/ref_sync.h"
+#include "box/reserve.h"
+#include "box/roots.h"
+#include "box/touched.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/process_list.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    STILL_PAUSE_US = 200,
+    STILL_PAUSES = 100,
+    MOST_ROUNDS = 3,
+    LISTING_PAUSE_MS = 2,
+};
+
+typedef LIST(int) pid_list;
+
+static struct listing_writer listing;
+static struct timer listing_turn;
+
+static int handle(int which)
+{
+    return box_daemon.sandbox->venue.handles.items[which];
+}
+
+static void signal_process(int pid, int signal)
+{
+    OWNED_FD process = open_no_links(handle(HANDLE_PROC), arena_format("%d", pid), O_RDONLY, 0);
+
+    syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
+}
+
+/* One by one, so that those which were stopped already can be left so. */
+static void stop_processes(pid_list *stopped)
+{
+    PROCESS_LIST(processes);
+    bool moves = true;
+
+    for (int pauses = 0; moves && pauses < STILL_PAUSES; pauses++) {
+        if (pauses)
+            usleep(STILL_PAUSE_US);
+        moves = process_list_read(handle(HANDLE_PROC), &processes) < 0;
+        for (size_t i = 0; i < processes.count; i++) {
+            const struct process *process = &processes.items[i];
+            if (!process_is_of_a_step(process) || process->state == 'T')
+                continue;
+            moves |= process->state != 't';
+            signal_process(process->pid, SIGSTOP);
+            list_push(stopped, process->pid);
+        }
+    }
+}
+
+/* Children first, or a shell would take its job for suspended. */
+static void continue_processes(const pid_list *stopped)
+{
+    for (size_t i = stopped->count; i--;)
+        signal_process(stopped->items[i], SIGCONT);
+}
+
+static string_list staged_folders_in_view(const struct spec *spec)
+{
+    string_list paths = {0};
+
+    list_each (stage, &spec->stages) {
+        const struct mount *mount = spec_find(spec, stage->path);
+        if (mount->stage == stage && mount->kind != MOUNT_SCRATCH &&
+            strcmp(mount->source, mount->path) == 0)
+            list_push(&paths, stage->path);
+    }
+    return paths;
+}
+
+static int refresh(struct error *error)
+{
+    return guard_monitor_step_begins(box_daemon.sandbox->monitor, error);
+}
+
+/* The refresh guards the host's new files, before any process goes on. */
+static int drop_stale_guards(const struct spec *spec, pid_list *stopped, struct error *error)
+{
+    string_list paths = overlays_stale_guards(spec, handle(HANDLE_ROOT));
+
+    if (!paths.count)
+        return 0;
+    stop_processes(stopped);
+    int result = overlays_unmount(&paths, handle(HANDLE_MOUNT_NAMESPACE), error);
+    return refresh(error) < 0 ? -1 : result;
+}
+
+static string_list masked_paths(void)
+{
+    string_list paths = {0};
+
+    list_each (file, guard_monitor_masked(box_daemon.sandbox->monitor))
+        list_push(&paths, arena_string(file->path));
+    return paths;
+}
+
+/* Masks are chosen by what the stage has, so they are chosen again once it has the host's files. */
+static int copy_host_changes(struct follower *follower, struct error *error)
+{
+    int followed = follow_host(follower, error);
+    struct error later;
+
+    if (followed < 0)
+        error_append(error, " (run `sbx box stop %s` first)", box_daemon.box->name);
+    int hidden = guard_monitor_hide(box_daemon.sandbox->monitor, box_daemon.box->workspace,
+                                    followed < 0 ? &later : error);
+    if (followed == 0 && hidden == 0)
+        return 0;
+    refresh(&later);
+    return -1;
+}
+
+/* Returns 1 if the stage now shows all that the host has, 0 if that is not certain, or -1. */
+static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
+{
+    const struct spec *spec = box_daemon.sandbox->venue.job->command.spec;
+    struct follower follower = {
+        .box = *box_daemon.box,
+        .root = handle(HANDLE_ROOT),
+        .roots = staged_folders_in_view(spec),
+        /* Replacing one takes its mask off for a moment, in which no step may be starting. */
+        .masked = is_alone ? masked_paths() : (string_list){0},
+        .is_alone = is_alone,
+    };
+
+    if (drop_stale_guards(spec, stopped, error) < 0)
+        return -1;
+    if (configs_refresh(box_daemon.box, spec, error) < 0)
+        return -1;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (refresh(error) < 0)
+            return -1;
+        follower.in_use = in_use_find(handle(HANDLE_PROC));
+        if (!follow_is_due(&follower))
+            return !follower.in_use.is_partial;
+        stop_processes(stopped);
+        follower.in_use = in_use_find(handle(HANDLE_PROC));
+        if (copy_host_changes(&follower, error) < 0)
+            return -1;
+    }
+    return refresh(error);
+}
+
+static void continue_listing(struct timer *timer)
+{
+    if (listing_continue(&listing))
+        loop_after(&box_daemon.loop, timer, LISTING_PAUSE_MS);
+}
+
+static int note_beginning(struct timespec now, struct error *error)
+{
+    int noted = box_step_begins(box_daemon.box, now, error);
+
+    if (noted > 0) {
+        string_list roots = roots_list(box_daemon.box);
+        listing_begin(&listing, box_daemon.box, &roots, now);
+        listing_turn.expired = continue_listing;
+        continue_listing(&listing_turn);
+    }
+    return noted < 0 ? -1 : 0;
+}
+
+static int prepare_stage(bool is_first, bool is_alone, struct error *error)
+{
+    pid_list stopped = {0};
+
+    /* A running process could let go of a stale name just while it is inspected. */
+    if (is_alone && !is_first)
+        stop_processes(&stopped);
+    struct timespec now = box_step_time(box_daemon.box);
+    /* A new mount lacks only what the host has added to a folder that the box had made afresh. */
+    bool is_fresh =
+        is_first && !touched_has_flags(box_daemon.box, FILE_BASE_APPLIED | FILE_BASE_HIDING);
+    int result = is_fresh ? 1 : catch_up(is_alone, &stopped, error);
+    if (result > 0 && is_alone)
+        result = note_beginning(now, error);
+    if (result >= 0)
+        ref_sync_box(box_daemon.box, handle(HANDLE_ROOT), is_alone);
+    continue_processes(&stopped);
+    return result < 0 ? -1 : 0;
+}
+
+int daemon_prepare_files(bool is_first, bool is_alone, struct error *error)
+{
+    void *mark = arena_mark();
+    int result = 0;
+
+    if (box_daemon.box->staged)
+        result = prepare_stage(is_first, is_alone, error);
+    else if (!is_first)
+        result = refresh(error);
+    if (result == 0)
+        reserve_fill();
+    arena_rewind(mark);
+    return result;
+}

@@ -1,0 +1,203 @@
+#include "supervisor/descriptors.h"
+
+#include "backend/namespace/mount_api.h"
+#include "util/channel.h"
+#include "util/fd.h"
+#include "util/path.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/kcmp.h>
+#include <linux/magic.h>
+#include <linux/major.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *path_to(int fd)
+{
+    return arena_format("/proc/self/fd/%d", fd);
+}
+
+bool descriptor_exposes_file(int fd, const struct stat *status)
+{
+    struct statfs system;
+
+    /* An eventfd and its like have no type. */
+    if (!(status->st_mode & S_IFMT) || S_ISSOCK(status->st_mode) || status->st_nlink == 0)
+        return false;
+    if (fstatfs(fd, &system) < 0)
+        return true;
+    return system.f_type != PIPEFS_MAGIC && system.f_type != ANON_INODE_FS_MAGIC &&
+           !(system.f_flags & ST_RDONLY);
+}
+
+static const char *name_of(int fd)
+{
+    char *path = arena_alloc(PATH_MAX);
+
+    return readlink(path_to(fd), path, PATH_MAX - 1) > 0 ? path : "/";
+}
+
+static bool is_at(int fd, const char *path)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_dev == named.st_dev &&
+           ours.st_ino == named.st_ino;
+}
+
+/* Where the step's writes to a path inside land on the host, or NULL. A box's spec is not here. */
+static const char *written_through(const struct spec *spec, const char *inside)
+{
+    const struct mount *mount =
+        spec->mounts.count && inside[0] == '/' ? spec_find(spec, inside) : NULL;
+
+    if (!mount || mount->kind != MOUNT_WRITE || mount->stage || mount->copy)
+        return NULL;
+    return path_join(mount->source, path_under(inside, mount->path));
+}
+
+const char *descriptor_host_path(const struct spec *spec, int file)
+{
+    const char *inside = name_of(file), *path = written_through(spec, inside) ?: inside;
+
+    return is_at(file, path) ? path : NULL;
+}
+
+bool descriptor_is_granted(const struct spec *spec, int fd)
+{
+    const char *path = written_through(spec, name_of(fd));
+
+    return path && is_at(fd, path);
+}
+
+/* /dev/null and its like keep no state. Opening another device or a FIFO again has effects. */
+static bool needs_reopening(int fd, int flags, const struct stat *status, uid_t step)
+{
+    bool is_own = status->st_uid == step;
+
+    if (S_ISCHR(status->st_mode))
+        return is_own && major(status->st_rdev) == MEM_MAJOR && descriptor_exposes_file(fd, status);
+    if (!S_ISREG(status->st_mode) || (flags & O_ACCMODE) != O_RDONLY)
+        return false;
+    return (is_own || status->st_mode & (S_IWGRP | S_IWOTH)) && descriptor_exposes_file(fd, status);
+}
+
+/* The mount is in no namespace, and lasts as long as the file is open. */
+static int open_read_only(int place, int flags)
+{
+    OWNED_FD tree = tree_copy(place, "", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
+
+    return tree < 0 ? -1 : open(path_to(tree), flags | O_NOCTTY | O_CLOEXEC);
+}
+
+/* A mount can be copied only in its own namespace, so the file is found again by its name. */
+static int open_in_new_namespace(int fd, int flags)
+{
+    char path[PATH_MAX] = "";
+    struct stat given, found;
+
+    if (readlink(path_to(fd), path, sizeof path - 1) < 0 || fstat(fd, &given) < 0)
+        return -1;
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+        return -1;
+    OWNED_FD place = open(path, O_PATH | O_CLOEXEC);
+    if (place < 0 || fstat(place, &found) < 0)
+        return -1;
+    if (found.st_dev != given.st_dev || found.st_ino != given.st_ino) {
+        errno = ENOENT;
+        return -1;
+    }
+    return open_read_only(place, flags);
+}
+
+static int open_through_child(int fd, int flags)
+{
+    struct channel_fds fds = {0};
+    int ends[2], problem = EINTR;
+
+    if (channel_open(ends) < 0)
+        return -1;
+    OWNED_FD ours = ends[0];
+    OWNED_FD theirs = ends[1];
+    pid_t child = fork();
+    if (child < 0)
+        return -1;
+    if (child == 0) {
+        int copy = open_in_new_namespace(fd, flags);
+        problem = copy < 0 ? errno : 0;
+        channel_send(theirs, &problem, sizeof problem, &(struct channel_fds){{copy}, copy >= 0});
+        _exit(0);
+    }
+    fd_close(&theirs);
+    if (channel_receive(ours, &problem, sizeof problem, &fds) < 0)
+        problem = errno;
+    waitpid(child, NULL, 0);
+    errno = problem ?: EMFILE;
+    return fds.count ? fds.items[0] : -1;
+}
+
+static int reopen(int fd, int flags, reopened_file_list *files)
+{
+    /* As after 2>&1. The two must go on sharing an offset. */
+    list_each (file, files)
+        if (syscall(SYS_kcmp, getpid(), getpid(), KCMP_FILE, fd, file->original) == 0)
+            return dup2(file->copy, fd);
+
+    flags &= O_ACCMODE | O_APPEND | O_NONBLOCK | O_DIRECT;
+    /* Only the real root may mount here. */
+    OWNED_FD copy = open_read_only(fd, flags);
+    if (copy < 0)
+        copy = open_through_child(fd, flags);
+    if (copy < 0)
+        return -1;
+    off_t start = lseek(fd, 0, SEEK_CUR);
+    if (start > 0 && lseek(copy, start, SEEK_SET) < 0)
+        return -1;
+    OWNED_FD original = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (original < 0 || dup2(copy, fd) < 0)
+        return -1;
+    list_push(files, (struct reopened_file){fd_take(&original), fd_take(&copy), start});
+    return 0;
+}
+
+int descriptors_reopen(const struct command *command, reopened_file_list *files,
+                       struct error *error)
+{
+    const uid_t step = command->spec->uid;
+
+    list_each (fd, &command->fds) {
+        struct stat status;
+        int flags = fcntl(*fd, F_GETFL);
+        if (flags < 0 || fstat(*fd, &status) < 0)
+            return fail_errno(error, "cannot examine descriptor %d", *fd);
+        if (!needs_reopening(*fd, flags, &status, step))
+            continue;
+        /* A copy loses the file's name, which `node /dev/stdin` looks up. */
+        if (descriptor_is_granted(command->spec, *fd) || reopen(*fd, flags, files) >= 0)
+            continue;
+        /* What another user opened for the caller is as far out of the step's reach. */
+        if (status.st_uid != step && (errno == EACCES || errno == ENOENT))
+            continue;
+        /* A device that is left is protected as one that cannot be opened again. */
+        if (S_ISREG(status.st_mode))
+            return fail_errno(error,
+                              "cannot make the file on descriptor %d read-only for the step (pass "
+                              "it through a pipe, as in `cat FILE | sbx ...`)",
+                              *fd);
+    }
+    return 0;
+}
+
+void descriptors_return_offsets(const reopened_file_list *files)
+{
+    list_each (file, files) {
+        off_t offset = lseek(file->copy, 0, SEEK_CUR);
+        if (offset >= 0 && offset != file->start)
+            lseek(file->original, offset, SEEK_SET);
+    }
+}

@@ -1,0 +1,148 @@
+#include "supervisor/desk.h"
+
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/process_list.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    REQUEST_MS = 1000,
+    REPLY_MS = 3000,
+    BACKLOG = 16,
+    STALE_SECONDS = 60, /* a younger socket may be about to listen */
+};
+
+/* The number is the version of the messages. */
+static const char *desks_folder(void)
+{
+    return path_join(folder_state(), "pending/1");
+}
+
+/* By way of a descriptor, since a socket's path has room for only 107 bytes. */
+static int socket_at(int folder, const char *name, int (*act)(int, __CONST_SOCKADDR_ARG, socklen_t))
+{
+    OWNED_FD fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%.64s", folder, name);
+    return fd < 0 || act(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : fd_take(&fd);
+}
+
+/* How many PID namespaces a process is in, or 0 if that is not known. */
+static size_t depth_of(const char *process)
+{
+    char status[16384];
+    const char *at = proc_read(AT_FDCWD, process, "status", status, sizeof status) < 0
+                         ? NULL
+                         : strstr(status, "\nNSpid:");
+    size_t depth = 0;
+
+    while (at && *++at && *at != '\n')
+        depth += *at == '\t';
+    return depth;
+}
+
+/* A step that was started with another state folder could have been granted this one. */
+static bool is_the_user(int visitor)
+{
+    struct ucred peer;
+    char process[32];
+
+    if (getsockopt(visitor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        peer.uid != geteuid())
+        return false;
+    snprintf(process, sizeof process, "/proc/%d", peer.pid);
+    size_t depth = depth_of(process);
+    return depth && depth == depth_of("/proc/self");
+}
+
+static void on_visitor(struct watch *watch, uint32_t events)
+{
+    struct desk *desk = OWNER_OF(watch, struct desk, listener);
+    OWNED_FD visitor = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct desk_request request;
+    struct desk_reply reply = {0};
+
+    (void)events;
+    if (visitor < 0 || !is_the_user(visitor) ||
+        poll(&(struct pollfd){visitor, POLLIN, 0}, 1, REQUEST_MS) <= 0 ||
+        channel_receive(visitor, &request, sizeof request, NULL) <= 0)
+        return;
+    /* One that has given up waiting was told that its answer did not count. */
+    if (poll(&(struct pollfd){visitor, POLLRDHUP, 0}, 1, 0) > 0)
+        return;
+    request.id[sizeof request.id - 1] = '\0';
+    desk->serve(desk, &request, &reply);
+    channel_send(visitor, &reply, sizeof reply, NULL);
+}
+
+int desk_open(struct desk *desk, const char *step, struct error *error)
+{
+    if (desk->path)
+        return 0;
+
+    const char *path = desks_folder();
+    OWNED_FD folder = folder_make(path) < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
+    desk->listener =
+        (struct watch){.fd = folder < 0 ? -1 : socket_at(folder, step, bind), .ready = on_visitor};
+    if (desk->listener.fd >= 0)
+        desk->path = path_join(path, step);
+    if (desk->path && chmod(desk->path, 0600) == 0 && listen(desk->listener.fd, BACKLOG) == 0 &&
+        loop_watch(desk->loop, &desk->listener, EPOLLIN) == 0)
+        return 0;
+    error_set_errno(error, "cannot make a socket in %s", path);
+    desk_close(desk);
+    return -1;
+}
+
+void desk_close(struct desk *desk)
+{
+    if (!desk->path)
+        return;
+    unlink(desk->path);
+    loop_close_watch(desk->loop, &desk->listener);
+    desk->path = NULL;
+}
+
+static void visit(int folder, const char *name, const struct desk_request *request,
+                  desk_replies *replies)
+{
+    OWNED_FD fd = socket_at(folder, name, connect);
+    struct desk_reply reply;
+    struct stat status;
+
+    if (fd < 0 && (errno == ECONNREFUSED || errno == ENOENT)) {
+        if (fstatat(folder, name, &status, 0) == 0 && time(NULL) - status.st_mtime > STALE_SECONDS)
+            unlinkat(folder, name, 0);
+    } else if (fd >= 0 && channel_send(fd, request, sizeof *request, NULL) == 0 &&
+               poll(&(struct pollfd){fd, POLLIN, 0}, 1, REPLY_MS) > 0 &&
+               channel_receive(fd, &reply, sizeof reply, NULL) > 0 &&
+               reply.count <= COUNT(reply.questions)) {
+        list_push(replies, reply);
+    } else {
+        say("step %s does not reply: it is stopped, or this is a sandbox or another container",
+            name);
+    }
+}
+
+int desk_visit_all(const struct desk_request *request, desk_replies *replies, struct error *error)
+{
+    OWNED_DIR folder = dir_open(desks_folder());
+
+    if (!folder)
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", desks_folder());
+    for (struct dirent *entry; (entry = dir_next(folder));)
+        visit(folder->fd, entry->d_name, request, replies);
+    return 0;
+}

@@ -1,0 +1,118 @@
+#include "supervisor/explain.h"
+
+#include "box/store.h"
+#include "doctor/trials.h"
+#include "secret/secrets.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/program.h"
+#include "util/resolve.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+void explain_start_failure(struct error *error)
+{
+    if (error->code == EFBIG || error->code == EMFILE) {
+        error_append(error, " (raise ulimit %s)", error->code == EFBIG ? "-f" : "-n");
+        return;
+    }
+    /* One errno has many causes. Trying each feature alone tells the host's fault from a rule's. */
+    struct cure cure = trials_find_obstacle();
+    if (cure.id)
+        error_append(error, ". %s. %s", cure.cause, cure_text(&cure));
+}
+
+/* Where the host would find the program, or NULL. */
+static const char *find_on_host(const struct command *command)
+{
+    const char *name = command->argv[0];
+    char *folders = NULL;
+    struct stat status;
+
+    if (strchr(name, '/'))
+        folders = arena_string(".");
+    for (char **entry = command->environment; !folders && *entry; entry++)
+        if (strncmp(*entry, "PATH=", 5) == 0)
+            folders = arena_string(*entry + 5);
+    for (const char *folder; name[0] && (folder = strsep(&folders, ":"));) {
+        const char *path = path_join(path_join(command->spec->start, folder), name);
+        if (stat(path, &status) == 0 && (strchr(name, '/') || !S_ISDIR(status.st_mode)))
+            return path;
+    }
+    return NULL;
+}
+
+/* Whether a path exists on the host and the step cannot get to it. */
+static bool is_hidden(const struct venue *venue, const char *path)
+{
+    const struct spec *spec = venue->job->command.spec;
+    struct resolved found;
+
+    if (resolve(path, &found) < 0)
+        return false;
+    if (venue->box) {
+        OWNED_FD inside = open_in_root(venue->handles.items[HANDLE_ROOT], path, O_PATH);
+        return inside < 0 && !path_under(found.path, venue->box->workspace);
+    }
+    list_each (link, &found.links)
+        if (!spec_shows(spec, link->path) && spec_find(spec, link->path)->kind != MOUNT_LINK)
+            return true;
+    return !spec_shows(spec, found.path);
+}
+
+static const char *hint_for(const char *name)
+{
+    size_t word = strcspn(name, "=/ \t\n|&;<>");
+
+    if (word && name[word] == '=' && !strpbrk(name, " \t\n"))
+        return " (to set a variable, put --env before it)";
+    return strpbrk(name, " \t\n|&;<>") ? " (to run a line of shell, put -c before it)" : "";
+}
+
+/* What stands in a command's place by mistake may be a variable, or a whole line of shell. */
+static const char *without_secrets(const char *name)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    secrets_replace(name, SYNTAX_SHELL, "***", &text);
+    return arena_string(buffer_string(&text));
+}
+
+int explain_exec_failure(const struct venue *venue, struct error *error)
+{
+    const struct command *command = &venue->job->command;
+    const char *name = command->argv[0],
+               *path = command->spec->image ? NULL : find_on_host(command);
+    const char *interpreter = path ? program_interpreter(path) : "";
+    /* execvp() says EACCES also when it only met a folder in PATH that it may not search. */
+    bool missing = error->code == ENOENT || error->code == ENOTDIR ||
+                   (error->code == EACCES && !path && !strchr(name, '/'));
+
+    /* It is not on a list of `exec`, and the error says so. */
+    if (error->code == EPERM)
+        return EXIT_NOT_EXECUTABLE;
+    if (command->spec->image && error->code != ENOENT)
+        return EXIT_NOT_EXECUTABLE;
+    if (command->spec->image)
+        error_set(error, "%s: command not found in the image (or its interpreter is not)",
+                  without_secrets(name));
+    else if (path && venue->box && is_hidden(venue, path))
+        error_set(error,
+                  "%s: it exists on the host, but box %s does not show it (run `sbx box stop %s`, "
+                  "and start it with this PATH or with --read %s)",
+                  name, venue->box->name, venue->box->name, path_clean(path));
+    else if (path && is_hidden(venue, path))
+        error_set(error, "%s: it exists on the host but is hidden from the step (add --read %s)",
+                  name, path_clean(path));
+    else if (*interpreter == '/' && is_hidden(venue, interpreter))
+        error_set(error, "%s: its interpreter exists on the host but is hidden (add --read %s)",
+                  name, interpreter);
+    else if (missing && path)
+        error_set(error, "%s: its interpreter %s was not found", name,
+                  *interpreter == '/' ? interpreter : "or loader");
+    else if (missing)
+        error_set(error, "%s: command not found%s", without_secrets(name), hint_for(name));
+    return missing ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}

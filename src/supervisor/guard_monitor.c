@@ -1,0 +1,484 @@
+#include "supervisor/guard_monitor.h"
+
+#include "backend/namespace/late.h"
+#include "backend/namespace/live_masks.h"
+#include "backend/namespace/overlays.h"
+#include "backend/namespace/remount.h"
+#include "git/settle.h"
+#include "guard/checkout.h"
+#include "guard/journal.h"
+#include "guard/moves.h"
+#include "guard/root_watch.h"
+#include "guard/settings.h"
+#include "guard/trust/history.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    ROUND_MS = 100,
+    ROUNDS_A_SCAN = 5,
+    REST_FACTOR = 20, /* a slow round makes the next one later, so that they take 5% at most */
+    SCAN_REST_FACTOR = 50,
+};
+
+struct guard_monitor {
+    const struct policy *policy;
+    const struct spec *spec;
+    struct scan scan;
+    struct root_watch watch;
+    struct journal journal;
+    struct history_writer *history;
+    struct checkout_watch checkout;
+    pid_t deputy;    /* scans if the supervisor is killed */
+    int channel;     /* to the deputy */
+    int deputys_end; /* of that channel, until the deputy starts */
+    struct move_sources sources;
+    struct loop *loop;
+    const int *handles;
+    struct timer round;
+    unsigned rounds;
+    uint64_t next_scan_ms;
+    size_t running; /* steps */
+    struct late late;
+    struct live_masks masks;
+    pid_t init;
+    const char *failure; /* for which the step was killed */
+};
+
+static bool writes_host(const struct guard_monitor *monitor)
+{
+    return monitor->spec->writable.count;
+}
+
+/* Under checked writes the broker knows what the step changed, and all else is the user's. */
+static bool needs_scan(const struct guard_monitor *monitor)
+{
+    return writes_host(monitor) && !monitor->spec->is_checked;
+}
+
+static void finish_guards(struct guard_monitor *monitor, int copies)
+{
+    if (needs_scan(monitor))
+        scan_run(&monitor->scan, INVENTORY_AFTERWARDS);
+    if (copies >= 0)
+        settings_merge_copies(monitor->spec->baseline, copies);
+    journal_close(&monitor->journal);
+}
+
+static struct history_writer *begin_history(const struct spec *spec)
+{
+    const struct baseline_item *workspace = baseline_find(spec->baseline, BASELINE_WORKSPACE, NULL);
+    const char *own = workspace ? repository_folder(workspace->path) : NULL;
+    string_list git_folders = {0};
+
+    if (own)
+        list_push(&git_folders, own);
+    list_each (copy, &spec->baseline->copies)
+        if (!copy->is_log && (!own || strcmp(copy->folder, own) != 0))
+            list_push(&git_folders, copy->folder);
+    return history_writing_begins(&spec->writable, &git_folders);
+}
+
+/* The file sync has saved these to the host. */
+static void drop_granted_files(const struct spec *spec, struct leftovers *leftovers)
+{
+    char path[PATH_MAX];
+
+    list_each (mount, &spec->mounts) {
+        if (!mount->copy)
+            continue;
+        size_t count = 0;
+        list_each (file, &leftovers->files) {
+            bool is_granted = S_ISREG((*file)->mode) && leftover_path(*file, path) &&
+                              strcmp(path, mount->path) == 0;
+            if (!is_granted)
+                leftovers->files.items[count++] = *file;
+        }
+        leftovers->files.count = count;
+    }
+}
+
+/* Before the scan, whose own changes would look like the step's. */
+static void keep_moved_files(struct guard_monitor *monitor, int private_tmpfs,
+                             struct outcome *outcome)
+{
+    struct leftovers leftovers = root_leftovers(monitor->spec, private_tmpfs);
+    struct error error;
+
+    if (!outcome->error)
+        drop_granted_files(monitor->spec, &leftovers);
+    if (moves_keep(&leftovers, &monitor->sources, monitor->spec->real_home, &outcome->leftovers,
+                   &error) == 0)
+        return;
+    outcome->error = arena_string(error.text);
+    outcome->exit = outcome->exit ?: -1;
+}
+
+static void await_input(const struct guard_monitor *monitor, int fd)
+{
+    const int timeout = monitor->journal.fd < 0 ? -1 : JOURNAL_TOUCH_MS;
+
+    while (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout)) == 0)
+        journal_touch(&monitor->journal);
+}
+
+__attribute__((noreturn)) static void deputy_main(struct guard_monitor *monitor, int channel,
+                                                  int init)
+{
+    struct channel_fds handles = {{-1, -1}, 0}, more;
+    struct outcome outcome = {0};
+    char message;
+
+    fd_close_others(0, (int[]){STDERR_FILENO, channel, init, monitor->journal.fd}, 4);
+    for (;;) {
+        await_input(monitor, channel);
+        if (channel_receive(channel, &message, sizeof message, &more) <= 0)
+            break;
+        if (more.count == 2)
+            handles = more;
+    }
+    int copies = handles.items[0], private_tmpfs = handles.items[1];
+    /* Init ends last of the step's processes. */
+    await_input(monitor, init);
+    if (private_tmpfs >= 0)
+        keep_moved_files(monitor, private_tmpfs, &outcome);
+    if (outcome.error)
+        say_error("%s", outcome.error);
+    journal_catch_up(&monitor->journal, monitor->spec->baseline);
+    if (writes_host(monitor))
+        finish_guards(monitor, copies);
+    /* Or the user's next commits would count as this step's. */
+    if (monitor->history)
+        history_writing_ended(begin_history(monitor->spec));
+    say_flush();
+    _exit(0);
+}
+
+static int start_deputy(struct guard_monitor *monitor)
+{
+    OWNED_FD channel = fd_take(&monitor->deputys_end);
+    OWNED_FD init = (int)syscall(SYS_pidfd_open, monitor->init, 0);
+
+    if (init < 0)
+        return -1;
+    monitor->deputy = fork();
+    if (monitor->deputy == 0) {
+        prctl(PR_SET_NAME, "sbx-keeper", 0, 0, 0);
+        deputy_main(monitor, channel, init);
+    }
+    /* Whoever times sbx out may kill its whole process group. */
+    return monitor->deputy < 0 ? -1 : setpgid(monitor->deputy, monitor->deputy);
+}
+
+static struct move_sources find_move_sources(const struct policy *policy, const struct spec *spec)
+{
+    struct move_sources sources = {.disk_limit = policy->limits[LIMIT_DISK].value};
+
+    list_each (mount, &spec->mounts) {
+        bool is_writable = mount->kind == MOUNT_WRITE;
+        if (is_writable && !mount->stage && S_ISDIR(mount->mode))
+            list_push(&sources.folders, mount->source);
+        else if (is_writable || mount->kind == MOUNT_KEPT)
+            sources.has_others = true;
+    }
+    return sources;
+}
+
+struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *error)
+{
+    const struct spec *spec = job->command.spec;
+    struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
+    int ends[2] = {-1, -1};
+
+    *monitor = (struct guard_monitor){.policy = job->policy,
+                                      .spec = spec,
+                                      .scan = scan_new(spec->baseline),
+                                      .sources = find_move_sources(job->policy, spec),
+                                      .journal.fd = -1,
+                                      .checkout.index = -1,
+                                      .running = 1};
+    bool needs_deputy = writes_host(monitor) || monitor->sources.has_others;
+    if (needs_deputy && channel_open(ends) < 0) {
+        error_set_errno(error, "cannot start the keeper of the guards");
+        return NULL;
+    }
+    job->monitor = monitor->channel = ends[0];
+    monitor->deputys_end = ends[1];
+    return monitor;
+}
+
+static bool has_guards(const struct guard_monitor *monitor)
+{
+    return monitor->deputy > 0 && writes_host(monitor);
+}
+
+static void baseline_mount(struct baseline *baseline, const char *path)
+{
+    if (!baseline_find(baseline, BASELINE_MOUNTED, path))
+        baseline_add(baseline, BASELINE_MOUNTED, path, inventory_identity(path) ?: "unknown");
+}
+
+static bool is_bound_writable(const struct spec *spec, const char *path)
+{
+    list_each (mount, &spec->mounts)
+        if (mount->kind == MOUNT_WRITE && path_under(path, mount->source) &&
+            strcmp(mount->path, mount->source) != 0)
+            return true;
+    return false;
+}
+
+/* What a mount keeps the step from, inside its writable folders, needs no scan while it lasts. */
+static void baseline_mounts(const struct spec *spec)
+{
+    const string_list present = baseline_paths(spec->baseline, BASELINE_PRESENT);
+
+    list_each (path, &present) {
+        if (!path_under_any(*path, &spec->writable))
+            continue;
+        if (spec_shows(spec, *path) && spec_find(spec, *path)->kind == MOUNT_WRITE)
+            baseline_add(spec->baseline, BASELINE_MOUNTED, *path, "");
+        else
+            baseline_mount(spec->baseline, *path);
+    }
+    list_each (mount, &spec->mounts)
+        if (mount->parent && mount->parent->kind == MOUNT_WRITE && mount->kind != MOUNT_WRITE &&
+            S_ISDIR(mount->mode) && path_under_any(mount->path, &spec->writable) &&
+            !is_bound_writable(spec, mount->path))
+            baseline_mount(spec->baseline, mount->path);
+}
+
+int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error *error)
+{
+    const struct spec *spec = monitor->spec;
+
+    monitor->init = init;
+    late_start(&monitor->late, spec);
+    if (live_masks_start(&monitor->masks, spec, &monitor->late) < 0)
+        return fail_errno(error, "cannot mask the project's secrets");
+    if (writes_host(monitor))
+        list_each (folder, &spec->baseline->fresh_indexes)
+            git_settle_index(folder);
+    if (needs_scan(monitor)) {
+        baseline_mounts(spec);
+        scan_begin(&monitor->scan);
+        journal_open(spec->baseline, &monitor->journal);
+    }
+    if (spec->writable.count)
+        monitor->history = begin_history(spec);
+    if (monitor->channel >= 0 && start_deputy(monitor) < 0) {
+        error_set_errno(error, "cannot start the keeper of the guards");
+        journal_close(&monitor->journal);
+        return -1;
+    }
+    if (needs_scan(monitor))
+        checkout_watch_start(spec->baseline, monitor->scan.workspace, &monitor->checkout);
+    return 0;
+}
+
+static struct running_sandbox sandbox_of(const struct guard_monitor *monitor)
+{
+    return (struct running_sandbox){monitor->policy, monitor->spec, monitor->handles[HANDLE_ROOT],
+                                    monitor->handles[HANDLE_MOUNT_NAMESPACE]};
+}
+
+static int mend(struct guard_monitor *monitor, struct error *error)
+{
+    const struct running_sandbox sandbox = sandbox_of(monitor);
+
+    if (remount_all(monitor->spec, sandbox.root, sandbox.namespace, error) < 0)
+        return -1;
+    if (late_remount(&monitor->late, monitor->spec, sandbox.root, sandbox.namespace, error) < 0)
+        return -1;
+    return live_masks_follow(&monitor->masks, &sandbox, error);
+}
+
+/* Returns -1 once it has ended the step. */
+static int remount_or_end(struct guard_monitor *monitor)
+{
+    static struct error error;
+
+    if (monitor->failure)
+        return -1;
+    if (mend(monitor, &error) == 0)
+        return 0;
+    monitor->failure = error.text;
+    kill(monitor->init, SIGKILL);
+    return -1;
+}
+
+static int remount(struct root_watch *watch)
+{
+    return remount_or_end(OWNER_OF(watch, struct guard_monitor, watch));
+}
+
+static void scan_meanwhile(struct guard_monitor *monitor, enum inventory_scope scope)
+{
+    const size_t held = monitor->scan.held.count;
+    void *mark = arena_mark();
+    const string_list folders = scan_run(&monitor->scan, scope);
+
+    root_watch_add(&monitor->watch, &folders);
+    /* With no step to list them for, they are only said. */
+    if (!monitor->running)
+        monitor->scan.held = (string_list){0};
+    if (!monitor->running || monitor->scan.held.count == held)
+        arena_rewind(mark);
+}
+
+static void scan_roots(struct root_watch *watch)
+{
+    scan_meanwhile(OWNER_OF(watch, struct guard_monitor, watch), INVENTORY_ROOTS);
+}
+
+static void make_round(struct timer *timer)
+{
+    struct guard_monitor *monitor = OWNER_OF(timer, struct guard_monitor, round);
+    unsigned rounds = monitor->running ? 1 : ROUNDS_A_SCAN;
+    uint64_t began = clock_ms();
+    void *mark = arena_mark();
+    int result = remount_or_end(monitor);
+
+    arena_rewind(mark);
+    if (result < 0)
+        return;
+    if (needs_scan(monitor) && (monitor->rounds += rounds) >= ROUNDS_A_SCAN) {
+        monitor->rounds = 0;
+        journal_touch(&monitor->journal);
+        if (clock_ms() >= monitor->next_scan_ms) {
+            scan_meanwhile(monitor, INVENTORY_MEANWHILE);
+            monitor->next_scan_ms = clock_ms() + SCAN_REST_FACTOR * (clock_ms() - began);
+            began = clock_ms();
+        }
+    }
+    loop_after(monitor->loop, timer,
+               (uint64_t)rounds * ROUND_MS + REST_FACTOR * (clock_ms() - began));
+}
+
+void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
+                         const int handles[HANDLES])
+{
+    monitor->loop = loop;
+    monitor->handles = handles;
+    monitor->round.expired = make_round;
+    loop_after(loop, &monitor->round, ROUND_MS);
+    if (!needs_scan(monitor))
+        return;
+    monitor->watch = (struct root_watch){.scan = &monitor->scan,
+                                         .journal = &monitor->journal,
+                                         .remount = remount,
+                                         .scan_roots = scan_roots};
+    root_watch_start(&monitor->watch, loop);
+}
+
+pid_t guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
+{
+    const int *handles = monitor->handles;
+
+    loop_cancel(&monitor->round);
+    history_writing_ended(monitor->history);
+    monitor->history = NULL;
+    root_watch_stop(&monitor->watch);
+    if (monitor->failure)
+        outcome->error = arena_format("%s, so it ended the step", monitor->failure);
+    if (handles)
+        keep_moved_files(monitor, handles[HANDLE_PRIVATE_TMPFS], outcome);
+    if (monitor->deputy <= 0)
+        return 0;
+    if (poll(&(struct pollfd){.fd = monitor->channel}, 1, 0) > 0)
+        say("the keeper of the guards was killed; they held, since sbx itself kept running");
+    if (has_guards(monitor)) {
+        finish_guards(monitor, handles ? handles[HANDLE_GIT_COPIES] : -1);
+        monitor->checkout.failed = outcome->exit != 0;
+        checkout_watch_end(&monitor->checkout);
+        /* The broker may have listed some already. */
+        list_each (path, &monitor->scan.held)
+            list_push(&outcome->held, *path);
+    }
+    /* The command may have run though this process never got the handles. The deputy has them. */
+    if (handles)
+        kill(monitor->deputy, SIGKILL);
+    else
+        shutdown(monitor->channel, SHUT_WR);
+    return monitor->deputy;
+}
+
+void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering)
+{
+    monitor->running = running;
+    /* Background processes have no end that anyone waits for. */
+    monitor->scan.holds_all_meanwhile = lingering;
+}
+
+int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, const char *path,
+                          struct error *error)
+{
+    void *mark = arena_mark();
+    int result = late_add(&monitor->late, monitor->spec, kind, path);
+
+    arena_rewind(mark);
+    return result < 0 ? fail_errno(error, "cannot protect %s", path) : 0;
+}
+
+int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error)
+{
+    const struct running_sandbox sandbox = sandbox_of(monitor);
+    void *mark = arena_mark();
+    int result = late_hide(&monitor->late, monitor->spec, monitor->policy, error);
+
+    if (result == 0)
+        result = live_masks_renew(&monitor->masks, &sandbox, workspace, &monitor->late, error);
+    arena_rewind(mark);
+    return result;
+}
+
+const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
+{
+    return &monitor->masks.files;
+}
+
+int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)
+{
+    const int *handles = monitor->handles;
+
+    if (has_guards(monitor)) {
+        settings_refresh_copies(monitor->spec->baseline, handles[HANDLE_GIT_COPIES]);
+        if (!monitor->running)
+            checkout_watch_again(&monitor->checkout);
+    }
+    void *mark = arena_mark();
+    if (!monitor->running)
+        late_forget_removed(&monitor->late);
+    int result = overlays_refresh(monitor->spec, handles[HANDLE_ROOT],
+                                  handles[HANDLE_MOUNT_NAMESPACE], error) < 0
+                     ? -1
+                     : mend(monitor, error);
+    arena_rewind(mark);
+    loop_after(monitor->loop, &monitor->round, ROUND_MS);
+    return result;
+}
+
+void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
+                              void (*held)(const char *path))
+{
+    if (!has_guards(monitor))
+        return;
+    void *mark = arena_mark();
+    if (needs_scan(monitor))
+        scan_run(&monitor->scan, INVENTORY_AFTERWARDS);
+    monitor->checkout.failed = has_failed;
+    checkout_watch_end(&monitor->checkout);
+    list_each (path, &monitor->scan.held)
+        held(*path);
+    monitor->scan.held = (string_list){0};
+    arena_rewind(mark);
+    settings_refresh_copies(monitor->spec->baseline, monitor->handles[HANDLE_GIT_COPIES]);
+}

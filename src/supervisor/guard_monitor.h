@@ -1,0 +1,37 @@
+/*
+ * Keeps the guards: checks them while a sandbox runs, and scans when it ends. It then also saves
+ * moved files (guard/moves.h). A second process does both if its starter is killed, and the next
+ * run scans if that one is too.
+ */
+#pragma once
+
+#include "backend/namespace/init.h"
+#include "supervisor/outcome.h"
+#include "util/loop.h"
+
+struct guard_monitor;
+
+/* Before init starts. Sets the job's `guard monitor`. Returns NULL on failure. */
+struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *error);
+/* While init builds the sandbox. */
+int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error *error);
+/* HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS must stay open until guard_monitor_end() returns. */
+void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
+                         const int handles[HANDLES]);
+/* Once every process is gone. Returns a child for the caller to reap, or 0. */
+pid_t guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome);
+
+/* The rest is for a box, whose steps come and go. */
+
+/* How many are running, and how many have left processes behind. */
+void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering);
+/* Hides or guards a host path that the spec does not, from the next guard_monitor_step_begins(). */
+int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, const char *path,
+                          struct error *error);
+/* The same for what the box's `hide` rules and default masks match now. */
+int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error);
+const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor);
+int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error);
+/* Scans, and names what was held since the last step ended. */
+void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
+                              void (*held)(const char *path));

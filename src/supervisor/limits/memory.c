@@ -1,0 +1,165 @@
+#include "supervisor/limits/memory.h"
+
+#include "util/dir.h"
+#include "util/fd.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+enum {
+    KIB = 1024,
+    MOST_TEXT = 64 << 20,
+    SEGMENT_RESIDENT = 14, /* the column of /proc/sysvipc/shm; swap is the next */
+    MAPPING_INODE = 4,
+};
+
+#define MEMFD "/memfd:"
+
+static int by_number(const void *a, const void *b)
+{
+    return (a > b) - (a < b);
+}
+
+static void keep(void *number)
+{
+    (void)number;
+}
+
+static const char *skip_columns(const char *line, int count)
+{
+    for (line += strspn(line, " "); count--; line += strspn(line, " "))
+        line += strcspn(line, " \n");
+    return line;
+}
+
+static const char *next_line(const char *line)
+{
+    const char *end = strchr(line, '\n');
+
+    return end && end[1] ? end + 1 : NULL;
+}
+
+/* A memfd holds memory whether or not anyone maps it. `seen` is a set of inode numbers. */
+static uint64_t measure_memfds(int proc, const struct process *process, void **seen)
+{
+    char path[48], link[sizeof MEMFD - 1];
+    uint64_t bytes = 0;
+    struct stat status;
+
+    snprintf(path, sizeof path, "%s/fd", process->folder);
+    OWNED_DIR dir = dir_open_no_links(proc, path);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        if (readlinkat(dir->fd, entry->d_name, link, sizeof link) != sizeof link ||
+            memcmp(link, MEMFD, sizeof link) != 0 ||
+            fstatat(dir->fd, entry->d_name, &status, 0) < 0 ||
+            tfind((void *)status.st_ino, seen, by_number))
+            continue;
+        tsearch((void *)status.st_ino, seen, by_number);
+        bytes += (uint64_t)status.st_blocks * 512;
+    }
+    return bytes;
+}
+
+/* Shared mappings that no file, descriptor or segment stands for, and so are not counted yet. */
+static uint64_t measure_nameless(int proc, const struct process *process, void *const *seen)
+{
+    BUFFER(text, MOST_TEXT);
+    char path[48];
+    uint64_t kib = 0;
+    bool counts = false;
+
+    snprintf(path, sizeof path, "%s/smaps", process->folder);
+    file_read(proc, path, &text);
+    for (const char *line = buffer_string(&text); line; line = next_line(line)) {
+        if (line[strcspn(line, ":-")] == '-') {
+            const char *name = skip_columns(line, MAPPING_INODE + 1);
+            void *inode = (void *)strtoul(skip_columns(line, MAPPING_INODE), NULL, 10);
+            counts = strncmp(name, "/dev/zero", 9) == 0 || strncmp(name, "[anon_shmem", 11) == 0 ||
+                     (strncmp(name, MEMFD, strlen(MEMFD)) == 0 && !tfind(inode, seen, by_number));
+        } else if (counts && strncmp(line, "Pss:", 4) == 0) {
+            kib += strtoull(line + 4, NULL, 10);
+        }
+    }
+    return kib * KIB;
+}
+
+static uint64_t measure_process(int proc, const struct process *process, void *const *seen)
+{
+    char text[2048];
+
+    if (proc_read(proc, process->folder, "smaps_rollup", text, sizeof text) <= 0)
+        return proc_read(proc, process->folder, "statm", text, sizeof text) > 0 && text[0] != '0'
+                   ? process->resident
+                   : 0;
+    return (proc_field(text, "Pss_Anon:") + proc_field(text, "SwapPss:")) * KIB +
+           (proc_field(text, "Pss_Shmem:") ? measure_nameless(proc, process, seen) : 0);
+}
+
+static uint64_t measure_segments(int segments)
+{
+    BUFFER(text, MOST_TEXT);
+    uint64_t bytes = 0;
+
+    if (lseek(segments, 0, SEEK_SET) < 0 || buffer_read(&text, segments) < 0)
+        return 0;
+    for (const char *line = buffer_string(&text); (line = next_line(line));)
+        bytes += strtoull(skip_columns(line, SEGMENT_RESIDENT), NULL, 10) +
+                 strtoull(skip_columns(line, SEGMENT_RESIDENT + 1), NULL, 10);
+    return bytes;
+}
+
+uint64_t memory_measure(const struct memory_sources *sources, const struct process_list *processes)
+{
+    uint64_t bytes = measure_segments(sources->segments);
+    struct statfs store;
+    void *seen = NULL;
+
+    if (fstatfs(sources->store, &store) == 0)
+        bytes += (store.f_blocks - store.f_bfree) * store.f_bsize +
+                 (store.f_files - store.f_ffree) * KIB;
+    for (size_t i = 0; i < processes->count; i++)
+        if (!processes->items[i].is_leader)
+            bytes += measure_memfds(sources->proc, &processes->items[i], &seen);
+    for (size_t i = 0; i < processes->count; i++)
+        if (!processes->items[i].is_leader &&
+            !process_borrows_memory(processes, &processes->items[i]))
+            bytes += measure_process(sources->proc, &processes->items[i], &seen);
+    tdestroy(seen, keep);
+    return bytes;
+}
+
+struct memory_signs memory_signs_of(const struct process_list *processes)
+{
+    struct sysinfo system = {0};
+
+    /* The whole machine's, which covers the step's tmpfs, memfds and segments. */
+    sysinfo(&system);
+    struct memory_signs signs = {.shared = (uint64_t)system.sharedram * system.mem_unit};
+    for (size_t i = 0; i < processes->count; i++) {
+        signs.resident += processes->items[i].resident;
+        signs.faults += processes->items[i].faults;
+    }
+    return signs;
+}
+
+static uint64_t growth(uint64_t then, uint64_t now)
+{
+    return now > then ? now - then : 0;
+}
+
+uint64_t memory_may_be(uint64_t measured, struct memory_signs then, struct memory_signs now)
+{
+    uint64_t grown = growth(then.resident, now.resident);
+    /* Writing to a page that a fork shared takes memory, and shows only as a fault. */
+    uint64_t touched = growth(then.faults, now.faults) * sysconf(_SC_PAGESIZE);
+    uint64_t mapped = measured + (grown > touched ? grown : touched);
+
+    return (mapped < measured + now.resident ? mapped : measured + now.resident) +
+           growth(then.shared, now.shared);
+}

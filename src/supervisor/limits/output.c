@@ -1,0 +1,216 @@
+#include "supervisor/limits/output.h"
+
+#include "util/arena.h"
+#include "util/channel.h"
+#include "util/fd.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define NULL_DEVICE makedev(1, 3)
+
+/* The count is shared between the relay and the supervisor, which carries the terminal's output. */
+static _Atomic uint64_t *offered;
+static uint64_t most;
+static int alarm_fd = -1;
+static bool is_required;
+
+size_t output_admit(size_t length)
+{
+    uint64_t before = offered ? atomic_fetch_add(offered, length) : 0;
+
+    if (!offered || before + length <= most)
+        return length;
+    eventfd_write(alarm_fd, 1);
+    return before < most ? most - before : 0;
+}
+
+bool output_is_over(void)
+{
+    return offered && *offered > most;
+}
+
+/* The caller's stream may be one that does not block. */
+static int write_patiently(int fd, const char *bytes, size_t length)
+{
+    while (length) {
+        ssize_t written = write(fd, bytes, length);
+        if (written < 0 && errno != EAGAIN)
+            return -1;
+        if (written < 0)
+            poll(&(struct pollfd){fd, POLLOUT, 0}, 1, -1);
+        bytes += written < 0 ? 0 : written;
+        length -= written < 0 ? 0 : written;
+    }
+    return 0;
+}
+
+static char chunk[65536];
+
+/* Closing both ends passes on an end of file, and a reader's leaving as SIGPIPE. */
+static size_t carry(struct pollfd *source, int to, int *problem)
+{
+    ssize_t got = read(source->fd, chunk, sizeof chunk);
+
+    if (got > 0 && write_patiently(to, chunk, output_admit(got)) == 0)
+        return got;
+    *problem = got && errno != EPIPE ? errno : *problem;
+    fd_close(&source->fd);
+    close(to);
+    return 0;
+}
+
+static void let_go(struct pollfd streams[2], int leftovers, int *problem)
+{
+    for (int i = 0; i < 2; i++) {
+        int waiting = 0;
+        ioctl(streams[i].fd, FIONREAD, &waiting);
+        while (waiting > 0 && streams[i].fd >= 0 && poll(&streams[i], 1, 0) > 0)
+            waiting -= (int)carry(&streams[i], STDOUT_FILENO + i, problem);
+        if (streams[i].fd >= 0)
+            channel_send(leftovers, "", 1, &(struct channel_fds){{streams[i].fd}, 1});
+    }
+}
+
+__attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sources[2],
+                                                 int leftovers)
+{
+    struct pollfd streams[] = {
+        {sources[0], POLLIN, 0}, {sources[1], POLLIN, 0}, {leftovers, POLLIN, 0}};
+    const int kept[] = {STDOUT_FILENO, STDERR_FILENO, sources[0], sources[1], alarm_fd, leftovers};
+    int problem = 0;
+
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        _exit(errno);
+    if (getppid() != supervisor)
+        _exit(ECHILD);
+    prctl(PR_SET_NAME, "sbx-output", 0, 0, 0);
+    fd_close_others(0, kept, COUNT(kept));
+    while ((streams[0].fd >= 0 || streams[1].fd >= 0) && !streams[2].revents) {
+        if (poll(streams, COUNT(streams), -1) < 0)
+            _exit(errno);
+        for (int i = 0; i < 2 && !streams[2].revents; i++)
+            if (streams[i].revents)
+                carry(&streams[i], STDOUT_FILENO + i, &problem);
+    }
+    let_go(streams, leftovers, &problem);
+    _exit(problem);
+}
+
+static bool needs_pipe(int fd, struct stat *status)
+{
+    return fstat(fd, status) == 0 && !(fcntl(fd, F_GETFD) & FD_CLOEXEC) && !isatty(fd) &&
+           (offered || !S_ISCHR(status->st_mode) || status->st_rdev != NULL_DEVICE);
+}
+
+void output_require_pipes(void)
+{
+    is_required = true;
+}
+
+bool output_needs_pipe(int fd)
+{
+    return needs_pipe(fd, &(struct stat){0});
+}
+
+static int start_counting(struct output *output, uint64_t limit)
+{
+    void *page =
+        mmap(NULL, sizeof *offered, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    if (page == MAP_FAILED ||
+        (alarm_fd = output->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return -1;
+    offered = page;
+    most = limit;
+    return 0;
+}
+
+int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
+                  struct error *error)
+{
+    int sources[2] = {-1, -1}, sinks[2] = {-1, -1};
+    struct stat streams[2];
+
+    *output = (struct output){.alarm = -1, .ended = -1, .leftovers = {-1, -1}, .saved_stderr = -1};
+    if (!limit && !in_box && !is_required)
+        return 0;
+    if ((limit && start_counting(output, limit) < 0) ||
+        (in_box && channel_open(output->leftovers) < 0))
+        return fail_errno(error, "cannot follow the step's output");
+
+    for (int i = 0; i < 2; i++) {
+        int ends[2];
+        if (!needs_pipe(STDOUT_FILENO + i, &streams[i]))
+            continue;
+        /* After 2>&1 the two keep their order only in one pipe. */
+        if (i && sinks[0] >= 0 && streams[0].st_dev == streams[1].st_dev &&
+            streams[0].st_ino == streams[1].st_ino) {
+            sinks[1] = sinks[0];
+            continue;
+        }
+        if (pipe2(ends, O_CLOEXEC) < 0 ||
+            (owner != geteuid() && fchown(ends[0], owner, (gid_t)-1) < 0))
+            return fail_errno(error, "cannot make a pipe for the step's output");
+        sources[i] = ends[0];
+        sinks[i] = ends[1];
+    }
+    if (sources[0] < 0 && sources[1] < 0)
+        return 0;
+    pid_t supervisor = getpid();
+    if ((output->relay = fork()) == 0)
+        relay_main(supervisor, sources, output->leftovers[1]);
+    if (output->relay < 0 || (output->ended = (int)syscall(SYS_pidfd_open, output->relay, 0)) < 0 ||
+        (sinks[1] >= 0 && (output->saved_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)) < 0))
+        return fail_errno(error, "cannot start the relay of the step's output");
+    for (int i = 0; i < 2; i++)
+        if (sinks[i] >= 0 && dup2(sinks[i], STDOUT_FILENO + i) < 0)
+            return fail_errno(error, "cannot divert the step's output");
+    sinks[1] = sinks[1] == sinks[0] ? -1 : sinks[1];
+    for (int i = 0; i < 2; i++) {
+        fd_close(&sources[i]);
+        fd_close(&sinks[i]);
+    }
+    return 0;
+}
+
+void output_restore(struct output *output)
+{
+    if (output->saved_stderr >= 0)
+        dup2(output->saved_stderr, STDERR_FILENO);
+    fd_close(&output->saved_stderr);
+}
+
+void output_let_go(const struct output *output)
+{
+    if (output->leftovers[0] >= 0 && output->relay > 0)
+        channel_send(output->leftovers[0], "", 1, NULL);
+}
+
+bool output_drain(struct output *output, int interrupt, int patience_ms)
+{
+    struct pollfd events[] = {{output->ended, POLLIN, 0}, {interrupt, POLLIN, 0}};
+
+    return output->relay <= 0 || poll(events, 2, patience_ms) <= 0 || events[0].revents;
+}
+
+int output_close(struct output *output)
+{
+    int status = 0;
+
+    if (output->relay > 0 && kill(output->relay, SIGKILL) == 0)
+        waitpid(output->relay, &status, 0);
+    output->relay = 0;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : ETIMEDOUT;
+}

@@ -1,0 +1,45 @@
+/*
+ * With an `output` limit, and in a box, streams that are no terminal go through pipes to a relay.
+ * It is a process of its own so that a reader who stalls holds up the step and not the supervisor.
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct output {
+    pid_t relay;
+    int ended;        /* readable once the relay has */
+    int alarm;        /* readable once the limit is passed */
+    int leftovers[2]; /* a channel. What is sent on the second is for the first's holder to drain.
+                       */
+    int saved_stderr; /* sbx's own, while the pipe stands in its place */
+};
+
+/* Puts pipes in place of this process's streams, for init to inherit. They will belong to `owner`.
+ */
+int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
+                  struct error *error);
+/* Has it do so with no limit and no box too. */
+void output_require_pipes(void);
+/* Whether it then does so for this stream. */
+bool output_needs_pipe(int fd);
+/* Once init has them. */
+void output_restore(struct output *output);
+/*
+ * In a box, once the command has ended: the relay passes on what was written so far, and sends
+ * its pipes as leftovers, so that no background process holds up the caller.
+ */
+void output_let_go(const struct output *output);
+/* Waits for the relay to finish. Returns false early if `interrupt` can be read. */
+bool output_drain(struct output *output, int interrupt, int patience_ms);
+/* Returns 0, ETIMEDOUT if the relay had not finished, or the errno of a write that failed. */
+int output_close(struct output *output);
+
+/* How many of these bytes may still be printed: all, if there is no limit. */
+size_t output_admit(size_t length);
+bool output_is_over(void);

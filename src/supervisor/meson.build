@@ -1,0 +1,26 @@
+sources += files(
+  'alarms.c',
+  'asking.c',
+  'auto_checked.c',
+  'descriptors.c',
+  'desk.c',
+  'enforcement.c',
+  'explain.c',
+  'file_sync.c',
+  'guard_monitor.c',
+  'installers.c',
+  'limits.c',
+  'mask_notices.c',
+  'record.c',
+  'result.c',
+  'sandbox.c',
+  'seeding.c',
+  'signals.c',
+  'site.c',
+  'step.c',
+  'summary.c',
+  'supervisor.c',
+)
+subdir('box')
+subdir('limits')
+subdir('terminal')

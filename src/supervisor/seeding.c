@@ -1,0 +1,461 @@
+/*
+ * Beside a state's files lies a record for each that came from the host: the version of it on which
+ * both sides last agreed. Whichever side differs from that has changed. The store's folder is the
+ * lock, and drafts are written in it, out of every step's sight.
+ */
+#include "supervisor/seeding.h"
+
+#include "util/digest.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/glob.h"
+#include "util/path.h"
+#include "util/replacement.h"
+#include "util/say.h"
+#include "util/tree.h"
+#include "util/written.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum {
+    MOST_LOGIN_BYTES = 64 << 10,
+    MOST_SEED_BYTES = 32 << 20,
+    MOST_SEED_FILES = 5000, /* of one rule */
+    MOST_DEPTH = 12,
+};
+
+#define ABSENT "absent"
+#define UNREADABLE "unreadable"
+
+enum moment {
+    BEFORE,
+    DURING,
+    AFTER,
+};
+
+struct carrier {
+    const struct spec *spec;
+    const struct state_file *file;
+    int store;
+    size_t seen;
+    bool is_too_deep;
+};
+
+/* Returns the content's digest, ABSENT, or UNREADABLE for all but a plain file within the limit. */
+static const char *read_version(int dir, const char *path, struct buffer *content)
+{
+    OWNED_FD fd = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    struct stat status;
+
+    if (fd < 0)
+        return errno == ENOENT ? ABSENT : UNREADABLE;
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || buffer_read(content, fd) < 0)
+        return UNREADABLE;
+    return digest_hex(buffer_string(content), content->length);
+}
+
+static const char *record_name(const char *name)
+{
+    return arena_format("agreed-%s", digest_hex(name, strlen(name)));
+}
+
+static const char *recall(const struct carrier *self, const char *name)
+{
+    BUFFER(text, 1024);
+
+    return file_read(self->store, record_name(name), &text) < 0
+               ? ABSENT
+               : arena_string(buffer_string(&text));
+}
+
+static int record(const struct carrier *self, const char *name, const char *text)
+{
+    return file_replace(self->store, record_name(name), text, strlen(text));
+}
+
+static int give_to_step(const struct spec *spec, int fd)
+{
+    return spec->uid == geteuid() ? 0 : fchownat(fd, "", spec->uid, spec->gid, AT_EMPTY_PATH);
+}
+
+/* Opens the folder that holds a name of the state, and makes what is missing of it. */
+static int open_parent(const struct carrier *self, const char *name)
+{
+    OWNED_FD folder = open_no_links(self->store, STATE_FILES, O_PATH, 0);
+
+    for (char *rest = arena_string(name), *part;
+         folder >= 0 && (part = strsep(&rest, "/"), rest);) {
+        bool is_new = mkdirat(folder, part, 0700) == 0;
+        OWNED_FD above = fd_take(&folder);
+        folder = open_no_links(above, part, O_PATH | O_DIRECTORY, 0);
+        if (folder >= 0 && is_new && give_to_step(self->spec, folder) < 0)
+            return -1;
+    }
+    return fd_take(&folder);
+}
+
+static int put_copy(const struct carrier *self, const char *name, const struct buffer *content,
+                    mode_t mode)
+{
+    OWNED_FD folder = open_parent(self, name);
+
+    unlinkat(self->store, "draft", 0);
+    OWNED_FD draft =
+        folder < 0 ? -1 : open_no_links(self->store, "draft", O_WRONLY | O_CREAT | O_EXCL, mode);
+    if (draft < 0 || fd_write_all(draft, content->data, content->length) < 0 ||
+        give_to_step(self->spec, draft) < 0)
+        return -1;
+    const char *last = path_name(path_join("/", name));
+    if (renameat(self->store, "draft", folder, last) == 0)
+        return 0;
+    return errno != EISDIR || tree_remove(folder, last) < 0
+               ? -1
+               : renameat(self->store, "draft", folder, last);
+}
+
+static int remove_copy(const struct carrier *self, const char *name)
+{
+    const char *path = path_join("/" STATE_FILES, name);
+    OWNED_FD folder = open_no_links(self->store, path_parent(path) + 1, O_PATH, 0);
+
+    unlinkat(self->store, record_name(name), 0);
+    return folder < 0 ? 0 : tree_remove(folder, path_name(path));
+}
+
+static bool covers_from(const char *base, const char *glob, const char *path)
+{
+    const char *rest = path_under(path, base);
+
+    return rest && (!glob || glob_matches(glob, rest) || glob_matches(path_join(glob, "**"), rest));
+}
+
+/* As a mount would, it also covers what its own links lead to. The default's have none. */
+static bool rule_covers(const struct path_rule *rule, const char *path)
+{
+    return covers_from(path_clean(rule->path), rule->glob, path) ||
+           (!rule->origin.is_default && covers_from(resolve_loosely(rule->path), rule->glob, path));
+}
+
+/* No mount would hide a copy. A hide yields only to a later rule that is at least as specific. */
+static bool is_hidden(const struct carrier *self, const char *host, const char *name)
+{
+    const struct policy *policy = self->spec->states.policy;
+    const struct state_file *file = self->file;
+    const char *paths[] = {host, resolve_loosely(host),
+                           arena_format("%s%s", file->inside, name + strlen(file->name))};
+
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        if (path_under_any(paths[i], &policy->secret_files))
+            return true;
+        list_each (rule, &policy->paths)
+            if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK ||
+                 rule->kind == PATH_TRIPWIRE) &&
+                rule_covers(rule, paths[i]) && !policy_unhides(policy, rule, host) &&
+                (rule > file->rule || rule->glob || !path_under(file->host, rule->path)))
+                return true;
+    }
+    return false;
+}
+
+/* Dotfiles are often links, so those are followed that no step could have made. */
+static bool is_safe_way(const struct carrier *self, const struct resolved *found)
+{
+    string_list unsafe = {0};
+
+    if (self->spec->states.workspace)
+        list_push(&unsafe, self->spec->states.workspace);
+    list_each (folder, &self->spec->writable)
+        list_push(&unsafe, *folder);
+    return !written_link(found, &unsafe) &&
+           !path_under(found->path, resolve_loosely(folder_state()));
+}
+
+/* JavaScript writes half of a cut emoji as such an escape, which jansson refuses. */
+static void replace_surrogates(char *text)
+{
+    for (char *at = text; (at = strchr(at, '\\')) && at[1]; at += 2)
+        if (strncasecmp(at + 1, "ud", 2) == 0 && at[3] >= '8' && strnlen(at, 6) == 6)
+            mempcpy(at + 2, "fffd", 4);
+}
+
+/*
+ * ~/.claude.json keeps each project's prompts and servers under "projects", by its path. Returns
+ * false if it may have such a list, and cannot be read.
+ */
+static bool drop_other_projects(struct buffer *content, const char *workspace)
+{
+    if (buffer_string(content)[0] != '{' || !strstr(content->data, "\"projects\""))
+        return true;
+    json_auto_t *document = json_loadb(content->data, content->length, JSON_ALLOW_NUL, NULL);
+    if (!document) {
+        replace_surrogates(content->data);
+        document = json_loadb(content->data, content->length, JSON_ALLOW_NUL, NULL);
+    }
+    json_t *projects = json_object_get(document, "projects"), *project;
+    size_t before = json_object_size(projects);
+    const char *path;
+    void *next;
+
+    json_object_foreach_safe(projects, next, path, project)
+    {
+        if (path[0] == '/' && !(workspace && path_under(path, workspace)))
+            json_object_del(projects, path);
+    }
+    if (json_object_size(projects) == before)
+        return document;
+    char *text = json_dumps(document, JSON_INDENT(2));
+    buffer_free(content);
+    buffer_add_string(content, text ?: "{}");
+    free(text);
+    return true;
+}
+
+/* The record is the copy's digest and the host's stamp, so an unchanged seed is not even read. */
+static int seed_file(const struct carrier *self, const struct resolved *found, const char *name)
+{
+    const struct stat *status = &found->status;
+    const char *agreed = recall(self, name);
+    const char *stamp =
+        arena_format(" %ju %jd %jd.%ld", (uintmax_t)status->st_ino, (intmax_t)status->st_size,
+                     (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
+    BUFFER(content, MOST_SEED_BYTES);
+    BUFFER(copy, MOST_SEED_BYTES);
+
+    if (strstr(agreed, stamp))
+        return 0;
+    const char *version = read_version(self->store, path_join(STATE_FILES, name), &copy);
+    if (strcmp(version, ABSENT) != 0 && strncmp(agreed, version, strlen(version)) != 0)
+        return 0;
+    if (strcmp(read_version(AT_FDCWD, found->path, &content), UNREADABLE) == 0) {
+        say("%s was left out of the agent's state: it is unreadable, or over 32 MiB", found->path);
+        return 0;
+    }
+    if (!drop_other_projects(&content, self->spec->states.workspace)) {
+        say("%s was left out of the agent's state: it lists projects, and is not valid JSON",
+            found->path);
+        return 0;
+    }
+    if (put_copy(self, name, &content, 0600 | (status->st_mode & S_IXUSR)) < 0)
+        return errno == ELOOP || errno == ENOTDIR || errno == EACCES ? 0 : -1; /* a step's doing */
+    return record(self, name,
+                  arena_format("%s%s", digest_hex(buffer_string(&content), content.length), stamp));
+}
+
+static bool has_own_rule(const struct carrier *self, const char *name)
+{
+    list_each (file, &self->spec->states.files)
+        if (file != self->file && strcmp(file->store, self->file->store) == 0 &&
+            strcmp(file->name, name) == 0)
+            return true;
+    return false;
+}
+
+static int seed(struct carrier *self, const char *host, const char *name, int depth)
+{
+    struct resolved found;
+
+    if (is_hidden(self, host, name))
+        return remove_copy(self, name);
+    if (resolve(host, &found) < 0 || has_own_rule(self, name))
+        return 0;
+    if (depth > MOST_DEPTH) {
+        self->is_too_deep = true;
+        return 0;
+    }
+    if (!is_safe_way(self, &found)) {
+        say("%s was left out of the agent's state: a step could have made a link on the way", host);
+        return 0;
+    }
+    if (!S_ISDIR(found.status.st_mode))
+        return S_ISREG(found.status.st_mode) ? seed_file(self, &found, name) : 0;
+
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, found.path);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        if (strcmp(entry->d_name, ".git") == 0)
+            continue;
+        if (++self->seen > MOST_SEED_FILES)
+            return 0;
+        if (seed(self, path_join(host, entry->d_name), path_join(name, entry->d_name), depth + 1) <
+            0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Some formats of credentials can name a program that supplies the token. */
+static bool names_program(json_t *value)
+{
+    static const char *const words[] = {"command", "executable", "helper", "credential_source"};
+    const char *key;
+    json_t *member;
+    size_t index;
+
+    json_object_foreach(value, key, member)
+    {
+        for (size_t i = 0; i < COUNT(words); i++)
+            if (strcasestr(key, words[i]))
+                return true;
+        if (names_program(member))
+            return true;
+    }
+    json_array_foreach(value, index, member)
+    {
+        if (names_program(member))
+            return true;
+    }
+    return false;
+}
+
+static const char *objection_to(const char *version, const struct buffer *login)
+{
+    if (strcmp(version, UNREADABLE) == 0)
+        return "the step's is not a plain file of at most 64 KiB";
+    json_auto_t *document =
+        json_loadb(buffer_string(login), login->length, JSON_REJECT_DUPLICATES, NULL);
+    if (!json_object_size(document))
+        return "the step's is not a JSON object with a login in it";
+    return names_program(document) ? "the step's names a program to run" : NULL;
+}
+
+/* Returns why not, or NULL. */
+static const char *write_back(const struct resolved *found, const char *agreed,
+                              const struct buffer *login)
+{
+    const char *name = path_name(found->path);
+    BUFFER(now, MOST_LOGIN_BYTES);
+
+    folder_make(path_parent(found->path));
+    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(found->path), O_PATH, 0);
+    REPLACEMENT(new);
+    if (folder < 0 || replacement_begin(&new, folder, 0600) < 0 ||
+        fd_write_all(new.fd, login->data, login->length) < 0 || fsync(new.fd) < 0)
+        return strerror(errno);
+    /* Last, since the host's agent takes no lock of ours. */
+    if (strcmp(read_version(folder, name, &now), agreed) != 0)
+        return "the host's has changed meanwhile";
+    return replacement_put(&new, name) < 0 ? strerror(errno) : NULL;
+}
+
+static int take_login(const struct carrier *self, const char *version, const struct buffer *login)
+{
+    const char *name = self->file->name;
+
+    if (strcmp(version, ABSENT) == 0)
+        return remove_copy(self, name);
+    return put_copy(self, name, login, 0600) < 0 ? -1 : record(self, name, version);
+}
+
+static const char *objection_of_host(const struct carrier *self)
+{
+    const char *path = self->file->host;
+    struct stat status;
+
+    list_each (rule, &self->spec->states.policy->paths)
+        if (rule->kind == PATH_GUARD && !rule->origin.is_default &&
+            (rule_covers(rule, path) || rule_covers(rule, resolve_loosely(path))))
+            return "it is guarded";
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? "the host's is a link" : NULL;
+}
+
+/* `why` is set if a change of the step's did not reach the host. */
+static int carry_login(const struct carrier *self, enum moment moment, const char **why)
+{
+    const struct state_file *file = self->file;
+    struct resolved found;
+    BUFFER(theirs, MOST_LOGIN_BYTES);
+    BUFFER(ours, MOST_LOGIN_BYTES);
+
+    if (is_hidden(self, file->host, file->name))
+        return moment == BEFORE ? remove_copy(self, file->name) : 0;
+    resolve(file->host, &found);
+    const char *host =
+        is_safe_way(self, &found) ? read_version(AT_FDCWD, found.path, &theirs) : UNREADABLE;
+    const char *copy = read_version(self->store, path_join(STATE_FILES, file->name), &ours);
+    const char *agreed = recall(self, file->name);
+    bool step_changed = strcmp(copy, agreed) != 0 && strcmp(copy, ABSENT) != 0;
+
+    if (strcmp(host, UNREADABLE) == 0) {
+        *why = "the host's is not a plain file of at most 64 KiB, or a step could have made a link "
+               "on the way to it";
+        return 0;
+    }
+    if (strcmp(host, copy) == 0)
+        return strcmp(host, agreed) == 0 ? 0 : record(self, file->name, host);
+    if (strcmp(host, agreed) != 0) {
+        *why = step_changed ? "the host's has changed meanwhile" : NULL;
+        return take_login(self, host, &theirs);
+    }
+    if (step_changed && !(*why = objection_to(copy, &ours))) {
+        *why = objection_of_host(self) ?: write_back(&found, agreed, &ours);
+        return *why ? 0 : record(self, file->name, copy);
+    }
+    /* A step that runs may be halfway through saving it. */
+    return moment == BEFORE ? take_login(self, host, &theirs) : 0;
+}
+
+static int carry(const struct spec *spec, const struct state_file *file, enum moment moment)
+{
+    OWNED_FD store = open(file->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct carrier self = {spec, file, store, 0, false};
+    const char *why = NULL;
+
+    /* With no folder, a later rule has taken the state's place. */
+    if (store < 0)
+        return errno == ENOENT ? 0 : -1;
+    if (TEMP_FAILURE_RETRY(flock(store, moment == DURING ? LOCK_EX | LOCK_NB : LOCK_EX)) < 0)
+        return -1;
+    /* A step can close its folder, which would otherwise keep the next one from starting. */
+    if (moment == BEFORE && fchmodat(store, STATE_FILES, 0700, 0) < 0)
+        return -1;
+    int result = file->rule->kind == PATH_LOGIN ? carry_login(&self, moment, &why)
+                                                : seed(&self, file->host, file->name, 0);
+    if (self.seen > MOST_SEED_FILES)
+        say("only %d files of %s were seeded (grant it with `read` instead)", MOST_SEED_FILES,
+            file->host);
+    if (self.is_too_deep)
+        say("only %d levels of %s were seeded (grant it with `read` instead)", MOST_DEPTH,
+            file->host);
+    if (why && moment == AFTER)
+        say("the login %s was not written back: %s", file->host, why);
+    return result;
+}
+
+int seeding_begin(const struct spec *spec, struct error *error)
+{
+    list_each (file, &spec->states.files)
+        if (carry(spec, file, BEFORE) < 0)
+            return fail_errno(error, "%s: cannot copy %s (to start afresh, remove %s)",
+                              origin_text(&file->rule->origin), file->host, file->store);
+    return 0;
+}
+
+bool seeding_has_logins(const struct spec *spec)
+{
+    list_each (file, &spec->states.files)
+        if (file->rule->kind == PATH_LOGIN)
+            return true;
+    return false;
+}
+
+void seeding_carry_logins(const struct spec *spec)
+{
+    void *mark = arena_mark();
+
+    list_each (file, &spec->states.files)
+        if (file->rule->kind == PATH_LOGIN)
+            carry(spec, file, DURING);
+    arena_rewind(mark);
+}
+
+void seeding_end(const struct spec *spec)
+{
+    list_each (file, &spec->states.files)
+        if (file->rule->kind == PATH_LOGIN && carry(spec, file, AFTER) < 0)
+            say("cannot carry the login %s: %s", file->host, strerror(errno));
+}

@@ -1,0 +1,25 @@
+/* The life of one step. */
+#pragma once
+
+#include "plan/workspace.h"
+#include "policy.h"
+
+struct step_request {
+    const struct policy *policy;
+    const struct workspace *workspace;
+    char *const *argv;
+    const char *box;         /* or NULL */
+    const char *result_path; /* or NULL */
+    LIST(int) kept_fds;
+    int tether;         /* a close-on-exec pipe whose end also ends background processes; or 0 */
+    bool is_unattended; /* no person is at the terminal, so --ask must not ask there */
+};
+
+/* Returns sbx's exit code, having said what there was to say, or dies by the command's signal. */
+int step_run(const struct step_request *request);
+
+/*
+ * For a step that cannot start: says why, writes --result and returns 125. The policy and the
+ * workspace may be NULL.
+ */
+int step_refuse(const struct step_request *request, const struct error *error);

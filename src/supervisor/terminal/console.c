@@ -1,0 +1,205 @@
+#include "supervisor/terminal/console.h"
+
+#include "util/fd.h"
+#include "util/say.h"
+
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A control character that Linux keeps and never uses. By it one sbx knows another's raw mode. */
+enum {
+    MARK_INDEX = 18,
+    MARK = 's',
+};
+
+bool modes_equal(const struct termios *one, const struct termios *other)
+{
+    return one->c_iflag == other->c_iflag && one->c_oflag == other->c_oflag &&
+           one->c_lflag == other->c_lflag && memcmp(one->c_cc, other->c_cc, NCCS) == 0;
+}
+
+static bool is_marked(const struct termios *modes)
+{
+    return modes->c_cc[MARK_INDEX] == MARK && !(modes->c_oflag & OPOST);
+}
+
+bool console_in_foreground(const struct console *console)
+{
+    pid_t group = console->controlling ? tcgetpgrp(console->fd) : -1;
+
+    return group < 0 || group == getpgrp();
+}
+
+/* O_NONBLOCK on the caller's open file would reach its shell, so the terminal is opened anew. */
+static int reopen(struct console *console, int fd, bool writable)
+{
+    const int how = O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    int access = !console->readable ? O_WRONLY : writable ? O_RDWR : O_RDONLY;
+    int own = -1;
+
+    console->controlling = tcgetsid(fd) >= 0;
+    if (console->controlling && (own = open("/dev/tty", O_RDWR | how)) >= 0) {
+        console->readable = true;
+        return own;
+    }
+    own = open(arena_format("/proc/self/fd/%d", fd), access | how);
+    /* Another user's, as after su. It blocks, so it is polled before each use. */
+    return own >= 0 ? own : fcntl(fd, F_DUPFD_CLOEXEC, 3);
+}
+
+static int find_descriptors(struct console *console, struct command *command, struct error *error)
+{
+    struct pty_request *pty = &command->pty;
+    unsigned first = 0, device, number;
+    int best = -1;
+
+    list_each (fd, &command->terminal_candidates) {
+        /* The master of a PTY is the far end of some terminal, and passes as a pipe does. */
+        if (ioctl(*fd, TIOCGDEV, &device) < 0 || ioctl(*fd, TIOCGPTN, &number) == 0)
+            continue;
+        if (pty->fds.count && device != first)
+            return fail(error,
+                        "descriptors %d and %d are different terminals, and a step has only one "
+                        "(pass the other through a pipe and cat)",
+                        pty->fds.items[0], *fd);
+        first = device;
+        list_push(&pty->fds, *fd);
+        int access = fcntl(*fd, F_GETFL) & O_ACCMODE;
+        console->readable |= access != O_WRONLY;
+        if (access == O_RDWR || (access == O_WRONLY && best < 0))
+            best = *fd;
+        if (*fd <= STDERR_FILENO)
+            console->on_stream[*fd] = true;
+    }
+    if (pty->fds.count &&
+        (console->fd = reopen(console, best < 0 ? pty->fds.items[0] : best, best >= 0)) < 0)
+        return fail_errno(error, "cannot open the terminal");
+    return 0;
+}
+
+/* For when the terminal's present modes are some other program's. */
+static void make_ordinary(struct termios *modes)
+{
+    modes->c_iflag |= ICRNL | IXON;
+    modes->c_iflag &= ~(tcflag_t)(INLCR | IGNCR);
+    modes->c_oflag |= OPOST | ONLCR;
+    modes->c_lflag |= ICANON | ISIG | IEXTEN | ECHO | ECHOE | ECHOK;
+    modes->c_cc[MARK_INDEX] = 0;
+}
+
+int console_find(struct console *console, struct command *command, struct error *error)
+{
+    struct pty_request *pty = &command->pty;
+
+    *console = (struct console){.fd = -1, .warden_channel = -1};
+    if (find_descriptors(console, command, error) < 0)
+        return -1;
+    if (console->fd < 0) {
+        console->fd = open("/dev/tty", O_RDWR | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        console->controlling = console->readable = console->fd >= 0;
+    }
+    if (console->fd < 0)
+        return 0;
+    if (tcgetattr(console->fd, &pty->modes) < 0 || ioctl(console->fd, TIOCGWINSZ, &pty->size) < 0)
+        return fail_errno(error, "cannot read the terminal's modes");
+    if (is_marked(&pty->modes) || !console_in_foreground(console))
+        make_ordinary(&pty->modes);
+    pty->wanted = true;
+    return 0;
+}
+
+/* Modes that someone else has set since, a shell after it saw sbx die for one, are left alone. */
+static void restore(int fd, const struct termios *saved)
+{
+    struct termios now;
+
+    if (tcgetattr(fd, &now) == 0 && is_marked(&now))
+        tcsetattr(fd, TCSANOW, saved);
+}
+
+__attribute__((noreturn)) static void warden_main(int fd, int channel)
+{
+    struct termios saved, next;
+    bool known = false;
+
+    /* Out of reach of a signal to sbx's group. */
+    setsid();
+    prctl(PR_SET_NAME, "sbx-warden", 0, 0, 0);
+    fd_close_others(0, (int[]){fd, channel}, 2);
+    for (; channel_receive(channel, &next, sizeof next, NULL) > 0; known = true)
+        saved = next;
+    /* A question may have stopped the output (supervisor/terminal/prompt.c). This undoes no Ctrl-S.
+     */
+    tcflow(fd, TCOON);
+    if (known)
+        restore(fd, &saved);
+    _exit(0);
+}
+
+static void tell_warden(struct console *console)
+{
+    int ends[2];
+
+    if (console->warden <= 0 && channel_open(ends) == 0) {
+        console->warden = fork();
+        if (console->warden == 0)
+            warden_main(console->fd, ends[1]);
+        fd_close(&ends[1]);
+        fd_close(&console->warden_channel);
+        console->warden_channel = ends[0];
+    }
+    channel_send(console->warden_channel, &console->saved, sizeof console->saved, NULL);
+}
+
+bool console_hold(struct console *console, const struct termios *keys)
+{
+    static const int signal_keys[] = {VINTR, VQUIT, VSUSP};
+
+    if (!console->held) {
+        if (tcgetattr(console->fd, &console->saved) < 0 || is_marked(&console->saved))
+            return false;
+        tell_warden(console);
+    }
+    struct termios raw = console->saved;
+    cfmakeraw(&raw);
+    raw.c_cflag = console->saved.c_cflag;
+    raw.c_cc[MARK_INDEX] = MARK;
+    if (keys && keys->c_lflag & console->saved.c_lflag & ISIG) {
+        raw.c_lflag |= ISIG;
+        /* Were the choice the step's, the terminal's answer to a query could signal the caller. */
+        for (size_t i = 0; i < COUNT(signal_keys); i++)
+            if (raw.c_cc[signal_keys[i]] != keys->c_cc[signal_keys[i]])
+                raw.c_cc[signal_keys[i]] = _POSIX_VDISABLE;
+    }
+    if (console->held && modes_equal(&raw, &console->raw))
+        return true;
+    if (tcsetattr(console->fd, TCSANOW, &raw) < 0)
+        return console->held;
+    console->raw = raw;
+    console->held = true;
+    say_set_raw(console->on_stream[STDERR_FILENO]);
+    return true;
+}
+
+void console_release(struct console *console)
+{
+    if (!console->held)
+        return;
+    restore(console->fd, &console->saved);
+    console->held = false;
+    say_set_raw(false);
+}
+
+void console_close(struct console *console)
+{
+    console_release(console);
+    if (console->warden > 0) {
+        kill(console->warden, SIGKILL);
+        waitpid(console->warden, NULL, 0);
+        console->warden = 0;
+    }
+    fd_close(&console->warden_channel);
+    fd_close(&console->fd);
+}

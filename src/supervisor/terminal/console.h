@@ -1,0 +1,30 @@
+/* The caller's terminal: finding it, making it raw, and putting it back however sbx ends. */
+#pragma once
+
+#include "executor/command.h"
+
+struct console {
+    int fd;           /* sbx's own, or -1 if there is no terminal */
+    bool controlling; /* job control applies */
+    bool readable;
+    bool on_stream[3];
+    bool held; /* sbx has made it raw */
+    struct termios saved, raw;
+    pid_t warden; /* restores `saved` if this process is killed */
+    int warden_channel;
+};
+
+/* Looks among the command's descriptors, then at /dev/tty, and asks for a PTY to stand in. */
+int console_find(struct console *console, struct command *command, struct error *error);
+
+bool console_in_foreground(const struct console *console);
+
+/*
+ * Makes it raw, except for its keys that send signals and do so in `keys` (or NULL) too. Fails
+ * while another sbx holds it.
+ */
+bool console_hold(struct console *console, const struct termios *keys);
+void console_release(struct console *console);
+void console_close(struct console *console);
+
+bool modes_equal(const struct termios *one, const struct termios *other);

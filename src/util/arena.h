@@ -1,0 +1,51 @@
+/*
+ * Memory that lasts as long as the process: the policy, the spec, their strings. Nothing that a
+ * step can ask for without bound belongs here. These calls do not fail: when memory runs out the
+ * process says so and ends with 125, which also ends its step.
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <stddef.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+__attribute__((returns_nonnull)) void *arena_alloc(size_t size); /* zeroed */
+__attribute__((returns_nonnull)) char *arena_string(const char *text);
+__attribute__((returns_nonnull)) char *arena_slice(const char *text, size_t length);
+__attribute__((returns_nonnull)) PRINTF_LIKE(1) char *arena_format(const char *format, ...);
+/* Gets the pages for the next `size` bytes in one call, which is cheaper than a fault for each. */
+void arena_reserve(size_t size);
+/* Frees all that was allocated since the mark, for work that repeats while a step runs. */
+void *arena_mark(void);
+void arena_rewind(void *mark);
+/* Frees everything. For tests and fuzzers. */
+void arena_release(void);
+
+/* A growing array in the arena. A zeroed one is empty. A push may move the items. */
+#define LIST(type)              \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+
+#define list_push(list, ...)                                                            \
+    do {                                                                                \
+        __typeof__(*(list)->items) pushed = __VA_ARGS__;                                \
+        (list)->items =                                                                 \
+            arena_grow((list)->items, (list)->count, &(list)->capacity, sizeof pushed); \
+        (list)->items[(list)->count++] = pushed;                                        \
+    } while (0)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): item is a name being declared. */
+#define list_each(item, list)                              \
+    for (__typeof__(*(list)->items) *item = (list)->items; \
+         (list)->count && item < (list)->items + (list)->count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+typedef LIST(const char *) string_list;
+
+__attribute__((returns_nonnull)) void *arena_grow(void *items, size_t count, size_t *capacity,
+                                                  size_t item_size);

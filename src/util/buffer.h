@@ -1,0 +1,34 @@
+/*
+ * Bytes that grow up to a limit. A write that would pass it, or finds no memory, adds nothing and
+ * sets `full`, so a writer checks once, at the end. The data is always followed by a NUL.
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct buffer {
+    char *data; /* NULL until the first write */
+    size_t length, capacity, limit;
+    bool full;
+};
+
+/* Declares a buffer that is freed at the end of its scope. */
+#define BUFFER(name, most) \
+    __attribute__((cleanup(buffer_free))) struct buffer name = {.limit = (most)}
+
+void buffer_add(struct buffer *buffer, const void *bytes, size_t length);
+void buffer_add_string(struct buffer *buffer, const char *text);
+PRINTF_LIKE(2) void buffer_format(struct buffer *buffer, const char *format, ...);
+/* Drops bytes from the front. */
+void buffer_consume(struct buffer *buffer, size_t length);
+/* The content as a string, "" when empty. */
+const char *buffer_string(const struct buffer *buffer);
+/* Appends all that is left to read. Returns -1 and errno, EFBIG past the limit. */
+int buffer_read(struct buffer *buffer, int fd);
+/* The same for a regular file of `size` bytes, which takes one call unless that size is wrong. */
+int buffer_read_file(struct buffer *buffer, int fd, size_t size);
+/* Empties it and keeps the limit. */
+void buffer_free(struct buffer *buffer);

@@ -1,0 +1,15 @@
+/* The one escaper that text from a step or a file passes before a terminal, a prompt or JSON. */
+#pragma once
+
+#include "util/buffer.h"
+
+#include <jansson.h>
+
+/*
+ * Appends text with \xNN in place of each byte of a control character, of a character that is
+ * invisible or reorders text, and of invalid UTF-8. The result is one line of valid UTF-8.
+ */
+void escape_into(struct buffer *out, const char *text, size_t length);
+
+/* A JSON string, with \xNN for invalid UTF-8 only, since JSON quotes the rest. NULL gives null. */
+json_t *escape_json(const char *text);

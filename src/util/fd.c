@@ -1,0 +1,159 @@
+#include "util/fd.h"
+
+#include "util/arena.h"
+#include "util/dir.h"
+#include "util/strict_stat.h"
+
+#include <errno.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void fd_close(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+int fd_write_all(int fd, const void *bytes, size_t length)
+{
+    for (const char *at = bytes; length;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, at, length));
+        if (written < 0)
+            return -1;
+        at += written;
+        length -= written;
+    }
+    return 0;
+}
+
+int fd_copy_sparse(int from, int to, off_t size)
+{
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t hole = lseek(from, at, SEEK_HOLE);
+        if (hole < 0 || lseek(to, at, SEEK_SET) < 0)
+            return -1;
+        while (at < hole) {
+            ssize_t sent = sendfile(to, from, &at, hole - at);
+            if (sent == 0)
+                errno = EBUSY; /* it has shrunk meanwhile */
+            if (sent <= 0)
+                return -1;
+        }
+    }
+    return errno == ENXIO ? ftruncate(to, size) : -1;
+}
+
+int open_no_links(int dir, const char *path, int flags, mode_t mode)
+{
+    struct open_how how = {
+        .flags = (unsigned)flags | O_CLOEXEC,
+        .mode = flags & O_CREAT ? mode : 0,
+        .resolve = RESOLVE_NO_SYMLINKS,
+    };
+
+    return strict_result((int)syscall(SYS_openat2, dir, path, &how, sizeof how), path);
+}
+
+int open_in_root(int root, const char *path, int flags)
+{
+    struct open_how how = {.flags = (unsigned)flags | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    int fd, tries = 0;
+
+    /* A rename anywhere makes the kernel doubt a "..". */
+    do
+        fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+    while (fd < 0 && errno == EAGAIN && ++tries < 100);
+    return fd;
+}
+
+int file_read(int dir, const char *path, struct buffer *content)
+{
+    OWNED_FD fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return strict_result(-1, path);
+    if (!S_ISREG(status.st_mode)) {
+        errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+        return -1;
+    }
+    return strict_result(buffer_read_file(content, fd, status.st_size), path);
+}
+
+int file_write(int dir, const char *path, const char *text)
+{
+    OWNED_FD fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+
+    return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
+}
+
+int file_replace(int dir, const char *path, const void *bytes, size_t length)
+{
+    const char *draft = arena_format("%s.new", path);
+    OWNED_FD fd = openat(dir, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return -1;
+    if (fchmod(fd, 0600) == 0 && fd_write_all(fd, bytes, length) == 0 &&
+        renameat(dir, draft, dir, path) == 0)
+        return 0;
+    int problem = errno;
+    unlinkat(dir, draft, 0);
+    errno = problem;
+    return -1;
+}
+
+/* A helper that kept its own pipe's other end would wait for ever. */
+static void close_one_by_one(unsigned from, unsigned end)
+{
+    OWNED_DIR dir = dir_open("/proc/self/fd");
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        unsigned long fd = strtoul(entry->d_name, NULL, 10);
+        if (fd >= from && fd < end && (int)fd != dir->fd)
+            close((int)fd);
+    }
+}
+
+int fd_close_others(int first, const int *kept, size_t count)
+{
+    int problem = 0;
+
+    for (unsigned from = first;;) {
+        unsigned next = ~0U;
+        for (size_t i = 0; i < count; i++)
+            if (kept[i] >= (int)from && (unsigned)kept[i] < next)
+                next = kept[i];
+        if (next > from && syscall(SYS_close_range, from, next - 1, 0) < 0) {
+            problem = errno;
+            close_one_by_one(from, next);
+        }
+        if (next == ~0U)
+            break;
+        from = next + 1;
+    }
+    errno = problem ?: errno;
+    return problem ? -1 : 0;
+}
+
+void fd_close_inherited(void)
+{
+    OWNED_DIR dir = dir_open("/proc/self/fd");
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+            close(fd);
+    }
+}

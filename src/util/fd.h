@@ -1,0 +1,40 @@
+/* Descriptors: ownership, whole writes, and opening without following links. */
+#pragma once
+
+#include "util/buffer.h"
+
+#include <fcntl.h>
+#include <sys/types.h>
+
+/* `OWNED_FD fd = open(...)` is closed at the end of its scope, unless fd_take() moved it out. */
+#define OWNED_FD __attribute__((cleanup(fd_close))) int
+
+/* Closes *fd if it is open, sets it to -1 and keeps errno. */
+void fd_close(int *fd);
+
+static inline int fd_take(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}
+
+/* These return -1 and errno. Every descriptor is close-on-exec. */
+int fd_write_all(int fd, const void *bytes, size_t length);
+/* Copies a file of `size` bytes into an empty one. Holes stay holes. */
+int fd_copy_sparse(int from, int to, off_t size);
+/* Opens a path in which no component is a link. O_PATH | O_NOFOLLOW opens a final link itself. */
+int open_no_links(int dir, const char *path, int flags, mode_t mode);
+/* Opens a path as a process whose root is `root` would, but through none of /proc's links. */
+int open_in_root(int root, const char *path, int flags);
+/* Appends a regular file's content. Anything else, a FIFO above all, is EINVAL. */
+int file_read(int dir, const char *path, struct buffer *content);
+/* Writes a string to a file that exists, in one call, as /proc wants it. */
+int file_write(int dir, const char *path, const char *text);
+/* Puts a private file in place through PATH.new, whole or not at all. The caller holds a lock. */
+int file_replace(int dir, const char *path, const void *bytes, size_t length);
+/* Closes every descriptor from `first` up but those listed, in any order. */
+int fd_close_others(int first, const int *kept, size_t count);
+/* Closes, from 3 up, every descriptor that an exec would keep: those of sbx's caller. */
+void fd_close_inherited(void);

@@ -1,0 +1,76 @@
+#include "util/folders.h"
+
+#include "util/account.h"
+#include "util/arena.h"
+#include "util/path.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+const char *folder_home(void)
+{
+    const char *home = getenv("HOME");
+    struct account account;
+
+    if (!home || home[0] != '/')
+        home = account_find(getuid(), &account) && account.home[0] == '/' ? account.home
+                                                                          : "/nonexistent";
+    return path_clean(home);
+}
+
+const char *folder_from(const char *variable, const char *fallback)
+{
+    const char *value = getenv(variable);
+
+    return value && value[0] == '/' ? path_clean(value) : path_join(folder_home(), fallback);
+}
+
+const char *folder_config(void)
+{
+    return path_join(folder_from("XDG_CONFIG_HOME", ".config"), "sbx");
+}
+
+const char *folder_state(void)
+{
+    return path_join(folder_from("XDG_STATE_HOME", ".local/state"), "sbx");
+}
+
+int folder_make(const char *path)
+{
+    const char *parent = path_parent(path);
+    struct stat status;
+
+    if (stat(path, &status) == 0)
+        return 0;
+    if (errno != ENOENT || folder_make(parent) < 0 || stat(parent, &status) < 0)
+        return -1;
+    /* Under `sudo -E`, a folder of root's would lock the user out of their own ~/.local. */
+    if (geteuid() == 0 && status.st_uid != 0) {
+        errno = EPERM;
+        return -1;
+    }
+    mode_t mask = umask(077);
+    int made = mkdir(path, 0700);
+    umask(mask);
+    return made == 0 || errno == EEXIST ? 0 : -1;
+}
+
+bool folder_is_local(const char *path)
+{
+    static const uint32_t types[] = {
+        EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,     F2FS_SUPER_MAGIC,
+        TMPFS_MAGIC,      0x2fc12fc1,      OVERLAYFS_SUPER_MAGIC, /* the number is ZFS's */
+    };
+    struct statfs system = {0};
+
+    statfs(path, &system);
+    for (size_t i = 0; i < COUNT(types); i++)
+        if ((uint32_t)system.f_type == types[i])
+            return true;
+    return false;
+}

@@ -1,0 +1,87 @@
+/*
+ * A workspace has over a hundred guarded names, nearly all missing, and each step asks about them
+ * when it starts and when it ends. Reading the folder takes four system calls, where looking up
+ * each name would take one apiece.
+ *
+ * A file system may ignore case, so names are compared without it. How one folds other letters than
+ * ASCII is its own affair, so a folder that has such a name is not listed.
+ */
+#include "util/listing.h"
+
+#include "util/dir.h"
+#include "util/path.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_NAMES = 400, /* past these, lookups are cheaper */
+};
+
+static bool is_ascii(const char *name)
+{
+    while (*name && isascii(*name))
+        name++;
+    return !*name;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+struct listing listing_read(const char *folder)
+{
+    OWNED_DIR dir = folder ? dir_open_no_links(AT_FDCWD, folder) : NULL;
+    struct listing listing = {0};
+
+    if (!dir)
+        return listing;
+    errno = 0;
+    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0) {
+        if (listing.names.count == MOST_NAMES || !is_ascii(entry->d_name))
+            return listing;
+        list_push(&listing.names, arena_string(entry->d_name));
+    }
+    listing.folder = errno ? NULL : folder;
+    if (listing.names.count)
+        qsort(listing.names.items, listing.names.count, sizeof *listing.names.items, by_name);
+    return listing;
+}
+
+static bool has_name(const string_list *names, const char *name)
+{
+    return names->count && bsearch(&name, names->items, names->count, sizeof name, by_name);
+}
+
+static bool has_match(const string_list *names, const char *pattern)
+{
+    size_t literal = strcspn(pattern, "*?[\\");
+
+    list_each (name, names)
+        if (strncasecmp(pattern, *name, literal) == 0 && fnmatch(pattern, *name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+bool listing_lacks(const struct listing *listing, const char *path, const char *glob)
+{
+    const char *rest = listing->folder ? path_under(path, listing->folder) : NULL;
+    char first[NAME_MAX + 1];
+
+    if (!rest || strstr(rest, ".."))
+        return false;
+    const char *way = *rest || !glob ? rest : glob;
+    size_t length = strcspn(way, "/");
+    if (!length || length > NAME_MAX)
+        return false;
+    *(char *)mempcpy(first, way, length) = '\0';
+    if (strcmp(first, ".") == 0 || !is_ascii(first))
+        return false;
+    return *rest ? !has_name(&listing->names, first) : !has_match(&listing->names, first);
+}

@@ -1,0 +1,39 @@
+/*
+ * sbx's own lines: on stderr, behind "sbx: ", escaped. A step shares that stream and can fill it,
+ * so no call but say_flush() waits for it: a limit must fire whoever is not reading.
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <stdbool.h>
+
+enum verbosity {
+    SAY_QUIET = -1,
+    SAY_NORMAL,
+    SAY_VERBOSE,
+};
+
+void say_set_verbosity(enum verbosity level);
+/* While stderr is a raw terminal, a line needs a carriage return too. */
+void say_set_raw(bool raw);
+
+/* While held, lines wait: a question is on the terminal. */
+void say_hold(bool held);
+
+/* Offers each line to a function first, at every level. It returns whether it took the line. */
+void say_divert(bool (*take)(enum verbosity level, const char *line));
+
+/* Always: why sbx failed, or stopped the step. */
+PRINTF_LIKE(1) void say_error(const char *format, ...);
+/* Unless --quiet: denials and notices. */
+PRINTF_LIKE(1) void say(const char *format, ...);
+/* With --verbose. */
+PRINTF_LIKE(1) void say_detail(const char *format, ...);
+
+/* A line that another process of sbx passed on. */
+void say_at(enum verbosity level, const char *line);
+bool say_is_quiet(void);
+
+/* Writes what stderr had no room for. Call it before exit. */
+void say_flush(void);

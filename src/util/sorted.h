@@ -1,0 +1,9 @@
+/* A list of strings as a set: sorted once by strcmp(), and then searched by halves. */
+#pragma once
+
+#include "util/arena.h"
+
+#include <stdbool.h>
+
+void strings_sort(string_list *strings);
+bool sorted_strings_have(const string_list *sorted, const char *string);

@@ -1,0 +1,69 @@
+#include "util/tree.h"
+
+#include "util/dir.h"
+#include "util/fd.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* 1 if it is gone, 0 if it is a folder with something in it, or -1. */
+static int remove_if_empty(int dir, const char *name)
+{
+    if (unlinkat(dir, name, 0) == 0 || errno == ENOENT ||
+        (errno == EISDIR && (unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT)))
+        return 1;
+    return errno == ENOTEMPTY || errno == EEXIST ? 0 : -1;
+}
+
+static struct dir *open_up(int dir, const char *name)
+{
+    OWNED_FD place = open_no_links(dir, name, O_PATH | O_DIRECTORY, 0);
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", place);
+    if (place >= 0)
+        chmod(path, 0700);
+    return place < 0 ? NULL : dir_open_no_links(place, ".");
+}
+
+/* Lifts the full folders in `name` to the top, so that no depth costs stack or descriptors. */
+static int flatten(int top, const char *name)
+{
+    OWNED_DIR dir = open_up(top, name);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        int gone = remove_if_empty(dir->fd, entry->d_name);
+        OWNED_DIR full = gone ? NULL : open_up(dir->fd, entry->d_name);
+        char new_name[32];
+        /* Not a count from 1, whose names a removal that was cut short has taken. */
+        for (unsigned long number = entry->d_ino; full && !gone; number++) {
+            snprintf(new_name, sizeof new_name, ".%lu", number);
+            if (renameat(dir->fd, entry->d_name, top, new_name) == 0 || errno == ENOENT)
+                gone = 1;
+            else if (errno != ENOTEMPTY && errno != EEXIST && errno != ENOTDIR)
+                return -1;
+        }
+        if (gone <= 0 && errno != ENOENT)
+            return -1;
+    }
+    return dir || errno == ENOENT ? 0 : -1;
+}
+
+int tree_remove(int dir, const char *name)
+{
+    int gone;
+
+    while ((gone = remove_if_empty(dir, name)) == 0) {
+        OWNED_DIR top = open_up(dir, name);
+        if (!top)
+            return errno == ENOENT ? 0 : -1;
+        for (const struct dirent *entry; (entry = dir_next(top));) {
+            int result = remove_if_empty(top->fd, entry->d_name);
+            if (result < 0 || (result == 0 && flatten(top->fd, entry->d_name) < 0))
+                return -1;
+        }
+    }
+    return gone < 0 ? -1 : 0;
+}

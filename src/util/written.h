@@ -1,0 +1,25 @@
+/*
+ * Which folders a step has ever been able to write. A link beneath one may be a step's, planted to
+ * turn a later run's rule toward a secret.
+ */
+#pragma once
+
+#include "util/resolve.h"
+
+#include <stdbool.h>
+
+/* Makes the state folder. Before the spec is built, since it can only hide what exists. */
+void written_prepare(void);
+
+/* Remembers a resolved folder. Where the state folder cannot be written, only this run knows. */
+void written_record(const char *folder);
+
+/* Remembers that a step could write a folder's .git unchecked: it was not that step's workspace. */
+void written_record_git(const char *folder);
+bool written_has_git(const char *folder);
+
+/* Whether a resolved path lies beneath a remembered folder or one of `now`. */
+bool written_covers(const char *path, const string_list *now);
+
+/* The first link on the way that a step could have made, or NULL. */
+const char *written_link(const struct resolved *resolved, const string_list *now);

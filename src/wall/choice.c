@@ -1,8 +1,0 @@
-#include "wall/choice.h"
-
-#include "wall/gvisor.h"
-
-const struct wall *wall_of(const struct policy *policy)
-{
-    return policy->isolation == ISOLATION_GVISOR ? &gvisor_wall : NULL;
-}
