@@ -115,7 +115,7 @@ static int change_mode(const char *path, mode_t kept, mode_t added)
     if (fd < 0 || fstat(fd, &status) < 0)
         return -1;
     mode_t old = status.st_mode & ALLPERMS, new = (old & kept) | added;
-    if (new == old || chmod(arena_format("/proc/self/fd/%d", fd), new) < 0)
+    if (new == old || chmod(fd_path(fd).text, new) < 0)
         return -1;
     return (int)old;
 }

@@ -60,7 +60,7 @@ int mask_read(const struct spec *spec, const char *path, struct buffer *text)
     errno = EACCES;
     if (spec->uid != geteuid() && status.st_uid != spec->uid && !(status.st_mode & S_IROTH))
         return -1;
-    return file_read(AT_FDCWD, arena_format("/proc/self/fd/%d", file), text);
+    return file_read(AT_FDCWD, fd_path(file).text, text);
 }
 
 const char *mask_view(const struct policy *policy, const struct spec *spec, const char *path)

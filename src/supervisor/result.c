@@ -37,7 +37,7 @@ static int open_descriptor(int fd, struct result_file *file)
         return -1;
     }
     if (S_ISREG(status.st_mode))
-        file->path = resolve_loosely(arena_format("/proc/self/fd/%d", fd));
+        file->path = resolve_loosely(fd_path(fd).text);
     return fcntl(fd, F_DUPFD_CLOEXEC, 3);
 }
 

@@ -108,7 +108,7 @@ static int inherit(struct step *step, int fd, struct error *error)
                     fd);
     /* Or the step, as another user than its caller, could not open /dev/stdout. */
     if (S_ISFIFO(status.st_mode) && spec->uid != geteuid() &&
-        strstr(resolve_loosely(arena_format("/proc/self/fd/%d", fd)), "/fd/pipe:") &&
+        strstr(resolve_loosely(fd_path(fd).text), "/fd/pipe:") &&
         fchown(fd, spec->uid, spec->gid) < 0)
         return fail_errno(error, "cannot hand descriptor %d to user %u", fd, spec->uid);
     if (S_ISCHR(status.st_mode))

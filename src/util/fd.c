@@ -24,6 +24,14 @@ void fd_close(int *fd)
     errno = saved;
 }
 
+struct fd_path fd_path(int fd)
+{
+    struct fd_path path;
+
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
 int fd_write_all(int fd, const void *bytes, size_t length)
 {
     for (const char *at = bytes; length;) {

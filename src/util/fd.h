@@ -20,6 +20,14 @@ static inline int fd_take(int *fd)
     return taken;
 }
 
+/*
+ * `fd_path(fd).text` is /proc/self/fd/N, and lasts to the end of the statement. Calls that take no
+ * descriptor, or refuse one opened with O_PATH, reach the same file by that path.
+ */
+struct fd_path {
+    char text[32];
+} fd_path(int fd);
+
 /* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);
 /* Copies a file of `size` bytes into an empty one. Holes stay holes. */

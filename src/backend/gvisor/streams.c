@@ -56,7 +56,7 @@ static int stand_in_for(struct streams *self, const struct command *command,
     if (S_ISREG(status.st_mode))
         entry->offset = lseek(fd, 0, SEEK_CUR);
     if (S_ISFIFO(status.st_mode)) {
-        int own = open(arena_format("/proc/self/fd/%d", fd), access | O_NONBLOCK | O_CLOEXEC);
+        int own = open(fd_path(fd).text, access | O_NONBLOCK | O_CLOEXEC);
         if (own >= 0 && fcntl(own, F_SETFL, flags) == 0)
             return own;
         fd_close(&own);

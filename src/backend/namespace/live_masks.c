@@ -178,7 +178,7 @@ static bool needs_view(int root, const char *path, const char *view)
 
     if (file < 0 || (fstat(file, &status) == 0 && S_ISDIR(status.st_mode)))
         return false;
-    if (file_read(AT_FDCWD, arena_format("/proc/self/fd/%d", file), &text) < 0)
+    if (file_read(AT_FDCWD, fd_path(file).text, &text) < 0)
         return true;
     const char *read = buffer_string(&text);
     return strncmp(read, view, length) != 0 || length + strspn(read + length, "\n") < text.length;

@@ -34,7 +34,7 @@ void original_close(struct original *original)
 
 int file_reopen(int place, int flags)
 {
-    return open(arena_format("/proc/self/fd/%d", place), (flags & ~O_NOFOLLOW) | O_CLOEXEC, 0);
+    return open(fd_path(place).text, (flags & ~O_NOFOLLOW) | O_CLOEXEC, 0);
 }
 
 /* A step may make a file that its owner cannot read. */

@@ -75,7 +75,7 @@ int host_open_parent(const char *host_path)
 static void close_up(int folder, mode_t old_mode)
 {
     if (folder >= 0 && (old_mode & S_IRWXU) != S_IRWXU)
-        chmod(arena_format("/proc/self/fd/%d", folder), old_mode);
+        chmod(fd_path(folder).text, old_mode);
 }
 
 /* The step may have taken away the permissions of the folders since. */
@@ -93,7 +93,7 @@ static int open_up(const char *folder, mode_t *old_mode)
         return -1;
     *old_mode = status.st_mode & 07777;
     if ((*old_mode & S_IRWXU) != S_IRWXU)
-        chmod(arena_format("/proc/self/fd/%d", fd), *old_mode | S_IRWXU);
+        chmod(fd_path(fd).text, *old_mode | S_IRWXU);
     return fd_take(&fd);
 }
 

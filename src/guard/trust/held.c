@@ -113,7 +113,7 @@ static void grant_owner(int dir, const char *name, mode_t wanted)
         return;
     wanted |= S_ISDIR(status.st_mode) ? S_IXUSR : 0;
     if ((status.st_mode & wanted) != wanted)
-        chmod(arena_format("/proc/self/fd/%d", fd), (status.st_mode & 07777) | wanted);
+        chmod(fd_path(fd).text, (status.st_mode & 07777) | wanted);
 }
 
 /* Stores what is at `name`, which belongs at `path`. A FIFO or a socket is kept as an empty file.

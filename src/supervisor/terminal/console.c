@@ -44,7 +44,7 @@ static int reopen(struct console *console, int fd, bool writable)
         console->readable = true;
         return own;
     }
-    own = open(arena_format("/proc/self/fd/%d", fd), access | how);
+    own = open(fd_path(fd).text, access | how);
     /* Another user's, as after su. It blocks, so it is polled before each use. */
     return own >= 0 ? own : fcntl(fd, F_DUPFD_CLOEXEC, 3);
 }
