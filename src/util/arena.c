@@ -1,5 +1,6 @@
 #include "util/arena.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -118,4 +119,12 @@ void arena_rewind(void *mark)
         free(blocks);
         blocks = next;
     }
+}
+
+void arena_end_scope(void **mark)
+{
+    const int kept = errno;
+
+    arena_rewind(*mark);
+    errno = kept;
 }

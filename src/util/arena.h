@@ -1,7 +1,10 @@
 /*
- * Memory that lasts as long as the process: the policy, the spec, their strings. Nothing that a
- * step can ask for without bound belongs here. These calls do not fail: when memory runs out the
- * process says so and ends with 125, which also ends its step.
+ * Memory that is freed all at once, for paths, lists and other small values. What is taken outside
+ * any ARENA_SCOPE lasts as long as the process: the policy, the spec and their strings. A process
+ * that lives long opens a scope for each request or event, so that it does not grow.
+ *
+ * These calls do not fail. When memory runs out, the process says so and exits with 125, which also
+ * ends its step.
  */
 #pragma once
 
@@ -18,7 +21,9 @@ __attribute__((returns_nonnull)) char *arena_slice(const char *text, size_t leng
 __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *arena_format(const char *format, ...);
 /* Gets the pages for the next `size` bytes in one call, which is cheaper than a fault for each. */
 void arena_reserve(size_t size);
-/* Frees all that was allocated since the mark, for work that repeats while a step runs. */
+/* All that is allocated from here to the end of the block is freed there. Scopes may nest. */
+#define ARENA_SCOPE __attribute__((cleanup(arena_end_scope))) void *arena_scope = arena_mark()
+void arena_end_scope(void **mark);
 void *arena_mark(void);
 void arena_rewind(void *mark);
 /* Frees everything. For tests and fuzzers. */

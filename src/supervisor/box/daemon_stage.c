@@ -200,7 +200,7 @@ static int prepare_stage(bool is_first, bool is_alone, struct error *error)
 
 int daemon_prepare_files(bool is_first, bool is_alone, struct error *error)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     int result = 0;
 
     if (box_daemon.box->staged)
@@ -209,6 +209,5 @@ int daemon_prepare_files(bool is_first, bool is_alone, struct error *error)
         result = refresh(error);
     if (result == 0)
         reserve_fill();
-    arena_rewind(mark);
     return result;
 }
