@@ -53,7 +53,17 @@ libraries += [
   cc.find_library('dl', required: false),
 ]
 
-# Each folder adds its own files.
+# One static archive for each trust domain, with the archives that it may call. A folder adds its
+# files to NAME_sources, or to `sources`: the supervisor's archive, which may call all of these.
+domains = {
+  'util': [],
+  'seccomp': ['util'],
+  'parse': ['util'],
+}
+foreach name, callable : domains
+  set_variable(name + '_sources', [])
+endforeach
+
 sources = files('netproxy.c', 'policy.c')
 foreach folder : [
   'audit',
@@ -81,11 +91,22 @@ foreach folder : [
   subdir('src' / folder)
 endforeach
 
-core = declare_dependency(
-  link_with: static_library('core', sources, include_directories: includes, dependencies: libraries),
-  include_directories: includes,
-  dependencies: libraries,
-)
+common = declare_dependency(include_directories: includes, dependencies: libraries)
+archives = [static_library('core', sources, dependencies: common)]
+empty_main = static_library('empty-main', 'tests/tools/empty_main.c')
+foreach name, callable : domains
+  archive = static_library(name, get_variable(name + '_sources'), dependencies: common)
+  set_variable(name + '_archive', archive)
+  archives += archive
+
+  # Never run. It fails to link if any file of the domain calls beyond what the table allows.
+  allowed = [empty_main]
+  foreach other : callable
+    allowed += get_variable(other + '_archive')
+  endforeach
+  executable('link-check-' + name, link_whole: archive, link_with: allowed, dependencies: common)
+endforeach
+core = declare_dependency(link_with: archives, dependencies: common)
 
 program = executable(get_option('name'), 'sbx.c', dependencies: core, install: true)
 shell = get_option('name') + '-sh'

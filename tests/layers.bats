@@ -52,7 +52,7 @@ idle() {
 @test "every exported function is used outside its file" {
     cd "$BUILD"
     [[ -s libcore.a ]]
-    same "$(idle libcore.a)" ""
+    same "$(idle lib*.a)" ""
 }
 
 @test "an exported function that nothing calls is found" {

@@ -5,10 +5,10 @@ filter_compile = executable(
   implicit_include_directories: false,
   native: true,
 )
-sources += custom_target(
+seccomp_sources += custom_target(
   output: 'filters.c',
   command: [filter_compile, host_machine.cpu_family(), '@OUTPUT@'],
 )
-sources += files(
+seccomp_sources += files(
   'seccomp.c',
 )

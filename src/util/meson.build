@@ -1,4 +1,4 @@
-sources += files(
+util_sources += files(
   'account.c',
   'arena.c',
   'base64.c',

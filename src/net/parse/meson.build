@@ -1,4 +1,4 @@
-sources += files(
+parse_sources += files(
   'address.c',
   'certificates.c',
   'dns.c',
