@@ -18,7 +18,7 @@ static void check_config(const char *text, size_t size)
     struct git_config direct;
 
     content_unpack_config(&(struct unpack){.at = text, .left = size});
-    if (!content_pack_config(text, size, &packed))
+    if (!content_pack_config(&(struct buffer){.data = (char *)text, .length = size}, &packed))
         return;
     const struct git_config *crossed =
         content_unpack_config(&(struct unpack){.at = packed.data, .left = packed.length});

@@ -1,8 +1,7 @@
-/* The child is forked for one file, under a seccomp filter, and answers through a pipe. */
 #include "guard/classifier/content.h"
 
 #include "git/files.h"
-#include "guard/trust/child_filter.h"
+#include "util/confined.h"
 #include "util/fd.h"
 #include "util/path.h"
 
@@ -12,76 +11,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define END_OF_ANSWER '.'
-
 enum {
     MOST_TODO_BYTES = 16 << 20,
 };
-
-/* Returns false if it refuses the text. */
-typedef bool parser(const char *text, size_t length, struct buffer *out);
-
-static int confine(int answer)
-{
-    static const struct sock_filter rules[] = {
-        ALLOW(write),  ALLOW(brk),
-#ifdef SYS_mmap2
-        ALLOW(mmap2),
-#else
-        ALLOW(mmap),
-#endif
-        ALLOW(mremap), ALLOW(munmap), ALLOW(exit_group),
-    };
-
-    return fd_close_others(0, &answer, 1) < 0 ? -1 : child_filter_install(rules, COUNT(rules));
-}
-
-static void run_parser(parser *parse, const struct buffer *text, int answer)
-{
-    BUFFER(out, PACK_LIMIT);
-
-    if (confine(answer) < 0 || !parse(buffer_string(text), text->length, &out))
-        return;
-    buffer_add(&out, &(char){END_OF_ANSWER}, 1);
-    if (!out.full)
-        fd_write_all(answer, out.data, out.length);
-}
-
-/* The answer itself shows that it is whole, since the caller's own loop may reap the child. */
-static bool parse_confined(parser *parse, const struct buffer *text, struct buffer *answer)
-{
-    int ends[2];
-
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return false;
-    OWNED_FD reader = ends[0];
-    pid_t child = fork();
-    if (child == 0) {
-        run_parser(parse, text, ends[1]);
-        _exit(0);
-    }
-    close(ends[1]);
-    if (child < 0)
-        return false;
-    bool is_read = buffer_read(answer, reader) == 0;
-    fd_close(&reader);
-    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-    if (!is_read || !answer->length || answer->data[answer->length - 1] != END_OF_ANSWER)
-        return false;
-    answer->length--;
-    return true;
-}
 
 static bool read_whole(int fd, struct buffer *text)
 {
     return lseek(fd, 0, SEEK_SET) == 0 && git_file_read(fd, text) == 0;
 }
 
-bool content_pack_config(const char *text, size_t length, struct buffer *out)
+bool content_pack_config(const void *text_buffer, struct buffer *out)
 {
+    const struct buffer *text = text_buffer;
     struct git_config config;
 
-    if (!git_config_parse(text, length, &config))
+    if (!git_config_parse(buffer_string(text), text->length, &config))
         return false;
     pack_value(out, config.entries.count);
     list_each (entry, &config.entries) {
@@ -125,7 +69,7 @@ static const struct git_config *parse_config(const struct buffer *text)
 
     if (!text->length)
         return arena_alloc(sizeof(struct git_config));
-    if (!parse_confined(content_pack_config, text, &answer))
+    if (confined_run(&(struct confined){.work = content_pack_config, .input = text}, &answer) < 0)
         return NULL;
     return content_unpack_config(&(struct unpack){.at = answer.data, .left = answer.length});
 }
@@ -146,15 +90,17 @@ const struct git_config *content_config_of_text(const char *text)
 }
 
 /* A list may have `exec` lines, or `x` for short. No other command starts so. */
-static bool accept_todo(const char *text, size_t length, struct buffer *out)
+static bool accept_todo(const void *input, struct buffer *out)
 {
+    const char *text = input;
+
     (void)out;
     for (const char *line = text; *line; line += strcspn(line, "\n")) {
         line += strspn(line, " \t\r\n");
         if (line[0] == 'x' || strncmp(line, "ex", 2) == 0)
             return false;
     }
-    return strlen(text) == length;
+    return true;
 }
 
 bool content_lists_commands(int fd)
@@ -162,9 +108,10 @@ bool content_lists_commands(int fd)
     BUFFER(text, MOST_TODO_BYTES);
     BUFFER(answer, 1);
 
-    if (!read_whole(fd, &text))
+    if (!read_whole(fd, &text) || strlen(buffer_string(&text)) != text.length)
         return true;
-    return text.length && !parse_confined(accept_todo, &text, &answer);
+    return text.length &&
+           confined_run(&(struct confined){.work = accept_todo, .input = text.data}, &answer) < 0;
 }
 
 bool content_names_path(int fd)

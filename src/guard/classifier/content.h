@@ -26,5 +26,5 @@ const char *content_pointer(int fd, const char *folder, const char *prefix);
 const char *content_plain_path(const char *folder, const char *text);
 
 /* The two ends of content_config(), with no I/O. Exported for the fuzzer. */
-bool content_pack_config(const char *text, size_t length, struct buffer *out);
+bool content_pack_config(const void *text_buffer, struct buffer *out);
 const struct git_config *content_unpack_config(struct unpack *in);

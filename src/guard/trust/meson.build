@@ -1,5 +1,4 @@
 sources += files(
-  'child_filter.c',
   'content.c',
   'held.c',
   'history.c',

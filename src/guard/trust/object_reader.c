@@ -1,8 +1,8 @@
 #include "guard/trust/object_reader.h"
 
-#include "guard/trust/child_filter.h"
 #include "guard/trust/content.h"
 #include "util/arena.h"
+#include "util/confined.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -16,10 +16,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    END_OF_ANSWER = '.',
-};
 
 void git_object_free(struct git_object *object)
 {
@@ -116,24 +112,25 @@ __attribute__((noreturn)) static void run_git(const char *repository, const char
     if (fd_close_others(STDERR_FILENO, NULL, 0) < 0 || open("/dev/null", O_WRONLY) < 0)
         _exit(EXIT_ERROR);
     environ = (char **)environment;
-    if (child_filter_install_read_only() == 0)
+    if (confine_reader() == 0)
         execvp(arguments[0], (char **)arguments);
     _exit(EXIT_ERROR);
 }
 
-static int enter_child(int channel, int answer, struct object_reader *reader)
-{
-    if (fd_close_others(0, (int[]){channel, answer}, 2) < 0)
-        return -1;
-    reader->requests = channel;
-    reader->answers = fdopen(channel, "r");
-    return reader->answers ? child_filter_install_read_only() : -1;
-}
+struct job {
+    struct object_reader reader;
+    void (*work)(struct object_reader *, void *context, struct buffer *answer);
+    void *context;
+};
 
-static void reap(pid_t child)
+static bool run_job(const void *input, struct buffer *answer)
 {
-    if (child > 0)
-        TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    struct job job = *(const struct job *)input;
+
+    job.reader.answers = fdopen(job.reader.requests, "r");
+    if (job.reader.answers)
+        job.work(&job.reader, job.context, answer);
+    return job.reader.answers;
 }
 
 int object_reader_run(const char *git_folder, size_t id_size,
@@ -147,34 +144,16 @@ int object_reader_run(const char *git_folder, size_t id_size,
         return -1;
     OWNED_FD channel = ends[0];
     OWNED_FD gits_end = ends[1];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    const pid_t git = fork();
+    if (git < 0)
         return -1;
-    OWNED_FD answer_in = ends[0];
-    OWNED_FD answer_out = ends[1];
-
-    pid_t git = fork();
     if (git == 0)
         run_git(repository, git_folder, fcntl(gits_end, F_DUPFD, STDERR_FILENO + 1));
-    pid_t worker = git < 0 ? -1 : fork();
-    if (worker == 0) {
-        struct object_reader reader = {.id_size = id_size};
-        if (enter_child(channel, answer_out, &reader) < 0)
-            _exit(EXIT_ERROR);
-        work(&reader, context, answer);
-        buffer_add(answer, &(char){END_OF_ANSWER}, 1);
-        _exit(answer->full || fd_write_all(answer_out, answer->data, answer->length) < 0);
-    }
-    fd_close(&channel);
     fd_close(&gits_end);
-    fd_close(&answer_out);
 
-    /* The answer itself shows that it is whole, since the caller's own loop may reap the child. */
-    int result = buffer_read(answer, answer_in);
-    fd_close(&answer_in);
-    reap(worker);
-    reap(git);
-    if (result < 0 || !answer->length || answer->data[answer->length - 1] != END_OF_ANSWER)
-        return -1;
-    answer->data[--answer->length] = '\0';
-    return 0;
+    const struct job job = {{.requests = channel, .id_size = id_size}, work, context};
+    const int result = confined_run(&(struct confined){run_job, &job, &channel, 1, true}, answer);
+    fd_close(&channel);
+    TEMP_FAILURE_RETRY(waitpid(git, NULL, 0));
+    return result;
 }

@@ -1,0 +1,243 @@
+#include "util/confined.h"
+
+#include "util/arena.h"
+#include "util/fd.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <link.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MOST_SECONDS = 60,
+    LOW_HALF = BYTE_ORDER == LITTLE_ENDIAN ? 0 : 4,
+    X32_CALLS = 1 << 30, /* x86-64 has a second number for each call, from here up */
+};
+
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define LOAD_ARGUMENT(n) \
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[n]) + LOW_HALF)
+#define IF(test, value, skipped_otherwise) \
+    BPF_JUMP(BPF_JMP | BPF_##test | BPF_K, value, 0, skipped_otherwise)
+#define PERMIT BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+#define REFUSE(code) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (code))
+#define ALLOW(call) IF(JEQ, SYS_##call, 1), PERMIT
+#define DENY(call) IF(JEQ, SYS_##call, 1), REFUSE(EPERM)
+/* The limit on memory does not count these two kinds. */
+#define ALLOW_MMAP(call)                                                               \
+    IF(JEQ, SYS_##call, 4), LOAD_ARGUMENT(3), IF(JSET, MAP_SHARED | MAP_GROWSDOWN, 1), \
+        REFUSE(EPERM), PERMIT
+/* Later commands take locks and aim signals. */
+#define ALLOW_FCNTL(call) \
+    IF(JEQ, SYS_##call, 4), LOAD_ARGUMENT(1), IF(JGT, F_GETFL, 1), REFUSE(EINVAL), PERMIT
+/*
+ * Git will not start unless it can open /dev/null for writing, which it only does to fill closed
+ * standard descriptors. So such an open is not made, and returns descriptor 0.
+ */
+#define ALLOW_OPEN(call, flags)                                                                   \
+    IF(JEQ, SYS_##call, 7), LOAD_ARGUMENT(flags),                                                 \
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, O_ACCMODE | O_CREAT | O_TRUNC), IF(JEQ, O_RDONLY, 1), \
+        PERMIT, IF(JEQ, O_RDWR, 1), REFUSE(0), REFUSE(EACCES)
+
+/* clang-format off */
+static const struct sock_filter computing[] = {
+    ALLOW(read), ALLOW(write), ALLOW(pread64), ALLOW(lseek), ALLOW(close), ALLOW(fstat),
+    ALLOW(getdents64), ALLOW(brk), ALLOW(mremap), ALLOW(munmap), ALLOW(exit_group),
+    /* The C library makes fstat() with these, so the status of any path can be read. */
+    ALLOW(statx),
+#ifdef SYS_mmap2
+    ALLOW(fstatat64), ALLOW_MMAP(mmap2), ALLOW(_llseek),
+#else
+    ALLOW(newfstatat), ALLOW_MMAP(mmap),
+#endif
+};
+
+static const struct sock_filter opening[] = {
+    ALLOW_OPEN(openat, 2), ALLOW_FCNTL(fcntl), ALLOW(dup), ALLOW(faccessat), ALLOW(readlinkat),
+    ALLOW(getcwd), ALLOW(chdir), ALLOW(mprotect), ALLOW(futex), ALLOW(getrandom), ALLOW(getpid),
+    ALLOW(getuid), ALLOW(geteuid), ALLOW(set_tid_address), ALLOW(rt_sigreturn), ALLOW(execve),
+#ifdef SYS_open
+    ALLOW_OPEN(open, 1), ALLOW(stat), ALLOW(lstat), ALLOW(access), ALLOW(readlink),
+#endif
+#ifdef SYS_fcntl64
+    ALLOW_FCNTL(fcntl64),
+#endif
+#ifdef SYS_arch_prctl
+    ALLOW(arch_prctl),
+#endif
+};
+
+static const struct sock_filter of_verbs[] = {
+    IF(JGE, X32_CALLS, 1), REFUSE(ENOSYS),
+    DENY(execve), DENY(execveat), DENY(socket), DENY(connect), DENY(socketpair),
+    DENY(io_uring_setup), DENY(ptrace), DENY(process_vm_readv), DENY(process_vm_writev),
+    DENY(pidfd_getfd), DENY(add_key), DENY(keyctl), DENY(request_key),
+#ifdef SYS_socketcall
+    DENY(socketcall),
+#endif
+    IF(JEQ, SYS_ioctl, 5), LOAD_ARGUMENT(1),
+    IF(JEQ, TIOCSTI, 1), REFUSE(EPERM), IF(JEQ, TIOCLINUX, 1), REFUSE(EPERM),
+    PERMIT,
+};
+/* clang-format on */
+
+/* The program's own ELF header, which the linker provides. */
+extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+
+/* The rules start with the call's number loaded. A call that they do not decide gives ENOSYS. */
+static int install(const struct sock_filter *rules, size_t size, bool may_open)
+{
+    const unsigned architecture =
+        own_header.e_machine |
+        (own_header.e_ident[EI_CLASS] == ELFCLASS64 ? __AUDIT_ARCH_64BIT : 0) |
+        (own_header.e_ident[EI_DATA] == ELFDATA2LSB ? __AUDIT_ARCH_LE : 0);
+    const struct sock_filter start[] = {
+        LOAD(arch),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, architecture, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        LOAD(nr),
+    };
+    const struct sock_filter end = REFUSE(ENOSYS);
+    BUFFER(filter, BPF_MAXINSNS * sizeof end);
+
+    buffer_add(&filter, start, sizeof start);
+    buffer_add(&filter, rules, size);
+    buffer_add(&filter, opening, may_open ? sizeof opening : 0);
+    buffer_add(&filter, &end, sizeof end);
+    if (filter.full || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
+    return prctl(
+        PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+        &(struct sock_fprog){(unsigned short)(filter.length / sizeof end), (void *)filter.data});
+}
+
+static int confine_child(bool may_open)
+{
+    sigset_t all_but_alarm;
+
+    sigfillset(&all_but_alarm);
+    sigdelset(&all_but_alarm, SIGALRM);
+    sigprocmask(SIG_SETMASK, &all_but_alarm, NULL);
+    signal(SIGALRM, SIG_DFL);
+    alarm(MOST_SECONDS);
+    /* A crash must not write the parent's memory to a file. */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+#ifndef __SANITIZE_ADDRESS__
+    /* It fails only where the limit is lower already. */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){2U << 30, 2U << 30});
+#endif
+    return install(computing, sizeof computing, may_open);
+}
+
+int confine_reader(void)
+{
+    return confine_child(true);
+}
+
+static void run_child(const struct confined *job, int out, struct buffer *answer)
+{
+    int *kept = arena_alloc((job->fd_count + 1) * sizeof *kept);
+
+    for (size_t i = 0; i < job->fd_count; i++)
+        kept[i] = job->fds[i];
+    kept[job->fd_count] = out;
+    if (fd_close_others(0, kept, job->fd_count + 1) < 0 || confine_child(job->may_open) < 0)
+        return;
+    if (!job->work(job->input, answer) || answer->full)
+        return;
+    /* The length comes last, and shows that the answer is whole: others may reap the child. */
+    const size_t length = answer->length;
+    answer->limit += sizeof length;
+    buffer_add(answer, &length, sizeof length);
+    if (!answer->full)
+        fd_write_all(out, answer->data, answer->length);
+}
+
+int confined_run(const struct confined *job, struct buffer *answer)
+{
+    size_t length;
+    int ends[2];
+
+    buffer_free(answer);
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    OWNED_FD in = ends[0];
+    OWNED_FD out = ends[1];
+    const pid_t child = fork();
+    if (child < 0)
+        return -1;
+    if (child == 0) {
+        run_child(job, out, answer);
+        _exit(0);
+    }
+    fd_close(&out);
+    answer->limit += sizeof length;
+    const bool is_read = buffer_read(answer, in) == 0 && answer->length >= sizeof length;
+    answer->limit -= sizeof length;
+    fd_close(&in);
+    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    if (is_read) {
+        answer->length -= sizeof length;
+        memcpy(&length, answer->data + answer->length, sizeof length);
+        answer->data[answer->length] = '\0';
+        if (length == answer->length)
+            return 0;
+    }
+    buffer_free(answer);
+    errno = EBADMSG;
+    return -1;
+}
+
+/* The kernel's numbers, since a distribution's headers are older than the kernels that it meets. */
+enum {
+    LANDLOCK_WRITES = (1 << 14) - 1 - (1 << 0 | 1 << 2 | 1 << 3), /* all but exec and reading */
+    LANDLOCK_TRUNCATE = 1 << 14,                                  /* version 3 */
+    LANDLOCK_SCOPE_SIGNALS = 2,                                   /* version 6 */
+    LANDLOCK_QUERY_VERSION = 1,
+    LANDLOCK_PATH_BENEATH = 1,
+};
+
+static int limit_writes(const char *const *writable)
+{
+    const long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_QUERY_VERSION);
+    const struct {
+        uint64_t files, network, scopes;
+    } handled = {LANDLOCK_WRITES | (version >= 3 ? LANDLOCK_TRUNCATE : 0), 0,
+                 version >= 6 ? LANDLOCK_SCOPE_SIGNALS : 0};
+
+    /* Version 1 forbids every rename across folders. */
+    if (version < 2)
+        return 0;
+    OWNED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (ruleset < 0)
+        return -1;
+    for (; writable && *writable; writable++) {
+        OWNED_FD folder = open(*writable, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        const struct __attribute__((packed)) {
+            uint64_t allowed;
+            int32_t fd;
+        } rule = {handled.files, folder};
+        if (folder < 0 ||
+            syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_PATH_BENEATH, &rule, 0) < 0)
+            return -1;
+    }
+    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+}
+
+int confine_self(const char *const *writable, struct error *error)
+{
+    if (install(of_verbs, sizeof of_verbs, false) < 0 || limit_writes(writable) < 0)
+        return fail_errno(error, "cannot give up the rights that this command does not need");
+    return 0;
+}

@@ -1,0 +1,40 @@
+/*
+ * Runs code that parses what a step wrote, so that a flaw in the parser gains the step nothing but
+ * a wrong answer. The code runs in a forked child under a seccomp filter, which needs no namespace
+ * and no Landlock. The child has a minute and 2 GB, and sees a copy of the parent's memory, so its
+ * input needs no packing. Its answer comes back through a pipe and is hostile: read it with
+ * util/pack.h, and check every value that could do harm.
+ */
+#pragma once
+
+#include "util/buffer.h"
+
+/* Appends to `answer`, which starts empty. Returns false to refuse its input. */
+typedef bool confined_work(const void *input, struct buffer *answer);
+
+struct confined {
+    confined_work *work;
+    const void *input;
+    /* The only descriptors left open. The child can read, write, seek, stat and list them. */
+    const int *fds;
+    size_t fd_count;
+    bool may_open; /* it can also open for reading whatever the parent can, though not by openat2 */
+};
+
+/*
+ * Replaces the content of `answer`, whose limit bounds it. Returns -1 and errno: EBADMSG if the
+ * child refused its input, crashed or passed a limit. A loop that reaps every child does no harm.
+ */
+int confined_run(const struct confined *job, struct buffer *answer);
+
+/* For a child that is about to exec a program: it gets the rights of `may_open`, and exec. */
+int confine_reader(void);
+
+/*
+ * Confines the calling process for good, for a verb that reads a step's files from start to end. It
+ * can no longer exec, make or connect a socket, reach into another process, or type at its
+ * terminal. Where the kernel has Landlock it can also write, make and remove files only beneath the
+ * `writable` folders, which must exist; Landlock does not cover chmod or a file's times. The list
+ * ends with NULL, and may be NULL. Open descriptors keep their rights, and confined_run() works.
+ */
+int confine_self(const char *const *writable, struct error *error);

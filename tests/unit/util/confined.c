@@ -1,0 +1,108 @@
+#include "util/confined.h"
+#include "unit.h"
+#include "util/arena.h"
+#include "util/fd.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool echo(const void *text, struct buffer *answer)
+{
+    buffer_add_string(answer, text);
+    if (strcmp(text, "crash") == 0)
+        _exit(0);
+    return strcmp(text, "refuse") != 0;
+}
+
+TEST(only_a_whole_answer_within_the_limit_comes_back)
+{
+    BUFFER(answer, 6);
+
+    assert_int_equal(confined_run(&(struct confined){.work = echo, .input = "sixsix"}, &answer), 0);
+    assert_string_equal(answer.data, "sixsix");
+    for (const char **text = (const char *[]){"too long", "crash", "refuse", NULL}; *text; text++) {
+        assert_int_equal(confined_run(&(struct confined){.work = echo, .input = *text}, &answer),
+                         -1);
+        assert_int_equal(errno, EBADMSG);
+        assert_int_equal(answer.length, 0);
+    }
+}
+
+/* Answers with a letter for each thing that worked. */
+static bool try_things(const void *fd, struct buffer *answer)
+{
+    buffer_add_string(answer, read(*(const int *)fd, &(char){0}, 1) == 1 ? "d" : "");
+    buffer_add_string(answer, open("/dev/null", O_RDONLY) >= 0 ? "r" : "");
+    buffer_add_string(answer, open("/dev/null", O_WRONLY) >= 0 ? "w" : "");
+    buffer_add_string(answer, socket(AF_UNIX, SOCK_STREAM, 0) >= 0 ? "s" : "");
+    buffer_add_string(answer, kill(0, 0) == 0 ? "k" : "");
+    return true;
+}
+
+TEST(the_child_has_only_what_it_was_given)
+{
+    OWNED_FD zero = open("/dev/zero", O_RDONLY);
+    struct confined job = {.work = try_things, .input = &zero, .fds = &zero};
+    BUFFER(answer, 16);
+
+    try_things(&zero, &answer);
+    assert_string_equal(answer.data, "drwsk");
+    assert_int_equal(confined_run(&job, &answer), 0);
+    assert_string_equal(answer.data, "");
+    job.fd_count = 1;
+    assert_int_equal(confined_run(&job, &answer), 0);
+    assert_string_equal(answer.data, "d");
+    job.may_open = true;
+    assert_int_equal(confined_run(&job, &answer), 0);
+    assert_string_equal(answer.data, "dr");
+}
+
+/* Returns the number of the first check that fails. */
+static int as_confined_verb(const char *inside, const char *outside)
+{
+    const bool has_landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, 1) >= 2;
+    BUFFER(answer, 16);
+
+    if (confine_self((const char *[]){inside, NULL}, &(struct error){0}) < 0)
+        return 1;
+    if (mkdir(arena_format("%s/new", inside), 0700) < 0 || rmdir(arena_format("%s/new", inside)))
+        return 2;
+    if (has_landlock && mkdir(outside, 0700) == 0)
+        return 3;
+    if (socket(AF_UNIX, SOCK_STREAM, 0) >= 0)
+        return 4;
+    execl("/bin/false", "false", NULL);
+    return confined_run(&(struct confined){.work = echo, .input = "x"}, &answer) < 0 ? 5 : 0;
+}
+
+TEST(a_confined_verb_writes_only_in_its_folders)
+{
+    char inside[] = "/tmp/sbx-confined-XXXXXX";
+    const char *outside = arena_format("%s.other", mkdtemp(inside));
+    const pid_t child = fork();
+    int status;
+
+    if (child == 0)
+        _exit(as_confined_verb(inside, outside));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_int_equal(mkdir(outside, 0700) | rmdir(outside) | rmdir(inside), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_whole_answer_within_the_limit_comes_back),
+        cmocka_unit_test(the_child_has_only_what_it_was_given),
+        cmocka_unit_test(a_confined_verb_writes_only_in_its_folders),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
