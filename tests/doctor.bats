@@ -164,7 +164,7 @@ as_ubuntu() {
 @test "a missing second wall has a cost, and steps still run" {
     run -0 "$TOOLS/probe" without landlock_create_ruleset sbx doctor --json
     same "$(field landlock-2 status) $(field landlock-2 required)" "missing false"
-    has "$(field landlock-2 cost)" "the only wall"
+    has "$(field landlock-2 cost)" "the only barrier"
 }
 
 @test "a state folder that cannot be written is named, and steps still run" {

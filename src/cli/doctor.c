@@ -2,7 +2,7 @@
 #include "cli/options.h"
 #include "cli/verbs.h"
 
-#include "doctor/trials.h"
+#include "doctor/probes.h"
 #include "setup/agents.h"
 #include "util/escape.h"
 
@@ -14,9 +14,9 @@ static const char *const status_names[] = {
     [FOUND_UNTRIED] = "untried",
 };
 
-static const char *cost_of(const struct trial *trial)
+static const char *cost_of(const struct probe *probe)
 {
-    return trial->cost ? trial->cost : "No step can run";
+    return probe->cost ? probe->cost : "No step can run";
 }
 
 /* A failed step's error ends with the cure of an earlier row, which is printed once. */
@@ -54,12 +54,12 @@ static void print_text(const finding_list *findings, const wiring_states *wiring
 {
     list_each (finding, findings) {
         const struct cure *cure = &finding->cure;
-        verb_print("%-8s %s", status_names[finding->status], finding->trial->title);
+        verb_print("%-8s %s", status_names[finding->status], finding->probe->title);
         if (finding->status != FOUND_MISSING)
             continue;
         verb_print("         error: %.*s", length_before_cure(finding->error, findings),
                    finding->error);
-        verb_print("         cost:  %s", cost_of(finding->trial));
+        verb_print("         cost:  %s", cost_of(finding->probe));
         if (!cure->id)
             continue;
         verb_print("         cause: %s", cure->cause);
@@ -73,12 +73,12 @@ static void print_text(const finding_list *findings, const wiring_states *wiring
 
 static json_t *finding_json(const struct finding *finding)
 {
-    const struct trial *trial = finding->trial;
+    const struct probe *probe = finding->probe;
     const struct cure *cure = &finding->cure;
 
-    return json_pack("{ss ss ss sb ss so ss? so so so}", "name", trial->name, "title", trial->title,
-                     "status", status_names[finding->status], "required", !trial->cost, "cost",
-                     cost_of(trial), "error", escape_json(finding->error), "reason", cure->id,
+    return json_pack("{ss ss ss sb ss so ss? so so so}", "name", probe->name, "title", probe->title,
+                     "status", status_names[finding->status], "required", !probe->cost, "cost",
+                     cost_of(probe), "error", escape_json(finding->error), "reason", cure->id,
                      "cause", escape_json(cure->cause), "cure", escape_json(cure_text(cure)),
                      "command", escape_json(cure->command));
 }
@@ -115,7 +115,7 @@ int verb_doctor(int argc, char **argv)
         return verb_refuse(&error);
     }
 
-    finding_list findings = trials_run();
+    finding_list findings = probes_run();
     bool can_run = findings.items[findings.count - 1].status == FOUND_WORKING;
     wiring_states wiring = find_wiring(&options);
     if (!options.json)

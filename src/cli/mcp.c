@@ -1,4 +1,4 @@
-/* sbx mcp: from the operator's command line to the server's mandate. */
+/* sbx mcp: from the operator's command line to the server's scope. */
 #include "cli/run.h"
 #include "cli/verbs.h"
 
@@ -12,7 +12,7 @@
 
 static int serve(int argc, char **argv, struct error *error)
 {
-    struct mandate given = {0};
+    struct scope given = {0};
     struct options options;
 
     if (options_parse(argc, argv, OPTIONS_MCP, &options, error) < 0)

@@ -16,7 +16,7 @@ struct symptom {
     const struct feature *feature;
     enum feature_kind kind;
     int code;
-    const struct facts *facts;
+    const struct host_info *host;
 };
 
 static const struct cure none;
@@ -40,19 +40,19 @@ static struct cure state_folder(const struct symptom *symptom)
             "stage-disk",
             arena_format("%s is on overlayfs, NFS, FUSE or a file system without "
                          "user attributes",
-                         symptom->facts->state_folder),
+                         symptom->host->state_folder),
             "Set XDG_STATE_HOME to a folder on a local disk; in a container, on a volume", NULL};
     if (symptom->kind != FEATURE_STATE)
         return none;
     return (struct cure){"state-folder",
-                         arena_format("You cannot write to %s", symptom->facts->state_folder),
+                         arena_format("You cannot write to %s", symptom->host->state_folder),
                          "Make it yours, or set XDG_STATE_HOME to a folder that is", NULL};
 }
 
 static struct cure wsl_1(const struct symptom *symptom)
 {
     /* WSL 2 writes it with a small m. */
-    if (!strstr(symptom->facts->release, "-Microsoft"))
+    if (!strstr(symptom->host->release, "-Microsoft"))
         return none;
     return (struct cure){"wsl-1", "This is WSL 1, which only imitates a Linux kernel",
                          "In Windows, find this distribution's NAME with `wsl --list` and run",
@@ -61,18 +61,18 @@ static struct cure wsl_1(const struct symptom *symptom)
 
 static struct cure old_kernel(const struct symptom *symptom)
 {
-    const struct facts *facts = symptom->facts;
+    const struct host_info *host = symptom->host;
     int since = symptom->feature->since ? symptom->feature->since : OLDEST_KERNEL;
 
-    if (facts->kernel >= since || (symptom->kind == FEATURE_PROCESS_LIMIT && !facts->is_root))
+    if (host->kernel >= since || (symptom->kind == FEATURE_PROCESS_LIMIT && !host->is_root))
         return none;
     const char *needed = arena_format("Linux %d.%d or later", since / 1000, since % 1000);
     struct cure cure = {"old-kernel",
-                        arena_format("This takes %s, and the kernel is %s", needed, facts->release),
+                        arena_format("This takes %s, and the kernel is %s", needed, host->release),
                         arena_format("Boot %s", needed), NULL};
     if (symptom->kind == FEATURE_PROCESS_LIMIT) {
         cure.advice = arena_format("Run sbx as an ordinary user, or boot %s", needed);
-    } else if (strstr(facts->release, "-microsoft")) {
+    } else if (strstr(host->release, "-microsoft")) {
         cure.advice = "To get WSL's newest kernel, run in Windows";
         cure.command = "wsl --update";
     }
@@ -81,11 +81,11 @@ static struct cure old_kernel(const struct symptom *symptom)
 
 static struct cure inside_a_step(const struct symptom *symptom)
 {
-    if (!symptom->facts->in_step || symptom->kind != FEATURE_USER_NAMESPACE ||
+    if (!symptom->host->in_step || symptom->kind != FEATURE_USER_NAMESPACE ||
         symptom->code != EPERM)
         return none;
     return (struct cure){"not-nested", "This is a step of another sbx, which forbids namespaces",
-                         symptom->facts->is_root
+                         symptom->host->is_root
                              ? "Start the outer sbx as an ordinary user, with --nested"
                              : "Add --nested to the outer sbx",
                          NULL};
@@ -98,7 +98,7 @@ static struct cure namespace_limit(const struct symptom *symptom)
     if (!limit || symptom->code != ENOSPC)
         return none;
     const char *name = arena_format("user.max_%s_namespaces", limit);
-    list_each (zero, &symptom->facts->zero_limits)
+    list_each (zero, &symptom->host->zero_limits)
         if (strcmp(*zero, limit) == 0)
             return (struct cure){"namespaces-off", arena_format("The sysctl %s is 0", name), "Run",
                                  set_sysctl(name, 16384)};
@@ -111,7 +111,7 @@ static struct cure namespace_limit(const struct symptom *symptom)
 static struct cure userns_clone(const struct symptom *symptom)
 {
     if (symptom->kind != FEATURE_USER_NAMESPACE || symptom->code != EPERM ||
-        !symptom->facts->userns_clone_off)
+        !symptom->host->userns_clone_off)
         return none;
     return (struct cure){"userns-clone-off", "The sysctl kernel.unprivileged_userns_clone is 0",
                          "Run", set_sysctl("kernel.unprivileged_userns_clone", 1)};
@@ -120,7 +120,7 @@ static struct cure userns_clone(const struct symptom *symptom)
 static struct cure in_chroot(const struct symptom *symptom)
 {
     if (symptom->kind != FEATURE_USER_NAMESPACE || symptom->code != EPERM ||
-        !symptom->facts->in_chroot)
+        !symptom->host->in_chroot)
         return none;
     return (struct cure){"chroot", "This is a chroot, where the kernel makes no user namespace",
                          "Run sbx outside it, or enter the folder with pivot_root, as "
@@ -130,15 +130,15 @@ static struct cure in_chroot(const struct symptom *symptom)
 
 static struct cure no_proc(const struct symptom *symptom)
 {
-    if (!symptom->facts->lacks_proc || symptom->kind != FEATURE_CAPABILITIES)
+    if (!symptom->host->lacks_proc || symptom->kind != FEATURE_CAPABILITIES)
         return none;
     return (struct cure){"no-proc", "/proc is not mounted", "Run", "sudo mount -t proc proc /proc"};
 }
 
 static struct cure powerless_root(const struct symptom *symptom)
 {
-    if (symptom->kind != FEATURE_CAPABILITIES || !symptom->facts->is_root ||
-        !symptom->facts->lacks_setfcap)
+    if (symptom->kind != FEATURE_CAPABILITIES || !symptom->host->is_root ||
+        !symptom->host->lacks_setfcap)
         return none;
     return (struct cure){"root-without-setfcap",
                          "Root cannot enter a user namespace without CAP_SETFCAP",
@@ -147,12 +147,12 @@ static struct cure powerless_root(const struct symptom *symptom)
                          NULL};
 }
 
-/* A container's walls, in the order in which sbx meets them. */
-enum wall {
-    WALL_SECCOMP,
-    WALL_APPARMOR,
-    WALL_PROC,
-    WALLS,
+/* A container's barriers, in the order in which sbx meets them. */
+enum barrier {
+    BARRIER_SECCOMP,
+    BARRIER_APPARMOR,
+    BARRIER_PROC,
+    BARRIERS,
 };
 
 #define DOCKER_OPTIONS(unmask)                                                       \
@@ -161,11 +161,11 @@ enum wall {
             " --security-opt " unmask                                                \
     }
 
-/* Names the later walls too, so that the container is made again only once. */
-static const char *lift(enum wall first, const struct facts *facts)
+/* Names the later barriers too, so that the container is made again only once. */
+static const char *lift(enum barrier first, const struct host_info *host)
 {
     static const struct {
-        const char *start, *options[WALLS];
+        const char *start, *options[BARRIERS];
     } engines[] = {
         [CONTAINER_UNKNOWN] = {"Lift that in the container or service that sbx runs in; for Docker,"
                                " with",
@@ -177,38 +177,38 @@ static const char *lift(enum wall first, const struct facts *facts)
                                    " `appArmorProfile: {type: Unconfined}`",
                                    " `procMount: Unmasked`, with `hostUsers: false` in the pod"}},
     };
-    const bool stands[WALLS] = {facts->under_seccomp, facts->apparmor_profile, facts->proc_mask};
-    const char *advice = engines[facts->container].start;
+    const bool stands[BARRIERS] = {host->under_seccomp, host->apparmor_profile, host->proc_mask};
+    const char *advice = engines[host->container].start;
 
-    for (enum wall wall = first; wall < WALLS; wall++)
-        if (stands[wall])
-            advice = arena_format("%s%s", advice, engines[facts->container].options[wall]);
+    for (enum barrier barrier = first; barrier < BARRIERS; barrier++)
+        if (stands[barrier])
+            advice = arena_format("%s%s", advice, engines[host->container].options[barrier]);
     return advice;
 }
 
 static struct cure masked_proc(const struct symptom *symptom)
 {
-    const struct facts *facts = symptom->facts;
+    const struct host_info *host = symptom->host;
 
-    if (symptom->kind != FEATURE_PROC || symptom->code != EPERM || !facts->proc_mask)
+    if (symptom->kind != FEATURE_PROC || symptom->code != EPERM || !host->proc_mask)
         return none;
     return (struct cure){"masked-proc",
                          arena_format("A mount covers %s, and the kernel gives no new /proc while "
                                       "a part of the old one is masked",
-                                      facts->proc_mask),
-                         lift(WALL_PROC, facts), NULL};
+                                      host->proc_mask),
+                         lift(BARRIER_PROC, host), NULL};
 }
 
 static struct cure apparmor_confinement(const struct symptom *symptom)
 {
-    const struct facts *facts = symptom->facts;
+    const struct host_info *host = symptom->host;
 
-    if (symptom->code != EACCES || !facts->apparmor_profile)
+    if (symptom->code != EACCES || !host->apparmor_profile)
         return none;
     return (struct cure){
         "apparmor-confined",
-        arena_format("The AppArmor profile %s confines sbx", facts->apparmor_profile),
-        lift(WALL_APPARMOR, facts), NULL};
+        arena_format("The AppArmor profile %s confines sbx", host->apparmor_profile),
+        lift(BARRIER_APPARMOR, host), NULL};
 }
 
 /* AppArmor reads \xNN as that byte and nothing more, and it is inert in the shell's quotes too. */
@@ -223,24 +223,24 @@ static const char *apparmor_path(const char *path)
 
 static struct cure apparmor_restriction(const struct symptom *symptom)
 {
-    const struct facts *facts = symptom->facts;
+    const struct host_info *host = symptom->host;
 
     /* Ubuntu grants the namespace and withholds its capabilities, or refuses it outright. */
-    if (!facts->apparmor_restricts || facts->apparmor_profile || !is_refusal(symptom->code) ||
+    if (!host->apparmor_restricts || host->apparmor_profile || !is_refusal(symptom->code) ||
         symptom->kind > FEATURE_CAPABILITIES ||
-        (symptom->kind == FEATURE_USER_NAMESPACE && symptom->code == EPERM && facts->under_seccomp))
+        (symptom->kind == FEATURE_USER_NAMESPACE && symptom->code == EPERM && host->under_seccomp))
         return none;
     /* Named after the path, so that two copies of sbx do not replace each other's profile. */
-    const char *name = arena_format("sbx-%.8s", digest_hex(facts->program, strlen(facts->program)));
+    const char *name = arena_format("sbx-%.8s", digest_hex(host->program, strlen(host->program)));
     return (struct cure){
         "apparmor-userns",
         "AppArmor keeps user namespaces from programs that have no profile "
         "(kernel.apparmor_restrict_unprivileged_userns)",
-        facts->container ? "To give sbx one, run on the container's host" : "To give sbx one, run",
+        host->container ? "To give sbx one, run on the container's host" : "To give sbx one, run",
         arena_format("printf '%%s\\n' 'abi <abi/4.0>,' 'profile %s \"%s\" flags=(unconfined) {' "
                      "'  userns,' '}' | sudo tee /etc/apparmor.d/%s && "
                      "sudo apparmor_parser -r /etc/apparmor.d/%s",
-                     name, apparmor_path(facts->program), name, name)};
+                     name, apparmor_path(host->program), name, name)};
 }
 
 static struct cure landlock_off(const struct symptom *symptom)
@@ -276,13 +276,13 @@ static struct cure no_nftables(const struct symptom *symptom)
 
 static struct cure seccomp_filter(const struct symptom *symptom)
 {
-    const struct facts *facts = symptom->facts;
+    const struct host_info *host = symptom->host;
 
-    if (!facts->under_seccomp || (symptom->code != EPERM && symptom->code != ENOSYS))
+    if (!host->under_seccomp || (symptom->code != EPERM && symptom->code != ENOSYS))
         return none;
     return (struct cure){"seccomp-filter", "A seccomp filter around sbx refuses this",
-                         facts->in_step ? "Start the outer sbx with --nested and no deny-syscall"
-                                        : lift(WALL_SECCOMP, facts),
+                         host->in_step ? "Start the outer sbx with --nested and no deny-syscall"
+                                       : lift(BARRIER_SECCOMP, host),
                          NULL};
 }
 
@@ -306,7 +306,7 @@ static struct cure unexplained(const struct symptom *symptom)
                          "Look for a denial with", "sudo journalctl -b -g 'denied|DENIED'"};
 }
 
-struct cure cure_find(const struct feature *feature, int code, const struct facts *facts)
+struct cure cure_find(const struct feature *feature, int code, const struct host_info *host)
 {
     /* The surer a cause, the earlier. A seccomp filter cannot be read, so it is a late guess. */
     static struct cure (*const causes[])(const struct symptom *) = {
@@ -329,7 +329,7 @@ struct cure cure_find(const struct feature *feature, int code, const struct fact
         not_built,
         unexplained,
     };
-    const struct symptom symptom = {feature, feature->kind, code, facts};
+    const struct symptom symptom = {feature, feature->kind, code, host};
     struct cure cure = none;
 
     for (size_t i = 0; feature->kind != FEATURE_STEP && feature->kind != FEATURE_GVISOR &&

@@ -1,7 +1,10 @@
-/* From a feature that failed, and the facts of the host, to a cause and its cure. No I/O. */
+/*
+ * Diagnoses a failed probe: from the feature, the errno and the host's settings to the likely
+ * cause, and what the user can do about it. No I/O.
+ */
 #pragma once
 
-#include "doctor/facts.h"
+#include "doctor/host_info.h"
 
 /* Features that fail for the same reasons share a kind. */
 enum feature_kind {
@@ -36,7 +39,7 @@ struct cure {
 };
 
 /* `code` is the errno of the failure. */
-struct cure cure_find(const struct feature *feature, int code, const struct facts *facts);
+struct cure cure_find(const struct feature *feature, int code, const struct host_info *host);
 
 /* The advice and its command as one line. */
 const char *cure_text(const struct cure *cure);

@@ -1,5 +1,5 @@
 sources += files(
   'cure.c',
-  'facts.c',
-  'trials.c',
+  'host_info.c',
+  'probes.c',
 )

@@ -1,7 +1,7 @@
 #include "supervisor/explain.h"
 
 #include "box/store.h"
-#include "doctor/trials.h"
+#include "doctor/probes.h"
 #include "secret/secrets.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -19,7 +19,7 @@ void explain_start_failure(struct error *error)
         return;
     }
     /* One errno has many causes. Trying each feature alone tells the host's fault from a rule's. */
-    struct cure cure = trials_find_obstacle();
+    struct cure cure = probes_find_obstacle();
     if (cure.id)
         error_append(error, ". %s. %s", cure.cause, cure_text(&cure));
 }

@@ -1,4 +1,6 @@
-/* User accounts. /etc/passwd is read first, since loading the name service costs more than a start.
+/*
+ * Looks up a user's account. /etc/passwd is read directly first, because loading glibc's name
+ * service (NSS) takes longer than all the rest of a start.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
- * Bytes that grow up to a limit. A write that would pass it, or finds no memory, adds nothing and
- * sets `full`, so a writer checks once, at the end. The data is always followed by a NUL.
+ * A byte buffer that grows up to a limit. A write that would pass the limit, or finds no memory,
+ * adds nothing and sets `full`, so a writer checks once, at the end. A NUL always follows the data.
  */
 #pragma once
 

@@ -1,5 +1,4 @@
-/* The calendar, for the log. gmtime_r() would load the time zone's file, which UTC does not need.
- */
+/* Splits a time into its date in UTC. gmtime_r() would read the time zone file at each start. */
 #pragma once
 
 #include <time.h>

@@ -1,3 +1,4 @@
+/* SHA-256 digests and random identifiers, as hexadecimal text. */
 #pragma once
 
 #include <stddef.h>

@@ -1,6 +1,6 @@
 /*
- * Reading folders. libc's DIR costs up to three calls and 32 KiB of fresh pages for each folder,
- * and a start reads some twenty, or hundreds for root.
+ * Reads folders with getdents64(2). libc's DIR costs up to three system calls and 32 KiB of fresh
+ * pages for each folder, and a start reads some twenty folders, or hundreds for root.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
-/* How a function fails: it fills a struct error and returns -1. The text gives cause and cure. */
+/* A function fails by filling a struct error and returning -1. Its text is shown to the user. */
 #pragma once
 
-/* The exit codes that are sbx's own, and those of its verbs. */
+/* sbx's own exit codes. EXIT_NO is a verb's negative answer, such as a conflict. */
 enum {
     EXIT_NO = 1,
     EXIT_DENIED = 123,
@@ -13,10 +13,10 @@ enum {
 
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1), nonnull(n)))
 
-/* Plain data, so that it can cross a channel. */
-/* Moves the code that leads to a call out of the way, so that a start touches fewer pages. */
+/* The compiler moves error paths away from the hot code, so that a start touches fewer pages. */
 #define RARE __attribute__((cold))
 
+/* It holds no pointer, so it can be sent to another process. */
 struct error {
     int code; /* an errno value, or 0 */
     char text[2044];

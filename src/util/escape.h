@@ -1,4 +1,7 @@
-/* The one escaper that text from a step or a file passes before a terminal, a prompt or JSON. */
+/*
+ * Escapes untrusted text, so that it cannot send control sequences to a terminal or forge a line.
+ * All text from a step passes through here before it reaches a terminal, a prompt or JSON.
+ */
 #pragma once
 
 #include "util/buffer.h"

@@ -21,7 +21,7 @@ static void parse_script(const char *text, size_t length, struct executable *res
     snprintf(result->through_env, sizeof result->through_env, "%s", word ?: "");
 }
 
-/* Seccomp kills a program of another word size, so only this one matters. */
+/* Only 64-bit programs matter: the seccomp filter kills any other. */
 static void parse_elf(const char *head, size_t length, struct executable *result)
 {
     Elf64_Ehdr header;

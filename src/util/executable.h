@@ -1,4 +1,7 @@
-/* What the kernel starts along with a program: a script's interpreter, or an ELF file's loader. */
+/*
+ * Reads from a program's first bytes what else the kernel needs to execute it: a script's
+ * interpreter, or an ELF file's dynamic loader. No I/O.
+ */
 #pragma once
 
 #include <stddef.h>

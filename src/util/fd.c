@@ -78,7 +78,7 @@ int open_in_root(int root, const char *path, int flags)
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     int fd, tries = 0;
 
-    /* A rename anywhere makes the kernel doubt a "..". */
+    /* If a rename anywhere races with a ".." in the path, the kernel fails with EAGAIN. */
     do
         fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     while (fd < 0 && errno == EAGAIN && ++tries < 100);
@@ -108,21 +108,22 @@ int file_write(int dir, const char *path, const char *text)
 
 int file_replace(int dir, const char *path, const void *bytes, size_t length)
 {
-    const char *draft = arena_format("%s.new", path);
-    OWNED_FD fd = openat(dir, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    const char *temporary = arena_format("%s.new", path);
+    OWNED_FD fd =
+        openat(dir, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 
     if (fd < 0)
         return -1;
     if (fchmod(fd, 0600) == 0 && fd_write_all(fd, bytes, length) == 0 &&
-        renameat(dir, draft, dir, path) == 0)
+        renameat(dir, temporary, dir, path) == 0)
         return 0;
     int problem = errno;
-    unlinkat(dir, draft, 0);
+    unlinkat(dir, temporary, 0);
     errno = problem;
     return -1;
 }
 
-/* A helper that kept its own pipe's other end would wait for ever. */
+/* If close_range(2) fails. A child that kept its pipe's other end would wait for ever. */
 static void close_one_by_one(unsigned from, unsigned end)
 {
     OWNED_DIR dir = dir_open("/proc/self/fd");

@@ -1,4 +1,7 @@
-/* Descriptors: ownership, whole writes, and opening without following links. */
+/*
+ * File descriptors: closing at the end of a scope, complete writes, and opening with openat2(2) so
+ * that no symbolic link is followed.
+ */
 #pragma once
 
 #include "util/buffer.h"
@@ -40,7 +43,7 @@ int open_in_root(int root, const char *path, int flags);
 int file_read(int dir, const char *path, struct buffer *content);
 /* Writes a string to a file that exists, in one call, as /proc wants it. */
 int file_write(int dir, const char *path, const char *text);
-/* Puts a private file in place through PATH.new, whole or not at all. The caller holds a lock. */
+/* Replaces a file atomically, through PATH.new, with mode 0600. The caller holds a lock. */
 int file_replace(int dir, const char *path, const void *bytes, size_t length);
 /* Closes every descriptor from `first` up but those listed, in any order. */
 int fd_close_others(int first, const int *kept, size_t count);

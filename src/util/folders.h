@@ -1,4 +1,4 @@
-/* The caller's own folders, as the environment names them. Absolute, and not resolved. */
+/* The user's home folder and sbx's XDG folders. The paths are absolute, and may contain links. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,11 +7,11 @@
 const char *folder_home(void);
 /* $XDG_CONFIG_HOME/sbx: config.ini and profiles/. */
 const char *folder_config(void);
-/* $XDG_STATE_HOME/sbx: trust records. No step sees it. */
+/* $XDG_STATE_HOME/sbx: boxes, logs, trust records and the like. No step sees it. */
 const char *folder_state(void);
 /* $variable if it is an absolute path, else `fallback` under the home folder. */
 const char *folder_from(const char *variable, const char *fallback);
 /* Makes a folder and its missing parents, mode 0700. Returns -1 and errno. */
 int folder_make(const char *path);
-/* Whether a folder's file system takes its times from this machine's clock, at every change. */
+/* Whether a folder is on a local file system, whose timestamps reliably show each change. */
 bool folder_is_local(const char *path);

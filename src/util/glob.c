@@ -42,7 +42,7 @@ static bool is_any_depth(const char *part)
     return part && strcmp(part, "**") == 0;
 }
 
-/* Positions arrive glob by glob, so a twin can only be among the last few. */
+/* Positions are added glob by glob, so a duplicate can only be among the last few. */
 static void add_position(struct positions *set, struct position position)
 {
     for (size_t i = set->count; i-- && set->items[i].glob == position.glob;)
@@ -201,7 +201,7 @@ static const char *pattern_from(const char *base, const struct glob *glob)
     return arena_format("%s/%s", glob_escape(path_under(glob->base, base)), glob->pattern);
 }
 
-/* Each name on a walk is tried against each glob, so one of fixed depth does better by itself. */
+/* A walk tries every name against all its globs, so a glob of fixed depth is faster alone. */
 static bool joins_walk(const struct glob *glob, const char *base)
 {
     const char *way = path_under(glob->base, base);

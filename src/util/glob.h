@@ -1,4 +1,7 @@
-/* Matches many globs in one walk, which enters a folder only while some glob could still match. */
+/*
+ * Finds the files that match many globs in a single walk of the tree. The walk enters a folder only
+ * if some glob could still match beneath it.
+ */
 #pragma once
 
 #include "util/arena.h"

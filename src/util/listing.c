@@ -1,11 +1,3 @@
-/*
- * A workspace has over a hundred guarded names, nearly all missing, and each step asks about them
- * when it starts and when it ends. Reading the folder takes four system calls, where looking up
- * each name would take one apiece.
- *
- * A file system may ignore case, so names are compared without it. How one folds other letters than
- * ASCII is its own affair, so a folder that has such a name is not listed.
- */
 #include "util/listing.h"
 
 #include "util/dir.h"

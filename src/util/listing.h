@@ -1,4 +1,11 @@
-/* One reading of a folder, which answers for many names that they are missing. */
+/*
+ * Lists a folder once, to tell without a system call that a name is missing from it. Each step
+ * checks over a hundred guarded names in its workspace, at its start and at its end, and nearly all
+ * are missing.
+ *
+ * A file system may ignore case, so names are compared without it. File systems differ in how they
+ * fold other letters than ASCII, so a folder with such a name is not listed.
+ */
 #pragma once
 
 #include "util/arena.h"

@@ -1,6 +1,7 @@
 /*
- * An event loop over epoll. Watches and timers are embedded in their owners, which handlers reach
- * with OWNER_OF(). A handler may cancel and free any of them, also one with an event waiting.
+ * An event loop over epoll(7). Watches and timers are embedded in the structures that own them,
+ * which a handler reaches with OWNER_OF(). A handler may cancel and free any watch or timer, even
+ * one whose event is still pending.
  */
 #pragma once
 
@@ -52,7 +53,7 @@ void loop_close_watch(struct loop *loop, struct watch *watch);
 void loop_after(struct loop *loop, struct timer *timer, uint64_t ms);
 void loop_cancel(struct timer *timer);
 
-/* So few events came that a source may be served once, and need not be asked until it is dry. */
+/* Whether so few events are pending that a handler may read once, and not until EAGAIN. */
 static inline bool loop_is_quiet(const struct loop *loop)
 {
     return loop->batch_size <= 3;

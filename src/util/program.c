@@ -1,9 +1,9 @@
 #include "util/program.h"
 
 #include "util/arena.h"
+#include "util/executable.h"
 #include "util/fd.h"
 
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,10 +17,10 @@ bool program_is_runnable(const char *path)
 const char *program_interpreter(const char *path)
 {
     OWNED_FD fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    char head[257] = "";
+    char head[EXECUTABLE_LINE];
+    ssize_t length = fd < 0 ? -1 : read(fd, head, sizeof head);
+    struct executable program;
 
-    if (fd < 0 || read(fd, head, sizeof head - 1) < 2 || strncmp(head, "#!", 2) != 0)
-        return "";
-    const char *name = head + 2 + strspn(head + 2, " \t");
-    return arena_slice(name, strcspn(name, " \t\n"));
+    executable_parse(head, length < 0 ? 0 : length, &program);
+    return arena_string(program.interpreter);
 }

@@ -10,17 +10,17 @@
 
 int replacement_begin(struct replacement *self, int folder, mode_t mode)
 {
-    char *nonce = stpcpy(self->draft, ".sbx-");
+    char *nonce = stpcpy(self->temporary, ".sbx-");
 
-    random_hex(nonce, self->draft + sizeof self->draft - nonce);
+    random_hex(nonce, self->temporary + sizeof self->temporary - nonce);
     self->folder = folder;
-    self->fd = openat(folder, self->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    self->fd = openat(folder, self->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     return self->fd < 0 ? -1 : 0;
 }
 
 int replacement_put(struct replacement *self, const char *name)
 {
-    if (renameat(self->folder, self->draft, self->folder, name) < 0)
+    if (renameat(self->folder, self->temporary, self->folder, name) < 0)
         return -1;
     fd_close(&self->fd);
     return 0;
@@ -31,7 +31,7 @@ void replacement_close(struct replacement *self)
     int problem = errno;
 
     if (self->fd >= 0)
-        unlinkat(self->folder, self->draft, 0);
+        unlinkat(self->folder, self->temporary, 0);
     fd_close(&self->fd);
     errno = problem;
 }

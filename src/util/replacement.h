@@ -1,6 +1,7 @@
 /*
- * A file that takes another's place, whole or not at all. Its draft has a random name, so it needs
- * no lock, as file_replace() does, and it is removed at the end of its scope unless it was put.
+ * Replaces a file atomically: the content goes to a temporary file with a random name, which is
+ * then renamed. Unlike file_replace(), this needs no lock. If replacement_put() is not reached, the
+ * temporary file is removed at the end of the scope.
  */
 #pragma once
 
@@ -8,8 +9,8 @@
 
 struct replacement {
     int folder; /* borrowed */
-    int fd;     /* the draft, to write to */
-    char draft[sizeof ".sbx-0123456789abcdef"];
+    int fd;     /* of the temporary file */
+    char temporary[sizeof ".sbx-0123456789abcdef"];
 };
 
 #define REPLACEMENT(name) \

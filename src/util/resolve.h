@@ -1,4 +1,7 @@
-/* The one path resolver: what a host path leads to, and through which links. */
+/*
+ * Resolves a path as realpath(3) does, but also reports each symbolic link on the way, and where a
+ * missing path would be. Callers need the links to decide whether a step could have planted one.
+ */
 #pragma once
 
 #include "util/arena.h"

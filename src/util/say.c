@@ -15,7 +15,7 @@ enum {
 };
 
 static enum verbosity verbosity;
-static bool is_held;
+static bool is_paused;
 static const char *line_end = "\n";
 static bool (*diversion)(enum verbosity level, const char *line);
 static struct buffer waiting = {.limit = 4 << 20};
@@ -33,7 +33,7 @@ void say_set_raw(bool raw)
 void say_divert(bool (*take)(enum verbosity level, const char *line))
 {
     diversion = take;
-    /* What waits is the parent's to say. */
+    /* After a fork, the parent prints the queued lines. */
     buffer_free(&waiting);
 }
 
@@ -41,7 +41,7 @@ static void drain(int patience_ms)
 {
     struct pollfd stream = {.fd = STDERR_FILENO, .events = POLLOUT};
 
-    while (!is_held && waiting.length && poll(&stream, 1, patience_ms) > 0) {
+    while (!is_paused && waiting.length && poll(&stream, 1, patience_ms) > 0) {
         /* A pipe that polls writable takes PIPE_BUF bytes without blocking. */
         size_t length = waiting.length < PIPE_BUF ? waiting.length : PIPE_BUF;
         ssize_t written = write(STDERR_FILENO, waiting.data, length);
@@ -103,9 +103,9 @@ bool say_is_quiet(void)
     return verbosity == SAY_QUIET;
 }
 
-void say_hold(bool held)
+void say_pause(bool pauses)
 {
-    is_held = held;
+    is_paused = pauses;
     drain(0);
 }
 

@@ -1,6 +1,7 @@
 /*
- * sbx's own lines: on stderr, behind "sbx: ", escaped. A step shares that stream and can fill it,
- * so no call but say_flush() waits for it: a limit must fire whoever is not reading.
+ * sbx's messages to the user: escaped lines on stderr that begin with "sbx: ". A step shares that
+ * stream and can fill it, so lines are queued and only say_flush() blocks. Otherwise a step could
+ * stall its supervisor, and with it its own time limit.
  */
 #pragma once
 
@@ -18,8 +19,8 @@ void say_set_verbosity(enum verbosity level);
 /* While stderr is a raw terminal, a line needs a carriage return too. */
 void say_set_raw(bool raw);
 
-/* While held, lines wait: a question is on the terminal. */
-void say_hold(bool held);
+/* While a question is on the terminal, lines are queued. */
+void say_pause(bool pauses);
 
 /* Offers each line to a function first, at every level. It returns whether it took the line. */
 void say_divert(bool (*take)(enum verbosity level, const char *line));

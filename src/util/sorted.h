@@ -1,4 +1,4 @@
-/* A list of strings as a set: sorted once by strcmp(), and then searched by halves. */
+/* A list of strings as a set: sorted once by strcmp(), for binary search. */
 #pragma once
 
 #include "util/arena.h"

@@ -1,7 +1,8 @@
 /*
- * Looks at the host's files, for a spec. To most callers a look that fails means that nothing is
- * there to guard or to hide. So one that fails through a fault of the machine is remembered, and no
- * spec is accepted after it.
+ * File lookups that cannot fail unnoticed. While a spec is built, most callers take a failed lookup
+ * to mean that nothing is there to guard or hide. That would weaken the sandbox if the cause were
+ * an I/O error, or a lack of memory or descriptors. So such a failure is remembered, and
+ * strict_check() then refuses the spec.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 
 #include <sys/stat.h>
 
-/* Returns `result`, that of a call on `path`, and keeps errno. */
+/* Notes the result of any other call on `path`, and returns it. Keeps errno. */
 int strict_result(int result, const char *path);
 
 /* As the calls of the same names, and dir_open(). */
@@ -19,5 +20,5 @@ int strict_lstat(const char *path, struct stat *status);
 int strict_access(const char *path, int mode);
 struct dir *strict_opendir(const char *path);
 
-/* Fails if a look has since the last call. */
+/* Fails if such a failure has been remembered since the last call. */
 int strict_check(struct error *error);

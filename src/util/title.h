@@ -1,4 +1,7 @@
-/* What /proc shows of this process's command line and environment. */
+/*
+ * Changes what /proc/PID/cmdline and environ show, by overwriting the strings that execve(2) put on
+ * the stack. A forked process thus gets a name of its own, and stops showing the user's secrets.
+ */
 #pragma once
 
 /* Overwrites both. Every pointer into the original arguments or environment goes stale. */

@@ -20,15 +20,14 @@ static int remove_if_empty(int dir, const char *name)
 static struct dir *open_up(int dir, const char *name)
 {
     OWNED_FD place = open_no_links(dir, name, O_PATH | O_DIRECTORY, 0);
-    char path[32];
 
-    snprintf(path, sizeof path, "/proc/self/fd/%d", place);
-    if (place >= 0)
-        chmod(path, 0700);
-    return place < 0 ? NULL : dir_open_no_links(place, ".");
+    if (place < 0)
+        return NULL;
+    chmod(fd_path(place).text, 0700);
+    return dir_open_no_links(place, ".");
 }
 
-/* Lifts the full folders in `name` to the top, so that no depth costs stack or descriptors. */
+/* Moves the non-empty folders in `name` to the top, so that depth costs no stack or descriptors. */
 static int flatten(int top, const char *name)
 {
     OWNED_DIR dir = open_up(top, name);
@@ -37,7 +36,7 @@ static int flatten(int top, const char *name)
         int gone = remove_if_empty(dir->fd, entry->d_name);
         OWNED_DIR full = gone ? NULL : open_up(dir->fd, entry->d_name);
         char new_name[32];
-        /* Not a count from 1, whose names a removal that was cut short has taken. */
+        /* Not counted from 1: an interrupted removal may have left many such names. */
         for (unsigned long number = entry->d_ino; full && !gone; number++) {
             snprintf(new_name, sizeof new_name, ".%lu", number);
             if (renameat(dir->fd, entry->d_name, top, new_name) == 0 || errno == ENOENT)

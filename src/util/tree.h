@@ -1,4 +1,4 @@
-/* Whole folders that a step has written: of any depth and any modes, with no link followed. */
+/* `rm -r` for a tree that a step wrote: of any depth and any modes. It follows no link. */
 #pragma once
 
 /* Removes a name and all beneath it. One that is missing is no error. Returns -1 and errno. */

@@ -1,4 +1,4 @@
-/* The record is an empty file a folder: writable/1/SHA-256-OF-THE-PATH. The 1 is the version. */
+/* Each folder's record is an empty file in the state folder: writable/1/SHA-256-OF-THE-PATH. */
 #include "util/written.h"
 
 #include "util/digest.h"

@@ -1,6 +1,6 @@
 /*
- * Which folders a step has ever been able to write. A link beneath one may be a step's, planted to
- * turn a later run's rule toward a secret.
+ * Records which folders any step has ever been able to write. A symbolic link beneath one may have
+ * been planted by a step, to point a later run's rule at a secret, so it must not be followed.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ void written_prepare(void);
 /* Remembers a resolved folder. Where the state folder cannot be written, only this run knows. */
 void written_record(const char *folder);
 
-/* Remembers that a step could write a folder's .git unchecked: it was not that step's workspace. */
+/* Remembers that a step could write a folder's .git with no guard, outside its own workspace. */
 void written_record_git(const char *folder);
 bool written_has_git(const char *folder);
 

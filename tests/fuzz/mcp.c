@@ -2,7 +2,7 @@
  * Any stream, however it is split, gives the same messages. Arguments that pass a tool's check have
  * what it requires, and any output makes a valid JSON string of a bounded length.
  */
-#include "serve/mcp/clip.h"
+#include "serve/mcp/capture.h"
 #include "serve/mcp/message.h"
 #include "serve/mcp/tool.h"
 #include "util/arena.h"
@@ -60,23 +60,23 @@ static uint64_t read_in_pieces(const char *bytes, size_t size, size_t piece)
     return heard;
 }
 
-static void check_clip(const char *bytes, size_t size, size_t most)
+static void check_capture(const char *bytes, size_t size, size_t most)
 {
-    struct clip clip = {0};
+    struct capture capture = {0};
     uint64_t omitted = 0;
 
-    clip_add(&clip, bytes, size);
-    OWNED_JSON text = clip_take(&clip, most, size % 2, &omitted);
-    if (!text || json_string_length(text) > 4 * most + 64 || omitted + clip.length > size ||
-        size - omitted - clip.length > most)
+    capture_add(&capture, bytes, size);
+    OWNED_JSON text = capture_take(&capture, most, size % 2, &omitted);
+    if (!text || json_string_length(text) > 4 * most + 64 || omitted + capture.length > size ||
+        size - omitted - capture.length > most)
         abort();
-    clip_free(&clip);
+    capture_free(&capture);
 
-    clip_add(&clip, bytes, size);
-    OWNED_JSON lines = clip_take_lines(&clip, most, true);
-    if (!lines || (clip.length < size && bytes[size - clip.length - 1] != '\n'))
+    capture_add(&capture, bytes, size);
+    OWNED_JSON lines = capture_take_lines(&capture, most, true);
+    if (!lines || (capture.length < size && bytes[size - capture.length - 1] != '\n'))
         abort();
-    clip_free(&clip);
+    capture_free(&capture);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (read_in_pieces(bytes, size, size) != read_in_pieces(bytes, size, size % 7 + 1))
         abort();
-    check_clip(bytes, size, size ? data[0] : 0);
+    check_capture(bytes, size, size ? data[0] : 0);
     arena_release();
     return 0;
 }

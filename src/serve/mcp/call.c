@@ -96,7 +96,7 @@ void call_begin(json_t *id, const struct tool *tool, json_t *arguments)
     LIST_INSERT_HEAD(&calls, call, link);
     call_count++;
     if (schema_apply(tool->arguments, call->arguments, &error) < 0 ||
-        !(call->box = mandate_box(call_text(call, "box"), &error)) || tool->start(call, &error) < 0)
+        !(call->box = scope_box(call_text(call, "box"), &error)) || tool->start(call, &error) < 0)
         call_refuse(call, error.text);
 }
 
@@ -159,7 +159,7 @@ int call_await(struct call *call, struct job *job, const json_t *input,
 /* A line that had lost its start could begin with a step's own words, such as a path's. */
 static json_t *take_said(struct job *job)
 {
-    return clip_take_lines(&job->streams[JOB_MESSAGES].clip, MOST_MESSAGE_BYTES, job->pid);
+    return capture_take_lines(&job->streams[JOB_MESSAGES].capture, MOST_MESSAGE_BYTES, job->pid);
 }
 
 json_t *call_take_messages(struct job *job)
@@ -176,8 +176,8 @@ json_t *call_take_messages(struct job *job)
 
 void call_refuse_for_job(struct call *call)
 {
-    OWNED_JSON printed =
-        clip_take(&call->job->streams[JOB_STDERR].clip, MOST_MESSAGE_BYTES, false, &(uint64_t){0});
+    OWNED_JSON printed = capture_take(&call->job->streams[JOB_STDERR].capture, MOST_MESSAGE_BYTES,
+                                      false, &(uint64_t){0});
     OWNED_JSON said = take_said(call->job);
     const char *text =
         arena_format("%s%s", json_string_value(printed) ?: "", json_string_value(said) ?: "");

@@ -1,8 +1,8 @@
 /* A tools/call from its request to its one answer, or to its cancellation. */
 #pragma once
 
-#include "serve/mcp/mandate.h"
 #include "serve/mcp/message.h"
+#include "serve/mcp/scope.h"
 #include "serve/mcp/tool.h"
 
 struct call {

@@ -48,7 +48,7 @@ struct loop *jobs_loop(void)
 
 static bool pass_line(enum verbosity level, const char *line)
 {
-    BUFFER(text, CLIP_MAX);
+    BUFFER(text, CAPTURE_MAX);
 
     /* A helper that the step forks may have closed the descriptor, and reused its number. */
     if (level == SAY_VERBOSE || getpid() != speaker)
@@ -58,7 +58,7 @@ static bool pass_line(enum verbosity level, const char *line)
     return fd_write_all(messages, text.data, text.length) == 0;
 }
 
-static int part_from_server(const struct job_order *order, const int *ends, struct error *error)
+static int part_from_server(const struct job_options *order, const int *ends, struct error *error)
 {
     const int kept[] = {ends[JOB_MESSAGES], ends[JOB_RESULT], ends[END_TETHER]};
     int input = ends[order->columns ? JOB_STDOUT : END_INPUT];
@@ -74,7 +74,7 @@ static int part_from_server(const struct job_order *order, const int *ends, stru
     return setenv("TERM", "dumb", 1) < 0 ? fail_errno(error, "cannot set TERM") : 0;
 }
 
-__attribute__((noreturn)) static void child_main(const struct job_order *order, const int *ends,
+__attribute__((noreturn)) static void child_main(const struct job_options *order, const int *ends,
                                                  pid_t server)
 {
     struct job_ends own = {ends[JOB_RESULT], ends[END_TETHER]};
@@ -100,7 +100,7 @@ static bool read_chunk(struct job_source *source)
     ssize_t got = source->watch.fd < 0 ? 0 : read(source->watch.fd, chunk, sizeof chunk);
 
     if (got > 0)
-        clip_add(&source->clip, chunk, got);
+        capture_add(&source->capture, chunk, got);
     else if (got == 0 || errno != EAGAIN)
         loop_watch(loop, &source->watch, 0);
     return got > 0;
@@ -182,7 +182,7 @@ static int open_pipe(int *reader, int *writer)
     return 0;
 }
 
-static int open_terminal(struct job *job, const struct job_order *order, int *slave)
+static int open_terminal(struct job *job, const struct job_options *order, int *slave)
 {
     const int how = O_RDWR | O_NOCTTY | O_CLOEXEC;
     const struct winsize size = {.ws_row = order->rows, .ws_col = order->columns};
@@ -194,7 +194,7 @@ static int open_terminal(struct job *job, const struct job_order *order, int *sl
     return job->input.fd = fcntl(master, F_DUPFD_CLOEXEC, 3);
 }
 
-static int open_streams(struct job *job, const struct job_order *order, int *ends)
+static int open_streams(struct job *job, const struct job_options *order, int *ends)
 {
     if ((job->on_terminal ? open_terminal(job, order, &ends[JOB_STDOUT])
                           : open_pipe(&ends[END_INPUT], &job->input.fd)) < 0 ||
@@ -211,7 +211,7 @@ static int open_streams(struct job *job, const struct job_order *order, int *end
     return open_pipe(&ends[END_TETHER], &job->tether);
 }
 
-static int spawn(struct job *job, const struct job_order *order, int *ends, struct error *error)
+static int spawn(struct job *job, const struct job_options *order, int *ends, struct error *error)
 {
     pid_t server = getpid();
 
@@ -228,7 +228,7 @@ static int spawn(struct job *job, const struct job_order *order, int *ends, stru
     return -1;
 }
 
-struct job *job_start(const struct job_order *order, struct error *error)
+struct job *job_start(const struct job_options *order, struct error *error)
 {
     struct job *job = malloc(sizeof *job);
     int ends[ENDS];
@@ -247,7 +247,7 @@ struct job *job_start(const struct job_order *order, struct error *error)
     };
     for (int i = 0; i < JOB_STREAMS; i++)
         job->streams[i] = (struct job_source){{.fd = -1, .ready = output_arrived}, .job = job};
-    job->streams[JOB_RESULT].clip.extra = MOST_RESULT - CLIP_MAX;
+    job->streams[JOB_RESULT].capture.extra = MOST_RESULT - CAPTURE_MAX;
     memset(ends, -1, sizeof ends);
     int spawned = spawn(job, order, ends, error);
     for (int i = 0; i < ENDS; i++)
@@ -321,7 +321,7 @@ void job_free(struct job *job)
     if (job->tether >= 0)
         keep_tether(job->tether);
     for (int i = 0; i < JOB_STREAMS; i++)
-        clip_free(&job->streams[i].clip);
+        capture_free(&job->streams[i].capture);
     free(job);
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "serve/mcp/clip.h"
+#include "serve/mcp/capture.h"
 #include "util/loop.h"
 
 #include <sys/queue.h>
@@ -21,7 +21,7 @@ enum job_stream {
 struct job {
     struct job_source {
         struct watch watch;
-        struct clip clip;
+        struct capture capture;
         struct job *job;
     } streams[JOB_STREAMS];
     struct watch input, process;
@@ -42,7 +42,7 @@ struct job_ends {
     int result, tether;
 };
 
-struct job_order {
+struct job_options {
     /* Runs in the child. Returns its exit code, or -1 with an error. */
     int (*work)(const void *context, const struct job_ends *ends, struct error *error);
     const void *context;
@@ -55,7 +55,7 @@ struct loop *jobs_loop(void);
 /* Stops them all, and ends the loop when the last has ended. */
 void jobs_shut_down(void);
 
-struct job *job_start(const struct job_order *order, struct error *error);
+struct job *job_start(const struct job_options *order, struct error *error);
 /* Queues input. With `is_last`, the step then reads the end of it. */
 int job_send(struct job *job, const char *bytes, size_t length, bool is_last, struct error *error);
 /* Asks the command to end, and soon kills all of the step, background processes included. */

@@ -118,15 +118,14 @@ static void ping(const struct message *request)
 
 static void list_tools(const struct message *request)
 {
-    send_result(request->id,
-                json_pack("{so}", "tools", tools_json(mandate()->policy.display.width)));
+    send_result(request->id, json_pack("{so}", "tools", tools_json(scope()->policy.display.width)));
 }
 
 static void call_tool(const struct message *request)
 {
     const char *name = message_text(json_object_get(request->params, "name")) ?: "";
     json_t *arguments = json_object_get(request->params, "arguments");
-    const struct tool *tool = tool_named(name, mandate()->policy.display.width);
+    const struct tool *tool = tool_named(name, scope()->policy.display.width);
 
     if (!tool)
         send_error(request->id, RPC_INVALID_PARAMS,
@@ -262,9 +261,9 @@ static void trial_changed(struct job *job)
  */
 static int try_step(struct error *error)
 {
-    const char *argv[] = {mandate()->shell, "-c", ":", NULL};
+    const char *argv[] = {scope()->shell, "-c", ":", NULL};
     struct job *job =
-        mandate_start_step(&(struct step_order){.box = mandate()->box, .argv = argv}, error);
+        scope_start_step(&(struct step_options){.box = scope()->box, .argv = argv}, error);
 
     if (!job)
         return -1;
@@ -278,17 +277,17 @@ static int try_step(struct error *error)
     job_free(job);
     for (size_t i = 0; i < json_array_size(lines); i++)
         say_at(ran ? SAY_NORMAL : SAY_QUIET, json_string_value(json_array_get(lines, i)));
-    return ran ? 0 : fail(error, "cannot run %s in box %s", argv[0], mandate()->box);
+    return ran ? 0 : fail(error, "cannot run %s in box %s", argv[0], scope()->box);
 }
 
-int mcp_serve(const struct mandate *given, struct error *error)
+int mcp_serve(const struct scope *given, struct error *error)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     self.reader = (struct message_reader){.line.limit = MESSAGE_MAX, .take = take_message};
     jobs_use_loop(&self.loop);
     calls_answer_by(send_result);
-    if (mandate_fix(given, error) < 0 || loop_open(&self.loop, error) < 0 || try_step(error) < 0 ||
+    if (scope_set(given, error) < 0 || loop_open(&self.loop, error) < 0 || try_step(error) < 0 ||
         take_streams(error) < 0)
         return -1;
     return loop_run(&self.loop, error);

@@ -26,13 +26,13 @@ static int start_verb(struct call *call,
                       int (*work)(const void *, const struct job_ends *, struct error *),
                       void (*finish)(struct call *), struct error *error)
 {
-    return call_await(call, job_start(&(struct job_order){.work = work, .context = call}, error),
+    return call_await(call, job_start(&(struct job_options){.work = work, .context = call}, error),
                       NULL, finish);
 }
 
 static int open_staged(const struct call *call, struct box *box, struct error *error)
 {
-    const struct mandate *given = mandate();
+    const struct scope *given = scope();
 
     if (box_open(given->workspace.path, call->box, box, error) < 0 && error->code != ENOENT)
         return -1;
@@ -67,12 +67,12 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
     struct spec spec = {0};
     size_t hidden = 0;
 
-    if (plan_build(&mandate()->policy, &mandate()->workspace, &spec, error) < 0)
+    if (plan_build(&scope()->policy, &scope()->workspace, &spec, error) < 0)
         return -1;
     list_each (change, &changes->files) {
         const char *path = change->entry->path;
         if (change->is_chosen &&
-            spec_hides(&spec, &mandate()->policy, path, change->entry->host.st_mode)) {
+            spec_hides(&spec, &scope()->policy, path, change->entry->host.st_mode)) {
             change->is_chosen = false;
             hidden++;
         }
@@ -112,8 +112,8 @@ static void finish_diff(struct call *call)
         call_refuse_for_job(call);
         return;
     }
-    json_t *diff = clip_take(&call->job->streams[JOB_STDOUT].clip,
-                             (size_t)call_number(call, "max_output_bytes"), false, &omitted);
+    json_t *diff = capture_take(&call->job->streams[JOB_STDOUT].capture,
+                                (size_t)call_number(call, "max_output_bytes"), false, &omitted);
     call_return(call,
                 json_pack("{so sI so}", "diff", diff, "omitted_bytes", (json_int_t)omitted,
                           "messages", call_take_messages(call->job)),
@@ -211,7 +211,7 @@ const struct tool tool_rollback = {
 /* Behind the operator's name, so that a model cannot plant a box that the person will use. */
 static const char *fork_name(const struct call *call)
 {
-    return arena_format("%s.%s", mandate()->box, call_text(call, "name"));
+    return arena_format("%s.%s", scope()->box, call_text(call, "name"));
 }
 
 static int make_fork(const void *context, const struct job_ends *ends, struct error *error)
@@ -226,7 +226,7 @@ static int make_fork(const void *context, const struct job_ends *ends, struct er
 static void finish_fork(struct call *call)
 {
     if (job_succeeded(call->job))
-        mandate_add_fork(fork_name(call));
+        scope_add_fork(fork_name(call));
     else
         fork_count--;
     answer_verb(call, fork_name(call));
@@ -263,9 +263,9 @@ const struct tool tool_fork = {
 
 static void finish_policy(struct call *call)
 {
-    const struct buffer *text = &call->job->streams[JOB_STDOUT].clip.head;
+    const struct buffer *text = &call->job->streams[JOB_STDOUT].capture.head;
     OWNED_JSON policy = json_loadb(buffer_string(text), text->length, 0, NULL);
-    bool is_staged = call->box != mandate()->box || mandate()->policy.workspace == WORKSPACE_STAGE;
+    bool is_staged = call->box != scope()->box || scope()->policy.workspace == WORKSPACE_STAGE;
 
     if (!job_succeeded(call->job))
         call_refuse_for_job(call);
@@ -274,18 +274,18 @@ static void finish_policy(struct call *call)
     else
         call_return(call,
                     json_pack("{ss sb sO sO}", "box", call->box, "staged", is_staged, "forks",
-                              mandate_forks(), "policy", policy),
+                              scope_forks(), "policy", policy),
                     false);
 }
 
 static int start_policy(struct call *call, struct error *error)
 {
     /* With no time limit of its own, which it would report as the policy's. */
-    const struct step_order order = {
+    const struct step_options order = {
         .box = call->box,
         .argv = (const char *[]){"/bin/sh", "-c", "exec cat \"$SBX_POLICY\"", NULL}};
 
-    return call_await(call, mandate_start_step(&order, error), NULL, finish_policy);
+    return call_await(call, scope_start_step(&order, error), NULL, finish_policy);
 }
 
 const struct tool tool_policy = {

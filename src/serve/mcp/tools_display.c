@@ -24,10 +24,10 @@ static int print_screenshot(const void *context, const struct job_ends *ends, st
 {
     const struct call *call = context;
     struct box_files files;
-    BUFFER(png, CLIP_MAX);
+    BUFFER(png, CAPTURE_MAX);
 
     (void)ends;
-    if (box_files_open(&mandate()->policy, &mandate()->workspace, call->box, &files, error) < 0)
+    if (box_files_open(&scope()->policy, &scope()->workspace, call->box, &files, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);
     box_files_close(&files);
@@ -38,7 +38,7 @@ static int print_screenshot(const void *context, const struct job_ends *ends, st
 
 static void finish_screenshot(struct call *call)
 {
-    const struct buffer *png = &call->job->streams[JOB_STDOUT].clip.head;
+    const struct buffer *png = &call->job->streams[JOB_STDOUT].capture.head;
     uint32_t size[2];
 
     if (!job_succeeded(call->job) || png->length < PNG_WIDTH_AT + sizeof size) {
@@ -54,7 +54,7 @@ static void finish_screenshot(struct call *call)
 
 static int start_screenshot(struct call *call, struct error *error)
 {
-    const struct job_order order = {.work = print_screenshot, .context = call};
+    const struct job_options order = {.work = print_screenshot, .context = call};
 
     return call_await(call, job_start(&order, error), NULL, finish_screenshot);
 }
@@ -91,7 +91,7 @@ static int start_click(struct call *call, struct error *error)
 {
     static const char script[] = SCRIPT_XDOTOOL
         "exec xdotool mousemove \"$1\" \"$2\" click --delay 50 --repeat \"$3\" \"$4\"";
-    const struct display *display = &mandate()->policy.display;
+    const struct display *display = &scope()->policy.display;
     int button = 0;
 
     if (call_number(call, "x") >= display->width || call_number(call, "y") >= display->height)

@@ -28,7 +28,7 @@ static bool wants_base64(const struct call *call)
 
 static void finish_read(struct call *call)
 {
-    const struct buffer *output = &call->job->streams[JOB_STDOUT].clip.head;
+    const struct buffer *output = &call->job->streams[JOB_STDOUT].capture.head;
     json_int_t offset = call_number(call, "offset");
     char *bytes;
     json_int_t size = strtoll(buffer_string(output), &bytes, 10);
@@ -42,7 +42,7 @@ static void finish_read(struct call *call)
     size_t most = (size_t)call_number(call, "max_bytes");
     bool goes_on = length > most;
     length = goes_on ? most : length;
-    size_t whole = goes_on ? clip_whole_characters(bytes, length) : length;
+    size_t whole = goes_on ? capture_whole_characters(bytes, length) : length;
     json_t *text =
         wants_base64(call) || memchr(bytes, 0, length) ? NULL : json_stringn(bytes, whole);
 
@@ -213,7 +213,7 @@ static json_t *listed_json(const struct listed *listed)
 
 static void finish_list(struct call *call)
 {
-    const struct clip *output = &call->job->streams[JOB_STDOUT].clip;
+    const struct capture *output = &call->job->streams[JOB_STDOUT].capture;
     const char *at = buffer_string(&output->head), *end = at + output->head.length;
     LIST(struct listed) all = {0};
 
@@ -232,7 +232,7 @@ static void finish_list(struct call *call)
     }
     for (size_t i = 0; i < shown; i++)
         json_array_append_new(entries, listed_json(&all.items[i]));
-    bool is_whole = shown == all.count && output->length <= CLIP_MAX && job_succeeded(call->job);
+    bool is_whole = shown == all.count && output->length <= CAPTURE_MAX && job_succeeded(call->job);
     call_return(call, json_pack("{sb so}", "complete", is_whole, "entries", entries), false);
 }
 

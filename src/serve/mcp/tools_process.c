@@ -73,7 +73,7 @@ static void answer(struct process *process)
     forget_reader(process);
     json_object_set_new(result, "messages", call_take_messages(job));
     json_object_set_new(result, "output",
-                        clip_take(&job->streams[JOB_STDOUT].clip, most, job->pid, &omitted));
+                        capture_take(&job->streams[JOB_STDOUT].capture, most, job->pid, &omitted));
     json_object_set_new(result, "omitted_bytes", json_integer((json_int_t)omitted));
     /* An end that the model asked for is no failure. */
     call_return(call, result, !ran && job->tether >= 0);
@@ -91,7 +91,8 @@ static void look(struct process *process)
 {
     const struct job *job = process->job;
     uint64_t now = clock_ms(), left_ms = process->due_ms > now ? process->due_ms - now : 0;
-    bool has_news = job->streams[JOB_STDOUT].clip.length || job->streams[JOB_MESSAGES].clip.length;
+    bool has_news =
+        job->streams[JOB_STDOUT].capture.length || job->streams[JOB_MESSAGES].capture.length;
 
     if (!job->pid)
         answer(process);
@@ -164,7 +165,7 @@ static struct process *find_place(void)
 static int start_process(struct call *call, struct error *error)
 {
     struct process *process = find_place();
-    struct job_order streams = {.joins_output = true};
+    struct job_options streams = {.joins_output = true};
     const char *command = call_text(call, "command");
 
     if (!process)
@@ -185,7 +186,7 @@ static int start_process(struct call *call, struct error *error)
         .number = ++last_number,
         .box = call->box,
         .command = json_stringn(
-            command, clip_whole_characters(command, strnlen(command, MOST_LISTED_COMMAND))),
+            command, capture_whole_characters(command, strnlen(command, MOST_LISTED_COMMAND))),
         .job = job,
         .timer.expired = waited,
     };
@@ -312,7 +313,7 @@ static int list_processes(struct call *call, struct error *error)
                 list, json_pack("{sI sO ss sb sb sI}", "process", each->number, "command",
                                 each->command, "box", each->box, "terminal", each->job->on_terminal,
                                 "running", each->job->pid, "unread_bytes",
-                                (json_int_t)each->job->streams[JOB_STDOUT].clip.length));
+                                (json_int_t)each->job->streams[JOB_STDOUT].capture.length));
     call_return(call, json_pack("{so}", "processes", list), false);
     return 0;
 }

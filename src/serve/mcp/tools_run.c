@@ -49,7 +49,7 @@ static size_t shorten(json_t *list)
 
 static json_t *read_outcome(const struct job *job)
 {
-    const struct buffer *text = &job->streams[JOB_RESULT].clip.head;
+    const struct buffer *text = &job->streams[JOB_RESULT].capture.head;
     json_t *outcome = json_loadb(buffer_string(text), text->length, 0, NULL);
 
     if (!outcome)
@@ -57,7 +57,7 @@ static json_t *read_outcome(const struct job *job)
             "{sn so sn ss s[] s[]}", "exit", "signal",
             WIFSIGNALED(job->status) ? json_integer(WTERMSIG(job->status)) : json_null(), "stopped",
             "error", "the step was ended before it could report", "denials", "held");
-    if (text->length > CLIP_MAX) {
+    if (text->length > CAPTURE_MAX) {
         size_t cut = shorten(json_object_get(outcome, "denials")) +
                      shorten(json_object_get(outcome, "held"));
         json_object_set_new(outcome, "omitted_entries", json_integer((json_int_t)cut));
@@ -82,14 +82,14 @@ bool run_add_ending(struct job *job, json_t *result)
 }
 
 struct job *run_start_command(const struct call *call, uint64_t usual_ms,
-                              const struct job_order *streams, struct error *error)
+                              const struct job_options *streams, struct error *error)
 {
     static const char enter[] = SCRIPT_PATH "cd \"$p\" || exit; exec \"$2\" -c -- \"$3\"";
     const char *command = call_text(call, "command"), *cwd = call_text(call, "cwd");
-    const char *here[] = {mandate()->shell, "-c", "--", command, NULL};
-    const char *there[] = {"/bin/sh", "-c", enter, "cwd", cwd, mandate()->shell, command, NULL};
+    const char *here[] = {scope()->shell, "-c", "--", command, NULL};
+    const char *there[] = {"/bin/sh", "-c", enter, "cwd", cwd, scope()->shell, command, NULL};
     uint64_t asked_ms = (uint64_t)call_number(call, "timeout_seconds") * 1000;
-    uint64_t most_ms = mandate()->policy.limits[LIMIT_TIME].value;
+    uint64_t most_ms = scope()->policy.limits[LIMIT_TIME].value;
 
     if (most_ms && asked_ms > most_ms) {
         error_set(error,
@@ -98,8 +98,9 @@ struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                   quantity_format(QUANTITY_TIME, most_ms));
         return NULL;
     }
-    return mandate_start_step(
-        &(struct step_order){call->box, cwd ? there : here, asked_ms ?: usual_ms, *streams}, error);
+    return scope_start_step(
+        &(struct step_options){call->box, cwd ? there : here, asked_ms ?: usual_ms, *streams},
+        error);
 }
 
 struct job *run_start_script(const struct call *call, const char *name, const char *script,
@@ -113,8 +114,8 @@ struct job *run_start_script(const struct call *call, const char *name, const ch
     for (; *arguments; arguments++)
         list_push(&argv, *arguments);
     list_push(&argv, NULL);
-    return mandate_start_step(
-        &(struct step_order){.box = call->box, .argv = argv.items, .time_ms = SCRIPT_MS}, error);
+    return scope_start_step(
+        &(struct step_options){.box = call->box, .argv = argv.items, .time_ms = SCRIPT_MS}, error);
 }
 
 static void finish_run(struct call *call)
@@ -127,16 +128,16 @@ static void finish_run(struct call *call)
 
     json_object_set_new(result, "messages", call_take_messages(job));
     json_object_set_new(result, "stdout",
-                        clip_take(&job->streams[JOB_STDOUT].clip, most, false, &omitted));
+                        capture_take(&job->streams[JOB_STDOUT].capture, most, false, &omitted));
     json_object_set_new(result, "stderr",
-                        clip_take(&job->streams[JOB_STDERR].clip, most, false, &omitted));
+                        capture_take(&job->streams[JOB_STDERR].capture, most, false, &omitted));
     json_object_set_new(result, "omitted_bytes", json_integer((json_int_t)omitted));
     call_return(call, result, !ran);
 }
 
 static int start_run(struct call *call, struct error *error)
 {
-    return call_await(call, run_start_command(call, RUN_MS, &(struct job_order){0}, error),
+    return call_await(call, run_start_command(call, RUN_MS, &(struct job_options){0}, error),
                       json_object_get(call->arguments, "stdin"), finish_run);
 }
 

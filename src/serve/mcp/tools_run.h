@@ -26,7 +26,7 @@ bool run_add_ending(struct job *job, json_t *result);
 
 /* Starts a call's `command`, in its `cwd`, within its `timeout_seconds` or else `usual_ms`. */
 struct job *run_start_command(const struct call *call, uint64_t usual_ms,
-                              const struct job_order *streams, struct error *error);
+                              const struct job_options *streams, struct error *error);
 /* Starts a script of sbx's own in the call's box. `arguments` ends with NULL. */
 struct job *run_start_script(const struct call *call, const char *name, const char *script,
                              const char *const *arguments, struct error *error);

@@ -37,7 +37,7 @@ static json_t *problems_first(const json_t *paths)
 static int undo_in_child(const void *context, const struct job_ends *ends, struct error *error)
 {
     const struct call *call = context;
-    const struct mandate *given = mandate();
+    const struct scope *given = scope();
     const json_t *named = json_object_get(call->arguments, "paths");
     const char *step = call_text(call, "step");
     const char *const argv[] = {"undo", step, NULL};
@@ -70,7 +70,7 @@ static int undo_in_child(const void *context, const struct job_ends *ends, struc
 
 static void finish_undo(struct call *call)
 {
-    const struct buffer *text = &call->job->streams[JOB_RESULT].clip.head;
+    const struct buffer *text = &call->job->streams[JOB_RESULT].capture.head;
     json_t *result =
         job_succeeded(call->job) ? json_loadb(buffer_string(text), text->length, 0, NULL) : NULL;
 
@@ -86,7 +86,7 @@ static void finish_undo(struct call *call)
 
 static int start_undo(struct call *call, struct error *error)
 {
-    const struct job_order order = {.work = undo_in_child, .context = call};
+    const struct job_options order = {.work = undo_in_child, .context = call};
 
     return call_await(call, job_start(&order, error), NULL, finish_undo);
 }

@@ -74,7 +74,7 @@ void prompt_hide(struct prompt *self)
     tcflush(terminal->console.fd, TCIFLUSH);
     if (self->screen.is_alternate)
         ask_for_redraw(self);
-    say_hold(false);
+    say_pause(false);
     terminal_take_back(terminal);
 }
 
@@ -187,7 +187,7 @@ bool prompt_show(struct prompt *self, const struct approval_request *request, co
     /* Output that goes down a pipe can reach the terminal through a program that sbx cannot hold.
      */
     self->is_frozen = !on_stream[1] || !on_stream[2];
-    say_hold(true);
+    say_pause(true);
     write_page(self, request, command, patience, &page);
     tcflush(self->keys.fd, TCIFLUSH);
     if (!put(self, page.data, page.length) ||

@@ -14,18 +14,18 @@ static const struct feature user = {FEATURE_USER_NAMESPACE, "CONFIG_USER_NS", "u
                             processes = {.kind = FEATURE_PROCESS_LIMIT, .since = LINUX(6, 14)},
                             step = {.kind = FEATURE_STEP};
 
-static struct cure find(const struct feature *feature, int code, struct facts facts)
+static struct cure find(const struct feature *feature, int code, struct host_info host)
 {
-    if (!facts.release) {
-        facts.release = "6.8.0-31-generic";
-        facts.kernel = LINUX(6, 8);
+    if (!host.release) {
+        host.release = "6.8.0-31-generic";
+        host.kernel = LINUX(6, 8);
     }
-    if (!facts.program)
-        facts.program = "/opt/bin/sbx";
-    return cure_find(feature, code, &facts);
+    if (!host.program)
+        host.program = "/opt/bin/sbx";
+    return cure_find(feature, code, &host);
 }
 
-#define FIND(feature, code, ...) find(&(feature), code, (struct facts){__VA_ARGS__})
+#define FIND(feature, code, ...) find(&(feature), code, (struct host_info){__VA_ARGS__})
 
 static void expect(struct cure cure, const char *id, const char *part)
 {
@@ -67,11 +67,11 @@ TEST(a_path_cannot_break_out_of_the_profile_or_the_command)
 
 TEST(docker_on_ubuntu_is_told_of_every_wall_that_is_left)
 {
-    struct facts docker = {.container = CONTAINER_DOCKER,
-                           .under_seccomp = true,
-                           .apparmor_restricts = true,
-                           .apparmor_profile = "docker-default",
-                           .proc_mask = "/proc/kcore"};
+    struct host_info docker = {.container = CONTAINER_DOCKER,
+                               .under_seccomp = true,
+                               .apparmor_restricts = true,
+                               .apparmor_profile = "docker-default",
+                               .proc_mask = "/proc/kcore"};
 
     expect(find(&user, EPERM, docker), "seccomp-filter",
            "`docker run`: --security-opt seccomp=unconfined --security-opt apparmor=unconfined "

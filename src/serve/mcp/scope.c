@@ -1,4 +1,4 @@
-#include "serve/mcp/mandate.h"
+#include "serve/mcp/scope.h"
 
 #include "box/store.h"
 #include "guard/journal.h"
@@ -9,10 +9,10 @@
 #include <errno.h>
 #include <string.h>
 
-static struct mandate fixed;
+static struct scope fixed;
 static json_t *forks;
 
-int mandate_fix(const struct mandate *given, struct error *error)
+int scope_set(const struct scope *given, struct error *error)
 {
     struct policy *policy = &fixed.policy;
     struct box box;
@@ -38,12 +38,12 @@ int mandate_fix(const struct mandate *given, struct error *error)
     return 0;
 }
 
-const struct mandate *mandate(void)
+const struct scope *scope(void)
 {
     return &fixed;
 }
 
-const char *mandate_box(const char *name, struct error *error)
+const char *scope_box(const char *name, struct error *error)
 {
     if (!name || strcmp(name, fixed.box) == 0)
         return fixed.box;
@@ -57,19 +57,19 @@ const char *mandate_box(const char *name, struct error *error)
     return NULL;
 }
 
-json_t *mandate_forks(void)
+json_t *scope_forks(void)
 {
     return forks;
 }
 
-void mandate_add_fork(const char *name)
+void scope_add_fork(const char *name)
 {
     json_array_append_new(forks, json_string(name));
 }
 
 static int run_step(const void *context, const struct job_ends *ends, struct error *error)
 {
-    const struct step_order *order = context;
+    const struct step_options *order = context;
     struct policy policy = fixed.policy;
     struct limit *time = &policy.limits[LIMIT_TIME];
     const struct step_request request = {
@@ -92,9 +92,9 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
     return step_run(&request);
 }
 
-struct job *mandate_start_step(const struct step_order *order, struct error *error)
+struct job *scope_start_step(const struct step_options *order, struct error *error)
 {
-    struct job_order job = order->streams;
+    struct job_options job = order->streams;
 
     job.work = run_step;
     job.context = order;

@@ -1,5 +1,8 @@
-/* A trial calls the code that a step's start calls. Its child says why it failed on stderr. */
-#include "doctor/trials.h"
+/*
+ * A probe calls the same code as a step's start. Its child writes the reason for a failure to
+ * stderr, and exits with the errno.
+ */
+#include "doctor/probes.h"
 
 #include "backend/namespace/identity.h"
 #include "backend/namespace/mount_api.h"
@@ -238,7 +241,7 @@ static int try_step(struct error *error)
         .namespaces = MOUNTS, .run = (function)                                               \
     }
 
-static const struct trial trials[] = {
+static const struct probe probes[] = {
     {.name = "user-namespace",
      .title = "user namespace",
      .feature = {FEATURE_USER_NAMESPACE, "CONFIG_USER_NS", "user", 0},
@@ -294,13 +297,14 @@ static const struct trial trials[] = {
      .feature.kind = FEATURE_REDIRECT,
      .namespaces = CLONE_NEWUSER | CLONE_NEWNET,
      .run = try_redirect},
-    LANDLOCK(2, "files", 5, 19, try_landlock_files,
-             "Mounts are the only wall around files, and a step can reopen for writing a file that "
-             "was passed to it for reading"),
+    LANDLOCK(
+        2, "files", 5, 19, try_landlock_files,
+        "Mounts are the only barrier around files, and a step can reopen for writing a file that "
+        "was passed to it for reading"),
     LANDLOCK(3, "truncation", 6, 2, try_landlock_truncate,
              "A step can truncate a file that was passed to it for reading"),
     LANDLOCK(6, "signals and abstract sockets", 6, 12, try_landlock_scopes,
-             "Namespaces are the only wall around the host's processes and abstract sockets"),
+             "Namespaces are the only barrier around the host's processes and abstract sockets"),
     LANDLOCK(9, "UNIX sockets", 7, 1, try_landlock_sockets,
              "A step can connect to a host socket that lies in a granted folder"),
     {.name = "checked-writes",
@@ -348,15 +352,15 @@ static const struct trial trials[] = {
 };
 
 /* Exits with the errno of what failed. */
-__attribute__((noreturn)) static void child_main(const struct trial *trial, const struct spec *ids,
+__attribute__((noreturn)) static void child_main(const struct probe *probe, const struct spec *ids,
                                                  int output)
 {
     struct error error;
 
     if (dup2(output, STDERR_FILENO) < 0)
         _exit(errno);
-    if (!trial->run ||
-        ((!trial->namespaces || identity_assume(ids, &error) == 0) && trial->run(&error) == 0))
+    if (!probe->run ||
+        ((!probe->namespaces || identity_assume(ids, &error) == 0) && probe->run(&error) == 0))
         _exit(0);
     fd_write_all(STDERR_FILENO, error.text, strlen(error.text));
     _exit(error.code ? error.code : EXIT_ERROR);
@@ -372,7 +376,7 @@ static int length_of_cause(const char *text)
     return (int)((aside && aside > text ? aside - 1 : end) - text);
 }
 
-static int attempt(const struct trial *trial, struct error *error)
+static int attempt(const struct probe *probe, struct error *error)
 {
     const struct spec ids = {.uid = geteuid(), .gid = getegid()};
     BUFFER(said, 1 << 16);
@@ -382,11 +386,11 @@ static int attempt(const struct trial *trial, struct error *error)
         return fail_errno(error, "cannot make a pipe");
     OWNED_FD ours = ends[0];
     OWNED_FD theirs = ends[1];
-    pid_t pid = (pid_t)syscall(SYS_clone, trial->namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    pid_t pid = (pid_t)syscall(SYS_clone, probe->namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
     if (pid < 0)
-        return fail_errno(error, "cannot make %s", trial->namespaces ? "the namespace" : "a child");
+        return fail_errno(error, "cannot make %s", probe->namespaces ? "the namespace" : "a child");
     if (pid == 0)
-        child_main(trial, &ids, theirs);
+        child_main(probe, &ids, theirs);
 
     fd_close(&theirs);
     buffer_read(&said, ours);
@@ -396,7 +400,7 @@ static int attempt(const struct trial *trial, struct error *error)
     if (status == 0)
         return 0;
     if (WIFSIGNALED(status)) {
-        error_set(error, "the trial was killed: %s", strsignal(WTERMSIG(status)));
+        error_set(error, "the probe was killed: %s", strsignal(WTERMSIG(status)));
         error->code = WTERMSIG(status) == SIGSYS ? ENOSYS : 0;
         return -1;
     }
@@ -407,46 +411,46 @@ static int attempt(const struct trial *trial, struct error *error)
     return -1;
 }
 
-static bool may_try(const struct trial *trial, const finding_list *earlier)
+static bool may_try(const struct probe *probe, const finding_list *earlier)
 {
     list_each (finding, earlier)
-        if (trial->after && strcmp(finding->trial->name, trial->after) == 0)
+        if (probe->after && strcmp(finding->probe->name, probe->after) == 0)
             return finding->status == FOUND_WORKING;
     return true;
 }
 
-static struct finding examine(const struct trial *trial, const finding_list *earlier)
+static struct finding examine(const struct probe *probe, const finding_list *earlier)
 {
     struct error error;
-    struct facts facts;
+    struct host_info host;
 
-    if (!may_try(trial, earlier))
-        return (struct finding){.trial = trial, .status = FOUND_UNTRIED};
-    if (attempt(trial, &error) == 0)
-        return (struct finding){.trial = trial, .status = FOUND_WORKING};
-    facts_gather(&facts);
-    return (struct finding){trial, FOUND_MISSING, arena_string(error.text),
-                            cure_find(&trial->feature, error.code, &facts)};
+    if (!may_try(probe, earlier))
+        return (struct finding){.probe = probe, .status = FOUND_UNTRIED};
+    if (attempt(probe, &error) == 0)
+        return (struct finding){.probe = probe, .status = FOUND_WORKING};
+    host_info_read(&host);
+    return (struct finding){probe, FOUND_MISSING, arena_string(error.text),
+                            cure_find(&probe->feature, error.code, &host)};
 }
 
-finding_list trials_run(void)
+finding_list probes_run(void)
 {
     finding_list findings = {0};
 
     /* A caller that ignores it would have the children reaped unseen. */
     signal(SIGCHLD, SIG_DFL);
-    for (const struct trial *trial = trials; trial < trials + COUNT(trials); trial++)
-        list_push(&findings, examine(trial, &findings));
+    for (const struct probe *probe = probes; probe < probes + COUNT(probes); probe++)
+        list_push(&findings, examine(probe, &findings));
     return findings;
 }
 
-struct cure trials_find_obstacle(void)
+struct cure probes_find_obstacle(void)
 {
-    for (const struct trial *trial = trials; trial < trials + COUNT(trials); trial++) {
-        /* A trial that starts a step would come back here. */
-        if (trial->cost || trial->feature.kind == FEATURE_STEP)
+    for (const struct probe *probe = probes; probe < probes + COUNT(probes); probe++) {
+        /* A probe that starts a step would come back here. */
+        if (probe->cost || probe->feature.kind == FEATURE_STEP)
             continue;
-        struct finding finding = examine(trial, &(finding_list){0});
+        struct finding finding = examine(probe, &(finding_list){0});
         if (finding.status == FOUND_MISSING)
             return finding.cure;
     }

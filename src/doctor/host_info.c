@@ -1,4 +1,4 @@
-#include "doctor/facts.h"
+#include "doctor/host_info.h"
 
 #include "plan/spec.h"
 #include "util/fd.h"
@@ -92,7 +92,7 @@ static bool lacks_setfcap(void)
     return !held;
 }
 
-void facts_gather(struct facts *facts)
+void host_info_read(struct host_info *host)
 {
     static const char *const namespaces[] = {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"};
     const char *restriction = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
@@ -101,7 +101,7 @@ void facts_gather(struct facts *facts)
 
     uname(&system);
     long major = strtol(system.release, &rest, 10);
-    *facts = (struct facts){
+    *host = (struct host_info){
         .release = arena_string(system.release),
         .kernel = (int)LINUX(major, *rest == '.' ? strtol(rest + 1, NULL, 10) : 0),
         .program = resolve_loosely("/proc/self/exe"),
@@ -120,5 +120,5 @@ void facts_gather(struct facts *facts)
     };
     for (size_t i = 0; i < COUNT(namespaces); i++)
         if (*content_of(arena_format("/proc/sys/user/max_%s_namespaces", namespaces[i])) == '0')
-            list_push(&facts->zero_limits, namespaces[i]);
+            list_push(&host->zero_limits, namespaces[i]);
 }

@@ -1,4 +1,4 @@
-#include "serve/mcp/clip.h"
+#include "serve/mcp/capture.h"
 
 #include "util/escape.h"
 
@@ -9,24 +9,25 @@ enum {
     LONGEST_CHARACTER = 4,
 };
 
-void clip_add(struct clip *clip, const char *bytes, size_t length)
+void capture_add(struct capture *capture, const char *bytes, size_t length)
 {
-    size_t room = CLIP_MAX + clip->extra - clip->head.length, first = length < room ? length : room;
+    size_t room = CAPTURE_MAX + capture->extra - capture->head.length,
+           first = length < room ? length : room;
 
-    clip->head.limit = clip->tail.limit = SIZE_MAX / 2;
-    clip->length += length;
-    buffer_add(&clip->head, bytes, first);
+    capture->head.limit = capture->tail.limit = SIZE_MAX / 2;
+    capture->length += length;
+    buffer_add(&capture->head, bytes, first);
     if (first < length)
-        buffer_add(&clip->tail, bytes + first, length - first);
-    if (clip->tail.length > (size_t)2 * CLIP_MAX)
-        buffer_consume(&clip->tail, clip->tail.length - CLIP_MAX);
+        buffer_add(&capture->tail, bytes + first, length - first);
+    if (capture->tail.length > (size_t)2 * CAPTURE_MAX)
+        buffer_consume(&capture->tail, capture->tail.length - CAPTURE_MAX);
 }
 
-void clip_free(struct clip *clip)
+void capture_free(struct capture *capture)
 {
-    buffer_free(&clip->head);
-    buffer_free(&clip->tail);
-    clip->length = 0;
+    buffer_free(&capture->head);
+    buffer_free(&capture->tail);
+    capture->length = 0;
 }
 
 static bool continues(char byte)
@@ -34,7 +35,7 @@ static bool continues(char byte)
     return (byte & 0xc0) == 0x80;
 }
 
-size_t clip_whole_characters(const char *bytes, size_t length)
+size_t capture_whole_characters(const char *bytes, size_t length)
 {
     for (size_t back = 1; back < LONGEST_CHARACTER && back <= length; back++) {
         unsigned char lead = bytes[length - back];
@@ -62,43 +63,44 @@ static size_t whole_lines(const char *bytes, size_t length)
     return last ? last + 1 - bytes : 0;
 }
 
-static json_t *take(struct clip *clip, size_t most, bool more, bool by_lines, uint64_t *omitted)
+static json_t *take(struct capture *capture, size_t most, bool more, bool by_lines,
+                    uint64_t *omitted)
 {
-    size_t (*whole)(const char *, size_t) = by_lines ? whole_lines : clip_whole_characters;
+    size_t (*whole)(const char *, size_t) = by_lines ? whole_lines : capture_whole_characters;
     BUFFER(text, SIZE_MAX / 2);
     BUFFER(rest, SIZE_MAX / 2);
 
     /* If there is a gap between the two, more than `most` lies on each side of it. */
-    buffer_add(&clip->head, buffer_string(&clip->tail), clip->tail.length);
-    const char *bytes = buffer_string(&clip->head);
-    size_t kept = clip->head.length, end = more ? whole(bytes, kept) : kept;
+    buffer_add(&capture->head, buffer_string(&capture->tail), capture->tail.length);
+    const char *bytes = buffer_string(&capture->head);
+    size_t kept = capture->head.length, end = more ? whole(bytes, kept) : kept;
 
     if (end <= most) {
         add_text(&text, bytes, end);
     } else {
-        size_t head = clip_whole_characters(bytes, most / 2), tail = end - (most - head);
+        size_t head = capture_whole_characters(bytes, most / 2), tail = end - (most - head);
         for (int i = 1; i < LONGEST_CHARACTER && tail < end && continues(bytes[tail]); i++)
             tail++;
         while (by_lines && tail < end && bytes[tail - 1] != '\n')
             tail++;
-        uint64_t missing = clip->length - kept + tail - head;
+        uint64_t missing = capture->length - kept + tail - head;
         add_text(&text, bytes, head);
         buffer_format(&text, "\n[... %" PRIu64 " bytes omitted ...]\n", missing);
         add_text(&text, bytes + tail, end - tail);
         *omitted += missing;
     }
     buffer_add(&rest, bytes + end, kept - end);
-    clip_free(clip);
-    clip_add(clip, buffer_string(&rest), rest.length);
+    capture_free(capture);
+    capture_add(capture, buffer_string(&rest), rest.length);
     return escape_json(buffer_string(&text));
 }
 
-json_t *clip_take(struct clip *clip, size_t most, bool more, uint64_t *omitted)
+json_t *capture_take(struct capture *capture, size_t most, bool more, uint64_t *omitted)
 {
-    return take(clip, most, more, false, omitted);
+    return take(capture, most, more, false, omitted);
 }
 
-json_t *clip_take_lines(struct clip *clip, size_t most, bool more)
+json_t *capture_take_lines(struct capture *capture, size_t most, bool more)
 {
-    return take(clip, most, more, true, &(uint64_t){0});
+    return take(capture, most, more, true, &(uint64_t){0});
 }

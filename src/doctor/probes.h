@@ -1,20 +1,23 @@
-/* Each thing that sbx asks of the host, tried for real in a child that is thrown away. */
+/*
+ * Probes of the kernel features that sbx uses, for `sbx doctor` and to explain a failed start. A
+ * version number proves little in a container, so each feature is really used, in a forked child.
+ */
 #pragma once
 
 #include "doctor/cure.h"
 
-struct trial {
+struct probe {
     const char *name;  /* stable, for programs */
     const char *title; /* for people */
     const char *cost;  /* of its absence; NULL if no step runs without it */
-    const char *after; /* the name of an earlier trial that must work first, or NULL */
+    const char *after; /* the name of an earlier probe that must work first, or NULL */
     struct feature feature;
     unsigned long namespaces;   /* that the child starts in */
-    int (*run)(struct error *); /* in the child; NULL if starting is the whole trial */
+    int (*run)(struct error *); /* in the child; NULL if starting is the whole probe */
 };
 
 struct finding {
-    const struct trial *trial;
+    const struct probe *probe;
     enum {
         FOUND_WORKING,
         FOUND_MISSING,
@@ -27,7 +30,7 @@ struct finding {
 typedef LIST(struct finding) finding_list;
 
 /* Tries everything. The last finding is that of a real step. */
-finding_list trials_run(void);
+finding_list probes_run(void);
 
 /* The cure for the first kernel feature that every step needs and that fails, if any does. */
-struct cure trials_find_obstacle(void);
+struct cure probes_find_obstacle(void);

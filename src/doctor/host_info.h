@@ -1,4 +1,7 @@
-/* What can be read about the host, for the diagnosis of a feature that failed. */
+/*
+ * The host's settings that can explain why a probe failed: its kernel, sysctls, AppArmor, and
+ * whether it is a container.
+ */
 #pragma once
 
 #include "util/arena.h"
@@ -15,7 +18,7 @@ enum container {
 };
 
 /* Zeroed, but for the first four, it describes a host that stands in nobody's way. */
-struct facts {
+struct host_info {
     const char *release; /* as uname -r prints it */
     int kernel;          /* LINUX(major, minor) */
     const char *program; /* the real path of this binary */
@@ -31,4 +34,4 @@ struct facts {
 };
 
 /* Changes nothing and cannot fail: what cannot be read is taken to be no obstacle. */
-void facts_gather(struct facts *facts);
+void host_info_read(struct host_info *host);
