@@ -66,6 +66,62 @@ setup() {
     same "${output//"$HOME"//home/user}" "$(<"$FIXTURES/rules.jsonl")"
 }
 
+# Lays out a second home folder. Its files hold paths in binary records and in digests, so at_home
+# shows it, and the build, at the paths that they had.
+thaw_home() {
+    OLD=$SCRATCH/old/project
+    HOME=/home/user python3 "$SOURCE/tests/tools/frozen.py" thaw "$FIXTURES/home.json" "$SCRATCH/old"
+}
+
+at_home() {
+    bwrap --dev-bind / / --tmpfs /home --bind "$SCRATCH/old" /home/user --ro-bind "$BUILD" /home/build \
+        --setenv HOME /home/user --setenv PATH /home/build:/usr/bin:/bin --chdir /home/user/project "$@"
+}
+
+@test "stored held content is listed, and is approved with its mode" {
+    thaw_home
+    same "$(at_home sbx audit held --json | jq -c '.held[] | [.path, .workspace, .conflict]')" \
+        '[".envrc","/home/user/project",false]'
+    at_home sbx audit approve .envrc
+    same "$("$OLD/.envrc")" held
+}
+
+@test "a stored digest vouches for the content that was approved, and for no other" {
+    thaw_home
+    at_home sbx -c 'echo other >.mcp.json'
+    [[ ! -e $OLD/.mcp.json ]]
+    at_home sbx -c 'echo approved >.mcp.json'
+    same "$(<"$OLD/.mcp.json")" approved
+}
+
+@test "a stored journal is listed, and its step is undone" {
+    thaw_home
+    # A step is kept for a week, so the journal's header says that it began and ended just now.
+    python3 -c 'import struct, sys, time
+with open(sys.argv[1], "r+b") as journal:
+    journal.seek(32)
+    journal.write(struct.pack("<2q", time.time_ns(), time.time_ns()))' \
+        "$SCRATCH"/old/.local/state/sbx/undo/1/*/*/journal
+    run -0 at_home sbx undo --list --json
+    same "$(jq -c '.steps[] | [.deleted, .complete]' <<<"$output")" '[2,true]'
+    has "$output" "rm lost link"
+    at_home sbx undo "$(jq -r '.steps[0].id' <<<"$output")"
+    same "$(cat "$OLD/link") $(stat -c %a "$OLD/lost")" "one 750"
+}
+
+@test "stored wiring is recognised, runs a command in its box, and can be taken out" {
+    thaw_home
+    # Codex and Gemini CLI wait only for the user to trust the folder.
+    same "$(at_home sbx doctor --json | jq -r '.wiring[] | .agent, .live or (.problem | test("trust"))' | xargs)" \
+        "claude true codex true gemini true npm true"
+    launcher=$(jq -r .env.CLAUDE_CODE_SHELL_PREFIX "$OLD/.claude/settings.local.json")
+    same "$(at_home "$launcher" 'jq -r ".box, .limits.time.text" "$SBX_POLICY"' | xargs)" "claude 10m"
+    for agent in claude codex gemini npm; do
+        at_home sbx setup "$agent" --undo --yes
+    done
+    run -1 grep -r sbx/wiring "$OLD"
+}
+
 @test "a box or a baseline from a newer sbx is refused, and nothing is applied" {
     sed -i '1s/^1/2/' "$STATE"/boxes/1/*/kept/top/notes/baselines
     run -125 sbx box apply kept
