@@ -131,7 +131,7 @@ int change_open(struct change *change)
     const struct call *call = change->call;
     /* A sandbox within the step has a root of its own. */
     OWNED_FD root = open(arena_format("/proc/%d/root", call->thread), O_PATH | O_CLOEXEC);
-    const struct lookup lookup = {call->calls->spec, root, call->thread, 0};
+    const struct lookup lookup = {call->listener->spec, root, call->thread, 0};
 
     if (root < 0 || (change->by_descriptor ? find_descriptor : find_named)(&lookup, change) < 0)
         return -1;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 #include "broker/writes/lookup.h"
 
 enum change_kind {

@@ -18,7 +18,7 @@ enum {
 };
 
 struct checked {
-    struct calls *calls;
+    struct listener *listener;
     struct broker *broker;
     LIST(struct call) waiting;
     struct timer retry;
@@ -37,7 +37,7 @@ static void hand_over(const struct call *call, struct broker_answer *answer)
                                            .srcfd = (unsigned)answer->fd,
                                            .newfd_flags = answer->closes_on_exec ? O_CLOEXEC : 0};
     int number = (int)TEMP_FAILURE_RETRY(
-        ioctl(call->calls->listener.fd, SECCOMP_IOCTL_NOTIF_ADDFD, &addition));
+        ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_ADDFD, &addition));
 
     fd_close(&answer->fd);
     if (number < 0)
@@ -49,7 +49,7 @@ static void hand_over(const struct call *call, struct broker_answer *answer)
 void checked_postpone(struct checked *self, const struct call *call)
 {
     if (!self->postponed.count)
-        loop_after(self->calls->loop, &self->resume, LONGEST_PAUSE_MS);
+        loop_after(self->listener->loop, &self->resume, LONGEST_PAUSE_MS);
     list_push(&self->postponed, *call);
 }
 
@@ -70,7 +70,7 @@ static void resume(struct timer *timer)
 /* Returns whether the call is answered or postponed. */
 static bool try_serving(struct checked *self, const struct call *call)
 {
-    const struct trapped_call trapped = {self->calls->listener.fd, call->id, call->thread,
+    const struct trapped_call trapped = {self->listener->watch.fd, call->id, call->thread,
                                          call->number, call->arguments};
     struct broker_answer answer = broker_serve(self->broker, &trapped);
 
@@ -123,7 +123,7 @@ static void retry(struct timer *timer)
     if (self->pause_ms < LONGEST_PAUSE_MS)
         self->pause_ms *= 2;
     if (kept)
-        loop_after(self->calls->loop, timer, self->pause_ms);
+        loop_after(self->listener->loop, timer, self->pause_ms);
 }
 
 void checked_take(struct checked *self, const struct call *call)
@@ -132,21 +132,21 @@ void checked_take(struct checked *self, const struct call *call)
         return;
     list_push(&self->waiting, *call);
     self->pause_ms = FIRST_PAUSE_MS;
-    loop_after(self->calls->loop, &self->retry, self->pause_ms);
+    loop_after(self->listener->loop, &self->retry, self->pause_ms);
 }
 
 static void tell_observers(void *context, const char *path)
 {
-    const struct calls *calls = context;
+    const struct listener *listener = context;
 
-    list_each (observer, &calls->observers)
+    list_each (observer, &listener->observers)
         if ((*observer)->wrote)
             (*observer)->wrote(*observer, path);
 }
 
-static bool has_observer_of_writes(const struct calls *calls)
+static bool has_observer_of_writes(const struct listener *listener)
 {
-    list_each (observer, &calls->observers)
+    list_each (observer, &listener->observers)
         if ((*observer)->wrote)
             return true;
     return false;
@@ -154,18 +154,18 @@ static bool has_observer_of_writes(const struct calls *calls)
 
 int checked_start(struct checked *self, struct error *error)
 {
-    struct calls *calls = self->calls;
+    struct listener *listener = self->listener;
     struct broker_setup setup = {
-        .spec = calls->venue->box_spec ?: calls->spec,
-        .handles = calls->venue->handles.items,
-        .workspace = calls->workspace->path,
-        .loop = calls->loop,
-        .wrote = has_observer_of_writes(calls) ? tell_observers : NULL,
-        .context = calls,
+        .spec = listener->spec,
+        .sandbox = &listener->sandbox,
+        .workspace = listener->workspace->path,
+        .loop = listener->loop,
+        .wrote = has_observer_of_writes(listener) ? tell_observers : NULL,
+        .context = listener,
     };
 
-    program_lists_add(&setup.programs, &calls->venue->box_programs);
-    program_lists_add(&setup.programs, &calls->venue->job->policy->programs);
+    program_lists_add(&setup.programs, &listener->box_programs);
+    program_lists_add(&setup.programs, &listener->policy->programs);
     self->broker = broker_open(&setup);
     return self->broker ? 0 : fail_errno(error, "cannot start to check the step's writes");
 }
@@ -178,7 +178,7 @@ struct broker *checked_broker(const struct checked *self)
 void checked_command_ended(struct checked *self)
 {
     if (self && self->broker)
-        broker_step_ended(self->broker, &self->calls->venue->outcome->held);
+        broker_step_ended(self->broker, self->listener->held);
 }
 
 void checked_stop(struct checked *self, bool has_successor)
@@ -192,14 +192,14 @@ void checked_stop(struct checked *self, bool has_successor)
     broker_close(self->broker, has_successor);
 }
 
-struct checked *checked_new(struct calls *calls)
+struct checked *checked_new(struct listener *listener)
 {
-    struct notify *notify = &calls->venue->job->command.notify;
+    struct notify *notify = listener->notify;
 
-    if (!calls->spec->is_checked)
+    if (!listener->spec->is_checked)
         return NULL;
     struct checked *self = arena_alloc(sizeof *self);
-    self->calls = calls;
+    self->listener = listener;
     self->retry.expired = retry;
     self->resume.expired = resume;
     request_hold(notify);

@@ -5,11 +5,11 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 #include "broker/writes/broker.h"
 
 /* Tells the filter what to hold. NULL unless the spec is checked. */
-struct checked *checked_new(struct calls *calls);
+struct checked *checked_new(struct listener *listener);
 /* Once the sandbox's handles are there. */
 int checked_start(struct checked *self, struct error *error);
 /* For a call that request_is_known(). */

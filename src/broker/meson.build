@@ -1,5 +1,5 @@
 sources += files(
-  'calls.c',
+  'listener.c',
   'changes.c',
   'checked.c',
   'lifter.c',

@@ -3,7 +3,6 @@
 #include "broker/obstacles.h"
 
 #include "audit/advice.h"
-#include "box/store.h"
 #include "executor/landlock.h"
 #include "guard/baseline.h"
 #include "seccomp/seccomp.h"
@@ -44,7 +43,7 @@ static bool is_foreign_socket(const struct touch *touch)
     BUFFER(bound, 1 << 20);
 
     return S_ISSOCK(sight->status.st_mode) && !sight->is_mount && is_the_hosts(sight) &&
-           !touch->call->calls->spec->nested && landlock_version() >= LANDLOCK_WITH_SOCKETS &&
+           !touch->call->listener->spec->nested && landlock_version() >= LANDLOCK_WITH_SOCKETS &&
            file_read(AT_FDCWD, arena_format("/proc/%d/net/unix", touch->call->thread), &bound) ==
                0 &&
            !strstr(buffer_string(&bound), arena_format("%s\n", path_name(sight->path)));
@@ -62,13 +61,13 @@ static bool host_has_folder_for(const struct touch *touch)
 static bool lacks_for_want_of_a_grant(const struct touch *touch)
 {
     const struct sight *sight = &touch->sight;
-    const struct calls *calls = touch->call->calls;
+    const struct listener *listener = touch->call->listener;
 
     if (sight->is_in_store)
         return true;
-    return calls->venue->box && !path_under(sight->reached, calls->workspace->path) &&
+    return listener->box && !path_under(sight->reached, listener->workspace->path) &&
            !sight->is_read_only &&
-           (path_under(sight->reached, resolve_loosely(calls->spec->home)) ||
+           (path_under(sight->reached, resolve_loosely(listener->spec->home)) ||
             path_under(sight->reached, "/tmp") || path_under(sight->reached, "/var/tmp"));
 }
 
@@ -126,25 +125,26 @@ static struct sight mount_of(const struct touch *touch)
     struct sight at = touch->sight;
 
     while (!at.is_mount && at.reached[1] &&
-           sight_of(touch->call->calls->root, path_parent(at.reached), false, &at) == 0)
+           sight_of(touch->call->listener->sandbox.root, path_parent(at.reached), false, &at) == 0)
         continue;
     return at;
 }
 
-static bool is_guard(const struct calls *calls, const char *mount)
+static bool is_guard(const struct listener *listener, const char *mount)
 {
-    const struct policy *policy = calls->venue->job->policy;
+    const struct policy *policy = listener->policy;
     struct sight above;
 
-    if (calls->spec->mounts.count)
-        return spec_find(calls->spec, mount)->kind == MOUNT_GUARD;
-    if (policy->workspace <= WORKSPACE_READ && strcmp(mount, calls->workspace->path) == 0)
+    if (listener->spec->mounts.count)
+        return spec_find(listener->spec, mount)->kind == MOUNT_GUARD;
+    if (policy->workspace <= WORKSPACE_READ && strcmp(mount, listener->workspace->path) == 0)
         return false;
     list_each (rule, &policy->paths)
         if (rule->kind == PATH_READ && strcmp(resolve_loosely(rule->path), mount) == 0)
             return false;
-    return sight_of(calls->root, path_parent(mount), false, &above) == 0 && !above.is_read_only &&
-           (is_the_hosts(&above) || path_under(mount, calls->workspace->path));
+    return sight_of(listener->sandbox.root, path_parent(mount), false, &above) == 0 &&
+           !above.is_read_only &&
+           (is_the_hosts(&above) || path_under(mount, listener->workspace->path));
 }
 
 static bool is_among(const string_list *files, const char *path)
@@ -165,10 +165,10 @@ static bool is_masked(const struct policy *policy, const char *path)
 
 static bool is_under_default_mask(const struct touch *touch)
 {
-    const struct calls *calls = touch->call->calls;
+    const struct listener *listener = touch->call->listener;
 
-    list_each (path, &calls->venue->outcome->masked)
-        if (strcmp(path_join(calls->workspace->path, *path), touch->sight.path) == 0)
+    list_each (path, listener->masked)
+        if (strcmp(path_join(listener->workspace->path, *path), touch->sight.path) == 0)
             return true;
     return false;
 }
@@ -176,7 +176,7 @@ static bool is_under_default_mask(const struct touch *touch)
 /* Why no flag would do, or NULL. */
 static const char *fixed_obstacle(const struct touch *touch)
 {
-    const struct policy *policy = touch->call->calls->venue->job->policy;
+    const struct policy *policy = touch->call->listener->policy;
     const char *path = touch->sight.path;
     bool writes = touch->kind & TOUCH_WRITES;
 
@@ -196,9 +196,9 @@ static const char *fixed_obstacle(const struct touch *touch)
 }
 
 /* Checked writes refuse a change to git's own files and to sbx's too. */
-static bool checking_would_help(const struct calls *calls, const char *mount)
+static bool checking_would_help(const struct listener *listener, const char *mount)
 {
-    const struct spec *spec = calls->spec;
+    const struct spec *spec = listener->spec;
 
     return spec->baseline && !spec->is_checked && !strstr(arena_format("%s/", mount), "/.git/") &&
            !baseline_find(spec->baseline, BASELINE_PROTECTED, mount);
@@ -206,9 +206,9 @@ static bool checking_would_help(const struct calls *calls, const char *mount)
 
 static struct advice advise(const struct touch *touch, const char **why)
 {
-    const struct calls *calls = touch->call->calls;
+    const struct listener *listener = touch->call->listener;
     const struct sight *sight = &touch->sight;
-    const char *mount = mount_of(touch).reached, *workspace = calls->workspace->path;
+    const char *mount = mount_of(touch).reached, *workspace = listener->workspace->path;
     enum wanted_access wanted = touch->kind & TOUCH_WRITES     ? WANT_WRITE
                                 : touch->kind == TOUCH_CONNECT ? WANT_CONNECT
                                                                : WANT_READ;
@@ -218,13 +218,13 @@ static struct advice advise(const struct touch *touch, const char **why)
         /* A grant of the folder above would leave it hidden. */
         return advice_for(sight->exists ? sight->path : subject_of(touch), wanted, OBSTACLE_HIDE);
     }
-    if (wanted == WANT_WRITE && is_guard(calls, mount)) {
-        *why = checking_would_help(calls, mount)
+    if (wanted == WANT_WRITE && is_guard(listener, mount)) {
+        *why = checking_would_help(listener, mount)
                    ? "it is guarded, and --checked would hold the change for review"
                    : "it is guarded";
         return advice_for(mount, wanted, OBSTACLE_GUARD);
     }
-    if (wanted != WANT_CONNECT && !calls->workspace->refused &&
+    if (wanted != WANT_CONNECT && !listener->workspace->refused &&
         path_under(sight->path, workspace) && path_under(workspace, mount))
         return advice_for(sight->path, wanted, OBSTACLE_WORKSPACE_MODE);
     /* A rule for the folder would lose to the one that shows this very path. */
@@ -237,12 +237,10 @@ static const char *join(const char *first, const char *second)
     return first && second ? arena_format("%s; %s", first, second) : first ?: second;
 }
 
-static struct refusal in_venue(const struct calls *calls, struct refusal refusal)
+static struct refusal with_box_advice(const struct listener *listener, struct refusal refusal)
 {
-    const struct box *box = calls->venue->box;
-
-    if (box && refusal.fix)
-        refusal.why = join(refusal.why, arena_format("first run `sbx box stop %s`", box->name));
+    if (listener->box && refusal.fix)
+        refusal.why = join(refusal.why, arena_format("first run `sbx box stop %s`", listener->box));
     return refusal;
 }
 
@@ -254,7 +252,7 @@ struct refusal obstacle_of_touch(const struct touch *touch)
     if (is_under_default_mask(touch)) {
         refusal.why = "its secret values are masked";
         refusal.fix = arena_format("--unmask %s", advice_quote(touch->sight.path));
-        return in_venue(touch->call->calls, refusal);
+        return with_box_advice(touch->call->listener, refusal);
     }
     if (refusal.why)
         return refusal;
@@ -264,7 +262,7 @@ struct refusal obstacle_of_touch(const struct touch *touch)
     if (!advice.flag)
         refusal.why = join(refusal.why, "no narrow grant would allow it");
     refusal.why = join(refusal.why, advice.warning);
-    return in_venue(touch->call->calls, refusal);
+    return with_box_advice(touch->call->listener, refusal);
 }
 
 static bool is_allowed_by(const struct policy *policy, const struct call *call)
@@ -276,7 +274,7 @@ static bool is_allowed_by(const struct policy *policy, const struct call *call)
 
 struct refusal obstacle_of_call(const struct call *call)
 {
-    const struct calls *calls = call->calls;
+    const struct listener *listener = call->listener;
     struct refusal refusal = {.kind = "syscall"};
     struct policy trial = {0};
 
@@ -285,7 +283,7 @@ struct refusal obstacle_of_call(const struct call *call)
             refusal.target = syscall_names[i].name;
     if (!refusal.target)
         return refusal;
-    list_each (rule, &calls->venue->job->policy->syscalls)
+    list_each (rule, &listener->policy->syscalls)
         if (!rule->allow && rule->number == call->number)
             refusal.why = arena_format("%s denies it", origin_text(&rule->origin));
     if (!refusal.why && is_allowed_by(&trial, call))
@@ -298,12 +296,13 @@ struct refusal obstacle_of_call(const struct call *call)
 
     trial.nested = true;
     if (is_allowed_by(&trial, call)) {
-        refusal.why = calls->spec->real_root ? "a step that runs as root cannot be nested" : NULL;
+        refusal.why =
+            listener->spec->real_root ? "a step that runs as root cannot be nested" : NULL;
         refusal.fix = refusal.why ? NULL : "--nested";
-        return in_venue(calls, refusal);
+        return with_box_advice(listener, refusal);
     }
     list_push(&trial.syscalls, (struct syscall_rule){.allow = true, .number = call->number});
     if (is_allowed_by(&trial, call))
         refusal.fix = arena_format("--allow-syscall %s", refusal.target);
-    return in_venue(calls, refusal);
+    return with_box_advice(listener, refusal);
 }

@@ -3,9 +3,8 @@
 #include "backend/namespace/identity.h"
 #include "broker/checked.h"
 #include "broker/unmapped.h"
-#include "supervisor/descriptors.h"
-#include "supervisor/limits/output.h"
 #include "util/fd.h"
+#include "util/path.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -188,7 +187,7 @@ static int apply_checked(struct attempt *attempt, struct broker *broker)
 
 static int make_change(struct permissions *self, struct change *change)
 {
-    const struct checked *checked = change->call->calls->checked;
+    const struct checked *checked = change->call->listener->checked;
     struct attempt attempt = {.self = self, .change = change};
 
     if (read_attribute(change, &attempt.attribute) < 0 || change_open(change) < 0)
@@ -231,8 +230,8 @@ static void take(struct call_service *service, const struct call *call)
     struct permissions *self = OWNER_OF(service, struct permissions, service);
     struct change change = change_of(call);
 
-    if (call->calls->checked)
-        broker_catch_up(checked_broker(call->calls->checked));
+    if (call->listener->checked)
+        broker_catch_up(checked_broker(call->listener->checked));
     void *mark = arena_mark();
     bool goes_on = is_left_to_kernel(self, &change);
     int problem = goes_on ? 0 : make_change(self, &change);
@@ -241,9 +240,50 @@ static void take(struct call_service *service, const struct call *call)
     if (goes_on)
         call_answer(call, 0);
     else if (problem < 0)
-        checked_postpone(call->calls->checked, call);
+        checked_postpone(call->listener->checked, call);
     else
         call_finish(call, problem);
+}
+
+static const char *name_of(int fd)
+{
+    char *path = arena_alloc(PATH_MAX);
+
+    return readlink(fd_path(fd).text, path, PATH_MAX - 1) > 0 ? path : "/";
+}
+
+static bool is_at(int fd, const char *path)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_dev == named.st_dev &&
+           ours.st_ino == named.st_ino;
+}
+
+/* Where the step's writes to a path inside land on the host, or NULL. A box's spec is not here. */
+static const char *written_through(const struct spec *spec, const char *inside)
+{
+    const struct mount *mount =
+        spec->mounts.count && inside[0] == '/' ? spec_find(spec, inside) : NULL;
+
+    if (!mount || mount->kind != MOUNT_WRITE || mount->stage || mount->copy)
+        return NULL;
+    return path_join(mount->source, path_under(inside, mount->path));
+}
+
+/* The file's path on the host, or NULL if it has been removed or is private to the step. */
+static const char *descriptor_host_path(const struct spec *spec, int file)
+{
+    const char *inside = name_of(file), *path = written_through(spec, inside) ?: inside;
+
+    return is_at(file, path) ? path : NULL;
+}
+
+bool descriptor_is_granted(const struct spec *spec, int fd)
+{
+    const char *path = written_through(spec, name_of(fd));
+
+    return path && is_at(fd, path);
 }
 
 /* At the end, since editors try their rights on a file that they then remove. */
@@ -267,41 +307,10 @@ static void stop(struct call_service *service, bool has_successor)
     self->incomplete_count = 0;
 }
 
-static bool is_terminal(const struct command *command, int fd)
+static void find_passed(struct permissions *self, const descriptor_list *exposed)
 {
-    list_each (terminal, &command->pty.fds)
-        if (*terminal == fd)
-            return true;
-    return false;
-}
-
-/* Whether the step gets a pipe for this stream. Where there is no listener, that is its guard. */
-static bool divert_to_pipe(const struct venue *venue, int fd)
-{
-    const struct policy *policy = venue->job->policy;
-
-    if ((fd != STDOUT_FILENO && fd != STDERR_FILENO) || !output_needs_pipe(fd))
-        return false;
-    if (venue->box || policy->limits[LIMIT_OUTPUT].value)
-        return true;
-    if (!policy->nested && notify_is_available())
-        return false;
-    output_require_pipes();
-    return true;
-}
-
-static void find_passed(struct permissions *self, const struct venue *venue)
-{
-    list_each (fd, &venue->job->command.fds) {
-        struct stat status;
+    list_each (fd, exposed) {
         struct statx place = {0};
-        if (fstat(*fd, &status) == 0 &&
-            (status.st_uid != self->spec->uid || !descriptor_exposes_file(*fd, &status)))
-            continue;
-        if (is_terminal(&venue->job->command, *fd) || descriptor_is_granted(self->spec, *fd))
-            continue;
-        if (divert_to_pipe(venue, *fd))
-            continue;
         statx(*fd, "", AT_EMPTY_PATH, STATX_INO | STATX_GID | STATX_MNT_ID, &place);
         list_push(&self->passed, place);
         self->protects_group |= place.stx_gid != self->spec->gid;
@@ -340,21 +349,18 @@ static void hold_calls(struct permissions *self, struct notify *notify)
                      (struct held_call){.argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true});
 }
 
-struct call_service *permissions_new(const struct calls *calls)
+struct call_service *permissions_new(const struct listener *listener)
 {
-    const struct venue *venue = calls->venue;
-    struct notify *notify = &venue->job->command.notify;
+    struct notify *notify = listener->notify;
     struct permissions *self = arena_alloc(sizeof *self);
 
-    if (venue->job->wall)
-        return NULL;
-    self->spec = calls->spec;
+    self->spec = listener->spec;
     self->service = (struct call_service){.take = take, .stop = stop, .holds_its_own = true};
-    find_passed(self, venue);
+    find_passed(self, &listener->exposed);
     /* Root has every id inside. A sandbox within the step needs the one listener for itself. */
-    self->carries_unmapped = geteuid() != 0 && !venue->job->policy->nested;
+    self->carries_unmapped = geteuid() != 0 && !listener->policy->nested;
     self->carries_group = self->carries_unmapped && has_other_groups(self->spec->gid);
-    self->lacks_groups = self->spec->uid != geteuid() && !venue->job->policy->nested;
+    self->lacks_groups = self->spec->uid != geteuid() && !listener->policy->nested;
     hold_calls(self, notify);
     notify->enforces |= self->passed.count || self->spec->real_root;
     if (self->passed.count)

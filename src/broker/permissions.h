@@ -11,7 +11,9 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
-/* NULL under gVisor, and if the step needs none of it. */
-struct call_service *permissions_new(const struct calls *calls);
+/* Whether the step can write the file by its path too, as with `>log` in the workspace. */
+bool descriptor_is_granted(const struct spec *spec, int fd);
+/* NULL if the step needs none of it. */
+struct call_service *permissions_new(const struct listener *listener);

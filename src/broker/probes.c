@@ -92,8 +92,8 @@ static enum need judge_search(const struct touch *touch, const string_list *fold
     struct sight other;
 
     list_each (folder, folders)
-        if (sight_of(touch->call->calls->root, path_join(*folder, path_name(touch->typed)), true,
-                     &other) == 0 &&
+        if (sight_of(touch->call->listener->sandbox.root,
+                     path_join(*folder, path_name(touch->typed)), true, &other) == 0 &&
             other.exists && !other.is_stand_in)
             return NEED_NONE;
     return NEED_PERHAPS;
@@ -111,11 +111,12 @@ static bool is_search(const struct touch *touch, const string_list *folders)
 
 enum need probes_judge_touch(const struct touch *touch)
 {
-    const struct calls *calls = touch->call->calls;
+    const struct listener *listener = touch->call->listener;
     const struct sight *sight = &touch->sight;
-    const char *home = resolve_loosely(calls->spec->home), *in_home = path_under(sight->path, home);
+    const char *home = resolve_loosely(listener->spec->home),
+               *in_home = path_under(sight->path, home);
     bool writes = touch->kind & TOUCH_WRITES;
-    string_list folders = touch_search_path(calls);
+    string_list folders = touch_search_path(listener);
 
     /* `mkdir -p` may start from either end, and goes on to make the folders above. */
     if (touch->makes_folder && !sight->is_read_only)
@@ -135,7 +136,7 @@ enum need probes_judge_touch(const struct touch *touch)
         return touch->kind != TOUCH_LOOK && advice_credentials(sight->path) == CREDENTIALS_HERE
                    ? NEED_SURE
                    : NEED_PERHAPS;
-    if (!writes && !sight->is_stand_in && path_under(calls->spec->start, sight->reached) &&
+    if (!writes && !sight->is_stand_in && path_under(listener->spec->start, sight->reached) &&
         matches(project_markers, path_under(sight->path, sight->reached)))
         return NEED_NONE;
     if (touch->kind == TOUCH_LOOK || (in_home && in_home[0] == '.' && !sight->is_read_only) ||

@@ -26,8 +26,7 @@ struct finding {
 
 struct refusals {
     struct call_observer observer;
-    const struct calls *calls;
-    pid_t supervisor;
+    const struct listener *listener;
     struct finding sure[MOST_SURE], doubts[MOST_DOUBTS]; /* the doubts are the latest, in order */
     size_t sure_count, doubt_count;
     bool is_full;
@@ -105,8 +104,8 @@ static void consider(struct refusals *self, const struct touch *touch)
 /* The kernel opens a script's interpreter by itself. */
 static void consider_interpreter(struct refusals *self, const struct touch *script)
 {
-    OWNED_FD fd =
-        open_in_root(self->calls->root, script->sight.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    OWNED_FD fd = open_in_root(self->listener->sandbox.root, script->sight.path,
+                               O_RDONLY | O_NONBLOCK | O_NOCTTY);
     char head[256] = "";
 
     if (fd < 0 || pread(fd, head, sizeof head - 1, 0) < 3 || strncmp(head, "#!", 2) != 0)
@@ -115,7 +114,8 @@ static void consider_interpreter(struct refusals *self, const struct touch *scri
     struct touch touch = {.call = script->call,
                           .kind = TOUCH_RUN,
                           .typed = arena_slice(name, strcspn(name, " \t\n"))};
-    if (name[0] == '/' && sight_of(self->calls->root, touch.typed, true, &touch.sight) == 0)
+    if (name[0] == '/' &&
+        sight_of(self->listener->sandbox.root, touch.typed, true, &touch.sight) == 0)
         consider(self, &touch);
 }
 
@@ -152,9 +152,8 @@ static void record(const struct refusals *self, struct finding *finding)
     const struct refusal *refusal = &finding->refusal;
 
     for (; finding->unrecorded; finding->unrecorded--)
-        (refusal->credential ? denial_record_credential
-                             : denial_record)(&self->calls->venue->outcome->denials, refusal->kind,
-                                              refusal->target, refusal->why, refusal->fix);
+        (refusal->credential ? denial_record_credential : denial_record)(
+            self->listener->denials, refusal->kind, refusal->target, refusal->why, refusal->fix);
 }
 
 static void settle(struct call_observer *observer)
@@ -178,22 +177,20 @@ static bool still_matters(struct refusals *self, const struct finding *doubt)
     for (size_t i = 0; i < self->sure_count; i++)
         if (strcmp(self->sure[i].refusal.target, refusal->target) == 0)
             return false;
-    return !doubt->was_missing || sight_of(self->calls->root, refusal->target, true, &now) < 0 ||
-           !now.exists;
+    return !doubt->was_missing ||
+           sight_of(self->listener->sandbox.root, refusal->target, true, &now) < 0 || !now.exists;
 }
 
 /* What came last is likeliest to be why the step failed. */
-static void stop(struct call_observer *observer)
+static void command_ended(struct call_observer *observer, bool has_failed)
 {
     struct refusals *self = OWNER_OF(observer, struct refusals, observer);
-    const struct outcome *outcome = self->calls->venue->outcome;
-    bool has_failed = outcome->exit > 0 || (outcome->signal && !outcome->stopped);
     size_t first = self->doubt_count;
 
     /* It is too late to stop the step, and a guess must not take the place of its own status. */
-    if (self->calls->venue->job->policy->on_deny == ON_DENY_KILL)
+    if (self->listener->policy->on_deny == ON_DENY_KILL)
         return;
-    if (getpid() != self->supervisor || self->is_full)
+    if (self->is_full)
         return;
     for (size_t chosen = 0; first && chosen < MOST_DOUBTS_SAID;) {
         struct finding *doubt = &self->doubts[--first];
@@ -204,9 +201,9 @@ static void stop(struct call_observer *observer)
         record(self, &self->doubts[first++]);
 }
 
-struct call_observer *refusals_new(const struct calls *calls)
+struct call_observer *refusals_new(const struct listener *listener)
 {
-    if (!calls->venue->job->policy->explain)
+    if (!listener->policy->explain)
         return NULL;
     struct refusals *self = arena_alloc(sizeof *self);
     self->observer = (struct call_observer){.flag = "--explain",
@@ -215,8 +212,7 @@ struct call_observer *refusals_new(const struct calls *calls)
                                             .is_done_with = is_done_with,
                                             .refused = refused,
                                             .settle = settle,
-                                            .stop = stop};
-    self->calls = calls;
-    self->supervisor = getpid();
+                                            .command_ended = command_ended};
+    self->listener = listener;
     return &self->observer;
 }

@@ -1,7 +1,7 @@
 /* --explain: reports refused paths and system calls as denials. */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 /* NULL if it is off. */
-struct call_observer *refusals_new(const struct calls *calls);
+struct call_observer *refusals_new(const struct listener *listener);

@@ -29,7 +29,7 @@ static const int numbers[] = {
 /* One rename is lifted at a time, so that two never meet in one folder. */
 struct renames {
     struct call_service service;
-    const struct calls *calls;
+    const struct listener *listener;
     struct lifter lifter;
     struct watch answers;
     struct timer idle;
@@ -65,7 +65,10 @@ static int read_side(const struct call *call, int side, char path[PATH_MAX])
 
     if (call_read_path(call, arguments.paths[side], path) < 0)
         return -1;
-    return path[0] == '/' ? fcntl(call->calls->root, F_DUPFD_CLOEXEC, 0)
+    /* A file server has another root than the sandbox. */
+    if (path[0] == '/' && call->listener->renames_only)
+        return -1;
+    return path[0] == '/' ? fcntl(call->listener->sandbox.root, F_DUPFD_CLOEXEC, 0)
                           : call_open_folder(call, arguments.folders[side]);
 }
 
@@ -89,7 +92,7 @@ static bool may_be_folder(const struct call *call, int side)
 static void dismiss_lifter(struct renames *self)
 {
     loop_cancel(&self->idle);
-    loop_watch(self->calls->loop, &self->answers, 0);
+    loop_watch(self->listener->loop, &self->answers, 0);
     lifter_stop(&self->lifter);
 }
 
@@ -100,13 +103,15 @@ static int hand_over(struct renames *self, const struct call *call)
     OWNED_FD to = read_side(call, 1, job.paths[1]);
 
     /* The lifter would not see the mount points of a sandbox within the step. */
-    if (from < 0 || to < 0 || !call_shares_mounts(call) || !call_is_waiting(call))
+    if (!self->listener->renames_only && !call_shares_mounts(call))
         return -1;
-    if (!self->lifter.pid &&
-        lifter_start(&self->lifter, self->calls->spec, self->calls->mount_namespace) < 0)
+    if (from < 0 || to < 0 || !call_is_waiting(call))
+        return -1;
+    if (!self->lifter.pid && lifter_start(&self->lifter, self->listener->spec,
+                                          self->listener->sandbox.mount_namespace) < 0)
         return -1;
     self->answers.fd = self->lifter.channel;
-    if (loop_watch(self->calls->loop, &self->answers, EPOLLIN) < 0)
+    if (loop_watch(self->listener->loop, &self->answers, EPOLLIN) < 0)
         return -1;
     return channel_send(self->lifter.channel, &job, sizeof job,
                         &(struct channel_fds){{from, to}, 2});
@@ -115,9 +120,9 @@ static int hand_over(struct renames *self, const struct call *call)
 static void advance(struct renames *self)
 {
     while (!self->busy && self->waiting.count) {
-        struct call *calls = self->waiting.items;
-        self->current = calls[0];
-        memmove(calls, calls + 1, --self->waiting.count * sizeof *calls);
+        struct call *listener = self->waiting.items;
+        self->current = listener[0];
+        memmove(listener, listener + 1, --self->waiting.count * sizeof *listener);
         self->busy = hand_over(self, &self->current) == 0;
         if (!self->busy)
             call_answer(&self->current, 0);
@@ -125,7 +130,7 @@ static void advance(struct renames *self)
     if (self->busy)
         loop_cancel(&self->idle);
     else
-        loop_after(self->calls->loop, &self->idle, IDLE_MS);
+        loop_after(self->listener->loop, &self->idle, IDLE_MS);
 }
 
 static void lifter_answered(struct watch *watch, uint32_t events)
@@ -181,9 +186,9 @@ static void stop(struct call_service *service, bool has_successor)
     dismiss_lifter(self);
 }
 
-struct call_service *renames_new(const struct calls *calls)
+struct call_service *renames_new(const struct listener *listener)
 {
-    if (!calls->spec->has_overlay)
+    if (!listener->spec->has_overlay)
         return NULL;
     struct renames *self = arena_alloc(sizeof *self);
     self->service = (struct call_service){
@@ -194,7 +199,7 @@ struct call_service *renames_new(const struct calls *calls)
             "scratch folders, though mv works",
         .take = take,
         .stop = stop};
-    self->calls = calls;
+    self->listener = listener;
     self->answers.ready = lifter_answered;
     self->idle.expired = gone_idle;
     return &self->service;

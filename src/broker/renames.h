@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 /* NULL unless the user asked for an overlay. */
-struct call_service *renames_new(const struct calls *calls);
+struct call_service *renames_new(const struct listener *listener);

@@ -39,7 +39,7 @@ struct tracee {
 };
 
 struct restarter {
-    const struct calls *calls;
+    const struct listener *listener;
     LIST(struct tracee) tracees;
 };
 
@@ -63,7 +63,7 @@ static void forget(struct restarter *self, pid_t thread)
 
     if (!tracee)
         return;
-    if (tracee->attach.calls)
+    if (tracee->attach.listener)
         call_answer(&tracee->attach, 0);
     *tracee = self->tracees.items[--self->tracees.count];
 }
@@ -84,7 +84,7 @@ static bool opens_fifo(const struct call *call)
         return false;
     OWNED_FD folder =
         path[0] == '/' ? -1 : call_open_folder(call, at ? (int)call->arguments[0] : AT_FDCWD);
-    OWNED_FD file = path[0] == '/' ? open_in_root(call->calls->root, path, O_PATH)
+    OWNED_FD file = path[0] == '/' ? open_in_root(call->listener->sandbox.root, path, O_PATH)
                                    : openat(folder, path, O_PATH | O_CLOEXEC);
     return fstat(file, &status) == 0 && S_ISFIFO(status.st_mode);
 }
@@ -92,13 +92,13 @@ static bool opens_fifo(const struct call *call)
 /* A call that can wait outside too keeps its EINTR, on which a program's time-out may rest. */
 static bool waited_only_for_sbx(const struct call *call)
 {
-    const struct calls *calls = call->calls;
-    const struct notify *notify = &calls->venue->job->command.notify;
+    const struct listener *listener = call->listener;
+    const struct notify *notify = listener->notify;
 
     if (call->number == SYS_rt_sigaction)
         return true;
     if (notify->holds_refusals &&
-        notify_verdict(&calls->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
+        notify_verdict(&listener->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
         return true;
     for (size_t i = 0; i < notify->count; i++)
         if (notify->calls[i].number == call->number)
@@ -107,13 +107,13 @@ static bool waited_only_for_sbx(const struct call *call)
 }
 
 /* For a thread that has stopped on its way to take a signal. */
-static void arrange_restart(const struct calls *calls, pid_t thread, int signal)
+static void arrange_restart(const struct listener *listener, pid_t thread, int signal)
 {
     struct user_regs_struct r;
 
     if (ptrace(PTRACE_GETREGS, thread, 0, &r) < 0 || (int)r.orig_rax < 0)
         return;
-    struct call call = {.calls = calls,
+    struct call call = {.listener = listener,
                         .thread = thread,
                         .number = (int)r.orig_rax,
                         .arguments = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
@@ -156,7 +156,7 @@ static void resume(struct restarter *self, pid_t thread, int status)
     const bool is_group_stop = event == PTRACE_EVENT_STOP && signal != SIGTRAP;
 
     if (!event || (event == PTRACE_EVENT_STOP && !is_group_stop))
-        arrange_restart(self->calls, thread, signal);
+        arrange_restart(self->listener, thread, signal);
     if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_CLONE)
         remember_child(self, event_thread(thread));
     /* A thread that calls execve takes the number of its process. */
@@ -250,7 +250,7 @@ static void make_way(struct restarter *self, const struct call *call)
         call_finish(call, RESTART_ALWAYS);
         return;
     }
-    if (wanted->attach.calls)
+    if (wanted->attach.listener)
         call_answer(&wanted->attach, 0);
     wanted->attach = *call;
 }
@@ -297,10 +297,10 @@ static int open_stop_signals(void)
     return signalfd(-1, &children, SFD_NONBLOCK);
 }
 
-int restarter_run(const struct calls *calls, int channel)
+int restarter_run(const struct listener *listener, int channel)
 {
-    struct restarter self = {.calls = calls};
-    const int kept[] = {channel, calls->listener.fd, calls->root};
+    struct restarter self = {.listener = listener};
+    const int kept[] = {channel, listener->watch.fd, listener->sandbox.root};
     struct signalfd_siginfo info;
 
     fd_close_others(0, kept, COUNT(kept));
@@ -322,9 +322,9 @@ int restarter_run(const struct calls *calls, int channel)
 
 #else
 
-int restarter_run(const struct calls *calls, int channel)
+int restarter_run(const struct listener *listener, int channel)
 {
-    (void)calls;
+    (void)listener;
     (void)channel;
     return 1;
 }

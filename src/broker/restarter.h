@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 /* Elsewhere the kernel settles how a call restarts before a tracer hears of the signal. */
 #ifdef __x86_64__
@@ -22,4 +22,4 @@
  * rt_sigaction that installs such a handler, and for each ptrace that begins tracing. The restarter
  * answers them. It ends with the channel, which lets go of every thread.
  */
-int restarter_run(const struct calls *calls, int channel);
+int restarter_run(const struct listener *listener, int channel);

@@ -38,7 +38,7 @@ struct action {
 
 struct restarts {
     struct call_service service;
-    const struct calls *calls;
+    const struct listener *listener;
     int channel, process; /* of the restarter, from when it is first needed */
 };
 
@@ -52,7 +52,7 @@ static int start_restarter(struct restarts *self)
         return -1;
     pid_t pid = fork();
     if (pid == 0)
-        _exit(restarter_run(self->calls, ends[1]));
+        _exit(restarter_run(self->listener, ends[1]));
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
@@ -150,9 +150,9 @@ static bool holds_everyday_calls(const struct notify *notify)
     return false;
 }
 
-struct call_service *restarts_new(const struct calls *calls)
+struct call_service *restarts_new(const struct listener *listener)
 {
-    struct notify *notify = &calls->venue->job->command.notify;
+    struct notify *notify = listener->notify;
 
     if (!holds_everyday_calls(notify))
         return NULL;
@@ -162,7 +162,7 @@ struct call_service *restarts_new(const struct calls *calls)
                                           .take = take,
                                           .stop = stop,
                                           .holds_its_own = true};
-    self->calls = calls;
+    self->listener = listener;
     self->channel = self->process = -1;
     notify->unheld_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;
     /* This leaves out most of the requests that a debugger makes for each step of its tracee. */

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 /* It looks at what the others hold, so it is made last. NULL if they hold only rare arguments. */
-struct call_service *restarts_new(const struct calls *calls);
+struct call_service *restarts_new(const struct listener *listener);

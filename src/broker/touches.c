@@ -127,7 +127,7 @@ static const char *path_of_descriptor(const struct call *call, int fd)
 
 static void announce(const struct touch *touch)
 {
-    list_each (observer, &touch->call->calls->observers)
+    list_each (observer, &touch->call->listener->observers)
         if ((*observer)->touches & touch->kind)
             (*observer)->touched(*observer, touch);
 }
@@ -137,7 +137,7 @@ static bool is_done_with(const struct touch *touch)
 {
     if (!(touch->kind & LOOKS) || !touch->sight.is_direct)
         return false;
-    list_each (observer, &touch->call->calls->observers)
+    list_each (observer, &touch->call->listener->observers)
         if ((*observer)->touches & touch->kind && !(*observer)->is_done_with(touch))
             return false;
     return true;
@@ -174,12 +174,12 @@ static void announce_shape(const struct call *call, const struct shape *shape)
 
     if (!folder)
         return;
-    struct repeats *repeats = call->calls->repeats;
+    struct repeats *repeats = call->listener->repeats;
     const char *path = path_join(folder, typed);
     uint64_t key = repeats_key(repeats, path, touch.kind << 1 | follows);
 
     if (repeats_has(repeats, key) || !call_shares_mounts(call) || !call_is_waiting(call) ||
-        sight_of(call->calls->root, path, follows, &touch.sight) < 0)
+        sight_of(call->listener->sandbox.root, path, follows, &touch.sight) < 0)
         return;
     announce(&touch);
     if (is_done_with(&touch))
@@ -188,34 +188,34 @@ static void announce_shape(const struct call *call, const struct shape *shape)
         repeats_forget(repeats);
 }
 
-string_list touch_search_path(const struct calls *calls)
+string_list touch_search_path(const struct listener *listener)
 {
     string_list folders = {0};
     char *rest = NULL;
 
-    for (char **entry = calls->venue->job->command.environment; !rest && *entry; entry++)
+    for (char **entry = listener->environment; !rest && *entry; entry++)
         if (strncmp(*entry, "PATH=", 5) == 0)
             rest = arena_string(*entry + 5);
     rest = rest ?: arena_string("/bin:/usr/bin");
     for (const char *folder; (folder = strsep(&rest, ":"));)
-        list_push(&folders, path_clean(path_join(calls->spec->start, folder)));
+        list_push(&folders, path_clean(path_join(listener->spec->start, folder)));
     return folders;
 }
 
 /* Until its first execve the command has init's memory, which nobody may read. */
 static void announce_command(const struct call *call)
 {
-    const struct calls *calls = call->calls;
-    const char *name = calls->venue->job->command.argv[0];
+    const struct listener *listener = call->listener;
+    const char *name = listener->argv[0];
     struct touch touch = {.call = call, .kind = TOUCH_RUN, .typed = name, .is_command = true};
     string_list folders = {0};
 
     if (strchr(name, '/'))
-        list_push(&folders, calls->spec->start);
+        list_push(&folders, listener->spec->start);
     else
-        folders = touch_search_path(calls);
+        folders = touch_search_path(listener);
     list_each (folder, &folders) {
-        if (sight_of(calls->root, path_join(*folder, name), true, &touch.sight) < 0)
+        if (sight_of(listener->sandbox.root, path_join(*folder, name), true, &touch.sight) < 0)
             continue;
         announce(&touch);
         if (touch_is_possible(&touch))
@@ -223,13 +223,13 @@ static void announce_command(const struct call *call)
     }
 }
 
-void touches_announce(struct calls *calls, const struct call *call)
+void touches_announce(struct listener *listener, const struct call *call)
 {
     void *mark = arena_mark();
 
-    if (call->number == SYS_execve && !calls->has_begun)
+    if (call->number == SYS_execve && !listener->has_begun)
         announce_command(call);
-    calls->has_begun |= call->number == SYS_execve;
+    listener->has_begun |= call->number == SYS_execve;
     for (const struct shape *shape = shapes; shape < shapes + COUNT(shapes); shape++)
         if (shape->number == call->number)
             announce_shape(call, shape);
@@ -246,7 +246,7 @@ string_list touch_command(const struct touch *touch, size_t most)
         char read[PATH_MAX] = "";
         const char *word = read;
         if (touch->is_command) {
-            word = call->calls->venue->job->command.argv[i];
+            word = call->listener->argv[i];
         } else if (call_read(call, vector + i * sizeof address, &address, sizeof address) < 0 ||
                    !address) {
             word = NULL;

@@ -1,7 +1,7 @@
 /* The system calls that name a path, and what a held one means to do there. */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 #include "broker/sight.h"
 
 enum touch_kind {
@@ -31,11 +31,11 @@ struct touch {
 /* Has the filter hold the calls that can make touches of these kinds. */
 void touches_hold(unsigned kinds, struct notify *notify);
 /* Gives each of a call's touches to the observers that want it. */
-void touches_announce(struct calls *calls, const struct call *call);
+void touches_announce(struct listener *listener, const struct call *call);
 
 /* The words of a TOUCH_RUN's command, in the arena, up to about `most` bytes. */
 string_list touch_command(const struct touch *touch, size_t most);
 /* Whether the step could do it, as far as the mounts decide. */
 bool touch_is_possible(const struct touch *touch);
 /* The folders of the PATH with which the step began. */
-string_list touch_search_path(const struct calls *calls);
+string_list touch_search_path(const struct listener *listener);

@@ -65,7 +65,7 @@ static gid_t find_group(const struct change *change, gid_t own)
 
 int unmapped_set_group(const struct change *change, bool *is_lost)
 {
-    const gid_t own = change->call->calls->spec->gid;
+    const gid_t own = change->call->listener->spec->gid;
     gid_t group = find_group(change, own);
 
     if (group != NO_ID)
@@ -158,7 +158,7 @@ int unmapped_set_acl(const struct change *change, const char *name, void *value,
 {
     struct acl *acl = value;
     size_t count = size < sizeof *acl ? 0 : (size - sizeof *acl) / sizeof *acl->entries;
-    int unmapped = map_out(change->call->calls->spec, acl, count);
+    int unmapped = map_out(change->call->listener->spec, acl, count);
 
     if (unmapped == 0)
         return setxattr(change->path, name, acl, size, flags);

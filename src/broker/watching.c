@@ -81,7 +81,7 @@ static void wrote(struct call_observer *observer, const char *path)
 /* The broker tells of these once it has made them, so that none is missed and none is imagined. */
 static bool is_told_by_broker(const struct touch *touch)
 {
-    const struct checked *checked = touch->call->calls->checked;
+    const struct checked *checked = touch->call->listener->checked;
     const int number = touch->call->number;
 
     return checked && (request_is_known(number) || change_is_of_mode(number)) &&
@@ -106,9 +106,9 @@ static bool is_done_with(const struct touch *touch)
     return touch->sight.is_read_only;
 }
 
-struct call_observer *watching_new(const struct calls *calls)
+struct call_observer *watching_new(const struct listener *listener)
 {
-    const struct policy *policy = calls->venue->job->policy;
+    const struct policy *policy = listener->policy;
 
     if (!policy_watches(policy))
         return NULL;

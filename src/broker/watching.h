@@ -1,7 +1,7 @@
 /* `watch`: logs the programs that a step runs, and the files that it writes and reads. */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 /* NULL if it is off. */
-struct call_observer *watching_new(const struct calls *calls);
+struct call_observer *watching_new(const struct listener *listener);

@@ -245,16 +245,8 @@ static int add_handle(struct channel_fds *fds, int fd)
 static int open_handles(const struct notify *notify, const struct sock_fprog *filter,
                         struct channel_fds *fds)
 {
-    const struct sock_fprog *saved = notify->holds_refusals ? filter : &(struct sock_fprog){0};
-
-    if (notify->sends_handles) {
-        if (add_handle(fds, open("/", O_PATH | O_CLOEXEC)) < 0)
-            return -1;
-        if (add_handle(fds, open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
-            return -1;
-        if (add_handle(fds, save_filter(saved)) < 0)
-            return -1;
-    }
+    if (notify->holds_refusals && add_handle(fds, save_filter(filter)) < 0)
+        return -1;
     return add_handle(fds, open_listener(notify, filter));
 }
 

@@ -1,6 +1,6 @@
 /*
  * A second, small seccomp filter that holds chosen calls until the supervisor has seen them
- * (broker/calls.h). It helps and observes, and the main filter's refusals come first.
+ * (broker/listener.h). It helps and observes, and the main filter's refusals come first.
  *
  * The kernel tells nobody of those. To explain them, this filter holds what the main one would
  * refuse, the main one stands back, and the supervisor gives its answer. That rests on registers
@@ -34,17 +34,8 @@ struct notify {
     size_t missing_count;
     bool bars_write_leases; /* and delegations: both answer EINVAL, as where there are none */
     bool holds_refusals;
-    bool enforces;      /* no listener of the step's own may take the calls over */
-    bool sends_handles; /* all of them, and not only the listener */
-    bool is_required;   /* the command must not start without a listener */
-};
-
-enum notify_handle {
-    NOTIFY_ROOT,
-    NOTIFY_MOUNT_NAMESPACE,
-    NOTIFY_FILTER, /* a file of the main filter's instructions, if refusals are held */
-    NOTIFY_LISTENER,
-    NOTIFY_HANDLES,
+    bool enforces;    /* no listener of the step's own may take the calls over */
+    bool is_required; /* the command must not start without a listener */
 };
 
 void notify_hold(struct notify *notify, struct held_call call);
@@ -55,7 +46,8 @@ void notify_pretend_missing(struct notify *notify, int number);
 bool notify_is_available(void);
 
 /*
- * In the command's own process, which may be a child of vfork. It sends REPORT_LISTENER. A listener
+ * In the command's own process, which may be a child of vfork. It sends REPORT_LISTENER, with a
+ * file of the main filter if refusals are held, and then the listener. A listener
  * that is taken or unknown is an error only if it is required: the report says why.
  * `*filter` is the main filter, and becomes what is left of it to install. Returns 1 if calls are
  * held, 0 if none is, or -1.

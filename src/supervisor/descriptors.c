@@ -1,6 +1,8 @@
 #include "supervisor/descriptors.h"
 
 #include "backend/namespace/mount_api.h"
+#include "broker/permissions.h"
+#include "supervisor/limits/output.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -22,7 +24,7 @@ static const char *path_to(int fd)
     return arena_format("/proc/self/fd/%d", fd);
 }
 
-bool descriptor_exposes_file(int fd, const struct stat *status)
+static bool descriptor_exposes_file(int fd, const struct stat *status)
 {
     struct statfs system;
 
@@ -35,44 +37,43 @@ bool descriptor_exposes_file(int fd, const struct stat *status)
            !(system.f_flags & ST_RDONLY);
 }
 
-static const char *name_of(int fd)
+static bool is_terminal(const struct command *command, int fd)
 {
-    char *path = arena_alloc(PATH_MAX);
-
-    return readlink(path_to(fd), path, PATH_MAX - 1) > 0 ? path : "/";
+    list_each (terminal, &command->pty.fds)
+        if (*terminal == fd)
+            return true;
+    return false;
 }
 
-static bool is_at(int fd, const char *path)
+/* Whether the step gets a pipe for this stream. Where there is no listener, that is its guard. */
+static bool divert_to_pipe(const struct policy *policy, bool in_box, int fd)
 {
-    struct stat ours, named;
-
-    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_dev == named.st_dev &&
-           ours.st_ino == named.st_ino;
+    if ((fd != STDOUT_FILENO && fd != STDERR_FILENO) || !output_needs_pipe(fd))
+        return false;
+    if (in_box || policy->limits[LIMIT_OUTPUT].value)
+        return true;
+    if (!policy->nested && notify_is_available())
+        return false;
+    output_require_pipes();
+    return true;
 }
 
-/* Where the step's writes to a path inside land on the host, or NULL. A box's spec is not here. */
-static const char *written_through(const struct spec *spec, const char *inside)
+descriptor_list descriptors_exposed(const struct command *command, const struct policy *policy,
+                                    bool in_box)
 {
-    const struct mount *mount =
-        spec->mounts.count && inside[0] == '/' ? spec_find(spec, inside) : NULL;
+    descriptor_list exposed = {0};
 
-    if (!mount || mount->kind != MOUNT_WRITE || mount->stage || mount->copy)
-        return NULL;
-    return path_join(mount->source, path_under(inside, mount->path));
-}
-
-const char *descriptor_host_path(const struct spec *spec, int file)
-{
-    const char *inside = name_of(file), *path = written_through(spec, inside) ?: inside;
-
-    return is_at(file, path) ? path : NULL;
-}
-
-bool descriptor_is_granted(const struct spec *spec, int fd)
-{
-    const char *path = written_through(spec, name_of(fd));
-
-    return path && is_at(fd, path);
+    list_each (fd, &command->fds) {
+        struct stat status;
+        if (fstat(*fd, &status) == 0 &&
+            (status.st_uid != command->spec->uid || !descriptor_exposes_file(*fd, &status)))
+            continue;
+        if (is_terminal(command, *fd) || descriptor_is_granted(command->spec, *fd))
+            continue;
+        if (!divert_to_pipe(policy, in_box, *fd))
+            list_push(&exposed, *fd);
+    }
+    return exposed;
 }
 
 /* /dev/null and its like keep no state. Opening another device or a FIFO again has effects. */

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "broker/listener.h"
 #include "executor/command.h"
 
 struct reopened_file {
@@ -15,12 +16,9 @@ struct reopened_file {
 
 typedef LIST(struct reopened_file) reopened_file_list;
 
-/* Whether a descriptor is open on a file that has a name, on a mount that can be written. */
-bool descriptor_exposes_file(int fd, const struct stat *status);
-/* Whether the step can write that file by its path too, as with `>log` in the workspace. */
-bool descriptor_is_granted(const struct spec *spec, int fd);
-/* The file's path on the host, or NULL if it has been removed or is private to the step. */
-const char *descriptor_host_path(const struct spec *spec, int file);
+/* Those that lead to a file whose mode the step could change, for the listener to protect. */
+descriptor_list descriptors_exposed(const struct command *command, const struct policy *policy,
+                                    bool in_box);
 /* Replaces what it can of the command's descriptors, in this process. */
 int descriptors_reopen(const struct command *command, reopened_file_list *files,
                        struct error *error);

@@ -1,12 +1,12 @@
 #include "supervisor/supervisor.h"
 
 #include "box/store.h"
-#include "broker/calls.h"
-#include "broker/checked.h"
+#include "broker/listener.h"
 #include "guard/deletions.h"
 #include "supervisor/alarms.h"
 #include "supervisor/asking.h"
 #include "supervisor/box/background.h"
+#include "supervisor/descriptors.h"
 #include "supervisor/explain.h"
 #include "supervisor/limits.h"
 #include "supervisor/record.h"
@@ -47,7 +47,7 @@ struct supervisor {
     struct timer grace, stopping;
     uint64_t woken_ms;
     struct terminal terminal;
-    struct calls calls;
+    struct listener listener;
     struct deletions deletions;
 };
 
@@ -243,6 +243,23 @@ static void init_vanished(struct supervisor *self)
     }
 }
 
+static int start_listener(struct supervisor *self, int problem, struct channel_fds *fds)
+{
+    const int *handles = self->venue->handles.items;
+    const bool has_filter = self->listener.notify->holds_refusals;
+
+    if (problem)
+        return listener_do_without(&self->listener, problem, self->error);
+    if (fds->count != 1U + has_filter) {
+        channel_close_fds(fds);
+        return fail(self->error, "out of descriptors (raise ulimit -n)");
+    }
+    OWNED_FD filter = has_filter ? fds->items[0] : -1;
+    struct sandbox_handles sandbox = {handles[HANDLE_ROOT], handles[HANDLE_MOUNT_NAMESPACE],
+                                      handles[HANDLE_GIT_COPIES], handles[HANDLE_PRIVATE_TMPFS]};
+    return listener_start(&self->listener, fds->items[has_filter], filter, sandbox, self->error);
+}
+
 static void report_arrived(struct watch *watch, uint32_t events)
 {
     struct supervisor *self = OWNER_OF(watch, struct supervisor, reports);
@@ -260,7 +277,7 @@ static void report_arrived(struct watch *watch, uint32_t events)
         sandbox_ready(self, &fds);
     } else if (report.type == REPORT_LISTENER) {
         self->may_have_run = !(report.error.code && self->job->command.notify.is_required);
-        if (calls_listen(&self->calls, report.error.code, &fds, self->error) < 0)
+        if (start_listener(self, report.error.code, &fds) < 0)
             give_up(self);
     } else if (report.type == REPORT_STARTED) {
         self->terminal.command = report.command;
@@ -408,7 +425,6 @@ static void hand_over(struct supervisor *self, int tether)
     loop_cancel(&self->stopping);
     loop_watch(&self->loop, &self->signals, 0);
     self->venue->detach(self->venue);
-    checked_command_ended(self->calls.checked);
     undo_pause();
     audit_flush();
     pid_t child = fork();
@@ -417,7 +433,7 @@ static void hand_over(struct supervisor *self, int tether)
         self->outcome->denials.heard = NULL;
         terminal_abandon(&self->terminal);
         fd_close(&self->outcome->result_fd);
-        linger(self->venue, &self->limits, &self->calls, &self->reports, tether);
+        linger(self->venue, &self->limits, &self->listener, &self->reports, tether);
     }
     if (child < 0) {
         say_error("ended the step's background processes: %s", strerror(errno));
@@ -473,9 +489,11 @@ static void follow(struct supervisor *self, const struct step_request *request)
         watch_step(self) < 0)
         self->failed = true;
     asking_stop(asking);
+    listener_command_ended(&self->listener, self->outcome->exit > 0 ||
+                                                (self->outcome->signal && !self->outcome->stopped));
     if (self->outcome->lingers)
         hand_over(self, request->tether);
-    calls_stop(&self->calls, self->outcome->lingers);
+    listener_stop(&self->listener, self->outcome->lingers);
     if (is_recorded)
         git_settings = undo_settings_read(request->workspace->path);
     venue->close(venue, !self->ended             ? ENDING_UNHEARD
@@ -500,7 +518,22 @@ int supervise(const struct step_request *request, struct venue *venue,
     if (signals < 0 || loop_open(&self.loop, error) < 0 ||
         console_find(&self.terminal.console, &job->command, error) < 0)
         return -1;
-    if (calls_open(&self.calls, venue, request->workspace, error) < 0)
+    self.listener = (struct listener){.spec = venue->box_spec ?: job->command.spec,
+                                      .loop = &self.loop,
+                                      .notify = &job->command.notify,
+                                      .renames_only = job->wall,
+                                      .policy = job->policy,
+                                      .workspace = request->workspace,
+                                      .argv = job->command.argv,
+                                      .environment = job->command.environment,
+                                      .box = venue->box ? venue->box->name : NULL,
+                                      .box_programs = venue->box_programs,
+                                      .masked = &self.outcome->masked,
+                                      .denials = &self.outcome->denials,
+                                      .held = &self.outcome->held};
+    if (!job->wall)
+        self.listener.exposed = descriptors_exposed(&job->command, job->policy, venue->box);
+    if (listener_open(&self.listener, error) < 0)
         return -1;
     self.limits = (struct limit_watch){.loop = &self.loop,
                                        .policy = job->policy,

@@ -80,8 +80,8 @@ static void timer_expired(struct timer *timer)
     wake_later(self);
 }
 
-struct guarded_writes *guarded_writes_new(const struct spec *spec, const int handles[HANDLES],
-                                          struct loop *loop)
+struct guarded_writes *guarded_writes_new(const struct spec *spec,
+                                          const struct sandbox_handles *sandbox, struct loop *loop)
 {
     const struct baseline_item *workspace = baseline_find(spec->baseline, BASELINE_WORKSPACE, NULL);
     struct guarded_writes *self = arena_alloc(sizeof *self);
@@ -89,9 +89,9 @@ struct guarded_writes *guarded_writes_new(const struct spec *spec, const int han
     *self = (struct guarded_writes){.spec = spec,
                                     .workspace = workspace ? workspace->path : "/",
                                     .classifier = classifier_from_baseline(spec->baseline),
-                                    .copies = handles[HANDLE_GIT_COPIES],
-                                    .root = handles[HANDLE_ROOT],
-                                    .mount_namespace = handles[HANDLE_MOUNT_NAMESPACE],
+                                    .copies = sandbox->git_copies,
+                                    .root = sandbox->root,
+                                    .mount_namespace = sandbox->mount_namespace,
                                     .loop = loop,
                                     .timer.expired = timer_expired,
                                     .held.limit = MOST_LIST_BYTES,

@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "backend/namespace/init.h"
+#include "broker/listener.h"
 #include "broker/writes/write.h"
 #include "util/loop.h"
 
@@ -23,9 +23,9 @@ struct write_answer {
     int fd;          /* of an open that succeeded, for the broker to hand over and close; else -1 */
 };
 
-/* `handles` must stay open until guarded_writes_end(). */
-struct guarded_writes *guarded_writes_new(const struct spec *spec, const int handles[HANDLES],
-                                          struct loop *loop);
+/* The handles must stay open until guarded_writes_end(). */
+struct guarded_writes *guarded_writes_new(const struct spec *spec,
+                                          const struct sandbox_handles *sandbox, struct loop *loop);
 
 /* Before the broker looks at any held call, wherever it leads: lands what has been closed. */
 void guarded_writes_catch_up(struct guarded_writes *self);

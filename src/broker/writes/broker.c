@@ -384,7 +384,7 @@ static struct broker_answer serve_request(struct broker *self, const struct trap
     if (!is_still_waiting(call))
         return made(ESRCH);
 
-    struct performance job = {&lookup,       self->setup.handles[HANDLE_MOUNT_NAMESPACE],
+    struct performance job = {&lookup,       self->setup.sandbox->mount_namespace,
                               request,       &target.found,
                               &source.found, write.umask};
     make_checked(self, &write, perform, &job);
@@ -481,11 +481,11 @@ struct broker *broker_open(const struct broker_setup *setup)
 
     self->setup = *setup;
     self->landlock_covers_truncation = landlock_covers_truncation();
-    if (trees_open(&self->trees, setup->spec, setup->handles[HANDLE_ROOT],
-                   setup->handles[HANDLE_PRIVATE_TMPFS]) < 0)
+    if (trees_open(&self->trees, setup->spec, setup->sandbox->root, setup->sandbox->private_tmpfs) <
+        0)
         return NULL;
     self->lock = write_lock_open(setup->workspace);
-    self->guards = guarded_writes_new(setup->spec, setup->handles, setup->loop);
+    self->guards = guarded_writes_new(setup->spec, setup->sandbox, setup->loop);
     return self;
 }
 

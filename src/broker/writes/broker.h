@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "backend/namespace/init.h"
+#include "broker/listener.h"
 #include "broker/writes/lookup.h"
 #include "broker/writes/request.h"
 #include "util/loop.h"
@@ -17,8 +17,8 @@
 struct broker;
 
 struct broker_setup {
-    const struct spec *spec;    /* with its mounts, also in a box */
-    const int *handles;         /* by enum init_handle; open until broker_close() */
+    const struct spec *spec; /* with its mounts, also in a box */
+    const struct sandbox_handles *sandbox;
     program_rule_list programs; /* the step's lists, and its box's */
     const char *workspace;
     struct loop *loop;

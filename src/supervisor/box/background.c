@@ -115,7 +115,7 @@ static void part_from_caller(const struct box *box)
     sigprocmask(SIG_UNBLOCK, &deadly, NULL);
 }
 
-void linger(struct venue *venue, struct limit_watch *limits, struct calls *calls,
+void linger(struct venue *venue, struct limit_watch *limits, struct listener *listener,
             struct watch *reports, int tether)
 {
     const char *command = venue->job->command.argv[0];
@@ -136,7 +136,7 @@ void linger(struct venue *venue, struct limit_watch *limits, struct calls *calls
         say_ended(arena_format("they cannot be watched: %s", strerror(errno)));
     else if (loop_run(venue->loop, &error) < 0)
         say_ended(error.text);
-    calls_stop(calls, false);
+    listener_stop(listener, false);
     undo_end();
 
     const struct cgroup *cgroup = &limits->enforcement->cgroup;

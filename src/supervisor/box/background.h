@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "broker/calls.h"
+#include "broker/listener.h"
 #include "supervisor/limits.h"
 #include "supervisor/venue.h"
 
 /* In that child, which has taken the terminal and the signals out of the loop. See step.h for
  * `tether`. */
 __attribute__((noreturn)) void linger(struct venue *venue, struct limit_watch *limits,
-                                      struct calls *calls, struct watch *reports, int tether);
+                                      struct listener *listener, struct watch *reports, int tether);

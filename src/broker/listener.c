@@ -1,4 +1,4 @@
-#include "broker/calls.h"
+#include "broker/listener.h"
 
 #include "audit/log.h"
 #include "broker/checked.h"
@@ -11,7 +11,6 @@
 #include "broker/watching.h"
 #include "broker/writes/availability.h"
 #include "broker/writes/thread.h"
-#include "util/channel.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -32,13 +31,7 @@ enum {
 };
 
 /* Each gives NULL if the step does not need it. */
-static struct call_service *(*const service_makers[])(const struct calls *) = {
-    permissions_new,
-    renames_new,
-    restarts_new,
-};
-
-static struct call_observer *(*const observer_makers[])(const struct calls *) = {
+static struct call_observer *(*const observer_makers[])(const struct listener *) = {
     refusals_new,
     watching_new,
 };
@@ -47,7 +40,7 @@ static void send_answer(const struct call *call, struct seccomp_notif_resp answe
 {
     answer.id = call->id;
     /* It fails only if the caller no longer waits. */
-    TEMP_FAILURE_RETRY(ioctl(call->calls->listener.fd, SECCOMP_IOCTL_NOTIF_SEND, &answer));
+    TEMP_FAILURE_RETRY(ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_SEND, &answer));
 }
 
 void call_leave_to_kernel(const struct call *call)
@@ -59,8 +52,8 @@ void call_answer(const struct call *call, int problem)
 {
     if (problem)
         call_finish(call, problem);
-    else if (call->calls->checked && request_is_known(call->number))
-        checked_take(call->calls->checked, call);
+    else if (call->listener->checked && request_is_known(call->number))
+        checked_take(call->listener->checked, call);
     else
         call_leave_to_kernel(call);
 }
@@ -77,7 +70,7 @@ void call_succeed(const struct call *call, int value)
 
 bool call_is_waiting(const struct call *call)
 {
-    return ioctl(call->calls->listener.fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
+    return ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
 }
 
 int call_read(const struct call *call, uint64_t address, void *bytes, size_t size)
@@ -107,15 +100,15 @@ bool call_shares_mounts(const struct call *call)
     char path[64];
 
     snprintf(path, sizeof path, "/proc/%d/ns/mnt", call->thread);
-    return fstat(call->calls->mount_namespace, &ours) == 0 && stat(path, &theirs) == 0 &&
+    return fstat(call->listener->sandbox.mount_namespace, &ours) == 0 && stat(path, &theirs) == 0 &&
            ours.st_ino == theirs.st_ino;
 }
 
-static void observe(struct calls *calls, const struct call *call, bool is_refused)
+static void observe(struct listener *listener, const struct call *call, bool is_refused)
 {
-    if (calls->observers.count && !is_refused)
-        touches_announce(calls, call);
-    list_each (observer, &calls->observers) {
+    if (listener->observers.count && !is_refused)
+        touches_announce(listener, call);
+    list_each (observer, &listener->observers) {
         if (is_refused && (*observer)->refused)
             (*observer)->refused(*observer, call);
         if ((*observer)->settle)
@@ -125,7 +118,7 @@ static void observe(struct calls *calls, const struct call *call, bool is_refuse
 
 void call_serve(const struct call *call)
 {
-    list_each (service, &call->calls->services)
+    list_each (service, &call->listener->services)
         for (size_t i = 0; i < (*service)->count; i++)
             if ((*service)->numbers[i] == call->number) {
                 (*service)->take(*service, call);
@@ -134,15 +127,15 @@ void call_serve(const struct call *call)
     call_answer(call, 0);
 }
 
-static void dispatch(struct calls *calls, const struct call *call)
+static void dispatch(struct listener *listener, const struct call *call)
 {
-    uint32_t verdict = calls->venue->job->command.notify.holds_refusals
-                           ? notify_verdict(&calls->filter, call->number, call->arguments)
+    uint32_t verdict = listener->notify->holds_refusals
+                           ? notify_verdict(&listener->filter, call->number, call->arguments)
                            : SECCOMP_RET_ALLOW;
 
     /* An errno of 0 is a pretended success, and no refusal. */
     if (verdict != SECCOMP_RET_ERRNO)
-        observe(calls, call, verdict != SECCOMP_RET_ALLOW);
+        observe(listener, call, verdict != SECCOMP_RET_ALLOW);
     if (verdict != SECCOMP_RET_ALLOW) {
         call_finish(call, (int)(verdict & SECCOMP_RET_DATA));
         return;
@@ -151,15 +144,15 @@ static void dispatch(struct calls *calls, const struct call *call)
 }
 
 /* Once the listener is readable this never waits: a call withdrawn meanwhile gives ENOENT. */
-static void serve_one(struct calls *calls)
+static void serve_one(struct listener *listener)
 {
     struct seccomp_notif held = {0};
 
-    if (ioctl(calls->listener.fd, SECCOMP_IOCTL_NOTIF_RECV, &held) < 0)
+    if (ioctl(listener->watch.fd, SECCOMP_IOCTL_NOTIF_RECV, &held) < 0)
         return;
-    struct call call = {calls, held.id, (pid_t)held.pid, held.data.nr, {0}};
+    struct call call = {listener, held.id, (pid_t)held.pid, held.data.nr, {0}};
     memcpy(call.arguments, held.data.args, sizeof call.arguments);
-    dispatch(calls, &call);
+    dispatch(listener, &call);
 }
 
 /*
@@ -167,36 +160,36 @@ static void serve_one(struct calls *calls)
  * epoll it wakes another processor, and is then moved there by the answer. So wait for the rest of
  * a burst here, with the listener muted in the loop, until the loop has anything else to do.
  */
-static void serve_burst(struct calls *calls)
+static void serve_burst(struct listener *listener)
 {
-    struct loop *loop = calls->loop;
-    struct pollfd waits[] = {{calls->listener.fd, POLLIN, 0}, {loop->epoll, POLLIN, 0}};
+    struct loop *loop = listener->loop;
+    struct pollfd waits[] = {{listener->watch.fd, POLLIN, 0}, {loop->epoll, POLLIN, 0}};
     const uint64_t end_ms = clock_ms() + BURST_MS;
 
     /* Unlike taking a watch out and putting it back, changing one cannot fail. */
-    loop_watch(loop, &calls->listener, EPOLLHUP);
+    loop_watch(loop, &listener->watch, EPOLLHUP);
     for (uint64_t now; !loop->done && (now = clock_ms()) < end_ms;) {
         if (poll(waits, COUNT(waits), (int)(end_ms - now)) <= 0 || waits[1].revents ||
             waits[0].revents != POLLIN)
             break;
-        serve_one(calls);
+        serve_one(listener);
     }
-    loop_watch(loop, &calls->listener, EPOLLIN);
+    loop_watch(loop, &listener->watch, EPOLLIN);
 }
 
 static void call_arrived(struct watch *watch, uint32_t events)
 {
-    struct calls *calls = OWNER_OF(watch, struct calls, listener);
+    struct listener *listener = OWNER_OF(watch, struct listener, watch);
 
     if (events & EPOLLIN)
-        serve_one(calls);
+        serve_one(listener);
     if (events & EPOLLHUP)
-        loop_watch(calls->loop, watch, 0);
-    else if (watch->events && calls->loop->batch_size == 1)
-        serve_burst(calls);
+        loop_watch(listener->loop, watch, 0);
+    else if (watch->events && listener->loop->batch_size == 1)
+        serve_burst(listener);
 }
 
-static int read_filter(struct calls *calls, int file)
+static int read_filter(struct listener *listener, int file)
 {
     const size_t most = BPF_MAXINSNS * sizeof(struct sock_filter);
     struct sock_filter *ops = arena_alloc(most);
@@ -204,104 +197,96 @@ static int read_filter(struct calls *calls, int file)
 
     if (size <= 0)
         return -1;
-    calls->filter = (struct sock_fprog){(unsigned short)((size_t)size / sizeof *ops), ops};
+    listener->filter = (struct sock_fprog){(unsigned short)((size_t)size / sizeof *ops), ops};
     return 0;
 }
 
-static int do_without(const struct calls *calls, int problem, struct error *error)
+int listener_do_without(const struct listener *listener, int problem, struct error *error)
 {
     const char *cause = problem == EBUSY
                             ? "something around sbx holds the one seccomp listener (another "
                               "sandbox, or WSL's mirrored networking)"
                             : arena_format("no seccomp listener (%s)", strerror(problem));
 
-    if (calls->checked)
+    if (listener->checked)
         return fail(error, "writes cannot be checked here, so use --checked=no: %s", cause);
-    list_each (observer, &calls->observers)
+    list_each (observer, &listener->observers)
         return fail(error, "%s cannot work here, so run without it: %s", (*observer)->flag, cause);
-    list_each (service, &calls->services)
+    list_each (service, &listener->services)
         if ((*service)->loss)
             say("%s: %s", (*service)->loss, cause);
     return 0;
 }
 
-int calls_listen(struct calls *calls, int problem, struct channel_fds *fds, struct error *error)
+int listener_start(struct listener *listener, int fd, int filter, struct sandbox_handles sandbox,
+                   struct error *error)
 {
-    const struct notify *notify = &calls->venue->job->command.notify;
-
-    if (problem)
-        return do_without(calls, problem, error);
-    if (fds->count != (notify->sends_handles ? NOTIFY_HANDLES : 1)) {
-        channel_close_fds(fds);
-        return fail(error, "out of descriptors (raise ulimit -n)");
-    }
-    calls->listener.fd = fds->items[fds->count - 1];
-    if (notify->sends_handles) {
-        OWNED_FD filter = fds->items[NOTIFY_FILTER];
-        calls->root = fds->items[NOTIFY_ROOT];
-        calls->mount_namespace = fds->items[NOTIFY_MOUNT_NAMESPACE];
-        if (notify->holds_refusals && read_filter(calls, filter) < 0)
-            return fail_errno(error, "cannot read the step's seccomp filter");
-    }
-    if (calls->checked && checked_start(calls->checked, error) < 0)
+    listener->watch.fd = fd;
+    listener->sandbox = sandbox;
+    if (listener->notify->holds_refusals && read_filter(listener, filter) < 0)
+        return fail_errno(error, "cannot read the step's seccomp filter");
+    if (listener->checked && checked_start(listener->checked, error) < 0)
         return -1;
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
-    ioctl(calls->listener.fd, SET_FLAGS, SYNC_WAKE_UP);
-    if (loop_watch(calls->loop, &calls->listener, EPOLLIN) < 0)
+    ioctl(listener->watch.fd, SET_FLAGS, SYNC_WAKE_UP);
+    if (loop_watch(listener->loop, &listener->watch, EPOLLIN) < 0)
         return fail_errno(error, "cannot wait for the step's seccomp listener");
     return 0;
 }
 
-int calls_open(struct calls *calls, const struct venue *venue, const struct workspace *workspace,
-               struct error *error)
+static void add_service(struct listener *listener, struct call_service *service)
 {
-    struct notify *notify = &venue->job->command.notify;
+    if (!service)
+        return;
+    list_push(&listener->services, service);
+    for (size_t i = 0; !service->holds_its_own && i < service->count; i++)
+        notify_hold(listener->notify, (struct held_call){.number = service->numbers[i]});
+}
 
-    *calls = (struct calls){.venue = venue,
-                            .workspace = workspace,
-                            .loop = venue->loop,
-                            .spec = venue->job->command.spec,
-                            .listener = {.fd = -1, .ready = call_arrived},
-                            .root = -1,
-                            .mount_namespace = -1};
-    if (!venue->box && broker_check_policy(venue->job->policy, error) < 0)
+int listener_open(struct listener *listener, struct error *error)
+{
+    struct notify *notify = listener->notify;
+
+    listener->watch = (struct watch){.fd = -1, .ready = call_arrived};
+    if (listener->renames_only) {
+        add_service(listener, renames_new(listener));
+        return 0;
+    }
+    if (!listener->box && broker_check_policy(listener->policy, error) < 0)
         return -1;
-    if (policy_watches(venue->job->policy) && !audit_path())
+    if (policy_watches(listener->policy) && !audit_path())
         return fail(error, "--watch writes to the audit log, and there is none (add --audit FILE)");
     for (size_t i = 0; i < COUNT(observer_makers); i++) {
-        struct call_observer *observer = observer_makers[i](calls);
+        struct call_observer *observer = observer_makers[i](listener);
         if (!observer)
             continue;
-        list_push(&calls->observers, observer);
+        list_push(&listener->observers, observer);
         touches_hold(observer->touches, notify);
         notify->holds_refusals |= observer->refused != NULL;
-        notify->is_required = notify->sends_handles = true;
+        notify->is_required = true;
     }
-    if (calls->observers.count)
-        calls->repeats = repeats_new();
-    calls->checked = checked_new(calls);
-    for (size_t i = 0; i < COUNT(service_makers); i++) {
-        struct call_service *service = service_makers[i](calls);
-        if (!service)
-            continue;
-        list_push(&calls->services, service);
-        notify->sends_handles |= !service->holds_its_own;
-        for (size_t j = 0; !service->holds_its_own && j < service->count; j++)
-            notify_hold(notify, (struct held_call){.number = service->numbers[j]});
-    }
+    if (listener->observers.count)
+        listener->repeats = repeats_new();
+    listener->checked = checked_new(listener);
+    add_service(listener, permissions_new(listener));
+    add_service(listener, renames_new(listener));
+    add_service(listener, restarts_new(listener));
     return 0;
 }
 
-void calls_stop(struct calls *calls, bool has_successor)
+void listener_command_ended(struct listener *listener, bool has_failed)
 {
-    list_each (observer, &calls->observers)
-        if ((*observer)->stop)
-            (*observer)->stop(*observer);
-    list_each (service, &calls->services)
+    list_each (observer, &listener->observers)
+        if ((*observer)->command_ended)
+            (*observer)->command_ended(*observer, has_failed);
+    checked_command_ended(listener->checked);
+}
+
+void listener_stop(struct listener *listener, bool has_successor)
+{
+    list_each (service, &listener->services)
         (*service)->stop(*service, has_successor);
-    if (calls->checked)
-        checked_stop(calls->checked, has_successor);
-    loop_close_watch(calls->loop, &calls->listener);
-    fd_close(&calls->root);
-    fd_close(&calls->mount_namespace);
+    if (listener->checked)
+        checked_stop(listener->checked, has_successor);
+    loop_close_watch(listener->loop, &listener->watch);
 }
