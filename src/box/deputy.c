@@ -1,7 +1,7 @@
 #include "box/deputy.h"
 
-#include "box/access.h"
-#include "box/file_base.h"
+#include "box/copy/access.h"
+#include "box/stage/merge_base.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -50,7 +50,7 @@ static void give_back(lock_list *locks, const char *folder)
         OWNED_FD dir = open_no_links(AT_FDCWD, path_parent(lock->path), O_PATH | O_DIRECTORY, 0);
         struct stat now;
         if (fstatat(dir, path_name(lock->path), &now, AT_SYMLINK_NOFOLLOW) == 0 &&
-            file_base_is_same_file(&now, &lock->status))
+            file_is_unchanged(&now, &lock->status))
             unlinkat(dir, path_name(lock->path), 0);
         lock->path = NULL;
     }
@@ -125,10 +125,10 @@ static int send_on(const struct deputy *deputy, struct errand *errand, const cha
     return problem ? -1 : 0;
 }
 
-int deputy_copy_access(const struct deputy *deputy, int old, int draft)
+int deputy_copy_access(const struct deputy *deputy, int old, int temp)
 {
     return send_on(deputy, &(struct errand){.type = ERRAND_ACCESS}, "",
-                   &(struct channel_fds){{old, draft}, 2});
+                   &(struct channel_fds){{old, temp}, 2});
 }
 
 int deputy_lock(const struct deputy *deputy, const char *path)

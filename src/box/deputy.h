@@ -21,7 +21,7 @@ int deputy_start(struct deputy *deputy, int turn, struct error *error);
 void deputy_stop(struct deputy *deputy);
 
 /* These return -1 and errno. */
-int deputy_copy_access(const struct deputy *deputy, int old, int draft);
+int deputy_copy_access(const struct deputy *deputy, int old, int temp);
 /* Makes PATH.lock, as git does. */
 int deputy_lock(const struct deputy *deputy, const char *path);
 /* Gives back the locks beneath a folder. */

@@ -1,13 +1,10 @@
 #include "box/mounts.h"
 
 #include "backend/namespace/overlays.h"
-#include "box/configs.h"
-#include "box/image.h"
-#include "box/layers.h"
-#include "box/roots.h"
-#include "box/snapshots.h"
-#include "box/stack.h"
-#include "box/tidy.h"
+#include "box/apply/discard.h"
+#include "box/layers/layers.h"
+#include "box/layers/snapshots.h"
+#include "box/repository/config.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -17,14 +14,63 @@
 #include "util/written.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+static const char *image_file(const struct box *box)
+{
+    return path_join(layers_metadata(box), "image");
+}
+
+/* Leaves `image` NULL if there is none. */
+static int read_image(const struct box *box, const char **image, struct error *error)
+{
+    BUFFER(text, PATH_MAX);
+
+    *image = NULL;
+    if (file_read(AT_FDCWD, image_file(box), &text) < 0)
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", image_file(box));
+    *image = arena_string(buffer_string(&text));
+    return 0;
+}
+
+static int box_keep_image(struct box *box, const char *image, struct error *error)
+{
+    const char *before;
+
+    if (read_image(box, &before, error) < 0)
+        return -1;
+    /* One image's changes over another would make a system that is neither. */
+    if (before && strcmp(before, image) != 0)
+        return fail(error, "box %s holds changes to the image %s (name that one, or another box)",
+                    box->name, before);
+    if (before)
+        return 0;
+    if (box_check_disk(box->folder, error) < 0)
+        return -1;
+    if (file_replace(AT_FDCWD, image_file(box), image, strlen(image)) < 0)
+        return fail_errno(error, "cannot write %s", image_file(box));
+    return 0;
+}
+
+int box_recall_image(struct box *box, struct policy *policy, struct error *error)
+{
+    if (policy->rootfs || box_is_new(box))
+        return 0;
+    if (stack_reconcile(box, error) < 0 || read_image(box, &policy->rootfs, error) < 0)
+        return -1;
+    if (policy->rootfs)
+        policy->rootfs_origin =
+            (struct origin){.file = arena_format("the image of box %s", box->name)};
+    return 0;
+}
+
 enum {
-    MOST_NOTE_BYTES = 1 << 20,
+    MOST_LIST_BYTES = 1 << 20,
     MOST_SAMPLED = 200,
     FUSE_MAGIC = 0x65735546, /* in the headers only from Linux 5.17 */
 };
@@ -215,21 +261,21 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
 }
 
 /* A single file that is granted is a copy inside, which must not outlast its grant. */
-static int note_copies(const struct box *box, struct spec *spec, struct error *error)
+static int record_granted_files(const struct box *box, struct spec *spec, struct error *error)
 {
-    const char *note = path_join(layers_notes(box), "granted-files");
-    BUFFER(before, MOST_NOTE_BYTES);
-    BUFFER(now, MOST_NOTE_BYTES);
+    const char *file = path_join(layers_metadata(box), "granted-files");
+    BUFFER(before, MOST_LIST_BYTES);
+    BUFFER(now, MOST_LIST_BYTES);
 
-    file_read(AT_FDCWD, note, &before);
+    file_read(AT_FDCWD, file, &before);
     for (size_t at = 0; at < before.length; at += strlen(before.data + at) + 1)
         list_push(&spec->stale_copies, arena_string(before.data + at));
     list_each (mount, &spec->mounts)
         if (mount->copy && mount->parent->kind == MOUNT_KEPT)
             buffer_add(&now, mount->path, strlen(mount->path) + 1);
     if ((before.length || now.length) &&
-        file_replace(AT_FDCWD, note, buffer_string(&now), now.length) < 0)
-        return fail_errno(error, "cannot write %s", note);
+        file_replace(AT_FDCWD, file, buffer_string(&now), now.length) < 0)
+        return fail_errno(error, "cannot write %s", file);
     return 0;
 }
 
@@ -239,13 +285,13 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
     bool must_save = box_is_new(box) || (!box->staged && policy->workspace == WORKSPACE_STAGE);
     stage_list staged = {0};
 
-    box_tidy_stage(box);
+    box_prune_stage(box);
     box->staged |= policy->workspace == WORKSPACE_STAGE;
     if ((!box_is_new(box) && find_stages(box, &staged, error) < 0) ||
         plan_build_boxed(policy, workspace, &staged, spec, error) < 0 ||
         check_stages(box, spec, error) < 0 ||
         (must_save && box->staged && box_check_disk(box->folder, error) < 0) ||
-        stack_settle(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
+        stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
         return -1;
     list_each (mount, &spec->mounts)
         if (mount->kind == MOUNT_KEPT && prepare_kept(box, spec, mount, error) < 0)
@@ -254,7 +300,7 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
         return -1;
     if (must_save && box->staged)
         warn_of_other_groups(spec, box->workspace);
-    if (note_copies(box, spec, error) < 0)
+    if (record_granted_files(box, spec, error) < 0)
         return -1;
     return must_save ? box_save(box, error) : 0;
 }

@@ -20,19 +20,19 @@ enum {
     SHARE_OF_DISK = 32, /* a small disk gives up one part in so many */
 };
 
-static const char *place(void)
+static const char *reserve_folder(void)
 {
     return path_join(folder_state(), "reserve/1");
 }
 
 static const char *file(int number)
 {
-    return arena_format("%s/%d", place(), number);
+    return arena_format("%s/%d", reserve_folder(), number);
 }
 
 static int lock(void)
 {
-    OWNED_FD folder = open(place(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD folder = open(reserve_folder(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     return folder < 0 || flock(folder, LOCK_EX) < 0 ? -1 : fd_take(&folder);
 }
@@ -50,7 +50,7 @@ void reserve_fill(void)
 {
     struct statvfs disk;
 
-    if (access(file(FILES - 1), F_OK) == 0 || folder_make(place()) < 0)
+    if (access(file(FILES - 1), F_OK) == 0 || folder_make(reserve_folder()) < 0)
         return;
     OWNED_FD folder = lock();
     if (folder < 0 || fstatvfs(folder, &disk) < 0)

@@ -82,18 +82,18 @@ static int refuse_missing(const struct box *box, struct error *error)
 static int lock(struct box *box, bool may_begin, struct error *error)
 {
     for (;;) {
-        struct stat held, named;
+        struct stat locked, named;
         OWNED_FD folder = open(box->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (folder < 0 && errno == ENOENT && !may_begin)
             return refuse_missing(box, error);
         if (folder < 0 && errno == ENOENT && folder_make(box->folder) == 0)
             continue;
         if (folder < 0 || TEMP_FAILURE_RETRY(flock(folder, LOCK_EX)) < 0 ||
-            fstat(folder, &held) < 0)
+            fstat(folder, &locked) < 0)
             return fail_errno(error,
                               "cannot keep box %s in %s (set XDG_STATE_HOME to a folder of yours)",
                               box->name, folder_state());
-        if (stat(box->folder, &named) == 0 && named.st_ino == held.st_ino) {
+        if (stat(box->folder, &named) == 0 && named.st_ino == locked.st_ino) {
             box->lock = fd_take(&folder);
             return 0;
         }

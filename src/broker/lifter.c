@@ -1,7 +1,7 @@
 #include "broker/lifter.h"
 
 #include "backend/namespace/identity.h"
-#include "box/lift.h"
+#include "box/copy/copy_up.h"
 #include "util/channel.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -123,7 +123,7 @@ static bool has_entries(const struct side *side)
 
 static int lift_side(const struct side *side, int channel)
 {
-    if (!S_ISDIR(side->status.stx_mode) || lift_folder(side->folder, side->name, channel) == 0)
+    if (!S_ISDIR(side->status.stx_mode) || copy_up_folder(side->folder, side->name, channel) == 0)
         return 0;
     /* After any other, the kernel's own EXDEV lets a program try by copying. */
     return errno == EBUSY || errno == ENOSPC || errno == EDQUOT || errno == EIO ? errno : 0;

@@ -1,6 +1,6 @@
 #include "cli/audit_held.h"
 
-#include "box/content.h"
+#include "box/diff/patch.h"
 #include "cli/audit_held_diff.h"
 #include "cli/verbs.h"
 #include "guard/trust/held.h"

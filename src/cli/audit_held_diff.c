@@ -5,7 +5,7 @@
  */
 #include "cli/audit_held_diff.h"
 
-#include "box/lines.h"
+#include "box/diff/lines.h"
 #include "secret/secret_files.h"
 #include "util/escape.h"
 #include "util/fd.h"

@@ -1,8 +1,8 @@
 /* sbx box diff|apply|discard. */
 #include "cli/box.h"
 
-#include "box/apply.h"
-#include "box/patch.h"
+#include "box/apply/apply.h"
+#include "box/diff/patch.h"
 #include "cli/named_paths.h"
 
 static int open_staged(const struct options *options, struct box *box, struct error *error)
@@ -32,7 +32,7 @@ int box_verb_diff(const struct options *options, struct error *error)
     if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
         return -1;
     /* A pager may keep this waiting, and steps must not wait with it. */
-    touched_unlock(&changes.touched);
+    stage_unlock(&changes.stage);
     box_unlock(&box);
     return (options->json   ? patch_print_json
             : options->stat ? patch_print_stat

@@ -1,7 +1,7 @@
 /* sbx box cp. */
 #include "cli/box.h"
 
-#include "box/copy.h"
+#include "box/copy/cp.h"
 #include "supervisor/box/file_access.h"
 #include "util/path.h"
 #include "util/resolve.h"
@@ -24,7 +24,7 @@ static const char *as_steps_see(const char *path, const char *workspace, const c
 }
 
 /* Through a stage the copy is other files than it is on the host, and would go on for ever. */
-static bool is_into_itself(const struct copy_order *order, const char *workspace)
+static bool is_into_itself(const struct copy_request *order, const char *workspace)
 {
     const char *to = resolve_loosely(order->to);
     const char *rest = path_under(to, path_clean(order->from));
@@ -34,7 +34,7 @@ static bool is_into_itself(const struct copy_order *order, const char *workspace
 
 int box_verb_cp(const struct options *options, struct error *error)
 {
-    struct copy_order order = {.inward = path_in_box(options->words[1])};
+    struct copy_request order = {.inward = path_in_box(options->words[1])};
     const char *boxed = options->words[order.inward], *host = options->words[!order.inward];
     const char *inside = path_in_box(boxed);
     struct workspace workspace;

@@ -1,8 +1,8 @@
 /* sbx box snapshot|rollback|fork. */
 #include "cli/box.h"
 
+#include "box/layers/snapshots.h"
 #include "box/live.h"
-#include "box/snapshots.h"
 #include "util/say.h"
 
 int box_verb_snapshot(const struct options *options, struct error *error)

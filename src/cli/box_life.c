@@ -1,12 +1,12 @@
 /* sbx box pause|resume|stop|rm. */
 #include "cli/box.h"
 
-#include "box/changes.h"
-#include "box/layers.h"
+#include "box/apply/changes.h"
+#include "box/apply/discard.h"
+#include "box/layers/layers.h"
+#include "box/layers/snapshots.h"
 #include "box/live.h"
-#include "box/moved_files.h"
 #include "box/reserve.h"
-#include "box/tidy.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -70,9 +70,9 @@ int box_verb_rm(const struct options *options, struct error *error)
         return EXIT_NO;
     if (moved_files_keep_all(&box, options->force, error) < 0)
         return -1;
-    OWNED_FD turn = box_await_host(&box, error);
+    OWNED_FD turn = box_lock_host(&box, error);
     if (turn >= 0)
-        box_tidy_host(&box);
+        box_clean_host(&box);
     fd_close(&turn);
     reserve_spend();
     int result = box_remove(&box, error);

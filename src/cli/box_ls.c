@@ -1,7 +1,7 @@
 /* sbx box ls. */
 #include "cli/box.h"
 
-#include "box/layers.h"
+#include "box/layers/layers.h"
 #include "box/live.h"
 #include "cli/verbs.h"
 #include "util/escape.h"

@@ -1,7 +1,7 @@
 /* sbx box screenshot. */
 #include "cli/box.h"
 
-#include "box/copy.h"
+#include "box/copy/cp.h"
 #include "box/live.h"
 #include "display/xwd.h"
 #include "supervisor/box/screenshot.h"
@@ -40,12 +40,12 @@ static int save(const struct buffer *png, const struct workspace *workspace, con
         return fail_errno(error, "cannot hold the picture");
     if (!workspace->refused)
         list_push(&unsafe, workspace->path);
-    return box_copy(&(struct copy_order){.made = &file,
-                                         .from = arena_format("./%s.png", name),
-                                         .to = path_join(workspace->cwd, path),
-                                         .uid = geteuid(),
-                                         .gid = getegid(),
-                                         .unsafe = &unsafe},
+    return box_copy(&(struct copy_request){.made = &file,
+                                           .from = arena_format("./%s.png", name),
+                                           .to = path_join(workspace->cwd, path),
+                                           .uid = geteuid(),
+                                           .gid = getegid(),
+                                           .unsafe = &unsafe},
                     error);
 }
 

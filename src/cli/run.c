@@ -3,7 +3,7 @@
 #include "cli/verbs.h"
 
 #include "backend/namespace/image.h"
-#include "box/image.h"
+#include "box/mounts.h"
 #include "git/repository.h"
 #include "guard/journal.h"
 #include "util/account.h"

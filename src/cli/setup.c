@@ -1,7 +1,7 @@
 /* sbx setup AGENT: shows the edits that wire a caller up, asks, and makes them. */
 #include "cli/policy.h"
 
-#include "box/lines.h"
+#include "box/diff/lines.h"
 #include "box/live.h"
 #include "policy/spelling.h"
 #include "setup/settings.h"

@@ -1,6 +1,6 @@
 #include "supervisor/file_sync.h"
 
-#include "box/access.h"
+#include "box/copy/access.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"

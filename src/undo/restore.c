@@ -4,8 +4,8 @@
  */
 #include "undo/restore.h"
 
-#include "box/access.h"
-#include "box/locks.h"
+#include "box/apply/locks.h"
+#include "box/copy/access.h"
 #include "guard/trust/held.h"
 #include "undo/held_marks.h"
 #include "undo/recorder.h"

@@ -1,7 +1,6 @@
 #include "undo/undo.h"
 
-#include "box/content.h"
-#include "box/patch.h"
+#include "box/diff/patch.h"
 #include "secret/secret_files.h"
 #include "undo/hidden.h"
 #include "undo/restore.h"

@@ -5,7 +5,7 @@
  */
 #include "undo/versions.h"
 
-#include "box/access.h"
+#include "box/copy/access.h"
 #include "util/fd.h"
 #include "util/replacement.h"
 

@@ -1,6 +1,6 @@
 /* What the processes of a live box send each other. The first byte says which kind it is. */
-#include "box/terms.h"
-#include "box/touched.h"
+#include "box/fixed_settings.h"
+#include "box/stage/state.h"
 #include "executor/box_command.h"
 #include "fuzz.h"
 #include "supervisor/box/daemon_state.h"
@@ -21,9 +21,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void read_terms(struct unpack in)
 {
-    term_list terms = {0};
+    fixed_setting_list terms = {0};
 
-    if (!terms_parse(in, &terms))
+    if (!fixed_settings_parse(in, &terms))
         return;
     list_each (term, &terms)
         require(strlen(term->subject) + strlen(term->key) + strlen(term->value) < in.left);

@@ -1,7 +1,7 @@
 /* What one process of sbx sends or leaves for another. The first byte says which kind it is. */
 #include "backend/gvisor/warrant.h"
 #include "box/backlog.h"
-#include "box/file_base.h"
+#include "box/stage/merge_base.h"
 #include "fuzz.h"
 #include "guard/journal.h"
 #include "net/dial/dial.h"
@@ -214,15 +214,15 @@ static void read_journal(const struct buffer *bytes)
 
 static void read_file_bases(const struct buffer *bytes)
 {
-    struct file_bases file_bases = {0};
+    struct merge_bases bases = {0};
 
-    if (!file_bases_parse(bytes, &file_bases))
+    if (!merge_bases_parse(bytes, &bases))
         return;
-    list_each (each, &file_bases.all) {
-        const struct file_base *found = file_bases_find(&file_bases, (*each)->path);
+    list_each (each, &bases.all) {
+        const struct merge_base *found = merge_bases_find(&bases, (*each)->path);
         require(!found || strcmp(found->path, (*each)->path) == 0);
-        file_base_was_replaced(*each, &(struct stat){.st_mode = S_IFDIR});
-        file_bases_keep_beneath(&file_bases, (*each)->path);
+        merge_base_was_replaced(*each, &(struct stat){.st_mode = S_IFDIR});
+        merge_bases_keep_beneath(&bases, (*each)->path);
     }
 }
 

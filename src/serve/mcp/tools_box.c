@@ -1,8 +1,8 @@
 /* The tools that act on a box as a whole. Each does in a child what the verb of its name does. */
 #include "serve/mcp/tools_run.h"
 
-#include "box/patch.h"
-#include "box/snapshots.h"
+#include "box/diff/patch.h"
+#include "box/layers/snapshots.h"
 #include "undo/hidden.h"
 #include "util/path.h"
 #include "util/say.h"

@@ -1,8 +1,8 @@
 #include "supervisor/box/client.h"
 
+#include "box/fixed_settings.h"
+#include "box/layers/layers.h"
 #include "box/live.h"
-#include "box/stack.h"
-#include "box/terms.h"
 #include "broker/writes/availability.h"
 #include "broker/writes/shared_spec.h"
 #include "executor/box_leader.h"
@@ -119,7 +119,7 @@ static int knock(struct box_client *self, const struct policy *policy,
     struct channel_fds *handles = &self->venue.handles;
 
     if (box_is_live(&self->box)) {
-        if (terms_check(&self->box, as_step ? policy : NULL, error) < 0 ||
+        if (fixed_settings_check(&self->box, as_step ? policy : NULL, error) < 0 ||
             (as_step && check_secrets(&self->box, policy, error) < 0)) {
             /* Its terms do not bind once it has ended, which it may be doing. */
             struct error status;

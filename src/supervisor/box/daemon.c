@@ -1,9 +1,9 @@
 #include "supervisor/box/daemon.h"
 
+#include "box/fixed_settings.h"
 #include "box/live.h"
 #include "box/mounts.h"
-#include "box/terms.h"
-#include "box/touched.h"
+#include "box/stage/state.h"
 #include "net/dial/inside.h"
 #include "net/tls/inspection.h"
 #include "supervisor/box/daemon_state.h"
@@ -297,7 +297,8 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     int ends[2];
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, &spec, error) < 0 ||
-        site_prepare(&spec, workspace, error) < 0 || terms_record(box, policy, &spec, error) < 0)
+        site_prepare(&spec, workspace, error) < 0 ||
+        fixed_settings_record(box, policy, &spec, error) < 0)
         return -1;
     enforcement_plan_box(policy, &job);
     OWNED_FD listener = box_listen(box, error);

@@ -2,7 +2,7 @@
 #include "supervisor/box/daemon_state.h"
 
 #include "box/backlog.h"
-#include "box/touched.h"
+#include "box/stage/state.h"
 #include "broker/writes/shared_spec.h"
 #include "executor/leader.h"
 #include "net/dial/inside.h"

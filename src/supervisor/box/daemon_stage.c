@@ -6,13 +6,13 @@
 #include "supervisor/box/daemon_state.h"
 
 #include "backend/namespace/overlays.h"
-#include "box/configs.h"
-#include "box/follow.h"
-#include "box/listing.h"
-#include "box/ref_sync.h"
+#include "box/layers/layers.h"
+#include "box/repository/config.h"
+#include "box/repository/ref_sync.h"
 #include "box/reserve.h"
-#include "box/roots.h"
-#include "box/touched.h"
+#include "box/stage/host_listing.h"
+#include "box/stage/host_sync.h"
+#include "box/stage/state.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/process_list.h"
@@ -30,7 +30,7 @@ enum {
 
 typedef LIST(int) pid_list;
 
-static struct listing_writer listing;
+static struct host_listing_writer listing;
 static struct timer listing_turn;
 
 static int handle(int which)
@@ -113,9 +113,9 @@ static string_list masked_paths(void)
 }
 
 /* Masks are chosen by what the stage has, so they are chosen again once it has the host's files. */
-static int copy_host_changes(struct follower *follower, struct error *error)
+static int copy_host_changes(struct host_sync *sync, struct error *error)
 {
-    int followed = follow_host(follower, error);
+    int followed = host_sync_run(sync, error);
     struct error later;
 
     if (followed < 0)
@@ -132,7 +132,7 @@ static int copy_host_changes(struct follower *follower, struct error *error)
 static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
 {
     const struct spec *spec = box_daemon.sandbox->venue.job->command.spec;
-    struct follower follower = {
+    struct host_sync sync = {
         .box = *box_daemon.box,
         .root = handle(HANDLE_ROOT),
         .roots = staged_folders_in_view(spec),
@@ -148,12 +148,12 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (refresh(error) < 0)
             return -1;
-        follower.in_use = in_use_find(handle(HANDLE_PROC));
-        if (!follow_is_due(&follower))
-            return !follower.in_use.is_partial;
+        sync.in_use = in_use_find(handle(HANDLE_PROC));
+        if (!host_sync_is_due(&sync))
+            return !sync.in_use.is_partial;
         stop_processes(stopped);
-        follower.in_use = in_use_find(handle(HANDLE_PROC));
-        if (copy_host_changes(&follower, error) < 0)
+        sync.in_use = in_use_find(handle(HANDLE_PROC));
+        if (copy_host_changes(&sync, error) < 0)
             return -1;
     }
     return refresh(error);
@@ -161,7 +161,7 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
 
 static void continue_listing(struct timer *timer)
 {
-    if (listing_continue(&listing))
+    if (host_listing_continue(&listing))
         loop_after(&box_daemon.loop, timer, LISTING_PAUSE_MS);
 }
 
@@ -171,7 +171,7 @@ static int note_beginning(struct timespec now, struct error *error)
 
     if (noted > 0) {
         string_list roots = roots_list(box_daemon.box);
-        listing_begin(&listing, box_daemon.box, &roots, now);
+        host_listing_begin(&listing, box_daemon.box, &roots, now);
         listing_turn.expired = continue_listing;
         continue_listing(&listing_turn);
     }
@@ -188,7 +188,7 @@ static int prepare_stage(bool is_first, bool is_alone, struct error *error)
     struct timespec now = box_step_time(box_daemon.box);
     /* A new mount lacks only what the host has added to a folder that the box had made afresh. */
     bool is_fresh =
-        is_first && !touched_has_flags(box_daemon.box, FILE_BASE_APPLIED | FILE_BASE_HIDING);
+        is_first && !stage_has_flags(box_daemon.box, MERGE_BASE_APPLIED | MERGE_BASE_HIDING);
     int result = is_fresh ? 1 : catch_up(is_alone, &stopped, error);
     if (result > 0 && is_alone)
         result = note_beginning(now, error);

@@ -1,6 +1,6 @@
 #include "supervisor/box/file_access.h"
 
-#include "box/image.h"
+#include "box/mounts.h"
 
 int box_files_open(const struct policy *policy, const struct workspace *workspace, const char *name,
                    struct box_files *files, struct error *error)

@@ -1,0 +1,23 @@
+/* What happened in a staged git folder, in git's own terms, from its reflog and refs. */
+#pragma once
+
+#include "box/apply/changes.h"
+
+struct commit {
+    const char *id, *subject;
+};
+
+struct history {
+    const struct entry *folder;
+    LIST(struct commit) commits; /* oldest first */
+    string_list refs, deleted_refs;
+    size_t files, deleted_files;
+    bool has_new_index;
+};
+
+typedef LIST(struct history) history_list;
+
+/* Whether a change is one of git's internals that needs no line of its own. */
+bool history_covers(const struct change *change);
+/* Of the chosen changes. The reflog is the step's word, like any other file. */
+history_list history_find(const struct changes *changes);

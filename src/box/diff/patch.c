@@ -1,0 +1,409 @@
+#include "box/diff/patch.h"
+
+#include "box/diff/history.h"
+#include "util/escape.h"
+#include "util/say.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_TEXT_BYTES = 16 << 20,
+};
+
+int content_compare(const struct entry *entry, struct content *content, struct error *error)
+{
+    struct buffer *texts[] = {[SIDE_HOST] = &content->old, [SIDE_STAGED] = &content->new};
+
+    for (enum side side = SIDE_HOST; side <= SIDE_STAGED && !content->is_binary; side++) {
+        const struct stat *status = entry_status(entry, side);
+        struct buffer *text = texts[side];
+        text->limit = MOST_TEXT_BYTES;
+        content->is_binary = S_ISREG(status->st_mode) && status->st_size > MOST_TEXT_BYTES;
+        /* In a live box it may have gone or grown since it was listed. */
+        if (!content->is_binary && entry_read(entry, side, text) < 0 && errno != ENOENT &&
+            errno != EFBIG)
+            return fail_errno(error, "cannot read %s%s", entry->path,
+                              side == SIDE_STAGED ? " in the box" : "");
+        content->is_binary |= text->full || strlen(buffer_string(text)) != text->length;
+    }
+    if (!content->is_binary)
+        content->diff = lines_compare(buffer_string(&content->old), content->old.length,
+                                      buffer_string(&content->new), content->new.length);
+    return 0;
+}
+
+void content_free(struct content *content)
+{
+    buffer_free(&content->old);
+    buffer_free(&content->new);
+}
+
+bool content_is_listed(const struct changes *changes, const struct change *change)
+{
+    const struct entry *entry = change->entry;
+
+    if (!change->is_chosen || history_covers(change))
+        return false;
+    return !change_is_of_folders(change) || change->conflict ||
+           changes->files.items + change->end == change + 1 ||
+           (entry->host.st_mode && entry->staged.st_mode);
+}
+
+const char *content_verb(const struct entry *entry)
+{
+    return !entry->host.st_mode ? "added" : entry->staged.st_mode ? "changed" : "deleted";
+}
+
+const char *content_type(mode_t mode)
+{
+    return !mode           ? NULL
+           : S_ISREG(mode) ? "file"
+           : S_ISLNK(mode) ? "link"
+           : S_ISDIR(mode) ? "folder"
+                           : "other";
+}
+
+#define BOLD "1"
+#define RED "31"
+#define GREEN "32"
+#define YELLOW "33"
+#define CYAN "36"
+
+struct printer {
+    const struct changes *changes;
+    bool is_terminal, has_colour;
+    bool is_comment; /* of a patch that git would refuse */
+    bool has_escaped;
+    size_t files, insertions, deletions;
+};
+
+static struct printer printer_new(const struct changes *changes)
+{
+    bool is_terminal = isatty(STDOUT_FILENO);
+
+    return (struct printer){changes, is_terminal,
+                            .has_colour = is_terminal && !(getenv("NO_COLOR") ?: "")[0] &&
+                                          strcmp(getenv("TERM") ?: "", "dumb") != 0};
+}
+
+/* Tabs pass, and in a pipe so does the CR of a CRLF. Neither can hide anything. */
+static void put_line(struct printer *printer, const char *colour, const char *start,
+                     const char *text, size_t length)
+{
+    BUFFER(out, SIZE_MAX / 2);
+    bool has_return = !printer->is_terminal && length && text[length - 1] == '\r';
+
+    length -= has_return;
+    for (size_t at = 0; at < length;) {
+        const char *tab = memchr(text + at, '\t', length - at);
+        size_t end = tab ? (size_t)(tab - text) : length;
+        escape_into(&out, text + at, end - at);
+        buffer_add(&out, "\t", tab != NULL);
+        at = end + 1;
+    }
+    printer->has_escaped |= start[0] && out.length != length && !printer->is_comment;
+    if (colour && printer->has_colour)
+        printf("\033[%sm", colour);
+    printf("%s%s%s%s%s\n", printer->is_comment ? "# " : "", start, buffer_string(&out),
+           colour && printer->has_colour ? "\033[m" : "", has_return ? "\r" : "");
+}
+
+PRINTF_LIKE(3) static void put(struct printer *printer, const char *colour, const char *format, ...)
+{
+    va_list arguments;
+    char *line;
+
+    va_start(arguments, format);
+    int length = vasprintf(&line, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return;
+    put_line(printer, colour, "", line, length);
+    free(line);
+}
+
+/* As git quotes a name, where the escaper would change it. */
+static const char *quote(const char *prefix, const char *path)
+{
+    BUFFER(out, SIZE_MAX / 2);
+
+    escape_into(&out, path, strlen(path));
+    if (out.length == strlen(path) && !strpbrk(path, "\"\\"))
+        return arena_format("%s%s", prefix, path);
+    buffer_free(&out);
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++)
+        if (*at < ' ' || *at > '~')
+            buffer_format(&out, "\\%03o", *at);
+        else
+            buffer_format(&out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+    return arena_format("\"%s%s\"", prefix, buffer_string(&out));
+}
+
+static const char *name_of(const struct printer *printer, const char *prefix, const char *path)
+{
+    return quote(prefix, changes_shown(printer->changes, path));
+}
+
+static const char *range(size_t start, size_t count)
+{
+    return count == 1 ? arena_format("%zu", start + 1)
+                      : arena_format("%zu,%zu", count ? start + 1 : start, count);
+}
+
+static void put_hunks(struct printer *printer, const struct line_diff *diff)
+{
+    for (struct hunk hunk = {0}; lines_next_hunk(diff, &hunk);) {
+        put(printer, CYAN, "@@ -%s +%s @@", range(hunk.old_start, hunk.old_count),
+            range(hunk.new_start, hunk.new_count));
+        for (const struct line *line = diff->lines.items + hunk.first;
+             line < diff->lines.items + hunk.end; line++) {
+            bool is_ended = line->text[line->length - 1] == '\n';
+            put_line(printer,
+                     line->sign == '+'   ? GREEN
+                     : line->sign == '-' ? RED
+                                         : NULL,
+                     (char[]){line->sign, '\0'}, line->text, line->length - is_ended);
+            if (!is_ended)
+                put(printer, NULL, "\\ No newline at end of file");
+        }
+    }
+}
+
+static void put_modes(struct printer *printer, mode_t old, mode_t new)
+{
+    if (!old || !new) {
+        put(printer, BOLD, "%s file mode %06o", old ? "deleted" : "new",
+            S_ISLNK(old | new) ? S_IFLNK : old | new);
+    } else if (old != new) {
+        put(printer, BOLD, "old mode %06o", old);
+        put(printer, BOLD, "new mode %06o", new);
+    }
+}
+
+static void put_versions(struct printer *printer, const char *name, mode_t old, mode_t new,
+                         const struct content *content)
+{
+    const char *a = quote("a/", name), *b = quote("b/", name);
+    const char *end = strchr(a, ' ') ? "\t" : "";
+
+    if (S_ISDIR(old | new) && old && new) {
+        put(printer, BOLD, "# changed folder %s: mode %o to %o", quote("", name), old & ~S_IFMT,
+            new & ~S_IFMT);
+        return;
+    }
+    if (!S_ISREG(old | new) && !S_ISLNK(old | new)) {
+        put(printer, BOLD, "# %s %s %s",
+            !old  ? "added"
+            : new ? "changed"
+                  : "deleted",
+            content_type(old | new), quote("", name));
+        return;
+    }
+    put(printer, BOLD, "diff --git %s %s", a, b);
+    put_modes(printer, old, new);
+    if (content->is_binary) {
+        put(printer, NULL, "Binary files %s and %s differ", old ? a : "/dev/null",
+            new ? b : "/dev/null");
+    } else if (content->diff.insertions || content->diff.deletions) {
+        put(printer, BOLD, "--- %s%s", old ? a : "/dev/null", old ? end : "");
+        put(printer, BOLD, "+++ %s%s", new ? b : "/dev/null", new ? end : "");
+        put_hunks(printer, &content->diff);
+    }
+}
+
+void patch_print_file(const char *name, mode_t old, mode_t new, const struct content *content,
+                      bool is_comment)
+{
+    struct printer printer = printer_new(NULL);
+
+    printer.is_comment = is_comment;
+    put_versions(&printer, name, old, new, content);
+}
+
+static int put_file(struct printer *printer, const struct entry *entry, struct error *error)
+{
+    CONTENT(content);
+    mode_t old = entry_mode(&entry->host), new = entry_mode(&entry->staged);
+
+    if ((S_ISREG(old | new) || S_ISLNK(old | new)) && content_compare(entry, &content, error) < 0)
+        return -1;
+    put_versions(printer, changes_shown(printer->changes, entry->path), old, new, &content);
+    return 0;
+}
+
+static void put_warning(struct printer *printer, const char *what, const char *path,
+                        const char *why)
+{
+    if (why)
+        put(printer, YELLOW, "# %s %s: %s", what, name_of(printer, "", path), why);
+}
+
+static int put_change(struct printer *printer, const struct change *change, struct error *error)
+{
+    struct entry gone = *change->entry, come = gone;
+    mode_t old = gone.host.st_mode & S_IFMT, new = come.staged.st_mode &S_IFMT;
+
+    put_warning(printer, "conflict in", gone.path, change->conflict);
+    put_warning(printer, "guarded", gone.path, change->guard);
+    put_warning(printer, "cannot apply", gone.path, change->obstacle);
+    printer->is_comment = change->context->dot_git || strcmp(gone.name, ".git") == 0;
+    /* To git, a change of type is a deletion and an addition. */
+    if (old && new &&old != new) {
+        gone.staged.st_mode = come.host.st_mode = 0;
+        if (put_file(printer, &gone, error) < 0)
+            return -1;
+    }
+    int result = put_file(printer, &come, error);
+    printer->is_comment = false;
+    return result;
+}
+
+static void put_history(struct printer *printer, const char *start)
+{
+    history_list all = history_find(printer->changes);
+
+    list_each (history, &all) {
+        put(printer, BOLD, "%s%s: %zu %s, in %zu of git's files%s%s", start,
+            name_of(printer, "", history->folder->path), history->commits.count,
+            history->commits.count == 1 ? "commit" : "commits", history->files,
+            history->deleted_files ? arena_format(" (%zu deleted)", history->deleted_files) : "",
+            history->has_new_index ? ", the index among them" : "");
+        list_each (commit, &history->commits)
+            put(printer, NULL, "%s  %.7s %s", start, commit->id, commit->subject);
+        if (history->refs.count)
+            put(printer, NULL, "%s  sets %s", start, git_names_text(&history->refs));
+        if (history->deleted_refs.count)
+            put(printer, RED, "%s  deletes %s", start, git_names_text(&history->deleted_refs));
+    }
+}
+
+static void put_ref_warnings(struct printer *printer, const char *start)
+{
+    list_each (change, &printer->changes->refs) {
+        const char *why = change->obstacle ?: change->conflict ?: change->guard;
+        const char *what = change->obstacle   ? "cannot apply"
+                           : change->conflict ? "conflict in"
+                                              : "guarded";
+        if (change->is_chosen && why)
+            put(printer, YELLOW, "%s%s %s: %s", start, what, name_of(printer, "", change->path),
+                why);
+    }
+}
+
+static void put_settings(struct printer *printer, bool with_lines)
+{
+    list_each (setting, &printer->changes->settings) {
+        const struct merge *merge = &setting->merge;
+        const struct staged_config *config = &setting->config;
+        const char *start = with_lines ? "# " : "", *name = name_of(printer, "", setting->path);
+        if (!setting->is_chosen)
+            continue;
+        if (setting->is_unreadable)
+            put(printer, YELLOW, "%s%s: cannot be read, and will not be applied", start, name);
+        if (merge->kept.count)
+            put(printer, BOLD, "%s%s: sets %s", start, name, git_names_text(&merge->kept));
+        if (merge->contested.count)
+            put(printer, YELLOW, "%sconflict in %s: the host changed %s", start, name,
+                git_names_text(&merge->contested));
+        if (merge->dropped.count > merge->contested.count)
+            put(printer, YELLOW, "%sguarded %s: it sets %s", start, name,
+                git_names_text(&merge->dropped));
+        if (!with_lines || !config->text)
+            continue;
+        struct line_diff diff =
+            lines_compare(config->given, strlen(config->given), config->text, strlen(config->text));
+        printer->is_comment = true;
+        put_hunks(printer, &diff);
+        printer->is_comment = false;
+    }
+}
+
+static int put_each(struct printer *printer,
+                    int (*put_one)(struct printer *, const struct change *, struct error *),
+                    struct error *error)
+{
+    list_each (change, &printer->changes->files) {
+        if (!content_is_listed(printer->changes, change))
+            continue;
+        void *mark = arena_mark();
+        int result = put_one(printer, change, error);
+        arena_rewind(mark);
+        if (result < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int patch_print(const struct changes *changes, struct error *error)
+{
+    struct printer printer = printer_new(changes);
+
+    put_history(&printer, "# ");
+    put_ref_warnings(&printer, "# ");
+    put_settings(&printer, true);
+    if (put_each(&printer, put_change, error) < 0)
+        return -1;
+    if (printer.has_escaped && !printer.is_terminal)
+        say("the patch shows control characters as \\xNN, so only `sbx box apply` gives the exact "
+            "files");
+    return 0;
+}
+
+static int put_stat(struct printer *printer, const struct change *change, struct error *error)
+{
+    const struct entry *entry = change->entry;
+    mode_t old = entry_mode(&entry->host), new = entry_mode(&entry->staged), mode = new ?: old;
+    BUFFER(facts, SIZE_MAX / 2);
+    CONTENT(content);
+
+    if (content_compare(entry, &content, error) < 0)
+        return -1;
+    if (old && new && (old ^ new) & S_IFMT)
+        buffer_format(&facts, "%s to %s", content_type(old), content_type(new));
+    else if (!S_ISREG(mode) || content.is_binary)
+        buffer_add_string(&facts, S_ISREG(mode) ? "binary" : content_type(mode));
+    else
+        buffer_format(&facts, "+%zu -%zu", content.diff.insertions, content.diff.deletions);
+    if (S_ISLNK(new))
+        buffer_format(&facts, " -> %s", buffer_string(&content.new));
+    if (old != new && !((old ^ new) & S_IFMT))
+        buffer_format(&facts, ", mode %o to %o", old & ~S_IFMT, new & ~S_IFMT);
+    if (change->conflict)
+        buffer_format(&facts, ", conflict: %s", change->conflict);
+    if (change->guard)
+        buffer_add_string(&facts, ", guarded");
+    if (change->obstacle)
+        buffer_format(&facts, ", cannot be applied: %s", change->obstacle);
+    put(printer,
+        change->conflict || change->guard ? YELLOW
+        : !old                            ? GREEN
+        : !new                            ? RED
+                                          : NULL,
+        "%-7s %s | %s", content_verb(entry), name_of(printer, "", entry->path),
+        buffer_string(&facts));
+    printer->files++;
+    printer->insertions += content.diff.insertions;
+    printer->deletions += content.diff.deletions;
+    return 0;
+}
+
+int patch_print_stat(const struct changes *changes, struct error *error)
+{
+    struct printer printer = printer_new(changes);
+
+    if (put_each(&printer, put_stat, error) < 0)
+        return -1;
+    if (printer.files)
+        put(&printer, BOLD, "%zu %s, +%zu -%zu", printer.files,
+            printer.files == 1 ? "path" : "paths", printer.insertions, printer.deletions);
+    put_history(&printer, "");
+    put_ref_warnings(&printer, "");
+    put_settings(&printer, false);
+    return 0;
+}

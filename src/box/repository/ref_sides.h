@@ -1,0 +1,72 @@
+/*
+ * The refs of a git folder as the box was given them, which is the base of their merge. Each
+ * folder's are a file in the box's notes, so they follow a snapshot and no step can change them.
+ */
+#pragma once
+
+#include "box/stage/state.h"
+#include "box/store.h"
+#include "git/ref_store.h"
+
+struct ref_base {
+    const char *folder;
+    const char *stamp;      /* of both sides' files, when the box was last brought up to date */
+    enum ref_format format; /* REF_FORMAT_NONE if there is no such note */
+    ref_list refs;
+};
+
+/* The callers hold the lock of the notes. */
+int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
+                  struct error *error);
+int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error);
+bool ref_base_exists(const struct box *box, const char *folder);
+void ref_base_remove(const struct box *box, const char *folder);
+
+/* These two read only the start of a note. */
+bool ref_base_has_stamp(const struct box *box, const char *folder, const char *stamp);
+string_list ref_base_folders(const struct box *box);
+
+/*
+ * The three versions of one git folder's refs: the base, the box's and the host's. The box's are
+ * the base with what is staged on top, read from the layers with nothing mounted.
+ */
+
+typedef LIST(const struct entry *) const_entry_list;
+
+/* What a git folder has staged in refs/, packed-refs and reftable/. */
+struct staged_refs {
+    enum ref_format format; /* REF_FORMAT_NONE if that is nothing */
+    const_entry_list loose, tables;
+    const struct entry *packed, *tables_list; /* or NULL */
+    string_list deleted;                      /* files and folders in refs/; sorted */
+    bool has_deleted_tables;                  /* the whole of reftable/ */
+    const char *stamp;
+};
+
+struct ref_sides {
+    const char *folder;
+    struct staged_refs staged;
+    struct ref_store host;
+    struct timespec since; /* the start of the step that first staged any of it */
+    bool was_merged;       /* by value, so that the bases of loose refs are out of date */
+    /* The rest is filled in by ref_sides_read(). */
+    struct ref_base base;
+    ref_list box;
+    ref_update_list updates; /* refs_merge() of the three */
+    ref_list merged;         /* the host's, with those made */
+};
+
+/* Whether a name in a git folder is one of those three. */
+bool ref_sides_is_storage(const char *name);
+
+/* `git` is the folder's entry, or NULL if nothing is staged in it. */
+int ref_sides_list_staged(const struct entry *git, struct staged_refs *staged, struct error *error);
+/* Lists the files of both sides. */
+int ref_sides_list(const struct stage_state *stage, const char *folder, const struct entry *git,
+                   struct ref_sides *sides, struct error *error);
+int ref_sides_read(const struct stage_state *stage, struct ref_sides *sides, struct error *error);
+
+/* Whether the box has only written loose refs, and each is still one file on the host too. */
+bool ref_sides_are_loose(const struct ref_sides *sides);
+/* Of sides that are read: whether the box has run `git refs migrate`, and the host has not. */
+bool ref_sides_box_has_migrated(const struct ref_sides *sides);

@@ -1,0 +1,30 @@
+/* Which names the host had when the latest steps began, as far as there was time to look. */
+#pragma once
+
+#include "box/layers/layers.h"
+#include "util/buffer.h"
+
+#include <time.h>
+
+struct host_listing_writer {
+    int file;
+    struct timespec since;
+    struct buffer folders; /* yet to be read, from `next` on; each ends with a NUL */
+    size_t next;
+};
+
+/* Replaces the box's listing with an empty one. The writer is zeroed, or was used before. */
+void host_listing_begin(struct host_listing_writer *writer, const struct box *box,
+                        const string_list *roots, struct timespec since);
+/* Reads some more folders, for about a millisecond. Returns whether any are left. */
+bool host_listing_continue(struct host_listing_writer *writer);
+
+struct host_listing {
+    const struct box *box;
+    struct timespec since;
+    struct buffer hashes; /* sorted; read at the first question */
+    bool is_read;
+};
+
+/* False only if the host is known to have lacked this path, which lies beneath `root`. */
+bool host_listing_may_have(struct host_listing *listing, const char *root, const char *path);

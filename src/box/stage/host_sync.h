@@ -1,0 +1,19 @@
+/* Makes a mounted stage show the host's edits where dropping the kernel's caches is not enough. */
+#pragma once
+
+#include "box/stage/in_use.h"
+#include "box/store.h"
+
+struct host_sync {
+    struct box box;
+    int root;           /* of the box's mounts */
+    string_list roots;  /* the staged folders that it shows, each at the host's path */
+    string_list masked; /* files to replace even under a mask, which the caller then mounts again */
+    struct in_use in_use;
+    bool is_alone; /* no step is running, which might have read an older version */
+};
+
+/* Only looks. Both calls come after overlays_refresh(), and need no lock. */
+bool host_sync_is_due(struct host_sync *sync);
+/* While the box's processes are stopped. What it uncovers may leave more to do, once refreshed. */
+int host_sync_run(struct host_sync *sync, struct error *error);
