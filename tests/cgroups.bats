@@ -49,24 +49,24 @@ start_in_cgroup() {
     has "$(sbx -v --cpu 1m true 2>&1)" "sbx: cgroup"
 }
 
-@test "the cgroup is removed afterwards, also after SIGKILL, and by the next run if its janitor dies too" {
+@test "the cgroup is removed afterwards, also after SIGKILL, and by the next run if its cleanup helper dies too" {
     for signal in TERM KILL; do
         start_in_cgroup
         kill -$signal "$PID"
         eventually test ! -e "$CGROUP"
     done
     start_in_cgroup
-    kill -KILL "$(pgrep -P "$PID" -x sbx-janitor)" "$PID"
+    kill -KILL "$(pgrep -P "$PID" -x sbx-cleanup)" "$PID"
     is_swept() { sbx "${LIMITS[@]}" -q true && test ! -e "$CGROUP"; }
     eventually is_swept
 }
 
-@test "when only the janitor is killed the step goes on, and sbx removes the cgroup" {
-    local janitor status=0
+@test "when only the cleanup helper is killed the step goes on, and sbx removes the cgroup" {
+    local helper status=0
     start_in_cgroup
-    janitor=$(pgrep -P "$PID" -x sbx-janitor)
-    kill -KILL "$janitor"
-    eventually has_ended "$janitor"
+    helper=$(pgrep -P "$PID" -x sbx-cleanup)
+    kill -KILL "$helper"
+    eventually has_ended "$helper"
     [[ $(<"$CGROUP/step/cgroup.procs") ]]
     kill -TERM "$PID"
     wait "$PID" || status=$?

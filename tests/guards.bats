@@ -362,10 +362,10 @@ ROUTES=(
     eventually grep -q Kept .git/config
 }
 
-@test "if the keeper is killed too, the next run holds what was left" {
+@test "if the cleanup helper is killed too, the next run holds what was left" {
     start sbx -c 'mkdir a; touch a/.sbx.ini a/.mcp.json; sleep 20'
     eventually test -e a/.mcp.json
-    kill -KILL "$(pgrep -P "$PID" -x sbx-keeper)" "$PID"
+    kill -KILL "$(pgrep -P "$PID" -x sbx-cleanup)" "$PID"
     wait "$PID" || true
     test -e a/.mcp.json
     sleep 1.1

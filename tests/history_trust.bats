@@ -177,7 +177,7 @@ users_commits_between_steps() {
     lands side:.envrc
 }
 
-@test "a step's commits stay the step's when sbx and its keeper are killed" {
+@test "a step's commits stay the step's when sbx and its cleanup helper are killed" {
     start sbx -c "$(forge evil planted) && touch up && sleep 60"
     eventually test -e up
     local children

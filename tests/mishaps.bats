@@ -133,17 +133,17 @@ on_small_disk() {
     sbx -b one true
 }
 
-@test "when learning's janitor is killed the profile is still learned, and nothing is left" {
-    local janitor seconds
+@test "when learning's cleanup helper is killed the profile is still learned, and nothing is left" {
+    local helper seconds
     echo text >"$OUTSIDE/file"
     seconds=$(unique_seconds)
     export TMPDIR=$SCRATCH
     start sbx policy learn -o out.ini -- sh -c 'cat "$0" || { sleep "$1"; false; }' "$OUTSIDE/file" "$seconds" \
         </dev/null 2>"$OUTSIDE/err"
     eventually pgrep -xf "sleep $seconds"
-    janitor=$(pgrep -P "$PID" --oldest)
-    kill -KILL "$janitor"
-    eventually has_ended "$janitor"
+    helper=$(pgrep -P "$PID" --oldest)
+    kill -KILL "$helper"
+    eventually has_ended "$helper"
     hurry() { kill "$(pgrep -xf "sleep $seconds")" 2>/dev/null; has_ended "$PID"; }
     eventually hurry
     ends 0 out.ini
@@ -151,11 +151,11 @@ on_small_disk() {
     lacks "$(sbx box ls) $(ls "$TMPDIR")" learn-
 }
 
-@test "when the keeper is killed the guards hold, and sbx says so" {
+@test "when the cleanup helper is killed the guards hold, and sbx says so" {
     running 'touch .envrc'
-    kill_child sbx-keeper
+    kill_child sbx-cleanup
     touch go
-    ends 0 "the keeper of the guards was killed"
+    ends 0 "the cleanup process was killed"
     is_held .envrc
 }
 
@@ -176,15 +176,15 @@ on_small_disk() {
     test ! -s "$OUTSIDE/out"
 }
 
-@test "when the watchman is killed sbx wakes, so that the limits hold" {
+@test "when the cleanup helper of a stopped sbx is killed sbx wakes, so that the limits hold" {
     set -m # The kernel does not stop a process group that has no parent in its session.
     running -t 1m true
     set +m
     kill -TSTP "$PID"
     eventually grep -q 'State:.T' "/proc/$PID/status"
     touch go
-    eventually kill_child sbx-watchman
-    ends 0 "the watchman of the limits was killed"
+    eventually kill_child sbx-cleanup
+    ends 0 "enforces limits while sbx is stopped was killed"
 }
 
 @test "when the porter is killed another takes its place, and sbx says so" {

@@ -322,13 +322,13 @@ END
     for after in exit limit TERM KILL; do cmp before $after; done
 }
 
-@test "when the warden is killed the step goes on, and the modes still come back" {
+@test "when the cleanup helper is killed the step goes on, and the modes still come back" {
     script_of <<'END'
 stty -g >before
 sbx sh -c 'stty raw; until test -e go; do sleep 0.02; done' </dev/tty &
-until warden=$(pgrep -P $! -x sbx-warden) && stty -a | grep -q -- -icanon; do sleep 0.02; done
-kill -KILL "$warden"
-until [[ $(ps -o state= -p "$warden") != [^Z] ]]; do sleep 0.02; done
+until helper=$(pgrep -P $! -x sbx-cleanup) && stty -a | grep -q -- -icanon; do sleep 0.02; done
+kill -KILL "$helper"
+until [[ $(ps -o state= -p "$helper") != [^Z] ]]; do sleep 0.02; done
 touch go; wait $!; status=$?
 stty -g >after; echo "finished $status"
 END

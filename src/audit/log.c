@@ -82,6 +82,13 @@ void audit_open(const char *path, const char *step)
     snprintf(self.step, sizeof self.step, "%s", step);
 }
 
+void audit_forget_parent(void)
+{
+    buffer_free(&self.waiting);
+    memset(self.dropped, 0, sizeof self.dropped);
+    audit_use_loop(NULL);
+}
+
 void audit_use_loop(struct loop *loop)
 {
     write_waiting();

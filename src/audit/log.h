@@ -44,3 +44,5 @@ bool audit_wants(enum audit_weight weight);
 void audit_event(enum audit_weight weight, const char *event, json_t *members);
 /* Writes what is waiting, and how many events were dropped. Returns 0, or the errno of any loss. */
 int audit_flush(void);
+/* In a child of fork(): drops the events that wait, which are the parent's to write. */
+void audit_forget_parent(void);

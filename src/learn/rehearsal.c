@@ -2,6 +2,7 @@
 
 #include "box/store.h"
 #include "supervisor/signals.h"
+#include "util/cleanup.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -84,8 +85,9 @@ static int remove_box(const struct rehearsal *self, struct error *error)
                : fail(error, "cannot remove the box (run `sbx box rm --force %s`)", self->box);
 }
 
-static void clear_away(const struct rehearsal *self)
+static void clear_away(void *context)
 {
+    const struct rehearsal *self = context;
     struct error error;
 
     tree_remove(AT_FDCWD, self->folder);
@@ -94,24 +96,9 @@ static void clear_away(const struct rehearsal *self)
         say_error("%s", error.text);
 }
 
-/* It is there for SIGKILL, and does the work at every other ending too. */
-__attribute__((noreturn)) static void janitor_main(const struct rehearsal *self, int lifeline)
-{
-    char byte;
-
-    setsid();
-    fd_close_others(STDERR_FILENO + 1, &lifeline, 1);
-    while (read(lifeline, &byte, 1) < 0 && errno == EINTR)
-        continue;
-    clear_away(self);
-    say_flush();
-    _exit(0);
-}
-
 int rehearsal_begin(struct rehearsal *self, struct error *error)
 {
     char id[9];
-    int ends[2];
 
     random_hex(id, sizeof id);
     self->box = arena_format("learn-%s", id);
@@ -122,30 +109,22 @@ int rehearsal_begin(struct rehearsal *self, struct error *error)
         if (sigaction(ending_signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(ending_signals[i], &(struct sigaction){.sa_handler = note_signal}, NULL);
     }
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return fail_errno(error, "cannot make a pipe");
-    OWNED_FD theirs = ends[0];
-    OWNED_FD ours = ends[1];
     const char *temporary = resolve_loosely(folder_from("TMPDIR", "/tmp"));
     if (!(self->copies = mkdtemp(path_join(temporary, "sbx-learn-XXXXXX"))))
         return fail_errno(error, "cannot make a folder in %s (set TMPDIR)", temporary);
-    say_flush();
-    if ((self->janitor = fork()) == 0)
-        janitor_main(self, theirs);
-    if (self->janitor < 0)
+    if (cleanup_set(CLEANUP_TRIAL_RUN, &(struct cleanup_entry){clear_away, .context = self}) < 0)
         return fail_errno(error, "cannot start a process");
     if (folder_make(self->folder) < 0)
         return fail_errno(error, "cannot make %s (set XDG_STATE_HOME to a folder of yours)",
                           self->folder);
-    self->lifeline = fd_take(&ours);
     return 0;
 }
 
 void rehearsal_end(struct rehearsal *self)
 {
-    fd_close(&self->lifeline);
-    if (await(self->janitor) > 0)
-        clear_away(self);
+    clear_away(self);
+    cleanup_withdraw(CLEANUP_TRIAL_RUN);
+    cleanup_reap();
     say_flush();
     if (interruption)
         signals_die_by(interruption);

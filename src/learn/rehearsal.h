@@ -12,8 +12,6 @@ struct rehearsal {
     bool no_project, stages;
     const char *box, *folder;
     const char *copies; /* a private folder that a step can be granted, unlike the state folder */
-    pid_t janitor;
-    int lifeline; /* the janitor cleans up when this closes */
 };
 
 struct attempt {

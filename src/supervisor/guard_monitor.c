@@ -1,5 +1,6 @@
 #include "supervisor/guard_monitor.h"
 
+#include "audit/log.h"
 #include "backend/namespace/late.h"
 #include "backend/namespace/live_masks.h"
 #include "backend/namespace/overlays.h"
@@ -11,15 +12,13 @@
 #include "guard/root_watch.h"
 #include "guard/settings.h"
 #include "guard/trust/history.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -38,9 +37,8 @@ struct guard_monitor {
     struct journal journal;
     struct history_writer *history;
     struct checkout_watch checkout;
-    pid_t deputy;    /* scans if the supervisor is killed */
-    int channel;     /* to the deputy */
-    int deputys_end; /* of that channel, until the deputy starts */
+    int spare_handles; /* a channel on which init has left a copy of two handles, or -1 */
+    int init_pidfd;    /* 0 until the cleanup helper has an entry */
     struct move_sources sources;
     struct loop *loop;
     const int *handles;
@@ -123,60 +121,59 @@ static void keep_moved_files(struct guard_monitor *monitor, int private_tmpfs,
     outcome->exit = outcome->exit ?: -1;
 }
 
-static void await_input(const struct guard_monitor *monitor, int fd)
+/* For a process that has not got them from init's report. They are -1 if init has sent none. */
+static struct channel_fds take_spare_handles(const struct guard_monitor *monitor)
 {
-    const int timeout = monitor->journal.fd < 0 ? -1 : JOURNAL_TOUCH_MS;
-
-    while (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout)) == 0)
-        journal_touch(&monitor->journal);
-}
-
-__attribute__((noreturn)) static void deputy_main(struct guard_monitor *monitor, int channel,
-                                                  int init)
-{
-    struct channel_fds handles = {{-1, -1}, 0}, more;
-    struct outcome outcome = {0};
+    struct channel_fds fds = {0};
     char message;
 
-    fd_close_others(0, (int[]){STDERR_FILENO, channel, init, monitor->journal.fd}, 4);
-    for (;;) {
-        await_input(monitor, channel);
-        if (channel_receive(channel, &message, sizeof message, &more) <= 0)
-            break;
-        if (more.count == 2)
-            handles = more;
-    }
-    int copies = handles.items[0], private_tmpfs = handles.items[1];
-    /* Init ends last of the step's processes. */
-    await_input(monitor, init);
-    if (private_tmpfs >= 0)
-        keep_moved_files(monitor, private_tmpfs, &outcome);
+    if (poll(&(struct pollfd){monitor->spare_handles, POLLIN, 0}, 1, 0) > 0)
+        channel_receive(monitor->spare_handles, &message, sizeof message, &fds);
+    return fds.count == 2 ? fds : (struct channel_fds){{-1, -1}, 2};
+}
+
+static int touch_journal(void *context)
+{
+    journal_touch(&((const struct guard_monitor *)context)->journal);
+    return JOURNAL_TOUCH_MS;
+}
+
+static void finish_after_kill(void *context)
+{
+    struct guard_monitor *monitor = context;
+    const struct channel_fds spare = take_spare_handles(monitor);
+    struct outcome outcome = {0};
+
+    audit_forget_parent();
+    if (spare.items[1] >= 0)
+        keep_moved_files(monitor, spare.items[1], &outcome);
     if (outcome.error)
         say_error("%s", outcome.error);
     journal_catch_up(&monitor->journal, monitor->spec->baseline);
     if (writes_host(monitor))
-        finish_guards(monitor, copies);
+        finish_guards(monitor, spare.items[0]);
     /* Or the user's next commits would count as this step's. */
     if (monitor->history)
         history_writing_ended(begin_history(monitor->spec));
-    say_flush();
-    _exit(0);
+    audit_flush();
 }
 
-static int start_deputy(struct guard_monitor *monitor)
+static int add_cleanup(struct guard_monitor *monitor)
 {
-    OWNED_FD channel = fd_take(&monitor->deputys_end);
     OWNED_FD init = (int)syscall(SYS_pidfd_open, monitor->init, 0);
+    const struct cleanup_entry entry = {
+        .run = finish_after_kill,
+        .tick = monitor->journal.fd >= 0 ? touch_journal : NULL,
+        .context = monitor,
+        .fds = {monitor->spare_handles, monitor->journal.fd},
+        .sandbox = init,
+        .skips_wait = true,
+    };
 
-    if (init < 0)
+    if (init < 0 || cleanup_set(CLEANUP_GUARDS, &entry) < 0)
         return -1;
-    monitor->deputy = fork();
-    if (monitor->deputy == 0) {
-        prctl(PR_SET_NAME, "sbx-keeper", 0, 0, 0);
-        deputy_main(monitor, channel, init);
-    }
-    /* Whoever times sbx out may kill its whole process group. */
-    return monitor->deputy < 0 ? -1 : setpgid(monitor->deputy, monitor->deputy);
+    monitor->init_pidfd = fd_take(&init);
+    return 0;
 }
 
 static struct move_sources find_move_sources(const struct policy *policy, const struct spec *spec)
@@ -206,19 +203,19 @@ struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *erro
                                       .journal.fd = -1,
                                       .checkout.index = -1,
                                       .running = 1};
-    bool needs_deputy = writes_host(monitor) || monitor->sources.has_others;
-    if (needs_deputy && channel_open(ends) < 0) {
-        error_set_errno(error, "cannot start the keeper of the guards");
+    bool needs_cleanup = writes_host(monitor) || monitor->sources.has_others;
+    if (needs_cleanup && channel_open(ends) < 0) {
+        error_set_errno(error, "cannot start the cleanup process");
         return NULL;
     }
-    job->monitor = monitor->channel = ends[0];
-    monitor->deputys_end = ends[1];
+    job->monitor = ends[0];
+    monitor->spare_handles = ends[1];
     return monitor;
 }
 
 static bool has_guards(const struct guard_monitor *monitor)
 {
-    return monitor->deputy > 0 && writes_host(monitor);
+    return monitor->init_pidfd && writes_host(monitor);
 }
 
 static void baseline_mount(struct baseline *baseline, const char *path)
@@ -274,8 +271,8 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
     }
     if (spec->writable.count)
         monitor->history = begin_history(spec);
-    if (monitor->channel >= 0 && start_deputy(monitor) < 0) {
-        error_set_errno(error, "cannot start the keeper of the guards");
+    if (monitor->spare_handles >= 0 && add_cleanup(monitor) < 0) {
+        error_set_errno(error, "cannot start the cleanup process");
         journal_close(&monitor->journal);
         return -1;
     }
@@ -379,7 +376,7 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
     root_watch_start(&monitor->watch, loop);
 }
 
-pid_t guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
+void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
 {
     const int *handles = monitor->handles;
 
@@ -389,26 +386,23 @@ pid_t guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
     root_watch_stop(&monitor->watch);
     if (monitor->failure)
         outcome->error = arena_format("%s, so it ended the step", monitor->failure);
-    if (handles)
-        keep_moved_files(monitor, handles[HANDLE_PRIVATE_TMPFS], outcome);
-    if (monitor->deputy <= 0)
-        return 0;
-    if (poll(&(struct pollfd){.fd = monitor->channel}, 1, 0) > 0)
-        say("the keeper of the guards was killed; they held, since sbx itself kept running");
+    /* The command may have run though this process never got the handles. */
+    struct channel_fds spare = handles ? (struct channel_fds){0} : take_spare_handles(monitor);
+    const int copies = handles ? handles[HANDLE_GIT_COPIES] : spare.items[0];
+    const int private_tmpfs = handles ? handles[HANDLE_PRIVATE_TMPFS] : spare.items[1];
+    if (private_tmpfs >= 0)
+        keep_moved_files(monitor, private_tmpfs, outcome);
     if (has_guards(monitor)) {
-        finish_guards(monitor, handles ? handles[HANDLE_GIT_COPIES] : -1);
+        finish_guards(monitor, copies);
         monitor->checkout.failed = outcome->exit != 0;
         checkout_watch_end(&monitor->checkout);
         /* The broker may have listed some already. */
         list_each (path, &monitor->scan.held)
             list_push(&outcome->held, *path);
     }
-    /* The command may have run though this process never got the handles. The deputy has them. */
-    if (handles)
-        kill(monitor->deputy, SIGKILL);
-    else
-        shutdown(monitor->channel, SHUT_WR);
-    return monitor->deputy;
+    cleanup_withdraw(CLEANUP_GUARDS);
+    channel_close_fds(&spare);
+    fd_close(&monitor->spare_handles);
 }
 
 void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering)

@@ -18,8 +18,8 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
 /* HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS must stay open until guard_monitor_end() returns. */
 void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
                          const int handles[HANDLES]);
-/* Once every process is gone. Returns a child for the caller to reap, or 0. */
-pid_t guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome);
+/* Once every process is gone. */
+void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome);
 
 /* The rest is for a box, whose steps come and go. */
 

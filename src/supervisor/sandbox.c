@@ -5,6 +5,7 @@
 #include "supervisor/explain.h"
 #include "supervisor/file_sync.h"
 #include "supervisor/seeding.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 
 #include <sys/syscall.h>
@@ -174,7 +175,7 @@ static void reap(pid_t *child)
 void sandbox_reap(struct sandbox *self)
 {
     reap(&self->init);
-    reap(&self->deputy);
+    cleanup_reap();
 }
 
 static void close_sandbox(struct venue *venue, enum ending ending)
@@ -194,7 +195,7 @@ static void close_sandbox(struct venue *venue, enum ending ending)
             fd_close(&venue->handles.items[i]);
     /* First, so that the guard monitor knows whether the granted files are saved. */
     await_file_sync(self);
-    self->deputy = guard_monitor_end(self->monitor, venue->outcome);
+    guard_monitor_end(self->monitor, venue->outcome);
     channel_close_fds(&venue->handles);
     if (ending == ENDING_UNHEARD)
         sandbox_reap(self);

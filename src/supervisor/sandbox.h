@@ -7,7 +7,7 @@
 struct sandbox {
     struct venue venue;
     struct guard_monitor *monitor; /* from start() */
-    pid_t init, deputy, file_sync;
+    pid_t init, file_sync;
     struct watch file_sync_end;
     struct watch logins; /* a timer; `ready` is NULL if there is none */
     struct watch tripwires;
@@ -15,7 +15,7 @@ struct sandbox {
 
 struct sandbox *sandbox_new(void);
 /*
- * After ENDING_WHOLE, init and the guard monitor's deputy still take a while to tear down the
+ * After ENDING_WHOLE, init and the cleanup helper still take a while to tear down the
  * mounts. Not to wait for them at all would leave zombies in a container whose first process reaps
  * nothing.
  */

@@ -1,6 +1,7 @@
 #include "supervisor/signals.h"
 
 #include "supervisor/limits/meter.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/say.h"
@@ -8,7 +9,6 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -42,44 +42,53 @@ static void deliver(int number)
     sigprocmask(SIG_BLOCK, &one, NULL);
 }
 
-/* A stopped process can have set a timer to continue it, and must not then run unwatched. */
-__attribute__((noreturn)) static void watchman_main(pid_t sleeper, uint64_t due_ms,
-                                                    const struct step_view *step)
+struct watchdog {
+    pid_t sleeper;
+    uint64_t due_ms, allowed_cpu_ms;
+    const struct step_view *step;
+};
+
+/* A stopped step can have set a timer to continue itself, and must not then run unwatched. */
+static int wake_if_needed(void *context)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != sleeper)
-        _exit(0);
-    prctl(PR_SET_NAME, "sbx-watchman", 0, 0, 0);
-    uint64_t allowed_ms = meter_cpu_ms(step) + STOPPING_CPU_MS;
-    for (uint64_t now = clock_ms();; now = clock_ms()) {
-        poll(NULL, 0, due_ms > now && due_ms - now < WATCH_MS ? (int)(due_ms - now) : WATCH_MS);
-        if (clock_ms() >= due_ms || meter_cpu_ms(step) > allowed_ms)
-            kill(sleeper, SIGCONT);
-    }
+    const struct watchdog *watchdog = context;
+    const uint64_t now = clock_ms(), left_ms = watchdog->due_ms > now ? watchdog->due_ms - now : 0;
+
+    if (!left_ms || meter_cpu_ms(watchdog->step) > watchdog->allowed_cpu_ms)
+        kill(watchdog->sleeper, SIGCONT);
+    return left_ms && left_ms < WATCH_MS ? (int)left_ms : WATCH_MS;
+}
+
+/* Makes the closing of a pipe's other end continue this process. */
+static int wake_at_close(int fd)
+{
+    if (fcntl(fd, F_SETOWN, getpid()) < 0 || fcntl(fd, F_SETSIG, SIGCONT) < 0)
+        return -1;
+    return fcntl(fd, F_SETFL, O_ASYNC);
 }
 
 void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step)
 {
-    pid_t self = getpid();
+    struct watchdog watchdog = {getpid(), due_ms, meter_cpu_ms(step) + STOPPING_CPU_MS, step};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return;
     OWNED_FD alarm = ends[0];
-    pid_t watchman = fork();
-    if (watchman == 0)
-        watchman_main(self, due_ms, step);
-    close(ends[1]);
-    if (watchman < 0)
-        return;
-    /* Should the watchman be killed, the closing of its end of the pipe wakes sbx. */
-    if (fcntl(alarm, F_SETOWN, self) == 0 && fcntl(alarm, F_SETSIG, SIGCONT) == 0 &&
-        fcntl(alarm, F_SETFL, O_ASYNC) == 0)
+    const struct cleanup_entry entry = {
+        .tick = wake_if_needed, .context = &watchdog, .fds = {ends[1], step->proc}};
+    /* The helper alone keeps the other end, so sbx also wakes if the helper is killed. */
+    bool is_watched = wake_at_close(alarm) == 0 && cleanup_set(CLEANUP_WATCHDOG, &entry) == 0;
+    if (is_watched)
+        close(fd_take(&ends[1]));
+    if (is_watched && poll(&(struct pollfd){.fd = alarm}, 1, 0) == 0)
         deliver(number);
-    if (poll(&(struct pollfd){.fd = alarm}, 1, 0) > 0)
-        say("the watchman of the limits was killed, so the step goes on");
     fcntl(alarm, F_SETFL, 0);
-    kill(watchman, SIGKILL);
-    waitpid(watchman, NULL, 0);
+    fd_close(&ends[1]);
+    if (poll(&(struct pollfd){.fd = alarm}, 1, 0) > 0 && is_watched)
+        say("the process that enforces limits while sbx is stopped was killed, so the step goes "
+            "on");
+    cleanup_withdraw(CLEANUP_WATCHDOG);
 }
 
 void signals_die_by(int number)

@@ -19,6 +19,7 @@
 #include "supervisor/site.h"
 #include "supervisor/summary.h"
 #include "supervisor/supervisor.h"
+#include "util/cleanup.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -267,6 +268,7 @@ static int finish(struct step *step)
     }
     if (step->sandbox)
         sandbox_reap(step->sandbox);
+    cleanup_reap();
     if (result_write(&step->result, outcome, &error) < 0) {
         say_error("%s", error.text);
         /* A caller that relies on the file must not take this run for a success. */

@@ -16,6 +16,7 @@
 #include "undo/git_settings.h"
 #include "undo/recorder.h"
 #include "undo/store.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
@@ -440,6 +441,7 @@ static void hand_over(struct supervisor *self, int tether)
         self->outcome->lingers = self->ended = false;
         return;
     }
+    cleanup_hand_over();
     undo_hand_over();
     audit_use_loop(NULL);
     fd_close(&self->loop.epoll);

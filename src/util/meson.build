@@ -4,6 +4,7 @@ util_sources += files(
   'base64.c',
   'buffer.c',
   'channel.c',
+  'cleanup.c',
   'confined.c',
   'date.c',
   'digest.c',

@@ -134,7 +134,7 @@ static int supply_keeper(struct state *state, const struct channel_fds *fds)
     OWNED_FD monitor = state->job->monitor;
 
     if (monitor >= 0 && channel_send(monitor, "", 1, &sent) < 0 && errno != EPIPE)
-        return fail_errno(&state->leader.report.error, "cannot reach the keeper of the guards");
+        return fail_errno(&state->leader.report.error, "cannot reach the cleanup process");
     return 0;
 }
 

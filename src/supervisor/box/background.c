@@ -3,6 +3,7 @@
 #include "box/store.h"
 #include "supervisor/site.h"
 #include "undo/recorder.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/say.h"
 #include "util/title.h"
@@ -131,7 +132,8 @@ void linger(struct venue *venue, struct limit_watch *limits, struct listener *li
     self.leftovers = (struct watch){.fd = limits->output.leftovers[0], .ready = leftover_arrived};
     self.tether = (struct watch){.fd = tether, .ready = tether_broke};
     venue->loop->done = false;
-    if (chdir("/") < 0 || loop_watch(venue->loop, &self.leftovers, EPOLLIN) < 0 ||
+    if (chdir("/") < 0 || cleanup_take_over() < 0 ||
+        loop_watch(venue->loop, &self.leftovers, EPOLLIN) < 0 ||
         (tether && loop_watch(venue->loop, &self.tether, EPOLLIN) < 0))
         say_ended(arena_format("they cannot be watched: %s", strerror(errno)));
     else if (loop_run(venue->loop, &error) < 0)

@@ -1,7 +1,7 @@
 #include "supervisor/limits/cgroup.h"
 
 #include "supervisor/limits/cgroup_place.h"
-#include "util/channel.h"
+#include "util/cleanup.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/loop.h"
@@ -10,15 +10,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define PREFIX "sbx-step-"
@@ -52,8 +49,7 @@ static bool remove_both(const char *outer)
     return rmdir(outer) == 0 || errno != EBUSY;
 }
 
-/* What a run left whose janitor was killed too. A live one is locked, from just after it is made.
- */
+/* Those of runs that were killed with their cleanup helpers. One in use is locked, or is new. */
 static void remove_abandoned(const char *folder)
 {
     OWNED_DIR dir = dir_open(folder);
@@ -69,27 +65,28 @@ static void remove_abandoned(const char *folder)
     }
 }
 
-static int start_janitor(struct cgroup *cgroup)
+/* It is busy until the last of its processes has died. */
+static void remove_when_empty(void *path)
 {
-    int ends[2];
-    sigset_t all;
+    for (int tries = 0; tries < REMOVAL_TRIES && !remove_both(path); tries++)
+        usleep(REMOVAL_PAUSE_US);
+}
 
-    if (channel_open(ends) < 0)
+/* First tells the cleanup helper, so that no moment is left at which a kill would leak it. */
+static int make_both(struct cgroup *cgroup)
+{
+    const struct cleanup_entry entry = {remove_when_empty, .context = cgroup->path,
+                                        .goes_with_step = true, .skips_wait = true};
+
+    if (cleanup_set(CLEANUP_CGROUP, &entry) < 0 || mkdir(cgroup->path, 0755) < 0)
         return -1;
-    cgroup->janitor = fork();
-    if (cgroup->janitor == 0) {
-        sigfillset(&all);
-        sigprocmask(SIG_BLOCK, &all, NULL);
-        prctl(PR_SET_NAME, "sbx-janitor", 0, 0, 0);
-        fd_close_others(0, &ends[1], 1);
-        channel_receive(ends[1], &all, 1, NULL);
-        for (int tries = 0; tries < REMOVAL_TRIES && !remove_both(cgroup->path); tries++)
-            usleep(REMOVAL_PAUSE_US);
-        _exit(0);
-    }
-    close(ends[1]);
-    cgroup->leash = ends[0];
-    return cgroup->janitor < 0 ? -1 : setpgid(cgroup->janitor, cgroup->janitor);
+    cgroup->outer = open(cgroup->path, O_RDONLY | O_CLOEXEC);
+    if (cgroup->outer < 0 || flock(cgroup->outer, LOCK_EX) < 0)
+        return -1;
+    if (!write_number(cgroup->outer, "cgroup.max.descendants", 1) ||
+        mkdirat(cgroup->outer, INNER, 0755) < 0)
+        return -1;
+    return openat(cgroup->outer, INNER, O_RDONLY | O_CLOEXEC);
 }
 
 /* The step's cgroup may lie beside the caller's, and must not be a way out of the caller's limits.
@@ -153,7 +150,7 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgro
                       (limits[LIMIT_CORES] ? CONTROLLER_CPU : 0);
     struct cgroup_place place;
 
-    *cgroup = (struct cgroup){.outer = -1, .inner = -1, .leash = -1};
+    *cgroup = (struct cgroup){.outer = -1, .inner = -1};
     /* Only clone3 starts a process inside a cgroup, and a container's filter may refuse it. */
     if (syscall(SYS_clone3, NULL, 0) == 0 || errno != EINVAL ||
         !cgroup_find_place(wanted, client, &place) || (!place.controllers && !limits[LIMIT_CPU]))
@@ -162,12 +159,7 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgro
 
     cgroup->path = arena_format("%s/" PREFIX "%" PRIu64 "-%d", place.folder, clock_ms(), getpid());
     mode_t mask = umask(022);
-    if (start_janitor(cgroup) == 0 && mkdir(cgroup->path, 0755) == 0 &&
-        (cgroup->outer = open(cgroup->path, O_RDONLY | O_CLOEXEC)) >= 0 &&
-        flock(cgroup->outer, LOCK_EX) == 0 &&
-        write_number(cgroup->outer, "cgroup.max.descendants", 1) &&
-        mkdirat(cgroup->outer, INNER, 0755) == 0)
-        cgroup->inner = openat(cgroup->outer, INNER, O_RDONLY | O_CLOEXEC);
+    cgroup->inner = make_both(cgroup);
     umask(mask);
     if (cgroup->inner >= 0)
         set_limits(cgroup, &place, limits);
@@ -198,13 +190,7 @@ void cgroup_remove(struct cgroup *cgroup)
         return;
     fd_close(&cgroup->outer);
     fd_close(&cgroup->inner);
-    /* A message, since other helpers may hold copies of the leash. */
-    channel_send(cgroup->leash, "", 1, NULL);
-    fd_close(&cgroup->leash);
-    int status = 0;
-    if (cgroup->janitor > 0)
-        waitpid(cgroup->janitor, &status, 0);
-    if (WIFSIGNALED(status))
-        remove_both(cgroup->path);
+    remove_when_empty(cgroup->path);
+    cleanup_withdraw(CLEANUP_CGROUP);
     cgroup->path = NULL;
 }

@@ -9,11 +9,9 @@
 #include <sys/types.h>
 
 struct cgroup {
-    const char *path; /* of the outer; NULL if there is none */
+    char *path; /* of the outer; NULL if there is none */
     int outer, inner;
     bool holds[LIMIT_KINDS];
-    pid_t janitor; /* removes it once this process is done with it, or dead */
-    int leash;
 };
 
 /*

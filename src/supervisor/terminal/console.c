@@ -1,11 +1,10 @@
 #include "supervisor/terminal/console.h"
 
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/say.h"
 
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* A control character that Linux keeps and never uses. By it one sbx knows another's raw mode. */
@@ -93,7 +92,7 @@ int console_find(struct console *console, struct command *command, struct error 
 {
     struct pty_request *pty = &command->pty;
 
-    *console = (struct console){.fd = -1, .warden_channel = -1};
+    *console = (struct console){.fd = -1};
     if (find_descriptors(console, command, error) < 0)
         return -1;
     if (console->fd < 0) {
@@ -119,49 +118,37 @@ static void restore(int fd, const struct termios *saved)
         tcsetattr(fd, TCSANOW, saved);
 }
 
-__attribute__((noreturn)) static void warden_main(int fd, int channel)
+static void restore_after_kill(void *context)
 {
-    struct termios saved, next;
-    bool known = false;
+    const struct console *console = context;
 
-    /* Out of reach of a signal to sbx's group. */
-    setsid();
-    prctl(PR_SET_NAME, "sbx-warden", 0, 0, 0);
-    fd_close_others(0, (int[]){fd, channel}, 2);
-    for (; channel_receive(channel, &next, sizeof next, NULL) > 0; known = true)
-        saved = next;
-    /* A question may have stopped the output (supervisor/terminal/prompt.c). This undoes no Ctrl-S.
-     */
-    tcflow(fd, TCOON);
-    if (known)
-        restore(fd, &saved);
-    _exit(0);
+    /* A question may have stopped the output (prompt.c). This undoes no Ctrl-S. */
+    tcflow(console->fd, TCOON);
+    restore(console->fd, &console->saved);
 }
 
-static void tell_warden(struct console *console)
+/* Fails while another sbx has made the terminal raw. */
+static bool save_modes(struct console *console)
 {
-    int ends[2];
+    const struct cleanup_entry entry = {restore_after_kill, .context = console,
+                                        .fds = {console->fd}};
+    struct termios now;
 
-    if (console->warden <= 0 && channel_open(ends) == 0) {
-        console->warden = fork();
-        if (console->warden == 0)
-            warden_main(console->fd, ends[1]);
-        fd_close(&ends[1]);
-        fd_close(&console->warden_channel);
-        console->warden_channel = ends[0];
-    }
-    channel_send(console->warden_channel, &console->saved, sizeof console->saved, NULL);
+    if (tcgetattr(console->fd, &now) < 0 || is_marked(&now))
+        return false;
+    bool is_known = console->has_cleanup && modes_equal(&now, &console->saved);
+    console->saved = now;
+    if (!is_known)
+        console->has_cleanup = cleanup_set(CLEANUP_TERMINAL, &entry) == 0;
+    return true;
 }
 
 bool console_hold(struct console *console, const struct termios *keys)
 {
     static const int signal_keys[] = {VINTR, VQUIT, VSUSP};
 
-    if (!console->held) {
-        if (tcgetattr(console->fd, &console->saved) < 0 || is_marked(&console->saved))
-            return false;
-        tell_warden(console);
-    }
+    if (!console->held && !save_modes(console))
+        return false;
     struct termios raw = console->saved;
     cfmakeraw(&raw);
     raw.c_cflag = console->saved.c_cflag;
@@ -195,11 +182,6 @@ void console_release(struct console *console)
 void console_close(struct console *console)
 {
     console_release(console);
-    if (console->warden > 0) {
-        kill(console->warden, SIGKILL);
-        waitpid(console->warden, NULL, 0);
-        console->warden = 0;
-    }
-    fd_close(&console->warden_channel);
+    cleanup_withdraw(CLEANUP_TERMINAL);
     fd_close(&console->fd);
 }

@@ -10,8 +10,7 @@ struct console {
     bool on_stream[3];
     bool held; /* sbx has made it raw */
     struct termios saved, raw;
-    pid_t warden; /* restores `saved` if this process is killed */
-    int warden_channel;
+    bool has_cleanup; /* the cleanup helper restores `saved` if this process is killed */
 };
 
 /* Looks among the command's descriptors, then at /dev/tty, and asks for a PTY to stand in. */

@@ -405,7 +405,6 @@ void terminal_abandon(struct terminal *self)
 {
     if (self->loop)
         hang_up(self);
-    fd_close(&self->console.warden_channel);
     fd_close(&self->console.fd);
     say_set_raw(false);
 }
