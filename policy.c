@@ -11,6 +11,22 @@ const char *origin_text(const struct origin *origin)
     return origin->line ? arena_format("%s:%u", origin->file, origin->line) : origin->file;
 }
 
+const struct policy *policy_narrow(const struct policy *policy, struct narrowing narrowing)
+{
+    struct policy *narrow = memcpy(arena_alloc(sizeof *narrow), policy, sizeof *narrow);
+    struct limit *time = &narrow->limits[LIMIT_TIME];
+
+    if (narrowing.stages_writes && policy->workspace == WORKSPACE_WRITE)
+        narrow->workspace = WORKSPACE_STAGE;
+    if (narrowing.inherits_nothing) {
+        narrow->was_reset = narrow->names_network = true;
+        narrow->names_upload = narrow->names_download = false;
+    }
+    if (narrowing.time.value && (!time->value || narrowing.time.value < time->value))
+        *time = narrowing.time;
+    return narrow;
+}
+
 static bool names(const struct path_rule *rule, const char *path)
 {
     const char *rest = path_under(path, path_clean(rule->path));

@@ -1,6 +1,8 @@
 /*
  * The policy: what profiles and flags asked for, as plain data, and the pure decisions that follow
  * from it. A zeroed policy grants nothing. Nothing here does I/O.
+ *
+ * Only loading writes to it. What a start finds out later goes beside it, in `struct plan_inputs`.
  */
 #pragma once
 
@@ -100,8 +102,7 @@ struct secret_source {
 };
 
 struct secret {
-    const char *name;        /* of the variable that holds the placeholder */
-    const char *placeholder; /* no setting: NULL until it is made, which is before the spec is */
+    const char *name; /* of the variable that holds the placeholder */
     struct secret_source source;
     LIST(struct host_pattern) hosts; /* never empty; each is also among the host rules */
     uint64_t expires;                /* milliseconds from when the placeholder is made; 0: never */
@@ -262,11 +263,18 @@ struct policy {
     int explain; /* whether refused paths and system calls are reported */
     struct origin explain_origin;
     struct origin watched[WATCH_KINDS]; /* `file` is NULL for a kind that is not */
-    const char *authority;              /* no setting: see plan/trust.h */
     bool was_reset;           /* so it must get nothing that it does not name, in a live box too */
     bool omits_caches;        /* the host's: a profile has reset. `sbx mcp` sets only `was_reset` */
     string_list files;        /* absolute paths of the profile files that were read */
     string_list secret_files; /* those of them that hold a password, and the files of secrets */
+};
+
+/* What a server may take from its operator's policy, for one client or one call. */
+struct narrowing {
+    bool stages_writes; /* a writable workspace is staged */
+    /* In a live box it gets no mount or host that another's step brought, and no fresh budget. */
+    bool inherits_nothing;
+    struct limit time; /* holds if it is set and is the shorter */
 };
 
 /* An address that a connection would be made to. */
@@ -304,6 +312,9 @@ struct request_verdict {
 
 /* "FILE:LINE", or the flag. */
 const char *origin_text(const struct origin *origin);
+
+/* A new policy in the arena, which allows nothing that the old one does not. */
+const struct policy *policy_narrow(const struct policy *policy, struct narrowing narrowing);
 
 /* Whether a later `unhide` takes this match away from a `hide` with a wildcard, or an `unmask` from
  * a `mask`. */

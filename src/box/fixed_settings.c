@@ -74,7 +74,8 @@ static bool takes_the_boxs_choice(const struct description *described)
 }
 
 /* Sorted, with the last word on each subject. Of the default, only its single values. */
-static fixed_setting_list settings_of(const struct box *box, const struct policy *policy)
+static fixed_setting_list settings_of(const struct box *box, const struct policy *policy,
+                                      const struct spec *live)
 {
     struct policy stated = *policy;
     fixed_setting_list settings = {0};
@@ -89,6 +90,10 @@ static fixed_setting_list settings_of(const struct box *box, const struct policy
         stated.rootfs = resolve_loosely(policy->rootfs);
     if (box->staged && stated.workspace == WORKSPACE_WRITE)
         stated.workspace = WORKSPACE_STAGE;
+    if (live && live->is_checked)
+        stated.checked = CHECKED_YES;
+    if (live && !live->has_display)
+        stated.display.width = 0;
 
     descriptions all = describe_policy(&stated);
     list_each (described, &all) {
@@ -138,7 +143,7 @@ static bool is_granted_folder(const struct box *box, const struct mount *mount)
 int fixed_settings_record(const struct box *box, const struct policy *policy,
                           const struct spec *spec, struct error *error)
 {
-    fixed_setting_list settings = settings_of(box, policy);
+    fixed_setting_list settings = settings_of(box, policy, spec);
     OWNED_FD fd = open(path_join(box->folder, "terms"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     BUFFER(out, PACK_LIMIT);
 
@@ -259,7 +264,7 @@ int fixed_settings_check(const struct box *box, const struct policy *policy, str
     if (!policy)
         return 0;
 
-    fixed_setting_list asked = settings_of(box, policy);
+    fixed_setting_list asked = settings_of(box, policy, NULL);
     list_each (setting, &asked)
         if (!setting->origin->is_default && !find(&had, setting) && !only_narrows(&had, setting))
             return refuse(box, "without", setting, error) < 0

@@ -280,15 +280,17 @@ static int record_granted_files(const struct box *box, struct spec *spec, struct
 }
 
 int box_prepare_mounts(struct box *box, const struct policy *policy,
-                       const struct workspace *workspace, struct spec *spec, struct error *error)
+                       const struct workspace *workspace, struct plan_inputs inputs,
+                       struct spec *spec, struct error *error)
 {
     bool must_save = box_is_new(box) || (!box->staged && policy->workspace == WORKSPACE_STAGE);
     stage_list staged = {0};
 
+    inputs.staged = &staged;
     box_prune_stage(box);
     box->staged |= policy->workspace == WORKSPACE_STAGE;
     if ((!box_is_new(box) && find_stages(box, &staged, error) < 0) ||
-        plan_build_boxed(policy, workspace, &staged, spec, error) < 0 ||
+        plan_build(policy, workspace, &inputs, spec, error) < 0 ||
         check_stages(box, spec, error) < 0 ||
         (must_save && box->staged && box_check_disk(box->folder, error) < 0) ||
         stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))

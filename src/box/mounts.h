@@ -17,7 +17,8 @@ int box_recall_image(struct box *box, struct policy *policy, struct error *error
 
 /* As plan_build(), for a box that is locked and not live. It saves a box that is new. */
 int box_prepare_mounts(struct box *box, const struct policy *policy,
-                       const struct workspace *workspace, struct spec *spec, struct error *error);
+                       const struct workspace *workspace, struct plan_inputs inputs,
+                       struct spec *spec, struct error *error);
 
 /* Whether the file system of a folder under the state folder can hold an overlay's upper layer. */
 int box_check_disk(const char *folder, struct error *error);

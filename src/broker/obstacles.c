@@ -180,7 +180,8 @@ static const char *fixed_obstacle(const struct touch *touch)
     const char *path = touch->sight.path;
     bool writes = touch->kind & TOUCH_WRITES;
 
-    if (is_among(&policy->secret_files, path) || (writes && is_among(&policy->files, path)))
+    if (is_among(&touch->call->listener->spec->own_files.hidden, path) ||
+        (writes && is_among(&touch->call->listener->spec->own_files.guarded, path)))
         return "it is one of sbx's own files";
     if (writes && path_under(path, resolve_loosely(folder_config())))
         return "no step may change sbx's configuration";

@@ -2,6 +2,7 @@
 #include "cli/box.h"
 
 #include "box/copy/cp.h"
+#include "cli/run.h"
 #include "supervisor/box/file_access.h"
 #include "util/path.h"
 #include "util/resolve.h"
@@ -48,6 +49,7 @@ int box_verb_cp(const struct options *options, struct error *error)
         return fail(error, "`sbx box cp` takes no stream (use `sbx -b NAME cat` or `tar`)");
     const char *name = inside - 1 > boxed ? arena_slice(boxed, inside - 1 - boxed) : options->box ?: BOX_DEFAULT;
     if (options_load(options, &workspace, &policy, error) < 0 ||
+        run_recall_image(name, &workspace, &policy, error) < 0 ||
         box_files_open(&policy, &workspace, name, &files, error) < 0)
         return -1;
 

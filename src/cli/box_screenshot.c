@@ -3,6 +3,7 @@
 
 #include "box/copy/cp.h"
 #include "box/live.h"
+#include "cli/run.h"
 #include "display/xwd.h"
 #include "supervisor/box/screenshot.h"
 #include "util/fd.h"
@@ -61,6 +62,7 @@ int box_verb_screenshot(const struct options *options, struct error *error)
         return fail(error, "`sbx box screenshot` writes a file, and no stream (name one)");
     if (check_live(options, name, error) < 0 ||
         options_load(options, &workspace, &policy, error) < 0 ||
+        run_recall_image(name, &workspace, &policy, error) < 0 ||
         box_files_open(&policy, &workspace, name, &files, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);

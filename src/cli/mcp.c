@@ -12,7 +12,8 @@
 
 static int serve(int argc, char **argv, struct error *error)
 {
-    struct scope given = {0};
+    struct policy policy;
+    struct scope given = {.policy = &policy};
     struct options options;
 
     if (options_parse(argc, argv, OPTIONS_MCP, &options, error) < 0)
@@ -25,19 +26,19 @@ static int serve(int argc, char **argv, struct error *error)
                     "mcp-server SERVER`)",
                     *options.words);
     journal_recover();
-    if (options_load(&options, &given.workspace, &given.policy, error) < 0)
+    if (options_load(&options, &given.workspace, &policy, error) < 0)
         return -1;
     /* A client starts its servers wherever it likes, and may never show their stderr. */
     if (given.workspace.refused)
         return fail(error, "%s is %s, so it is no workspace (name the project with -C DIR)",
                     given.workspace.path, given.workspace.refused);
-    const struct wall *wall = wall_of(&given.policy);
-    if (wall && wall->admit(&given.policy, true, error) < 0)
+    const struct wall *wall = wall_of(&policy);
+    if (wall && wall->admit(&policy, true, error) < 0)
         return -1;
-    given.box = options.box ?: given.policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
-    if (run_recall_image(given.box, &given.workspace, &given.policy, error) < 0)
+    given.box = options.box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
+    if (run_recall_image(given.box, &given.workspace, &policy, error) < 0)
         return -1;
-    given.shell = verb_script_shell(&given.policy);
+    given.shell = verb_script_shell(&policy);
     if (isatty(STDIN_FILENO))
         say("waiting for an MCP client on standard input (`sbx help mcp` says more)");
     return mcp_serve(&given, error);

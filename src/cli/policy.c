@@ -20,7 +20,7 @@ static int show(const struct options *options, struct error *error)
     struct spec spec = {0};
 
     if (options_load(options, &workspace, &policy, error) < 0 ||
-        plan_build(&policy, &workspace, &spec, error) < 0)
+        plan_build(&policy, &workspace, NULL, &spec, error) < 0)
         return -1;
     if (options->json)
         return show_json(&policy, &workspace, &spec, error);
@@ -55,7 +55,7 @@ static int check(const struct options *options, struct error *error)
         profile_review(&source, workspace.path, 0, &review);
         if (say_problems(&review))
             return EXIT_NO;
-        if (plan_build(&review.policy, &workspace, &spec, error) == 0)
+        if (plan_build(&review.policy, &workspace, NULL, &spec, error) == 0)
             return 0;
     }
     say_error("%s", error->text);

@@ -223,7 +223,7 @@ static int lay_groundwork(const struct options *options, struct groundwork *grou
     if (groundwork->workspace.refused)
         return fail(error, "there is no workspace to learn in: %s is %s (go to a project's folder)",
                     groundwork->workspace.path, groundwork->workspace.refused);
-    return plan_build(&groundwork->policy, &groundwork->workspace, &groundwork->spec, error);
+    return plan_build(&groundwork->policy, &groundwork->workspace, NULL, &groundwork->spec, error);
 }
 
 /* A stage opens the whole workspace, so it is only for one that has writes to hold back. */

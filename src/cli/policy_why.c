@@ -132,7 +132,7 @@ static int ask_spec(const struct policy *policy, const struct workspace *workspa
     struct spec spec;
     struct reach reach;
 
-    if (plan_build(policy, workspace, &spec, error) < 0 ||
+    if (plan_build(policy, workspace, NULL, &spec, error) < 0 ||
         reach_of(policy, workspace, &spec, path, &reach, error) < 0)
         return -1;
     if (!kind || *kind == 'r')

@@ -242,7 +242,7 @@ static int is_shown(const char *folder, const struct workspace *workspace,
 
     if (workspace->refused || path_under(folder, workspace->path))
         return true;
-    return plan_build(policy, workspace, &spec, error) < 0 ? -1 : spec_shows(&spec, folder);
+    return plan_build(policy, workspace, NULL, &spec, error) < 0 ? -1 : spec_shows(&spec, folder);
 }
 
 /* A step starts in its workspace. A shell's command is meant for the current folder, or for none.

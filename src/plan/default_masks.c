@@ -111,7 +111,7 @@ static enum secret_syntax syntax_of(const char *path)
 }
 
 struct masking {
-    const struct policy *policy;
+    const placeholder_list *placeholders;
     const char *copied; /* up to here in the file's text */
     struct buffer *view;
     string_list names;
@@ -134,9 +134,9 @@ static void mask_secret(void *context, const struct found_secret *secret)
     if (secret->name && secret->name_length <= LONGEST_NAME) {
         const char *name = arena_slice(secret->name, secret->name_length);
         note_name(&masking->names, name);
-        list_each (lent, &masking->policy->secrets)
-            if (lent->placeholder && strcmp(lent->name, name) == 0)
-                filler = lent->placeholder;
+        list_each (lent, masking->placeholders)
+            if (strcmp(lent->name, name) == 0)
+                filler = lent->value;
     }
     buffer_add(masking->view, masking->copied, secret->start - masking->copied);
     buffer_add_string(masking->view, filler);
@@ -154,12 +154,11 @@ static const char *joined(const string_list *names)
 }
 
 /* Sets the view, and `what` if anything is masked. Returns the file's text, or NULL. */
-static const char *examine(const struct policy *policy, const struct spec *spec,
-                           struct masked_file *file)
+static const char *examine(const struct spec *spec, struct masked_file *file)
 {
     BUFFER(text, MASK_MOST_BYTES);
     BUFFER(view, (size_t)16 * MASK_MOST_BYTES);
-    struct masking masking = {.policy = policy, .view = &view};
+    struct masking masking = {.placeholders = &spec->placeholders, .view = &view};
 
     file->view = WHOLE_FILE;
     if (strict_result(mask_read(spec, file->path, &text), file->path) < 0) {
@@ -181,12 +180,11 @@ static const char *examine(const struct policy *policy, const struct spec *spec,
     return arena_string(buffer_string(&text));
 }
 
-const char *default_mask_view(const struct policy *policy, const struct spec *spec,
-                              const struct masked_file *file)
+const char *default_mask_view(const struct spec *spec, const struct masked_file *file)
 {
     struct masked_file now = *file;
 
-    examine(policy, spec, &now);
+    examine(spec, &now);
     return now.view;
 }
 
@@ -244,7 +242,7 @@ masked_file_list default_masks_choose(const struct policy *policy, const struct 
         struct masked_file file;
         if (!locate(candidate, workspace, &file) || mask_is_needless(spec, file.path))
             continue;
-        const char *text = file.what ? NULL : examine(policy, spec, &file);
+        const char *text = file.what ? NULL : examine(spec, &file);
         if (!file.what)
             continue;
         list_push(&with_secrets, *candidate);

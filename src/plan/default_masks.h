@@ -16,8 +16,7 @@ masked_file_list default_masks_choose(const struct policy *policy, const struct 
                                       const char *workspace, const string_list *settings);
 
 /* What a step is to read of a masked file as it is now, whether or not it still holds a secret. */
-const char *default_mask_view(const struct policy *policy, const struct spec *spec,
-                              const struct masked_file *file);
+const char *default_mask_view(const struct spec *spec, const struct masked_file *file);
 
 /* Returns whether this version of the file was not told of before, and remembers that it was. */
 bool default_mask_is_news(const char *workspace, const struct masked_file *file);

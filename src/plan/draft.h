@@ -29,6 +29,7 @@ struct lift {
 struct draft {
     const struct policy *policy;
     const struct workspace *workspace;
+    const struct plan_inputs *inputs;
     struct spec *spec;
     const char *state; /* the state folder, resolved */
     LIST(struct wish) wishes;

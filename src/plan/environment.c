@@ -1,6 +1,6 @@
 #include "plan/environment.h"
 
-#include "executor/display.h"
+#include "plan/display.h"
 #include "util/path.h"
 
 #include <fnmatch.h>
@@ -78,7 +78,7 @@ static bool locates_host(const struct policy *policy, const char *entry, const c
 }
 
 char **environment_build(const struct policy *policy, const struct spec *spec,
-                         const string_list *own)
+                         const string_list *own, const placeholder_list *placeholders)
 {
     string_list variables = {0};
 
@@ -123,6 +123,8 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
     list_each (rule, &policy->env)
         if (rule->kind == ENV_SET)
             set(&variables, arena_format("%s=%s", rule->name, rule->value));
+    list_each (placeholder, placeholders)
+        set(&variables, arena_format("%s=%s", placeholder->name, placeholder->value));
     list_push(&variables, NULL);
     return (char **)variables.items;
 }

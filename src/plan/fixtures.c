@@ -1,7 +1,7 @@
 /* What every step gets, whatever its policy says: /dev, /proc, private folders, name lookup. */
 #include "plan/draft.h"
 
-#include "executor/display.h"
+#include "plan/display.h"
 #include "util/account.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -62,7 +62,7 @@ static void add_home(struct draft *draft)
 
 static void add_display(struct draft *draft)
 {
-    draft->spec->has_display = draft->policy->display.width;
+    draft->spec->has_display = draft->policy->display.width && !draft->inputs->omits_display;
     if (draft->spec->has_display)
         draft_add(
             draft,

@@ -63,17 +63,13 @@ int mask_read(const struct spec *spec, const char *path, struct buffer *text)
     return file_read(AT_FDCWD, fd_path(file).text, text);
 }
 
-const char *mask_view(const struct policy *policy, const struct spec *spec, const char *path)
+const char *mask_view(const struct spec *spec, const char *path)
 {
     BUFFER(text, MASK_MOST_BYTES);
     BUFFER(view, (size_t)16 * MASK_MOST_BYTES);
-    mask_swaps swaps = {0};
 
     if (mask_read(spec, path, &text) < 0)
         return NULL;
-    list_each (secret, &policy->secrets)
-        if (secret->placeholder)
-            list_push(&swaps, (struct mask_swap){secret->name, secret->placeholder});
-    mask_text(path_name(path), buffer_string(&text), text.length, &swaps, &view);
+    mask_text(path_name(path), buffer_string(&text), text.length, &spec->placeholders, &view);
     return view.full ? NULL : arena_string(buffer_string(&view));
 }

@@ -15,4 +15,4 @@ int mask_read(const struct spec *spec, const char *path, struct buffer *text);
 bool mask_is_needless(const struct spec *spec, const char *path);
 
 /* The stand-in's text for a resolved host path. NULL for what can only be hidden. */
-const char *mask_view(const struct policy *policy, const struct spec *spec, const char *path);
+const char *mask_view(const struct spec *spec, const char *path);

@@ -1,6 +1,7 @@
 sources += files(
   'deep_guards.c',
   'default_masks.c',
+  'display.c',
   'environment.c',
   'excerpt.c',
   'fixtures.c',

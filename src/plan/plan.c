@@ -1,15 +1,20 @@
 /* Settles a draft: the more specific path wins, and on the same path the later rule. */
 #include "plan/draft.h"
 
-#include "backend/namespace/identity.h"
-#include "backend/namespace/system_folders.h"
-#include "executor/display.h"
+#include "plan/display.h"
+#include "util/account.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/capability.h>
+#include <unistd.h>
+
+enum {
+    NO_GROUP = 65534,
+};
 
 const char *mount_kind_name(enum mount_kind kind)
 {
@@ -32,6 +37,12 @@ const char *mount_name(const struct mount *mount)
     if (mount->view)
         return "masked";
     return mount->kind == MOUNT_WRITE && mount->stage ? "staged" : mount_kind_name(mount->kind);
+}
+
+bool mount_is_system_folder(const struct spec *spec, const struct mount *mount)
+{
+    return spec->real_root && mount->kind == MOUNT_READ && mount->origin.is_default &&
+           !mount->automatic && !mount->stage && S_ISDIR(mount->mode);
 }
 
 bool mount_is_host(const struct mount *mount)
@@ -149,7 +160,8 @@ static bool is_redundant(const struct spec *spec, const struct mount *mount,
     if (mount->kind != parent->kind || mount->stage != parent->stage || !mount_is_host(mount))
         return false;
     /* What root grants by name is readable whole, and a system folder is not. */
-    if (!mount->automatic && system_folder_is(spec, mount) != system_folder_is(spec, parent))
+    if (!mount->automatic &&
+        mount_is_system_folder(spec, mount) != mount_is_system_folder(spec, parent))
         return false;
     return leads_to(parent, mount->path, mount->source);
 }
@@ -209,7 +221,7 @@ static bool hide_private_ancestors(struct draft *draft)
     size_t before = draft->wishes.count;
 
     list_each (mount, &draft->spec->mounts) {
-        if (!mount->parent || !system_folder_is(draft->spec, mount->parent))
+        if (!mount->parent || !mount_is_system_folder(draft->spec, mount->parent))
             continue;
         const char *folder = private_ancestor(mount);
         if (folder)
@@ -310,15 +322,70 @@ static bool may_write_host(const struct policy *policy, const struct spec *spec)
     return false;
 }
 
-/* With `staged` NULL there is no box. */
-int plan_build_boxed(const struct policy *policy, const struct workspace *workspace,
-                     const stage_list *staged, struct spec *spec, struct error *error)
+static bool may_become_anyone(void)
 {
-    struct draft draft = {.policy = policy, .workspace = workspace, .spec = spec, .is_box = staged};
+    cap_t own = cap_get_proc();
+    cap_flag_value_t uids = CAP_CLEAR, gids = CAP_CLEAR;
+    BUFFER(groups, 16);
+
+    strict_result(own ? 0 : -1, "sbx's own capabilities");
+    cap_get_flag(own, CAP_SETUID, CAP_EFFECTIVE, &uids);
+    cap_get_flag(own, CAP_SETGID, CAP_EFFECTIVE, &gids);
+    cap_free(own);
+    /* The root of a namespace that an ordinary user made holds both, and has no one to become. */
+    return uids && gids && file_read(AT_FDCWD, "/proc/self/setgroups", &groups) == 0 &&
+           buffer_string(&groups)[0] == 'a';
+}
+
+static void choose_user(const struct workspace *workspace, struct spec *spec)
+{
+    struct account owner;
+    struct stat status;
+
+    spec->uid = geteuid();
+    spec->gid = getegid();
+    spec->maps_everyone = spec->uid == 0 && may_become_anyone();
+    if (spec->maps_everyone && !workspace->refused && strict_stat(workspace->path, &status) == 0 &&
+        status.st_uid != 0) {
+        spec->uid = status.st_uid;
+        spec->gid = status.st_gid                                  ? status.st_gid
+                    : account_find(spec->uid, &owner) && owner.gid ? owner.gid
+                                                                   : NO_GROUP;
+    }
+    /* /proc belongs to the kernel's uid 0, whatever number that has here. */
+    spec->real_root = strict_stat("/proc", &status) < 0 || status.st_uid == spec->uid;
+}
+
+struct own_files plan_own_files(const struct policy *policy, const struct plan_inputs *inputs)
+{
+    struct own_files files = {0};
+
+    list_each (file, &policy->files)
+        list_push(&files.guarded, *file);
+    list_each (file, &inputs->own_files.guarded)
+        list_push(&files.guarded, *file);
+    list_each (file, &policy->secret_files)
+        list_push(&files.hidden, *file);
+    list_each (file, &inputs->own_files.hidden)
+        list_push(&files.hidden, *file);
+    return files;
+}
+
+int plan_build(const struct policy *policy, const struct workspace *workspace,
+               const struct plan_inputs *inputs, struct spec *spec, struct error *error)
+{
+    static const struct plan_inputs none;
+
+    inputs = inputs ?: &none;
+    const stage_list *staged = inputs->staged;
+    struct draft draft = {
+        .policy = policy, .workspace = workspace, .inputs = inputs, .spec = spec, .is_box = staged};
 
     *spec =
         (struct spec){.nested = policy->nested, .baseline = arena_alloc(sizeof *spec->baseline)};
-    identity_choose(workspace, spec);
+    spec->own_files = plan_own_files(policy, inputs);
+    spec->placeholders = inputs->placeholders;
+    choose_user(workspace, spec);
     if (strict_check(error) < 0)
         return -1;
     spec->is_root = policy->as_root;
@@ -341,7 +408,8 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
                         workspace->path, workspace->refused);
         draft_stage(&draft, workspace->path);
     }
-    spec->is_checked = policy->checked == CHECKED_YES && policy->checked_origin.file &&
+    spec->is_checked = (inputs->chose_checked ||
+                        (policy->checked == CHECKED_YES && policy->checked_origin.file)) &&
                        may_write_host(policy, spec);
     if (draft_image(&draft, error) < 0)
         return -1;
@@ -372,10 +440,4 @@ int plan_build_boxed(const struct policy *policy, const struct workspace *worksp
     list_each (mount, &spec->mounts)
         spec->has_overlay |= mount->kind == MOUNT_SCRATCH && !mount->automatic;
     return strict_check(error) < 0 ? -1 : check_doubted(&draft, error);
-}
-
-int plan_build(const struct policy *policy, const struct workspace *workspace, struct spec *spec,
-               struct error *error)
-{
-    return plan_build_boxed(policy, workspace, NULL, spec, error);
 }

@@ -1,7 +1,6 @@
 /* What a policy takes back from its grants: hide, mask, guard, and what sbx always protects. */
 #include "plan/draft.h"
 
-#include "backend/namespace/system_folders.h"
 #include "plan/default_masks.h"
 #include "plan/masks.h"
 #include "util/dir.h"
@@ -128,7 +127,7 @@ static void restrict_path(struct draft *draft, enum mount_kind kind, const char 
     mount.source = found.reached;
     mount.mode = found.status.st_mode;
     if (masks && S_ISREG(mount.mode))
-        mount.view = mask_view(draft->policy, draft->spec, mount.source);
+        mount.view = mask_view(draft->spec, mount.source);
     add_restriction(draft, mount);
 }
 
@@ -157,7 +156,7 @@ static void apply_to_staged(struct draft *draft, const struct path_rule *rule, c
     if (policy_unhides(draft->policy, rule, path))
         return;
     if (rule->kind == PATH_MASK)
-        mount.view = mask_view(draft->policy, draft->spec, path);
+        mount.view = mask_view(draft->spec, path);
     if (mount.kind != MOUNT_GUARD || !is_lifted(draft, path, mount.rank))
         add_restriction(draft, mount);
 }
@@ -400,7 +399,7 @@ static bool grants_in_etc(const struct draft *draft)
     list_each (wish, &draft->wishes) {
         const struct mount *mount = &wish->mount;
         if (wish->restricts || !mount_is_host(mount) || !S_ISDIR(mount->mode) ||
-            system_folder_is(draft->spec, mount))
+            mount_is_system_folder(draft->spec, mount))
             continue;
         if (path_under(mount->source, "/etc") || path_under("/etc", mount->source))
             return true;
@@ -420,9 +419,9 @@ int draft_restrictions(struct draft *draft, struct error *error)
     if (draft->spec->real_root)
         hide_kernel_secrets(draft);
 
-    list_each (file, &draft->policy->files)
+    list_each (file, &draft->spec->own_files.guarded)
         draft_restrict(draft, MOUNT_GUARD, *file, none, RANK_FORCED);
-    list_each (file, &draft->policy->secret_files)
+    list_each (file, &draft->spec->own_files.hidden)
         draft_restrict(draft, MOUNT_HIDDEN, *file, none, RANK_FORCED);
     if (draft->spec->image)
         draft_restrict(draft, MOUNT_GUARD, draft->spec->image->path, none, RANK_FORCED);

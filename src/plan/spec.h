@@ -4,6 +4,7 @@
 #include "plan/states.h"
 #include "plan/workspace.h"
 #include "policy.h"
+#include "secret/masked_file.h"
 
 #include <sys/stat.h>
 #include <sys/types.h>
@@ -120,7 +121,24 @@ struct bundle {
     const char *name, *text;
 };
 
+/* Host files that sbx itself relies on. No rule lets a step change them, or read the hidden. */
+struct own_files {
+    string_list guarded, hidden;
+};
+
+/* What a start knows besides its policy. Zeroed, it adds nothing. */
+struct plan_inputs {
+    struct own_files own_files;    /* besides the policy's: --result, and a log that was named */
+    placeholder_list placeholders; /* that stand for the policy's secrets */
+    const char *authority;         /* the certificate of sbx's CA, in PEM, if TLS is inspected */
+    bool chose_checked;            /* `checked = auto` has come out as yes */
+    bool omits_display;            /* whatever the policy says */
+    const stage_list *staged; /* NULL, or for a box what it stages already; the spec may add one */
+};
+
 struct spec {
+    struct own_files own_files; /* those of the policy and of the inputs */
+    placeholder_list placeholders;
     mount_list mounts; /* by path, parents first; the first is "/" */
     string_list pins;  /* host folders that must keep their names */
     LIST(struct likeness) likenesses;
@@ -154,15 +172,10 @@ struct spec {
     bool nested;    /* the step may mount, in namespaces of its own */
 };
 
-int plan_build(const struct policy *policy, const struct workspace *workspace, struct spec *spec,
-               struct error *error);
-
-/*
- * For a box, which then gives each kept mount its source, and each stage its layers. `staged` is
- * what it stages already; the spec may add one.
- */
-int plan_build_boxed(const struct policy *policy, const struct workspace *workspace,
-                     const stage_list *staged, struct spec *spec, struct error *error);
+/* `inputs` may be NULL. A box then gives each kept mount its source, and each stage its layers. */
+int plan_build(const struct policy *policy, const struct workspace *workspace,
+               const struct plan_inputs *inputs, struct spec *spec, struct error *error);
+struct own_files plan_own_files(const struct policy *policy, const struct plan_inputs *inputs);
 
 /* The deepest stage that holds a host path, or NULL. */
 const struct stage *spec_stage_of(const struct spec *spec, const char *path);
@@ -173,6 +186,8 @@ bool spec_leads_through(const struct spec *spec, const char *path);
 /* Whether the step sees the host's file at this resolved path. */
 bool spec_shows(const struct spec *spec, const char *path);
 
+/* Whether it is a folder that the default profile shows to a step that runs as the real root. */
+bool mount_is_system_folder(const struct spec *spec, const struct mount *mount);
 /* Whether the mount's source is a host path that the step sees. */
 bool mount_is_host(const struct mount *mount);
 /* Whether the step can write files there. */

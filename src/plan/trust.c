@@ -70,11 +70,6 @@ static const struct variable {
     {"PIP_CERT", IF_SET, NULL},
 };
 
-void trust_authority(struct policy *policy, const char *pem)
-{
-    policy->authority = arena_string(pem);
-}
-
 /* Reads the file that a path leads to, unless it was met before. Returns where that lies. */
 static const char *read_once(string_list *met, const char *path, struct buffer *content)
 {
@@ -113,7 +108,7 @@ static const char *cover_bundle(struct draft *draft, string_list *met, const cha
     certificates_copy(buffer_string(&text), &bundle);
     if (!path || !bundle.length)
         return NULL;
-    buffer_add_string(&bundle, draft->policy->authority);
+    buffer_add_string(&bundle, draft->inputs->authority);
     return cover(draft, path, &bundle);
 }
 
@@ -167,14 +162,14 @@ static void cover_java_stores(struct draft *draft, string_list *met, const char 
             if (!path || !strstr(path_name(path), "cacerts"))
                 continue;
             certificates_for_java(buffer_string(&store), store.length, system,
-                                  draft->policy->authority, &extended);
+                                  draft->inputs->authority, &extended);
             cover(draft, path, &extended);
         }
 }
 
 void draft_trust(struct draft *draft)
 {
-    const char *authority = draft->policy->authority, *system = NULL;
+    const char *authority = draft->inputs->authority, *system = NULL;
     string_list met = {0};
 
     if (!authority)

@@ -4,12 +4,6 @@
 #include "plan/spec.h"
 
 /*
- * `pem` is the certificate, never the key. Call this on the policy that the spec is then built
- * from. A step that joins a live box need not: it finds the box's authority by itself.
- */
-void trust_authority(struct policy *policy, const char *pem);
-
-/*
  * Points the variables that name a bundle at one that also holds the authority, if there is any.
  * `root` is that of a live box, and such bundles are written there. With -1 they join the spec.
  */

@@ -30,7 +30,7 @@ struct span {
 struct masker {
     enum format format;
     const char *at, *filler;
-    const mask_swaps *swaps;
+    const placeholder_list *swaps;
     struct buffer *out;
     struct span name; /* of the value that comes next */
     bool in_armour;   /* between the lines that begin and end a PEM block */
@@ -453,8 +453,8 @@ static enum format format_of(const char *file_name, const char *text)
                : INI;
 }
 
-void mask_text(const char *file_name, const char *text, size_t length, const mask_swaps *swaps,
-               struct buffer *out)
+void mask_text(const char *file_name, const char *text, size_t length,
+               const placeholder_list *swaps, struct buffer *out)
 {
     struct masker masker = {.format = format_of(file_name, text),
                             .at = memchr(text, '\0', length) ? "binary\n" : text,

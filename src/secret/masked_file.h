@@ -7,16 +7,16 @@
 #include "util/arena.h"
 #include "util/buffer.h"
 
-/* What to show as the value of a name. */
-struct mask_swap {
+/* What a step gets in place of the value of a secret. */
+struct placeholder {
     const char *name, *value;
 };
 
-typedef LIST(struct mask_swap) mask_swaps;
+typedef LIST(struct placeholder) placeholder_list;
 
 /*
  * Fills an empty buffer. `text` is followed by a NUL. The file's name tells the formats apart.
  * Where a shorter filler can achieve it, the result is no longer than the text.
  */
-void mask_text(const char *file_name, const char *text, size_t length, const mask_swaps *swaps,
-               struct buffer *out);
+void mask_text(const char *file_name, const char *text, size_t length,
+               const placeholder_list *swaps, struct buffer *out);

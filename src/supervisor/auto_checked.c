@@ -62,10 +62,9 @@ bool auto_checked_is_wanted(const struct policy *policy, const struct workspace 
            (runs_git_or_installer(argv) && has_guarded_files(policy, workspace));
 }
 
-void auto_checked_turn_on(struct policy *policy)
+bool auto_checked_is_possible(const struct policy *policy)
 {
-    if (policy->checked == CHECKED_AUTO && !broker_why_unavailable(policy))
-        policy->checked = CHECKED_YES;
+    return policy->checked == CHECKED_AUTO && !broker_why_unavailable(policy);
 }
 
 /* An empty file, notices/1/SHA-256-OF-THE-WORKSPACE-AND-THE-TEXT, records that it was said. */

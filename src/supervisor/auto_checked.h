@@ -10,8 +10,8 @@
 /* Of a step with a sandbox of its own. Every box that is not staged wants them. */
 bool auto_checked_is_wanted(const struct policy *policy, const struct workspace *workspace,
                             char *const *argv);
-/* For a sandbox that wants them: turns `auto` into `yes`, if they can run here. */
-void auto_checked_turn_on(struct policy *policy);
+/* For a sandbox that wants them: whether the policy says `auto`, and they can run here. */
+bool auto_checked_is_possible(const struct policy *policy);
 /*
  * For a step that wanted them and has none: why, or NULL if that was the user's choice. It says so
  * the first time that this reason applies in the workspace.

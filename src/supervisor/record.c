@@ -22,13 +22,13 @@ enum {
 
 static bool has_started;
 
-static void hide_all(struct policy *policy, const char *path)
+static void hide_all(string_list *hidden, const char *path)
 {
-    list_push(&policy->secret_files, path);
+    list_push(hidden, path);
     for (int age = 1; age <= CHAIN_OLDER_FILES + 2; age++) {
         const char *older = chain_older_path(path, age);
         if (access(older, F_OK) == 0)
-            list_push(&policy->secret_files, older);
+            list_push(hidden, older);
     }
 }
 
@@ -44,8 +44,8 @@ static int refuse_log(const char *path, struct error *error)
     return fail_errno(error, "cannot write the log %s", path);
 }
 
-static int open_named(struct policy *policy, const string_list *unsafe, const char *id,
-                      struct error *error)
+static int open_named(const struct policy *policy, const string_list *unsafe, const char *id,
+                      string_list *hidden, struct error *error)
 {
     struct resolved found;
 
@@ -64,19 +64,19 @@ static int open_named(struct policy *policy, const string_list *unsafe, const ch
          !S_ISREG(found.status.st_mode)) ||
         chain_prepare(found.path) < 0)
         return refuse_log(policy->log, error);
-    hide_all(policy, found.path);
+    hide_all(hidden, found.path);
     audit_open(found.path, id);
     return 0;
 }
 
-int record_open(struct policy *policy, const string_list *unsafe, const char *id,
-                struct error *error)
+int record_open(const struct policy *policy, const string_list *unsafe, const char *id,
+                string_list *hidden, struct error *error)
 {
     if (!policy->log) {
         audit_open(audit_default_path(), id);
         return 0;
     }
-    return *policy->log && open_named(policy, unsafe, id, error) < 0
+    return *policy->log && open_named(policy, unsafe, id, hidden, error) < 0
                ? fail_within(error, "%s: ", origin_text(&policy->log_origin))
                : 0;
 }

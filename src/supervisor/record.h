@@ -5,11 +5,11 @@
 #include "supervisor/step.h"
 
 /*
- * Before the spec is built: readies the log, and has `policy` hide it. `unsafe` is folders that the
- * step can write. A log that was asked for by name must work; the default one gives way.
+ * Before the spec is built: readies the log, and adds its files to `hidden`. `unsafe` is folders
+ * that the step can write. A log that was asked for by name must work; the default one gives way.
  */
-int record_open(struct policy *policy, const string_list *unsafe, const char *id,
-                struct error *error);
+int record_open(const struct policy *policy, const string_list *unsafe, const char *id,
+                string_list *hidden, struct error *error);
 /* Once, and best while the sandbox is being built. The request's policy may be NULL. */
 int record_start(const struct step_request *request, struct error *error);
 /* Fails if a log that was asked for by name has lost anything. */

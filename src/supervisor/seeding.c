@@ -151,7 +151,7 @@ static bool is_hidden(const struct carrier *self, const char *host, const char *
                            arena_format("%s%s", file->inside, name + strlen(file->name))};
 
     for (size_t i = 0; i < COUNT(paths); i++) {
-        if (path_under_any(paths[i], &policy->secret_files))
+        if (path_under_any(paths[i], &self->spec->own_files.hidden))
             return true;
         list_each (rule, &policy->paths)
             if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK ||

@@ -36,6 +36,7 @@ struct step {
     uint64_t started_ms;
     struct result_file result;
     struct policy policy;
+    struct plan_inputs inputs;
     struct box_client *client; /* NULL outside a box */
     struct sandbox *sandbox;   /* NULL in one */
     struct spec spec;
@@ -78,7 +79,7 @@ static int open_result(struct step *step, const string_list *unsafe, struct erro
     if (result_open(request->result_path, cwd, unsafe, &step->result, error) < 0)
         return -1;
     if (step->result.path)
-        list_push(&step->policy.files, step->result.path);
+        list_push(&step->inputs.own_files.guarded, step->result.path);
     return 0;
 }
 
@@ -148,7 +149,8 @@ static void prepare_command(struct step *step)
     command->argv = (char **)argv.items;
     command->bars_setid = command->spec->real_root;
     command->programs = step->policy.programs;
-    command->environment = environment_build(&step->policy, command->spec, &proxy_variables);
+    command->environment = environment_build(&step->policy, command->spec, &proxy_variables,
+                                             &step->inputs.placeholders);
     if (!command->in_box)
         command->filter = seccomp_step_program(&step->policy);
     step->job.policy = &step->policy;
@@ -178,15 +180,16 @@ static struct venue *find_venue(struct step *step, struct error *error)
 
     if (!step->request->box) {
         command->spec = &step->spec;
-        return inspection_begin(&step->policy, workspace->refused ? NULL : workspace->path, error) <
+        return inspection_begin(&step->policy, workspace->refused ? NULL : workspace->path,
+                                &step->inputs, error) < 0 ||
+                       plan_build(&step->policy, workspace, &step->inputs, &step->spec, error) <
                            0 ||
-                       plan_build(&step->policy, workspace, &step->spec, error) < 0 ||
                        site_prepare(&step->spec, workspace, error) < 0 || summarise(step, error) < 0
                    ? NULL
                    : &(step->sandbox = sandbox_new())->venue;
     }
     if (!(step->client = box_client_new(workspace, step->request->box, true, error)) ||
-        box_client_enter(step->client, &step->policy, workspace, true, error) < 0 ||
+        box_client_enter(step->client, &step->policy, workspace, &step->inputs, error) < 0 ||
         display_check_step(&step->policy, &step->client->spec, true, error) < 0)
         return NULL;
     command->spec = &step->client->spec;
@@ -221,10 +224,11 @@ static int prepare_and_run(struct step *step, struct error *error)
     bool wants_checking = wants_checked_writes(step);
     /* A box decides when it goes live. */
     if (wants_checking && !step->request->box)
-        auto_checked_turn_on(&step->policy);
+        step->inputs.chose_checked = auto_checked_is_possible(&step->policy);
     make_own_folders(&unsafe);
     if (open_result(step, &unsafe, error) < 0 || programs_check(&step->policy, error) < 0 ||
-        record_open(&step->policy, &unsafe, step->outcome.id, error) < 0 ||
+        record_open(&step->policy, &unsafe, step->outcome.id, &step->inputs.own_files.hidden,
+                    error) < 0 ||
         (wall && wall->admit(&step->policy, step->request->box, error) < 0) ||
         !(venue = find_venue(step, error)) || (wall && wall->locate(&step->spec, error) < 0) ||
         choose_descriptors(step, error) < 0 ||
@@ -234,7 +238,7 @@ static int prepare_and_run(struct step *step, struct error *error)
         step->outcome.enforced[kind] = holder_name(step->enforcement.holders[kind]);
     if (step->enforcement.cgroup.path)
         say_detail("cgroup %s", step->enforcement.cgroup.path);
-    if (inspection_set_variables(&step->policy, error) < 0)
+    if (inspection_conceal(&step->policy, &step->inputs.placeholders, error) < 0)
         return -1;
     inspection_check_command(step->request->argv);
     prepare_command(step);

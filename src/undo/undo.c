@@ -160,7 +160,7 @@ static int find_changes(struct session *self, struct error *error)
 
     if (history_choose(&self->history, &request->choice, error) < 0)
         return -1;
-    if (plan_build(request->policy, request->workspace, &self->spec, error) < 0) {
+    if (plan_build(request->policy, request->workspace, NULL, &self->spec, error) < 0) {
         error->code = 0;
         return -1;
     }

@@ -14,7 +14,7 @@ static void check(const char *name, const char *before, const char *after, const
     BUFFER(view, SIZE_MAX / 2);
 
     buffer_add(&text, data, size);
-    mask_text(name, buffer_string(&text), text.length, &(mask_swaps){0}, &view);
+    mask_text(name, buffer_string(&text), text.length, &(placeholder_list){0}, &view);
     buffer_free(&text);
     buffer_free(&view);
 
@@ -25,7 +25,7 @@ static void check(const char *name, const char *before, const char *after, const
         buffer_add(&text, data + i, 1);
     }
     buffer_add_string(&text, after);
-    mask_text(name, text.data, text.length, &(mask_swaps){0}, &view);
+    mask_text(name, text.data, text.length, &(placeholder_list){0}, &view);
     if (strspn(view.data, "{}\"K:=# \r\nmaskedx") != view.length)
         abort();
 }

@@ -1,8 +1,6 @@
 #include "backend/namespace/identity.h"
 
-#include "util/account.h"
 #include "util/fd.h"
-#include "util/strict_stat.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -15,45 +13,10 @@
 #include <unistd.h>
 
 enum {
-    NO_GROUP = 65534,
     /* The first two keep an execve from giving uid 0 its capabilities back. */
     LOCKED_BITS = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_CAP_AMBIENT_RAISE |
                   SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED,
 };
-
-static bool may_become_anyone(void)
-{
-    cap_t own = cap_get_proc();
-    cap_flag_value_t uids = CAP_CLEAR, gids = CAP_CLEAR;
-    BUFFER(groups, 16);
-
-    strict_result(own ? 0 : -1, "sbx's own capabilities");
-    cap_get_flag(own, CAP_SETUID, CAP_EFFECTIVE, &uids);
-    cap_get_flag(own, CAP_SETGID, CAP_EFFECTIVE, &gids);
-    cap_free(own);
-    /* The root of a namespace that an ordinary user made holds both, and has no one to become. */
-    return uids && gids && file_read(AT_FDCWD, "/proc/self/setgroups", &groups) == 0 &&
-           buffer_string(&groups)[0] == 'a';
-}
-
-void identity_choose(const struct workspace *workspace, struct spec *spec)
-{
-    struct account owner;
-    struct stat status;
-
-    spec->uid = geteuid();
-    spec->gid = getegid();
-    spec->maps_everyone = spec->uid == 0 && may_become_anyone();
-    if (spec->maps_everyone && !workspace->refused && strict_stat(workspace->path, &status) == 0 &&
-        status.st_uid != 0) {
-        spec->uid = status.st_uid;
-        spec->gid = status.st_gid                                  ? status.st_gid
-                    : account_find(spec->uid, &owner) && owner.gid ? owner.gid
-                                                                   : NO_GROUP;
-    }
-    /* /proc belongs to the kernel's uid 0, whatever number that has here. */
-    spec->real_root = strict_stat("/proc", &status) < 0 || status.st_uid == spec->uid;
-}
 
 static void add_range(struct buffer *map, unsigned long first, unsigned long end)
 {

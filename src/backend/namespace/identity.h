@@ -7,9 +7,6 @@ enum {
     IDENTITY_STRANGER = 65535, /* no account has it: it was -1 when ids had 16 bits */
 };
 
-/* Fills the spec's uid, gid, maps_everyone and real_root. */
-void identity_choose(const struct workspace *workspace, struct spec *spec);
-
 /* In the supervisor, if the spec maps everyone. Init must wait for it. */
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error);
 /* What the spec's uid or gid is called inside. */

@@ -75,7 +75,7 @@ static int check_place(const struct draft *draft, const struct resolved *found, 
             return fail(error, "%s cannot apply to %s, in the image (change the image itself)",
                         origin_text(&rule->origin), rule->path);
     }
-    list_each (file, &draft->policy->secret_files)
+    list_each (file, &draft->spec->own_files.hidden)
         if (path_under(resolve_loosely(*file), found->path))
             return fail(error, "%s holds a secret, and lies in the image (move it out)", *file);
     return 0;
@@ -166,7 +166,7 @@ static int add_image(struct draft *draft, struct error *error)
     struct stage *overlay = arena_alloc(sizeof *overlay);
     overlay->path = found.path;
     draft->spec->image = overlay;
-    draft->spec->authority = policy->authority;
+    draft->spec->authority = draft->inputs->authority;
     draft_add(draft, (struct mount){.kind = MOUNT_IMAGE,
                                     .path = "/",
                                     .source = found.path,

@@ -144,7 +144,7 @@ static void hide_match(void *context, const void *rule, const char *path)
     if (policy_unhides(hiding->policy, rule, path) || resolve(path, &found) < 0)
         return;
     const char *view = ((const struct path_rule *)rule)->kind == PATH_MASK
-                           ? mask_view(hiding->policy, hiding->spec, found.path)
+                           ? mask_view(hiding->spec, found.path)
                            : NULL;
     hiding->has_failed |=
         add_everywhere(hiding->late, hiding->spec, MOUNT_HIDDEN, found.path, view) < 0;

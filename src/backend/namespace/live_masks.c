@@ -153,7 +153,7 @@ int live_masks_renew(struct live_masks *self, const struct running_sandbox *sand
             continue;
         if (is_left_in_stage(spec, file->path)) {
             struct masked_file kept = *file;
-            kept.view = default_mask_view(sandbox->policy, spec, file);
+            kept.view = default_mask_view(spec, file);
             list_push(&masked, kept);
         } else if (lift(file, sandbox, error) < 0) {
             return -1;
@@ -188,7 +188,7 @@ int live_masks_follow(const struct live_masks *self, const struct running_sandbo
                       struct error *error)
 {
     list_each (file, &self->files) {
-        const char *view = default_mask_view(sandbox->policy, sandbox->spec, file);
+        const char *view = default_mask_view(sandbox->spec, file);
         mount_list places = late_places(sandbox->spec, file->path);
         list_each (place, &places) {
             struct mount mask = {.kind = MOUNT_HIDDEN, .path = place->path, .view = view};

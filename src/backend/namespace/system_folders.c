@@ -26,12 +26,6 @@ static struct {
     fd_list trees;
 } idmapped;
 
-bool system_folder_is(const struct spec *spec, const struct mount *mount)
-{
-    return spec->real_root && mount->kind == MOUNT_READ && mount->origin.is_default &&
-           !mount->automatic && !mount->stage && S_ISDIR(mount->mode);
-}
-
 static int exit_at_once(void *nothing)
 {
     (void)nothing;
@@ -73,7 +67,7 @@ void system_folders_prepare(const struct spec *spec)
     OWNED_FD users = -1;
 
     list_each (mount, &spec->mounts) {
-        int tree = system_folder_is(spec, mount) ? open_idmapped(mount->source, &users) : -1;
+        int tree = mount_is_system_folder(spec, mount) ? open_idmapped(mount->source, &users) : -1;
         if (tree < 0)
             continue;
         list_push(&idmapped.mounts, mount);
@@ -209,7 +203,7 @@ int system_folder_cover(const struct spec *spec, const struct mount *mount, int 
 {
     bool is_kernels = spec->real_root && (mount->kind == MOUNT_PROC || mount->kind == MOUNT_SYS);
 
-    if (!is_kernels && !system_folder_is(spec, mount))
+    if (!is_kernels && !mount_is_system_folder(spec, mount))
         return 0;
     for (size_t i = 0; i < idmapped.mounts.count; i++)
         if (idmapped.mounts.items[i] == mount)

@@ -16,9 +16,6 @@
 
 typedef LIST(int) fd_list;
 
-/* Whether it is such a folder: one that the default profile grants, and no rule of the user's. */
-bool system_folder_is(const struct spec *spec, const struct mount *mount);
-
 /* Before init is cloned, since only root outside a user namespace can idmap the host's mounts. */
 void system_folders_prepare(const struct spec *spec);
 /* The descriptors of those mounts, which init must keep. */

@@ -4,7 +4,6 @@
 #include "net/dial/helper.h"
 #include "net/tls/messages.h"
 #include "net/tls/vault.h"
-#include "plan/trust.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/pack.h"
@@ -49,8 +48,11 @@ static void put_placeholders(const struct vault *vault, char *text)
 }
 
 /* In place, since init is a fork of this process, and /proc shows the original. */
-static int conceal(const struct policy *policy, struct error *error)
+int inspection_conceal(const struct policy *policy, placeholder_list *placeholders,
+                       struct error *error)
 {
+    if (inspection_fds[INSPECTION_VAULT] < 0)
+        return 0;
     MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
 
     if (!vault)
@@ -59,10 +61,10 @@ static int conceal(const struct policy *policy, struct error *error)
         audit_redact_with(redact);
     for (char **entry = environ; entry && *entry; entry++)
         put_placeholders(vault, strchrnul(*entry, '='));
-    list_each (secret, &policy->secrets)
-        for (size_t i = 0; i < vault->secret_count; i++)
-            if (strcmp(vault->secrets[i].name, secret->name) == 0)
-                secret->placeholder = arena_string(vault->secrets[i].placeholder);
+    *placeholders = (placeholder_list){0};
+    for (size_t i = 0; i < vault->secret_count; i++)
+        list_push(placeholders, (struct placeholder){arena_string(vault->secrets[i].name),
+                                                     arena_string(vault->secrets[i].placeholder)});
     list_each (rule, &policy->env)
         if (rule->kind == ENV_SET)
             put_placeholders(vault, (char *)rule->value);
@@ -123,22 +125,18 @@ static int start_worker(struct buffer *pem, struct error *error)
                                      : "out of descriptors (raise ulimit -n)");
 }
 
-int inspection_begin(struct policy *policy, const char *workspace, struct error *error)
+int inspection_begin(const struct policy *policy, const char *workspace, struct plan_inputs *inputs,
+                     struct error *error)
 {
     BUFFER(pem, PACK_LIMIT);
 
     if (!policy->secrets.count && !policy->requests.count)
         return 0;
     if ((inspection_fds[INSPECTION_VAULT] = vault_make(policy, workspace, error)) < 0 ||
-        conceal(policy, error) < 0 || start_worker(&pem, error) < 0)
+        inspection_conceal(policy, &inputs->placeholders, error) < 0 ||
+        start_worker(&pem, error) < 0)
         return -1;
-    trust_authority(policy, arena_string(buffer_string(&pem)));
-
-    MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
-    if (!vault)
-        return fail_errno(error, "cannot read the placeholders");
-    for (size_t i = 0; i < vault->secret_count; i++)
-        policy->secrets.items[i].placeholder = arena_string(vault->secrets[i].placeholder);
+    inputs->authority = arena_string(buffer_string(&pem));
     return 0;
 }
 
@@ -198,24 +196,6 @@ int inspection_join(int fd, const struct policy *policy, const char *box, struct
         return 0;
     error_append(error, ", and keeps what it started with (run `sbx box stop %s` first)", box);
     return fail_within(error, "box %s is live ", box);
-}
-
-int inspection_set_variables(struct policy *policy, struct error *error)
-{
-    if (inspection_fds[INSPECTION_VAULT] < 0)
-        return 0;
-    /* A step that has joined a box has yet to. */
-    if (conceal(policy, error) < 0)
-        return -1;
-    MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
-    if (!vault)
-        return fail_errno(error, "cannot read the placeholders");
-    for (size_t i = 0; i < vault->secret_count; i++)
-        list_push(&policy->env,
-                  (struct env_rule){.kind = ENV_SET,
-                                    .name = arena_string(vault->secrets[i].name),
-                                    .value = arena_string(vault->secrets[i].placeholder)});
-    return 0;
 }
 
 void inspection_check_command(char *const *argv)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "policy.h"
+#include "plan/spec.h"
 
 enum {
     INSPECTION_VAULT,
@@ -18,15 +18,20 @@ extern int inspection_fds[INSPECTION_FDS];
 
 /*
  * Before the spec is built and init is forked: fetches the secrets, takes their values out of the
- * environment and the log, starts the worker, and has `policy` trust its CA.
+ * environment and the log, starts the worker, and adds the placeholders and its CA to `inputs`.
  */
-int inspection_begin(struct policy *policy, const char *workspace, struct error *error);
+int inspection_begin(const struct policy *policy, const char *workspace, struct plan_inputs *inputs,
+                     struct error *error);
 /* Once a box's host has the worker. */
 void inspection_leave_worker(void);
 /* For a step that joins a live box. Takes over that box's vault, which is -1 if it has none. */
 int inspection_join(int fd, const struct policy *policy, const char *box, struct error *error);
 
-/* Adds to the rules by which a step's environment is built: each secret's placeholder. */
-int inspection_set_variables(struct policy *policy, struct error *error);
+/*
+ * Overwrites the secrets' values in the environment and in `set` rules, and lists the placeholders.
+ * A step that has joined a box must call it; a second call is harmless.
+ */
+int inspection_conceal(const struct policy *policy, placeholder_list *placeholders,
+                       struct error *error);
 /* Arguments arrive as they are, so one that holds a value gets a warning. */
 void inspection_check_command(char *const *argv);

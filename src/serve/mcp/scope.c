@@ -14,7 +14,6 @@ static json_t *forks;
 
 int scope_set(const struct scope *given, struct error *error)
 {
-    struct policy *policy = &fixed.policy;
     struct box box;
 
     fixed = *given;
@@ -28,12 +27,8 @@ int scope_set(const struct scope *given, struct error *error)
     box_unlock(&box);
     /* Or a call would write to the project itself, once the person had removed the box or a fork.
      */
-    if (box.staged && policy->workspace == WORKSPACE_WRITE)
-        policy->workspace = WORKSPACE_STAGE;
-    /* A call gets no mount and no host that someone else's step gave the live box, */
-    policy->was_reset = policy->names_network = true;
-    /* and no fresh budget. */
-    policy->names_upload = policy->names_download = false;
+    fixed.policy = policy_narrow(
+        given->policy, (struct narrowing){.stages_writes = box.staged, .inherits_nothing = true});
     fixed.workspace.cwd = fixed.workspace.path;
     return 0;
 }
@@ -70,10 +65,11 @@ void scope_add_fork(const char *name)
 static int run_step(const void *context, const struct job_ends *ends, struct error *error)
 {
     const struct step_options *order = context;
-    struct policy policy = fixed.policy;
-    struct limit *time = &policy.limits[LIMIT_TIME];
+    /* The operator's box may have become a staged one since the server started. */
+    const struct narrowing narrowing = {.stages_writes = order->box != fixed.box,
+                                        .time = {order->time_ms, {.file = "timeout_seconds"}}};
     const struct step_request request = {
-        .policy = &policy,
+        .policy = policy_narrow(fixed.policy, narrowing),
         .workspace = &fixed.workspace,
         .argv = (char *const *)order->argv,
         .box = order->box,
@@ -83,11 +79,6 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
     };
 
     (void)error;
-    if (order->time_ms && (!time->value || order->time_ms < time->value))
-        *time = (struct limit){order->time_ms, {.file = "timeout_seconds"}};
-    /* The operator's box may have become a staged one since the server started. */
-    if (order->box != fixed.box && policy.workspace == WORKSPACE_WRITE)
-        policy.workspace = WORKSPACE_STAGE;
     journal_recover();
     return step_run(&request);
 }

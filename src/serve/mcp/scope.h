@@ -14,7 +14,7 @@ enum {
 };
 
 struct scope {
-    struct policy policy;
+    const struct policy *policy;
     struct workspace workspace;
     const char *box;
     const char *shell; /* that takes -c */

@@ -118,14 +118,15 @@ static void ping(const struct message *request)
 
 static void list_tools(const struct message *request)
 {
-    send_result(request->id, json_pack("{so}", "tools", tools_json(scope()->policy.display.width)));
+    send_result(request->id,
+                json_pack("{so}", "tools", tools_json(scope()->policy->display.width)));
 }
 
 static void call_tool(const struct message *request)
 {
     const char *name = message_text(json_object_get(request->params, "name")) ?: "";
     json_t *arguments = json_object_get(request->params, "arguments");
-    const struct tool *tool = tool_named(name, scope()->policy.display.width);
+    const struct tool *tool = tool_named(name, scope()->policy->display.width);
 
     if (!tool)
         send_error(request->id, RPC_INVALID_PARAMS,

@@ -38,7 +38,7 @@ static int open_staged(const struct call *call, struct box *box, struct error *e
         return -1;
     if (box->staged)
         return 0;
-    if (box->record || given->policy.workspace != WORKSPACE_STAGE)
+    if (box->record || given->policy->workspace != WORKSPACE_STAGE)
         return fail(error,
                     "box %s is not staged, so its writes go straight to the project (use "
                     "git, or ask the user to start `sbx mcp --stage` with a new box)",
@@ -67,12 +67,12 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
     struct spec spec = {0};
     size_t hidden = 0;
 
-    if (plan_build(&scope()->policy, &scope()->workspace, &spec, error) < 0)
+    if (plan_build(scope()->policy, &scope()->workspace, NULL, &spec, error) < 0)
         return -1;
     list_each (change, &changes->files) {
         const char *path = change->entry->path;
         if (change->is_chosen &&
-            spec_hides(&spec, &scope()->policy, path, change->entry->host.st_mode)) {
+            spec_hides(&spec, scope()->policy, path, change->entry->host.st_mode)) {
             change->is_chosen = false;
             hidden++;
         }
@@ -265,7 +265,7 @@ static void finish_policy(struct call *call)
 {
     const struct buffer *text = &call->job->streams[JOB_STDOUT].capture.head;
     OWNED_JSON policy = json_loadb(buffer_string(text), text->length, 0, NULL);
-    bool is_staged = call->box != scope()->box || scope()->policy.workspace == WORKSPACE_STAGE;
+    bool is_staged = call->box != scope()->box || scope()->policy->workspace == WORKSPACE_STAGE;
 
     if (!job_succeeded(call->job))
         call_refuse_for_job(call);

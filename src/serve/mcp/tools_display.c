@@ -27,7 +27,7 @@ static int print_screenshot(const void *context, const struct job_ends *ends, st
     BUFFER(png, CAPTURE_MAX);
 
     (void)ends;
-    if (box_files_open(&scope()->policy, &scope()->workspace, call->box, &files, error) < 0)
+    if (box_files_open(scope()->policy, &scope()->workspace, call->box, &files, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);
     box_files_close(&files);
@@ -91,7 +91,7 @@ static int start_click(struct call *call, struct error *error)
 {
     static const char script[] = SCRIPT_XDOTOOL
         "exec xdotool mousemove \"$1\" \"$2\" click --delay 50 --repeat \"$3\" \"$4\"";
-    const struct display *display = &scope()->policy.display;
+    const struct display *display = &scope()->policy->display;
     int button = 0;
 
     if (call_number(call, "x") >= display->width || call_number(call, "y") >= display->height)

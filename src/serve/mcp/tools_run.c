@@ -89,7 +89,7 @@ struct job *run_start_command(const struct call *call, uint64_t usual_ms,
     const char *here[] = {scope()->shell, "-c", "--", command, NULL};
     const char *there[] = {"/bin/sh", "-c", enter, "cwd", cwd, scope()->shell, command, NULL};
     uint64_t asked_ms = (uint64_t)call_number(call, "timeout_seconds") * 1000;
-    uint64_t most_ms = scope()->policy.limits[LIMIT_TIME].value;
+    uint64_t most_ms = scope()->policy->limits[LIMIT_TIME].value;
 
     if (most_ms && asked_ms > most_ms) {
         error_set(error,

@@ -41,7 +41,7 @@ static int undo_in_child(const void *context, const struct job_ends *ends, struc
     const json_t *named = json_object_get(call->arguments, "paths");
     const char *step = call_text(call, "step");
     const char *const argv[] = {"undo", step, NULL};
-    struct undo_request request = {&given->policy, &given->workspace,
+    struct undo_request request = {given->policy, &given->workspace,
                                    .choice = {.id = step, .owner = given->owner},
                                    .argv = (char *const *)argv};
     json_t *report = NULL;

@@ -42,16 +42,16 @@ static void pack_protection(struct buffer *out, enum mount_kind kind, const char
 }
 
 /* The step's own files, which a box that is live already may not have met. */
-static void pack_protections(const struct policy *policy, struct buffer *out)
+static void pack_protections(struct own_files files, struct buffer *out)
 {
-    list_each (file, &policy->files)
+    list_each (file, &files.guarded)
         pack_protection(out, MOUNT_GUARD, *file);
-    list_each (file, &policy->secret_files)
+    list_each (file, &files.hidden)
         pack_protection(out, MOUNT_HIDDEN, *file);
 }
 
 static int pack_join_request(const struct policy *policy, const struct workspace *workspace,
-                             bool is_first, struct error *error)
+                             const struct plan_inputs *inputs, bool is_first, struct error *error)
 {
     BUFFER(network, NETWORK_RULES_MAX);
     BUFFER(protections, PACK_LIMIT);
@@ -59,7 +59,7 @@ static int pack_join_request(const struct policy *policy, const struct workspace
 
     network_rules_pack(policy, &network);
     if (!is_first)
-        pack_protections(policy, &protections);
+        pack_protections(plan_own_files(policy, inputs), &protections);
     struct join_request join = {
         .asks = policy->ask,
         .names_lifetime = is_first || !policy->limits[LIMIT_LIFETIME].origin.is_default,
@@ -95,18 +95,18 @@ static int check_secrets(const struct box *box, const struct policy *policy, str
 static int make_live(struct box_client *self, const struct policy *policy,
                      const struct workspace *workspace, bool as_step, struct error *error)
 {
-    struct policy trusting = *policy;
+    struct plan_inputs inputs = self->inputs;
 
     /* Only a visitor gets here behind another wall, and an image's X server may be a step's code.
      */
-    if (policy->isolation != ISOLATION_NAMESPACE)
-        trusting.display.width = 0;
-    if (policy->workspace == WORKSPACE_WRITE && !self->box.staged)
-        auto_checked_turn_on(&trusting);
+    inputs.omits_display = policy->isolation != ISOLATION_NAMESPACE;
+    inputs.chose_checked = policy->workspace == WORKSPACE_WRITE && !self->box.staged &&
+                           auto_checked_is_possible(policy);
     fd_close(&inspection_fds[INSPECTION_VAULT]);
-    if (as_step && inspection_begin(&trusting, workspace->path, error) < 0)
+    if (as_step && inspection_begin(policy, workspace->path, &inputs, error) < 0)
         return -1;
-    self->daemon.fd = daemon_start(&self->box, &trusting, workspace, &self->daemon_pid, error);
+    self->daemon.fd =
+        daemon_start(&self->box, policy, workspace, &inputs, &self->daemon_pid, error);
     inspection_leave_worker();
     return self->daemon.fd < 0 ? -1 : 0;
 }
@@ -127,7 +127,7 @@ static int knock(struct box_client *self, const struct policy *policy,
             if (probe >= 0 || status.code != ESRCH)
                 return -1;
         } else {
-            OWNED_FD join = pack_join_request(policy, workspace, false, error);
+            OWNED_FD join = pack_join_request(policy, workspace, &self->inputs, false, error);
             if (join < 0)
                 return -1;
             self->daemon.fd = box_ask(&self->box, type, &(struct channel_fds){{join}, 1}, welcome,
@@ -140,7 +140,7 @@ static int knock(struct box_client *self, const struct policy *policy,
         return -1;
     if (make_live(self, policy, workspace, as_step, error) < 0)
         return -1;
-    OWNED_FD join = pack_join_request(policy, workspace, true, error);
+    OWNED_FD join = pack_join_request(policy, workspace, &self->inputs, true, error);
     if (join < 0)
         return -1;
     if (box_ask_on(self->daemon.fd, &self->box, type, &(struct channel_fds){{join}, 1}, welcome,
@@ -190,9 +190,14 @@ static int take_box_spec(struct box_client *self, struct error *error)
 }
 
 int box_client_enter(struct box_client *self, const struct policy *policy,
-                     const struct workspace *workspace, bool as_step, struct error *error)
+                     const struct workspace *workspace, const struct plan_inputs *inputs,
+                     struct error *error)
 {
+    const bool as_step = inputs;
     struct box_note welcome;
+
+    if (inputs)
+        self->inputs = *inputs;
     int result = knock(self, policy, workspace, as_step, &welcome, error);
 
     /* A first step that is refused leaves no box. */
@@ -205,6 +210,7 @@ int box_client_enter(struct box_client *self, const struct policy *policy,
     if (self->venue.handles.count != (size_t)HANDLES + as_step + gets_spec)
         return fail(error, "out of descriptors (raise ulimit -n)");
     self->spec = (struct spec){
+        .own_files = plan_own_files(policy, &self->inputs),
         .uid = (uid_t)welcome.numbers[0],
         .gid = (gid_t)welcome.numbers[1],
         .real_root = welcome.numbers[2],

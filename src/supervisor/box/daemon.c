@@ -284,7 +284,7 @@ __attribute__((noreturn)) static void daemon_main(struct init_job *job, int firs
 }
 
 int daemon_start(struct box *box, const struct policy *policy, const struct workspace *workspace,
-                 pid_t *pid, struct error *error)
+                 const struct plan_inputs *inputs, pid_t *pid, struct error *error)
 {
     struct spec spec;
     OWNED_FD claim = box_claim(box, error);
@@ -296,7 +296,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
                            .open_network = inside_open};
     int ends[2];
 
-    if (claim < 0 || box_prepare_mounts(box, policy, workspace, &spec, error) < 0 ||
+    if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0 ||
         site_prepare(&spec, workspace, error) < 0 ||
         fixed_settings_record(box, policy, &spec, error) < 0)
         return -1;

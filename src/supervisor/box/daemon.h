@@ -5,12 +5,11 @@
 #pragma once
 
 #include "box/store.h"
-#include "plan/workspace.h"
-#include "policy.h"
+#include "plan/spec.h"
 
 #include <sys/types.h>
 
 /* Makes a locked box live. Returns the first connection to its host, which is the caller's child.
  */
 int daemon_start(struct box *box, const struct policy *policy, const struct workspace *workspace,
-                 pid_t *pid, struct error *error);
+                 const struct plan_inputs *inputs, pid_t *pid, struct error *error);

@@ -1,7 +1,5 @@
 #include "supervisor/box/file_access.h"
 
-#include "box/mounts.h"
-
 int box_files_open(const struct policy *policy, const struct workspace *workspace, const char *name,
                    struct box_files *files, struct error *error)
 {
@@ -9,12 +7,7 @@ int box_files_open(const struct policy *policy, const struct workspace *workspac
 
     if (!client)
         return -1;
-    struct policy with_image = *policy;
-    if (box_recall_image(&client->box, &with_image, error) < 0) {
-        box_unlock(&client->box);
-        return -1;
-    }
-    if (box_client_enter(client, &with_image, workspace, false, error) < 0) {
+    if (box_client_enter(client, policy, workspace, NULL, error) < 0) {
         box_client_leave(client, ENDING_UNHEARD);
         return -1;
     }

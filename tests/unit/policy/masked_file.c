@@ -6,10 +6,10 @@
 
 static void check(const char *name, const char *text, const char *expected)
 {
-    struct mask_swap swap = {"TOKEN", "sbx_42"};
+    struct placeholder swap = {"TOKEN", "sbx_42"};
     BUFFER(view, 1 << 16);
 
-    mask_text(name, text, strlen(text), &(mask_swaps){&swap, 1, 1}, &view);
+    mask_text(name, text, strlen(text), &(placeholder_list){&swap, 1, 1}, &view);
     assert_string_equal(buffer_string(&view), expected);
 }
 
@@ -48,7 +48,7 @@ TEST(binary_files_show_nothing)
 {
     BUFFER(view, 100);
 
-    mask_text(".env", "ABC=def\0ghi", 11, &(mask_swaps){0}, &view);
+    mask_text(".env", "ABC=def\0ghi", 11, &(placeholder_list){0}, &view);
     assert_string_equal(view.data, "# masked\n");
 }
 
