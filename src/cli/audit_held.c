@@ -4,8 +4,6 @@
 #include "cli/audit_held_diff.h"
 #include "cli/verbs.h"
 #include "guard/trust/held.h"
-#include "guard/trust/index_marks.h"
-#include "guard/trust/settle.h"
 #include "util/escape.h"
 #include "util/path.h"
 #include "util/resolve.h"

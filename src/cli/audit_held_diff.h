@@ -1,7 +1,7 @@
 /* What approving a held item would change, for the user to read. */
 #pragma once
 
-#include "guard/trust/store.h"
+#include "guard/trust/held.h"
 
 enum {
     HELD_MOST_SHOWN_BYTES = 4 << 20,

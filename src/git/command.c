@@ -1,4 +1,4 @@
-#include "git/command.h"
+#include "git/obeyed.h"
 
 #include "git/user.h"
 #include "util/path.h"

@@ -1,6 +1,5 @@
 #include "git/obeyed.h"
 
-#include "git/command.h"
 #include "git/files.h"
 #include "git/keys.h"
 #include "util/dir.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "git/user.h"
+#include "util/arena.h"
 
 /* The project's package manager replaces these, and they load far more than themselves. */
 bool git_is_installed_package(const char *program);
@@ -18,3 +19,10 @@ string_list git_obeyed_in(const char *work_tree, struct git_settings *settings);
 
 /* Whether an open file is what `git init` copies from the user's templates as the hook `name`. */
 bool git_is_template_hook(const char *name, int fd);
+
+/*
+ * Each program that is named by a path, and each script that follows an interpreter. Other
+ * arguments are left out, since they may be keys. A relative path starts at `from`, and is left out
+ * if that is NULL.
+ */
+string_list git_command_programs(const char *command, const char *from);

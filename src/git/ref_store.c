@@ -171,7 +171,7 @@ int ref_store_read(int git, struct ref_store *store, struct error *error)
     }
 }
 
-const char *ref_files_stamp(const ref_file_list *files)
+const char *ref_files_signature(const ref_file_list *files)
 {
     BUFFER(text, SIZE_MAX / 2);
 

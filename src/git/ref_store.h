@@ -41,7 +41,7 @@ int ref_store_read(int git, struct ref_store *store, struct error *error);
 /* The refs that some of a store's files and tables give. Each of those has been read. */
 int ref_store_parse(struct ref_store *store, struct error *error);
 /* Differs once git has written or removed one of the files. */
-const char *ref_files_stamp(const ref_file_list *files);
+const char *ref_files_signature(const ref_file_list *files);
 
 /* The files to lock, as git does, before making these updates. It makes their folders. */
 string_list ref_store_locks(int git, const struct ref_store *store, const ref_update_list *updates);

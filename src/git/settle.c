@@ -1,4 +1,4 @@
-#include "git/settle.h"
+#include "git/index.h"
 
 #include "git/files.h"
 #include "util/fd.h"
@@ -25,7 +25,7 @@ static void check_entry(void *context, const struct index_entry *entry)
                                 status.st_mtim.tv_nsec != entry->modified_ns;
 }
 
-void git_settle_index(const struct git_folder *folder)
+void git_refresh_racy_index(const struct git_folder *folder)
 {
     OWNED_FD index =
         open_no_links(AT_FDCWD, path_join(folder->path, "index"), O_RDONLY | O_NONBLOCK, 0);

@@ -1,4 +1,3 @@
-#include "git/staging.h"
 
 #include "git/index.h"
 #include "util/digest.h"

@@ -1,4 +1,4 @@
-#include "git/tracking.h"
+#include "git/index.h"
 
 #include "git/files.h"
 #include "git/repository.h"

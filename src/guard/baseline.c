@@ -74,7 +74,7 @@ const char *baseline_shown(const struct baseline *baseline, const char *path)
     return rest && rest[0] ? rest : path;
 }
 
-bool baseline_lift_covers(const char *base, const char *pattern, const char *path)
+bool baseline_glob_covers(const char *base, const char *pattern, const char *path)
 {
     const char *rest = path_under(path, base);
 
@@ -84,15 +84,15 @@ bool baseline_lift_covers(const char *base, const char *pattern, const char *pat
 
 bool baseline_rule_covers(const struct path_rule *rule, const char *path)
 {
-    return baseline_lift_covers(resolve_loosely(rule->path), rule->glob ?: "", path);
+    return baseline_glob_covers(resolve_loosely(rule->path), rule->glob ?: "", path);
 }
 
-bool baseline_is_lifted(const struct baseline *baseline, const struct baseline_item *from,
-                        const char *path)
+bool baseline_is_unguarded(const struct baseline *baseline, const struct baseline_item *from,
+                           const char *path)
 {
     list_each (item, &baseline->items)
-        if (item->kind == BASELINE_LIFT && (!from || item > from) &&
-            baseline_lift_covers(item->path, item->detail, path))
+        if (item->kind == BASELINE_UNGUARD && (!from || item > from) &&
+            baseline_glob_covers(item->path, item->detail, path))
             return true;
     return false;
 }

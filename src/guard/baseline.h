@@ -13,7 +13,8 @@ enum baseline_kind {
     BASELINE_PRESENT = 'p', /* guarded, and there before the step */
     BASELINE_ABSENT = 'a',  /* guarded, and missing */
     BASELINE_GLOB = 'g',    /* a guard of `detail` beneath `path` */
-    BASELINE_LIFT = 'l', /* an unguard, of `detail` if it is not ""; it lifts the globs before it */
+    BASELINE_UNGUARD =
+        'l', /* an unguard, of `detail` if it is not ""; it lifts the globs before it */
     BASELINE_POINTER = 'o', /* a .git file or link; `detail` is where it led, or "" */
     BASELINE_NAME = 'n', /* a default guard's name or glob, `detail`, at any depth beneath `path` */
     BASELINE_PROTECTED = 'P', /* guarded against any content */
@@ -46,7 +47,7 @@ struct baseline {
     /* Not in journals, since the copies die with the step. */
     LIST(struct config_copy) copies;
     struct git_config user;
-    LIST(struct git_folder) fresh_indexes; /* see git_settle_index() */
+    LIST(struct git_folder) racy_indexes; /* see git_refresh_racy_index() */
 };
 
 void baseline_add(struct baseline *baseline, enum baseline_kind kind, const char *path,
@@ -66,9 +67,9 @@ struct timespec baseline_began(const struct baseline *baseline);
 const char *baseline_shown(const struct baseline *baseline, const char *path);
 
 /* Whether an unguard of `base` and `pattern` ("" for none) covers a path or a folder above it. */
-bool baseline_lift_covers(const char *base, const char *pattern, const char *path);
+bool baseline_glob_covers(const char *base, const char *pattern, const char *path);
 /* The same of any rule, with the links in its path followed. */
 bool baseline_rule_covers(const struct path_rule *rule, const char *path);
 /* Whether an unguard that comes after item `from`, or any if it is NULL, covers a path. */
-bool baseline_is_lifted(const struct baseline *baseline, const struct baseline_item *from,
-                        const char *path);
+bool baseline_is_unguarded(const struct baseline *baseline, const struct baseline_item *from,
+                           const char *path);

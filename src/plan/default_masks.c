@@ -4,7 +4,7 @@
  */
 #include "plan/default_masks.h"
 
-#include "git/tracking.h"
+#include "git/index.h"
 #include "plan/masks.h"
 #include "secret/secret_files.h"
 #include "util/digest.h"

@@ -1,7 +1,7 @@
 #include "plan/git_user.h"
 
-#include "git/command.h"
 #include "git/keys.h"
+#include "git/obeyed.h"
 #include "secret/secrets.h"
 #include "util/digest.h"
 #include "util/fd.h"

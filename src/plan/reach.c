@@ -77,8 +77,8 @@ static struct access write_unless_held(const struct policy *policy, const struct
     list_each (item, &spec->baseline->items) {
         const char *glob = item->kind == BASELINE_GLOB ? item->detail : NULL;
         if ((!glob && item->kind != BASELINE_ABSENT) ||
-            !baseline_lift_covers(item->path, glob ?: "", path) ||
-            (glob && baseline_is_lifted(spec->baseline, item, path)))
+            !baseline_glob_covers(item->path, glob ?: "", path) ||
+            (glob && baseline_is_unguarded(spec->baseline, item, path)))
             continue;
         struct origin origin = {0};
         list_each (rule, &policy->paths)

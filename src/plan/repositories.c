@@ -163,7 +163,7 @@ static void redirect(struct draft *draft, struct repository_draft repository)
 {
     const char *path = path_join(repository.folder.path, repository.file);
 
-    if (baseline_is_lifted(draft->spec->baseline, NULL, path))
+    if (baseline_is_unguarded(draft->spec->baseline, NULL, path))
         return;
     repository.copy =
         arena_format(SANDBOX_GIT_COPIES "/config-%zu", draft->git->repositories.count);
@@ -197,7 +197,7 @@ static void redirect_outside_baseline(struct draft *draft, struct repository_dra
     list_each (known, &draft->git->repositories)
         if (strcmp(path_join(known->folder.path, known->file), path) == 0)
             return;
-    if (baseline_is_lifted(draft->spec->baseline, NULL, path))
+    if (baseline_is_unguarded(draft->spec->baseline, NULL, path))
         return;
     repository.guarded_by_rule = baseline_find(draft->spec->baseline, BASELINE_PRESENT, path);
     draft_add_everywhere(draft, (struct wish){.mount = beneath});
@@ -208,7 +208,7 @@ static void redirect_logs(struct draft *draft, const struct git_folder *folder)
 {
     /* Without a copy of the configuration, git could not be given the safeguards. */
     if (!folder->config_is_readable ||
-        baseline_is_lifted(draft->spec->baseline, NULL, path_join(folder->common, "config")))
+        baseline_is_unguarded(draft->spec->baseline, NULL, path_join(folder->common, "config")))
         return;
     git_log_list logs = git_logs_with_logins(folder->path, folder->common);
 
@@ -238,7 +238,7 @@ static void mask_credentials(struct draft *draft, const char *path)
     if (resolve_if_there(path, &found) < 0 || !found.reached ||
         !(path_under(found.path, workspace) || strstr(found.path, ".git/") ||
           path_under(found.path, "/etc")) ||
-        baseline_is_lifted(draft->spec->baseline, NULL, found.path) ||
+        baseline_is_unguarded(draft->spec->baseline, NULL, found.path) ||
         !git_config_read(AT_FDCWD, found.path, &config) || !git_config_has_secrets(&config))
         return;
     config = git_config_without_secrets(&config);

@@ -81,7 +81,7 @@ static const char *place_of(const char *path)
 static bool is_lifted(const struct draft *draft, const char *path, size_t rank)
 {
     list_each (lift, &draft->lifts)
-        if (lift->rank > rank && baseline_lift_covers(lift->base, lift->pattern, path))
+        if (lift->rank > rank && baseline_glob_covers(lift->base, lift->pattern, path))
             return true;
     return false;
 }
@@ -262,7 +262,7 @@ static void guard_at_any_depth(struct draft *draft, const struct path_rule *rule
 
 static void record_lift(struct draft *draft, const struct lift *lift)
 {
-    baseline_add(draft->spec->baseline, BASELINE_LIFT, lift->base, lift->pattern);
+    baseline_add(draft->spec->baseline, BASELINE_UNGUARD, lift->base, lift->pattern);
     if (draft->spec->stages.count)
         list_push(&draft->spec->guards, (struct guard_rule){lift->base, lift->pattern, true});
 }

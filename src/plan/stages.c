@@ -119,11 +119,11 @@ void draft_finish_stages(struct draft *draft)
             baseline->items.items[kept++] = *item;
     baseline->items.count = kept;
     list_each (stage, &spec->stages)
-        baseline_add(baseline, BASELINE_LIFT, stage->path, NULL);
+        baseline_add(baseline, BASELINE_UNGUARD, stage->path, NULL);
 
     kept = 0;
-    list_each (folder, &baseline->fresh_indexes)
+    list_each (folder, &baseline->racy_indexes)
         if (!spec_stage_of(spec, folder->path))
-            baseline->fresh_indexes.items[kept++] = *folder;
-    baseline->fresh_indexes.count = kept;
+            baseline->racy_indexes.items[kept++] = *folder;
+    baseline->racy_indexes.count = kept;
 }

@@ -77,7 +77,7 @@ void stand_ins_for_git(struct spec *spec, const struct git_folder *folder, struc
         return;
     git_index_read(index, folder->path, git_hash_size(&folder->config), note_if_hidden, &search);
     if (search.newest >= status.st_mtime && path_under_any(folder->path, &spec->writable))
-        list_push(&spec->baseline->fresh_indexes, *folder);
+        list_push(&spec->baseline->racy_indexes, *folder);
 }
 
 static void add_attribute(struct buffer *attributes, const char *path, bool is_folder,

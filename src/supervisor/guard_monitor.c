@@ -5,7 +5,7 @@
 #include "backend/namespace/live_masks.h"
 #include "backend/namespace/overlays.h"
 #include "backend/namespace/remount.h"
-#include "git/settle.h"
+#include "git/index.h"
 #include "guard/checkout.h"
 #include "guard/journal.h"
 #include "guard/moves.h"
@@ -262,8 +262,8 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
     if (live_masks_start(&monitor->masks, spec, &monitor->late) < 0)
         return fail_errno(error, "cannot mask the project's secrets");
     if (writes_host(monitor))
-        list_each (folder, &spec->baseline->fresh_indexes)
-            git_settle_index(folder);
+        list_each (folder, &spec->baseline->racy_indexes)
+            git_refresh_racy_index(folder);
     if (needs_scan(monitor)) {
         baseline_mounts(spec);
         scan_begin(&monitor->scan);

@@ -3,7 +3,6 @@
 #include "git/index.h"
 #include "git/repository.h"
 #include "guard/trust/held.h"
-#include "guard/trust/index_marks.h"
 #include "util/fd.h"
 #include "util/path.h"
 

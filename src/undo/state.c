@@ -1,6 +1,6 @@
 #include "undo/state.h"
 
-#include "git/staging.h"
+#include "git/index.h"
 #include "undo/table.h"
 #include "util/fd.h"
 #include "util/path.h"

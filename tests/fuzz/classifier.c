@@ -55,7 +55,7 @@ static void check_names(const char *name, const char *glob)
     name_rules_add(&rules, RULE_GUARD, "/root", glob);
     list_push(&sets, rules);
     bool is_guarded = name_rules_match(&sets, path).is_guarded;
-    if (is_plain(name) && is_plain(glob) && baseline_lift_covers("/root", glob, path) &&
+    if (is_plain(name) && is_plain(glob) && baseline_glob_covers("/root", glob, path) &&
         !is_guarded)
         abort();
 }

@@ -209,7 +209,7 @@ static void read_journal(const struct buffer *bytes)
 
     list_each (item, &baseline.items)
         require(item->path[0] == '/' && strlen(item->path) + strlen(item->detail) < bytes->length);
-    baseline_is_lifted(&baseline, NULL, "/w/docs/.env");
+    baseline_is_unguarded(&baseline, NULL, "/w/docs/.env");
 }
 
 static void read_file_bases(const struct buffer *bytes)

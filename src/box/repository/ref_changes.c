@@ -252,7 +252,8 @@ static int lock_folder(const struct ref_change *first, const ref_update_list *du
             return -1;
     if (ref_store_list(git, &now, error) < 0)
         return -1;
-    if (strcmp(ref_files_stamp(&now.files), ref_files_stamp(&first->sides->host.files)) == 0)
+    if (strcmp(ref_files_signature(&now.files), ref_files_signature(&first->sides->host.files)) ==
+        0)
         return 0;
     error_set(error, "the refs in %s changed on the host just now", first->git->path);
     error->code = EBUSY;

@@ -208,7 +208,7 @@ static const char *stamp_of(const struct staged_refs *staged)
         list_push(&files, (struct ref_file){.name = (*entry)->path, .status = (*entry)->staged});
     list_each (name, &staged->deleted)
         list_push(&files, (struct ref_file){.name = *name});
-    return ref_files_stamp(&files);
+    return ref_files_signature(&files);
 }
 
 int ref_sides_list_staged(const struct entry *git, struct staged_refs *staged, struct error *error)

@@ -312,7 +312,7 @@ static int sync_folder(const struct sync *sync, const char *folder, struct error
         return 0;
 
     const char *stamp =
-        arena_format("%s %s", ref_files_stamp(&sides.host.files), sides.staged.stamp);
+        arena_format("%s %s", ref_files_signature(&sides.host.files), sides.staged.stamp);
     if (ref_base_has_stamp(sync->stage->box, folder, stamp))
         return 0;
     if (ref_sides_read(sync->stage, &sides, error) < 0)

@@ -5,7 +5,7 @@
  */
 #include "box/stage/merge_base.h"
 
-#include "git/staging.h"
+#include "git/index.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/loop.h"

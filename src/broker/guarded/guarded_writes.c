@@ -131,7 +131,7 @@ static struct side side_of(struct guarded_writes *self, const struct write_targe
         side.mode = 0;
     side.is_guarded = side.file || sensitivity != SENSITIVITY_ORDINARY;
     side.is_protected = sensitivity == SENSITIVITY_PROTECTED && side.mode && !side.file;
-    side.is_watched = sensitivity == SENSITIVITY_DEEP && !side.file &&
+    side.is_watched = sensitivity == SENSITIVITY_DEFERRED && !side.file &&
                       target->before.st_mode != PLACEHOLDER_MODE &&
                       !classifier_has_guard(self->classifier, target->host_path) &&
                       !is_private_mount(self->copies, target->folder, target->name);

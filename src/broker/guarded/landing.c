@@ -53,7 +53,7 @@ void host_trust(const struct guarded_writes *self, const char *host_path)
 
     if (!classifier_has_guard(classifier, host_path)) {
         mode_t type = tree_view_type(&host_view, host_path);
-        if (classifier_sensitivity(classifier, &host_view, host_path, type) < SENSITIVITY_RELOADED)
+        if (classifier_sensitivity(classifier, &host_view, host_path, type) < SENSITIVITY_IMMEDIATE)
             return;
         if (classifier_judge_path(classifier, &host_view, host_path).verdict == CHANGE_INERT)
             return;
@@ -183,7 +183,7 @@ static void land_inert_part(const struct guarded_writes *self, struct private_fi
 static void refuse(struct guarded_writes *self, struct private_file *file, const char *reason)
 {
     bool is_deep = classifier_sensitivity(self->classifier, &host_view, file->host_path, S_IFREG) ==
-                   SENSITIVITY_DEEP;
+                   SENSITIVITY_DEFERRED;
 
     text_replace(&file->reason, reason);
     file->judged_ms = clock_ms();

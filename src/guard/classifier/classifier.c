@@ -103,7 +103,7 @@ struct classifier *classifier_from_baseline(const struct baseline *baseline)
             classifier_add_rule(classifier, RULE_GUARD, item->path, item->detail);
         else if (item->kind == BASELINE_NAME)
             classifier_add_rule(classifier, RULE_NAME, item->path, item->detail);
-        else if (item->kind == BASELINE_LIFT)
+        else if (item->kind == BASELINE_UNGUARD)
             classifier_add_rule(classifier, RULE_UNGUARD, item->path, item->detail);
     }
     /* The spec has left out those that an unguard lifts. */
@@ -173,10 +173,10 @@ static enum sensitivity sensitivity_of(const struct question *question)
     list_each (role, &standing.roles)
         if (role->kind != ROLE_TODO && role->kind != ROLE_STRATEGY &&
             role->kind != ROLE_INNER_MODULE)
-            return SENSITIVITY_RELOADED;
+            return SENSITIVITY_IMMEDIATE;
     if (standing.name.is_guarded && is_at_work_tree_root(question, standing.name.levels_up))
-        return SENSITIVITY_RELOADED;
-    return standing.name.is_guarded || standing.roles.count ? SENSITIVITY_DEEP
+        return SENSITIVITY_IMMEDIATE;
+    return standing.name.is_guarded || standing.roles.count ? SENSITIVITY_DEFERRED
                                                             : SENSITIVITY_ORDINARY;
 }
 

@@ -42,8 +42,8 @@ bool classifier_has_guard(const struct classifier *classifier, const char *path)
 
 enum sensitivity {
     SENSITIVITY_ORDINARY,
-    SENSITIVITY_DEEP,      /* may be live while the step runs, and is judged when it ends */
-    SENSITIVITY_RELOADED,  /* a running tool may obey it at once: a work tree's root, git's files */
+    SENSITIVITY_DEFERRED,  /* may be live while the step runs, and is judged when it ends */
+    SENSITIVITY_IMMEDIATE, /* a running tool may obey it at once: a work tree's root, git's files */
     SENSITIVITY_PROTECTED, /* policy files, wiring, an existing repository's config and hooks */
 };
 

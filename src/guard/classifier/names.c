@@ -181,7 +181,7 @@ static enum coverage cover_by_guard(const struct name_rule *rule, struct subject
     if (rule->kind == RULE_NAME)
         return cover_at_any_depth(rule, subject, levels_up);
     /* Folding can take a match away from a set such as [!a]. */
-    if (strchr(rule->glob, '[') && baseline_lift_covers(rule->path, rule->glob, subject->path))
+    if (strchr(rule->glob, '[') && baseline_glob_covers(rule->path, rule->glob, subject->path))
         return COVERS_PATH;
     return cover(&rule->parts, &subject->names, 0);
 }
@@ -196,7 +196,7 @@ static bool match_set(const name_rule_list *rules, struct subject *subject,
         const struct name_rule *rule = &rules->items[i];
         size_t levels_up = 0;
         if (rule->kind == RULE_UNGUARD) {
-            if (baseline_lift_covers(rule->path, rule->glob, subject->path))
+            if (baseline_glob_covers(rule->path, rule->glob, subject->path))
                 return !is_guarded;
             continue;
         }

@@ -1,8 +1,6 @@
 #include "guard/trust/held.h"
 
 #include "audit/log.h"
-#include "guard/trust/index_marks.h"
-#include "guard/trust/store.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/escape.h"

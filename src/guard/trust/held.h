@@ -7,6 +7,7 @@
 #pragma once
 
 #include "guard/trust/content.h"
+#include "util/arena.h"
 
 /* A folder of this name has been dealt with: what is in it needs no holding. */
 #define HELD_OVERFLOW_FOLDER ".sbx-held"
@@ -46,3 +47,71 @@ int held_take(const struct hold_request *request, const struct guarded_content *
 void held_update_indexes(const char *workspace);
 /* The same while this process's step runs, and has what it wrote in place of the host's files. */
 void held_update_indexes_during_step(const char *workspace);
+
+enum {
+    HELD_ID_LENGTH = 12,
+};
+
+struct held_item {
+    const char *path, *workspace, *why, *step;
+    const char *digest;      /* of the held content */
+    const char *host_digest; /* of what was left at the path */
+    mode_t mode;
+    bool is_git_settings;
+    /* The store fills in the rest. */
+    const char *id, *file;
+    struct timespec time;
+    bool was_shown;
+    size_t base_at, base_size;
+};
+
+typedef LIST(struct held_item) held_list;
+
+/* The store while items are being added. It is locked until the end of its scope. */
+struct held_store {
+    int fd;
+    string_list names;
+    size_t bytes;
+};
+
+#define HELD_STORE(name) \
+    __attribute__((cleanup(held_store_close))) struct held_store name = {.fd = -1}
+
+/* These return -1 and errno. */
+int held_store_open(struct held_store *store);
+void held_store_close(struct held_store *store);
+/* `base` may be NULL. A store that has reached its bounds gives EDQUOT. */
+int held_store_add(struct held_store *store, struct held_item *item, const char *base,
+                   const struct loaded_content *content);
+/* Removes the earlier items at a new one's path that it makes needless. */
+void held_store_drop_superseded(const struct held_store *store, const struct held_item *item);
+
+/* Sorted by path, and the oldest first within one. */
+int held_store_list(held_list *items);
+/* `base` may be NULL. */
+int held_item_load(const struct held_item *item, const char **base, struct loaded_content *content);
+void held_item_mark_shown(const struct held_item *item);
+int held_item_remove(const struct held_item *item);
+
+/*
+ * The items are sorted by path. `running_step` is NULL, or the id of a step that still sees its own
+ * held files. Their entries get the bit and keep their status, so that git agrees on both sides.
+ */
+void index_marks_set(const held_list *items, const char *running_step);
+/* For items that have been settled: git compares their files again. */
+void index_marks_clear(const held_list *items);
+
+enum approval {
+    APPROVAL_FAILED = -1,
+    APPROVAL_DONE,
+    APPROVAL_CONFLICT, /* the host has changed since, and nothing was written */
+};
+
+/* Whether something else is at the path than the hold left there, or than the held content. */
+bool held_path_has_changed(const struct held_item *item);
+
+/*
+ * Fills `error` for a conflict too. Git's settings are merged key by key. With `yields`, a key that
+ * the host has changed keeps the host's value, and is no conflict. The item stays in the store.
+ */
+enum approval held_approve(const struct held_item *item, bool yields, struct error *error);

@@ -98,7 +98,7 @@ static const char *stamp_of(const string_list *folders, struct timespec now)
     list_each (file, &files)
         if (is_at_or_after(file->status.st_ctim, now))
             return "";
-    return ref_files_stamp(&files);
+    return ref_files_signature(&files);
 }
 
 static void add_tip(const char *hex, tip_list *tips)

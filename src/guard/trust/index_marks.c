@@ -1,4 +1,4 @@
-#include "guard/trust/index_marks.h"
+#include "guard/trust/held.h"
 
 #include "git/files.h"
 #include "git/repository.h"

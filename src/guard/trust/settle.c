@@ -1,4 +1,4 @@
-#include "guard/trust/settle.h"
+#include "guard/trust/held.h"
 
 #include "git/files.h"
 #include "git/merge.h"

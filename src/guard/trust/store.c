@@ -5,7 +5,7 @@
  * always a copy, which no descriptor or hard link of a step's can change after the user has read
  * it. A record that the user has been shown is read-only.
  */
-#include "guard/trust/store.h"
+#include "guard/trust/held.h"
 
 #include "util/digest.h"
 #include "util/dir.h"

@@ -101,10 +101,10 @@ struct row {
 };
 
 #define ORDINARY SENSITIVITY_ORDINARY, CHANGE_INERT
-#define INERT SENSITIVITY_RELOADED, CHANGE_INERT
-#define TRUSTED SENSITIVITY_RELOADED, CHANGE_TRUSTED
-#define HELD SENSITIVITY_RELOADED, CHANGE_HELD
-#define HELD_AT_END SENSITIVITY_DEEP, CHANGE_HELD
+#define INERT SENSITIVITY_IMMEDIATE, CHANGE_INERT
+#define TRUSTED SENSITIVITY_IMMEDIATE, CHANGE_TRUSTED
+#define HELD SENSITIVITY_IMMEDIATE, CHANGE_HELD
+#define HELD_AT_END SENSITIVITY_DEFERRED, CHANGE_HELD
 #define REFUSED SENSITIVITY_PROTECTED, CHANGE_HELD
 
 #define TEXT(text) "printf '" text "' >$new"
@@ -154,7 +154,7 @@ static struct classifier *begin_step(const char *workspace)
     if (access("was/.git", F_OK) == 0)
         baseline_add(baseline, BASELINE_POINTER, path_join(workspace, "was/.git"),
                      path_join(workspace, ".git/worktrees/was"));
-    baseline_add(baseline, BASELINE_LIFT, path_join(workspace, "open"), NULL);
+    baseline_add(baseline, BASELINE_UNGUARD, path_join(workspace, "open"), NULL);
     baseline_add(baseline, BASELINE_PROTECTED, path_join(workspace, ".sbx.ini"), NULL);
     baseline_add(baseline, BASELINE_WRITABLE, workspace, NULL);
     baseline_add(baseline, BASELINE_WORKSPACE, workspace,
@@ -271,7 +271,7 @@ TEST(every_git_folder_is_judged_at_any_depth)
         {"a/.git/tX1y2Z3", LINK("/etc/passwd"), HELD},
         {".git/remotes/origin", FILE_, HELD},
         {".git/rebase-merge/git-rebase-todo", TEXT("pick 1\\n x run"), HELD_AT_END},
-        {".git/rebase-merge/git-rebase-todo", TEXT("pick 1\\nedit 2"), SENSITIVITY_DEEP},
+        {".git/rebase-merge/git-rebase-todo", TEXT("pick 1\\nedit 2"), SENSITIVITY_DEFERRED},
         {"a/b/.git/hooks/pre-commit", FILE_, HELD},
         {"a/b/.git/hooks/pre-commit.sample", FILE_, INERT},
         {"a/b/.GIT/Hooks/pre-commit", FILE_, HELD},
@@ -385,7 +385,7 @@ TEST(the_users_links_give_a_guarded_file_no_unguarded_name)
     for (size_t i = 0; i < COUNT(guarded); i++) {
         assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
                                                 path_join(workspace, guarded[i]), S_IFREG),
-                         SENSITIVITY_RELOADED);
+                         SENSITIVITY_IMMEDIATE);
         assert_int_equal(classifier_sensitivity(classifier, &tree_before_change,
                                                 path_join(workspace, ordinary[i]), S_IFREG),
                          SENSITIVITY_ORDINARY);
