@@ -4,13 +4,13 @@
  * head. A plain request goes on as an exchange. A CONNECT waits for the answer, and becomes a
  * tunnel or hears a refusal.
  */
-#include "net/dial/helper.h"
+#include "net/helper.h"
 #include "net/parse/http.h"
 #include "net/proxy/ask.h"
 #include "net/proxy/direct.h"
+#include "net/proxy/dns_stub.h"
 #include "net/proxy/exchange.h"
 #include "net/proxy/listeners.h"
-#include "net/proxy/names.h"
 #include "net/proxy/refusal.h"
 #include "net/proxy/relay.h"
 #include "net/proxy/role.h"
@@ -86,7 +86,7 @@ static void submit(struct connection *connection, const struct http_request *req
         return;
     }
     connection->target = request->target;
-    names_restore(&connection->target);
+    dns_stub_restore_name(&connection->target);
     if (ask_supervisor(&connection->asker, QUESTION_DIAL, &connection->target) < 0) {
         refuse(connection, 503, TOO_MANY_QUESTIONS);
         return;

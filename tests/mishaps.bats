@@ -187,14 +187,14 @@ on_small_disk() {
     ends 0 "enforces limits while sbx is stopped was killed"
 }
 
-@test "when the porter is killed another takes its place, and sbx says so" {
+@test "when the netns helper is killed another takes its place, and sbx says so" {
     local port=$((20000 + RANDOM % 10000))
     start sbx --publish "$port:7000" socat TCP-LISTEN:7000,fork 'EXEC:echo inside' 2>"$OUTSIDE/err"
     answers() { [[ $(socat -u "TCP:127.0.0.1:$port" - 2>/dev/null) == inside ]]; }
     eventually answers
-    kill_child sbx-porter
+    kill_child sbx-netns
     eventually answers
-    has "$(<"$OUTSIDE/err")" "the porter died"
+    has "$(<"$OUTSIDE/err")" "connects to the step's ports died"
 }
 
 @test "when the restarter is killed the step goes on, and refusals are still explained" {

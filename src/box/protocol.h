@@ -24,7 +24,7 @@ struct box_request {
         REQUEST_JOIN,  /* carries a pack (supervisor/box/join_request.h) */
         REQUEST_LEAVE, /* the command has ended */
         REQUEST_ASK,   /* carries the channel of net/dial/approval.h */
-        REQUEST_VAULT, /* NOTE_DONE says whether there is one (net/tls/vault.h), and carries it */
+        REQUEST_VAULT, /* NOTE_DONE says whether there is one (net/vault.h), and carries it */
     } type;
     uint32_t lingers, has_failed; /* of a step that leaves */
 };

@@ -51,7 +51,7 @@ bool audit_names_question(const struct options *options)
     return strlen(id) == QUESTION_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
 }
 
-static int answer(const char *id, enum ruling ruling, struct error *error)
+static int answer(const char *id, enum decision ruling, struct error *error)
 {
     struct desk_request request = {.ruling = ruling};
     desk_replies steps = {0};
@@ -69,10 +69,10 @@ static int answer(const char *id, enum ruling ruling, struct error *error)
 int audit_approve_question(const struct options *options, struct error *error)
 {
     static const char *const spans[] = {
-        [RULING_ONCE] = "once", [RULING_STEP] = "step", [RULING_ALWAYS] = "always"};
+        [DECISION_ONCE] = "once", [DECISION_STEP] = "step", [DECISION_ALWAYS] = "always"};
     const char *span = options->words[1] ?: "once";
 
-    for (enum ruling ruling = RULING_ONCE; ruling <= RULING_ALWAYS; ruling++)
+    for (enum decision ruling = DECISION_ONCE; ruling <= DECISION_ALWAYS; ruling++)
         if (strcmp(span, spans[ruling]) == 0)
             return answer(options->words[0], ruling, error);
     return fail(error, "approve once, step or always, and not '%.60s'", span);
@@ -80,5 +80,5 @@ int audit_approve_question(const struct options *options, struct error *error)
 
 int audit_reject_question(const struct options *options, struct error *error)
 {
-    return answer(options->words[0], RULING_NO, error);
+    return answer(options->words[0], DECISION_NO, error);
 }

@@ -8,10 +8,10 @@
 #include "backend/namespace/mount_api.h"
 #include "box/mounts.h"
 #include "executor/landlock.h"
-#include "net/dial/inside.h"
-#include "net/dial/sockets.h"
+#include "net/dial/netns_setup.h"
 #include "net/dial/transparent.h"
 #include "net/layout.h"
+#include "net/sockets.h"
 #include "seccomp/seccomp.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -33,7 +33,7 @@ static int try_loopback(struct error *error)
 {
     struct channel_fds listeners;
 
-    return inside_open(&(struct policy){0}, &listeners, error);
+    return netns_setup(&(struct policy){0}, &listeners, error);
 }
 
 static int try_redirect(struct error *error)
@@ -45,7 +45,7 @@ static int try_redirect(struct error *error)
     OWNED_FD listener = transparent_redirect(NULL, error);
     if (listener < 0)
         return -1;
-    OWNED_FD client = socket_connect_nearby(NULL, &elsewhere, 1);
+    OWNED_FD client = netns_connect_loopback(NULL, &elsewhere, 1);
     return client < 0 ? fail_errno(error, "a connection is not redirected") : 0;
 }
 

@@ -1,6 +1,4 @@
-sources += files(
-  'mailbox.c',
-)
+sources += files('helper.c', 'ipc.c', 'rules.c', 'sockets.c', 'vault.c', 'resolver/resolver.c')
 subdir('dial')
 subdir('parse')
 subdir('proxy')

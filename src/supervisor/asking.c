@@ -20,7 +20,7 @@ enum {
 
 struct asking {
     struct loop *loop;
-    struct mailbox gate;
+    struct ipc gate;
     struct prompt prompt; /* shows the first question */
     struct desk desk;
     struct timer look;
@@ -29,23 +29,23 @@ struct asking {
     const char *patience; /* as text, or NULL */
     const char *step, *workspace;
     char command[sizeof(struct desk_reply){0}.command];
-    struct desk_question questions[MOST_OPEN_PETITIONS]; /* the oldest first */
+    struct desk_question questions[MOST_OPEN_APPROVALS]; /* the oldest first */
     uint32_t count, last_announced;
     bool has_had_enough;
 };
 
 static const char *const answer_names[] = {
-    [RULING_NO] = "no",     [RULING_LATE] = "timeout",  [RULING_ONCE] = "once",
-    [RULING_STEP] = "step", [RULING_ALWAYS] = "always", [RULING_ENDED] = "ended",
-    [RULING_ENOUGH] = "no",
+    [DECISION_NO] = "no",     [DECISION_LATE] = "timeout",  [DECISION_ONCE] = "once",
+    [DECISION_STEP] = "step", [DECISION_ALWAYS] = "always", [DECISION_ENDED] = "ended",
+    [DECISION_ENOUGH] = "no",
 };
 
 /* Returns -1 if an `always` could not be saved. It then holds for the step. */
-static int settle(struct asking *self, size_t index, enum ruling ruling, struct error *error)
+static int settle(struct asking *self, size_t index, enum decision ruling, struct error *error)
 {
     struct approval_request request = self->questions[index].request;
     void *mark = arena_mark();
-    int result = ruling == RULING_ALWAYS ? remember_host(request.rule, error) : 0;
+    int result = ruling == DECISION_ALWAYS ? remember_host(request.rule, error) : 0;
 
     arena_rewind(mark);
     if (index == 0)
@@ -53,16 +53,16 @@ static int settle(struct asking *self, size_t index, enum ruling ruling, struct 
     memmove(&self->questions[index], &self->questions[index + 1],
             (--self->count - index) * sizeof *self->questions);
     if (result < 0) {
-        ruling = RULING_STEP;
+        ruling = DECISION_STEP;
         error_prefix(error, "allowed %s for this step only: ", request.rule);
         say_error("%s", error->text);
     }
     audit_event(AUDIT_VITAL, "asked",
                 json_pack("{so ss}", "target", escape_json(request.target), "answer",
                           answer_names[ruling]));
-    if (ruling != RULING_ENDED)
-        mailbox_send(&self->gate, &(struct approval_reply){request.number, ruling, 0},
-                     sizeof(struct approval_reply), -1);
+    if (ruling != DECISION_ENDED)
+        ipc_send(&self->gate, &(struct approval_reply){request.number, ruling, 0},
+                 sizeof(struct approval_reply), -1);
     loop_after(self->loop, &self->look, 0);
     return result;
 }
@@ -94,7 +94,7 @@ static void refuse_overdue(struct asking *self)
     struct error error;
 
     while (self->count && (self->has_had_enough || is_late(self->questions)))
-        settle(self, 0, self->has_had_enough ? RULING_ENOUGH : RULING_LATE, &error);
+        settle(self, 0, self->has_had_enough ? DECISION_ENOUGH : DECISION_LATE, &error);
 }
 
 static void look_again(struct asking *self)
@@ -125,17 +125,17 @@ static void on_look(struct timer *timer)
         look_again(self);
     } else {
         say_error("there is no terminal to ask on, and sbx %s (set XDG_STATE_HOME)", error.text);
-        settle(self, 0, RULING_LATE, &error);
+        settle(self, 0, DECISION_LATE, &error);
     }
 }
 
-static void on_typed(struct prompt *prompt, enum ruling ruling)
+static void on_typed(struct prompt *prompt, enum decision ruling)
 {
     struct asking *self = OWNER_OF(prompt, struct asking, prompt);
     struct error error;
 
-    self->has_had_enough = ruling == RULING_ENOUGH;
-    settle(self, 0, is_late(self->questions) ? RULING_LATE : ruling, &error);
+    self->has_had_enough = ruling == DECISION_ENOUGH;
+    settle(self, 0, is_late(self->questions) ? DECISION_LATE : ruling, &error);
 }
 
 static void on_withdrawn(struct prompt *prompt)
@@ -155,13 +155,13 @@ static void serve(struct desk *desk, const struct desk_request *request, struct 
     memcpy(reply->command, self->command, sizeof reply->command);
     memcpy(reply->questions, self->questions, sizeof reply->questions);
     reply->count = self->count;
-    for (size_t i = 0; request->ruling <= RULING_ALWAYS && i < reply->count; i++)
+    for (size_t i = 0; request->ruling <= DECISION_ALWAYS && i < reply->count; i++)
         if (strcmp(reply->questions[i].id, request->id) == 0)
             reply->result =
                 settle(self, i, request->ruling, &reply->error) < 0 ? DESK_FAILED : DESK_ANSWERED;
 }
 
-static void on_request(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_request(struct ipc *mailbox, void *message, struct channel_fds *fds)
 {
     struct asking *self = OWNER_OF(mailbox, struct asking, gate);
     const struct approval_request *request = message;
@@ -179,7 +179,7 @@ static void on_request(struct mailbox *mailbox, void *message, struct channel_fd
     loop_after(self->loop, &self->look, 0);
 }
 
-static void on_gate_gone(struct mailbox *mailbox)
+static void on_gate_gone(struct ipc *mailbox)
 {
     asking_stop(OWNER_OF(mailbox, struct asking, gate));
 }
@@ -220,9 +220,9 @@ struct asking *asking_start(struct venue *venue, const struct step_request *requ
     describe_step(self, request);
     prompt_open(&self->prompt);
     if (channel_open(ends) < 0 || channel_send(ends[0], &terms, sizeof terms, NULL) < 0 ||
-        mailbox_open(&self->gate, ends[0]) < 0 || venue->add_approver(venue, ends[1]) < 0) {
+        ipc_open(&self->gate, ends[0]) < 0 || venue->add_approver(venue, ends[1]) < 0) {
         error_set_errno(error, "cannot set up --ask");
-        mailbox_close(&self->gate);
+        ipc_close(&self->gate);
         return NULL;
     }
     return self;
@@ -235,12 +235,12 @@ void asking_stop(struct asking *self)
     if (!self)
         return;
     while (self->count)
-        settle(self, 0, RULING_ENDED, &error);
+        settle(self, 0, DECISION_ENDED, &error);
     loop_cancel(&self->look);
     prompt_close(&self->prompt);
     desk_close(&self->desk);
     /* The answers end now, even if a child still has a copy of the channel. */
     if (self->gate.watch.events)
         shutdown(self->gate.watch.fd, SHUT_RDWR);
-    mailbox_close(&self->gate);
+    ipc_close(&self->gate);
 }

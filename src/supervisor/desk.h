@@ -13,7 +13,7 @@ enum {
 
 struct desk_request {
     char id[QUESTION_ID_SIZE]; /* of the question to answer, or "" just to look */
-    enum ruling ruling;
+    enum decision ruling;
 };
 
 struct desk_reply {
@@ -29,7 +29,7 @@ struct desk_reply {
         char id[QUESTION_ID_SIZE];
         struct approval_request request;
         uint64_t due_ms; /* 0 for never */
-    } questions[MOST_OPEN_PETITIONS];
+    } questions[MOST_OPEN_APPROVALS];
 };
 
 /* The owner fills in the first two, and zeroes the rest. */

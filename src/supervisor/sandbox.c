@@ -1,7 +1,6 @@
 #include "supervisor/sandbox.h"
 
 #include "backend/namespace/tripwires.h"
-#include "net/tls/interposer.h"
 #include "supervisor/explain.h"
 #include "supervisor/file_sync.h"
 #include "supervisor/seeding.h"
@@ -46,9 +45,7 @@ static int open_sandbox(struct venue *venue, struct error *error)
     if (tripwires->fd >= 0 && loop_watch(venue->loop, tripwires, EPOLLIN) < 0)
         return fail_errno(error, "cannot watch the tripwires");
     venue->egress = egress_open(venue->loop, venue->job->policy, &venue->outcome->denials, error);
-    return venue->egress
-               ? interposer_open(venue->egress, venue->loop, &venue->outcome->denials, error)
-               : -1;
+    return venue->egress ? 0 : -1;
 }
 
 static int start(struct venue *venue, struct error *error)

@@ -3,8 +3,8 @@
 #include "backend/choice.h"
 #include "executor/display.h"
 #include "executor/programs.h"
-#include "net/dial/inside.h"
-#include "net/tls/inspection.h"
+#include "net/dial/inspection.h"
+#include "net/dial/netns_setup.h"
 #include "plan/environment.h"
 #include "plan/trust.h"
 #include "seccomp/seccomp.h"
@@ -143,8 +143,8 @@ static void prepare_command(struct step *step)
     for (char *const *word = step->request->argv; *word; word++)
         list_push(&argv, arena_string(*word));
     list_push(&argv, NULL);
-    inside_variables(step->client ? step->client->proxied : inside_proxied_loopback(&step->policy),
-                     &proxy_variables);
+    netns_proxy_variables(step->client ? step->client->proxied : proxied_loopback(&step->policy),
+                          &proxy_variables);
 
     command->argv = (char **)argv.items;
     command->bars_setid = command->spec->real_root;
@@ -154,7 +154,7 @@ static void prepare_command(struct step *step)
     if (!command->in_box)
         command->filter = seccomp_step_program(&step->policy);
     step->job.policy = &step->policy;
-    step->job.open_network = inside_open;
+    step->job.open_network = netns_setup;
 }
 
 static int summarise(struct step *step, struct error *error)

@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "guard/journal.h"
 #include "net/dial/dial.h"
-#include "net/dial/gate.h"
+#include "net/dial/dialer.h"
 #include "net/dial/route.h"
 #include "policy/ambient.h"
 #include "util/fd.h"
@@ -89,12 +89,12 @@ static void read_note(const struct buffer *bytes)
 
 static struct network_rules *unpack_rules(const struct buffer *bytes)
 {
-    struct network_wish wish;
+    struct network_update update;
     struct error error;
 
-    return network_wish_read(buffer_string(bytes), bytes->length, &wish, &error) < 0
+    return network_update_read(buffer_string(bytes), bytes->length, &update, &error) < 0
                ? NULL
-               : network_rules_unpack(&wish, &error);
+               : network_rules_unpack(&update, &error);
 }
 
 static struct network_rules *carry(const struct policy *policy)
@@ -117,7 +117,7 @@ static void read_rules(const struct buffer *bytes)
     network_rules_free(second);
 }
 
-/* These take the place of the network at link time, so that the gate reaches nothing. */
+/* These take the place of the network at link time, so that the dialer reaches nothing. */
 static struct name_result resolved = {.addresses.count = 1};
 static unsigned answers;
 
@@ -153,9 +153,9 @@ void dial_cancel(struct dial *dial)
     (void)dial;
 }
 
-static void on_answer(struct gate *gate, const struct answer *answer, int fd)
+static void on_answer(struct dialer *dialer, const struct answer *answer, int fd)
 {
-    (void)gate;
+    (void)dialer;
     require(fd < 0 && answer->id == 7 && memchr(answer->text, '\0', sizeof answer->text));
     answers++;
 }
@@ -194,12 +194,13 @@ static void read_question(const struct buffer *bytes)
         list_push(&policy.hosts, rule);
     }
     struct network_rules *rules = carry(&policy);
-    struct gate gate = {.rules = rules, .denials = &denials, .answered = on_answer, .netlink = -1};
+    struct dialer dialer = {
+        .rules = rules, .denials = &denials, .answered = on_answer, .netlink = -1};
     say_divert(swallow);
     answers = 0;
-    unsigned expected = gate_ask(&gate, &question) == 0;
-    require(answers == expected && gate.count == 0);
-    gate_close(&gate);
+    unsigned expected = dialer_ask(&dialer, &question) == 0;
+    require(answers == expected && dialer.count == 0);
+    dialer_close(&dialer);
     network_rules_free(rules);
 }
 

@@ -1,6 +1,6 @@
 #include "net/dial/allowance.h"
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -51,9 +51,9 @@ int allowance_adopt(struct allowance *allowance, int ends[2])
     return loop_watch(allowance->loop, &allowance->channel, EPOLLIN);
 }
 
-void allowance_deliver(struct allowance *allowance, struct mailbox *proxy)
+void allowance_deliver(struct allowance *allowance, struct ipc *proxy)
 {
     if (allowance->proxy_end >= 0)
-        mailbox_send(proxy, &(struct answer){.type = ANSWER_BUDGET}, sizeof(struct answer),
-                     fd_take(&allowance->proxy_end));
+        ipc_send(proxy, &(struct answer){.type = ANSWER_BUDGET}, sizeof(struct answer),
+                 fd_take(&allowance->proxy_end));
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "net/mailbox.h"
+#include "net/ipc.h"
 #include "net/proxy/budget.h"
 #include "policy.h"
 
@@ -22,6 +22,6 @@ int allowance_draft(const struct budget_terms *terms, int ends[2], struct error 
 /* Takes over a draft's descriptors. Returns -1 and errno. */
 int allowance_adopt(struct allowance *allowance, int ends[2]);
 /* Gives the proxy terms that it does not have yet. */
-void allowance_deliver(struct allowance *allowance, struct mailbox *proxy);
+void allowance_deliver(struct allowance *allowance, struct ipc *proxy);
 /* The budget that is spent, or LIMIT_KINDS. */
 enum limit_kind allowance_spent(struct allowance *allowance);

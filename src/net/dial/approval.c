@@ -12,7 +12,7 @@ enum {
 #define SAID_NO "you said no"
 
 /* All that is known of one host. */
-struct petition {
+struct approval {
     struct approver *approver;
     char rule[HOST_TEXT_SIZE];
     uint32_t number; /* of the question that is open, or 0 */
@@ -23,12 +23,12 @@ struct petition {
 struct approver {
     LIST_ENTRY(approver) link;
     struct approvals *approvals;
-    struct mailbox mailbox;
+    struct ipc ipc;
     uint64_t patience_ms;
     uint32_t asked, open;
     bool has_had_enough;
     size_t count;
-    struct petition petitions[MOST_PETITIONS];
+    struct approval hosts[MOST_APPROVALS];
 };
 
 static struct host_pattern pattern_for(const struct target *target)
@@ -44,51 +44,52 @@ static struct host_pattern pattern_for(const struct target *target)
     return pattern;
 }
 
-static struct petition *find(struct approver *approver, const struct target *target)
+static struct approval *find(struct approver *approver, const struct target *target)
 {
     struct host_pattern pattern = pattern_for(target);
     char rule[HOST_TEXT_SIZE];
 
     host_pattern_format(&pattern, rule);
     for (size_t i = 0; i < approver->count; i++)
-        if (strcmp(approver->petitions[i].rule, rule) == 0)
-            return &approver->petitions[i];
+        if (strcmp(approver->hosts[i].rule, rule) == 0)
+            return &approver->hosts[i];
     return NULL;
 }
 
-static void settle(struct petition *petition, enum ruling ruling)
+static void settle(struct approval *approval, enum decision decision)
 {
-    struct approver *approver = petition->approver;
-    bool is_yes = ruling == RULING_ONCE || ruling == RULING_STEP || ruling == RULING_ALWAYS;
+    struct approver *approver = approval->approver;
+    bool is_yes =
+        decision == DECISION_ONCE || decision == DECISION_STEP || decision == DECISION_ALWAYS;
 
-    loop_cancel(&petition->backstop);
-    petition->number = 0;
-    petition->was_passed |= is_yes;
-    petition->is_granted = is_yes && ruling != RULING_ONCE;
-    petition->is_refused = ruling == RULING_NO;
-    approver->has_had_enough |= ruling == RULING_ENOUGH;
+    loop_cancel(&approval->backstop);
+    approval->number = 0;
+    approval->was_passed |= is_yes;
+    approval->is_granted = is_yes && decision != DECISION_ONCE;
+    approval->is_refused = decision == DECISION_NO;
+    approver->has_had_enough |= decision == DECISION_ENOUGH;
     approver->open--;
-    approver->approvals->settled(approver->approvals, petition,
-                                 is_yes                   ? NULL
-                                 : ruling == RULING_LATE  ? "no answer came in time"
-                                 : ruling == RULING_ENDED ? "the step ended before an answer"
-                                                          : SAID_NO);
+    approver->approvals->settled(approver->approvals, approval,
+                                 is_yes                       ? NULL
+                                 : decision == DECISION_LATE  ? "no answer came in time"
+                                 : decision == DECISION_ENDED ? "the step ended before an answer"
+                                                              : SAID_NO);
 }
 
 static void on_backstop(struct timer *timer)
 {
-    settle(OWNER_OF(timer, struct petition, backstop), RULING_LATE);
+    settle(OWNER_OF(timer, struct approval, backstop), DECISION_LATE);
 }
 
-static void on_reply(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_reply(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
-    struct approver *approver = OWNER_OF(mailbox, struct approver, mailbox);
+    struct approver *approver = OWNER_OF(ipc, struct approver, ipc);
     const struct approval_reply *reply = message;
 
     (void)fds;
     for (size_t i = 0; i < approver->count; i++)
-        if (reply->number && approver->petitions[i].number == reply->number)
-            settle(&approver->petitions[i], reply->ruling);
+        if (reply->number && approver->hosts[i].number == reply->number)
+            settle(&approver->hosts[i], reply->decision);
 }
 
 static bool forget(struct approver *approver)
@@ -96,21 +97,21 @@ static bool forget(struct approver *approver)
     bool had_passed = false;
 
     for (size_t i = 0; i < approver->count; i++) {
-        had_passed |= approver->petitions[i].was_passed;
-        approver->petitions[i].was_passed = approver->petitions[i].is_granted = false;
+        had_passed |= approver->hosts[i].was_passed;
+        approver->hosts[i].was_passed = approver->hosts[i].is_granted = false;
     }
     return had_passed;
 }
 
-/* A mailbox may not be freed from its own handler, so that is left for later. */
+/* An ipc may not be freed from its own handler, so that is left for later. */
 static void dismiss(struct approver *approver)
 {
-    mailbox_close(&approver->mailbox);
+    ipc_close(&approver->ipc);
     LIST_REMOVE(approver, link);
     LIST_INSERT_HEAD(&approver->approvals->gone, approver, link);
     for (size_t i = 0; i < approver->count; i++)
-        if (approver->petitions[i].number)
-            settle(&approver->petitions[i], RULING_ENDED);
+        if (approver->hosts[i].number)
+            settle(&approver->hosts[i], DECISION_ENDED);
 }
 
 static void free_gone(struct approvals *approvals)
@@ -124,9 +125,9 @@ static void free_gone(struct approvals *approvals)
     }
 }
 
-static void on_approver_gone(struct mailbox *mailbox)
+static void on_approver_gone(struct ipc *ipc)
 {
-    struct approver *approver = OWNER_OF(mailbox, struct approver, mailbox);
+    struct approver *approver = OWNER_OF(ipc, struct approver, ipc);
 
     dismiss(approver);
     if (forget(approver))
@@ -146,11 +147,11 @@ int approvals_add(struct approvals *approvals, int channel)
     }
     approver->approvals = approvals;
     approver->patience_ms = terms.patience_ms;
-    approver->mailbox = (struct mailbox){.loop = approvals->loop,
-                                         .incoming_size = sizeof terms,
-                                         .received = on_reply,
-                                         .broken = on_approver_gone};
-    if (mailbox_open(&approver->mailbox, channel) < 0) {
+    approver->ipc = (struct ipc){.loop = approvals->loop,
+                                 .incoming_size = sizeof terms,
+                                 .received = on_reply,
+                                 .broken = on_approver_gone};
+    if (ipc_open(&approver->ipc, channel) < 0) {
         free(approver);
         return -1;
     }
@@ -179,48 +180,48 @@ bool approvals_cover(const struct approvals *approvals, const struct target *tar
 {
     for (struct approver *approver = LIST_FIRST(&approvals->approvers); approver;
          approver = LIST_NEXT(approver, link)) {
-        const struct petition *petition = find(approver, target);
-        if (petition && (is_made ? petition->was_passed : petition->is_granted))
+        const struct approval *approval = find(approver, target);
+        if (approval && (is_made ? approval->was_passed : approval->is_granted))
             return true;
     }
     return false;
 }
 
 static const char *reason_not_to_ask(const struct approver *approver,
-                                     const struct petition *petition)
+                                     const struct approval *approval)
 {
-    if (approver->has_had_enough || (petition && petition->is_refused))
+    if (approver->has_had_enough || (approval && approval->is_refused))
         return SAID_NO;
-    if (approver->asked == MOST_PETITIONS)
+    if (approver->asked == MOST_APPROVALS)
         return "the step has used up its questions";
-    return approver->open == MOST_OPEN_PETITIONS ? "too many questions are open" : NULL;
+    return approver->open == MOST_OPEN_APPROVALS ? "too many questions are open" : NULL;
 }
 
-const struct petition *approvals_ask(struct approvals *approvals, const struct target *target,
+const struct approval *approvals_ask(struct approvals *approvals, const struct target *target,
                                      const char **refusal)
 {
     struct approver *approver = LIST_FIRST(&approvals->approvers);
-    struct petition *petition = approver ? find(approver, target) : NULL;
+    struct approval *approval = approver ? find(approver, target) : NULL;
     struct host_pattern pattern = pattern_for(target);
 
-    if (petition && petition->number)
-        return petition;
-    if ((*refusal = approver ? reason_not_to_ask(approver, petition) : ""))
+    if (approval && approval->number)
+        return approval;
+    if ((*refusal = approver ? reason_not_to_ask(approver, approval) : ""))
         return NULL;
 
     struct approval_request request = {.number = ++approver->asked, .asked_ms = clock_ms()};
     target_format(target, request.target);
     host_pattern_format(&pattern, request.rule);
-    petition = petition ?: &approver->petitions[approver->count++];
-    memcpy(petition->rule, request.rule, sizeof petition->rule);
-    petition->approver = approver;
-    petition->number = request.number;
-    petition->backstop.expired = on_backstop;
+    approval = approval ?: &approver->hosts[approver->count++];
+    memcpy(approval->rule, request.rule, sizeof approval->rule);
+    approval->approver = approver;
+    approval->number = request.number;
+    approval->backstop.expired = on_backstop;
     approver->open++;
     if (approver->patience_ms)
-        loop_after(approvals->loop, &petition->backstop, approver->patience_ms + SLACK_MS);
-    mailbox_send(&approver->mailbox, &request, sizeof request, -1);
-    return petition;
+        loop_after(approvals->loop, &approval->backstop, approver->patience_ms + SLACK_MS);
+    ipc_send(&approver->ipc, &request, sizeof request, -1);
+    return approval;
 }
 
 struct verdict approval_decide(const struct policy *policy, const struct target *target,

@@ -1,6 +1,6 @@
 #include "net/dial/dial.h"
 
-#include "net/dial/sockets.h"
+#include "net/sockets.h"
 #include "util/arena.h"
 #include "util/fd.h"
 
@@ -71,7 +71,7 @@ static void advance(struct dial *dial)
 {
     while (dial->started < dial->addresses.count) {
         struct attempt *attempt = &dial->attempts[dial->started];
-        int fd = socket_connect(NULL, &dial->addresses.items[dial->started++], dial->port);
+        int fd = netns_connect(NULL, &dial->addresses.items[dial->started++], dial->port);
         *attempt = (struct attempt){{.fd = fd, .ready = on_ready}, dial};
         /* A server on this machine has accepted by now. */
         struct pollfd state = {fd, POLLOUT, 0};

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "net/dial/resolver.h"
+#include "net/resolver/resolver.h"
 #include "util/loop.h"
 
 /* Embedded in its owner, who fills in the first four fields and zeroes the rest. */

@@ -11,7 +11,6 @@
 #include "util/loop.h"
 
 struct egress;
-struct inspector;
 
 /*
  * Before the step starts: copies the policy's rules and the caller's proxy variables, and takes the
@@ -19,9 +18,7 @@ struct inspector;
  */
 struct egress *egress_open(struct loop *loop, const struct policy *policy, struct denials *denials,
                            struct error *error);
-/* Without one, hosts that have request rules stay shut. */
-void egress_inspect(struct egress *egress, const struct inspector *inspector);
-/* Takes over the descriptors from inside_open(). */
+/* Takes over the descriptors from netns_setup(). */
 int egress_start(struct egress *egress, struct channel_fds *listeners, struct error *error);
 
 /*

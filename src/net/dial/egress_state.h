@@ -1,24 +1,25 @@
 /* What egress.c, which runs a network, shares with egress_rules.c, which puts rules in force. */
 #pragma once
 
+#include "net/dial/activation.h"
 #include "net/dial/allowance.h"
+#include "net/dial/dialer.h"
 #include "net/dial/egress.h"
-#include "net/dial/gate.h"
-#include "net/dial/handover.h"
+#include "net/dial/inspector.h"
 #include "net/dial/publish.h"
 #include "net/dial/transparent.h"
 
 struct egress {
     struct network_rules *rules;
     uint64_t ambient; /* the digest that the latest step brought */
-    struct gate gate;
-    struct handover handover;
+    struct dialer dialer;
+    struct activation activation;
     struct publisher publisher;
-    struct porter porter;
+    struct netns netns;
     struct transparent transparent;
     struct allowance allowance;
     struct traffic_share totals;
-    struct mailbox proxy;
+    struct ipc proxy;
     pid_t proxy_pid;
     size_t names_with_listeners;
     bool is_stopping;

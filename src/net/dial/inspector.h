@@ -1,21 +1,27 @@
-/* What reads the requests to hosts with secrets or request rules, as the gate sees it (src/tls). */
+/*
+ * The supervisor's channel to the TLS worker while the network runs. It puts the worker between the
+ * proxy and each server that has a secret or request rules, so the proxy never gets such a server's
+ * socket, and records what the worker reports. All calls are harmless if there is no worker.
+ */
 #pragma once
 
-#include "net/dial/rules.h"
+#include "audit/denial.h"
+#include "net/rules.h"
+#include "util/loop.h"
 
-struct inspector {
-    /* A box's secrets stay, whichever rules are in force. */
-    bool (*has_secret)(const struct target *target);
-    /* Why it can take no connection, or NULL. */
-    const char *(*find_trouble)(void);
-    /*
-     * Takes over `server`, and returns the socket to use in its place, or -1. `login` is NULL
-     * unless the server is an upstream proxy.
-     */
-    int (*interpose)(int server, const struct target *target, bool is_forward, const char *login);
-    void (*adopt_rules)(const struct network_rules *rules);
-    /* For a step that joins a box, and has heard none. */
-    void (*forget_notices)(void);
-    /* Once the proxy is gone. It may run the loop. */
-    void (*finish)(bool was_used);
-};
+/* Takes over the worker that inspection_begin() started, if any. */
+int inspector_open(struct loop *loop, struct denials *denials, struct error *error);
+void inspector_set_rules(const struct network_rules *rules);
+/* A box's secrets stay, whichever rules are in force. */
+bool inspector_has_secret(const struct target *target);
+/* Why it can take no connection, or NULL. */
+const char *inspector_trouble(void);
+/*
+ * Takes over `server`, and returns the socket to use in its place, or -1. `login` is NULL unless
+ * the server is an upstream proxy.
+ */
+int inspector_insert(int server, const struct target *target, bool is_forward, const char *login);
+/* For a step that joins a box, and has heard none. */
+void inspector_reset_notices(void);
+/* Once the proxy is gone. It runs the loop until the worker has sent the step's last bytes. */
+void inspector_stop(void);

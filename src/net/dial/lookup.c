@@ -1,6 +1,6 @@
 #include "net/dial/lookup.h"
 
-#include "net/dial/helper.h"
+#include "net/helper.h"
 #include "util/arena.h"
 
 #include <netdb.h>
@@ -21,11 +21,11 @@ struct name_entry {
     STAILQ_HEAD(, lookup) waiting;
 };
 
-_Static_assert(sizeof(struct name_result) <= MAILBOX_MESSAGE_MAX, "a result must fit a mailbox");
+_Static_assert(sizeof(struct name_result) <= IPC_MESSAGE_MAX, "a result must fit an ipc");
 
-static void on_result(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_result(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
-    struct lookups *lookups = OWNER_OF(mailbox, struct lookups, mailbox);
+    struct lookups *lookups = OWNER_OF(ipc, struct lookups, ipc);
     struct name_result *result = message;
     struct name_entry *entry = LIST_FIRST(&lookups->names);
 
@@ -70,9 +70,9 @@ static int start_resolver(struct lookups *lookups)
 {
     int channel = helper_start(resolver_main, &lookups->pid);
 
-    lookups->mailbox.incoming_size = sizeof(struct name_result);
-    lookups->mailbox.received = on_result;
-    if (channel >= 0 && mailbox_open(&lookups->mailbox, channel) == 0)
+    lookups->ipc.incoming_size = sizeof(struct name_result);
+    lookups->ipc.received = on_result;
+    if (channel >= 0 && ipc_open(&lookups->ipc, channel) == 0)
         return 0;
     helper_stop(&lookups->pid);
     return -1;
@@ -90,7 +90,7 @@ static struct name_entry *ask(struct lookups *lookups, const char *name)
     snprintf(entry->query.name, sizeof entry->query.name, "%s", name);
     STAILQ_INIT(&entry->waiting);
     LIST_INSERT_HEAD(&lookups->names, entry, link);
-    mailbox_send(&lookups->mailbox, &entry->query, sizeof entry->query, -1);
+    ipc_send(&lookups->ipc, &entry->query, sizeof entry->query, -1);
     return entry;
 }
 
@@ -111,7 +111,7 @@ int lookup_start(struct lookups *lookups, struct lookup *lookup, const char *nam
 
 int lookups_stop(struct lookups *lookups)
 {
-    mailbox_close(&lookups->mailbox);
+    ipc_close(&lookups->ipc);
     for (struct name_entry *entry = LIST_FIRST(&lookups->names), *next; entry; entry = next) {
         next = LIST_NEXT(entry, link);
         forget(entry);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "net/dial/resolver.h"
-#include "net/mailbox.h"
+#include "net/ipc.h"
+#include "net/resolver/resolver.h"
 
 /* Embedded in its owner. */
 struct lookup {
@@ -13,9 +13,9 @@ struct lookup {
     STAILQ_ENTRY(lookup) link;
 };
 
-/* The owner fills in `mailbox.loop` and `mailbox.broken`, and zeroes the rest. */
+/* The owner fills in `ipc.loop` and `ipc.broken`, and zeroes the rest. */
 struct lookups {
-    struct mailbox mailbox;
+    struct ipc ipc;
     pid_t pid;
     LIST_HEAD(, name_entry) names;
     uint64_t last_id;

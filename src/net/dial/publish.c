@@ -1,9 +1,9 @@
 #include "net/dial/publish.h"
 
 #include "net/dial/netlink.h"
-#include "net/dial/rules.h"
-#include "net/dial/sockets.h"
 #include "net/layout.h"
+#include "net/rules.h"
+#include "net/sockets.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -56,12 +56,12 @@ static void withdraw(struct published *port)
 /* On both loopbacks, or a browser's "localhost" could mean someone else's server. Port 0 is any. */
 static int open_port(struct published *port, uint16_t host, uint16_t inside)
 {
-    int four = socket_listen(NULL, SOCK_STREAM, &LOOPBACK_4, host);
+    int four = netns_listen(NULL, SOCK_STREAM, &LOOPBACK_4, host);
 
     if (four < 0)
         return -1;
     host = socket_place(four).port;
-    int six = socket_listen(NULL, SOCK_STREAM, &LOOPBACK_6, host);
+    int six = netns_listen(NULL, SOCK_STREAM, &LOOPBACK_6, host);
     if (six < 0 && errno == EADDRINUSE) {
         fd_close(&four);
         return -1;
@@ -243,7 +243,7 @@ static void look(struct timer *timer)
 
     if (publisher->diagnosis < 0)
         publisher->diagnosis =
-            porter_socket(publisher->porter, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
+            netns_socket(publisher->netns, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
     if (publisher->diagnosis < 0) {
         say_error("cannot watch for ports to publish: %s (name them, as in --publish 3000)",
                   strerror(errno));
@@ -279,7 +279,7 @@ int publish_enter(struct publisher *publisher, uint16_t inside)
 
     errno = EACCES;
     for (size_t i = 0; fd < 0 && i < COUNT(places) && find(publisher, inside); i++)
-        fd = socket_connect_nearby(publisher->porter, &places[i], inside);
+        fd = netns_connect_loopback(publisher->netns, &places[i], inside);
     return fd;
 }
 

@@ -1,7 +1,7 @@
 /* The step's ports on the host's loopback. */
 #pragma once
 
-#include "net/dial/porter.h"
+#include "net/dial/netns.h"
 #include "policy.h"
 #include "util/loop.h"
 
@@ -19,7 +19,7 @@ struct published {
 struct publisher {
     struct loop *loop;
     const struct policy *policy;
-    struct porter *porter;
+    struct netns *netns;
     /* Gets a copy of each new listener. */
     void (*opened)(struct publisher *publisher, int listener, uint16_t inside);
     struct published *ports; /* MOST_PUBLISHED of them, once there is a rule */
@@ -33,7 +33,7 @@ struct publisher {
  * starts, so that a port in use stops it.
  */
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error);
-/* Once the porter is aimed, and after each change. */
+/* Once the netns is aimed, and after each change. */
 void publish_watch(struct publisher *publisher);
 bool publish_has(const struct publisher *publisher, uint16_t inside);
 /* Connects to a published port inside. Returns -1 and errno. */

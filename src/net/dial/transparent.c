@@ -2,9 +2,9 @@
 
 #include "net/dial/netlink.h"
 #include "net/dial/redirect.h"
-#include "net/dial/rules.h"
-#include "net/dial/sockets.h"
 #include "net/layout.h"
+#include "net/rules.h"
+#include "net/sockets.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -62,25 +62,25 @@ static int set_address_6(int routes, bool adds, const struct address *address)
     return netlink_send(routes, &batch) < 0 && errno != EEXIST ? -1 : 0;
 }
 
-static int redirect_family(struct porter *porter, int family)
+static int redirect_family(struct netns *netns, int family)
 {
-    OWNED_FD netfilter = porter_socket(porter, AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
-    OWNED_FD listener = socket_listen(porter, SOCK_STREAM,
-                                      family == AF_INET ? &LOOPBACK_4 : &LOOPBACK_6, REDIRECT_PORT);
+    OWNED_FD netfilter = netns_socket(netns, AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
+    OWNED_FD listener = netns_listen(netns, SOCK_STREAM,
+                                     family == AF_INET ? &LOOPBACK_4 : &LOOPBACK_6, REDIRECT_PORT);
 
     return netfilter < 0 || listener < 0 || redirect_install(netfilter, family) < 0
                ? -1
                : fd_take(&listener);
 }
 
-int transparent_redirect(struct porter *porter, struct error *error)
+int transparent_redirect(struct netns *netns, struct error *error)
 {
-    OWNED_FD routes = porter_socket(porter, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+    OWNED_FD routes = netns_socket(netns, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
     struct address pool = address_of_number(POOL_FIRST);
 
     if (routes < 0 || set_route(routes, true, &pool, ADDRESS_V4_OFFSET + POOL_PREFIX, true) < 0)
         return fail_errno(error, "cannot add a route inside the sandbox");
-    int listener = redirect_family(porter, AF_INET);
+    int listener = redirect_family(netns, AF_INET);
     return listener < 0 ? fail_errno(error, "cannot redirect connections with nftables") : listener;
 }
 
@@ -123,7 +123,7 @@ static int listen_at(struct transparent *transparent, const struct address *addr
         transparent->is_wanted[held] = true;
         return 0;
     }
-    int fd = socket_listen(transparent->porter, SOCK_STREAM, address, port);
+    int fd = netns_listen(transparent->netns, SOCK_STREAM, address, port);
     if (fd >= 0)
         listeners->items[listeners->count++] = fd;
     return fd < 0 ? -1 : 0;
@@ -205,7 +205,7 @@ static size_t blocks_of(const struct host_rule *rule, struct block blocks[2])
 static int routes_of(const struct transparent *transparent, int *routes)
 {
     if (*routes < 0)
-        *routes = porter_socket(transparent->porter, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+        *routes = netns_socket(transparent->netns, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
     return *routes;
 }
 
@@ -220,8 +220,8 @@ static void prepare_family(struct transparent *transparent, int routes, bool is_
     /* With no address of its own, a program takes the machine for one without IPv6. */
     if (is_v6 && set_address_6(routes, true, &(struct address){OWN_ADDRESS_6}) < 0)
         return;
-    int listener = is_v6 ? redirect_family(transparent->porter, AF_INET6)
-                         : transparent_redirect(transparent->porter, &ignored);
+    int listener = is_v6 ? redirect_family(transparent->netns, AF_INET6)
+                         : transparent_redirect(transparent->netns, &ignored);
     transparent->redirected[is_v6] = listener >= 0;
     if (listener >= 0)
         listeners->items[listeners->count++] = listener;
@@ -303,7 +303,7 @@ void transparent_retire(struct transparent *transparent, const struct policy *ol
                 set_block(transparent, routes_of(transparent, &routes), false, &blocks[i]);
 }
 
-int transparent_hold(struct transparent *transparent, int listener)
+int transparent_keep(struct transparent *transparent, int listener)
 {
     struct target place = socket_place(listener);
     bool is_v6 = !address_is_v4(&place.address);
@@ -321,7 +321,7 @@ int transparent_hold(struct transparent *transparent, int listener)
     return copy < 0 ? -1 : 0;
 }
 
-void transparent_for_name(struct porter *porter, const struct policy *policy,
+void transparent_for_name(struct netns *netns, const struct policy *policy,
                           const struct target *target, struct channel_fds *listeners)
 {
     /* The web's ports in any case, so that a refusal there is explained. */
@@ -340,7 +340,7 @@ void transparent_for_name(struct porter *porter, const struct policy *policy,
             wanted[count++] = named.port;
     }
     for (size_t i = 0; i < count; i++) {
-        int fd = socket_listen(porter, SOCK_STREAM, &target->address, wanted[i]);
+        int fd = netns_listen(netns, SOCK_STREAM, &target->address, wanted[i]);
         if (fd >= 0)
             listeners->items[listeners->count++] = fd;
     }

@@ -5,20 +5,20 @@
  */
 #pragma once
 
-#include "net/dial/porter.h"
+#include "net/dial/netns.h"
 #include "policy.h"
 #include "util/channel.h"
 
-/* What has been set up in one namespace. The owner fills in `porter`, and zeroes the rest. */
+/* What has been set up in one namespace. The owner fills in `netns`, and zeroes the rest. */
 struct transparent {
-    struct porter *porter;           /* NULL in init */
+    struct netns *netns;             /* NULL in init */
     bool tried[2], redirected[2];    /* IPv4, IPv6 */
     struct channel_fds held;         /* copies of the listeners that stand for a rule */
     bool is_wanted[CHANNEL_MAX_FDS]; /* which of them the rules being set up need too */
 };
 
 /* Routes the stub's pool, and returns the listener that nftables feeds; or -1 and errno. */
-int transparent_redirect(struct porter *porter, struct error *error);
+int transparent_redirect(struct netns *netns, struct error *error);
 
 /*
  * The two halves of setting up a policy's rules for addresses. Both add the listeners that are not
@@ -34,8 +34,8 @@ void transparent_for_asking(struct transparent *transparent, struct channel_fds 
 void transparent_retire(struct transparent *transparent, const struct policy *old,
                         const struct policy *policy);
 /* Takes note of a listener that was added, here or in init. Returns -1 and errno. */
-int transparent_hold(struct transparent *transparent, int listener);
+int transparent_keep(struct transparent *transparent, int listener);
 
 /* Without nftables: adds the listeners for a name that the stub has given `target->address`. */
-void transparent_for_name(struct porter *porter, const struct policy *policy,
+void transparent_for_name(struct netns *netns, const struct policy *policy,
                           const struct target *target, struct channel_fds *listeners);

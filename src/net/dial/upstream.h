@@ -1,8 +1,8 @@
 /* Which proxy, if any, lies between the supervisor and a target: `upstream`, or the caller's. */
 #pragma once
 
-#include "net/dial/rules.h"
 #include "net/parse/upstream.h"
+#include "net/rules.h"
 
 struct upstream_choice {
     struct upstream upstream;

@@ -6,6 +6,7 @@ parse_sources += files(
   'host.c',
   'http.c',
   'http_body.c',
+  'mask.c',
   'request.c',
   'socks.c',
   'upstream.c',

@@ -10,7 +10,7 @@
 
 #include <stdlib.h>
 
-_Static_assert(sizeof(struct answer) <= MAILBOX_MESSAGE_MAX, "an answer must fit a mailbox");
+_Static_assert(sizeof(struct answer) <= IPC_MESSAGE_MAX, "an answer must fit an ipc");
 
 struct inquiry {
     struct asker *asker;
@@ -19,7 +19,7 @@ struct inquiry {
     struct question question;
 };
 
-static struct mailbox supervisor;
+static struct ipc supervisor;
 static struct inquiry *inquiries[MAX_QUESTIONS]; /* by id */
 static void (*on_step_gone)(void);
 
@@ -40,14 +40,14 @@ static void deliver(const struct answer *answer, int server)
     free(inquiry);
 }
 
-static void on_answer(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_answer(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     const struct answer *answer = message;
 
     if (answer->type == ANSWER_BUDGET) {
-        if (budget_open(mailbox->loop, fds->count ? fds->items[--fds->count] : -1) < 0) {
-            mailbox_close(mailbox);
-            mailbox->loop->done = true;
+        if (budget_open(ipc->loop, fds->count ? fds->items[--fds->count] : -1) < 0) {
+            ipc_close(ipc);
+            ipc->loop->done = true;
         }
         return;
     }
@@ -63,28 +63,28 @@ static void on_answer(struct mailbox *mailbox, void *message, struct channel_fds
         deliver(answer, fds->count ? fds->items[--fds->count] : -1);
 }
 
-static void on_supervisor_gone(struct mailbox *mailbox)
+static void on_supervisor_gone(struct ipc *ipc)
 {
-    mailbox->loop->done = true;
+    ipc->loop->done = true;
 }
 
 int ask_open(struct loop *loop, int channel, void (*step_gone)(void))
 {
     on_step_gone = step_gone;
-    supervisor = (struct mailbox){
+    supervisor = (struct ipc){
         .loop = loop,
         .incoming_size = sizeof(struct answer),
         .received = on_answer,
         .broken = on_supervisor_gone,
     };
-    return mailbox_open(&supervisor, channel);
+    return ipc_open(&supervisor, channel);
 }
 
 static void send_question(struct turn *turn)
 {
     struct inquiry *inquiry = OWNER_OF(turn, struct inquiry, turn);
 
-    mailbox_send(&supervisor, &inquiry->question, sizeof inquiry->question, -1);
+    ipc_send(&supervisor, &inquiry->question, sizeof inquiry->question, -1);
 }
 
 static int ask(struct asker *asker, struct question *question, const struct target *target)

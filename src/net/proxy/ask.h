@@ -1,8 +1,8 @@
 /* The proxy's side of its channel: any way in asks the supervisor through here. */
 #pragma once
 
-#include "net/mailbox.h"
-#include "net/messages.h"
+#include "net/ipc.h"
+#include "net/proxy/messages.h"
 
 /* Embedded in its owner, which must live until it is answered. */
 struct asker {

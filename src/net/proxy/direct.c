@@ -1,7 +1,7 @@
 #include "net/proxy/direct.h"
 
 #include "net/proxy/ask.h"
-#include "net/proxy/names.h"
+#include "net/proxy/dns_stub.h"
 #include "net/proxy/relay.h"
 #include "net/proxy/stream.h"
 #include "net/proxy/tally.h"
@@ -88,7 +88,7 @@ void direct_open(struct loop *loop, int client, enum listener_role role,
                                     .target = *target};
         bool known = !is_redirected || find_destination(client, role, &arrival->target);
         if (is_redirected)
-            names_restore(&arrival->target);
+            dns_stub_restore_name(&arrival->target);
         if (known &&
             ask_supervisor(&arrival->asker, arrival->is_inbound ? QUESTION_ENTER : QUESTION_DIAL,
                            &arrival->target) == 0) {

@@ -1,7 +1,7 @@
 /* Connections that speak no proxy protocol: where they were made says where they go. */
 #pragma once
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 #include "util/loop.h"
 
 /* Takes over `client`. `target` is the listener's, for the roles that have one. */

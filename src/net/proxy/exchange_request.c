@@ -1,7 +1,7 @@
 /* An exchange's requests: each is read, checked, given a server and its turn, and then sent. */
+#include "net/proxy/dns_stub.h"
 #include "net/proxy/exchange_state.h"
 #include "net/proxy/ledger.h"
-#include "net/proxy/names.h"
 #include "net/proxy/refusal.h"
 #include "net/proxy/tunnel.h"
 #include "util/arena.h"
@@ -148,7 +148,7 @@ static enum step check_in_tunnel(struct exchange *exchange, const struct http_re
         return ask_about(exchange, NULL);
     if (request->target.port && !http_same_host(&named, &request->target))
         return ask_about(exchange, NULL);
-    names_restore(&named);
+    dns_stub_restore_name(&named);
     if (!http_same_host(&named, &exchange->target))
         return ask_about(exchange, &named);
     /* Many servers say 200 to any method, and then read on. The check would end there. */
@@ -174,7 +174,7 @@ static enum step check_request(struct exchange *exchange)
             exchange, 501,
             "only an http:// URL can be asked for whole; for another, ask for a tunnel "
             "with CONNECT");
-    names_restore(&request.target);
+    dns_stub_restore_name(&request.target);
     /* The decision on this target still stands: new rules against it would have cut the server off.
      */
     if (request.is_plain && exchange->server.fd >= 0 &&

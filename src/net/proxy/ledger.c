@@ -4,7 +4,7 @@
  */
 #include "net/proxy/ledger.h"
 
-#include "net/dial/sockets.h"
+#include "net/sockets.h"
 #include "util/channel.h"
 #include "util/fd.h"
 

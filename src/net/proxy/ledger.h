@@ -1,8 +1,8 @@
 /* The proxy's record of why it holds each socket that the supervisor gave it, for
- * net/proxy/review.h. */
+ * net/dial/review.h. */
 #pragma once
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 
 /* Returns -1 if it cannot, and the socket must then not be used. */
 int ledger_note(int server, const struct question *question, bool is_chained);

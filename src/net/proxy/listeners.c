@@ -1,10 +1,10 @@
 #include "net/proxy/listeners.h"
 
-#include "net/dial/sockets.h"
 #include "net/proxy/budget.h"
 #include "net/proxy/direct.h"
-#include "net/proxy/names.h"
+#include "net/proxy/dns_stub.h"
 #include "net/proxy/stream.h"
+#include "net/sockets.h"
 #include "util/arena.h"
 #include "util/fd.h"
 
@@ -105,7 +105,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     if (events & EPOLLHUP)
         remove_listener(listener);
     else if (listener->role == LISTENER_DNS)
-        names_serve(watch->fd);
+        dns_stub_serve(watch->fd);
     else
         accept_batch(listener, loop_is_quiet(loop) ? 1 : BATCH);
     keep_spare();

@@ -1,7 +1,7 @@
 /* The proxy's listeners. The supervisor hands them over one by one, each with its role. */
 #pragma once
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 #include "util/loop.h"
 
 /* `open_front` takes over each client of the proxy's own port. `has_room` is false if descriptors

@@ -1,7 +1,7 @@
 /* The proxy's last words to an HTTP client. Each call takes over `client`. */
 #pragma once
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 #include "util/buffer.h"
 #include "util/loop.h"
 

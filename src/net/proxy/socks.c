@@ -1,7 +1,7 @@
 #include "net/proxy/socks.h"
 
 #include "net/proxy/ask.h"
-#include "net/proxy/names.h"
+#include "net/proxy/dns_stub.h"
 #include "net/proxy/tunnel.h"
 #include "util/arena.h"
 #include "util/fd.h"
@@ -54,7 +54,7 @@ static void submit(struct caller *caller)
 {
     loop_watch(caller->loop, &caller->client, 0);
     loop_cancel(&caller->deadline);
-    names_restore(&caller->handshake.target);
+    dns_stub_restore_name(&caller->handshake.target);
     if (ask_supervisor(&caller->asker, QUESTION_DIAL, &caller->handshake.target) < 0) {
         tell(caller, socks_reply(SOCKS_FAILED));
         release(caller);

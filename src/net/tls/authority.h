@@ -2,7 +2,7 @@
 #pragma once
 
 #include "net/tls/openssl.h"
-#include "net/tls/vault.h"
+#include "net/vault.h"
 #include "util/buffer.h"
 
 /* Makes it, for the vault's hosts alone, and appends its certificate as PEM. */

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "net/parse/http_body.h"
-#include "net/tls/mask.h"
+#include "net/parse/mask.h"
 #include "util/buffer.h"
 
 enum {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "net/parse/http.h"
-#include "net/tls/mask.h"
+#include "net/parse/mask.h"
 
 enum {
     INSPECTED_HEAD_MAX = 65536,

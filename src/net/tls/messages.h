@@ -1,7 +1,7 @@
 /* What the supervisor and the TLS worker say to each other. */
 #pragma once
 
-#include "net/messages.h"
+#include "net/proxy/messages.h"
 #include "policy.h"
 
 /* The argv[0] by which main() knows the role. */
@@ -10,7 +10,7 @@
 struct tls_order {
     enum {
         TLS_BEGIN = 1, /* carries the vault. Back comes a greeting */
-        TLS_RULES,     /* carries the packed rules of net/dial/rules.h */
+        TLS_RULES,     /* carries the packed rules of net/rules.h */
         TLS_CLIENT,    /* carries the socket to the proxy; the next order is for the same session */
         TLS_SERVER,    /* carries the connected socket */
         TLS_FINISH,    /* the clients are gone: exit once their last bytes have left */

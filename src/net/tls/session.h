@@ -7,8 +7,8 @@
 
 #include "net/tls/filter.h"
 #include "net/tls/messages.h"
-#include "net/tls/vault.h"
 #include "net/tls/wire.h"
+#include "net/vault.h"
 
 #include <sys/queue.h>
 

@@ -2,9 +2,9 @@
  * The TLS worker's process: the only one that holds the CA's key and sends a secret. It gets ready
  * before the step exists, and is confined before it reads a byte from a step or a server.
  */
-#include "net/dial/helper.h"
-#include "net/dial/rules.h"
-#include "net/mailbox.h"
+#include "net/helper.h"
+#include "net/ipc.h"
+#include "net/rules.h"
 #include "net/tls/authority.h"
 #include "net/tls/session.h"
 #include "seccomp/seccomp.h"
@@ -23,15 +23,15 @@ enum {
     HEAP_SLACK = 4 << 20,
 };
 
-_Static_assert(sizeof(struct tls_order) <= MAILBOX_MESSAGE_MAX, "an order must fit a mailbox");
+_Static_assert(sizeof(struct tls_order) <= IPC_MESSAGE_MAX, "an order must fit an ipc");
 
 static struct worker worker;
-static struct mailbox supervisor;
+static struct ipc supervisor;
 
 static void report(const struct tls_report *message)
 {
     if (supervisor.queued < MOST_QUEUED)
-        mailbox_send(&supervisor, message, sizeof *message, -1);
+        ipc_send(&supervisor, message, sizeof *message, -1);
 }
 
 static int adopt_rules(int fd)
@@ -43,7 +43,7 @@ static int adopt_rules(int fd)
 
     network_rules_free(rules);
     if (unpack_open(fd, &packed, &in) < 0 ||
-        !(rules = network_rules_unpack(&(struct network_wish){.rules = in.at, .length = in.left},
+        !(rules = network_rules_unpack(&(struct network_update){.rules = in.at, .length = in.left},
                                        &error)))
         return -1;
     worker.policy = &rules->policy;
@@ -51,13 +51,13 @@ static int adopt_rules(int fd)
     return 0;
 }
 
-static void on_order(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_order(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     static int client = -1;
     const struct tls_order *order = message;
     OWNED_FD fd = fds->count ? fds->items[--fds->count] : -1;
 
-    (void)mailbox;
+    (void)ipc;
     if (order->type == TLS_CLIENT) {
         client = fd_take(&fd);
     } else if (order->type == TLS_SERVER) {
@@ -70,9 +70,9 @@ static void on_order(struct mailbox *mailbox, void *message, struct channel_fds 
     }
 }
 
-static void on_supervisor_gone(struct mailbox *mailbox)
+static void on_supervisor_gone(struct ipc *ipc)
 {
-    mailbox->loop->done = true;
+    ipc->loop->done = true;
 }
 
 static int open_vault(struct error *error)
@@ -134,12 +134,12 @@ int tls_worker_main(void)
     fd_close(&certificate);
     wires_trust();
     worker.report = report;
-    supervisor = (struct mailbox){.loop = &worker.loop,
-                                  .incoming_size = sizeof(struct tls_order),
-                                  .received = on_order,
-                                  .broken = on_supervisor_gone};
+    supervisor = (struct ipc){.loop = &worker.loop,
+                              .incoming_size = sizeof(struct tls_order),
+                              .received = on_order,
+                              .broken = on_supervisor_gone};
     /* Not a return: exit handlers make calls that the filter forbids. */
-    _exit(mailbox_open(&supervisor, HELPER_CHANNEL) < 0 || loop_run(&worker.loop, &error) < 0
+    _exit(ipc_open(&supervisor, HELPER_CHANNEL) < 0 || loop_run(&worker.loop, &error) < 0
               ? EXIT_ERROR
               : 0);
 }

@@ -1,6 +1,6 @@
 #include "policy/registry/inquiry.h"
 
-#include "net/tls/secret_source.h"
+#include "net/dial/secret_source.h"
 #include "plan/excerpt.h"
 #include "secret/secret_words.h"
 #include "util/digest.h"

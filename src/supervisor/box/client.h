@@ -2,7 +2,7 @@
 #pragma once
 
 #include "box/store.h"
-#include "net/dial/inside.h"
+#include "net/dial/netns_setup.h"
 #include "supervisor/venue.h"
 
 struct box_client {

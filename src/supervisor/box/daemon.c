@@ -4,8 +4,8 @@
 #include "box/live.h"
 #include "box/mounts.h"
 #include "box/stage/state.h"
-#include "net/dial/inside.h"
-#include "net/tls/inspection.h"
+#include "net/dial/inspection.h"
+#include "net/dial/netns_setup.h"
 #include "supervisor/box/daemon_state.h"
 #include "supervisor/enforcement.h"
 #include "supervisor/explain.h"
@@ -293,7 +293,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
                            .cgroup = -1,
                            .is_box = true,
                            .box_lock = claim,
-                           .open_network = inside_open};
+                           .open_network = netns_setup};
     int ends[2];
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0 ||

@@ -5,8 +5,8 @@
 #include "box/stage/state.h"
 #include "broker/writes/shared_spec.h"
 #include "executor/leader.h"
-#include "net/dial/inside.h"
-#include "net/tls/inspection.h"
+#include "net/dial/inspection.h"
+#include "net/dial/netns_setup.h"
 #include "supervisor/box/join_request.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -328,7 +328,7 @@ static int admit(struct caller *caller, enum caller_role role, int pack, struct 
     note.numbers[0] = spec->uid;
     note.numbers[1] = spec->gid;
     note.numbers[2] = spec->real_root;
-    note.numbers[3] = inside_proxied_loopback(egress_policy(venue->egress));
+    note.numbers[3] = proxied_loopback(egress_policy(venue->egress));
     note.numbers[4] = spec->has_overlay;
     note.numbers[5] = spec->is_root;
     note.numbers[6] = spec->image != NULL;

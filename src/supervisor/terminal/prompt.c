@@ -86,7 +86,7 @@ static void withdraw(void *context)
     self->withdrawn(self);
 }
 
-static void answer(struct prompt *self, enum ruling ruling)
+static void answer(struct prompt *self, enum decision ruling)
 {
     prompt_hide(self);
     self->answered(self, ruling);
@@ -95,7 +95,7 @@ static void answer(struct prompt *self, enum ruling ruling)
 static void take_line(struct prompt *self)
 {
     static const char letters[] = "osa";
-    static const enum ruling rulings[] = {RULING_ONCE, RULING_STEP, RULING_ALWAYS};
+    static const enum decision rulings[] = {DECISION_ONCE, DECISION_STEP, DECISION_ALWAYS};
 
     self->line[self->length] = '\0';
     self->length = 0;
@@ -105,7 +105,7 @@ static void take_line(struct prompt *self)
     if (letter && strcmp(self->line + 1, self->code) == 0)
         answer(self, rulings[letter - letters]);
     else if (!strcmp(self->line, "n") || !strcmp(self->line, "no") || ++self->misses == MOST_MISSES)
-        answer(self, RULING_NO);
+        answer(self, DECISION_NO);
     else
         echo(self, "\r\nThat is none of the four.\r\n> ");
 }
@@ -113,7 +113,7 @@ static void take_line(struct prompt *self)
 static void take_key(struct prompt *self, char key)
 {
     if (key == CTRL('c')) {
-        answer(self, RULING_ENOUGH);
+        answer(self, DECISION_ENOUGH);
     } else if (key == '\r' || key == '\n') {
         self->state = KEYS_PLAIN;
         take_line(self);

@@ -13,7 +13,7 @@ static struct target target_of(const char *text)
 }
 
 /*
- * Decides as the gate does. In `rules`, "!" marks a deny. `resolved` is what a name resolves to,
+ * Decides as the dialer does. In `rules`, "!" marks a deny. `resolved` is what a name resolves to,
  * with "=" in front if this machine has that address.
  */
 static struct verdict decide(const char *rules, const char *host, const char *resolved)

@@ -1,5 +1,5 @@
 /* What holds if the proxy misbehaves. Nothing here is looked up or dialled. */
-#include "net/dial/gate.h"
+#include "net/dial/dialer.h"
 #include "seccomp/seccomp.h"
 #include "unit.h"
 #include "util/say.h"
@@ -50,67 +50,67 @@ TEST(the_proxy_can_send_but_not_open_execute_or_connect)
     assert_int_equal(signal_for(SYS_sendmsg, MSG_FASTOPEN, 0), SIGSYS);
 }
 
-static void keep_answer(struct gate *gate, const struct answer *answer, int fd)
+static void keep_answer(struct dialer *dialer, const struct answer *answer, int fd)
 {
-    (void)gate;
+    (void)dialer;
     assert_int_equal(fd, -1);
     last_answer = *answer;
 }
 
-TEST(the_gate_believes_only_its_own_parse_of_a_target)
+TEST(the_dialer_believes_only_its_own_parse_of_a_target)
 {
     static const struct network_rules no_rules;
     struct denials denials = {0};
-    struct gate gate = {
+    struct dialer dialer = {
         .rules = &no_rules, .denials = &denials, .answered = keep_answer, .netlink = -1};
     struct question endless = {.type = QUESTION_CHECK};
 
     say_set_verbosity(SAY_QUIET);
     memset(endless.target, 'a', sizeof endless.target);
-    assert_int_equal(gate_ask(&gate, &endless), -1);
+    assert_int_equal(dialer_ask(&dialer, &endless), -1);
     assert_int_equal(
-        gate_ask(&gate,
-                 &(struct question){.type = QUESTION_CHECK, .id = 1, .target = "a\033.test:80"}),
+        dialer_ask(&dialer,
+                   &(struct question){.type = QUESTION_CHECK, .id = 1, .target = "a\033.test:80"}),
         -1);
-    assert_int_equal(gate_ask(&gate, &(struct question){.type = 0, .id = 1, .target = "a.test:80"}),
-                     -1);
+    assert_int_equal(
+        dialer_ask(&dialer, &(struct question){.type = 0, .id = 1, .target = "a.test:80"}), -1);
     assert_int_equal(denials.list.count, 0);
 
     assert_int_equal(
-        gate_ask(&gate,
-                 &(struct question){.type = QUESTION_CHECK, .id = 7, .target = "A.Test.:080"}),
+        dialer_ask(&dialer,
+                   &(struct question){.type = QUESTION_CHECK, .id = 7, .target = "A.Test.:080"}),
         0);
     assert_int_equal(last_answer.type, ANSWER_DENIED);
     assert_int_equal(last_answer.id, 7);
     assert_string_equal(denials.list.items[0].target, "a.test:80");
 }
 
-static void send_back(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void send_back(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     (void)fds;
-    mailbox_send(mailbox, message, sizeof(struct answer), -1);
+    ipc_send(ipc, message, sizeof(struct answer), -1);
 }
 
-static void count_in_order(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void count_in_order(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     (void)fds;
     assert_int_equal(((struct answer *)message)->id, answers++);
-    mailbox->loop->done = answers == FLOOD;
+    ipc->loop->done = answers == FLOOD;
 }
 
-static void end_loop(struct mailbox *mailbox)
+static void end_loop(struct ipc *ipc)
 {
-    mailbox->loop->done = true;
+    ipc->loop->done = true;
 }
 
 /* Sends `count` messages to an end that returns them, before either end reads. */
 static void flood(uint32_t count)
 {
-    struct mailbox near = {.loop = &loop,
-                           .incoming_size = sizeof(struct answer),
-                           .received = count_in_order,
-                           .broken = end_loop},
-                   far = near;
+    struct ipc near = {.loop = &loop,
+                       .incoming_size = sizeof(struct answer),
+                       .received = count_in_order,
+                       .broken = end_loop},
+               far = near;
     struct error error;
     int ends[2];
 
@@ -118,16 +118,16 @@ static void flood(uint32_t count)
     answers = 0;
     assert_int_equal(loop_open(&loop, &error), 0);
     assert_int_equal(channel_open(ends), 0);
-    assert_int_equal(mailbox_open(&near, ends[0]), 0);
-    assert_int_equal(mailbox_open(&far, ends[1]), 0);
+    assert_int_equal(ipc_open(&near, ends[0]), 0);
+    assert_int_equal(ipc_open(&far, ends[1]), 0);
     for (uint32_t id = 0; id < count; id++)
-        mailbox_send(&near, &(struct answer){.id = id}, sizeof(struct answer), -1);
+        ipc_send(&near, &(struct answer){.id = id}, sizeof(struct answer), -1);
     assert_int_equal(loop_run(&loop, &error), 0);
-    mailbox_close(&near);
-    mailbox_close(&far);
+    ipc_close(&near);
+    ipc_close(&far);
 }
 
-TEST(a_mailbox_queues_for_a_slow_peer_and_gives_up_on_a_deaf_one)
+TEST(an_ipc_queues_for_a_slow_peer_and_gives_up_on_a_deaf_one)
 {
     flood(FLOOD);
     assert_int_equal(answers, FLOOD);
@@ -139,8 +139,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_proxy_can_send_but_not_open_execute_or_connect),
-        cmocka_unit_test(the_gate_believes_only_its_own_parse_of_a_target),
-        cmocka_unit_test(a_mailbox_queues_for_a_slow_peer_and_gives_up_on_a_deaf_one),
+        cmocka_unit_test(the_dialer_believes_only_its_own_parse_of_a_target),
+        cmocka_unit_test(an_ipc_queues_for_a_slow_peer_and_gives_up_on_a_deaf_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

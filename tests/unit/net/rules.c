@@ -1,5 +1,5 @@
 /* A step's network rules as bytes, and their way into a box. Nothing here is dialled. */
-#include "net/dial/rules.h"
+#include "net/rules.h"
 #include "net/dial/egress.h"
 #include "policy/ambient.h"
 #include "unit.h"
@@ -24,12 +24,12 @@ static struct policy allowing(const char *const *hosts)
 
 static struct network_rules *unpack(const char *bytes, size_t length)
 {
-    struct network_wish wish;
+    struct network_update update;
     struct error error;
 
-    if (network_wish_read(bytes, length, &wish, &error) < 0)
+    if (network_update_read(bytes, length, &update, &error) < 0)
         return NULL;
-    return network_rules_unpack(&wish, &error);
+    return network_rules_unpack(&update, &error);
 }
 
 TEST(rules_arrive_as_they_were_and_a_part_of_them_is_refused)

@@ -1,5 +1,5 @@
 /* Fetching a secret's value, from real files and programs in a folder of the test's own. */
-#include "net/tls/secret_source.h"
+#include "net/dial/secret_source.h"
 #include "policy/load.h"
 #include "unit.h"
 #include "util/fd.h"

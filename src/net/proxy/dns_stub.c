@@ -1,4 +1,4 @@
-#include "net/proxy/names.h"
+#include "net/proxy/dns_stub.h"
 
 #include "net/layout.h"
 #include "net/parse/dns.h"
@@ -69,7 +69,7 @@ static const struct name *find_or_add(const char *text)
     return *slot = *link_to(text) = name;
 }
 
-void names_restore(struct target *target)
+void dns_stub_restore_name(struct target *target)
 {
     uint32_t address;
 
@@ -151,7 +151,7 @@ static void answer_query(struct pending *request)
     }
 }
 
-void names_serve(int socket)
+void dns_stub_serve(int socket)
 {
     for (int i = 0; i < BATCH; i++) {
         struct pending request = {.asker.answered = on_routed, .socket = socket};

@@ -7,6 +7,6 @@
 #include "net/parse/host.h"
 
 /* Answers the queries that wait on the socket. */
-void names_serve(int socket);
+void dns_stub_serve(int socket);
 /* Turns a target whose address the stub gave out into its name. */
-void names_restore(struct target *target);
+void dns_stub_restore_name(struct target *target);

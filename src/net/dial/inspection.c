@@ -1,9 +1,9 @@
-#include "net/tls/inspection.h"
+#include "net/dial/inspection.h"
 
 #include "audit/log.h"
-#include "net/dial/helper.h"
+#include "net/helper.h"
 #include "net/tls/messages.h"
-#include "net/tls/vault.h"
+#include "net/vault.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/pack.h"

@@ -10,27 +10,27 @@
 #include <sys/queue.h>
 
 enum {
-    MAILBOX_MESSAGE_MAX = 4096,
+    IPC_MESSAGE_MAX = 4096,
 };
 
-struct mailbox {
+struct ipc {
     struct loop *loop;
     struct watch watch;
     size_t incoming_size;
-    /* Descriptors left in `fds` are closed afterwards. It may close the mailbox, but not free it.
+    /* Descriptors left in `fds` are closed afterwards. It may close the ipc, but not free it.
      */
-    void (*received)(struct mailbox *mailbox, void *message, struct channel_fds *fds);
-    /* The peer is gone, broke the protocol or stopped reading. The mailbox is closed by then. */
-    void (*broken)(struct mailbox *mailbox);
+    void (*received)(struct ipc *ipc, void *message, struct channel_fds *fds);
+    /* The peer is gone, broke the protocol or stopped reading. The ipc is closed by then. */
+    void (*broken)(struct ipc *ipc);
     STAILQ_HEAD(, letter) queue;
     size_t queued;
 };
 
 /* Takes over `fd`. The caller has filled in `loop`, the size and the handlers. -1 and errno. */
-int mailbox_open(struct mailbox *mailbox, int fd);
+int ipc_open(struct ipc *ipc, int fd);
 /* Takes over `fd`, which may be -1. A failure shows later, as a call to broken(). */
-void mailbox_send(struct mailbox *mailbox, const void *message, size_t size, int fd);
+void ipc_send(struct ipc *ipc, const void *message, size_t size, int fd);
 /* Waits until the peer has taken all that is queued, but no longer than this for a message. */
-void mailbox_hurry(struct mailbox *mailbox, int patience_ms);
+void ipc_flush(struct ipc *ipc, int patience_ms);
 /* Harmless on one that is closed, or zeroed. */
-void mailbox_close(struct mailbox *mailbox);
+void ipc_close(struct ipc *ipc);

@@ -8,7 +8,7 @@
  * Called by init while it has its capabilities. Brings up loopback and opens the descriptors that
  * the supervisor hands to egress_start().
  */
-int inside_open(const struct policy *policy, struct channel_fds *listeners, struct error *error);
+int netns_setup(const struct policy *policy, struct channel_fds *listeners, struct error *error);
 
 /* Which loopback addresses go through the proxy. A step's variables depend on nothing else. */
 enum proxied_loopback {
@@ -17,7 +17,7 @@ enum proxied_loopback {
     PROXIED_OWN = 4, /* the address that the machine's name has inside */
     PROXIED_NAME = 8,
 };
-enum proxied_loopback inside_proxied_loopback(const struct policy *policy);
+enum proxied_loopback proxied_loopback(const struct policy *policy);
 
 /* Appends NAME=VALUE for each proxy variable that a step gets. */
-void inside_variables(enum proxied_loopback proxied, string_list *variables);
+void netns_proxy_variables(enum proxied_loopback proxied, string_list *variables);

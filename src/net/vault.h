@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "net/dial/secret_source.h"
 #include "net/tls/heads.h"
-#include "net/tls/secret_source.h"
 #include "util/digest.h"
 
 enum {

@@ -1,12 +1,11 @@
-#include "net/tls/interposer.h"
+#include "net/dial/inspector.h"
 
 #include "audit/log.h"
-#include "net/dial/inspector.h"
-#include "net/dial/sockets.h"
-#include "net/mailbox.h"
-#include "net/tls/inspection.h"
+#include "net/dial/inspection.h"
+#include "net/ipc.h"
+#include "net/sockets.h"
 #include "net/tls/messages.h"
-#include "net/tls/vault.h"
+#include "net/vault.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/pack.h"
@@ -28,16 +27,15 @@ enum {
     BY_PIDFD = 3, /* P_PIDFD, which older C libraries lack */
 };
 
-_Static_assert(sizeof(struct tls_report) <= MAILBOX_MESSAGE_MAX, "a report must fit a mailbox");
+_Static_assert(sizeof(struct tls_report) <= IPC_MESSAGE_MAX, "a report must fit an ipc");
 
 static struct {
-    struct inspector inspector;
-    struct mailbox worker;
+    struct ipc worker;
     struct denials *denials;
     struct secret served; /* with the hosts of all secrets */
     string_list names;
     struct timer patience;
-    bool is_gone, is_finishing;
+    bool is_running, was_used, is_finishing;
     size_t notices;
     char last_notice[sizeof(struct tls_report){0}.why];
 } self;
@@ -46,8 +44,8 @@ static void end_worker(void)
 {
     int *process = &inspection_fds[INSPECTION_PROCESS];
 
-    self.is_gone = true;
-    mailbox_close(&self.worker);
+    self.is_running = false;
+    ipc_close(&self.worker);
     loop_cancel(&self.patience);
     syscall(SYS_pidfd_send_signal, *process, SIGKILL, NULL, 0);
     /* In a box it is another's child. */
@@ -56,9 +54,9 @@ static void end_worker(void)
     self.worker.loop->done |= self.is_finishing;
 }
 
-static void on_worker_gone(struct mailbox *mailbox)
+static void on_worker_gone(struct ipc *ipc)
 {
-    (void)mailbox;
+    (void)ipc;
     if (!self.is_finishing)
         say_error(WORKER_GONE);
     end_worker();
@@ -79,11 +77,11 @@ static void log_request(const struct tls_report *report)
                           secrets));
 }
 
-static void on_report(struct mailbox *mailbox, void *message, struct channel_fds *fds)
+static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     struct tls_report *report = message;
 
-    (void)mailbox, (void)fds;
+    (void)ipc, (void)fds;
 #define END(text) ((text)[sizeof(text) - 1] = '\0')
     END(report->method), END(report->target), END(report->what), END(report->why), END(report->fix);
     if (report->type == TLS_REQUEST) {
@@ -97,17 +95,19 @@ static void on_report(struct mailbox *mailbox, void *message, struct channel_fds
     }
 }
 
-static bool has_secret(const struct target *target)
+bool inspector_has_secret(const struct target *target)
 {
     return policy_secret_serves(&self.served, target);
 }
 
-static const char *find_trouble(void)
+const char *inspector_trouble(void)
 {
-    return self.is_gone ? WORKER_GONE : NULL;
+    if (!self.worker.loop)
+        return "nothing here can apply its request rules (run `sbx box stop`)";
+    return self.is_running ? NULL : WORKER_GONE;
 }
 
-static int interpose(int server, const struct target *target, bool is_forward, const char *login)
+int inspector_insert(int server, const struct target *target, bool is_forward, const char *login)
 {
     struct tls_order order = {.type = TLS_CLIENT,
                               .target = *target,
@@ -116,6 +116,7 @@ static int interpose(int server, const struct target *target, bool is_forward, c
                               .is_chained = login != NULL};
     int ends[2];
 
+    self.was_used = true;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
         fd_close(&server);
         return -1;
@@ -123,24 +124,23 @@ static int interpose(int server, const struct target *target, bool is_forward, c
     for (size_t i = 0; i < COUNT(ends); i++)
         setsockopt(ends[i], SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_ROOM}, sizeof(int));
     snprintf(order.login, sizeof order.login, "%s", login ?: "");
-    mailbox_send(&self.worker, &order, sizeof order, ends[1]);
+    ipc_send(&self.worker, &order, sizeof order, ends[1]);
     order.type = TLS_SERVER;
-    mailbox_send(&self.worker, &order, sizeof order, server);
+    ipc_send(&self.worker, &order, sizeof order, server);
     return ends[0];
 }
 
-static void adopt_rules(const struct network_rules *rules)
+void inspector_set_rules(const struct network_rules *rules)
 {
-    if (self.is_gone)
+    if (!self.is_running)
         return;
     /* Without its file the order ends the worker, which is better than that the old rules stand. */
-    mailbox_send(
-        &self.worker, &(struct tls_order){.type = TLS_RULES}, sizeof(struct tls_order),
-        pack_seal(&(struct buffer){.data = (char *)rules->packed, .length = rules->length}));
-    mailbox_hurry(&self.worker, PATIENCE_MS);
+    ipc_send(&self.worker, &(struct tls_order){.type = TLS_RULES}, sizeof(struct tls_order),
+             pack_seal(&(struct buffer){.data = (char *)rules->packed, .length = rules->length}));
+    ipc_flush(&self.worker, PATIENCE_MS);
 }
 
-static void forget_notices(void)
+void inspector_reset_notices(void)
 {
     self.notices = 0;
     self.last_notice[0] = '\0';
@@ -152,45 +152,42 @@ static void on_patience_over(struct timer *timer)
     end_worker();
 }
 
-static void finish(bool was_used)
+void inspector_stop(void)
 {
     struct loop *loop = self.worker.loop;
     struct error error;
 
     self.is_finishing = true;
-    if (was_used && !self.is_gone) {
-        mailbox_send(&self.worker, &(struct tls_order){.type = TLS_FINISH},
-                     sizeof(struct tls_order), -1);
+    if (self.was_used && self.is_running) {
+        ipc_send(&self.worker, &(struct tls_order){.type = TLS_FINISH}, sizeof(struct tls_order),
+                 -1);
         self.patience.expired = on_patience_over;
         loop_after(loop, &self.patience, DRAIN_MS);
         loop->done = false;
         loop_run(loop, &error);
     }
-    if (!self.is_gone)
+    if (self.is_running)
         end_worker();
 }
 
-int interposer_open(struct egress *egress, struct loop *loop, struct denials *denials,
-                    struct error *error)
+int inspector_open(struct loop *loop, struct denials *denials, struct error *error)
 {
     if (inspection_fds[INSPECTION_CHANNEL] < 0)
         return 0;
     MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
 
     self.denials = denials;
-    self.worker = (struct mailbox){.loop = loop,
-                                   .incoming_size = sizeof(struct tls_report),
-                                   .received = on_report,
-                                   .broken = on_worker_gone};
-    if (!vault || mailbox_open(&self.worker, fd_take(&inspection_fds[INSPECTION_CHANNEL])) < 0)
+    self.worker = (struct ipc){.loop = loop,
+                               .incoming_size = sizeof(struct tls_report),
+                               .received = on_report,
+                               .broken = on_worker_gone};
+    if (!vault || ipc_open(&self.worker, fd_take(&inspection_fds[INSPECTION_CHANNEL])) < 0)
         return fail_errno(error, "cannot listen to the TLS worker");
     for (size_t i = 0; i < vault->secret_count; i++)
         list_push(&self.names, arena_string(vault->secrets[i].name));
     for (size_t i = 0; i < vault->host_count; i++)
         if (vault->hosts[i].secret >= 0)
             list_push(&self.served.hosts, vault->hosts[i].pattern);
-    self.inspector = (struct inspector){has_secret,  find_trouble,   interpose,
-                                        adopt_rules, forget_notices, finish};
-    egress_inspect(egress, &self.inspector);
+    self.is_running = true;
     return 0;
 }

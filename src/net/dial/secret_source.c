@@ -1,4 +1,4 @@
-#include "net/tls/secret_source.h"
+#include "net/dial/secret_source.h"
 
 #include "util/fd.h"
 #include "util/loop.h"

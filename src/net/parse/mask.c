@@ -1,4 +1,4 @@
-#include "net/tls/mask.h"
+#include "net/parse/mask.h"
 
 #include "util/arena.h"
 

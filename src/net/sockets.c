@@ -1,4 +1,4 @@
-#include "net/dial/sockets.h"
+#include "net/sockets.h"
 
 #include "util/fd.h"
 
@@ -51,10 +51,10 @@ static int listen_unpaced(int fd)
     return listen(fd, BACKLOG);
 }
 
-int socket_listen(struct porter *porter, int type, const struct address *address, uint16_t port)
+int netns_listen(struct netns *netns, int type, const struct address *address, uint16_t port)
 {
     union endpoint endpoint = endpoint_of(address, port);
-    OWNED_FD fd = porter_socket(porter, endpoint.any.sa_family, type, 0);
+    OWNED_FD fd = netns_socket(netns, endpoint.any.sa_family, type, 0);
 
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, &endpoint.any, sizeof endpoint) < 0 ||
@@ -72,10 +72,10 @@ static bool is_reserved(int fd)
     return getrlimit(RLIMIT_NOFILE, &files) < 0 || (rlim_t)fd + RESERVED_FDS >= files.rlim_cur;
 }
 
-int socket_connect(struct porter *porter, const struct address *address, uint16_t port)
+int netns_connect(struct netns *netns, const struct address *address, uint16_t port)
 {
     union endpoint endpoint = endpoint_of(address, port);
-    OWNED_FD fd = porter_socket(porter, endpoint.any.sa_family, SOCK_STREAM, 0);
+    OWNED_FD fd = netns_socket(netns, endpoint.any.sa_family, SOCK_STREAM, 0);
 
     if (fd < 0 || is_reserved(fd) ||
         (connect(fd, &endpoint.any, sizeof endpoint) < 0 && errno != EINPROGRESS))
@@ -83,9 +83,9 @@ int socket_connect(struct porter *porter, const struct address *address, uint16_
     return fd_take(&fd);
 }
 
-int socket_connect_nearby(struct porter *porter, const struct address *address, uint16_t port)
+int netns_connect_loopback(struct netns *netns, const struct address *address, uint16_t port)
 {
-    OWNED_FD fd = socket_connect(porter, address, port);
+    OWNED_FD fd = netns_connect(netns, address, port);
     int problem = 0;
 
     if (fd < 0)

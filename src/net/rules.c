@@ -1,5 +1,5 @@
 /* The bytes are a run of strings, each ended by a NUL, so that equal rules are equal bytes. */
-#include "net/dial/rules.h"
+#include "net/rules.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -114,18 +114,18 @@ static struct origin get_origin(struct reader *reader)
     return (struct origin){.file = file, .line = (unsigned)get_number(reader, UINT32_MAX)};
 }
 
-int network_wish_read(const void *packed, size_t length, struct network_wish *wish,
-                      struct error *error)
+int network_update_read(const void *packed, size_t length, struct network_update *update,
+                        struct error *error)
 {
     struct reader reader = {packed, length, false};
     bool is_known = strcmp(get_text(&reader), FORMAT) == 0;
 
-    wish->names_network = get_number(&reader, 1);
-    wish->names_upload = get_number(&reader, 1);
-    wish->names_download = get_number(&reader, 1);
-    wish->ambient = get_number(&reader, UINT64_MAX);
-    wish->rules = reader.at;
-    wish->length = reader.left;
+    update->names_network = get_number(&reader, 1);
+    update->names_upload = get_number(&reader, 1);
+    update->names_download = get_number(&reader, 1);
+    update->ambient = get_number(&reader, UINT64_MAX);
+    update->rules = reader.at;
+    update->length = reader.left;
     return is_known && !reader.is_broken ? 0 : fail(error, UNREADABLE);
 }
 
@@ -175,16 +175,17 @@ static void get_rules(struct reader *reader, struct policy *policy)
     }
 }
 
-struct network_rules *network_rules_unpack(const struct network_wish *wish, struct error *error)
+struct network_rules *network_rules_unpack(const struct network_update *update, struct error *error)
 {
-    struct network_rules *rules = calloc(1, sizeof *rules + wish->length);
+    struct network_rules *rules = calloc(1, sizeof *rules + update->length);
 
     if (!rules) {
         error_set_errno(error, "cannot keep the network's rules");
         return NULL;
     }
-    rules->length = wish->length;
-    struct reader reader = {memcpy(rules->packed, wish->rules, wish->length), wish->length, false};
+    rules->length = update->length;
+    struct reader reader = {memcpy(rules->packed, update->rules, update->length), update->length,
+                            false};
     bool has_upstream = get_number(&reader, 1);
     const char *upstream = get_text(&reader);
 
@@ -201,9 +202,10 @@ struct network_rules *network_rules_unpack(const struct network_wish *wish, stru
     return NULL;
 }
 
-bool network_rules_match(const struct network_rules *rules, const struct network_wish *wish)
+bool network_rules_match(const struct network_rules *rules, const struct network_update *update)
 {
-    return rules->length == wish->length && memcmp(rules->packed, wish->rules, wish->length) == 0;
+    return rules->length == update->length &&
+           memcmp(rules->packed, update->rules, update->length) == 0;
 }
 
 void network_rules_free(struct network_rules *rules)

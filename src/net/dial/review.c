@@ -1,6 +1,6 @@
-#include "net/proxy/review.h"
+#include "net/dial/review.h"
 
-#include "net/dial/sockets.h"
+#include "net/sockets.h"
 #include "util/fd.h"
 
 #include <poll.h>
@@ -10,7 +10,7 @@ enum {
     PATIENCE_MS = 5000,
 };
 
-static bool may_stay(const struct holding *holding, int socket, struct gate *gate,
+static bool may_stay(const struct holding *holding, int socket, struct dialer *dialer,
                      const struct publisher *publisher)
 {
     struct target target;
@@ -26,14 +26,14 @@ static bool may_stay(const struct holding *holding, int socket, struct gate *gat
     memcpy(named.name, holding->named, sizeof named.name - 1);
     /* Such a socket leads to the TLS worker, which judges the address itself. */
     bool is_inspected = socket_is_unix(socket);
-    if (!is_inspected && policy_holds_to_requests(&gate->rules->policy, &target))
+    if (!is_inspected && policy_holds_to_requests(&dialer->rules->policy, &target))
         return false;
-    return gate_still_allows(gate, &target,
-                             is_inspected || holding->type == HOLDING_CHAINED ? -1 : socket) &&
-           !gate_denies_name(gate, &named);
+    return dialer_still_allows(dialer, &target,
+                               is_inspected || holding->type == HOLDING_CHAINED ? -1 : socket) &&
+           !dialer_denies_name(dialer, &named);
 }
 
-int review_connections(struct mailbox *proxy, struct gate *gate, const struct publisher *publisher)
+int review_connections(struct ipc *proxy, struct dialer *dialer, const struct publisher *publisher)
 {
     uint64_t deadline = clock_ms() + PATIENCE_MS;
     struct holding holding;
@@ -44,15 +44,15 @@ int review_connections(struct mailbox *proxy, struct gate *gate, const struct pu
         return -1;
     OWNED_FD channel = ends[0];
     /* Behind every socket that is still on its way there. */
-    mailbox_send(proxy, &(struct answer){.type = ANSWER_REVIEW}, sizeof(struct answer), ends[1]);
-    mailbox_hurry(proxy, PATIENCE_MS);
+    ipc_send(proxy, &(struct answer){.type = ANSWER_REVIEW}, sizeof(struct answer), ends[1]);
+    ipc_flush(proxy, PATIENCE_MS);
     for (uint64_t now; (now = clock_ms()) < deadline;) {
         if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, (int)(deadline - now)) <= 0)
             continue;
         if (channel_receive(channel, &holding, sizeof holding, &fds) <= 0)
             return -1;
         bool is_shown = fds.count == 1;
-        bool is_settled = is_shown && (may_stay(&holding, fds.items[0], gate, publisher) ||
+        bool is_settled = is_shown && (may_stay(&holding, fds.items[0], dialer, publisher) ||
                                        socket_sever(fds.items[0]) == 0);
         channel_close_fds(&fds);
         if (!is_settled)

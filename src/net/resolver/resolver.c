@@ -1,6 +1,6 @@
-#include "net/dial/resolver.h"
+#include "net/resolver/resolver.h"
 
-#include "net/dial/helper.h"
+#include "net/helper.h"
 #include "util/channel.h"
 
 #include <netdb.h>

@@ -1,8 +1,8 @@
-#include "net/dial/inside.h"
+#include "net/dial/netns_setup.h"
 
-#include "net/dial/sockets.h"
 #include "net/dial/transparent.h"
 #include "net/layout.h"
+#include "net/sockets.h"
 #include "util/fd.h"
 
 #include <limits.h>
@@ -24,18 +24,18 @@ static int bring_up_loopback(void)
     return any < 0 || ioctl(any, SIOCSIFFLAGS, &up) < 0 ? -1 : ioctl(any, SIOCSIFADDR, &alias);
 }
 
-int inside_open(const struct policy *policy, struct channel_fds *listeners, struct error *error)
+int netns_setup(const struct policy *policy, struct channel_fds *listeners, struct error *error)
 {
     const struct address stub = address_of_number(DNS_ADDRESS);
-    struct transparent transparent = {.porter = NULL};
+    struct transparent transparent = {.netns = NULL};
 
     if (bring_up_loopback() < 0)
         return fail_errno(error, "cannot bring up the sandbox's loopback");
 
     /* With no rule too, so that a refusal is explained. */
     listeners->count = 2;
-    if ((listeners->items[0] = socket_listen(NULL, SOCK_STREAM, &LOOPBACK_4, PROXY_PORT)) < 0 ||
-        (listeners->items[1] = socket_listen(NULL, SOCK_DGRAM, &stub, DNS_PORT)) < 0)
+    if ((listeners->items[0] = netns_listen(NULL, SOCK_STREAM, &LOOPBACK_4, PROXY_PORT)) < 0 ||
+        (listeners->items[1] = netns_listen(NULL, SOCK_DGRAM, &stub, DNS_PORT)) < 0)
         return fail_errno(error, "cannot listen on the proxy's port");
     if (transparent_for_loopback(&transparent, policy, listeners, error) < 0)
         return -1;
@@ -81,7 +81,7 @@ static bool may_lead_out(const struct policy *policy, const char *name)
     return false;
 }
 
-enum proxied_loopback inside_proxied_loopback(const struct policy *policy)
+enum proxied_loopback proxied_loopback(const struct policy *policy)
 {
     /* A box asks at each step. */
     void *mark = arena_mark();
@@ -94,7 +94,7 @@ enum proxied_loopback inside_proxied_loopback(const struct policy *policy)
            (name_leads_out ? PROXIED_NAME : 0);
 }
 
-void inside_variables(enum proxied_loopback proxied, string_list *variables)
+void netns_proxy_variables(enum proxied_loopback proxied, string_list *variables)
 {
     const char *proxy = arena_format("http://127.0.0.1:%d", PROXY_PORT);
     const char *name = proxied & PROXIED_NAME ? "" : own_name();

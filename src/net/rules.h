@@ -13,7 +13,7 @@ enum {
 };
 
 /* What a step has to say about the rules in force. */
-struct network_wish {
+struct network_update {
     bool names_network, names_upload, names_download;
     uint64_t ambient;
     const char *rules; /* within the packed bytes */
@@ -30,11 +30,12 @@ struct network_rules {
 /* Appends them, with the caller's proxy variables. Check `out->full`. */
 void network_rules_pack(const struct policy *policy, struct buffer *out);
 
-int network_wish_read(const void *packed, size_t length, struct network_wish *wish,
-                      struct error *error);
+int network_update_read(const void *packed, size_t length, struct network_update *update,
+                        struct error *error);
 /* Returns NULL on failure. */
-struct network_rules *network_rules_unpack(const struct network_wish *wish, struct error *error);
-bool network_rules_match(const struct network_rules *rules, const struct network_wish *wish);
+struct network_rules *network_rules_unpack(const struct network_update *update,
+                                           struct error *error);
+bool network_rules_match(const struct network_rules *rules, const struct network_update *update);
 void network_rules_free(struct network_rules *rules);
 
 /* The value that a proxy variable had for the caller, or "". */

@@ -1,4 +1,4 @@
-#include "net/dial/helper.h"
+#include "net/helper.h"
 
 #include "util/arena.h"
 #include "util/channel.h"

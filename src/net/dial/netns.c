@@ -1,6 +1,6 @@
-#include "net/dial/porter.h"
+#include "net/dial/netns.h"
 
-#include "net/dial/helper.h"
+#include "net/helper.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -23,13 +23,13 @@ static int serve(void)
     struct channel_fds fds;
     struct request request;
 
-    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sbx-porter") < 0 ||
+    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sbx-netns") < 0 ||
         channel_receive(HELPER_CHANNEL, &request, sizeof request, &fds) <= 0 || fds.count != 1 ||
         setns(ioctl(fds.items[0], NS_GET_USERNS), CLONE_NEWUSER) < 0 ||
         setns(fds.items[0], CLONE_NEWNET) < 0)
         return EXIT_ERROR;
     do {
-        OWNED_FD made = porter_socket(NULL, request.family, request.type, request.protocol);
+        OWNED_FD made = netns_socket(NULL, request.family, request.type, request.protocol);
         int problem = made < 0 ? errno : 0;
         channel_send(HELPER_CHANNEL, &problem, sizeof problem,
                      &(struct channel_fds){{made}, made >= 0});
@@ -37,38 +37,38 @@ static int serve(void)
     return 0;
 }
 
-void porter_aim(struct porter *porter, int socket)
+void netns_attach(struct netns *netns, int socket)
 {
-    if (porter->namespace < 0)
-        porter->namespace = ioctl(socket, SIOCGSKNS);
+    if (netns->namespace < 0)
+        netns->namespace = ioctl(socket, SIOCGSKNS);
 }
 
-int porter_socket(struct porter *porter, int family, int type, int protocol)
+int netns_socket(struct netns *netns, int family, int type, int protocol)
 {
     struct request request = {family, type, protocol};
     int problem = EIO;
 
-    if (!porter)
+    if (!netns)
         return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
-    if (porter->pid && poll(&(struct pollfd){.fd = porter->channel}, 1, 0) > 0) {
-        say("the porter died, and another takes its place");
-        fd_close(&porter->channel);
-        helper_stop(&porter->pid);
+    if (netns->pid && poll(&(struct pollfd){.fd = netns->channel}, 1, 0) > 0) {
+        say("the process that connects to the step's ports died, and was started again");
+        fd_close(&netns->channel);
+        helper_stop(&netns->pid);
     }
-    struct channel_fds fds = {{porter->namespace}, !porter->pid};
-    if (!porter->pid && (porter->channel = helper_start(serve, &porter->pid)) < 0)
+    struct channel_fds fds = {{netns->namespace}, !netns->pid};
+    if (!netns->pid && (netns->channel = helper_start(serve, &netns->pid)) < 0)
         return -1;
-    if (channel_send(porter->channel, &request, sizeof request, &fds) == 0 &&
-        channel_receive(porter->channel, &problem, sizeof problem, &fds) > 0 && fds.count)
+    if (channel_send(netns->channel, &request, sizeof request, &fds) == 0 &&
+        channel_receive(netns->channel, &problem, sizeof problem, &fds) > 0 && fds.count)
         return fds.items[0];
     errno = problem ? problem : EMFILE;
     return -1;
 }
 
-void porter_stop(struct porter *porter)
+void netns_stop(struct netns *netns)
 {
-    if (porter->pid)
-        fd_close(&porter->channel);
-    helper_stop(&porter->pid);
-    fd_close(&porter->namespace);
+    if (netns->pid)
+        fd_close(&netns->channel);
+    helper_stop(&netns->pid);
+    fd_close(&netns->namespace);
 }

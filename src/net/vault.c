@@ -1,4 +1,4 @@
-#include "net/tls/vault.h"
+#include "net/vault.h"
 
 #include "util/fd.h"
 #include "util/pack.h"

@@ -1,7 +1,7 @@
-/* Between sbx's addresses and the kernel's sockets. `porter` says where: NULL is here. */
+/* Between sbx's addresses and the kernel's sockets. `netns` says where: NULL is here. */
 #pragma once
 
-#include "net/dial/porter.h"
+#include "net/dial/netns.h"
 #include "net/parse/host.h"
 
 extern const struct address LOOPBACK_4, LOOPBACK_6;
@@ -11,11 +11,11 @@ struct address address_of_number(uint32_t number);
 
 /* These return a socket that does not block, or -1 and errno. `type` is SOCK_STREAM or SOCK_DGRAM.
  */
-int socket_listen(struct porter *porter, int type, const struct address *address, uint16_t port);
+int netns_listen(struct netns *netns, int type, const struct address *address, uint16_t port);
 /* Only begins to connect. */
-int socket_connect(struct porter *porter, const struct address *address, uint16_t port);
+int netns_connect(struct netns *netns, const struct address *address, uint16_t port);
 /* For loopback, where the answer comes at once. */
-int socket_connect_nearby(struct porter *porter, const struct address *address, uint16_t port);
+int netns_connect_loopback(struct netns *netns, const struct address *address, uint16_t port);
 
 /* Where a socket is bound. Port 0 if it cannot tell. */
 struct target socket_place(int socket);

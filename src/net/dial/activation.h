@@ -1,0 +1,26 @@
+/* The listeners that the supervisor holds until a first client makes it worth starting the proxy.
+ */
+#pragma once
+
+#include "net/ipc.h"
+#include "net/proxy/messages.h"
+#include "policy.h"
+
+struct activation {
+    struct loop *loop;
+    const struct policy *policy;
+    struct ipc *proxy; /* NULL until it runs */
+    void (*client_waits)(struct activation *activation);
+    LIST(struct waiting_listener *) held;
+};
+
+/* Takes over `fd`; a copy of an earlier one replaces it. `target` may be NULL. -1 and errno. */
+int activation_add(struct activation *activation, int fd, enum listener_role role,
+                   const struct target *target);
+/* The same for one from netns_setup(), whose address tells its role. */
+int activation_add_inside(struct activation *activation, int fd);
+/* Sends the proxy those that are held, and from now on each new one. */
+void activation_start(struct activation *activation, struct ipc *proxy);
+/* Whether a client of the step's has connected to one that is still held. */
+bool activation_has_client(const struct activation *activation);
+void activation_close(struct activation *activation);
