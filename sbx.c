@@ -3,7 +3,6 @@
 #include "cli/verbs.h"
 #include "net/proxy/role.h"
 #include "net/tls/messages.h"
-#include "util/arena.h"
 #include "util/say.h"
 
 #include <fcntl.h>
@@ -11,13 +10,9 @@
 #include <unistd.h>
 
 /* These words are verbs as the first argument, and no others ever will be. */
-static const struct verb {
-    const char *name;
-    int (*main)(int argc, char **argv);
-} verbs[] = {
-    {"run", verb_run},       {"help", verb_help}, {"policy", verb_policy},
-    {"doctor", verb_doctor}, {"box", verb_box},   {"audit", verb_audit},
-    {"setup", verb_setup},   {"mcp", verb_mcp},   {"undo", verb_undo},
+const struct verb *const verbs[] = {
+    &verb_run,   &verb_policy, &verb_box, &verb_audit, &verb_undo,
+    &verb_setup, &verb_doctor, &verb_mcp, &verb_help,  NULL,
 };
 
 /*
@@ -50,10 +45,8 @@ static int dispatch(int argc, char **argv)
         return tls_worker_main();
     if (argc > 0 && strcmp(argv[0], INMATE_PROGRAM) == 0)
         return inmate_main();
-    for (const struct verb *verb = verbs; argc > 1 && verb < verbs + COUNT(verbs); verb++)
-        if (strcmp(argv[1], verb->name) == 0)
-            return verb->main(argc - 1, argv + 1);
-    return verb_run(argc, argv);
+    const struct verb *verb = argc > 1 ? verb_named(argv[1]) : NULL;
+    return verb ? verb_call(verb, argc - 1, argv + 1) : verb_call(&verb_run, argc, argv);
 }
 
 int main(int argc, char **argv)

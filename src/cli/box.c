@@ -1,14 +1,32 @@
-/* sbx box SUB-VERB. */
-#include "cli/box.h"
-
+/* sbx box: its sub-verbs, with their table at the end. src/box/ does the work. */
+#include "box/apply/apply.h"
+#include "box/apply/changes.h"
+#include "box/apply/discard.h"
+#include "box/copy/cp.h"
+#include "box/diff/patch.h"
+#include "box/layers/layers.h"
+#include "box/layers/snapshots.h"
+#include "box/live.h"
+#include "box/reserve.h"
+#include "cli/run.h"
 #include "cli/verbs.h"
+#include "display/xwd.h"
+#include "supervisor/box/file_access.h"
+#include "supervisor/box/screenshot.h"
+#include "util/escape.h"
+#include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/say.h"
 
 #include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-int box_verb_open(const struct options *options, const char *name, struct box *box,
-                  struct error *error)
+/* Opens and locks a box of the workspace that the options mean. NULL names the default one. */
+static int open_box(const struct options *options, const char *name, struct box *box,
+                    struct error *error)
 {
     struct workspace workspace;
 
@@ -21,29 +39,396 @@ int box_verb_open(const struct options *options, const char *name, struct box *b
     return box_open(workspace.path, name ?: options->box ?: BOX_DEFAULT, box, error);
 }
 
-static const struct sub_verb sub_verbs[] = {
-    {"ls", box_verb_ls, OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_ALL, 0, 0, "[--all] [--json]"},
-    {"diff", box_verb_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_TAIL, 0, 1,
-     "[NAME] [--stat | --json] [-- PATH...]"},
-    {"apply", box_verb_apply, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_GUARDED | OPTIONS_TAIL, 0,
-     1, "[NAME] [--force] [--guarded] [-- PATH...]"},
-    {"discard", box_verb_discard, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_TAIL, 0, 1,
-     "[NAME] [--force] [-- PATH...]"},
-    {"snapshot", box_verb_snapshot, OPTIONS_WORKSPACE, 2, 2, "NAME LABEL"},
-    {"rollback", box_verb_rollback, OPTIONS_WORKSPACE | OPTIONS_FORCE, 2, 2,
-     "NAME LABEL [--force]"},
-    {"fork", box_verb_fork, OPTIONS_WORKSPACE, 2, 2, "NAME NEW"},
-    {"cp", box_verb_cp, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "FILE NAME:PATH, or the reverse"},
-    {"screenshot", box_verb_screenshot, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "NAME FILE"},
-    {"pause", box_verb_pause, OPTIONS_WORKSPACE, 0, 1, "[NAME]"},
-    {"resume", box_verb_resume, OPTIONS_WORKSPACE, 0, 1, "[NAME]"},
-    {"stop", box_verb_stop, OPTIONS_WORKSPACE, 0, 1, "[NAME]"},
-    {"rm", box_verb_rm, OPTIONS_WORKSPACE | OPTIONS_FORCE, 1, 1, "NAME [--force]"},
+struct status {
+    const char *state;
+    int64_t processes, steps;
 };
 
-const struct sub_verbs box_verbs = {sub_verbs, COUNT(sub_verbs)};
-
-int verb_box(int argc, char **argv)
+static struct status status_of(const struct box *box)
 {
-    return verb_dispatch(sub_verbs, COUNT(sub_verbs), argc, argv);
+    struct box_note note;
+    struct error error;
+    OWNED_FD connection = box_ask(box, REQUEST_STATUS, NULL, &note, NULL, &error);
+
+    if (connection < 0)
+        return (struct status){.state = error.code == ESRCH ? "stopped" : "running"};
+    return (struct status){note.numbers[2] ? "paused" : "running", note.numbers[0],
+                           note.numbers[1]};
 }
+
+static json_t *box_json(const struct box *box)
+{
+    struct status status = status_of(box);
+    string_list labels = layers_snapshots(box);
+    json_t *snapshots = json_array();
+
+    list_each (label, &labels)
+        json_array_append_new(snapshots, escape_json(*label));
+    return json_pack("{so so ss sb sI sI so sO}", "name", escape_json(box->name), "workspace",
+                     escape_json(box->workspace), "state", status.state, "staged", box->staged,
+                     "processes", (json_int_t)status.processes, "steps", (json_int_t)status.steps,
+                     "snapshots", snapshots, "created", json_object_get(box->record, "created"));
+}
+
+static void print_table(const box_list *boxes, bool with_workspace)
+{
+    int width = (int)strlen("NAME");
+
+    list_each (box, boxes)
+        width = (int)strlen(box->name) > width ? (int)strlen(box->name) : width;
+    if (boxes->count)
+        verb_print("%-*s  STATE    PROCESSES  STAGED  %s", width, "NAME",
+                   with_workspace ? "WORKSPACE" : "SNAPSHOTS");
+    list_each (box, boxes) {
+        struct status status = status_of(box);
+        string_list labels = layers_snapshots(box);
+        const char *last = with_workspace ? box->workspace : "-";
+        for (size_t i = 0; !with_workspace && i < labels.count; i++)
+            last = i ? arena_format("%s %s", last, labels.items[i]) : labels.items[i];
+        verb_print("%-*s  %-7s  %9jd  %-6s  %s", width, box->name, status.state,
+                   (intmax_t)status.processes, box->staged ? "yes" : "no", last);
+    }
+}
+
+static int do_ls(const struct options *options, struct error *error)
+{
+    struct workspace workspace = {0};
+
+    if (!options->all && workspace_find(options->workspace, &workspace, error) < 0)
+        return -1;
+    box_list boxes = box_all(workspace.path);
+    if (!options->json) {
+        print_table(&boxes, options->all);
+        return 0;
+    }
+    json_t *list = json_array();
+    list_each (box, &boxes)
+        json_array_append_new(list, box_json(box));
+    return verb_print_json(json_pack("{si so}", "version", 1, "boxes", list), error);
+}
+
+static int open_staged(const struct options *options, struct box *box, struct error *error)
+{
+    if (open_box(options, options->words[0], box, error) < 0)
+        return -1;
+    if (!box->staged)
+        return fail(error,
+                    "box %s is not staged: its steps write straight to the workspace (make one "
+                    "with --stage)",
+                    box->name);
+    return 0;
+}
+
+static int do_diff(const struct options *options, struct error *error)
+{
+    CHANGES(changes);
+    string_list paths;
+    struct box box;
+
+    if (options->stat && options->json)
+        return fail(error, "--stat and --json are two forms of the same list (choose one)");
+    if (open_staged(options, &box, error) < 0 ||
+        options_paths(options, box.workspace, &paths, error) < 0)
+        return -1;
+    entry_ignore_modes();
+    if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
+        return -1;
+    /* A pager may keep this waiting, and steps must not wait with it. */
+    stage_unlock(&changes.stage);
+    box_unlock(&box);
+    return (options->json   ? patch_print_json
+            : options->stat ? patch_print_stat
+                            : patch_print)(&changes, error);
+}
+
+static int do_apply(const struct options *options, struct error *error)
+{
+    struct apply_request request = {.force = options->force, .guarded = options->guarded};
+    struct box box;
+
+    if (open_staged(options, &box, error) < 0 ||
+        options_paths(options, box.workspace, &request.paths, error) < 0)
+        return -1;
+    return box_apply(&box, &request, error);
+}
+
+static int do_discard(const struct options *options, struct error *error)
+{
+    string_list paths;
+    struct box box;
+
+    if (open_staged(options, &box, error) < 0 ||
+        options_paths(options, box.workspace, &paths, error) < 0)
+        return -1;
+    return box_discard(&box, &paths, options->force, error);
+}
+
+static int do_snapshot(const struct options *options, struct error *error)
+{
+    struct box box;
+
+    if (open_box(options, options->words[0], &box, error) < 0 ||
+        snapshots_take(&box, options->words[1], error) < 0)
+        return -1;
+    if (box_is_live(&box))
+        say("a snapshot takes files, not processes: those of box %s go on", box.name);
+    return 0;
+}
+
+static int do_rollback(const struct options *options, struct error *error)
+{
+    struct box box;
+
+    if (open_box(options, options->words[0], &box, error) < 0)
+        return -1;
+    bool was_live = box_is_live(&box);
+    if (snapshots_roll_back(&box, options->words[1], options->force, error) < 0)
+        return -1;
+    if (was_live)
+        say("a rollback restores files, not processes: those of box %s were stopped", box.name);
+    return 0;
+}
+
+static int do_fork(const struct options *options, struct error *error)
+{
+    const char *name = options->words[1];
+    struct box box;
+
+    if (open_box(options, options->words[0], &box, error) < 0 ||
+        snapshots_fork(&box, name, error) < 0)
+        return -1;
+    if (box_is_live(&box))
+        say("a fork takes files, not processes: box %s starts with none", name);
+    return 0;
+}
+
+/* The PATH of NAME:PATH, or NULL for a host's file. */
+static const char *path_in_box(const char *word)
+{
+    size_t length = strcspn(word, ":/");
+
+    return word[length] == ':' ? word + length + 1 : NULL;
+}
+
+static const char *as_steps_see(const char *path, const char *workspace, const char *home)
+{
+    if (path[0] == '~' && (!path[1] || path[1] == '/'))
+        return arena_format("%s%s", home, path + 1);
+    return path_join(workspace, path);
+}
+
+/* Through a stage the copy is other files than it is on the host, and would go on for ever. */
+static bool is_into_itself(const struct copy_request *request, const char *workspace)
+{
+    const char *to = resolve_loosely(request->to);
+    const char *rest = path_under(to, path_clean(request->from));
+
+    return !request->inward && path_under(to, workspace) && rest && rest[0];
+}
+
+static int do_cp(const struct options *options, struct error *error)
+{
+    struct copy_request request = {.inward = path_in_box(options->words[1])};
+    const char *boxed = options->words[request.inward], *host = options->words[!request.inward];
+    const char *inside = path_in_box(boxed);
+    struct workspace workspace;
+    struct policy policy;
+    struct box_files files;
+
+    if (!inside || path_in_box(host) || !host[0])
+        return fail(error, "give one file of the host and one NAME:PATH in a box (write a host's "
+                           "file that has a colon as ./FILE)");
+    if (strcmp(host, "-") == 0)
+        return fail(error, "`sbx box cp` takes no stream (use `sbx -b NAME cat` or `tar`)");
+    const char *name = inside - 1 > boxed ? arena_slice(boxed, inside - 1 - boxed) : options->box ?: BOX_DEFAULT;
+    if (options_load(options, &workspace, &policy, error) < 0 ||
+        run_recall_image(name, &workspace, &policy, error) < 0 ||
+        box_files_open(&policy, &workspace, name, &files, error) < 0)
+        return -1;
+
+    string_list unsafe = {0};
+    if (!workspace.refused)
+        list_push(&unsafe, workspace.path);
+    inside = as_steps_see(inside, workspace.path, files.home);
+    host = path_join(workspace.cwd, host);
+    request.root = files.root;
+    request.uid = files.uid;
+    request.gid = files.gid;
+    request.from = request.inward ? host : inside;
+    request.to = request.inward ? inside : host;
+    request.unsafe = &unsafe;
+    int code = is_into_itself(&request, workspace.path)
+                   ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
+                   : box_copy(&request, error);
+    box_files_close(&files);
+    return code;
+}
+
+/* Opening its files would make it live, with a blank screen. */
+static int check_live(const struct options *options, const char *name, struct error *error)
+{
+    struct box box;
+
+    if (open_box(options, name, &box, error) < 0)
+        return -1;
+    bool is_live = box_is_live(&box);
+    box_unlock(&box);
+    if (is_live)
+        return 0;
+    error_set(error,
+              "box %s has no process, and so no display (start one: sbx -b %s --display 1280x800 "
+              "-c 'PROGRAM &')",
+              name, name);
+    return -1;
+}
+
+static int save_picture(const struct buffer *png, const struct workspace *workspace,
+                        const char *name, const char *path, struct error *error)
+{
+    OWNED_FD file = memfd_create("screenshot", MFD_CLOEXEC);
+    string_list unsafe = {0};
+
+    if (file < 0 || fchmod(file, 0666) < 0 || fd_write_all(file, png->data, png->length) < 0)
+        return fail_errno(error, "cannot store the picture");
+    if (!workspace->refused)
+        list_push(&unsafe, workspace->path);
+    return box_copy(&(struct copy_request){.made = &file,
+                                           .from = arena_format("./%s.png", name),
+                                           .to = path_join(workspace->cwd, path),
+                                           .uid = geteuid(),
+                                           .gid = getegid(),
+                                           .unsafe = &unsafe},
+                    error);
+}
+
+static int do_screenshot(const struct options *options, struct error *error)
+{
+    const char *name = options->words[0], *path = options->words[1];
+    struct workspace workspace;
+    struct policy policy;
+    struct box_files files;
+    BUFFER(png, XWD_MOST_BYTES);
+
+    if (!path[0] || strcmp(path, "-") == 0)
+        return fail(error, "`sbx box screenshot` writes a file, and no stream (name one)");
+    if (check_live(options, name, error) < 0 ||
+        options_load(options, &workspace, &policy, error) < 0 ||
+        run_recall_image(name, &workspace, &policy, error) < 0 ||
+        box_files_open(&policy, &workspace, name, &files, error) < 0)
+        return -1;
+    int taken = screenshot_take(&files, &png, error);
+    box_files_close(&files);
+    return taken < 0 ? -1 : save_picture(&png, &workspace, name, path, error);
+}
+
+static int send_request(const struct options *options, enum box_request_type type,
+                        struct error *error)
+{
+    struct box_note note;
+    struct box box;
+
+    if (open_box(options, options->words[0], &box, error) < 0)
+        return -1;
+    OWNED_FD connection = box_ask(&box, type, NULL, &note, NULL, error);
+    if (connection >= 0)
+        return 0;
+    if (error->code != ESRCH)
+        return -1;
+    say_error("%s", error->text);
+    return EXIT_NO;
+}
+
+static int do_pause(const struct options *options, struct error *error)
+{
+    return send_request(options, REQUEST_PAUSE, error);
+}
+
+static int do_resume(const struct options *options, struct error *error)
+{
+    return send_request(options, REQUEST_RESUME, error);
+}
+
+static int do_stop(const struct options *options, struct error *error)
+{
+    struct box box;
+
+    return open_box(options, options->words[0], &box, error) < 0 ? -1 : box_stop(&box, error);
+}
+
+static bool must_keep(const struct options *options, struct box *box)
+{
+    if (options->force || !box_has_changes(box))
+        return false;
+    say_error("box %s has changes that are not applied (see `sbx box diff %s`, or add --force)",
+              box->name, box->name);
+    return true;
+}
+
+static int do_rm(const struct options *options, struct error *error)
+{
+    struct box box;
+
+    if (open_box(options, options->words[0], &box, error) < 0)
+        return -1;
+    bool was_live = box_is_live(&box);
+    if (must_keep(options, &box))
+        return EXIT_NO;
+    if (box_stop(&box, error) < 0)
+        return -1;
+    /* Its processes may have saved their work as they ended. */
+    if (was_live && must_keep(options, &box))
+        return EXIT_NO;
+    if (moved_files_keep_all(&box, options->force, error) < 0)
+        return -1;
+    OWNED_FD turn = box_lock_host(&box, error);
+    if (turn >= 0)
+        box_clean_host(&box);
+    fd_close(&turn);
+    reserve_spend();
+    int result = box_remove(&box, error);
+    layers_collect(&box);
+    reserve_fill();
+    return result;
+}
+
+static const struct verb sub_verbs[] = {
+    {"ls", do_ls, OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_ALL, 0, 0, "[--all] [--json]",
+     .usage = "sbx box ls [--all] [--json]           the boxes of this workspace\n"},
+    {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_TAIL, 0, 1,
+     "[NAME] [--stat | --json] [-- PATH...]",
+     .usage = "sbx box diff [NAME] [--stat|--json] [-- PATH...]\n"
+              "                                      what a staged box would change\n"},
+    {"apply", do_apply, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_GUARDED | OPTIONS_TAIL, 0, 1,
+     "[NAME] [--force] [--guarded] [-- PATH...]",
+     .usage = "sbx box apply [NAME] [--force] [--guarded] [-- PATH...]\n"
+              "                                      write that to the workspace\n"},
+    {"discard", do_discard, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_TAIL, 0, 1,
+     "[NAME] [--force] [-- PATH...]", .usage = "sbx box discard [NAME] [-- PATH...]   drop it\n"},
+    {"snapshot", do_snapshot, OPTIONS_WORKSPACE, 2, 2, "NAME LABEL",
+     .usage = "sbx box snapshot NAME LABEL           keep the staged files and the home\n"},
+    {"rollback", do_rollback, OPTIONS_WORKSPACE | OPTIONS_FORCE, 2, 2, "NAME LABEL [--force]",
+     .usage = "sbx box rollback NAME LABEL           go back to them\n"},
+    {"fork", do_fork, OPTIONS_WORKSPACE, 2, 2, "NAME NEW",
+     .usage = "sbx box fork NAME NEW                 copy them to a new box\n"},
+    {"cp", do_cp, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "FILE NAME:PATH, or the reverse",
+     .usage = "sbx box cp FILE NAME:PATH             copy in; the reverse copies out\n"},
+    {"screenshot", do_screenshot, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "NAME FILE",
+     .usage = "sbx box screenshot NAME FILE          save its display as a PNG\n"},
+    {"pause", do_pause, OPTIONS_WORKSPACE, 0, 1, "[NAME]",
+     .usage = "sbx box pause|resume|stop NAME        its processes\n"},
+    {"resume", do_resume, OPTIONS_WORKSPACE, 0, 1, .operands = "[NAME]"},
+    {"stop", do_stop, OPTIONS_WORKSPACE, 0, 1, .operands = "[NAME]"},
+    {"rm", do_rm, OPTIONS_WORKSPACE | OPTIONS_FORCE, 1, 1, "NAME [--force]",
+     .usage = "sbx box rm NAME [--force]             the box and its files\n"},
+    {0},
+};
+
+const struct verb verb_box = {
+    "box",
+    .options = OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
+               OPTIONS_ALL,
+    .sub_verbs = sub_verbs,
+    .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
+             "with no NAME, mean the box `default`.\n",
+    .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
+};

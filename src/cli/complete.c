@@ -1,9 +1,19 @@
-#include "cli/complete.h"
-
+/*
+ * `sbx help --complete WORD...`: what the last word could be, from the tables that parse it. The
+ * scripts in packaging/ only pass the answer to their shell. Its first line is one of
+ *
+ *     words 0       nothing but the lines below
+ *     files N       also file names, after the first N characters of the word
+ *     folders N     the same, with folders only
+ *     command N     also whatever completes the command that begins at word N, counted from 1
+ *
+ * and each further line is a whole word, a tab and a description.
+ *
+ * It reads no profile, so a project that is not trusted has no say.
+ */
 #include "box/store.h"
 #include "cli/verbs.h"
 #include "policy/source.h"
-#include "util/folders.h"
 #include "util/say.h"
 #include "util/syscall_names.h"
 
@@ -12,11 +22,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static const struct {
-    const char *verb;
-    const struct sub_verbs *table;
-} families[] = {{"policy", &policy_verbs}, {"box", &box_verbs}, {"audit", &audit_verbs}};
 
 struct completion {
     const char *typed;
@@ -52,13 +57,11 @@ static void leave_to_shell(struct completion *self, const char *kind, int number
 
 static void offer_boxes(struct completion *self)
 {
-    const char *pinned = self->workspace;
+    const char *pinned = self->workspace && *self->workspace ? self->workspace : NULL;
     struct workspace workspace;
     struct error ignored;
 
-    if (pinned && strncmp(pinned, "~/", 2) == 0)
-        pinned = arena_format("%s%s", folder_home(), pinned + 1);
-    if (workspace_find(pinned && *pinned ? pinned : NULL, &workspace, &ignored) < 0)
+    if (workspace_find(pinned ? options_expand_home(pinned) : NULL, &workspace, &ignored) < 0)
         return;
     box_list boxes = box_all(workspace.path);
     list_each (box, &boxes)
@@ -160,34 +163,32 @@ static void offer_option(struct completion *self, const struct argp_option *tabl
 
 static void offer_verbs(struct completion *self)
 {
-    for (size_t i = 0; help_verb(i); i++)
-        if (help_scope(help_verb(i)) >= 0)
-            offer(self, help_verb(i), "verb");
+    for (const struct verb *const *verb = verbs; *verb; verb++)
+        offer(self, (*verb)->name, "verb");
 }
 
-static void offer_operand(struct completion *self, const char *verb, const struct sub_verb *sub,
-                          int position)
+static void offer_operand(struct completion *self, const struct verb *verb, int position)
 {
-    char *rest = arena_string(sub->usage), *placeholder = NULL;
+    char *rest = arena_string(verb->operands), *placeholder = NULL;
 
-    if (position >= sub->most)
+    if (position >= verb->most)
         return;
     for (int i = 0; i <= position; i++)
         placeholder = strsep(&rest, " ");
     if (!placeholder || is(placeholder, "COMMAND"))
         return;
-    if (is(verb, "box") && (is(placeholder, "NAME") || is(placeholder, "[NAME]")))
+    if (is(placeholder, "NAME") || is(placeholder, "[NAME]"))
         offer_boxes(self);
     else
         offer_placeholder(self, placeholder);
 }
 
 /* Reads words[next] to words[last - 1] as the parser would, to know what words[last] is. */
-static void complete_arguments(struct completion *self, const char *verb,
-                               const struct sub_verb *sub, char **words, int next, int last)
+static void complete_arguments(struct completion *self, const struct verb *verb, char **words,
+                               int next, int last)
 {
-    const struct argp_option *table = options_table(sub ? sub->scope : help_scope(verb));
-    bool runs = is(verb, "run"), ended = false;
+    const struct argp_option *table = options_table(verb->options);
+    bool runs = verb == &verb_run, ended = false;
     int position = 0;
 
     for (; next < last && !ended; next++) {
@@ -210,48 +211,35 @@ static void complete_arguments(struct completion *self, const char *verb,
     }
     if (!ended && next == last && self->typed[0] == '-')
         offer_option(self, table);
-    else if (runs || (ended && sub && strstr(sub->usage, "-- COMMAND")))
+    else if (runs || (ended && strstr(verb->operands, "-- COMMAND")))
         leave_to_shell(self, "command", next + 1);
     else if (ended)
         leave_to_shell(self, "files", 0);
-    else if (sub)
-        offer_operand(self, verb, sub, position);
-    else if (position == 0)
-        offer_placeholder(self, help_operand(verb));
-}
-
-static void complete_family(struct completion *self, const struct sub_verbs *table, char **words,
-                            int last)
-{
-    for (const struct sub_verb *sub = table->rows; sub < table->rows + table->count; sub++) {
-        if (last == 1)
-            offer(self, sub->name, sub->usage);
-        else if (is(words[1], sub->name))
-            complete_arguments(self, words[0], sub, words, 2, last);
-    }
+    else
+        offer_operand(self, verb, position);
 }
 
 static void complete_line(struct completion *self, char **words, int last)
 {
-    if (last == 0)
+    const struct verb *verb = last ? verb_named(words[0]) : NULL;
+
+    if (last == 0 || (last == 1 && verb == &verb_help))
         offer_verbs(self);
-    if (last == 0 || help_scope(words[0]) < 0) {
-        complete_arguments(self, "run", NULL, words, 0, last);
+    if (!verb) {
+        complete_arguments(self, &verb_run, words, 0, last);
         return;
     }
-    for (size_t i = 0; i < COUNT(families); i++) {
-        if (is(words[0], families[i].verb)) {
-            complete_family(self, families[i].table, words, last);
-            return;
-        }
+    if (!verb->sub_verbs && verb != &verb_help)
+        complete_arguments(self, verb, words, 1, last);
+    for (const struct verb *sub = verb->sub_verbs; sub && sub->name; sub++) {
+        if (last == 1)
+            offer(self, sub->name, sub->operands);
+        else if (is(words[1], sub->name))
+            complete_arguments(self, sub, words, 2, last);
     }
-    if (!is(words[0], "help"))
-        complete_arguments(self, words[0], NULL, words, 1, last);
-    else if (last == 1)
-        offer_verbs(self);
 }
 
-int complete_print(int count, char **words)
+int complete_main(int count, char **words)
 {
     if (count < 1) {
         say_error("usage: sbx help --complete WORD... (the last may be empty)");

@@ -1,5 +1,4 @@
 /* sbx doctor: what works on this host, what the rest costs, and the cures. */
-#include "cli/options.h"
 #include "cli/verbs.h"
 
 #include "doctor/probes.h"
@@ -101,26 +100,27 @@ static int print_json(const finding_list *findings, const wiring_states *wiring,
                            error);
 }
 
-int verb_doctor(int argc, char **argv)
+static int doctor_main(const struct options *options, struct error *error)
 {
-    struct options options;
-    struct error error;
-
-    if (options_parse(argc, argv, OPTIONS_JSON, &options, &error) < 0)
-        return verb_refuse(&error);
-    if (options.help)
-        return help_print("doctor");
-    if (*options.words) {
-        error_set(&error, "doctor takes no argument, and got '%.60s'", *options.words);
-        return verb_refuse(&error);
-    }
-
     finding_list findings = probes_run();
     bool can_run = findings.items[findings.count - 1].status == FOUND_WORKING;
-    wiring_states wiring = find_wiring(&options);
-    if (!options.json)
+    wiring_states wiring = find_wiring(options);
+
+    if (!options->json)
         print_text(&findings, &wiring, can_run);
-    else if (print_json(&findings, &wiring, can_run, &error) < 0)
-        return verb_refuse(&error);
-    return verb_finish(can_run ? 0 : EXIT_NO);
+    else if (print_json(&findings, &wiring, can_run, error) < 0)
+        return -1;
+    return can_run ? 0 : EXIT_NO;
 }
+
+const struct verb verb_doctor = {
+    "doctor",
+    doctor_main,
+    OPTIONS_JSON,
+    .operands = "[--json]",
+    .usage = "sbx doctor [--json]\n",
+    .about = "Tries each kernel feature that sbx uses, and then a step. For one that is\n"
+             "missing, it says what that costs you and how to cure it. In a project\n"
+             "that `sbx setup` has wired, it says whether the wiring is live.\n",
+    .notes = "Exit status: 0 if a step can run; 1 if not; 125 on error.\n",
+};

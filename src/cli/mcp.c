@@ -1,4 +1,4 @@
-/* sbx mcp: from the operator's command line to the server's scope. */
+/* sbx mcp: loads the policy, chooses the box, and starts the server of src/serve/mcp/. */
 #include "cli/run.h"
 #include "cli/verbs.h"
 
@@ -10,23 +10,18 @@
 
 #include <unistd.h>
 
-static int serve(int argc, char **argv, struct error *error)
+static int mcp_main(const struct options *options, struct error *error)
 {
     struct policy policy;
     struct scope given = {.policy = &policy};
-    struct options options;
 
-    if (options_parse(argc, argv, OPTIONS_MCP, &options, error) < 0)
-        return -1;
-    if (options.help)
-        return help_print("mcp");
-    if (*options.words)
+    if (*options->words)
         return fail(error,
                     "`sbx mcp` does not take '%.60s' (to confine another MCP server, run `sbx -p "
                     "mcp-server SERVER`)",
-                    *options.words);
+                    *options->words);
     journal_recover();
-    if (options_load(&options, &given.workspace, &policy, error) < 0)
+    if (options_load(options, &given.workspace, &policy, error) < 0)
         return -1;
     /* A client starts its servers wherever it likes, and may never show their stderr. */
     if (given.workspace.refused)
@@ -35,19 +30,27 @@ static int serve(int argc, char **argv, struct error *error)
     const struct wall *wall = wall_of(&policy);
     if (wall && wall->admit(&policy, true, error) < 0)
         return -1;
-    given.box = options.box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
+    given.box = options->box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
     if (run_recall_image(given.box, &given.workspace, &policy, error) < 0)
         return -1;
-    given.shell = verb_script_shell(&policy);
+    given.shell = run_shell(&policy);
     if (isatty(STDIN_FILENO))
         say("waiting for an MCP client on standard input (`sbx help mcp` says more)");
     return mcp_serve(&given, error);
 }
 
-int verb_mcp(int argc, char **argv)
-{
-    struct error error;
-    int code = serve(argc, argv, &error);
-
-    return code < 0 ? verb_refuse(&error) : code;
-}
+const struct verb verb_mcp = {
+    "mcp",
+    mcp_main,
+    OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX,
+    .most = INT_MAX,
+    .operands = "[OPTION...]",
+    .usage = "sbx mcp [OPTION...]\n",
+    .about = "Serves the Model Context Protocol on standard input and output. Its tools run\n"
+             "commands, and read and write files, in one box under the policy that these\n"
+             "options give. With no -b the box is `mcp`, or `default` with --stage. A model\n"
+             "cannot widen the policy, or apply what it has staged.\n",
+    .notes = "Exit status: 0 when the client has gone; 125 on error.\n"
+             "\n"
+             "Example: sbx mcp -C ~/project --stage -a registry.example\n",
+};

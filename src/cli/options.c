@@ -1,10 +1,12 @@
 #include "cli/options.h"
 
+#include "policy/quantity.h"
 #include "policy/registry/registry.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/resolve.h"
 #include "util/say.h"
 
 #include <argp.h>
@@ -16,95 +18,108 @@
 #include <string.h>
 #include <unistd.h>
 
-/* argp's codes for options with no letter. */
-enum {
-    CODE_RESET = 256,
-    CODE_NO_PROJECT,
-    CODE_RESULT,
-    CODE_KEEP_FD,
-    CODE_JSON,
-    CODE_VERSION,
-    CODE_STAGE,
-    CODE_STAT,
-    CODE_FORCE,
-    CODE_GUARDED,
-    CODE_ALL,
-    CODE_STEP,
-    CODE_SINCE,
-    CODE_EVENT,
-    CODE_DENIALS,
-    CODE_FOLLOW,
-    CODE_FULL,
-    CODE_YES,
-    CODE_DRY_RUN,
-    CODE_UNDO,
-    CODE_HOOK,
-    CODE_LIST,
-    CODE_DIFF,
-    CODE_FORGET,
-    CODE_FIRST_KEY,
+enum option_action {
+    /* These three store into a field of struct options. */
+    SET_FLAG,
+    SET_TEXT,
+    SET_PATH,
+    SET_SCRIPT,
+    SET_STAGE,
+    SET_VERBOSITY,
+    ADD_PROFILE,
+    ADD_KEPT_FD,
+    ADD_EVENTS,
 };
 
+#define FLAG(field) SET_FLAG, offsetof(struct options, field)
+#define TEXT(field) SET_TEXT, offsetof(struct options, field)
+#define PATH(field) SET_PATH, offsetof(struct options, field)
+
+/* The options that are not keys of a profile, in the order of the help. */
 static const struct general_option {
-    int scope; /* 0: every verb */
-    int code;
-    const char *name, *argument, *help;
+    int group; /* 0: every verb */
+    char letter;
+    const char *name;
+    enum option_action action;
+    size_t field;
+    const char *argument, *help;
 } general_options[] = {
-    {OPTIONS_STEP, 'c', NULL, "STRING", "Run STRING with bash, else sh"},
-    {OPTIONS_POLICY, 'p', "profile", "NAME|FILE", "Stack a profile; may be repeated"},
-    {OPTIONS_POLICY, CODE_RESET, "reset", NULL, "Drop what config.ini and .sbx.ini grant"},
-    {OPTIONS_POLICY, CODE_NO_PROJECT, "no-project", NULL, "Ignore the project's .sbx.ini"},
-    {OPTIONS_WORKSPACE, 'C', "workspace", "DIR", "Use DIR as the workspace"},
-    {OPTIONS_BOX, 'b', "box", "NAME", "Run in a box, which keeps files and background processes"},
-    {OPTIONS_POLICY, CODE_STAGE, "stage", NULL, "Keep writes to the workspace in the box"},
-    {OPTIONS_STEP, CODE_RESULT, "result", "FILE", "Write how the step ended, as JSON"},
-    {OPTIONS_STEP, CODE_KEEP_FD, "keep-fd", "N", "Leave descriptor N open in the command"},
-    {OPTIONS_OUTPUT, 'o', NULL, "FILE", "Write the learned profile to FILE"},
-    {OPTIONS_JSON, CODE_JSON, "json", NULL, "Print JSON"},
-    {OPTIONS_STAT, CODE_STAT, "stat", NULL, "Print a line for each changed file"},
-    {OPTIONS_FORCE, CODE_FORCE, "force", NULL, "Go on, even if that loses a change or a file"},
-    {OPTIONS_GUARDED, CODE_GUARDED, "guarded", NULL, "Also apply what the host would run or obey"},
-    {OPTIONS_ALL, CODE_ALL, "all", NULL, "Every workspace's boxes, or all that is held"},
-    {OPTIONS_LOG_STEP, CODE_STEP, "step", "ID", "The step whose id begins so, not the last"},
-    {OPTIONS_LOG_FILTERS, CODE_ALL, "all", NULL, "Every step, not the last"},
-    {OPTIONS_LOG_FILTERS, CODE_SINCE, "since", "TIME",
+    {OPTIONS_STEP, 'c', NULL, SET_SCRIPT, 0, "STRING", "Run STRING with bash, else sh"},
+    {OPTIONS_POLICY, 'p', "profile", ADD_PROFILE, 0, "NAME|FILE",
+     "Stack a profile; may be repeated"},
+    {OPTIONS_POLICY, 0, "reset", FLAG(stack.reset), NULL,
+     "Drop what config.ini and .sbx.ini grant"},
+    {OPTIONS_POLICY, 0, "no-project", FLAG(stack.no_project), NULL,
+     "Ignore the project's .sbx.ini"},
+    {OPTIONS_WORKSPACE, 'C', "workspace", PATH(workspace), "DIR", "Use DIR as the workspace"},
+    {OPTIONS_BOX, 'b', "box", TEXT(box), "NAME",
+     "Run in a box, which keeps files and background processes"},
+    {OPTIONS_POLICY, 0, "stage", SET_STAGE, 0, NULL, "Keep writes to the workspace in the box"},
+    {OPTIONS_STEP, 0, "result", PATH(result_path), "FILE", "Write how the step ended, as JSON"},
+    {OPTIONS_STEP, 0, "keep-fd", ADD_KEPT_FD, 0, "N", "Leave descriptor N open in the command"},
+    {OPTIONS_OUTPUT, 'o', NULL, PATH(output), "FILE", "Write the learned profile to FILE"},
+    {OPTIONS_JSON, 0, "json", FLAG(json), NULL, "Print JSON"},
+    {OPTIONS_STAT, 0, "stat", FLAG(stat), NULL, "Print a line for each changed file"},
+    {OPTIONS_FORCE, 0, "force", FLAG(force), NULL, "Go on, even if that loses a change or a file"},
+    {OPTIONS_GUARDED, 0, "guarded", FLAG(guarded), NULL,
+     "Also apply what the host would run or obey"},
+    {OPTIONS_ALL, 0, "all", FLAG(all), NULL, "Every workspace's boxes, or all that is held"},
+    {OPTIONS_LOG_STEP, 0, "step", TEXT(log.step), "ID",
+     "The step whose id begins so, not the last"},
+    {OPTIONS_LOG_FILTERS, 0, "all", FLAG(all), NULL, "Every step, not the last"},
+    {OPTIONS_LOG_FILTERS, 0, "since", TEXT(log.since), "TIME",
      "Every step since 10m ago, or 2026-01-31T12:00"},
-    {OPTIONS_LOG_FILTERS, 'b', "box", "NAME", "Only steps in this box"},
-    {OPTIONS_LOG_FILTERS, CODE_EVENT, "event", "NAME,...", "Only these events"},
-    {OPTIONS_LOG_FILTERS, CODE_DENIALS, "denials", NULL, "Only denials, alarms and held files"},
-    {OPTIONS_LOG_FILTERS, CODE_FULL, "full", NULL, "A line for each event, with nothing cut"},
-    {OPTIONS_LOG_FILTERS, CODE_FOLLOW, "follow", NULL, "Wait for more"},
-    {OPTIONS_SETUP, CODE_STAGE, "stage", NULL, "Keep its commands' writes in the box, for review"},
-    {OPTIONS_SETUP, CODE_YES, "yes", NULL, "Do not ask"},
-    {OPTIONS_SETUP, CODE_DRY_RUN, "dry-run", NULL, "Only show the change"},
-    {OPTIONS_SETUP, CODE_UNDO, "undo", NULL, "Take the wiring out"},
-    {OPTIONS_SETUP, CODE_HOOK, "hook", NULL, "Answer the agent's hook; the wiring calls this"},
-    {OPTIONS_UNDO, CODE_LIST, "list", NULL, "List the steps that can be undone"},
-    {OPTIONS_UNDO, CODE_DIFF, "diff", NULL, "Only show what undo would change"},
-    {OPTIONS_UNDO, CODE_FORGET, "forget", NULL, "Erase the kept versions"},
-    {OPTIONS_UNDO, CODE_SINCE, "since", "TIME", "Every step since 10m ago, or 2026-01-31T12:00"},
-    {0, 'q', "quiet", NULL, "Print errors only, and no denials"},
-    {0, 'v', "verbose", NULL, "Say more about what sbx does"},
-    {0, 'h', "help", NULL, "Print this help"},
-    {OPTIONS_STEP, CODE_VERSION, "version", NULL, "Print the version"},
+    {OPTIONS_LOG_FILTERS, 'b', "box", TEXT(box), "NAME", "Only steps in this box"},
+    {OPTIONS_LOG_FILTERS, 0, "event", ADD_EVENTS, 0, "NAME,...", "Only these events"},
+    {OPTIONS_LOG_FILTERS, 0, "denials", FLAG(log.denials), NULL,
+     "Only denials, alarms and held files"},
+    {OPTIONS_LOG_FILTERS, 0, "full", FLAG(log.full), NULL,
+     "A line for each event, with nothing cut"},
+    {OPTIONS_LOG_FILTERS, 0, "follow", FLAG(log.follow), NULL, "Wait for more"},
+    {OPTIONS_SETUP, 0, "stage", SET_STAGE, 0, NULL,
+     "Keep its commands' writes in the box, for review"},
+    {OPTIONS_SETUP, 0, "yes", FLAG(yes), NULL, "Do not ask"},
+    {OPTIONS_SETUP, 0, "dry-run", FLAG(dry_run), NULL, "Only show the change"},
+    {OPTIONS_SETUP, 0, "undo", FLAG(undo), NULL, "Take the wiring out"},
+    {OPTIONS_SETUP, 0, "hook", FLAG(hook), NULL, "Answer the agent's hook; the wiring calls this"},
+    {OPTIONS_UNDO, 0, "list", FLAG(list), NULL, "List the steps that can be undone"},
+    {OPTIONS_UNDO, 0, "diff", FLAG(diff), NULL, "Only show what undo would change"},
+    {OPTIONS_UNDO, 0, "forget", FLAG(forget), NULL, "Erase the kept versions"},
+    {OPTIONS_UNDO, 0, "since", TEXT(log.since), "TIME",
+     "Every step since 10m ago, or 2026-01-31T12:00"},
+    {0, 'q', "quiet", SET_VERBOSITY, 0, NULL, "Print errors only, and no denials"},
+    {0, 'v', "verbose", SET_VERBOSITY, 0, NULL, "Say more about what sbx does"},
+    {0, 'h', "help", FLAG(help), NULL, "Print this help"},
+    {OPTIONS_STEP, 0, "version", FLAG(version), NULL, "Print the version"},
+};
+
+/* argp's code for an option is its letter, or else a number from its place in its table. */
+enum {
+    CODE_FIRST_GENERAL = 256,
+    CODE_FIRST_KEY = CODE_FIRST_GENERAL + COUNT(general_options),
 };
 
 struct parser {
     struct options *options;
     const struct argp_option *table;
-    int scope;
+    int groups;
     LIST(char *) words, tail;
     int word; /* the index of the word that argp is reading */
     struct error *error;
     bool failed; /* the first error is the one that is kept */
 };
 
+static int general_code(const struct general_option *option)
+{
+    return option->letter ?: CODE_FIRST_GENERAL + (int)(option - general_options);
+}
+
 static int key_code(const struct key *key)
 {
     return key->letter ?: CODE_FIRST_KEY + (int)(key - keys);
 }
 
-const struct argp_option *options_table(int scope)
+const struct argp_option *options_table(int groups)
 {
     struct argp_option *table =
         arena_alloc((COUNT(general_options) + 2 * key_count + 1) * sizeof *table);
@@ -113,11 +128,11 @@ const struct argp_option *options_table(int scope)
 
     for (size_t i = 0; i < COUNT(general_options); i++) {
         const struct general_option *option = &general_options[i];
-        if ((option->scope & scope) == option->scope)
+        if ((option->group & groups) == option->group)
             *row++ = (struct argp_option){
-                option->name, option->code, option->argument, 0, option->help, 0};
+                option->name, general_code(option), option->argument, 0, option->help, 0};
     }
-    for (const struct key *key = keys; scope & OPTIONS_POLICY && key < keys + key_count; key++) {
+    for (const struct key *key = keys; groups & OPTIONS_POLICY && key < keys + key_count; key++) {
         if (!key->flag)
             continue;
         if (strcmp(section, key->section) != 0)
@@ -129,10 +144,10 @@ const struct argp_option *options_table(int scope)
     return table;
 }
 
-void options_print(FILE *stream, int scope)
+void options_print(FILE *stream, int groups)
 {
     static char program[] = "sbx";
-    const struct argp argp = {.options = options_table(scope)};
+    const struct argp argp = {.options = options_table(groups)};
 
     argp_help(&argp, stream, ARGP_HELP_LONG, program);
 }
@@ -210,6 +225,11 @@ static int keep_fd(struct options *options, const char *argument, struct error *
     return 0;
 }
 
+const char *options_expand_home(const char *path)
+{
+    return strncmp(path, "~/", 2) == 0 ? arena_format("%s%s", folder_home(), path + 1) : path;
+}
+
 static void add_flag(struct options *options, int code, const char *argument)
 {
     const struct key *key = keys;
@@ -224,90 +244,54 @@ static void add_flag(struct options *options, int code, const char *argument)
     list_push(&options->stack.flags, setting);
 }
 
-static int take_path(const char **field, const char *flag, const char *argument,
-                     struct error *error)
-{
-    if (!*argument)
-        return fail(error, "%s: the value is empty: give a path", flag);
-    /* Shells leave the ~ of --flag=~/path alone. */
-    *field = strncmp(argument, "~/", 2) == 0 ? arena_format("%s%s", folder_home(), argument + 1)
-                                             : argument;
-    return 0;
-}
-
-/* The field that an option with no value sets, or NULL. */
-static bool *switch_of(struct options *options, int code)
-{
-    const struct {
-        int code;
-        bool *field;
-    } switches[] = {
-        {CODE_RESET, &options->stack.reset}, {CODE_NO_PROJECT, &options->stack.no_project},
-        {CODE_JSON, &options->json},         {CODE_STAT, &options->stat},
-        {CODE_FORCE, &options->force},       {CODE_GUARDED, &options->guarded},
-        {CODE_ALL, &options->all},           {CODE_DENIALS, &options->log.denials},
-        {CODE_FULL, &options->log.full},     {CODE_FOLLOW, &options->log.follow},
-        {CODE_YES, &options->yes},           {CODE_DRY_RUN, &options->dry_run},
-        {CODE_UNDO, &options->undo},         {CODE_HOOK, &options->hook},
-        {CODE_LIST, &options->list},         {CODE_DIFF, &options->diff},
-        {CODE_FORGET, &options->forget},     {'h', &options->help},
-        {CODE_VERSION, &options->version},
-    };
-
-    for (size_t i = 0; i < COUNT(switches); i++)
-        if (switches[i].code == code)
-            return switches[i].field;
-    return NULL;
-}
-
 static int take_option(struct options *options, int code, const char *argument, struct error *error)
 {
-    switch (code) {
-    case 'c':
+    const struct general_option *option = general_options;
+
+    while (general_code(option) != code) {
+        if (++option == general_options + COUNT(general_options)) {
+            add_flag(options, code, argument);
+            return 0;
+        }
+    }
+    void *field = (char *)options + option->field;
+    switch (option->action) {
+    case SET_FLAG:
+        *(bool *)field = true;
+        break;
+    case SET_TEXT:
+        *(const char **)field = argument;
+        break;
+    case SET_PATH:
+        if (!*argument)
+            return fail(error, "%s: the value is empty: give a path",
+                        option->name ? arena_format("--%s", option->name) : "-o");
+        /* Shells leave the ~ of --flag=~/path alone. */
+        *(const char **)field = options_expand_home(argument);
+        break;
+    case SET_SCRIPT:
         if (options->script)
             return fail(error, "-c is given twice: join the commands with && or ;");
         options->script = argument;
-        return 0;
-    case 'p':
-        list_push(&options->stack.profiles, argument);
-        return 0;
-    case 'C':
-        return take_path(&options->workspace, "--workspace", argument, error);
-    case CODE_RESULT:
-        return take_path(&options->result_path, "--result", argument, error);
-    case 'o':
-        return take_path(&options->output, "-o", argument, error);
-    case CODE_KEEP_FD:
-        return keep_fd(options, argument, error);
-    case 'q':
-    case 'v':
-        say_set_verbosity(code == 'q' ? SAY_QUIET : SAY_VERBOSE);
-        return 0;
-    case 'b':
-        options->box = argument;
-        return 0;
-    case CODE_STAGE:
+        break;
+    case SET_STAGE:
         list_push(&options->stack.flags, (struct setting){.key = key_named("workspace"),
                                                           .typed = "stage",
                                                           .origin.file = "--stage"});
-        return 0;
-    case CODE_STEP:
-        options->log.step = argument;
-        return 0;
-    case CODE_SINCE:
-        options->log.since = argument;
-        return 0;
-    case CODE_EVENT:
+        break;
+    case SET_VERBOSITY:
+        say_set_verbosity(code == 'q' ? SAY_QUIET : SAY_VERBOSE);
+        break;
+    case ADD_PROFILE:
+        list_push(&options->stack.profiles, argument);
+        break;
+    case ADD_KEPT_FD:
+        return keep_fd(options, argument, error);
+    case ADD_EVENTS:
         for (char *rest = arena_string(argument), *name; (name = strsep(&rest, ","));)
             list_push(&options->log.events, name);
-        return 0;
-    default:
-        if (switch_of(options, code))
-            *switch_of(options, code) = true;
-        else
-            add_flag(options, code, argument);
-        return 0;
     }
+    return 0;
 }
 
 static void keep_first(struct parser *parser, const struct error *error)
@@ -319,11 +303,11 @@ static void keep_first(struct parser *parser, const struct error *error)
 
 static void take_word(struct parser *parser, char *word, struct argp_state *state)
 {
-    if (state->quoted && parser->scope & OPTIONS_TAIL)
+    if (state->quoted && parser->groups & OPTIONS_TAIL)
         list_push(&parser->tail, word);
     else
         list_push(&parser->words, word);
-    while (!(parser->scope & OPTIONS_ANYWHERE) && state->next < state->argc)
+    while (!(parser->groups & OPTIONS_ANYWHERE) && state->next < state->argc)
         list_push(&parser->words, state->argv[state->next++]);
     parser->word = state->next;
 }
@@ -355,16 +339,17 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-int options_parse(int argc, char **argv, int scope, struct options *options, struct error *error)
+int options_parse(int argc, char **argv, int groups, struct options *options, struct error *error)
 {
     const unsigned flags = ARGP_IN_ORDER | ARGP_SILENT;
     struct parser parser = {
-        .options = options, .table = options_table(scope), .scope = scope, .error = error};
+        .options = options, .table = options_table(groups), .groups = groups, .error = error};
     const struct argp argp = {.options = parser.table, .parser = on_option};
 
-    *options = (struct options){.words = argv + argc,
+    *options = (struct options){.argv = argv,
+                                .words = argv + argc,
                                 .workspace = variable("SBX_WORKSPACE"),
-                                .box = scope & OPTIONS_WORKSPACE ? variable("SBX_BOX") : NULL};
+                                .box = groups & OPTIONS_WORKSPACE ? variable("SBX_BOX") : NULL};
     /* Reading goes on past a bad option, since a --result after it must still be written. */
     for (; argc > 1; argc -= parser.word, argv += parser.word) {
         struct error refusal;
@@ -384,7 +369,7 @@ int options_parse(int argc, char **argv, int scope, struct options *options, str
     return parser.failed ? -1 : 0;
 }
 
-/* The variable outlasts a cd, so its relative paths start at the workspace. */
+/* SBX_PROFILE stays set after a cd, so its relative paths start at the workspace. */
 static void add_ambient_profiles(const char *workspace, string_list *profiles)
 {
     const char *value = variable("SBX_PROFILE");
@@ -420,4 +405,68 @@ int options_load(const struct options *options, struct workspace *workspace, str
                    : -1;
     wiring_protect(workspace->path, workspace->path, policy);
     return registries_resolve(policy, workspace->refused ? NULL : workspace->path, error);
+}
+
+/* Only the way to the workspace is resolved. Within it, a link may be what is meant. */
+static const char *place_in(const char *workspace, const char *path)
+{
+    for (const char *above = path; above[1] && !path_under(path, workspace);
+         above = path_parent(above))
+        if (strcmp(resolve_loosely(above), workspace) == 0)
+            return path_join(workspace, path_under(path, above));
+    return path;
+}
+
+int options_paths(const struct options *options, const char *workspace, string_list *paths,
+                  struct error *error)
+{
+    char cwd[PATH_MAX];
+    /* As for a step, a current folder outside a pinned workspace means its root. */
+    const char *start = getcwd(cwd, sizeof cwd) && path_under(cwd, workspace) ? cwd : workspace;
+
+    *paths = (string_list){0};
+    if (options->tail && !options->tail[0])
+        return fail(error, "no path follows -- (leave it out to mean everything)");
+    for (char **word = options->tail; word && *word; word++) {
+        if (!**word)
+            return fail(error, "an empty path names nothing (leave out -- to mean everything)");
+        list_push(paths, place_in(workspace, path_clean(path_join(start, *word))));
+    }
+    return 0;
+}
+
+static bool parse_date(const char *text, time_t *moment)
+{
+    const char *formats[] = {"%FT%T", "%F %T", "%FT%R", "%F %R", "%F"};
+
+    for (size_t i = 0; i < COUNT(formats); i++) {
+        struct tm parts = {.tm_isdst = -1};
+        const char *rest = strptime(text, formats[i], &parts);
+        if (rest && rest[0] == '.')
+            rest += 1 + strspn(rest + 1, "0123456789");
+        if (rest && (!*rest || strcmp(rest, "Z") == 0)) {
+            *moment = *rest ? timegm(&parts) : mktime(&parts);
+            return true;
+        }
+    }
+    return false;
+}
+
+int options_parse_since(const char *text, struct timespec *moment, struct error *error)
+{
+    uint64_t ago_ms;
+
+    if (quantity_parse(QUANTITY_TIME, text, &ago_ms, error) == 0 && ago_ms) {
+        clock_gettime(CLOCK_REALTIME, moment);
+        uint64_t now_ms = moment->tv_sec * 1000ULL + moment->tv_nsec / 1000000;
+        uint64_t ms = ago_ms < now_ms ? now_ms - ago_ms : 0;
+        *moment = (struct timespec){(time_t)(ms / 1000), (long)(ms % 1000 * 1000000)};
+        return 0;
+    }
+    *moment = (struct timespec){0};
+    if (parse_date(text, &moment->tv_sec))
+        return 0;
+    return fail(
+        error, "--since: '%.60s' is neither a time such as 10m nor a date such as 2026-01-31T12:00",
+        text);
 }

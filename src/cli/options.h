@@ -1,13 +1,17 @@
-/* The options of a run, which the verbs share. */
+/*
+ * Parses the options of every verb, with glibc's argp, and loads the policy that they ask for. Each
+ * key of a profile that has a flag is an option too (policy/keys.c).
+ */
 #pragma once
 
 #include "plan/workspace.h"
 #include "policy/load.h"
 
 #include <stdio.h>
+#include <time.h>
 
 /* Which options a verb takes, beside --help, --quiet and --verbose. */
-enum option_scope {
+enum option_group {
     OPTIONS_WORKSPACE = 1, /* -C */
     OPTIONS_POLICY = 2,    /* -p, --reset, --no-project and the keys */
     OPTIONS_STEP = 4,      /* -c, --result, --keep-fd, --version */
@@ -25,8 +29,6 @@ enum option_scope {
     OPTIONS_ANYWHERE = 1 << 29, /* options do not end at the first other word */
     OPTIONS_TAIL = 1 << 30,     /* the words after -- go to `tail` */
     OPTIONS_RUN = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_STEP,
-    OPTIONS_UNDO_VERB = OPTIONS_UNDO | OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_FORCE,
-    OPTIONS_MCP = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX,
 };
 
 /* What `sbx audit` is asked for. */
@@ -48,17 +50,25 @@ struct options {
     bool list, diff, forget;
     bool json, stat, force, guarded, all, help, version;
     struct log_options log;
+    char **argv;  /* as it was given */
     char **words; /* those that are no option */
     char **tail;  /* NULL if there is no -- */
 };
 
 /* argv[0] is passed over. After an error, the options that could be read are still filled in. */
-int options_parse(int argc, char **argv, int scope, struct options *options, struct error *error);
+int options_parse(int argc, char **argv, int groups, struct options *options, struct error *error);
 /* With SBX_PROFILE in place of a missing -p. */
 struct profile_stack options_stack(const struct options *options, const char *workspace);
 /* Finds the workspace and loads the policy that the options ask for. */
 int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
                  struct error *error);
-/* The options of a scope. A row with no `doc` ends them, and one with no `key` is a heading. */
-const struct argp_option *options_table(int scope);
-void options_print(FILE *stream, int scope);
+/* The options of some groups. A row with no `doc` ends them, and one with no `key` is a heading. */
+const struct argp_option *options_table(int groups);
+void options_print(FILE *stream, int groups);
+
+const char *options_expand_home(const char *path);
+/* The paths that follow --, made absolute and clean. The list is empty if there is no --. */
+int options_paths(const struct options *options, const char *workspace, string_list *paths,
+                  struct error *error);
+/* The value of --since: a time ago, or a date. */
+int options_parse_since(const char *text, struct timespec *moment, struct error *error);

@@ -1,19 +1,143 @@
-/* sbx policy: its table, and show, check, list and trust. */
-#include "cli/policy.h"
-#include "cli/show.h"
-
+/* sbx policy: show, check, list and trust, and at the end the table of its sub-verbs. */
+#include "cli/verbs.h"
+#include "plan/spec.h"
+#include "policy/describe.h"
 #include "policy/lexer.h"
 #include "policy/spelling.h"
+#include "util/escape.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
 
 #include <errno.h>
-#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-static int show(const struct options *options, struct error *error)
+enum {
+    ORIGIN_COLUMN = 52,
+};
+
+static void print_with_origin(const char *text, const struct origin *origin)
+{
+    if (origin->file)
+        verb_print("%-*s # %s", ORIGIN_COLUMN, text, origin_text(origin));
+    else
+        verb_print("%s", text);
+}
+
+static void print_section(const descriptions *settings, const char *section)
+{
+    const char *opened = NULL;
+
+    list_each (setting, settings) {
+        if (strcmp(setting->key->section, section) != 0)
+            continue;
+        const char *heading =
+            setting->subject ? arena_format("%s %s", section, setting->subject) : section;
+        if (!opened || strcmp(opened, heading) != 0)
+            printf("\n[%s]\n", heading);
+        opened = heading;
+        print_with_origin(arena_format("%s%s = %s",
+                                       setting->is_lapsed ? "# reset, and now only a limit: " : "",
+                                       setting->key->name, setting->typed),
+                          &setting->origin);
+    }
+}
+
+/* The host's path or the link's target. */
+static const char *source_of(const struct mount *mount)
+{
+    return mount->kind == MOUNT_TEXT ? NULL : mount->source;
+}
+
+/* The text is itself a profile, with the mounts in comments. */
+static void show_text(const struct policy *policy, const struct workspace *workspace,
+                      const struct spec *spec)
+{
+    descriptions settings = describe_policy(policy);
+
+    if (workspace->refused)
+        verb_print("# No workspace: %s is %s", workspace->path, workspace->refused);
+    else
+        verb_print("# Workspace: %s", workspace->path);
+    verb_print("# The command starts in %s", spec->start);
+    for (size_t i = 1; i < key_count; i++)
+        if (strcmp(keys[i].section, keys[i - 1].section) != 0)
+            print_section(&settings, keys[i].section);
+
+    puts("\n# Mounts: all that the command can see");
+    list_each (mount, &spec->mounts) {
+        const char *text = arena_format("#   %-9s %s", mount_name(mount), mount->path);
+        const char *source = source_of(mount);
+        if (source && strcmp(source, mount->path) != 0)
+            text =
+                arena_format("%s %s %s", text, mount->kind == MOUNT_LINK ? "->" : "from", source);
+        print_with_origin(text, &mount->origin);
+    }
+}
+
+static json_t *origin_json(const struct origin *origin)
+{
+    return escape_json(origin->file ? origin_text(origin) : NULL);
+}
+
+static json_t *setting_json(const struct description *setting)
+{
+    const struct path_rule *rule = setting->path;
+    json_t *object =
+        json_pack("{ss ss so so}", "section", setting->key->section, "key", setting->key->name,
+                  "value", escape_json(setting->value), "origin", origin_json(&setting->origin));
+
+    if (rule) {
+        json_object_set_new(object, "path", escape_json(rule->path));
+        json_object_set_new(object, "glob", escape_json(rule->glob));
+        json_object_set_new(object, "target", escape_json(rule->target));
+        json_object_set_new(object, "optional", json_boolean(rule->optional));
+    }
+    if (setting->subject)
+        json_object_set_new(object, "name", json_string(setting->subject));
+    if (setting->key->type == KEY_REQUEST)
+        json_object_set_new(object, "lapsed", json_boolean(setting->is_lapsed));
+    if (setting->limit) {
+        uint64_t amount = setting->limit->value;
+        json_object_set_new(object, "amount",
+                            amount ? json_integer((json_int_t)amount) : json_null());
+    }
+    return object;
+}
+
+static json_t *mount_json(const struct mount *mount)
+{
+    return json_pack("{ss so so so}", "kind", mount_name(mount), "path", escape_json(mount->path),
+                     "source", escape_json(source_of(mount)), "origin",
+                     origin_json(&mount->origin));
+}
+
+static int show_json(const struct policy *policy, const struct workspace *workspace,
+                     const struct spec *spec, struct error *error)
+{
+    descriptions settings = describe_policy(policy);
+    json_t *files = json_array(), *rules = json_array(), *mounts = json_array();
+    int result = 0;
+
+    list_each (file, &policy->files)
+        result |= json_array_append_new(files, escape_json(*file));
+    list_each (setting, &settings)
+        result |= json_array_append_new(rules, setting_json(setting));
+    list_each (mount, &spec->mounts)
+        result |= json_array_append_new(mounts, mount_json(mount));
+    json_t *document =
+        json_pack("{si so so so so so}", "version", 1, "workspace",
+                  escape_json(workspace->refused ? NULL : workspace->path), "start",
+                  escape_json(spec->start), "files", files, "rules", rules, "mounts", mounts);
+    if (result == 0)
+        return verb_print_json(document, error);
+    json_decref(document);
+    return fail_errno(error, "cannot write the policy");
+}
+
+static int do_show(const struct options *options, struct error *error)
 {
     struct workspace workspace;
     struct policy policy;
@@ -35,7 +159,7 @@ static bool say_problems(const struct profile_review *review)
     return review->problems.count;
 }
 
-static int check(const struct options *options, struct error *error)
+static int do_check(const struct options *options, struct error *error)
 {
     struct workspace workspace;
     struct source source;
@@ -79,7 +203,7 @@ static const char *description_of(const char *name)
     return end ? arena_slice(text, end + 1 - text) : text;
 }
 
-static int list(const struct options *options, struct error *error)
+static int do_list(const struct options *options, struct error *error)
 {
     named_profiles profiles = source_list();
 
@@ -108,18 +232,6 @@ static void print_file(const struct source *file)
     }
 }
 
-bool policy_user_agrees(const char *question)
-{
-    char answer[256] = "";
-
-    say_flush();
-    fprintf(stderr, "sbx: %s [y/N] ", question);
-    if (!fgets(answer, sizeof answer, stdin))
-        fputc('\n', stderr);
-    answer[strcspn(answer, " \r\n")] = '\0';
-    return spelling_same(answer, "y") || spelling_same(answer, "yes");
-}
-
 /* In words, since `from` may be left out, and its path may come from a variable. */
 static void print_secret(const struct secret *secret)
 {
@@ -138,7 +250,7 @@ static void print_secret(const struct secret *secret)
                hosts);
 }
 
-static int trust(const struct options *options, struct error *error)
+static int do_trust(const struct options *options, struct error *error)
 {
     struct workspace workspace;
     struct source source;
@@ -162,28 +274,39 @@ static int trust(const struct options *options, struct error *error)
         print_secret(secret);
     if (fflush(stdout) != 0 || ferror(stdout))
         return fail_errno(error, "cannot show %s, so it was not trusted", project);
-    if (isatty(STDIN_FILENO) && !policy_user_agrees("trust this policy?")) {
+    if (isatty(STDIN_FILENO) && !verb_confirm("trust this policy?")) {
         say("%s was not trusted", project);
         return EXIT_NO;
     }
     return trust_record(project, &review.files, error);
 }
 
-static const struct sub_verb sub_verbs[] = {
-    {"show", show, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 0, 0, "[OPTION...]"},
-    {"check", check, OPTIONS_WORKSPACE, 1, 1, "FILE"},
-    {"list", list, 0, 0, 0, ""},
-    {"trust", trust, OPTIONS_WORKSPACE, 0, 0, ""},
-    {"why", policy_verb_why, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 1, 2,
-     "[read|write] PATH, HOST[:PORT], or [METHOD] URL"},
-    {"learn", policy_verb_learn,
+static const struct verb sub_verbs[] = {
+    {"show", do_show, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 0, 0, "[OPTION...]",
+     .usage = "sbx policy show [--json] [OPTION...]  what a run with these options gets\n"},
+    {"check", do_check, OPTIONS_WORKSPACE, 1, 1, "FILE",
+     .usage = "sbx policy check [-C DIR] FILE        find the errors in a profile\n"},
+    {"list", do_list, 0, 0, 0, "",
+     .usage = "sbx policy list                       the profiles that -p can name\n"},
+    {"trust", do_trust, OPTIONS_WORKSPACE, 0, 0, "",
+     .usage = "sbx policy trust [-C DIR]             read and accept the .sbx.ini\n"},
+    {"why", policy_why, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 1, 2,
+     "[read|write] PATH, HOST[:PORT], or [METHOD] URL",
+     .usage = "sbx policy why [--json] [OPTION...] [read|write] PATH\n"
+              "sbx policy why [--json] [OPTION...] HOST[:PORT] | [METHOD] URL\n"
+              "                                      allowed or denied, and by which rule\n"},
+    {"learn", policy_learn,
      OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_OUTPUT | OPTIONS_FORCE | OPTIONS_TAIL, 0, INT_MAX,
-     "-o FILE -- COMMAND"},
+     "-o FILE -- COMMAND",
+     .usage = "sbx policy learn -o FILE [--force] [OPTION...] -- COMMAND [ARG...]\n"
+              "                                      write the profile that it needs\n"},
+    {0},
 };
 
-const struct sub_verbs policy_verbs = {sub_verbs, COUNT(sub_verbs)};
-
-int verb_policy(int argc, char **argv)
-{
-    return verb_dispatch(sub_verbs, COUNT(sub_verbs), argc, argv);
-}
+const struct verb verb_policy = {
+    "policy",
+    .options = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON | OPTIONS_OUTPUT | OPTIONS_FORCE,
+    .sub_verbs = sub_verbs,
+    .notes = "Exit status: 0; 1 if a profile is not valid, you declined it, the target is\n"
+             "denied, or the command never passed; 125 on error.\n",
+};

@@ -1,6 +1,8 @@
-/* sbx policy learn: grants what was refused until the command passes, then takes back what it can.
+/*
+ * sbx policy learn: runs a command again and again, granting what it was denied, until it passes.
+ * Then it drops each grant that the command can do without, and writes the rest as a profile.
  */
-#include "cli/policy.h"
+#include "cli/verbs.h"
 
 #include "learn/doubles.h"
 #include "learn/grants.h"
@@ -66,7 +68,7 @@ static bool consider(struct learner *self, const struct grant *grant)
         say_error("the command %s", grant->comment);
         if (objection)
             say_error("%s", objection);
-        is_granted = policy_user_agrees(arena_format("grant %s?", flag));
+        is_granted = verb_confirm(arena_format("grant %s?", flag));
     } else if (objection) {
         say("not granted: %s: %s", flag, objection);
     } else {
@@ -243,7 +245,7 @@ static bool can_write_workspace(const struct groundwork *groundwork)
     return false;
 }
 
-int policy_verb_learn(const struct options *options, struct error *error)
+int policy_learn(const struct options *options, struct error *error)
 {
     struct learner self = {.asks = isatty(STDIN_FILENO) && isatty(STDERR_FILENO)};
     struct groundwork *groundwork = &self.groundwork;

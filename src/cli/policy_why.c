@@ -1,5 +1,5 @@
-/* sbx policy why: puts one question to the spec or to the network decision, and runs nothing. */
-#include "cli/policy.h"
+/* sbx policy why: whether a path or a host would be allowed, and by which rule. It runs nothing. */
+#include "cli/verbs.h"
 
 #include "net/dial/route.h"
 #include "plan/reach.h"
@@ -36,14 +36,11 @@ static bool is_web_url(const char *word)
 static int parse_target(const char *word, struct target *target, struct error *error)
 {
     const char *scheme_end = strstr(word, "://"), *host = scheme_end ? scheme_end + 3 : word;
-    bool is_http = strncasecmp(word, "http://", 7) == 0;
-    bool is_web = !scheme_end || is_web_url(word);
+    uint16_t usual_port = !scheme_end || is_web_url(word) ? 443 : 0;
 
-    if (target_parse(host, strcspn(host, "/?#"),
-                     is_http  ? 80
-                     : is_web ? 443
-                              : 0,
-                     target, error) == 0)
+    if (strncasecmp(word, "http://", 7) == 0)
+        usual_port = 80;
+    if (target_parse(host, strcspn(host, "/?#"), usual_port, target, error) == 0)
         return 0;
     error_append(error, " (give one HOST[:PORT], or a path with a slash in it)");
     return -1;
@@ -175,7 +172,7 @@ static json_t *replies_json(const replies *all)
     return list;
 }
 
-int policy_verb_why(const struct options *options, struct error *error)
+int policy_why(const struct options *options, struct error *error)
 {
     const char *kind = options->words[1] ? options->words[0] : NULL;
     const char *word = options->words[1] ?: options->words[0];
@@ -190,9 +187,11 @@ int policy_verb_why(const struct options *options, struct error *error)
     }
     if (!word || !*word || (kind && strcmp(kind, "read") != 0 && strcmp(kind, "write") != 0))
         return fail(error, "usage: sbx policy why [read|write] PATH, HOST[:PORT], or [METHOD] URL");
-    if (options_load(options, &workspace, &policy, error) < 0 ||
-        (!kind && means_host(word) ? ask_network(&policy, method, word, &all, error)
-                                   : ask_spec(&policy, &workspace, kind, word, &all, error)) < 0)
+    if (options_load(options, &workspace, &policy, error) < 0)
+        return -1;
+    int asked = !kind && means_host(word) ? ask_network(&policy, method, word, &all, error)
+                                          : ask_spec(&policy, &workspace, kind, word, &all, error);
+    if (asked < 0)
         return -1;
 
     bool allowed = false;

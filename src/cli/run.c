@@ -20,7 +20,7 @@ enum {
 
 typedef LIST(char *) word_list;
 
-const char *verb_script_shell(const struct policy *policy)
+const char *run_shell(const struct policy *policy)
 {
     static const char *const shells[] = {"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"};
 
@@ -47,7 +47,7 @@ static int choose_command(const struct options *options, char *const **argv, str
     word_list words = {0};
 
     if (options->script) {
-        list_push(&words, arena_string(verb_script_shell(NULL)));
+        list_push(&words, arena_string(run_shell(NULL)));
         list_push(&words, arena_string("-c"));
         /* Or the shell would take such a string for more options. */
         if (*options->script == '-' || *options->script == '+')
@@ -114,7 +114,7 @@ int run_recall_image(const char *name, const struct workspace *workspace, struct
     return recalled;
 }
 
-int verb_run(int argc, char **argv)
+static int run_main(int argc, char **argv)
 {
     struct options options;
     struct workspace workspace = {0};
@@ -126,7 +126,7 @@ int verb_run(int argc, char **argv)
     if (parsed < 0)
         return step_refuse(&request, &error);
     if (options.help)
-        return help_print("run");
+        return verb_print_help(&verb_run);
     if (options.version) {
         puts("sbx " SBX_VERSION);
         return verb_finish(0);
@@ -143,7 +143,7 @@ int verb_run(int argc, char **argv)
     if (run_recall_image(request.box, &workspace, &policy, &error) < 0)
         return step_refuse(&request, &error);
     if (policy_has_image(&policy) && (options.script || !*options.words))
-        ((char **)request.argv)[0] = arena_string(verb_script_shell(&policy));
+        ((char **)request.argv)[0] = arena_string(run_shell(&policy));
     request.policy = &policy;
     const struct origin *lifetime = &policy.limits[LIMIT_LIFETIME].origin;
     if (!request.box && lifetime->file && !lifetime->line) {
@@ -152,3 +152,21 @@ int verb_run(int argc, char **argv)
     }
     return step_run(&request);
 }
+
+const struct verb verb_run = {
+    "run",
+    .options = OPTIONS_RUN,
+    .operands = "[OPTION...] [--] COMMAND [ARG...]",
+    .raw_main = run_main,
+    .usage = "sbx [OPTION...] [--] COMMAND [ARG...]\n"
+             "sbx [OPTION...] -c STRING\n"
+             "sbx [OPTION...]                    your shell, on a terminal\n",
+    .about = "Runs a command in a sandbox. By default it can write to the workspace (the\n"
+             "enclosing git work tree, else the current folder) and read the system's\n"
+             "folders. It sees no other file, no secret variable and no network.\n",
+    .notes = "Exit status: the command's own; 123 by --on-deny; 124 if sbx stopped it; 125\n"
+             "if sbx could not run it; 126 if it is not executable; 127 if it was not found.\n"
+             "\n"
+             "Example: sbx -a registry.example -t 10m npm install\n"
+             "The manual: sbx(1) and sbx-profile(5).\n",
+};

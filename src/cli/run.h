@@ -1,4 +1,4 @@
-/* What `sbx run` shares with sbx-sh. */
+/* What `sbx run` shares with the other verbs that start a step, and with sbx-sh. */
 #pragma once
 
 #include "cli/options.h"
@@ -7,6 +7,8 @@
 /* As options_load(), for a step that is about to run. */
 int run_load(const struct options *options, struct workspace *workspace, struct policy *policy,
              struct error *error);
+/* The shell that -c runs: that of the policy's image, if any. `policy` may be NULL. */
+const char *run_shell(const struct policy *policy);
 /* The step's box, or NULL. */
 const char *run_box(const struct options *options, const struct policy *policy);
 /* Puts a box's own image in the policy (box/image.h). `name` may be NULL, or a box not yet made. */

@@ -1,5 +1,5 @@
 /* sbx setup AGENT: shows the edits that wire a caller up, asks, and makes them. */
-#include "cli/policy.h"
+#include "cli/verbs.h"
 
 #include "box/diff/lines.h"
 #include "box/live.h"
@@ -117,8 +117,8 @@ static int change(struct setup *setup, const struct options *options, struct err
         return -1;
     if (asks && !setup->undo && !setup->stage && setup->agent->outside &&
         access(setup->profile, F_OK) < 0) {
-        setup->stage = policy_user_agrees("stage its commands' writes, so that every change and "
-                                          "deletion waits for `sbx box apply`?");
+        setup->stage = verb_confirm("stage its commands' writes, so that every change and "
+                                    "deletion waits for `sbx box apply`?");
         if (setup_plan(setup, error) < 0)
             return -1;
     }
@@ -132,7 +132,7 @@ static int change(struct setup *setup, const struct options *options, struct err
         return fail_errno(error, "cannot show the change, so it was not made");
     if (options->dry_run)
         return 0;
-    if (asks && setup->edits.count && !policy_user_agrees("make these changes?")) {
+    if (asks && setup->edits.count && !verb_confirm("make these changes?")) {
         say("nothing was changed");
         return EXIT_NO;
     }
@@ -142,7 +142,7 @@ static int change(struct setup *setup, const struct options *options, struct err
     return report(setup);
 }
 
-static int set_up(const struct options *options, struct error *error)
+static int setup_main(const struct options *options, struct error *error)
 {
     struct setup setup = {find_agent(options->words[0], error), .stage = options->stack.flags.count,
                           .undo = options->undo};
@@ -164,16 +164,16 @@ static int set_up(const struct options *options, struct error *error)
     return options->hook ? answer_hook(&setup, error) : change(&setup, options, error);
 }
 
-int verb_setup(int argc, char **argv)
-{
-    struct options options;
-    struct error error;
-
-    if (options_parse(argc, argv, OPTIONS_WORKSPACE | OPTIONS_SETUP | OPTIONS_ANYWHERE, &options,
-                      &error) < 0)
-        return verb_refuse(&error);
-    if (options.help)
-        return help_print("setup");
-    int code = set_up(&options, &error);
-    return code < 0 ? verb_refuse(&error) : verb_finish(code);
-}
+const struct verb verb_setup = {
+    "setup",
+    setup_main,
+    OPTIONS_WORKSPACE | OPTIONS_SETUP | OPTIONS_ANYWHERE,
+    .most = INT_MAX,
+    .operands = "claude|codex|gemini|npm|github-actions",
+    .usage = "sbx setup claude|codex|gemini|npm|github-actions [OPTION...]\n",
+    .about = "Wires that caller up for this project. Its commands share one box, have their\n"
+             "denials explained, see no untracked .env file, and get ten minutes and half of\n"
+             "the memory each. It shows the change first, and asks on a terminal.\n",
+    .notes = "Exit status: 0; 1 if you declined; 125 on error.\n"
+             "`sbx doctor` says whether the wiring is live.\n",
+};

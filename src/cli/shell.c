@@ -126,7 +126,7 @@ static char *const *command_of(const struct shell *self, const struct policy *po
 {
     string_list argv = self->crossing.wrapper;
 
-    list_push(&argv, verb_script_shell(policy));
+    list_push(&argv, run_shell(policy));
     invocation_spell(&self->invocation, &argv);
     list_push(&argv, NULL);
     return (char *const *)argv.items;
@@ -160,7 +160,7 @@ static int meet_caller(struct shell *self, struct options *options, struct error
     } else if (caller_is_github(invocation)) {
         self->is_build_tool = true;
         options->workspace = options->workspace ?: getenv("GITHUB_WORKSPACE");
-        if (caller_github(verb_script_shell(NULL), &self->crossing, error) < 0)
+        if (caller_github(run_shell(NULL), &self->crossing, error) < 0)
             return -1;
     } else if (getenv("MAKELEVEL") || getenv("npm_lifecycle_event")) {
         self->is_build_tool = true;
@@ -266,7 +266,7 @@ static int stay_in_folder(struct shell *self, const struct workspace *workspace,
                     "or grant this folder in the profile)",
                     workspace->cwd, workspace->path, cure);
     }
-    list_push(&self->crossing.wrapper, verb_script_shell(policy));
+    list_push(&self->crossing.wrapper, run_shell(policy));
     list_push(&self->crossing.wrapper, "-c");
     list_push(&self->crossing.wrapper, "cd -- \"$0\" && exec \"$@\"");
     list_push(&self->crossing.wrapper, workspace->cwd);
@@ -356,11 +356,21 @@ int shell_main(int argc, char **argv)
     struct error error;
 
     if (argc == 2 && strcmp(argv[1], "--help") == 0)
-        return help_print("sbx-sh");
+        return verb_print_help(&shell_help);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
-        return verb_run(argc, argv);
+        return verb_call(&verb_run, argc, argv);
     if (invocation_parse(argv + 1, &self.invocation, &error) < 0)
         return verb_refuse(&error);
     int code = (wiring_is_inside() ? run_inside : run_outside)(&self, &error);
     return code < 0 ? verb_refuse(&error) : code;
 }
+
+const struct verb shell_help = {
+    "sbx-sh",
+    .usage = "sbx-sh [SHELL-OPTION...] -c STRING [NAME [ARG...]]\n"
+             "sbx-sh [SHELL-OPTION...] [SCRIPT [ARG...]]\n"
+             "sbx-sh STRING\n",
+    .about = "bash in a sandbox, for callers that take only the path of a shell.\n"
+             "SBX_PROFILE, SBX_BOX and SBX_WORKSPACE stand in for -p, -b and -C.\n",
+    .notes = "Example: make -j8 SHELL=sbx-sh\n",
+};

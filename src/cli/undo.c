@@ -1,8 +1,6 @@
 /* sbx undo: reads the options, and puts the report of undo/undo.h into words. */
 #include "undo/undo.h"
 
-#include "cli/named_paths.h"
-#include "cli/since.h"
 #include "cli/verbs.h"
 #include "undo/store.h"
 #include "util/path.h"
@@ -61,9 +59,11 @@ static void tell_paths(const json_t *report, const char *key, const char *lead)
     const json_t *path;
     size_t i, count = 0;
 
-    json_array_foreach(json_object_get(report, "paths"), i,
-                       path) if (text_of(path, key) && count++ < MOST_LINES)
-        say_error("%s %s: %s", lead, text_of(path, "path"), text_of(path, key));
+    json_array_foreach(json_object_get(report, "paths"), i, path)
+    {
+        if (text_of(path, key) && count++ < MOST_LINES)
+            say_error("%s %s: %s", lead, text_of(path, "path"), text_of(path, key));
+    }
     if (count > MOST_LINES)
         say_error("and %zu more (--json lists them all)", count - MOST_LINES);
 }
@@ -146,7 +146,7 @@ static int read_since(const char *text, int64_t *since, struct error *error)
 {
     struct timespec moment;
 
-    if (since_parse(text, &moment, error) < 0)
+    if (options_parse_since(text, &moment, error) < 0)
         return -1;
     if (moment.tv_sec > LATEST_SECOND)
         *since = INT64_MAX;
@@ -156,70 +156,83 @@ static int read_since(const char *text, int64_t *since, struct error *error)
 }
 
 /* The step may have left a project's profile that does not load, which must not bar its undo. */
-static int load_policy(struct options *options, struct workspace *workspace, struct policy *policy,
-                       struct error *error)
+static int load_policy(const struct options *options, struct workspace *workspace,
+                       struct policy *policy, struct error *error)
 {
+    struct options without_project = *options;
+
     if (options_load(options, workspace, policy, error) == 0)
         return 0;
-    options->stack.no_project = true;
+    without_project.stack.no_project = true;
     *policy = (struct policy){0};
-    return options_load(options, workspace, policy, error);
+    return options_load(&without_project, workspace, policy, error);
 }
 
-static int run(int argc, char **argv, json_t **report, struct error *error)
+static int act(const struct options *options, const struct undo_request *request, json_t **report,
+               struct error *error)
 {
-    struct options options;
+    undo_store_prune();
+    if (options->list)
+        return undo_list(request, report, error);
+    if (options->forget)
+        return undo_forget(request, report, error);
+    if (options->diff)
+        return undo_diff(request, !options->json, report, error);
+    return undo_run(request, report, error);
+}
+
+static int undo_main(const struct options *options, struct error *error)
+{
+    json_auto_t *report = NULL;
     struct workspace workspace;
     struct policy policy = {0};
     string_list words = {0};
 
-    if (options_parse(argc, argv, OPTIONS_UNDO_VERB | OPTIONS_ANYWHERE | OPTIONS_TAIL, &options,
-                      error) < 0)
+    if (check_options(options, error) < 0)
         return -1;
-    if (options.help)
-        return help_print("undo");
-    if (check_options(&options, error) < 0)
-        return -1;
-    if (options.list || options.forget ? workspace_find(options.workspace, &workspace, error) < 0
-                                       : load_policy(&options, &workspace, &policy, error) < 0)
+    if (options->list || options->forget ? workspace_find(options->workspace, &workspace, error) < 0
+                                         : load_policy(options, &workspace, &policy, error) < 0)
         return -1;
     list_push(&words, "sbx");
-    for (int i = 0; i <= argc; i++)
-        list_push(&words, argv[i]);
-    struct undo_request request = {&policy, &workspace, .choice.id = options.words[0],
-                                   .argv = (char *const *)words.items, .force = options.force};
-    if (options.log.since && read_since(options.log.since, &request.choice.since, error) < 0)
+    for (char **word = options->argv; *word; word++)
+        list_push(&words, *word);
+    list_push(&words, NULL);
+    struct undo_request request = {&policy, &workspace, .choice.id = options->words[0],
+                                   .argv = (char *const *)words.items, .force = options->force};
+    if (options->log.since && read_since(options->log.since, &request.choice.since, error) < 0)
         return -1;
-    if (named_paths(&options, workspace.path, &request.paths, error) < 0)
+    if (options_paths(options, workspace.path, &request.paths, error) < 0)
         return -1;
 
-    undo_store_prune();
-    int code = options.list     ? undo_list(&request, report, error)
-               : options.forget ? undo_forget(&request, report, error)
-               : options.diff   ? undo_diff(&request, !options.json, report, error)
-                                : undo_run(&request, report, error);
-    if (code < 0 && error->code == ENOENT) {
+    int code = act(options, &request, &report, error);
+    if (code < 0 && error->code != ENOENT)
+        return -1;
+    if (code < 0) {
         say_error("%s", error->text);
-        *report = *report
-                      ?: json_pack("{si s[] s[] sb ss}", "version", 1, "steps", "paths", "written",
-                                   false, "error", error->text);
+        if (!report)
+            report = json_pack("{si s[] s[] sb ss}", "version", 1, "steps", "paths", "written",
+                               false, "error", error->text);
         code = EXIT_NO;
-    } else if (code < 0) {
-        return -1;
-    } else if (!options.json) {
-        print_report(&options, *report);
+    } else if (!options->json) {
+        print_report(options, report);
     }
-    if (options.json && verb_print_json(json_incref(*report), error) < 0)
-        return -1;
-    return verb_finish(code);
+    return options->json && verb_print_json(json_incref(report), error) < 0 ? -1 : code;
 }
 
-int verb_undo(int argc, char **argv)
-{
-    json_t *report = NULL;
-    struct error error;
-    int code = run(argc, argv, &report, &error);
-
-    json_decref(report);
-    return code < 0 ? verb_refuse(&error) : code;
-}
+const struct verb verb_undo = {
+    "undo",
+    undo_main,
+    OPTIONS_UNDO | OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_FORCE | OPTIONS_ANYWHERE |
+        OPTIONS_TAIL,
+    .most = INT_MAX,
+    .operands = "[--list|--diff|--forget] [STEP] [-- PATH...]",
+    .usage = "sbx undo [STEP|--since TIME] [--force] [-- PATH...]\n"
+             "sbx undo --diff [STEP|--since TIME] [-- PATH...]\n"
+             "sbx undo --list [--since TIME] [-- PATH...]\n"
+             "sbx undo --forget [STEP|--since TIME]\n",
+    .about = "Puts back what the last checked step changed in the workspace: deleted,\n"
+             "overwritten, renamed and new files, modes, and git's refs and index. An undo\n"
+             "is a step too, so a second `sbx undo` reverses the first.\n",
+    .notes = "Exit status: 0; 1 for a conflict, with nothing written, if there is no step to\n"
+             "undo, or if it could not be undone in full; 125 on error.\n",
+};

@@ -1,57 +1,59 @@
-/* The verbs. Each takes its own name as argv[0] and returns sbx's exit code. */
+/*
+ * The verbs of the command line. One `struct verb` drives a verb's dispatch, its help and its
+ * completion.
+ *
+ * To add a sub-verb, write its function and add a row to `sub_verbs` at the end of box.c, policy.c
+ * or audit.c. The verbs themselves are listed in sbx.c. That list is closed, since a first word
+ * that is no verb is a program to run. An option is a row in options.c.
+ */
 #pragma once
 
 #include "cli/options.h"
 
 #include <jansson.h>
+#include <limits.h>
 
-int verb_run(int argc, char **argv);
-int verb_policy(int argc, char **argv);
-int verb_doctor(int argc, char **argv);
-int verb_box(int argc, char **argv);
-int verb_audit(int argc, char **argv);
-int verb_setup(int argc, char **argv);
-int verb_undo(int argc, char **argv);
-int verb_help(int argc, char **argv);
-int verb_mcp(int argc, char **argv);
-
-/* The shell that -c runs. */
-const char *verb_script_shell(const struct policy *policy); /* NULL: the host's */
-
-/* sbx-sh */
-int shell_main(int argc, char **argv);
-
-struct sub_verb {
+struct verb {
     const char *name;
     /* Returns its exit code, or -1 with an error. */
     int (*main)(const struct options *options, struct error *error);
-    int scope;
-    int least, most; /* words that are no option */
-    const char *usage;
+    int options;          /* the groups that it takes; beside `sub_verbs`, those that help lists */
+    int least, most;      /* how many operands */
+    const char *operands; /* for usage errors. Completion reads NAME, FILE, DIR and a|b in it. */
+    /* For `sbx help VERB`: the lines of usage, and the text before and after the options. */
+    const char *usage, *about, *notes;
+    /* Either of these may stand in place of `main`. */
+    const struct verb *sub_verbs;           /* ends with {0} */
+    int (*raw_main)(int argc, char **argv); /* parses its own options, and prints its own errors */
 };
 
-/* For completion. */
-extern const struct sub_verbs {
-    const struct sub_verb *rows;
-    size_t count;
-} policy_verbs, box_verbs, audit_verbs;
+extern const struct verb verb_run, verb_policy, verb_box, verb_audit, verb_undo, verb_setup,
+    verb_doctor, verb_mcp, verb_help;
+extern const struct verb *const verbs[]; /* in sbx.c; ends with NULL */
 
-/* Runs the sub-verb that argv[1] names. Its options may stand before, among and after its words. */
-int verb_dispatch(const struct sub_verb *verbs, size_t count, int argc, char **argv);
+/* NULL if the word is no verb. */
+const struct verb *verb_named(const char *word);
+/* argv[0] is the verb's name. These return sbx's exit code. */
+int verb_call(const struct verb *verb, int argc, char **argv);
+int verb_print_help(const struct verb *verb);
 
-/* Prints the help of a verb, or of sbx itself for "run", and returns the exit code. */
-int help_print(const char *verb);
-/* The subjects of the help in turn, and then NULL. */
-const char *help_verb(size_t index);
-/* The word that follows a verb in its usage. */
-const char *help_operand(const char *verb);
-/* The options that a verb takes, or -1 if the word is no verb. */
-int help_scope(const char *verb);
+/* sbx-sh is a program of its own, with only a page of help here. */
+extern const struct verb shell_help;
+int shell_main(int argc, char **argv);
+int complete_main(int count, char **words);
+
+/* The sub-verbs that are long enough for a file of their own. */
+int policy_why(const struct options *options, struct error *error);
+int policy_learn(const struct options *options, struct error *error);
+int audit_held(const struct options *options, struct error *error);
+int audit_settle_held(const struct options *options, bool approves, struct error *error);
 
 /* Prints a line on standard output, through the escaper. */
 PRINTF_LIKE(1) void verb_print(const char *format, ...);
 /* Prints a document, and frees it. NULL is one that could not be built. */
 int verb_print_json(json_t *document, struct error *error);
+/* Asks on standard error, and reads standard input. Anything but a yes is a no. */
+bool verb_confirm(const char *question);
 /* Says why a verb failed, and returns 125. */
 int verb_refuse(const struct error *error);
 /* Returns `code`, or 125 if what the verb printed could not be written. */
