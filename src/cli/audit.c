@@ -9,7 +9,7 @@
 #include "audit/timeline.h"
 #include "audit/verify.h"
 #include "cli/verbs.h"
-#include "supervisor/desk.h"
+#include "supervisor/approval_socket.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -262,7 +262,7 @@ static int do_key(const struct options *options, struct error *error)
     return 0;
 }
 
-static json_t *question_json(const struct desk_reply *step, const struct desk_question *question)
+static json_t *question_json(const struct pending_reply *step, const struct open_question *question)
 {
     uint64_t now = clock_ms();
     json_int_t left_ms = question->due_ms > now ? (json_int_t)(question->due_ms - now) : 0;
@@ -276,14 +276,14 @@ static json_t *question_json(const struct desk_reply *step, const struct desk_qu
 
 static int do_pending(const struct options *options, struct error *error)
 {
-    desk_replies steps = {0};
+    pending_replies steps = {0};
 
-    if (desk_visit_all(&(struct desk_request){0}, &steps, error) < 0)
+    if (approval_sockets_ask(&(struct pending_request){0}, &steps, error) < 0)
         return -1;
 
     json_t *list = options->json ? json_array() : NULL;
     list_each (step, &steps) {
-        for (const struct desk_question *each = step->questions;
+        for (const struct open_question *each = step->questions;
              each < step->questions + step->count; each++) {
             if (options->json)
                 json_array_append_new(list, question_json(step, each));
@@ -309,15 +309,15 @@ static bool names_question(const struct options *options)
 
 static int answer(const char *id, enum decision ruling, struct error *error)
 {
-    struct desk_request request = {.ruling = ruling};
-    desk_replies steps = {0};
+    struct pending_request request = {.ruling = ruling};
+    pending_replies steps = {0};
 
     memcpy(request.id, id, sizeof request.id);
-    if (desk_visit_all(&request, &steps, error) < 0)
+    if (approval_sockets_ask(&request, &steps, error) < 0)
         return -1;
     list_each (step, &steps)
-        if (step->result != DESK_LISTED)
-            return step->result == DESK_FAILED ? fail(error, "%s", step->error.text) : 0;
+        if (step->result != PENDING_LISTED)
+            return step->result == PENDING_FAILED ? fail(error, "%s", step->error.text) : 0;
     say_error("no question %s is open (`sbx audit pending` lists those that are)", id);
     return EXIT_NO;
 }

@@ -4,9 +4,8 @@
  */
 #include "cli/verbs.h"
 
-#include "learn/doubles.h"
 #include "learn/grants.h"
-#include "learn/rehearsal.h"
+#include "learn/trial_run.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -23,8 +22,8 @@ enum {
 };
 
 struct learner {
-    struct groundwork groundwork;
-    struct rehearsal rehearsal;
+    struct starting_point start;
+    struct trial trial;
     bool asks;
     grant_list grants, declined;
     unsigned runs;
@@ -33,12 +32,12 @@ struct learner {
 static int attempt_with(struct learner *self, const grant_list *grants, struct attempt *attempt,
                         struct error *error)
 {
-    grant_list cast = {0};
+    grant_list safe = {0};
 
-    if (doubles_cast(grants, self->rehearsal.copies, &cast, error) < 0)
+    if (grants_use_scratch(grants, self->trial.copies, &safe, error) < 0)
         return -1;
-    const char *profile = grants_profile(&self->groundwork, &cast, self->rehearsal.command, error);
-    if (!profile || rehearsal_run(&self->rehearsal, profile, attempt, error) < 0)
+    const char *profile = grants_profile(&self->start, &safe, self->trial.command, error);
+    if (!profile || trial_run(&self->trial, profile, attempt, error) < 0)
         return -1;
     say_detail("run %u %s", ++self->runs, attempt->ending);
     return 0;
@@ -55,10 +54,9 @@ static bool was_declined(const struct learner *self, const struct grant *grant)
 /* Returns whether it was granted now. */
 static bool consider(struct learner *self, const struct grant *grant)
 {
-    if (rehearsal_is_interrupted() || grants_cover(&self->grants, grant) ||
-        was_declined(self, grant))
+    if (trial_is_interrupted() || grants_cover(&self->grants, grant) || was_declined(self, grant))
         return false;
-    const char *objection = grant_objection(&self->groundwork, grant), *flag = grant_flag(grant);
+    const char *objection = grant_objection(&self->start, grant), *flag = grant_flag(grant);
     if (grant->is_real)
         objection = arena_format("%s%sits writes cannot be held back, so they would be real",
                                  objection ?: "", objection ? "; " : "");
@@ -92,7 +90,7 @@ static bool grant_refused(struct learner *self, const struct attempt *attempt)
             !grant_from_denial(denial->target, denial->fix, &grant) || !consider(self, &grant))
             continue;
         has_grown = true;
-        if (grants_suggest_folder(&self->groundwork, &self->grants, &grant, &folder))
+        if (grants_suggest_folder(&self->start, &self->grants, &grant, &folder))
             consider(self, &folder);
     }
     return has_grown;
@@ -148,7 +146,7 @@ static int widen(struct learner *self, struct error *error)
         if (round == MOST_ROUNDS)
             return give_up(self, &attempt, arena_format("%d rounds", MOST_ROUNDS));
         bool has_grown = grant_refused(self, &attempt);
-        if (rehearsal_is_interrupted())
+        if (trial_is_interrupted())
             return -1;
         if (self->grants.count > MOST_GRANTS)
             return give_up(self, &attempt, arena_format("%d grants", MOST_GRANTS));
@@ -211,31 +209,31 @@ static int save(const char *path, const char *text, bool force, struct error *er
     return 0;
 }
 
-static int lay_groundwork(const struct options *options, struct groundwork *groundwork,
-                          struct error *error)
+static int load_start(const struct options *options, struct starting_point *start,
+                      struct error *error)
 {
     struct options from_default = *options;
 
     from_default.stack.reset = true;
-    if (options_load(&from_default, &groundwork->workspace, &groundwork->policy, error) < 0)
+    if (options_load(&from_default, &start->workspace, &start->policy, error) < 0)
         return -1;
     struct profile_stack *given = arena_alloc(sizeof *given);
-    *given = options_stack(options, groundwork->workspace.path);
-    groundwork->given = given;
-    if (groundwork->workspace.refused)
+    *given = options_stack(options, start->workspace.path);
+    start->given = given;
+    if (start->workspace.refused)
         return fail(error, "there is no workspace to learn in: %s is %s (go to a project's folder)",
-                    groundwork->workspace.path, groundwork->workspace.refused);
-    return plan_build(&groundwork->policy, &groundwork->workspace, NULL, &groundwork->spec, error);
+                    start->workspace.path, start->workspace.refused);
+    return plan_build(&start->policy, &start->workspace, NULL, &start->spec, error);
 }
 
 /* A stage opens the whole workspace, so it is only for one that has writes to hold back. */
-static bool can_write_workspace(const struct groundwork *groundwork)
+static bool can_write_workspace(const struct starting_point *start)
 {
-    const char *workspace = groundwork->workspace.path;
+    const char *workspace = start->workspace.path;
 
-    if (groundwork->policy.workspace >= WORKSPACE_STAGE)
+    if (start->policy.workspace >= WORKSPACE_STAGE)
         return true;
-    list_each (rule, &groundwork->policy.paths) {
+    list_each (rule, &start->policy.paths) {
         if (rule->kind != PATH_WRITE)
             continue;
         const char *path = resolve_loosely(rule->path);
@@ -248,15 +246,15 @@ static bool can_write_workspace(const struct groundwork *groundwork)
 int policy_learn(const struct options *options, struct error *error)
 {
     struct learner self = {.asks = isatty(STDIN_FILENO) && isatty(STDERR_FILENO)};
-    struct groundwork *groundwork = &self.groundwork;
+    struct starting_point *start = &self.start;
 
     if (!options->output || !options->tail || !*options->tail || *options->words)
         return fail(error, "usage: sbx policy learn -o FILE [OPTION...] -- COMMAND [ARG...]");
-    if (lay_groundwork(options, groundwork, error) < 0)
+    if (load_start(options, start, error) < 0)
         return -1;
-    const char *path = path_join(groundwork->workspace.cwd, options->output);
+    const char *path = path_join(start->workspace.cwd, options->output);
     if (check_output(path, options->force, error) < 0 ||
-        !grants_profile(groundwork, &self.grants, options->tail, error))
+        !grants_profile(start, &self.grants, options->tail, error))
         return -1;
     if (!self.asks)
         say_error("WARNING: learning without a terminal is for trusted commands: it grants the "
@@ -264,16 +262,16 @@ int policy_learn(const struct options *options, struct error *error)
     say("the command will run several times: its writes are held back, but what it sends to a host "
         "is real");
 
-    self.rehearsal = (struct rehearsal){.workspace = &groundwork->workspace,
-                                        .command = options->tail,
-                                        .no_project = options->stack.no_project,
-                                        .stages = can_write_workspace(groundwork)};
-    if (rehearsal_begin(&self.rehearsal, error) < 0)
+    self.trial = (struct trial){.workspace = &start->workspace,
+                                .command = options->tail,
+                                .no_project = options->stack.no_project,
+                                .stages = can_write_workspace(start)};
+    if (trial_begin(&self.trial, error) < 0)
         return -1;
     int code = widen(&self, error) ?: narrow(&self, error);
-    rehearsal_end(&self.rehearsal);
+    trial_end(&self.trial);
     if (code != 0)
         return code;
-    const char *text = grants_profile(groundwork, &self.grants, options->tail, error);
+    const char *text = grants_profile(start, &self.grants, options->tail, error);
     return text ? save(path, text, options->force, error) : -1;
 }

@@ -1,24 +1,129 @@
 #include "learn/grants.h"
 
+#include "audit/advice.h"
 #include "guard/baseline.h"
-#include "learn/doubles.h"
-#include "learn/secrets.h"
 #include "net/dial/route.h"
 #include "plan/reach.h"
 #include "policy/describe.h"
+#include "util/dir.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
+    MOST_COPY_BYTES = 64 << 20,
+    MOST_ENTRIES = 200000, /* that are searched for credentials */
+    LINK_COST = 10,        /* in entries: a link is compared with every known store */
+    MOST_DEPTH = 64,
     READS_FOR_A_FOLDER = 3,
     COMMENT_COLUMN = 40,
     MOST_COMMENT_BYTES = 200,
 };
+
+static bool can_use_scratch(const char *path)
+{
+    struct stat status;
+
+    if (stat(path, &status) < 0)
+        return false;
+    /* An overlay cannot copy up what has an owner that the step's namespace does not map. */
+    if (S_ISDIR(status.st_mode))
+        return geteuid() == 0 || (status.st_uid == geteuid() && status.st_gid == getegid());
+    return S_ISREG(status.st_mode) && status.st_size < MOST_COPY_BYTES && access(path, R_OK) == 0;
+}
+
+static int copy_file(const char *from, const struct stat *status, const char *to)
+{
+    BUFFER(content, MOST_COPY_BYTES);
+
+    if (file_read(AT_FDCWD, from, &content) < 0 ||
+        file_replace(AT_FDCWD, to, buffer_string(&content), content.length) < 0)
+        return -1;
+    if (geteuid() == 0 && chown(to, status->st_uid, status->st_gid) < 0)
+        return -1;
+    return chmod(to, (status->st_mode & ACCESSPERMS) | S_IWUSR);
+}
+
+int grants_use_scratch(const grant_list *grants, const char *copies, grant_list *out,
+                       struct error *error)
+{
+    list_each (grant, grants) {
+        struct grant safe = *grant;
+        struct stat status;
+        if (grant->key != key_named("write") || grant->is_real) {
+            list_push(out, safe);
+            continue;
+        }
+        if (stat(grant->value, &status) < 0)
+            return fail_errno(error, "cannot try out a write to %s", grant->value);
+        if (S_ISDIR(status.st_mode))
+            safe.key = key_named("scratch");
+        else if (copy_file(grant->value, &status,
+                           safe.copy = arena_format("%s/%zu", copies, out->count)) < 0)
+            return fail_errno(error, "cannot copy %s to %s", grant->value, copies);
+        list_push(out, safe);
+    }
+    return 0;
+}
+
+struct search {
+    const char *skipped;
+    size_t spent;
+    char objection[PATH_MAX + 64];
+};
+
+/* Returns whether there is an objection. */
+static bool search_folder(struct search *search, const char *folder, int depth)
+{
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
+
+    /* A step could still open the names that it guesses there. */
+    if (!dir && access(path_join(folder, "."), X_OK) == 0)
+        snprintf(search->objection, sizeof search->objection,
+                 "%s cannot be searched for credentials", folder);
+    for (const struct dirent *entry; dir && !*search->objection && (entry = dir_next(dir));) {
+        ARENA_SCOPE;
+        const char *path = path_join(folder, entry->d_name);
+        int type = dir_entry_type(dir, entry);
+        search->spent += type == DT_LNK ? LINK_COST : 1;
+        if (search->spent > MOST_ENTRIES || depth > MOST_DEPTH)
+            strcpy(search->objection, "it is too large to search for credentials");
+        else if (type == DT_LNK ? advice_credentials(path) != CREDENTIALS_NONE
+                                : advice_is_named_as_store(path))
+            snprintf(search->objection, sizeof search->objection,
+                     "WARNING: it holds credentials, such as %s", path);
+        else if (type == DT_DIR && strcmp(path, search->skipped) != 0)
+            search_folder(search, path, depth + 1);
+    }
+    return *search->objection;
+}
+
+/* Why a folder is not to be granted whole and unasked, or NULL. `skipped` is not searched. */
+static const char *object_to_contents(const char *folder, const char *skipped)
+{
+    struct search search = {.skipped = skipped};
+
+    return search_folder(&search, resolve_loosely(folder), 0) ? arena_string(search.objection)
+                                                              : NULL;
+}
+
+static bool has_dot_file(const char *folder)
+{
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, resolve_loosely(folder));
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (entry->d_name[0] == '.')
+            return true;
+    return false;
+}
 
 static bool is_path(const struct grant *grant)
 {
@@ -85,7 +190,7 @@ bool grant_from_denial(const char *target, const char *fix, struct grant *grant)
             return false;
         if (!is_path(grant))
             return !strpbrk(grant->value, " ,*/$#;\"");
-        grant->is_real = is(grant, PATH_WRITE) && !doubles_can_replace(grant->value);
+        grant->is_real = is(grant, PATH_WRITE) && !can_use_scratch(grant->value);
         return *grant->value == '/' &&
                (is(grant, PATH_UNGUARD) || stat(grant->value, &status) == 0);
     }
@@ -119,7 +224,7 @@ static bool is_restricted(const struct policy *policy, const struct grant *grant
     return false;
 }
 
-static const char *object_to_path(const struct groundwork *groundwork, const struct grant *grant)
+static const char *object_to_path(const struct starting_point *start, const struct grant *grant)
 {
     struct advice advice = advice_for(grant->value, WANT_READ, OBSTACLE_ABSENT);
     struct reach reach;
@@ -130,17 +235,17 @@ static const char *object_to_path(const struct groundwork *groundwork, const str
         return is(grant, PATH_UNGUARD) ? "it is guarded" : "it is no ordinary file";
     if (is_dot_path(grant->value) || is_dot_path(resolve_loosely(grant->value)))
         return "it is a dot path";
-    if (!advice.flag || reach_of(&groundwork->policy, &groundwork->workspace, &groundwork->spec,
+    if (!advice.flag || reach_of(&start->policy, &start->workspace, &start->spec,
                                  resolve_loosely(grant->value), &reach, &(struct error){0}) < 0)
         return "it is no ordinary path";
     const struct mount *mount = reach.mount;
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, reach.path) == 0)
         return "the step has its own";
     if (mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_GUARD ||
-        is_restricted(&groundwork->policy, grant) ||
+        is_restricted(&start->policy, grant) ||
         (mount->origin.file && !mount->origin.is_default && !mount->automatic))
         return "a rule restricts it";
-    return secrets_objection(grant->value, groundwork->workspace.path);
+    return object_to_contents(grant->value, start->workspace.path);
 }
 
 /* The advice for a name that leads to this machine, or to a metadata service, is that address. */
@@ -159,10 +264,10 @@ static const char *object_to_host(const char *host)
     return route_is_local(&netlink, &target.address) ? "it is an address of this machine" : NULL;
 }
 
-const char *grant_objection(const struct groundwork *groundwork, const struct grant *grant)
+const char *grant_objection(const struct starting_point *start, const struct grant *grant)
 {
     if (is_path(grant))
-        return object_to_path(groundwork, grant);
+        return object_to_path(start, grant);
     return grant->key->type == KEY_HOSTS ? object_to_host(grant->value)
                                          : "it opens more of the kernel";
 }
@@ -197,7 +302,7 @@ void grants_add(grant_list *grants, struct grant grant)
     list_push(grants, grant);
 }
 
-bool grants_suggest_folder(const struct groundwork *groundwork, const grant_list *grants,
+bool grants_suggest_folder(const struct starting_point *start, const grant_list *grants,
                            const struct grant *grant, struct grant *folder)
 {
     size_t reads = 0;
@@ -212,8 +317,8 @@ bool grants_suggest_folder(const struct groundwork *groundwork, const grant_list
                              .comment =
                                  arena_format("reads %s and others here", path_name(grant->value))};
     /* The command did not ask for the rest of the folder, so that must look harmless. */
-    return reads >= READS_FOR_A_FOLDER && !path_under(groundwork->workspace.path, parent) &&
-           !secrets_has_dot_file(parent) && !grant_objection(groundwork, folder);
+    return reads >= READS_FOR_A_FOLDER && !path_under(start->workspace.path, parent) &&
+           !has_dot_file(parent) && !grant_objection(start, folder);
 }
 
 struct line {
@@ -243,17 +348,17 @@ static void add_lines(const struct policy *policy, const char *comment, line_lis
         list_push(lines, (struct line){setting->key, portable(setting), comment});
 }
 
-static int add_given(const struct groundwork *groundwork, line_list *lines, struct error *error)
+static int add_given(const struct starting_point *start, line_list *lines, struct error *error)
 {
     static const char comment[] = "given on the command line";
-    const char *cwd = groundwork->workspace.cwd;
+    const char *cwd = start->workspace.cwd;
     struct policy flags = {0};
 
-    list_each (word, &groundwork->given->profiles) {
+    list_each (word, &start->given->profiles) {
         const char *name = source_is_path(*word) ? path_clean(path_join(cwd, *word)) : *word;
         list_push(lines, (struct line){key_named("include"), describe_quoted(name), comment});
     }
-    list_each (flag, &groundwork->given->flags)
+    list_each (flag, &start->given->flags)
         if (setting_apply(flag, cwd, &flags, error) < 0)
             return fail_within(error, "%s: ", flag->origin.file);
     if (flags.workspace_origin.file)
@@ -305,14 +410,14 @@ static void write_section(const line_list *lines, const char *section, struct bu
     }
 }
 
-const char *grants_profile(const struct groundwork *groundwork, const grant_list *grants,
+const char *grants_profile(const struct starting_point *start, const grant_list *grants,
                            char *const *command, struct error *error)
 {
     const char *typed = "";
     line_list lines = {0};
     BUFFER(out, SIZE_MAX / 2);
 
-    if (add_given(groundwork, &lines, error) < 0)
+    if (add_given(start, &lines, error) < 0)
         return NULL;
     list_each (grant, grants)
         add_grant(grant, &lines);

@@ -1,6 +1,4 @@
 sources += files(
-  'doubles.c',
   'grants.c',
-  'rehearsal.c',
-  'secrets.c',
+  'trial_run.c',
 )

@@ -2,7 +2,7 @@
 
 #include "policy/quantity.h"
 #include "policy/remember.h"
-#include "supervisor/desk.h"
+#include "supervisor/approval_socket.h"
 #include "supervisor/terminal/prompt.h"
 #include "util/digest.h"
 #include "util/escape.h"
@@ -15,21 +15,20 @@
 
 enum {
     DEFAULT_PATIENCE_MS = 60000,
-    LOOK_MS = 200, /* nothing announces that the terminal can be had */
+    RETRY_MS = 200, /* nothing announces that the terminal can be had */
 };
 
 struct asking {
     struct loop *loop;
-    struct ipc gate;
+    struct ipc network;
     struct prompt prompt; /* shows the first question */
-    struct desk desk;
-    struct timer look;
-    bool is_unattended;
+    struct approval_socket server;
+    struct timer retry;
     uint64_t patience_ms;
     const char *patience; /* as text, or NULL */
     const char *step, *workspace;
-    char command[sizeof(struct desk_reply){0}.command];
-    struct desk_question questions[MOST_OPEN_APPROVALS]; /* the oldest first */
+    char command[sizeof(struct pending_reply){0}.command];
+    struct open_question questions[MOST_OPEN_APPROVALS]; /* the oldest first */
     uint32_t count, last_announced;
     bool has_had_enough;
 };
@@ -40,14 +39,13 @@ static const char *const answer_names[] = {
     [DECISION_ENOUGH] = "no",
 };
 
-/* Returns -1 if an `always` could not be saved. It then holds for the step. */
+/* Returns -1 if an `always` could not be saved. It then counts for the step. */
 static int settle(struct asking *self, size_t index, enum decision ruling, struct error *error)
 {
     struct approval_request request = self->questions[index].request;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     int result = ruling == DECISION_ALWAYS ? remember_host(request.rule, error) : 0;
 
-    arena_rewind(mark);
     if (index == 0)
         prompt_hide(&self->prompt);
     memmove(&self->questions[index], &self->questions[index + 1],
@@ -61,15 +59,15 @@ static int settle(struct asking *self, size_t index, enum decision ruling, struc
                 json_pack("{so ss}", "target", escape_json(request.target), "answer",
                           answer_names[ruling]));
     if (ruling != DECISION_ENDED)
-        ipc_send(&self->gate, &(struct approval_reply){request.number, ruling, 0},
+        ipc_send(&self->network, &(struct approval_reply){request.number, ruling, 0},
                  sizeof(struct approval_reply), -1);
-    loop_after(self->loop, &self->look, 0);
+    loop_after(self->loop, &self->retry, 0);
     return result;
 }
 
 static void announce(struct asking *self)
 {
-    for (const struct desk_question *each = self->questions; each < self->questions + self->count;
+    for (const struct open_question *each = self->questions; each < self->questions + self->count;
          each++) {
         if (each->request.number <= self->last_announced)
             continue;
@@ -84,7 +82,7 @@ static void announce(struct asking *self)
     }
 }
 
-static bool is_late(const struct desk_question *question)
+static bool is_late(const struct open_question *question)
 {
     return question->due_ms && question->due_ms <= clock_ms();
 }
@@ -97,32 +95,30 @@ static void refuse_overdue(struct asking *self)
         settle(self, 0, self->has_had_enough ? DECISION_ENOUGH : DECISION_LATE, &error);
 }
 
-static void look_again(struct asking *self)
+static void retry_later(struct asking *self)
 {
-    uint64_t now = clock_ms(), due_ms = self->questions->due_ms ?: UINT64_MAX;
+    const uint64_t now = clock_ms(), due_ms = self->questions->due_ms ?: UINT64_MAX;
+    const uint64_t left_ms = due_ms > now ? due_ms - now : 0;
 
-    loop_after(self->loop, &self->look,
-               due_ms > now + LOOK_MS ? LOOK_MS
-               : due_ms > now         ? due_ms - now
-                                      : 0);
+    loop_after(self->loop, &self->retry, left_ms < RETRY_MS ? left_ms : RETRY_MS);
 }
 
-static void on_look(struct timer *timer)
+static void present_questions(struct timer *timer)
 {
-    struct asking *self = OWNER_OF(timer, struct asking, look);
+    struct asking *self = OWNER_OF(timer, struct asking, retry);
     struct error error;
 
     refuse_overdue(self);
     if (!self->count)
         return;
-    int opened = desk_open(&self->desk, self->step, &error);
+    int opened = approval_socket_open(&self->server, self->step, &error);
     if (self->prompt.is_shown ||
-        (!self->is_unattended &&
+        (self->prompt.terminal &&
          prompt_show(&self->prompt, &self->questions->request, self->command, self->patience))) {
-        look_again(self);
+        retry_later(self);
     } else if (opened == 0) {
         announce(self);
-        look_again(self);
+        retry_later(self);
     } else {
         say_error("there is no terminal to ask on, and sbx %s (set XDG_STATE_HOME)", error.text);
         settle(self, 0, DECISION_LATE, &error);
@@ -142,12 +138,13 @@ static void on_withdrawn(struct prompt *prompt)
 {
     struct asking *self = OWNER_OF(prompt, struct asking, prompt);
 
-    loop_after(self->loop, &self->look, LOOK_MS);
+    loop_after(self->loop, &self->retry, RETRY_MS);
 }
 
-static void serve(struct desk *desk, const struct desk_request *request, struct desk_reply *reply)
+static void serve(struct approval_socket *server, const struct pending_request *request,
+                  struct pending_reply *reply)
 {
-    struct asking *self = OWNER_OF(desk, struct asking, desk);
+    struct asking *self = OWNER_OF(server, struct asking, server);
 
     refuse_overdue(self);
     snprintf(reply->step, sizeof reply->step, "%s", self->step);
@@ -157,72 +154,80 @@ static void serve(struct desk *desk, const struct desk_request *request, struct 
     reply->count = self->count;
     for (size_t i = 0; request->ruling <= DECISION_ALWAYS && i < reply->count; i++)
         if (strcmp(reply->questions[i].id, request->id) == 0)
-            reply->result =
-                settle(self, i, request->ruling, &reply->error) < 0 ? DESK_FAILED : DESK_ANSWERED;
+            reply->result = settle(self, i, request->ruling, &reply->error) < 0 ? PENDING_FAILED
+                                                                                : PENDING_ANSWERED;
 }
 
-static void on_request(struct ipc *mailbox, void *message, struct channel_fds *fds)
+static void on_request(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
-    struct asking *self = OWNER_OF(mailbox, struct asking, gate);
+    struct asking *self = OWNER_OF(ipc, struct asking, network);
     const struct approval_request *request = message;
 
     (void)fds;
-    /* The gate sends more than fit only once it has given up on some. */
+    /* The network sends more than fit only once it has given up on some. */
     refuse_overdue(self);
     if (self->count == COUNT(self->questions))
         return;
 
-    struct desk_question *question = &self->questions[self->count++];
+    struct open_question *question = &self->questions[self->count++];
     question->request = *request;
     question->due_ms = self->patience_ms ? request->asked_ms + self->patience_ms : 0;
     random_hex(question->id, sizeof question->id);
-    loop_after(self->loop, &self->look, 0);
+    loop_after(self->loop, &self->retry, 0);
 }
 
-static void on_gate_gone(struct ipc *mailbox)
+static void on_network_gone(struct ipc *ipc)
 {
-    asking_stop(OWNER_OF(mailbox, struct asking, gate));
+    asking_stop(OWNER_OF(ipc, struct asking, network));
 }
 
-static void describe_step(struct asking *self, const struct step_request *request)
+static void describe_command(struct asking *self, char *const *argv)
 {
     size_t length = 0;
 
-    self->workspace = request->workspace->path;
-    for (char *const *word = request->argv; *word && length < sizeof self->command; word++)
+    for (char *const *word = argv; *word && length < sizeof self->command; word++)
         length += (size_t)snprintf(self->command + length, sizeof self->command - length, "%s%s",
                                    length ? " " : "", *word);
 }
 
-struct asking *asking_start(struct venue *venue, const struct step_request *request,
-                            struct terminal *terminal, struct error *error)
+static int connect_to_network(struct asking *self, const struct asking_options *options)
 {
-    const struct limit *limit = &request->policy->limits[LIMIT_ASK];
+    const struct approval_reply terms = {.patience_ms = self->patience_ms};
+    int ends[2];
+
+    if (channel_open(ends) < 0 || channel_send(ends[0], &terms, sizeof terms, NULL) < 0)
+        return -1;
+    if (ipc_open(&self->network, ends[0]) < 0)
+        return -1;
+    return options->add_approver(options->context, ends[1]);
+}
+
+struct asking *asking_start(const struct asking_options *options, struct error *error)
+{
+    const struct limit *limit = &options->policy->limits[LIMIT_ASK];
     struct asking *self = arena_alloc(sizeof *self);
-    struct approval_reply terms = {.patience_ms =
-                                       limit->origin.file ? limit->value : DEFAULT_PATIENCE_MS};
-    int ends[2] = {-1, -1};
+    const uint64_t patience_ms = limit->origin.file ? limit->value : DEFAULT_PATIENCE_MS;
 
     *self = (struct asking){
-        .loop = venue->loop,
-        .gate = {.loop = venue->loop,
-                 .incoming_size = sizeof(struct approval_request),
-                 .received = on_request,
-                 .broken = on_gate_gone},
-        .prompt = {.terminal = terminal, .answered = on_typed, .withdrawn = on_withdrawn},
-        .desk = {.loop = venue->loop, .serve = serve},
-        .look.expired = on_look,
-        .is_unattended = request->is_unattended,
-        .patience_ms = terms.patience_ms,
-        .patience = terms.patience_ms ? quantity_format(QUANTITY_TIME, terms.patience_ms) : NULL,
-        .step = venue->outcome->id,
+        .loop = options->loop,
+        .network = {.loop = options->loop,
+                    .incoming_size = sizeof(struct approval_request),
+                    .received = on_request,
+                    .broken = on_network_gone},
+        .prompt = {.terminal = options->terminal, .answered = on_typed, .withdrawn = on_withdrawn},
+        .server = {.loop = options->loop, .serve = serve},
+        .retry.expired = present_questions,
+        .patience_ms = patience_ms,
+        .patience = patience_ms ? quantity_format(QUANTITY_TIME, patience_ms) : NULL,
+        .step = options->step,
+        .workspace = options->workspace,
     };
-    describe_step(self, request);
-    prompt_open(&self->prompt);
-    if (channel_open(ends) < 0 || channel_send(ends[0], &terms, sizeof terms, NULL) < 0 ||
-        ipc_open(&self->gate, ends[0]) < 0 || venue->add_approver(venue, ends[1]) < 0) {
+    describe_command(self, options->argv);
+    if (options->terminal)
+        prompt_open(&self->prompt);
+    if (connect_to_network(self, options) < 0) {
         error_set_errno(error, "cannot set up --ask");
-        ipc_close(&self->gate);
+        ipc_close(&self->network);
         return NULL;
     }
     return self;
@@ -236,11 +241,11 @@ void asking_stop(struct asking *self)
         return;
     while (self->count)
         settle(self, 0, DECISION_ENDED, &error);
-    loop_cancel(&self->look);
+    loop_cancel(&self->retry);
     prompt_close(&self->prompt);
-    desk_close(&self->desk);
+    approval_socket_close(&self->server);
     /* The answers end now, even if a child still has a copy of the channel. */
-    if (self->gate.watch.events)
-        shutdown(self->gate.watch.fd, SHUT_RDWR);
-    ipc_close(&self->gate);
+    if (self->network.watch.events)
+        shutdown(self->network.watch.fd, SHUT_RDWR);
+    ipc_close(&self->network);
 }

@@ -1,17 +1,25 @@
 /*
- * The step's side of --ask. It takes the gate's questions (net/dial/approval.h), puts them on the
- * terminal and on the desk, keeps their time, and logs and saves the answers.
+ * The supervisor's side of --ask. The code that dials out (net/dial/approval.h) sends a question
+ * for each unlisted host. This puts it on the terminal and on the approval socket, times it out,
+ * and logs, saves and returns the answer.
  */
 #pragma once
 
-#include "supervisor/step.h"
+#include "policy.h"
 #include "supervisor/terminal/terminal.h"
-#include "supervisor/venue.h"
 
-struct asking;
+struct asking_options {
+    struct loop *loop;
+    const struct policy *policy;
+    struct terminal *terminal; /* NULL if no person is at it */
+    const char *step, *workspace;
+    char *const *argv;
+    /* Gives the network its end of the channel, to keep. Returns -1 and errno. */
+    int (*add_approver)(void *context, int channel);
+    void *context;
+};
 
 /* Before the command starts, and only if the policy asks. Returns NULL on failure. */
-struct asking *asking_start(struct venue *venue, const struct step_request *request,
-                            struct terminal *terminal, struct error *error);
+struct asking *asking_start(const struct asking_options *options, struct error *error);
 /* What is still open is refused. `self` may be NULL. */
 void asking_stop(struct asking *self);

@@ -2,7 +2,6 @@
 
 #include "broker/writes/availability.h"
 #include "guard/inventory.h"
-#include "supervisor/installers.h"
 #include "util/digest.h"
 #include "util/folders.h"
 #include "util/glob.h"
@@ -13,7 +12,48 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static bool is_whole_agent(const struct policy *policy)
+#define WORD_ENDS " \t\r\n;&|()<>`\"'"
+
+/* Lists of words, each between spaces. */
+static const char always[] = " git npx pnpx bunx yarn ";
+static const char managers[] = " npm pnpm bun deno pip pip3 uv poetry pdm pipenv composer bundle "
+                               "mise pre-commit prek lefthook hk husky ";
+static const char verbs[] = " install i ci add sync update up upgrade rebuild require "
+                            "init create create-project dlx exec use prepare ";
+
+static bool is_listed(const char *list, const char *word, size_t length)
+{
+    for (const char *at = list; length && (at = memmem(at, strlen(at), word, length)); at++)
+        if (at > list && at[-1] == ' ' && at[length] == ' ')
+            return true;
+    return false;
+}
+
+/*
+ * Git, and package managers when they install or scaffold, change guarded files in their everyday
+ * work. A wrong yes costs only time, so any word of a shell's script counts, wherever it stands.
+ */
+static bool runs_git_or_installer(char *const *argv)
+{
+    bool has_manager = false;
+
+    for (; *argv; argv++) {
+        for (const char *word = *argv; *(word += strspn(word, WORD_ENDS));) {
+            const char *end = word + strcspn(word, WORD_ENDS);
+            const char *slash = memrchr(word, '/', end - word), *name = slash ? slash + 1 : word;
+            if (is_listed(always, name, end - name))
+                return true;
+            if (has_manager && is_listed(verbs, word, end - word))
+                return true;
+            has_manager |= is_listed(managers, name, end - name);
+            word = end;
+        }
+    }
+    return false;
+}
+
+/* Only a coding agent's profile has a `state` rule. */
+static bool runs_agent(const struct policy *policy)
 {
     list_each (rule, &policy->paths)
         if (rule->kind == PATH_STATE)
@@ -58,7 +98,7 @@ bool auto_checked_is_wanted(const struct policy *policy, const struct workspace 
     if (policy->checked != CHECKED_AUTO || policy->workspace != WORKSPACE_WRITE ||
         workspace->refused)
         return false;
-    return is_whole_agent(policy) ||
+    return runs_agent(policy) ||
            (runs_git_or_installer(argv) && has_guarded_files(policy, workspace));
 }
 

@@ -1,6 +1,7 @@
 /*
- * What `checked = auto` means for a step. Checked writes cost time for each file, so they go only
- * to the steps that gain by them: boxes, whole agents, and git or an installer among guarded files.
+ * What `checked = auto` means for a step. With checked writes the supervisor makes each write on
+ * the step's behalf, which costs time for each file. So they go only to the steps that gain by
+ * them: boxes, coding agents, and git or an installer in a workspace that has guarded files.
  */
 #pragma once
 

@@ -1,7 +1,6 @@
 #include "supervisor/enforcement.h"
 
 #include "supervisor/limits.h"
-#include "supervisor/limits/affinity.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -120,7 +119,7 @@ static void make_cgroup(const struct policy *policy, const struct wall *wall,
     if (is_needed && (!client || leader > 0))
         cgroup_create(wanted, leader, &enforcement->cgroup);
     for (enum limit_kind kind = 0; enforcement->cgroup.path && kind < LIMIT_KINDS; kind++)
-        if (enforcement->cgroup.holds[kind])
+        if (enforcement->cgroup.enforces[kind])
             enforcement->holders[kind] = HELD_BY_CGROUP;
 }
 

@@ -1,8 +1,205 @@
 #include "supervisor/limits.h"
 
 #include "policy/setting.h"
+#include "util/arena.h"
 #include "util/escape.h"
 #include "util/say.h"
+
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+enum {
+    SHORTEST_MS = 10,
+    LONGEST_MS = 500,
+    /* How fast one core can fill memory or a disk's cache, and how many are expected to at once. */
+    BYTES_A_MS = 2 << 20,
+    MOST_FILLERS = 4,
+    /* The least pause for a busy and for an idle step, in multiples of what a sample cost. */
+    BUSY_REST = 10,
+    IDLE_REST = 200,
+    LIMIT_MEASURE_REST = 2,
+    /* Measuring for the peak alone may take so much at first, and then this part of the time. */
+    PEAK_ALLOWANCE_US = 50000,
+    PEAK_US_A_MS = 3,
+    STALE_MS = 10000,
+    MOST_CPUS = 8192,
+};
+
+static uint64_t clock_us(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Measures as soon as the limit could be passed, and for the peak when that is cheap. */
+static uint64_t watch_memory(struct poller *poller, const struct process_list *processes)
+{
+    uint64_t limit = poller->limits[LIMIT_MEMORY], age_ms = clock_ms() - poller->measured_ms;
+    uint64_t at_most =
+        memory_upper_bound(poller->memory, poller->measured_counters, poller->counters);
+    bool may_be_over = limit && at_most > limit;
+    bool may_be_peak =
+        at_most > poller->memory_peak + poller->memory_peak / 16 || age_ms >= STALE_MS;
+    bool is_affordable =
+        poller->all_cost_us < PEAK_ALLOWANCE_US + (clock_ms() - poller->began_ms) * PEAK_US_A_MS;
+
+    if (may_be_over ? age_ms * 1000 < poller->measure_cost_us * LIMIT_MEASURE_REST
+                    : !may_be_peak || !is_affordable)
+        return limit ? least(at_most, limit) : 0;
+
+    uint64_t began_us = clock_us();
+    poller->memory = memory_measure(&poller->sources, processes);
+    /* Shares are read one process at a time, so forks and exits meanwhile can swell the sum. */
+    if (limit && poller->memory > limit)
+        poller->memory = least(poller->memory, memory_measure(&poller->sources, processes));
+    poller->measure_cost_us = clock_us() - began_us;
+    poller->all_cost_us += poller->measure_cost_us;
+    poller->measured_ms = clock_ms();
+    poller->measured_counters = poller->counters;
+    if (poller->memory > poller->memory_peak)
+        poller->memory_peak = poller->memory;
+    return poller->memory;
+}
+
+/* Returns whether anything has happened since the last sample. */
+static bool read_usage(struct limit_watch *watch, const struct process_list *before,
+                       const struct process_list *now, uint64_t used[LIMIT_KINDS])
+{
+    struct poller *poller = &watch->poller;
+    struct memory_counters counters = memory_counters_of(now);
+    uint64_t cpu_ms = poller->cpu.total_ms, threads = poller->threads;
+    bool has_grown = counters.faults != poller->counters.faults ||
+                     counters.resident != poller->counters.resident;
+
+    cpu_account_update(&poller->cpu, before, now);
+    poller->counters = counters;
+    poller->threads = 0;
+    for (size_t i = 0; i < now->count; i++)
+        poller->threads += now->items[i].threads;
+    used[LIMIT_PROCESSES] = poller->threads;
+    if (poller->limits[LIMIT_DISK])
+        used[LIMIT_DISK] = watch->orphans_disk + usage_disk_bytes(poller->sources.proc, now);
+    return has_grown || cpu_ms != poller->cpu.total_ms || threads != poller->threads;
+}
+
+static bool has_vanishing_children(const struct process_list *processes)
+{
+    for (size_t i = 0; i < processes->count; i++)
+        if (processes->items[i].ignores_children)
+            return true;
+    return false;
+}
+
+static uint64_t time_to_reach(uint64_t limit, uint64_t used, uint64_t a_ms)
+{
+    return limit ? (limit - used) / a_ms : UINT64_MAX;
+}
+
+/* No sooner than this could a limit be reached, with every core at work on it. */
+static uint64_t safe_pause_ms(const struct limit_watch *watch, const uint64_t used[LIMIT_KINDS],
+                              bool is_busy)
+{
+    const struct poller *poller = &watch->poller;
+    const int online = get_nprocs();
+    const uint64_t *limits = poller->limits, cores = online > 1 ? online : 1;
+    const uint64_t bytes = BYTES_A_MS * least(cores, MOST_FILLERS);
+    /* Most steps are short, so the peak is sampled at doubling intervals. */
+    uint64_t pause_ms = watch->wants_peak ? least((clock_ms() - poller->began_ms) / 2,
+                                                  is_busy ? LONGEST_MS / 5 : LONGEST_MS)
+                                          : LONGEST_MS;
+
+    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_CPU], used[LIMIT_CPU], cores));
+    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_MEMORY], used[LIMIT_MEMORY], bytes));
+    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_DISK], used[LIMIT_DISK], bytes));
+    return least(pause_ms,
+                 time_to_reach(limits[LIMIT_PROCESSES], used[LIMIT_PROCESSES], 10 * cores));
+}
+
+static bool needs_process_list(const struct limit_watch *watch)
+{
+    const uint64_t *limits = watch->poller.limits;
+
+    return watch->wants_peak || limits[LIMIT_MEMORY] || limits[LIMIT_DISK] ||
+           limits[LIMIT_PROCESSES] || (limits[LIMIT_CPU] && !watch->cgroup);
+}
+
+static uint64_t available_memory(const struct poller *poller)
+{
+    char text[256];
+
+    proc_read(poller->sources.proc, ".", "meminfo", text, sizeof text);
+    return proc_field(text, "MemAvailable:") * 1024;
+}
+
+/* Sampling many processes is slow, so between samples only the machine's free memory is read. */
+static bool may_rest(struct limit_watch *watch)
+{
+    struct poller *poller = &watch->poller;
+    uint64_t now = clock_ms();
+
+    if (now >= poller->rest_until_ms || !poller->limits[LIMIT_MEMORY] ||
+        available_memory(poller) + poller->headroom / 2 < poller->available)
+        return false;
+    loop_after(watch->loop, &poller->timer,
+               least(SHORTEST_MS + poller->headroom / 4 / (BYTES_A_MS * MOST_FILLERS),
+                     poller->rest_until_ms - now));
+    return true;
+}
+
+static void sample(struct limit_watch *watch)
+{
+    struct poller *poller = &watch->poller;
+    const struct process_list *before = &poller->process_lists[poller->samples % 2];
+    struct process_list *now = &poller->process_lists[++poller->samples % 2];
+    uint64_t used[LIMIT_KINDS] = {0}, began_us = clock_us();
+
+    if (needs_process_list(watch) && process_list_of_step(&watch->step, before, now) < 0) {
+        watch->reached(watch, LIMIT_KINDS);
+        return;
+    }
+    bool is_busy = read_usage(watch, before, now, used) || !needs_process_list(watch);
+    uint64_t cost_us = clock_us() - began_us;
+    uint64_t rest_ms =
+        is_busy ? cost_us * BUSY_REST / 1000 : least(cost_us * IDLE_REST / 1000, LONGEST_MS);
+    used[LIMIT_CPU] = poller->cpu_ms =
+        watch->cgroup ? cgroup_cpu_ms(watch->cgroup) : poller->cpu.total_ms;
+    if (poller->limits[LIMIT_MEMORY] || watch->wants_peak)
+        used[LIMIT_MEMORY] = watch_memory(poller, now);
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (poller->limits[kind] && used[kind] > poller->limits[kind]) {
+            watch->reached(watch, kind);
+            return;
+        }
+    }
+    uint64_t pause_ms = safe_pause_ms(watch, used, is_busy);
+    /* The time of such children is lost unless they are seen alive. */
+    if (poller->limits[LIMIT_CPU] && !watch->cgroup && has_vanishing_children(now))
+        pause_ms = 0;
+    poller->rest_until_ms = clock_ms() + rest_ms;
+    if (poller->limits[LIMIT_MEMORY] && rest_ms > pause_ms) {
+        poller->available = available_memory(poller);
+        poller->headroom = poller->limits[LIMIT_MEMORY] - poller->memory;
+    } else if (rest_ms > pause_ms) {
+        pause_ms = rest_ms;
+    }
+    loop_after(watch->loop, &poller->timer, pause_ms > SHORTEST_MS ? pause_ms : SHORTEST_MS);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct limit_watch *watch = OWNER_OF(timer, struct limit_watch, poller.timer);
+
+    if (!may_rest(watch))
+        sample(watch);
+}
 
 static const struct key *key_for(enum limit_kind kind, enum quantity *quantity)
 {
@@ -48,13 +245,6 @@ static void deadline_passed(struct timer *timer)
     watch->reached(watch, LIMIT_TIME);
 }
 
-static void poller_reached(struct poller *poller, enum limit_kind kind)
-{
-    struct limit_watch *watch = OWNER_OF(poller, struct limit_watch, poller);
-
-    watch->reached(watch, kind);
-}
-
 static void output_passed(struct watch *alarm, uint32_t events)
 {
     struct limit_watch *watch = OWNER_OF(alarm, struct limit_watch, output_alarm);
@@ -71,26 +261,31 @@ static void budget_spent(void *context, enum limit_kind kind)
     watch->reached(watch, kind);
 }
 
-static void start_polling(struct limit_watch *watch, const int handles[HANDLES])
+static void start_polling(struct limit_watch *watch)
 {
-    const struct enforcement *enforcement = watch->enforcement;
     struct poller *poller = &watch->poller;
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        if (enforcement->holders[kind] == HELD_BY_POLLING || kind == LIMIT_CPU)
+        if (watch->is_polled[kind] || kind == LIMIT_CPU)
             poller->limits[kind] = watch->policy->limits[kind].value;
-    poller->loop = watch->loop;
-    poller->step = watch->step;
-    poller->cgroup = enforcement->cgroup.path ? &enforcement->cgroup : NULL;
-    poller->sources = (struct memory_sources){handles[HANDLE_PROC], handles[HANDLE_GIT_COPIES],
-                                              handles[HANDLE_SEGMENTS]};
-    poller->reached = poller_reached;
-    if (poller->cgroup && cgroup_memory_peak(poller->cgroup))
-        poller->wants_peak = false;
-    poller_start(poller);
+    if (watch->cgroup && cgroup_memory_peak(watch->cgroup))
+        watch->wants_peak = false;
+    if (!needs_process_list(watch) && !poller->limits[LIMIT_CPU])
+        return;
+    poller->began_ms = clock_ms();
+    poller->measured_counters = memory_counters_of(&(struct process_list){0});
+    poller->timer.expired = on_timer;
+    loop_after(watch->loop, &poller->timer, SHORTEST_MS);
 }
 
-int limits_watch(struct limit_watch *watch, const int handles[HANDLES], struct egress *egress,
+static void stop_polling(struct poller *poller)
+{
+    loop_cancel(&poller->timer);
+    for (size_t i = 0; i < COUNT(poller->process_lists); i++)
+        process_list_free(&poller->process_lists[i]);
+}
+
+int limits_watch(struct limit_watch *watch, struct memory_sources sources, struct egress *egress,
                  struct error *error)
 {
     const struct limit *limits = watch->policy->limits;
@@ -98,7 +293,8 @@ int limits_watch(struct limit_watch *watch, const int handles[HANDLES], struct e
     watch->deadline.expired = deadline_passed;
     if (limits[LIMIT_TIME].value)
         loop_after(watch->loop, &watch->deadline, limits[LIMIT_TIME].value);
-    start_polling(watch, handles);
+    watch->poller.sources = sources;
+    start_polling(watch);
     watch->output_alarm = (struct watch){.fd = watch->output.alarm, .ready = output_passed};
     if (limits[LIMIT_OUTPUT].value && loop_watch(watch->loop, &watch->output_alarm, EPOLLIN) < 0)
         return fail_errno(error, "cannot watch the step's output");
@@ -114,19 +310,19 @@ void limits_keep_for_background(struct limit_watch *watch,
     bool is_polled = false;
 
     watch->reached = reached;
-    watch->poller.wants_peak = false;
+    watch->wants_peak = false;
     loop_cancel(&watch->deadline);
     loop_watch(watch->loop, &watch->output_alarm, 0);
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         is_polled |= watch->poller.limits[kind] != 0;
     if (!is_polled)
-        poller_stop(&watch->poller);
+        stop_polling(&watch->poller);
 }
 
 void limits_stop_watching(struct limit_watch *watch)
 {
     loop_cancel(&watch->deadline);
-    poller_stop(&watch->poller);
+    stop_polling(&watch->poller);
     loop_watch(watch->loop, &watch->output_alarm, 0);
     if (watch->egress)
         egress_watch_budget(watch->egress, NULL, NULL);
@@ -140,23 +336,37 @@ static void raise_to(uint64_t *figure, uint64_t other)
 
 enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome)
 {
-    const struct cgroup *cgroup = &watch->enforcement->cgroup;
+    const struct cgroup *cgroup = watch->cgroup;
     const struct limit *limits = watch->policy->limits;
     enum limit_kind kind = watch->egress ? egress_spent_budget(watch->egress) : LIMIT_KINDS;
 
-    raise_to(&outcome->cpu_ms, cgroup->path ? cgroup_cpu_ms(cgroup) : watch->poller.cpu_ms);
+    raise_to(&outcome->cpu_ms, cgroup ? cgroup_cpu_ms(cgroup) : watch->poller.cpu_ms);
     raise_to(&outcome->memory_peak, watch->poller.memory_peak);
-    if (cgroup->path && cgroup_memory_peak(cgroup))
+    if (cgroup && cgroup_memory_peak(cgroup))
         outcome->memory_peak = cgroup_memory_peak(cgroup);
 
-    if (cgroup->path && cgroup->holds[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
+    if (cgroup && cgroup->enforces[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
         return LIMIT_MEMORY;
     if (kind != LIMIT_KINDS)
         return kind;
     if (output_is_over())
         return LIMIT_OUTPUT;
-    /* So that the verdict on a short step does not depend on when it was last looked at. */
-    if (limits[LIMIT_DISK].value && watch->poller.orphans_disk > limits[LIMIT_DISK].value)
+    /* So that the verdict on a short step does not depend on when it was last sampled. */
+    if (limits[LIMIT_DISK].value && watch->orphans_disk > limits[LIMIT_DISK].value)
         return LIMIT_DISK;
     return limits[LIMIT_CPU].value && outcome->cpu_ms > limits[LIMIT_CPU].value ? LIMIT_CPU : kind;
+}
+
+size_t affinity_choose(unsigned count, cpu_set_t **set)
+{
+    const size_t size = CPU_ALLOC_SIZE(MOST_CPUS);
+
+    *set = arena_alloc(size);
+    if (sched_getaffinity(0, size, *set) < 0)
+        return 0;
+    unsigned all = CPU_COUNT_S(size, *set), first = (unsigned)getpid() * 2654435761U / 65536 % all;
+    for (unsigned cpu = 0, rank = 0; cpu < MOST_CPUS; cpu++)
+        if (CPU_ISSET_S(cpu, size, *set) && (rank++ + first) % all >= count)
+            CPU_CLR_S(cpu, size, *set);
+    return size;
 }

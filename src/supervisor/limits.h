@@ -1,28 +1,48 @@
-/* The watch over a running step's limits, wherever word of one comes from. */
+/*
+ * Watches a running step's limits, and calls back when one is reached: the time by a timer, output
+ * and network budgets by their relays' counts, and what no cgroup enforces by polling the sandbox's
+ * /proc, more often the nearer a limit is.
+ */
 #pragma once
 
 #include "net/dial/egress.h"
-#include "supervisor/enforcement.h"
+#include "supervisor/limits/cgroup.h"
 #include "supervisor/limits/output.h"
-#include "supervisor/limits/poller.h"
+#include "supervisor/limits/usage.h"
 #include "supervisor/outcome.h"
 
+#include <sched.h>
+
+/* The owner fills in the members down to `output`, and zeroes the rest. */
 struct limit_watch {
     struct loop *loop;
     const struct policy *policy;
-    const struct enforcement *enforcement;
+    const struct cgroup *cgroup; /* or NULL */
+    bool is_polled[LIMIT_KINDS];
+    bool wants_peak; /* of memory, also with no limit */
     /* With LIMIT_KINDS if a limit can no longer be watched, and errno says why. */
     void (*reached)(struct limit_watch *watch, enum limit_kind kind);
     struct step_view step; /* `proc` is -1 until the sandbox is ready */
-    struct timer deadline;
-    struct poller poller;
+    uint64_t orphans_disk; /* bytes written by the processes that the executor has reaped */
     struct output output;
+
+    struct timer deadline;
     struct watch output_alarm;
     struct egress *egress;
+    struct poller {
+        uint64_t limits[LIMIT_KINDS]; /* those that it is to watch; else 0 */
+        struct memory_sources sources;
+        struct timer timer;
+        struct process_list process_lists[2];
+        struct cpu_account cpu;
+        uint64_t samples, began_ms, cpu_ms, threads, rest_until_ms, available, headroom;
+        uint64_t memory, memory_peak, measured_ms, measure_cost_us, all_cost_us;
+        struct memory_counters measured_counters, counters;
+    } poller;
 };
 
 /* Once the sandbox is ready. `egress` is NULL where the network's budgets are a box's. */
-int limits_watch(struct limit_watch *watch, const int handles[HANDLES], struct egress *egress,
+int limits_watch(struct limit_watch *watch, struct memory_sources sources, struct egress *egress,
                  struct error *error);
 /* Once the command has ended: of all limits, only the polled ones go on. */
 void limits_keep_for_background(struct limit_watch *watch,
@@ -31,7 +51,7 @@ void limits_keep_for_background(struct limit_watch *watch,
 void limits_stop_watching(struct limit_watch *watch);
 
 /*
- * Last of all: completes the outcome's figures. Returns a limit that was passed unheard, as when
+ * Last of all: completes the outcome's figures. Returns a limit that was passed unnoticed, as when
  * the step ended at once or the kernel killed it; or LIMIT_KINDS.
  */
 enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome);
@@ -41,3 +61,9 @@ const char *limit_key(enum limit_kind kind);
 const char *limit_reached_text(const struct policy *policy, enum limit_kind kind);
 /* Says "WHAT: TEXT", and logs it. `key` is what --result has under `stopped`. */
 void limit_announce(const char *what, const char *key, const char *text);
+
+/*
+ * For `cores` without a cgroup: some of the caller's CPUs, different from run to run. Returns the
+ * size of `*set`, or 0 and errno.
+ */
+size_t affinity_choose(unsigned count, cpu_set_t **set);

@@ -1,6 +1,6 @@
 #include "supervisor/signals.h"
 
-#include "supervisor/limits/meter.h"
+#include "supervisor/limits/usage.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/loop.h"
@@ -54,7 +54,7 @@ static int wake_if_needed(void *context)
     const struct watchdog *watchdog = context;
     const uint64_t now = clock_ms(), left_ms = watchdog->due_ms > now ? watchdog->due_ms - now : 0;
 
-    if (!left_ms || meter_cpu_ms(watchdog->step) > watchdog->allowed_cpu_ms)
+    if (!left_ms || usage_cpu_ms(watchdog->step) > watchdog->allowed_cpu_ms)
         kill(watchdog->sleeper, SIGCONT);
     return left_ms && left_ms < WATCH_MS ? (int)left_ms : WATCH_MS;
 }
@@ -69,7 +69,7 @@ static int wake_at_close(int fd)
 
 void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step)
 {
-    struct watchdog watchdog = {getpid(), due_ms, meter_cpu_ms(step) + STOPPING_CPU_MS, step};
+    struct watchdog watchdog = {getpid(), due_ms, usage_cpu_ms(step) + STOPPING_CPU_MS, step};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)

@@ -1,4 +1,7 @@
-/* The supervisor's signals: all are taken as events, so that they can be passed to the step. */
+/*
+ * The supervisor's signals. All are blocked and read from a signalfd, so that they can be passed on
+ * to the step. sbx stops or dies by one only on purpose, to show its caller what the command did.
+ */
 #pragma once
 
 #include "executor/command.h"
@@ -9,7 +12,7 @@ int signals_take(struct command *command, struct error *error);
 
 /*
  * Stops this process by a signal until it is continued, clock_ms() reaches `due_ms`, or the step
- * turns out to be running.
+ * turns out to be running. The cleanup helper watches for the last two.
  */
 void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step);
 

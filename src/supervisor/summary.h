@@ -1,4 +1,7 @@
-/* The text of $SBX_POLICY: what a step may do, for the step itself to read. */
+/*
+ * Writes the JSON file that $SBX_POLICY names inside a sandbox, from which a coding agent learns
+ * what it may do, and which flag to ask its user for.
+ */
 #pragma once
 
 #include "plan/spec.h"

@@ -3,13 +3,12 @@
 #include "box/store.h"
 #include "broker/listener.h"
 #include "guard/deletions.h"
-#include "supervisor/alarms.h"
 #include "supervisor/asking.h"
 #include "supervisor/box/background.h"
 #include "supervisor/descriptors.h"
 #include "supervisor/explain.h"
 #include "supervisor/limits.h"
-#include "supervisor/record.h"
+#include "supervisor/report.h"
 #include "supervisor/signals.h"
 #include "supervisor/site.h"
 #include "supervisor/terminal/terminal.h"
@@ -207,7 +206,10 @@ static void sandbox_ready(struct supervisor *self, struct channel_fds *fds)
     self->limits.step = (struct step_view){venue->handles.items[HANDLE_PROC], venue->leader};
     if (pty->wanted)
         terminal_start(&self->terminal, &self->loop, pty, ends, self->limits.step);
-    if (limits_watch(&self->limits, venue->handles.items, venue->egress, self->error) < 0)
+    const int *handles = venue->handles.items;
+    const struct memory_sources sources = {handles[HANDLE_PROC], handles[HANDLE_GIT_COPIES],
+                                           handles[HANDLE_SEGMENTS]};
+    if (limits_watch(&self->limits, sources, venue->egress, self->error) < 0)
         give_up(self);
 }
 
@@ -221,7 +223,7 @@ static void step_ended(struct supervisor *self, const struct init_report *report
     outcome->lingers = report->lingers && !outcome->stopped;
     outcome->cpu_ms = report->cpu_ms;
     outcome->memory_peak = report->memory_peak;
-    self->limits.poller.orphans_disk = report->disk_bytes;
+    self->limits.orphans_disk = report->disk_bytes;
     terminal_let_go(&self->terminal);
     if (report->stage == STAGE_GAVE_UP) {
         *self->error = report->error;
@@ -286,7 +288,7 @@ static void report_arrived(struct watch *watch, uint32_t events)
         if (self->terminal.console.controlling && !self->stopping.later)
             loop_after(&self->loop, &self->stopping, TIDY_MS);
     } else if (report.type == REPORT_USAGE) {
-        self->limits.poller.orphans_disk = report.disk_bytes;
+        self->limits.orphans_disk = report.disk_bytes;
     } else if (report.type == REPORT_ENDED) {
         step_ended(self, &report);
     } else {
@@ -474,6 +476,29 @@ static bool begin_undo(const struct supervisor *self, const struct step_request 
     return self->job->command.spec->is_checked;
 }
 
+static int add_approver(void *context, int channel)
+{
+    struct venue *venue = context;
+
+    return venue->add_approver(venue, channel);
+}
+
+static struct asking *start_asking(struct supervisor *self, const struct step_request *request)
+{
+    const struct asking_options options = {
+        .loop = &self->loop,
+        .policy = request->policy,
+        .terminal = request->is_unattended ? NULL : &self->terminal,
+        .step = self->outcome->id,
+        .workspace = request->workspace->path,
+        .argv = request->argv,
+        .add_approver = add_approver,
+        .context = self->venue,
+    };
+
+    return asking_start(&options, self->error);
+}
+
 static void follow(struct supervisor *self, const struct step_request *request)
 {
     struct venue *venue = self->venue;
@@ -486,9 +511,7 @@ static void follow(struct supervisor *self, const struct step_request *request)
         deletions_begin(&self->deletions, request->workspace->path);
     self->deletions.is_recorded = is_recorded;
     if (venue->prepare(venue, self->error) < 0 || record_start(request, self->error) < 0 ||
-        (request->policy->ask &&
-         !(asking = asking_start(venue, request, &self->terminal, self->error))) ||
-        watch_step(self) < 0)
+        (request->policy->ask && !(asking = start_asking(self, request))) || watch_step(self) < 0)
         self->failed = true;
     asking_stop(asking);
     listener_command_ended(&self->listener, self->outcome->exit > 0 ||
@@ -537,12 +560,15 @@ int supervise(const struct step_request *request, struct venue *venue,
         self.listener.exposed = descriptors_exposed(&job->command, job->policy, venue->box);
     if (listener_open(&self.listener, error) < 0)
         return -1;
-    self.limits = (struct limit_watch){.loop = &self.loop,
-                                       .policy = job->policy,
-                                       .enforcement = enforcement,
-                                       .reached = limit_reached,
-                                       .step.proc = -1,
-                                       .poller.wants_peak = self.outcome->is_wanted};
+    self.limits =
+        (struct limit_watch){.loop = &self.loop,
+                             .policy = job->policy,
+                             .cgroup = enforcement->cgroup.path ? &enforcement->cgroup : NULL,
+                             .reached = limit_reached,
+                             .step.proc = -1,
+                             .wants_peak = self.outcome->is_wanted};
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        self.limits.is_polled[kind] = enforcement->holders[kind] == HELD_BY_POLLING;
     if ((venue->open && venue->open(venue, error) < 0) ||
         output_divert(&self.limits.output, job->policy->limits[LIMIT_OUTPUT].value, venue->box,
                       job->command.spec->uid, error) < 0)

@@ -64,7 +64,7 @@ static void report_arrived(struct watch *watch, uint32_t events)
     if (heard <= 0)
         self.venue->loop->done = true;
     else
-        self.limits->poller.orphans_disk = report.disk_bytes;
+        self.limits->orphans_disk = report.disk_bytes;
 }
 
 /* A server must not die of SIGPIPE, or stall, at its first line after the step. */
@@ -141,8 +141,8 @@ void linger(struct venue *venue, struct limit_watch *limits, struct listener *li
     listener_stop(listener, false);
     undo_end();
 
-    const struct cgroup *cgroup = &limits->enforcement->cgroup;
-    if (cgroup->path && cgroup->holds[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
+    const struct cgroup *cgroup = limits->cgroup;
+    if (cgroup && cgroup->enforces[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
         self.reached = LIMIT_MEMORY;
     if (self.reached != LIMIT_KINDS)
         limit_announce(arena_format("stopped the background processes of a step (%.60s)", command),

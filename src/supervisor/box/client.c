@@ -11,7 +11,7 @@
 #include "supervisor/auto_checked.h"
 #include "supervisor/box/daemon.h"
 #include "supervisor/box/join_request.h"
-#include "supervisor/mask_notices.h"
+#include "supervisor/report.h"
 #include "util/fd.h"
 #include "util/pack.h"
 #include "util/process_list.h"

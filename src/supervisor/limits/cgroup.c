@@ -1,6 +1,5 @@
 #include "supervisor/limits/cgroup.h"
 
-#include "supervisor/limits/cgroup_place.h"
 #include "util/cleanup.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -10,18 +9,20 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/magic.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#define PREFIX "sbx-step-"
-#define INNER "step"
-
 enum {
+    SCOPE_PATIENCE_MS = 5000,
     PERIOD_US = 100000,
     SHORTEST_QUOTA_US = 1000,
     MOST_PIDS = 4000000,
@@ -29,6 +30,214 @@ enum {
     REMOVAL_PAUSE_US = 10000,
     YOUNG_MS = 10000,
 };
+
+/* The bits follow controller_names. */
+enum controller {
+    CONTROLLER_MEMORY = 1,
+    CONTROLLER_PIDS = 2,
+    CONTROLLER_CPU = 4,
+};
+
+/* Where in the cgroup v2 tree this user may make a step's cgroup. */
+struct cgroup_place {
+    const char *folder;
+    const char *own;      /* the caller's cgroup */
+    unsigned controllers; /* that a child of `folder` gets */
+};
+
+static const char *const controller_names[] = {"memory", "pids", "cpu"};
+
+static const char *read_text(const char *folder, const char *name)
+{
+    BUFFER(text, 65536);
+
+    file_read(AT_FDCWD, path_join(folder, name), &text);
+    return arena_string(buffer_string(&text));
+}
+
+static const char *find_tree(void)
+{
+    static const char *const mounts[] = {"/sys/fs/cgroup", "/sys/fs/cgroup/unified"};
+    struct statfs system;
+
+    for (size_t i = 0; i < COUNT(mounts); i++)
+        if (statfs(mounts[i], &system) == 0 && system.f_type == CGROUP2_SUPER_MAGIC)
+            return mounts[i];
+    return NULL;
+}
+
+/* 0 is this process. */
+static const char *cgroup_of(const char *tree, pid_t pid)
+{
+    const char *process = pid ? arena_format("/proc/%d", pid) : "/proc/self";
+    const char *line = strstr(arena_format("\n%s", read_text(process, "cgroup")), "\n0::/");
+
+    if (!line || strncmp(line, "\n0::/..", 7) == 0)
+        return NULL;
+    return path_join(tree, arena_slice(line + 5, strcspn(line + 5, "\n")));
+}
+
+static unsigned controllers_in(const char *folder, const char *file)
+{
+    char *words = arena_string(read_text(folder, file));
+    unsigned found = 0;
+
+    for (const char *word; (word = strsep(&words, " \n"));)
+        for (size_t i = 0; i < COUNT(controller_names); i++)
+            found |= (unsigned)(strcmp(word, controller_names[i]) == 0) << i;
+    return found;
+}
+
+/* Moving a process takes the right to write in the nearest cgroup that holds both ends. */
+static bool is_ours(const char *folder)
+{
+    if (access(folder, W_OK) < 0 || access(path_join(folder, "cgroup.procs"), W_OK) < 0)
+        return false;
+    const char *type = read_text(folder, "cgroup.type");
+    return !type[0] || strcmp(type, "domain\n") == 0;
+}
+
+static bool can_move(const char *tree, pid_t pid, const char *folder)
+{
+    const char *from = cgroup_of(tree, pid);
+
+    while (from && !path_under(from, folder))
+        folder = path_parent(folder);
+    return from && is_ours(folder);
+}
+
+/* A cgroup that passes controllers on can hold no process. If it has only ours, they step aside. */
+static void step_aside(const char *folder, pid_t executor)
+{
+    const char *leaf = path_join(folder, "supervisor");
+    char *rest = arena_string(read_text(folder, "cgroup.procs"));
+    string_list members = {0};
+
+    for (const char *line; (line = strsep(&rest, "\n")) && *line;) {
+        long pid = strtol(line, NULL, 10);
+        if (!pid || (pid != getpid() && pid != executor))
+            return;
+        list_push(&members, line);
+    }
+    if (members.count && (mkdir(leaf, 0755) == 0 || errno == EEXIST))
+        list_each (member, &members)
+            file_write(AT_FDCWD, path_join(leaf, "cgroup.procs"), *member);
+}
+
+/* Enables what it can of `wanted` for the folder's children, and returns what they get. */
+static unsigned enable_controllers(const char *folder, unsigned wanted, pid_t executor)
+{
+    unsigned missing = wanted & controllers_in(folder, "cgroup.controllers") &
+                       ~controllers_in(folder, "cgroup.subtree_control");
+
+    if (missing)
+        step_aside(folder, executor);
+    /* Where there are processes, enabling pids or cpu makes a cgroup threaded, unless it is the
+     * root, which has no type. */
+    if (missing && (!read_text(folder, "cgroup.type")[0] || !read_text(folder, "cgroup.procs")[0]))
+        for (size_t i = 0; i < COUNT(controller_names); i++)
+            if (missing >> i & 1)
+                file_write(AT_FDCWD, path_join(folder, "cgroup.subtree_control"),
+                           arena_format("+%s", controller_names[i]));
+    return wanted & controllers_in(folder, "cgroup.subtree_control");
+}
+
+/* systemd turns controllers off again in cgroups that it manages. `scope` is sbx's own, or "". */
+static bool may_change(const char *folder, const char *scope)
+{
+    return scope &&
+           (strcmp(path_name(folder), scope) == 0 || access("/run/systemd/system", F_OK) < 0 ||
+            (geteuid() != 0 && !strstr(folder, "/user@")));
+}
+
+/* With `scope` NULL it changes nothing. Returns whether the place has all that is wanted. */
+static bool search(const char *tree, unsigned wanted, pid_t executor, const char *scope,
+                   struct cgroup_place *place)
+{
+    *place = (struct cgroup_place){.own = cgroup_of(tree, 0)};
+    for (const char *folder = place->own; folder && path_under(folder, tree);
+         folder = path_parent(folder)) {
+        if (!is_ours(folder) || (executor && !can_move(tree, executor, folder)))
+            continue;
+        unsigned offered = may_change(folder, scope)
+                               ? enable_controllers(folder, wanted, executor)
+                               : wanted & controllers_in(folder, "cgroup.subtree_control");
+        if (!place->folder ||
+            __builtin_popcount(offered) > __builtin_popcount(place->controllers)) {
+            place->folder = folder;
+            place->controllers = offered;
+        }
+        if (offered == wanted)
+            return true;
+    }
+    return false;
+}
+
+static bool is_in_scope(const char *tree, pid_t pid, const char *name)
+{
+    const char *cgroup = cgroup_of(tree, pid);
+
+    return cgroup && strcmp(path_name(cgroup), name) == 0;
+}
+
+/* Over ssh the caller's cgroup is root's, and only systemd can move a process out of it. */
+static const char *enter_scope(const char *tree, pid_t executor)
+{
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    const char *name = arena_format("sbx-%d-%" PRIu64 ".scope", getpid(), clock_ms());
+
+    if (!runtime || runtime[0] != '/')
+        runtime = arena_format("/run/user/%u", geteuid());
+    char *words = arena_format(
+        "/usr/bin/busctl %s --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 "
+        "org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv)) %s fail "
+        "3 PIDs au 2 %d %d Delegate b true CollectMode s inactive-or-failed 0",
+        geteuid() ? "--user" : "--system", name, getpid(), executor ?: getpid());
+    char *arguments[32];
+    for (char **at = arguments; (*at = strsep(&words, " ")); at++)
+        continue;
+    const char *variables[] = {arena_format("XDG_RUNTIME_DIR=%s", runtime), NULL};
+    posix_spawn_file_actions_t silence;
+    pid_t pid;
+    int status = 0;
+
+    if (access(geteuid() ? path_join(runtime, "bus") : "/run/systemd/system", W_OK) < 0 ||
+        posix_spawn_file_actions_init(&silence) != 0)
+        return "";
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        posix_spawn_file_actions_addopen(&silence, fd, "/dev/null", O_RDWR, 0);
+    int problem = posix_spawn(&pid, arguments[0], &silence, NULL, arguments, (char **)variables);
+    posix_spawn_file_actions_destroy(&silence);
+    if (problem || (waitpid(pid, &status, 0) == pid && status != 0))
+        return "";
+
+    /* The call returns once the job is queued. */
+    for (uint64_t until = clock_ms() + SCOPE_PATIENCE_MS; clock_ms() < until; usleep(2000))
+        if (is_in_scope(tree, 0, name) && is_in_scope(tree, executor, name))
+            return name;
+    return "";
+}
+
+/*
+ * Finds the place with the most of the `wanted` controllers. Failing that, it asks systemd for a
+ * scope, which moves this process and `executor`. Returns false if there is no place at all.
+ */
+static bool find_place(unsigned wanted, pid_t executor, struct cgroup_place *place)
+{
+    const char *tree = find_tree();
+
+    if (!tree)
+        return false;
+    if (search(tree, wanted, executor, NULL, place))
+        return true;
+    const char *callers = place->own;
+    search(tree, wanted, executor, enter_scope(tree, executor), place);
+    place->own = callers ? callers : place->own;
+    return place->folder;
+}
+
+#define PREFIX "sbx-step-"
+#define INNER "step"
 
 /* `label` is "" for a file that is one number. "max" reads as 0. */
 static uint64_t read_number(int folder, const char *name, const char *label)
@@ -89,8 +298,7 @@ static int make_both(struct cgroup *cgroup)
     return openat(cgroup->outer, INNER, O_RDONLY | O_CLOEXEC);
 }
 
-/* The step's cgroup may lie beside the caller's, and must not be a way out of the caller's limits.
- */
+/* The step's cgroup may lie beside the caller's, and must not escape the caller's limits. */
 static uint64_t tightest(const struct cgroup_place *place, const char *name, uint64_t value)
 {
     for (const char *folder = place->own; !path_under(place->folder, folder);
@@ -118,11 +326,14 @@ static bool set(const struct cgroup *cgroup, const struct cgroup_place *place, c
     return value && write_number(cgroup->outer, name, value) && own;
 }
 
-static bool has_swap(void)
+/* Where the kernel keeps no account of swap, the file is missing. */
+static bool forbid_swap(const struct cgroup *cgroup)
 {
     struct sysinfo system;
 
-    return sysinfo(&system) < 0 || system.totalswap;
+    if (write_number(cgroup->outer, "memory.swap.max", 0))
+        return true;
+    return errno == ENOENT && sysinfo(&system) == 0 && !system.totalswap;
 }
 
 static void set_limits(struct cgroup *cgroup, const struct cgroup_place *place,
@@ -130,20 +341,17 @@ static void set_limits(struct cgroup *cgroup, const struct cgroup_place *place,
 {
     uint64_t quota = limits[LIMIT_CORES] * PERIOD_US / 1000, pids = limits[LIMIT_PROCESSES];
 
-    /* Where the kernel keeps no account of swap, the file is missing. */
-    cgroup->holds[LIMIT_MEMORY] =
-        set(cgroup, place, "memory.max", limits[LIMIT_MEMORY]) &&
-        (write_number(cgroup->outer, "memory.swap.max", 0) || (errno == ENOENT && !has_swap())) &&
-        write_number(cgroup->outer, "memory.oom.group", 1);
+    if (set(cgroup, place, "memory.max", limits[LIMIT_MEMORY]) && forbid_swap(cgroup))
+        cgroup->enforces[LIMIT_MEMORY] = write_number(cgroup->outer, "memory.oom.group", 1);
     /* Init is in it too. */
-    cgroup->holds[LIMIT_PROCESSES] =
+    cgroup->enforces[LIMIT_PROCESSES] =
         set(cgroup, place, "pids.max", pids ? (pids < MOST_PIDS ? pids : MOST_PIDS) + 1 : 0);
-    cgroup->holds[LIMIT_CORES] = set(
+    cgroup->enforces[LIMIT_CORES] = set(
         cgroup, place, "cpu.max", quota && quota < SHORTEST_QUOTA_US ? SHORTEST_QUOTA_US : quota);
-    cgroup->holds[LIMIT_CPU] = limits[LIMIT_CPU] != 0;
+    cgroup->enforces[LIMIT_CPU] = limits[LIMIT_CPU] != 0;
 }
 
-void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgroup *cgroup)
+void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t executor, struct cgroup *cgroup)
 {
     unsigned wanted = (limits[LIMIT_MEMORY] ? CONTROLLER_MEMORY : 0) |
                       (limits[LIMIT_PROCESSES] ? CONTROLLER_PIDS : 0) |
@@ -152,8 +360,9 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgro
 
     *cgroup = (struct cgroup){.outer = -1, .inner = -1};
     /* Only clone3 starts a process inside a cgroup, and a container's filter may refuse it. */
-    if (syscall(SYS_clone3, NULL, 0) == 0 || errno != EINVAL ||
-        !cgroup_find_place(wanted, client, &place) || (!place.controllers && !limits[LIMIT_CPU]))
+    if (syscall(SYS_clone3, NULL, 0) == 0 || errno != EINVAL)
+        return;
+    if (!find_place(wanted, executor, &place) || (!place.controllers && !limits[LIMIT_CPU]))
         return;
     remove_abandoned(place.folder);
 
@@ -163,7 +372,7 @@ void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgro
     umask(mask);
     if (cgroup->inner >= 0)
         set_limits(cgroup, &place, limits);
-    if (cgroup->inner < 0 || (client && !write_number(cgroup->inner, "cgroup.procs", client)))
+    if (cgroup->inner < 0 || (executor && !write_number(cgroup->inner, "cgroup.procs", executor)))
         cgroup_remove(cgroup);
 }
 

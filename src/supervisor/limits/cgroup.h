@@ -1,6 +1,8 @@
 /*
- * A step's cgroup. The limits are on an outer one and the step is in an inner one, so that not even
- * a step that mounts its own cgroup can reach them.
+ * A step's cgroup (v2), by which the kernel enforces its memory, processes and cores, and counts
+ * its CPU time. It is made wherever the user may write in the tree, if need be in a scope from
+ * systemd. The limits are on an outer cgroup and the step is in an inner one, so that not even a
+ * step that mounts its own cgroup can reach them.
  */
 #pragma once
 
@@ -11,14 +13,14 @@
 struct cgroup {
     char *path; /* of the outer; NULL if there is none */
     int outer, inner;
-    bool holds[LIMIT_KINDS];
+    bool enforces[LIMIT_KINDS];
 };
 
 /*
- * Makes one if it can hold any of `limits` (0: not wanted), and moves `client` into it unless that
- * is 0. Having none is no error.
+ * Makes one if it can enforce any of `limits` (0: not wanted), and moves `executor` into it unless
+ * that is 0. Having none is no error.
  */
-void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t client, struct cgroup *cgroup);
+void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t executor, struct cgroup *cgroup);
 
 uint64_t cgroup_cpu_ms(const struct cgroup *cgroup);
 /* 0 where the kernel does not keep it. */

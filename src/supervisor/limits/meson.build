@@ -1,9 +1,5 @@
 sources += files(
-  'affinity.c',
   'cgroup.c',
-  'cgroup_place.c',
-  'memory.c',
-  'meter.c',
   'output.c',
-  'poller.c',
+  'usage.c',
 )

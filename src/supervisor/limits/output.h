@@ -1,6 +1,7 @@
 /*
- * With an `output` limit, and in a box, streams that are no terminal go through pipes to a relay.
- * It is a process of its own so that a reader who stalls holds up the step and not the supervisor.
+ * Counts a step's output. With an `output` limit, and in a box, streams that are no terminal go
+ * through pipes to a relay, `sbx-output`. It is a process of its own so that a reader who stalls
+ * holds up the step and not the supervisor, which has limits to enforce.
  */
 #pragma once
 
@@ -15,13 +16,11 @@ struct output {
     pid_t relay;
     int ended;        /* readable once the relay has */
     int alarm;        /* readable once the limit is passed */
-    int leftovers[2]; /* a channel. What is sent on the second is for the first's holder to drain.
-                       */
+    int leftovers[2]; /* a channel that takes background processes' pipes from [1] to [0] */
     int saved_stderr; /* sbx's own, while the pipe stands in its place */
 };
 
-/* Puts pipes in place of this process's streams, for init to inherit. They will belong to `owner`.
- */
+/* Puts pipes of `owner` in place of this process's streams, for the step to inherit. */
 int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
                   struct error *error);
 /* Has it do so with no limit and no box too. */

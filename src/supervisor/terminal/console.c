@@ -143,11 +143,11 @@ static bool save_modes(struct console *console)
     return true;
 }
 
-bool console_hold(struct console *console, const struct termios *keys)
+bool console_make_raw(struct console *console, const struct termios *keys)
 {
     static const int signal_keys[] = {VINTR, VQUIT, VSUSP};
 
-    if (!console->held && !save_modes(console))
+    if (!console->is_raw && !save_modes(console))
         return false;
     struct termios raw = console->saved;
     cfmakeraw(&raw);
@@ -160,28 +160,28 @@ bool console_hold(struct console *console, const struct termios *keys)
             if (raw.c_cc[signal_keys[i]] != keys->c_cc[signal_keys[i]])
                 raw.c_cc[signal_keys[i]] = _POSIX_VDISABLE;
     }
-    if (console->held && modes_equal(&raw, &console->raw))
+    if (console->is_raw && modes_equal(&raw, &console->raw))
         return true;
     if (tcsetattr(console->fd, TCSANOW, &raw) < 0)
-        return console->held;
+        return console->is_raw;
     console->raw = raw;
-    console->held = true;
+    console->is_raw = true;
     say_set_raw(console->on_stream[STDERR_FILENO]);
     return true;
 }
 
-void console_release(struct console *console)
+void console_restore(struct console *console)
 {
-    if (!console->held)
+    if (!console->is_raw)
         return;
     restore(console->fd, &console->saved);
-    console->held = false;
+    console->is_raw = false;
     say_set_raw(false);
 }
 
 void console_close(struct console *console)
 {
-    console_release(console);
+    console_restore(console);
     cleanup_withdraw(CLEANUP_TERMINAL);
     fd_close(&console->fd);
 }

@@ -1,4 +1,7 @@
-/* The caller's terminal: finding it, making it raw, and putting it back however sbx ends. */
+/*
+ * The caller's terminal: finding it, making it raw, and restoring its modes however sbx ends. The
+ * raw modes carry a mark, so that one sbx does not save another's as the ones to restore.
+ */
 #pragma once
 
 #include "executor/command.h"
@@ -8,7 +11,7 @@ struct console {
     bool controlling; /* job control applies */
     bool readable;
     bool on_stream[3];
-    bool held; /* sbx has made it raw */
+    bool is_raw; /* by this sbx */
     struct termios saved, raw;
     bool has_cleanup; /* the cleanup helper restores `saved` if this process is killed */
 };
@@ -20,10 +23,10 @@ bool console_in_foreground(const struct console *console);
 
 /*
  * Makes it raw, except for its keys that send signals and do so in `keys` (or NULL) too. Fails
- * while another sbx holds it.
+ * while another sbx has made it raw.
  */
-bool console_hold(struct console *console, const struct termios *keys);
-void console_release(struct console *console);
+bool console_make_raw(struct console *console, const struct termios *keys);
+void console_restore(struct console *console);
 void console_close(struct console *console);
 
 bool modes_equal(const struct termios *one, const struct termios *other);

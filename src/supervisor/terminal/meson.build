@@ -4,5 +4,4 @@ sources += files(
   'readers.c',
   'screen.c',
   'terminal.c',
-  'transit.c',
 )

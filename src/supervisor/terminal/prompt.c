@@ -184,8 +184,7 @@ bool prompt_show(struct prompt *self, const struct approval_request *request, co
     self->state = KEYS_PLAIN;
     self->keys = (struct watch){.fd = terminal->console.fd, .ready = on_keys};
     self->is_shown = true;
-    /* Output that goes down a pipe can reach the terminal through a program that sbx cannot hold.
-     */
+    /* Piped output can reach the terminal through a program that sbx cannot pause. */
     self->is_frozen = !on_stream[1] || !on_stream[2];
     say_pause(true);
     write_page(self, request, command, patience, &page);

@@ -1,7 +1,7 @@
 /*
- * A question on the caller's terminal, which the step has no part of meanwhile. A yes must repeat a
- * random number that the page shows. So nothing counts that was typed ahead, typed at a page of the
- * step's making, or sent by the terminal in reply to a query.
+ * Shows a question of --ask on the caller's terminal, from which the step is cut off meanwhile. A
+ * yes must repeat a random number that the page shows. So nothing counts that was typed ahead,
+ * typed at a page of the step's making, or sent by the terminal in reply to a query.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
- * Whether a step is waiting for its terminal. Input cannot be put back, so what is typed stays in
- * the caller's terminal until then. A step that misleads these gains nothing: it could just read.
+ * Finds out whether a step is waiting for its terminal, from /proc/PID/syscall. Input cannot be put
+ * back, so what is typed stays in the caller's terminal until then. A step that misleads these
+ * functions gains nothing, since it could just read.
  */
 #pragma once
 

@@ -49,8 +49,7 @@ void screen_follow(struct screen *screen, const char *bytes, size_t length)
 
 void screen_enter(const struct screen *screen, bool in_line, struct buffer *out)
 {
-    /* Ends any sequence or string that would swallow the page, and any batch that would delay it.
-     */
+    /* Ends any sequence or string that would swallow the page, or batch that would delay it. */
     buffer_add_string(out, "\030\033\\" CSI "?2026l");
     /* Both save the cursor, with its colours and character sets. */
     buffer_add_string(out, in_line || screen->is_alternate ? SAVE : CSI "?1049h");

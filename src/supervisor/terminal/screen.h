@@ -1,6 +1,6 @@
 /*
- * What a step's output has done to the terminal's screen, as far as is needed to show a page of
- * sbx's own and then go back. The page is legible whatever this believes. No I/O.
+ * Follows the escape sequences in a step's output, as far as is needed to show a page of sbx's own
+ * and then put the screen back. The page is legible even if the step misleads this. No I/O.
  */
 #pragma once
 

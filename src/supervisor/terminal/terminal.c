@@ -2,7 +2,6 @@
 
 #include "supervisor/limits/output.h"
 #include "supervisor/terminal/readers.h"
-#include "supervisor/terminal/transit.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -15,12 +14,94 @@
 
 enum {
     CHUNK = 4096,      /* a terminal's longest line, and its largest read */
-    BATCH = 4 * CHUNK, /* of output, between looks at anything else */
+    BATCH = 4 * CHUNK, /* of output, before any other event is served */
     MOST_BATCHES = 16, /* more than a PTY holds */
     SHORTEST_PAUSE_MS = 2,
     LONGEST_PAUSE_MS = 64,
     SUSPEND_KEY_MS = 2000,
 };
+
+/*
+ * While the caller's terminal is not raw, both terminals would edit, echo and end lines. The
+ * functions down to drop_returns() undo for one what the other has done.
+ */
+
+static void add_echo(struct buffer *echo, unsigned char key, const struct termios *modes)
+{
+    if (!(modes->c_lflag & ECHO))
+        return;
+    if (key == '\n')
+        buffer_add_string(echo, modes->c_oflag & OPOST && modes->c_oflag & ONLCR ? "\r\n" : "\n");
+    else if ((key < ' ' || key == 0x7f) && key != '\t' && modes->c_lflag & ECHOCTL)
+        buffer_format(echo, "^%c", key ^ 0x40);
+    else
+        buffer_add(echo, &key, 1);
+}
+
+static bool is_special(unsigned char key, const struct termios *modes)
+{
+    static const int special[] = {VINTR, VQUIT,   VSUSP,    VERASE, VKILL, VEOF,
+                                  VSTOP, VWERASE, VREPRINT, VLNEXT, VSTART};
+
+    for (size_t i = 0; i < COUNT(special); i++)
+        if (key && key == modes->c_cc[special[i]])
+            return true;
+    return key == '\r';
+}
+
+/*
+ * Appends to `keys` what makes a terminal in `modes` deliver this finished line, and to `echo` what
+ * it will then print. A line without a newline was ended by Ctrl-D.
+ */
+static void retype(const char *line, size_t length, const struct termios *modes,
+                   struct buffer *keys, struct buffer *echo)
+{
+    bool quotes = modes->c_lflag & ICANON && modes->c_lflag & IEXTEN && modes->c_cc[VLNEXT];
+
+    for (size_t i = 0; i < length; i++) {
+        if (quotes && is_special(line[i], modes)) {
+            buffer_add(keys, &modes->c_cc[VLNEXT], 1);
+            if (modes->c_lflag & ECHO && modes->c_lflag & ECHOCTL)
+                buffer_add_string(echo, "^\b");
+        }
+        buffer_add(keys, &line[i], 1);
+        add_echo(echo, line[i], modes);
+    }
+    if (!length || (line[length - 1] != '\n' && modes->c_lflag & ICANON))
+        buffer_add(keys, &modes->c_cc[VEOF], 1);
+}
+
+static void cut(struct buffer *buffer, char *at, size_t length)
+{
+    buffer->length -= length;
+    memmove(at, at + length, buffer->length + 1 - (size_t)(at - buffer->data));
+}
+
+/* Leaves in `echo` only what is still to come. */
+static void drop_echo(struct buffer *output, struct buffer *echo)
+{
+    size_t length = echo->length < output->length ? echo->length : output->length;
+
+    if (!length)
+        return;
+    char *found = memmem(output->data, output->length, echo->data, length);
+    if (found)
+        cut(output, found, length);
+    /* A wrong guess shows the line twice, which is better than cutting later output. */
+    buffer_consume(echo, found ? length : echo->length);
+}
+
+/* Those before a newline. */
+static void drop_returns(struct buffer *output)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < output->length; i++)
+        if (output->data[i] != '\r' || output->data[i + 1] != '\n')
+            output->data[kept++] = output->data[i];
+    if (kept < output->length)
+        cut(output, output->data + kept, output->length - kept);
+}
 
 static bool is_ready(int fd, short events)
 {
@@ -55,20 +136,20 @@ static void collect_output(struct terminal *self)
         if (output_is_over())
             break;
         /* A password prompt discards what was typed ahead, and that is still outside. */
-        if (packet[0] & TIOCPKT_FLUSHREAD && !self->console.held && self->console.readable &&
+        if (packet[0] & TIOCPKT_FLUSHREAD && !self->console.is_raw && self->console.readable &&
             console_in_foreground(&self->console))
             tcflush(self->console.fd, TCIFLUSH);
     }
-    transit_drop_echo(&self->output, &self->echo);
+    drop_echo(&self->output, &self->echo);
 }
 
 static void fit_output(struct terminal *self)
 {
     struct termios outer;
 
-    if (self->output.length && !self->console.held && tcgetattr(self->console.fd, &outer) == 0 &&
+    if (self->output.length && !self->console.is_raw && tcgetattr(self->console.fd, &outer) == 0 &&
         outer.c_oflag & OPOST && outer.c_oflag & ONLCR)
-        transit_drop_returns(&self->output);
+        drop_returns(&self->output);
 }
 
 static void send_some(int fd, struct buffer *bytes, struct screen *screen)
@@ -102,9 +183,9 @@ static bool take_line(struct terminal *self)
         if (line[length++] == '\n' || length >= (size_t)waiting || length == sizeof line)
             break;
     if (length)
-        transit_retype(line, length, &self->modes, &self->keys, &self->echo);
+        retype(line, length, &self->modes, &self->keys, &self->echo);
     if (got == 0)
-        transit_retype(line, 0, &self->modes, &self->keys, &self->echo);
+        retype(line, 0, &self->modes, &self->keys, &self->echo);
     return length || got == 0;
 }
 
@@ -152,7 +233,7 @@ static void copy_size(const struct terminal *self)
         ioctl(self->master.fd, TIOCSWINSZ, &size);
 }
 
-/* The master gives the foreground group in the host's numbers, and the leader's stat in the step's.
+/* The master numbers the foreground group as the host does, the executor's stat as the step does.
  */
 static bool foreground_has_moved(const struct terminal *self)
 {
@@ -181,14 +262,14 @@ static void follow_modes(struct terminal *self)
     if (self->foreground && !was_foreground)
         copy_size(self);
     if (!self->foreground || !wants_raw(self)) {
-        console_release(&self->console);
+        console_restore(&self->console);
         return;
     }
     /* Going raw would turn a waiting Ctrl-D into a NUL. */
-    if (!self->console.held)
+    if (!self->console.is_raw)
         take_all_lines(self);
     /* Ctrl-C is for the caller's script too, unless a shell in the step has jobs of its own. */
-    console_hold(&self->console, self->has_job_control ? NULL : &self->modes);
+    console_make_raw(&self->console, self->has_job_control ? NULL : &self->modes);
 }
 
 /* A program that only glances at its input cannot be seen to wait. A bare Enter gets through. */
@@ -219,8 +300,8 @@ static void offer_input(struct terminal *self)
         return;
     }
     /* Also after a line is taken: the next waits for a tick, by when the reader has left. */
-    self->unclaimed = !self->console.held;
-    if (self->console.held || step_waits(self))
+    self->unclaimed = !self->console.is_raw;
+    if (self->console.is_raw || step_waits(self))
         take_input(self);
     else if (user_insists(self))
         take_all_lines(self);
@@ -238,18 +319,18 @@ static void choose_events(struct terminal *self)
     uint32_t to_outer = self->output.length ? EPOLLOUT : 0;
     uint32_t to_step = self->keys.length ? EPOLLOUT : 0;
     /* Nothing announces `fg`, a reader, that another sbx has let go, or that a line began a job. */
-    bool must_look = !self->foreground || self->unclaimed ||
-                     (wants_raw(self) && !self->console.held) ||
+    bool must_poll = !self->foreground || self->unclaimed ||
+                     (wants_raw(self) && !self->console.is_raw) ||
                      (self->pause_ms < LONGEST_PAUSE_MS && !self->has_job_control);
 
     loop_watch(self->loop, &self->outer, EPOLLHUP | to_outer | (listens ? EPOLLIN : 0));
     loop_watch(self->loop, &self->master, to_step | (to_outer ? 0 : EPOLLIN));
-    if (must_look && !self->tick.later)
+    if (must_poll && !self->tick.later)
         loop_after(self->loop, &self->tick, self->pause_ms);
 }
 
 /* Output is read first and shown last, so that the modes are in place when a prompt appears. */
-static void relay(struct terminal *self, bool look_at_input)
+static void relay(struct terminal *self, bool checks_input)
 {
     bool fresh = !self->output.length;
 
@@ -262,7 +343,7 @@ static void relay(struct terminal *self, bool look_at_input)
         fit_output(self);
     send_some(self->console.fd, &self->output, self->screen);
     send_some(self->master.fd, &self->keys, NULL);
-    if (look_at_input || (self->unclaimed && self->console.held))
+    if (checks_input || (self->unclaimed && self->console.is_raw))
         offer_input(self);
     choose_events(self);
 }
@@ -357,13 +438,13 @@ void terminal_let_go(struct terminal *self)
     if (self->recall)
         self->recall(self->borrower);
     flush(self);
-    console_release(&self->console);
+    console_restore(&self->console);
 }
 
 bool terminal_lend(struct terminal *self, void (*recall)(void *borrower), void *borrower)
 {
     if (!self->loop || !self->console.readable || !console_in_foreground(&self->console) ||
-        !is_ready(self->console.fd, POLLOUT) || !console_hold(&self->console, NULL))
+        !is_ready(self->console.fd, POLLOUT) || !console_make_raw(&self->console, NULL))
         return false;
     self->recall = recall;
     self->borrower = borrower;

@@ -1,7 +1,8 @@
 /*
- * The relay between the caller's terminal and the step's. It leaves the caller's as it is until
- * the step changes the modes of its own, and takes a line only when the step waits for one.
- * docs/programs.md says what follows from that.
+ * The relay between the caller's terminal and the step's pseudo-terminal. A step never gets the
+ * caller's own, into which it could type commands (TIOCSTI). The relay leaves the caller's modes as
+ * they are until the step changes its own, and takes a line only when the step waits for one, so
+ * that what is typed ahead stays for the caller's shell. docs/programs.md has the consequences.
  */
 #pragma once
 
@@ -27,7 +28,7 @@ struct terminal {
     pid_t group; /* in its foreground */
     bool foreground;
     bool unclaimed;       /* there is input that the step has not asked for */
-    int unclaimed_bytes;  /* at the last look */
+    int unclaimed_bytes;  /* at the last check */
     bool has_job_control; /* a shell in the step moves the foreground */
     uint64_t suspend_key_ms;
     struct screen *screen;          /* follows the output, or NULL */

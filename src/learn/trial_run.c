@@ -1,4 +1,4 @@
-#include "learn/rehearsal.h"
+#include "learn/trial_run.h"
 
 #include "box/store.h"
 #include "supervisor/signals.h"
@@ -34,7 +34,7 @@ static void note_signal(int number)
     interruption = number;
 }
 
-bool rehearsal_is_interrupted(void)
+bool trial_is_interrupted(void)
 {
     return interruption;
 }
@@ -48,8 +48,9 @@ static pid_t spawn_sbx(string_list *words, int output)
     if ((pid = fork()) != 0)
         return pid;
     int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && getppid() == parent && setsid() >= 0 &&
-        dup2(null, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0)
+        _exit(EXIT_ERROR);
+    if (dup2(null, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
         dup2(output, STDERR_FILENO) >= 0)
         execv("/proc/self/exe", (char **)words->items);
     _exit(EXIT_ERROR);
@@ -70,7 +71,7 @@ static void push_all(string_list *words, const char *const *more)
         list_push(words, *more++);
 }
 
-static int remove_box(const struct rehearsal *self, struct error *error)
+static int remove_box(const struct trial *self, struct error *error)
 {
     string_list words = {0};
     struct box box = {.lock = -1};
@@ -87,7 +88,7 @@ static int remove_box(const struct rehearsal *self, struct error *error)
 
 static void clear_away(void *context)
 {
-    const struct rehearsal *self = context;
+    const struct trial *self = context;
     struct error error;
 
     tree_remove(AT_FDCWD, self->folder);
@@ -96,7 +97,7 @@ static void clear_away(void *context)
         say_error("%s", error.text);
 }
 
-int rehearsal_begin(struct rehearsal *self, struct error *error)
+int trial_begin(struct trial *self, struct error *error)
 {
     char id[9];
 
@@ -120,7 +121,7 @@ int rehearsal_begin(struct rehearsal *self, struct error *error)
     return 0;
 }
 
-void rehearsal_end(struct rehearsal *self)
+void trial_end(struct trial *self)
 {
     clear_away(self);
     cleanup_withdraw(CLEANUP_TRIAL_RUN);
@@ -189,14 +190,16 @@ static int read_result(const char *path, int status, struct attempt *attempt, st
         return fail(error, "%s", problem);
     attempt->passed = status == 0;
     attempt->was_stopped = stopped;
-    attempt->ending = stopped               ? arena_format("was stopped (%s)", stopped)
-                      : WIFSIGNALED(status) ? arena_format("died by signal %d", WTERMSIG(status))
-                                            : arena_format("exited %d", WEXITSTATUS(status));
+    if (stopped)
+        attempt->ending = arena_format("was stopped (%s)", stopped);
+    else if (WIFSIGNALED(status))
+        attempt->ending = arena_format("died by signal %d", WTERMSIG(status));
+    else
+        attempt->ending = arena_format("exited %d", WEXITSTATUS(status));
     return 0;
 }
 
-int rehearsal_run(struct rehearsal *self, const char *profile, struct attempt *attempt,
-                  struct error *error)
+int trial_run(struct trial *self, const char *profile, struct attempt *attempt, struct error *error)
 {
     const char *file = path_join(self->folder, "profile.ini");
     const char *result = path_join(self->folder, "result.json");

@@ -1,4 +1,4 @@
-#include "supervisor/desk.h"
+#include "supervisor/approval_socket.h"
 
 #include "util/dir.h"
 #include "util/fd.h"
@@ -24,7 +24,7 @@ enum {
 };
 
 /* The number is the version of the messages. */
-static const char *desks_folder(void)
+static const char *sockets_folder(void)
 {
     return path_join(folder_state(), "pending/1");
 }
@@ -35,7 +35,7 @@ static int socket_at(int folder, const char *name, int (*act)(int, __CONST_SOCKA
     OWNED_FD fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%.64s", folder, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/%.64s", fd_path(folder).text, name);
     return fd < 0 || act(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : fd_take(&fd);
 }
 
@@ -54,12 +54,12 @@ static size_t depth_of(const char *process)
 }
 
 /* A step that was started with another state folder could have been granted this one. */
-static bool is_the_user(int visitor)
+static bool is_the_user(int client)
 {
     struct ucred peer;
     char process[32];
 
-    if (getsockopt(visitor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+    if (getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
         peer.uid != geteuid())
         return false;
     snprintf(process, sizeof process, "/proc/%d", peer.pid);
@@ -67,67 +67,72 @@ static bool is_the_user(int visitor)
     return depth && depth == depth_of("/proc/self");
 }
 
-static void on_visitor(struct watch *watch, uint32_t events)
+static bool receive_within(int fd, void *message, size_t size, int ms)
 {
-    struct desk *desk = OWNER_OF(watch, struct desk, listener);
-    OWNED_FD visitor = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct desk_request request;
-    struct desk_reply reply = {0};
-
-    (void)events;
-    if (visitor < 0 || !is_the_user(visitor) ||
-        poll(&(struct pollfd){visitor, POLLIN, 0}, 1, REQUEST_MS) <= 0 ||
-        channel_receive(visitor, &request, sizeof request, NULL) <= 0)
-        return;
-    /* One that has given up waiting was told that its answer did not count. */
-    if (poll(&(struct pollfd){visitor, POLLRDHUP, 0}, 1, 0) > 0)
-        return;
-    request.id[sizeof request.id - 1] = '\0';
-    desk->serve(desk, &request, &reply);
-    channel_send(visitor, &reply, sizeof reply, NULL);
+    return poll(&(struct pollfd){fd, POLLIN, 0}, 1, ms) > 0 &&
+           channel_receive(fd, message, size, NULL) > 0;
 }
 
-int desk_open(struct desk *desk, const char *step, struct error *error)
+static void on_connection(struct watch *watch, uint32_t events)
 {
-    if (desk->path)
+    struct approval_socket *server = OWNER_OF(watch, struct approval_socket, listener);
+    OWNED_FD client = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct pending_request request;
+    struct pending_reply reply = {0};
+
+    (void)events;
+    if (client < 0 || !is_the_user(client) ||
+        !receive_within(client, &request, sizeof request, REQUEST_MS))
+        return;
+    /* One that has given up waiting was told that its answer did not count. */
+    if (poll(&(struct pollfd){client, POLLRDHUP, 0}, 1, 0) > 0)
+        return;
+    request.id[sizeof request.id - 1] = '\0';
+    server->serve(server, &request, &reply);
+    channel_send(client, &reply, sizeof reply, NULL);
+}
+
+int approval_socket_open(struct approval_socket *server, const char *step, struct error *error)
+{
+    if (server->path)
         return 0;
 
-    const char *path = desks_folder();
+    const char *path = sockets_folder();
     OWNED_FD folder = folder_make(path) < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
-    desk->listener =
-        (struct watch){.fd = folder < 0 ? -1 : socket_at(folder, step, bind), .ready = on_visitor};
-    if (desk->listener.fd >= 0)
-        desk->path = path_join(path, step);
-    if (desk->path && chmod(desk->path, 0600) == 0 && listen(desk->listener.fd, BACKLOG) == 0 &&
-        loop_watch(desk->loop, &desk->listener, EPOLLIN) == 0)
+    server->listener = (struct watch){.fd = folder < 0 ? -1 : socket_at(folder, step, bind),
+                                      .ready = on_connection};
+    if (server->listener.fd >= 0)
+        server->path = path_join(path, step);
+    if (server->path && chmod(server->path, 0600) == 0 &&
+        listen(server->listener.fd, BACKLOG) == 0 &&
+        loop_watch(server->loop, &server->listener, EPOLLIN) == 0)
         return 0;
     error_set_errno(error, "cannot make a socket in %s", path);
-    desk_close(desk);
+    approval_socket_close(server);
     return -1;
 }
 
-void desk_close(struct desk *desk)
+void approval_socket_close(struct approval_socket *server)
 {
-    if (!desk->path)
+    if (!server->path)
         return;
-    unlink(desk->path);
-    loop_close_watch(desk->loop, &desk->listener);
-    desk->path = NULL;
+    unlink(server->path);
+    loop_close_watch(server->loop, &server->listener);
+    server->path = NULL;
 }
 
-static void visit(int folder, const char *name, const struct desk_request *request,
-                  desk_replies *replies)
+static void ask_one(int folder, const char *name, const struct pending_request *request,
+                    pending_replies *replies)
 {
     OWNED_FD fd = socket_at(folder, name, connect);
-    struct desk_reply reply;
+    struct pending_reply reply;
     struct stat status;
 
     if (fd < 0 && (errno == ECONNREFUSED || errno == ENOENT)) {
         if (fstatat(folder, name, &status, 0) == 0 && time(NULL) - status.st_mtime > STALE_SECONDS)
             unlinkat(folder, name, 0);
     } else if (fd >= 0 && channel_send(fd, request, sizeof *request, NULL) == 0 &&
-               poll(&(struct pollfd){fd, POLLIN, 0}, 1, REPLY_MS) > 0 &&
-               channel_receive(fd, &reply, sizeof reply, NULL) > 0 &&
+               receive_within(fd, &reply, sizeof reply, REPLY_MS) &&
                reply.count <= COUNT(reply.questions)) {
         list_push(replies, reply);
     } else {
@@ -136,13 +141,14 @@ static void visit(int folder, const char *name, const struct desk_request *reque
     }
 }
 
-int desk_visit_all(const struct desk_request *request, desk_replies *replies, struct error *error)
+int approval_sockets_ask(const struct pending_request *request, pending_replies *replies,
+                         struct error *error)
 {
-    OWNED_DIR folder = dir_open(desks_folder());
+    OWNED_DIR folder = dir_open(sockets_folder());
 
     if (!folder)
-        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", desks_folder());
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", sockets_folder());
     for (struct dirent *entry; (entry = dir_next(folder));)
-        visit(folder->fd, entry->d_name, request, replies);
+        ask_one(folder->fd, entry->d_name, request, replies);
     return 0;
 }

@@ -1,4 +1,7 @@
-/* Runs of one command, each by a fresh sbx in a box that is then thrown away. */
+/*
+ * Runs one command again and again for `sbx policy learn`: each time by a fresh sbx, in a box that
+ * is then removed, so that no run changes the workspace or sees what the last one left.
+ */
 #pragma once
 
 #include "audit/denial.h"
@@ -6,7 +9,7 @@
 
 #include <sys/types.h>
 
-struct rehearsal {
+struct trial {
     const struct workspace *workspace;
     char *const *command;
     bool no_project, stages;
@@ -21,11 +24,11 @@ struct attempt {
     struct denials denials;
 };
 
-/* From here until rehearsal_end(), a signal that would end sbx makes a run fail instead. */
-int rehearsal_begin(struct rehearsal *self, struct error *error);
+/* From here until trial_end(), a signal that would end sbx makes a run fail instead. */
+int trial_begin(struct trial *self, struct error *error);
 /* Fails if sbx could not start the command under this profile, or was interrupted. */
-int rehearsal_run(struct rehearsal *self, const char *profile, struct attempt *attempt,
-                  struct error *error);
-bool rehearsal_is_interrupted(void);
+int trial_run(struct trial *self, const char *profile, struct attempt *attempt,
+              struct error *error);
+bool trial_is_interrupted(void);
 /* Returns once the box is gone, or then dies by the signal that had come. */
-void rehearsal_end(struct rehearsal *self);
+void trial_end(struct trial *self);
