@@ -9,13 +9,15 @@ PAGE="web at 198.51.100.80"
 
 more_servers() {
     /usr/bin/python3 "$SOURCE/tests/tools/websocket.py" &
-    redis-server --bind 198.51.100.80 --protected-mode no --save '' --pidfile redis.pid &
+    "$SBX_UNPACKED/usr/bin/redis-server" --bind 198.51.100.80 --protected-mode no --save '' \
+        --pidfile redis.pid &
     ssh-keygen -qt ed25519 -N '' -f host-key
     ssh-keygen -qt ed25519 -N '' -f user-key
     echo "git:*:1000:1000::$WORLD/www:/bin/sh" >passwd
     printf '%s\n' 'ListenAddress 198.51.100.80' "HostKey $WORLD/host-key" 'StrictModes no' \
         "AuthorizedKeysFile $WORLD/user-key.pub" "PidFile $WORLD/sshd.pid" >sshd.conf
-    unshare --mount sh -ec 'mount --bind passwd /etc/passwd; /usr/sbin/sshd -De -f "$PWD/sshd.conf"'
+    unshare --mount sh -ec 'mount --bind passwd /etc/passwd
+        "$SBX_UNPACKED/usr/sbin/sshd" -De -f "$PWD/sshd.conf"'
 }
 
 setup_file() {
@@ -162,5 +164,6 @@ CLONE='git clone -q "$0" && git -C project log --format=%s'
 }
 
 @test "redis-cli reaches an allowed host and no other" {
-    reaches 6379 PONG redis-cli -h example.test ping
+    cp "$SBX_UNPACKED/usr/bin/redis-cli" .
+    reaches 6379 PONG ./redis-cli -h example.test ping
 }

@@ -28,7 +28,7 @@ diagnosed() {
 # Prints a profile as this parser can read it. AppArmor 3 knows neither the 4.0 ABI nor the userns
 # rule, so there these two lines go unchecked.
 parsable() {
-    if [[ -e /etc/apparmor.d/abi/4.0 ]]; then
+    if [[ -e $SBX_UNPACKED/etc/apparmor.d/abi/4.0 ]]; then
         cat "$1"
     else
         sed 's|abi/4.0|abi/3.0|; /^  userns,$/d' "$1"
@@ -36,7 +36,8 @@ parsable() {
 }
 
 parse_profile() {
-    apparmor_parser --skip-kernel-load --skip-cache --quiet "$@"
+    PATH=$SBX_UNPACKED/sbin:$SBX_UNPACKED/usr/sbin apparmor_parser --base "$SBX_UNPACKED/etc/apparmor.d" \
+        --config-file /dev/null --skip-kernel-load --skip-cache --quiet "$@"
 }
 
 # Ubuntu's sysctl, in a stand-in for /proc/sys/kernel, and a refusal of capabilities as it gives.
@@ -220,6 +221,6 @@ as_ubuntu() {
 }
 
 @test "the shipped profile parses whole" {
-    [[ -e /etc/apparmor.d/abi/4.0 ]] || skip "its abi and userns lines need AppArmor 4's parser"
+    [[ -e $SBX_UNPACKED/etc/apparmor.d/abi/4.0 ]] || skip "its abi and userns lines need AppArmor 4's parser"
     parse_profile "$BUILD/packaging/sbx.apparmor"
 }

@@ -1,4 +1,4 @@
-# What is gVisor's alone. SBX_TEST_WALL=gvisor runs other files against it too.
+# What is gVisor's alone. SBX_TEST_ISOLATION=gvisor runs other files against it too.
 # shellcheck disable=SC2016,SC2154
 
 load lib/common

@@ -43,8 +43,10 @@ with_hosts() {
         "$(declare -f eventually cluster_host cluster_inside); cluster_inside \"\$@\"" bash "$@"
 }
 
-# with_ssh_hosts NAME NAME COMMAND...: both let the user in, and have the build on PATH.
+# with_ssh_hosts NAME NAME COMMAND...: both let the user in. There and here, PATH has the build,
+# GNU parallel and rsync.
 with_ssh_hosts() {
+    local PATH=$PATH:$SBX_UNPACKED/usr/bin
     mkdir -m 700 ~/.ssh
     ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
     ssh-keygen -qt ed25519 -N '' -f "$OUTSIDE/host-key"
@@ -52,5 +54,5 @@ with_ssh_hosts() {
     printf '%s\n' "HostKey $OUTSIDE/host-key" "AuthorizedKeysFile $HOME/.ssh/id_ed25519.pub" \
         'StrictModes no' 'PidFile none' 'KexAlgorithms curve25519-sha256' \
         "SetEnv PATH=$PATH ASAN_OPTIONS=${ASAN_OPTIONS:-}" >"$OUTSIDE/sshd.conf"
-    with_hosts "$1 $2" 'exec /usr/sbin/sshd -De -f "$OUTSIDE/sshd.conf"' "${@:3}"
+    with_hosts "$1 $2" 'exec "$SBX_UNPACKED/usr/sbin/sshd" -De -f "$OUTSIDE/sshd.conf"' "${@:3}"
 }

@@ -7,6 +7,8 @@ bats_require_minimum_version 1.5.0
 SOURCE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 BUILD=${SBX_BUILD:-$SOURCE/build}
 TOOLS=$BUILD/tests/tools
+# Where nginx, sshd and their like lie, as beneath /. It is empty if they are the system's.
+export SBX_UNPACKED=${SBX_UNPACKED-$("$SOURCE/scripts/unpacked-packages" --find)}
 
 # The test starts in $WORK, an empty workspace. $OUTSIDE is the caller's too, and is not granted.
 common_setup() {
@@ -25,9 +27,9 @@ common_setup() {
     fi
 }
 
-# With SBX_TEST_WALL=gvisor, that is the user's own choice in every test.
+# With SBX_TEST_ISOLATION=gvisor, that is the user's own choice in every test.
 under_gvisor() {
-    [[ ${SBX_TEST_WALL:-} == gvisor ]]
+    [[ ${SBX_TEST_ISOLATION:-} == gvisor ]]
 }
 
 # not_under_gvisor REASON
@@ -50,7 +52,7 @@ common_teardown() {
         kill -KILL "$pid" 2>/dev/null || true
         wait "$pid" 2>/dev/null || true
     done
-    # A test that has replaced the file has tested the other wall.
+    # A test that has replaced the file has tested the other back end.
     ! under_gvisor || grep -qx 'isolation = gvisor' "$SCRATCH/home/.config/sbx/config.ini"
 }
 

@@ -30,7 +30,7 @@ http {
     server { $2 location = / { return 200 "$1 at \$server_addr\n"; } }
 }
 END
-    nginx -e stderr -c "$WORLD/$1.conf"
+    "$SBX_UNPACKED/usr/sbin/nginx" -e stderr -c "$WORLD/$1.conf"
 }
 
 world_servers() {
@@ -43,13 +43,13 @@ address add 2001:db8::80/64 dev far nodad
 link set far up
 END
     "$WORLD_EXTRA" &
-    fcgiwrap -s "unix:git.socket" &
+    "$SBX_UNPACKED/usr/sbin/fcgiwrap" -s "unix:git.socket" &
     prlimit --nofile="$(ulimit -Hn)" /usr/bin/python3 "$SOURCE/tests/tools/servers.py" &
     world_nginx web "
         listen 198.51.100.80:80; listen 198.51.100.80:443 ssl; listen [2001:db8::80]:443 ssl;
         ssl_certificate $WORLD/web.pem; ssl_certificate_key $WORLD/web.key; root $WORLD/www;
         location ~ \\.git/ {
-            include /etc/nginx/fastcgi_params;
+            include $SBX_UNPACKED/etc/nginx/fastcgi_params;
             fastcgi_param SCRIPT_FILENAME $(git --exec-path)/git-http-backend;
             fastcgi_param GIT_PROJECT_ROOT $WORLD/www;
             fastcgi_param GIT_HTTP_EXPORT_ALL 1;

@@ -23,7 +23,7 @@ origin_servers() {
     echo "me:{PLAIN}$VALUE" >logins
     /usr/bin/python3 "$SOURCE/tests/tools/origin.py" "$VALUE" &
     local git
-    git="include /etc/nginx/fastcgi_params;
+    git="include $SBX_UNPACKED/etc/nginx/fastcgi_params;
         fastcgi_param SCRIPT_FILENAME $(git --exec-path)/git-http-backend;
         fastcgi_param GIT_PROJECT_ROOT $WORLD/www; fastcgi_param GIT_HTTP_EXPORT_ALL 1;
         fastcgi_param PATH_INFO \$uri; fastcgi_pass unix:git.socket;"
