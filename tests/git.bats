@@ -94,15 +94,18 @@ setup() {
     same "$(grep '^\[branch' .git/config)" '[branch "trunk"]'
 }
 
+# has_adopted TEXT: whether sbx has mounted over the host's new settings, and taken them for the
+# user's. It then adds them to the step's journal.
+has_adopted() { grep -qaF "$1" ~/.local/state/sbx/steps/1/*; }
+
 @test "the merge keeps the host's comments and what the host changed meanwhile" {
     printf '# mine\n[user]\n\tname = Old ; why\n\temail = old@example.com\n' >>.git/config
     start_waiting_step 'git config user.name Step; git config user.email step@example.com' -q
     eventually is_watching "$PID"
     git config user.email host@example.com
-    eventually grep -q " $WORK/.git/config " "/proc/$(pgrep -P "$PID" -x sbx)/mountinfo"
-    sleep 0.2
+    eventually has_adopted host@example.com
     git config core.pager cat
-    sleep 0.5
+    eventually has_adopted pager
     touch go
     wait "$PID"
     same "$(git config user.name) $(git config user.email) $(git config core.pager)" \

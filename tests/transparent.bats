@@ -121,10 +121,11 @@ for host in "example.test", "198.51.100.80", "198.51.100.3", "localhost":
 
 @test "the step's own servers take any port, 80 and 443 included, while those ports lead out too" {
     needs_nftables
-    run -0 on_host sbx -a example.test sh -c 'fetch() { curl -sSm 10 --cacert ca.pem --noproxy "*" "$@"; }
+    run -0 on_host sbx -t 1m -a example.test sh -c 'fetch() { curl -sSm 10 --cacert ca.pem --noproxy "*" "$@"; }
         fetch http://example.test/
-        for port in 80 443; do socat TCP-LISTEN:$port SYSTEM:"echo own" & done
-        sleep 0.2; fetch https://example.test/
+        for port in 80 443; do socat -d -d -lf log$port TCP-LISTEN:$port SYSTEM:"echo own" & done
+        for port in 80 443; do until grep -qs listening log$port; do sleep 0.01; done; done
+        fetch https://example.test/
         for port in 80 443; do socat -u TCP:localhost:$port,retry=100,interval=0.05 -; done'
     same "$(xargs <<<"$output")" "web at 198.51.100.80 web at 198.51.100.80 own own"
 }
