@@ -1,7 +1,7 @@
 /*
- * Which flag would let a step use a host path, and whether that would hand it credentials. These
- * calls look at the host's files, open none, and allocate in the arena. Paths are clean and
- * absolute.
+ * The advice that comes with a denied path: which flag would grant it, and whether that would hand
+ * the step credentials. These calls stat the host's files and read none. Paths are clean and
+ * absolute, and results are in the arena.
  */
 #pragma once
 

@@ -1,12 +1,13 @@
 #include "audit/chain.h"
 
-#include "audit/rotation.h"
+#include "audit/reader.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,7 +91,7 @@ static int read_head(int fd, struct chain_head *head)
                    take_number(&at, end, &head->first) && take_text(&at, end, " 0") &&
                    take_number(&at, end, &head->last) && take_text(&at, end, " 0") &&
                    take_number(&at, end, &head->size) && take_text(&at, end, " 0") &&
-                   take_number(&at, end, &head->promised) && take_text(&at, end, " ") &&
+                   take_number(&at, end, &head->reserved) && take_text(&at, end, " ") &&
                    take_hex(&at, end, head->hash, sizeof head->hash)
                ? 0
                : -1;
@@ -124,7 +125,7 @@ static int write_head(int fd, const struct chain_head *head)
     char text[HEAD_BYTES + 1];
 
     snprintf(text, sizeof text, "%020" PRIu64 " %020" PRIu64 " %020" PRIu64 " %020" PRIu64 " %s\n",
-             head->first, head->last, head->size, head->promised, head->hash);
+             head->first, head->last, head->size, head->reserved, head->hash);
     return pwrite(fd, text, HEAD_BYTES, 0) == HEAD_BYTES ? 0 : -1;
 }
 
@@ -133,17 +134,17 @@ static int open_head(const char *id)
     const char *path = head_path(id);
     OWNED_FD fd = open(path, O_RDWR | O_CLOEXEC);
 
-    if (fd < 0 && errno == ENOENT && folder_make(path_parent(path)) == 0 &&
-        (fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) >= 0 && fchmod(fd, 0600) < 0)
-        return -1;
-    return fd_take(&fd);
+    if (fd >= 0 || errno != ENOENT || folder_make(path_parent(path)) < 0)
+        return fd_take(&fd);
+    fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return fd < 0 || fchmod(fd, 0600) < 0 ? -1 : fd_take(&fd);
 }
 
 int chain_lock(const char *path, int flags)
 {
     for (int pauses = 0; pauses < LOCK_PAUSES; pauses++) {
         OWNED_FD fd = open_no_links(AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY, 0600);
-        struct stat held, named;
+        struct stat locked, named;
         if (fd < 0)
             return -1;
         bool is_busy = flock(fd, LOCK_EX | LOCK_NB) < 0;
@@ -151,7 +152,8 @@ int chain_lock(const char *path, int flags)
             return -1;
         if (is_busy)
             usleep(LOCK_PAUSE_US);
-        else if (fstat(fd, &held) == 0 && lstat(path, &named) == 0 && held.st_ino == named.st_ino)
+        else if (fstat(fd, &locked) == 0 && lstat(path, &named) == 0 &&
+                 locked.st_ino == named.st_ino)
             return fd_take(&fd);
     }
     errno = EWOULDBLOCK;
@@ -202,21 +204,21 @@ static void begin(struct chain *chain, const char *path)
     if (older < 0 || !chain_first_link(older, &link) || chain_head_read(link.id, &chain->head) < 0)
         chain->head = (struct chain_head){.hash = NO_HASH};
     chain->head.first = chain->head.last + 1;
-    chain->head.size = chain->head.promised = 0;
+    chain->head.size = chain->head.reserved = 0;
     random_hex(chain->id, sizeof chain->id);
 }
 
 /*
- * Takes in the lines of a writer that died before it could move the head, as far as it had promised
- * them. Anything else stays as it is, and the chain goes on from the head, so that `verify` finds
- * it.
+ * Recovers after a writer that died before it updated the head: adopts its whole lines within the
+ * size that it had reserved, and cuts off a torn one. Anything else stays, and the chain goes on
+ * from the head, so that `verify` finds it.
  */
-static int catch_up(struct chain *chain, bool has_head)
+static int recover(struct chain *chain, bool has_head)
 {
     struct chain_head *head = &chain->head;
     BUFFER(tail, (size_t)4 * CHAIN_ROTATE_BYTES);
     struct chain_link link;
-    bool is_ours = !has_head || (head->size < chain->size && chain->size <= head->promised);
+    bool is_ours = !has_head || (head->size < chain->size && chain->size <= head->reserved);
     uint64_t from = is_ours ? head->size : chain->size - 1;
 
     if (lseek(chain->file, (off_t)from, SEEK_SET) < 0 || buffer_read(&tail, chain->file) < 0 ||
@@ -270,6 +272,90 @@ static int chain_open(const char *path, struct chain *chain)
     return (status.st_mode & 0777) == 0600 ? 0 : fchmod(chain->file, 0600);
 }
 
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* A step's start comes before its denials, so this takes two passes. */
+static void collect(struct log_lines *lines, struct buffer *kept)
+{
+    void *steps = NULL;
+
+    while (log_lines_next(lines) > 0) {
+        char *step = log_line_is_denial(lines) ? strdup(lines->step) : NULL;
+        char **found = step ? tsearch(step, &steps, by_text) : NULL;
+        if (!found || *found != step)
+            free(step);
+    }
+    log_lines_rewind(lines);
+    while (log_lines_next(lines) > 0)
+        if (log_line_is_denial(lines) ||
+            (strcmp(lines->event, "start") == 0 && tfind(lines->step, &steps, by_text)))
+            buffer_add(kept, lines->text, lines->length + 1);
+    tdestroy(steps, free);
+}
+
+/* Appends the denials of a file that is about to be deleted to those that the log keeps. */
+static int rotation_keep_denials(int oldest, const char *path)
+{
+    const char *name = arena_format("%s" CHAIN_KEPT_SUFFIX, path);
+    BUFFER(kept, (size_t)4 * CHAIN_ROTATE_BYTES);
+    LOG_LINES(lines, oldest);
+    struct stat status;
+
+    collect(&lines, &kept);
+    if (!kept.length)
+        return 0;
+    if (lstat(name, &status) == 0 && status.st_size >= CHAIN_ROTATE_BYTES &&
+        rename(name, arena_format("%s.1", name)) < 0)
+        return -1;
+    OWNED_FD fd = open_no_links(AT_FDCWD, name, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0600);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    errno = EINVAL;
+    return S_ISREG(status.st_mode) && status.st_nlink == 1
+               ? fd_write_all(fd, kept.data, kept.length)
+               : -1;
+}
+
+/* The first N with no PATH.N, or 0. A crash in the middle of a shift leaves such a gap. */
+static int rotation_room(const char *path)
+{
+    struct stat status;
+
+    for (int age = 1; age <= CHAIN_OLDER_FILES; age++)
+        if (lstat(arena_format("%s.%d", path, age), &status) < 0)
+            return age;
+    return 0;
+}
+
+/* PATH becomes PATH.1, and so on up to PATH.LAST, which is replaced. */
+static int rotation_shift(const char *path, int last)
+{
+    for (int age = last; age > 0; age--)
+        if (rename(chain_older_path(path, age - 1), chain_older_path(path, age)) < 0)
+            return -1;
+    return 0;
+}
+
+static int rotate(const char *path)
+{
+    const char *name = chain_older_path(path, CHAIN_OLDER_FILES);
+    OWNED_FD oldest = open_no_links(AT_FDCWD, name, O_RDONLY | O_NONBLOCK, 0);
+    struct chain_link link;
+    int room = rotation_room(path);
+    bool loses_oldest = !room && oldest >= 0 && chain_first_link(oldest, &link);
+
+    if (loses_oldest && rotation_keep_denials(oldest, path) < 0)
+        return -1;
+    if (rotation_shift(path, room ?: CHAIN_OLDER_FILES) < 0)
+        return -1;
+    if (loses_oldest)
+        unlink(head_path(link.id));
+    return 0;
+}
+
 int chain_prepare(const char *path)
 {
     CHAIN(chain);
@@ -282,18 +368,8 @@ int chain_prepare(const char *path)
     chain_close(&chain);
     if (chain_append(path, &(struct buffer){0}) < 0 || chain_open(path, &chain) < 0)
         return -1;
-    if (chain.size >= CHAIN_ROTATE_BYTES) {
-        const char *oldest = arena_format("%s.%d", path, CHAIN_OLDER_FILES);
-        OWNED_FD file = open_no_links(AT_FDCWD, oldest, O_RDONLY | O_NONBLOCK, 0);
-        struct chain_link link;
-        int room = rotation_room(path);
-        bool loses_oldest = !room && file >= 0 && chain_first_link(file, &link);
-        if ((loses_oldest && rotation_keep_denials(file, path) < 0) ||
-            rotation_shift(path, room ?: CHAIN_OLDER_FILES) < 0)
-            return -1;
-        if (loses_oldest)
-            unlink(head_path(link.id));
-    }
+    if (chain.size >= CHAIN_ROTATE_BYTES && rotate(path) < 0)
+        return -1;
     chain_close(&chain);
     return chain_open(path, &chain);
 }
@@ -311,6 +387,16 @@ static void add_lines(struct chain *chain, const struct buffer *events, struct b
         if (!lines->full)
             digest_hex_into(lines->data + start, lines->length - start - 1, head->hash);
     }
+}
+
+static int reserve_and_write(const struct chain *chain, const struct chain_head *reservation,
+                             const struct buffer *lines)
+{
+    if (write_head(chain->head_file, reservation) < 0)
+        return -1;
+    if (lseek(chain->file, (off_t)chain->size, SEEK_SET) < 0)
+        return -1;
+    return fd_write_all(chain->file, lines->data, lines->length);
 }
 
 int chain_append(const char *path, const struct buffer *events)
@@ -333,7 +419,7 @@ int chain_append(const char *path, const struct buffer *events)
         return -1;
     if (!has_head)
         chain.head = (struct chain_head){.hash = NO_HASH};
-    if (chain.head.size != chain.size && catch_up(&chain, has_head) < 0)
+    if (chain.head.size != chain.size && recover(&chain, has_head) < 0)
         return -1;
     /* A log from elsewhere can be carried on, but the head answers only for what follows. */
     if (!has_head)
@@ -342,18 +428,16 @@ int chain_append(const char *path, const struct buffer *events)
     struct chain_head before = chain.head;
     add_lines(&chain, events, &lines);
     before.size = chain.size;
-    before.promised = chain.size + lines.length;
+    before.reserved = chain.size + lines.length;
     errno = ENOMEM;
-    if (lines.full || write_head(chain.head_file, &before) < 0 ||
-        lseek(chain.file, (off_t)chain.size, SEEK_SET) < 0 ||
-        fd_write_all(chain.file, lines.data, lines.length) < 0) {
+    if (lines.full || reserve_and_write(&chain, &before, &lines) < 0) {
         int problem = errno;
-        before.promised = before.size;
+        before.reserved = before.size;
         if (ftruncate(chain.file, (off_t)chain.size) == 0 &&
             write_head(chain.head_file, &before) == 0)
             errno = problem;
         return -1;
     }
-    chain.head.size = chain.head.promised = before.promised;
+    chain.head.size = chain.head.reserved = before.reserved;
     return write_head(chain.head_file, &chain.head);
 }

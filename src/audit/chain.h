@@ -1,14 +1,14 @@
 /*
- * A log file whose lines each hold the SHA-256 of the one before, and its head, which is kept
- * apart. sbx(1) gives the format of a line. Calls return -1 and errno.
+ * The audit log on disk: a hash chain. Each line has the SHA-256 of the line before, so an edit
+ * shows. The chain's head is kept apart, in the state folder, so a cut tail shows too. sbx(1) gives
+ * the format of a line. Calls return -1 and errno.
  *
- * The head, audit/heads/1/LOG-ID, holds the first and last seq of a file, its size and the size
- * that a writer has promised, as 20 digits each, and the hash of its last line. at-HASH, named by
- * the SHA-256 of a log's path, holds the id of the file that was last begun there.
+ * The head, audit/heads/1/LOG-ID, has four numbers of 20 digits (the file's first and last seq, its
+ * size, and the size that a writer has reserved), and the hash of its last line. Beside it, at-HASH
+ * is named by the SHA-256 of a log's path, and has the id of the file last begun there.
  *
- * Writers take turns by flock. Each promises the new size, appends, and moves the head. After a
- * crash the next one takes in the whole lines that were promised, and cuts off a torn one. Anything
- * else stays for `verify` to find.
+ * Writers take turns by flock(2). Each reserves the new size in the head, appends its lines, and
+ * updates the head. The reservation lets the next writer tell a crash from tampering.
  */
 #pragma once
 
@@ -38,7 +38,7 @@ struct chain_link {
 struct chain_head {
     uint64_t first, last; /* seq */
     uint64_t size;        /* of the file, to the end of the last line */
-    uint64_t promised;    /* a greater size while a writer is at work, or if it died there */
+    uint64_t reserved;    /* a greater size while a writer is at work, or if it died there */
     char hash[DIGEST_HEX_SIZE];
 };
 

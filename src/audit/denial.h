@@ -1,4 +1,7 @@
-/* What a step was refused: said once a target, counted, and kept for --result. */
+/*
+ * What a step was denied. Each target is told to the user once, counted, logged, and kept for
+ * --result.
+ */
 #pragma once
 
 #include "util/arena.h"

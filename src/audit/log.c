@@ -58,12 +58,10 @@ static void write_waiting(void)
     loop_cancel(&self.batch);
     if (!self.waiting.length)
         return;
-    void *mark = arena_mark();
-    int problem = chain_append(self.path, &self.waiting) < 0 ? errno : 0;
-    arena_rewind(mark);
-    if (!problem)
+    ARENA_SCOPE;
+    self.problem = chain_append(self.path, &self.waiting) < 0 ? errno : 0;
+    if (!self.problem)
         buffer_free(&self.waiting);
-    self.problem = problem;
 }
 
 static void batch_ended(struct timer *timer)

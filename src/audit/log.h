@@ -1,6 +1,6 @@
 /*
- * What a process of sbx logs about a step. Until audit_open(), and with the log off, events go
- * nowhere. No event grows the arena.
+ * Writes a step's events to the audit log (audit/chain.h), with secrets redacted. Until
+ * audit_open(), and with the log off, events go nowhere. No event grows the arena.
  */
 #pragma once
 
@@ -34,8 +34,7 @@ void audit_use_loop(struct loop *loop);
 
 /* From now on, each text in an event passes `redact`, which changes it in place. */
 void audit_redact_with(void (*redact)(char *text, size_t length));
-/* A command's words with "***" for what looks secret, in the arena. Before they are cut or hashed.
- */
+/* A command's words with "***" for what looks secret. Call it before they are cut or hashed. */
 string_list audit_redact_command(const string_list *words);
 
 /* Whether an event of this weight would be written, for a caller to whom it costs something. */

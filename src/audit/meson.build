@@ -3,12 +3,8 @@ sources += files(
   'attest.c',
   'chain.c',
   'denial.c',
-  'lines.c',
   'log.c',
-  'phrases.c',
-  'rotation.c',
-  'series.c',
-  'signer.c',
+  'reader.c',
   'timeline.c',
   'verify.c',
 )

@@ -1,7 +1,9 @@
-/* Whether a log is as sbx wrote it: every link, across its files, up to the heads kept apart. */
+/*
+ * Checks that a log is as sbx wrote it: the whole hash chain, across its files, against the heads.
+ */
 #pragma once
 
-#include "audit/series.h"
+#include "audit/reader.h"
 
 struct chain_walk {
     uint64_t first, last; /* seq */
@@ -12,4 +14,4 @@ struct chain_walk {
 };
 
 /* Returns 0; or EXIT_NO, with the first fault in `error`; or -1 if it cannot be read. */
-int verify_series(const struct log_series *series, struct chain_walk *walk, struct error *error);
+int verify_log(const struct log_files *log, struct chain_walk *walk, struct error *error);

@@ -3,9 +3,7 @@
  * sub-verbs is at the end; those for held content are in audit_held.c.
  */
 #include "audit/attest.h"
-#include "audit/phrases.h"
-#include "audit/series.h"
-#include "audit/signer.h"
+#include "audit/reader.h"
 #include "audit/timeline.h"
 #include "audit/verify.h"
 #include "cli/verbs.h"
@@ -102,8 +100,9 @@ static void view(struct viewer *viewer, const struct log_lines *line)
     json_t *event = log_line_json(line);
     viewer->unreadable += !event;
     if (event && is_start)
-        timeline_introduce(viewer->timeline, event);
-    if (event && is_chosen && strcmp(event_text(event, "time"), viewer->since) >= 0) {
+        timeline_note_start(viewer->timeline, event);
+    const char *time = json_string_value(json_object_get(event, "time")) ?: "";
+    if (event && is_chosen && strcmp(time, viewer->since) >= 0) {
         viewer->shown++;
         /* Written anew, since a line that was edited could hold anything. */
         if (viewer->options->json &&
@@ -160,23 +159,23 @@ static int follow(struct viewer *viewer, const char *path, struct log_lines *lin
     return 0;
 }
 
-static int read_series(struct viewer *viewer, const struct log_series *series, struct error *error)
+static int read_log(struct viewer *viewer, const struct log_files *log, struct error *error)
 {
     LOG_LINES(lines, -1);
 
-    for (size_t i = viewer->step.part; i < series->count; i++) {
+    for (size_t i = viewer->step.file; i < log->count; i++) {
         int got;
-        lines.fd = series->parts[i].fd;
+        lines.fd = log->files[i].fd;
         log_lines_rewind(&lines);
-        while ((got = series_next(&series->parts[i], &lines, error)) > 0)
+        while ((got = log_files_next(&log->files[i], &lines, error)) > 0)
             view(viewer, &lines);
         if (got < 0)
             return -1;
     }
-    return viewer->options->log.follow ? follow(viewer, series->path, &lines, error) : 0;
+    return viewer->options->log.follow ? follow(viewer, log->path, &lines, error) : 0;
 }
 
-static int choose(struct viewer *viewer, struct log_series *series, struct error *error)
+static int choose(struct viewer *viewer, struct log_files *log, struct error *error)
 {
     const struct options *options = viewer->options;
     const struct log_options *asked = &options->log;
@@ -185,9 +184,9 @@ static int choose(struct viewer *viewer, struct log_series *series, struct error
         return fail(error, "--step and --all contradict each other (give one)");
     if (asked->since && parse_since(asked->since, viewer, error) < 0)
         return -1;
-    if (series_open(options->words[0], series, error) == 0 &&
+    if (log_files_open(options->words[0], log, error) == 0 &&
         ((!asked->step && (options->all || asked->since)) ||
-         series_find_step(series, asked->step, options->box, &viewer->step, error) == 0))
+         log_files_find_step(log, asked->step, options->box, &viewer->step, error) == 0))
         return 0;
     /* The first step may be yet to come. */
     viewer->step = (struct found_step){0};
@@ -198,13 +197,13 @@ static int do_show(const struct options *options, struct error *error)
 {
     __attribute__((cleanup(viewer_free))) struct viewer viewer = {
         .options = options, .timeline = timeline_new(print_line, options->log.full)};
-    LOG_SERIES(series);
+    LOG_FILES(log);
 
     if (!viewer.timeline)
         return fail_errno(error, "cannot show the log");
-    if (choose(&viewer, &series, error) < 0)
+    if (choose(&viewer, &log, error) < 0)
         return -1;
-    int result = read_series(&viewer, &series, error);
+    int result = read_log(&viewer, &log, error);
     timeline_flush(viewer.timeline);
     fflush(stdout);
     if (viewer.unreadable)
@@ -221,11 +220,11 @@ static int do_show(const struct options *options, struct error *error)
 static int do_verify(const struct options *options, struct error *error)
 {
     struct chain_walk walk = {0};
-    LOG_SERIES(series);
+    LOG_FILES(log);
 
-    if (series_open(options->words[0], &series, error) < 0)
+    if (log_files_open(options->words[0], &log, error) < 0)
         return -1;
-    int fault = verify_series(&series, &walk, error);
+    int fault = verify_log(&log, &walk, error);
     if (fault == EXIT_NO)
         verb_print("broken: %s", error->text);
     else if (!fault && !walk.last)
@@ -240,12 +239,12 @@ static int do_attest(const struct options *options, struct error *error)
 {
     struct found_step step;
     json_t *envelope = NULL;
-    LOG_SERIES(series);
+    LOG_FILES(log);
 
-    if (series_open(options->words[0], &series, error) < 0 ||
-        series_find_step(&series, options->log.step, NULL, &step, error) < 0)
+    if (log_files_open(options->words[0], &log, error) < 0 ||
+        log_files_find_step(&log, options->log.step, NULL, &step, error) < 0)
         return -1;
-    int fault = attest_step(&series, step.id, &envelope, error);
+    int fault = attest_step(&log, step.id, &envelope, error);
     if (fault == EXIT_NO)
         say_error("nothing is signed, since the log is broken: %s", error->text);
     return fault ?: verb_print_json(envelope, error);
@@ -253,7 +252,7 @@ static int do_attest(const struct options *options, struct error *error)
 
 static int do_key(const struct options *options, struct error *error)
 {
-    const char *key = signer_public_key(error);
+    const char *key = attest_public_key(error);
 
     (void)options;
     if (!key)

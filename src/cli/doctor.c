@@ -2,7 +2,7 @@
 #include "cli/verbs.h"
 
 #include "doctor/probes.h"
-#include "setup/agents.h"
+#include "setup/setup.h"
 #include "util/escape.h"
 
 #include <string.h>

@@ -4,7 +4,6 @@
 #include "box/diff/lines.h"
 #include "box/live.h"
 #include "policy/spelling.h"
-#include "setup/settings.h"
 #include "setup/wiring.h"
 #include "util/say.h"
 
@@ -70,7 +69,7 @@ static int answer_hook(const struct setup *setup, struct error *error)
 {
     json_error_t problem;
 
-    if (setup->agent->wire != wire_codex && setup->agent->wire != wire_gemini)
+    if (!setup->agent->uses_hook)
         return fail(error, "--hook is for codex and gemini");
     json_auto_t *event = json_loadf(stdin, JSON_REJECT_DUPLICATES, &problem);
     if (!event)

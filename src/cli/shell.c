@@ -1,12 +1,12 @@
-/* sbx-sh: a shell for callers that take only a path. Each command is a step. */
+/*
+ * sbx-sh: a shell for callers that take only the path of one, such as coding agents, make and npm.
+ * It works out who is calling and for which workspace, and runs bash as a step.
+ */
 #include "cli/run.h"
 #include "cli/verbs.h"
 
 #include "plan/spec.h"
-#include "setup/agent_folder.h"
-#include "setup/anchor.h"
 #include "setup/callers.h"
-#include "setup/exports.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
 #include "util/fd.h"
@@ -27,14 +27,15 @@ enum {
 
 struct shell {
     struct invocation invocation;
-    struct crossing crossing;
+    struct passthrough passthrough;
     bool is_build_tool; /* make, npm or a CI runner, whose variables are meant for the command */
     /* If a launcher of `sbx setup` ran this: whose it is, and the project that it is for. */
-    const char *agent, *project;
+    const struct agent *agent;
+    const char *project;
     const char *claude_home; /* the folder in which the calling Claude Code was started, or NULL */
 };
 
-/* By its looks. A lone word may be a model's, and any other file of the host's a secret. */
+/* Only by its #! line or its name: a model may have chosen the path, to have a secret read. */
 static bool is_script(const char *path)
 {
     struct stat status;
@@ -90,8 +91,8 @@ static const char *script_string(const struct buffer *text)
 }
 
 /* A script outside the workspace travels as a string: a live box takes no new mount. */
-static int carry_script(struct invocation *invocation, const struct workspace *workspace,
-                        struct error *error)
+static int inline_script(struct invocation *invocation, const struct workspace *workspace,
+                         struct error *error)
 {
     BUFFER(text, LONGEST_ARGUMENT);
     string_list operands = {0}, writable = {0};
@@ -124,10 +125,10 @@ static int carry_script(struct invocation *invocation, const struct workspace *w
 
 static char *const *command_of(const struct shell *self, const struct policy *policy)
 {
-    string_list argv = self->crossing.wrapper;
+    string_list argv = self->passthrough.wrapper;
 
     list_push(&argv, run_shell(policy));
-    invocation_spell(&self->invocation, &argv);
+    invocation_to_argv(&self->invocation, &argv);
     list_push(&argv, NULL);
     return (char *const *)argv.items;
 }
@@ -143,7 +144,7 @@ static void show_self(const struct workspace *workspace, struct policy *policy)
         wiring_show(path, policy);
 }
 
-static int meet_caller(struct shell *self, struct options *options, struct error *error)
+static int detect_caller(struct shell *self, struct options *options, struct error *error)
 {
     struct invocation *invocation = &self->invocation;
     const char *project = NULL;
@@ -155,23 +156,23 @@ static int meet_caller(struct shell *self, struct options *options, struct error
         pid_t claude = (pid_t)strtol(getenv("CLAUDE_PID") ?: "", NULL, 10);
         caller = claude ?: caller;
         self->claude_home = claude ? resolve_loosely(arena_format("/proc/%d/cwd", claude)) : NULL;
-        if (caller_claude(&invocation->operands.items[0], &self->crossing, error) < 0)
+        if (caller_claude(&invocation->operands.items[0], &self->passthrough, error) < 0)
             return -1;
     } else if (caller_is_github(invocation)) {
         self->is_build_tool = true;
         options->workspace = options->workspace ?: getenv("GITHUB_WORKSPACE");
-        if (caller_github(run_shell(NULL), &self->crossing, error) < 0)
+        if (caller_github(run_shell(NULL), &self->passthrough, error) < 0)
             return -1;
     } else if (getenv("MAKELEVEL") || getenv("npm_lifecycle_event")) {
         self->is_build_tool = true;
         /* A dependency's script starts in its own folder, which may even hold a .git. */
         project = getenv("npm_config_local_prefix");
-        if (caller_make(&self->crossing, error) < 0)
+        if (caller_make(&self->passthrough, error) < 0)
             return -1;
     }
-    return options->workspace
-               ? 0
-               : anchor_find(caller, project, !self->is_build_tool, &options->workspace, error);
+    return options->workspace ? 0
+                              : caller_workspace(caller, project, !self->is_build_tool,
+                                                 &options->workspace, error);
 }
 
 /*
@@ -188,12 +189,12 @@ static int choose_work_tree(struct shell *self, struct options *options, struct 
     if (workspace_find(options->workspace, &pinned, error) < 0)
         return -1;
     self->project = pinned.path;
-    options->workspace = work_tree_for(pinned.path, self->agent, pinned.cwd);
+    options->workspace = work_tree_for(pinned.path, self->agent->name, pinned.cwd);
     if (strcmp(options->workspace, pinned.path) == 0 ||
-        access(wiring_launcher(options->workspace, self->agent), F_OK) < 0)
+        access(wiring_launcher(options->workspace, self->agent->name), F_OK) < 0)
         return 0;
     self->project = options->workspace;
-    if (setenv("SBX_PROFILE", wiring_profile(self->project, self->agent), 1) < 0)
+    if (setenv("SBX_PROFILE", wiring_profile(self->project, self->agent->name), 1) < 0)
         return fail_errno(error, "cannot set SBX_PROFILE");
     return 0;
 }
@@ -202,8 +203,8 @@ static int choose_work_tree(struct shell *self, struct options *options, struct 
 static const char *folder_of_caller(const struct shell *self)
 {
     if (self->agent)
-        return wiring_agent_folder(self->agent);
-    return self->crossing.cwd_file ? CLAUDE_FOLDER : NULL;
+        return self->agent->folder;
+    return self->passthrough.cwd_file ? CLAUDE_FOLDER : NULL;
 }
 
 /* Before the policy is loaded, which guards the folders that exist. */
@@ -245,8 +246,7 @@ static int is_shown(const char *folder, const struct workspace *workspace,
     return plan_build(policy, workspace, NULL, &spec, error) < 0 ? -1 : spec_shows(&spec, folder);
 }
 
-/* A step starts in its workspace. A shell's command is meant for the current folder, or for none.
- */
+/* A step would start in its workspace, but a shell's command must run in the current folder. */
 static int stay_in_folder(struct shell *self, const struct workspace *workspace,
                           const struct policy *policy, struct error *error)
 {
@@ -259,17 +259,17 @@ static int stay_in_folder(struct shell *self, const struct workspace *workspace,
     if (shown < 0)
         return -1;
     if (!shown) {
-        const char *cure = self->agent ? arena_format("run `sbx setup %s` here", self->agent)
+        const char *cure = self->agent ? arena_format("run `sbx setup %s` here", self->agent->name)
                                        : "change SBX_WORKSPACE";
         return fail(error,
                     "%s is outside the workspace, %s, so the command was not run (go there, or %s, "
                     "or grant this folder in the profile)",
                     workspace->cwd, workspace->path, cure);
     }
-    list_push(&self->crossing.wrapper, run_shell(policy));
-    list_push(&self->crossing.wrapper, "-c");
-    list_push(&self->crossing.wrapper, "cd -- \"$0\" && exec \"$@\"");
-    list_push(&self->crossing.wrapper, workspace->cwd);
+    list_push(&self->passthrough.wrapper, run_shell(policy));
+    list_push(&self->passthrough.wrapper, "-c");
+    list_push(&self->passthrough.wrapper, "cd -- \"$0\" && exec \"$@\"");
+    list_push(&self->passthrough.wrapper, workspace->cwd);
     return 0;
 }
 
@@ -277,15 +277,15 @@ static int stay_in_folder(struct shell *self, const struct workspace *workspace,
 static void report_new_folder(const struct shell *self, const struct workspace *workspace,
                               const struct policy *policy)
 {
-    const char *folder = caller_claude_folder(&self->crossing);
+    const char *folder = caller_claude_folder(&self->passthrough);
     struct error ignored;
 
     if (!folder)
         return;
     bool is_in_project =
-        self->agent && path_under(folder, work_tree_for(self->project, self->agent, folder));
+        self->agent && path_under(folder, work_tree_for(self->project, self->agent->name, folder));
     if (is_in_project || is_shown(folder, workspace, policy, &ignored) > 0)
-        caller_claude_move(&self->crossing, folder);
+        caller_claude_move(&self->passthrough, folder);
     else
         say("%s is outside the workspace, so the next command does not start there (begin it with "
             "cd)",
@@ -296,8 +296,8 @@ static int pass_variables(struct policy *policy, struct error *error)
 {
     const char *flags = getenv("MAKEFLAGS");
 
-    exports_pass(environ, policy);
-    return flags && setenv("MAKEFLAGS", exports_clean_make_flags(flags, policy), 1) < 0
+    caller_pass_variables(environ, policy);
+    return flags && setenv("MAKEFLAGS", caller_clean_make_flags(flags, policy), 1) < 0
                ? fail_errno(error, "cannot set MAKEFLAGS")
                : 0;
 }
@@ -310,7 +310,7 @@ static int run_outside(struct shell *self, struct error *error)
 
     if (options_parse(0, NULL, OPTIONS_RUN, &options, error) < 0)
         return -1;
-    if (meet_caller(self, &options, error) < 0)
+    if (detect_caller(self, &options, error) < 0)
         return -1;
     if (choose_work_tree(self, &options, error) < 0)
         return -1;
@@ -324,7 +324,7 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (stay_in_folder(self, &workspace, &policy, error) < 0)
         return -1;
-    if (carry_script(&self->invocation, &workspace, error) < 0)
+    if (inline_script(&self->invocation, &workspace, error) < 0)
         return -1;
     if (self->is_build_tool && pass_variables(&policy, error) < 0)
         return -1;
@@ -334,7 +334,7 @@ static int run_outside(struct shell *self, struct error *error)
                                    .workspace = &workspace,
                                    .argv = command_of(self, &policy),
                                    .box = run_box(&options, &policy)};
-    list_each (fd, &self->crossing.fds)
+    list_each (fd, &self->passthrough.fds)
         list_push(&request.kept_fds, *fd);
     int code = step_run(&request);
     report_new_folder(self, &workspace, &policy);

@@ -147,7 +147,7 @@ static struct cure powerless_root(const struct symptom *symptom)
                          NULL};
 }
 
-/* A container's barriers, in the order in which sbx meets them. */
+/* A container's protections that stop sbx, in the order in which sbx meets them. */
 enum barrier {
     BARRIER_SECCOMP,
     BARRIER_APPARMOR,
@@ -162,7 +162,7 @@ enum barrier {
     }
 
 /* Names the later barriers too, so that the container is made again only once. */
-static const char *lift(enum barrier first, const struct host_info *host)
+static const char *container_advice(enum barrier first, const struct host_info *host)
 {
     static const struct {
         const char *start, *options[BARRIERS];
@@ -196,7 +196,7 @@ static struct cure masked_proc(const struct symptom *symptom)
                          arena_format("A mount covers %s, and the kernel gives no new /proc while "
                                       "a part of the old one is masked",
                                       host->proc_mask),
-                         lift(BARRIER_PROC, host), NULL};
+                         container_advice(BARRIER_PROC, host), NULL};
 }
 
 static struct cure apparmor_confinement(const struct symptom *symptom)
@@ -208,7 +208,7 @@ static struct cure apparmor_confinement(const struct symptom *symptom)
     return (struct cure){
         "apparmor-confined",
         arena_format("The AppArmor profile %s confines sbx", host->apparmor_profile),
-        lift(BARRIER_APPARMOR, host), NULL};
+        container_advice(BARRIER_APPARMOR, host), NULL};
 }
 
 /* AppArmor reads \xNN as that byte and nothing more, and it is inert in the shell's quotes too. */
@@ -282,7 +282,7 @@ static struct cure seccomp_filter(const struct symptom *symptom)
         return none;
     return (struct cure){"seccomp-filter", "A seccomp filter around sbx refuses this",
                          host->in_step ? "Start the outer sbx with --nested and no deny-syscall"
-                                       : lift(BARRIER_SECCOMP, host),
+                                       : container_advice(BARRIER_SECCOMP, host),
                          NULL};
 }
 
@@ -332,9 +332,9 @@ struct cure cure_find(const struct feature *feature, int code, const struct host
     const struct symptom symptom = {feature, feature->kind, code, host};
     struct cure cure = none;
 
-    for (size_t i = 0; feature->kind != FEATURE_STEP && feature->kind != FEATURE_GVISOR &&
-                       !cure.id && i < COUNT(causes);
-         i++)
+    if (feature->kind == FEATURE_STEP || feature->kind == FEATURE_GVISOR)
+        return none;
+    for (size_t i = 0; !cure.id && i < COUNT(causes); i++)
         cure = causes[i](&symptom);
     return cure;
 }

@@ -17,7 +17,7 @@ enum container {
     CONTAINER_KUBERNETES,
 };
 
-/* Zeroed, but for the first four, it describes a host that stands in nobody's way. */
+/* With all but the first four fields zeroed, it describes a host that restricts nothing. */
 struct host_info {
     const char *release; /* as uname -r prints it */
     int kernel;          /* LINUX(major, minor) */

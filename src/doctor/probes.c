@@ -185,45 +185,18 @@ static int try_stage_disk(struct error *error)
 }
 
 /* From /, which is never a workspace, so that no project is read, written or remembered. */
-static int become_step(const char *limit, const char *mode, struct error *error)
+static int exec_step(const char *const flags[2], struct error *error)
 {
     OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    if (null >= 0 && dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDOUT_FILENO) >= 0 &&
-        chdir("/") == 0 && unsetenv("SBX_WORKSPACE") == 0 && unsetenv("SBX_BOX") == 0)
-        execl("/proc/self/exe", "sbx", "--quiet", "--audit=off", limit, mode, "/bin/sh", "-c", ":",
-              NULL);
+    unsetenv("SBX_WORKSPACE");
+    unsetenv("SBX_BOX");
+    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0)
+        return fail_errno(error, "cannot run sbx");
+    if (chdir("/") == 0)
+        execl("/proc/self/exe", "sbx", "--quiet", "--audit=off", flags[0], flags[1], "/bin/sh",
+              "-c", ":", NULL);
     return fail_errno(error, "cannot run sbx");
-}
-
-static int try_process_limit(struct error *error)
-{
-    return become_step("--processes=8", "--enforce=hard", error);
-}
-
-static int try_memory_cgroup(struct error *error)
-{
-    return become_step("--memory=256M", "--enforce=hard", error);
-}
-
-static int try_cpu_cgroup(struct error *error)
-{
-    return become_step("--cores=0.5", "--enforce=hard", error);
-}
-
-static int try_gvisor(struct error *error)
-{
-    return become_step("--time=30s", "--isolation=gvisor", error);
-}
-
-static int try_checked_writes(struct error *error)
-{
-    return become_step("--time=30s", "--checked=yes", error);
-}
-
-static int try_step(struct error *error)
-{
-    return become_step("--time=30s", "--enforce=best", error);
 }
 
 #define NAMESPACE(word, label, flag, config, function)                                         \
@@ -291,8 +264,7 @@ static const struct probe probes[] = {
     {.name = "redirect",
      .title = "redirection with nftables",
      .cost = "A program that ignores the proxy variables reaches only single addresses and listed "
-             "ports, and only "
-             "while the step's own servers leave those ports free",
+             "ports, and only while the step's own servers leave those ports free",
      .after = "net-namespace",
      .feature.kind = FEATURE_REDIRECT,
      .namespaces = CLONE_NEWUSER | CLONE_NEWNET,
@@ -311,7 +283,7 @@ static const struct probe probes[] = {
      .title = "checked writes",
      .cost = "Every write is direct, so guards act after the fact, and no step can be undone",
      .after = "proc",
-     .run = try_checked_writes},
+     .step_flags = {"--time=30s", "--checked=yes"}},
     {.name = "state-folder",
      .title = "the state folder",
      .cost = "No project's profile can be trusted, and later runs do not know where a step could "
@@ -329,26 +301,29 @@ static const struct probe probes[] = {
      .cost = "The number of a step's processes is only polled",
      .after = "proc",
      .feature = {.kind = FEATURE_PROCESS_LIMIT, .since = LINUX(6, 14)},
-     .run = try_process_limit},
+     .step_flags = {"--processes=8", "--enforce=hard"}},
     {.name = "memory-cgroup",
      .title = "a cgroup for memory",
      .cost = "`memory` is only polled, which stops accidents and not a hostile step",
      .after = "proc",
      .feature.kind = FEATURE_CGROUP,
-     .run = try_memory_cgroup},
+     .step_flags = {"--memory=256M", "--enforce=hard"}},
     {.name = "cpu-cgroup",
      .title = "a cgroup for cores",
      .cost = "`cores` is rounded up to whole ones",
      .after = "proc",
      .feature.kind = FEATURE_CGROUP,
-     .run = try_cpu_cgroup},
+     .step_flags = {"--cores=0.5", "--enforce=hard"}},
     {.name = "gvisor",
      .title = "a step under gVisor",
      .cost = "isolation = gvisor is refused",
      .after = "proc",
      .feature.kind = FEATURE_GVISOR,
-     .run = try_gvisor},
-    {.name = "step", .title = "a real step", .feature.kind = FEATURE_STEP, .run = try_step},
+     .step_flags = {"--time=30s", "--isolation=gvisor"}},
+    {.name = "step",
+     .title = "a real step",
+     .feature.kind = FEATURE_STEP,
+     .step_flags = {"--time=30s", "--enforce=best"}},
 };
 
 /* Exits with the errno of what failed. */
@@ -359,14 +334,16 @@ __attribute__((noreturn)) static void child_main(const struct probe *probe, cons
 
     if (dup2(output, STDERR_FILENO) < 0)
         _exit(errno);
-    if (!probe->run ||
-        ((!probe->namespaces || identity_assume(ids, &error) == 0) && probe->run(&error) == 0))
+    if (probe->step_flags[0])
+        exec_step(probe->step_flags, &error);
+    else if (!probe->run ||
+             ((!probe->namespaces || identity_assume(ids, &error) == 0) && probe->run(&error) == 0))
         _exit(0);
     fd_write_all(STDERR_FILENO, error.text, strlen(error.text));
     _exit(error.code ? error.code : EXIT_ERROR);
 }
 
-/* The first line, less an aside that sends the reader here: a finding has its own cure. */
+/* The first line, less any "(run sbx doctor)" at its end. */
 static int length_of_cause(const char *text)
 {
     const char *end = text + strcspn(text, "\n");

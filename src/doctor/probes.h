@@ -14,6 +14,7 @@ struct probe {
     struct feature feature;
     unsigned long namespaces;   /* that the child starts in */
     int (*run)(struct error *); /* in the child; NULL if starting is the whole probe */
+    const char *step_flags[2];  /* or else the probe is a real step with these */
 };
 
 struct finding {

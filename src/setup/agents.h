@@ -1,18 +1,14 @@
-/* The callers that `sbx setup` can wire up, and the edits that do it. */
+/*
+ * The coding agents and build tools that `sbx setup` knows, and how each is told to run its
+ * commands through sbx-sh. To add one, add a row to the table at the end of agents.c.
+ */
 #pragma once
 
-#include "setup/edits.h"
+#include "setup/setup.h"
 
-struct setup {
-    const struct agent *agent;
-    const char *workspace;
-    bool stage, undo;
-    bool
-        only_checks; /* plans no edit of wiring that works, though setup would write it otherwise */
-    /* setup_plan() fills in the rest. */
-    const char *launcher, *profile;
-    edit_list edits;
-};
+#define CLAUDE_FOLDER ".claude"
+#define GEMINI_FOLDER ".gemini"
+#define GITHUB_PROFILE ".github/sbx.ini"
 
 struct agent {
     const char *name;
@@ -23,20 +19,16 @@ struct agent {
     int (*wire)(struct setup *setup, struct error *error);
     /* What keeps complete wiring from being used, with the cure; or NULL. May be NULL. */
     const char *(*obstacle)(const struct setup *setup);
-    const char *uncovered; /* lines */
+    const char *uncovered; /* lines that tell the user what still runs outside */
+    /* In the workspace: its settings folder, if it has one, and the files that name the launcher.
+     */
+    const char *folder, *settings[2];
+    bool uses_hook; /* it calls `sbx setup NAME --hook` before each command */
 };
 
 extern const struct agent agents[];
 extern const size_t agent_count;
 
-int setup_plan(struct setup *setup, struct error *error);
-
-struct wiring_state {
-    const char *agent;
-    const char *problem; /* with its cure; NULL if the wiring is live */
-};
-
-typedef LIST(struct wiring_state) wiring_states;
-
-/* Of each agent that has been set up for a workspace. */
-wiring_states setup_inspect(const char *workspace);
+/* The answer to a hook's event, which sends its command through the launcher; or NULL. */
+json_t *hook_answer(const char *agent, const char *workspace, const json_t *event,
+                    struct error *error);

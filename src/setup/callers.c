@@ -1,31 +1,40 @@
 #include "setup/callers.h"
 
 #include "plan/spec.h"
-#include "setup/exports.h"
+#include "plan/workspace.h"
+#include "secret/secrets.h"
+#include "util/dir.h"
 #include "util/fd.h"
+#include "util/folders.h"
 #include "util/path.h"
+#include "util/process_list.h"
 #include "util/resolve.h"
 #include "util/say.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    FIRST_FD = 60, /* clear of those that scripts and shells pick */
+    FIRST_FD = 60,    /* clear of those that scripts and shells pick */
+    START_FIELD = 22, /* of /proc/PID/stat */
 };
 
 /* Takes `fd`. Returns the number under which the command has it, or -1 and errno. */
-static int carry(int fd, struct crossing *crossing)
+static int pass_fd(int fd, struct passthrough *passthrough)
 {
     OWNED_FD owned = fd;
     int moved = owned < 0 ? -1 : fcntl(owned, F_DUPFD, FIRST_FD);
 
     if (moved >= 0)
-        list_push(&crossing->fds, moved);
+        list_push(&passthrough->fds, moved);
     return moved;
 }
 
@@ -38,27 +47,27 @@ static bool is_pipe(long fd)
 }
 
 /* make closes the pipe for a line that it does not take for a make. */
-static void keep_jobserver_pipe(const char *numbers, struct crossing *crossing)
+static void keep_jobserver_pipe(const char *numbers, struct passthrough *passthrough)
 {
     char *end;
     long reading = strtol(numbers, &end, 10),
          writing = *end == ',' ? strtol(end + 1, NULL, 10) : -1;
 
     if (is_pipe(reading) && is_pipe(writing)) {
-        list_push(&crossing->fds, (int)reading);
-        list_push(&crossing->fds, (int)writing);
+        list_push(&passthrough->fds, (int)reading);
+        list_push(&passthrough->fds, (int)writing);
     }
 }
 
 /* As descriptors, since a live box takes no new mount. Returns their numbers, or NULL. */
-static const char *open_jobserver_fifo(const char *path, struct crossing *crossing)
+static const char *open_jobserver_fifo(const char *path, struct passthrough *passthrough)
 {
     struct stat status;
 
     if (lstat(path, &status) < 0 || !S_ISFIFO(status.st_mode))
         return NULL;
-    int reading = carry(open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC), crossing);
-    int writing = carry(open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC), crossing);
+    int reading = pass_fd(open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC), passthrough);
+    int writing = pass_fd(open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC), passthrough);
     return is_pipe(reading) && is_pipe(writing) ? arena_format("%d,%d", reading, writing) : NULL;
 }
 
@@ -73,29 +82,28 @@ static const char *find_jobserver(const char *flags)
     return value;
 }
 
-int caller_make(struct crossing *crossing, struct error *error)
+int caller_make(struct passthrough *passthrough, struct error *error)
 {
-    const char *flags = exports_clean_make_flags(getenv("MAKEFLAGS") ?: "", NULL);
+    const char *flags = caller_clean_make_flags(getenv("MAKEFLAGS") ?: "", NULL);
     const char *value = find_jobserver(flags);
 
     if (value && strncmp(value, "fifo:", 5) == 0) {
         size_t length = strcspn(value, " ");
         const char *path = arena_slice(value + 5, length - 5);
-        const char *numbers = open_jobserver_fifo(path, crossing);
+        const char *numbers = open_jobserver_fifo(path, passthrough);
         if (!numbers)
             return fail(error, "cannot open make's jobserver %s (add --jobserver-style=pipe)",
                         path);
         flags = arena_format("%.*s%s%s", (int)(value - flags), flags, numbers, value + length);
     } else if (value) {
-        keep_jobserver_pipe(value, crossing);
+        keep_jobserver_pipe(value, passthrough);
     }
     if (getenv("MAKEFLAGS") && setenv("MAKEFLAGS", flags, 1) < 0)
         return fail_errno(error, "cannot set MAKEFLAGS");
     return 0;
 }
 
-/* It replays the user's aliases and functions from a file that a step cannot, and must not, read.
- */
+/* Claude Code first sources the user's aliases and functions, from a file that no step may read. */
 static const char *without_snapshot(const char *string)
 {
     static const char end[] = " 2>/dev/null || true && ";
@@ -107,7 +115,7 @@ static const char *without_snapshot(const char *string)
                : string;
 }
 
-int caller_claude(const char **string, struct crossing *crossing, struct error *error)
+int caller_claude(const char **string, struct passthrough *passthrough, struct error *error)
 {
     static const char ending[] = " && pwd -P >| ";
     const char *command = without_snapshot(*string), *last = NULL;
@@ -122,20 +130,20 @@ int caller_claude(const char **string, struct crossing *crossing, struct error *
         file = arena_slice(file + 1, strlen(file) - 2);
     if (*file != '/' || fnmatch("claude-*-cwd", path_name(file), 0) != 0)
         return 0;
-    int fd = pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0 ? -1 : carry(ends[1], crossing);
+    int fd = pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0 ? -1 : pass_fd(ends[1], passthrough);
     if (fd < 0)
         return fail_errno(error, "cannot make a pipe for the current folder");
-    crossing->cwd_file = file;
-    crossing->cwd_pipe = ends[0];
+    passthrough->cwd_file = file;
+    passthrough->cwd_pipe = ends[0];
     *string =
         arena_format("{ %.*s\n} %d>&- && pwd -P >&%d", (int)(last - command), command, fd, fd);
     return 0;
 }
 
-const char *caller_claude_folder(const struct crossing *crossing)
+const char *caller_claude_folder(const struct passthrough *passthrough)
 {
     char folder[PATH_MAX + 1];
-    ssize_t length = crossing->cwd_file ? read(crossing->cwd_pipe, folder, PATH_MAX) : 0;
+    ssize_t length = passthrough->cwd_file ? read(passthrough->cwd_pipe, folder, PATH_MAX) : 0;
     struct stat status;
 
     if (length < 2 || folder[0] != '/' || folder[length - 1] != '\n')
@@ -150,12 +158,12 @@ const char *caller_claude_folder(const struct crossing *crossing)
     return resolve_loosely(folder);
 }
 
-void caller_claude_move(const struct crossing *crossing, const char *folder)
+void caller_claude_move(const struct passthrough *passthrough, const char *folder)
 {
-    OWNED_FD fd = open(crossing->cwd_file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    OWNED_FD fd = open(passthrough->cwd_file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (fd < 0 || dprintf(fd, "%s\n", folder) < 0)
-        say("cannot write the current folder to %s: %m", crossing->cwd_file);
+        say("cannot write the current folder to %s: %m", passthrough->cwd_file);
 }
 
 bool caller_is_github(const struct invocation *invocation)
@@ -171,36 +179,196 @@ bool caller_is_github(const struct invocation *invocation)
  * The runner makes these files anew for each step, and a live box takes no new mount. So the step
  * writes files of its own, which a shell around it then appends to the runner's.
  */
-int caller_github(const char *shell, struct crossing *crossing, struct error *error)
+int caller_github(const char *shell, struct passthrough *passthrough, struct error *error)
 {
-    static const char *const carried[] = {"GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"};
+    static const char *const forwarded[] = {"GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"};
     static const char *const refused[] = {"GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE"};
     const char *before = "", *closed = "", *after = "";
 
-    for (size_t i = 0; i < COUNT(carried); i++) {
-        const char *path = getenv(carried[i]);
+    for (size_t i = 0; i < COUNT(forwarded); i++) {
+        const char *path = getenv(forwarded[i]);
         if (!path)
             continue;
-        int fd = carry(open(path, O_WRONLY | O_APPEND | O_CLOEXEC), crossing);
+        int fd = pass_fd(open(path, O_WRONLY | O_APPEND | O_CLOEXEC), passthrough);
         if (fd < 0)
-            return fail_errno(error, "cannot open $%s, %s", carried[i], path);
-        before =
-            arena_format("%sexport %s=$files/%zu; : >\"$%s\"; ", before, carried[i], i, carried[i]);
+            return fail_errno(error, "cannot open $%s, %s", forwarded[i], path);
+        before = arena_format("%sexport %s=$files/%zu; : >\"$%s\"; ", before, forwarded[i], i,
+                              forwarded[i]);
         closed = arena_format("%s %d>&-", closed, fd);
         after =
             arena_format("%scat \"$%s\" >&%d || [ ! -e \"$%s\" ] || code=$((code ? code : 1)); ",
-                         after, carried[i], fd, carried[i]);
+                         after, forwarded[i], fd, forwarded[i]);
     }
     for (size_t i = 0; i < COUNT(refused); i++)
         before = arena_format("%sexport %s=" SANDBOX_OWN_FOLDER "/%s-would-steer-later-steps; ",
                               before, refused[i], refused[i]);
-    list_push(&crossing->wrapper, shell);
-    list_push(&crossing->wrapper, "-c");
-    list_push(&crossing->wrapper,
+    list_push(&passthrough->wrapper, shell);
+    list_push(&passthrough->wrapper, "-c");
+    list_push(&passthrough->wrapper,
               arena_format("export RUNNER_TEMP=/tmp/runner; mkdir -p $RUNNER_TEMP; "
                            "files=$(mktemp -d) || exit; %s\"$@\"%s; code=$?; %s"
                            "rm -r \"$files\"; exit $code",
                            before, closed, after));
-    list_push(&crossing->wrapper, "sbx-sh");
+    list_push(&passthrough->wrapper, "sbx-sh");
+    return 0;
+}
+
+/* They name places and services of the host, which a step does not have. */
+static const char *const host_names[] = {
+    "SBX*",   "XDG_*", "TMPDIR",  "TMP",       "TEMP",      "DISPLAY", "WAYLAND_DISPLAY",
+    "DBUS_*", "SSH_*", "*_PROXY", "*_NOPROXY", "ACTIONS_*", "OLDPWD",
+};
+
+/* Git refuses to start with only some of these, and its KEY_n looks secret. */
+static const char *const git_names[] = {"GIT_CONFIG_COUNT", "GIT_CONFIG_VALUE_*"};
+
+/* All that a policy which resets gets unasked. */
+static const char *const tool_names[] = {"MAKE*", "MFLAGS", "npm_*", "INIT_CWD", "NODE"};
+
+static bool matches_any(const char *name, const char *const *patterns, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+/* Of NAME=VALUE. make also writes NAME:=VALUE. */
+static bool is_secret_assignment(const char *assignment)
+{
+    const char *sign = strchr(assignment, '=');
+
+    return looks_secret(arena_slice(assignment, strcspn(assignment, ":+?=")), sign ? sign + 1 : "");
+}
+
+static bool is_kept_back(const char *assignment, const struct policy *policy)
+{
+    const char *name = arena_slice(assignment, strcspn(assignment, ":+?="));
+
+    /* make exports only what a shell could name, and caller_pass_variables() has seen only those.
+     */
+    return is_secret_assignment(assignment) ||
+           (policy && getenv(name) && !policy_passes_variable(policy, name));
+}
+
+const char *caller_clean_make_flags(const char *flags, const struct policy *policy)
+{
+    char *clean = arena_alloc(strlen(flags) + 1), *end = clean;
+
+    while (*flags) {
+        size_t blanks = strspn(flags, " "), length = blanks;
+        while (flags[length] && flags[length] != ' ')
+            length += flags[length] == '\\' && flags[length + 1] ? 2 : 1;
+        const char *word = arena_slice(flags + blanks, length - blanks);
+        if (*word == '-' || !strchr(word, '=') || !is_kept_back(word, policy))
+            end = mempcpy(end, flags, length);
+        flags += length;
+    }
+    return clean;
+}
+
+void caller_pass_variables(char *const *environment, struct policy *policy)
+{
+    for (; *environment; environment++) {
+        const char *name = arena_slice(*environment, strcspn(*environment, "="));
+        if (!(isalpha((unsigned char)*name) || *name == '_') || strpbrk(name, "*?[\\") ||
+            matches_any(name, host_names, COUNT(host_names)) ||
+            matches_any(name, git_names, COUNT(git_names)) ||
+            (policy->was_reset && !matches_any(name, tool_names, COUNT(tool_names))) ||
+            is_secret_assignment(*environment))
+            continue;
+        /* As a wildcard, since an exact name would beat a `drop`. */
+        list_push(&policy->env,
+                  (struct env_rule){
+                      ENV_PASS, arena_format("[%c]%s", *name, name + 1), NULL, {.file = "sbx-sh"}});
+    }
+}
+
+/*
+ * In the state folder, callers/1/NAMESPACE-PID-START is a link whose text is the workspace of that
+ * process. A "!" in front marks a folder that was refused as one.
+ */
+static const char *namespace_prefix(void)
+{
+    struct stat status = {0};
+
+    stat("/proc/self/ns/pid", &status);
+    return arena_format("%ju-", (uintmax_t)status.st_ino);
+}
+
+static const char *record_name(const char *prefix, long pid)
+{
+    char text[1024];
+
+    proc_read(AT_FDCWD, "/proc", arena_format("%ld/stat", pid), text, sizeof text);
+    const char *field = strrchr(text, ')');
+    for (int i = 2; field && i < START_FIELD; i++)
+        field = strchr(field + 1, ' ');
+    return arena_format("%s%ld-%llu", prefix, pid, field ? strtoull(field, NULL, 10) : 0);
+}
+
+static void remove_stale_records(const char *folder, const char *prefix)
+{
+    OWNED_DIR dir = dir_open(folder);
+    size_t length = strlen(prefix);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (strncmp(entry->d_name, prefix, length) == 0 &&
+            strcmp(entry->d_name, record_name(prefix, strtol(entry->d_name + length, NULL, 10))) !=
+                0)
+            unlinkat(dir->fd, entry->d_name, 0);
+}
+
+/* Returns what the caller's record says, which is `text` if it had none; or NULL and errno. */
+static const char *remember(pid_t caller, const char *text)
+{
+    const char *folder = path_join(folder_state(), "callers/1"), *prefix = namespace_prefix();
+    const char *record = path_join(folder, record_name(prefix, caller));
+    char *first = arena_alloc(PATH_MAX + 1);
+
+    if (readlink(record, first, PATH_MAX) > 0)
+        return first;
+    if (folder_make(folder) < 0)
+        return NULL;
+    remove_stale_records(folder, prefix);
+    if (symlink(text, record) < 0 && errno != EEXIST)
+        return NULL;
+    return readlink(record, first, PATH_MAX) > 0 ? first : NULL;
+}
+
+static int find_from(const char *folder, struct workspace *workspace, struct error *error)
+{
+    OWNED_FD here = open(".", O_PATH | O_CLOEXEC);
+
+    if (here < 0 || chdir(folder) < 0)
+        return fail_errno(error, "cannot enter the project %s", folder);
+    int result = workspace_find(NULL, workspace, error);
+    return fchdir(here) < 0 ? fail_errno(error, "cannot return to the current folder") : result;
+}
+
+int caller_workspace(pid_t caller, const char *project, bool must_remember, const char **pinned,
+                     struct error *error)
+{
+    struct workspace here, found;
+
+    if (workspace_find(NULL, &here, error) < 0)
+        return -1;
+    found = here;
+    if (project && find_from(project, &found, error) < 0)
+        return -1;
+    const char *text = arena_format("%s%s", found.refused ? "!" : "", found.path);
+    const char *first = remember(caller, text);
+    if (!first && must_remember)
+        return fail_errno(error, "cannot remember the workspace (set SBX_WORKSPACE) in %s",
+                          folder_state());
+    first = first ?: text;
+    if (*first == '!' && here.refused)
+        return 0;
+    if (*first == '!' || !path_under(here.cwd, first))
+        return fail(error,
+                    "this caller began in %s, and a change of folder to %s does not move the "
+                    "workspace (go back, or set SBX_WORKSPACE)",
+                    first + (*first == '!'), here.cwd);
+    *pinned = first;
     return 0;
 }

@@ -54,7 +54,7 @@ int invocation_parse(char *const *words, struct invocation *invocation, struct e
     return 0;
 }
 
-void invocation_spell(const struct invocation *invocation, string_list *argv)
+void invocation_to_argv(const struct invocation *invocation, string_list *argv)
 {
     list_each (option, &invocation->options)
         list_push(argv, *option);

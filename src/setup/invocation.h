@@ -1,4 +1,4 @@
-/* A shell's command line, as the callers of sbx-sh spell it. No I/O. */
+/* Parses a shell's command line, as the callers of sbx-sh write it. No I/O. */
 #pragma once
 
 #include "util/arena.h"
@@ -15,7 +15,7 @@ struct invocation {
 /* `words` ends with NULL, and does not hold the program's name. */
 int invocation_parse(char *const *words, struct invocation *invocation, struct error *error);
 /* Appends the real shell's arguments. */
-void invocation_spell(const struct invocation *invocation, string_list *argv);
+void invocation_to_argv(const struct invocation *invocation, string_list *argv);
 
 /* One word for a shell: the text itself if it is plain. */
 const char *invocation_quote(const char *text);

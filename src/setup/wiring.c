@@ -1,8 +1,8 @@
 #include "setup/wiring.h"
 
 #include "git/repository.h"
+#include "guard/baseline.h"
 #include "plan/spec.h"
-#include "setup/agent_folder.h"
 #include "setup/work_trees.h"
 #include "util/digest.h"
 #include "util/fd.h"
@@ -11,18 +11,11 @@
 #include "util/written.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
-
-static const struct {
-    const char *agent, *folder, *files[2];
-} settings[] = {
-    {"claude", CLAUDE_FOLDER, {CLAUDE_SETTINGS}},
-    {"codex", CODEX_FOLDER, {CODEX_HOOKS, CODEX_RULES}},
-    {"gemini", GEMINI_FOLDER, {GEMINI_SETTINGS}},
-    {"npm", NULL, {NPM_SETTINGS}},
-};
 
 static const char *wiring_folder(const char *workspace)
 {
@@ -57,39 +50,27 @@ static const char *folder_named_in(const char *file)
     return found ? arena_slice(found, strlen(root) + strcspn(found + strlen(root), "/")) : NULL;
 }
 
-const char *wiring_inherited_profile(const char *workspace, const char *agent)
+const char *wiring_inherited_profile(const char *workspace, const struct agent *agent)
 {
     const char *git = repository_folder(workspace);
+    const char *folder = folder_named_in(path_join(workspace, agent->settings[0]));
 
-    for (size_t i = 0; i < COUNT(settings); i++) {
-        if (strcmp(settings[i].agent, agent) != 0)
-            continue;
-        const char *folder = folder_named_in(path_join(workspace, settings[i].files[0]));
-        if (folder)
-            return arena_format("%s/%s.ini", folder, agent);
-    }
+    if (folder)
+        return arena_format("%s/%s.ini", folder, agent->name);
     if (!git || repository_common(git) == git)
         return NULL;
     const char *project = path_parent(repository_common(git));
-    return work_tree_is_linked(workspace, project) ? wiring_profile(project, agent) : NULL;
+    return work_tree_is_linked(workspace, project) ? wiring_profile(project, agent->name) : NULL;
 }
 
 /* By the end of the path: the agent may have another configuration folder than `sbx setup` had. */
-const char *wiring_calling_agent(const char *workspace)
+const struct agent *wiring_calling_agent(const char *workspace)
 {
     const char *profile = strstr(getenv("SBX_PROFILE") ?: "", "/sbx/" WIRING_FOLDER "/");
 
-    for (size_t i = 0; profile && i < COUNT(settings); i++)
-        if (strstr(wiring_profile(workspace, settings[i].agent), profile))
-            return settings[i].agent;
-    return NULL;
-}
-
-const char *wiring_agent_folder(const char *agent)
-{
-    for (size_t i = 0; i < COUNT(settings); i++)
-        if (strcmp(settings[i].agent, agent) == 0)
-            return settings[i].folder;
+    for (const struct agent *agent = agents; profile && agent < agents + agent_count; agent++)
+        if (agent->outside && strstr(wiring_profile(workspace, agent->name), profile))
+            return agent;
     return NULL;
 }
 
@@ -108,19 +89,19 @@ void wiring_protect(const char *project, const char *workspace, struct policy *p
 {
     if (access(path_join(folder_config(), WIRING_FOLDER), F_OK) < 0)
         return;
-    for (size_t i = 0; i < COUNT(settings); i++) {
-        const char *launcher = wiring_launcher(project, settings[i].agent);
-        if (access(launcher, F_OK) < 0)
+    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+        const char *launcher = wiring_launcher(project, agent->name);
+        if (!agent->outside || access(launcher, F_OK) < 0)
             continue;
-        for (size_t j = 0; j < COUNT(settings[i].files) && settings[i].files[j]; j++)
-            list_push(&policy->files, path_join(workspace, settings[i].files[j]));
-        if (settings[i].folder)
-            agent_folders_guard(workspace, settings[i].folder, policy);
+        for (size_t i = 0; i < COUNT(agent->settings) && agent->settings[i]; i++)
+            list_push(&policy->files, path_join(workspace, agent->settings[i]));
+        if (agent->folder)
+            agent_folders_guard(workspace, agent->folder, policy);
         wiring_show(launcher, policy);
     }
 }
 
-bool wiring_is_unguarded(const struct policy *policy, const char *folder)
+static bool is_unguarded(const struct policy *policy, const char *folder)
 {
     list_each (rule, &policy->paths)
         if (rule->kind == PATH_UNGUARD && !rule->glob && path_under(folder, path_clean(rule->path)))
@@ -134,7 +115,7 @@ void wiring_guard_search_path(const char *workspace, struct policy *policy)
         const char *folder = path_clean(path_join(workspace, entry));
         folder = path_under(folder, workspace) ? folder : resolve_loosely(folder);
         const char *name = path_under(folder, workspace);
-        if (name && *name && !wiring_is_unguarded(policy, folder))
+        if (name && *name && !is_unguarded(policy, folder))
             list_push(&policy->paths, (struct path_rule){.kind = PATH_GUARD,
                                                          .path = folder,
                                                          .origin = {.file = "the agent's PATH"}});
@@ -144,4 +125,120 @@ void wiring_guard_search_path(const char *workspace, struct policy *policy)
 bool wiring_is_inside(void)
 {
     return access(SANDBOX_OWN_FOLDER, F_OK) == 0;
+}
+
+/* `git clean -d` and `git stash -u` remove an empty folder, and keep one with an ignored file. */
+#define IGNORE_TEXT "# By sbx, which keeps commands from writing in this folder.\n/.gitignore\n"
+
+static int make_folder(const char *place, const char *name)
+{
+    OWNED_FD parent = open_no_links(AT_FDCWD, place, O_PATH | O_DIRECTORY, 0);
+    struct stat owner;
+
+    if (parent < 0 || fstat(parent, &owner) < 0)
+        return -1;
+    if (mkdirat(parent, name, 0777) < 0)
+        return errno == EEXIST || errno == EROFS ? 0 : -1;
+    OWNED_FD folder = open_no_links(parent, name, O_RDONLY | O_DIRECTORY, 0);
+    if (folder < 0)
+        return -1;
+    OWNED_FD file = open_no_links(folder, ".gitignore", O_WRONLY | O_CREAT | O_EXCL, 0666);
+    if (file < 0 || fd_write_all(file, IGNORE_TEXT, strlen(IGNORE_TEXT)) < 0)
+        return -1;
+    if (geteuid() != 0)
+        return 0;
+    if (fchown(file, owner.st_uid, owner.st_gid) < 0)
+        return -1;
+    return fchown(folder, owner.st_uid, owner.st_gid);
+}
+
+int agent_folder_make(const char *place, const char *name, struct error *error)
+{
+    const char *path = path_join(place, name);
+
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (make_folder(place, name) < 0)
+        return fail_errno(error, "cannot make %s, to keep commands out of it (make it yourself)",
+                          path);
+    if (readlink(path, (char[1]){0}, 1) > 0)
+        return fail(error,
+                    "%s is a link to nothing, so a command could put the agent's settings there "
+                    "(make its target, or remove it)",
+                    path);
+    return 0;
+}
+
+int agent_folders_make(const char *workspace, const char *name, struct error *error)
+{
+    string_list places = work_trees_within(workspace);
+
+    list_push(&places, workspace);
+    list_each (place, &places)
+        if (agent_folder_make(*place, name, error) < 0)
+            return -1;
+    return 0;
+}
+
+bool agent_folder_guard(const char *place, const char *name, struct policy *policy)
+{
+    const char *path = path_join(place, name);
+
+    /* What is staged does not reach the agent, and `sbx box apply` has guards of its own. */
+    if (policy->workspace == WORKSPACE_STAGE || is_unguarded(policy, path) ||
+        access(path, F_OK) < 0)
+        return false;
+    /* Unlike a rule, these are also added to a box that is live already. */
+    list_push(&policy->files, path);
+    return true;
+}
+
+/* Whether the user has a rule for the tree. A deeper mount would override it. */
+static bool has_own_rule(const struct policy *policy, const char *workspace, const char *tree)
+{
+    list_each (rule, &policy->paths) {
+        bool is_above = !rule->glob && !path_under(path_clean(rule->path), workspace);
+        if (!rule->origin.is_default && !is_above && baseline_rule_covers(rule, tree))
+            return true;
+    }
+    return false;
+}
+
+/* As default rules, so that a live box without them still takes the step. */
+static void open_work_tree(const char *workspace, const char *tree, size_t rule_count,
+                           struct policy *policy)
+{
+    const struct origin origin = {"the agent's work tree", 0, .is_default = true};
+
+    list_push(
+        &policy->paths,
+        (struct path_rule){.kind = PATH_WRITE, .path = tree, .optional = true, .origin = origin});
+    for (size_t i = 0; i < rule_count; i++) {
+        struct path_rule rule = policy->paths.items[i];
+        const char *rest = path_under(path_clean(rule.path), workspace);
+        if (!rest || (rule.kind != PATH_GUARD && rule.kind != PATH_UNGUARD))
+            continue;
+        rule.path = path_clean(path_join(tree, rest));
+        rule.origin = origin;
+        list_push(&policy->paths, rule);
+    }
+}
+
+void agent_folders_guard(const char *workspace, const char *name, struct policy *policy)
+{
+    size_t rule_count = policy->paths.count;
+
+    /* Both a wired workspace and the caller of sbx-sh ask for this. */
+    list_each (file, &policy->files)
+        if (strcmp(*file, path_join(workspace, name)) == 0)
+            return;
+    string_list trees = work_trees_within(workspace);
+    agent_folder_guard(workspace, name, policy);
+    list_each (tree, &trees) {
+        bool is_guarded = agent_folder_guard(*tree, name, policy);
+        if (is_guarded && policy->workspace == WORKSPACE_WRITE &&
+            path_under(*tree, path_join(workspace, name)) &&
+            !has_own_rule(policy, workspace, *tree))
+            open_work_tree(workspace, *tree, rule_count, policy);
+    }
 }

@@ -1,23 +1,16 @@
 /*
- * Where `sbx setup` keeps a project's wiring. An agent's settings name a launcher, a short script
- * that fixes the workspace, the box and the profile. Both lie in sbx's configuration folder, which
- * no step can write.
+ * Where `sbx setup` keeps a project's wiring, and how steps are kept from changing it. An agent's
+ * settings name a launcher: a short script that fixes the workspace, the box and the profile, and
+ * runs sbx-sh. The launcher and the profile lie in sbx's configuration folder, which no step can
+ * write. The settings lie in the workspace, so each step gets guards for them.
  */
 #pragma once
 
 #include "policy.h"
+#include "setup/agents.h"
 
 /* The 1 is the version of the layout: PROJECT/AGENT_shell and PROJECT/AGENT.ini. */
 #define WIRING_FOLDER "wiring/1"
-
-#define CLAUDE_FOLDER ".claude"
-#define CLAUDE_SETTINGS CLAUDE_FOLDER "/settings.local.json"
-#define CODEX_FOLDER ".codex"
-#define CODEX_HOOKS CODEX_FOLDER "/hooks.json"
-#define CODEX_RULES CODEX_FOLDER "/rules/sbx.rules"
-#define GEMINI_FOLDER ".gemini"
-#define GEMINI_SETTINGS GEMINI_FOLDER "/settings.json"
-#define NPM_SETTINGS ".npmrc"
 
 const char *wiring_launcher(const char *workspace, const char *agent);
 const char *wiring_profile(const char *workspace, const char *agent);
@@ -25,18 +18,15 @@ const char *wiring_profile(const char *workspace, const char *agent);
  * For a workspace with no profile of its own: that of the project from which it was moved or
  * copied, or of which it is a linked work tree. NULL if there is none. The file may be missing.
  */
-const char *wiring_inherited_profile(const char *workspace, const char *agent);
+const char *wiring_inherited_profile(const char *workspace, const struct agent *agent);
 /* The agent whose launcher for `workspace` ran this process, or NULL. */
-const char *wiring_calling_agent(const char *workspace);
-/* The name of an agent's settings folder. NULL for npm. */
-const char *wiring_agent_folder(const char *agent);
+const struct agent *wiring_calling_agent(const char *workspace);
 
 /*
  * For every step in a wired project: guards the settings, and shows the launchers. `workspace` is
  * the project, or a linked work tree of it.
  */
 void wiring_protect(const char *project, const char *workspace, struct policy *policy);
-bool wiring_is_unguarded(const struct policy *policy, const char *folder);
 /*
  * For a command that came through a launcher: guards the workspace's folders on PATH. The agent
  * looks there for bash and git, which it runs outside.
@@ -47,3 +37,26 @@ void wiring_show(const char *program, struct policy *policy);
 
 /* Whether this process is in a sandbox of sbx. No variable can make it seem so. */
 bool wiring_is_inside(void);
+
+/*
+ * Keeps a step out of an agent's settings folder. A running agent reloads its settings, and runs
+ * their hooks on the host, so holding back a new file when the step ends would be too late. Only a
+ * mount stops the write itself, and a mount needs a folder. So the whole folder is mounted
+ * read-only, and is made first where it is missing.
+ *
+ * The agent's worktrees/ is read-only too, with a writable mount for each work tree. A tree that
+ * the agent makes later is thus out of reach of the steps that are already running.
+ */
+
+/* Makes the folder `name`, such as .claude, in one place, unless it is there. */
+int agent_folder_make(const char *place, const char *name, struct error *error);
+/* The same in a workspace, and in each work tree inside it. */
+int agent_folders_make(const char *workspace, const char *name, struct error *error);
+
+/* Makes that folder read-only, unless it is missing or unguarded. Returns whether it did. */
+bool agent_folder_guard(const char *place, const char *name, struct policy *policy);
+/*
+ * The same in a workspace, and in each work tree inside it. The work trees that the agent has made
+ * in its folder stay writable, with the guards of a workspace.
+ */
+void agent_folders_guard(const char *workspace, const char *name, struct policy *policy);

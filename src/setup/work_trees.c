@@ -1,8 +1,3 @@
-/*
- * Finds a project's linked work trees. Git records each at two ends: the tree's .git file names a
- * folder in the repository's worktrees/, and a file there names the tree. A step can write the
- * repository's end. So a tree is made a workspace only if no step could have written its own end.
- */
 #include "setup/work_trees.h"
 
 #include "git/files.h"
@@ -96,8 +91,8 @@ const char *work_tree_for(const char *project, const char *agent, const char *fo
         if (!is_among(place, &trees))
             continue;
         bool is_wired = access(wiring_launcher(place, agent), F_OK) == 0;
-        bool is_doubted = written_covers(place, &writable) || written_has_git(place);
-        if (is_wired || !is_doubted || is_agents(place, workspace))
+        bool may_be_forged = written_covers(place, &writable) || written_has_git(place);
+        if (is_wired || !may_be_forged || is_agents(place, workspace))
             workspace = place;
     }
     return workspace;

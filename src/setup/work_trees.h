@@ -1,4 +1,10 @@
-/* The linked work trees of a wired project, and which of them a command may have as its workspace.
+/*
+ * Finds the linked work trees (`git worktree`) of a wired project, and decides which of them a
+ * command may have as its workspace.
+ *
+ * Git records a tree at two ends: the tree's .git file names a folder in the repository's
+ * worktrees/, and a file there names the tree. A step can write the repository's end. So a tree is
+ * made a workspace only if no step could have written its own end.
  */
 #pragma once
 

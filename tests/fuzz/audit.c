@@ -1,5 +1,5 @@
 /* Any file can be read as a log and told as a timeline, and its lines are those of the file. */
-#include "audit/lines.h"
+#include "audit/reader.h"
 #include "audit/timeline.h"
 #include "util/arena.h"
 #include "util/fd.h"
@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         json_t *event = json_loadb(lines.text, lines.length, 0, NULL);
         if (json_is_object(event)) {
             if (json_object_get(event, "workspace"))
-                timeline_introduce(timeline, event);
+                timeline_note_start(timeline, event);
             timeline_add(timeline, event);
         }
         json_decref(event);

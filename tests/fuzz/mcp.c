@@ -35,7 +35,7 @@ static void take(const struct message *message)
     heard = heard * 31 + (uint64_t)json_integer_value(message->id);
     if (message->kind == MESSAGE_BATCH) {
         for (size_t i = 0; i < json_array_size(message->params); i++)
-            message_hand_over(json_array_get(message->params, i), take);
+            message_dispatch(json_array_get(message->params, i), take);
         return;
     }
     if (message->kind == MESSAGE_INVALID) {
@@ -56,7 +56,7 @@ static uint64_t read_in_pieces(const char *bytes, size_t size, size_t piece)
     for (size_t at = 0; at < size; at += piece)
         message_feed(&reader, bytes + at, size - at < piece ? size - at : piece);
     buffer_free(&reader.line);
-    json_decref(skim_finish(&reader.skim));
+    json_decref(reader.scanner.id);
     return heard;
 }
 

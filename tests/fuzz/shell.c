@@ -1,5 +1,5 @@
 /* The words of sbx-sh's command line, which also serve as variables and as MAKEFLAGS. */
-#include "setup/exports.h"
+#include "setup/callers.h"
 #include "setup/invocation.h"
 
 #include <stdint.h>
@@ -18,16 +18,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error error;
 
     for (char *word; (word = strsep(&rest, "\n"));) {
-        const char *clean = exports_clean_make_flags(word, NULL);
+        const char *clean = caller_clean_make_flags(word, NULL);
         if (strlen(clean) > strlen(word) || !*invocation_quote(word))
             abort();
         list_push(&words, word);
     }
     list_push(&words, NULL);
-    exports_pass(words.items, &policy);
+    caller_pass_variables(words.items, &policy);
     /* What the real shell is given must mean what sbx-sh took it to mean. */
     if (invocation_parse(words.items, &first, &error) == 0) {
-        invocation_spell(&first, &spelled);
+        invocation_to_argv(&first, &spelled);
         list_push(&spelled, NULL);
         if (invocation_parse((char *const *)spelled.items, &second, &error) < 0 ||
             first.has_string != second.has_string || first.operands.count != second.operands.count)

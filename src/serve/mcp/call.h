@@ -1,4 +1,4 @@
-/* A tools/call from its request to its one answer, or to its cancellation. */
+/* One tools/call request, from its arrival to its single answer, or to its cancellation. */
 #pragma once
 
 #include "serve/mcp/message.h"

@@ -33,7 +33,7 @@ static LIST_HEAD(, job) running;
 static bool is_shutting_down;
 
 /* In the child. */
-static pid_t speaker;
+static pid_t child_pid;
 static int messages;
 
 void jobs_use_loop(struct loop *own)
@@ -51,30 +51,33 @@ static bool pass_line(enum verbosity level, const char *line)
     BUFFER(text, CAPTURE_MAX);
 
     /* A helper that the step forks may have closed the descriptor, and reused its number. */
-    if (level == SAY_VERBOSE || getpid() != speaker)
+    if (level == SAY_VERBOSE || getpid() != child_pid)
         return false;
     escape_into(&text, line, strlen(line));
     buffer_add_string(&text, "\n");
     return fd_write_all(messages, text.data, text.length) == 0;
 }
 
-static int part_from_server(const struct job_options *order, const int *ends, struct error *error)
+static int set_up_child(const struct job_options *options, const int *ends, struct error *error)
 {
     const int kept[] = {ends[JOB_MESSAGES], ends[JOB_RESULT], ends[END_TETHER]};
-    int input = ends[order->columns ? JOB_STDOUT : END_INPUT];
+    const int streams[] = {ends[options->columns ? JOB_STDOUT : END_INPUT], ends[JOB_STDOUT],
+                           ends[ends[JOB_STDERR] < 0 ? JOB_STDOUT : JOB_STDERR]};
 
     signal(SIGPIPE, SIG_DFL);
-    /* A session of its own, or the step could read the operator's keys through /dev/tty. */
-    if (setsid() < 0 || (order->columns && ioctl(input, TIOCSCTTY, 0) < 0) ||
-        dup2(input, STDIN_FILENO) < 0 || dup2(ends[JOB_STDOUT], STDOUT_FILENO) < 0 ||
-        dup2(ends[ends[JOB_STDERR] < 0 ? JOB_STDOUT : JOB_STDERR], STDERR_FILENO) < 0 ||
-        fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0)
-        return fail_errno(error, "cannot set up the call's streams");
+    /* A session of its own, or the step could read the user's keystrokes through /dev/tty. */
+    if (setsid() < 0 || (options->columns && ioctl(streams[0], TIOCSCTTY, 0) < 0))
+        return fail_errno(error, "cannot start the call's session");
+    for (int fd = 0; fd < (int)COUNT(streams); fd++)
+        if (dup2(streams[fd], fd) < 0)
+            return fail_errno(error, "cannot set up the call's streams");
+    if (fd_close_others(COUNT(streams), kept, COUNT(kept)) < 0)
+        return fail_errno(error, "cannot close the server's descriptors");
     /* Nothing draws a screen from the output. */
     return setenv("TERM", "dumb", 1) < 0 ? fail_errno(error, "cannot set TERM") : 0;
 }
 
-__attribute__((noreturn)) static void child_main(const struct job_options *order, const int *ends,
+__attribute__((noreturn)) static void child_main(const struct job_options *options, const int *ends,
                                                  pid_t server)
 {
     struct job_ends own = {ends[JOB_RESULT], ends[END_TETHER]};
@@ -82,11 +85,12 @@ __attribute__((noreturn)) static void child_main(const struct job_options *order
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != server)
         _exit(EXIT_ERROR);
-    speaker = getpid();
+    child_pid = getpid();
     messages = ends[JOB_MESSAGES];
     say_divert(pass_line);
-    int code =
-        part_from_server(order, ends, &error) < 0 ? -1 : order->work(order->context, &own, &error);
+    int code = set_up_child(options, ends, &error) < 0
+                   ? -1
+                   : options->work(options->context, &own, &error);
     if (code < 0)
         say_error("%s", error.text);
     say_flush();
@@ -108,10 +112,9 @@ static bool read_chunk(struct job_source *source)
 
 static void notify(struct job *job)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     job->changed(job);
-    arena_rewind(mark);
 }
 
 static void output_arrived(struct watch *watch, uint32_t events)
@@ -182,43 +185,46 @@ static int open_pipe(int *reader, int *writer)
     return 0;
 }
 
-static int open_terminal(struct job *job, const struct job_options *order, int *slave)
+static int open_terminal(struct job *job, const struct job_options *options, int *slave)
 {
     const int how = O_RDWR | O_NOCTTY | O_CLOEXEC;
-    const struct winsize size = {.ws_row = order->rows, .ws_col = order->columns};
+    const struct winsize size = {.ws_row = options->rows, .ws_col = options->columns};
     int master = job->streams[JOB_STDOUT].watch.fd = posix_openpt(how);
 
-    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0 ||
-        (*slave = ioctl(master, TIOCGPTPEER, how)) < 0)
+    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0)
         return -1;
-    return job->input.fd = fcntl(master, F_DUPFD_CLOEXEC, 3);
+    *slave = ioctl(master, TIOCGPTPEER, how);
+    job->input.fd = fcntl(master, F_DUPFD_CLOEXEC, 3);
+    return *slave < 0 ? -1 : job->input.fd;
 }
 
-static int open_streams(struct job *job, const struct job_options *order, int *ends)
+static int open_streams(struct job *job, const struct job_options *options, int *ends)
 {
-    if ((job->on_terminal ? open_terminal(job, order, &ends[JOB_STDOUT])
-                          : open_pipe(&ends[END_INPUT], &job->input.fd)) < 0 ||
-        fcntl(job->input.fd, F_SETFL, O_NONBLOCK) < 0)
+    int opened = job->on_terminal ? open_terminal(job, options, &ends[JOB_STDOUT])
+                                  : open_pipe(&ends[END_INPUT], &job->input.fd);
+
+    if (opened < 0 || fcntl(job->input.fd, F_SETFL, O_NONBLOCK) < 0)
         return -1;
     for (int i = 0; i < JOB_STREAMS; i++) {
         struct watch *watch = &job->streams[i].watch;
-        if (i == JOB_STDERR && (order->joins_output || job->on_terminal))
+        if (i == JOB_STDERR && (options->joins_output || job->on_terminal))
             continue;
-        if ((watch->fd < 0 && open_pipe(&watch->fd, &ends[i]) < 0) ||
-            fcntl(watch->fd, F_SETFL, O_NONBLOCK) < 0 || loop_watch(loop, watch, EPOLLIN) < 0)
+        if (watch->fd < 0 && open_pipe(&watch->fd, &ends[i]) < 0)
+            return -1;
+        if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) < 0 || loop_watch(loop, watch, EPOLLIN) < 0)
             return -1;
     }
     return open_pipe(&ends[END_TETHER], &job->tether);
 }
 
-static int spawn(struct job *job, const struct job_options *order, int *ends, struct error *error)
+static int spawn(struct job *job, const struct job_options *options, int *ends, struct error *error)
 {
     pid_t server = getpid();
 
-    if (open_streams(job, order, ends) < 0 || (job->pid = fork()) < 0)
+    if (open_streams(job, options, ends) < 0 || (job->pid = fork()) < 0)
         return fail_errno(error, "cannot start the call");
     if (job->pid == 0)
-        child_main(order, ends, server);
+        child_main(options, ends, server);
     job->process.fd = (int)syscall(SYS_pidfd_open, job->pid, 0);
     if (job->process.fd >= 0 && loop_watch(loop, &job->process, EPOLLIN) == 0)
         return 0;
@@ -228,7 +234,7 @@ static int spawn(struct job *job, const struct job_options *order, int *ends, st
     return -1;
 }
 
-struct job *job_start(const struct job_options *order, struct error *error)
+struct job *job_start(const struct job_options *options, struct error *error)
 {
     struct job *job = malloc(sizeof *job);
     int ends[ENDS];
@@ -243,13 +249,13 @@ struct job *job_start(const struct job_options *order, struct error *error)
         .unsent.limit = MOST_UNSENT,
         .grace.expired = grace_ended,
         .tether = -1,
-        .on_terminal = order->columns,
+        .on_terminal = options->columns,
     };
     for (int i = 0; i < JOB_STREAMS; i++)
         job->streams[i] = (struct job_source){{.fd = -1, .ready = output_arrived}, .job = job};
     job->streams[JOB_RESULT].capture.extra = MOST_RESULT - CAPTURE_MAX;
     memset(ends, -1, sizeof ends);
-    int spawned = spawn(job, order, ends, error);
+    int spawned = spawn(job, options, ends, error);
     for (int i = 0; i < ENDS; i++)
         fd_close(&ends[i]);
     if (spawned < 0) {

@@ -1,6 +1,7 @@
 /*
- * A child of the server that runs one step or verb, and what it prints. It is a fork with no exec,
- * so it has the policy that the server loaded, and nothing is ever parsed as an option.
+ * A child of the MCP server that runs one step or verb, with its output captured. It is a fork with
+ * no exec, so it has the policy that the server loaded, and a model's words are never parsed as
+ * options.
  */
 #pragma once
 
@@ -55,7 +56,7 @@ struct loop *jobs_loop(void);
 /* Stops them all, and ends the loop when the last has ended. */
 void jobs_shut_down(void);
 
-struct job *job_start(const struct job_options *order, struct error *error);
+struct job *job_start(const struct job_options *options, struct error *error);
 /* Queues input. With `is_last`, the step then reads the end of it. */
 int job_send(struct job *job, const char *bytes, size_t length, bool is_last, struct error *error);
 /* Asks the command to end, and soon kills all of the step, background processes included. */

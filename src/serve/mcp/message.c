@@ -34,7 +34,7 @@ static json_t *valid_id(json_t *id)
     return json_is_string(id) || json_is_integer(id) ? id : NULL;
 }
 
-void message_hand_over(json_t *root, void (*take)(const struct message *message))
+void message_dispatch(json_t *root, void (*take)(const struct message *message))
 {
     const char *version = message_text(json_object_get(root, "jsonrpc"));
     json_t *id = json_object_get(root, "id"), *params = json_object_get(root, "params");
@@ -61,16 +61,65 @@ void message_hand_over(json_t *root, void (*take)(const struct message *message)
     take(&message);
 }
 
-/* `error` is NULL for one that is too long, which has been skimmed on its way. */
+static void keep(struct id_scanner *scanner, char byte)
+{
+    if (scanner->length < sizeof scanner->member)
+        scanner->member[scanner->length++] = byte;
+}
+
+/* As an object of its own. One that was too long has lost its end, and does not parse. */
+static void end_member(struct id_scanner *scanner)
+{
+    keep(scanner, '}');
+    json_auto_t *object = json_loadb(scanner->member, scanner->length, JSON_ALLOW_NUL, NULL);
+    json_t *id = json_object_get(object, "id");
+
+    scanner->length = 1;
+    if (id && scanner->id) {
+        json_decref(scanner->id);
+        *scanner = (struct id_scanner){.is_over = true};
+    } else if (id) {
+        scanner->id = json_incref(id);
+    }
+}
+
+static void take_byte(struct id_scanner *scanner, char byte)
+{
+    if (scanner->in_string) {
+        scanner->in_string = scanner->is_escaped || byte != '"';
+        scanner->is_escaped = !scanner->is_escaped && byte == '\\';
+    } else if (!scanner->depth && byte != '{') {
+        scanner->is_over = byte != ' ' && byte != '\t' && byte != '\r';
+        return;
+    } else if (scanner->depth == 1 && (byte == ',' || byte == '}')) {
+        scanner->is_over = byte == '}';
+        end_member(scanner);
+        return;
+    } else {
+        scanner->in_string = byte == '"';
+        scanner->depth += byte == '{' || byte == '[';
+        scanner->depth -= byte == '}' || byte == ']';
+    }
+    keep(scanner, byte);
+}
+
+static void scan_for_id(struct id_scanner *scanner, const char *bytes, size_t length)
+{
+    for (size_t i = 0; i < length && !scanner->is_over; i++)
+        take_byte(scanner, bytes[i]);
+}
+
+/* `error` is NULL for a line that is too long, which has been scanned as it arrived. */
 static void refuse_line(struct message_reader *reader, const json_error_t *error)
 {
     const struct buffer *line = &reader->line;
 
     if (error)
-        skim_feed(&reader->skim, line->data, line->length);
-    OWNED_JSON id = skim_finish(&reader->skim);
+        scan_for_id(&reader->scanner, line->data, line->length);
+    OWNED_JSON id = reader->scanner.id;
     struct message message = {.id = valid_id(id)};
 
+    reader->scanner = (struct id_scanner){0};
     if (error)
         reject(&message, RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", error->position,
                error->text);
@@ -97,7 +146,7 @@ static void end_line(struct message_reader *reader)
     else if (json_array_size(root))
         reader->take(&(struct message){.kind = MESSAGE_BATCH, .params = root});
     else
-        message_hand_over(root, reader->take);
+        message_dispatch(root, reader->take);
 }
 
 static void add_to_line(struct message_reader *reader, const char *bytes, size_t length)
@@ -108,9 +157,9 @@ static void add_to_line(struct message_reader *reader, const char *bytes, size_t
         buffer_add(line, bytes, length);
         if (!line->full)
             return;
-        skim_feed(&reader->skim, line->data, line->length);
+        scan_for_id(&reader->scanner, line->data, line->length);
     }
-    skim_feed(&reader->skim, bytes, length);
+    scan_for_id(&reader->scanner, bytes, length);
 }
 
 void message_feed(struct message_reader *reader, const char *bytes, size_t length)

@@ -1,7 +1,6 @@
-/* JSON-RPC 2.0 as MCP puts it on a stream: a message a line. Nothing here does I/O. */
+/* Splits the client's stream into JSON-RPC 2.0 messages, one a line, and checks them. No I/O. */
 #pragma once
 
-#include "serve/mcp/skim.h"
 #include "util/buffer.h"
 
 #include <jansson.h>
@@ -34,10 +33,21 @@ struct message {
     char problem[256];
 };
 
+/*
+ * Finds the `id` of a message that cannot be parsed, in bounded memory. A client whose request gets
+ * an error with no id goes on waiting for the answer.
+ */
+struct id_scanner {
+    char member[256]; /* the current member of the outermost object, after a brace */
+    size_t length, depth;
+    bool in_string, is_escaped, is_over;
+    json_t *id; /* NULL if there were none, or two */
+};
+
 /* Set `line.limit` and `take`. */
 struct message_reader {
     struct buffer line;
-    struct skim skim;
+    struct id_scanner scanner;
     void (*take)(const struct message *message);
 };
 
@@ -45,7 +55,7 @@ struct message_reader {
 void message_feed(struct message_reader *reader, const char *bytes, size_t length);
 
 /* The same for one value, such as a batch's. */
-void message_hand_over(json_t *root, void (*take)(const struct message *message));
+void message_dispatch(json_t *root, void (*take)(const struct message *message));
 
 /* A string's text. NULL for another type, or if a NUL would cut it short. */
 const char *message_text(const json_t *value);

@@ -25,7 +25,7 @@ int scope_set(const struct scope *given, struct error *error)
     if (box_check_name("box", fixed.box, error) < 0)
         return -1;
     box_unlock(&box);
-    /* Or a call would write to the project itself, once the person had removed the box or a fork.
+    /* Or a call would write to the project itself, once the user had removed the box or a fork.
      */
     fixed.policy = policy_narrow(
         given->policy, (struct narrowing){.stages_writes = box.staged, .inherits_nothing = true});
@@ -64,15 +64,15 @@ void scope_add_fork(const char *name)
 
 static int run_step(const void *context, const struct job_ends *ends, struct error *error)
 {
-    const struct step_options *order = context;
-    /* The operator's box may have become a staged one since the server started. */
-    const struct narrowing narrowing = {.stages_writes = order->box != fixed.box,
-                                        .time = {order->time_ms, {.file = "timeout_seconds"}}};
+    const struct step_options *options = context;
+    /* The user's box may have become a staged one since the server started. */
+    const struct narrowing narrowing = {.stages_writes = options->box != fixed.box,
+                                        .time = {options->time_ms, {.file = "timeout_seconds"}}};
     const struct step_request request = {
         .policy = policy_narrow(fixed.policy, narrowing),
         .workspace = &fixed.workspace,
-        .argv = (char *const *)order->argv,
-        .box = order->box,
+        .argv = (char *const *)options->argv,
+        .box = options->box,
         .result_path = arena_format("/dev/fd/%d", ends->result),
         .tether = ends->tether,
         .is_unattended = true,
@@ -83,11 +83,11 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
     return step_run(&request);
 }
 
-struct job *scope_start_step(const struct step_options *order, struct error *error)
+struct job *scope_start_step(const struct step_options *options, struct error *error)
 {
-    struct job_options job = order->streams;
+    struct job_options job = options->streams;
 
     job.work = run_step;
-    job.context = order;
+    job.context = options;
     return job_start(&job, error);
 }

@@ -37,4 +37,4 @@ struct step_options {
     struct job_options streams;
 };
 
-struct job *scope_start_step(const struct step_options *order, struct error *error);
+struct job *scope_start_step(const struct step_options *options, struct error *error);

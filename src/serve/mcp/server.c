@@ -1,6 +1,5 @@
 #include "serve/mcp/server.h"
 
-#include "serve/mcp/batch.h"
 #include "serve/mcp/call.h"
 #include "util/escape.h"
 #include "util/fd.h"
@@ -25,6 +24,16 @@
 /* Newest first. */
 static const char *const versions[] = {"2025-11-25", "2025-06-18", BATCH_VERSION, "2024-11-05"};
 
+enum {
+    MOST_IN_BATCH = 64,
+};
+
+/* A JSON-RPC batch, whose responses go out as one list when the last is there. */
+struct batch {
+    json_t *awaited, *responses; /* ids are told apart by their address */
+    LIST_ENTRY(batch) link;
+};
+
 static struct {
     struct loop loop;
     struct watch input;
@@ -32,6 +41,8 @@ static struct {
     struct message_reader reader;
     int output;
     const char *version; /* NULL before `initialize` */
+    LIST_HEAD(, batch) batches;
+    struct batch *being_read;
 } self;
 
 static void shut_down(void)
@@ -70,6 +81,42 @@ static void send_json(const json_t *value)
     text[length] = '\n';
     send_line(text, length + 1);
     free(text);
+}
+
+static void send_if_complete(struct batch *batch)
+{
+    if (batch == self.being_read || json_array_size(batch->awaited))
+        return;
+    LIST_REMOVE(batch, link);
+    if (json_array_size(batch->responses))
+        send_json(batch->responses);
+    json_decref(batch->awaited);
+    json_decref(batch->responses);
+    free(batch);
+}
+
+static struct batch *stop_awaiting(const json_t *id)
+{
+    for (struct batch *batch = LIST_FIRST(&self.batches); batch; batch = LIST_NEXT(batch, link))
+        for (size_t i = 0; i < json_array_size(batch->awaited); i++)
+            if (json_array_get(batch->awaited, i) == id) {
+                json_array_remove(batch->awaited, i);
+                return batch;
+            }
+    return NULL;
+}
+
+/* Returns whether the response belongs to a batch. A cancelled call's is NULL. */
+static bool batch_take(const json_t *id, json_t *response)
+{
+    struct batch *batch = id ? stop_awaiting(id) : self.being_read;
+
+    if (!batch)
+        return false;
+    if (response)
+        json_array_append(batch->responses, response);
+    send_if_complete(batch);
+    return true;
 }
 
 static void respond(json_t *id, const char *key, json_t *value)
@@ -179,29 +226,36 @@ static void take_message(const struct message *message);
 
 static void take_from_batch(const struct message *message)
 {
-    batch_expect(message->id);
+    if (message->id)
+        json_array_append(self.being_read->awaited, message->id);
     take_message(message);
 }
 
 static void take_batch(const json_t *list)
 {
+    struct batch *batch;
+
     if (strcmp(self.version ?: "", BATCH_VERSION) != 0) {
         send_error(NULL, RPC_INVALID_REQUEST, "only version " BATCH_VERSION " has batches");
     } else if (json_array_size(list) > MOST_IN_BATCH) {
         send_error(NULL, RPC_INVALID_REQUEST,
                    arena_format("a batch can have at most %d messages", MOST_IN_BATCH));
-    } else if (!batch_begin(send_json)) {
+    } else if (!(batch = malloc(sizeof *batch))) {
         shut_down();
     } else {
+        *batch = (struct batch){.awaited = json_array(), .responses = json_array()};
+        LIST_INSERT_HEAD(&self.batches, batch, link);
+        self.being_read = batch;
         for (size_t i = 0; i < json_array_size(list); i++)
-            message_hand_over(json_array_get(list, i), take_from_batch);
-        batch_end();
+            message_dispatch(json_array_get(list, i), take_from_batch);
+        self.being_read = NULL;
+        send_if_complete(batch);
     }
 }
 
 static void take_message(const struct message *message)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     if (self.output < 0)
         return;
@@ -213,7 +267,6 @@ static void take_message(const struct message *message)
         take_request(message);
     else if (strcmp(message->method, "notifications/cancelled") == 0)
         cancel(json_object_get(message->params, "requestId"));
-    arena_rewind(mark);
 }
 
 static void input_arrived(struct watch *watch, uint32_t events)
@@ -253,14 +306,13 @@ static int take_streams(struct error *error)
     return 0;
 }
 
-static void trial_changed(struct job *job)
+static void first_step_changed(struct job *job)
 {
     self.loop.done = !job->pid;
 }
 
-/* A first step makes the box, and a policy that cannot be had fails now, before a model is there.
- */
-static int try_step(struct error *error)
+/* A first step makes the box. A policy that cannot be enforced thus fails at the start. */
+static int run_first_step(struct error *error)
 {
     const char *argv[] = {scope()->shell, "-c", ":", NULL};
     struct job *job =
@@ -268,7 +320,7 @@ static int try_step(struct error *error)
 
     if (!job)
         return -1;
-    job->changed = trial_changed;
+    job->changed = first_step_changed;
     if (loop_run(&self.loop, error) < 0)
         return -1;
     self.loop.done = false;
@@ -288,8 +340,9 @@ int mcp_serve(const struct scope *given, struct error *error)
     self.reader = (struct message_reader){.line.limit = MESSAGE_MAX, .take = take_message};
     jobs_use_loop(&self.loop);
     calls_answer_by(send_result);
-    if (scope_set(given, error) < 0 || loop_open(&self.loop, error) < 0 || try_step(error) < 0 ||
-        take_streams(error) < 0)
+    if (scope_set(given, error) < 0 || loop_open(&self.loop, error) < 0)
+        return -1;
+    if (run_first_step(error) < 0 || take_streams(error) < 0)
         return -1;
     return loop_run(&self.loop, error);
 }

@@ -1,4 +1,8 @@
-/* A Model Context Protocol server on the standard streams. docs/mcp.md describes it. */
+/*
+ * A Model Context Protocol server on the standard streams (docs/mcp.md). It is one process with an
+ * event loop, and forks a job for each call that does work. It lives long, so each message and each
+ * event of a job has an ARENA_SCOPE, and what outlasts one is owned by its call or its job.
+ */
 #pragma once
 
 #include "serve/mcp/scope.h"

@@ -1,6 +1,7 @@
 /*
- * The tools. A tool's names and fields are a contract: add to them, and change none. One table of
- * fields gives both the JSON Schema that a client sees and the check that a call must pass.
+ * The MCP tools. Each is a `struct tool` in a tools_*.c file, and is listed in tool.c. One table of
+ * fields gives both the JSON Schema that a client sees and the check that a call must pass. Names
+ * and fields are a contract: add to them, and change none.
  */
 #pragma once
 
@@ -77,6 +78,5 @@ const struct tool *tool_named(const char *name, bool has_display);
 /* As tools/list gives them. */
 json_t *tools_json(bool has_display);
 
-json_t *schema_json(const struct field *fields, bool is_closed);
 /* Refuses what does not fit, and fills in the defaults. */
 int schema_apply(const struct field *fields, json_t *arguments, struct error *error);

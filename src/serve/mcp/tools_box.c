@@ -1,9 +1,12 @@
-/* The tools that act on a box as a whole. Each does in a child what the verb of its name does. */
-#include "serve/mcp/tools_run.h"
-
+/*
+ * The tools that act on a box or the project as a whole. Each does in a job what the verb of its
+ * name does.
+ */
 #include "box/diff/patch.h"
 #include "box/layers/snapshots.h"
+#include "serve/mcp/tools_run.h"
 #include "undo/hidden.h"
+#include "undo/undo.h"
 #include "util/path.h"
 #include "util/say.h"
 
@@ -13,6 +16,10 @@
 #define NAME_HELP "Letters, digits, '.', '_' and '-'."
 #define STAGED_ONLY " It needs a staged box."
 
+enum {
+    MOST_LISTED = 200,
+};
+
 /* Forks that are being made count too. */
 static size_t fork_count;
 
@@ -21,14 +28,6 @@ static const struct field verb_results[] = {
     MESSAGES_RESULT,
     {0},
 };
-
-static int start_verb(struct call *call,
-                      int (*work)(const void *, const struct job_ends *, struct error *),
-                      void (*finish)(struct call *), struct error *error)
-{
-    return call_await(call, job_start(&(struct job_options){.work = work, .context = call}, error),
-                      NULL, finish);
-}
 
 static int open_staged(const struct call *call, struct box *box, struct error *error)
 {
@@ -44,6 +43,30 @@ static int open_staged(const struct call *call, struct box *box, struct error *e
                     "git, or ask the user to start `sbx mcp --stage` with a new box)",
                     call->box);
     return fail(error, "box %s has been removed (any `run` makes it afresh)", call->box);
+}
+
+struct box_verb {
+    const struct call *call;
+    int (*work)(const struct call *call, struct box *box, struct error *error);
+};
+
+static int run_verb(const void *context, const struct job_ends *ends, struct error *error)
+{
+    const struct box_verb *verb = context;
+    struct box box;
+
+    (void)ends;
+    return open_staged(verb->call, &box, error) < 0 ? -1 : verb->work(verb->call, &box, error);
+}
+
+/* `work` runs in the job, on the call's box. */
+static int start_verb(struct call *call,
+                      int (*work)(const struct call *, struct box *, struct error *),
+                      void (*finish)(struct call *), struct error *error)
+{
+    const struct job_options options = {run_verb, .context = &(struct box_verb){call, work}};
+
+    return call_await(call, job_start(&options, error), NULL, finish);
 }
 
 static void answer_verb(struct call *call, const char *box)
@@ -82,23 +105,18 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
     return 0;
 }
 
-static int print_diff(const void *context, const struct job_ends *ends, struct error *error)
+static int print_diff(const struct call *call, struct box *box, struct error *error)
 {
-    const struct call *call = context;
     const json_t *named = json_object_get(call->arguments, "paths");
     CHANGES(changes);
     string_list paths = {0};
-    struct box box;
 
-    (void)ends;
-    if (open_staged(call, &box, error) < 0)
-        return -1;
     /* They are only compared with the staged paths, and never opened. */
     for (size_t i = 0; i < json_array_size(named); i++)
-        list_push(&paths, path_clean(path_join(box.workspace,
+        list_push(&paths, path_clean(path_join(box->workspace,
                                                json_string_value(json_array_get(named, i)))));
     entry_ignore_modes();
-    if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0 ||
+    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0 ||
         leave_out_hidden(&changes, error) < 0)
         return -1;
     return (call_flag(call, "stat") ? patch_print_stat : patch_print)(&changes, error);
@@ -148,14 +166,9 @@ const struct tool tool_diff = {
     start_diff,
 };
 
-static int take_snapshot(const void *context, const struct job_ends *ends, struct error *error)
+static int take_snapshot(const struct call *call, struct box *box, struct error *error)
 {
-    struct box box;
-
-    (void)ends;
-    return open_staged(context, &box, error) < 0
-               ? -1
-               : snapshots_take(&box, call_text(context, "label"), error);
+    return snapshots_take(box, call_text(call, "label"), error);
 }
 
 static int start_snapshot(struct call *call, struct error *error)
@@ -178,14 +191,9 @@ const struct tool tool_snapshot = {
     start_snapshot,
 };
 
-static int roll_back(const void *context, const struct job_ends *ends, struct error *error)
+static int roll_back(const struct call *call, struct box *box, struct error *error)
 {
-    struct box box;
-
-    (void)ends;
-    return open_staged(context, &box, error) < 0
-               ? -1
-               : snapshots_roll_back(&box, call_text(context, "label"), false, error);
+    return snapshots_roll_back(box, call_text(call, "label"), false, error);
 }
 
 static int start_rollback(struct call *call, struct error *error)
@@ -208,19 +216,15 @@ const struct tool tool_rollback = {
     start_rollback,
 };
 
-/* Behind the operator's name, so that a model cannot plant a box that the person will use. */
+/* After the main box's name, so that a model cannot plant a box that the user will use. */
 static const char *fork_name(const struct call *call)
 {
     return arena_format("%s.%s", scope()->box, call_text(call, "name"));
 }
 
-static int make_fork(const void *context, const struct job_ends *ends, struct error *error)
+static int make_fork(const struct call *call, struct box *box, struct error *error)
 {
-    struct box box;
-
-    (void)ends;
-    return open_staged(context, &box, error) < 0 ? -1
-                                                 : snapshots_fork(&box, fork_name(context), error);
+    return snapshots_fork(box, fork_name(call), error);
 }
 
 static void finish_fork(struct call *call)
@@ -306,4 +310,118 @@ const struct tool tool_policy = {
         {0},
     },
     start_policy,
+};
+
+static void shorten(json_t *list)
+{
+    while (json_array_size(list) > MOST_LISTED)
+        json_array_remove(list, json_array_size(list) - 1);
+}
+
+/* So that they are not cut off. */
+static json_t *problems_first(const json_t *paths)
+{
+    json_t *problems = json_array(), *others = json_array(), *path;
+    size_t i;
+
+    json_array_foreach(paths, i, path)
+    {
+        bool is_problem = json_is_string(json_object_get(path, "conflict")) ||
+                          json_is_string(json_object_get(path, "omitted"));
+        json_array_append(is_problem ? problems : others, path);
+    }
+    json_array_extend(problems, others);
+    json_decref(others);
+    shorten(problems);
+    return problems;
+}
+
+/* It reaches only the steps that this server has run, and shows no content. */
+static int undo_in_child(const void *context, const struct job_ends *ends, struct error *error)
+{
+    const struct call *call = context;
+    const struct scope *given = scope();
+    const json_t *named = json_object_get(call->arguments, "paths");
+    const char *step = call_text(call, "step");
+    const char *const argv[] = {"undo", step, NULL};
+    struct undo_request request = {given->policy, &given->workspace,
+                                   .choice = {.id = step, .owner = given->owner},
+                                   .argv = (char *const *)argv};
+    json_t *report = NULL;
+
+    for (size_t i = 0; i < json_array_size(named); i++) {
+        const char *path = json_string_value(json_array_get(named, i));
+        if (!path[0])
+            return fail(error,
+                        "an empty path names nothing (leave out `paths` to mean everything)");
+        list_push(&request.paths, path_clean(path_join(given->workspace.path, path)));
+    }
+    if ((call_flag(call, "list") ? undo_list : undo_run)(&request, &report, error) < 0)
+        return -1;
+    const json_t *paths = json_object_get(report, "paths");
+    shorten(json_object_get(report, "steps"));
+    json_t *result =
+        json_pack("{sO so sI sb sb}", "steps", json_object_get(report, "steps"), "paths",
+                  problems_first(paths), "path_count", (json_int_t)json_array_size(paths),
+                  "written", json_is_true(json_object_get(report, "written")), "complete",
+                  !json_is_false(json_object_get(report, "complete")));
+    int written = json_dumpfd(result, ends->result, JSON_COMPACT);
+    json_decref(result);
+    json_decref(report);
+    return written < 0 ? fail_errno(error, "cannot write the result") : 0;
+}
+
+static void finish_undo(struct call *call)
+{
+    const struct buffer *text = &call->job->streams[JOB_RESULT].capture.head;
+    json_t *result =
+        job_succeeded(call->job) ? json_loadb(buffer_string(text), text->length, 0, NULL) : NULL;
+
+    if (!result) {
+        call_refuse_for_job(call);
+        return;
+    }
+    bool is_done = json_is_true(json_object_get(result, "written")) &&
+                   json_is_true(json_object_get(result, "complete"));
+    json_object_set_new(result, "messages", call_take_messages(call->job));
+    call_return(call, result, !is_done && !call_flag(call, "list"));
+}
+
+static int start_undo(struct call *call, struct error *error)
+{
+    const struct job_options order = {.work = undo_in_child, .context = call};
+
+    return call_await(call, job_start(&order, error), NULL, finish_undo);
+}
+
+const struct tool tool_undo = {
+    "undo",
+    "Undo a step",
+    "Puts back what one of your calls changed in the project: deleted, overwritten, renamed and "
+    "new files, and git's refs and index. If a path has changed since, nothing is written. An "
+    "undo is a step too, so a second bare one reverses the first; name a `step` to go further "
+    "back. In a staged box, use `rollback`.",
+    TOOL_DESTROYS,
+    (const struct field[]){
+        {"step", FIELD_TEXT,
+         .description = "An id from `list`. Default: your latest that changed a file."},
+        {"paths", FIELD_TEXTS,
+         .description = "Only these files and folders, from the project's root. Default: all."},
+        {"list", FIELD_BOOLEAN, .description = "Only list your steps, the latest first."},
+        {0},
+    },
+    (const struct field[]){
+        {"steps", FIELD_OBJECTS, "Each has an id, a time and a command.", .is_required = true},
+        {"paths", FIELD_OBJECTS,
+         "The first 200. Each has a path and an action, and may have a reason in `conflict` or "
+         "`omitted`.",
+         .is_required = true},
+        {"path_count", FIELD_INTEGER, "How many there are.", .is_required = true},
+        {"written", FIELD_BOOLEAN, "False after a conflict.", .is_required = true},
+        {"complete", FIELD_BOOLEAN, "False if something could not be put back.",
+         .is_required = true},
+        MESSAGES_RESULT,
+        {0},
+    },
+    start_undo,
 };

@@ -27,7 +27,7 @@ TEST(a_flood_of_routine_events_is_bounded_and_pushes_out_no_denial)
     char folder[] = "/tmp/sbx-budgets-XXXXXX";
     struct chain_walk walk = {.visit = count};
     struct error error;
-    LOG_SERIES(series);
+    LOG_FILES(log);
 
     assert_non_null(mkdtemp(folder));
     setenv("XDG_STATE_HOME", folder, 1);
@@ -38,12 +38,12 @@ TEST(a_flood_of_routine_events_is_bounded_and_pushes_out_no_denial)
     audit_event(AUDIT_DENIAL, "denied", NULL);
     audit_event(AUDIT_HELD, "held", NULL);
     int problem = audit_flush();
-    int fault = series_open(path, &series, &error) ?: verify_series(&series, &walk, &error);
+    int fault = log_files_open(path, &log, &error) ?: verify_log(&log, &walk, &error);
     tree_remove(AT_FDCWD, folder);
 
     assert_int_equal(problem, 0);
     assert_int_equal(fault, 0);
-    assert_in_range(series.parts[0].size, 7 << 20, 9 << 20);
+    assert_in_range(log.files[0].size, 7 << 20, 9 << 20);
     assert_in_range(seen.routine, 1000, 2500);
     assert_true(seen.denied == 1 && seen.held == 1 && seen.dropped == 1);
 }

@@ -1,4 +1,7 @@
-/* Changes to settings files: planned whole, shown, and only then made. */
+/*
+ * The changes that `sbx setup` makes to wire an agent to sbx-sh: a profile, a launcher script, and
+ * the agent's own settings. They are planned as a list of edits, shown, and only then made.
+ */
 #pragma once
 
 #include "util/arena.h"
@@ -29,3 +32,25 @@ int edit_write_json(struct edit *edit, const json_t *document, struct error *err
 
 /* Each file is replaced whole. A removal takes the folders that it empties, up to `workspace`. */
 int edit_apply(const struct edit *edit, const char *workspace, struct error *error);
+
+struct setup {
+    const struct agent *agent;
+    const char *workspace;
+    bool stage, undo;
+    bool only_checks; /* leaves working wiring alone, even if setup would now write it otherwise */
+    /* setup_plan() fills in the rest. */
+    const char *launcher, *profile;
+    edit_list edits;
+};
+
+int setup_plan(struct setup *setup, struct error *error);
+
+struct wiring_state {
+    const char *agent;
+    const char *problem; /* with its cure; NULL if the wiring is live */
+};
+
+typedef LIST(struct wiring_state) wiring_states;
+
+/* Of each agent that has been set up for a workspace. */
+wiring_states setup_inspect(const char *workspace);

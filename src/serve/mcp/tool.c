@@ -1,4 +1,3 @@
-/* From a table of fields to a JSON Schema, and to the check of a call's arguments. */
 #include "serve/mcp/tool.h"
 
 #include "serve/mcp/message.h"
@@ -48,7 +47,7 @@ static json_t *field_json(const struct field *field)
     return schema;
 }
 
-json_t *schema_json(const struct field *fields, bool is_closed)
+static json_t *schema_json(const struct field *fields, bool is_closed)
 {
     json_t *properties = json_object();
     OWNED_JSON required = json_array();
@@ -140,4 +139,49 @@ int schema_apply(const struct field *fields, json_t *arguments, struct error *er
         }
     }
     return 0;
+}
+
+/* Nothing here applies a stage, answers a question or grants anything: those are the user's. */
+static const struct tool *const tools[] = {
+    &tool_run,           &tool_read_file,     &tool_write_file,
+    &tool_list_files,    &tool_start_process, &tool_read_process,
+    &tool_write_process, &tool_stop_process,  &tool_list_processes,
+    &tool_diff,          &tool_snapshot,      &tool_rollback,
+    &tool_fork,          &tool_undo,          &tool_policy,
+    &tool_screenshot,    &tool_click,         &tool_type,
+};
+
+static bool is_offered(const struct tool *tool, bool has_display)
+{
+    return has_display || !(tool->hints & TOOL_NEEDS_DISPLAY);
+}
+
+const struct tool *tool_named(const char *name, bool has_display)
+{
+    for (size_t i = 0; i < COUNT(tools); i++)
+        if (strcmp(tools[i]->name, name) == 0 && is_offered(tools[i], has_display))
+            return tools[i];
+    return NULL;
+}
+
+static json_t *tool_json(const struct tool *tool)
+{
+    json_t *hints = json_pack("{sb sb sb sb}", "readOnlyHint", tool->hints & TOOL_READS_ONLY,
+                              "destructiveHint", tool->hints & TOOL_DESTROYS, "idempotentHint",
+                              tool->hints & (TOOL_IS_IDEMPOTENT | TOOL_READS_ONLY), "openWorldHint",
+                              tool->hints & TOOL_REACHES_OUT);
+
+    return json_pack("{ss ss ss so so so}", "name", tool->name, "title", tool->title, "description",
+                     tool->description, "inputSchema", schema_json(tool->arguments, true),
+                     "outputSchema", schema_json(tool->results, false), "annotations", hints);
+}
+
+json_t *tools_json(bool has_display)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < COUNT(tools); i++)
+        if (is_offered(tools[i], has_display))
+            json_array_append_new(list, tool_json(tools[i]));
+    return list;
 }

@@ -1,0 +1,305 @@
+#include "setup/setup.h"
+
+#include "plan/spec.h"
+#include "policy/load.h"
+#include "setup/agents.h"
+#include "setup/invocation.h"
+#include "setup/wiring.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/replacement.h"
+#include "util/resolve.h"
+#include "util/written.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    LARGEST_FILE = 4 << 20,
+};
+
+static bool is_same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+int edit_open(const char *path, struct edit *edit, struct error *error)
+{
+    BUFFER(text, LARGEST_FILE);
+    struct resolved found;
+    bool exists = resolve(path, &found) == 0;
+
+    *edit = (struct edit){.path = path, .mode = 0644};
+    if (!exists && errno != ENOENT)
+        return fail_errno(error, "cannot read %s", path);
+    /* A cloned repository could aim it at any file of the user's. */
+    if (found.links.count)
+        return fail(error, "%s is a link, and setup writes through none (put a copy in its place)",
+                    found.links.items[0].path);
+    if (!exists)
+        return 0;
+    if (file_read(AT_FDCWD, path, &text) < 0)
+        return fail_errno(error, "cannot read %s", path);
+    if (strlen(buffer_string(&text)) != text.length)
+        return fail(error, "%s is not UTF-8 text", path);
+    edit->old = edit->new = arena_string(buffer_string(&text));
+    edit->mode = found.status.st_mode & 0777;
+    edit->owner = found.status.st_uid;
+    edit->group = found.status.st_gid;
+    return 0;
+}
+
+void edit_keep(const struct edit *edit, edit_list *edits)
+{
+    if (!is_same_text(edit->old, edit->new))
+        list_push(edits, *edit);
+}
+
+json_t *edit_read_json(const struct edit *edit, struct error *error)
+{
+    json_error_t problem;
+
+    if (!edit->old || !edit->old[strspn(edit->old, " \t\r\n")])
+        return json_object();
+    json_t *document = json_loads(edit->old, JSON_REJECT_DUPLICATES, &problem);
+    if (json_is_object(document))
+        return document;
+    if (document)
+        error_set(error, "%s holds no JSON object", edit->path);
+    else
+        error_set(error, "%s:%d: %s (setup edits only plain JSON, with no comments)", edit->path,
+                  problem.line, problem.text);
+    json_decref(document);
+    return NULL;
+}
+
+int edit_write_json(struct edit *edit, const json_t *document, struct error *error)
+{
+    json_auto_t *before = edit_read_json(edit, error);
+
+    if (json_equal(before, document))
+        return 0;
+    /* With more digits, a setting of 0.7 would become 0.69999999999999996. */
+    char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_auto_t *reread = json_loads(text, 0, NULL);
+    if (!json_equal(reread, document)) {
+        free(text);
+        text = json_dumps(document, JSON_INDENT(2));
+    }
+    if (!text)
+        return fail(error, "out of memory for %s", edit->path);
+    edit->new = json_object_size(document) ? arena_format("%s\n", text) : NULL;
+    free(text);
+    return 0;
+}
+
+static int replace(const struct edit *edit, int folder)
+{
+    REPLACEMENT(new);
+
+    if (replacement_begin(&new, folder, edit->mode) < 0)
+        return -1;
+    /* Under sudo, or the user could no longer read a private file. */
+    if (edit->old && ((geteuid() == 0 && fchown(new.fd, edit->owner, edit->group) < 0) ||
+                      fchmod(new.fd, edit->mode) < 0))
+        return -1;
+    if (fd_write_all(new.fd, edit->new, strlen(edit->new)) < 0)
+        return -1;
+    return replacement_put(&new, path_name(edit->path));
+}
+
+int edit_apply(const struct edit *edit, const char *workspace, struct error *error)
+{
+    const char *parent = path_parent(edit->path);
+    struct edit now;
+
+    if (edit_open(edit->path, &now, error) < 0)
+        return -1;
+    if (!is_same_text(now.old, edit->old))
+        return fail(error, "%s has changed since it was shown (run setup again)", edit->path);
+    OWNED_FD folder =
+        folder_make(parent) < 0 ? -1 : open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
+    if (folder < 0 ||
+        (edit->new ? replace(edit, folder) : unlinkat(folder, path_name(edit->path), 0)) < 0)
+        return fail_errno(error, "cannot change %s", edit->path);
+    while (!edit->new && !path_under(workspace, parent) && rmdir(parent) == 0)
+        parent = path_parent(parent);
+    return 0;
+}
+
+#define STAGE_LINE "workspace = stage\n"
+
+static const char *first_profile(const struct setup *setup)
+{
+    return arena_format("# For the commands of %s. It is yours to edit: `sbx setup` keeps it.\n"
+                        "%s\n"
+                        "[files]\n"
+                        "mask-depth = any\n"
+                        "%s\n"
+                        "[network]\n"
+                        "# allow = example.org\n\n"
+                        "[limits]\n"
+                        "time = 10m\n"
+                        "memory = 50%%\n\n"
+                        "[audit]\n"
+                        "explain = yes\n",
+                        setup->agent->name, setup->agent->outside ? "" : "include = ci\n",
+                        setup->agent->guards);
+}
+
+/* The profile under which this agent has run here so far, or NULL. It may hide files. */
+static const char *inherited_profile(const struct setup *setup)
+{
+    const char *path =
+        setup->agent->outside ? wiring_inherited_profile(setup->workspace, setup->agent) : NULL;
+    BUFFER(text, 4 << 20);
+
+    return path && file_read(AT_FDCWD, path, &text) == 0 ? arena_string(buffer_string(&text))
+                                                         : NULL;
+}
+
+/* A profile that the user has edited outlasts --undo, under a name that nothing loads. */
+static int plan_backup(struct setup *setup, const struct edit *profile, struct error *error)
+{
+    struct edit backup;
+
+    if (!profile->old || strcmp(profile->old, first_profile(setup)) == 0)
+        return 0;
+    for (unsigned number = 1;; number++) {
+        if (edit_open(arena_format("%s.~%u~", profile->path, number), &backup, error) < 0)
+            return -1;
+        if (!backup.old || strcmp(backup.old, profile->old) == 0)
+            break;
+    }
+    backup.new = profile->old;
+    backup.mode = profile->mode;
+    edit_keep(&backup, &setup->edits);
+    return 0;
+}
+
+static int plan_profile(struct setup *setup, struct error *error)
+{
+    struct edit edit;
+
+    if (edit_open(setup->agent->outside ? resolve_loosely(setup->profile) : setup->profile, &edit,
+                  error) < 0)
+        return -1;
+    if (setup->undo && plan_backup(setup, &edit, error) < 0)
+        return -1;
+    edit.new = setup->undo ? NULL : edit.old ?: inherited_profile(setup) ?: first_profile(setup);
+    if (edit.new && setup->stage && !strstr(edit.new, "\n" STAGE_LINE))
+        edit.new = arena_format("%s\n[files]\n" STAGE_LINE, edit.new);
+    edit_keep(&edit, &setup->edits);
+    return 0;
+}
+
+static const char *find_program(const char *workspace, struct error *error)
+{
+    const char *program = resolve_loosely("/proc/self/exe");
+
+    if (access(arena_format("%s-sh", program), X_OK) < 0)
+        error_set(error, "%s-sh is missing (run `ln -s %s %s-sh`)", program, path_name(program),
+                  program);
+    else if (path_under(program, workspace))
+        error_set(error,
+                  "%s is in the workspace, where a step could replace it (install sbx first)",
+                  program);
+    else
+        return program;
+    return NULL;
+}
+
+static int plan_launcher(struct setup *setup, struct error *error)
+{
+    const struct agent *agent = setup->agent;
+    const char *program = setup->undo ? "" : find_program(setup->workspace, error);
+    struct edit edit;
+
+    if (!program || edit_open(resolve_loosely(setup->launcher), &edit, error) < 0)
+        return -1;
+    /* Agents expand variables in their settings, and split them at " -". */
+    if (strpbrk(setup->launcher, "\"'\\$#;`\r\n") || strstr(setup->launcher, " -"))
+        return fail(error,
+                    "settings cannot name a file in %s (set XDG_CONFIG_HOME to a plainer path)",
+                    folder_config());
+    edit.mode = 0755;
+    edit.new = arena_format("#!/bin/sh\n"
+                            "# By `sbx setup %s`, which rewrites it.\n"
+                            "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
+                            "    shell=$(command -v bash || echo sh)\n"
+                            "    %s\n"
+                            "fi\n"
+                            "sbx=%s\n"
+                            "export SBX_WORKSPACE=%s SBX_BOX=%s\n"
+                            "export SBX_PROFILE=%s\n"
+                            "%s",
+                            agent->name, agent->inside, invocation_quote(program),
+                            invocation_quote(setup->workspace), agent->name,
+                            invocation_quote(setup->profile), agent->outside);
+    if (edit.old && access(edit.path, X_OK) < 0 && !setup->undo)
+        return fail(error, "%s cannot be run (run `chmod +x` on it)", edit.path);
+    edit.new = setup->undo ? NULL : edit.new;
+    edit_keep(&edit, &setup->edits);
+    return 0;
+}
+
+static void locate(struct setup *setup)
+{
+    setup->launcher = wiring_launcher(setup->workspace, setup->agent->name);
+    setup->profile = setup->agent->outside ? wiring_profile(setup->workspace, setup->agent->name)
+                                           : path_join(setup->workspace, GITHUB_PROFILE);
+}
+
+int setup_plan(struct setup *setup, struct error *error)
+{
+    locate(setup);
+    setup->edits = (edit_list){0};
+    /* In an order in which settings never name a launcher that is missing. */
+    if (setup->undo && setup->agent->wire(setup, error) < 0)
+        return -1;
+    if (plan_profile(setup, error) < 0)
+        return -1;
+    if (setup->agent->outside && plan_launcher(setup, error) < 0)
+        return -1;
+    return setup->undo ? 0 : setup->agent->wire(setup, error);
+}
+
+static const char *find_problem(struct setup *setup)
+{
+    struct profile_places places = {setup->workspace, setup->workspace, true};
+    struct profile_stack stack = {0};
+    struct policy policy;
+    struct error error;
+
+    if (setup_plan(setup, &error) < 0)
+        return arena_string(error.text);
+    if (setup->edits.count)
+        return arena_format("%s is %s (run `sbx setup %s`)", setup->edits.items[0].path,
+                            setup->edits.items[0].old ? "not as setup would leave it" : "missing",
+                            setup->agent->name);
+    list_push(&stack.profiles, setup->profile);
+    if (profile_load(&stack, &places, &policy, &error) < 0)
+        return arena_string(error.text);
+    return setup->agent->obstacle ? setup->agent->obstacle(setup) : NULL;
+}
+
+wiring_states setup_inspect(const char *workspace)
+{
+    wiring_states states = {0};
+
+    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+        struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
+        struct error ignored;
+        /* It has been set up if there is anything to undo. */
+        setup_plan(&setup, &ignored);
+        if (!setup.edits.count && access(setup.profile, F_OK) < 0)
+            continue;
+        setup.undo = false;
+        list_push(&states, (struct wiring_state){agent->name, find_problem(&setup)});
+    }
+    return states;
+}
