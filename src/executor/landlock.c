@@ -7,53 +7,16 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-/* The kernel's numbers, since a distribution's headers are older than the kernels that it meets. */
-enum {
-    EXECUTE = 1 << 0,
-    WRITE_FILE = 1 << 1,
-    READ_FILE = 1 << 2,
-    READ_DIR = 1 << 3,
-    MAKE_SOCKET = 1 << 9,
-    REFER = 1 << 13,
-    UP_TO_REFER = (1 << 14) - 1, /* version 2; version 1 forbids renames across folders */
-    TRUNCATE = 1 << 14,          /* version 3 */
-    RESOLVE_UNIX = 1 << 16,      /* version 9 */
-    SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3, /* version 6 */
-    QUERY_VERSION = 1,
-    RULE_PATH_BENEATH = 1,
-};
-
-struct ruleset_attributes {
-    uint64_t files, network, scopes;
-};
-
-struct __attribute__((packed)) path_beneath {
-    uint64_t allowed;
-    int32_t fd;
-};
 
 struct ruleset {
     int fd;
     uint64_t handled;
 };
 
-int landlock_version(void)
-{
-    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, QUERY_VERSION);
-
-    /* EPERM is how a container's filter refuses a call that it does not know. */
-    return version < 0 && (errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM) ? 0
-                                                                                     : (int)version;
-}
-
 static int allow(const struct ruleset *ruleset, int fd, uint64_t access)
 {
-    struct path_beneath rule = {access & ruleset->handled, fd};
-
-    return (int)syscall(SYS_landlock_add_rule, ruleset->fd, RULE_PATH_BENEATH, &rule, 0);
+    return landlock_allow(ruleset->fd, fd, access & ruleset->handled);
 }
 
 bool landlock_covers_truncation(void)
@@ -79,25 +42,26 @@ bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *moun
 
 static uint64_t access_for(const struct mount *mount, bool is_brokered)
 {
-    uint64_t access = mount->parent ? 0 : EXECUTE | READ_FILE | READ_DIR;
+    uint64_t access = mount->parent ? 0 : LANDLOCK_EXECUTE | LANDLOCK_READ_FILE | LANDLOCK_READ_DIR;
     /* A copy's folder is sbx's own, and saving takes a temporary file in it. */
     const bool is_folder = S_ISDIR(mount->mode) || mount->copy;
 
     /* The display's server is in another domain. */
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, DISPLAY_FOLDER) == 0)
-        access |= RESOLVE_UNIX;
+        access |= LANDLOCK_RESOLVE_UNIX;
     /* A socket holds nothing that the host would run, and only its own process can bind it. */
     if (is_brokered)
-        return access | (is_folder ? MAKE_SOCKET : 0);
+        return access | (is_folder ? LANDLOCK_MAKE_SOCKET : 0);
     if (mount_is_writable(mount))
-        return access | TRUNCATE | (is_folder ? UP_TO_REFER : WRITE_FILE);
+        return access | LANDLOCK_TRUNCATE |
+               (is_folder ? LANDLOCK_UP_TO_REFER : LANDLOCK_WRITE_FILE);
     switch (mount->kind) {
     case MOUNT_DEVICE:
     case MOUNT_PTYS:
     case MOUNT_PROC:
-        return WRITE_FILE | TRUNCATE;
+        return LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE;
     case MOUNT_SOCKET:
-        return RESOLVE_UNIX;
+        return LANDLOCK_RESOLVE_UNIX;
     default:
         return access;
     }
@@ -107,8 +71,9 @@ static uint64_t access_for(const struct mount *mount, bool is_brokered)
 static int allow_inherited(const struct ruleset *ruleset, int fd)
 {
     int flags = fcntl(fd, F_GETFL);
-    uint64_t access = ((flags & O_ACCMODE) != O_WRONLY ? READ_FILE : 0) |
-                      ((flags & O_ACCMODE) != O_RDONLY ? WRITE_FILE | TRUNCATE : 0);
+    uint64_t access =
+        ((flags & O_ACCMODE) != O_WRONLY ? LANDLOCK_READ_FILE : 0) |
+        ((flags & O_ACCMODE) != O_RDONLY ? LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE : 0);
 
     /* Pipes and sockets have no path, and need no rule. */
     return flags < 0 || (allow(ruleset, fd, access) < 0 && errno != EBADFD) ? -1 : 0;
@@ -135,50 +100,49 @@ static int add_rules(const struct ruleset *ruleset, const struct spec *spec, con
 int landlock_confine(const struct spec *spec, const int *fds, size_t fd_count, struct error *error)
 {
     int version = landlock_version();
-    struct ruleset_attributes attributes = {
-        .files = UP_TO_REFER | (version >= 3 ? TRUNCATE : 0) | (version >= 9 ? RESOLVE_UNIX : 0),
-        .scopes = version >= 6 ? SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS : 0,
-    };
+    uint64_t files = LANDLOCK_UP_TO_REFER | (version >= 3 ? LANDLOCK_TRUNCATE : 0) |
+                     (version >= 9 ? LANDLOCK_RESOLVE_UNIX : 0);
+    uint64_t scopes = version >= 6 ? LANDLOCK_OWN_ABSTRACT_SOCKETS | LANDLOCK_OWN_SIGNALS : 0;
 
     if (version < 0)
         return fail_errno(error, "cannot ask the kernel for its Landlock version");
     /* A box cannot know its steps' descriptors, and only those lead to files outside the root. */
     if (!fds && !fd_count)
-        attributes.files &= ~(uint64_t)READ_FILE;
+        files &= ~(uint64_t)LANDLOCK_READ_FILE;
     if (spec->is_checked && (version < 2 || spec->nested))
         return fail(error, "checked writes need Landlock (use --checked=no)");
     /* Any rule on files forbids every later mount. */
     if (spec->nested)
-        attributes.files = 0;
-    if (version < 2 || (!attributes.files && !attributes.scopes))
+        files = 0;
+    if (version < 2 || (!files && !scopes))
         return 0;
-    OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
-    struct ruleset ruleset = {fd, attributes.files};
+    OWNED_FD fd = landlock_create(files, scopes);
+    struct ruleset ruleset = {fd, files};
     if (fd < 0)
         return fail_errno(error, "cannot make a Landlock ruleset");
     if (ruleset.handled && add_rules(&ruleset, spec, fds, fd_count, error) < 0)
         return -1;
-    if (syscall(SYS_landlock_restrict_self, fd, 0) < 0)
+    if (landlock_enter(fd) < 0)
         return fail_errno(error, "cannot enter the Landlock ruleset");
     return 0;
 }
 
 int landlock_limit_programs(const string_list *paths, struct error *error)
 {
-    /* A layer that said nothing of REFER would forbid every rename across folders. */
-    struct ruleset_attributes attributes = {.files = EXECUTE | REFER};
-    OWNED_FD fd = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
+    /* A layer that said nothing of LANDLOCK_REFER would forbid every rename across folders. */
+    const uint64_t files = LANDLOCK_EXECUTE | LANDLOCK_REFER, scopes = 0;
+    OWNED_FD fd = landlock_create(files, scopes);
     OWNED_FD root = fd < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
-    struct ruleset ruleset = {fd, attributes.files};
+    struct ruleset ruleset = {fd, files};
 
-    if (root < 0 || allow(&ruleset, root, REFER) < 0)
+    if (root < 0 || allow(&ruleset, root, LANDLOCK_REFER) < 0)
         return fail_errno(error, "cannot make a Landlock ruleset for exec");
     list_each (path, paths) {
         OWNED_FD place = open_no_links(AT_FDCWD, *path, O_PATH, 0);
-        if (place < 0 || allow(&ruleset, place, EXECUTE) < 0)
+        if (place < 0 || allow(&ruleset, place, LANDLOCK_EXECUTE) < 0)
             return fail_errno(error, "cannot add a Landlock rule for exec = %s", *path);
     }
-    if (syscall(SYS_landlock_restrict_self, fd, 0) < 0)
+    if (landlock_enter(fd) < 0)
         return fail_errno(error, "cannot enter the Landlock ruleset for exec");
     return 0;
 }

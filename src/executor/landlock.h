@@ -5,9 +5,7 @@
 #pragma once
 
 #include "plan/spec.h"
-
-/* The kernel's Landlock version, 0 if it offers none, or -1 and errno. */
-int landlock_version(void);
+#include "util/landlock.h"
 
 /*
  * Confines the calling process, which is inside the new root. `fds` are the descriptors that the

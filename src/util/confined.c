@@ -2,6 +2,7 @@
 
 #include "util/arena.h"
 #include "util/fd.h"
+#include "util/landlock.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -199,40 +200,24 @@ int confined_run(const struct confined *job, struct buffer *answer)
     return -1;
 }
 
-/* The kernel's numbers, since a distribution's headers are older than the kernels that it meets. */
-enum {
-    LANDLOCK_WRITES = (1 << 14) - 1 - (1 << 0 | 1 << 2 | 1 << 3), /* all but exec and reading */
-    LANDLOCK_TRUNCATE = 1 << 14,                                  /* version 3 */
-    LANDLOCK_SCOPE_SIGNALS = 2,                                   /* version 6 */
-    LANDLOCK_QUERY_VERSION = 1,
-    LANDLOCK_PATH_BENEATH = 1,
-};
-
 static int limit_writes(const char *const *writable)
 {
-    const long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_QUERY_VERSION);
-    const struct {
-        uint64_t files, network, scopes;
-    } handled = {LANDLOCK_WRITES | (version >= 3 ? LANDLOCK_TRUNCATE : 0), 0,
-                 version >= 6 ? LANDLOCK_SCOPE_SIGNALS : 0};
+    const int version = landlock_version();
+    const uint64_t harmless = LANDLOCK_EXECUTE | LANDLOCK_READ_FILE | LANDLOCK_READ_DIR;
+    const uint64_t writes =
+        (LANDLOCK_UP_TO_REFER & ~harmless) | (version >= 3 ? LANDLOCK_TRUNCATE : 0);
 
-    /* Version 1 forbids every rename across folders. */
     if (version < 2)
-        return 0;
-    OWNED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+        return version < 0 ? -1 : 0;
+    OWNED_FD ruleset = landlock_create(writes, version >= 6 ? LANDLOCK_OWN_SIGNALS : 0);
     if (ruleset < 0)
         return -1;
     for (; writable && *writable; writable++) {
         OWNED_FD folder = open(*writable, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        const struct __attribute__((packed)) {
-            uint64_t allowed;
-            int32_t fd;
-        } rule = {handled.files, folder};
-        if (folder < 0 ||
-            syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_PATH_BENEATH, &rule, 0) < 0)
+        if (folder < 0 || landlock_allow(ruleset, folder, writes) < 0)
             return -1;
     }
-    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+    return landlock_enter(ruleset);
 }
 
 int confine_self(const char *const *writable, struct error *error)

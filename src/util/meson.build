@@ -15,6 +15,7 @@ util_sources += files(
   'fd.c',
   'folders.c',
   'glob.c',
+  'landlock.c',
   'listing.c',
   'loop.c',
   'pack.c',
