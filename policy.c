@@ -346,7 +346,7 @@ bool policy_mutes(const struct policy *policy, const struct target *target,
     return false;
 }
 
-bool policy_holds_to_requests(const struct policy *policy, const struct target *target)
+bool policy_has_request_rules(const struct policy *policy, const struct target *target)
 {
     return hold_on(policy, target).first;
 }

@@ -240,7 +240,7 @@ struct policy {
     struct origin ask_origin;
     /* For a live box: whether a -p profile or a flag sets a [network] key or resets, */
     bool names_network, names_upload, names_download;
-    uint64_t ambient_network; /* and a digest of what config.ini and the project alone set there */
+    uint64_t implicit_network; /* and a digest of what config.ini and the project alone set there */
     struct limit limits[LIMIT_KINDS];
     enum enforce_mode enforce;
     struct origin enforce_origin;
@@ -359,7 +359,7 @@ bool policy_rule_singles_out(const struct host_rule *rule, const struct destinat
  */
 
 /* Whether request rules limit this host. If they do, they do on every port. */
-bool policy_holds_to_requests(const struct policy *policy, const struct target *target);
+bool policy_has_request_rules(const struct policy *policy, const struct target *target);
 /*
  * For plain requests as well as those inside TLS. A host with no request rule allows all. Forward
  * the path as it was sent. On a host with rules, the caller must refuse a Host that differs from

@@ -136,7 +136,7 @@ static bool is_granted_folder(const struct box *box, const struct mount *mount)
     if ((mount->kind != MOUNT_WRITE && mount->kind != MOUNT_READ) || !S_ISDIR(mount->mode))
         return false;
     return strcmp(mount->source, box->workspace) == 0 ||
-           (!mount->automatic && !mount_is_host(mount->parent) &&
+           (!mount->is_implicit && !mount_is_host(mount->parent) &&
             (mount->kind == MOUNT_WRITE || (mount->origin.file && !mount->origin.is_default)));
 }
 
@@ -153,7 +153,7 @@ int fixed_settings_record(const struct box *box, const struct policy *policy,
                                                         .key = FOLDER,
                                                         .value = identity_of(mount->source)});
     list_each (mount, &spec->mounts)
-        if (mount->automatic && mount->kind == MOUNT_SCRATCH)
+        if (mount->is_implicit && mount->kind == MOUNT_SCRATCH)
             list_push(&settings, (struct fixed_setting){.subject = mount->source,
                                                         .key = CACHE,
                                                         .value = mount->source});

@@ -271,7 +271,7 @@ static int record_granted_files(const struct box *box, struct spec *spec, struct
     for (size_t at = 0; at < before.length; at += strlen(before.data + at) + 1)
         list_push(&spec->stale_copies, arena_string(before.data + at));
     list_each (mount, &spec->mounts)
-        if (mount->copy && mount->parent->kind == MOUNT_KEPT)
+        if (mount->copy && mount->parent->kind == MOUNT_PERSISTENT)
             buffer_add(&now, mount->path, strlen(mount->path) + 1);
     if ((before.length || now.length) &&
         file_replace(AT_FDCWD, file, buffer_string(&now), now.length) < 0)
@@ -296,7 +296,7 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
         stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
         return -1;
     list_each (mount, &spec->mounts)
-        if (mount->kind == MOUNT_KEPT && prepare_kept(box, spec, mount, error) < 0)
+        if (mount->kind == MOUNT_PERSISTENT && prepare_kept(box, spec, mount, error) < 0)
             return -1;
     if (spec->image && prepare_image(box, spec, error) < 0)
         return -1;

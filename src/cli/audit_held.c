@@ -9,7 +9,7 @@
 #include "box/diff/patch.h"
 #include "cli/verbs.h"
 #include "guard/trust/held.h"
-#include "secret/secret_files.h"
+#include "secret/secrets.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"

@@ -2,7 +2,7 @@
 #include "cli/verbs.h"
 
 #include "net/dial/route.h"
-#include "plan/reach.h"
+#include "plan/access.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -70,7 +70,7 @@ static const char *explain_allowed(const struct policy *policy, const struct tar
     const char *why = *target->name ? "its addresses are checked when the step connects" : NULL;
     string_list notes = {0};
 
-    if (policy_holds_to_requests(policy, target))
+    if (policy_has_request_rules(policy, target))
         list_push(&notes, "only for what its request rules allow");
     list_each (secret, &policy->secrets)
         if (policy_secret_serves(secret, target))
@@ -98,7 +98,7 @@ static int ask_network(const struct policy *policy, const char *method, const ch
     struct access access = {.allowed = verdict.allowed};
 
     /* Also where only the port is wrong, since the answer then has the rule to add. */
-    if (is_web_url(word) && policy_holds_to_requests(policy, &target) &&
+    if (is_web_url(word) && policy_has_request_rules(policy, &target) &&
         (verdict.allowed || (!verdict.rule && !*verdict.fix))) {
         list_push(out, ask_request(policy, method, word, &target));
         return 0;
@@ -127,10 +127,10 @@ static int ask_spec(const struct policy *policy, const struct workspace *workspa
     const char *path =
         in_home ? arena_format("%s%s", folder_home(), word + 1) : path_join(workspace->cwd, word);
     struct spec spec;
-    struct reach reach;
+    struct path_access reach;
 
     if (plan_build(policy, workspace, NULL, &spec, error) < 0 ||
-        reach_of(policy, workspace, &spec, path, &reach, error) < 0)
+        path_access_of(policy, workspace, &spec, path, &reach, error) < 0)
         return -1;
     if (!kind || *kind == 'r')
         list_push(out, (struct reply){"read", reach.path, reach.read});

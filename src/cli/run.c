@@ -2,10 +2,10 @@
 #include "cli/run.h"
 #include "cli/verbs.h"
 
-#include "backend/namespace/image.h"
 #include "box/mounts.h"
 #include "git/repository.h"
 #include "guard/journal.h"
+#include "plan/spec.h"
 #include "util/account.h"
 #include "util/path.h"
 #include "util/say.h"

@@ -88,7 +88,8 @@ static int add_rules(const struct ruleset *ruleset, const struct spec *spec, con
             continue;
         OWNED_FD place = open_no_links(AT_FDCWD, mount_writable_path(mount), O_PATH, 0);
         /* A stage may no longer have it. */
-        if ((place < 0 || allow(ruleset, place, access) < 0) && !mount->automatic && !mount->stage)
+        if ((place < 0 || allow(ruleset, place, access) < 0) && !mount->is_implicit &&
+            !mount->stage)
             return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
     }
     for (size_t i = 0; fds && i < fd_count; i++)

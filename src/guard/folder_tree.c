@@ -5,7 +5,7 @@
  */
 #include "guard/folder_tree.h"
 
-#include "secret/secret_files.h"
+#include "secret/secrets.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"

@@ -3,7 +3,7 @@
 #include "audit/advice.h"
 #include "guard/baseline.h"
 #include "net/dial/route.h"
-#include "plan/reach.h"
+#include "plan/access.h"
 #include "policy/describe.h"
 #include "util/dir.h"
 #include "util/escape.h"
@@ -227,7 +227,7 @@ static bool is_restricted(const struct policy *policy, const struct grant *grant
 static const char *object_to_path(const struct starting_point *start, const struct grant *grant)
 {
     struct advice advice = advice_for(grant->value, WANT_READ, OBSTACLE_ABSENT);
-    struct reach reach;
+    struct path_access reach;
 
     if (advice.credential)
         return advice.warning;
@@ -235,15 +235,16 @@ static const char *object_to_path(const struct starting_point *start, const stru
         return is(grant, PATH_UNGUARD) ? "it is guarded" : "it is no ordinary file";
     if (is_dot_path(grant->value) || is_dot_path(resolve_loosely(grant->value)))
         return "it is a dot path";
-    if (!advice.flag || reach_of(&start->policy, &start->workspace, &start->spec,
-                                 resolve_loosely(grant->value), &reach, &(struct error){0}) < 0)
+    if (!advice.flag ||
+        path_access_of(&start->policy, &start->workspace, &start->spec,
+                       resolve_loosely(grant->value), &reach, &(struct error){0}) < 0)
         return "it is no ordinary path";
     const struct mount *mount = reach.mount;
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, reach.path) == 0)
         return "the step has its own";
     if (mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_GUARD ||
         is_restricted(&start->policy, grant) ||
-        (mount->origin.file && !mount->origin.is_default && !mount->automatic))
+        (mount->origin.file && !mount->origin.is_default && !mount->is_implicit))
         return "a rule restricts it";
     return object_to_contents(grant->value, start->workspace.path);
 }

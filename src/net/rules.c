@@ -51,7 +51,7 @@ void network_rules_pack(const struct policy *policy, struct buffer *out)
     put_number(out, policy->names_network);
     put_number(out, policy->names_upload);
     put_number(out, policy->names_download);
-    put_number(out, policy->ambient_network);
+    put_number(out, policy->implicit_network);
 
     put_number(out, policy->upstream != NULL);
     put_text(out, policy->upstream);

@@ -2,11 +2,10 @@
  * Each masked file has a record, masks/1/SHA-256-OF-THE-WORKSPACE/SHA-256-OF-ITS-PATH in the state
  * folder: the version that the user was last told of, a newline, and the path.
  */
-#include "plan/default_masks.h"
+#include "plan/masks.h"
 
 #include "git/index.h"
-#include "plan/masks.h"
-#include "secret/secret_files.h"
+#include "secret/secrets.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"

@@ -1,6 +1,6 @@
 #include "plan/offer.h"
 
-#include "plan/excerpt.h"
+#include "secret/excerpt.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -72,7 +72,7 @@ static bool is_taken(const struct offers *offers, const char *path)
     list_each (wish, &offers->draft->wishes) {
         const struct mount *mount = &wish->mount;
         bool is_grant = !wish->restricts && mount->origin.file && !mount->origin.is_default &&
-                        !mount->automatic;
+                        !mount->is_implicit;
         if ((is_grant || mount->kind == MOUNT_HIDDEN) && path_under(path, mount->path))
             return true;
     }
@@ -86,7 +86,7 @@ bool offer_is_shown(const struct offers *offers, const char *path)
         /* The default's /bin is a link, and its links were followed when it was granted. */
         bool is_system_link = mount->kind == MOUNT_LINK && !strchr(mount->path + 1, '/') &&
                               strncmp(mount->source, "usr/", 4) == 0;
-        bool is_offer = mount->automatic && mount_is_host(mount);
+        bool is_offer = mount->is_implicit && mount_is_host(mount);
         bool is_system = mount->kind == MOUNT_READ && mount->origin.is_default;
         if ((is_system_link || is_offer || is_system) && path_under(path, mount->path))
             return true;
@@ -98,7 +98,7 @@ bool offer_is_offered(const struct offers *offers, const char *path)
 {
     list_each (wish, &offers->draft->wishes) {
         const struct mount *mount = &wish->mount;
-        if (mount->automatic && mount_is_host(mount) && path_under(path, mount->path))
+        if (mount->is_implicit && mount_is_host(mount) && path_under(path, mount->path))
             return !is_taken(offers, path);
     }
     return false;
@@ -146,14 +146,14 @@ bool offer_reach(struct offers *offers, const char *path, struct resolved *found
                                                     .path = link->path,
                                                     .source = link->text,
                                                     .mode = S_IFLNK,
-                                                    .automatic = true});
+                                                    .is_implicit = true});
     return true;
 }
 
 static void add(struct offers *offers, struct mount mount)
 {
     mount.origin = offers->draft->policy->toolchains_origin;
-    mount.automatic = true;
+    mount.is_implicit = true;
     draft_add(offers->draft, mount);
 }
 
@@ -229,7 +229,7 @@ string_list offer_expand(const char *folder, const char *pattern)
 static bool is_granted_by_name(const struct offers *offers, const char *path)
 {
     list_each (wish, &offers->draft->wishes)
-        if (!wish->restricts && !wish->mount.automatic && mount_is_host(&wish->mount) &&
+        if (!wish->restricts && !wish->mount.is_implicit && mount_is_host(&wish->mount) &&
             strcmp(wish->mount.path, path) == 0)
             return true;
     return false;

@@ -19,12 +19,12 @@ enum {
 const char *mount_kind_name(enum mount_kind kind)
 {
     static const char *const names[] = {
-        [MOUNT_HIDDEN] = "hidden",  [MOUNT_READ] = "read",      [MOUNT_GUARD] = "guard",
-        [MOUNT_WRITE] = "write",    [MOUNT_DEVICE] = "device",  [MOUNT_PRIVATE] = "private",
-        [MOUNT_EMPTY] = "empty",    [MOUNT_TEXT] = "generated", [MOUNT_LINK] = "link",
-        [MOUNT_SEED] = "seeded",    [MOUNT_PROC] = "proc",      [MOUNT_SYS] = "sysfs",
-        [MOUNT_PTYS] = "terminals", [MOUNT_SOCKET] = "socket",  [MOUNT_SCRATCH] = "scratch",
-        [MOUNT_CACHE] = "cache",    [MOUNT_KEPT] = "kept",      [MOUNT_IMAGE] = "image",
+        [MOUNT_HIDDEN] = "hidden",  [MOUNT_READ] = "read",       [MOUNT_GUARD] = "guard",
+        [MOUNT_WRITE] = "write",    [MOUNT_DEVICE] = "device",   [MOUNT_PRIVATE] = "private",
+        [MOUNT_EMPTY] = "empty",    [MOUNT_TEXT] = "generated",  [MOUNT_LINK] = "link",
+        [MOUNT_SEED] = "seeded",    [MOUNT_PROC] = "proc",       [MOUNT_SYS] = "sysfs",
+        [MOUNT_PTYS] = "terminals", [MOUNT_SOCKET] = "socket",   [MOUNT_SCRATCH] = "scratch",
+        [MOUNT_CACHE] = "cache",    [MOUNT_PERSISTENT] = "kept", [MOUNT_IMAGE] = "image",
     };
 
     return names[kind];
@@ -42,7 +42,12 @@ const char *mount_name(const struct mount *mount)
 bool mount_is_system_folder(const struct spec *spec, const struct mount *mount)
 {
     return spec->real_root && mount->kind == MOUNT_READ && mount->origin.is_default &&
-           !mount->automatic && !mount->stage && S_ISDIR(mount->mode);
+           !mount->is_implicit && !mount->stage && S_ISDIR(mount->mode);
+}
+
+bool mount_has_children(const struct spec *spec, const struct mount *mount)
+{
+    return mount + 1 < spec->mounts.items + spec->mounts.count && mount[1].parent == mount;
 }
 
 bool mount_is_host(const struct mount *mount)
@@ -56,7 +61,7 @@ bool mount_is_writable(const struct mount *mount)
 {
     return mount->kind == MOUNT_WRITE || mount->kind == MOUNT_SCRATCH ||
            mount->kind == MOUNT_CACHE || mount->kind == MOUNT_PRIVATE ||
-           mount->kind == MOUNT_KEPT || mount->kind == MOUNT_IMAGE;
+           mount->kind == MOUNT_PERSISTENT || mount->kind == MOUNT_IMAGE;
 }
 
 bool mount_writes_host(const struct mount *mount)
@@ -68,14 +73,6 @@ bool mount_writes_host(const struct mount *mount)
 const char *mount_writable_path(const struct mount *mount)
 {
     return mount->copy ? path_parent(mount->path) : mount->path;
-}
-
-int mount_write_text(const struct mount *mount, int dir, const char *path)
-{
-    OWNED_FD file = open_no_links(dir, path, O_WRONLY, 0);
-    const char *text = mount->view ?: mount->source;
-
-    return file < 0 ? -1 : fd_write_all(file, text, mount->size ?: strlen(text));
 }
 
 void draft_add(struct draft *draft, struct mount mount)
@@ -160,7 +157,7 @@ static bool is_redundant(const struct spec *spec, const struct mount *mount,
     if (mount->kind != parent->kind || mount->stage != parent->stage || !mount_is_host(mount))
         return false;
     /* What root grants by name is readable whole, and a system folder is not. */
-    if (!mount->automatic &&
+    if (!mount->is_implicit &&
         mount_is_system_folder(spec, mount) != mount_is_system_folder(spec, parent))
         return false;
     return leads_to(parent, mount->path, mount->source);
@@ -230,24 +227,6 @@ static bool hide_private_ancestors(struct draft *draft)
     return draft->wishes.count > before;
 }
 
-/* A mount is left behind when a folder above it is renamed, and the name is then free to refill. */
-static void add_pins(struct spec *spec)
-{
-    const char *previous = NULL;
-
-    list_each (mount, &spec->mounts) {
-        if (!mount->parent || mount->parent->kind != MOUNT_WRITE)
-            continue;
-        for (const char *folder = path_parent(mount->path);
-             strcmp(folder, mount->parent->path) != 0 &&
-             !(previous && path_under(previous, folder));
-             folder = path_parent(folder))
-            list_push(&spec->pins,
-                      path_join(mount->parent->source, path_under(folder, mount->parent->path)));
-        previous = mount->path;
-    }
-}
-
 /* The index of the first mount that does not sort before a path. */
 static size_t position_of(const struct spec *spec, const char *path)
 {
@@ -308,7 +287,7 @@ static void keep_private_folders(struct spec *spec)
         if (mount->kind == MOUNT_PRIVATE &&
             (strcmp(mount->path, spec->real_home) == 0 || strcmp(mount->path, "/tmp") == 0 ||
              strcmp(mount->path, "/var/tmp") == 0))
-            mount->kind = MOUNT_KEPT;
+            mount->kind = MOUNT_PERSISTENT;
 }
 
 /* A stage needs no broker, but a path that is granted beside it does. */
@@ -384,6 +363,7 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     *spec =
         (struct spec){.nested = policy->nested, .baseline = arena_alloc(sizeof *spec->baseline)};
     spec->own_files = plan_own_files(policy, inputs);
+    spec->summary_path = staged ? NULL : SANDBOX_OWN_FOLDER "/policy.json";
     spec->placeholders = inputs->placeholders;
     choose_user(workspace, spec);
     if (strict_check(error) < 0)
@@ -435,9 +415,8 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     draft_finish_baseline(&draft);
     draft_finish_stages(&draft);
     draft_finish_tripwires(&draft);
-    add_pins(spec);
     spec->has_overlay = spec->stages.count || spec->image;
     list_each (mount, &spec->mounts)
-        spec->has_overlay |= mount->kind == MOUNT_SCRATCH && !mount->automatic;
+        spec->has_overlay |= mount->kind == MOUNT_SCRATCH && !mount->is_implicit;
     return strict_check(error) < 0 ? -1 : check_doubted(&draft, error);
 }

@@ -11,7 +11,7 @@
 
 /* Paths, which no link leads to, though each may be one itself. */
 struct project_files {
-    string_list settings;     /* dotenv files, .npmrc and their like (secret/secret_files.h) */
+    string_list settings;     /* dotenv files, .npmrc and their like (secret/secrets.h) */
     string_list repositories; /* the folders beneath the root that hold a .git */
 };
 

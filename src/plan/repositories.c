@@ -363,7 +363,7 @@ static void protect_others(struct draft *draft, string_list within, const struct
     list_each (wish, &draft->wishes) {
         const struct mount *mount = &wish->mount;
         bool is_grant = (mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE) &&
-                        !wish->restricts && !mount->automatic && mount->origin.file &&
+                        !wish->restricts && !mount->is_implicit && mount->origin.file &&
                         !mount->origin.is_default;
         if (is_grant && S_ISDIR(mount->mode) &&
             strcmp(mount->source, draft->workspace->path) != 0) {
@@ -473,7 +473,7 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
     const struct git_user *user = draft->git->user;
     BUFFER(ignore, (size_t)64 * MOST_IGNORE_BYTES);
     BUFFER(attributes, (size_t)64 * MOST_IGNORE_BYTES);
-    size_t likenesses = draft->spec->likenesses.count;
+    size_t index_stats = draft->spec->index_stats.count;
     string_list work_trees = {0};
 
     buffer_add_string(&ignore, git_user_patterns(user, &repository->folder, "excludesfile"));
@@ -502,7 +502,7 @@ static void conceal_hidden_files(struct draft *draft, const struct repository_dr
         &config->entries,
         (struct git_entry){.section = "core", .name = "excludesfile", .value = repository->ignore});
     /* A stand-in can have the size and time that the index expects, but not the inode. */
-    if (draft->spec->likenesses.count > likenesses)
+    if (draft->spec->index_stats.count > index_stats)
         list_push(&config->entries,
                   (struct git_entry){.section = "core", .name = "checkstat", .value = "minimal"});
 }
@@ -544,7 +544,7 @@ static bool settle_links(struct spec *spec, const struct repository_draft *repos
             continue;
         bool is_bound = strcmp(link->path, path) != 0;
         if (is_staged && !is_bound)
-            list_push(&spec->staged_configs, (struct config_wish){name, text, link});
+            list_push(&spec->staged_configs, (struct config_link){name, text, link});
         if (link->parent->kind != MOUNT_WRITE || repository->guarded_by_rule ||
             (is_staged && is_bound)) {
             link->source = text;

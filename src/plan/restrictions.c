@@ -1,7 +1,6 @@
 /* What a policy takes back from its grants: hide, mask, guard, and what sbx always protects. */
 #include "plan/draft.h"
 
-#include "plan/default_masks.h"
 #include "plan/masks.h"
 #include "util/dir.h"
 #include "util/fd.h"

@@ -20,21 +20,21 @@
     SANDBOX_OWN_FOLDER "/staged-git" /* those that a staged box keeps */
 
 enum mount_kind {
-    MOUNT_HIDDEN,  /* an unreadable stand-in */
-    MOUNT_READ,    /* a host path */
-    MOUNT_GUARD,   /* a host path, read-only inside a writable one */
-    MOUNT_WRITE,   /* a host path */
-    MOUNT_DEVICE,  /* a host device */
-    MOUNT_SOCKET,  /* a host socket */
-    MOUNT_SCRATCH, /* a host folder, under a private layer that takes the writes */
-    MOUNT_CACHE,   /* a folder that sbx keeps for the workspace */
-    MOUNT_PRIVATE, /* empty, writable and discarded */
-    MOUNT_KEPT,    /* what would be private, in a box: a folder that the box keeps */
-    MOUNT_EMPTY,   /* empty and read-only */
-    MOUNT_TEXT,    /* a read-only file that sbx writes, or a link, over what was there */
-    MOUNT_SEED,    /* a file that sbx writes into a private folder; nothing is mounted */
-    MOUNT_LINK,    /* a symbolic link; nothing is mounted */
-    MOUNT_IMAGE,   /* the root, from `rootfs`: a folder under a layer that takes the writes */
+    MOUNT_HIDDEN,     /* an unreadable stand-in */
+    MOUNT_READ,       /* a host path */
+    MOUNT_GUARD,      /* a host path, read-only inside a writable one */
+    MOUNT_WRITE,      /* a host path */
+    MOUNT_DEVICE,     /* a host device */
+    MOUNT_SOCKET,     /* a host socket */
+    MOUNT_SCRATCH,    /* a host folder, under a private layer that takes the writes */
+    MOUNT_CACHE,      /* a folder that sbx keeps for the workspace */
+    MOUNT_PRIVATE,    /* empty, writable and discarded */
+    MOUNT_PERSISTENT, /* what would be private, in a box: a folder that the box keeps */
+    MOUNT_EMPTY,      /* empty and read-only */
+    MOUNT_TEXT,       /* a read-only file that sbx writes, or a link, over what was there */
+    MOUNT_SEED,       /* a file that sbx writes into a private folder; nothing is mounted */
+    MOUNT_LINK,       /* a symbolic link; nothing is mounted */
+    MOUNT_IMAGE,      /* the root, from `rootfs`: a folder under a layer that takes the writes */
     MOUNT_PROC,
     MOUNT_SYS,
     MOUNT_PTYS,
@@ -58,7 +58,7 @@ struct mount {
     struct origin origin; /* `file` is NULL for what every step gets */
     size_t rank;          /* of two mounts on one path, the higher wins */
     const struct mount *parent;
-    bool automatic;       /* no rule asked for it, so it must not make a run fail */
+    bool is_implicit;     /* no rule asked for it, so it must not make a run fail */
     bool is_decoy;        /* hidden, behind a tripwire */
     const char *view;     /* of a hidden file that is masked: what the step reads there */
     bool is_default_mask; /* the view has all but the secret values, and follows the host's edits */
@@ -75,7 +75,7 @@ struct copy {
 };
 
 /* What the stand-in for a hidden file looks like, so that git takes it for unchanged. */
-struct likeness {
+struct index_stat {
     const char *path;
     mode_t mode;
     off_t size;
@@ -91,12 +91,12 @@ struct guard_rule {
 typedef LIST(struct guard_rule) guard_rule_list;
 
 /* A staged repository's configuration, for the box to point `mount` at its own copy. */
-struct config_wish {
+struct config_link {
     const char *folder, *text;
     struct mount *mount;
 };
 
-/* A file under a default mask (plan/default_masks.h). */
+/* A file under a default mask (plan/masks.h). */
 struct masked_file {
     const char *path;     /* on the host, resolved */
     const char *found_as; /* the same, unless links led to it */
@@ -117,9 +117,12 @@ struct git_patterns {
     bool is_attributes;
 };
 
-struct bundle {
-    const char *name, *text;
+/* A read-only file in SANDBOX_OWN_FOLDER whose text depends on the finished spec. */
+struct generated_file {
+    const char *path, *text;
 };
+
+typedef LIST(struct generated_file) generated_file_list;
 
 /* Host files that sbx itself relies on. No rule lets a step change them, or read the hidden. */
 struct own_files {
@@ -140,27 +143,23 @@ struct spec {
     struct own_files own_files; /* those of the policy and of the inputs */
     placeholder_list placeholders;
     mount_list mounts; /* by path, parents first; the first is "/" */
-    string_list pins;  /* host folders that must keep their names */
-    LIST(struct likeness) likenesses;
+    LIST(struct index_stat) index_stats;
     masked_file_list masked;
     LIST(struct git_patterns) git_patterns;
-    LIST(struct bundle) bundles; /* in SANDBOX_BUNDLES */
-    struct baseline *baseline;   /* what must be looked at again when the step ends */
-    string_list writable;        /* host folders that the step can write */
-    stage_list stages;           /* the first is the workspace's */
-    guard_rule_list guards;      /* with stages, where they are enforced by `sbx box apply` */
-    LIST(struct config_wish) staged_configs;
+    struct baseline *baseline; /* what must be looked at again when the step ends */
+    string_list writable;      /* host folders that the step can write */
+    stage_list stages;         /* the first is the workspace's */
+    guard_rule_list guards;    /* with stages, where they are enforced by `sbx box apply` */
+    LIST(struct config_link) staged_configs;
     struct states states;
     string_list stale_copies; /* in kept folders: single files that an earlier step was granted */
     const char *home;         /* as the step's $HOME spells it */
     const char *real_home;    /* the same, resolved */
     const char *start;        /* the folder in which the command starts */
     const char *summary_path; /* $SBX_POLICY, in SANDBOX_OWN_FOLDER; NULL for none */
-    const char *summary;      /* its text; NULL in a box, whose host writes it */
     struct stage *image;      /* the overlay of `rootfs`, or NULL. Only a box gives it layers. */
-    const char *image_user, *image_group; /* lines that its passwd and group must have */
-    const char *authority;                /* that its bundles must have, or NULL */
-    bool is_root;                         /* `uid` and `gid` are both called 0 inside */
+    const char *authority;    /* that its bundles must have, or NULL */
+    bool is_root;             /* `uid` and `gid` are both called 0 inside */
     uid_t uid;
     gid_t gid;
     bool maps_everyone; /* the caller is root enough to carry all its ids inside */
@@ -177,6 +176,9 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
                const struct plan_inputs *inputs, struct spec *spec, struct error *error);
 struct own_files plan_own_files(const struct policy *policy, const struct plan_inputs *inputs);
 
+/* The image's bash, or else /bin/sh. */
+const char *image_shell(const char *image);
+
 /* The deepest stage that holds a host path, or NULL. */
 const struct stage *spec_stage_of(const struct spec *spec, const char *path);
 /* The deepest mount that holds a resolved path. */
@@ -188,6 +190,7 @@ bool spec_shows(const struct spec *spec, const char *path);
 
 /* Whether it is a folder that the default profile shows to a step that runs as the real root. */
 bool mount_is_system_folder(const struct spec *spec, const struct mount *mount);
+bool mount_has_children(const struct spec *spec, const struct mount *mount);
 /* Whether the mount's source is a host path that the step sees. */
 bool mount_is_host(const struct mount *mount);
 /* Whether the step can write files there. */
@@ -196,8 +199,6 @@ bool mount_is_writable(const struct mount *mount);
 bool mount_writes_host(const struct mount *mount);
 /* Its path, or for a copy that of the folder, in which saving takes a temporary file. */
 const char *mount_writable_path(const struct mount *mount);
-/* Writes the text of a generated or masked file. Returns -1 and errno. */
-int mount_write_text(const struct mount *mount, int dir, const char *path);
 /* One word for users: "read", "hidden", "private". */
 const char *mount_kind_name(enum mount_kind kind);
 /* The same, but "staged" where writes go to a stage. */

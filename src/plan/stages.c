@@ -89,7 +89,7 @@ void draft_stages(struct draft *draft)
             draft_add_everywhere(draft, (struct wish){.mount = mount, .stages = true});
         }
     }
-    draft_add(draft, (struct mount){.kind = MOUNT_KEPT,
+    draft_add(draft, (struct mount){.kind = MOUNT_PERSISTENT,
                                     .path = SANDBOX_STAGED_GIT_COPIES,
                                     .mode = S_IFDIR | 0700});
     list_each (wish, &draft->wishes)

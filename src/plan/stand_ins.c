@@ -42,8 +42,8 @@ static void note_if_hidden(void *context, const struct index_entry *entry)
         return;
     mode_t mode =
         S_ISLNK(entry->mode) && S_ISDIR(mount->mode) ? S_IFLNK : S_IFREG | (entry->mode & S_IXUSR);
-    list_push(&search->spec->likenesses,
-              (struct likeness){arena_string(path), mode, entry->size, entry->modified});
+    list_push(&search->spec->index_stats,
+              (struct index_stat){arena_string(path), mode, entry->size, entry->modified});
     if (entry->modified > search->newest)
         search->newest = entry->modified;
 }

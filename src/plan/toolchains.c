@@ -6,9 +6,9 @@
  */
 #include "plan/draft.h"
 
-#include "plan/excerpt.h"
 #include "plan/offer.h"
-#include "secret/secret_files.h"
+#include "secret/excerpt.h"
+#include "secret/secrets.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"

@@ -1,6 +1,5 @@
 #include "policy/describe.h"
 
-#include "policy/ports.h"
 #include "policy/setting.h"
 #include "util/path.h"
 
@@ -78,6 +77,13 @@ static void add_variable(descriptions *list, const struct env_rule *rule)
     add(list, key_of(KEY_ASSIGN, ENV_SET), arena_format("%s=%s", rule->name, rule->value),
         &rule->origin);
     last(list)->typed = arena_format("%s=%s", rule->name, in_quotes_if_needed(escaped));
+}
+
+const char *port_rule_format(const struct port_rule *rule)
+{
+    return !rule->inside                ? "auto"
+           : rule->host == rule->inside ? arena_format("%u", rule->host)
+                                        : arena_format("%u:%u", rule->host, rule->inside);
 }
 
 /* Without the user and password. */

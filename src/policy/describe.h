@@ -21,5 +21,6 @@ typedef LIST(struct description) descriptions;
 descriptions describe_policy(const struct policy *policy);
 /* The same for a caller that does not read `typed`. Every step's log needs it, so it is cheaper. */
 descriptions describe_values(const struct policy *policy);
+const char *port_rule_format(const struct port_rule *rule);
 /* A path as a profile would have to spell it. */
 const char *describe_quoted(const char *path);

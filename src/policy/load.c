@@ -1,9 +1,7 @@
 #include "policy/load.h"
 
-#include "policy/ambient.h"
 #include "policy/lexer.h"
 #include "policy/paths.h"
-#include "policy/reset.h"
 #include "policy/secrets.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -451,9 +449,9 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     if (places->has_project && !stack->no_project &&
         (load_enclosing(&loader, error) < 0 || load_project(&loader, &named, error) < 0))
         return -1;
-    policy->ambient_network = ambient_network_digest(policy);
+    policy->implicit_network = network_digest(policy);
     for (enum registry_kind kind = 0; kind < REGISTRY_KINDS; kind++)
-        policy->ambient_network += policy->registries[kind].file ? 1U << kind : 0;
+        policy->implicit_network += policy->registries[kind].file ? 1U << kind : 0;
     loader.in_named = true;
     if (stack->reset)
         reset(&loader);

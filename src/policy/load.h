@@ -37,3 +37,11 @@ void profile_review(const struct source *source, const char *workspace, enum sou
 
 /* Reads the profile that a value of -p means. */
 int profile_open(const char *word, const char *cwd, struct source *source, struct error *error);
+
+/* Drops what was granted beyond the built-in default, and keeps every restriction. */
+void policy_reset(struct policy *policy);
+/* Adds what `other` restricts beyond the built-in default. It resets `other`. */
+void policy_add_restrictions(struct policy *policy, struct policy *other);
+
+/* Of the [network] settings alone. By it a live box notices that they have changed. */
+uint64_t network_digest(const struct policy *policy);

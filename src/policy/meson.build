@@ -5,13 +5,11 @@ sources += custom_target(
   command: [find_program('embed.sh'), meson.project_source_root() / 'profiles', '@OUTPUT@', '@DEPFILE@'],
 )
 sources += files(
-  'ambient.c',
   'describe.c',
   'keys.c',
   'lexer.c',
   'load.c',
   'paths.c',
-  'ports.c',
   'quantity.c',
   'remember.c',
   'reset.c',

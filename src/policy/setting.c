@@ -3,7 +3,6 @@
 #include "display/xwd.h"
 #include "net/parse/upstream.h"
 #include "policy/paths.h"
-#include "policy/ports.h"
 #include "policy/secrets.h"
 #include "policy/spelling.h"
 #include "policy/value.h"
@@ -11,6 +10,7 @@
 #include "util/syscall_names.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -184,14 +184,39 @@ static int add_request(const struct item *item, struct error *error)
     return 0;
 }
 
+static bool take_port(const char **text, uint16_t *port)
+{
+    size_t digits = strspn(*text, "0123456789");
+    unsigned long number = digits && digits <= 5 ? strtoul(*text, NULL, 10) : 0;
+
+    *text += digits;
+    *port = (uint16_t)number;
+    return number && number <= UINT16_MAX;
+}
+
 static int add_port(const struct item *item, struct error *error)
 {
-    struct port_rule rule = {.origin = item->origin};
+    const char *text = value_string(item->value), *at = text;
 
-    if (port_rule_parse(value_string(item->value), &rule, error) < 0)
-        return -1;
-    list_push(&item->policy->published, rule);
-    return 0;
+    list_push(&item->policy->published, (struct port_rule){.origin = item->origin});
+    struct port_rule *rule = &item->policy->published.items[item->policy->published.count - 1];
+    if (strcasecmp(text, "auto") == 0)
+        return 0;
+    /* As Docker's users write it. It is what sbx does anyway. */
+    if (strncmp(at, "127.0.0.1:", 10) == 0 || strncasecmp(at, "localhost:", 10) == 0)
+        at += 10;
+    bool valid = take_port(&at, &rule->host);
+    rule->inside = rule->host;
+    if (valid && *at == ':') {
+        at++;
+        valid = take_port(&at, &rule->inside);
+    }
+    if (valid && (!*at || strcasecmp(at, "/tcp") == 0))
+        return 0;
+    return fail(error,
+                "'%.60s' is not a port to publish: write 3000, 8080:80 (the host's port first) or "
+                "auto. Ports are TCP, from 1 to 65535, and appear on the host's loopback only",
+                text);
 }
 
 static int add_upstream(const struct item *item, struct error *error)

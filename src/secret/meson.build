@@ -1,4 +1,5 @@
 sources += files(
+  'excerpt.c',
   'masked_file.c',
   'secret_files.c',
   'secret_words.c',

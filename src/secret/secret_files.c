@@ -1,4 +1,4 @@
-#include "secret/secret_files.h"
+#include "secret/secrets.h"
 
 #include "util/arena.h"
 

@@ -1,6 +1,5 @@
-#include "secret/secret_words.h"
-
 #include "secret/secrets.h"
+
 #include "util/arena.h"
 
 #include <ctype.h>

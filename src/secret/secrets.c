@@ -4,7 +4,6 @@
  */
 #include "secret/secrets.h"
 
-#include "secret/secret_words.h"
 #include "util/arena.h"
 
 #include <ctype.h>

@@ -39,3 +39,30 @@ void secrets_replace_in_argument(const char *previous, const char *argument, con
 
 /* Whether a variable's value is or holds a secret. */
 bool looks_secret(const char *name, const char *value);
+
+struct secret_file {
+    const char *pattern;
+    enum secret_syntax syntax;
+};
+
+/* The kind of file that a name stands for. NULL for any other, and for an example (.env.sample). */
+const struct secret_file *secret_file_named(const char *name);
+/* A text that changes whenever the answers of secret_file_named() do, for a cache of them. */
+const char *secret_file_patterns(void);
+
+/* What the rule knows about single names and values. These texts need no final NUL. */
+
+/* Such as DB_PASSWORD, apiKey or //registry/:_authToken, but not PASSWORD_MIN_LENGTH. */
+bool is_secret_name(const char *name, size_t length);
+/* A name whose value a bundler gives to every visitor of the site, such as VITE_API_KEY. */
+bool is_public_name(const char *name, size_t length);
+/* A name under which long hexadecimal text is ordinary, such as GIT_COMMIT. */
+bool is_digest_name(const char *name, size_t length);
+
+/* No secret under any name: nothing, a yes or no, a file's path, or a reference like ${TOKEN}. */
+bool is_plain_value(const char *value, size_t length);
+/* Whether it begins as the tokens of a well-known service do, and goes on like one. */
+bool is_known_token(const char *word, size_t length);
+/* Long base64 that reads like no words. */
+bool is_random_text(const char *word, size_t length);
+bool is_long_hexadecimal(const char *word, size_t length);

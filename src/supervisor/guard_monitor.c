@@ -184,7 +184,7 @@ static struct move_sources find_move_sources(const struct policy *policy, const 
         bool is_writable = mount->kind == MOUNT_WRITE;
         if (is_writable && !mount->stage && S_ISDIR(mount->mode))
             list_push(&sources.folders, mount->source);
-        else if (is_writable || mount->kind == MOUNT_KEPT)
+        else if (is_writable || mount->kind == MOUNT_PERSISTENT)
             sources.has_others = true;
     }
     return sources;

@@ -3,7 +3,7 @@
 #include "audit/advice.h"
 #include "audit/chain.h"
 #include "audit/log.h"
-#include "plan/default_masks.h"
+#include "plan/masks.h"
 #include "policy/describe.h"
 #include "supervisor/limits.h"
 #include "util/escape.h"

@@ -5,8 +5,8 @@
 #include "executor/programs.h"
 #include "net/dial/inspection.h"
 #include "net/dial/netns_setup.h"
+#include "plan/certificates.h"
 #include "plan/environment.h"
-#include "plan/trust.h"
 #include "seccomp/seccomp.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/descriptors.h"
@@ -165,8 +165,8 @@ static int summarise(struct step *step, struct error *error)
     summary_write(&summary, &text);
     if (text.full)
         return fail(error, "out of memory for $SBX_POLICY");
-    step->spec.summary = arena_slice(text.data, text.length);
-    step->spec.summary_path = SANDBOX_OWN_FOLDER "/policy.json";
+    list_push(&step->job.files,
+              (struct generated_file){step->spec.summary_path, arena_string(text.data)});
     return 0;
 }
 
@@ -240,9 +240,9 @@ static int prepare_and_run(struct step *step, struct error *error)
         return -1;
     inspection_check_command(step->request->argv);
     prepare_command(step);
-    if (trust_variables(&step->job.command.environment,
-                        step->client ? &step->client->spec : &step->spec,
-                        step->client ? venue->handles.items[HANDLE_ROOT] : -1, error) < 0)
+    if (certificates_point_variables(
+            &step->job.command.environment, step->client ? &step->client->spec : &step->spec,
+            step->client ? venue->handles.items[HANDLE_ROOT] : -1, &step->job.files, error) < 0)
         return -1;
     note_checking(step, wants_checking);
     list_each (file, &step->spec.masked)

@@ -2,7 +2,7 @@
 #include "supervisor/summary.h"
 
 #include "guard/baseline.h"
-#include "policy/ports.h"
+#include "policy/describe.h"
 #include "policy/setting.h"
 #include "util/escape.h"
 #include "util/path.h"
@@ -62,7 +62,7 @@ static const char *access_of(const struct mount *mount)
     case MOUNT_SCRATCH:
     case MOUNT_CACHE:
     case MOUNT_PRIVATE:
-    case MOUNT_KEPT:
+    case MOUNT_PERSISTENT:
     case MOUNT_IMAGE:
     case MOUNT_PROC:
         return mount_name(mount);

@@ -1,7 +1,7 @@
 #include "undo/undo.h"
 
 #include "box/diff/patch.h"
-#include "secret/secret_files.h"
+#include "secret/secrets.h"
 #include "undo/hidden.h"
 #include "undo/restore.h"
 #include "undo/store.h"

@@ -7,7 +7,7 @@
 #include "net/dial/dial.h"
 #include "net/dial/dialer.h"
 #include "net/dial/route.h"
-#include "policy/ambient.h"
+#include "policy/load.h"
 #include "util/fd.h"
 #include "util/pack.h"
 #include "util/say.h"
@@ -111,8 +111,8 @@ static void read_rules(const struct buffer *bytes)
     struct network_rules *first = unpack_rules(bytes);
     struct network_rules *second = first ? carry(&first->policy) : NULL;
 
-    require(!first || (second && ambient_network_digest(&first->policy) ==
-                                     ambient_network_digest(&second->policy)));
+    require(!first ||
+            (second && network_digest(&first->policy) == network_digest(&second->policy)));
     network_rules_free(first);
     network_rules_free(second);
 }

@@ -1,7 +1,7 @@
 /* No tool's configuration makes a reader leave it, and taking logins out only shortens a text. */
-#include "plan/excerpt.h"
 #include "policy/registry/formats.h"
 #include "policy/registry/statements.h"
+#include "secret/excerpt.h"
 
 #include <stdint.h>
 #include <stdlib.h>

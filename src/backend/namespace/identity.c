@@ -54,12 +54,11 @@ static int write_map(const struct spec *spec, pid_t init, const char *name, unsi
 {
     /* See identity_settle(). In another's workspace, init needs root's folders and the owner's. */
     if (spec->is_root && spec->uid == 0)
-        return file_write(
-            AT_FDCWD, arena_format("/proc/%d/%s", init, name),
-            arena_format("0 %u 1\n%s", id,
-                         spec->real_root
-                             ? arena_format("%d %d 1\n", IDENTITY_STRANGER, IDENTITY_STRANGER)
-                             : ""));
+        return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name),
+                          arena_format("0 %u 1\n%s", id,
+                                       spec->real_root ? arena_format("%d %d 1\n", IDENTITY_NOBODY,
+                                                                      IDENTITY_NOBODY)
+                                                       : ""));
     return copy_map(init, name, spec->is_root ? id : 0);
 }
 
@@ -226,9 +225,9 @@ int identity_act_as_step(const struct spec *spec)
     return act_as(spec->uid, spec->gid, 0);
 }
 
-int identity_act_as_stranger(void)
+int identity_act_as_nobody(void)
 {
-    return act_as(IDENTITY_STRANGER, IDENTITY_STRANGER, 1 << CAP_SYS_ADMIN);
+    return act_as(IDENTITY_NOBODY, IDENTITY_NOBODY, 1 << CAP_SYS_ADMIN);
 }
 
 void identity_act_as_self(void)

@@ -1,10 +1,14 @@
-/* Who the step is: its ids, their mapping into the user namespace, and its capabilities. */
+/*
+ * Makes init the step's user. A new user namespace starts with no ids mapped and with every
+ * capability, so the maps are written first, and the capabilities go once the root is built. The
+ * spec says who that user is.
+ */
 #pragma once
 
 #include "plan/spec.h"
 
 enum {
-    IDENTITY_STRANGER = 65535, /* no account has it: it was -1 when ids had 16 bits */
+    IDENTITY_NOBODY = 65535, /* no account has it: it was -1 when ids had 16 bits */
 };
 
 /* In the supervisor, if the spec maps everyone. Init must wait for it. */
@@ -26,5 +30,5 @@ int identity_shed_capabilities(struct error *error);
  */
 int identity_act_as_step(const struct spec *spec);
 /* The same for root's init, with the rights of a user who owns nothing, but may mount. */
-int identity_act_as_stranger(void);
+int identity_act_as_nobody(void);
 void identity_act_as_self(void);

@@ -2,7 +2,6 @@
 
 #include "backend/namespace/identity.h"
 #include "backend/namespace/network_namespace.h"
-#include "backend/namespace/system_folders.h"
 #include "backend/namespace/tripwires.h"
 #include "executor/box_init.h"
 #include "executor/display.h"
@@ -23,6 +22,7 @@
 struct state {
     const struct init_job *job;
     const struct spec *spec;
+    struct root_layout *layout;
     struct leader leader;
     struct network_namespace network;
     struct root_hook before_sysfs;
@@ -46,8 +46,8 @@ static int close_host_descriptors(const struct state *state)
     }
     list_each (fd, &state->job->command.fds)
         list_push(&kept, *fd);
-    list_each (fd, system_folders_descriptors())
-        list_push(&kept, *fd);
+    list_each (folder, &state->layout->idmapped)
+        list_push(&kept, folder->fd);
     return fd_close_others(3, kept.items, kept.count);
 }
 
@@ -87,7 +87,7 @@ static int build_sandbox(struct state *state)
     if (state->job->wall && state->job->wall->gather(error) < 0)
         return -1;
     mode_t mask = umask(0);
-    if (root_build(state->spec, &state->job->root_limits, &state->before_sysfs,
+    if (root_build(state->layout, &state->job->root_limits, &state->before_sysfs,
                    &state->private_tmpfs, state->job->is_box ? &state->own_folder : NULL,
                    error) < 0)
         return -1;
@@ -95,7 +95,6 @@ static int build_sandbox(struct state *state)
     /* The spec may have no /sys. */
     if (enter_network(&state->before_sysfs, error) < 0)
         return -1;
-    system_folders_close();
     if (state->job->wall && state->job->wall->erect(&state->job->command, error) < 0)
         return -1;
     return tripwires_arm(state->spec, state->job->tripwires, error);
@@ -203,11 +202,13 @@ static int run_box(struct state *state, struct channel_fds *fds)
     return 0;
 }
 
-__attribute__((noreturn)) static void init_main(const struct init_job *job, int channel)
+__attribute__((noreturn)) static void init_main(const struct init_job *job,
+                                                struct root_layout *layout, int channel)
 {
     struct channel_fds fds = {0};
     struct state state = {.job = job,
                           .spec = job->command.spec,
+                          .layout = layout,
                           .leader = leader_new(&job->command, channel),
                           .before_sysfs = {enter_network},
                           .fds = &fds,
@@ -244,13 +245,13 @@ int init_start(const struct init_job *job, struct init *init, struct error *erro
         return fail_errno(error, "cannot make a channel");
     OWNED_FD ours = ends[0];
     OWNED_FD theirs = ends[1];
-    system_folders_prepare(job->command.spec);
+    struct root_layout layout = root_prepare(job->command.spec, job->files);
     pid_t pid = clone_init(job->cgroup);
     if (pid < 0)
         return fail_errno(error, "cannot make the sandbox's namespaces");
     if (pid == 0)
-        init_main(job, theirs);
-    system_folders_close();
+        init_main(job, &layout, theirs);
+    root_release(&layout);
 
     if (job->command.spec->maps_everyone) {
         if (identity_map_everyone(job->command.spec, pid, error) < 0 ||

@@ -13,6 +13,7 @@ struct init_job {
     const struct policy *policy;
     struct command command;
     struct root_limits root_limits;
+    generated_file_list files;
     const struct wall *wall; /* or NULL */
     int cgroup;              /* to start in, or -1 */
     bool is_box;   /* it starts no command, but a leader for each step (executor/box_init.h) */

@@ -1,6 +1,7 @@
 #include "backend/namespace/late.h"
 
 #include "backend/namespace/remount.h"
+#include "backend/namespace/root.h"
 #include "plan/masks.h"
 #include "util/fd.h"
 #include "util/glob.h"
@@ -22,9 +23,10 @@ static ino_t folder_at(int dir, const char *path)
 
 void late_start(struct late *late, const struct spec *spec)
 {
-    late->spec_pins = arena_alloc((spec->pins.count + 1) * sizeof *late->spec_pins);
-    for (size_t i = 0; i < spec->pins.count; i++)
-        late->spec_pins[i] = folder_at(AT_FDCWD, spec->pins.items[i]);
+    late->first_pins = root_pins(spec);
+    late->spec_pins = arena_alloc((late->first_pins.count + 1) * sizeof *late->spec_pins);
+    for (size_t i = 0; i < late->first_pins.count; i++)
+        late->spec_pins[i] = folder_at(AT_FDCWD, late->first_pins.items[i]);
 }
 
 static int add_pin(struct late *late, const char *folder)
@@ -195,8 +197,8 @@ static int take_over_pins(struct late *late, const struct spec *spec)
 {
     bool is_whole = true;
 
-    for (size_t i = 0; late->spec_pins && i < spec->pins.count; i++)
-        is_whole &= folder_at(AT_FDCWD, spec->pins.items[i]) == late->spec_pins[i];
+    for (size_t i = 0; late->spec_pins && i < late->first_pins.count; i++)
+        is_whole &= folder_at(AT_FDCWD, late->first_pins.items[i]) == late->spec_pins[i];
     if (is_whole)
         return 0;
     list_each (mount, &spec->mounts)

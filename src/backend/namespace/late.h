@@ -14,6 +14,7 @@ struct late {
         ino_t pinned; /* the folder that had the name then, or 0 */
     })
     pins;
+    string_list first_pins;
     ino_t *spec_pins; /* the same for the spec's own; NULL once they are all among `pins` */
 };
 

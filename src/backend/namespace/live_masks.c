@@ -2,7 +2,6 @@
 
 #include "backend/namespace/remount.h"
 #include "guard/baseline.h"
-#include "plan/default_masks.h"
 #include "plan/masks.h"
 #include "plan/project_folders.h"
 #include "plan/stand_ins.h"

@@ -86,11 +86,12 @@ int tree_work_inside(int namespace, int (*work)(const void *context, int root), 
 
     if (pid == 0) {
         umask(0);
-        _exit(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
-                      setns(ioctl(namespace, NS_GET_USERNS), CLONE_NEWUSER) < 0 ||
-                      setns(namespace, CLONE_NEWNS) < 0 || work(context, root) < 0
-                  ? errno
-                  : 0);
+        if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+            _exit(errno);
+        if (setns(ioctl(namespace, NS_GET_USERNS), CLONE_NEWUSER) < 0 ||
+            setns(namespace, CLONE_NEWNS) < 0)
+            _exit(errno);
+        _exit(work(context, root) < 0 ? errno : 0);
     }
     if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &ended, 0)) != pid)
         return -1;

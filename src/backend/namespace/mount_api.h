@@ -1,4 +1,8 @@
-/* The kernel's descriptor-based mount calls, which glibc wraps only from 2.36. -1 and errno. */
+/*
+ * The kernel's descriptor-based mount calls (open_tree, fsopen, move_mount, mount_setattr), which
+ * glibc wraps only from 2.36. A "tree" is a descriptor of a mount and those beneath it. These
+ * return -1 and errno.
+ */
 #pragma once
 
 #include <linux/mount.h>

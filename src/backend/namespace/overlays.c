@@ -1,6 +1,7 @@
 #include "backend/namespace/overlays.h"
 
 #include "backend/namespace/mount_api.h"
+#include "plan/certificates.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -12,18 +13,23 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum {
+    MOST_FILE_BYTES = 8 << 20,
+};
+
 static const char *name_of(const struct stage *stage)
 {
     return arena_format("s%.8s", digest_hex(stage->path, strlen(stage->path)));
 }
 
-/* Layers are named by links in the store, so that no byte of a host's path gets into an option. */
+/* Layers are named by links in the tmpfs, so that no byte of a host's path gets into an option. */
 static int create(const struct stage *stage, int folder, int host)
 {
-    const char *base = path_join(STORE, name_of(stage)), *lower = "";
+    const char *base = path_join(TMPFS_PATH, name_of(stage)), *lower = "";
 
-    if (mkdirat(folder, "host", 0700) < 0 || tree_attach(host, folder, "host") < 0 ||
-        symlinkat(stage->work, folder, "work") < 0)
+    if (mkdirat(folder, "host", 0700) < 0 || tree_attach(host, folder, "host") < 0)
+        return -1;
+    if (symlinkat(stage->work, folder, "work") < 0)
         return -1;
     for (size_t i = 0; i < stage->layers.count; i++) {
         if (symlinkat(stage->layers.items[i], folder, arena_format("%zu", i)) < 0)
@@ -60,11 +66,11 @@ static bool has_mount_beneath(int folder)
     return alone < 0 && errno == EINVAL;
 }
 
-int overlay_mount(const struct stage *stage, int store, struct error *error)
+static int overlay_mount(const struct stage *stage, int tmpfs, struct error *error)
 {
-    if (mkdirat(store, name_of(stage), 0700) < 0)
+    if (mkdirat(tmpfs, name_of(stage), 0700) < 0)
         return errno == EEXIST ? 0 : fail_errno(error, "cannot stage %s", stage->path);
-    OWNED_FD folder = open_no_links(store, name_of(stage), O_PATH, 0);
+    OWNED_FD folder = open_no_links(tmpfs, name_of(stage), O_PATH, 0);
     OWNED_FD source = open_no_links(AT_FDCWD, stage->path, O_PATH | O_DIRECTORY, 0);
     OWNED_FD host = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
     if (folder < 0 || host < 0 || mkdirat(folder, "merged", 0700) < 0)
@@ -84,21 +90,99 @@ int overlay_mount(const struct stage *stage, int store, struct error *error)
     return -1;
 }
 
-int overlays_mount(const struct spec *spec, int store, struct error *error)
+int overlays_mount(const struct spec *spec, int tmpfs, struct error *error)
 {
     list_each (mount, &spec->mounts)
-        if (mount->stage && overlay_mount(mount->stage, store, error) < 0)
+        if (mount->stage && overlay_mount(mount->stage, tmpfs, error) < 0)
             return -1;
     return 0;
 }
 
-int overlay_copy(int store, const struct stage *stage, const char *path, uint64_t attributes)
+int overlay_copy(int tmpfs, const struct stage *stage, const char *path, uint64_t attributes)
 {
     const char *inside =
         arena_format("%s/merged/%s", name_of(stage), path_under(path, stage->path));
-    OWNED_FD source = open_no_links(store, inside, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD source = open_no_links(tmpfs, inside, O_PATH | O_NOFOLLOW, 0);
 
     return source < 0 ? -1 : tree_copy(source, "", attributes);
+}
+
+/* It goes first, to beat the image's line for the same id. Root's is only added if missing. */
+static int add_line(int root, const char *name, const char *line)
+{
+    const char *path = path_join("etc", name);
+    bool is_root = strncmp(line, "root:", 5) == 0;
+    BUFFER(text, MOST_FILE_BYTES);
+    struct stat status;
+
+    mkdirat(root, "etc", 0755);
+    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    buffer_add_string(&text, "\n");
+    if (old >= 0 && fstat(old, &status) == 0 && S_ISREG(status.st_mode) &&
+        buffer_read(&text, old) < 0)
+        return -1;
+    if (strstr(buffer_string(&text), is_root ? "\nroot:" : arena_format("\n%s", line)))
+        return 0;
+    OWNED_FD folder = open_in_root(root, "etc", O_PATH | O_DIRECTORY);
+    if (folder < 0 || (unlinkat(folder, name, 0) < 0 && errno != ENOENT))
+        return -1;
+    OWNED_FD file = open_no_links(folder, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
+    return file < 0 || fd_write_all(file, line, strlen(line)) < 0
+               ? -1
+               : fd_write_all(file, text.data + 1, text.length - 1);
+}
+
+int image_mount(const struct root_layout *layout, int tmpfs, struct error *error)
+{
+    struct stage overlay = *layout->spec->image;
+
+    if (!overlay.layers.count) {
+        list_push(&overlay.layers, TMPFS_PATH "/" IMAGE_UPPER);
+        overlay.work = TMPFS_PATH "/image-work";
+        if (mkdir(overlay.layers.items[0], 0755) < 0 || mkdir(overlay.work, 0700) < 0)
+            return fail_errno(error, "cannot make a layer over the image %s", overlay.path);
+    }
+    if (overlay_mount(&overlay, tmpfs, error) < 0)
+        return fail(error,
+                    "cannot lay an overlay over the image %s (unmount what `findmnt` shows beneath "
+                    "it; `sbx doctor` checks the kernel)",
+                    overlay.path);
+    OWNED_FD root = overlay_copy(tmpfs, &overlay, overlay.path, WRITABLE);
+    if (root < 0 || add_line(root, "passwd", layout->image_user) < 0 ||
+        add_line(root, "group", layout->image_group) < 0)
+        return fail_errno(error, "cannot add the step's account to the image %s", overlay.path);
+    return fd_take(&root);
+}
+
+/* It is copied unparsed: unlike a link of the host's, an image's can lead to nothing hidden. */
+static int extend_bundle(const char *authority, int tmpfs, int root, const char *path)
+{
+    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    const char *name = arena_format("image-%s", path_name(path));
+    BUFFER(text, MOST_FILE_BYTES);
+    struct stat status;
+
+    /* Most are links to another of them, which has the authority by then. */
+    if (old < 0 || fstat(old, &status) < 0 || !S_ISREG(status.st_mode) ||
+        buffer_read(&text, old) < 0 || strstr(buffer_string(&text), authority))
+        return 0;
+    text.limit *= 2;
+    buffer_format(&text, "\n%s", authority);
+    OWNED_FD file = open_no_links(tmpfs, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
+    if (file < 0 || fd_write_all(file, text.data, text.length) < 0)
+        return -1;
+    fd_close(&file);
+    OWNED_FD tree = tree_copy(tmpfs, name, READ_ONLY);
+    return tree < 0 ? -1 : tree_attach(tree, old, "");
+}
+
+int image_add_authority(const struct spec *spec, int tmpfs, int root, struct error *error)
+{
+    for (size_t i = 0; spec->authority && i < system_bundle_count; i++)
+        if (extend_bundle(spec->authority, tmpfs, root, system_bundles[i]) < 0)
+            return fail_errno(error, "cannot add sbx's authority to the image's %s",
+                              system_bundles[i]);
+    return 0;
 }
 
 static int refresh_inside(const void *context, int root)

@@ -1,6 +1,7 @@
 #include "backend/namespace/remount.h"
 
 #include "backend/namespace/mount_api.h"
+#include "backend/namespace/mount_points.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -32,19 +33,20 @@ static int open_exposed(int root, const struct mount *mount, struct statx *statu
 /* Older kernels copy only from an attached tree. It is sealed before the step could get at it. */
 static int make_stand_in(const struct mount *mount, bool is_folder)
 {
-    OWNED_FD store = tree_create("tmpfs", NULL, WRITABLE);
+    OWNED_FD tmpfs = tree_create("tmpfs", NULL, WRITABLE);
     bool has_text = (mount->kind == MOUNT_TEXT || mount->view) && !is_folder;
-    int made = store < 0   ? -1
-               : is_folder ? mkdirat(store, "it", 0)
+    int made = tmpfs < 0   ? -1
+               : is_folder ? mkdirat(tmpfs, "it", 0)
                : has_text && S_ISLNK(mount->mode)
-                   ? symlinkat(mount->source, store, "it")
-                   : mknodat(store, "it", S_IFREG | (has_text ? 0644 : 0), 0);
+                   ? symlinkat(mount->source, tmpfs, "it")
+                   : mknodat(tmpfs, "it", S_IFREG | (has_text ? 0644 : 0), 0);
 
     if (made < 0 ||
-        (has_text && !S_ISLNK(mount->mode) && mount_write_text(mount, store, "it") < 0) ||
-        tree_restrict(store, READ_ONLY) < 0 || tree_attach(store, AT_FDCWD, SANDBOX_LATE) < 0)
+        (has_text && !S_ISLNK(mount->mode) &&
+         file_fill(tmpfs, "it", mount->view ?: mount->source, mount->size) < 0) ||
+        tree_restrict(tmpfs, READ_ONLY) < 0 || tree_attach(tmpfs, AT_FDCWD, SANDBOX_LATE) < 0)
         return -1;
-    OWNED_FD copy = tree_copy(store, "it", READ_ONLY);
+    OWNED_FD copy = tree_copy(tmpfs, "it", READ_ONLY);
     return tree_detach(SANDBOX_LATE) < 0 ? -1 : fd_take(&copy);
 }
 

@@ -1,8 +1,35 @@
-/* Builds the step's root from a spec, in init's mount namespace, and leaves the host's behind. */
+/*
+ * Builds the step's root from a spec, in init's new mount namespace, and leaves the host's behind
+ * with pivot_root(2). Every mount is made detached, given its attributes, and only then attached.
+ */
 #pragma once
 
 #include "guard/leftovers.h"
 #include "plan/spec.h"
+
+/* What this back end works out from a spec, outside, before init is cloned. */
+struct root_layout {
+    const struct spec *spec;
+    generated_file_list files;
+    string_list pins;                     /* see root_pins() */
+    const char *image_user, *image_group; /* lines that an image's passwd and group must have */
+    /* Detached mounts of system folders (system_folders.h). Init must keep their descriptors. */
+    LIST(struct idmapped_folder {
+        const struct mount *mount;
+        int fd;
+    })
+    idmapped;
+};
+
+struct root_layout root_prepare(const struct spec *spec, generated_file_list files);
+/* Closes the layout's descriptors: outside once init has them. root_build() does so in init. */
+void root_release(struct root_layout *layout);
+
+/*
+ * The writable host folders that must keep their names, because a mount lies beneath. The mount
+ * would move with a renamed folder, and the step could then make a new file at the protected path.
+ */
+string_list root_pins(const struct spec *spec);
 
 struct root_limits {
     uint64_t private_bytes; /* of all private folders together; 0: the kernel's half of RAM */
@@ -18,7 +45,7 @@ struct root_hook {
  * No step may have either descriptor. `*private_tmpfs` gets the file system of all private folders.
  * Unless it is NULL, `*own_folder` gets a way to write in SANDBOX_OWN_FOLDER.
  */
-int root_build(const struct spec *spec, const struct root_limits *limits,
+int root_build(struct root_layout *layout, const struct root_limits *limits,
                struct root_hook *before_sysfs, int *private_tmpfs, int *own_folder,
                struct error *error);
 

@@ -2,6 +2,7 @@
 
 #include "backend/namespace/identity.h"
 #include "backend/namespace/mount_api.h"
+#include "backend/namespace/mount_points.h"
 #include "backend/namespace/overlays.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -15,16 +16,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Names in the store. */
+/* Names in the tmpfs. */
 #define CLOSED_FILE "closed-file"
 #define CLOSED_FOLDER "closed-folder"
 #define PUBLIC_SYS "public-sys"
 #define EMPTY_LAYER "empty-layer"
-
-static struct {
-    LIST(const struct mount *) mounts;
-    fd_list trees;
-} idmapped;
 
 static int exit_at_once(void *nothing)
 {
@@ -62,36 +58,23 @@ static int open_idmapped(const char *path, int *users)
     return *users < 0 || tree_map_ids(tree, *users) < 0 ? -1 : fd_take(&tree);
 }
 
-void system_folders_prepare(const struct spec *spec)
+void system_folders_open(struct root_layout *layout)
 {
     OWNED_FD users = -1;
 
-    list_each (mount, &spec->mounts) {
-        int tree = mount_is_system_folder(spec, mount) ? open_idmapped(mount->source, &users) : -1;
-        if (tree < 0)
-            continue;
-        list_push(&idmapped.mounts, mount);
-        list_push(&idmapped.trees, tree);
+    list_each (mount, &layout->spec->mounts) {
+        int fd =
+            mount_is_system_folder(layout->spec, mount) ? open_idmapped(mount->source, &users) : -1;
+        if (fd >= 0)
+            list_push(&layout->idmapped, (struct idmapped_folder){mount, fd});
     }
 }
 
-const fd_list *system_folders_descriptors(void)
+static int make_parts(int tmpfs)
 {
-    return &idmapped.trees;
-}
-
-void system_folders_close(void)
-{
-    list_each (tree, &idmapped.trees)
-        fd_close(tree);
-    idmapped.trees.count = idmapped.mounts.count = 0;
-}
-
-static int make_parts(int store)
-{
-    if (mkdirat(store, EMPTY_LAYER, 0755) < 0)
+    if (mkdirat(tmpfs, EMPTY_LAYER, 0755) < 0)
         return errno == EEXIST ? 0 : -1;
-    if (mkdirat(store, CLOSED_FOLDER, 0) < 0 || mknodat(store, CLOSED_FILE, S_IFREG, 0) < 0)
+    if (mkdirat(tmpfs, CLOSED_FOLDER, 0) < 0 || mknodat(tmpfs, CLOSED_FILE, S_IFREG, 0) < 0)
         return -1;
     return 0;
 }
@@ -100,18 +83,18 @@ static int make_parts(int store)
 static int cover_with_overlay(int folder)
 {
     /* With no upper layer it takes two lower ones. */
-    static const char *const options[] = {"lowerdir", ".:" STORE "/" EMPTY_LAYER, NULL};
+    static const char *const options[] = {"lowerdir", ".:" TMPFS_PATH "/" EMPTY_LAYER, NULL};
 
-    if (fchdir(folder) < 0 || identity_act_as_stranger() < 0)
+    if (fchdir(folder) < 0 || identity_act_as_nobody() < 0)
         return -1;
     OWNED_FD tree = tree_create("overlay", options, READ_ONLY);
     identity_act_as_self();
     return tree < 0 ? -1 : tree_attach(tree, folder, "");
 }
 
-static int cover_folder(int store, int parent, const char *name, bool tries_overlay);
+static int cover_folder(int tmpfs, int parent, const char *name, bool tries_overlay);
 
-static int cover_entry(int store, int folder, const char *name, bool tries_overlay)
+static int cover_entry(int tmpfs, int folder, const char *name, bool tries_overlay)
 {
     struct stat status;
 
@@ -119,14 +102,14 @@ static int cover_entry(int store, int folder, const char *name, bool tries_overl
         return errno == ENOENT ? 0 : -1;
     bool is_folder = S_ISDIR(status.st_mode);
     if (status.st_mode & (is_folder ? S_IXOTH : S_IROTH))
-        return is_folder ? cover_folder(store, folder, name, tries_overlay) : 0;
+        return is_folder ? cover_folder(tmpfs, folder, name, tries_overlay) : 0;
     if (!(status.st_mode & (is_folder ? S_IXUSR | S_IXGRP : S_IRUSR | S_IRGRP)))
         return 0;
-    OWNED_FD stand_in = tree_copy(store, is_folder ? CLOSED_FOLDER : CLOSED_FILE, READ_ONLY);
+    OWNED_FD stand_in = tree_copy(tmpfs, is_folder ? CLOSED_FOLDER : CLOSED_FILE, READ_ONLY);
     return stand_in < 0 ? -1 : tree_attach(stand_in, folder, name);
 }
 
-static int cover_folder(int store, int parent, const char *name, bool tries_overlay)
+static int cover_folder(int tmpfs, int parent, const char *name, bool tries_overlay)
 {
     OWNED_DIR dir = dir_open_no_links(parent, name);
 
@@ -137,13 +120,13 @@ static int cover_folder(int store, int parent, const char *name, bool tries_over
     errno = 0;
     for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
         if (entry->d_type != DT_LNK &&
-            cover_entry(store, dir->fd, entry->d_name, tries_overlay) < 0)
+            cover_entry(tmpfs, dir->fd, entry->d_name, tries_overlay) < 0)
             return -1;
     return errno ? -1 : 0;
 }
 
 /* procfs takes no overlay. The network's settings, most of them, are the step's own namespace's. */
-static int cover_kernel_settings(int store, int root)
+static int cover_kernel_settings(int tmpfs, int root)
 {
     OWNED_DIR dir = dir_open_no_links(root, "proc/sys");
 
@@ -152,20 +135,13 @@ static int cover_kernel_settings(int store, int root)
     errno = 0;
     for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
         if (strcmp(entry->d_name, "net") != 0 &&
-            cover_entry(store, dir->fd, entry->d_name, false) < 0)
+            cover_entry(tmpfs, dir->fd, entry->d_name, false) < 0)
             return -1;
     return errno ? -1 : 0;
 }
 
-static int make_folders(int store, const char *path)
-{
-    if (strchr(path, '/') && make_folders(store, path_parent(path)) < 0)
-        return -1;
-    return mkdirat(store, path, 0755) < 0 && errno != EEXIST ? -1 : 0;
-}
-
 /* sysfs takes no overlay either, and is too large to walk. These are what programs look at. */
-static int cover_sys(int store, int root)
+static int cover_sys(int tmpfs, int root)
 {
     static const char *const shown[] = {
         "class/net",
@@ -177,43 +153,38 @@ static int cover_sys(int store, int root)
         "kernel/mm/transparent_hugepage",
     };
 
-    if (mkdirat(store, PUBLIC_SYS, 0755) < 0)
+    if (mkdirat(tmpfs, PUBLIC_SYS, 0755) < 0)
         return -1;
     for (size_t i = 0; i < COUNT(shown); i++) {
-        const char *point = path_join(PUBLIC_SYS, shown[i]);
+        char *point = path_join(PUBLIC_SYS, shown[i]);
         OWNED_FD tree = tree_copy(root, path_join("sys", shown[i]), 0);
         if (tree < 0 && errno == ENOENT)
             continue;
-        if (tree < 0 || make_folders(store, point) < 0 || tree_attach(tree, store, point) < 0)
+        if (tree < 0 || make_node(tmpfs, point, S_IFDIR | 0755, NULL) < 0 ||
+            tree_attach(tree, tmpfs, point) < 0)
             return -1;
     }
-    OWNED_FD whole = tree_copy(store, PUBLIC_SYS, READ_ONLY);
+    OWNED_FD whole = tree_copy(tmpfs, PUBLIC_SYS, READ_ONLY);
     return whole < 0 ? -1 : tree_attach(whole, root, "sys");
 }
 
-static bool has_mounts_beneath(const struct spec *spec, const struct mount *mount)
+int system_folder_cover(const struct root_layout *layout, const struct mount *mount, int root,
+                        int tmpfs)
 {
-    list_each (other, &spec->mounts)
-        if (other->parent == mount)
-            return true;
-    return false;
-}
-
-int system_folder_cover(const struct spec *spec, const struct mount *mount, int root, int store)
-{
+    const struct spec *spec = layout->spec;
     bool is_kernels = spec->real_root && (mount->kind == MOUNT_PROC || mount->kind == MOUNT_SYS);
 
     if (!is_kernels && !mount_is_system_folder(spec, mount))
         return 0;
-    for (size_t i = 0; i < idmapped.mounts.count; i++)
-        if (idmapped.mounts.items[i] == mount)
-            return tree_attach(idmapped.trees.items[i], root, mount->path + 1);
+    list_each (folder, &layout->idmapped)
+        if (folder->mount == mount)
+            return tree_attach(folder->fd, root, mount->path + 1);
     /* Whoever names a device or a part of /sys needs the rest too (plan/restrictions.c). */
     if (mount->kind == MOUNT_SYS)
-        return has_mounts_beneath(spec, mount) ? 0 : cover_sys(store, root);
-    if (make_parts(store) < 0)
+        return mount_has_children(spec, mount) ? 0 : cover_sys(tmpfs, root);
+    if (make_parts(tmpfs) < 0)
         return -1;
     if (mount->kind == MOUNT_PROC)
-        return cover_kernel_settings(store, root);
-    return cover_folder(store, root, mount->path + 1, true);
+        return cover_kernel_settings(tmpfs, root);
+    return cover_folder(tmpfs, root, mount->path + 1, true);
 }

@@ -12,16 +12,10 @@
  */
 #pragma once
 
-#include "plan/spec.h"
-
-typedef LIST(int) fd_list;
+#include "backend/namespace/root.h"
 
 /* Before init is cloned, since only root outside a user namespace can idmap the host's mounts. */
-void system_folders_prepare(const struct spec *spec);
-/* The descriptors of those mounts, which init must keep. */
-const fd_list *system_folders_descriptors(void);
-/* In the supervisor once init has them, and in init once it has built the root. */
-void system_folders_close(void);
-
+void system_folders_open(struct root_layout *layout);
 /* In init, as soon as any mount is attached beneath `root`. Returns -1 and errno. */
-int system_folder_cover(const struct spec *spec, const struct mount *mount, int root, int store);
+int system_folder_cover(const struct root_layout *layout, const struct mount *mount, int root,
+                        int tmpfs);

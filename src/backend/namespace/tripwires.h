@@ -1,12 +1,11 @@
-/* A tripwire is a decoy: a hidden path whose stand-in can be read, and is watched with inotify. */
+/*
+ * Notices that a step has opened a tripwire: a hidden path whose stand-in is a readable decoy. An
+ * inotify descriptor is made outside, init adds a watch on each decoy, and the supervisor reads it.
+ */
 #pragma once
 
 #include "plan/spec.h"
 
-/* What a decoy holds: a token that is good nowhere. */
-const char *tripwire_bait(void);
-/* Whether it is a decoy in a read-only folder of the host's, which may have no such name. */
-bool tripwire_may_need_cover(const struct mount *mount);
 /* `*fd` is -1 if the spec has no decoy. */
 int tripwires_open(const struct spec *spec, int *fd, struct error *error);
 /* In init, once the root is built and before anything of the step's runs. It closes `fd`. */

@@ -197,7 +197,7 @@ static void rebase(struct staged_config *config, const char *host_text)
     }
 }
 
-static int prepare_copy(const struct box *box, const struct config_wish *wish)
+static int prepare_copy(const struct box *box, const struct config_link *wish)
 {
     const char *top = stack_top(box), *name = copy_name(wish->folder);
     struct staged_config config = {0};
@@ -241,7 +241,7 @@ static bool has_copy_of_reflog(const struct spec *spec, const char *folder)
 }
 
 /* What a step would be given of the host's file as it is now, or NULL. */
-static const char *current_text(const struct spec *spec, const struct config_wish *wish)
+static const char *current_text(const struct spec *spec, const struct config_link *wish)
 {
     struct git_config host, first;
 
@@ -257,7 +257,7 @@ int configs_refresh(const struct box *box, const struct spec *spec, struct error
 {
     list_each (wish, &spec->staged_configs) {
         struct mount unused = *wish->mount;
-        struct config_wish now = {wish->folder, current_text(spec, wish), &unused};
+        struct config_link now = {wish->folder, current_text(spec, wish), &unused};
         const char *copy = copy_path(stack_top(box), CONFIGS_EDITED, copy_name(wish->folder));
         const char *lock = arena_format("%s.lock", copy);
         /* furnish() removes the lock. */

@@ -45,7 +45,6 @@ int shared_spec_pack(const struct spec *spec, const program_rule_list *programs)
 
     pack_mounts(&out, &spec->mounts);
     pack_paths(&out, &spec->writable);
-    pack_paths(&out, &spec->pins);
     pack_string(&out, spec->real_home);
     pack_list(&out, programs);
     list_each (rule, programs)
@@ -110,7 +109,6 @@ int shared_spec_unpack(int fd, struct spec *spec, program_rule_list *programs)
         return -1;
     unpack_mounts(&in, &spec->mounts);
     unpack_paths(&in, &spec->writable);
-    unpack_paths(&in, &spec->pins);
     spec->real_home = copy_string(&in);
     unpack_list(&in, programs);
     list_each (rule, programs) {

@@ -165,7 +165,7 @@ bool dialer_denies_name(const struct dialer *dialer, const struct target *named)
 
     /* Only a deny rule leaves no flag that would lift the refusal. */
     return *named->name && ((!verdict.allowed && !*verdict.fix) ||
-                            policy_holds_to_requests(&dialer->rules->policy, named));
+                            policy_has_request_rules(&dialer->rules->policy, named));
 }
 
 /* A plain request gets no secret, so only rules make it worth reading. */
@@ -173,7 +173,7 @@ static bool is_inspected(const struct job *job)
 {
     const struct dialer *dialer = job->dialer;
 
-    return policy_holds_to_requests(&dialer->rules->policy, &job->target) ||
+    return policy_has_request_rules(&dialer->rules->policy, &job->target) ||
            (job->question.type != QUESTION_FORWARD && inspector_has_secret(&job->target));
 }
 
@@ -382,7 +382,7 @@ static void judge_name(struct job *job)
     if (*job->target.name) {
         snprintf(verdict.why, sizeof verdict.why, "%s names it on a connection to %s", what,
                  question->target);
-    } else if (policy_holds_to_requests(&job->dialer->rules->policy, &named)) {
+    } else if (policy_has_request_rules(&job->dialer->rules->policy, &named)) {
         snprintf(verdict.why, sizeof verdict.why,
                  "it has request rules, so it must be reached by its name, and not at %s",
                  question->target);

@@ -26,7 +26,7 @@ static bool may_stay(const struct holding *holding, int socket, struct dialer *d
     memcpy(named.name, holding->named, sizeof named.name - 1);
     /* Such a socket leads to the TLS worker, which judges the address itself. */
     bool is_inspected = socket_is_unix(socket);
-    if (!is_inspected && policy_holds_to_requests(&dialer->rules->policy, &target))
+    if (!is_inspected && policy_has_request_rules(&dialer->rules->policy, &target))
         return false;
     return dialer_still_allows(dialer, &target,
                                is_inspected || holding->type == HOLDING_CHAINED ? -1 : socket) &&

@@ -174,7 +174,7 @@ static bool step_chained(struct session *session)
 static bool step_sniff(struct session *session)
 {
     const struct target *target = &session->order.target;
-    bool is_held = policy_holds_to_requests(session->worker->policy, target);
+    bool is_held = policy_has_request_rules(session->worker->policy, target);
     char first = 0;
 
     wire_fill(&session->server);
@@ -440,7 +440,7 @@ static bool may_stay(const struct session *session)
     /* Only here is the address still known. */
     if (!policy_decide_network(policy, &order->target, is_unresolved ? NULL : &destination).allowed)
         return false;
-    if (!policy_holds_to_requests(policy, &order->target))
+    if (!policy_has_request_rules(policy, &order->target))
         return true;
     /* An upload or a WebSocket could go on for ever. */
     return session->phase != PHASE_OPAQUE &&

@@ -63,7 +63,7 @@ static bool judge(struct session *session, const struct http_request *request)
     const struct http_head *head = &request->head;
     const struct target *target = &session->order.target;
     const char *override =
-        policy_holds_to_requests(policy, target) ? head_find_override(head) : NULL;
+        policy_has_request_rules(policy, target) ? head_find_override(head) : NULL;
     struct http_text path = path_of(request);
     char why[sizeof(struct tls_report){0}.why];
 

@@ -1,6 +1,6 @@
 #include "policy/registry/formats.h"
 
-#include "plan/excerpt.h"
+#include "secret/excerpt.h"
 #include "util/buffer.h"
 
 #include <ctype.h>

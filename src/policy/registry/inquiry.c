@@ -1,8 +1,8 @@
 #include "policy/registry/inquiry.h"
 
 #include "net/dial/secret_source.h"
-#include "plan/excerpt.h"
-#include "secret/secret_words.h"
+#include "secret/excerpt.h"
+#include "secret/secrets.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"

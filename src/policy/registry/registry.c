@@ -5,10 +5,10 @@
  */
 #include "policy/registry/registry.h"
 
-#include "plan/excerpt.h"
 #include "policy/keys.h"
 #include "policy/registry/inquiry.h"
 #include "policy/registry/safety.h"
+#include "secret/excerpt.h"
 #include "util/buffer.h"
 #include "util/dir.h"
 #include "util/folders.h"

@@ -5,9 +5,9 @@
  */
 #include "policy/registry/safety.h"
 
-#include "plan/excerpt.h"
 #include "policy/registry/inquiry.h"
 #include "policy/registry/statements.h"
+#include "secret/excerpt.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"

@@ -1,7 +1,6 @@
 /* Request rules and secrets, from a profile's text to the verdict. Nothing here is dialled. */
 #include "net/dial/approval.h"
 #include "policy/load.h"
-#include "policy/reset.h"
 #include "unit.h"
 
 #include <string.h>
@@ -186,12 +185,12 @@ TEST(a_host_with_rules_is_held_on_every_port_and_deny_still_wins)
 {
     load("[network]\nallow = a.test:*, *:*");
     assert_true(connects("a.test:22"));
-    assert_false(policy_holds_to_requests(&review.policy, at("a.test")));
+    assert_false(policy_has_request_rules(&review.policy, at("a.test")));
     add("request", "GET https://a.test/*");
     assert_false(connects("a.test:22") || connects("a.test:80"));
     assert_false(approval_decide(&review.policy, at("a.test:22"), NULL).allowed);
     assert_true(connects("a.test") && connects("b.a.test:22"));
-    assert_true(policy_holds_to_requests(&review.policy, at("a.test:22")));
+    assert_true(policy_has_request_rules(&review.policy, at("a.test:22")));
     add("deny", "a.test");
     assert_false(connects("a.test"));
 }

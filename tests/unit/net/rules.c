@@ -1,7 +1,7 @@
 /* A step's network rules as bytes, and their way into a box. Nothing here is dialled. */
 #include "net/rules.h"
 #include "net/dial/egress.h"
-#include "policy/ambient.h"
+#include "policy/load.h"
 #include "unit.h"
 
 #include <malloc.h>
@@ -55,7 +55,7 @@ TEST(rules_arrive_as_they_were_and_a_part_of_them_is_refused)
         assert_memory_equal(&rule->pattern, &policy.hosts.items[i].pattern, sizeof rule->pattern);
         assert_string_equal(origin_text(&rule->origin), "p.ini:7");
     }
-    assert_int_equal(ambient_network_digest(&rules->policy), ambient_network_digest(&policy));
+    assert_int_equal(network_digest(&rules->policy), network_digest(&policy));
     assert_string_equal(network_rules_variable(rules, "NO_PROXY"), "c.test");
     network_rules_free(rules);
 
@@ -97,7 +97,7 @@ TEST(a_step_replaces_the_rules_if_it_names_some_or_the_ambient_ones_have_changed
     plain.names_network = false;
     assert_string_equal(join(egress, &plain), "a.test");
     assert_string_equal(join(egress, &named), "b.test");
-    named.ambient_network = ++plain.ambient_network;
+    named.implicit_network = ++plain.implicit_network;
     assert_string_equal(join(egress, &plain), "c.test");
     assert_string_equal(join(egress, &named), "b.test");
     assert_string_equal(join(egress, &plain), "b.test");

@@ -1,8 +1,7 @@
 /* Secrets are judged by secret/secrets.h. What is added here is how package registries hold them.
  */
-#include "plan/excerpt.h"
+#include "secret/excerpt.h"
 
-#include "secret/secret_words.h"
 #include "secret/secrets.h"
 #include "util/arena.h"
 

@@ -2,7 +2,7 @@
  * The system's bundles and Java's stores are covered where they lie, since many programs look
  * nowhere else. A bundle that a variable names may be the project's own file, so it is copied.
  */
-#include "plan/trust.h"
+#include "plan/certificates.h"
 
 #include "net/parse/certificates.h"
 #include "plan/draft.h"
@@ -24,7 +24,7 @@ enum {
 };
 
 /* Most are links to another of them. */
-const char *const trust_bundles[] = {
+const char *const system_bundles[] = {
     "/etc/ssl/certs/ca-certificates.crt",                      /* Debian, Arch, Alpine */
     "/etc/pki/tls/certs/ca-bundle.crt",                        /* Fedora */
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",       /* Fedora */
@@ -33,7 +33,7 @@ const char *const trust_bundles[] = {
     "/etc/pki/ca-trust/extracted/openssl/ca-bundle.trust.crt", /* Fedora */
 };
 
-const size_t trust_bundle_count = COUNT(trust_bundles);
+const size_t system_bundle_count = COUNT(system_bundles);
 
 /* Conda's and Homebrew's own, from their bin folders. */
 static const char *const toolchain_bundles[] = {"../ssl/cacert.pem",
@@ -180,8 +180,8 @@ void draft_trust(struct draft *draft)
                                     .mode = S_IFREG | 0644});
     draft_add(draft, (struct mount){
                          .kind = MOUNT_PRIVATE, .path = SANDBOX_BUNDLES, .mode = S_IFDIR | 0755});
-    for (size_t i = 0; i < trust_bundle_count; i++) {
-        const char *text = cover_bundle(draft, &met, trust_bundles[i]);
+    for (size_t i = 0; i < system_bundle_count; i++) {
+        const char *text = cover_bundle(draft, &met, system_bundles[i]);
         system = system ?: text;
     }
     string_list entries = path_entries();
@@ -192,7 +192,8 @@ void draft_trust(struct draft *draft)
 }
 
 struct scene {
-    struct spec *spec;
+    const struct spec *spec;
+    generated_file_list *files;
     int root;
     const char *authority;
     string_list environment;
@@ -254,7 +255,8 @@ static int extend(struct scene *scene, const char **path, struct error *error)
     buffer_add_string(&bundle, scene->authority);
     const char *name = arena_format("%.16s.pem", digest_hex(bundle.data, bundle.length));
     if (scene->root < 0)
-        list_push(&scene->spec->bundles, (struct bundle){name, arena_string(bundle.data)});
+        list_push(scene->files, (struct generated_file){path_join(SANDBOX_BUNDLES, name),
+                                                        arena_string(bundle.data)});
     else if (write_in_box(scene->root, name, &bundle) < 0)
         return fail_errno(error, "cannot add sbx's authority to %s in the box", *path);
     *path = path_join(SANDBOX_BUNDLES, name);
@@ -299,9 +301,10 @@ static int point(struct scene *scene, const struct variable *variable, const cha
     return 0;
 }
 
-int trust_variables(char ***environment, struct spec *spec, int root, struct error *error)
+int certificates_point_variables(char ***environment, const struct spec *spec, int root,
+                                 generated_file_list *files, struct error *error)
 {
-    struct scene scene = {.spec = spec, .root = root};
+    struct scene scene = {.spec = spec, .files = files, .root = root};
     BUFFER(authority, MOST_BUNDLE_BYTES);
     const char *system = NULL;
 
@@ -311,8 +314,8 @@ int trust_variables(char ***environment, struct spec *spec, int root, struct err
     scene.authority = authority.data;
     for (char **entry = *environment; *entry; entry++)
         list_push(&scene.environment, *entry);
-    for (size_t i = 0; !system && i < trust_bundle_count; i++) {
-        system = trust_bundles[i];
+    for (size_t i = 0; !system && i < system_bundle_count; i++) {
+        system = system_bundles[i];
         if (extend(&scene, &system, error) < 0)
             return -1;
     }

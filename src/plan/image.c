@@ -1,25 +1,15 @@
-#include "backend/namespace/image.h"
-
-#include "backend/namespace/kept.h"
-#include "backend/namespace/mount_api.h"
-#include "backend/namespace/overlays.h"
-#include "net/parse/certificates.h"
+/* Checks the image that `rootfs` names, and makes it the root of the spec. */
 #include "plan/draft.h"
-#include "plan/trust.h"
-#include "util/account.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/written.h"
 
-#include <errno.h>
-#include <grp.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    MOST_FILE_BYTES = 8 << 20,
     MOST_SAMPLED = 500,
 };
 
@@ -120,23 +110,6 @@ static void add_merged_links(struct draft *draft, int image)
     }
 }
 
-static void note_account(struct spec *spec)
-{
-    struct account user = {.name = "sbx"};
-    const struct group *group = spec->is_root ? NULL : getgrgid(spec->gid);
-    const char *group_name = group ? arena_string(group->gr_name) : "sbx";
-
-    if (spec->is_root || spec->uid == 0) {
-        spec->image_user = "root:x:0:0::/root:/bin/sh\n";
-        spec->image_group = "root:x:0:\n";
-        return;
-    }
-    account_find(spec->uid, &user);
-    spec->image_user =
-        arena_format("%s:x:%u:%u::%s:/bin/sh\n", user.name, spec->uid, spec->gid, folder_home());
-    spec->image_group = arena_format("%s:x:%u:\n", group_name, spec->gid);
-}
-
 static int add_image(struct draft *draft, struct error *error)
 {
     const struct policy *policy = draft->policy;
@@ -176,7 +149,6 @@ static int add_image(struct draft *draft, struct error *error)
     draft_add(draft,
               (struct mount){.kind = MOUNT_PRIVATE, .path = "/run/lock", .mode = S_IFDIR | 01777});
     add_merged_links(draft, image);
-    note_account(draft->spec);
     return 0;
 }
 
@@ -194,93 +166,4 @@ int draft_image(struct draft *draft, struct error *error)
     return add_image(draft, error) < 0
                ? fail_within(error, "%s: ", origin_text(&policy->rootfs_origin))
                : 0;
-}
-
-/* First, so that it beats the image's own for the same id. Root's is only added if it is missing.
- */
-static int add_line(int root, const char *name, const char *line)
-{
-    const char *path = path_join("etc", name);
-    bool is_root = strncmp(line, "root:", 5) == 0;
-    BUFFER(text, MOST_FILE_BYTES);
-    struct stat status;
-
-    mkdirat(root, "etc", 0755);
-    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    buffer_add_string(&text, "\n");
-    if (old >= 0 && fstat(old, &status) == 0 && S_ISREG(status.st_mode) &&
-        buffer_read(&text, old) < 0)
-        return -1;
-    if (strstr(buffer_string(&text), is_root ? "\nroot:" : arena_format("\n%s", line)))
-        return 0;
-    OWNED_FD folder = open_in_root(root, "etc", O_PATH | O_DIRECTORY);
-    if (folder < 0 || (unlinkat(folder, name, 0) < 0 && errno != ENOENT))
-        return -1;
-    OWNED_FD file = open_no_links(folder, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    return file < 0 || fd_write_all(file, line, strlen(line)) < 0
-               ? -1
-               : fd_write_all(file, text.data + 1, text.length - 1);
-}
-
-int image_mount(const struct spec *spec, int store, struct error *error)
-{
-    struct stage overlay = *spec->image;
-
-    if (!overlay.layers.count) {
-        list_push(&overlay.layers, STORE "/" IMAGE_UPPER);
-        overlay.work = STORE "/image-work";
-        if (mkdir(overlay.layers.items[0], 0755) < 0 || mkdir(overlay.work, 0700) < 0)
-            return fail_errno(error, "cannot make a layer over the image %s", overlay.path);
-    }
-    if (overlay_mount(&overlay, store, error) < 0)
-        return fail(error,
-                    "cannot lay an overlay over the image %s (unmount what `findmnt` shows beneath "
-                    "it; `sbx doctor` checks the kernel)",
-                    overlay.path);
-    OWNED_FD root = overlay_copy(store, &overlay, overlay.path, WRITABLE);
-    if (root < 0 || add_line(root, "passwd", spec->image_user) < 0 ||
-        add_line(root, "group", spec->image_group) < 0)
-        return fail_errno(error, "cannot add the step's account to the image %s", overlay.path);
-    return fd_take(&root);
-}
-
-static int cover_bundle(const char *authority, int store, int root, const char *path)
-{
-    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    const char *name = arena_format("image-%s", path_name(path));
-    BUFFER(text, MOST_FILE_BYTES);
-    BUFFER(bundle, (size_t)2 * MOST_FILE_BYTES);
-    struct stat status;
-
-    /* Most are links to another of them, which has the authority by then. */
-    if (old < 0 || fstat(old, &status) < 0 || !S_ISREG(status.st_mode) ||
-        buffer_read(&text, old) < 0 || strstr(buffer_string(&text), authority))
-        return 0;
-    certificates_copy(buffer_string(&text), &bundle);
-    buffer_add_string(&bundle, authority);
-    OWNED_FD file = open_no_links(store, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    if (file < 0 || fd_write_all(file, bundle.data, bundle.length) < 0)
-        return -1;
-    fd_close(&file);
-    OWNED_FD tree = tree_copy(store, name, READ_ONLY);
-    return tree < 0 ? -1 : tree_attach(tree, old, "");
-}
-
-int image_trust(const struct spec *spec, int store, int root, struct error *error)
-{
-    for (size_t i = 0; spec->authority && i < trust_bundle_count; i++)
-        if (cover_bundle(spec->authority, store, root, trust_bundles[i]) < 0)
-            return fail_errno(error, "cannot add sbx's authority to the image's %s",
-                              trust_bundles[i]);
-    return 0;
-}
-
-int image_make(const struct spec *spec, int root, const struct mount *mount, mode_t mode)
-{
-    /* A link of the host's yields to what the image has there, unless $HOME leads through it. */
-    OWNED_FD own = mount->kind == MOUNT_LINK && !path_under(spec->home, mount->path)
-                       ? open_in_root(root, mount->path, O_PATH | O_NOFOLLOW)
-                       : -1;
-
-    return own >= 0 ? 0 : kept_make(root, mount, mode);
 }

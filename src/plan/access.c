@@ -1,4 +1,4 @@
-#include "plan/reach.h"
+#include "plan/access.h"
 
 #include "plan/draft.h"
 #include "util/path.h"
@@ -92,7 +92,7 @@ static struct access write_unless_held(const struct policy *policy, const struct
 }
 
 static void judge_shown(const struct policy *policy, const struct workspace *workspace,
-                        const struct spec *spec, struct reach *reach)
+                        const struct spec *spec, struct path_access *reach)
 {
     const struct mount *mount = reach->mount;
     const char *source = source_of(mount, reach->path);
@@ -122,7 +122,7 @@ static void judge_shown(const struct policy *policy, const struct workspace *wor
     }
 }
 
-static void judge_absent(const struct workspace *workspace, struct reach *reach)
+static void judge_absent(const struct workspace *workspace, struct path_access *reach)
 {
     const struct mount *mount = reach->mount;
     const char *why = "no rule grants it";
@@ -143,7 +143,7 @@ static void judge_absent(const struct workspace *workspace, struct reach *reach)
 }
 
 /* Where the host has a file or a folder of its own, that is what the question is about. */
-static bool means_host_file(const struct reach *reach)
+static bool means_host_file(const struct path_access *reach)
 {
     struct resolved found;
 
@@ -167,14 +167,15 @@ static void heed_permissions(const char *path, int mode, struct access *verdict)
     verdict->advice = (struct advice){0};
 }
 
-int reach_of(const struct policy *policy, const struct workspace *workspace,
-             const struct spec *spec, const char *path, struct reach *reach, struct error *error)
+int path_access_of(const struct policy *policy, const struct workspace *workspace,
+                   const struct spec *spec, const char *path, struct path_access *reach,
+                   struct error *error)
 {
-    *reach = (struct reach){.path = look_up(spec, path)};
+    *reach = (struct path_access){.path = look_up(spec, path)};
     if (!reach->path)
         return fail(error, "%s leads through too many links", path);
     const struct mount *mount = reach->mount = spec_find(spec, reach->path);
-    bool is_private = mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_KEPT;
+    bool is_private = mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_PERSISTENT;
 
     if (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_SYS) {
         reach->read = allow(mount, "the step has its own, not the host's");

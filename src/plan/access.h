@@ -11,12 +11,13 @@ struct access {
     struct advice advice; /* of a refusal */
 };
 
-struct reach {
+struct path_access {
     const char *path; /* where the step's own lookup ends, past the links that it sees */
     const struct mount *mount;
     struct access read, write;
 };
 
 /* `path` is absolute, and spelled as the step would spell it. */
-int reach_of(const struct policy *policy, const struct workspace *workspace,
-             const struct spec *spec, const char *path, struct reach *reach, struct error *error);
+int path_access_of(const struct policy *policy, const struct workspace *workspace,
+                   const struct spec *spec, const char *path, struct path_access *reach,
+                   struct error *error);
