@@ -47,7 +47,7 @@ bool git_config_read(int dir, const char *path, struct git_config *config)
     return false;
 }
 
-/* With the space claimed and blank lines over the old end, one write takes it from old to new. */
+/* The space is claimed first, and blank lines cover the old end, so that one write does it all. */
 int git_config_overwrite(int dir, const char *name, const char *text)
 {
     OWNED_FD fd = open_no_links(dir, name, O_WRONLY | O_NONBLOCK, 0);
@@ -61,10 +61,12 @@ int git_config_overwrite(int dir, const char *name, const char *text)
            !padded.full)
         buffer_add(&padded, "\n", 1);
     errno = ENOMEM;
-    if (padded.full ||
-        (padded.length && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)padded.length) < 0 &&
-         errno != EOPNOTSUPP) ||
-        fd_write_all(fd, buffer_string(&padded), padded.length) < 0)
+    if (padded.full)
+        return -1;
+    if (padded.length && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)padded.length) < 0 &&
+        errno != EOPNOTSUPP)
+        return -1;
+    if (fd_write_all(fd, buffer_string(&padded), padded.length) < 0)
         return -1;
     return ftruncate(fd, (off_t)strlen(text));
 }
@@ -142,25 +144,26 @@ static void collect_gitlink(void *context, const struct index_entry *entry)
 
 static void remember(const char *record, const struct buffer *content, const struct stat *index)
 {
-    const char *draft = arena_format("%s.%d", record, getpid());
+    const char *temporary = arena_format("%s.%d", record, getpid());
     struct timespec now;
 
-    /* A change within the same tick of the clock would leave the stamp as it is. */
+    /* A change within the same tick of the clock would leave the signature as it is. */
     clock_gettime(CLOCK_REALTIME, &now);
     if ((now.tv_sec - index->st_ctim.tv_sec) * 1000 +
                 (now.tv_nsec - index->st_ctim.tv_nsec) / 1000000 <
             CLOCK_TICK_MS ||
         folder_make(path_parent(record)) < 0)
         return;
-    OWNED_FD fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    OWNED_FD fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0 &&
-        (fd_write_all(fd, content->data, content->length) < 0 || rename(draft, record) < 0))
-        unlink(draft);
+        (fd_write_all(fd, content->data, content->length) < 0 || rename(temporary, record) < 0))
+        unlink(temporary);
 }
 
 /*
  * So that a start does not grow with the workspace, what a large index held is kept in
- * gitlinks/1/SHA-256-OF-THE-FOLDER: the index's stamp and then the paths, each ending with a NUL.
+ * gitlinks/1/SHA-256-OF-THE-FOLDER: the index's signature and then the paths, each ending with a
+ * NUL.
  */
 bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
                   string_list *paths)
@@ -171,7 +174,7 @@ bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *d
 
     if (fd < 0 || fstat(fd, &status) < 0)
         return errno == ENOENT;
-    const char *stamp =
+    const char *signature =
         arena_format("%ju %jd %jd.%ld %zu", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
                      (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec, hash_size);
     const char *record =
@@ -182,18 +185,19 @@ bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *d
     if (record && distrust_from && !time_is_before(status.st_ctim, *distrust_from))
         unlink(record);
     if (!record || file_read(AT_FDCWD, record, &content) < 0 ||
-        strcmp(buffer_string(&content), stamp) != 0) {
+        strcmp(buffer_string(&content), signature) != 0) {
         buffer_free(&content);
-        buffer_add(&content, stamp, strlen(stamp) + 1);
+        buffer_add(&content, signature, strlen(signature) + 1);
         int files = git_index_read(fd, folder, hash_size, collect_gitlink,
                                    &(struct collection){&content, false});
         if (!files || content.full)
             return false;
-        /* The shared part of a split index could change behind the same stamp. */
+        /* The shared part of a split index could change behind the same signature. */
         if (record && files == 1)
             remember(record, &content, &status);
     }
-    for (size_t at = strlen(stamp) + 1; at < content.length; at += strlen(content.data + at) + 1)
+    for (size_t at = strlen(signature) + 1; at < content.length;
+         at += strlen(content.data + at) + 1)
         list_push(paths, arena_string(content.data + at));
     return true;
 }

@@ -6,8 +6,8 @@ enum {
     MOST_NAMES_SHOWN = 10,
 };
 
-/* Neither runs a program, names a file or a host, nor can hold a token. */
-static const char habits[] =
+/* None of these runs a program, names a file or a host, or can hold a token. */
+static const char preferences[] =
     "user.name user.email user.useconfigonly author.name author.email committer.name "
     "committer.email init.defaultbranch init.defaultobjectformat init.defaultrefformat "
     "worktree.userelativepaths core.autocrlf core.eol core.safecrlf core.quotepath "
@@ -69,7 +69,7 @@ bool git_entry_is_preference(const struct git_entry *entry)
     if (git_entry_is(entry, "alias.*"))
         return entry->value && entry->value[0] != '!' && !strpbrk(entry->value, "@") &&
                !strstr(entry->value, "-c ");
-    return git_entry_is(entry, habits) || git_entry_is(entry, "core.editor safe.directory");
+    return git_entry_is(entry, preferences) || git_entry_is(entry, "core.editor safe.directory");
 }
 
 bool git_entry_is_safety(const struct git_entry *entry)
@@ -247,7 +247,7 @@ bool git_entry_is_inert(const struct git_entry *entry, const struct git_config *
     if (git_entry_is(entry, "branch.*.remote"))
         return entry->value &&
                (strcmp(entry->value, ".") == 0 || git_has_remote(config, entry->value));
-    return git_entry_is(entry, habits) || git_entry_is(entry, structure) ||
+    return git_entry_is(entry, preferences) || git_entry_is(entry, structure) ||
            git_entry_is_format(entry, config, judge);
 }
 

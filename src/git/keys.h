@@ -1,4 +1,7 @@
-/* Which of git's settings are harmless, which are secret, and which a step may pass to the host. */
+/*
+ * Sorts the keys of git's configuration by what they can do: run a program, redirect a push, hold a
+ * credential, or nothing of the kind ("inert"). The lists allow, so an unknown key is never inert.
+ */
 #pragma once
 
 #include "git/config.h"

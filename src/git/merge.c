@@ -58,11 +58,9 @@ static bool has_any_remote(const struct git_config *config)
 static bool mentions_remote(const struct git_config *config, const char *name)
 {
     list_each (entry, &config->entries) {
-        const char *named =
-            git_entry_is(entry, "branch.*.remote branch.*.pushremote remote.pushdefault")
-                ? entry->value
-            : git_entry_is(entry, "remote.*") ? entry->subsection
-                                              : NULL;
+        const char *named = git_entry_is(entry, "remote.*") ? entry->subsection : NULL;
+        if (git_entry_is(entry, "branch.*.remote branch.*.pushremote remote.pushdefault"))
+            named = entry->value;
         if (named && strcmp(named, name) == 0)
             return true;
     }

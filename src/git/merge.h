@@ -1,4 +1,7 @@
-/* What of a step's changes to its copy of a repository's configuration reaches the host. No I/O. */
+/*
+ * A three-way merge of git's configuration. A step edits a private copy, and this decides key by
+ * key which of its changes are harmless enough to reach the host's file. No I/O.
+ */
 #pragma once
 
 #include "git/keys.h"

@@ -1,5 +1,4 @@
 sources += files(
-  'command.c',
   'config.c',
   'files.c',
   'index.c',
@@ -7,8 +6,6 @@ sources += files(
   'logs.c',
   'merge.c',
   'obeyed.c',
-  'reachable.c',
-  'ref_files.c',
   'ref_store.c',
   'refs.c',
   'reftable.c',

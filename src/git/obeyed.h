@@ -1,4 +1,8 @@
-/* The files, beside its own, that a repository's settings make git read or run. */
+/*
+ * Finds the files that git's configuration makes it run or read: hooks, filter programs, includes.
+ * A step that could write one would run code on the host, so they are guarded like the
+ * configuration.
+ */
 #pragma once
 
 #include "git/user.h"

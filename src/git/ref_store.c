@@ -1,6 +1,6 @@
 #include "git/ref_store.h"
 
-#include "git/ref_files.h"
+#include "git/refs.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -15,13 +15,13 @@
 #include <unistd.h>
 
 /* In the git folder itself: `git fsck` would find fault with one that a kill left in refs/. */
-#define DRAFT ".sbx-applying"
+#define TEMPORARY ".sbx-applying"
 
 enum {
     MOST_READINGS = 5,
 };
 
-static bool look(int git, const char *name, struct stat *status)
+static bool stat_in(int git, const char *name, struct stat *status)
 {
     OWNED_FD fd = open_no_links(git, name, O_PATH | O_NOFOLLOW, 0);
 
@@ -32,7 +32,7 @@ static bool add_file(int git, const char *name, ref_file_list *files)
 {
     struct ref_file file = {.name = name};
 
-    if (!look(git, name, &file.status) || !S_ISREG(file.status.st_mode))
+    if (!stat_in(git, name, &file.status) || !S_ISREG(file.status.st_mode))
         return false;
     list_push(files, file);
     return true;
@@ -62,8 +62,8 @@ static bool is_git_folder(int git)
 {
     struct stat status;
 
-    return git >= 0 && look(git, "HEAD", &status) &&
-           (look(git, "objects", &status) || look(git, "commondir", &status));
+    return git >= 0 && stat_in(git, "HEAD", &status) &&
+           (stat_in(git, "objects", &status) || stat_in(git, "commondir", &status));
 }
 
 int ref_store_list(int git, struct ref_store *store, struct error *error)
@@ -233,10 +233,10 @@ static void remove_empty_folders(int parent, const char *name)
         unlinkat(parent, name, AT_REMOVEDIR);
 }
 
-static int write_draft(int git, int folder, const void *bytes, size_t size)
+static int write_temporary(int git, int folder, const void *bytes, size_t size)
 {
-    unlinkat(git, DRAFT, 0);
-    OWNED_FD fd = open_no_links(git, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    unlinkat(git, TEMPORARY, 0);
+    OWNED_FD fd = open_no_links(git, TEMPORARY, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (fd < 0 || inherit(fd, folder, 0666) < 0 || fd_write_all(fd, bytes, size) < 0)
         return -1;
     return close(fd_take(&fd));
@@ -249,11 +249,11 @@ int ref_store_put(int git, const char *name, const void *bytes, size_t size, str
     if (folder < 0)
         return fail_errno(error, "cannot write %s", name);
     remove_empty_folders(folder, last_name(name));
-    if (write_draft(git, folder, bytes, size) == 0 &&
-        renameat(git, DRAFT, folder, last_name(name)) == 0)
+    if (write_temporary(git, folder, bytes, size) == 0 &&
+        renameat(git, TEMPORARY, folder, last_name(name)) == 0)
         return 0;
     error_set_errno(error, "cannot write %s", name);
-    unlinkat(git, DRAFT, 0);
+    unlinkat(git, TEMPORARY, 0);
     return -1;
 }
 

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_TABLES = 10000,
+};
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const struct ref *)a)->name, ((const struct ref *)b)->name);
@@ -30,9 +34,9 @@ string_list refs_names(const ref_list *one, const ref_list *other)
     string_list names = {0};
 
     for (size_t i = 0, j = 0; i < one->count || j < other->count;) {
-        int order = i == one->count     ? 1
-                    : j == other->count ? -1
-                                        : by_name(&one->items[i], &other->items[j]);
+        int order = i == one->count ? 1 : -1;
+        if (i < one->count && j < other->count)
+            order = by_name(&one->items[i], &other->items[j]);
         list_push(&names, order <= 0 ? one->items[i].name : other->items[j].name);
         i += order <= 0;
         j += order >= 0;
@@ -139,10 +143,11 @@ static struct ref_update merge_one(const char *name, const struct ref *base, con
     update.new.name = name;
     if (host_has_moved && is_last_command_state(name))
         return update;
-    if (box_has_moved && host_has_moved && !ref_value_is(box->value, host->value))
-        update.conflict = !host->value   ? "deleted on the host"
-                          : !base->value ? "made on the host"
-                                         : "changed on the host";
+    const bool differ = box_has_moved && host_has_moved && !ref_value_is(box->value, host->value);
+    if (differ && !host->value)
+        update.conflict = "deleted on the host";
+    else if (differ)
+        update.conflict = base->value ? "changed on the host" : "made on the host";
     if (box_has_moved) {
         update.new.value = box->value;
         update.new.peeled = box->peeled;
@@ -167,17 +172,16 @@ static const struct ref_update *find_update(const ref_update_list *updates, cons
 /* The ref above `name`, as refs/heads/a is above refs/heads/a/b, or NULL. */
 static const struct ref *find_above(const ref_list *refs, const char *name)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     char *above = arena_string(name);
-    const struct ref *found = NULL;
 
-    for (char *slash; !found && (slash = strrchr(above, '/'));) {
+    for (char *slash; (slash = strrchr(above, '/'));) {
         *slash = '\0';
         const struct ref *ref = refs_find(refs, above);
-        found = ref->value ? ref : NULL;
+        if (ref->value)
+            return ref;
     }
-    arena_rewind(mark);
-    return found;
+    return NULL;
 }
 
 /* Git allows no ref beneath another. The host's gives way, as a conflict. */
@@ -238,4 +242,82 @@ ref_list refs_updated(const ref_list *refs, const ref_update_list *updates)
     if (updated.count)
         qsort(updated.items, updated.count, sizeof *updated.items, by_name);
     return updated;
+}
+
+/* The text files in which git keeps refs. */
+
+const char *loose_ref_parse(const char *text)
+{
+    bool is_symbolic = strncmp(text, "ref:", 4) == 0;
+    const char *start = is_symbolic ? text + 4 + strspn(text + 4, " \t") : text;
+    const char *word = arena_slice(start, strcspn(start, " \t\r\n"));
+
+    if (is_symbolic)
+        return arena_format(REF_SYMBOLIC "%s", word);
+    return ref_id_size(word) ? word : NULL;
+}
+
+static const char *next_line(const char *line)
+{
+    const char *end = strchrnul(line, '\n');
+
+    return *end ? end + 1 : end;
+}
+
+/* Of a line "ID NAME". The name is empty if the line is any other. */
+static struct ref parse_line(const char *line)
+{
+    char *id = arena_slice(line, strcspn(line, "\n")), *space = strchr(id, ' ');
+
+    if (space)
+        *space = '\0';
+    return (struct ref){
+        .name = space && ref_id_size(id) ? space + 1 : "", .value = id, .packed = id};
+}
+
+bool packed_refs_parse(const char *text, ref_list *refs)
+{
+    *refs = (ref_list){0};
+    /* A line with ^ has the object that the tag above it names. */
+    for (const char *line = text; *line; line = next_line(line)) {
+        if (*line == '^' || (line == text && *line == '#'))
+            continue;
+        struct ref ref = parse_line(line);
+        if (strncmp(ref.name, "refs/", 5) != 0)
+            return false;
+        list_push(refs, ref);
+    }
+    if (refs->count)
+        qsort(refs->items, refs->count, sizeof *refs->items, by_name);
+    for (size_t i = 1; i < refs->count; i++)
+        if (by_name(&refs->items[i - 1], &refs->items[i]) == 0)
+            return false;
+    return true;
+}
+
+void packed_refs_remove(const char *text, const ref_list *removed, struct buffer *rest)
+{
+    bool is_removed = false;
+
+    for (const char *line = text; *line; line = next_line(line)) {
+        ARENA_SCOPE;
+        if (*line != '^')
+            is_removed = refs_find(removed, parse_line(line).name)->name[0];
+        if (!is_removed)
+            buffer_add(rest, line, next_line(line) - line);
+    }
+}
+
+bool tables_list_parse(const char *text, string_list *names)
+{
+    *names = (string_list){0};
+    for (const char *line = text; *line; line = next_line(line)) {
+        if (*line == '\n')
+            continue;
+        const char *name = arena_slice(line, strcspn(line, "\n"));
+        if (name[0] == '.' || strchr(name, '/') || names->count == MOST_TABLES)
+            return false;
+        list_push(names, name);
+    }
+    return true;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "util/arena.h"
+#include "util/buffer.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -67,3 +68,18 @@ size_t reflog_shared(const reflog *one, const reflog *other);
 ref_update_list refs_merge(const ref_list *base, const ref_list *box, const ref_list *host);
 /* The list with the updates made. */
 ref_list refs_updated(const ref_list *refs, const ref_update_list *updates);
+
+/* The text files in which git keeps refs: a loose ref, packed-refs and tables.list. */
+
+enum {
+    REF_FILE_MOST_BYTES = 256 << 20,
+};
+
+/* The value in a loose ref, or NULL if it has none. */
+const char *loose_ref_parse(const char *text);
+/* Each ref gets the same `value` and `packed`. Returns whether the text is sound. */
+bool packed_refs_parse(const char *text, ref_list *refs);
+/* Copies a sound text, less the refs that are listed. */
+void packed_refs_remove(const char *text, const ref_list *removed, struct buffer *rest);
+/* Returns whether each line is a plain name. */
+bool tables_list_parse(const char *text, string_list *names);

@@ -422,11 +422,12 @@ static void put_ref(struct writer *writer, const struct ref *ref, uint64_t updat
 {
     BUFFER(record, REFTABLE_MOST_BYTES);
     size_t prefix = strlen(REF_SYMBOLIC);
-    enum value_type type = !ref->value                                      ? VALUE_DELETION
-                           : strncmp(ref->value, REF_SYMBOLIC, prefix) == 0 ? VALUE_SYMBOLIC
-                           : ref->peeled                                    ? VALUE_PEELED
-                                                                            : VALUE_ID;
+    enum value_type type = ref->peeled ? VALUE_PEELED : VALUE_ID;
 
+    if (!ref->value)
+        type = VALUE_DELETION;
+    else if (strncmp(ref->value, REF_SYMBOLIC, prefix) == 0)
+        type = VALUE_SYMBOLIC;
     put_name(&record, ref->name, 0, type);
     put_varint(&record, update_index_offset);
     if (type == VALUE_ID || type == VALUE_PEELED)

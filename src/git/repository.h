@@ -1,4 +1,8 @@
-/* Which git folders belong to a work tree. Every path here is resolved. */
+/*
+ * Finds the git folders of a work tree, through .git files, linked work trees and submodules,
+ * without running git. A step may have written any of those, so a claim counts only if the other
+ * side agrees. Every path here is resolved.
+ */
 #pragma once
 
 #include "git/config.h"
@@ -39,7 +43,10 @@ struct repositories {
     size_t effort;
 };
 
-/* Adds a work tree's git folder, and those of its submodules and its other work trees. */
+/*
+ * Adds a work tree's git folder, and those of its submodules and its other work trees. It need not
+ * find one that a step has hidden, since the guards treat every folder that looks like one as one.
+ */
 void repositories_find(struct repositories *found, const char *work_tree);
 /* The folder that was found at a path, or NULL. It moves when another is added. */
 const struct git_folder *repositories_folder(const struct repositories *found, const char *path);

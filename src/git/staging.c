@@ -50,14 +50,15 @@ const char *git_staging_digest(const void *bytes, size_t length)
 
 static void remember(const char *record, const char *text)
 {
-    const char *draft = arena_format("%s.%d", record, getpid());
+    const char *temporary = arena_format("%s.%d", record, getpid());
 
-    if (folder_make(path_parent(record)) == 0 && symlink(text, draft) == 0 &&
-        rename(draft, record) < 0)
-        unlink(draft);
+    if (folder_make(path_parent(record)) == 0 && symlink(text, temporary) == 0 &&
+        rename(temporary, record) < 0)
+        unlink(temporary);
 }
 
-/* indexes/1/SHA-256-OF-THE-PATH is a link whose text is the digest and then the index's stamp. */
+/* indexes/1/SHA-256-OF-THE-PATH is a link whose text is the digest and then the index's signature.
+ */
 const char *git_staging_digest_of(const char *index)
 {
     OWNED_FD fd = open_no_links(AT_FDCWD, index, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
@@ -70,17 +71,17 @@ const char *git_staging_digest_of(const char *index)
     bool is_large = status.st_size >= WORTH_REMEMBERING;
     const char *record =
         arena_format("%s/indexes/1/%s", folder_state(), digest_hex(index, strlen(index)));
-    const char *stamp =
+    const char *signature =
         arena_format(" %ju %jd %jd.%ld", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
                      (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     if (is_large && readlink(record, known, sizeof known - 1) > DIGEST_LENGTH &&
-        strcmp(known + DIGEST_LENGTH, stamp) == 0)
+        strcmp(known + DIGEST_LENGTH, signature) == 0)
         return arena_slice(known, DIGEST_LENGTH);
 
     if (buffer_read(&bytes, fd) < 0)
         return NULL;
     const char *digest = git_staging_digest(buffer_string(&bytes), bytes.length);
     if (is_large)
-        remember(record, arena_format("%s%s", digest, stamp));
+        remember(record, arena_format("%s%s", digest, signature));
     return digest;
 }

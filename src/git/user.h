@@ -1,4 +1,7 @@
-/* Configuration as the host's git would see it, with its includes followed. */
+/*
+ * Git's whole configuration as the host's git would see it: the system's, the user's and a
+ * repository's, with includes followed.
+ */
 #pragma once
 
 #include "git/repository.h"
@@ -6,8 +9,7 @@
 struct git_settings {
     /* What holds for the repository. Any other conditional include has `included` set. */
     struct git_config config;
-    /* That, and what those includes hold: it may apply on another branch, or in a new repository.
-     */
+    /* That, and what those includes hold, which may apply on another branch or repository. */
     struct git_config possible;
     string_list files; /* every file that was read, or would be if it existed */
 };
@@ -22,8 +24,7 @@ void git_settings_add_folder(const struct git_folder *folder, struct git_setting
 /* Whether an include's condition could hold for some repository at or beneath a folder. */
 bool git_condition_may_hold(const char *condition, const char *folder);
 
-/* A path in a value, with "~", "~USER" and "%(prefix)" expanded. A relative one starts at `base`.
- */
+/* Expands "~", "~USER" and "%(prefix)" in a path. A relative one starts at `base`. */
 const char *git_expand_path(const char *value, const char *base);
 /* A value that names a file, less the ":(optional)" that may stand before it. */
 const char *git_path_in(const char *value);

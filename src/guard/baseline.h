@@ -1,4 +1,9 @@
-/* What stood where when a step began: all that a scan needs, even in a later process. */
+/*
+ * The baseline records the state of the guarded paths when a step begins: which folders it can
+ * write, which rules apply, and which guarded files exist. The scan and the classifier compare
+ * against it. It is a flat list, so that a journal can store it and another process can finish the
+ * scan.
+ */
 #pragma once
 
 #include "git/repository.h"
@@ -13,17 +18,15 @@ enum baseline_kind {
     BASELINE_PRESENT = 'p', /* guarded, and there before the step */
     BASELINE_ABSENT = 'a',  /* guarded, and missing */
     BASELINE_GLOB = 'g',    /* a guard of `detail` beneath `path` */
-    BASELINE_UNGUARD =
-        'l', /* an unguard, of `detail` if it is not ""; it lifts the globs before it */
+    BASELINE_UNGUARD = 'l', /* of `detail` unless that is ""; it cancels earlier globs */
     BASELINE_POINTER = 'o', /* a .git file or link; `detail` is where it led, or "" */
     BASELINE_NAME = 'n', /* a default guard's name or glob, `detail`, at any depth beneath `path` */
     BASELINE_PROTECTED = 'P', /* guarded against any content */
-    /* The rest is for direct writes. */
-    BASELINE_MOUNTED =
-        'm',             /* `detail` is its inventory_identity(), or "" if a rule has opened it */
-    BASELINE_SEEN = 's', /* an item of the inventory; `detail` is STAMP/DIGEST */
-    BASELINE_SETTINGS = 'c', /* a git configuration; `detail` is its text */
-    BASELINE_VERSION = 'v',  /* of a journal, in `detail` */
+    /* The rest is only for direct writes, which the scan checks afterwards. */
+    BASELINE_MOUNTED = 'm', /* `detail` is its inventory_identity(), or "" if it is writable */
+    BASELINE_SCANNED = 's', /* an item of the inventory; `detail` is SIGNATURE/DIGEST */
+    BASELINE_CONFIG = 'c',  /* a git configuration; `detail` is its text */
+    BASELINE_VERSION = 'v', /* of a journal, in `detail` */
 };
 
 struct baseline_item {

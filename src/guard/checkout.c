@@ -57,13 +57,12 @@ void checkout_watch_again(struct checkout_watch *watch)
 {
     if (!watch->folder)
         return;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     fd_close(&watch->index);
     watch->index =
         open_no_links(AT_FDCWD, path_join(watch->folder, "index"), O_RDONLY | O_NONBLOCK, 0);
     watch->reflog = status_of(watch->folder, "logs/HEAD");
     watch->original_head = status_of(watch->folder, "ORIG_HEAD");
-    arena_rewind(mark);
 }
 
 static void note_guarded(void *context, const struct index_entry *entry)

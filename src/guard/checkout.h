@@ -1,4 +1,8 @@
-/* Explains a checkout, pull or reset that ran into a guarded tracked file. */
+/*
+ * A guarded file is mounted read-only, so a step's checkout, pull or reset cannot update it, and
+ * git says little about why. This compares git's index before and after the step, and tells the
+ * user.
+ */
 #pragma once
 
 #include "guard/baseline.h"

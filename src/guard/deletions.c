@@ -111,13 +111,12 @@ static void sample_entry(void *context, const struct index_entry *entry)
     if (sample->all++ % sample->stride || sample->all > 2 * sample->stride * MOST_SAMPLES ||
         entry->flags & SKIP_WORKTREE)
         return;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     const char *path = arena_format("%s/%s", sample->self->workspace, entry->path);
     bool is_gone = false;
     for (; lstat(path, &status) < 0 && errno == ENOENT; path = path_parent(path))
         is_gone = true;
     sample->gone += is_gone && !is_untouched(sample->self, path) ? sample->stride : 0;
-    arena_rewind(mark);
 }
 
 static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)

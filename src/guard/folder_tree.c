@@ -31,7 +31,7 @@ enum {
 struct stored {
     uint64_t inode;
     int64_t changed;
-    uint32_t folder_count, name_size, entries_size, is_settled;
+    uint32_t folder_count, name_size, entries_size, is_reliable;
 };
 
 struct tree {
@@ -93,7 +93,7 @@ static bool read_record(const struct buffer *content, size_t *at, struct tree_fo
     folder->folder_count = stored.folder_count;
     folder->inode = stored.inode;
     folder->changed = stored.changed;
-    folder->is_settled = stored.is_settled;
+    folder->is_reliable = stored.is_reliable;
     tree_each_folder (child, folder)
         if (!read_record(content, at, child, depth + 1))
             return false;
@@ -140,7 +140,7 @@ static void write_record(struct buffer *content, const struct tree_folder *folde
                             folder->folder_count,
                             (uint32_t)strlen(folder->name) + 1,
                             (uint32_t)(end - entries) + 1,
-                            folder->is_settled};
+                            folder->is_reliable};
     buffer_add(content, &stored, sizeof stored);
     buffer_add(content, folder->name, stored.name_size);
     buffer_add(content, entries, stored.entries_size);
@@ -172,7 +172,7 @@ void folder_tree_expire(void)
     pass++;
 }
 
-static bool is_settled(const char *path, const struct stat *status)
+static bool is_reliable(const char *path, const struct stat *status)
 {
     static dev_t device;
     static bool is_local;
@@ -268,14 +268,14 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
     if (strict_lstat(path, &status) < 0)
         return -1;
     const int64_t changed = time_in_nanoseconds(status.st_ctim);
-    if (folder->is_settled && folder->inode == status.st_ino && folder->changed == changed) {
+    if (folder->is_reliable && folder->inode == status.st_ino && folder->changed == changed) {
         folder->mode = status.st_mode;
         folder->pass = pass;
         return 0;
     }
 
     /* Before the entries are read, so that a change meanwhile is one that the ctime shows. */
-    const bool settled = is_settled(path, &status);
+    const bool reliable = is_reliable(path, &status);
     struct tree_folder old = *folder;
     *folder = (struct tree_folder){.name = old.name};
     ssize_t count = read_entries(folder, path, &old);
@@ -290,7 +290,7 @@ int folder_tree_list(struct tree_folder *folder, const char *path)
     folder->pass = pass;
     folder->inode = status.st_ino;
     folder->changed = changed;
-    folder->is_settled = settled;
-    unsaved_cost += settled ? COST_OF_A_FOLDER + (size_t)count : 0;
+    folder->is_reliable = reliable;
+    unsaved_cost += reliable ? COST_OF_A_FOLDER + (size_t)count : 0;
     return 0;
 }

@@ -28,8 +28,8 @@ struct tree_folder {
     /* The rest is the tree's own. */
     uint32_t pass;
     uint64_t inode;
-    int64_t changed; /* the ctime, in nanoseconds */
-    bool is_settled; /* no later change can leave the ctime as it is */
+    int64_t changed;  /* the ctime, in nanoseconds */
+    bool is_reliable; /* no later change can leave the ctime as it is */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name being declared. */

@@ -28,7 +28,7 @@ enum {
 struct pattern {
     const char *rest; /* "" once it has matched: all that lies beneath is covered */
     enum inventory_kind kind;
-    bool is_reloaded;
+    bool is_immediate;
 };
 
 typedef LIST(struct pattern) pattern_list;
@@ -38,7 +38,7 @@ struct position {
     pattern_list patterns;
     bool is_root;
     bool has_no_names;  /* the default names mean nothing here */
-    bool is_skimmed;    /* only what has changed since the step began is looked at */
+    bool only_changed;  /* only what has changed since the step began is looked at */
     bool is_in_git;     /* git writes through a link here */
     bool is_in_modules; /* a submodule's name can lead to any folder or file here */
 };
@@ -48,13 +48,13 @@ struct walk {
     const char *workspace;
     enum inventory_scope scope;
     int64_t began;
-    string_list roots, closed; /* sorted */
-    string_list exposed;       /* guarded paths that have lost their mounts */
+    string_list roots, mounted; /* sorted */
+    string_list exposed;        /* guarded paths that have lost their mounts */
     pattern_list names;
     /* A name can match one of `names` only if it has one of these first or last characters. */
     bool starts_name[UCHAR_MAX + 1], ends_name[UCHAR_MAX + 1];
     string_list work_trees, git_folders;
-    string_list seen_whole; /* those of the two that were more than skimmed */
+    string_list fully_walked; /* those of the two where `only_changed` did not apply */
     bool has_skipped_dependency, enters_everything;
     struct inventory found;
 };
@@ -86,7 +86,7 @@ static int examine(const char *path, struct statx *status)
     return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, status);
 }
 
-static const char *stamp_of(const struct statx *status)
+static const char *signature_of(const struct statx *status)
 {
     return arena_format("%llu %llu %lld", status->stx_ino, status->stx_size,
                         (long long)nanoseconds_of(status->stx_ctime));
@@ -101,7 +101,7 @@ const char *inventory_identity(const char *path)
     /* Inode numbers are reused, and a file's other name is not behind the mount. */
     bool has_birth = status.stx_mask & STATX_BTIME;
     if (!S_ISDIR(status.stx_mode) && (!has_birth || status.stx_nlink > 1))
-        return stamp_of(&status);
+        return signature_of(&status);
     return arena_format("%llu born %lld", status.stx_ino,
                         has_birth ? (long long)nanoseconds_of(status.stx_btime) : 0);
 }
@@ -169,7 +169,7 @@ static bool part_matches(const char *pattern, size_t length, const char *name)
 static void add_pattern(pattern_list *patterns, struct pattern pattern)
 {
     list_each (known, patterns)
-        if (known->rest == pattern.rest && known->is_reloaded == pattern.is_reloaded)
+        if (known->rest == pattern.rest && known->is_immediate == pattern.is_immediate)
             return;
     list_push(patterns, pattern);
 }
@@ -237,7 +237,7 @@ static const struct pattern *full_match(const pattern_list *patterns)
         if (pattern->rest[0])
             continue;
         if (!best || pattern->kind > best->kind ||
-            (pattern->kind == best->kind && pattern->is_reloaded))
+            (pattern->kind == best->kind && pattern->is_immediate))
             best = pattern;
     }
     return best;
@@ -248,14 +248,14 @@ static void add_item(struct walk *walk, const struct position *at, const char *p
 {
     struct statx status;
 
-    if (walk->scope == INVENTORY_DEEP_NAMES || sorted_strings_have(&walk->closed, path) ||
+    if (walk->scope == INVENTORY_DEEP_NAMES || sorted_strings_have(&walk->mounted, path) ||
         examine(path, &status) < 0)
         return;
-    if (at->is_skimmed && nanoseconds_of(status.stx_ctime) < walk->began)
+    if (at->only_changed && nanoseconds_of(status.stx_ctime) < walk->began)
         return;
-    const char *stamp = pattern.kind == INVENTORY_MARKER ? "there" : stamp_of(&status);
+    const char *signature = pattern.kind == INVENTORY_MARKER ? "there" : signature_of(&status);
     list_push(&walk->found.items,
-              (struct inventory_item){path, stamp, pattern.kind, pattern.is_reloaded});
+              (struct inventory_item){path, signature, pattern.kind, pattern.is_immediate});
 }
 
 static bool is_sample_hook(const struct position *at, const char *name)
@@ -282,7 +282,7 @@ static void note_deep_file(struct walk *walk, const struct position *at, const c
             list_push(&walk->found.links, (struct inventory_link){path, ""});
         return;
     }
-    if (sorted_strings_have(&walk->closed, path))
+    if (sorted_strings_have(&walk->mounted, path))
         return;
     if (match && match->kind == INVENTORY_NAME)
         list_push(&walk->found.names, path);
@@ -399,10 +399,10 @@ static bool is_large(const struct position *at, bool is_git_folder, const char *
     return path_is_dependency_folder(name) && !is(name, ".git");
 }
 
-static bool leads_to_reloaded(const struct position *at, const struct position *next)
+static bool leads_to_immediate(const struct position *at, const struct position *next)
 {
     list_each (pattern, &next->patterns)
-        if (pattern->is_reloaded)
+        if (pattern->is_immediate)
             return true;
     return at->is_root && is_named(path_name(next->path), ".git");
 }
@@ -413,16 +413,16 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
 {
     const char *name = path_name(next->path);
     const bool is_modules = is_git_folder && is_named(name, "modules");
-    const bool is_closed = sorted_strings_have(&walk->closed, next->path);
+    const bool is_mounted = sorted_strings_have(&walk->mounted, next->path);
 
     next->patterns = patterns_beneath(walk, at, name);
     /* A guarded folder is entered for its links. */
     if (walk->scope == INVENTORY_DEEP_NAMES && is_in_guarded_folder(next)) {
-        if (!is_closed && !is_in_guarded_folder(at))
+        if (!is_mounted && !is_in_guarded_folder(at))
             list_push(&walk->found.names, next->path);
         return !path_is_dependency_folder(name);
     }
-    if (is_closed || sorted_strings_have(&walk->roots, next->path))
+    if (is_mounted || sorted_strings_have(&walk->roots, next->path))
         return false;
     next->has_no_names = (at->has_no_names && !is(next->path, walk->workspace)) ||
                          path_is_dependency_folder(name) || is(name, HELD_OVERFLOW_FOLDER);
@@ -430,14 +430,14 @@ static bool step_down(struct walk *walk, const struct position *at, bool is_git_
     next->is_in_modules = at->is_in_modules || is_modules;
     next->is_in_git = at->is_in_git && !is_modules;
     if (walk->scope == INVENTORY_ROOTS)
-        return leads_to_reloaded(at, next);
+        return leads_to_immediate(at, next);
 
-    /* The rest of a git folder can wait for the base, which is taken while init works. */
+    /* The rest of a git folder can wait for the baseline, which is off the critical path. */
     if (walk->scope == INVENTORY_DEEP_NAMES && is_git_folder && !full_match(&next->patterns))
         return false;
-    next->is_skimmed = at->is_skimmed || (is_large(at, is_git_folder, name) &&
-                                          !next->patterns.count && !walk->enters_everything);
-    if (!next->is_skimmed)
+    next->only_changed = at->only_changed || (is_large(at, is_git_folder, name) &&
+                                              !next->patterns.count && !walk->enters_everything);
+    if (!next->only_changed)
         return true;
     walk->has_skipped_dependency |= !is_git_folder;
     return walk->scope > INVENTORY_BASELINE &&
@@ -460,8 +460,8 @@ static void visit(struct walk *walk, struct tree_folder *folder, struct position
     const bool is_work_tree = find_entry(folder, ".git");
     if (is_work_tree)
         list_push(&walk->work_trees, at.path);
-    if ((is_git_folder || is_work_tree) && !at.is_skimmed)
-        list_push(&walk->seen_whole, at.path);
+    if ((is_git_folder || is_work_tree) && !at.only_changed)
+        list_push(&walk->fully_walked, at.path);
 
     tree_each_entry (entry, folder)
         visit_file(walk, &at, entry);
@@ -511,9 +511,9 @@ static void visit_root(struct walk *walk, const char *root)
     visit(walk, folder_tree_of(root), at);
 }
 
-static bool is_open(const struct walk *walk, const char *path)
+static bool is_writable(const struct walk *walk, const char *path)
 {
-    for (; path[1] && !sorted_strings_have(&walk->closed, path); path = path_parent(path))
+    for (; path[1] && !sorted_strings_have(&walk->mounted, path); path = path_parent(path))
         if (sorted_strings_have(&walk->roots, path))
             return true;
     return !path[1] && sorted_strings_have(&walk->roots, path);
@@ -528,23 +528,25 @@ static bool is_listed(const string_list *paths, const char *path)
 }
 
 /*
- * For a resolved folder that git may be led to from a work tree. One that was only skimmed is in no
- * base, so what is old there may be the user's, and what it leads to is skimmed too.
+ * For a resolved folder that git may be led to from a work tree. A work tree that was not fully
+ * walked is not in the baseline, so what is old there may be the user's. Then only what has changed
+ * is listed in the folder that it leads to.
  */
 static void visit_if_missed(struct walk *walk, const char *work_tree, const char *path)
 {
     bool is_missed = false;
 
-    if (!path || !is_open(walk, path))
+    if (!path || !is_writable(walk, path))
         return;
     for (const char *part = path; !sorted_strings_have(&walk->roots, part);
          part = path_parent(part))
         is_missed |= is_large(&(struct position){0}, true, path_name(part));
-    if (!is_missed || is_listed(&walk->seen_whole, path))
+    if (!is_missed || is_listed(&walk->fully_walked, path))
         return;
-    const struct position at = {
-        .path = path, .has_no_names = true, .is_skimmed = !is_listed(&walk->seen_whole, work_tree)};
-    if (at.is_skimmed &&
+    const struct position at = {.path = path,
+                                .has_no_names = true,
+                                .only_changed = !is_listed(&walk->fully_walked, work_tree)};
+    if (at.only_changed &&
         (is_listed(&walk->work_trees, path) || is_listed(&walk->git_folders, path)))
         return;
     visit(walk, folder_tree_of(path), at);
@@ -554,7 +556,7 @@ static void visit_if_missed(struct walk *walk, const char *work_tree, const char
 static struct git_config earlier_config(const struct walk *walk, const char *common)
 {
     const char *path = path_join(common, "config");
-    const struct baseline_item *earlier = baseline_find(walk->baseline, BASELINE_SETTINGS, path);
+    const struct baseline_item *earlier = baseline_find(walk->baseline, BASELINE_CONFIG, path);
     struct git_config config = {0};
 
     if (earlier)
@@ -587,9 +589,9 @@ static void visit_obeyed_path(struct walk *walk, const char *path)
     bool exists = resolve(path, &way) == 0;
 
     list_each (link, &way.links)
-        if (is_open(walk, link->path))
+        if (is_writable(walk, link->path))
             add_item(walk, &at, link->path, gits);
-    if (!exists || !is_open(walk, way.path))
+    if (!exists || !is_writable(walk, way.path))
         return;
     at.path = way.path;
     list_push(&at.patterns, gits);
@@ -667,14 +669,14 @@ static void note_mount(struct walk *walk, const struct baseline_item *item)
                      is(item->detail, inventory_identity(item->path) ?: "");
 
     if (is_intact)
-        list_push(&walk->closed, item->path);
+        list_push(&walk->mounted, item->path);
     else if (baseline_find(walk->baseline, BASELINE_PRESENT, item->path))
         list_push(&walk->exposed, item->path);
 }
 
 static void visit_all(struct walk *walk)
 {
-    walk->work_trees = walk->git_folders = walk->seen_whole = (string_list){0};
+    walk->work_trees = walk->git_folders = walk->fully_walked = (string_list){0};
     walk->found.items.count = 0;
     list_each (root, &walk->roots)
         if (root == walk->roots.items || !is(root[-1], *root))
@@ -697,12 +699,12 @@ struct inventory inventory_take(struct baseline *baseline, const char *workspace
         else if (item->kind == BASELINE_WRITABLE)
             list_push(&walk.roots, item->path);
         else if (item->kind == BASELINE_PRESENT && scope == INVENTORY_DEEP_NAMES)
-            list_push(&walk.closed, item->path);
+            list_push(&walk.mounted, item->path);
     }
     if (scope == INVENTORY_DEEP_NAMES)
         list_push(&walk.roots, workspace);
     strings_sort(&walk.roots);
-    strings_sort(&walk.closed);
+    strings_sort(&walk.mounted);
     if (scope > INVENTORY_BASELINE)
         folder_tree_expire();
     visit_all(&walk);

@@ -1,11 +1,13 @@
 /*
- * Lists what lies at the names that the host may run or obey, in the folders that a step can write:
- * guarded names and git's control files, at any depth. It goes by names alone and errs towards
- * listing more, since the classifier has the last word. Each item has a stamp that no step can
- * forge. Whatever a step has written or renamed into place is thus new or has another stamp.
+ * Lists the files that the host may run or obey in the folders that a step can write: those with
+ * guarded names, and git's control files, at any depth. It goes by names alone and errs towards
+ * listing more, since the classifier has the last word. Each item has a signature made of its
+ * inode, size and ctime. No step can set a ctime, so whatever it writes or renames has a new
+ * signature.
  *
- * Dependency folders and git's objects are too large to walk at each step. They are entered along
- * the folders that have changed since the step began, and where a gitlink or a .git file leads.
+ * Dependency folders and git's objects are too large to walk at each step. They are entered only
+ * along the folders that have changed since the step began, and where a gitlink or a .git file
+ * leads.
  */
 #pragma once
 
@@ -22,9 +24,9 @@ enum inventory_kind {
 };
 
 struct inventory_item {
-    const char *path, *stamp;
+    const char *path, *signature;
     enum inventory_kind kind;
-    bool is_reloaded; /* a running tool may obey it at once: it is git's, or a root's own name */
+    bool is_immediate; /* a running tool may obey it at once: it is git's, or at a root's top */
 };
 
 /* A link in a guarded folder, or on the way to a name whose pattern goes on with `rest`. */
@@ -50,7 +52,7 @@ struct inventory {
 enum inventory_scope {
     INVENTORY_DEEP_NAMES, /* for a spec: only the workspace, and nothing on disk is changed */
     INVENTORY_BASELINE,   /* when the step begins */
-    INVENTORY_ROOTS,      /* while it runs: only each root's own names, and its git folder */
+    INVENTORY_ROOTS,      /* while it runs: only the top of each writable root, and its .git */
     INVENTORY_MEANWHILE,  /* while it runs */
     INVENTORY_AFTERWARDS,
 };

@@ -121,7 +121,7 @@ struct baseline journal_parse(const struct buffer *bytes)
     return baseline;
 }
 
-static void scan_after_death(const struct baseline *recorded, struct timespec last_ran)
+static void scan_after_kill(const struct baseline *recorded, struct timespec last_ran)
 {
     const struct baseline_item *workspace = baseline_find(recorded, BASELINE_WORKSPACE, NULL);
     struct baseline baseline = *recorded;
@@ -157,7 +157,7 @@ static void recover(int folder, const char *name)
         return;
 
     const struct baseline recorded = journal_parse(&bytes);
-    scan_after_death(&recorded, status.st_mtim);
+    scan_after_kill(&recorded, status.st_mtim);
     unlinkat(folder, name, 0);
 }
 

@@ -1,4 +1,7 @@
-/* A running step's baseline on disk, so that the next run can scan after one that was killed. */
+/*
+ * A journal is a running step's baseline, saved in the state folder. If sbx is killed before it has
+ * scanned the step's writes, the next run finds the journal unlocked and does that scan.
+ */
 #pragma once
 
 #include "guard/baseline.h"
@@ -9,7 +12,7 @@ enum {
 };
 
 struct journal {
-    int fd; /* its lock says that the step is still looked after */
+    int fd; /* it is locked while some process will still scan */
     const char *path;
 };
 
@@ -25,5 +28,5 @@ void journal_close(struct journal *journal);
 
 /* The items up to the first that is damaged. */
 struct baseline journal_parse(const struct buffer *bytes);
-/* Scans after each step that nothing looks after any more. */
+/* Scans after each step whose journal nobody has locked. */
 void journal_recover(void);

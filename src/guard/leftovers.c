@@ -1,6 +1,6 @@
 /*
  * A breadth-first walk that holds one folder open at a time, so that no depth costs descriptors.
- * Its memory grows with the number of files, each of which costs the kernel more.
+ * Its memory grows with the number of files, but by less than the tmpfs needs for them.
  */
 #include "guard/leftovers.h"
 

@@ -1,6 +1,7 @@
 /*
- * Lists the files that steps have left in private folders, before those folders are destroyed.
- * No process of a step may be alive, so a name stays what it was found to be. No link is followed.
+ * Lists the leftovers: the files that steps left in their private folders, such as /tmp and the
+ * home folder, which are about to be destroyed. No process of a step may be alive, so nothing
+ * changes during the walk. No link is followed.
  */
 #pragma once
 

@@ -7,7 +7,6 @@ sources += files(
   'journal.c',
   'leftovers.c',
   'moves.c',
-  'removals.c',
   'retention.c',
   'root_watch.c',
   'scan.c',

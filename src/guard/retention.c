@@ -136,7 +136,7 @@ static void prune(const struct area *area, const char *just_saved, bool has_grow
     }
 }
 
-/* Makes what is missing of a relative path, which it cuts and mends as it goes. */
+/* Makes what is missing of a relative path, which it edits and then restores. */
 static int open_folder(int top, char *path, const struct leftover *model)
 {
     int found = open_no_links(top, path, O_PATH | O_DIRECTORY, 0);

@@ -92,13 +92,13 @@ static enum replacement_origin origin_of(struct mount_watcher *watcher, const ch
 
     /* In this order: once it is mounted no writer can come, and one that leaves makes an event. */
     file->state = FILE_RENAMED_ONTO;
-    bool is_sealed = self->remount(self) == 0 && scan_find_writer(path) <= 0;
+    bool is_remounted = self->remount(self) == 0 && scan_find_writer(path) <= 0;
     read_events(self);
-    is_sealed &= file->state == FILE_RENAMED_ONTO && watch_parent(self, path) == file->folder;
-    file->state = is_sealed ? FILE_MOUNTED : FILE_EXPOSED;
-    if (!is_sealed)
+    is_remounted &= file->state == FILE_RENAMED_ONTO && watch_parent(self, path) == file->folder;
+    file->state = is_remounted ? FILE_MOUNTED : FILE_EXPOSED;
+    if (!is_remounted)
         return REPLACED_AND_OPEN;
-    return is_hosts ? REPLACED_BY_HOST : REPLACED_AND_SEALED;
+    return is_hosts ? REPLACED_BY_HOST : REPLACED_AND_REMOUNTED;
 }
 
 static void item_changed(struct mount_watcher *watcher, const struct baseline_item *item)
@@ -111,12 +111,11 @@ static void scan_is_due(struct timer *timer);
 static void events_are_ready(struct watch *watch, uint32_t events)
 {
     struct root_watch *self = OWNER_OF(watch, struct root_watch, events);
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     (void)events;
     if (read_events(self))
         self->remount(self);
-    arena_rewind(mark);
     loop_watch(self->loop, watch, 0);
     self->timer.expired = scan_is_due;
     loop_after(self->loop, &self->timer, DELAY_MS);
@@ -144,6 +143,7 @@ static void scan_is_due(struct timer *timer)
 static void watch_mounted_files(struct root_watch *self)
 {
     const struct baseline *baseline = self->scan->baseline;
+    ARENA_SCOPE;
 
     self->files = calloc(baseline->items.count, sizeof *self->files);
     list_each (item, &baseline->items) {
@@ -165,9 +165,7 @@ static void begin(struct timer *timer)
     self->events = (struct watch){inotify_init1(IN_NONBLOCK | IN_CLOEXEC), events_are_ready, 0};
     if (self->events.fd < 0)
         return;
-    void *mark = arena_mark();
     watch_mounted_files(self);
-    arena_rewind(mark);
     self->watcher = (struct mount_watcher){origin_of, item_changed};
     self->scan->watcher = &self->watcher;
     self->has_events = true;

@@ -1,8 +1,8 @@
 /*
- * While a step with direct writes runs, inotify tells of changes to each root's own names and git
- * folder, and a scan of just those follows. It also tells who replaced a mounted file. A step
- * cannot rename onto a mount point, so if that is the only event since the mount was made, the new
- * file is the host's.
+ * Makes the scan prompt while a step with direct writes runs. inotify watches the top of each
+ * writable folder and its .git, where a running tool may obey a new file at once, and each event
+ * leads to a scan of just those. The events also tell who replaced a guarded file: a step cannot
+ * rename onto a mount point, so if that is the only event since the mount, the file is the host's.
  */
 #pragma once
 

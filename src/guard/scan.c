@@ -17,7 +17,7 @@
 
 enum {
     /* Git writes a repository's files one by one, and they make sense only together. */
-    SETTLING_NS = 50000000,
+    QUIET_NS = 50000000,
     LONGEST_WAIT_MS = 200,
     MOST_PASSED = 100000,
 };
@@ -80,15 +80,14 @@ void scan_begin(struct scan *scan)
     for (size_t i = 0, count = baseline->items.count; i < count; i++) {
         const struct baseline_item item = baseline->items.items[i];
         if (is_mounted_config(&item))
-            baseline_add(baseline, BASELINE_SETTINGS, item.path,
-                         host_settings(baseline, item.path));
+            baseline_add(baseline, BASELINE_CONFIG, item.path, host_settings(baseline, item.path));
     }
     struct inventory inventory = inventory_take(baseline, scan->workspace, INVENTORY_BASELINE);
     list_each (item, &inventory.items) {
-        baseline_add(baseline, BASELINE_SEEN, item->path,
-                     arena_format("%s/%s", item->stamp, digest_of(item->path)));
+        baseline_add(baseline, BASELINE_SCANNED, item->path,
+                     arena_format("%s/%s", item->signature, digest_of(item->path)));
         if (item->kind == INVENTORY_CONFIG)
-            baseline_add(baseline, BASELINE_SETTINGS, item->path, settings_of(item->path));
+            baseline_add(baseline, BASELINE_CONFIG, item->path, settings_of(item->path));
     }
     inventory_lock_again(&inventory);
     list_each (item, &baseline->items)
@@ -100,7 +99,7 @@ int scan_find_writer(const char *path)
 {
     OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
 
-    /* The kernel refuses a lease while there is a writer. One that comes meanwhile sends a signal.
+    /* The kernel refuses a lease while there is a writer. A later one sends this harmless signal.
      */
     if (fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0)
         return -1;
@@ -117,12 +116,12 @@ static int by_path(const void *a, const void *b)
                   (*(const struct baseline_item *const *)b)->path);
 }
 
-static item_list sorted_file_base(const struct baseline *baseline)
+static item_list sorted_scanned(const struct baseline *baseline)
 {
     item_list seen = {0};
 
     list_each (item, &baseline->items)
-        if (item->kind == BASELINE_SEEN)
+        if (item->kind == BASELINE_SCANNED)
             list_push(&seen, item);
     if (seen.count)
         qsort(seen.items, seen.count, sizeof *seen.items, by_path);
@@ -138,7 +137,8 @@ static bool is_unchanged(const item_list *seen, const struct inventory_item *ite
 
     if (!slash)
         return false;
-    if (strcmp(arena_slice((*found)->detail, (size_t)(slash - (*found)->detail)), item->stamp) == 0)
+    if (strcmp(arena_slice((*found)->detail, (size_t)(slash - (*found)->detail)),
+               item->signature) == 0)
         return true;
     return slash[1] && strcmp(slash + 1, digest_of(item->path)) == 0;
 }
@@ -150,7 +150,7 @@ static int by_text(const void *a, const void *b)
 
 static const char *passed_key(const struct inventory_item *item)
 {
-    return arena_format("%s%s", item->stamp, item->path);
+    return arena_format("%s%s", item->signature, item->path);
 }
 
 static void forget_passed(struct scan *scan)
@@ -160,7 +160,7 @@ static void forget_passed(struct scan *scan)
     scan->passed_count = 0;
 }
 
-/* Only to save work meanwhile: through a mapping, a file can change and keep its stamp. */
+/* Only to save work meanwhile: through a mapping, a file can change and keep its signature. */
 static void note_passed(struct scan *scan, const struct inventory_item *item)
 {
     if (++scan->passed_count > MOST_PASSED)
@@ -178,8 +178,8 @@ static int64_t changed_at(const char *path)
     return lstat(path, &status) == 0 ? time_in_nanoseconds(status.st_ctim) : 0;
 }
 
-/* To rename a folder dates that folder, and nothing in it. */
-static bool is_dead_steps(const struct scan *scan, const char *path)
+/* Renaming a folder changes its own ctime and none beneath it, so the parents count too. */
+static bool is_by_killed_step(const struct scan *scan, const char *path)
 {
     const int64_t began = time_in_nanoseconds(baseline_began(scan->baseline));
 
@@ -210,9 +210,8 @@ static bool waits_for(struct run *run, const struct inventory_item *item, const 
     if (status.st_size != judged->st_size || time_is_before(judged->st_ctim, status.st_ctim))
         return true;
     clock_gettime(CLOCK_REALTIME, &now);
-    return is_open ||
-           (run->scope == INVENTORY_MEANWHILE &&
-            time_in_nanoseconds(now) - time_in_nanoseconds(status.st_ctim) < SETTLING_NS);
+    return is_open || (run->scope == INVENTORY_MEANWHILE &&
+                       time_in_nanoseconds(now) - time_in_nanoseconds(status.st_ctim) < QUIET_NS);
 }
 
 /* What the writer adds from now on would be lost with the file's name. */
@@ -270,7 +269,7 @@ static void hold(struct run *run, const char *path, const struct judgement *judg
 static struct judgement judge(struct run *run, const struct inventory_item *item)
 {
     struct baseline *baseline = run->scan->baseline;
-    const struct baseline_item *earlier = baseline_find(baseline, BASELINE_SETTINGS, item->path);
+    const struct baseline_item *earlier = baseline_find(baseline, BASELINE_CONFIG, item->path);
     struct stat status;
 
     if (item->kind == INVENTORY_UNCHECKED)
@@ -304,8 +303,8 @@ static void change_item(struct scan *scan, enum baseline_kind kind, const char *
 static void adopt(struct scan *scan, const char *path, const char *identity)
 {
     change_item(scan, BASELINE_MOUNTED, path, identity);
-    if (baseline_find(scan->baseline, BASELINE_SETTINGS, path))
-        change_item(scan, BASELINE_SETTINGS, path, settings_of(path));
+    if (baseline_find(scan->baseline, BASELINE_CONFIG, path))
+        change_item(scan, BASELINE_CONFIG, path, settings_of(path));
 }
 
 /* A mount goes along when the host renames a folder above it, and so still keeps the step out. */
@@ -342,7 +341,7 @@ static void check(struct run *run, const struct inventory_item *item)
     struct stat judged = {0};
     lstat(item->path, &judged);
     const struct judgement judgement = judge(run, item);
-    if (judgement.verdict != CHANGE_HELD && origin == REPLACED_AND_SEALED)
+    if (judgement.verdict != CHANGE_HELD && origin == REPLACED_AND_REMOUNTED)
         adopt(scan, item->path, identity);
     else if (judgement.verdict != CHANGE_HELD)
         note_passed(scan, item);
@@ -360,9 +359,9 @@ static bool comes_first(const struct inventory_item *item)
 
 static bool is_due(const struct run *run, const struct inventory_item *item)
 {
-    if (run->scan->died && !is_dead_steps(run->scan, item->path))
+    if (run->scan->died && !is_by_killed_step(run->scan, item->path))
         return false;
-    if (run->scope == INVENTORY_AFTERWARDS || item->is_reloaded)
+    if (run->scope == INVENTORY_AFTERWARDS || item->is_immediate)
         return true;
     return run->scope == INVENTORY_MEANWHILE && run->scan->holds_all_meanwhile &&
            item->kind == INVENTORY_NAME;
@@ -370,7 +369,7 @@ static bool is_due(const struct run *run, const struct inventory_item *item)
 
 static void check_changes(struct run *run)
 {
-    const item_list seen = sorted_file_base(run->scan->baseline);
+    const item_list seen = sorted_scanned(run->scan->baseline);
 
     list_each (item, &run->inventory.items)
         if (comes_first(item) && !is_unchanged(&seen, item) && is_due(run, item))

@@ -1,6 +1,8 @@
 /*
- * Holds what a step has planted with direct writes. It compares an inventory from the step's start
- * with a later one, and asks the classifier about each item that is new or has changed.
+ * With direct writes, a mount cannot stop a step from creating a guarded file that did not exist.
+ * The scan finds such files, while the step runs and after it. It compares an inventory with the
+ * one in the baseline, asks the classifier about each new or changed item, and holds what it
+ * refuses.
  */
 #pragma once
 
@@ -14,8 +16,8 @@ enum {
 
 /* Who can have written the file that took a mounted one's place. */
 enum replacement_origin {
-    REPLACED_BY_HOST,    /* only the host */
-    REPLACED_AND_SEALED, /* the step too, but it cannot any more */
+    REPLACED_BY_HOST,       /* only the host */
+    REPLACED_AND_REMOUNTED, /* the step too, but it cannot any more */
     REPLACED_AND_OPEN,
 };
 
@@ -31,15 +33,15 @@ struct scan {
     const char *workspace;
     struct mount_watcher *watcher; /* or NULL */
     string_list held;              /* as they are shown. The caller may empty it */
-    bool holds_all_meanwhile; /* not only what a running tool reloads, since no end is in sight */
-    bool must_repeat;         /* the last scan left a file that was still being written */
+    bool holds_all_meanwhile;      /* not only immediate items, since no end is in sight */
+    bool must_repeat;              /* the last scan left a file that was still being written */
 
-    /* For a step that died unseen: when it last ran, in nanoseconds. Otherwise 0. */
+    /* For a step whose sbx was killed: when it last ran, in nanoseconds. Otherwise 0. */
     int64_t died;
     bool only_warns;
 
     /* The rest is the scan's own, and outside the arena. */
-    void *passed; /* a tsearch() tree of the paths and stamps that were let through meanwhile */
+    void *passed; /* a tsearch() tree of the items that were let through meanwhile */
     size_t passed_count;
     uint64_t waits_since_ms;
     bool has_held, has_advised;

@@ -195,11 +195,10 @@ static void refresh_log(const struct baseline *baseline, struct config_copy *cop
 void settings_refresh_copies(const struct baseline *baseline, int copies)
 {
     list_each (copy, &baseline->copies) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         if (copy->is_log)
             refresh_log(baseline, copy, copies);
         else
             refresh_copy(baseline, copy, copies);
-        arena_rewind(mark);
     }
 }

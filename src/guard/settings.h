@@ -1,4 +1,7 @@
-/* Git's configuration files on the host, changed under git's own lock. */
+/*
+ * A step gets private copies of git's configuration and of reflogs that hold a login. This merges
+ * its harmless changes into the host's files, under git's own lock.
+ */
 #pragma once
 
 #include "guard/baseline.h"

@@ -2,7 +2,7 @@
  * No file of refs makes a parser read outside it. And a table that is written from another's refs
  * reads back with the same values and logs.
  */
-#include "git/ref_files.h"
+#include "git/refs.h"
 #include "git/reftable.h"
 
 #include <stdlib.h>

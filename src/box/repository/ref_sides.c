@@ -6,7 +6,7 @@
 #include "box/repository/ref_sides.h"
 
 #include "box/layers/layers.h"
-#include "git/ref_files.h"
+#include "git/refs.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"

@@ -7,7 +7,7 @@
 
 #include "git/obeyed.h"
 #include "guard/classifier/content.h"
-#include "guard/trust/history_search.h"
+#include "guard/trust/history.h"
 #include "guard/trust/trust.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -15,6 +15,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -106,7 +107,7 @@ struct classifier *classifier_from_baseline(const struct baseline *baseline)
         else if (item->kind == BASELINE_UNGUARD)
             classifier_add_rule(classifier, RULE_UNGUARD, item->path, item->detail);
     }
-    /* The spec has left out those that an unguard lifts. */
+    /* The spec has left out those that an unguard covers. */
     add_items(classifier, BASELINE_ABSENT, RULE_GUARD);
     add_items(classifier, BASELINE_PRESENT, RULE_GUARD);
     add_items(classifier, BASELINE_PROTECTED, RULE_PROTECT);
@@ -119,7 +120,7 @@ bool classifier_has_guard(const struct classifier *classifier, const char *path)
 }
 
 /* All that is known of a path without its content. */
-struct standing {
+struct path_facts {
     struct name_match name;
     role_list roles;
 };
@@ -134,24 +135,24 @@ static bool is_users_control(const struct question *question, const struct role 
            sorted_strings_have(&question->classifier->present, path_join(role->folder, name));
 }
 
-static struct standing find_standing(const struct question *question)
+static struct path_facts find_facts(const struct question *question)
 {
     struct classifier *classifier = question->classifier;
     const struct proposed_change *change = question->change;
-    struct standing standing = {name_rules_match(&classifier->rules, change->path), {0}};
-    struct name_match *name = &standing.name;
+    struct path_facts facts = {name_rules_match(&classifier->rules, change->path), {0}};
+    struct name_match *name = &facts.name;
 
     if (name->is_unguarded)
-        return (struct standing){0};
-    standing.roles = repositories_roles(question);
-    list_each (role, &standing.roles)
+        return (struct path_facts){0};
+    facts.roles = repositories_roles(question);
+    list_each (role, &facts.roles)
         name->is_protected |= is_users_control(question, role);
     if ((S_ISLNK(change->mode) && name->leads_to_guard) ||
         aliases_cover(classifier, question->view, change->path)) {
         name->is_guarded = true;
         name->levels_up = 0;
     }
-    return standing;
+    return facts;
 }
 
 static bool is_at_work_tree_root(const struct question *question, size_t levels_up)
@@ -165,30 +166,27 @@ static bool is_at_work_tree_root(const struct question *question, size_t levels_
 
 static enum sensitivity sensitivity_of(const struct question *question)
 {
-    struct standing standing = find_standing(question);
+    struct path_facts facts = find_facts(question);
 
-    if (standing.name.is_protected)
+    if (facts.name.is_protected)
         return SENSITIVITY_PROTECTED;
     /* The step's own rebase needs its list, and its git writes a submodule's files all the time. */
-    list_each (role, &standing.roles)
+    list_each (role, &facts.roles)
         if (role->kind != ROLE_TODO && role->kind != ROLE_STRATEGY &&
             role->kind != ROLE_INNER_MODULE)
             return SENSITIVITY_IMMEDIATE;
-    if (standing.name.is_guarded && is_at_work_tree_root(question, standing.name.levels_up))
+    if (facts.name.is_guarded && is_at_work_tree_root(question, facts.name.levels_up))
         return SENSITIVITY_IMMEDIATE;
-    return standing.name.is_guarded || standing.roles.count ? SENSITIVITY_DEFERRED
-                                                            : SENSITIVITY_ORDINARY;
+    return facts.name.is_guarded || facts.roles.count ? SENSITIVITY_DEFERRED : SENSITIVITY_ORDINARY;
 }
 
 enum sensitivity classifier_sensitivity(struct classifier *classifier, const struct tree_view *view,
                                         const char *path, mode_t type)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     struct proposed_change change = {.path = path, .mode = type, .content = -1};
-    enum sensitivity found = sensitivity_of(&(struct question){classifier, view, &change, 0});
 
-    arena_rewind(mark);
-    return found;
+    return sensitivity_of(&(struct question){classifier, view, &change, 0});
 }
 
 /* Returns the descriptor of its content, which the caller closes; or -1. */
@@ -534,7 +532,7 @@ static enum walk_choice visit_neighbour(void *context, const char *path, const s
     if (neighbours->role->kind == ROLE_WORK_TREE && !may_lead_to_obeyed(neighbours, path))
         return WALK_SKIP;
     /* The scan comes to a new file in its turn, and to hold that is enough. */
-    if (question->view == &tree_after_change && repositories_is_newborn(question->classifier, path))
+    if (question->view == &tree_after_change && repositories_is_new(question->classifier, path))
         return WALK_ON;
     neighbours->is_stopped = !is_harmless_neighbour(neighbours, path, status->st_mode);
     return neighbours->is_stopped ? WALK_STOP : WALK_ON;
@@ -569,12 +567,12 @@ static struct judgement held(const char *reason)
 
 static struct judgement judge_alone(const struct question *question)
 {
-    struct standing standing = find_standing(question);
+    struct path_facts facts = find_facts(question);
     struct judgement judgement = {.verdict = CHANGE_INERT};
     const char *unless_trusted = NULL;
     struct objection in_part = {0};
 
-    list_each (role, &standing.roles) {
+    list_each (role, &facts.roles) {
         struct objection objection = objection_in_role(question, role);
         if (role->kind == ROLE_GIT_FOLDER || role->kind == ROLE_WORK_TREE)
             judgement.new_repository = role->folder;
@@ -591,11 +589,11 @@ static struct judgement judge_alone(const struct question *question)
         judgement.inert_part = unless_trusted ? NULL : in_part.inert_part;
         return judgement;
     }
-    if (question->change->earlier_settings && standing.roles.count && !unless_trusted)
+    if (question->change->earlier_settings && facts.roles.count && !unless_trusted)
         return judgement;
-    if (standing.name.is_protected)
+    if (facts.name.is_protected)
         return held(unless_trusted ?: OBEYED);
-    if (standing.name.is_guarded && !brings_no_content(question))
+    if (facts.name.is_guarded && !brings_no_content(question))
         unless_trusted = unless_trusted ?: OBEYED;
     if (unless_trusted && !is_trusted(question))
         return held(unless_trusted);
@@ -607,6 +605,7 @@ struct folder_content {
     struct classifier *classifier;
     const struct tree_view *view;
     struct judgement judgement;
+    char reason[4096]; /* outlasts a visit */
 };
 
 static enum walk_choice visit_content(void *context, const char *path, const struct stat *status)
@@ -619,7 +618,8 @@ static enum walk_choice visit_content(void *context, const char *path, const str
         folder->judgement.verdict = CHANGE_TRUSTED;
     if (judgement.verdict != CHANGE_HELD)
         return WALK_ON;
-    folder->judgement = held(arena_format("of %s in it, %s", path_name(path), judgement.reason));
+    snprintf(folder->reason, sizeof folder->reason, "of %s in it, %s", path_name(path),
+             judgement.reason);
     return WALK_STOP;
 }
 
@@ -635,16 +635,15 @@ struct judgement classifier_judge(struct classifier *classifier, const struct tr
         own.content = -1;
     if (view != &tree_after_change && live->status(live, own.path, &old))
         question.replaces = old.st_mode;
-    struct folder_content folder = {classifier, view, judge_alone(&question)};
+    struct folder_content folder = {classifier, view, judge_alone(&question), ""};
     if (!S_ISDIR(own.mode) || !own.from || folder.judgement.verdict == CHANGE_HELD)
         return folder.judgement;
 
     if (strcmp(own.from, own.path) != 0)
         folder.view = tree_view_moved(view, own.from, own.path);
-    if (!tree_view_walk(folder.view, own.path, visit_content, &folder) &&
-        folder.judgement.verdict != CHANGE_HELD)
-        return held(TOO_LARGE);
-    return folder.judgement;
+    if (tree_view_walk(folder.view, own.path, visit_content, &folder))
+        return folder.judgement;
+    return held(folder.reason[0] ? arena_string(folder.reason) : TOO_LARGE);
 }
 
 struct judgement classifier_judge_path(struct classifier *classifier, const struct tree_view *view,

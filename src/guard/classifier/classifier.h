@@ -3,8 +3,8 @@
  * A change is judged by its path, the folders above it and its content. Nothing here models which
  * repositories git can reach: every folder that git could take for its own is treated as one.
  *
- * Paths are the host's: absolute and clean, with no link before the last name. A caller may rewind
- * the arena after any call but those that make a classifier or add rules. Not thread-safe.
+ * Paths are the host's: absolute and clean, with no link before the last name. Only making a
+ * classifier and adding rules take arena memory that must last. Not thread-safe.
  */
 #pragma once
 
@@ -44,7 +44,7 @@ enum sensitivity {
     SENSITIVITY_ORDINARY,
     SENSITIVITY_DEFERRED,  /* may be live while the step runs, and is judged when it ends */
     SENSITIVITY_IMMEDIATE, /* a running tool may obey it at once: a work tree's root, git's files */
-    SENSITIVITY_PROTECTED, /* policy files, wiring, an existing repository's config and hooks */
+    SENSITIVITY_PROTECTED, /* sbx's own files; a repository's existing config and hooks */
 };
 
 /*

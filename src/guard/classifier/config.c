@@ -123,61 +123,61 @@ static bool has_entry(const struct git_config *config, const struct git_entry *w
     return false;
 }
 
-struct sifting {
+struct filter {
     struct judge judge;
     const struct git_config *old; /* what is live on the host, and so is the user's or inert */
     bool is_per_work_tree;
     string_list dropped;
 };
 
-static bool is_inert(const struct sifting *sifting, const struct git_config *config,
+static bool is_inert(const struct filter *filter, const struct git_config *config,
                      const struct git_entry *entry)
 {
-    if (sifting->is_per_work_tree && !git_entry_suits_work_tree(entry))
+    if (filter->is_per_work_tree && !git_entry_suits_work_tree(entry))
         return false;
     if (git_entry_is(entry, "core.worktree"))
-        return is_sound_work_tree(&sifting->judge, entry->value);
-    return git_entry_is_inert(entry, config, &sifting->judge.base);
+        return is_sound_work_tree(&filter->judge, entry->value);
+    return git_entry_is_inert(entry, config, &filter->judge.base);
 }
 
-static struct git_config sift(struct sifting *sifting, const struct git_config *config)
+static struct git_config keep_inert(struct filter *filter, const struct git_config *config)
 {
     struct git_config kept = {0};
 
     list_each (entry, &config->entries) {
-        if (is_inert(sifting, config, entry) || has_entry(sifting->old, entry))
+        if (is_inert(filter, config, entry) || has_entry(filter->old, entry))
             list_push(&kept.entries, *entry);
         else
-            list_push(&sifting->dropped, git_entry_key(entry));
+            list_push(&filter->dropped, git_entry_key(entry));
     }
     return kept;
 }
 
 /* The user's own keys, such as core.hooksPath, may be all that keeps git from a step's file. */
-static void restore_users_keys(struct sifting *sifting, struct git_config *kept)
+static void restore_users_keys(struct filter *filter, struct git_config *kept)
 {
-    list_each (entry, &sifting->old->entries) {
+    list_each (entry, &filter->old->entries) {
         if (git_entry_is(entry, "core.worktree branch.*.remote remote.*.url submodule.*.url") ||
-            is_inert(sifting, sifting->old, entry) || has_entry(kept, entry))
+            is_inert(filter, filter->old, entry) || has_entry(kept, entry))
             continue;
         list_push(&kept->entries, *entry);
-        list_push(&sifting->dropped, git_entry_key(entry));
+        list_push(&filter->dropped, git_entry_key(entry));
     }
 }
 
 /* A new URL for a remote of the user's would redirect their next push. */
-static struct git_config with_old_urls(struct sifting *sifting, const struct git_config *config)
+static struct git_config with_old_urls(struct filter *filter, const struct git_config *config)
 {
     struct git_config result = {0};
 
     list_each (entry, &config->entries) {
         if (!git_entry_is(entry, "remote.*.url") ||
-            !git_has_remote(sifting->old, entry->subsection) || has_entry(sifting->old, entry)) {
+            !git_has_remote(filter->old, entry->subsection) || has_entry(filter->old, entry)) {
             list_push(&result.entries, *entry);
             continue;
         }
-        list_push(&sifting->dropped, git_entry_key(entry));
-        list_each (old, &sifting->old->entries)
+        list_push(&filter->dropped, git_entry_key(entry));
+        list_each (old, &filter->old->entries)
             if (git_entry_same_key(old, entry) && !has_entry(config, old) &&
                 !has_entry(&result, old))
                 list_push(&result.entries, *old);
@@ -210,7 +210,7 @@ const char *config_reason(const struct question *question, const char **inert_pa
     const char *git = path_parent(change->path);
     const struct git_config *config = content_config(change->content);
     struct git_config old = {0};
-    struct sifting sifting = {
+    struct filter filter = {
         .judge = {{is_safe_path}, question->classifier, question->view, git},
         .old = &old,
         .is_per_work_tree = strcmp(name_fold(path_name(change->path)), "config") != 0,
@@ -221,22 +221,22 @@ const char *config_reason(const struct question *question, const char **inert_pa
     if (question->replaces && question->view->base)
         return reason_of_merge(
             question, git,
-            &(struct merge){.step = config, .is_per_work_tree = sifting.is_per_work_tree});
+            &(struct merge){.step = config, .is_per_work_tree = filter.is_per_work_tree});
     if (question->replaces)
         git_config_read(AT_FDCWD, change->path, &old);
     else if (change->earlier_settings)
         git_config_parse(change->earlier_settings, strlen(change->earlier_settings), &old);
 
-    bool is_new = repositories_is_newborn(question->classifier, git);
-    struct git_config kept = is_new ? *config : with_old_urls(&sifting, config);
-    kept = sift(&sifting, &kept);
-    size_t dropped = sifting.dropped.count;
+    bool is_new = repositories_is_new(question->classifier, git);
+    struct git_config kept = is_new ? *config : with_old_urls(&filter, config);
+    kept = keep_inert(&filter, &kept);
+    size_t dropped = filter.dropped.count;
     /* A branch must not go on tracking a remote that is no longer there. */
     if (dropped)
-        kept = sift(&sifting, &kept);
-    sifting.dropped.count = dropped;
-    restore_users_keys(&sifting, &kept);
-    if (sifting.dropped.count)
+        kept = keep_inert(&filter, &kept);
+    filter.dropped.count = dropped;
+    restore_users_keys(&filter, &kept);
+    if (filter.dropped.count)
         *inert_part = git_config_format(&kept);
-    return reason_of(&sifting.dropped);
+    return reason_of(&filter.dropped);
 }

@@ -214,13 +214,12 @@ static bool match_set(const name_rule_list *rules, struct subject *subject,
 
 struct name_match name_rules_match(const name_rule_sets *sets, const char *path)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     struct subject subject = {.path = path, .folded = name_fold(path)};
     struct name_match match = {.is_unguarded = sets->count};
 
     list_each (rules, sets)
         if (!match_set(rules, &subject, &match))
             match.is_unguarded = false;
-    arena_rewind(mark);
     return match;
 }

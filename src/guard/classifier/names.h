@@ -1,4 +1,7 @@
-/* Guard rules, matched against a path as any file system might read it. No I/O. */
+/*
+ * Matches paths against guard rules. A file system may ignore case, Unicode form or final dots, so
+ * a guard matches every spelling that could name the same file. No I/O.
+ */
 #pragma once
 
 #include "guard/classifier/classifier.h"

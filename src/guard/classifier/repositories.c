@@ -22,8 +22,9 @@ static bool is(const char *text, const char *word)
 static mode_t type_in_either(const struct tree_view *view, const char *folder, const char *name)
 {
     const char *path = path_join(folder, name);
+    const mode_t type = tree_view_type(view, path);
 
-    return tree_view_type(view, path) ?: view->base ? tree_view_type(view->base, path) : 0;
+    return type || !view->base ? type : tree_view_type(view->base, path);
 }
 
 static bool has_head(const struct tree_view *view, const char *folder)
@@ -92,7 +93,7 @@ static bool is_since(const struct classifier *classifier, struct statx_timestamp
     return !time_is_before((struct timespec){time.tv_sec, time.tv_nsec}, classifier->began);
 }
 
-bool repositories_is_newborn(const struct classifier *classifier, const char *path)
+bool repositories_is_new(const struct classifier *classifier, const char *path)
 {
     struct statx status;
 

@@ -1,4 +1,4 @@
-/* What the files of the classifier share. Others include only classifier.h. */
+/* What the classifier's own files share. Other code includes only classifier.h. */
 #pragma once
 
 #include "guard/classifier/names.h"
@@ -105,4 +105,4 @@ bool repositories_is_in_baseline(const struct classifier *classifier, const char
 /* The folder that a work tree's .git is or names in a view. */
 const char *repositories_git_folder_of(const struct tree_view *view, const char *work_tree);
 /* Whether the file at a path was created since the step began. */
-bool repositories_is_newborn(const struct classifier *classifier, const char *path);
+bool repositories_is_new(const struct classifier *classifier, const char *path);

@@ -80,7 +80,7 @@ static bool walk_folder(struct walk *walk, const char *folder)
     if (!walk->view->list(walk->view, folder, &names))
         return false;
     list_each (name, &names) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         const char *path = path_join(folder, *name);
         struct stat status;
         if (++walk->visits > MOST_VISITS)
@@ -95,7 +95,6 @@ static bool walk_folder(struct walk *walk, const char *folder)
         } else if (errno != ENOENT) {
             return false;
         }
-        arena_rewind(mark);
     }
     return true;
 }

@@ -40,8 +40,8 @@ typedef enum walk_choice tree_visitor(void *context, const char *path, const str
 
 /*
  * Visits all that lies beneath a folder, and follows no link. Returns false if the visitor stopped
- * it, or if the tree is too large or cannot be read. Unless it is stopped, it frees what each visit
- * took from the arena.
+ * it, or if the tree is too large or cannot be read. What a visit takes from the arena is freed
+ * after it.
  */
 bool tree_view_walk(const struct tree_view *view, const char *folder, tree_visitor *visit,
                     void *context);

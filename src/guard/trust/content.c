@@ -62,8 +62,7 @@ int guarded_content_load_at(int dir, const char *path, struct loaded_content *lo
     }
     if (!S_ISREG(status.st_mode))
         return 0;
-    snprintf(text, sizeof text, "/proc/self/fd/%d", place);
-    OWNED_FD fd = open(text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    OWNED_FD fd = open(fd_path(place).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     return fd < 0 ? -1 : read_from_start(fd, &loaded->bytes);
 }
 

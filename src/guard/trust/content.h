@@ -1,4 +1,6 @@
-/* What is, or would be, at a guarded path: a file's bytes or a link's text, and its mode. */
+/*
+ * The content at a guarded path, or proposed for one: a mode, and a file's bytes or a link's text.
+ */
 #pragma once
 
 #include "util/buffer.h"

@@ -114,8 +114,7 @@ static void grant_owner(int dir, const char *name, mode_t wanted)
         chmod(fd_path(fd).text, (status.st_mode & 07777) | wanted);
 }
 
-/* Stores what is at `name`, which belongs at `path`. A FIFO or a socket is kept as an empty file.
- */
+/* Stores what is at `name`, which belongs at `path`. A FIFO or a socket becomes an empty file. */
 static int add_tree(struct holding *holding, int parent, const char *name, const char *path,
                     int depth)
 {
@@ -187,8 +186,9 @@ static int copy_file(int from, int folder, const char *name)
     return fd_copy_sparse(from, to, status.st_size);
 }
 
-static int keep_content(const struct hold_request *request, const struct guarded_content *content)
+int held_keep_content(const struct hold_request *request, const struct guarded_content *content)
 {
+    ARENA_SCOPE;
     HELD_STORE(store);
     struct holding holding = {.request = request, .store = &store};
     LOADED_CONTENT(loaded);
@@ -211,15 +211,6 @@ static int keep_content(const struct hold_request *request, const struct guarded
     if (result < 0)
         return report_failure(request, "it was not written");
     return report_overflow(request, path_join(overflow_folder(request), name), problem);
-}
-
-int held_keep_content(const struct hold_request *request, const struct guarded_content *content)
-{
-    void *mark = arena_mark();
-    int result = keep_content(request, content);
-
-    arena_rewind(mark);
-    return result;
 }
 
 static void put_replacement(const struct hold_request *request, int folder,
@@ -245,16 +236,16 @@ static int move_to_overflow(const struct hold_request *request, int folder, cons
     return report_overflow(request, path_join(place, name), problem);
 }
 
-static int take(const struct hold_request *request, const struct guarded_content *replacement)
+int held_take(const struct hold_request *request, const struct guarded_content *replacement)
 {
+    ARENA_SCOPE;
     const char *parent = path_parent(request->path), *aside = harmless_name(request->path);
     HELD_STORE(store);
     struct holding holding = {.request = request, .store = &store};
 
     grant_owner(AT_FDCWD, parent, S_IRUSR | S_IWUSR);
     OWNED_FD folder = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
-    /* First, so that it is not live while it is copied. Another step's scan may have been faster.
-     */
+    /* First, so that it is not live while it is copied. Another scan may have been faster. */
     if (folder < 0 || renameat(folder, path_name(request->path), folder, aside) < 0)
         return errno == ENOENT ? 0 : report_failure(request, "it is live on the host");
     if (replacement)
@@ -273,18 +264,9 @@ static int take(const struct hold_request *request, const struct guarded_content
     return move_to_overflow(request, folder, aside);
 }
 
-int held_take(const struct hold_request *request, const struct guarded_content *replacement)
-{
-    void *mark = arena_mark();
-    int result = take(request, replacement);
-
-    arena_rewind(mark);
-    return result;
-}
-
 static void update_indexes(const char *workspace, const char *running_step)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     held_list all = {0}, own = {0};
 
     held_store_list(&all);
@@ -292,7 +274,6 @@ static void update_indexes(const char *workspace, const char *running_step)
         if (path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0)
             list_push(&own, *item);
     index_marks_set(&own, running_step);
-    arena_rewind(mark);
 }
 
 void held_update_indexes(const char *workspace)

@@ -48,6 +48,8 @@ void held_update_indexes(const char *workspace);
 /* The same while this process's step runs, and has what it wrote in place of the host's files. */
 void held_update_indexes_during_step(const char *workspace);
 
+/* The store in the state folder. Each record is of one file, link or empty folder. */
+
 enum {
     HELD_ID_LENGTH = 12,
 };
@@ -94,11 +96,11 @@ void held_item_mark_shown(const struct held_item *item);
 int held_item_remove(const struct held_item *item);
 
 /*
- * The items are sorted by path. `running_step` is NULL, or the id of a step that still sees its own
- * held files. Their entries get the bit and keep their status, so that git agrees on both sides.
+ * Marks held files in git's indexes. The items are sorted by path. `running_step` is NULL, or the
+ * id of a step that still sees its own held files, whose entries then suit both it and the host.
  */
 void index_marks_set(const held_list *items, const char *running_step);
-/* For items that have been settled: git compares their files again. */
+/* For items that have been approved or rejected: git compares their files again. */
 void index_marks_clear(const held_list *items);
 
 enum approval {

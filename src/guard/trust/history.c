@@ -1,12 +1,11 @@
 #include "guard/trust/history.h"
 
 #include "git/files.h"
-#include "git/ref_files.h"
 #include "git/ref_store.h"
+#include "git/refs.h"
 #include "git/repository.h"
 #include "guard/trust/history_log.h"
 #include "guard/trust/object_reader.h"
-#include "guard/trust/writers.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/loop.h"
@@ -22,7 +21,7 @@ enum {
     MOST_MARKERS = 16,        /* each takes a descriptor */
 };
 
-/* Outside the arena, which a box rewinds between the two calls. */
+/* Outside the arena, since it outlives a box daemon's request. */
 struct history_writer {
     struct buffer repositories; /* their common git folders, each ending with a NUL */
     size_t count;
@@ -68,7 +67,7 @@ static int list_folders(const char *common, string_list *folders)
     return 0;
 }
 
-static int add_stamped_files(const char *folder, ref_file_list *files)
+static int add_signed_files(const char *folder, ref_file_list *files)
 {
     OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     const char *const others[] = {pending_heads[0], pending_heads[1], "index"};
@@ -88,12 +87,12 @@ static int add_stamped_files(const char *folder, ref_file_list *files)
 }
 
 /* "" if a file is so new that it could change again and keep its time. */
-static const char *stamp_of(const string_list *folders, struct timespec now)
+static const char *signature_of(const string_list *folders, struct timespec now)
 {
     ref_file_list files = {0};
 
     list_each (folder, folders)
-        if (add_stamped_files(*folder, &files) < 0)
+        if (add_signed_files(*folder, &files) < 0)
             return "";
     list_each (file, &files)
         if (is_at_or_after(file->status.st_ctim, now))
@@ -244,12 +243,12 @@ static void note_repository(struct history_log *log, const char *common, bool is
         return;
     if (log->is_new && history_log_write_header(log) < 0)
         return;
-    const char *stamp = stamp_of(&folders, now);
-    bool is_same = stamp[0] && strcmp(stamp, log->header.stamp) == 0;
+    const char *signature = signature_of(&folders, now);
+    bool is_same = signature[0] && strcmp(signature, log->header.signature) == 0;
     if (!is_same && note_changes(log, &folders, is_after_step) < 0)
         return;
     log->header = (struct history_header){.seconds = now.tv_sec, .nanoseconds = now.tv_nsec};
-    memcpy(log->header.stamp, stamp, strlen(stamp));
+    memcpy(log->header.signature, signature, strlen(signature));
     history_log_write_header(log);
 }
 
@@ -294,7 +293,7 @@ static bool has_string(const struct buffer *strings, const char *wanted)
     return false;
 }
 
-/* One folder above them stands for the last ones. More is then held, and no more trusted. */
+/* Past the limit, a common parent stands for the rest. That can only make more be held. */
 static string_list folders_to_mark(const string_list *writable)
 {
     string_list marked = {0};
@@ -315,7 +314,7 @@ struct history_writer *history_writing_begins(const string_list *writable,
                                               const string_list *git_folders)
 {
     struct history_writer *writer = calloc(1, sizeof *writer);
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     if (!writer)
         return NULL;
@@ -332,7 +331,6 @@ struct history_writer *history_writing_begins(const string_list *writable,
         if (marker >= 0)
             writer->markers[writer->count++] = marker;
     }
-    arena_rewind(mark);
     return writer;
 }
 
@@ -344,9 +342,8 @@ void history_writing_ended(struct history_writer *writer)
     for (size_t i = 0; i < writer->count; i++)
         writers_leave(writer->markers[i]);
     for (size_t at = 0; at < all->length; at += strlen(all->data + at) + 1) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         note_after_step(all->data + at);
-        arena_rewind(mark);
     }
     buffer_free(&writer->repositories);
     free(writer);

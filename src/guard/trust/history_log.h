@@ -1,5 +1,5 @@
 /*
- * What sbx has noted of one repository, in the state folder: each object that a ref has pointed to,
+ * What sbx has noted of one repository, in the state folder: each tip (an object that a ref names),
  * in the order in which they were first seen, and what steps left staged. The files are named after
  * the git folder's inode and birth time, so they follow a repository that is moved, and never pass
  * to another that takes its place.
@@ -26,8 +26,8 @@ struct tip {
 };
 
 struct history_header {
-    int64_t seconds, nanoseconds;    /* all that the repository had at this time is noted */
-    char stamp[DIGEST_HEX_SIZE + 7]; /* of the files of its refs then, or "" */
+    int64_t seconds, nanoseconds;        /* all that the repository had at this time is noted */
+    char signature[DIGEST_HEX_SIZE + 7]; /* ref_files_signature() at that time, or "" */
 };
 
 struct history_log {
@@ -65,3 +65,11 @@ int history_log_add_staged(const struct history_log *log, uint64_t *fingerprints
 /* How many tips there were when a step first left one of these staged: SIZE_MAX if none has. */
 size_t history_log_first_staged(const struct history_log *log, const uint64_t *fingerprints,
                                 size_t count);
+
+/* When steps could write to a folder. This holds across overlapping steps and killed ones. */
+
+/* Returns a descriptor to keep open while the step runs, or -1. */
+int writers_enter(const char *folder);
+void writers_leave(int fd);
+/* Whether a step could write to this folder, or to one above it, at any moment from `since` on. */
+bool writers_seen_since(const char *folder, struct timespec since);

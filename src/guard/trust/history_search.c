@@ -10,7 +10,7 @@
  * from that part. Of those, only the tips themselves then count, up to the point where the loss was
  * first noticed. Git's own pruning of a step's old commits thus does no lasting harm.
  */
-#include "guard/trust/history_search.h"
+#include "guard/trust/history.h"
 
 #include "git/files.h"
 #include "git/repository.h"

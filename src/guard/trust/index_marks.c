@@ -1,3 +1,11 @@
+/*
+ * Keeps git from taking a hold for the user's change to a tracked file. Only the entries' flags and
+ * cached file status are changed, under git's lock, so what is staged stays as it is.
+ *
+ * The entry of a file that is missing gets the assume-unchanged bit. That bit would make a later
+ * checkout refuse a file that kept its old content. So there the entry gets the old file's status
+ * instead: git then takes the file to be up to date, until the user edits it.
+ */
 #include "guard/trust/held.h"
 
 #include "git/files.h"

@@ -1,4 +1,5 @@
 sources += files(
+  'approve.c',
   'content.c',
   'held.c',
   'history.c',
@@ -6,8 +7,6 @@ sources += files(
   'history_search.c',
   'index_marks.c',
   'object_reader.c',
-  'settle.c',
   'store.c',
   'trust.c',
-  'writers.c',
 )

@@ -108,7 +108,7 @@ static int count_records(struct held_store *store, bool drops_orphans)
 
     store->names.count = store->bytes = 0;
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        /* Under the lock, any other name is the draft of a process that was killed. */
+        /* Under the lock, any other name is a temporary file of a process that was killed. */
         if (!is_record(entry->d_name)) {
             unlinkat(store->fd, entry->d_name, 0);
         } else if (!drops_orphans || !drop_if_orphan(entry->d_name)) {
@@ -215,11 +215,11 @@ void held_store_drop_superseded(const struct held_store *store, const struct hel
             continue;
         bool is_same = strcmp(old.digest, item->digest) == 0;
         /* Each change to git's settings may hold other keys. */
-        bool is_earlier_draft =
+        bool is_earlier_version =
             old.step[0] && strcmp(old.step, item->step) == 0 && !old.is_git_settings;
         if (is_same && old.was_shown)
             held_item_mark_shown(item);
-        if (is_same || (is_earlier_draft && !old.was_shown))
+        if (is_same || (is_earlier_version && !old.was_shown))
             held_item_remove(&old);
     }
 }

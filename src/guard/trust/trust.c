@@ -5,7 +5,7 @@
  */
 #include "guard/trust/trust.h"
 
-#include "guard/trust/history_search.h"
+#include "guard/trust/history.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -63,13 +63,12 @@ void trust_remember_loaded(const char *path, const struct loaded_content *loaded
 {
     if (!has_bytes(loaded))
         return;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     const char *record = record_of(path, loaded);
     if (utimensat(AT_FDCWD, record, NULL, 0) < 0 && folder_make(path_parent(record)) == 0) {
         drop_oldest_if_full(path_parent(record));
         mknod(record, S_IFREG | 0600, 0);
     }
-    arena_rewind(mark);
 }
 
 void trust_remember(const char *path, const struct guarded_content *content)
@@ -103,14 +102,13 @@ static bool has_content(const char *path, const struct guarded_content *content,
 
     if (guarded_content_load(content, &loaded) < 0 || !has_bytes(&loaded))
         return false;
-    void *mark = arena_mark();
-    bool is_trusted = is_remembered(path, &loaded);
-    if (!is_trusted && searches && history_has_content(path, &loaded)) {
-        trust_remember_loaded(path, &loaded);
-        is_trusted = true;
-    }
-    arena_rewind(mark);
-    return is_trusted;
+    ARENA_SCOPE;
+    if (is_remembered(path, &loaded))
+        return true;
+    if (!searches || !history_has_content(path, &loaded))
+        return false;
+    trust_remember_loaded(path, &loaded);
+    return true;
 }
 
 bool trust_has_content(const char *path, const struct guarded_content *content)

@@ -1,3 +1,4 @@
+/* Puts held content in its place when the user approves it. It follows no link. */
 #include "guard/trust/held.h"
 
 #include "git/files.h"
@@ -45,7 +46,7 @@ static enum approval conflict(struct error *error)
     return APPROVAL_CONFLICT;
 }
 
-/* The draft's name is one that no tool obeys. */
+/* The temporary file has a name that no tool obeys. */
 static enum approval replace(const struct held_item *item, const struct loaded_content *content,
                              int folder, struct error *error)
 {
@@ -53,15 +54,15 @@ static enum approval replace(const struct held_item *item, const struct loaded_c
     char random[17];
 
     random_hex(random, sizeof random);
-    const char *draft = arena_format(".sbx-%s", random);
-    if (loaded_content_create(content, folder, draft) < 0)
+    const char *temporary = arena_format(".sbx-%s", random);
+    if (loaded_content_create(content, folder, temporary) < 0)
         return fail_errno(error, "cannot write it");
     if (held_path_has_changed(item))
         result = conflict(error);
-    else if (renameat(folder, draft, folder, path_name(item->path)) < 0)
+    else if (renameat(folder, temporary, folder, path_name(item->path)) < 0)
         result = fail_errno(error, "cannot put it in place");
     if (result != APPROVAL_DONE)
-        unlinkat(folder, draft, 0);
+        unlinkat(folder, temporary, 0);
     return result;
 }
 
