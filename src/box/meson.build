@@ -9,7 +9,6 @@ sources += files(
   'copy/access.c',
   'copy/copy_up.c',
   'copy/cp.c',
-  'deputy.c',
   'diff/history.c',
   'diff/json.c',
   'diff/lines.c',

@@ -1,7 +1,7 @@
 /* sbx box: its sub-verbs, with their table at the end. src/box/ does the work. */
 #include "box/apply/apply.h"
 #include "box/apply/changes.h"
-#include "box/apply/discard.h"
+#include "box/apply/locks.h"
 #include "box/copy/cp.h"
 #include "box/diff/patch.h"
 #include "box/layers/layers.h"

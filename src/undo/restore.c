@@ -64,7 +64,7 @@ static int take_locks(struct restorer *self, struct error *error)
     list_each (change, &self->changes->list)
         if (undo_change_is_due(change) && has_git_lock(self->changes, change) &&
             path_reader_folder(&self->reader, change->path) >= 0 &&
-            locks_take_path(self->request->deputy, change->path, error) < 0)
+            git_lock(change->path, error) < 0)
             return -1;
     return 0;
 }
@@ -165,12 +165,12 @@ static int secure_sources(struct restorer *self, struct error *error)
     return 0;
 }
 
-static int remove_folder(const struct restorer *self, int parent, const char *path)
+static int remove_folder(int parent, const char *path)
 {
     OWNED_DIR dir = dir_open_no_links(parent, path_name(path));
 
     if (strstr(path, ".git"))
-        deputy_unlock(self->request->deputy, path);
+        git_unlock_beneath(path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (restore_is_litter(dir, entry))
             unlinkat(dir->fd, entry->d_name, 0);
@@ -187,7 +187,7 @@ static int clear(struct restorer *self, struct undo_change *change, struct error
         return 0;
     if (look_again(self, change, &status, error) < 0)
         return -1;
-    int result = S_ISDIR(now) ? remove_folder(self, self->reader.folder, change->path)
+    int result = S_ISDIR(now) ? remove_folder(self->reader.folder, change->path)
                               : unlinkat(self->reader.folder, path_name(change->path), 0);
     if (result < 0 && errno == ENOTEMPTY) {
         change->omission = "it holds files that are not the step's";
@@ -240,7 +240,7 @@ static int fill(int fd, int source, const struct undo_change *change, bool keeps
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_split(change->earlier.modified)};
 
-    if (version_copy(source, fd, (off_t)change->earlier.size) < 0)
+    if (fd_copy_sparse(source, fd, (off_t)change->earlier.size) < 0)
         return -1;
     try_owner(fd, "", &change->earlier);
     if (fchmod(fd, change->earlier.mode & ALLPERMS) < 0)
@@ -443,6 +443,8 @@ int restore_changes(struct restore_request *request, struct error *error)
     const struct undo_history *history = request->changes->history;
     struct restorer self = {request, request->changes, .reader.folder = -1};
 
+    if (git_locks_begin(request->host_lock, error) < 0)
+        return -1;
     random_hex(request->id, sizeof request->id);
     self.own_folder = path_join(history->store, request->id);
     undo_begin(history->workspace, request->id, request->argv, NULL);
@@ -451,7 +453,7 @@ int restore_changes(struct restore_request *request, struct error *error)
     umask(mask);
     path_reader_close(&self.reader);
     table_free(&self.linked);
-    deputy_unlock(request->deputy, "/");
+    git_locks_end();
     if (result == 0)
         undo_renew_held_marks(request->changes, request->classifier);
     undo_after();

@@ -1,7 +1,6 @@
 /* Writes earlier versions back. No link is followed, and each path changes whole or not at all. */
 #pragma once
 
-#include "box/deputy.h"
 #include "guard/classifier/classifier.h"
 #include "undo/changes.h"
 #include "util/dir.h"
@@ -9,7 +8,7 @@
 struct restore_request {
     struct undo_changes *changes;
     struct classifier *classifier;
-    const struct deputy *deputy;
+    int host_lock;     /* see git_locks_begin() */
     char *const *argv; /* for the list of steps */
     bool is_bare;      /* see JOURNAL_WAS_BARE */
     bool force;

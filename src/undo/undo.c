@@ -210,18 +210,16 @@ int undo_run(const struct undo_request *request, json_t **report, struct error *
     struct session self = {.request = request};
     const struct undo_choice *choice = &request->choice;
     OWNED_FD turn = -1;
-    DEPUTY(deputy);
 
     if (wait_for_turn(&self, &turn, error) < 0)
         return -1;
-    if (deputy_start(&deputy, turn, error) < 0)
-        return -1;
+
     if (find_changes(&self, error) < 0)
         return -1;
     size_t hidden = choice->owner ? leave_out_hidden(&self) : 0;
     struct restore_request restore = {
         .changes = &self.changes,
-        .deputy = &deputy,
+        .host_lock = turn,
         .argv = request->argv,
         .is_bare = !choice->id && !choice->since && !request->paths.count,
         .force = request->force,

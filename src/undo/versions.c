@@ -20,11 +20,6 @@ enum {
     LARGEST_COPIED_OUTPUT = 64 << 20,
 };
 
-int version_copy(int from, int to, off_t size)
-{
-    return ioctl(to, FICLONE, from) == 0 ? 0 : fd_copy_sparse(from, to, size);
-}
-
 /* A copy must not take the room that the step's own write needs. */
 static bool has_room(int folder, const struct keep_request *request, uint64_t bytes)
 {

@@ -13,5 +13,3 @@ struct keep_request {
 
 /* Returns RECORD_LINKED or RECORD_COPIED and the size on disk; or RECORD_LOST and errno. */
 enum record_flag version_keep(int folder, const struct keep_request *request, uint64_t *bytes);
-/* Fills an empty file, by a reflink if it can. Returns -1 and errno. */
-int version_copy(int from, int to, off_t size);

@@ -14,6 +14,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum {
+    COPY_SLICE = 16 << 20,
+};
+
 void fd_close(int *fd)
 {
     int saved = errno;
@@ -44,21 +48,40 @@ int fd_write_all(int fd, const void *bytes, size_t length)
     return 0;
 }
 
+/* copy_file_range() shares blocks where the file system can, but may refuse to cross to another. */
+static int copy_range(int from, int to, off_t at, off_t end, bool (*is_cancelled)(void))
+{
+    while (at < end) {
+        size_t most = end - at < COPY_SLICE ? (size_t)(end - at) : COPY_SLICE;
+        if (is_cancelled && is_cancelled())
+            return -1;
+        ssize_t copied = copy_file_range(from, &at, to, &(off_t){at}, most, 0);
+        if (copied <= 0 && lseek(to, at, SEEK_SET) == at)
+            copied = sendfile(to, from, &at, most);
+        if (copied == 0)
+            errno = EBUSY; /* it has shrunk meanwhile */
+        if (copied <= 0)
+            return -1;
+    }
+    return 0;
+}
+
+int fd_copy_unless(int from, int to, off_t size, bool (*is_cancelled)(void))
+{
+    for (off_t at = 0; at < size;) {
+        off_t data = lseek(from, at, SEEK_DATA);
+        if (data < 0 || data >= size)
+            return data >= size || errno == ENXIO ? ftruncate(to, size) : -1;
+        at = lseek(from, data, SEEK_HOLE);
+        if (at < 0 || copy_range(from, to, data, at < size ? at : size, is_cancelled) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int fd_copy_sparse(int from, int to, off_t size)
 {
-    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-        off_t hole = lseek(from, at, SEEK_HOLE);
-        if (hole < 0 || lseek(to, at, SEEK_SET) < 0)
-            return -1;
-        while (at < hole) {
-            ssize_t sent = sendfile(to, from, &at, hole - at);
-            if (sent == 0)
-                errno = EBUSY; /* it has shrunk meanwhile */
-            if (sent <= 0)
-                return -1;
-        }
-    }
-    return errno == ENXIO ? ftruncate(to, size) : -1;
+    return fd_copy_unless(from, to, size, NULL);
 }
 
 int open_no_links(int dir, const char *path, int flags, mode_t mode)

@@ -33,8 +33,10 @@ struct fd_path {
 
 /* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);
-/* Copies a file of `size` bytes into an empty one. Holes stay holes. */
+/* Copies `size` bytes into an empty file. Holes stay holes: a step can make terabytes of them. */
 int fd_copy_sparse(int from, int to, off_t size);
+/* The same, but it fails as soon as `is_cancelled`, which sets errno, returns true. */
+int fd_copy_unless(int from, int to, off_t size, bool (*is_cancelled)(void));
 /* Opens a path in which no component is a link. O_PATH | O_NOFOLLOW opens a final link itself. */
 int open_no_links(int dir, const char *path, int flags, mode_t mode);
 /* Opens a path as a process whose root is `root` would, but through none of /proc's links. */

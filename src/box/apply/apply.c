@@ -55,7 +55,6 @@ enum phase {
 
 struct writer {
     struct changes *changes;
-    const struct deputy *deputy;
     bool is_live;
     bool only_adds; /* it leaves out whatever would replace or delete something */
     bool has_unsynced_files, has_unsynced_deletions;
@@ -280,15 +279,14 @@ static enum phase phase_to_remove(const struct change *change)
 }
 
 /* Of the files whose folders the host has, or of those whose folders this apply has made. */
-static int lock_git(const struct changes *changes, const struct deputy *deputy, bool in_new_folders,
-                    struct error *error)
+static int lock_git(const struct changes *changes, bool in_new_folders, struct error *error)
 {
     list_each (change, &changes->files)
         if (change_will_apply(change) &&
             S_ISDIR(change->entry->parent->host.st_mode) != in_new_folders &&
-            locks_take(deputy, change, error) < 0)
+            git_lock_change(change, error) < 0)
             return -1;
-    return in_new_folders ? 0 : ref_changes_lock(changes, deputy, error);
+    return in_new_folders ? 0 : ref_changes_lock(changes, error);
 }
 
 static int sync_host(struct writer *writer, struct error *error)
@@ -307,7 +305,7 @@ static int remove_one(struct writer *writer, const struct change *change, struct
     if (writer->has_unsynced_files && sync_host(writer, error) < 0)
         return -1;
     if (change->context->dot_git && S_ISDIR(change->entry->host.st_mode))
-        deputy_unlock(writer->deputy, change->entry->path);
+        git_unlock_beneath(change->entry->path);
     writer->has_unsynced_deletions = true;
     return transfer_remove(change->entry, error);
 }
@@ -331,10 +329,10 @@ static int put_one(struct writer *writer, struct change *change, struct error *e
     if (change->is_written ||
         (writer->only_adds && (entry->host.st_mode || is_name_contested(entry))))
         return 0;
-    int result = transfer_put(entry, writer->deputy, error);
+    int result = transfer_put(entry, error);
     /* The box's copy may be what fills the disk. */
     if (result < 0 && is_disk_full(error) && may_move(writer, entry))
-        result = transfer_move(entry, writer->deputy);
+        result = transfer_move(entry);
     change->is_written = result == 0;
     writer->has_unsynced_files = true;
     return result;
@@ -364,14 +362,14 @@ static int prepare_git(struct writer *writer, enum phase phase, struct error *er
 
     switch (phase) {
     case PHASE_CLEAR:
-        return ref_changes_switch(changes, REF_FORMAT_REFTABLE, writer->deputy, error);
+        return ref_changes_switch(changes, REF_FORMAT_REFTABLE, error);
     case PHASE_NEW_HEADS:
-        return lock_git(changes, writer->deputy, true, error);
+        return lock_git(changes, true, error);
     case PHASE_HEADS:
         writer->has_unsynced_files |= changes->refs.count > 0;
         return ref_changes_write(changes, error);
     case PHASE_DELETIONS:
-        return ref_changes_switch(changes, REF_FORMAT_FILES, writer->deputy, error);
+        return ref_changes_switch(changes, REF_FORMAT_FILES, error);
     default:
         return 0;
     }
@@ -405,7 +403,7 @@ static int write_host(struct writer *writer, struct error *error)
     if (write_files(writer, error) < 0)
         return -1;
     reserve_spend();
-    deputy_unlock(writer->deputy, "/");
+    git_unlock_beneath("/");
     list_each (setting, &changes->settings) {
         const struct merge *merge = &setting->merge;
         if (!setting->is_chosen)
@@ -507,8 +505,8 @@ static int write_host_as_step(struct writer *writer, struct error *error)
     return result;
 }
 
-static int try_apply(struct box *box, const struct apply_request *request,
-                     const struct deputy *deputy, bool is_live, struct error *error)
+static int try_apply(struct box *box, const struct apply_request *request, bool is_live,
+                     struct error *error)
 {
     CHANGES(changes);
 
@@ -517,15 +515,15 @@ static int try_apply(struct box *box, const struct apply_request *request,
         return -1;
     if (!request->force && list_conflicts(&changes))
         return EXIT_NO;
-    if (lock_git(&changes, deputy, false, error) < 0) {
+    if (lock_git(&changes, false, error) < 0) {
         int result = error->code == EBUSY ? LOST_RACE : -1;
-        deputy_unlock(deputy, "/");
+        git_unlock_beneath("/");
         error_prefix(error, "nothing was applied: ");
         return result;
     }
     if (save_conflicts(&changes, error) < 0 || write_journal(&changes, is_live, error) < 0)
         return fail_within(error, "nothing was applied: ");
-    struct writer writer = {.changes = &changes, .deputy = deputy, .is_live = is_live};
+    struct writer writer = {.changes = &changes, .is_live = is_live};
     if (write_host_as_step(&writer, error) < 0) {
         error_append(error, " (every file is whole, and the same apply again does the rest%s)",
                      is_disk_full(error) ? "; deletions come last, unless you apply them by name"
@@ -551,16 +549,16 @@ int box_apply(struct box *box, const struct apply_request *request, struct error
 {
     OWNED_FD host_lock = box_lock_host(box, error);
     OWNED_FD paused = -1;
-    DEPUTY(deputy);
-    int result = LOST_RACE;
 
-    if (host_lock < 0 || deputy_start(&deputy, host_lock, error) < 0 ||
-        box_hold_still(box, &paused, error) < 0)
+    if (host_lock < 0 || box_hold_still(box, &paused, error) < 0 || transfer_begin(error) < 0)
         return -1;
     reserve_spend();
     entry_ignore_modes();
+    int result = git_locks_begin(host_lock, error) < 0 ? -1 : LOST_RACE;
     for (int round = 0; result == LOST_RACE && round < MOST_COMPARISONS; round++)
-        result = try_apply(box, request, &deputy, paused >= 0, error);
+        result = try_apply(box, request, paused >= 0, error);
+    git_locks_end();
+    transfer_end();
     /* Before the box's processes go on. If all is applied and dropped, the next step does it. */
     if (result != 0 || paused >= 0 || request->paths.count)
         reserve_fill();

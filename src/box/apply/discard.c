@@ -7,11 +7,10 @@
 
 #include "box/apply/apply.h"
 #include "box/apply/changes.h"
-#include "box/apply/transfer.h"
+#include "box/apply/locks.h"
 #include "box/live.h"
 #include "box/repository/config.h"
 #include "box/repository/ref_changes.h"
-#include "box/repository/ref_sides.h"
 #include "box/reserve.h"
 #include "box/stage/revert.h"
 #include "util/fd.h"
@@ -19,9 +18,7 @@
 #include "util/say.h"
 #include "util/sorted.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 /* A move keeps a file's size and time, also where it has to copy. */
@@ -72,38 +69,6 @@ int only_copy_check(struct box *box, const string_list *paths, struct error *err
                         box->name, changes_shown(&changes, entry->path));
     }
     return 0;
-}
-
-/* Of two boxes that are applied at once, the second must see what the first wrote. */
-int box_lock_host(const struct box *box, struct error *error)
-{
-    const char *path = path_parent(box->folder);
-    OWNED_FD lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return fail_errno(error, "cannot lock %s", path);
-    return fd_take(&lock);
-}
-
-void box_clean_host(struct box *box)
-{
-    struct merge_bases bases;
-    struct error error;
-
-    if (!box->staged || stage_load_bases(box, &bases, &error) < 0)
-        return;
-    bool was_applying = false;
-    list_each (base, &bases.all) {
-        if (!((*base)->flags & MERGE_BASE_APPLYING))
-            continue;
-        transfer_remove_temp((*base)->path);
-        was_applying = true;
-    }
-    /* The draft of a ref lies in the git folder itself. */
-    list_each (base, &bases.all)
-        if (was_applying && ref_sides_is_storage(path_name((*base)->path)))
-            transfer_remove_temp((*base)->path);
-    settings_unlock(box);
 }
 
 static const char *partial_apply_mark(const struct box *box)

@@ -16,13 +16,6 @@ bool only_copy_mark(struct changes *changes);
  */
 int only_copy_check(struct box *box, const string_list *paths, struct error *error);
 
-/* What an apply leaves behind, on either side. Every call takes a locked box. */
-
-/* Waits until no other box of the workspace writes to the host. Returns the lock. */
-int box_lock_host(const struct box *box, struct error *error);
-/* Removes the drafts and locks of an apply that was cut short. */
-void box_clean_host(struct box *box);
-
 /* Of a box that is not live: stops staged copies that change nothing from covering the host's. */
 void box_prune_stage(struct box *box);
 /* Tells the next box_prune_stage() that there may be no change left at all. */

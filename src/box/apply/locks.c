@@ -1,17 +1,139 @@
 #include "box/apply/locks.h"
 
 #include "box/apply/transfer.h"
+#include "box/repository/config.h"
+#include "box/repository/ref_sides.h"
+#include "util/cleanup.h"
+#include "util/fd.h"
+#include "util/pack.h"
 #include "util/path.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-/* Enough for an editor's `git status`. */
 enum {
+    /* Enough for an editor's `git status`. */
     PAUSE_US = 10000,
     MOST_PAUSES = 100,
+    LOCK_MODE = 0444, /* git's own locks are writable */
 };
+
+/*
+ * A memfd that the cleanup helper shares. Each attempt to lock appends the lock's path before it is
+ * made, and its status afterwards, which is zeroed if the attempt failed.
+ */
+static int lock_log = -1;
+
+/* Of two boxes that are applied at once, the second must see what the first wrote. */
+int box_lock_host(const struct box *box, struct error *error)
+{
+    const char *path = path_parent(box->folder);
+    OWNED_FD lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
+        return fail_errno(error, "cannot lock %s", path);
+    return fd_take(&lock);
+}
+
+void box_clean_host(struct box *box)
+{
+    struct merge_bases bases;
+    struct error error;
+
+    if (!box->staged || stage_load_bases(box, &bases, &error) < 0)
+        return;
+    bool was_applying = false;
+    list_each (base, &bases.all) {
+        if (!((*base)->flags & MERGE_BASE_APPLYING))
+            continue;
+        transfer_remove_temp((*base)->path);
+        was_applying = true;
+    }
+    /* The draft of a ref lies in the git folder itself. */
+    list_each (base, &bases.all)
+        if (was_applying && ref_sides_is_storage(path_name((*base)->path)))
+            transfer_remove_temp((*base)->path);
+    settings_unlock(box);
+}
+
+static int try_lock(const char *lock)
+{
+    BUFFER(record, PACK_LIMIT);
+    struct stat status = {0};
+
+    pack_string(&record, lock);
+    if (fd_write_all(lock_log, record.data, record.length) < 0)
+        return -1;
+    OWNED_FD fd = open_no_links(AT_FDCWD, lock, O_WRONLY | O_CREAT | O_EXCL, LOCK_MODE);
+    int result = fd < 0 ? -1 : fstat(fd, &status);
+    return fd_write_all(lock_log, &status, sizeof status) < 0 ? -1 : result;
+}
+
+void git_unlock_beneath(const char *folder)
+{
+    ARENA_SCOPE;
+    BUFFER(log, SIZE_MAX / 2);
+
+    lseek(lock_log, 0, SEEK_SET);
+    buffer_read(&log, lock_log);
+    struct unpack in = {.at = log.data, .left = log.length};
+    for (const char *lock; (lock = unpack_string(&in));) {
+        struct stat made, now;
+        unpack_value(&in, made);
+        if (!path_under(lock, folder))
+            continue;
+        OWNED_FD dir = open_no_links(AT_FDCWD, path_parent(lock), O_PATH | O_DIRECTORY, 0);
+        if (fstatat(dir, path_name(lock), &now, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        /* It may be git's by now. If a kill cut the record short, only the mode can tell. */
+        if (in.is_short ? !(now.st_mode & S_IWUSR) : file_is_unchanged(&now, &made))
+            unlinkat(dir, path_name(lock), 0);
+    }
+}
+
+static void unlock_all(void *unused)
+{
+    (void)unused;
+    git_unlock_beneath("/");
+}
+
+int git_locks_begin(int host_lock, struct error *error)
+{
+    lock_log = memfd_create("git-locks", MFD_CLOEXEC);
+    struct cleanup_entry entry = {.run = unlock_all, .fds = {lock_log, host_lock}};
+    if (lock_log < 0 || cleanup_set(CLEANUP_GIT_LOCKS, &entry) < 0)
+        return fail_errno(error, "cannot prepare to take git's locks");
+    return 0;
+}
+
+void git_locks_end(void)
+{
+    git_unlock_beneath("/");
+    cleanup_withdraw(CLEANUP_GIT_LOCKS);
+    cleanup_reap();
+    fd_close(&lock_log);
+}
+
+int git_lock(const char *path, struct error *error)
+{
+    for (int pauses = 0; try_lock(arena_format("%s.lock", path)) < 0; pauses++) {
+        /* Git could not make the lock either. */
+        if (errno == EACCES || errno == ENAMETOOLONG || errno == ENOENT)
+            return 0;
+        if (errno != EEXIST)
+            return fail_errno(error, "cannot lock %s", path);
+        if (pauses == MOST_PAUSES)
+            return fail(error,
+                        "git has locked %s (let it finish, or remove %s.lock if no git is running)",
+                        path, path_name(path));
+        usleep(PAUSE_US);
+    }
+    return 0;
+}
 
 static bool has_lock(const struct change *change)
 {
@@ -31,28 +153,11 @@ static bool has_lock(const struct change *change)
     return path_under(rest, "refs");
 }
 
-int locks_take_path(const struct deputy *deputy, const char *path, struct error *error)
-{
-    for (int pauses = 0; deputy_lock(deputy, path) < 0; pauses++) {
-        /* Nor could git make it. */
-        if (errno == EACCES || errno == ENAMETOOLONG || errno == ENOENT)
-            return 0;
-        if (errno != EEXIST)
-            return fail_errno(error, "cannot lock %s", path);
-        if (pauses == MOST_PAUSES)
-            return fail(error,
-                        "git has locked %s (let it finish, or remove %s.lock if no git is running)",
-                        path, path_name(path));
-        usleep(PAUSE_US);
-    }
-    return 0;
-}
-
-int locks_take(const struct deputy *deputy, const struct change *change, struct error *error)
+int git_lock_change(const struct change *change, struct error *error)
 {
     if (!has_lock(change))
         return 0;
-    if (locks_take_path(deputy, change->entry->path, error) < 0)
+    if (git_lock(change->entry->path, error) < 0)
         return -1;
     return change->is_written ? 0 : transfer_check(change->entry, error);
 }

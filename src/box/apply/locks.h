@@ -1,13 +1,23 @@
-/* Keeps the host's git from the files that an apply is to write, by git's own locks. */
+/*
+ * Keeps other writers away while `sbx box apply` or `sbx undo` changes the host. Git is kept away
+ * by its own protocol: whoever creates FILE.lock may replace FILE. Such a lock outlives a killed
+ * process and blocks git for good, so the cleanup helper removes those that are left.
+ */
 #pragma once
 
 #include "box/apply/changes.h"
-#include "box/deputy.h"
 
-/*
- * Takes the lock that git would for this change, if any, and waits a second for it. The code is
- * EBUSY if git has changed the file since it was compared.
- */
-int locks_take(const struct deputy *deputy, const struct change *change, struct error *error);
-/* Takes git's lock on one of its files, and waits as long. */
-int locks_take_path(const struct deputy *deputy, const char *path, struct error *error);
+/* Waits until no other box of the workspace is being applied. Returns the lock's descriptor. */
+int box_lock_host(const struct box *box, struct error *error);
+/* Removes the temporary files and config locks that an interrupted apply left on the host. */
+void box_clean_host(struct box *box);
+
+/* After a kill, `host_lock` stays open until git's locks are gone, so the next run finds none. */
+int git_locks_begin(int host_lock, struct error *error);
+/* Creates PATH.lock, waiting up to a second for git to release it. */
+int git_lock(const char *path, struct error *error);
+/* Locks a change's file, if git would. The code is EBUSY if it has changed since the comparison. */
+int git_lock_change(const struct change *change, struct error *error);
+void git_unlock_beneath(const char *folder);
+/* Releases them all. */
+void git_locks_end(void);

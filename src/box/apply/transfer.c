@@ -2,6 +2,7 @@
 
 #include "box/copy/access.h"
 #include "box/stage/merge_base.h"
+#include "util/channel.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -11,41 +12,54 @@
 #include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/sendfile.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-static int copy_range(int from, int to, off_t at, off_t end)
+static int helper_channel = -1;
+static pid_t helper;
+
+/* The apply helper: it runs access_copy() on each pair of descriptors, and answers with errno. */
+static void serve_access_copies(int channel)
 {
-    while (at < end) {
-        off_t out = at;
-        ssize_t copied = copy_file_range(from, &at, to, &out, end - at, 0);
-        if (copied <= 0 && lseek(to, at, SEEK_SET) == at)
-            copied = sendfile(to, from, &at, end - at);
-        if (copied == 0)
-            errno = EBUSY;
-        if (copied <= 0)
-            return -1;
+    struct channel_fds fds;
+    int problem;
+
+    prctl(PR_SET_NAME, "sbx-apply", 0, 0, 0);
+    fd_close_others(0, &channel, 1);
+    while (channel_receive(channel, &problem, sizeof problem, &fds) > 0) {
+        errno = EMFILE;
+        problem = fds.count == 2 && access_copy(fds.items[0], fds.items[1]) == 0 ? 0 : errno;
+        channel_close_fds(&fds);
+        channel_send(channel, &problem, sizeof problem, NULL);
     }
-    return 0;
+    _exit(0);
 }
 
-/* Holes stay holes: a step can make a file of any size for nothing. */
-static int copy_content(int from, int to, off_t size)
+int transfer_begin(struct error *error)
 {
-    for (off_t at = 0; at < size;) {
-        off_t start = lseek(from, at, SEEK_DATA);
-        if (start < 0 || start >= size)
-            return start >= size || errno == ENXIO ? ftruncate(to, size) : -1;
-        at = lseek(from, start, SEEK_HOLE);
-        if (at < 0 || copy_range(from, to, start, at < size ? at : size) < 0)
-            return -1;
-    }
-    return 0;
+    int ends[2];
+
+    if (channel_open(ends) < 0)
+        return fail_errno(error, "cannot prepare to apply");
+    OWNED_FD theirs = ends[1];
+    helper_channel = ends[0];
+    helper = fork();
+    if (helper == 0)
+        serve_access_copies(theirs);
+    return helper < 0 ? fail_errno(error, "cannot prepare to apply") : 0;
+}
+
+void transfer_end(void)
+{
+    fd_close(&helper_channel);
+    if (helper > 0)
+        TEMP_FAILURE_RETRY(waitpid(helper, NULL, 0));
 }
 
 /* Root may be acting for another user, whose files the step's were. */
-static int give_away(int fd, const struct stat *model)
+static int copy_owner(int fd, const struct stat *model)
 {
     return geteuid() == 0 ? fchownat(fd, "", model->st_uid, model->st_gid, AT_EMPTY_PATH) : 0;
 }
@@ -65,7 +79,7 @@ static int make_folder(const struct stat *model, int dir, const char *name)
     OWNED_FD fd =
         mkdirat(dir, name, 0700) < 0 ? -1 : open_no_links(dir, name, O_RDONLY | O_DIRECTORY, 0);
 
-    return fd < 0 || give_away(fd, model) < 0 ? -1 : set_folder_mode(fd, model);
+    return fd < 0 || copy_owner(fd, model) < 0 ? -1 : set_folder_mode(fd, model);
 }
 
 static int make_link(const struct entry *entry, enum side side, int dir, const char *name)
@@ -76,52 +90,58 @@ static int make_link(const struct entry *entry, enum side side, int dir, const c
     if (entry_read(entry, side, &target) < 0 || symlinkat(buffer_string(&target), dir, name) < 0)
         return -1;
     OWNED_FD fd = open_no_links(dir, name, O_PATH | O_NOFOLLOW, 0);
-    if (fd < 0 || give_away(fd, model) < 0)
+    if (fd < 0 || copy_owner(fd, model) < 0)
         return -1;
     return utimensat(dir, name, (struct timespec[]){model->st_atim, model->st_mtim},
                      AT_SYMLINK_NOFOLLOW);
 }
 
-static int take_over(const struct entry *entry, const struct deputy *deputy, int temp)
+/* Gives a file the attributes, ACL and group of the host's file that it is to replace. */
+static int inherit_access(const struct entry *entry, int file)
 {
-    if (!deputy || !S_ISREG(entry->host.st_mode))
+    int problem = 0;
+
+    if (!S_ISREG(entry->host.st_mode))
         return 0;
     OWNED_FD old = entry_open(entry, SIDE_HOST, O_PATH | O_NOFOLLOW);
     if (old < 0)
         return errno == ENOENT ? 0 : -1;
-    access_copy_attributes(old, temp);
-    return access_differs(old, temp) ? deputy_copy_access(deputy, old, temp) : 0;
+    access_copy_attributes(old, file);
+    if (!access_differs(old, file))
+        return 0;
+    const struct channel_fds fds = {{old, file}, 2};
+    if (channel_send(helper_channel, &problem, sizeof problem, &fds) < 0 ||
+        channel_receive(helper_channel, &problem, sizeof problem, NULL) <= 0)
+        problem = EPIPE;
+    errno = problem;
+    return problem ? -1 : 0;
 }
 
-static int make_file(const struct entry *entry, enum side side, const struct deputy *deputy,
-                     int dir, const char *name)
+static int make_file(const struct entry *entry, enum side side, int dir, const char *name)
 {
     const struct stat *model = entry_status(entry, side);
     OWNED_FD from = entry_open(entry, side, O_RDONLY);
     OWNED_FD to = from < 0 ? -1 : open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-    if (to < 0 || copy_content(from, to, model->st_size) < 0 || take_over(entry, deputy, to) < 0 ||
-        give_away(to, model) < 0 || fchmod(to, entry_mode(model) & ~S_IFMT) < 0 ||
-        futimens(to, (struct timespec[]){model->st_atim, model->st_mtim}) < 0)
+    if (to < 0 || fd_copy_sparse(from, to, model->st_size) < 0)
         return -1;
-    /* A network file system tells of a full disk only now. */
+    if (side == SIDE_STAGED && inherit_access(entry, to) < 0)
+        return -1;
+    if (copy_owner(to, model) < 0 || fchmod(to, entry_mode(model) & ~S_IFMT) < 0)
+        return -1;
+    if (futimens(to, (struct timespec[]){model->st_atim, model->st_mtim}) < 0)
+        return -1;
+    /* A network file system reports a full disk only now. */
     return close(fd_take(&to));
-}
-
-/* With a `deputy`, the copy is to replace the host's file. */
-static int make(const struct entry *entry, enum side side, const struct deputy *deputy, int dir,
-                const char *name)
-{
-    const struct stat *model = entry_status(entry, side);
-
-    return S_ISDIR(model->st_mode)   ? make_folder(model, dir, name)
-           : S_ISLNK(model->st_mode) ? make_link(entry, side, dir, name)
-                                     : make_file(entry, side, deputy, dir, name);
 }
 
 int transfer_copy(const struct entry *entry, enum side side, int dir, const char *name)
 {
-    return make(entry, side, NULL, dir, name);
+    const struct stat *model = entry_status(entry, side);
+
+    if (S_ISDIR(model->st_mode))
+        return make_folder(model, dir, name);
+    return (S_ISLNK(model->st_mode) ? make_link : make_file)(entry, side, dir, name);
 }
 
 static int open_parent(const struct entry *entry)
@@ -187,7 +207,7 @@ static const struct entry *folder_for_temp(const struct entry *entry)
     return folder;
 }
 
-int transfer_put(const struct entry *entry, const struct deputy *deputy, struct error *error)
+int transfer_put(const struct entry *entry, struct error *error)
 {
     if (S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode)) {
         OWNED_FD fd = entry_open(entry, SIDE_HOST, O_RDONLY | O_DIRECTORY);
@@ -201,10 +221,10 @@ int transfer_put(const struct entry *entry, const struct deputy *deputy, struct 
     if (temp_folder < 0)
         return refuse(entry, "write", error);
 
-    int made = make(entry, SIDE_STAGED, deputy, temp_folder, ENTRY_TEMP_NAME);
+    int made = transfer_copy(entry, SIDE_STAGED, temp_folder, ENTRY_TEMP_NAME);
     if (made < 0 && errno == EEXIST) {
         remove_temp(temp_folder);
-        made = make(entry, SIDE_STAGED, deputy, temp_folder, ENTRY_TEMP_NAME);
+        made = transfer_copy(entry, SIDE_STAGED, temp_folder, ENTRY_TEMP_NAME);
     }
     if (made == 0 && check_unchanged(dir, entry) == 0 &&
         renameat(temp_folder, ENTRY_TEMP_NAME, dir, entry->name) == 0)
@@ -227,7 +247,7 @@ static int remove_attributes(int fd)
     return length < 0 ? -1 : fchown(fd, (uid_t)-1, (gid_t)-1);
 }
 
-int transfer_move(const struct entry *entry, const struct deputy *deputy)
+int transfer_move(const struct entry *entry)
 {
     OWNED_FD file = entry_open(entry, SIDE_STAGED, O_RDONLY);
     OWNED_FD from = entry_open(entry->parent, SIDE_STAGED, O_PATH | O_DIRECTORY);
@@ -239,8 +259,7 @@ int transfer_move(const struct entry *entry, const struct deputy *deputy)
     errno = EXDEV;
     if (folder.st_dev != entry->staged.st_dev || remove_attributes(file) < 0)
         return -1;
-    if (take_over(entry, deputy, file) < 0 ||
-        fchmod(file, entry_mode(&entry->staged) & ~S_IFMT) < 0)
+    if (inherit_access(entry, file) < 0 || fchmod(file, entry_mode(&entry->staged) & ~S_IFMT) < 0)
         return -1;
     return check_unchanged(dir, entry) < 0 ? -1 : renameat(from, entry->name, dir, entry->name);
 }

@@ -241,14 +241,14 @@ static ref_update_list take_due(const struct changes *changes, size_t *at)
 }
 
 static int lock_folder(const struct ref_change *first, const ref_update_list *due,
-                       const struct deputy *deputy, struct error *error)
+                       struct error *error)
 {
     OWNED_FD git = entry_open(first->git, SIDE_HOST, O_PATH | O_DIRECTORY);
     string_list names = ref_store_locks(git, &first->sides->host, due);
     struct ref_store now;
 
     list_each (name, &names)
-        if (locks_take_path(deputy, path_join(first->git->path, *name), error) < 0)
+        if (git_lock(path_join(first->git->path, *name), error) < 0)
             return -1;
     if (ref_store_list(git, &now, error) < 0)
         return -1;
@@ -260,13 +260,12 @@ static int lock_folder(const struct ref_change *first, const ref_update_list *du
     return -1;
 }
 
-int ref_changes_lock(const struct changes *changes, const struct deputy *deputy,
-                     struct error *error)
+int ref_changes_lock(const struct changes *changes, struct error *error)
 {
     for (size_t at = 0; at < changes->refs.count;) {
         const struct ref_change *first = &changes->refs.items[at];
         ref_update_list due = take_due(changes, &at);
-        if (due.count && lock_folder(first, &due, deputy, error) < 0)
+        if (due.count && lock_folder(first, &due, error) < 0)
             return -1;
     }
     return 0;
@@ -284,17 +283,16 @@ int ref_changes_write(const struct changes *changes, struct error *error)
     return 0;
 }
 
-static int put_file(struct change *change, const struct deputy *deputy, struct error *error)
+static int put_file(struct change *change, struct error *error)
 {
     if (!change_will_apply(change) || change->is_written || !S_ISREG(change->entry->staged.st_mode))
         return 0;
     change->is_written = true;
-    return transfer_put(change->entry, deputy, error);
+    return transfer_put(change->entry, error);
 }
 
 /* The list comes last, since it makes the tables count. */
-static int put_tables(struct changes *changes, const char *git, const struct deputy *deputy,
-                      struct error *error)
+static int put_tables(struct changes *changes, const char *git, struct error *error)
 {
     const char *folder = path_join(git, "reftable");
     struct change *list = NULL;
@@ -304,19 +302,18 @@ static int put_tables(struct changes *changes, const char *git, const struct dep
             continue;
         if (strcmp(change->entry->name, "tables.list") == 0)
             list = change;
-        else if (put_file(change, deputy, error) < 0)
+        else if (put_file(change, error) < 0)
             return -1;
     }
-    return list ? put_file(list, deputy, error) : 0;
+    return list ? put_file(list, error) : 0;
 }
 
-int ref_changes_switch(struct changes *changes, enum ref_format format, const struct deputy *deputy,
-                       struct error *error)
+int ref_changes_switch(struct changes *changes, enum ref_format format, struct error *error)
 {
     list_each (change, &changes->refs) {
         if (change->update || !change->is_chosen || change->sides->staged.format != format)
             continue;
-        if (format == REF_FORMAT_REFTABLE && put_tables(changes, change->path, deputy, error) < 0)
+        if (format == REF_FORMAT_REFTABLE && put_tables(changes, change->path, error) < 0)
             return -1;
         list_each (setting, &changes->settings) {
             if (!setting->merge.text || strcmp(setting->config.folder, change->path) != 0)

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "box/apply/changes.h"
-#include "box/deputy.h"
 #include "git/ref_store.h"
 
 /* Adds those of a staged folder, and takes the files that they stand for out of its children. */
@@ -20,15 +19,13 @@ bool ref_changes_choose(struct changes *changes, const char *path);
 int ref_changes_check(struct changes *changes, bool takes_guarded, struct error *error);
 
 /* Takes git's locks. The code is EBUSY if the host has changed a ref since it was compared. */
-int ref_changes_lock(const struct changes *changes, const struct deputy *deputy,
-                     struct error *error);
+int ref_changes_lock(const struct changes *changes, struct error *error);
 int ref_changes_write(const struct changes *changes, struct error *error);
 /*
  * Of each folder that the box has migrated to this format: makes git use the new files, while the
  * old ones are still whole. For a reftable it first writes the tables.
  */
-int ref_changes_switch(struct changes *changes, enum ref_format format, const struct deputy *deputy,
-                       struct error *error);
+int ref_changes_switch(struct changes *changes, enum ref_format format, struct error *error);
 /* Writes the host's value to a path in the state folder, as a loose ref. */
 int ref_change_save(const struct ref_change *change, const char *path, struct error *error);
 
