@@ -9,6 +9,7 @@ sources += files(
   'copy/access.c',
   'copy/copy_up.c',
   'copy/cp.c',
+  'copy/tree_walk.c',
   'diff/history.c',
   'diff/json.c',
   'diff/lines.c',

@@ -292,7 +292,7 @@ static int save_picture(const struct buffer *png, const struct workspace *worksp
         return fail_errno(error, "cannot store the picture");
     if (!workspace->refused)
         list_push(&unsafe, workspace->path);
-    return box_copy(&(struct copy_request){.made = &file,
+    return box_copy(&(struct copy_request){.open_file = &file,
                                            .from = arena_format("./%s.png", name),
                                            .to = path_join(workspace->cwd, path),
                                            .uid = geteuid(),

@@ -1,17 +1,20 @@
-/* What a file that is replaced by a rename would lose, though an edit in place keeps it. */
+/*
+ * Copies what a file loses when a rename replaces it, though an edit in place would keep it: its
+ * group, its POSIX ACL and its extended attributes. The source may be open with O_PATH. Calls
+ * return -1 and errno.
+ */
 #pragma once
 
 #include <stdbool.h>
 
-/* In each, `old` may be open with O_PATH. Those that fail return -1 and errno. */
-
 /* Whether access_copy() has anything to do. */
-bool access_differs(int old, int temp);
+bool access_differs(int old, int new);
 /*
- * Gives a draft the old file's ACL or lack of one, and its group if the caller may. The mode must
- * be set afterwards. In a user namespace, an ACL that names someone who is not mapped fails with
- * EOVERFLOW.
+ * Copies the ACL or the lack of one, and the group if the caller may. Set the mode afterwards. In a
+ * user namespace, an ACL that names someone who is not mapped fails with EOVERFLOW.
  */
-int access_copy(int old, int temp);
-/* The user's own attributes, as far as they can be read and stored. */
-void access_copy_attributes(int old, int temp);
+int access_copy(int old, int new);
+/* The `user.` attributes, as far as they can be read and stored. */
+void access_copy_attributes(int old, int new);
+/* The readable attributes whose names match an extended glob. It goes on after a failure. */
+int attributes_copy(int from, int to, const char *pattern);

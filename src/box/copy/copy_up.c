@@ -1,23 +1,22 @@
 /*
  * Two walks. The first copies each file up where it stands, which shows no change, and is where the
- * time goes and a disk fills. The second replaces each folder, deepest first: it makes a twin
- * beside it, renames the entries into that, and renames the twin over the emptied folder. So a file
- * always has a name, and at most one folder is ever in two parts.
+ * time goes and a disk fills. The second replaces each folder, deepest first: it makes a new folder
+ * beside it, moves the entries there, and renames that over the emptied one. So a file always has a
+ * name, and at most one folder is ever in two parts.
  */
 #include "box/copy/copy_up.h"
 
+#include "box/copy/access.h"
+#include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <linux/limits.h>
 #include <poll.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -28,9 +27,9 @@ enum {
 };
 
 struct walk {
-    bool replaces; /* the second */
+    bool replaces; /* true in the second walk */
     int cancel, depth;
-    int top;          /* the parent of the folder that is lifted */
+    int top;          /* the parent of the folder that is copied up */
     const char *path; /* from there to the folder at hand */
     void **linked;    /* a search tree of struct linked */
 };
@@ -51,24 +50,21 @@ static int refuse(int problem)
     return -1;
 }
 
+/* A chown that changes nothing still makes overlayfs copy the file up. */
 static int copy_up(int parent, const char *name)
 {
     return fchownat(parent, name, (uid_t)-1, (gid_t)-1, AT_SYMLINK_NOFOLLOW);
 }
 
-static int name_temp(struct temp_name *temp)
+static void name_temp(struct temp_name *temp)
 {
-    uint64_t number;
-
-    if (getrandom(&number, sizeof number, GRND_INSECURE) < 0)
-        return -1;
-    snprintf(temp->name, sizeof temp->name, ".sbx-rename-%016" PRIx64, number);
-    return 0;
+    random_hex(stpcpy(temp->name, ".sbx-rename-"), sizeof "0123456789abcdef");
 }
 
 static int make_temp_folder(int parent, struct temp_name *temp)
 {
-    return name_temp(temp) < 0 ? -1 : mkdirat(parent, temp->name, 0700);
+    name_temp(temp);
+    return mkdirat(parent, temp->name, 0700);
 }
 
 static int compare_linked(const void *one, const void *other)
@@ -92,11 +88,13 @@ static int copy_up_linked(struct walk walk, int parent, const char *name)
     if (fstatat(parent, name, &file->status, AT_SYMLINK_NOFOLLOW) < 0 ||
         !(first = tsearch(file, walk.linked, compare_linked)))
         return -1;
-    if (*first == file || fstatat(walk.top, (*first)->path, &now, AT_SYMLINK_NOFOLLOW) < 0 ||
-        compare_linked(&now, status) == 0 || now.st_size != status->st_size ||
-        now.st_mode != status->st_mode || now.st_mtim.tv_sec != status->st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != status->st_mtim.tv_nsec || name_temp(&temp) < 0 ||
-        linkat(walk.top, (*first)->path, parent, temp.name, 0) < 0)
+    if (*first == file || fstatat(walk.top, (*first)->path, &now, AT_SYMLINK_NOFOLLOW) < 0)
+        return copy_up(parent, name);
+    bool is_its_copy = compare_linked(&now, status) != 0 && now.st_size == status->st_size &&
+                       now.st_mode == status->st_mode &&
+                       memcmp(&now.st_mtim, &status->st_mtim, sizeof now.st_mtim) == 0;
+    name_temp(&temp);
+    if (!is_its_copy || linkat(walk.top, (*first)->path, parent, temp.name, 0) < 0)
         return copy_up(parent, name);
     int problem = renameat(parent, temp.name, parent, name) < 0 ? errno : 0;
     unlinkat(parent, temp.name, 0);
@@ -123,7 +121,9 @@ static int is_merged(int parent, const char *name)
     int problem = errno;
     unlinkat(parent, filling, AT_REMOVEDIR);
     unlinkat(parent, temp.name, AT_REMOVEDIR);
-    return problem == EXDEV ? 1 : problem == ENOTEMPTY || problem == EEXIST ? 0 : refuse(problem);
+    if (problem == ENOTEMPTY || problem == EEXIST)
+        return 0;
+    return problem == EXDEV ? 1 : refuse(problem);
 }
 
 /* A folder must be writable to get another parent. */
@@ -155,19 +155,11 @@ static int move_entries(struct dir *from, struct dir *to)
 
 static int copy_attributes(int from, int to)
 {
-    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
-    ssize_t length = flistxattr(from, names, sizeof names);
-
-    /* The twin has inherited these from its parent. */
+    /* The new folder has inherited these from its parent. */
     fremovexattr(to, "system.posix_acl_access");
     fremovexattr(to, "system.posix_acl_default");
-    for (const char *name = names; length > 0 && name < names + length; name += strlen(name) + 1) {
-        ssize_t size = fgetxattr(from, name, value, sizeof value);
-        if (size >= 0 && fsetxattr(to, name, value, size, 0) < 0 &&
-            strncmp(name, "security.", strlen("security.")) != 0)
-            return -1;
-    }
-    return 0;
+    attributes_copy(from, to, "security.*");
+    return attributes_copy(from, to, "!(security.*)");
 }
 
 static int fill_and_swap(int parent, const char *name, struct dir *old,
@@ -238,7 +230,7 @@ static int walk_entries(struct walk walk, struct dir *dir)
     return 0;
 }
 
-/* The twin needs an attribute, which the tmpfs of a scratch folder takes only from Linux 6.6. */
+/* The new folder is marked opaque by an attribute, which a tmpfs takes only from Linux 6.6. */
 static bool can_be_opaque(struct dir *dir)
 {
     bool can = fgetxattr(dir->fd, "user.sbx", NULL, 0) >= 0 || errno != EOPNOTSUPP;
@@ -278,7 +270,8 @@ static void leave_to_arena(void *linked)
 
 int copy_up_folder(int parent, const char *name, int cancel)
 {
-    void *mark = arena_mark(), *linked = NULL;
+    ARENA_SCOPE;
+    void *linked = NULL;
     struct walk walk = {.cancel = cancel, .top = parent, .path = ".", .linked = &linked};
     int result = walk_entry(walk, parent, name);
 
@@ -287,6 +280,6 @@ int copy_up_folder(int parent, const char *name, int cancel)
         result = walk_entry(walk, parent, name);
     int problem = errno;
     tdestroy(linked, leave_to_arena);
-    arena_rewind(mark);
+
     return result < 0 ? refuse(problem) : 0;
 }

@@ -1,4 +1,8 @@
-/* Makes a folder of an overlay lie wholly in the upper layer, where alone it can be renamed. */
+/*
+ * In a user namespace, overlayfs refuses with EXDEV to rename a folder that has a part in a lower
+ * layer. This copies such a folder up, so that it lies wholly in the upper layer and can be
+ * renamed.
+ */
 #pragma once
 
 /*

@@ -1,35 +1,42 @@
 #include "box/copy/cp.h"
 
 #include "box/copy/access.h"
-#include "util/dir.h"
-#include "util/fd.h"
+#include "box/copy/tree_walk.h"
 #include "util/path.h"
+#include "util/replacement.h"
 #include "util/say.h"
 #include "util/written.h"
 
 #include <errno.h>
 #include <grp.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <linux/capability.h>
 #include <linux/magic.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/fsuid.h>
-#include <sys/random.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum copy_side {
-    COPY_FROM,
-    COPY_TO,
+enum {
+    READING = O_RDONLY | O_NONBLOCK | O_NOCTTY,
 };
 
-static bool is_in_box(const struct copy_request *request, enum copy_side side)
+struct copier {
+    const struct copy_request *request;
+    struct error *error;
+    struct tree_walk walk; /* a level is marked if the copy made its folder */
+    struct stat top;       /* of the destination */
+    mode_t mask;
+    bool left_out, made_link, made_top;
+};
+
+static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP};
+
+static bool is_in_box(const struct copy_request *request, enum tree_side side)
 {
-    return request->inward == (side == COPY_TO);
+    return request->inward == (side == TREE_TO);
 }
 
 static int use_capabilities(bool all)
@@ -44,7 +51,7 @@ static int use_capabilities(bool all)
     return (int)syscall(SYS_capset, &header, sets);
 }
 
-static void copy_side_leave(const struct copy_request *request)
+static void act_as_caller(const struct copy_request *request)
 {
     if (geteuid() != 0 && geteuid() == request->uid)
         return;
@@ -53,29 +60,34 @@ static void copy_side_leave(const struct copy_request *request)
     setfsgid(getegid());
 }
 
-static int copy_side_enter(const struct copy_request *request, enum copy_side side,
-                           struct error *error)
+/* What follows is done as that side's user. In the box, root has no more rights than a step. */
+static int act_on(const struct copier *self, enum tree_side side)
 {
-    copy_side_leave(request);
+    const struct copy_request *request = self->request;
+
+    act_as_caller(request);
     if (!is_in_box(request, side) || (geteuid() != 0 && geteuid() == request->uid))
         return 0;
     /* Where the groups cannot be dropped, a step keeps them too. */
     if (setgroups(0, NULL) < 0 && request->uid != geteuid())
-        return fail_errno(error, "cannot act as the box's user %u", request->uid);
+        return fail_errno(self->error, "cannot act as the box's user %u", request->uid);
     setfsgid(request->gid);
     setfsuid(request->uid);
-    if ((uid_t)setfsuid((uid_t)-1) != request->uid || (gid_t)setfsgid((gid_t)-1) != request->gid ||
-        use_capabilities(false) < 0)
-        return fail(error, "cannot act as the box's user %u", request->uid);
+    bool has_ids =
+        (uid_t)setfsuid((uid_t)-1) == request->uid && (gid_t)setfsgid((gid_t)-1) == request->gid;
+    if (!has_ids || use_capabilities(false) < 0)
+        return fail(self->error, "cannot act as the box's user %u", request->uid);
     return 0;
 }
 
-static int copy_side_open(const struct copy_request *request, enum copy_side side, const char *path,
-                          int flags, struct error *error)
+/* Follows links: in the box within its root, and on the host those that no step could have made. */
+static int open_on(const struct copier *self, enum tree_side side, const char *path, int flags)
 {
+    const struct copy_request *request = self->request;
+    struct error *error = self->error;
     struct resolved resolved;
 
-    if (copy_side_enter(request, side, error) < 0)
+    if (act_on(self, side) < 0)
         return -1;
     if (is_in_box(request, side)) {
         int fd = open_in_root(request->root, path, flags);
@@ -90,42 +102,6 @@ static int copy_side_open(const struct copy_request *request, enum copy_side sid
     errno = problem;
     int fd = problem ? -1 : open_no_links(AT_FDCWD, resolved.path, flags, 0);
     return fd < 0 ? fail_errno(error, "cannot open %s", path) : fd;
-}
-
-/*
- * The walk holds one folder open on each side, whatever the depth. It climbs back through "..", and
- * checks that it is where it came from.
- */
-
-enum {
-    READING = O_RDONLY | O_NONBLOCK | O_NOCTTY,
-};
-
-/* A folder on the way down. */
-struct level {
-    struct level *above;
-    void *mark; /* of the arena, before this was made */
-    const char *name;
-    struct stat status[2]; /* by side */
-    bool is_new;
-    string_list names; /* yet to be copied */
-};
-
-struct copier {
-    const struct copy_request *request;
-    struct error *error;
-    int folders[2]; /* by side */
-    struct level *level;
-    struct stat top; /* of the destination */
-    mode_t mask;
-    bool left_out, made_link, made_top;
-};
-
-static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP};
-
-static int enter(const struct copier *self, enum copy_side side)
-{
-    return copy_side_enter(self->request, side, self->error);
 }
 
 static bool is_interrupted(void)
@@ -144,7 +120,7 @@ static bool is_interrupted(void)
 /* For messages. It keeps errno. */
 static const char *path_of(const struct copier *self, const char *name)
 {
-    const struct level *level = self->level;
+    const struct tree_level *level = self->walk.level;
     int problem = errno;
 
     if (!level)
@@ -169,7 +145,7 @@ static int cannot_replace(const struct copier *self, const char *name, const cha
 
 static int leave_out(struct copier *self, const char *name, const char *why)
 {
-    if (!self->level)
+    if (!self->walk.level)
         return fail(self->error, "cannot copy %s: %s", self->request->from, why);
     say_error("left out %s: %s", path_of(self, name), why);
     self->left_out = true;
@@ -181,61 +157,31 @@ static int leave_unread(struct copier *self, const char *name)
     return leave_out(self, name, errno == EACCES ? "it is hidden or unreadable" : strerror(errno));
 }
 
-static bool is_same(const struct stat *one, const struct stat *other)
+static int fill_file(int to, int old, int from, off_t size, mode_t mode)
 {
-    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
-}
-
-/* Keeps holes, and stops at `size` however the file grows. */
-static int copy_bytes(int from, int to, off_t size)
-{
-    static char bytes[1 << 17];
-
-    for (off_t at = 0; at < size;) {
-        off_t data = lseek(from, at, SEEK_DATA);
-        if (data >= size || (data < 0 && errno == ENXIO))
-            break;
-        at = data < 0 ? at : data;
-        ssize_t got = pread(
-            from, bytes, size - at < (off_t)sizeof bytes ? (size_t)(size - at) : sizeof bytes, at);
-        if (got < 0 || is_interrupted() || lseek(to, at, SEEK_SET) < 0 ||
-            fd_write_all(to, bytes, got) < 0)
-            return -1;
-        if (!got)
-            size = at;
-        at += got;
-    }
-    return ftruncate(to, size);
-}
-
-static int write_temp(int folder, const char *temp, int old, int from, off_t size, mode_t mode)
-{
-    OWNED_FD to = open_no_links(folder, temp, O_WRONLY | O_CREAT | O_EXCL, 0600);
-
-    if (to < 0 || copy_bytes(from, to, size) < 0)
+    if (fd_copy_unless(from, to, size, is_interrupted) < 0)
         return -1;
     if (old >= 0)
         access_copy_attributes(old, to);
     if ((old >= 0 && access_copy(old, to) < 0) || fchmod(to, mode) < 0)
         return -1;
-    return close(fd_take(&to));
+    /* A network file system reports a full disk only at a close. */
+    return close(dup(to));
 }
 
 /* Puts the file `from`, or else a link to `target`, in place: whole or not at all. */
 static int put(struct copier *self, const char *name, int from, const struct stat *status,
                const char *target)
 {
-    int folder = self->folders[COPY_TO];
+    int folder = self->walk.folders[TREE_TO];
     mode_t mode = status->st_mode & 0777 & ~self->mask;
     struct statx old = {0};
-    uint64_t number;
-    char temp[32];
+    REPLACEMENT(copy);
 
-    if (enter(self, COPY_TO) < 0)
+    if (act_on(self, TREE_TO) < 0)
         return -1;
-    if ((statx(folder, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_MODE, &old) < 0 &&
-         errno != ENOENT) ||
-        getrandom(&number, sizeof number, GRND_INSECURE) < 0)
+    if (statx(folder, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_MODE, &old) < 0 &&
+        errno != ENOENT)
         return cannot_copy(self, name);
     /* From outside the box's namespace the kernel would allow it, and take the mount away. */
     if (old.stx_attributes & STATX_ATTR_MOUNT_ROOT)
@@ -247,84 +193,61 @@ static int put(struct copier *self, const char *name, int from, const struct sta
         mode = (old.stx_mode & 0666) | (mode & (old.stx_mode & 0444) >> 2);
 
     OWNED_FD replaced = S_ISREG(old.stx_mode) ? open_no_links(folder, name, O_PATH, 0) : -1;
-    snprintf(temp, sizeof temp, ".sbx-cp-%016" PRIx64, number);
-    if ((target ? symlinkat(target, folder, temp)
-                : write_temp(folder, temp, replaced, from, status->st_size, mode)) == 0 &&
-        renameat(folder, temp, folder, name) == 0)
-        return 0;
-    cannot_copy(self, name);
-    unlinkat(folder, temp, 0);
-    return -1;
-}
-
-static int make_folder(struct copier *self, struct level *level)
-{
-    int *folder = &self->folders[COPY_TO];
-
-    level->is_new = mkdirat(*folder, level->name, 0700) == 0;
-    if (!level->is_new && errno != EEXIST)
-        return cannot_copy(self, level->name);
-    OWNED_FD made =
-        open_no_links(*folder, level->name, (level->is_new ? O_RDONLY : O_PATH) | O_DIRECTORY, 0);
-    if (made < 0 && (errno == ELOOP || errno == ENOTDIR))
-        return cannot_replace(self, level->name, "a file or a link, and not a folder");
-    if (made < 0 || fstat(made, &level->status[COPY_TO]) < 0)
-        return cannot_copy(self, level->name);
-    fd_close(folder);
-    *folder = fd_take(&made);
-    return 0;
+    if (replacement_begin(&copy, folder, 0600) < 0)
+        return cannot_copy(self, name);
+    if (target)
+        unlinkat(folder, copy.temporary, 0);
+    int made = target ? symlinkat(target, folder, copy.temporary)
+                      : fill_file(copy.fd, replaced, from, status->st_size, mode);
+    return made < 0 || replacement_put(&copy, name) < 0 ? cannot_copy(self, name) : 0;
 }
 
 static int descend(struct copier *self, const char *name, int from, const struct stat *status)
 {
     OWNED_DIR dir = dir_open_no_links(from, ".");
+    const int parent = self->walk.folders[TREE_TO];
 
     if (!dir)
         return leave_unread(self, name);
-    if (self->level && is_same(status, &self->top))
+    if (self->walk.level && status->st_dev == self->top.st_dev &&
+        status->st_ino == self->top.st_ino)
         return leave_out(self, name, "it is the copy itself");
-    void *mark = arena_mark();
-    struct level *level = arena_alloc(sizeof *level);
-    *level = (struct level){.above = self->level, .mark = mark, .name = name, .status = {*status}};
-    for (const struct dirent *entry; errno = 0, (entry = dir_next(dir));)
-        list_push(&level->names, arena_string(entry->d_name));
-    if (errno)
-        return cannot_copy(self, name);
-    fd_close(&self->folders[COPY_FROM]);
-    if ((self->folders[COPY_FROM] = fcntl(from, F_DUPFD_CLOEXEC, 0)) < 0)
-        return cannot_copy(self, name);
-    if (enter(self, COPY_TO) < 0 || make_folder(self, level) < 0)
+    if (tree_walk_enter_source(&self->walk, name, dir) < 0)
+        return cannot_copy(self, "");
+    if (act_on(self, TREE_TO) < 0)
         return -1;
-    if (!self->level) {
-        self->top = level->status[COPY_TO];
-        self->made_top = level->is_new;
+    struct tree_level *level = self->walk.level;
+    level->mark = mkdirat(parent, name, 0700) == 0;
+    if (!level->mark && errno != EEXIST)
+        return cannot_copy(self, "");
+    int made = open_no_links(parent, name, (level->mark ? O_RDONLY : O_PATH) | O_DIRECTORY, 0);
+    if (made < 0 && (errno == ELOOP || errno == ENOTDIR))
+        return cannot_replace(self, "", "a file or a link, and not a folder");
+    if (tree_walk_enter_target(&self->walk, made) < 0)
+        return cannot_copy(self, "");
+    if (!level->above) {
+        self->top = level->status[TREE_TO];
+        self->made_top = level->mark;
     }
-    self->level = level;
     return 0;
 }
 
 static int ascend(struct copier *self)
 {
-    const struct level *level = self->level;
-    struct stat status;
+    const struct tree_level *level = self->walk.level;
+    OWNED_FD finished = fcntl(self->walk.folders[TREE_TO], F_DUPFD_CLOEXEC, 0);
 
-    for (enum copy_side side = COPY_FROM; side <= COPY_TO; side++) {
-        OWNED_FD left = fd_take(&self->folders[side]);
-        if (enter(self, side) < 0)
+    for (enum tree_side side = TREE_FROM; side <= TREE_TO; side++) {
+        if (act_on(self, side) < 0)
             return -1;
-        if (level->above &&
-            ((self->folders[side] = open_no_links(left, "..", O_RDONLY | O_DIRECTORY, 0)) < 0 ||
-             fstat(self->folders[side], &status) < 0 ||
-             !is_same(&status, &level->above->status[side])))
+        if (tree_walk_climb(&self->walk, side) < 0)
             return fail(self->error, "%s was moved during the copy (pause the box first)",
-                        path_of(self, "."));
-        /* Last, since it may be read-only. */
-        if (side == COPY_TO && level->is_new &&
-            fchmod(left, level->status[COPY_FROM].st_mode & 0777 & ~self->mask) < 0)
-            return cannot_copy(self, ".");
+                        path_of(self, ""));
     }
-    self->level = level->above;
-    arena_rewind(level->mark);
+    /* Last, since it may be read-only. */
+    if (level->mark && fchmod(finished, level->status[TREE_FROM].st_mode & 0777 & ~self->mask) < 0)
+        return cannot_copy(self, "");
+    tree_walk_pop(&self->walk);
     return 0;
 }
 
@@ -351,11 +274,11 @@ static int leave_special(struct copier *self, const char *name)
 
 static int copy_entry(struct copier *self, const char *name)
 {
-    int folder = self->folders[COPY_FROM];
+    int folder = self->walk.folders[TREE_FROM];
     char target[PATH_MAX] = "";
     struct stat status;
 
-    if (enter(self, COPY_FROM) < 0)
+    if (act_on(self, TREE_FROM) < 0)
         return -1;
     if (is_interrupted())
         return cannot_copy(self, name);
@@ -388,9 +311,9 @@ static const char *open_destination(struct copier *self, bool is_folder)
 {
     const struct copy_request *request = self->request;
     const char *name = path_name(trimmed(request->from)), *to = trimmed(request->to);
-    int *folder = &self->folders[COPY_TO];
+    int *folder = &self->walk.folders[TREE_TO];
 
-    *folder = copy_side_open(request, COPY_TO, to, O_PATH | O_DIRECTORY, self->error);
+    *folder = open_on(self, TREE_TO, to, O_PATH | O_DIRECTORY);
     if (*folder >= 0)
         return path_join(to, !name[0] || strcmp(name, "..") == 0 ? "." : name);
     if ((self->error->code != ENOENT && self->error->code != ENOTDIR) ||
@@ -398,14 +321,14 @@ static const char *open_destination(struct copier *self, bool is_folder)
         return NULL;
     if (!request->inward)
         to = resolve_loosely(to);
-    *folder = copy_side_open(request, COPY_TO, path_parent(to), O_PATH | O_DIRECTORY, self->error);
+    *folder = open_on(self, TREE_TO, path_parent(to), O_PATH | O_DIRECTORY);
     return *folder < 0 ? NULL : to;
 }
 
 static int copy_all(struct copier *self)
 {
     const struct copy_request *request = self->request;
-    OWNED_FD from = copy_side_open(request, COPY_FROM, request->from, O_PATH, self->error);
+    OWNED_FD from = open_on(self, TREE_FROM, request->from, O_PATH);
     struct stat status;
 
     if (from < 0)
@@ -413,40 +336,39 @@ static int copy_all(struct copier *self)
     if (fstat(from, &status) < 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
         return leave_special(self, "");
     fd_close(&from);
-    if ((from = copy_side_open(request, COPY_FROM, request->from, READING, self->error)) < 0) {
+    if ((from = open_on(self, TREE_FROM, request->from, READING)) < 0) {
         errno = self->error->code;
         return errno == EACCES ? leave_unread(self, "") : -1;
     }
     const char *to = open_destination(self, S_ISDIR(status.st_mode));
-    if (!to || enter(self, COPY_FROM) < 0)
+    if (!to || act_on(self, TREE_FROM) < 0)
         return -1;
     int result = copy_opened(self, path_name(to), from);
-    while (result == 0 && self->level) {
-        string_list *names = &self->level->names;
-        result = names->count ? copy_entry(self, names->items[--names->count]) : ascend(self);
+    while (result == 0 && self->walk.level) {
+        const char *name = tree_walk_next(&self->walk);
+        result = name ? copy_entry(self, name) : ascend(self);
     }
-    copy_side_leave(request);
+    act_as_caller(request);
     /* The links in it are a step's, and a later run's rules must not follow them. */
     if (!request->inward && self->made_top && self->made_link)
         written_record(resolve_loosely(to));
     return result;
 }
 
-static int copy_made(struct copier *self)
+static int copy_open_file(struct copier *self)
 {
     const char *to = open_destination(self, false);
 
-    return to ? copy_opened(self, path_name(to), *self->request->made) : -1;
+    return to ? copy_opened(self, path_name(to), *self->request->open_file) : -1;
 }
 
 int box_copy(const struct copy_request *request, struct error *error)
 {
     struct copier self = {
-        .request = request, .error = error, .folders = {-1, -1}, .mask = umask(0)};
+        .request = request, .error = error, .walk.folders = {-1, -1}, .mask = umask(0)};
     sigset_t blocked, before;
 
-    /* So that no draft is left behind. One that the caller ignores, as nohup does, stays ignored.
-     */
+    /* So that no temporary file is left. A signal that is ignored, as by nohup, stays so. */
     sigemptyset(&blocked);
     for (size_t i = 0; i < COUNT(interruptions); i++) {
         struct sigaction action;
@@ -455,10 +377,9 @@ int box_copy(const struct copy_request *request, struct error *error)
     }
     sigprocmask(SIG_BLOCK, &blocked, &before);
     signal(SIGXFSZ, SIG_IGN);
-    int result = request->made ? copy_made(&self) : copy_all(&self);
-    copy_side_leave(request);
-    fd_close(&self.folders[COPY_FROM]);
-    fd_close(&self.folders[COPY_TO]);
+    int result = request->open_file ? copy_open_file(&self) : copy_all(&self);
+    act_as_caller(request);
+    tree_walk_close(&self.walk);
     umask(self.mask);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return result < 0 ? -1 : self.left_out ? EXIT_NO : 0;

@@ -1,6 +1,6 @@
 /*
- * Copies a file or a folder between the host and a box, as cp -r would. Either tree may be a
- * step's, and may change meanwhile: no link within one is followed, and none is written through.
+ * `sbx box cp`: copies a file or a folder between the host and a box, as `cp -r` would. A step may
+ * be changing either tree meanwhile, so no link within one is followed or written through.
  */
 #pragma once
 
@@ -10,11 +10,11 @@
 #include <sys/types.h>
 
 struct copy_request {
-    int root; /* the box's */
-    uid_t uid;
+    int root;  /* of the box's mounts */
+    uid_t uid; /* the box's user */
     gid_t gid;
     bool inward;
-    const int *made; /* outward: an open file of sbx's own, which `from` only names; or NULL */
+    const int *open_file;      /* outward: a file to copy, which `from` only names; or NULL */
     const char *from, *to;     /* absolute, as typed: a final "/" or "/." has its meaning */
     const string_list *unsafe; /* host folders that a step can write, beside those on record */
 };

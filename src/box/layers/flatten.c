@@ -1,44 +1,28 @@
 #include "box/layers/flatten.h"
 
-#include "backend/namespace/identity.h"
-#include "util/dir.h"
-#include "util/fd.h"
+#include "box/copy/access.h"
+#include "box/copy/tree_walk.h"
+#include "box/stage/entry.h"
 #include "util/tree.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <linux/fs.h>
-#include <sched.h>
-#include <search.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/ioctl.h>
+#include <stdint.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #define OVERLAY_XATTR "user.overlay."
+/* Not overlayfs's own, which describe the inodes that they are on. */
+#define COPIED_ATTRIBUTES "@(user.!(overlay.*)|system.posix*)"
 
-/* A folder on the way down. Only the deepest is open, so that depth costs no descriptors. */
-struct level {
-    string_list names; /* that are still to do */
-    struct stat status;
-    bool is_sealed; /* nothing beneath the pile shows here, so no whiteout is needed */
-};
-
-/* A file with several names, and a spare name of its copy. */
-struct hard_link {
-    ino_t inode;
-    const char *name;
-};
-
+/* A level is marked if nothing below these layers shows in it, so that it needs no whiteouts. */
 struct walk {
+    struct tree_walk tree;
     enum flatten_method method;
-    int from, to;
-    LIST(struct level) levels;
-    void *hard_links;
-    int link_folder;
+    int link_folder; /* has a link to the copy of each file with several names, by inode number */
 };
 
 static bool is_opaque(int folder)
@@ -46,24 +30,6 @@ static bool is_opaque(int folder)
     char value;
 
     return fgetxattr(folder, OVERLAY_XATTR "opaque", &value, 1) == 1 && value == 'y';
-}
-
-/* Not the overlay's own, which speak of the inodes that they came from. */
-static int copy_attributes(int from, int to)
-{
-    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
-    ssize_t length = flistxattr(from, names, sizeof names);
-
-    for (const char *name = names; name < names + (length < 0 ? 0 : length);
-         name += strlen(name) + 1) {
-        bool is_wanted = strncmp(name, "user.", 5) == 0
-                             ? strncmp(name, OVERLAY_XATTR, strlen(OVERLAY_XATTR)) != 0
-                             : strncmp(name, "system.posix", 12) == 0;
-        ssize_t size = is_wanted ? fgetxattr(from, name, value, sizeof value) : -1;
-        if (size >= 0 && fsetxattr(to, name, value, size, 0) < 0)
-            return -1;
-    }
-    return 0;
 }
 
 static int copy_status(int folder, const char *name, const struct stat *status)
@@ -77,160 +43,116 @@ static int copy_status(int folder, const char *name, const struct stat *status)
     return utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
-/* Holes stay holes: a step can make a file of terabytes that takes no room. */
-static int copy_content(int from, int to, off_t size)
-{
-    return ioctl(to, FICLONE, from) == 0 ? 0 : fd_copy_sparse(from, to, size);
-}
-
-static int copy_node(const struct walk *walk, const char *name, const struct stat *status)
+static int copy_node(int source, int target, const char *name, const struct stat *status)
 {
     if (S_ISLNK(status->st_mode)) {
         char text[PATH_MAX + 1] = "";
-        return readlinkat(walk->from, name, text, PATH_MAX) < 0 ? -1
-                                                                : symlinkat(text, walk->to, name);
+        return readlinkat(source, name, text, PATH_MAX) < 0 ? -1 : symlinkat(text, target, name);
     }
     if (!S_ISREG(status->st_mode))
-        return mknodat(walk->to, name, status->st_mode & S_IFMT, 0);
-    OWNED_FD from = open_no_links(walk->from, name, O_RDONLY | O_NONBLOCK, 0);
-    OWNED_FD to = open_no_links(walk->to, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    if (from < 0 || to < 0 || copy_content(from, to, status->st_size) < 0)
+        return mknodat(target, name, status->st_mode & S_IFMT, 0);
+    OWNED_FD from = open_no_links(source, name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD to = open_no_links(target, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (from < 0 || to < 0 || fd_copy_sparse(from, to, status->st_size) < 0)
         return -1;
-    return copy_attributes(from, to);
+    return attributes_copy(from, to, COPIED_ATTRIBUTES);
 }
 
-static int by_inode(const void *a, const void *b)
+static int merge_file(const struct walk *walk, const char *name, const struct stat *status)
 {
-    const struct hard_link *one = a, *other = b;
-
-    return (one->inode > other->inode) - (one->inode < other->inode);
-}
-
-/* Once for all the names of a file, which stay links to one another. */
-static int copy_file(struct walk *walk, const char *name, const struct stat *status)
-{
-    bool has_links = status->st_nlink > 1 && S_ISREG(status->st_mode);
-    struct hard_link key = {.inode = status->st_ino};
-    struct hard_link **found = has_links ? tfind(&key, &walk->hard_links, by_inode) : NULL;
-
-    if (found && linkat(walk->link_folder, (*found)->name, walk->to, name, 0) == 0)
-        return 0;
-    if (copy_node(walk, name, status) < 0 || copy_status(walk->to, name, status) < 0)
-        return -1;
-    if (!has_links || found)
-        return 0;
-    struct hard_link *hard_link = arena_alloc(sizeof *hard_link);
-    *hard_link = (struct hard_link){status->st_ino, arena_format("%ju", (uintmax_t)status->st_ino)};
-    tsearch(hard_link, &walk->hard_links, by_inode);
-    return linkat(walk->to, name, walk->link_folder, hard_link->name, 0);
-}
-
-static int merge_file(struct walk *walk, const char *name, const struct stat *status,
-                      bool is_sealed)
-{
+    ARENA_SCOPE;
+    const int from = walk->tree.folders[TREE_FROM], to = walk->tree.folders[TREE_TO];
+    const char *inode = arena_format("%ju", (uintmax_t)status->st_ino);
     bool is_whiteout = S_ISCHR(status->st_mode);
+    bool has_links = status->st_nlink > 1 && S_ISREG(status->st_mode);
 
-    if (tree_remove(walk->to, name) < 0)
+    if (tree_remove(to, name) < 0)
         return -1;
-    if (is_whiteout && is_sealed)
+    if (is_whiteout && walk->tree.level->mark)
         return 0;
-    /* Without this mark, a folder that no other layer has would list its whiteouts. */
-    if (is_whiteout && fsetxattr(walk->to, OVERLAY_XATTR "origin", "", 0, 0) < 0)
+    /* Without this attribute, a folder that no other layer has would list its whiteouts. */
+    if (is_whiteout && fsetxattr(to, OVERLAY_XATTR "origin", "", 0, 0) < 0)
         return -1;
-    if (walk->method == FLATTEN_LINK && linkat(walk->from, name, walk->to, name, 0) == 0)
+    if (walk->method == FLATTEN_LINK && linkat(from, name, to, name, 0) == 0)
         return 0;
-    return copy_file(walk, name, status);
+    /* All the names of one file stay links to one copy. */
+    if (has_links && linkat(walk->link_folder, inode, to, name, 0) == 0)
+        return 0;
+    if (copy_node(from, to, name, status) < 0 || copy_status(to, name, status) < 0)
+        return -1;
+    return has_links && linkat(to, name, walk->link_folder, inode, 0) < 0 && errno != EEXIST ? -1
+                                                                                             : 0;
 }
 
-static int move_to(struct walk *walk, const char *from, const char *to)
+static int enter(struct tree_walk *tree, const char *from, const char *to)
 {
-    int next[] = {open_no_links(walk->from, from, O_RDONLY | O_DIRECTORY, 0),
-                  open_no_links(walk->to, to, O_RDONLY | O_DIRECTORY, 0)};
-
-    if (walk->from != AT_FDCWD) {
-        fd_close(&walk->from);
-        fd_close(&walk->to);
-    }
-    walk->from = next[0];
-    walk->to = next[1];
-    return next[0] < 0 || next[1] < 0 ? -1 : 0;
-}
-
-static int enter(struct walk *walk, const char *from, const char *to, bool is_sealed)
-{
-    OWNED_DIR dir = dir_open_no_links(walk->from, from);
-    struct level level = {0};
+    OWNED_DIR dir = dir_open_no_links(tree->folders[TREE_FROM], from);
+    const int parent = tree->folders[TREE_TO];
     struct stat below;
 
-    if (!dir || fstat(dir->fd, &level.status) < 0)
+    if (!dir || tree_walk_enter_source(tree, from, dir) < 0)
         return -1;
-    bool exists = fstatat(walk->to, to, &below, AT_SYMLINK_NOFOLLOW) == 0;
+    bool exists = fstatat(parent, to, &below, AT_SYMLINK_NOFOLLOW) == 0;
     bool covers = is_opaque(dir->fd) || (exists && !S_ISDIR(below.st_mode));
-    if ((covers && tree_remove(walk->to, to) < 0) ||
-        ((covers || !exists) && mkdirat(walk->to, to, 0700) < 0) || move_to(walk, from, to) < 0 ||
-        (covers && fsetxattr(walk->to, OVERLAY_XATTR "opaque", "y", 1, 0) < 0))
+    if (covers && tree_remove(parent, to) < 0)
         return -1;
-    level.is_sealed = is_sealed || is_opaque(walk->to);
-    for (const struct dirent *entry; (errno = 0, entry = dir_next(dir));)
-        list_push(&level.names, arena_string(entry->d_name));
-    if (errno)
+    if ((covers || !exists) && mkdirat(parent, to, 0700) < 0)
         return -1;
-    list_push(&walk->levels, level);
-    return 0;
+    int target = open_no_links(parent, to, O_RDONLY | O_DIRECTORY, 0);
+    if (tree_walk_enter_target(tree, target) < 0)
+        return -1;
+    tree->level->mark =
+        covers || is_opaque(target) || (tree->level->above && tree->level->above->mark);
+    return covers ? fsetxattr(target, OVERLAY_XATTR "opaque", "y", 1, 0) : 0;
 }
 
-static int leave(struct walk *walk)
+static int leave(struct tree_walk *tree)
 {
-    const struct level *level = &walk->levels.items[--walk->levels.count];
+    const int from = tree->folders[TREE_FROM], to = tree->folders[TREE_TO];
 
-    if (copy_attributes(walk->from, walk->to) < 0 || copy_status(walk->to, ".", &level->status) < 0)
+    if (attributes_copy(from, to, COPIED_ATTRIBUTES) < 0 ||
+        copy_status(to, ".", &tree->level->status[TREE_FROM]) < 0)
         return -1;
-    return move_to(walk, "..", "..");
+    if (tree_walk_climb(tree, TREE_FROM) < 0 || tree_walk_climb(tree, TREE_TO) < 0)
+        return -1;
+    tree_walk_pop(tree);
+    return 0;
 }
 
 static int advance(struct walk *walk)
 {
-    struct level *level = &walk->levels.items[walk->levels.count - 1];
+    const char *name = tree_walk_next(&walk->tree);
     struct stat status;
 
-    if (!level->names.count)
-        return leave(walk);
-    const char *name = level->names.items[--level->names.count];
-    if (fstatat(walk->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (!name)
+        return leave(&walk->tree);
+    if (fstatat(walk->tree.folders[TREE_FROM], name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
-    return S_ISDIR(status.st_mode) ? enter(walk, name, name, level->is_sealed)
-                                   : merge_file(walk, name, &status, level->is_sealed);
+    return S_ISDIR(status.st_mode) ? enter(&walk->tree, name, name)
+                                   : merge_file(walk, name, &status);
 }
 
 static int merge_one(const struct layer_merge *merge, enum flatten_method method)
 {
-    const char *link_folder = arena_format("%s.spares", merge->to);
-    struct walk walk = {.method = method, .from = AT_FDCWD, .to = AT_FDCWD};
+    const char *links = arena_format("%s.spares", merge->to);
 
     if (access(merge->from, F_OK) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (mkdir(link_folder, 0700) < 0 ||
-        (walk.link_folder = open(link_folder, O_PATH | O_CLOEXEC)) < 0 ||
-        enter(&walk, merge->from, merge->to, false) < 0)
-        return -1;
-    while (walk.levels.count)
-        if (advance(&walk) < 0)
-            return -1;
-    fd_close(&walk.from);
-    fd_close(&walk.to);
-    fd_close(&walk.link_folder);
-    return tree_remove(AT_FDCWD, link_folder);
+    OWNED_FD link_folder = mkdir(links, 0700) < 0 ? -1 : open(links, O_PATH | O_CLOEXEC);
+    struct walk walk = {{.folders = {AT_FDCWD, AT_FDCWD}}, method, link_folder};
+    int result = link_folder < 0 ? -1 : enter(&walk.tree, merge->from, merge->to);
+    while (result == 0 && walk.tree.level)
+        result = advance(&walk);
+    tree_walk_close(&walk.tree);
+    return result < 0 ? -1 : tree_remove(AT_FDCWD, links);
 }
 
-/* In a user namespace it reads what a step closed, and changes no mode in a shared layer. */
+/* In a child, since it enters a user namespace: no mode in a shared layer may be changed. */
 static int merge_all(const layer_merge_list *merges, enum flatten_method method)
 {
-    const struct spec ids = {.uid = geteuid(), .gid = getegid()};
-    struct error error;
-
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 ||
-        (ids.uid != 0 && (unshare(CLONE_NEWUSER) < 0 || identity_assume(&ids, &error) < 0)))
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
         return -1;
+    entry_ignore_modes();
     list_each (merge, merges)
         if (merge_one(merge, method) < 0)
             return -1;

@@ -1,4 +1,8 @@
-/* Lays overlay layers on each other, so that one folder shows what they showed together. */
+/*
+ * Merges overlayfs layers into one that shows what they showed together, obeying their whiteouts
+ * and opaque folders. It keeps a box with many snapshots within the layers that one mount can take,
+ * and makes the snapshot of a live box, whose top layer is mounted and cannot be frozen.
+ */
 #pragma once
 
 #include "util/arena.h"
