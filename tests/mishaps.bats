@@ -159,11 +159,11 @@ on_small_disk() {
     is_held .envrc
 }
 
-@test "when the courier is killed the step ends, rather than save into nothing" {
+@test "when the file sync is killed the step ends, rather than save into nothing" {
     echo old >"$OUTSIDE/file"
     running -w "$OUTSIDE/file" "echo new >$OUTSIDE/file"
-    eventually pgrep -P "$PID" -x sbx-courier
-    kill_child sbx-courier
+    eventually pgrep -P "$PID" -x sbx-sync
+    kill_child sbx-sync
     ends 137 "the process that saves granted files was killed"
     same "$(<"$OUTSIDE/file")" old
 }

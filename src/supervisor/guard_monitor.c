@@ -18,6 +18,7 @@
 #include "util/say.h"
 
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,6 +34,7 @@ struct guard_monitor {
     const struct policy *policy;
     const struct spec *spec;
     struct scan scan;
+    string_list held; /* the scan's list between two scans, from malloc() */
     struct root_watch watch;
     struct journal journal;
     struct history_writer *history;
@@ -287,7 +289,7 @@ static struct running_sandbox sandbox_of(const struct guard_monitor *monitor)
                                     monitor->handles[HANDLE_MOUNT_NAMESPACE]};
 }
 
-static int mend(struct guard_monitor *monitor, struct error *error)
+static int restore_mounts(struct guard_monitor *monitor, struct error *error)
 {
     const struct running_sandbox sandbox = sandbox_of(monitor);
 
@@ -302,10 +304,11 @@ static int mend(struct guard_monitor *monitor, struct error *error)
 static int remount_or_end(struct guard_monitor *monitor)
 {
     static struct error error;
+    ARENA_SCOPE;
 
     if (monitor->failure)
         return -1;
-    if (mend(monitor, &error) == 0)
+    if (restore_mounts(monitor, &error) == 0)
         return 0;
     monitor->failure = error.text;
     kill(monitor->init, SIGKILL);
@@ -317,18 +320,37 @@ static int remount(struct root_watch *watch)
     return remount_or_end(OWNER_OF(watch, struct guard_monitor, watch));
 }
 
+static void forget_held(struct guard_monitor *monitor)
+{
+    while (monitor->held.count)
+        free((char *)monitor->held.items[--monitor->held.count]);
+    monitor->scan.held = (string_list){0};
+}
+
+/* Moves the scan's list out of the arena. With no memory, a path is only said and logged. */
+static void keep_held(struct guard_monitor *monitor)
+{
+    const string_list found = monitor->scan.held;
+    string_list *held = &monitor->held;
+
+    if (found.count == held->count)
+        return;
+    const char **larger = reallocarray(held->items, found.count, sizeof *larger);
+    held->items = larger ?: held->items;
+    while (larger && held->count < found.count &&
+           (larger[held->count] = strdup(found.items[held->count])))
+        held->count++;
+    monitor->scan.held = (string_list){held->items, held->count, held->count};
+}
+
 static void scan_meanwhile(struct guard_monitor *monitor, enum inventory_scope scope)
 {
-    const size_t held = monitor->scan.held.count;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     const string_list folders = scan_run(&monitor->scan, scope);
 
     root_watch_add(&monitor->watch, &folders);
     /* With no step to list them for, they are only said. */
-    if (!monitor->running)
-        monitor->scan.held = (string_list){0};
-    if (!monitor->running || monitor->scan.held.count == held)
-        arena_rewind(mark);
+    (monitor->running ? keep_held : forget_held)(monitor);
 }
 
 static void scan_roots(struct root_watch *watch)
@@ -341,11 +363,8 @@ static void make_round(struct timer *timer)
     struct guard_monitor *monitor = OWNER_OF(timer, struct guard_monitor, round);
     unsigned rounds = monitor->running ? 1 : ROUNDS_A_SCAN;
     uint64_t began = clock_ms();
-    void *mark = arena_mark();
-    int result = remount_or_end(monitor);
 
-    arena_rewind(mark);
-    if (result < 0)
+    if (remount_or_end(monitor) < 0)
         return;
     if (needs_scan(monitor) && (monitor->rounds += rounds) >= ROUNDS_A_SCAN) {
         monitor->rounds = 0;
@@ -415,23 +434,21 @@ void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, si
 int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, const char *path,
                           struct error *error)
 {
-    void *mark = arena_mark();
-    int result = late_add(&monitor->late, monitor->spec, kind, path);
+    ARENA_SCOPE;
 
-    arena_rewind(mark);
-    return result < 0 ? fail_errno(error, "cannot protect %s", path) : 0;
+    if (late_add(&monitor->late, monitor->spec, kind, path) < 0)
+        return fail_errno(error, "cannot protect %s", path);
+    return 0;
 }
 
 int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error)
 {
     const struct running_sandbox sandbox = sandbox_of(monitor);
-    void *mark = arena_mark();
-    int result = late_hide(&monitor->late, monitor->spec, monitor->policy, error);
+    ARENA_SCOPE;
 
-    if (result == 0)
-        result = live_masks_renew(&monitor->masks, &sandbox, workspace, &monitor->late, error);
-    arena_rewind(mark);
-    return result;
+    if (late_hide(&monitor->late, monitor->spec, monitor->policy, error) < 0)
+        return -1;
+    return live_masks_renew(&monitor->masks, &sandbox, workspace, &monitor->late, error);
 }
 
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
@@ -442,22 +459,20 @@ const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)
 {
     const int *handles = monitor->handles;
+    ARENA_SCOPE;
 
     if (has_guards(monitor)) {
         settings_refresh_copies(monitor->spec->baseline, handles[HANDLE_GIT_COPIES]);
         if (!monitor->running)
             checkout_watch_again(&monitor->checkout);
     }
-    void *mark = arena_mark();
     if (!monitor->running)
         late_forget_removed(&monitor->late);
-    int result = overlays_refresh(monitor->spec, handles[HANDLE_ROOT],
-                                  handles[HANDLE_MOUNT_NAMESPACE], error) < 0
-                     ? -1
-                     : mend(monitor, error);
-    arena_rewind(mark);
     loop_after(monitor->loop, &monitor->round, ROUND_MS);
-    return result;
+    if (overlays_refresh(monitor->spec, handles[HANDLE_ROOT], handles[HANDLE_MOUNT_NAMESPACE],
+                         error) < 0)
+        return -1;
+    return restore_mounts(monitor, error);
 }
 
 void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
@@ -465,14 +480,13 @@ void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
 {
     if (!has_guards(monitor))
         return;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     if (needs_scan(monitor))
         scan_run(&monitor->scan, INVENTORY_AFTERWARDS);
     monitor->checkout.failed = has_failed;
     checkout_watch_end(&monitor->checkout);
     list_each (path, &monitor->scan.held)
         held(*path);
-    monitor->scan.held = (string_list){0};
-    arena_rewind(mark);
+    forget_held(monitor);
     settings_refresh_copies(monitor->spec->baseline, monitor->handles[HANDLE_GIT_COPIES]);
 }

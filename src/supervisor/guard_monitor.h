@@ -1,7 +1,10 @@
 /*
- * Keeps the guards: checks them while a sandbox runs, and scans when it ends. It then also saves
- * moved files (guard/moves.h). A second process does both if its starter is killed, and the next
- * run scans if that one is too.
+ * Keeps a running sandbox's guards in force. The kernel drops a read-only or hiding mount when the
+ * host replaces the file beneath it, so a timer mounts those again. A name that does not exist yet
+ * can have no mount, so scans during and after the step hold what it has planted there. At the end
+ * it also saves files that the step moved to a private folder (guard/moves.h).
+ *
+ * If sbx is killed, the cleanup helper does the last scan; if both are, the next run does.
  */
 #pragma once
 
@@ -11,7 +14,7 @@
 
 struct guard_monitor;
 
-/* Before init starts. Sets the job's `guard monitor`. Returns NULL on failure. */
+/* Before init starts. Sets the job's `monitor`. Returns NULL on failure. */
 struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *error);
 /* While init builds the sandbox. */
 int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error *error);

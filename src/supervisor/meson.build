@@ -5,12 +5,10 @@ sources += files(
   'descriptors.c',
   'enforcement.c',
   'explain.c',
-  'file_sync.c',
   'guard_monitor.c',
   'limits.c',
   'report.c',
   'sandbox.c',
-  'seeding.c',
   'signals.c',
   'site.c',
   'step.c',
@@ -19,4 +17,5 @@ sources += files(
 )
 subdir('box')
 subdir('limits')
+subdir('sync')
 subdir('terminal')

@@ -2,13 +2,9 @@
 
 #include "backend/namespace/tripwires.h"
 #include "supervisor/explain.h"
-#include "supervisor/file_sync.h"
-#include "supervisor/seeding.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
 
-#include <sys/syscall.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,82 +59,16 @@ static int start(struct venue *venue, struct error *error)
     return 0;
 }
 
-static void logins_are_due(struct watch *watch, uint32_t events)
-{
-    uint64_t periods;
-
-    (void)events;
-    if (read(watch->fd, &periods, sizeof periods) > 0)
-        seeding_carry_logins(OWNER_OF(watch, struct sandbox, logins)->venue.job->command.spec);
-}
-
-static int watch_logins(struct sandbox *self)
-{
-    const struct itimerspec period = {{SEEDING_PERIOD_S, 0}, {SEEDING_PERIOD_S, 0}};
-
-    if (!seeding_has_logins(self->venue.job->command.spec))
-        return 0;
-    self->logins.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    self->logins.ready = logins_are_due;
-    return timerfd_settime(self->logins.fd, 0, &period, NULL) < 0
-               ? -1
-               : loop_watch(self->venue.loop, &self->logins, EPOLLIN);
-}
-
 static int prepare(struct venue *venue, struct error *error)
 {
     struct sandbox *self = sandbox_of(venue);
 
-    if (watch_logins(self) < 0)
-        return fail_errno(error, "cannot watch the logins");
     return guard_monitor_start(self->monitor, self->init, error);
 }
 
 static int add_approver(struct venue *venue, int channel)
 {
     return egress_add_approver(venue->egress, channel);
-}
-
-/* What the step saved from now on would vanish. A file sync that ends by itself has outlived init.
- */
-static void file_sync_ended(struct watch *watch, uint32_t events)
-{
-    struct sandbox *self = OWNER_OF(watch, struct sandbox, file_sync_end);
-
-    (void)events;
-    loop_close_watch(self->venue.loop, watch);
-    kill(self->init, SIGKILL);
-}
-
-static int watch_file_sync(struct sandbox *self, struct error *error)
-{
-    if (self->file_sync <= 0)
-        return self->file_sync;
-    self->file_sync_end.fd = (int)syscall(SYS_pidfd_open, self->file_sync, 0);
-    self->file_sync_end.ready = file_sync_ended;
-    return self->file_sync_end.fd < 0 ||
-                   loop_watch(self->venue.loop, &self->file_sync_end, EPOLLIN) < 0
-               ? fail_errno(error, "cannot watch the process that saves granted files")
-               : 0;
-}
-
-static void await_file_sync(struct sandbox *self)
-{
-    struct outcome *outcome = self->venue.outcome;
-    int status = 0;
-
-    if (self->file_sync <= 0)
-        return;
-    if (self->file_sync_end.ready)
-        loop_close_watch(self->venue.loop, &self->file_sync_end);
-    waitpid(self->file_sync, &status, 0);
-    if (!status)
-        return;
-    outcome->error = WIFSIGNALED(status)
-                         ? "the process that saves granted files was killed, so the step was "
-                           "ended, and its last changes to them may be lost"
-                         : "not all of the step's changes to granted files were saved";
-    outcome->exit = outcome->exit ?: -1;
 }
 
 static int ready(struct venue *venue, struct channel_fds *fds, struct error *error)
@@ -151,9 +81,12 @@ static int ready(struct venue *venue, struct channel_fds *fds, struct error *err
     fds->count -= HANDLES;
     for (; handles->count < HANDLES; handles->count++)
         handles->items[handles->count] = fds->items[fds->count + handles->count];
-    self->file_sync = file_sync_start(venue->job->command.spec, self->init, handles->items, error);
     guard_monitor_watch(self->monitor, venue->loop, handles->items);
-    return watch_file_sync(self, error) < 0 ? -1 : egress_start(venue->egress, fds, error);
+    if (file_sync_start(&self->sync, venue->loop, venue->job->command.spec, self->init,
+                        handles->items[HANDLE_ROOT], handles->items[HANDLE_MOUNT_NAMESPACE],
+                        error) < 0)
+        return -1;
+    return egress_start(venue->egress, fds, error);
 }
 
 static void kill_init(struct venue *venue)
@@ -191,15 +124,11 @@ static void close_sandbox(struct venue *venue, enum ending ending)
         if (i != HANDLE_GIT_COPIES && i != HANDLE_PRIVATE_TMPFS)
             fd_close(&venue->handles.items[i]);
     /* First, so that the guard monitor knows whether the granted files are saved. */
-    await_file_sync(self);
+    file_sync_end(&self->sync, venue->job->command.spec, venue->outcome);
     guard_monitor_end(self->monitor, venue->outcome);
     channel_close_fds(&venue->handles);
     if (ending == ENDING_UNHEARD)
         sandbox_reap(self);
-    if (self->logins.ready) {
-        loop_close_watch(venue->loop, &self->logins);
-        seeding_end(venue->job->command.spec);
-    }
 }
 
 struct sandbox *sandbox_new(void)

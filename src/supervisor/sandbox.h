@@ -2,14 +2,14 @@
 #pragma once
 
 #include "supervisor/guard_monitor.h"
+#include "supervisor/sync/sync.h"
 #include "supervisor/venue.h"
 
 struct sandbox {
     struct venue venue;
     struct guard_monitor *monitor; /* from start() */
-    pid_t init, file_sync;
-    struct watch file_sync_end;
-    struct watch logins; /* a timer; `ready` is NULL if there is none */
+    pid_t init;
+    struct file_sync sync;
     struct watch tripwires;
 };
 

@@ -1,7 +1,7 @@
 #include "supervisor/site.h"
 
 #include "box/live.h"
-#include "supervisor/seeding.h"
+#include "supervisor/sync/sync.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/say.h"
@@ -25,7 +25,7 @@ static int make_caches(const struct spec *spec, struct error *error)
 
 int site_prepare(const struct spec *spec, const struct workspace *workspace, struct error *error)
 {
-    if (make_caches(spec, error) < 0 || seeding_begin(spec, error) < 0)
+    if (make_caches(spec, error) < 0 || file_sync_seed(spec, error) < 0)
         return -1;
     list_each (folder, &spec->writable) {
         written_record(*folder);

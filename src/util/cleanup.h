@@ -26,7 +26,6 @@ enum cleanup_kind {
     /* From here on, they run once the `sandbox` of every entry has ended. */
     CLEANUP_PLACEHOLDERS,
     CLEANUP_UNDO,
-    CLEANUP_FILE_SYNC,
     CLEANUP_GUARDS,
     CLEANUP_CGROUP,
     CLEANUP_TRIAL_RUN,

@@ -1,9 +1,10 @@
 /*
- * Beside a state's files lies a record for each that came from the host: the version of it on which
- * both sides last agreed. Whichever side differs from that has changed. The store's folder is the
- * lock, and drafts are written in it, out of every step's sight.
+ * Syncs a coding agent's state folder with the host: seeds only go in, and logins go both ways.
+ * Steps that share the folder may run meanwhile, and may have left anything in it. Its parent, the
+ * store, is out of their sight: it is the lock, and holds a record of each file's agreed version.
+ * In a conflict the step keeps its seed, and gets the host's login.
  */
-#include "supervisor/seeding.h"
+#include "supervisor/sync/pair.h"
 
 #include "util/digest.h"
 #include "util/dir.h"
@@ -11,7 +12,6 @@
 #include "util/folders.h"
 #include "util/glob.h"
 #include "util/path.h"
-#include "util/replacement.h"
 #include "util/say.h"
 #include "util/tree.h"
 #include "util/written.h"
@@ -30,16 +30,9 @@ enum {
     MOST_DEPTH = 12,
 };
 
-#define ABSENT "absent"
-#define UNREADABLE "unreadable"
+#define HOST_CHANGED "the host's has changed meanwhile"
 
-enum moment {
-    BEFORE,
-    DURING,
-    AFTER,
-};
-
-struct carrier {
+struct state_sync {
     const struct spec *spec;
     const struct state_file *file;
     int store;
@@ -47,34 +40,21 @@ struct carrier {
     bool is_too_deep;
 };
 
-/* Returns the content's digest, ABSENT, or UNREADABLE for all but a plain file within the limit. */
-static const char *read_version(int dir, const char *path, struct buffer *content)
-{
-    OWNED_FD fd = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-    struct stat status;
-
-    if (fd < 0)
-        return errno == ENOENT ? ABSENT : UNREADABLE;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || buffer_read(content, fd) < 0)
-        return UNREADABLE;
-    return digest_hex(buffer_string(content), content->length);
-}
-
 static const char *record_name(const char *name)
 {
     return arena_format("agreed-%s", digest_hex(name, strlen(name)));
 }
 
-static const char *recall(const struct carrier *self, const char *name)
+static const char *recall(const struct state_sync *self, const char *name)
 {
     BUFFER(text, 1024);
 
     return file_read(self->store, record_name(name), &text) < 0
-               ? ABSENT
+               ? version_digest(&(struct version){.state = VERSION_ABSENT})
                : arena_string(buffer_string(&text));
 }
 
-static int record(const struct carrier *self, const char *name, const char *text)
+static int record(const struct state_sync *self, const char *name, const char *text)
 {
     return file_replace(self->store, record_name(name), text, strlen(text));
 }
@@ -85,7 +65,7 @@ static int give_to_step(const struct spec *spec, int fd)
 }
 
 /* Opens the folder that holds a name of the state, and makes what is missing of it. */
-static int open_parent(const struct carrier *self, const char *name)
+static int open_parent(const struct state_sync *self, const char *name)
 {
     OWNED_FD folder = open_no_links(self->store, STATE_FILES, O_PATH, 0);
 
@@ -100,26 +80,27 @@ static int open_parent(const struct carrier *self, const char *name)
     return fd_take(&folder);
 }
 
-static int put_copy(const struct carrier *self, const char *name, const struct buffer *content,
+static int put_copy(const struct state_sync *self, const char *name, const struct buffer *content,
                     mode_t mode)
 {
     OWNED_FD folder = open_parent(self, name);
 
+    if (folder < 0)
+        return -1;
     unlinkat(self->store, "draft", 0);
-    OWNED_FD draft =
-        folder < 0 ? -1 : open_no_links(self->store, "draft", O_WRONLY | O_CREAT | O_EXCL, mode);
-    if (draft < 0 || fd_write_all(draft, content->data, content->length) < 0 ||
-        give_to_step(self->spec, draft) < 0)
+    OWNED_FD temporary = open_no_links(self->store, "draft", O_WRONLY | O_CREAT | O_EXCL, mode);
+    if (temporary < 0 || fd_write_all(temporary, content->data, content->length) < 0 ||
+        give_to_step(self->spec, temporary) < 0)
         return -1;
     const char *last = path_name(path_join("/", name));
     if (renameat(self->store, "draft", folder, last) == 0)
         return 0;
-    return errno != EISDIR || tree_remove(folder, last) < 0
-               ? -1
-               : renameat(self->store, "draft", folder, last);
+    if (errno != EISDIR || tree_remove(folder, last) < 0)
+        return -1;
+    return renameat(self->store, "draft", folder, last);
 }
 
-static int remove_copy(const struct carrier *self, const char *name)
+static int remove_copy(const struct state_sync *self, const char *name)
 {
     const char *path = path_join("/" STATE_FILES, name);
     OWNED_FD folder = open_no_links(self->store, path_parent(path) + 1, O_PATH, 0);
@@ -143,7 +124,7 @@ static bool rule_covers(const struct path_rule *rule, const char *path)
 }
 
 /* No mount would hide a copy. A hide yields only to a later rule that is at least as specific. */
-static bool is_hidden(const struct carrier *self, const char *host, const char *name)
+static bool is_hidden(const struct state_sync *self, const char *host, const char *name)
 {
     const struct policy *policy = self->spec->states.policy;
     const struct state_file *file = self->file;
@@ -164,7 +145,7 @@ static bool is_hidden(const struct carrier *self, const char *host, const char *
 }
 
 /* Dotfiles are often links, so those are followed that no step could have made. */
-static bool is_safe_way(const struct carrier *self, const struct resolved *found)
+static bool is_safe_way(const struct state_sync *self, const struct resolved *found)
 {
     string_list unsafe = {0};
 
@@ -217,37 +198,38 @@ static bool drop_other_projects(struct buffer *content, const char *workspace)
 }
 
 /* The record is the copy's digest and the host's stamp, so an unchanged seed is not even read. */
-static int seed_file(const struct carrier *self, const struct resolved *found, const char *name)
+static int seed_file(const struct state_sync *self, const struct resolved *found, const char *name)
 {
     const struct stat *status = &found->status;
     const char *agreed = recall(self, name);
     const char *stamp =
         arena_format(" %ju %jd %jd.%ld", (uintmax_t)status->st_ino, (intmax_t)status->st_size,
                      (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
-    BUFFER(content, MOST_SEED_BYTES);
-    BUFFER(copy, MOST_SEED_BYTES);
+    VERSION(host, MOST_SEED_BYTES);
+    VERSION(copy, MOST_SEED_BYTES);
 
     if (strstr(agreed, stamp))
         return 0;
-    const char *version = read_version(self->store, path_join(STATE_FILES, name), &copy);
-    if (strcmp(version, ABSENT) != 0 && strncmp(agreed, version, strlen(version)) != 0)
+    version_read(&copy, self->store, path_join(STATE_FILES, name));
+    const struct version last = {.digest = arena_slice(agreed, strcspn(agreed, " "))};
+    if (copy.state != VERSION_ABSENT && !version_equal(&copy, &last))
         return 0;
-    if (strcmp(read_version(AT_FDCWD, found->path, &content), UNREADABLE) == 0) {
+    version_read(&host, AT_FDCWD, found->path);
+    if (host.state != VERSION_PRESENT) {
         say("%s was left out of the agent's state: it is unreadable, or over 32 MiB", found->path);
         return 0;
     }
-    if (!drop_other_projects(&content, self->spec->states.workspace)) {
+    if (!drop_other_projects(&host.content, self->spec->states.workspace)) {
         say("%s was left out of the agent's state: it lists projects, and is not valid JSON",
             found->path);
         return 0;
     }
-    if (put_copy(self, name, &content, 0600 | (status->st_mode & S_IXUSR)) < 0)
+    if (put_copy(self, name, &host.content, 0600 | (status->st_mode & S_IXUSR)) < 0)
         return errno == ELOOP || errno == ENOTDIR || errno == EACCES ? 0 : -1; /* a step's doing */
-    return record(self, name,
-                  arena_format("%s%s", digest_hex(buffer_string(&content), content.length), stamp));
+    return record(self, name, arena_format("%s%s", version_digest(&host), stamp));
 }
 
-static bool has_own_rule(const struct carrier *self, const char *name)
+static bool has_own_rule(const struct state_sync *self, const char *name)
 {
     list_each (file, &self->spec->states.files)
         if (file != self->file && strcmp(file->store, self->file->store) == 0 &&
@@ -256,7 +238,7 @@ static bool has_own_rule(const struct carrier *self, const char *name)
     return false;
 }
 
-static int seed(struct carrier *self, const char *host, const char *name, int depth)
+static int seed(struct state_sync *self, const char *host, const char *name, int depth)
 {
     struct resolved found;
 
@@ -312,9 +294,11 @@ static bool names_program(json_t *value)
     return false;
 }
 
-static const char *objection_to(const char *version, const struct buffer *login)
+static const char *objection_to(const struct version *copy)
 {
-    if (strcmp(version, UNREADABLE) == 0)
+    const struct buffer *login = &copy->content;
+
+    if (copy->state != VERSION_PRESENT)
         return "the step's is not a plain file of at most 64 KiB";
     json_auto_t *document =
         json_loadb(buffer_string(login), login->length, JSON_REJECT_DUPLICATES, NULL);
@@ -324,34 +308,29 @@ static const char *objection_to(const char *version, const struct buffer *login)
 }
 
 /* Returns why not, or NULL. */
-static const char *write_back(const struct resolved *found, const char *agreed,
+static const char *write_back(const char *path, const struct version *agreed,
                               const struct buffer *login)
 {
-    const char *name = path_name(found->path);
-    BUFFER(now, MOST_LOGIN_BYTES);
+    const struct stat like = {.st_uid = (uid_t)-1, .st_gid = (gid_t)-1, .st_mode = 0600};
 
-    folder_make(path_parent(found->path));
-    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(found->path), O_PATH, 0);
-    REPLACEMENT(new);
-    if (folder < 0 || replacement_begin(&new, folder, 0600) < 0 ||
-        fd_write_all(new.fd, login->data, login->length) < 0 || fsync(new.fd) < 0)
-        return strerror(errno);
-    /* Last, since the host's agent takes no lock of ours. */
-    if (strcmp(read_version(folder, name, &now), agreed) != 0)
-        return "the host's has changed meanwhile";
-    return replacement_put(&new, name) < 0 ? strerror(errno) : NULL;
+    folder_make(path_parent(path));
+    if (pair_replace_host(path, login, &like, -1, agreed) == 0)
+        return NULL;
+    return errno == ESTALE ? HOST_CHANGED : strerror(errno);
 }
 
-static int take_login(const struct carrier *self, const char *version, const struct buffer *login)
+static int take_login(const struct state_sync *self, const struct version *host)
 {
     const char *name = self->file->name;
 
-    if (strcmp(version, ABSENT) == 0)
+    if (host->state == VERSION_ABSENT)
         return remove_copy(self, name);
-    return put_copy(self, name, login, 0600) < 0 ? -1 : record(self, name, version);
+    if (put_copy(self, name, &host->content, 0600) < 0)
+        return -1;
+    return record(self, name, version_digest(host));
 }
 
-static const char *objection_of_host(const struct carrier *self)
+static const char *objection_of_host(const struct state_sync *self)
 {
     const char *path = self->file->host;
     struct stat status;
@@ -364,56 +343,58 @@ static const char *objection_of_host(const struct carrier *self)
 }
 
 /* `why` is set if a change of the step's did not reach the host. */
-static int carry_login(const struct carrier *self, enum moment moment, const char **why)
+static int sync_login(const struct state_sync *self, enum moment moment, const char **why)
 {
     const struct state_file *file = self->file;
     struct resolved found;
-    BUFFER(theirs, MOST_LOGIN_BYTES);
-    BUFFER(ours, MOST_LOGIN_BYTES);
+    VERSION(host, MOST_LOGIN_BYTES);
+    VERSION(copy, MOST_LOGIN_BYTES);
 
     if (is_hidden(self, file->host, file->name))
-        return moment == BEFORE ? remove_copy(self, file->name) : 0;
+        return moment == BEFORE_STEP ? remove_copy(self, file->name) : 0;
     resolve(file->host, &found);
-    const char *host =
-        is_safe_way(self, &found) ? read_version(AT_FDCWD, found.path, &theirs) : UNREADABLE;
-    const char *copy = read_version(self->store, path_join(STATE_FILES, file->name), &ours);
-    const char *agreed = recall(self, file->name);
-    bool step_changed = strcmp(copy, agreed) != 0 && strcmp(copy, ABSENT) != 0;
-
-    if (strcmp(host, UNREADABLE) == 0) {
+    if (is_safe_way(self, &found))
+        version_read(&host, AT_FDCWD, found.path);
+    if (host.state == VERSION_UNREADABLE) {
         *why = "the host's is not a plain file of at most 64 KiB, or a step could have made a link "
                "on the way to it";
         return 0;
     }
-    if (strcmp(host, copy) == 0)
-        return strcmp(host, agreed) == 0 ? 0 : record(self, file->name, host);
-    if (strcmp(host, agreed) != 0) {
-        *why = step_changed ? "the host's has changed meanwhile" : NULL;
-        return take_login(self, host, &theirs);
+    version_read(&copy, self->store, path_join(STATE_FILES, file->name));
+    const struct version agreed = {.digest = recall(self, file->name)};
+    const enum pair_state state = pair_compare(&host, &copy, &agreed);
+    /* A step that removes its copy does not log the user out. */
+    const bool has_copy = copy.state != VERSION_ABSENT;
+
+    if (state == PAIR_ALIKE)
+        return version_equal(&host, &agreed) ? 0 : record(self, file->name, version_digest(&host));
+    if (state != PAIR_STEP_CHANGED) {
+        *why = state == PAIR_CONFLICT && has_copy ? HOST_CHANGED : NULL;
+        return take_login(self, &host);
     }
-    if (step_changed && !(*why = objection_to(copy, &ours))) {
-        *why = objection_of_host(self) ?: write_back(&found, agreed, &ours);
-        return *why ? 0 : record(self, file->name, copy);
+    if (has_copy && !(*why = objection_to(&copy))) {
+        *why = objection_of_host(self) ?: write_back(found.path, &agreed, &copy.content);
+        return *why ? 0 : record(self, file->name, version_digest(&copy));
     }
     /* A step that runs may be halfway through saving it. */
-    return moment == BEFORE ? take_login(self, host, &theirs) : 0;
+    return moment == BEFORE_STEP ? take_login(self, &host) : 0;
 }
 
-static int carry(const struct spec *spec, const struct state_file *file, enum moment moment)
+int state_file_sync(const struct spec *spec, const struct state_file *file, enum moment moment)
 {
     OWNED_FD store = open(file->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct carrier self = {spec, file, store, 0, false};
+    struct state_sync self = {spec, file, store, 0, false};
     const char *why = NULL;
 
     /* With no folder, a later rule has taken the state's place. */
     if (store < 0)
         return errno == ENOENT ? 0 : -1;
-    if (TEMP_FAILURE_RETRY(flock(store, moment == DURING ? LOCK_EX | LOCK_NB : LOCK_EX)) < 0)
+    if (TEMP_FAILURE_RETRY(flock(store, moment == DURING_STEP ? LOCK_EX | LOCK_NB : LOCK_EX)) < 0)
         return -1;
     /* A step can close its folder, which would otherwise keep the next one from starting. */
-    if (moment == BEFORE && fchmodat(store, STATE_FILES, 0700, 0) < 0)
+    if (moment == BEFORE_STEP && fchmodat(store, STATE_FILES, 0700, 0) < 0)
         return -1;
-    int result = file->rule->kind == PATH_LOGIN ? carry_login(&self, moment, &why)
+    int result = file->rule->kind == PATH_LOGIN ? sync_login(&self, moment, &why)
                                                 : seed(&self, file->host, file->name, 0);
     if (self.seen > MOST_SEED_FILES)
         say("only %d files of %s were seeded (grant it with `read` instead)", MOST_SEED_FILES,
@@ -421,41 +402,7 @@ static int carry(const struct spec *spec, const struct state_file *file, enum mo
     if (self.is_too_deep)
         say("only %d levels of %s were seeded (grant it with `read` instead)", MOST_DEPTH,
             file->host);
-    if (why && moment == AFTER)
+    if (why && moment == AFTER_STEP)
         say("the login %s was not written back: %s", file->host, why);
     return result;
-}
-
-int seeding_begin(const struct spec *spec, struct error *error)
-{
-    list_each (file, &spec->states.files)
-        if (carry(spec, file, BEFORE) < 0)
-            return fail_errno(error, "%s: cannot copy %s (to start afresh, remove %s)",
-                              origin_text(&file->rule->origin), file->host, file->store);
-    return 0;
-}
-
-bool seeding_has_logins(const struct spec *spec)
-{
-    list_each (file, &spec->states.files)
-        if (file->rule->kind == PATH_LOGIN)
-            return true;
-    return false;
-}
-
-void seeding_carry_logins(const struct spec *spec)
-{
-    void *mark = arena_mark();
-
-    list_each (file, &spec->states.files)
-        if (file->rule->kind == PATH_LOGIN)
-            carry(spec, file, DURING);
-    arena_rewind(mark);
-}
-
-void seeding_end(const struct spec *spec)
-{
-    list_each (file, &spec->states.files)
-        if (file->rule->kind == PATH_LOGIN && carry(spec, file, AFTER) < 0)
-            say("cannot carry the login %s: %s", file->host, strerror(errno));
 }

@@ -1,0 +1,5 @@
+sources += files(
+  'granted_files.c',
+  'state_files.c',
+  'sync.c',
+)
