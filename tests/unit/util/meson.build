@@ -1,1 +1,1 @@
-unit_tests += {'confined': files('confined.c'), 'dir': files('dir.c'), 'resolve': files('resolve.c'), 'text': files('text.c')}
+unit_tests += {'cleanup': files('cleanup.c'), 'confined': files('confined.c'), 'dir': files('dir.c'), 'resolve': files('resolve.c'), 'text': files('text.c')}
