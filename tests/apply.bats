@@ -117,6 +117,17 @@ changed text | +1 -1
     lacks "$(script -qc 'env TERM=xterm NO_COLOR=1 sbx box diff' /dev/null)" $'\e'
 }
 
+@test "diff confines itself before it writes a line, in each form" {
+    git_setup
+    stage 'echo two >file; git commit -qam second'
+    for form in "" --stat --json; do
+        run -0 strace -y -o "$SCRATCH/trace" -e trace=write,prctl sbx box diff ${form:+"$form"}
+        has "$output" second
+        same "$(grep -oE 'PR_SET_SECCOMP.*= 0|^write\(1<' "$SCRATCH/trace" | cut -c1-6 | uniq | xargs)" \
+            "PR_SET write("
+    done
+}
+
 @test "no name, content or commit message can steer the terminal" {
     git_setup
     stage 'e=$(printf "\033[2J\r\302\233x"); echo "$e" >"$e"; ln -s "$e" link

@@ -174,6 +174,19 @@ PY
     [[ ! -e spoilt.png ]]
 }
 
+@test "only a confined child reads the screen, and only a screenshot needs zlib" {
+    sbx -b one --display 99x88 -c 'sleep 20 &' 3>&-
+    strace -fy -o "$SCRATCH/trace" -e trace=read,prctl sbx box screenshot one shot.png
+    same "$(awk '/PR_SET_SECCOMP/ { confined[$1] = 1 }
+        /read\(.*Xvfb_screen0/ { print confined[$1] + 0 }' "$SCRATCH/trace" | uniq)" 1
+
+    mkdir "$OUTSIDE/lib"
+    touch "$OUTSIDE/lib/libz.so.1"
+    LD_LIBRARY_PATH=$OUTSIDE/lib run -125 sbx box screenshot one none.png
+    has "$output" "install zlib1g"
+    LD_LIBRARY_PATH=$OUTSIDE/lib sbx -b one true
+}
+
 @test "over MCP a click, text and keys reach real programs, and a screenshot is an image" {
     drive sbx mcp --display 400x300 <<'JS'
 const { tools } = await client.listTools();

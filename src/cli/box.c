@@ -136,9 +136,8 @@ static int do_diff(const struct options *options, struct error *error)
     /* A pager may keep this waiting, and steps must not wait with it. */
     stage_unlock(&changes.stage);
     box_unlock(&box);
-    return (options->json   ? patch_print_json
-            : options->stat ? patch_print_stat
-                            : patch_print)(&changes, error);
+    enum patch_form form = options->stat ? PATCH_STAT : PATCH_LINES;
+    return patch_print(&changes, options->json ? PATCH_JSON : form, error);
 }
 
 static int do_apply(const struct options *options, struct error *error)

@@ -1,4 +1,1 @@
-sources += files(
-  'png.c',
-  'xwd.c',
-)
+sources += files('xwd.c')

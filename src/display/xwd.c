@@ -1,6 +1,9 @@
 #include "display/xwd.h"
 
+#include "util/zlib.h"
+
 #include <endian.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The header is 32-bit words, high byte first. A name and a table of colours follow it. */
@@ -26,7 +29,14 @@ static const uint32_t expected[][2] = {
     {RED_MASK, 0xff0000}, {GREEN_MASK, 0xff00}, {BLUE_MASK, 0xff},
 };
 
-int xwd_parse(const void *bytes, size_t length, struct picture *picture, struct error *error)
+/* Blue, green, red and an unused byte for each pixel. */
+struct picture {
+    const uint8_t *pixels;
+    uint32_t width, height;
+    size_t stride; /* bytes from a row to the next */
+};
+
+static int parse(const void *bytes, size_t length, struct picture *picture, struct error *error)
 {
     uint32_t header[WORDS];
 
@@ -46,5 +56,61 @@ int xwd_parse(const void *bytes, size_t length, struct picture *picture, struct 
     if (start + (uint64_t)stride * height > length)
         return fail(error, "it is cut short");
     *picture = (struct picture){(const uint8_t *)bytes + start, width, height, stride};
+    return 0;
+}
+
+/* As PNG has them: each row is a filter type, here none, and then red, green and blue. */
+static void fill_rows(const struct picture *picture, unsigned bits, uint8_t *to)
+{
+    unsigned brightest = (1U << bits) - 1;
+    uint8_t shades[256];
+
+    for (unsigned shade = 0; shade < 256; shade++)
+        shades[shade] = (uint8_t)((shade >> (8 - bits)) * 255 / brightest);
+    for (size_t y = 0; y < picture->height; y++) {
+        const uint8_t *pixel = picture->pixels + y * picture->stride;
+        *to++ = 0;
+        for (size_t x = 0; x < picture->width; x++, pixel += 4)
+            for (int colour = 2; colour >= 0; colour--)
+                *to++ = shades[pixel[colour]];
+    }
+}
+
+static void add_chunk(struct buffer *png, const char *type, const void *data, size_t size)
+{
+    unsigned long crc = zlib.crc32(zlib.crc32(0, (const uint8_t *)type, 4), data, (unsigned)size);
+
+    buffer_add(png, &(uint32_t){htobe32((uint32_t)size)}, 4);
+    buffer_add_string(png, type);
+    buffer_add(png, data, size);
+    buffer_add(png, &(uint32_t){htobe32((uint32_t)crc)}, 4);
+}
+
+int xwd_to_png(const void *dump, size_t length, unsigned bits, struct buffer *png,
+               struct error *error)
+{
+    const int level = 3; /* higher ones can take minutes on a large screen of noise */
+    struct picture picture;
+
+    if (parse(dump, length, &picture, error) < 0)
+        return -1;
+    const struct __attribute__((packed)) {
+        uint32_t width, height;
+        uint8_t bits, colour_type, compression, filter, interlace;
+    } header = {htobe32(picture.width), htobe32(picture.height), 8, .colour_type = 2 /* RGB */};
+    unsigned long size = (1 + 3UL * picture.width) * picture.height, packed = png->limit;
+    uint8_t *rows = malloc(size + packed);
+
+    if (rows)
+        fill_rows(&picture, bits, rows);
+    if (rows && zlib.compress2(rows + size, &packed, rows, size, level) == 0) {
+        buffer_add_string(png, "\x89PNG\r\n\x1a\n");
+        add_chunk(png, "IHDR", &header, sizeof header);
+        add_chunk(png, "IDAT", rows + size, packed);
+        add_chunk(png, "IEND", "", 0);
+    } else {
+        png->full = true;
+    }
+    free(rows);
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/zlib.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -118,7 +119,7 @@ static int read_files(int git, struct ref_store *store, struct error *error)
 static int parse_tables(struct ref_store *store, struct error *error)
 {
     store->stack = (struct reftable_stack){0};
-    if (reftable_load_zlib(error) < 0)
+    if (zlib_load("a reftable", error) < 0)
         return -1;
     list_each (table, &store->tables)
         if (!reftable_add(&store->stack, (const uint8_t *)table->bytes, table->size))

@@ -1,8 +1,8 @@
 #include "git/reftable.h"
 
 #include "util/digest.h"
+#include "util/zlib.h"
 
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,29 +27,6 @@ enum value_type {
     VALUE_PEELED,
     VALUE_SYMBOLIC,
 };
-
-/* As zlib.h has them. The library is loaded only by a process that meets a reftable. */
-static struct {
-    int (*uncompress2)(uint8_t *to, unsigned long *to_size, const uint8_t *from,
-                       unsigned long *from_size);
-    int (*compress)(uint8_t *to, unsigned long *to_size, const uint8_t *from,
-                    unsigned long from_size);
-    unsigned long (*crc32)(unsigned long crc, const uint8_t *bytes, unsigned size);
-} zlib;
-
-int reftable_load_zlib(struct error *error)
-{
-    void *library = dlopen("libz.so.1", RTLD_NOW);
-
-    if (library) {
-        zlib.uncompress2 = dlsym(library, "uncompress2");
-        zlib.compress = dlsym(library, "compress");
-        zlib.crc32 = dlsym(library, "crc32");
-    }
-    if (!zlib.uncompress2 || !zlib.compress || !zlib.crc32)
-        return fail(error, "a reftable needs libz.so.1 (install zlib 1.2.11 or later)");
-    return 0;
-}
 
 /* Reading */
 

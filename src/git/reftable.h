@@ -28,8 +28,7 @@ struct reftable_stack {
     size_t bytes_used;
 };
 
-/* Reflogs are compressed. The calls below need this to have succeeded. */
-int reftable_load_zlib(struct error *error);
+/* Reflogs are compressed, so the calls below need zlib_load() to have succeeded. */
 
 /* Returns whether the table is sound, and fits the stack. */
 bool reftable_add(struct reftable_stack *stack, const uint8_t *bytes, size_t size);

@@ -30,4 +30,5 @@ util_sources += files(
   'title.c',
   'tree.c',
   'written.c',
+  'zlib.c',
 )

@@ -4,6 +4,7 @@
  */
 #include "git/refs.h"
 #include "git/reftable.h"
+#include "util/zlib.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error;
 
-    if (reftable_load_zlib(&error) < 0)
+    if (zlib_load("a reftable", &error) < 0)
         abort();
     try_text(arena_slice((const char *)data, size));
     try_table(data, size);

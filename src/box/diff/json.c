@@ -36,7 +36,7 @@ static int add_change(const struct changes *changes, const struct change *change
     json_array_append_new(
         array,
         json_pack("{so ss ss ss? so so so sb sI sI sb sb so}", "path",
-                  escape_json(changes_shown(changes, entry->path)), "change", content_verb(entry),
+                  escape_json(changes_shown(changes, entry->path)), "change", content_verb(old, new),
                   "type", content_type(new ?: old), "old_type", content_type(old), "mode",
                   permissions(&entry->staged), "old_mode", permissions(&entry->host), "target",
                   escape_json(S_ISLNK(new) ? buffer_string(&content.new) : NULL), "binary",
@@ -57,16 +57,14 @@ static void add_ref(const struct changes *changes, const struct ref_change *chan
 
     if (!change->is_chosen || !why)
         return;
-    json_array_append_new(
-        array, json_pack("{so ss ss ss? sn sn sn sb si si sb sb so}", "path",
-                         escape_json(changes_shown(changes, change->path)), "change",
-                         !has_old  ? "added"
-                         : has_new ? "changed"
-                                   : "deleted",
-                         "type", type, "old_type", has_old ? type : NULL, "mode", "old_mode",
-                         "target", "binary", false, "insertions", update && has_new, "deletions",
-                         update && has_old, "conflict", change->conflict != NULL, "guarded",
-                         change->guard != NULL, "reason", escape_json(why)));
+    json_array_append_new(array,
+                          json_pack("{so ss ss ss? sn sn sn sb si si sb sb so}", "path",
+                                    escape_json(changes_shown(changes, change->path)), "change",
+                                    content_verb(has_old, has_new), "type", type, "old_type",
+                                    has_old ? type : NULL, "mode", "old_mode", "target", "binary",
+                                    false, "insertions", update && has_new, "deletions",
+                                    update && has_old, "conflict", change->conflict != NULL,
+                                    "guarded", change->guard != NULL, "reason", escape_json(why)));
 }
 
 static json_t *describe_history(const struct changes *changes)
@@ -114,11 +112,9 @@ int patch_print_json(const struct changes *changes, struct error *error)
     int result = all ? 0 : fail(error, "out of memory");
 
     list_each (change, &changes->files) {
-        if (result < 0 || !content_is_listed(changes, change))
-            continue;
-        void *mark = arena_mark();
-        result = add_change(changes, change, files, error);
-        arena_rewind(mark);
+        ARENA_SCOPE;
+        if (result == 0 && content_is_listed(changes, change))
+            result = add_change(changes, change, files, error);
     }
     list_each (change, &changes->refs)
         add_ref(changes, change, files);

@@ -1,6 +1,7 @@
 #include "box/diff/patch.h"
 
 #include "box/diff/history.h"
+#include "util/confined.h"
 #include "util/escape.h"
 #include "util/say.h"
 
@@ -55,9 +56,11 @@ bool content_is_listed(const struct changes *changes, const struct change *chang
            (entry->host.st_mode && entry->staged.st_mode);
 }
 
-const char *content_verb(const struct entry *entry)
+const char *content_verb(bool has_old, bool has_new)
 {
-    return !entry->host.st_mode ? "added" : entry->staged.st_mode ? "changed" : "deleted";
+    if (!has_old)
+        return "added";
+    return has_new ? "changed" : "deleted";
 }
 
 const char *content_type(mode_t mode)
@@ -198,11 +201,8 @@ static void put_versions(struct printer *printer, const char *name, mode_t old, 
         return;
     }
     if (!S_ISREG(old | new) && !S_ISLNK(old | new)) {
-        put(printer, BOLD, "# %s %s %s",
-            !old  ? "added"
-            : new ? "changed"
-                  : "deleted",
-            content_type(old | new), quote("", name));
+        put(printer, BOLD, "# %s %s %s", content_verb(old, new), content_type(old | new),
+            quote("", name));
         return;
     }
     put(printer, BOLD, "diff --git %s %s", a, b);
@@ -296,12 +296,17 @@ static void put_ref_warnings(struct printer *printer, const char *start)
     }
 }
 
-static void put_settings(struct printer *printer, bool with_lines)
+/* In a patch these are comments, since `git apply` could not take them. */
+static void put_repositories(struct printer *printer, bool with_lines)
 {
+    const char *start = with_lines ? "# " : "";
+
+    put_history(printer, start);
+    put_ref_warnings(printer, start);
     list_each (setting, &printer->changes->settings) {
         const struct merge *merge = &setting->merge;
         const struct staged_config *config = &setting->config;
-        const char *start = with_lines ? "# " : "", *name = name_of(printer, "", setting->path);
+        const char *name = name_of(printer, "", setting->path);
         if (!setting->is_chosen)
             continue;
         if (setting->is_unreadable)
@@ -322,37 +327,6 @@ static void put_settings(struct printer *printer, bool with_lines)
         put_hunks(printer, &diff);
         printer->is_comment = false;
     }
-}
-
-static int put_each(struct printer *printer,
-                    int (*put_one)(struct printer *, const struct change *, struct error *),
-                    struct error *error)
-{
-    list_each (change, &printer->changes->files) {
-        if (!content_is_listed(printer->changes, change))
-            continue;
-        void *mark = arena_mark();
-        int result = put_one(printer, change, error);
-        arena_rewind(mark);
-        if (result < 0)
-            return -1;
-    }
-    return 0;
-}
-
-int patch_print(const struct changes *changes, struct error *error)
-{
-    struct printer printer = printer_new(changes);
-
-    put_history(&printer, "# ");
-    put_ref_warnings(&printer, "# ");
-    put_settings(&printer, true);
-    if (put_each(&printer, put_change, error) < 0)
-        return -1;
-    if (printer.has_escaped && !printer.is_terminal)
-        say("the patch shows control characters as \\xNN, so only `sbx box apply` gives the exact "
-            "files");
-    return 0;
 }
 
 static int put_stat(struct printer *printer, const struct change *change, struct error *error)
@@ -380,30 +354,38 @@ static int put_stat(struct printer *printer, const struct change *change, struct
         buffer_add_string(&facts, ", guarded");
     if (change->obstacle)
         buffer_format(&facts, ", cannot be applied: %s", change->obstacle);
-    put(printer,
-        change->conflict || change->guard ? YELLOW
-        : !old                            ? GREEN
-        : !new                            ? RED
-                                          : NULL,
-        "%-7s %s | %s", content_verb(entry), name_of(printer, "", entry->path),
-        buffer_string(&facts));
+    const char *colour = old && new ? NULL : old ? RED : GREEN;
+    put(printer, change->conflict || change->guard ? YELLOW : colour, "%-7s %s | %s",
+        content_verb(old, new), name_of(printer, "", entry->path), buffer_string(&facts));
     printer->files++;
     printer->insertions += content.diff.insertions;
     printer->deletions += content.diff.deletions;
     return 0;
 }
 
-int patch_print_stat(const struct changes *changes, struct error *error)
+int patch_print(const struct changes *changes, enum patch_form form, struct error *error)
 {
     struct printer printer = printer_new(changes);
 
-    if (put_each(&printer, put_stat, error) < 0)
+    if (confine_self(NULL, error) < 0)
         return -1;
+    if (form == PATCH_JSON)
+        return patch_print_json(changes, error);
+    if (form == PATCH_LINES)
+        put_repositories(&printer, true);
+    list_each (change, &changes->files) {
+        ARENA_SCOPE;
+        if (content_is_listed(changes, change) &&
+            (form == PATCH_LINES ? put_change : put_stat)(&printer, change, error) < 0)
+            return -1;
+    }
     if (printer.files)
         put(&printer, BOLD, "%zu %s, +%zu -%zu", printer.files,
             printer.files == 1 ? "path" : "paths", printer.insertions, printer.deletions);
-    put_history(&printer, "");
-    put_ref_warnings(&printer, "");
-    put_settings(&printer, false);
+    if (form == PATCH_STAT)
+        put_repositories(&printer, false);
+    if (printer.has_escaped && !printer.is_terminal)
+        say("the patch shows control characters as \\xNN, so only `sbx box apply` gives the exact "
+            "files");
     return 0;
 }

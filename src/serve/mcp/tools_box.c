@@ -119,7 +119,7 @@ static int print_diff(const struct call *call, struct box *box, struct error *er
     if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0 ||
         leave_out_hidden(&changes, error) < 0)
         return -1;
-    return (call_flag(call, "stat") ? patch_print_stat : patch_print)(&changes, error);
+    return patch_print(&changes, call_flag(call, "stat") ? PATCH_STAT : PATCH_LINES, error);
 }
 
 static void finish_diff(struct call *call)
