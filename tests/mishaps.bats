@@ -197,14 +197,14 @@ on_small_disk() {
     has "$(<"$OUTSIDE/err")" "connects to the step's ports died"
 }
 
-@test "when the restarter is killed the step goes on, and refusals are still explained" {
-    [[ $(uname -m) == x86_64 ]] || skip "only x86-64 has a restarter"
+@test "when the tracer is killed the step goes on, and refusals are still explained" {
+    [[ $(uname -m) == x86_64 ]] || skip "only x86-64 has a tracer"
     echo private >"$OUTSIDE/file"
     running --explain "python3 -c 'import signal; signal.signal(signal.SIGALRM, print)'; touch traced
         until test -e again; do sleep 0.02; done; cat $OUTSIDE/file"
     touch go
     eventually test -e traced
-    kill_child sbx-restarter
+    kill_child sbx-tracer
     touch again
     ends 1 "denied read $OUTSIDE/file"
 }

@@ -98,9 +98,9 @@ scratched() {
     mkdir -p src/{1..20}
     touch src/{1..20}/{1..100}
     start sbx -b b --stage -c "$RENAMES at plain src lib; sleep 20" >/dev/null
-    lifter=$(eventually pgrep -P "$PID" -x sbx-lifter)
+    helper=$(eventually pgrep -P "$PID" -x sbx-copy-up)
     kill -KILL "$PID"
-    eventually has_halted "$lifter"
+    eventually has_halted "$helper"
     sbx box stop b || true
     same "$(sbx -b b -c 'ls -d */*/* | wc -l; find . -name ".sbx*"')" 2000
 }
@@ -151,7 +151,7 @@ scratched() {
 }
 
 # bats test_tags=containment
-@test "under a root caller the lifter has the rights of the workspace's owner, and no more" {
+@test "under a root caller the copy-up helper has the rights of the workspace's owner, and no more" {
     needs_scratch_attributes
     only_as_root
     chmod 755 "$SCRATCH" "$HOME"
@@ -182,15 +182,15 @@ scratched() {
     same "$output" "done"
 }
 
-@test "a lifter that is killed at work loses no file, and the next rename gets another" {
+@test "a copy-up helper that is killed at work loses no file, and the next rename gets another" {
     needs_scratch_attributes
     mkdir "$D/src/many"
     (cd "$D/src/many" && seq 4000 | xargs touch)
     start sbx --scratch "$D" -c "cd $D; $RENAMES at plain src lib
         until [ -e $WORK/killed ]; do sleep 0.01; done
         find . -type f | wc -l; $RENAMES at plain other new" >"$SCRATCH/out"
-    lifter=$(eventually pgrep -P "$PID" -x sbx-lifter)
-    kill -KILL "$lifter"
+    helper=$(eventually pgrep -P "$PID" -x sbx-copy-up)
+    kill -KILL "$helper"
     touch "$WORK/killed"
     wait "$PID"
     run -0 cat "$SCRATCH/out"

@@ -1,23 +1,13 @@
 #include "broker/listener.h"
 
-#include "audit/log.h"
-#include "broker/checked.h"
-#include "broker/permissions.h"
-#include "broker/refusals.h"
-#include "broker/renames.h"
-#include "broker/repeats.h"
-#include "broker/restarts.h"
-#include "broker/touches.h"
-#include "broker/watching.h"
-#include "broker/writes/availability.h"
-#include "broker/writes/thread.h"
+#include "broker/observe/observe.h"
+#include "broker/writes/broker.h"
 #include "util/fd.h"
 #include "util/say.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -28,130 +18,84 @@
 
 enum {
     BURST_MS = 10, /* the most by which a burst of calls delays a timer */
+    FIRST_RETRY_MS = 1,
+    LONGEST_RETRY_MS = 16,
+    MOST_POSTPONED_BYTES = 16 << 20,
 };
 
-/* Each gives NULL if the step does not need it. */
-static struct call_observer *(*const observer_makers[])(const struct listener *) = {
-    refusals_new,
-    watching_new,
-};
-
-static void send_answer(const struct call *call, struct seccomp_notif_resp answer)
+void call_continue(const struct call *call)
 {
-    answer.id = call->id;
-    /* It fails only if the caller no longer waits. */
-    TEMP_FAILURE_RETRY(ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_SEND, &answer));
-}
-
-void call_leave_to_kernel(const struct call *call)
-{
-    send_answer(call, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
-}
-
-void call_answer(const struct call *call, int problem)
-{
-    if (problem)
-        call_finish(call, problem);
-    else if (call->listener->checked && request_is_known(call->number))
-        checked_take(call->listener->checked, call);
+    if (call->listener->broker && OPS_OF_WRITE_BROKER & 1U << call->operation)
+        broker_serve(call->listener->broker, call);
     else
         call_leave_to_kernel(call);
 }
 
-void call_finish(const struct call *call, int problem)
+static void give_to_service(const struct call *call)
 {
-    send_answer(call, (struct seccomp_notif_resp){.error = -problem});
-}
+    ARENA_SCOPE;
 
-void call_succeed(const struct call *call, int value)
-{
-    send_answer(call, (struct seccomp_notif_resp){.val = value});
-}
-
-bool call_is_waiting(const struct call *call)
-{
-    return ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
-}
-
-int call_read(const struct call *call, uint64_t address, void *bytes, size_t size)
-{
-    return thread_read(call->thread, address, bytes, size);
-}
-
-int call_read_path(const struct call *call, uint64_t address, char path[PATH_MAX])
-{
-    return thread_read_path(call->thread, address, path);
-}
-
-int call_open_folder(const struct call *call, int fd)
-{
-    char path[64];
-
-    if (fd == AT_FDCWD)
-        snprintf(path, sizeof path, "/proc/%d/cwd", call->thread);
-    else
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", call->thread, fd);
-    return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
-bool call_shares_mounts(const struct call *call)
-{
-    struct stat ours, theirs;
-    char path[64];
-
-    snprintf(path, sizeof path, "/proc/%d/ns/mnt", call->thread);
-    return fstat(call->listener->sandbox.mount_namespace, &ours) == 0 && stat(path, &theirs) == 0 &&
-           ours.st_ino == theirs.st_ino;
-}
-
-static void observe(struct listener *listener, const struct call *call, bool is_refused)
-{
-    if (listener->observers.count && !is_refused)
-        touches_announce(listener, call);
-    list_each (observer, &listener->observers) {
-        if (is_refused && (*observer)->refused)
-            (*observer)->refused(*observer, call);
-        if ((*observer)->settle)
-            (*observer)->settle(*observer);
-    }
-}
-
-void call_serve(const struct call *call)
-{
     list_each (service, &call->listener->services)
-        for (size_t i = 0; i < (*service)->count; i++)
-            if ((*service)->numbers[i] == call->number) {
-                (*service)->take(*service, call);
-                return;
-            }
-    call_answer(call, 0);
+        if ((*service)->operations & 1U << call->operation) {
+            (*service)->take(*service, call);
+            return;
+        }
+    call_continue(call);
 }
 
-static void dispatch(struct listener *listener, const struct call *call)
+void call_postpone(const struct call *call)
 {
-    uint32_t verdict = listener->notify->holds_refusals
-                           ? notify_verdict(&listener->filter, call->number, call->arguments)
-                           : SECCOMP_RET_ALLOW;
+    struct listener *listener = call->listener;
+
+    buffer_add(&listener->postponed, call, sizeof *call);
+    if (listener->postponed.full)
+        call_finish(call, ENOMEM);
+    if (!listener->retry.later)
+        loop_after(listener->loop, &listener->retry, listener->retry_ms);
+}
+
+static void retry_postponed(struct timer *timer)
+{
+    struct listener *listener = OWNER_OF(timer, struct listener, retry);
+    __attribute__((cleanup(buffer_free))) struct buffer due = listener->postponed;
+    const struct call *calls = (const void *)due.data;
+
+    listener->postponed = (struct buffer){.limit = due.limit};
+    if (listener->retry_ms < LONGEST_RETRY_MS)
+        listener->retry_ms *= 2;
+    for (size_t i = 0; i < due.length / sizeof *calls; i++)
+        if (call_is_waiting(&calls[i]))
+            give_to_service(&calls[i]);
+    if (!listener->postponed.length)
+        listener->retry_ms = FIRST_RETRY_MS;
+}
+
+static void dispatch(const struct listener *listener, const struct call *call)
+{
+    const uint32_t verdict = listener->notify->holds_refusals
+                                 ? notify_verdict(&listener->filter, call->number, call->arguments)
+                                 : SECCOMP_RET_ALLOW;
+    const bool is_allowed = verdict == SECCOMP_RET_ALLOW;
 
     /* An errno of 0 is a pretended success, and no refusal. */
-    if (verdict != SECCOMP_RET_ERRNO)
-        observe(listener, call, verdict != SECCOMP_RET_ALLOW);
-    if (verdict != SECCOMP_RET_ALLOW) {
+    if (listener->observers.count && verdict != SECCOMP_RET_ERRNO)
+        observers_see_call(call, !is_allowed);
+    if (is_allowed)
+        give_to_service(call);
+    else
         call_finish(call, (int)(verdict & SECCOMP_RET_DATA));
-        return;
-    }
-    call_serve(call);
 }
 
 /* Once the listener is readable this never waits: a call withdrawn meanwhile gives ENOENT. */
 static void serve_one(struct listener *listener)
 {
-    struct seccomp_notif held = {0};
+    struct seccomp_notif trapped = {0};
 
-    if (ioctl(listener->watch.fd, SECCOMP_IOCTL_NOTIF_RECV, &held) < 0)
+    if (ioctl(listener->watch.fd, SECCOMP_IOCTL_NOTIF_RECV, &trapped) < 0)
         return;
-    struct call call = {listener, held.id, (pid_t)held.pid, held.data.nr, {0}};
-    memcpy(call.arguments, held.data.args, sizeof call.arguments);
+    struct call call = {listener, trapped.id, (pid_t)trapped.pid, .number = trapped.data.nr};
+    memcpy(call.arguments, trapped.data.args, sizeof call.arguments);
+    call_decode(&call);
     dispatch(listener, &call);
 }
 
@@ -208,7 +152,7 @@ int listener_do_without(const struct listener *listener, int problem, struct err
                               "sandbox, or WSL's mirrored networking)"
                             : arena_format("no seccomp listener (%s)", strerror(problem));
 
-    if (listener->checked)
+    if (listener->spec->is_checked)
         return fail(error, "writes cannot be checked here, so use --checked=no: %s", cause);
     list_each (observer, &listener->observers)
         return fail(error, "%s cannot work here, so run without it: %s", (*observer)->flag, cause);
@@ -225,7 +169,7 @@ int listener_start(struct listener *listener, int fd, int filter, struct sandbox
     listener->sandbox = sandbox;
     if (listener->notify->holds_refusals && read_filter(listener, filter) < 0)
         return fail_errno(error, "cannot read the step's seccomp filter");
-    if (listener->checked && checked_start(listener->checked, error) < 0)
+    if (listener->spec->is_checked && !(listener->broker = broker_open(listener, error)))
         return -1;
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
     ioctl(listener->watch.fd, SET_FLAGS, SYNC_WAKE_UP);
@@ -234,42 +178,28 @@ int listener_start(struct listener *listener, int fd, int filter, struct sandbox
     return 0;
 }
 
-static void add_service(struct listener *listener, struct call_service *service)
+static void add_service(struct listener *listener, struct service *service)
 {
-    if (!service)
-        return;
-    list_push(&listener->services, service);
-    for (size_t i = 0; !service->holds_its_own && i < service->count; i++)
-        notify_hold(listener->notify, (struct held_call){.number = service->numbers[i]});
+    if (service)
+        list_push(&listener->services, service);
 }
 
 int listener_open(struct listener *listener, struct error *error)
 {
-    struct notify *notify = listener->notify;
-
     listener->watch = (struct watch){.fd = -1, .ready = call_arrived};
-    if (listener->renames_only) {
-        add_service(listener, renames_new(listener));
+    listener->postponed.limit = MOST_POSTPONED_BYTES;
+    listener->retry.expired = retry_postponed;
+    listener->retry_ms = FIRST_RETRY_MS;
+    add_service(listener, renames_new(listener));
+    if (listener->renames_only)
         return 0;
-    }
     if (!listener->box && broker_check_policy(listener->policy, error) < 0)
         return -1;
-    if (policy_watches(listener->policy) && !audit_path())
-        return fail(error, "--watch writes to the audit log, and there is none (add --audit FILE)");
-    for (size_t i = 0; i < COUNT(observer_makers); i++) {
-        struct call_observer *observer = observer_makers[i](listener);
-        if (!observer)
-            continue;
-        list_push(&listener->observers, observer);
-        touches_hold(observer->touches, notify);
-        notify->holds_refusals |= observer->refused != NULL;
-        notify->is_required = true;
-    }
-    if (listener->observers.count)
-        listener->repeats = repeats_new();
-    listener->checked = checked_new(listener);
+    if (observers_add(listener, error) < 0)
+        return -1;
+    if (listener->spec->is_checked)
+        broker_trap(listener->notify);
     add_service(listener, permissions_new(listener));
-    add_service(listener, renames_new(listener));
     add_service(listener, restarts_new(listener));
     return 0;
 }
@@ -279,14 +209,17 @@ void listener_command_ended(struct listener *listener, bool has_failed)
     list_each (observer, &listener->observers)
         if ((*observer)->command_ended)
             (*observer)->command_ended(*observer, has_failed);
-    checked_command_ended(listener->checked);
+    if (listener->broker)
+        broker_command_ended(listener->broker);
 }
 
 void listener_stop(struct listener *listener, bool has_successor)
 {
     list_each (service, &listener->services)
         (*service)->stop(*service, has_successor);
-    if (listener->checked)
-        checked_stop(listener->checked, has_successor);
+    if (listener->broker)
+        broker_close(listener->broker, has_successor);
+    loop_cancel(&listener->retry);
+    buffer_free(&listener->postponed);
     loop_close_watch(listener->loop, &listener->watch);
 }

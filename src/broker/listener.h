@@ -13,11 +13,8 @@
 #include "audit/denial.h"
 #include "executor/notify.h"
 #include "plan/spec.h"
+#include "util/buffer.h"
 #include "util/loop.h"
-
-#include <limits.h>
-
-struct touch;
 
 typedef LIST(int) descriptor_list;
 
@@ -50,48 +47,13 @@ struct listener {
 
     struct watch watch;
     struct sandbox_handles sandbox;
-    LIST(struct call_service *) services;
-    LIST(struct call_observer *) observers;
-    struct checked *checked;  /* if the broker makes the writes */
-    struct repeats *repeats;  /* if there are observers */
+    LIST(struct service *) services;
+    LIST(struct observer *) observers;
+    struct broker *broker;   /* under checked writes */
+    struct buffer postponed; /* of struct call */
+    struct timer retry;
+    uint64_t retry_ms;
     struct sock_fprog filter; /* the step's main one, if its refusals are trapped; else empty */
-    bool has_begun;           /* the command's own execve has been seen */
-};
-
-/* Plain data, so that a service can keep it and answer later. */
-struct call {
-    const struct listener *listener;
-    uint64_t id;
-    pid_t thread;
-    int number;
-    uint64_t arguments[6];
-};
-
-struct call_service {
-    const int *numbers;
-    size_t count;
-    const char *loss; /* what the user is told if there is no listener, or NULL */
-    /* Must not block, and must see to it that the call is answered. */
-    void (*take)(struct call_service *self, const struct call *call);
-    void (*stop)(struct call_service *self, bool has_successor);
-    bool holds_its_own; /* it has told the filter when to hold `numbers`, and needs no `root` */
-};
-
-/* It sees calls before any service, and answers none. All but the first two functions may be NULL.
- */
-struct call_observer {
-    const char *flag; /* that asked for it: with no listener the step is refused */
-    unsigned touches; /* the kinds that it wants, of broker/touches.h */
-    /* The arena is rewound after it. */
-    void (*touched)(struct call_observer *self, const struct touch *touch);
-    /* After `touched`, of one that changes nothing: whether it can do without hearing it again. */
-    bool (*is_done_with)(const struct touch *touch);
-    /* Under checked writes: the broker has changed something at this path. */
-    void (*wrote)(struct call_observer *self, const char *path);
-    void (*refused)(struct call_observer *self, const struct call *call);
-    /* Last, before the call goes on. */
-    void (*settle)(struct call_observer *self);
-    void (*command_ended)(struct call_observer *self, bool has_failed);
 };
 
 /* Decides which calls must be trapped. `notify->count` stays 0 if none must. */
@@ -112,21 +74,6 @@ void listener_command_ended(struct listener *listener, bool has_failed);
  */
 void listener_stop(struct listener *listener, bool has_successor);
 
-/* Gives it to the service that asked for it, or lets it go on. */
-void call_serve(const struct call *call);
-/* Lets the call go on, to the broker if there is one, or with an errno value makes it fail. */
-void call_answer(const struct call *call, int problem);
-void call_leave_to_kernel(const struct call *call);
-/* For a call that was made in the step's place: gives it this errno value, or success. */
-void call_finish(const struct call *call, int problem);
-void call_succeed(const struct call *call, int value);
-/* Ask after reading and before acting: otherwise `thread` may have been another's number by then.
+/* Whether the step can write a descriptor's file by its path too, as with `>log` in the workspace.
  */
-bool call_is_waiting(const struct call *call);
-/* These return -1 and errno. */
-int call_read(const struct call *call, uint64_t address, void *bytes, size_t size);
-int call_read_path(const struct call *call, uint64_t address, char path[PATH_MAX]);
-/* The folder that the caller means by a descriptor or AT_FDCWD, as O_PATH. */
-int call_open_folder(const struct call *call, int fd);
-/* Whether the caller sees the step's own mounts, and has not made a namespace of its own. */
-bool call_shares_mounts(const struct call *call);
+bool descriptor_is_granted(const struct spec *spec, int fd);

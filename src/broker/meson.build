@@ -1,20 +1,13 @@
 sources += files(
+  'call.c',
   'listener.c',
-  'changes.c',
-  'checked.c',
-  'lifter.c',
-  'obstacles.c',
+  'lookup.c',
   'permissions.c',
-  'probes.c',
-  'refusals.c',
   'renames.c',
-  'repeats.c',
-  'restarter.c',
   'restarts.c',
-  'sight.c',
-  'touches.c',
+  'thread.c',
   'unmapped.c',
-  'watching.c',
 )
 subdir('guarded')
+subdir('observe')
 subdir('writes')

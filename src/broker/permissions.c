@@ -1,8 +1,17 @@
-#include "broker/permissions.h"
-
+/*
+ * Changes of mode, group and ACL that the kernel alone would get wrong for a step:
+ *
+ * - Root's step may make a setgid folder, but no setuid or setgid file. A filter cannot tell which.
+ * - A file that the step has only as an inherited descriptor keeps its permissions.
+ * - Under checked writes the broker must see every change of mode, which Landlock does not cover.
+ * - A copy keeps a group or an ACL that has no number inside (broker/unmapped.h).
+ *
+ * Only calls that could be one of these are trapped. sbx makes the change itself, to the file that
+ * it has checked, so the step gains nothing by swapping a path or a descriptor meanwhile.
+ */
 #include "backend/namespace/identity.h"
-#include "broker/checked.h"
 #include "broker/unmapped.h"
+#include "broker/writes/broker.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
@@ -23,7 +32,7 @@ enum {
 };
 
 struct permissions {
-    struct call_service service;
+    struct service service;
     const struct spec *spec;
     LIST(struct statx) passed; /* the files that the step has as descriptors, and could change */
     bool protects_group;       /* one of them has another group than the step */
@@ -44,18 +53,18 @@ static bool is_passed(const struct permissions *self, const struct statx *file)
     return false;
 }
 
-static int set_mode(struct permissions *self, const struct change *change)
+static int set_mode(struct permissions *self, const struct change *change, const char *path)
 {
-    mode_t mode = change->values[0] & ALLPERMS;
+    mode_t mode = change->call->values[0] & ALLPERMS;
 
     if (S_ISLNK(change->found.status.stx_mode)) {
         errno = EOPNOTSUPP;
         return -1;
     }
     if (!self->spec->real_root || S_ISDIR(change->found.status.stx_mode) || !(mode & SETID_BITS))
-        return chmod(change->path, mode);
+        return chmod(path, mode);
     /* tar, cp -a and dpkg would stop at a refusal. */
-    if (chmod(change->path, mode & ~SETID_BITS) < 0)
+    if (chmod(path, mode & ~SETID_BITS) < 0)
         return -1;
     if (!self->has_dropped_setid)
         say("a step that runs as root can make no file setuid or setgid, so those bits were left "
@@ -73,26 +82,54 @@ static void note_incomplete(struct permissions *self, struct change *change)
     *place = fd_take(&change->found.file);
 }
 
-/* What a call on attributes has in the step's memory. */
-struct attribute {
-    char name[PATH_MAX];
-    void *value;
-    size_t size;
-};
-
-static int read_attribute(const struct change *change, struct attribute *attribute)
+static int read_attribute(struct change *change)
 {
-    if (change->kind != CHANGE_SET_ATTRIBUTE && change->kind != CHANGE_REMOVE_ATTRIBUTE)
+    const struct call *call = change->call;
+
+    if (call->operation != OP_SETXATTR && call->operation != OP_REMOVEXATTR)
         return 0;
-    if (call_read_path(change->call, change->values[0], attribute->name) < 0)
+    if (thread_read_path(call->thread, call->values[0], change->name) < 0)
         return -1;
-    attribute->size = change->kind == CHANGE_SET_ATTRIBUTE ? change->values[2] : 0;
-    if (attribute->size > XATTR_SIZE_MAX) {
-        errno = E2BIG;
+    change->size = call->values[2];
+    errno = E2BIG;
+    if (change->size > XATTR_SIZE_MAX)
         return -1;
+    change->value = arena_alloc(change->size + 1);
+    return thread_read(call->thread, call->values[1], change->value, change->size);
+}
+
+/* Finds the file as the kernel would for the step. */
+static int find_file(const struct lookup *lookup, const struct call *call, struct found *found)
+{
+    const int from = call->target.from;
+    char path[PATH_MAX];
+
+    if (call->by_descriptor) {
+        bool is_usable = from >= 0 && !thread_descriptor_is_bare_path(call->thread, from);
+        errno = EBADF;
+        return is_usable ? lookup_descriptor(lookup, from, found) : -1;
     }
-    attribute->value = arena_alloc(attribute->size + 1);
-    return call_read(change->call, change->values[1], attribute->value, attribute->size);
+    errno = EINVAL;
+    if (call->flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+        return -1;
+    if (thread_read_path(call->thread, call->target.address, path) < 0)
+        return -1;
+    if (!path[0] && call->flags & AT_EMPTY_PATH)
+        return lookup_descriptor(lookup, from, found);
+    bool follows = !(call->flags & AT_SYMLINK_NOFOLLOW);
+    return lookup_path(lookup, from, path, follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE,
+                       found);
+}
+
+static int open_file(const struct call *call, struct found *found)
+{
+    /* A sandbox within the step has a root of its own. */
+    OWNED_FD root = open(thread_path(call->thread, "root").text, O_PATH | O_CLOEXEC);
+    const struct lookup lookup = {call->listener->spec, root, call->thread, 0};
+
+    if (root < 0 || find_file(&lookup, call, found) < 0)
+        return -1;
+    return found_open(&lookup, found) < 0 || !call_is_waiting(call) ? -1 : 0;
 }
 
 static bool is_acl(const char *name)
@@ -101,63 +138,59 @@ static bool is_acl(const char *name)
            strcmp(name, XATTR_NAME_POSIX_ACL_DEFAULT) == 0;
 }
 
-static int set_group(const struct permissions *self, const struct change *change, bool *is_lost)
+static int set_group(const struct permissions *self, struct change *change)
 {
     const struct spec *spec = self->spec;
-    gid_t group = (gid_t)change->values[1];
+    gid_t group = (gid_t)change->call->values[1];
 
     if (group == identity_inside(spec, spec->gid))
         return fchownat(change->found.file, "", (uid_t)-1, spec->gid, AT_EMPTY_PATH);
     if (!self->lacks_groups)
-        return unmapped_set_group(change, is_lost);
+        return unmapped_set_group(change);
     if (group == change->found.status.stx_gid)
         return 0;
-    *is_lost = true;
+    change->is_incomplete = true;
     errno = EPERM;
     return -1;
 }
 
-static int apply(struct permissions *self, const struct change *change,
-                 const struct attribute *attribute, bool *is_lost)
+static int apply(struct permissions *self, struct change *change)
 {
-    switch (change->kind) {
-    case CHANGE_MODE:
-        return set_mode(self, change);
-    case CHANGE_OWNER:
-        return set_group(self, change, is_lost);
-    case CHANGE_SET_ATTRIBUTE:
-        if (is_acl(attribute->name))
-            return unmapped_set_acl(change, attribute->name, attribute->value, attribute->size,
-                                    (int)change->values[3], is_lost);
-        return setxattr(change->path, attribute->name, attribute->value, attribute->size,
-                        (int)change->values[3]);
-    default:
-        return removexattr(change->path, attribute->name);
-    }
+    const struct fd_path path = fd_path(change->found.file);
+    const struct call *call = change->call;
+
+    if (call->operation == OP_CHMOD)
+        return set_mode(self, change, path.text);
+    if (call->operation == OP_CHOWN)
+        return set_group(self, change);
+    if (call->operation == OP_REMOVEXATTR)
+        return removexattr(path.text, change->name);
+    if (is_acl(change->name))
+        return unmapped_set_acl(change);
+    return setxattr(path.text, change->name, change->value, change->size, (int)call->values[3]);
 }
 
 struct attempt {
     struct permissions *self;
     struct change *change;
-    struct attribute attribute;
-    bool is_lost;
 };
 
-/* These return an errno value, or 0, or -1 as broker_change_mode() does. */
+/* Returns an errno value, or 0. */
 static int apply_as_step(void *context)
 {
     struct attempt *attempt = context;
 
     if (identity_act_as_step(attempt->self->spec) < 0)
         return errno;
-    int result = apply(attempt->self, attempt->change, &attempt->attribute, &attempt->is_lost);
+    int result = apply(attempt->self, attempt->change);
     identity_act_as_self();
     return result < 0 ? errno : 0;
 }
 
 /* The kernel takes a file's mode from its ACL, in which the mask comes after the group's entry. */
-static mode_t mode_from_acl(const struct attribute *acl, mode_t mode)
+static mode_t mode_from_acl(const struct change *acl)
 {
+    mode_t mode = acl->found.status.stx_mode;
     const size_t header = sizeof(struct posix_acl_xattr_header);
     struct posix_acl_xattr_entry entry;
 
@@ -171,45 +204,35 @@ static mode_t mode_from_acl(const struct attribute *acl, mode_t mode)
     return mode;
 }
 
-static int apply_checked(struct attempt *attempt, struct broker *broker)
-{
-    struct change *change = attempt->change;
-    mode_t mode = (mode_t)change->values[0];
-
-    if (change->kind == CHANGE_SET_ATTRIBUTE &&
-        strcmp(attempt->attribute.name, XATTR_NAME_POSIX_ACL_ACCESS) == 0)
-        mode = mode_from_acl(&attempt->attribute, change->found.status.stx_mode);
-    else if (change->kind != CHANGE_MODE)
-        return apply_as_step(attempt);
-    return broker_change_mode(broker, change->call->thread, &change->found, mode & ALLPERMS,
-                              apply_as_step, attempt);
-}
-
+/* Returns as broker_change_mode() does. */
 static int make_change(struct permissions *self, struct change *change)
 {
-    const struct checked *checked = change->call->listener->checked;
-    struct attempt attempt = {.self = self, .change = change};
+    const struct call *call = change->call;
+    struct broker *broker = call->listener->broker;
+    struct attempt attempt = {self, change};
 
-    if (read_attribute(change, &attempt.attribute) < 0 || change_open(change) < 0)
+    if (read_attribute(change) < 0 || open_file(call, &change->found) < 0)
         return errno;
     if (is_passed(self, &change->found.status))
         return EPERM;
-    int problem =
-        checked ? apply_checked(&attempt, checked_broker(checked)) : apply_as_step(&attempt);
-    if (attempt.is_lost)
-        note_incomplete(self, change);
-    return problem;
+    const bool sets_acl =
+        call->operation == OP_SETXATTR && strcmp(change->name, XATTR_NAME_POSIX_ACL_ACCESS) == 0;
+    if (!broker || (!sets_acl && call->operation != OP_CHMOD))
+        return apply_as_step(&attempt);
+    mode_t mode = sets_acl ? mode_from_acl(change) : (mode_t)call->values[0];
+    return broker_change_mode(broker, call, &change->found, mode & ALLPERMS, apply_as_step,
+                              &attempt);
 }
 
 /* Whatever must be enforced is decided by registers, which the step cannot change meanwhile. */
-static bool is_left_to_kernel(const struct permissions *self, const struct change *change)
+static bool is_left_to_kernel(const struct permissions *self, const struct call *call)
 {
     const struct spec *spec = self->spec;
     char name[PATH_MAX];
 
-    if (change->kind == CHANGE_OWNER) {
-        uid_t owner = (uid_t)change->values[0];
-        gid_t group = (gid_t)change->values[1];
+    if (call->operation == OP_CHOWN) {
+        uid_t owner = (uid_t)call->values[0];
+        gid_t group = (gid_t)call->values[1];
         if (owner != (uid_t)-1 && owner != identity_inside(spec, spec->uid))
             return true;
         if (group == identity_inside(spec, spec->gid))
@@ -220,36 +243,30 @@ static bool is_left_to_kernel(const struct permissions *self, const struct chang
     }
     if (self->passed.count || spec->is_checked)
         return false;
-    if (change->kind == CHANGE_MODE)
-        return !(change->values[0] & SETID_BITS);
-    return call_read_path(change->call, change->values[0], name) < 0 || !is_acl(name);
+    if (call->operation == OP_CHMOD)
+        return !(call->values[0] & SETID_BITS);
+    return thread_read_path(call->thread, call->values[0], name) < 0 || !is_acl(name);
 }
 
-static void take(struct call_service *service, const struct call *call)
+static void take(struct service *service, const struct call *call)
 {
     struct permissions *self = OWNER_OF(service, struct permissions, service);
-    struct change change = change_of(call);
+    struct change change = {call, .found = {.folder = -1, .file = -1}};
 
-    if (call->listener->checked)
-        broker_catch_up(checked_broker(call->listener->checked));
-    void *mark = arena_mark();
-    bool goes_on = is_left_to_kernel(self, &change);
-    int problem = goes_on ? 0 : make_change(self, &change);
-    change_close(&change);
-    arena_rewind(mark);
-    if (goes_on)
-        call_answer(call, 0);
-    else if (problem < 0)
-        checked_postpone(call->listener->checked, call);
+    if (call->listener->broker)
+        broker_catch_up(call->listener->broker);
+    if (is_left_to_kernel(self, call)) {
+        call_continue(call);
+        return;
+    }
+    int problem = make_change(self, &change);
+    if (change.is_incomplete)
+        note_incomplete(self, &change);
+    found_close(&change.found);
+    if (problem < 0)
+        call_postpone(call);
     else
         call_finish(call, problem);
-}
-
-static const char *name_of(int fd)
-{
-    char *path = arena_alloc(PATH_MAX);
-
-    return readlink(fd_path(fd).text, path, PATH_MAX - 1) > 0 ? path : "/";
 }
 
 static bool is_at(int fd, const char *path)
@@ -260,7 +277,7 @@ static bool is_at(int fd, const char *path)
            ours.st_ino == named.st_ino;
 }
 
-/* Where the step's writes to a path inside land on the host, or NULL. A box's spec is not here. */
+/* Where the step's writes to a path inside land on the host, or NULL. A box may lack `mounts`. */
 static const char *written_through(const struct spec *spec, const char *inside)
 {
     const struct mount *mount =
@@ -274,20 +291,21 @@ static const char *written_through(const struct spec *spec, const char *inside)
 /* The file's path on the host, or NULL if it has been removed or is private to the step. */
 static const char *descriptor_host_path(const struct spec *spec, int file)
 {
-    const char *inside = name_of(file), *path = written_through(spec, inside) ?: inside;
+    const char *inside = lookup_path_of(file) ?: "/",
+               *path = written_through(spec, inside) ?: inside;
 
     return is_at(file, path) ? path : NULL;
 }
 
 bool descriptor_is_granted(const struct spec *spec, int fd)
 {
-    const char *path = written_through(spec, name_of(fd));
+    const char *path = written_through(spec, lookup_path_of(fd) ?: "/");
 
     return path && is_at(fd, path);
 }
 
 /* At the end, since editors try their rights on a file that they then remove. */
-static void stop(struct call_service *service, bool has_successor)
+static void stop(struct service *service, bool has_successor)
 {
     struct permissions *self = OWNER_OF(service, struct permissions, service);
     size_t count = self->incomplete_count < MOST_REPORTED ? self->incomplete_count : MOST_REPORTED;
@@ -324,47 +342,48 @@ static bool has_other_groups(gid_t own)
     return getgroups(1, &only) < 0 || only != own;
 }
 
-static void hold_calls(struct permissions *self, struct notify *notify)
+static void trap(struct permissions *self, struct notify *notify, unsigned operations,
+                 struct held_call condition)
 {
-    const struct held_call always = {0};
-    struct call_service *service = &self->service;
-
-    if (self->passed.count) {
-        changes_hold(service, notify, CHANGE_MODE, always);
-        changes_hold(service, notify, CHANGE_SET_ATTRIBUTE, always);
-        changes_hold(service, notify, CHANGE_REMOVE_ATTRIBUTE, always);
-    }
-    if (self->protects_group || self->lacks_groups)
-        changes_hold(service, notify, CHANGE_OWNER, always);
-    if (self->spec->real_root)
-        changes_hold(service, notify, CHANGE_MODE,
-                     (struct held_call){.bits = SETID_BITS, .if_set = true});
-    if (self->spec->is_checked)
-        changes_hold(service, notify, CHANGE_MODE, always);
-    if (self->carries_unmapped || self->spec->is_checked)
-        changes_hold(service, notify, CHANGE_SET_ATTRIBUTE,
-                     (struct held_call){.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true});
-    if (self->carries_group)
-        changes_hold(service, notify, CHANGE_OWNER,
-                     (struct held_call){.argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true});
+    self->service.operations |= operations;
+    operations_trap(notify, operations, 'v', condition);
 }
 
-struct call_service *permissions_new(const struct listener *listener)
+static void trap_calls(struct permissions *self, struct notify *notify)
+{
+    const struct held_call always = {0};
+    const struct held_call if_setid = {.bits = SETID_BITS, .if_set = true};
+    const struct held_call if_acl = {.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true};
+    const struct held_call if_unmapped = {.argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true};
+
+    if (self->passed.count)
+        trap(self, notify, 1U << OP_CHMOD | 1U << OP_SETXATTR | 1U << OP_REMOVEXATTR, always);
+    if (self->protects_group || self->lacks_groups)
+        trap(self, notify, 1U << OP_CHOWN, always);
+    if (self->spec->real_root || self->spec->is_checked)
+        trap(self, notify, 1U << OP_CHMOD, self->spec->is_checked ? always : if_setid);
+    if (self->carries_unmapped || self->spec->is_checked)
+        trap(self, notify, 1U << OP_SETXATTR, if_acl);
+    if (self->carries_group)
+        trap(self, notify, 1U << OP_CHOWN, if_unmapped);
+}
+
+struct service *permissions_new(struct listener *listener)
 {
     struct notify *notify = listener->notify;
     struct permissions *self = arena_alloc(sizeof *self);
 
     self->spec = listener->spec;
-    self->service = (struct call_service){.take = take, .stop = stop, .holds_its_own = true};
+    self->service = (struct service){.take = take, .stop = stop};
     find_passed(self, &listener->exposed);
     /* Root has every id inside. A sandbox within the step needs the one listener for itself. */
     self->carries_unmapped = geteuid() != 0 && !listener->policy->nested;
     self->carries_group = self->carries_unmapped && has_other_groups(self->spec->gid);
     self->lacks_groups = self->spec->uid != geteuid() && !listener->policy->nested;
-    hold_calls(self, notify);
+    trap_calls(self, notify);
     notify->enforces |= self->passed.count || self->spec->real_root;
     if (self->passed.count)
         self->service.loss = "the step can change the mode of the files and devices that it was "
                              "given as descriptors (pass a pipe instead)";
-    return self->service.count ? &self->service : NULL;
+    return self->service.operations ? &self->service : NULL;
 }

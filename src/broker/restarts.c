@@ -1,23 +1,47 @@
-#include "broker/restarts.h"
-
-#include "broker/restarter.h"
+/*
+ * Keeps signals from failing trapped calls. Until sbx has received a trapped call, a signal can
+ * withdraw it, and if the handler lacks SA_RESTART then mkdir() or chmod() fails with EINTR, which
+ * outside it never does. So rt_sigaction is trapped too, and a process that installs such a handler
+ * is traced by a fork of this process, `sbx-tracer`. A tracer sees a signal before its handler
+ * runs, and can change the code with which the interrupted call returned to the one that restarts
+ * it.
+ *
+ * All threads of such a process are traced, and its forks, until they call execve. A thread can
+ * have one tracer only, so this one gives up any that the step wants to trace itself.
+ */
+#include "broker/call.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
+#include <errno.h>
+#include <linux/seccomp.h>
 #include <poll.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
+    /* What an interrupted call returns inside the kernel, which only a tracer sees. */
+    RESTART_IF_ASKED = 512,
+    RESTART_ALWAYS = 513,
+    RESTART_IF_UNHANDLED = 514,
     PATIENCE_MS = 2000,
+    STOPS_AT_ONCE = 64,
+    DEEPEST_NAMESPACE = 32,
+    /* A child of vfork() only goes on to execve, so it is spared the stops. */
+    TRACE_OPTIONS =
+        PTRACE_O_TRACEFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT,
 };
 
-/* A thread raises these by its own action, so none arrives while it waits in a held call. */
+/* A thread raises these by its own action, so none arrives while it waits in a trapped call. */
 #define SYNCHRONOUS_SIGNALS                                                                       \
     (1U << SIGILL | 1U << SIGTRAP | 1U << SIGABRT | 1U << SIGBUS | 1U << SIGFPE | 1U << SIGSEGV | \
      1U << SIGPIPE | 1U << SIGXFSZ | 1U << SIGSYS)
@@ -29,7 +53,293 @@ enum {
 #define TERMINAL_SIGNALS \
     (1U << SIGINT | 1U << SIGQUIT | 1U << SIGTSTP | 1U << SIGTTIN | 1U << SIGTTOU)
 
-static const int numbers[] = {SYS_rt_sigaction, SYS_ptrace};
+struct tracee {
+    pid_t thread;
+    bool is_leaving;    /* it is given up at its next stop */
+    struct call attach; /* the call that waits for that, if its `listener` is set */
+};
+
+struct tracer {
+    struct listener *listener;
+    LIST(struct tracee) tracees;
+};
+
+static struct tracee *find_tracee(const struct tracer *self, pid_t thread)
+{
+    list_each (tracee, &self->tracees)
+        if (tracee->thread == thread)
+            return tracee;
+    return NULL;
+}
+
+static void remember(struct tracer *self, pid_t thread)
+{
+    if (!find_tracee(self, thread))
+        list_push(&self->tracees, (struct tracee){.thread = thread});
+}
+
+static void forget(struct tracer *self, pid_t thread)
+{
+    struct tracee *tracee = find_tracee(self, thread);
+
+    if (!tracee)
+        return;
+    if (tracee->attach.listener)
+        call_continue(&tracee->attach);
+    *tracee = self->tracees.items[--self->tracees.count];
+}
+
+/* On other machines the kernel settles how a call restarts before a tracer hears of the signal. */
+#ifdef __x86_64__
+#define TRACING_HELPS true
+
+/* Whether an open could wait for the other end of a FIFO. */
+static bool opens_fifo(const struct call *call)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (call->operation != OP_OPEN || call->flags & (O_RDWR | O_NONBLOCK))
+        return false;
+    if (thread_read_path(call->thread, call->target.address, path) < 0)
+        return false;
+    OWNED_FD folder = path[0] == '/' ? -1 : thread_open_descriptor(call->thread, call->target.from);
+    OWNED_FD file = path[0] == '/' ? open_in_root(call->listener->sandbox.root, path, O_PATH)
+                                   : openat(folder, path, O_PATH | O_CLOEXEC);
+    return fstat(file, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
+/* A call that can wait outside too keeps its EINTR, on which a program's time-out may rest. */
+static bool waited_only_for_sbx(const struct call *call)
+{
+    struct listener *listener = call->listener;
+    const struct notify *notify = listener->notify;
+
+    if (call->number == SYS_rt_sigaction)
+        return true;
+    if (notify->holds_refusals &&
+        notify_verdict(&listener->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
+        return true;
+    for (size_t i = 0; i < notify->count; i++)
+        if (notify->calls[i].number == call->number)
+            return call->number != SYS_connect && !opens_fifo(call);
+    return false;
+}
+
+/* For a thread that has stopped on its way to take a signal. */
+static void arrange_restart(struct listener *listener, pid_t thread, int signal)
+{
+    struct user_regs_struct r;
+
+    if (ptrace(PTRACE_GETREGS, thread, 0, &r) < 0 || (int)r.orig_rax < 0)
+        return;
+    struct call call = {.listener = listener,
+                        .thread = thread,
+                        .number = (int)r.orig_rax,
+                        .arguments = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
+    long long was = (long long)r.rax, result = was;
+
+    call_decode(&call);
+    if (was == -RESTART_IF_ASKED && waited_only_for_sbx(&call))
+        result = -RESTART_ALWAYS;
+    /*
+     * Even a signal that it ignores wakes a traced thread, and epoll_wait(), a socket with a
+     * time-out and their like then fail. close() has done its work whatever it returns.
+     */
+    if (was == -EINTR && signal != SIGSTOP && call.number != SYS_close)
+        result = -RESTART_IF_UNHANDLED;
+    r.rax = (unsigned long long)result;
+    if (result != was)
+        ptrace(PTRACE_SETREGS, thread, 0, &r);
+}
+#else
+#define TRACING_HELPS false
+#define arrange_restart(...) (void)0
+#endif
+
+static pid_t event_thread(pid_t thread)
+{
+    unsigned long other = 0;
+
+    ptrace(PTRACE_GETEVENTMSG, thread, 0, &other);
+    return (pid_t)other;
+}
+
+/* Its parent may attach to it before it first stops. It may also have come and gone already. */
+static void remember_child(struct tracer *self, pid_t child)
+{
+    const int peek = WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL;
+
+    if (waitid(P_PID, (id_t)child, &(siginfo_t){0}, peek) == 0)
+        remember(self, child);
+}
+
+static void resume(struct tracer *self, pid_t thread, int status)
+{
+    const int event = status >> 16, signal = WSTOPSIG(status);
+    const long delivered = event ? 0 : signal;
+    const bool is_group_stop = event == PTRACE_EVENT_STOP && signal != SIGTRAP;
+
+    if (!event || (event == PTRACE_EVENT_STOP && !is_group_stop))
+        arrange_restart(self->listener, thread, signal);
+    if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_CLONE)
+        remember_child(self, event_thread(thread));
+    /* A thread that calls execve takes the number of its process. */
+    if (event == PTRACE_EVENT_EXEC)
+        forget(self, event_thread(thread));
+    remember(self, thread);
+    if (event == PTRACE_EVENT_EXEC || event == PTRACE_EVENT_EXIT ||
+        find_tracee(self, thread)->is_leaving) {
+        ptrace(PTRACE_DETACH, thread, 0, delivered);
+        forget(self, thread);
+    } else {
+        ptrace(is_group_stop ? PTRACE_LISTEN : PTRACE_CONT, thread, 0, delivered);
+    }
+}
+
+/* It fails for a thread that is traced already. */
+static bool seize(struct tracer *self, pid_t thread)
+{
+    if (ptrace(PTRACE_SEIZE, thread, 0, (long)TRACE_OPTIONS) < 0)
+        return false;
+    remember(self, thread);
+    return true;
+}
+
+/* The threads of a process share its handlers. */
+static void seize_process(struct tracer *self, const struct call *call)
+{
+    OWNED_DIR threads = dir_open(thread_path(call->thread, "task").text);
+
+    if (!threads)
+        return;
+    /* A thread that is not yet traced may start another meanwhile. */
+    for (bool has_new = call_is_waiting(call) && seize(self, call->thread); has_new;) {
+        has_new = false;
+        for (const struct dirent *entry; (entry = dir_next(threads));) {
+            pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+            has_new |= thread > 0 && !find_tracee(self, thread) && seize(self, thread);
+        }
+        dir_rewind(threads);
+    }
+}
+
+/* A thread's number in each PID namespace, from ours inwards. Returns how many there are. */
+static size_t read_numbers(pid_t thread, pid_t numbers[DEEPEST_NAMESPACE])
+{
+    BUFFER(status, 1 << 20);
+    size_t count = 0;
+
+    if (file_read(AT_FDCWD, thread_path(thread, "status").text, &status) < 0)
+        return 0;
+    char *at = strstr(buffer_string(&status), "\nNSpid:");
+    if (!at)
+        return 0;
+    for (at += strlen("\nNSpid:"); *at == '\t' && count < DEEPEST_NAMESPACE;)
+        numbers[count++] = (pid_t)strtol(at, &at, 10);
+    return count;
+}
+
+/* The thread that a call of ptrace() wants to be traced, if it is one of ours. */
+static struct tracee *find_wanted(const struct tracer *self, const struct call *call)
+{
+    pid_t numbers[DEEPEST_NAMESPACE];
+
+    if (call->arguments[0] == PTRACE_TRACEME)
+        return find_tracee(self, call->thread);
+    const size_t depth = read_numbers(call->thread, numbers);
+    list_each (tracee, &self->tracees)
+        if (depth && read_numbers(tracee->thread, numbers) >= depth &&
+            numbers[depth - 1] == (pid_t)call->arguments[1])
+            return tracee;
+    return NULL;
+}
+
+/* Only a stopped thread can be detached, so the step's call goes on after that stop. */
+static void make_way(struct tracer *self, const struct call *call)
+{
+    struct tracee *wanted = find_wanted(self, call);
+
+    if (!wanted || ptrace(PTRACE_INTERRUPT, wanted->thread, 0, 0L) < 0) {
+        call_continue(call);
+        return;
+    }
+    wanted->is_leaving = true;
+    /* The caller itself cannot stop while its call is trapped. It stops, and then calls again. */
+    if (wanted->thread == call->thread) {
+        call_finish(call, RESTART_ALWAYS);
+        return;
+    }
+    if (wanted->attach.listener)
+        call_continue(&wanted->attach);
+    wanted->attach = *call;
+}
+
+/* Returns false at the channel's end. */
+static bool serve_call(struct tracer *self, int channel)
+{
+    struct call call;
+
+    if (read(channel, &call, sizeof call) != sizeof call)
+        return false;
+    if (call.number == SYS_ptrace) {
+        make_way(self, &call);
+        return true;
+    }
+    seize_process(self, &call);
+    call_continue(&call);
+    return true;
+}
+
+/* Returns true if more may be waiting: a storm of signals must not starve the channel. */
+static bool serve_stops(struct tracer *self)
+{
+    for (int i = 0, status; i < STOPS_AT_ONCE; i++) {
+        pid_t thread = waitpid(-1, &status, __WALL | WNOHANG);
+        if (thread <= 0)
+            return false;
+        if (WIFSTOPPED(status))
+            resume(self, thread, status);
+        else
+            forget(self, thread);
+    }
+    return true;
+}
+
+static int open_stop_signals(void)
+{
+    sigset_t children;
+
+    signal(SIGCHLD, SIG_DFL);
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &children, NULL);
+    return signalfd(-1, &children, SFD_NONBLOCK);
+}
+
+/* `channel` brings the calls to answer. The tracer ends with it, which detaches every thread. */
+static int tracer_main(struct listener *listener, int channel)
+{
+    struct tracer self = {.listener = listener};
+    const int kept[] = {channel, listener->watch.fd, listener->sandbox.root};
+    struct signalfd_siginfo info;
+
+    fd_close_others(0, kept, COUNT(kept));
+    setsid();
+    prctl(PR_SET_NAME, "sbx-tracer", 0, 0, 0);
+    struct pollfd ready[] = {{channel, POLLIN, 0}, {open_stop_signals(), POLLIN, 0}};
+    /* The first call waits for an answer whatever else fails. */
+    if (!serve_call(&self, channel) || ready[1].fd < 0 || chdir("/") < 0)
+        return 1;
+    for (bool has_more = false;; has_more = serve_stops(&self)) {
+        if (TEMP_FAILURE_RETRY(poll(ready, COUNT(ready), has_more ? 0 : -1)) < 0)
+            return 1;
+        if (ready[0].revents && !serve_call(&self, channel))
+            return 0;
+        if (ready[1].revents && read(ready[1].fd, &info, sizeof info) < 0 && errno != EAGAIN)
+            return 1;
+    }
+}
 
 /* How the kernel's struct sigaction begins. */
 struct action {
@@ -37,22 +347,22 @@ struct action {
 };
 
 struct restarts {
-    struct call_service service;
-    const struct listener *listener;
-    int channel, process; /* of the restarter, from when it is first needed */
+    struct service service;
+    struct listener *listener;
+    int channel, process; /* of the tracer, from when it is first needed */
 };
 
-static int start_restarter(struct restarts *self)
+static int start_tracer(struct restarts *self)
 {
     int ends[2];
 
-    if (!RESTARTER_IS_POSSIBLE)
+    if (!TRACING_HELPS)
         return -1;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
     pid_t pid = fork();
     if (pid == 0)
-        _exit(restarter_run(self->listener, ends[1]));
+        _exit(tracer_main(self->listener, ends[1]));
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
@@ -63,8 +373,8 @@ static int start_restarter(struct restarts *self)
     return 0;
 }
 
-/* If so, the restarter answers the call. */
-static bool pass_to_restarter(const struct restarts *self, const struct call *call)
+/* If so, the tracer answers the call. */
+static bool pass_to_tracer(const struct restarts *self, const struct call *call)
 {
     return self->channel >= 0 &&
            send(self->channel, call, sizeof *call, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
@@ -72,10 +382,9 @@ static bool pass_to_restarter(const struct restarts *self, const struct call *ca
 
 static bool is_dash(pid_t thread)
 {
-    char link[64], program[PATH_MAX] = "";
+    char program[PATH_MAX] = "";
 
-    snprintf(link, sizeof link, "/proc/%d/exe", thread);
-    return readlink(link, program, sizeof program - 1) > 0 &&
+    return readlink(thread_path(thread, "exe").text, program, sizeof program - 1) > 0 &&
            strcmp(path_name(program), "dash") == 0;
 }
 
@@ -86,12 +395,9 @@ static bool is_dash(pid_t thread)
  */
 static bool add_restart_flag(const struct call *call, struct action action)
 {
-    char path[64];
-
     if (call->arguments[0] != SIGCHLD || !is_dash(call->thread))
         return false;
-    snprintf(path, sizeof path, "/proc/%d/mem", call->thread);
-    OWNED_FD memory = open(path, O_WRONLY | O_CLOEXEC);
+    OWNED_FD memory = open(thread_path(call->thread, "mem").text, O_WRONLY | O_CLOEXEC);
     if (memory < 0 || !call_is_waiting(call))
         return false;
     action.flags |= SA_RESTART;
@@ -102,7 +408,7 @@ static bool needs_tracing(const struct call *call)
 {
     struct action action;
 
-    if (call_read(call, call->arguments[1], &action, sizeof action) < 0)
+    if (thread_read(call->thread, call->arguments[1], &action, sizeof action) < 0)
         return false;
     if (action.handler <= (uintptr_t)SIG_IGN || action.flags & SA_RESTART)
         return false;
@@ -114,20 +420,20 @@ static bool begins_tracing(uint64_t request)
     return request == PTRACE_TRACEME || request == PTRACE_ATTACH || request == PTRACE_SEIZE;
 }
 
-static void take(struct call_service *service, const struct call *call)
+static void take(struct service *service, const struct call *call)
 {
     struct restarts *self = OWNER_OF(service, struct restarts, service);
     bool is_passed = false;
 
     if (call->number == SYS_ptrace)
-        is_passed = begins_tracing(call->arguments[0]) && pass_to_restarter(self, call);
-    else if (needs_tracing(call) && (self->channel >= 0 || start_restarter(self) == 0))
-        is_passed = pass_to_restarter(self, call);
+        is_passed = begins_tracing(call->arguments[0]) && pass_to_tracer(self, call);
+    else if (needs_tracing(call) && (self->channel >= 0 || start_tracer(self) == 0))
+        is_passed = pass_to_tracer(self, call);
     if (!is_passed)
-        call_answer(call, 0);
+        call_continue(call);
 }
 
-static void stop(struct call_service *service, bool has_successor)
+static void stop(struct service *service, bool has_successor)
 {
     struct restarts *self = OWNER_OF(service, struct restarts, service);
     struct pollfd ended = {self->process, POLLIN, 0};
@@ -141,8 +447,8 @@ static void stop(struct call_service *service, bool has_successor)
     fd_close(&self->process);
 }
 
-/* A plain step holds a call only for a rare argument, such as an ACL or a setuid bit. */
-static bool holds_everyday_calls(const struct notify *notify)
+/* A plain step traps a call only for a rare argument, such as an ACL or a setuid bit. */
+static bool traps_everyday_calls(const struct notify *notify)
 {
     for (size_t i = 0; i < notify->count; i++)
         if (!notify->calls[i].bits)
@@ -150,18 +456,15 @@ static bool holds_everyday_calls(const struct notify *notify)
     return false;
 }
 
-struct call_service *restarts_new(const struct listener *listener)
+struct service *restarts_new(struct listener *listener)
 {
     struct notify *notify = listener->notify;
 
-    if (!holds_everyday_calls(notify))
+    if (!traps_everyday_calls(notify))
         return NULL;
     struct restarts *self = arena_alloc(sizeof *self);
-    self->service = (struct call_service){.numbers = numbers,
-                                          .count = COUNT(numbers),
-                                          .take = take,
-                                          .stop = stop,
-                                          .holds_its_own = true};
+    self->service = (struct service){
+        .operations = 1U << OP_SIGACTION | 1U << OP_PTRACE, .take = take, .stop = stop};
     self->listener = listener;
     self->channel = self->process = -1;
     notify->unheld_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;

@@ -2,9 +2,9 @@
 
 #include "backend/namespace/identity.h"
 #include "util/dir.h"
+#include "util/fd.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <string.h>
@@ -29,7 +29,7 @@ typedef LIST(struct source) source_list;
 static source_list find_sources(const struct change *change)
 {
     const char *folder = arena_format("/proc/%d/fd", change->call->thread);
-    OWNED_DIR dir = change->by_descriptor ? dir_open(folder) : NULL;
+    OWNED_DIR dir = change->call->by_descriptor ? dir_open(folder) : NULL;
     source_list sources = {0};
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
@@ -63,7 +63,7 @@ static gid_t find_group(const struct change *change, gid_t own)
     return found;
 }
 
-int unmapped_set_group(const struct change *change, bool *is_lost)
+int unmapped_set_group(struct change *change)
 {
     const gid_t own = change->call->listener->spec->gid;
     gid_t group = find_group(change, own);
@@ -71,7 +71,8 @@ int unmapped_set_group(const struct change *change, bool *is_lost)
     if (group != NO_ID)
         return fchownat(change->found.file, "", NO_ID, group, AT_EMPTY_PATH);
     /* With no owner given, the source is mostly another user's, and outside would fail too. */
-    *is_lost = change->found.status.stx_gid == own && (uid_t)change->values[0] != NO_ID;
+    change->is_incomplete =
+        change->found.status.stx_gid == own && (uid_t)change->call->values[0] != NO_ID;
     errno = EINVAL;
     return -1;
 }
@@ -104,13 +105,15 @@ static int map_out(const struct spec *spec, struct acl *acl, size_t count)
     return unmapped;
 }
 
-/* `wanted` with the ids from a file's ACL, if the step would read the same named entries there. */
-static struct acl *complete_from(const char *path, const char *name, const struct acl *wanted,
-                                 size_t size)
+/* The new ACL with the ids from a file's ACL, if the step would read the same named entries there.
+ */
+static struct acl *complete_from(const char *path, const struct change *change)
 {
+    const struct acl *wanted = change->value;
+    const size_t size = change->size;
     struct acl *found = arena_alloc(size);
 
-    if (getxattr(path, name, found, size) != (ssize_t)size)
+    if (getxattr(path, change->name, found, size) != (ssize_t)size)
         return NULL;
     for (size_t i = 0; i < (size - sizeof *found) / sizeof *found->entries; i++) {
         const struct posix_acl_xattr_entry *want = &wanted->entries[i];
@@ -126,20 +129,19 @@ static struct acl *complete_from(const char *path, const char *name, const struc
     return found;
 }
 
-static struct acl *complete(const struct change *change, const char *name, const struct acl *wanted,
-                            size_t size)
+static struct acl *complete(const struct change *change)
 {
     source_list sources = find_sources(change);
     struct acl *found = NULL;
 
     list_each (source, &sources) {
-        struct acl *other = complete_from(source->path, name, wanted, size);
-        if (found && other && memcmp(found, other, size) != 0)
+        struct acl *other = complete_from(source->path, change);
+        if (found && other && memcmp(found, other, change->size) != 0)
             return NULL;
         found = other ?: found;
     }
     /* It may have the entries already, as from its folder's default ACL. */
-    return found ?: complete_from(change->path, name, wanted, size);
+    return found ?: complete_from(fd_path(change->found.file).text, change);
 }
 
 /* The mask stays, so the chmod with which a program falls back gives the group nothing more. */
@@ -153,22 +155,29 @@ static size_t drop_unmapped(struct acl *acl, size_t count)
     return sizeof *acl + kept * sizeof *acl->entries;
 }
 
-int unmapped_set_acl(const struct change *change, const char *name, void *value, size_t size,
-                     int flags, bool *is_lost)
+static int set_acl(const struct change *change, const struct acl *acl, size_t size)
 {
-    struct acl *acl = value;
+    const int flags = (int)change->call->values[3];
+
+    return setxattr(fd_path(change->found.file).text, change->name, acl, size, flags);
+}
+
+int unmapped_set_acl(struct change *change)
+{
+    struct acl *acl = change->value;
+    const size_t size = change->size;
     size_t count = size < sizeof *acl ? 0 : (size - sizeof *acl) / sizeof *acl->entries;
     int unmapped = map_out(change->call->listener->spec, acl, count);
 
     if (unmapped == 0)
-        return setxattr(change->path, name, acl, size, flags);
+        return set_acl(change, acl, size);
     if (unmapped > 0) {
-        const struct acl *whole = complete(change, name, acl, size);
-        if (whole && setxattr(change->path, name, whole, size, flags) == 0)
+        const struct acl *whole = complete(change);
+        if (whole && set_acl(change, whole, size) == 0)
             return 0;
-        if (setxattr(change->path, name, acl, drop_unmapped(acl, count), flags) < 0)
+        if (set_acl(change, acl, drop_unmapped(acl, count)) < 0)
             return -1;
-        *is_lost = true;
+        change->is_incomplete = true;
     }
     errno = EINVAL;
     return -1;

@@ -4,19 +4,29 @@
  * writing those back fails with EINVAL. Programs that copy or replace a file ignore that, and leave
  * its group bits to another group.
  *
- * The supervisor sees the real numbers. It takes them from the file that the caller is copying,
- * which sed, cp and mv still have open.
+ * Outside the sandbox, sbx sees the real numbers. It takes them from the file that the caller is
+ * copying, which sed, cp and mv still have open.
  */
 #pragma once
 
-#include "broker/changes.h"
+#include "broker/call.h"
+#include "broker/lookup.h"
 
 enum {
     UNMAPPED_GROUP = 65534,
 };
 
-/* Each returns -1 and errno. `*is_lost` is set if the file is left without what was meant. */
-int unmapped_set_group(const struct change *change, bool *is_lost);
-/* `value` is an ACL as the step wrote it, with or without unmapped entries. It is overwritten. */
-int unmapped_set_acl(const struct change *change, const char *name, void *value, size_t size,
-                     int flags, bool *is_lost);
+/* A chmod, a chown or a change of an extended attribute, which sbx makes in the step's place. */
+struct change {
+    const struct call *call;
+    struct found found;  /* with its `file` */
+    char name[PATH_MAX]; /* of the attribute */
+    void *value;
+    size_t size;
+    bool is_incomplete; /* the file is left without the group or the entries that were meant */
+};
+
+/* These return -1 and errno. */
+int unmapped_set_group(struct change *change);
+/* The value is an ACL as the step wrote it, with or without unmapped entries. It is overwritten. */
+int unmapped_set_acl(struct change *change);

@@ -16,7 +16,7 @@ struct sock_fprog seccomp_step_program(const struct policy *policy);
 int seccomp_install(const struct sock_fprog *program, struct error *error);
 /*
  * For root's step: no call may make a file setuid or setgid. Unless chmod is held for the
- * supervisor (broker/permissions.h), that goes for folders too.
+ * supervisor (broker/permissions.c), that goes for folders too.
  */
 int seccomp_bar_setid(bool chmod_is_held, struct error *error);
 

@@ -1,6 +1,6 @@
 #include "supervisor/auto_checked.h"
 
-#include "broker/writes/availability.h"
+#include "broker/writes/broker.h"
 #include "guard/inventory.h"
 #include "util/digest.h"
 #include "util/folders.h"

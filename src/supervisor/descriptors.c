@@ -1,7 +1,6 @@
 #include "supervisor/descriptors.h"
 
 #include "backend/namespace/mount_api.h"
-#include "broker/permissions.h"
 #include "supervisor/limits/output.h"
 #include "util/channel.h"
 #include "util/fd.h"

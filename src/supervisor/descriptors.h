@@ -2,7 +2,7 @@
  * The caller's descriptors that a step inherits. One that is open on a host file leads to that file
  * on the host's own, writable mount, so its owner could chmod it or open it again for writing. Here
  * it is opened anew through a read-only mount. A file that is open for writing cannot be, and
- * broker/permissions.h protects that.
+ * broker/permissions.c protects that.
  */
 #pragma once
 

@@ -1,13 +1,14 @@
-#include "broker/guarded/copies.h"
-
+/*
+ * Copies of single files and links. Content reaches a guarded name only as a new copy, since a step
+ * may still have the original open, mapped, or linked under another name.
+ */
 #include "backend/namespace/identity.h"
-#include "util/arena.h"
+#include "broker/guarded/state.h"
+#include "undo/state.h"
 #include "util/fd.h"
 #include "util/say.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -40,13 +41,12 @@ int file_reopen(int place, int flags)
 /* A step may make a file that its owner cannot read. */
 static int open_as_owner(int place, mode_t mode)
 {
-    const char *path = arena_format("/proc/self/fd/%d", place);
     int fd = file_reopen(place, O_RDONLY | O_NONBLOCK);
 
-    if (fd >= 0 || errno != EACCES || chmod(path, (mode & 07777) | S_IRUSR) < 0)
+    if (fd >= 0 || errno != EACCES || chmod(fd_path(place).text, (mode & 07777) | S_IRUSR) < 0)
         return fd;
     fd = file_reopen(place, O_RDONLY | O_NONBLOCK);
-    chmod(path, mode & 07777);
+    chmod(fd_path(place).text, mode & 07777);
     return fd;
 }
 
@@ -146,13 +146,7 @@ int original_copy(const struct spec *spec, const struct original *original, int 
     return 0;
 }
 
-/* The kernel refuses a read lease while there is a writer. One that is broken sends a signal. */
 bool file_has_writers(int fd)
 {
-    if (fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0)
-        return false;
-    if (fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
-        return errno == EAGAIN;
-    fcntl(fd, F_SETLEASE, F_UNLCK);
-    return false;
+    return fd >= 0 && file_may_have_writer(fd) && errno == EAGAIN;
 }

@@ -15,7 +15,6 @@
 
 enum {
     MOST_REFUSALS_SAID = 10,
-    MOST_LIST_BYTES = 256 << 20,
 };
 
 static int refuse(struct guarded_writes *self, const char *host_path, const char *reason)
@@ -52,7 +51,7 @@ static void add_found(struct search *search, const char *host_path)
 {
     const char *rest = path_under(host_path, search->from);
 
-    buffer_add(search->found, rest, strlen(rest) + 1);
+    texts_add(search->found, rest);
 }
 
 static enum walk_choice visit_moving(void *context, const char *path, const struct stat *status)
@@ -133,14 +132,15 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
         host_remember(self, files[i]->host_path);
         if (host_remove(self, files[i]->host_path) < 0)
             return errno;
-        files[i]->is_shown = false;
+        files[i]->is_mounted = false;
     }
-    for (size_t at = 0; at < found->length; at += strlen(found->data + at) + 1) {
-        const char *rest = found->data + at, *path = path_join(folder->path, rest);
+    texts_each (rest, found) {
+        const char *path = path_join(folder->path, rest);
         /* The host's file beneath a mask is not the step's to read. */
         if (is_fixed_mount(self, self->root, path + 1))
             return EBUSY;
-        struct private_file *file = host_take(self, path_join(folder->host_path, rest), path);
+        struct private_file *file =
+            host_make_private(self, path_join(folder->host_path, rest), path);
         if (!file)
             return errno;
         add_moving(self, file);
@@ -148,9 +148,10 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
     return 0;
 }
 
-/* Offers the files that were beneath `from` at their places beneath `to`, which may be the same. */
-static void offer_moved(struct guarded_writes *self, const struct write_target *from,
-                        const struct write_target *to)
+/* Submits the files that were beneath `from` at their places beneath `to`, which may be the same.
+ */
+static void submit_moved(struct guarded_writes *self, const struct write_target *from,
+                         const struct write_target *to)
 {
     __attribute__((cleanup(buffer_free))) struct buffer moving = self->moving;
     struct private_file **files = (void *)moving.data;
@@ -158,11 +159,10 @@ static void offer_moved(struct guarded_writes *self, const struct write_target *
 
     self->moving = (struct buffer){.limit = moving.limit};
     for (size_t i = 0; i < count; i++) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         const char *rest = path_under(files[i]->host_path, from->host_path);
         private_move(self, files[i], path_join(to->host_path, rest), path_join(to->path, rest));
-        private_offer(self, files[i]);
-        arena_rewind(mark);
+        private_submit(self, files[i]);
     }
 }
 
@@ -185,13 +185,13 @@ int folder_rename_before(struct guarded_writes *self, const struct write *write)
     add_private_files_beneath(self, from->host_path);
     problem = take_all(self, from, &found);
     if (problem)
-        offer_moved(self, from, from);
+        submit_moved(self, from, from);
     return problem;
 }
 
 void folder_rename_after(struct guarded_writes *self, const struct write *write)
 {
-    offer_moved(self, &write->source, write->problem ? &write->source : &write->target);
+    submit_moved(self, &write->source, write->problem ? &write->source : &write->target);
 }
 
 /* The classifier has passed these files, but a step that had one open could change it since. */
@@ -225,12 +225,12 @@ void folder_became_repository(struct guarded_writes *self, const char *folder,
     struct search search = {self, folder, .since = since, .found = &found};
 
     tree_view_walk(&host_view, folder, visit_neighbour, &search);
-    for (size_t at = 0; at < found.length; at += strlen(found.data + at) + 1) {
-        const char *rest = found.data + at, *path = path_join(inside, rest);
+    texts_each (rest, &found) {
+        const char *path = path_join(inside, rest);
         if (is_fixed_mount(self, self->root, path + 1))
             continue;
-        struct private_file *file = host_take(self, path_join(folder, rest), path);
+        struct private_file *file = host_make_private(self, path_join(folder, rest), path);
         if (file)
-            private_offer(self, file);
+            private_submit(self, file);
     }
 }

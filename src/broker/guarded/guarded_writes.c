@@ -1,4 +1,4 @@
-/* Each kind of write at a guarded name, done on a private file, with the kernel's own errors. */
+/* Does each kind of write at a guarded name on a private file, and gives the kernel's errors. */
 #include "broker/guarded/state.h"
 
 #include "guard/trust/held.h"
@@ -14,7 +14,6 @@
 enum {
     POLL_MS = 50,
     QUIET_MS = 2000, /* longer than most drafts last, which an editor then renames */
-    MOST_LIST_BYTES = 256 << 20,
 };
 
 /* One name in a write. */
@@ -23,15 +22,8 @@ struct side {
     struct private_file *file; /* or NULL */
     mode_t mode;               /* of what the step has there, or 0 */
     bool is_guarded, is_protected;
-    bool is_watched; /* see watched.c */
+    bool is_live; /* written on the host at once, and judged afterwards: see live_add() */
 };
-
-static const struct write_answer goes_on = {.fd = -1};
-
-static struct write_answer result(int problem)
-{
-    return (struct write_answer){true, problem, -1};
-}
 
 /* A timer that is set stays, or a busy step would put it off for ever. */
 static void wake_later(struct guarded_writes *self)
@@ -41,7 +33,7 @@ static void wake_later(struct guarded_writes *self)
     if (!TAILQ_EMPTY(&self->files[PRIVATE_OPEN]))
         loop_after(self->loop, &self->timer, POLL_MS);
     else if (!self->timer.later &&
-             (!TAILQ_EMPTY(&self->files[PRIVATE_HELD_SOON]) || self->watched.length))
+             (!TAILQ_EMPTY(&self->files[PRIVATE_HELD_SOON]) || self->live.length))
         loop_after(self->loop, &self->timer, QUIET_MS / 4);
 }
 
@@ -50,53 +42,48 @@ void guarded_writes_catch_up(struct guarded_writes *self)
 {
     struct private_file *next = TAILQ_FIRST(&self->files[PRIVATE_OPEN]);
 
-    if (!next)
-        return;
     for (struct private_file *file; (file = next);) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         next = TAILQ_NEXT(file, link);
         if (!private_has_writers(self, file))
-            private_offer(self, file);
-        arena_rewind(mark);
+            private_submit(self, file);
     }
 }
 
 static void timer_expired(struct timer *timer)
 {
     struct guarded_writes *self = OWNER_OF(timer, struct guarded_writes, timer);
-    size_t listed = self->held.length;
+    const size_t holds = self->holds;
     struct private_file *file;
+    ARENA_SCOPE;
 
     guarded_writes_catch_up(self);
-    watched_check(self, false);
+    live_check(self, false);
     while ((file = TAILQ_FIRST(&self->files[PRIVATE_HELD_SOON])) &&
-           clock_ms() - file->judged_ms >= QUIET_MS) {
-        void *mark = arena_mark();
+           clock_ms() - file->judged_ms >= QUIET_MS)
         private_hold(self, file);
-        arena_rewind(mark);
-    }
-    if (self->held.length != listed)
+    if (self->holds != holds)
         held_update_indexes_during_step(self->workspace);
     wake_later(self);
 }
 
-struct guarded_writes *guarded_writes_new(const struct spec *spec,
-                                          const struct sandbox_handles *sandbox, struct loop *loop)
+struct guarded_writes *guarded_writes_new(const struct listener *listener)
 {
+    const struct spec *spec = listener->spec;
     const struct baseline_item *workspace = baseline_find(spec->baseline, BASELINE_WORKSPACE, NULL);
     struct guarded_writes *self = arena_alloc(sizeof *self);
 
     *self = (struct guarded_writes){.spec = spec,
                                     .workspace = workspace ? workspace->path : "/",
                                     .classifier = classifier_from_baseline(spec->baseline),
-                                    .copies = sandbox->git_copies,
-                                    .root = sandbox->root,
-                                    .mount_namespace = sandbox->mount_namespace,
-                                    .loop = loop,
+                                    .copies = listener->sandbox.git_copies,
+                                    .root = listener->sandbox.root,
+                                    .mount_namespace = listener->sandbox.mount_namespace,
+                                    .loop = listener->loop,
                                     .timer.expired = timer_expired,
                                     .held.limit = MOST_LIST_BYTES,
                                     .moving.limit = MOST_LIST_BYTES,
-                                    .watched.limit = MOST_LIST_BYTES,
+                                    .live.limit = MOST_LIST_BYTES,
                                     .journal = -1};
     for (size_t i = 0; i < PRIVATE_STATES; i++)
         TAILQ_INIT(&self->files[i]);
@@ -119,9 +106,9 @@ static struct side side_of(struct guarded_writes *self, const struct write_targe
     if (side.file)
         fstatat(self->copies, side.file->name, &status, AT_SYMLINK_NOFOLLOW);
     /* The host has replaced or removed the name, and that takes the mount away. */
-    if (side.file && side.file->is_shown &&
+    if (side.file && side.file->is_mounted &&
         (status.st_ino != target->before.st_ino || status.st_dev != target->before.st_dev)) {
-        side.file->is_shown = false;
+        side.file->is_mounted = false;
         private_finish(self, side.file);
         side.file = NULL;
     }
@@ -131,14 +118,14 @@ static struct side side_of(struct guarded_writes *self, const struct write_targe
         side.mode = 0;
     side.is_guarded = side.file || sensitivity != SENSITIVITY_ORDINARY;
     side.is_protected = sensitivity == SENSITIVITY_PROTECTED && side.mode && !side.file;
-    side.is_watched = sensitivity == SENSITIVITY_DEFERRED && !side.file &&
-                      target->before.st_mode != PLACEHOLDER_MODE &&
-                      !classifier_has_guard(self->classifier, target->host_path) &&
-                      !is_private_mount(self->copies, target->folder, target->name);
+    side.is_live = sensitivity == SENSITIVITY_DEFERRED && !side.file &&
+                   target->before.st_mode != PLACEHOLDER_MODE &&
+                   !classifier_has_guard(self->classifier, target->host_path) &&
+                   !is_private_mount(self->copies, target->folder, target->name);
     return side;
 }
 
-/* These return an errno value, or 0. */
+/* These return an errno value or 0, and those for a whole write also GUARDS_PASS. */
 
 static int check_access(const struct guarded_writes *self, int folder, const char *name, int mode)
 {
@@ -212,35 +199,32 @@ static int open_new(struct guarded_writes *self, struct side *side, const struct
 }
 
 /* After a write that may have made or changed the side's private file. */
-static struct write_answer conclude(struct guarded_writes *self, const struct side *side,
-                                    int problem)
+static int conclude(struct guarded_writes *self, const struct side *side, int problem)
 {
     if (side->file && !problem)
-        private_offer(self, side->file);
+        private_submit(self, side->file);
     else if (side->file && side->file->state == PRIVATE_NEW)
         private_free(self, side->file);
-    return result(problem);
+    return problem;
 }
 
-static struct write_answer write_open(struct guarded_writes *self, struct side *side,
-                                      const struct write *write)
+static int write_open(struct guarded_writes *self, struct side *side, const struct write *write,
+                      int *opened)
 {
     OWNED_FD fd = -1;
 
     if (side->mode && write->flags & O_CREAT && write->flags & O_EXCL)
-        return result(EEXIST);
+        return EEXIST;
     if (!side->mode && !(write->flags & O_CREAT))
-        return result(ENOENT);
+        return ENOENT;
     int problem = side->mode ? open_existing(self, side, write->flags, &fd)
                              : open_new(self, side, write, &fd);
-    struct write_answer answer = conclude(self, side, problem);
     if (!problem)
-        answer.fd = fd_take(&fd);
-    return answer;
+        *opened = fd_take(&fd);
+    return conclude(self, side, problem);
 }
 
-static struct write_answer write_truncate(struct guarded_writes *self, struct side *side,
-                                          off_t length)
+static int write_truncate(struct guarded_writes *self, struct side *side, off_t length)
 {
     OWNED_FD fd = -1;
     int problem = side->mode ? open_existing(self, side, O_WRONLY, &fd) : ENOENT;
@@ -251,15 +235,15 @@ static struct write_answer write_truncate(struct guarded_writes *self, struct si
     return conclude(self, side, problem);
 }
 
-static struct write_answer write_chmod(struct guarded_writes *self, struct side *side, mode_t mode)
+static int write_chmod(struct guarded_writes *self, struct side *side, mode_t mode)
 {
     if (side->is_protected)
-        return result(EROFS);
+        return EROFS;
     /* Only the right to run a file changes what the host makes of it. */
     if (!side->file && (!S_ISREG(side->mode) || !(mode & ~side->mode & 0111))) {
         if (S_ISREG(side->mode))
             host_trust(self, side->target->host_path);
-        return side->mode ? goes_on : result(ENOENT);
+        return side->mode ? GUARDS_PASS : ENOENT;
     }
     int problem = side->target->before.st_uid == self->spec->uid ? make_private(self, side) : EPERM;
     if (side->file && !problem &&
@@ -269,26 +253,25 @@ static struct write_answer write_chmod(struct guarded_writes *self, struct side 
 }
 
 /* A symlink, a hard link or a mknod. A hard link becomes a copy. */
-static struct write_answer write_new_name(struct guarded_writes *self, struct side *side,
-                                          const struct write *write)
+static int write_new_name(struct guarded_writes *self, struct side *side, const struct write *write)
 {
     const struct timespec now = {.tv_nsec = UTIME_NOW};
     ORIGINAL(original);
     int problem = side->mode ? EEXIST : check_name(self, side);
 
     if (problem)
-        return result(problem);
+        return problem;
     original.status = (struct stat){.st_gid = -1, .st_atim = now, .st_mtim = now};
-    if (write->kind == WRITE_SYMLINK)
+    if (write->operation == OP_SYMLINK)
         original.content = (struct guarded_content){S_IFLNK | 0777, write->link_text, -1};
-    else if (write->kind == WRITE_LINK)
+    else if (write->operation == OP_LINK)
         problem = original_open(self->spec, &original, write->source_file, "") < 0 ? errno : 0;
     else if (S_ISREG(write->mode) || !(write->mode & S_IFMT))
         original.content = (struct guarded_content){S_IFREG | (write->mode & 0777), "", -1};
     else
         problem = EPERM; /* through a FIFO, a step could feed the host whatever it likes */
     if (problem)
-        return result(problem);
+        return problem;
     side->file = private_new(self, side->target->host_path, side->target->path, &original);
     return conclude(self, side, side->file ? 0 : errno);
 }
@@ -300,16 +283,16 @@ static int remove_name(struct guarded_writes *self, struct side *side)
     return host_remove(self, side->target->host_path) < 0 ? errno : 0;
 }
 
-static struct write_answer write_unlink(struct guarded_writes *self, struct side *side)
+static int write_unlink(struct guarded_writes *self, struct side *side)
 {
     if (S_ISDIR(side->mode))
-        return goes_on;
+        return GUARDS_PASS;
     int problem = side->mode ? check_name(self, side) : ENOENT;
     if (!problem)
         problem = remove_name(self, side);
     if (!problem && side->file)
         private_free(self, side->file);
-    return result(problem);
+    return problem;
 }
 
 static int check_rename(const struct guarded_writes *self, const struct side *from,
@@ -345,22 +328,21 @@ static int copy_source(struct guarded_writes *self, struct side *from)
     return 0;
 }
 
-static struct write_answer rename_file(struct guarded_writes *self, struct side *from,
-                                       struct side *to, int flags)
+static int rename_file(struct guarded_writes *self, struct side *from, struct side *to, int flags)
 {
     int problem = check_rename(self, from, to, flags);
 
     if (problem || strcmp(from->target->host_path, to->target->host_path) == 0)
-        return result(problem);
+        return problem;
     if (!to->is_guarded && !from->file &&
         !is_private_mount(self->copies, from->target->folder, from->target->name)) {
         host_remember(self, from->target->host_path);
-        return goes_on;
+        return GUARDS_PASS;
     }
     problem = copy_source(self, from) ?: remove_name(self, from);
     if (problem)
         return conclude(self, from, problem);
-    from->file->is_shown = false;
+    from->file->is_mounted = false;
     if (to->file)
         private_free(self, to->file);
     if (to->is_guarded)
@@ -369,18 +351,13 @@ static struct write_answer rename_file(struct guarded_writes *self, struct side 
     return conclude(self, from, 0);
 }
 
-static struct write_answer unless(int problem)
-{
-    return problem ? result(problem) : goes_on;
-}
-
-/* Whether a file can be renamed to a watched name as it is. If so, that is watched. */
+/* Whether a file can be renamed to such a name as it is. If so, it is judged again later. */
 static bool may_arrive_live(struct guarded_writes *self, const struct side *to, int folder,
                             const char *name)
 {
     ORIGINAL(original);
 
-    if (!to->is_watched || original_open(self->spec, &original, folder, name) < 0)
+    if (!to->is_live || original_open(self->spec, &original, folder, name) < 0)
         return false;
     /* By its other name, the step could write it unseen. */
     if (original.status.st_nlink > 1)
@@ -389,11 +366,11 @@ static bool may_arrive_live(struct guarded_writes *self, const struct side *to, 
                                            original.content.fd, .link_text = original.content.text};
     if (classifier_judge(self->classifier, &host_view, &change).verdict == CHANGE_HELD)
         return false;
-    watched_add(self, to->target);
+    live_add(self, to->target);
     return true;
 }
 
-static struct write_answer write_rename(struct guarded_writes *self, const struct write *write)
+static int write_rename(struct guarded_writes *self, const struct write *write)
 {
     bool is_exchange = write->flags & RENAME_EXCHANGE;
     struct side from =
@@ -402,20 +379,20 @@ static struct write_answer write_rename(struct guarded_writes *self, const struc
     bool is_guarded = from.is_guarded || to.is_guarded;
 
     if (is_guarded && is_exchange)
-        return result(EINVAL);
-    if ((!from.is_guarded || from.is_watched) &&
+        return EINVAL;
+    if ((!from.is_guarded || from.is_live) &&
         may_arrive_live(self, &to, write->source.folder, write->source.name))
-        return goes_on;
+        return GUARDS_PASS;
     if (!S_ISDIR(from.mode) && !(is_exchange && S_ISDIR(to.mode)))
-        return is_guarded ? rename_file(self, &from, &to, write->flags) : goes_on;
+        return is_guarded ? rename_file(self, &from, &to, write->flags) : GUARDS_PASS;
     if (to.file)
-        return result(write->flags & RENAME_NOREPLACE ? EEXIST : ENOTDIR);
+        return write->flags & RENAME_NOREPLACE ? EEXIST : ENOTDIR;
     if (from.is_protected || to.is_protected)
-        return result(EBUSY);
-    return unless(folder_rename_before(self, write));
+        return EBUSY;
+    return folder_rename_before(self, write) ?: GUARDS_PASS;
 }
 
-static struct write_answer write_link(struct guarded_writes *self, const struct write *write)
+static int write_link(struct guarded_writes *self, const struct write *write)
 {
     const struct write_target *source = &write->source;
     struct side to = side_of(self, &write->target, source->before.st_mode);
@@ -424,61 +401,64 @@ static struct write_answer write_link(struct guarded_writes *self, const struct 
 
     /* Through a second name, the step could write a guarded file unseen. */
     if (!from.is_guarded && !to.is_guarded)
-        return goes_on;
+        return GUARDS_PASS;
     /* Git stops if a link to an object turns out to be a copy, but makes one itself after this. */
-    if (from.is_watched || to.is_watched)
-        return result(EXDEV);
+    if (from.is_live || to.is_live)
+        return EXDEV;
     return write_new_name(self, &to, write);
 }
 
-static struct write_answer decide(struct guarded_writes *self, const struct write *write)
+static int decide(struct guarded_writes *self, const struct write *write, int *opened)
 {
-    static const mode_t types[WRITE_CHMOD + 1] = {
-        [WRITE_OPEN] = S_IFREG,  [WRITE_TRUNCATE] = S_IFREG, [WRITE_MKDIR] = S_IFDIR,
-        [WRITE_MKNOD] = S_IFREG, [WRITE_SYMLINK] = S_IFLNK,  [WRITE_CHMOD] = S_IFREG};
+    static const mode_t types[OP_CHMOD + 1] = {
+        [OP_OPEN] = S_IFREG,  [OP_TRUNCATE] = S_IFREG, [OP_MKDIR] = S_IFDIR,
+        [OP_MKNOD] = S_IFREG, [OP_SYMLINK] = S_IFLNK,  [OP_CHMOD] = S_IFREG};
+    int problem;
 
-    if (write->kind == WRITE_RENAME)
+    if (write->operation == OP_RENAME)
         return write_rename(self, write);
-    if (write->kind == WRITE_LINK)
+    if (write->operation == OP_LINK)
         return write_link(self, write);
-    struct side side = side_of(self, &write->target, types[write->kind]);
+    struct side side = side_of(self, &write->target, types[write->operation]);
     if (!side.is_guarded)
-        return goes_on;
-    if (side.is_watched && write->kind != WRITE_MKNOD && write->kind != WRITE_SYMLINK) {
-        if (write->kind == WRITE_OPEN || write->kind == WRITE_TRUNCATE)
-            watched_add(self, &write->target);
-        return goes_on;
+        return GUARDS_PASS;
+    if (side.is_live && write->operation != OP_MKNOD && write->operation != OP_SYMLINK) {
+        if (write->operation == OP_OPEN || write->operation == OP_TRUNCATE)
+            live_add(self, &write->target);
+        return GUARDS_PASS;
     }
 
-    switch (write->kind) {
-    case WRITE_OPEN:
-        return write_open(self, &side, write);
-    case WRITE_TRUNCATE:
+    switch (write->operation) {
+    case OP_OPEN:
+        return write_open(self, &side, write, opened);
+    case OP_TRUNCATE:
         return write_truncate(self, &side, write->length);
-    case WRITE_CHMOD:
+    case OP_CHMOD:
         return write_chmod(self, &side, write->mode);
-    case WRITE_UNLINK:
+    case OP_UNLINK:
         return write_unlink(self, &side);
-    case WRITE_RMDIR:
-        return unless(side.file ? ENOTDIR : side.is_protected ? EBUSY : 0);
-    case WRITE_MKDIR:
+    case OP_RMDIR:
+        if (side.file)
+            return ENOTDIR;
+        return side.is_protected ? EBUSY : GUARDS_PASS;
+    case OP_MKDIR:
         if (side.mode)
-            return result(EEXIST);
-        return unless(check_name(self, &side)
-                          ?: folder_judge(self, write->target.host_path, write->mode));
+            return EEXIST;
+        problem =
+            check_name(self, &side) ?: folder_judge(self, write->target.host_path, write->mode);
+        return problem ?: GUARDS_PASS;
     default:
         return write_new_name(self, &side, write);
     }
 }
 
-struct write_answer guarded_writes_before(struct guarded_writes *self, const struct write *write)
+int guarded_writes_before(struct guarded_writes *self, const struct write *write, int *opened)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     text_replace(&self->new_repository, NULL);
-    struct write_answer answer = decide(self, write);
-    arena_rewind(mark);
-    if (answer.is_settled || self->watched.length)
+    int answer = decide(self, write, opened);
+    if (answer != GUARDS_PASS || self->live.length)
         wake_later(self);
     return answer;
 }
@@ -487,16 +467,15 @@ void guarded_writes_after(struct guarded_writes *self, const struct write *write
 {
     const struct write_target *target = &write->target;
 
-    if (write->kind != WRITE_RENAME && write->kind != WRITE_MKDIR)
+    if (write->operation != OP_RENAME && write->operation != OP_MKDIR)
         return;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     folder_rename_after(self, write);
     if (self->new_repository && !write->problem)
         folder_became_repository(self, self->new_repository, target->host_path, target->path,
                                  self->judged_at);
-    if (self->has_held && write->kind == WRITE_RENAME && strcmp(target->name, "index") == 0)
+    if (self->holds && write->operation == OP_RENAME && strcmp(target->name, "index") == 0)
         held_update_indexes_during_step(self->workspace);
-    arena_rewind(mark);
     wake_later(self);
 }
 
@@ -504,35 +483,34 @@ static void finish_all(struct guarded_writes *self, enum private_state first)
 {
     for (size_t state = first; state < PRIVATE_STATES; state++) {
         while (!TAILQ_EMPTY(&self->files[state])) {
-            void *mark = arena_mark();
+            ARENA_SCOPE;
             private_finish(self, TAILQ_FIRST(&self->files[state]));
-            arena_rewind(mark);
         }
     }
-    if (self->has_held)
+    if (self->holds)
         held_update_indexes(self->workspace);
 }
 
-void guarded_writes_step_ended(struct guarded_writes *self,
-                               void (*held)(void *context, const char *path), void *context)
+void guarded_writes_command_ended(struct guarded_writes *self, string_list *held)
 {
     string_list paths = {0};
 
     guarded_writes_catch_up(self);
-    watched_check(self, false);
+    live_check(self, false);
     finish_all(self, PRIVATE_HELD_SOON);
-    for (size_t at = 0; at < self->held.length; at += strlen(self->held.data + at) + 1)
-        list_push(&paths, arena_string(self->held.data + at));
+    texts_each (path, &self->held)
+        list_push(&paths, arena_string(path));
     buffer_free(&self->held);
+    self->held.limit = 0; /* nobody asks what background processes have had held */
     strings_sort(&paths);
     list_each (path, &paths)
         if (path == paths.items || strcmp(path[-1], *path) != 0)
-            held(context, *path);
+            list_push(held, *path);
 }
 
 void guarded_writes_end(struct guarded_writes *self)
 {
-    watched_check(self, true);
+    live_check(self, true);
     finish_all(self, PRIVATE_OPEN);
     loop_cancel(&self->timer);
     placeholders_end(self);

@@ -1,4 +1,4 @@
-/* Judges a private file, and then puts it on the host or holds it. */
+/* Asks the classifier about a private file, and then copies it to the host or holds it. */
 #include "broker/guarded/state.h"
 
 #include "guard/trust/held.h"
@@ -115,13 +115,13 @@ static int put_on_host(const struct guarded_writes *self, struct private_file *f
         errno = problem;
         return -1;
     }
-    file->is_shown = false;
+    file->is_mounted = false;
     file->covered = host_status(file->host_path);
     return 0;
 }
 
 /* As after `touch`, or an open that wrote nothing. The user's file then keeps its inode. */
-static bool lands_as_a_date(const struct guarded_writes *self, struct private_file *file,
+static bool land_times_only(const struct guarded_writes *self, struct private_file *file,
                             const struct original *original)
 {
     const struct timespec times[] = {original->status.st_atim, original->status.st_mtim};
@@ -176,7 +176,7 @@ static void land_inert_part(const struct guarded_writes *self, struct private_fi
 
     part.content.text = file->inert_part;
     part.status.st_size = (off_t)strlen(file->inert_part);
-    if (!lands_as_a_date(self, file, &part))
+    if (!land_times_only(self, file, &part))
         put_on_host(self, file, &part);
 }
 
@@ -191,7 +191,7 @@ static void refuse(struct guarded_writes *self, struct private_file *file, const
     bool may_pass = is_deep && (!file->covered.st_mode ||
                                 !classifier_has_guard(self->classifier, file->host_path));
     private_set_state(self, file, may_pass ? PRIVATE_HELD_LAST : PRIVATE_HELD_SOON);
-    private_show(self, file);
+    private_mount(self, file);
 }
 
 static void land(struct guarded_writes *self, struct private_file *file,
@@ -216,9 +216,9 @@ static void hold_content(struct guarded_writes *self, const struct private_file 
                                          file->inert_part};
     const char *shown = path_under(file->host_path, self->workspace) ?: file->host_path;
 
-    self->has_held = true;
+    self->holds++;
     if (held_keep_content(&request, &original->content) > 0)
-        buffer_add(&self->held, shown, strlen(shown) + 1);
+        texts_add(&self->held, shown);
 }
 
 /* A program may rename a file into place first, and flush it afterwards. */
@@ -229,7 +229,7 @@ static void catch_up_with_renamed(struct guarded_writes *self, struct private_fi
 
     if (renamed < 0 || original_open(self->spec, &original, renamed, "") < 0)
         return;
-    private_hide(self, file);
+    private_unmount(self, file);
     unlinkat(self->copies, file->name, 0);
     if (original_copy(self->spec, &original, self->copies, file->name) == 0)
         return;
@@ -237,7 +237,7 @@ static void catch_up_with_renamed(struct guarded_writes *self, struct private_fi
     hold_content(self, file, &original);
 }
 
-static void settle(struct guarded_writes *self, struct private_file *file)
+static void judge_and_land(struct guarded_writes *self, struct private_file *file)
 {
     const struct stat host = host_status(file->host_path);
     struct timespec now;
@@ -254,7 +254,7 @@ static void settle(struct guarded_writes *self, struct private_file *file)
         refuse(self, file, "it was changed on the host while the step wrote it");
         return;
     }
-    if (lands_as_a_date(self, file, &original)) {
+    if (land_times_only(self, file, &original)) {
         private_free(self, file);
         return;
     }
@@ -281,14 +281,14 @@ bool private_has_writers(const struct guarded_writes *self, const struct private
            file_has_writers(original.content.fd);
 }
 
-void private_offer(struct guarded_writes *self, struct private_file *file)
+void private_submit(struct guarded_writes *self, struct private_file *file)
 {
     if (!private_has_writers(self, file)) {
-        settle(self, file);
+        judge_and_land(self, file);
         return;
     }
     private_set_state(self, file, PRIVATE_OPEN);
-    private_show(self, file);
+    private_mount(self, file);
 }
 
 void private_hold(struct guarded_writes *self, struct private_file *file)
@@ -305,11 +305,11 @@ void private_finish(struct guarded_writes *self, struct private_file *file)
     const char *host_path = arena_string(file->host_path);
 
     if (file->state == PRIVATE_OPEN)
-        settle(self, file);
+        judge_and_land(self, file);
     file = private_find(self, host_path);
     if (!file)
         return;
-    private_hide(self, file);
+    private_unmount(self, file);
     if (file->state != PRIVATE_HELD)
         private_hold(self, file);
     private_free(self, file);
@@ -323,7 +323,8 @@ bool host_file_has_writers(const struct guarded_writes *self, const char *host_p
            file_has_writers(original.content.fd);
 }
 
-struct private_file *host_take(struct guarded_writes *self, const char *host_path, const char *path)
+struct private_file *host_make_private(struct guarded_writes *self, const char *host_path,
+                                       const char *path)
 {
     ORIGINAL(original);
 
@@ -349,4 +350,42 @@ void host_hold_if_untrusted(const struct guarded_writes *self, const char *host_
 
     if (judgement.verdict == CHANGE_HELD)
         held_take(&(struct hold_request){host_path, self->workspace, judgement.reason, NULL}, NULL);
+}
+
+void live_add(struct guarded_writes *self, const struct write_target *target)
+{
+    if (self->live.length > self->live.limit / 2)
+        live_check(self, true);
+    placeholders_note(self, target->host_path, target->path, "");
+    texts_add(&self->live, target->host_path);
+    texts_add(&self->live, target->path);
+}
+
+static void check_live_file(struct guarded_writes *self, const char *host_path, const char *path)
+{
+    if (private_find(self, host_path) || !host_status(host_path).st_mode)
+        return;
+    if (classifier_judge_path(self->classifier, &host_view, host_path).verdict != CHANGE_HELD)
+        return;
+    struct private_file *file = host_make_private(self, host_path, path);
+    if (file)
+        private_submit(self, file);
+    else
+        host_hold_if_untrusted(self, host_path);
+}
+
+void live_check(struct guarded_writes *self, bool checks_all)
+{
+    __attribute__((cleanup(buffer_free))) struct buffer list = self->live;
+
+    self->live = (struct buffer){.limit = list.limit};
+    for (size_t at = 0, length; at < list.length; at += length) {
+        const char *host_path = list.data + at, *path = host_path + strlen(host_path) + 1;
+        ARENA_SCOPE;
+        length = strlen(host_path) + strlen(path) + 2;
+        if (!checks_all && host_file_has_writers(self, host_path))
+            buffer_add(&self->live, host_path, length);
+        else
+            check_live_file(self, host_path, path);
+    }
 }

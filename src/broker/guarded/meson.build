@@ -5,5 +5,4 @@ sources += files(
   'landing.c',
   'placeholders.c',
   'private_files.c',
-  'watched.c',
 )

@@ -3,9 +3,9 @@
  * cover, so where the host has nothing it gets a placeholder: a socket with the mode 0. No tool can
  * read that, and git passes over it, whereas it would commit an empty file.
  *
- * A journal lists what is shown or watched: placeholders/1/NAME in the state folder, where 1 is the
- * version. Each record is the host's path, the step's path and the private file's name if any, each
- * with a NUL. If sbx is killed, a second process gets the journal's lock, and tidies up.
+ * A journal lists what is mounted or written live: placeholders/1/NAME in the state folder, where 1
+ * is the version. Each record is the host's path, the step's path and the private file's name if
+ * any, each with a NUL. If sbx is killed, a second process gets the journal's lock, and tidies up.
  */
 #include "broker/guarded/state.h"
 
@@ -27,10 +27,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    MOST_JOURNAL_BYTES = 256 << 20,
-};
 
 static bool view_status(const struct tree_view *view, const char *path, struct stat *status)
 {
@@ -72,22 +68,22 @@ int host_open_parent(const char *host_path)
     return open_no_links(AT_FDCWD, path_parent(host_path), O_PATH | O_DIRECTORY, 0);
 }
 
-static void close_up(int folder, mode_t old_mode)
+static void relock_folder(int folder, mode_t old_mode)
 {
     if (folder >= 0 && (old_mode & S_IRWXU) != S_IRWXU)
         chmod(fd_path(folder).text, old_mode);
 }
 
 /* The step may have taken away the permissions of the folders since. */
-static int open_up(const char *folder, mode_t *old_mode)
+static int unlock_folder(const char *folder, mode_t *old_mode)
 {
     OWNED_FD fd = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     struct stat status;
 
     if (fd < 0 && errno == EACCES && folder[1]) {
-        OWNED_FD parent = open_up(path_parent(folder), old_mode);
+        OWNED_FD parent = unlock_folder(path_parent(folder), old_mode);
         fd = parent < 0 ? -1 : open_no_links(parent, path_name(folder), O_PATH | O_DIRECTORY, 0);
-        close_up(parent, *old_mode);
+        relock_folder(parent, *old_mode);
     }
     if (fd < 0 || fstat(fd, &status) < 0)
         return -1;
@@ -102,25 +98,25 @@ static bool remove_placeholder(const char *host_path)
 {
     const char *name = path_name(host_path);
     mode_t mode = 0;
-    OWNED_FD folder = open_up(path_parent(host_path), &mode);
+    OWNED_FD folder = unlock_folder(path_parent(host_path), &mode);
     struct stat status;
 
     bool is_removed = folder >= 0 && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
                       status.st_mode == PLACEHOLDER_MODE && unlinkat(folder, name, 0) == 0;
-    close_up(folder, mode);
+    relock_folder(folder, mode);
     return is_removed;
 }
 
-struct showing {
+struct mounting {
     int copies;
     const char *name, *path;
 };
 
 static int mount_inside(const void *context, int root)
 {
-    const struct showing *showing = context;
-    OWNED_FD place = open_no_links(root, showing->path + 1, O_PATH | O_NOFOLLOW, 0);
-    OWNED_FD tree = place < 0 ? -1 : tree_copy(showing->copies, showing->name, WRITABLE);
+    const struct mounting *mounting = context;
+    OWNED_FD place = open_no_links(root, mounting->path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD tree = place < 0 ? -1 : tree_copy(mounting->copies, mounting->name, WRITABLE);
 
     return tree < 0 ? -1 : tree_attach(tree, place, "");
 }
@@ -128,57 +124,55 @@ static int mount_inside(const void *context, int root)
 bool is_private_mount(int copies, int folder, const char *name)
 {
     OWNED_FD place = open_no_links(folder, name, O_PATH | O_NOFOLLOW, 0);
-    struct statx status, store;
+    struct statx status, tmpfs;
     struct statvfs mount;
 
     if (place < 0 || statx(place, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
         return false;
-    if (!(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) || S_ISDIR(status.stx_mode))
+    if (!is_mount_point(&status) || S_ISDIR(status.stx_mode))
         return false;
-    if (statx(copies, "", AT_EMPTY_PATH, 0, &store) < 0 || fstatvfs(place, &mount) < 0)
+    if (statx(copies, "", AT_EMPTY_PATH, 0, &tmpfs) < 0 || fstatvfs(place, &mount) < 0)
         return false;
     /* Masks and hidden files lie on the same file system, and are read-only. */
-    return status.stx_dev_major == store.stx_dev_major &&
-           status.stx_dev_minor == store.stx_dev_minor && !(mount.f_flag & ST_RDONLY);
+    return is_same_device(&status, &tmpfs) && !(mount.f_flag & ST_RDONLY);
 }
 
 bool is_fixed_mount(const struct guarded_writes *self, int folder, const char *name)
 {
     struct statx status;
 
-    return statx(folder, name, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
-           status.stx_attributes & STATX_ATTR_MOUNT_ROOT &&
+    return lookup_status(folder, name, &status) == 0 && is_mount_point(&status) &&
            !is_private_mount(self->copies, folder, name);
 }
 
 /* From the folder itself, so that no rename above it can turn this on another mount. */
 static int unmount_inside(const void *context, int root)
 {
-    const struct showing *showing = context;
-    const char *name = path_name(showing->path);
-    OWNED_FD folder = open_in_root(root, path_parent(showing->path), O_PATH | O_DIRECTORY);
+    const struct mounting *mounting = context;
+    const char *name = path_name(mounting->path);
+    OWNED_FD folder = open_in_root(root, path_parent(mounting->path), O_PATH | O_DIRECTORY);
 
     if (folder < 0 || fchdir(folder) < 0)
         return -1;
-    while (is_private_mount(showing->copies, folder, name))
+    while (is_private_mount(mounting->copies, folder, name))
         if (tree_detach(name) < 0)
             return -1;
     return 0;
 }
 
-static void hide(const struct guarded_writes *self, const char *host_path, const char *path)
+static void unmount(const struct guarded_writes *self, const char *host_path, const char *path)
 {
-    const struct showing showing = {self->copies, NULL, path};
+    const struct mounting mounting = {self->copies, NULL, path};
 
     if (!remove_placeholder(host_path) && is_private_mount(self->copies, self->root, path + 1))
-        tree_work_inside(self->mount_namespace, unmount_inside, &showing, self->root);
+        tree_work_inside(self->mount_namespace, unmount_inside, &mounting, self->root);
 }
 
-void private_hide(const struct guarded_writes *self, struct private_file *file)
+void private_unmount(const struct guarded_writes *self, struct private_file *file)
 {
-    if (file->is_shown)
-        hide(self, file->host_path, file->path);
-    file->is_shown = false;
+    if (file->is_mounted)
+        unmount(self, file->host_path, file->path);
+    file->is_mounted = false;
 }
 
 static const char *journal_folder(void)
@@ -189,12 +183,12 @@ static const char *journal_folder(void)
 /* Returns the three texts of each whole record, in turn. */
 static string_list read_journal(int fd)
 {
-    BUFFER(bytes, MOST_JOURNAL_BYTES);
+    BUFFER(bytes, MOST_LIST_BYTES);
     string_list texts = {0};
 
     buffer_read(&bytes, fd);
-    for (size_t at = 0; at < bytes.length; at += strlen(bytes.data + at) + 1)
-        list_push(&texts, arena_string(bytes.data + at));
+    texts_each (text, &bytes)
+        list_push(&texts, arena_string(text));
     texts.count -= texts.count % 3;
     return texts;
 }
@@ -235,7 +229,7 @@ static void clean_when_orphaned(const struct guarded_writes *self, const char *j
     string_list texts = read_journal(journal);
     /* From the last, since a file that was renamed belongs at its latest path. */
     for (size_t i = texts.count; i; i -= 3) {
-        hide(self, texts.items[i - 3], texts.items[i - 2]);
+        unmount(self, texts.items[i - 3], texts.items[i - 2]);
         if (texts.items[i - 1][0])
             hold_unchecked(self, texts.items[i - 3], texts.items[i - 1]);
         else
@@ -276,29 +270,29 @@ static int open_journal(struct guarded_writes *self)
 void placeholders_note(struct guarded_writes *self, const char *host_path, const char *path,
                        const char *name)
 {
-    BUFFER(record, MOST_JOURNAL_BYTES);
+    BUFFER(record, MOST_LIST_BYTES);
 
     if (self->journal < 0 && open_journal(self) < 0)
         return;
-    buffer_add(&record, host_path, strlen(host_path) + 1);
-    buffer_add(&record, path, strlen(path) + 1);
-    buffer_add(&record, name, strlen(name) + 1);
+    texts_add(&record, host_path);
+    texts_add(&record, path);
+    texts_add(&record, name);
     fd_write_all(self->journal, record.data, record.length);
 }
 
-void private_show(struct guarded_writes *self, struct private_file *file)
+void private_mount(struct guarded_writes *self, struct private_file *file)
 {
-    const struct showing showing = {self->copies, file->name, file->path};
-    OWNED_FD folder = file->is_shown ? -1 : host_open_parent(file->host_path);
+    const struct mounting mounting = {self->copies, file->name, file->path};
+    OWNED_FD folder = file->is_mounted ? -1 : host_open_parent(file->host_path);
 
     if (folder < 0)
         return;
     placeholders_note(self, file->host_path, file->path, file->name);
     if (mknodat(folder, path_name(file->host_path), PLACEHOLDER_MODE, 0) < 0 && errno != EEXIST)
         return;
-    file->is_shown = true;
-    if (tree_work_inside(self->mount_namespace, mount_inside, &showing, self->root) < 0)
-        private_hide(self, file);
+    file->is_mounted = true;
+    if (tree_work_inside(self->mount_namespace, mount_inside, &mounting, self->root) < 0)
+        private_unmount(self, file);
 }
 
 static void recover(const struct guarded_writes *self, int folder, const char *name)

@@ -80,7 +80,7 @@ void private_free(struct guarded_writes *self, struct private_file *file)
 {
     int problem = errno;
 
-    private_hide(self, file);
+    private_unmount(self, file);
     unlinkat(self->copies, file->name, 0);
     tdelete(file, &self->by_path, compare_paths);
     TAILQ_REMOVE(&self->files[file->state], file, link);

@@ -1,11 +1,22 @@
-/* What the files of this folder share. A step can ask without bound, so no list is in the arena. */
+/* The state and functions that this folder's files share. All that a step can grow is malloc'd. */
 #pragma once
 
-#include "broker/guarded/copies.h"
 #include "broker/guarded/guarded_writes.h"
 #include "guard/classifier/classifier.h"
+#include "guard/trust/content.h"
 
+#include <string.h>
 #include <sys/queue.h>
+
+enum {
+    MOST_LIST_BYTES = 256 << 20,
+};
+
+/* A list of texts in a buffer, each with its NUL. */
+#define texts_add(buffer, text) buffer_add(buffer, text, strlen(text) + 1)
+#define texts_each(text, buffer)              \
+    for (const char *(text) = (buffer)->data; \
+         (text) && (text) < (buffer)->data + (buffer)->length; (text) += strlen(text) + 1)
 
 enum private_state {
     PRIVATE_NEW,       /* being made */
@@ -23,7 +34,7 @@ struct private_file {
     char name[sizeof "guarded-0123456789abcdef"];
     struct stat covered; /* the host's file that it stands for; st_mode is 0 for none */
     int renamed;         /* a file that was renamed to this name while it had a writer, or -1 */
-    bool is_shown;       /* mounted at `path` */
+    bool is_mounted;     /* mounted at `path` */
     char *reason, *inert_part;
     uint64_t judged_ms;
     enum private_state state;
@@ -47,12 +58,10 @@ struct guarded_writes {
     void *by_path; /* of tsearch() */
     TAILQ_HEAD(, private_file) files[PRIVATE_STATES];
     struct removed_file removed[16];
-    size_t removals, refusals;
-    bool has_held;
-    struct buffer held; /* paths for the next guarded_writes_step_ended(), each with its NUL */
+    size_t removals, refusals, holds;
+    struct buffer held; /* texts: paths for guarded_writes_command_ended() */
 
-    /* Files that were written live: the host's path and the step's of each, with their NULs. */
-    struct buffer watched;
+    struct buffer live; /* texts: the host's path and the step's of each file from live_add() */
 
     int journal;
     char journal_name[17];
@@ -63,6 +72,41 @@ struct guarded_writes {
     char *new_repository;
     struct timespec judged_at;
 };
+
+/* copies.c. Those that return an int return -1 and errno. */
+
+/* Files are read and made with the step's rights. This takes them until the end of its scope. */
+#define AS_STEP(spec)                                                          \
+    __attribute__((cleanup(step_rights_leave), unused)) bool has_step_rights = \
+        step_rights_take(spec)
+
+bool step_rights_take(const struct spec *spec);
+void step_rights_leave(const bool *has_step_rights);
+
+/* A file that is open for reading, or a link's text in the arena. */
+struct original {
+    struct guarded_content content;
+    struct stat status;
+};
+
+#define ORIGINAL(name) \
+    __attribute__((cleanup(original_close))) struct original name = {.content.fd = -1}
+
+void original_close(struct original *original);
+
+/* Of a name, or of `folder` itself if that is "". Anything but a file or a link is EPERM. */
+int original_open(const struct spec *spec, struct original *original, int folder, const char *name);
+/* Moves the bytes to memory that no step can reach, so that what is judged is what is used. */
+int original_freeze(struct original *original);
+bool originals_are_alike(const struct original *one, const struct original *other);
+/* Makes a new name with its content, mode and times, and its group if the step may. */
+int original_copy(const struct spec *spec, const struct original *original, int folder,
+                  const char *name);
+
+/* Whether any process has this file open for writing, or mapped so. `fd` is open for reading. */
+bool file_has_writers(int fd);
+/* Opens what an O_PATH descriptor names. */
+int file_reopen(int place, int flags);
 
 /* placeholders.c */
 
@@ -76,8 +120,8 @@ bool is_private_mount(int copies, int folder, const char *name);
 /* Whether anything else is: a mask, a hidden file or a read-only one. */
 bool is_fixed_mount(const struct guarded_writes *self, int folder, const char *name);
 /* Mounts a private file in the sandbox. If that fails, the step sees what the host has. */
-void private_show(struct guarded_writes *self, struct private_file *file);
-void private_hide(const struct guarded_writes *self, struct private_file *file);
+void private_mount(struct guarded_writes *self, struct private_file *file);
+void private_unmount(const struct guarded_writes *self, struct private_file *file);
 /* Before a placeholder is made or a file is written live, for which `name` is "". */
 void placeholders_note(struct guarded_writes *self, const char *host_path, const char *path,
                        const char *name);
@@ -104,7 +148,7 @@ char *text_replace(char **text, const char *new_text);
 
 /* Lands a file that has changed, or makes it wait for its writers or to be held. It may be freed.
  */
-void private_offer(struct guarded_writes *self, struct private_file *file);
+void private_submit(struct guarded_writes *self, struct private_file *file);
 bool private_has_writers(const struct guarded_writes *self, const struct private_file *file);
 /* Lands or holds it now, and frees it. */
 void private_finish(struct guarded_writes *self, struct private_file *file);
@@ -116,20 +160,22 @@ void host_trust(const struct guarded_writes *self, const char *host_path);
 /* The same before it is removed. It is put back if what takes its place is held. */
 void host_remember(struct guarded_writes *self, const char *host_path);
 
-/* Moves a file of the host's into a private one, for the caller to offer. Returns NULL and errno.
+/* Moves a file of the host's into a private one, for the caller to submit. Returns NULL and errno.
  */
-struct private_file *host_take(struct guarded_writes *self, const char *host_path,
-                               const char *path);
+struct private_file *host_make_private(struct guarded_writes *self, const char *host_path,
+                                       const char *path);
 bool host_file_has_writers(const struct guarded_writes *self, const char *host_path);
 /* For a file that was written live, where it cannot become a private one. */
 void host_hold_if_untrusted(const struct guarded_writes *self, const char *host_path);
 
-/* watched.c */
-
-/* Before a write that goes on at a name that is watched. */
-void watched_add(struct guarded_writes *self, const struct write_target *target);
+/*
+ * Git's own working files, such as a submodule's packs, are too many and too large to be private
+ * first. The few among them that would mislead git do no harm until the user runs it. So they are
+ * written live, on the host, after this call, and judged soon after their last writer has gone.
+ */
+void live_add(struct guarded_writes *self, const struct write_target *target);
 /* Judges the files that have no writer, or all. */
-void watched_check(struct guarded_writes *self, bool checks_all);
+void live_check(struct guarded_writes *self, bool checks_all);
 
 /* folders.c */
 

@@ -1,75 +1,97 @@
 #include "broker/writes/broker.h"
 
 #include "broker/guarded/guarded_writes.h"
-#include "broker/writes/perform.h"
-#include "broker/writes/program_lists.h"
-#include "broker/writes/thread.h"
+#include "broker/observe/observe.h"
 #include "broker/writes/trees.h"
 #include "broker/writes/write_lock.h"
 #include "executor/landlock.h"
-#include "guard/trust/content.h"
 #include "undo/journal.h"
 #include "undo/recorder.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 enum {
     MOST_TRIES = 16, /* at a name that keeps changing, before other calls get a turn */
+    /* The kernel's ERESTARTSYS: it runs the handler, and then restarts the call or gives EINTR. */
+    INTERRUPTED = 512,
 };
 
 struct broker {
-    struct broker_setup setup;
+    const struct listener *listener;
+    program_rule_list programs; /* the step's `exec` lists, and its box's */
     struct trees trees;
     struct write_lock lock;
     struct guarded_writes *guards;
-    bool landlock_covers_truncation;
-    struct undo_place undo_places[2];
-};
-
-/* One of a call's names, and the tree that it lies in. */
-struct place {
-    struct found found;
-    struct tree tree;
+    bool landlock_covers_truncation, is_observed;
 };
 
 #define PLACE(variable)                                             \
     __attribute__((cleanup(place_close))) struct place variable = { \
         .found = {.folder = -1, .file = -1}}
 
-static const struct broker_answer left_to_kernel = {BROKER_LEAVES_IT, 0, -1, false};
-
-static struct broker_answer made(int problem)
-{
-    return (struct broker_answer){BROKER_MADE_IT, problem, -1, false};
-}
-
 static void place_close(struct place *place)
 {
     found_close(&place->found);
 }
 
-static void record_before(struct broker *self, const struct write *write)
+static bool forbids_reading_memory(void)
 {
-    struct undo_place *places = self->undo_places;
-    const struct write_target *target = &write->target, *source = &write->source;
-    enum undo_kind kind = UNDO_NAME;
+    BUFFER(scope, 16);
 
-    if (write->kind == WRITE_OPEN || write->kind == WRITE_TRUNCATE)
-        kind = UNDO_WRITE;
-    else if (write->kind == WRITE_UNLINK || write->kind == WRITE_RMDIR)
-        kind = UNDO_REMOVE;
-    else if (write->kind == WRITE_RENAME)
-        kind = write->flags & RENAME_EXCHANGE ? UNDO_EXCHANGE : UNDO_RENAME;
-    places[0] = (struct undo_place){target->host_path, &target->before, target->folder};
-    places[1] = (struct undo_place){source->host_path, &source->before, source->folder};
-    undo_before(kind, &places[0], source->host_path ? &places[1] : NULL);
+    return file_read(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", &scope) == 0 &&
+           buffer_string(&scope)[0] == '3';
+}
+
+const char *broker_why_unavailable(const struct policy *policy)
+{
+    if (policy->isolation_origin.file && policy->isolation == ISOLATION_GVISOR)
+        return "sbx does not see the calls that gVisor answers (use --isolation namespace)";
+    if (policy->nested)
+        return "they need Landlock, which would forbid the mounts of a nested sandbox (use "
+               "--nested=no)";
+    if (policy->as_root)
+        return "sbx cannot write with the rights that user = root gives (use --user caller)";
+    if (landlock_version() < 2)
+        return "they need Landlock, of Linux 5.19 or later (`sbx doctor` says more)";
+    if (forbids_reading_memory())
+        return "kernel.yama.ptrace_scope is 3, so sbx cannot read the paths that a step names (set "
+               "it to 2 or less at boot)";
+    if (!notify_is_available())
+        return "something around sbx, such as another sandbox or WSL's mirrored networking, holds "
+               "the one seccomp listener (run sbx outside it)";
+    return NULL;
+}
+
+int broker_check_policy(const struct policy *policy, struct error *error)
+{
+    if (policy->checked != CHECKED_YES || !policy->checked_origin.file)
+        return 0;
+    const char *why = broker_why_unavailable(policy);
+    if (!why)
+        return 0;
+    return fail(error, "%s: writes cannot be checked here: %s; --checked=no runs without",
+                origin_text(&policy->checked_origin), why);
+}
+
+void broker_trap(struct notify *notify)
+{
+    operations_trap(notify, 1U << OP_OPEN, 'f',
+                    (struct held_call){.bits = OPEN_WRITING_FLAGS, .if_set = true});
+    operations_trap(notify, OPS_OF_WRITE_BROKER & ~(1U << OP_OPEN), 'f', (struct held_call){0});
+    notify->is_required = notify->enforces = true;
+    /* The broker would write for a program that believes it has confined itself. */
+    notify_pretend_missing(notify, SYS_landlock_create_ruleset);
+    /* With one, the guards and undo could not read a file, or the broker would have to wait. */
+    notify->bars_write_leases = true;
+    /* Its flags lie in memory, so a call that went on could turn into a truncation. */
+    if (!landlock_covers_truncation())
+        notify_pretend_missing(notify, SYS_openat2);
 }
 
 static struct timespec time_of(struct statx_timestamp time)
@@ -106,7 +128,7 @@ static int describe(const struct broker *self, const struct place *place,
     const bool is_hosts = place->tree.kind == TREE_OF_HOST;
 
     *target = (struct write_target){.folder = -1, .before = stat_of(&found->status)};
-    if (found->folder < 0 || (!is_hosts && !self->setup.wrote))
+    if (found->folder < 0 || (!is_hosts && !self->is_observed))
         return 0;
     const char *folder = lookup_path_of(found->folder);
     if (!folder)
@@ -114,214 +136,91 @@ static int describe(const struct broker *self, const struct place *place,
     target->folder = found->folder;
     target->name = found->name;
     target->path = strcmp(found->name, ".") == 0 ? folder : path_join(folder, found->name);
-    target->host_path = is_hosts ? tree_host_path(&place->tree, target->path) : NULL;
+    if (!is_hosts)
+        return 0;
+    const struct mount *mount = place->tree.mount;
+    const char *rest = path_under(target->path, mount->path);
     /* The host has moved the folder out of the tree. */
     errno = ENOENT;
-    return is_hosts && !target->host_path ? -1 : 0;
-}
-
-static int find_tree_of_folder(const struct broker *self, struct place *place)
-{
-    struct statx folder;
-
-    if (lookup_status(place->found.folder, "", &folder) < 0)
+    if (!rest)
         return -1;
-    place->tree = trees_find(&self->trees, place->found.folder, "", &folder);
-    errno = ENOENT;
-    return place->tree.kind == TREE_OF_HOST && !folder.stx_nlink ? -1 : 0;
-}
-
-/* For a call on a name in a folder. The kernel refuses any such call on "." or "..". */
-static int find_entry(const struct broker *self, const struct lookup *lookup,
-                      const struct request_path *path, struct place *place)
-{
-    if (lookup_path(lookup, path->from, path->text, LAST_LINK_KEPT, &place->found) < 0)
-        return -1;
-    return place->found.folder < 0 ? 0 : find_tree_of_folder(self, place);
-}
-
-/* For a call on the file itself, which may be a mount of its own, or have lost its name. */
-static int find_tree_of_file(const struct broker *self, const struct lookup *lookup,
-                             struct place *place)
-{
-    struct found *found = &place->found;
-
-    if (found->folder < 0 && found_name(lookup, found) < 0) {
-        int problem = errno;
-        place->tree = trees_find(&self->trees, found->file, "", &found->status);
-        errno = problem;
-        return problem != ENOENT && place->tree.kind == TREE_OF_HOST ? -1 : 0;
-    }
-    if (!found->status.stx_mode || !(found->status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-        return find_tree_of_folder(self, place);
-    struct tree own = trees_find(&self->trees, found->folder, found->name, &found->status);
-    /* The guards mount private files over the host's, and must see what is written to them. */
-    if (own.kind == TREE_PRIVATE && own.mount && mount_writes_host(own.mount))
-        own.kind = TREE_OF_HOST;
-    place->tree = own;
-    return 0;
-}
-
-/* The guards and undo could not be told those names. */
-static bool has_only_other_names(const struct place *place)
-{
-    return place->tree.kind == TREE_OF_HOST && place->found.folder < 0 &&
-           place->found.status.stx_nlink;
-}
-
-static bool makes_nameless_file(const struct write_request *request)
-{
-    return request->kind == WRITE_OPEN && (request->flags & O_TMPFILE) == O_TMPFILE;
-}
-
-/* A device is never the broker's to open: /dev/tty, for one, would be sbx's own terminal. */
-static bool is_beyond_broker(const struct write_request *request, const struct found *found)
-{
-    const mode_t mode = found->status.stx_mode;
-    const bool only_reads = !(request->flags & (O_ACCMODE | O_TRUNC));
-
-    if (makes_nameless_file(request))
-        return !S_ISDIR(mode);
-    if (found->has_final_slash || (mode && only_reads && request->kind == WRITE_OPEN))
-        return true;
-    return mode && !S_ISREG(mode) && !S_ISFIFO(mode) && mode != PLACEHOLDER_MODE;
-}
-
-static int find_content(const struct broker *self, const struct lookup *lookup,
-                        const struct write_request *request, struct place *place)
-{
-    const int flags = request->flags;
-    const char *path = request->target.text;
-    enum last_link last = LAST_LINK_FOLLOWED;
-    struct found *found = &place->found;
-
-    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
-        last = LAST_LINK_KEPT_IF_BARE;
-    /* No file can be made there, whatever the name leads to. */
-    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
-        last = LAST_LINK_KEPT;
-    if (lookup_path(lookup, request->target.from, path, last, found) < 0)
-        return -1;
-    /* No hook sees a FIFO's open, so it must be that very FIFO which is opened. */
-    bool needs_file = request->kind == WRITE_TRUNCATE || S_ISFIFO(found->status.stx_mode);
-    if (needs_file && !found->has_final_slash && found_open(lookup, found) < 0)
-        return -1;
-    if (is_beyond_broker(request, found))
-        return 0;
-    if (find_tree_of_file(self, lookup, place) < 0)
-        return -1;
-    errno = EACCES;
-    return has_only_other_names(place) ? -1 : 0;
-}
-
-static int find_linked_file(const struct broker *self, const struct lookup *lookup,
-                            const struct write_request *request, struct place *place)
-{
-    const struct request_path *path = &request->source;
-    enum last_link last =
-        request->flags & AT_SYMLINK_FOLLOW ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
-    int result = !path->text[0] && request->flags & AT_EMPTY_PATH
-                     ? lookup_descriptor(lookup, path->from, &place->found)
-                     : lookup_path(lookup, path->from, path->text, last, &place->found);
-
-    if (result < 0 || found_open(lookup, &place->found) < 0)
-        return -1;
-    if (find_tree_of_file(self, lookup, place) < 0)
-        return -1;
-    /* Its name was removed. What keeps it alive may be undo's own link, which must not change. */
-    errno = ENOENT;
-    return has_only_other_names(place) ? -1 : 0;
-}
-
-static int find_places(const struct broker *self, const struct lookup *lookup,
-                       const struct write_request *request, struct place *target,
-                       struct place *source)
-{
-    if (request->kind == WRITE_OPEN || request->kind == WRITE_TRUNCATE)
-        return find_content(self, lookup, request, target);
-    if (request->kind == WRITE_LINK && find_linked_file(self, lookup, request, source) < 0)
-        return -1;
-    if (request->kind == WRITE_RENAME && find_entry(self, lookup, &request->source, source) < 0)
-        return -1;
-    if (find_entry(self, lookup, &request->target, target) < 0)
-        return -1;
-    /* The kernel refuses to join two mounts before it asks Landlock. */
-    bool has_source = request->kind == WRITE_LINK || request->kind == WRITE_RENAME;
-    if (has_source &&
-        (source->tree.mount != target->tree.mount || source->tree.kind != target->tree.kind))
-        target->tree.kind = TREE_OF_KERNEL;
+    target->host_path = *rest ? path_join(mount->source, rest) : mount->source;
     return 0;
 }
 
 static bool may_make_file(const struct write_request *request, const struct found *target)
 {
-    if (request->kind == WRITE_OPEN)
-        return request->flags & O_CREAT || makes_nameless_file(request);
-    return (request->kind == WRITE_MKDIR || request->kind == WRITE_MKNOD) &&
+    if (request->operation == OP_OPEN)
+        return request->flags & O_CREAT || request_is_tmpfile(request);
+    return (request->operation == OP_MKDIR || request->operation == OP_MKNOD) &&
            !target->status.stx_mode;
 }
 
 static bool changes_named_file(const struct write_request *request, const struct found *target)
 {
-    return !makes_nameless_file(request) &&
-           !(request->kind == WRITE_OPEN && S_ISFIFO(target->status.stx_mode));
+    return !request_is_tmpfile(request) &&
+           !(request->operation == OP_OPEN && S_ISFIFO(target->status.stx_mode));
 }
 
-static void announce(const struct broker *self, const struct write *write)
+static void tell_observers(const struct broker *self, const char *path)
 {
-    if (!self->setup.wrote)
-        return;
-    if (write->kind == WRITE_RENAME && write->source.path)
-        self->setup.wrote(self->setup.context, write->source.path);
-    if (write->target.path)
-        self->setup.wrote(self->setup.context, write->target.path);
+    list_each (observer, &self->listener->observers)
+        if (path && (*observer)->wrote)
+            (*observer)->wrote(*observer, path);
 }
 
 /* `sbx undo` judges a file under this name and then renames it, perhaps to a guarded one. */
 static bool uses_draft_of_undo(const struct write *write)
 {
-    if (write->kind == WRITE_UNLINK || write->kind == WRITE_RMDIR)
+    if (write->operation == OP_UNLINK || write->operation == OP_RMDIR)
         return false;
     if (write->source.name && strcmp(write->source.name, UNDO_DRAFT) == 0)
         return true;
     return strcmp(write->target.name, UNDO_DRAFT) == 0;
 }
 
-/* Runs `make` between the hooks, unless the guards settle the write. Fills in its result. */
-static void make_checked(struct broker *self, struct write *write,
-                         int (*make)(void *context, int *opened), void *context)
+static enum undo_kind undo_kind_of(const struct write *write)
 {
-    const bool is_hosts = write->target.host_path;
-    struct write_answer answer = {0};
-
-    if (is_hosts && uses_draft_of_undo(write))
-        answer = (struct write_answer){.is_settled = true, .error = EACCES, .fd = -1};
-    else if (is_hosts)
-        answer = guarded_writes_before(self->guards, write);
-    if (answer.is_settled) {
-        write->problem = answer.error;
-        write->opened = answer.fd;
-    } else {
-        if (is_hosts)
-            record_before(self, write);
-        write->problem = make(context, &write->opened);
-        if (is_hosts) {
-            undo_after();
-            guarded_writes_after(self->guards, write);
-        }
-    }
-    if (!write->problem)
-        announce(self, write);
+    if (write->operation == OP_OPEN || write->operation == OP_TRUNCATE)
+        return UNDO_WRITE;
+    if (write->operation == OP_UNLINK || write->operation == OP_RMDIR)
+        return UNDO_REMOVE;
+    if (write->operation == OP_RENAME)
+        return write->flags & RENAME_EXCHANGE ? UNDO_EXCHANGE : UNDO_RENAME;
+    return UNDO_NAME;
 }
 
-static int perform(void *job, int *opened)
+static int make_on_host(struct broker *self, struct write *write, int (*make)(void *context),
+                        void *context, int *opened)
 {
-    return perform_write(job, opened);
+    const struct write_target *target = &write->target, *source = &write->source;
+    const struct undo_place to = {target->host_path, &target->before, target->folder};
+    const struct undo_place from = {source->host_path, &source->before, source->folder};
+
+    if (uses_draft_of_undo(write))
+        return EACCES;
+    int answer = guarded_writes_before(self->guards, write, opened);
+    if (answer != GUARDS_PASS)
+        return answer;
+    undo_before(undo_kind_of(write), &to, from.path ? &from : NULL);
+    write->problem = make(context);
+    undo_after();
+    guarded_writes_after(self->guards, write);
+    return write->problem;
 }
 
-static bool is_still_waiting(const struct trapped_call *call)
+/* Runs `make`, unless the guards answer in its place. Their answer to an open sets `*opened`. */
+static int make_checked(struct broker *self, struct write *write, int (*make)(void *context),
+                        void *context, int *opened)
 {
-    return ioctl(call->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
+    int problem =
+        write->target.host_path ? make_on_host(self, write, make, context, opened) : make(context);
+
+    if (!problem && write->operation == OP_RENAME)
+        tell_observers(self, write->source.path);
+    if (!problem)
+        tell_observers(self, write->target.path);
+    return problem;
 }
 
 /* Before Linux 6.2 Landlock lets anything be truncated, so such a call must never go on. */
@@ -329,67 +228,86 @@ static bool is_unconfined_truncation(const struct broker *self, const struct wri
 {
     if (self->landlock_covers_truncation)
         return false;
-    return request->kind == WRITE_TRUNCATE ||
-           (request->kind == WRITE_OPEN && (request->flags & (O_ACCMODE | O_TRUNC)) == O_TRUNC);
+    return request->operation == OP_TRUNCATE ||
+           (request->operation == OP_OPEN && (request->flags & (O_ACCMODE | O_TRUNC)) == O_TRUNC);
 }
 
-static bool would_become_runnable(const struct broker *self, const struct write_request *request,
-                                  const struct found *source, const struct found *target)
+static bool is_listed(const program_rule_list *rules, unsigned list, int root, const char *path)
 {
-    const program_rule_list *rules = &self->setup.programs;
+    list_each (rule, rules) {
+        OWNED_FD listed = rule->list == list ? open_in_root(root, rule->path, O_PATH) : -1;
+        const char *resolved = listed < 0 ? NULL : lookup_path_of(listed);
+        if (resolved && path_under(path, resolved))
+            return true;
+    }
+    return false;
+}
 
-    if (request->kind == WRITE_RENAME && request->flags & RENAME_EXCHANGE &&
-        program_lists_would_gain(rules, self->trees.root, target, source))
+/*
+ * Landlock refuses, with EXDEV, to move or link a file to where it would gain a right. Under `exec`
+ * that right is to be run, so the broker refuses the same.
+ */
+static bool would_become_runnable(const struct broker *self, const struct found *source,
+                                  const struct found *target)
+{
+    const program_rule_list *rules = &self->programs;
+    const int root = self->trees.root;
+
+    if (!rules->count || !source->status.stx_mode)
+        return false;
+    const char *from = lookup_path_of(source->file >= 0 ? source->file : source->folder);
+    const char *to = lookup_path_of(target->folder);
+    if (!from || !to)
         return true;
-    return program_lists_would_gain(rules, self->trees.root, source, target);
+    if (source->file < 0)
+        from = path_join(from, source->name);
+    for (unsigned list = 0; list < program_lists(rules); list++)
+        if (is_listed(rules, list, root, to) && !is_listed(rules, list, root, from))
+            return true;
+    return false;
 }
 
-static struct broker_answer serve_request(struct broker *self, const struct trapped_call *call,
-                                          const struct write_request *request)
+static int serve_request(struct broker *self, const struct call *call,
+                         const struct write_request *request, int *opened)
 {
-    const struct lookup lookup = {self->setup.spec, self->trees.root, call->thread,
+    const struct lookup lookup = {self->listener->spec, self->trees.root, call->thread,
                                   request->resolve};
+    const enum operation operation = request->operation;
     PLACE(target);
     PLACE(source);
+    struct write_job job = {call, request, &target.found, &source.found, 0, opened};
 
-    if (find_places(self, &lookup, request, &target, &source) < 0)
-        return made(errno);
+    if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
+        return errno;
     if (target.tree.kind == TREE_OF_KERNEL && !is_unconfined_truncation(self, request))
-        return left_to_kernel;
+        return WRITE_LEFT_TO_KERNEL;
     if (target.tree.kind == TREE_OF_KERNEL && !target.tree.mount)
-        return made(S_ISDIR(target.found.status.stx_mode) ? EISDIR : EACCES);
-    if (would_become_runnable(self, request, &source.found, &target.found))
-        return made(EXDEV);
+        return S_ISDIR(target.found.status.stx_mode) ? EISDIR : EACCES;
+    const bool is_exchange = operation == OP_RENAME && request->flags & RENAME_EXCHANGE;
+    if (would_become_runnable(self, &source.found, &target.found) ||
+        (is_exchange && would_become_runnable(self, &target.found, &source.found)))
+        return EXDEV;
     /* The kernel finds that out before it makes or empties a file. */
-    if (request->kind == WRITE_OPEN && request->flags & (O_CREAT | O_TRUNC) &&
+    if (operation == OP_OPEN && request->flags & (O_CREAT | O_TRUNC) &&
         thread_is_out_of_descriptors(call->thread))
-        return made(EMFILE);
+        return EMFILE;
+    if (may_make_file(request, &target.found) && thread_umask(call->thread, &job.umask) < 0)
+        return errno;
 
-    struct write write = {.kind = request->kind,
+    struct write write = {.operation = operation,
                           .source.folder = -1,
-                          .source_file = request->kind == WRITE_LINK ? source.found.file : -1,
+                          .source_file = operation == OP_LINK ? source.found.file : -1,
                           .flags = request->flags,
+                          .mode = request->mode & ~job.umask,
                           .length = request->length,
-                          .link_text = request->kind == WRITE_SYMLINK ? request->source.text : NULL,
-                          .thread = call->thread,
-                          .opened = -1};
-    if (may_make_file(request, &target.found) && thread_umask(call->thread, &write.umask) < 0)
-        return made(errno);
-    write.mode = request->mode & ~write.umask;
+                          .link_text = operation == OP_SYMLINK ? request->source.text : NULL};
     if (changes_named_file(request, &target.found) && describe(self, &target, &write.target) < 0)
-        return made(errno);
+        return errno;
     if (source.tree.mount && describe(self, &source, &write.source) < 0)
-        return made(errno);
-    /* Otherwise `thread` may have been another's number by the time that it was read. */
-    if (!is_still_waiting(call))
-        return made(ESRCH);
-
-    struct performance job = {&lookup,       self->setup.sandbox->mount_namespace,
-                              request,       &target.found,
-                              &source.found, write.umask};
-    make_checked(self, &write, perform, &job);
-    return (struct broker_answer){BROKER_MADE_IT, write.problem, write.opened,
-                                  request->flags & O_CLOEXEC};
+        return errno;
+    if (!call_is_waiting(call))
+        return ESRCH;
+    return make_checked(self, &write, request_perform, &job, opened);
 }
 
 void broker_catch_up(struct broker *self)
@@ -397,75 +315,74 @@ void broker_catch_up(struct broker *self)
     guarded_writes_catch_up(self->guards);
 }
 
-struct broker_answer broker_serve(struct broker *self, const struct trapped_call *call)
+static int serve_in_turn(struct broker *self, const struct call *call,
+                         const struct write_request *request, int *opened)
 {
-    struct broker_answer answer = made(PERFORM_NAME_CHANGED);
+    int result = WRITE_NAME_CHANGED;
+
+    for (int tries = 0; result == WRITE_NAME_CHANGED && tries < MOST_TRIES; tries++) {
+        ARENA_SCOPE;
+        if (!write_lock_take(&self->lock))
+            return WRITE_LOCKED_OUT;
+        result = serve_request(self, call, request, opened);
+        write_lock_release(&self->lock);
+    }
+    return result;
+}
+
+void broker_serve(struct broker *self, const struct call *call)
+{
     struct write_request request;
+    int opened = -1;
 
     broker_catch_up(self);
-    int writes = request_read(call, &request);
-    if (writes <= 0)
-        return writes < 0 ? made(errno) : left_to_kernel;
-    for (int tries = 0; answer.problem == PERFORM_NAME_CHANGED && tries < MOST_TRIES; tries++) {
-        if (!write_lock_take(&self->lock))
-            return (struct broker_answer){BROKER_IS_LOCKED_OUT, 0, -1, false};
-        void *mark = arena_mark();
-        answer = serve_request(self, call, &request);
-        write_lock_release(&self->lock);
-        arena_rewind(mark);
-    }
-    if (answer.problem < 0)
-        answer.kind = BROKER_MUST_WAIT;
-    return answer;
+    int result = request_read(call, &request) ?: serve_in_turn(self, call, &request, &opened);
+    /* A call that has been received is deaf to signals, but a wait for a FIFO must not be. */
+    if ((result == WRITE_WOULD_WAIT || result == WRITE_NAME_CHANGED) &&
+        thread_has_signal(call->thread))
+        result = INTERRUPTED;
+    if (result == WRITE_LEFT_TO_KERNEL)
+        call_leave_to_kernel(call);
+    else if (result < 0)
+        call_postpone(call);
+    else if (opened >= 0)
+        call_return_descriptor(call, opened, request.flags & O_CLOEXEC);
+    else
+        call_finish(call, result);
 }
 
-struct mode_change {
-    int (*change)(void *context);
-    void *context;
-};
-
-static int change_mode(void *context, int *opened)
+static int describe_open_file(const struct broker *self, pid_t thread, struct found *file,
+                              struct write_target *target)
 {
-    const struct mode_change *asked = context;
-
-    *opened = -1;
-    return asked->change(asked->context);
-}
-
-static int check_and_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
-                                 int (*change)(void *context), void *context)
-{
-    const struct lookup lookup = {self->setup.spec, self->trees.root, thread, 0};
-    struct write write = {.kind = WRITE_CHMOD,
-                          .source.folder = -1,
-                          .source_file = -1,
-                          .mode = mode,
-                          .thread = thread};
-    struct place place = {*file, {0}};
-    int result = find_tree_of_file(self, &lookup, &place);
-
-    *file = place.found;
-    if (place.tree.is_in_doubt)
-        return EACCES;
-    if (result < 0 ||
-        (place.tree.kind != TREE_OF_KERNEL && describe(self, &place, &write.target) < 0))
-        return errno;
-    make_checked(self, &write, change_mode, &(struct mode_change){change, context});
-    return write.problem;
-}
-
-int broker_change_mode(struct broker *self, pid_t thread, struct found *file, mode_t mode,
-                       int (*change)(void *context), void *context)
-{
+    const struct lookup lookup = {self->listener->spec, self->trees.root, thread, 0};
     struct statx named;
 
-    if (!write_lock_take(&self->lock))
-        return -1;
     /* Another step may have renamed it since it was looked up. */
     if (file->folder >= 0 && (lookup_status(file->folder, file->name, &named) < 0 ||
                               !is_same_inode(&named, &file->status)))
         fd_close(&file->folder);
-    int problem = check_and_change_mode(self, thread, file, mode, change, context);
+    /* In the arena, since `target` points into it. */
+    struct place *place = arena_alloc(sizeof *place);
+    place->found = *file;
+    int result = place_find_tree(&self->trees, &lookup, place);
+    *file = place->found;
+    if (place->tree.is_in_doubt)
+        return EACCES;
+    if (result == 0 && place->tree.kind != TREE_OF_KERNEL)
+        result = describe(self, place, target);
+    return result < 0 ? errno : 0;
+}
+
+int broker_change_mode(struct broker *self, const struct call *call, struct found *file,
+                       mode_t mode, int (*change)(void *context), void *context)
+{
+    struct write write = {OP_CHMOD, .source.folder = -1, .source_file = -1, .mode = mode};
+
+    if (!write_lock_take(&self->lock))
+        return WRITE_LOCKED_OUT;
+    int problem = describe_open_file(self, call->thread, file, &write.target);
+    if (!problem)
+        problem = make_checked(self, &write, change, context, NULL);
     write_lock_release(&self->lock);
     return problem;
 }
@@ -475,28 +392,29 @@ bool broker_covers(const struct broker *self, const char *path)
     return trees_at_path(&self->trees, path).kind != TREE_OF_KERNEL;
 }
 
-struct broker *broker_open(const struct broker_setup *setup)
+struct broker *broker_open(const struct listener *listener, struct error *error)
 {
+    const struct sandbox_handles *sandbox = &listener->sandbox;
     struct broker *self = arena_alloc(sizeof *self);
 
-    self->setup = *setup;
+    self->listener = listener;
     self->landlock_covers_truncation = landlock_covers_truncation();
-    if (trees_open(&self->trees, setup->spec, setup->sandbox->root, setup->sandbox->private_tmpfs) <
-        0)
+    list_each (observer, &listener->observers)
+        self->is_observed |= (*observer)->wrote != NULL;
+    program_lists_add(&self->programs, &listener->box_programs);
+    program_lists_add(&self->programs, &listener->policy->programs);
+    self->lock = write_lock_open(listener->workspace->path);
+    if (trees_open(&self->trees, listener->spec, sandbox->root, sandbox->private_tmpfs) < 0) {
+        error_set_errno(error, "cannot start to check the step's writes");
         return NULL;
-    self->lock = write_lock_open(setup->workspace);
-    self->guards = guarded_writes_new(setup->spec, setup->sandbox, setup->loop);
+    }
+    self->guards = guarded_writes_new(listener);
     return self;
 }
 
-static void add_held(void *held, const char *path)
+void broker_command_ended(struct broker *self)
 {
-    list_push((string_list *)held, arena_string(path));
-}
-
-void broker_step_ended(struct broker *self, string_list *held)
-{
-    guarded_writes_step_ended(self->guards, add_held, held);
+    guarded_writes_command_ended(self->guards, self->listener->held);
 }
 
 void broker_close(struct broker *self, bool has_successor)

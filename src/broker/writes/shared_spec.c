@@ -23,7 +23,7 @@ static void pack_mounts(struct buffer *out, const mount_list *mounts)
     }
 }
 
-/* Of the copies of git's files only the places go along. The box's host looks after their texts. */
+/* Of the copies of git's files only the places go along. The box daemon looks after their texts. */
 static void pack_baseline(struct buffer *out, const struct baseline *baseline)
 {
     list_each (item, &baseline->items) {

@@ -1,6 +1,6 @@
 /*
- * Each step of a box has a broker of its own, but only the box's host has drawn the spec. So the
- * host sends a step what its broker and guards need of it: the mounts, the writable folders, the
+ * Each step of a box has a write broker of its own, but only the box daemon has built the spec. So
+ * it sends a step what its broker and guards need of that: the mounts, the writable folders, the
  * baseline and the lists of programs.
  */
 #pragma once

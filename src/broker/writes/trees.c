@@ -1,18 +1,19 @@
 #include "broker/writes/trees.h"
 
-#include "broker/writes/lookup.h"
 #include "executor/landlock.h"
+#include "guard/trust/content.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 
 enum {
-    MOST_PINNED =
-        12, /* of each kind, since each takes a descriptor. The rest are slower to find. */
+    /* Of each kind, since each takes a descriptor. The rest are slower to find. */
+    MOST_PINNED = 12,
 };
 
 static enum tree_kind kind_of(const struct spec *spec, const struct mount *mount)
@@ -39,13 +40,13 @@ static void pin(struct tree *tree, int root)
 
     if (place < 0 || lookup_status(place, "", &status) < 0)
         return;
-    if (!(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) || !may_be_written(place))
+    if (!is_mount_point(&status) || !may_be_written(place))
         return;
     tree->mount_id = status.stx_mnt_id;
     tree->pin = fd_take(&place);
 }
 
-int trees_open(struct trees *trees, const struct spec *spec, int root, int store)
+int trees_open(struct trees *trees, const struct spec *spec, int root, int tmpfs)
 {
     size_t pinned[TREE_OF_HOST + 1] = {0};
 
@@ -58,7 +59,7 @@ int trees_open(struct trees *trees, const struct spec *spec, int root, int store
             pin(&tree, root);
         list_push(&trees->writable, tree);
     }
-    return lookup_status(store, "", &trees->store);
+    return lookup_status(tmpfs, "", &trees->tmpfs);
 }
 
 void trees_close(struct trees *trees)
@@ -77,8 +78,7 @@ struct tree trees_at_path(const struct trees *trees, const char *path)
     return deepest;
 }
 
-/* One that is not pinned, that the host has within a granted folder, or that sbx has added since.
- */
+/* A mount that is not pinned, that lies within a granted folder, or that sbx has added since. */
 static struct tree find_other_mount(const struct trees *trees, int folder, const char *name,
                                     const struct statx *status)
 {
@@ -99,14 +99,14 @@ static struct tree find_other_mount(const struct trees *trees, int folder, const
     if (!may_be_written(place))
         return found;
     found = trees_at_path(trees, path);
-    if (found.kind == TREE_OF_HOST && status->stx_dev_major == trees->store.stx_dev_major &&
-        status->stx_dev_minor == trees->store.stx_dev_minor)
+    if (found.kind == TREE_OF_HOST && is_same_device(status, &trees->tmpfs))
         found.kind = TREE_PRIVATE;
     return found;
 }
 
-struct tree trees_find(const struct trees *trees, int folder, const char *name,
-                       const struct statx *status)
+/* Of `name` in a folder, or of the descriptor itself if that is "". `status` is its status. */
+static struct tree trees_find(const struct trees *trees, int folder, const char *name,
+                              const struct statx *status)
 {
     list_each (tree, &trees->writable)
         if (tree->mount_id == status->stx_mnt_id)
@@ -114,11 +114,132 @@ struct tree trees_find(const struct trees *trees, int folder, const char *name,
     return find_other_mount(trees, folder, name, status);
 }
 
-const char *tree_host_path(const struct tree *tree, const char *path)
+static int find_tree_of_folder(const struct trees *trees, struct place *place)
 {
-    const char *rest = path_under(path, tree->mount->path);
+    struct statx folder;
 
-    if (!rest)
-        return NULL;
-    return *rest ? path_join(tree->mount->source, rest) : tree->mount->source;
+    if (lookup_status(place->found.folder, "", &folder) < 0)
+        return -1;
+    place->tree = trees_find(trees, place->found.folder, "", &folder);
+    errno = ENOENT;
+    return place->tree.kind == TREE_OF_HOST && !folder.stx_nlink ? -1 : 0;
+}
+
+/* For a call on a name in a folder. The kernel refuses any such call on "." or "..". */
+static int find_entry(const struct trees *trees, const struct lookup *lookup,
+                      const struct request_path *path, struct place *place)
+{
+    if (lookup_path(lookup, path->from, path->text, LAST_LINK_KEPT, &place->found) < 0)
+        return -1;
+    return place->found.folder < 0 ? 0 : find_tree_of_folder(trees, place);
+}
+
+int place_find_tree(const struct trees *trees, const struct lookup *lookup, struct place *place)
+{
+    struct found *found = &place->found;
+
+    if (found->folder < 0 && found_name(lookup, found) < 0) {
+        int problem = errno;
+        place->tree = trees_find(trees, found->file, "", &found->status);
+        errno = problem;
+        return problem != ENOENT && place->tree.kind == TREE_OF_HOST ? -1 : 0;
+    }
+    if (!is_mount_point(&found->status))
+        return find_tree_of_folder(trees, place);
+    struct tree own = trees_find(trees, found->folder, found->name, &found->status);
+    /* The guards mount private files over the host's, and must see what is written to them. */
+    if (own.kind == TREE_PRIVATE && own.mount && mount_writes_host(own.mount))
+        own.kind = TREE_OF_HOST;
+    place->tree = own;
+    return 0;
+}
+
+/* The guards and undo could not be told those names. */
+static bool has_only_other_names(const struct place *place)
+{
+    return place->tree.kind == TREE_OF_HOST && place->found.folder < 0 &&
+           place->found.status.stx_nlink;
+}
+
+bool request_is_tmpfile(const struct write_request *request)
+{
+    return request->operation == OP_OPEN && (request->flags & O_TMPFILE) == O_TMPFILE;
+}
+
+/* A device is never the broker's to open: /dev/tty, for one, would be sbx's own terminal. */
+static bool is_beyond_broker(const struct write_request *request, const struct found *found)
+{
+    const mode_t mode = found->status.stx_mode;
+    const bool only_reads = !(request->flags & (O_ACCMODE | O_TRUNC));
+
+    if (request_is_tmpfile(request))
+        return !S_ISDIR(mode);
+    if (found->has_final_slash || (mode && only_reads && request->operation == OP_OPEN))
+        return true;
+    return mode && !S_ISREG(mode) && !S_ISFIFO(mode) && mode != PLACEHOLDER_MODE;
+}
+
+static int find_content(const struct trees *trees, const struct lookup *lookup,
+                        const struct write_request *request, struct place *place)
+{
+    const int flags = request->flags;
+    const char *path = request->target.text;
+    enum last_link last = LAST_LINK_FOLLOWED;
+    struct found *found = &place->found;
+
+    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
+        last = LAST_LINK_KEPT_IF_BARE;
+    /* No file can be made there, whatever the name leads to. */
+    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
+        last = LAST_LINK_KEPT;
+    if (lookup_path(lookup, request->target.from, path, last, found) < 0)
+        return -1;
+    /* No hook sees a FIFO's open, so it must be that very FIFO which is opened. */
+    bool needs_file = request->operation == OP_TRUNCATE || S_ISFIFO(found->status.stx_mode);
+    if (needs_file && !found->has_final_slash && found_open(lookup, found) < 0)
+        return -1;
+    if (is_beyond_broker(request, found))
+        return 0;
+    if (place_find_tree(trees, lookup, place) < 0)
+        return -1;
+    errno = EACCES;
+    return has_only_other_names(place) ? -1 : 0;
+}
+
+static int find_linked_file(const struct trees *trees, const struct lookup *lookup,
+                            const struct write_request *request, struct place *place)
+{
+    const struct request_path *path = &request->source;
+    enum last_link last =
+        request->flags & AT_SYMLINK_FOLLOW ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
+    int result = !path->text[0] && request->flags & AT_EMPTY_PATH
+                     ? lookup_descriptor(lookup, path->from, &place->found)
+                     : lookup_path(lookup, path->from, path->text, last, &place->found);
+
+    if (result < 0 || found_open(lookup, &place->found) < 0)
+        return -1;
+    if (place_find_tree(trees, lookup, place) < 0)
+        return -1;
+    /* Its name was removed. What keeps it alive may be undo's own link, which must not change. */
+    errno = ENOENT;
+    return has_only_other_names(place) ? -1 : 0;
+}
+
+int places_find(const struct trees *trees, const struct lookup *lookup,
+                const struct write_request *request, struct place *target, struct place *source)
+{
+    if (request->operation == OP_OPEN || request->operation == OP_TRUNCATE)
+        return find_content(trees, lookup, request, target);
+    if (request->operation == OP_LINK && find_linked_file(trees, lookup, request, source) < 0)
+        return -1;
+    if (request->operation == OP_RENAME && find_entry(trees, lookup, &request->source, source) < 0)
+        return -1;
+    if (find_entry(trees, lookup, &request->target, target) < 0)
+        return -1;
+    /* The kernel refuses to join two mounts before it asks Landlock. */
+    bool has_source = request->operation == OP_LINK || request->operation == OP_RENAME;
+    if (has_source &&
+        (source->tree.mount != target->tree.mount || source->tree.kind != target->tree.kind))
+        target->tree.kind = TREE_OF_KERNEL;
+    return 0;
 }

@@ -1,11 +1,11 @@
 /*
- * Who makes a write, by the mount on which it falls. This mirrors the Landlock rules of a checked
- * step (executor/landlock.h). A mount is known by its id, and never by a path alone: a descriptor
- * from outside the sandbox has a path too.
+ * Finds the files that a write means, and by their mount, who makes the write: the kernel or the
+ * broker. This mirrors the Landlock rules of a checked step (executor/landlock.h). A mount is known
+ * by its id, and never by a path alone: a descriptor from outside the sandbox has a path too.
  */
 #pragma once
 
-#include "plan/spec.h"
+#include "broker/writes/write.h"
 
 enum tree_kind {
     TREE_OF_KERNEL, /* Landlock allows or refuses it, as it does under direct writes */
@@ -24,17 +24,25 @@ struct tree {
 struct trees {
     LIST(struct tree) writable;
     int root;
-    struct statx store; /* the sandbox's tmpfs */
+    struct statx tmpfs; /* the sandbox's own */
 };
 
-/* Returns -1 and errno. */
-int trees_open(struct trees *trees, const struct spec *spec, int root, int store);
-void trees_close(struct trees *trees);
+/* One of a call's names, and the tree that it lies in. */
+struct place {
+    struct found found;
+    struct tree tree;
+};
 
-/* Of `name` in a folder, or of the descriptor itself if that is "". `status` is its status. */
-struct tree trees_find(const struct trees *trees, int folder, const char *name,
-                       const struct statx *status);
+/* Those that return an int return -1 and errno. */
+int trees_open(struct trees *trees, const struct spec *spec, int root, int tmpfs);
+void trees_close(struct trees *trees);
 /* By a path inside alone, which is no ground for making a write. */
 struct tree trees_at_path(const struct trees *trees, const char *path);
-/* Where a path within a tree of the host's lies on the host, or NULL if it is not in the tree. */
-const char *tree_host_path(const struct tree *tree, const char *path);
+
+/* The caller closes both `found`s. The target's tree says who makes the write. */
+int places_find(const struct trees *trees, const struct lookup *lookup,
+                const struct write_request *request, struct place *target, struct place *source);
+/* For a call on the file itself, which may be a mount of its own, or have lost its name. */
+int place_find_tree(const struct trees *trees, const struct lookup *lookup, struct place *place);
+/* Whether it opens a new file with no name, by O_TMPFILE. */
+bool request_is_tmpfile(const struct write_request *request);

@@ -1,29 +1,29 @@
 /*
- * One change that a step asks to make in a tree of the host's, as the broker has resolved it. The
- * broker shows it to the guards and to undo, before and after it makes the call:
+ * One write of a checked step, in the two forms that the broker passes around: the request as the
+ * step made it, and the write with its paths resolved. If that falls in a tree of the host's, the
+ * broker shows it to the guards and to undo, with sbx's own rights, while the step's thread waits:
  *
  *     guarded_writes_before(), undo_before(), the call, undo_after(), guarded_writes_after()
- *
- * The hooks run one at a time, with sbx's own rights and view of the host, while the step's thread
- * waits. Whatever is here is gone when the last returns, and the broker may rewind the arena then.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <sys/stat.h>
-#include <sys/types.h>
+#include "broker/call.h"
+#include "broker/lookup.h"
 
-enum write_kind {
-    WRITE_OPEN, /* for writing, or with O_CREAT or O_TRUNC. O_TMPFILE shows only as a WRITE_LINK. */
-    WRITE_TRUNCATE,
-    WRITE_MKDIR,
-    WRITE_MKNOD,
-    WRITE_SYMLINK,
-    WRITE_LINK,
-    WRITE_RENAME,
-    WRITE_UNLINK,
-    WRITE_RMDIR,
-    WRITE_CHMOD,
+struct request_path {
+    int from; /* a descriptor of the thread's, or AT_FDCWD */
+    char text[PATH_MAX];
+};
+
+/* Read once from the caller's memory, and checked as the kernel would check it. */
+struct write_request {
+    enum operation operation;
+    struct request_path target, source; /* for a symlink, `source` holds its text */
+    int flags;
+    mode_t mode;
+    uint64_t resolve; /* of an openat2 */
+    off_t length;
+    unsigned device;
 };
 
 /* A name in a folder. Links that the call follows have been followed. */
@@ -36,19 +36,39 @@ struct write_target {
 };
 
 struct write {
-    enum write_kind kind;
+    enum operation operation; /* up to OP_CHMOD. An O_TMPFILE shows only when it is linked. */
     struct write_target target;
     /* Of a rename or a link. For a file with no name (O_TMPFILE), only `before` is filled in. */
     struct write_target source;
     int source_file;       /* of a link: O_PATH of the very file that gets the name; else -1 */
     int flags;             /* of open(2) or renameat2(2) */
     mode_t mode;           /* less the umask. With the file's type for a mknod. */
-    mode_t umask;          /* the caller's, if the call may make a file */
     off_t length;          /* of a truncation */
     const char *link_text; /* of a symlink */
-    pid_t thread;          /* the caller */
-
-    /* For the hooks that come after the call: */
-    int problem; /* its errno value, or 0 */
-    int opened;  /* of an open that succeeded: the step's descriptor, still the broker's; else -1 */
+    int problem;           /* after the call: its errno value, or 0 */
 };
+
+/* Results beside the errno values. After all but the first, the call is served anew. */
+enum {
+    WRITE_LEFT_TO_KERNEL = -1,
+    WRITE_NAME_CHANGED = -2, /* another process has changed it since it was looked up */
+    WRITE_WOULD_WAIT = -3,   /* for a FIFO's reader, or a lease's holder */
+    WRITE_LOCKED_OUT = -4,   /* another step is in the middle of a write */
+};
+
+/* Returns 0, WRITE_LEFT_TO_KERNEL if the call writes nothing, or the kernel's errno value. */
+int request_read(const struct call *call, struct write_request *request);
+
+struct write_job {
+    const struct call *call;
+    const struct write_request *request;
+    const struct found *target, *source;
+    mode_t umask;
+    int *opened; /* gets the descriptor of an open that succeeds */
+};
+
+/*
+ * Makes the call of a `struct write_job`, with the step's rights and umask. No link is followed and
+ * nothing waits. Returns 0, one of the results above, or the errno value that the step would get.
+ */
+int request_perform(void *job);

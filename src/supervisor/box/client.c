@@ -3,7 +3,7 @@
 #include "box/fixed_settings.h"
 #include "box/layers/layers.h"
 #include "box/live.h"
-#include "broker/writes/availability.h"
+#include "broker/writes/broker.h"
 #include "broker/writes/shared_spec.h"
 #include "executor/box_leader.h"
 #include "net/dial/inspection.h"

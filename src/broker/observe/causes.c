@@ -1,8 +1,7 @@
-/* It goes by the running step's mounts and not by the spec, which a client of a box does not have.
- */
-#include "broker/obstacles.h"
+#include "broker/observe/causes.h"
 
 #include "audit/advice.h"
+#include "broker/lookup.h"
 #include "executor/landlock.h"
 #include "guard/baseline.h"
 #include "seccomp/seccomp.h"
@@ -28,104 +27,108 @@ static const int privileged_calls[] = {
     SYS_swapon,     SYS_vhangup,
 };
 
-static bool is_the_hosts(const struct sight *sight)
+static bool is_the_hosts(const struct path_info *file)
 {
-    struct stat host;
+    struct statx host;
 
-    return lstat(sight->reached, &host) == 0 && host.st_dev == sight->status.st_dev &&
-           host.st_ino == sight->status.st_ino;
+    return lookup_status(AT_FDCWD, file->reached, &host) == 0 &&
+           is_same_inode(&host, &file->status);
 }
 
 /* Landlock lets a step reach only sockets that it bound or was granted, whatever it can see. */
-static bool is_foreign_socket(const struct touch *touch)
+static bool is_foreign_socket(const struct path_access *event)
 {
-    const struct sight *sight = &touch->sight;
+    const struct path_info *file = &event->file;
     BUFFER(bound, 1 << 20);
 
-    return S_ISSOCK(sight->status.st_mode) && !sight->is_mount && is_the_hosts(sight) &&
-           !touch->call->listener->spec->nested && landlock_version() >= LANDLOCK_WITH_SOCKETS &&
-           file_read(AT_FDCWD, arena_format("/proc/%d/net/unix", touch->call->thread), &bound) ==
-               0 &&
-           !strstr(buffer_string(&bound), arena_format("%s\n", path_name(sight->path)));
+    if (!S_ISSOCK(file->status.stx_mode) || file->is_mount || !is_the_hosts(file))
+        return false;
+    if (event->call->listener->spec->nested || landlock_version() < LANDLOCK_WITH_SOCKETS)
+        return false;
+    return file_read(AT_FDCWD, thread_path(event->call->thread, "net/unix").text, &bound) == 0 &&
+           !strstr(buffer_string(&bound), arena_format("%s\n", path_name(file->path)));
 }
 
-static bool host_has_folder_for(const struct touch *touch)
+static bool host_has_folder_for(const struct path_access *event)
 {
     struct stat host;
 
-    return touch->kind & (TOUCH_WRITE | TOUCH_CREATE | TOUCH_REPLACE) &&
-           stat(path_parent(touch->sight.path), &host) == 0 && S_ISDIR(host.st_mode);
+    return event->kind & (ACCESS_WRITE | ACCESS_CREATE | ACCESS_REPLACE) &&
+           stat(path_parent(event->file.path), &host) == 0 && S_ISDIR(host.st_mode);
 }
 
 /* In a box a folder can differ from the host's because a step has changed it. */
-static bool lacks_for_want_of_a_grant(const struct touch *touch)
+static bool lacks_for_want_of_a_grant(const struct path_access *event)
 {
-    const struct sight *sight = &touch->sight;
-    const struct listener *listener = touch->call->listener;
+    const struct path_info *file = &event->file;
+    const struct listener *listener = event->call->listener;
 
-    if (sight->is_in_store)
+    if (file->is_on_tmpfs)
         return true;
-    return listener->box && !path_under(sight->reached, listener->workspace->path) &&
-           !sight->is_read_only &&
-           (path_under(sight->reached, resolve_loosely(listener->spec->home)) ||
-            path_under(sight->reached, "/tmp") || path_under(sight->reached, "/var/tmp"));
+    return listener->box && !path_under(file->reached, listener->workspace->path) &&
+           !file->is_read_only &&
+           (path_under(file->reached, resolve_loosely(listener->spec->home)) ||
+            path_under(file->reached, "/tmp") || path_under(file->reached, "/var/tmp"));
 }
 
-bool obstacle_stops(const struct touch *touch)
+bool cause_is_sbx(const struct path_access *event)
 {
-    const struct sight *sight = &touch->sight;
-    bool is_missing = !sight->exists || sight->is_stand_in;
+    const struct path_info *file = &event->file;
+    bool is_missing = !file->exists || file->is_stand_in;
 
-    if (path_under(sight->path, "/sys") || path_under(sight->path, "/dev/pts"))
+    if (path_under(file->path, "/sys") || path_under(file->path, "/dev/pts"))
         return false;
-    if (touch->kind == TOUCH_CONNECT && !is_missing)
-        return is_foreign_socket(touch);
-    if (touch_is_possible(touch) || (sight->exists && touch->kind & (TOUCH_LOOK | TOUCH_CREATE)))
+    if (event->kind == ACCESS_CONNECT && !is_missing)
+        return is_foreign_socket(event);
+    if (access_is_possible(event) || (file->exists && event->kind & (ACCESS_STAT | ACCESS_CREATE)))
         return false;
-    if (touch->kind & TOUCH_WRITES && sight->is_read_only && !sight->is_stand_in &&
-        (sight->exists ||
-         (sight_has_folder(sight) && !(touch->kind & (TOUCH_CHANGE | TOUCH_REMOVE)))))
+    if (event->kind & ACCESS_WRITES && file->is_read_only && !file->is_stand_in &&
+        (file->exists ||
+         (path_info_has_folder(file) && !(event->kind & (ACCESS_MODIFY | ACCESS_REMOVE)))))
         return true;
-    if (!is_missing || !lacks_for_want_of_a_grant(touch))
+    if (!is_missing || !lacks_for_want_of_a_grant(event))
         return false;
-    if (access(sight->path, touch->kind == TOUCH_CONNECT ? W_OK : R_OK) < 0 &&
-        !host_has_folder_for(touch))
+    if (access(file->path, event->kind == ACCESS_CONNECT ? W_OK : R_OK) < 0 &&
+        !host_has_folder_for(event))
         return false;
     /* A link on the host may lead to where no step may learn anything. */
-    const char *real = resolve_loosely(sight->path);
+    const char *real = resolve_loosely(file->path);
     return !path_under(real, "/proc") && !path_under(real, resolve_loosely(folder_state()));
 }
 
 /* To make, remove or replace a name is to write its folder. */
-static const char *subject_of(const struct touch *touch)
+static const char *subject_of(const struct path_access *event)
 {
-    const char *path = touch->sight.path;
+    const char *path = event->file.path;
+    bool is_new = event->kind == ACCESS_WRITE && access(path, F_OK) < 0;
 
-    if (touch->kind & (TOUCH_CREATE | TOUCH_REPLACE | TOUCH_REMOVE) ||
-        (touch->kind == TOUCH_WRITE && access(path, F_OK) < 0))
-        return touch->kind != TOUCH_REMOVE && !touch->sight.exists &&
-                       access(path_join(path, "."), F_OK) == 0
-                   ? path
-                   : path_parent(path);
-    return path;
+    if (!is_new && !(event->kind & (ACCESS_CREATE | ACCESS_REPLACE | ACCESS_REMOVE)))
+        return path;
+    /* The host has a folder there, which the step does not see. */
+    if (event->kind != ACCESS_REMOVE && !event->file.exists &&
+        access(path_join(path, "."), F_OK) == 0)
+        return path;
+    return path_parent(path);
 }
 
-bool obstacle_is_only_sbx(const struct touch *touch)
+bool cause_is_only_sbx(const struct path_access *event)
 {
-    return !(touch->kind & TOUCH_WRITES) || access(subject_of(touch), W_OK) == 0;
+    return !(event->kind & ACCESS_WRITES) || access(subject_of(event), W_OK) == 0;
 }
 
-const char *obstacle_kind(const struct touch *touch)
+const char *cause_denial_kind(const struct path_access *event)
 {
-    return touch->kind & TOUCH_WRITES ? "write" : touch->kind == TOUCH_CONNECT ? "socket" : "read";
+    return event->kind & ACCESS_WRITES     ? "write"
+           : event->kind == ACCESS_CONNECT ? "socket"
+                                           : "read";
 }
 
-static struct sight mount_of(const struct touch *touch)
+static struct path_info mount_of(const struct path_access *event)
 {
-    struct sight at = touch->sight;
+    struct path_info at = event->file;
 
     while (!at.is_mount && at.reached[1] &&
-           sight_of(touch->call->listener->sandbox.root, path_parent(at.reached), false, &at) == 0)
+           path_info_find(event->call->listener, path_parent(at.reached), false, &at) == 0)
         continue;
     return at;
 }
@@ -133,7 +136,7 @@ static struct sight mount_of(const struct touch *touch)
 static bool is_guard(const struct listener *listener, const char *mount)
 {
     const struct policy *policy = listener->policy;
-    struct sight above;
+    struct path_info above;
 
     if (listener->spec->mounts.count)
         return spec_find(listener->spec, mount)->kind == MOUNT_GUARD;
@@ -142,7 +145,7 @@ static bool is_guard(const struct listener *listener, const char *mount)
     list_each (rule, &policy->paths)
         if (rule->kind == PATH_READ && strcmp(resolve_loosely(rule->path), mount) == 0)
             return false;
-    return sight_of(listener->sandbox.root, path_parent(mount), false, &above) == 0 &&
+    return path_info_find(listener, path_parent(mount), false, &above) == 0 &&
            !above.is_read_only &&
            (is_the_hosts(&above) || path_under(mount, listener->workspace->path));
 }
@@ -163,37 +166,37 @@ static bool is_masked(const struct policy *policy, const char *path)
     return false;
 }
 
-static bool is_under_default_mask(const struct touch *touch)
+static bool is_under_default_mask(const struct path_access *event)
 {
-    const struct listener *listener = touch->call->listener;
+    const struct listener *listener = event->call->listener;
 
     list_each (path, listener->masked)
-        if (strcmp(path_join(listener->workspace->path, *path), touch->sight.path) == 0)
+        if (strcmp(path_join(listener->workspace->path, *path), event->file.path) == 0)
             return true;
     return false;
 }
 
 /* Why no flag would do, or NULL. */
-static const char *fixed_obstacle(const struct touch *touch)
+static const char *fixed_cause(const struct path_access *event)
 {
-    const struct policy *policy = touch->call->listener->policy;
-    const char *path = touch->sight.path;
-    bool writes = touch->kind & TOUCH_WRITES;
+    const struct policy *policy = event->call->listener->policy;
+    const char *path = event->file.path;
+    bool writes = event->kind & ACCESS_WRITES;
 
-    if (is_among(&touch->call->listener->spec->own_files.hidden, path) ||
-        (writes && is_among(&touch->call->listener->spec->own_files.guarded, path)))
+    if (is_among(&event->call->listener->spec->own_files.hidden, path) ||
+        (writes && is_among(&event->call->listener->spec->own_files.guarded, path)))
         return "it is one of sbx's own files";
     if (writes && path_under(path, resolve_loosely(folder_config())))
         return "no step may change sbx's configuration";
     list_each (rule, &policy->paths)
         if (writes && rule->target && rule->kind == PATH_READ && path_under(path, rule->target))
             return "it is bound read-only, so use --bind-write in place of --bind";
-    if (touch->sight.is_in_store && touch->sight.exists && !touch->sight.is_stand_in &&
-        !S_ISDIR(touch->sight.status.st_mode))
+    if (event->file.is_on_tmpfs && event->file.exists && !event->file.is_stand_in &&
+        !S_ISDIR(event->file.status.stx_mode))
         return is_masked(policy, path) ? "it is masked" : "sbx generates it";
     if (writes && path_under(path, SANDBOX_OWN_FOLDER))
         return "sbx keeps that folder read-only";
-    return obstacle_is_only_sbx(touch) ? NULL : "you cannot write there outside sbx either";
+    return cause_is_only_sbx(event) ? NULL : "you cannot write there outside sbx either";
 }
 
 /* Checked writes refuse a change to git's own files and to sbx's too. */
@@ -205,19 +208,19 @@ static bool checking_would_help(const struct listener *listener, const char *mou
            !baseline_find(spec->baseline, BASELINE_PROTECTED, mount);
 }
 
-static struct advice advise(const struct touch *touch, const char **why)
+static struct advice advise(const struct path_access *event, const char **why)
 {
-    const struct listener *listener = touch->call->listener;
-    const struct sight *sight = &touch->sight;
-    const char *mount = mount_of(touch).reached, *workspace = listener->workspace->path;
-    enum wanted_access wanted = touch->kind & TOUCH_WRITES     ? WANT_WRITE
-                                : touch->kind == TOUCH_CONNECT ? WANT_CONNECT
-                                                               : WANT_READ;
+    const struct listener *listener = event->call->listener;
+    const struct path_info *file = &event->file;
+    const char *mount = mount_of(event).reached, *workspace = listener->workspace->path;
+    enum wanted_access wanted = event->kind & ACCESS_WRITES     ? WANT_WRITE
+                                : event->kind == ACCESS_CONNECT ? WANT_CONNECT
+                                                                : WANT_READ;
 
-    if (sight->is_stand_in) {
+    if (file->is_stand_in) {
         *why = "a rule hides it";
         /* A grant of the folder above would leave it hidden. */
-        return advice_for(sight->exists ? sight->path : subject_of(touch), wanted, OBSTACLE_HIDE);
+        return advice_for(file->exists ? file->path : subject_of(event), wanted, OBSTACLE_HIDE);
     }
     if (wanted == WANT_WRITE && is_guard(listener, mount)) {
         *why = checking_would_help(listener, mount)
@@ -226,10 +229,10 @@ static struct advice advise(const struct touch *touch, const char **why)
         return advice_for(mount, wanted, OBSTACLE_GUARD);
     }
     if (wanted != WANT_CONNECT && !listener->workspace->refused &&
-        path_under(sight->path, workspace) && path_under(workspace, mount))
-        return advice_for(sight->path, wanted, OBSTACLE_WORKSPACE_MODE);
+        path_under(file->path, workspace) && path_under(workspace, mount))
+        return advice_for(file->path, wanted, OBSTACLE_WORKSPACE_MODE);
     /* A rule for the folder would lose to the one that shows this very path. */
-    return advice_for(sight->exists && sight->is_mount ? sight->path : subject_of(touch), wanted,
+    return advice_for(file->exists && file->is_mount ? file->path : subject_of(event), wanted,
                       OBSTACLE_ABSENT);
 }
 
@@ -245,25 +248,25 @@ static struct refusal with_box_advice(const struct listener *listener, struct re
     return refusal;
 }
 
-struct refusal obstacle_of_touch(const struct touch *touch)
+struct refusal cause_of_access(const struct path_access *event)
 {
-    struct refusal refusal = {obstacle_kind(touch), touch->sight.path, fixed_obstacle(touch), NULL,
+    struct refusal refusal = {cause_denial_kind(event), event->file.path, fixed_cause(event), NULL,
                               false};
 
-    if (is_under_default_mask(touch)) {
+    if (is_under_default_mask(event)) {
         refusal.why = "its secret values are masked";
-        refusal.fix = arena_format("--unmask %s", advice_quote(touch->sight.path));
-        return with_box_advice(touch->call->listener, refusal);
+        refusal.fix = arena_format("--unmask %s", advice_quote(event->file.path));
+        return with_box_advice(event->call->listener, refusal);
     }
     if (refusal.why)
         return refusal;
-    struct advice advice = advise(touch, &refusal.why);
+    struct advice advice = advise(event, &refusal.why);
     refusal.fix = advice.flag;
     refusal.credential = advice.credential;
     if (!advice.flag)
         refusal.why = join(refusal.why, "no narrow grant would allow it");
     refusal.why = join(refusal.why, advice.warning);
-    return with_box_advice(touch->call->listener, refusal);
+    return with_box_advice(event->call->listener, refusal);
 }
 
 static bool is_allowed_by(const struct policy *policy, const struct call *call)
@@ -273,7 +276,7 @@ static bool is_allowed_by(const struct policy *policy, const struct call *call)
     return notify_verdict(&program, call->number, call->arguments) == SECCOMP_RET_ALLOW;
 }
 
-struct refusal obstacle_of_call(const struct call *call)
+struct refusal cause_of_call(const struct call *call)
 {
     const struct listener *listener = call->listener;
     struct refusal refusal = {.kind = "syscall"};

@@ -1,8 +1,8 @@
 /*
- * Finds what a path means to a thread of a step, from outside the sandbox. The kernel alone would
- * start absolute links at the host's root, and take /proc/self for sbx. So a path with no link in
- * it takes one call, and any other is walked a name at a time. The result is a folder's descriptor
- * and a name, which the step cannot redirect any more.
+ * The path resolver: finds what a path means to a step's thread, from outside the sandbox. Left to
+ * itself, the kernel would start absolute links at the host's root, and take /proc/self for sbx. So
+ * a path with no link in it takes one openat2(), and any other is walked a name at a time. The
+ * result is a folder's descriptor and a name, which the step can no longer redirect.
  */
 #pragma once
 
@@ -23,6 +23,7 @@ struct found {
     int folder;
     int file; /* O_PATH, where `folder` is -1 or found_open() was called; else -1 */
     char name[NAME_MAX + 1];
+    const char *rest; /* the path from `name` on; after a failure, what was not found in `folder` */
     bool has_final_slash;
     struct statx status; /* stx_mode is 0 if the name is missing */
 };
@@ -53,10 +54,22 @@ void found_close(struct found *found);
 const char *lookup_path_of(int fd);
 /* Opens such a path as O_PATH, if it holds no link. */
 int lookup_open_exactly(int root, const char *path);
+/* openat2() with O_PATH. */
+int lookup_open(int folder, const char *path, int flags, uint64_t resolve);
+/* statx() of a name itself, or of `folder` if the name is "". */
 int lookup_status(int folder, const char *name, struct statx *status);
+
+static inline bool is_same_device(const struct statx *one, const struct statx *other)
+{
+    return one->stx_dev_major == other->stx_dev_major && one->stx_dev_minor == other->stx_dev_minor;
+}
 
 static inline bool is_same_inode(const struct statx *one, const struct statx *other)
 {
-    return one->stx_ino == other->stx_ino && one->stx_dev_major == other->stx_dev_major &&
-           one->stx_dev_minor == other->stx_dev_minor;
+    return one->stx_ino == other->stx_ino && is_same_device(one, other);
+}
+
+static inline bool is_mount_point(const struct statx *status)
+{
+    return status->stx_mode && status->stx_attributes & STATX_ATTR_MOUNT_ROOT;
 }

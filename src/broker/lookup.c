@@ -1,7 +1,7 @@
-#include "broker/writes/lookup.h"
+#include "broker/lookup.h"
 
 #include "backend/namespace/identity.h"
-#include "broker/writes/thread.h"
+#include "broker/thread.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -47,7 +47,7 @@ int lookup_status(int folder, const char *name, struct statx *status)
                  STATX_BASIC_STATS | STATX_MNT_ID, status);
 }
 
-static int open_path(int folder, const char *path, int flags, uint64_t resolve)
+int lookup_open(int folder, const char *path, int flags, uint64_t resolve)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC | (unsigned)flags, .resolve = resolve};
 
@@ -70,8 +70,8 @@ static int move_to(struct walk *walk, int fd)
 
 static int step_down(struct walk *walk, const char *name)
 {
-    return move_to(walk,
-                   open_path(walk->at, name, O_NOFOLLOW, walk->lookup->resolve & RESOLVE_NO_XDEV));
+    return move_to(
+        walk, lookup_open(walk->at, name, O_NOFOLLOW, walk->lookup->resolve & RESOLVE_NO_XDEV));
 }
 
 static int step_up(struct walk *walk)
@@ -153,7 +153,7 @@ static int follow_link(struct walk *walk, const char *name)
     bool is_in_proc = system.f_type == PROC_SUPER_MAGIC;
     if (is_in_proc && folder.stx_ino != PROC_ROOT_INODE) {
         /* It leads to a process's open file or folder, and has no text to go by. */
-        return move_to(walk, open_path(walk->at, name, 0, walk->lookup->resolve));
+        return move_to(walk, lookup_open(walk->at, name, 0, walk->lookup->resolve));
     }
     if (is_in_proc && (strcmp(name, "self") == 0 || strcmp(name, "thread-self") == 0))
         return follow_self(walk, name[0] == 't');
@@ -169,8 +169,8 @@ static int follow_link(struct walk *walk, const char *name)
 
 static int enter(struct walk *walk, const char *name)
 {
-    int folder = open_path(walk->at, name, O_DIRECTORY,
-                           RESOLVE_NO_SYMLINKS | (walk->lookup->resolve & RESOLVE_NO_XDEV));
+    int folder = lookup_open(walk->at, name, O_DIRECTORY,
+                             RESOLVE_NO_SYMLINKS | (walk->lookup->resolve & RESOLVE_NO_XDEV));
 
     return folder < 0 && errno == ELOOP ? follow_link(walk, name) : move_to(walk, folder);
 }
@@ -193,6 +193,7 @@ static int walk_names(struct walk *walk, struct found *found)
     for (;;) {
         found->has_final_slash = *walk->rest == '/';
         walk->rest += strspn(walk->rest, "/");
+        found->rest = walk->rest;
         size_t length = strcspn(walk->rest, "/");
         if (!length) {
             found->file = fd_take(&walk->at);
@@ -212,17 +213,13 @@ static int walk_names(struct walk *walk, struct found *found)
             result = enter(walk, found->name);
         else
             result = look_at_last(walk, found);
-        if (result < 0)
-            return -1;
-        if (result > 0) {
-            found->folder = fd_take(&walk->at);
-            return 0;
-        }
+        if (result)
+            return result < 0 ? -1 : 0;
     }
 }
 
 /* Passes all but the last name at once, if no link lies on the way and it stays beneath `start`. */
-static int skip_plain_folders(struct walk *walk, int start)
+static void skip_plain_folders(struct walk *walk, int start)
 {
     const char *path = walk->rest + strspn(walk->rest, "/");
     size_t length = strlen(path);
@@ -232,14 +229,12 @@ static int skip_plain_folders(struct walk *walk, int start)
     while (length && path[length - 1] != '/')
         length--;
     if (!length)
-        return 0;
-    int folder = open_path(start, arena_slice(path, length), O_DIRECTORY,
+        return;
+    walk->at = lookup_open(start, arena_slice(path, length), O_DIRECTORY,
                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS |
                                (walk->lookup->resolve & RESOLVE_NO_XDEV));
-    if (folder < 0)
-        return errno == ELOOP || errno == EXDEV || errno == EAGAIN ? 0 : -1;
-    walk->rest = path + length;
-    return move_to(walk, folder);
+    if (walk->at >= 0)
+        walk->rest = path + length;
 }
 
 int lookup_path(const struct lookup *lookup, int from, const char *path, enum last_link last,
@@ -258,13 +253,11 @@ int lookup_path(const struct lookup *lookup, int from, const char *path, enum la
         return -1;
 
     struct walk walk = {lookup, last, is_scoped ? start : lookup->root, -1, path, 0};
-    int result = skip_plain_folders(&walk, start);
-    if (result == 0 && walk.at < 0)
-        result =
-            move_to(&walk, start == walk.top ? fcntl(start, F_DUPFD_CLOEXEC, 0) : fd_take(&given));
-    if (result == 0)
-        result = walk_names(&walk, found);
-    fd_close(&walk.at);
+    skip_plain_folders(&walk, start);
+    if (walk.at < 0)
+        walk.at = start == walk.top ? fcntl(start, F_DUPFD_CLOEXEC, 0) : fd_take(&given);
+    int result = walk.at < 0 ? -1 : walk_names(&walk, found);
+    found->folder = walk.at;
     identity_act_as_self();
     return result;
 }
@@ -280,7 +273,7 @@ int found_open(const struct lookup *lookup, struct found *found)
     if (found->file < 0) {
         if (identity_act_as_step(lookup->spec) < 0)
             return -1;
-        found->file = open_path(found->folder, found->name, O_NOFOLLOW, 0);
+        found->file = lookup_open(found->folder, found->name, O_NOFOLLOW, 0);
         identity_act_as_self();
         if (found->file < 0 || lookup_status(found->file, "", &found->status) < 0)
             return -1;
@@ -297,10 +290,9 @@ void found_close(struct found *found)
 /* The kernel spells it from the root of the mount namespace that it lies in. */
 static const char *spelled_path(int fd)
 {
-    char link[32], text[PATH_MAX];
+    char text[PATH_MAX];
+    ssize_t length = readlink(fd_path(fd).text, text, sizeof text);
 
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    ssize_t length = readlink(link, text, sizeof text);
     return length < 0 ? NULL : arena_slice(text, (size_t)length);
 }
 
@@ -328,7 +320,7 @@ const char *lookup_path_of(int fd)
     string_list names = {0};
     while (!path) {
         OWNED_FD below = fd_take(&folder);
-        folder = names.count < MOST_CLIMBED ? open_path(below, "..", 0, 0) : -1;
+        folder = names.count < MOST_CLIMBED ? lookup_open(below, "..", 0, 0) : -1;
         const char *name = folder < 0 ? NULL : name_in(folder, below);
         if (!name)
             return NULL;
@@ -346,7 +338,7 @@ int lookup_open_exactly(int root, const char *path)
     if (path[0] != '/')
         return refuse(EXDEV);
     if (strlen(path) < PATH_MAX)
-        return open_path(root, path[1] ? path + 1 : ".", O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
+        return lookup_open(root, path[1] ? path + 1 : ".", O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
     const char *slash = memrchr(path, '/', PATH_MAX - 1);
     OWNED_FD folder = lookup_open_exactly(root, arena_slice(path, (size_t)(slash - path)));
     return folder < 0 ? -1 : lookup_open_exactly(folder, slash);

@@ -1,4 +1,4 @@
-#include "broker/writes/thread.h"
+#include "broker/thread.h"
 
 #include "util/fd.h"
 
@@ -21,6 +21,22 @@ static struct {
     pid_t thread;
     int status;
 } latest = {0, -1};
+
+struct proc_path thread_path(pid_t thread, const char *name)
+{
+    struct proc_path path;
+
+    snprintf(path.text, sizeof path.text, "/proc/%d/%s", thread, name);
+    return path;
+}
+
+struct proc_path thread_fd_path(pid_t thread, int fd)
+{
+    char name[16];
+
+    snprintf(name, sizeof name, "fd/%d", fd);
+    return thread_path(thread, fd == AT_FDCWD ? "cwd" : name);
+}
 
 int thread_read(pid_t thread, uint64_t address, void *bytes, size_t size)
 {
@@ -54,11 +70,9 @@ int thread_read_status(pid_t thread, char status[THREAD_STATUS_SIZE])
         latest.thread == thread ? pread(latest.status, status, THREAD_STATUS_SIZE - 1, 0) : -1;
 
     if (length < 0) {
-        char path[32];
-        snprintf(path, sizeof path, "/proc/%d/status", thread);
         fd_close(&latest.status);
         latest.thread = thread;
-        latest.status = open(path, O_RDONLY | O_CLOEXEC);
+        latest.status = open(thread_path(thread, "status").text, O_RDONLY | O_CLOEXEC);
         length = latest.status < 0 ? -1 : pread(latest.status, status, THREAD_STATUS_SIZE - 1, 0);
     }
     if (length < 0)
@@ -88,6 +102,19 @@ int thread_umask(pid_t thread, mode_t *mask)
     return 0;
 }
 
+/* The kernel gives a signal for the whole process to its first thread, unless that blocks it. */
+bool thread_has_signal(pid_t thread)
+{
+    char status[THREAD_STATUS_SIZE];
+
+    if (thread_read_status(thread, status) < 0)
+        return false;
+    uint64_t pending = thread_status_field(status, "\nSigPnd:", 16);
+    if (thread_status_field(status, "\nTgid:", 10) == (uint64_t)thread)
+        pending |= thread_status_field(status, "\nShdPnd:", 16);
+    return pending & ~thread_status_field(status, "\nSigBlk:", 16);
+}
+
 /* A process that is not dumpable has its list of descriptors closed to its own user. */
 static int take_descriptor(pid_t thread, int fd)
 {
@@ -95,20 +122,15 @@ static int take_descriptor(pid_t thread, int fd)
 
     if (thread_read_status(thread, status) < 0)
         return -1;
-    pid_t leader = (pid_t)thread_status_field(status, "\nTgid:", 10);
-    OWNED_FD process = (int)syscall(SYS_pidfd_open, leader, 0);
+    pid_t group = (pid_t)thread_status_field(status, "\nTgid:", 10);
+    OWNED_FD process = (int)syscall(SYS_pidfd_open, group, 0);
     return process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, fd, 0);
 }
 
 int thread_open_descriptor(pid_t thread, int fd)
 {
-    char path[64];
+    int file = open(thread_fd_path(thread, fd).text, O_PATH | O_CLOEXEC);
 
-    if (fd == AT_FDCWD)
-        snprintf(path, sizeof path, "/proc/%d/cwd", thread);
-    else
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, fd);
-    int file = open(path, O_PATH | O_CLOEXEC);
     if (file < 0 && errno == EACCES && fd != AT_FDCWD)
         return take_descriptor(thread, fd);
     if (file < 0 && errno == ENOENT)
@@ -120,10 +142,9 @@ int thread_open_descriptor(pid_t thread, int fd)
 bool thread_descriptor_is_bare_path(pid_t thread, int fd)
 {
     struct stat link;
-    char path[64];
 
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, fd);
-    return lstat(path, &link) == 0 && !(link.st_mode & (S_IRUSR | S_IWUSR));
+    return lstat(thread_fd_path(thread, fd).text, &link) == 0 &&
+           !(link.st_mode & (S_IRUSR | S_IWUSR));
 }
 
 /* The kernel gives out the lowest free number, so the highest is nearly always free. */
@@ -131,14 +152,11 @@ bool thread_is_out_of_descriptors(pid_t thread)
 {
     struct rlimit limit;
     struct stat link;
-    char path[64];
 
     if (prlimit(thread, RLIMIT_NOFILE, NULL, &limit) < 0)
         return false;
-    for (rlim_t end = limit.rlim_cur; end > 0; end--) {
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, (int)(end - 1));
-        if (lstat(path, &link) < 0)
+    for (rlim_t end = limit.rlim_cur; end > 0; end--)
+        if (lstat(thread_fd_path(thread, (int)(end - 1)).text, &link) < 0)
             return false;
-    }
     return true;
 }

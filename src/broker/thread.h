@@ -1,6 +1,6 @@
 /*
- * A thread of a step, seen from outside while it waits in a held call: its memory, its descriptors
- * and its status. These need sbx's own rights. All return -1 and errno.
+ * Reads the memory, descriptors and status of a step's thread from outside the sandbox, through
+ * process_vm_readv() and /proc. That needs sbx's own rights. Those that fail return -1 and errno.
  */
 #pragma once
 
@@ -13,9 +13,19 @@ enum {
     THREAD_STATUS_SIZE = 4096,
 };
 
+/* As with fd_path(), `.text` lasts to the end of the statement. */
+struct proc_path {
+    char text[48];
+};
+
+/* /proc/THREAD/NAME */
+struct proc_path thread_path(pid_t thread, const char *name);
+/* The link in /proc for one of its descriptors, or for its current folder if `fd` is AT_FDCWD. */
+struct proc_path thread_fd_path(pid_t thread, int fd);
+
 int thread_read(pid_t thread, uint64_t address, void *bytes, size_t size);
 int thread_read_path(pid_t thread, uint64_t address, char path[PATH_MAX]);
-/* What a descriptor of the thread's is open on, or its current folder for AT_FDCWD. */
+/* Opens what that link leads to, as O_PATH. */
 int thread_open_descriptor(pid_t thread, int fd);
 /* Whether it was opened with O_PATH, as far as that can be seen. */
 bool thread_descriptor_is_bare_path(pid_t thread, int fd);
@@ -26,3 +36,5 @@ int thread_read_status(pid_t thread, char status[THREAD_STATUS_SIZE]);
 /* The last number on the line of a status that has this label, such as "\nUmask:". */
 uint64_t thread_status_field(const char *status, const char *label, int base);
 int thread_umask(pid_t thread, mode_t *mask);
+/* Whether a signal is pending that would interrupt its call. */
+bool thread_has_signal(pid_t thread);

@@ -1,0 +1,6 @@
+sources += files(
+  'accesses.c',
+  'causes.c',
+  'explain.c',
+  'watch.c',
+)
