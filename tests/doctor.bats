@@ -78,7 +78,7 @@ as_ubuntu() {
     has "$(sbx doctor --help)" "Usage: sbx doctor [--json]"
     has "$(sbx help)" "sbx doctor"
     run -125 sbx doctor now
-    has "$output" "takes no argument"
+    has "$output" "does not take 'now'"
     run -125 sbx doctor --read /
 }
 

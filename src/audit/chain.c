@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -272,28 +271,19 @@ static int chain_open(const char *path, struct chain *chain)
     return (status.st_mode & 0777) == 0600 ? 0 : fchmod(chain->file, 0600);
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
 /* A step's start comes before its denials, so this takes two passes. */
 static void collect(struct log_lines *lines, struct buffer *kept)
 {
-    void *steps = NULL;
+    json_auto_t *steps = json_object();
 
-    while (log_lines_next(lines) > 0) {
-        char *step = log_line_is_denial(lines) ? strdup(lines->step) : NULL;
-        char **found = step ? tsearch(step, &steps, by_text) : NULL;
-        if (!found || *found != step)
-            free(step);
-    }
+    while (log_lines_next(lines) > 0)
+        if (log_line_is_denial(lines))
+            json_object_set_new_nocheck(steps, lines->step, json_true());
     log_lines_rewind(lines);
     while (log_lines_next(lines) > 0)
         if (log_line_is_denial(lines) ||
-            (strcmp(lines->event, "start") == 0 && tfind(lines->step, &steps, by_text)))
+            (strcmp(lines->event, "start") == 0 && json_object_get(steps, lines->step)))
             buffer_add(kept, lines->text, lines->length + 1);
-    tdestroy(steps, free);
 }
 
 /* Appends the denials of a file that is about to be deleted to those that the log keeps. */

@@ -171,10 +171,8 @@ static void add_stamp(struct buffer *line, const char *event)
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    struct date date = date_in_utc(now.tv_sec);
-    buffer_format(line, "\"time\":\"%04d-%02d-%02dT%02d:%02d:%02d.%03ldZ\",", date.year, date.month,
-                  date.day, date.hour, date.minute, date.second, now.tv_nsec / 1000000);
-    buffer_format(line, "\"step\":\"%s\",\"event\":\"%s\"", self.step, event);
+    buffer_format(line, "\"time\":\"%s.%03ldZ\",\"step\":\"%s\",\"event\":\"%s\"",
+                  date_in_utc(now.tv_sec).text, now.tv_nsec / 1000000, self.step, event);
 }
 
 void audit_event(enum audit_weight weight, const char *event, json_t *members)

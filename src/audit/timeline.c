@@ -245,12 +245,10 @@ struct timeline {
 
 struct timeline *timeline_new(void (*print)(const char *line), bool full)
 {
-    struct timeline *timeline = calloc(1, sizeof *timeline);
+    struct timeline *timeline = arena_alloc(sizeof *timeline);
 
-    if (timeline) {
-        timeline->print = print;
-        timeline->full = full;
-    }
+    timeline->print = print;
+    timeline->full = full;
     return timeline;
 }
 
@@ -264,16 +262,12 @@ static void clear_rows(struct timeline *timeline)
     }
 }
 
-void timeline_free(struct timeline **timeline)
+void timeline_free(struct timeline *timeline)
 {
-    if (!*timeline)
-        return;
-    clear_rows(*timeline);
+    clear_rows(timeline);
     for (size_t i = 0; i < KNOWN_STEPS; i++)
-        json_decref((*timeline)->starts[i]);
-    json_decref((*timeline)->start);
-    free(*timeline);
-    *timeline = NULL;
+        json_decref(timeline->starts[i]);
+    json_decref(timeline->start);
 }
 
 void timeline_note_start(struct timeline *timeline, json_t *start)

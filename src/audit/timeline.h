@@ -9,9 +9,9 @@
 
 struct timeline;
 
-/* `print` gets unescaped lines. With `full`, nothing is folded or cut. May return NULL. */
+/* `print` gets unescaped lines. With `full`, nothing is folded or cut. In the arena. */
 struct timeline *timeline_new(void (*print)(const char *line), bool full);
-void timeline_free(struct timeline **timeline);
+void timeline_free(struct timeline *timeline);
 
 /* Notes a step's `start` for its heading, also where that event itself is not to be shown. */
 void timeline_note_start(struct timeline *timeline, json_t *start);

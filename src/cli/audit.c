@@ -8,6 +8,7 @@
 #include "audit/verify.h"
 #include "cli/verbs.h"
 #include "supervisor/approval_socket.h"
+#include "util/date.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -15,8 +16,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <search.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -29,37 +28,21 @@ struct viewer {
     const struct options *options;
     struct timeline *timeline;
     struct found_step step; /* no id: any */
-    char since[32];         /* as the log writes a time, so that text compares */
-    void *box_steps;
+    struct date since;      /* as the log writes a time, so that text compares */
+    json_t *box_steps;      /* a set of ids */
     bool has_ended;
     uint64_t shown, unreadable;
 };
 
 static void viewer_free(struct viewer *viewer)
 {
-    timeline_free(&viewer->timeline);
-    tdestroy(viewer->box_steps, free);
+    timeline_free(viewer->timeline);
+    json_decref(viewer->box_steps);
 }
 
 static void print_line(const char *line)
 {
     verb_print("%s", line);
-}
-
-static int parse_since(const char *text, struct viewer *viewer, struct error *error)
-{
-    struct timespec moment;
-    struct tm parts;
-
-    if (options_parse_since(text, &moment, error) < 0)
-        return -1;
-    strftime(viewer->since, sizeof viewer->since, "%FT%T", gmtime_r(&moment.tv_sec, &parts));
-    return 0;
-}
-
-static int by_id(const void *a, const void *b)
-{
-    return strcmp(a, b);
 }
 
 static bool is_chosen_step(struct viewer *viewer, const struct log_lines *line)
@@ -68,12 +51,9 @@ static bool is_chosen_step(struct viewer *viewer, const struct log_lines *line)
 
     if (*viewer->step.id && strcmp(line->step, viewer->step.id) != 0)
         return false;
-    if (!box || tfind(line->step, &viewer->box_steps, by_id))
-        return true;
-    char *id = strcmp(line->event, "start") == 0 && log_line_is_of_box(line, box)
-                   ? strdup(line->step)
-                   : NULL;
-    return id && tsearch(id, &viewer->box_steps, by_id);
+    if (box && strcmp(line->event, "start") == 0 && log_line_is_of_box(line, box))
+        json_object_set_new_nocheck(viewer->box_steps, line->step, json_true());
+    return !box || json_object_get(viewer->box_steps, line->step);
 }
 
 static bool is_chosen_event(const struct options *options, const struct log_lines *line)
@@ -102,7 +82,7 @@ static void view(struct viewer *viewer, const struct log_lines *line)
     if (event && is_start)
         timeline_note_start(viewer->timeline, event);
     const char *time = json_string_value(json_object_get(event, "time")) ?: "";
-    if (event && is_chosen && strcmp(time, viewer->since) >= 0) {
+    if (event && is_chosen && strcmp(time, viewer->since.text) >= 0) {
         viewer->shown++;
         /* Written anew, since a line that was edited could hold anything. */
         if (viewer->options->json &&
@@ -179,11 +159,14 @@ static int choose(struct viewer *viewer, struct log_files *log, struct error *er
 {
     const struct options *options = viewer->options;
     const struct log_options *asked = &options->log;
+    struct timespec since;
 
     if (asked->step && options->all)
         return fail(error, "--step and --all contradict each other (give one)");
-    if (asked->since && parse_since(asked->since, viewer, error) < 0)
+    if (asked->since && options_parse_since(asked->since, &since, error) < 0)
         return -1;
+    if (asked->since)
+        viewer->since = date_in_utc(since.tv_sec);
     if (log_files_open(options->words[0], log, error) == 0 &&
         ((!asked->step && (options->all || asked->since)) ||
          log_files_find_step(log, asked->step, options->box, &viewer->step, error) == 0))
@@ -196,11 +179,11 @@ static int choose(struct viewer *viewer, struct log_files *log, struct error *er
 static int do_show(const struct options *options, struct error *error)
 {
     __attribute__((cleanup(viewer_free))) struct viewer viewer = {
-        .options = options, .timeline = timeline_new(print_line, options->log.full)};
+        .options = options,
+        .box_steps = json_object(),
+        .timeline = timeline_new(print_line, options->log.full)};
     LOG_FILES(log);
 
-    if (!viewer.timeline)
-        return fail_errno(error, "cannot show the log");
     if (choose(&viewer, &log, error) < 0)
         return -1;
     int result = read_log(&viewer, &log, error);

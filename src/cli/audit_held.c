@@ -10,6 +10,7 @@
 #include "cli/verbs.h"
 #include "guard/trust/held.h"
 #include "secret/secrets.h"
+#include "util/date.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -19,7 +20,6 @@
 #include <errno.h>
 #include <stdint.h>
 #include <string.h>
-#include <time.h>
 
 #define NEW_SECRET_FILLER SECRET_FILLER "-new"
 
@@ -188,11 +188,7 @@ static int choose(const struct options *options, const char *word, struct choice
 
 static const char *time_text(struct timespec time)
 {
-    char text[32];
-    struct tm parts;
-
-    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time.tv_sec, &parts));
-    return arena_string(text);
+    return arena_format("%sZ", date_in_utc(time.tv_sec).text);
 }
 
 static bool has_conflict(const struct held_item *item)

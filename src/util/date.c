@@ -1,6 +1,7 @@
 #include "util/date.h"
 
 #include <stdbool.h>
+#include <stdio.h>
 
 enum {
     DAY_SECONDS = 24 * 60 * 60,
@@ -9,11 +10,6 @@ enum {
 static bool is_leap_year(int year)
 {
     return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-}
-
-static int days_in_year(int year)
-{
-    return 365 + is_leap_year(year);
 }
 
 static int days_in_month(int year, int month)
@@ -25,12 +21,16 @@ static int days_in_month(int year, int month)
 
 struct date date_in_utc(time_t time)
 {
+    time = time < 0 ? 0 : time;
     int days = (int)(time / DAY_SECONDS), seconds = (int)(time % DAY_SECONDS);
     int year = 1970, month = 1;
+    struct date date;
 
-    for (; days >= days_in_year(year); year++)
-        days -= days_in_year(year);
+    for (; days >= 365 + is_leap_year(year); year++)
+        days -= 365 + is_leap_year(year);
     for (; days >= days_in_month(year, month); month++)
         days -= days_in_month(year, month);
-    return (struct date){year, month, days + 1, seconds / 3600, seconds / 60 % 60, seconds % 60};
+    snprintf(date.text, sizeof date.text, "%04d-%02d-%02dT%02d:%02d:%02d", year, month, days + 1,
+             seconds / 3600, seconds / 60 % 60, seconds % 60);
+    return date;
 }

@@ -1,12 +1,9 @@
-/* Splits a time into its date in UTC. gmtime_r() would read the time zone file at each start. */
+/* Writes a time in UTC. gmtime_r() would read the time zone file at each start. */
 #pragma once
 
 #include <time.h>
 
+/* `date_in_utc(time).text` is as 2026-01-31T12:00:00. An earlier time than 1970 counts as that. */
 struct date {
-    int year, month, day; /* as they are written */
-    int hour, minute, second;
-};
-
-/* For a time since 1970. */
-struct date date_in_utc(time_t time);
+    char text[64];
+} date_in_utc(time_t time);

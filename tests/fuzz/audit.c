@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     LOG_LINES(lines, fd);
     size_t at = 0;
 
-    if (fd < 0 || !timeline || fd_write_all(fd, data, size) < 0)
+    if (fd < 0 || fd_write_all(fd, data, size) < 0)
         abort();
     while (log_lines_next(&lines) > 0) {
         if (memcmp(lines.text, data + at, lines.length + 1) != 0)
@@ -41,7 +41,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         json_decref(event);
     }
     timeline_flush(timeline);
-    timeline_free(&timeline);
+    timeline_free(timeline);
     arena_release();
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "serve/mcp/call.h"
 
+#include "serve/mcp/server.h"
 #include "util/base64.h"
 #include "util/escape.h"
 
@@ -13,12 +14,6 @@ enum {
 
 static LIST_HEAD(, call) calls;
 static size_t call_count;
-static void (*send_result)(json_t *id, json_t *result);
-
-void calls_answer_by(void (*send)(json_t *id, json_t *result))
-{
-    send_result = send;
-}
 
 struct call *call_find(const json_t *id)
 {
@@ -38,7 +33,7 @@ static json_t *text_result(const char *text, bool is_error)
 static void end(struct call *call, json_t *result)
 {
     if (call->id)
-        send_result(call->id, result);
+        mcp_send_result(call->id, result);
     else
         json_decref(result);
     if (call->job)
@@ -88,7 +83,7 @@ void call_begin(json_t *id, const struct tool *tool, json_t *arguments)
 
     if (!call) {
         error_set(&error, "%zu calls are running: try again when one has ended", call_count);
-        send_result(id, text_result(error.text, true));
+        mcp_send_result(id, text_result(error.text, true));
         return;
     }
     call->id = json_incref(id);

@@ -16,8 +16,6 @@ struct call {
     LIST_ENTRY(call) link;
 };
 
-/* `send` takes over the result of a request. */
-void calls_answer_by(void (*send)(json_t *id, json_t *result));
 struct call *call_find(const json_t *id);
 /* `arguments` is an object or NULL. */
 void call_begin(json_t *id, const struct tool *tool, json_t *arguments);

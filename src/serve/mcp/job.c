@@ -28,7 +28,7 @@ enum {
     ENDS,
 };
 
-static struct loop *loop;
+static struct loop loop;
 static LIST_HEAD(, job) running;
 static bool is_shutting_down;
 
@@ -36,14 +36,9 @@ static bool is_shutting_down;
 static pid_t child_pid;
 static int messages;
 
-void jobs_use_loop(struct loop *own)
-{
-    loop = own;
-}
-
 struct loop *jobs_loop(void)
 {
-    return loop;
+    return &loop;
 }
 
 static bool pass_line(enum verbosity level, const char *line)
@@ -106,7 +101,7 @@ static bool read_chunk(struct job_source *source)
     if (got > 0)
         capture_add(&source->capture, chunk, got);
     else if (got == 0 || errno != EAGAIN)
-        loop_watch(loop, &source->watch, 0);
+        loop_watch(&loop, &source->watch, 0);
     return got > 0;
 }
 
@@ -137,17 +132,17 @@ static void input_wanted(struct watch *watch, uint32_t events)
         return;
     buffer_free(&job->unsent);
     if (is_broken || job->is_input_ending)
-        loop_close_watch(loop, watch);
+        loop_close_watch(&loop, watch);
     else
-        loop_watch(loop, watch, 0);
+        loop_watch(&loop, watch, 0);
 }
 
 static void close_streams(struct job *job)
 {
     for (int i = 0; i < JOB_STREAMS; i++)
-        loop_close_watch(loop, &job->streams[i].watch);
-    loop_close_watch(loop, &job->input);
-    loop_close_watch(loop, &job->process);
+        loop_close_watch(&loop, &job->streams[i].watch);
+    loop_close_watch(&loop, &job->input);
+    loop_close_watch(&loop, &job->process);
     loop_cancel(&job->grace);
     buffer_free(&job->unsent);
 }
@@ -166,7 +161,7 @@ static void child_ended(struct watch *watch, uint32_t events)
             continue;
     close_streams(job);
     notify(job);
-    loop->done |= is_shutting_down && LIST_EMPTY(&running);
+    loop.done |= is_shutting_down && LIST_EMPTY(&running);
 }
 
 static void grace_ended(struct timer *timer)
@@ -211,7 +206,7 @@ static int open_streams(struct job *job, const struct job_options *options, int 
             continue;
         if (watch->fd < 0 && open_pipe(&watch->fd, &ends[i]) < 0)
             return -1;
-        if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) < 0 || loop_watch(loop, watch, EPOLLIN) < 0)
+        if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) < 0 || loop_watch(&loop, watch, EPOLLIN) < 0)
             return -1;
     }
     return open_pipe(&ends[END_TETHER], &job->tether);
@@ -226,7 +221,7 @@ static int spawn(struct job *job, const struct job_options *options, int *ends, 
     if (job->pid == 0)
         child_main(options, ends, server);
     job->process.fd = (int)syscall(SYS_pidfd_open, job->pid, 0);
-    if (job->process.fd >= 0 && loop_watch(loop, &job->process, EPOLLIN) == 0)
+    if (job->process.fd >= 0 && loop_watch(&loop, &job->process, EPOLLIN) == 0)
         return 0;
     error_set_errno(error, "cannot watch the call");
     kill(job->pid, SIGKILL);
@@ -277,7 +272,7 @@ int job_send(struct job *job, const char *bytes, size_t length, bool is_last, st
     if (job->on_terminal && is_last)
         buffer_add(&job->unsent, &(char){CEOF}, 1);
     job->is_input_ending = is_last && !job->on_terminal;
-    if (job->unsent.full || loop_watch(loop, &job->input, EPOLLOUT) < 0)
+    if (job->unsent.full || loop_watch(&loop, &job->input, EPOLLOUT) < 0)
         return fail_errno(error, "cannot queue its input");
     return 0;
 }
@@ -289,13 +284,13 @@ void job_stop(struct job *job)
         return;
     /* An interactive shell ignores SIGTERM. */
     kill(job->pid, job->on_terminal ? SIGHUP : SIGTERM);
-    loop_after(loop, &job->grace, GRACE_MS);
+    loop_after(&loop, &job->grace, GRACE_MS);
 }
 
 void jobs_shut_down(void)
 {
     is_shutting_down = true;
-    loop->done |= LIST_EMPTY(&running);
+    loop.done |= LIST_EMPTY(&running);
     for (struct job *job = LIST_FIRST(&running); job; job = LIST_NEXT(job, link))
         job_stop(job);
 }
@@ -303,7 +298,7 @@ void jobs_shut_down(void)
 static void tether_is_loose(struct watch *watch, uint32_t events)
 {
     (void)events;
-    loop_close_watch(loop, watch);
+    loop_close_watch(&loop, watch);
     free(watch);
 }
 
@@ -317,7 +312,7 @@ static void keep_tether(int fd)
         return;
     }
     *watch = (struct watch){.fd = fd, .ready = tether_is_loose};
-    if (loop_watch(loop, watch, EPOLLERR) < 0)
+    if (loop_watch(&loop, watch, EPOLLERR) < 0)
         tether_is_loose(watch, 0);
 }
 

@@ -51,7 +51,7 @@ struct job_options {
     bool joins_output;            /* standard error goes to JOB_STDOUT */
 };
 
-void jobs_use_loop(struct loop *own);
+/* The server's event loop. */
 struct loop *jobs_loop(void);
 /* Stops them all, and ends the loop when the last has ended. */
 void jobs_shut_down(void);

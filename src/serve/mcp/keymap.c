@@ -2,7 +2,7 @@
 
 #include "util/arena.h"
 
-#include <stdint.h>
+#include <utf8proc.h>
 
 /* The letter rows, in layouts 2 to 4. No keycode is spare: Chromium obeys media keys by number. */
 enum {
@@ -11,25 +11,16 @@ enum {
     PLACES = 3 * KEYS,
 };
 
-static uint32_t next_character(const char **text)
-{
-    uint32_t character = (uint8_t) * (*text)++;
-
-    if (character >= 0x80)
-        character &= character >= 0xf0 ? 0x07 : character >= 0xe0 ? 0x0f : 0x1f;
-    while ((**text & 0xc0) == 0x80)
-        character = character << 6 | (*(*text)++ & 0x3f);
-    return character;
-}
-
 const char *keymap_for(const char *text, struct error *error)
 {
-    uint32_t placed[PLACES];
+    int32_t placed[PLACES];
     const char *keys = "";
     int count = 0;
 
-    while (*text) {
-        uint32_t character = next_character(&text);
+    for (ssize_t size; *text; text += size) {
+        int32_t character;
+        if ((size = utf8proc_iterate((const uint8_t *)text, -1, &character)) <= 0)
+            break;
         int at = 0;
         while (at < count && placed[at] != character)
             at++;

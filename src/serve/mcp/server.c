@@ -35,7 +35,6 @@ struct batch {
 };
 
 static struct {
-    struct loop loop;
     struct watch input;
     struct timer next_read; /* in place of the watch, for a file */
     struct message_reader reader;
@@ -47,7 +46,7 @@ static struct {
 
 static void shut_down(void)
 {
-    loop_close_watch(&self.loop, &self.input);
+    loop_close_watch(jobs_loop(), &self.input);
     loop_cancel(&self.next_read);
     jobs_shut_down();
 }
@@ -130,7 +129,7 @@ static void respond(json_t *id, const char *key, json_t *value)
         send_json(response);
 }
 
-static void send_result(json_t *id, json_t *result)
+void mcp_send_result(json_t *id, json_t *result)
 {
     respond(id, "result", result);
 }
@@ -153,20 +152,20 @@ static void initialize(const struct message *request)
         if (strcmp(asked, versions[i]) == 0)
             version = versions[i];
     self.version = version;
-    send_result(request->id, json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version,
-                                       "capabilities", "tools", "serverInfo", "name", "sbx",
-                                       "version", SBX_VERSION, "instructions", INSTRUCTIONS));
+    mcp_send_result(request->id, json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version,
+                                           "capabilities", "tools", "serverInfo", "name", "sbx",
+                                           "version", SBX_VERSION, "instructions", INSTRUCTIONS));
 }
 
 static void ping(const struct message *request)
 {
-    send_result(request->id, json_object());
+    mcp_send_result(request->id, json_object());
 }
 
 static void list_tools(const struct message *request)
 {
-    send_result(request->id,
-                json_pack("{so}", "tools", tools_json(scope()->policy->display.width)));
+    mcp_send_result(request->id,
+                    json_pack("{so}", "tools", tools_json(scope()->policy->display.width)));
 }
 
 static void call_tool(const struct message *request)
@@ -285,7 +284,7 @@ static void input_arrived(struct watch *watch, uint32_t events)
 
 static void read_again(struct timer *timer)
 {
-    loop_after(&self.loop, timer, 1);
+    loop_after(jobs_loop(), timer, 1);
     input_arrived(&self.input, EPOLLIN);
 }
 
@@ -297,18 +296,18 @@ static int take_streams(struct error *error)
     self.input.fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
     if (self.output < 0 || self.input.fd < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         return fail_errno(error, "cannot take the standard streams");
-    if (loop_watch(&self.loop, &self.input, EPOLLIN) == 0)
+    if (loop_watch(jobs_loop(), &self.input, EPOLLIN) == 0)
         return 0;
     if (errno != EPERM)
         return fail_errno(error, "cannot watch standard input");
     self.next_read.expired = read_again;
-    loop_after(&self.loop, &self.next_read, 0);
+    loop_after(jobs_loop(), &self.next_read, 0);
     return 0;
 }
 
 static void first_step_changed(struct job *job)
 {
-    self.loop.done = !job->pid;
+    jobs_loop()->done = !job->pid;
 }
 
 /* A first step makes the box. A policy that cannot be enforced thus fails at the start. */
@@ -321,9 +320,9 @@ static int run_first_step(struct error *error)
     if (!job)
         return -1;
     job->changed = first_step_changed;
-    if (loop_run(&self.loop, error) < 0)
+    if (loop_run(jobs_loop(), error) < 0)
         return -1;
-    self.loop.done = false;
+    jobs_loop()->done = false;
 
     OWNED_JSON lines = call_take_messages(job);
     bool ran = job_succeeded(job);
@@ -338,11 +337,9 @@ int mcp_serve(const struct scope *given, struct error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     self.reader = (struct message_reader){.line.limit = MESSAGE_MAX, .take = take_message};
-    jobs_use_loop(&self.loop);
-    calls_answer_by(send_result);
-    if (scope_set(given, error) < 0 || loop_open(&self.loop, error) < 0)
+    if (scope_set(given, error) < 0 || loop_open(jobs_loop(), error) < 0)
         return -1;
     if (run_first_step(error) < 0 || take_streams(error) < 0)
         return -1;
-    return loop_run(&self.loop, error);
+    return loop_run(jobs_loop(), error);
 }

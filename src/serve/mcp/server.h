@@ -9,3 +9,5 @@
 
 /* Returns once the client has closed either stream, and every call has ended. */
 int mcp_serve(const struct scope *given, struct error *error);
+/* Answers a request, and takes over `result`. */
+void mcp_send_result(json_t *id, json_t *result);

@@ -43,12 +43,10 @@ TEST(a_file_is_read_whole_whatever_size_it_claims)
 TEST(dates_agree_with_the_c_library)
 {
     for (time_t time = 0; time < INT32_MAX - 86400; time += 86399) {
-        struct date date = date_in_utc(time);
-        struct tm parts;
-        gmtime_r(&time, &parts);
-        const struct date expected = {parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday,
-                                      parts.tm_hour,        parts.tm_min,     parts.tm_sec};
-        assert_memory_equal(&date, &expected, sizeof date);
+        char expected[32];
+        strftime(expected, sizeof expected, "%FT%T", gmtime(&time));
+        const struct date date = date_in_utc(time);
+        assert_string_equal(date.text, expected);
     }
 }
 
