@@ -144,3 +144,28 @@ null:-32700 1:-32700 2:-32700 null:-32700 3:-32600 null:-32600 null:-32600 5:-32
     has "$(hello | sbx mcp -C "$WORK")" serverInfo
     has "$(sbx mcp --help)" "Model Context Protocol"
 }
+
+@test "the server's heap does not grow with the requests that it has answered" {
+    # round FIRST: 2,000 requests that need no job, each with 1 KiB to allocate for, and five steps.
+    round() {
+        jq -nc --argjson first "$1" '("x" * 1024) as $long | range($first; $first + 2000) |
+            {jsonrpc: "2.0", id: .} + [{method: $long}, {method: "tools/list"},
+                {method: "tools/call", params: {name: "list_processes"}},
+                {method: "tools/call", params: {name: "fork", arguments: {name: "/\($long)"}}}
+            ][if . % 100 == 1 then 1 elif . % 4 == 1 then 0 else . % 4 end]' >&8
+        for id in "$1"000{1..5}; do
+            tool "$id" run "head -c 100000 /dev/zero; echo >/etc/denied" >&8
+            eventually answered "$id"
+        done
+    }
+    heap_kib() { awk '$1 == "VmData:" { print $2 }' "/proc/$PID/status"; }
+    [[ -z ${SBX_SANITIZED-} ]] || skip "the sanitizer keeps what is freed"
+    serve
+    round 1000
+    before=$(heap_kib)
+    round 3000
+    round 5000
+    same "$(wc -l <"$SCRATCH/out")" 6016
+    echo "from $before KiB to $(heap_kib) KiB"
+    (($(heap_kib) - before < 64))
+}

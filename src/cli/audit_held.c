@@ -10,6 +10,7 @@
 #include "cli/verbs.h"
 #include "guard/trust/held.h"
 #include "secret/secrets.h"
+#include "util/confined.h"
 #include "util/date.h"
 #include "util/escape.h"
 #include "util/fd.h"
@@ -75,40 +76,33 @@ static void mask(const char *path, const struct buffer *text, const struct buffe
     }
 }
 
-static void add_line(const struct line *line, struct buffer *out)
-{
-    bool is_ended = line->text[line->length - 1] == '\n';
-    const char *at = line->text, *end = at + line->length - is_ended;
+struct comparison {
+    const char *path;
+    const struct buffer *old, *new;
+};
 
-    buffer_add(out, &line->sign, 1);
-    for (const char *tab; (tab = memchr(at, '\t', end - at)); at = tab + 1) {
-        escape_into(out, at, tab - at);
-        buffer_add(out, "\t", 1);
-    }
-    escape_into(out, at, end - at);
-    buffer_add_string(out, is_ended ? "\n" : "\n\\ No newline at end of file\n");
-}
-
-static void add_hunks(const struct buffer *old, const struct buffer *new, struct buffer *out)
+/* Runs in a confined child, since finding secrets and comparing lines parse a step's text. */
+static bool write_hunks(const void *input, struct buffer *out)
 {
+    const struct comparison *texts = input;
+    BUFFER(old, SIZE_MAX / 2);
+    BUFFER(new, SIZE_MAX / 2);
+
+    mask(texts->path, texts->old, texts->old, &old);
+    mask(texts->path, texts->new, texts->old, &new);
     struct line_diff diff =
-        lines_compare(buffer_string(old), old->length, buffer_string(new), new->length);
-
-    for (struct hunk hunk = {0}; lines_next_hunk(&diff, &hunk);) {
-        buffer_format(out, "@@ -%zu,%zu +%zu,%zu @@\n", hunk.old_start + (hunk.old_count > 0),
-                      hunk.old_count, hunk.new_start + (hunk.new_count > 0), hunk.new_count);
-        for (size_t i = hunk.first; i < hunk.end; i++)
-            add_line(&diff.lines.items[i], out);
-    }
+        lines_compare(buffer_string(&old), old.length, buffer_string(&new), new.length);
+    lines_write_hunks(&diff, out);
+    return !old.full && !new.full;
 }
 
 /* Appends the hunks of a unified diff. Returns -1 and errno, EFBIG if it is too large to show. */
 static int held_diff(const struct held_item *item, struct buffer *out)
 {
-    BUFFER(masked_old, SIZE_MAX / 2);
-    BUFFER(masked_new, SIZE_MAX / 2);
+    BUFFER(hunks, 64 * MOST_SHOWN_BYTES);
     LOADED_CONTENT(old);
     LOADED_CONTENT(new);
+    const struct comparison texts = {item->path, &old.bytes, &new.bytes};
     const char *base;
 
     if (held_item_load(item, &base, &new) < 0)
@@ -120,11 +114,18 @@ static int held_diff(const struct held_item *item, struct buffer *out)
     errno = EFBIG;
     if (new.bytes.length > MOST_SHOWN_BYTES || old.bytes.length > MOST_SHOWN_BYTES)
         return -1;
-    mask(item->path, &old.bytes, &old.bytes, &masked_old);
-    mask(item->path, &new.bytes, &old.bytes, &masked_new);
-    add_hunks(&masked_old, &masked_new, out);
+    if (confined_run(&(struct confined){.work = write_hunks, .input = &texts}, &hunks) < 0)
+        return -1;
+    /* All but tabs and line ends is escaped, out here. */
+    for (size_t start = 0, at = 0; at <= hunks.length; at++) {
+        if (at < hunks.length && hunks.data[at] != '\t' && hunks.data[at] != '\n')
+            continue;
+        escape_into(out, hunks.data + start, at - start);
+        buffer_add(out, hunks.data + at, at < hunks.length);
+        start = at + 1;
+    }
     errno = ENOMEM;
-    return masked_old.full || masked_new.full || out->full ? -1 : 0;
+    return out->full ? -1 : 0;
 }
 
 struct choice {

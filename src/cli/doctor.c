@@ -3,6 +3,7 @@
 
 #include "doctor/probes.h"
 #include "setup/setup.h"
+#include "util/confined.h"
 #include "util/escape.h"
 
 #include <string.h>
@@ -34,9 +35,10 @@ static wiring_states find_wiring(const struct options *options)
     struct workspace workspace;
     struct error error;
 
-    return workspace_find(options->workspace, &workspace, &error) < 0 || workspace.refused
-               ? (wiring_states){0}
-               : setup_inspect(workspace.path);
+    if (workspace_find(options->workspace, &workspace, &error) < 0 || workspace.refused)
+        return (wiring_states){0};
+    /* A step may have written the settings. Where this fails, the seccomp probe has said why. */
+    return confine_self(NULL, &error) < 0 ? (wiring_states){0} : setup_inspect(workspace.path);
 }
 
 static void print_wiring(const wiring_states *wiring)

@@ -5,6 +5,7 @@
 #include "box/live.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
+#include "util/confined.h"
 #include "util/say.h"
 
 #include <string.h>
@@ -71,6 +72,9 @@ static int answer_hook(const struct setup *setup, struct error *error)
 
     if (!setup->agent->uses_hook)
         return fail(error, "--hook is for codex and gemini");
+    /* A model wrote the event, and the answer needs only reading. */
+    if (confine_self(NULL, error) < 0)
+        return -1;
     json_auto_t *event = json_loadf(stdin, JSON_REJECT_DUPLICATES, &problem);
     if (!event)
         return fail(error, "cannot read the hook's event: %s", problem.text);

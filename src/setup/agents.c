@@ -210,8 +210,12 @@ static const char *obstacle_gemini(const struct setup *setup)
 {
     const char *home = path_join(folder_from("GEMINI_CLI_HOME", "."), ".gemini");
     json_auto_t *user = json_load_file(path_join(home, "settings.json"), 0, NULL);
-    json_auto_t *project = json_load_file(path_join(setup->workspace, GEMINI_SETTINGS), 0, NULL);
+    struct error error;
+    struct edit edit;
 
+    if (edit_open(path_join(setup->workspace, GEMINI_SETTINGS), &edit, &error) < 0)
+        return arena_string(error.text);
+    json_auto_t *project = edit_read_json(&edit, &error);
     if (json_is_false(find(project, "hooksConfig", "enabled")
                           ?: find(user, "hooksConfig", "enabled")))
         return "Gemini CLI's hooks are off (remove hooksConfig.enabled from its settings)";

@@ -5,6 +5,7 @@
 #include "setup/agents.h"
 #include "setup/invocation.h"
 #include "setup/wiring.h"
+#include "util/confined_json.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -65,7 +66,7 @@ json_t *edit_read_json(const struct edit *edit, struct error *error)
 
     if (!edit->old || !edit->old[strspn(edit->old, " \t\r\n")])
         return json_object();
-    json_t *document = json_loads(edit->old, JSON_REJECT_DUPLICATES, &problem);
+    json_t *document = confined_json_load(edit->old, strlen(edit->old), &problem);
     if (json_is_object(document))
         return document;
     if (document)

@@ -5,6 +5,7 @@
 #include "undo/hidden.h"
 #include "undo/restore.h"
 #include "undo/store.h"
+#include "util/confined.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -319,17 +320,7 @@ static void add_patch(const struct session *self, const struct undo_change *chan
     CONTENT(content);
 
     compare_texts(self, change, &content);
-    for (struct hunk hunk = {0}; !content.is_binary && lines_next_hunk(&content.diff, &hunk);) {
-        buffer_format(&text, "@@ -%zu,%zu +%zu,%zu @@\n", hunk.old_start + !!hunk.old_count,
-                      hunk.old_count, hunk.new_start + !!hunk.new_count, hunk.new_count);
-        for (size_t i = hunk.first; i < hunk.end; i++) {
-            const struct line *line = &content.diff.lines.items[i];
-            buffer_add(&text, &line->sign, 1);
-            buffer_add(&text, line->text, line->length);
-            if (line->text[line->length - 1] != '\n')
-                buffer_add_string(&text, "\n\\ No newline at end of file\n");
-        }
-    }
+    lines_write_hunks(&content.diff, &text);
     json_object_set_new(object, "diff",
                         escape_json(content.is_binary ? NULL : buffer_string(&text)));
     arena_rewind(mark);
@@ -342,6 +333,9 @@ int undo_diff(const struct undo_request *request, bool prints, json_t **report, 
     if (history_open(request->workspace->path, &self.history, error) < 0)
         return -1;
     if (find_changes(&self, error) < 0)
+        return -1;
+    /* What is left compares a step's files, and needs only to read and print. */
+    if (confine_self(NULL, error) < 0)
         return -1;
     *report = report_json(&self, 0, prints ? print_patch : add_patch);
     return 0;

@@ -6,6 +6,7 @@ util_sources += files(
   'channel.c',
   'cleanup.c',
   'confined.c',
+  'confined_json.c',
   'date.c',
   'digest.c',
   'dir.c',

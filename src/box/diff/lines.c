@@ -162,3 +162,18 @@ int lines_next_hunk(const struct line_diff *diff, struct hunk *hunk)
     }
     return 1;
 }
+
+void lines_write_hunks(const struct line_diff *diff, struct buffer *out)
+{
+    for (struct hunk hunk = {0}; lines_next_hunk(diff, &hunk);) {
+        buffer_format(out, "@@ -%zu,%zu +%zu,%zu @@\n", hunk.old_start + !!hunk.old_count,
+                      hunk.old_count, hunk.new_start + !!hunk.new_count, hunk.new_count);
+        for (size_t i = hunk.first; i < hunk.end; i++) {
+            const struct line *line = &diff->lines.items[i];
+            buffer_add(out, &line->sign, 1);
+            buffer_add(out, line->text, line->length);
+            if (line->text[line->length - 1] != '\n')
+                buffer_add_string(out, "\n\\ No newline at end of file\n");
+        }
+    }
+}

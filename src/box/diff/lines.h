@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/arena.h"
+#include "util/buffer.h"
 
 struct line {
     const char *text;
@@ -25,3 +26,5 @@ struct hunk {
 
 /* Steps to the next hunk, from a zeroed one at first. Returns 0 after the last. */
 int lines_next_hunk(const struct line_diff *diff, struct hunk *hunk);
+/* Appends all the hunks as in a unified diff, unescaped. */
+void lines_write_hunks(const struct line_diff *diff, struct buffer *out);

@@ -7,6 +7,7 @@
 #include "serve/mcp/tools_run.h"
 #include "undo/hidden.h"
 #include "undo/undo.h"
+#include "util/confined_json.h"
 #include "util/path.h"
 #include "util/say.h"
 
@@ -116,8 +117,9 @@ static int print_diff(const struct call *call, struct box *box, struct error *er
         list_push(&paths, path_clean(path_join(box->workspace,
                                                json_string_value(json_array_get(named, i)))));
     entry_ignore_modes();
-    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0 ||
-        leave_out_hidden(&changes, error) < 0)
+    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
+        return -1;
+    if (leave_out_hidden(&changes, error) < 0)
         return -1;
     return patch_print(&changes, call_flag(call, "stat") ? PATCH_STAT : PATCH_LINES, error);
 }
@@ -268,7 +270,8 @@ const struct tool tool_fork = {
 static void finish_policy(struct call *call)
 {
     const struct buffer *text = &call->job->streams[JOB_STDOUT].capture.head;
-    OWNED_JSON policy = json_loadb(buffer_string(text), text->length, 0, NULL);
+    /* A step printed it, and an earlier one may have replaced `cat`. */
+    OWNED_JSON policy = confined_json_load(buffer_string(text), text->length, &(json_error_t){0});
     bool is_staged = call->box != scope()->box || scope()->policy->workspace == WORKSPACE_STAGE;
 
     if (!job_succeeded(call->job))

@@ -1,6 +1,7 @@
 #include "util/confined.h"
 #include "unit.h"
 #include "util/arena.h"
+#include "util/confined_json.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -96,12 +97,29 @@ TEST(a_confined_verb_writes_only_in_its_folders)
     assert_int_equal(mkdir(outside, 0700) | rmdir(outside) | rmdir(inside), 0);
 }
 
+TEST(json_from_a_confined_parser_is_what_the_text_says)
+{
+    const char *text =
+        "{\"z\": [1, -0.7, true, false, null, \"\", {}, []], \"a\": {\"\": \"\\u00e9\"}}";
+    json_error_t problem;
+    json_auto_t *expected = json_loads(text, 0, NULL);
+    json_auto_t *loaded = confined_json_load(text, strlen(text), &problem);
+
+    assert_true(json_equal(loaded, expected));
+    assert_string_equal(json_object_iter_key(json_object_iter(loaded)), "z");
+    text = "{\"a\": 1,\n\"a\": 2}";
+    assert_null(confined_json_load(text, strlen(text), &problem));
+    assert_int_equal(problem.line, 2);
+    assert_non_null(strstr(problem.text, "duplicate"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_whole_answer_within_the_limit_comes_back),
         cmocka_unit_test(the_child_has_only_what_it_was_given),
         cmocka_unit_test(a_confined_verb_writes_only_in_its_folders),
+        cmocka_unit_test(json_from_a_confined_parser_is_what_the_text_says),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
