@@ -114,7 +114,7 @@ drive() {
     has "$output" "has no process, and so no display"
 }
 
-@test "a box's display ends when its host is killed" {
+@test "a box's display ends when its daemon is killed" {
     local size name=killed-$$-$RANDOM
     size=$(unique_size)
     sbx -b "$name" --display "$size" -c 'sleep 20 &' 3>&-

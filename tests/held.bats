@@ -217,3 +217,11 @@ END
     same "$(cat .sbx-held/.mcp.json.*)" two
     same "$(field path)" .envrc
 }
+
+@test "held content is compared only by a confined child" {
+    sbx -c 'echo launch-it >.envrc'
+    has "$(sbx audit held)" +launch-it
+    run -0 unconfinable sbx audit held
+    has "$output" "cannot show it"
+    [[ $output != *launch-it* ]]
+}

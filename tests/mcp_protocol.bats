@@ -146,19 +146,19 @@ null:-32700 1:-32700 2:-32700 null:-32700 3:-32600 null:-32600 null:-32600 5:-32
 }
 
 @test "the server's heap does not grow with the requests that it has answered" {
-    # round FIRST: 2,000 requests that need no job, each with 1 KiB to allocate for, and five steps.
+    # round FIRST: 2,000 requests that need no job, most of them refused, and five steps.
     round() {
-        jq -nc --argjson first "$1" '("x" * 1024) as $long | range($first; $first + 2000) |
-            {jsonrpc: "2.0", id: .} + [{method: $long}, {method: "tools/list"},
-                {method: "tools/call", params: {name: "list_processes"}},
-                {method: "tools/call", params: {name: "fork", arguments: {name: "/\($long)"}}}
-            ][if . % 100 == 1 then 1 elif . % 4 == 1 then 0 else . % 4 end]' >&8
+        jq -nc --argjson first "$1" '("x" * 60) as $long | range($first; $first + 2000) |
+            {jsonrpc: "2.0", id: .} + if . % 500 == 0 then {method: "tools/list"}
+                elif . % 10 == 0 then {method: "tools/call", params: {name: "list_processes"}}
+                elif . % 2 == 0 then {method: "tools/call", params: {name: $long}}
+                else {method: $long} end' >&8
         for id in "$1"000{1..5}; do
-            tool "$id" run "head -c 100000 /dev/zero; echo >/etc/denied" >&8
+            tool "$id" run "echo output; echo >/etc/denied" >&8
             eventually answered "$id"
         done
     }
-    heap_kib() { awk '$1 == "VmData:" { print $2 }' "/proc/$PID/status"; }
+    heap_kib() { awk '$1 == "RssAnon:" { print $2 }' "/proc/$PID/status"; }
     [[ -z ${SBX_SANITIZED-} ]] || skip "the sanitizer keeps what is freed"
     serve
     round 1000

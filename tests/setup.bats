@@ -335,3 +335,12 @@ END
     done
     [[ -e README.md ]]
 }
+
+@test "an agent's settings are parsed only by a confined child" {
+    mkdir .claude
+    echo '{"model": "mine"}' >.claude/settings.local.json
+    run -125 unconfinable sbx setup claude
+    has "$output" "the parser failed"
+    wire claude
+    same "$(jq -r .model .claude/settings.local.json)" mine
+}

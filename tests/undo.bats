@@ -571,3 +571,12 @@ JS
     python3 "$SOURCE/tests/tools/undo_trials.py" 1 "$([[ ${SBX_FULL:-} ]] && echo 300 || echo 12)"
     chmod -R u+w .
 }
+
+@test "--diff confines itself before it compares a file" {
+    echo earlier >file
+    checked 'echo later >file'
+    has "$(sbx undo --diff)" +earlier
+    run -125 unconfinable sbx undo --diff
+    has "$output" "cannot give up the rights"
+    [[ $output != *earlier* ]]
+}

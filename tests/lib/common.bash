@@ -150,3 +150,6 @@ unique_seconds() {
 landlock_version() {
     python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'
 }
+
+# unconfinable COMMAND...: runs it where no process can install a seccomp filter.
+unconfinable() { strace -f -o /dev/null -e trace=prctl -e inject=prctl:error=EPERM "$@"; }
