@@ -289,9 +289,9 @@ static bool names_question(const struct options *options)
     return strlen(id) == QUESTION_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
 }
 
-static int answer(const char *id, enum decision ruling, struct error *error)
+static int answer(const char *id, enum decision decision, struct error *error)
 {
-    struct pending_request request = {.ruling = ruling};
+    struct pending_request request = {.ruling = decision};
     pending_replies steps = {0};
 
     memcpy(request.id, id, sizeof request.id);
@@ -312,9 +312,9 @@ static int do_approve(const struct options *options, struct error *error)
     if (!names_question(options))
         return audit_settle_held(options, true, error);
     const char *span = options->words[1] ?: "once";
-    for (enum decision ruling = DECISION_ONCE; ruling <= DECISION_ALWAYS; ruling++)
-        if (strcmp(span, spans[ruling]) == 0)
-            return answer(options->words[0], ruling, error);
+    for (enum decision decision = DECISION_ONCE; decision <= DECISION_ALWAYS; decision++)
+        if (strcmp(span, spans[decision]) == 0)
+            return answer(options->words[0], decision, error);
     return fail(error, "approve once, step or always, and not '%.60s'", span);
 }
 

@@ -107,7 +107,9 @@ static int do_ls(const struct options *options, struct error *error)
     return verb_print_json(json_pack("{si so}", "version", 1, "boxes", list), error);
 }
 
-static int open_staged(const struct options *options, struct box *box, struct error *error)
+/* Also reads the paths after --. */
+static int open_staged(const struct options *options, struct box *box, string_list *paths,
+                       struct error *error)
 {
     if (open_box(options, options->words[0], box, error) < 0)
         return -1;
@@ -116,7 +118,7 @@ static int open_staged(const struct options *options, struct box *box, struct er
                     "box %s is not staged: its steps write straight to the workspace (make one "
                     "with --stage)",
                     box->name);
-    return 0;
+    return options_paths(options, box->workspace, paths, error);
 }
 
 static int do_diff(const struct options *options, struct error *error)
@@ -127,8 +129,7 @@ static int do_diff(const struct options *options, struct error *error)
 
     if (options->stat && options->json)
         return fail(error, "--stat and --json are two forms of the same list (choose one)");
-    if (open_staged(options, &box, error) < 0 ||
-        options_paths(options, box.workspace, &paths, error) < 0)
+    if (open_staged(options, &box, &paths, error) < 0)
         return -1;
     entry_ignore_modes();
     if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
@@ -145,8 +146,7 @@ static int do_apply(const struct options *options, struct error *error)
     struct apply_request request = {.force = options->force, .guarded = options->guarded};
     struct box box;
 
-    if (open_staged(options, &box, error) < 0 ||
-        options_paths(options, box.workspace, &request.paths, error) < 0)
+    if (open_staged(options, &box, &request.paths, error) < 0)
         return -1;
     return box_apply(&box, &request, error);
 }
@@ -156,8 +156,7 @@ static int do_discard(const struct options *options, struct error *error)
     string_list paths;
     struct box box;
 
-    if (open_staged(options, &box, error) < 0 ||
-        options_paths(options, box.workspace, &paths, error) < 0)
+    if (open_staged(options, &box, &paths, error) < 0)
         return -1;
     return box_discard(&box, &paths, options->force, error);
 }
@@ -225,13 +224,24 @@ static bool is_into_itself(const struct copy_request *request, const char *works
     return !request->inward && path_under(to, workspace) && rest && rest[0];
 }
 
+static int open_files(const struct options *options, const char *name, struct workspace *workspace,
+                      struct box_files *files, struct error *error)
+{
+    struct policy *policy = arena_alloc(sizeof *policy);
+
+    if (options_load(options, workspace, policy, error) < 0)
+        return -1;
+    if (run_recall_image(name, workspace, policy, error) < 0)
+        return -1;
+    return box_files_open(policy, workspace, name, files, error);
+}
+
 static int do_cp(const struct options *options, struct error *error)
 {
     struct copy_request request = {.inward = path_in_box(options->words[1])};
     const char *boxed = options->words[request.inward], *host = options->words[!request.inward];
     const char *inside = path_in_box(boxed);
     struct workspace workspace;
-    struct policy policy;
     struct box_files files;
 
     if (!inside || path_in_box(host) || !host[0])
@@ -240,9 +250,7 @@ static int do_cp(const struct options *options, struct error *error)
     if (strcmp(host, "-") == 0)
         return fail(error, "`sbx box cp` takes no stream (use `sbx -b NAME cat` or `tar`)");
     const char *name = inside - 1 > boxed ? arena_slice(boxed, inside - 1 - boxed) : options->box ?: BOX_DEFAULT;
-    if (options_load(options, &workspace, &policy, error) < 0 ||
-        run_recall_image(name, &workspace, &policy, error) < 0 ||
-        box_files_open(&policy, &workspace, name, &files, error) < 0)
+    if (open_files(options, name, &workspace, &files, error) < 0)
         return -1;
 
     string_list unsafe = {0};
@@ -304,16 +312,13 @@ static int do_screenshot(const struct options *options, struct error *error)
 {
     const char *name = options->words[0], *path = options->words[1];
     struct workspace workspace;
-    struct policy policy;
     struct box_files files;
     BUFFER(png, XWD_MOST_BYTES);
 
     if (!path[0] || strcmp(path, "-") == 0)
         return fail(error, "`sbx box screenshot` writes a file, and no stream (name one)");
     if (check_live(options, name, error) < 0 ||
-        options_load(options, &workspace, &policy, error) < 0 ||
-        run_recall_image(name, &workspace, &policy, error) < 0 ||
-        box_files_open(&policy, &workspace, name, &files, error) < 0)
+        open_files(options, name, &workspace, &files, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);
     box_files_close(&files);

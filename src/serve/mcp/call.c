@@ -90,8 +90,9 @@ void call_begin(json_t *id, const struct tool *tool, json_t *arguments)
     call->arguments = json_incref(arguments) ?: json_object();
     LIST_INSERT_HEAD(&calls, call, link);
     call_count++;
-    if (schema_apply(tool->arguments, call->arguments, &error) < 0 ||
-        !(call->box = scope_box(call_text(call, "box"), &error)) || tool->start(call, &error) < 0)
+    if (schema_apply(tool->arguments, call->arguments, &error) == 0)
+        call->box = scope_box(call_text(call, "box"), &error);
+    if (!call->box || tool->start(call, &error) < 0)
         call_refuse(call, error.text);
 }
 

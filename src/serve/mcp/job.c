@@ -295,7 +295,7 @@ void jobs_shut_down(void)
         job_stop(job);
 }
 
-static void tether_is_loose(struct watch *watch, uint32_t events)
+static void tether_was_closed(struct watch *watch, uint32_t events)
 {
     (void)events;
     loop_close_watch(&loop, watch);
@@ -311,9 +311,9 @@ static void keep_tether(int fd)
         close(fd);
         return;
     }
-    *watch = (struct watch){.fd = fd, .ready = tether_is_loose};
+    *watch = (struct watch){.fd = fd, .ready = tether_was_closed};
     if (loop_watch(&loop, watch, EPOLLERR) < 0)
-        tether_is_loose(watch, 0);
+        tether_was_closed(watch, 0);
 }
 
 void job_free(struct job *job)

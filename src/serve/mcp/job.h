@@ -30,7 +30,7 @@ struct job {
     struct timer grace;
     pid_t pid;  /* 0 once it has ended */
     int status; /* then, from waitpid() */
-    int tether; /* while it is open, what the step left in the background may run */
+    int tether; /* a pipe: closing it kills what the step left in the background */
     bool on_terminal, is_input_ending;
     /* The owner sets these. It hears of output and of the end, and may free the job then. */
     void (*changed)(struct job *job);
