@@ -13,7 +13,6 @@
 #include "net/proxy/listeners.h"
 #include "net/proxy/refusal.h"
 #include "net/proxy/relay.h"
-#include "net/proxy/role.h"
 #include "net/proxy/socks.h"
 #include "net/proxy/stream.h"
 #include "net/proxy/tunnel.h"
@@ -173,7 +172,7 @@ static bool has_bytes_waiting(void)
 {
     for (struct connection *connection = LIST_FIRST(&connections); connection;
          connection = LIST_NEXT(connection, link))
-        if (stream_has_unread(connection->client.fd))
+        if (socket_has_unread(connection->client.fd))
             return true;
     return tunnel_has_bytes_waiting() || exchange_has_bytes_waiting();
 }
@@ -204,7 +203,7 @@ int netproxy_main(void)
     /* The supervisor waits for the channel to close: this copy holds it open until the exit. */
     if (helper_confine("sbx-proxy") < 0 || dup(HELPER_CHANNEL) < 0 ||
         loop_open(&loop, &error) < 0 || ask_open(&loop, HELPER_CHANNEL, on_step_gone) < 0 ||
-        seccomp_confine_proxy(&error) < 0)
+        seccomp_install(HELPER_FILTER(proxy), &error) < 0)
         return EXIT_ERROR;
     /* Not a return: exit handlers make calls that the filter forbids. */
     _exit(loop_run(&loop, &error) < 0 ? EXIT_ERROR : 0);

@@ -1,8 +1,7 @@
 /* sbx runs a command in a sandbox. This file only chooses what the process is to be. */
 #include "backend/gvisor/inmate.h"
 #include "cli/verbs.h"
-#include "net/proxy/role.h"
-#include "net/tls/messages.h"
+#include "net/helper.h"
 #include "util/say.h"
 
 #include <fcntl.h>
@@ -43,6 +42,8 @@ static int dispatch(int argc, char **argv)
         return netproxy_main();
     if (argc > 0 && strcmp(argv[0], TLS_WORKER_ROLE) == 0)
         return tls_worker_main();
+    if (argc > 0 && strcmp(argv[0], RESOLVER_ROLE) == 0)
+        return resolver_main();
     if (argc > 0 && strcmp(argv[0], INMATE_PROGRAM) == 0)
         return inmate_main();
     const struct verb *verb = argc > 1 ? verb_named(argv[1]) : NULL;

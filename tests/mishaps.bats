@@ -192,6 +192,7 @@ on_small_disk() {
     start sbx --publish "$port:7000" socat TCP-LISTEN:7000,fork 'EXEC:echo inside' 2>"$OUTSIDE/err"
     answers() { [[ $(socat -u "TCP:127.0.0.1:$port" - 2>/dev/null) == inside ]]; }
     eventually answers
+    has "$(cat "/proc/$(pgrep -P "$PID" -x sbx-netns)/status")" $'Seccomp:\t2'
     kill_child sbx-netns
     eventually answers
     has "$(<"$OUTSIDE/err")" "connects to the step's ports died"

@@ -109,6 +109,31 @@ sbx: denied network example.test:7000 (add --allow example.test:7000)"
     has "$output" "502 sbx: cannot resolve missing.example.test:443: Name or service not known"
 }
 
+@test "the confined resolver obeys the caller's variables, and follows a replaced resolv.conf" {
+    echo 'short example.test' >"$OUTSIDE/aliases"
+    connect short:443 -a short
+    has "$output" "502 sbx: cannot resolve short:443"
+    HOSTALIASES=$OUTSIDE/aliases connect short:443 -a short
+    has "$output" 200
+
+    # As under a network manager: a link into /run, whose target is replaced while the step runs.
+    mkfifo asked changed
+    run -0 --separate-stderr on_host unshare --map-current-user --keep-caps --mount bash -ec '
+        mount -t tmpfs none /run && mkdir /run/manager /run/etc
+        cp -a /etc/{hosts,nsswitch.conf,passwd,group,ld.so.cache} /run/etc
+        ln -s /run/manager/resolv.conf /run/etc/resolv.conf && mount --bind /run/etc /etc
+        echo "nameserver 198.51.100.80" >/run/manager/resolv.conf
+        {
+            cat asked
+            printf "nameserver 198.51.100.80\nsearch corp.test\n" >/run/manager/new
+            mv /run/manager/{new,resolv.conf} && : >changed
+        } &
+        exec setpriv --ambient-caps -all sbx -a wiki -c "/usr/bin/python3 tunnel.py status wiki:443
+            : >asked; cat changed; /usr/bin/python3 tunnel.py status wiki:443"'
+    has "${lines[0]}" "502 sbx: cannot resolve wiki:443"
+    has "${lines[1]}" 200
+}
+
 @test "a lookup that hangs holds up neither another nor the end of the step" {
     run -0 on_host sbx -a '*' python3 tunnel.py beside unanswered.example.test:443 example.test:443
     same "$output" "HTTP/1.1 200 Connection established"

@@ -129,9 +129,9 @@ release() {
     for helper in "$PROXY" "$RESOLVER"; do
         same "$(grep -cE '^Cap(Prm|Eff|Inh|Amb):\s0+$' "/proc/$helper/status")" 4
         has "$(cat "/proc/$helper/status")" $'NoNewPrivs:\t1'
+        has "$(cat "/proc/$helper/status")" $'Seccomp:\t2'
         same "$(($(ps -o sid= -p "$helper")))" "$helper"
     done
-    has "$(cat "/proc/$PROXY/status")" $'Seccomp:\t2'
     release
     same "$(cat out err)" $'old works\nnew works'
 }
@@ -145,10 +145,10 @@ release() {
 }
 
 # bats test_tags=containment
-@test "the proxy holds nothing of the caller's, and idle tunnels pin no pipes" {
+@test "the proxy and the resolver hold nothing of the caller's, and idle tunnels pin no pipes" {
     ((EUID == 0)) || skip "only root can look into a process that is not dumpable"
     hold 200 env PLANTED=secret
-    lacks "$(tr '\0' ' ' <"/proc/$PROXY/environ")" PLANTED
+    lacks "$(cat "/proc/$PROXY/environ" "/proc/$RESOLVER/environ" | tr '\0' ' ')" PLANTED
     run -0 readlink "/proc/$PROXY/fd/"* "/proc/$RESOLVER/fd/"*
     (($(grep -c ^socket: <<<"$output") > 400 && $(grep -c ^pipe: <<<"$output") <= 2))
     run -1 grep '^/.' <<<"$output"

@@ -11,7 +11,6 @@
 #include "net/dial/netns_setup.h"
 #include "net/dial/transparent.h"
 #include "net/layout.h"
-#include "net/sockets.h"
 #include "seccomp/seccomp.h"
 #include "util/fd.h"
 #include "util/folders.h"

@@ -1,22 +1,23 @@
-/* The supervisor's helper processes. Each holds one channel and nothing else, and dies with it. */
+/*
+ * The three network processes that parse untrusted bytes. Each is a fresh exec of sbx, so that it
+ * has nothing of the supervisor's memory, and starts with one descriptor: its channel to the
+ * supervisor. net/dial/spawn.h starts them, and main() knows each by its argv[0].
+ */
 #pragma once
 
 #include "util/error.h"
 
-#include <sys/types.h>
+#define NETPROXY_ROLE "sbx: proxy"
+#define TLS_WORKER_ROLE "sbx: tls"
+#define RESOLVER_ROLE "sbx: resolver"
 
 enum {
-    HELPER_CHANNEL = 3, /* a helper's end */
+    HELPER_CHANNEL = 3,
 };
 
-/*
- * Forks a process that exits with what `entry` returns. Gives back the supervisor's end of the
- * channel, or -1 and errno.
- */
-int helper_start(int (*entry)(void), pid_t *pid);
-/* For a helper's exec: empty, but for a sanitizer's options. The first call takes its copy. */
-const char *const *helper_environment(void);
-/* In the helper, after its exec if it has one: gives up all privilege. Returns -1 and errno. */
+int netproxy_main(void);
+int tls_worker_main(void);
+int resolver_main(void);
+
+/* Drops all capabilities, forbids ptrace and new privileges, and takes `name`. -1 and errno. */
 int helper_confine(const char *name);
-/* Kills and reaps it, if *pid is not 0. Returns its wait status. */
-int helper_stop(pid_t *pid);

@@ -15,8 +15,8 @@ enum {
     BATCH = 64, /* messages a turn, so that a flood cannot keep a limit from firing */
 };
 
-struct letter {
-    STAILQ_ENTRY(letter) link;
+struct queued_message {
+    STAILQ_ENTRY(queued_message) link;
     int fd;
     size_t size;
     char message[];
@@ -51,11 +51,11 @@ static bool deliver(struct ipc *ipc, const void *message, size_t size, int fd)
 
 static void drop_first(struct ipc *ipc)
 {
-    struct letter *letter = STAILQ_FIRST(&ipc->queue);
+    struct queued_message *item = STAILQ_FIRST(&ipc->queue);
 
     STAILQ_REMOVE_HEAD(&ipc->queue, link);
     ipc->queued--;
-    free(letter);
+    free(item);
 }
 
 static void watch_for_room(struct ipc *ipc)
@@ -66,8 +66,8 @@ static void watch_for_room(struct ipc *ipc)
 
 static void flush(struct ipc *ipc)
 {
-    for (struct letter *letter; (letter = STAILQ_FIRST(&ipc->queue)); drop_first(ipc))
-        if (!deliver(ipc, letter->message, letter->size, letter->fd))
+    for (struct queued_message *item; (item = STAILQ_FIRST(&ipc->queue)); drop_first(ipc))
+        if (!deliver(ipc, item->message, item->size, item->fd))
             break;
     watch_for_room(ipc);
 }
@@ -109,23 +109,23 @@ void ipc_send(struct ipc *ipc, const void *message, size_t size, int fd)
     if (!ipc->queued && deliver(ipc, message, size, fd))
         return;
 
-    struct letter *letter = ipc->queued < MAX_QUEUED ? malloc(sizeof *letter + size) : NULL;
-    if (!letter) {
+    struct queued_message *item = ipc->queued < MAX_QUEUED ? malloc(sizeof *item + size) : NULL;
+    if (!item) {
         fd_close(&fd);
         give_up(ipc);
         return;
     }
-    *letter = (struct letter){.fd = fd, .size = size};
-    memcpy(letter->message, message, size);
-    STAILQ_INSERT_TAIL(&ipc->queue, letter, link);
+    *item = (struct queued_message){.fd = fd, .size = size};
+    memcpy(item->message, message, size);
+    STAILQ_INSERT_TAIL(&ipc->queue, item, link);
     ipc->queued++;
     watch_for_room(ipc);
 }
 
-void ipc_flush(struct ipc *ipc, int patience_ms)
+void ipc_flush(struct ipc *ipc, int timeout_ms)
 {
-    while (ipc->queued && TEMP_FAILURE_RETRY(poll(&(struct pollfd){ipc->watch.fd, POLLOUT, 0}, 1,
-                                                  patience_ms)) > 0)
+    while (ipc->queued &&
+           TEMP_FAILURE_RETRY(poll(&(struct pollfd){ipc->watch.fd, POLLOUT, 0}, 1, timeout_ms)) > 0)
         flush(ipc);
 }
 
@@ -134,6 +134,6 @@ void ipc_close(struct ipc *ipc)
     if (!is_open(ipc))
         return;
     loop_close_watch(ipc->loop, &ipc->watch);
-    for (struct letter *letter; (letter = STAILQ_FIRST(&ipc->queue)); drop_first(ipc))
-        fd_close(&letter->fd);
+    for (struct queued_message *item; (item = STAILQ_FIRST(&ipc->queue)); drop_first(ipc))
+        fd_close(&item->fd);
 }

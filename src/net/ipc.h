@@ -22,7 +22,7 @@ struct ipc {
     void (*received)(struct ipc *ipc, void *message, struct channel_fds *fds);
     /* The peer is gone, broke the protocol or stopped reading. The ipc is closed by then. */
     void (*broken)(struct ipc *ipc);
-    STAILQ_HEAD(, letter) queue;
+    STAILQ_HEAD(, queued_message) queue;
     size_t queued;
 };
 
@@ -31,6 +31,6 @@ int ipc_open(struct ipc *ipc, int fd);
 /* Takes over `fd`, which may be -1. A failure shows later, as a call to broken(). */
 void ipc_send(struct ipc *ipc, const void *message, size_t size, int fd);
 /* Waits until the peer has taken all that is queued, but no longer than this for a message. */
-void ipc_flush(struct ipc *ipc, int patience_ms);
+void ipc_flush(struct ipc *ipc, int timeout_ms);
 /* Harmless on one that is closed, or zeroed. */
 void ipc_close(struct ipc *ipc);

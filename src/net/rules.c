@@ -219,19 +219,18 @@ void network_rules_free(struct network_rules *rules)
     free(rules);
 }
 
-const char *network_rules_variable(const struct network_rules *rules, const char *name)
+const char *network_rules_variable(const struct network_rules *rules, enum proxy_variable variable,
+                                   const char **name)
 {
-    for (size_t i = 0; i < PROXY_VARIABLES; i++)
-        if (strcmp(variable_names[i], name) == 0)
-            return rules->variables[i];
-    return "";
+    size_t index = *rules->variables[variable] ? variable : variable + 1;
+
+    *name = variable_names[index];
+    return *rules->variables[index] ? rules->variables[index] : NULL;
 }
 
 int network_rule_failed(const struct origin *origin, struct error *error)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
-    error_prefix(error, "%s: ", origin_text(origin));
-    arena_rewind(mark);
-    return -1;
+    return fail_within(error, "%s: ", origin_text(origin));
 }

@@ -9,10 +9,18 @@
 
 enum {
     NETWORK_RULES_MAX = 64 << 20, /* packed: 10,000 rules, each with a path as its origin */
+};
+
+/* Each has two spellings. The one in small letters comes first, and wins. */
+enum proxy_variable {
+    HTTP_PROXY = 0,
+    HTTPS_PROXY = 2,
+    ALL_PROXY = 4,
+    NO_PROXY = 6,
     PROXY_VARIABLES = 8,
 };
 
-/* What a step has to say about the rules in force. */
+/* The front of the packed bytes: what a joining step says about the rules in force. */
 struct network_update {
     bool names_network, names_upload, names_download;
     uint64_t ambient;
@@ -38,7 +46,8 @@ struct network_rules *network_rules_unpack(const struct network_update *update,
 bool network_rules_match(const struct network_rules *rules, const struct network_update *update);
 void network_rules_free(struct network_rules *rules);
 
-/* The value that a proxy variable had for the caller, or "". */
-const char *network_rules_variable(const struct network_rules *rules, const char *name);
-/* As fail_within(), with the place of a rule, and with nothing left in the arena. */
+/* The value that the variable had for sbx's caller, and its spelling; or NULL if it was empty. */
+const char *network_rules_variable(const struct network_rules *rules, enum proxy_variable variable,
+                                   const char **name);
+/* As fail_within(), with the place of a rule. */
 int network_rule_failed(const struct origin *origin, struct error *error);

@@ -1,127 +1,45 @@
 #include "net/sockets.h"
 
+#include "util/arena.h"
 #include "util/fd.h"
 
 #include <errno.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 enum {
-    BACKLOG = 4096,
-    NEARBY_MS = 5,
-    RESERVED_FDS = 16,
+    LINGER_MS = 2000,
+    MOST_LINGERS = 15, /* while the peer still sends: many read nothing until their upload ends */
+    STATE_CLOSED = 7,  /* TCP_CLOSE, whose header clashes with the one that has all of tcp_info */
 };
 
-union endpoint {
-    struct sockaddr any;
+struct target target_from_sockaddr(const void *sockaddr)
+{
     struct sockaddr_in four;
-    struct sockaddr_in6 six;
-};
 
-const struct address LOOPBACK_4 = {{[10] = 0xff, 0xff, 127, 0, 0, 1}}, LOOPBACK_6 = {{[15] = 1}};
-
-struct address address_of_number(uint32_t number)
-{
-    return address_from_v4(&(uint32_t){htonl(number)});
+    memcpy(&four, sockaddr, sizeof four);
+    struct target target = {"", address_from_v4(&four.sin_addr), ntohs(four.sin_port)};
+    if (four.sin_family != AF_INET)
+        memcpy(&target.address, &((const struct sockaddr_in6 *)sockaddr)->sin6_addr, 16);
+    return target;
 }
 
-static union endpoint endpoint_of(const struct address *address, uint16_t port)
+struct target socket_local(int socket)
 {
-    union endpoint endpoint = {.six = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
+    struct sockaddr_in6 name = {0};
 
-    if (address_is_v4(address)) {
-        endpoint.four.sin_family = AF_INET;
-        memcpy(&endpoint.four.sin_addr, address->bytes + 12, 4);
-    } else {
-        memcpy(&endpoint.six.sin6_addr, address->bytes, 16);
-    }
-    return endpoint;
-}
-
-/*
- * Loopback has no queue to protect. BBR, where it is the default, would pace the bytes with a timer
- * for each burst. Reno is in every kernel, anyone may choose it, and accepted sockets inherit it.
- */
-static int listen_unpaced(int fd)
-{
-    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
-    return listen(fd, BACKLOG);
-}
-
-int netns_listen(struct netns *netns, int type, const struct address *address, uint16_t port)
-{
-    union endpoint endpoint = endpoint_of(address, port);
-    OWNED_FD fd = netns_socket(netns, endpoint.any.sa_family, type, 0);
-
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, &endpoint.any, sizeof endpoint) < 0 ||
-        (type == SOCK_STREAM && listen_unpaced(fd) < 0))
-        return -1;
-    return fd_take(&fd);
-}
-
-/* A step chooses how many connections are being made, and its limits are polled through files. */
-static bool is_reserved(int fd)
-{
-    struct rlimit files;
-
-    errno = EMFILE;
-    return getrlimit(RLIMIT_NOFILE, &files) < 0 || (rlim_t)fd + RESERVED_FDS >= files.rlim_cur;
-}
-
-int netns_connect(struct netns *netns, const struct address *address, uint16_t port)
-{
-    union endpoint endpoint = endpoint_of(address, port);
-    OWNED_FD fd = netns_socket(netns, endpoint.any.sa_family, SOCK_STREAM, 0);
-
-    if (fd < 0 || is_reserved(fd) ||
-        (connect(fd, &endpoint.any, sizeof endpoint) < 0 && errno != EINPROGRESS))
-        return -1;
-    return fd_take(&fd);
-}
-
-int netns_connect_loopback(struct netns *netns, const struct address *address, uint16_t port)
-{
-    OWNED_FD fd = netns_connect(netns, address, port);
-    int problem = 0;
-
-    if (fd < 0)
-        return -1;
-    /* One that is still waiting has found a server with a full backlog, and can wait in the relay.
-     */
-    poll(&(struct pollfd){fd, POLLOUT, 0}, 1, NEARBY_MS);
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof problem});
-    errno = problem;
-    return problem ? -1 : fd_take(&fd);
-}
-
-static struct target place_of(int socket, bool of_peer)
-{
-    union endpoint endpoint = {.six.sin6_port = 0};
-    struct target place = {0};
-
-    if ((of_peer ? getpeername : getsockname)(socket, &endpoint.any,
-                                              &(socklen_t){sizeof endpoint}) < 0)
-        return place;
-    if (endpoint.any.sa_family == AF_INET)
-        place.address = address_from_v4(&endpoint.four.sin_addr);
-    else
-        memcpy(&place.address, &endpoint.six.sin6_addr, sizeof place.address);
-    place.port = ntohs(endpoint.four.sin_port);
-    return place;
-}
-
-struct target socket_place(int socket)
-{
-    return place_of(socket, false);
+    getsockname(socket, (struct sockaddr *)&name, &(socklen_t){sizeof name});
+    return target_from_sockaddr(&name);
 }
 
 struct target socket_peer(int socket)
 {
-    return place_of(socket, true);
+    struct sockaddr_in6 name = {0};
+
+    getpeername(socket, (struct sockaddr *)&name, &(socklen_t){sizeof name});
+    return target_from_sockaddr(&name);
 }
 
 uint64_t socket_cookie(int socket)
@@ -132,25 +50,90 @@ uint64_t socket_cookie(int socket)
     return cookie;
 }
 
-bool socket_is_unix(int socket)
+int socket_option(int socket, int name)
 {
-    int family = 0;
+    int value = 0;
 
-    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-    return family == AF_UNIX;
+    getsockopt(socket, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
+    return value;
 }
 
-int socket_sever(int socket)
+bool socket_has_unread(int socket)
 {
-    if (socket_is_unix(socket))
-        return shutdown(socket, SHUT_RDWR);
-    return connect(socket, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    return recv(socket, &(char){0}, 1, MSG_PEEK) > 0;
 }
 
-bool socket_is_datagram(int socket)
+bool socket_has_unsent(int socket)
 {
-    int type = 0;
+    struct tcp_info info = {0};
 
-    getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
-    return type == SOCK_DGRAM;
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_state != STATE_CLOSED && info.tcpi_notsent_bytes;
+}
+
+void socket_nodelay(int socket)
+{
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
+
+void socket_abort_on_close(int socket)
+{
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+}
+
+struct lingering {
+    struct loop *loop;
+    struct watch socket;
+    struct timer timer;
+    unsigned count;
+    bool has_sent;
+};
+
+static void release(struct lingering *lingering)
+{
+    loop_close_watch(lingering->loop, &lingering->socket);
+    loop_cancel(&lingering->timer);
+    free(lingering);
+}
+
+static void on_linger_over(struct timer *timer)
+{
+    struct lingering *lingering = OWNER_OF(timer, struct lingering, timer);
+
+    if (!lingering->has_sent || ++lingering->count == MOST_LINGERS) {
+        release(lingering);
+        return;
+    }
+    lingering->has_sent = false;
+    loop_after(lingering->loop, timer, LINGER_MS);
+}
+
+static void discard_input(struct watch *watch, uint32_t events)
+{
+    static char dropped[16384];
+    struct lingering *lingering = OWNER_OF(watch, struct lingering, socket);
+    ssize_t got = recv(watch->fd, dropped, sizeof dropped, MSG_TRUNC);
+
+    (void)events;
+    lingering->has_sent |= got > 0;
+    if (got == 0 || (got < 0 && errno != EAGAIN))
+        release(lingering);
+}
+
+void socket_linger(struct loop *loop, int socket)
+{
+    struct lingering *lingering = malloc(sizeof *lingering);
+
+    if (!lingering) {
+        fd_close(&socket);
+        return;
+    }
+    shutdown(socket, SHUT_WR);
+    *lingering = (struct lingering){.loop = loop,
+                                    .socket = {.fd = socket, .ready = discard_input},
+                                    .timer.expired = on_linger_over};
+    loop_after(loop, &lingering->timer, LINGER_MS);
+    if (loop_watch(loop, &lingering->socket, EPOLLIN) < 0)
+        release(lingering);
 }

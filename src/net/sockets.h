@@ -1,29 +1,28 @@
-/* Between sbx's addresses and the kernel's sockets. `netns` says where: NULL is here. */
+/* Small calls on sockets that the supervisor, the proxy and the TLS worker all make. */
 #pragma once
 
-#include "net/dial/netns.h"
 #include "net/parse/host.h"
+#include "util/loop.h"
 
-extern const struct address LOOPBACK_4, LOOPBACK_6;
+#include <sys/socket.h>
 
-/* `number` is in the host's byte order. */
-struct address address_of_number(uint32_t number);
-
-/* These return a socket that does not block, or -1 and errno. `type` is SOCK_STREAM or SOCK_DGRAM.
- */
-int netns_listen(struct netns *netns, int type, const struct address *address, uint16_t port);
-/* Only begins to connect. */
-int netns_connect(struct netns *netns, const struct address *address, uint16_t port);
-/* For loopback, where the answer comes at once. */
-int netns_connect_loopback(struct netns *netns, const struct address *address, uint16_t port);
-
-/* Where a socket is bound. Port 0 if it cannot tell. */
-struct target socket_place(int socket);
-/* The same for its other end. */
+/* Of a sockaddr_in or a sockaddr_in6. */
+struct target target_from_sockaddr(const void *sockaddr);
+/* Where a socket is bound, and where its other end is. Port 0 if the kernel cannot tell. */
+struct target socket_local(int socket);
 struct target socket_peer(int socket);
-/* A number that all copies of a socket share, and no other socket. 0 for what is none. */
+/* SO_COOKIE: a number that all copies of a socket share, and no other. 0 for what is no socket. */
 uint64_t socket_cookie(int socket);
-/* Resets a connection, for all who hold a copy, and drops what waits in it. -1 and errno. */
-int socket_sever(int socket);
-bool socket_is_datagram(int socket);
-bool socket_is_unix(int socket);
+/* An int at SOL_SOCKET, or 0. */
+int socket_option(int socket, int name);
+bool socket_has_unread(int socket);
+bool socket_has_unsent(int socket);
+/* Has small writes leave at once: the two ends have already chosen when to send. */
+void socket_nodelay(int socket);
+/* Makes the close a reset, so that a stream that was cut short never looks complete. */
+void socket_abort_on_close(int socket);
+/*
+ * Takes over a socket, ends its output, and discards its input for a while before closing it. A
+ * close with bytes unread is a reset, which could destroy the last response before it is read.
+ */
+void socket_linger(struct loop *loop, int socket);

@@ -1,17 +1,18 @@
 /*
- * The secrets of a step or box, and the hosts of its CA, in a file in memory. Only the TLS worker
- * keeps it mapped. Any other process of sbx looks at it for a moment, so that none of those that
- * it forks, init above all, gets a copy of a value.
+ * The secrets of a step or box, and the hosts of its CA, in a sealed memfd. Only the TLS worker
+ * keeps it mapped. The supervisor, which makes it, maps it for a moment at a time and with
+ * MADV_DONTFORK, so that no child, init above all, gets a copy of a value.
  */
 #pragma once
 
-#include "net/dial/secret_source.h"
-#include "net/tls/heads.h"
+#include "net/parse/mask.h"
+#include "policy.h"
 #include "util/digest.h"
 
 enum {
+    MOST_SECRETS = 64,
+    SECRET_SIZE = 8192, /* with the final NUL */
     SECRET_NAME_SIZE = 256,
-    SHORTEST_SECRET = 8,
 };
 
 struct vault {
@@ -32,18 +33,13 @@ struct vault {
 
 #define MAPPED_VAULT __attribute__((cleanup(vault_unmap))) const struct vault *
 
-/* Fetches the values and makes the placeholders. Returns the file's descriptor, or -1. */
-int vault_make(const struct policy *policy, const char *workspace, struct error *error);
 /* Read-only, and left out of forks and core dumps. Returns NULL and errno. */
 const struct vault *vault_map(int fd);
+struct vault *vault_map_as(int fd, size_t size, int access);
 void vault_unmap(const struct vault **vault);
 
 /* In milliseconds. It goes on while the machine sleeps. */
 uint64_t vault_clock(void);
 struct mask vault_mask(const struct kept_secret *secret);
-/* Whether a secret was made from a section that reads the same. */
-bool vault_has_secret(const struct vault *vault, const struct secret *secret);
-/* Whether the CA can vouch for every host of the pattern. */
-bool vault_covers(const struct vault *vault, const struct host_pattern *pattern);
 /* A bit for each secret that may go to the target. */
 uint64_t vault_serves(const struct vault *vault, const struct target *target);

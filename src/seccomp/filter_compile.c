@@ -129,9 +129,9 @@ static void write_step_filter(FILE *out)
 }
 
 static int write_helper_filter(FILE *out, const char *title, const char *const *allowed,
-                               size_t count)
+                               size_t count, const struct call_rule *rule, uint32_t otherwise)
 {
-    scmp_filter_ctx filter = new_filter(SCMP_ACT_KILL_PROCESS);
+    scmp_filter_ctx filter = new_filter(otherwise);
     enum answer answers[MOST_CALLS] = {0};
 
     if (!filter)
@@ -147,11 +147,11 @@ static int write_helper_filter(FILE *out, const char *title, const char *const *
         if (added < 0)
             return -1;
     }
-    for (size_t i = 0; i < COUNT(proxy_allowed_without); i++) {
-        struct scmp_arg_cmp clear = {proxy_allowed_without[i].argument, SCMP_CMP_MASKED_EQ,
-                                     proxy_allowed_without[i].bits, 0};
-        int call = seccomp_syscall_resolve_name(proxy_allowed_without[i].name);
-        if (seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, 1, &clear) < 0)
+    for (; rule->name; rule++) {
+        struct scmp_arg_cmp test = {rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value};
+        int call = seccomp_syscall_resolve_name(rule->name);
+        if (seccomp_syscall_resolve_name_arch(architecture, rule->name) >= 0 &&
+            seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, 1, &test) < 0)
             return -1;
     }
     return write_filter(out, title, filter);
@@ -184,9 +184,13 @@ int main(int argc, char **argv)
     fprintf(out, "const uint32_t filter_architecture = %uU;\n", architecture);
     write_names(out);
     write_step_filter(out);
-    if (write_helper_filter(out, "proxy_filter", proxy_allowed, COUNT(proxy_allowed)) < 0 ||
-        write_helper_filter(out, "tls_filter", tls_allowed, COUNT(tls_allowed)) < 0 ||
-        fclose(out) != 0) {
+#define WRITE_HELPER(name, ...) \
+    write_helper_filter(out, #name "_filter", name##_allowed, COUNT(name##_allowed), __VA_ARGS__)
+    int failed = WRITE_HELPER(proxy, sending_rules, SCMP_ACT_KILL_PROCESS);
+    failed |= WRITE_HELPER(tls, sending_rules, SCMP_ACT_KILL_PROCESS);
+    failed |= WRITE_HELPER(netns, sending_rules, SCMP_ACT_KILL_PROCESS);
+    failed |= WRITE_HELPER(resolver, resolver_rules, SCMP_ACT_ERRNO(ENOSYS));
+    if (failed || fclose(out) != 0) {
         fputs("filter-compile: libseccomp refused a rule, or the file cannot be written\n", stderr);
         return 1;
     }

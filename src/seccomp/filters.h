@@ -6,5 +6,7 @@
 #include <stdint.h>
 
 extern const uint32_t filter_architecture;
-extern const struct sock_filter step_filter[], proxy_filter[], tls_filter[];
-extern const size_t step_filter_length, proxy_filter_length, tls_filter_length;
+extern const struct sock_filter step_filter[], proxy_filter[], tls_filter[], resolver_filter[],
+    netns_filter[];
+extern const size_t step_filter_length, proxy_filter_length, tls_filter_length,
+    resolver_filter_length, netns_filter_length;

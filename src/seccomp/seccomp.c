@@ -4,8 +4,6 @@
  */
 #include "seccomp/seccomp.h"
 
-#include "seccomp/filters.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
@@ -253,20 +251,4 @@ int seccomp_bar_setid(bool chmod_is_held, struct error *error)
     answer(&program, SECCOMP_RET_ALLOW);
     return seccomp_install(
         &(struct sock_fprog){(unsigned short)program.ops.count, program.ops.items}, error);
-}
-
-int seccomp_confine_proxy(struct error *error)
-{
-    struct sock_fprog program = {(unsigned short)proxy_filter_length,
-                                 (struct sock_filter *)proxy_filter};
-
-    return seccomp_install(&program, error);
-}
-
-int seccomp_confine_tls(struct error *error)
-{
-    struct sock_fprog program = {(unsigned short)tls_filter_length,
-                                 (struct sock_filter *)tls_filter};
-
-    return seccomp_install(&program, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy.h"
+#include "seccomp/filters.h"
 
 #include <linux/filter.h>
 #include <sys/syscall.h>
@@ -20,5 +21,7 @@ int seccomp_install(const struct sock_fprog *program, struct error *error);
  */
 int seccomp_bar_setid(bool chmod_is_held, struct error *error);
 
-int seccomp_confine_proxy(struct error *error);
-int seccomp_confine_tls(struct error *error);
+/* For seccomp_install(): the filter of a network helper, as seccomp/proxy_calls.h names it. */
+#define HELPER_FILTER(name)                                     \
+    (&(struct sock_fprog){(unsigned short)name##_filter_length, \
+                          (struct sock_filter *)name##_filter})

@@ -45,7 +45,7 @@ static void check_request(const char *bytes, size_t size)
     require(length <= size && http_origin_request_parse(bytes, length / 2, &part, &error) == 0 &&
             http_origin_request_parse(bytes, length - 1, &part, &error) == 0 &&
             http_origin_request_parse(bytes, length, &part, &error) == 1 &&
-            http_same_host(&whole.target, &part.target));
+            target_same_host(&whole.target, &part.target));
     require(http_guess(bytes, size) == HTTP_YES || whole.head.method.length > 16384);
     check_copy(&whole.head);
     check_body(whole.head.body, bytes + length, size - length);
@@ -61,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     check_request(bytes, size);
     check_body((struct http_body){.state = BODY_CHUNK_START}, bytes, size);
-    if (http_response_parse(bytes, size, &head, &error) > 0)
+    if (http_response_parse(bytes, size, false, &head, &error) > 0)
         check_body(head.body, bytes + head.length, size - head.length);
     enum http_guess early = http_guess(bytes, size / 2);
     require(early == HTTP_MAYBE || early == http_guess(bytes, size));

@@ -141,7 +141,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (http_origin_request_parse(bytes, size, &request, &error) > 0 && !request.is_connect)
         check_request(&request);
-    if (http_response_parse(bytes, size, &head, &error) > 0) {
+    if (http_response_parse(bytes, size, false, &head, &error) > 0) {
         head_is_encoded(&head);
         head_accepts(&head, &(struct handshake){0});
         if (head_is_websocket(&head))

@@ -11,7 +11,7 @@ struct activation {
     const struct policy *policy;
     struct ipc *proxy; /* NULL until it runs */
     void (*client_waits)(struct activation *activation);
-    LIST(struct waiting_listener *) held;
+    LIST_HEAD(, waiting_listener) waiting;
 };
 
 /* Takes over `fd`; a copy of an earlier one replaces it. `target` may be NULL. -1 and errno. */
@@ -19,8 +19,8 @@ int activation_add(struct activation *activation, int fd, enum listener_role rol
                    const struct target *target);
 /* The same for one from netns_setup(), whose address tells its role. */
 int activation_add_inside(struct activation *activation, int fd);
-/* Sends the proxy those that are held, and from now on each new one. */
+/* Sends the proxy those that wait here, and from now on each new one. */
 void activation_start(struct activation *activation, struct ipc *proxy);
-/* Whether a client of the step's has connected to one that is still held. */
+/* Whether a client of the step's has connected to one that still waits here. */
 bool activation_has_client(const struct activation *activation);
 void activation_close(struct activation *activation);

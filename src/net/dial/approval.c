@@ -17,7 +17,7 @@ struct approval {
     char rule[HOST_TEXT_SIZE];
     uint32_t number; /* of the question that is open, or 0 */
     bool is_refused, is_granted, was_passed;
-    struct timer backstop; /* the approver keeps the time, unless it has been stopped */
+    struct timer deadline; /* the approver keeps the time, unless it has been stopped */
 };
 
 struct approver {
@@ -62,7 +62,7 @@ static void settle(struct approval *approval, enum decision decision)
     bool is_yes =
         decision == DECISION_ONCE || decision == DECISION_STEP || decision == DECISION_ALWAYS;
 
-    loop_cancel(&approval->backstop);
+    loop_cancel(&approval->deadline);
     approval->number = 0;
     approval->was_passed |= is_yes;
     approval->is_granted = is_yes && decision != DECISION_ONCE;
@@ -76,9 +76,9 @@ static void settle(struct approval *approval, enum decision decision)
                                                               : SAID_NO);
 }
 
-static void on_backstop(struct timer *timer)
+static void on_deadline(struct timer *timer)
 {
-    settle(OWNER_OF(timer, struct approval, backstop), DECISION_LATE);
+    settle(OWNER_OF(timer, struct approval, deadline), DECISION_LATE);
 }
 
 static void on_reply(struct ipc *ipc, void *message, struct channel_fds *fds)
@@ -216,10 +216,10 @@ const struct approval *approvals_ask(struct approvals *approvals, const struct t
     memcpy(approval->rule, request.rule, sizeof approval->rule);
     approval->approver = approver;
     approval->number = request.number;
-    approval->backstop.expired = on_backstop;
+    approval->deadline.expired = on_deadline;
     approver->open++;
     if (approver->patience_ms)
-        loop_after(approvals->loop, &approval->backstop, approver->patience_ms + SLACK_MS);
+        loop_after(approvals->loop, &approval->deadline, approver->patience_ms + SLACK_MS);
     ipc_send(&approver->ipc, &request, sizeof request, -1);
     return approval;
 }

@@ -1,6 +1,6 @@
 #include "net/dial/dial.h"
 
-#include "net/sockets.h"
+#include "net/dial/netns.h"
 #include "util/arena.h"
 #include "util/fd.h"
 
@@ -10,7 +10,7 @@
 
 enum {
     STAGGER_MS = 250,
-    PATIENCE_MS = 30000, /* after the last attempt has started */
+    TIMEOUT_MS = 30000, /* after the last attempt has started */
 };
 
 static void advance(struct dial *dial);
@@ -83,14 +83,14 @@ static void advance(struct dial *dial)
         if (fd >= 0 && loop_watch(dial->loop, &attempt->watch, EPOLLOUT) == 0) {
             dial->running++;
             loop_after(dial->loop, &dial->timer,
-                       dial->started < dial->addresses.count ? STAGGER_MS : PATIENCE_MS);
+                       dial->started < dial->addresses.count ? STAGGER_MS : TIMEOUT_MS);
             return;
         }
         note_failure(dial, errno);
         fd_close(&attempt->watch.fd);
     }
     if (dial->running)
-        loop_after(dial->loop, &dial->timer, PATIENCE_MS);
+        loop_after(dial->loop, &dial->timer, TIMEOUT_MS);
     else
         finish(dial, -1, dial->failure);
 }

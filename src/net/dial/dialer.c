@@ -3,7 +3,7 @@
 #include "net/dial/dial.h"
 #include "net/dial/inspector.h"
 #include "net/dial/route.h"
-#include "net/dial/upstream.h"
+#include "net/parse/upstream.h"
 #include "net/sockets.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -22,7 +22,7 @@ enum {
 _Static_assert(sizeof(struct upstream){0}.login <= sizeof(struct answer){0}.text,
                "a login must fit an answer");
 
-/* One question on its way through. */
+/* A question from the proxy that has no answer yet. */
 struct job {
     LIST_ENTRY(job) link;
     struct dialer *dialer;
@@ -33,7 +33,8 @@ struct job {
     uint64_t changes; /* of the rules, when it was asked */
     const struct approval *awaits;
     bool is_approved, is_chained;
-    struct upstream_choice via;
+    struct upstream upstream;
+    const char *upstream_source; /* the variable or the key that names it */
 };
 
 static void release(struct job *job)
@@ -45,7 +46,7 @@ static void release(struct job *job)
     free(job);
 }
 
-static void conclude(struct job *job, struct answer *answer, int fd)
+static void finish(struct job *job, struct answer *answer, int fd)
 {
     struct dialer *dialer = job->dialer;
 
@@ -71,7 +72,7 @@ static void deny(struct job *job, const struct verdict *verdict)
         denial_record(job->dialer->denials, "network", job->question.target, why, fix);
     snprintf(answer.text, sizeof answer.text, "denied network %s%s%s%s%s%s", job->question.target,
              why ? ": " : "", verdict->why, fix ? " (add " : "", verdict->fix, fix ? ")" : "");
-    conclude(job, &answer, -1);
+    finish(job, &answer, -1);
 }
 
 /* Most clients show nothing of a refusal's text, and one that knows no proxy gets only a reset. */
@@ -90,7 +91,7 @@ static void report(struct job *job, const char *cause)
              cause);
     traffic_failed(job->question.target, cause);
     tell(job->dialer, answer.text, "");
-    conclude(job, &answer, -1);
+    finish(job, &answer, -1);
 }
 
 static void give_up(struct job *job, bool timed_out, const char *action, const char *reason)
@@ -99,10 +100,10 @@ static void give_up(struct job *job, bool timed_out, const char *action, const c
 
     if (job->is_chained) {
         char proxy[HOST_TEXT_SIZE];
-        target_format(&job->via.upstream.target, proxy);
+        target_format(&job->upstream.target, proxy);
         snprintf(answer.text, sizeof answer.text,
                  "cannot %s the upstream proxy %s: %s (check %s, or add --upstream none)", action,
-                 proxy, reason, job->via.source);
+                 proxy, reason, job->upstream_source);
         report(job, answer.text);
         return;
     }
@@ -110,7 +111,7 @@ static void give_up(struct job *job, bool timed_out, const char *action, const c
              reason);
     tell(job->dialer, answer.text, " (the rules allow it: try it outside the sandbox)");
     traffic_failed(job->question.target, answer.text);
-    conclude(job, &answer, -1);
+    finish(job, &answer, -1);
 }
 
 static struct verdict decide(const struct dialer *dialer, const struct target *target,
@@ -171,14 +172,12 @@ bool dialer_denies_name(const struct dialer *dialer, const struct target *named)
 /* A plain request gets no secret, so only rules make it worth reading. */
 static bool is_inspected(const struct job *job)
 {
-    const struct dialer *dialer = job->dialer;
-
-    return policy_has_request_rules(&dialer->rules->policy, &job->target) ||
+    return policy_has_request_rules(&job->dialer->rules->policy, &job->target) ||
            (job->question.type != QUESTION_FORWARD && inspector_has_secret(&job->target));
 }
 
 /* Returns true, having answered, if the target must be inspected and cannot be. */
-static bool is_shut(struct job *job)
+static bool refuse_uninspectable(struct job *job)
 {
     const char *trouble = inspector_trouble();
 
@@ -204,21 +203,21 @@ static void on_dialled(struct dial *dial, int fd, int failure)
         deny(job, &(struct verdict){.why = "the box's rules changed while it connected"});
         return;
     }
-    if (is_shut(job)) {
+    if (refuse_uninspectable(job)) {
         fd_close(&fd);
         return;
     }
     if (fd >= 0 && is_inspected(job)) {
         fd = inspector_insert(fd, &job->target, job->question.type == QUESTION_FORWARD,
-                              job->is_chained ? job->via.upstream.login : NULL);
+                              job->is_chained ? job->upstream.login : NULL);
     }
     if (job->is_chained)
-        memcpy(answer.text, job->via.upstream.login, sizeof job->via.upstream.login);
+        memcpy(answer.text, job->upstream.login, sizeof job->upstream.login);
     if (fd >= 0) {
         answer.slot = traffic_connected(&job->dialer->traffic, job->question.target, &dial->reached,
-                                        job->is_chained ? &job->via.upstream.target : NULL);
+                                        job->is_chained ? &job->upstream.target : NULL);
     }
-    conclude(job, &answer, fd);
+    finish(job, &answer, fd);
 }
 
 static void look_up(struct job *job, const char *name)
@@ -231,17 +230,35 @@ static void look_up(struct job *job, const char *name)
 static void dial_upstream(struct job *job, const struct addresses *addresses)
 {
     job->dial.addresses = *addresses;
-    job->dial.port = job->via.upstream.target.port;
+    job->dial.port = job->upstream.target.port;
     dial_start(&job->dial);
+}
+
+/* Returns 1 for an upstream proxy, 0 to go directly, and -1 if the one that is set is unusable. */
+static int choose_upstream(struct job *job, bool is_plain, struct error *error)
+{
+    const struct network_rules *rules = job->dialer->rules;
+    const char *url = rules->policy.upstream, *name;
+    enum proxy_variable scheme = is_plain || job->target.port == 80 ? HTTP_PROXY : HTTPS_PROXY;
+
+    job->upstream_source = "upstream";
+    url = url ?: network_rules_variable(rules, scheme, &job->upstream_source);
+    url = url ?: network_rules_variable(rules, ALL_PROXY, &job->upstream_source);
+    if (!url || !*url || host_is_in_domain(job->target.name, "localhost") ||
+        upstream_is_bypassed(network_rules_variable(rules, NO_PROXY, &name) ?: "", &job->target))
+        return 0;
+    if (upstream_parse(url, &job->upstream, error) == 0)
+        return 1;
+    error_append(error, " (name another with --upstream, or add --upstream none)");
+    return fail_within(error, "%s cannot be used: ", job->upstream_source);
 }
 
 /* Returns false if the target is to be dialled directly. */
 static bool go_upstream(struct job *job)
 {
-    const struct target *proxy = &job->via.upstream.target;
+    const struct target *proxy = &job->upstream.target;
     struct error error;
-    int chosen = upstream_choose(job->dialer->rules, &job->target,
-                                 job->question.type == QUESTION_FORWARD, &job->via, &error);
+    int chosen = choose_upstream(job, job->question.type == QUESTION_FORWARD, &error);
 
     if (chosen == 0)
         return false;
@@ -258,10 +275,9 @@ static bool go_upstream(struct job *job)
 /* "localhost" reads as 127.0.0.1, and its server may listen on ::1 alone. */
 static struct addresses addresses_of(const struct target *target)
 {
-    struct addresses addresses = {{target->address, {{[15] = 1}}}, 1};
-    struct address loopback = address_from_v4((uint8_t[]){127, 0, 0, 1});
+    struct addresses addresses = {{target->address, LOOPBACK_6}, 1};
 
-    addresses.count += memcmp(&target->address, &loopback, sizeof loopback) == 0;
+    addresses.count += memcmp(&target->address, &LOOPBACK_4, sizeof LOOPBACK_4) == 0;
     return addresses;
 }
 
@@ -270,7 +286,7 @@ static void dial_allowed(struct job *job, const struct addresses *addresses)
     struct dialer *dialer = job->dialer;
     struct addresses *allowed = &job->dial.addresses;
     struct verdict refusal = {0};
-    /* To an upstream proxy, an address of this machine or its link would mean another. */
+    /* An upstream proxy would take an address of this machine, or of its link, for its own. */
     bool stays_here = *job->target.name;
 
     for (size_t i = 0; i < addresses->count; i++) {
@@ -287,13 +303,11 @@ static void dial_allowed(struct job *job, const struct addresses *addresses)
         else if (!*refusal.fix && (i == 0 || *job->target.name))
             refusal = verdict;
     }
-    /* Only an address rule opens a guarded one, and a name has had its turn before the lookup. */
+    /* Only a rule opens a guarded address, and a name was put to the user before its lookup. */
     if (!allowed->count && stays_here)
         deny(job, &refusal);
     else if (!allowed->count)
         ask_or_deny(job, refusal);
-    else if (job->question.type == QUESTION_CHECK)
-        conclude(job, &(struct answer){.type = ANSWER_ALLOWED}, -1);
     else if (stays_here || !go_upstream(job))
         dial_start(&job->dial);
 }
@@ -317,8 +331,6 @@ static void resolve_if_allowed(struct job *job)
 
     if (!verdict.allowed)
         ask_or_deny(job, verdict);
-    else if (job->question.type == QUESTION_CHECK)
-        conclude(job, &(struct answer){.type = ANSWER_ALLOWED}, -1);
     else if (!go_upstream(job))
         look_up(job, job->target.name);
 }
@@ -327,7 +339,7 @@ static void decide_and_dial(struct job *job)
 {
     struct addresses addresses = addresses_of(&job->target);
 
-    if (is_shut(job))
+    if (refuse_uninspectable(job))
         return;
     job->is_approved |= approvals_cover(&job->dialer->approvals, &job->target, false);
     if (*job->target.name)
@@ -360,9 +372,8 @@ void dialer_settle(struct approvals *approvals, const struct approval *approval,
     }
 }
 
-/* A connection to a name is for that name alone. One to an address is for any that is not denied.
- */
-static void judge_name(struct job *job)
+/* A connection to a name is for that name alone; one to an address, for any name not denied. */
+static void check_name(struct job *job)
 {
     struct question *question = &job->question;
     bool is_tls = question->type == QUESTION_TLS_NAME;
@@ -389,31 +400,47 @@ static void judge_name(struct job *job)
     } else if (dialer_denies_name(job->dialer, &named)) {
         verdict = policy_decide_network(&job->dialer->rules->policy, &named, NULL);
     } else {
-        conclude(job, &(struct answer){.type = ANSWER_ALLOWED}, -1);
+        finish(job, &(struct answer){.type = ANSWER_ALLOWED}, -1);
         return;
     }
     target_format(&named, question->target);
     deny(job, &verdict);
 }
 
+/* Cause and cure of the status with which an upstream proxy refused. 0 stands for no answer. */
+static void explain_status(const struct job *job, int status, struct error *error)
+{
+    char proxy[HOST_TEXT_SIZE];
+
+    target_format(&job->upstream.target, proxy);
+    error_set(error, "the upstream proxy %s ", proxy);
+    /* tinyproxy says 401 to a wrong password. */
+    if (status == 407 || status == 401)
+        error_append(error, "%s (%d); give Basic credentials in %s, as http://USER:PASSWORD@%s",
+                     *job->upstream.login ? "rejects the user and password" : "wants a login",
+                     status, job->upstream_source, proxy);
+    else if (status == 403)
+        error_append(error,
+                     "forbids it (403); ask its administrator, or list the host in no_proxy");
+    else if (status)
+        error_append(error, "answered %d", status);
+    else
+        error_append(error, "gave no HTTP answer; check %s", job->upstream_source);
+}
+
 static void explain_refusal(struct job *job)
 {
     struct error error = {.text = "no upstream proxy is in use"};
 
-    if (upstream_choose(job->dialer->rules, &job->target,
-                        job->question.type == QUESTION_FORWARD_REFUSED, &job->via, &error) > 0)
-        upstream_explain(&job->via, job->question.status, &error);
+    if (choose_upstream(job, job->question.type == QUESTION_FORWARD_REFUSED, &error) > 0)
+        explain_status(job, job->question.status, &error);
     report(job, error.text);
 }
 
 static void (*const handlers[])(struct job *job) = {
-    [QUESTION_DIAL] = decide_and_dial,
-    [QUESTION_CHECK] = decide_and_dial,
-    [QUESTION_FORWARD] = decide_and_dial,
-    [QUESTION_TLS_NAME] = judge_name,
-    [QUESTION_HTTP_NAME] = judge_name,
-    [QUESTION_DIAL_REFUSED] = explain_refusal,
-    [QUESTION_FORWARD_REFUSED] = explain_refusal,
+    [QUESTION_DIAL] = decide_and_dial,         [QUESTION_FORWARD] = decide_and_dial,
+    [QUESTION_TLS_NAME] = check_name,          [QUESTION_HTTP_NAME] = check_name,
+    [QUESTION_DIAL_REFUSED] = explain_refusal, [QUESTION_FORWARD_REFUSED] = explain_refusal,
 };
 
 int dialer_ask(struct dialer *dialer, const struct question *question)

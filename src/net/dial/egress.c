@@ -1,24 +1,50 @@
-#include "net/dial/egress_state.h"
-#include "net/helper.h"
+#include "net/dial/egress.h"
+
+#include "net/dial/activation.h"
+#include "net/dial/dialer.h"
+#include "net/dial/inspector.h"
+#include "net/dial/publish.h"
+#include "net/dial/spawn.h"
+#include "net/dial/transparent.h"
 #include "net/layout.h"
-#include "net/proxy/role.h"
-#include "net/sockets.h"
 #include "util/fd.h"
 #include "util/say.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     MOST_NAMES_WITH_LISTENERS = 1000,
+    LIST_TIMEOUT_MS = 5000,
+};
+
+struct egress {
+    struct network_rules *rules;
+    uint64_t ambient; /* a digest of the latest step's rules that no flag gave */
+    struct dialer dialer;
+    struct activation activation;
+    struct publisher publisher;
+    struct netns netns;
+    struct transparent transparent;
+    struct watch budget;   /* the channel on which the proxy reports an overrun */
+    int budget_for_proxy;  /* its other end, until the proxy runs */
+    enum limit_kind spent; /* or LIMIT_KINDS */
+    void (*on_spent)(void *context, enum limit_kind kind);
+    void *context;
+    struct traffic_share totals;
+    struct ipc proxy;
+    pid_t proxy_pid;
+    size_t names_with_listeners;
+    bool is_stopping;
+    char lost_because[128]; /* empty while there is a network */
+    struct timer timeout;
 };
 
 /* With the listeners gone, every client fails at once. Nothing is ever started again. */
-static void shut(struct egress *egress)
+static void close_network(struct egress *egress)
 {
     egress->dialer.loop->done |= egress->is_stopping;
     activation_close(&egress->activation);
@@ -31,18 +57,23 @@ static void shut(struct egress *egress)
     traffic_close(&egress->dialer.traffic);
 }
 
-void egress_lose(struct egress *egress, const char *cause)
+static void lose_network(struct egress *egress, const char *cause)
 {
     say_error("%s; the step has no network from now on", cause);
     snprintf(egress->lost_because, sizeof egress->lost_because, "%s", cause);
-    shut(egress);
+    close_network(egress);
+}
+
+static void tell_proxy(struct egress *egress, enum answer_type type, int fd)
+{
+    ipc_send(&egress->proxy, &(struct answer){.type = type}, sizeof(struct answer), fd);
 }
 
 static void on_helper_gone(struct egress *egress, const char *name, int status)
 {
-    egress_lose(egress, WIFSIGNALED(status)
-                            ? arena_format("the %s died (%s)", name, strsignal(WTERMSIG(status)))
-                            : arena_format("the %s failed (exit %d)", name, WEXITSTATUS(status)));
+    lose_network(egress, WIFSIGNALED(status)
+                             ? arena_format("the %s died (%s)", name, strsignal(WTERMSIG(status)))
+                             : arena_format("the %s failed (exit %d)", name, WEXITSTATUS(status)));
 }
 
 static void on_proxy_gone(struct ipc *ipc)
@@ -50,7 +81,7 @@ static void on_proxy_gone(struct ipc *ipc)
     struct egress *egress = OWNER_OF(ipc, struct egress, proxy);
 
     if (egress->is_stopping)
-        shut(egress);
+        close_network(egress);
     else
         on_helper_gone(egress, "proxy", helper_stop(&egress->proxy_pid));
 }
@@ -89,14 +120,14 @@ static enum answer_type route(struct egress *egress, struct target *target)
         transparent_for_name(&egress->netns, egress_policy(egress), target, &listeners);
     egress->names_with_listeners += listeners.count > 0;
     for (size_t i = 0; i < listeners.count; i++) {
-        target->port = socket_place(listeners.items[i]).port;
+        target->port = socket_local(listeners.items[i]).port;
         activation_add(&egress->activation, listeners.items[i], LISTENER_FIXED, target);
     }
     return ANSWER_ROUTED;
 }
 
 /* The questions that lead nowhere outside. Returns -1 for one that an honest proxy never asks. */
-static int answer_inward(struct egress *egress, const struct question *question)
+static int answer_local(struct egress *egress, const struct question *question)
 {
     struct answer answer = {.type = ANSWER_CONNECTED, .id = question->id};
     struct address pool = address_of_number(POOL_FIRST);
@@ -107,8 +138,8 @@ static int answer_inward(struct egress *egress, const struct question *question)
     if (target_parse(question->target, strnlen(question->target, sizeof question->target), 0,
                      &target, &error) < 0)
         return -1;
-    if (question->type == QUESTION_ENTER) {
-        fd = publish_enter(&egress->publisher, target.port);
+    if (question->type == QUESTION_INBOUND) {
+        fd = publish_connect(&egress->publisher, target.port);
         char text[HOST_TEXT_SIZE];
         snprintf(text, sizeof text, "localhost:%u", target.port);
         if (fd >= 0)
@@ -128,11 +159,11 @@ static void on_question(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     struct egress *egress = OWNER_OF(ipc, struct egress, proxy);
     const struct question *question = message;
-    bool is_inward = question->type == QUESTION_ROUTE || question->type == QUESTION_ENTER;
+    bool is_local = question->type == QUESTION_ROUTE || question->type == QUESTION_INBOUND;
 
     if (fds->count ||
-        (is_inward ? answer_inward(egress, question) : dialer_ask(&egress->dialer, question)) < 0)
-        egress_lose(egress, "the proxy broke its protocol");
+        (is_local ? answer_local(egress, question) : dialer_ask(&egress->dialer, question)) < 0)
+        lose_network(egress, "the proxy broke its protocol");
 }
 
 static void on_answer(struct dialer *dialer, const struct answer *answer, int fd)
@@ -140,38 +171,97 @@ static void on_answer(struct dialer *dialer, const struct answer *answer, int fd
     ipc_send(&OWNER_OF(dialer, struct egress, dialer)->proxy, answer, sizeof *answer, fd);
 }
 
+static bool may_stay(struct egress *egress, const struct connection_info *info, int socket)
+{
+    struct dialer *dialer = &egress->dialer;
+    struct target target;
+    struct error error;
+
+    if (target_parse(info->target, strnlen(info->target, sizeof info->target), 0, &target, &error) <
+        0)
+        return false;
+    if (info->type == CONNECTION_INBOUND)
+        return publish_has(&egress->publisher, target.port);
+
+    struct target named = {.port = target.port};
+    memcpy(named.name, info->named, sizeof named.name - 1);
+    /* Such a socket leads to the TLS worker, which checks the address itself. */
+    bool is_inspected = socket_option(socket, SO_DOMAIN) == AF_UNIX;
+    if (!is_inspected && policy_has_request_rules(&dialer->rules->policy, &target))
+        return false;
+    return dialer_still_allows(dialer, &target,
+                               is_inspected || info->type == CONNECTION_CHAINED ? -1 : socket) &&
+           !dialer_denies_name(dialer, &named);
+}
+
+/* Resets a connection for all who have a copy of its socket, and drops what waits in it. */
+static int disconnect(int socket)
+{
+    if (socket_option(socket, SO_DOMAIN) == AF_UNIX)
+        return shutdown(socket, SHUT_RDWR);
+    return connect(socket, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+}
+
+/* Has the proxy send a copy of each socket that it was given. Returns -1 unless it sent them all.
+ */
+static int check_connections(struct egress *egress)
+{
+    uint64_t deadline = clock_ms() + LIST_TIMEOUT_MS;
+    struct connection_info info;
+    struct channel_fds fds;
+    int ends[2];
+
+    if (channel_open(ends) < 0)
+        return -1;
+    OWNED_FD channel = ends[0];
+    /* Behind every socket that is still on its way there. */
+    tell_proxy(egress, ANSWER_LIST_CONNECTIONS, ends[1]);
+    ipc_flush(&egress->proxy, LIST_TIMEOUT_MS);
+    for (uint64_t now; (now = clock_ms()) < deadline;) {
+        if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, (int)(deadline - now)) <= 0)
+            continue;
+        if (channel_receive(channel, &info, sizeof info, &fds) <= 0)
+            return -1;
+        bool is_settled = fds.count == 1 &&
+                          (may_stay(egress, &info, fds.items[0]) || disconnect(fds.items[0]) == 0);
+        channel_close_fds(&fds);
+        if (!is_settled)
+            return info.type == CONNECTION_LIST_END ? 0 : -1;
+    }
+    return -1;
+}
+
+/* Cuts the connections that neither a rule nor the user's answer allows any more. */
+static void cut_refused_connections(struct egress *egress)
+{
+    if (egress->proxy_pid && check_connections(egress) < 0)
+        lose_network(egress, "the proxy did not account for its connections");
+}
+
 static void on_approvals_lapsed(struct approvals *approvals)
 {
     struct egress *egress = OWNER_OF(approvals, struct egress, dialer.approvals);
 
     egress->dialer.changes++;
-    egress_review(egress);
-}
-
-static int execute_proxy(void)
-{
-    const char *arguments[] = {NETPROXY_ROLE, NULL};
-
-    execve("/proc/self/exe", (char **)arguments, (char **)helper_environment());
-    return EXIT_NOT_EXECUTABLE;
+    cut_refused_connections(egress);
 }
 
 static void start_proxy(struct activation *activation)
 {
     struct egress *egress = OWNER_OF(activation, struct egress, activation);
-    int channel = helper_start(execute_proxy, &egress->proxy_pid);
+    int channel = helper_exec(NETPROXY_ROLE, (string_list){0}, &egress->proxy_pid);
 
     if (channel < 0 || ipc_open(&egress->proxy, channel) < 0) {
-        egress_lose(egress, arena_format("cannot start the proxy: %s", strerror(errno)));
+        lose_network(egress, arena_format("cannot start the proxy: %s", strerror(errno)));
         return;
     }
     int memory = traffic_open(&egress->dialer.traffic);
     if (memory < 0)
         say("cannot count the network's bytes for the log: %s", strerror(errno));
     else
-        ipc_send(&egress->proxy, &(struct answer){.type = ANSWER_TALLY}, sizeof(struct answer),
-                 memory);
-    allowance_deliver(&egress->allowance, &egress->proxy);
+        tell_proxy(egress, ANSWER_COUNTERS, memory);
+    if (egress->budget_for_proxy >= 0)
+        tell_proxy(egress, ANSWER_BUDGET, fd_take(&egress->budget_for_proxy));
     activation_start(activation, &egress->proxy);
 }
 
@@ -179,6 +269,101 @@ static void on_published(struct publisher *publisher, int listener, uint16_t ins
 {
     activation_add(&OWNER_OF(publisher, struct egress, publisher)->activation, listener,
                    LISTENER_PUBLISHED, &(struct target){.address = LOOPBACK_4, .port = inside});
+}
+
+enum limit_kind egress_spent_budget(struct egress *egress)
+{
+    enum direction direction;
+
+    if (egress->budget.fd < 0)
+        return egress->spent;
+    ssize_t got = recv(egress->budget.fd, &direction, sizeof direction, MSG_DONTWAIT);
+    if (got >= 0 || errno != EAGAIN)
+        loop_close_watch(egress->dialer.loop, &egress->budget);
+    if (got == sizeof direction)
+        egress->spent = direction == UPLOAD ? LIMIT_UPLOAD : LIMIT_DOWNLOAD;
+    return egress->spent;
+}
+
+static void on_overrun(struct watch *watch, uint32_t events)
+{
+    struct egress *egress = OWNER_OF(watch, struct egress, budget);
+
+    (void)events;
+    if (egress_spent_budget(egress) != LIMIT_KINDS && egress->on_spent)
+        egress->on_spent(egress->context, egress->spent);
+}
+
+/* Opens a channel on which new limits wait, unless the old ones go on. Changes nothing yet. */
+static int prepare_budget(const struct policy *old, const struct policy *policy,
+                          const struct network_update *update, int ends[2], struct error *error)
+{
+    uint64_t upload = policy->limits[LIMIT_UPLOAD].value,
+             download = policy->limits[LIMIT_DOWNLOAD].value;
+    struct budget_terms terms = {
+        .bytes = {[UPLOAD] = upload, [DOWNLOAD] = download},
+        .requests_an_hour = policy->limits[LIMIT_RATE].value,
+        .restarts = {[UPLOAD] = update->names_upload || upload != old->limits[LIMIT_UPLOAD].value,
+                     [DOWNLOAD] =
+                         update->names_download || download != old->limits[LIMIT_DOWNLOAD].value},
+    };
+
+    if (!terms.restarts[UPLOAD] && !terms.restarts[DOWNLOAD] &&
+        terms.requests_an_hour == old->limits[LIMIT_RATE].value)
+        return 0;
+    if (channel_open(ends) == 0 && channel_send(ends[0], &terms, sizeof terms, NULL) == 0)
+        return 0;
+    fd_close(&ends[0]);
+    fd_close(&ends[1]);
+    return fail_errno(error, "cannot set up the network's limits");
+}
+
+/* With the old channel goes any overrun of the old limits that is still on its way. */
+static void adopt_budget(struct egress *egress, int ends[2])
+{
+    if (ends[0] < 0)
+        return;
+    loop_close_watch(egress->dialer.loop, &egress->budget);
+    fd_close(&egress->budget_for_proxy);
+    egress->spent = LIMIT_KINDS;
+    egress->budget.fd = fd_take(&ends[0]);
+    egress->budget_for_proxy = fd_take(&ends[1]);
+    if (loop_watch(egress->dialer.loop, &egress->budget, EPOLLIN) < 0)
+        lose_network(egress, "cannot watch the network's limits");
+    else if (egress->proxy_pid)
+        tell_proxy(egress, ANSWER_BUDGET, fd_take(&egress->budget_for_proxy));
+}
+
+static void decide_by(struct egress *egress, struct network_rules *rules)
+{
+    egress->dialer.rules = egress->rules = rules;
+    egress->dialer.changes++;
+    egress->activation.policy = &rules->policy;
+    inspector_set_rules(rules);
+}
+
+static int apply_first_rules(struct egress *egress, const struct policy *policy,
+                             struct error *error)
+{
+    static const struct policy none;
+    BUFFER(packed, NETWORK_RULES_MAX);
+    struct network_update update;
+    struct network_rules *rules;
+    int budget[2] = {-1, -1};
+
+    network_rules_pack(policy, &packed);
+    if (packed.full)
+        return fail(error, "out of memory for the network's rules");
+    if (network_update_read(packed.data, packed.length, &update, error) < 0 ||
+        !(rules = network_rules_unpack(&update, error)))
+        return -1;
+    decide_by(egress, rules);
+    egress->ambient = update.ambient;
+    if (publish_apply(&egress->publisher, &rules->policy, error) < 0 ||
+        prepare_budget(&none, policy, &update, budget, error) < 0)
+        return -1;
+    adopt_budget(egress, budget);
+    return *egress->lost_because ? fail(error, "%s", egress->lost_because) : 0;
 }
 
 struct egress *egress_open(struct loop *loop, const struct policy *policy, struct denials *denials,
@@ -204,17 +389,19 @@ struct egress *egress_open(struct loop *loop, const struct policy *policy, struc
     };
     egress->netns.namespace = -1;
     egress->transparent.netns = &egress->netns;
-    egress->allowance = (struct allowance){.loop = loop, .channel.fd = -1, .proxy_end = -1};
+    egress->budget = (struct watch){.fd = -1, .ready = on_overrun};
+    egress->budget_for_proxy = -1;
+    egress->spent = LIMIT_KINDS;
     egress->activation = (struct activation){.loop = loop, .client_waits = start_proxy};
     egress->publisher = (struct publisher){
-        .loop = loop, .netns = &egress->netns, .opened = on_published, .diagnosis = -1};
-    helper_environment();
-    if (inspector_open(loop, denials, error) < 0 || egress_first_rules(egress, policy, error) < 0)
+        .loop = loop, .netns = &egress->netns, .opened = on_published, .sock_diag = -1};
+    if (inspector_open(loop, denials, error) < 0 || apply_first_rules(egress, policy, error) < 0)
         return NULL;
     return egress;
 }
 
-int egress_take_listeners(struct egress *egress, struct channel_fds *listeners)
+/* Takes over listeners that were opened in the sandbox, and empties the list. -1 and errno. */
+static int take_listeners(struct egress *egress, struct channel_fds *listeners)
 {
     while (listeners->count)
         if (transparent_keep(&egress->transparent, listeners->items[listeners->count - 1]) < 0 ||
@@ -227,7 +414,7 @@ int egress_start(struct egress *egress, struct channel_fds *listeners, struct er
 {
     netns_attach(&egress->netns, listeners->items[0]);
     publish_watch(&egress->publisher);
-    if (egress_take_listeners(egress, listeners) < 0)
+    if (take_listeners(egress, listeners) < 0)
         return fail_errno(error, "cannot watch the proxy's port");
     return 0;
 }
@@ -235,13 +422,8 @@ int egress_start(struct egress *egress, struct channel_fds *listeners, struct er
 void egress_watch_budget(struct egress *egress, void (*spent)(void *context, enum limit_kind kind),
                          void *context)
 {
-    egress->allowance.on_spent = spent;
-    egress->allowance.context = context;
-}
-
-enum limit_kind egress_spent_budget(struct egress *egress)
-{
-    return allowance_spent(&egress->allowance);
+    egress->on_spent = spent;
+    egress->context = context;
 }
 
 struct traffic *egress_traffic(struct egress *egress)
@@ -254,11 +436,11 @@ const struct traffic_share *egress_totals(const struct egress *egress)
     return &egress->totals;
 }
 
-static void on_patience_over(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
     say("a server had not taken the step's last bytes after %d s; they may be lost",
         DRAIN_MS / 1000);
-    shut(OWNER_OF(timer, struct egress, patience));
+    close_network(OWNER_OF(timer, struct egress, timeout));
 }
 
 void egress_stop(struct egress *egress)
@@ -268,18 +450,138 @@ void egress_stop(struct egress *egress)
 
     egress->is_stopping = true;
     approvals_close(&egress->dialer.approvals);
-    loop_cancel(&egress->publisher.look);
+    loop_cancel(&egress->publisher.poll);
     /* A step can connect, write and exit before anyone has looked. */
     if (activation_has_client(&egress->activation))
         start_proxy(&egress->activation);
     if (egress->proxy_pid) {
-        ipc_send(&egress->proxy, &(struct answer){.type = ANSWER_STEP_GONE}, sizeof(struct answer),
-                 -1);
-        egress->patience.expired = on_patience_over;
-        loop_after(loop, &egress->patience, DRAIN_MS);
+        tell_proxy(egress, ANSWER_STEP_GONE, -1);
+        egress->timeout.expired = on_timeout;
+        loop_after(loop, &egress->timeout, DRAIN_MS);
         loop->done = false;
         loop_run(loop, &error);
     }
-    shut(egress);
+    close_network(egress);
     inspector_stop();
+}
+
+/* What a listener on [::1] stands for depends on the rules, so each is handed over again. */
+static int renew_listeners(struct egress *egress, struct channel_fds *added)
+{
+    const struct channel_fds *held = &egress->transparent.held;
+
+    for (size_t i = 0; i < held->count; i++) {
+        int copy = fcntl(held->items[i], F_DUPFD_CLOEXEC, 0);
+        if (copy < 0 || activation_add_inside(&egress->activation, copy) < 0)
+            return -1;
+    }
+    return take_listeners(egress, added);
+}
+
+int egress_add_approver(struct egress *egress, int channel)
+{
+    struct channel_fds added = {.count = 0};
+
+    if (approvals_add(&egress->dialer.approvals, channel) < 0)
+        return -1;
+    /* A sandbox that has yet to start lays these routes itself. */
+    if (egress->netns.namespace >= 0)
+        transparent_for_asking(&egress->transparent, &added);
+    int result = take_listeners(egress, &added);
+    channel_close_fds(&added);
+    return result;
+}
+
+/* Past the last point at which the old rules could stand. What fails here ends the network. */
+static void commit(struct egress *egress, struct network_rules *rules, struct channel_fds *added,
+                   int budget[2])
+{
+    struct network_rules *old = egress->rules;
+
+    decide_by(egress, rules);
+    publish_watch(&egress->publisher);
+    transparent_for_blocks(&egress->transparent, &rules->policy, added);
+    transparent_retire(&egress->transparent, &old->policy, &rules->policy);
+    network_rules_free(old);
+    if (renew_listeners(egress, added) < 0)
+        lose_network(egress, "cannot hand the proxy its ports");
+    else
+        adopt_budget(egress, budget);
+    cut_refused_connections(egress);
+}
+
+static int replace_rules(struct egress *egress, const struct network_update *update,
+                         struct error *error)
+{
+    struct network_rules *rules = network_rules_unpack(update, error);
+    struct channel_fds added = {.count = 0};
+    int budget[2] = {-1, -1};
+
+    if (!rules)
+        return -1;
+    int result = prepare_budget(&egress->rules->policy, &rules->policy, update, budget, error);
+    if (result == 0)
+        result = transparent_for_loopback(&egress->transparent, &rules->policy, &added, error);
+    if (result == 0)
+        result = publish_apply(&egress->publisher, &rules->policy, error);
+    if (result == 0)
+        commit(egress, rules, &added, budget);
+    else
+        network_rules_free(rules);
+    channel_close_fds(&added);
+    fd_close(&budget[0]);
+    fd_close(&budget[1]);
+    return result;
+}
+
+static int restart_named_budgets(struct egress *egress, const struct network_update *update,
+                                 struct error *error)
+{
+    const struct policy *policy = &egress->rules->policy;
+    int budget[2] = {-1, -1};
+
+    if (prepare_budget(policy, policy, update, budget, error) < 0)
+        return -1;
+    adopt_budget(egress, budget);
+    return 0;
+}
+
+/* A fresh proxy would give out the stub's addresses again, to other names. */
+static int require_network(const struct egress *egress, struct error *error)
+{
+    if (!*egress->lost_because)
+        return 0;
+    return fail(error,
+                "the box has lost its network, since %s (end it with `sbx box stop`, and the next "
+                "step starts it afresh)",
+                egress->lost_because);
+}
+
+int egress_change(struct egress *egress, const void *packed, size_t length, struct error *error)
+{
+    struct network_update update;
+
+    if (require_network(egress, error) < 0 ||
+        network_update_read(packed, length, &update, error) < 0)
+        return -1;
+    /* This step has heard none of the notices that are given only so often. */
+    egress->dialer.reports = 0;
+    egress->dialer.last_report[0] = '\0';
+    egress->publisher.is_full = false;
+    inspector_reset_notices();
+    if (!update.names_network && update.ambient == egress->ambient)
+        return 0;
+    /* A step that names its rules gets no more than those. */
+    if (approvals_forget(&egress->dialer.approvals))
+        on_approvals_lapsed(&egress->dialer.approvals);
+    if ((network_rules_match(egress->rules, &update) ? restart_named_budgets
+                                                     : replace_rules)(egress, &update, error) < 0)
+        return -1;
+    egress->ambient = update.ambient;
+    return require_network(egress, error);
+}
+
+const struct policy *egress_policy(const struct egress *egress)
+{
+    return &egress->rules->policy;
 }

@@ -1,9 +1,9 @@
 #include "net/dial/inspection.h"
 
 #include "audit/log.h"
-#include "net/helper.h"
+#include "net/dial/secret_source.h"
+#include "net/dial/spawn.h"
 #include "net/tls/messages.h"
-#include "net/vault.h"
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/pack.h"
@@ -13,13 +13,135 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#define PREFIX "sbx_"
+
+enum {
+    SHORTEST_SECRET = 8,
+    SHORTEST_WITH_PREFIX = 20,
+};
 
 int inspection_fds[INSPECTION_FDS] = {-1, -1, -1};
 
-static string_list worker_environment;
+/* Whether the CA can vouch for all of a pattern. A name constraint permits subdomains too. */
+static bool vault_covers(const struct vault *vault, const struct host_pattern *pattern)
+{
+    for (size_t i = 0; i < vault->host_count; i++) {
+        const struct host_pattern *has = &vault->hosts[i].pattern;
+        if (has->kind != HOSTS_BLOCK && pattern->kind != HOSTS_BLOCK &&
+            host_is_in_domain(pattern->name, has->name))
+            return true;
+        if (has->kind == HOSTS_BLOCK && pattern->kind == HOSTS_BLOCK &&
+            has->prefix <= pattern->prefix &&
+            host_pattern_is_localhost(has) >= host_pattern_is_localhost(pattern) &&
+            address_in_block(&pattern->address, &has->address, has->prefix))
+            return true;
+    }
+    return false;
+}
+
+/* A step that joins a box compares this, to see whether its secret has the same section. */
+static void digest_terms(const struct secret *secret, char terms[DIGEST_HEX_SIZE])
+{
+    BUFFER(text, PACK_LIMIT);
+
+    pack_string(&text, secret->name);
+    pack_value(&text, secret->expires);
+    pack_value(&text, secret->source.kind);
+    list_each (word, &secret->source.words)
+        pack_string(&text, *word);
+    pack_string(&text, NULL);
+    list_each (host, &secret->hosts) {
+        char spelled[HOST_TEXT_SIZE];
+        host_pattern_format(host, spelled);
+        pack_string(&text, spelled);
+    }
+    digest_hex_into(buffer_string(&text), text.length, terms);
+}
+
+static int make_placeholder(struct kept_secret *kept)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+    size_t at = kept->length < SHORTEST_WITH_PREFIX ? 0 : strlen(PREFIX);
+
+    memcpy(kept->placeholder, PREFIX, at);
+    for (uint32_t number; at < kept->length; at++) {
+        if (getentropy(&number, sizeof number) < 0)
+            return -1;
+        kept->placeholder[at] = digits[number % (sizeof digits - 1)];
+    }
+    return 0;
+}
+
+static int add_secret(struct vault *vault, const struct secret *secret, const struct policy *policy,
+                      const char *workspace, struct error *error)
+{
+    struct kept_secret *kept = &vault->secrets[vault->secret_count];
+    const char *where = origin_text(&secret->origin);
+
+    if (vault->secret_count == MOST_SECRETS || strlen(secret->name) >= sizeof kept->name)
+        return fail(error, "%s: there can be %d secrets, with names of up to %d bytes", where,
+                    MOST_SECRETS, SECRET_NAME_SIZE - 1);
+    int length =
+        secret_fetch_within(secret, policy, workspace, SECRET_COMMAND_MS, kept->value, error);
+    if (length < 0)
+        return -1;
+    if (length < SHORTEST_SECRET)
+        return fail(error,
+                    "%s: the secret %s has under %d bytes, so masking it would damage ordinary "
+                    "text (use a longer one)",
+                    where, secret->name, SHORTEST_SECRET);
+    kept->length = length;
+    kept->expires_at = secret->expires ? vault_clock() + secret->expires : 0;
+    memcpy(kept->name, secret->name, strlen(secret->name));
+    digest_terms(secret, kept->terms);
+    list_each (host, &secret->hosts)
+        vault->hosts[vault->host_count++] = (struct vault_host){*host, (int)vault->secret_count};
+    vault->secret_count++;
+    return make_placeholder(kept) < 0 ? fail_errno(error, "cannot make a placeholder") : 0;
+}
+
+/* Fetches the values and makes the placeholders. Returns the file's descriptor, or -1. */
+static int vault_make(const struct policy *policy, const char *workspace, struct error *error)
+{
+    OWNED_FD fd = memfd_create("sbx-vault", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    size_t hosts = policy->requests.count;
+
+    list_each (secret, &policy->secrets)
+        hosts += secret->hosts.count;
+    size_t size = sizeof(struct vault) + hosts * sizeof(struct vault_host);
+    struct vault *vault = fd < 0 || ftruncate(fd, (off_t)size) < 0
+                              ? NULL
+                              : vault_map_as(fd, size, PROT_READ | PROT_WRITE);
+    int result = 0;
+
+    if (!vault)
+        return fail_errno(error, "cannot make room for secrets");
+    vault->size = size;
+    list_each (secret, &policy->secrets)
+        result = result ?: add_secret(vault, secret, policy, workspace, error);
+    list_each (rule, &policy->requests)
+        if (!vault_covers(vault, &rule->pattern.host))
+            vault->hosts[vault->host_count++] = (struct vault_host){rule->pattern.host, -1};
+    munmap(vault, size);
+    if (result == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        return fail_errno(error, "cannot seal the secrets");
+    return result < 0 ? -1 : fd_take(&fd);
+}
+
+static bool vault_has_secret(const struct vault *vault, const struct secret *secret)
+{
+    char terms[DIGEST_HEX_SIZE];
+
+    digest_terms(secret, terms);
+    for (size_t i = 0; i < vault->secret_count; i++)
+        if (strcmp(vault->secrets[i].terms, terms) == 0)
+            return true;
+    return false;
+}
 
 static void redact(char *text, size_t length)
 {
@@ -71,8 +193,8 @@ int inspection_conceal(const struct policy *policy, placeholder_list *placeholde
     return 0;
 }
 
-/* The worker starts in /. */
-static void pass_paths(const char *name, const char *separator)
+/* Passes a variable on with its paths made absolute, since the worker starts in /. */
+static void pass_paths(string_list *environment, const char *name, const char *separator)
 {
     const char *value = getenv(name);
     char cwd[PATH_MAX];
@@ -85,33 +207,24 @@ static void pass_paths(const char *name, const char *separator)
         if (*path)
             buffer_format(&entry, "%s%s", entry.length ? separator : "",
                           *path == '/' || !getcwd(cwd, sizeof cwd) ? path : path_join(cwd, path));
-    list_push(&worker_environment, arena_format("%s=%s", name, buffer_string(&entry)));
-}
-
-static int execute_worker(void)
-{
-    const char *arguments[] = {TLS_WORKER_ROLE, NULL};
-
-    execve("/proc/self/exe", (char **)arguments, (char **)worker_environment.items);
-    return EXIT_NOT_EXECUTABLE;
+    list_push(environment, arena_format("%s=%s", name, buffer_string(&entry)));
 }
 
 static int start_worker(struct buffer *pem, struct error *error)
 {
     int *fds = inspection_fds;
-    struct tls_greeting greeting = {.error.text = "the TLS worker ended as it began"};
+    struct tls_greeting greeting = {.error.text =
+                                        "cannot set up TLS for secrets and request rules"};
     struct channel_fds received = {.count = 0};
     struct unpack in;
+    string_list environment = {0};
     pid_t pid;
 
-    pass_paths("SSL_CERT_FILE", "");
-    pass_paths("SSL_CERT_DIR", ":");
-    for (const char *const *entry = helper_environment(); *entry; entry++)
-        list_push(&worker_environment, *entry);
-    list_push(&worker_environment, NULL);
-    if ((fds[INSPECTION_CHANNEL] = helper_start(execute_worker, &pid)) < 0 ||
+    pass_paths(&environment, "SSL_CERT_FILE", "");
+    pass_paths(&environment, "SSL_CERT_DIR", ":");
+    if ((fds[INSPECTION_CHANNEL] = helper_exec(TLS_WORKER_ROLE, environment, &pid)) < 0 ||
         (fds[INSPECTION_PROCESS] = (int)syscall(SYS_pidfd_open, pid, 0)) < 0)
-        return fail_errno(error, "cannot start the TLS worker");
+        return fail_errno(error, "cannot set up TLS for secrets and request rules");
     channel_send(fds[INSPECTION_CHANNEL], &(struct tls_order){.type = TLS_BEGIN},
                  sizeof(struct tls_order), &(struct channel_fds){{fds[INSPECTION_VAULT]}, 1});
     channel_receive(fds[INSPECTION_CHANNEL], &greeting, sizeof greeting, &received);
@@ -132,8 +245,9 @@ int inspection_begin(const struct policy *policy, const char *workspace, struct 
 
     if (!policy->secrets.count && !policy->requests.count)
         return 0;
-    if ((inspection_fds[INSPECTION_VAULT] = vault_make(policy, workspace, error)) < 0 ||
-        inspection_conceal(policy, &inputs->placeholders, error) < 0 ||
+    if ((inspection_fds[INSPECTION_VAULT] = vault_make(policy, workspace, error)) < 0)
+        return -1;
+    if (inspection_conceal(policy, &inputs->placeholders, error) < 0 ||
         start_worker(&pem, error) < 0)
         return -1;
     inputs->authority = arena_string(buffer_string(&pem));

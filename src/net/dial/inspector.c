@@ -22,7 +22,7 @@
 
 enum {
     MOST_NOTICES = 20,
-    PATIENCE_MS = 5000,
+    TIMEOUT_MS = 5000,
     SOCKET_ROOM = 1 << 20,
     BY_PIDFD = 3, /* P_PIDFD, which older C libraries lack */
 };
@@ -34,7 +34,7 @@ static struct {
     struct denials *denials;
     struct secret served; /* with the hosts of all secrets */
     string_list names;
-    struct timer patience;
+    struct timer timeout;
     bool is_running, was_used, is_finishing;
     size_t notices;
     char last_notice[sizeof(struct tls_report){0}.why];
@@ -46,7 +46,7 @@ static void end_worker(void)
 
     self.is_running = false;
     ipc_close(&self.worker);
-    loop_cancel(&self.patience);
+    loop_cancel(&self.timeout);
     syscall(SYS_pidfd_send_signal, *process, SIGKILL, NULL, 0);
     /* In a box it is another's child. */
     waitid((idtype_t)BY_PIDFD, *process, &(siginfo_t){0}, WEXITED);
@@ -137,7 +137,7 @@ void inspector_set_rules(const struct network_rules *rules)
     /* Without its file the order ends the worker, which is better than that the old rules stand. */
     ipc_send(&self.worker, &(struct tls_order){.type = TLS_RULES}, sizeof(struct tls_order),
              pack_seal(&(struct buffer){.data = (char *)rules->packed, .length = rules->length}));
-    ipc_flush(&self.worker, PATIENCE_MS);
+    ipc_flush(&self.worker, TIMEOUT_MS);
 }
 
 void inspector_reset_notices(void)
@@ -146,7 +146,7 @@ void inspector_reset_notices(void)
     self.last_notice[0] = '\0';
 }
 
-static void on_patience_over(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
     (void)timer;
     end_worker();
@@ -161,8 +161,8 @@ void inspector_stop(void)
     if (self.was_used && self.is_running) {
         ipc_send(&self.worker, &(struct tls_order){.type = TLS_FINISH}, sizeof(struct tls_order),
                  -1);
-        self.patience.expired = on_patience_over;
-        loop_after(loop, &self.patience, DRAIN_MS);
+        self.timeout.expired = on_timeout;
+        loop_after(loop, &self.timeout, DRAIN_MS);
         loop->done = false;
         loop_run(loop, &error);
     }

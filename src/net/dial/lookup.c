@@ -1,7 +1,6 @@
 #include "net/dial/lookup.h"
 
-#include "net/helper.h"
-#include "util/arena.h"
+#include "net/dial/spawn.h"
 
 #include <netdb.h>
 #include <stdio.h>
@@ -68,8 +67,15 @@ static struct name_entry *find(struct lookups *lookups, const char *name)
 
 static int start_resolver(struct lookups *lookups)
 {
-    int channel = helper_start(resolver_main, &lookups->pid);
+    /* Those that the C library and NSS modules read. */
+    static const char *const prefixes[] = {
+        "HOSTALIASES=",     "LOCALDOMAIN=", "RES_OPTIONS=", "RESOLV_",
+        "LD_LIBRARY_PATH=", "LD_PRELOAD=",  "NSS_",         "SYSTEMD_NSS_"};
+    string_list environment = {0};
 
+    for (size_t i = 0; i < COUNT(prefixes); i++)
+        helper_pass_variables(&environment, prefixes[i]);
+    int channel = helper_exec(RESOLVER_ROLE, environment, &lookups->pid);
     lookups->ipc.incoming_size = sizeof(struct name_result);
     lookups->ipc.received = on_result;
     if (channel >= 0 && ipc_open(&lookups->ipc, channel) == 0)

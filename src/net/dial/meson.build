@@ -1,11 +1,9 @@
 sources += files(
   'activation.c',
-  'allowance.c',
   'approval.c',
   'dial.c',
   'dialer.c',
   'egress.c',
-  'egress_rules.c',
   'inspection.c',
   'inspector.c',
   'lookup.c',
@@ -14,10 +12,9 @@ sources += files(
   'netns_setup.c',
   'publish.c',
   'redirect.c',
-  'review.c',
   'route.c',
   'secret_source.c',
+  'spawn.c',
   'traffic.c',
   'transparent.c',
-  'upstream.c',
 )

@@ -44,6 +44,13 @@ void netlink_put_number(struct netlink_batch *batch, uint16_t type, uint32_t num
     netlink_put(batch, type, &(uint32_t){htonl(number)}, sizeof number);
 }
 
+void netlink_put_address(struct netlink_batch *batch, uint16_t type, const struct address *address)
+{
+    size_t size = address_is_v4(address) ? 4 : 16;
+
+    netlink_put(batch, type, address->bytes + 16 - size, size);
+}
+
 size_t netlink_nest(struct netlink_batch *batch, uint16_t type)
 {
     netlink_put(batch, type | NLA_F_NESTED, "", 0);

@@ -1,9 +1,9 @@
 /* Builds netlink requests, and waits for the kernel's word on them. */
 #pragma once
 
+#include "net/parse/address.h"
+
 #include <linux/netlink.h>
-#include <stddef.h>
-#include <stdint.h>
 
 /* One or more messages. What sbx sends is fixed in shape, and always fits. */
 struct netlink_batch {
@@ -17,6 +17,7 @@ void netlink_begin(struct netlink_batch *batch, uint16_t type, uint16_t flags, c
                    size_t size);
 void netlink_put(struct netlink_batch *batch, uint16_t type, const void *value, size_t size);
 void netlink_put_string(struct netlink_batch *batch, uint16_t type, const char *text);
+void netlink_put_address(struct netlink_batch *batch, uint16_t type, const struct address *address);
 /* In network byte order, as netfilter wants. */
 void netlink_put_number(struct netlink_batch *batch, uint16_t type, uint32_t number);
 /* Returns what netlink_close() needs. */

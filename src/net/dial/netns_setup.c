@@ -2,7 +2,6 @@
 
 #include "net/dial/transparent.h"
 #include "net/layout.h"
-#include "net/sockets.h"
 #include "util/fd.h"
 
 #include <limits.h>
@@ -45,8 +44,7 @@ int netns_setup(const struct policy *policy, struct channel_fds *listeners, stru
     return 0;
 }
 
-/* A rule for every port of a loopback address has no listeners: only the proxy reaches the host's.
- */
+/* A rule for every port of a loopback address gets no listeners, so it needs the proxy's port. */
 static bool has_own_rule(const struct policy *policy, struct address address)
 {
     list_each (rule, &policy->hosts)
@@ -73,8 +71,7 @@ static bool may_lead_out(const struct policy *policy, const char *name)
     list_each (rule, &policy->hosts) {
         const struct host_pattern *pattern = &rule->pattern;
         if (rule->allow &&
-            (pattern->kind == HOSTS_PUBLIC || strcmp(pattern->name, name) == 0 ||
-             host_is_subdomain(pattern->name, name) ||
+            (pattern->kind == HOSTS_PUBLIC || host_is_in_domain(pattern->name, name) ||
              (pattern->kind == HOSTS_SUBDOMAINS && host_is_subdomain(name, pattern->name))))
             return true;
     }
@@ -83,15 +80,12 @@ static bool may_lead_out(const struct policy *policy, const char *name)
 
 enum proxied_loopback proxied_loopback(const struct policy *policy)
 {
-    /* A box asks at each step. */
-    void *mark = arena_mark();
-    bool name_leads_out = may_lead_out(policy, own_name());
+    ARENA_SCOPE;
 
-    arena_rewind(mark);
     return (has_own_rule(policy, LOOPBACK_4) ? PROXIED_4 : 0) |
            (has_own_rule(policy, LOOPBACK_6) ? PROXIED_6 : 0) |
            (has_own_rule(policy, address_of_number(HOSTNAME_ADDRESS)) ? PROXIED_OWN : 0) |
-           (name_leads_out ? PROXIED_NAME : 0);
+           (may_lead_out(policy, own_name()) ? PROXIED_NAME : 0);
 }
 
 void netns_proxy_variables(enum proxied_loopback proxied, string_list *variables)

@@ -3,7 +3,6 @@
 #include "net/dial/netlink.h"
 #include "net/layout.h"
 #include "net/rules.h"
-#include "net/sockets.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -12,14 +11,15 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
-    LOOK_MS = 100,
+    POLL_MS = 100,
     MOST_ABSENCES = 20, /* so that a server that restarts keeps its place */
 };
 
-/* Whether what listens there inside is sbx, on its way out. */
+/* Whether the sandbox's listener on that port is one of sbx's own, which lead out. */
 static bool is_own_port(const struct policy *policy, uint16_t port)
 {
     list_each (rule, &policy->hosts) {
@@ -60,7 +60,7 @@ static int open_port(struct published *port, uint16_t host, uint16_t inside)
 
     if (four < 0)
         return -1;
-    host = socket_place(four).port;
+    host = socket_local(four).port;
     int six = netns_listen(NULL, SOCK_STREAM, &LOOPBACK_6, host);
     if (six < 0 && errno == EADDRINUSE) {
         fd_close(&four);
@@ -97,14 +97,14 @@ static bool is_automatic(const struct policy *policy)
 /* The ports that a policy names, before they are put in place. */
 struct draft {
     struct published ports[MOST_PUBLISHED];
-    struct published *heirs_of[MOST_PUBLISHED]; /* whose listeners each takes over, or NULL */
+    struct published *replaced[MOST_PUBLISHED]; /* whose listeners each takes over, or NULL */
     size_t count;
 };
 
-static bool is_inherited(const struct draft *draft, const struct published *port)
+static bool is_replaced(const struct draft *draft, const struct published *port)
 {
     for (size_t i = 0; i < draft->count; i++)
-        if (draft->heirs_of[i] == port)
+        if (draft->replaced[i] == port)
             return true;
     return false;
 }
@@ -118,8 +118,8 @@ static int draft_port(const struct publisher *publisher, const struct policy *po
         return fail(error, "port %u inside leads out of the sandbox, so it cannot be published",
                     rule->inside);
     for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
-        if (old->inside && old->host == rule->host && !is_inherited(draft, old)) {
-            draft->heirs_of[draft->count] = old;
+        if (old->inside && old->host == rule->host && !is_replaced(draft, old)) {
+            draft->replaced[draft->count] = old;
             draft->ports[draft->count++] =
                 (struct published){.host = rule->host,
                                    .inside = rule->inside,
@@ -141,7 +141,7 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
     size_t named = draft->count;
 
     for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
-        if (!old->inside || is_inherited(draft, old))
+        if (!old->inside || is_replaced(draft, old))
             continue;
         if (old->is_automatic && is_automatic(policy) && !is_own_port(policy, old->inside) &&
             draft->count < MOST_PUBLISHED)
@@ -158,8 +158,9 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
 
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error)
 {
-    if (policy->published.count && !publisher->ports)
-        publisher->ports = arena_alloc(MOST_PUBLISHED * sizeof *publisher->ports);
+    if (policy->published.count && !publisher->ports &&
+        !(publisher->ports = calloc(MOST_PUBLISHED, sizeof *publisher->ports)))
+        return fail_errno(error, "cannot publish ports");
     if (publisher->ports) {
         struct draft draft = {.count = 0};
         list_each (rule, &policy->published) {
@@ -167,7 +168,7 @@ int publish_apply(struct publisher *publisher, const struct policy *policy, stru
                 draft_port(publisher, policy, rule, &draft, error) == 0)
                 continue;
             for (size_t i = 0; i < draft.count; i++)
-                if (!draft.heirs_of[i])
+                if (!draft.replaced[i])
                     withdraw(&draft.ports[i]);
             return network_rule_failed(&rule->origin, error);
         }
@@ -198,9 +199,8 @@ static void saw_listener(struct publisher *publisher, uint16_t inside)
     }
 }
 
-/* Whether publish_enter() would find it. Without nftables, sbx itself listens at other addresses.
- */
-static bool can_be_entered(const struct inet_diag_msg *listener)
+/* Whether publish_connect() would find it. Without nftables, sbx listens at other addresses. */
+static bool is_reachable(const struct inet_diag_msg *listener)
 {
     struct address place = address_from_v4(listener->id.idiag_src);
     const struct address places[] = {LOOPBACK_4,
@@ -226,30 +226,30 @@ static void list_listeners(struct publisher *publisher, uint8_t family)
     ssize_t length;
 
     netlink_begin(&batch, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request, sizeof request);
-    send(publisher->diagnosis, batch.bytes, batch.length, 0);
-    while ((length = recv(publisher->diagnosis, replies, sizeof replies, 0)) > 0) {
+    send(publisher->sock_diag, batch.bytes, batch.length, 0);
+    while ((length = recv(publisher->sock_diag, replies, sizeof replies, 0)) > 0) {
         for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, (size_t)length);
              reply = NLMSG_NEXT(reply, length)) {
             const struct inet_diag_msg *listener = NLMSG_DATA(reply);
-            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && can_be_entered(listener))
+            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && is_reachable(listener))
                 saw_listener(publisher, ntohs(listener->id.idiag_sport));
         }
     }
 }
 
-static void look(struct timer *timer)
+static void poll_listeners(struct timer *timer)
 {
-    struct publisher *publisher = OWNER_OF(timer, struct publisher, look);
+    struct publisher *publisher = OWNER_OF(timer, struct publisher, poll);
 
-    if (publisher->diagnosis < 0)
-        publisher->diagnosis =
+    if (publisher->sock_diag < 0)
+        publisher->sock_diag =
             netns_socket(publisher->netns, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
-    if (publisher->diagnosis < 0) {
+    if (publisher->sock_diag < 0) {
         say_error("cannot watch for ports to publish: %s (name them, as in --publish 3000)",
                   strerror(errno));
         return;
     }
-    loop_after(publisher->loop, timer, LOOK_MS);
+    loop_after(publisher->loop, timer, POLL_MS);
     list_listeners(publisher, AF_INET);
     list_listeners(publisher, AF_INET6);
     for (struct published *port = publisher->ports; port < publisher->ports + MOST_PUBLISHED;
@@ -260,11 +260,11 @@ static void look(struct timer *timer)
 
 void publish_watch(struct publisher *publisher)
 {
-    publisher->look.expired = look;
+    publisher->poll.expired = poll_listeners;
     if (is_automatic(publisher->policy))
-        loop_after(publisher->loop, &publisher->look, LOOK_MS);
+        loop_after(publisher->loop, &publisher->poll, POLL_MS);
     else
-        loop_cancel(&publisher->look);
+        loop_cancel(&publisher->poll);
 }
 
 bool publish_has(const struct publisher *publisher, uint16_t inside)
@@ -272,7 +272,7 @@ bool publish_has(const struct publisher *publisher, uint16_t inside)
     return find(publisher, inside) != NULL;
 }
 
-int publish_enter(struct publisher *publisher, uint16_t inside)
+int publish_connect(struct publisher *publisher, uint16_t inside)
 {
     const struct address places[] = {LOOPBACK_4, LOOPBACK_6, address_of_number(HOSTNAME_ADDRESS)};
     int fd = -1;
@@ -285,10 +285,11 @@ int publish_enter(struct publisher *publisher, uint16_t inside)
 
 void publish_close(struct publisher *publisher)
 {
-    loop_cancel(&publisher->look);
-    fd_close(&publisher->diagnosis);
+    loop_cancel(&publisher->poll);
+    fd_close(&publisher->sock_diag);
     for (size_t i = 0; publisher->ports && i < MOST_PUBLISHED; i++)
         if (publisher->ports[i].inside)
             withdraw(&publisher->ports[i]);
+    free(publisher->ports);
     publisher->ports = NULL;
 }

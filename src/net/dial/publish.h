@@ -13,7 +13,7 @@ struct published {
     uint16_t host, inside; /* `inside` is 0 in a free entry */
     int listeners[2];      /* IPv4 and IPv6, or -1 */
     bool is_automatic;
-    unsigned absences; /* looks in a row at which the step was not listening */
+    unsigned absences; /* polls in a row at which the step was not listening */
 };
 
 struct publisher {
@@ -22,9 +22,9 @@ struct publisher {
     struct netns *netns;
     /* Gets a copy of each new listener. */
     void (*opened)(struct publisher *publisher, int listener, uint16_t inside);
-    struct published *ports; /* MOST_PUBLISHED of them, once there is a rule */
-    struct timer look;
-    int diagnosis; /* a socket that lists the step's listeners; starts as -1 */
+    struct published *ports; /* MOST_PUBLISHED of them, allocated at the first rule */
+    struct timer poll;
+    int sock_diag; /* a socket that lists the step's listeners; starts as -1 */
     bool is_full;
 };
 
@@ -33,9 +33,9 @@ struct publisher {
  * starts, so that a port in use stops it.
  */
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error);
-/* Once the netns is aimed, and after each change. */
+/* Once `netns` is attached, and after each change. */
 void publish_watch(struct publisher *publisher);
 bool publish_has(const struct publisher *publisher, uint16_t inside);
 /* Connects to a published port inside. Returns -1 and errno. */
-int publish_enter(struct publisher *publisher, uint16_t inside);
+int publish_connect(struct publisher *publisher, uint16_t inside);
 void publish_close(struct publisher *publisher);

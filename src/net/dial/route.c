@@ -1,18 +1,12 @@
 #include "net/dial/route.h"
 
+#include "net/dial/netlink.h"
 #include "util/fd.h"
 
 #include <errno.h>
 #include <linux/rtnetlink.h>
 #include <string.h>
 #include <sys/socket.h>
-
-struct route_query {
-    struct nlmsghdr header;
-    struct rtmsg route;
-    struct rtattr attribute;
-    uint8_t address[16];
-};
 
 /* The front of a reply. The kernel drops what does not fit. */
 struct route_reply {
@@ -26,18 +20,14 @@ struct route_reply {
 static int ask(int netlink, const struct address *address, struct route_reply *reply)
 {
     bool is_v4 = address_is_v4(address);
-    uint8_t size = is_v4 ? 4 : 16;
-    struct route_query query = {
-        .header = {.nlmsg_len = (uint32_t)offsetof(struct route_query, address) + size,
-                   .nlmsg_type = RTM_GETROUTE,
-                   .nlmsg_flags = NLM_F_REQUEST},
-        .route = {.rtm_family = is_v4 ? AF_INET : AF_INET6, .rtm_dst_len = (uint8_t)(8 * size)},
-        .attribute = {.rta_len = (unsigned short)RTA_LENGTH(size), .rta_type = RTA_DST},
-    };
+    struct rtmsg route = {.rtm_family = is_v4 ? AF_INET : AF_INET6,
+                          .rtm_dst_len = is_v4 ? 32 : 128};
+    struct netlink_batch batch = {.length = 0};
 
-    memcpy(query.address, address->bytes + sizeof address->bytes - size, size);
+    netlink_begin(&batch, RTM_GETROUTE, 0, &route, sizeof route);
+    netlink_put_address(&batch, RTA_DST, address);
     /* The kernel answers within send(), so this never waits. */
-    if (send(netlink, &query, query.header.nlmsg_len, 0) < 0)
+    if (send(netlink, batch.bytes, batch.length, 0) < 0)
         return -1;
     return recv(netlink, reply, sizeof *reply, MSG_DONTWAIT) < 0 ? -1 : 0;
 }

@@ -1,10 +1,9 @@
 /* Fetches a secret's value on the host. Nothing here keeps a copy, and no error shows it. */
 #pragma once
 
-#include "policy.h"
+#include "net/vault.h"
 
 enum {
-    SECRET_SIZE = 8192, /* with the final NUL */
     SECRET_COMMAND_MS = 60000,
 };
 
@@ -23,9 +22,3 @@ int secret_fetch_within(const struct secret *secret, const struct policy *policy
 /* Runs any command of the user's in the same way, and fills `output` with all that it printed. */
 int host_command_read(const string_list *words, const string_list *unsafe, char output[SECRET_SIZE],
                       struct error *error);
-
-static inline int secret_fetch(const struct secret *secret, const struct policy *policy,
-                               const char *workspace, char value[SECRET_SIZE], struct error *error)
-{
-    return secret_fetch_within(secret, policy, workspace, SECRET_COMMAND_MS, value, error);
-}

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 enum {
-    HARVEST_MS = 200,
-    MEMORY_SIZE = TALLY_SLOTS * sizeof(struct tally),
+    COLLECT_MS = 200,
+    MEMORY_SIZE = COUNTER_SLOTS * sizeof(struct counter),
 };
 
 struct counted {
@@ -49,7 +49,7 @@ static void read_slot(struct traffic *traffic, uint32_t slot, uint64_t known[DIR
                       const char *target)
 {
     for (enum direction direction = 0; direction < DIRECTIONS; direction++) {
-        uint64_t now = traffic->tallies[slot].bytes[direction] & INT64_MAX;
+        uint64_t now = traffic->counters[slot].bytes[direction] & INT64_MAX;
         if (now <= known[direction])
             continue;
         for (struct traffic_share *share = LIST_FIRST(&traffic->shares); share;
@@ -93,15 +93,15 @@ static void retire(struct traffic *traffic, struct counted *counted)
     LIST_INSERT_HEAD(&traffic->spare, counted, link);
 }
 
-static void harvest(struct traffic *traffic, bool is_last)
+static void collect(struct traffic *traffic, bool is_last)
 {
     log_latest(traffic);
-    if (!traffic->tallies)
+    if (!traffic->counters)
         return;
     read_slot(traffic, 0, traffic->slotless, NULL);
     for (struct counted *counted = LIST_FIRST(&traffic->open), *next; counted; counted = next) {
         /* In this order, so that the bytes of one that has ended are all there. */
-        bool has_ended = is_last || traffic->tallies[counted->slot].has_ended;
+        bool has_ended = is_last || traffic->counters[counted->slot].has_ended;
         read_slot(traffic, counted->slot, counted->bytes, counted->target);
         next = LIST_NEXT(counted, link);
         if (has_ended)
@@ -109,18 +109,18 @@ static void harvest(struct traffic *traffic, bool is_last)
     }
 }
 
-static void on_harvest(struct timer *timer)
+static void on_collect(struct timer *timer)
 {
-    struct traffic *traffic = OWNER_OF(timer, struct traffic, harvest);
+    struct traffic *traffic = OWNER_OF(timer, struct traffic, collect);
 
-    harvest(traffic, false);
+    collect(traffic, false);
     if (!LIST_EMPTY(&traffic->open))
-        loop_after(traffic->loop, timer, HARVEST_MS);
+        loop_after(traffic->loop, timer, COLLECT_MS);
 }
 
 int traffic_open(struct traffic *traffic)
 {
-    OWNED_FD memory = memfd_create("sbx-tally", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    OWNED_FD memory = memfd_create("sbx-counters", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
     if (memory < 0 || ftruncate(memory, MEMORY_SIZE) < 0 ||
         fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
@@ -128,8 +128,8 @@ int traffic_open(struct traffic *traffic)
     void *mapped = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (mapped == MAP_FAILED)
         return -1;
-    traffic->tallies = mapped;
-    traffic->harvest.expired = on_harvest;
+    traffic->counters = mapped;
+    traffic->collect.expired = on_collect;
     return fd_take(&memory);
 }
 
@@ -139,17 +139,17 @@ static uint32_t begin_counting(struct traffic *traffic, const char *target)
 
     if (counted)
         LIST_REMOVE(counted, link);
-    else if (traffic->tallies && traffic->slots_used < TALLY_SLOTS - 1 &&
+    else if (traffic->counters && traffic->slots_used < COUNTER_SLOTS - 1 &&
              (counted = malloc(sizeof *counted)))
         counted->slot = ++traffic->slots_used;
     else
         return 0;
     *counted = (struct counted){.slot = counted->slot, .number = traffic->connections};
     snprintf(counted->target, sizeof counted->target, "%s", target);
-    memset(&traffic->tallies[counted->slot], 0, sizeof(struct tally));
+    memset(&traffic->counters[counted->slot], 0, sizeof(struct counter));
     LIST_INSERT_HEAD(&traffic->open, counted, link);
-    if (!traffic->harvest.later)
-        loop_after(traffic->loop, &traffic->harvest, HARVEST_MS);
+    if (!traffic->collect.later)
+        loop_after(traffic->loop, &traffic->collect, COLLECT_MS);
     return counted->slot;
 }
 
@@ -202,18 +202,18 @@ void traffic_failed(const char *target, const char *why)
 
 void traffic_close(struct traffic *traffic)
 {
-    harvest(traffic, true);
-    loop_cancel(&traffic->harvest);
+    collect(traffic, true);
+    loop_cancel(&traffic->collect);
     for (struct counted *counted; (counted = LIST_FIRST(&traffic->spare)); free(counted))
         LIST_REMOVE(counted, link);
-    if (traffic->tallies)
-        munmap(traffic->tallies, MEMORY_SIZE);
-    traffic->tallies = NULL;
+    if (traffic->counters)
+        munmap(traffic->counters, MEMORY_SIZE);
+    traffic->counters = NULL;
 }
 
 void traffic_share_begin(struct traffic *traffic, struct traffic_share *share)
 {
-    harvest(traffic, false);
+    collect(traffic, false);
     LIST_INSERT_HEAD(&traffic->shares, share, link);
 }
 
@@ -221,7 +221,7 @@ void traffic_share_end(struct traffic *traffic, struct traffic_share *share)
 {
     if (!share->link.le_prev)
         return;
-    harvest(traffic, false);
+    collect(traffic, false);
     LIST_REMOVE(share, link);
     share->link.le_prev = NULL;
 }

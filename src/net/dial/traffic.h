@@ -5,8 +5,10 @@
 #pragma once
 
 #include "audit/log.h"
-#include "net/parse/host.h"
-#include "net/proxy/tally.h"
+#include "net/proxy/messages.h"
+#include "util/loop.h"
+
+#include <sys/queue.h>
 
 enum {
     TRAFFIC_TARGETS = 64,
@@ -26,12 +28,12 @@ struct traffic_share {
 /* The owner fills in `loop` and zeroes the rest. */
 struct traffic {
     struct loop *loop;
-    struct tally *tallies;
+    struct counter *counters;
     LIST_HEAD(, counted) open, spare;
     LIST_HEAD(, traffic_share) shares;
     uint32_t slots_used;
     uint64_t connections, slotless[DIRECTIONS];
-    struct timer harvest, unlogged;
+    struct timer collect, unlogged;
     struct connection_note {
         bool is_unlogged, is_published;
         enum audit_weight weight;

@@ -4,7 +4,6 @@
 #include "net/dial/redirect.h"
 #include "net/layout.h"
 #include "net/rules.h"
-#include "net/sockets.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -17,13 +16,6 @@ enum {
     MOST_PORTS_A_NAME = 16,
     SPARE_FDS = 16, /* that init sends along with the listeners */
 };
-
-static void put_address(struct netlink_batch *batch, uint16_t type, const struct address *address)
-{
-    size_t size = address_is_v4(address) ? 4 : 16;
-
-    netlink_put(batch, type, address->bytes + 16 - size, size);
-}
 
 /* IPv6 takes a plain route over loopback for a refusal, so its routes are always local ones. */
 static int set_route(int routes, bool adds, const struct address *block, unsigned prefix,
@@ -43,10 +35,10 @@ static int set_route(int routes, bool adds, const struct address *block, unsigne
 
     netlink_begin(&batch, adds ? RTM_NEWROUTE : RTM_DELROUTE, (adds ? NLM_F_CREATE : 0) | NLM_F_ACK,
                   &route, sizeof route);
-    put_address(&batch, RTA_DST, block);
+    netlink_put_address(&batch, RTA_DST, block);
     netlink_put(&batch, RTA_OIF, &(int){LOOPBACK_INDEX}, sizeof(int));
     if (is_v4)
-        put_address(&batch, RTA_PREFSRC, &own);
+        netlink_put_address(&batch, RTA_PREFSRC, &own);
     return netlink_send(routes, &batch) < 0 && errno != EEXIST ? -1 : 0;
 }
 
@@ -58,7 +50,7 @@ static int set_address_6(int routes, bool adds, const struct address *address)
 
     netlink_begin(&batch, adds ? RTM_NEWADDR : RTM_DELADDR, (adds ? NLM_F_CREATE : 0) | NLM_F_ACK,
                   &header, sizeof header);
-    put_address(&batch, IFA_LOCAL, address);
+    netlink_put_address(&batch, IFA_LOCAL, address);
     return netlink_send(routes, &batch) < 0 && errno != EEXIST ? -1 : 0;
 }
 
@@ -89,7 +81,7 @@ static int find_listener(const struct channel_fds *listeners, const struct addre
                          uint16_t port)
 {
     for (size_t i = 0; i < listeners->count; i++) {
-        struct target place = socket_place(listeners->items[i]);
+        struct target place = socket_local(listeners->items[i]);
         if (place.port == port && memcmp(&place.address, address, sizeof *address) == 0)
             return (int)i;
     }
@@ -305,7 +297,7 @@ void transparent_retire(struct transparent *transparent, const struct policy *ol
 
 int transparent_keep(struct transparent *transparent, int listener)
 {
-    struct target place = socket_place(listener);
+    struct target place = socket_local(listener);
     bool is_v6 = !address_is_v4(&place.address);
 
     if (is_reserved(&place.address, place.port)) {
@@ -313,7 +305,7 @@ int transparent_keep(struct transparent *transparent, int listener)
             transparent->tried[is_v6] = transparent->redirected[is_v6] = true;
         return 0;
     }
-    if (socket_is_datagram(listener))
+    if (socket_option(listener, SO_TYPE) == SOCK_DGRAM)
         return 0;
     int copy = fcntl(listener, F_DUPFD_CLOEXEC, 0);
     if (copy >= 0)

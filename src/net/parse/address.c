@@ -9,6 +9,8 @@
 #define V4(bits, ...) {{[10] = 0xff, 0xff, __VA_ARGS__}}, ADDRESS_V4_OFFSET + (bits)
 #define V6(bits, ...) {{__VA_ARGS__}}, bits
 
+const struct address LOOPBACK_4 = {{[10] = 0xff, 0xff, 127, 0, 0, 1}}, LOOPBACK_6 = {{[15] = 1}};
+
 static const char METADATA[] = "a cloud metadata address", LOOPBACK[] = "a loopback address",
                   UNSPECIFIED[] = "an unspecified address", LINK_LOCAL[] = "a link-local address",
                   MULTICAST[] = "a multicast address", PRIVATE[] = "a private address",
@@ -106,8 +108,7 @@ bool address_parse_v4(const char *text, size_t length, struct address *address)
         if (!parse_part(text, dot ? dot : end, &part) || part >> (dot ? 8 : bits_left))
             return false;
         if (!dot) {
-            uint32_t bytes = htonl((uint32_t)(whole | part));
-            *address = address_from_v4(&bytes);
+            *address = address_of_number((uint32_t)(whole | part));
             return true;
         }
         whole |= part << (bits_left - 8);
@@ -142,6 +143,11 @@ struct address address_from_v4(const void *bytes)
 
     memcpy(address.bytes + 12, bytes, 4);
     return address;
+}
+
+struct address address_of_number(uint32_t number)
+{
+    return address_from_v4(&(uint32_t){htonl(number)});
 }
 
 bool address_is_v4(const struct address *address)
@@ -190,8 +196,6 @@ struct address_class address_classify(const struct address *address)
 
 bool address_is_loopback(const struct address *address)
 {
-    static const struct address six = {{[15] = 1}};
-
     return address_is_v4(address) ? address->bytes[12] == 127
-                                  : memcmp(address, &six, sizeof six) == 0;
+                                  : memcmp(address, &LOOPBACK_6, sizeof *address) == 0;
 }

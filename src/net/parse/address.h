@@ -35,7 +35,11 @@ bool address_parse_v6(const char *text, size_t length, struct address *address);
 /* IPv6 comes in brackets. */
 void address_format(const struct address *address, char text[ADDRESS_TEXT_SIZE]);
 
+extern const struct address LOOPBACK_4, LOOPBACK_6;
+
 struct address address_from_v4(const void *bytes);
+/* `number` is IPv4, in the CPU's byte order. */
+struct address address_of_number(uint32_t number);
 bool address_is_v4(const struct address *address);
 bool address_is_loopback(const struct address *address);
 /* The IPv4 address that a NAT64, 6to4 or similar address leads to; else the address itself. */

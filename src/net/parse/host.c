@@ -19,8 +19,7 @@ struct span {
 
 static const char LOCALHOST[] = "localhost";
 
-/* How many times. */
-static size_t holds(struct span text, char c)
+static size_t count_of(struct span text, char c)
 {
     size_t count = 0;
 
@@ -83,7 +82,7 @@ static int cut_port(struct span *host, struct span *port, struct error *error)
 
     *port = cut(&tail, ':');
     host->length = skipped + tail.length;
-    if (port->at && !bracket && holds(*port, ':'))
+    if (port->at && !bracket && count_of(*port, ':'))
         return fail(error, "an IPv6 address goes in brackets, as in [2001:db8::1]:443");
     return 0;
 }
@@ -135,7 +134,7 @@ static int parse_host(struct span text, char name[HOST_NAME_SIZE], struct addres
 {
     if (take_prefix(&text, "[")) {
         struct span after = cut(&text, ']');
-        if (holds(text, '%'))
+        if (count_of(text, '%'))
             return fail(error, "an address cannot have a zone; leave out the %% and what follows");
         if (!after.at || after.length || !address_parse_v6(text.at, text.length, address))
             return fail(error, "brackets hold an IPv6 address, as in [2001:db8::1]:443");
@@ -164,7 +163,7 @@ int target_parse(const char *text, size_t length, uint16_t default_port, struct 
         ((port.at || !default_port) && parse_port(port, &target->port, error) < 0))
         return fail_within(error, "bad host and port: ");
     if (strcmp(target->name, LOCALHOST) == 0)
-        *target = (struct target){"", address_from_v4((uint8_t[]){127, 0, 0, 1}), target->port};
+        *target = (struct target){"", LOOPBACK_4, target->port};
     return 0;
 }
 
@@ -191,6 +190,12 @@ void target_format(const struct target *target, char text[HOST_TEXT_SIZE])
     snprintf(text, HOST_TEXT_SIZE, "%s:%u", *target->name ? target->name : address, target->port);
 }
 
+bool target_same_host(const struct target *a, const struct target *b)
+{
+    return strcmp(a->name, b->name) == 0 &&
+           (*a->name || memcmp(&a->address, &b->address, sizeof a->address) == 0);
+}
+
 static int refuse_path(struct error *error)
 {
     return fail(error, "a host rule covers the whole host, so leave out the path "
@@ -206,7 +211,7 @@ static int strip_url(struct span *text, struct error *error)
         return fail(error, "leave out the scheme and write HOST:PORT");
     if (text->length && text->at[text->length - 1] == '/')
         text->length--;
-    if (is_url && (holds(*text, '/') || holds(*text, '?') || holds(*text, '#')))
+    if (is_url && (count_of(*text, '/') || count_of(*text, '?') || count_of(*text, '#')))
         return refuse_path(error);
     return 0;
 }
@@ -214,14 +219,14 @@ static int strip_url(struct span *text, struct error *error)
 static int parse_block(struct span host, struct span bits, struct host_pattern *pattern,
                        struct error *error)
 {
-    bool is_v6 = holds(host, '[');
+    bool is_v6 = count_of(host, '[');
     unsigned most = is_v6 ? ADDRESS_BITS : ADDRESS_BITS - ADDRESS_V4_OFFSET, prefix = most, number;
     char meant[HOST_TEXT_SIZE];
 
     if (parse_decimal(host, UINT16_MAX, &number) && !bits.at)
         return fail(error, "a port needs its host, as in example.com:%u", number);
     /* "10/8" would be 0.0.0.10/8, which nobody means. */
-    if (bits.at && !is_v6 && holds(host, '.') < 3)
+    if (bits.at && !is_v6 && count_of(host, '.') < 3)
         return fail(error, "write a block's address with all four parts, as in 10.0.0.0/8");
     if (bits.at && !parse_decimal(bits, most, &prefix))
         return fail(error, "after an address, a slash takes a prefix length from 0 to %u", most);
@@ -256,7 +261,7 @@ static int parse_pattern(struct span host, struct host_pattern *pattern, struct 
 
     if (strip_url(&host, error) < 0 || cut_port(&host, &port, error) < 0)
         return -1;
-    if (port.at && holds(port, '/'))
+    if (port.at && count_of(port, '/'))
         return refuse_path(error);
     if (parse_ports(port, pattern, error) < 0)
         return -1;
@@ -285,7 +290,7 @@ static int parse_pattern(struct span host, struct host_pattern *pattern, struct 
     pattern->kind = subdomains ? HOSTS_SUBDOMAINS : HOSTS_NAME;
     if (!subdomains && strcmp(pattern->name, LOCALHOST) == 0) {
         pattern->kind = HOSTS_BLOCK;
-        pattern->address = address_from_v4((uint8_t[]){127, 0, 0, 1});
+        pattern->address = LOOPBACK_4;
         pattern->prefix = ADDRESS_BITS;
     }
     return 0;
@@ -298,7 +303,7 @@ int host_pattern_parse(const char *text, size_t length, struct host_pattern *pat
 
     *pattern = (struct host_pattern){0};
     /* Not quoted, since it may hold a password. */
-    if (holds(whole, '@'))
+    if (count_of(whole, '@'))
         return fail(error, "bad host: leave out the user name and the @");
     if (parse_pattern(whole, pattern, error) == 0)
         return 0;
@@ -345,6 +350,11 @@ bool host_is_subdomain(const char *name, const char *parent)
 
     return length > tail && name[length - tail - 1] == '.' &&
            strcmp(name + length - tail, parent) == 0;
+}
+
+bool host_is_in_domain(const char *name, const char *domain)
+{
+    return strcmp(name, domain) == 0 || host_is_subdomain(name, domain);
 }
 
 bool host_pattern_includes(const struct host_pattern *outer, const struct host_pattern *inner)

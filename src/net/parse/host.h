@@ -4,10 +4,6 @@
 #include "net/parse/address.h"
 #include "util/error.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 enum {
     HOST_NAME_SIZE = 254,
     HOST_TEXT_SIZE = HOST_NAME_SIZE + 16,
@@ -59,9 +55,13 @@ int target_parse(const char *text, size_t length, uint16_t default_port, struct 
 bool target_parse_host(const char *text, size_t length, struct target *target);
 /* The canonical HOST:PORT, which target_parse() reads back the same. */
 void target_format(const struct target *target, char text[HOST_TEXT_SIZE]);
+/* Whatever their ports. */
+bool target_same_host(const struct target *a, const struct target *b);
 
 /* At any depth. A name is not its own subdomain. */
 bool host_is_subdomain(const char *name, const char *parent);
+/* The domain itself, or a subdomain. */
+bool host_is_in_domain(const char *name, const char *domain);
 /* Whether every host of `inner` is one of `outer`, whatever their ports. */
 bool host_pattern_includes(const struct host_pattern *outer, const struct host_pattern *inner);
 /* The ports that a pattern means when it names none. */

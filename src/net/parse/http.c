@@ -73,12 +73,6 @@ bool http_method_is(const struct http_head *head, const char *method)
            memcmp(head->method.at, method, head->method.length) == 0;
 }
 
-bool http_same_host(const struct target *a, const struct target *b)
-{
-    return strcmp(a->name, b->name) == 0 &&
-           (*a->name || memcmp(&a->address, &b->address, sizeof a->address) == 0);
-}
-
 static bool parse_version(const char *at, struct http_head *head)
 {
     head->is_old = at[7] == '0';
@@ -309,22 +303,16 @@ int http_request_parse(const char *bytes, size_t length, struct http_request *re
     if (whole <= 0 || !request->is_plain || !host->at)
         return whole;
     if (target_parse(host->at, host->length, request->target.port, &named, error) < 0 ||
-        !http_same_host(&named, &request->target) || named.port != request->target.port)
+        !target_same_host(&named, &request->target) || named.port != request->target.port)
         return fail(error, "the Host header must name the URL's host");
     return 1;
 }
 
-int http_answer_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
-                      struct error *error)
+int http_response_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
+                        struct error *error)
 {
     *head = (struct http_head){0};
     return parse_head(bytes, length, head, answers_head, parse_status_line, error);
-}
-
-int http_response_parse(const char *bytes, size_t length, struct http_head *head,
-                        struct error *error)
-{
-    return http_answer_parse(bytes, length, false, head, error);
 }
 
 void http_copy_request_line(const struct http_request *request, const char *authority,

@@ -47,10 +47,7 @@ int http_origin_request_parse(const char *bytes, size_t length, struct http_requ
 int http_request_parse(const char *bytes, size_t length, struct http_request *request,
                        struct error *error);
 /* A response. One to HEAD has no body, whatever its headers say. */
-int http_answer_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
-                      struct error *error);
-/* The same, to any other method. */
-int http_response_parse(const char *bytes, size_t length, struct http_head *head,
+int http_response_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
                         struct error *error);
 
 bool http_method_is(const struct http_head *head, const char *method);
@@ -68,5 +65,3 @@ enum http_guess {
 
 /* Whether a lenient server would take a connection's first bytes for an HTTP/1 request. */
 enum http_guess http_guess(const char *bytes, size_t length);
-/* Whether two targets are on the same host, whatever their ports. */
-bool http_same_host(const struct target *a, const struct target *b);

@@ -4,6 +4,12 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+enum direction {
+    UPLOAD, /* from the step */
+    DOWNLOAD,
+    DIRECTIONS,
+};
+
 /* Plain data, so a copy can look ahead. A zeroed one is an empty body. */
 struct http_body {
     enum http_body_state {

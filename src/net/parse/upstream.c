@@ -93,10 +93,7 @@ static bool covers(const char *word, size_t length, const struct target *target)
     if (pattern.kind == HOSTS_BLOCK)
         return !*target->name &&
                address_in_block(&target->address, &pattern.address, pattern.prefix);
-
-    size_t whole = strlen(target->name), tail = strlen(pattern.name);
-    return tail && whole >= tail && strcmp(target->name + whole - tail, pattern.name) == 0 &&
-           (whole == tail || target->name[whole - tail - 1] == '.');
+    return *pattern.name && host_is_in_domain(target->name, pattern.name);
 }
 
 bool upstream_is_bypassed(const char *list, const struct target *target)

@@ -53,9 +53,9 @@ static void on_answer(struct ipc *ipc, void *message, struct channel_fds *fds)
     }
     if (answer->type == ANSWER_LISTENER)
         listeners_add(answer, fds->count ? fds->items[--fds->count] : -1);
-    else if (answer->type == ANSWER_TALLY)
+    else if (answer->type == ANSWER_COUNTERS)
         tally_open(fds->count ? fds->items[--fds->count] : -1);
-    else if (answer->type == ANSWER_REVIEW)
+    else if (answer->type == ANSWER_LIST_CONNECTIONS)
         ledger_show(fds->count ? fds->items[--fds->count] : -1);
     else if (answer->type == ANSWER_STEP_GONE)
         on_step_gone();

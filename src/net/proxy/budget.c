@@ -28,7 +28,7 @@ static struct timer next_turn = {.expired = serve_queue};
 
 int budget_open(struct loop *proxy_loop, int channel)
 {
-    uint64_t old_rate = terms.turns_an_hour;
+    uint64_t old_rate = terms.requests_an_hour;
 
     loop = proxy_loop;
     fd_close(&supervisor);
@@ -39,7 +39,7 @@ int budget_open(struct loop *proxy_loop, int channel)
     for (enum direction direction = 0; direction < DIRECTIONS; direction++)
         if (terms.restarts[direction])
             passed[direction] = 0;
-    if (terms.turns_an_hour != old_rate) {
+    if (terms.requests_an_hour != old_rate) {
         next_turn_ns = 0;
         loop_after(loop, &next_turn, 0);
     }
@@ -89,13 +89,13 @@ static bool claim_turn(void)
 {
     uint64_t now_ns = clock_ms() * NS_PER_MS;
 
-    if (!terms.turns_an_hour)
+    if (!terms.requests_an_hour)
         return true;
     if (next_turn_ns >= now_ns + NS_PER_MS)
         return false;
     if (next_turn_ns < now_ns)
         next_turn_ns = now_ns;
-    next_turn_ns += (uint64_t)MS_PER_HOUR * NS_PER_MS / terms.turns_an_hour;
+    next_turn_ns += (uint64_t)MS_PER_HOUR * NS_PER_MS / terms.requests_an_hour;
     return true;
 }
 
@@ -120,7 +120,7 @@ static void serve_queue(struct timer *timer)
 
 bool budget_take_turn(struct turn *turn)
 {
-    if (!terms.turns_an_hour || (!waiting && claim_turn()))
+    if (!terms.requests_an_hour || (!waiting && claim_turn()))
         return true;
     TAILQ_INSERT_TAIL(&queue, turn, link);
     waiting++;

@@ -5,23 +5,11 @@
  */
 #pragma once
 
-#include "util/loop.h"
+#include "net/proxy/messages.h"
+#include "net/sockets.h"
 
 #include <sys/queue.h>
 #include <sys/types.h>
-
-enum direction {
-    UPLOAD, /* from the step */
-    DOWNLOAD,
-    DIRECTIONS,
-};
-
-/* The supervisor's one message on the budget's channel. Back comes the direction that is spent. */
-struct budget_terms {
-    uint64_t bytes[DIRECTIONS]; /* 0: no limit */
-    uint64_t turns_an_hour;
-    bool restarts[DIRECTIONS]; /* what has passed so far no longer counts */
-};
 
 /* Takes over the channel, on which the terms wait, in place of any earlier one. Returns -1 if they
  * do not. */

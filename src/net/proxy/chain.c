@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 enum {
-    PATIENCE_MS = 60000,
+    TIMEOUT_MS = 60000,
 };
 
 struct chain {
@@ -60,7 +60,7 @@ static void on_bytes(struct watch *watch, uint32_t events)
     if (stream_read_head(watch->fd, &chain->head) == STREAM_DRY)
         return;
     /* Only the status counts: proxies put framing headers on a response that has no body. */
-    http_response_parse(buffer_string(&chain->head), chain->head.length, &head, &error);
+    http_response_parse(buffer_string(&chain->head), chain->head.length, false, &head, &error);
     if (head.status / 100 == 1)
         buffer_free(&chain->head);
     else
@@ -96,7 +96,7 @@ void chain_start(struct loop *loop, int upstream, const char *login, const struc
         .target = *target,
     };
     chain_format(&request, target, login);
-    loop_after(loop, &chain->timer, PATIENCE_MS);
+    loop_after(loop, &chain->timer, TIMEOUT_MS);
     /* It fits a fresh socket. */
     if (send(upstream, buffer_string(&request), request.length, MSG_NOSIGNAL) < 0 ||
         loop_watch(loop, &chain->upstream, EPOLLIN) < 0)

@@ -32,7 +32,7 @@ bool direct_has_bytes_waiting(void)
 {
     for (struct arrival *arrival = LIST_FIRST(&arrivals); arrival;
          arrival = LIST_NEXT(arrival, link))
-        if (!arrival->is_inbound && stream_has_unread(arrival->client))
+        if (!arrival->is_inbound && socket_has_unread(arrival->client))
             return true;
     return false;
 }
@@ -90,7 +90,7 @@ void direct_open(struct loop *loop, int client, enum listener_role role,
         if (is_redirected)
             dns_stub_restore_name(&arrival->target);
         if (known &&
-            ask_supervisor(&arrival->asker, arrival->is_inbound ? QUESTION_ENTER : QUESTION_DIAL,
+            ask_supervisor(&arrival->asker, arrival->is_inbound ? QUESTION_INBOUND : QUESTION_DIAL,
                            &arrival->target) == 0) {
             LIST_INSERT_HEAD(&arrivals, arrival, link);
             return;

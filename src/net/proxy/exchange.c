@@ -46,14 +46,14 @@ enum step exchange_release(struct exchange *exchange)
 
 enum step exchange_reset(struct exchange *exchange)
 {
-    stream_spoil(exchange->client.fd);
-    stream_spoil(exchange->server.fd);
+    socket_abort_on_close(exchange->client.fd);
+    socket_abort_on_close(exchange->server.fd);
     return exchange_release(exchange);
 }
 
 enum step exchange_hang_up(struct exchange *exchange)
 {
-    refusal_hang_up(exchange->loop, exchange_take(exchange, &exchange->client));
+    socket_linger(exchange->loop, exchange_take(exchange, &exchange->client));
     return exchange_release(exchange);
 }
 
@@ -168,7 +168,7 @@ static void start(struct loop *loop, int client, int server, const struct target
     LIST_INSERT_HEAD(&exchanges, exchange, link);
     exchange_await_request(exchange);
     buffer_add(&exchange->request.head, bytes, length);
-    stream_hurry(client);
+    socket_nodelay(client);
     /* Before a look at the server, which may have said all it has to say already. */
     if (exchange_step_request(exchange) != GONE)
         exchange_advance(exchange);
@@ -182,7 +182,7 @@ void exchange_forward(struct loop *loop, int client, const char *head, size_t le
 void exchange_inspect(struct loop *loop, int client, int server, const struct target *target,
                       const char *start_of_head, size_t length)
 {
-    stream_hurry(server);
+    socket_nodelay(server);
     start(loop, client, server, target, start_of_head, length);
 }
 
@@ -191,7 +191,7 @@ bool exchange_has_bytes_waiting(void)
     for (struct exchange *exchange = LIST_FIRST(&exchanges); exchange;
          exchange = LIST_NEXT(exchange, link))
         if (exchange->now.is_held || exchange->request.state == FLOW_BODY ||
-            stream_has_unread(exchange->client.fd) || stream_has_unsent(exchange->server.fd))
+            socket_has_unread(exchange->client.fd) || socket_has_unsent(exchange->server.fd))
             return true;
     return false;
 }

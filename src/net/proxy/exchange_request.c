@@ -104,7 +104,7 @@ static enum step use_server(struct exchange *exchange, const struct answer *answ
                       &exchange->target);
         return exchange_release(exchange);
     }
-    stream_hurry(server);
+    socket_nodelay(server);
     exchange->server.fd = server;
     exchange->is_chained = answer->type == ANSWER_CHAINED;
     if (exchange->is_chained && *answer->text && !(exchange->login = strdup(answer->text)))
@@ -146,10 +146,10 @@ static enum step check_in_tunnel(struct exchange *exchange, const struct http_re
 
     if (host->length && target_parse(host->at, host->length, 80, &named, &error) < 0)
         return ask_about(exchange, NULL);
-    if (request->target.port && !http_same_host(&named, &request->target))
+    if (request->target.port && !target_same_host(&named, &request->target))
         return ask_about(exchange, NULL);
     dns_stub_restore_name(&named);
-    if (!http_same_host(&named, &exchange->target))
+    if (!target_same_host(&named, &exchange->target))
         return ask_about(exchange, &named);
     /* Many servers say 200 to any method, and then read on. The check would end there. */
     if (request->is_connect && *exchange->target.name)
@@ -178,7 +178,7 @@ static enum step check_request(struct exchange *exchange)
     /* The decision on this target still stands: new rules against it would have cut the server off.
      */
     if (request.is_plain && exchange->server.fd >= 0 &&
-        http_same_host(&request.target, &exchange->target) &&
+        target_same_host(&request.target, &exchange->target) &&
         request.target.port == exchange->target.port)
         return take_turn(exchange);
     exchange_drop_server(exchange);

@@ -37,8 +37,8 @@ static enum step check_response(struct exchange *exchange)
     struct error error;
 
     error_set(&error, "its head is longer than 64 KiB");
-    if (http_answer_parse(buffer_string(bytes), bytes->length, exchange->now.is_head, &head,
-                          &error) <= 0) {
+    if (http_response_parse(buffer_string(bytes), bytes->length, exchange->now.is_head, &head,
+                            &error) <= 0) {
         error_prefix(&error, "the server's response is malformed: ");
         if (!exchange->is_tunnel || bytes->full)
             return exchange_refuse(exchange, 502, error.text);

@@ -13,7 +13,7 @@
 
 struct entry {
     uint64_t cookie;
-    struct holding holding;
+    struct connection_info info;
 };
 
 static struct entry **entries;
@@ -42,17 +42,18 @@ int ledger_note(int server, const struct question *question, bool is_chained)
     if (!entry)
         return -1;
     entry->cookie = socket_cookie(server);
-    entry->holding = (struct holding){.type = question->type == QUESTION_ENTER ? HOLDING_INWARD
-                                              : is_chained                     ? HOLDING_CHAINED
-                                                                               : HOLDING_DIRECT};
-    memcpy(entry->holding.target, question->target, sizeof question->target);
+    entry->info =
+        (struct connection_info){.type = question->type == QUESTION_INBOUND ? CONNECTION_INBOUND
+                                         : is_chained                       ? CONNECTION_CHAINED
+                                                                            : CONNECTION_DIRECT};
+    memcpy(entry->info.target, question->target, sizeof question->target);
     return 0;
 }
 
 void ledger_note_name(int server, const struct target *named)
 {
     if (named && *named->name && (size_t)server < capacity && entries[server])
-        memcpy(entries[server]->holding.named, named->name, sizeof named->name);
+        memcpy(entries[server]->info.named, named->name, sizeof named->name);
 }
 
 void ledger_show(int channel)
@@ -61,10 +62,10 @@ void ledger_show(int channel)
 
     for (size_t fd = 0; fd < capacity && sent == 0; fd++)
         if (entries[fd] && entries[fd]->cookie == socket_cookie((int)fd))
-            sent = channel_send(channel, &entries[fd]->holding, sizeof(struct holding),
+            sent = channel_send(channel, &entries[fd]->info, sizeof(struct connection_info),
                                 &(struct channel_fds){{(int)fd}, 1});
     if (sent == 0)
-        channel_send(channel, &(struct holding){.type = HOLDING_NO_MORE}, sizeof(struct holding),
-                     NULL);
+        channel_send(channel, &(struct connection_info){.type = CONNECTION_LIST_END},
+                     sizeof(struct connection_info), NULL);
     fd_close(&channel);
 }

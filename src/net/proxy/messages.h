@@ -1,11 +1,19 @@
-/* What the proxy and the supervisor say to each other. Each question gets exactly one answer. */
+/*
+ * The protocol between the proxy and the supervisor. The proxy can open no socket, so it sends a
+ * question for each connection, and gets exactly one answer, with a connected socket if the rules
+ * allow. The supervisor trusts nothing in a question.
+ */
 #pragma once
 
 #include "net/parse/host.h"
+#include "net/parse/http_body.h"
+
+#include <stdatomic.h>
 
 enum {
-    MAX_QUESTIONS = 4096, /* unanswered at one time */
-    DRAIN_MS = 3000,      /* for a step's last bytes to leave, once it is gone */
+    MAX_QUESTIONS = 4096,  /* unanswered at one time */
+    DRAIN_MS = 3000,       /* for a step's last bytes to leave, once it is gone */
+    COUNTER_SLOTS = 65536, /* slot 0 counts for the connections that got none */
 };
 
 enum listener_role {
@@ -20,10 +28,8 @@ enum listener_role {
 struct question {
     enum question_type {
         QUESTION_DIAL = 1,
-        QUESTION_CHECK, /* decide and record, but look up and dial nothing */
-        QUESTION_ROUTE, /* make `address`, which the stub is about to give a name, lead to the proxy
-                         */
-        QUESTION_ENTER, /* connect to a published port, inside */
+        QUESTION_ROUTE,   /* make `address`, which the DNS stub gives out, lead to the proxy */
+        QUESTION_INBOUND, /* connect to a published port, inside */
         QUESTION_FORWARD, /* as DIAL, for plain requests, which an upstream proxy takes whole */
         /* May a client ask for `named` on its connection to the target? */
         QUESTION_TLS_NAME,
@@ -41,16 +47,16 @@ struct question {
 
 struct answer {
     enum answer_type {
-        ANSWER_LISTENER =
-            1,            /* unasked; carries one, with its role as `id` and its target as `text` */
-        ANSWER_STEP_GONE, /* unasked */
-        ANSWER_BUDGET,    /* unasked; carries the channel of net/proxy/budget.h */
-        ANSWER_REVIEW,    /* unasked; carries a channel for a `struct holding` on each socket */
-        ANSWER_TALLY,     /* unasked; carries the memory of net/proxy/tally.h */
+        /* The first five come unasked. */
+        ANSWER_LISTENER = 1, /* carries one, with its role as `id` and its target as `text` */
+        ANSWER_STEP_GONE,
+        ANSWER_BUDGET,           /* carries a channel on which a struct budget_terms waits */
+        ANSWER_LIST_CONNECTIONS, /* carries a channel for each socket's struct connection_info */
+        ANSWER_COUNTERS,         /* carries a memfd of COUNTER_SLOTS counters */
         ANSWER_ROUTED,
         ANSWER_ALL_ROUTED, /* and so will every other address be */
         ANSWER_CONNECTED,  /* carries the socket */
-        ANSWER_ALLOWED,    /* to a check */
+        ANSWER_ALLOWED,    /* to a question about a name */
         ANSWER_DENIED,
         ANSWER_UNREACHABLE,
         ANSWER_TIMED_OUT,
@@ -61,13 +67,26 @@ struct answer {
     uint32_t slot;   /* in which to count the bytes of the socket that it carries */
 };
 
+/* The one message on the budget's channel. Back comes an enum direction, if one is spent. */
+struct budget_terms {
+    uint64_t bytes[DIRECTIONS]; /* 0: no limit */
+    uint64_t requests_an_hour;
+    bool restarts[DIRECTIONS]; /* what has passed so far no longer counts */
+};
+
+/* A connection's bytes, in shared memory: they cost no message, and outlast a killed proxy. */
+struct counter {
+    _Atomic uint64_t bytes[DIRECTIONS];
+    _Atomic uint64_t has_ended; /* once it is set, the proxy leaves the slot alone */
+};
+
 /* Comes with a socket that the proxy has from the supervisor, and says what it was given for. */
-struct holding {
+struct connection_info {
     enum {
-        HOLDING_DIRECT = 1,
-        HOLDING_CHAINED,
-        HOLDING_INWARD,
-        HOLDING_NO_MORE, /* ends the list, with no socket */
+        CONNECTION_DIRECT = 1,
+        CONNECTION_CHAINED,
+        CONNECTION_INBOUND,
+        CONNECTION_LIST_END, /* ends the list, with no socket */
     } type;
     char target[HOST_TEXT_SIZE];
     char named[HOST_NAME_SIZE]; /* the last other name that a client asked for on it, or empty */

@@ -15,62 +15,6 @@ enum {
     TEXT_MAX = 16384,
 };
 
-struct farewell {
-    struct loop *loop;
-    struct watch client;
-    struct timer timer;
-    unsigned count;
-    bool has_heard;
-};
-
-static void release(struct farewell *farewell)
-{
-    loop_close_watch(farewell->loop, &farewell->client);
-    loop_cancel(&farewell->timer);
-    free(farewell);
-}
-
-static void on_over(struct timer *timer)
-{
-    struct farewell *farewell = OWNER_OF(timer, struct farewell, timer);
-
-    if (!farewell->has_heard || ++farewell->count == MOST_FAREWELLS) {
-        release(farewell);
-        return;
-    }
-    farewell->has_heard = false;
-    loop_after(farewell->loop, timer, FAREWELL_MS);
-}
-
-static void on_bytes(struct watch *watch, uint32_t events)
-{
-    static char dropped[TEXT_MAX];
-    struct farewell *farewell = OWNER_OF(watch, struct farewell, client);
-    ssize_t got = recv(watch->fd, dropped, sizeof dropped, MSG_TRUNC);
-
-    (void)events;
-    farewell->has_heard |= got > 0;
-    if (got == 0 || (got < 0 && errno != EAGAIN))
-        release(farewell);
-}
-
-/* Closing with bytes unread would reset the client, perhaps before it has read all. */
-void refusal_hang_up(struct loop *loop, int client)
-{
-    struct farewell *farewell = malloc(sizeof *farewell);
-
-    if (!farewell) {
-        fd_close(&client);
-        return;
-    }
-    shutdown(client, SHUT_WR);
-    *farewell = (struct farewell){
-        .loop = loop, .client = {.fd = client, .ready = on_bytes}, .timer.expired = on_over};
-    loop_after(loop, &farewell->timer, FAREWELL_MS);
-    if (loop_watch(loop, &farewell->client, EPOLLIN) < 0)
-        release(farewell);
-}
-
 /* The text is also the reason phrase, which is all that many clients show of a failed CONNECT. */
 void refusal_format(struct buffer *response, bool is_head, int status, const char *text)
 {
@@ -93,7 +37,7 @@ void refusal_send(struct loop *loop, int client, bool is_head, int status, const
 
     refusal_format(&response, is_head, status, text);
     send(client, buffer_string(&response), response.length, MSG_NOSIGNAL);
-    refusal_hang_up(loop, client);
+    socket_linger(loop, client);
 }
 
 void refusal_explain(struct loop *loop, int client, bool is_head, const struct answer *answer)

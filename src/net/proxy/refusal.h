@@ -2,6 +2,7 @@
 #pragma once
 
 #include "net/proxy/messages.h"
+#include "net/sockets.h"
 #include "util/buffer.h"
 #include "util/loop.h"
 
@@ -20,4 +21,4 @@ void refusal_send(struct loop *loop, int client, bool is_head, int status, const
 /* For an answer that brought no socket. */
 void refusal_explain(struct loop *loop, int client, bool is_head, const struct answer *answer);
 /* Ends the connection in such a way that what was sent still arrives. */
-void refusal_hang_up(struct loop *loop, int client);
+void socket_linger(struct loop *loop, int client);

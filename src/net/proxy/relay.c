@@ -54,7 +54,7 @@ static void return_pipe(struct side *side)
 static void close_side(struct side *side)
 {
     if (side->peer->reset)
-        stream_spoil(side->watch.fd);
+        socket_abort_on_close(side->watch.fd);
     return_pipe(side);
     tally_end(side->watch.fd);
     loop_close_watch(side->tunnel->loop, &side->watch);
@@ -182,7 +182,7 @@ static void carry(struct side *from)
 
 static bool has_unsent(const struct side *side)
 {
-    return !side->deaf && stream_has_unsent(side->watch.fd);
+    return !side->deaf && socket_has_unsent(side->watch.fd);
 }
 
 /* Closing a socket with a reset, or with bytes unread, drops what it has not sent. So wait. */
@@ -261,8 +261,8 @@ void relay_start(struct loop *loop, int client, int server)
 
     if (!tunnel)
         return;
-    stream_hurry(client);
-    stream_hurry(server);
+    socket_nodelay(client);
+    socket_nodelay(server);
     update(tunnel);
 }
 
@@ -277,8 +277,8 @@ void relay_adopt(struct loop *loop, struct watch *client, struct watch *server)
     }
     /* The client's first bytes go ahead, so that the server works while the rest is set up. */
     carry(&tunnel->client);
-    stream_hurry(client->fd);
-    stream_hurry(server->fd);
+    socket_nodelay(client->fd);
+    socket_nodelay(server->fd);
     int passed = loop_pass_watch(loop, client, &tunnel->client.watch);
     if (loop_pass_watch(loop, server, &tunnel->server.watch) < 0 || passed < 0) {
         tunnel->client.reset = tunnel->server.reset = true;

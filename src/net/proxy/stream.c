@@ -86,33 +86,9 @@ enum stream_result stream_copy(int from, int to, struct http_body *body, enum di
     return STREAM_MOVED;
 }
 
-bool stream_has_unread(int socket)
-{
-    return recv(socket, scratch, 1, MSG_PEEK) > 0;
-}
-
-bool stream_has_unsent(int socket)
-{
-    struct tcp_info info = {0};
-
-    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    return info.tcpi_state != STATE_CLOSED && info.tcpi_notsent_bytes;
-}
-
-void stream_hurry(int socket)
-{
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-}
-
-void stream_spoil(int socket)
-{
-    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-               sizeof(struct linger));
-}
-
 void stream_reset(int socket)
 {
-    stream_spoil(socket);
+    socket_abort_on_close(socket);
     tally_end(socket);
     fd_close(&socket);
 }

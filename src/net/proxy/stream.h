@@ -24,11 +24,5 @@ enum stream_result stream_flush(struct buffer *out, int from, int to, enum direc
 /* Passes on some of a body. Only what the sink took leaves the source. A sink of -1 drops it. */
 enum stream_result stream_copy(int from, int to, struct http_body *body, enum direction direction);
 
-bool stream_has_unread(int socket);
-bool stream_has_unsent(int socket);
-/* Has small writes leave at once: the two ends have already chosen when to send. */
-void stream_hurry(int socket);
-/* Makes the close a reset, so that a stream that was cut short never looks complete. */
-void stream_spoil(int socket);
 /* Closes it so. */
 void stream_reset(int socket);

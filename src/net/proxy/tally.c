@@ -6,16 +6,16 @@
 #include <string.h>
 #include <sys/mman.h>
 
-static struct tally *tallies;
+static struct counter *counters;
 static uint32_t *slots; /* by descriptor */
 static size_t capacity;
 
 void tally_open(int memory)
 {
     void *mapped =
-        mmap(NULL, TALLY_SLOTS * sizeof *tallies, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+        mmap(NULL, COUNTER_SLOTS * sizeof *counters, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
 
-    tallies = mapped == MAP_FAILED ? NULL : mapped;
+    counters = mapped == MAP_FAILED ? NULL : mapped;
     fd_close(&memory);
 }
 
@@ -45,8 +45,8 @@ static uint32_t take_slot(int fd)
 
 static void end_slot(uint32_t slot)
 {
-    if (tallies && slot)
-        tallies[slot].has_ended = true;
+    if (counters && slot)
+        counters[slot].has_ended = true;
 }
 
 void tally_begin(int outer, uint32_t slot)
@@ -65,8 +65,8 @@ void tally_move(int from, int outer)
 
 void tally_add(int outer, enum direction direction, size_t bytes)
 {
-    if (tallies)
-        tallies[(size_t)outer < capacity ? slots[outer] : 0].bytes[direction] += bytes;
+    if (counters)
+        counters[(size_t)outer < capacity ? slots[outer] : 0].bytes[direction] += bytes;
 }
 
 void tally_end(int outer)

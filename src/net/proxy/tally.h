@@ -6,17 +6,6 @@
 
 #include "net/proxy/budget.h"
 
-#include <stdatomic.h>
-
-enum {
-    TALLY_SLOTS = 65536, /* slot 0 takes the connections that got none */
-};
-
-struct tally {
-    _Atomic uint64_t bytes[DIRECTIONS];
-    _Atomic uint64_t has_ended; /* once it is set, the proxy leaves the slot alone */
-};
-
 /* Takes over the memory's descriptor. */
 void tally_open(int memory);
 

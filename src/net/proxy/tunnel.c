@@ -177,7 +177,7 @@ static void read_client(struct opening *opening)
         ask_about(opening, NULL);
         break;
     case HELLO_WHOLE:
-        if (!hello.has_name || http_same_host(&hello.server, &opening->target))
+        if (!hello.has_name || target_same_host(&hello.server, &opening->target))
             pass(opening);
         else
             ask_about(opening, &hello.server);
@@ -280,8 +280,8 @@ bool tunnel_has_bytes_waiting(void)
 {
     for (struct opening *opening = LIST_FIRST(&openings); opening;
          opening = LIST_NEXT(opening, link))
-        if (opening->is_asking || stream_has_unread(opening->client.fd) ||
-            (opening->line.length && stream_has_unsent(opening->server.fd)))
+        if (opening->is_asking || socket_has_unread(opening->client.fd) ||
+            (opening->line.length && socket_has_unsent(opening->server.fd)))
             return true;
     return false;
 }

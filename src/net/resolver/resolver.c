@@ -1,18 +1,45 @@
 #include "net/resolver/resolver.h"
 
 #include "net/helper.h"
+#include "net/sockets.h"
+#include "seccomp/seccomp.h"
 #include "util/channel.h"
+#include "util/fd.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <resolv.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     MAX_THREADS = 16,
+    /* Landlock's rights, with the version that brought each. */
+    READ_FILE = 1 << 2,
+    READ_DIR = 1 << 3,
+    FIRST_RIGHTS = (1 << 13) - 1,
+    RESOLVE_UNIX = 1 << 16,                 /* 9 */
+    SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3, /* 6 */
 };
+
+/* clang-format off */
+static const char *const lookup_paths[] = {
+    /* Settings, NSS modules and their libraries. */
+    "/etc", "/usr", "/lib", "/lib64", "/opt", "/nix/store", "/gnu/store", "/dev/urandom",
+    "/proc/net", "/proc/sys/net", "/proc/sys/kernel",
+    /* Where a link at /etc/resolv.conf may come to lead. */
+    "/run/NetworkManager", "/run/resolvconf", "/run/connman", "/run/netconfig", "/mnt/wsl",
+    /* The sockets and data of name services. */
+    "/run/systemd/resolve", "/run/systemd/machines", "/run/dbus", "/run/avahi-daemon", "/run/nscd",
+    "/run/nslcd", "/run/samba", "/var/run/nscd", "/var/lib/sss", "/var/lib/samba", "/var/lib/misc",
+    "/var/lib/libvirt/dnsmasq", "/var/db", "/var/yp",
+};
+/* clang-format on */
 
 static atomic_int threads = 1, idle = 1;
 
@@ -36,17 +63,6 @@ static const struct addrinfo *next_of(const struct addrinfo *entry, int family)
     return entry;
 }
 
-static struct address address_of(const struct addrinfo *entry)
-{
-    const void *socket_address = entry->ai_addr;
-    struct address address;
-
-    if (entry->ai_family == AF_INET)
-        return address_from_v4(&((const struct sockaddr_in *)socket_address)->sin_addr);
-    memcpy(&address, &((const struct sockaddr_in6 *)socket_address)->sin6_addr, sizeof address);
-    return address;
-}
-
 /* The two families take turns, so that a broken one costs a single attempt. */
 static void interleave(const struct addrinfo *found, struct addresses *addresses)
 {
@@ -56,7 +72,7 @@ static void interleave(const struct addrinfo *found, struct addresses *addresses
          turn = !turn) {
         if (!next[turn])
             continue;
-        addresses->items[addresses->count++] = address_of(next[turn]);
+        addresses->items[addresses->count++] = target_from_sockaddr(next[turn]->ai_addr).address;
         next[turn] = next_of(next[turn]->ai_next, next[turn]->ai_family);
     }
 }
@@ -96,9 +112,74 @@ static void *serve(void *unused)
     _exit(0);
 }
 
+/* What is missing or cannot be granted stays closed. `path` may be NULL. */
+static void allow(int ruleset, const char *path, uint64_t rights)
+{
+    OWNED_FD fd = path ? open(path, O_PATH | O_CLOEXEC) : -1;
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return;
+    struct __attribute__((packed)) {
+        uint64_t rights;
+        int32_t fd;
+    } rule = {S_ISDIR(status.st_mode) ? rights : READ_FILE, fd};
+    syscall(SYS_landlock_add_rule, ruleset, 1 /* LANDLOCK_RULE_PATH_BENEATH */, &rule, 0);
+}
+
+/*
+ * A file in /etc may be a link to anywhere, and a daemon replaces its target by renaming. So the
+ * target's folder is readable too, unless it could be a home folder or lie above one.
+ */
+static void allow_link_target(int ruleset, const char *path)
+{
+    char target[PATH_MAX];
+
+    allow(ruleset, path, READ_FILE);
+    if (!realpath(path, target) || (strncmp(target, "/run/", 5) && strncmp(target, "/var/lib/", 9)))
+        return;
+    *strrchr(target, '/') = '\0';
+    if (strcmp(target, "/run") != 0 && strcmp(target, "/var/lib") != 0)
+        allow(ruleset, target, READ_FILE);
+}
+
+static int confine_files(void)
+{
+    static const char *const settings[] = {"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf",
+                                           "/etc/gai.conf", "/etc/host.conf"};
+    static const char *const variables[] = {"HOSTALIASES", "RESOLV_HOST_CONF", "NSS_WRAPPER_HOSTS"};
+    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, 1 /* ask for the version */);
+
+    /* EPERM is how a container's filter refuses a call that it does not know. */
+    if (version < 0)
+        return errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM ? 0 : -1;
+    uint64_t sockets = version >= 9 ? RESOLVE_UNIX : 0;
+    struct {
+        uint64_t files, network, scopes;
+    } handled = {FIRST_RIGHTS | sockets, 0, version >= 6 ? SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS : 0};
+    OWNED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+
+    for (size_t i = 0; i < COUNT(lookup_paths); i++)
+        allow(ruleset, lookup_paths[i], READ_FILE | READ_DIR | sockets);
+    for (size_t i = 0; i < COUNT(settings); i++)
+        allow_link_target(ruleset, settings[i]);
+    for (size_t i = 0; i < COUNT(variables); i++)
+        allow(ruleset, getenv(variables[i]), READ_FILE);
+    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+}
+
+int resolver_confine(void)
+{
+    struct error error;
+
+    if (helper_confine("sbx-resolver") < 0 || confine_files() < 0)
+        return -1;
+    return seccomp_install(HELPER_FILTER(resolver), &error);
+}
+
 int resolver_main(void)
 {
-    if (helper_confine("sbx-resolver") == 0)
+    if (resolver_confine() == 0)
         serve(NULL);
     return EXIT_ERROR;
 }

@@ -1,4 +1,7 @@
-/* The resolver process. getaddrinfo() blocks, and parses what the network sends, so it runs apart.
+/*
+ * The resolver process and its messages. getaddrinfo() blocks, loads NSS modules and parses what
+ * the network sends, so it runs apart from the supervisor, confined. It answers each query once, in
+ * any order.
  */
 #pragma once
 
@@ -24,5 +27,5 @@ struct name_result {
     struct addresses addresses;
 };
 
-/* For helper_start(). Answers each query once, in any order. */
-int resolver_main(void);
+/* In the resolver: applies Landlock, if the kernel has it, and seccomp. Returns -1 on failure. */
+int resolver_confine(void);

@@ -1,6 +1,5 @@
 #include "net/tls/authority.h"
 
-#include "net/parse/http.h"
 #include "util/digest.h"
 
 #include <arpa/inet.h>
@@ -106,7 +105,7 @@ static void constrain(const struct vault *vault, struct buffer *out)
         if (address_is_loopback(&host->address))
             buffer_add_string(out, ",permitted;DNS:localhost");
         if (host_pattern_is_localhost(host))
-            permit_block(out, &(struct address){{[15] = 1}}, ADDRESS_BITS);
+            permit_block(out, &LOOPBACK_6, ADDRESS_BITS);
     }
     if (!has_address)
         buffer_add_string(out, ",excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::");
@@ -166,7 +165,7 @@ bool authority_certify(SSL *connection, const struct target *target)
     struct leaf *leaf = leaves;
 
     while (leaf < leaves + KEPT_LEAVES &&
-           !(leaf->certificate && http_same_host(&leaf->target, target)))
+           !(leaf->certificate && target_same_host(&leaf->target, target)))
         leaf++;
     if (leaf == leaves + KEPT_LEAVES) {
         leaf = &leaves[issued++ % KEPT_LEAVES];

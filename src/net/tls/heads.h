@@ -3,11 +3,10 @@
 #pragma once
 
 #include "net/parse/http.h"
-#include "net/parse/mask.h"
+#include "net/vault.h"
 
 enum {
     INSPECTED_HEAD_MAX = 65536,
-    MOST_SECRETS = 64,
     ACCEPT_LENGTH = 28, /* of Sec-WebSocket-Accept */
 };
 

@@ -4,9 +4,6 @@
 #include "net/proxy/messages.h"
 #include "policy.h"
 
-/* The argv[0] by which main() knows the role. */
-#define TLS_WORKER_ROLE "sbx: tls"
-
 struct tls_order {
     enum {
         TLS_BEGIN = 1, /* carries the vault. Back comes a greeting */
@@ -40,5 +37,3 @@ struct tls_report {
     char why[2 * HOST_TEXT_SIZE];
     char fix[REQUEST_TEXT_SIZE + 16];
 };
-
-int tls_worker_main(void);

@@ -153,9 +153,10 @@ static bool step_chained(struct session *session)
 
     wire_fill(&session->client);
     wire_fill(server);
-    int whole = wire_waiting(server) ? http_response_parse(server->in + server->at,
-                                                           wire_waiting(server), &head, &error)
-                                     : 0;
+    int whole = wire_waiting(server)
+                    ? http_response_parse(server->in + server->at, wire_waiting(server), false,
+                                          &head, &error)
+                    : 0;
     if (!whole && !server->has_ended && !session->client.has_ended &&
         wire_waiting(server) < HTTP_HEAD_MAX)
         return false;
@@ -423,7 +424,7 @@ void session_open(struct worker *worker, const struct tls_order *order, int clie
     target_format(&order->target, session->name);
     LIST_INSERT_HEAD(&worker->sessions, session, link);
     worker->session_count++;
-    stream_hurry(server);
+    socket_nodelay(server);
     if (order->is_forward)
         begin_http(session);
     advance(session);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "net/tls/filter.h"
+#include "net/tls/heads.h"
 #include "net/tls/messages.h"
 #include "net/tls/wire.h"
 #include "net/vault.h"

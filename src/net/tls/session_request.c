@@ -39,7 +39,7 @@ static void note_request(struct session *session, const struct http_request *req
 
 static bool is_target(const struct session *session, const struct target *named)
 {
-    return http_same_host(named, &session->order.target) &&
+    return target_same_host(named, &session->order.target) &&
            named->port == session->order.target.port;
 }
 

@@ -93,8 +93,8 @@ static bool read_response(struct session *session)
     session_skip_line_ends(server);
     size_t length =
         wire_waiting(server) < INSPECTED_HEAD_MAX ? wire_waiting(server) : INSPECTED_HEAD_MAX;
-    int whole = length ? http_answer_parse(server->in + server->at, length, session->now.is_head,
-                                           &head, &error)
+    int whole = length ? http_response_parse(server->in + server->at, length, session->now.is_head,
+                                             &head, &error)
                        : 0;
 
     if (whole > 0) {

@@ -118,7 +118,7 @@ static int get_ready(struct error *error)
     OWNED_FD certificate = pack_seal(&pem);
     if (certificate < 0)
         return fail_errno(error, "cannot hand over the CA's certificate");
-    return seccomp_confine_tls(error) < 0 ? -1 : fd_take(&certificate);
+    return seccomp_install(HELPER_FILTER(tls), error) < 0 ? -1 : fd_take(&certificate);
 }
 
 int tls_worker_main(void)

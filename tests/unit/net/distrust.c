@@ -29,7 +29,7 @@ static int signal_for(long call, long third, long fourth)
 
     if (child == 0) {
         prctl(PR_SET_DUMPABLE, 0);
-        if (seccomp_confine_proxy(&error) == 0)
+        if (seccomp_install(HELPER_FILTER(proxy), &error) == 0)
             syscall(call, -1L, 0L, third, fourth, 0L, 0L);
         syscall(SYS_exit_group, 0);
     }
@@ -63,14 +63,14 @@ TEST(the_dialer_believes_only_its_own_parse_of_a_target)
     struct denials denials = {0};
     struct dialer dialer = {
         .rules = &no_rules, .denials = &denials, .answered = keep_answer, .netlink = -1};
-    struct question endless = {.type = QUESTION_CHECK};
+    struct question endless = {.type = QUESTION_DIAL};
 
     say_set_verbosity(SAY_QUIET);
     memset(endless.target, 'a', sizeof endless.target);
     assert_int_equal(dialer_ask(&dialer, &endless), -1);
     assert_int_equal(
         dialer_ask(&dialer,
-                   &(struct question){.type = QUESTION_CHECK, .id = 1, .target = "a\033.test:80"}),
+                   &(struct question){.type = QUESTION_DIAL, .id = 1, .target = "a\033.test:80"}),
         -1);
     assert_int_equal(
         dialer_ask(&dialer, &(struct question){.type = 0, .id = 1, .target = "a.test:80"}), -1);
@@ -78,7 +78,7 @@ TEST(the_dialer_believes_only_its_own_parse_of_a_target)
 
     assert_int_equal(
         dialer_ask(&dialer,
-                   &(struct question){.type = QUESTION_CHECK, .id = 7, .target = "A.Test.:080"}),
+                   &(struct question){.type = QUESTION_DIAL, .id = 7, .target = "A.Test.:080"}),
         0);
     assert_int_equal(last_answer.type, ANSWER_DENIED);
     assert_int_equal(last_answer.id, 7);

@@ -7,6 +7,7 @@ unit_tests += {
   'host': files('host.c'),
   'http': files('http.c'),
   'request': files('request.c'),
+  'resolver': files('resolver.c'),
   'rules': files('rules.c'),
   'socks': files('socks.c'),
   'wire': files('wire.c'),

@@ -56,7 +56,7 @@ TEST(rules_arrive_as_they_were_and_a_part_of_them_is_refused)
         assert_string_equal(origin_text(&rule->origin), "p.ini:7");
     }
     assert_int_equal(network_digest(&rules->policy), network_digest(&policy));
-    assert_string_equal(network_rules_variable(rules, "NO_PROXY"), "c.test");
+    assert_string_equal(network_rules_variable(rules, NO_PROXY, &(const char *){0}), "c.test");
     network_rules_free(rules);
 
     for (size_t length = 0; length < packed.length; length++)

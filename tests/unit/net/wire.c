@@ -22,7 +22,7 @@ static bool seems_reset(bool resets, bool writes_first)
     int theirs = accept(listener, NULL, NULL);
     assert_int_equal(write(theirs, "part", 4), 4);
     if (resets)
-        stream_spoil(theirs);
+        socket_abort_on_close(theirs);
     close(theirs);
     assert_int_equal(poll(&(struct pollfd){ours, POLLRDHUP, 0}, 1, 10000), 1);
 
