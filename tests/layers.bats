@@ -3,41 +3,54 @@
 
 load lib/common
 
-# Prints each file that has no row, and each include of a higher row's header.
+# upward TABLE FILE...: prints each file whose own folder has no row, and each include of a higher
+# row's header. A header belongs to the longest path in the table that it lies in.
 # shellcheck disable=SC2016
 upward() {
     awk -F '"' '
         function layer(path) {
-            sub(/^src\//, "", path)
-            sub(/\/.*|\.[ch]$/, "", path)
+            while (!(path in row) && sub(/[^\/]+\/?$/, "", path)) continue
             return path
         }
         NR == FNR {
             if (/^## /) is_table = $0 == "## Source"
             if (!is_table || !/^\| `/) next
             split($0, cells, "|")
-            for (i = split(cells[2], names, "`") - 1; i > 1; i -= 2)
-                if (!(layer(names[i]) in row)) row[layer(names[i])] = FNR
+            for (i = split(cells[2], names, "`") - 1; i > 1; i -= 2) row[names[i]] = FNR
             next
         }
-        FNR == 1 && !(layer(FILENAME) in row) { print FILENAME " has no row"; nextfile }
-        /^#include "/ && layer($2) in row && row[layer($2)] < row[layer(FILENAME)] {
-            print FILENAME " includes " $2
+        FNR == 1 {
+            own = FILENAME
+            if (!(own in row)) sub(/[^\/]+$/, "", own)
+            if (!(own in row)) { print FILENAME " has no row"; nextfile }
         }
-    ' "$SOURCE/docs/architecture.md" "$@"
+        /^#include "/ {
+            other = $2 in row ? $2 : layer("src/" $2)
+            if (other in row && row[other] < row[own]) print FILENAME " includes " $2
+        }
+    ' "$@"
 }
 
 @test "every source file has a layer, and includes nothing from above it" {
     cd "$SOURCE"
-    mapfile -t files < <(find src -name '*.[ch]')
-    run -0 upward "${files[@]}" {sbx,netproxy,policy}.c policy.h
+    mapfile -t files < <(find src ./*.[ch] -name '*.[ch]' | sed 's|^\./||')
+    run -0 upward docs/architecture.md "${files[@]}"
     same "$output" ""
 }
 
-@test "an upward include and a folder with no row are both found" {
-    mkdir -p src/{util,supervisor,stray}
-    echo '#include "supervisor/step.h"' | tee src/{util,supervisor,stray}/file.c
-    same "$(upward src/{util,supervisor,stray}/file.c)" $'src/util/file.c includes supervisor/step.h\nsrc/stray/file.c has no row'
+@test "an upward include and a folder with no row are both found, among subfolders too" {
+    # shellcheck disable=SC2016
+    printf '%s\n' '## Source' '| `top.h`, `src/net/dial/` | |' '| `src/net/` | |' '| `src/net/parse/` | |' >table
+    mkdir -p src/{net/{dial,parse,stray},stray}
+    printf '#include "%s"\n' top.h net/{dial/a.h,b.h,parse/c.h} |
+        tee src/{net/{dial/,,parse/,stray/},stray/}file.c
+    same "$(upward table src/{net/{dial/,,parse/,stray/},stray/}file.c)" "src/net/file.c includes top.h
+src/net/file.c includes net/dial/a.h
+src/net/parse/file.c includes top.h
+src/net/parse/file.c includes net/dial/a.h
+src/net/parse/file.c includes net/b.h
+src/net/stray/file.c has no row
+src/stray/file.c has no row"
 }
 
 # idle OBJECT...: the functions that one exports, and that no other calls, nor sbx.c or a test.
@@ -51,8 +64,9 @@ idle() {
 
 @test "every exported function is used outside its file" {
     cd "$BUILD"
-    [[ -s libcore.a ]]
-    same "$(idle lib*.a)" ""
+    mapfile -t archives < <(find . -name 'lib*.a' -not -path './tests/*')
+    (($(nm -P "${archives[@]}" | grep -c ' T ') > 100))
+    same "$(idle "${archives[@]}")" ""
 }
 
 @test "an exported function that nothing calls is found" {
