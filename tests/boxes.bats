@@ -121,6 +121,15 @@ END
     run ! in_box cat "$OUTSIDE/data/file"
 }
 
+@test "a live box keeps its isolation, and takes a step that names the same one" {
+    go_live
+    run -125 in_box --isolation gvisor touch ran
+    has "$output" "is live without \`isolation = gvisor\`"
+    has "$output" "sbx box stop $BOX"
+    test ! -e ran
+    in_box --isolation namespace touch ran
+}
+
 @test "a joining step's result, profile and new hidden files are protected" {
     go_live --hide '.env*'
     mkdir out

@@ -1,4 +1,4 @@
-/* BOX/terms is a pack of keys and values. It means nothing once the box is no longer live. */
+/* BOX/terms has each subject, key and value. It means nothing once the box is no longer live. */
 #include "box/fixed_settings.h"
 
 #include "git/keys.h"
@@ -9,12 +9,13 @@
 #include "util/path.h"
 #include "util/resolve.h"
 
+#include <fnmatch.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define FOLDER "folder" /* the key of a term that says which folder had a name */
+#define FOLDER "folder" /* the key of an entry that has a granted folder's inode */
 #define CACHE "cache"   /* and of one that names a dependency cache of the host */
 
 static bool is_fixed(const struct key *key)
@@ -73,7 +74,7 @@ static bool takes_the_boxs_choice(const struct description *described)
     return strcmp(described->key->name, "checked") == 0 && strcmp(described->value, "auto") == 0;
 }
 
-/* Sorted, with the last word on each subject. Of the default, only its single values. */
+/* Sorted, with the last setting for each subject. The default profile's paths are left out. */
 static fixed_setting_list settings_of(const struct box *box, const struct policy *policy,
                                       const struct spec *live)
 {
@@ -182,16 +183,14 @@ static const struct fixed_setting *find(const fixed_setting_list *settings,
                : NULL;
 }
 
+/* Whether a step that resets its policy loses nothing by a box that has this setting. */
 static bool restricts(const struct fixed_setting *setting)
 {
-    return strcmp(setting->key, "checked") == 0 || strcmp(setting->key, "hide") == 0 ||
-           strcmp(setting->key, "mask") == 0 || strcmp(setting->key, "guard") == 0 ||
-           strcmp(setting->key, "deny-syscall") == 0 || strcmp(setting->key, "tmp") == 0 ||
-           strcmp(setting->key, "tripwire") == 0 || strcmp(setting->key, "exec") == 0 ||
-           strcmp(setting->key, "git") == 0;
+    return fnmatch("@(checked|hide|mask|guard|deny-syscall|tmp|tripwire|exec|git|isolation)",
+                   setting->key, FNM_EXTMATCH) == 0;
 }
 
-/* A step can always be refused more calls than its box is, and held to fewer programs. */
+/* A step can always be refused more calls than its box is, and limited to fewer programs. */
 static bool only_narrows(const fixed_setting_list *had, const struct fixed_setting *setting)
 {
     bool has_list = false;
@@ -265,11 +264,12 @@ int fixed_settings_check(const struct box *box, const struct policy *policy, str
         return 0;
 
     fixed_setting_list asked = settings_of(box, policy, NULL);
-    list_each (setting, &asked)
-        if (!setting->origin->is_default && !find(&had, setting) && !only_narrows(&had, setting))
-            return refuse(box, "without", setting, error) < 0
-                       ? fail_within(error, "%s: ", origin_text(setting->origin))
-                       : 0;
+    list_each (setting, &asked) {
+        if (setting->origin->is_default || find(&had, setting) || only_narrows(&had, setting))
+            continue;
+        refuse(box, "without", setting, error);
+        return fail_within(error, "%s: ", origin_text(setting->origin));
+    }
     list_each (setting, &had)
         if (policy->was_reset && !restricts(setting) && !find(&asked, setting))
             return refuse(box, "with", setting, error);

@@ -1,4 +1,8 @@
-/* What a box went live with and cannot change: its mounts and its system calls. */
+/*
+ * The settings that a box goes live with and cannot change: its isolation, mounts and system calls.
+ * They are built once, so a later step that asks for others is refused, since it would otherwise
+ * run under settings that it did not choose.
+ */
 #pragma once
 
 #include "box/store.h"
@@ -14,13 +18,13 @@ struct fixed_setting {
 
 typedef LIST(struct fixed_setting) fixed_setting_list;
 
-/* Returns whether the record is whole. The terms point into it. */
+/* Returns whether the record is whole. The settings point into it. */
 bool fixed_settings_parse(struct unpack in, fixed_setting_list *settings);
 /* Before it goes live. */
 int fixed_settings_record(const struct box *box, const struct policy *policy,
                           const struct spec *spec, struct error *error);
 /*
  * Fails if a step asks a live box for others, or the host has replaced a folder that the box has.
- * Asking for none is to take those that it has. `policy` is NULL for a visitor.
+ * A step that names none takes the box's. `policy` is NULL for mere file access.
  */
 int fixed_settings_check(const struct box *box, const struct policy *policy, struct error *error);

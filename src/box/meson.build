@@ -11,7 +11,6 @@ sources += files(
   'copy/cp.c',
   'copy/tree_walk.c',
   'diff/history.c',
-  'diff/json.c',
   'diff/lines.c',
   'diff/patch.c',
   'fixed_settings.c',

@@ -2,6 +2,7 @@
 
 #include "backend/namespace/overlays.h"
 #include "box/apply/discard.h"
+#include "box/apply/guards.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/repository/config.h"
@@ -38,7 +39,8 @@ static int read_image(const struct box *box, const char **image, struct error *e
     return 0;
 }
 
-static int box_keep_image(struct box *box, const char *image, struct error *error)
+/* Records the image of a box that has none, and refuses any other than the one that it has. */
+static int record_image(struct box *box, const char *image, struct error *error)
 {
     const char *before;
 
@@ -148,7 +150,8 @@ static int check_stages(const struct box *box, const struct spec *spec, struct e
     return 0;
 }
 
-static int make_own(const struct spec *spec, const char *path, mode_t mode, struct error *error)
+static int make_step_folder(const struct spec *spec, const char *path, mode_t mode,
+                            struct error *error)
 {
     bool is_new = mkdir(path, 0700) == 0;
 
@@ -208,7 +211,7 @@ static int prepare_stages(struct box *box, struct spec *spec, struct error *erro
         /* Apply may bring the step's links there. */
         written_record(stage->path);
     }
-    if (make_own(spec, path_join(stack_top(box), CONFIGS_EDITED), 0700, error) < 0)
+    if (make_step_folder(spec, path_join(stack_top(box), CONFIGS_EDITED), 0700, error) < 0)
         return -1;
     return guards_remember(box, spec, error) < 0 ? -1 : configs_prepare_mounts(box, spec, error);
 }
@@ -222,15 +225,17 @@ static int prepare_home(struct box *box, const struct spec *spec, struct mount *
 {
     struct stage *stage = arena_alloc(sizeof *stage);
 
-    if (layers_home(box, &stage->layers, error) < 0 ||
-        make_own(spec, stage->layers.items[0], 0700, error) < 0)
+    if (layers_of(box, "home", &stage->layers, error) < 0 ||
+        make_step_folder(spec, stage->layers.items[0], 0700, error) < 0)
         return -1;
     mount->source = stage->layers.items[0];
     if (!box->staged)
         return 0;
     mount->source = stage->path = path_join(box->folder, "empty");
     mount->stage = stage;
-    return make_own(spec, stage->path, 0700, error) < 0 ? -1 : make_work(box, stage, "home", error);
+    return make_step_folder(spec, stage->path, 0700, error) < 0
+               ? -1
+               : make_work(box, stage, "home", error);
 }
 
 static int prepare_kept(struct box *box, const struct spec *spec, struct mount *mount,
@@ -243,17 +248,17 @@ static int prepare_kept(struct box *box, const struct spec *spec, struct mount *
         return 0;
     }
     mount->source = path_join(box->folder, strcmp(mount->path, "/tmp") == 0 ? "tmp" : "var-tmp");
-    return make_own(spec, mount->source, mount->mode & 07777, error);
+    return make_step_folder(spec, mount->source, mount->mode & 07777, error);
 }
 
 static int prepare_image(struct box *box, struct spec *spec, struct error *error)
 {
     struct stage *image = spec->image;
 
-    if (box_keep_image(box, image->path, error) < 0)
+    if (record_image(box, image->path, error) < 0)
         return -1;
-    if (layers_system(box, &image->layers, error) < 0 ||
-        make_own(spec, image->layers.items[0], 0755, error) < 0)
+    if (layers_of(box, "system", &image->layers, error) < 0 ||
+        make_step_folder(spec, image->layers.items[0], 0755, error) < 0)
         return -1;
     if (chmod(image->layers.items[0], 0755) < 0)
         return fail_errno(error, "cannot open up %s", image->layers.items[0]);
@@ -289,11 +294,14 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
     inputs.staged = &staged;
     box_prune_stage(box);
     box->staged |= policy->workspace == WORKSPACE_STAGE;
-    if ((!box_is_new(box) && find_stages(box, &staged, error) < 0) ||
-        plan_build(policy, workspace, &inputs, spec, error) < 0 ||
-        check_stages(box, spec, error) < 0 ||
-        (must_save && box->staged && box_check_disk(box->folder, error) < 0) ||
-        stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
+    if (!box_is_new(box) && find_stages(box, &staged, error) < 0)
+        return -1;
+    if (plan_build(policy, workspace, &inputs, spec, error) < 0 ||
+        check_stages(box, spec, error) < 0)
+        return -1;
+    if (must_save && box->staged && box_check_disk(box->folder, error) < 0)
+        return -1;
+    if (stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
         return -1;
     list_each (mount, &spec->mounts)
         if (mount->kind == MOUNT_PERSISTENT && prepare_kept(box, spec, mount, error) < 0)

@@ -1,6 +1,6 @@
 /*
- * A box remembers the image that it runs on, in its note "image". Otherwise a step that does not
- * repeat --rootfs would run the host's programs, and its user would take them for the image's.
+ * Prepares a box's mounts before it goes live: builds its spec, and makes the folders on disk that
+ * the spec names, which are the upper and work folders of each overlay, its home and its /tmp.
  */
 #pragma once
 
@@ -8,12 +8,11 @@
 #include "plan/spec.h"
 #include "policy.h"
 
-/* Both take a locked box. */
-
-/* Gives a policy that says nothing of an image that of the box, if it has one. */
+/*
+ * Gives a policy that names no image the one that a locked box has run on. Otherwise a step without
+ * --rootfs would run the host's programs, and its user would take them for the image's.
+ */
 int box_recall_image(struct box *box, struct policy *policy, struct error *error);
-
-/* The file system of a box: its spec, and the folders on disk that the spec names. */
 
 /* As plan_build(), for a box that is locked and not live. It saves a box that is new. */
 int box_prepare_mounts(struct box *box, const struct policy *policy,

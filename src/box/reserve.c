@@ -1,8 +1,4 @@
-/*
- * A step can use up the blocks or the inodes of the state disk, and even dropping its files begins
- * with writing a record. So the reserve is many small files, which hold some of both. They are
- * numbered from 0 with no gap, and all boxes share them.
- */
+/* Many small files, for both blocks and inodes. They are numbered from 0, and boxes share them. */
 #include "box/reserve.h"
 
 #include "util/arena.h"
@@ -48,6 +44,7 @@ static int count_files(void)
 
 void reserve_fill(void)
 {
+    ARENA_SCOPE;
     struct statvfs disk;
 
     if (access(file(FILES - 1), F_OK) == 0 || folder_make(reserve_folder()) < 0)

@@ -1,5 +1,7 @@
-/* Room that is set aside on the state disk, so that a box can be applied or dropped once it is
- * full. */
+/*
+ * Room that is set aside on the state disk. A step can use up its blocks or its inodes, and even
+ * dropping the step's files begins with writing a record.
+ */
 #pragma once
 
 /* Sets aside what is missing, as far as the disk has room. */

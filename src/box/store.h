@@ -1,20 +1,18 @@
 /*
- * Boxes on disk: boxes/1/WORKSPACE/NAME under the state folder, where 1 is the version of the
- * layout and WORKSPACE is a hash of the workspace's path.
+ * A box is a named sandbox whose files outlast a step. It is stored in boxes/1/WORKSPACE/NAME under
+ * the state folder, where 1 is the layout's version and WORKSPACE a hash of the workspace's path.
  *
- *   NAME/box.json   top, the id of the writable layer; layers, the frozen ones, top-most first;
- *                   with_files, how many of those still show their files after a discard;
+ *   NAME/box.json   top, the id of the writable layer; layers and with_files, as in struct stack;
  *                   snapshots, each with the last two
- *   NAME/top/       the writable layer
+ *   NAME/top/       the writable layer (layers/layers.h)
  *   NAME/tmp/, NAME/var-tmp/
  *   NAME/root-N     a link to staged folder N; 0 is the workspace
  *   NAME/guards/    each set of guards that a step had, for apply
  *   NAME/work/, NAME/empty/   for overlayfs
  *   .layers/ID/     a frozen layer, shared by snapshots and forks
  *
- * A layer holds home/, files/N/, system/ (changes to an image), notes/, and git's configuration as
- * it was given (given/) and as steps left it (git/). Replacing box.json is the one moment at which
- * a box changes its layers. The folders follow, and the next command finishes that if need be.
+ * A layer has home/, files/N/, system/ (changes to an image), notes/ (sbx's metadata), and git's
+ * configuration as it was given (given/) and as steps left it (git/).
  */
 #pragma once
 
@@ -30,7 +28,7 @@ struct box {
     const char *folder; /* resolved. Its parent holds the workspace's other boxes. */
     bool staged;
     json_t *record; /* box.json. A module keeps its own members there, and calls box_save(). */
-    int lock;       /* -1 once it is let go */
+    int lock;       /* -1 when unlocked */
 };
 
 /* For the name of a box or of a snapshot; `what` says which. */

@@ -1,6 +1,7 @@
 /* sbx box: its sub-verbs, with their table at the end. src/box/ does the work. */
 #include "box/apply/apply.h"
 #include "box/apply/changes.h"
+#include "box/apply/discard.h"
 #include "box/apply/locks.h"
 #include "box/copy/cp.h"
 #include "box/diff/patch.h"
@@ -135,7 +136,7 @@ static int do_diff(const struct options *options, struct error *error)
     if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
         return -1;
     /* A pager may keep this waiting, and steps must not wait with it. */
-    stage_unlock(&changes.stage);
+    fd_close(&changes.stage.lock);
     box_unlock(&box);
     enum patch_form form = options->stat ? PATCH_STAT : PATCH_LINES;
     return patch_print(&changes, options->json ? PATCH_JSON : form, error);

@@ -19,3 +19,11 @@ bool sorted_strings_have(const string_list *sorted, const char *string)
 {
     return sorted->count && bsearch(&string, sorted->items, sorted->count, sizeof string, by_text);
 }
+
+bool strings_have(const string_list *strings, const char *string)
+{
+    list_each (each, strings)
+        if (strcmp(*each, string) == 0)
+            return true;
+    return false;
+}

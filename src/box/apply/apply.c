@@ -1,6 +1,6 @@
 /*
- * The bases are the journal. Before the first write, each path to be written gets one that says
- * so. A path that is done is the same on both sides, and so is no change the next time. The stage
+ * The merge bases are the journal. Before the first write, each path to be written is marked in its
+ * base. A path that is done is the same on both sides, and so is no change the next time. The stage
  * keeps everything until the host has everything on its disk. What is new is written first and
  * deletions come last, so a file that a step moved is not missing from the host meanwhile.
  */
@@ -35,10 +35,10 @@
 enum {
     MOST_LISTED = 20,
     MOST_COMPARISONS = 3,
-    LOST_RACE = -2, /* by git, before anything was written */
+    LOST_RACE = -2, /* git changed a file before anything was written */
 };
 
-/* At any point git finds every object that a ref or the index names. */
+/* The order of writes. At any point git finds every object that a ref or the index names. */
 enum phase {
     PHASE_CLEAR, /* what has the name that something new needs */
     PHASE_FOLDERS,
@@ -257,7 +257,7 @@ static enum phase phase_to_put(const struct change *change)
     return path_under(rest, "refs") || strcmp(rest, "packed-refs") == 0 ? PHASE_REFS : PHASE_GIT;
 }
 
-/* Whether it, or a folder above, takes a name that the host must first give up. */
+/* Whether it, or a folder above, takes a name that must first be removed on the host. */
 static bool is_name_contested(const struct entry *entry)
 {
     for (; entry; entry = entry->parent)
@@ -355,7 +355,7 @@ static int run_phase(struct writer *writer, enum phase phase, struct error *erro
     return 0;
 }
 
-/* What git needs done just before a turn. */
+/* What git needs done just before a phase. */
 static int prepare_git(struct writer *writer, enum phase phase, struct error *error)
 {
     struct changes *changes = writer->changes;
@@ -474,7 +474,7 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
         settings_merge(changes, setting, request->guarded, request->force);
         if (setting->is_chosen && !setting->merge.host)
             return fail(error,
-                        "cannot read the host's %s to merge the box's settings (mend it, or "
+                        "cannot read the host's %s to merge the box's settings (repair it, or "
                         "discard that path)",
                         changes_shown(changes, setting->path));
     }

@@ -1,4 +1,8 @@
-/* The two ends of staged changes: the host takes them, or they are dropped. The box is locked. */
+/*
+ * `sbx box apply`: writes a locked box's staged changes to the host. A conflict stops it before any
+ * write, and a guarded change is held back. Each file is replaced by a rename, in an order that
+ * keeps a git repository sound, so after a kill or a full disk the same command finishes the job.
+ */
 #pragma once
 
 #include "box/store.h"
@@ -10,5 +14,3 @@ struct apply_request {
 
 /* Says what it held back or saved. Returns 0, EXIT_NO if something chosen is not applied, or -1. */
 int box_apply(struct box *box, const struct apply_request *request, struct error *error);
-/* `paths` are absolute, and none means all. It stops a live box. `force` drops an only copy. */
-int box_discard(struct box *box, const string_list *paths, bool force, struct error *error);

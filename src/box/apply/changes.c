@@ -1,21 +1,19 @@
-/* Each staged path has three versions: its base, the stage's, and the host's now. */
 #include "box/apply/changes.h"
 
 #include "box/apply/guards.h"
 #include "box/repository/config.h"
 #include "box/repository/ref_changes.h"
+#include "guard/classifier/classifier.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <fnmatch.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum comparison {
     COMPARED_SAME,
-    COMPARED_IDLE, /* they differ, and only the host has changed it */
+    COMPARED_HOST_ONLY, /* they differ, and only the host has changed it */
     COMPARED_CHANGED,
     COMPARED_CONFLICT,
 };
@@ -26,7 +24,7 @@ struct search {
     struct error *error;
 };
 
-/* For what has no base of its own. */
+/* What a path with no merge base of its own takes from the folders above it. */
 struct inherited {
     struct timespec since;
     bool was_moved, was_applied;
@@ -92,7 +90,8 @@ static bool is_left_to_host(const struct git_context *context, const struct entr
            (S_ISREG(entry->staged.st_mode) || !context->parent->folder->hides_host);
 }
 
-/* The last command's notes, and caches. A background fetch or gc must not stop an apply. */
+/* Git's records of its last command, and caches. A background fetch or gc must not stop an apply.
+ */
 static bool is_transient(const struct git_context *context, const struct entry *entry)
 {
     static const char *const names[] = {
@@ -110,14 +109,15 @@ static enum comparison compare(const struct entry *entry, const struct merge_bas
 {
     if (is_same(entry))
         return COMPARED_SAME;
+    if (base && merge_base_matches(base, entry, SIDE_HOST))
+        return COMPARED_CHANGED;
     if (base)
-        return merge_base_matches(base, entry, SIDE_HOST)     ? COMPARED_CHANGED
-               : merge_base_matches(base, entry, SIDE_STAGED) ? COMPARED_IDLE
-                                                              : COMPARED_CONFLICT;
+        return merge_base_matches(base, entry, SIDE_STAGED) ? COMPARED_HOST_ONLY
+                                                            : COMPARED_CONFLICT;
     if (!entry->host.st_mode)
         return COMPARED_CHANGED;
     if (inherited->was_applied && !entry->staged.st_mode)
-        return COMPARED_IDLE;
+        return COMPARED_HOST_ONLY;
     return inherited->was_moved || file_time_is_after(entry->host.st_ctim, inherited->since)
                ? COMPARED_CONFLICT
                : COMPARED_CHANGED;
@@ -129,10 +129,10 @@ static enum comparison judge(const struct git_context *context, const struct ent
     /* A chmod or a touch copies up the host's FIFO or socket. */
     if (is_left_to_host(context, entry) ||
         (entry->is_special && (S_ISFIFO(entry->host.st_mode) || S_ISSOCK(entry->host.st_mode))))
-        return COMPARED_IDLE;
+        return COMPARED_HOST_ONLY;
     enum comparison result = compare(entry, base, inherited);
     /* It would go with its folder. */
-    if (result == COMPARED_IDLE && !S_ISDIR(context->folder->staged.st_mode))
+    if (result == COMPARED_HOST_ONLY && !S_ISDIR(context->folder->staged.st_mode))
         return COMPARED_CONFLICT;
     if (result != COMPARED_CONFLICT || !context->dot_git ||
         !S_ISDIR(context->folder->staged.st_mode))
@@ -141,7 +141,7 @@ static enum comparison judge(const struct git_context *context, const struct ent
     if (S_ISDIR(entry->staged.st_mode) && !entry->host.st_mode &&
         S_ISDIR(context->folder->host.st_mode))
         return COMPARED_CHANGED;
-    return is_transient(context, entry) ? COMPARED_IDLE : result;
+    return is_transient(context, entry) ? COMPARED_HOST_ONLY : result;
 }
 
 static const char *conflict_of(const struct entry *entry, const struct merge_base *base)
@@ -212,7 +212,7 @@ static int search_entry(struct search *search, const struct git_context *context
     struct change change = {entry, context, base, .obstacle = obstacle_of(entry)};
     bool is_folder = S_ISDIR(entry->staged.st_mode);
     /* The host has removed the folder, which matters only if something in it has to be applied. */
-    bool is_maybe = result == COMPARED_IDLE && is_folder && !S_ISDIR(entry->host.st_mode);
+    bool is_maybe = result == COMPARED_HOST_ONLY && is_folder && !S_ISDIR(entry->host.st_mode);
     bool is_listed = result >= COMPARED_CHANGED || is_maybe;
     size_t at = changes->files.count;
 
@@ -293,17 +293,17 @@ int changes_find(struct box *box, struct changes *changes, struct error *error)
 
 void changes_close(struct changes *changes)
 {
-    guarded_close(changes);
+    if (changes->classifier)
+        classifier_close(changes->classifier);
     stage_close(&changes->stage);
 }
 
-static int fail_if_changed(struct box *box, struct error *error)
+static int fail_if_changed(void *box, struct error *error)
 {
     CHANGES(changes);
 
-    if (search_roots(box, &(struct search){&changes, true, error}) < 0)
-        return -1;
-    if (guarded_open(&changes, error) < 0)
+    if (search_roots(box, &(struct search){&changes, true, error}) < 0 ||
+        guarded_open(&changes, error) < 0)
         return -1;
     settings_find(&changes);
     bool has_any = changes.files.count || changes.settings.count || changes.refs.count;

@@ -1,11 +1,16 @@
-/* What applying a box would do to the host, and what stands in the way. */
+/*
+ * What applying a box would do to the host, and what stands in the way. Each staged path has three
+ * versions: its merge base, the stage's and the host's. Git's settings and refs are merged by their
+ * values, since both sides often change different parts of one file. Diff, apply and discard all
+ * start from this list.
+ */
 #pragma once
 
 #include "box/stage/state.h"
 #include "git/merge.h"
 #include "git/refs.h"
 
-/* A folder in which something is staged. */
+/* How git would see a folder in which something is staged. */
 struct git_context {
     const struct entry *folder;
     const struct git_context *parent;
@@ -18,12 +23,17 @@ struct change {
     const struct git_context *context;
     struct merge_base *base; /* or NULL */
     size_t end;              /* in the list: just past the changes beneath it */
-    /* Each is a reason, or NULL. */
+    /* Each is a reason, or NULL: it needs --force, it needs --guarded, it cannot be applied. */
     const char *conflict, *guard, *obstacle;
     bool is_chosen, is_held, is_written;
 };
 
-/* A repository's configuration, which is merged key by key. */
+/* A box's copy of a repository's `config`: see repository/config.h. */
+struct staged_config {
+    const char *folder; /* the host's git folder */
+    const char *given;  /* the merge base */
+    const char *text;   /* as steps left it: hostile, and NULL if it is no longer a readable file */
+};
 struct setting_change {
     struct staged_config config;
     const char *path;
@@ -48,10 +58,9 @@ struct changes {
     LIST(struct change) files;    /* a folder is followed by what is beneath it */
     LIST(struct setting_change) settings;
     LIST(struct ref_change) refs;
-    entry_list identical; /* staged, and the same on the host */
-    entry_list specials;  /* FIFOs and sockets, which are never applied */
-    entry_list
-        left_to_host; /* git's objects that the box lacks and locks that it left; nor are they */
+    entry_list identical;    /* staged, and the same on the host */
+    entry_list specials;     /* FIFOs and sockets, which are never applied */
+    entry_list left_to_host; /* git's locks, and objects that the box deleted; never applied */
 };
 
 #define CHANGES(name) \

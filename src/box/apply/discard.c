@@ -1,12 +1,5 @@
-/*
- * A step's move is staged as a new file and a deletion. Apply writes new files first, but it may be
- * told to leave one out, and two files that trade places cannot both be written first. The mark is
- * a flag of the base, so it goes once both sides agree on the path.
- */
 #include "box/apply/discard.h"
 
-#include "box/apply/apply.h"
-#include "box/apply/changes.h"
 #include "box/apply/locks.h"
 #include "box/live.h"
 #include "box/repository/config.h"
@@ -83,7 +76,7 @@ int box_mark_partial_apply(const struct box *box, struct error *error)
     return 0;
 }
 
-static int prune_stage(struct box *box, struct error *error)
+static int prune_stage(void *box, struct error *error)
 {
     STAGE_STATE(stage);
 
@@ -149,8 +142,9 @@ static int discard_paths(struct box *box, const string_list *paths, struct error
 {
     CHANGES(changes);
 
-    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, paths, error) < 0 ||
-        check_folders(&changes, paths, error) < 0)
+    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, paths, error) < 0)
+        return -1;
+    if (check_folders(&changes, paths, error) < 0)
         return -1;
     /* The packs that took the place of these objects are among the changes. */
     list_each (entry, &changes.left_to_host)
@@ -179,7 +173,9 @@ int box_discard(struct box *box, const string_list *paths, bool force, struct er
 {
     OWNED_FD host_lock = box_lock_host(box, error);
 
-    if (host_lock < 0 || (!force && only_copy_check(box, paths, error) < 0) || stop(box, error) < 0)
+    if (host_lock < 0 || (!force && only_copy_check(box, paths, error) < 0))
+        return -1;
+    if (stop(box, error) < 0)
         return -1;
     reserve_spend();
     entry_ignore_modes();

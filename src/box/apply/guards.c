@@ -4,7 +4,6 @@
  */
 #include "box/apply/guards.h"
 
-#include "box/layers/layers.h"
 #include "guard/classifier/classifier.h"
 #include "guard/classifier/names.h"
 #include "guard/trust/history.h"
@@ -17,6 +16,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -135,11 +135,6 @@ static int add_set(void *classifier, const struct buffer *text, struct error *er
     return 0;
 }
 
-static int guards_load(const struct box *box, struct classifier *classifier, struct error *error)
-{
-    return read_sets(box, add_set, classifier, error);
-}
-
 /*
  * The classifier sees a stage as the list of changes over the host's tree. The list is searched by
  * folded names, since the host may ignore case where the box's layers do not.
@@ -253,13 +248,7 @@ int guarded_open(struct changes *changes, struct error *error)
         list_push(&roots, (*root)->path);
     changes->view = view_of(changes);
     changes->classifier = classifier_new(box->workspace, &roots);
-    return guards_load(box, changes->classifier, error);
-}
-
-void guarded_close(struct changes *changes)
-{
-    if (changes->classifier)
-        classifier_close(changes->classifier);
+    return read_sets(box, add_set, changes->classifier, error);
 }
 
 static bool is_sensitive(const struct changes *changes, const struct entry *entry)
@@ -283,8 +272,8 @@ static const char *reason_of_content(const struct changes *changes, const struct
 }
 
 /*
- * A staged step writes nothing on the host, so nobody has told trust of the user's commits. `noted`
- * is the git folder that this last did so for.
+ * A staged step writes nothing on the host, so the user's commits are not yet on record as trusted.
+ * `recorded` is the git folder that this last did so for.
  */
 static void record_history(const struct entry *entry, struct buffer *recorded)
 {
@@ -322,11 +311,16 @@ static const char *reason_of(const struct changes *changes, const struct change 
 
 static void judge(struct changes *changes, struct change *change, struct buffer *recorded)
 {
-    void *mark = arena_mark();
+    BUFFER(reason, SIZE_MAX / 2);
 
-    change->guard = reason_of(changes, change, recorded);
-    if (!change->guard)
-        arena_rewind(mark);
+    {
+        ARENA_SCOPE;
+        change->guard = reason_of(changes, change, recorded);
+        if (change->guard)
+            buffer_add_string(&reason, change->guard);
+    }
+    if (change->guard)
+        change->guard = arena_string(buffer_string(&reason));
 }
 
 int guarded_find(struct changes *changes, struct error *error)

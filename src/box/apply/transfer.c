@@ -194,7 +194,7 @@ int transfer_check(const struct entry *entry, struct error *error)
     return file_is_unchanged(&now, &entry->host) ? 0 : refuse(entry, "read", error);
 }
 
-/* `git fsck` fails on a stray file among the refs, so a ref's draft lies beside refs/. */
+/* `git fsck` fails on a stray file among the refs, so a ref is first written beside refs/. */
 static const struct entry *folder_for_temp(const struct entry *entry)
 {
     const struct entry *folder = entry->parent;

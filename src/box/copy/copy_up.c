@@ -9,10 +9,10 @@
 #include "box/copy/access.h"
 #include "util/digest.h"
 #include "util/dir.h"
-#include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <search.h>
 #include <stdio.h>
@@ -133,8 +133,9 @@ static int move_entry(int from, int to, const char *name)
 
     if (renameat2(from, name, to, name, RENAME_NOREPLACE) == 0 || errno == ENOENT)
         return 0;
-    if (errno != EACCES || fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-        !S_ISDIR(status.st_mode) || fchmodat(from, name, status.st_mode | S_IWUSR, 0) < 0)
+    if (errno != EACCES || fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (!S_ISDIR(status.st_mode) || fchmodat(from, name, status.st_mode | S_IWUSR, 0) < 0)
         return -1;
     int problem = renameat2(from, name, to, name, RENAME_NOREPLACE) < 0 ? errno : 0;
     int restored = fchmodat(problem ? from : to, name, status.st_mode, 0);
@@ -184,9 +185,10 @@ static int replace(int parent, const char *name, struct dir **dir, const struct 
     if (make_temp_folder(parent, &temp) < 0)
         return -1;
     OWNED_DIR new = dir_open_no_links(parent, temp.name);
-    if (new &&fchown(new->fd, status->st_uid, status->st_gid) == 0 &&
-        copy_attributes((*dir)->fd, new->fd) == 0 &&
-        fill_and_swap(parent, name, *dir, &temp, new) == 0) {
+    int result = new ? fchown(new->fd, status->st_uid, status->st_gid) : -1;
+    if (result == 0)
+        result = copy_attributes((*dir)->fd, new->fd);
+    if (result == 0 && fill_and_swap(parent, name, *dir, &temp, new) == 0) {
         dir_close(dir);
         *dir = new;
         new = NULL;

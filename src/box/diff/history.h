@@ -1,4 +1,7 @@
-/* What happened in a staged git folder, in git's own terms, from its reflog and refs. */
+/*
+ * Sums up the changes in a staged git folder as commits and refs, from its reflog, so that a diff
+ * need not list each of git's own files.
+ */
 #pragma once
 
 #include "box/apply/changes.h"

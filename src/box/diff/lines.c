@@ -1,5 +1,4 @@
-/* Myers's greedy search. It goes a bounded way ahead, keeps its best path and starts again there.
- */
+/* Myers's greedy search. It goes a bounded way ahead, keeps its best path and restarts there. */
 #include "box/diff/lines.h"
 
 #include <stdbool.h>

@@ -1,4 +1,7 @@
-/* The lines in which two texts differ. Bytes in, hunks out. No I/O. */
+/*
+ * Finds the lines in which two texts differ, and groups them into the hunks of a unified diff. It
+ * does no I/O, and its time is bounded whatever a step wrote.
+ */
 #pragma once
 
 #include "util/arena.h"

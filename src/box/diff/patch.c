@@ -14,10 +14,12 @@
 #include <unistd.h>
 
 enum {
+    JSON_VERSION = 1,
     MOST_TEXT_BYTES = 16 << 20,
 };
 
-int content_compare(const struct entry *entry, struct content *content, struct error *error)
+/* The lines are in the arena. */
+static int content_compare(const struct entry *entry, struct content *content, struct error *error)
 {
     struct buffer *texts[] = {[SIDE_HOST] = &content->old, [SIDE_STAGED] = &content->new};
 
@@ -45,7 +47,8 @@ void content_free(struct content *content)
     buffer_free(&content->new);
 }
 
-bool content_is_listed(const struct changes *changes, const struct change *change)
+/* A folder gets no line of its own if what is in it does. */
+static bool content_is_listed(const struct changes *changes, const struct change *change)
 {
     const struct entry *entry = change->entry;
 
@@ -56,7 +59,7 @@ bool content_is_listed(const struct changes *changes, const struct change *chang
            (entry->host.st_mode && entry->staged.st_mode);
 }
 
-const char *content_verb(bool has_old, bool has_new)
+static const char *content_verb(bool has_old, bool has_new)
 {
     if (!has_old)
         return "added";
@@ -363,6 +366,123 @@ static int put_stat(struct printer *printer, const struct change *change, struct
     return 0;
 }
 
+static json_t *strings(const string_list *list)
+{
+    json_t *array = json_array();
+
+    list_each (text, list)
+        json_array_append_new(array, escape_json(*text));
+    return array;
+}
+
+static json_t *permissions(const struct stat *status)
+{
+    return status->st_mode ? json_sprintf("%04o", entry_mode(status) & ~S_IFMT) : json_null();
+}
+
+static int add_change(const struct changes *changes, const struct change *change, json_t *array,
+                      struct error *error)
+{
+    const struct entry *entry = change->entry;
+    mode_t old = entry->host.st_mode, new = entry->staged.st_mode;
+    CONTENT(content);
+
+    if (content_compare(entry, &content, error) < 0)
+        return -1;
+    json_array_append_new(
+        array,
+        json_pack("{so ss ss ss? so so so sb sI sI sb sb so}", "path",
+                  escape_json(changes_shown(changes, entry->path)), "change", content_verb(old, new),
+                  "type", content_type(new ?: old), "old_type", content_type(old), "mode",
+                  permissions(&entry->staged), "old_mode", permissions(&entry->host), "target",
+                  escape_json(S_ISLNK(new) ? buffer_string(&content.new) : NULL), "binary",
+                  content.is_binary, "insertions", (json_int_t)content.diff.insertions, "deletions",
+                  (json_int_t)content.diff.deletions, "conflict", change->conflict != NULL,
+                  "guarded", change->guard != NULL, "reason",
+                  escape_json(change->obstacle ?: change->conflict ?: change->guard)));
+    return 0;
+}
+
+/* A ref is listed as a loose one would be: only if something stands in its way. */
+static void add_ref(const struct changes *changes, const struct ref_change *change, json_t *array)
+{
+    const struct ref_update *update = change->update;
+    const char *why = change->obstacle ?: change->conflict ?: change->guard;
+    bool has_old = !update || update->old->value, has_new = !update || update->new.value;
+    const char *type = update ? "file" : "folder";
+
+    if (!change->is_chosen || !why)
+        return;
+    json_array_append_new(array,
+                          json_pack("{so ss ss ss? sn sn sn sb si si sb sb so}", "path",
+                                    escape_json(changes_shown(changes, change->path)), "change",
+                                    content_verb(has_old, has_new), "type", type, "old_type",
+                                    has_old ? type : NULL, "mode", "old_mode", "target", "binary",
+                                    false, "insertions", update && has_new, "deletions",
+                                    update && has_old, "conflict", change->conflict != NULL,
+                                    "guarded", change->guard != NULL, "reason", escape_json(why)));
+}
+
+static json_t *describe_history(const struct changes *changes)
+{
+    history_list all = history_find(changes);
+    json_t *array = json_array();
+
+    list_each (history, &all) {
+        json_t *commits = json_array();
+        list_each (commit, &history->commits)
+            json_array_append_new(commits, json_pack("{ss so}", "id", commit->id, "subject",
+                                                     escape_json(commit->subject)));
+        json_array_append_new(array,
+                              json_pack("{so so so so sb sI sI}", "path",
+                                        escape_json(changes_shown(changes, history->folder->path)),
+                                        "commits", commits, "refs", strings(&history->refs),
+                                        "deleted_refs", strings(&history->deleted_refs), "index",
+                                        history->has_new_index, "files", (json_int_t)history->files,
+                                        "deleted_files", (json_int_t)history->deleted_files));
+    }
+    return array;
+}
+
+static json_t *describe_settings(const struct changes *changes)
+{
+    json_t *array = json_array();
+
+    list_each (setting, &changes->settings)
+        if (setting->is_chosen)
+            json_array_append_new(array,
+                                  json_pack("{so so so so}", "path",
+                                            escape_json(changes_shown(changes, setting->path)),
+                                            "merged", strings(&setting->merge.kept), "held",
+                                            strings(&setting->merge.dropped), "conflicts",
+                                            strings(&setting->merge.contested)));
+    return array;
+}
+
+/* sbx(1) describes the fields. */
+static int print_json(const struct changes *changes, struct error *error)
+{
+    json_t *files = json_array();
+    json_t *all = json_pack("{si ss so so so}", "version", JSON_VERSION, "box",
+                            changes->stage.box->name, "changes", files, "git",
+                            describe_history(changes), "settings", describe_settings(changes));
+    int result = all ? 0 : fail(error, "out of memory");
+
+    list_each (change, &changes->files) {
+        ARENA_SCOPE;
+        if (result == 0 && content_is_listed(changes, change))
+            result = add_change(changes, change, files, error);
+    }
+    list_each (change, &changes->refs)
+        add_ref(changes, change, files);
+    if (result == 0) {
+        json_dumpf(all, stdout, JSON_ENSURE_ASCII);
+        putchar('\n');
+    }
+    json_decref(all);
+    return result;
+}
+
 int patch_print(const struct changes *changes, enum patch_form form, struct error *error)
 {
     struct printer printer = printer_new(changes);
@@ -370,7 +490,7 @@ int patch_print(const struct changes *changes, enum patch_form form, struct erro
     if (confine_self(NULL, error) < 0)
         return -1;
     if (form == PATCH_JSON)
-        return patch_print_json(changes, error);
+        return print_json(changes, error);
     if (form == PATCH_LINES)
         put_repositories(&printer, true);
     list_each (change, &changes->files) {

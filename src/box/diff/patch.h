@@ -31,12 +31,3 @@ const char *content_type(mode_t mode);
 /* One path's part of a patch. The modes are of one type, or 0. */
 void patch_print_file(const char *name, mode_t old, mode_t new, const struct content *content,
                       bool is_comment);
-
-/* Shared with json.c. */
-int patch_print_json(const struct changes *changes, struct error *error);
-/* The lines are in the arena. */
-int content_compare(const struct entry *entry, struct content *content, struct error *error);
-/* Whether a change gets a line of its own. A folder gets none if what is in it does. */
-bool content_is_listed(const struct changes *changes, const struct change *change);
-/* "added", "changed" or "deleted" */
-const char *content_verb(bool has_old, bool has_new);

@@ -36,9 +36,10 @@ static int copy_status(int folder, const char *name, const struct stat *status)
 {
     const struct timespec times[] = {status->st_atim, status->st_mtim};
 
-    if ((geteuid() == 0 &&
-         fchownat(folder, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW) < 0) ||
-        (!S_ISLNK(status->st_mode) && fchmodat(folder, name, status->st_mode & 07777, 0) < 0))
+    if (geteuid() == 0 &&
+        fchownat(folder, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (!S_ISLNK(status->st_mode) && fchmodat(folder, name, status->st_mode & 07777, 0) < 0)
         return -1;
     return utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW);
 }

@@ -7,6 +7,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -54,7 +55,7 @@ void stack_write(json_t *holder, const struct stack *stack)
 
 const char *stack_new_id(void)
 {
-    char id[17];
+    char id[ID_LENGTH + 1];
 
     random_hex(id, sizeof id);
     return arena_string(id);
@@ -98,16 +99,16 @@ int copy_layer_metadata(const char *from, const char *to)
 static int make_top(const struct box *box, const struct stack *stack, const char *id)
 {
     const char *new = path_join(box->folder, "top.new");
+    const char *below = stack->ids.count ? stack_layer(box, stack->ids.items[0]) : NULL;
 
-    if (tree_remove(AT_FDCWD, new) < 0 || mkdir(new, 0700) < 0 ||
-        copy_layer_metadata(stack->ids.count ? stack_layer(box, stack->ids.items[0]) : NULL, new) <
-            0 ||
-        symlink(id, path_join(new, "id")) < 0)
+    if (tree_remove(AT_FDCWD, new) < 0 || mkdir(new, 0700) < 0)
+        return -1;
+    if (copy_layer_metadata(below, new) < 0 || symlink(id, path_join(new, "id")) < 0)
         return -1;
     return rename(new, stack_top(box));
 }
 
-/* Among the frozen layers, where it stays if a record names it. */
+/* Moves a folder among the frozen layers, where it is collected unless a record names it. */
 static int retire(const struct box *box, const char *path, const char *id)
 {
     if (rename(path, stack_layer(box, id)) == 0)
@@ -234,10 +235,7 @@ int roots_add(const struct box *box, const char *path, struct error *error)
 {
     string_list known = roots_list(box);
 
-    list_each (root, &known)
-        if (strcmp(*root, path) == 0)
-            return 0;
-    if (symlink(path, root_link(box, known.count)) < 0)
+    if (!strings_have(&known, path) && symlink(path, root_link(box, known.count)) < 0)
         return fail_errno(error, "cannot stage %s in %s", path, box->folder);
     return 0;
 }
@@ -309,18 +307,11 @@ int layers_peek_roots(const struct box *box, staged_root_list *roots, struct err
     return find_roots(box, roots, error);
 }
 
-int layers_home(struct box *box, string_list *layers, struct error *error)
+int layers_of(struct box *box, const char *part, string_list *layers, struct error *error)
 {
-    return stack_reconcile(box, error) < 0
-               ? -1
-               : find_layers(box, "home", SIZE_MAX, NULL, layers, error);
-}
-
-int layers_system(struct box *box, string_list *layers, struct error *error)
-{
-    return stack_reconcile(box, error) < 0
-               ? -1
-               : find_layers(box, "system", SIZE_MAX, NULL, layers, error);
+    if (stack_reconcile(box, error) < 0)
+        return -1;
+    return find_layers(box, part, SIZE_MAX, NULL, layers, error);
 }
 
 const char *layers_metadata(const struct box *box)

@@ -1,10 +1,7 @@
-/*
- * Finds a box's own folders on disk, for guard/moves.h. A move out of a plain workspace leaves the
- * only copy there at once, and a move out of a staged one does so when it is applied.
- */
 #include "box/layers/snapshots.h"
 
 #include "box/apply/discard.h"
+#include "box/apply/guards.h"
 #include "box/layers/flatten.h"
 #include "box/layers/layers.h"
 #include "box/live.h"
@@ -16,6 +13,7 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/sorted.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -30,14 +28,6 @@ static void add_layer(private_folder_list *folders, const char *layer)
     list_push(folders, (struct private_folder){path_join(layer, "system"), "/", NULL, true});
 }
 
-static bool is_listed(const string_list *ids, const char *id)
-{
-    list_each (each, ids)
-        if (strcmp(*each, id) == 0)
-            return true;
-    return false;
-}
-
 /* The newest first, since of two files at one path the first is kept. */
 static private_folder_list layers_but(const struct box *box, const string_list *ids)
 {
@@ -46,11 +36,15 @@ static private_folder_list layers_but(const struct box *box, const string_list *
 
     add_layer(&folders, stack_top(box));
     list_each (id, &stack.ids)
-        if (!is_listed(ids, *id))
+        if (!strings_have(ids, *id))
             add_layer(&folders, stack_layer(box, *id));
     return folders;
 }
 
+/*
+ * A file that a step moved from the workspace into one of these folders may have no other copy: at
+ * once in a box that is not staged, and after an apply in one that is. See guard/moves.h.
+ */
 static int keep_moved(const struct box *box, const private_folder_list *folders, bool force,
                       struct error *error)
 {
@@ -79,14 +73,6 @@ int moved_files_keep_all(const struct box *box, bool force, struct error *error)
               (struct private_folder){.stored = path_join(box->folder, "tmp"), .path = "/tmp"});
     list_push(&folders, (struct private_folder){.stored = path_join(box->folder, "var-tmp"),
                                                 .path = "/var/tmp"});
-    return keep_moved(box, &folders, force, error);
-}
-
-static int moved_files_keep_above(const struct box *box, const string_list *layer_ids, bool force,
-                                  struct error *error)
-{
-    private_folder_list folders = layers_but(box, layer_ids);
-
     return keep_moved(box, &folders, force, error);
 }
 
@@ -135,8 +121,7 @@ static struct stack stacked_on(const struct box *box, const char *id)
     return stack;
 }
 
-/* Adds a layer's home and system, and its files if they are wanted, to what is to be piled in `to`.
- */
+/* Adds the merges of a layer's home and system into `to`, and with `with_files` of its files. */
 static void add_parts(const struct box *box, const char *from, const char *to, bool with_files,
                       layer_merge_list *merges)
 {
@@ -152,8 +137,7 @@ static void add_parts(const struct box *box, const char *from, const char *to, b
 static int make_layer(const char *layer, const char *metadata_from, const layer_merge_list *merges,
                       enum flatten_method method, struct error *error)
 {
-    if (mkdir(layer, 0700) < 0 || mkdir(path_join(layer, "files"), 0700) < 0 ||
-        copy_layer_metadata(metadata_from, layer) < 0)
+    if (folder_make(path_join(layer, "files")) < 0 || copy_layer_metadata(metadata_from, layer) < 0)
         return fail_errno(error, "cannot make %s", layer);
     return flatten_layers(merges, method, error);
 }
@@ -280,7 +264,8 @@ int snapshots_roll_back(struct box *box, const char *label, bool force, struct e
                               stack_layer(box, *id));
     if ((!force && only_copy_check(box, &(string_list){0}, error) < 0) || box_stop(box, error) < 0)
         return -1;
-    if (moved_files_keep_above(box, &stack.ids, force, error) < 0)
+    private_folder_list dropped = layers_but(box, &stack.ids);
+    if (keep_moved(box, &dropped, force, error) < 0)
         return -1;
     reserve_spend();
     int result = stack_reconcile(box, error) < 0 ? -1 : stack_switch(box, &stack, error);

@@ -13,6 +13,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -24,6 +25,8 @@
 enum {
     MOST_ENTRIES_TO_REBASE = 4000,
 };
+
+typedef LIST(struct staged_config) staged_config_list;
 
 static const char *copy_name(const char *folder)
 {
@@ -87,10 +90,13 @@ static int put_edited(const char *layer, const char *name, const char *text)
     OWNED_FD file = open(spare, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     struct stat folder;
 
-    if (file < 0 || fd_write_all(file, text, strlen(text)) < 0 ||
-        folder_make(path_parent(path)) < 0 || chmod(path_parent(path), 0700) < 0 ||
-        stat(path_parent(path), &folder) < 0 ||
-        (geteuid() == 0 && fchown(file, folder.st_uid, folder.st_gid) < 0))
+    if (file < 0 || fd_write_all(file, text, strlen(text)) < 0)
+        return -1;
+    if (folder_make(path_parent(path)) < 0 || chmod(path_parent(path), 0700) < 0)
+        return -1;
+    if (stat(path_parent(path), &folder) < 0)
+        return -1;
+    if (geteuid() == 0 && fchown(file, folder.st_uid, folder.st_gid) < 0)
         return -1;
     if (rename(spare, path) == 0)
         return 0;
@@ -113,11 +119,6 @@ static int save(const char *layer, const struct staged_config *config)
     if (put_edited(layer, copy_name(config->folder), config->text) < 0)
         return -1;
     return put_given(layer, config->folder, config->given);
-}
-
-static staged_config_list configs_changed(const struct box *box)
-{
-    return changed_in(stack_top(box));
 }
 
 int configs_discard(const struct box *box, const char *folder, struct error *error)
@@ -150,27 +151,26 @@ int configs_copy(const char *from, const char *to)
     return 0;
 }
 
-static const char *values_of(const struct git_config *config, const struct git_entry *key)
+static bool has_same_values(const struct git_config pair[2], const struct git_entry *key)
 {
-    BUFFER(text, GIT_CONFIG_MOST_BYTES);
+    ARENA_SCOPE;
+    BUFFER(one, GIT_CONFIG_MOST_BYTES);
+    BUFFER(other, GIT_CONFIG_MOST_BYTES);
 
-    list_each (entry, &config->entries)
-        if (git_entry_same_key(entry, key))
-            git_entry_write(&text, entry);
-    return arena_string(buffer_string(&text));
+    for (int i = 0; i < 2; i++)
+        list_each (entry, &pair[i].entries)
+            if (git_entry_same_key(entry, key))
+                git_entry_write(i ? &other : &one, entry);
+    return strcmp(buffer_string(&one), buffer_string(&other)) == 0;
 }
 
 /* Adds the entries of `from` whose keys differ, or do not differ, between the two of `pair`. */
 static void take(struct git_config *out, const struct git_config *from,
                  const struct git_config pair[2], bool differing)
 {
-    list_each (entry, &from->entries) {
-        void *mark = arena_mark();
-        bool differs = strcmp(values_of(&pair[0], entry), values_of(&pair[1], entry)) != 0;
-        arena_rewind(mark);
-        if (differs == differing)
+    list_each (entry, &from->entries)
+        if (has_same_values(pair, entry) != differing)
             list_push(&out->entries, *entry);
-    }
 }
 
 /* The keys that steps have changed stay as they are on both sides, so a conflict still shows. */
@@ -197,25 +197,25 @@ static void rebase(struct staged_config *config, const char *host_text)
     }
 }
 
-static int prepare_copy(const struct box *box, const struct config_link *wish)
+static int prepare_copy(const struct box *box, const struct config_link *wanted)
 {
-    const char *top = stack_top(box), *name = copy_name(wish->folder);
+    const char *top = stack_top(box), *name = copy_name(wanted->folder);
     struct staged_config config = {0};
     bool known = load(top, name, &config);
 
     if (known && !config.text)
         say("a step spoilt box %s's copy of %s/config, so it starts afresh", box->name,
-            wish->folder);
-    if (!config.text || strcmp(config.given, wish->text) != 0) {
+            wanted->folder);
+    if (!config.text || strcmp(config.given, wanted->text) != 0) {
         if (config.text && is_changed(&config))
-            rebase(&config, wish->text);
+            rebase(&config, wanted->text);
         else
-            config = (struct staged_config){wish->folder, wish->text, wish->text};
+            config = (struct staged_config){wanted->folder, wanted->text, wanted->text};
         if (save(top, &config) < 0)
             return -1;
     }
-    wish->mount->source =
-        S_ISLNK(wish->mount->mode) ? path_join(SANDBOX_STAGED_GIT_COPIES, name) : config.text;
+    wanted->mount->source =
+        S_ISLNK(wanted->mount->mode) ? path_join(SANDBOX_STAGED_GIT_COPIES, name) : config.text;
     /* No git is running, so a lock is one that a killed git left. */
     unlink(arena_format("%s.lock", copy_path(top, CONFIGS_EDITED, name)));
     return 0;
@@ -223,17 +223,17 @@ static int prepare_copy(const struct box *box, const struct config_link *wish)
 
 int configs_prepare_mounts(const struct box *box, struct spec *spec, struct error *error)
 {
-    list_each (wish, &spec->staged_configs)
-        if (prepare_copy(box, wish) < 0)
-            return fail_errno(error, "cannot keep a copy of %s/config in %s", wish->folder,
+    list_each (wanted, &spec->staged_configs)
+        if (prepare_copy(box, wanted) < 0)
+            return fail_errno(error, "cannot keep a copy of %s/config in %s", wanted->folder,
                               box->folder);
     return 0;
 }
 
 static bool has_copy_of_reflog(const struct spec *spec, const char *folder)
 {
-    list_each (wish, &spec->staged_configs) {
-        const char *log = configs_log_path(wish->folder);
+    list_each (wanted, &spec->staged_configs) {
+        const char *log = configs_log_path(wanted->folder);
         if (log && path_under(log, folder) && git_log_is_reflog(path_under(log, folder)))
             return true;
     }
@@ -241,26 +241,27 @@ static bool has_copy_of_reflog(const struct spec *spec, const char *folder)
 }
 
 /* What a step would be given of the host's file as it is now, or NULL. */
-static const char *current_text(const struct spec *spec, const struct config_link *wish)
+static const char *current_text(const struct spec *spec, const struct config_link *wanted)
 {
     struct git_config host, first;
 
-    if (configs_log_path(wish->folder))
-        return git_log_view(configs_log_path(wish->folder));
-    if (!git_config_read(AT_FDCWD, path_join(wish->folder, "config"), &host) ||
-        !git_config_parse(wish->text, strlen(wish->text), &first))
+    if (configs_log_path(wanted->folder))
+        return git_log_view(configs_log_path(wanted->folder));
+    if (!git_config_read(AT_FDCWD, path_join(wanted->folder, "config"), &host) ||
+        !git_config_parse(wanted->text, strlen(wanted->text), &first))
         return NULL;
-    return settings_copy_anew(&host, &first, has_copy_of_reflog(spec, wish->folder));
+    return settings_copy_anew(&host, &first, has_copy_of_reflog(spec, wanted->folder));
 }
 
 int configs_refresh(const struct box *box, const struct spec *spec, struct error *error)
 {
-    list_each (wish, &spec->staged_configs) {
-        struct mount unused = *wish->mount;
-        struct config_link now = {wish->folder, current_text(spec, wish), &unused};
-        const char *copy = copy_path(stack_top(box), CONFIGS_EDITED, copy_name(wish->folder));
+    ARENA_SCOPE;
+    list_each (wanted, &spec->staged_configs) {
+        struct mount unused = *wanted->mount;
+        struct config_link now = {wanted->folder, current_text(spec, wanted), &unused};
+        const char *copy = copy_path(stack_top(box), CONFIGS_EDITED, copy_name(wanted->folder));
         const char *lock = arena_format("%s.lock", copy);
-        /* furnish() removes the lock. */
+        /* prepare_copy() removes the lock. */
         if (!now.text || mknod(lock, S_IFREG | 0600, 0) < 0 || prepare_copy(box, &now) == 0)
             continue;
         error_set_errno(error, "cannot renew box %s's copy of git's settings", box->name);
@@ -298,7 +299,7 @@ void settings_merge(const struct changes *changes, struct setting_change *settin
 
 void settings_find(struct changes *changes)
 {
-    staged_config_list configs = configs_changed(changes->stage.box);
+    staged_config_list configs = changed_in(stack_top(changes->stage.box));
 
     list_each (config, &configs) {
         struct setting_change setting = {*config,
@@ -347,16 +348,6 @@ int settings_write(const struct setting_change *setting, struct error *error)
     return 0;
 }
 
-static bool is_dropped(const struct merge *merge, const struct git_entry *entry)
-{
-    const char *key = git_entry_key(entry);
-
-    list_each (dropped, &merge->dropped)
-        if (strcmp(*dropped, key) == 0)
-            return true;
-    return false;
-}
-
 int settings_mark_applied(const struct box *box, const struct setting_change *setting,
                           struct error *error)
 {
@@ -369,17 +360,17 @@ int settings_mark_applied(const struct box *box, const struct setting_change *se
     if (!merge->dropped.count)
         return configs_mark_applied(box, config->folder, config->text, error);
     list_each (entry, &merge->step->entries)
-        if (!is_dropped(merge, entry))
+        if (!strings_have(&merge->dropped, git_entry_key(entry)))
             list_push(&base.entries, *entry);
     list_each (entry, &merge->base->entries)
-        if (is_dropped(merge, entry))
+        if (strings_have(&merge->dropped, git_entry_key(entry)))
             list_push(&base.entries, *entry);
     return configs_mark_applied(box, config->folder, git_config_format(&base), error);
 }
 
 void settings_unlock(const struct box *box)
 {
-    staged_config_list configs = configs_changed(box);
+    staged_config_list configs = changed_in(stack_top(box));
 
     list_each (config, &configs) {
         OWNED_FD dir = open_no_links(AT_FDCWD, config->folder, O_PATH | O_DIRECTORY, 0);

@@ -1,8 +1,12 @@
-/* A staged box's copies of git's configuration. layers.h says how apply finds them. */
+/*
+ * Git's `config` in a staged box. It can hold credentials and name programs to run, so it is not
+ * among the staged files, unless a step unguarded it. Steps edit a copy without the credentials,
+ * which is stored in the top layer, and apply merges that key by key. A reflog or FETCH_HEAD that
+ * has a login in it gets such a copy too (git/logs.h).
+ */
 #pragma once
 
 #include "box/apply/changes.h"
-#include "box/store.h"
 #include "plan/spec.h"
 
 /* In a layer. Each has a file for each repository, named by the hash of its git folder's path. */
@@ -15,8 +19,8 @@ int configs_prepare_mounts(const struct box *box, struct spec *spec, struct erro
 int configs_refresh(const struct box *box, const struct spec *spec, struct error *error);
 /* From one layer to a new one. Returns -1 and errno. */
 int configs_copy(const char *from, const char *to);
-
-/* Git's configuration in a stage: which keys may reach the host, and the merge that takes them. */
+/* Drops the changes to one. The box is idle or paused. */
+int configs_discard(const struct box *box, const char *folder, struct error *error);
 
 /* Adds the repositories whose settings differ from the host's, merged without --guarded. */
 void settings_find(struct changes *changes);

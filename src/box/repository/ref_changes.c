@@ -8,6 +8,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <string.h>
@@ -92,7 +93,7 @@ static bool find_in_folder(struct changes *changes, const struct git_context *co
         return false;
     if (result < 0 || ref_sides_read(&changes->stage, sides, &error) < 0)
         return add_whole(changes, context, sides,
-                         arena_format("%s (mend it, or discard that folder)", error.text));
+                         arena_format("%s (repair it, or discard that folder)", error.text));
     if (ref_sides_box_has_migrated(sides) || is_migration_unfinished(changes, sides))
         return add_whole(changes, context, sides, obstacle_to_migration(changes, sides));
     if (sides->staged.format != sides->host.format)
@@ -200,10 +201,8 @@ static bool lacks_format_setting(const struct changes *changes, const struct ref
     list_each (setting, &changes->settings) {
         if (strcmp(setting->config.folder, migration->git->path) != 0)
             continue;
-        list_each (key, &setting->merge.dropped)
-            if (strcmp(*key, "extensions.refstorage") == 0)
-                return true;
-        return setting->is_unreadable;
+        return setting->is_unreadable ||
+               strings_have(&setting->merge.dropped, "extensions.refstorage");
     }
     return false;
 }
@@ -226,7 +225,7 @@ int ref_changes_check(struct changes *changes, bool takes_guarded, struct error 
     return 0;
 }
 
-/* The updates that are due, of the folder whose changes start at `*at`. It moves past them. */
+/* The updates to be applied, of the folder whose changes start at `*at`. It moves past them. */
 static ref_update_list take_due(const struct changes *changes, size_t *at)
 {
     const struct ref_sides *sides = changes->refs.items[*at].sides;

@@ -1,7 +1,8 @@
 /*
- * The refs that an apply would change one by one, where comparing files cannot tell: in a reftable,
- * and once either side has packed or the box has deleted a loose ref. Other loose refs are staged
- * files like any other.
+ * Applies and discards git's refs one by one, where comparing files cannot tell what changed: in a
+ * reftable, and once either side has packed its refs or the box has deleted a loose one. Other
+ * loose refs are staged files like any other. A "migration" is `git refs migrate`, between the two
+ * formats.
  */
 #pragma once
 

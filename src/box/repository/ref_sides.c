@@ -1,7 +1,7 @@
 /*
- * A note is a run of fields, each ending with a NUL: the version, the folder, the stamp and the
- * format; then for each ref its name, value and packed value, the key of each entry in its log, and
- * an empty field.
+ * A stored base is a run of fields, each ending with a NUL: the version, the folder, the stamp and
+ * the format; then for each ref its name, value and packed value, the key of each entry in its log,
+ * and an empty field.
  */
 #include "box/repository/ref_sides.h"
 
@@ -446,8 +446,8 @@ static ref_file_list older_files(const ref_file_list *files, struct timespec sin
 }
 
 /*
- * With no note, the base is what the host has in files that are older than the step. A ref that is
- * missing from it for that reason is a conflict where the sides differ, and is never deleted.
+ * With none stored, the base is what the host has in files that are older than the step. A ref that
+ * is missing from it for that reason is a conflict where the sides differ, and is never deleted.
  */
 static int infer_base(const struct stage_state *stage, struct ref_sides *sides, struct error *error)
 {

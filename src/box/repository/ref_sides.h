@@ -1,6 +1,8 @@
 /*
- * The refs of a git folder as the box was given them, which is the base of their merge. Each
- * folder's are a file in the box's notes, so they follow a snapshot and no step can change them.
+ * The three versions of one git folder's refs, for a merge: the base, the box's and the host's. Git
+ * moves a ref between loose files, packed-refs and reftables without changing it, so these are
+ * compared by value. The base is what the box was given. It is stored in the layer's metadata,
+ * where no step can change it. The box's refs are the base with what is staged on top.
  */
 #pragma once
 
@@ -11,25 +13,20 @@
 struct ref_base {
     const char *folder;
     const char *stamp;      /* of both sides' files, when the box was last brought up to date */
-    enum ref_format format; /* REF_FORMAT_NONE if there is no such note */
+    enum ref_format format; /* REF_FORMAT_NONE if none is stored */
     ref_list refs;
 };
 
-/* The callers hold the lock of the notes. */
+/* The callers have the stage open, and so its metadata locked. */
 int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
                   struct error *error);
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error);
 bool ref_base_exists(const struct box *box, const char *folder);
 void ref_base_remove(const struct box *box, const char *folder);
 
-/* These two read only the start of a note. */
+/* These two read only the start of each file. */
 bool ref_base_has_stamp(const struct box *box, const char *folder, const char *stamp);
 string_list ref_base_folders(const struct box *box);
-
-/*
- * The three versions of one git folder's refs: the base, the box's and the host's. The box's are
- * the base with what is staged on top, read from the layers with nothing mounted.
- */
 
 typedef LIST(const struct entry *) const_entry_list;
 

@@ -331,12 +331,11 @@ static void sync_folders(const struct sync *sync, string_list *folders)
 {
     strings_sort(folders);
     list_each (folder, folders) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         struct error error;
         bool is_repeated = folder > folders->items && strcmp(folder[-1], *folder) == 0;
         if (!is_repeated && sync_folder(sync, *folder, &error) < 0)
             say_detail("cannot bring the box's refs in %s up to date: %s", *folder, error.text);
-        arena_rewind(mark);
     }
 }
 
@@ -353,6 +352,7 @@ static string_list staged_folders(const struct stage_state *stage)
 
 void ref_sync_box(const struct box *box, int root, bool is_alone)
 {
+    ARENA_SCOPE;
     string_list within = {0};
     struct repositories found = {.within = &within};
     STAGE_STATE(stage);

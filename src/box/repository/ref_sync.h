@@ -15,7 +15,7 @@
  * Where it fails, the box and its base both stay as they were.
  */
 void ref_sync_box(const struct box *box, int root, bool is_alone);
-/* After a step: notes the base of each repository that had none, while the host still has it. */
+/* After a step: records the base of each repository that had none, while the host still has it. */
 void ref_sync_new_bases(const struct stage_state *stage);
 /* After an apply: each side's changes count from the refs that both now have. */
 void ref_sync_applied(const struct stage_state *stage);

@@ -34,6 +34,13 @@ mode_t entry_mode(const struct stat *status)
     return status->st_mode & (S_IFMT | (S_ISDIR(status->st_mode) ? 01777 : 0777));
 }
 
+static struct entry *refuse_root(const struct entry *entry, const char *path, struct error *error)
+{
+    error_set_errno(error, "cannot open %s", path);
+    entry_close_root(entry);
+    return NULL;
+}
+
 struct entry *entry_open_root(const char *path, const string_list *layers, bool is_git,
                               struct error *error)
 {
@@ -43,19 +50,15 @@ struct entry *entry_open_root(const char *path, const string_list *layers, bool 
     *root = (struct stage_root){
         path, open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0), {0}, is_git};
     *entry = (struct entry){.root = root, .path = path, .name = path_name(path), .inner = "."};
-    if (root->host < 0 || fstat(root->host, &entry->host) < 0) {
-        error_set_errno(error, "cannot open %s", path);
-        return NULL;
-    }
+    if (root->host < 0 || fstat(root->host, &entry->host) < 0)
+        return refuse_root(entry, path, error);
     entry->staged = entry->host;
     list_each (layer, layers) {
         int fd = open(*layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
         if (fd < 0 && errno == ENOENT)
             continue;
-        if (fd < 0) {
-            error_set_errno(error, "cannot open %s", *layer);
-            return NULL;
-        }
+        if (fd < 0)
+            return refuse_root(entry, *layer, error);
         list_push(&entry->layers, root->layers.count);
         list_push(&root->layers, fd);
     }
@@ -70,7 +73,7 @@ void entry_close_root(const struct entry *entry)
 }
 
 /* The first byte of one of overlayfs's attributes: 0 if it is empty, and -1 if it is missing. */
-static int read_mark(int fd, const char *name)
+static int read_overlay_xattr(int fd, const char *name)
 {
     char value[256] = "";
 
@@ -94,8 +97,8 @@ static int stat_in_layer(int dir, bool has_marked_whiteouts, struct layer_name *
     if (fd < 0)
         return -1;
     if (S_ISDIR(status->st_mode))
-        seen->is_opaque = read_mark(fd, "user.overlay.opaque") == 'y';
-    else if (read_mark(fd, "user.overlay.whiteout") >= 0)
+        seen->is_opaque = read_overlay_xattr(fd, "user.overlay.opaque") == 'y';
+    else if (read_overlay_xattr(fd, "user.overlay.whiteout") >= 0)
         status->st_mode = 0;
     return 0;
 }
@@ -114,7 +117,7 @@ static int list_layer(const struct entry *folder, size_t layer, layer_name_list 
 
     if (!dir)
         return is_gone() ? 0 : -1;
-    bool has_marked_whiteouts = read_mark(dir->fd, "user.overlay.opaque") == 'x';
+    bool has_marked_whiteouts = read_overlay_xattr(dir->fd, "user.overlay.opaque") == 'x';
     for (;;) {
         errno = 0;
         const struct dirent *found = dir_next(dir);
@@ -140,7 +143,7 @@ static int by_name_then_layer(const void *a, const void *b)
                ?: (one->layer > other->layer) - (one->layer < other->layer);
 }
 
-/* Stacks the sightings of one name as overlayfs does. */
+/* Combines what the layers have under one name, as overlayfs does. */
 static struct entry *merge_layers(const struct entry *folder, struct layer_name *const *seen,
                                   size_t count)
 {
@@ -335,7 +338,7 @@ bool entry_was_copied(const struct entry *entry)
     mode_t mode = entry->staged.st_mode;
     OWNED_FD fd = S_ISREG(mode) || S_ISDIR(mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
 
-    return fd >= 0 && read_mark(fd, "user.overlay.origin") >= 0;
+    return fd >= 0 && read_overlay_xattr(fd, "user.overlay.origin") >= 0;
 }
 
 /* The owner of a user namespace has every capability over the files of the ids mapped in it. */
@@ -348,8 +351,8 @@ bool entry_ignore_modes(void)
     if (has_tried || uid == 0)
         return false;
     has_tried = true;
-    return unshare(CLONE_NEWUSER) == 0 &&
-           file_write(AT_FDCWD, "/proc/self/setgroups", "deny") == 0 &&
-           file_write(AT_FDCWD, "/proc/self/uid_map", arena_format("%u %u 1", uid, uid)) == 0 &&
+    if (unshare(CLONE_NEWUSER) < 0 || file_write(AT_FDCWD, "/proc/self/setgroups", "deny") < 0)
+        return false;
+    return file_write(AT_FDCWD, "/proc/self/uid_map", arena_format("%u %u 1", uid, uid)) == 0 &&
            file_write(AT_FDCWD, "/proc/self/gid_map", arena_format("%u %u 1", gid, gid)) == 0;
 }

@@ -1,6 +1,8 @@
 /*
- * The stage beside the host, a folder at a time, read from the layers with nothing mounted. No link
- * is followed on either side. Calls that fail return -1 or NULL, and errno.
+ * A stage is what a box shows of a host folder: the host's files, under the box's layers. This
+ * reads the stage and the host side by side, a folder at a time, straight from the layers. So it
+ * needs no mount, and sees only the paths that steps changed. No link is followed on either side.
+ * Calls that fail return -1 or NULL, and errno.
  */
 #pragma once
 
@@ -10,7 +12,7 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
-/* What apply calls a file until it is whole. Neither side is taken to have this name. */
+/* The name of a file while sbx is writing it. It is ignored on both sides. */
 #define ENTRY_TEMP_NAME ".sbx-applying"
 
 struct stage_root {

@@ -1,11 +1,5 @@
 /*
- * Overlayfs does not mark a new file that took an old one's name, as with `sed -i`. If the host
- * deletes the old one meanwhile, only a list of the names that it had tells that from a new file.
- *
- * The list is made while the step runs, so the start does not wait for it, and the end cuts it
- * short. A folder that is read late still counts if its ctime is older than the step.
- *
- * The note is a series of 64-bit hashes: of the version and the step's time, of each path, and of
+ * The file is a series of 64-bit hashes: of the version and the step's time, of each path, and of
  * "FOLDER/" after the last name of each folder that counts. What is missing is unknown.
  */
 #include "box/stage/host_listing.h"
@@ -63,6 +57,7 @@ static void stop(struct host_listing_writer *writer)
 void host_listing_begin(struct host_listing_writer *writer, const struct box *box,
                         const string_list *roots, struct timespec since)
 {
+    ARENA_SCOPE;
     uint64_t header = header_of(since);
 
     stop(writer);
@@ -101,7 +96,7 @@ static void read_folder(struct host_listing_writer *writer, const char *folder, 
 bool host_listing_continue(struct host_listing_writer *writer)
 {
     BUFFER(out, MOST_BYTES);
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     for (size_t folders = 0;
          writer->next < writer->folders.length &&
@@ -111,7 +106,6 @@ bool host_listing_continue(struct host_listing_writer *writer)
         writer->next += strlen(folder) + 1;
         read_folder(writer, folder, &out);
     }
-    arena_rewind(mark);
     if (!out.full && fd_write_all(writer->file, buffer_string(&out), out.length) == 0 &&
         writer->next < writer->folders.length)
         return true;

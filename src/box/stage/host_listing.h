@@ -1,4 +1,10 @@
-/* Which names the host had when the latest steps began, as far as there was time to look. */
+/*
+ * Which names the host had when a step began. Overlayfs does not mark a new file that took an old
+ * one's name, as with `sed -i`. If the host deletes the old one meanwhile, only this list tells
+ * that conflict from a new file. It is made while the step runs, so the start does not wait for it,
+ * and the end cuts it short. A folder that is read late still counts if its ctime is older than the
+ * step.
+ */
 #pragma once
 
 #include "box/layers/layers.h"

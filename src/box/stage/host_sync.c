@@ -1,12 +1,8 @@
 /*
- * Overlayfs looks a name up once, and keeps the answer while the name is in use. So a process keeps
- * in view a file that the host has replaced, and a folder that the box made never gains the host's
- * files. Besides, a copy that was applied covers the host's later versions.
- *
- * This compares the view (the mounted stage) with the host at such paths. Where the box has changed
- * nothing, it writes the host's version through the mount, which keeps the kernel's caches right
- * and tells programs that watch the file. The base then says that both sides agree, so the copy
- * is no change, and goes when the box is next idle.
+ * The "view" is the mounted stage. Where the box has not changed a path, the host's version is
+ * written through the mount, which keeps the kernel's caches right and tells programs that watch
+ * the file. The merge base then says that both sides agree, so the copy is no change, and is
+ * dropped when the box is next idle.
  */
 #include "box/stage/host_sync.h"
 
@@ -27,7 +23,7 @@
 struct walk {
     const struct host_sync *sync;
     struct stage_state stage;
-    bool is_dry_run; /* it fails at the first thing that is due */
+    bool is_dry_run; /* it writes nothing, and fails at the first outdated path */
     struct error *error;
 };
 
@@ -143,7 +139,7 @@ static bool stat_in_view(const struct mounted_folder *mounted, const char *name,
     return !(seen->stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-/* A folder that the host has given up goes once all in it has. */
+/* A folder that the host has deleted is removed once it is empty. */
 static int sync_deleted_folder(struct walk *walk, const struct mounted_folder *mounted,
                                const struct entry *entry)
 {
@@ -386,51 +382,36 @@ static int sync_folder(struct walk *walk, const struct entry *entry, int view,
     return sync_names(walk, &mounted);
 }
 
-/* The box may show something else there, or nothing. */
-static bool is_in_view(const struct host_sync *sync, const char *root)
+static int sync_roots(void *context, struct error *error)
 {
-    list_each (path, &sync->roots)
-        if (strcmp(*path, root) == 0)
-            return true;
-    return false;
-}
-
-static int sync_roots(struct host_sync *sync, bool is_dry_run, struct error *error)
-{
-    struct walk walk = {sync, {.lock = -1}, is_dry_run, error};
-    int result = stage_open_unlocked(&sync->box, &walk.stage, error);
+    struct walk *walk = context;
+    const struct host_sync *sync = walk->sync;
+    int result = stage_open_unlocked(&sync->box, &walk->stage, error);
     struct error ignored;
 
     if (result == 0) {
-        /* Sorts the new ones in, also where the disk is full. */
-        stage_save(&walk.stage, &ignored);
-        list_each (root, &walk.stage.roots)
-            if (result == 0 && is_in_view(sync, (*root)->path))
-                result = sync_folder(&walk, *root, sync->root, NULL);
-        stage_save(&walk.stage, &ignored);
+        /* This sorts the new bases in, also where the disk is full. */
+        stage_save(&walk->stage, &ignored);
+        /* The box may show something else at a root, or nothing. */
+        list_each (root, &walk->stage.roots)
+            if (result == 0 && strings_have(&sync->roots, (*root)->path))
+                result = sync_folder(walk, *root, sync->root, NULL);
+        stage_save(&walk->stage, &ignored);
     }
-    stage_close(&walk.stage);
+    stage_close(&walk->stage);
     return result;
-}
-
-static int check_all(struct box *box, struct error *error)
-{
-    return sync_roots(OWNER_OF(box, struct host_sync, box), true, error);
-}
-
-static int sync_all(struct box *box, struct error *error)
-{
-    return sync_roots(OWNER_OF(box, struct host_sync, box), false, error);
 }
 
 bool host_sync_is_due(struct host_sync *sync)
 {
     struct error error;
 
-    return retry_ignoring_modes(check_all, &sync->box, &error) < 0;
+    return retry_ignoring_modes(sync_roots, &(struct walk){sync, {.lock = -1}, true, &error},
+                                &error) < 0;
 }
 
 int host_sync_run(struct host_sync *sync, struct error *error)
 {
-    return retry_ignoring_modes(sync_all, &sync->box, error);
+    return retry_ignoring_modes(sync_roots, &(struct walk){sync, {.lock = -1}, false, error},
+                                error);
 }

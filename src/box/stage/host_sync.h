@@ -1,4 +1,9 @@
-/* Makes a mounted stage show the host's edits where dropping the kernel's caches is not enough. */
+/*
+ * Makes a live box show the host's edits where dropping the kernel's caches is not enough.
+ * Overlayfs looks a name up once, and keeps the answer while the name is in use. So a process goes
+ * on seeing a file that the host has replaced, and a folder that the box made never gains the
+ * host's files. Besides, a staged copy that was applied covers the host's later versions.
+ */
 #pragma once
 
 #include "box/stage/in_use.h"
@@ -13,7 +18,7 @@ struct host_sync {
     bool is_alone; /* no step is running, which might have read an older version */
 };
 
-/* Only looks. Both calls come after overlays_refresh(), and need no lock. */
+/* Writes nothing. Both calls come after overlays_refresh(), and need no lock. */
 bool host_sync_is_due(struct host_sync *sync);
 /* While the box's processes are stopped. What it uncovers may leave more to do, once refreshed. */
 int host_sync_run(struct host_sync *sync, struct error *error);

@@ -1,7 +1,3 @@
-/*
- * The kernel keeps a name cached while it is open, mapped, a current folder or a mount point, and
- * with it each folder above. All of these show in /proc.
- */
 #include "box/stage/in_use.h"
 
 #include "util/dir.h"

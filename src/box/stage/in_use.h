@@ -1,4 +1,8 @@
-/* The paths that a live box's processes and mounts keep in use, as they are named inside. */
+/*
+ * The paths that a live box keeps in use, as they are named inside. The kernel keeps a name cached,
+ * with each folder above, while it is open, mapped, a current folder or a mount point. All of these
+ * show in /proc. At such a path, overlayfs may miss the host's edits.
+ */
 #pragma once
 
 #include "util/arena.h"

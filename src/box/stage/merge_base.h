@@ -1,4 +1,8 @@
-/* What the host had at each staged path when a step first touched it. Kept in the box's notes. */
+/*
+ * The merge base of a staged path is what the host had there when a step first changed it. As in a
+ * three-way merge, comparing both sides with it tells who changed the path, and both is a conflict.
+ * Only the file's status and a digest are stored, and never its content.
+ */
 #pragma once
 
 #include "box/stage/entry.h"
@@ -8,7 +12,7 @@ enum merge_base_flag {
     MERGE_BASE_HIDING = 2,     /* the stage hides what the host has beneath it, from `since` on */
     MERGE_BASE_APPLYING = 4,   /* an apply set out to write it, and may have been cut short */
     MERGE_BASE_APPLIED = 8,    /* an apply has brought the two sides together */
-    MERGE_BASE_ONLY_COPY = 16, /* see only_copy.h */
+    MERGE_BASE_ONLY_COPY = 16, /* see only_copy_mark() */
     /* The stage took the host's edit, after a running step may have read the old version. */
     MERGE_BASE_RACED = 32,
     MERGE_BASE_IN_LAYER = 64,     /* see stage_children() */
@@ -20,8 +24,8 @@ struct merge_base {
     struct timespec since; /* when that step began */
     unsigned flags;
     mode_t mode;                /* 0 if the host had nothing */
-    const char *stamp, *digest; /* each may be MERGE_BASE_NONE */
-    bool is_kept;               /* for whoever weeds the list */
+    const char *stamp, *digest; /* of status and content; each may be MERGE_BASE_NONE */
+    bool is_kept;               /* if not, the next save drops it */
 };
 
 #define MERGE_BASE_NONE "-"
@@ -61,7 +65,7 @@ enum side entry_side_to_read(const struct entry *entry);
 /* Both sides now have what one had, so later edits count from there. */
 void merge_base_reset(struct merge_bases *bases, struct merge_base *base, const struct entry *entry,
                       enum side side);
-/* Notes that an apply is about to write the staged version, so that it is known again. */
+/* Records that an apply is about to write the staged version, so that it is known again. */
 void merge_base_expect(struct merge_base *base, const struct entry *entry);
 /* Whether the host has the file that an apply set out to write. */
 bool merge_base_was_written(const struct merge_base *base, const struct entry *entry);

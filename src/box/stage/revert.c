@@ -1,7 +1,3 @@
-/*
- * A path that only the top layer has is removed from it. Frozen layers cannot change, and a deleted
- * folder shows nothing of the host's, so there the host's version is copied to the top.
- */
 #include "box/stage/revert.h"
 
 #include "box/apply/transfer.h"
@@ -44,13 +40,15 @@ static int open_on_top(const struct entry *folder)
     return fd_take(&fd);
 }
 
-/* Half a copy would look like a step's edit. */
+/* By a rename, since half a copy would look like a step's edit. */
 static int copy_from_host(const struct entry *entry, int parent)
 {
-    if (tree_remove(parent, ENTRY_TEMP_NAME) == 0 &&
-        transfer_copy(entry, SIDE_HOST, parent, ENTRY_TEMP_NAME) == 0 &&
-        (!S_ISDIR(entry->staged.st_mode) || tree_remove(parent, entry->name) == 0) &&
-        renameat(parent, ENTRY_TEMP_NAME, parent, entry->name) == 0)
+    if (tree_remove(parent, ENTRY_TEMP_NAME) < 0)
+        return -1;
+    int result = transfer_copy(entry, SIDE_HOST, parent, ENTRY_TEMP_NAME);
+    if (result == 0 && S_ISDIR(entry->staged.st_mode))
+        result = tree_remove(parent, entry->name);
+    if (result == 0 && renameat(parent, ENTRY_TEMP_NAME, parent, entry->name) == 0)
         return 1;
     int problem = errno;
     unlinkat(parent, ENTRY_TEMP_NAME, 0);
@@ -87,12 +85,6 @@ int revert_entry(const struct entry *entry)
         return -1;
     return is_frozen(entry) && mknodat(folder, entry->name, S_IFCHR, 0) < 0 ? -1 : 1;
 }
-
-/*
- * Packing removes the folders objects/XX, and the host goes on to put new objects in its own. Apply
- * never prunes objects, so such a deletion can simply be taken back. In a frozen layer it cannot,
- * and there the host's objects are copied to the top layer, once the host has changed the folder.
- */
 
 static bool is_folder_of_objects(const struct entry *entry)
 {

@@ -1,8 +1,3 @@
-/*
- * No step waits for a walk of the workspace. A step's start is noted, and at its end each newly
- * staged path is looked up on the host: an older ctime means that the host still has what the step
- * was given.
- */
 #include "box/stage/state.h"
 
 #include "box/live.h"
@@ -17,14 +12,13 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* In the notes. BEGAN has the time under the path "/", and what each of git's indexes staged. */
+/* Metadata files. BEGAN has the time under the path "/", and what each of git's indexes staged. */
 #define MERGE_BASES "baselines"
 #define BEGAN "began"
 
@@ -35,7 +29,7 @@ enum {
 };
 
 enum walk_job {
-    WALK_RECORDS, /* only that: new bases */
+    WALK_RECORDS, /* it only adds merge bases */
     WALK_WRITES_WHITEOUTS,
     WALK_PRUNES,
 };
@@ -48,7 +42,7 @@ struct walk {
     struct error *error;
 };
 
-/* What a folder means for the new names in it. */
+/* What the new names in a folder inherit from it. */
 struct inherited {
     struct timespec since;
     bool was_missing, was_moved;
@@ -111,7 +105,8 @@ static struct merge_base *update_base(struct walk *walk, const struct entry *ent
         if (!inherited->was_missing)
             fill_base(walk, entry, changed_in_step(walk, entry, inherited), base);
     }
-    /* An apply that was cut short got this far. The flag stays, for its drafts to be found. */
+    /* An apply that was cut short got this far. The flag stays, for its temporary files to be
+     * found. */
     if (merge_base_was_written(base, entry)) {
         merge_base_reset(bases, base, entry, SIDE_HOST);
         base->flags |= MERGE_BASE_APPLYING;
@@ -143,7 +138,7 @@ static void drop_empty_folder(const struct entry *entry, struct merge_base *base
     base->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
 }
 
-/* Where the stage has only what the host once had, it follows the host again. */
+/* Drops a staged copy of what the host once had, so that the host's later versions show. */
 static void prune_entry(struct stage_state *stage, const struct entry *entry,
                         struct merge_base *base)
 {
@@ -285,6 +280,7 @@ static int scan(const struct box *box, const staged_root_list *roots, enum walk_
 
 bool stage_has_flags(const struct box *box, unsigned flags)
 {
+    ARENA_SCOPE;
     struct merge_bases bases;
     struct error ignored;
 
@@ -345,11 +341,6 @@ int stage_save(struct stage_state *stage, struct error *error)
     return merge_bases_save(metadata_file(stage->box, MERGE_BASES), &stage->bases, error);
 }
 
-void stage_unlock(struct stage_state *stage)
-{
-    fd_close(&stage->lock);
-}
-
 void stage_close(struct stage_state *stage)
 {
     list_each (root, &stage->roots)
@@ -358,18 +349,20 @@ void stage_close(struct stage_state *stage)
     *stage = (struct stage_state){.lock = -1};
 }
 
-int retry_ignoring_modes(int (*task)(struct box *box, struct error *error), struct box *box,
+int retry_ignoring_modes(int (*task)(void *context, struct error *error), void *context,
                          struct error *error)
 {
-    int result = task(box, error), status;
+    ARENA_SCOPE;
+    int result = task(context, error), status = -1;
 
     if (result == 0 || error->code != EACCES)
         return result;
     pid_t child = fork();
     if (child == 0)
-        _exit(entry_ignore_modes() && task(box, error) == 0 ? 0 : 1);
-    return child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0 ? 0
-                                                                                               : -1;
+        _exit(entry_ignore_modes() && task(context, error) == 0 ? 0 : 1);
+    if (child > 0)
+        TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    return status == 0 ? 0 : -1;
 }
 
 int stage_open_unlocked(const struct box *box, struct stage_state *stage, struct error *error)
@@ -383,7 +376,7 @@ int stage_open_unlocked(const struct box *box, struct stage_state *stage, struct
     return layers_peek_roots(box, &roots, error);
 }
 
-static int scan_unlocked(struct box *box, struct error *error)
+static int scan_unlocked(void *box, struct error *error)
 {
     STAGE_STATE(stage);
 
@@ -416,6 +409,7 @@ static void await_later_dates(int file, struct timespec now)
 
 struct timespec box_step_time(const struct box *box)
 {
+    ARENA_SCOPE;
     OWNED_FD metadata = open(layers_metadata(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct timespec now;
 
@@ -426,6 +420,7 @@ struct timespec box_step_time(const struct box *box)
 
 static int record_step_start(const struct box *box, struct timespec now, struct error *error)
 {
+    ARENA_SCOPE;
     OWNED_FD metadata = open(layers_metadata(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     string_list within = {0};
     struct repositories found = {.within = &within};
@@ -451,14 +446,11 @@ static int record_step_start(const struct box *box, struct timespec now, struct 
 
 static int scan_or_say(const struct box *box)
 {
-    void *mark = arena_mark();
-    struct box copy = *box;
     struct error error;
-    int result = retry_ignoring_modes(scan_unlocked, &copy, &error);
+    int result = retry_ignoring_modes(scan_unlocked, (void *)box, &error);
 
     if (result < 0)
         say_detail("%s", error.text);
-    arena_rewind(mark);
     return result;
 }
 

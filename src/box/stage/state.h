@@ -1,7 +1,8 @@
 /*
- * Since when each staged path has been the box's own, which is what tells a conflict. When a step
- * ends, or at the next command if sbx was killed, each newly staged path gets a base: what the
- * host has there, unless its ctime is later than the step's start.
+ * Keeps a merge base for each staged path. Recording the whole workspace before a step would slow
+ * its start, so only the time of the start is recorded. When the step ends, or at the next command
+ * if sbx was killed, each newly staged path is looked up on the host. An older ctime means that the
+ * host still has what the step was given, and that becomes the base.
  */
 #pragma once
 
@@ -12,8 +13,8 @@
 struct timespec box_step_time(const struct box *box);
 /*
  * Around each step, without the box's lock. The first is for a step that runs alone, and sees all
- * that the host had at `since`. It returns 1 if that is noted, and 0 if the earlier time stays. The
- * second is also called when a live box ends, and may never be called at all.
+ * that the host had at `since`. It returns 1 if it records that time, and 0 if the earlier one
+ * stays. The second is also called when a live box ends, and after a kill not at all.
  */
 int box_step_begins(const struct box *box, struct timespec since, struct error *error);
 void box_step_ended(const struct box *box);
@@ -24,18 +25,18 @@ struct stage_state {
     entry_list roots;
     struct merge_bases bases;
     struct timespec since; /* when the latest steps began */
-    int lock;
+    int lock;              /* on the metadata; whoever only reads from then on may close it */
 };
 
 #define STAGE_STATE(name) \
     __attribute__((cleanup(stage_close))) struct stage_state name = {.lock = -1}
 
 /*
- * Of a locked box. Catches up with what steps have staged. With `tidy`, for a box that is not live,
+ * Of a locked box. Adds the bases of newly staged paths. With `prunes`, for an idle box,
  * it also drops the copies that change nothing and would cover a later version of the host's.
  */
 int stage_open(struct box *box, bool prunes, struct stage_state *stage, struct error *error);
-/* The same without the box's lock, and so without tidying. */
+/* The same without the box's lock, and so without pruning. */
 int stage_open_unlocked(const struct box *box, struct stage_state *stage, struct error *error);
 /*
  * entry_children(), and the deletions that left no whiteout, as entries in no layer. Overlayfs
@@ -53,10 +54,8 @@ struct merge_base *stage_edit_base(struct stage_state *stage, const struct entry
 /* merge_base_reset() for that one. */
 void stage_reset_base(struct stage_state *stage, const struct entry *entry, enum side side);
 int stage_save(struct stage_state *stage, struct error *error);
-/* After this it is only read. */
-void stage_unlock(struct stage_state *stage);
 void stage_close(struct stage_state *stage);
 
-/* Runs a task, and if a mode stood in its way, again in a child that ignores modes. */
-int retry_ignoring_modes(int (*task)(struct box *box, struct error *error), struct box *box,
+/* Runs a task in an arena scope, and after EACCES again in a child that ignores modes. */
+int retry_ignoring_modes(int (*task)(void *context, struct error *error), void *context,
                          struct error *error);
