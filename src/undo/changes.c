@@ -98,9 +98,8 @@ static bool is_intact(const struct version_source *source, const struct stat *st
 
 int version_source_open(const struct version_source *source)
 {
-    const int how = O_RDONLY | O_NONBLOCK | O_NOCTTY;
-    OWNED_FD fd = source->is_in_workspace ? open_no_links(AT_FDCWD, source->path, how, 0)
-                                          : open(source->path, how | O_CLOEXEC);
+    OWNED_FD fd = source->is_in_workspace ? open_to_read(AT_FDCWD, source->path)
+                                          : open(source->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -112,7 +111,7 @@ int version_source_open(const struct version_source *source)
 static bool find_source(struct finder *finder, const struct entry *entry,
                         struct version_source *source);
 
-/* Of the file that a step left at a path: a later step has kept or moved it, or it is still there.
+/* Finds the file that a step left at a path: a later step kept or moved it, or it is still there.
  */
 static bool follow_move(struct finder *finder, const struct entry *moved,
                         struct version_source *source)
@@ -132,7 +131,7 @@ static bool follow_move(struct finder *finder, const struct entry *moved,
     return now.size == left->size && now.modified == left->modified;
 }
 
-/* Of what a path had before a step. */
+/* Finds the content that a path had before a step. */
 static bool find_source(struct finder *finder, const struct entry *entry,
                         struct version_source *source)
 {
@@ -217,13 +216,12 @@ static bool is_object(const struct undo_changes *changes, const char *path)
     const char *at = strstr(path, "/objects/");
 
     while (at && strncmp(at, "/objects/info", strlen("/objects/info")) != 0) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         const char *git = arena_slice(path, at - path);
         const struct undo_change *store = undo_change_at(changes, path_join(git, "objects"));
         bool is_git = strcmp(path_name(git), ".git") == 0 || strstr(git, "/.git/lfs") ||
                       (access(path_join(git, "HEAD"), F_OK) == 0 &&
                        access(path_join(git, "refs"), F_OK) == 0);
-        arena_rewind(mark);
         if (is_git)
             return !store || S_ISDIR(store->earlier.mode);
         at = strstr(at + 1, "/objects/");
@@ -291,7 +289,7 @@ static int narrow(struct undo_changes *changes, const string_list *paths, struct
 bool version_source_is_at(const struct version_source *source, const char *path)
 {
     OWNED_FD kept = version_source_open(source);
-    OWNED_FD present = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD present = open_to_read(AT_FDCWD, path);
 
     return files_have_same_bytes(kept, present);
 }
@@ -431,13 +429,13 @@ bool undo_change_is_due(const struct undo_change *change)
 }
 
 /* A name in a folder that is to go, which is not to go itself. A socket's bind is not recorded. */
-static const char *find_stranger(const struct undo_changes *changes, const char *folder)
+static const char *find_foreign_entry(const struct undo_changes *changes, const char *folder)
 {
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         const char *path = path_join(folder, entry->d_name);
-        if (!undo_change_at(changes, path) && !restore_is_litter(dir, entry))
+        if (!undo_change_at(changes, path) && !restore_may_discard(dir, entry))
             return path_name(path);
     }
     return NULL;
@@ -448,9 +446,9 @@ static void check_surroundings(struct finder *finder, struct undo_change *change
     if (!undo_change_is_due(change) || change->conflict)
         return;
     if (S_ISDIR(change->now.mode) && !S_ISDIR(change->earlier.mode)) {
-        const char *stranger = find_stranger(finder->changes, change->path);
-        if (stranger)
-            change->conflict = arena_format("%s has been put in it since", stranger);
+        const char *foreign = find_foreign_entry(finder->changes, change->path);
+        if (foreign)
+            change->conflict = arena_format("%s has been put in it since", foreign);
     }
     if (change->earlier.mode && !change->now.mode &&
         path_reader_folder(&finder->reader, change->path) < 0) {

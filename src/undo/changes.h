@@ -1,4 +1,7 @@
-/* What undoing the chosen steps takes: for each path, what must be there now and what goes back. */
+/*
+ * Works out, from the journals, what undoing the chosen steps takes: for each path, which version
+ * must be there now, which goes back, and whether someone else has changed the path since.
+ */
 #pragma once
 
 #include "undo/history.h"

@@ -16,7 +16,7 @@ enum {
 
 static bool add_file(settings_file_list *files, const char *path)
 {
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = open_to_read(AT_FDCWD, path);
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     struct stat status;
 

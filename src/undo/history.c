@@ -78,7 +78,7 @@ int history_open(const char *workspace, struct undo_history *history, struct err
  * All of sbx's processes died at once, so nobody saw what the step left. A file that changed long
  * after the step's last recorded write may be the user's work, and stays a conflict.
  */
-static void settle_later_edits(struct recorded_step *step)
+static void exclude_later_edits(struct recorded_step *step)
 {
     struct path_state now;
     PATH_READER(reader);
@@ -119,7 +119,7 @@ int history_read(struct recorded_step *step, struct error *error)
         return 0;
     }
     if (!step->is_running)
-        settle_later_edits(step);
+        exclude_later_edits(step);
     journal_refresh(journal, folder, false);
     return 0;
 }

@@ -11,8 +11,7 @@
 
 #define JOURNAL_FILE "journal"
 #define JOURNAL_MAGIC "sbxundo1"
-/* Where undo prepares a file. One name for all, so that the next undo finds what a killed one left.
- */
+/* Undo's temporary file. It has one name, so that the next undo finds what a killed one left. */
 #define UNDO_DRAFT ".sbx-undo-draft"
 
 enum {
@@ -80,5 +79,20 @@ struct version_name journal_version_name(const struct path_state *state);
  * is the step's. With `settles`, files that nobody has open for writing are not looked at again.
  */
 void journal_refresh(struct undo_journal *journal, int folder, bool settles);
-/* The same for the last time. Returns whether the step has changed anything. */
+/* The same for the last time, which marks the journal as complete. Returns whether the step has
+ * changed anything. */
 bool journal_seal(struct undo_journal *journal, int folder);
+
+struct keep_request {
+    const char *path;
+    const struct path_state *first; /* as the step first saw the file */
+    bool stays;                     /* the inode will still be in use, so a link would not do */
+    bool is_build_output;
+    uint64_t room; /* for a copy */
+};
+
+/*
+ * Keeps the content that a file has now in a step's folder. Returns RECORD_LINKED or RECORD_COPIED
+ * and the size on disk; or RECORD_LOST and errno.
+ */
+enum record_flag version_keep(int folder, const struct keep_request *request, uint64_t *bytes);

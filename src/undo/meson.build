@@ -1,8 +1,7 @@
 sources += files(
   'changes.c',
   'git_settings.c',
-  'held_marks.c',
-  'hidden.c',
+  'guards.c',
   'history.c',
   'journal.c',
   'recorder.c',
@@ -11,6 +10,4 @@ sources += files(
   'store.c',
   'table.c',
   'undo.c',
-  'users_own.c',
-  'versions.c',
 )

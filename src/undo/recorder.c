@@ -1,5 +1,5 @@
 /*
- * The journal has a record for each path, made at its first touch. Content is tracked by inode: the
+ * The journal has a record for each path, made at its first write. Content is tracked by inode: the
  * first record to see an inode stands for its content, which is kept only when that inode is about
  * to be written or unlinked. So a new file costs one record, and a rename copies and links nothing.
  */
@@ -7,9 +7,9 @@
 
 #include "git/repository.h"
 #include "secret/secrets.h"
+#include "undo/journal.h"
 #include "undo/store.h"
 #include "undo/table.h"
-#include "undo/versions.h"
 #include "util/channel.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -53,7 +53,7 @@ static struct {
     /* Of the write under way. */
     struct buffer pending; /* offsets */
     int sole_folder;       /* that holds its only path, or -1 */
-    size_t doomed;         /* the first record of the inode that it unlinks, or 0 */
+    size_t unlinking;      /* the first record of the inode that it unlinks, or 0 */
 
     char loss[PATH_MAX]; /* the first thing that could not be recorded */
 } self;
@@ -170,9 +170,10 @@ static int open_journal(void)
 
 struct undo_journal *undo_own_journal(void)
 {
+    ARENA_SCOPE;
+
     if (self.journal || self.has_failed)
         return self.journal;
-    void *mark = arena_mark();
     self.has_failed = open_journal() < 0;
     if (self.has_failed) {
         int problem = errno;
@@ -181,7 +182,6 @@ struct undo_journal *undo_own_journal(void)
         undo_store_note_unchecked(self.workspace);
         errno = problem;
     }
-    arena_rewind(mark);
     return self.journal;
 }
 
@@ -209,11 +209,10 @@ static bool is_covered(const char *path)
     if (path_under(path, self.workspace))
         return true;
     if (!self.knows_git_folder) {
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         const char *folder = repository_folder(self.workspace);
         snprintf(self.git_folder, sizeof self.git_folder, "%s",
                  folder ? repository_common(folder) : "");
-        arena_rewind(mark);
         self.knows_git_folder = true;
     }
     return self.git_folder[0] && path_under(path, self.git_folder);
@@ -270,7 +269,7 @@ static size_t add_record(const char *path, uint64_t hash, const struct path_stat
 }
 
 /* Notes that the write under way may change a path. */
-static void touch(const char *path, const struct path_state *now)
+static void record_path(const char *path, const struct path_state *now)
 {
     uint64_t hash = table_hash(path, strlen(path));
     size_t cursor = 0, offset;
@@ -303,7 +302,7 @@ static void keep(const char *path, const struct path_state *now, bool stays)
     if (!offset)
         return;
     if (!stays && now->links == 1)
-        self.doomed = offset;
+        self.unlinking = offset;
     bool was_linked = first->flags & RECORD_LINKED;
     if (first->flags & (RECORD_COPIED | RECORD_LOST) || (was_linked && !stays))
         return;
@@ -329,7 +328,7 @@ struct walk {
 
 static void visit_source(const struct walk *walk, const struct path_state *state)
 {
-    touch(walk->from, state);
+    record_path(walk->from, state);
     if (!is_covered(walk->to))
         keep(walk->from, state, true);
 }
@@ -337,7 +336,7 @@ static void visit_source(const struct walk *walk, const struct path_state *state
 static void visit_new_destination(const struct walk *walk, const struct path_state *state)
 {
     (void)state;
-    touch(walk->to, &(struct path_state){0});
+    record_path(walk->to, &(struct path_state){0});
 }
 
 /* Where a folder is already: it may be exchanged, or be full, so that the rename will fail. */
@@ -348,7 +347,7 @@ static void visit_destination(const struct walk *walk, const struct path_state *
 
     (void)state;
     if (path_reader_state(&reader, walk->to, &there) == 0)
-        touch(walk->to, &there);
+        record_path(walk->to, &there);
     else
         note_gap(walk->to);
 }
@@ -406,7 +405,7 @@ static void record_write(enum undo_kind kind, const struct undo_place *target,
     if (kind == UNDO_EXCHANGE && source)
         walk_move(target, source->path, visit_source);
     else
-        touch(target->path, &old);
+        record_path(target->path, &old);
     if (kind == UNDO_WRITE || kind == UNDO_REMOVE || kind == UNDO_RENAME)
         keep(target->path, &old, kind == UNDO_WRITE);
     if (!source)
@@ -414,7 +413,7 @@ static void record_write(enum undo_kind kind, const struct undo_place *target,
     if (kind == UNDO_NAME) {
         /* A write through the new link will change this path too. */
         struct path_state linked = state_from(source->status);
-        touch(source->path, &linked);
+        record_path(source->path, &linked);
         return;
     }
     walk_move(source, target->path, visit_source);
@@ -458,24 +457,24 @@ void undo_before(enum undo_kind kind, const struct undo_place *target,
 }
 
 /* After an unlink that failed, the store must not share the inode with the workspace. */
-static void settle_doomed(bool is_spared)
+static void after_unlink(bool has_failed_unlink)
 {
-    struct undo_record *first = record_at(self.doomed);
+    struct undo_record *first = record_at(self.unlinking);
 
-    if (!is_spared) {
+    if (!has_failed_unlink) {
         first->flags |= RECORD_FREED;
     } else if (first->flags & RECORD_LINKED) {
         unlinkat(self.folder, journal_version_name(&first->before).text, 0);
         first->flags &= ~RECORD_LINKED;
     }
-    self.doomed = 0;
+    self.unlinking = 0;
 }
 
 void undo_after(void)
 {
     const size_t *offsets = (const void *)self.pending.data;
     struct path_reader reader;
-    bool is_spared = false;
+    bool has_failed_unlink = false;
     int problem = errno;
 
     reader.folder = -1;
@@ -489,10 +488,11 @@ void undo_after(void)
             continue;
         record->after = now;
         record->flags &= ~RECORD_PENDING;
-        is_spared |= self.doomed && state_same_inode(&now, &record_at(self.doomed)->before);
+        has_failed_unlink |=
+            self.unlinking && state_same_inode(&now, &record_at(self.unlinking)->before);
     }
-    if (self.doomed)
-        settle_doomed(is_spared);
+    if (self.unlinking)
+        after_unlink(has_failed_unlink);
     self.pending.length = 0;
     path_reader_close(&reader);
     errno = problem;
@@ -503,7 +503,7 @@ void undo_was_rewritten(const char *path, const struct path_state *old, const ch
     if (!is_recorded(path, NULL))
         return;
     self.sole_folder = -1;
-    touch(path, old);
+    record_path(path, old);
     size_t offset = first_record_of(old);
     if (offset && !(record_at(offset)->flags & RECORD_COPIED)) {
         struct version_name name = journal_version_name(&record_at(offset)->before);
@@ -515,7 +515,7 @@ void undo_was_rewritten(const char *path, const struct path_state *old, const ch
     undo_after();
 }
 
-static void tell_loss(void)
+static void report_loss(void)
 {
     if (self.loss[0])
         say("step %.8s cannot be undone%s: %s", self.id, self.journal ? " in full" : "", self.loss);
@@ -526,7 +526,7 @@ void undo_pause(void)
 {
     if (self.journal)
         journal_refresh(self.journal, self.folder, true);
-    tell_loss();
+    report_loss();
 }
 
 static void close_journal(void)
@@ -550,7 +550,7 @@ void undo_hand_over(void)
 
 void undo_end(void)
 {
-    tell_loss();
+    report_loss();
     self.is_on = false;
     if (!self.journal)
         return;

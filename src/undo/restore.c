@@ -7,12 +7,10 @@
 #include "box/apply/locks.h"
 #include "box/copy/access.h"
 #include "guard/trust/held.h"
-#include "undo/held_marks.h"
+#include "undo/guards.h"
 #include "undo/recorder.h"
 #include "undo/store.h"
 #include "undo/table.h"
-#include "undo/users_own.h"
-#include "undo/versions.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -36,7 +34,7 @@ struct restorer {
     bool has_held;
 };
 
-bool restore_is_litter(const struct dir *dir, const struct dirent *entry)
+bool restore_may_discard(const struct dir *dir, const struct dirent *entry)
 {
     return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, UNDO_DRAFT) == 0;
 }
@@ -70,15 +68,14 @@ static int take_locks(struct restorer *self, struct error *error)
 }
 
 /* Fills `status` with what is at the path, and fails unless that is what was compared. */
-static int look_again(struct restorer *self, struct undo_change *change, struct stat *status,
-                      struct error *error)
+static int check_unchanged(struct restorer *self, struct undo_change *change, struct stat *status,
+                           struct error *error)
 {
     int folder = path_reader_folder(&self->reader, change->path);
-    struct path_state now = {0};
 
     if (folder < 0 || fstatat(folder, path_name(change->path), status, AT_SYMLINK_NOFOLLOW) < 0)
         *status = (struct stat){0};
-    now = state_from(status);
+    struct path_state now = state_from(status);
     if (S_ISREG(now.mode) && change->now.digest)
         now.digest = state_index_digest(folder, path_name(change->path));
     /* Writing through one hard link has changed the others. */
@@ -125,7 +122,7 @@ static int keep_present(struct restorer *self, struct error *error)
         struct stat status;
         if (!undo_change_is_due(change))
             continue;
-        if (look_again(self, change, &status, error) < 0)
+        if (check_unchanged(self, change, &status, error) < 0)
             return -1;
         enum undo_kind kind = changes_only_mode(change)     ? UNDO_NAME
                               : is_written_in_place(change) ? UNDO_WRITE
@@ -147,7 +144,7 @@ static int keep_present(struct restorer *self, struct error *error)
 }
 
 /* A moved file's present path may be written before its earlier one, so the kept one is used. */
-static int secure_sources(struct restorer *self, struct error *error)
+static int use_kept_sources(struct restorer *self, struct error *error)
 {
     list_each (change, &self->changes->list) {
         struct version_source *source = &change->source;
@@ -172,7 +169,7 @@ static int remove_folder(int parent, const char *path)
     if (strstr(path, ".git"))
         git_unlock_beneath(path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        if (restore_is_litter(dir, entry))
+        if (restore_may_discard(dir, entry))
             unlinkat(dir->fd, entry->d_name, 0);
     return unlinkat(parent, path_name(path), AT_REMOVEDIR);
 }
@@ -185,7 +182,7 @@ static int clear(struct restorer *self, struct undo_change *change, struct error
 
     if (!now || (earlier && S_ISDIR(now) == S_ISDIR(earlier)))
         return 0;
-    if (look_again(self, change, &status, error) < 0)
+    if (check_unchanged(self, change, &status, error) < 0)
         return -1;
     int result = S_ISDIR(now) ? remove_folder(self->reader.folder, change->path)
                               : unlinkat(self->reader.folder, path_name(change->path), 0);
@@ -202,10 +199,8 @@ static int clear(struct restorer *self, struct undo_change *change, struct error
 static int set_mode(int folder, const char *name, mode_t mode)
 {
     OWNED_FD fd = open_no_links(folder, name, O_PATH, 0);
-    char path[32];
 
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return fd < 0 ? -1 : chmod(path, mode & ALLPERMS);
+    return fd < 0 ? -1 : chmod(fd_path(fd).text, mode & ALLPERMS);
 }
 
 /* Only root can give a file away, and a user may have left the group. */
@@ -282,8 +277,8 @@ static int link_to_sibling(struct restorer *self, int folder, const struct undo_
     return -1;
 }
 
-static int make_draft(struct restorer *self, int folder, const struct undo_change *change,
-                      int source, bool may_link)
+static int make_temporary(struct restorer *self, int folder, const struct undo_change *change,
+                          int source, bool may_link)
 {
     mode_t mode = change->earlier.mode;
 
@@ -372,7 +367,7 @@ static int put(struct restorer *self, int folder, struct undo_change *change)
                    : set_mode(folder, name, change->earlier.mode);
     if (is_ordinary && is_written_in_place(change))
         return write_in_place(folder, change, source);
-    if (make_draft(self, folder, change, source, is_ordinary) < 0)
+    if (make_temporary(self, folder, change, source, is_ordinary) < 0)
         return -1;
     if (!is_ordinary) {
         OWNED_FD draft = S_ISREG(type) ? open_no_links(folder, UNDO_DRAFT, O_RDONLY, 0) : -1;
@@ -387,11 +382,11 @@ static int put(struct restorer *self, int folder, struct undo_change *change)
     return 0;
 }
 
-static int bring_back(struct restorer *self, struct undo_change *change, struct error *error)
+static int restore_path(struct restorer *self, struct undo_change *change, struct error *error)
 {
     struct stat status;
 
-    if (look_again(self, change, &status, error) < 0)
+    if (check_unchanged(self, change, &status, error) < 0)
         return -1;
     /* `git gc` on the host removes the empty folders of loose objects. */
     if (self->reader.folder < 0 && change->is_object) {
@@ -423,7 +418,7 @@ static int restore(struct restorer *self, struct error *error)
         JOURNAL_IS_UNDO | JOURNAL_UNFINISHED | (self->request->is_bare ? JOURNAL_WAS_BARE : 0);
     if (keep_present(self, error) < 0)
         return -1;
-    if (secure_sources(self, error) < 0)
+    if (use_kept_sources(self, error) < 0)
         return -1;
     for (size_t i = changes->list.count; i-- > 0;)
         if (undo_change_is_due(&changes->list.items[i]) &&
@@ -432,7 +427,7 @@ static int restore(struct restorer *self, struct error *error)
     path_reader_close(&self->reader);
     list_each (change, &changes->list)
         if (undo_change_is_due(change) && change->earlier.mode &&
-            bring_back(self, change, error) < 0)
+            restore_path(self, change, error) < 0)
             return -1;
     undo_own_journal()->flags &= ~JOURNAL_UNFINISHED;
     return 0;

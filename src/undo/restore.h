@@ -1,4 +1,7 @@
-/* Writes earlier versions back. No link is followed, and each path changes whole or not at all. */
+/*
+ * Writes the earlier versions back into the workspace. No link is followed, and each path changes
+ * whole or not at all, by a rename of a temporary file.
+ */
 #pragma once
 
 #include "guard/classifier/classifier.h"
@@ -18,5 +21,5 @@ struct restore_request {
 /* Fails with the code EBUSY, having set a change's `conflict`, if a path changes meanwhile. */
 int restore_changes(struct restore_request *request, struct error *error);
 
-/* Whether an entry does not keep its folder from being removed. */
-bool restore_is_litter(const struct dir *dir, const struct dirent *entry);
+/* Whether an entry may go with its folder, though no step is known to have made it. */
+bool restore_may_discard(const struct dir *dir, const struct dirent *entry);

@@ -13,7 +13,6 @@
 
 enum {
     SECOND = 1000000000,
-    LARGEST_INDEX = 1 << 30,
 };
 
 static int64_t time_join(struct timespec time)
@@ -124,18 +123,21 @@ bool path_is_git_index(const char *path)
     return strcmp(path_name(path), "index") == 0 && strstr(path, ".git/");
 }
 
+int open_to_read(int folder, const char *name)
+{
+    return open_no_links(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+}
+
 uint64_t state_index_digest(int folder, const char *name)
 {
-    OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = open_to_read(folder, name);
     BUFFER(bytes, LARGEST_INDEX);
 
     if (fd < 0 || buffer_read(&bytes, fd) < 0)
         return 0;
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     const char *text = git_staging_digest(buffer_string(&bytes), bytes.length);
-    uint64_t digest = table_hash(text, strlen(text));
-    arena_rewind(mark);
-    return digest;
+    return table_hash(text, strlen(text));
 }
 
 bool files_have_same_bytes(int one, int other)

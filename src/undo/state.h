@@ -1,10 +1,17 @@
-/* What is at a path, as far as undo tells one version from another. No link is followed. */
+/*
+ * The state of a path: those parts of lstat()'s answer by which undo tells one version of a file
+ * from another. Nothing here follows a link, since a step may have put one anywhere.
+ */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
+
+enum {
+    LARGEST_INDEX = 1 << 30,
+};
 
 /* Part of the stored format. */
 struct path_state {
@@ -43,6 +50,8 @@ bool path_is_git_index(const char *path);
 /* The `digest` of an index, or 0 if it cannot be read. */
 uint64_t state_index_digest(int folder, const char *name);
 
+/* Follows no link, and does not wait for a FIFO. Returns -1 and errno. */
+int open_to_read(int folder, const char *name);
 /* False if either cannot be read. */
 bool files_have_same_bytes(int one, int other);
 /* Whether any process may have this file open for writing. `fd` is open for reading. */

@@ -273,9 +273,8 @@ static void prune_once(int root, bool tells)
         return;
     futimens(stamp, NULL);
     unlinkat(root, GROWTH_FILE, 0);
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     prune(root, tells);
-    arena_rewind(mark);
 }
 
 void undo_store_prune(void)

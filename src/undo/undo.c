@@ -1,8 +1,8 @@
 #include "undo/undo.h"
 
 #include "box/diff/patch.h"
+#include "guard/baseline.h"
 #include "secret/secrets.h"
-#include "undo/hidden.h"
 #include "undo/restore.h"
 #include "undo/store.h"
 #include "util/confined.h"
@@ -67,6 +67,22 @@ static json_t *change_json(const struct undo_changes *changes, const struct undo
                      "action", action_of(change), "type",
                      content_type(change->earlier.mode ?: change->expected.mode), "conflict",
                      escape_json(change->conflict), "omitted", escape_json(change->omission));
+}
+
+/* The spec knows only the host's files. A grant at or beneath what a rule hides beats the rule. */
+bool spec_hides(const struct spec *spec, const struct policy *policy, const char *path, bool exists)
+{
+    if (!spec_shows(spec, path))
+        return true;
+    if (exists)
+        return false;
+    const char *grant = spec_find(spec, path)->path;
+    list_each (rule, &policy->paths)
+        if ((rule->kind == PATH_HIDE || rule->kind == PATH_MASK) &&
+            baseline_rule_covers(rule, path) && !baseline_rule_covers(rule, grant) &&
+            !policy_unhides(policy, rule, path))
+            return true;
+    return false;
 }
 
 static bool is_hidden(const struct session *self, const char *path)
@@ -166,8 +182,8 @@ static int find_changes(struct session *self, struct error *error)
         return -1;
     }
     int result = undo_changes_find(&self->history, &request->paths, &self->changes, error);
-    bool is_barred = result < 0 ? error->code == EACCES : must_ignore_modes(&self->changes);
-    if (is_barred && entry_ignore_modes())
+    bool lacks_permission = result < 0 ? error->code == EACCES : must_ignore_modes(&self->changes);
+    if (lacks_permission && entry_ignore_modes())
         return undo_changes_find(&self->history, &request->paths, &self->changes, error);
     return result;
 }
@@ -266,7 +282,7 @@ static void compare_texts(const struct session *self, const struct undo_change *
     content->is_binary =
         !secret_file_named(path_name(change->path)) && touches_hidden(self, change);
     if (S_ISREG(change->now.mode)) {
-        OWNED_FD fd = open_no_links(AT_FDCWD, change->path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+        OWNED_FD fd = open_to_read(AT_FDCWD, change->path);
         content->is_binary |= !read_masked(change->path, fd, &content->old);
     }
     if (S_ISREG(change->earlier.mode)) {
@@ -285,13 +301,12 @@ static void compare_texts(const struct session *self, const struct undo_change *
 
 static void print_versions(const struct session *self, const struct undo_change *change)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     CONTENT(content);
 
     compare_texts(self, change, &content);
     patch_print_file(undo_change_name(&self->changes, change), change->now.mode,
                      change->earlier.mode, &content, strstr(change->path, "/.git/"));
-    arena_rewind(mark);
 }
 
 static void print_patch(const struct session *self, const struct undo_change *change,
@@ -315,7 +330,7 @@ static void print_patch(const struct session *self, const struct undo_change *ch
 
 static void add_patch(const struct session *self, const struct undo_change *change, json_t *object)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
     BUFFER(text, 8 * MOST_TEXT_BYTES);
     CONTENT(content);
 
@@ -323,7 +338,6 @@ static void add_patch(const struct session *self, const struct undo_change *chan
     lines_write_hunks(&content.diff, &text);
     json_object_set_new(object, "diff",
                         escape_json(content.is_binary ? NULL : buffer_string(&text)));
-    arena_rewind(mark);
 }
 
 int undo_diff(const struct undo_request *request, bool prints, json_t **report, struct error *error)
@@ -389,7 +403,7 @@ int undo_list(const struct undo_request *request, json_t **report, struct error 
             (choice->id && strncmp(step->id, choice->id, strlen(choice->id)) != 0) ||
             (choice->owner && strcmp(step->header.owner, choice->owner) != 0))
             continue;
-        void *mark = arena_mark();
+        ARENA_SCOPE;
         history_choose_step(&history, step);
         if (undo_changes_summarise(&history, &changes, error) < 0)
             return -1;
@@ -397,7 +411,6 @@ int undo_list(const struct undo_request *request, json_t **report, struct error 
             json_array_append_new(steps, summary_json(step, &changes));
         list_each (read, &history.steps)
             read->journal = NULL;
-        arena_rewind(mark);
     }
     return 0;
 }

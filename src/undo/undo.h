@@ -1,4 +1,4 @@
-/* `sbx undo`, for the command line and for MCP. Each prints on standard output. */
+/* The verbs of `sbx undo`, for the command line and for MCP: undo, diff, list and forget. */
 #pragma once
 
 #include "plan/spec.h"
@@ -27,3 +27,7 @@ int undo_diff(const struct undo_request *request, bool prints, json_t **report,
 int undo_list(const struct undo_request *request, json_t **report, struct error *error);
 /* With no id and no time, erases all of the workspace's steps. */
 int undo_forget(const struct undo_request *request, json_t **report, struct error *error);
+
+/* Whether a resolved path is hidden or masked from steps, or would be once it `exists`. */
+bool spec_hides(const struct spec *spec, const struct policy *policy, const char *path,
+                bool exists);

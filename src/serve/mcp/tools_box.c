@@ -5,7 +5,6 @@
 #include "box/diff/patch.h"
 #include "box/layers/snapshots.h"
 #include "serve/mcp/tools_run.h"
-#include "undo/hidden.h"
 #include "undo/undo.h"
 #include "util/confined_json.h"
 #include "util/path.h"
