@@ -296,7 +296,7 @@ held_meanwhile() {
     is_held r/HEAD
 }
 
-@test "a file lands as soon as it is closed, however slowly the cleaner starts" {
+@test "a file lands as soon as it is closed, however slowly the cleanup helper starts" {
     add_submodule lib
     git submodule -q deinit -f lib
     run -0 strace -f -b execve -o /dev/null -e trace=setsid -e inject=setsid:delay_enter=300ms \

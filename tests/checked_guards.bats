@@ -312,7 +312,7 @@ killed() {
 
 @test "if sbx is killed with all its helpers, the next checked step tidies the tree" {
     KIND=plain start_paused 'echo planted >.envrc' true
-    kill -KILL "$(pgrep -P "$PID" -x sbx-cleaner)" "$PID"
+    kill -KILL "$(pgrep -P "$PID" -x sbx-cleanup)" "$PID"
     wait "$PID" || true
     [[ ! -f .envrc ]]
     eventually bash -c 'sbx --checked true; test ! -e .envrc'

@@ -10,7 +10,7 @@
 #include "undo/journal.h"
 #include "undo/store.h"
 #include "undo/table.h"
-#include "util/channel.h"
+#include "util/cleanup.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -19,15 +19,11 @@
 
 #include <errno.h>
 #include <linux/fs.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -45,9 +41,7 @@ static struct {
     struct undo_journal *journal; /* NULL until the first write */
     size_t capacity;
     uint64_t limit;
-    dev_t device; /* the workspace's */
-    pid_t sealer;
-    int sealer_channel;
+    dev_t device;                   /* the workspace's */
     struct table by_path, by_inode; /* of offsets in the journal */
 
     /* Of the write under way. */
@@ -97,24 +91,20 @@ void undo_begin(const char *workspace, const char *id, char *const *argv, const 
     self.header.length = sizeof self.header;
     self.header.began = time_now();
     self.pending.limit = LARGEST_JOURNAL;
-    self.folder = self.fd = self.sealer_channel = -1;
+    self.folder = self.fd = -1;
     self.is_on = true;
 }
 
-/* If sbx is killed, this process notes what the step left, so that later edits are conflicts. */
-static void seal_when_orphaned(int channel)
+/*
+ * In the cleanup helper, if sbx is killed: notes what the step left, so that later edits are
+ * conflicts. The journal may have grown since the helper was forked.
+ */
+static void seal_after_kill(void *context)
 {
     struct stat status;
-    sigset_t all;
-    char byte;
 
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
-    setsid();
-    prctl(PR_SET_NAME, "sbx-undo", 0, 0, 0);
-    if (fd_close_others(0, (int[]){channel, self.fd, self.folder}, 3) < 0)
-        return;
-    if (read(channel, &byte, 1) != 0 || self.journal->flags & JOURNAL_SEALED)
+    (void)context;
+    if (self.journal->flags & JOURNAL_SEALED)
         return;
     if (!(self.journal->flags & JOURNAL_IS_UNDO))
         usleep(DYING_US);
@@ -123,22 +113,6 @@ static void seal_when_orphaned(int channel)
     void *whole = mremap(self.journal, self.capacity, status.st_size, MREMAP_MAYMOVE);
     if (whole != MAP_FAILED)
         journal_seal(whole, self.folder);
-}
-
-/* Without it, a killed step's last writes show as conflicts, and nothing is lost. */
-static void start_sealer(void)
-{
-    int ends[2];
-
-    if (channel_open(ends) < 0)
-        return;
-    self.sealer = fork();
-    if (self.sealer == 0) {
-        seal_when_orphaned(ends[1]);
-        _exit(0);
-    }
-    close(ends[1]);
-    self.sealer_channel = ends[0];
 }
 
 static int open_journal(void)
@@ -164,7 +138,10 @@ static int open_journal(void)
     self.capacity = FIRST_CAPACITY;
     *self.journal = self.header;
     self.limit = undo_store_limit(self.folder);
-    start_sealer();
+    /* If this fails, a killed step's last writes show as conflicts, and nothing is lost. */
+    cleanup_set(CLEANUP_UNDO, &(struct cleanup_entry){.run = seal_after_kill,
+                                                      .fds = {self.fd, self.folder},
+                                                      .goes_with_step = true});
     return 0;
 }
 
@@ -531,11 +508,11 @@ void undo_pause(void)
 
 static void close_journal(void)
 {
+    cleanup_withdraw(CLEANUP_UNDO);
     munmap(self.journal, self.capacity);
     self.journal = NULL;
     fd_close(&self.fd);
     fd_close(&self.folder);
-    fd_close(&self.sealer_channel);
     table_free(&self.by_path);
     table_free(&self.by_inode);
     buffer_free(&self.pending);
@@ -556,8 +533,6 @@ void undo_end(void)
         return;
     bool has_changed = journal_seal(self.journal, self.folder);
     uint64_t length = self.journal->length, bytes = length + self.journal->kept_bytes;
-    if (self.sealer > 0 && shutdown(self.sealer_channel, SHUT_RDWR) == 0)
-        TEMP_FAILURE_RETRY(waitpid(self.sealer, NULL, 0));
     if (!has_changed)
         tree_remove(AT_FDCWD, path_join(undo_store_path(self.workspace), self.id));
     else if (ftruncate(self.fd, (off_t)length) < 0)

@@ -11,6 +11,7 @@
 #include "undo/recorder.h"
 #include "undo/store.h"
 #include "undo/table.h"
+#include "util/cleanup.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -453,6 +454,7 @@ int restore_changes(struct restore_request *request, struct error *error)
         undo_renew_held_marks(request->changes, request->classifier);
     undo_after();
     undo_end();
+    cleanup_reap();
     if (self.has_held)
         held_update_indexes(history->workspace);
     return result;

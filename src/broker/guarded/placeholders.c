@@ -5,13 +5,14 @@
  *
  * A journal lists what is mounted or written live: placeholders/1/NAME in the state folder, where 1
  * is the version. Each record is the host's path, the step's path and the private file's name if
- * any, each with a NUL. If sbx is killed, a second process gets the journal's lock, and tidies up.
+ * any, each with a NUL. If sbx is killed, the cleanup helper reads it and tidies up.
  */
 #include "broker/guarded/state.h"
 
 #include "audit/log.h"
 #include "backend/namespace/mount_api.h"
 #include "guard/trust/held.h"
+#include "util/cleanup.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -19,13 +20,9 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static bool view_status(const struct tree_view *view, const char *path, struct stat *status)
@@ -180,6 +177,11 @@ static const char *journal_folder(void)
     return path_join(folder_state(), "placeholders/1");
 }
 
+static const char *journal_path(const struct guarded_writes *self)
+{
+    return path_join(journal_folder(), self->journal_name);
+}
+
 /* Returns the three texts of each whole record, in turn. */
 static string_list read_journal(int fd)
 {
@@ -205,28 +207,14 @@ static void hold_unchecked(const struct guarded_writes *self, const char *host_p
         held_keep_content(&request, &original.content);
 }
 
-/* Closes `ready` once it has closed the descriptors that it has no use for. */
-static void clean_when_orphaned(const struct guarded_writes *self, const char *journal_path,
-                                int ready)
+/* In the cleanup helper, which shares the journal's lock. */
+static void clean_after_kill(void *context)
 {
-    const int kept[] = {self->copies, self->root, self->mount_namespace, ready};
-    sigset_t all;
+    const struct guarded_writes *self = context;
 
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
-    setsid();
-    prctl(PR_SET_NAME, "sbx-cleaner", 0, 0, 0);
-    audit_open(audit_path() ? arena_string(audit_path()) : NULL, arena_string(audit_step()));
-    if (fd_close_others(0, kept, COUNT(kept)) < 0)
-        return;
-    close(ready);
-    /* A caller who reads stderr to its end must not wait for a box's background processes. */
-    for (int fd = 0; fd >= 0 && fd < STDERR_FILENO;)
-        fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    OWNED_FD journal = open(journal_path, O_RDONLY | O_CLOEXEC);
-    if (journal < 0 || flock(journal, LOCK_EX) < 0)
-        return;
-    string_list texts = read_journal(journal);
+    audit_forget_parent();
+    lseek(self->journal, 0, SEEK_SET);
+    string_list texts = read_journal(self->journal);
     /* From the last, since a file that was renamed belongs at its latest path. */
     for (size_t i = texts.count; i; i -= 3) {
         unmount(self, texts.items[i - 3], texts.items[i - 2]);
@@ -237,32 +225,26 @@ static void clean_when_orphaned(const struct guarded_writes *self, const char *j
     }
     if (texts.count)
         held_update_indexes(self->workspace);
-    unlink(journal_path);
+    unlink(journal_path(self));
     audit_flush();
 }
 
 static int open_journal(struct guarded_writes *self)
 {
     random_hex(self->journal_name, sizeof self->journal_name);
-    const char *path = path_join(journal_folder(), self->journal_name);
-
     if (folder_make(journal_folder()) < 0)
         return -1;
-    OWNED_FD fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int ready[2];
-    if (fd < 0 || flock(fd, LOCK_EX) < 0 || pipe2(ready, O_CLOEXEC) < 0)
+    OWNED_FD fd = open(journal_path(self), O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0)
         return -1;
-    audit_flush();
-    self->cleaner = fork();
-    if (self->cleaner == 0) {
-        clean_when_orphaned(self, path, ready[1]);
-        _exit(0);
-    }
-    /* Until then it shares the file that the step is opening, which would seem to stay open. */
-    close(ready[1]);
-    TEMP_FAILURE_RETRY(poll(&(struct pollfd){ready[0], POLLIN, 0}, 1, -1));
-    close(ready[0]);
     self->journal = fd_take(&fd);
+    const struct cleanup_entry entry = {
+        .run = clean_after_kill,
+        .context = self,
+        .fds = {self->journal, self->copies, self->root, self->mount_namespace},
+        .goes_with_step = true};
+    /* If this fails and sbx is killed, the next checked step tidies up. */
+    cleanup_set(CLEANUP_PLACEHOLDERS, &entry);
     return 0;
 }
 
@@ -328,9 +310,9 @@ void placeholders_end(struct guarded_writes *self)
 {
     if (self->journal < 0)
         return;
-    unlink(path_join(journal_folder(), self->journal_name));
-    /* The lock is shared with any child that has kept the descriptor. */
-    if (ftruncate(self->journal, 0) == 0 && flock(self->journal, LOCK_UN) == 0 && self->cleaner > 0)
-        TEMP_FAILURE_RETRY(waitpid(self->cleaner, NULL, 0));
+    cleanup_withdraw(CLEANUP_PLACEHOLDERS);
+    unlink(journal_path(self));
+    /* Another step may have opened it to recover, and gets its lock next. */
+    (void)!ftruncate(self->journal, 0);
     fd_close(&self->journal);
 }

@@ -65,7 +65,6 @@ struct guarded_writes {
 
     int journal;
     char journal_name[17];
-    pid_t cleaner;
 
     /* From guarded_writes_before() to guarded_writes_after(): */
     struct buffer moving; /* pointers to the private files beneath a folder that is renamed */
@@ -125,7 +124,7 @@ void private_unmount(const struct guarded_writes *self, struct private_file *fil
 /* Before a placeholder is made or a file is written live, for which `name` is "". */
 void placeholders_note(struct guarded_writes *self, const char *host_path, const char *path,
                        const char *name);
-/* Tidies up after steps whose sbx was killed along with its cleaner. */
+/* Tidies up after steps whose sbx was killed along with its cleanup helper. */
 void placeholders_recover(const struct guarded_writes *self);
 void placeholders_end(struct guarded_writes *self);
 
