@@ -232,6 +232,57 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
     eventually gone "$seconds"
 }
 
+# Starts a step in a folder, with flags, and stops its broker in the middle of a write.
+stall_broker() {
+    local lock=~/.local/state/sbx/writes.lock
+    sbx --checked true
+    start strace -o /dev/null -e trace=mkdirat -e inject=mkdirat:delay_enter=60s -P "$1" \
+        sbx --checked -C "$@" mkdir "$1/stalled"
+    eventually grep -qE "WRITE .*:$(stat -c %i "$lock") " /proc/locks
+}
+
+@test "steps whose writable folders overlap take turns, and their neighbours do not wait" {
+    mkdir -p outer/{inner/deep,beside} "$OUTSIDE/shared"
+    stall_broker "$WORK/outer/inner" -w "$OUTSIDE/shared"
+    local holder=$PID waiting=() flags pid
+    for flags in outer outer/inner/deep "outer/beside -w $OUTSIDE/shared"; do
+        # shellcheck disable=SC2086
+        start sbx -q --checked --time 1s -C $flags sh -c ': >"$0/waited"' "$WORK/${flags%% *}"
+        waiting+=("$PID")
+    done
+    sbx --checked -C outer/beside touch "$WORK/outer/beside/free"
+    for pid in "${waiting[@]}"; do
+        wait "$pid" || echo "$?" >>statuses
+    done
+    same "$(xargs <statuses) $(find . -name waited)" '124 124 124 '
+    kill -KILL "$holder"
+    sbx --checked -C outer touch "$WORK/outer/later"
+}
+
+@test "where the lock of writes cannot be had, yes refuses, and auto writes directly and says so" {
+    mkdir -p ~/.local/state/sbx/writes.lock .vscode
+    run -125 sbx --checked touch made
+    has "$output" 'writes.lock, which cannot be locked: Is a directory (remove it'
+    [[ ! -e made ]]
+    run -0 sbx --checked=auto --result "$OUTSIDE/result" -c 'touch made; git --version'
+    has "$output" 'writes are direct here'
+    has "$(jq -r 'select(.checked | not).why_unchecked' "$OUTSIDE/result")" writes.lock
+    rmdir ~/.local/state/sbx/writes.lock
+    sbx --checked rm made
+}
+
+@test "a write fails if its lock does" {
+    local faulty=(strace -o /dev/null -P ~/.local/state/sbx/writes.lock -e trace=fcntl)
+    "${faulty[@]}" sbx --checked touch first
+    run -125 "${faulty[@]}" -e inject=fcntl:error=ENOLCK sbx --checked true
+    has "$output" 'No locks available'
+    # The first two calls are those that try the file before the command starts.
+    run -1 "${faulty[@]}" -e inject=fcntl:error=ENOLCK:when=3+ \
+        sbx --checked -c 'chmod 700 first || touch second'
+    has "$output" 'a write of the step failed'
+    [[ ! -e second && ! -x first ]]
+}
+
 @test "steps in one workspace make their writes one at a time, and those elsewhere do not wait" {
     sbx --checked touch first
     start python3 -c 'import fcntl, hashlib, sys, time

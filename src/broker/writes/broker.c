@@ -50,6 +50,9 @@ static bool forbids_reading_memory(void)
 
 const char *broker_why_unavailable(const struct policy *policy)
 {
+    struct write_lock lock;
+    struct error error;
+
     if (policy->isolation_origin.file && policy->isolation == ISOLATION_GVISOR)
         return "sbx does not see the calls that gVisor answers (use --isolation namespace)";
     if (policy->nested)
@@ -65,6 +68,9 @@ const char *broker_why_unavailable(const struct policy *policy)
     if (!notify_is_available())
         return "something around sbx, such as another sandbox or WSL's mirrored networking, holds "
                "the one seccomp listener (run sbx outside it)";
+    if (write_lock_open(&lock, &(struct spec){0}, &error) < 0)
+        return arena_string(error.text);
+    fd_close(&lock.file);
     return NULL;
 }
 
@@ -322,8 +328,8 @@ static int serve_in_turn(struct broker *self, const struct call *call,
 
     for (int tries = 0; result == WRITE_NAME_CHANGED && tries < MOST_TRIES; tries++) {
         ARENA_SCOPE;
-        if (!write_lock_take(&self->lock))
-            return WRITE_LOCKED_OUT;
+        if ((result = write_lock_take(&self->lock)))
+            break;
         result = serve_request(self, call, request, opened);
         write_lock_release(&self->lock);
     }
@@ -377,10 +383,11 @@ int broker_change_mode(struct broker *self, const struct call *call, struct foun
                        mode_t mode, int (*change)(void *context), void *context)
 {
     struct write write = {OP_CHMOD, .source.folder = -1, .source_file = -1, .mode = mode};
+    int problem = write_lock_take(&self->lock);
 
-    if (!write_lock_take(&self->lock))
-        return WRITE_LOCKED_OUT;
-    int problem = describe_open_file(self, call->thread, file, &write.target);
+    if (problem)
+        return problem;
+    problem = describe_open_file(self, call->thread, file, &write.target);
     if (!problem)
         problem = make_checked(self, &write, change, context, NULL);
     write_lock_release(&self->lock);
@@ -403,7 +410,8 @@ struct broker *broker_open(const struct listener *listener, struct error *error)
         self->is_observed |= (*observer)->wrote != NULL;
     program_lists_add(&self->programs, &listener->box_programs);
     program_lists_add(&self->programs, &listener->policy->programs);
-    self->lock = write_lock_open(listener->workspace->path);
+    if (write_lock_open(&self->lock, listener->spec, error) < 0)
+        return NULL;
     if (trees_open(&self->trees, listener->spec, sandbox->root, sandbox->private_tmpfs) < 0) {
         error_set_errno(error, "cannot start to check the step's writes");
         return NULL;

@@ -1,13 +1,13 @@
 #include "broker/writes/write_lock.h"
 
+#include "broker/writes/write.h"
 #include "util/digest.h"
+#include "util/fd.h"
 #include "util/folders.h"
-#include "util/loop.h"
 #include "util/path.h"
 #include "util/say.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,59 +19,105 @@ enum {
     SILENCE_MS = 5000,
 };
 
-struct write_lock write_lock_open(const char *workspace)
+static const char *lock_path(void)
 {
-    const char *digits = arena_slice(digest_hex(workspace, strlen(workspace)), OFFSET_DIGITS);
-    const char *path = path_join(folder_state(), "writes.lock");
-
-    return (struct write_lock){.file =
-                                   open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600),
-                               .byte = strtoll(digits, NULL, 16)};
+    return path_join(folder_state(), "writes.lock");
 }
 
-static struct flock range_of(const struct write_lock *lock, short type)
+/* A byte that is wanted both ways is locked exclusively. */
+static void add_byte(struct write_lock *lock, const char *path, short type)
 {
-    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = lock->byte, .l_len = 1};
+    const char *digits = arena_slice(digest_hex(path, strlen(path)), OFFSET_DIGITS);
+    const struct flock byte = {.l_type = type, .l_start = strtoll(digits, NULL, 16), .l_len = 1};
+
+    list_each (known, &lock->bytes)
+        if (known->l_start == byte.l_start) {
+            if (type == F_WRLCK)
+                known->l_type = type;
+            return;
+        }
+    list_push(&lock->bytes, byte);
 }
 
-/* Returns false if another process holds it. */
-static bool set_lock(const struct write_lock *lock, short type)
+int write_lock_open(struct write_lock *lock, const struct spec *spec, struct error *error)
 {
-    struct flock range = range_of(lock, type);
+    const int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+    const struct flock spare_byte = {
+        .l_type = F_RDLCK, .l_start = 1LL << 4 * OFFSET_DIGITS, .l_len = 1};
+    OWNED_FD file = open(lock_path(), flags, 0600);
+    string_list trees = {0};
 
-    return lock->file < 0 || fcntl(lock->file, F_SETLK, &range) == 0 ||
-           (errno != EAGAIN && errno != EACCES);
+    if (file < 0 && errno == ENOENT && folder_make(folder_state()) == 0)
+        file = open(lock_path(), flags, 0600);
+    if (file < 0 || fcntl(file, F_SETLK, &spare_byte) < 0)
+        return fail(error,
+                    "steps take turns by %s, which cannot be locked: %s (remove it, or set "
+                    "XDG_STATE_HOME to a local folder that you can write)",
+                    lock_path(), strerror(errno));
+    *lock = (struct write_lock){.file = fd_take(&file)};
+    list_each (mount, &spec->mounts) {
+        if (!mount_writes_host(mount) || path_under_any(mount->source, &trees))
+            continue;
+        list_push(&trees, mount->source);
+        add_byte(lock, mount->source, F_WRLCK);
+        for (const char *above = mount->source; above[1];)
+            add_byte(lock, above = path_parent(above), F_RDLCK);
+    }
+    return 0;
 }
 
-static void name_holder(struct write_lock *lock)
+/* Locks all or none, so that two steps never wait for each other. Returns the byte that failed. */
+static const struct flock *try_locking(const struct write_lock *lock)
 {
-    struct flock range = range_of(lock, F_WRLCK);
+    list_each (byte, &lock->bytes)
+        if (fcntl(lock->file, F_SETLK, byte) < 0) {
+            const int problem = errno;
+            write_lock_release(lock);
+            errno = problem;
+            return byte;
+        }
+    return NULL;
+}
 
-    if (lock->has_named_holder || fcntl(lock->file, F_GETLK, &range) < 0 || range.l_type == F_UNLCK)
+static void name_holder(struct write_lock *lock, struct flock byte)
+{
+    if (lock->has_named_holder || fcntl(lock->file, F_GETLK, &byte) < 0 || byte.l_type == F_UNLCK)
         return;
     lock->has_named_holder = true;
-    say("the step's writes wait for process %d, which is in the middle of one in this workspace "
+    say("the step's writes wait for process %d, which is in the middle of one in the same folders "
         "(if it is stopped, continue or end it)",
-        range.l_pid);
+        byte.l_pid);
 }
 
-bool write_lock_take(struct write_lock *lock)
+static int report_failure(struct write_lock *lock, int problem)
 {
-    while (!set_lock(lock, F_WRLCK)) {
+    if (!lock->has_reported_failure)
+        say_error(
+            "a write of the step failed, since %s cannot be locked: %s (set XDG_STATE_HOME to "
+            "a local folder)",
+            lock_path(), strerror(problem));
+    lock->has_reported_failure = true;
+    return problem;
+}
+
+int write_lock_take(struct write_lock *lock)
+{
+    for (const struct flock *failed; (failed = try_locking(lock)); usleep(PAUSE_US)) {
+        if (errno != EAGAIN && errno != EACCES)
+            return report_failure(lock, errno);
         if (!lock->busy_since_ms)
             lock->busy_since_ms = clock_ms();
         uint64_t waited_ms = clock_ms() - lock->busy_since_ms;
         if (waited_ms >= SILENCE_MS)
-            name_holder(lock);
+            name_holder(lock, *failed);
         if (waited_ms >= PATIENCE_MS)
-            return false;
-        usleep(PAUSE_US);
+            return WRITE_LOCKED_OUT;
     }
     lock->busy_since_ms = 0;
-    return true;
+    return 0;
 }
 
 void write_lock_release(const struct write_lock *lock)
 {
-    set_lock(lock, F_UNLCK);
+    fcntl(lock->file, F_SETLK, &(struct flock){.l_type = F_UNLCK});
 }

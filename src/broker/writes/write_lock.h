@@ -1,26 +1,32 @@
 /*
- * Steps that share a workspace have a broker each. If two wrote at once, one could rename a folder
- * after the other had judged a path in it. So a broker holds this lock from looking a path up until
- * the write is made.
+ * Each checked step has a broker of its own. If two wrote in one tree at once, one could rename a
+ * folder after the other had judged a path in it. So a broker holds this lock from looking a path
+ * up until the write is made.
  *
- * It is one byte of an empty file in the state folder, which no step sees. The workspace's path
- * chooses the byte. The kernel drops such a lock with its process, and gives none to a fork.
+ * It is a set of fcntl() locks on an empty file in the state folder, which no step sees. A hash of
+ * its path gives each folder one byte. A step locks those of its writable trees exclusively, and
+ * those of the folders above them shared. So two steps exclude each other just if a tree of one is,
+ * or lies within, a tree of the other. The kernel drops such locks with their process.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include "plan/spec.h"
+
+#include <fcntl.h>
 
 struct write_lock {
-    int file; /* -1 where the state folder cannot be written */
-    off_t byte;
+    int file;
+    LIST(struct flock) bytes;
     uint64_t busy_since_ms; /* or 0 */
-    bool has_named_holder;
+    bool has_named_holder, has_reported_failure;
 };
 
-struct write_lock write_lock_open(const char *workspace);
-/* Gives up soon, since the holder may be stopped, and a supervisor has limits and signals to serve.
+/* For the host's trees that `spec` lets a step write. Fails if the file cannot be used for locks.
  */
-bool write_lock_take(struct write_lock *lock);
+int write_lock_open(struct write_lock *lock, const struct spec *spec, struct error *error);
+/*
+ * Returns 0, an errno value, or WRITE_LOCKED_OUT. It waits only briefly, since the holder may be
+ * stopped, and this process has limits and signals to serve.
+ */
+int write_lock_take(struct write_lock *lock);
 void write_lock_release(const struct write_lock *lock);
