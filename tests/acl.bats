@@ -38,7 +38,7 @@ in_two_groups() {
     set_acl access file
     run -0 sbx -q python3 -c 'import os, shutil; shutil.copy2("file", "new"); os.replace("new", "file")'
     has "$output" "$WORK/file lacks the group or the ACL entries"
-    has "$(getfacl file)" "group::---"
+    has "$(rights file)" 04000000ffffffff # the group's entry, with no permission
 }
 
 @test "a copy within a folder that has a default ACL keeps its entries" {

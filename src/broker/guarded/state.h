@@ -145,8 +145,7 @@ char *text_replace(char **text, const char *new_text);
 
 /* landing.c */
 
-/* Lands a file that has changed, or makes it wait for its writers or to be held. It may be freed.
- */
+/* Lands a changed file, or has it wait for its writers or to be held. It may be freed. */
 void private_submit(struct guarded_writes *self, struct private_file *file);
 bool private_has_writers(const struct guarded_writes *self, const struct private_file *file);
 /* Lands or holds it now, and frees it. */
