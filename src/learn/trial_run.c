@@ -12,7 +12,6 @@
 #include "util/tree.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -60,8 +59,8 @@ static int await(pid_t pid)
 {
     int status = -1;
 
-    while (pid > 0 && waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
+    if (pid > 0)
+        TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     return status;
 }
 

@@ -8,7 +8,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -57,20 +56,18 @@ static size_t depth_of(const char *process)
 static bool is_the_user(int client)
 {
     struct ucred peer;
-    char process[32];
+    ARENA_SCOPE;
 
     if (getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
         peer.uid != geteuid())
         return false;
-    snprintf(process, sizeof process, "/proc/%d", peer.pid);
-    size_t depth = depth_of(process);
+    size_t depth = depth_of(arena_format("/proc/%d", peer.pid));
     return depth && depth == depth_of("/proc/self");
 }
 
 static bool receive_within(int fd, void *message, size_t size, int ms)
 {
-    return poll(&(struct pollfd){fd, POLLIN, 0}, 1, ms) > 0 &&
-           channel_receive(fd, message, size, NULL) > 0;
+    return fd_is_ready(fd, POLLIN, ms) && channel_receive(fd, message, size, NULL) > 0;
 }
 
 static void on_connection(struct watch *watch, uint32_t events)
@@ -85,7 +82,7 @@ static void on_connection(struct watch *watch, uint32_t events)
         !receive_within(client, &request, sizeof request, REQUEST_MS))
         return;
     /* One that has given up waiting was told that its answer did not count. */
-    if (poll(&(struct pollfd){client, POLLRDHUP, 0}, 1, 0) > 0)
+    if (fd_is_ready(client, POLLRDHUP, 0))
         return;
     request.id[sizeof request.id - 1] = '\0';
     server->serve(server, &request, &reply);

@@ -11,6 +11,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 enum {
@@ -25,11 +26,9 @@ struct asking {
     struct approval_socket server;
     struct timer retry;
     uint64_t patience_ms;
-    const char *patience; /* as text, or NULL */
-    const char *step, *workspace;
-    char command[sizeof(struct pending_reply){0}.command];
-    struct open_question questions[MOST_OPEN_APPROVALS]; /* the oldest first */
-    uint32_t count, last_announced;
+    const char *patience;      /* as text, or NULL */
+    struct pending_reply open; /* the step and its questions, the oldest first */
+    uint32_t last_announced;
     bool has_had_enough;
 };
 
@@ -42,14 +41,14 @@ static const char *const answer_names[] = {
 /* Returns -1 if an `always` could not be saved. It then counts for the step. */
 static int settle(struct asking *self, size_t index, enum decision ruling, struct error *error)
 {
-    struct approval_request request = self->questions[index].request;
+    struct approval_request request = self->open.questions[index].request;
     ARENA_SCOPE;
     int result = ruling == DECISION_ALWAYS ? remember_host(request.rule, error) : 0;
 
     if (index == 0)
         prompt_hide(&self->prompt);
-    memmove(&self->questions[index], &self->questions[index + 1],
-            (--self->count - index) * sizeof *self->questions);
+    memmove(&self->open.questions[index], &self->open.questions[index + 1],
+            (--self->open.count - index) * sizeof *self->open.questions);
     if (result < 0) {
         ruling = DECISION_STEP;
         error_prefix(error, "allowed %s for this step only: ", request.rule);
@@ -67,8 +66,8 @@ static int settle(struct asking *self, size_t index, enum decision ruling, struc
 
 static void announce(struct asking *self)
 {
-    for (const struct open_question *each = self->questions; each < self->questions + self->count;
-         each++) {
+    for (const struct open_question *each = self->open.questions;
+         each < self->open.questions + self->open.count; each++) {
         if (each->request.number <= self->last_announced)
             continue;
         self->last_announced = each->request.number;
@@ -91,16 +90,16 @@ static void refuse_overdue(struct asking *self)
 {
     struct error error;
 
-    while (self->count && (self->has_had_enough || is_late(self->questions)))
+    while (self->open.count && (self->has_had_enough || is_late(self->open.questions)))
         settle(self, 0, self->has_had_enough ? DECISION_ENOUGH : DECISION_LATE, &error);
 }
 
 static void retry_later(struct asking *self)
 {
-    const uint64_t now = clock_ms(), due_ms = self->questions->due_ms ?: UINT64_MAX;
+    const uint64_t now = clock_ms(), due_ms = self->open.questions->due_ms ?: UINT64_MAX;
     const uint64_t left_ms = due_ms > now ? due_ms - now : 0;
 
-    loop_after(self->loop, &self->retry, left_ms < RETRY_MS ? left_ms : RETRY_MS);
+    loop_after(self->loop, &self->retry, MIN(left_ms, RETRY_MS));
 }
 
 static void present_questions(struct timer *timer)
@@ -109,12 +108,12 @@ static void present_questions(struct timer *timer)
     struct error error;
 
     refuse_overdue(self);
-    if (!self->count)
+    if (!self->open.count)
         return;
-    int opened = approval_socket_open(&self->server, self->step, &error);
+    int opened = approval_socket_open(&self->server, self->open.step, &error);
     if (self->prompt.is_shown ||
-        (self->prompt.terminal &&
-         prompt_show(&self->prompt, &self->questions->request, self->command, self->patience))) {
+        (self->prompt.terminal && prompt_show(&self->prompt, &self->open.questions->request,
+                                              self->open.command, self->patience))) {
         retry_later(self);
     } else if (opened == 0) {
         announce(self);
@@ -131,7 +130,7 @@ static void on_typed(struct prompt *prompt, enum decision ruling)
     struct error error;
 
     self->has_had_enough = ruling == DECISION_ENOUGH;
-    settle(self, 0, is_late(self->questions) ? DECISION_LATE : ruling, &error);
+    settle(self, 0, is_late(self->open.questions) ? DECISION_LATE : ruling, &error);
 }
 
 static void on_withdrawn(struct prompt *prompt)
@@ -147,11 +146,7 @@ static void serve(struct approval_socket *server, const struct pending_request *
     struct asking *self = OWNER_OF(server, struct asking, server);
 
     refuse_overdue(self);
-    snprintf(reply->step, sizeof reply->step, "%s", self->step);
-    snprintf(reply->workspace, sizeof reply->workspace, "%s", self->workspace);
-    memcpy(reply->command, self->command, sizeof reply->command);
-    memcpy(reply->questions, self->questions, sizeof reply->questions);
-    reply->count = self->count;
+    *reply = self->open;
     for (size_t i = 0; request->ruling <= DECISION_ALWAYS && i < reply->count; i++)
         if (strcmp(reply->questions[i].id, request->id) == 0)
             reply->result = settle(self, i, request->ruling, &reply->error) < 0 ? PENDING_FAILED
@@ -166,10 +161,10 @@ static void on_request(struct ipc *ipc, void *message, struct channel_fds *fds)
     (void)fds;
     /* The network sends more than fit only once it has given up on some. */
     refuse_overdue(self);
-    if (self->count == COUNT(self->questions))
+    if (self->open.count == COUNT(self->open.questions))
         return;
 
-    struct open_question *question = &self->questions[self->count++];
+    struct open_question *question = &self->open.questions[self->open.count++];
     question->request = *request;
     question->due_ms = self->patience_ms ? request->asked_ms + self->patience_ms : 0;
     random_hex(question->id, sizeof question->id);
@@ -181,13 +176,16 @@ static void on_network_gone(struct ipc *ipc)
     asking_stop(OWNER_OF(ipc, struct asking, network));
 }
 
-static void describe_command(struct asking *self, char *const *argv)
+static void describe_step(struct pending_reply *open, const struct asking_options *options)
 {
-    size_t length = 0;
+    const char *command = options->argv[0];
 
-    for (char *const *word = argv; *word && length < sizeof self->command; word++)
-        length += (size_t)snprintf(self->command + length, sizeof self->command - length, "%s%s",
-                                   length ? " " : "", *word);
+    for (char *const *word = options->argv + 1; *word && strlen(command) < sizeof open->command;
+         word++)
+        command = arena_format("%s %s", command, *word);
+    snprintf(open->command, sizeof open->command, "%s", command);
+    snprintf(open->step, sizeof open->step, "%s", options->step);
+    snprintf(open->workspace, sizeof open->workspace, "%s", options->workspace);
 }
 
 static int connect_to_network(struct asking *self, const struct asking_options *options)
@@ -219,10 +217,8 @@ struct asking *asking_start(const struct asking_options *options, struct error *
         .retry.expired = present_questions,
         .patience_ms = patience_ms,
         .patience = patience_ms ? quantity_format(QUANTITY_TIME, patience_ms) : NULL,
-        .step = options->step,
-        .workspace = options->workspace,
     };
-    describe_command(self, options->argv);
+    describe_step(&self->open, options);
     if (options->terminal)
         prompt_open(&self->prompt);
     if (connect_to_network(self, options) < 0) {
@@ -239,7 +235,7 @@ void asking_stop(struct asking *self)
 
     if (!self)
         return;
-    while (self->count)
+    while (self->open.count)
         settle(self, 0, DECISION_ENDED, &error);
     loop_cancel(&self->retry);
     prompt_close(&self->prompt);

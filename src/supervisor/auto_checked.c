@@ -63,8 +63,7 @@ static bool runs_agent(const struct policy *policy)
 
 static void note_match(void *has_match, const void *rule, const char *path)
 {
-    (void)rule;
-    (void)path;
+    (void)rule, (void)path;
     *(bool *)has_match = true;
 }
 

@@ -17,7 +17,6 @@
 #include "util/path.h"
 #include "util/say.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -31,7 +30,6 @@ enum {
 };
 
 struct guard_monitor {
-    const struct policy *policy;
     const struct spec *spec;
     struct scan scan;
     string_list held; /* the scan's list between two scans, from malloc() */
@@ -43,7 +41,8 @@ struct guard_monitor {
     int init_pidfd;    /* 0 until the cleanup helper has an entry */
     struct move_sources sources;
     struct loop *loop;
-    const int *handles;
+    struct running_sandbox sandbox;
+    int git_copies, private_tmpfs; /* the sandbox's handles, or -1 */
     struct timer round;
     unsigned rounds;
     uint64_t next_scan_ms;
@@ -65,12 +64,12 @@ static bool needs_scan(const struct guard_monitor *monitor)
     return writes_host(monitor) && !monitor->spec->is_checked;
 }
 
-static void finish_guards(struct guard_monitor *monitor, int copies)
+static void finish_guards(struct guard_monitor *monitor)
 {
     if (needs_scan(monitor))
         scan_run(&monitor->scan, INVENTORY_AFTERWARDS);
-    if (copies >= 0)
-        settings_merge_copies(monitor->spec->baseline, copies);
+    if (monitor->git_copies >= 0)
+        settings_merge_copies(monitor->spec->baseline, monitor->git_copies);
     journal_close(&monitor->journal);
 }
 
@@ -108,12 +107,13 @@ static void drop_granted_files(const struct spec *spec, struct leftovers *leftov
 }
 
 /* Before the scan, whose own changes would look like the step's. */
-static void keep_moved_files(struct guard_monitor *monitor, int private_tmpfs,
-                             struct outcome *outcome)
+static void keep_moved_files(struct guard_monitor *monitor, struct outcome *outcome)
 {
-    struct leftovers leftovers = root_leftovers(monitor->spec, private_tmpfs);
     struct error error;
 
+    if (monitor->private_tmpfs < 0)
+        return;
+    struct leftovers leftovers = root_leftovers(monitor->spec, monitor->private_tmpfs);
     if (!outcome->error)
         drop_granted_files(monitor->spec, &leftovers);
     if (moves_keep(&leftovers, &monitor->sources, monitor->spec->real_home, &outcome->leftovers,
@@ -123,15 +123,15 @@ static void keep_moved_files(struct guard_monitor *monitor, int private_tmpfs,
     outcome->exit = outcome->exit ?: -1;
 }
 
-/* For a process that has not got them from init's report. They are -1 if init has sent none. */
-static struct channel_fds take_spare_handles(const struct guard_monitor *monitor)
+/* For the cleanup helper, and for a supervisor that never got the handles from init's report. */
+static void take_spare_handles(struct guard_monitor *monitor)
 {
     struct channel_fds fds = {0};
-    char message;
 
-    if (poll(&(struct pollfd){monitor->spare_handles, POLLIN, 0}, 1, 0) > 0)
-        channel_receive(monitor->spare_handles, &message, sizeof message, &fds);
-    return fds.count == 2 ? fds : (struct channel_fds){{-1, -1}, 2};
+    if (fd_is_ready(monitor->spare_handles, POLLIN, 0))
+        channel_receive(monitor->spare_handles, &(char){0}, 1, &fds);
+    monitor->git_copies = fds.count == 2 ? fds.items[0] : -1;
+    monitor->private_tmpfs = fds.count == 2 ? fds.items[1] : -1;
 }
 
 static int touch_journal(void *context)
@@ -143,17 +143,16 @@ static int touch_journal(void *context)
 static void finish_after_kill(void *context)
 {
     struct guard_monitor *monitor = context;
-    const struct channel_fds spare = take_spare_handles(monitor);
     struct outcome outcome = {0};
 
     audit_forget_parent();
-    if (spare.items[1] >= 0)
-        keep_moved_files(monitor, spare.items[1], &outcome);
+    take_spare_handles(monitor);
+    keep_moved_files(monitor, &outcome);
     if (outcome.error)
         say_error("%s", outcome.error);
     journal_catch_up(&monitor->journal, monitor->spec->baseline);
     if (writes_host(monitor))
-        finish_guards(monitor, spare.items[0]);
+        finish_guards(monitor);
     /* Or the user's next commits would count as this step's. */
     if (monitor->history)
         history_writing_ended(begin_history(monitor->spec));
@@ -198,7 +197,9 @@ struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *erro
     struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
     int ends[2] = {-1, -1};
 
-    *monitor = (struct guard_monitor){.policy = job->policy,
+    *monitor = (struct guard_monitor){.sandbox = {job->policy, spec},
+                                      .git_copies = -1,
+                                      .private_tmpfs = -1,
                                       .spec = spec,
                                       .scan = scan_new(spec->baseline),
                                       .sources = find_move_sources(job->policy, spec),
@@ -271,7 +272,7 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
         scan_begin(&monitor->scan);
         journal_open(spec->baseline, &monitor->journal);
     }
-    if (spec->writable.count)
+    if (writes_host(monitor))
         monitor->history = begin_history(spec);
     if (monitor->spare_handles >= 0 && add_cleanup(monitor) < 0) {
         error_set_errno(error, "cannot start the cleanup process");
@@ -283,15 +284,9 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
     return 0;
 }
 
-static struct running_sandbox sandbox_of(const struct guard_monitor *monitor)
-{
-    return (struct running_sandbox){monitor->policy, monitor->spec, monitor->handles[HANDLE_ROOT],
-                                    monitor->handles[HANDLE_MOUNT_NAMESPACE]};
-}
-
 static int restore_mounts(struct guard_monitor *monitor, struct error *error)
 {
-    const struct running_sandbox sandbox = sandbox_of(monitor);
+    const struct running_sandbox sandbox = monitor->sandbox;
 
     if (remount_all(monitor->spec, sandbox.root, sandbox.namespace, error) < 0)
         return -1;
@@ -383,7 +378,10 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
                          const int handles[HANDLES])
 {
     monitor->loop = loop;
-    monitor->handles = handles;
+    monitor->sandbox.root = handles[HANDLE_ROOT];
+    monitor->sandbox.namespace = handles[HANDLE_MOUNT_NAMESPACE];
+    monitor->git_copies = handles[HANDLE_GIT_COPIES];
+    monitor->private_tmpfs = handles[HANDLE_PRIVATE_TMPFS];
     monitor->round.expired = make_round;
     loop_after(loop, &monitor->round, ROUND_MS);
     if (!needs_scan(monitor))
@@ -397,22 +395,17 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
 
 void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
 {
-    const int *handles = monitor->handles;
-
     loop_cancel(&monitor->round);
     history_writing_ended(monitor->history);
     monitor->history = NULL;
     root_watch_stop(&monitor->watch);
     if (monitor->failure)
         outcome->error = arena_format("%s, so it ended the step", monitor->failure);
-    /* The command may have run though this process never got the handles. */
-    struct channel_fds spare = handles ? (struct channel_fds){0} : take_spare_handles(monitor);
-    const int copies = handles ? handles[HANDLE_GIT_COPIES] : spare.items[0];
-    const int private_tmpfs = handles ? handles[HANDLE_PRIVATE_TMPFS] : spare.items[1];
-    if (private_tmpfs >= 0)
-        keep_moved_files(monitor, private_tmpfs, outcome);
+    if (!monitor->loop)
+        take_spare_handles(monitor);
+    keep_moved_files(monitor, outcome);
     if (has_guards(monitor)) {
-        finish_guards(monitor, copies);
+        finish_guards(monitor);
         monitor->checkout.failed = outcome->exit != 0;
         checkout_watch_end(&monitor->checkout);
         /* The broker may have listed some already. */
@@ -420,7 +413,6 @@ void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
             list_push(&outcome->held, *path);
     }
     cleanup_withdraw(CLEANUP_GUARDS);
-    channel_close_fds(&spare);
     fd_close(&monitor->spare_handles);
 }
 
@@ -443,12 +435,11 @@ int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, c
 
 int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error)
 {
-    const struct running_sandbox sandbox = sandbox_of(monitor);
     ARENA_SCOPE;
 
-    if (late_hide(&monitor->late, monitor->spec, monitor->policy, error) < 0)
+    if (late_hide(&monitor->late, monitor->spec, monitor->sandbox.policy, error) < 0)
         return -1;
-    return live_masks_renew(&monitor->masks, &sandbox, workspace, &monitor->late, error);
+    return live_masks_renew(&monitor->masks, &monitor->sandbox, workspace, &monitor->late, error);
 }
 
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
@@ -458,19 +449,18 @@ const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor
 
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)
 {
-    const int *handles = monitor->handles;
     ARENA_SCOPE;
 
     if (has_guards(monitor)) {
-        settings_refresh_copies(monitor->spec->baseline, handles[HANDLE_GIT_COPIES]);
+        settings_refresh_copies(monitor->spec->baseline, monitor->git_copies);
         if (!monitor->running)
             checkout_watch_again(&monitor->checkout);
     }
     if (!monitor->running)
         late_forget_removed(&monitor->late);
     loop_after(monitor->loop, &monitor->round, ROUND_MS);
-    if (overlays_refresh(monitor->spec, handles[HANDLE_ROOT], handles[HANDLE_MOUNT_NAMESPACE],
-                         error) < 0)
+    if (overlays_refresh(monitor->spec, monitor->sandbox.root, monitor->sandbox.namespace, error) <
+        0)
         return -1;
     return restore_mounts(monitor, error);
 }
@@ -488,5 +478,5 @@ void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,
     list_each (path, &monitor->scan.held)
         held(*path);
     forget_held(monitor);
-    settings_refresh_copies(monitor->spec->baseline, monitor->handles[HANDLE_GIT_COPIES]);
+    settings_refresh_copies(monitor->spec->baseline, monitor->git_copies);
 }

@@ -5,6 +5,7 @@
 #include "util/escape.h"
 #include "util/say.h"
 
+#include <sys/param.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -33,11 +34,6 @@ static uint64_t clock_us(void)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 /* Measures as soon as the limit could be passed, and for the peak when that is cheap. */
 static uint64_t watch_memory(struct poller *poller, const struct process_list *processes)
 {
@@ -52,19 +48,20 @@ static uint64_t watch_memory(struct poller *poller, const struct process_list *p
 
     if (may_be_over ? age_ms * 1000 < poller->measure_cost_us * LIMIT_MEASURE_REST
                     : !may_be_peak || !is_affordable)
-        return limit ? least(at_most, limit) : 0;
+        return limit ? MIN(at_most, limit) : 0;
 
     uint64_t began_us = clock_us();
     poller->memory = memory_measure(&poller->sources, processes);
     /* Shares are read one process at a time, so forks and exits meanwhile can swell the sum. */
-    if (limit && poller->memory > limit)
-        poller->memory = least(poller->memory, memory_measure(&poller->sources, processes));
+    if (limit && poller->memory > limit) {
+        const uint64_t again = memory_measure(&poller->sources, processes);
+        poller->memory = MIN(poller->memory, again);
+    }
     poller->measure_cost_us = clock_us() - began_us;
     poller->all_cost_us += poller->measure_cost_us;
     poller->measured_ms = clock_ms();
     poller->measured_counters = poller->counters;
-    if (poller->memory > poller->memory_peak)
-        poller->memory_peak = poller->memory;
+    poller->memory_peak = MAX(poller->memory_peak, poller->memory);
     return poller->memory;
 }
 
@@ -97,29 +94,27 @@ static bool has_vanishing_children(const struct process_list *processes)
     return false;
 }
 
-static uint64_t time_to_reach(uint64_t limit, uint64_t used, uint64_t a_ms)
-{
-    return limit ? (limit - used) / a_ms : UINT64_MAX;
-}
-
 /* No sooner than this could a limit be reached, with every core at work on it. */
 static uint64_t safe_pause_ms(const struct limit_watch *watch, const uint64_t used[LIMIT_KINDS],
                               bool is_busy)
 {
     const struct poller *poller = &watch->poller;
     const int online = get_nprocs();
-    const uint64_t *limits = poller->limits, cores = online > 1 ? online : 1;
-    const uint64_t bytes = BYTES_A_MS * least(cores, MOST_FILLERS);
-    /* Most steps are short, so the peak is sampled at doubling intervals. */
-    uint64_t pause_ms = watch->wants_peak ? least((clock_ms() - poller->began_ms) / 2,
-                                                  is_busy ? LONGEST_MS / 5 : LONGEST_MS)
-                                          : LONGEST_MS;
+    const uint64_t cores = MAX(online, 1), bytes = BYTES_A_MS * MIN(cores, MOST_FILLERS);
+    const uint64_t a_ms[LIMIT_KINDS] = {[LIMIT_CPU] = cores,
+                                        [LIMIT_MEMORY] = bytes,
+                                        [LIMIT_DISK] = bytes,
+                                        [LIMIT_PROCESSES] = 10 * cores};
+    const uint64_t age_ms = clock_ms() - poller->began_ms;
+    uint64_t pause_ms = LONGEST_MS;
 
-    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_CPU], used[LIMIT_CPU], cores));
-    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_MEMORY], used[LIMIT_MEMORY], bytes));
-    pause_ms = least(pause_ms, time_to_reach(limits[LIMIT_DISK], used[LIMIT_DISK], bytes));
-    return least(pause_ms,
-                 time_to_reach(limits[LIMIT_PROCESSES], used[LIMIT_PROCESSES], 10 * cores));
+    /* Most steps are short, so the peak is sampled at doubling intervals. */
+    if (watch->wants_peak)
+        pause_ms = MIN(age_ms / 2, is_busy ? LONGEST_MS / 5 : LONGEST_MS);
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        if (poller->limits[kind] && a_ms[kind])
+            pause_ms = MIN(pause_ms, (poller->limits[kind] - used[kind]) / a_ms[kind]);
+    return pause_ms;
 }
 
 static bool needs_process_list(const struct limit_watch *watch)
@@ -148,8 +143,8 @@ static bool may_rest(struct limit_watch *watch)
         available_memory(poller) + poller->headroom / 2 < poller->available)
         return false;
     loop_after(watch->loop, &poller->timer,
-               least(SHORTEST_MS + poller->headroom / 4 / (BYTES_A_MS * MOST_FILLERS),
-                     poller->rest_until_ms - now));
+               MIN(SHORTEST_MS + poller->headroom / 4 / (BYTES_A_MS * MOST_FILLERS),
+                   poller->rest_until_ms - now));
     return true;
 }
 
@@ -167,7 +162,7 @@ static void sample(struct limit_watch *watch)
     bool is_busy = read_usage(watch, before, now, used) || !needs_process_list(watch);
     uint64_t cost_us = clock_us() - began_us;
     uint64_t rest_ms =
-        is_busy ? cost_us * BUSY_REST / 1000 : least(cost_us * IDLE_REST / 1000, LONGEST_MS);
+        is_busy ? cost_us * BUSY_REST / 1000 : MIN(cost_us * IDLE_REST / 1000, LONGEST_MS);
     used[LIMIT_CPU] = poller->cpu_ms =
         watch->cgroup ? cgroup_cpu_ms(watch->cgroup) : poller->cpu.total_ms;
     if (poller->limits[LIMIT_MEMORY] || watch->wants_peak)
@@ -190,7 +185,7 @@ static void sample(struct limit_watch *watch)
     } else if (rest_ms > pause_ms) {
         pause_ms = rest_ms;
     }
-    loop_after(watch->loop, &poller->timer, pause_ms > SHORTEST_MS ? pause_ms : SHORTEST_MS);
+    loop_after(watch->loop, &poller->timer, MAX(pause_ms, SHORTEST_MS));
 }
 
 static void on_timer(struct timer *timer)
@@ -328,23 +323,16 @@ void limits_stop_watching(struct limit_watch *watch)
         egress_watch_budget(watch->egress, NULL, NULL);
 }
 
-static void raise_to(uint64_t *figure, uint64_t other)
-{
-    if (other > *figure)
-        *figure = other;
-}
-
 enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome)
 {
     const struct cgroup *cgroup = watch->cgroup;
     const struct limit *limits = watch->policy->limits;
     enum limit_kind kind = watch->egress ? egress_spent_budget(watch->egress) : LIMIT_KINDS;
+    const uint64_t cpu_ms = cgroup ? cgroup_cpu_ms(cgroup) : watch->poller.cpu_ms;
+    const uint64_t counted_peak = cgroup ? cgroup_memory_peak(cgroup) : 0;
 
-    raise_to(&outcome->cpu_ms, cgroup ? cgroup_cpu_ms(cgroup) : watch->poller.cpu_ms);
-    raise_to(&outcome->memory_peak, watch->poller.memory_peak);
-    if (cgroup && cgroup_memory_peak(cgroup))
-        outcome->memory_peak = cgroup_memory_peak(cgroup);
-
+    outcome->cpu_ms = MAX(outcome->cpu_ms, cpu_ms);
+    outcome->memory_peak = counted_peak ?: MAX(outcome->memory_peak, watch->poller.memory_peak);
     if (cgroup && cgroup->enforces[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
         return LIMIT_MEMORY;
     if (kind != LIMIT_KINDS)

@@ -17,6 +17,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -32,13 +33,13 @@ enum {
 /* The descriptor that a name such as /dev/fd/3 stands for, or -1. */
 static int named_fd(const char *name)
 {
-    const char *number = path_under(name, "/dev/fd");
+    const char *number = path_under(name, "/dev/fd") ?: path_under(name, "/proc/self/fd");
     char *end;
 
-    if (strcmp(name, "/dev/stdout") == 0 || strcmp(name, "/dev/stderr") == 0)
-        return strcmp(name, "/dev/stdout") == 0 ? STDOUT_FILENO : STDERR_FILENO;
-    if (!number)
-        number = path_under(name, "/proc/self/fd");
+    if (strcmp(name, "/dev/stdout") == 0)
+        return STDOUT_FILENO;
+    if (strcmp(name, "/dev/stderr") == 0)
+        return STDERR_FILENO;
     long fd = number && number[0] ? strtol(number, &end, 10) : -1;
     return fd >= 0 && fd <= INT_MAX && !*end ? (int)fd : -1;
 }
@@ -117,35 +118,18 @@ int result_open(const char *name, const char *cwd, const string_list *unsafe,
     return file->fd < 0 ? fail_errno(error, "cannot write --result %s", name) : 0;
 }
 
-static json_t *denials_json(const struct denials *denials)
-{
-    json_t *list = json_array();
-
-    list_each (denial, &denials->list)
-        json_array_append_new(
-            list, json_pack("{ss so sI so sb}", "kind", denial->kind, "target",
-                            escape_json(denial->target), "count", (json_int_t)denial->count, "fix",
-                            escape_json(denial->fix), "credential", denial->credential));
-    return list;
-}
-
-static json_t *strings_json(const string_list *strings)
-{
-    json_t *list = json_array();
-
-    list_each (text, strings)
-        json_array_append_new(list, escape_json(*text));
-    return list;
-}
-
 static json_t *result_json(const struct outcome *outcome)
 {
-    json_t *object = json_object(), *enforced = json_object(), *alarms = json_array();
+    json_t *enforced = json_object(), *denials = json_array(), *alarms = json_array();
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         if (outcome->enforced[kind])
             json_object_set_new(enforced, limit_key(kind), json_string(outcome->enforced[kind]));
-
+    list_each (denial, &outcome->denials.list)
+        json_array_append_new(
+            denials, json_pack("{ss so sI so sb}", "kind", denial->kind, "target",
+                               escape_json(denial->target), "count", (json_int_t)denial->count,
+                               "fix", escape_json(denial->fix), "credential", denial->credential));
     list_each (alarm, &outcome->alarms)
         json_array_append_new(
             alarms, json_pack("{ss so}", "kind", alarm->kind, "text", escape_json(alarm->text)));
@@ -166,13 +150,14 @@ static json_t *result_json(const struct outcome *outcome)
         {"uploaded", json_integer((json_int_t)outcome->uploaded)},
         {"downloaded", json_integer((json_int_t)outcome->downloaded)},
         {"enforced", enforced},
-        {"denials", denials_json(&outcome->denials)},
-        {"held", strings_json(&outcome->held)},
+        {"denials", denials},
+        {"held", escape_json_list(&outcome->held)},
         {"checked", json_boolean(outcome->is_checked)},
         {"why_unchecked", escape_json(outcome->why_unchecked)},
-        {"masked", strings_json(&outcome->masked)},
+        {"masked", escape_json_list(&outcome->masked)},
         {"alarms", alarms},
     };
+    json_t *object = json_object();
     for (size_t i = 0; i < COUNT(fields); i++)
         json_object_set_new(object, fields[i].key, fields[i].value);
     return object;
@@ -188,7 +173,6 @@ int result_write(const struct result_file *file, const struct outcome *outcome, 
     json_object_update(object, outcome->leftovers);
     char *text = json_dumps(object, 0);
     const char *line = text ? arena_format("%s\n", text) : NULL;
-
     free(text);
     json_decref(object);
     if (!line || fd_write_all(file->fd, line, strlen(line)) < 0)
@@ -260,13 +244,13 @@ int record_open(const struct policy *policy, const string_list *unsafe, const ch
 /* `room` is what is left for the list. */
 static void add_word(json_t *list, const char *word, size_t *room)
 {
-    size_t length = strlen(word), most = *room < MOST_WORD_BYTES ? *room : MOST_WORD_BYTES;
+    size_t length = strlen(word), most = MIN(*room, MOST_WORD_BYTES);
 
     if (!*room)
         return;
     json_array_append_new(
         list, escape_json(length < most ? word : arena_format("%.*s...", (int)most, word)));
-    *room -= length + 1 < most ? length + 1 : most;
+    *room -= MIN(length + 1, most);
 }
 
 /* The hash is of every setting. Those of the default are not listed, nor any variable's value. */

@@ -6,7 +6,6 @@
 #include "util/loop.h"
 #include "util/say.h"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -81,11 +80,11 @@ void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step
     bool is_watched = wake_at_close(alarm) == 0 && cleanup_set(CLEANUP_WATCHDOG, &entry) == 0;
     if (is_watched)
         close(fd_take(&ends[1]));
-    if (is_watched && poll(&(struct pollfd){.fd = alarm}, 1, 0) == 0)
+    if (is_watched && !fd_is_ready(alarm, 0, 0))
         deliver(number);
     fcntl(alarm, F_SETFL, 0);
     fd_close(&ends[1]);
-    if (poll(&(struct pollfd){.fd = alarm}, 1, 0) > 0 && is_watched)
+    if (fd_is_ready(alarm, 0, 0) && is_watched)
         say("the process that enforces limits while sbx is stopped was killed, so the step goes "
             "on");
     cleanup_withdraw(CLEANUP_WATCHDOG);

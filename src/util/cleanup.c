@@ -5,7 +5,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/mman.h>
@@ -98,9 +97,8 @@ static void await_owner(struct list *self)
 static void await_sandboxes(const struct list *self)
 {
     for (enum cleanup_kind kind = 0; kind < CLEANUP_KINDS; kind++) {
-        struct pollfd ended = {self->entries[kind].sandbox, POLLIN, 0};
-        while (is_listed(self, kind) && ended.fd &&
-               TEMP_FAILURE_RETRY(poll(&ended, 1, tick(self))) == 0)
+        const int pidfd = is_listed(self, kind) ? self->entries[kind].sandbox : 0;
+        while (pidfd && !fd_is_ready(pidfd, POLLIN, tick(self)))
             continue;
     }
 }
@@ -181,7 +179,7 @@ static int start_helper(struct list *next, bool waits)
         return -1;
     /* Either way it has then left this process group, which whoever times sbx out may kill. */
     if (waits)
-        TEMP_FAILURE_RETRY(poll(&(struct pollfd){readiness, POLLIN, 0}, 1, -1));
+        fd_is_ready(readiness, POLLIN, -1);
     else
         setpgid(next->helper, next->helper);
     list = *next;

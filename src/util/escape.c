@@ -40,3 +40,12 @@ json_t *escape_json(const char *text)
     escape(&out, text, strlen(text), false);
     return json_string(buffer_string(&out));
 }
+
+json_t *escape_json_list(const string_list *texts)
+{
+    json_t *array = json_array();
+
+    list_each (text, texts)
+        json_array_append_new(array, escape_json(*text));
+    return array;
+}

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "util/arena.h"
 #include "util/buffer.h"
 
 #include <jansson.h>
@@ -16,3 +17,4 @@ void escape_into(struct buffer *out, const char *text, size_t length);
 
 /* A JSON string, with \xNN for invalid UTF-8 only, since JSON quotes the rest. NULL gives null. */
 json_t *escape_json(const char *text);
+json_t *escape_json_list(const string_list *texts);

@@ -36,6 +36,11 @@ struct fd_path fd_path(int fd)
     return path;
 }
 
+bool fd_is_ready(int fd, short events, int ms)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, events, 0}, 1, ms)) > 0;
+}
+
 int fd_write_all(int fd, const void *bytes, size_t length)
 {
     for (const char *at = bytes; length;) {

@@ -7,6 +7,7 @@
 #include "util/buffer.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/types.h>
 
 /* `OWNED_FD fd = open(...)` is closed at the end of its scope, unless fd_take() moved it out. */
@@ -30,6 +31,9 @@ static inline int fd_take(int *fd)
 struct fd_path {
     char text[32];
 } fd_path(int fd);
+
+/* Whether poll(2) finds one of `events`, a hang-up or an error within `ms`. */
+bool fd_is_ready(int fd, short events, int ms);
 
 /* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);

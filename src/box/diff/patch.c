@@ -366,15 +366,6 @@ static int put_stat(struct printer *printer, const struct change *change, struct
     return 0;
 }
 
-static json_t *strings(const string_list *list)
-{
-    json_t *array = json_array();
-
-    list_each (text, list)
-        json_array_append_new(array, escape_json(*text));
-    return array;
-}
-
 static json_t *permissions(const struct stat *status)
 {
     return status->st_mode ? json_sprintf("%04o", entry_mode(status) & ~S_IFMT) : json_null();
@@ -433,13 +424,13 @@ static json_t *describe_history(const struct changes *changes)
         list_each (commit, &history->commits)
             json_array_append_new(commits, json_pack("{ss so}", "id", commit->id, "subject",
                                                      escape_json(commit->subject)));
-        json_array_append_new(array,
-                              json_pack("{so so so so sb sI sI}", "path",
-                                        escape_json(changes_shown(changes, history->folder->path)),
-                                        "commits", commits, "refs", strings(&history->refs),
-                                        "deleted_refs", strings(&history->deleted_refs), "index",
-                                        history->has_new_index, "files", (json_int_t)history->files,
-                                        "deleted_files", (json_int_t)history->deleted_files));
+        json_array_append_new(
+            array, json_pack("{so so so so sb sI sI}", "path",
+                             escape_json(changes_shown(changes, history->folder->path)), "commits",
+                             commits, "refs", escape_json_list(&history->refs), "deleted_refs",
+                             escape_json_list(&history->deleted_refs), "index",
+                             history->has_new_index, "files", (json_int_t)history->files,
+                             "deleted_files", (json_int_t)history->deleted_files));
     }
     return array;
 }
@@ -450,12 +441,12 @@ static json_t *describe_settings(const struct changes *changes)
 
     list_each (setting, &changes->settings)
         if (setting->is_chosen)
-            json_array_append_new(array,
-                                  json_pack("{so so so so}", "path",
-                                            escape_json(changes_shown(changes, setting->path)),
-                                            "merged", strings(&setting->merge.kept), "held",
-                                            strings(&setting->merge.dropped), "conflicts",
-                                            strings(&setting->merge.contested)));
+            json_array_append_new(
+                array, json_pack("{so so so so}", "path",
+                                 escape_json(changes_shown(changes, setting->path)), "merged",
+                                 escape_json_list(&setting->merge.kept), "held",
+                                 escape_json_list(&setting->merge.dropped), "conflicts",
+                                 escape_json_list(&setting->merge.contested)));
     return array;
 }
 

@@ -303,11 +303,8 @@ static uint64_t tightest(const struct cgroup_place *place, const char *name, uin
 {
     for (const char *folder = place->own; !path_under(place->folder, folder);
          folder = path_parent(folder)) {
-        OWNED_FD fd = open(folder, O_PATH | O_CLOEXEC);
-        char text[64];
-        char *rest = text;
-        uint64_t theirs =
-            proc_read(fd, ".", name, text, sizeof text) > 0 ? strtoull(text, &rest, 10) : 0;
+        char *rest;
+        uint64_t theirs = strtoull(read_text(folder, name), &rest, 10);
         /* A quota comes with its period. */
         uint64_t period = *rest == ' ' ? strtoull(rest, NULL, 10) : 0;
         theirs = period ? theirs * PERIOD_US / period : theirs;

@@ -5,12 +5,12 @@
 #include "util/fd.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -49,9 +49,9 @@ static int write_patiently(int fd, const char *bytes, size_t length)
         if (written < 0 && errno != EAGAIN)
             return -1;
         if (written < 0)
-            poll(&(struct pollfd){fd, POLLOUT, 0}, 1, -1);
-        bytes += written < 0 ? 0 : written;
-        length -= written < 0 ? 0 : written;
+            fd_is_ready(fd, POLLOUT, -1);
+        bytes += MAX(written, 0);
+        length -= MAX(written, 0);
     }
     return 0;
 }
@@ -91,9 +91,7 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
     const int kept[] = {STDOUT_FILENO, STDERR_FILENO, sources[0], sources[1], alarm_fd, leftovers};
     int problem = 0;
 
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
-        _exit(errno);
-    if (getppid() != supervisor)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != supervisor)
         _exit(ECHILD);
     prctl(PR_SET_NAME, "sbx-output", 0, 0, 0);
     fd_close_others(0, kept, COUNT(kept));

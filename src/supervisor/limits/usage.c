@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysinfo.h>
@@ -18,6 +19,11 @@ enum {
     SEGMENT_RESIDENT = 14, /* the column of /proc/sysvipc/shm; swap is the next */
     MAPPING_INODE = 4,
 };
+
+static uint64_t growth(uint64_t then, uint64_t now)
+{
+    return now > then ? now - then : 0;
+}
 
 /*
  * A reaped child's time moves to its parent, and must not count twice. If the parent ignores
@@ -37,11 +43,10 @@ void cpu_account_update(struct cpu_account *account, const struct process_list *
     for (size_t i = 0; i < now->count; i++) {
         const struct process *process = &now->items[i],
                              *old = process_list_find_same(before, process);
-        uint64_t own_ms = old ? old->own_ms : 0, children_ms = old ? old->children_ms : 0;
-        account->total_ms += process->own_ms > own_ms ? process->own_ms - own_ms : 0;
-        reaped_ms += process->children_ms > children_ms ? process->children_ms - children_ms : 0;
+        account->total_ms += growth(old ? old->own_ms : 0, process->own_ms);
+        reaped_ms += growth(old ? old->children_ms : 0, process->children_ms);
     }
-    uint64_t known_ms = reaped_ms < account->awaited_ms ? reaped_ms : account->awaited_ms;
+    uint64_t known_ms = MIN(reaped_ms, account->awaited_ms);
     account->awaited_ms -= known_ms;
     account->total_ms += reaped_ms - known_ms;
 }
@@ -198,19 +203,12 @@ struct memory_counters memory_counters_of(const struct process_list *processes)
     return counters;
 }
 
-static uint64_t growth(uint64_t then, uint64_t now)
-{
-    return now > then ? now - then : 0;
-}
-
 uint64_t memory_upper_bound(uint64_t measured, struct memory_counters then,
                             struct memory_counters now)
 {
     uint64_t grown = growth(then.resident, now.resident);
     /* Writing to a page that a fork shared takes memory, and shows only as a fault. */
     uint64_t touched = growth(then.faults, now.faults) * sysconf(_SC_PAGESIZE);
-    uint64_t mapped = measured + (grown > touched ? grown : touched);
 
-    return (mapped < measured + now.resident ? mapped : measured + now.resident) +
-           growth(then.shared, now.shared);
+    return measured + MIN(MAX(grown, touched), now.resident) + growth(then.shared, now.shared);
 }

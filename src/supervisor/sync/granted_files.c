@@ -12,7 +12,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -252,7 +251,7 @@ bool granted_files_sync(const struct spec *spec, int root, int init)
     list_each (mount, &spec->mounts)
         if (mount->copy)
             list_push(&pairs, new_pair(mount, root));
-    while (poll(&(struct pollfd){init, POLLIN, 0}, 1, ROUND_MS) <= 0) {
+    while (!fd_is_ready(init, POLLIN, ROUND_MS)) {
         ARENA_SCOPE;
         list_each (pair, &pairs)
             if (copy_to_host(pair, false) == 0)

@@ -5,12 +5,12 @@
 #include "util/fd.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -50,7 +50,7 @@ static size_t peek(int thread, unsigned long address, void *into, size_t size)
 static bool in_poll(int thread, unsigned long address, unsigned long count)
 {
     struct pollfd fds[MOST_FDS];
-    size_t got = peek(thread, address, fds, (count < MOST_FDS ? count : MOST_FDS) * sizeof *fds);
+    size_t got = peek(thread, address, fds, MIN(count, MOST_FDS) * sizeof *fds);
 
     for (size_t i = 0; i < got / sizeof *fds; i++)
         if (fds[i].events & (POLLIN | POLLRDNORM) && is_terminal(thread, fds[i].fd))

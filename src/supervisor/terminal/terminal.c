@@ -6,7 +6,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,14 +102,11 @@ static void drop_returns(struct buffer *output)
         cut(output, output->data + kept, output->length - kept);
 }
 
-static bool is_ready(int fd, short events)
-{
-    return poll(&(struct pollfd){fd, events, 0}, 1, 0) > 0;
-}
-
 /* Closing the master hangs up the step's side. SIGHUP is for the caller's shell to send. */
 static void hang_up(struct terminal *self)
 {
+    if (!self->loop)
+        return;
     loop_cancel(&self->tick);
     loop_watch(self->loop, &self->outer, 0);
     loop_close_watch(self->loop, &self->slave);
@@ -154,7 +150,7 @@ static void fit_output(struct terminal *self)
 
 static void send_some(int fd, struct buffer *bytes, struct screen *screen)
 {
-    if (!bytes->length || !is_ready(fd, POLLOUT))
+    if (!bytes->length || !fd_is_ready(fd, POLLOUT, 0))
         return;
     ssize_t sent = write(fd, bytes->data, bytes->length);
     if (sent > 0 && screen)
@@ -205,7 +201,7 @@ static bool take_keys(struct terminal *self)
 /* Returns whether there was any. */
 static bool take_input(struct terminal *self)
 {
-    bool took = is_ready(self->console.fd, POLLIN) &&
+    bool took = fd_is_ready(self->console.fd, POLLIN, 0) &&
                 (has_finished_lines(self) ? take_line(self) : take_keys(self));
 
     send_some(self->master.fd, &self->keys, NULL);
@@ -286,7 +282,7 @@ static bool user_insists(struct terminal *self)
 /* The poll also makes the kernel deliver the last line, whose reader would still look blocked. */
 static bool step_waits(const struct terminal *self)
 {
-    return !is_ready(self->slave.fd, POLLIN) &&
+    return !fd_is_ready(self->slave.fd, POLLIN, 0) &&
            (readers_blocked(self->slave.fd) || readers_polling(&self->step, self->master.fd));
 }
 
@@ -295,7 +291,7 @@ static void offer_input(struct terminal *self)
     self->unclaimed = false;
     if (!self->foreground || !self->console.readable || self->keys.length)
         return;
-    if (!is_ready(self->console.fd, POLLIN)) {
+    if (!fd_is_ready(self->console.fd, POLLIN, 0)) {
         self->unclaimed_bytes = 0;
         return;
     }
@@ -444,7 +440,7 @@ void terminal_let_go(struct terminal *self)
 bool terminal_lend(struct terminal *self, void (*recall)(void *borrower), void *borrower)
 {
     if (!self->loop || !self->console.readable || !console_in_foreground(&self->console) ||
-        !is_ready(self->console.fd, POLLOUT) || !console_make_raw(&self->console, NULL))
+        !fd_is_ready(self->console.fd, POLLOUT, 0) || !console_make_raw(&self->console, NULL))
         return false;
     self->recall = recall;
     self->borrower = borrower;
@@ -477,15 +473,13 @@ bool terminal_drain(struct terminal *self, int interrupt, int patience_ms)
 
 void terminal_close(struct terminal *self)
 {
-    if (self->loop)
-        hang_up(self);
+    hang_up(self);
     console_close(&self->console);
 }
 
 void terminal_abandon(struct terminal *self)
 {
-    if (self->loop)
-        hang_up(self);
+    hang_up(self);
     fd_close(&self->console.fd);
     say_set_raw(false);
 }
