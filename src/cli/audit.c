@@ -7,7 +7,7 @@
 #include "audit/timeline.h"
 #include "audit/verify.h"
 #include "cli/verbs.h"
-#include "supervisor/approval_socket.h"
+#include "supervisor/asking.h"
 #include "util/date.h"
 #include "util/escape.h"
 #include "util/fd.h"

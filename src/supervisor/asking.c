@@ -2,19 +2,30 @@
 
 #include "policy/quantity.h"
 #include "policy/remember.h"
-#include "supervisor/approval_socket.h"
 #include "supervisor/terminal/prompt.h"
 #include "util/digest.h"
+#include "util/dir.h"
 #include "util/escape.h"
 #include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/process_list.h"
 #include "util/say.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 enum {
+    REQUEST_MS = 1000,
+    REPLY_MS = 3000,
+    BACKLOG = 16,
+    STALE_SECONDS = 60, /* a younger socket may be about to listen */
     DEFAULT_PATIENCE_MS = 60000,
     RETRY_MS = 200, /* nothing announces that the terminal can be had */
 };
@@ -23,7 +34,8 @@ struct asking {
     struct loop *loop;
     struct ipc network;
     struct prompt prompt; /* shows the first question */
-    struct approval_socket server;
+    struct watch listener;
+    const char *socket_path; /* NULL until a question is asked */
     struct timer retry;
     uint64_t patience_ms;
     const char *patience;      /* as text, or NULL */
@@ -31,6 +43,86 @@ struct asking {
     uint32_t last_announced;
     bool has_had_enough;
 };
+
+/* The number is the version of the messages. */
+static const char *sockets_folder(void)
+{
+    return path_join(folder_state(), "pending/1");
+}
+
+/* By way of a descriptor, since a socket's path has room for only 107 bytes. */
+static int socket_at(int folder, const char *name, int (*act)(int, __CONST_SOCKADDR_ARG, socklen_t))
+{
+    OWNED_FD fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/%.64s", fd_path(folder).text, name);
+    return fd < 0 || act(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : fd_take(&fd);
+}
+
+/* How many PID namespaces a process is in, or 0 if that is not known. */
+static size_t depth_of(const char *process)
+{
+    char status[16384];
+    const char *at = proc_read(AT_FDCWD, process, "status", status, sizeof status) < 0
+                         ? NULL
+                         : strstr(status, "\nNSpid:");
+    size_t depth = 0;
+
+    while (at && *++at && *at != '\n')
+        depth += *at == '\t';
+    return depth;
+}
+
+/* A step that was started with another state folder could have been granted this one. */
+static bool is_the_user(int client)
+{
+    struct ucred peer;
+    ARENA_SCOPE;
+
+    if (getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        peer.uid != geteuid())
+        return false;
+    size_t depth = depth_of(arena_format("/proc/%d", peer.pid));
+    return depth && depth == depth_of("/proc/self");
+}
+
+static bool receive_within(int fd, void *message, size_t size, int ms)
+{
+    return fd_is_ready(fd, POLLIN, ms) && channel_receive(fd, message, size, NULL) > 0;
+}
+
+static void ask_one(int folder, const char *name, const struct pending_request *request,
+                    pending_replies *replies)
+{
+    OWNED_FD fd = socket_at(folder, name, connect);
+    struct pending_reply reply;
+    struct stat status;
+
+    if (fd < 0 && (errno == ECONNREFUSED || errno == ENOENT)) {
+        if (fstatat(folder, name, &status, 0) == 0 && time(NULL) - status.st_mtime > STALE_SECONDS)
+            unlinkat(folder, name, 0);
+    } else if (fd >= 0 && channel_send(fd, request, sizeof *request, NULL) == 0 &&
+               receive_within(fd, &reply, sizeof reply, REPLY_MS) &&
+               reply.count <= COUNT(reply.questions)) {
+        list_push(replies, reply);
+    } else {
+        say("step %s does not reply: it is stopped, or this is a sandbox or another container",
+            name);
+    }
+}
+
+int approval_sockets_ask(const struct pending_request *request, pending_replies *replies,
+                         struct error *error)
+{
+    OWNED_DIR folder = dir_open(sockets_folder());
+
+    if (!folder)
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", sockets_folder());
+    for (struct dirent *entry; (entry = dir_next(folder));)
+        ask_one(folder->fd, entry->d_name, request, replies);
+    return 0;
+}
 
 static const char *const answer_names[] = {
     [DECISION_NO] = "no",     [DECISION_LATE] = "timeout",  [DECISION_ONCE] = "once",
@@ -94,6 +186,58 @@ static void refuse_overdue(struct asking *self)
         settle(self, 0, self->has_had_enough ? DECISION_ENOUGH : DECISION_LATE, &error);
 }
 
+static void on_connection(struct watch *watch, uint32_t events)
+{
+    struct asking *self = OWNER_OF(watch, struct asking, listener);
+    OWNED_FD client = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct pending_request request;
+
+    (void)events;
+    if (client < 0 || !is_the_user(client) ||
+        !receive_within(client, &request, sizeof request, REQUEST_MS))
+        return;
+    /* One that has given up waiting was told that its answer did not count. */
+    if (fd_is_ready(client, POLLRDHUP, 0))
+        return;
+    request.id[sizeof request.id - 1] = '\0';
+    refuse_overdue(self);
+    struct pending_reply reply = self->open;
+    for (size_t i = 0; request.ruling <= DECISION_ALWAYS && i < reply.count; i++)
+        if (strcmp(reply.questions[i].id, request.id) == 0)
+            reply.result = settle(self, i, request.ruling, &reply.error) < 0 ? PENDING_FAILED
+                                                                             : PENDING_ANSWERED;
+    channel_send(client, &reply, sizeof reply, NULL);
+}
+
+static void close_socket(struct asking *self)
+{
+    if (!self->socket_path)
+        return;
+    unlink(self->socket_path);
+    loop_close_watch(self->loop, &self->listener);
+    self->socket_path = NULL;
+}
+
+static int open_socket(struct asking *self, struct error *error)
+{
+    if (self->socket_path)
+        return 0;
+
+    const char *path = sockets_folder();
+    OWNED_FD folder = folder_make(path) < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
+    self->listener = (struct watch){
+        .fd = folder < 0 ? -1 : socket_at(folder, self->open.step, bind), .ready = on_connection};
+    if (self->listener.fd >= 0)
+        self->socket_path = path_join(path, self->open.step);
+    if (self->socket_path && chmod(self->socket_path, 0600) == 0 &&
+        listen(self->listener.fd, BACKLOG) == 0 &&
+        loop_watch(self->loop, &self->listener, EPOLLIN) == 0)
+        return 0;
+    error_set_errno(error, "cannot make a socket in %s", path);
+    close_socket(self);
+    return -1;
+}
+
 static void retry_later(struct asking *self)
 {
     const uint64_t now = clock_ms(), due_ms = self->open.questions->due_ms ?: UINT64_MAX;
@@ -110,7 +254,7 @@ static void present_questions(struct timer *timer)
     refuse_overdue(self);
     if (!self->open.count)
         return;
-    int opened = approval_socket_open(&self->server, self->open.step, &error);
+    int opened = open_socket(self, &error);
     if (self->prompt.is_shown ||
         (self->prompt.terminal && prompt_show(&self->prompt, &self->open.questions->request,
                                               self->open.command, self->patience))) {
@@ -138,19 +282,6 @@ static void on_withdrawn(struct prompt *prompt)
     struct asking *self = OWNER_OF(prompt, struct asking, prompt);
 
     loop_after(self->loop, &self->retry, RETRY_MS);
-}
-
-static void serve(struct approval_socket *server, const struct pending_request *request,
-                  struct pending_reply *reply)
-{
-    struct asking *self = OWNER_OF(server, struct asking, server);
-
-    refuse_overdue(self);
-    *reply = self->open;
-    for (size_t i = 0; request->ruling <= DECISION_ALWAYS && i < reply->count; i++)
-        if (strcmp(reply->questions[i].id, request->id) == 0)
-            reply->result = settle(self, i, request->ruling, &reply->error) < 0 ? PENDING_FAILED
-                                                                                : PENDING_ANSWERED;
 }
 
 static void on_request(struct ipc *ipc, void *message, struct channel_fds *fds)
@@ -213,7 +344,6 @@ struct asking *asking_start(const struct asking_options *options, struct error *
                     .received = on_request,
                     .broken = on_network_gone},
         .prompt = {.terminal = options->terminal, .answered = on_typed, .withdrawn = on_withdrawn},
-        .server = {.loop = options->loop, .serve = serve},
         .retry.expired = present_questions,
         .patience_ms = patience_ms,
         .patience = patience_ms ? quantity_format(QUANTITY_TIME, patience_ms) : NULL,
@@ -239,7 +369,7 @@ void asking_stop(struct asking *self)
         settle(self, 0, DECISION_ENDED, &error);
     loop_cancel(&self->retry);
     prompt_close(&self->prompt);
-    approval_socket_close(&self->server);
+    close_socket(self);
     /* The answers end now, even if a child still has a copy of the channel. */
     if (self->network.watch.events)
         shutdown(self->network.watch.fd, SHUT_RDWR);

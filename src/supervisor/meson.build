@@ -1,5 +1,4 @@
 sources += files(
-  'approval_socket.c',
   'asking.c',
   'auto_checked.c',
   'descriptors.c',
