@@ -291,7 +291,7 @@ static bool names_question(const struct options *options)
 
 static int answer(const char *id, enum decision decision, struct error *error)
 {
-    struct pending_request request = {.ruling = decision};
+    struct pending_request request = {.decision = decision};
     pending_replies steps = {0};
 
     memcpy(request.id, id, sizeof request.id);

@@ -131,26 +131,26 @@ static const char *const answer_names[] = {
 };
 
 /* Returns -1 if an `always` could not be saved. It then counts for the step. */
-static int settle(struct asking *self, size_t index, enum decision ruling, struct error *error)
+static int settle(struct asking *self, size_t index, enum decision decision, struct error *error)
 {
     struct approval_request request = self->open.questions[index].request;
     ARENA_SCOPE;
-    int result = ruling == DECISION_ALWAYS ? remember_host(request.rule, error) : 0;
+    int result = decision == DECISION_ALWAYS ? remember_host(request.rule, error) : 0;
 
     if (index == 0)
         prompt_hide(&self->prompt);
     memmove(&self->open.questions[index], &self->open.questions[index + 1],
             (--self->open.count - index) * sizeof *self->open.questions);
     if (result < 0) {
-        ruling = DECISION_STEP;
+        decision = DECISION_STEP;
         error_prefix(error, "allowed %s for this step only: ", request.rule);
         say_error("%s", error->text);
     }
     audit_event(AUDIT_VITAL, "asked",
                 json_pack("{so ss}", "target", escape_json(request.target), "answer",
-                          answer_names[ruling]));
-    if (ruling != DECISION_ENDED)
-        ipc_send(&self->network, &(struct approval_reply){request.number, ruling, 0},
+                          answer_names[decision]));
+    if (decision != DECISION_ENDED)
+        ipc_send(&self->network, &(struct approval_reply){request.number, decision, 0},
                  sizeof(struct approval_reply), -1);
     loop_after(self->loop, &self->retry, 0);
     return result;
@@ -202,10 +202,10 @@ static void on_connection(struct watch *watch, uint32_t events)
     request.id[sizeof request.id - 1] = '\0';
     refuse_overdue(self);
     struct pending_reply reply = self->open;
-    for (size_t i = 0; request.ruling <= DECISION_ALWAYS && i < reply.count; i++)
+    for (size_t i = 0; request.decision <= DECISION_ALWAYS && i < reply.count; i++)
         if (strcmp(reply.questions[i].id, request.id) == 0)
-            reply.result = settle(self, i, request.ruling, &reply.error) < 0 ? PENDING_FAILED
-                                                                             : PENDING_ANSWERED;
+            reply.result = settle(self, i, request.decision, &reply.error) < 0 ? PENDING_FAILED
+                                                                               : PENDING_ANSWERED;
     channel_send(client, &reply, sizeof reply, NULL);
 }
 
@@ -268,13 +268,13 @@ static void present_questions(struct timer *timer)
     }
 }
 
-static void on_typed(struct prompt *prompt, enum decision ruling)
+static void on_typed(struct prompt *prompt, enum decision decision)
 {
     struct asking *self = OWNER_OF(prompt, struct asking, prompt);
     struct error error;
 
-    self->has_had_enough = ruling == DECISION_ENOUGH;
-    settle(self, 0, is_late(self->open.questions) ? DECISION_LATE : ruling, &error);
+    self->has_had_enough = decision == DECISION_ENOUGH;
+    settle(self, 0, is_late(self->open.questions) ? DECISION_LATE : decision, &error);
 }
 
 static void on_withdrawn(struct prompt *prompt)

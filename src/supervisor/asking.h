@@ -34,7 +34,7 @@ enum {
 
 struct pending_request {
     char id[QUESTION_ID_SIZE]; /* of the question to answer, or "" just to look */
-    enum decision ruling;
+    enum decision decision;
 };
 
 struct pending_reply {

@@ -86,10 +86,10 @@ static void withdraw(void *context)
     self->withdrawn(self);
 }
 
-static void answer(struct prompt *self, enum decision ruling)
+static void answer(struct prompt *self, enum decision decision)
 {
     prompt_hide(self);
-    self->answered(self, ruling);
+    self->answered(self, decision);
 }
 
 static void take_line(struct prompt *self)

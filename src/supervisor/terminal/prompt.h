@@ -13,7 +13,7 @@
 struct prompt {
     struct terminal *terminal;
     /* The page is gone by the time of either. */
-    void (*answered)(struct prompt *prompt, enum decision ruling);
+    void (*answered)(struct prompt *prompt, enum decision decision);
     void (*withdrawn)(struct prompt *prompt); /* the terminal is needed for something else */
 
     struct screen screen;
