@@ -14,6 +14,7 @@
 
 enum {
     WAKE_SIGNAL = SIGHUP,
+    FIRST_TICK_MS = 50, /* by when most steps have ended */
     IDLE_MS = 3600 * 1000,
 };
 
@@ -71,7 +72,7 @@ static bool catch_up(struct list *self)
 {
     const uint64_t published = *self->published;
 
-    if ((pid_t)(published >> 32) != self->helper)
+    if ((pid_t)(published >> 32) != getpid())
         return false;
     if (self->kinds != (unsigned)published) {
         self->kinds = (unsigned)published;
@@ -87,10 +88,9 @@ static void await_owner(struct list *self)
     sigemptyset(&wake);
     sigaddset(&wake, WAKE_SIGNAL);
     prctl(PR_SET_PDEATHSIG, WAKE_SIGNAL);
-    while (getppid() == self->owner) {
-        catch_up(self);
-        const int ms = tick(self);
+    for (int ms = FIRST_TICK_MS; getppid() == self->owner; ms = tick(self)) {
         sigtimedwait(&wake, NULL, &(struct timespec){ms / 1000, ms % 1000 * 1000000L});
+        catch_up(self);
     }
 }
 
@@ -130,7 +130,6 @@ __attribute__((noreturn)) static void helper_main(struct list *self, int ready)
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     prctl(PR_SET_NAME, "sbx-cleanup", 0, 0, 0);
-    self->helper = getpid();
     close_unlisted(self, ready);
     if (ready >= 0) {
         setsid();
