@@ -113,3 +113,11 @@ start_in_cgroup() {
     has "$output" "memory limit 64M reached"
     same "${lines[-1]}" 1
 }
+
+@test "a step's cgroup lasts as long as its background processes, and no longer" {
+    sbx -v -b x --cpu 1m -c '(until test -e go; do sleep 0.02; done) &' 2>log
+    CGROUP=$(sed -n 's/^sbx: cgroup //p' log)
+    [[ $(<"$CGROUP/step/cgroup.procs") ]]
+    touch go
+    eventually test ! -d "$CGROUP"
+}
