@@ -84,9 +84,10 @@ static void forget(struct tracer *self, pid_t thread)
 
     if (!tracee)
         return;
-    if (tracee->attach.listener)
-        call_continue(&tracee->attach);
+    const struct call attach = tracee->attach;
     *tracee = self->tracees.items[--self->tracees.count];
+    if (attach.listener)
+        call_continue(&attach);
 }
 
 /* On other machines the kernel settles how a call restarts before a tracer hears of the signal. */

@@ -6,6 +6,10 @@
 
 #include "git/keys.h"
 
+enum {
+    MOST_NEW_ENTRIES = 2000, /* that a step may add to one file */
+};
+
 struct merge {
     const struct git_config *base; /* the copy as the step got it */
     const struct git_config *step; /* and as it left it */

@@ -17,7 +17,6 @@
 enum {
     LOCK_TRIES = 200,
     LOCK_PAUSE_US = 10000,
-    MOST_NEW_ENTRIES = 2000,
 };
 
 /* With the folder's owner, since root may be acting for another user. Returns -1 and errno. */

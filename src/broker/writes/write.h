@@ -71,4 +71,4 @@ struct write_job {
  * Makes the call of a `struct write_job`, with the step's rights and umask. No link is followed and
  * nothing waits. Returns 0, one of the results above, or the errno value that the step would get.
  */
-int request_perform(void *job);
+int request_perform(void *context);

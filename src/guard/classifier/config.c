@@ -15,10 +15,6 @@
 
 #define UNKNOWN "sbx cannot tell what it would make git do"
 
-enum {
-    MOST_NEW_ENTRIES = 2000,
-};
-
 struct judge {
     struct path_judge base;
     const struct classifier *classifier;
