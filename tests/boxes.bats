@@ -124,10 +124,15 @@ END
 @test "a live box keeps its isolation, and takes a step that names the same one" {
     go_live
     run -125 in_box --isolation gvisor touch ran
-    has "$output" "is live without \`isolation = gvisor\`"
+    has "$output" "isolation = gvisor"
+    in_box --isolation namespace true
+    # As if it had gone live under another back end, whose name is as long.
+    sed -i 's/\x00namespace\x00/\x00elsewhere\x00/' "$(find "$HOME" -path "*/$BOX/terms")"
+    run -125 in_box --isolation namespace touch ran
+    has "$output" "is live without \`isolation = namespace\`"
     has "$output" "sbx box stop $BOX"
     test ! -e ran
-    in_box --isolation namespace touch ran
+    in_box touch ran
 }
 
 @test "a joining step's result, profile and new hidden files are protected" {
@@ -218,6 +223,21 @@ END
     before=$(size)
     for i in {1..40}; do
         in_box --result "r$i.json" git config user.name "$i"
+    done
+    (($(size) - before < 200))
+}
+
+@test "a staged box does not grow with its steps, or with the host's edits" {
+    [[ -z ${SBX_SANITIZED-} ]] || skip "the sanitizer keeps what is freed"
+    git_setup
+    go_live --stage
+    size() { awk '/^RssAnon/ {print $2}' "/proc/$(host_pid)/status"; }
+    in_box -c 'for i in $(seq 100); do echo >"staged$i"; done; git config user.name first'
+    in_box true
+    before=$(size)
+    for i in {1..15}; do
+        echo "$i" >from-host
+        same "$(in_box -c "git config user.name $i; cat from-host")" "$i"
     done
     (($(size) - before < 200))
 }

@@ -55,8 +55,8 @@ static bool take_header(struct fields *in, struct ref_base *base)
     return ref_value_is(version, VERSION) && base->folder && format;
 }
 
-int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
-                  struct error *error)
+static int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
+                         struct error *error)
 {
     const char *file = base_file(box, folder);
     BUFFER(text, REFTABLE_MOST_BYTES);

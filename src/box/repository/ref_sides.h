@@ -18,8 +18,6 @@ struct ref_base {
 };
 
 /* The callers have the stage open, and so its metadata locked. */
-int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
-                  struct error *error);
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error);
 bool ref_base_exists(const struct box *box, const char *folder);
 void ref_base_remove(const struct box *box, const char *folder);
