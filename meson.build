@@ -59,12 +59,19 @@ domains = {
   'util': [],
   'seccomp': ['util'],
   'parse': ['util'],
+  'net': ['parse', 'util'],
+  'rules': ['parse', 'util'],
+  'proxy': ['net', 'parse', 'seccomp', 'util'],
+  'tls': ['net', 'rules', 'parse', 'seccomp', 'util'],
+  'resolver': ['net', 'parse', 'seccomp', 'util'],
 }
 foreach name, callable : domains
   set_variable(name + '_sources', [])
 endforeach
 
-sources = files('netproxy.c', 'policy.c')
+sources = []
+proxy_sources += files('netproxy.c')
+rules_sources += files('policy.c')
 foreach folder : [
   'audit',
   'backend',

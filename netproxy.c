@@ -1,210 +1,261 @@
 /*
- * The proxy process. It reads what a step sends, so it can do nothing else: the supervisor decides,
- * and hands it connected sockets. A connection to the proxy's port starts here, with its first
- * head. A plain request goes on as an exchange. A CONNECT waits for the answer, and becomes a
- * tunnel or hears a refusal.
+ * The proxy process: a step's only way out. It parses what the step sends, so its seccomp filter
+ * lets it open nothing: the supervisor hands it the listeners, decides on each connection, and
+ * hands it the connected socket. This file accepts the clients. One that came to the proxy's own
+ * port goes on to say where it wants to go. For any other, the address that it connected to says
+ * so.
  */
 #include "net/helper.h"
-#include "net/parse/http.h"
-#include "net/proxy/ask.h"
-#include "net/proxy/direct.h"
-#include "net/proxy/dns_stub.h"
-#include "net/proxy/exchange.h"
-#include "net/proxy/listeners.h"
-#include "net/proxy/refusal.h"
-#include "net/proxy/relay.h"
-#include "net/proxy/socks.h"
-#include "net/proxy/stream.h"
-#include "net/proxy/tunnel.h"
+#include "net/proxy/proxy.h"
 #include "seccomp/seccomp.h"
-#include "util/arena.h"
-#include "util/fd.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
-    HEAD_MS = 10000,
+    PAUSE_MS = 50,
+    BATCH = 64,
+    BACKLOG_BATCHES = 64,
     DRAIN_POLL_MS = 1,
+    ORIGINAL_DESTINATION = 80, /* SO_ORIGINAL_DST, whose header clashes with libc's */
 };
 
-struct connection {
-    LIST_ENTRY(connection) link;
-    struct watch client;
-    struct timer timer;
-    struct buffer head; /* only of one that came in pieces */
-    struct asker asker;
+struct listener {
+    LIST_ENTRY(listener) link;
+    struct watch watch;
+    struct timer pause;
+    uint64_t cookie;
+    enum listener_role role;
     struct target target;
 };
 
-static struct loop loop;
-static LIST_HEAD(, connection) connections;
-static char scratch[HTTP_HEAD_MAX];
+/* A client that speaks no proxy protocol, while it waits for its server. */
+struct direct_client {
+    LIST_ENTRY(direct_client) link;
+    struct asker asker;
+    int socket;
+    bool is_inbound; /* it is on the host, and came to a published port */
+    struct target target;
+};
 
-static void close_connection(struct connection *connection)
-{
-    loop_close_watch(&loop, &connection->client);
-    loop_cancel(&connection->timer);
-    buffer_free(&connection->head);
-    LIST_REMOVE(connection, link);
-    free(connection);
-}
-
-/* Ends the connection's stay here, and gives its socket. */
-static int take_client(struct connection *connection)
-{
-    loop_watch(&loop, &connection->client, 0);
-    int client = fd_take(&connection->client.fd);
-    close_connection(connection);
-    return client;
-}
-
-static void refuse(struct connection *connection, int status, const char *text)
-{
-    refusal_send(&loop, take_client(connection), false, status, text);
-}
+struct loop proxy_loop;
+static LIST_HEAD(, listener) listeners;
+static LIST_HEAD(, direct_client) direct_clients;
+static int spare = -1; /* given up to tell a client that there are no descriptors */
 
 static void on_answer(struct asker *asker, const struct answer *answer, int server)
 {
-    struct connection *connection = OWNER_OF(asker, struct connection, asker);
-    struct target target = connection->target;
+    struct direct_client *client = OWNER_OF(asker, struct direct_client, asker);
 
-    if (server >= 0)
-        tunnel_accept(&loop, take_client(connection), server, &target);
-    else
-        refusal_explain(&loop, take_client(connection), false, answer);
-}
-
-static void submit(struct connection *connection, const struct http_request *request)
-{
-    if (!request->is_connect) {
-        exchange_forward(&loop, take_client(connection), scratch, request->head.length);
-        return;
-    }
-    connection->target = request->target;
-    dns_stub_restore_name(&connection->target);
-    if (ask_supervisor(&connection->asker, QUESTION_DIAL, &connection->target) < 0) {
-        refuse(connection, 503, TOO_MANY_QUESTIONS);
-        return;
-    }
-    loop_watch(&loop, &connection->client, 0);
-    loop_cancel(&connection->timer);
-    buffer_free(&connection->head);
-}
-
-static void on_head_late(struct timer *timer)
-{
-    refuse(OWNER_OF(timer, struct connection, timer), 408, "the request's head came too slowly");
-}
-
-static void await_head(struct connection *connection)
-{
-    if (!connection->timer.later)
-        loop_after(&loop, &connection->timer, HEAD_MS);
-    if (connection->head.full || loop_watch(&loop, &connection->client, EPOLLIN) < 0)
-        close_connection(connection);
-}
-
-/* Peeks first, so that whatever follows the head stays in the socket for the relay. */
-static void on_head_bytes(struct watch *watch, uint32_t events)
-{
-    struct connection *connection = OWNER_OF(watch, struct connection, client);
-    size_t known = connection->head.length;
-    struct http_request request;
-    struct error error;
-    ssize_t got = recv(watch->fd, scratch + known, sizeof scratch - known, MSG_PEEK);
-
-    (void)events;
-    if (got <= 0) {
-        if (got < 0 && errno == EAGAIN)
-            await_head(connection);
-        else
-            close_connection(connection);
-        return;
-    }
-    if (!known && scratch[0] == SOCKS_VERSION) {
-        loop_watch(&loop, watch, 0);
-        socks_open(&loop, fd_take(&watch->fd));
-        close_connection(connection);
-        return;
-    }
-    memcpy(scratch, buffer_string(&connection->head), known);
-
-    int whole = http_request_parse(scratch, known + got, &request, &error);
-    recv(watch->fd, scratch + known, whole > 0 ? request.head.length - known : (size_t)got, 0);
-    if (whole < 0) {
-        refuse(connection, 400, error.text);
-    } else if (whole) {
-        submit(connection, &request);
-    } else if (known + got == sizeof scratch) {
-        refuse(connection, 431, "the request's head is longer than 16 KiB");
+    (void)answer;
+    LIST_REMOVE(client, link);
+    if (server < 0) {
+        connection_reset(client->socket);
+    } else if (client->is_inbound) {
+        connection_move_counter(server, client->socket);
+        relay_start(server, client->socket);
     } else {
-        buffer_add(&connection->head, scratch + known, got);
-        await_head(connection);
+        tunnel_start(client->socket, server, &client->target);
     }
+    free(client);
 }
 
-static void open_connection(int client, bool has_room)
+/* Where nftables redirected a connection, the kernel remembers its first destination. */
+static int find_target(int socket, const struct listener *listener, struct target *target)
 {
-    struct connection *connection = malloc(sizeof *connection);
+    int level = listener->role == LISTENER_REDIRECT ? SOL_IP : SOL_IPV6;
+    struct sockaddr_in6 name;
 
-    if (!connection) {
-        fd_close(&client);
+    *target = listener->target;
+    if (listener->role != LISTENER_REDIRECT && listener->role != LISTENER_REDIRECT_6)
+        return 0;
+    if (getsockopt(socket, level, ORIGINAL_DESTINATION, &name, &(socklen_t){sizeof name}) < 0)
+        return -1;
+    *target = target_from_sockaddr(&name);
+    dns_stub_restore_name(target);
+    return 0;
+}
+
+static void serve_direct(int socket, const struct listener *listener)
+{
+    struct direct_client *client = malloc(sizeof *client);
+
+    if (client && find_target(socket, listener, &client->target) == 0) {
+        client->asker.answered = on_answer;
+        client->socket = socket;
+        client->is_inbound = listener->role == LISTENER_PUBLISHED;
+        enum question_type type = client->is_inbound ? QUESTION_INBOUND : QUESTION_DIAL;
+        if (ask_supervisor(&client->asker, type, &client->target) == 0) {
+            LIST_INSERT_HEAD(&direct_clients, client, link);
+            return;
+        }
+    }
+    free(client);
+    connection_reset(socket);
+}
+
+static void keep_spare(void)
+{
+    if (spare < 0)
+        spare = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+}
+
+static void remove_listener(struct listener *listener)
+{
+    loop_close_watch(&proxy_loop, &listener->watch);
+    loop_cancel(&listener->pause);
+    LIST_REMOVE(listener, link);
+    free(listener);
+}
+
+static void on_pause_over(struct timer *timer)
+{
+    if (loop_watch(&proxy_loop, &OWNER_OF(timer, struct listener, pause)->watch, EPOLLIN) < 0)
+        loop_after(&proxy_loop, timer, PAUSE_MS);
+}
+
+static void pause_listener(struct listener *listener)
+{
+    loop_watch(&proxy_loop, &listener->watch, 0);
+    loop_after(&proxy_loop, &listener->pause, PAUSE_MS);
+}
+
+/* Returns whether more may be waiting. */
+static bool accept_batch(struct listener *listener, int most)
+{
+    for (int i = 0; i < most; i++) {
+        if (listener->role != LISTENER_PUBLISHED && budget_is_backed_up()) {
+            pause_listener(listener);
+            return false;
+        }
+        keep_spare();
+        int client = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (client < 0 && errno == EMFILE && spare >= 0) {
+            fd_close(&spare);
+            client = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        }
+        if (client < 0) {
+            /* Out of descriptors or memory: the listener stays ready, and the loop would spin. */
+            if (errno != EAGAIN && errno != ECONNABORTED)
+                pause_listener(listener);
+            return false;
+        }
+        if (listener->role == LISTENER_PROXY && spare < 0)
+            http_refuse(client, false, 503, OUT_OF_DESCRIPTORS);
+        else if (listener->role == LISTENER_PROXY)
+            http_serve(client);
+        else if (spare < 0)
+            connection_reset(client);
+        else
+            serve_direct(client, listener);
+    }
+    return true;
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct listener *listener = OWNER_OF(watch, struct listener, watch);
+
+    /* The supervisor withdraws a listener by shutting it down. */
+    if (events & EPOLLHUP)
+        remove_listener(listener);
+    else if (listener->role == LISTENER_DNS)
+        dns_stub_serve(watch->fd);
+    else
+        accept_batch(listener, loop_is_quiet(&proxy_loop) ? 1 : BATCH);
+    keep_spare();
+}
+
+/* A copy of one that is here already takes its place. */
+static void add_listener(const struct answer *answer, int fd)
+{
+    struct listener *listener = fd < 0 ? NULL : malloc(sizeof *listener);
+    struct error error;
+
+    if (!listener) {
+        fd_close(&fd);
         return;
     }
-    *connection = (struct connection){
-        .client = {.fd = client, .ready = on_head_bytes},
-        .timer.expired = on_head_late,
-        .head.limit = HTTP_HEAD_MAX,
-        .asker.answered = on_answer,
-    };
-    LIST_INSERT_HEAD(&connections, connection, link);
-    if (!has_room)
-        refuse(connection, 503, OUT_OF_DESCRIPTORS);
-    else
-        on_head_bytes(&connection->client, EPOLLIN);
+    uint64_t cookie = socket_cookie(fd);
+    struct listener *same = LIST_FIRST(&listeners);
+    while (same && same->cookie != cookie)
+        same = LIST_NEXT(same, link);
+    if (same && cookie)
+        remove_listener(same);
+    *listener = (struct listener){.cookie = cookie,
+                                  .watch = {.fd = fd, .ready = on_ready},
+                                  .pause.expired = on_pause_over,
+                                  .role = answer->id};
+    LIST_INSERT_HEAD(&listeners, listener, link);
+    if ((answer->text[0] &&
+         target_parse(answer->text, strlen(answer->text), 0, &listener->target, &error) < 0) ||
+        loop_watch(&proxy_loop, &listener->watch, EPOLLIN) < 0)
+        remove_listener(listener);
+}
+
+/* Accepts the clients that still wait, and no more. */
+static void close_listeners(void)
+{
+    for (struct listener *listener = LIST_FIRST(&listeners), *next; listener; listener = next) {
+        bool leads_out = listener->role != LISTENER_DNS && listener->role != LISTENER_PUBLISHED;
+        next = LIST_NEXT(listener, link);
+        for (int i = 0; leads_out && i < BACKLOG_BATCHES && accept_batch(listener, BATCH); i++)
+            continue;
+        remove_listener(listener);
+    }
 }
 
 static bool has_bytes_waiting(void)
 {
-    for (struct connection *connection = LIST_FIRST(&connections); connection;
-         connection = LIST_NEXT(connection, link))
-        if (socket_has_unread(connection->client.fd))
+    for (struct direct_client *client = LIST_FIRST(&direct_clients); client;
+         client = LIST_NEXT(client, link))
+        if (!client->is_inbound && socket_has_unread(client->socket))
             return true;
-    return tunnel_has_bytes_waiting() || exchange_has_bytes_waiting();
+    return tunnel_has_bytes_waiting() || http_has_bytes_waiting();
 }
 
 /* A client may have connected, written and left before its server was dialled. */
 static void drain_once_answered(struct timer *timer)
 {
-    if (has_bytes_waiting() || direct_has_bytes_waiting())
-        loop_after(&loop, timer, DRAIN_POLL_MS);
+    if (has_bytes_waiting())
+        loop_after(&proxy_loop, timer, DRAIN_POLL_MS);
     else
-        relay_drain(&loop);
+        relay_drain();
 }
 
-/* The supervisor bounds the wait. */
-static void on_step_gone(void)
+static void on_told(const struct answer *message, int fd)
 {
-    static struct timer poll = {.expired = drain_once_answered};
+    static struct timer drain = {.expired = drain_once_answered};
 
-    listeners_close();
-    drain_once_answered(&poll);
+    if (message->type == ANSWER_LISTENER) {
+        add_listener(message, fd);
+    } else if (message->type == ANSWER_COUNTERS) {
+        connections_map_counters(fd);
+    } else if (message->type == ANSWER_LIST_CONNECTIONS) {
+        connections_list(fd);
+    } else if (message->type == ANSWER_STEP_GONE) {
+        /* The supervisor bounds the wait. */
+        close_listeners();
+        drain_once_answered(&drain);
+    } else if (budget_open(fd) < 0) {
+        _exit(EXIT_ERROR);
+    }
 }
 
 int netproxy_main(void)
 {
     struct error error;
 
-    listeners_open(&loop, open_connection);
-    /* The supervisor waits for the channel to close: this copy holds it open until the exit. */
-    if (helper_confine("sbx-proxy") < 0 || dup(HELPER_CHANNEL) < 0 ||
-        loop_open(&loop, &error) < 0 || ask_open(&loop, HELPER_CHANNEL, on_step_gone) < 0 ||
-        seccomp_install(HELPER_FILTER(proxy), &error) < 0)
+    /* The supervisor waits for the channel to close: the copy keeps it open until the exit. */
+    if (helper_confine("sbx-proxy") < 0 || dup(HELPER_CHANNEL) < 0)
+        return EXIT_ERROR;
+    if (loop_open(&proxy_loop, &error) < 0 || ask_open(HELPER_CHANNEL, on_told) < 0)
+        return EXIT_ERROR;
+    if (seccomp_install(HELPER_FILTER(proxy), &error) < 0)
         return EXIT_ERROR;
     /* Not a return: exit handlers make calls that the filter forbids. */
-    _exit(loop_run(&loop, &error) < 0 ? EXIT_ERROR : 0);
+    _exit(loop_run(&proxy_loop, &error) < 0 ? EXIT_ERROR : 0);
 }

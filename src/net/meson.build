@@ -1,4 +1,6 @@
-sources += files('helper.c', 'ipc.c', 'rules.c', 'sockets.c', 'vault.c', 'resolver/resolver.c')
+net_sources += files('exchange.c', 'helper.c', 'ipc.c', 'sockets.c')
+rules_sources += files('rules.c', 'vault.c')
+resolver_sources += files('resolver/resolver.c')
 subdir('dial')
 subdir('parse')
 subdir('proxy')

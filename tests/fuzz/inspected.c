@@ -134,7 +134,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (!masks.count)
         masks_add(&masks, &secret, room);
-    if (!size-- || size > INSPECTED_HEAD_MAX)
+    if (!size-- || size > HTTP_HEAD_MAX)
         return 0;
     const char *bytes = (const char *)data + 1;
     size_t piece = *data % 32 + 1;

@@ -6,6 +6,7 @@ foreach file : [
   'certificates.c',
   'classifier.c',
   'dns.c',
+  'exchange.c',
   'executable.c',
   'git_config.c',
   'git_index.c',

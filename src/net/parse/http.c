@@ -1,10 +1,13 @@
 #include "net/parse/http.h"
 
 #include "util/arena.h"
+#include "util/escape.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+
+#define ALL_BUT_TRACE "Allow: GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS\r\n"
 
 enum {
     METHOD_MAX = 16384, /* twice the line that nginx and Apache take */
@@ -370,6 +373,68 @@ void http_copy_fields(const struct http_head *head, struct buffer *out)
             buffer_add_string(out, "\r\n");
         }
     }
+}
+
+void http_end_head(struct buffer *out, bool upgrades, bool closes)
+{
+    const char *usual = closes ? "close" : "keep-alive";
+
+    buffer_format(out, "Connection: %s\r\n\r\n", upgrades ? "Upgrade" : usual);
+}
+
+void http_format_connect(struct buffer *request, const struct target *target, const char *login)
+{
+    char text[HOST_TEXT_SIZE];
+
+    target_format(target, text);
+    buffer_format(request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", text, text,
+                  *login ? "Proxy-Authorization: Basic " : "", login, *login ? "\r\n" : "");
+}
+
+/* The text is also the reason phrase, which is all that many clients show of a failed CONNECT. */
+void http_format_refusal(struct buffer *response, bool is_head, int status, const char *text)
+{
+    BUFFER(line, PROXY_HEAD_MAX);
+
+    buffer_add_string(&line, "sbx: ");
+    escape_into(&line, text, strlen(text));
+    buffer_format(response,
+                  "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\n"
+                  "Content-Length: %zu\r\n%sConnection: close\r\n\r\n",
+                  status, buffer_string(&line), line.length + 1,
+                  status == 405 ? ALL_BUT_TRACE : "");
+    if (!is_head)
+        buffer_format(response, "%s\n", buffer_string(&line));
+}
+
+size_t http_count_line_ends(const char *bytes, size_t length)
+{
+    size_t count = 0;
+
+    while (count < length && (bytes[count] == '\r' || bytes[count] == '\n'))
+        count++;
+    return count;
+}
+
+bool http_head_is_whole(const struct buffer *head)
+{
+    const char *end = buffer_string(head) + head->length;
+
+    return (head->length >= 2 && memcmp(end - 2, "\n\n", 2) == 0) ||
+           (head->length >= 3 && memcmp(end - 3, "\n\r\n", 3) == 0);
+}
+
+size_t http_head_append(struct buffer *head, const char *bytes, size_t length)
+{
+    size_t taken = head->length ? 0 : http_count_line_ends(bytes, length);
+
+    while (taken < length && !head->full && !http_head_is_whole(head)) {
+        const char *line = bytes + taken, *newline = memchr(line, '\n', length - taken);
+        size_t size = newline ? (size_t)(newline + 1 - line) : length - taken;
+        buffer_add(head, line, size);
+        taken += size;
+    }
+    return taken;
 }
 
 static bool has_scheme(struct http_text uri)

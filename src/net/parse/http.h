@@ -6,7 +6,9 @@
 #include "util/buffer.h"
 
 enum {
-    HTTP_HEAD_MAX = 16384, /* of a request to the proxy */
+    HTTP_HEAD_MAX = 65536,
+    PROXY_HEAD_MAX =
+        16384, /* of a connection's first request to a proxy, or the answer to CONNECT */
 };
 
 /* Points into the bytes that were parsed. */
@@ -56,6 +58,18 @@ void http_copy_request_line(const struct http_request *request, const char *auth
                             struct buffer *out);
 /* Appends the header lines that are meant for the next hop too, less Host. */
 void http_copy_fields(const struct http_head *head, struct buffer *out);
+/* Ends a head with its Connection header. */
+void http_end_head(struct buffer *out, bool upgrades, bool closes);
+/* Appends the request for a tunnel through an upstream proxy. `login` may be empty. */
+void http_format_connect(struct buffer *request, const struct target *target, const char *login);
+/* Appends a response of sbx's own. `is_head` says that it answers HEAD, and so has no body. */
+void http_format_refusal(struct buffer *response, bool is_head, int status, const char *text);
+
+/* Of those at the front. Some programs send a spare one after a body. */
+size_t http_count_line_ends(const char *bytes, size_t length);
+/* Collects a head, less spare line ends, up to its blank line. Returns how many bytes it took. */
+size_t http_head_append(struct buffer *head, const char *bytes, size_t length);
+bool http_head_is_whole(const struct buffer *head);
 
 enum http_guess {
     HTTP_MAYBE,

@@ -1,66 +1,120 @@
-#include "net/proxy/ask.h"
+/*
+ * The proxy's end of its channel to the supervisor. Where the answer is a socket to an upstream
+ * proxy, this file also asks that proxy for the tunnel, so that the asker sees no difference.
+ */
+#include "net/ipc.h"
+#include "net/parse/http.h"
+#include "net/proxy/proxy.h"
 
-#include "net/proxy/budget.h"
-#include "net/proxy/chain.h"
-#include "net/proxy/ledger.h"
-#include "net/proxy/listeners.h"
-#include "net/proxy/tally.h"
-#include "util/arena.h"
-#include "util/fd.h"
-
+#include <errno.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(struct answer) <= IPC_MESSAGE_MAX, "an answer must fit an ipc");
+enum {
+    UPSTREAM_TIMEOUT_MS = 60000,
+};
 
-struct inquiry {
+_Static_assert(sizeof(struct answer) <= IPC_MESSAGE_MAX, "an answer must fit a message");
+
+struct open_question {
     struct asker *asker;
     struct turn turn;
     struct target target;
     struct question question;
+    /* While an upstream proxy's answer is awaited: */
+    struct watch upstream;
+    struct timer timer;
+    struct buffer head;
 };
 
 static struct ipc supervisor;
-static struct inquiry *inquiries[MAX_QUESTIONS]; /* by id */
-static void (*on_step_gone)(void);
+static struct open_question *questions[MAX_QUESTIONS]; /* by id */
+static void (*on_told)(const struct answer *message, int fd);
 
-static void deliver(const struct answer *answer, int server)
+/* `status` is 0 if the upstream proxy gave none. */
+static void end_connect(struct open_question *open, int status)
 {
-    struct inquiry *inquiry = inquiries[answer->id];
+    static const struct answer connected = {.type = ANSWER_CONNECTED},
+                               busy = {.type = ANSWER_UNREACHABLE, .text = TOO_MANY_QUESTIONS};
 
-    inquiries[answer->id] = NULL;
-    if (server >= 0 && ledger_note(server, &inquiry->question, answer->type == ANSWER_CHAINED) < 0)
-        fd_close(&server);
-    tally_begin(server, answer->slot);
-    if (answer->type == ANSWER_CHAINED && server >= 0 && inquiry->question.type == QUESTION_DIAL)
-        chain_start(supervisor.loop, server, answer->text, &inquiry->target, inquiry->asker);
-    else if (answer->type == ANSWER_CHAINED && server < 0)
-        inquiry->asker->answered(inquiry->asker, &(struct answer){.type = ANSWER_CONNECTED}, -1);
-    else
-        inquiry->asker->answered(inquiry->asker, answer, server);
-    free(inquiry);
+    loop_watch(&proxy_loop, &open->upstream, 0);
+    loop_cancel(&open->timer);
+    if (status / 100 == 2)
+        open->asker->answered(open->asker, &connected, fd_take(&open->upstream.fd));
+    else if (ask_why_refused(open->asker, QUESTION_DIAL_REFUSED, &open->target, status) < 0)
+        open->asker->answered(open->asker, &busy, -1);
+    connection_close(&open->upstream);
+    buffer_free(&open->head);
+    free(open);
 }
 
-static void on_answer(struct ipc *ipc, void *message, struct channel_fds *fds)
+static void on_upstream_silent(struct timer *timer)
 {
-    const struct answer *answer = message;
+    end_connect(OWNER_OF(timer, struct open_question, timer), 0);
+}
 
-    if (answer->type == ANSWER_BUDGET) {
-        if (budget_open(ipc->loop, fds->count ? fds->items[--fds->count] : -1) < 0) {
-            ipc_close(ipc);
-            ipc->loop->done = true;
-        }
+static void on_upstream_bytes(struct watch *watch, uint32_t events)
+{
+    struct open_question *open = OWNER_OF(watch, struct open_question, upstream);
+    struct http_head head;
+    struct error error;
+    char bytes[4096];
+    ssize_t got = recv(watch->fd, bytes, sizeof bytes, MSG_PEEK);
+
+    (void)events;
+    if (got > 0)
+        recv(watch->fd, bytes, http_head_append(&open->head, bytes, got), MSG_TRUNC);
+    if (got > 0 ? !open->head.full && !http_head_is_whole(&open->head) : got && errno == EAGAIN)
+        return;
+    /* Only the status counts: proxies put framing headers on a response that has no body. */
+    http_response_parse(buffer_string(&open->head), open->head.length, false, &head, &error);
+    if (head.status / 100 == 1)
+        buffer_free(&open->head);
+    else
+        end_connect(open, open->head.full ? 0 : head.status);
+}
+
+static void send_connect(struct open_question *open, int upstream, const char *login)
+{
+    BUFFER(request, PROXY_HEAD_MAX);
+
+    open->upstream = (struct watch){.fd = upstream, .ready = on_upstream_bytes};
+    open->timer.expired = on_upstream_silent;
+    open->head.limit = PROXY_HEAD_MAX;
+    http_format_connect(&request, &open->target, login);
+    loop_after(&proxy_loop, &open->timer, UPSTREAM_TIMEOUT_MS);
+    /* It fits a fresh socket. */
+    if (send(upstream, buffer_string(&request), request.length, MSG_NOSIGNAL) < 0 ||
+        loop_watch(&proxy_loop, &open->upstream, EPOLLIN) < 0)
+        end_connect(open, 0);
+}
+
+static void deliver(struct answer *answer, int server)
+{
+    struct open_question *open = questions[answer->id];
+
+    questions[answer->id] = NULL;
+    if (connection_add(server, &open->question, answer) < 0)
+        fd_close(&server);
+    if (answer->type == ANSWER_CHAINED && server < 0)
+        answer->type = ANSWER_CONNECTED;
+    if (answer->type == ANSWER_CHAINED && open->question.type == QUESTION_DIAL) {
+        send_connect(open, server, answer->text);
         return;
     }
-    if (answer->type == ANSWER_LISTENER)
-        listeners_add(answer, fds->count ? fds->items[--fds->count] : -1);
-    else if (answer->type == ANSWER_COUNTERS)
-        tally_open(fds->count ? fds->items[--fds->count] : -1);
-    else if (answer->type == ANSWER_LIST_CONNECTIONS)
-        ledger_show(fds->count ? fds->items[--fds->count] : -1);
-    else if (answer->type == ANSWER_STEP_GONE)
-        on_step_gone();
-    else if (answer->id < MAX_QUESTIONS && inquiries[answer->id])
-        deliver(answer, fds->count ? fds->items[--fds->count] : -1);
+    open->asker->answered(open->asker, answer, server);
+    free(open);
+}
+
+static void on_message(struct ipc *ipc, void *message, struct channel_fds *fds)
+{
+    struct answer *answer = message;
+    OWNED_FD fd = fds->count ? fds->items[--fds->count] : -1;
+
+    (void)ipc;
+    if (answer->type < ANSWER_ROUTED)
+        on_told(answer, fd_take(&fd));
+    else if (answer->id < MAX_QUESTIONS && questions[answer->id])
+        deliver(answer, fd_take(&fd));
 }
 
 static void on_supervisor_gone(struct ipc *ipc)
@@ -68,13 +122,13 @@ static void on_supervisor_gone(struct ipc *ipc)
     ipc->loop->done = true;
 }
 
-int ask_open(struct loop *loop, int channel, void (*step_gone)(void))
+int ask_open(int channel, void (*told)(const struct answer *message, int fd))
 {
-    on_step_gone = step_gone;
+    on_told = told;
     supervisor = (struct ipc){
-        .loop = loop,
+        .loop = &proxy_loop,
         .incoming_size = sizeof(struct answer),
-        .received = on_answer,
+        .received = on_message,
         .broken = on_supervisor_gone,
     };
     return ipc_open(&supervisor, channel);
@@ -82,28 +136,28 @@ int ask_open(struct loop *loop, int channel, void (*step_gone)(void))
 
 static void send_question(struct turn *turn)
 {
-    struct inquiry *inquiry = OWNER_OF(turn, struct inquiry, turn);
+    struct open_question *open = OWNER_OF(turn, struct open_question, turn);
 
-    ipc_send(&supervisor, &inquiry->question, sizeof inquiry->question, -1);
+    ipc_send(&supervisor, &open->question, sizeof open->question, -1);
 }
 
 static int ask(struct asker *asker, struct question *question, const struct target *target)
 {
     bool dials = question->type == QUESTION_DIAL || question->type == QUESTION_FORWARD;
 
-    while (inquiries[question->id])
+    while (questions[question->id])
         if (++question->id == MAX_QUESTIONS)
             return -1;
 
-    struct inquiry *inquiry = malloc(sizeof *inquiry);
-    if (!inquiry)
+    struct open_question *open = malloc(sizeof *open);
+    if (!open)
         return -1;
     question->address = target->address;
     target_format(target, question->target);
-    *inquiry = (struct inquiry){asker, {.came = send_question}, *target, *question};
-    inquiries[question->id] = inquiry;
-    if (!dials || budget_take_turn(&inquiry->turn))
-        send_question(&inquiry->turn);
+    *open = (struct open_question){asker, {.came = send_question}, *target, .question = *question};
+    questions[question->id] = open;
+    if (!dials || budget_take_turn(&open->turn))
+        send_question(&open->turn);
     return 0;
 }
 
@@ -112,13 +166,14 @@ int ask_supervisor(struct asker *asker, enum question_type type, const struct ta
     return ask(asker, &(struct question){.type = type}, target);
 }
 
-int ask_about_name(struct asker *asker, enum question_type type, const struct target *target,
-                   const struct target *named)
+int ask_about_name(struct asker *asker, enum question_type type, int server,
+                   const struct target *target, const struct target *named)
 {
     struct question question = {.type = type};
 
     if (named) {
         struct target with_port = *named;
+        connection_set_name(server, named);
         with_port.port = target->port;
         target_format(&with_port, question.named);
     }

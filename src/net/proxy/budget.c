@@ -1,11 +1,8 @@
-#include "net/proxy/budget.h"
-
-#include "net/proxy/tally.h"
+/* Counts bytes against `upload` and `download`, and spaces requests out under `rate`. */
+#include "net/proxy/proxy.h"
 #include "util/channel.h"
-#include "util/fd.h"
 
 #include <errno.h>
-#include <sys/socket.h>
 
 enum {
     NS_PER_MS = 1000000,
@@ -13,7 +10,6 @@ enum {
     MOST_WAITING = 256,
 };
 
-static struct loop *loop;
 static int supervisor = -1;
 static struct budget_terms terms;
 static uint64_t passed[DIRECTIONS];
@@ -26,11 +22,10 @@ static uint64_t next_turn_ns;
 static void serve_queue(struct timer *timer);
 static struct timer next_turn = {.expired = serve_queue};
 
-int budget_open(struct loop *proxy_loop, int channel)
+int budget_open(int channel)
 {
     uint64_t old_rate = terms.requests_an_hour;
 
-    loop = proxy_loop;
     fd_close(&supervisor);
     supervisor = channel;
     if (channel_receive(channel, &terms, sizeof terms, NULL) <= 0)
@@ -41,7 +36,7 @@ int budget_open(struct loop *proxy_loop, int channel)
             passed[direction] = 0;
     if (terms.requests_an_hour != old_rate) {
         next_turn_ns = 0;
-        loop_after(loop, &next_turn, 0);
+        loop_after(&proxy_loop, &next_turn, 0);
     }
     return 0;
 }
@@ -56,7 +51,7 @@ size_t budget_room(enum direction direction, size_t wanted)
 void budget_charge(enum direction direction, int from, int to, size_t bytes)
 {
     passed[direction] += bytes;
-    tally_add(direction == UPLOAD ? to : from, direction, bytes);
+    connection_count(direction == UPLOAD ? to : from, direction, bytes);
 }
 
 void budget_overrun(enum direction direction)
@@ -103,7 +98,7 @@ static void await_turn(struct timer *timer)
 {
     uint64_t due_ms = next_turn_ns / NS_PER_MS, now_ms = clock_ms();
 
-    loop_after(loop, timer, due_ms > now_ms ? due_ms - now_ms : 0);
+    loop_after(&proxy_loop, timer, due_ms > now_ms ? due_ms - now_ms : 0);
 }
 
 static void serve_queue(struct timer *timer)

@@ -1,9 +1,11 @@
-#include "net/proxy/dns_stub.h"
-
+/*
+ * The step's name server. It forwards nothing, so a lookup carries no data out: every name gets an
+ * address from a pool that exists only in the step's namespace, and a connection to that address
+ * gives the name back.
+ */
 #include "net/layout.h"
 #include "net/parse/dns.h"
-#include "net/proxy/ask.h"
-#include "util/arena.h"
+#include "net/proxy/proxy.h"
 
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -116,13 +118,6 @@ static void reply_once_routed(const struct pending *request)
     reply(request, DNS_FAILURE, NULL);
 }
 
-static bool is_in_domain(const char *name, const char *domain)
-{
-    const char *last = strrchr(name, '.');
-
-    return strcmp(last ? last + 1 : name, domain) == 0;
-}
-
 static void answer_query(struct pending *request)
 {
     const struct dns_query *query = &request->query;
@@ -132,18 +127,17 @@ static void answer_query(struct pending *request)
      * Reverse lookups end at once, and programs rely on .invalid to be missing. Other names under
      * .arpa exist for every type: musl drops an address if the AAAA question finds no such name.
      */
-    if (!query->name[0] || is_in_domain(query->name, "invalid") ||
-        (is_in_domain(query->name, "arpa") && query->type == DNS_TYPE_PTR)) {
+    if (!query->name[0] || host_is_in_domain(query->name, "invalid") ||
+        (host_is_in_domain(query->name, "arpa") && query->type == DNS_TYPE_PTR)) {
         reply(request, DNS_NO_SUCH_NAME, NULL);
     } else if (query->type != DNS_TYPE_A) {
         reply(request, DNS_NO_ERROR, NULL);
-    } else if (is_in_domain(query->name, "localhost")) {
-        request->address = address_from_v4(&(uint32_t){htonl(INADDR_LOOPBACK)});
-        reply(request, DNS_NO_ERROR, &request->address);
+    } else if (host_is_in_domain(query->name, "localhost")) {
+        reply(request, DNS_NO_ERROR, &LOOPBACK_4);
     } else if (!(name = find_or_add(query->name))) {
         reply(request, DNS_FAILURE, NULL);
     } else {
-        request->address = address_from_v4(&(uint32_t){htonl(POOL_FIRST + name->number)});
+        request->address = address_of_number(POOL_FIRST + name->number);
         if (all_routed)
             reply(request, DNS_NO_ERROR, &request->address);
         else

@@ -1,19 +1,10 @@
-sources += files(
+proxy_sources += files(
   'ask.c',
   'budget.c',
-  'chain.c',
-  'direct.c',
+  'connections.c',
   'dns_stub.c',
-  'exchange.c',
-  'exchange_request.c',
-  'exchange_response.c',
-  'ledger.c',
-  'listeners.c',
-  'pipes.c',
-  'refusal.c',
+  'http.c',
   'relay.c',
   'socks.c',
-  'stream.c',
-  'tally.c',
   'tunnel.c',
 )

@@ -1,54 +1,96 @@
-#include "net/proxy/relay.h"
-
-#include "net/proxy/budget.h"
-#include "net/proxy/pipes.h"
-#include "net/proxy/stream.h"
-#include "net/proxy/tally.h"
-#include "util/arena.h"
-#include "util/fd.h"
+/*
+ * Carries bytes both ways between two sockets by splice(), with half-close and back-pressure. A
+ * relay owns no buffer: it borrows a pipe only while bytes wait in it. When all pipes are taken, it
+ * peeks at its input and consumes only what the other side accepted.
+ */
+#include "net/proxy/proxy.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/queue.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
 enum {
+    PIPE_SIZE = 1 << 20,
+    SMALLEST_USEFUL = 65536,
     COPY_SIZE = 65536,
-    SETTLE_STEP_MS = 10,
-    SETTLE_STEPS = 3000,
+    FLUSH_POLL_MS = 10,
+    FLUSH_POLLS = 3000,
+};
+
+struct pipe {
+    int out, in;
+    bool is_open, is_lent;
 };
 
 /* One socket, and the state of the bytes that come from it. */
 struct side {
     struct watch watch;
-    struct tunnel *tunnel;
+    struct relay *relay;
     struct side *peer;
-    struct pipe *pipe; /* holds `held` bytes that the peer has not taken yet */
-    size_t held;
-    bool blocked; /* waits for the peer to have room */
-    bool ended;   /* nothing more will come */
-    bool deaf;    /* takes nothing more, so what is meant for it is dropped */
+    struct pipe *pipe; /* holds `in_pipe` bytes that the peer has not taken yet */
+    size_t in_pipe;
+    bool blocked;    /* waits for the peer to have room */
+    bool ended;      /* nothing more will come */
+    bool unwritable; /* takes nothing more, so what is meant for it is dropped */
     bool reset;
 };
 
-struct tunnel {
-    LIST_ENTRY(tunnel) link;
-    struct loop *loop;
+struct relay {
+    LIST_ENTRY(relay) link;
     struct side client, server;
-    struct timer settling;
-    unsigned settle_steps;
+    struct timer flush_timer;
+    unsigned flush_polls;
 };
 
-static LIST_HEAD(, tunnel) tunnels;
+static LIST_HEAD(, relay) relays;
 static bool draining;
 static char scratch[COPY_SIZE];
+/* Few, since they count against a quota of the user's, past which all programs get tiny pipes. */
+static struct pipe pipes[4];
+static bool over_quota;
+
+static void close_pipe(struct pipe *pipe)
+{
+    fd_close(&pipe->out);
+    fd_close(&pipe->in);
+    pipe->is_open = false;
+}
+
+static bool open_pipe(struct pipe *pipe)
+{
+    int ends[2];
+
+    if (over_quota || pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return false;
+    *pipe = (struct pipe){.out = ends[0], .in = ends[1], .is_open = true};
+    if (fcntl(pipe->in, F_SETPIPE_SZ, PIPE_SIZE) < 0 &&
+        fcntl(pipe->in, F_GETPIPE_SZ) < SMALLEST_USEFUL) {
+        over_quota = true;
+        close_pipe(pipe);
+    }
+    return pipe->is_open;
+}
+
+/* An empty pipe, or NULL if none is to be had. */
+static struct pipe *pipe_borrow(void)
+{
+    for (struct pipe *pipe = pipes; pipe < pipes + COUNT(pipes); pipe++) {
+        if (pipe->is_lent)
+            continue;
+        pipe->is_lent = pipe->is_open || open_pipe(pipe);
+        return pipe->is_lent ? pipe : NULL;
+    }
+    return NULL;
+}
 
 static void return_pipe(struct side *side)
 {
     if (side->pipe)
-        pipe_return(side->pipe, side->held == 0);
+        side->pipe->is_lent = false;
+    if (side->pipe && side->in_pipe)
+        close_pipe(side->pipe);
     side->pipe = NULL;
-    side->held = 0;
+    side->in_pipe = 0;
 }
 
 static void close_side(struct side *side)
@@ -56,24 +98,23 @@ static void close_side(struct side *side)
     if (side->peer->reset)
         socket_abort_on_close(side->watch.fd);
     return_pipe(side);
-    tally_end(side->watch.fd);
-    loop_close_watch(side->tunnel->loop, &side->watch);
+    connection_close(&side->watch);
 }
 
-static void close_tunnel(struct tunnel *tunnel)
+static void close_relay(struct relay *relay)
 {
-    close_side(&tunnel->client);
-    close_side(&tunnel->server);
-    loop_cancel(&tunnel->settling);
-    LIST_REMOVE(tunnel, link);
-    if (draining && LIST_EMPTY(&tunnels))
-        tunnel->loop->done = true;
-    free(tunnel);
+    close_side(&relay->client);
+    close_side(&relay->server);
+    loop_cancel(&relay->flush_timer);
+    LIST_REMOVE(relay, link);
+    if (draining && LIST_EMPTY(&relays))
+        proxy_loop.done = true;
+    free(relay);
 }
 
 static void stop_writing_to(struct side *side)
 {
-    side->deaf = true;
+    side->unwritable = true;
     side->peer->blocked = false;
     return_pipe(side->peer);
 }
@@ -110,17 +151,17 @@ static size_t did_write(struct side *from, ssize_t sent, size_t length)
 
 static enum direction direction_from(const struct side *side)
 {
-    return side == &side->tunnel->client ? UPLOAD : DOWNLOAD;
+    return side == &side->relay->client ? UPLOAD : DOWNLOAD;
 }
 
 static void empty_pipe(struct side *from)
 {
     ssize_t sent =
-        splice(from->pipe->out, NULL, from->peer->watch.fd, NULL, from->held, SPLICE_F_NONBLOCK);
-    size_t gone = did_write(from, sent, from->held);
+        splice(from->pipe->out, NULL, from->peer->watch.fd, NULL, from->in_pipe, SPLICE_F_NONBLOCK);
+    size_t gone = did_write(from, sent, from->in_pipe);
 
-    from->held -= gone;
-    if (!from->held)
+    from->in_pipe -= gone;
+    if (!from->in_pipe)
         return_pipe(from);
 }
 
@@ -149,11 +190,11 @@ static void copy(struct side *from)
 
 static void carry(struct side *from)
 {
-    if (from->peer->deaf) {
+    if (from->peer->unwritable) {
         did_read(from, recv(from->watch.fd, scratch, sizeof scratch, MSG_TRUNC));
         return;
     }
-    if (from->held) {
+    if (from->in_pipe) {
         empty_pipe(from);
         return;
     }
@@ -167,7 +208,7 @@ static void carry(struct side *from)
     ssize_t got = splice(from->watch.fd, NULL, from->pipe->in, NULL, room, SPLICE_F_NONBLOCK);
     if (got > 0) {
         budget_charge(direction_from(from), from->watch.fd, from->peer->watch.fd, got);
-        from->held = got;
+        from->in_pipe = got;
         empty_pipe(from);
         return;
     }
@@ -182,41 +223,41 @@ static void carry(struct side *from)
 
 static bool has_unsent(const struct side *side)
 {
-    return !side->deaf && socket_has_unsent(side->watch.fd);
+    return !side->unwritable && socket_has_unsent(side->watch.fd);
 }
 
 /* Closing a socket with a reset, or with bytes unread, drops what it has not sent. So wait. */
-static void settle(struct timer *timer)
+static void close_once_sent(struct timer *timer)
 {
-    struct tunnel *tunnel = OWNER_OF(timer, struct tunnel, settling);
+    struct relay *relay = OWNER_OF(timer, struct relay, flush_timer);
 
-    if ((has_unsent(&tunnel->client) || has_unsent(&tunnel->server)) &&
-        tunnel->settle_steps++ < SETTLE_STEPS)
-        loop_after(tunnel->loop, timer, SETTLE_STEP_MS);
+    if ((has_unsent(&relay->client) || has_unsent(&relay->server)) &&
+        relay->flush_polls++ < FLUSH_POLLS)
+        loop_after(&proxy_loop, timer, FLUSH_POLL_MS);
     else
-        close_tunnel(tunnel);
+        close_relay(relay);
 }
 
 static int watch_side(struct side *side)
 {
-    return loop_watch(side->tunnel->loop, &side->watch,
+    return loop_watch(&proxy_loop, &side->watch,
                       (side->ended || side->blocked ? 0 : EPOLLIN) |
                           (side->peer->blocked ? EPOLLOUT : 0));
 }
 
-/* May free the tunnel. */
-static void update(struct tunnel *tunnel)
+/* May free the relay. */
+static void update(struct relay *relay)
 {
-    struct side *client = &tunnel->client, *server = &tunnel->server;
+    struct side *client = &relay->client, *server = &relay->server;
 
     if (client->ended && server->ended && !client->reset && !server->reset) {
-        close_tunnel(tunnel);
+        close_relay(relay);
     } else if (watch_side(client) < 0 || watch_side(server) < 0) {
         client->reset = server->reset = true;
-        close_tunnel(tunnel);
-    } else if (!tunnel->settle_steps &&
-               ((client->ended && client->deaf) || (server->ended && server->deaf))) {
-        settle(&tunnel->settling);
+        close_relay(relay);
+    } else if (!relay->flush_polls &&
+               ((client->ended && client->unwritable) || (server->ended && server->unwritable))) {
+        close_once_sent(&relay->flush_timer);
     }
 }
 
@@ -228,73 +269,72 @@ static void on_ready(struct watch *watch, uint32_t events)
         carry(side->peer);
     if (!side->ended && !side->blocked && events & (EPOLLIN | EPOLLERR | EPOLLHUP))
         carry(side);
-    update(side->tunnel);
+    update(side->relay);
 }
 
-static struct side new_side(struct tunnel *tunnel, int fd, struct side *peer)
+static struct side new_side(struct relay *relay, int fd, struct side *peer)
 {
-    return (struct side){.watch = {.fd = fd, .ready = on_ready}, .tunnel = tunnel, .peer = peer};
+    return (struct side){.watch = {.fd = fd, .ready = on_ready}, .relay = relay, .peer = peer};
 }
 
-static struct tunnel *new_tunnel(struct loop *loop, int client, int server)
+static struct relay *new_relay(int client, int server)
 {
-    struct tunnel *tunnel = malloc(sizeof *tunnel);
+    struct relay *relay = malloc(sizeof *relay);
 
-    if (!tunnel) {
-        stream_reset(client);
-        stream_reset(server);
+    if (!relay) {
+        connection_reset(client);
+        connection_reset(server);
         return NULL;
     }
-    *tunnel = (struct tunnel){
-        .loop = loop,
-        .client = new_side(tunnel, client, &tunnel->server),
-        .server = new_side(tunnel, server, &tunnel->client),
-        .settling.expired = settle,
+    *relay = (struct relay){
+        .client = new_side(relay, client, &relay->server),
+        .server = new_side(relay, server, &relay->client),
+        .flush_timer.expired = close_once_sent,
     };
-    LIST_INSERT_HEAD(&tunnels, tunnel, link);
-    return tunnel;
+    LIST_INSERT_HEAD(&relays, relay, link);
+    return relay;
 }
 
-void relay_start(struct loop *loop, int client, int server)
+void relay_start(int client, int server)
 {
-    struct tunnel *tunnel = new_tunnel(loop, client, server);
+    struct relay *relay = new_relay(client, server);
 
-    if (!tunnel)
+    if (!relay)
         return;
     socket_nodelay(client);
     socket_nodelay(server);
-    update(tunnel);
+    update(relay);
 }
 
-void relay_adopt(struct loop *loop, struct watch *client, struct watch *server)
+void relay_adopt(struct watch *client, struct watch *server)
 {
-    struct tunnel *tunnel = new_tunnel(loop, client->fd, server->fd);
+    struct relay *relay = new_relay(client->fd, server->fd);
 
-    if (!tunnel) {
-        loop_watch(loop, client, 0);
-        loop_watch(loop, server, 0);
+    if (!relay) {
+        loop_watch(&proxy_loop, client, 0);
+        loop_watch(&proxy_loop, server, 0);
         return;
     }
     /* The client's first bytes go ahead, so that the server works while the rest is set up. */
-    carry(&tunnel->client);
+    carry(&relay->client);
     socket_nodelay(client->fd);
     socket_nodelay(server->fd);
-    int passed = loop_pass_watch(loop, client, &tunnel->client.watch);
-    if (loop_pass_watch(loop, server, &tunnel->server.watch) < 0 || passed < 0) {
-        tunnel->client.reset = tunnel->server.reset = true;
-        close_tunnel(tunnel);
+    int passed = loop_pass_watch(&proxy_loop, client, &relay->client.watch);
+    if (loop_pass_watch(&proxy_loop, server, &relay->server.watch) < 0 || passed < 0) {
+        relay->client.reset = relay->server.reset = true;
+        close_relay(relay);
         return;
     }
-    update(tunnel);
+    update(relay);
 }
 
-void relay_drain(struct loop *loop)
+void relay_drain(void)
 {
     draining = true;
-    loop->done |= LIST_EMPTY(&tunnels);
-    for (struct tunnel *tunnel = LIST_FIRST(&tunnels), *next; tunnel; tunnel = next) {
-        next = LIST_NEXT(tunnel, link);
-        stop_writing_to(&tunnel->client);
-        update(tunnel);
+    proxy_loop.done |= LIST_EMPTY(&relays);
+    for (struct relay *relay = LIST_FIRST(&relays), *next; relay; relay = next) {
+        next = LIST_NEXT(relay, link);
+        stop_writing_to(&relay->client);
+        update(relay);
     }
 }

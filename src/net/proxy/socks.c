@@ -1,106 +1,100 @@
-#include "net/proxy/socks.h"
-
-#include "net/proxy/ask.h"
-#include "net/proxy/dns_stub.h"
-#include "net/proxy/tunnel.h"
-#include "util/arena.h"
-#include "util/fd.h"
+/* Takes a SOCKS5 client through its handshake. It shares the proxy's port with HTTP. */
+#include "net/parse/socks.h"
+#include "net/proxy/proxy.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 enum {
     HANDSHAKE_MS = 10000,
 };
 
-struct caller {
-    struct loop *loop;
+struct socks_client {
     struct watch client;
     struct timer deadline;
     struct asker asker;
     struct socks_handshake handshake;
 };
 
-static void release(struct caller *caller)
+static void release(struct socks_client *self)
 {
-    loop_close_watch(caller->loop, &caller->client);
-    loop_cancel(&caller->deadline);
-    free(caller);
+    loop_close_watch(&proxy_loop, &self->client);
+    loop_cancel(&self->deadline);
+    free(self);
 }
 
 /* All of a handshake's replies fit a fresh socket. */
-static void tell(const struct caller *caller, struct socks_reply reply)
+static void tell(const struct socks_client *self, struct socks_reply reply)
 {
     if (reply.length)
-        send(caller->client.fd, reply.bytes, reply.length, MSG_NOSIGNAL);
+        send(self->client.fd, reply.bytes, reply.length, MSG_NOSIGNAL);
 }
 
 static void on_answer(struct asker *asker, const struct answer *answer, int server)
 {
-    struct caller *caller = OWNER_OF(asker, struct caller, asker);
+    struct socks_client *self = OWNER_OF(asker, struct socks_client, asker);
+    enum socks_code code = server >= 0 ? SOCKS_SUCCEEDED : SOCKS_FAILED;
 
-    tell(caller, socks_reply(server >= 0                          ? SOCKS_SUCCEEDED
-                             : answer->type == ANSWER_DENIED      ? SOCKS_NOT_ALLOWED
-                             : answer->type == ANSWER_UNREACHABLE ? SOCKS_HOST_UNREACHABLE
-                             : answer->type == ANSWER_TIMED_OUT   ? SOCKS_TIMED_OUT
-                                                                  : SOCKS_FAILED));
+    if (answer->type == ANSWER_DENIED)
+        code = SOCKS_NOT_ALLOWED;
+    else if (answer->type == ANSWER_UNREACHABLE || answer->type == ANSWER_TIMED_OUT)
+        code = answer->type == ANSWER_TIMED_OUT ? SOCKS_TIMED_OUT : SOCKS_HOST_UNREACHABLE;
+    tell(self, socks_reply(code));
     if (server >= 0)
-        tunnel_start(caller->loop, fd_take(&caller->client.fd), server, &caller->handshake.target);
-    release(caller);
+        tunnel_start(fd_take(&self->client.fd), server, &self->handshake.target);
+    release(self);
 }
 
-static void submit(struct caller *caller)
+static void submit(struct socks_client *self)
 {
-    loop_watch(caller->loop, &caller->client, 0);
-    loop_cancel(&caller->deadline);
-    dns_stub_restore_name(&caller->handshake.target);
-    if (ask_supervisor(&caller->asker, QUESTION_DIAL, &caller->handshake.target) < 0) {
-        tell(caller, socks_reply(SOCKS_FAILED));
-        release(caller);
+    loop_watch(&proxy_loop, &self->client, 0);
+    loop_cancel(&self->deadline);
+    dns_stub_restore_name(&self->handshake.target);
+    if (ask_supervisor(&self->asker, QUESTION_DIAL, &self->handshake.target) < 0) {
+        tell(self, socks_reply(SOCKS_FAILED));
+        release(self);
     }
 }
 
 /* Reads only what the handshake wants, so that whatever follows stays for the tunnel. */
 static void on_bytes(struct watch *watch, uint32_t events)
 {
-    struct caller *caller = OWNER_OF(watch, struct caller, client);
+    struct socks_client *self = OWNER_OF(watch, struct socks_client, client);
     uint8_t bytes[SOCKS_MESSAGE_MAX];
 
     (void)events;
-    for (size_t wanted; (wanted = socks_wanted(&caller->handshake));) {
+    for (size_t wanted; (wanted = socks_wanted(&self->handshake));) {
         ssize_t got = recv(watch->fd, bytes, wanted, 0);
-        if (got < 0 && errno == EAGAIN && loop_watch(caller->loop, watch, EPOLLIN) == 0)
+        if (got < 0 && errno == EAGAIN && loop_watch(&proxy_loop, watch, EPOLLIN) == 0)
             return;
         if (got <= 0)
             break;
-        tell(caller, socks_feed(&caller->handshake, bytes, got));
+        tell(self, socks_feed(&self->handshake, bytes, got));
     }
-    if (caller->handshake.stage == SOCKS_ACCEPTED)
-        submit(caller);
+    if (self->handshake.stage == SOCKS_ACCEPTED)
+        submit(self);
     else
-        release(caller);
+        release(self);
 }
 
 static void on_late(struct timer *timer)
 {
-    release(OWNER_OF(timer, struct caller, deadline));
+    release(OWNER_OF(timer, struct socks_client, deadline));
 }
 
-void socks_open(struct loop *loop, int client)
+void socks_serve(int client)
 {
-    struct caller *caller = malloc(sizeof *caller);
+    struct socks_client *self = malloc(sizeof *self);
 
-    if (!caller) {
+    if (!self) {
         fd_close(&client);
         return;
     }
-    *caller = (struct caller){
-        .loop = loop,
+    *self = (struct socks_client){
         .client = {.fd = client, .ready = on_bytes},
         .deadline.expired = on_late,
         .asker.answered = on_answer,
     };
-    loop_after(loop, &caller->deadline, HANDSHAKE_MS);
-    on_bytes(&caller->client, EPOLLIN);
+    loop_after(&proxy_loop, &self->deadline, HANDSHAKE_MS);
+    on_bytes(&self->client, EPOLLIN);
 }

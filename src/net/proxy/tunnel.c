@@ -1,18 +1,14 @@
-#include "net/proxy/tunnel.h"
-
+/*
+ * A connection to an allowed target stays here until the client's first bytes show what they are.
+ * One server can host many names, so the client must not ask it for another: a TLS hello must name
+ * the target, and HTTP goes to http.c, which checks each request. All else goes to the relay.
+ */
 #include "net/parse/hello.h"
 #include "net/parse/http.h"
-#include "net/proxy/ask.h"
-#include "net/proxy/exchange.h"
-#include "net/proxy/ledger.h"
-#include "net/proxy/relay.h"
-#include "net/proxy/stream.h"
-#include "util/arena.h"
+#include "net/proxy/proxy.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
 
 enum {
     HELLO_MS = 10000,
@@ -20,9 +16,8 @@ enum {
     GREETING_MAX = 16384,
 };
 
-struct opening {
-    LIST_ENTRY(opening) link;
-    struct loop *loop;
+struct tunnel {
+    LIST_ENTRY(tunnel) link;
     struct watch client, server;
     struct timer timer;
     struct asker asker;
@@ -32,114 +27,114 @@ struct opening {
      */
     struct buffer line;
     int hello_size; /* of the part of a hello that waits in the client's socket */
-    struct http_body greeting;
+    size_t greeting_left;
     bool is_asking;
     struct target target;
 };
 
-static LIST_HEAD(, opening) openings;
+static LIST_HEAD(, tunnel) tunnels;
 static char scratch[HELLO_MAX];
 
-static void stop_watching(struct opening *opening)
+static void stop_watching(struct tunnel *tunnel)
 {
-    loop_watch(opening->loop, &opening->client, 0);
-    loop_watch(opening->loop, &opening->server, 0);
-    loop_cancel(&opening->timer);
+    loop_watch(&proxy_loop, &tunnel->client, 0);
+    loop_watch(&proxy_loop, &tunnel->server, 0);
+    loop_cancel(&tunnel->timer);
 }
 
-static void release(struct opening *opening)
+static void release(struct tunnel *tunnel)
 {
-    LIST_REMOVE(opening, link);
-    buffer_free(&opening->line);
-    free(opening);
+    LIST_REMOVE(tunnel, link);
+    buffer_free(&tunnel->line);
+    free(tunnel);
 }
 
-static void reset(struct opening *opening)
+static void reset(struct tunnel *tunnel)
 {
-    stop_watching(opening);
-    stream_reset(opening->client.fd);
-    stream_reset(opening->server.fd);
-    release(opening);
+    stop_watching(tunnel);
+    connection_reset(tunnel->client.fd);
+    connection_reset(tunnel->server.fd);
+    release(tunnel);
 }
 
-static void wake_at(struct opening *opening, int bytes)
+static void wake_at(struct tunnel *tunnel, int bytes)
 {
-    setsockopt(opening->client.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+    setsockopt(tunnel->client.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
 }
 
-static void pass(struct opening *opening)
+static void pass(struct tunnel *tunnel)
 {
-    loop_cancel(&opening->timer);
-    if (opening->hello_size)
-        wake_at(opening, 1);
-    relay_adopt(opening->loop, &opening->client, &opening->server);
-    release(opening);
+    loop_cancel(&tunnel->timer);
+    if (tunnel->hello_size)
+        wake_at(tunnel, 1);
+    relay_adopt(&tunnel->client, &tunnel->server);
+    release(tunnel);
 }
 
 static void on_verdict(struct asker *asker, const struct answer *answer, int server)
 {
-    struct opening *opening = OWNER_OF(asker, struct opening, asker);
+    struct tunnel *tunnel = OWNER_OF(asker, struct tunnel, asker);
 
     (void)server;
     if (answer->type == ANSWER_ALLOWED)
-        pass(opening);
+        pass(tunnel);
     else
-        reset(opening);
+        reset(tunnel);
 }
 
-static void ask_about(struct opening *opening, const struct target *named)
+static void ask_about(struct tunnel *tunnel, const struct target *named)
 {
-    stop_watching(opening);
-    opening->is_asking = true;
-    ledger_note_name(opening->server.fd, named);
-    if (ask_about_name(&opening->asker, QUESTION_TLS_NAME, &opening->target, named) < 0)
-        reset(opening);
+    stop_watching(tunnel);
+    tunnel->is_asking = true;
+    if (ask_about_name(&tunnel->asker, QUESTION_TLS_NAME, tunnel->server.fd, &tunnel->target,
+                       named) < 0)
+        reset(tunnel);
 }
 
 static void on_hello_late(struct timer *timer)
 {
-    ask_about(OWNER_OF(timer, struct opening, timer), NULL);
+    ask_about(OWNER_OF(timer, struct tunnel, timer), NULL);
 }
 
 /* The hello stays in the socket, so the relay needs no buffer to start from. */
-static void await_hello(struct opening *opening, int size)
+static void await_hello(struct tunnel *tunnel, int size)
 {
     /* Woken with nothing new: the client has closed, or the kernel will hold no more. */
-    if (size == opening->hello_size) {
-        ask_about(opening, NULL);
+    if (size == tunnel->hello_size) {
+        ask_about(tunnel, NULL);
         return;
     }
-    if (!opening->hello_size)
-        loop_after(opening->loop, &opening->timer, HELLO_MS);
-    opening->hello_size = size;
-    wake_at(opening, size + 1);
+    if (!tunnel->hello_size)
+        loop_after(&proxy_loop, &tunnel->timer, HELLO_MS);
+    tunnel->hello_size = size;
+    wake_at(tunnel, size + 1);
 }
 
-static void read_line(struct opening *opening, size_t got)
+static void read_line(struct tunnel *tunnel, size_t got)
 {
-    struct buffer *line = &opening->line;
+    struct buffer *line = &tunnel->line;
     size_t known = line->length;
 
     buffer_add(line, scratch, got);
     enum http_guess guess = line->full ? HTTP_YES : http_guess(line->data, line->length);
     if (guess == HTTP_NO) {
-        pass(opening);
+        pass(tunnel);
     } else if (guess == HTTP_YES) {
-        stop_watching(opening);
-        exchange_inspect(opening->loop, opening->client.fd, opening->server.fd, &opening->target,
-                         buffer_string(line), known);
-        release(opening);
+        stop_watching(tunnel);
+        http_inspect(tunnel->client.fd, tunnel->server.fd, &tunnel->target, buffer_string(line),
+                     known);
+        release(tunnel);
     } else {
-        ssize_t sent = budget_send(UPLOAD, opening->client.fd, opening->server.fd, scratch, got);
+        ssize_t sent = budget_send(UPLOAD, tunnel->client.fd, tunnel->server.fd, scratch, got);
         if (sent < 0 && errno == EAGAIN) {
-            loop_watch(opening->loop, &opening->client, 0);
-            loop_watch(opening->loop, &opening->server, opening->server.events | EPOLLOUT);
+            loop_watch(&proxy_loop, &tunnel->client, 0);
+            loop_watch(&proxy_loop, &tunnel->server, tunnel->server.events | EPOLLOUT);
         } else if (sent < 0) {
-            pass(opening); /* nothing reaches that server any more */
+            pass(tunnel); /* nothing reaches that server any more */
             return;
         }
         line->length = known + (sent > 0 ? sent : 0);
-        recv(opening->client.fd, scratch, line->length - known, MSG_TRUNC);
+        recv(tunnel->client.fd, scratch, line->length - known, MSG_TRUNC);
     }
 }
 
@@ -152,136 +147,130 @@ static bool ends_as_request(struct buffer *line)
     return line->full || http_guess(line->data, line->length) == HTTP_YES;
 }
 
-static void read_client(struct opening *opening)
+static void read_client(struct tunnel *tunnel)
 {
-    ssize_t got = recv(opening->client.fd, scratch, sizeof scratch, MSG_PEEK);
+    ssize_t got = recv(tunnel->client.fd, scratch, sizeof scratch, MSG_PEEK);
     struct hello hello;
 
     if (got < 0 && errno == EAGAIN)
         return;
     if (got <= 0) {
-        (got < 0 || ends_as_request(&opening->line) ? reset : pass)(opening);
+        (got < 0 || ends_as_request(&tunnel->line) ? reset : pass)(tunnel);
         return;
     }
-    switch (opening->line.length ? HELLO_NOT_TLS : hello_parse(scratch, got, &hello)) {
+    switch (tunnel->line.length ? HELLO_NOT_TLS : hello_parse(scratch, got, &hello)) {
     case HELLO_NOT_TLS:
-        if (opening->hello_size)
-            pass(opening);
+        if (tunnel->hello_size)
+            pass(tunnel);
         else
-            read_line(opening, got);
+            read_line(tunnel, got);
         break;
     case HELLO_NEED_MORE:
-        await_hello(opening, (int)got);
+        await_hello(tunnel, (int)got);
         break;
     case HELLO_MALFORMED:
-        ask_about(opening, NULL);
+        ask_about(tunnel, NULL);
         break;
     case HELLO_WHOLE:
-        if (!hello.has_name || target_same_host(&hello.server, &opening->target))
-            pass(opening);
+        if (!hello.has_name || target_same_host(&hello.server, &tunnel->target))
+            pass(tunnel);
         else
-            ask_about(opening, &hello.server);
+            ask_about(tunnel, &hello.server);
     }
 }
 
-/* Waits for the server's bytes or for the client's room, and leaves the other direction as it is.
- */
-static void await_greeting(struct opening *opening, uint32_t client, uint32_t server)
+/* Waits for the server's bytes or the client's room, and leaves the other direction as it is. */
+static void await_greeting(struct tunnel *tunnel, uint32_t client, uint32_t server)
 {
-    if (loop_watch(opening->loop, &opening->client, (opening->client.events & EPOLLIN) | client) ||
-        loop_watch(opening->loop, &opening->server, (opening->server.events & EPOLLOUT) | server))
-        reset(opening);
+    if (loop_watch(&proxy_loop, &tunnel->client, (tunnel->client.events & EPOLLIN) | client) ||
+        loop_watch(&proxy_loop, &tunnel->server, (tunnel->server.events & EPOLLOUT) | server))
+        reset(tunnel);
 }
 
-static void read_server(struct opening *opening)
+static void read_server(struct tunnel *tunnel)
 {
-    switch (stream_copy(opening->server.fd, opening->client.fd, &opening->greeting, DOWNLOAD)) {
-    case STREAM_BLOCKED:
-        await_greeting(opening, EPOLLOUT, 0);
-        break;
-    case STREAM_ENDED:
-        shutdown(opening->client.fd, SHUT_WR);
-        await_greeting(opening, 0, 0);
-        break;
-    case STREAM_REFUSED:
-        await_greeting(opening, 0, 0);
-        break;
-    case STREAM_BROKEN:
-        reset(opening);
-        break;
-    default:
-        if (opening->greeting.state != BODY_DONE)
-            await_greeting(opening, 0, EPOLLIN);
-        else if (opening->hello_size)
-            await_greeting(opening, 0, 0);
-        else
-            pass(opening);
+    /* Woken by a hang-up, while the rest waits for the hello to be checked. */
+    if (!tunnel->greeting_left) {
+        await_greeting(tunnel, 0, 0);
+        return;
     }
+    ssize_t got = recv(tunnel->server.fd, scratch, tunnel->greeting_left, MSG_PEEK);
+
+    if (got < 0 && errno != EAGAIN) {
+        reset(tunnel);
+        return;
+    }
+    if (got == 0)
+        shutdown(tunnel->client.fd, SHUT_WR);
+    if (got <= 0) {
+        await_greeting(tunnel, 0, got < 0 ? EPOLLIN : 0);
+        return;
+    }
+    ssize_t sent = budget_send(DOWNLOAD, tunnel->server.fd, tunnel->client.fd, scratch, got);
+    if (sent < 0) {
+        await_greeting(tunnel, errno == EAGAIN ? EPOLLOUT : 0, 0);
+        return;
+    }
+    recv(tunnel->server.fd, scratch, sent, MSG_TRUNC);
+    tunnel->greeting_left -= sent;
+    if (tunnel->greeting_left || tunnel->hello_size)
+        await_greeting(tunnel, 0, tunnel->greeting_left ? EPOLLIN : 0);
+    else
+        pass(tunnel);
 }
 
 static void on_client(struct watch *watch, uint32_t events)
 {
-    struct opening *opening = OWNER_OF(watch, struct opening, client);
+    struct tunnel *tunnel = OWNER_OF(watch, struct tunnel, client);
 
     if (events & EPOLLOUT || !(watch->events & EPOLLIN))
-        read_server(opening);
+        read_server(tunnel);
     else
-        read_client(opening);
+        read_client(tunnel);
 }
 
 static void on_server(struct watch *watch, uint32_t events)
 {
-    struct opening *opening = OWNER_OF(watch, struct opening, server);
+    struct tunnel *tunnel = OWNER_OF(watch, struct tunnel, server);
 
     if (events & EPOLLERR)
-        pass(opening); /* the relay delivers its last words, then the reset */
+        pass(tunnel); /* the relay delivers its last words, then the reset */
     else if (!(events & watch->events & EPOLLOUT))
-        read_server(opening);
-    else if (loop_watch(opening->loop, watch, watch->events & EPOLLIN) < 0 ||
-             loop_watch(opening->loop, &opening->client, opening->client.events | EPOLLIN) < 0)
-        reset(opening);
+        read_server(tunnel);
+    else if (loop_watch(&proxy_loop, watch, watch->events & EPOLLIN) < 0 ||
+             loop_watch(&proxy_loop, &tunnel->client, tunnel->client.events | EPOLLIN) < 0)
+        reset(tunnel);
 }
 
-void tunnel_start(struct loop *loop, int client, int server, const struct target *target)
+void tunnel_start(int client, int server, const struct target *target)
 {
-    struct opening *opening = malloc(sizeof *opening);
+    struct tunnel *tunnel = malloc(sizeof *tunnel);
 
-    if (!opening) {
-        stream_reset(client);
-        stream_reset(server);
+    if (!tunnel) {
+        connection_reset(client);
+        connection_reset(server);
         return;
     }
-    *opening = (struct opening){
-        .loop = loop,
+    *tunnel = (struct tunnel){
         .client = {.fd = client, .ready = on_client},
         .server = {.fd = server, .ready = on_server},
         .timer.expired = on_hello_late,
         .asker.answered = on_verdict,
-        .line.limit = EXCHANGE_HEAD_MAX,
-        .greeting = {BODY_COUNTED, GREETING_MAX},
+        .line.limit = HTTP_HEAD_MAX,
+        .greeting_left = GREETING_MAX,
         .target = *target,
     };
-    LIST_INSERT_HEAD(&openings, opening, link);
-    if (loop_watch(loop, &opening->client, EPOLLIN) < 0 ||
-        loop_watch(loop, &opening->server, EPOLLIN) < 0)
-        reset(opening);
-}
-
-void tunnel_accept(struct loop *loop, int client, int server, const struct target *target)
-{
-    static const char established[] = "HTTP/1.1 200 Connection established\r\n\r\n";
-
-    /* It fits the socket. If the client has left, the tunnel finds that out. */
-    send(client, established, sizeof established - 1, MSG_NOSIGNAL);
-    tunnel_start(loop, client, server, target);
+    LIST_INSERT_HEAD(&tunnels, tunnel, link);
+    if (loop_watch(&proxy_loop, &tunnel->client, EPOLLIN) < 0 ||
+        loop_watch(&proxy_loop, &tunnel->server, EPOLLIN) < 0)
+        reset(tunnel);
 }
 
 bool tunnel_has_bytes_waiting(void)
 {
-    for (struct opening *opening = LIST_FIRST(&openings); opening;
-         opening = LIST_NEXT(opening, link))
-        if (opening->is_asking || socket_has_unread(opening->client.fd) ||
-            (opening->line.length && socket_has_unsent(opening->server.fd)))
+    for (struct tunnel *tunnel = LIST_FIRST(&tunnels); tunnel; tunnel = LIST_NEXT(tunnel, link))
+        if (tunnel->is_asking || socket_has_unread(tunnel->client.fd) ||
+            (tunnel->line.length && socket_has_unsent(tunnel->server.fd)))
             return true;
     return false;
 }

@@ -14,7 +14,7 @@ enum {
 
 void filter_free(struct filter *filter)
 {
-    buffer_free(&filter->held);
+    buffer_free(&filter->withheld);
     buffer_free(&filter->aside);
 }
 
@@ -24,14 +24,8 @@ void filter_begin(struct filter *filter, struct http_body body, const struct mas
     *filter = (struct filter){.masks = masks,
                               .body = body,
                               .is_chunked = body.state == BODY_CHUNK_START,
-                              .held.limit = FILTER_LIMIT,
+                              .withheld.limit = FILTER_LIMIT,
                               .aside.limit = TRAILERS_MAX};
-}
-
-void filter_begin_chunking(struct filter *filter, const struct masks *masks)
-{
-    filter_begin(filter, (struct http_body){.state = BODY_UNTIL_CLOSE}, masks);
-    filter->is_chunked = true;
 }
 
 void filter_begin_frames(struct filter *filter, const struct masks *masks)
@@ -80,31 +74,31 @@ static size_t mask_piece(const struct filter *filter, char *bytes, size_t length
 static void carry(struct filter *filter, char *bytes, size_t length, bool is_last,
                   struct buffer *out)
 {
-    struct buffer *held = &filter->held;
+    struct buffer *withheld = &filter->withheld;
 
-    if (held->length) {
-        buffer_add(held, bytes, length);
-        size_t safe = mask_piece(filter, held->data, held->length, is_last);
-        emit(filter, held->data, safe, out);
-        buffer_consume(held, safe);
+    if (withheld->length) {
+        buffer_add(withheld, bytes, length);
+        size_t safe = mask_piece(filter, withheld->data, withheld->length, is_last);
+        emit(filter, withheld->data, safe, out);
+        buffer_consume(withheld, safe);
     } else if (length) {
         size_t safe = mask_piece(filter, bytes, length, is_last);
         emit(filter, bytes, safe, out);
         if (safe < length)
-            buffer_add(held, bytes + safe, length - safe);
+            buffer_add(withheld, bytes + safe, length - safe);
     }
 }
 
 void filter_pause(struct filter *filter, struct buffer *out)
 {
-    struct buffer *held = &filter->held;
+    struct buffer *withheld = &filter->withheld;
 
     /* A WebSocket's client waits for the end of the message anyway. */
-    if (!held->length || filter->is_frames)
+    if (!withheld->length || filter->is_frames)
         return;
-    size_t safe = masks_apply(filter->masks, held->data, held->length, false);
-    emit(filter, held->data, safe, out);
-    buffer_consume(held, safe);
+    size_t safe = masks_apply(filter->masks, withheld->data, withheld->length, false);
+    emit(filter, withheld->data, safe, out);
+    buffer_consume(withheld, safe);
 }
 
 static void empty_aside(struct filter *filter, struct buffer *out)
@@ -170,7 +164,7 @@ static int begin_frame(struct filter *filter, struct buffer *out)
     if (first & FRAME_OPCODE)
         frame->opcode = first & FRAME_OPCODE;
     if (first & FRAME_FINAL) {
-        add_frame_head(out, FRAME_FINAL | frame->opcode, frame->left + filter->held.length);
+        add_frame_head(out, FRAME_FINAL | frame->opcode, frame->left + filter->withheld.length);
         frame->opcode = 0;
     }
     return 0;
@@ -208,7 +202,7 @@ ssize_t filter_feed(struct filter *filter, char *bytes, size_t length, struct bu
     while (at < length && filter->body.state != BODY_DONE) {
         ssize_t taken =
             (filter->is_frames ? step_frame : step_body)(filter, bytes + at, length - at, out);
-        if (taken < 0 || filter->held.full || filter->aside.full || out->full) {
+        if (taken < 0 || filter->withheld.full || filter->aside.full || out->full) {
             filter->body.state = BODY_BROKEN;
             return -1;
         }

@@ -9,7 +9,7 @@
 #include "util/buffer.h"
 
 enum {
-    FILTER_LIMIT = 1 << 20, /* of what is held, and so of one piece */
+    FILTER_LIMIT = 1 << 20, /* of what is withheld, and so of one piece */
     TRAILERS_MAX = 65536,
 };
 
@@ -18,8 +18,8 @@ struct filter {
     struct http_body body;
     bool is_request; /* for the caller to set: its trailers are checked */
     bool is_chunked, is_frames;
-    struct buffer held;  /* content that could be the start of a secret */
-    struct buffer aside; /* trailers, or a control frame's content */
+    struct buffer withheld; /* content that could be the start of a secret */
+    struct buffer aside;    /* trailers, or a control frame's content */
     struct frame {
         unsigned char head[10];
         size_t head_length;
@@ -30,15 +30,14 @@ struct filter {
 
 /* These take a zeroed or used filter. It is done once `body.state` is BODY_DONE. */
 void filter_begin(struct filter *filter, struct http_body body, const struct masks *masks);
-/* A body that ends with its connection goes out in chunks, so that a missing end shows. */
-void filter_begin_chunking(struct filter *filter, const struct masks *masks);
 /* With no masks the frames pass as they are, since their sender may then have been let compress. */
 void filter_begin_frames(struct filter *filter, const struct masks *masks);
 
 /* Appends to `out`, and may change `bytes`. Returns how many it took, or -1 if they are malformed.
  */
 ssize_t filter_feed(struct filter *filter, char *bytes, size_t length, struct buffer *out);
-/* The source has been silent for a while: passes on what is held and is not a secret's start. */
+/* The source has been silent for a while: passes on what is withheld and is not a secret's start.
+ */
 void filter_pause(struct filter *filter, struct buffer *out);
 /* The source has closed. Returns whether that is how this body ends. */
 bool filter_end(struct filter *filter, struct buffer *out);

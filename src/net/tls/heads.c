@@ -189,14 +189,6 @@ bool head_is_encoded(const struct http_head *head)
     return has_other(head, "Content-Encoding", "identity");
 }
 
-void head_end(struct buffer *out, bool upgrades, bool closes)
-{
-    buffer_format(out, "Connection: %s\r\n\r\n",
-                  upgrades ? "Upgrade"
-                  : closes ? "close"
-                           : "keep-alive");
-}
-
 /* Returns whether it changed anything. */
 static bool put_secrets(struct rewrite *rewrite, char *text, size_t length)
 {
@@ -219,7 +211,7 @@ static bool put_secrets(struct rewrite *rewrite, char *text, size_t length)
 
 static void put_secrets_in_basic(struct rewrite *rewrite, char *text, size_t length)
 {
-    static char plain[INSPECTED_HEAD_MAX], coded[INSPECTED_HEAD_MAX + 4];
+    static char plain[HTTP_HEAD_MAX], coded[HTTP_HEAD_MAX + 4];
     struct base64_decode_ctx decoder;
     size_t size;
 
@@ -311,7 +303,7 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
     struct http_text key = value_of(head, "Sec-WebSocket-Key");
     struct http_text host =
         head->host.length ? head->host : (struct http_text){rewrite->host, strlen(rewrite->host)};
-    BUFFER(fields, (size_t)2 * INSPECTED_HEAD_MAX);
+    BUFFER(fields, (size_t)2 * HTTP_HEAD_MAX);
 
     /* Any other protocol would carry requests that nothing checks. */
     rewrite->upgrades = head->upgrades && rewrite->handshake && key.length &&
@@ -337,14 +329,14 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
         buffer_add_string(out, "Accept-Encoding: identity\r\n");
     if (rewrite->login && *rewrite->login)
         buffer_format(out, "Proxy-Authorization: Basic %s\r\n", rewrite->login);
-    head_end(out, rewrite->upgrades, rewrite->closes);
+    http_end_head(out, rewrite->upgrades, rewrite->closes);
     if (fields.data)
         explicit_bzero(fields.data, fields.length);
 }
 
 void head_copy_response_fields(const struct http_head *head, bool has_secret, struct buffer *out)
 {
-    BUFFER(fields, (size_t)2 * INSPECTED_HEAD_MAX);
+    BUFFER(fields, (size_t)2 * HTTP_HEAD_MAX);
 
     /* A client that is offered ranges may take the whole body for the part that it asked for. */
     if (!has_secret || !has_other(head, "Accept-Ranges", "none")) {

@@ -6,7 +6,6 @@
 #include "net/vault.h"
 
 enum {
-    INSPECTED_HEAD_MAX = 65536,
     ACCEPT_LENGTH = 28, /* of Sec-WebSocket-Accept */
 };
 
@@ -40,8 +39,6 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
                           struct buffer *out);
 /* Appends a response's header lines. `has_secret` says whether its request carried one. */
 void head_copy_response_fields(const struct http_head *head, bool has_secret, struct buffer *out);
-/* Ends a head with its Connection header. */
-void head_end(struct buffer *out, bool upgrades, bool closes);
 
 /* The name of a header by which a server may take another method, path or host, or NULL. */
 const char *head_find_override(const struct http_head *head);

@@ -1,12 +1,10 @@
-sources += files(
-  'anchors.c',
+tls_sources += files(
   'authority.c',
   'filter.c',
   'heads.c',
   'openssl.c',
   'session.c',
-  'session_request.c',
-  'session_response.c',
-  'wire.c',
+  'session_http.c',
+  'socket.c',
   'worker.c',
 )

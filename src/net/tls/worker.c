@@ -47,7 +47,7 @@ static int adopt_rules(int fd)
                                        &error)))
         return -1;
     worker.policy = &rules->policy;
-    sessions_review(&worker);
+    sessions_recheck(&worker);
     return 0;
 }
 
@@ -64,7 +64,7 @@ static void on_order(struct ipc *ipc, void *message, struct channel_fds *fds)
         session_open(&worker, order, fd_take(&client), fd_take(&fd));
     } else if (order->type == TLS_FINISH) {
         worker.is_finishing = true;
-        sessions_review(&worker);
+        sessions_recheck(&worker);
     } else if (adopt_rules(fd) < 0) {
         _exit(EXIT_ERROR);
     }
@@ -112,7 +112,7 @@ static int get_ready(struct error *error)
     /* Or each request would map and unmap its buffers. */
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
-    if (open_vault(error) < 0 || openssl_load(error) < 0 || wires_prepare(error) < 0 ||
+    if (open_vault(error) < 0 || openssl_load(error) < 0 || tls_socket_init(error) < 0 ||
         authority_make(worker.vault, &pem, error) < 0 || loop_open(&worker.loop, error) < 0)
         return -1;
     OWNED_FD certificate = pack_seal(&pem);
@@ -132,7 +132,7 @@ int tls_worker_main(void)
         certificate < 0)
         _exit(EXIT_ERROR);
     fd_close(&certificate);
-    wires_trust();
+    tls_socket_load_anchors();
     worker.report = report;
     supervisor = (struct ipc){.loop = &worker.loop,
                               .incoming_size = sizeof(struct tls_order),

@@ -10,7 +10,7 @@ struct bytes {
     size_t length;
 };
 
-static struct bytes extensions, wire;
+static struct bytes extensions, self;
 static struct hello hello;
 
 static void put(struct bytes *to, size_t number, size_t width)
@@ -51,7 +51,7 @@ static enum hello_status parse(size_t record)
 {
     static struct bytes message;
 
-    message.length = wire.length = 0;
+    message.length = self.length = 0;
     put(&message, 1, 1);
     put(&message, 43 + extensions.length, 3);
     put(&message, 0x0303, 2);
@@ -60,11 +60,11 @@ static enum hello_status parse(size_t record)
     put_vector(&message, extensions.at, extensions.length);
     extensions.length = 0;
     for (size_t at = 0; at < message.length; at += record) {
-        put(&wire, 0x160301, 3);
-        put_vector(&wire, message.at + at,
+        put(&self, 0x160301, 3);
+        put_vector(&self, message.at + at,
                    message.length - at < record ? message.length - at : record);
     }
-    return hello_parse(wire.at, wire.length, &hello);
+    return hello_parse(self.at, self.length, &hello);
 }
 
 TEST(the_name_is_found_however_records_and_packets_cut_the_hello)
@@ -76,9 +76,9 @@ TEST(the_name_is_found_however_records_and_packets_cut_the_hello)
         add_name(written, any_name(written, canonical), 1);
         add_other(below(50));
         assert_int_equal(parse(1 + below(round % 2 ? 8 : 3000)), HELLO_WHOLE);
-        assert_int_equal(hello_parse(wire.at, below(wire.length), &hello), HELLO_NEED_MORE);
-        assert_int_equal(hello_parse(wire.at, wire.length + below(9), &hello), HELLO_WHOLE);
-        assert_int_equal(hello.length, wire.length);
+        assert_int_equal(hello_parse(self.at, below(self.length), &hello), HELLO_NEED_MORE);
+        assert_int_equal(hello_parse(self.at, self.length + below(9), &hello), HELLO_WHOLE);
+        assert_int_equal(hello.length, self.length);
         assert_true(hello.has_name);
         assert_string_equal(hello.server.name, canonical);
     }
@@ -118,7 +118,7 @@ TEST(a_hello_is_bounded_in_size)
     assert_int_equal(parse(16384), HELLO_MALFORMED);
     add_other(6000);
     parse(1);
-    assert_int_equal(hello_parse(wire.at, HELLO_MAX, &hello), HELLO_MALFORMED);
+    assert_int_equal(hello_parse(self.at, HELLO_MAX, &hello), HELLO_MALFORMED);
 }
 
 TEST(other_protocols_are_told_apart_and_an_odd_start_hides_no_hello)
@@ -136,8 +136,8 @@ TEST(other_protocols_are_told_apart_and_an_odd_start_hides_no_hello)
     assert_int_equal(hello_parse("\x14\0", 2, &hello), HELLO_NOT_TLS);
     add_name("a.test", 6, 1);
     parse(100);
-    wire.at[1] = 2;
-    assert_int_equal(hello_parse(wire.at, wire.length, &hello), HELLO_WHOLE);
+    self.at[1] = 2;
+    assert_int_equal(hello_parse(self.at, self.length, &hello), HELLO_WHOLE);
 }
 
 int main(void)

@@ -10,5 +10,5 @@ unit_tests += {
   'resolver': files('resolver.c'),
   'rules': files('rules.c'),
   'socks': files('socks.c'),
-  'wire': files('wire.c'),
+  'tls-socket': files('tls_socket.c'),
 }

@@ -1,6 +1,6 @@
-/* How a plain wire's peer ended, whichever call finds it out. */
-#include "net/tls/wire.h"
-#include "net/proxy/stream.h"
+/* How a plain socket's peer ended, whichever call finds it out. */
+#include "net/sockets.h"
+#include "net/tls/socket.h"
 #include "unit.h"
 #include "util/fd.h"
 
@@ -13,7 +13,7 @@ static bool seems_reset(bool resets, bool writes_first)
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
     OWNED_FD listener = socket(AF_INET, SOCK_STREAM, 0);
     OWNED_FD ours = socket(AF_INET, SOCK_STREAM, 0);
-    struct wire wire = {.watch.fd = ours, .out.limit = WIRE_SIZE};
+    struct tls_socket self = {.watch.fd = ours, .out.limit = TLS_SOCKET_BUFFER};
 
     assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
     assert_int_equal(listen(listener, 1), 0);
@@ -27,15 +27,15 @@ static bool seems_reset(bool resets, bool writes_first)
     assert_int_equal(poll(&(struct pollfd){ours, POLLRDHUP, 0}, 1, 10000), 1);
 
     if (writes_first) {
-        wire_write(&wire, "more", 4);
-        wire_flush(&wire);
+        tls_socket_write(&self, "more", 4);
+        tls_socket_flush(&self);
     }
-    wire_fill(&wire);
-    assert_true(wire.has_ended);
-    assert_int_equal(wire_waiting(&wire), 4);
-    wire.at = wire.end;
-    wire_rest(&wire);
-    return wire.was_reset;
+    tls_socket_fill(&self);
+    assert_true(self.has_ended);
+    assert_int_equal(tls_socket_waiting(&self), 4);
+    self.at = self.end;
+    tls_socket_trim(&self);
+    return self.was_reset;
 }
 
 TEST(a_reset_is_told_from_a_close_by_a_read_or_a_write)
