@@ -22,9 +22,10 @@ __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *arena_format(const char *f
 /* Gets the pages for the next `size` bytes in one call, which is cheaper than a fault for each. */
 void arena_reserve(size_t size);
 /* All that is allocated from here to the end of the block is freed there. Scopes may nest. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define ARENA_SCOPE \
     __attribute__((cleanup(arena_end_scope), unused)) void *arena_scope = arena_mark()
+/* NOLINTEND(bugprone-macro-parentheses) */
 void arena_end_scope(void **mark);
 void *arena_mark(void);
 void arena_rewind(void *mark);
