@@ -85,6 +85,7 @@ static void forget(struct tracer *self, pid_t thread)
     if (!tracee)
         return;
     const struct call attach = tracee->attach;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): `tracee` is one of the items. */
     *tracee = self->tracees.items[--self->tracees.count];
     if (attach.listener)
         call_continue(&attach);
