@@ -197,7 +197,7 @@ struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *erro
     struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
     int ends[2] = {-1, -1};
 
-    *monitor = (struct guard_monitor){.sandbox = {job->policy, spec},
+    *monitor = (struct guard_monitor){.sandbox = {.policy = job->policy, .spec = spec},
                                       .git_copies = -1,
                                       .private_tmpfs = -1,
                                       .spec = spec,

@@ -21,6 +21,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define PREFIX "sbx-step-"
+#define BUSCTL "/usr/bin/busctl"
+#define INNER "step"
+
 enum {
     SCOPE_PATIENCE_MS = 5000,
     PERIOD_US = 100000,
@@ -189,9 +193,9 @@ static const char *enter_scope(const char *tree, pid_t executor)
     if (!runtime || runtime[0] != '/')
         runtime = arena_format("/run/user/%u", geteuid());
     char *words = arena_format(
-        "/usr/bin/busctl %s --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 "
-        "org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv)) %s fail "
-        "3 PIDs au 2 %d %d Delegate b true CollectMode s inactive-or-failed 0",
+        BUSCTL " %s --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 "
+               "org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv)) %s fail "
+               "3 PIDs au 2 %d %d Delegate b true CollectMode s inactive-or-failed 0",
         geteuid() ? "--user" : "--system", name, getpid(), executor ?: getpid());
     char *arguments[32];
     for (char **at = arguments; (*at = strsep(&words, " ")); at++)
@@ -206,7 +210,7 @@ static const char *enter_scope(const char *tree, pid_t executor)
         return "";
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         posix_spawn_file_actions_addopen(&silence, fd, "/dev/null", O_RDWR, 0);
-    int problem = posix_spawn(&pid, arguments[0], &silence, NULL, arguments, (char **)variables);
+    int problem = posix_spawn(&pid, BUSCTL, &silence, NULL, arguments, (char **)variables);
     posix_spawn_file_actions_destroy(&silence);
     if (problem || (waitpid(pid, &status, 0) == pid && status != 0))
         return "";
@@ -235,9 +239,6 @@ static bool find_place(unsigned wanted, pid_t executor, struct cgroup_place *pla
     place->own = callers ? callers : place->own;
     return place->folder;
 }
-
-#define PREFIX "sbx-step-"
-#define INNER "step"
 
 /* `label` is "" for a file that is one number. "max" reads as 0. */
 static uint64_t read_number(int folder, const char *name, const char *label)

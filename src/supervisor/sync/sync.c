@@ -166,7 +166,7 @@ static int start_process(struct file_sync *self, int root, int mount_namespace)
 int file_sync_start(struct file_sync *self, struct loop *loop, const struct spec *spec, pid_t init,
                     int root, int mount_namespace, struct error *error)
 {
-    *self = (struct file_sync){spec, loop, init, .process_end = {-1, process_ended},
+    *self = (struct file_sync){spec, loop, init, .process_end = {.fd = -1, .ready = process_ended},
                                .logins.expired = logins_are_due};
     list_each (file, &spec->states.files)
         if (file->rule->kind == PATH_LOGIN)
