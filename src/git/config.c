@@ -145,6 +145,38 @@ bool git_config_parse(const char *text, size_t length, struct git_config *config
     return true;
 }
 
+bool git_config_pack(const void *text, struct buffer *out)
+{
+    struct git_config config;
+
+    if (!git_config_parse(text, strlen(text), &config))
+        return false;
+    list_each (entry, &config.entries) {
+        pack_string(out, entry->section);
+        pack_string(out, entry->subsection);
+        pack_string(out, entry->name);
+        pack_string(out, entry->value);
+    }
+    return true;
+}
+
+const struct git_config *git_config_unpack(struct unpack *in)
+{
+    struct git_config *config = arena_alloc(sizeof *config);
+
+    in->at = arena_slice(in->at ?: "", in->left);
+    while (in->left) {
+        struct git_entry entry = {.section = unpack_string(in)};
+        entry.subsection = unpack_string(in);
+        entry.name = unpack_string(in);
+        entry.value = unpack_string(in);
+        if (in->is_short || !entry.section || !entry.name)
+            return NULL;
+        list_push(&config->entries, entry);
+    }
+    return config;
+}
+
 static bool same_section(const struct git_entry *a, const struct git_entry *b)
 {
     return strcmp(a->section, b->section) == 0 && !a->subsection == !b->subsection &&

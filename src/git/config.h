@@ -1,8 +1,7 @@
 /* Git's configuration syntax, read as git reads it. Bytes in, entries out, in the arena. No I/O. */
 #pragma once
 
-#include "util/arena.h"
-#include "util/buffer.h"
+#include "util/pack.h"
 
 enum {
     GIT_CONFIG_MOST_BYTES = 4 << 20,
@@ -22,8 +21,12 @@ struct git_config {
     LIST(struct git_entry) entries;
 };
 
-/* Returns false where git would refuse the text too. */
+/* Returns false where git would refuse the text too. For a step's text, see git/files.h. */
 bool git_config_parse(const char *text, size_t length, struct git_config *config);
+
+/* The two ends of a confined parse. The first takes the text, and the second may give NULL. */
+bool git_config_pack(const void *text, struct buffer *out);
+const struct git_config *git_config_unpack(struct unpack *in);
 
 /* The last value of a key, or NULL. */
 const char *git_config_get(const struct git_config *config, const char *section,

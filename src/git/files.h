@@ -1,38 +1,55 @@
-/* Reads git's files from disk. git itself is never run: a step may have configured it. */
+/*
+ * Reads and writes the small files of a git folder. Git itself is never run there, since a step may
+ * have configured it. No link is followed.
+ */
 #pragma once
 
 #include "git/config.h"
-#include "git/index.h"
 
-#include <time.h>
-
-/* Appends what an open regular file holds. Returns -1 and errno, also if `fd` is -1. */
+/* These return -1 and errno. The first opens for reading, and does not wait for a FIFO. */
+int git_file_open(int dir, const char *path);
+/* Appends what a regular file holds. `fd` may be -1. */
 int git_file_read(int fd, struct buffer *content);
-/* Follows no link. Returns false, leaving it empty, if it is missing or cannot be read. */
+int git_file_load(int dir, const char *path, struct buffer *content);
+
+/* Git's lock on a file, NAME.lock. It is removed at the end of its scope, unless `fd` is -1. */
+struct lock_file {
+    int dir, fd;
+    const char *name;
+};
+
+#define LOCK_FILE(variable, dir, file, wait_ms)                             \
+    __attribute__((cleanup(lock_file_release))) struct lock_file variable = \
+        lock_file_take(dir, file, wait_ms)
+
+/* If it fails, `fd` is -1, and errno is EEXIST if git has kept the lock too long. */
+struct lock_file lock_file_take(int dir, const char *file, int wait_ms);
+void lock_file_release(struct lock_file *lock);
+
+/* The text of a configuration file, or NULL. */
+const char *git_config_text(int dir, const char *path);
+/*
+ * Parses a file in this process, so it is only for one that the host's git already obeys: the user
+ * wrote it, or the guard has passed it. Returns false, leaving `config` empty, if it is unreadable.
+ */
 bool git_config_read(int dir, const char *path, struct git_config *config);
+/* For text that a step may have written, or NULL. Gives only the keys and values, or NULL. */
+const struct git_config *git_config_parse_confined(const char *text);
 /*
  * Gives a file in a git folder a new text, whole or not at all. In place, because a rename would
- * detach the guard of every step that runs here. The caller holds git's lock. Returns -1 and errno.
+ * detach the mount that guards it in every running step. The caller holds git's lock.
  */
 int git_config_overwrite(int dir, const char *name, const char *text);
 
-/* The path that a one-line file holds after `prefix`, made absolute; or NULL. */
-const char *git_pointer_read(const char *file, const char *prefix);
+/* What a one-line file such as .git or commondir holds after `prefix`, or NULL. */
+const char *git_pointer_read(int fd, const char *prefix);
 
-/* 20 or 32. */
+/* The size of a repository's object ids: 20 for SHA-1, or 32 for SHA-256. */
 size_t git_hash_size(const struct git_config *config);
-
-/*
- * Visits the index open on `fd`, and the shared part of a split one in `folder`. Returns how many
- * files that took, or 0 if one is no index.
- */
-int git_index_read(int fd, const char *folder, size_t hash_size, index_visitor *visit,
-                   void *context);
-
-/*
- * Adds the paths of a git folder's gitlinks. Returns false if its index is there and unreadable. An
- * index that has changed since `distrust_from`, unless that is NULL, is read even if it was before:
- * a process that has it mapped can change it further, and leave its times as they are.
- */
-bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
-                  string_list *paths);
+/* The same from a common git folder, whose configuration a step may have written. */
+size_t git_hash_size_in(const char *common);
+/* The id of an object of this type, or with no type the plain hash of the bytes. */
+void git_hash(const char *type, const void *bytes, size_t length, size_t id_size,
+              unsigned char *id);
+/* Reads `size` bytes from hexadecimal text. */
+bool git_id_parse(const char *hex, size_t size, unsigned char *id);

@@ -1,3 +1,4 @@
+/* The parser of git's index, versions 2 to 4. No I/O. */
 #include "git/index.h"
 
 #include <string.h>
@@ -63,16 +64,18 @@ static bool read_entry(struct index *index, size_t *at, bool first)
     *at = index->version == 4 ? *at + length + 1 : start + ((*at - start + length + 8) & ~7UL);
 
     uint32_t extended = flags & FLAG_EXTENDED ? number(fields + STAT_SIZE + index->hash_size) : 0;
-    index->visit(index->context, &(struct index_entry){
-                                     .path = index->path,
-                                     .modified = number(fields + 8),
-                                     .modified_ns = number(fields + 12),
-                                     .inode = number(fields + 20),
-                                     .mode = number(fields + 24),
-                                     .size = number(fields + 36),
-                                     .flags = (flags & ~LONG_NAME) | extended << 16,
-                                     .object = fields + STAT_SIZE,
-                                 });
+    struct index_entry entry = {
+        .path = index->path,
+        .modified = number(fields + 8),
+        .modified_ns = number(fields + 12),
+        .inode = number(fields + 20),
+        .mode = number(fields + 24),
+        .size = number(fields + 36),
+        .flags = (flags & ~LONG_NAME) | extended << 16,
+        .object_at = (uint32_t)start + STAT_SIZE,
+    };
+    memcpy(entry.object, fields + STAT_SIZE, index->hash_size);
+    index->visit(index->context, &entry);
     return true;
 }
 
@@ -114,8 +117,8 @@ static bool read_offset_table(struct index *index, uint32_t count)
     return true;
 }
 
-bool index_parse(const unsigned char *bytes, size_t length, size_t hash_size, index_visitor *visit,
-                 void *context)
+bool index_parse_unconfined(const unsigned char *bytes, size_t length, size_t hash_size,
+                            index_visitor *visit, void *context)
 {
     struct index index;
 

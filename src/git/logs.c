@@ -5,7 +5,6 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
-#include "util/strict_stat.h"
 
 #include <string.h>
 
@@ -14,13 +13,6 @@ enum {
     MOST_VIEW_BYTES = GIT_CONFIG_MOST_BYTES / 2, /* a longer log is shown empty */
     MOST_DEPTH = 64,
 };
-
-static int read_log(const char *path, struct buffer *text)
-{
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-
-    return strict_result(git_file_read(fd, text), path);
-}
 
 static const char *view_of(const char *text)
 {
@@ -31,14 +23,14 @@ const char *git_log_view(const char *path)
 {
     BUFFER(text, MOST_BYTES);
 
-    return read_log(path, &text) < 0 ? NULL : view_of(buffer_string(&text));
+    return git_file_load(AT_FDCWD, path, &text) < 0 ? NULL : view_of(buffer_string(&text));
 }
 
 static bool add_if_login(git_log_list *logs, const char *path)
 {
     BUFFER(content, MOST_BYTES);
 
-    if (read_log(path, &content) < 0)
+    if (git_file_load(AT_FDCWD, path, &content) < 0)
         return false;
     const char *text = buffer_string(&content);
     if (git_without_logins(text) == text)

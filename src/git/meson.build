@@ -2,6 +2,7 @@ sources += files(
   'config.c',
   'files.c',
   'index.c',
+  'index_file.c',
   'keys.c',
   'logs.c',
   'merge.c',
@@ -10,8 +11,5 @@ sources += files(
   'refs.c',
   'reftable.c',
   'repository.c',
-  'settle.c',
-  'staging.c',
-  'tracking.c',
   'user.c',
 )

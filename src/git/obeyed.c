@@ -139,6 +139,18 @@ void git_obeyed_by_entry(const struct git_entry *entry, const char *from, string
     }
 }
 
+string_list git_obeyed(const struct git_settings *own, const struct git_config *user,
+                       const char *from)
+{
+    string_list paths = own->files;
+
+    list_each (entry, &own->possible.entries)
+        git_obeyed_by_entry(entry, from, &paths);
+    list_each (entry, &user->entries)
+        git_obeyed_by_entry(entry, from, &paths);
+    return paths;
+}
+
 void git_obeyed_by_settings(const struct git_folder *folder, const struct git_settings *settings,
                             string_list *paths)
 {

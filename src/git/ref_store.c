@@ -1,9 +1,12 @@
 #include "git/ref_store.h"
 
+#include "git/files.h"
 #include "git/refs.h"
+#include "util/confined.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/pack.h"
 #include "util/path.h"
 #include "util/zlib.h"
 
@@ -11,7 +14,6 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -87,7 +89,7 @@ int ref_store_list(int git, struct ref_store *store, struct error *error)
 
 static int read_file(int git, struct ref_file *file, struct error *error)
 {
-    OWNED_FD fd = open_no_links(git, file->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = git_file_open(git, file->name);
     BUFFER(content, REF_FILE_MOST_BYTES);
 
     if (fd < 0 || fstat(fd, &file->status) < 0 || buffer_read(&content, fd) < 0)
@@ -116,22 +118,121 @@ static int read_files(int git, struct ref_store *store, struct error *error)
     return 0;
 }
 
-static int parse_tables(struct ref_store *store, struct error *error)
+static void pack_refs(struct buffer *out, const ref_list *refs)
 {
-    store->stack = (struct reftable_stack){0};
-    if (zlib_load("a reftable", error) < 0)
-        return -1;
-    list_each (table, &store->tables)
-        if (!reftable_add(&store->stack, (const uint8_t *)table->bytes, table->size))
-            return fail(error, "%s is damaged, too large or in a newer format", table->name);
-    store->refs = reftable_refs(&store->stack);
-    return 0;
+    list_each (ref, refs) {
+        pack_string(out, ref->name);
+        pack_string(out, ref->value);
+        pack_string(out, ref->peeled);
+        pack_value(out, (char){ref->is_written});
+        pack_value(out, ref->log.count);
+        list_each (entry, &ref->log) {
+            pack_string(out, entry->key);
+            pack_string(out, entry->id);
+            pack_string(out, entry->message);
+            pack_value(out, entry->update_index);
+            pack_bytes(out, entry->bytes, entry->size);
+        }
+    }
 }
 
-static int by_new_name(const void *a, const void *b)
+static void unpack_log(struct unpack *in, reflog *log)
 {
-    return strcmp(((const struct ref_update *)a)->new.name,
-                  ((const struct ref_update *)b)->new.name);
+    size_t count;
+
+    unpack_value(in, count);
+    while (!in->is_short && log->count < count) {
+        struct reflog_entry entry = {.key = unpack_string(in)};
+        entry.id = unpack_string(in);
+        entry.message = unpack_string(in);
+        unpack_value(in, entry.update_index);
+        entry.bytes = unpack_bytes(in, &entry.size);
+        in->is_short |= !entry.key || !entry.id || !entry.message;
+        list_push(log, entry);
+    }
+}
+
+static bool unpack_refs(struct unpack *in, ref_list *refs)
+{
+    while (in->left && !in->is_short) {
+        struct ref ref = {.name = unpack_string(in)};
+        char is_written;
+        ref.value = unpack_string(in);
+        ref.peeled = unpack_string(in);
+        unpack_value(in, is_written);
+        ref.is_written = is_written;
+        unpack_log(in, &ref.log);
+        if (!ref.name || (refs->count && strcmp(refs->items[refs->count - 1].name, ref.name) >= 0))
+            return false;
+        list_push(refs, ref);
+    }
+    return !in->is_short;
+}
+
+/* What precedes the refs in a child's answer. */
+struct parsed {
+    size_t sound_tables, id_size, block_size;
+    uint64_t last_update_index;
+};
+
+static bool answer_tables(const void *input, struct buffer *answer)
+{
+    const ref_file_list *tables = input;
+    struct reftable_stack stack = {0};
+    size_t sound = 0;
+
+    while (sound < tables->count &&
+           reftable_add(&stack, (const uint8_t *)tables->items[sound].bytes,
+                        tables->items[sound].size))
+        sound++;
+    const struct parsed parsed = {sound, stack.id_size, stack.block_size, stack.last_update_index};
+    const ref_list refs = reftable_refs(&stack);
+    pack_value(answer, parsed);
+    pack_refs(answer, &refs);
+    return true;
+}
+
+static bool answer_packed(const void *input, struct buffer *answer)
+{
+    const struct ref_file *file = input;
+    ref_list refs;
+
+    if (strlen(file->bytes) != file->size || !packed_refs_parse(file->bytes, &refs))
+        return false;
+    pack_refs(answer, &refs);
+    return true;
+}
+
+/* Runs a parser in a confined child. Its answer is kept in the arena, for the refs to point into.
+ */
+static struct unpack parse_confined(confined_work *work, const void *input)
+{
+    BUFFER(answer, REFTABLE_MOST_BYTES);
+
+    if (confined_run(&(struct confined){.work = work, .input = input}, &answer) < 0)
+        return (struct unpack){.is_short = true};
+    return (struct unpack){arena_slice(answer.data, answer.length), answer.length, false};
+}
+
+static int parse_tables(struct ref_store *store, struct error *error)
+{
+    struct parsed parsed;
+
+    if (zlib_load("a reftable", error) < 0)
+        return -1;
+    struct unpack in = parse_confined(answer_tables, &store->tables);
+    unpack_value(&in, parsed);
+    const bool is_plausible =
+        parsed.block_size < 1 << 24 && (parsed.id_size || !parsed.sound_tables);
+    if (!unpack_refs(&in, &store->refs) || !is_plausible)
+        return fail(error, "reftable cannot be read");
+    if (parsed.sound_tables < store->tables.count)
+        return fail(error, "%s is damaged, too large or in a newer format",
+                    store->tables.items[parsed.sound_tables].name);
+    store->stack = (struct reftable_stack){.id_size = parsed.id_size,
+                                           .block_size = parsed.block_size,
+                                           .last_update_index = parsed.last_update_index};
+    return 0;
 }
 
 int ref_store_parse(struct ref_store *store, struct error *error)
@@ -139,22 +240,26 @@ int ref_store_parse(struct ref_store *store, struct error *error)
     ref_update_list loose = {0};
     ref_list packed = {0};
 
+    store->refs = (ref_list){0};
     if (store->format == REF_FORMAT_REFTABLE)
         return parse_tables(store, error);
     list_each (file, &store->files) {
         /* Like git, this takes a loose ref that it cannot read for a missing one. */
-        if (strcmp(file->name, "packed-refs") != 0)
-            list_push(&loose, (struct ref_update){.new = {.name = file->name,
-                                                          .value = loose_ref_parse(file->bytes)}});
-        else if (strlen(file->bytes) != file->size || !packed_refs_parse(file->bytes, &packed))
+        if (strcmp(file->name, "packed-refs") != 0) {
+            const struct ref ref = {
+                .name = file->name, .value = loose_ref_parse(file->bytes), .is_written = true};
+            list_push(&loose, (struct ref_update){.new = ref});
+            continue;
+        }
+        struct unpack in = parse_confined(answer_packed, file);
+        if (!unpack_refs(&in, &packed))
             return fail(error, "packed-refs is damaged");
     }
-    list_each (update, &loose) {
+    list_each (ref, &packed)
+        ref->packed = ref->value;
+    list_each (update, &loose)
         update->new.packed = refs_find(&packed, update->new.name)->value;
-        update->new.is_written = true;
-    }
-    if (loose.count)
-        qsort(loose.items, loose.count, sizeof *loose.items, by_new_name);
+    ref_updates_sort(&loose);
     store->refs = refs_updated(&packed, &loose);
     return 0;
 }
@@ -216,13 +321,6 @@ static int open_parent(int git, const char *name, bool makes)
     return fd_take(&folder);
 }
 
-static const char *last_name(const char *name)
-{
-    const char *slash = strrchr(name, '/');
-
-    return slash ? slash + 1 : name;
-}
-
 /* Git leaves empty folders behind, which may stand where a ref is to go. */
 static void remove_empty_folders(int parent, const char *name)
 {
@@ -249,9 +347,9 @@ int ref_store_put(int git, const char *name, const void *bytes, size_t size, str
 
     if (folder < 0)
         return fail_errno(error, "cannot write %s", name);
-    remove_empty_folders(folder, last_name(name));
+    remove_empty_folders(folder, path_name(name));
     if (write_temporary(git, folder, bytes, size) == 0 &&
-        renameat(git, TEMPORARY, folder, last_name(name)) == 0)
+        renameat(git, TEMPORARY, folder, path_name(name)) == 0)
         return 0;
     error_set_errno(error, "cannot write %s", name);
     unlinkat(git, TEMPORARY, 0);
@@ -265,7 +363,7 @@ static int write_table(int git, const struct ref_store *store, const ref_update_
     BUFFER(list, REF_FILE_MOST_BYTES);
 
     list_each (old, &store->tables)
-        buffer_format(&list, "%s\n", last_name(old->name));
+        buffer_format(&list, "%s\n", path_name(old->name));
     if (updates->count) {
         const char *name = reftable_format(&store->stack, updates, &table);
         if (!name)
@@ -316,25 +414,37 @@ string_list ref_store_locks(int git, const struct ref_store *store, const ref_up
     return names;
 }
 
+struct removal {
+    const char *text;
+    const ref_list *refs;
+};
+
+static bool answer_removal(const void *input, struct buffer *answer)
+{
+    const struct removal *removal = input;
+
+    packed_refs_remove(removal->text, removal->refs, answer);
+    return true;
+}
+
 /* The packed value goes first, or it would show again when the loose one is gone. */
 static int delete_refs(int git, const struct ref_store *store, const ref_list *deleted,
                        struct error *error)
 {
-    BUFFER(rest, REF_FILE_MOST_BYTES);
-
     list_each (file, &store->files) {
         if (!deleted->count || strcmp(file->name, "packed-refs") != 0)
             continue;
-        packed_refs_remove(file->bytes, deleted, &rest);
-        if (rest.full)
-            return fail(error, "no memory for packed-refs");
-        if (rest.length != file->size &&
-            ref_store_put(git, file->name, buffer_string(&rest), rest.length, error) < 0)
+        const struct unpack rest =
+            parse_confined(answer_removal, &(struct removal){file->bytes, deleted});
+        if (rest.is_short)
+            return fail(error, "cannot rewrite packed-refs");
+        if (rest.left != file->size &&
+            ref_store_put(git, file->name, rest.at, rest.left, error) < 0)
             return -1;
     }
     list_each (ref, deleted) {
         OWNED_FD folder = open_parent(git, ref->name, false);
-        bool is_gone = folder >= 0 && unlinkat(folder, last_name(ref->name), 0) == 0;
+        bool is_gone = folder >= 0 && unlinkat(folder, path_name(ref->name), 0) == 0;
         if (!is_gone && errno != ENOENT && errno != ENOTDIR && errno != EISDIR)
             return fail_errno(error, "cannot delete %s", ref->name);
     }

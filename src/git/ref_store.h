@@ -1,6 +1,7 @@
 /*
  * The refs of one git folder on disk, as loose and packed files or as a reftable. Git itself is not
- * run, since a step may have written the folder. No link is followed.
+ * run, since a step may have written the folder. No link is followed, and packed-refs and the
+ * tables are parsed in a confined child (util/confined.h).
  */
 #pragma once
 
@@ -31,7 +32,7 @@ struct ref_store {
     /* The rest is filled in by ref_store_read(). */
     ref_list refs;
     ref_file_list tables;
-    struct reftable_stack stack;
+    struct reftable_stack stack; /* without its records */
 };
 
 /* `git` is a descriptor of the folder, or -1. This only lists the files. */

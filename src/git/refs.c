@@ -19,6 +19,12 @@ static int by_new_name(const void *a, const void *b)
     return by_name(&((const struct ref_update *)a)->new, &((const struct ref_update *)b)->new);
 }
 
+void ref_updates_sort(ref_update_list *updates)
+{
+    if (updates->count)
+        qsort(updates->items, updates->count, sizeof *updates->items, by_new_name);
+}
+
 const struct ref *refs_find(const ref_list *refs, const char *name)
 {
     static const struct ref missing = {.name = ""};
@@ -271,8 +277,7 @@ static struct ref parse_line(const char *line)
 
     if (space)
         *space = '\0';
-    return (struct ref){
-        .name = space && ref_id_size(id) ? space + 1 : "", .value = id, .packed = id};
+    return (struct ref){.name = space && ref_id_size(id) ? space + 1 : "", .value = id};
 }
 
 bool packed_refs_parse(const char *text, ref_list *refs)

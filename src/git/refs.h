@@ -45,6 +45,7 @@ struct ref_update {
 /* Sorted by name. */
 typedef LIST(struct ref_update) ref_update_list;
 
+void ref_updates_sort(ref_update_list *updates);
 /* One that is missing has no value and no log. */
 const struct ref *refs_find(const ref_list *refs, const char *name);
 /* The names in either, sorted. */
@@ -77,7 +78,7 @@ enum {
 
 /* The value in a loose ref, or NULL if it has none. */
 const char *loose_ref_parse(const char *text);
-/* Each ref gets the same `value` and `packed`. Returns whether the text is sound. */
+/* Returns whether the text is sound. */
 bool packed_refs_parse(const char *text, ref_list *refs);
 /* Copies a sound text, less the refs that are listed. */
 void packed_refs_remove(const char *text, const ref_list *removed, struct buffer *rest);

@@ -4,6 +4,7 @@
 #include "util/zlib.h"
 
 #include <inttypes.h>
+#include <nettle/base16.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,8 +80,8 @@ static const char *take_id(struct cursor *in, size_t size)
     const uint8_t *bytes = take(in, size);
     char *hex = arena_alloc(2 * size + 1);
 
-    for (size_t i = 0; bytes && i < 2 * size; i++)
-        hex[i] = "0123456789abcdef"[i % 2 ? bytes[i / 2] & 15 : bytes[i / 2] >> 4];
+    if (bytes)
+        base16_encode_update(hex, size, bytes);
     return hex;
 }
 

@@ -1,6 +1,7 @@
 #include "git/repository.h"
 
 #include "git/files.h"
+#include "git/index.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -45,7 +46,17 @@ const char *repository_follow(const char *path)
     return found.path;
 }
 
-const char *repository_folder_at(const char *path)
+/* The path that a one-line file holds after `prefix`, made absolute; or NULL. */
+static const char *read_pointer(const char *file, const char *prefix)
+{
+    OWNED_FD fd = open(file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    const char *text = git_pointer_read(fd, prefix);
+
+    return text ? path_join(path_parent(file), text) : NULL;
+}
+
+/* The git folder that a path is or names. Only its last name may be a link. */
+static const char *folder_at(const char *path)
 {
     struct stat status;
 
@@ -56,12 +67,12 @@ const char *repository_folder_at(const char *path)
     const char *end = repository_follow(path);
     if (!end || strict_stat(end, &status) < 0)
         return NULL;
-    return S_ISDIR(status.st_mode) ? end : repository_follow(git_pointer_read(path, "gitdir: "));
+    return S_ISDIR(status.st_mode) ? end : repository_follow(read_pointer(path, "gitdir: "));
 }
 
 const char *repository_folder(const char *work_tree)
 {
-    return repository_folder_at(path_join(work_tree, ".git"));
+    return folder_at(path_join(work_tree, ".git"));
 }
 
 const char *repository_common(const char *folder)
@@ -70,7 +81,7 @@ const char *repository_common(const char *folder)
 
     if (strcmp(path_name(parent), "worktrees") != 0)
         return folder;
-    const char *named = repository_follow(git_pointer_read(path_join(folder, "commondir"), ""));
+    const char *named = repository_follow(read_pointer(path_join(folder, "commondir"), ""));
     return named && strcmp(named, common) == 0 ? common : folder;
 }
 
@@ -84,7 +95,7 @@ bool repository_is_module(const char *folder)
 static const char *claimed_work_tree(const char *folder, const struct git_config *config)
 {
     if (repository_common(folder) != folder) {
-        const char *dot_git = git_pointer_read(path_join(folder, "gitdir"), "");
+        const char *dot_git = read_pointer(path_join(folder, "gitdir"), "");
         return dot_git ? repository_follow(path_parent(dot_git)) : NULL;
     }
     const char *named = git_config_get(config, "core", NULL, "worktree");
@@ -187,7 +198,7 @@ static void add_work_tree(struct repositories *found, const char *work_tree, int
             return;
     list_push(&found->work_trees, work_tree);
 
-    const char *dot_git = path_join(work_tree, ".git"), *folder = repository_folder_at(dot_git);
+    const char *dot_git = path_join(work_tree, ".git"), *folder = folder_at(dot_git);
     if (folder && strlen(folder) > LONGEST_FOLDER)
         folder = NULL;
     if (folder != dot_git && exists(dot_git, ""))

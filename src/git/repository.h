@@ -14,8 +14,6 @@ const char *repository_enclosing(const char *folder);
 const char *repository_follow(const char *path);
 /* The git folder that a work tree's .git is or names, believed or not; or NULL. */
 const char *repository_folder(const char *work_tree);
-/* The same, for a path whose last name alone may be a link. */
-const char *repository_folder_at(const char *path);
 /* A linked work tree's git folder lies in the common one, and says so. Any other is its own. */
 const char *repository_common(const char *folder);
 /* Whether a git folder lies where git keeps those of submodules. */

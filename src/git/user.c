@@ -1,5 +1,6 @@
 #include "git/user.h"
 
+#include "git/files.h"
 #include "git/keys.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -152,12 +153,17 @@ static void add_entries(struct reading reading, const struct git_config *config,
 static void add_file(struct reading reading, const char *file)
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
-    struct git_config config;
+    const struct git_config *config = NULL;
+    struct git_config parsed;
 
     if (strict_result(file_read(AT_FDCWD, file, &text), file) < 0)
         return;
-    if (git_config_parse(buffer_string(&text), text.length, &config))
-        add_entries(reading, &config, file);
+    if (reading.settings->is_unjudged)
+        config = git_config_parse_confined(buffer_string(&text));
+    else if (git_config_parse(buffer_string(&text), text.length, &parsed))
+        config = &parsed;
+    if (config)
+        add_entries(reading, config, file);
 }
 
 static void add_user_file(struct reading reading, const char *file)

@@ -11,6 +11,7 @@ struct git_settings {
     struct git_config config;
     /* That, and what those includes hold, which may apply on another branch or repository. */
     struct git_config possible;
+    bool is_unjudged;  /* a step may just have written a file, so each is parsed confined */
     string_list files; /* every file that was read, or would be if it existed */
 };
 

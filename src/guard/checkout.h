@@ -7,14 +7,14 @@
 
 #include "guard/baseline.h"
 
-#include <sys/stat.h>
+#include <stdint.h>
 
 struct checkout_watch {
     const char *workspace, *folder;
     string_list guarded; /* from the workspace */
     int index;           /* as it was: git replaces the file, and this keeps the old one */
-    struct stat reflog, original_head;
-    bool failed; /* the step; set before the end */
+    int64_t reflog, original_head; /* their ctimes */
+    bool failed;                   /* the step; set before the end */
 };
 
 void checkout_watch_start(const struct baseline *baseline, const char *workspace,

@@ -1,14 +1,13 @@
 #include "guard/deletions.h"
 
 #include "git/files.h"
-#include "git/repository.h"
+#include "git/index.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -121,7 +120,6 @@ static void sample_entry(void *context, const struct index_entry *entry)
 
 static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
 {
-    struct git_config config;
     struct stat status;
 
     /* Some file systems keep no count. */
@@ -129,8 +127,7 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
     uint64_t free_files = count_free_files(self->workspace);
     if (is_quiet && free_files < self->free_files + MANY_OF_FEW)
         return NULL;
-    OWNED_FD index =
-        open_no_links(AT_FDCWD, path_join(self->git_folder, "index"), O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD index = git_file_open(AT_FDCWD, path_join(self->git_folder, "index"));
     if (index < 0 || fstat(index, &status) < 0)
         return access(path_join(self->git_folder, "HEAD"), F_OK) < 0 && errno == ENOENT
                    ? arena_format("the step deleted the workspace's git repository (%s)",
@@ -141,8 +138,8 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
 
     struct sample sample = {self, 1 + (size_t)status.st_size / INDEX_ENTRY_BYTES / MOST_SAMPLES, 0,
                             0};
-    git_config_read(AT_FDCWD, path_join(repository_common(self->git_folder), "config"), &config);
-    git_index_read(index, self->git_folder, git_hash_size(&config), sample_entry, &sample);
+    const size_t hash_size = git_hash_size_in(repository_common(self->git_folder));
+    git_index_read(index, self->git_folder, hash_size, sample_entry, &sample);
     /* A few hits in a thin sample may be chance. */
     if (!is_many(sample.gone, sample.all) || sample.gone < sample.stride * MANY_OF_FEW / 2)
         return NULL;

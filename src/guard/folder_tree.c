@@ -9,8 +9,7 @@
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
-#include "util/path.h"
-#include "util/replacement.h"
+#include "util/pack.h"
 #include "util/strict_stat.h"
 
 #include <errno.h>
@@ -21,6 +20,7 @@
 enum {
     MOST_BYTES = 1 << 30,
     MOST_DEPTH = PATH_MAX / 2,
+    UNUSED_SECONDS = 600,
     /* The longest tick of a file system that keeps whole seconds. */
     COARSE_TICK_SECONDS = 2,
     /* In entries read. */
@@ -36,6 +36,7 @@ struct stored {
 
 struct tree {
     struct tree *next;
+    time_t used;
     struct tree_folder top; /* its name is the root's path */
 };
 
@@ -60,30 +61,24 @@ static const char *cache_path(const char *root)
 }
 
 /* Copies the next `size` bytes, which must end with a NUL. Returns NULL if they do not. */
-static char *take_text(const struct buffer *content, size_t *at, size_t size)
+static char *take_text(struct unpack *in, size_t size)
 {
-    if (!size || size > content->length - *at || content->data[*at + size - 1])
-        return NULL;
-    char *text = calloc(1, size + 1);
+    char *text = size && size <= in->left && !in->at[size - 1] ? calloc(1, size + 1) : NULL;
+
     if (text)
-        memcpy(text, content->data + *at, size);
-    *at += size;
+        unpack_into(in, text, size);
     return text;
 }
 
-static bool read_record(const struct buffer *content, size_t *at, struct tree_folder *folder,
-                        int depth)
+static bool read_record(struct unpack *in, struct tree_folder *folder, int depth)
 {
     struct stored stored;
 
-    if (sizeof stored > content->length - *at || depth > MOST_DEPTH)
-        return false;
-    memcpy(&stored, content->data + *at, sizeof stored);
-    *at += sizeof stored;
+    unpack_value(in, stored);
     free(folder->name);
-    folder->name = take_text(content, at, stored.name_size);
-    folder->entries = take_text(content, at, stored.entries_size);
-    if (!folder->name || !folder->entries || stored.folder_count > content->length - *at)
+    folder->name = take_text(in, stored.name_size);
+    folder->entries = take_text(in, stored.entries_size);
+    if (!folder->name || !folder->entries || stored.folder_count > in->left || depth > MOST_DEPTH)
         return false;
     if (stored.folder_count) {
         folder->folders = calloc(stored.folder_count, sizeof *folder->folders);
@@ -95,7 +90,7 @@ static bool read_record(const struct buffer *content, size_t *at, struct tree_fo
     folder->changed = stored.changed;
     folder->is_reliable = stored.is_reliable;
     tree_each_folder (child, folder)
-        if (!read_record(content, at, child, depth + 1))
+        if (!read_record(in, child, depth + 1))
             return false;
     return true;
 }
@@ -108,22 +103,26 @@ static void read_cache(const char *root, struct tree_folder *top)
     if (file_read(AT_FDCWD, cache_path(root), &content) < 0 || content.length < at ||
         strcmp(buffer_string(&content), secret_file_patterns()) != 0)
         return;
-    if (!read_record(&content, &at, top, 0))
+    if (!read_record(&(struct unpack){content.data + at, content.length - at, false}, top, 0))
         clear(top);
     free(top->name);
 }
 
 struct tree_folder *folder_tree_of(const char *root)
 {
-    for (struct tree *tree = trees; tree; tree = tree->next)
-        if (strcmp(tree->top.name, root) == 0)
+    for (struct tree *tree = trees; tree; tree = tree->next) {
+        if (strcmp(tree->top.name, root) == 0) {
+            tree->used = time(NULL);
             return &tree->top;
+        }
+    }
 
     struct tree *tree = calloc(1, sizeof *tree + strlen(root) + 1);
     if (!tree)
         return arena_alloc(sizeof tree->top);
     read_cache(root, &tree->top);
     tree->top.name = strcpy((char *)(tree + 1), root);
+    tree->used = time(NULL);
     tree->next = trees;
     trees = tree;
     return &tree->top;
@@ -154,22 +153,33 @@ void folder_tree_save(const char *root)
         return;
     unsaved_cost = 0;
 
-    const char *path = cache_path(root);
     BUFFER(content, MOST_BYTES);
-    if (folder_make(path_parent(path)) < 0)
-        return;
     buffer_add(&content, secret_file_patterns(), strlen(secret_file_patterns()) + 1);
     write_record(&content, folder_tree_of(root));
-    OWNED_FD folder = open(path_parent(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
-    REPLACEMENT(file);
-    if (folder >= 0 && !content.full && replacement_begin(&file, folder, 0600) == 0 &&
-        fd_write_all(file.fd, content.data, content.length) == 0)
-        replacement_put(&file, path_name(path));
+    if (!content.full)
+        state_file_put(cache_path(root), content.data, content.length);
 }
 
+/* A step can lead the scan to any number of roots, so those that have gone unused are dropped. */
 void folder_tree_expire(void)
 {
     pass++;
+    for (struct tree **link = &trees, *tree; (tree = *link);) {
+        if (tree->used + UNUSED_SECONDS > time(NULL)) {
+            link = &tree->next;
+            continue;
+        }
+        *link = tree->next;
+        clear(&tree->top);
+        free(tree);
+    }
+}
+
+int64_t path_changed_at(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0 ? time_in_nanoseconds(status.st_ctim) : 0;
 }
 
 static bool is_reliable(const char *path, const struct stat *status)
@@ -234,7 +244,7 @@ static ssize_t read_entries(struct tree_folder *folder, const char *path, struct
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, path);
     BUFFER(entries, MOST_BYTES);
     BUFFER(names, MOST_BYTES);
-    size_t folders = 0, at = 0;
+    size_t folders = 0;
     ssize_t count = 0;
 
     if (!dir)
@@ -253,7 +263,8 @@ static ssize_t read_entries(struct tree_folder *folder, const char *path, struct
     errno = ENOMEM;
     if (entries.full || names.full)
         return -1;
-    folder->entries = take_text(&entries, &at, entries.length);
+    folder->entries =
+        take_text(&(struct unpack){entries.data, entries.length, false}, entries.length);
     if (!folder->entries || adopt_folders(folder, &names, folders, old) < 0)
         return -1;
     return count;

@@ -52,7 +52,10 @@ static inline int64_t time_in_nanoseconds(struct timespec time)
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
 }
 
-/* The top of a resolved path's tree. A process has one for each path, outside the arena. */
+/* The ctime of a path in nanoseconds, or 0. */
+int64_t path_changed_at(const char *path);
+/* The top of a resolved path's tree. It is outside the arena, and lasts until the next call below.
+ */
 struct tree_folder *folder_tree_of(const char *root);
 /* Makes each folder be checked against the disk again, the next time that it is listed. */
 void folder_tree_expire(void);

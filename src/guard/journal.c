@@ -15,7 +15,6 @@
 #include "util/loop.h"
 #include "util/path.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
@@ -42,9 +41,15 @@ static void add_item(struct buffer *bytes, const struct baseline_item *item)
     buffer_add(bytes, item->detail, strlen(item->detail) + 1);
 }
 
+static int start_file(int fd, const struct buffer *bytes)
+{
+    if (fchmod(fd, 0600) < 0 || flock(fd, LOCK_EX) < 0)
+        return -1;
+    return fd_write_all(fd, bytes->data, bytes->length);
+}
+
 void journal_open(const struct baseline *baseline, struct journal *journal)
 {
-    const int how = O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC;
     BUFFER(bytes, MOST_BYTES);
 
     add_item(&bytes, &(struct baseline_item){.kind = BASELINE_VERSION, .path = "/", .detail = "2"});
@@ -53,13 +58,8 @@ void journal_open(const struct baseline *baseline, struct journal *journal)
             add_item(&bytes, item);
     add_item(&bytes, baseline_find(baseline, BASELINE_WORKSPACE, NULL));
     journal->path = arena_format("%s/%" PRIu64 "-%d", journal_folder(), clock_ms(), getpid());
-    journal->fd = open(journal->path, how, 0600);
-    if (journal->fd < 0 && errno == ENOENT && access(folder_state(), F_OK) == 0 &&
-        folder_make(journal_folder()) == 0)
-        journal->fd = open(journal->path, how, 0600);
-    if (journal->fd >= 0 &&
-        (bytes.full || fchmod(journal->fd, 0600) < 0 || flock(journal->fd, LOCK_EX) < 0 ||
-         fd_write_all(journal->fd, bytes.data, bytes.length) < 0))
+    journal->fd = state_file_open(journal->path, O_RDWR | O_APPEND | O_CREAT | O_EXCL);
+    if (journal->fd >= 0 && (bytes.full || start_file(journal->fd, &bytes) < 0))
         journal_close(journal);
 }
 
@@ -149,13 +149,12 @@ static void recover(int folder, const char *name)
     BUFFER(bytes, MOST_BYTES);
     struct stat status;
 
-    /* An empty one is about to be locked, and one with no name has just been closed. */
-    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &status) < 0 || !status.st_nlink ||
-        status.st_uid != geteuid() ||
-        (!status.st_size && status.st_mtime + ABANDONED_S > time(NULL)) ||
-        buffer_read(&bytes, fd) < 0)
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &status) < 0)
         return;
-
+    /* An empty one is about to be locked, and one with no name has just been closed. */
+    const bool is_new = !status.st_size && status.st_mtime + ABANDONED_S > time(NULL);
+    if (is_new || !status.st_nlink || status.st_uid != geteuid() || buffer_read(&bytes, fd) < 0)
+        return;
     const struct baseline recorded = journal_parse(&bytes);
     scan_after_kill(&recorded, status.st_mtim);
     unlinkat(folder, name, 0);

@@ -5,9 +5,9 @@
 #include "guard/leftovers.h"
 
 #include "util/dir.h"
-#include "util/fd.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -4,6 +4,7 @@ sources += files(
   'deletions.c',
   'folder_tree.c',
   'inventory.c',
+  'inventory_walk.c',
   'journal.c',
   'leftovers.c',
   'moves.c',

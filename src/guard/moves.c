@@ -6,15 +6,15 @@
  */
 #include "guard/moves.h"
 
-#include "guard/retention.h"
+#include "guard/leftovers.h"
 #include "util/dir.h"
 #include "util/escape.h"
-#include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -392,47 +392,47 @@ static void say_home_is_private(const struct leftovers *leftovers, const char *h
     }
 }
 
-static void list_paths(const struct leftovers *leftovers, unsigned fate, json_t *paths,
-                       size_t *bytes)
+/* The first few paths of the files whose fate lies in a range, the moved ones first. */
+static json_t *paths_json(const struct leftovers *leftovers, int highest, int lowest)
 {
+    json_t *paths = json_array();
     char path[PATH_MAX];
+    size_t bytes = 0;
 
-    list_each (file, &leftovers->files) {
-        if (json_array_size(paths) == MOST_LISTED || *bytes > MOST_LISTED_BYTES)
-            return;
-        if ((*file)->fate != fate || !leftover_path(*file, path))
-            continue;
-        *bytes += strlen(path);
-        json_array_append_new(paths, escape_json(path));
+    for (int fate = highest; fate >= lowest; fate--) {
+        list_each (file, &leftovers->files) {
+            if (json_array_size(paths) == MOST_LISTED || bytes > MOST_LISTED_BYTES)
+                return paths;
+            if ((int)(*file)->fate != fate || !leftover_path(*file, path))
+                continue;
+            bytes += strlen(path);
+            json_array_append_new(paths, escape_json(path));
+        }
     }
+    return paths;
 }
 
 static json_t *kept_json(const struct leftovers *leftovers, const char *folder)
 {
     struct tally moved = tally(leftovers, LEFTOVER_MOVED), others = tally(leftovers, LEFTOVER_KEPT);
-    size_t count = moved.count + others.count, listed_bytes = 0;
-    uint64_t bytes = moved.bytes + others.bytes;
 
     if (!folder)
         return json_null();
-    json_t *paths = json_array();
-    list_paths(leftovers, LEFTOVER_MOVED, paths, &listed_bytes);
-    list_paths(leftovers, LEFTOVER_KEPT, paths, &listed_bytes);
-    return json_pack("{so sI sI sI so}", "folder", escape_json(folder), "count", (json_int_t)count,
-                     "moved", (json_int_t)moved.count, "bytes", (json_int_t)bytes, "paths", paths);
+    return json_pack("{so sI sI sI so}", "folder", escape_json(folder), "count",
+                     (json_int_t)(moved.count + others.count), "moved", (json_int_t)moved.count,
+                     "bytes", (json_int_t)(moved.bytes + others.bytes), "paths",
+                     paths_json(leftovers, LEFTOVER_MOVED, LEFTOVER_KEPT));
 }
 
 static json_t *discarded_json(const struct leftovers *leftovers)
 {
     struct tally discarded = tally(leftovers, LEFTOVER_DISCARDED);
-    size_t listed_bytes = 0;
 
     if (!discarded.count)
         return json_null();
-    json_t *paths = json_array();
-    list_paths(leftovers, LEFTOVER_DISCARDED, paths, &listed_bytes);
     return json_pack("{sI sI so}", "count", (json_int_t)discarded.count, "bytes",
-                     (json_int_t)discarded.bytes, "paths", paths);
+                     (json_int_t)discarded.bytes, "paths",
+                     paths_json(leftovers, LEFTOVER_DISCARDED, LEFTOVER_DISCARDED));
 }
 
 int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, const char *home,

@@ -2,7 +2,7 @@
  * A step's folder is named DATE-TIME-RANDOM-SIZEk, in UTC. So the names alone give the order, the
  * age and the total size, and no index has to survive a crash or a full disk.
  */
-#include "guard/retention.h"
+#include "guard/leftovers.h"
 
 #include "util/digest.h"
 #include "util/dir.h"
@@ -10,6 +10,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -86,11 +87,6 @@ static const char *new_name(const struct leftovers *leftovers)
     return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random, kib);
 }
 
-static int newest_first(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)b, *(const char *const *)a);
-}
-
 static uint64_t size_in_name(const char *name)
 {
     const char *dash = strrchr(name, '-');
@@ -121,11 +117,9 @@ static void prune(const struct area *area, const char *just_saved, bool has_grow
         else
             list_push(&names, arena_string(entry->d_name));
     }
-    if (!dir || !names.count)
-        return;
-    qsort(names.items, names.count, sizeof *names.items, newest_first);
+    strings_sort(&names);
     for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.items[i];
+        const char *name = names.items[names.count - 1 - i]; /* the newest first */
         bool has_expired = strcmp(name, oldest) < 0;
         kib += size_in_name(name);
         bool fits = kib <= area->most_kib && i + 1 < area->most_steps;

@@ -70,19 +70,14 @@ static bool read_events(struct root_watch *self)
     return has_lost;
 }
 
-static struct watched_file *find_file(const struct root_watch *self, const char *path)
-{
-    for (size_t i = 0; i < self->file_count; i++)
-        if (strcmp(self->files[i].path, path) == 0)
-            return &self->files[i];
-    return NULL;
-}
-
 static enum replacement_origin origin_of(struct mount_watcher *watcher, const char *path)
 {
     struct root_watch *self = OWNER_OF(watcher, struct root_watch, watcher);
-    struct watched_file *file = find_file(self, path);
+    struct watched_file *file = NULL;
 
+    for (size_t i = 0; !file && i < self->file_count; i++)
+        if (strcmp(self->files[i].path, path) == 0)
+            file = &self->files[i];
     if (!file)
         return REPLACED_AND_OPEN;
     read_events(self);
@@ -99,11 +94,6 @@ static enum replacement_origin origin_of(struct mount_watcher *watcher, const ch
     if (!is_remounted)
         return REPLACED_AND_OPEN;
     return is_hosts ? REPLACED_BY_HOST : REPLACED_AND_REMOUNTED;
-}
-
-static void item_changed(struct mount_watcher *watcher, const struct baseline_item *item)
-{
-    journal_add(OWNER_OF(watcher, struct root_watch, watcher)->journal, item);
 }
 
 static void scan_is_due(struct timer *timer);
@@ -166,7 +156,7 @@ static void begin(struct timer *timer)
     if (self->events.fd < 0)
         return;
     watch_mounted_files(self);
-    self->watcher = (struct mount_watcher){origin_of, item_changed};
+    self->watcher = (struct mount_watcher){origin_of, self->journal};
     self->scan->watcher = &self->watcher;
     self->has_events = true;
     timer->expired = scan_is_due;

@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include "guard/journal.h"
 #include "guard/scan.h"
 #include "util/loop.h"
 

@@ -13,7 +13,6 @@
 #include <search.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     /* Git writes a repository's files one by one, and they make sense only together. */
@@ -52,9 +51,7 @@ static const char *digest_of(const char *path)
 
 static const char *settings_of(const char *path)
 {
-    struct git_config config;
-
-    return git_config_read(AT_FDCWD, path, &config) ? config.text : "";
+    return git_config_text(AT_FDCWD, path) ?: "";
 }
 
 static const char *host_settings(const struct baseline *baseline, const char *path)
@@ -97,7 +94,7 @@ void scan_begin(struct scan *scan)
 
 int scan_find_writer(const char *path)
 {
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = git_file_open(AT_FDCWD, path);
 
     /* The kernel refuses a lease while there is a writer. A later one sends this harmless signal.
      */
@@ -143,11 +140,6 @@ static bool is_unchanged(const item_list *seen, const struct inventory_item *ite
     return slash[1] && strcmp(slash + 1, digest_of(item->path)) == 0;
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
 static const char *passed_key(const struct inventory_item *item)
 {
     return arena_format("%s%s", item->signature, item->path);
@@ -166,16 +158,9 @@ static void note_passed(struct scan *scan, const struct inventory_item *item)
     if (++scan->passed_count > MOST_PASSED)
         forget_passed(scan);
     char *key = strdup(passed_key(item));
-    char **stored = key ? tsearch(key, &scan->passed, by_text) : NULL;
+    char **stored = key ? tsearch(key, &scan->passed, (comparison_fn_t)strcmp) : NULL;
     if (!stored || *stored != key)
         free(key);
-}
-
-static int64_t changed_at(const char *path)
-{
-    struct stat status;
-
-    return lstat(path, &status) == 0 ? time_in_nanoseconds(status.st_ctim) : 0;
 }
 
 /* Renaming a folder changes its own ctime and none beneath it, so the parents count too. */
@@ -185,7 +170,7 @@ static bool is_by_killed_step(const struct scan *scan, const char *path)
 
     for (; path[1] && !baseline_find(scan->baseline, BASELINE_WRITABLE, path);
          path = path_parent(path)) {
-        const int64_t changed = changed_at(path);
+        const int64_t changed = path_changed_at(path);
         if (changed >= began)
             return changed <= scan->died;
     }
@@ -221,7 +206,7 @@ static void keep_open_file(struct scan *scan, const char *path, const char *why)
 
     if (scan->open_count == SCAN_MOST_OPEN_FILES || scan_find_writer(path) <= 0)
         return;
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = git_file_open(AT_FDCWD, path);
     if (fd >= 0 && fstat(fd, &status) == 0)
         scan->open_files[scan->open_count++] =
             (struct open_file){strdup(path), strdup(why), fd_take(&fd), status.st_mtim};
@@ -279,8 +264,7 @@ static struct judgement judge(struct run *run, const struct inventory_item *item
         run->classifier = classifier_from_baseline(baseline);
     if (run->scope == INVENTORY_AFTERWARDS)
         inventory_unlock(&run->inventory, item->path, S_IRUSR);
-    OWNED_FD fd =
-        earlier ? open_no_links(AT_FDCWD, item->path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0) : -1;
+    OWNED_FD fd = earlier ? git_file_open(AT_FDCWD, item->path) : -1;
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
         return classifier_judge_path(run->classifier, &tree_after_change, item->path);
     return classifier_judge(run->classifier, &tree_after_change,
@@ -296,7 +280,7 @@ static void change_item(struct scan *scan, enum baseline_kind kind, const char *
     const struct baseline_item *item = baseline_replace(scan->baseline, kind, path, detail);
 
     if (item)
-        scan->watcher->item_changed(scan->watcher, item);
+        journal_add(scan->watcher->journal, item);
 }
 
 /* From now on, the file that has this identity is the user's. */
@@ -333,7 +317,8 @@ static void check(struct run *run, const struct inventory_item *item)
         adopt(scan, item->path, identity);
         return;
     }
-    if (origin == REPLACED_AND_OPEN && tfind(passed_key(item), &scan->passed, by_text))
+    if (origin == REPLACED_AND_OPEN &&
+        tfind(passed_key(item), &scan->passed, (comparison_fn_t)strcmp))
         return;
     if (has_moved_with_mount(scan->baseline, item->path))
         return;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "guard/inventory.h"
+#include "guard/journal.h"
 
 #include <stdint.h>
 
@@ -24,8 +25,7 @@ enum replacement_origin {
 /* Whatever watches the mounted files while the step runs. */
 struct mount_watcher {
     enum replacement_origin (*origin_of)(struct mount_watcher *self, const char *path);
-    /* The scan has changed an item of the baseline. */
-    void (*item_changed)(struct mount_watcher *self, const struct baseline_item *item);
+    const struct journal *journal; /* for the items that the scan changes in the baseline */
 };
 
 struct scan {

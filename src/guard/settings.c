@@ -15,8 +15,7 @@
 #include <unistd.h>
 
 enum {
-    LOCK_TRIES = 200,
-    LOCK_PAUSE_US = 10000,
+    LOCK_WAIT_MS = 2000,
 };
 
 /* With the folder's owner, since root may be acting for another user. Returns -1 and errno. */
@@ -31,59 +30,40 @@ static int write_new(int dir, const char *name, const char *text)
     return fd_write_all(fd, text, strlen(text));
 }
 
-static int lock(int dir, const char *name)
+static int merge_locked(const struct baseline *baseline, const struct config_copy *copy,
+                        struct git_config *host, struct merge *merge)
 {
-    for (int tries = 0; write_new(dir, name, "") < 0; tries++) {
-        if (errno != EEXIST || tries == LOCK_TRIES)
-            return -1;
-        usleep(LOCK_PAUSE_US);
-    }
-    return 0;
-}
+    OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
+    LOCK_FILE(lock, dir, copy->file, LOCK_WAIT_MS);
 
-static int merge_locked(const struct baseline *baseline, int dir, const struct config_copy *copy,
-                        struct merge *merge)
-{
-    const char *file = copy->file, *lock_name = arena_format("%s.lock", file);
-    struct git_config host;
-    int result = 0;
-
-    if (lock(dir, lock_name) < 0)
+    if (lock.fd < 0)
         return -1;
-    if (!git_config_read(dir, file, &host)) {
+    if (!git_config_read(dir, copy->file, host)) {
         errno = EINVAL;
-        result = -1;
-    } else {
-        merge->host = &host;
-        struct classifier *classifier = classifier_from_baseline(baseline);
-        classifier_merge_config(classifier, &tree_before_change, copy->folder, merge);
-        classifier_close(classifier);
-        merge->host = NULL;
-        result = merge->text ? git_config_overwrite(dir, file, merge->text) : 0;
+        return -1;
     }
-    int saved = errno;
-    unlinkat(dir, lock_name, 0);
-    errno = saved;
-    return result;
+    struct classifier *classifier = classifier_from_baseline(baseline);
+    classifier_merge_config(classifier, &tree_before_change, copy->folder, merge);
+    classifier_close(classifier);
+    return merge->text ? git_config_overwrite(dir, copy->file, merge->text) : 0;
 }
 
 static void merge_copy(const struct baseline *baseline, const struct config_copy *copy, int copies)
 {
     const char *shown = baseline_shown(baseline, path_join(copy->folder, copy->file));
-    struct git_config base, step;
-    struct merge merge = {.base = &base, .step = &step};
+    const char *text = git_config_text(copies, copy->name);
+    struct git_config base, host;
 
-    bool readable = git_config_read(copies, copy->name, &step);
-    if (readable && strcmp(step.text, copy->text) == 0)
+    if (text && strcmp(text, copy->text) == 0)
         return;
-    if (!readable || !git_config_parse(copy->text, strlen(copy->text), &base) ||
-        step.entries.count > base.entries.count + MOST_NEW_ENTRIES) {
+    struct merge merge = {.base = &base, .host = &host, .step = git_config_parse_confined(text)};
+    if (!merge.step || !git_config_parse(copy->text, strlen(copy->text), &base) ||
+        merge.step->entries.count > base.entries.count + MOST_NEW_ENTRIES) {
         say("the step spoilt its copy of %s, so none of its changes to it are kept", shown);
         return;
     }
     merge.is_per_work_tree = strcmp(copy->file, "config") != 0;
-    OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
-    if (merge_locked(baseline, dir, copy, &merge) < 0) {
+    if (merge_locked(baseline, copy, &host, &merge) < 0) {
         say_error(
             "cannot keep the step's changes to %s: %s", shown,
             errno == EEXIST
@@ -100,11 +80,11 @@ static void merge_copy(const struct baseline *baseline, const struct config_copy
 
 static void merge_log(const struct baseline *baseline, const struct config_copy *copy, int copies)
 {
-    OWNED_FD fd = open_no_links(copies, copy->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     const char *path = path_join(copy->folder, copy->file);
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
 
-    if (git_file_read(fd, &text) < 0 || strcmp(buffer_string(&text), copy->text) == 0)
+    if (git_file_load(copies, copy->name, &text) < 0 ||
+        strcmp(buffer_string(&text), copy->text) == 0)
         return;
     if (git_log_update(path, copy->text, buffer_string(&text)) < 0 && errno != ENOENT)
         say_error("cannot keep the step's changes to %s: %s", baseline_shown(baseline, path),
@@ -160,17 +140,16 @@ static void renew(struct config_copy *copy, const char *text, const char *host_t
 static void refresh_copy(const struct baseline *baseline, struct config_copy *copy, int copies)
 {
     const char *host_path = path_join(copy->folder, copy->file);
-    struct git_config host, step, old;
+    const char *host_text = git_config_text(AT_FDCWD, host_path);
+    const char *step_text = git_config_text(copies, copy->name);
+    struct git_config host, old;
 
-    if (!git_config_read(AT_FDCWD, host_path, &host))
+    if (!host_text)
         return;
-    bool is_readable = git_config_read(copies, copy->name, &step);
-    if (strcmp(host.text, copy->host_text) == 0 && is_readable &&
-        strcmp(step.text, copy->text) == 0)
+    if (strcmp(host_text, copy->host_text) == 0 && step_text && strcmp(step_text, copy->text) == 0)
         return;
-
-    const char *lock_name = arena_format("%s.lock", copy->name);
-    if (write_new(copies, lock_name, "") < 0)
+    LOCK_FILE(lock, copies, copy->name, 0);
+    if (lock.fd < 0)
         return;
     merge_copy(baseline, copy, copies);
     if (git_config_read(AT_FDCWD, host_path, &host) &&
@@ -180,7 +159,6 @@ static void refresh_copy(const struct baseline *baseline, struct config_copy *co
                           write_new(copies, copy->name, text) == 0;
         renew(copy, is_written ? text : copy->text, host.text);
     }
-    unlinkat(copies, lock_name, 0);
 }
 
 static void refresh_log(const struct baseline *baseline, struct config_copy *copy, int copies)

@@ -1,6 +1,7 @@
 #include "plan/stand_ins.h"
 
 #include "git/files.h"
+#include "git/index.h"
 #include "guard/baseline.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -61,21 +62,24 @@ static void add_pattern(struct buffer *ignore, const char *path)
 
 void stand_ins_for_git(struct spec *spec, const struct git_folder *folder, struct buffer *ignore)
 {
-    OWNED_FD index =
-        open_no_links(AT_FDCWD, path_join(folder->path, "index"), O_RDONLY | O_NONBLOCK, 0);
     struct search search = {spec, folder->work_tree, 0};
+    string_list hidden = {0};
     struct stat status;
 
     list_each (mount, &spec->mounts) {
-        const char *rest = mount->kind == MOUNT_HIDDEN && !mount->is_default_mask
-                               ? path_under(mount->path, folder->work_tree)
-                               : NULL;
-        if (rest && rest[0])
+        const char *rest = path_under(mount->path, folder->work_tree);
+        if (mount->kind != MOUNT_HIDDEN || !rest || !rest[0])
+            continue;
+        list_push(&hidden, rest);
+        if (!mount->is_default_mask)
             add_pattern(ignore, rest);
     }
-    if (index < 0 || fstat(index, &status) < 0)
+    if (spec_find(spec, folder->work_tree)->kind == MOUNT_HIDDEN)
+        list_push(&hidden, "");
+    if (lstat(path_join(folder->path, "index"), &status) < 0)
         return;
-    git_index_read(index, folder->path, git_hash_size(&folder->config), note_if_hidden, &search);
+    git_index_find(folder->path, git_hash_size(&folder->config), "hidden", &hidden, note_if_hidden,
+                   &search);
     if (search.newest >= status.st_mtime && path_under_any(folder->path, &spec->writable))
         list_push(&spec->baseline->racy_indexes, *folder);
 }

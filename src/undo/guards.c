@@ -90,15 +90,15 @@ static bool names_unguarded_files(struct undo_changes *changes, int settings, co
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     bool is_whole = comes_from_nothing(changes, root);
-    struct git_config config;
     string_list named = {0};
     struct stat status;
 
     if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
         return true;
-    if (!git_config_parse(buffer_string(&text), text.length, &config))
+    const struct git_config *config = git_config_parse_confined(buffer_string(&text));
+    if (!config || strlen(buffer_string(&text)) != text.length)
         return true;
-    list_each (entry, &config.entries) {
+    list_each (entry, &config->entries) {
         git_obeyed_by_entry(entry, root, &named);
         if (!entry->value || !git_entry_is(entry, "include.path includeif.*.path"))
             continue;

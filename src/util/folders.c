@@ -2,7 +2,9 @@
 
 #include "util/account.h"
 #include "util/arena.h"
+#include "util/fd.h"
 #include "util/path.h"
+#include "util/replacement.h"
 
 #include <errno.h>
 #include <linux/magic.h>
@@ -73,4 +75,26 @@ bool folder_is_local(const char *path)
         if ((uint32_t)system.f_type == types[i])
             return true;
     return false;
+}
+
+int state_file_open(const char *path, int flags)
+{
+    const int fd = open(path, flags | O_CLOEXEC, 0600);
+
+    if (fd >= 0 || errno != ENOENT || !(flags & O_CREAT))
+        return fd;
+    if (access(folder_state(), F_OK) < 0 || folder_make(path_parent(path)) < 0)
+        return -1;
+    return open(path, flags | O_CLOEXEC, 0600);
+}
+
+int state_file_put(const char *path, const void *bytes, size_t length)
+{
+    if (folder_make(path_parent(path)) < 0)
+        return -1;
+    OWNED_FD folder = open(path_parent(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    REPLACEMENT(file);
+    if (replacement_begin(&file, folder, 0600) < 0 || fd_write_all(file.fd, bytes, length) < 0)
+        return -1;
+    return replacement_put(&file, path_name(path));
 }

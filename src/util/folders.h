@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* $HOME, else the account's home folder, else /nonexistent. */
 const char *folder_home(void);
@@ -15,3 +16,8 @@ const char *folder_from(const char *variable, const char *fallback);
 int folder_make(const char *path);
 /* Whether a folder is on a local file system, whose timestamps reliably show each change. */
 bool folder_is_local(const char *path);
+
+/* For private files in the state folder. These make the missing folders, and return -1 and errno.
+ */
+int state_file_open(const char *path, int flags); /* but not the state folder itself */
+int state_file_put(const char *path, const void *bytes, size_t length); /* whole or not at all */

@@ -2,8 +2,7 @@
  * A configuration must cross from the confined parser unchanged, and any answer of that parser must
  * be safe to read. A guard must cover all that its glob matches, however names are folded.
  */
-#include "guard/classifier/content.h"
-#include "guard/classifier/names.h"
+#include "guard/classifier/state.h"
 #include "util/path.h"
 
 #include <stdint.h>
@@ -17,12 +16,12 @@ static void check_config(const char *text, size_t size)
     BUFFER(packed, PACK_LIMIT);
     struct git_config direct;
 
-    content_unpack_config(&(struct unpack){.at = text, .left = size});
-    if (!content_pack_config(&(struct buffer){.data = (char *)text, .length = size}, &packed))
+    git_config_unpack(&(struct unpack){.at = text, .left = size});
+    if (!git_config_pack(text, &packed))
         return;
     const struct git_config *crossed =
-        content_unpack_config(&(struct unpack){.at = packed.data, .left = packed.length});
-    if (!crossed || !git_config_parse(text, size, &direct))
+        git_config_unpack(&(struct unpack){.at = packed.data, .left = packed.length});
+    if (!crossed || !git_config_parse(text, strlen(text), &direct))
         abort();
     if (strcmp(git_config_format(crossed), git_config_format(&direct)) != 0)
         abort();

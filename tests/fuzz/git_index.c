@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     size_t sum = 0;
 
-    index_parse(data, size, 20, touch, &sum);
-    index_parse(data, size, 32, touch, &sum);
+    index_parse_unconfined(data, size, 20, touch, &sum);
+    index_parse_unconfined(data, size, 32, touch, &sum);
     return 0;
 }

@@ -5,7 +5,6 @@
 #include "git/files.h"
 #include "git/logs.h"
 #include "guard/classifier/classifier.h"
-#include "guard/classifier/content.h"
 #include "guard/settings.h"
 #include "util/digest.h"
 #include "util/dir.h"
@@ -184,11 +183,12 @@ static void rebase(struct staged_config *config, const char *host_text)
         config->given = host_text;
         return;
     }
-    if (!git_config_parse(config->given, strlen(config->given), &pair[0]) ||
-        !git_config_parse(config->text, strlen(config->text), &pair[1]) ||
+    const struct git_config *step = git_config_parse_confined(config->text);
+    if (!step || !git_config_parse(config->given, strlen(config->given), &pair[0]) ||
         !git_config_parse(host_text, strlen(host_text), &host) ||
-        pair[1].entries.count + host.entries.count > MOST_ENTRIES_TO_REBASE)
+        step->entries.count + host.entries.count > MOST_ENTRIES_TO_REBASE)
         return;
+    pair[1] = *step;
     for (size_t i = 0; i < COUNT(pair); i++) {
         struct git_config merged = {0};
         take(&merged, &host, pair, false);
@@ -287,8 +287,8 @@ void settings_merge(const struct changes *changes, struct setting_change *settin
         return;
     }
     setting->merge = (struct merge){
-        .base = content_config_of_text(config->given),
-        .step = config->text ? content_config_of_text(config->text) : NULL,
+        .base = git_config_parse_confined(config->given),
+        .step = git_config_parse_confined(config->text),
         .host = git_config_read(AT_FDCWD, setting->path, host) ? host : NULL,
         .takes_any_key = guarded,
         .overrides_host = force,

@@ -6,7 +6,6 @@
 #include "guard/classifier/state.h"
 
 #include "git/obeyed.h"
-#include "guard/classifier/content.h"
 #include "guard/trust/history.h"
 #include "guard/trust/trust.h"
 #include "util/fd.h"
@@ -22,97 +21,6 @@
 #define OBEYED "the host would run or obey it"
 #define UNCHECKED "it leads git to a folder that sbx cannot check"
 #define TOO_LARGE "sbx cannot check all that is in the folder"
-
-enum {
-    MOST_CACHE_BYTES = 64 << 20,
-};
-
-struct classifier *classifier_new(const char *workspace, const string_list *roots)
-{
-    struct classifier *classifier = arena_alloc(sizeof *classifier);
-
-    classifier->workspace = workspace;
-    classifier->roots = *roots;
-    classifier->link_targets.limit = MOST_CACHE_BYTES;
-    classifier->hard_links.limit = MOST_CACHE_BYTES;
-    classifier->ordinary.path.limit = MOST_CACHE_BYTES;
-    return classifier;
-}
-
-void classifier_close(struct classifier *classifier)
-{
-    for (size_t i = 0; i < OBEYED_CACHE_SIZE; i++) {
-        buffer_free(&classifier->obeyed[i].key);
-        buffer_free(&classifier->obeyed[i].paths);
-    }
-    buffer_free(&classifier->link_targets);
-    buffer_free(&classifier->hard_links);
-    buffer_free(&classifier->ordinary.path);
-    classifier->has_aliases = false;
-}
-
-void classifier_begin_rules(struct classifier *classifier)
-{
-    list_push(&classifier->rules, (name_rule_list){0});
-}
-
-void classifier_add_rule(struct classifier *classifier, enum rule_kind kind, const char *path,
-                         const char *glob)
-{
-    name_rules_add(&classifier->rules.items[classifier->rules.count - 1], kind, path, glob);
-}
-
-/* A folder that is granted inside a guarded one, as an agent's work trees are, stays writable. */
-static void exempt_roots_beneath(struct classifier *classifier)
-{
-    name_rule_list *rules = &classifier->rules.items[classifier->rules.count - 1];
-    struct name_rule *rule = &rules->items[rules->count - 1];
-
-    list_each (root, &classifier->roots) {
-        const char *rest = path_under(*root, rule->path);
-        if (rest && rest[0])
-            list_push(&rule->exempt, *root);
-    }
-}
-
-static void add_items(struct classifier *classifier, enum baseline_kind kind, enum rule_kind rule)
-{
-    list_each (item, &classifier->baseline->items) {
-        if (item->kind != kind)
-            continue;
-        classifier_add_rule(classifier, rule, item->path, "");
-        exempt_roots_beneath(classifier);
-    }
-}
-
-struct classifier *classifier_from_baseline(const struct baseline *baseline)
-{
-    const struct baseline_item *workspace = baseline_find(baseline, BASELINE_WORKSPACE, NULL);
-    string_list roots = baseline_paths(baseline, BASELINE_WRITABLE);
-    struct classifier *classifier = classifier_new(workspace ? workspace->path : "/", &roots);
-
-    classifier->baseline = baseline;
-    classifier->began = baseline_began(baseline);
-    classifier->present = baseline_paths(baseline, BASELINE_PRESENT);
-    classifier->pointers = baseline_paths(baseline, BASELINE_POINTER);
-    strings_sort(&classifier->present);
-    strings_sort(&classifier->pointers);
-
-    classifier_begin_rules(classifier);
-    list_each (item, &baseline->items) {
-        if (item->kind == BASELINE_GLOB)
-            classifier_add_rule(classifier, RULE_GUARD, item->path, item->detail);
-        else if (item->kind == BASELINE_NAME)
-            classifier_add_rule(classifier, RULE_NAME, item->path, item->detail);
-        else if (item->kind == BASELINE_UNGUARD)
-            classifier_add_rule(classifier, RULE_UNGUARD, item->path, item->detail);
-    }
-    /* The spec has left out those that an unguard covers. */
-    add_items(classifier, BASELINE_ABSENT, RULE_GUARD);
-    add_items(classifier, BASELINE_PRESENT, RULE_GUARD);
-    add_items(classifier, BASELINE_PROTECTED, RULE_PROTECT);
-    return classifier;
-}
 
 bool classifier_has_guard(const struct classifier *classifier, const char *path)
 {
@@ -170,10 +78,8 @@ static enum sensitivity sensitivity_of(const struct question *question)
 
     if (facts.name.is_protected)
         return SENSITIVITY_PROTECTED;
-    /* The step's own rebase needs its list, and its git writes a submodule's files all the time. */
     list_each (role, &facts.roles)
-        if (role->kind != ROLE_TODO && role->kind != ROLE_STRATEGY &&
-            role->kind != ROLE_INNER_MODULE)
+        if (role_is_immediate(role->kind))
             return SENSITIVITY_IMMEDIATE;
     if (facts.name.is_guarded && is_at_work_tree_root(question, facts.name.levels_up))
         return SENSITIVITY_IMMEDIATE;
@@ -349,7 +255,8 @@ static bool names_own_repository(const struct question *question, const char *gi
     const char *nest = path_parent(git);
 
     return target && strcmp(path_name(nest), "worktrees") == 0 &&
-           strcmp(target, path_parent(nest)) == 0 && repositories_is_git_folder(question, target);
+           strcmp(target, path_parent(nest)) == 0 &&
+           repositories_is_git_folder(question->view, target);
 }
 
 /*
@@ -371,7 +278,8 @@ static bool points_into_git(const struct question *question, const char *work_tr
         const char *git = path_parent(nest), *name = path_name(nest);
         if (strcmp(name, "modules") != 0 && strcmp(name, "worktrees") != 0)
             continue;
-        if (!path_under_any(git, &classifier->roots) || !repositories_is_git_folder(question, git))
+        if (!path_under_any(git, &classifier->roots) ||
+            !repositories_is_git_folder(question->view, git))
             continue;
         const char *owner = strcmp(path_name(git), ".git") == 0 ? path_parent(git) : git;
         const char *inside = path_under(work_tree, owner);
@@ -395,6 +303,12 @@ static bool is_pointer(int content)
     char start[sizeof "gitdir:" - 1] = "";
 
     return pread(content, start, sizeof start, 0) < 0 || !memcmp(start, "gitdir:", sizeof start);
+}
+
+/* Git runs a merge strategy as git-merge-NAME, and with a slash that is a path in the work tree. */
+static bool names_path(int content)
+{
+    return strchr(content_text(content, GIT_CONFIG_MOST_BYTES) ?: "/", '/');
 }
 
 struct objection {
@@ -454,7 +368,7 @@ static struct objection objection_in_role(const struct question *question, const
             "`git rebase --continue` on the host would run its commands");
     case ROLE_STRATEGY:
         return objection_if(change->mode &&
-                                (has_other_name(question) || content_names_path(change->content)),
+                                (has_other_name(question) || names_path(change->content)),
                             "git on the host would run the merge strategy that it names");
     case ROLE_CONFIG:
         return objection_to_config(question, role);

@@ -6,7 +6,6 @@
 
 #include "git/files.h"
 #include "git/user.h"
-#include "guard/classifier/content.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
@@ -204,7 +203,8 @@ const char *config_reason(const struct question *question, const char **inert_pa
 {
     const struct proposed_change *change = question->change;
     const char *git = path_parent(change->path);
-    const struct git_config *config = content_config(change->content);
+    const struct git_config *config =
+        git_config_parse_confined(content_text(change->content, GIT_CONFIG_MOST_BYTES));
     struct git_config old = {0};
     struct filter filter = {
         .judge = {{is_safe_path}, question->classifier, question->view, git},
@@ -220,8 +220,8 @@ const char *config_reason(const struct question *question, const char **inert_pa
             &(struct merge){.step = config, .is_per_work_tree = filter.is_per_work_tree});
     if (question->replaces)
         git_config_read(AT_FDCWD, change->path, &old);
-    else if (change->earlier_settings)
-        git_config_parse(change->earlier_settings, strlen(change->earlier_settings), &old);
+    else
+        old = *(git_config_parse_confined(change->earlier_settings) ?: &old);
 
     bool is_new = repositories_is_new(question->classifier, git);
     struct git_config kept = is_new ? *config : with_old_urls(&filter, config);

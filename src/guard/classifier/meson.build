@@ -6,5 +6,6 @@ sources += files(
   'names.c',
   'obeyed.c',
   'repositories.c',
+  'setup.c',
   'tree_view.c',
 )

@@ -1,16 +1,31 @@
 /*
  * A guard matches folded names, so that it holds on a file system that ignores case. An unguard
- * matches only the exact name. Rules are split and folded once, since each write asks about all.
+ * matches only the exact name. Rules are folded once, since each write asks about all.
  */
 #include "guard/classifier/names.h"
 
 #include "util/glob.h"
 #include "util/path.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
+
+const struct git_name git_names[] = {
+    {"hooks", ROLE_HOOK},
+    {"remotes", ROLE_REMOTE},
+    {"branches", ROLE_REMOTE},
+    {"config", ROLE_CONFIG},
+    {"config.worktree", ROLE_CONFIG},
+    {"commondir", ROLE_COMMONDIR},
+    {"gitdir", ROLE_GITDIR},
+    {"rebase-merge/git-rebase-todo", ROLE_TODO},
+    {"rebase-merge/strategy", ROLE_STRATEGY},
+    {"sequencer/opts", ROLE_STRATEGY},
+    {0},
+};
 
 static string_list split(const char *path)
 {
@@ -69,12 +84,77 @@ const char *name_fold(const char *path)
     return folded;
 }
 
+const char *name_fold_lazily(const char *name)
+{
+    const char *at = name;
+
+    while (*at && isascii(*at) && *at != '~')
+        at++;
+    return *at || at[-1] == '.' || at[-1] == ' ' ? name_fold(name) : name;
+}
+
+bool name_is(const char *name, const char *word)
+{
+    return strcasecmp(name_fold_lazily(name), word) == 0;
+}
+
+bool pattern_may_match(const char *pattern, const char *name)
+{
+    /* ASCII's case is one bit. */
+    for (int i = 0; i < 2 && isascii(pattern[i]) && !strchr("*?[\\/", pattern[i]); i++)
+        if (!name[i] || (pattern[i] | 0x20) != (name[i] | 0x20))
+            return false;
+    return true;
+}
+
+static bool part_matches(const char *pattern, size_t length, const char *name)
+{
+    ARENA_SCOPE;
+    const char *part = arena_slice(pattern, length);
+
+    if (fnmatch(part, name, FNM_CASEFOLD) == 0)
+        return true;
+    /* Folding can take a match away from a set such as [!a]. */
+    if (strchr(part, '[') && fnmatch(part, name, 0) == 0)
+        return true;
+    const char *folded = name_fold_lazily(name);
+    return folded != name && fnmatch(name_fold(part), folded, 0) == 0;
+}
+
+static void add_pattern(pattern_list *patterns, struct pattern pattern)
+{
+    list_each (known, patterns)
+        if (known->rest == pattern.rest && known->is_immediate == pattern.is_immediate)
+            return;
+    list_push(patterns, pattern);
+}
+
+void pattern_advance(struct pattern pattern, const char *name, pattern_list *next)
+{
+    const size_t length = strcspn(pattern.rest, "/");
+    const char *after = pattern.rest + length + (pattern.rest[length] == '/');
+
+    if (!length) {
+        add_pattern(next, pattern);
+    } else if (length == 2 && strncmp(pattern.rest, "**", 2) == 0) {
+        add_pattern(next, (struct pattern){pattern.rest, pattern.kind, false});
+        pattern.rest = after;
+        pattern_advance(pattern, name, next);
+    } else if (part_matches(pattern.rest, length, name)) {
+        pattern.rest = after;
+        add_pattern(next, pattern);
+    }
+}
+
 void name_rules_add(name_rule_list *rules, enum rule_kind kind, const char *path, const char *glob)
 {
-    struct name_rule rule = {.kind = kind, .path = path, .glob = glob};
+    struct name_rule rule = {.kind = kind, .path = path, .glob = glob, .pattern = ""};
 
     rule.base = name_fold(glob[0] ? path : path_parent(path));
-    rule.parts = split(glob[0] ? name_fold(glob) : glob_escape(name_fold(path_name(path))));
+    const char *pattern = glob[0] ? name_fold(glob) : glob_escape(name_fold(path_name(path)));
+    const string_list parts = split(pattern);
+    list_each (part, &parts)
+        rule.pattern = path_join(rule.pattern, *part);
     /* Neighbours that share the text are told by their pointers. */
     if (rules->count && strcmp(rules->items[rules->count - 1].base, rule.base) == 0)
         rule.base = rules->items[rules->count - 1].base;
@@ -87,48 +167,33 @@ enum coverage {
     COVERS_PATH,
 };
 
-static bool matches(const char *pattern, const char *name)
+/* Matches a pattern against the names from `first` on. */
+static enum coverage cover(const char *text, const string_list *names, size_t first)
 {
-    size_t same = 0;
-
-    while (pattern[same] && pattern[same] == name[same] && !strchr("*?[\\", pattern[same]))
-        same++;
-    if (!pattern[same])
-        return !name[same];
-    return strchr("*?[\\", pattern[same]) && fnmatch(pattern + same, name + same, 0) == 0;
-}
-
-static bool is_any_depth(const char *part)
-{
-    return part[0] == '*' && strcmp(part, "**") == 0;
-}
-
-/* Matches the rule's parts against the names from `first` on. */
-static enum coverage cover(const string_list *parts, const string_list *names, size_t first)
-{
-    size_t part = 0, name = first, retry_part = 0, retry_name = 0;
     enum coverage found = COVERS_NOTHING;
+    pattern_list now = {0}, next = {0};
 
-    while (part < parts->count) {
-        if (name == names->count) {
-            /* Any folder at all lies on the way to what follows a "**". */
-            if (part > retry_part || (!part && !is_any_depth(parts->items[0])))
-                found = COVERS_BENEATH;
-        } else if (is_any_depth(parts->items[part])) {
-            retry_part = ++part;
-            retry_name = name;
-            continue;
-        } else if (matches(parts->items[part], names->items[name])) {
-            part++;
-            name++;
-            continue;
-        }
-        if (!retry_part || retry_name == names->count)
-            return found;
-        part = retry_part;
-        name = ++retry_name;
+    if (first < names->count && !pattern_may_match(text, names->items[first]))
+        return COVERS_NOTHING;
+    ARENA_SCOPE;
+    list_push(&next,
+              (struct pattern){text, 0, strncmp(text, "**", 2) != 0 || strcspn(text, "/") > 2});
+    for (size_t i = first; i < names->count && next.count; i++) {
+        const pattern_list spare = now;
+        now = next;
+        next = spare;
+        next.count = 0;
+        list_each (pattern, &now)
+            pattern_advance((struct pattern){pattern->rest, 0, true}, names->items[i], &next);
     }
-    return COVERS_PATH;
+    list_each (pattern, &next) {
+        if (!pattern->rest[0])
+            return COVERS_PATH;
+        /* Any folder at all lies on the way to what follows a "**", so that does not count. */
+        if (pattern->is_immediate)
+            found = COVERS_BENEATH;
+    }
+    return found;
 }
 
 /* A path, and its folded names beneath the base of the rule that was last tried. */
@@ -161,11 +226,11 @@ static enum coverage cover_at_any_depth(const struct name_rule *rule, const stru
     enum coverage best = COVERS_NOTHING;
 
     for (size_t first = 0; first < subject->outside_dependencies; first++) {
-        enum coverage found = cover(&rule->parts, &subject->names, first);
-        if (found == COVERS_PATH)
+        enum coverage found = cover(rule->pattern, &subject->names, first);
+        if (found == COVERS_PATH) {
             *levels_up = first ? subject->names.count - first : 0;
-        if (found == COVERS_PATH)
             return found;
+        }
         if (found > best)
             best = found;
     }
@@ -183,7 +248,7 @@ static enum coverage cover_by_guard(const struct name_rule *rule, struct subject
     /* Folding can take a match away from a set such as [!a]. */
     if (strchr(rule->glob, '[') && baseline_glob_covers(rule->path, rule->glob, subject->path))
         return COVERS_PATH;
-    return cover(&rule->parts, &subject->names, 0);
+    return cover(rule->pattern, &subject->names, 0);
 }
 
 /* Returns whether the set unguards the path. The guards before that unguard do not count. */

@@ -7,12 +7,11 @@
 
 #include "git/files.h"
 #include "git/obeyed.h"
-#include "guard/classifier/content.h"
-#include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/resolve.h"
 
+#include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -29,40 +28,30 @@ static const char *common_folder(const char *git)
     return strcmp(path_name(nest), "worktrees") == 0 ? path_parent(nest) : git;
 }
 
-/* The step may have written it. If it includes a file it is held, so includes are not followed. */
-static void add_unjudged_config(const char *path, struct git_settings *settings)
-{
-    OWNED_FD fd = tree_after_change.open(&tree_after_change, path, O_RDONLY);
-    const struct git_config *config = fd < 0 ? NULL : content_config(fd);
-
-    if (!config)
-        return;
-    list_each (entry, &config->entries)
-        list_push(&settings->possible.entries, *entry);
-}
-
 static string_list named_paths(const struct classifier *classifier, const struct tree_view *view,
                                const char *git, const char *from)
 {
     struct git_folder folder = {.path = git, .common = common_folder(git)};
     const char *config = path_join(folder.common, "config");
     const char *hooks = path_join(folder.common, "hooks");
-    bool is_judged =
-        view != &tree_after_change || repositories_is_in_baseline(classifier, folder.common);
-    struct git_settings settings;
-    string_list named = {0}, paths = {0};
+    const bool is_scan = view == &tree_after_change;
+    const bool is_judged = !is_scan || repositories_is_in_baseline(classifier, folder.common);
+    struct git_settings user, own = {.is_unjudged = is_scan};
+    string_list paths = {0};
 
     if (is_judged)
         git_config_read(AT_FDCWD, config, &folder.config);
-    git_settings_of_user(&folder, &settings);
+    git_settings_of_user(&folder, &user);
+    /* A step's own file is held if it includes another, so its includes are not followed. */
     if (is_judged)
-        git_settings_add_folder(&folder, &settings);
+        git_settings_add_folder(&folder, &own);
     else
-        add_unjudged_config(config, &settings);
-    named = settings.files;
+        own.possible =
+            *(git_config_parse_confined(git_config_text(AT_FDCWD, config)) ?: &own.config);
+    string_list named = git_obeyed(&own, &user.possible, from);
+    list_each (file, &user.files)
+        list_push(&named, *file);
     git_obeyed_hooks(hooks, &named);
-    list_each (entry, &settings.possible.entries)
-        git_obeyed_by_entry(entry, from, &named);
     /* The git folder's own hooks are judged one by one, unless they are elsewhere. */
     list_each (path, &named)
         if (strcmp(*path, hooks) != 0 || strcmp(resolve_loosely(hooks), hooks) != 0)

@@ -6,7 +6,8 @@
  */
 #include "guard/classifier/state.h"
 
-#include "guard/classifier/content.h"
+#include "guard/folder_tree.h"
+#include "guard/leftovers.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
@@ -46,7 +47,7 @@ bool repositories_is_in_baseline(const struct classifier *classifier, const char
     return sorted_strings_have(&classifier->present, path_join(git, "config"));
 }
 
-static bool is_git_in(const struct tree_view *view, const char *folder)
+bool repositories_is_git_folder(const struct tree_view *view, const char *folder)
 {
     if (is(name_fold(path_name(folder)), ".git"))
         return true;
@@ -54,12 +55,7 @@ static bool is_git_in(const struct tree_view *view, const char *folder)
         return true;
     /* A linked work tree's folder, which git fills one file at a time. */
     const char *nest = path_parent(folder);
-    return is(path_name(nest), "worktrees") && is_git_in(view, path_parent(nest));
-}
-
-bool repositories_is_git_folder(const struct question *question, const char *folder)
-{
-    return is_git_in(question->view, folder);
+    return is(path_name(nest), "worktrees") && repositories_is_git_folder(view, path_parent(nest));
 }
 
 static bool had_dot_git(const struct classifier *classifier, const char *work_tree)
@@ -88,17 +84,12 @@ const char *repositories_git_folder_of(const struct tree_view *view, const char 
     return S_ISLNK(type) ? repository_folder(work_tree) ?: dot_git : dot_git;
 }
 
-static bool is_since(const struct classifier *classifier, struct statx_timestamp time)
-{
-    return !time_is_before((struct timespec){time.tv_sec, time.tv_nsec}, classifier->began);
-}
-
 bool repositories_is_new(const struct classifier *classifier, const char *path)
 {
     struct statx status;
 
-    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
-           status.stx_mask & STATX_BTIME && is_since(classifier, status.stx_btime);
+    return file_examine(AT_FDCWD, path, &status) == 0 && status.stx_btime.tv_sec &&
+           nanoseconds(status.stx_btime) >= time_in_nanoseconds(classifier->began);
 }
 
 /* For the scan. To make or rename a file changes both the file and its folder. */
@@ -123,7 +114,7 @@ static bool makes_git_folder(const struct question *question, const char *folder
         return false;
     }
     if (view != &tree_after_change)
-        return !is_git_in(view->base ?: view, folder);
+        return !repositories_is_git_folder(view->base ?: view, folder);
     if (is(name_fold(path_name(folder)), ".git"))
         return false;
     return !repositories_is_in_baseline(question->classifier, folder) &&
@@ -174,36 +165,21 @@ static bool is_in_inner_git_folder(const struct question *question, const char *
     const char *folder = path_parent(question->change->path);
 
     for (; !is(folder, git); folder = path_parent(folder))
-        if (repositories_is_git_folder(question, folder))
+        if (repositories_is_git_folder(question->view, folder))
             return true;
     return false;
 }
 
 void repositories_roles_in(const struct question *question, const char *git, role_list *roles)
 {
-    static const struct {
-        const char *name;
-        enum git_role kind;
-    } names[] = {
-        {"hooks", ROLE_HOOK},
-        {"remotes", ROLE_REMOTE},
-        {"branches", ROLE_REMOTE},
-        {"config", ROLE_CONFIG},
-        {"config.worktree", ROLE_CONFIG},
-        {"commondir", ROLE_COMMONDIR},
-        {"gitdir", ROLE_GITDIR},
-        {"rebase-merge/git-rebase-todo", ROLE_TODO},
-        {"rebase-merge/strategy", ROLE_STRATEGY},
-        {"sequencer/opts", ROLE_STRATEGY},
-    };
     const struct proposed_change *change = question->change;
     const char *rest = name_fold(path_under(change->path, git));
 
     if (S_ISLNK(change->mode) && !is_across_workspace(question, git))
         add_role(roles, ROLE_LINK, git, rest);
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (path_under(rest, names[i].name))
-            add_role(roles, names[i].kind, git, rest);
+    for (const struct git_name *name = git_names; name->path; name++)
+        if (path_under(rest, name->path))
+            add_role(roles, name->role, git, rest);
     if (S_ISREG(change->mode) && path_under(rest, "modules")) {
         bool is_inner = is_in_inner_git_folder(question, git);
         add_role(roles, is_inner ? ROLE_INNER_MODULE : ROLE_MODULE, git, rest);
@@ -256,7 +232,8 @@ static const char *past_ordinary_folders(const struct question *question, const 
             above = arena_slice(above, known->top_length);
             break;
         }
-        if (is_git_in(question->view, above) || repositories_is_work_tree(question, above))
+        if (repositories_is_git_folder(question->view, above) ||
+            repositories_is_work_tree(question, above))
             break;
     }
     buffer_free(&known->path);
@@ -280,7 +257,8 @@ role_list repositories_roles(const struct question *question)
     for (const char *folder = first;; folder = path_parent(folder)) {
         /* To delete a whole repository plants nothing. */
         bool is_deleted = !change->mode && view->base && !S_ISDIR(tree_view_type(view, folder));
-        bool is_git = (is_completed && folder == parent) || is_git_in(view, folder);
+        bool is_git =
+            (is_completed && folder == parent) || repositories_is_git_folder(view, folder);
         if (!is_deleted && is_git)
             repositories_roles_in(question, folder, &roles);
         if (!is_deleted && repositories_is_work_tree(question, folder))

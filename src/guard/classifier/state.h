@@ -63,29 +63,23 @@ bool aliases_add(struct classifier *classifier, const char *target);
 string_list obeyed_paths(struct classifier *classifier, const struct tree_view *view,
                          const char *git, const char *from);
 
+/* content.c */
+
+/* All of a regular file, or NULL if it is too long or has a NUL. */
+const char *content_text(int fd, size_t most);
+/* Whether a rebase's list has a command to run, or cannot be read. */
+bool content_lists_commands(int fd);
+/* A path from a real folder, cleaned; or NULL if a ".." follows a name, which may be a link. */
+const char *content_plain_path(const char *folder, const char *text);
+/* The same of the path that a one-line file in `folder` names after `prefix`. */
+const char *content_pointer(int fd, const char *folder, const char *prefix);
+
 /* config.c */
 
 /* Why a git configuration is held, or NULL. */
 const char *config_reason(const struct question *question, const char **inert_part);
 
 /* repositories.c: what git makes of a path. */
-
-enum git_role {
-    ROLE_LINK,         /* a link in a git folder */
-    ROLE_HOOK,         /* in hooks/ */
-    ROLE_REMOTE,       /* in remotes/ or branches/ */
-    ROLE_TODO,         /* a rebase's list of commands */
-    ROLE_STRATEGY,     /* names the merge strategy of a rebase or a cherry-pick that has stopped */
-    ROLE_CONFIG,       /* config and config.worktree */
-    ROLE_COMMONDIR,    /* names the git folder that has the settings and hooks */
-    ROLE_GITDIR,       /* names a linked work tree */
-    ROLE_MODULE,       /* a file where git may expect a submodule's folder */
-    ROLE_INNER_MODULE, /* the same inside another's folder, since a name may have slashes */
-    ROLE_POINTER,      /* a .git that is no folder */
-    ROLE_OBEYED,       /* git's settings name it */
-    ROLE_GIT_FOLDER,   /* it makes its folder one that git takes for its own */
-    ROLE_WORK_TREE,    /* a new .git */
-};
 
 struct role {
     enum git_role kind;
@@ -98,7 +92,7 @@ typedef LIST(struct role) role_list;
 role_list repositories_roles(const struct question *question);
 /* Those that come from `git` alone, if it were a git folder. */
 void repositories_roles_in(const struct question *question, const char *git, role_list *roles);
-bool repositories_is_git_folder(const struct question *question, const char *folder);
+bool repositories_is_git_folder(const struct tree_view *view, const char *folder);
 bool repositories_is_work_tree(const struct question *question, const char *folder);
 /* Whether the step's spec found this git folder, which is then the user's. */
 bool repositories_is_in_baseline(const struct classifier *classifier, const char *git);

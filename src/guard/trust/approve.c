@@ -3,7 +3,6 @@
 
 #include "git/files.h"
 #include "git/merge.h"
-#include "guard/classifier/content.h"
 #include "guard/trust/trust.h"
 #include "util/digest.h"
 #include "util/fd.h"
@@ -85,19 +84,32 @@ static enum approval put_content(const struct held_item *item, const struct load
 
 static bool is_any_path_safe(const struct path_judge *judge, const char *path)
 {
-    (void)judge;
-    (void)path;
+    (void)judge, (void)path;
     return true;
 }
 
-static enum approval merge_locked(const struct held_item *item, int folder, struct merge merge,
-                                  bool yields, struct error *error)
+static enum approval merge_settings(const struct held_item *item, const struct git_config *base,
+                                    const struct git_config *held, bool yields, struct error *error)
 {
+    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(item->path), O_PATH | O_DIRECTORY, 0);
     struct git_config host;
+    struct merge merge = {
+        .base = base,
+        .step = held,
+        .host = &host,
+        .user = &(struct git_config){0},
+        .judge = &(struct path_judge){is_any_path_safe},
+        .work_tree_is_sound = true,
+        .takes_any_key = true,
+    };
 
+    if (folder < 0)
+        return conflict(error);
+    LOCK_FILE(lock, folder, path_name(item->path), 0);
+    if (lock.fd < 0)
+        return fail_errno(error, "cannot make %s (remove it if no git is running)", lock.name);
     if (!git_config_read(folder, path_name(item->path), &host))
         return conflict(error);
-    merge.host = &host;
     git_merge(&merge);
     if (merge.contested.count && !yields) {
         error_set(error, "%s has changed since it was held", git_names_text(&merge.contested));
@@ -109,29 +121,6 @@ static enum approval merge_locked(const struct held_item *item, int folder, stru
     if (git_config_overwrite(folder, path_name(item->path), merge.text) < 0)
         return fail_errno(error, "cannot write it");
     return APPROVAL_DONE;
-}
-
-static enum approval merge_settings(const struct held_item *item, const struct git_config *base,
-                                    const struct git_config *held, bool yields, struct error *error)
-{
-    const char *lock_name = arena_format("%s.lock", path_name(item->path));
-    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(item->path), O_PATH | O_DIRECTORY, 0);
-    struct merge merge = {
-        .base = base,
-        .step = held,
-        .user = &(struct git_config){0},
-        .judge = &(struct path_judge){is_any_path_safe},
-        .work_tree_is_sound = true,
-        .takes_any_key = true,
-    };
-
-    if (folder < 0)
-        return conflict(error);
-    if (mknodat(folder, lock_name, S_IFREG | 0600, 0) < 0)
-        return fail_errno(error, "cannot make %s (remove it if no git is running)", lock_name);
-    enum approval result = merge_locked(item, folder, merge, yields, error);
-    unlinkat(folder, lock_name, 0);
-    return result;
 }
 
 enum approval held_approve(const struct held_item *item, bool yields, struct error *error)
@@ -146,8 +135,8 @@ enum approval held_approve(const struct held_item *item, bool yields, struct err
     if (!item->is_git_settings || strlen(text) != content.bytes.length ||
         lstat(item->path, &status) < 0)
         return put_content(item, &content, error);
-    const struct git_config *base = content_config_of_text(base_text);
-    const struct git_config *held = content_config_of_text(text);
+    const struct git_config *base = git_config_parse_confined(base_text);
+    const struct git_config *held = git_config_parse_confined(text);
     if (!base || !held)
         return put_content(item, &content, error);
     return merge_settings(item, base, held, yields, error);

@@ -1,5 +1,6 @@
 #include "guard/trust/content.h"
 
+#include "git/files.h"
 #include "git/repository.h"
 #include "util/arena.h"
 #include "util/digest.h"
@@ -8,10 +9,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <nettle/nettle-meta.h>
-#include <nettle/sha1.h>
-#include <nettle/sha2.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -66,6 +63,21 @@ int guarded_content_load_at(int dir, const char *path, struct loaded_content *lo
     return fd < 0 ? -1 : read_from_start(fd, &loaded->bytes);
 }
 
+int file_change_mode(int dir, const char *path, mode_t kept, mode_t added)
+{
+    OWNED_FD fd = open_no_links(dir, path, O_PATH, 0);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    if (kept && S_ISDIR(status.st_mode))
+        added |= S_IXUSR;
+    mode_t old = status.st_mode & ALLPERMS, new = (old & kept) | added;
+    if (new == old || chmod(fd_path(fd).text, new) < 0)
+        return -1;
+    return (int)old;
+}
+
 static int create_file(const struct loaded_content *loaded, int dir, const char *name)
 {
     OWNED_FD fd = open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
@@ -106,23 +118,6 @@ const char *loaded_content_digest(const struct loaded_content *loaded)
                         digest_hex(buffer_string(&loaded->bytes), loaded->bytes.length));
 }
 
-void git_object_id(const char *type, const void *bytes, size_t length, size_t id_size,
-                   unsigned char *id)
-{
-    const struct nettle_hash *hash = id_size == SHA256_DIGEST_SIZE ? &nettle_sha256 : &nettle_sha1;
-    union {
-        struct sha1_ctx sha1;
-        struct sha256_ctx sha256;
-    } state;
-    char header[48];
-
-    snprintf(header, sizeof header, "%.16s %zu", type, length);
-    hash->init(&state);
-    hash->update(&state, strlen(header) + 1, (const uint8_t *)header);
-    hash->update(&state, length, bytes);
-    hash->digest(&state, id_size, id);
-}
-
 /* A mix of line ends is no checkout's work, and could change which lines a backslash joins. */
 static bool strip_carriage_returns(const struct buffer *text, struct buffer *stripped)
 {
@@ -143,10 +138,9 @@ struct blob_ids loaded_content_blob_ids(const struct loaded_content *loaded, siz
     struct blob_ids blobs = {.count = 1, .id_size = id_size};
     BUFFER(stripped, GUARDED_MOST_BYTES);
 
-    git_object_id("blob", buffer_string(&loaded->bytes), loaded->bytes.length, id_size,
-                  blobs.ids[0]);
+    git_hash("blob", buffer_string(&loaded->bytes), loaded->bytes.length, id_size, blobs.ids[0]);
     if (S_ISREG(loaded->mode) && strip_carriage_returns(&loaded->bytes, &stripped))
-        git_object_id("blob", stripped.data, stripped.length, id_size, blobs.ids[blobs.count++]);
+        git_hash("blob", stripped.data, stripped.length, id_size, blobs.ids[blobs.count++]);
     return blobs;
 }
 

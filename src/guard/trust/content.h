@@ -38,6 +38,12 @@ int guarded_content_load_at(int dir, const char *path, struct loaded_content *lo
 /* Makes a file, a link or a folder under a new name. Root gives it to the folder's owner. */
 int loaded_content_create(const struct loaded_content *loaded, int dir, const char *name);
 
+/*
+ * Keeps the permissions in `kept` and adds others, since a step may have taken the owner's away.
+ * Unless it keeps none, a folder also becomes searchable. Returns the old mode, or -1 if it stays.
+ */
+int file_change_mode(int dir, const char *path, mode_t kept, mode_t added);
+
 /* Of the type, the bytes and whether a file is executable. In the arena. */
 const char *loaded_content_digest(const struct loaded_content *loaded);
 
@@ -49,10 +55,6 @@ struct blob_ids {
 
 struct blob_ids loaded_content_blob_ids(const struct loaded_content *loaded, size_t id_size);
 bool blob_ids_have(const struct blob_ids *blobs, const unsigned char *id);
-
-/* The id that git gives an object. `id_size` is 20 for SHA-1 and 32 for SHA-256. */
-void git_object_id(const char *type, const void *bytes, size_t length, size_t id_size,
-                   unsigned char *id);
 
 /* The root of the work tree that holds a path, whose folders need not exist; or NULL. */
 const char *work_tree_of(const char *path);

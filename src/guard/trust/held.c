@@ -101,19 +101,6 @@ static int add_item(struct holding *holding, const char *path, const struct load
     return 0;
 }
 
-/* A step may have taken the owner's permissions away. */
-static void grant_owner(int dir, const char *name, mode_t wanted)
-{
-    OWNED_FD fd = open_no_links(dir, name, O_PATH, 0);
-    struct stat status;
-
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return;
-    wanted |= S_ISDIR(status.st_mode) ? S_IXUSR : 0;
-    if ((status.st_mode & wanted) != wanted)
-        chmod(fd_path(fd).text, (status.st_mode & 07777) | wanted);
-}
-
 /* Stores what is at `name`, which belongs at `path`. A FIFO or a socket becomes an empty file. */
 static int add_tree(struct holding *holding, int parent, const char *name, const char *path,
                     int depth)
@@ -121,7 +108,7 @@ static int add_tree(struct holding *holding, int parent, const char *name, const
     size_t count = holding->items.count;
     LOADED_CONTENT(content);
 
-    grant_owner(parent, name, S_IRUSR);
+    file_change_mode(parent, name, ALLPERMS, S_IRUSR);
     if (guarded_content_load_at(parent, name, &content) < 0)
         return -1;
     if (!S_ISDIR(content.mode)) {
@@ -243,7 +230,7 @@ int held_take(const struct hold_request *request, const struct guarded_content *
     HELD_STORE(store);
     struct holding holding = {.request = request, .store = &store};
 
-    grant_owner(AT_FDCWD, parent, S_IRUSR | S_IWUSR);
+    file_change_mode(AT_FDCWD, parent, ALLPERMS, S_IRUSR | S_IWUSR);
     OWNED_FD folder = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
     /* First, so that it is not live while it is copied. Another scan may have been faster. */
     if (folder < 0 || renameat(folder, path_name(request->path), folder, aside) < 0)
@@ -262,26 +249,4 @@ int held_take(const struct hold_request *request, const struct guarded_content *
         held_item_remove(item);
     errno = problem;
     return move_to_overflow(request, folder, aside);
-}
-
-static void update_indexes(const char *workspace, const char *running_step)
-{
-    ARENA_SCOPE;
-    held_list all = {0}, own = {0};
-
-    held_store_list(&all);
-    list_each (item, &all)
-        if (path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0)
-            list_push(&own, *item);
-    index_marks_set(&own, running_step);
-}
-
-void held_update_indexes(const char *workspace)
-{
-    update_indexes(workspace, NULL);
-}
-
-void held_update_indexes_during_step(const char *workspace)
-{
-    update_indexes(workspace, audit_step());
 }

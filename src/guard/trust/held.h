@@ -95,12 +95,7 @@ int held_item_load(const struct held_item *item, const char **base, struct loade
 void held_item_mark_shown(const struct held_item *item);
 int held_item_remove(const struct held_item *item);
 
-/*
- * Marks held files in git's indexes. The items are sorted by path. `running_step` is NULL, or the
- * id of a step that still sees its own held files, whose entries then suit both it and the host.
- */
-void index_marks_set(const held_list *items, const char *running_step);
-/* For items that have been approved or rejected: git compares their files again. */
+/* Undoes held_update_indexes() for items, sorted by path, that are approved or rejected. */
 void index_marks_clear(const held_list *items);
 
 enum approval {

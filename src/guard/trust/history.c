@@ -1,20 +1,18 @@
 #include "guard/trust/history.h"
 
 #include "git/files.h"
+#include "git/index.h"
 #include "git/ref_store.h"
 #include "git/refs.h"
-#include "git/repository.h"
+#include "guard/folder_tree.h"
 #include "guard/trust/history_log.h"
-#include "guard/trust/object_reader.h"
 #include "util/dir.h"
 #include "util/fd.h"
-#include "util/loop.h"
 #include "util/path.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     CLOCK_TICK_NS = 20000000, /* by which a file's time may lag */
@@ -38,19 +36,14 @@ static struct timespec noted_time(const struct history_log *log)
     return (struct timespec){(time_t)log->header.seconds, (long)log->header.nanoseconds};
 }
 
-static bool is_at_or_after(struct timespec file_time, struct timespec time)
+static bool is_at_or_after(int64_t file_time, struct timespec time)
 {
-    file_time.tv_nsec += CLOCK_TICK_NS;
-    file_time.tv_sec += file_time.tv_nsec / 1000000000;
-    file_time.tv_nsec %= 1000000000;
-    return !time_is_before(file_time, time);
+    return file_time && file_time + CLOCK_TICK_NS >= time_in_nanoseconds(time);
 }
 
 static bool has_changed_since(const char *path, struct timespec time)
 {
-    struct stat status;
-
-    return lstat(path, &status) == 0 && is_at_or_after(status.st_ctim, time);
+    return is_at_or_after(path_changed_at(path), time);
 }
 
 /* The common folder, and those of its linked work trees, which have refs and an index each. */
@@ -95,7 +88,7 @@ static const char *signature_of(const string_list *folders, struct timespec now)
         if (add_signed_files(*folder, &files) < 0)
             return "";
     list_each (file, &files)
-        if (is_at_or_after(file->status.st_ctim, now))
+        if (is_at_or_after(time_in_nanoseconds(file->status.st_ctim), now))
             return "";
     return ref_files_signature(&files);
 }
@@ -105,16 +98,15 @@ static void add_tip(const char *hex, tip_list *tips)
     struct tip tip = {0};
     size_t size = strspn(hex, "0123456789abcdefABCDEF") / 2;
 
-    if ((size == 20 || size == 32) && object_id_parse(hex, size, tip.id))
+    if ((size == 20 || size == 32) && git_id_parse(hex, size, tip.id))
         list_push(tips, tip);
 }
 
 static int add_pending_heads(int git, const char *name, tip_list *tips)
 {
-    OWNED_FD fd = open_no_links(git, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     BUFFER(text, REF_FILE_MOST_BYTES);
 
-    if (git_file_read(fd, &text) < 0)
+    if (git_file_load(git, name, &text) < 0)
         return errno == ENOENT ? 0 : -1;
     for (size_t at = 0; at < text.length; at += strcspn(text.data + at, "\n") + 1) {
         /* Git would take a line that is no id for the name of a commit. */
@@ -193,15 +185,13 @@ static int note_staged(const struct history_log *log, const string_list *folders
                        struct timespec since)
 {
     struct staged_entries staged = {0};
-    struct git_config config;
 
     list_each (folder, folders) {
         const char *path = path_join(*folder, "index");
         if (!has_changed_since(path, since))
             continue;
-        git_config_read(AT_FDCWD, path_join(folders->items[0], "config"), &config);
-        staged.id_size = git_hash_size(&config);
-        OWNED_FD index = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+        staged.id_size = git_hash_size_in(folders->items[0]);
+        OWNED_FD index = git_file_open(AT_FDCWD, path);
         if (!git_index_read(index, *folder, staged.id_size, add_staged_entry, &staged))
             return -1;
     }

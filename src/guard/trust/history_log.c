@@ -38,7 +38,6 @@ static const char *staged_path(const struct history_log *log)
 
 int history_log_open(struct history_log *log, const char *git, bool creates)
 {
-    const int how = O_RDWR | O_CLOEXEC | (creates ? O_CREAT : 0);
     struct statx status;
 
     if (statx(AT_FDCWD, git, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &status) < 0)
@@ -54,12 +53,7 @@ int history_log_open(struct history_log *log, const char *git, bool creates)
     }
 
     log->path = arena_format("%s/history/1/repositories/%s", folder_state(), key);
-    log->fd = open(log->path, how, 0600);
-    if (log->fd >= 0 || errno != ENOENT || !creates)
-        return log->fd < 0 ? -1 : 0;
-    if (access(folder_state(), F_OK) < 0 || folder_make(path_parent(log->path)) < 0)
-        return -1;
-    log->fd = open(log->path, how, 0600);
+    log->fd = state_file_open(log->path, O_RDWR | (creates ? O_CREAT : 0));
     return log->fd < 0 ? -1 : 0;
 }
 
@@ -189,35 +183,24 @@ static int by_value(const void *a, const void *b)
     return (one > other) - (one < other);
 }
 
-int history_log_add_staged(const struct history_log *log, uint64_t *fingerprints, size_t count)
+int history_log_add_staged(const struct history_log *log, const uint64_t *fingerprints,
+                           size_t count)
 {
     OWNED_FD fd = open(staged_path(log), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    bool *is_known = arena_alloc(count + 1);
+    const size_t size = sizeof(struct staged);
     BUFFER(old, MOST_FILE_BYTES);
     BUFFER(new, MOST_FILE_BYTES);
-    size_t unique = 0;
 
     if (fd < 0 || buffer_read(&old, fd) < 0)
         return -1;
-    qsort(fingerprints, count, sizeof *fingerprints, by_value);
+    const size_t known = old.length / size;
+    if (known)
+        qsort(old.data, known, size, by_value);
     for (size_t i = 0; i < count; i++)
-        if (!unique || fingerprints[unique - 1] != fingerprints[i])
-            fingerprints[unique++] = fingerprints[i];
-
-    const struct staged *known = (const void *)old.data;
-    size_t known_count = old.length / sizeof *known;
-    for (size_t i = 0; i < known_count; i++) {
-        const uint64_t *found =
-            bsearch(&known[i].fingerprint, fingerprints, unique, sizeof *found, by_value);
-        if (found)
-            is_known[found - fingerprints] = true;
-    }
-    for (size_t i = 0; i < unique; i++)
-        if (!is_known[i])
-            buffer_add(&new, &(struct staged){fingerprints[i], log->tips.count}, sizeof *known);
+        if (!known || !bsearch(&fingerprints[i], old.data, known, size, by_value))
+            buffer_add(&new, &(struct staged){fingerprints[i], log->tips.count}, size);
     errno = ENOMEM;
-    return new.full ? -1
-                    : write_at(fd, buffer_string(&new), new.length, known_count * sizeof *known);
+    return new.full ? -1 : write_at(fd, buffer_string(&new), new.length, known * size);
 }
 
 size_t history_log_first_staged(const struct history_log *log, const uint64_t *fingerprints,
@@ -248,17 +231,12 @@ static const char *marker_of(const char *folder)
 
 int writers_enter(const char *folder)
 {
-    const int how = O_RDWR | O_CREAT | O_CLOEXEC;
     /* A grant of part of a git folder counts for all of it. */
     const char *git = strstr(folder, "/.git/");
     const char *marker =
         marker_of(git ? arena_slice(folder, git + strlen("/.git") - folder) : folder);
-    OWNED_FD fd = open(marker, how, 0600);
+    OWNED_FD fd = state_file_open(marker, O_RDWR | O_CREAT);
 
-    if (fd < 0 && errno == ENOENT && access(folder_state(), F_OK) == 0 &&
-        folder_make(path_parent(marker)) == 0) {
-        fd = open(marker, how, 0600);
-    }
     if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) < 0)
         return -1;
     return futimens(fd, (struct timespec[2]){0}) < 0 ? -1 : fd_take(&fd);

@@ -9,25 +9,36 @@
  * If part of a step's history cannot be read, any commit that the user took in afterwards could be
  * from that part. Of those, only the tips themselves then count, up to the point where the loss was
  * first noticed. Git's own pruning of a step's old commits thus does no lasting harm.
+ *
+ * A step may have written or replaced any object. So a confined `git cat-file` unpacks them, a
+ * confined child walks them, and no object is believed unless its hash is right.
  */
 #include "guard/trust/history.h"
 
 #include "git/files.h"
 #include "git/repository.h"
 #include "guard/trust/history_log.h"
-#include "guard/trust/object_reader.h"
+#include "util/confined.h"
 #include "util/fd.h"
+#include "util/folders.h"
 #include "util/path.h"
 
+#include <errno.h>
+#include <nettle/base16.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum {
     /* Beyond the tips. New content that a step has staged costs a search of all these old ones. */
     MOST_LATER_COMMITS = 20000,
     MOST_OLD_COMMITS = 2000,
     MOST_CACHED_DEPTH = 16,
+    MOST_OBJECT_BYTES = 64 << 20,
     GIT_TREE = 0040000,
 };
 
@@ -53,13 +64,50 @@ struct search {
     mode_t mode;
     struct blob_ids blobs;
 
-    struct object_reader *reader;
+    int channel; /* to git */
+    FILE *answers;
     void *by_id;
     LIST(struct node *) nodes, queue; /* the queue is a heap, the newest first */
     size_t queued_later;              /* how many in the queue are not from before any step */
     bool is_in_first_history;
     struct cached_tree last_trees[MOST_CACHED_DEPTH];
 };
+
+/*
+ * Returns the object's type, or NULL if it is missing or forged. If git fails, the child ends. Git
+ * answers "ID missing", or "ID TYPE SIZE" and then the bytes and a newline.
+ */
+static const char *object_read(const struct search *search, const unsigned char *id,
+                               struct buffer *bytes)
+{
+    char line[128], block[1 << 14];
+    const size_t id_size = search->blobs.id_size;
+    unsigned char real_id[32];
+
+    base16_encode_update(line, id_size, id);
+    line[2 * id_size] = '\n';
+    if (fd_write_all(search->channel, line, 2 * id_size + 1) < 0)
+        _exit(EXIT_ERROR);
+    if (!fgets(line, sizeof line, search->answers))
+        _exit(EXIT_ERROR);
+    char *rest = line;
+    strsep(&rest, " ");
+    const char *type = strsep(&rest, " ");
+    if (!rest)
+        return NULL;
+    buffer_free(bytes);
+    for (size_t left = strtoul(rest, NULL, 10); left;) {
+        size_t count = fread(block, 1, left < sizeof block ? left : sizeof block, search->answers);
+        if (!count)
+            _exit(EXIT_ERROR);
+        buffer_add(bytes, block, count);
+        left -= count;
+    }
+    if (getc(search->answers) != '\n')
+        _exit(EXIT_ERROR);
+    git_hash(type, buffer_string(bytes), bytes->length, id_size, real_id);
+    return memcmp(real_id, id, id_size) == 0 ? arena_string(type) : NULL;
+}
 
 static bool suits_mode(mode_t wanted, unsigned long mode)
 {
@@ -92,15 +140,15 @@ static int tree_has_content(struct search *search, const unsigned char *id, cons
 {
     struct cached_tree *last = depth < MOST_CACHED_DEPTH ? &search->last_trees[depth] : NULL;
     size_t length = strcspn(path, "/"), id_size = search->blobs.id_size;
-    GIT_OBJECT(tree);
+    BUFFER(tree, MOST_OBJECT_BYTES);
     unsigned long mode;
     int result = 0;
 
     if (last && memcmp(last->id, id, id_size) == 0)
         return last->has_content;
-    if (!object_read(search->reader, id, &tree) || strcmp(tree.type, "tree") != 0)
+    if (strcmp(object_read(search, id, &tree) ?: "", "tree") != 0)
         return -1;
-    const unsigned char *entry = find_entry(&tree.bytes, path, length, id_size, &mode);
+    const unsigned char *entry = find_entry(&tree, path, length, id_size, &mode);
     if (entry && !path[length])
         result = suits_mode(search->mode, mode) && blob_ids_have(&search->blobs, entry);
     else if (entry && (mode & S_IFMT) == GIT_TREE)
@@ -120,7 +168,7 @@ static const unsigned char *take_id(const char **at, const char *label, size_t i
     if (strncmp(*at, label, length) != 0)
         return NULL;
     unsigned char *id = arena_alloc(sizeof((struct node *)0)->id);
-    if (!object_id_parse(*at + length, id_size, id) || (*at)[length + 2 * id_size] != '\n')
+    if (!git_id_parse(*at + length, id_size, id) || (*at)[length + 2 * id_size] != '\n')
         return NULL;
     *at += length + 2 * id_size + 1;
     return id;
@@ -137,14 +185,15 @@ static int64_t commit_date(const char *headers)
 static void load_node(struct search *search, struct node *node)
 {
     size_t id_size = search->blobs.id_size;
-    GIT_OBJECT(object);
+    BUFFER(object, MOST_OBJECT_BYTES);
+    const char *type = object_read(search, node->id, &object);
 
-    node->is_missing = !object_read(search->reader, node->id, &object);
+    node->is_missing = !type;
     if (node->is_missing)
         return;
-    const char *at = buffer_string(&object.bytes);
-    bool is_tag = strcmp(object.type, "tag") == 0;
-    if (!is_tag && strcmp(object.type, "commit") != 0)
+    const char *at = buffer_string(&object);
+    bool is_tag = strcmp(type, "tag") == 0;
+    if (!is_tag && strcmp(type, "commit") != 0)
         return;
     node->date = is_tag ? INT64_MAX : commit_date(at);
     const unsigned char *tree = is_tag ? NULL : take_id(&at, "tree ", id_size);
@@ -281,23 +330,23 @@ static bool user_had_it_first(const struct search *search, const bool *is_doubte
 
 static bool has_any_blob(const struct search *search)
 {
-    GIT_OBJECT(blob);
+    BUFFER(blob, MOST_OBJECT_BYTES);
 
     for (size_t i = 0; i < search->blobs.count; i++)
-        if (object_read(search->reader, search->blobs.ids[i], &blob))
+        if (object_read(search, search->blobs.ids[i], &blob))
             return true;
     return false;
 }
 
 /* Confined. The answer is the tips that are newly lost, and then "y" if the content is trusted. */
-static void run_search(struct object_reader *reader, void *context, struct buffer *answer)
+static bool run_search(const void *input, struct buffer *answer)
 {
-    struct search *search = context;
+    struct search copy = *(const struct search *)input, *search = &copy;
     const struct history_log *log = search->log;
 
-    search->reader = reader;
-    if (!has_any_blob(search))
-        return;
+    search->answers = fdopen(search->channel, "r");
+    if (!search->answers || !has_any_blob(search))
+        return true;
     for (size_t rank = 0; rank < log->tips.count && !search->is_in_first_history; rank++)
         if (log->tips.items[rank].kind != TIP_LOST)
             reach(search, log->tips.items[rank].id, rank)->is_tip = true;
@@ -308,6 +357,73 @@ static void run_search(struct object_reader *reader, void *context, struct buffe
     if (!is_trusted)
         walk(search, true);
     buffer_add(answer, "y", is_trusted || search->is_in_first_history);
+    return true;
+}
+
+/* Git runs there and borrows the objects, so it sees no settings, grafts or replace refs. */
+static const char *empty_repository(size_t id_size)
+{
+    const char *head = "ref: refs/heads/main\n";
+    const char *format = id_size == 32 ? "sha256" : "sha1";
+    const char *path = arena_format("%s/history/1/empty-%s.git", folder_state(), format);
+    const char *config = arena_format(
+        "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectformat = %s\n",
+        format);
+
+    if (access(path_join(path, "HEAD"), F_OK) == 0)
+        return path;
+    if (folder_make(path_join(path, "refs")) < 0)
+        return NULL;
+    if (state_file_put(path_join(path, "config"), config, strlen(config)) < 0)
+        return NULL;
+    return state_file_put(path_join(path, "HEAD"), head, strlen(head)) < 0 ? NULL : path;
+}
+
+/* The system's git comes first, since a step may be able to write to a folder on PATH. */
+__attribute__((noreturn)) static void run_git(const char *repository, const char *git_folder,
+                                              int channel)
+{
+    const char *arguments[] = {"git", "cat-file", "--batch", NULL};
+    const char *environment[] = {
+        arena_format("PATH=/usr/bin:/bin:%s", getenv("PATH") ?: "/usr/local/bin"),
+        arena_format("GIT_DIR=%s", repository),
+        arena_format("GIT_OBJECT_DIRECTORY=%s/objects", git_folder),
+        "GIT_CONFIG_NOSYSTEM=1",
+        NULL,
+    };
+
+    if (dup2(channel, STDIN_FILENO) < 0 || dup2(channel, STDOUT_FILENO) < 0)
+        _exit(EXIT_ERROR);
+    if (fd_close_others(STDERR_FILENO, NULL, 0) < 0 || open("/dev/null", O_WRONLY) < 0)
+        _exit(EXIT_ERROR);
+    environ = (char **)environment;
+    if (confine_reader() == 0)
+        execvp(arguments[0], (char **)arguments);
+    _exit(EXIT_ERROR);
+}
+
+static int run_with_git(const char *git_folder, struct search *search, struct buffer *answer)
+{
+    const char *repository = empty_repository(search->blobs.id_size);
+    int ends[2];
+
+    if (!repository || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    OWNED_FD channel = ends[0];
+    OWNED_FD gits_end = ends[1];
+    const pid_t git = fork();
+    if (git < 0)
+        return -1;
+    if (git == 0)
+        run_git(repository, git_folder, fcntl(gits_end, F_DUPFD, STDERR_FILENO + 1));
+    fd_close(&gits_end);
+
+    search->channel = channel;
+    const int result =
+        confined_run(&(struct confined){run_search, search, &channel, 1, true}, answer);
+    fd_close(&channel);
+    TEMP_FAILURE_RETRY(waitpid(git, NULL, 0));
+    return result;
 }
 
 /* An entry of a split index may have no path. */
@@ -346,7 +462,6 @@ bool history_has_content(const char *path, const struct loaded_content *content)
     const char *folder = work_tree ? repository_folder(work_tree) : NULL;
     const char *common = folder ? repository_common(folder) : NULL;
     BUFFER(answer, 64 << 20);
-    struct git_config config;
     HISTORY_LOG(log);
 
     if (!common || strstr(path + strlen(work_tree), "/.git/"))
@@ -355,12 +470,11 @@ bool history_has_content(const char *path, const struct loaded_content *content)
         return false;
     if (history_log_read_tips(&log) < 0 || !log.tips.count)
         return false;
-    git_config_read(AT_FDCWD, path_join(common, "config"), &config);
     struct search search = {
         .log = &log,
         .path = path_under(path, work_tree),
         .mode = content->mode,
-        .blobs = loaded_content_blob_ids(content, git_hash_size(&config)),
+        .blobs = loaded_content_blob_ids(content, git_hash_size_in(common)),
     };
     search.staged_at = first_staged(&search);
     search.first_tips = history_log_first_tips(&log);
@@ -369,7 +483,7 @@ bool history_has_content(const char *path, const struct loaded_content *content)
         search.first_tips = search.staged_at;
     history_log_close(&log);
 
-    if (object_reader_run(common, search.blobs.id_size, run_search, &search, &answer) < 0)
+    if (run_with_git(common, &search, &answer) < 0)
         return false;
     if (answer.length >= sizeof(struct tip))
         note_losses(common, &answer);

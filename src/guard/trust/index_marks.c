@@ -8,8 +8,9 @@
  */
 #include "guard/trust/held.h"
 
+#include "audit/log.h"
 #include "git/files.h"
-#include "git/repository.h"
+#include "git/index.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
@@ -18,17 +19,12 @@
 #include <endian.h>
 #include <errno.h>
 #include <limits.h>
-#include <nettle/sha1.h>
-#include <nettle/sha2.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    MOST_INDEX_BYTES = 1 << 30,
-    LOCK_TRIES = 20,
-    LOCK_PAUSE_US = 10000,
+    LOCK_WAIT_MS = 200,
     ASSUME_UNCHANGED = 0x80, /* in the first byte of an entry's flags */
     MERGE_STAGE = 0x3000,
     /* In the device number, which git does not compare. It tells sbx's bit from the user's own. */
@@ -110,7 +106,10 @@ static void edit_entry(void *context, const struct index_entry *entry)
     const struct held_item *item = item_at(edit->items, path);
     if (!item || entry->flags & MERGE_STAGE)
         return;
-    char *id = edit->bytes->data + ((const char *)entry->object - edit->bytes->data);
+    if (entry->object_at < sizeof old ||
+        (uint64_t)entry->object_at + edit->id_size >= edit->bytes->length)
+        return;
+    char *id = edit->bytes->data + entry->object_at;
     unsigned char *flags = (unsigned char *)id + edit->id_size, old_flags = *flags;
     memcpy(&old, id - sizeof old, sizeof old);
     if (entry->flags & INDEX_OVERLOOKED && old.device != htobe32(OWN_MARK))
@@ -122,7 +121,8 @@ static void edit_entry(void *context, const struct index_entry *entry)
         if (has_old_content(item, entry, edit->id_size))
             *flags |= ASSUME_UNCHANGED;
         new = old;
-        new.device = *flags &ASSUME_UNCHANGED ? htobe32(OWN_MARK) : old.device;
+        if (*flags & ASSUME_UNCHANGED)
+            new.device = htobe32(OWN_MARK);
     } else if (!edit->clears && lstat(path, &file) < 0) {
         new.device = htobe32(OWN_MARK);
         *flags |= ASSUME_UNCHANGED;
@@ -134,28 +134,10 @@ static void edit_entry(void *context, const struct index_entry *entry)
     edit->is_changed |= *flags != old_flags || memcmp(&old, &new, sizeof old) != 0;
 }
 
-static void renew_checksum(struct buffer *bytes, size_t id_size)
-{
-    size_t length = bytes->length - id_size;
-    uint8_t *data = (uint8_t *)bytes->data;
-    struct sha256_ctx sha256;
-    struct sha1_ctx sha1;
-
-    if (id_size == SHA256_DIGEST_SIZE) {
-        sha256_init(&sha256);
-        sha256_update(&sha256, length, data);
-        sha256_digest(&sha256, id_size, data + length);
-    } else {
-        sha1_init(&sha1);
-        sha1_update(&sha1, length, data);
-        sha1_digest(&sha1, id_size, data + length);
-    }
-}
-
 /* Reads the index and edits it in memory. Returns whether that changed it. */
 static bool edit_in_memory(int git, struct index_edit *edit, struct stat *status)
 {
-    OWNED_FD fd = open_no_links(git, "index", O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = git_file_open(git, "index");
 
     buffer_free(edit->bytes);
     edit->is_changed = false;
@@ -166,20 +148,13 @@ static bool edit_in_memory(int git, struct index_edit *edit, struct stat *status
     return is_index && edit->is_changed;
 }
 
-static int lock_index(int git)
-{
-    for (int tries = 1;; tries++) {
-        int fd = open_no_links(git, "index.lock", O_WRONLY | O_CREAT | O_EXCL, 0600);
-        if (fd >= 0 || errno != EEXIST || tries == LOCK_TRIES)
-            return fd;
-        usleep(LOCK_PAUSE_US);
-    }
-}
-
 /* It keeps its date, by which git tells the entries that are too new for it to believe. */
 static int write_index(int lock, struct index_edit *edit, const struct stat *status)
 {
-    renew_checksum(edit->bytes, edit->id_size);
+    unsigned char *bytes = (unsigned char *)edit->bytes->data;
+    const size_t checksum_at = edit->bytes->length - edit->id_size;
+
+    git_hash(NULL, bytes, checksum_at, edit->id_size, bytes + checksum_at);
     if (fd_write_all(lock, edit->bytes->data, edit->bytes->length) < 0)
         return -1;
     if (geteuid() == 0 && fchown(lock, status->st_uid, status->st_gid) < 0)
@@ -193,31 +168,28 @@ static int edit_index(const char *work_tree, const held_list *items, bool clears
                       const char *running_step)
 {
     const char *folder = repository_folder(work_tree);
-    BUFFER(bytes, MOST_INDEX_BYTES);
-    struct git_config config;
+    BUFFER(bytes, INDEX_MOST_BYTES);
     struct stat status;
 
     if (!folder)
         return 0;
-    git_config_read(AT_FDCWD, path_join(repository_common(folder), "config"), &config);
-    struct index_edit edit = {work_tree, items, clears,      git_hash_size(&config),
-                              &bytes,    false, running_step};
+    const size_t id_size = git_hash_size_in(repository_common(folder));
+    struct index_edit edit = {work_tree, items, clears, id_size, &bytes, false, running_step};
     OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
     /* Most held files are not tracked, and need no lock. */
     if (git < 0 || !edit_in_memory(git, &edit, &status))
         return 0;
 
-    OWNED_FD lock = lock_index(git);
+    LOCK_FILE(lock, git, "index", LOCK_WAIT_MS);
     /* A running step's git has the lock, and its new index will be marked in turn. */
-    if (lock < 0)
+    if (lock.fd < 0)
         return running_step && errno == EEXIST ? 0 : -1;
-    bool is_changed = edit_in_memory(git, &edit, &status);
-    if (is_changed && write_index(lock, &edit, &status) == 0)
-        return renameat(git, "index.lock", git, "index");
-    int problem = errno;
-    unlinkat(git, "index.lock", 0);
-    errno = problem;
-    return is_changed ? -1 : 0;
+    if (!edit_in_memory(git, &edit, &status))
+        return 0;
+    if (write_index(lock.fd, &edit, &status) < 0 || renameat(git, lock.name, git, "index") < 0)
+        return -1;
+    fd_close(&lock.fd);
+    return 0;
 }
 
 static void edit_indexes(const held_list *items, bool clears, const char *running_step)
@@ -241,12 +213,29 @@ static void edit_indexes(const held_list *items, bool clears, const char *runnin
     }
 }
 
-void index_marks_set(const held_list *items, const char *running_step)
-{
-    edit_indexes(items, false, running_step);
-}
-
 void index_marks_clear(const held_list *items)
 {
     edit_indexes(items, true, NULL);
+}
+
+static void update_indexes(const char *workspace, const char *running_step)
+{
+    ARENA_SCOPE;
+    held_list all = {0}, own = {0};
+
+    held_store_list(&all);
+    list_each (item, &all)
+        if (path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0)
+            list_push(&own, *item);
+    edit_indexes(&own, false, running_step);
+}
+
+void held_update_indexes(const char *workspace)
+{
+    update_indexes(workspace, NULL);
+}
+
+void held_update_indexes_during_step(const char *workspace)
+{
+    update_indexes(workspace, audit_step());
 }

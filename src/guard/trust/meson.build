@@ -6,7 +6,6 @@ sources += files(
   'history_log.c',
   'history_search.c',
   'index_marks.c',
-  'object_reader.c',
   'store.c',
   'trust.c',
 )

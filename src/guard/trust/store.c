@@ -13,7 +13,6 @@
 #include "util/folders.h"
 #include "util/loop.h"
 #include "util/path.h"
-#include "util/replacement.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -154,52 +153,40 @@ static void format_header(const struct held_item *item, const char *base, struct
         buffer_add(header, fields[i], strlen(fields[i]) + 1);
 }
 
-static int write_record(int folder, const char *name, const struct buffer *header, const char *base,
-                        const struct buffer *bytes)
-{
-    struct timespec times[2];
-    REPLACEMENT(record);
-
-    if (replacement_begin(&record, folder, 0600) < 0)
-        return -1;
-    if (fd_write_all(record.fd, header->data, header->length) < 0)
-        return -1;
-    if (fd_write_all(record.fd, base, strlen(base)) < 0)
-        return -1;
-    if (fd_write_all(record.fd, buffer_string(bytes), bytes->length) < 0)
-        return -1;
-    /* The file system's own clock is too coarse to put two records in order. */
-    clock_gettime(CLOCK_REALTIME, &times[0]);
-    times[1] = times[0];
-    if (futimens(record.fd, times) < 0)
-        return -1;
-    return replacement_put(&record, name);
-}
-
 int held_store_add(struct held_store *store, struct held_item *item, const char *base,
                    const struct loaded_content *content)
 {
     char *id = arena_alloc(HELD_ID_LENGTH + 1);
-    BUFFER(header, MOST_HEADER);
+    BUFFER(record, MOST_HEADER);
+    struct timespec now;
 
     item->mode = content->mode;
     item->digest = loaded_content_digest(content);
     item->is_git_settings = base;
-    format_header(item, base, &header);
-    size_t size = header.length + strlen(base ?: "") + content->bytes.length;
-    errno = header.full ? ENAMETOOLONG : EDQUOT;
-    if (header.full || store->names.count >= MOST_ITEMS || store->bytes + size > MOST_STORE_BYTES)
+    format_header(item, base, &record);
+    errno = ENAMETOOLONG;
+    if (record.full)
+        return -1;
+    record.limit = MOST_STORE_BYTES;
+    buffer_add_string(&record, base ?: "");
+    buffer_add(&record, content->bytes.data, content->bytes.length);
+    errno = EDQUOT;
+    if (record.full || store->names.count >= MOST_ITEMS ||
+        store->bytes + record.length > MOST_STORE_BYTES)
         return -1;
 
     random_hex(id, HELD_ID_LENGTH + 1);
     const char *key = digest_hex(item->path, strlen(item->path));
-    const char *name = arena_format("%.*s-%s-%zu", KEY_LENGTH, key, id, size);
-    if (write_record(store->fd, name, &header, base ?: "", &content->bytes) < 0)
-        return -1;
+    const char *name = arena_format("%.*s-%s-%zu", KEY_LENGTH, key, id, record.length);
     item->id = id;
     item->file = path_join(store_folder(), name);
+    if (state_file_put(item->file, record.data, record.length) < 0)
+        return -1;
+    /* The file system's own clock is too coarse to put two records in order. */
+    clock_gettime(CLOCK_REALTIME, &now);
+    utimensat(store->fd, name, (struct timespec[]){now, now}, 0);
     list_push(&store->names, name);
-    store->bytes += size;
+    store->bytes += record.length;
     return 0;
 }
 

@@ -8,12 +8,11 @@
 #include "guard/trust/history.h"
 #include "util/digest.h"
 #include "util/dir.h"
-#include "util/fd.h"
 #include "util/folders.h"
 #include "util/loop.h"
 #include "util/path.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -1,1 +1,1 @@
-unit_tests += {'classifier': files('classifier.c')}
+unit_tests += {'git': files('git.c'), 'classifier': files('classifier.c')}

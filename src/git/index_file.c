@@ -1,0 +1,399 @@
+/*
+ * The caches are named by the SHA-256 of a path, and each holds the signature of the index:
+ *   gitlinks/1/  the signature and then the paths, each ending with a NUL;
+ *   entries/1/   the signature, a NUL, and the entries as the child packs them;
+ *   indexes/1/   a link whose text is the staging digest and then the signature.
+ */
+#include "git/index.h"
+
+#include "git/files.h"
+#include "util/confined.h"
+#include "util/digest.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/loop.h"
+#include "util/path.h"
+#include "util/sorted.h"
+#include "util/strict_stat.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_CACHED_BYTES = 64 << 20,
+    DIGEST_LENGTH = DIGEST_HEX_SIZE - 1,
+    PACKED_SIZE = offsetof(struct index_entry, object) + 32 - offsetof(struct index_entry, mode),
+};
+
+/* What a child is asked. With neither `paths` nor `only_gitlinks`, it answers with every entry. */
+struct query {
+    const unsigned char *bytes;
+    size_t length, hash_size;
+    const string_list *paths; /* sorted */
+    bool only_gitlinks;
+    struct buffer *answer;
+};
+
+static bool is_wanted(const struct query *query, const struct index_entry *entry)
+{
+    ARENA_SCOPE;
+
+    if (!query->paths)
+        return !query->only_gitlinks || index_entry_is_gitlink(entry);
+    char *path = arena_string(entry->path);
+    while (path[0] && !sorted_strings_have(query->paths, path))
+        *(strrchr(path, '/') ?: path) = '\0';
+    return sorted_strings_have(query->paths, path);
+}
+
+static void pack_entry(void *context, const struct index_entry *entry)
+{
+    const struct query *query = context;
+
+    if (!is_wanted(query, entry))
+        return;
+    buffer_add(query->answer, (const char *)entry + offsetof(struct index_entry, mode),
+               PACKED_SIZE);
+    pack_string(query->answer, entry->path);
+}
+
+static bool visit_packed(struct unpack in, index_visitor *visit, void *context)
+{
+    for (struct index_entry entry; in.left;) {
+        unpack_into(&in, (char *)&entry + offsetof(struct index_entry, mode), PACKED_SIZE);
+        entry.path = unpack_string(&in);
+        if (!entry.path)
+            return false;
+        visit(context, &entry);
+    }
+    return true;
+}
+
+static bool answer_query(const void *input, struct buffer *answer)
+{
+    struct query query = *(const struct query *)input;
+
+    query.answer = answer;
+    return index_parse_unconfined(query.bytes, query.length, query.hash_size, pack_entry, &query);
+}
+
+static bool ask(const struct query *query, index_visitor *visit, void *context)
+{
+    BUFFER(answer, INDEX_MOST_BYTES);
+
+    if (confined_run(&(struct confined){.work = answer_query, .input = query}, &answer) == 0)
+        return visit_packed((struct unpack){answer.data, answer.length, false}, visit, context);
+    /* A fork that failed must not pass for an index with nothing in it to guard. */
+    errno = errno == EAGAIN ? ENOMEM : errno;
+    strict_result(-1, "git's index");
+    return false;
+}
+
+bool index_parse(const unsigned char *bytes, size_t length, size_t hash_size, index_visitor *visit,
+                 void *context)
+{
+    return ask(&(struct query){.bytes = bytes, .length = length, .hash_size = hash_size}, visit,
+               context);
+}
+
+static bool ask_of_file(int fd, struct query query, index_visitor *visit, void *context,
+                        bool *is_split)
+{
+    BUFFER(bytes, INDEX_MOST_BYTES);
+
+    if (git_file_read(fd, &bytes) < 0 || !bytes.data)
+        return false;
+    /* The extension's name. A path that holds it only costs a listing of the folder. */
+    *is_split = memmem(bytes.data, bytes.length, "link", 4);
+    query.bytes = (const unsigned char *)bytes.data;
+    query.length = bytes.length;
+    return ask(&query, visit, context);
+}
+
+/* Returns how many files it read, or 0 if one is no index. A visit may change the query. */
+static int ask_of_files(int fd, const char *folder, const struct query *query, index_visitor *visit,
+                        void *context)
+{
+    bool is_split;
+    int files = 1;
+
+    if (!ask_of_file(fd, *query, visit, context, &is_split))
+        return 0;
+    if (!is_split)
+        return files;
+    OWNED_DIR dir = strict_opendir(folder);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        if (strncmp(entry->d_name, "sharedindex.", 12) != 0)
+            continue;
+        OWNED_FD shared = openat(dir->fd, entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (!ask_of_file(shared, *query, visit, context, &is_split))
+            return 0;
+        files++;
+    }
+    return dir ? files : 0;
+}
+
+bool git_index_read(int fd, const char *folder, size_t hash_size, index_visitor *visit,
+                    void *context)
+{
+    return ask_of_files(fd, folder, &(struct query){.hash_size = hash_size}, visit, context);
+}
+
+static const char *cache_path(const char *kind, const char *key)
+{
+    return arena_format("%s/%s/1/%s", folder_state(), kind, digest_hex(key, strlen(key)));
+}
+
+static const char *signature_of(const struct stat *index)
+{
+    return arena_format("%ju %jd %jd.%ld", (uintmax_t)index->st_ino, (intmax_t)index->st_size,
+                        (intmax_t)index->st_ctim.tv_sec, index->st_ctim.tv_nsec);
+}
+
+/* Call it before reading. A change within the same tick of the clock would keep the signature. */
+static bool may_cache(const struct stat *index)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    now.tv_sec -= index->st_ctim.tv_nsec ? 0 : 2;
+    return time_is_before(index->st_ctim, now) && access(folder_state(), F_OK) == 0;
+}
+
+/*
+ * Fills `query->answer` from a cache, or else with what `collect` makes of the entries. It starts
+ * with a key that must match: the signature of `status`, and `detail`. Returns the rest.
+ */
+static struct unpack ask_cached(const char *folder, const struct stat *status, const char *cache,
+                                const char *detail, struct query *query, index_visitor *collect)
+{
+    const char *key = arena_format("%s %zu%s", signature_of(status), query->hash_size, detail);
+    const size_t skipped = strlen(key) + 1;
+    struct buffer *content = query->answer;
+    struct stat opened;
+
+    if (file_read(AT_FDCWD, cache, content) < 0 || content->length < skipped ||
+        strcmp(content->data, key) != 0) {
+        const bool is_cacheable = may_cache(status);
+        OWNED_FD fd =
+            open(path_join(folder, "index"), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        buffer_free(content);
+        buffer_add(content, key, skipped);
+        const int files = ask_of_files(fd, folder, query, collect, query);
+        if (!files || content->full)
+            return (struct unpack){.is_short = true};
+        /* The shared part of a split index could change behind the same signature. */
+        if (is_cacheable && files == 1 && fstat(fd, &opened) == 0 &&
+            strcmp(signature_of(&opened), signature_of(status)) == 0)
+            state_file_put(cache, content->data, content->length);
+    }
+    return (struct unpack){content->data + skipped, content->length - skipped, false};
+}
+
+static void collect_gitlink(void *context, const struct index_entry *entry)
+{
+    struct query *query = context;
+
+    /* A gitlink with no path replaces some shared entry, so all of those count. */
+    if (!entry->path[0])
+        query->only_gitlinks = false;
+    else
+        buffer_add(query->answer, entry->path, strlen(entry->path) + 1);
+}
+
+bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
+                  string_list *paths)
+{
+    const char *cache = cache_path("gitlinks", folder);
+    BUFFER(content, MOST_CACHED_BYTES);
+    struct query query = {.hash_size = hash_size, .only_gitlinks = true, .answer = &content};
+    struct stat status;
+
+    if (stat(path_join(folder, "index"), &status) < 0)
+        return errno == ENOENT;
+    if (distrust_from && !time_is_before(status.st_ctim, *distrust_from))
+        unlink(cache);
+    const struct unpack found = ask_cached(folder, &status, cache, "", &query, collect_gitlink);
+    for (size_t at = 0; at < found.left; at += strlen(found.at + at) + 1)
+        list_push(paths, arena_string(found.at + at));
+    return !found.is_short;
+}
+
+void git_index_find(const char *folder, size_t hash_size, const char *purpose, string_list *paths,
+                    index_visitor *visit, void *context)
+{
+    const char *cache = cache_path("entries", path_join(folder, purpose));
+    BUFFER(content, MOST_CACHED_BYTES);
+    struct query query = {.hash_size = hash_size, .paths = paths, .answer = &content};
+    struct stat status;
+
+    if (!paths->count || lstat(path_join(folder, "index"), &status) < 0 || !S_ISREG(status.st_mode))
+        return;
+    strings_sort(paths);
+    list_each (path, paths)
+        buffer_add(&content, *path, strlen(*path) + 1);
+    const char *detail = arena_format(" %s", digest_hex(buffer_string(&content), content.length));
+    buffer_free(&content);
+    visit_packed(ask_cached(folder, &status, cache, detail, &query, pack_entry), visit, context);
+}
+
+struct staging {
+    struct buffer *text;
+    size_t hash_size, last_at;
+};
+
+static void add_staged(void *context, const struct index_entry *entry)
+{
+    struct staging *staging = context;
+    const uint32_t fields[] = {entry->mode, entry->flags};
+
+    buffer_add(staging->text, fields, sizeof fields);
+    buffer_add(staging->text, entry->object, staging->hash_size);
+    buffer_add(staging->text, entry->path, strlen(entry->path) + 1);
+    staging->last_at = entry->object_at;
+}
+
+/* An index does not say which hash it has. */
+static bool answer_digest(const void *input, struct buffer *answer)
+{
+    const struct query *index = input;
+
+    for (size_t hash_size = 20; hash_size <= 32; hash_size += 12) {
+        BUFFER(text, INDEX_MOST_BYTES);
+        struct staging staging = {&text, hash_size, 0};
+        if (!index_parse_unconfined(index->bytes, index->length, hash_size, add_staged, &staging))
+            continue;
+        if (text.full ||
+            memmem(index->bytes + staging.last_at, index->length - staging.last_at, "link\0\0", 6))
+            continue;
+        buffer_add_string(answer, digest_hex(buffer_string(&text), text.length));
+        return true;
+    }
+    return false;
+}
+
+const char *git_staging_digest(const void *bytes, size_t length)
+{
+    const struct query index = {.bytes = bytes, .length = length};
+    BUFFER(answer, DIGEST_LENGTH);
+
+    if (confined_run(&(struct confined){.work = answer_digest, .input = &index}, &answer) < 0 ||
+        strspn(buffer_string(&answer), "0123456789abcdef") != DIGEST_LENGTH)
+        return digest_hex(bytes, length);
+    return arena_string(answer.data);
+}
+
+const char *git_staging_digest_of(const char *index)
+{
+    OWNED_FD fd = git_file_open(AT_FDCWD, index);
+    const char *cache = cache_path("indexes", index);
+    BUFFER(bytes, INDEX_MOST_BYTES);
+    struct stat status;
+    char known[256] = "";
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return NULL;
+    const char *key = arena_format(" %s", signature_of(&status));
+    if (readlink(cache, known, sizeof known - 1) > DIGEST_LENGTH &&
+        strcmp(known + DIGEST_LENGTH, key) == 0)
+        return arena_slice(known, DIGEST_LENGTH);
+
+    const bool is_cacheable = may_cache(&status);
+    if (git_file_read(fd, &bytes) < 0)
+        return NULL;
+    const char *digest = git_staging_digest(buffer_string(&bytes), bytes.length);
+    if (is_cacheable && folder_make(path_parent(cache)) == 0) {
+        unlink(cache);
+        (void)!symlink(arena_format("%s%s", digest, key), cache);
+    }
+    return digest;
+}
+
+/* The files of one work tree. */
+struct lookup {
+    const char *work_tree;
+    size_t hash_size;
+    string_list names; /* as the index would have them */
+    LIST(struct tracked_file *) files;
+};
+
+static void note_tracked(void *context, const struct index_entry *entry)
+{
+    const struct lookup *lookup = context;
+    unsigned char id[sizeof entry->object] = {0};
+
+    list_each (each, &lookup->files) {
+        struct tracked_file *file = *each;
+        if (strcmp(path_under(file->path, lookup->work_tree), entry->path) != 0)
+            continue;
+        if (file->content)
+            git_hash("blob", file->content, file->size, lookup->hash_size, id);
+        if (file->content && memcmp(id, entry->object, sizeof id) == 0)
+            file->tracking = TRACKED_AS_IT_IS;
+        else if (!(entry->flags & INDEX_OVERLOOKED) && file->tracking == UNTRACKED)
+            file->tracking = TRACKED;
+    }
+}
+
+void git_find_tracking(tracked_file_list *files)
+{
+    LIST(struct lookup) lookups = {0};
+
+    list_each (file, files) {
+        const char *work_tree = repository_enclosing(path_parent(file->path));
+        size_t i = 0;
+        file->tracking = UNTRACKED;
+        if (!work_tree)
+            continue;
+        while (i < lookups.count && strcmp(lookups.items[i].work_tree, work_tree) != 0)
+            i++;
+        if (i == lookups.count)
+            list_push(&lookups, (struct lookup){.work_tree = work_tree});
+        list_push(&lookups.items[i].names, path_under(file->path, work_tree));
+        list_push(&lookups.items[i].files, file);
+    }
+    list_each (lookup, &lookups) {
+        const char *folder = repository_folder(lookup->work_tree);
+        if (!folder)
+            continue;
+        lookup->hash_size = git_hash_size_in(repository_common(folder));
+        git_index_find(folder, lookup->hash_size, "tracked", &lookup->names, note_tracked, lookup);
+    }
+}
+
+struct check {
+    int work_tree;
+    time_t second;
+    bool missed_change;
+};
+
+static void check_entry(void *context, const struct index_entry *entry)
+{
+    struct check *check = context;
+    struct stat status;
+
+    if (entry->modified >= check->second && !index_entry_is_gitlink(entry) &&
+        fstatat(check->work_tree, entry->path, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        check->missed_change |= status.st_mtime == entry->modified &&
+                                (uint32_t)status.st_size == entry->size &&
+                                status.st_mtim.tv_nsec != entry->modified_ns;
+}
+
+void git_refresh_racy_index(const struct git_folder *folder)
+{
+    OWNED_FD index = git_file_open(AT_FDCWD, path_join(folder->path, "index"));
+    OWNED_FD work_tree = open_no_links(AT_FDCWD, folder->work_tree, O_PATH, 0);
+    struct stat status;
+
+    if (index < 0 || work_tree < 0 || fstat(index, &status) < 0 || status.st_mtime > time(NULL) + 1)
+        return;
+    /* File times come from a clock that may lag by a tick. */
+    clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME,
+                    &(struct timespec){status.st_mtime + 1, 12000000}, NULL);
+
+    struct check check = {work_tree, status.st_mtime, false};
+    if (git_index_read(index, folder->path, git_hash_size(&folder->config), check_entry, &check) &&
+        !check.missed_change)
+        futimens(index, NULL);
+}
