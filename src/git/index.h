@@ -39,6 +39,9 @@ bool index_parse_unconfined(const unsigned char *bytes, size_t length, size_t ha
 /* Visits the index open on `fd`, and the shared part of a split one in the git folder `folder`. */
 bool git_index_read(int fd, const char *folder, size_t hash_size, index_visitor *visit,
                     void *context);
+/* The same, but the child makes the visits. Only the first bytes of `context` come back from it. */
+bool git_index_count(int fd, const char *folder, size_t hash_size, index_visitor *visit,
+                     void *context, size_t result_size);
 /*
  * Visits only the entries at or beneath `paths`, which it sorts; "" stands for all. The cache keeps
  * the last answer for each git folder and `purpose`.

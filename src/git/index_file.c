@@ -33,6 +33,10 @@ struct query {
     const string_list *paths; /* sorted */
     bool only_gitlinks;
     struct buffer *answer;
+    /* With a `result_size`, the child makes the visits and answers with the start of `context`. */
+    index_visitor *visit;
+    void *context;
+    size_t result_size;
 };
 
 static bool is_wanted(const struct query *query, const struct index_entry *entry)
@@ -75,15 +79,24 @@ static bool answer_query(const void *input, struct buffer *answer)
     struct query query = *(const struct query *)input;
 
     query.answer = answer;
-    return index_parse_unconfined(query.bytes, query.length, query.hash_size, pack_entry, &query);
+    if (!index_parse_unconfined(query.bytes, query.length, query.hash_size,
+                                query.visit ?: pack_entry, query.context ?: &query))
+        return false;
+    buffer_add(answer, query.context, query.result_size);
+    return true;
 }
 
 static bool ask(const struct query *query, index_visitor *visit, void *context)
 {
     BUFFER(answer, INDEX_MOST_BYTES);
 
-    if (confined_run(&(struct confined){.work = answer_query, .input = query}, &answer) == 0)
-        return visit_packed((struct unpack){answer.data, answer.length, false}, visit, context);
+    if (confined_run(&(struct confined){.work = answer_query, .input = query}, &answer) == 0) {
+        struct unpack in = {answer.data, answer.length, false};
+        if (!query->result_size)
+            return visit_packed(in, visit, context);
+        unpack_into(&in, context, query->result_size);
+        return !in.is_short;
+    }
     /* A fork that failed must not pass for an index with nothing in it to guard. */
     errno = errno == EAGAIN ? ENOMEM : errno;
     strict_result(-1, "git's index");
@@ -138,6 +151,15 @@ bool git_index_read(int fd, const char *folder, size_t hash_size, index_visitor 
                     void *context)
 {
     return ask_of_files(fd, folder, &(struct query){.hash_size = hash_size}, visit, context);
+}
+
+bool git_index_count(int fd, const char *folder, size_t hash_size, index_visitor *visit,
+                     void *context, size_t result_size)
+{
+    const struct query query = {
+        .hash_size = hash_size, .visit = visit, .context = context, .result_size = result_size};
+
+    return ask_of_files(fd, folder, &query, visit, context);
 }
 
 static const char *cache_path(const char *kind, const char *key)

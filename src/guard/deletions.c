@@ -97,8 +97,9 @@ static const char *find_in_folders(const struct deletions *self)
 }
 
 struct sample {
+    size_t all, gone; /* the result */
+    size_t stride;
     const struct deletions *self;
-    size_t stride, all, gone;
 };
 
 /* One that was missing before the step has no folder above it that has changed since. */
@@ -136,10 +137,11 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
     if (is_quiet && status.st_size > LARGE_INDEX_BYTES && free_files < self->free_files + MANY)
         return NULL;
 
-    struct sample sample = {self, 1 + (size_t)status.st_size / INDEX_ENTRY_BYTES / MOST_SAMPLES, 0,
-                            0};
+    struct sample sample = {0, 0, 1 + (size_t)status.st_size / INDEX_ENTRY_BYTES / MOST_SAMPLES,
+                            self};
     const size_t hash_size = git_hash_size_in(repository_common(self->git_folder));
-    git_index_read(index, self->git_folder, hash_size, sample_entry, &sample);
+    git_index_count(index, self->git_folder, hash_size, sample_entry, &sample,
+                    offsetof(struct sample, stride));
     /* A few hits in a thin sample may be chance. */
     if (!is_many(sample.gone, sample.all) || sample.gone < sample.stride * MANY_OF_FEW / 2)
         return NULL;

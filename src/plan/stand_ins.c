@@ -76,10 +76,10 @@ void stand_ins_for_git(struct spec *spec, const struct git_folder *folder, struc
     }
     if (spec_find(spec, folder->work_tree)->kind == MOUNT_HIDDEN)
         list_push(&hidden, "");
-    if (lstat(path_join(folder->path, "index"), &status) < 0)
-        return;
     git_index_find(folder->path, git_hash_size(&folder->config), "hidden", &hidden, note_if_hidden,
                    &search);
+    if (!search.newest || lstat(path_join(folder->path, "index"), &status) < 0)
+        return;
     if (search.newest >= status.st_mtime && path_under_any(folder->path, &spec->writable))
         list_push(&spec->baseline->racy_indexes, *folder);
 }
