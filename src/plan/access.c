@@ -1,6 +1,6 @@
 #include "plan/access.h"
 
-#include "plan/draft.h"
+#include "plan/builder.h"
 #include "util/path.h"
 #include "util/resolve.h"
 
@@ -13,11 +13,6 @@ enum {
     MOST_LINKS = 40, /* as in the kernel */
 };
 
-static const char *source_of(const struct mount *mount, const char *path)
-{
-    return path_clean(path_join(mount->source, path_under(path, mount->path)));
-}
-
 /* The text of the link that the step finds at a path, or NULL. */
 static const char *link_at(const struct spec *spec, const char *path)
 {
@@ -26,7 +21,7 @@ static const char *link_at(const struct spec *spec, const char *path)
 
     if (!mount_is_host(mount))
         return S_ISLNK(mount->mode) && mount->kind != MOUNT_HIDDEN ? mount->source : NULL;
-    ssize_t length = readlink(source_of(mount, path), text, sizeof text);
+    ssize_t length = readlink(mount_source_of(mount, path), text, sizeof text);
     return length > 0 ? arena_slice(text, length) : NULL;
 }
 
@@ -70,7 +65,7 @@ static struct advice advise(const struct mount *mount, const char *path, enum wa
     return mount->rank >= RANK_FORCED ? (struct advice){0} : advice_for(path, wanted, obstacle);
 }
 
-/* A guard of a name that does not exist has no mount. The sweep keeps it. */
+/* A guard of a name that does not exist has no mount. The scan keeps it. */
 static struct access write_unless_held(const struct policy *policy, const struct spec *spec,
                                        const struct mount *mount, const char *path)
 {
@@ -92,39 +87,40 @@ static struct access write_unless_held(const struct policy *policy, const struct
 }
 
 static void judge_shown(const struct policy *policy, const struct workspace *workspace,
-                        const struct spec *spec, struct path_access *reach)
+                        const struct spec *spec, struct path_access *result)
 {
-    const struct mount *mount = reach->mount;
-    const char *source = source_of(mount, reach->path);
-    bool is_bound = strcmp(source, reach->path) != 0 && mount->kind != MOUNT_CACHE;
+    const struct mount *mount = result->mount;
+    const char *source = mount_source_of(mount, result->path);
+    bool is_bound = strcmp(source, result->path) != 0 && mount->kind != MOUNT_CACHE;
 
-    reach->read = reach->write = allow(mount, is_bound ? arena_format("it is %s", source) : NULL);
+    result->read = result->write = allow(mount, is_bound ? arena_format("it is %s", source) : NULL);
     if (mount->kind == MOUNT_READ) {
         enum obstacle obstacle =
             is_workspace(workspace, mount) ? OBSTACLE_WORKSPACE_MODE : OBSTACLE_ABSENT;
-        reach->write =
+        result->write =
             refuse(mount->origin, "it is read-only",
                    is_bound ? (struct advice){0} : advice_for(source, WANT_WRITE, obstacle));
     } else if (mount->kind == MOUNT_GUARD) {
         const struct mount *grant = mount;
         while (grant->kind == MOUNT_GUARD && grant->parent)
             grant = grant->parent;
-        reach->read.origin = grant->origin;
-        reach->write = refuse(mount->origin, "it is guarded",
-                              advise(mount, mount->source, WANT_WRITE, OBSTACLE_GUARD));
+        result->read.origin = grant->origin;
+        result->write = refuse(mount->origin, "it is guarded",
+                               advise(mount, mount->source, WANT_WRITE, OBSTACLE_GUARD));
     } else if (mount->kind == MOUNT_SCRATCH) {
-        reach->write.why = "it is scratch, so writes vanish";
+        result->write.why = "it is scratch, so writes vanish";
     } else if (mount->kind == MOUNT_CACHE) {
-        reach->read.why = reach->write.why = "it is the project's own cache, not the host's folder";
+        result->read.why = result->write.why =
+            "it is the project's own cache, not the host's folder";
     } else if (mount->kind == MOUNT_WRITE) {
-        reach->write = mount->stage ? allow(mount, "it is staged until `sbx box apply`")
-                                    : write_unless_held(policy, spec, mount, source);
+        result->write = mount->stage ? allow(mount, "it is staged until `sbx box apply`")
+                                     : write_unless_held(policy, spec, mount, source);
     }
 }
 
-static void judge_absent(const struct workspace *workspace, struct path_access *reach)
+static void judge_absent(const struct workspace *workspace, struct path_access *result)
 {
-    const struct mount *mount = reach->mount;
+    const struct mount *mount = result->mount;
     const char *why = "no rule grants it";
     enum obstacle obstacle = OBSTACLE_ABSENT;
     struct origin origin = {0};
@@ -138,17 +134,17 @@ static void judge_absent(const struct workspace *workspace, struct path_access *
         obstacle = OBSTACLE_WORKSPACE_MODE;
         origin = mount->origin;
     }
-    reach->read = refuse(origin, why, advise(mount, reach->path, WANT_READ, obstacle));
-    reach->write = refuse(origin, why, advise(mount, reach->path, WANT_WRITE, obstacle));
+    result->read = refuse(origin, why, advise(mount, result->path, WANT_READ, obstacle));
+    result->write = refuse(origin, why, advise(mount, result->path, WANT_WRITE, obstacle));
 }
 
 /* Where the host has a file or a folder of its own, that is what the question is about. */
-static bool means_host_file(const struct path_access *reach)
+static bool means_host_file(const struct path_access *result)
 {
     struct resolved found;
 
-    resolve(reach->path, &found);
-    return found.links.count || strcmp(found.reached, reach->mount->path) != 0;
+    resolve(result->path, &found);
+    return found.links.count || strcmp(found.reached, result->mount->path) != 0;
 }
 
 /* No flag gives a step more than its caller has. Root's own rights say nothing of a step's. */
@@ -168,42 +164,43 @@ static void heed_permissions(const char *path, int mode, struct access *verdict)
 }
 
 int path_access_of(const struct policy *policy, const struct workspace *workspace,
-                   const struct spec *spec, const char *path, struct path_access *reach,
+                   const struct spec *spec, const char *path, struct path_access *result,
                    struct error *error)
 {
-    *reach = (struct path_access){.path = look_up(spec, path)};
-    if (!reach->path)
+    *result = (struct path_access){.path = look_up(spec, path)};
+    if (!result->path)
         return fail(error, "%s leads through too many links", path);
-    const struct mount *mount = reach->mount = spec_find(spec, reach->path);
+    const struct mount *mount = result->mount = spec_find(spec, result->path);
     bool is_private = mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_PERSISTENT;
 
     if (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_SYS) {
-        reach->read = allow(mount, "the step has its own, not the host's");
-        reach->write = refuse(mount->origin, "it is read-only", (struct advice){0});
+        result->read = allow(mount, "the step has its own, not the host's");
+        result->write = refuse(mount->origin, "it is read-only", (struct advice){0});
     } else if (mount->kind == MOUNT_IMAGE) {
-        reach->read = allow(mount, "the step has the image's, not the host's");
-        reach->write = allow(mount, "it goes to a layer over the image, and not to the host");
+        result->read = allow(mount, "the step has the image's, not the host's");
+        result->write = allow(mount, "it goes to a layer over the image, and not to the host");
     } else if (mount->is_default_mask && mount->view) {
-        reach->read = allow(mount, "its secret values are masked");
-        reach->write = refuse(
+        result->read = allow(mount, "its secret values are masked");
+        result->write = refuse(
             mount->origin, "its secret values are masked",
             (struct advice){.flag = arena_format("--unmask %s", advice_quote(mount->source))});
     } else if (mount->view) {
-        reach->read = allow(mount, "it is masked, so the step sees none of its values");
-        reach->write = refuse(mount->origin, "it is masked", (struct advice){0});
+        result->read = allow(mount, "it is masked, so the step sees none of its values");
+        result->write = refuse(mount->origin, "it is masked", (struct advice){0});
     } else if (mount->kind == MOUNT_PROC || mount->kind == MOUNT_PTYS) {
-        reach->read = reach->write = allow(mount, "the step has its own, not the host's");
-    } else if (mount->kind == MOUNT_SEED || (is_private && !means_host_file(reach))) {
-        reach->read = allow(mount, "the step has its own, not the host's");
-        reach->write = allow(mount, "it is private, so nothing reaches the host");
+        result->read = result->write = allow(mount, "the step has its own, not the host's");
+    } else if (mount->kind == MOUNT_SEED || (is_private && !means_host_file(result))) {
+        result->read = allow(mount, "the step has its own, not the host's");
+        result->write = allow(mount, "it is private, so nothing reaches the host");
     } else {
         if (mount_is_host(mount))
-            judge_shown(policy, workspace, spec, reach);
+            judge_shown(policy, workspace, spec, result);
         else
-            judge_absent(workspace, reach);
-        const char *source = mount_is_host(mount) ? source_of(mount, reach->path) : reach->path;
-        heed_permissions(source, R_OK, &reach->read);
-        heed_permissions(source, W_OK, &reach->write);
+            judge_absent(workspace, result);
+        const char *source =
+            mount_is_host(mount) ? mount_source_of(mount, result->path) : result->path;
+        heed_permissions(source, R_OK, &result->read);
+        heed_permissions(source, W_OK, &result->write);
     }
     return 0;
 }

@@ -1,4 +1,4 @@
-/* What a step gets at a path, read from its spec. It looks at the host's files, and opens none. */
+/* Whether a step could read and write a path, and why, from its spec alone: for `policy why`. */
 #pragma once
 
 #include "audit/advice.h"
@@ -19,5 +19,5 @@ struct path_access {
 
 /* `path` is absolute, and spelled as the step would spell it. */
 int path_access_of(const struct policy *policy, const struct workspace *workspace,
-                   const struct spec *spec, const char *path, struct path_access *reach,
+                   const struct spec *spec, const char *path, struct path_access *result,
                    struct error *error);

@@ -1,20 +1,21 @@
 /*
- * The system's bundles and Java's stores are covered where they lie, since many programs look
+ * The system's bundles and Java's stores are replaced where they lie, since many programs look
  * nowhere else. A bundle that a variable names may be the project's own file, so it is copied.
+ * A step may have written any of them, so they are parsed in a confined child.
  */
 #include "plan/certificates.h"
 
 #include "net/parse/certificates.h"
-#include "plan/draft.h"
+#include "plan/environment.h"
+#include "plan/implicit.h"
+#include "util/confined.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/replacement.h"
 #include "util/strict_stat.h"
 
-#include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define AUTHORITY SANDBOX_OWN_FOLDER "/authority.pem"
@@ -36,13 +37,11 @@ const char *const system_bundles[] = {
 const size_t system_bundle_count = COUNT(system_bundles);
 
 /* Conda's and Homebrew's own, from their bin folders. */
-static const char *const toolchain_bundles[] = {"../ssl/cacert.pem",
-                                                "../etc/ca-certificates/cert.pem"};
-
-static const char *const java_homes[] = {"/usr/lib/jvm/*", "/usr/lib64/jvm/*", "/usr/java/*"};
-static const char *const java_stores[] = {"lib/security/cacerts", "lib/security/jssecacerts",
-                                          "jre/lib/security/cacerts",
-                                          "lib/jvm/lib/security/cacerts"};
+#define TOOLCHAIN_BUNDLES "../ssl/cacert.pem ../etc/ca-certificates/cert.pem"
+#define JAVA_HOMES "usr/lib/jvm/* usr/lib64/jvm/* usr/java/*"
+#define JAVA_STORES                                                           \
+    "lib/security/cacerts lib/security/jssecacerts jre/lib/security/cacerts " \
+    "lib/jvm/lib/security/cacerts"
 
 static const struct variable {
     const char *name;
@@ -70,259 +69,182 @@ static const struct variable {
     {"PIP_CERT", IF_SET, NULL},
 };
 
-/* Reads the file that a path leads to, unless it was met before. Returns where that lies. */
-static const char *read_once(string_list *met, const char *path, struct buffer *content)
-{
-    struct resolved found;
+typedef LIST(struct confined_file) file_list;
 
-    if (strict_access(path, R_OK) < 0 || resolve(path, &found) < 0 ||
-        path_under_any(found.path, met))
-        return NULL;
-    list_push(met, found.path);
-    return file_read(AT_FDCWD, found.path, content) < 0 ? NULL : found.path;
+static void parse_bundle(const struct confined_file *file, struct buffer *out)
+{
+    certificates_copy(file->text, out);
 }
 
-static const char *cover(struct draft *draft, const char *path, const struct buffer *content)
-{
-    const struct mount mount = {
-        .kind = MOUNT_TEXT,
-        .path = path,
-        .source = memcpy(arena_alloc(content->length + 1), buffer_string(content), content->length),
-        .size = content->length,
-        .mode = S_IFREG | 0644,
-        .rank = RANK_FORCED,
-    };
-
-    if (!content->full)
-        list_push(&draft->wishes, (struct wish){.mount = mount, .restricts = true});
-    return mount.source;
-}
-
-/* Returns the new text, or NULL if there is no such bundle. */
-static const char *cover_bundle(struct draft *draft, string_list *met, const char *name)
-{
-    BUFFER(text, MOST_BUNDLE_BYTES);
-    BUFFER(bundle, MOST_BUNDLE_BYTES);
-    const char *path = read_once(met, name, &text);
-
-    certificates_copy(buffer_string(&text), &bundle);
-    if (!path || !bundle.length)
-        return NULL;
-    buffer_add_string(&bundle, draft->inputs->authority);
-    return cover(draft, path, &bundle);
-}
-
-static void add_matches(string_list *paths, const char *pattern)
-{
-    glob_t found = {0};
-
-    if (glob(pattern, GLOB_NOSORT, NULL, &found) == 0)
-        for (size_t i = 0; i < found.gl_pathc; i++)
-            list_push(paths, arena_string(found.gl_pathv[i]));
-    globfree(&found);
-}
-
-static string_list path_entries(void)
-{
-    string_list entries = {0};
-
-    for (char *rest = arena_string(getenv("PATH") ?: ""), *entry; (entry = strsep(&rest, ":"));)
-        if (entry[0] == '/')
-            list_push(&entries, entry);
-    return entries;
-}
-
-static string_list find_java_homes(void)
-{
-    const char *named = getenv("JAVA_HOME");
-    string_list homes = {0}, entries = path_entries();
-
-    for (size_t i = 0; i < COUNT(java_homes); i++)
-        add_matches(&homes, java_homes[i]);
-    if (named && named[0] == '/')
-        list_push(&homes, named);
-    list_each (entry, &entries) {
-        const char *java = path_join(*entry, "java");
-        if (strict_access(java, X_OK) == 0)
-            list_push(&homes, path_parent(path_parent(resolve_loosely(java))));
-    }
-    return homes;
-}
-
-static void cover_java_stores(struct draft *draft, string_list *met, const char *system)
-{
-    string_list homes = find_java_homes();
-
-    list_each (home, &homes)
-        for (size_t i = 0; i < COUNT(java_stores); i++) {
-            BUFFER(store, MOST_BUNDLE_BYTES);
-            BUFFER(extended, MOST_BUNDLE_BYTES);
-            const char *path = read_once(met, path_join(*home, java_stores[i]), &store);
-            /* A step may have planted a link to any file. */
-            if (!path || !strstr(path_name(path), "cacerts"))
-                continue;
-            certificates_for_java(buffer_string(&store), store.length, system,
-                                  draft->inputs->authority, &extended);
-            cover(draft, path, &extended);
-        }
-}
-
-void draft_trust(struct draft *draft)
-{
-    const char *authority = draft->inputs->authority, *system = NULL;
-    string_list met = {0};
-
-    if (!authority)
-        return;
-    draft_add(draft, (struct mount){.kind = MOUNT_TEXT,
-                                    .path = AUTHORITY,
-                                    .source = authority,
-                                    .mode = S_IFREG | 0644});
-    draft_add(draft, (struct mount){
-                         .kind = MOUNT_PRIVATE, .path = SANDBOX_BUNDLES, .mode = S_IFDIR | 0755});
-    for (size_t i = 0; i < system_bundle_count; i++) {
-        const char *text = cover_bundle(draft, &met, system_bundles[i]);
-        system = system ?: text;
-    }
-    string_list entries = path_entries();
-    list_each (entry, &entries)
-        for (size_t i = 0; i < COUNT(toolchain_bundles); i++)
-            cover_bundle(draft, &met, path_join(*entry, toolchain_bundles[i]));
-    cover_java_stores(draft, &met, system ?: "");
-}
-
-struct scene {
-    const struct spec *spec;
-    generated_file_list *files;
-    int root;
-    const char *authority;
-    string_list environment;
+struct java_context {
+    const char *system_bundle, *authority;
 };
 
-/* The certificates in a file as the step sees it. Returns whether there are any. */
-static bool read_inside(const struct scene *scene, const char *path, struct buffer *certificates)
+static void parse_java_store(const struct confined_file *file, struct buffer *out)
 {
+    const struct java_context *java = file->context;
+
+    certificates_for_java(file->text, file->length, java->system_bundle, java->authority, out);
+}
+
+/* Lists the file that a path leads to, unless it is listed. With `java` NULL it is a bundle. */
+static void add_file(file_list *files, const char *path, const struct java_context *java)
+{
+    BUFFER(text, MOST_BUNDLE_BYTES);
+    struct resolved found;
+
+    if (strict_access(path, R_OK) < 0 || resolve(path, &found) < 0)
+        return;
+    list_each (file, files)
+        if (strcmp(file->name, found.path) == 0)
+            return;
+    /* A step may have planted a link to any file. */
+    if ((java && !strstr(path_name(found.path), "cacerts")) ||
+        file_read(AT_FDCWD, found.path, &text) < 0)
+        return;
+    const char *copy = memcpy(arena_alloc(text.length + 1), buffer_string(&text), text.length);
+    list_push(files, (struct confined_file){java ? parse_java_store : parse_bundle, found.path,
+                                            copy, text.length, .context = java});
+}
+
+int plan_certificates(struct builder *builder, struct error *error)
+{
+    const char *authority = builder->inputs->authority, *named = getenv("JAVA_HOME");
+    file_list files = {0};
+
+    if (!authority)
+        return 0;
+    builder_add_text(builder, MOUNT_TEXT, AUTHORITY, authority);
+    builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_BUNDLES, 0755);
+    for (size_t i = 0; i < system_bundle_count; i++)
+        add_file(&files, system_bundles[i], NULL);
+    const struct java_context java = {files.count ? files.items[0].text : "", authority};
+    string_list homes = expand_patterns("/", JAVA_HOMES);
+    if (named && named[0] == '/')
+        list_push(&homes, named);
+    each_word (entry, getenv("PATH"), ":") {
+        each_word (bundle, *entry == '/' ? TOOLCHAIN_BUNDLES : "", " ")
+            add_file(&files, path_join(entry, bundle), NULL);
+        if (*entry == '/' && strict_access(path_join(entry, "java"), X_OK) == 0)
+            list_push(&homes, path_parent(path_parent(resolve_loosely(path_join(entry, "java")))));
+    }
+    list_each (home, &homes)
+        each_word (store, JAVA_STORES, " ")
+            add_file(&files, path_join(*home, store), &java);
+
+    if (confined_parse(files.items, files.count) < 0)
+        return fail_errno(error, "cannot read the system's certificates");
+    list_each (file, &files) {
+        struct mount mount = {MOUNT_TEXT, file->name, .mode = S_IFREG | 0644, .rank = RANK_FORCED};
+        if (!file->result_length)
+            continue;
+        mount.source = file->context ? file->result : arena_format("%s%s", file->result, authority);
+        mount.size = file->context ? file->result_length : 0;
+        builder_add_restriction(builder, mount);
+    }
+    return 0;
+}
+
+/* A bundle as the step sees it. `root` is that of a live box, or -1. `name` may be NULL. */
+static struct confined_file read_inside(const struct spec *spec, int root, const char *name)
+{
+    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
+    struct confined_file bundle = {.parse = parse_bundle, .name = name};
     OWNED_FD file = -1;
     BUFFER(text, MOST_BUNDLE_BYTES);
     struct stat status;
 
-    if (scene->root >= 0) {
-        file = open_in_root(scene->root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    } else if (spec_find(scene->spec, path_clean(path))->kind == MOUNT_IMAGE) {
-        OWNED_FD image = open_no_links(AT_FDCWD, scene->spec->image->path, O_PATH, 0);
-        file = open_in_root(image, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!name)
+        return bundle;
+    const char *path = path_join(spec->start, name);
+    if (root >= 0) {
+        file = open_in_root(root, path, flags);
+    } else if (spec_find(spec, path_clean(path))->kind == MOUNT_IMAGE) {
+        OWNED_FD image = open_no_links(AT_FDCWD, spec->image->path, O_PATH, 0);
+        file = open_in_root(image, path, flags);
     } else {
         path = resolve_loosely(path);
-        const struct mount *mount = spec_find(scene->spec, path);
+        const struct mount *mount = spec_find(spec, path);
         if (mount->kind == MOUNT_TEXT)
-            certificates_copy(mount->source, certificates);
+            bundle.text = mount->source;
         else if (mount_is_host(mount))
-            file = open_no_links(
-                AT_FDCWD, path_clean(path_join(mount->source, path_under(path, mount->path))),
-                O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+            file = open_no_links(AT_FDCWD, mount_source_of(mount, path), flags, 0);
     }
     if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
         buffer_read(&text, file) == 0)
-        certificates_copy(buffer_string(&text), certificates);
-    return certificates->length;
+        bundle.text = arena_string(buffer_string(&text));
+    return bundle;
 }
 
 /* Whole or not at all, since another step may be joining with the same bundle. */
-static int write_in_box(int root, const char *name, const struct buffer *text)
+static int write_in_box(int root, const char *path, const char *text)
 {
     OWNED_FD folder = open_no_links(root, &SANDBOX_BUNDLES[1], O_PATH | O_DIRECTORY, 0);
-    char draft[17];
 
-    random_hex(draft, sizeof draft);
-    OWNED_FD file =
-        folder < 0 ? -1 : open_no_links(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0444);
-    if (file < 0 || fchmod(file, 0444) < 0 || fd_write_all(file, text->data, text->length) < 0)
-        return -1;
-    return renameat(folder, draft, folder, name);
+    return file_put(folder, path_name(path), text, 0444);
 }
 
-/* Sets `*path` to a bundle of its certificates and the authority, or to NULL if it has none. */
-static int extend(struct scene *scene, const char **path, struct error *error)
+/* Makes `name` that of a bundle with its certificates and the authority, or NULL if it has none. */
+static int extend(struct confined_file *bundle, const char *authority, int root,
+                  generated_file_list *files, struct error *error)
 {
-    BUFFER(bundle, (size_t)2 * MOST_BUNDLE_BYTES);
-
-    if (!*path || !read_inside(scene, path_join(scene->spec->start, *path), &bundle)) {
-        *path = NULL;
+    if (!bundle->result_length)
+        bundle->name = NULL;
+    if (!bundle->name || strstr(bundle->result, authority))
         return 0;
-    }
-    if (strstr(bundle.data, scene->authority))
-        return 0;
-    buffer_add_string(&bundle, scene->authority);
-    const char *name = arena_format("%.16s.pem", digest_hex(bundle.data, bundle.length));
-    if (scene->root < 0)
-        list_push(scene->files, (struct generated_file){path_join(SANDBOX_BUNDLES, name),
-                                                        arena_string(bundle.data)});
-    else if (write_in_box(scene->root, name, &bundle) < 0)
-        return fail_errno(error, "cannot add sbx's authority to %s in the box", *path);
-    *path = path_join(SANDBOX_BUNDLES, name);
+    const char *text = arena_format("%s%s", bundle->result, authority);
+    const char *path = arena_format(SANDBOX_BUNDLES "/%.16s.pem", digest_hex(text, strlen(text)));
+    if (root < 0)
+        list_push(files, (struct generated_file){path, text});
+    else if (write_in_box(root, path, text) < 0)
+        return fail_errno(error, "cannot add sbx's authority to %s in the box", bundle->name);
+    bundle->name = path;
     return 0;
 }
 
-static const char **find(const struct scene *scene, const char *name)
+static const char *value_of(const string_list *environment, const char *name)
 {
-    size_t length = strlen(name);
-
-    list_each (entry, &scene->environment)
-        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
-            return entry;
-    return NULL;
-}
-
-static const char *value_of(const struct scene *scene, const char *name)
-{
-    const char **entry = name ? find(scene, name) : NULL;
+    const char **entry = name ? environment_find(environment, name) : NULL;
 
     return entry ? strchr(*entry, '=') + 1 : NULL;
-}
-
-static int point(struct scene *scene, const struct variable *variable, const char *system,
-                 struct error *error)
-{
-    const char *path = value_of(scene, variable->name) ?: value_of(scene, variable->fallback);
-
-    if (extend(scene, &path, error) < 0)
-        return -1;
-    if (!path && variable->kind == IF_SET)
-        return 0;
-    const char **entry = find(scene, variable->name);
-    const char *assignment = arena_format("%s=%s", variable->name,
-                                          path
-                                              ?: variable->kind == REPLACES && system ? system
-                                                                                      : AUTHORITY);
-    if (entry)
-        *entry = assignment;
-    else
-        list_push(&scene->environment, assignment);
-    return 0;
 }
 
 int certificates_point_variables(char ***environment, const struct spec *spec, int root,
                                  generated_file_list *files, struct error *error)
 {
-    struct scene scene = {.spec = spec, .files = files, .root = root};
-    BUFFER(authority, MOST_BUNDLE_BYTES);
-    const char *system = NULL;
+    enum {
+        SYSTEM = COUNT(variables)
+    };
+    struct confined_file bundles[SYSTEM + 1] = {0}; /* each variable's, and then the system's */
+    string_list entries = {0};
 
-    if ((root < 0 && spec_find(spec, AUTHORITY)->kind != MOUNT_TEXT) ||
-        !read_inside(&scene, AUTHORITY, &authority))
+    if (root < 0 && spec_find(spec, AUTHORITY)->kind != MOUNT_TEXT)
         return 0;
-    scene.authority = authority.data;
+    const char *authority = read_inside(spec, root, AUTHORITY).text;
+    if (!authority)
+        return 0;
     for (char **entry = *environment; *entry; entry++)
-        list_push(&scene.environment, *entry);
-    for (size_t i = 0; !system && i < system_bundle_count; i++) {
-        system = system_bundles[i];
-        if (extend(&scene, &system, error) < 0)
+        list_push(&entries, *entry);
+    for (size_t i = 0; i < SYSTEM; i++)
+        bundles[i] = read_inside(spec, root,
+                                 value_of(&entries, variables[i].name)
+                                     ?: value_of(&entries, variables[i].fallback));
+    for (size_t i = 0; i < system_bundle_count && !*(bundles[SYSTEM].text ?: ""); i++)
+        bundles[SYSTEM] = read_inside(spec, root, system_bundles[i]);
+    if (confined_parse(bundles, COUNT(bundles)) < 0)
+        return fail_errno(error, "cannot read the certificates that the step trusts");
+    for (size_t i = 0; i < COUNT(bundles); i++)
+        if (extend(&bundles[i], authority, root, files, error) < 0)
             return -1;
+
+    for (size_t i = 0; i < SYSTEM; i++) {
+        const char *path = bundles[i].name;
+        if (!path && variables[i].kind == REPLACES)
+            path = bundles[SYSTEM].name;
+        if (path || variables[i].kind != IF_SET)
+            environment_set(&entries, arena_format("%s=%s", variables[i].name, path ?: AUTHORITY));
     }
-    for (size_t i = 0; i < COUNT(variables); i++)
-        if (point(&scene, &variables[i], system, error) < 0)
-            return -1;
-    list_push(&scene.environment, NULL);
-    *environment = (char **)scene.environment.items;
+    list_push(&entries, NULL);
+    *environment = (char **)entries.items;
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Makes the programs inside trust sbx's certificate authority, besides all that they did before. */
+/* Where TLS is inspected, makes the programs inside trust sbx's CA besides all that they did. */
 #pragma once
 
 #include "plan/spec.h"

@@ -10,9 +10,6 @@
 #define DISPLAY_NAME ":0"
 #define DISPLAY_PIXELS DISPLAY_FOLDER "/Xvfb_screen0" /* in a box: the screen, as an XWD file */
 
-/* Refuses a settled spec in which the display's folder would be the host's. */
-int display_check_spec(const struct policy *policy, const struct spec *spec, struct error *error);
-
 /* Refuses what a step could escape by way of the server. Also for one that joins a live box. */
 int display_check_step(const struct policy *policy, const struct spec *spec, bool is_box,
                        struct error *error);

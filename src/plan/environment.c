@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char **find(const string_list *variables, const char *name)
+const char **environment_find(const string_list *variables, const char *name)
 {
     size_t length = strcspn(name, "=");
 
@@ -17,9 +17,9 @@ static const char **find(const string_list *variables, const char *name)
     return NULL;
 }
 
-static void set(string_list *variables, const char *assignment)
+void environment_set(string_list *variables, const char *assignment)
 {
-    const char **earlier = find(variables, assignment);
+    const char **earlier = environment_find(variables, assignment);
 
     if (earlier)
         *earlier = assignment;
@@ -34,9 +34,10 @@ static void set_own(string_list *variables, const struct policy *policy, const c
 
     list_each (rule, &policy->env)
         if (strcmp(rule->name, name) == 0 &&
-            (rule->kind == ENV_DROP || (rule->kind == ENV_PASS && find(variables, name))))
+            (rule->kind == ENV_DROP ||
+             (rule->kind == ENV_PASS && environment_find(variables, name))))
             return;
-    set(variables, assignment);
+    environment_set(variables, assignment);
 }
 
 /* A socket is of no use without the variable that names it, which holds nothing else. */
@@ -90,7 +91,7 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
             !names_socket(policy, equals + 1))
             continue;
         if (equals && policy_passes_variable(policy, arena_slice(*entry, equals - *entry)) &&
-            !find(&variables, *entry))
+            !environment_find(&variables, *entry))
             list_push(&variables, arena_string(*entry));
         else if (equals && names_socket(policy, equals + 1) &&
                  !policy_withholds_variable(policy, arena_slice(*entry, equals - *entry)))
@@ -100,16 +101,16 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
     if (spec->uid == 0 && !spec->is_root)
         set_own(&variables, policy, "TAR_OPTIONS=--no-same-owner");
     if (spec->is_root) {
-        if (find(&variables, "USER") && !is_named(policy, "USER"))
-            set(&variables, "USER=root");
-        if (find(&variables, "LOGNAME") && !is_named(policy, "LOGNAME"))
-            set(&variables, "LOGNAME=root");
+        if (environment_find(&variables, "USER") && !is_named(policy, "USER"))
+            environment_set(&variables, "USER=root");
+        if (environment_find(&variables, "LOGNAME") && !is_named(policy, "LOGNAME"))
+            environment_set(&variables, "LOGNAME=root");
         set_own(&variables, policy, "APT_CONFIG=" SANDBOX_APT_CONFIG);
     }
-    if (spec->image && !find(&variables, "PATH"))
+    if (spec->image && !environment_find(&variables, "PATH"))
         set_own(&variables, policy,
                 "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    if (!find(&variables, "PATH"))
+    if (!environment_find(&variables, "PATH"))
         set_own(&variables, policy, "PATH=/usr/local/bin:/usr/bin:/bin");
     set_own(&variables, policy, arena_format("HOME=%s", spec->home));
     set_own(&variables, policy, arena_format("PWD=%s", spec->start));
@@ -117,14 +118,14 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
     if (spec->summary_path)
         set_own(&variables, policy, arena_format("SBX_POLICY=%s", spec->summary_path));
     if (spec->has_display)
-        set(&variables, "DISPLAY=" DISPLAY_NAME);
+        environment_set(&variables, "DISPLAY=" DISPLAY_NAME);
     list_each (assignment, own)
         set_own(&variables, policy, arena_string(*assignment));
     list_each (rule, &policy->env)
         if (rule->kind == ENV_SET)
-            set(&variables, arena_format("%s=%s", rule->name, rule->value));
+            environment_set(&variables, arena_format("%s=%s", rule->name, rule->value));
     list_each (placeholder, placeholders)
-        set(&variables, arena_format("%s=%s", placeholder->name, placeholder->value));
+        environment_set(&variables, arena_format("%s=%s", placeholder->name, placeholder->value));
     list_push(&variables, NULL);
     return (char **)variables.items;
 }

@@ -1,28 +1,268 @@
-#include "plan/git_user.h"
+/*
+ * The user's git settings inside a step. Preferences go to ~/.gitconfig. Safety settings (hooks,
+ * filters, attributes, checks) go to a file that it includes, so that they follow the host's even
+ * in a box whose ~/.gitconfig a step has changed. Keys that are on neither list stay outside.
+ *
+ * Git skips a hook that is not there, so each hook or program that a setting names is either shown
+ * read-only, or replaced by a script that fails and names the cure. Only the user's own settings
+ * may show a file: a repository's may have come with a download.
+ */
+#include "plan/git.h"
 
+#include "audit/advice.h"
 #include "git/keys.h"
 #include "git/obeyed.h"
+#include "plan/implicit.h"
 #include "secret/secrets.h"
 #include "util/digest.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/program.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 #include "util/written.h"
 
-#include <string.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 enum {
-    MOST_PATTERN_BYTES = 1 << 20,
+    MOST_ENTRIES = 500, /* in a folder that is shown, since each is read at every start */
+    MOST_TEXT_BYTES = 1 << 20,
 };
 
-static void seed(struct git_user *user, const char *path, const char *text)
+/* Otherwise git runs no hook, and none is shown. */
+static bool can_commit(const struct builder *builder)
 {
-    draft_add(
-        user->needs.offers.draft,
-        (struct mount){.kind = MOUNT_SEED, .path = path, .source = text, .mode = S_IFREG | 0644});
+    return builder->policy->workspace >= WORKSPACE_STAGE;
+}
+
+/* A shell command that prints the reason, names `path` as the one to grant, and fails. */
+static const char *failing_script(const char *reason, const char *path)
+{
+    const char *line = arena_format("sbx: %s (add --read %s)", reason, advice_quote(path));
+
+    return arena_format("echo %s >&2; exit 1", advice_quote(line));
+}
+
+/* Whether the step is sure to see the host's file at a resolved path. */
+static bool step_sees(const struct builder *builder, const char *path)
+{
+    /* An image has system folders of its own, which nothing may replace. */
+    if (builder->spec->image && !path_under(path, builder->spec->real_home))
+        return true;
+    return path_under_any(path, &builder->unsafe) || builder_shows(builder, path);
+}
+
+/* Puts a text where the host has a file. A link takes effect only where the host's is not shown. */
+static void replace_file(struct builder *builder, const struct resolved *file, const char *text)
+{
+    const char *place =
+        arena_format(SANDBOX_OWN_FOLDER "/git-missing/%.32s", digest_hex(text, strlen(text)));
+
+    builder_add(
+        builder,
+        (struct mount){.kind = MOUNT_TEXT, .path = place, .source = text, .mode = S_IFREG | 0755});
+    builder_add_links(builder, file);
+    builder_add(builder, (struct mount){.kind = MOUNT_LINK,
+                                        .path = file->path,
+                                        .source = place,
+                                        .mode = S_IFLNK,
+                                        .rank = RANK_FORCED});
+}
+
+static void replace_program(struct builder *builder, const struct resolved *program,
+                            const char *reason, const char *cure)
+{
+    replace_file(builder, program, arena_format("#!/bin/sh\n%s\n", failing_script(reason, cure)));
+}
+
+static const char *unseen(const char *path)
+{
+    return arena_format("git must run %s, which the step cannot see", path);
+}
+
+/* False if there is no such file, or the step sees it. */
+static bool find_unseen(struct builder *builder, const char *path, struct resolved *found)
+{
+    if (!path || resolve_if_there(path, found) < 0 || !found->reached ||
+        !S_ISREG(found->status.st_mode))
+        return false;
+    return !step_sees(builder, found->path);
+}
+
+/* The same, but the links to a program that the step sees are made to exist inside. */
+static bool find_unseen_program(struct builder *builder, const char *path, struct resolved *found)
+{
+    if (find_unseen(builder, path, found))
+        return true;
+    if (found->reached && strcmp(found->reached, found->path) == 0 &&
+        S_ISREG(found->status.st_mode))
+        builder_add_links(builder, found);
+    return false;
+}
+
+void git_need_program(struct builder *builder, const char *path)
+{
+    struct resolved found;
+
+    if (find_unseen_program(builder, path, &found) && program_is_runnable(found.path))
+        replace_program(builder, &found, unseen(found.path), found.path);
+}
+
+/* By the names in githooks(5). A cloned link can make any folder that of the hooks. */
+static bool is_hook_name(const char *name)
+{
+    static const char *const patterns[] = {
+        "pre-*",        "post-*",           "p4-*",
+        "*-msg",        "update",           "reference-transaction",
+        "proc-receive", "push-to-checkout", "sendemail-validate",
+        "fsmonitor-*",
+    };
+
+    for (size_t i = 0; i < COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return !strchr(name, '.');
+    return false;
+}
+
+/* `reason` is why the folder is not shown, or NULL. */
+static void replace_hooks(struct builder *builder, const char *hooks, const char *reason,
+                          const char *cure)
+{
+    OWNED_DIR dir = strict_opendir(hooks);
+    size_t seen = 0;
+
+    for (const struct dirent *entry; dir && seen < MOST_ENTRIES && (entry = dir_next(dir));) {
+        const char *path = path_join(hooks, entry->d_name);
+        struct resolved hook;
+        if (!is_hook_name(entry->d_name) || !program_is_runnable(path) ||
+            !find_unseen_program(builder, path, &hook))
+            continue;
+        seen++;
+        bool is_inside = path_under(hook.path, cure);
+        replace_program(builder, &hook, is_inside && reason ? reason : unseen(hook.path),
+                        is_inside ? cure : hook.path);
+    }
+}
+
+void git_need_hooks(struct builder *builder, const char *hooks)
+{
+    replace_hooks(builder, hooks, NULL, resolve_loosely(hooks));
+}
+
+/* Many hooks search for secrets, so a pattern, or a word as in "password: found", is none. */
+static void note_credential(void *has_found, const struct found_secret *secret)
+{
+    const char *value = arena_slice(secret->start, secret->end - secret->start);
+    bool is_pattern = value[0] != '-' && strpbrk(value, "[{|\\*");
+    bool is_prose = secret->name && secret->start[-1] == ' ' &&
+                    !value[strspn(value, "abcdefghijklmnopqrstuvwxyz.,!")];
+
+    *(bool *)has_found |= !is_pattern && !is_prose;
+}
+
+static bool script_has_credential(const char *text)
+{
+    bool has_found = false;
+
+    secrets_find(text, SYNTAX_SHELL, note_credential, &has_found);
+    return has_found;
+}
+
+/* A compiled program passes. Any other file that is no text may be a key. */
+static bool may_hold_credential(const char *path)
+{
+    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    BUFFER(text, MOST_TEXT_BYTES);
+    char head[4] = "";
+
+    if (fd < 0 || (pread(fd, head, sizeof head, 0) > 0 && memcmp(head, "\177ELF", 4) == 0))
+        return false;
+    return buffer_read(&text, fd) < 0 || strlen(buffer_string(&text)) != text.length ||
+           script_has_credential(buffer_string(&text));
+}
+
+static const char *with_credential(const char *path)
+{
+    return arena_format("git needs %s, which stays outside since it may hold a credential", path);
+}
+
+static void show_program(struct builder *builder, const char *path)
+{
+    struct resolved found;
+
+    if (!is_first_visit(builder, path) || !find_unseen_program(builder, path, &found))
+        return;
+    if (can_commit(builder) && may_hold_credential(found.path))
+        replace_program(builder, &found, with_credential(found.path), found.path);
+    else if (!can_commit(builder) || !implicit_mount(builder, MOUNT_READ, path))
+        replace_program(builder, &found, unseen(found.path), found.path);
+    else if (program_interpreter(found.path)[0] == '/')
+        git_need_program(builder, program_interpreter(found.path));
+}
+
+struct contents {
+    string_list scripts, links, hidden;
+    const char *objection; /* to showing the folder */
+    size_t count;
+};
+
+static void inspect(const char *folder, struct contents *contents)
+{
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
+
+    for (const struct dirent *entry; dir && !contents->objection && (entry = dir_next(dir));) {
+        const char *path = path_join(folder, entry->d_name);
+        int type = dir_entry_type(dir, entry);
+        if (++contents->count > MOST_ENTRIES)
+            contents->objection =
+                "git's hooks are in a folder that is too large to check for credentials";
+        else if (type == DT_LNK)
+            list_push(&contents->links, path);
+        else if (type == DT_DIR && entry->d_name[0] != '.' &&
+                 strcmp(entry->d_name, "__pycache__") != 0)
+            inspect(path, contents);
+        else if (type != DT_REG)
+            list_push(&contents->hidden, path);
+        /* Git's samples hold no credential, but are long. */
+        else if (fnmatch("*.sample", entry->d_name, 0) != 0 && may_hold_credential(path))
+            contents->objection = with_credential(path);
+        else if (!strchr(entry->d_name, '.'))
+            list_push(&contents->scripts, path);
+    }
+}
+
+/* `hooks` is the folder or lies in it. All of it is shown, since a hook often reads or runs what
+ * lies beside it. */
+static void show_hooks(struct builder *builder, const char *folder, const char *hooks)
+{
+    struct contents contents = {0};
+    struct resolved found;
+
+    if (!is_first_visit(builder, folder) || resolve(folder, &found) < 0 ||
+        !S_ISDIR(found.status.st_mode))
+        return;
+    if (step_sees(builder, found.path)) {
+        builder_add_links(builder, &found);
+    } else if (can_commit(builder) && !implicit_is_too_wide(builder, found.path)) {
+        inspect(found.path, &contents);
+        if (!contents.objection && implicit_mount(builder, MOUNT_READ, folder)) {
+            list_each (path, &contents.hidden)
+                builder_restrict(builder, MOUNT_HIDDEN, *path, (struct origin){0},
+                                 RANK_BUILT_IN + 1);
+            list_each (path, &contents.links) {
+                show_program(builder, *path);
+                show_hooks(builder, path_join(*path, "."), *path);
+            }
+            list_each (path, &contents.scripts)
+                if (program_interpreter(*path)[0] == '/')
+                    git_need_program(builder, program_interpreter(*path));
+        }
+    }
+    replace_hooks(builder, hooks, contents.objection, found.path);
 }
 
 /* The same subject has the same name at each start, since a box's ~/.gitconfig may outlast one. */
@@ -31,12 +271,12 @@ static const char *seed_for(struct git_user *user, const char *subject, const ch
     const char *path =
         arena_format(SANDBOX_GIT_COPIES "/user-%.16s", digest_hex(subject, strlen(subject)));
 
-    seed(user, path, text);
+    builder_add_text(user->builder, MOUNT_SEED, path, text);
     return path;
 }
 
-static void add(struct git_config *config, const char *section, const char *subsection,
-                const char *name, const char *value)
+void git_setting_add(struct git_config *config, const char *section, const char *subsection,
+                     const char *name, const char *value)
 {
     list_push(&config->entries,
               (struct git_entry){
@@ -47,7 +287,7 @@ static void add(struct git_config *config, const char *section, const char *subs
 static const char *failing_command(const struct git_entry *entry, const char *reason,
                                    const char *path)
 {
-    const char *command = git_failing_command(reason, path);
+    const char *command = failing_script(reason, path);
     char *escaped = arena_alloc(2 * strlen(command) + 1), *end = escaped;
 
     if (!git_entry_is(entry, "filter.*.clean filter.*.smudge merge.*.driver"))
@@ -72,16 +312,8 @@ static const char *failing_attributes(struct git_user *user, const char *path)
     filter.value = failing_command(
         &filter, arena_format("git must read %s, which the step cannot see", path), path);
     list_push(&user->filters.entries, filter);
-    add(&user->filters, "filter", filter.subsection, "required", "true");
+    git_setting_add(&user->filters, "filter", filter.subsection, "required", "true");
     return arena_format("* filter=%s\n", filter.subsection);
-}
-
-static bool find_unseen(const struct git_user *user, const char *path, struct resolved *found)
-{
-    if (!path || resolve_if_there(path, found) < 0 || !found->reached ||
-        !S_ISREG(found->status.st_mode))
-        return false;
-    return !git_needs_sees(&user->needs, found->path);
 }
 
 /* Where the step cannot see it, git fails or the user is told. */
@@ -89,10 +321,10 @@ static void need_file(struct git_user *user, const struct git_entry *entry)
 {
     struct resolved found;
 
-    if (!find_unseen(user, git_absolute_path(entry->value), &found))
+    if (!find_unseen(user->builder, git_absolute_path(entry->value), &found))
         return;
     if (git_entry_is(entry, "core.attributesfile"))
-        git_needs_replace(&user->needs, &found, failing_attributes(user, found.path));
+        replace_file(user->builder, &found, failing_attributes(user, found.path));
     if (git_entry_is(entry, "core.excludesfile"))
         list_push(&user->ignore_files, found.path);
 }
@@ -101,12 +333,12 @@ static void need_file(struct git_user *user, const struct git_entry *entry)
 static const char *copy_file(struct git_user *user, const struct git_entry *entry)
 {
     const char *path = git_absolute_path(entry->value);
-    BUFFER(text, MOST_PATTERN_BYTES);
+    BUFFER(text, MOST_TEXT_BYTES);
     struct resolved found;
 
     if (!path || resolve(path, &found) < 0)
         return entry->value;
-    if (!written_link(&found, &user->needs.offers.unsafe) &&
+    if (!written_link(&found, &user->builder->unsafe) &&
         file_read(AT_FDCWD, found.path, &text) == 0)
         return seed_for(user, path, arena_format("%s\n", buffer_string(&text)));
     need_file(user, entry);
@@ -120,20 +352,20 @@ static bool names_file(const struct git_entry *entry)
 }
 
 /* Makes what a safety setting names exist inside. Returns its value there. */
-static const char *bring_named(struct git_user *user, const struct git_entry *entry)
+static const char *show_named(struct git_user *user, const struct git_entry *entry)
 {
     const char *path = git_absolute_path(entry->value);
 
     if (names_file(entry))
         return copy_file(user, entry);
     if (path && git_entry_is(entry, "core.hookspath"))
-        git_bring_folder(&user->needs, path, path);
+        show_hooks(user->builder, path, path);
     if (path && git_entry_is(entry, "init.templatedir"))
-        git_bring_folder(&user->needs, path, path_join(path, "hooks"));
+        show_hooks(user->builder, path, path_join(path, "hooks"));
     if (git_entry_is(entry, GIT_COMMAND_KEYS)) {
         string_list programs = git_command_programs(entry->value, NULL);
         list_each (program, &programs)
-            git_bring_program(&user->needs, *program);
+            show_program(user->builder, *program);
     }
     return entry->value;
 }
@@ -142,7 +374,7 @@ static const char *bring_named(struct git_user *user, const struct git_entry *en
 static bool withhold_credential(struct git_entry *entry)
 {
     if (!entry->value || !git_entry_is(entry, GIT_COMMAND_KEYS " secrets.*") ||
-        !git_script_has_credential(entry->value))
+        !script_has_credential(entry->value))
         return true;
     const char *key = git_entry_key(entry);
     if (git_entry_is(entry, "secrets.patterns secrets.providers"))
@@ -155,12 +387,11 @@ static bool withhold_credential(struct git_entry *entry)
     return true;
 }
 
-/* The habits or the safety settings in the user's configuration. Git inside tests the conditions.
- */
+/* The user's preferences, or safety settings. Git inside tests the conditions of includes. */
 static struct git_config select_entries(struct git_user *user, const struct git_config *config,
                                         bool safety)
 {
-    const char *workspace = user->needs.offers.draft->workspace->path;
+    const char *workspace = user->builder->workspace->path;
     struct git_config kept = {0};
 
     list_each (each, &config->entries) {
@@ -178,7 +409,7 @@ static struct git_config select_entries(struct git_user *user, const struct git_
                           : !git_entry_is_preference(&entry)) {
             continue;
         } else if (safety && entry.value && entry.value == each->value) {
-            entry.value = bring_named(user, &entry);
+            entry.value = show_named(user, &entry);
         }
         list_push(&kept.entries, entry);
     }
@@ -194,10 +425,10 @@ static void require_filters(struct git_user *user, const struct git_config *conf
             !entry->value[0] || git_config_get(&user->filters, "filter", name, "required") ||
             git_value_is_true(git_config_get(config, "filter", name, "required")))
             continue;
-        add(&user->filters, "filter", name, "required", "true");
+        git_setting_add(&user->filters, "filter", name, "required", "true");
         /* A required filter needs both. These yield to the real ones, and change nothing. */
-        add(&user->filters, "filter", name, "clean", "cat");
-        add(&user->filters, "filter", name, "smudge", "cat");
+        git_setting_add(&user->filters, "filter", name, "clean", "cat");
+        git_setting_add(&user->filters, "filter", name, "smudge", "cat");
     }
 }
 
@@ -206,32 +437,24 @@ static void add_default_file(struct git_config *config, const char *key, const c
     const char *path = path_join(folder_from("XDG_CONFIG_HOME", ".config"), name);
 
     if (strict_access(path, F_OK) == 0)
-        add(config, "core", NULL, key, path);
+        git_setting_add(config, "core", NULL, key, path);
 }
 
-struct git_user *git_user_begin(struct draft *draft, const struct git_settings *settings)
+struct git_user *git_user_begin(struct builder *builder, const struct git_settings *settings)
 {
     struct git_user *user = arena_alloc(sizeof *user);
     struct git_config all = {0};
 
-    user->needs = git_needs_new(draft);
+    user->builder = builder;
     add_default_file(&all, "excludesfile", "git/ignore");
     add_default_file(&all, "attributesfile", "git/attributes");
     list_each (entry, &settings->config.entries)
         if (!git_entry_is(entry, "filter.*.required") || git_value_is_true(entry->value ?: "true"))
             list_push(&all.entries, *entry);
-    user->habits = select_entries(user, &all, false);
+    user->preferences = select_entries(user, &all, false);
     user->safety = select_entries(user, &all, true);
     require_filters(user, &settings->possible);
     return user;
-}
-
-static bool is_among(const char *path, const string_list *paths)
-{
-    list_each (known, paths)
-        if (strcmp(*known, path) == 0)
-            return true;
-    return false;
 }
 
 /*
@@ -240,7 +463,7 @@ static bool is_among(const char *path, const string_list *paths)
  */
 static string_list untrusted_includes(const struct git_user *user, const struct git_settings *own)
 {
-    const string_list *writable = &user->needs.offers.unsafe;
+    const string_list *writable = &user->builder->unsafe;
     string_list untrusted = {0}, in_project = {0};
 
     list_each (entry, &own->possible.entries) {
@@ -248,12 +471,13 @@ static string_list untrusted_includes(const struct git_user *user, const struct 
             continue;
         const char *path = git_expand_path(entry->value, path_parent(entry->file));
         struct resolved found;
-        if (!is_among(path, &own->files) || is_among(path, &untrusted) || resolve(path, &found) < 0)
+        if (!strings_have(&own->files, path) || strings_have(&untrusted, path) ||
+            resolve(path, &found) < 0)
             continue;
-        if (is_among(entry->file, &untrusted) || is_among(entry->file, &in_project) ||
+        if (strings_have(&untrusted, entry->file) || strings_have(&in_project, entry->file) ||
             written_link(&found, writable))
             list_push(&untrusted, path);
-        else if (path_under_any(found.path, writable) && !is_among(path, &in_project))
+        else if (path_under_any(found.path, writable) && !strings_have(&in_project, path))
             list_push(&in_project, path);
     }
     return untrusted;
@@ -265,12 +489,12 @@ static void withhold_include(struct git_user *user, const char *path)
     struct git_config config = {0};
     struct resolved found;
 
-    if (!find_unseen(user, path, &found))
+    if (!find_unseen(user->builder, path, &found))
         return;
     const char *subject = arena_format("withheld %s", found.path);
-    add(&config, "core", NULL, "attributesfile",
-        seed_for(user, subject, failing_attributes(user, found.path)));
-    git_needs_replace(&user->needs, &found, git_config_format(&config));
+    git_setting_add(&config, "core", NULL, "attributesfile",
+                    seed_for(user, subject, failing_attributes(user, found.path)));
+    replace_file(user->builder, &found, git_config_format(&config));
 }
 
 /* Git skips an include that is not there, and with it the hooks and filters that it sets. */
@@ -280,7 +504,7 @@ static void need_include(struct git_user *user, const char *path)
     struct git_config config, kept = {0};
     struct resolved found;
 
-    if (!find_unseen(user, path, &found) || file_read(AT_FDCWD, found.path, &text) < 0 ||
+    if (!find_unseen(user->builder, path, &found) || file_read(AT_FDCWD, found.path, &text) < 0 ||
         !git_config_parse(buffer_string(&text), text.length, &config))
         return;
     config = git_config_without_secrets(&config);
@@ -291,7 +515,7 @@ static void need_include(struct git_user *user, const char *path)
             (git_entry_is_safety(entry) && withhold_credential(entry)))
             list_push(&kept.entries, *entry);
     }
-    git_needs_replace(&user->needs, &found, git_config_format(&kept));
+    replace_file(user->builder, &found, git_config_format(&kept));
 }
 
 void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
@@ -300,7 +524,7 @@ void git_user_add_repository(struct git_user *user, const struct git_folder *fol
     const string_list untrusted = untrusted_includes(user, own);
 
     list_each (file, &own->files) {
-        if (is_among(*file, &untrusted))
+        if (strings_have(&untrusted, *file))
             withhold_include(user, *file);
         else
             need_include(user, *file);
@@ -309,8 +533,8 @@ void git_user_add_repository(struct git_user *user, const struct git_folder *fol
         if (entry->value && names_file(entry))
             need_file(user, entry);
         if (entry->value && git_entry_is(entry, "core.hookspath") && entry->value[0])
-            git_need_hooks(&user->needs, git_expand_path(git_path_in(entry->value),
-                                                         folder->work_tree ?: folder->path));
+            git_need_hooks(user->builder, git_expand_path(git_path_in(entry->value),
+                                                          folder->work_tree ?: folder->path));
     }
     require_filters(user, &own->possible);
 }
@@ -322,28 +546,22 @@ void git_user_write(struct git_user *user, const char *ignore)
                      ignore ? arena_format("[core]\n\texcludesfile = %s\n", ignore) : "");
 
     if (safety[0])
-        seed(user, SANDBOX_GIT_COPIES "/safety", safety);
-    if (!safety[0] && !user->habits.entries.count)
+        builder_add_text(user->builder, MOUNT_SEED, SANDBOX_GIT_COPIES "/safety", safety);
+    if (!safety[0] && !user->preferences.entries.count)
         return;
     /* First, so that `git config --global` in a step has the last word. */
     const char *text = arena_format("[include]\n\tpath = " SANDBOX_GIT_COPIES "/safety\n%s",
-                                    git_config_format(&user->habits));
-    seed(user, path_join(user->needs.offers.home, ".gitconfig"), text);
-}
-
-void git_user_finish(const struct git_user *user)
-{
-    list_each (path, &user->ignore_files)
-        if (!spec_shows(user->needs.offers.draft->spec, *path))
-            say("git inside will not ignore what %s lists (add --read %s)", *path, *path);
+                                    git_config_format(&user->preferences));
+    builder_add_text(user->builder, MOUNT_SEED,
+                     path_join(user->builder->spec->real_home, ".gitconfig"), text);
 }
 
 const char *git_user_patterns(const struct git_user *user, const struct git_folder *folder,
                               const char *name)
 {
-    const struct spec *spec = user->needs.offers.draft->spec;
+    const struct spec *spec = user->builder->spec;
     struct git_settings own = {0};
-    BUFFER(text, MOST_PATTERN_BYTES);
+    BUFFER(text, MOST_TEXT_BYTES);
 
     if (folder)
         git_settings_add_folder(folder, &own);

@@ -1,6 +1,8 @@
-/* What a policy takes back from its grants: hide, mask, guard, and what sbx always protects. */
-#include "plan/draft.h"
+/* What is taken back from the grants: hide, mask, guard, tripwire, and what sbx always protects. */
+#include "plan/builder.h"
 
+#include "git/obeyed.h"
+#include "guard/inventory.h"
 #include "plan/masks.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -8,47 +10,39 @@
 #include "util/glob.h"
 #include "util/listing.h"
 #include "util/path.h"
+#include "util/say.h"
 #include "util/strict_stat.h"
 #include "util/written.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-void draft_add_everywhere(struct draft *draft, struct wish wish)
-{
-    wish.restricts = true;
-    wish.mount.path = wish.mount.source;
-    list_push(&draft->wishes, wish);
-    list_each (bind, &draft->binds) {
-        const char *rest = path_under(wish.mount.source, bind->source);
-        if (rest) {
-            wish.mount.path = path_join(bind->path, rest);
-            list_push(&draft->wishes, wish);
-        }
-    }
-}
+enum {
+    MOST_DEEP_GUARDS = 256, /* each slows every start. The scan sees to the others */
+};
 
 /* So that `git checkout` works, apply or the broker enforces a default guard where it can. */
-static bool needs_mount(const struct draft *draft, const struct mount *mount)
+static bool needs_mount(const struct builder *builder, const struct mount *mount)
 {
     if (mount->kind != MOUNT_GUARD || !mount->origin.is_default)
         return true;
-    if (spec_stage_of(draft->spec, mount->source))
+    if (spec_stage_of(builder->spec, mount->source))
         return false;
-    const char *rest = path_under(mount->source, draft->workspace->path);
+    const char *rest = path_under(mount->source, builder->workspace->path);
     /* No checkout writes in git's own folder. */
-    return !draft->spec->is_checked || !rest || strstr(arena_format("/%s/", rest), "/.git/");
+    return !builder->spec->is_checked || !rest || strstr(arena_format("/%s/", rest), "/.git/");
 }
 
-static void add_restriction(struct draft *draft, struct mount mount)
+static void add_restriction(struct builder *builder, struct mount mount)
 {
-    if (needs_mount(draft, &mount))
-        draft_add_everywhere(draft, (struct wish){.mount = mount});
+    if (needs_mount(builder, &mount))
+        builder_add_everywhere(builder, (struct candidate){.mount = mount});
 }
 
-/* Then hiding it would cost each start a mount, for nothing. */
+/* Whether permissions keep the caller out, so that hiding it would be a mount for nothing. */
 static bool is_out_of_reach(const struct resolved *found)
 {
     mode_t mode = found->status.st_mode;
@@ -61,13 +55,14 @@ static bool is_out_of_reach(const struct resolved *found)
 }
 
 /* A link on the way could be replaced, and the rule would then miss. */
-static void restrict_links(struct draft *draft, const struct resolved *found, struct mount mount)
+static void restrict_links(struct builder *builder, const struct resolved *found,
+                           struct mount mount)
 {
     mount.kind = mount.kind == MOUNT_WRITE ? MOUNT_WRITE : MOUNT_GUARD;
     mount.mode = S_IFLNK;
     list_each (link, &found->links) {
         mount.source = link->path;
-        add_restriction(draft, mount);
+        add_restriction(builder, mount);
     }
 }
 
@@ -77,29 +72,29 @@ static const char *place_of(const char *path)
     return path_clean(path_join(resolve_loosely(path_parent(path)), path_name(path)));
 }
 
-static bool is_lifted(const struct draft *draft, const char *path, size_t rank)
+static bool is_unguarded(const struct builder *builder, const char *path, size_t rank)
 {
-    list_each (lift, &draft->lifts)
-        if (lift->rank > rank && baseline_glob_covers(lift->base, lift->pattern, path))
+    list_each (unguard, &builder->unguards)
+        if (unguard->rank > rank && baseline_glob_covers(unguard->base, unguard->pattern, path))
             return true;
     return false;
 }
 
-static void baseline_path(struct draft *draft, enum baseline_kind kind, const char *path)
+static void baseline_path(struct builder *builder, enum baseline_kind kind, const char *path)
 {
-    baseline_add(draft->spec->baseline, kind, path, NULL);
-    if (spec_stage_of(draft->spec, path))
-        list_push(&draft->guarded, (struct guard_rule){path, "", false});
+    baseline_add(builder->spec->baseline, kind, path, NULL);
+    if (spec_stage_of(builder->spec, path))
+        list_push(&builder->guarded, (struct guard_rule){path, "", false});
 }
 
-static void baseline_guard(struct draft *draft, const struct resolved *found, bool exists)
+static void baseline_guard(struct builder *builder, const struct resolved *found, bool exists)
 {
     list_each (link, &found->links)
-        baseline_path(draft, BASELINE_PRESENT, link->path);
-    baseline_path(draft, exists ? BASELINE_PRESENT : BASELINE_ABSENT, found->path);
+        baseline_path(builder, BASELINE_PRESENT, link->path);
+    baseline_path(builder, exists ? BASELINE_PRESENT : BASELINE_ABSENT, found->path);
 }
 
-static void restrict_path(struct draft *draft, enum mount_kind kind, const char *path,
+static void restrict_path(struct builder *builder, enum mount_kind kind, const char *path,
                           struct origin origin, size_t rank, bool masks)
 {
     struct resolved found;
@@ -110,15 +105,15 @@ static void restrict_path(struct draft *draft, enum mount_kind kind, const char 
     struct mount mount = {.kind = kind, .origin = origin, .rank = rank};
 
     if (kind == MOUNT_GUARD &&
-        is_lifted(draft, found.links.count ? place_of(path) : found.path, rank))
+        is_unguarded(builder, found.links.count ? place_of(path) : found.path, rank))
         return;
     if (kind == MOUNT_GUARD || rank == RANK_FORCED)
-        baseline_guard(draft, &found, exists || closed);
+        baseline_guard(builder, &found, exists || closed);
     if (rank == RANK_FORCED)
-        baseline_add(draft->spec->baseline, BASELINE_PROTECTED, found.path, NULL);
-    restrict_links(draft, &found, mount);
+        baseline_add(builder->spec->baseline, BASELINE_PROTECTED, found.path, NULL);
+    restrict_links(builder, &found, mount);
     /* Otherwise a planted link would carry an unguard to whatever it points at. */
-    if (kind == MOUNT_WRITE && written_link(&found, &draft->spec->writable))
+    if (kind == MOUNT_WRITE && written_link(&found, &builder->spec->writable))
         return;
     if ((!exists && !closed) ||
         ((closed || (origin.is_default && kind == MOUNT_HIDDEN)) && is_out_of_reach(&found)))
@@ -126,14 +121,15 @@ static void restrict_path(struct draft *draft, enum mount_kind kind, const char 
     mount.source = found.reached;
     mount.mode = found.status.st_mode;
     if (masks && S_ISREG(mount.mode))
-        mount.view = mask_view(draft->spec, mount.source);
-    add_restriction(draft, mount);
+        list_push(&builder->rule_masks, mount);
+    else
+        add_restriction(builder, mount);
 }
 
-void draft_restrict(struct draft *draft, enum mount_kind kind, const char *path,
-                    struct origin origin, size_t rank)
+void builder_restrict(struct builder *builder, enum mount_kind kind, const char *path,
+                      struct origin origin, size_t rank)
 {
-    restrict_path(draft, kind, path, origin, rank, false);
+    restrict_path(builder, kind, path, origin, rank, false);
 }
 
 static const enum mount_kind kinds[] = {
@@ -143,39 +139,75 @@ static const enum mount_kind kinds[] = {
     [PATH_UNGUARD] = MOUNT_WRITE,
 };
 
-static void apply_to_staged(struct draft *draft, const struct path_rule *rule, const char *path,
-                            mode_t mode)
-{
-    struct mount mount = {.kind = kinds[rule->kind],
-                          .source = path,
-                          .mode = mode,
-                          .origin = rule->origin,
-                          .rank = draft_rank(draft, rule)};
+struct layer_search {
+    struct builder *builder;
+    const char *layer, *staged; /* a layer's folder, and the host folder that it lies over */
+};
 
-    if (policy_unhides(draft->policy, rule, path))
+static void apply_in_layer(void *context, const void *owner, const char *in_layer)
+{
+    const struct layer_search *search = context;
+    const struct path_rule *rule = owner;
+    struct builder *builder = search->builder;
+    const char *rest = path_under(path_clean(in_layer), search->layer);
+    OWNED_FD file = open_no_links(AT_FDCWD, in_layer, O_PATH | O_NOFOLLOW, 0);
+    struct stat status;
+
+    /* A character device is overlayfs's mark for a deleted file. */
+    if (!rest || file < 0 || fstat(file, &status) < 0 || S_ISCHR(status.st_mode))
+        return;
+    struct mount mount = {.kind = kinds[rule->kind],
+                          .source = path_join(search->staged, rest),
+                          .mode = status.st_mode,
+                          .origin = rule->origin,
+                          .rank = builder_rank(builder, rule)};
+    if (policy_unhides(builder->policy, rule, mount.source))
         return;
     if (rule->kind == PATH_MASK)
-        mount.view = mask_view(draft->spec, path);
-    if (mount.kind != MOUNT_GUARD || !is_lifted(draft, path, mount.rank))
-        add_restriction(draft, mount);
+        list_push(&builder->rule_masks, mount);
+    else if (mount.kind != MOUNT_GUARD || !is_unguarded(builder, mount.source, mount.rank))
+        add_restriction(builder, mount);
+}
+
+/* A rule also covers the files that only a staged box has. */
+static int apply_to_layers(struct builder *builder, const struct path_rule *rule,
+                           struct error *error)
+{
+    if (!builder->spec->stages.count || rule->origin.is_default)
+        return 0;
+    const char *path = resolve_loosely(rule->path);
+    const struct stage *stage = spec_stage_of(builder->spec, path);
+
+    for (size_t i = 0; stage && i < stage->layers.count; i++) {
+        struct layer_search search = {builder, stage->layers.items[i], stage->path};
+        struct glob glob =
+            path_rule_glob(rule, path_join(search.layer, path_under(path, stage->path)));
+        if (!rule->glob)
+            apply_in_layer(&search, rule, glob.base);
+        else if (strcmp(resolve_loosely(glob.base), glob.base) == 0 &&
+                 glob_walk(&glob, 1, apply_in_layer, &search, error) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static void apply_rule(void *context, const void *owner, const char *path)
 {
     const struct path_rule *rule = owner;
 
-    if (policy_unhides(((struct draft *)context)->policy, rule, path))
+    if (policy_unhides(((struct builder *)context)->policy, rule, path))
         return;
-    restrict_path(context, kinds[rule->kind], path, rule->origin, draft_rank(context, rule),
+    restrict_path(context, kinds[rule->kind], path, rule->origin, builder_rank(context, rule),
                   rule->kind == PATH_MASK);
 }
 
-string_list draft_host_spellings(const struct draft *draft, const char *path)
+/* A rule may name a path as the step sees it through a bind. The path itself comes first. */
+static string_list host_spellings(const struct builder *builder, const char *path)
 {
     string_list paths = {.items = arena_alloc(sizeof *paths.items), .capacity = 1};
 
     list_push(&paths, path);
-    list_each (bind, &draft->binds) {
+    list_each (bind, &builder->binds) {
         const char *rest = path_under(path, bind->path);
         if (rest)
             list_push(&paths, path_join(bind->source, rest));
@@ -183,19 +215,20 @@ string_list draft_host_spellings(const struct draft *draft, const char *path)
     return paths;
 }
 
-static void find_lifts(struct draft *draft)
+static void find_unguards(struct builder *builder)
 {
-    list_each (rule, &draft->policy->paths) {
+    list_each (rule, &builder->policy->paths) {
         if (rule->kind != PATH_UNGUARD)
             continue;
-        string_list paths = draft_host_spellings(draft, rule->path);
+        string_list paths = host_spellings(builder, rule->path);
         list_each (path, &paths) {
             struct resolved way;
             resolve(rule->glob ? *path : path_parent(*path), &way);
-            if (!written_link(&way, &draft->spec->writable))
-                list_push(&draft->lifts,
-                          (struct lift){rule->glob ? way.path : place_of(*path),
-                                        rule->glob ? rule->glob : "", draft_rank(draft, rule)});
+            if (!written_link(&way, &builder->spec->writable))
+                list_push(&builder->unguards,
+                          (struct unguard){rule->glob ? way.path : place_of(*path),
+                                           rule->glob ? rule->glob : "",
+                                           builder_rank(builder, rule)});
         }
     }
 }
@@ -212,97 +245,99 @@ static bool grants_beneath(const struct policy *policy, const char *folder)
     return false;
 }
 
-static void baseline_glob(struct draft *draft, const char *base, const char *glob)
+static void baseline_glob(struct builder *builder, const char *base, const char *glob)
 {
-    baseline_add(draft->spec->baseline, BASELINE_GLOB, base, glob);
-    if (draft->spec->stages.count)
-        list_push(&draft->spec->guards, (struct guard_rule){base, glob, false});
+    baseline_add(builder->spec->baseline, BASELINE_GLOB, base, glob);
+    if (builder->spec->stages.count)
+        list_push(&builder->spec->guards, (struct guard_rule){base, glob, false});
 }
 
-/* With nothing to mount, a guard is left to the sweep. */
-static void guard_missing(struct draft *draft, const struct path_rule *rule, const char *path)
+/* With nothing to mount, a guard is left to the scan. */
+static void guard_missing(struct builder *builder, const struct path_rule *rule, const char *path)
 {
     if (rule->glob)
-        baseline_glob(draft, path, rule->glob);
-    else if (!is_lifted(draft, path, draft_rank(draft, rule)))
-        baseline_path(draft, BASELINE_ABSENT, path);
+        baseline_glob(builder, path, rule->glob);
+    else if (!is_unguarded(builder, path, builder_rank(builder, rule)))
+        baseline_path(builder, BASELINE_ABSENT, path);
 }
 
 /* Returns the resolved base, or NULL if the glob is not to be matched. */
-static const char *prepare_glob(struct draft *draft, const struct path_rule *rule, const char *path)
+static const char *prepare_glob(struct builder *builder, const struct path_rule *rule,
+                                const char *path)
 {
     struct resolved base;
 
     resolve(path, &base);
-    if (rule->is_bare_name && draft->workspace->refused &&
-        !grants_beneath(draft->policy, base.path))
+    if (rule->is_bare_name && builder->workspace->refused &&
+        !grants_beneath(builder->policy, base.path))
         return NULL;
     if (rule->kind == PATH_UNGUARD)
-        return written_link(&base, &draft->spec->writable) ? NULL : base.path;
-    restrict_links(draft, &base,
-                   (struct mount){.origin = rule->origin, .rank = draft_rank(draft, rule)});
+        return written_link(&base, &builder->spec->writable) ? NULL : base.path;
+    restrict_links(builder, &base,
+                   (struct mount){.origin = rule->origin, .rank = builder_rank(builder, rule)});
     if (rule->kind == PATH_GUARD)
-        baseline_glob(draft, base.path, rule->glob);
+        baseline_glob(builder, base.path, rule->glob);
     return base.path;
 }
 
-/* Whatever has a list of changes can afford the default names at any depth. */
-static void guard_at_any_depth(struct draft *draft, const struct path_rule *rule)
+/* The scan, the broker and apply all check the default guards' names at any depth. */
+static void guard_at_any_depth(struct builder *builder, const struct path_rule *rule)
 {
-    const char *workspace = draft->workspace->path, *name = path_under(rule->path, workspace);
+    const char *workspace = builder->workspace->path, *name = path_under(rule->path, workspace);
 
     if (rule->kind != PATH_GUARD || !rule->origin.is_default || !name)
         return;
-    name = baseline_add_name(draft->spec->baseline, workspace, name, rule->glob);
-    if (draft->spec->stages.count)
-        list_push(&draft->spec->guards,
+    name = baseline_add_name(builder->spec->baseline, workspace, name, rule->glob);
+    if (builder->spec->stages.count)
+        list_push(&builder->spec->guards,
                   (struct guard_rule){workspace, path_join("**", name), false});
 }
 
-static void record_lift(struct draft *draft, const struct lift *lift)
+static void record_unguard(struct builder *builder, const struct unguard *unguard)
 {
-    baseline_add(draft->spec->baseline, BASELINE_UNGUARD, lift->base, lift->pattern);
-    if (draft->spec->stages.count)
-        list_push(&draft->spec->guards, (struct guard_rule){lift->base, lift->pattern, true});
+    baseline_add(builder->spec->baseline, BASELINE_UNGUARD, unguard->base, unguard->pattern);
+    if (builder->spec->stages.count)
+        list_push(&builder->spec->guards,
+                  (struct guard_rule){unguard->base, unguard->pattern, true});
 }
 
-static int apply_rules(struct draft *draft, struct error *error)
+static int apply_rules(struct builder *builder, struct error *error)
 {
     LIST(struct glob) globs = {0};
-    struct listing root = listing_read(draft->workspace->path);
-    size_t lifts_seen = 0;
+    struct listing root = listing_read(builder->workspace->path);
+    size_t unguards_seen = 0;
 
-    find_lifts(draft);
-    list_each (rule, &draft->policy->paths) {
+    find_unguards(builder);
+    list_each (rule, &builder->policy->paths) {
         if (rule->kind != PATH_HIDE && rule->kind != PATH_MASK && rule->kind != PATH_GUARD &&
             rule->kind != PATH_UNGUARD)
             continue;
-        for (; lifts_seen < draft->lifts.count &&
-               draft->lifts.items[lifts_seen].rank == draft_rank(draft, rule);
-             lifts_seen++)
-            record_lift(draft, &draft->lifts.items[lifts_seen]);
-        guard_at_any_depth(draft, rule);
-        if (draft_match_staged(draft, rule, apply_to_staged, error) < 0)
+        for (; unguards_seen < builder->unguards.count &&
+               builder->unguards.items[unguards_seen].rank == builder_rank(builder, rule);
+             unguards_seen++)
+            record_unguard(builder, &builder->unguards.items[unguards_seen]);
+        guard_at_any_depth(builder, rule);
+        if (apply_to_layers(builder, rule, error) < 0)
             return -1;
 
-        string_list paths = draft_host_spellings(draft, rule->path);
+        string_list paths = host_spellings(builder, rule->path);
         list_each (path, &paths) {
             if (rule->kind == PATH_GUARD && listing_lacks(&root, *path, rule->glob)) {
-                guard_missing(draft, rule, *path);
+                guard_missing(builder, rule, *path);
                 continue;
             }
-            const char *base = rule->glob ? prepare_glob(draft, rule, *path) : NULL;
+            const char *base = rule->glob ? prepare_glob(builder, rule, *path) : NULL;
             if (base)
                 list_push(&globs, path_rule_glob(rule, base));
             else if (!rule->glob)
-                apply_rule(draft, rule, *path);
+                apply_rule(builder, rule, *path);
         }
     }
-    return glob_walk(globs.items, globs.count, apply_rule, draft, error);
+    return glob_walk(globs.items, globs.count, apply_rule, builder, error);
 }
 
 /* Root needs no capability to read its own files, so no list of names would be enough. */
-static void hide_unshared(struct draft *draft, int parent, const char *folder, bool descend)
+static void hide_unshared(struct builder *builder, int parent, const char *folder, bool descend)
 {
     OWNED_DIR dir = dir_open_no_links(parent, parent == AT_FDCWD ? folder : path_name(folder));
 
@@ -316,46 +351,48 @@ static void hide_unshared(struct draft *draft, int parent, const char *folder, b
         if (descend && S_ISREG(status.st_mode) && status.st_size == 0)
             continue;
         if (!(status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)))
-            draft_restrict(draft, MOUNT_HIDDEN, path_join(folder, entry->d_name),
-                           (struct origin){0}, RANK_BUILT_IN);
+            builder_restrict(builder, MOUNT_HIDDEN, path_join(folder, entry->d_name),
+                             (struct origin){0}, RANK_BUILT_IN);
         else if (S_ISDIR(status.st_mode) && descend)
-            hide_unshared(draft, dir->fd, path_join(folder, entry->d_name), true);
+            hide_unshared(builder, dir->fd, path_join(folder, entry->d_name), true);
     }
 }
 
-static bool names_device_or_sys(const struct draft *draft)
+static bool names_device_or_sys(const struct builder *builder)
 {
-    list_each (wish, &draft->wishes)
-        if (wish->mount.origin.file &&
-            (wish->mount.kind == MOUNT_DEVICE || path_under(wish->mount.path, "/sys")))
+    list_each (candidate, &builder->candidates)
+        if (candidate->mount.origin.file &&
+            (candidate->mount.kind == MOUNT_DEVICE || path_under(candidate->mount.path, "/sys")))
             return true;
     return false;
 }
 
-/* Drivers look all over /sys. Otherwise backend/namespace/system_folders.h shows too little to need
- * this. */
-static void hide_kernel_secrets(struct draft *draft)
+/* Real root sees only a few folders of /sys, unless a rule names a device or a part of it. */
+static void hide_kernel_secrets(struct builder *builder)
 {
     static const char *const folders[] = {"/sys/devices/virtual/dmi", "/sys/firmware",
                                           "/sys/kernel/slab", "/sys/module"};
-    const bool shows_sys = names_device_or_sys(draft);
+    const bool shows_sys = names_device_or_sys(builder);
 
-    hide_unshared(draft, AT_FDCWD, "/proc", false);
+    hide_unshared(builder, AT_FDCWD, "/proc", false);
     for (size_t i = 0; shows_sys && i < COUNT(folders); i++)
-        draft_restrict(draft, MOUNT_HIDDEN, folders[i], (struct origin){0}, RANK_BUILT_IN);
+        builder_restrict(builder, MOUNT_HIDDEN, folders[i], (struct origin){0}, RANK_BUILT_IN);
 }
 
-/* After every rule, so that a `hide` or a `mask` of the same file comes first, and stays. */
-static void add_default_masks(struct draft *draft)
+/* A default mask ranks above every rule, but a `hide` or a `mask` of the same file stays. */
+static int add_masks(struct builder *builder, struct error *error)
 {
     const struct origin origin = {.file = "a default mask"};
-    const char *workspace = draft->workspace->path;
-    struct spec *spec = draft->spec;
+    const char *workspace = builder->workspace->refused ? NULL : builder->workspace->path;
+    struct spec *spec = builder->spec;
+    struct masks masks = {.by_rule = builder->rule_masks};
 
-    if (draft->workspace->refused)
-        return;
-    draft->project = project_files_find(workspace, draft->policy->mask_depth == MASK_ANY_DEPTH);
-    spec->masked = default_masks_choose(draft->policy, spec, workspace, &draft->project.settings);
+    if (masks_make(builder->policy, spec, workspace, &masks, error) < 0)
+        return -1;
+    list_each (mount, &masks.by_rule)
+        add_restriction(builder, *mount);
+    builder->nested_repositories = masks.repositories;
+    spec->masked = masks.by_default;
     list_each (file, &spec->masked) {
         struct mount mount = {.kind = MOUNT_HIDDEN,
                               .source = file->path,
@@ -364,41 +401,25 @@ static void add_default_masks(struct draft *draft)
                               .rank = RANK_FORCED - 1,
                               .view = file->view,
                               .is_default_mask = true};
-        add_restriction(draft, mount);
+        add_restriction(builder, mount);
         /* Without the link, the next step's search would miss its target. */
         list_each (link, &file->links)
-            add_restriction(draft, (struct mount){.kind = MOUNT_GUARD,
-                                                  .source = *link,
-                                                  .mode = S_IFLNK,
-                                                  .origin = origin,
-                                                  .rank = mount.rank});
+            add_restriction(builder, (struct mount){.kind = MOUNT_GUARD,
+                                                    .source = *link,
+                                                    .mode = S_IFLNK,
+                                                    .origin = origin,
+                                                    .rank = mount.rank});
     }
+    return 0;
 }
 
-/* Keeps those that took effect: the step may not see the file, or a rule may cover it. */
-void draft_finish_masks(struct draft *draft)
+/* A rule of the user's shows root its folder whole, where a system folder shows what is public. */
+static bool grants_in_etc(const struct builder *builder)
 {
-    struct spec *spec = draft->spec;
-    size_t kept = 0;
-
-    list_each (file, &spec->masked) {
-        bool is_mounted = false;
-        list_each (mount, &spec->mounts)
-            is_mounted |= mount->is_default_mask && mount->source == file->path;
-        if (is_mounted)
-            spec->masked.items[kept++] = *file;
-    }
-    spec->masked.count = kept;
-}
-
-/* A rule of the user's shows its folder whole, where backend/namespace/system_folders.h would not.
- */
-static bool grants_in_etc(const struct draft *draft)
-{
-    list_each (wish, &draft->wishes) {
-        const struct mount *mount = &wish->mount;
-        if (wish->restricts || !mount_is_host(mount) || !S_ISDIR(mount->mode) ||
-            mount_is_system_folder(draft->spec, mount))
+    list_each (candidate, &builder->candidates) {
+        const struct mount *mount = &candidate->mount;
+        if (candidate->restricts || !mount_is_host(mount) || !S_ISDIR(mount->mode) ||
+            mount_is_system_folder(builder->spec, mount))
             continue;
         if (path_under(mount->source, "/etc") || path_under("/etc", mount->source))
             return true;
@@ -406,27 +427,115 @@ static bool grants_in_etc(const struct draft *draft)
     return false;
 }
 
-int draft_restrictions(struct draft *draft, struct error *error)
+static int add_decoy(struct builder *builder, const struct path_rule *rule, const char *path,
+                     bool is_as_named, struct error *error)
+{
+    struct resolved found;
+    bool exists = resolve(path, &found) == 0;
+    struct mount decoy = {.kind = MOUNT_HIDDEN,
+                          .path = found.path,
+                          .source = exists ? found.path : NULL,
+                          .mode = S_IFREG,
+                          .origin = rule->origin,
+                          .rank = RANK_FORCED + 1,
+                          .is_decoy = true};
+
+    if (exists && !S_ISREG(found.status.st_mode))
+        return fail(error, "%s: a tripwire is a file, and %s is none (name a file in it)",
+                    origin_text(&rule->origin), found.path);
+    builder_restrict(builder, MOUNT_HIDDEN, path, rule->origin, builder_rank(builder, rule));
+    if (is_as_named) {
+        builder_add_links(builder, &found);
+        builder_add(builder, decoy);
+    }
+    if (exists)
+        builder_add_everywhere(builder, (struct candidate){.mount = decoy});
+    return 0;
+}
+
+int plan_restrictions(struct builder *builder, struct error *error)
 {
     const struct origin none = {0};
 
-    if (apply_rules(draft, error) < 0)
+    if (apply_rules(builder, error) < 0 || add_masks(builder, error) < 0)
         return -1;
-    add_default_masks(draft);
-    if (draft->spec->real_root ? grants_in_etc(draft) : geteuid() == 0)
-        hide_unshared(draft, AT_FDCWD, "/etc", true);
-    if (draft->spec->real_root)
-        hide_kernel_secrets(draft);
+    if (builder->spec->real_root ? grants_in_etc(builder) : geteuid() == 0)
+        hide_unshared(builder, AT_FDCWD, "/etc", true);
+    if (builder->spec->real_root)
+        hide_kernel_secrets(builder);
 
-    list_each (file, &draft->spec->own_files.guarded)
-        draft_restrict(draft, MOUNT_GUARD, *file, none, RANK_FORCED);
-    list_each (file, &draft->spec->own_files.hidden)
-        draft_restrict(draft, MOUNT_HIDDEN, *file, none, RANK_FORCED);
-    if (draft->spec->image)
-        draft_restrict(draft, MOUNT_GUARD, draft->spec->image->path, none, RANK_FORCED);
-    draft_restrict(draft, MOUNT_GUARD, folder_config(), none, RANK_FORCED);
-    draft_restrict(draft, MOUNT_HIDDEN, folder_state(), none, RANK_FORCED);
+    list_each (file, &builder->spec->own_files.guarded)
+        builder_restrict(builder, MOUNT_GUARD, *file, none, RANK_FORCED);
+    list_each (file, &builder->spec->own_files.hidden)
+        builder_restrict(builder, MOUNT_HIDDEN, *file, none, RANK_FORCED);
+    if (builder->spec->image)
+        builder_restrict(builder, MOUNT_GUARD, builder->spec->image->path, none, RANK_FORCED);
+    builder_restrict(builder, MOUNT_GUARD, folder_config(), none, RANK_FORCED);
+    builder_restrict(builder, MOUNT_HIDDEN, folder_state(), none, RANK_FORCED);
+
+    list_each (rule, &builder->policy->paths) {
+        if (rule->kind != PATH_TRIPWIRE)
+            continue;
+        string_list paths = host_spellings(builder, rule->path);
+        list_each (path, &paths)
+            if (add_decoy(builder, rule, *path, path == paths.items, error) < 0)
+                return -1;
+    }
     return 0;
+}
+
+static size_t depth_of(const char *path)
+{
+    size_t depth = 0;
+
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+static int shallowest_first(const void *a, const void *b)
+{
+    const char *one = *(const char *const *)a, *other = *(const char *const *)b;
+
+    return (int)depth_of(one) - (int)depth_of(other) ?: strcmp(one, other);
+}
+
+/* A package manager replaces its files, and a link to the root would guard the whole project. */
+static bool can_follow(const struct inventory_link *link, const char *workspace)
+{
+    if (link->rest[0])
+        return !strpbrk(link->rest, "*?[");
+    const char *target = resolve_loosely(link->path);
+    return !path_under(workspace, target) && !git_is_installed_package(target);
+}
+
+/*
+ * Under direct writes only a mount keeps a step from changing a file. The rules cover the names at
+ * the workspace's root. This covers the same names in its folders, what the links in guarded
+ * folders lead to, and nested repositories' hooks.
+ */
+void plan_deep_guards(struct builder *builder)
+{
+    const struct origin origin = {.file = "a default guard", .is_default = true};
+    const char *workspace = builder->workspace->path;
+    struct spec *spec = builder->spec;
+
+    if (spec->is_checked || spec->stages.count || !path_under_any(workspace, &spec->writable))
+        return;
+    struct inventory found = inventory_take(spec->baseline, workspace, INVENTORY_DEEP_NAMES);
+    string_list paths = found.names;
+    /* A repository with no hook gets no mount, so that a step can remove what it has cloned. */
+    list_each (hooks, &found.hooks)
+        list_push(&paths, *hooks);
+    list_each (link, &found.links)
+        if (can_follow(link, workspace))
+            list_push(&paths, link->rest[0] ? path_join(link->path, link->rest) : link->path);
+    if (paths.count > MOST_DEEP_GUARDS) {
+        qsort(paths.items, paths.count, sizeof *paths.items, shallowest_first);
+        paths.count = MOST_DEEP_GUARDS;
+    }
+    list_each (path, &paths)
+        builder_restrict(builder, MOUNT_GUARD, *path, origin, RANK_BUILT_IN);
 }
 
 static bool can_be_made(const struct spec *spec, const char *path)
@@ -437,22 +546,36 @@ static bool can_be_made(const struct spec *spec, const char *path)
     return kind == MOUNT_WRITE || (kind != MOUNT_HIDDEN && !spec_shows(spec, path));
 }
 
-void draft_finish_baseline(struct draft *draft)
+/* The step may not see the file, or a rule may cover it. */
+static bool took_effect(const struct spec *spec, const struct masked_file *file)
 {
-    struct baseline *baseline = draft->spec->baseline;
-    const struct spec *spec = draft->spec;
+    list_each (mount, &spec->mounts)
+        if (mount->is_default_mask && mount->source == file->path)
+            return true;
+    return false;
+}
+
+void plan_finish_restrictions(struct builder *builder)
+{
+    struct spec *spec = builder->spec;
+    struct baseline *baseline = spec->baseline;
     struct timespec now;
-    size_t kept = 0;
 
+    list_keep(file, &spec->masked, took_effect(spec, file));
     /* A name that the step cannot make needs no watching, and what appears there is the host's. */
-    list_each (item, &baseline->items)
-        if (item->kind != BASELINE_ABSENT || can_be_made(spec, item->path))
-            baseline->items.items[kept++] = *item;
-    baseline->items.count = kept;
-
+    list_keep(item, &baseline->items,
+              item->kind != BASELINE_ABSENT || can_be_made(spec, item->path));
     list_each (folder, &spec->writable)
         baseline_add(baseline, BASELINE_WRITABLE, *folder, NULL);
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    baseline_add(baseline, BASELINE_WORKSPACE, draft->workspace->path,
+    baseline_add(baseline, BASELINE_WORKSPACE, builder->workspace->path,
                  arena_format("%jd.%ld", (intmax_t)now.tv_sec, now.tv_nsec));
+
+    list_each (rule, &builder->policy->paths) {
+        const char *path = rule->kind == PATH_TRIPWIRE ? resolve_loosely(rule->path) : NULL;
+        if (path && !spec_find(builder->spec, path)->is_decoy)
+            say_error("%s: there is no tripwire at %s, since sbx makes no file in a folder of the "
+                      "host's (make an empty one there)",
+                      origin_text(&rule->origin), path);
+    }
 }

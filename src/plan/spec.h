@@ -1,7 +1,11 @@
-/* The mount spec: the step's whole file system as data, computed before the first mount. */
+/*
+ * The spec: what a step can see and write, and as whom, worked out from its policy and the host's
+ * files before anything is mounted. It is plain data, the same for every back end, and constant
+ * once built. Its core is a sorted tree of mounts, each saying what the step finds at one path; a
+ * back end that cannot mount reads them as rules of access.
+ */
 #pragma once
 
-#include "plan/states.h"
 #include "plan/workspace.h"
 #include "policy.h"
 #include "secret/masked_file.h"
@@ -11,9 +15,9 @@
 
 /* sbx's own things inside. /dev is the one folder that no rule can replace. */
 #define SANDBOX_OWN_FOLDER "/dev/.sbx"
-#define SANDBOX_BUNDLES SANDBOX_OWN_FOLDER "/bundles" /* of certificates; see trust.h */
+#define SANDBOX_BUNDLES SANDBOX_OWN_FOLDER "/bundles" /* of certificates; see certificates.h */
 #define SANDBOX_APT_CONFIG SANDBOX_OWN_FOLDER "/apt.conf"
-#define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins"
+#define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins"      /* where a back end stacks pinned folders */
 #define SANDBOX_LATE SANDBOX_OWN_FOLDER "/late"      /* for what is mounted once the sandbox runs */
 #define SANDBOX_GIT_COPIES SANDBOX_OWN_FOLDER "/git" /* private copies of git's configuration */
 #define SANDBOX_STAGED_GIT_COPIES \
@@ -68,13 +72,16 @@ struct mount {
 
 typedef LIST(struct mount) mount_list;
 
-/* A mount point cannot be renamed over, which is how careful programs save a file. */
+/*
+ * A mount point cannot be renamed over, which is how careful programs save a file. So a single file
+ * that is granted writable is a copy, in a folder that takes new names. The supervisor syncs it.
+ */
 struct copy {
     const char *content;
     struct stat status; /* of the host's file; the size is that of `content` */
 };
 
-/* What the stand-in for a hidden file looks like, so that git takes it for unchanged. */
+/* What git's index records of a hidden file. A stand-in that matches is taken for unchanged. */
 struct index_stat {
     const char *path;
     mode_t mode;
@@ -104,6 +111,7 @@ struct masked_file {
     const char *view;    /* what the step reads; NULL for a folder, which is hidden */
     const char *what;    /* for the user: "API_KEY, DB_PASSWORD" */
     const char *version; /* changes with each edit */
+    const char *digest;  /* of the text that `view` was made from */
     bool is_uncommitted; /* git tracks it, and its index holds another text */
 };
 
@@ -139,6 +147,24 @@ struct plan_inputs {
     const stage_list *staged; /* NULL, or for a box what it stages already; the spec may add one */
 };
 
+/* One `seed` or `login`. */
+struct state_file {
+    const struct path_rule *rule;
+    const char *host;   /* as the rule spells it */
+    const char *inside; /* likewise */
+    const char *store;  /* the step sees its STATE_FILES, and nothing else of it */
+    const char *name;   /* beneath STATE_FILES */
+};
+
+#define STATE_FILES "files"
+
+/* A coding agent's state: folders that sbx keeps, and the host's files that go into them. */
+struct states {
+    const struct policy *policy;
+    const char *workspace;         /* NULL if there is none */
+    LIST(struct state_file) files; /* the last rule for each place */
+};
+
 struct spec {
     struct own_files own_files; /* those of the policy and of the inputs */
     placeholder_list placeholders;
@@ -146,19 +172,20 @@ struct spec {
     LIST(struct index_stat) index_stats;
     masked_file_list masked;
     LIST(struct git_patterns) git_patterns;
-    struct baseline *baseline; /* what must be looked at again when the step ends */
+    struct baseline *baseline; /* what the guards compare with when the step ends */
     string_list writable;      /* host folders that the step can write */
     stage_list stages;         /* the first is the workspace's */
     guard_rule_list guards;    /* with stages, where they are enforced by `sbx box apply` */
     LIST(struct config_link) staged_configs;
     struct states states;
-    string_list stale_copies; /* in kept folders: single files that an earlier step was granted */
-    const char *home;         /* as the step's $HOME spells it */
-    const char *real_home;    /* the same, resolved */
-    const char *start;        /* the folder in which the command starts */
+    string_list
+        stale_copies;      /* in a box's folders: single files that an earlier step was granted */
+    const char *home;      /* as the step's $HOME spells it */
+    const char *real_home; /* the same, resolved */
+    const char *start;     /* the folder in which the command starts */
     const char *summary_path; /* $SBX_POLICY, in SANDBOX_OWN_FOLDER; NULL for none */
     struct stage *image;      /* the overlay of `rootfs`, or NULL. Only a box gives it layers. */
-    const char *authority;    /* that its bundles must have, or NULL */
+    const char *authority;    /* the CA that an image's bundles must have, or NULL */
     bool is_root;             /* `uid` and `gid` are both called 0 inside */
     uid_t uid;
     gid_t gid;
@@ -166,16 +193,21 @@ struct spec {
     bool real_root;     /* the step's uid is the kernel's 0, which owns /proc/sys and /sys */
     bool has_overlay;   /* a stage, or a scratch that a rule asked for */
     bool has_display;
-    bool
-        is_checked; /* the broker makes the writes to the host; known before any mount is drafted */
-    bool nested;    /* the step may mount, in namespaces of its own */
+    bool is_checked; /* the broker makes the writes to the host */
+    bool nested;     /* the step may mount, in namespaces of its own */
 };
 
-/* `inputs` may be NULL. A box then gives each kept mount its source, and each stage its layers. */
+/* `inputs` may be NULL. A box then gives each persistent mount its source, and each stage its
+ * layers. */
 int plan_build(const struct policy *policy, const struct workspace *workspace,
                const struct plan_inputs *inputs, struct spec *spec, struct error *error);
 struct own_files plan_own_files(const struct policy *policy, const struct plan_inputs *inputs);
 
+/* Where a state, seed or login rule puts its file or folder. */
+const char *state_inside(const struct path_rule *rule);
+/* The folder of a state rule, beneath sbx's resolved state folder. */
+const char *state_store(const char *own_folder, const char *workspace,
+                        const struct path_rule *rule);
 /* The image's bash, or else /bin/sh. */
 const char *image_shell(const char *image);
 
@@ -191,6 +223,10 @@ bool spec_shows(const struct spec *spec, const char *path);
 /* Whether it is a folder that the default profile shows to a step that runs as the real root. */
 bool mount_is_system_folder(const struct spec *spec, const struct mount *mount);
 bool mount_has_children(const struct spec *spec, const struct mount *mount);
+/* Whether the step, at `path` beneath this mount, sees the host's `source`. */
+bool mount_leads_to(const struct mount *mount, const char *path, const char *source);
+/* The host's path for a path beneath a mount that shows the host. */
+const char *mount_source_of(const struct mount *mount, const char *path);
 /* Whether the mount's source is a host path that the step sees. */
 bool mount_is_host(const struct mount *mount);
 /* Whether the step can write files there. */

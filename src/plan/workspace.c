@@ -27,7 +27,7 @@ static const struct {
 };
 
 /* Under the home folder. These hold no project at any depth, and may be links to elsewhere. */
-static const char *const sealed_folders[] = {
+static const char *const secret_folders[] = {
     ".aws", ".config", ".docker", ".gnupg", ".kube", ".password-store", ".ssh",
 };
 
@@ -51,10 +51,10 @@ static bool is_configuration(const char *path, const char *home, bool work_tree)
     if (rest && rest[0] == '.' &&
         !(strchr(rest, '/') && (work_tree || strncmp(rest, ".cache/", 7) == 0)))
         return true;
-    for (size_t i = 0; i < COUNT(sealed_folders); i++) {
-        const char *sealed = path_join(home, sealed_folders[i]);
+    for (size_t i = 0; i < COUNT(secret_folders); i++) {
+        const char *folder = path_join(home, secret_folders[i]);
         char first;
-        if (path_under(path, readlink(sealed, &first, 1) > 0 ? resolve_loosely(sealed) : sealed))
+        if (path_under(path, readlink(folder, &first, 1) > 0 ? resolve_loosely(folder) : folder))
             return true;
     }
     return path_under(path, folder_config()) || path_under(path, folder_state());

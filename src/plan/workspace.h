@@ -1,4 +1,7 @@
-/* Which folder a step works in. */
+/*
+ * Finds the workspace, the folder that a step works in: the one that -C names, else the git work
+ * tree around the current folder, else that folder. One that would grant too much is refused.
+ */
 #pragma once
 
 #include "util/error.h"

@@ -1,10 +1,8 @@
 #include "supervisor/guard_monitor.h"
 
 #include "audit/log.h"
-#include "backend/namespace/late.h"
-#include "backend/namespace/live_masks.h"
+#include "backend/namespace/live_mounts.h"
 #include "backend/namespace/overlays.h"
-#include "backend/namespace/remount.h"
 #include "git/index.h"
 #include "guard/checkout.h"
 #include "guard/journal.h"
@@ -41,14 +39,12 @@ struct guard_monitor {
     int init_pidfd;    /* 0 until the cleanup helper has an entry */
     struct move_sources sources;
     struct loop *loop;
-    struct running_sandbox sandbox;
     int git_copies, private_tmpfs; /* the sandbox's handles, or -1 */
     struct timer round;
     unsigned rounds;
     uint64_t next_scan_ms;
     size_t running; /* steps */
-    struct late late;
-    struct live_masks masks;
+    struct live_mounts mounts;
     pid_t init;
     const char *failure; /* for which the step was killed */
 };
@@ -197,7 +193,7 @@ struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *erro
     struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
     int ends[2] = {-1, -1};
 
-    *monitor = (struct guard_monitor){.sandbox = {.policy = job->policy, .spec = spec},
+    *monitor = (struct guard_monitor){.mounts = {job->policy, spec},
                                       .git_copies = -1,
                                       .private_tmpfs = -1,
                                       .spec = spec,
@@ -261,8 +257,7 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
     const struct spec *spec = monitor->spec;
 
     monitor->init = init;
-    late_start(&monitor->late, spec);
-    if (live_masks_start(&monitor->masks, spec, &monitor->late) < 0)
+    if (live_mounts_start(&monitor->mounts) < 0)
         return fail_errno(error, "cannot mask the project's secrets");
     if (writes_host(monitor))
         list_each (folder, &spec->baseline->racy_indexes)
@@ -284,26 +279,14 @@ int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error 
     return 0;
 }
 
-static int restore_mounts(struct guard_monitor *monitor, struct error *error)
-{
-    const struct running_sandbox sandbox = monitor->sandbox;
-
-    if (remount_all(monitor->spec, sandbox.root, sandbox.namespace, error) < 0)
-        return -1;
-    if (late_remount(&monitor->late, monitor->spec, sandbox.root, sandbox.namespace, error) < 0)
-        return -1;
-    return live_masks_follow(&monitor->masks, &sandbox, error);
-}
-
 /* Returns -1 once it has ended the step. */
 static int remount_or_end(struct guard_monitor *monitor)
 {
     static struct error error;
-    ARENA_SCOPE;
 
     if (monitor->failure)
         return -1;
-    if (restore_mounts(monitor, &error) == 0)
+    if (live_mounts_restore(&monitor->mounts, &error) == 0)
         return 0;
     monitor->failure = error.text;
     kill(monitor->init, SIGKILL);
@@ -378,10 +361,10 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
                          const int handles[HANDLES])
 {
     monitor->loop = loop;
-    monitor->sandbox.root = handles[HANDLE_ROOT];
-    monitor->sandbox.namespace = handles[HANDLE_MOUNT_NAMESPACE];
     monitor->git_copies = handles[HANDLE_GIT_COPIES];
     monitor->private_tmpfs = handles[HANDLE_PRIVATE_TMPFS];
+    monitor->mounts.root = handles[HANDLE_ROOT];
+    monitor->mounts.namespace = handles[HANDLE_MOUNT_NAMESPACE];
     monitor->round.expired = make_round;
     loop_after(loop, &monitor->round, ROUND_MS);
     if (!needs_scan(monitor))
@@ -426,25 +409,19 @@ void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, si
 int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, const char *path,
                           struct error *error)
 {
-    ARENA_SCOPE;
-
-    if (late_add(&monitor->late, monitor->spec, kind, path) < 0)
+    if (live_mounts_protect(&monitor->mounts, kind, path) < 0)
         return fail_errno(error, "cannot protect %s", path);
     return 0;
 }
 
 int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error)
 {
-    ARENA_SCOPE;
-
-    if (late_hide(&monitor->late, monitor->spec, monitor->sandbox.policy, error) < 0)
-        return -1;
-    return live_masks_renew(&monitor->masks, &monitor->sandbox, workspace, &monitor->late, error);
+    return live_mounts_renew(&monitor->mounts, workspace, error);
 }
 
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
 {
-    return &monitor->masks.files;
+    return &monitor->mounts.masked;
 }
 
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)
@@ -457,12 +434,11 @@ int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error
             checkout_watch_again(&monitor->checkout);
     }
     if (!monitor->running)
-        late_forget_removed(&monitor->late);
+        live_mounts_forget_removed(&monitor->mounts);
     loop_after(monitor->loop, &monitor->round, ROUND_MS);
-    if (overlays_refresh(monitor->spec, monitor->sandbox.root, monitor->sandbox.namespace, error) <
-        0)
+    if (overlays_refresh(monitor->spec, monitor->mounts.root, monitor->mounts.namespace, error) < 0)
         return -1;
-    return restore_mounts(monitor, error);
+    return live_mounts_restore(&monitor->mounts, error);
 }
 
 void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,

@@ -51,6 +51,16 @@ void arena_release(void);
 #define list_each(item, list)                              \
     for (__typeof__(*(list)->items) *item = (list)->items; \
          (list)->count && item < (list)->items + (list)->count; item++)
+
+/* Drops the items for which `condition` is false. */
+#define list_keep(item, list, condition)             \
+    do {                                             \
+        size_t kept_count = 0;                       \
+        list_each (item, list)                       \
+            if (condition)                           \
+                (list)->items[kept_count++] = *item; \
+        (list)->count = kept_count;                  \
+    } while (0)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef LIST(const char *) string_list;

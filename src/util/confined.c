@@ -3,6 +3,7 @@
 #include "util/arena.h"
 #include "util/fd.h"
 #include "util/landlock.h"
+#include "util/pack.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -198,6 +199,54 @@ int confined_run(const struct confined *job, struct buffer *answer)
     buffer_free(answer);
     errno = EBADMSG;
     return -1;
+}
+
+struct batch {
+    const struct confined_file *files;
+    size_t count;
+    bool is_trusted; /* which of the files to take */
+};
+
+static bool parse_batch(const void *input, struct buffer *answer)
+{
+    const struct batch *batch = input;
+
+    for (const struct confined_file *file = batch->files; file < batch->files + batch->count;
+         file++) {
+        if (!file->text || file->is_trusted != batch->is_trusted)
+            continue;
+        ARENA_SCOPE;
+        BUFFER(out, 16 << 20);
+        file->parse(file, &out);
+        /* With its NUL, so that an empty result differs from none. */
+        pack_bytes(answer, buffer_string(&out), out.full ? 0 : out.length + 1);
+    }
+    return true;
+}
+
+int confined_parse(struct confined_file *files, size_t count)
+{
+    const struct batch trusted = {files, count, true}, others = {files, count, false};
+    BUFFER(own, 1 << 30);
+    BUFFER(childs, 1 << 30);
+    bool needs_child = false;
+
+    for (size_t i = 0; i < count; i++)
+        needs_child |= files[i].text && !files[i].is_trusted;
+    if (needs_child &&
+        confined_run(&(struct confined){.work = parse_batch, .input = &others}, &childs) < 0)
+        return -1;
+    parse_batch(&trusted, &own);
+
+    struct unpack answers[] = {{childs.data, childs.length, false}, {own.data, own.length, false}};
+    for (struct confined_file *file = files; file < files + count; file++) {
+        size_t size = 0;
+        const char *bytes = file->text ? unpack_bytes(&answers[file->is_trusted], &size) : NULL;
+        file->result_length = size ? size - 1 : 0;
+        file->result = size ? memcpy(arena_alloc(size), bytes, size - 1) : NULL;
+    }
+    errno = EBADMSG;
+    return answers[0].is_short || answers[1].is_short ? -1 : 0;
 }
 
 static int limit_writes(const char *const *writable)

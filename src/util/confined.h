@@ -27,6 +27,20 @@ struct confined {
  */
 int confined_run(const struct confined *job, struct buffer *answer);
 
+/* The content of a file, and what a parser makes of it. */
+struct confined_file {
+    void (*parse)(const struct confined_file *file, struct buffer *out);
+    const char *name, *text; /* with `text` NULL it is skipped */
+    size_t length;
+    const void *context;
+    bool is_trusted;    /* no step can have written it, so it is parsed in this process */
+    const char *result; /* in the arena, with a final NUL; NULL if skipped or over 16 MiB */
+    size_t result_length;
+};
+
+/* Parses all the files in one child, and starts none if none needs it. Returns -1 and errno. */
+int confined_parse(struct confined_file *files, size_t count);
+
 /* For a child that is about to exec a program: it gets the rights of `may_open`, and exec. */
 int confine_reader(void);
 

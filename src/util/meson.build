@@ -30,6 +30,7 @@ util_sources += files(
   'strict_stat.c',
   'title.c',
   'tree.c',
+  'words.c',
   'written.c',
   'zlib.c',
 )

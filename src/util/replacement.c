@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 int replacement_begin(struct replacement *self, int folder, mode_t mode)
@@ -34,4 +35,13 @@ void replacement_close(struct replacement *self)
         unlinkat(self->folder, self->temporary, 0);
     fd_close(&self->fd);
     errno = problem;
+}
+
+int file_put(int folder, const char *name, const char *text, mode_t mode)
+{
+    REPLACEMENT(file);
+
+    if (folder < 0 || replacement_begin(&file, folder, mode) < 0 || fchmod(file.fd, mode) < 0)
+        return -1;
+    return fd_write_all(file.fd, text, strlen(text)) < 0 ? -1 : replacement_put(&file, name);
 }

@@ -22,3 +22,6 @@ int replacement_put(struct replacement *self, const char *name);
 
 /* Keeps errno. */
 void replacement_close(struct replacement *self);
+
+/* All of the above, for a string. The file gets exactly this mode. `folder` may be -1. */
+int file_put(int folder, const char *name, const char *text, mode_t mode);

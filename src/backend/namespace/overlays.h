@@ -34,8 +34,8 @@ int overlays_refresh(const struct spec *spec, int root, int namespace, struct er
 
 /*
  * A guard's mount keeps a file in view that the host has replaced. The second call takes such
- * mounts away, while the box's processes are stopped. After a refresh, remount_all() guards the new
- * files.
+ * mounts away, while the box's processes are stopped. After a refresh, live_mounts_restore() guards
+ * the new files.
  */
 string_list overlays_stale_guards(const struct spec *spec, int root);
 int overlays_unmount(const string_list *paths, int namespace, struct error *error);

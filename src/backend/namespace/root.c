@@ -47,8 +47,7 @@ string_list root_pins(const struct spec *spec)
              strcmp(folder, mount->parent->path) != 0 &&
              !(previous && path_under(previous, folder));
              folder = path_parent(folder))
-            list_push(&pins,
-                      path_join(mount->parent->source, path_under(folder, mount->parent->path)));
+            list_push(&pins, mount_source_of(mount->parent, folder));
         previous = mount->path;
     }
     return pins;

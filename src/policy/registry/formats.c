@@ -14,16 +14,6 @@ enum {
     MOST_EXCERPT_BYTES = 4 << 20,
 };
 
-string_list words_of(const char *text, const char *separators)
-{
-    string_list words = {0};
-
-    for (char *rest = arena_string(text ?: ""), *word; (word = strsep(&rest, separators));)
-        if (*word)
-            list_push(&words, word);
-    return words;
-}
-
 static char *trimmed(const char *text, size_t length)
 {
     for (; length && strchr(BLANKS, *text); length--)

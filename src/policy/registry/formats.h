@@ -1,9 +1,7 @@
 /* As much of the package managers' formats as says where packages come from. No I/O. */
 #pragma once
 
-#include "util/arena.h"
-
-#include <stdbool.h>
+#include "util/words.h"
 
 /* `name` is SECTION.KEY, or a bare KEY. A list is one value, with spaces between its items. */
 struct tool_setting {
@@ -24,8 +22,6 @@ void settings_read(tool_settings *settings, enum tool_syntax syntax, const char 
 void settings_put(tool_settings *settings, const char *name, const char *value);
 /* NULL if it is missing or empty. */
 const char *settings_get(const tool_settings *settings, const char *name);
-
-string_list words_of(const char *text, const char *separators);
 
 /* The text with each URL's user, password, query and conda token taken out. */
 const char *without_logins(const char *text);

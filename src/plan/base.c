@@ -1,0 +1,319 @@
+/* What a step starts from, whatever it is granted: its root, /dev, private folders, name lookup. */
+#include "plan/builder.h"
+
+#include "plan/display.h"
+#include "util/account.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/strict_stat.h"
+#include "util/written.h"
+
+#include <grp.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_SAMPLED = 500,
+};
+
+/* Where distributions keep what is not root's. A walk would make each start slow. */
+static const char *const sampled[] = {
+    ".", "etc", "usr", "var", "var/cache", "var/cache/apt/archives", "var/lib/apt/lists", "var/log",
+};
+
+static const char *const merged_folders[] = {"bin", "sbin", "lib", "lib64"};
+
+static bool holds(int image, const char *path)
+{
+    OWNED_FD found = open_in_root(image, path, O_PATH);
+
+    return found >= 0;
+}
+
+const char *image_shell(const char *image)
+{
+    OWNED_FD root = open(image, O_PATH | O_CLOEXEC);
+
+    return holds(root, "/bin/bash") ? "/bin/bash" : "/bin/sh";
+}
+
+static int check_place(const struct builder *builder, const struct resolved *found,
+                       struct error *error)
+{
+    const struct workspace *workspace = builder->workspace;
+    const char *state = builder->state;
+    const char *link = written_link(found, &builder->unsafe);
+
+    if (link)
+        return fail(error, "%s is a link that a step could have made (if you mean %s, name that)",
+                    link, found->path);
+    if (path_under(resolve_loosely(folder_home()), found->path) || path_under(state, found->path) ||
+        path_under(found->path, state))
+        return fail(error, "%s overlaps your home folder or sbx's state (name an unpacked image)",
+                    found->path);
+    if (strcmp(found->path, "/usr") == 0)
+        return fail(error, "%s is a system folder (name an unpacked image)", found->path);
+    if (!workspace->refused && path_under(workspace->path, found->path))
+        return fail(error,
+                    "the workspace lies in the image %s, which must not change (work in "
+                    "another folder)",
+                    found->path);
+    list_each (rule, &builder->policy->paths) {
+        if (rule->origin.is_default || !path_under(resolve_loosely(rule->path), found->path))
+            continue;
+        if (rule->kind == PATH_WRITE || rule->kind == PATH_UNGUARD || rule->kind == PATH_HIDE ||
+            rule->kind == PATH_MASK || rule->kind == PATH_TRIPWIRE)
+            return fail(error, "%s cannot apply to %s, in the image (change the image itself)",
+                        origin_text(&rule->origin), rule->path);
+    }
+    list_each (file, &builder->spec->own_files.hidden)
+        if (path_under(resolve_loosely(*file), found->path))
+            return fail(error, "%s holds a secret, and lies in the image (move it out)", *file);
+    return 0;
+}
+
+/* The kernel copies a file before it is changed, and the step has one user and one group. */
+static int check_owners(const struct spec *spec, int image, const char *path, struct error *error)
+{
+    for (size_t i = 0; i < COUNT(sampled); i++) {
+        OWNED_DIR dir = dir_open_no_links(image, sampled[i]);
+        const struct dirent *entry = NULL;
+        struct stat status;
+        for (size_t seen = 0; dir && seen < MOST_SAMPLED; seen++) {
+            if (seen && !(entry = dir_next(dir)))
+                break;
+            const char *name = seen ? entry->d_name : ".";
+            if (fstatat(dir->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+                (status.st_uid == spec->uid && status.st_gid == spec->gid))
+                continue;
+            return fail(error,
+                        "%s belongs to %u:%u, and all of an image must belong to the step's user, "
+                        "%u:%u (unpack it as that user, or `sudo chown -hR %u:%u %s`)",
+                        path_clean(path_join(path_join(path, sampled[i]), name)), status.st_uid,
+                        status.st_gid, spec->uid, spec->gid, spec->uid, spec->gid, path);
+        }
+    }
+    return 0;
+}
+
+/* So that a bind to /bin/tool lands in /usr/bin. No other link of the image chooses a place. */
+static void add_merged_links(struct builder *builder, int image)
+{
+    for (size_t i = 0; i < COUNT(merged_folders); i++) {
+        const char *target = path_join("usr", merged_folders[i]);
+        char text[16] = "";
+        if (readlinkat(image, merged_folders[i], text, sizeof text - 1) > 0 &&
+            strcmp(text + (text[0] == '/'), target) == 0)
+            builder_add_link(builder, path_join("/", merged_folders[i]), target);
+    }
+}
+
+static int add_image(struct builder *builder, struct error *error)
+{
+    const struct policy *policy = builder->policy;
+    struct resolved found;
+
+    if (policy->toolchains && !policy->toolchains_origin.is_default)
+        return fail(error, "the host's toolchains cannot be shown in an image (leave out %s)",
+                    origin_text(&policy->toolchains_origin));
+    if (resolve(policy->rootfs, &found) < 0)
+        return fail_errno(error, "%s", policy->rootfs);
+    if (!S_ISDIR(found.status.st_mode))
+        return fail(error, "%s is not a folder (unpack the image, as with tar -x)", found.path);
+    if (check_place(builder, &found, error) < 0)
+        return -1;
+    OWNED_FD image = open_no_links(AT_FDCWD, found.path, O_RDONLY | O_DIRECTORY, 0);
+    if (image < 0)
+        return fail_errno(error, "%s", found.path);
+    if (!holds(image, "/bin/sh") && !(holds(image, "/etc") && holds(image, "/usr")))
+        return fail(
+            error,
+            "%s is no image: it has neither bin/sh, nor etc and usr (name the top folder of "
+            "what debootstrap or `docker export` gave)",
+            found.path);
+    if (check_owners(builder->spec, image, found.path, error) < 0)
+        return -1;
+
+    struct stage *overlay = arena_alloc(sizeof *overlay);
+    overlay->path = found.path;
+    builder->spec->image = overlay;
+    builder->spec->authority = builder->inputs->authority;
+    builder_add(builder, (struct mount){.kind = MOUNT_IMAGE,
+                                        .path = "/",
+                                        .source = found.path,
+                                        .mode = S_IFDIR | 0755,
+                                        .origin = policy->rootfs_origin,
+                                        .rank = RANK_FORCED});
+    builder_add_folder(builder, MOUNT_PRIVATE, "/run/lock", 01777);
+    add_merged_links(builder, image);
+    return 0;
+}
+
+static const struct {
+    enum mount_kind kind;
+    mode_t mode;
+    const char *path, *source;
+} fixed_mounts[] = {
+    {MOUNT_EMPTY, S_IFDIR | 0755, "/", NULL},
+    {MOUNT_EMPTY, S_IFDIR | 0755, "/dev", NULL},
+    {MOUNT_PRIVATE, S_IFDIR | 0700, SANDBOX_GIT_COPIES, NULL},
+    {MOUNT_EMPTY, S_IFDIR | 0755, SANDBOX_LATE, NULL},
+    {MOUNT_EMPTY, S_IFDIR | 0755, SANDBOX_PINS, NULL},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/full", "/dev/full"},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/null", "/dev/null"},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/random", "/dev/random"},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/tty", "/dev/tty"},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/urandom", "/dev/urandom"},
+    {MOUNT_DEVICE, S_IFCHR, "/dev/zero", "/dev/zero"},
+    {MOUNT_LINK, S_IFLNK, "/dev/fd", "/proc/self/fd"},
+    {MOUNT_LINK, S_IFLNK, "/dev/ptmx", "pts/ptmx"},
+    {MOUNT_LINK, S_IFLNK, "/dev/stderr", "/proc/self/fd/2"},
+    {MOUNT_LINK, S_IFLNK, "/dev/stdin", "/proc/self/fd/0"},
+    {MOUNT_LINK, S_IFLNK, "/dev/stdout", "/proc/self/fd/1"},
+    {MOUNT_PTYS, S_IFDIR, "/dev/pts", NULL},
+    {MOUNT_PRIVATE, S_IFDIR | 01777, "/dev/shm", NULL},
+    {MOUNT_PROC, S_IFDIR, "/proc", NULL},
+    {MOUNT_PRIVATE, S_IFDIR | 0755, "/run", NULL},
+    {MOUNT_SYS, S_IFDIR, "/sys", NULL},
+    {MOUNT_PRIVATE, S_IFDIR | 01777, "/tmp", NULL},
+    {MOUNT_LINK, S_IFLNK, "/var/run", "../run"},
+    {MOUNT_PRIVATE, S_IFDIR | 01777, "/var/tmp", NULL},
+};
+
+static void add_home(struct builder *builder)
+{
+    struct resolved home;
+
+    builder->spec->home = folder_home();
+    resolve(builder->spec->home, &home);
+    /* Containers give an unknown uid "/" for a home, and some accounts have /dev/null. */
+    if (strcmp(home.path, "/") == 0 || !S_ISDIR(home.status.st_mode))
+        home.path = builder->spec->home = "/tmp/home";
+    builder->spec->real_home = home.path;
+    builder_add_links(builder, &home);
+    builder_add_folder(builder, MOUNT_PRIVATE, home.path, 0700);
+}
+
+static void add_display(struct builder *builder)
+{
+    builder->spec->has_display = builder->policy->display.width && !builder->inputs->omits_display;
+    if (builder->spec->has_display)
+        builder_add_folder(builder, MOUNT_PRIVATE, DISPLAY_FOLDER, 01777);
+    /* The server has no broker, so it cannot write to a /tmp that has a host's tree in it. */
+    if (builder->spec->has_display && builder->spec->is_checked)
+        builder_add_folder(builder, MOUNT_PRIVATE, DISPLAY_KEYMAP_FOLDER, 0755);
+}
+
+static void replace_file(struct builder *builder, const char *path, const char *text)
+{
+    struct stat status;
+
+    if (builder->spec->image || (strict_lstat(path, &status) == 0 && !S_ISDIR(status.st_mode)))
+        builder_add_text(builder, MOUNT_TEXT, path, text);
+}
+
+/* The host's files would name its neighbours, and lead to daemons that are not there. */
+static void add_name_lookup(struct builder *builder)
+{
+    char name[HOST_NAME_MAX + 1] = "";
+
+    gethostname(name, sizeof name - 1);
+    replace_file(builder, "/etc/hosts",
+                 arena_format("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
+                              "127.0.1.1 %s\n",
+                              name));
+    /* An image's is its packages' to edit, and falls back to these. */
+    if (!builder->spec->image)
+        replace_file(builder, "/etc/nsswitch.conf",
+                     "passwd: files\ngroup: files\nhosts: files dns\nnetworks: files\n"
+                     "protocols: files\nservices: files\n");
+    replace_file(builder, "/etc/resolv.conf", "nameserver 127.0.0.53\noptions ndots:0\n");
+}
+
+static void extend_file(struct builder *builder, const char *path, const char *line)
+{
+    BUFFER(text, 16 << 20);
+
+    if (file_read(AT_FDCWD, path, &text) == 0)
+        replace_file(builder, path, arena_format("%s%s", line, buffer_string(&text)));
+}
+
+/* A directory service cannot be asked from inside, so its answer is written down. */
+static void add_account(struct builder *builder)
+{
+    const struct spec *spec = builder->spec;
+    struct account user;
+
+    if (!account_find(spec->uid, &user) || user.is_local)
+        return;
+    extend_file(builder, "/etc/passwd",
+                arena_format("%s:x:%u:%u::%s:%s\n", user.name, spec->uid, spec->gid, user.home,
+                             user.shell));
+    const struct group *group = getgrgid(spec->gid);
+    if (group)
+        extend_file(builder, "/etc/group", arena_format("%s:x:%u:\n", group->gr_name, spec->gid));
+}
+
+/* ssh refuses to include a file that is neither root's nor the user's, and root has no id here. */
+static void adopt_ssh_includes(struct builder *builder)
+{
+    static const char folder[] = "/etc/ssh/ssh_config.d";
+    OWNED_DIR dir =
+        builder->spec->maps_everyone && !builder->spec->is_root && !builder->spec->real_root
+            ? NULL
+            : dir_open_no_links(AT_FDCWD, folder);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        extend_file(builder, path_join(folder, entry->d_name), "");
+}
+
+/* Before the toolchains' excerpts, since of two seeds the first stays. */
+static void add_provided(struct builder *builder)
+{
+    list_each (file, &builder->policy->provided) {
+        struct mount mount = {.kind = MOUNT_SEED,
+                              .path = path_join(builder->spec->real_home, file->path),
+                              .source = file->text,
+                              .mode = S_IFREG | 0644,
+                              .origin = file->origin};
+        bool covers = path_under(mount.path, "/etc");
+        if (covers) {
+            mount.kind = MOUNT_TEXT;
+            mount.path = resolve_loosely(mount.path);
+        }
+        list_push(&builder->candidates, (struct candidate){.mount = mount, .restricts = covers});
+    }
+}
+
+int plan_base(struct builder *builder, struct error *error)
+{
+    const struct policy *policy = builder->policy;
+
+    list_each (rule, &policy->paths)
+        if (policy_has_image(policy) && rule->kind >= PATH_READ && !rule->target &&
+            strcmp(resolve_loosely(rule->path), "/") == 0)
+            return fail(error, "%s: / is the image's (name folders beneath it, or use bind)",
+                        origin_text(&rule->origin));
+    if (policy_has_image(policy) && add_image(builder, error) < 0)
+        return fail_within(error, "%s: ", origin_text(&policy->rootfs_origin));
+    for (size_t i = 0; i < COUNT(fixed_mounts); i++)
+        builder_add(builder, (struct mount){.kind = fixed_mounts[i].kind,
+                                            .path = fixed_mounts[i].path,
+                                            .source = fixed_mounts[i].source,
+                                            .mode = fixed_mounts[i].mode});
+    add_home(builder);
+    add_display(builder);
+    add_provided(builder);
+    add_name_lookup(builder);
+    /* apt checks that it has become _apt, and here no change of identity takes effect. */
+    if (builder->spec->is_root)
+        builder_add_text(builder, MOUNT_TEXT, SANDBOX_APT_CONFIG, "APT::Sandbox::User \"root\";\n");
+    if (!builder->spec->image) {
+        add_account(builder);
+        adopt_ssh_includes(builder);
+    }
+    return 0;
+}

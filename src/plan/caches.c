@@ -1,0 +1,101 @@
+/* Shows the package managers' download caches as scratch, so that a step can install offline. */
+#include "plan/implicit.h"
+
+#include "util/path.h"
+
+/*
+ * A cache records the URLs that it was filled from, and a URL may hold a login or a token. So only
+ * these parts are shown, as scratch: packages, and indexes that name no URL of the user's.
+ *
+ * The other tools have no such part that is of use alone. npm stores a registry's answers among the
+ * packages. pnpm names index files after URLs. uv stores environments, with their direct_url.json,
+ * among the wheels. Maven writes *.lastUpdated beside each package, and Gradle resource-at-url.bin
+ * beside its index.
+ */
+static const struct cache {
+    struct place root;
+    const char *parts;
+} caches[] = {
+    /* The last is crates.io's own index in git, which cargo used before 1.70. */
+    {{"CARGO_HOME", ".cargo", "registry"},
+     "cache src index/*/.cache index/github.com-1ecc6299db9ec823"},
+    {{NULL, ".m2", "wrapper"}, "dists"},
+    {{"GRADLE_USER_HOME", ".gradle", "wrapper"}, "dists"},
+    /* This one and the next are listed because they may lie in a folder that is shown. */
+    {{"PNPM_HOME", ".local/share/pnpm", "store"}, ""},
+    {{"GRADLE_USER_HOME", NULL, "caches"}, ""},
+};
+
+static const struct place cargo_git = {"CARGO_HOME", ".cargo", "git"};
+static const struct place go_path_modules = {"GOPATH", "go", "pkg/mod"};
+
+/* A profile that resets is for untrusted code, which gets no private package either. */
+static bool shows_caches(const struct builder *builder)
+{
+    const struct policy *policy = builder->policy;
+
+    return policy->toolchains && !policy->omits_caches;
+}
+
+void add_cache(struct builder *builder, const char *root, const char *parts)
+{
+    struct resolved found;
+
+    if (!shows_caches(builder))
+        parts = "";
+    if (!implicit_resolve(builder, root, &found) || !S_ISDIR(found.status.st_mode))
+        return;
+    bool is_whole = strcmp(parts, ".") == 0;
+    if (!is_whole && (parts[0] || builder_shows(builder, found.path)))
+        implicit_blank(builder, MOUNT_PRIVATE, found.path);
+    string_list paths = expand_patterns(found.path, parts);
+    list_each (path, &paths)
+        implicit_mount(builder, MOUNT_SCRATCH, *path);
+}
+
+/* All of it is unpacked modules but cache/, where vcs/ holds git's records of URLs. */
+static void add_go_modules(struct builder *builder)
+{
+    const char *root =
+        path_variable(builder, "GOMODCACHE") ?: place_path(builder, &go_path_modules);
+
+    add_cache(builder, root, ".");
+    if (shows_caches(builder))
+        add_cache(builder, path_join(root, "cache"), "download");
+}
+
+/* Each repository costs two mounts, so only a Rust project gets them. FETCH_HEAD has the URL. */
+static void add_cargo_repositories(struct builder *builder)
+{
+    const struct workspace *workspace = builder->workspace;
+    const char *root = place_path(builder, &cargo_git);
+    struct resolved found;
+
+    if (!implicit_resolve(builder, root, &found))
+        return;
+    bool is_wanted = shows_caches(builder) && (folder_holds(workspace->path, "Cargo.toml") ||
+                                               folder_holds(workspace->cwd, "Cargo.toml"));
+    if (is_wanted || builder_shows(builder, found.path))
+        implicit_blank(builder, MOUNT_PRIVATE, found.path);
+    if (!is_wanted)
+        return;
+    string_list repositories = expand_patterns(found.path, "db/*");
+    list_each (repository, &repositories) {
+        if (!implicit_mount(builder, MOUNT_SCRATCH, path_join(*repository, "objects")))
+            continue;
+        implicit_mount(builder, MOUNT_SCRATCH, path_join(*repository, "refs"));
+        implicit_text(builder, path_join(*repository, "HEAD"), "ref: refs/heads/master\n");
+        implicit_text(builder, path_join(*repository, "config"), "[core]\n\tbare = true\n");
+    }
+}
+
+void add_caches(struct builder *builder)
+{
+    for (size_t i = 0; i < COUNT(caches); i++)
+        add_cache(builder, place_path(builder, &caches[i].root), caches[i].parts);
+    add_go_modules(builder);
+    add_cargo_repositories(builder);
+    /* Offline too, cargo wants each index's config.json, which names the URL of its downloads. */
+    if (shows_caches(builder))
+        copy_tool_files(builder, place_path(builder, &caches[0].root), "index/*/config.json", NULL);
+}

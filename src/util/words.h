@@ -1,0 +1,17 @@
+/* Lists that are written as one string, such as PATH or "bin lib share". No word is empty. */
+#pragma once
+
+#include "util/arena.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+/* `list` may be NULL, for both of these. The words are in the arena. */
+#define each_word(word, list, separator)                             \
+    for (char *rest_of_##word = arena_string((list) ?: ""), *(word); \
+         ((word) = strsep(&rest_of_##word, separator));)             \
+        if (*(word))
+string_list words_of(const char *list, const char *separators);
+
+/* Of a list with single spaces. */
+bool word_is_among(const char *word, const char *list);
