@@ -51,7 +51,7 @@ END
     same "$(received | uniq)" "GET /open/a"
 }
 
-@test "each pipelined request is judged" {
+@test "each pipelined request is checked" {
     local get="GET /open/a HTTP/1.1\r\n$HOST\r\n"
     speak "$get${get}POST /open/b HTTP/1.1\r\n${HOST}Transfer-Encoding: chunked\r\n\r\n1;x\r\na\r\n0\r\n\r\n$FORBIDDEN$get"
     same "$output" 200,200,200,403

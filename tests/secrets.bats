@@ -332,6 +332,26 @@ END
     same "$status" 124
 }
 
+@test "no process grows with the number of connections that it has served" {
+    [[ $(ldd "$BUILD/sbx") != *asan* ]] || skip "the sanitizer keeps freed memory"
+    local round pid pids sizes=()
+    mkfifo served go
+    start "${ON_HOST[@]}" sbx "${SECRET[@]}" -a www.example.test -c 'for round in 1 2; do
+            curl -s -H "Connection: close" "$0/?[1-30]" http://{www,denied}.example.test/"?[1-500]" >>out
+            : >served; cat go
+        done' "$ORIGIN" 2>said
+    for round in 1 2; do
+        cat served
+        pids=("$PID" "$(child "$PID" sbx-proxy)" "$(child "$PID" sbx-tls)")
+        sizes[round]=$(for pid in "${pids[@]}"; do awk '/^RssAnon/ { print $2 }' "/proc/$pid/status"; done | xargs)
+        : >go
+    done
+    wait "$PID"
+    same "$(grep -c "web at" out) $(grep -c "sbx: denied" out)" "1000 1000"
+    echo "${sizes[1]} ${sizes[2]}" | tee /dev/stderr |
+        awk '{ exit !(NF == 6 && $4 - $1 < 256 && $5 - $2 < 64 && $6 - $3 < 256) }'
+}
+
 @test "after expires the placeholder is worthless" {
     printf '[secret TOKEN]\nhost = example.test:8443\nexpires = %s\n' 1h >"$OUTSIDE/long.ini"
     sed s/1h/1ms/ "$OUTSIDE/long.ini" >"$OUTSIDE/short.ini"

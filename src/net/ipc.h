@@ -1,6 +1,7 @@
 /*
- * One end of a channel, in an event loop. Sending never waits: what the peer has no room for is
- * queued, so two processes that both write cannot lock each other up.
+ * One end of a channel (util/channel.h) between two of sbx's processes, in an event loop. Sending
+ * never blocks: what the peer has no room for is queued, so two processes that both write cannot
+ * deadlock.
  */
 #pragma once
 
@@ -17,8 +18,7 @@ struct ipc {
     struct loop *loop;
     struct watch watch;
     size_t incoming_size;
-    /* Descriptors left in `fds` are closed afterwards. It may close the ipc, but not free it.
-     */
+    /* Descriptors left in `fds` are closed afterwards. It may close the ipc, but not free it. */
     void (*received)(struct ipc *ipc, void *message, struct channel_fds *fds);
     /* The peer is gone, broke the protocol or stopped reading. The ipc is closed by then. */
     void (*broken)(struct ipc *ipc);

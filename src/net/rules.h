@@ -1,6 +1,7 @@
 /*
- * All that egress needs to know from a step's sbx, as bytes that can cross to a live box, and as
- * the copy that egress keeps. The copy points at no argument, variable or arena memory.
+ * A policy's network rules and the caller's proxy variables, packed as bytes. They cross to a live
+ * box's daemon and to the TLS worker. Unpacked, they are malloc'd and point at nothing else, so
+ * they can outlive the request that brought them.
  */
 #pragma once
 

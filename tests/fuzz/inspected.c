@@ -100,7 +100,7 @@ static void check_filter(struct filter *filter, const char *bytes, size_t size, 
             memcmp(buffer_string(&before), buffer_string(&after), after.length) == 0);
 }
 
-/* The server must find the request that was judged, with a secret only among its headers. */
+/* The server must find the request that was checked, with a secret only among its headers. */
 static void check_request(const struct http_request *request)
 {
     BUFFER(basic, FILTER_LIMIT);

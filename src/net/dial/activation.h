@@ -1,4 +1,6 @@
-/* The listeners that the supervisor holds until a first client makes it worth starting the proxy.
+/*
+ * Socket activation of the proxy. Most steps never use the network, so the supervisor watches the
+ * listeners itself, and starts the proxy only when a first client comes.
  */
 #pragma once
 

@@ -33,7 +33,7 @@ struct approver {
 
 static struct host_pattern pattern_for(const struct target *target)
 {
-    bool is_web = target->port == 80 || target->port == 443;
+    bool is_web = port_is_web(target->port);
     struct host_pattern pattern = {.kind = *target->name ? HOSTS_NAME : HOSTS_BLOCK,
                                    .address = target->address,
                                    .prefix = ADDRESS_BITS,
@@ -61,7 +61,12 @@ static void settle(struct approval *approval, enum decision decision)
     struct approver *approver = approval->approver;
     bool is_yes =
         decision == DECISION_ONCE || decision == DECISION_STEP || decision == DECISION_ALWAYS;
+    const char *refusal = is_yes ? NULL : SAID_NO;
 
+    if (decision == DECISION_LATE)
+        refusal = "no answer came in time";
+    else if (decision == DECISION_ENDED)
+        refusal = "the step ended before an answer";
     loop_cancel(&approval->deadline);
     approval->number = 0;
     approval->was_passed |= is_yes;
@@ -69,11 +74,7 @@ static void settle(struct approval *approval, enum decision decision)
     approval->is_refused = decision == DECISION_NO;
     approver->has_had_enough |= decision == DECISION_ENOUGH;
     approver->open--;
-    approver->approvals->settled(approver->approvals, approval,
-                                 is_yes                       ? NULL
-                                 : decision == DECISION_LATE  ? "no answer came in time"
-                                 : decision == DECISION_ENDED ? "the step ended before an answer"
-                                                              : SAID_NO);
+    approver->approvals->settled(approver->approvals, approval, refusal);
 }
 
 static void on_deadline(struct timer *timer)

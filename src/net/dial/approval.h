@@ -1,7 +1,7 @@
 /*
- * The dialer's side of --ask: which hosts wait for the user, and what the user has said. Each step
- * that asks is an approver, at the far end of a channel (supervisor/asking.h). Its answers count
- * only while that channel is open.
+ * The network's side of --ask: which hosts wait for the user, and what the user has said. Each step
+ * that runs with --ask is an approver, at the far end of a channel. Its answers count only while
+ * that channel is open.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
- * Connects to the first of several addresses that answers, without blocking. An address that stays
- * silent is not given up, but the next one is tried beside it.
+ * Connects to the first of several addresses that answers, without blocking, as in RFC 8305. An
+ * address that stays silent is not given up, but the next one is tried beside it.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
- * The way from a target to a connected socket: decide on the name, look it up, decide on each
- * address, dial one that passed. Every way out of the sandbox goes through here.
+ * Answers the proxy's requests for a connection: checks the name against the rules, looks it up,
+ * checks each address, and connects to one that passed. Every way out of the sandbox goes through
+ * here. Since the address that was checked is the one dialled, a name server cannot swap it.
  */
 #pragma once
 

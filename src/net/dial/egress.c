@@ -48,7 +48,7 @@ static void close_network(struct egress *egress)
 {
     egress->dialer.loop->done |= egress->is_stopping;
     activation_close(&egress->activation);
-    channel_close_fds(&egress->transparent.held);
+    channel_close_fds(&egress->transparent.kept);
     publish_close(&egress->publisher);
     netns_stop(&egress->netns);
     dialer_close(&egress->dialer);
@@ -468,10 +468,10 @@ void egress_stop(struct egress *egress)
 /* What a listener on [::1] stands for depends on the rules, so each is handed over again. */
 static int renew_listeners(struct egress *egress, struct channel_fds *added)
 {
-    const struct channel_fds *held = &egress->transparent.held;
+    const struct channel_fds *kept = &egress->transparent.kept;
 
-    for (size_t i = 0; i < held->count; i++) {
-        int copy = fcntl(held->items[i], F_DUPFD_CLOEXEC, 0);
+    for (size_t i = 0; i < kept->count; i++) {
+        int copy = fcntl(kept->items[i], F_DUPFD_CLOEXEC, 0);
         if (copy < 0 || activation_add_inside(&egress->activation, copy) < 0)
             return -1;
     }

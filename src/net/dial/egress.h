@@ -1,6 +1,7 @@
 /*
- * The supervisor's side of the network: it starts the proxy at the first connection, and decides
- * and dials for it. It never reads a step's bytes.
+ * The network of a step or box, as the supervisor runs it. The sandbox's network namespace has no
+ * way out but sockets that the proxy listens on. This side starts the proxy, and decides and
+ * connects for it. It never reads a step's bytes.
  */
 #pragma once
 

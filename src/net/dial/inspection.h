@@ -1,6 +1,7 @@
 /*
- * The secrets and the TLS worker of this process's step or box, before its network runs. A process
- * has at most one set, and with no secret and no request rule none of these calls does anything.
+ * Prepares TLS inspection, which secrets and request rules need, before the sandbox exists: fetches
+ * the secrets into the vault and starts the TLS worker. A process does so at most once, and with no
+ * secret and no request rule none of these calls does anything.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ extern int inspection_fds[INSPECTION_FDS];
  */
 int inspection_begin(const struct policy *policy, const char *workspace, struct plan_inputs *inputs,
                      struct error *error);
-/* Once a box's host has the worker. */
+/* Once a box's daemon has the worker. */
 void inspection_leave_worker(void);
 /* For a step that joins a live box. Takes over that box's vault, which is -1 if it has none. */
 int inspection_join(int fd, const struct policy *policy, const char *box, struct error *error);

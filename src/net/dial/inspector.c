@@ -18,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define WORKER_GONE "the TLS worker has ended, and hosts with secrets or request rules stay shut"
+#define WORKER_GONE "TLS inspection has died, and hosts with secrets or request rules stay shut"
 
 enum {
     MOST_NOTICES = 20,
@@ -27,7 +27,7 @@ enum {
     BY_PIDFD = 3, /* P_PIDFD, which older C libraries lack */
 };
 
-_Static_assert(sizeof(struct tls_report) <= IPC_MESSAGE_MAX, "a report must fit an ipc");
+_Static_assert(sizeof(struct tls_report) <= IPC_MESSAGE_MAX, "a report must fit a message");
 
 static struct {
     struct ipc worker;
@@ -182,7 +182,7 @@ int inspector_open(struct loop *loop, struct denials *denials, struct error *err
                                .received = on_report,
                                .broken = on_worker_gone};
     if (!vault || ipc_open(&self.worker, fd_take(&inspection_fds[INSPECTION_CHANNEL])) < 0)
-        return fail_errno(error, "cannot listen to the TLS worker");
+        return fail_errno(error, "cannot set up TLS inspection");
     for (size_t i = 0; i < vault->secret_count; i++)
         list_push(&self.names, arena_string(vault->secrets[i].name));
     for (size_t i = 0; i < vault->host_count; i++)

@@ -20,7 +20,7 @@ struct name_entry {
     STAILQ_HEAD(, lookup) waiting;
 };
 
-_Static_assert(sizeof(struct name_result) <= IPC_MESSAGE_MAX, "a result must fit an ipc");
+_Static_assert(sizeof(struct name_result) <= IPC_MESSAGE_MAX, "a result must fit a message");
 
 static void on_result(struct ipc *ipc, void *message, struct channel_fds *fds)
 {

@@ -1,4 +1,4 @@
-/* Builds netlink requests, and waits for the kernel's word on them. */
+/* Builds netlink requests, the messages by which the kernel's routes and firewall are set. */
 #pragma once
 
 #include "net/parse/address.h"
@@ -26,3 +26,9 @@ void netlink_close(struct netlink_batch *batch, size_t nest);
 
 /* Returns -1 and errno unless each message with NLM_F_ACK succeeded. */
 int netlink_send(int socket, const struct netlink_batch *batch);
+
+/*
+ * Has nftables send every TCP connection that leaves the step's own addresses to REDIRECT_PORT, and
+ * refuse any other packet that does. `netfilter` is a netlink socket inside. Returns -1 and errno.
+ */
+int redirect_install(int netfilter, int family);

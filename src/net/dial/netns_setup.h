@@ -1,4 +1,7 @@
-/* The step's side of the network: what init sets up in the new network namespace. */
+/*
+ * What a step finds in its new network namespace: loopback, the listeners of the proxy and the DNS
+ * stub, and the variables that point programs at the proxy.
+ */
 #pragma once
 
 #include "policy.h"

@@ -1,4 +1,8 @@
-/* The step's ports on the host's loopback. */
+/*
+ * Publishes a step's ports on the host's loopback. The supervisor listens there, and the proxy
+ * relays each client to a socket connected inside. To publish whatever the step listens on, it
+ * polls the namespace's listeners through NETLINK_SOCK_DIAG.
+ */
 #pragma once
 
 #include "net/dial/netns.h"

@@ -1,5 +1,4 @@
-#include "net/dial/redirect.h"
-
+/* Builds the sandbox's nftables rules as netlink messages, so that no nft program is needed. */
 #include "net/dial/netlink.h"
 #include "net/layout.h"
 

@@ -1,4 +1,7 @@
-/* Asks the kernel where an address leads. Asked each time, since addresses come and go. */
+/*
+ * Asks the kernel's routing table whether an address is this machine's own, which only a rule for
+ * that very address may open. It asks each time, since addresses come and go.
+ */
 #pragma once
 
 #include "net/parse/address.h"

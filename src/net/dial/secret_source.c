@@ -33,10 +33,10 @@ static int read_more(int fd, struct reading *reading, struct error *error)
         ssize_t got =
             is_full ? read(fd, &spare, 1)
                     : read(fd, reading->value + reading->length, SECRET_SIZE - reading->length);
+        if (got < 0 && errno != EAGAIN && errno != EINTR)
+            return fail_errno(error, "cannot read it");
         if (got <= 0)
-            return !got                                ? 1
-                   : errno == EAGAIN || errno == EINTR ? 0
-                                                       : fail_errno(error, "cannot read it");
+            return got == 0;
         if (is_full)
             return fail(error, TOO_LONG);
         reading->length += got;
@@ -144,15 +144,19 @@ static _Noreturn void become_command(const char *program, const string_list *wor
     signal(SIGPIPE, SIG_DFL);
     /* The copy goes above the standard three, any of which the caller may have left closed. */
     output = fcntl(output, F_DUPFD, 3);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
-        fd_close_others(3, NULL, 0) == 0 && chdir("/") == 0 && setenv("PWD", "/", 1) == 0 &&
-        setenv("PATH", search ?: "/nonexistent", 1) == 0)
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0)
+        _exit(EXIT_NOT_EXECUTABLE);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fd_close_others(3, NULL, 0) < 0)
+        _exit(EXIT_NOT_EXECUTABLE);
+    if (setenv("PWD", "/", 1) < 0 || setenv("PATH", search ?: "/nonexistent", 1) < 0)
+        _exit(EXIT_NOT_EXECUTABLE);
+    if (chdir("/") == 0)
         execv(program, argv);
     _exit(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
 }
 
-/* Until it exits, and not until the pipe closes: an agent that it started may hold that open. */
+/* Until it exits, and not until the pipe closes: a daemon that it started may keep that open. */
 static int collect(pid_t child, int output, int most_ms, struct reading *reading,
                    struct error *error)
 {
@@ -256,11 +260,13 @@ int secret_fetch_within(const struct secret *secret, const struct policy *policy
         if (rule->kind == PATH_WRITE)
             list_push(&unsafe, resolve_loosely(rule->path));
 
-    int result = source->kind == SECRET_FROM_ENV
-                     ? read_variable(source->words.items[0], &reading, error)
-                 : source->kind == SECRET_FROM_FILE
-                     ? read_file(source->words.items[0], &unsafe, &reading, error)
-                     : read_command(&source->words, &unsafe, most_ms, &reading, error);
+    int result;
+    if (source->kind == SECRET_FROM_ENV)
+        result = read_variable(source->words.items[0], &reading, error);
+    else if (source->kind == SECRET_FROM_FILE)
+        result = read_file(source->words.items[0], &unsafe, &reading, error);
+    else
+        result = read_command(&source->words, &unsafe, most_ms, &reading, error);
     if (result >= 0 && (result = finish(&reading, error)) >= 0)
         return result;
     explicit_bzero(value, SECRET_SIZE);

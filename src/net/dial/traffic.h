@@ -1,6 +1,7 @@
 /*
- * The supervisor's record of connections. That one was made, and to where, it knows by itself. Only
- * the number of bytes, and when it ended, are the proxy's word (net/proxy/tally.h).
+ * Logs connections and adds up their bytes. That one was made, and to where, the supervisor knows
+ * by itself. It trusts the proxy only for the number of bytes and the end, which it collects from
+ * shared memory on a timer.
  */
 #pragma once
 

@@ -1,7 +1,6 @@
 #include "net/dial/transparent.h"
 
 #include "net/dial/netlink.h"
-#include "net/dial/redirect.h"
 #include "net/layout.h"
 #include "net/rules.h"
 #include "util/fd.h"
@@ -96,23 +95,23 @@ static bool is_reserved(const struct address *address, uint16_t port)
 static int listen_at(struct transparent *transparent, const struct address *address, uint16_t port,
                      struct channel_fds *listeners)
 {
-    int held = find_listener(&transparent->held, address, port);
+    int kept = find_listener(&transparent->kept, address, port);
     size_t count = listeners->count;
 
     if (is_reserved(address, port)) {
         errno = EEXIST;
         return -1;
     }
-    if ((held >= 0 && transparent->is_wanted[held]) || find_listener(listeners, address, port) >= 0)
+    if ((kept >= 0 && transparent->is_wanted[kept]) || find_listener(listeners, address, port) >= 0)
         return 0;
-    for (size_t i = 0; i < transparent->held.count; i++)
+    for (size_t i = 0; i < transparent->kept.count; i++)
         count += transparent->is_wanted[i];
     if (count + SPARE_FDS >= CHANNEL_MAX_FDS) {
         errno = EMFILE;
         return -1;
     }
-    if (held >= 0) {
-        transparent->is_wanted[held] = true;
+    if (kept >= 0) {
+        transparent->is_wanted[kept] = true;
         return 0;
     }
     int fd = netns_listen(transparent->netns, SOCK_STREAM, address, port);
@@ -139,8 +138,7 @@ static bool is_loopback(const struct host_pattern *pattern)
                (address_is_v4(&pattern->address) ? ADDRESS_V4_OFFSET + 8 : ADDRESS_BITS);
 }
 
-/* The host's port takes the place of the step's own, since there is no other to redirect it from.
- */
+/* nftables leaves loopback alone, so a listener takes that very port inside the sandbox. */
 static int open_loopback(struct transparent *transparent, const struct host_rule *rule,
                          struct channel_fds *listeners, struct error *error)
 {
@@ -274,21 +272,21 @@ static bool needs_block(const struct policy *policy, const struct block *block)
 void transparent_retire(struct transparent *transparent, const struct policy *old,
                         const struct policy *policy)
 {
-    struct channel_fds *held = &transparent->held;
+    struct channel_fds *kept = &transparent->kept;
     OWNED_FD routes = -1;
     struct block blocks[2];
-    size_t kept = 0;
+    size_t count = 0;
 
-    for (size_t i = 0; i < held->count; i++) {
+    for (size_t i = 0; i < kept->count; i++) {
         if (transparent->is_wanted[i]) {
-            held->items[kept++] = held->items[i];
+            kept->items[count++] = kept->items[i];
         } else {
             /* The proxy has a copy, and only this ends the listening for both. */
-            shutdown(held->items[i], SHUT_RDWR);
-            fd_close(&held->items[i]);
+            shutdown(kept->items[i], SHUT_RDWR);
+            fd_close(&kept->items[i]);
         }
     }
-    held->count = kept;
+    kept->count = count;
     list_each (rule, &old->hosts)
         for (size_t i = blocks_of(rule, blocks); i--;)
             if (!needs_block(policy, &blocks[i]))
@@ -309,7 +307,7 @@ int transparent_keep(struct transparent *transparent, int listener)
         return 0;
     int copy = fcntl(listener, F_DUPFD_CLOEXEC, 0);
     if (copy >= 0)
-        transparent->held.items[transparent->held.count++] = copy;
+        transparent->kept.items[transparent->kept.count++] = copy;
     return copy < 0 ? -1 : 0;
 }
 

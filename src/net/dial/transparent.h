@@ -13,7 +13,7 @@
 struct transparent {
     struct netns *netns;             /* NULL in init */
     bool tried[2], redirected[2];    /* IPv4, IPv6 */
-    struct channel_fds held;         /* copies of the listeners that stand for a rule */
+    struct channel_fds kept;         /* copies of the listeners that stand for a rule */
     bool is_wanted[CHANNEL_MAX_FDS]; /* which of them the rules being set up need too */
 };
 
@@ -22,7 +22,7 @@ int transparent_redirect(struct netns *netns, struct error *error);
 
 /*
  * The two halves of setting up a policy's rules for addresses. Both add the listeners that are not
- * held yet. The first changes nothing else, and the second cannot fail.
+ * kept yet. The first changes nothing else, and the second cannot fail.
  */
 int transparent_for_loopback(struct transparent *transparent, const struct policy *policy,
                              struct channel_fds *listeners, struct error *error);

@@ -116,7 +116,7 @@ static enum hello_status join_records(struct cursor stream, struct hello *hello)
 }
 
 /* GnuTLS skips such a record before a hello, and OpenSSL an empty one. No client begins so. */
-static enum hello_status judge_change_cipher(const uint8_t *start, size_t length)
+static enum hello_status read_change_cipher(const uint8_t *start, size_t length)
 {
     if (length > 1 && start[1] != VERSION_MAJOR)
         return HELLO_NOT_TLS;
@@ -131,7 +131,7 @@ enum hello_status hello_parse(const void *bytes, size_t length, struct hello *he
 
     *hello = (struct hello){0};
     if (length > 0 && start[0] == RECORD_CHANGE_CIPHER)
-        return judge_change_cipher(start, length);
+        return read_change_cipher(start, length);
     if (length > 0 && start[0] != RECORD_HANDSHAKE && start[0] != RECORD_ALERT)
         return HELLO_NOT_TLS;
     if (length < 2)

@@ -1,6 +1,6 @@
 /*
- * Replaces each spelling of a secret with one of the same length, so that no length in a message
- * changes. No I/O.
+ * Hides secrets in what a server sends back. Each common encoding of a value is replaced by its
+ * placeholder at the same length, so that no length in a message changes. No I/O.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* The CA of one step or box. Its key exists only in the TLS worker's memory. */
+/*
+ * The CA by which the TLS worker stands in for servers. Each step or box has its own, with name
+ * constraints for just its hosts, and the key exists only in the worker's memory.
+ */
 #pragma once
 
 #include "net/tls/openssl.h"

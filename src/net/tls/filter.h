@@ -1,6 +1,7 @@
 /*
- * Carries a body, or a server's WebSocket frames, through the masks. The framing is taken off and
- * written afresh, so a boundary hides nothing, and an odd spelling of it goes no further. No I/O.
+ * Passes a body, or a server's WebSocket frames, through the masks that hide secrets. The framing
+ * is taken off and written afresh, so a secret cannot hide across a chunk's boundary, and odd
+ * framing goes no further. No I/O.
  */
 #pragma once
 
@@ -33,8 +34,7 @@ void filter_begin(struct filter *filter, struct http_body body, const struct mas
 /* With no masks the frames pass as they are, since their sender may then have been let compress. */
 void filter_begin_frames(struct filter *filter, const struct masks *masks);
 
-/* Appends to `out`, and may change `bytes`. Returns how many it took, or -1 if they are malformed.
- */
+/* Appends to `out`, and may change `bytes`. Returns how many it took, or -1 if malformed. */
 ssize_t filter_feed(struct filter *filter, char *bytes, size_t length, struct buffer *out);
 /* The source has been silent for a while: passes on what is withheld and is not a secret's start.
  */

@@ -1,4 +1,6 @@
-/* What an inspected request's head becomes on its way out, and what is looked for in one. No I/O.
+/*
+ * Rewrites an inspected request's head: puts secrets in place of their placeholders, and removes
+ * headers by which a response could slip a secret past the masks. No I/O.
  */
 #pragma once
 

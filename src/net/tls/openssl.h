@@ -1,4 +1,7 @@
-/* OpenSSL 3, which only the TLS worker loads: `ssl.SSL_new(...)`. Its macros cannot be used. */
+/*
+ * OpenSSL 3, loaded by dlopen() in the TLS worker alone, since linking it would slow every start.
+ * Calls read `ssl.SSL_new(...)`. Its macros cannot be used.
+ */
 #pragma once
 
 #include "util/error.h"

@@ -1,4 +1,4 @@
-/* One of a session's two sockets, with or without TLS. Nothing here blocks. */
+/* A non-blocking socket with buffers for input and output, and with TLS once that is begun. */
 #pragma once
 
 #include "net/parse/host.h"

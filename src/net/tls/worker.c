@@ -1,6 +1,7 @@
 /*
- * The TLS worker's process: the only one that holds the CA's key and sends a secret. It gets ready
- * before the step exists, and is confined before it reads a byte from a step or a server.
+ * The TLS worker's process: the only one that has the CA's key and sends a secret. It reads all its
+ * files before the step exists, and is under seccomp before it reads a byte from a step or a
+ * server.
  */
 #include "net/helper.h"
 #include "net/ipc.h"
@@ -23,7 +24,7 @@ enum {
     HEAP_SLACK = 4 << 20,
 };
 
-_Static_assert(sizeof(struct tls_order) <= IPC_MESSAGE_MAX, "an order must fit an ipc");
+_Static_assert(sizeof(struct tls_order) <= IPC_MESSAGE_MAX, "an order must fit a message");
 
 static struct worker worker;
 static struct ipc supervisor;
@@ -83,7 +84,7 @@ static int open_vault(struct error *error)
 
     if (channel_receive(HELPER_CHANNEL, &order, sizeof order, &fds) <= 0 || !fds.count ||
         !(worker.vault = vault_map(fds.items[0])))
-        return fail_errno(error, "the TLS worker cannot read the secrets");
+        return fail_errno(error, "cannot read the secrets");
     channel_close_fds(&fds);
     worker.masks.items = spellings;
     for (size_t i = 0; i < worker.vault->secret_count; i++) {
@@ -91,7 +92,7 @@ static int open_vault(struct error *error)
         size_t size = worker.secrets[i].length * MASK_ROOM;
         char *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (room == MAP_FAILED || madvise(room, size, MADV_DONTDUMP) < 0)
-            return fail_errno(error, "the TLS worker has no room for the secrets");
+            return fail_errno(error, "no room for the secrets");
         masks_add(&worker.masks, &worker.secrets[i], room);
     }
     return 0;
@@ -104,16 +105,20 @@ static int get_ready(struct error *error)
     struct rlimit files;
 
     /* A box's worker outlives the sbx that started it. It ends with its channel. */
-    if (helper_confine("sbx-tls") < 0 || prctl(PR_SET_PDEATHSIG, 0) < 0 ||
-        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
-        getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+    if (helper_confine("sbx-tls") < 0 || prctl(PR_SET_PDEATHSIG, 0) < 0)
+        return fail_errno(error, "cannot confine TLS inspection");
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0)
-        return fail_errno(error, "cannot confine the TLS worker");
+        return fail_errno(error, "cannot confine TLS inspection");
     /* Or each request would map and unmap its buffers. */
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
-    if (open_vault(error) < 0 || openssl_load(error) < 0 || tls_socket_init(error) < 0 ||
-        authority_make(worker.vault, &pem, error) < 0 || loop_open(&worker.loop, error) < 0)
+    if (open_vault(error) < 0 || openssl_load(error) < 0)
+        return -1;
+    if (tls_socket_init(error) < 0 || authority_make(worker.vault, &pem, error) < 0)
+        return -1;
+    if (loop_open(&worker.loop, error) < 0)
         return -1;
     OWNED_FD certificate = pack_seal(&pem);
     if (certificate < 0)
