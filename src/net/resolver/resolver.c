@@ -129,14 +129,15 @@ static void allow(int ruleset, const char *path, uint64_t rights)
 
 /*
  * A file in /etc may be a link to anywhere, and a daemon replaces its target by renaming. So the
- * target's folder is readable too, unless it could be a home folder or lie above one.
+ * target's folder is readable too, if it is a daemon's: one beneath /run or /var/lib.
  */
 static void allow_link_target(int ruleset, const char *path)
 {
     char target[PATH_MAX];
 
     allow(ruleset, path, READ_FILE);
-    if (!realpath(path, target) || (strncmp(target, "/run/", 5) && strncmp(target, "/var/lib/", 9)))
+    if (!realpath(path, target) ||
+        (strncmp(target, "/run/", 5) != 0 && strncmp(target, "/var/lib/", 9) != 0))
         return;
     *strrchr(target, '/') = '\0';
     if (strcmp(target, "/run") != 0 && strcmp(target, "/var/lib") != 0)
