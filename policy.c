@@ -11,6 +11,14 @@ const char *origin_text(const struct origin *origin)
     return origin->line ? arena_format("%s:%u", origin->file, origin->line) : origin->file;
 }
 
+const char *host_pattern_text(const struct host_pattern *pattern)
+{
+    char text[HOST_TEXT_SIZE];
+
+    host_pattern_format(pattern, text);
+    return arena_string(text);
+}
+
 const struct policy *policy_narrow(const struct policy *policy, struct narrowing narrowing)
 {
     struct policy *narrow = memcpy(arena_alloc(sizeof *narrow), policy, sizeof *narrow);
@@ -38,14 +46,14 @@ static bool names(const struct path_rule *rule, const char *path)
 
 bool policy_unhides(const struct policy *policy, const struct path_rule *rule, const char *match)
 {
-    enum path_kind lifting = rule->kind == PATH_MASK ? PATH_UNMASK : PATH_UNHIDE;
+    enum path_kind opposite = rule->kind == PATH_MASK ? PATH_UNMASK : PATH_UNHIDE;
 
     if (rule->origin.is_default ||
         (rule->kind != PATH_MASK && (rule->kind != PATH_HIDE || !rule->glob)))
         return false;
     /* A flag, or the same file: what a repository tracks must not open what the user hides. */
     list_each (later, &policy->paths)
-        if (later > rule && later->kind == lifting &&
+        if (later > rule && later->kind == opposite &&
             (!later->origin.line || strcmp(later->origin.file, rule->origin.file) == 0) &&
             names(later, match))
             return true;
@@ -167,6 +175,13 @@ static bool covers_host(const struct host_rule *rule, const struct target *targe
     }
 }
 
+/* By the name or the address that the step asked for, with no lookup. */
+static bool covers_as_written(const struct host_rule *rule, const struct target *target)
+{
+    return covers_host(rule, target,
+                       *target->name ? NULL : &(struct destination){target->address, false});
+}
+
 static struct address_class classify(const struct destination *destination)
 {
     struct address_class class = address_classify(&destination->address);
@@ -231,45 +246,37 @@ static struct verdict refuse_unlisted(const struct target *target, const struct 
 static bool names_host(const struct host_pattern *pattern, const struct target *target,
                        const struct destination *destination)
 {
-    struct destination written = {target->address, false};
-
-    if (pattern->kind == HOSTS_NAME)
-        return strcmp(target->name, pattern->name) == 0;
-    if (pattern->kind == HOSTS_SUBDOMAINS)
-        return host_is_subdomain(target->name, pattern->name);
     /* As for a deny, so that no other spelling of the address escapes. */
-    return covers_host(&(struct host_rule){.pattern = *pattern}, target,
-                       destination
-                           ?: *target->name ? NULL
-                                            : &written);
+    const struct host_rule rule = {.pattern = *pattern};
+    return destination ? covers_host(&rule, target, destination) : covers_as_written(&rule, target);
 }
 
-/* The rules that hold one host. */
-struct hold {
+/* The request rules for one host. */
+struct host_requests {
     const struct request_rule *first; /* NULL if there is none; lapsed only if all are */
     const struct target *target;
 };
 
-static struct hold hold_on(const struct policy *policy, const struct target *target)
+static struct host_requests requests_for(const struct policy *policy, const struct target *target)
 {
-    struct hold hold = {.target = target};
+    struct host_requests rules = {.target = target};
 
     list_each (rule, &policy->requests)
         if (names_host(&rule->pattern.host, target, NULL) &&
-            (!hold.first || (hold.first->is_lapsed && !rule->is_lapsed)))
-            hold.first = rule;
-    return hold;
+            (!rules.first || (rules.first->is_lapsed && !rule->is_lapsed)))
+            rules.first = rule;
+    return rules;
 }
 
-static bool hold_applies(const struct hold *hold, const struct request_rule *rule)
+static bool rule_applies(const struct host_requests *rules, const struct request_rule *rule)
 {
-    return rule->is_lapsed == hold->first->is_lapsed &&
-           host_pattern_names_port(&rule->pattern.host, hold->target->port) &&
-           names_host(&rule->pattern.host, hold->target, NULL);
+    return rule->is_lapsed == rules->first->is_lapsed &&
+           host_pattern_names_port(&rule->pattern.host, rules->target->port) &&
+           names_host(&rule->pattern.host, rules->target, NULL);
 }
 
-static void explain_hold(const struct request_rule *rule, const char *text,
-                         char why[2 * HOST_TEXT_SIZE])
+static void explain_rules(const struct request_rule *rule, const char *text,
+                          char why[2 * HOST_TEXT_SIZE])
 {
     if (rule->origin.line)
         snprintf(why, 2 * HOST_TEXT_SIZE, "%s; see %s:%u", text, rule->origin.file,
@@ -282,20 +289,21 @@ static void explain_hold(const struct request_rule *rule, const char *text,
 static bool evades_requests(const struct policy *policy, const struct target *target,
                             const struct destination *destination, struct verdict *refusal)
 {
-    struct hold hold = hold_on(policy, target);
+    struct host_requests rules = requests_for(policy, target);
 
     list_each (rule, &policy->requests) {
-        if (hold.first && hold_applies(&hold, rule))
+        if (rules.first && rule_applies(&rules, rule))
             return false;
-        if (!hold.first && destination && names_host(&rule->pattern.host, target, destination)) {
-            explain_hold(rule, "it resolves to an address that has request rules", refusal->why);
+        if (!rules.first && destination && names_host(&rule->pattern.host, target, destination)) {
+            explain_rules(rule, "it resolves to an address that has request rules", refusal->why);
             return true;
         }
     }
-    if (!hold.first)
+    if (!rules.first)
         return false;
     /* With no fix, so that nobody is asked: no `allow` and no answer would lift it. */
-    explain_hold(hold.first, "the host has request rules, and none is for this port", refusal->why);
+    explain_rules(rules.first, "the host has request rules, and none is for this port",
+                  refusal->why);
     return true;
 }
 
@@ -340,15 +348,14 @@ bool policy_mutes(const struct policy *policy, const struct target *target,
 {
     list_each (rule, &policy->muted)
         if (may_mute(rule, refusal) && covers_port(rule, target->port) &&
-            covers_host(rule, target,
-                        *target->name ? NULL : &(struct destination){target->address, false}))
+            covers_as_written(rule, target))
             return true;
     return false;
 }
 
 bool policy_has_request_rules(const struct policy *policy, const struct target *target)
 {
-    return hold_on(policy, target).first;
+    return requests_for(policy, target).first;
 }
 
 bool policy_secret_serves(const struct secret *secret, const struct target *target)
@@ -356,9 +363,7 @@ bool policy_secret_serves(const struct secret *secret, const struct target *targ
     list_each (host, &secret->hosts) {
         /* Here an address counts only as it is written: one that wraps it is another machine. */
         struct host_rule rule = {.allow = true, .pattern = *host};
-        if (covers_port(&rule, target->port) &&
-            covers_host(&rule, target,
-                        *target->name ? NULL : &(struct destination){target->address, false}))
+        if (covers_port(&rule, target->port) && covers_as_written(&rule, target))
             return true;
     }
     return false;
@@ -401,11 +406,11 @@ static void describe_refusal(const struct request *request, const char *path,
 struct request_verdict policy_decide_request(const struct policy *policy,
                                              const struct request *request)
 {
-    struct hold hold = hold_on(policy, request->target);
+    struct host_requests rules = requests_for(policy, request->target);
     struct request_verdict verdict = {0};
     struct url_path path;
 
-    if (!hold.first)
+    if (!rules.first)
         return (struct request_verdict){.allowed = true};
     const char *problem = url_path_normalise(request->path, request->path_length, &path);
     if (problem) {
@@ -420,17 +425,18 @@ struct request_verdict policy_decide_request(const struct policy *policy,
     bool is_plain = strcmp(path.literal, path.resolved) == 0;
     list_each (rule, &policy->requests)
         if (rule->pattern.methods & method && rule->pattern.is_tls == request->is_tls &&
-            hold_applies(&hold, rule) && url_path_matches(rule->pattern.path, path.literal) &&
+            rule_applies(&rules, rule) && url_path_matches(rule->pattern.path, path.literal) &&
             (is_plain || url_path_matches(rule->pattern.path, path.resolved)))
             return (struct request_verdict){.allowed = true, .rule = rule};
-    explain_hold(hold.first,
-                 names_method ? "its query names a method, so only a rule for any method allows it"
-                 : !is_plain ? "no request rule allows the path both as sent and with its dots and "
-                               "doubled slashes resolved"
-                 : url_path_hides_delimiter(path.literal)
-                     ? "no request rule allows it, and no wildcard matches an encoded /, ? or #"
-                     : "no request rule allows it",
-                 verdict.why);
+    const char *why = "no request rule allows it";
+    if (names_method)
+        why = "its query names a method, so only a rule for any method allows it";
+    else if (!is_plain)
+        why = "no request rule allows the path both as sent and with its dots and doubled slashes "
+              "resolved";
+    else if (url_path_hides_delimiter(path.literal))
+        why = "no request rule allows it, and no wildcard matches an encoded /, ? or #";
+    explain_rules(rules.first, why, verdict.why);
     describe_refusal(request, is_plain ? path.literal : NULL, &verdict);
     return verdict;
 }

@@ -230,7 +230,7 @@ struct policy {
     LIST(struct host_rule) hosts;
     LIST(struct host_rule) muted;             /* they decide nothing, and none has `allow` */
     struct origin registries[REGISTRY_KINDS]; /* `file` is NULL for one that is not named */
-    LIST(struct provided_file) provided;      /* no setting: see policy/registry/registry.h */
+    LIST(struct provided_file) provided;      /* from `registry`, and the safety settings */
     LIST(struct request_rule) requests;
     LIST(struct secret) secrets; /* one for each name */
     LIST(struct port_rule) published;
@@ -264,7 +264,7 @@ struct policy {
     struct origin explain_origin;
     struct origin watched[WATCH_KINDS]; /* `file` is NULL for a kind that is not */
     bool was_reset;           /* so it must get nothing that it does not name, in a live box too */
-    bool omits_caches;        /* the host's: a profile has reset. `sbx mcp` sets only `was_reset` */
+    bool omits_caches;        /* the host's download caches, since a profile has reset */
     string_list files;        /* absolute paths of the profile files that were read */
     string_list secret_files; /* those of them that hold a password, and the files of secrets */
 };
@@ -300,8 +300,7 @@ struct request {
     size_t path_length;
 };
 
-/* Plain data, and printable whatever the request held. No text has the query, unless a rule must.
- */
+/* Printable whatever the request held. No text has the query, unless a rule must. */
 struct request_verdict {
     bool allowed;
     const struct request_rule *rule;  /* that allowed it; NULL if the host has none */
@@ -312,6 +311,8 @@ struct request_verdict {
 
 /* "FILE:LINE", or the flag. */
 const char *origin_text(const struct origin *origin);
+/* As a profile would spell it, in the arena. */
+const char *host_pattern_text(const struct host_pattern *pattern);
 
 /* A new policy in the arena, which allows nothing that the old one does not. */
 const struct policy *policy_narrow(const struct policy *policy, struct narrowing narrowing);

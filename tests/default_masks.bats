@@ -273,3 +273,16 @@ go_live() {
     has "$output" "$VIEW"$'\nA_TOKEN=masked'
     has "$(git show HEAD:.env.example)" B=2
 }
+
+# confined_children OPTION...: how many filters `policy show` installs, each in a child that parses.
+confined_children() {
+    strace -f -e trace=prctl -o "$OUTSIDE/trace" sbx policy show "$@" >/dev/null
+    grep -c 'PR_SET_SECCOMP' "$OUTSIDE/trace" || true
+}
+
+@test "one confined child parses all the masked files, and none starts without one" {
+    mkdir "$OUTSIDE/plain" && cd "$OUTSIDE/plain"
+    same "$(confined_children --mask '*.ini')" 0
+    with_secret .env api/.env a.ini b.ini
+    same "$(confined_children --mask '*.ini')" 1
+}

@@ -172,3 +172,15 @@ NPM='npm install --no-audit --no-update-notifier'
     put ~/.config/pip/pip.conf '[install]' 'constraint = https://me:hunter2@a.test/Zq3hunter2XyW8vT/c.txt'
     same "$(sbx tail -1 ~/.pip/pip.conf)" "constraint = https://a.test/masked/c.txt"
 }
+
+@test "a project's file that a variable names is parsed in a confined child, and the user's is not" {
+    put settings ignore-scripts=true
+    put ~/.npmrc ignore-scripts=true
+    strace -f -e trace=prctl -o "$OUTSIDE/trace" sbx policy show >/dev/null
+    run -1 grep PR_SET_SECCOMP "$OUTSIDE/trace"
+    rm ~/.npmrc
+    export NPM_CONFIG_USERCONFIG=$PWD/settings
+    strace -f -e trace=prctl -o "$OUTSIDE/trace" sbx policy show >/dev/null
+    grep -q PR_SET_SECCOMP "$OUTSIDE/trace"
+    same "$(sbx cat ~/.npmrc)" ignore-scripts=true
+}

@@ -1,7 +1,7 @@
 #include "cli/options.h"
 
+#include "policy/load.h"
 #include "policy/quantity.h"
-#include "policy/registry/registry.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
 #include "util/folders.h"

@@ -8,6 +8,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <grp.h>
@@ -23,8 +24,6 @@ enum {
 static const char *const sampled[] = {
     ".", "etc", "usr", "var", "var/cache", "var/cache/apt/archives", "var/lib/apt/lists", "var/log",
 };
-
-static const char *const merged_folders[] = {"bin", "sbin", "lib", "lib64"};
 
 static bool holds(int image, const char *path)
 {
@@ -102,12 +101,12 @@ static int check_owners(const struct spec *spec, int image, const char *path, st
 /* So that a bind to /bin/tool lands in /usr/bin. No other link of the image chooses a place. */
 static void add_merged_links(struct builder *builder, int image)
 {
-    for (size_t i = 0; i < COUNT(merged_folders); i++) {
-        const char *target = path_join("usr", merged_folders[i]);
+    each_word (name, "bin sbin lib lib64", " ") {
+        const char *target = path_join("usr", name);
         char text[16] = "";
-        if (readlinkat(image, merged_folders[i], text, sizeof text - 1) > 0 &&
+        if (readlinkat(image, name, text, sizeof text - 1) > 0 &&
             strcmp(text + (text[0] == '/'), target) == 0)
-            builder_add_link(builder, path_join("/", merged_folders[i]), target);
+            builder_add_link(builder, path_join("/", name), target);
     }
 }
 

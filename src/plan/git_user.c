@@ -115,15 +115,11 @@ void git_need_program(struct builder *builder, const char *path)
 /* By the names in githooks(5). A cloned link can make any folder that of the hooks. */
 static bool is_hook_name(const char *name)
 {
-    static const char *const patterns[] = {
-        "pre-*",        "post-*",           "p4-*",
-        "*-msg",        "update",           "reference-transaction",
-        "proc-receive", "push-to-checkout", "sendemail-validate",
-        "fsmonitor-*",
-    };
-
-    for (size_t i = 0; i < COUNT(patterns); i++)
-        if (fnmatch(patterns[i], name, 0) == 0)
+    each_word (pattern,
+               "pre-* post-* p4-* *-msg update reference-transaction proc-receive "
+               "push-to-checkout sendemail-validate fsmonitor-*",
+               " ")
+        if (fnmatch(pattern, name, 0) == 0)
             return !strchr(name, '.');
     return false;
 }

@@ -15,6 +15,7 @@
 #include "util/replacement.h"
 #include "util/resolve.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -22,6 +23,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Where a package keeps its dotenv files, and where agents keep work trees with copies of them. */
+#define SETTINGS_FOLDERS ".envs config docker env prisma"
+#define WORK_TREE_FOLDERS ".worktrees worktrees .claude/worktrees"
 #define WHOLE_FILE "# " SECRET_FILLER "\n"
 
 enum {
@@ -36,26 +40,6 @@ struct search {
     bool any_depth;
     string_list settings, repositories; /* paths that no link leads to, though each may be one */
 };
-
-/* Folders in which a package keeps its dotenv files. */
-static bool is_settings_folder(const char *name)
-{
-    static const char *const names[] = {".envs", "config", "docker", "env", "prisma"};
-
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
-/* Agents keep linked work trees in these, each with a copy of the project's dotenv files. */
-static bool holds_work_trees(const struct search *search, const char *folder)
-{
-    const char *name = path_under(folder, search->root);
-
-    return strcmp(name, ".worktrees") == 0 || strcmp(name, "worktrees") == 0 ||
-           strcmp(name, ".claude/worktrees") == 0;
-}
 
 /* Returns how many files the folder has, not counting those whose names begin with a dot. */
 static size_t note_files(struct search *search, const struct tree_folder *folder, const char *path)
@@ -91,7 +75,7 @@ static void visit(struct search *search, struct tree_folder *folder, const char 
     bool is_mostly_folders = folder->folder_count >= note_files(search, folder, path);
     bool descends =
         search->any_depth || depth < ALWAYS_DEPTH || (depth < MOST_DEPTH && is_mostly_folders);
-    bool has_work_trees = holds_work_trees(search, path);
+    bool has_work_trees = word_is_among(path_under(path, search->root), WORK_TREE_FOLDERS);
 
     tree_each_folder (child, folder) {
         if (strcmp(child->name, ".git") == 0 && path != search->root)
@@ -100,7 +84,7 @@ static void visit(struct search *search, struct tree_folder *folder, const char 
             continue;
         if (has_work_trees)
             visit(search, child, path_join(path, child->name), 0);
-        else if (descends || (depth <= MOST_DEPTH && is_settings_folder(child->name)))
+        else if (descends || (depth <= MOST_DEPTH && word_is_among(child->name, SETTINGS_FOLDERS)))
             visit(search, child, path_join(path, child->name), depth + 1);
     }
 }

@@ -6,14 +6,13 @@
 #include "git/logs.h"
 #include "git/obeyed.h"
 #include "util/dir.h"
-#include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/strict_stat.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <unistd.h>
 
 static const struct origin git_origin = {.file = "git", .is_default = true};
 
@@ -22,17 +21,10 @@ static void guard(struct builder *builder, const char *path)
     builder_restrict(builder, MOUNT_GUARD, path, git_origin, RANK_BUILT_IN);
 }
 
-static bool exists(const char *path)
-{
-    struct stat status;
-
-    return strict_lstat(path, &status) == 0;
-}
-
 /* What is missing is left to the scan, which can tell git's own new files from a step's. */
 static void guard_if_there(struct builder *builder, const char *folder, const char *name)
 {
-    if (exists(path_join(folder, name)))
+    if (strict_exists(path_join(folder, name)))
         guard(builder, path_join(folder, name));
 }
 
@@ -48,8 +40,8 @@ static const char *believed_common_folder(const char *workspace, const char *fol
 
     git_config_read(AT_FDCWD, path_join(common, "config"), &config);
     const char *work_tree = repository_work_tree(folder, &config);
-    if (!work_tree || strcmp(work_tree, workspace) != 0 || !exists(path_join(common, "objects")) ||
-        exists(path_join(common, ".git")))
+    if (!work_tree || strcmp(work_tree, workspace) != 0 ||
+        !strict_exists(path_join(common, "objects")) || strict_exists(path_join(common, ".git")))
         return NULL;
     if (fnmatch("*.git", name, 0) == 0 || strcmp(name, ".bare") == 0)
         return common;
@@ -149,7 +141,7 @@ static void redirect_config(struct builder *builder, const struct git_folder *fo
     bool guarded_by_rule = baseline_find(builder->spec->baseline, BASELINE_PRESENT, config);
 
     /* Unlike git's other guards this one holds in a stage too, since the copy goes over it. */
-    if (exists(config))
+    if (strict_exists(config))
         builder_restrict(builder, MOUNT_GUARD, config, (struct origin){.file = git_origin.file},
                          RANK_BUILT_IN);
     if (folder->config_is_readable)
@@ -254,7 +246,7 @@ static void protect_work_tree_config(struct builder *builder, const struct git_f
     const char *path = path_join(folder->path, "config.worktree");
     struct git_folder own = *folder;
 
-    if (!exists(path))
+    if (!strict_exists(path))
         return;
     own.config_is_readable = git_config_read(AT_FDCWD, path, &own.config);
     if (spec_stage_of(builder->spec, path))

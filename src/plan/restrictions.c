@@ -12,6 +12,7 @@
 #include "util/path.h"
 #include "util/say.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <errno.h>
@@ -370,13 +371,11 @@ static bool names_device_or_sys(const struct builder *builder)
 /* Real root sees only a few folders of /sys, unless a rule names a device or a part of it. */
 static void hide_kernel_secrets(struct builder *builder)
 {
-    static const char *const folders[] = {"/sys/devices/virtual/dmi", "/sys/firmware",
-                                          "/sys/kernel/slab", "/sys/module"};
-    const bool shows_sys = names_device_or_sys(builder);
-
     hide_unshared(builder, AT_FDCWD, "/proc", false);
-    for (size_t i = 0; shows_sys && i < COUNT(folders); i++)
-        builder_restrict(builder, MOUNT_HIDDEN, folders[i], (struct origin){0}, RANK_BUILT_IN);
+    if (names_device_or_sys(builder))
+        each_word (folder, "/sys/devices/virtual/dmi /sys/firmware /sys/kernel/slab /sys/module",
+                   " ")
+            builder_restrict(builder, MOUNT_HIDDEN, folder, (struct origin){0}, RANK_BUILT_IN);
 }
 
 /* A default mask ranks above every rule, but a `hide` or a `mask` of the same file stays. */

@@ -5,6 +5,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <limits.h>
@@ -27,9 +28,7 @@ static const struct {
 };
 
 /* Under the home folder. These hold no project at any depth, and may be links to elsewhere. */
-static const char *const secret_folders[] = {
-    ".aws", ".config", ".docker", ".gnupg", ".kube", ".password-store", ".ssh",
-};
+#define SECRET_FOLDERS ".aws .config .docker .gnupg .kube .password-store .ssh"
 
 static bool is_system_folder(const char *path)
 {
@@ -51,8 +50,8 @@ static bool is_configuration(const char *path, const char *home, bool work_tree)
     if (rest && rest[0] == '.' &&
         !(strchr(rest, '/') && (work_tree || strncmp(rest, ".cache/", 7) == 0)))
         return true;
-    for (size_t i = 0; i < COUNT(secret_folders); i++) {
-        const char *folder = path_join(home, secret_folders[i]);
+    each_word (name, SECRET_FOLDERS, " ") {
+        const char *folder = path_join(home, name);
         char first;
         if (path_under(path, readlink(folder, &first, 1) > 0 ? resolve_loosely(folder) : folder))
             return true;

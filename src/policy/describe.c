@@ -45,8 +45,9 @@ static struct description *last(descriptions *list)
 
 static void add_path(descriptions *list, const struct path_rule *rule)
 {
-    const struct key *key = rule->target && rule->kind < PATH_STATE ? key_of(KEY_BIND, rule->kind)
-                                         : key_of(KEY_PATH, rule->kind) ?: key_of(KEY_GLOB, rule->kind);
+    const bool is_bind = rule->target && rule->kind < PATH_STATE;
+    const struct key *key =
+        key_of(is_bind ? KEY_BIND : KEY_PATH, rule->kind) ?: key_of(KEY_GLOB, rule->kind);
     const char *value = rule->glob ? path_join(rule->path, rule->glob) : rule->path;
 
     add(list, key, rule->target ? arena_format("%s -> %s", value, rule->target) : value,
@@ -152,11 +153,9 @@ static void add_secret(descriptions *list, const struct secret *secret)
 
     add(list, key_of(KEY_SECRET, SECRET_KEY_FROM), describe_source(&secret->source),
         &secret->source.origin);
-    list_each (host, &secret->hosts) {
-        char text[HOST_TEXT_SIZE];
-        host_pattern_format(host, text);
-        add(list, key_of(KEY_SECRET, SECRET_KEY_HOST), arena_string(text), &(struct origin){0});
-    }
+    list_each (host, &secret->hosts)
+        add(list, key_of(KEY_SECRET, SECRET_KEY_HOST), host_pattern_text(host),
+            &(struct origin){0});
     if (secret->expires)
         add(list, key_of(KEY_SECRET, SECRET_KEY_EXPIRES),
             quantity_format(QUANTITY_TIME, secret->expires), &(struct origin){0});
@@ -178,17 +177,12 @@ descriptions describe_values(const struct policy *policy)
         if (policy->registries[kind].file)
             add(&list, key_of(KEY_REGISTRY, 0), key_registry_kinds[kind],
                 &policy->registries[kind]);
-    list_each (rule, &policy->hosts) {
-        char text[HOST_TEXT_SIZE];
-        host_pattern_format(&rule->pattern, text);
+    list_each (rule, &policy->hosts)
         if (!rule->is_implied)
-            add(&list, key_of(KEY_HOSTS, rule->allow), arena_string(text), &rule->origin);
-    }
-    list_each (rule, &policy->muted) {
-        char text[HOST_TEXT_SIZE];
-        host_pattern_format(&rule->pattern, text);
-        add(&list, key_of(KEY_MUTE, 0), arena_string(text), &rule->origin);
-    }
+            add(&list, key_of(KEY_HOSTS, rule->allow), host_pattern_text(&rule->pattern),
+                &rule->origin);
+    list_each (rule, &policy->muted)
+        add(&list, key_of(KEY_MUTE, 0), host_pattern_text(&rule->pattern), &rule->origin);
     list_each (rule, &policy->requests)
         add_request(&list, rule);
     list_each (secret, &policy->secrets)

@@ -1,4 +1,4 @@
-/* A policy as the settings that would give it, for `policy show`. */
+/* Turns a policy back into the settings that would give it: for `policy show`, and for the log. */
 #pragma once
 
 #include "policy.h"

@@ -264,17 +264,6 @@ int key_find(const char *section, const char *typed, const struct key **key, str
     return -1;
 }
 
-static int read_subject(const char *name, const char **subject, struct error *error)
-{
-    while (lexer_blank(name))
-        name += lexer_blank(name);
-    if (!*name || variable_name_length(name) != strlen(name))
-        return fail(error,
-                    "write [secret NAME], where NAME is a variable's name, such as GITHUB_TOKEN");
-    *subject = name;
-    return 0;
-}
-
 int key_find_section(const char *typed, const char **section, const char **subject,
                      struct error *error)
 {
@@ -286,8 +275,14 @@ int key_find_section(const char *typed, const char **section, const char **subje
 
     *subject = NULL;
     *section = "secret";
-    if (spelling_same(spelling.typed, *section))
-        return read_subject(typed + length, subject, error);
+    if (spelling_same(spelling.typed, *section)) {
+        *subject = lexer_skip_blanks(typed + length);
+        if (!is_variable_name(*subject))
+            return fail(
+                error,
+                "write [secret NAME], where NAME is a variable's name, such as GITHUB_TOKEN");
+        return 0;
+    }
     for (const struct key *key = keys; key < keys + key_count; key++) {
         *section = key->section;
         if (**section && spelling_same(typed, *section))

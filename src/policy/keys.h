@@ -30,7 +30,7 @@ enum key_type {
     KEY_DISPLAY,
     KEY_PROGRAM,
     KEY_IMAGE,
-    KEY_TIME,    /* enum limit_kind */
+    KEY_TIME,    /* enum limit_kind. These five are in the order of enum quantity */
     KEY_SIZE,    /* enum limit_kind */
     KEY_COUNT,   /* enum limit_kind */
     KEY_RATE,    /* enum limit_kind */

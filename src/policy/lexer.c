@@ -2,37 +2,20 @@
 
 #include "util/arena.h"
 
+#include <iconv.h>
 #include <stdint.h>
 #include <string.h>
 
-static char *put_utf8(char *out, uint32_t code)
+/* Returns the end. What cannot be converted ends in a NUL, which makes its line an error. */
+static char *from_utf16(char *out, size_t room, const char *bytes, size_t length)
 {
-    static const unsigned char lead[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
 
-    *out++ = (char)(lead[more] | code >> 6 * more);
-    while (more--)
-        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return out;
-}
-
-static char *put_utf16(char *out, const unsigned char *bytes, size_t length)
-{
-    int high = bytes[0] == 0xff;
-
-    for (size_t at = 2; at + 1 < length; at += 2) {
-        uint32_t code = bytes[at + high] << 8 | bytes[at + !high];
-        if ((code & 0xfc00) == 0xd800 && at + 3 < length && (bytes[at + 2 + high] & 0xfc) == 0xdc) {
-            at += 2;
-            code =
-                0x10000 + ((code & 0x3ff) << 10 | (bytes[at + high] & 3) << 8 | bytes[at + !high]);
-        }
-        out = put_utf8(out, code);
-    }
-    /* Half a character: the NUL makes its line an error. */
-    if (length % 2)
-        *out++ = '\0';
-    return out;
+    if ((intptr_t)converter == -1)
+        return out + 1;
+    const bool is_whole = iconv(converter, (char **)&bytes, &length, &out, &room) != (size_t)-1;
+    iconv_close(converter);
+    return out + !is_whole;
 }
 
 void lexer_start(struct lexer *lexer, const char *bytes, size_t length)
@@ -40,7 +23,7 @@ void lexer_start(struct lexer *lexer, const char *bytes, size_t length)
     bool wide = length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2));
     char *text = arena_alloc((wide ? 2 * length : length) + 1), *out = text;
     const char *end =
-        wide ? put_utf16(text, (const unsigned char *)bytes, length) : mempcpy(text, bytes, length);
+        wide ? from_utf16(text, 2 * length, bytes, length) : mempcpy(text, bytes, length);
 
     for (const char *in = text; in < end; in++)
         if (in[0] != '\r' || in[1] != '\n')
@@ -79,17 +62,24 @@ const char *lexer_quotation(const char *value, const char *at)
     return at;
 }
 
-static char *skip_blanks(char *text)
+char *lexer_skip_blanks(const char *text)
 {
     for (size_t size; (size = lexer_blank(text));)
         text += size;
-    return text;
+    return (char *)text;
+}
+
+const char *lexer_skip_piece(const char *value, const char *at)
+{
+    const char *close = lexer_quotation(value, at);
+
+    return close ? close + (*close != '\0') : at + 1 + (at[0] == '\\' && at[1]);
 }
 
 /* Cuts the comment and the spaces off both ends. `text` follows a character that is no space. */
 static char *trim(char *text)
 {
-    char *start = skip_blanks(text), *end = start;
+    char *start = lexer_skip_blanks(text), *end = start;
     bool after_blank = start != text;
 
     for (char *at = start; *at && !(after_blank && (*at == '#' || *at == ';'));) {
@@ -105,9 +95,7 @@ static char *trim(char *text)
             at += blank;
             continue;
         }
-        const char *close = lexer_quotation(start, at);
-        at += close ? close - at + (*close != '\0') : 1 + (at[0] == '\\' && at[1]);
-        end = at;
+        end = at = (char *)lexer_skip_piece(start, at);
     }
     *end = '\0';
     return start;
@@ -121,7 +109,7 @@ static int read_section(char *text, struct line *line, struct error *error)
         return fail(error, "%.60s lacks its closing ]", trim(text));
     *close = '\0';
     *line = (struct line){.kind = LINE_SECTION, .name = trim(text + 1), .value = ""};
-    const char *rest = skip_blanks(close + 1);
+    const char *rest = lexer_skip_blanks(close + 1);
     if (*rest && *rest != '#' && *rest != ';')
         return fail(error, "'%.60s' follows [%.60s]: put it on a line of its own", rest,
                     line->name);
@@ -161,7 +149,7 @@ int lexer_next(struct lexer *lexer, struct line *line, struct error *error)
             lexer->at = lexer->end;
             return fail(error, "a NUL byte: this is not text; save the profile as UTF-8");
         }
-        text = skip_blanks(text);
+        text = lexer_skip_blanks(text);
         if (*text && *text != '#' && *text != ';')
             return *text == '[' ? read_section(text, line, error) : read_setting(text, line, error);
     }

@@ -28,6 +28,7 @@ int lexer_next(struct lexer *lexer, struct line *line, struct error *error);
 
 /* The size of the space at `text`, also of one pasted from a web page, or 0. */
 size_t lexer_blank(const char *text);
+char *lexer_skip_blanks(const char *text);
 /* Whether a quote here would stand at the start of a word of `value`. */
 bool lexer_starts_word(const char *value, const char *at);
 /*
@@ -35,3 +36,6 @@ bool lexer_starts_word(const char *value, const char *at);
  * An apostrophe within a word, or one that is never closed, opens nothing.
  */
 const char *lexer_quotation(const char *value, const char *at);
+
+/* Past the quotation, the escaped byte or the byte at `at`. */
+const char *lexer_skip_piece(const char *value, const char *at);

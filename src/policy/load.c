@@ -1,8 +1,8 @@
 #include "policy/load.h"
 
 #include "policy/lexer.h"
-#include "policy/paths.h"
-#include "policy/secrets.h"
+#include "util/buffer.h"
+#include "util/digest.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
@@ -22,7 +22,7 @@ enum {
 
 struct loader {
     struct policy *policy;
-    struct policy floor; /* the built-in default alone */
+    struct policy defaults; /* the built-in default alone */
     const char *workspace;
     enum source_flags flags;
     size_t rules, includes, included_bytes;
@@ -107,7 +107,7 @@ static void reset(struct loader *loader)
 {
     loader->policy->names_network |= loader->in_named;
     policy_reset(loader->policy);
-    setting_reset_values(loader->policy, &loader->floor);
+    policy_reset_values(loader->policy, &loader->defaults);
 }
 
 static int open_included(const struct loader *loader, const struct source *asking,
@@ -181,8 +181,16 @@ static int read_line(const struct line *line, const char **section, const char *
     }
     if (!*section)
         return 0;
-    if (line->kind == LINE_SETTING)
-        return key_find(*section, line->name, key, error);
+    if (line->kind == LINE_SETTING) {
+        if (key_find(*section, line->name, key, error) < 0)
+            return -1;
+        if ((*key)->type == KEY_VERSION &&
+            setting_choice(line->value, (const char *[]){"1", NULL}, error) < 0)
+            return fail(error,
+                        "this sbx reads profiles of version 1 (for '%.20s', get a newer sbx)",
+                        line->value);
+        return 0;
+    }
     if (key_named(line->name))
         return fail(error, "the = is missing: write %s = %.200s", key_named(line->name)->name,
                     *line->value ? line->value : "VALUE");
@@ -206,16 +214,7 @@ static int read_settings(struct loader *loader, const struct source *source, set
         if (got < 0 || read_line(&line, &section, &subject, &key, error) < 0) {
             if (report(loader, &origin, error) < 0)
                 return -1;
-        } else if (key && key->type == KEY_VERSION) {
-            const struct setting stated = {.key = key, .typed = line.value, .origin = origin};
-            if (setting_choice(&stated, (const char *[]){"1", NULL}, error) < 0) {
-                error_set(error,
-                          "this sbx reads profiles of version 1 (for '%.20s', get a newer sbx)",
-                          line.value);
-                if (report(loader, &origin, error) < 0)
-                    return -1;
-            }
-        } else if (key) {
+        } else if (key && key->type != KEY_VERSION) {
             list_push(settings, (struct setting){key, line.kind == LINE_SECTION ? NULL : line.value,
                                                  origin, subject, loader->in_project});
         }
@@ -262,7 +261,7 @@ static int refuse_planted_link(struct loader *loader, const char *path, struct e
 }
 
 /* Checks a file against the project's record, and lists it for the spec to guard. */
-static int admit(struct loader *loader, const struct source *source, struct error *error)
+static int check_source(struct loader *loader, const struct source *source, struct error *error)
 {
     if (loader->trust && !trust_admits(loader->trust, source))
         return refuse_project(loader, source->path, error);
@@ -298,7 +297,7 @@ static int apply_reset(struct loader *loader, const setting_list *settings, stru
     list_each (setting, settings) {
         if (setting->key->type != KEY_RESET)
             continue;
-        wanted = setting_choice(setting, key_no_yes, error);
+        wanted = setting_choice(setting->typed, key_no_yes, error);
         if (wanted < 0 && report(loader, &setting->origin, error) < 0)
             return -1;
     }
@@ -316,15 +315,17 @@ static int load_source(struct loader *loader, const struct source *source,
     /* The default lies under everything already. */
     if (!source->path && !loader->in_default && strcmp(source->label, "default") == 0)
         return 0;
-    if ((source->path && admit(loader, source, error) < 0) ||
-        read_settings(loader, source, &settings, error) < 0 ||
+    if (source->path && check_source(loader, source, error) < 0)
+        return -1;
+    if (read_settings(loader, source, &settings, error) < 0 ||
         apply_reset(loader, &settings, error) < 0)
         return -1;
     list_each (setting, &settings) {
         enum key_type type = setting->key->type;
-        int result = type == KEY_RESET     ? 0
-                     : type == KEY_INCLUDE ? include(loader, &frame, setting->typed, error)
-                                           : apply(loader, setting, loader->workspace, error);
+        if (type == KEY_RESET)
+            continue;
+        int result = type == KEY_INCLUDE ? include(loader, &frame, setting->typed, error)
+                                         : apply(loader, setting, loader->workspace, error);
         if (result < 0 && report(loader, &setting->origin, error) < 0)
             return -1;
         if (type == KEY_UPSTREAM && source->is_regular && strchr(setting->typed, '@'))
@@ -344,7 +345,7 @@ static int load_default(struct loader *loader, struct error *error)
         return -1;
     loader->in_default = false;
     loader->policy->workspace_position = loader->policy->paths.count;
-    loader->floor = *loader->policy;
+    loader->defaults = *loader->policy;
     return 0;
 }
 
@@ -450,8 +451,6 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
         (load_enclosing(&loader, error) < 0 || load_project(&loader, &named, error) < 0))
         return -1;
     policy->implicit_network = network_digest(policy);
-    for (enum registry_kind kind = 0; kind < REGISTRY_KINDS; kind++)
-        policy->implicit_network += policy->registries[kind].file ? 1U << kind : 0;
     loader.in_named = true;
     if (stack->reset)
         reset(&loader);
@@ -476,4 +475,29 @@ void profile_review(const struct source *source, const char *workspace, enum sou
     if (load_default(&loader, &error) < 0 || load_source(&loader, source, NULL, &error) < 0 ||
         (!review->problems.count && check_secrets(&loader, &error) < 0))
         list_push(&review->problems, arena_string(error.text));
+}
+
+uint64_t network_digest(const struct policy *policy)
+{
+    BUFFER(text, SIZE_MAX / 2);
+    ARENA_SCOPE;
+
+    buffer_format(&text, "%s %ju %ju %ju", policy->upstream ?: "unset",
+                  (uintmax_t)policy->limits[LIMIT_UPLOAD].value,
+                  (uintmax_t)policy->limits[LIMIT_DOWNLOAD].value,
+                  (uintmax_t)policy->limits[LIMIT_RATE].value);
+    list_each (rule, &policy->hosts)
+        buffer_format(&text, "\nallow %d %s", rule->allow, host_pattern_text(&rule->pattern));
+    list_each (rule, &policy->muted)
+        buffer_format(&text, "\nmute %s", host_pattern_text(&rule->pattern));
+    list_each (rule, &policy->published)
+        buffer_format(&text, "\npublish %u %u", rule->host, rule->inside);
+    list_each (rule, &policy->requests) {
+        char pattern[REQUEST_TEXT_SIZE];
+        request_pattern_format(&rule->pattern, pattern);
+        buffer_format(&text, "\nrequest %d %s", rule->is_lapsed, pattern);
+    }
+    for (enum registry_kind kind = 0; kind < REGISTRY_KINDS; kind++)
+        buffer_add_string(&text, policy->registries[kind].file ? "+" : "-");
+    return strtoull(arena_slice(digest_hex(buffer_string(&text), text.length), 16), NULL, 16);
 }

@@ -1,4 +1,7 @@
-/* From profiles and flags to one policy: stacking, includes, reset and the project's trust. */
+/*
+ * Loads a policy from a stack of profiles and flags, in which a later setting adds to or replaces
+ * an earlier one. A project's own profile is obeyed only as the user has trusted it (trust.h).
+ */
 #pragma once
 
 #include "policy.h"
@@ -30,8 +33,7 @@ struct profile_review {
     string_list problems; /* "FILE:LINE: ..." */
 };
 
-/* Loads one profile, asking for no trust and going on after an error. `flags` limit its includes.
- */
+/* Loads one profile, with no need for trust, and lists its errors. `flags` limit its includes. */
 void profile_review(const struct source *source, const char *workspace, enum source_flags flags,
                     struct profile_review *review);
 
@@ -40,8 +42,22 @@ int profile_open(const char *word, const char *cwd, struct source *source, struc
 
 /* Drops what was granted beyond the built-in default, and keeps every restriction. */
 void policy_reset(struct policy *policy);
+/* Undoes each single value that is wider in `policy` than in `defaults`. */
+void policy_reset_values(struct policy *policy, const struct policy *defaults);
 /* Adds what `other` restricts beyond the built-in default. It resets `other`. */
 void policy_add_restrictions(struct policy *policy, struct policy *other);
 
 /* Of the [network] settings alone. By it a live box notices that they have changed. */
 uint64_t network_digest(const struct policy *policy);
+
+/*
+ * The last part of loading: allows the hosts that each `registry` tool of the user's is set to use,
+ * and adds the package managers' safety settings. `workspace` may be NULL.
+ */
+int registries_resolve(struct policy *policy, const char *workspace, struct error *error);
+
+/*
+ * Appends `allow = RULE` to config.ini, whole or not at all. Every other byte stays, as do the
+ * file's mode and any link that leads to it.
+ */
+int remember_host(const char *rule, struct error *error);

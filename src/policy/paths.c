@@ -1,4 +1,5 @@
-#include "policy/paths.h"
+/* Values that are paths: a leading ?, ~, wildcards, the arrow of a bind, and likely mistakes. */
+#include "policy/setting.h"
 
 #include "util/folders.h"
 #include "util/path.h"
@@ -20,9 +21,8 @@ static int take_home(struct value *value, const char **base, struct error *error
     if (!value_typed(*value, 0, "~"))
         return 0;
 
-    size_t end = 1;
-    while (end < value->length && value->text[end] != '/')
-        end++;
+    const char *text = value_string(*value);
+    size_t end = strcspn(text, "/");
     const char *user = value_string(value_slice(*value, 1, end));
     const struct passwd *account = *user ? getpwnam(user) : NULL;
     if (*user && (!account || account->pw_dir[0] != '/'))
@@ -31,9 +31,7 @@ static int take_home(struct value *value, const char **base, struct error *error
                     "folder, or ./~%.60s for that very name",
                     user, user, user);
     *base = account ? path_clean(account->pw_dir) : folder_home();
-    while (end < value->length && value->text[end] == '/')
-        end++;
-    *value = value_slice(*value, end, value->length);
+    *value = value_slice(*value, end + strspn(text + end, "/"), value->length);
     return 0;
 }
 
@@ -64,13 +62,6 @@ int paths_absolute(struct value value, const char *base, const char **path, stru
     return 0;
 }
 
-static bool exists(const char *path)
-{
-    struct stat status;
-
-    return strict_lstat(path, &status) == 0;
-}
-
 static bool holds(struct value value, const char *part)
 {
     return value_find(value, part) < value.length;
@@ -86,7 +77,7 @@ static bool names_file(struct value value, const char *base)
     const char *path;
     struct error ignored;
 
-    return paths_absolute(value, base, &path, &ignored) == 0 && exists(path);
+    return paths_absolute(value, base, &path, &ignored) == 0 && strict_exists(path);
 }
 
 static bool has_word_for_file(struct value rest, const char *base)
@@ -127,8 +118,9 @@ static bool is_anchored(struct value value, const char *base)
 {
     const char *text = value_string(value);
 
-    return value_find(value, "/") == 0 && !exists(arena_slice(text, 1 + strcspn(text + 1, "/"))) &&
-           exists(path_join(base, text + 1));
+    return value_find(value, "/") == 0 &&
+           !strict_exists(arena_slice(text, 1 + strcspn(text + 1, "/"))) &&
+           strict_exists(path_join(base, text + 1));
 }
 
 static const char *one_path(bool is_flag)
@@ -172,7 +164,7 @@ static int refuse_mistake(const struct path_rule *rule, struct value value, cons
         return 0;
     const char *likely = likely_mistake(value, !rule->origin.line);
     const char *mistake = likely ?: possible_mistake(value, base, !rule->origin.line);
-    if (!mistake || exists(rule->path))
+    if (!mistake || strict_exists(rule->path))
         return 0;
     error_set(error,
               "there is no '%.300s': %s (or put ? before it, if it is a path that may be missing)",
@@ -211,7 +203,7 @@ static int take_wildcards(struct path_rule *rule, struct value value, const char
     bool has_star = false;
     for (size_t at = start; at < value.length; at++)
         has_star |= value_typed(value, at, "*");
-    if (!has_star || rule->origin.is_default || exists(rule->path))
+    if (!has_star || rule->origin.is_default || strict_exists(rule->path))
         return 0;
     struct value folder = start ? value_slice(value, 0, start) : (struct value){".", "b", 1};
     if (strcmp(tidy(arena_string(rest)), "**") == 0)
@@ -230,7 +222,8 @@ static int add_glob(struct policy *policy, struct path_rule rule, struct value v
         return -1;
     size_t start = find_glob(value);
     /* A name such as pages/[id].js must be covered, though as a pattern it misses itself. */
-    if (start == value.length || (memchr(value.text, '[', value.length) && exists(rule.path)))
+    if (start == value.length ||
+        (memchr(value.text, '[', value.length) && strict_exists(rule.path)))
         list_push(&policy->paths, rule);
     if (start == value.length)
         return 0;

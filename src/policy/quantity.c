@@ -57,12 +57,6 @@ static const struct scale {
                        1000000 * 3600ULL},
 };
 
-static void skip_blanks(const char **text)
-{
-    while (lexer_blank(*text))
-        *text += lexer_blank(*text);
-}
-
 static bool read_number(const char **text, bool fractions, double *number)
 {
     double divisor = 1;
@@ -106,18 +100,18 @@ static bool read_terms(enum quantity kind, const char *text, double *total)
 {
     uint64_t previous = 0;
 
-    skip_blanks(&text);
+    text = lexer_skip_blanks(text);
     do {
         double number;
         if (!read_number(&text, kind != QUANTITY_COUNT, &number))
             return false;
-        skip_blanks(&text);
+        text = lexer_skip_blanks(text);
         uint64_t size = read_unit(&text, &scales[kind], previous);
         if (!size || (previous && size >= previous))
             return false;
         *total += number * (double)size;
         previous = size;
-        skip_blanks(&text);
+        text = lexer_skip_blanks(text);
     } while (*text && kind == QUANTITY_TIME);
     return !*text;
 }
@@ -163,7 +157,7 @@ int quantity_parse_share(const char *text, uint64_t whole, uint64_t *value, stru
     double percent;
     bool is_number = read_number(&at, true, &percent);
 
-    skip_blanks(&at);
+    at = lexer_skip_blanks(at);
     if (!is_number || strcmp(at, "%") != 0 || percent < 1 || percent > 100)
         return fail(error, "'%.60s' is not a share: write it like 50%%, from 1%% to 100%%", text);
     *value = ((uint64_t)((double)whole * percent / 100) + (1 << 20) - 1) >> 20 << 20;

@@ -9,8 +9,8 @@ enum quantity {
     QUANTITY_TIME, /* milliseconds */
     QUANTITY_SIZE, /* bytes */
     QUANTITY_COUNT,
-    QUANTITY_CORES, /* thousandths */
     QUANTITY_RATE,  /* in an hour */
+    QUANTITY_CORES, /* thousandths */
 };
 
 /* "none" gives 0, and nothing else does. */

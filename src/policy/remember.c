@@ -1,4 +1,5 @@
-#include "policy/remember.h"
+/* Saves the answer "always" to a question about a host, as a rule in the user's config.ini. */
+#include "policy/load.h"
 
 #include "policy/lexer.h"
 #include "policy/spelling.h"
@@ -10,8 +11,6 @@
 #include "util/written.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>

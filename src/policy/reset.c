@@ -1,15 +1,10 @@
+/* What is left of a policy without its grants: for `reset`, and for an enclosing project. */
 #include "policy/load.h"
 
-#include <string.h>
+#include "util/words.h"
 
-#define DROP_GRANTS(list, rule, grants)                 \
-    do {                                                \
-        size_t kept = 0;                                \
-        list_each (rule, list)                          \
-            if ((rule)->origin.is_default || !(grants)) \
-                (list)->items[kept++] = *(rule);        \
-        (list)->count = kept;                           \
-    } while (0)
+#define DROP_GRANTS(list, rule, grants) \
+    list_keep(rule, list, (rule)->origin.is_default || !(grants))
 
 /* What a secret was read from stays out of sight: its file is still among `secret_files`. */
 static void drop_secrets(struct policy *policy)
@@ -33,12 +28,7 @@ static bool is_replaced(const struct policy *policy, const struct request_rule *
 /* Dropping them would free a host that something else allows. */
 static void lapse_requests(struct policy *policy)
 {
-    size_t kept = 0;
-
-    list_each (rule, &policy->requests)
-        if (!rule->is_lapsed || !is_replaced(policy, rule))
-            policy->requests.items[kept++] = *rule;
-    policy->requests.count = kept;
+    list_keep(rule, &policy->requests, !rule->is_lapsed || !is_replaced(policy, rule));
     list_each (rule, &policy->requests)
         rule->is_lapsed = true;
 }
@@ -90,79 +80,31 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
     for (enum watch_kind kind = 0; kind < WATCH_KINDS; kind++)
         if (other->watched[kind].file)
             policy->watched[kind] = other->watched[kind];
-    if (other->enforce < policy->enforce) {
-        policy->enforce = other->enforce;
-        policy->enforce_origin = other->enforce_origin;
-    }
-    if (other->isolation_origin.file && other->isolation < policy->isolation) {
-        policy->isolation = other->isolation;
-        policy->isolation_origin = other->isolation_origin;
-    }
-    if (other->on_deny < policy->on_deny) {
-        policy->on_deny = other->on_deny;
-        policy->on_deny_origin = other->on_deny_origin;
-    }
-    if (other->ask_origin.file && other->ask < policy->ask) {
-        policy->ask = other->ask;
-        policy->ask_origin = other->ask_origin;
-    }
-    if (other->mask_depth < policy->mask_depth) {
-        policy->mask_depth = other->mask_depth;
-        policy->mask_depth_origin = other->mask_depth_origin;
-    }
-    if (other->checked_origin.file && !other->checked_origin.is_default &&
-        other->checked < policy->checked) {
-        policy->checked = other->checked;
-        policy->checked_origin = other->checked_origin;
-    }
-    if (other->toolchains < policy->toolchains) {
-        policy->toolchains = other->toolchains;
-        policy->toolchains_origin = other->toolchains_origin;
-    }
-    if (other->workspace < policy->workspace) {
-        policy->workspace = other->workspace;
-        policy->workspace_origin = other->workspace_origin;
+    each_word (name, "workspace mask-depth checked toolchains ask enforce isolation on-deny", " ") {
+        const struct key *key = key_named(name);
+        struct origin origin;
+        const int ours = setting_get_choice(key, policy, &origin);
+        const int theirs = setting_get_choice(key, other, &origin);
+        if (origin.file && !origin.is_default && theirs < ours)
+            setting_put_choice(key, policy, theirs, &origin);
     }
 }
 
-static const enum limit_kind limit_kinds[] = {LIMIT_UPLOAD, LIMIT_DOWNLOAD, LIMIT_RATE};
-
-/* FNV-1a. It only has to notice an edit, by someone who may set any rule anyway. */
-static void mix(uint64_t *digest, uint64_t number, const char *text)
+void policy_reset_values(struct policy *policy, const struct policy *defaults)
 {
-    for (unsigned shift = 0; shift < 64; shift += 8)
-        *digest = (*digest ^ (uint8_t)(number >> shift)) * 0x100000001b3;
-    do
-        *digest = (*digest ^ (uint8_t)*text) * 0x100000001b3;
-    while (*text++);
-}
-
-static void mix_hosts(uint64_t *digest, const struct host_rule *rules, size_t count)
-{
-    char pattern[HOST_TEXT_SIZE];
-
-    mix(digest, count, "");
-    for (size_t i = 0; i < count; i++) {
-        host_pattern_format(&rules[i].pattern, pattern);
-        mix(digest, rules[i].allow, pattern);
+    for (const struct key *key = keys; key < keys + key_count; key++) {
+        struct origin origin;
+        if (key->type != KEY_CHOICE)
+            continue;
+        int current = setting_get_choice(key, policy, &origin);
+        int widest = setting_get_choice(key, defaults, &origin);
+        if (current >= widest)
+            setting_put_choice(key, policy, widest, &origin);
     }
-}
-
-uint64_t network_digest(const struct policy *policy)
-{
-    uint64_t digest = 0xcbf29ce484222325;
-
-    mix(&digest, policy->upstream != NULL, policy->upstream ?: "");
-    for (size_t i = 0; i < COUNT(limit_kinds); i++)
-        mix(&digest, policy->limits[limit_kinds[i]].value, "");
-    mix_hosts(&digest, policy->hosts.items, policy->hosts.count);
-    mix_hosts(&digest, policy->muted.items, policy->muted.count);
-    list_each (rule, &policy->published)
-        mix(&digest, (uint64_t)rule->host << 16 | rule->inside, "");
-    list_each (rule, &policy->requests) {
-        char pattern[REQUEST_TEXT_SIZE];
-        request_pattern_format(&rule->pattern, pattern);
-        mix(&digest, rule->is_lapsed, pattern);
-    }
-    return digest;
+    policy->upstream = defaults->upstream;
+    policy->display = defaults->display;
+    /* A limit that was set stays. One that was lifted is a grant. */
+    for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
+        if (!policy->limits[kind].value)
+            policy->limits[kind] = defaults->limits[kind];
 }

@@ -1,7 +1,10 @@
-#include "policy/secrets.h"
+/*
+ * The keys of a [secret NAME] section, and --secret. Errors here do not quote what was typed, which
+ * may be the value itself, pasted by mistake.
+ */
+#include "policy/setting.h"
 
 #include "policy/lexer.h"
-#include "policy/paths.h"
 #include "policy/spelling.h"
 
 #include <stdlib.h>
@@ -12,12 +15,6 @@
 enum {
     TELLING_LENGTH = 8, /* a shorter value could be part of another by chance */
 };
-
-/* Errors here do not quote what was typed, which may be the value itself, pasted by mistake. */
-static bool is_variable_name(const char *name)
-{
-    return *name && variable_name_length(name) == strlen(name);
-}
 
 static struct secret *open_secret(struct policy *policy, const char *name,
                                   const struct setting *setting)
@@ -51,7 +48,6 @@ static int add_host(struct policy *policy, struct secret *secret, const struct s
                     struct value word, struct error *error)
 {
     struct host_rule rule = {.allow = true, .origin = setting->origin, .is_implied = true};
-    char text[HOST_TEXT_SIZE], other[HOST_TEXT_SIZE];
 
     if (host_pattern_parse(word.text, word.length, &rule.pattern, error) < 0)
         return -1;
@@ -59,12 +55,9 @@ static int add_host(struct policy *policy, struct secret *secret, const struct s
         (rule.pattern.kind == HOSTS_BLOCK && rule.pattern.prefix < ADDRESS_BITS))
         return fail(error,
                     "that would give the secret to anyone there: name a host, or *.example.com");
-    host_pattern_format(&rule.pattern, text);
-    list_each (known, &secret->hosts) {
-        host_pattern_format(known, other);
-        if (strcmp(text, other) == 0)
+    list_each (known, &secret->hosts)
+        if (strcmp(host_pattern_text(known), host_pattern_text(&rule.pattern)) == 0)
             return 0;
-    }
     if (check_owner(secret, setting, error) < 0 || setting_add_host(policy, &rule, error) < 0)
         return -1;
     list_push(&secret->hosts, rule.pattern);
@@ -93,12 +86,9 @@ static const char *take_word(const char **rest)
 {
     const char *start = *rest, *at = start;
 
-    while (*at && !lexer_blank(at)) {
-        const char *close = lexer_quotation(start, at);
-        at += close ? close - at + (*close != '\0') : 1 + (at[0] == '\\' && at[1]);
-    }
-    for (*rest = at; lexer_blank(*rest);)
-        *rest += lexer_blank(*rest);
+    while (*at && !lexer_blank(at))
+        at = lexer_skip_piece(start, at);
+    *rest = lexer_skip_blanks(at);
     return arena_slice(start, at - start);
 }
 
@@ -182,10 +172,11 @@ int secrets_apply(const struct setting *setting, const char *base, struct policy
         return add_hosts(policy, secret, setting, setting->typed, error);
     if (check_owner(secret, setting, error) < 0)
         return -1;
-    if (setting->key->variant == SECRET_KEY_EXPIRES)
-        return value_read(setting->typed, VALUE_PLAIN, &value, error) < 0
-                   ? -1
-                   : quantity_parse(QUANTITY_TIME, value_string(value), &secret->expires, error);
+    if (setting->key->variant == SECRET_KEY_EXPIRES) {
+        if (value_read(setting->typed, VALUE_PLAIN, &value, error) < 0)
+            return -1;
+        return quantity_parse(QUANTITY_TIME, value_string(value), &secret->expires, error);
+    }
     if (read_source(setting, base, &source, error) < 0)
         return -1;
     /* The project's hosts were trusted with what the project named, and with nothing else. */

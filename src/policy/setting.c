@@ -2,10 +2,7 @@
 
 #include "display/xwd.h"
 #include "net/parse/upstream.h"
-#include "policy/paths.h"
-#include "policy/secrets.h"
 #include "policy/spelling.h"
-#include "policy/value.h"
 #include "util/folders.h"
 #include "util/syscall_names.h"
 
@@ -36,12 +33,10 @@ static int find_choice(const char *typed, const char *const *choices, struct err
     for (int i = 0; choices[i]; i++)
         if (spelling_same(typed, choices[i]))
             return i;
-    for (size_t i = 0; choices == key_no_yes && i < COUNT(no_yes); i++)
-        if (spelling_same(typed, no_yes[i]))
-            return (int)i % 2;
-    for (size_t i = 0; choices == key_checked_modes && i < COUNT(no_yes); i++)
-        if (spelling_same(typed, no_yes[i]))
-            return i % 2 ? CHECKED_YES : CHECKED_NO;
+    for (size_t i = 0; i < COUNT(no_yes); i++)
+        if ((choices == key_no_yes || choices == key_checked_modes) &&
+            spelling_same(typed, no_yes[i]))
+            return find_choice(key_no_yes[i % 2], choices, error);
     error_set(error, "'%.60s' is not one of", typed);
     for (int i = 0; choices[i]; i++) {
         error_append(error, "%s %s", i ? "," : "", choices[i]);
@@ -51,11 +46,11 @@ static int find_choice(const char *typed, const char *const *choices, struct err
     return -1;
 }
 
-int setting_choice(const struct setting *setting, const char *const *choices, struct error *error)
+int setting_choice(const char *typed, const char *const *choices, struct error *error)
 {
     struct value value;
 
-    if (value_read(setting->typed, VALUE_PLAIN, &value, error) < 0)
+    if (value_read(typed, VALUE_PLAIN, &value, error) < 0)
         return -1;
     return find_choice(value_string(value), choices, error);
 }
@@ -69,8 +64,8 @@ int setting_get_choice(const struct key *key, const struct policy *policy, struc
     return choice;
 }
 
-static void put_choice(const struct key *key, struct policy *policy, int choice,
-                       const struct origin *origin)
+void setting_put_choice(const struct key *key, struct policy *policy, int choice,
+                        const struct origin *origin)
 {
     memcpy((char *)policy + key->variant, &choice, sizeof choice);
     memcpy((char *)policy + key->origin_offset, origin, sizeof *origin);
@@ -88,18 +83,14 @@ static int add_choice(const struct item *item, struct error *error)
                     "a project's profile cannot weaken the isolation that %s sets (remove this "
                     "line, and pass --isolation if you mean it)",
                     origin_text(&item->policy->isolation_origin));
-    put_choice(item->key, item->policy, choice, &item->origin);
+    setting_put_choice(item->key, item->policy, choice, &item->origin);
     return 0;
 }
 
 bool setting_is_limit(const struct key *key, enum quantity *quantity)
 {
-    *quantity = key->type == KEY_TIME    ? QUANTITY_TIME
-                : key->type == KEY_SIZE  ? QUANTITY_SIZE
-                : key->type == KEY_CORES ? QUANTITY_CORES
-                : key->type == KEY_RATE  ? QUANTITY_RATE
-                                         : QUANTITY_COUNT;
-    return *quantity != QUANTITY_COUNT || key->type == KEY_COUNT;
+    *quantity = (enum quantity)(key->type - KEY_TIME);
+    return key->type >= KEY_TIME && key->type <= KEY_CORES;
 }
 
 static int add_limit(const struct item *item, struct error *error)
@@ -110,10 +101,11 @@ static int add_limit(const struct item *item, struct error *error)
     setting_is_limit(item->key, &quantity);
     const char *text = value_string(item->value);
     bool is_share = item->key->variant == LIMIT_MEMORY && text[strlen(text) - 1] == '%';
-    if ((is_share
-             ? quantity_parse_share(text, (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
-                                    &limit.value, error)
-             : quantity_parse(quantity, text, &limit.value, error)) < 0)
+    const uint64_t memory =
+        is_share ? (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) : 0;
+    if (is_share && quantity_parse_share(text, memory, &limit.value, error) < 0)
+        return -1;
+    if (!is_share && quantity_parse(quantity, text, &limit.value, error) < 0)
         return -1;
     /* Someone who writes 512 means megabytes, and no process could even start in less. */
     if (item->key->variant == LIMIT_MEMORY && limit.value && limit.value < LEAST_MEMORY)
@@ -479,23 +471,4 @@ int setting_apply(const struct setting *setting, const char *base, struct policy
             return -1;
     } while (types[key->type].is_list && value_next_word(&rest, &item.value));
     return 0;
-}
-
-void setting_reset_values(struct policy *policy, const struct policy *floor)
-{
-    for (const struct key *key = keys; key < keys + key_count; key++) {
-        struct origin origin;
-        if (key->type != KEY_CHOICE)
-            continue;
-        int current = setting_get_choice(key, policy, &origin);
-        int widest = setting_get_choice(key, floor, &origin);
-        if (current >= widest)
-            put_choice(key, policy, widest, &origin);
-    }
-    policy->upstream = floor->upstream;
-    policy->display = floor->display;
-    /* A limit that was set stays. One that was lifted is a grant. */
-    for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
-        if (!policy->limits[kind].value)
-            policy->limits[kind] = floor->limits[kind];
 }

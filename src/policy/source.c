@@ -7,6 +7,7 @@
 #include "util/path.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,16 +28,9 @@ static const char *profile_folder(int index)
     return index == 0 ? path_join(folder_config(), "profiles") : "/etc/sbx/profiles";
 }
 
-static bool has_suffix(const char *name)
-{
-    size_t length = strlen(name);
-
-    return length >= strlen(SUFFIX) && strcmp(name + length - strlen(SUFFIX), SUFFIX) == 0;
-}
-
 bool source_is_path(const char *word)
 {
-    return strchr(word, '/') || has_suffix(word);
+    return strchr(word, '/') || fnmatch("*" SUFFIX, word, 0) == 0;
 }
 
 bool source_same(const struct source *a, const struct source *b)
@@ -159,7 +153,7 @@ named_profiles source_list(void)
         OWNED_DIR dir = dir_open(folder);
         for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
             const char *file = entry->d_name;
-            if (file[0] != '.' && entry->d_type != DT_DIR && has_suffix(file))
+            if (entry->d_type != DT_DIR && fnmatch("*" SUFFIX, file, FNM_PERIOD) == 0)
                 list_once(&profiles, arena_slice(file, strlen(file) - strlen(SUFFIX)),
                           path_join(folder, file));
         }

@@ -223,3 +223,8 @@ char *value_string(struct value value)
 {
     return arena_slice(value.text, value.length);
 }
+
+bool is_variable_name(const char *name)
+{
+    return *name && variable_name_length(name) == strlen(name);
+}

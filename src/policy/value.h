@@ -1,5 +1,4 @@
-/* A setting's value, with quotes taken off and variables expanded, and how each byte was written.
- */
+/* A value without its quotes, with variables expanded, and a mark of how each byte was typed. */
 #pragma once
 
 #include "util/error.h"
@@ -49,3 +48,4 @@ char *value_string(struct value value);
 
 /* The length of the variable's name at the start of `text`. */
 size_t variable_name_length(const char *text);
+bool is_variable_name(const char *name);

@@ -1,9 +1,8 @@
-/* Secrets are judged by secret/secrets.h. What is added here is how package registries hold them.
- */
+/* secrets.h judges what is secret. This adds the places where package registries put tokens. */
 #include "secret/excerpt.h"
 
 #include "secret/secrets.h"
-#include "util/arena.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -132,11 +131,8 @@ const char *excerpt_masked(const char *name, const char *text)
 /* Wider than the rule for secrets, since a table that is left out breaks little. */
 static bool may_hold_secret(const char *table)
 {
-    static const char *const words[] = {"token", "passw", "secret", "credential",
-                                        "auth",  "key",   "env"};
-
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (strcasestr(table, words[i]))
+    each_word (word, "token passw secret credential auth key env", " ")
+        if (strcasestr(table, word))
             return true;
     for (const char *url = table; (url = strstr(url, "://")); url++)
         if (strcspn(url, "@?") < strcspn(url, "\"'\n"))
@@ -158,8 +154,8 @@ static char *without_comment_lines(const char *text)
 {
     char *kept = arena_alloc(strlen(text) + 2), *out = kept;
 
-    for (char *rest = arena_string(text), *line; (line = strsep(&rest, "\n"));)
-        if (line[0] && line[strspn(line, " \t")] != '#')
+    each_word (line, text, "\n")
+        if (line[strspn(line, " \t")] != '#')
             out = stpcpy(stpcpy(out, line), "\n");
     return kept;
 }
@@ -175,8 +171,7 @@ const char *excerpt_tables(const char *text, const char *names)
     for (size_t length; (length = table_length(text)); text += length) {
         const char *table = arena_slice(text, length), *name = table + strspn(table, " \t");
         if (*name++ == '[' && !may_hold_secret(table) &&
-            strstr(arena_format(" %s ", names),
-                   arena_format(" %.*s ", (int)strcspn(name, ".]"), name)))
+            word_is_among(arena_slice(name, strcspn(name, ".]")), names))
             out = stpcpy(out, table);
     }
     return kept;

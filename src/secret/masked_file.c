@@ -1,5 +1,7 @@
 #include "secret/masked_file.h"
 
+#include "util/words.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -30,16 +32,11 @@ struct span {
 struct masker {
     enum format format;
     const char *at, *filler;
-    const placeholder_list *swaps;
+    const placeholder_list *placeholders;
     struct buffer *out;
-    struct span name; /* of the value that comes next */
-    bool in_armour;   /* between the lines that begin and end a PEM block */
+    struct span name;  /* of the value that comes next */
+    bool in_pem_block; /* between the lines that begin and end a PEM block */
 };
-
-static bool is_one_of(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
 
 static bool begins(const char *text, const char *start)
 {
@@ -53,7 +50,7 @@ static bool ends_line(const char *at)
 
 static bool ends_word(const char *at)
 {
-    return ends_line(at) || is_one_of(*at, BLANKS);
+    return ends_line(at) || is_in(*at, BLANKS);
 }
 
 static const char *line_end(const char *at)
@@ -61,11 +58,6 @@ static const char *line_end(const char *at)
     const char *end = strchrnul(at, '\n');
 
     return end > at && *end && end[-1] == '\r' ? end - 1 : end;
-}
-
-static const char *after_blanks(const char *at)
-{
-    return at + strspn(at, BLANKS);
 }
 
 static void show(struct masker *self, size_t length)
@@ -101,12 +93,12 @@ static const char *string_end(const struct masker *self, const char *at)
     return *at ? at + width : at;
 }
 
-static const char *swap_for(const struct masker *self)
+static const char *placeholder_for(const struct masker *self)
 {
-    list_each (swap, self->swaps)
-        if (self->name.length && strlen(swap->name) == self->name.length &&
-            memcmp(swap->name, self->name.start, self->name.length) == 0)
-            return swap->value;
+    list_each (placeholder, self->placeholders)
+        if (self->name.length && strlen(placeholder->name) == self->name.length &&
+            memcmp(placeholder->name, self->name.start, self->name.length) == 0)
+            return placeholder->value;
     return NULL;
 }
 
@@ -127,18 +119,19 @@ static const char *filler_for(const struct masker *self, const char *value, size
 
 static void mask_scalar(struct masker *self, const char *end)
 {
-    const char *swap = swap_for(self), *filler;
+    const char *placeholder = placeholder_for(self), *filler;
     char quote[2] = "";
 
-    if (is_one_of(*self->at, "\"'`") && end > self->at) {
+    if (is_in(*self->at, "\"'`") && end > self->at) {
         quote[0] = *self->at;
         filler = end - self->at == 2 && end[-1] == *quote ? "" : self->filler;
     } else {
         filler = filler_for(self, self->at, end - self->at);
-        if ((self->format == JSON || self->format == TOML) && (swap || filler == self->filler))
+        if ((self->format == JSON || self->format == TOML) &&
+            (placeholder || filler == self->filler))
             quote[0] = '"';
     }
-    buffer_format(self->out, "%s%s%s", quote, swap ?: filler, quote);
+    buffer_format(self->out, "%s%s%s", quote, placeholder ?: filler, quote);
     self->name.length = 0;
     drop_until(self, end);
 }
@@ -146,7 +139,7 @@ static void mask_scalar(struct masker *self, const char *end)
 static bool holds_any(const char *text, size_t length, const char *set)
 {
     while (length--)
-        if (is_one_of(*text++, set))
+        if (is_in(*text++, set))
             return true;
     return false;
 }
@@ -160,7 +153,7 @@ static bool may_be_base64(const char *name, size_t length)
     bool has_one_case = !holds_any(name, length, LOWER) || !holds_any(name, length, UPPER);
     bool has_words = holds_any(name, length, "_.") || !holds_any(name, length, DIGITS);
 
-    return *value == '=' || (ends_word(value + is_one_of(*value, "\"'`,")) && length % 4 == 3 &&
+    return *value == '=' || (ends_word(value + is_in(*value, "\"'`,")) && length % 4 == 3 &&
                              !(has_one_case && has_words));
 }
 
@@ -180,17 +173,17 @@ static size_t name_length(const struct masker *self, const char *at, const char 
 {
     size_t length = strspn(at, NAME);
 
-    if (is_one_of(*at, "\"'") && self->format >= JSON)
+    if (is_in(*at, "\"'") && self->format >= JSON)
         length = quoted_name_length(at);
     else if ((*at == '@' || begins(at, "//")) && self->format == INI) /* as npm's are */
         length = 1 + strspn(at + 1, NAME "/:");
     else if (length && begins(at + length, "[]"))
         length += 2;
     const char *sign = after_blanks(at + length);
-    if (length > MOST_NAME || !is_one_of(*sign, signs) || may_be_base64(at, length))
+    if (length > MOST_NAME || !is_in(*sign, signs) || may_be_base64(at, length))
         return 0;
     /* Otherwise it may be a user and a password. */
-    return *sign == ':' && !ends_word(sign + 1) && !is_one_of(*at, "\"'") ? 0 : length;
+    return *sign == ':' && !ends_word(sign + 1) && !is_in(*at, "\"'") ? 0 : length;
 }
 
 /* With its sign and the blanks after it. */
@@ -198,10 +191,10 @@ static bool show_name(struct masker *self, const char *signs)
 {
     const char *name = self->at;
 
-    if (self->format <= INI && begins(name, "export") && is_one_of(name[6], BLANKS) &&
+    if (self->format <= INI && begins(name, "export") && is_in(name[6], BLANKS) &&
         name_length(self, after_blanks(name + 6), signs))
         name = after_blanks(name + 6);
-    size_t length = name_length(self, name, signs), quotes = is_one_of(*name, "\"'");
+    size_t length = name_length(self, name, signs), quotes = is_in(*name, "\"'");
     if (!length)
         return false;
     self->name = (struct span){name + quotes, length - 2 * quotes};
@@ -222,7 +215,7 @@ static void mask_comment(struct masker *self)
 
     show(self, *self->at == '/' ? 2 : strspn(self->at, "#;"));
     show_any(self, BLANKS);
-    if (self->at < end && !self->in_armour)
+    if (self->at < end && !self->in_pem_block)
         show_name(self, "=");
     if (self->at < end)
         buffer_add_string(self->out, self->filler);
@@ -235,12 +228,12 @@ static const char *bare_end(const char *start, const char *stops)
 {
     const char *end = start;
 
-    for (const char *at = start; !ends_line(at) && !is_one_of(*at, stops); at++) {
+    for (const char *at = start; !ends_line(at) && !is_in(*at, stops); at++) {
         if (*at == '#' && at > end)
             break;
         if (*at == '\\' && at[1] && ends_line(at + 1))
             at += at[1] == '\r' ? 2 : 1;
-        if (!is_one_of(*at, BLANKS))
+        if (!is_in(*at, BLANKS))
             end = at + 1;
     }
     return end;
@@ -254,16 +247,16 @@ static void mask_nested(struct masker *self)
 
     do {
         const char *at = self->at;
-        if (is_one_of(*at, BLANKS "\r\n")) {
+        if (is_in(*at, BLANKS "\r\n")) {
             show(self, 1);
-        } else if (is_one_of(*at, "{[") && depth == MOST_DEPTH) {
+        } else if (is_in(*at, "{[") && depth == MOST_DEPTH) {
             self->at += strlen(at);
-        } else if (is_one_of(*at, "{[]},")) {
+        } else if (is_in(*at, "{[]},")) {
             if (*at == '{' || *at == '[')
                 is_map[++depth] = *at == '{';
             else
                 depth -= *at != ',';
-            wants_name = is_map[depth] && is_one_of(*at, "{,");
+            wants_name = is_map[depth] && is_in(*at, "{,");
             self->name.length = 0;
             show(self, 1);
         } else if (starts_comment(self, at)) {
@@ -273,10 +266,9 @@ static void mask_nested(struct masker *self)
             drop_until(self, end ? end + 2 : at + strlen(at));
         } else {
             if (!wants_name || !show_name(self, ":="))
-                mask_scalar(self,
-                            is_one_of(*at, "\"'") ? string_end(self, at) : bare_end(at, ",]}"));
+                mask_scalar(self, is_in(*at, "\"'") ? string_end(self, at) : bare_end(at, ",]}"));
             /* After a name that could not be shown. */
-            if (wants_name && is_one_of(*after_blanks(self->at), ":=") && !self->name.length)
+            if (wants_name && is_in(*after_blanks(self->at), ":=") && !self->name.length)
                 show(self, after_blanks(self->at) + 1 - self->at);
             wants_name = false;
         }
@@ -286,10 +278,10 @@ static void mask_nested(struct masker *self)
 /* A shell joins strings that touch. */
 static const char *value_end(const struct masker *self, const char *at)
 {
-    if (!is_one_of(*at, "\"'`"))
+    if (!is_in(*at, "\"'`"))
         return bare_end(at, "");
     while (!ends_word(at))
-        at = is_one_of(*at, "\"'`") ? string_end(self, at) : at + 1 + (*at == '\\' && at[1]);
+        at = is_in(*at, "\"'`") ? string_end(self, at) : at + 1 + (*at == '\\' && at[1]);
     return at;
 }
 
@@ -321,21 +313,21 @@ static void mask_rest_of_line(struct masker *self)
     mask_comment(self);
 }
 
-static void note_armour(struct masker *self, const char *start, const char *end)
+static void note_pem_lines(struct masker *self, const char *start, const char *end)
 {
     for (const char *at = start; (at = memmem(at, end - at, "-----", 5)); at++)
         if (begins(at + 5, "BEGIN ") || begins(at + 5, "END "))
-            self->in_armour = at[5] == 'B';
+            self->in_pem_block = at[5] == 'B';
 }
 
 static void mask_value(struct masker *self, size_t column)
 {
     /* YAML's anchors and tags. */
-    while (self->format == YAML && is_one_of(*self->at, "&!"))
+    while (self->format == YAML && is_in(*self->at, "&!"))
         self->at = after_blanks(self->at + strcspn(self->at, BLANKS "\r\n"));
-    bool is_empty = ends_line(self->at) || (*self->at == '#' && is_one_of(self->at[-1], BLANKS));
+    bool is_empty = ends_line(self->at) || (*self->at == '#' && is_in(self->at[-1], BLANKS));
 
-    if (is_one_of(*self->at, "{[") && self->format >= JSON)
+    if (is_in(*self->at, "{[") && self->format >= JSON)
         mask_nested(self);
     else if (!is_empty || (self->format != YAML && ends_line(self->at)))
         mask_scalar(self, value_end(self, self->at));
@@ -350,7 +342,7 @@ static bool mask_section(struct masker *self)
     const char *close = name + strspn(name, NAME " \"");
 
     if (name == start || self->format == YAML || self->format == JSON ||
-        !is_one_of(*name, LOWER UPPER "_"))
+        !is_in(*name, LOWER UPPER "_"))
         return false;
     if (*close == ']')
         show(self, close + strspn(close, "]") - start);
@@ -405,7 +397,7 @@ static void mask_unknown_line(struct masker *self, size_t column)
     const char *end = self->at;
 
     while (!ends_line(end))
-        end = *end == '"' || (*end == '\'' && (end == self->at || is_one_of(end[-1], "=:" BLANKS)))
+        end = *end == '"' || (*end == '\'' && (end == self->at || is_in(end[-1], "=:" BLANKS)))
                   ? string_end(self, end)
                   : end + 1 + (*end == '\\' && end[1]);
     buffer_format(self->out, "# %s", self->filler);
@@ -421,9 +413,9 @@ static void mask_lines(struct masker self)
         self.name.length = 0;
         if (starts_comment(&self, self.at))
             mask_comment(&self);
-        else if (!ends_line(self.at) && (self.in_armour || !mask_known_line(&self, line)))
+        else if (!ends_line(self.at) && (self.in_pem_block || !mask_known_line(&self, line)))
             mask_unknown_line(&self, self.at - line);
-        note_armour(&self, line, self.at);
+        note_pem_lines(&self, line, self.at);
         show(&self, *self.at == '\r' ? 2 : *self.at == '\n');
     }
 }
@@ -454,12 +446,12 @@ static enum format format_of(const char *file_name, const char *text)
 }
 
 void mask_text(const char *file_name, const char *text, size_t length,
-               const placeholder_list *swaps, struct buffer *out)
+               const placeholder_list *placeholders, struct buffer *out)
 {
     struct masker masker = {.format = format_of(file_name, text),
                             .at = memchr(text, '\0', length) ? "binary\n" : text,
                             .filler = "masked",
-                            .swaps = swaps,
+                            .placeholders = placeholders,
                             .out = out};
     BUFFER(terse, length);
 

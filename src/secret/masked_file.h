@@ -19,4 +19,4 @@ typedef LIST(struct placeholder) placeholder_list;
  * Where a shorter filler can achieve it, the result is no longer than the text.
  */
 void mask_text(const char *file_name, const char *text, size_t length,
-               const placeholder_list *swaps, struct buffer *out);
+               const placeholder_list *placeholders, struct buffer *out);

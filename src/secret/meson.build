@@ -1,7 +1,6 @@
 sources += files(
   'excerpt.c',
   'masked_file.c',
-  'secret_files.c',
   'secret_words.c',
   'secrets.c',
 )

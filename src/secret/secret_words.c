@@ -1,9 +1,11 @@
+/* What marks a single name, value or file name as a secret's. See secrets.h. */
 #include "secret/secrets.h"
 
 #include "util/arena.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <stdint.h>
 #include <string.h>
 
 enum {
@@ -317,4 +319,62 @@ bool is_long_hexadecimal(const char *word, size_t length)
     if (length == strlen("0x") + WALLET_KEY_DIGITS && begins(word, length, "0x"))
         return is_long_hexadecimal(word + strlen("0x"), WALLET_KEY_DIGITS);
     return length >= SHORTEST_HEXADECIMAL && span_of(word, length, isxdigit, "") == length;
+}
+
+/* A pattern is a name, or has one star, at either end. */
+static const struct secret_file file_kinds[] = {
+    {".env*", SYNTAX_DOTENV},          {"*.env", SYNTAX_DOTENV},
+    {".dev.vars*", SYNTAX_DOTENV},     {".flaskenv", SYNTAX_DOTENV},
+    {".secrets", SYNTAX_DOTENV},       {".npmrc", SYNTAX_SETTINGS},
+    {".yarnrc", SYNTAX_SETTINGS},      {".yarnrc.yml", SYNTAX_SETTINGS},
+    {"bunfig.toml", SYNTAX_SETTINGS},  {".pypirc", SYNTAX_SETTINGS},
+    {"pip.conf", SYNTAX_SETTINGS},     {"uv.toml", SYNTAX_SETTINGS},
+    {".condarc", SYNTAX_SETTINGS},     {"credentials.toml", SYNTAX_SETTINGS},
+    {".sentryclirc", SYNTAX_SETTINGS}, {".terraformrc", SYNTAX_SETTINGS},
+    {".dockercfg", SYNTAX_SETTINGS},   {".my.cnf", SYNTAX_SETTINGS},
+    {".s3cfg", SYNTAX_SETTINGS},       {".git-credentials", SYNTAX_SETTINGS},
+    {".netrc", SYNTAX_NETRC},
+};
+
+/* Examples, and programs such as .env.d.ts. */
+static const char *const other_files[] = {
+    "*example*", "*sample*", "*template*", "*.tmpl",      "*.tpl",
+    "*.dist",    "*.schema", "*.[jt]s",    "*.[cm][jt]s", "*.py",
+};
+
+/* It is asked of every name in a project's folders, and fnmatch() is ten times as slow. */
+static bool matches_file(const char *pattern, const char *name, size_t length)
+{
+    if (*pattern != '*' && *pattern != (*name | ' '))
+        return false;
+    size_t fixed = strlen(pattern) - 1;
+    if (*pattern == '*')
+        return length >= fixed && strcasecmp(name + length - fixed, pattern + 1) == 0;
+    return strncasecmp(name, pattern, pattern[fixed] == '*' ? fixed : fixed + 2) == 0;
+}
+
+const struct secret_file *secret_file_named(const char *name)
+{
+    const struct secret_file *kind = file_kinds;
+    size_t length = strlen(name);
+
+    while (kind < file_kinds + COUNT(file_kinds) && !matches_file(kind->pattern, name, length))
+        kind++;
+    if (kind == file_kinds + COUNT(file_kinds))
+        return NULL;
+    for (size_t i = 0; i < COUNT(other_files); i++)
+        if (fnmatch(other_files[i], name, FNM_CASEFOLD) == 0)
+            return NULL;
+    return kind;
+}
+
+const char *secret_file_patterns(void)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    for (size_t i = 0; i < COUNT(file_kinds); i++)
+        buffer_add_string(&text, file_kinds[i].pattern);
+    for (size_t i = 0; i < COUNT(other_files); i++)
+        buffer_add_string(&text, other_files[i]);
+    return arena_string(buffer_string(&text));
 }

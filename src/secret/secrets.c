@@ -4,7 +4,7 @@
  */
 #include "secret/secrets.h"
 
-#include "util/arena.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -36,22 +36,12 @@ struct scanner {
     void *context;
 };
 
-static bool is_in(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 static bool begins(const char *text, const char *start)
 {
     /* This is asked at nearly every character, and the first one mostly decides. */
     if (*start && (*text | CASE_BIT) != (*start | CASE_BIT))
         return false;
     return strncasecmp(text, start, strlen(start)) == 0;
-}
-
-static const char *after_blanks(const char *at)
-{
-    return at + strspn(at, BLANKS);
 }
 
 static const char *line_end(const char *at)

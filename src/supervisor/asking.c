@@ -1,7 +1,7 @@
 #include "supervisor/asking.h"
 
+#include "policy/load.h"
 #include "policy/quantity.h"
-#include "policy/remember.h"
 #include "supervisor/terminal/prompt.h"
 #include "util/digest.h"
 #include "util/dir.h"

@@ -29,6 +29,13 @@ int strict_lstat(const char *path, struct stat *status)
     return strict_result(lstat(path, status), path);
 }
 
+bool strict_exists(const char *path)
+{
+    struct stat status;
+
+    return strict_lstat(path, &status) == 0;
+}
+
 int strict_access(const char *path, int mode)
 {
     return strict_result(access(path, mode), path);

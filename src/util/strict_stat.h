@@ -9,6 +9,7 @@
 #include "util/dir.h"
 #include "util/error.h"
 
+#include <stdbool.h>
 #include <sys/stat.h>
 
 /* Notes the result of any other call on `path`, and returns it. Keeps errno. */
@@ -19,6 +20,8 @@ int strict_stat(const char *path, struct stat *status);
 int strict_lstat(const char *path, struct stat *status);
 int strict_access(const char *path, int mode);
 struct dir *strict_opendir(const char *path);
+/* By lstat(). */
+bool strict_exists(const char *path);
 
 /* Fails if such a failure has been remembered since the last call. */
 int strict_check(struct error *error);

@@ -11,5 +11,10 @@ string_list words_of(const char *list, const char *separators)
 
 bool word_is_among(const char *word, const char *list)
 {
-    return strstr(arena_format(" %s ", list), arena_format(" %s ", word));
+    const size_t length = strlen(word);
+
+    for (const char *at = list; length && (at = strstr(at, word)); at++)
+        if ((at == list || at[-1] == ' ') && (!at[length] || at[length] == ' '))
+            return !strchr(word, ' ');
+    return false;
 }

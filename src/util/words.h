@@ -15,3 +15,14 @@ string_list words_of(const char *list, const char *separators);
 
 /* Of a list with single spaces. */
 bool word_is_among(const char *word, const char *list);
+
+/* Unlike strchr(), false for the NUL that ends a text. */
+static inline bool is_in(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
+
+static inline const char *after_blanks(const char *at)
+{
+    return at + strspn(at, " \t");
+}

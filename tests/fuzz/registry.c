@@ -1,6 +1,5 @@
 /* No tool's configuration makes a reader leave it, and taking logins out only shortens a text. */
 #include "policy/registry/formats.h"
-#include "policy/registry/statements.h"
 #include "secret/excerpt.h"
 
 #include <stdint.h>

@@ -127,13 +127,15 @@ static int drop_bounding_set(cap_value_t but)
 /* dpkg opens files of mode 0440 for writing, as root may. Mounts and Landlock still decide. */
 static int keep_only_override(void)
 {
-    if (set_capabilities("cap_setpcap=ep cap_dac_override=eip") < 0 ||
-        cap_set_ambient(CAP_DAC_OVERRIDE, CAP_SET) < 0 ||
-        prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 ||
-        drop_bounding_set(CAP_DAC_OVERRIDE) < 0)
+    if (set_capabilities("cap_setpcap=ep cap_dac_override=eip") < 0)
         return -1;
-    return set_capabilities("cap_dac_override=eip") < 0 ? -1
-                                                        : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (cap_set_ambient(CAP_DAC_OVERRIDE, CAP_SET) < 0)
+        return -1;
+    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0)
+        return -1;
+    if (drop_bounding_set(CAP_DAC_OVERRIDE) < 0 || set_capabilities("cap_dac_override=eip") < 0)
+        return -1;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
 int identity_settle(const struct spec *spec, struct error *error)
@@ -146,15 +148,11 @@ int identity_settle(const struct spec *spec, struct error *error)
 
 int identity_shed_capabilities(struct error *error)
 {
-    cap_t none = cap_init();
-    int result = none ? drop_bounding_set(-1) : -1;
-
-    if (result == 0)
-        result = cap_set_proc(none) < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    if (result < 0)
-        error_set_errno(error, "cannot drop capabilities");
-    cap_free(none);
-    return result;
+    if (drop_bounding_set(-1) < 0 || set_capabilities("=") < 0)
+        return fail_errno(error, "cannot drop capabilities");
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0
+               ? fail_errno(error, "cannot drop capabilities")
+               : 0;
 }
 
 /* Leaves the permitted capabilities as they are, so that they can be taken up again. */

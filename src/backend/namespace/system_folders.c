@@ -10,9 +10,7 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -112,35 +110,22 @@ static int cover_entry(int tmpfs, int folder, const char *name, bool tries_overl
 static int cover_folder(int tmpfs, int parent, const char *name, bool tries_overlay)
 {
     OWNED_DIR dir = dir_open_no_links(parent, name);
+    /* The network's settings, most of /proc/sys, are those of the step's own namespace. */
+    const bool is_sysctl = strcmp(name, "proc/sys") == 0;
 
     if (!dir)
-        return errno == ENOENT ? 0 : -1;
+        return errno == ENOENT && !is_sysctl ? 0 : -1;
     if (tries_overlay && cover_with_overlay(dir->fd) == 0)
         return 0;
     errno = 0;
     for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
-        if (entry->d_type != DT_LNK &&
+        if (entry->d_type != DT_LNK && !(is_sysctl && strcmp(entry->d_name, "net") == 0) &&
             cover_entry(tmpfs, dir->fd, entry->d_name, tries_overlay) < 0)
             return -1;
     return errno ? -1 : 0;
 }
 
-/* procfs takes no overlay. The network's settings, most of them, are the step's own namespace's. */
-static int cover_kernel_settings(int tmpfs, int root)
-{
-    OWNED_DIR dir = dir_open_no_links(root, "proc/sys");
-
-    if (!dir)
-        return -1;
-    errno = 0;
-    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
-        if (strcmp(entry->d_name, "net") != 0 &&
-            cover_entry(tmpfs, dir->fd, entry->d_name, false) < 0)
-            return -1;
-    return errno ? -1 : 0;
-}
-
-/* sysfs takes no overlay either, and is too large to walk. These are what programs look at. */
+/* sysfs takes no overlay, and is too large to walk. These are what programs look at. */
 static int cover_sys(int tmpfs, int root)
 {
     static const char *const shown[] = {
@@ -184,7 +169,8 @@ int system_folder_cover(const struct root_layout *layout, const struct mount *mo
         return mount_has_children(spec, mount) ? 0 : cover_sys(tmpfs, root);
     if (make_parts(tmpfs) < 0)
         return -1;
+    /* procfs takes no overlay. */
     if (mount->kind == MOUNT_PROC)
-        return cover_kernel_settings(tmpfs, root);
+        return cover_folder(tmpfs, root, "proc/sys", false);
     return cover_folder(tmpfs, root, mount->path + 1, true);
 }

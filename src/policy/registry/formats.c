@@ -9,6 +9,8 @@
 #define BLANKS " \t\r\n"
 
 enum {
+    MOST_NESTED_TABLES = 8,
+    MOST_KEY_BYTES = 200,
     MOST_SETTINGS = 2000,
     MOST_VALUE_BYTES = 8192,
     MOST_EXCERPT_BYTES = 4 << 20,
@@ -52,6 +54,202 @@ static char *dropping(const char *text, const char *unwanted)
     return kept;
 }
 
+static const char *past_byte_order_mark(const char *text)
+{
+    return starts(text, "\xef\xbb\xbf") ? text + 3 : text;
+}
+
+static const char *past_blanks(const char *text)
+{
+    return text + strspn(text, BLANKS);
+}
+
+/* `text` is at an opening quote, or at three. */
+static const char *past_string(const char *text)
+{
+    size_t quotes = text[1] == *text && text[2] == *text ? 3 : 1;
+    const char *at = text + quotes;
+
+    for (; *at && (quotes == 3 || *at != '\n'); at++) {
+        if (strncmp(at, text, quotes) == 0)
+            return at + quotes;
+        if (*at == '\\' && *text == '"' && at[1])
+            at++;
+    }
+    return at;
+}
+
+/* Where one of `stops` first stands outside quotes, or the end. */
+static const char *first_unquoted(const char *text, const char *stops)
+{
+    while (*text && !strchr(stops, *text))
+        text = *text == '"' || *text == '\'' ? past_string(text) : text + 1;
+    return text;
+}
+
+/* In these syntaxes a comment begins only after a blank. */
+static char *without_comment(const char *line, const char *marks)
+{
+    const char *end = first_unquoted(line, marks);
+
+    while (*end && end > line && !strchr(BLANKS, end[-1]))
+        end = first_unquoted(end + 1, marks);
+    return arena_format("%.*s%s", (int)strspn(line, BLANKS), line, trimmed(line, end - line));
+}
+
+/* npm and Go write KEY=VALUE, and Yarn 1 KEY VALUE. What follows a [section] is no setting. */
+static void read_flat(statement_list *statements, const char *text)
+{
+    each_word (line, text, "\r\n") {
+        const char *start = without_comment(past_blanks(line), "#;");
+        if (*start == '[')
+            return;
+        if (*start)
+            list_push(statements,
+                      (struct statement){arena_slice(start, strcspn(start, "=" BLANKS)), start});
+    }
+}
+
+/* A key's value goes on over the lines that are indented further, and over a list's items. */
+static void read_yaml(statement_list *statements, const char *text)
+{
+    char *out = arena_alloc(strlen(text) + 2);
+    size_t margin = 0;
+
+    each_word (line, text, "\r\n") {
+        const char *kept = without_comment(line, "#");
+        size_t indent = strspn(kept, BLANKS);
+        if (!kept[indent] || strcmp(kept, "---") == 0)
+            continue;
+        if (!statements->count)
+            margin = indent;
+        kept += indent < margin ? indent : margin;
+        if (!statements->count || !strchr("-]}" BLANKS, *kept)) {
+            out++;
+            list_push(statements, (struct statement){arena_slice(kept, strcspn(kept, ":")), out});
+        } else {
+            *out++ = '\n';
+        }
+        out = stpcpy(out, kept);
+    }
+}
+
+struct scanner {
+    statement_list *statements;
+    const char *at;
+    char *out; /* room for the values, which are no longer than the text */
+};
+
+static void skip_comments(struct scanner *scanner)
+{
+    while (*(scanner->at = past_blanks(scanner->at)) == '#')
+        scanner->at += strcspn(scanner->at, "\n");
+}
+
+static const char *read_toml_value(struct scanner *scanner)
+{
+    char *value = scanner->out;
+
+    for (size_t depth = 0;;) {
+        const char *mark = first_unquoted(scanner->at, "[]{},#\n");
+        scanner->out = mempcpy(scanner->out, scanner->at, mark - scanner->at);
+        scanner->at = mark;
+        if (*mark == '#') {
+            scanner->at += strcspn(mark, "\n");
+            continue;
+        }
+        if (!*mark || (!depth && !strchr("[{", *mark)))
+            return trimmed(value, scanner->out - value);
+        depth += *mark == '[' || *mark == '{';
+        depth -= *mark == ']' || *mark == '}';
+        *scanner->out++ = *scanner->at++;
+    }
+}
+
+static void read_toml_pair(struct scanner *scanner, const char *table, int nesting)
+{
+    const char *equals = first_unquoted(scanner->at, "=\n");
+    const char *key = arena_format("%.*s%s%s", MOST_KEY_BYTES, table, *table ? "." : "",
+                                   trimmed(scanner->at, equals - scanner->at));
+
+    scanner->at = equals;
+    if (*equals != '=')
+        return;
+    scanner->at += 1 + strspn(equals + 1, " \t");
+    if (*scanner->at != '{' || nesting == MOST_NESTED_TABLES) {
+        const char *value = read_toml_value(scanner);
+        list_push(scanner->statements,
+                  (struct statement){key, arena_format("%s = %s", key, value)});
+        return;
+    }
+    /* An inline table may hold a token beside a setting, so it is taken apart. */
+    scanner->at++;
+    for (skip_comments(scanner); *scanner->at && *scanner->at != '}'; skip_comments(scanner)) {
+        if (*scanner->at == ',')
+            scanner->at++;
+        else
+            read_toml_pair(scanner, key, nesting + 1);
+    }
+    scanner->at += *scanner->at == '}';
+}
+
+/* Keys come out dotted, so they need no header. Those of a [[list]] are [list.NUMBER.KEY. */
+static void read_toml(struct scanner *scanner)
+{
+    const char *table = "";
+    unsigned lists = 0;
+
+    for (skip_comments(scanner); *scanner->at; skip_comments(scanner)) {
+        if (*scanner->at != '[') {
+            read_toml_pair(scanner, table, 0);
+            continue;
+        }
+        const char *name = scanner->at + 1 + strspn(scanner->at + 1, " \t");
+        const char *end = first_unquoted(name, "]\n");
+        table = trimmed(name, end - name);
+        if (*table == '[')
+            table = arena_format("%s.%u", table, lists++);
+        scanner->at = end + strcspn(end, "\n");
+    }
+}
+
+/* YAML that is written as JSON is, within braces. Its values end as TOML's do. */
+static void read_braced_yaml(struct scanner *scanner)
+{
+    do {
+        scanner->at++;
+        skip_comments(scanner);
+        const char *colon = first_unquoted(scanner->at, ":}");
+        const char *key = trimmed(scanner->at, colon - scanner->at);
+        if (*colon != ':')
+            return;
+        scanner->at = past_blanks(colon + 1);
+        char *text = arena_format("%s: %s", key, read_toml_value(scanner));
+        for (char *end = text; (end = strpbrk(end, "\r\n"));)
+            *end = ' ';
+        list_push(scanner->statements, (struct statement){key, text});
+        skip_comments(scanner);
+    } while (*scanner->at == ',');
+}
+
+statement_list statements_of(enum tool_syntax syntax, const char *text)
+{
+    statement_list statements = {0};
+
+    text = past_byte_order_mark(text);
+    struct scanner scanner = {&statements, text, arena_alloc(strlen(text) + 1)};
+    skip_comments(&scanner);
+    if (syntax == SYNTAX_TOML)
+        read_toml(&scanner);
+    else if (syntax == SYNTAX_YAML && *scanner.at == '{')
+        read_braced_yaml(&scanner);
+    else if (syntax == SYNTAX_YAML)
+        read_yaml(&statements, text);
+    else
+        read_flat(&statements, text);
+    return statements;
+}
+
 static struct tool_setting *find(const tool_settings *settings, const char *name)
 {
     list_each (setting, settings)
@@ -93,26 +291,7 @@ static const char *within(const char *section, const char *key)
 struct reader {
     tool_settings *settings;
     const char *section, *last;
-    unsigned tables; /* each [[table]] has a number */
 };
-
-static void read_toml_pair(struct reader *reader, const char *section, const char *pair,
-                           bool is_top)
-{
-    size_t length = strcspn(pair, "=");
-
-    if (!pair[length])
-        return;
-    const char *name = within(section, dropping(arena_slice(pair, length), BLANKS "\"'"));
-    const char *value = pair + length + 1 + strspn(pair + length + 1, BLANKS);
-    if (is_top && *value == '{') {
-        string_list pairs = words_of(value, "{,}");
-        list_each (inner, &pairs)
-            read_toml_pair(reader, name, *inner, false);
-    } else {
-        settings_put(reader->settings, name, scalar(value, "#"));
-    }
-}
 
 static void read_ini_line(struct reader *reader, const char *line)
 {
@@ -131,7 +310,7 @@ static void read_ini_line(struct reader *reader, const char *line)
 
 static void read_yaml_line(struct reader *reader, const char *line)
 {
-    const char *text = line + strspn(line, BLANKS);
+    const char *text = past_blanks(line);
     size_t length = strcspn(text, ":");
 
     if (*text == '-') {
@@ -147,28 +326,29 @@ static void read_yaml_line(struct reader *reader, const char *line)
 
 void settings_read(tool_settings *settings, enum tool_syntax syntax, const char *text)
 {
-    struct reader reader = {settings, "", NULL, 0};
-    string_list lines = words_of(starts(text, "\xef\xbb\xbf") ? text + 3 : text, "\r\n");
+    struct reader reader = {settings, "", NULL};
 
-    list_each (line, &lines) {
-        const char *start = *line + strspn(*line, BLANKS);
-        size_t key = strcspn(start, "=");
+    if (syntax == SYNTAX_FLAT || syntax == SYNTAX_TOML) {
+        const statement_list statements = statements_of(syntax, text);
+        list_each (statement, &statements) {
+            const char *equals = strchr(statement->text + strlen(statement->key), '=');
+            if (equals)
+                settings_put(settings, dropping(statement->key, BLANKS "[\"'"),
+                             scalar(equals + 1, "#;"));
+        }
+        return;
+    }
+    each_word (line, past_byte_order_mark(text), "\r\n") {
+        const char *start = past_blanks(line);
         if (strchr("#;", *start))
             continue;
         if (syntax == SYNTAX_YAML) {
-            read_yaml_line(&reader, *line);
+            read_yaml_line(&reader, line);
         } else if (*start == '[') {
             reader.section = dropping(arena_slice(start, strcspn(start, "]")), BLANKS "[\"'");
-            if (start[1] == '[')
-                reader.section = within(reader.section, arena_format("%u", reader.tables++));
             reader.last = NULL;
-        } else if (syntax == SYNTAX_INI) {
-            read_ini_line(&reader, *line);
-        } else if (syntax == SYNTAX_TOML) {
-            read_toml_pair(&reader, reader.section, start, true);
-        } else if (start[key]) {
-            settings_put(settings, within(reader.section, scalar(arena_slice(start, key), "")),
-                         scalar(start + key + 1, "#;"));
+        } else {
+            read_ini_line(&reader, line);
         }
     }
 }
@@ -238,11 +418,11 @@ const char *url_authority(const char *url)
 static bool is_kept_element(const char *name)
 {
     static const char names[] =
-        " settings mirrors mirror mirrorOf blocked id url layout profiles profile activation "
+        "settings mirrors mirror mirrorOf blocked id url layout profiles profile activation "
         "activeByDefault activeProfiles activeProfile repositories repository pluginRepositories "
-        "pluginRepository releases snapshots enabled updatePolicy checksumPolicy ";
+        "pluginRepository releases snapshots enabled updatePolicy checksumPolicy";
 
-    return strstr(names, arena_format(" %s ", name));
+    return word_is_among(name, names);
 }
 
 /* Past the next `end`, or to the text's own. */
@@ -273,7 +453,7 @@ const char *maven_excerpt(const char *text, string_list *urls, string_list *mirr
             dropped = !closes ? dropped + 1 : dropped ? dropped - 1 : 0;
             continue;
         }
-        const char *value = text + strspn(text, BLANKS);
+        const char *value = past_blanks(text);
         bool is_data = starts(value, "<![CDATA[");
         value += is_data ? strlen("<![CDATA[") : 0;
         value = closes ? "" : without_logins(trimmed(value, strcspn(value, is_data ? "]<" : "<")));
@@ -294,7 +474,7 @@ void apt_sources_read(const char *text, bool is_deb822, string_list *uris)
     bool in_uris = false, is_enabled = true;
 
     for (char *rest = dropping(text, "\r"), *line; (line = strsep(&rest, "\n"));) {
-        const char *start = line + strspn(line, BLANKS);
+        const char *start = past_blanks(line);
         if (*start == '#')
             continue;
         if (!*start) {
@@ -309,9 +489,8 @@ void apt_sources_read(const char *text, bool is_deb822, string_list *uris)
         }
         if (!in_uris || !is_enabled)
             continue;
-        string_list words = words_of(scalar(start + (starts(start, "URIs:") ? 5 : 0), "#"), BLANKS);
-        list_each (word, &words)
-            if (strstr(*word, ":/"))
-                list_push(uris, *word);
+        each_word (word, scalar(start + (starts(start, "URIs:") ? 5 : 0), "#"), BLANKS)
+            if (strstr(word, ":/"))
+                list_push(uris, word);
     }
 }

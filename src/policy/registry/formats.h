@@ -34,3 +34,17 @@ const char *url_authority(const char *url);
 const char *maven_excerpt(const char *text, string_list *urls, string_list *mirrored);
 /* The URIs of apt's sources, in either of its formats. */
 void apt_sources_read(const char *text, bool is_deb822, string_list *uris);
+
+/*
+ * A settings file cut into statements that can each be copied alone. Values stay as they were
+ * written, so the tool reads a copy just as it reads the original. Comments are left out.
+ */
+struct statement {
+    const char *key;  /* in TOML, with the names of its tables before it */
+    const char *text; /* the key and its value, on one line or more, with no final newline */
+};
+
+typedef LIST(struct statement) statement_list;
+
+/* SYNTAX_FLAT, SYNTAX_TOML or SYNTAX_YAML. */
+statement_list statements_of(enum tool_syntax syntax, const char *text);

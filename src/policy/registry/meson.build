@@ -1,7 +1,6 @@
 sources += files(
+  'discovery.c',
   'formats.c',
-  'inquiry.c',
   'registry.c',
   'safety.c',
-  'statements.c',
 )

@@ -3,11 +3,10 @@
  * them would. A tool is run only for what no file says. What the step gets is written afresh from
  * the settings that are known, so nothing else in the user's files can reach it.
  */
-#include "policy/registry/registry.h"
+#include "policy/load.h"
 
 #include "policy/keys.h"
-#include "policy/registry/inquiry.h"
-#include "policy/registry/safety.h"
+#include "policy/registry/discovery.h"
 #include "secret/excerpt.h"
 #include "util/buffer.h"
 #include "util/dir.h"
@@ -40,9 +39,9 @@ static bool matches(const char *pattern, const char *name)
     return fnmatch(pattern, name, 0) == 0 && is_plain_text(name);
 }
 
-static void provide(struct inquiry *inquiry, const char *path, const struct buffer *text)
+static void provide(struct discovery *discovery, const char *path, const struct buffer *text)
 {
-    inquiry_provide(inquiry, path, arena_string(buffer_string(text)));
+    discovery_provide(discovery, path, arena_string(buffer_string(text)));
 }
 
 /* Variables such as PIP_INDEX_URL become settings such as `index-url`, after `before`. */
@@ -59,7 +58,7 @@ static void read_variables(tool_settings *settings, const char *prefix, const ch
     }
 }
 
-static void find_npm(struct inquiry *inquiry)
+static void find_npm(struct discovery *discovery)
 {
     tool_settings variables = {0}, settings = {0};
     struct error why = {.text = "there is no npm in your PATH"};
@@ -69,16 +68,16 @@ static void find_npm(struct inquiry *inquiry)
     if (!getenv("npm_execpath"))
         read_variables(&variables, "npm_config_", "");
     const char *user =
-        inquiry_read(inquiry, settings_get(&variables, "userconfig") ?: in_home(".npmrc"));
-    const char *npm = inquiry_find_tool("npm");
+        discovery_read(discovery, settings_get(&variables, "userconfig") ?: in_home(".npmrc"));
+    const char *npm = discovery_find_tool("npm");
     const char *basis = arena_format("%s %s %s", settings_get(&variables, "prefix") ?: "",
-                                     inquiry_variable("PREFIX") ?: "", user);
+                                     discovery_variable("PREFIX") ?: "", user);
     const char *global = settings_get(&variables, "globalconfig");
     if (!global && npm &&
-        (global = inquiry_ask(inquiry, npm, "-g --no-update-notifier config get globalconfig",
-                              basis, &why)))
+        (global = discovery_ask(discovery, npm, "-g --no-update-notifier config get globalconfig",
+                                basis, &why)))
         global = arena_slice(global, strcspn(global, "\n"));
-    settings_read(&settings, SYNTAX_FLAT, inquiry_read(inquiry, global));
+    settings_read(&settings, SYNTAX_FLAT, discovery_read(discovery, global));
     settings_read(&settings, SYNTAX_FLAT, user);
     list_each (variable, &variables)
         settings_put(&settings, variable->name, variable->value);
@@ -86,14 +85,14 @@ static void find_npm(struct inquiry *inquiry)
     if (!settings_get(&settings, "registry")) {
         const char *url =
             npm && global
-                ? inquiry_ask(
-                      inquiry, npm,
+                ? discovery_ask(
+                      discovery, npm,
                       "-g --no-update-notifier --userconfig=/nonexistent config get registry", "",
                       &why)
                 : NULL;
         if (!url) {
-            error_set(inquiry->error, "%s (or set registry= in ~/.npmrc)", why.text);
-            inquiry->has_failed = true;
+            error_set(discovery->error, "%s (or set registry= in ~/.npmrc)", why.text);
+            discovery->has_failed = true;
             return;
         }
         settings_put(&settings, "registry", arena_slice(url, strcspn(url, "\n")));
@@ -101,29 +100,27 @@ static void find_npm(struct inquiry *inquiry)
     list_each (setting, &settings)
         if (matches("registry", setting->name) || matches("@*:registry", setting->name))
             buffer_format(&out, "%s=%s\n", setting->name,
-                          inquiry_allow(inquiry, inquiry_expand(setting->value, "${")));
-    provide(inquiry, ".npmrc", &out);
+                          discovery_allow(discovery, discovery_expand(setting->value, "${")));
+    provide(discovery, ".npmrc", &out);
 }
 
-static void allow_index(struct inquiry *inquiry, const char *urls)
+static void allow_index(struct discovery *discovery, const char *urls)
 {
     if (urls && (strstr(urls, "//pypi.org/") || strstr(urls, "//pypi.python.org/")))
-        inquiry_allow_all(inquiry, "https://pypi.org https://files.pythonhosted.org");
+        discovery_allow_all(discovery, "https://pypi.org https://files.pythonhosted.org");
     if (urls && strstr(urls, "//test.pypi.org/"))
-        inquiry_allow(inquiry, "https://test-files.pythonhosted.org");
+        discovery_allow(discovery, "https://test-files.pythonhosted.org");
 }
 
-static void add_uv_index(struct inquiry *inquiry, struct buffer *out, const char *urls,
+static void add_uv_index(struct discovery *discovery, struct buffer *out, const char *urls,
                          bool is_default)
 {
-    string_list words = words_of(urls, " \t\n");
-
-    list_each (word, &words) {
+    each_word (word, urls, " \t\n") {
         /* In a variable, it may be NAME=URL. */
         const char *url =
-            *word + (strcspn(*word, "=") < strcspn(*word, ":") ? strcspn(*word, "=") + 1 : 0);
-        allow_index(inquiry, url);
-        buffer_format(out, "[[index]]\nurl = \"%s\"\n%s", inquiry_allow(inquiry, url),
+            word + (strcspn(word, "=") < strcspn(word, ":") ? strcspn(word, "=") + 1 : 0);
+        allow_index(discovery, url);
+        buffer_format(out, "[[index]]\nurl = \"%s\"\n%s", discovery_allow(discovery, url),
                       is_default ? "default = true\n" : "");
     }
 }
@@ -132,27 +129,26 @@ static void add_uv_index(struct inquiry *inquiry, struct buffer *out, const char
 static void add_uv_index_limits(struct buffer *out, const tool_settings *settings,
                                 const char *table)
 {
-    static const char *const names[] = {"name", "explicit", "exclude-newer"};
-
-    for (size_t i = 0; i < COUNT(names); i++) {
-        const char *value = settings_get(settings, arena_format("%s%s", table, names[i]));
+    each_word (name, "name explicit exclude-newer", " ") {
+        const char *value = settings_get(settings, arena_format("%s%s", table, name));
         if (!value || strpbrk(value, "\"\\"))
             continue;
         bool is_flag = strcmp(value, "true") == 0 || strcmp(value, "false") == 0;
-        buffer_format(out, is_flag ? "%s = %s\n" : "%s = \"%s\"\n", names[i], value);
+        buffer_format(out, is_flag ? "%s = %s\n" : "%s = \"%s\"\n", name, value);
     }
 }
 
 /* uv reads none of pip's settings, but would be denied any other index than pip's or its own. */
-static void find_uv(struct inquiry *inquiry, const char *pips)
+static void find_uv(struct discovery *discovery, const char *pips)
 {
-    const char *index = inquiry_variable("UV_DEFAULT_INDEX") ?: inquiry_variable("UV_INDEX_URL");
+    const char *index =
+        discovery_variable("UV_DEFAULT_INDEX") ?: discovery_variable("UV_INDEX_URL");
     bool has_default = false;
     tool_settings settings = {0};
     BUFFER(out, MOST_TEXT_BYTES);
 
-    settings_read(&settings, SYNTAX_TOML, inquiry_read(inquiry, in_config("uv/uv.toml")));
-    add_uv_index(inquiry, &out, inquiry_variable("UV_INDEX") ?: getenv("UV_EXTRA_INDEX_URL"),
+    settings_read(&settings, SYNTAX_TOML, discovery_read(discovery, in_config("uv/uv.toml")));
+    add_uv_index(discovery, &out, discovery_variable("UV_INDEX") ?: getenv("UV_EXTRA_INDEX_URL"),
                  false);
     list_each (setting, &settings) {
         if (!matches("index.*.url", setting->name))
@@ -162,20 +158,20 @@ static void find_uv(struct inquiry *inquiry, const char *pips)
         bool is_default = flag && strcmp(flag, "true") == 0;
         if (is_default && (index || has_default))
             continue;
-        add_uv_index(inquiry, &out, setting->value, is_default);
+        add_uv_index(discovery, &out, setting->value, is_default);
         add_uv_index_limits(&out, &settings, table);
         has_default |= is_default;
     }
     if (!has_default)
-        add_uv_index(inquiry, &out, index ?: settings_get(&settings, "index-url") ?: pips, true);
-    provide(inquiry, ".config/uv/uv.toml", &out);
+        add_uv_index(discovery, &out, index ?: settings_get(&settings, "index-url") ?: pips, true);
+    provide(discovery, ".config/uv/uv.toml", &out);
 }
 
-static void find_pip(struct inquiry *inquiry)
+static void find_pip(struct discovery *discovery)
 {
     static const char *const names[] = {"index-url", "extra-index-url", "find-links",
                                         "trusted-host"};
-    const char *named = inquiry_variable("PIP_CONFIG_FILE"), *index = NULL;
+    const char *named = discovery_variable("PIP_CONFIG_FILE"), *index = NULL;
     const char *files[] = {"/etc/xdg/pip/pip.conf", "/etc/pip.conf",
                            named ? NULL : in_home(".pip/pip.conf"),
                            named ?: in_config("pip/pip.conf")};
@@ -184,26 +180,26 @@ static void find_pip(struct inquiry *inquiry)
 
     settings_put(&settings, "global.index-url", "https://pypi.org/simple");
     for (size_t i = 0; i < COUNT(files); i++)
-        settings_read(&settings, SYNTAX_INI, inquiry_read(inquiry, files[i]));
+        settings_read(&settings, SYNTAX_INI, discovery_read(discovery, files[i]));
     read_variables(&settings, "PIP_", "install.");
     for (size_t i = 0; i < COUNT(names); i++) {
         const char *value = settings_get(&settings, arena_format("install.%s", names[i]))
                                 ?: settings_get(&settings, arena_format("global.%s", names[i]));
         if (!value)
             continue;
-        allow_index(inquiry, value = inquiry_allow_all(inquiry, value));
+        allow_index(discovery, value = discovery_allow_all(discovery, value));
         buffer_format(&out, "%s = %s\n", names[i], value);
         index = i ? index : value;
     }
     /* Both, or an [install] in /etc/pip.conf would win. */
-    inquiry_provide(
-        inquiry, ".config/pip/pip.conf",
+    discovery_provide(
+        discovery, ".config/pip/pip.conf",
         arena_format("[global]\n%s[install]\n%s", buffer_string(&out), buffer_string(&out)));
-    find_uv(inquiry, index);
+    find_uv(discovery, index);
 }
 
 /* An index names its download host in a config.json, which cargo keeps once it has used it. */
-static void allow_crate_downloads(struct inquiry *inquiry, const char *home, const char *index)
+static void allow_crate_downloads(struct discovery *discovery, const char *home, const char *index)
 {
     const char *folder = path_join(home, "registry/index"), *host = url_authority(index);
     OWNED_DIR dir = host ? dir_open(folder) : NULL;
@@ -212,22 +208,22 @@ static void allow_crate_downloads(struct inquiry *inquiry, const char *home, con
         if (!matches(arena_format("%.*s-*", (int)strcspn(host, ":"), host), entry->d_name))
             continue;
         string_list words = words_of(
-            inquiry_read(inquiry, arena_format("%s/%s/config.json", folder, entry->d_name)),
+            discovery_read(discovery, arena_format("%s/%s/config.json", folder, entry->d_name)),
             "\"{ \t\r\n");
         for (size_t i = 0; i + 2 < words.count; i++)
             if (strcmp(words.items[i], "dl") == 0 && url_authority(words.items[i + 2]))
-                inquiry_allow(inquiry, words.items[i + 2]);
+                discovery_allow(discovery, words.items[i + 2]);
     }
 }
 
-static void find_cargo(struct inquiry *inquiry)
+static void find_cargo(struct discovery *discovery)
 {
     const char *home = folder_from("CARGO_HOME", ".cargo");
-    const char *text = inquiry_read(inquiry, path_join(home, "config"));
+    const char *text = discovery_read(discovery, path_join(home, "config"));
     tool_settings settings = {0}, variables = {0};
     BUFFER(out, MOST_TEXT_BYTES);
 
-    text = *text ? text : inquiry_read(inquiry, path_join(home, "config.toml"));
+    text = *text ? text : discovery_read(discovery, path_join(home, "config.toml"));
     settings_read(&settings, SYNTAX_TOML, text);
     read_variables(&variables, "CARGO_REGISTRIES_", "registries.");
     list_each (variable, &variables)
@@ -238,11 +234,11 @@ static void find_cargo(struct inquiry *inquiry)
                                       variable->name),
                          variable->value);
     if (!settings_get(&settings, "source.crates-io.replace-with"))
-        inquiry_allow_all(inquiry, "https://index.crates.io https://static.crates.io");
+        discovery_allow_all(discovery, "https://index.crates.io https://static.crates.io");
     list_each (setting, &settings) {
         const char *name = setting->name, *value = setting->value;
         if (matches("source.*.registry", name) || matches("registries.*.index", name))
-            allow_crate_downloads(inquiry, home, value = inquiry_allow(inquiry, value));
+            allow_crate_downloads(discovery, home, value = discovery_allow(discovery, value));
         else if (!matches("source.*.replace-with", name) && !matches("source.*.directory", name) &&
                  !matches("source.*.local-registry", name) && !matches("registry.default", name) &&
                  !matches("registries.*.min-publish-age", name))
@@ -250,12 +246,12 @@ static void find_cargo(struct inquiry *inquiry)
         buffer_format(&out, "%s = \"%s\"\n", name, value);
     }
     buffer_add_string(&out, excerpt_tables(text, "alias profile"));
-    provide(inquiry, ".cargo/config.toml", &out);
+    provide(discovery, ".cargo/config.toml", &out);
     if (strcmp(home, in_home(".cargo")) != 0)
-        provide(inquiry, path_join(home, "config.toml"), &out);
+        provide(discovery, path_join(home, "config.toml"), &out);
 }
 
-static void find_go(struct inquiry *inquiry)
+static void find_go(struct discovery *discovery)
 {
     static const struct tool_setting defaults[] = {
         {"GOPROXY", "https://proxy.golang.org,direct"},
@@ -269,96 +265,96 @@ static void find_go(struct inquiry *inquiry)
     BUFFER(out, MOST_TEXT_BYTES);
 
     settings_read(&settings, SYNTAX_FLAT,
-                  inquiry_read(inquiry, inquiry_variable("GOENV") ?: in_config("go/env")));
+                  discovery_read(discovery, discovery_variable("GOENV") ?: in_config("go/env")));
     for (const struct tool_setting *each = defaults; each < defaults + COUNT(defaults); each++) {
-        const char *value = inquiry_variable(each->name) ?: settings_get(&settings, each->name) ?: each->value;
+        const char *value = discovery_variable(each->name) ?: settings_get(&settings, each->name) ?: each->value;
         if (!value)
             continue;
         /* The checksum database is NAME[+KEY] [URL]. */
         if (strcmp(each->name, "GOSUMDB") == 0 && strcmp(value, "off") != 0 && !strchr(value, ' '))
-            inquiry_allow(inquiry, arena_format("https://%.*s", (int)strcspn(value, "+"), value));
+            discovery_allow(discovery,
+                            arena_format("https://%.*s", (int)strcspn(value, "+"), value));
         buffer_format(&out, "%s=", each->name);
         while (*value) {
             size_t length = strcspn(value, ",| ");
             const char *item = arena_slice(value, length);
             if (each == defaults && strpbrk(item, ".:/") && *item != '/' && !strstr(item, ":/"))
                 item = arena_format("https://%s", item);
-            buffer_format(&out, "%s%.1s", strstr(item, ":/") ? inquiry_allow(inquiry, item) : item,
+            buffer_format(&out, "%s%.1s",
+                          strstr(item, ":/") ? discovery_allow(discovery, item) : item,
                           value + length);
             value += length + (value[length] != '\0');
         }
         buffer_add_string(&out, "\n");
     }
-    provide(inquiry, ".config/go/env", &out);
+    provide(discovery, ".config/go/env", &out);
 }
 
 static bool mirrors_central(const string_list *mirrored)
 {
     list_each (list, mirrored) {
-        string_list names = words_of(*list, ", ");
-        list_each (name, &names)
-            if (!strstr(*list, "!central") &&
-                strstr(" * central external:* ", arena_format(" %s ", *name)))
+        each_word (name, *list, ", ")
+            if (!strstr(*list, "!central") && word_is_among(name, "* central external:*"))
                 return true;
     }
     return false;
 }
 
-static void find_maven(struct inquiry *inquiry)
+static void find_maven(struct discovery *discovery)
 {
-    const char *maven = inquiry_find_tool("mvn");
+    const char *maven = discovery_find_tool("mvn");
     string_list urls = {0}, mirrored = {0};
 
     if (maven)
-        maven_excerpt(inquiry_read(inquiry, path_join(path_parent(resolve_loosely(maven)),
-                                                      "../conf/settings.xml")),
+        maven_excerpt(discovery_read(discovery, path_join(path_parent(resolve_loosely(maven)),
+                                                          "../conf/settings.xml")),
                       &urls, &mirrored);
-    const char *user = inquiry_read(inquiry, in_home(".m2/settings.xml"));
-    inquiry_provide(inquiry, ".m2/settings.xml",
-                    maven_excerpt(inquiry_expand(user, "${env."), &urls, &mirrored));
+    const char *user = discovery_read(discovery, in_home(".m2/settings.xml"));
+    discovery_provide(discovery, ".m2/settings.xml",
+                      maven_excerpt(discovery_expand(user, "${env."), &urls, &mirrored));
     /* Maven's own settings block plain HTTP with a mirror at 0.0.0.0. */
     list_each (url, &urls)
         if (!strstr(*url, "//0.0.0.0"))
-            inquiry_allow(inquiry, *url);
+            discovery_allow(discovery, *url);
     if (!mirrors_central(&mirrored))
-        inquiry_allow_all(inquiry, "https://repo.maven.apache.org https://repo1.maven.org");
+        discovery_allow_all(discovery, "https://repo.maven.apache.org https://repo1.maven.org");
 }
 
 /* NULL, and `why`, if the tool would read a file of the step's. */
-static const char *conda_basis(struct inquiry *inquiry, const char *tool, struct error *why)
+static const char *conda_basis(struct discovery *discovery, const char *tool, struct error *why)
 {
     enum {
         FIXED_ROOTS = 5
-    }; /* the others come from PATH and variables, which are sifted */
+    }; /* the others come from PATH and variables, which are filtered */
     const char *roots[] = {"/etc/conda",
                            folder_home(),
                            in_home(".conda"),
                            in_config("conda"),
                            in_config("mamba"),
                            path_parent(path_parent(tool)),
-                           inquiry_variable("MAMBA_ROOT_PREFIX") ?: in_home("micromamba"),
-                           inquiry_variable("CONDA_PREFIX") ?: "/var/lib/conda"};
+                           discovery_variable("MAMBA_ROOT_PREFIX") ?: in_home("micromamba"),
+                           discovery_variable("CONDA_PREFIX") ?: "/var/lib/conda"};
     static const char *const names[] = {".condarc", "condarc", ".mambarc"};
     BUFFER(basis, MOST_TEXT_BYTES);
 
     for (size_t i = 0; i < COUNT(roots) * COUNT(names); i++) {
         const char *path = path_join(roots[i / COUNT(names)], names[i % COUNT(names)]);
         if (i / COUNT(names) < FIXED_ROOTS && access(path, F_OK) == 0 &&
-            inquiry_is_in_reach(inquiry, path)) {
+            discovery_is_writable(discovery, path)) {
             error_set(why, "a step can write %s (use --allow)", path);
             return NULL;
         }
-        buffer_add_string(&basis, inquiry_read(inquiry, path));
+        buffer_add_string(&basis, discovery_read(discovery, path));
     }
-    buffer_add_string(&basis, inquiry_read(inquiry, getenv("CONDARC")));
-    buffer_add_string(&basis, inquiry_read(inquiry, getenv("MAMBARC")));
+    buffer_add_string(&basis, discovery_read(discovery, getenv("CONDARC")));
+    buffer_add_string(&basis, discovery_read(discovery, getenv("MAMBARC")));
     for (char **entry = environ; entry && *entry; entry++)
         if (fnmatch("[CM][OA][NM][DB]A_*CHANNEL*=*", *entry, 0) == 0)
             buffer_add_string(&basis, *entry);
     return arena_string(buffer_string(&basis));
 }
 
-static void add_channels(struct inquiry *inquiry, struct buffer *out, const char *key,
+static void add_channels(struct discovery *discovery, struct buffer *out, const char *key,
                          const char *channels)
 {
     string_list words = words_of(channels, " ");
@@ -366,109 +362,108 @@ static void add_channels(struct inquiry *inquiry, struct buffer *out, const char
     if (words.count)
         buffer_format(out, "%s:\n", key);
     list_each (word, &words)
-        buffer_format(out, "  - %s\n", inquiry_allow(inquiry, *word));
+        buffer_format(out, "  - %s\n", discovery_allow(discovery, *word));
 }
 
-static void find_conda(struct inquiry *inquiry)
+static void find_conda(struct discovery *discovery)
 {
-    const char *tool = inquiry_find_tool("conda mamba micromamba"), *answer = NULL;
+    const char *tool = discovery_find_tool("conda mamba micromamba"), *answer = NULL;
     tool_settings settings = {0};
     struct error why = {.text = "there is no conda, mamba or micromamba in your PATH"};
     BUFFER(out, MOST_TEXT_BYTES);
 
-    const char *basis = tool ? conda_basis(inquiry, tool, &why) : NULL;
+    const char *basis = tool ? conda_basis(discovery, tool, &why) : NULL;
     if (basis)
-        answer = inquiry_ask(
-            inquiry, tool,
+        answer = discovery_ask(
+            discovery, tool,
             arena_format("config %s channels channel_alias default_channels custom_channels",
                          strcmp(path_name(tool), "conda") == 0 ? "--show" : "list"),
             basis, &why);
     if (!answer) {
-        *inquiry->error = why;
-        inquiry->has_failed = true;
+        *discovery->error = why;
+        discovery->has_failed = true;
         return;
     }
     settings_read(&settings, SYNTAX_YAML, answer);
     const char *channels = settings_get(&settings, "channels");
     const char *alias = settings_get(&settings, "channel_alias");
-    add_channels(inquiry, &out, "channels", channels);
+    add_channels(discovery, &out, "channels", channels);
     if (channels && strstr(arena_format(" %s ", channels), " defaults "))
-        add_channels(inquiry, &out, "default_channels",
+        add_channels(discovery, &out, "default_channels",
                      settings_get(&settings, "default_channels"));
     if (alias)
-        buffer_format(&out, "channel_alias: %s\n", inquiry_allow(inquiry, alias));
+        buffer_format(&out, "channel_alias: %s\n", discovery_allow(discovery, alias));
     const char *heading = "custom_channels:\n";
     list_each (setting, &settings) {
         /* conda always lists channels of its vendor's, under pkgs/. */
         if (!matches("custom_channels.*", setting->name) || strstr(setting->name, ".pkgs/"))
             continue;
         buffer_format(&out, "%s  %s: %s\n", heading, strchr(setting->name, '.') + 1,
-                      inquiry_allow(inquiry, setting->value));
+                      discovery_allow(discovery, setting->value));
         heading = "";
     }
-    provide(inquiry, ".condarc", &out);
+    provide(discovery, ".condarc", &out);
 }
 
 /* The step reads apt's files itself, so one with a login is covered by one without. */
-static const char *read_apt_file(struct inquiry *inquiry, const char *path)
+static const char *read_apt_file(struct discovery *discovery, const char *path)
 {
-    const char *text = inquiry_read(inquiry, path),
+    const char *text = discovery_read(discovery, path),
                *shown = excerpt_without_path_tokens(without_logins(text));
 
     if (strcmp(text, shown) != 0)
-        inquiry_provide(inquiry, path, shown);
+        discovery_provide(discovery, path, shown);
     return shown;
 }
 
-static void find_apt(struct inquiry *inquiry)
+static void find_apt(struct discovery *discovery)
 {
     static const char folder[] = "/etc/apt/sources.list.d";
     OWNED_DIR dir = dir_open(folder);
     string_list uris = {0};
 
-    apt_sources_read(read_apt_file(inquiry, "/etc/apt/sources.list"), false, &uris);
+    apt_sources_read(read_apt_file(discovery, "/etc/apt/sources.list"), false, &uris);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         bool is_deb822 = matches("*.sources", entry->d_name);
         if (is_deb822 || matches("*.list", entry->d_name))
-            apt_sources_read(read_apt_file(inquiry, path_join(folder, entry->d_name)), is_deb822,
+            apt_sources_read(read_apt_file(discovery, path_join(folder, entry->d_name)), is_deb822,
                              &uris);
     }
     list_each (uri, &uris) {
         const char *list =
             fnmatch("mirror+file:/*", *uri, 0) == 0 ? path_clean(strchr(*uri, '/')) : NULL;
-        string_list urls = words_of(list ? read_apt_file(inquiry, list) : *uri, "\r\n");
-        list_each (url, &urls)
-            if (url_authority(*url))
-                inquiry_allow(inquiry, arena_format("http://%s", url_authority(*url)));
+        each_word (url, list ? read_apt_file(discovery, list) : *uri, "\r\n")
+            if (url_authority(url))
+                discovery_allow(discovery, arena_format("http://%s", url_authority(url)));
     }
-    if (!uris.count && !inquiry->has_failed) {
-        error_set(inquiry->error, "/etc/apt names no source");
-        inquiry->has_failed = true;
+    if (!uris.count && !discovery->has_failed) {
+        error_set(discovery->error, "/etc/apt names no source");
+        discovery->has_failed = true;
     }
 }
 
 int registries_resolve(struct policy *policy, const char *workspace, struct error *error)
 {
-    static void (*const find[REGISTRY_KINDS])(struct inquiry *) = {
+    static void (*const find[REGISTRY_KINDS])(struct discovery *) = {
         [REGISTRY_APT] = find_apt, [REGISTRY_CARGO] = find_cargo, [REGISTRY_CONDA] = find_conda,
         [REGISTRY_GO] = find_go,   [REGISTRY_MAVEN] = find_maven, [REGISTRY_NPM] = find_npm,
         [REGISTRY_PIP] = find_pip,
     };
+    string_list unsafe = {0};
 
+    if (workspace)
+        list_push(&unsafe, workspace);
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_WRITE)
+            list_push(&unsafe, resolve_loosely(rule->path));
     for (enum registry_kind kind = 0; kind < REGISTRY_KINDS; kind++) {
-        struct inquiry inquiry = {
-            .policy = policy, .origin = policy->registries[kind], .error = error};
-        if (!inquiry.origin.file)
+        struct discovery discovery = {policy, policy->registries[kind], unsafe, .error = error};
+        if (!discovery.origin.file)
             continue;
-        if (workspace)
-            list_push(&inquiry.unsafe, workspace);
-        list_each (rule, &policy->paths)
-            if (rule->kind == PATH_WRITE)
-                list_push(&inquiry.unsafe, resolve_loosely(rule->path));
-        find[kind](&inquiry);
-        if (inquiry.has_failed)
+        find[kind](&discovery);
+        if (discovery.has_failed)
             return fail_within(error, "%s: cannot tell which registry %s uses: ",
-                               origin_text(&inquiry.origin), key_registry_kinds[kind]);
+                               origin_text(&discovery.origin), key_registry_kinds[kind]);
     }
-    return safety_settings_carry(policy, error);
+    return safety_settings_carry(policy, &unsafe, error);
 }

@@ -1,16 +1,19 @@
 /*
+ * The package managers' supply-chain settings, such as npm's ignore-scripts, come into every step.
+ * Those from the user's files stay in files and those from variables stay variables, so that a
+ * project's own settings override just what they override outside.
+ *
  * The user's files also hold tokens, so only the keys in these lists are copied. A key is compared
  * without its case and punctuation: minimumReleaseAge, minimum-release-age and MINIMUM_RELEASE_AGE
  * are one. The lists are patterns, separated by spaces.
  */
-#include "policy/registry/safety.h"
-
-#include "policy/registry/inquiry.h"
-#include "policy/registry/statements.h"
+#include "policy/registry/discovery.h"
 #include "secret/excerpt.h"
+#include "util/confined.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/written.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -88,7 +91,6 @@ static const struct tool {
 
 enum {
     MOST_FILE_BYTES = 1 << 20,
-    MOST_COPY_BYTES = 16 << 20,
 };
 
 static char *bare(const char *key)
@@ -104,15 +106,13 @@ static char *bare(const char *key)
 
 static bool is_safety_key(const struct tool *tool, const char *key)
 {
-    void *mark = arena_mark();
-    string_list patterns = words_of(tool->keys, " ");
+    ARENA_SCOPE;
     const char *letters = bare(key);
-    bool is_listed = false;
 
-    list_each (pattern, &patterns)
-        is_listed |= fnmatch(bare(*pattern), letters, 0) == 0;
-    arena_rewind(mark);
-    return is_listed;
+    each_word (pattern, tool->keys, " ")
+        if (fnmatch(bare(pattern), letters, 0) == 0)
+            return true;
+    return false;
 }
 
 /* KEY=VALUE as the step gets it. Go's other flags can name programs, or hold a linker's secrets. */
@@ -120,11 +120,10 @@ static const char *harmless(const char *setting)
 {
     if (strncmp(setting, "GOFLAGS=", strlen("GOFLAGS=")) != 0)
         return excerpt_without_path_tokens(without_logins(setting));
-    string_list flags = words_of(strchr(setting, '=') + 1, " \t");
     const char *mode = "";
-    list_each (flag, &flags)
-        if (strncmp(*flag + strspn(*flag, "-"), "mod=", strlen("mod=")) == 0)
-            mode = *flag;
+    each_word (flag, strchr(setting, '=') + 1, " \t")
+        if (strncmp(flag + strspn(flag, "-"), "mod=", strlen("mod=")) == 0)
+            mode = flag;
     return arena_format("GOFLAGS=%s", mode);
 }
 
@@ -200,7 +199,7 @@ static const char *folder_variable(const char *file)
 static const char *usual_place(const char *file)
 {
     const char *variable = folder_variable(file), *slash = strchr(file, '/');
-    const char *folder = variable ? inquiry_variable(variable) : NULL;
+    const char *folder = variable ? discovery_variable(variable) : NULL;
 
     if (!folder || folder[0] != '/')
         return path_join(folder_home(), file);
@@ -219,13 +218,13 @@ static const char *moved_global_npmrc(const char *user_text)
         variable_in_any_case("npm_config_prefix") ?: settings_get(&settings, "prefix");
     if (!file && prefix)
         file = path_join(prefix, "etc/npmrc");
-    return file ? expand_home(inquiry_expand(file, "${")) : NULL;
+    return file ? expand_home(discovery_expand(file, "${")) : NULL;
 }
 
 static const char *older_pip_file(const char *user_text)
 {
     (void)user_text;
-    return inquiry_variable("PIP_CONFIG_FILE") ? NULL : usual_place(OLDER_PIP_FILE);
+    return discovery_variable("PIP_CONFIG_FILE") ? NULL : usual_place(OLDER_PIP_FILE);
 }
 
 static void copy_statements(const struct tool *tool, const char *text, struct buffer *out)
@@ -234,22 +233,21 @@ static void copy_statements(const struct tool *tool, const char *text, struct bu
 
     list_each (statement, &statements)
         if (is_safety_key(tool, statement->key))
-            buffer_format(out, "%s\n", harmless(inquiry_expand(statement->text, "${")));
+            buffer_format(out, "%s\n", harmless(discovery_expand(statement->text, "${")));
 }
 
 /* pip refuses a file that repeats a section or a key, so its files are merged by name. */
 static void copy_sections(const struct tool *tool, const string_list *texts, struct buffer *out)
 {
-    static const char *const sections[] = {"global", "install", "download", "wheel", "lock"};
     tool_settings settings = {0};
 
     list_each (text, texts)
         settings_read(&settings, SYNTAX_INI, *text);
-    for (size_t i = 0; i < COUNT(sections); i++) {
-        const char *header = arena_format("[%s]\n", sections[i]);
+    each_word (section, "global install download wheel lock", " ") {
+        const char *header = arena_format("[%s]\n", section);
         list_each (setting, &settings) {
             const char *key = strchr(setting->name, '.');
-            if (!key++ || strncmp(setting->name, sections[i], strlen(sections[i])) != 0 ||
+            if (!key++ || strncmp(setting->name, section, strlen(section)) != 0 ||
                 !is_safety_key(tool, key))
                 continue;
             buffer_format(out, "%s%s = %s\n", header, key, harmless(setting->value));
@@ -270,46 +268,71 @@ static void provide(struct policy *policy, const char *path, const char *text, c
     list_push(&policy->provided, (struct provided_file){path, text, {.file = source}});
 }
 
-/* The files that a tool reads, in the order in which the later one wins. */
-static int read_files(const struct tool *tool, const char *path, string_list *texts,
-                      struct error *error)
-{
-    const char *text, *earlier_text = "", *earlier = NULL;
+/* One tool's files. */
+struct tool_files {
+    const struct policy *policy;
+    const struct tool *tool;
+    string_list texts; /* the later one wins */
+};
 
-    if (read_file(path, &text, error) < 0)
-        return -1;
-    if (tool->earlier_file)
-        earlier = tool->earlier_file(text);
-    if (earlier && read_file(earlier, &earlier_text, error) < 0)
-        return -1;
-    list_push(texts, earlier_text);
-    list_push(texts, text);
-    return 0;
+static void parse_earlier_name(const struct confined_file *file, struct buffer *out)
+{
+    const struct tool_files *files = file->context;
+
+    buffer_add_string(out, files->tool->earlier_file(file->text) ?: "");
 }
 
-static int carry_file(struct policy *policy, const struct tool *tool, struct error *error)
+static void parse_settings(const struct confined_file *file, struct buffer *out)
+{
+    const struct tool_files *files = file->context;
+    const struct tool *tool = files->tool;
+
+    if (tool->syntax == SYNTAX_INI)
+        copy_sections(tool, &files->texts, out);
+    else
+        list_each (text, &files->texts)
+            copy_statements(tool, *text, out);
+    /* This file takes the place of the one that the toolchains would give. */
+    if (out->length && strcmp(tool->file, CARGO_FILE) == 0 &&
+        !files->policy->registries[REGISTRY_CARGO].file)
+        buffer_add_string(out, excerpt_tables(file->text, EXCERPT_OF_CARGO));
+}
+
+/* A variable can name a project's file, which is then parsed in a confined child. */
+static bool is_users_own(const char *path, const char *text, const string_list *unsafe)
+{
+    return !*text || (*path == '/' && !written_covers(resolve_loosely(path), unsafe));
+}
+
+static int carry_file(struct policy *policy, const struct tool *tool, const string_list *unsafe,
+                      struct error *error)
 {
     const char *named = tool->file_variable ? variable_in_any_case(tool->file_variable) : NULL;
-    const char *path = named ? expand_home(named) : usual_place(tool->file);
-    string_list texts = {0};
-    BUFFER(out, MOST_COPY_BYTES);
+    const char *path = named ? expand_home(named) : usual_place(tool->file), *earlier = "";
+    struct tool_files files = {.policy = policy, .tool = tool};
+    struct confined_file file = {parse_earlier_name, path, .context = &files};
 
-    if (read_files(tool, path, &texts, error) < 0)
+    if (read_file(path, &file.text, error) < 0)
         return -1;
-    if (tool->syntax == SYNTAX_INI)
-        copy_sections(tool, &texts, &out);
-    else
-        list_each (text, &texts)
-            copy_statements(tool, *text, &out);
-    if (out.full)
+    file.is_trusted = is_users_own(path, file.text, unsafe);
+    if (tool->earlier_file && confined_parse(&file, 1) < 0)
+        return fail_errno(error, "cannot read the safety settings in %s", path);
+    if (file.result_length && read_file(file.result, &earlier, error) < 0)
+        return -1;
+    if (!*earlier && !*file.text)
+        return 0;
+    list_push(&files.texts, earlier);
+    list_push(&files.texts, file.text);
+    file.is_trusted &= is_users_own(file.result, earlier, unsafe);
+    file.parse = parse_settings;
+    if (confined_parse(&file, 1) < 0)
+        return fail_errno(error, "cannot read the safety settings in %s", path);
+    const char *copy = file.result;
+    if (!copy)
         return fail(error, "%s has too many safety settings to copy (shorten it)", path);
-    if (!out.length)
+    if (!*copy)
         return 0;
 
-    /* This file takes the place of the one that the toolchains would give. */
-    if (strcmp(tool->file, CARGO_FILE) == 0 && !policy->registries[REGISTRY_CARGO].file)
-        buffer_add_string(&out, excerpt_tables(texts.items[1], EXCERPT_OF_CARGO));
-    const char *copy = arena_string(buffer_string(&out));
     provide(policy, tool->syntax == SYNTAX_INI ? OLDER_PIP_FILE : tool->file, copy, path);
     /* A step that gets the variable looks where the user's tool does. */
     bool is_moved = path[0] == '/' && strcmp(path, path_join(folder_home(), tool->file)) != 0;
@@ -319,13 +342,12 @@ static int carry_file(struct policy *policy, const struct tool *tool, struct err
     return 0;
 }
 
-int safety_settings_carry(struct policy *policy, struct error *error)
+int safety_settings_carry(struct policy *policy, const string_list *unsafe, struct error *error)
 {
     for (const struct tool *tool = tools; tool < tools + COUNT(tools); tool++) {
-        string_list prefixes = words_of(tool->prefixes, " ");
-        list_each (prefix, &prefixes)
-            carry_variables(policy, tool, *prefix);
-        if (carry_file(policy, tool, error) < 0)
+        each_word (prefix, tool->prefixes, " ")
+            carry_variables(policy, tool, prefix);
+        if (carry_file(policy, tool, unsafe, error) < 0)
             return -1;
     }
     return 0;

@@ -210,6 +210,9 @@ TEST(a_mistake_gets_its_line_and_the_cure)
             fail_msg("'%s' gave '%s'", mistakes[i].text, message);
     }
     assert_non_null(strstr(read_bytes("\n# a\0\n", 6), "p:2: a NUL byte"));
+    /* UTF-16 that ends in half a character, and with half of a surrogate pair. */
+    assert_non_null(strstr(read_bytes("\xff\xfe\n\0#\0a", 7), "p:2: a NUL byte"));
+    assert_non_null(strstr(read_bytes("\xff\xfe\n\0#\0\0\xde\n\0", 10), "p:2: a NUL byte"));
 }
 
 TEST(the_tail_of_a_long_comment_is_not_a_key)

@@ -1,4 +1,4 @@
-#include "policy/registry/inquiry.h"
+#include "policy/registry/discovery.h"
 
 #include "net/dial/secret_source.h"
 #include "secret/excerpt.h"
@@ -7,11 +7,11 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/replacement.h"
 #include "util/resolve.h"
 #include "util/say.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,44 +20,44 @@ enum {
     MOST_FILE_BYTES = 1 << 20,
 };
 
-bool inquiry_is_in_reach(const struct inquiry *inquiry, const char *path)
+bool discovery_is_writable(const struct discovery *discovery, const char *path)
 {
     struct resolved found;
 
     resolve(path, &found);
     list_each (link, &found.links)
-        if (path_under_any(link->path, &inquiry->unsafe))
+        if (path_under_any(link->path, &discovery->unsafe))
             return true;
-    return path_under_any(found.path, &inquiry->unsafe);
+    return path_under_any(found.path, &discovery->unsafe);
 }
 
-const char *inquiry_read(struct inquiry *inquiry, const char *path)
+const char *discovery_read(struct discovery *discovery, const char *path)
 {
     BUFFER(text, MOST_FILE_BYTES);
 
     if (!path || path[0] != '/' || access(path, R_OK) < 0)
         return "";
-    if (inquiry_is_in_reach(inquiry, path)) {
+    if (discovery_is_writable(discovery, path)) {
         say("%s does not choose a registry, since a step can write it (use --allow)", path);
         return "";
     }
     /* To go on would be to use the public registry in place of the user's. */
     if (file_read(AT_FDCWD, path, &text) < 0 && errno != EINVAL && errno != EISDIR &&
-        !inquiry->has_failed) {
-        error_set_errno(inquiry->error, "cannot read %s", path);
-        inquiry->has_failed = true;
+        !discovery->has_failed) {
+        error_set_errno(discovery->error, "cannot read %s", path);
+        discovery->has_failed = true;
     }
     return arena_string(buffer_string(&text));
 }
 
-const char *inquiry_variable(const char *name)
+const char *discovery_variable(const char *name)
 {
     const char *value = getenv(name);
 
     return value && *value ? value : NULL;
 }
 
-const char *inquiry_expand(const char *text, const char *opening)
+const char *discovery_expand(const char *text, const char *opening)
 {
     const char *done = "";
 
@@ -71,7 +71,7 @@ const char *inquiry_expand(const char *text, const char *opening)
     return arena_format("%s%s", done, text);
 }
 
-const char *inquiry_find_tool(const char *names)
+const char *discovery_find_tool(const char *names)
 {
     string_list tools = words_of(names, " "), folders = words_of(getenv("PATH"), ":");
 
@@ -83,19 +83,19 @@ const char *inquiry_find_tool(const char *names)
 }
 
 /* A value may be a list, as LD_LIBRARY_PATH is. */
-static bool names_reachable(const struct inquiry *inquiry, const char *value)
+static bool names_writable(const struct discovery *discovery, const char *value)
 {
     string_list words = words_of(value, ": ");
 
     list_push(&words, value);
     list_each (word, &words)
-        if (**word == '/' && inquiry_is_in_reach(inquiry, *word))
+        if (**word == '/' && discovery_is_writable(discovery, *word))
             return true;
     return false;
 }
 
 /* Less what a project's own files may have set, and what would make the tool run their code. */
-static char **environment_for_tool(const struct inquiry *inquiry)
+static char **environment_for_tool(const struct discovery *discovery)
 {
     string_list kept = {0};
 
@@ -104,7 +104,7 @@ static char **environment_for_tool(const struct inquiry *inquiry)
         bool is_npm = strncasecmp(*entry, "npm_", 4) == 0;
         if (!value || strncmp(*entry, "NODE_", 5) == 0 || strncmp(*entry, "PYTHON", 6) == 0 ||
             (is_npm && getenv("npm_execpath")) ||
-            (strncmp(*entry, "PATH=", 5) != 0 && names_reachable(inquiry, value + 1)))
+            (strncmp(*entry, "PATH=", 5) != 0 && names_writable(discovery, value + 1)))
             continue;
         list_push(&kept, *entry);
     }
@@ -112,19 +112,9 @@ static char **environment_for_tool(const struct inquiry *inquiry)
     return (char **)kept.items;
 }
 
-/* Under a name of its own first, since many steps may start at once. */
-static void remember(const char *path, const char *text)
-{
-    const char *draft = arena_format("%s.%d", path, (int)getpid());
-
-    if (folder_make(path_parent(path)) == 0 &&
-        file_replace(AT_FDCWD, draft, text, strlen(text)) == 0)
-        rename(draft, path);
-}
-
 /* An answer is registries/1/DIGEST-OF-THE-QUESTION, after the digest of its basis. */
-const char *inquiry_ask(const struct inquiry *inquiry, const char *tool, const char *arguments,
-                        const char *basis, struct error *error)
+const char *discovery_ask(const struct discovery *discovery, const char *tool,
+                          const char *arguments, const char *basis, struct error *error)
 {
     const char *question = arena_format("%s %s", path_name(tool), arguments);
     const char *path =
@@ -143,65 +133,65 @@ const char *inquiry_ask(const struct inquiry *inquiry, const char *tool, const c
     string_list words = words_of(question, " ");
     char output[SECRET_SIZE], **own = environ;
     say_detail("asking %s", question);
-    environ = environment_for_tool(inquiry);
-    int result = host_command_read(&words, &inquiry->unsafe, output, error);
+    environ = environment_for_tool(discovery);
+    int result = host_command_read(&words, &discovery->unsafe, output, error);
     environ = own;
     if (result < 0)
         return NULL;
     const char *answer = without_logins(output);
-    remember(path, arena_format("%s%s", basis, answer));
+    OWNED_FD folder =
+        folder_make(path_parent(path)) < 0 ? -1 : open(path_parent(path), O_PATH | O_CLOEXEC);
+    file_put(folder, path_name(path), arena_format("%s%s", basis, answer), 0600);
     return answer;
 }
 
-static bool is_allowed_already(const struct inquiry *inquiry, const struct host_pattern *pattern)
+static bool is_allowed_already(const struct discovery *discovery,
+                               const struct host_pattern *pattern)
 {
-    char wanted[HOST_TEXT_SIZE], text[HOST_TEXT_SIZE];
-
-    host_pattern_format(pattern, wanted);
-    list_each (rule, &inquiry->policy->hosts) {
-        host_pattern_format(&rule->pattern, text);
-        if (rule->allow && !rule->is_implied && strcmp(text, wanted) == 0)
+    list_each (rule, &discovery->policy->hosts)
+        if (rule->allow && !rule->is_implied &&
+            strcmp(host_pattern_text(&rule->pattern), host_pattern_text(pattern)) == 0)
             return true;
-    }
     return false;
 }
 
-const char *inquiry_allow(struct inquiry *inquiry, const char *url)
+const char *discovery_allow(struct discovery *discovery, const char *url)
 {
-    struct host_rule rule = {.allow = true, .origin = inquiry->origin};
+    struct host_rule rule = {.allow = true, .origin = discovery->origin};
     const char *given = without_logins(url);
     const char *host = url_authority(url = excerpt_without_path_tokens(given));
 
     if (host && strcmp(url, given) != 0)
         say("the step gets %s without the token in its path (--env passes a variable with it)",
             url);
-    if (inquiry->has_failed)
+    if (discovery->has_failed)
         return url;
-    inquiry->has_failed =
+    discovery->has_failed =
         !is_plain_text(url) ||
         (host && (strpbrk(host, "*@") ||
-                  host_pattern_parse(host, strlen(host), &rule.pattern, inquiry->error) < 0));
-    if (inquiry->has_failed)
-        error_set(inquiry->error,
-                  "the tool's configuration has '%.200s', which is not a plain URL (mend it there)",
-                  url);
-    else if (host && !is_allowed_already(inquiry, &rule.pattern))
-        list_push(&inquiry->policy->hosts, rule);
+                  host_pattern_parse(host, strlen(host), &rule.pattern, discovery->error) < 0));
+    if (discovery->has_failed)
+        error_set(
+            discovery->error,
+            "the tool's configuration has '%.200s', which is not a plain URL (correct it there)",
+            url);
+    else if (host && !is_allowed_already(discovery, &rule.pattern))
+        list_push(&discovery->policy->hosts, rule);
     return url;
 }
 
-const char *inquiry_allow_all(struct inquiry *inquiry, const char *urls)
+const char *discovery_allow_all(struct discovery *discovery, const char *urls)
 {
-    string_list words = words_of(urls, " \t\n");
     const char *all = "";
 
-    list_each (word, &words)
-        all = arena_format("%s%s%s", all, *all ? " " : "", inquiry_allow(inquiry, *word));
+    each_word (word, urls, " \t\n")
+        all = arena_format("%s%s%s", all, *all ? " " : "", discovery_allow(discovery, word));
     return all;
 }
 
-void inquiry_provide(struct inquiry *inquiry, const char *path, const char *text)
+void discovery_provide(struct discovery *discovery, const char *path, const char *text)
 {
     if (*text)
-        list_push(&inquiry->policy->provided, (struct provided_file){path, text, inquiry->origin});
+        list_push(&discovery->policy->provided,
+                  (struct provided_file){path, text, discovery->origin});
 }
