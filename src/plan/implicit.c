@@ -3,6 +3,7 @@
 #include "util/dir.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 #include "util/written.h"
 
@@ -105,9 +106,8 @@ bool step_could_write(const struct builder *builder, const char *folder)
 
 bool is_first_visit(struct builder *builder, const char *path)
 {
-    list_each (earlier, &builder->visited)
-        if (strcmp(*earlier, path) == 0)
-            return false;
+    if (strings_have(&builder->visited, path))
+        return false;
     list_push(&builder->visited, path);
     return true;
 }
@@ -123,7 +123,7 @@ static bool has_bind_beneath(const struct builder *builder, const char *path)
 
 bool implicit_resolve(struct builder *builder, const char *path, struct resolved *found)
 {
-    /* One call settles the usual case, that there is no such thing. */
+    /* One call answers the usual case, that there is no such thing. */
     if (path[0] != '/' || is_secret_folder(builder, path) || strict_access(path, F_OK) < 0 ||
         resolve(path, found) < 0 || is_secret_folder(builder, found->path))
         return false;
@@ -183,7 +183,7 @@ bool implicit_blank(struct builder *builder, enum mount_kind kind, const char *f
     if (implicit_is_too_wide(builder, folder) || is_taken(builder, folder) ||
         has_bind_beneath(builder, folder))
         return false;
-    /* Not automatic: if it cannot be mounted, what it should cover would show. */
+    /* Not marked implicit: if it cannot be mounted, what it should cover would show. */
     builder_add_folder(builder, kind, folder, 0755);
     return true;
 }

@@ -8,6 +8,7 @@
 #include "util/glob.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -415,9 +416,8 @@ static int check_suspect_rules(const struct builder *builder, struct error *erro
 static void make_folders_persistent(struct spec *spec)
 {
     list_each (mount, &spec->mounts)
-        if (mount->kind == MOUNT_PRIVATE &&
-            (strcmp(mount->path, spec->real_home) == 0 || strcmp(mount->path, "/tmp") == 0 ||
-             strcmp(mount->path, "/var/tmp") == 0))
+        if (mount->kind == MOUNT_PRIVATE && (strcmp(mount->path, spec->real_home) == 0 ||
+                                             word_is_among(mount->path, "/tmp /var/tmp")))
             mount->kind = MOUNT_PERSISTENT;
 }
 

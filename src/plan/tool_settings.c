@@ -46,8 +46,8 @@ static const char *harmless_part(const struct builder *builder, const char *path
 {
     struct confined_file file = {parse, path, text, .context = tables};
 
-    file.is_trusted =
-        path_under(path, "/etc") || !step_could_write(builder, path_parent(resolve_loosely(path)));
+    file.is_trusted = path_under(path, "/etc") || path_under(path, "/usr") ||
+                      !step_could_write(builder, path_parent(resolve_loosely(path)));
     return confined_parse(&file, 1) < 0 ? NULL : file.result;
 }
 

@@ -6,6 +6,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/written.h"
 
 #include <stdlib.h>
@@ -282,10 +283,8 @@ static int check_source(struct loader *loader, const struct source *source, stru
         path = arena_string(real);
         free(real);
     }
-    list_each (known, &loader->policy->files)
-        if (strcmp(*known, path) == 0)
-            return 0;
-    list_push(&loader->policy->files, path);
+    if (!strings_have(&loader->policy->files, path))
+        list_push(&loader->policy->files, path);
     return 0;
 }
 

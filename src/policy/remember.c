@@ -74,7 +74,7 @@ int remember_host(const char *rule, struct error *error)
     const char *path = resolve_loosely(path_join(own, "config.ini"));
     BUFFER(text, PROFILE_MAX);
 
-    /* There only the file is guarded, and a step could change the draft of the new one. */
+    /* There only the file is guarded: a step could change the new one before its rename. */
     if (!path_under(path, own) && written_covers(path, &(string_list){0}))
         return fail(
             error,

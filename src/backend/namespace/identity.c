@@ -155,17 +155,18 @@ int identity_shed_capabilities(struct error *error)
                : 0;
 }
 
+static struct __user_cap_header_struct own_process = {_LINUX_CAPABILITY_VERSION_3, 0};
+
 /* Leaves the permitted capabilities as they are, so that they can be taken up again. */
 static int use_capabilities(uint64_t wanted)
 {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];
 
-    if (capget(&header, sets) < 0)
+    if (capget(&own_process, sets) < 0)
         return -1;
     sets[0].effective = sets[0].permitted & (uint32_t)wanted;
     sets[1].effective = sets[1].permitted & (uint32_t)(wanted >> 32);
-    return capset(&header, sets);
+    return capset(&own_process, sets);
 }
 
 /* The caller's supplementary groups, while it acts without them. */
@@ -190,14 +191,6 @@ static int drop_groups(void)
 
 static bool is_acting;
 
-static bool has_capabilities(void)
-{
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct sets[2];
-
-    return capget(&header, sets) < 0 || sets[0].permitted || sets[1].permitted;
-}
-
 static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 {
     is_acting = true;
@@ -214,8 +207,11 @@ static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 
 int identity_act_as_step(const struct spec *spec)
 {
+    struct __user_cap_data_struct sets[2];
+
     /* An ordinary user has the step's rights already. */
-    if (spec->uid != 0 && !spec->maps_everyone && !has_capabilities())
+    if (spec->uid != 0 && !spec->maps_everyone && capget(&own_process, sets) == 0 &&
+        !sets[0].permitted && !sets[1].permitted)
         return 0;
     /* As in identity_assume(). With root's group, a chmod could make a file setgid root. */
     if (spec->maps_everyone && drop_groups() < 0)
