@@ -96,6 +96,7 @@ static bool find_unseen(struct builder *builder, const char *path, struct resolv
 /* The same, but the links to a program that the step sees are made to exist inside. */
 static bool find_unseen_program(struct builder *builder, const char *path, struct resolved *found)
 {
+    found->reached = NULL;
     if (find_unseen(builder, path, found))
         return true;
     if (found->reached && strcmp(found->reached, found->path) == 0 &&

@@ -292,7 +292,8 @@ static struct confined_file read_for_default(const struct spec *spec, struct mas
 
     file->view = WHOLE_FILE;
     file->digest = "";
-    if (strict_result(input.text ? 0 : -1, file->path) < 0)
+    strict_result(input.text ? 0 : -1, file->path);
+    if (!input.text)
         file->what = errno == EFBIG    ? "everything, since it is over 1 MiB"
                      : errno == EINVAL ? "everything, since it is no plain file"
                                        : "everything, since it cannot be read";

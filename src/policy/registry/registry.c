@@ -292,11 +292,10 @@ static void find_go(struct discovery *discovery)
 
 static bool mirrors_central(const string_list *mirrored)
 {
-    list_each (list, mirrored) {
-        each_word (name, *list, ", ")
-            if (!strstr(*list, "!central") && word_is_among(name, "* central external:*"))
+    list_each (list, mirrored)
+        each_word (name, strstr(*list, "!central") ? "" : *list, ", ")
+            if (word_is_among(name, "* central external:*"))
                 return true;
-    }
     return false;
 }
 
