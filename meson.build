@@ -57,6 +57,7 @@ libraries += [
 # files to NAME_sources, or to `sources`: the supervisor's archive, which may call all of these.
 domains = {
   'util': [],
+  'executor': ['util'],
   'seccomp': ['util'],
   'parse': ['util'],
   'net': ['parse', 'util'],

@@ -137,6 +137,7 @@ enum limit_kind {
 enum isolation {
     ISOLATION_GVISOR,
     ISOLATION_NAMESPACE,
+    ISOLATIONS,
 };
 
 enum enforce_mode {
@@ -174,6 +175,8 @@ struct syscall_rule {
     bool has_answer; /* of a denied call: an errno value or 0, in place of EPERM */
     int answer;
 };
+
+typedef LIST(struct syscall_rule) syscall_rule_list;
 
 struct display {
     unsigned width, height; /* 0 for none */
@@ -245,7 +248,7 @@ struct policy {
     enum enforce_mode enforce;
     struct origin enforce_origin;
     LIST(struct env_rule) env;
-    LIST(struct syscall_rule) syscalls;
+    syscall_rule_list syscalls;
     int nested; /* whether the step may make user namespaces, and mount in them */
     struct origin nested_origin;
     struct display display;

@@ -1,5 +1,4 @@
 /* sbx runs a command in a sandbox. This file only chooses what the process is to be. */
-#include "backend/gvisor/inmate.h"
 #include "cli/verbs.h"
 #include "net/helper.h"
 #include "util/say.h"
@@ -44,8 +43,6 @@ static int dispatch(int argc, char **argv)
         return tls_worker_main();
     if (argc > 0 && strcmp(argv[0], RESOLVER_ROLE) == 0)
         return resolver_main();
-    if (argc > 0 && strcmp(argv[0], INMATE_PROGRAM) == 0)
-        return inmate_main();
     const struct verb *verb = argc > 1 ? verb_named(argv[1]) : NULL;
     return verb ? verb_call(verb, argc - 1, argv + 1) : verb_call(&verb_run, argc, argv);
 }

@@ -114,17 +114,15 @@ choose_gvisor() {
 @test "what gVisor cannot honour is refused by name" {
     local pair
     for pair in "--device=/dev/null device" "--socket=s socket" "--nested nested" "--explain explain" \
-        "--watch=exec watch" "--tripwire=t tripwire" "--display=80x60 display" "--stage stage" \
-        "--workspace-mode=stage stage" "--box=b box" "--exec=/bin/sh exec" "--rootfs=/ rootfs" \
-        "--user=root user"; do
+        "--watch=exec watch" "--tripwire=t tripwire" "--exec=/bin/sh exec" "--checked=yes checked"; do
         run -125 gv "${pair% *}" touch ran
         has "$output" "${pair#* }"
         has "$output" "does not work with isolation = gvisor"
     done
-    run -125 sbx mcp --isolation gvisor </dev/null
-    has "$output" "a box does not work with isolation = gvisor"
+    run -125 sbx mcp --isolation gvisor --disk 1G </dev/null
+    has "$output" "does not work with isolation = gvisor"
     test ! -e ran
-    gv --nested=no --display none touch ran
+    gv --nested=no --disk 1G touch ran
     test -e ran
 }
 

@@ -49,7 +49,7 @@ on_small_disk() {
 @test "when a wait or a message fails as a box starts, the cause is told, and 125 means no run" {
     [[ -z ${SBX_SANITIZED:-} ]] || skip "the sanitizers' own calls must not fail"
     run -0 "$SOURCE/scripts/fail-calls" --kind box --repeat 4 \
-        --only '^0:(epoll_p?wait|recvmsg):|^0.1.1:(recvmsg|p?poll|signalfd4):'
+        --only '^0:(epoll_p?wait|p?poll|recvmsg):|^0.1.1:(recvmsg|epoll_p?wait|signalfd4):'
     lacks "$output" " 0 starts refused"
 }
 
@@ -62,32 +62,25 @@ on_small_disk() {
     done
 }
 
-# With one descriptor allowed, poll() refuses to wait for two.
-@test "when a leader can no longer wait, the step is killed and sbx says why" {
-    local options leader
-    for options in "" --box=one --isolation=gvisor; do
-        running $options true
-        leader=$(pgrep -P "$PID" -x sbx) ||
-            leader=$(pgrep -P "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)")
-        prlimit --pid "$leader" --nofile=1:
-        kill -WINCH "$PID" || true # It ends the wait, if that had begun.
-        ends 137 "killed the step: the leader cannot wait for events: Invalid argument"
-    done
+@test "when an executor can no longer wait, the step is killed and sbx says why" {
+    [[ -z ${SBX_SANITIZED:-} ]] || skip "the sanitizers' own calls must not fail"
+    run -0 "$SOURCE/scripts/fail-calls" --only '^0[.][0-9.]+:(epoll_(p?wait|ctl|create1)|signalfd4):'
+    lacks "$output" " 0 calls failed"
 }
 
-@test "when the leader of background processes can no longer wait, they end and the next step is told" {
-    local seconds first
+# With no descriptor allowed, it cannot read /proc.
+@test "when a step's executor cannot list its processes, they are killed all the same" {
+    local seconds init
     seconds=$(unique_seconds)
-    sbx -b one -c "sleep $seconds & sleep 1$seconds &"
-    eventually pgrep -xf "sleep $seconds"
-    eventually pgrep -xf "sleep 1$seconds"
-    first=$(pgrep -xf "sleep $seconds")
-    prlimit --pid $(($(ps -o ppid= -p "$first"))) --nofile=1:
-    kill "$first" || true
-    is_told() { [[ $(sbx -b one true 2>&1) == *"background processes: the leader cannot wait for events"* ]]; }
-    eventually is_told
-    none_is_left() { ! pgrep -xf "sleep 1$seconds"; }
+    sbx -b one -c "sleep 1$seconds &"
+    init=$(pgrep -P "$(pgrep -xf 'sbx-box one' --oldest)" -x sbx)
+    start sbx -b one -t 1s -c "setsid sleep $seconds & touch forked; wait" 2>"$OUTSIDE/err"
+    eventually test -e forked
+    prlimit --pid "$(pgrep -P "$init" --newest)" --nofile=0:
+    ends 124 "time limit"
+    none_is_left() { ! pgrep -xf "sleep $seconds"; }
     eventually none_is_left
+    pgrep -xf "sleep 1$seconds"
 }
 
 @test "300 steps, 32 at a time and some killed, leave nothing behind and a whole log" {
@@ -102,14 +95,14 @@ on_small_disk() {
     is_held .envrc
 }
 
-@test "when a box's host is killed under a step, the step ends and sbx says so" {
+@test "when a box's daemon is killed under a step, the step ends and sbx says so" {
     running -b one true
     kill_child sbx-box
-    ends 137 "its leader or its box was killed"
+    ends 137 "its box, or sbx's process in it, was killed"
     sbx -b one true
 }
 
-@test "when a step's leader is killed, that step ends whole and the box goes on" {
+@test "when a step's executor is killed, that step ends whole and the box goes on" {
     local init seconds
     seconds=$(unique_seconds)
     running -b one "setsid sleep $seconds & touch forked; wait"
@@ -118,7 +111,7 @@ on_small_disk() {
     touch go
     eventually test -e forked
     kill -KILL "$(pgrep -P "$init" --oldest)"
-    ends 137 "its leader or its box was killed"
+    ends 137 "its box, or sbx's process in it, was killed"
     only_the_other_runs() { [[ $(sbx -b one pgrep -ax sleep | cut -d' ' -f3) == "1$seconds" ]]; }
     eventually only_the_other_runs
 }
@@ -128,7 +121,7 @@ on_small_disk() {
     running -b one true
     touch .envrc
     kill -KILL "$(pgrep -P "$(pgrep -P "$PID" -x sbx-box)" -x sbx)"
-    ends 137 "its leader or its box was killed"
+    ends 137 "its box, or sbx's process in it, was killed"
     is_held .envrc
     sbx -b one true
 }

@@ -1,5 +1,7 @@
 sources += files(
-  'choice.c',
+  'client.c',
+  'features.c',
+  'landlock.c',
 )
 subdir('gvisor')
 subdir('namespace')

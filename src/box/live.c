@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define LIVE "live" /* a file whose lock the host and init hold */
+#define LIVE "live" /* a file whose lock the daemon and the sandbox hold */
 #define SOCKET "socket"
 #define NOTICES "notices"
 
@@ -62,10 +62,9 @@ static int with_socket(const struct box *box, bool listens)
     if (!listens)
         return connect(fd, named, sizeof address) < 0 ? -1 : fd_take(&fd);
     unlinkat(folder, SOCKET, 0);
-    return bind(fd, named, sizeof address) < 0 || fchmodat(folder, SOCKET, 0600, 0) < 0 ||
-                   listen(fd, BACKLOG) < 0
-               ? -1
-               : fd_take(&fd);
+    if (bind(fd, named, sizeof address) < 0 || fchmodat(folder, SOCKET, 0600, 0) < 0)
+        return -1;
+    return listen(fd, BACKLOG) < 0 ? -1 : fd_take(&fd);
 }
 
 int box_listen(const struct box *box, struct error *error)
@@ -77,6 +76,33 @@ int box_listen(const struct box *box, struct error *error)
                : fd;
 }
 
+struct connection box_connection(int socket)
+{
+    return connection_new(socket, BOX_PROTOCOL, PACK_LIMIT);
+}
+
+int box_note_send(struct connection *connection, const struct box_note *note,
+                  const struct channel_fds *fds)
+{
+    BUFFER(out, PACK_LIMIT);
+
+    pack_value(&out, note->numbers);
+    for (size_t i = 0; i < COUNT(note->texts); i++)
+        pack_string(&out, note->texts[i]);
+    return connection_send_pack(connection, note->type, &out, fds);
+}
+
+bool box_note_parse(const struct frame *frame, struct box_note *note)
+{
+    struct unpack in = frame->payload;
+
+    note->type = frame->header.type;
+    unpack_value(&in, note->numbers);
+    for (size_t i = 0; i < COUNT(note->texts); i++)
+        note->texts[i] = unpack_string(&in) ?: "";
+    return frame->header.version == BOX_PROTOCOL && !in.is_short;
+}
+
 static int refuse_idle(const struct box *box, struct error *error)
 {
     error_set(error, "box %s has no process", box->name);
@@ -84,46 +110,80 @@ static int refuse_idle(const struct box *box, struct error *error)
     return -1;
 }
 
-/* A step that waits to be let in also hears the box's news. */
-static bool is_news(const struct box_note *note)
+int box_connect(const struct box *box, struct connection *connection, struct error *error)
 {
-    return note->type == NOTE_SAY || note->type == NOTE_DENIAL || note->type == NOTE_HELD;
-}
-
-int box_ask_on(int connection, const struct box *box, enum box_request_type type,
-               const struct channel_fds *fds, struct box_note *note, struct channel_fds *received,
-               struct error *error)
-{
-    struct box_request request = {.protocol = BOX_PROTOCOL, .type = type};
-    int got;
-
-    /* A host that has gone may have left word of why. */
-    if (channel_send(connection, &request, sizeof request, fds) < 0 && errno != EPIPE &&
-        errno != ECONNRESET)
-        return fail_errno(error, "cannot reach box %s", box->name);
-    while ((got = channel_receive(connection, note, sizeof *note, received)) > 0 && is_news(note))
-        if (note->type == NOTE_SAY)
-            say_at((enum verbosity)note->numbers[0], box_note_text(note, 0));
-    if (got == 0 || (got < 0 && errno == ECONNRESET))
+    *connection = box_connection(with_socket(box, false));
+    if (connection->watch.fd >= 0)
+        return 0;
+    if (errno == ENOENT || errno == ECONNREFUSED)
         return refuse_idle(box, error);
-    if (got < 0)
-        return fail_errno(error, "cannot hear from box %s", box->name);
-    if (note->type == NOTE_STOPPED)
-        return fail(error, "box %s was stopped: %s", box->name, box_note_text(note, 1));
-    return note->type == NOTE_REFUSED ? fail(error, "%s", box_note_text(note, 0)) : 0;
+    return fail_errno(error, "cannot reach box %s", box->name);
 }
 
-int box_ask(const struct box *box, enum box_request_type type, const struct channel_fds *fds,
-            struct box_note *note, struct channel_fds *received, struct error *error)
+/* Returns 0 for an answer, 1 for news that may come before it, and -1 for a refusal. */
+static int judge(const struct box *box, const struct frame *frame, struct error *error)
 {
-    OWNED_FD connection = with_socket(box, false);
+    struct box_note note;
 
-    if (connection < 0)
-        return errno == ENOENT || errno == ECONNREFUSED
-                   ? refuse_idle(box, error)
-                   : fail_errno(error, "cannot reach box %s", box->name);
-    return box_ask_on(connection, box, type, fds, note, received, error) < 0 ? -1
-                                                                             : fd_take(&connection);
+    if (frame->header.version == BOX_PROTOCOL && frame->header.type == NOTE_WELCOME)
+        return 0;
+    if (!box_note_parse(frame, &note))
+        return fail(error, "another version of sbx started box %s (run `sbx box stop %s`)",
+                    box->name, box->name);
+    if (note.type == NOTE_REFUSED)
+        return fail(error, "%s", note.texts[0]);
+    if (note.type == NOTE_STOPPED)
+        return fail(error, "box %s was stopped: %s", box->name, note.texts[1]);
+    if (note.type == NOTE_SAY)
+        say_at((enum verbosity)note.numbers[0], note.texts[0]);
+    return note.type > NOTE_WELCOME;
+}
+
+int box_ask(struct connection *connection, const struct box *box, enum box_frame type,
+            const struct buffer *payload, struct frame *answer, struct error *error)
+{
+    int verdict = 1;
+
+    /* A daemon that has gone may have left word of why. */
+    if (connection_send_pack(connection, type, payload ?: &(struct buffer){0}, NULL) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
+        return fail_errno(error, "cannot reach box %s", box->name);
+    while (verdict > 0) {
+        const int got = connection_wait(connection, answer, -1);
+        if (got == 0)
+            return refuse_idle(box, error);
+        if (got < 0)
+            return fail_errno(error, "cannot hear from box %s%s", box->name,
+                              errno == EMFILE ? " (raise ulimit -n)" : "");
+        /* Whatever its version, a daemon that answers this has obeyed it. */
+        verdict = type == REQUEST_STOP ? 0 : judge(box, answer, error);
+    }
+    return verdict;
+}
+
+/* Returns the socket. */
+static int connect_and_ask(const struct box *box, enum box_frame type, int64_t numbers[3],
+                           struct error *error)
+{
+    __attribute__((cleanup(connection_close))) struct connection connection;
+    struct frame answer;
+    struct box_note note;
+
+    if (box_connect(box, &connection, error) < 0 ||
+        box_ask(&connection, box, type, NULL, &answer, error) < 0)
+        return -1;
+    box_note_parse(&answer, &note);
+    if (numbers)
+        memcpy(numbers, note.numbers, sizeof note.numbers);
+    return fd_take(&connection.watch.fd);
+}
+
+int box_ask_once(const struct box *box, enum box_frame type, int64_t numbers[3],
+                 struct error *error)
+{
+    OWNED_FD socket = connect_and_ask(box, type, numbers, error);
+
+    return socket < 0 ? -1 : 0;
 }
 
 static int await_end(const struct box *box, struct error *error)
@@ -136,30 +196,32 @@ static int await_end(const struct box *box, struct error *error)
 
 int box_stop(const struct box *box, struct error *error)
 {
-    struct box_note note;
-
     if (!box_is_live(box))
         return 0;
-    OWNED_FD connection = box_ask(box, REQUEST_STOP, NULL, &note, NULL, error);
-    return connection < 0 && error->code != ESRCH ? -1 : await_end(box, error);
+    if (box_ask_once(box, REQUEST_STOP, NULL, error) < 0 && error->code != ESRCH)
+        return -1;
+    return await_end(box, error);
 }
 
-int box_hold_still(const struct box *box, int *hold, struct error *error)
+int box_freeze(const struct box *box, int *frozen, struct error *error)
 {
-    struct box_note note;
-
-    *hold = -1;
-    if (!box_is_live(box) || (*hold = box_ask(box, REQUEST_HOLD, NULL, &note, NULL, error)) >= 0)
+    *frozen = -1;
+    if (!box_is_live(box) || (*frozen = connect_and_ask(box, REQUEST_FREEZE, NULL, error)) >= 0)
         return 0;
     return error->code == ESRCH ? await_end(box, error) : -1;
 }
 
-int box_open_notices(const struct box *box)
+int box_redirect_streams(const struct box *box)
 {
-    OWNED_FD fd =
+    OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    OWNED_FD notices =
         open(path_join(box->folder, NOTICES), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    const int streams[] = {null, null, notices < 0 || fchmod(notices, 0600) < 0 ? null : notices};
 
-    return fd < 0 || fchmod(fd, 0600) < 0 ? -1 : fd_take(&fd);
+    for (int fd = 0; fd < (int)COUNT(streams); fd++)
+        if (dup2(streams[fd], fd) < 0)
+            return -1;
+    return 0;
 }
 
 void box_say_notices(const struct box *box)

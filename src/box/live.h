@@ -1,39 +1,88 @@
-/* A box is live while it has a process. This is how a verb deals with one. */
+/*
+ * A box is live while it has a process. It then has a daemon (supervisor/box/daemon.h), which holds
+ * a lock on BOX/live and answers on BOX/socket, in the frames of util/connection.h.
+ *
+ * A box can outlive an upgrade of sbx. So that it can still be stopped, the socket's type and
+ * REQUEST_STOP never change, and a daemon obeys that request from any version.
+ */
 #pragma once
 
-#include "box/protocol.h"
 #include "box/store.h"
-#include "util/channel.h"
+#include "util/connection.h"
+
+enum {
+    BOX_PROTOCOL = 13, /* raise it with any change to these frames, or to an exec spec */
+};
+
+enum box_frame {
+    REQUEST_STOP,
+    REQUEST_STATUS,
+    REQUEST_PAUSE,
+    REQUEST_RESUME,
+    REQUEST_FREEZE, /* until the connection closes */
+    REQUEST_FILES,  /* keeps the box live until then. This and the next two have payloads, */
+    REQUEST_JOIN,   /* as has NOTE_WELCOME: see supervisor/box/protocol.h. */
+    REQUEST_LEAVE,
+    REQUEST_ASK,   /* carries the channel of net/dial/approval.h */
+    REQUEST_VAULT, /* NOTE_DONE carries the box's secrets, if it has any */
+
+    /* From the daemon. These four answer a request. */
+    NOTE_REFUSED, /* text: why */
+    NOTE_DONE,
+    NOTE_STATUS, /* numbers: processes, running steps, whether it is paused */
+    NOTE_WELCOME,
+    NOTE_STOPPED,   /* texts: the key of the limit that has stopped the box, and what to say */
+    NOTE_SAY,       /* text: a line for the user; number: its verbosity */
+    NOTE_DENIAL,    /* texts: kind, target, why, fix */
+    NOTE_HELD,      /* text: the path */
+    NOTE_TRAFFIC,   /* numbers: bytes up and down; text: the target that took most upload */
+    NOTE_LEFTOVERS, /* text: `kept` and `discarded` of --result, as JSON, when the box ends */
+    NOTE_MASKED,    /* texts: what, version, path and found_as of a struct masked_file */
+};
+
+struct box_note {
+    enum box_frame type;
+    int64_t numbers[3];
+    const char *texts[4]; /* NULL is sent as "". Once parsed, they point into the frame. */
+};
+
+/* Takes over `socket`, which may be -1. */
+struct connection box_connection(int socket);
+/* `fds` may be NULL. Returns -1 and errno. */
+int box_note_send(struct connection *connection, const struct box_note *note,
+                  const struct channel_fds *fds);
+bool box_note_parse(const struct frame *frame, struct box_note *note);
 
 bool box_is_live(const struct box *box);
 
-/* These take a locked box, and do nothing to one that is not live. */
+/* These three fail with the code ESRCH if the box is not live, or is ending. */
+int box_connect(const struct box *box, struct connection *connection, struct error *error);
+/* Sends a request and waits for its answer. A refusal is an error. `payload` may be NULL. */
+int box_ask(struct connection *connection, const struct box *box, enum box_frame type,
+            const struct buffer *payload, struct frame *answer, struct error *error);
+/* The same on a connection of its own. `numbers` gets those of the answer, and may be NULL. */
+int box_ask_once(const struct box *box, enum box_frame type, int64_t numbers[3],
+                 struct error *error);
+
+/* These two take a locked box, and do nothing to one that is not live. */
 
 /* Kills its processes. Returns once its mounts are gone and its guards are checked. */
 int box_stop(const struct box *box, struct error *error);
 /*
- * Stops every process in it until `*hold` is closed or the caller dies. `*hold` is -1 if the box is
- * not live. When it goes on, it sees what the host changed meanwhile.
+ * Stops every process in it until `*frozen` is closed or the caller dies. `*frozen` is -1 if the
+ * box is not live. When it goes on, it sees what the host changed meanwhile.
  */
-int box_hold_still(const struct box *box, int *hold, struct error *error);
+int box_freeze(const struct box *box, int *frozen, struct error *error);
 
-/*
- * Sends a request to its host, and waits for the first note. Returns the connection, or -1 with the
- * code ESRCH if the box is not live, or is ending. `fds` and `received` may be NULL.
- */
-int box_ask(const struct box *box, enum box_request_type type, const struct channel_fds *fds,
-            struct box_note *note, struct channel_fds *received, struct error *error);
-/* The same on a connection that is open. Returns 0 or -1. */
-int box_ask_on(int connection, const struct box *box, enum box_request_type type,
-               const struct channel_fds *fds, struct box_note *note, struct channel_fds *received,
-               struct error *error);
-
-/* For a box whose host is gone or going. It is live for as long as the descriptor is open. */
+/* For a box whose daemon is gone or going. It is live for as long as the descriptor is open. */
 int box_claim(const struct box *box, struct error *error);
 /* Once it is claimed. */
 int box_listen(const struct box *box, struct error *error);
 
-/* Opens the file that takes sbx's lines while no step is there to hear them. -1 and errno. */
-int box_open_notices(const struct box *box);
-/* Says them, once. */
+/*
+ * For a process that outlasts its caller: puts /dev/null on its input and output, and on its stderr
+ * the box's notices, a file for what is said while no step is there to hear it. -1 and errno.
+ */
+int box_redirect_streams(const struct box *box);
+/* Says the notices, once. */
 void box_say_notices(const struct box *box);

@@ -104,18 +104,18 @@ void call_decode(struct call *call)
     }
 }
 
-void operations_trap(struct notify *notify, unsigned operations, char letter,
-                     struct held_call condition)
+void operations_trap(struct traps *traps, unsigned operations, char letter,
+                     struct trapped_call condition)
 {
     for (const struct form *form = forms; form < forms + COUNT(forms); form++) {
         const char *at = strchr(form->layout, letter);
-        struct held_call trap = at ? condition : (struct held_call){0};
+        struct trapped_call trap = at ? condition : (struct trapped_call){0};
         if (operations & OPS_BY_PATH_ONLY && !strchr(form->layout, 'p'))
             continue;
         trap.number = form->number;
         trap.argument += at ? (unsigned)(at - form->layout) : 0;
         if (operations & 1U << form->operation)
-            notify_hold(notify, trap);
+            traps_add(traps, trap);
     }
 }
 
@@ -163,7 +163,7 @@ bool call_shares_mounts(const struct call *call)
 {
     struct stat ours, theirs;
 
-    return fstat(call->listener->sandbox.mount_namespace, &ours) == 0 &&
+    return fstat(call->listener->handles[HANDLE_MOUNT_NAMESPACE], &ours) == 0 &&
            stat(thread_path(call->thread, "ns/mnt").text, &theirs) == 0 &&
            ours.st_ino == theirs.st_ino;
 }

@@ -69,8 +69,8 @@ void call_decode(struct call *call);
  * Has the filter trap the calls of a set of operations. `condition.argument` counts from the flags
  * if `letter` is 'f', and from the first value if it is 'v'. A call with none is always trapped.
  */
-void operations_trap(struct notify *notify, unsigned operations, char letter,
-                     struct held_call condition);
+void operations_trap(struct traps *traps, unsigned operations, char letter,
+                     struct trapped_call condition);
 
 /* Lets the call go on: to the write broker if there is one, else to the kernel. */
 void call_continue(const struct call *call);

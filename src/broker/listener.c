@@ -72,8 +72,8 @@ static void retry_postponed(struct timer *timer)
 
 static void dispatch(const struct listener *listener, const struct call *call)
 {
-    const uint32_t verdict = listener->notify->holds_refusals
-                                 ? notify_verdict(&listener->filter, call->number, call->arguments)
+    const uint32_t verdict = listener->traps->traps_refusals
+                                 ? seccomp_verdict(&listener->filter, call->number, call->arguments)
                                  : SECCOMP_RET_ALLOW;
     const bool is_allowed = verdict == SECCOMP_RET_ALLOW;
 
@@ -133,19 +133,7 @@ static void call_arrived(struct watch *watch, uint32_t events)
         serve_burst(listener);
 }
 
-static int read_filter(struct listener *listener, int file)
-{
-    const size_t most = BPF_MAXINSNS * sizeof(struct sock_filter);
-    struct sock_filter *ops = arena_alloc(most);
-    ssize_t size = pread(file, ops, most, 0);
-
-    if (size <= 0)
-        return -1;
-    listener->filter = (struct sock_fprog){(unsigned short)((size_t)size / sizeof *ops), ops};
-    return 0;
-}
-
-int listener_do_without(const struct listener *listener, int problem, struct error *error)
+static int do_without(const struct listener *listener, int problem, struct error *error)
 {
     const char *cause = problem == EBUSY
                             ? "something around sbx holds the one seccomp listener (another "
@@ -162,13 +150,13 @@ int listener_do_without(const struct listener *listener, int problem, struct err
     return 0;
 }
 
-int listener_start(struct listener *listener, int fd, int filter, struct sandbox_handles sandbox,
+int listener_start(struct listener *listener, int fd, const int handles[HANDLES],
                    struct error *error)
 {
+    if (fd < 0)
+        return do_without(listener, -fd, error);
     listener->watch.fd = fd;
-    listener->sandbox = sandbox;
-    if (listener->notify->holds_refusals && read_filter(listener, filter) < 0)
-        return fail_errno(error, "cannot read the step's seccomp filter");
+    listener->handles = handles;
     if (listener->spec->is_checked && !(listener->broker = broker_open(listener, error)))
         return -1;
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
@@ -198,7 +186,7 @@ int listener_open(struct listener *listener, struct error *error)
     if (observers_add(listener, error) < 0)
         return -1;
     if (listener->spec->is_checked)
-        broker_trap(listener->notify);
+        broker_trap(listener->traps);
     add_service(listener, permissions_new(listener));
     add_service(listener, restarts_new(listener));
     return 0;

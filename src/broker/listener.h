@@ -1,5 +1,5 @@
 /*
- * The outside end of a step's seccomp listener (seccomp_unotify(2); executor/notify.h installs the
+ * The outside end of a step's seccomp listener (seccomp_unotify(2); seccomp/traps.h installs the
  * filter). The kernel suspends each system call that the filter traps, and this module shows it to
  * the observers and gives it to the service that asked for it.
  *
@@ -11,25 +11,20 @@
 #pragma once
 
 #include "audit/denial.h"
-#include "executor/notify.h"
+#include "backend/backend.h"
 #include "plan/spec.h"
+#include "seccomp/traps.h"
 #include "util/buffer.h"
 #include "util/loop.h"
 
 typedef LIST(int) descriptor_list;
-
-/* Descriptors into the running sandbox. The caller keeps them open until listener_stop(). */
-struct sandbox_handles {
-    int root, mount_namespace;
-    int git_copies, private_tmpfs; /* for checked writes: SANDBOX_GIT_COPIES, and root_build()'s */
-};
 
 struct listener {
     /* The caller fills these in, and zeroes the rest. */
     const struct spec
         *spec; /* in a box, the box's: whole if it is checked, else as much as is known */
     struct loop *loop;
-    struct notify *notify; /* zeroed; listener_open() fills it in, for the command to install */
+    struct traps *traps; /* zeroed; listener_open() fills it in, for the command to install */
     /*
      * The filter goes on a file server that works for the step, such as gVisor's, and that has
      * mounts of its own. Only its renames are served, and none of the members below is needed.
@@ -38,6 +33,7 @@ struct listener {
     const struct policy *policy;
     const struct workspace *workspace;
     char **argv, **environment;
+    struct sock_fprog filter;       /* the step's main one */
     descriptor_list exposed;        /* inherited descriptors whose files must keep their modes */
     const char *box;                /* its name, or NULL */
     program_rule_list box_programs; /* its `exec` lists, if it is checked */
@@ -46,26 +42,24 @@ struct listener {
     string_list *held;              /* gets the paths whose new content is held for review */
 
     struct watch watch;
-    struct sandbox_handles sandbox;
+    const int *handles;
     LIST(struct service *) services;
     LIST(struct observer *) observers;
     struct broker *broker;   /* under checked writes */
     struct buffer postponed; /* of struct call */
     struct timer retry;
     uint64_t retry_ms;
-    struct sock_fprog filter; /* the step's main one, if its refusals are trapped; else empty */
 };
 
-/* Decides which calls must be trapped. `notify->count` stays 0 if none must. */
+/* Decides which calls must be trapped. `traps->count` stays 0 if none must. */
 int listener_open(struct listener *listener, struct error *error);
 /*
- * Starts to serve. It takes over `fd`, the listener, and reads `filter`, the file of the main
- * filter that comes with it if `notify->holds_refusals`. After a failure the step must be ended.
+ * Starts to serve. It takes over `fd`, the listener. If the kernel gave none, that is minus its
+ * errno value, and the call fails unless the step can do without. After a failure the step must be
+ * ended. The caller keeps the handles open until listener_stop().
  */
-int listener_start(struct listener *listener, int fd, int filter, struct sandbox_handles sandbox,
+int listener_start(struct listener *listener, int fd, const int handles[HANDLES],
                    struct error *error);
-/* Instead, if the kernel gave the errno value `problem`. Fails if the step cannot do without. */
-int listener_do_without(const struct listener *listener, int problem, struct error *error);
 /* Completes `denials` and `held`. Processes that the command has left behind are still served. */
 void listener_command_ended(struct listener *listener, bool has_failed);
 /*

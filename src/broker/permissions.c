@@ -342,35 +342,36 @@ static bool has_other_groups(gid_t own)
     return getgroups(1, &only) < 0 || only != own;
 }
 
-static void trap(struct permissions *self, struct notify *notify, unsigned operations,
-                 struct held_call condition)
+static void trap(struct permissions *self, struct traps *traps, unsigned operations,
+                 struct trapped_call condition)
 {
     self->service.operations |= operations;
-    operations_trap(notify, operations, 'v', condition);
+    operations_trap(traps, operations, 'v', condition);
 }
 
-static void trap_calls(struct permissions *self, struct notify *notify)
+static void trap_calls(struct permissions *self, struct traps *traps)
 {
-    const struct held_call always = {0};
-    const struct held_call if_setid = {.bits = SETID_BITS, .if_set = true};
-    const struct held_call if_acl = {.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true};
-    const struct held_call if_unmapped = {.argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true};
+    const struct trapped_call always = {0};
+    const struct trapped_call if_setid = {.bits = SETID_BITS, .if_set = true};
+    const struct trapped_call if_acl = {.argument = 2, .bits = ACL_SIZE_BIT, .if_set = true};
+    const struct trapped_call if_unmapped = {
+        .argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true};
 
     if (self->passed.count)
-        trap(self, notify, 1U << OP_CHMOD | 1U << OP_SETXATTR | 1U << OP_REMOVEXATTR, always);
+        trap(self, traps, 1U << OP_CHMOD | 1U << OP_SETXATTR | 1U << OP_REMOVEXATTR, always);
     if (self->protects_group || self->lacks_groups)
-        trap(self, notify, 1U << OP_CHOWN, always);
+        trap(self, traps, 1U << OP_CHOWN, always);
     if (self->spec->real_root || self->spec->is_checked)
-        trap(self, notify, 1U << OP_CHMOD, self->spec->is_checked ? always : if_setid);
+        trap(self, traps, 1U << OP_CHMOD, self->spec->is_checked ? always : if_setid);
     if (self->carries_unmapped || self->spec->is_checked)
-        trap(self, notify, 1U << OP_SETXATTR, if_acl);
+        trap(self, traps, 1U << OP_SETXATTR, if_acl);
     if (self->carries_group)
-        trap(self, notify, 1U << OP_CHOWN, if_unmapped);
+        trap(self, traps, 1U << OP_CHOWN, if_unmapped);
 }
 
 struct service *permissions_new(struct listener *listener)
 {
-    struct notify *notify = listener->notify;
+    struct traps *traps = listener->traps;
     struct permissions *self = arena_alloc(sizeof *self);
 
     self->spec = listener->spec;
@@ -380,8 +381,8 @@ struct service *permissions_new(struct listener *listener)
     self->carries_unmapped = geteuid() != 0 && !listener->policy->nested;
     self->carries_group = self->carries_unmapped && has_other_groups(self->spec->gid);
     self->lacks_groups = self->spec->uid != geteuid() && !listener->policy->nested;
-    trap_calls(self, notify);
-    notify->enforces |= self->passed.count || self->spec->real_root;
+    trap_calls(self, traps);
+    traps->enforces |= self->passed.count || self->spec->real_root;
     if (self->passed.count)
         self->service.loss = "the step can change the mode of the files and devices that it was "
                              "given as descriptors (pass a pipe instead)";

@@ -220,7 +220,8 @@ static int start_helper(struct renames *self)
     OWNED_FD theirs = ends[1];
     pid_t pid = fork();
     if (pid == 0)
-        _exit(helper_main(self->listener->spec, self->listener->sandbox.mount_namespace, theirs));
+        _exit(helper_main(self->listener->spec, self->listener->handles[HANDLE_MOUNT_NAMESPACE],
+                          theirs));
     if (pid < 0)
         return -1;
     self->helper = pid;
@@ -256,7 +257,7 @@ static int read_side(const struct call *call, struct path_argument side, char pa
     /* A file server has another root than the sandbox. */
     if (call->listener->renames_only)
         return -1;
-    return fcntl(call->listener->sandbox.root, F_DUPFD_CLOEXEC, 0);
+    return fcntl(call->listener->handles[HANDLE_ROOT], F_DUPFD_CLOEXEC, 0);
 }
 
 /* Asks only the kernel's cache, since a file system may take any time. Doubt is a yes. */
@@ -348,6 +349,6 @@ struct service *renames_new(struct listener *listener)
     self->listener = listener;
     self->channel = (struct watch){.fd = -1, .ready = helper_answered};
     self->idle.expired = gone_idle;
-    operations_trap(listener->notify, self->service.operations, 'f', (struct held_call){0});
+    operations_trap(listener->traps, self->service.operations, 'f', (struct trapped_call){0});
     return &self->service;
 }

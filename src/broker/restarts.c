@@ -106,8 +106,9 @@ static bool opens_fifo(const struct call *call)
     if (thread_read_path(call->thread, call->target.address, path) < 0)
         return false;
     OWNED_FD folder = path[0] == '/' ? -1 : thread_open_descriptor(call->thread, call->target.from);
-    OWNED_FD file = path[0] == '/' ? open_in_root(call->listener->sandbox.root, path, O_PATH)
-                                   : openat(folder, path, O_PATH | O_CLOEXEC);
+    OWNED_FD file = path[0] == '/'
+                        ? open_in_root(call->listener->handles[HANDLE_ROOT], path, O_PATH)
+                        : openat(folder, path, O_PATH | O_CLOEXEC);
     return fstat(file, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
@@ -115,15 +116,15 @@ static bool opens_fifo(const struct call *call)
 static bool waited_only_for_sbx(const struct call *call)
 {
     struct listener *listener = call->listener;
-    const struct notify *notify = listener->notify;
+    const struct traps *traps = listener->traps;
 
     if (call->number == SYS_rt_sigaction)
         return true;
-    if (notify->holds_refusals &&
-        notify_verdict(&listener->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
+    if (traps->traps_refusals &&
+        seccomp_verdict(&listener->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
         return true;
-    for (size_t i = 0; i < notify->count; i++)
-        if (notify->calls[i].number == call->number)
+    for (size_t i = 0; i < traps->count; i++)
+        if (traps->calls[i].number == call->number)
             return call->number != SYS_connect && !opens_fifo(call);
     return false;
 }
@@ -323,7 +324,7 @@ static int open_stop_signals(void)
 static int tracer_main(struct listener *listener, int channel)
 {
     struct tracer self = {.listener = listener};
-    const int kept[] = {channel, listener->watch.fd, listener->sandbox.root};
+    const int kept[] = {channel, listener->watch.fd, listener->handles[HANDLE_ROOT]};
     struct signalfd_siginfo info;
 
     fd_close_others(0, kept, COUNT(kept));
@@ -450,28 +451,28 @@ static void stop(struct service *service, bool has_successor)
 }
 
 /* A plain step traps a call only for a rare argument, such as an ACL or a setuid bit. */
-static bool traps_everyday_calls(const struct notify *notify)
+static bool traps_everyday_calls(const struct traps *traps)
 {
-    for (size_t i = 0; i < notify->count; i++)
-        if (!notify->calls[i].bits)
+    for (size_t i = 0; i < traps->count; i++)
+        if (!traps->calls[i].bits)
             return true;
     return false;
 }
 
 struct service *restarts_new(struct listener *listener)
 {
-    struct notify *notify = listener->notify;
+    struct traps *traps = listener->traps;
 
-    if (!traps_everyday_calls(notify))
+    if (!traps_everyday_calls(traps))
         return NULL;
     struct restarts *self = arena_alloc(sizeof *self);
     self->service = (struct service){
         .operations = 1U << OP_SIGACTION | 1U << OP_PTRACE, .take = take, .stop = stop};
     self->listener = listener;
     self->channel = self->process = -1;
-    notify->unheld_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;
+    traps->untrapped_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;
     /* This leaves out most of the requests that a debugger makes for each step of its tracee. */
-    notify_hold(notify, (struct held_call){.number = SYS_ptrace,
+    traps_add(traps, (struct trapped_call){.number = SYS_ptrace,
                                            .bits = ~(uint32_t)(PTRACE_ATTACH | PTRACE_SEIZE)});
     return &self->service;
 }

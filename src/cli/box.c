@@ -12,7 +12,6 @@
 #include "cli/run.h"
 #include "cli/verbs.h"
 #include "display/xwd.h"
-#include "supervisor/box/file_access.h"
 #include "supervisor/box/screenshot.h"
 #include "util/escape.h"
 #include "util/fd.h"
@@ -47,14 +46,12 @@ struct status {
 
 static struct status status_of(const struct box *box)
 {
-    struct box_note note;
+    int64_t numbers[3];
     struct error error;
-    OWNED_FD connection = box_ask(box, REQUEST_STATUS, NULL, &note, NULL, &error);
 
-    if (connection < 0)
+    if (box_ask_once(box, REQUEST_STATUS, numbers, &error) < 0)
         return (struct status){.state = error.code == ESRCH ? "stopped" : "running"};
-    return (struct status){note.numbers[2] ? "paused" : "running", note.numbers[0],
-                           note.numbers[1]};
+    return (struct status){numbers[2] ? "paused" : "running", numbers[0], numbers[1]};
 }
 
 static json_t *box_json(const struct box *box)
@@ -226,7 +223,7 @@ static bool is_into_itself(const struct copy_request *request, const char *works
 }
 
 static int open_files(const struct options *options, const char *name, struct workspace *workspace,
-                      struct box_files *files, struct error *error)
+                      struct box_client *files, struct error *error)
 {
     struct policy *policy = arena_alloc(sizeof *policy);
 
@@ -234,7 +231,7 @@ static int open_files(const struct options *options, const char *name, struct wo
         return -1;
     if (run_recall_image(name, workspace, policy, error) < 0)
         return -1;
-    return box_files_open(policy, workspace, name, files, error);
+    return box_client_open_files(files, name, policy, workspace, error);
 }
 
 static int do_cp(const struct options *options, struct error *error)
@@ -243,7 +240,7 @@ static int do_cp(const struct options *options, struct error *error)
     const char *boxed = options->words[request.inward], *host = options->words[!request.inward];
     const char *inside = path_in_box(boxed);
     struct workspace workspace;
-    struct box_files files;
+    struct box_client files;
 
     if (!inside || path_in_box(host) || !host[0])
         return fail(error, "give one file of the host and one NAME:PATH in a box (write a host's "
@@ -257,18 +254,18 @@ static int do_cp(const struct options *options, struct error *error)
     string_list unsafe = {0};
     if (!workspace.refused)
         list_push(&unsafe, workspace.path);
-    inside = as_steps_see(inside, workspace.path, files.home);
+    inside = as_steps_see(inside, workspace.path, files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
-    request.root = files.root;
-    request.uid = files.uid;
-    request.gid = files.gid;
+    request.root = files.handles[HANDLE_ROOT];
+    request.uid = files.welcome.spec.uid;
+    request.gid = files.welcome.spec.gid;
     request.from = request.inward ? host : inside;
     request.to = request.inward ? inside : host;
     request.unsafe = &unsafe;
     int code = is_into_itself(&request, workspace.path)
                    ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
                    : box_copy(&request, error);
-    box_files_close(&files);
+    box_client_leave(&files, ENDING_WHOLE);
     return code;
 }
 
@@ -313,7 +310,7 @@ static int do_screenshot(const struct options *options, struct error *error)
 {
     const char *name = options->words[0], *path = options->words[1];
     struct workspace workspace;
-    struct box_files files;
+    struct box_client files;
     BUFFER(png, XWD_MOST_BYTES);
 
     if (!path[0] || strcmp(path, "-") == 0)
@@ -322,20 +319,17 @@ static int do_screenshot(const struct options *options, struct error *error)
         open_files(options, name, &workspace, &files, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);
-    box_files_close(&files);
+    box_client_leave(&files, ENDING_WHOLE);
     return taken < 0 ? -1 : save_picture(&png, &workspace, name, path, error);
 }
 
-static int send_request(const struct options *options, enum box_request_type type,
-                        struct error *error)
+static int send_request(const struct options *options, enum box_frame type, struct error *error)
 {
-    struct box_note note;
     struct box box;
 
     if (open_box(options, options->words[0], &box, error) < 0)
         return -1;
-    OWNED_FD connection = box_ask(&box, type, NULL, &note, NULL, error);
-    if (connection >= 0)
+    if (box_ask_once(&box, type, NULL, error) == 0)
         return 0;
     if (error->code != ESRCH)
         return -1;

@@ -4,10 +4,10 @@
  */
 #include "doctor/probes.h"
 
+#include "backend/landlock.h"
 #include "backend/namespace/identity.h"
 #include "backend/namespace/mount_api.h"
 #include "box/mounts.h"
-#include "executor/landlock.h"
 #include "net/dial/netns_setup.h"
 #include "net/dial/transparent.h"
 #include "net/layout.h"
@@ -105,10 +105,10 @@ static int expect_refusal(long result, int code, const char *action, struct erro
 
 static int try_seccomp(struct error *error)
 {
-    struct policy policy = {0};
+    struct filter_rules rules = {0};
 
-    list_push(&policy.syscalls, {.number = SYS_getppid});
-    struct sock_fprog program = seccomp_step_program(&policy);
+    list_push(&rules.syscalls, {.number = SYS_getppid});
+    struct sock_fprog program = seccomp_step_program(&rules);
     if (seccomp_install(&program, error) < 0)
         return -1;
     return expect_refusal(syscall(SYS_getppid), EPERM, "a denied call", error);
@@ -123,7 +123,7 @@ static int enter_landlock(int needed, struct error *error)
         return fail_errno(error, "cannot use Landlock");
     if (version < needed)
         return fail(error, "the kernel has Landlock %d", version);
-    return landlock_confine(&(struct spec){0}, NULL, 0, error);
+    return landlock_confine(&(struct spec){0}, NULL, error);
 }
 
 static int try_landlock_files(struct error *error)

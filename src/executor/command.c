@@ -1,81 +1,216 @@
 #include "executor/command.h"
 
-#include "executor/landlock.h"
 #include "executor/programs.h"
-#include "seccomp/seccomp.h"
+#include "executor/tracer.h"
+#include "util/fd.h"
 
 #include <errno.h>
+#include <linux/seccomp.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int apply_limit(const struct resource_limit *limit)
+enum {
+    WAIT_KILLABLE_RECV = 1 << 5, /* Linux 5.19 */
+};
+
+/* Descriptors that the child needs until its execve. They follow the sources in one array. */
+enum kept_descriptor {
+    KEPT_CONNECTION,
+    KEPT_PROGRAM,
+    KEPT_DESCRIPTORS,
+};
+
+/* Where the ceiling is lower already, it stays. */
+static int lower_limit(int resource, struct rlimit wanted)
 {
     struct rlimit now;
 
-    if (getrlimit(limit->resource, &now) < 0)
+    if (getrlimit(resource, &now) < 0)
         return -1;
-    /* Where the caller's own ceiling is lower, it already holds the limit. */
-    now.rlim_cur = now.rlim_max = limit->value < now.rlim_max ? limit->value : now.rlim_max;
-    return setrlimit(limit->resource, &now);
+    now.rlim_max = wanted.rlim_max < now.rlim_max ? wanted.rlim_max : now.rlim_max;
+    now.rlim_cur = wanted.rlim_cur < now.rlim_max ? wanted.rlim_cur : now.rlim_max;
+    return setrlimit(resource, &now);
 }
 
-static int confine(const struct command *command, int terminal, int channel, struct error *error)
+static int take_caller_state(const struct caller_state *caller)
 {
-    struct sock_fprog filter = command->filter;
+    umask(caller->mask);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, sigismember(&caller->ignored, number) == 1 ? SIG_IGN : SIG_DFL);
+    /* gVisor lets only some of them be set. */
+    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++)
+        if (lower_limit(resource, caller->limits[resource]) < 0 && errno != EPERM)
+            return -1;
+    setpriority(PRIO_PROCESS, 0, caller->niceness);
+    sched_setaffinity(0, sizeof caller->cpus, &caller->cpus);
+    return 0;
+}
 
-    if (setpgid(0, 0) < 0 || (terminal >= 0 && tcsetpgrp(terminal, getpid()) < 0))
-        return fail_errno(error, "cannot make a process group");
-    if (!command->in_box &&
-        landlock_confine(command->spec, command->fds.items, command->fds.count, error) < 0)
+/* Gives each descriptor its number. One that is still needed is first moved out of the way. */
+static int place_descriptors(const struct exec_spec *exec, int *fds)
+{
+    const size_t count = exec->descriptors.count;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct exec_descriptor *wanted = &exec->descriptors.items[i];
+        int moved = -1;
+        for (size_t j = i; j < count + KEPT_DESCRIPTORS; j++) {
+            if (fds[j] != wanted->number)
+                continue;
+            if (moved < 0 && (moved = fcntl(wanted->number, F_DUPFD_CLOEXEC, 0)) < 0)
+                return -1;
+            fds[j] = moved;
+        }
+        if (dup2(fds[i], wanted->number) < 0)
+            return -1;
+        if (wanted->offset > 0 && lseek(wanted->number, wanted->offset, SEEK_SET) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Before Linux 5.16 a filter also turns on a costly speculation barrier, unless told not to. */
+static int set_filter(const struct sock_fprog *filter, unsigned flags, unsigned if_known)
+{
+    long result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | if_known, filter);
+
+    if (result < 0 && errno == EINVAL)
+        result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, filter);
+    return (int)result;
+}
+
+static int install_filter(const struct sock_fprog *filter, struct error *error)
+{
+    if (filter->len && set_filter(filter, 0, SECCOMP_FILTER_FLAG_SPEC_ALLOW) < 0)
+        return fail_errno(error, "cannot install the seccomp filter");
+    return 0;
+}
+
+int command_send_listener(const struct sock_fprog *filter, int socket, struct error *error)
+{
+    /* With the second flag, a signal no longer interrupts a call once it has been taken. */
+    OWNED_FD listener =
+        set_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+                   WAIT_KILLABLE_RECV);
+    const struct channel_fds fds = {{listener}, listener >= 0};
+    /* Calls are trapped and nobody listens yet, so this frame is made without malloc(). */
+    const struct {
+        struct frame_header header;
+        struct executor_status status;
+    } frame = {{EXECUTOR_PROTOCOL, FRAME_LISTENER, sizeof frame.status, (uint32_t)fds.count},
+               {.number = listener < 0 ? errno : 0}};
+
+    /* Another listener is around sbx, or the kernel has none. Anything else is a fault. */
+    if (listener < 0 && errno != EBUSY && errno != EINVAL)
+        return fail_errno(error, "cannot make a seccomp listener");
+    if (channel_send(socket, &frame, sizeof frame, &fds) < 0)
+        return fail_errno(error, "cannot pass on the seccomp listener");
+    return listener >= 0;
+}
+
+static int restrict_self(const struct command *command, int socket, struct error *error)
+{
+    const struct exec_spec *exec = command->exec;
+    const struct executor_setup *setup = command->setup;
+
+    if (setup->confine && setup->confine(setup->context, exec, error) < 0)
         return -1;
-    if (programs_confine(command, error) < 0)
+    if (programs_confine(exec, error) < 0)
         return -1;
-    int listeners = notify_install(&command->notify, &filter, channel, error);
-    if (listeners < 0 || (command->bars_setid && seccomp_bar_setid(listeners, error) < 0))
+    int is_trapped =
+        exec->trap_filter.len ? command_send_listener(&exec->trap_filter, socket, error) : 0;
+    if (is_trapped < 0)
         return -1;
-    list_each (limit, &command->limits)
-        if (apply_limit(limit) < 0)
+    const struct exec_filters *filters = is_trapped ? &exec->trapped : &exec->untrapped;
+    if (!filters->main.len)
+        return fail(error, "there is no seccomp listener");
+    if (install_filter(&filters->setid, error) < 0)
+        return -1;
+    list_each (limit, &exec->limits)
+        if (lower_limit(limit->resource, (struct rlimit){limit->value, limit->value}) < 0)
             return fail_errno(error, "cannot set a resource limit");
-    if (command->cpus && sched_setaffinity(0, command->cpus_size, command->cpus) < 0)
+    if (exec->cpus && sched_setaffinity(0, exec->cpus_size, exec->cpus) < 0)
         return fail_errno(error, "cannot keep the step to its cores");
-    if (command->ignores_children)
+    if (exec->options.ignores_children)
         signal(SIGCHLD, SIG_IGN);
-    sigprocmask(SIG_SETMASK, &command->signal_mask, NULL);
-    return seccomp_install(&filter, error);
+    sigset_t mask = exec->options.signal_mask;
+    /* SIGTRAP is how a traced process stops at its execve. */
+    if (setup->traces && (sigdelset(&mask, SIGTRAP) < 0 || tracer_prepare() < 0))
+        return fail_errno(error, "cannot have the command traced");
+    sigprocmask(SIG_SETMASK, &mask, NULL);
+    return install_filter(&filters->main, error);
 }
 
-/* Shares init's memory, and so reports a failure without a system call that a profile may deny. */
-__attribute__((noinline, noreturn)) static void become_command(const struct command *command,
-                                                               int terminal, int channel,
-                                                               volatile int *progress,
-                                                               struct error *error)
+static int prepare(const struct command *command, int *fds, struct error *error)
 {
-    if (confine(command, terminal, channel, error) == 0) {
-        *progress = 1;
-        execvp(command->argv[0], command->argv);
-        error_set_errno(error, "%s", command->argv[0]);
+    const struct exec_spec *exec = command->exec;
+
+    if (command->is_service ? setsid() < 0 : setpgid(0, 0) < 0)
+        return fail_errno(error, "cannot make a process group");
+    if (command->terminal >= 0 && tcsetpgrp(command->terminal, getpid()) < 0)
+        return fail_errno(error, "cannot take the terminal's foreground");
+    if (exec->caller && take_caller_state(exec->caller) < 0)
+        return fail_errno(error, "cannot take on the caller's limits");
+    if (place_descriptors(exec, fds) < 0)
+        return fail_errno(error, "cannot hand the command its descriptors");
+    return restrict_self(command, fds[exec->descriptors.count + KEPT_CONNECTION], error);
+}
+
+/* It shares the executor's memory, and so reports a failure with no call that a filter may deny. */
+__attribute__((noinline, noreturn)) static void
+become_command(const struct command *command, int *fds, volatile enum executor_failure *failure,
+               struct error *error)
+{
+    const struct exec_spec *exec = command->exec;
+
+    if (prepare(command, fds, error) == 0) {
+        const int program = fds[exec->descriptors.count + KEPT_PROGRAM];
+        *failure = program < 0 ? FAILED_EXECVE : FAILED_SETUP;
+        if (program < 0)
+            execvp(exec->argv[0], exec->argv);
+        else
+            fexecve(program, exec->argv, exec->environment);
+        error_set_errno(error, "%s", exec->argv[0]);
     }
     _exit(EXIT_ERROR);
 }
 
-pid_t command_spawn(const struct command *command, int terminal, int channel, bool *exec_failed,
+pid_t command_start(const struct command *command, enum executor_failure *failure,
                     struct error *error)
 {
-    volatile int confined = 0;
+    const struct exec_spec *exec = command->exec;
+    const size_t count = exec->descriptors.count;
+    int *fds = arena_alloc((count + KEPT_DESCRIPTORS) * sizeof *fds);
+    OWNED_FD program = exec->options.is_file_operation ? command->setup->open_program() : -1;
 
+    *failure = FAILED_SETUP;
+    if (exec->options.is_file_operation && program < 0)
+        return fail_errno(error, "cannot load sbx's own program for %s", exec->argv[0]);
+    /* Here and not in the child, since programs_explain() looks the command up again. */
+    if (chdir(exec->folder) < 0)
+        return fail_errno(error, "cannot enter the current folder %s", exec->folder);
+    memcpy(fds, command->sources, count * sizeof *fds);
+    fds[count + KEPT_CONNECTION] = command->connection->watch.fd;
+    fds[count + KEPT_PROGRAM] = program;
     error->text[0] = '\0';
-    environ = command->environment;
+    environ = exec->environment;
+
     pid_t pid = vfork(); /* NOLINT(bugprone-*,cert-*,clang-analyzer-*) */
     if (pid == 0)
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Vfork) */
-        become_command(command, terminal, channel, &confined, error);
+        become_command(command, fds, failure, error); /* NOLINT(clang-analyzer-unix.Vfork) */
     if (pid < 0)
         return fail_errno(error, "cannot start a process");
+    if (!error->text[0] && command->setup->traces && tracer_attach(pid) < 0) {
+        *failure = FAILED_RUNNING;
+        return fail_errno(error, "cannot trace the command");
+    }
     if (!error->text[0])
         return pid;
     waitpid(pid, NULL, 0);
-    *exec_failed = confined;
-    if (confined)
-        programs_explain(command, error);
+    if (*failure == FAILED_EXECVE)
+        programs_explain(exec, error);
     return -1;
 }

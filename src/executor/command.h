@@ -1,45 +1,26 @@
-/* Starting the command: the last walls go up in its own process, just before execve. */
+/*
+ * Starts a command. Its last restrictions (Landlock, resource limits, seccomp) go on in its own
+ * process just before execve, so that none of them binds the executor.
+ */
 #pragma once
 
-#include "executor/notify.h"
-#include "executor/pty.h"
-#include "plan/spec.h"
+#include "executor/executor.h"
 
-#include <linux/filter.h>
-#include <sched.h>
-#include <signal.h>
-#include <sys/resource.h>
-
-struct resource_limit {
-    int resource;
-    rlim_t value;
-};
-
-/* Nothing here points into sbx's own arguments or environment, which init wipes. */
 struct command {
-    const struct spec *spec;
-    char **argv, **environment;
-    LIST(int) fds;                 /* what it inherits */
-    LIST(int) terminal_candidates; /* the character devices among them */
-    struct pty_request pty;
-    LIST(struct resource_limit) limits;
-    cpu_set_t *cpus; /* the only ones that it may run on, or NULL */
-    size_t cpus_size;
-    program_rule_list programs;
-    unsigned box_program_lists; /* how many of their lists are the box's */
-    struct sock_fprog filter;
-    struct notify notify;
-    /* The caller's, so that the command finds itself as it would without sbx. */
-    sigset_t signal_mask;
-    bool ignores_children;
-    bool reports_usage; /* its leader does, as it reaps */
-    bool bars_setid;    /* it runs as the real root */
-    bool in_box;        /* where Landlock is on already */
+    const struct exec_spec *exec;
+    const struct executor_setup *setup;
+    struct connection *connection; /* takes FRAME_LISTENER */
+    const int *sources;            /* for each of the exec spec's descriptors, what goes there */
+    int terminal;                  /* whose foreground it takes, or -1 */
+    bool is_service;               /* it gets a session of its own */
 };
+
+/* Returns its pid, or -1. `*failure` tells a failed execve from a failure before that. */
+pid_t command_start(const struct command *command, enum executor_failure *failure,
+                    struct error *error);
 
 /*
- * Starts it in the foreground of `terminal`, unless that is -1. Returns its pid, or -1.
- * `*exec_failed` tells a failed execve from a failure to confine.
+ * Installs a seccomp filter that traps calls, and sends its listener as FRAME_LISTENER. Returns 1,
+ * or 0 if the kernel has no listener to give, which the frame then says; or -1.
  */
-pid_t command_spawn(const struct command *command, int terminal, int channel, bool *exec_failed,
-                    struct error *error);
+int command_send_listener(const struct sock_fprog *filter, int socket, struct error *error);

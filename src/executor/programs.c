@@ -1,8 +1,8 @@
 #include "executor/programs.h"
 
-#include "executor/landlock.h"
 #include "util/executable.h"
 #include "util/fd.h"
+#include "util/landlock.h"
 #include "util/path.h"
 #include "util/program.h"
 #include "util/resolve.h"
@@ -16,24 +16,6 @@
 enum {
     MOST_INTERPRETERS = 5, /* as in the kernel */
 };
-
-int programs_check(const struct policy *policy, struct error *error)
-{
-    if (!policy->programs.count)
-        return 0;
-    const char *origin = origin_text(&policy->programs.items->origin);
-    if (policy->nested)
-        return fail(error,
-                    "%s: exec cannot go with nested, since Landlock would forbid every mount "
-                    "(leave one of them out)",
-                    origin);
-    if (landlock_version() < 2)
-        return fail(error,
-                    "%s: exec needs Landlock, of Linux 5.19 or later, and this kernel has none "
-                    "(`sbx doctor` says more)",
-                    origin);
-    return 0;
-}
 
 /* As execvp() would, but for permissions. Returns NULL if there is none. */
 static const char *find_program(const char *name)
@@ -79,15 +61,15 @@ static void add_system_loader(string_list *allowed)
         list_push(allowed, chain.items[1]);
 }
 
-static int find_allowed(const struct command *command, unsigned list, string_list *allowed,
+static int find_allowed(const struct exec_spec *exec, unsigned list, string_list *allowed,
                         struct error *error)
 {
-    list_each (rule, &command->programs) {
+    list_each (rule, &exec->programs) {
         struct resolved found;
         if (rule->list != list)
             continue;
         if (resolve(rule->path, &found) < 0) {
-            if (rule->optional)
+            if (rule->is_optional)
                 continue;
             error_set_errno(error, "exec = %s", rule->path);
             error_append(error, " (give the whole path of a program that the step sees, or put ? "
@@ -103,44 +85,69 @@ static int find_allowed(const struct command *command, unsigned list, string_lis
     return 0;
 }
 
-int programs_confine(const struct command *command, struct error *error)
+/* Returns any entry of a list, or NULL if there is no such list. */
+static const struct exec_program *entry_of(const struct exec_spec *exec, unsigned list)
 {
-    for (unsigned list = 0; list < program_lists(&command->programs); list++) {
+    list_each (rule, &exec->programs)
+        if (rule->list == list)
+            return rule;
+    return NULL;
+}
+
+static int add_layer(const string_list *allowed, struct error *error)
+{
+    /* A layer that said nothing of this would forbid every rename across folders. */
+    OWNED_FD ruleset = landlock_create(LANDLOCK_EXECUTE | LANDLOCK_REFER, 0);
+    OWNED_FD root = ruleset < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
+
+    if (root < 0 || landlock_allow(ruleset, root, LANDLOCK_REFER) < 0)
+        return fail_errno(error, "cannot make a Landlock ruleset for exec");
+    list_each (path, allowed) {
+        OWNED_FD place = open_no_links(AT_FDCWD, *path, O_PATH, 0);
+        if (place < 0 || landlock_allow(ruleset, place, LANDLOCK_EXECUTE) < 0)
+            return fail_errno(error, "cannot add a Landlock rule for exec = %s", *path);
+    }
+    if (landlock_enter(ruleset) < 0)
+        return fail_errno(error, "cannot enter the Landlock ruleset for exec");
+    return 0;
+}
+
+int programs_confine(const struct exec_spec *exec, struct error *error)
+{
+    for (unsigned list = 0; entry_of(exec, list); list++) {
         string_list allowed = {0};
-        if (find_allowed(command, list, &allowed, error) < 0 ||
-            landlock_limit_programs(&allowed, error) < 0)
+        if (find_allowed(exec, list, &allowed, error) < 0 || add_layer(&allowed, error) < 0)
             return -1;
     }
     return 0;
 }
 
-static const char *cure_for(const struct command *command, unsigned list, const char *path)
+static const char *cure_for(const struct exec_spec *exec, unsigned list, const char *path)
 {
-    if (list < command->box_program_lists)
+    if (entry_of(exec, list)->owner == LIST_OF_BOX)
         return arena_format("stop the box, and add --exec %s", path);
-    list_each (rule, &command->programs)
-        if (rule->list == list && rule->is_closed)
-            return arena_format("add exec = %s to the enclosing project's .sbx.ini", path);
+    if (entry_of(exec, list)->owner == LIST_OF_PROJECT)
+        return arena_format("add exec = %s to the enclosing project's .sbx.ini", path);
     return arena_format("add --exec %s", path);
 }
 
-void programs_explain(const struct command *command, struct error *error)
+void programs_explain(const struct exec_spec *exec, struct error *error)
 {
-    const char *name = command->argv[0];
+    const char *name = exec->argv[0];
     string_list chain = {0};
 
-    if (!command->programs.count || error->code != EACCES)
+    if (!exec->programs.count || error->code != EACCES)
         return;
     add_chain(&chain, name, 0);
-    for (unsigned list = 0; list < program_lists(&command->programs); list++) {
+    for (unsigned list = 0; entry_of(exec, list); list++) {
         string_list allowed = {0};
-        find_allowed(command, list, &allowed, &(struct error){0});
+        find_allowed(exec, list, &allowed, &(struct error){0});
         list_each (path, &chain) {
             if (path_under_any(*path, &allowed))
                 continue;
             error_set(error, "%s: %s not among the programs that the step may start (%s)", name,
                       path == chain.items ? "it is" : "its interpreter or loader is",
-                      cure_for(command, list, *path));
+                      cure_for(exec, list, *path));
             error->code = EPERM;
             return;
         }

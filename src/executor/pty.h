@@ -1,26 +1,21 @@
-/* The step's own terminal, made in its own /dev/pts. */
+/*
+ * A step's own pseudo-terminal. A step never gets the caller's terminal, into which it could type.
+ * The supervisor relays between the two (supervisor/terminal/terminal.h).
+ */
 #pragma once
 
-#include "util/arena.h"
-#include "util/channel.h"
+#include "executor/exec_spec.h"
 
-#include <stdbool.h>
-#include <sys/ioctl.h>
-#include <termios.h>
-
-struct pty_request {
-    bool wanted;
-    struct termios modes;
-    struct winsize size;
-    LIST(int) fds; /* the caller's terminal is on these, and the step's takes its place */
-};
-
-/* What the supervisor gets of it. Neither blocks. */
+/* Neither blocks. */
 enum pty_end {
-    PTY_MASTER, /* in packet mode */
-    PTY_SLAVE,  /* an open file of its own, to watch the step's side */
+    PTY_MASTER,
+    PTY_SLAVE, /* an open file of its own, by which the relay watches the step's side */
     PTY_ENDS,
 };
 
-/* Makes it this session's controlling terminal and appends its ends. Returns the slave, or -1. */
-int pty_open(const struct pty_request *request, struct channel_fds *ends, struct error *error);
+/*
+ * Makes one with the modes and the size of `options`. With `is_packet` each read of the master
+ * starts with a byte of status (TIOCPKT). Returns a third descriptor, of the slave, or -1.
+ */
+int pty_open(const struct exec_options *options, bool is_packet, int ends[PTY_ENDS],
+             struct error *error);

@@ -11,4 +11,5 @@ seccomp_sources += custom_target(
 )
 seccomp_sources += files(
   'seccomp.c',
+  'traps.c',
 )

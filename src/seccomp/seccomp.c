@@ -164,11 +164,11 @@ static void add_argument_rule(struct program *program, const struct argument_rul
 }
 
 /* As with hosts, a deny beats an allow. */
-static void add_policy_rules(struct program *program, const struct policy *policy, bool allow)
+static void add_policy_rules(struct program *program, const struct filter_rules *rules, bool allow)
 {
     bool seen[1024] = {0};
 
-    list_each (rule, &policy->syscalls) {
+    list_each (rule, &rules->syscalls) {
         if (rule->allow != allow || seen[rule->number])
             continue;
         seen[rule->number] = true;
@@ -178,7 +178,7 @@ static void add_policy_rules(struct program *program, const struct policy *polic
     }
 }
 
-struct sock_fprog seccomp_step_program(const struct policy *policy)
+struct sock_fprog seccomp_step_program(const struct filter_rules *rules)
 {
     struct program program = {0};
 
@@ -191,17 +191,17 @@ struct sock_fprog seccomp_step_program(const struct policy *policy)
     for (size_t i = 0; i < COUNT(fixed_rules); i++)
         add_argument_rule(&program, &fixed_rules[i]);
     load(&program, offsetof(struct seccomp_data, nr));
-    add_policy_rules(&program, policy, false);
-    add_policy_rules(&program, policy, true);
-    for (size_t i = 0; policy->as_root && i < COUNT(pretended_calls); i++) {
+    add_policy_rules(&program, rules, false);
+    add_policy_rules(&program, rules, true);
+    for (size_t i = 0; rules->as_root && i < COUNT(pretended_calls); i++) {
         jump(&program, BPF_JEQ, pretended_calls[i], 0, 1);
         answer(&program, SECCOMP_RET_ERRNO);
     }
-    for (size_t i = 0; policy->nested && i < COUNT(nesting_calls); i++) {
+    for (size_t i = 0; rules->nested && i < COUNT(nesting_calls); i++) {
         jump(&program, BPF_JEQ, nesting_calls[i], 0, 1);
         answer(&program, SECCOMP_RET_ALLOW);
     }
-    for (size_t i = 0; !policy->nested && i < COUNT(unnested_rules); i++)
+    for (size_t i = 0; !rules->nested && i < COUNT(unnested_rules); i++)
         add_argument_rule(&program, &unnested_rules[i]);
     for (size_t i = 0; i < COUNT(default_rules); i++)
         add_argument_rule(&program, &default_rules[i]);
@@ -214,10 +214,7 @@ int seccomp_install(const struct sock_fprog *program, struct error *error)
 {
     /* Before Linux 5.16 a filter also turns on a costly speculation barrier, unless told not to. */
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, program) <
-             0 &&
-         /* gVisor does not know the flag. */
-         (errno != EINVAL || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, program) < 0)))
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, program) < 0)
         return fail_errno(error, "cannot install the seccomp filter");
     return 0;
 }
@@ -234,7 +231,7 @@ static void add_open_rule(struct program *program, const struct argument_rule *r
 }
 
 /* The main filter checks the architecture. */
-int seccomp_bar_setid(bool chmod_is_held, struct error *error)
+struct sock_fprog seccomp_setid_program(bool chmod_is_trapped)
 {
     struct program program = {0};
 
@@ -242,13 +239,12 @@ int seccomp_bar_setid(bool chmod_is_held, struct error *error)
         add_argument_rule(&program, &setid_creation_rules[i]);
     for (size_t i = 0; i < COUNT(setid_open_rules); i++)
         add_open_rule(&program, &setid_open_rules[i]);
-    for (size_t i = 0; !chmod_is_held && i < COUNT(setid_chmod_rules); i++)
+    for (size_t i = 0; !chmod_is_trapped && i < COUNT(setid_chmod_rules); i++)
         add_argument_rule(&program, &setid_chmod_rules[i]);
     /* Its mode lies in memory, out of a filter's sight. Programs fall back to openat. */
     load(&program, offsetof(struct seccomp_data, nr));
     jump(&program, BPF_JEQ, SYS_openat2, 0, 1);
     answer(&program, SECCOMP_RET_ERRNO | ENOSYS);
     answer(&program, SECCOMP_RET_ALLOW);
-    return seccomp_install(
-        &(struct sock_fprog){(unsigned short)program.ops.count, program.ops.items}, error);
+    return (struct sock_fprog){(unsigned short)program.ops.count, program.ops.items};
 }

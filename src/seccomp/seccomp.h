@@ -1,4 +1,7 @@
-/* Seccomp filters. Installing one also sets no-new-privileges. */
+/*
+ * Seccomp filters (seccomp(2)): classic BPF programs by which the kernel refuses system calls. A
+ * step's is an allowlist, so a call that is newer than sbx answers ENOSYS, as on an older kernel.
+ */
 #pragma once
 
 #include "policy.h"
@@ -12,14 +15,27 @@
 #define SYS_fchmodat2 452
 #endif
 
-/* The step's program, in the arena: the policy's own rules, then the built-in allowlist. */
-struct sock_fprog seccomp_step_program(const struct policy *policy);
-int seccomp_install(const struct sock_fprog *program, struct error *error);
+/* What a step's filter depends on. */
+struct filter_rules {
+    syscall_rule_list syscalls;
+    bool as_root, nested;
+};
+
+static inline struct filter_rules filter_rules_of(const struct policy *policy)
+{
+    return (struct filter_rules){policy->syscalls, policy->as_root, policy->nested};
+}
+
+/* The step's program, in the arena: its own rules, then the built-in allowlist. */
+struct sock_fprog seccomp_step_program(const struct filter_rules *rules);
 /*
- * For root's step: no call may make a file setuid or setgid. Unless chmod is held for the
- * supervisor (broker/permissions.c), that goes for folders too.
+ * A second one for root's step: no call may make a file setuid or setgid. Unless chmod is trapped
+ * (broker/permissions.c), that goes for folders too.
  */
-int seccomp_bar_setid(bool chmod_is_held, struct error *error);
+struct sock_fprog seccomp_setid_program(bool chmod_is_trapped);
+
+/* These also set no-new-privileges. */
+int seccomp_install(const struct sock_fprog *program, struct error *error);
 
 /* For seccomp_install(): the filter of a network helper, as seccomp/proxy_calls.h names it. */
 #define HELPER_FILTER(name)                                     \

@@ -4,13 +4,15 @@
 #include "supervisor/limits/output.h"
 #include "util/channel.h"
 #include "util/fd.h"
-#include "util/path.h"
+#include "util/resolve.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <linux/kcmp.h>
 #include <linux/magic.h>
 #include <linux/major.h>
+#include <sched.h>
+#include <string.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -18,12 +20,32 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char *path_to(int fd)
+int descriptors_add(struct exec_spec *exec, const struct spec *spec, int fd, struct error *error)
 {
-    return arena_format("/proc/self/fd/%d", fd);
+    struct stat status = {0};
+
+    int kept = fcntl(fd, F_GETFD), flags = fcntl(fd, F_GETFL);
+    if ((kept < 0 || flags < 0 || fstat(fd, &status) < 0) && errno != EBADF)
+        return fail_errno(error, "cannot examine descriptor %d", fd);
+    if (kept < 0 || flags < 0 || kept & FD_CLOEXEC)
+        return fd <= STDERR_FILENO ? 0
+                                   : fail(error, "--keep-fd %d: that descriptor is not open", fd);
+    /* ".." from a folder leads to all of the host. */
+    if (S_ISDIR(status.st_mode) || flags & O_PATH)
+        return fail(error,
+                    "descriptor %d is a folder or a bare path, which would lead out of the "
+                    "sandbox (grant the path with --read)",
+                    fd);
+    /* Or the step, as another user than its caller, could not open /dev/stdout. */
+    if (S_ISFIFO(status.st_mode) && spec->uid != geteuid() &&
+        strstr(resolve_loosely(fd_path(fd).text), "/fd/pipe:") &&
+        fchown(fd, spec->uid, spec->gid) < 0)
+        return fail_errno(error, "cannot hand descriptor %d to user %u", fd, spec->uid);
+    list_push(&exec->descriptors, (struct exec_descriptor){.number = fd, .source = fd});
+    return 0;
 }
 
-static bool descriptor_exposes_file(int fd, const struct stat *status)
+static bool exposes_file(int fd, const struct stat *status)
 {
     struct statfs system;
 
@@ -36,14 +58,6 @@ static bool descriptor_exposes_file(int fd, const struct stat *status)
            !(system.f_flags & ST_RDONLY);
 }
 
-static bool is_terminal(const struct command *command, int fd)
-{
-    list_each (terminal, &command->pty.fds)
-        if (*terminal == fd)
-            return true;
-    return false;
-}
-
 /* Whether the step gets a pipe for this stream. Where there is no listener, that is its guard. */
 static bool divert_to_pipe(const struct policy *policy, bool in_box, int fd)
 {
@@ -51,26 +65,26 @@ static bool divert_to_pipe(const struct policy *policy, bool in_box, int fd)
         return false;
     if (in_box || policy->limits[LIMIT_OUTPUT].value)
         return true;
-    if (!policy->nested && notify_is_available())
+    if (!policy->nested && traps_are_available())
         return false;
     output_require_pipes();
     return true;
 }
 
-descriptor_list descriptors_exposed(const struct command *command, const struct policy *policy,
-                                    bool in_box)
+descriptor_list descriptors_exposed(const struct exec_spec *exec, const struct spec *spec,
+                                    const struct policy *policy, bool in_box)
 {
     descriptor_list exposed = {0};
 
-    list_each (fd, &command->fds) {
+    list_each (descriptor, &exec->descriptors) {
+        const int fd = descriptor->source;
         struct stat status;
-        if (fstat(*fd, &status) == 0 &&
-            (status.st_uid != command->spec->uid || !descriptor_exposes_file(*fd, &status)))
+        if (fstat(fd, &status) == 0 && (status.st_uid != spec->uid || !exposes_file(fd, &status)))
             continue;
-        if (is_terminal(command, *fd) || descriptor_is_granted(command->spec, *fd))
+        if (descriptor->via == VIA_TERMINAL || descriptor_is_granted(spec, fd))
             continue;
-        if (!divert_to_pipe(policy, in_box, *fd))
-            list_push(&exposed, *fd);
+        if (!divert_to_pipe(policy, in_box, fd))
+            list_push(&exposed, fd);
     }
     return exposed;
 }
@@ -81,10 +95,10 @@ static bool needs_reopening(int fd, int flags, const struct stat *status, uid_t 
     bool is_own = status->st_uid == step;
 
     if (S_ISCHR(status->st_mode))
-        return is_own && major(status->st_rdev) == MEM_MAJOR && descriptor_exposes_file(fd, status);
+        return is_own && major(status->st_rdev) == MEM_MAJOR && exposes_file(fd, status);
     if (!S_ISREG(status->st_mode) || (flags & O_ACCMODE) != O_RDONLY)
         return false;
-    return (is_own || status->st_mode & (S_IWGRP | S_IWOTH)) && descriptor_exposes_file(fd, status);
+    return (is_own || status->st_mode & (S_IWGRP | S_IWOTH)) && exposes_file(fd, status);
 }
 
 /* The mount is in no namespace, and lasts as long as the file is open. */
@@ -92,7 +106,7 @@ static int open_read_only(int place, int flags)
 {
     OWNED_FD tree = tree_copy(place, "", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
 
-    return tree < 0 ? -1 : open(path_to(tree), flags | O_NOCTTY | O_CLOEXEC);
+    return tree < 0 ? -1 : open(fd_path(tree).text, flags | O_NOCTTY | O_CLOEXEC);
 }
 
 /* A mount can be copied only in its own namespace, so the file is found again by its name. */
@@ -101,7 +115,7 @@ static int open_in_new_namespace(int fd, int flags)
     char path[PATH_MAX] = "";
     struct stat given, found;
 
-    if (readlink(path_to(fd), path, sizeof path - 1) < 0 || fstat(fd, &given) < 0)
+    if (readlink(fd_path(fd).text, path, sizeof path - 1) < 0 || fstat(fd, &given) < 0)
         return -1;
     if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
         return -1;
@@ -165,20 +179,21 @@ static int reopen(int fd, int flags, reopened_file_list *files)
     return 0;
 }
 
-int descriptors_reopen(const struct command *command, reopened_file_list *files,
-                       struct error *error)
+int descriptors_reopen(const struct exec_spec *exec, const struct spec *spec,
+                       reopened_file_list *files, struct error *error)
 {
-    const uid_t step = command->spec->uid;
+    const uid_t step = spec->uid;
 
-    list_each (fd, &command->fds) {
+    list_each (descriptor, &exec->descriptors) {
+        const int fd = descriptor->source;
         struct stat status;
-        int flags = fcntl(*fd, F_GETFL);
-        if (flags < 0 || fstat(*fd, &status) < 0)
-            return fail_errno(error, "cannot examine descriptor %d", *fd);
-        if (!needs_reopening(*fd, flags, &status, step))
+        int flags = fcntl(fd, F_GETFL);
+        if (flags < 0 || fstat(fd, &status) < 0)
+            return fail_errno(error, "cannot examine descriptor %d", fd);
+        if (!needs_reopening(fd, flags, &status, step))
             continue;
         /* A copy loses the file's name, which `node /dev/stdin` looks up. */
-        if (descriptor_is_granted(command->spec, *fd) || reopen(*fd, flags, files) >= 0)
+        if (descriptor_is_granted(spec, fd) || reopen(fd, flags, files) >= 0)
             continue;
         /* What another user opened for the caller is as far out of the step's reach. */
         if (status.st_uid != step && (errno == EACCES || errno == ENOENT))
@@ -188,7 +203,7 @@ int descriptors_reopen(const struct command *command, reopened_file_list *files,
             return fail_errno(error,
                               "cannot make the file on descriptor %d read-only for the step (pass "
                               "it through a pipe, as in `cat FILE | sbx ...`)",
-                              *fd);
+                              fd);
     }
     return 0;
 }

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "broker/listener.h"
-#include "executor/command.h"
 
 struct reopened_file {
     int original, copy;
@@ -16,11 +15,13 @@ struct reopened_file {
 
 typedef LIST(struct reopened_file) reopened_file_list;
 
-/* Those that lead to a file whose mode the step could change, for the listener to protect. */
-descriptor_list descriptors_exposed(const struct command *command, const struct policy *policy,
-                                    bool in_box);
-/* Replaces what it can of the command's descriptors, in this process. */
-int descriptors_reopen(const struct command *command, reopened_file_list *files,
-                       struct error *error);
+/* Adds one of this process's descriptors to the command's. A closed standard stream is left out. */
+int descriptors_add(struct exec_spec *exec, const struct spec *spec, int fd, struct error *error);
+/* Replaces what it can of them, in this process. */
+int descriptors_reopen(const struct exec_spec *exec, const struct spec *spec,
+                       reopened_file_list *files, struct error *error);
+/* Those that are left, whose files' modes the broker must protect. */
+descriptor_list descriptors_exposed(const struct exec_spec *exec, const struct spec *spec,
+                                    const struct policy *policy, bool in_box);
 /* Once the step has ended: moves the caller's offsets to where the step has read. */
 void descriptors_return_offsets(const reopened_file_list *files);

@@ -1,10 +1,13 @@
 #include "supervisor/enforcement.h"
 
 #include "supervisor/limits.h"
+#include "supervisor/supervisor.h"
 #include "util/say.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
@@ -14,12 +17,13 @@ enum {
     OTHER_STEPS = 4096, /* processes in a box that are not this step's */
 };
 
-const char *holder_name(enum holder holder)
+const char *enforcer_name(enum enforcer enforcer)
 {
-    static const char *const names[] = {
-        [HELD_BY_CEILING] = "rlimit", [HELD_BY_CGROUP] = "cgroup", [HELD_BY_POLLING] = "poll"};
+    static const char *const names[] = {[ENFORCED_BY_CEILING] = "rlimit",
+                                        [ENFORCED_BY_CGROUP] = "cgroup",
+                                        [ENFORCED_BY_POLLING] = "poll"};
 
-    return names[holder];
+    return names[enforcer];
 }
 
 /* This cannot be probed: on an older kernel the write succeeds too, and changes the host. */
@@ -34,75 +38,91 @@ static bool pid_max_is_per_namespace(void)
     return major > 6 || (major == 6 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 14);
 }
 
-static void add_rlimit(struct init_job *job, int resource, uint64_t value)
+static struct sandbox_limits limit_sandbox(const struct policy *policy, const struct spec *spec,
+                                           uint64_t more_processes)
+{
+    const uint64_t processes = policy->limits[LIMIT_PROCESSES].value;
+
+    return (struct sandbox_limits){
+        .private_bytes = policy->limits[LIMIT_TMP].value,
+        .processes = processes ? MIN(processes + more_processes, MOST_PIDS) : 0,
+        /* RLIMIT_NPROC does not bind the host kernel's uid 0. */
+        .caps_pids = processes && spec->real_root && pid_max_is_per_namespace(),
+        .cgroup = -1,
+    };
+}
+
+struct sandbox_limits enforcement_plan_box(const struct policy *policy, const struct spec *spec)
+{
+    return limit_sandbox(policy, spec, OTHER_STEPS);
+}
+
+static void add_rlimit(struct exec_spec *exec, int resource, uint64_t value)
 {
     if (value)
-        list_push(&job->command.limits, (struct resource_limit){resource, value});
+        list_push(&exec->limits, (struct exec_limit){resource, value});
 }
 
-/* Returns whether the kernel now holds it. RLIMIT_NPROC does not bind its own uid 0. */
-static bool cap_processes(struct init_job *job, uint64_t count)
+/* Returns whether the kernel now enforces it. */
+static bool cap_processes(struct step *step)
 {
-    count = count < MOST_PIDS ? count : MOST_PIDS;
-    /* A wall's kernel holds uid 0 too. The host's ceiling then stands behind it. */
-    if (job->wall && job->command.spec->real_root && pid_max_is_per_namespace())
-        job->root_limits.pids =
-            job->wall->host_tasks(count < MOST_PIDS / 8 ? count : MOST_PIDS / 8);
-    if (job->wall || !job->command.spec->real_root)
-        add_rlimit(job, RLIMIT_NPROC, count + 1); /* init counts too */
-    else if (pid_max_is_per_namespace())
-        job->root_limits.pids = count;
-    else
-        return false;
-    return true;
+    const struct limit *limit = &step->policy->limits[LIMIT_PROCESSES];
+    /* The kernel counts a box's processes together, so its ceiling only stands behind polling. */
+    const bool is_shared = step->box && !limit->origin.is_default;
+
+    if (step->spec->real_root && !step->backend->has_own_kernel)
+        return !step->box && step->enforcement.sandbox.caps_pids;
+    /* The executor counts too. */
+    add_rlimit(&step->exec, RLIMIT_NPROC,
+               MIN(limit->value + (is_shared ? OTHER_STEPS : 0), MOST_PIDS) + 1);
+    return !is_shared;
 }
 
-/* The kernel counts a box's processes together, so its ceiling only stands behind the polling. */
-static bool cap_processes_in_box(struct init_job *job, const struct limit *limit)
+static void answer_call(struct enforcement *enforcement, const char *name, int number, int answer)
 {
-    if (job->command.spec->real_root)
-        return false;
-    cap_processes(job, limit->value + (limit->origin.is_default ? 0 : OTHER_STEPS));
-    return limit->origin.is_default;
+    list_push(&enforcement->syscalls,
+              (struct syscall_rule){
+                  .name = name, .number = number, .has_answer = true, .answer = answer});
 }
 
-void enforcement_plan_box(const struct policy *policy, struct init_job *job)
+static int pin_cores(struct step *step, struct error *error)
 {
-    const struct limit *limits = policy->limits;
-
-    job->root_limits.private_bytes = limits[LIMIT_TMP].value;
-    if (job->command.spec->real_root && limits[LIMIT_PROCESSES].value)
-        cap_processes(job, limits[LIMIT_PROCESSES].value + OTHER_STEPS);
-}
-
-static void answer_call(struct policy *policy, enum limit_kind kind, const char *name, int number,
-                        int answer)
-{
-    list_push(&policy->syscalls, (struct syscall_rule){.name = name,
-                                                       .number = number,
-                                                       .origin = policy->limits[kind].origin,
-                                                       .has_answer = true,
-                                                       .answer = answer});
-}
-
-static int pin_cores(struct policy *policy, struct init_job *job, struct error *error)
-{
+    const struct policy *policy = step->policy;
+    struct enforcement *enforcement = &step->enforcement;
+    struct exec_spec *exec = &step->exec;
     unsigned count = (unsigned)((policy->limits[LIMIT_CORES].value + CORE - 1) / CORE);
 
-    job->command.cpus_size = affinity_choose(count, &job->command.cpus);
-    if (!job->command.cpus_size)
+    if (!(exec->cpus_size = affinity_choose(count, &exec->cpus)))
         return fail_errno(error, "cannot choose the step's cores");
+    enforcement->by[LIMIT_CORES] = ENFORCED_BY_CEILING;
+    enforcement->sandbox.cpus = exec->cpus;
+    enforcement->sandbox.cpus_size = exec->cpus_size;
+    /* Another kernel numbers its cores afresh, and is kept to these as a whole. */
+    if (step->backend->has_own_kernel) {
+        exec->cpus = NULL;
+        exec->cpus_size = 0;
+    }
     /* It succeeds and does nothing, since programs that pin their threads die of an error. */
-    answer_call(policy, LIMIT_CORES, "sched_setaffinity", SYS_sched_setaffinity, 0);
+    answer_call(enforcement, "sched_setaffinity", SYS_sched_setaffinity, 0);
     if (policy->limits[LIMIT_CORES].value % CORE && policy->enforce != ENFORCE_HARD)
         say("with no cgroup, cores is rounded up to %u (see sbx doctor)", count);
     return 0;
 }
 
-/* The default's process limit alone is not worth a cgroup at every start. */
-static void make_cgroup(const struct policy *policy, const struct wall *wall,
-                        const struct box_client *client, struct enforcement *enforcement)
+/* As the host numbers it, or 0. */
+static pid_t pid_of(int pidfd)
 {
+    char text[512];
+
+    proc_read(AT_FDCWD, "/proc/self/fdinfo", arena_format("%d", pidfd), text, sizeof text);
+    return (pid_t)proc_field(text, "Pid:");
+}
+
+/* The default's process limit alone is not worth a cgroup at every start. */
+static void make_cgroup(struct step *step)
+{
+    const struct policy *policy = step->policy;
+    struct enforcement *enforcement = &step->enforcement;
     static const enum limit_kind kinds[] = {LIMIT_MEMORY, LIMIT_CORES, LIMIT_CPU, LIMIT_PROCESSES};
     uint64_t wanted[LIMIT_KINDS] = {0};
     bool is_needed = false;
@@ -110,72 +130,68 @@ static void make_cgroup(const struct policy *policy, const struct wall *wall,
     for (size_t i = 0; i < COUNT(kinds); i++) {
         const struct limit *limit = &policy->limits[kinds[i]];
         wanted[kinds[i]] = limit->value;
-        is_needed |= limit->value && enforcement->holders[kinds[i]] == HELD_BY_POLLING &&
+        is_needed |= enforcement->by[kinds[i]] == ENFORCED_BY_POLLING &&
                      (!limit->origin.is_default || policy->enforce == ENFORCE_HARD);
     }
-    if (wall)
-        wanted[LIMIT_PROCESSES] = 0; /* it would count the wall's own threads */
-    pid_t leader = is_needed && client ? box_client_leader_pid(client) : 0;
-    if (is_needed && (!client || leader > 0))
-        cgroup_create(wanted, leader, &enforcement->cgroup);
-    for (enum limit_kind kind = 0; enforcement->cgroup.path && kind < LIMIT_KINDS; kind++)
+    if (step->backend->has_own_kernel)
+        wanted[LIMIT_PROCESSES] = 0; /* it would count that kernel's own threads */
+    const pid_t member = is_needed && step->box ? pid_of(step->box->executor_process) : 0;
+    if (is_needed && (!step->box || member > 0))
+        cgroup_create(wanted, member, &enforcement->cgroup);
+    if (!enforcement->cgroup.path)
+        return;
+    enforcement->sandbox.cgroup = enforcement->cgroup.inner;
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         if (enforcement->cgroup.enforces[kind])
-            enforcement->holders[kind] = HELD_BY_CGROUP;
+            enforcement->by[kind] = ENFORCED_BY_CGROUP;
+    say_detail("cgroup %s", enforcement->cgroup.path);
 }
 
 static int refuse_soft_limits(const struct policy *policy, const struct enforcement *enforcement,
                               struct error *error)
 {
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        bool is_rounded = kind == LIMIT_CORES && enforcement->holders[kind] == HELD_BY_CEILING &&
+        bool is_rounded = kind == LIMIT_CORES && enforcement->by[kind] == ENFORCED_BY_CEILING &&
                           policy->limits[kind].value % CORE;
-        if (enforcement->holders[kind] == HELD_BY_POLLING || is_rounded)
+        if (enforcement->by[kind] == ENFORCED_BY_POLLING || is_rounded)
             return fail(error,
                         "%s: the %s limit could only be %s, and enforce is hard (%s, or use "
                         "--enforce best)",
                         origin_text(&policy->limits[kind].origin), limit_key(kind),
                         is_rounded ? "rounded up" : "polled",
-                        kind == LIMIT_DISK ? "no kernel holds it: lift it with --disk none"
+                        kind == LIMIT_DISK ? "no kernel enforces it: lift it with --disk none"
                                            : "`sbx doctor` says how to get a cgroup");
     }
     return 0;
 }
 
-int enforcement_plan(struct policy *policy, struct init_job *job, const struct box_client *client,
-                     struct enforcement *enforcement, struct error *error)
+int enforcement_plan(struct step *step, struct error *error)
 {
+    const struct policy *policy = step->policy;
+    struct enforcement *enforcement = &step->enforcement;
     const struct limit *limits = policy->limits;
-    enum holder *holders = enforcement->holders;
+    enum enforcer *by = enforcement->by;
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        bool has_no_ceiling =
+        const bool has_no_ceiling =
             kind == LIMIT_CPU || kind == LIMIT_MEMORY || kind == LIMIT_DISK || kind == LIMIT_CORES;
-        holders[kind] = !limits[kind].value || kind == LIMIT_LIFETIME || kind == LIMIT_ASK
-                            ? HELD_NOT
-                        : has_no_ceiling ? HELD_BY_POLLING
-                                         : HELD_BY_CEILING;
+        if (limits[kind].value && kind != LIMIT_LIFETIME && kind != LIMIT_ASK)
+            by[kind] = has_no_ceiling ? ENFORCED_BY_POLLING : ENFORCED_BY_CEILING;
     }
-    add_rlimit(job, RLIMIT_NOFILE, limits[LIMIT_OPEN_FILES].value);
-    add_rlimit(job, RLIMIT_FSIZE, limits[LIMIT_FILE_SIZE].value);
-    job->root_limits.private_bytes = limits[LIMIT_TMP].value;
-    if (holders[LIMIT_PROCESSES] && !(client ? cap_processes_in_box(job, &limits[LIMIT_PROCESSES])
-                                             : cap_processes(job, limits[LIMIT_PROCESSES].value)))
-        holders[LIMIT_PROCESSES] = HELD_BY_POLLING;
-
-    if (client && holders[LIMIT_TMP] && !holders[LIMIT_DISK])
+    add_rlimit(&step->exec, RLIMIT_NOFILE, limits[LIMIT_OPEN_FILES].value);
+    add_rlimit(&step->exec, RLIMIT_FSIZE, limits[LIMIT_FILE_SIZE].value);
+    enforcement->sandbox = limit_sandbox(policy, step->spec, 0);
+    if (by[LIMIT_PROCESSES] && !cap_processes(step))
+        by[LIMIT_PROCESSES] = ENFORCED_BY_POLLING;
+    if (step->box && by[LIMIT_TMP] && !by[LIMIT_DISK])
         say("a box keeps its home and /tmp on disk, so tmp limits only /dev/shm and /run (add "
             "--disk to limit the rest)");
 
-    make_cgroup(policy, job->wall, client, enforcement);
-    job->cgroup = enforcement->cgroup.path ? enforcement->cgroup.inner : -1;
-    if (holders[LIMIT_CORES] == HELD_BY_POLLING) {
-        holders[LIMIT_CORES] = HELD_BY_CEILING;
-        if (pin_cores(policy, job, error) < 0)
-            return -1;
-    }
+    make_cgroup(step);
+    if (by[LIMIT_CORES] == ENFORCED_BY_POLLING && pin_cores(step, error) < 0)
+        return -1;
     /* It takes space at once and counts as no write. The C library then writes instead. */
-    if (holders[LIMIT_DISK])
-        answer_call(policy, LIMIT_DISK, "fallocate", SYS_fallocate, EOPNOTSUPP);
-    job->command.reports_usage = holders[LIMIT_DISK];
+    if (by[LIMIT_DISK])
+        answer_call(enforcement, "fallocate", SYS_fallocate, EOPNOTSUPP);
     return policy->enforce == ENFORCE_HARD ? refuse_soft_limits(policy, enforcement, error) : 0;
 }

@@ -1,30 +1,29 @@
-/* Decides how each limit is held: by a cgroup, by a fixed ceiling, or by polling. */
+/* Decides how each limit is enforced: by a cgroup, by a fixed ceiling, or by polling. */
 #pragma once
 
-#include "backend/namespace/init.h"
-#include "supervisor/box/client.h"
+#include "backend/backend.h"
 #include "supervisor/limits/cgroup.h"
 
-enum holder {
-    HELD_NOT,
-    HELD_BY_CEILING, /* an rlimit, a tmpfs's size, an affinity, or a count that sbx keeps exactly */
-    HELD_BY_CGROUP,
-    HELD_BY_POLLING,
+enum enforcer {
+    ENFORCED_NOT,
+    ENFORCED_BY_CEILING, /* an rlimit, a tmpfs's size, an affinity, or a count that sbx keeps */
+    ENFORCED_BY_CGROUP,
+    ENFORCED_BY_POLLING,
 };
 
 struct enforcement {
-    enum holder holders[LIMIT_KINDS];
-    struct cgroup cgroup; /* the caller removes it, also after a failure */
+    enum enforcer by[LIMIT_KINDS];
+    struct cgroup cgroup;          /* the caller removes it, also after a failure */
+    struct sandbox_limits sandbox; /* outside a box */
+    syscall_rule_list syscalls;    /* answers for the calls that would get round a limit */
 };
 
-/*
- * Fills in the job, and adds to `policy` the system calls that would get round a limit. `client` is
- * NULL outside a box.
- */
-int enforcement_plan(struct policy *policy, struct init_job *job, const struct box_client *client,
-                     struct enforcement *enforcement, struct error *error);
-/* What holds for a box as a whole. */
-void enforcement_plan_box(const struct policy *policy, struct init_job *job);
+struct step;
+
+/* Fills in the step's `enforcement`, and the limits of its command's own process. */
+int enforcement_plan(struct step *step, struct error *error);
+/* The limits on a box as a whole. */
+struct sandbox_limits enforcement_plan_box(const struct policy *policy, const struct spec *spec);
 
 /* As --result spells it, or NULL. */
-const char *holder_name(enum holder holder);
+const char *enforcer_name(enum enforcer enforcer);

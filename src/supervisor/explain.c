@@ -1,8 +1,8 @@
 #include "supervisor/explain.h"
 
-#include "box/store.h"
 #include "doctor/probes.h"
 #include "secret/secrets.h"
+#include "supervisor/supervisor.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/program.h"
@@ -25,7 +25,7 @@ void explain_start_failure(struct error *error)
 }
 
 /* Where the host would find the program, or NULL. */
-static const char *find_on_host(const struct command *command)
+static const char *find_on_host(const struct exec_spec *command)
 {
     const char *name = command->argv[0];
     char *folders = NULL;
@@ -37,7 +37,7 @@ static const char *find_on_host(const struct command *command)
         if (strncmp(*entry, "PATH=", 5) == 0)
             folders = arena_string(*entry + 5);
     for (const char *folder; name[0] && (folder = strsep(&folders, ":"));) {
-        const char *path = path_join(path_join(command->spec->start, folder), name);
+        const char *path = path_join(path_join(command->folder, folder), name);
         if (stat(path, &status) == 0 && (strchr(name, '/') || !S_ISDIR(status.st_mode)))
             return path;
     }
@@ -45,16 +45,16 @@ static const char *find_on_host(const struct command *command)
 }
 
 /* Whether a path exists on the host and the step cannot get to it. */
-static bool is_hidden(const struct venue *venue, const char *path)
+static bool is_hidden(const struct step *step, const char *path)
 {
-    const struct spec *spec = venue->job->command.spec;
+    const struct spec *spec = step->spec;
     struct resolved found;
 
     if (resolve(path, &found) < 0)
         return false;
-    if (venue->box) {
-        OWNED_FD inside = open_in_root(venue->handles.items[HANDLE_ROOT], path, O_PATH);
-        return inside < 0 && !path_under(found.path, venue->box->workspace);
+    if (step->box) {
+        OWNED_FD inside = open_in_root(step->box->handles[HANDLE_ROOT], path, O_PATH);
+        return inside < 0 && !path_under(found.path, step->box->box.workspace);
     }
     list_each (link, &found.links)
         if (!spec_shows(spec, link->path) && spec_find(spec, link->path)->kind != MOUNT_LINK)
@@ -80,11 +80,10 @@ static const char *without_secrets(const char *name)
     return arena_string(buffer_string(&text));
 }
 
-int explain_exec_failure(const struct venue *venue, struct error *error)
+int explain_exec_failure(const struct step *step, struct error *error)
 {
-    const struct command *command = &venue->job->command;
-    const char *name = command->argv[0],
-               *path = command->spec->image ? NULL : find_on_host(command);
+    const struct exec_spec *command = &step->exec;
+    const char *name = command->argv[0], *path = step->spec->image ? NULL : find_on_host(command);
     const char *interpreter = path ? program_interpreter(path) : "";
     /* execvp() says EACCES also when it only met a folder in PATH that it may not search. */
     bool missing = error->code == ENOENT || error->code == ENOTDIR ||
@@ -93,20 +92,20 @@ int explain_exec_failure(const struct venue *venue, struct error *error)
     /* It is not on a list of `exec`, and the error says so. */
     if (error->code == EPERM)
         return EXIT_NOT_EXECUTABLE;
-    if (command->spec->image && error->code != ENOENT)
+    if (step->spec->image && error->code != ENOENT)
         return EXIT_NOT_EXECUTABLE;
-    if (command->spec->image)
+    if (step->spec->image)
         error_set(error, "%s: command not found in the image (or its interpreter is not)",
                   without_secrets(name));
-    else if (path && venue->box && is_hidden(venue, path))
+    else if (path && step->box && is_hidden(step, path))
         error_set(error,
                   "%s: it exists on the host, but box %s does not show it (run `sbx box stop %s`, "
                   "and start it with this PATH or with --read %s)",
-                  name, venue->box->name, venue->box->name, path_clean(path));
-    else if (path && is_hidden(venue, path))
+                  name, step->box->box.name, step->box->box.name, path_clean(path));
+    else if (path && is_hidden(step, path))
         error_set(error, "%s: it exists on the host but is hidden from the step (add --read %s)",
                   name, path_clean(path));
-    else if (*interpreter == '/' && is_hidden(venue, interpreter))
+    else if (*interpreter == '/' && is_hidden(step, interpreter))
         error_set(error, "%s: its interpreter exists on the host but is hidden (add --read %s)",
                   name, interpreter);
     else if (missing && path)

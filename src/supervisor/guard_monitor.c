@@ -187,18 +187,18 @@ static struct move_sources find_move_sources(const struct policy *policy, const 
     return sources;
 }
 
-struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *error)
+struct guard_monitor *guard_monitor_new(struct sandbox *sandbox, struct error *error)
 {
-    const struct spec *spec = job->command.spec;
+    const struct spec *spec = sandbox->spec;
     struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
     int ends[2] = {-1, -1};
 
-    *monitor = (struct guard_monitor){.mounts = {job->policy, spec},
+    *monitor = (struct guard_monitor){.mounts = {sandbox->policy, spec},
                                       .git_copies = -1,
                                       .private_tmpfs = -1,
                                       .spec = spec,
                                       .scan = scan_new(spec->baseline),
-                                      .sources = find_move_sources(job->policy, spec),
+                                      .sources = find_move_sources(sandbox->policy, spec),
                                       .journal.fd = -1,
                                       .checkout.index = -1,
                                       .running = 1};
@@ -207,7 +207,7 @@ struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *erro
         error_set_errno(error, "cannot start the cleanup process");
         return NULL;
     }
-    job->monitor = ends[0];
+    sandbox->cleanup = ends[0];
     monitor->spare_handles = ends[1];
     return monitor;
 }

@@ -8,14 +8,14 @@
  */
 #pragma once
 
-#include "backend/namespace/init.h"
+#include "backend/backend.h"
 #include "supervisor/outcome.h"
 #include "util/loop.h"
 
 struct guard_monitor;
 
-/* Before init starts. Sets the job's `monitor`. Returns NULL on failure. */
-struct guard_monitor *guard_monitor_new(struct init_job *job, struct error *error);
+/* Before the sandbox is created. Sets its `cleanup`. Returns NULL on failure. */
+struct guard_monitor *guard_monitor_new(struct sandbox *sandbox, struct error *error);
 /* While init builds the sandbox. */
 int guard_monitor_start(struct guard_monitor *monitor, pid_t init, struct error *error);
 /* HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS must stay open until guard_monitor_end() returns. */

@@ -5,6 +5,7 @@
 #include "util/escape.h"
 #include "util/say.h"
 
+#include <errno.h>
 #include <sys/param.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 enum {
     SHORTEST_MS = 10,
     LONGEST_MS = 500,
+    MOST_UNREPORTED_CPU_MS = 5000,
     /* How fast one core can fill memory or a disk's cache, and how many are expected to at once. */
     BYTES_A_MS = 2 << 20,
     MOST_FILLERS = 4,
@@ -256,6 +258,44 @@ static void budget_spent(void *context, enum limit_kind kind)
     watch->reached(watch, kind);
 }
 
+void limits_take_report(struct limit_watch *watch, const struct usage *usage)
+{
+    struct poller *poller = &watch->poller;
+    const uint64_t used[LIMIT_KINDS] = {[LIMIT_CPU] = usage->cpu_ms,
+                                        [LIMIT_MEMORY] = usage->memory,
+                                        [LIMIT_PROCESSES] = usage->threads};
+
+    watch->orphans_disk = usage->disk_bytes;
+    if (!watch->is_reported)
+        return;
+    poller->reports++;
+    poller->cpu_ms = usage->cpu_ms;
+    poller->memory_peak = MAX(usage->memory, poller->memory_peak);
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (poller->limits[kind] && used[kind] > poller->limits[kind]) {
+            watch->reached(watch, kind);
+            return;
+        }
+    }
+}
+
+/* A paused box sends no reports either, so only silence from a sandbox that is at work counts. */
+static void check_reports(struct timer *timer)
+{
+    struct limit_watch *watch = OWNER_OF(timer, struct limit_watch, poller.timer);
+    struct poller *poller = &watch->poller;
+    const uint64_t cpu_ms = usage_cpu_ms(&watch->step);
+
+    if (poller->reports != poller->reports_seen || !poller->sandbox_cpu_ms)
+        poller->sandbox_cpu_ms = cpu_ms;
+    poller->reports_seen = poller->reports;
+    errno = ETIMEDOUT;
+    if (cpu_ms > poller->sandbox_cpu_ms + MOST_UNREPORTED_CPU_MS)
+        watch->reached(watch, LIMIT_KINDS);
+    else
+        loop_after(watch->loop, timer, LONGEST_MS);
+}
+
 static void start_polling(struct limit_watch *watch)
 {
     struct poller *poller = &watch->poller;
@@ -269,7 +309,7 @@ static void start_polling(struct limit_watch *watch)
         return;
     poller->began_ms = clock_ms();
     poller->measured_counters = memory_counters_of(&(struct process_list){0});
-    poller->timer.expired = on_timer;
+    poller->timer.expired = watch->is_reported ? check_reports : on_timer;
     loop_after(watch->loop, &poller->timer, SHORTEST_MS);
 }
 

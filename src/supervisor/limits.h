@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "executor/protocol.h"
 #include "net/dial/egress.h"
 #include "supervisor/limits/cgroup.h"
 #include "supervisor/limits/output.h"
@@ -19,6 +20,8 @@ struct limit_watch {
     const struct policy *policy;
     const struct cgroup *cgroup; /* or NULL */
     bool is_polled[LIMIT_KINDS];
+    /* The step's processes cannot be told apart from outside, so its executor reports their use. */
+    bool is_reported;
     bool wants_peak; /* of memory, also with no limit */
     /* With LIMIT_KINDS if a limit can no longer be watched, and errno says why. */
     void (*reached)(struct limit_watch *watch, enum limit_kind kind);
@@ -37,6 +40,7 @@ struct limit_watch {
         struct cpu_account cpu;
         uint64_t samples, began_ms, cpu_ms, threads, rest_until_ms, available, headroom;
         uint64_t memory, memory_peak, measured_ms, measure_cost_us, all_cost_us;
+        uint64_t reports, reports_seen, sandbox_cpu_ms; /* at the last check that they come */
         struct memory_counters measured_counters, counters;
     } poller;
 };
@@ -44,6 +48,8 @@ struct limit_watch {
 /* Once the sandbox is ready. `egress` is NULL where the network's budgets are a box's. */
 int limits_watch(struct limit_watch *watch, struct memory_sources sources, struct egress *egress,
                  struct error *error);
+/* With the latest figures from the executor. */
+void limits_take_report(struct limit_watch *watch, const struct usage *usage);
 /* Once the command has ended: of all limits, only the polled ones go on. */
 void limits_keep_for_background(struct limit_watch *watch,
                                 void (*reached)(struct limit_watch *, enum limit_kind));

@@ -13,20 +13,21 @@ struct alarm {
 
 struct outcome {
     char id[STEP_ID_SIZE];
-    int exit;            /* the command's own code, 126 or 127; -1 if there is none */
-    int signal;          /* that killed the command, or 0 */
-    const char *stopped; /* the key of the limit that fired, or NULL */
-    const char *error;   /* why the command did not start, or why sbx lost it; or NULL */
+    int exit;              /* the command's own code, 126 or 127; -1 if there is none */
+    int signal;            /* that killed the command, or 0 */
+    const char *stopped;   /* the key of the limit that fired, or NULL */
+    const char *stop_text; /* what to say of that, if it is not the usual */
+    const char *error;     /* why the command did not start, or why sbx lost it; or NULL */
     uint64_t wall_ms, cpu_ms, memory_peak;
     uint64_t uploaded, downloaded;
     const char *top_upload_target;     /* HOST:PORT, or NULL */
     const char *enforced[LIMIT_KINDS]; /* NULL where none is set */
     const char *why_unchecked;         /* if `checked = auto` wanted checked writes in vain */
     bool is_checked;
-    bool has_run;   /* the command was started, and its end was heard */
-    bool is_wanted; /* by --result, so that the peak of memory is worth sampling */
-    int result_fd;  /* which a process that outlasts the step must not keep */
-    bool lingers;   /* in a box: processes are left, and a child looks after them */
+    bool has_run;        /* the command was started, and its end was heard */
+    bool is_wanted;      /* by --result, so that the peak of memory is worth sampling */
+    int result_fd;       /* which a process that outlasts the step must not keep */
+    bool has_background; /* in a box: processes are left, and a child looks after them */
     struct denials denials;
     LIST(struct alarm) alarms;
     string_list masked; /* files under a default mask, from the workspace */

@@ -15,15 +15,15 @@ enum {
     STOPPING_CPU_MS = 100, /* that a step may use on its way to a stop */
 };
 
-int signals_take(struct command *command, struct error *error)
+int signals_take(struct exec_options *options, struct error *error)
 {
     sigset_t all;
 
     /* A real fault still kills: the kernel unblocks the signal for it. */
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &command->signal_mask);
+    sigprocmask(SIG_BLOCK, &all, &options->signal_mask);
     /* Were it ignored, the kernel would reap children before their status is read. */
-    command->ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+    options->ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
     sigdelset(&all, SIGCHLD);
 
     int fd = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);

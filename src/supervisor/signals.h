@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "executor/command.h"
+#include "executor/exec_spec.h"
 #include "util/process_list.h"
 
-/* Blocks them, notes the caller's state in the command, and returns a signalfd or -1. */
-int signals_take(struct command *command, struct error *error);
+/* Blocks them, notes the caller's state in `options`, and returns a signalfd or -1. */
+int signals_take(struct exec_options *options, struct error *error);
 
 /*
  * Stops this process by a signal until it is continued, clock_ms() reaches `due_ms`, or the step

@@ -1,46 +1,36 @@
 #include "supervisor/step.h"
 
-#include "backend/choice.h"
-#include "executor/display.h"
-#include "executor/programs.h"
+#include "backend/features.h"
 #include "net/dial/inspection.h"
-#include "net/dial/netns_setup.h"
 #include "plan/certificates.h"
+#include "plan/display.h"
 #include "plan/environment.h"
-#include "seccomp/seccomp.h"
 #include "supervisor/auto_checked.h"
-#include "supervisor/descriptors.h"
-#include "supervisor/limits.h"
+#include "supervisor/command.h"
 #include "supervisor/report.h"
-#include "supervisor/sandbox.h"
 #include "supervisor/signals.h"
-#include "supervisor/site.h"
 #include "supervisor/summary.h"
 #include "supervisor/supervisor.h"
 #include "util/cleanup.h"
 #include "util/digest.h"
-#include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/written.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-struct step {
-    const struct step_request *request;
+/* A step, with the storage that it points to. */
+struct life {
+    struct step step;
     uint64_t started_ms;
     struct result_file result;
-    struct policy policy;
     struct plan_inputs inputs;
-    struct box_client *client; /* NULL outside a box */
-    struct sandbox *sandbox;   /* NULL in one */
+    bool wants_checked_writes;
     struct spec spec;
-    struct init_job job;
-    struct enforcement enforcement;
-    struct outcome outcome;
+    struct services services;
+    struct box_client box;
     reopened_file_list reopened;
 };
 
@@ -52,7 +42,7 @@ static string_list unsafe_folders(const struct step *step)
 
     if (workspace && !workspace->refused)
         list_push(&unsafe, workspace->path);
-    list_each (rule, &step->policy.paths)
+    list_each (rule, &step->policy->paths)
         if (rule->kind == PATH_WRITE)
             list_push(&unsafe, resolve_loosely(rule->path));
     return unsafe;
@@ -69,15 +59,116 @@ static void make_own_folders(const string_list *unsafe)
             folder_make(config);
 }
 
-static int open_result(struct step *step, const string_list *unsafe, struct error *error)
+static int open_result(struct life *life, const string_list *unsafe, struct error *error)
 {
-    const struct step_request *request = step->request;
+    const struct step_request *request = life->step.request;
     const char *cwd = request->workspace ? request->workspace->cwd : "/";
 
-    if (result_open(request->result_path, cwd, unsafe, &step->result, error) < 0)
+    if (result_open(request->result_path, cwd, unsafe, &life->result, error) < 0)
         return -1;
-    if (step->result.path)
-        list_push(&step->inputs.own_files.guarded, step->result.path);
+    life->step.outcome.result_fd = life->result.fd;
+    if (life->result.path)
+        list_push(&life->inputs.own_files.guarded, life->result.path);
+    return 0;
+}
+
+/* --result and the audit log, which also take the cause of a refusal from here on. */
+static int open_reports(struct life *life, struct error *error)
+{
+    struct step *step = &life->step;
+    const string_list unsafe = unsafe_folders(step);
+
+    make_own_folders(&unsafe);
+    if (open_result(life, &unsafe, error) < 0)
+        return -1;
+    return record_open(step->policy, &unsafe, step->outcome.id, &life->inputs.own_files.hidden,
+                       error);
+}
+
+static int check_policy(struct life *life, struct error *error)
+{
+    const struct policy *policy = life->step.policy;
+
+    if (command_check_programs(policy, error) < 0)
+        return -1;
+    return features_check(policy, policy->isolation, life->step.request->box, error);
+}
+
+/* The text of $SBX_POLICY. */
+static int summarise(struct life *life, struct error *error)
+{
+    const struct policy *policy = life->step.policy;
+    const struct summary summary = {&life->spec,    policy,
+                                    policy->limits, life->step.request->workspace->path,
+                                    NULL,           policy->ask};
+    BUFFER(text, SUMMARY_MAX);
+
+    summary_write(&summary, &text);
+    if (text.full)
+        return fail(error, "out of memory for $SBX_POLICY");
+    list_push(&life->services.sandbox.files,
+              (struct generated_file){life->spec.summary_path, arena_string(text.data)});
+    return 0;
+}
+
+static int plan_sandbox(struct life *life, struct error *error)
+{
+    struct step *step = &life->step;
+    const struct policy *policy = step->policy;
+    const struct workspace *workspace = step->request->workspace;
+
+    life->wants_checked_writes = auto_checked_is_wanted(policy, workspace, step->request->argv);
+    life->inputs.chose_checked = life->wants_checked_writes && auto_checked_is_possible(policy);
+    if (inspection_begin(policy, workspace->refused ? NULL : workspace->path, &life->inputs,
+                         error) < 0)
+        return -1;
+    if (plan_build(policy, workspace, &life->inputs, &life->spec, error) < 0)
+        return -1;
+    step->backend = backends[policy->isolation];
+    step->spec = &life->spec;
+    step->services = &life->services;
+    step->services->sandbox = (struct sandbox){
+        .backend = step->backend, .policy = policy, .spec = step->spec, .box_lock = -1};
+    list_each (file, &life->spec.masked)
+        mask_notice_add(&step->outcome, workspace, file);
+    if (services_prepare_host(step->spec, workspace, error) < 0)
+        return -1;
+    return summarise(life, error);
+}
+
+/* The box's daemon has planned its sandbox, or does so now. */
+static int join_box(struct life *life, struct error *error)
+{
+    struct step *step = &life->step;
+    const struct step_request *request = step->request;
+
+    step->box = &life->box;
+    step->spec = &life->box.welcome.spec;
+    if (box_client_join(step->box, request->box, step->policy, request->workspace, &life->inputs,
+                        &step->outcome, error) < 0)
+        return -1;
+    const enum isolation isolation = life->box.welcome.isolation;
+    step->backend = backends[isolation];
+    if (isolation != step->policy->isolation &&
+        features_check(step->policy, isolation, true, error) < 0)
+        return -1;
+    life->wants_checked_writes =
+        step->policy->workspace == WORKSPACE_WRITE && !life->box.box.staged;
+    if (step->policy->display.width && !step->spec->has_display)
+        return fail(error, "box %s is live with no display (run `sbx box stop %s` first)",
+                    request->box, request->box);
+    return display_check_step(step->policy, step->spec, true, error);
+}
+
+static int find_sandbox(struct life *life, struct error *error)
+{
+    struct step *step = &life->step;
+
+    if ((step->request->box ? join_box : plan_sandbox)(life, error) < 0)
+        return -1;
+    step->outcome.is_checked = step->spec->is_checked;
+    if (life->wants_checked_writes && !step->spec->is_checked)
+        step->outcome.why_unchecked = auto_checked_explain(step->policy, step->request->workspace);
     return 0;
 }
 
@@ -89,189 +180,119 @@ static bool is_same_file(int one, int other)
            a.st_ino == b.st_ino;
 }
 
-static int inherit(struct step *step, int fd, struct error *error)
+static int choose_descriptors(struct life *life, struct error *error)
 {
-    const struct spec *spec = step->job.command.spec;
-    struct stat status = {0};
+    struct step *step = &life->step;
 
-    int kept = fcntl(fd, F_GETFD), flags = fcntl(fd, F_GETFL);
-    if ((kept < 0 || flags < 0 || fstat(fd, &status) < 0) && errno != EBADF)
-        return fail_errno(error, "cannot examine descriptor %d", fd);
-    if (kept < 0 || flags < 0 || kept & FD_CLOEXEC)
-        return fd <= STDERR_FILENO ? 0
-                                   : fail(error, "--keep-fd %d: that descriptor is not open", fd);
-    /* ".." from a folder leads to all of the host. */
-    if (S_ISDIR(status.st_mode) || flags & O_PATH)
-        return fail(error,
-                    "descriptor %d is a folder or a bare path, which would lead out of the "
-                    "sandbox (grant the path with --read)",
-                    fd);
-    /* Or the step, as another user than its caller, could not open /dev/stdout. */
-    if (S_ISFIFO(status.st_mode) && spec->uid != geteuid() &&
-        strstr(resolve_loosely(fd_path(fd).text), "/fd/pipe:") &&
-        fchown(fd, spec->uid, spec->gid) < 0)
-        return fail_errno(error, "cannot hand descriptor %d to user %u", fd, spec->uid);
-    if (S_ISCHR(status.st_mode))
-        list_push(&step->job.command.terminal_candidates, fd);
-    list_push(&step->job.command.fds, fd);
-    return 0;
-}
-
-static int choose_descriptors(struct step *step, struct error *error)
-{
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (inherit(step, fd, error) < 0)
+        if (descriptors_add(&step->exec, step->spec, fd, error) < 0)
             return -1;
     list_each (fd, &step->request->kept_fds) {
         if (*fd <= STDERR_FILENO)
             continue;
-        if (is_same_file(*fd, step->result.fd))
+        if (is_same_file(*fd, life->result.fd))
             return fail(error, "--keep-fd %d would let the step forge --result (use another)", *fd);
-        if (inherit(step, *fd, error) < 0)
+        if (descriptors_add(&step->exec, step->spec, *fd, error) < 0)
             return -1;
     }
-    return descriptors_reopen(&step->job.command, &step->reopened, error);
+    return descriptors_reopen(&step->exec, step->spec, &life->reopened, error);
 }
 
-static void prepare_command(struct step *step)
+static int plan_limits(struct life *life, struct error *error)
 {
-    struct command *command = &step->job.command;
-    string_list argv = {0}, proxy_variables = {0};
+    struct step *step = &life->step;
 
-    for (char *const *word = step->request->argv; *word; word++)
-        list_push(&argv, arena_string(*word));
-    list_push(&argv, NULL);
-    netns_proxy_variables(step->client ? step->client->proxied : proxied_loopback(&step->policy),
-                          &proxy_variables);
-
-    command->argv = (char **)argv.items;
-    command->bars_setid = command->spec->real_root;
-    command->programs = step->policy.programs;
-    command->environment = environment_build(&step->policy, command->spec, &proxy_variables,
-                                             &step->inputs.placeholders);
-    if (!command->in_box)
-        command->filter = seccomp_step_program(&step->policy);
-    step->job.policy = &step->policy;
-    step->job.open_network = netns_setup;
-}
-
-static int summarise(struct step *step, struct error *error)
-{
-    const struct policy *policy = &step->policy;
-    const struct summary summary = {
-        &step->spec, policy, policy->limits, step->request->workspace->path, NULL, policy->ask};
-    BUFFER(text, SUMMARY_MAX);
-
-    summary_write(&summary, &text);
-    if (text.full)
-        return fail(error, "out of memory for $SBX_POLICY");
-    list_push(&step->job.files,
-              (struct generated_file){step->spec.summary_path, arena_string(text.data)});
+    if (enforcement_plan(step, error) < 0)
+        return -1;
+    life->services.sandbox.limits = step->enforcement.sandbox;
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        step->outcome.enforced[kind] = enforcer_name(step->enforcement.by[kind]);
     return 0;
 }
 
-/* Returns where the step runs, or NULL. */
-static struct venue *find_venue(struct step *step, struct error *error)
+static int build_environment(struct life *life, struct error *error)
 {
-    const struct workspace *workspace = step->request->workspace;
-    struct command *command = &step->job.command;
+    struct step *step = &life->step;
+    string_list proxy = {0};
 
-    if (!step->request->box) {
-        command->spec = &step->spec;
-        return inspection_begin(&step->policy, workspace->refused ? NULL : workspace->path,
-                                &step->inputs, error) < 0 ||
-                       plan_build(&step->policy, workspace, &step->inputs, &step->spec, error) <
-                           0 ||
-                       site_prepare(&step->spec, workspace, error) < 0 || summarise(step, error) < 0
-                   ? NULL
-                   : &(step->sandbox = sandbox_new())->venue;
-    }
-    if (!(step->client = box_client_new(workspace, step->request->box, true, error)) ||
-        box_client_enter(step->client, &step->policy, workspace, &step->inputs, error) < 0 ||
-        display_check_step(&step->policy, &step->client->spec, true, error) < 0)
-        return NULL;
-    command->spec = &step->client->spec;
-    command->in_box = true;
-    return &step->client->venue;
-}
-
-static bool wants_checked_writes(const struct step *step)
-{
-    const struct step_request *request = step->request;
-
-    if (request->box)
-        return step->policy.workspace == WORKSPACE_WRITE;
-    return auto_checked_is_wanted(&step->policy, request->workspace, request->argv);
-}
-
-static void note_checking(struct step *step, bool is_wanted)
-{
-    bool is_staged = step->client && step->client->box.staged;
-
-    step->outcome.is_checked = step->job.command.spec->is_checked;
-    if (is_wanted && !is_staged && !step->outcome.is_checked)
-        step->outcome.why_unchecked = auto_checked_explain(&step->policy, step->request->workspace);
-}
-
-static int prepare_and_run(struct step *step, struct error *error)
-{
-    string_list unsafe = unsafe_folders(step);
-    const struct wall *wall = step->job.wall = wall_of(&step->policy);
-    struct venue *venue;
-
-    bool wants_checking = wants_checked_writes(step);
-    /* A box decides when it goes live. */
-    if (wants_checking && !step->request->box)
-        step->inputs.chose_checked = auto_checked_is_possible(&step->policy);
-    make_own_folders(&unsafe);
-    if (open_result(step, &unsafe, error) < 0 || programs_check(&step->policy, error) < 0 ||
-        record_open(&step->policy, &unsafe, step->outcome.id, &step->inputs.own_files.hidden,
-                    error) < 0 ||
-        (wall && wall->admit(&step->policy, step->request->box, error) < 0) ||
-        !(venue = find_venue(step, error)) || (wall && wall->locate(&step->spec, error) < 0) ||
-        choose_descriptors(step, error) < 0 ||
-        enforcement_plan(&step->policy, &step->job, step->client, &step->enforcement, error) < 0)
-        return -1;
-    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        step->outcome.enforced[kind] = holder_name(step->enforcement.holders[kind]);
-    if (step->enforcement.cgroup.path)
-        say_detail("cgroup %s", step->enforcement.cgroup.path);
-    if (inspection_conceal(&step->policy, &step->inputs.placeholders, error) < 0)
+    if (inspection_conceal(step->policy, &life->inputs.placeholders, error) < 0)
         return -1;
     inspection_check_command(step->request->argv);
-    prepare_command(step);
-    if (certificates_point_variables(
-            &step->job.command.environment, step->client ? &step->client->spec : &step->spec,
-            step->client ? venue->handles.items[HANDLE_ROOT] : -1, &step->job.files, error) < 0)
-        return -1;
-    note_checking(step, wants_checking);
-    list_each (file, &step->spec.masked)
-        mask_notice_add(&step->outcome, step->request->workspace, file);
-    venue->job = &step->job;
-    venue->outcome = &step->outcome;
-    step->outcome.result_fd = step->result.fd;
-    return supervise(step->request, venue, &step->enforcement, error);
+    netns_proxy_variables(step->box ? step->box->welcome.proxied : proxied_loopback(step->policy),
+                          &proxy);
+    step->exec.environment =
+        environment_build(step->policy, step->spec, &proxy, &life->inputs.placeholders);
+    return certificates_point_variables(&step->exec.environment, step->spec,
+                                        step->box ? step->box->handles[HANDLE_ROOT] : -1,
+                                        &life->services.sandbox.files, error);
 }
 
-static int finish(struct step *step)
+/* In a box, a step's own system calls and programs can only narrow the box's. */
+static int build_command(struct life *life, struct error *error)
 {
+    struct step *step = &life->step;
+    const struct welcome *box = &life->box.welcome;
+    struct filter_rules rules = {.as_root = step->spec->is_root, .nested = step->spec->nested};
+
+    list_each (rule, &box->syscalls)
+        list_push(&rules.syscalls, *rule);
+    list_each (rule, &step->policy->syscalls)
+        if (!step->box || !rule->allow)
+            list_push(&rules.syscalls, *rule);
+    list_each (rule, &step->enforcement.syscalls)
+        list_push(&rules.syscalls, *rule);
+    step->filter = seccomp_step_program(&rules);
+    command_add_programs(&step->exec, &box->programs, true);
+    command_add_programs(&step->exec, &step->policy->programs, false);
+    step->exec.argv = (char **)step->request->argv;
+    step->exec.folder = step->spec->start;
+    step->exec.options.is_file_operation = step->request->is_file_operation;
+    /* Otherwise it descends from this process, and inherits all that. */
+    if (step->box || step->backend->has_own_kernel)
+        return command_take_caller_state(&step->exec, error);
+    return 0;
+}
+
+static int run_command(struct life *life, struct error *error)
+{
+    return supervise(&life->step, error);
+}
+
+static void release(struct life *life)
+{
+    struct step *step = &life->step;
+
+    descriptors_return_offsets(&life->reopened);
+    if (step->box)
+        box_client_leave(step->box, ENDING_UNHEARD);
+    /* A cgroup can be removed only once it is empty. */
+    if (step->services && step->enforcement.cgroup.path)
+        services_reap(step->services);
+    if (!step->outcome.has_background)
+        cgroup_remove(&step->enforcement.cgroup);
+}
+
+/* Says and records how the step ended. Returns the exit code. */
+static int finish(struct life *life)
+{
+    struct step *step = &life->step;
     const struct outcome *outcome = &step->outcome;
     /* A caller may take EXIT_ERROR as leave to run the command again. */
     int failure = outcome->has_run ? EXIT_NO : EXIT_ERROR;
     struct error error;
 
-    step->outcome.wall_ms = clock_ms() - step->started_ms;
-    mask_notice_at_end(outcome, step->request->workspace, step->client);
+    step->outcome.wall_ms = clock_ms() - life->started_ms;
+    mask_notice_at_end(outcome, step->request->workspace, step->box);
     if (outcome->error)
         say_error("%s", outcome->error);
     if (record_end(step->request, outcome, &error) < 0 && !outcome->error) {
         say_error("%s", step->outcome.error = arena_string(error.text));
         step->outcome.exit = outcome->exit ?: -1;
     }
-    if (step->sandbox)
-        sandbox_reap(step->sandbox);
+    if (step->services)
+        services_reap(step->services);
     cleanup_reap();
-    if (result_write(&step->result, outcome, &error) < 0) {
+    if (result_write(&life->result, outcome, &error) < 0) {
         say_error("%s", error.text);
         /* A caller that relies on the file must not take this run for a success. */
         if (outcome->exit == 0 && !outcome->stopped)
@@ -279,7 +300,7 @@ static int finish(struct step *step)
     }
     if (outcome->stopped)
         return EXIT_STOPPED;
-    if (outcome->exit == 0 && step->policy.on_deny != ON_DENY_REPORT &&
+    if (outcome->exit == 0 && step->policy->on_deny != ON_DENY_REPORT &&
         (outcome->denials.list.count || outcome->held.count)) {
         say_error("failed, since something was denied (--on-deny report would let it pass)");
         return EXIT_DENIED;
@@ -291,48 +312,51 @@ static int finish(struct step *step)
     return 128 + outcome->signal;
 }
 
-static struct step new_step(const struct step_request *request)
+static void begin(struct life *life, const struct step_request *request)
 {
-    struct step step = {
-        .request = request,
-        .started_ms = clock_ms(),
-        .policy = request->policy ? *request->policy : (struct policy){0},
-        .outcome = {.exit = -1, .is_wanted = request->result_path},
-    };
+    static const struct policy no_policy;
 
-    random_hex(step.outcome.id, sizeof step.outcome.id);
-    return step;
+    life->started_ms = clock_ms();
+    life->step.request = request;
+    life->step.policy = request->policy ?: &no_policy;
+    life->step.outcome = (struct outcome){.exit = -1, .is_wanted = request->result_path};
+    random_hex(life->step.outcome.id, sizeof life->step.outcome.id);
 }
 
 int step_run(const struct step_request *request)
 {
-    struct step step = new_step(request);
+    /* In this order, up to the first that fails. */
+    static int (*const phases[])(struct life *, struct error *) = {
+        open_reports, check_policy,      find_sandbox,  choose_descriptors,
+        plan_limits,  build_environment, build_command, run_command,
+    };
+    struct life life = {0};
     struct error error;
 
-    if (prepare_and_run(&step, &error) < 0)
-        step.outcome.error = error.text;
-    descriptors_return_offsets(&step.reopened);
-    if (step.client)
-        box_client_leave(step.client, ENDING_UNHEARD);
-    if (step.sandbox && step.enforcement.cgroup.path)
-        sandbox_reap(step.sandbox);
-    if (!step.outcome.lingers)
-        cgroup_remove(&step.enforcement.cgroup);
-    return finish(&step);
+    begin(&life, request);
+    for (size_t i = 0; i < COUNT(phases); i++) {
+        if (phases[i](&life, &error) < 0) {
+            life.step.outcome.error = error.text;
+            break;
+        }
+    }
+    release(&life);
+    return finish(&life);
 }
 
 int step_refuse(const struct step_request *request, const struct error *error)
 {
     struct step_request located = *request;
-    struct step step = new_step(&located);
+    struct life life = {0};
     struct workspace workspace;
     struct error problem;
 
     if (!located.workspace && workspace_find(NULL, &workspace, &problem) == 0)
         located.workspace = &workspace;
-    string_list unsafe = unsafe_folders(&step);
-    if (open_result(&step, &unsafe, &problem) < 0)
+    begin(&life, &located);
+    const string_list unsafe = unsafe_folders(&life.step);
+    if (open_result(&life, &unsafe, &problem) < 0)
         say_error("%s", problem.text);
-    step.outcome.error = error->text;
-    return finish(&step);
+    life.step.outcome.error = error->text;
+    return finish(&life);
 }

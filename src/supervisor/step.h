@@ -1,4 +1,7 @@
-/* The life of one step. */
+/*
+ * The life of a step: one command in a sandbox, from its policy to sbx's exit code. step.c is the
+ * place to start reading.
+ */
 #pragma once
 
 #include "plan/workspace.h"
@@ -11,8 +14,9 @@ struct step_request {
     const char *box;         /* or NULL */
     const char *result_path; /* or NULL */
     LIST(int) kept_fds;
-    int tether;         /* a close-on-exec pipe whose end also ends background processes; or 0 */
-    bool is_unattended; /* no person is at the terminal, so --ask must not ask there */
+    int tether; /* a close-on-exec pipe whose end also ends background processes; or 0 */
+    bool is_file_operation; /* `argv` is one of executor/files.h */
+    bool is_unattended;     /* no person is at the terminal, so --ask must not ask there */
 };
 
 /* Returns sbx's exit code, having said what there was to say, or dies by the command's signal. */

@@ -17,52 +17,86 @@ int channel_open(int ends[2])
     return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
 }
 
-int channel_send(int channel, const void *message, size_t size, const struct channel_fds *fds)
+static ssize_t send_with(int socket, const void *bytes, size_t length,
+                         const struct channel_fds *fds, int flags)
 {
     union control control = {0};
-    struct iovec part = {(void *)message, size};
+    struct iovec part = {(void *)bytes, length};
     struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
 
     if (fds && fds->count) {
-        size_t length = fds->count * sizeof(int);
+        size_t size = fds->count * sizeof(int);
         packet.msg_control = &control;
-        packet.msg_controllen = CMSG_SPACE(length);
+        packet.msg_controllen = CMSG_SPACE(size);
         control.header.cmsg_level = SOL_SOCKET;
         control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = CMSG_LEN(length);
-        memcpy(control.bytes + CMSG_LEN(0), fds->items, length);
+        control.header.cmsg_len = CMSG_LEN(size);
+        memcpy(control.bytes + CMSG_LEN(0), fds->items, size);
     }
-    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, flags | MSG_NOSIGNAL));
+}
+
+/* Adds descriptors to `fds`, which may be NULL. `*flags` becomes those of the message. */
+static ssize_t receive_with(int socket, void *bytes, size_t size, struct channel_fds *fds,
+                            int *flags)
+{
+    union control control;
+    struct iovec part = {bytes, size};
+    struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
+
+    if (fds) {
+        packet.msg_control = &control;
+        packet.msg_controllen = CMSG_LEN((CHANNEL_MAX_FDS - fds->count) * sizeof(int));
+    }
+    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &packet, *flags | MSG_CMSG_CLOEXEC));
+    /* A peer that left with mail unread is reported once, and what it had sent is still there. */
+    if (got < 0 && errno == ECONNRESET)
+        got = TEMP_FAILURE_RETRY(recvmsg(socket, &packet, *flags | MSG_CMSG_CLOEXEC));
+    if (got >= 0 && fds && CMSG_FIRSTHDR(&packet) && control.header.cmsg_type == SCM_RIGHTS) {
+        const size_t count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(fds->items + fds->count, control.bytes + CMSG_LEN(0), count * sizeof(int));
+        fds->count += count;
+    }
+    *flags = packet.msg_flags;
+    return got;
+}
+
+int channel_send(int channel, const void *message, size_t size, const struct channel_fds *fds)
+{
+    return send_with(channel, message, size, fds, 0) < 0 ? -1 : 0;
 }
 
 int channel_receive(int channel, void *message, size_t size, struct channel_fds *fds)
 {
-    union control control;
-    struct iovec part = {message, size};
-    struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
+    int flags = 0;
 
-    if (fds) {
+    if (fds)
         fds->count = 0;
-        packet.msg_control = &control;
-        packet.msg_controllen = sizeof control;
-    }
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(channel, &packet, MSG_CMSG_CLOEXEC));
-    /* A peer that left with mail unread is reported once, ahead of what it had sent. */
-    if (got < 0 && errno == ECONNRESET)
-        got = TEMP_FAILURE_RETRY(recvmsg(channel, &packet, MSG_CMSG_CLOEXEC));
+    const ssize_t got = receive_with(channel, message, size, fds, &flags);
     if (got < 0)
         return -1;
-
-    if (fds && CMSG_FIRSTHDR(&packet) && control.header.cmsg_type == SCM_RIGHTS) {
-        fds->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(fds->items, control.bytes + CMSG_LEN(0), fds->count * sizeof(int));
-    }
-    if ((size_t)got == size && !(packet.msg_flags & MSG_TRUNC))
+    if ((size_t)got == size && !(flags & MSG_TRUNC))
         return 1;
     if (fds)
         channel_close_fds(fds);
     errno = EPROTO;
     return got ? -1 : 0;
+}
+
+ssize_t channel_write(int socket, const void *bytes, size_t length, const struct channel_fds *fds)
+{
+    return send_with(socket, bytes, length, fds, MSG_DONTWAIT);
+}
+
+ssize_t channel_read(int socket, void *bytes, size_t size, struct channel_fds *fds)
+{
+    int flags = MSG_DONTWAIT;
+    const ssize_t got = receive_with(socket, bytes, size, fds, &flags);
+
+    if (got <= 0 || !(flags & (MSG_CTRUNC | MSG_TRUNC)))
+        return got;
+    errno = flags & MSG_CTRUNC ? EMFILE : EPROTO;
+    return -1;
 }
 
 void channel_close_fds(struct channel_fds *fds)

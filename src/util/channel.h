@@ -1,10 +1,10 @@
 /*
- * A SOCK_SEQPACKET pair between two of sbx's processes. A message is one fixed-size struct that
- * starts with its type, and may carry descriptors. All calls return -1 and errno.
+ * A SOCK_SEQPACKET pair between one of sbx's processes and a helper. A message is one fixed-size
+ * struct, and may carry descriptors (SCM_RIGHTS). All calls return -1 and errno.
  */
 #pragma once
 
-#include <stddef.h>
+#include <sys/types.h>
 
 enum {
     CHANNEL_MAX_FDS = 128,
@@ -24,3 +24,7 @@ int channel_send(int channel, const void *message, size_t size, const struct cha
  */
 int channel_receive(int channel, void *message, size_t size, struct channel_fds *fds);
 void channel_close_fds(struct channel_fds *fds);
+
+/* As write() and read() on any UNIX socket, but they never wait. Descriptors are added to `fds`. */
+ssize_t channel_write(int socket, const void *bytes, size_t length, const struct channel_fds *fds);
+ssize_t channel_read(int socket, void *bytes, size_t size, struct channel_fds *fds);

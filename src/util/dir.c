@@ -27,7 +27,12 @@ static struct dir *adopt(int opened)
 
 struct dir *dir_open(const char *path)
 {
-    return adopt(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return dir_open_at(AT_FDCWD, path);
+}
+
+struct dir *dir_open_at(int parent, const char *path)
+{
+    return adopt(openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 struct dir *dir_open_no_links(int parent, const char *path)

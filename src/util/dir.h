@@ -18,6 +18,7 @@ struct dir {
 
 /* These return NULL and errno. */
 struct dir *dir_open(const char *path);
+struct dir *dir_open_at(int parent, const char *path);
 struct dir *dir_open_no_links(int parent, const char *path);
 /* Closes *dir if it is open, sets it to NULL and keeps errno. */
 void dir_close(struct dir **dir);

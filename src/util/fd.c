@@ -5,10 +5,12 @@
 #include "util/strict_stat.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -168,7 +170,7 @@ int fd_close_others(int first, const int *kept, size_t count)
     int problem = 0;
 
     for (unsigned from = first;;) {
-        unsigned next = ~0U;
+        unsigned next = INT_MAX; /* gVisor refuses more */
         for (size_t i = 0; i < count; i++)
             if (kept[i] >= (int)from && (unsigned)kept[i] < next)
                 next = kept[i];
@@ -176,7 +178,7 @@ int fd_close_others(int first, const int *kept, size_t count)
             problem = errno;
             close_one_by_one(from, next);
         }
-        if (next == ~0U)
+        if (next == INT_MAX)
             break;
         from = next + 1;
     }
@@ -192,5 +194,15 @@ void fd_close_inherited(void)
         int fd = (int)strtol(entry->d_name, NULL, 10);
         if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
             close(fd);
+    }
+}
+
+void fd_raise_limit(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
     }
 }

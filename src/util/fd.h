@@ -53,5 +53,7 @@ int file_write(int dir, const char *path, const char *text);
 int file_replace(int dir, const char *path, const void *bytes, size_t length);
 /* Closes every descriptor from `first` up but those listed, in any order. */
 int fd_close_others(int first, const int *kept, size_t count);
+/* Raises the soft limit on open files to the hard one, to make room for many connections. */
+void fd_raise_limit(void);
 /* Closes, from 3 up, every descriptor that an exec would keep: those of sbx's caller. */
 void fd_close_inherited(void);

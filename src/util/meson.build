@@ -7,6 +7,7 @@ util_sources += files(
   'cleanup.c',
   'confined.c',
   'confined_json.c',
+  'connection.c',
   'date.c',
   'digest.c',
   'dir.c',

@@ -1,5 +1,6 @@
 #include "util/process_list.h"
 
+#include "util/arena.h"
 #include "util/dir.h"
 #include "util/fd.h"
 
@@ -73,12 +74,12 @@ static int read_fields(int proc, const char *folder, uint64_t fields[FIELDS])
 }
 
 /* Once its first thread has ended, a process shows its memory only through another. */
-static void look_through_thread(int proc, struct process *process, uint64_t fields[FIELDS])
+static void read_through_thread(int proc, struct process *process, uint64_t fields[FIELDS])
 {
     char path[32];
 
     snprintf(path, sizeof path, "%d/task", process->pid);
-    OWNED_DIR dir = dir_open_no_links(proc, path);
+    OWNED_DIR dir = dir_open_at(proc, path);
     for (const struct dirent *entry; dir && fields[STATE] == 'Z' && (entry = dir_next(dir));) {
         snprintf(process->folder, sizeof process->folder, "%d/task/%.10s", process->pid,
                  entry->d_name);
@@ -106,7 +107,7 @@ static int read_process(int proc, const char *name, struct process *process)
     process->threads = fields[THREADS];
     process->ignores_children = fields[IGNORED_SIGNALS] >> (SIGCHLD - 1) & 1;
     if (fields[STATE] == 'Z' && process->threads > 1)
-        look_through_thread(proc, process, fields);
+        read_through_thread(proc, process, fields);
     process->size = fields[SIZE];
     process->may_borrow = fields[FLAGS] & FORKED_WITHOUT_EXEC && process->faults < FEW_FAULTS;
     process->resident = fields[RESIDENT_PAGES] * sysconf(_SC_PAGESIZE);
@@ -115,7 +116,7 @@ static int read_process(int proc, const char *name, struct process *process)
 
 int process_list_read(int proc, struct process_list *processes)
 {
-    OWNED_DIR dir = dir_open_no_links(proc, ".");
+    OWNED_DIR dir = dir_open_at(proc, ".");
 
     processes->count = 0;
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
@@ -171,19 +172,15 @@ const struct process *process_list_find_same(const struct process_list *processe
     return found && found->started == process->started ? found : NULL;
 }
 
-void process_list_mark_descendants(struct process_list *processes, int leader,
-                                   const struct process_list *before)
+void process_list_spread_marks(struct process_list *processes)
 {
     for (bool grew = true; grew;) {
         grew = false;
-        for (size_t i = 0; i < processes->count; i++) {
-            struct process *process = &processes->items[i];
-            if (process->is_marked || process->pid == leader)
-                continue;
-            const struct process *parent = process_list_find(processes, process->parent);
-            process->is_marked = process->parent == leader || (parent && parent->is_marked) ||
-                                 (before && process_list_find_same(before, process));
-            grew |= process->is_marked;
+        list_each (process, processes) {
+            const struct process *parent =
+                process->is_marked ? NULL : process_list_find(processes, process->parent);
+            if (parent && parent->is_marked)
+                grew = process->is_marked = true;
         }
     }
 }
@@ -195,14 +192,16 @@ int process_list_of_step(const struct step_view *step, const struct process_list
 
     if (process_list_read(step->proc, processes) < 0)
         return -1;
-    if (step->leader != 1)
-        process_list_mark_descendants(processes, step->leader, before);
-    for (size_t i = 0; i < processes->count; i++) {
-        const struct process *process = &processes->items[i];
-        if (process->pid == step->leader)
+    /* One whose parent ended during the reading seems to have none, but was there before. */
+    list_each (process, processes)
+        process->is_marked = step->executor == 1 || process->parent == step->executor ||
+                             (before && process_list_find_same(before, process));
+    process_list_spread_marks(processes);
+    list_each (process, processes) {
+        if (process->pid == step->executor)
             processes->items[kept++] = (struct process){
-                .pid = process->pid, .children_ms = process->children_ms, .is_leader = true};
-        else if (step->leader == 1 || process->is_marked)
+                .pid = process->pid, .children_ms = process->children_ms, .is_executor = true};
+        else if (process->is_marked)
             processes->items[kept++] = *process;
     }
     processes->count = kept;

@@ -1,4 +1,7 @@
-/* The processes of a sandbox, as its /proc shows them. */
+/*
+ * The processes of a sandbox, read from its /proc (proc(5)). A reading takes time, so a process
+ * that starts or ends meanwhile may be missing.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -11,11 +14,11 @@ struct process {
     uint64_t own_ms, children_ms; /* CPU; the second of those that it has reaped */
     uint64_t size, resident, faults, threads;
     char state;
-    bool ignores_children, may_borrow, is_leader, is_marked;
+    bool ignores_children, may_borrow, is_executor, is_marked;
     char folder[32]; /* in /proc: that of a thread, if its first thread has ended */
 };
 
-/* In a box. Init's children are the leaders, which are sbx's own and are never stopped. */
+/* In a box. The children of its first process are sbx's own: executors and the X server. */
 static inline bool process_is_of_a_step(const struct process *process)
 {
     return process->parent > 1 && process->state != 'Z';
@@ -30,25 +33,21 @@ struct process_list {
 #define PROCESS_LIST(name) \
     __attribute__((cleanup(process_list_free))) struct process_list name = {0}
 
-/* A step is its leader's descendants. Outside a box the leader is init. */
+/* A step is its executor's descendants. Outside a box the executor is PID 1. */
 struct step_view {
     int proc;
-    int leader; /* as the sandbox numbers it */
+    int executor; /* as the sandbox numbers it */
 };
 
 /* These return -1 and errno if they could not see them all. */
 int process_list_read(int proc, struct process_list *processes);
-/* Only one step's, and of its leader only what that has reaped. `before` may be NULL. */
+/* Only one step's, and of its executor only what that has reaped. `before` may be NULL. */
 int process_list_of_step(const struct step_view *step, const struct process_list *before,
                          struct process_list *processes);
 void process_list_free(struct process_list *processes);
 
-/*
- * Marks a process's descendants. One whose parent ended during the look seems to have none, so
- * those that `before` holds, if it is not NULL, are marked too.
- */
-void process_list_mark_descendants(struct process_list *processes, int leader,
-                                   const struct process_list *before);
+/* Marks the descendants of the processes that are marked. */
+void process_list_spread_marks(struct process_list *processes);
 const struct process *process_list_find(const struct process_list *processes, int pid);
 const struct process *process_list_find_same(const struct process_list *processes,
                                              const struct process *process);

@@ -1,15 +1,15 @@
 /* What the processes of a live box send each other. The first byte says which kind it is. */
 #include "box/fixed_settings.h"
 #include "box/stage/state.h"
-#include "executor/box_command.h"
 #include "fuzz.h"
 #include "supervisor/box/daemon_state.h"
-#include "supervisor/box/join_request.h"
+#include "supervisor/box/protocol.h"
 #include "util/fd.h"
+#include "util/say.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 enum {
@@ -41,32 +41,21 @@ static void read_join_request(struct unpack in)
     require(join_request_parse(reader_of(&again), &second) && strcmp(first.cwd, second.cwd) == 0 &&
             memcmp(first.limits, second.limits, sizeof first.limits) == 0 &&
             first.network_length == second.network_length &&
-            first.protections.left == second.protections.left);
+            first.own_files.hidden.count == second.own_files.hidden.count);
 }
 
-/* So does a command. Its fixed parts are long, so the input is also tried between two such. */
-static void read_command(struct unpack in)
+/* A note's texts end within it. */
+static void read_note(struct unpack in)
 {
-    struct box_command first = {0}, second;
-    BUFFER(whole, PACK_LIMIT);
-    BUFFER(again, PACK_LIMIT);
+    const struct frame frame = {{BOX_PROTOCOL, NOTE_SAY, (uint32_t)in.left, 0}, in, {{0}, 0}};
+    struct box_note note;
 
-    memset(&first.command, 0xa5, sizeof first.command);
-    first.command.notify.count = 0;
-    pack_value(&whole, first.command);
-    buffer_add(&whole, in.at, in.left);
-    pack_value(&whole, first.inheritance);
-    if (!box_command_parse(in, &first) && !box_command_parse(reader_of(&whole), &first))
-        return;
-    require(!first.command.spec && !first.command.terminal_candidates.count &&
-            program_lists(&first.command.programs) <= first.command.programs.count);
-    box_command_pack(&first, &again);
-    require(box_command_parse(reader_of(&again), &second) &&
-            strcmp(first.command.argv[0], second.command.argv[0]) == 0 &&
-            strcmp(first.start, second.start) == 0 && first.refused.count == second.refused.count);
+    box_note_parse(&frame, &note);
+    for (size_t i = 0; i < COUNT(note.texts); i++)
+        require(strlen(note.texts[i]) <= in.left);
 }
 
-/* These take the place of the rest of the host at link time, so that the reception is alone. */
+/* These take the place of the rest of the daemon at link time, so that its requests are alone. */
 struct box_daemon box_daemon;
 static struct traffic traffic;
 static const struct policy no_rules = {.upstream = ""};
@@ -81,9 +70,15 @@ static int may_fail(struct error *error)
     return fails ? fail(error, "it failed") : 0;
 }
 
-void daemon_signal(int signal)
+int daemon_freeze(struct error *error)
 {
-    (void)signal;
+    box_daemon.freezes++;
+    return may_fail(error);
+}
+
+void daemon_thaw(void)
+{
+    require(box_daemon.freezes--);
 }
 
 void daemon_stop(int signal)
@@ -97,19 +92,33 @@ void daemon_set_lifetime(uint64_t ms)
     box_daemon.lifetime_ms = ms;
 }
 
-const char *daemon_summary_add(struct caller *caller)
+void daemon_write_summary(struct caller *caller)
 {
-    (void)caller;
-    return "policy.json";
+    require(caller->summary[0]);
 }
 
-void daemon_summary_renew(void)
+static int count_processes(struct sandbox *sandbox, struct error *error)
 {
+    (void)sandbox;
+    return may_fail(error);
 }
 
-void daemon_summary_remove(struct caller *caller)
+int client_open_session(struct executor_client *self, int32_t id, struct error *error)
 {
-    (void)caller;
+    require(self && id > 0);
+    return may_fail(error) < 0 ? -1 : open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+int client_ask(struct executor_client *self, enum executor_frame type, int32_t id,
+               struct error *error)
+{
+    require(self && type == FRAME_KILL_SESSION && id > 0);
+    return may_fail(error);
+}
+
+void client_tell(struct executor_client *self, enum executor_frame type, int32_t id)
+{
+    client_ask(self, type, id, &(struct error){0});
 }
 
 void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering)
@@ -165,7 +174,7 @@ void box_step_ended(const struct box *box)
     (void)box;
 }
 
-void sandbox_check_tripwires(struct sandbox *self)
+void services_check_tripwires(struct services *self)
 {
     (void)self;
 }
@@ -200,57 +209,64 @@ static bool swallow(enum verbosity level, const char *line)
     return line;
 }
 
-/* No path of the input's is ever written. */
-static int seal_join_request(struct unpack in)
-{
-    struct join_request join;
-    BUFFER(out, PACK_LIMIT);
-
-    if (join_request_parse(in, &join)) {
-        join.log = NULL;
-        join_request_pack(&join, &out);
-    }
-    return pack_seal(&out);
-}
-
 static struct caller *caller_on(int fd)
 {
-    struct caller *caller = LIST_FIRST(&box_daemon.callers);
-
-    while (caller && caller->watch.fd != fd)
-        caller = LIST_NEXT(caller, link);
-    return caller;
+    each_caller (caller)
+        if (caller->connection.watch.fd == fd)
+            return caller;
+    return NULL;
 }
 
-/* The host's end of each connection, and the caller's. */
-static int connections[CALLERS][2];
+/* A connection: the daemon's socket, and the caller's end. */
+static struct link {
+    int socket;
+    struct connection end;
+} links[CALLERS];
 
-static void hang_up(int *ends)
+static void let_daemon_read(const struct link *link)
 {
-    struct caller *caller = caller_on(ends[0]);
+    struct watch *watch = &caller_on(link->socket)->connection.watch;
 
-    fd_close(&ends[1]);
-    while (caller && caller_on(ends[0]))
-        caller->watch.ready(&caller->watch, EPOLLIN);
-    ends[0] = -1;
+    watch->ready(watch, EPOLLIN);
+}
+
+static void open_link(struct link *link, bool is_first)
+{
+    int ends[2];
+
+    require(channel_open(ends) == 0);
+    *link = (struct link){ends[0], box_connection(ends[1])};
+    require(requests_add(ends[0], is_first ? CALLER_ENTERING : CALLER_PASSING));
+    /* It listens to the newest caller. The listener has been given to the loop already. */
+    require(requests_open(&(struct error){0}) == 0);
+}
+
+static void hang_up(struct link *link)
+{
+    if (link->socket < 0)
+        return;
+    connection_close(&link->end);
+    while (caller_on(link->socket))
+        let_daemon_read(link);
+    link->socket = -1;
 }
 
 /* It gets one answer, unless the connection or the box ends. */
-static void ask(int *ends, const struct box_request *request, int pack)
+static void ask(struct link *link, uint32_t type, const struct buffer *payload)
 {
-    struct channel_fds fds = {{pack}, pack >= 0};
-    struct caller *caller = caller_on(ends[0]);
-    struct box_note note;
+    struct frame frame;
     int answers = 0;
 
-    require(channel_send(ends[1], request, sizeof *request, &fds) == 0);
-    caller->watch.ready(&caller->watch, EPOLLIN);
-    while (channel_receive(ends[1], &note, sizeof note, NULL) > 0)
-        answers += note.type <= NOTE_WELCOME;
-    if (caller_on(ends[0]))
+    require(connection_send_pack(&link->end, type, payload, NULL) == 0);
+    let_daemon_read(link);
+    while (connection_wait(&link->end, &frame, 0) > 0) {
+        answers += frame.header.type <= NOTE_WELCOME;
+        channel_close_fds(&frame.fds);
+    }
+    if (caller_on(link->socket))
         require(answers == 1 || (box_daemon.loop.done && !answers));
     else
-        hang_up(ends);
+        hang_up(link);
 }
 
 /* The guards and the network know of exactly the steps that run. */
@@ -266,58 +282,66 @@ static void check_counts(void)
     require(box_daemon.loop.done || (running == steps_counted && running == shares));
 }
 
-/* Wishes, and then three bytes for each request: who asks and how, what, and what fails. */
+/* A join request, and then three bytes for each request: who asks and how, what, and what fails. */
 static void serve_requests(struct unpack in)
 {
     static const struct spec spec = {.home = "/h", .start = SANDBOX_OWN_FOLDER "/empty"};
     static const struct box box = {.name = "b", .workspace = "/w"};
-    struct init_job job = {.policy = &no_rules, .command.spec = &spec};
-    struct sandbox sandbox = {.venue.job = &job};
+    static const struct backend backend = {.count_processes = count_processes};
+    struct sandbox *sandbox = &box_daemon.services.sandbox;
+    OWNED_FD handle = eventfd(0, EFD_CLOEXEC);
     struct unpack packed = {0};
-    struct init_order order;
-    int init[2];
+    struct join_request join;
+    BUFFER(joining, 16 << 10);
 
     packed.at = unpack_bytes(&in, &packed.left);
-    OWNED_FD pack = seal_join_request(packed);
-    require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, init) == 0);
-    OWNED_FD channel = init[0];
-    OWNED_FD orders = init[1];
-    OWNED_FD no_processes = open("/proc/self/ns", O_RDONLY | O_CLOEXEC);
-    sandbox.venue.channel = channel;
-    sandbox.venue.handles.items[HANDLE_PROC] = no_processes;
-    box_daemon = (struct box_daemon){.box = &box, .sandbox = &sandbox};
-    memset(connections, -1, sizeof connections);
+    /* No path of the input's is ever written. */
+    if (join_request_parse(packed, &join)) {
+        join.log = NULL;
+        join_request_pack(&join, &joining);
+    }
+    box_daemon = (struct box_daemon){.box = &box, .listener.fd = handle};
+    *sandbox = (struct sandbox){.backend = &backend,
+                                .policy = &no_rules,
+                                .spec = &spec,
+                                .executor = &sandbox->control,
+                                .own_folder = -1};
+    for (int i = 0; i < HANDLES; i++)
+        sandbox->handles[i] = handle;
+    for (int i = 0; i < CALLERS; i++)
+        links[i].socket = -1;
+    require(loop_open(&box_daemon.loop, &(struct error){0}) == 0);
     steps_counted = 0;
     say_divert(swallow);
 
-    for (int count = 0; count < MOST_REQUESTS && in.left && !box_daemon.loop.done; count++) {
+    for (int count = 0; count < MOST_REQUESTS && in.left && !joining.full && !box_daemon.loop.done;
+         count++) {
         uint8_t bytes[3];
         unpack_value(&in, bytes);
-        int *ends = connections[bytes[0] % CALLERS];
-        struct box_request request = {BOX_PROTOCOL + (bytes[0] >> 2 & 1), bytes[1],
-                                      bytes[0] >> 3 & 1, bytes[0] >> 4 & 1};
+        struct link *link = &links[bytes[0] % CALLERS];
+        const struct leave_request leaving = {bytes[0] >> 3 & 3, bytes[0] >> 7};
+        BUFFER(other, sizeof leaving);
+        pack_value(&other, leaving);
         failures = bytes[2];
-        if (ends[0] < 0)
-            require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0 &&
-                    requests_add(ends[0], count ? CALLER_PASSING : CALLER_FIRST));
+        if (link->socket < 0)
+            open_link(link, !count);
+        link->end.version = BOX_PROTOCOL + (bytes[0] >> 2 & 1);
         if (bytes[0] >> 5 & 1)
-            hang_up(ends);
+            hang_up(link);
         else
-            ask(ends, &request, bytes[0] >> 6 & 1 ? -1 : pack);
-        channel_receive(orders, &order, sizeof order, NULL);
+            ask(link, bytes[1], bytes[1] == REQUEST_LEAVE || bytes[0] >> 6 & 1 ? &other : &joining);
         check_counts();
     }
     for (int i = 0; i < CALLERS; i++)
-        hang_up(connections[i]);
+        hang_up(&links[i]);
     require(LIST_EMPTY(&box_daemon.callers) && LIST_EMPTY(&traffic.shares));
+    fd_close(&box_daemon.loop.epoll);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static void (*const readers[UINT8_MAX + 1])(struct unpack in) = {['t'] = read_terms,
-                                                                     ['w'] = read_join_request,
-                                                                     ['c'] = read_command,
-                                                                     ['h'] = serve_requests};
+    static void (*const readers[UINT8_MAX + 1])(struct unpack in) = {
+        ['t'] = read_terms, ['w'] = read_join_request, ['n'] = read_note, ['h'] = serve_requests};
 
     if (size && readers[data[0]])
         readers[data[0]]((struct unpack){.at = (const char *)data + 1, .left = size - 1});

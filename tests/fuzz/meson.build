@@ -8,6 +8,7 @@ foreach file : [
   'dns.c',
   'exchange.c',
   'executable.c',
+  'executor.c',
   'git_config.c',
   'git_index.c',
   'git_refs.c',

@@ -1,6 +1,4 @@
 /* What one process of sbx sends or leaves for another. The first byte says which kind it is. */
-#include "backend/gvisor/warrant.h"
-#include "box/backlog.h"
 #include "box/stage/merge_base.h"
 #include "fuzz.h"
 #include "guard/journal.h"
@@ -8,7 +6,6 @@
 #include "net/dial/dialer.h"
 #include "net/dial/route.h"
 #include "policy/load.h"
-#include "util/fd.h"
 #include "util/pack.h"
 #include "util/say.h"
 
@@ -16,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/socket.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -48,43 +44,6 @@ static void read_pack(const struct buffer *bytes)
     }
     require(in.is_short || (again.length == bytes->length &&
                             !memcmp(buffer_string(&again), buffer_string(bytes), again.length)));
-}
-
-static void read_warrant(const struct buffer *bytes)
-{
-    OWNED_FD fd = pack_seal(bytes);
-    struct warrant warrant = {0};
-
-    require(fd >= 0);
-    if (warrant_open(fd, &warrant) == 0)
-        require(strlen(warrant.spec.start) < bytes->length);
-}
-
-/* A note's texts end within it, and it comes out of the backlog as it went in. */
-static void read_note(const struct buffer *bytes)
-{
-    struct box_note note = {0}, heard;
-    const char *texts[7] = {0};
-    BUFFER(waiting, 0);
-    int ends[2];
-
-    /* A long input has no NUL after it. */
-    if (bytes->length % 2)
-        memset(&note, 'x', sizeof note);
-    memcpy(&note, buffer_string(bytes), MIN(bytes->length, sizeof note));
-    for (int i = 0; i < 6; i++)
-        texts[i] = box_note_text(&note, i);
-    struct box_note copy = box_note_of(note.type, texts);
-    for (int i = 0; i < 6; i++)
-        require(strcmp(box_note_text(&copy, i), texts[i]) == 0);
-
-    require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
-    OWNED_FD ours = ends[0];
-    OWNED_FD theirs = ends[1];
-    backlog_add(&waiting, &note);
-    backlog_send(&waiting, ours, 0);
-    require(recv(theirs, &heard, sizeof heard, 0) == sizeof heard && heard.type == note.type &&
-            memcmp(heard.texts, note.texts, sizeof note.texts) == 0);
 }
 
 static struct network_rules *unpack_rules(const struct buffer *bytes)
@@ -230,8 +189,8 @@ static void read_file_bases(const struct buffer *bytes)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static void (*const readers[UINT8_MAX + 1])(const struct buffer *bytes) = {
-        ['p'] = read_pack,     ['w'] = read_warrant, ['n'] = read_note,       ['r'] = read_rules,
-        ['q'] = read_question, ['j'] = read_journal, ['b'] = read_file_bases,
+        ['p'] = read_pack,    ['r'] = read_rules,      ['q'] = read_question,
+        ['j'] = read_journal, ['b'] = read_file_bases,
     };
     BUFFER(bytes, PACK_LIMIT);
 

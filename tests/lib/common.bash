@@ -32,7 +32,14 @@ under_gvisor() {
     [[ ${SBX_TEST_ISOLATION:-} == gvisor ]]
 }
 
-# not_under_gvisor REASON
+# needs OPTION...: skips, with sbx's own reason, if the table of features denies that to this back end.
+needs() {
+    local said
+    ! under_gvisor || said=$(sbx "$@" true 2>&1) ||
+        [[ $said != *"does not work with isolation"* ]] || skip "$(sed 's/^.*): //; s/ (drop it.*//' <<<"$said")"
+}
+
+# not_under_gvisor REASON: for a difference that is no feature, such as what its /proc shows.
 not_under_gvisor() {
     ! under_gvisor || skip "$1"
 }

@@ -103,9 +103,9 @@ int main(int argc, char **argv)
     if (strcmp(argv[1], "without") == 0 && argc > 3)
         return run_without(argv[2], argv + 3);
     if (strcmp(argv[1], "filtered") == 0 && argc > 2)
-        return run_under(seccomp_step_program(&(struct policy){0}), argv + 2);
+        return run_under(seccomp_step_program(&(struct filter_rules){0}), argv + 2);
     if (strcmp(argv[1], "no-nftables") == 0 && argc > 2)
-        return run_under(seccomp_step_program(&(struct policy){.nested = true}), argv + 2);
+        return run_under(seccomp_step_program(&(struct filter_rules){.nested = true}), argv + 2);
     if (strcmp(argv[1], "i386") == 0)
         return report(getpid_i386());
     if (strcmp(argv[1], "x32") == 0)

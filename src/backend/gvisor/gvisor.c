@@ -1,198 +1,286 @@
-/*
- * Init's part: it starts runsc, hands the command to the inmate, passes orders in and reports out.
- * All of runsc is in the step's namespaces and cgroup, so it is counted and killed as a step is.
- */
 #include "backend/gvisor/gvisor.h"
 
-#include "backend/gvisor/inmate.h"
-#include "backend/gvisor/runsc.h"
-#include "backend/gvisor/streams.h"
-#include "executor/leader.h"
+#include "backend/namespace/mount_api.h"
+#include "backend/namespace/namespace.h"
+#include "executor/command.h"
+#include "executor/program.h"
 #include "util/fd.h"
-#include "util/process_list.h"
+#include "util/path.h"
+#include "util/written.h"
 
 #include <errno.h>
-#include <poll.h>
+#include <jansson.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/signalfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#define STEP "step"      /* the folder of runsc's root that has the sandbox's */
+#define SCAFFOLD "/proc" /* any folder will do that the sandbox's root is sure to have */
+
 enum {
-    TASKS_FOR_ONE = 4, /* threads of gVisor's kernel, and the stubs that run the step's code */
+    TASKS_FOR_ONE = 4, /* threads of gVisor's kernel, and the stubs that run a step's code */
     OWN_TASKS = 512,
+    MOST_PROCESSES = 500000, /* so that their tasks fit in the kernel's most pids */
+    BOOT_PATIENCE_MS = 120000,
 };
 
+/* A process has at most one sandbox. */
 static struct {
-    const char *path;
-    struct runsc_parts parts;
-    pid_t runsc;
-    int channel, log, sizes;
-    struct streams streams;
-    bool has_started, has_ended;
-    int wait_status;
-} gvisor = {.sizes = -1};
+    const char *path; /* of runsc */
+    int program;      /* in init: a detached mount of that */
+    int socket;       /* the executor's end */
+    int log;          /* runsc's output */
+    struct executor_client executor;
+    bool is_frozen;
+    int frozen_count; /* of processes */
+} gvisor;
 
-static int locate(const struct spec *spec, struct error *error)
+/* ---- In init: runsc's own root ---- */
+
+static int gather(struct error *error)
 {
+    OWNED_FD program = open_no_links(AT_FDCWD, gvisor.path, O_PATH, 0);
+
+    if (program < 0 || (gvisor.program = tree_copy(program, "", READ_ONLY)) < 0)
+        return fail_errno(error, "cannot mount %s", gvisor.path);
+    return 0;
+}
+
+static json_t *bind_json(const char *source, const char *destination)
+{
+    return json_pack("{ss ss ss s[s]}", "type", "bind", "source", source, "destination",
+                     destination, "options", "rbind");
+}
+
+static const char *id_inside(const struct spec *spec, unsigned id)
+{
+    return arena_format("%u", spec->is_root ? 0 : id);
+}
+
+/* The OCI bundle. Nothing of a command is in it: the executor gets those over its socket. */
+static int write_bundle(int root, const struct spec *spec)
+{
+    OWNED_FD file = openat(root, "config.json", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    char host[HOST_NAME_MAX + 1] = "";
+
+    gethostname(host, sizeof host - 1);
+    /* gVisor has a /dev of its own, and would put a /tmp of no set size over an empty one. */
+    json_t *mounts =
+        json_pack("[oooo]", bind_json("/" STEP "/tmp", "/tmp"), bind_json("/dev/shm", "/dev/shm"),
+                  bind_json(SANDBOX_OWN_FOLDER, SANDBOX_OWN_FOLDER),
+                  bind_json("/executor", EXECUTOR_PROGRAM_PATH));
+    json_t *process =
+        json_pack("{ss s[ssss] s{si si} s{}}", "cwd", "/", "args", EXECUTOR_PROGRAM_PATH,
+                  id_inside(spec, spec->uid), id_inside(spec, spec->gid), spec->is_root ? "1" : "0",
+                  "user", "uid", 0, "gid", 0, "capabilities");
+    json_t *bundle =
+        json_pack("{ss ss s{ss} so so s{}}", "ociVersion", "1.0.2", "hostname", host, "root",
+                  "path", "/" STEP, "mounts", mounts, "process", process, "linux");
+
+    return file < 0 || !bundle ? -1 : json_dumpfd(bundle, file, 0);
+}
+
+static int place_programs(int root)
+{
+    OWNED_FD executor = openat(root, "executor", O_WRONLY | O_CREAT | O_CLOEXEC, 0555);
+
+    if (executor < 0 || fd_write_all(executor, executor_program, executor_program_size) < 0)
+        return -1;
+    return mknodat(root, "runsc", S_IFREG, 0) < 0 ? -1 : tree_attach(gvisor.program, root, "runsc");
+}
+
+static int place_folders(int root)
+{
+    static const char *const options[] = {"size", "4096", "nr_inodes", "16", NULL};
+    /* gVisor shows its own in their place, so its file server has no business with these. */
+    static const char *const covered[] = {STEP "/proc", STEP "/sys", STEP "/dev"};
+    static const char *const names[] = {STEP, "dev", "proc"};
+    /* Copied before `root` is attached, or the first copy would hold it. */
+    const int trees[] = {tree_copy(AT_FDCWD, "/", 0), tree_copy(AT_FDCWD, "/dev", 0),
+                         tree_create("proc", NULL, WRITABLE | MOUNT_ATTR_NOEXEC)};
+
+    if (tree_attach(root, AT_FDCWD, SCAFFOLD) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(trees); i++)
+        if (mkdirat(root, names[i], 0755) < 0 || tree_attach(trees[i], root, names[i]) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT(covered); i++) {
+        OWNED_FD cover = tree_create("tmpfs", options, WRITABLE);
+        if (cover < 0 || tree_attach(cover, root, covered[i]) < 0)
+            return -1;
+    }
+    return mkdirat(root, "tmp", 0700);
+}
+
+static int propagate(uint64_t how)
+{
+    struct mount_attr change = {.propagation = how};
+
+    return (int)syscall(SYS_mount_setattr, AT_FDCWD, "/", AT_RECURSIVE, &change, sizeof change);
+}
+
+/* A tmpfs with runsc's bundle and state. Only its folder STEP is served to the steps. */
+static int enter_own_root(const struct spec *spec, struct error *error)
+{
+    if (unshare(CLONE_NEWNS) < 0 || propagate(MS_SLAVE) < 0)
+        return fail_errno(error, "cannot make a mount namespace for runsc");
+    OWNED_FD root = tree_create("tmpfs", NULL, WRITABLE);
+    if (root < 0 || place_folders(root) < 0)
+        return fail_errno(error, "cannot build a root for runsc");
+    if (place_programs(root) < 0 || write_bundle(root, spec) < 0)
+        return fail_errno(error, "cannot fill runsc's root");
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || tree_detach(".") < 0)
+        return fail_errno(error, "cannot switch to runsc's root");
+    return 0;
+}
+
+/* runsc wants to be uid 0, so it gets one more user namespace. That locks the mounts it inherits.
+ */
+static int become_root_of_nothing(const struct spec *spec, struct error *error)
+{
+    const char *const maps[][2] = {
+        {"/proc/self/setgroups", "deny"},
+        {"/proc/self/uid_map", arena_format("0 %s 1", id_inside(spec, spec->uid))},
+        {"/proc/self/gid_map", arena_format("0 %s 1", id_inside(spec, spec->gid))}};
+
+    /* A change of user has left /proc/self to root. */
+    if (prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) < 0 || unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+        return fail_errno(error, "cannot make a user namespace for runsc");
+    for (size_t i = 0; i < COUNT(maps); i++)
+        if (file_write(AT_FDCWD, maps[i][0], maps[i][1]) < 0)
+            return fail_errno(error, "cannot map the user id for runsc");
+    return 0;
+}
+
+static int take_limits(const struct sandbox_limits *limits, struct error *error)
+{
+    const struct rlimit wanted = {limits->processes, limits->processes};
+    struct rlimit now;
+
+    if (limits->processes && getrlimit(RLIMIT_NPROC, &now) == 0 && wanted.rlim_max < now.rlim_max)
+        if (setrlimit(RLIMIT_NPROC, &wanted) < 0)
+            return fail_errno(error, "cannot limit runsc's processes");
+    if (limits->cpus && sched_setaffinity(0, limits->cpus_size, limits->cpus) < 0)
+        return fail_errno(error, "cannot keep the step to its cores");
+    return 0;
+}
+
+static int become_runsc(const struct sandbox *sandbox, struct error *error)
+{
+    const struct sock_fprog *filter = &sandbox->file_server_filter;
+    const char *const argv[] = {
+        "runsc", "--root=/state", "--ignore-cgroups",
+        /* The sandbox's own network namespace, where the proxy listens. */
+        "--network=host",
+        /* Writes go straight to the mounts, and what the host changes is seen. */
+        "--overlay2=none", "--file-access=shared", "--host-uds=none",
+        /* A name that gVisor caches is one in use, whose change on the host a stage cannot show. */
+        sandbox->spec->stages.count ? "--dcache=0" : "--dcache=-1", "run", "--bundle=/", "step",
+        NULL};
+    const int streams[] = {gvisor.socket, gvisor.log, gvisor.log};
+    sigset_t none;
+
+    umask(022);
+    if (enter_own_root(sandbox->spec, error) < 0)
+        return -1;
+    if (become_root_of_nothing(sandbox->spec, error) < 0 ||
+        take_limits(&sandbox->limits, error) < 0)
+        return -1;
+    if (filter->len && command_send_listener(filter, gvisor.socket, error) < 0)
+        return -1;
+    for (int fd = 0; fd < (int)COUNT(streams); fd++)
+        if (dup2(streams[fd], fd) < 0)
+            return fail_errno(error, "cannot give runsc its streams");
+    if (setsid() < 0 || syscall(SYS_close_range, 3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        return fail_errno(error, "cannot part runsc from the sandbox's first process");
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execve("/runsc", (char **)argv, (char *[]){NULL});
+    return fail_errno(error, "cannot execute runsc, which must be linked statically");
+}
+
+static pid_t start_runsc(const struct sandbox *sandbox, struct error *error)
+{
+    /* So that a guard which is mounted later reaches runsc's copy of the mounts too. */
+    const pid_t pid = propagate(MS_SHARED) < 0 ? -1 : fork();
+
+    if (pid)
+        return pid < 0 ? fail_errno(error, "cannot start runsc") : pid;
+    become_runsc(sandbox, error);
+    fd_write_all(gvisor.log, error->text, strlen(error->text));
+    _exit(EXIT_ERROR);
+}
+
+/* ---- In the sandbox's owner ---- */
+
+/* It must be in a system folder that no step could write. */
+static int find_runsc(const struct spec *spec, struct error *error)
+{
+    static const char *const places[] = {"/usr/local/bin/runsc", "/usr/bin/runsc"};
     string_list writable = {0};
+    struct resolved found;
 
     list_each (mount, &spec->mounts)
         if (mount->kind == MOUNT_WRITE)
             list_push(&writable, mount->source);
-    return (gvisor.path = runsc_find(&writable, error)) ? 0 : -1;
+    for (size_t i = 0; i < COUNT(places); i++) {
+        if (resolve(places[i], &found) < 0 || !S_ISREG(found.status.st_mode) ||
+            access(found.path, X_OK) < 0)
+            continue;
+        if (written_covers(found.path, &writable) || written_link(&found, &writable))
+            return fail(error,
+                        "isolation = gvisor will not run %s, which this step or an earlier one "
+                        "could write (keep runsc out of every --write)",
+                        places[i]);
+        gvisor.path = found.path;
+        return 0;
+    }
+    error_set(error, "isolation = gvisor needs runsc, and neither /usr/bin nor /usr/local/bin has "
+                     "it (install the package runsc)");
+    error->code = ENOENT;
+    return -1;
 }
 
-static uint64_t host_tasks(uint64_t step_tasks)
+static int create(struct sandbox *sandbox, struct error *error)
 {
-    return step_tasks ? step_tasks * TASKS_FOR_ONE + OWN_TASKS : 0;
-}
-
-static int gather(struct error *error)
-{
-    return runsc_gather(gvisor.path, &gvisor.parts, error);
-}
-
-static int erect(const struct command *command, struct error *error)
-{
-    uint64_t tasks = 0;
+    uint64_t *processes = &sandbox->limits.processes;
     int ends[2];
 
-    list_each (limit, &command->limits)
-        if (limit->resource == RLIMIT_NPROC)
-            tasks = host_tasks(limit->value);
+    gvisor.executor = client_new(-1, true);
+    if (find_runsc(sandbox->spec, error) < 0)
+        return -1;
     if ((gvisor.log = memfd_create("runsc", MFD_CLOEXEC)) < 0 ||
-        fcntl(gvisor.log, F_SETFL, O_APPEND) < 0 || channel_open(ends) < 0)
-        return fail_errno(error, "cannot make a channel to gVisor");
-    OWNED_FD theirs = ends[1];
-    gvisor.channel = ends[0];
-    gvisor.runsc = runsc_start(&gvisor.parts, command, tasks, theirs, gvisor.log, error);
-    fd_close(&gvisor.parts.program);
-    fd_close(&gvisor.parts.sbx);
-    return gvisor.runsc < 0 ? -1 : 0;
+        fcntl(gvisor.log, F_SETFL, O_APPEND) < 0)
+        return fail_errno(error, "cannot make a log for runsc");
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "cannot make a socket for gVisor");
+    OWNED_FD theirs = gvisor.socket = ends[1];
+    gvisor.executor = client_new(ends[0], true);
+    /* gVisor's kernel enforces the steps' own limit. The host's only stands behind it. */
+    if (*processes)
+        *processes =
+            (*processes < MOST_PROCESSES ? *processes : MOST_PROCESSES) * TASKS_FOR_ONE + OWN_TASKS;
+    const struct inner_kernel inner = {{theirs, gvisor.log}, gather, start_runsc};
+    const int result = namespace_create(sandbox, &inner, error);
+    sandbox->executor = &gvisor.executor;
+    return result;
 }
 
-/* The terminal inside does the editing and the echo. */
-static int add_terminal(const struct leader *leader, struct channel_fds *sent)
-{
-    struct termios raw = leader->command->pty.modes;
-    sigset_t events;
-    int ends[2];
-
-    cfmakeraw(&raw);
-    sigemptyset(&events);
-    sigaddset(&events, SIGCHLD);
-    sigaddset(&events, SIGWINCH);
-    if (tcsetattr(leader->terminal, TCSANOW, &raw) < 0 ||
-        signalfd(leader->child_events, &events, 0) < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-        return -1;
-    gvisor.sizes = ends[1];
-    sent->items[INMATE_SIZES] = ends[0];
-    sent->count = INMATE_SIZES + 1;
-    return sent->items[INMATE_TERMINAL] = fcntl(leader->terminal, F_DUPFD_CLOEXEC, 0);
-}
-
-static int send_warrant(struct leader *leader)
-{
-    const struct init_order go = {.type = ORDER_GO};
-    struct error *error = &leader->report.error;
-    struct warrant warrant = {.command = *leader->command, .umask = umask(0)};
-    struct channel_fds sent = {{-1}, INMATE_WARRANT + 1};
-    struct sigaction action;
-
-    for (int signal = 1; signal < NSIG; signal++)
-        if (sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
-            sigaddset(&warrant.ignored, signal);
-    if (leader->terminal >= 0 && add_terminal(leader, &sent) < 0)
-        return fail_errno(error, "cannot hand the step's terminal to gVisor");
-    if (streams_prepare(&gvisor.streams, &warrant, &sent, error) < 0)
-        return -1;
-    /* If runsc has died already, its log says more than a broken pipe does. */
-    if ((sent.items[INMATE_WARRANT] = warrant_seal(&warrant)) < 0 ||
-        (channel_send(gvisor.channel, &go, sizeof go, &sent) < 0 && errno != EPIPE))
-        return fail_errno(error, "cannot hand the command to gVisor");
-    channel_close_fds(&sent);
-    list_each (fd, &leader->command->fds)
-        close(*fd);
-    return 0;
-}
-
-/* Returns whether there is more to come. */
-static bool hear_inmate(struct leader *leader)
-{
-    struct init_report heard;
-    int got = channel_receive(gvisor.channel, &heard, sizeof heard, NULL);
-
-    if (got < 0)
-        leader_give_up(leader, "hear from gVisor");
-    if (got <= 0)
-        return false;
-    heard.error.text[sizeof heard.error.text - 1] = '\0';
-    if (heard.type == REPORT_FAILED && !gvisor.has_started) {
-        leader->report.error = heard.error;
-        leader->report.stage = heard.stage == STAGE_EXEC ? STAGE_EXEC : STAGE_CONFINEMENT;
-        return false;
-    }
-    if (heard.type == REPORT_STARTED || heard.type == REPORT_STOPPED) {
-        gvisor.has_started = true;
-        leader_notify(leader, heard.type);
-        return true;
-    }
-    gvisor.has_ended = heard.type == REPORT_ENDED;
-    gvisor.wait_status = heard.wait_status;
-    if (heard.stage == STAGE_GAVE_UP) {
-        leader->report.error = heard.error;
-        leader->report.stage = STAGE_GAVE_UP;
-    }
-    return false;
-}
-
-/* Returns false at the order to kill, which is not left to anything inside. */
-static bool pass_order(struct leader *leader)
-{
-    struct init_order order;
-
-    if (!leader_take_order(leader, &order))
-        return false;
-    send(gvisor.channel, &order, sizeof order, MSG_DONTWAIT | MSG_NOSIGNAL);
-    return true;
-}
-
-static void pass_size(const struct leader *leader)
-{
-    struct signalfd_siginfo info;
-    struct winsize size;
-
-    if (read(leader->child_events, &info, sizeof info) > 0 && info.ssi_signo == SIGWINCH &&
-        ioctl(leader->terminal, TIOCGWINSZ, &size) == 0)
-        fd_write_all(gvisor.sizes, &size, sizeof size);
-}
-
-/* Returns false if it was cut short from this side. */
-static bool serve(struct leader *leader)
-{
-    struct pollfd events[] = {{gvisor.channel, POLLIN, 0},
-                              {leader->channel, POLLIN, 0},
-                              {leader->child_events, POLLIN, 0}};
-
-    while (poll(events, COUNT(events), -1) >= 0 || errno == EINTR) {
-        if (events[0].revents && !hear_inmate(leader))
-            return true;
-        if (events[1].revents && !pass_order(leader))
-            return false;
-        if (events[2].revents)
-            pass_size(leader);
-    }
-    leader_give_up(leader, "wait for events");
-    return false;
-}
-
-static int explain_failure(struct error *error)
+static int explain_failure(const struct client_report *report, struct sandbox *sandbox,
+                           struct error *error)
 {
     char said[400] = "";
 
+    *error = report->error;
+    if (report->type == FRAME_LOST && report->error.code)
+        return -1;
+    sandbox->never_began = true;
+    if (report->type == FRAME_FAILED)
+        return -1;
     if (pread(gvisor.log, said, sizeof said - 1, 0) <= 0)
         return fail(error, "runsc ended before the command started (see sbx doctor)");
     for (char *end; (end = strchr(said, '\n'));)
@@ -200,39 +288,54 @@ static int explain_failure(struct error *error)
     return fail(error, "runsc could not start gVisor: %s (see sbx doctor)", said);
 }
 
-/* Spares the copiers, which end by themselves once nothing holds their pipes. */
-static void kill_runsc(void)
+static int connect_to_gvisor(struct sandbox *sandbox, struct error *error)
 {
-    OWNED_FD proc = open("/proc", O_PATH | O_CLOEXEC);
-    PROCESS_LIST(processes);
+    struct client_report report;
+    struct channel_fds fds;
 
-    /* First, so that it starts nothing more. The rest die with their PID namespaces. */
-    kill(gvisor.runsc, SIGKILL);
-    waitid(P_PID, gvisor.runsc, &(siginfo_t){0}, WEXITED | WNOWAIT);
-    fd_close(&gvisor.channel);
-    if (process_list_read(proc, &processes) < 0)
-        kill(-1, SIGKILL);
-    for (size_t i = 0; i < processes.count; i++)
-        if (processes.items[i].pid != getpid() &&
-            !streams_own(&gvisor.streams, processes.items[i].pid))
-            kill(processes.items[i].pid, SIGKILL);
-}
-
-static int run(struct leader *leader, struct channel_fds *fds)
-{
-    struct error *error = &leader->report.error;
-
-    leader->command_pid = gvisor.runsc;
-    if (leader_report_ready(leader, fds) < 0 || send_warrant(leader) < 0)
+    if (namespace_backend.connect(sandbox, error) < 0)
         return -1;
-    bool was_left_alone = serve(leader);
-    kill_runsc();
-    streams_finish(&gvisor.streams);
-    leader_end_all(leader);
-    leader->report.wait_status = gvisor.has_ended ? gvisor.wait_status : SIGKILL;
-    if (gvisor.has_started || !was_left_alone || leader->report.stage == STAGE_GAVE_UP)
-        return 0;
-    return error->text[0] ? -1 : explain_failure(error);
+    if (sandbox->file_server_filter.len) {
+        if (client_await(&gvisor.executor, FRAME_LISTENER, &report, &fds, BOOT_PATIENCE_MS) < 0)
+            return explain_failure(&report, sandbox, error);
+        sandbox->file_server_listener =
+            fds.count ? fds.items[0] : -(report.status.number ?: EPROTO);
+    }
+    if (client_await(&gvisor.executor, FRAME_READY, &report, NULL, BOOT_PATIENCE_MS) < 0)
+        return explain_failure(&report, sandbox, error);
+    return 0;
 }
 
-const struct wall gvisor_wall = {gvisor_admit, locate, host_tasks, gather, erect, run};
+static int count_processes(struct sandbox *sandbox, struct error *error)
+{
+    return gvisor.is_frozen ? gvisor.frozen_count
+                            : namespace_backend.count_processes(sandbox, error);
+}
+
+/* All of gVisor is stopped from outside, its executor too. */
+static int freeze(struct sandbox *sandbox, bool is_frozen, struct error *error)
+{
+    if (is_frozen && (gvisor.frozen_count = count_processes(sandbox, error)) < 0)
+        return -1;
+    gvisor.is_frozen = is_frozen;
+    return namespace_backend.freeze(sandbox, is_frozen, error);
+}
+
+/* The killing is not left to anything inside. Init does it, and counts what runsc has used. */
+static void destroy(struct sandbox *sandbox)
+{
+    if (sandbox->control.pid)
+        client_kill(&sandbox->control);
+    namespace_backend.destroy(sandbox);
+    client_close(&gvisor.executor);
+}
+
+const struct backend gvisor_backend = {
+    .name = "gvisor",
+    .has_own_kernel = true,
+    .create = create,
+    .connect = connect_to_gvisor,
+    .count_processes = count_processes,
+    .freeze = freeze,
+    .destroy = destroy,
+};

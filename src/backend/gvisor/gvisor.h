@@ -1,11 +1,11 @@
-/* gVisor as the second wall: the step's system calls go to runsc's kernel. */
+/*
+ * The gVisor back end. gVisor is a kernel that runs as an ordinary program, runsc, and answers the
+ * steps' system calls. It runs inside a namespace sandbox and serves that sandbox's root, so hides,
+ * guards, stages and images carry over, and all of runsc is counted and killed as a step would be.
+ * Its first process is the executor's static program, with a socket straight to the owner.
+ */
 #pragma once
 
-#include "backend/wall.h"
-#include "policy/keys.h"
+#include "backend/backend.h"
 
-extern const struct wall gvisor_wall;
-
-int gvisor_admit(const struct policy *policy, bool in_box, struct error *error);
-/* Whether it has been decided what a key means here. One that has not is refused. */
-bool gvisor_knows_key(const struct key *key);
+extern const struct backend gvisor_backend;

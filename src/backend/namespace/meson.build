@@ -1,9 +1,9 @@
 sources += files(
   'identity.c',
-  'init.c',
   'live_mounts.c',
   'mount_api.c',
   'mount_points.c',
+  'namespace.c',
   'network_namespace.c',
   'overlays.c',
   'root.c',

@@ -550,7 +550,7 @@ int box_apply(struct box *box, const struct apply_request *request, struct error
     OWNED_FD host_lock = box_lock_host(box, error);
     OWNED_FD paused = -1;
 
-    if (host_lock < 0 || box_hold_still(box, &paused, error) < 0 || transfer_begin(error) < 0)
+    if (host_lock < 0 || box_freeze(box, &paused, error) < 0 || transfer_begin(error) < 0)
         return -1;
     reserve_spend();
     entry_ignore_modes();

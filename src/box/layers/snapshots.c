@@ -149,7 +149,7 @@ static int copy_top(struct box *box, const char *id, struct error *error)
     layer_merge_list merges = {0};
 
     add_parts(box, stack_top(box), stack_layer(box, id), true, &merges);
-    if (box_hold_still(box, &lock, error) < 0)
+    if (box_freeze(box, &lock, error) < 0)
         return -1;
     return make_layer(stack_layer(box, id), stack_top(box), &merges, FLATTEN_COPY, error);
 }

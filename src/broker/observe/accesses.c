@@ -82,7 +82,8 @@ static int describe(int root, int fd, struct path_info *info)
 static int find_by_walking(const struct listener *listener, const char *path, bool follows,
                            struct path_info *info)
 {
-    const struct lookup lookup = {listener->spec, listener->sandbox.root, 0, RESOLVE_NO_MAGICLINKS};
+    const struct lookup lookup = {listener->spec, listener->handles[HANDLE_ROOT], 0,
+                                  RESOLVE_NO_MAGICLINKS};
     const enum last_link last = follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
     FOUND(found);
     const bool has_folder = lookup_path(&lookup, -1, path, last, &found) == 0;
@@ -104,7 +105,7 @@ int path_info_find(const struct listener *listener, const char *path, bool follo
 {
     /* Where there is no link, `..` means to the kernel what it does to path_clean(). */
     const uint64_t plain = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS;
-    const int root = listener->sandbox.root;
+    const int root = listener->handles[HANDLE_ROOT];
     const char *clean = path_clean(path), *part = strstr(path, "/..") ? path : clean;
     OWNED_FD fd = lookup_open(root, part, follows ? 0 : O_NOFOLLOW, plain);
     const bool exists = fd >= 0;
@@ -305,17 +306,17 @@ static void add_observer(struct listener *listener, struct observer *observer)
     if (!observer)
         return;
     list_push(&listener->observers, observer);
-    listener->notify->holds_refusals |= observer->refused != NULL;
-    listener->notify->is_required = true;
+    listener->traps->traps_refusals |= observer->refused != NULL;
+    listener->traps->is_required = true;
     for (enum operation operation = 0; operation < COUNT(kinds_of); operation++) {
-        struct held_call condition = {0};
+        struct trapped_call condition = {0};
         if (operation == OP_OPEN && !(observer->accesses & ACCESS_READ))
-            condition = (struct held_call){.bits = OPEN_WRITING_FLAGS, .if_set = true};
+            condition = (struct trapped_call){.bits = OPEN_WRITING_FLAGS, .if_set = true};
         /* That is how the C library does fstat(). */
         if (operation == OP_STAT)
             condition.bits = AT_EMPTY_PATH;
         if (kinds_of[operation] & observer->accesses)
-            operations_trap(listener->notify, 1U << operation | OPS_BY_PATH_ONLY, 'f', condition);
+            operations_trap(listener->traps, 1U << operation | OPS_BY_PATH_ONLY, 'f', condition);
     }
 }
 

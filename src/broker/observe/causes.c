@@ -1,8 +1,8 @@
 #include "broker/observe/causes.h"
 
 #include "audit/advice.h"
+#include "backend/landlock.h"
 #include "broker/lookup.h"
-#include "executor/landlock.h"
 #include "guard/baseline.h"
 #include "seccomp/seccomp.h"
 #include "util/fd.h"
@@ -269,18 +269,18 @@ struct refusal cause_of_access(const struct path_access *event)
     return with_box_advice(event->call->listener, refusal);
 }
 
-static bool is_allowed_by(const struct policy *policy, const struct call *call)
+static bool is_allowed_by(const struct filter_rules *rules, const struct call *call)
 {
-    struct sock_fprog program = seccomp_step_program(policy);
+    struct sock_fprog program = seccomp_step_program(rules);
 
-    return notify_verdict(&program, call->number, call->arguments) == SECCOMP_RET_ALLOW;
+    return seccomp_verdict(&program, call->number, call->arguments) == SECCOMP_RET_ALLOW;
 }
 
 struct refusal cause_of_call(const struct call *call)
 {
     const struct listener *listener = call->listener;
     struct refusal refusal = {.kind = "syscall"};
-    struct policy trial = {0};
+    struct filter_rules trial = {0};
 
     for (size_t i = 0; i < syscall_name_count; i++)
         if (syscall_names[i].number == call->number)

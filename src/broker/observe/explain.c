@@ -253,7 +253,7 @@ static void consider(struct explainer *self, const struct path_access *event)
 /* The kernel opens a script's interpreter by itself. */
 static void consider_interpreter(struct explainer *self, const struct path_access *script)
 {
-    OWNED_FD fd = open_in_root(self->listener->sandbox.root, script->file.path,
+    OWNED_FD fd = open_in_root(self->listener->handles[HANDLE_ROOT], script->file.path,
                                O_RDONLY | O_NONBLOCK | O_NOCTTY);
     char head[256] = "";
 

@@ -1,10 +1,10 @@
 #include "broker/writes/broker.h"
 
+#include "backend/landlock.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/writes/trees.h"
 #include "broker/writes/write_lock.h"
-#include "executor/landlock.h"
 #include "undo/journal.h"
 #include "undo/recorder.h"
 #include "util/fd.h"
@@ -65,7 +65,7 @@ const char *broker_why_unavailable(const struct policy *policy)
     if (forbids_reading_memory())
         return "kernel.yama.ptrace_scope is 3, so sbx cannot read the paths that a step names (set "
                "it to 2 or less at boot)";
-    if (!notify_is_available())
+    if (!traps_are_available())
         return "something around sbx, such as another sandbox or WSL's mirrored networking, holds "
                "the one seccomp listener (run sbx outside it)";
     if (write_lock_open(&lock, &(struct spec){0}, &error) < 0)
@@ -85,19 +85,19 @@ int broker_check_policy(const struct policy *policy, struct error *error)
                 origin_text(&policy->checked_origin), why);
 }
 
-void broker_trap(struct notify *notify)
+void broker_trap(struct traps *traps)
 {
-    operations_trap(notify, 1U << OP_OPEN, 'f',
-                    (struct held_call){.bits = OPEN_WRITING_FLAGS, .if_set = true});
-    operations_trap(notify, OPS_OF_WRITE_BROKER & ~(1U << OP_OPEN), 'f', (struct held_call){0});
-    notify->is_required = notify->enforces = true;
+    operations_trap(traps, 1U << OP_OPEN, 'f',
+                    (struct trapped_call){.bits = OPEN_WRITING_FLAGS, .if_set = true});
+    operations_trap(traps, OPS_OF_WRITE_BROKER & ~(1U << OP_OPEN), 'f', (struct trapped_call){0});
+    traps->is_required = traps->enforces = true;
     /* The broker would write for a program that believes it has confined itself. */
-    notify_pretend_missing(notify, SYS_landlock_create_ruleset);
+    traps_pretend_missing(traps, SYS_landlock_create_ruleset);
     /* With one, the guards and undo could not read a file, or the broker would have to wait. */
-    notify->bars_write_leases = true;
+    traps->bars_write_leases = true;
     /* Its flags lie in memory, so a call that went on could turn into a truncation. */
     if (!landlock_covers_truncation())
-        notify_pretend_missing(notify, SYS_openat2);
+        traps_pretend_missing(traps, SYS_openat2);
 }
 
 static struct timespec time_of(struct statx_timestamp time)
@@ -401,7 +401,7 @@ bool broker_covers(const struct broker *self, const char *path)
 
 struct broker *broker_open(const struct listener *listener, struct error *error)
 {
-    const struct sandbox_handles *sandbox = &listener->sandbox;
+    const int *handles = listener->handles;
     struct broker *self = arena_alloc(sizeof *self);
 
     self->listener = listener;
@@ -412,7 +412,8 @@ struct broker *broker_open(const struct listener *listener, struct error *error)
     program_lists_add(&self->programs, &listener->policy->programs);
     if (write_lock_open(&self->lock, listener->spec, error) < 0)
         return NULL;
-    if (trees_open(&self->trees, listener->spec, sandbox->root, sandbox->private_tmpfs) < 0) {
+    if (trees_open(&self->trees, listener->spec, handles[HANDLE_ROOT],
+                   handles[HANDLE_PRIVATE_TMPFS]) < 0) {
         error_set_errno(error, "cannot start to check the step's writes");
         return NULL;
     }

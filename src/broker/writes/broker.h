@@ -18,7 +18,7 @@ const char *broker_why_unavailable(const struct policy *policy);
 /* Refuses `checked = yes` where they cannot run. */
 int broker_check_policy(const struct policy *policy, struct error *error);
 
-void broker_trap(struct notify *notify);
+void broker_trap(struct traps *traps);
 /* Once the sandbox runs. NULL is a failure. */
 struct broker *broker_open(const struct listener *listener, struct error *error);
 /* Answers or postpones a call of OPS_OF_WRITE_BROKER. */

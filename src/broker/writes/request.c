@@ -269,7 +269,7 @@ static int check_size_limit(const struct write_job *job)
 int request_perform(void *context)
 {
     const struct write_job *job = context;
-    const int namespace = job->call->listener->sandbox.mount_namespace;
+    const int namespace = job->call->listener->handles[HANDLE_MOUNT_NAMESPACE];
     int problem = job->request->operation == OP_TRUNCATE ? check_size_limit(job) : 0;
 
     if (problem || !may_move_mount_point(job))

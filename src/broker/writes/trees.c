@@ -1,6 +1,6 @@
 #include "broker/writes/trees.h"
 
-#include "executor/landlock.h"
+#include "backend/landlock.h"
 #include "guard/trust/content.h"
 #include "util/fd.h"
 #include "util/path.h"

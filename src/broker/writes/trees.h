@@ -1,6 +1,6 @@
 /*
  * Finds the files that a write means, and by their mount, who makes the write: the kernel or the
- * broker. This mirrors the Landlock rules of a checked step (executor/landlock.h). A mount is known
+ * broker. This mirrors the Landlock rules of a checked step (backend/landlock.h). A mount is known
  * by its id, and never by a path alone: a descriptor from outside the sandbox has a path too.
  */
 #pragma once

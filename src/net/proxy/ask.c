@@ -42,7 +42,7 @@ static void end_connect(struct open_question *open, int status)
         open->asker->answered(open->asker, &connected, fd_take(&open->upstream.fd));
     else if (ask_why_refused(open->asker, QUESTION_DIAL_REFUSED, &open->target, status) < 0)
         open->asker->answered(open->asker, &busy, -1);
-    connection_close(&open->upstream);
+    connection_drop(&open->upstream);
     buffer_free(&open->head);
     free(open);
 }

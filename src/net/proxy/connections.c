@@ -108,7 +108,7 @@ void connection_count(int outer, enum direction direction, size_t bytes)
         counters[find(outer) ? find(outer)->slot : 0].bytes[direction] += bytes;
 }
 
-void connection_close(struct watch *socket)
+void connection_drop(struct watch *socket)
 {
     end_count(take_slot(socket->fd));
     loop_close_watch(&proxy_loop, socket);
@@ -117,7 +117,7 @@ void connection_close(struct watch *socket)
 void connection_reset(int socket)
 {
     socket_abort_on_close(socket);
-    connection_close(&(struct watch){.fd = socket});
+    connection_drop(&(struct watch){.fd = socket});
 }
 
 void connections_list(int channel)

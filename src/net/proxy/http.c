@@ -108,7 +108,7 @@ static void drop_server(struct exchange *exchange)
 {
     struct connection *self = owner(exchange);
 
-    connection_close(&self->server);
+    connection_drop(&self->server);
     free(self->login);
     self->login = NULL;
     self->is_chained = self->was_reset = exchange->is_reused = false;

@@ -52,7 +52,7 @@ void connection_set_name(int server, const struct target *named);
 void connection_move_counter(int from, int outer);
 void connection_count(int outer, enum direction direction, size_t bytes);
 /* Closes any socket, and ends its count if it has one. */
-void connection_close(struct watch *socket);
+void connection_drop(struct watch *socket);
 /* The same, with a reset. */
 void connection_reset(int socket);
 /* Sends a copy of each socket that is still open, with its struct connection_info. */

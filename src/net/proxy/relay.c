@@ -98,7 +98,7 @@ static void close_side(struct side *side)
     if (side->peer->reset)
         socket_abort_on_close(side->watch.fd);
     return_pipe(side);
-    connection_close(&side->watch);
+    connection_drop(&side->watch);
 }
 
 static void close_relay(struct relay *relay)

@@ -75,6 +75,7 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
         .box = options->box,
         .result_path = arena_format("/dev/fd/%d", ends->result),
         .tether = ends->tether,
+        .is_file_operation = options->is_file_operation,
         .is_unattended = true,
     };
 

@@ -35,6 +35,7 @@ struct step_options {
     const char *const *argv; /* the command */
     uint64_t time_ms;        /* the policy's limit holds if this is 0 or longer */
     struct job_options streams;
+    bool is_file_operation; /* `argv` is one of executor/files.h */
 };
 
 struct job *scope_start_step(const struct step_options *options, struct error *error);

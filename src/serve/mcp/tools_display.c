@@ -23,14 +23,14 @@ static const struct field input_results[] = {MESSAGES_RESULT, {0}};
 static int print_screenshot(const void *context, const struct job_ends *ends, struct error *error)
 {
     const struct call *call = context;
-    struct box_files files;
+    struct box_client files;
     BUFFER(png, CAPTURE_MAX);
 
     (void)ends;
-    if (box_files_open(scope()->policy, &scope()->workspace, call->box, &files, error) < 0)
+    if (box_client_open_files(&files, call->box, scope()->policy, &scope()->workspace, error) < 0)
         return -1;
     int taken = screenshot_take(&files, &png, error);
-    box_files_close(&files);
+    box_client_leave(&files, ENDING_WHOLE);
     if (taken == 0 && fwrite(png.data, png.length, 1, stdout) != 1)
         return fail_errno(error, "cannot pass the picture on");
     return taken;

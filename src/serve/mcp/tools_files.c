@@ -1,4 +1,7 @@
-/* The file tools. Each is a step, so a path means what it would to a command, and no more. */
+/*
+ * The file tools. Each is a step that runs one of the executor's file operations
+ * (executor/files.h), so a path means what it would to a command, and the box needs no program.
+ */
 #include "serve/mcp/tools_run.h"
 
 #include "util/base64.h"
@@ -8,11 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A FIFO or a device would keep the step waiting. */
-#define SCRIPT_FILE                                          \
-    SCRIPT_PATH "if [ -e \"$p\" ] && [ ! -f \"$p\" ]; then " \
-                "printf '%s is not a regular file\\n' \"$p\" >&2; exit 1; fi; "
-
 #define PATH_HELP "Absolute, from the project's root, or from ~."
 
 enum {
@@ -20,6 +18,15 @@ enum {
 };
 
 static const char *const encodings[] = {"utf-8", "base64", NULL};
+
+static struct job *start_operation(const struct call *call, const char *const *argv,
+                                   struct error *error)
+{
+    const struct step_options step = {
+        .box = call->box, .argv = argv, .is_file_operation = true, .time_ms = SHORT_STEP_MS};
+
+    return scope_start_step(&step, error);
+}
 
 static bool wants_base64(const struct call *call)
 {
@@ -56,14 +63,10 @@ static void finish_read(struct call *call)
 
 static int start_read(struct call *call, struct error *error)
 {
-    static const char script[] =
-        SCRIPT_FILE "stat -L -c %s \"$p\" && exec dd if=\"$p\" skip=\"$2\" count=\"$3\" bs=65536 "
-                    "iflag=skip_bytes,count_bytes,fullblock status=none";
-    const char *arguments[] = {call_text(call, "path"), call_number_text(call, "offset"),
-                               arena_format("%lld", call_number(call, "max_bytes") + 1), NULL};
+    const char *argv[] = {"read_file", call_text(call, "path"), call_number_text(call, "offset"),
+                          arena_format("%lld", call_number(call, "max_bytes") + 1), NULL};
 
-    return call_await(call, run_start_script(call, "read_file", script, arguments, error), NULL,
-                      finish_read);
+    return call_await(call, start_operation(call, argv, error), NULL, finish_read);
 }
 
 const struct tool tool_read_file = {
@@ -124,25 +127,14 @@ static int decode_base64(json_t *content, struct error *error)
 
 static int start_write(struct call *call, struct error *error)
 {
-    /* A file that exists is replaced by a draft, once that has all $2 bytes. */
-    static const char replace[] = SCRIPT_FILE
-        "mkdir -p \"${p%/*}/\" || exit; "
-        "{ [ -w \"$p\" ] && old=$(readlink -f \"$p\") && new=$(mktemp \"${old%/*}/.sbx-XXXXXX\"); "
-        "} "
-        "2>/dev/null || exec cat >\"$p\"; "
-        "trap 'rm -f \"$new\"' EXIT; trap 'exit 1' TERM; "
-        "cp --attributes-only --preserve=mode,ownership \"$old\" \"$new\" && cat >\"$new\" && "
-        "[ \"$(wc -c <\"$new\")\" = \"$2\" ] && mv -f \"$new\" \"$old\"";
-    static const char append[] = SCRIPT_FILE "mkdir -p \"${p%/*}/\" && exec cat >>\"$p\"";
-    const char *script = call_flag(call, "append") ? append : replace;
     json_t *content = json_object_get(call->arguments, "content");
 
     if (wants_base64(call) && decode_base64(content, error) < 0)
         return -1;
-    const char *arguments[] = {call_text(call, "path"),
-                               arena_format("%zu", json_string_length(content)), NULL};
-    return call_await(call, run_start_script(call, "write_file", script, arguments, error), content,
-                      finish_write);
+    const bool appends = call_flag(call, "append");
+    const char *argv[] = {appends ? "append_file" : "write_file", call_text(call, "path"),
+                          appends ? NULL : arena_format("%zu", json_string_length(content)), NULL};
+    return call_await(call, start_operation(call, argv, error), content, finish_write);
 }
 
 const struct tool tool_write_file = {
@@ -238,14 +230,10 @@ static void finish_list(struct call *call)
 
 static int start_list(struct call *call, struct error *error)
 {
-    static const char script[] =
-        SCRIPT_PATH "exec find \"$p/\" -mindepth 1 -maxdepth \"$2\" -printf '%d %y %s %P\\0' "
-                    "\\( -name .git -o -name node_modules \\) -prune";
-    const char *arguments[] = {call_text(call, "path") ?: "", call_number_text(call, "depth"),
-                               NULL};
+    const char *argv[] = {"list_files", call_text(call, "path") ?: "",
+                          call_number_text(call, "depth"), NULL};
 
-    return call_await(call, run_start_script(call, "list_files", script, arguments, error), NULL,
-                      finish_list);
+    return call_await(call, start_operation(call, argv, error), NULL, finish_list);
 }
 
 const struct tool tool_list_files = {

@@ -6,7 +6,6 @@
 
 enum {
     RUN_MS = 120000,
-    SCRIPT_MS = 60000,
     SHORTENED_LIST = 100,
 };
 
@@ -84,7 +83,10 @@ bool run_add_ending(struct job *job, json_t *result)
 struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                               const struct job_options *streams, struct error *error)
 {
-    static const char enter[] = SCRIPT_PATH "cd \"$p\" || exit; exec \"$2\" -c -- \"$3\"";
+    /* It expands a leading ~, and keeps a relative path from being an option. */
+    static const char enter[] =
+        "case $1 in '~' | '~/'*) p=$HOME${1#?};; /*) p=$1;; *) p=./$1;; esac; "
+        "cd \"$p\" || exit; exec \"$2\" -c -- \"$3\"";
     const char *command = call_text(call, "command"), *cwd = call_text(call, "cwd");
     const char *here[] = {scope()->shell, "-c", "--", command, NULL};
     const char *there[] = {"/bin/sh", "-c", enter, "cwd", cwd, scope()->shell, command, NULL};
@@ -98,9 +100,9 @@ struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                   quantity_format(QUANTITY_TIME, most_ms));
         return NULL;
     }
-    return scope_start_step(
-        &(struct step_options){call->box, cwd ? there : here, asked_ms ?: usual_ms, *streams},
-        error);
+    return scope_start_step(&(struct step_options){call->box, cwd ? there : here,
+                                                   asked_ms ?: usual_ms, *streams, false},
+                            error);
 }
 
 struct job *run_start_script(const struct call *call, const char *name, const char *script,
@@ -115,7 +117,8 @@ struct job *run_start_script(const struct call *call, const char *name, const ch
         list_push(&argv, *arguments);
     list_push(&argv, NULL);
     return scope_start_step(
-        &(struct step_options){.box = call->box, .argv = argv.items, .time_ms = SCRIPT_MS}, error);
+        &(struct step_options){.box = call->box, .argv = argv.items, .time_ms = SHORT_STEP_MS},
+        error);
 }
 
 static void finish_run(struct call *call)

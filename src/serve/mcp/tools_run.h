@@ -3,8 +3,9 @@
 
 #include "serve/mcp/call.h"
 
-/* For a shell script: expands a leading ~ in $1, and keeps a relative path from being an option. */
-#define SCRIPT_PATH "case $1 in '~' | '~/'*) p=$HOME${1#?};; /*) p=$1;; *) p=./$1;; esac; "
+enum {
+    SHORT_STEP_MS = 60000, /* the time limit of a step that a tool itself needs */
+};
 
 #define COMMAND_ARGUMENT                                                         \
     {                                                                            \

@@ -1,14 +1,15 @@
 /*
- * When a step in a box leaves processes behind, a child of its supervisor stays with them. It keeps
- * their limits, and drains their output. If it is killed, so are they.
+ * `sbx-background`. When a step in a box leaves processes behind, a fork of its supervisor stays
+ * with them. It enforces their limits, serves their trapped system calls and drains their output.
+ * It holds their executor's socket, so if it is killed, so are they.
  */
 #pragma once
 
 #include "broker/listener.h"
+#include "supervisor/box/client.h"
 #include "supervisor/limits.h"
-#include "supervisor/venue.h"
 
-/* In that child, which has taken the terminal and the signals out of the loop. See step.h for
- * `tether`. */
-__attribute__((noreturn)) void linger(struct venue *venue, struct limit_watch *limits,
-                                      struct listener *listener, struct watch *reports, int tether);
+/* In that fork, which has taken the terminal and the signals out of the loop. */
+__attribute__((noreturn)) void background_main(struct box_client *box, struct limit_watch *limits,
+                                               struct listener *listener, const char *command,
+                                               int tether);

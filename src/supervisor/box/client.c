@@ -2,391 +2,303 @@
 
 #include "box/fixed_settings.h"
 #include "box/layers/layers.h"
-#include "box/live.h"
 #include "broker/writes/broker.h"
-#include "broker/writes/shared_spec.h"
-#include "executor/box_leader.h"
 #include "net/dial/inspection.h"
 #include "net/rules.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/box/daemon.h"
-#include "supervisor/box/join_request.h"
 #include "supervisor/report.h"
 #include "util/fd.h"
-#include "util/pack.h"
-#include "util/process_list.h"
 #include "util/resolve.h"
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    LEADER_PATIENCE_MS = 5000,
+/* ---- The daemon's news ---- */
+
+static const char *or_null(const char *text)
+{
+    return *text ? text : NULL;
+}
+
+static void take_news(struct box_client *self, const struct box_note *note)
+{
+    struct outcome *outcome = self->outcome;
+    const char *const *texts = note->texts;
+
+    if (note->type == NOTE_SAY)
+        say_at((enum verbosity)note->numbers[0], texts[0]);
+    if (note->type == NOTE_REFUSED && self->cause) {
+        error_set(self->cause, "%s", texts[0]);
+        self->cause = NULL;
+    } else if (note->type == NOTE_REFUSED) {
+        say_error("%s", texts[0]);
+    }
+    if (!outcome)
+        return;
+    if (note->type == NOTE_DENIAL) {
+        denial_record(&outcome->denials, texts[0], texts[1], or_null(texts[2]), or_null(texts[3]));
+    } else if (note->type == NOTE_TRAFFIC) {
+        outcome->uploaded = (uint64_t)note->numbers[0];
+        outcome->downloaded = (uint64_t)note->numbers[1];
+        outcome->top_upload_target = or_null(arena_string(texts[0]));
+    } else if (note->type == NOTE_HELD) {
+        list_push(&outcome->held, arena_string(texts[0]));
+    } else if (note->type == NOTE_LEFTOVERS) {
+        outcome->leftovers = json_loads(texts[0], 0, NULL);
+    } else if (note->type == NOTE_MASKED) {
+        const struct masked_file file = {.what = texts[0],
+                                         .version = texts[1],
+                                         .path = arena_string(texts[2]),
+                                         .found_as = texts[3]};
+        mask_notice_add(outcome, self->workspace, &file);
+    } else if (note->type == NOTE_STOPPED && outcome_takes_stop(outcome, texts[0])) {
+        outcome->stopped = arena_string(texts[0]);
+        outcome->stop_text = arena_string(texts[1]);
+    }
+}
+
+static void note_arrived(struct connection *connection, struct frame *frame)
+{
+    struct box_note note;
+
+    if (frame && box_note_parse(frame, &note))
+        take_news(OWNER_OF(connection, struct box_client, daemon), &note);
+}
+
+int box_client_listen(struct box_client *self, struct loop *loop, struct error *error)
+{
+    if (connection_watch(&self->daemon, loop, note_arrived) < 0)
+        return fail_errno(error, "cannot listen to box %s", self->box.name);
+    return 0;
+}
+
+/* Takes the news up to NOTE_DONE. Returns false if the daemon has ended instead. */
+static bool await_done(struct box_client *self)
+{
+    struct frame frame;
+    struct box_note note;
+
+    while (connection_wait(&self->daemon, &frame, -1) > 0 && box_note_parse(&frame, &note)) {
+        if (note.type == NOTE_DONE)
+            return true;
+        take_news(self, &note);
+    }
+    return false;
+}
+
+int box_client_add_approver(struct box_client *self, int channel)
+{
+    OWNED_FD owned = channel;
+
+    if (connection_send(&self->daemon, REQUEST_ASK, NULL, 0, &(struct channel_fds){{owned}, 1}) < 0)
+        return -1;
+    const bool is_done = await_done(self);
+    errno = EPIPE;
+    return is_done ? 0 : -1;
+}
+
+void box_client_leave(struct box_client *self, enum ending ending)
+{
+    const struct leave_request request = {ending, self->outcome && self->outcome->exit != 0};
+
+    if (self->daemon.watch.fd < 0)
+        return;
+    if (ending != ENDING_BACKGROUND)
+        client_close(&self->executor);
+    /* They would keep the box's mounts alive past its end. */
+    for (int handle = 0; handle < HANDLES; handle++)
+        fd_close(&self->handles[handle]);
+    connection_unwatch(&self->daemon);
+    connection_send(&self->daemon, REQUEST_LEAVE, &request, sizeof request, NULL);
+    const bool goes_on = await_done(self);
+    connection_close(&self->daemon);
+    if (!goes_on && self->daemon_pid > 0)
+        waitpid(self->daemon_pid, NULL, 0);
+    box_say_notices(&self->box);
+}
+
+/* ---- Joining ---- */
+
+/* What a client brings along. `inputs` is NULL for a verb. */
+struct arrival {
+    const struct policy *policy;
+    const struct plan_inputs *inputs;
 };
 
-static struct box_client *box_client_of(struct venue *venue)
+static string_list resolve_all(const string_list *paths)
 {
-    return OWNER_OF(venue, struct box_client, venue);
-}
-
-static void pack_protection(struct buffer *out, enum mount_kind kind, const char *path)
-{
+    string_list all = {0};
     struct resolved found;
 
-    if (resolve(path, &found) == 0)
-        join_request_pack_protection(out, kind, found.path);
+    list_each (path, paths)
+        if (resolve(*path, &found) == 0)
+            list_push(&all, found.path);
+    return all;
 }
 
-/* The step's own files, which a box that is live already may not have met. */
-static void pack_protections(struct own_files files, struct buffer *out)
+static int ask_to_enter(struct box_client *self, struct arrival arrival, bool is_first,
+                        struct frame *answer, struct error *error)
 {
-    list_each (file, &files.guarded)
-        pack_protection(out, MOUNT_GUARD, *file);
-    list_each (file, &files.hidden)
-        pack_protection(out, MOUNT_HIDDEN, *file);
-}
-
-static int pack_join_request(const struct policy *policy, const struct workspace *workspace,
-                             const struct plan_inputs *inputs, bool is_first, struct error *error)
-{
+    const struct policy *policy = arrival.policy;
+    const struct own_files own = plan_own_files(policy, arrival.inputs ?: &(struct plan_inputs){0});
     BUFFER(network, NETWORK_RULES_MAX);
-    BUFFER(protections, PACK_LIMIT);
     BUFFER(out, PACK_LIMIT);
 
     network_rules_pack(policy, &network);
-    if (!is_first)
-        pack_protections(plan_own_files(policy, inputs), &protections);
     struct join_request join = {
         .asks = policy->ask,
         .names_lifetime = is_first || !policy->limits[LIMIT_LIFETIME].origin.is_default,
-        .cwd = workspace->cwd,
+        .cwd = self->workspace->cwd,
         .step = audit_step(),
         .log = audit_path(),
         .network = network.data,
         .network_length = network.length,
-        .protections = {.at = protections.data, .left = protections.length},
     };
+    if (!is_first)
+        join.own_files = (struct own_files){resolve_all(&own.guarded), resolve_all(&own.hidden)};
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         join.limits[kind] = policy->limits[kind].value;
-    out.full = network.full || protections.full;
+    out.full = network.full;
     join_request_pack(&join, &out);
-    int fd = pack_seal(&out);
-    return fd < 0 ? fail_errno(error, "cannot send the step's rules to the box") : fd;
+    return box_ask(&self->daemon, &self->box, arrival.inputs ? REQUEST_JOIN : REQUEST_FILES, &out,
+                   answer, error);
 }
 
-static int check_secrets(const struct box *box, const struct policy *policy, struct error *error)
+static int check_secrets(struct box_client *self, const struct policy *policy, struct error *error)
 {
-    struct channel_fds fds = {.count = 0};
-    struct box_note note;
-    OWNED_FD connection = box_ask(box, REQUEST_VAULT, NULL, &note, &fds, error);
+    struct frame answer;
 
-    if (connection < 0)
+    if (box_ask(&self->daemon, &self->box, REQUEST_VAULT, NULL, &answer, error) < 0)
         return -1;
-    if (note.numbers[0] && !fds.count)
-        return fail(error, "out of descriptors (raise ulimit -n)");
-    return inspection_join(fds.count ? fds.items[0] : -1, policy, box->name, error);
+    return inspection_join(answer.fds.count ? answer.fds.items[0] : -1, policy, self->box.name,
+                           error);
 }
 
-/* A visitor runs nothing, so no secret is fetched for it. */
-static int make_live(struct box_client *self, const struct policy *policy,
-                     const struct workspace *workspace, bool as_step, struct error *error)
+/* It fails with the code ESRCH if the box has ended meanwhile. */
+static int enter_live_box(struct box_client *self, struct arrival arrival, struct frame *answer,
+                          struct error *error)
 {
-    struct plan_inputs inputs = self->inputs;
+    const struct policy *step = arrival.inputs ? arrival.policy : NULL;
+    struct error later;
 
-    /* Only a visitor gets here behind another wall, and an image's X server may be a step's code.
-     */
-    inputs.omits_display = policy->isolation != ISOLATION_NAMESPACE;
+    if (box_connect(&self->box, &self->daemon, error) < 0)
+        return -1;
+    if (fixed_settings_check(&self->box, step, error) == 0 &&
+        (!step || check_secrets(self, step, error) == 0))
+        return ask_to_enter(self, arrival, false, answer, error);
+    /* Its settings do not bind once it has ended, which it may be doing. */
+    const int asked = box_ask(&self->daemon, &self->box, REQUEST_STATUS, NULL, answer, &later);
+    error->code = asked < 0 && later.code == ESRCH ? ESRCH : 0;
+    return -1;
+}
+
+static int make_live(struct box_client *self, struct arrival arrival, struct frame *answer,
+                     struct error *error)
+{
+    const struct policy *policy = arrival.policy;
+    struct plan_inputs inputs = arrival.inputs ? *arrival.inputs : (struct plan_inputs){0};
+
     inputs.chose_checked = policy->workspace == WORKSPACE_WRITE && !self->box.staged &&
                            auto_checked_is_possible(policy);
+    /* An image's X server may be the work of a step that ran under a stronger isolation. */
+    inputs.omits_display = !arrival.inputs && policy_has_image(policy);
     fd_close(&inspection_fds[INSPECTION_VAULT]);
-    if (as_step && inspection_begin(policy, workspace->path, &inputs, error) < 0)
+    /* A verb runs nothing, so no secret is fetched for it. */
+    if (arrival.inputs && (broker_check_policy(policy, error) < 0 ||
+                           inspection_begin(policy, self->workspace->path, &inputs, error) < 0))
         return -1;
-    self->daemon.fd =
-        daemon_start(&self->box, policy, workspace, &inputs, &self->daemon_pid, error);
+    const int socket =
+        daemon_start(&self->box, policy, self->workspace, &inputs, &self->daemon_pid, error);
     inspection_leave_worker();
-    return self->daemon.fd < 0 ? -1 : 0;
-}
-
-static int knock(struct box_client *self, const struct policy *policy,
-                 const struct workspace *workspace, bool as_step, struct box_note *welcome,
-                 struct error *error)
-{
-    enum box_request_type type = as_step ? REQUEST_JOIN : REQUEST_VISIT;
-    struct channel_fds *handles = &self->venue.handles;
-
-    if (box_is_live(&self->box)) {
-        if (fixed_settings_check(&self->box, as_step ? policy : NULL, error) < 0 ||
-            (as_step && check_secrets(&self->box, policy, error) < 0)) {
-            /* Its terms do not bind once it has ended, which it may be doing. */
-            struct error status;
-            OWNED_FD probe = box_ask(&self->box, REQUEST_STATUS, NULL, welcome, NULL, &status);
-            if (probe >= 0 || status.code != ESRCH)
-                return -1;
-        } else {
-            OWNED_FD join = pack_join_request(policy, workspace, &self->inputs, false, error);
-            if (join < 0)
-                return -1;
-            self->daemon.fd = box_ask(&self->box, type, &(struct channel_fds){{join}, 1}, welcome,
-                                      handles, error);
-            if (self->daemon.fd >= 0 || error->code != ESRCH)
-                return self->daemon.fd < 0 ? -1 : 0;
-        }
-    }
-    if (as_step && broker_check_policy(policy, error) < 0)
+    if (socket < 0)
         return -1;
-    if (make_live(self, policy, workspace, as_step, error) < 0)
-        return -1;
-    OWNED_FD join = pack_join_request(policy, workspace, &self->inputs, true, error);
-    if (join < 0)
-        return -1;
-    if (box_ask_on(self->daemon.fd, &self->box, type, &(struct channel_fds){{join}, 1}, welcome,
-                   handles, error) == 0)
+    self->daemon = box_connection(socket);
+    if (ask_to_enter(self, arrival, true, answer, error) == 0)
         return 0;
     return error->code == ESRCH ? fail(error, "box %s ended as it began", self->box.name) : -1;
 }
 
-static int meet_leader(struct box_client *self, struct error *error)
+static int knock(struct box_client *self, struct arrival arrival, struct frame *answer,
+                 struct error *error)
 {
-    struct venue *venue = &self->venue;
-    struct init_report report;
-    struct channel_fds fds;
-
-    venue->channel = venue->handles.items[--venue->handles.count];
-    int heard = channel_receive(venue->channel, &report, sizeof report, &fds);
-    if (heard < 0)
-        return fail_errno(error, "cannot hear from box %s", self->box.name);
-    if (!heard) {
-        /* If the host knows why, it says so before it lets a client go. */
-        error_set(error, "box %s ended before the command started", self->box.name);
-        self->cause = error;
-        box_client_leave(self, ENDING_UNHEARD);
-        self->cause = NULL;
-        return -1;
+    if (box_is_live(&self->box)) {
+        if (enter_live_box(self, arrival, answer, error) == 0)
+            return 0;
+        connection_close(&self->daemon);
+        if (error->code != ESRCH)
+            return -1;
     }
-    if (report.type != REPORT_LEADING) {
-        *error = report.error;
-        return -1;
-    }
-    venue->leader = report.command;
-    self->leader_process = fds.count ? fds.items[0] : -1;
-    return fds.count ? 0 : fail(error, "out of descriptors (raise ulimit -n)");
+    return make_live(self, arrival, answer, error);
 }
 
-static int take_box_spec(struct box_client *self, struct error *error)
+/* The box stays locked until the daemon has answered. */
+static int enter(struct box_client *self, const char *name, struct arrival arrival,
+                 struct error *error)
 {
-    struct channel_fds *handles = &self->venue.handles;
-    OWNED_FD pack = handles->items[--handles->count];
-    struct spec *whole = arena_alloc(sizeof *whole);
+    const bool is_step = arrival.inputs;
+    struct frame answer;
 
-    *whole = self->spec;
-    self->venue.box_spec = whole;
-    return shared_spec_unpack(pack, whole, &self->venue.box_programs) < 0
-               ? fail_errno(error, "cannot read the mounts of box %s", self->box.name)
-               : 0;
-}
-
-int box_client_enter(struct box_client *self, const struct policy *policy,
-                     const struct workspace *workspace, const struct plan_inputs *inputs,
-                     struct error *error)
-{
-    const bool as_step = inputs;
-    struct box_note welcome;
-
-    if (inputs)
-        self->inputs = *inputs;
-    int result = knock(self, policy, workspace, as_step, &welcome, error);
-
+    self->daemon = box_connection(-1);
+    self->executor = client_new(-1, false);
+    self->executor_process = -1;
+    memset(self->handles, -1, sizeof self->handles);
+    if ((is_step ? box_open_or_begin : box_open)(self->workspace->path, name, &self->box, error) <
+        0)
+        return -1;
+    const int result = knock(self, arrival, &answer, error);
     /* A first step that is refused leaves no box. */
     if (result < 0 && box_is_new(&self->box) && access(stack_top(&self->box), F_OK) < 0)
         box_remove(&self->box, &(struct error){0});
     box_unlock(&self->box);
     if (result < 0)
         return -1;
-    const bool is_checked = *box_note_text(&welcome, 4), gets_spec = is_checked && as_step;
-    if (self->venue.handles.count != (size_t)HANDLES + as_step + gets_spec)
-        return fail(error, "out of descriptors (raise ulimit -n)");
-    self->spec = (struct spec){
-        .own_files = plan_own_files(policy, &self->inputs),
-        .uid = (uid_t)welcome.numbers[0],
-        .gid = (gid_t)welcome.numbers[1],
-        .real_root = welcome.numbers[2],
-        .maps_everyone = welcome.numbers[7],
-        .has_overlay = welcome.numbers[4],
-        .has_display = *box_note_text(&welcome, 3),
-        .is_checked = is_checked,
-        .is_root = welcome.numbers[5],
-        .image = welcome.numbers[6] ? arena_alloc(sizeof(struct stage)) : NULL,
-        .home = arena_string(box_note_text(&welcome, 0)),
-        .start = arena_string(box_note_text(&welcome, 1)),
-        .summary_path =
-            as_step ? arena_format(SANDBOX_OWN_FOLDER "/%s", box_note_text(&welcome, 2)) : NULL,
-    };
-    self->proxied = (enum proxied_loopback)welcome.numbers[3];
+
+    if (answer.header.type != NOTE_WELCOME || answer.fds.count != (size_t)HANDLES + is_step ||
+        !welcome_parse(answer.payload, &self->welcome))
+        return fail(error, "cannot read the answer of box %s", name);
+    memcpy(self->handles, answer.fds.items, sizeof self->handles);
+    if (is_step)
+        self->executor = client_new(answer.fds.items[HANDLES],
+                                    backends[self->welcome.isolation]->has_own_kernel);
     box_say_notices(&self->box);
-    if (gets_spec && take_box_spec(self, error) < 0)
+    return 0;
+}
+
+int box_client_join(struct box_client *self, const char *name, const struct policy *policy,
+                    const struct workspace *workspace, const struct plan_inputs *inputs,
+                    struct outcome *outcome, struct error *error)
+{
+    struct client_report report;
+    struct channel_fds fds;
+
+    *self = (struct box_client){.workspace = workspace, .outcome = outcome};
+    if (enter(self, name, (struct arrival){policy, inputs}, error) < 0)
         return -1;
-    return as_step ? meet_leader(self, error) : 0;
-}
-
-pid_t box_client_leader_pid(const struct box_client *self)
-{
-    char text[512];
-
-    proc_read(AT_FDCWD, "/proc/self/fdinfo", arena_format("%d", self->leader_process), text,
-              sizeof text);
-    return (pid_t)proc_field(text, "Pid:");
-}
-
-static const char *text_or_null(const struct box_note *note, int position)
-{
-    const char *text = box_note_text(note, position);
-
-    return *text ? text : NULL;
-}
-
-/* Returns 1 for a note, 0 for the last one, and -1 once the host is gone. */
-static int hear(struct box_client *self)
-{
-    struct outcome *outcome = self->venue.outcome;
-    struct box_note note;
-
-    if (channel_receive(self->daemon.fd, &note, sizeof note, NULL) <= 0)
-        return -1;
-    const char *text = box_note_text(&note, 0);
-    if (note.type == NOTE_SAY) {
-        say_at((enum verbosity)note.numbers[0], text);
-    } else if (note.type == NOTE_REFUSED && self->cause) {
-        error_set(self->cause, "%s", text);
+    self->welcome.spec.own_files = plan_own_files(policy, inputs);
+    if (client_await(&self->executor, FRAME_READY, &report, &fds, CLIENT_PATIENCE_MS) == 0) {
+        self->executor_process = fds.count ? fds.items[0] : -1;
+        return 0;
+    }
+    *error = report.error;
+    if (report.type == FRAME_LOST && !report.error.code) {
+        /* If the daemon knows why, it says so before it lets a client go. */
+        error_set(error, "box %s ended before the command started", name);
+        self->cause = error;
+        box_client_leave(self, ENDING_UNHEARD);
         self->cause = NULL;
-    } else if (note.type == NOTE_REFUSED) {
-        say_error("%s", text);
-    } else if (note.type == NOTE_DENIAL && outcome) {
-        denial_record(&outcome->denials, text, box_note_text(&note, 1), text_or_null(&note, 2),
-                      text_or_null(&note, 3));
-    } else if (note.type == NOTE_TRAFFIC && outcome) {
-        outcome->uploaded = (uint64_t)note.numbers[UPLOAD];
-        outcome->downloaded = (uint64_t)note.numbers[DOWNLOAD];
-        outcome->top_upload_target = *text ? arena_string(text) : NULL;
-    } else if (note.type == NOTE_HELD && outcome) {
-        list_push(&outcome->held, arena_string(text));
-    } else if (note.type == NOTE_LEFTOVERS && outcome) {
-        outcome->leftovers = json_loads(text, 0, NULL);
-    } else if (note.type == NOTE_MASKED && outcome) {
-        struct masked_file file = {.what = text,
-                                   .version = box_note_text(&note, 1),
-                                   .path = arena_string(box_note_text(&note, 2)),
-                                   .found_as = box_note_text(&note, 3)};
-        mask_notice_add(outcome, self->workspace, &file);
-    } else if (note.type == NOTE_STOPPED && outcome && outcome_takes_stop(outcome, text)) {
-        outcome->stopped = arena_string(text);
-        self->venue.stop_text = arena_string(box_note_text(&note, 1));
     }
-    return note.type != NOTE_DONE;
+    return -1;
 }
 
-static void note_arrived(struct watch *watch, uint32_t events)
+int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
+                          const struct workspace *workspace, struct error *error)
 {
-    struct box_client *self = OWNER_OF(watch, struct box_client, daemon);
-
-    (void)events;
-    if (hear(self) < 0)
-        loop_watch(self->venue.loop, watch, 0);
-}
-
-static void stop_listening(struct venue *venue)
-{
-    loop_watch(venue->loop, &box_client_of(venue)->daemon, 0);
-}
-
-static int listen_to_host(struct venue *venue, struct error *error)
-{
-    struct box_client *self = box_client_of(venue);
-
-    self->daemon.ready = note_arrived;
-    return loop_watch(venue->loop, &self->daemon, EPOLLIN) < 0
-               ? fail_errno(error, "cannot listen to box %s", self->box.name)
-               : 0;
-}
-
-static int start(struct venue *venue, struct error *error)
-{
-    return box_leader_instruct(venue->channel, venue->job, error);
-}
-
-static int add_approver(struct venue *venue, int channel)
-{
-    struct box_client *self = box_client_of(venue);
-    struct box_request request = {.protocol = BOX_PROTOCOL, .type = REQUEST_ASK};
-    OWNED_FD owned = channel;
-    int heard =
-        channel_send(self->daemon.fd, &request, sizeof request, &(struct channel_fds){{owned}, 1});
-
-    if (heard < 0)
-        return -1;
-    while ((heard = hear(self)) > 0)
-        continue;
-    errno = EPIPE;
-    return heard;
-}
-
-/* The box's init then kills the rest of the step. */
-static void kill_leader(struct venue *venue)
-{
-    syscall(SYS_pidfd_send_signal, box_client_of(venue)->leader_process, SIGKILL, NULL, 0);
-}
-
-void box_client_leave(struct box_client *self, enum ending ending)
-{
-    const struct outcome *outcome = self->venue.outcome;
-    struct box_request request = {BOX_PROTOCOL, REQUEST_LEAVE, ending == ENDING_LINGERS,
-                                  outcome && outcome->exit != 0};
-    int heard;
-
-    if (self->daemon.fd < 0)
-        return;
-    if (ending == ENDING_UNHEARD && self->leader_process >= 0) {
-        kill_leader(&self->venue);
-        poll(&(struct pollfd){self->leader_process, POLLIN, 0}, 1, LEADER_PATIENCE_MS);
-    }
-    /* They would keep the box's mounts alive past its end. */
-    channel_close_fds(&self->venue.handles);
-    channel_send(self->daemon.fd, &request, sizeof request, NULL);
-    while ((heard = hear(self)) > 0)
-        continue;
-    fd_close(&self->daemon.fd);
-    if (heard < 0 && self->daemon_pid > 0)
-        waitpid(self->daemon_pid, NULL, 0);
-    box_say_notices(&self->box);
-}
-
-static void close_guest(struct venue *venue, enum ending ending)
-{
-    stop_listening(venue);
-    box_client_leave(box_client_of(venue), ending);
-}
-
-struct box_client *box_client_new(const struct workspace *workspace, const char *name,
-                                  bool may_begin, struct error *error)
-{
-    struct box_client *self = arena_alloc(sizeof *self);
-
-    self->venue = (struct venue){
-        .start = start,
-        .prepare = listen_to_host,
-        .add_approver = add_approver,
-        .detach = stop_listening,
-        .kill = kill_leader,
-        .close = close_guest,
-        .channel = -1,
-        .box = &self->box,
-    };
-    self->workspace = workspace;
-    self->daemon.fd = self->leader_process = -1;
-    return (may_begin ? box_open_or_begin : box_open)(workspace->path, name, &self->box, error) < 0
-               ? NULL
-               : self;
+    *self = (struct box_client){.workspace = workspace};
+    if (enter(self, name, (struct arrival){policy, NULL}, error) == 0)
+        return 0;
+    box_client_leave(self, ENDING_UNHEARD);
+    return -1;
 }

@@ -1,32 +1,37 @@
-/* A step in a box: it joins one that is live, or first makes it so. */
+/*
+ * The side of a step, or of a verb that wants a box's files, towards the box's daemon. It joins a
+ * box that is live, or first makes it so. The box stays live while it is connected.
+ */
 #pragma once
 
-#include "box/store.h"
-#include "net/dial/netns_setup.h"
-#include "supervisor/venue.h"
+#include "backend/backend.h"
+#include "box/live.h"
+#include "supervisor/box/protocol.h"
+#include "supervisor/outcome.h"
 
 struct box_client {
-    struct venue venue;
     struct box box;
-    struct watch daemon;
-    pid_t daemon_pid; /* if it is this process's child */
-    int leader_process;
-    struct error *cause; /* takes the host's next refusal, which is otherwise printed */
-    /* Of the box's spec, only who the step is, its home and where it starts. */
     const struct workspace *workspace;
-    struct spec spec;
-    struct plan_inputs inputs;
-    enum proxied_loopback proxied; /* by the box's network rules, which may not be its own */
+    struct connection daemon;
+    pid_t daemon_pid;        /* if it is this process's child */
+    struct outcome *outcome; /* takes the daemon's news; NULL for a verb */
+    struct error *cause;     /* takes its next refusal, which is otherwise printed */
+    struct welcome welcome;
+    int handles[HANDLES];
+    struct executor_client executor; /* of a step */
+    int executor_process;            /* a pidfd of that, or -1 */
 };
 
-/* Opens the box, which stays locked until the client is let in. */
-struct box_client *box_client_new(const struct workspace *workspace, const char *name,
-                                  bool may_begin, struct error *error);
-/* As a step, which gets a leader; or with no `inputs` as a visitor, who keeps the mounts alive. */
-int box_client_enter(struct box_client *self, const struct policy *policy,
-                     const struct workspace *workspace, const struct plan_inputs *inputs,
-                     struct error *error);
-/* The leader's pid as the host numbers it, or 0. */
-pid_t box_client_leader_pid(const struct box_client *self);
-/* Waits for the sweep, and for the box to end if nothing else is in it. Harmless a second time. */
+/* For a step, which gets an executor of its own. After a failure too, it must leave. */
+int box_client_join(struct box_client *self, const char *name, const struct policy *policy,
+                    const struct workspace *workspace, const struct plan_inputs *inputs,
+                    struct outcome *outcome, struct error *error);
+/* For a verb, which gets only the handles. A box that is not live gets its mounts from `policy`. */
+int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
+                          const struct workspace *workspace, struct error *error);
+/* Lets the loop pass the daemon's news to the outcome. */
+int box_client_listen(struct box_client *self, struct loop *loop, struct error *error);
+/* Hands the box's network the channel of a step that asks. Returns -1 and errno. */
+int box_client_add_approver(struct box_client *self, int channel);
+/* Waits for the guards' scan, and for the box to end if it is now empty. Harmless a second time. */
 void box_client_leave(struct box_client *self, enum ending ending);

@@ -1,22 +1,22 @@
 #include "supervisor/box/daemon.h"
 
 #include "box/fixed_settings.h"
-#include "box/live.h"
 #include "box/mounts.h"
 #include "box/stage/state.h"
 #include "net/dial/inspection.h"
-#include "net/dial/netns_setup.h"
 #include "supervisor/box/daemon_state.h"
+#include "supervisor/command.h"
 #include "supervisor/enforcement.h"
-#include "supervisor/explain.h"
 #include "supervisor/limits.h"
 #include "supervisor/signals.h"
-#include "supervisor/site.h"
+#include "supervisor/summary.h"
 #include "util/fd.h"
+#include "util/say.h"
 #include "util/title.h"
 
 #include <errno.h>
-#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -25,15 +25,28 @@
 enum {
     GRACE_MS = 1000,
     MOST_NOTICE_BYTES = 16384,
+    FLUSH_PATIENCE_MS = 1000,
 };
 
 struct box_daemon box_daemon;
 
-void daemon_signal(int signal)
-{
-    struct init_order order = {ORDER_SIGNAL_ALL, signal};
+static struct services *const services = &box_daemon.services;
+static struct sandbox *const sandbox = &box_daemon.services.sandbox;
 
-    channel_send(box_daemon.sandbox->venue.channel, &order, sizeof order, NULL);
+/* ---- Freezing and stopping ---- */
+
+int daemon_freeze(struct error *error)
+{
+    if (box_daemon.freezes++ || sandbox->backend->freeze(sandbox, true, error) >= 0)
+        return 0;
+    daemon_stop(SIGKILL);
+    return fail_within(error, "box %s cannot be paused, and was stopped: ", box_daemon.box->name);
+}
+
+void daemon_thaw(void)
+{
+    if (box_daemon.freezes && !--box_daemon.freezes)
+        sandbox->backend->freeze(sandbox, false, &(struct error){0});
 }
 
 static void grace_ended(struct timer *timer)
@@ -49,17 +62,16 @@ void daemon_stop(int signal)
     if (box_daemon.is_stopping || box_daemon.loop.done)
         return;
     box_daemon.is_stopping = true;
-    daemon_signal(signal);
-    daemon_signal(SIGCONT);
+    while (box_daemon.freezes)
+        daemon_thaw();
+    client_tell(sandbox->executor, FRAME_WIND_DOWN, signal);
     box_daemon.grace.expired = grace_ended;
     loop_after(&box_daemon.loop, &box_daemon.grace, GRACE_MS);
 }
 
 static void announce_stop(const char *key, const char *text)
 {
-    struct box_note note = box_note_of(NOTE_STOPPED, (const char *[]){key, text, NULL});
-
-    if (!requests_tell(&note))
+    if (!requests_tell(&(struct box_note){NOTE_STOPPED, .texts = {key, text}}))
         limit_announce("stopped", key, text);
 }
 
@@ -68,9 +80,9 @@ static void announce_limit(const struct policy *policy, enum limit_kind kind)
     announce_stop(limit_key(kind), limit_reached_text(policy, kind));
 }
 
-static void stop_box(void *runner, const char *key, const char *text)
+static void stop_box(void *owner, const char *key, const char *text)
 {
-    (void)runner;
+    (void)owner;
     announce_stop(key, text);
     daemon_stop(SIGKILL);
 }
@@ -100,28 +112,6 @@ static void budget_spent(void *context, enum limit_kind kind)
     daemon_stop(SIGKILL);
 }
 
-/* With no step to hear it, a line goes to stderr, which is the box's notices. */
-static bool pass_line(enum verbosity level, const char *line)
-{
-    struct box_note note = box_note_of(NOTE_SAY, (const char *[]){line, NULL});
-
-    note.numbers[0] = level;
-    return requests_tell(&note) || level == SAY_VERBOSE ||
-           (level == SAY_NORMAL && lseek(STDERR_FILENO, 0, SEEK_END) > MOST_NOTICE_BYTES);
-}
-
-static void pass_denial(struct denials *denials, const char *kind, const char *target,
-                        const char *why, const char *fix)
-{
-    static struct denials unheard;
-    struct box_note note =
-        box_note_of(NOTE_DENIAL, (const char *[]){kind, target, why ?: "", fix ?: "", NULL});
-
-    (void)denials;
-    if (!requests_tell(&note))
-        denial_record(&unheard, kind, target, why, fix);
-}
-
 static void signal_arrived(struct watch *watch, uint32_t events)
 {
     struct signalfd_siginfo info;
@@ -132,187 +122,211 @@ static void signal_arrived(struct watch *watch, uint32_t events)
             daemon_stop(SIGTERM);
 }
 
-static int become_ready(struct venue *venue, struct channel_fds *fds, struct error *error)
+/* The first executor answers requests, so a report that comes unasked is its last. */
+static void executor_ended(struct executor_client *client, const struct client_report *report,
+                           struct channel_fds *fds)
 {
-    box_daemon.own_folder = fds->count ? fds->items[--fds->count] : -1;
-    return venue->ready(venue, fds, error);
-}
-
-static void report_arrived(struct watch *watch, uint32_t events)
-{
-    struct venue *venue = &box_daemon.sandbox->venue;
-    struct init_report report;
-    struct channel_fds fds;
-
-    (void)events;
-    int heard = channel_receive(watch->fd, &report, sizeof report, &fds);
-    if (heard < 0) {
-        say_error("the box ended, since its reports cannot be read: %s", strerror(errno));
-    } else if (!heard || report.type == REPORT_ENDED) {
+    (void)client, (void)fds;
+    if (report->type == FRAME_FAILED || report->error.code)
+        say_error("the box ended: %s", report->error.text);
+    else
         say_error("the box ended, since its first process did");
-    } else if (report.type != REPORT_READY) {
-        if (report.stage != STAGE_DISPLAY)
-            explain_start_failure(&report.error);
-        requests_refuse_all(report.error.text);
-    } else if (become_ready(venue, &fds, &report.error) < 0) {
-        requests_refuse_all(report.error.text);
-    } else {
-        egress_watch_budget(venue->egress, budget_spent, NULL);
-        requests_open();
-        return;
-    }
     daemon_stop(SIGKILL);
 }
 
-static int part_from_caller(const int *kept, size_t count, struct error *error)
+/* ---- What steps are told ---- */
+
+/* With no step to hear it, a line goes to stderr, which is the box's notices. */
+static bool pass_line(enum verbosity level, const char *line)
 {
-    if (fd_close_others(STDERR_FILENO + 1, kept, count) < 0 || setsid() < 0 || chdir("/") < 0 ||
-        site_give_up_streams(box_daemon.box) < 0)
+    if (requests_tell(&(struct box_note){NOTE_SAY, {level}, {line}}) || level == SAY_VERBOSE)
+        return true;
+    return level == SAY_NORMAL && lseek(STDERR_FILENO, 0, SEEK_END) > MOST_NOTICE_BYTES;
+}
+
+static void pass_denial(struct denials *denials, const char *kind, const char *target,
+                        const char *why, const char *fix)
+{
+    static struct denials unheard;
+
+    (void)denials;
+    if (!requests_tell(&(struct box_note){NOTE_DENIAL, .texts = {kind, target, why, fix}}))
+        denial_record(&unheard, kind, target, why, fix);
+}
+
+static int put_summary(const char *name, const struct buffer *text)
+{
+    static const char draft[] = ".policy";
+    const int folder = sandbox->own_folder;
+
+    unlinkat(folder, draft, 0);
+    OWNED_FD file = open_no_links(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0444);
+    if (file < 0 || text->full || fchmod(file, 0444) < 0)
+        return -1;
+    return fd_write_all(file, text->data, text->length) < 0 ? -1
+                                                            : renameat(folder, draft, folder, name);
+}
+
+void daemon_write_summary(struct caller *caller)
+{
+    struct policy network = *egress_policy(services->egress);
+    const struct summary summary = {sandbox->spec,        &network,
+                                    caller->limits,       box_daemon.box->workspace,
+                                    box_daemon.box->name, caller->asks};
+    BUFFER(text, SUMMARY_MAX);
+
+    network.secrets = sandbox->policy->secrets;
+    caller->limits[LIMIT_TMP] = sandbox->policy->limits[LIMIT_TMP];
+    caller->limits[LIMIT_LIFETIME].value = box_daemon.lifetime_ms;
+    summary_write(&summary, &text);
+    /* A step may have filled /dev/shm, and the next must be able to empty it. None beats stale. */
+    if (put_summary(caller->summary, &text) < 0) {
+        say("cannot write $SBX_POLICY in box %s: %s", box_daemon.box->name, strerror(errno));
+        unlinkat(sandbox->own_folder, caller->summary, 0);
+    }
+}
+
+/* ---- Its life ---- */
+
+static int begin(int first, struct error *error)
+{
+    const int kept[] = {first,
+                        box_daemon.listener.fd,
+                        sandbox->box_lock,
+                        inspection_fds[INSPECTION_VAULT],
+                        inspection_fds[INSPECTION_CHANNEL],
+                        inspection_fds[INSPECTION_PROCESS]};
+
+    if (fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0 || setsid() < 0)
+        return fail_errno(error, "cannot part box %s from its caller", box_daemon.box->name);
+    if (chdir("/") < 0 || box_redirect_streams(box_daemon.box) < 0)
         return fail_errno(error, "cannot part box %s from its caller", box_daemon.box->name);
     prctl(PR_SET_NAME, "sbx-box", 0, 0, 0);
     say_set_verbosity(SAY_NORMAL);
     say_divert(pass_line);
-    return 0;
+    box_daemon.signals.ready = signal_arrived;
+    if ((box_daemon.signals.fd = signals_take(&(struct exec_options){0}, error)) < 0)
+        return -1;
+    return loop_open(&box_daemon.loop, error) < 0 ? -1 : services_create(services, error);
 }
 
-static int serve(struct venue *venue, struct error *error)
+static int serve(struct error *error)
 {
-    struct init_order go = {.type = ORDER_GO};
+    const struct filter_rules rules = filter_rules_of(sandbox->policy);
 
-    box_daemon.reports = (struct watch){.fd = venue->channel, .ready = report_arrived};
-    box_daemon.signals.ready = signal_arrived;
-    if (venue->prepare(venue, error) < 0)
+    if (services_guard(services, error) < 0)
         return -1;
-    if (loop_watch(&box_daemon.loop, &box_daemon.reports, EPOLLIN) < 0 ||
+    title_set(arena_format("sbx-box %s", box_daemon.box->name));
+    audit_use_loop(&box_daemon.loop);
+    if (services_connect(services, error) < 0)
+        return -1;
+    if (sandbox->spec->has_display &&
+        command_start_display(sandbox, seccomp_step_program(&rules), NULL, error) < 0)
+        return -1;
+    fd_raise_limit();
+    if (client_watch(sandbox->executor, &box_daemon.loop, executor_ended) < 0 ||
         loop_watch(&box_daemon.loop, &box_daemon.signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot wait for the box");
-    /* If init is gone, its report says why. */
-    if (channel_send(venue->channel, &go, sizeof go, NULL) < 0 && errno != EPIPE &&
-        errno != ECONNRESET)
-        return fail_errno(error, "cannot tell the box to start");
-    title_set(arena_format("sbx-box %s", box_daemon.box->name));
-    site_raise_open_files();
-    audit_use_loop(&box_daemon.loop);
-    return loop_run(&box_daemon.loop, error);
-}
-
-/*
- * A step can see init's end, and leave, before the loop has come to init's report. But init reports
- * before it ends, so the report is here by now.
- */
-static void pass_last_word(int channel)
-{
-    struct init_report report;
-
-    if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, 0) > 0 &&
-        channel_receive(channel, &report, sizeof report, NULL) > 0 && report.type == REPORT_FAILED)
-        requests_refuse_all(report.error.text);
+    egress_watch_budget(services->egress, budget_spent, NULL);
+    return requests_open(error) < 0 ? -1 : loop_run(&box_daemon.loop, error);
 }
 
 static void tell_leftovers(void)
 {
-    struct box_note note = {.type = NOTE_LEFTOVERS};
+    char *text = box_daemon.outcome.leftovers ? json_dumps(box_daemon.outcome.leftovers, 0) : NULL;
 
-    if (box_daemon.outcome.leftovers && json_dumpb(box_daemon.outcome.leftovers, note.texts,
-                                                   sizeof note.texts - 1, 0) < sizeof note.texts)
-        requests_tell(&note);
+    if (text)
+        requests_tell(&(struct box_note){NOTE_LEFTOVERS, .texts = {text}});
+    free(text);
 }
 
-static void wind_up(struct venue *venue)
+static void wind_up(void)
 {
-    pass_last_word(venue->channel);
+    struct client_report last;
+
+    /* A step can see the executor's end, and leave, before the loop has come to its report. */
+    if (!sandbox->executor->is_over &&
+        client_await(sandbox->executor, FRAME_FAILED, &last, NULL, 0) == 0)
+        requests_refuse_all(last.error.text);
     loop_close_watch(&box_daemon.loop, &box_daemon.listener);
     loop_cancel(&box_daemon.lifetime);
     loop_cancel(&box_daemon.grace);
-    loop_watch(&box_daemon.loop, &box_daemon.reports, 0);
     loop_watch(&box_daemon.loop, &box_daemon.signals, 0);
-    for (struct caller *caller = LIST_FIRST(&box_daemon.callers); caller;
-         caller = LIST_NEXT(caller, link))
-        loop_watch(&box_daemon.loop, &caller->watch, 0);
-    egress_watch_budget(venue->egress, NULL, NULL);
+    each_caller (caller)
+        connection_unwatch(&caller->connection);
+    egress_watch_budget(services->egress, NULL, NULL);
 
-    venue->close(venue, ENDING_UNHEARD);
+    services_stop(services);
+    services_reap(services);
     if (box_daemon.outcome.error)
         say_error("%s", box_daemon.outcome.error);
     list_each (path, &box_daemon.outcome.held)
         requests_tell_held(*path);
     tell_leftovers();
     box_step_ended(box_daemon.box);
-    egress_stop(venue->egress);
-    for (struct caller *caller = LIST_FIRST(&box_daemon.callers); caller;
-         caller = LIST_NEXT(caller, link))
+    egress_stop(services->egress);
+    each_caller (caller)
         requests_tell_traffic(caller);
-    if (egress_spent_budget(venue->egress) != LIMIT_KINDS)
-        announce_limit(egress_policy(venue->egress), egress_spent_budget(venue->egress));
+    if (egress_spent_budget(services->egress) != LIMIT_KINDS)
+        announce_limit(egress_policy(services->egress), egress_spent_budget(services->egress));
 }
 
-__attribute__((noreturn)) static void daemon_main(struct init_job *job, int first)
+__attribute__((noreturn)) static void daemon_main(int first)
 {
-    struct venue *venue = &box_daemon.sandbox->venue;
-    const int kept[] = {first,
-                        box_daemon.listener.fd,
-                        job->box_lock,
-                        inspection_fds[INSPECTION_VAULT],
-                        inspection_fds[INSPECTION_CHANNEL],
-                        inspection_fds[INSPECTION_PROCESS]};
     struct error error;
 
-    venue->job = job;
-    venue->loop = &box_daemon.loop;
-    venue->outcome = &box_daemon.outcome;
-    venue->stop = stop_box;
     box_daemon.outcome.denials.forward = pass_denial;
     box_daemon.began_ms = clock_ms();
-    if (!requests_add(first, CALLER_FIRST))
+    if (!requests_add(first, CALLER_ENTERING))
         _exit(EXIT_ERROR);
-    if (part_from_caller(kept, COUNT(kept), &error) < 0 ||
-        (box_daemon.signals.fd = signals_take(&job->command, &error)) < 0 ||
-        loop_open(&box_daemon.loop, &error) < 0 || venue->open(venue, &error) < 0 ||
-        venue->start(venue, &error) < 0) {
+    if (begin(first, &error) < 0) {
         requests_refuse_all(error.text);
         _exit(EXIT_ERROR);
     }
-    if (serve(venue, &error) < 0)
+    if (serve(&error) < 0)
         requests_refuse_all(error.text);
-    wind_up(venue);
-    requests_flush();
+    wind_up();
+    each_caller (caller)
+        connection_flush(&caller->connection, FLUSH_PATIENCE_MS);
     audit_flush();
     say_flush();
     /* Before the connections close, by which the callers learn that the box has ended. */
-    close(job->box_lock);
+    close(sandbox->box_lock);
     _exit(0);
 }
 
 int daemon_start(struct box *box, const struct policy *policy, const struct workspace *workspace,
                  const struct plan_inputs *inputs, pid_t *pid, struct error *error)
 {
-    struct spec spec;
     OWNED_FD claim = box_claim(box, error);
-    struct init_job job = {.policy = policy,
-                           .command.spec = &spec,
-                           .cgroup = -1,
-                           .is_box = true,
-                           .box_lock = claim,
-                           .open_network = netns_setup};
+    struct spec spec;
     int ends[2];
 
-    if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0 ||
-        site_prepare(&spec, workspace, error) < 0 ||
-        fixed_settings_record(box, policy, &spec, error) < 0)
+    if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
-    enforcement_plan_box(policy, &job);
+    if (services_prepare_host(&spec, workspace, error) < 0)
+        return -1;
+    if (fixed_settings_record(box, policy, &spec, error) < 0)
+        return -1;
     OWNED_FD listener = box_listen(box, error);
     if (listener < 0)
         return -1;
     if (channel_open(ends) < 0)
-        return fail_errno(error, "cannot make a channel");
+        return fail_errno(error, "cannot make a socket for box %s", box->name);
     OWNED_FD ours = ends[0];
     OWNED_FD theirs = ends[1];
-    if ((*pid = fork()) == 0) {
-        box_daemon =
-            (struct box_daemon){.box = box, .sandbox = sandbox_new(), .listener.fd = listener};
-        box->lock = -1;
-        daemon_main(&job, theirs);
-    }
-    return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : fd_take(&ours);
+    if ((*pid = fork()) != 0)
+        return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : fd_take(&ours);
+
+    box->lock = -1;
+    box_daemon = (struct box_daemon){.box = box, .listener.fd = listener};
+    *services = (struct services){.sandbox = {.backend = backends[policy->isolation],
+                                              .policy = policy,
+                                              .spec = &spec,
+                                              .limits = enforcement_plan_box(policy, &spec),
+                                              .box_lock = claim},
+                                  .loop = &box_daemon.loop,
+                                  .outcome = &box_daemon.outcome,
+                                  .stop = stop_box};
+    daemon_main(theirs);
 }

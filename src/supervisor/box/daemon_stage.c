@@ -13,64 +13,32 @@
 #include "box/stage/host_listing.h"
 #include "box/stage/host_sync.h"
 #include "box/stage/state.h"
-#include "util/fd.h"
-#include "util/path.h"
-#include "util/process_list.h"
 
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum {
-    STILL_PAUSE_US = 200,
-    STILL_PAUSES = 100,
     MOST_ROUNDS = 3,
     LISTING_PAUSE_MS = 2,
 };
 
-typedef LIST(int) pid_list;
-
 static struct host_listing_writer listing;
 static struct timer listing_turn;
 
+static const struct sandbox *const sandbox = &box_daemon.services.sandbox;
+static bool has_frozen;
+
 static int handle(int which)
 {
-    return box_daemon.sandbox->venue.handles.items[which];
+    return sandbox->handles[which];
 }
 
-static void signal_process(int pid, int signal)
+/* Until the files are ready. */
+static int freeze(struct error *error)
 {
-    OWNED_FD process = open_no_links(handle(HANDLE_PROC), arena_format("%d", pid), O_RDONLY, 0);
-
-    syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
-}
-
-/* One by one, so that those which were stopped already can be left so. */
-static void stop_processes(pid_list *stopped)
-{
-    PROCESS_LIST(processes);
-    bool moves = true;
-
-    for (int pauses = 0; moves && pauses < STILL_PAUSES; pauses++) {
-        if (pauses)
-            usleep(STILL_PAUSE_US);
-        moves = process_list_read(handle(HANDLE_PROC), &processes) < 0;
-        for (size_t i = 0; i < processes.count; i++) {
-            const struct process *process = &processes.items[i];
-            if (!process_is_of_a_step(process) || process->state == 'T')
-                continue;
-            moves |= process->state != 't';
-            signal_process(process->pid, SIGSTOP);
-            list_push(stopped, process->pid);
-        }
-    }
-}
-
-/* Children first, or a shell would take its job for suspended. */
-static void continue_processes(const pid_list *stopped)
-{
-    for (size_t i = stopped->count; i--;)
-        signal_process(stopped->items[i], SIGCONT);
+    if (has_frozen)
+        return 0;
+    has_frozen = true;
+    return daemon_freeze(error);
 }
 
 static string_list staged_folders_in_view(const struct spec *spec)
@@ -88,17 +56,18 @@ static string_list staged_folders_in_view(const struct spec *spec)
 
 static int refresh(struct error *error)
 {
-    return guard_monitor_step_begins(box_daemon.sandbox->monitor, error);
+    return guard_monitor_step_begins(box_daemon.services.monitor, error);
 }
 
 /* The refresh guards the host's new files, before any process goes on. */
-static int drop_stale_guards(const struct spec *spec, pid_list *stopped, struct error *error)
+static int drop_stale_guards(const struct spec *spec, struct error *error)
 {
     string_list paths = overlays_stale_guards(spec, handle(HANDLE_ROOT));
 
     if (!paths.count)
         return 0;
-    stop_processes(stopped);
+    if (freeze(error) < 0)
+        return -1;
     int result = overlays_unmount(&paths, handle(HANDLE_MOUNT_NAMESPACE), error);
     return refresh(error) < 0 ? -1 : result;
 }
@@ -107,7 +76,7 @@ static string_list masked_paths(void)
 {
     string_list paths = {0};
 
-    list_each (file, guard_monitor_masked(box_daemon.sandbox->monitor))
+    list_each (file, guard_monitor_masked(box_daemon.services.monitor))
         list_push(&paths, arena_string(file->path));
     return paths;
 }
@@ -120,7 +89,7 @@ static int copy_host_changes(struct host_sync *sync, struct error *error)
 
     if (followed < 0)
         error_append(error, " (run `sbx box stop %s` first)", box_daemon.box->name);
-    int hidden = guard_monitor_hide(box_daemon.sandbox->monitor, box_daemon.box->workspace,
+    int hidden = guard_monitor_hide(box_daemon.services.monitor, box_daemon.box->workspace,
                                     followed < 0 ? &later : error);
     if (followed == 0 && hidden == 0)
         return 0;
@@ -129,9 +98,9 @@ static int copy_host_changes(struct host_sync *sync, struct error *error)
 }
 
 /* Returns 1 if the stage now shows all that the host has, 0 if that is not certain, or -1. */
-static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
+static int catch_up(bool is_alone, struct error *error)
 {
-    const struct spec *spec = box_daemon.sandbox->venue.job->command.spec;
+    const struct spec *spec = sandbox->spec;
     struct host_sync sync = {
         .box = *box_daemon.box,
         .root = handle(HANDLE_ROOT),
@@ -141,7 +110,7 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
         .is_alone = is_alone,
     };
 
-    if (drop_stale_guards(spec, stopped, error) < 0)
+    if (drop_stale_guards(spec, error) < 0)
         return -1;
     if (configs_refresh(box_daemon.box, spec, error) < 0)
         return -1;
@@ -151,7 +120,8 @@ static int catch_up(bool is_alone, pid_list *stopped, struct error *error)
         sync.in_use = in_use_find(handle(HANDLE_PROC));
         if (!host_sync_is_due(&sync))
             return !sync.in_use.is_partial;
-        stop_processes(stopped);
+        if (freeze(error) < 0)
+            return -1;
         sync.in_use = in_use_find(handle(HANDLE_PROC));
         if (copy_host_changes(&sync, error) < 0)
             return -1;
@@ -180,33 +150,32 @@ static int note_beginning(struct timespec now, struct error *error)
 
 static int prepare_stage(bool is_first, bool is_alone, struct error *error)
 {
-    pid_list stopped = {0};
-
     /* A running process could let go of a stale name just while it is inspected. */
-    if (is_alone && !is_first)
-        stop_processes(&stopped);
+    if (is_alone && !is_first && freeze(error) < 0)
+        return -1;
     struct timespec now = box_step_time(box_daemon.box);
     /* A new mount lacks only what the host has added to a folder that the box had made afresh. */
     bool is_fresh =
         is_first && !stage_has_flags(box_daemon.box, MERGE_BASE_APPLIED | MERGE_BASE_HIDING);
-    int result = is_fresh ? 1 : catch_up(is_alone, &stopped, error);
+    int result = is_fresh ? 1 : catch_up(is_alone, error);
     if (result > 0 && is_alone)
         result = note_beginning(now, error);
     if (result >= 0)
         ref_sync_box(box_daemon.box, handle(HANDLE_ROOT), is_alone);
-    continue_processes(&stopped);
     return result < 0 ? -1 : 0;
 }
 
 int daemon_prepare_files(bool is_first, bool is_alone, struct error *error)
 {
-    ARENA_SCOPE;
     int result = 0;
 
     if (box_daemon.box->staged)
         result = prepare_stage(is_first, is_alone, error);
     else if (!is_first)
         result = refresh(error);
+    if (has_frozen)
+        daemon_thaw();
+    has_frozen = false;
     if (result == 0)
         reserve_fill();
     return result;

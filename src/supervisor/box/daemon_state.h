@@ -1,73 +1,74 @@
-/* What the files of a box's host share: host.c is its life, and reception.c serves its callers. */
+/*
+ * What the box daemon's files share. daemon.c is its life, daemon_requests.c serves its clients,
+ * and daemon_stage.c brings its files up to date for a step.
+ */
 #pragma once
 
-#include "box/protocol.h"
-#include "box/store.h"
-#include "supervisor/sandbox.h"
-#include "util/buffer.h"
-#include "util/say.h"
+#include "box/live.h"
+#include "supervisor/services.h"
 
 #include <sys/queue.h>
 
+/* A connection from a step or a verb. */
 struct caller {
     LIST_ENTRY(caller) link;
-    struct watch watch;
-    struct buffer backlog;
-    struct traffic_share share;       /* of a step */
-    struct limit limits[LIMIT_KINDS]; /* of a step; only the values */
-    bool asks;
-    char summary[40]; /* the name of its $SBX_POLICY, or "" */
+    struct connection connection;
     enum caller_role {
-        CALLER_PASSING, /* the only kind that does not keep the box live */
-        CALLER_FIRST,   /* made it live, and has yet to ask */
-        CALLER_HOLDING,
-        CALLER_VISITING,
+        CALLER_PASSING,  /* the only kind that does not keep the box live */
+        CALLER_ENTERING, /* has made the box live, or is being let in */
+        CALLER_FREEZING,
+        CALLER_WITH_FILES,
         CALLER_RUNNING,
-        CALLER_LINGERING, /* looks after a step's background processes */
-        CALLER_LEAVING,   /* waits for the sweep */
+        CALLER_BACKGROUND, /* looks after a step's background processes */
+        CALLER_LEAVING,    /* waits for the guards' scan */
     } role;
+    /* Of a step. */
+    int32_t session; /* the id of its executor, or 0 once its processes are known to be gone */
+    struct traffic_share share;
+    struct limit limits[LIMIT_KINDS]; /* only the values */
+    bool asks;
+    char summary[40]; /* the name of its $SBX_POLICY in SANDBOX_OWN_FOLDER, or "" */
 };
 
-struct box_daemon {
+/* NOLINTBEGIN(bugprone-macro-parentheses): caller is a name being declared. */
+#define each_caller(caller)                                               \
+    for (struct caller *caller = LIST_FIRST(&box_daemon.callers); caller; \
+         caller = LIST_NEXT(caller, link))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* There is one in a process, and say() reaches it with no context. */
+extern struct box_daemon {
     const struct box *box;
-    struct sandbox *sandbox;
+    struct services services;
     struct loop loop;
     struct outcome outcome;
-    struct watch listener, reports, signals;
+    struct watch listener, signals;
     struct timer lifetime, grace;
     uint64_t began_ms, lifetime_ms;
     LIST_HEAD(, caller) callers;
-    int own_folder; /* SANDBOX_OWN_FOLDER, writable */
+    unsigned freezes; /* calls of daemon_freeze() that no daemon_thaw() has followed */
     bool is_paused, is_stopping;
-};
+} box_daemon;
 
-/* There is one in a process, and say() reaches it with no context. */
-extern struct box_daemon box_daemon;
-
-/* Signals every process in the box. */
-void daemon_signal(int signal);
+/* Stops every process in the box. Even after a failure, daemon_thaw() must follow. */
+int daemon_freeze(struct error *error);
+void daemon_thaw(void);
 /* Ends the box, with a moment for its processes to wind down if `signal` is not SIGKILL. */
 void daemon_stop(int signal);
 /* From when the box went live. 0 is for ever. */
 void daemon_set_lifetime(uint64_t ms);
+/* Writes a step's $SBX_POLICY. Each step has its own, since its limits are. */
+void daemon_write_summary(struct caller *caller);
 
-/* Before each step or visit: shows it the host's edits. `is_alone` if no step is running. */
+/* Before a client enters: shows it the host's edits. `is_alone` if no step is running. */
 int daemon_prepare_files(bool is_first, bool is_alone, struct error *error);
 
-/* Writes a step's $SBX_POLICY, and returns its name in SANDBOX_OWN_FOLDER. */
-const char *daemon_summary_add(struct caller *caller);
-/* Writes every step's again, once the network's rules or the lifetime have changed. */
-void daemon_summary_renew(void);
-void daemon_summary_remove(struct caller *caller);
-
-/* Takes over `fd`. Its requests are read once the box is ready. */
+/* Takes over `fd`. Its requests are read once the box is ready. Returns NULL on failure. */
 struct caller *requests_add(int fd, enum caller_role role);
-void requests_open(void);
+int requests_open(struct error *error);
 /* To each step that is there to hear it. Returns whether there was one. */
 bool requests_tell(const struct box_note *note);
 void requests_tell_held(const char *path);
 /* Tells a step what passed through the network since it joined. */
 void requests_tell_traffic(struct caller *caller);
 void requests_refuse_all(const char *why);
-/* At the end: gives each caller a moment to take the notes that still wait. */
-void requests_flush(void);

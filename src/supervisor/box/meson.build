@@ -4,8 +4,6 @@ sources += files(
   'daemon.c',
   'daemon_requests.c',
   'daemon_stage.c',
-  'daemon_summary.c',
-  'file_access.c',
-  'join_request.c',
+  'protocol.c',
   'screenshot.c',
 )

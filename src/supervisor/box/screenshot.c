@@ -1,7 +1,7 @@
 #include "supervisor/box/screenshot.h"
 
 #include "display/xwd.h"
-#include "executor/display.h"
+#include "plan/display.h"
 #include "util/confined.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -47,11 +47,11 @@ static int read_screen(int root, unsigned bits, struct buffer *png, struct error
     return png->length && png->data[0] != '\x89' ? fail(error, "%.100s", png->data) : 0;
 }
 
-int screenshot_take(const struct box_files *files, struct buffer *png, struct error *error)
+int screenshot_take(const struct box_client *client, struct buffer *png, struct error *error)
 {
-    const char *name = files->client->box.name;
+    const char *name = client->box.name;
 
-    if (!files->client->spec.has_display)
+    if (!client->welcome.spec.has_display)
         return fail(error,
                     "box %s has no display (run `sbx box stop %s`, and start it with --display "
                     "1280x800)",
@@ -59,7 +59,7 @@ int screenshot_take(const struct box_files *files, struct buffer *png, struct er
     if (zlib_load("a screenshot", error) < 0)
         return -1;
     for (unsigned bits = 8; bits; bits = bits == 8 ? 5 : bits - 1) {
-        if (read_screen(files->root, bits, png, error) < 0) {
+        if (read_screen(client->handles[HANDLE_ROOT], bits, png, error) < 0) {
             error_append(error, " (after `sbx box stop %s`, a step gets a new display)", name);
             return fail_within(error, "cannot read the screen of box %s: ", name);
         }

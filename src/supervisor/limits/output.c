@@ -141,7 +141,6 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
     int sources[2] = {-1, -1}, sinks[2] = {-1, -1};
     struct stat streams[2];
 
-    *output = (struct output){.alarm = -1, .ended = -1, .leftovers = {-1, -1}, .saved_stderr = -1};
     if (!limit && !in_box && !is_required)
         return 0;
     if ((limit && start_counting(output, limit) < 0) ||

@@ -20,6 +20,9 @@ struct output {
     int saved_stderr; /* sbx's own, while the pipe stands in its place */
 };
 
+#define OUTPUT_UNDIVERTED \
+    ((struct output){.alarm = -1, .ended = -1, .leftovers = {-1, -1}, .saved_stderr = -1})
+
 /* Puts pipes of `owner` in place of this process's streams, for the step to inherit. */
 int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
                   struct error *error);

@@ -68,7 +68,7 @@ uint64_t usage_disk_bytes(int proc, const struct process_list *processes)
 
     for (size_t i = 0; i < processes->count; i++) {
         snprintf(pid, sizeof pid, "%d", processes->items[i].pid);
-        if (!processes->items[i].is_leader && proc_read(proc, pid, "io", text, sizeof text) > 0)
+        if (!processes->items[i].is_executor && proc_read(proc, pid, "io", text, sizeof text) > 0)
             bytes += proc_field(text, "write_bytes:");
     }
     return bytes;
@@ -179,10 +179,10 @@ uint64_t memory_measure(const struct memory_sources *sources, const struct proce
         bytes += (store.f_blocks - store.f_bfree) * store.f_bsize +
                  (store.f_files - store.f_ffree) * KIB;
     for (size_t i = 0; i < processes->count; i++)
-        if (!processes->items[i].is_leader)
+        if (!processes->items[i].is_executor)
             bytes += measure_memfds(sources->proc, &processes->items[i], &seen);
     for (size_t i = 0; i < processes->count; i++)
-        if (!processes->items[i].is_leader &&
+        if (!processes->items[i].is_executor &&
             !process_borrows_memory(processes, &processes->items[i]))
             bytes += measure_process(sources->proc, &processes->items[i], &seen);
     tdestroy(seen, keep);

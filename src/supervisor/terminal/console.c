@@ -48,32 +48,32 @@ static int reopen(struct console *console, int fd, bool writable)
     return own >= 0 ? own : fcntl(fd, F_DUPFD_CLOEXEC, 3);
 }
 
-static int find_descriptors(struct console *console, struct command *command, struct error *error)
+static int find_descriptors(struct console *console, struct exec_spec *exec, struct error *error)
 {
-    struct pty_request *pty = &command->pty;
-    unsigned first = 0, device, number;
-    int best = -1;
+    unsigned first_device = 0, device, number;
+    int first = -1, best = -1;
 
-    list_each (fd, &command->terminal_candidates) {
+    list_each (descriptor, &exec->descriptors) {
+        const int fd = descriptor->source;
         /* The master of a PTY is the far end of some terminal, and passes as a pipe does. */
-        if (ioctl(*fd, TIOCGDEV, &device) < 0 || ioctl(*fd, TIOCGPTN, &number) == 0)
+        if (ioctl(fd, TIOCGDEV, &device) < 0 || ioctl(fd, TIOCGPTN, &number) == 0)
             continue;
-        if (pty->fds.count && device != first)
+        if (first >= 0 && device != first_device)
             return fail(error,
                         "descriptors %d and %d are different terminals, and a step has only one "
                         "(pass the other through a pipe and cat)",
-                        pty->fds.items[0], *fd);
-        first = device;
-        list_push(&pty->fds, *fd);
-        int access = fcntl(*fd, F_GETFL) & O_ACCMODE;
+                        first, fd);
+        first = first < 0 ? fd : first;
+        first_device = device;
+        descriptor->via = VIA_TERMINAL;
+        int access = fcntl(fd, F_GETFL) & O_ACCMODE;
         console->readable |= access != O_WRONLY;
         if (access == O_RDWR || (access == O_WRONLY && best < 0))
-            best = *fd;
-        if (*fd <= STDERR_FILENO)
-            console->on_stream[*fd] = true;
+            best = fd;
+        if (fd <= STDERR_FILENO)
+            console->on_stream[fd] = true;
     }
-    if (pty->fds.count &&
-        (console->fd = reopen(console, best < 0 ? pty->fds.items[0] : best, best >= 0)) < 0)
+    if (first >= 0 && (console->fd = reopen(console, best < 0 ? first : best, best >= 0)) < 0)
         return fail_errno(error, "cannot open the terminal");
     return 0;
 }
@@ -88,12 +88,12 @@ static void make_ordinary(struct termios *modes)
     modes->c_cc[MARK_INDEX] = 0;
 }
 
-int console_find(struct console *console, struct command *command, struct error *error)
+int console_find(struct console *console, struct exec_spec *exec, struct error *error)
 {
-    struct pty_request *pty = &command->pty;
+    struct exec_options *pty = &exec->options;
 
     *console = (struct console){.fd = -1};
-    if (find_descriptors(console, command, error) < 0)
+    if (find_descriptors(console, exec, error) < 0)
         return -1;
     if (console->fd < 0) {
         console->fd = open("/dev/tty", O_RDWR | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -105,7 +105,7 @@ int console_find(struct console *console, struct command *command, struct error 
         return fail_errno(error, "cannot read the terminal's modes");
     if (is_marked(&pty->modes) || !console_in_foreground(console))
         make_ordinary(&pty->modes);
-    pty->wanted = true;
+    pty->has_terminal = true;
     return 0;
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "executor/command.h"
+#include "executor/pty.h"
 
 struct console {
     int fd;           /* sbx's own, or -1 if there is no terminal */
@@ -17,7 +17,7 @@ struct console {
 };
 
 /* Looks among the command's descriptors, then at /dev/tty, and asks for a PTY to stand in. */
-int console_find(struct console *console, struct command *command, struct error *error);
+int console_find(struct console *console, struct exec_spec *exec, struct error *error);
 
 bool console_in_foreground(const struct console *console);
 

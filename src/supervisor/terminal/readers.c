@@ -137,7 +137,7 @@ bool readers_polling(const struct step_view *step, int master)
         return true;
     snprintf(terminal_name, sizeof terminal_name, "/dev/pts/%u", number);
     for (size_t i = 0; i < processes.count; i++)
-        if (!processes.items[i].is_leader &&
+        if (!processes.items[i].is_executor &&
             process_polls(step->proc, processes.items[i].pid, &budget))
             return true;
     return false;

@@ -233,10 +233,10 @@ static void copy_size(const struct terminal *self)
  */
 static bool foreground_has_moved(const struct terminal *self)
 {
-    char leader[16], status[2048], *at;
+    char executor[16], status[2048], *at;
 
-    snprintf(leader, sizeof leader, "%d", self->step.leader);
-    if (proc_read(self->step.proc, leader, "stat", status, sizeof status) < 0 ||
+    snprintf(executor, sizeof executor, "%d", self->step.executor);
+    if (proc_read(self->step.proc, executor, "stat", status, sizeof status) < 0 ||
         !(at = strrchr(status, ')')))
         return false;
     for (int field = 2; at && field < 8; field++)
@@ -387,12 +387,12 @@ static void ticked(struct timer *timer)
         self->must_stop(self, SIGTTIN);
 }
 
-void terminal_start(struct terminal *self, struct loop *loop, const struct pty_request *request,
+void terminal_start(struct terminal *self, struct loop *loop, const struct termios *modes,
                     const int ends[PTY_ENDS], struct step_view step)
 {
     self->loop = loop;
     self->step = step;
-    self->first_modes = request->modes;
+    self->first_modes = *modes;
     self->output.limit = self->keys.limit = self->echo.limit = (size_t)4 * BATCH;
     self->pause_ms = SHORTEST_PAUSE_MS;
     self->tick.expired = ticked;

@@ -37,7 +37,7 @@ struct terminal {
 };
 
 /* The calls below do nothing unless this one was made. It takes the ends. */
-void terminal_start(struct terminal *self, struct loop *loop, const struct pty_request *request,
+void terminal_start(struct terminal *self, struct loop *loop, const struct termios *modes,
                     const int ends[PTY_ENDS], struct step_view step);
 /* After a resize, or when sbx is continued. */
 void terminal_refresh(struct terminal *self);

@@ -42,7 +42,7 @@ static bool is_listed(int number, const char *const *lines, size_t count)
 
 TEST(every_call_number_gets_the_answer_of_its_list)
 {
-    struct sock_fprog program = seccomp_step_program(&(struct policy){0});
+    struct sock_fprog program = seccomp_step_program(&(struct filter_rules){0});
 
     for (int number = -1; number < 1100; number++) {
         /* Arguments that pass every check: AF_INET where there is a family, but for socketpair. */
@@ -64,7 +64,7 @@ TEST(every_call_number_gets_the_answer_of_its_list)
 /* With protocol 0 the type chooses: SCTP, DCCP or a packet socket, on a kernel that has them. */
 TEST(an_internet_socket_is_a_stream_a_datagram_or_raw)
 {
-    struct sock_fprog program = seccomp_step_program(&(struct policy){0});
+    struct sock_fprog program = seccomp_step_program(&(struct filter_rules){0});
     const unsigned families[] = {AF_INET, AF_INET6};
 
     for (size_t i = 0; i < COUNT(families); i++)

@@ -1,3 +1,3 @@
 unit_tests += {'cure': files('cure.c')}
 unit_tests += {'audit-budgets': files('budgets.c')}
-unit_tests += {'gvisor-keys': files('gvisor_keys.c')}
+unit_tests += {'gvisor-keys': files('features.c')}

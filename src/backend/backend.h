@@ -1,0 +1,85 @@
+/*
+ * The seam between sbx and a way to isolate. A back end turns a spec into a sandbox with an
+ * executor in it, and everything else talks to that executor (backend/client.h).
+ *
+ * To add one: write a `struct backend` in a folder beside this file, add a word to `enum isolation`
+ * and to the key `isolation`, and give it a row and a column in backend/features.c.
+ */
+#pragma once
+
+#include "backend/client.h"
+#include "plan/spec.h"
+
+/* Descriptors by which sbx looks into a sandbox. They are opened before any step runs there. */
+enum sandbox_handle {
+    HANDLE_PROC,
+    HANDLE_SEGMENTS,   /* the list of System V shared memory */
+    HANDLE_GIT_COPIES, /* SANDBOX_GIT_COPIES */
+    HANDLE_ROOT,
+    HANDLE_MOUNT_NAMESPACE,
+    HANDLE_PRIVATE_TMPFS, /* the file system of all private folders */
+    HANDLES,
+};
+
+/* The limits on a sandbox as a whole. 0 or NULL is none. */
+struct sandbox_limits {
+    uint64_t private_bytes; /* of all private folders together */
+    uint64_t processes;     /* of its steps */
+    bool caps_pids;         /* the PID namespace's pid_max is to enforce that */
+    cpu_set_t *cpus;
+    size_t cpus_size;
+    int cgroup; /* to start in, or -1 */
+};
+
+struct sandbox {
+    /* Its owner fills these in. A descriptor that is not wanted is -1. */
+    const struct backend *backend;
+    const struct policy *policy;
+    const struct spec *spec;
+    struct sandbox_limits limits;
+    generated_file_list files; /* to put in it, besides those of the spec */
+    int box_lock;              /* stays open for as long as the box's mounts are there */
+    int tripwires;             /* from tripwires_open() */
+    int cleanup; /* a channel that gets HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS first */
+    /* With a kernel of its own: a seccomp filter for the process that serves its files, or empty.
+     */
+    struct sock_fprog file_server_filter;
+
+    /* From create(). */
+    pid_t process;                    /* the owner's child that ends last of the sandbox */
+    struct executor_client control;   /* to that process */
+    struct executor_client *executor; /* runs the commands. It may be `control`. */
+
+    /* From connect(). */
+    int handles[HANDLES];
+    int own_folder;             /* in a box: a way to write in SANDBOX_OWN_FOLDER */
+    struct channel_fds network; /* the listeners of net/dial/netns_setup.h */
+    int file_server_listener;   /* for that filter; or minus the errno value if there is none */
+    bool never_began;           /* it failed, and no command can have run */
+};
+
+struct backend {
+    const char *name; /* as `isolation` spells it */
+    /*
+     * A kernel other than the host's answers the steps. So sbx traps none of their system calls,
+     * and HANDLE_PROC shows that kernel's processes in place of theirs.
+     */
+    bool has_own_kernel;
+
+    /* Begins to build the sandbox, and does not wait. The caller has blocked every signal. */
+    int (*create)(struct sandbox *sandbox, struct error *error);
+    /* Waits until the executor answers. A command may be sent before, which saves a wake-up. */
+    int (*connect)(struct sandbox *sandbox, struct error *error);
+    /* Of a box's steps. Returns -1 if the sandbox does not answer. */
+    int (*count_processes)(struct sandbox *sandbox, struct error *error);
+    /* Stops or continues every process, in a way that no step can resist. */
+    int (*freeze)(struct sandbox *sandbox, bool is_frozen, struct error *error);
+    /*
+     * Returns once no process of a step is left, with their total in `control.usage`. The caller
+     * then closes the handles and reaps `process`, unless that is 0.
+     */
+    void (*destroy)(struct sandbox *sandbox);
+};
+
+/* By the value of `isolation`. */
+extern const struct backend *const backends[ISOLATIONS];

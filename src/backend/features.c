@@ -1,0 +1,100 @@
+#include "backend/features.h"
+
+#include "backend/gvisor/gvisor.h"
+#include "backend/namespace/namespace.h"
+#include "policy/describe.h"
+
+#include <string.h>
+
+const struct backend *const backends[ISOLATIONS] = {
+    [ISOLATION_NAMESPACE] = &namespace_backend,
+    [ISOLATION_GVISOR] = &gvisor_backend,
+};
+
+#define UNSEEN_CALLS "sbx does not see the calls that gVisor answers"
+#define ONE_PROCESS "to the host, all the steps in a box are gVisor's one kernel"
+
+const struct feature backend_features[] = {
+    {"checked", "yes", .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
+    {"watch", NULL, .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
+    {"explain", "yes", .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
+    {"device", NULL, .why_not[ISOLATION_GVISOR] = "gVisor passes no device through"},
+    {"socket", NULL,
+     .why_not[ISOLATION_GVISOR] = "gVisor would open every socket in the granted folders"},
+    {"nested", "yes", .why_not[ISOLATION_GVISOR] = "gVisor lacks the mounts that a sandbox needs"},
+    {"exec", NULL, .why_not[ISOLATION_GVISOR] = "gVisor has no Landlock"},
+    {"tripwire", NULL,
+     .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off"},
+    {"cores", NULL, .only_in_box = true, .why_not[ISOLATION_GVISOR] = ONE_PROCESS},
+    {"disk", NULL, .only_in_box = true, .why_not[ISOLATION_GVISOR] = ONE_PROCESS},
+};
+
+const size_t backend_feature_count = COUNT(backend_features);
+
+/* The keys that work on every back end. */
+static const char *const common_keys[] = {
+    /* Settled before there is a sandbox. */
+    "include", "reset", "version", "isolation", "pass", "set", "drop", "log", "on-deny", "enforce",
+    /* In the spec. */
+    "workspace", "read", "write", "bind", "bind-write", "hide", "unhide", "mask", "unmask",
+    "mask-depth", "guard", "unguard", "scratch", "cache", "toolchains", "state", "seed", "login",
+    "tmp", "rootfs", "user",
+    /* The proxy's. */
+    "allow", "deny", "mute", "registry", "request", "ask", "ask-time", "upstream", "publish",
+    "rate", "upload", "download", "from", "host", "expires",
+    /* Watched by the supervisor. */
+    "time", "cpu", "memory", "output", "lifetime",
+    /* In the exec spec. */
+    "processes", "open-files", "file-size", "deny-syscall", "allow-syscall", "display"};
+
+static const struct feature *feature_of(const struct key *key)
+{
+    for (size_t i = 0; i < COUNT(backend_features); i++)
+        if (strcmp(backend_features[i].key, key->name) == 0)
+            return &backend_features[i];
+    return NULL;
+}
+
+bool features_know_key(const struct key *key)
+{
+    for (size_t i = 0; i < COUNT(common_keys); i++)
+        if (strcmp(common_keys[i], key->name) == 0)
+            return true;
+    return feature_of(key);
+}
+
+static const char *objection_to(const struct description *setting, enum isolation isolation,
+                                bool in_box)
+{
+    const struct feature *feature = feature_of(setting->key);
+
+    if (!features_know_key(setting->key))
+        return "this back end does not know the key";
+    if (!feature || (feature->only_in_box && !in_box) || strcmp(setting->value, "none") == 0)
+        return NULL;
+    if (feature->value && strcmp(feature->value, setting->value) != 0)
+        return NULL;
+    return feature->why_not[isolation];
+}
+
+int features_check(const struct policy *policy, enum isolation isolation, bool in_box,
+                   struct error *error)
+{
+    /* It has every feature, so the usual start is spared the work. */
+    if (isolation == ISOLATION_NAMESPACE)
+        return 0;
+    const descriptions settings = describe_policy(policy);
+    const bool is_own_choice = isolation == policy->isolation;
+
+    list_each (setting, &settings) {
+        const char *why = objection_to(setting, isolation, in_box);
+        if (why && !setting->origin.is_default)
+            return fail(error,
+                        "%s: `%s = %s` does not work with isolation = %s (%s): %s (drop it, or %s)",
+                        origin_text(&setting->origin), setting->key->name, setting->value,
+                        backends[isolation]->name,
+                        is_own_choice ? origin_text(&policy->isolation_origin) : "the live box's",
+                        why, is_own_choice ? "use --isolation namespace" : "stop the box");
+    }
+    return 0;
+}

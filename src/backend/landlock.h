@@ -1,0 +1,23 @@
+/*
+ * A spec as Landlock rules. They repeat what the mounts allow, so that a descriptor or a path that
+ * leads past the mounts still leads nowhere, and they close the host's UNIX sockets inside granted
+ * trees. Under checked writes they are what leaves every write on the host to the broker.
+ */
+#pragma once
+
+#include "executor/exec_spec.h"
+#include "plan/spec.h"
+#include "util/landlock.h"
+
+/*
+ * Confines the calling process, which is inside the new root and has the descriptors of `exec`.
+ * That is NULL for a whole box. Does nothing where the kernel has no usable Landlock.
+ */
+int landlock_confine(const struct spec *spec, const struct exec_spec *exec, struct error *error);
+
+/*
+ * Whether a checked step gets no right to write in this writable mount. A rule covers all that lies
+ * beneath it, other mounts too, so that holds for the host's trees and for every folder above one.
+ */
+bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *mount);
+bool landlock_covers_truncation(void);

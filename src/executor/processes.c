@@ -1,0 +1,203 @@
+#include "executor/processes.h"
+
+#include "executor/tracer.h"
+#include "util/fd.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MOST_KILL_ROUNDS = 1000,
+    KILL_PAUSE_US = 2000,
+    MOST_FREEZE_ROUNDS = 5000,
+    FREEZE_PAUSE_US = 200,
+    /* After these, an uninterruptible one counts as still: a vfork's parent stays so for good. */
+    PATIENT_FREEZE_ROUNDS = 100,
+};
+
+static struct own_child *find_own(const struct processes *self, pid_t pid)
+{
+    list_each (child, &self->own)
+        if (child->pid == pid)
+            return child;
+    return NULL;
+}
+
+bool processes_reap(struct processes *self)
+{
+    int status;
+    pid_t pid;
+
+    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
+        struct own_child *own = find_own(self, pid);
+        if (WIFSTOPPED(status)) {
+            /* A step must not get away from its limits by stopping its executor. */
+            if (own && own->session)
+                kill(pid, SIGCONT);
+            const int signal = self->traces ? tracer_resume(pid, status) : WSTOPSIG(status);
+            if (pid == self->command && signal)
+                self->stop_signal = signal;
+        } else if (pid == self->command && !self->has_ended) {
+            self->has_ended = true;
+            self->wait_status = status;
+        } else {
+            self->has_strays |= !self->command && (status != 0 || !own);
+            if (own)
+                *own = self->own.items[--self->own.count];
+        }
+    }
+    return pid == 0;
+}
+
+static int list_all(const struct processes *self, struct process_list *list)
+{
+    OWNED_FD proc = open("/proc", O_PATH | O_CLOEXEC);
+
+    if (process_list_read(proc, list) < 0)
+        return -1;
+    if (self->traces)
+        tracer_adopt_orphans(proc, list);
+    return 0;
+}
+
+/* Marks this process's descendants, but for its own children and theirs. Returns how many, or -1.
+ */
+static int list_others(const struct processes *self, struct process_list *list)
+{
+    const pid_t executor = getpid();
+    int count = 0;
+
+    if (list_all(self, list) < 0)
+        return -1;
+    list_each (process, list)
+        process->is_marked = process->parent == executor && !find_own(self, process->pid);
+    process_list_spread_marks(list);
+    list_each (process, list)
+        count += process->is_marked;
+    return count;
+}
+
+bool processes_remain(struct processes *self)
+{
+    PROCESS_LIST(list);
+
+    return processes_reap(self) && (!self->own.count || list_others(self, &list) != 0);
+}
+
+static void signal_others(const struct processes *self, int signal)
+{
+    PROCESS_LIST(list);
+
+    list_others(self, &list);
+    list_each (process, &list) {
+        /* A zombie's group may be another step's by now. */
+        if (!process->is_marked || process->state == 'Z')
+            continue;
+        /* A group lies within a session, and so within the step. No fork outruns its signal. */
+        const pid_t group = signal == SIGKILL ? getpgid(process->pid) : 0;
+        kill(group > 1 && group != getpgrp() ? -group : process->pid, signal);
+    }
+}
+
+void processes_signal(const struct processes *self, int signal)
+{
+    if (getpid() == 1)
+        kill(-1, signal);
+    else
+        signal_others(self, signal);
+}
+
+bool processes_kill_others(struct processes *self)
+{
+    for (int round = 0; round < MOST_KILL_ROUNDS; round++) {
+        if (!processes_remain(self)) {
+            self->has_strays = false;
+            return true;
+        }
+        signal_others(self, SIGKILL);
+        usleep(KILL_PAUSE_US);
+    }
+    return false;
+}
+
+static bool are_still(const struct process_list *list, const char *states)
+{
+    list_each (process, list)
+        if (process_is_of_a_step(process) && !strchr(states, process->state))
+            return false;
+    return true;
+}
+
+void processes_freeze(struct processes *self, bool is_again)
+{
+    PROCESS_LIST(now);
+
+    list_all(self, is_again ? &now : &self->before_freeze);
+    /* One that the user has continued meanwhile must go on after the thaw. */
+    list_each (process, &now) {
+        const struct process *earlier = process_list_find_same(&self->before_freeze, process);
+        if (earlier && process->state != 'T')
+            self->before_freeze.items[earlier - self->before_freeze.items].state = process->state;
+    }
+    kill(-1, SIGSTOP);
+    for (int round = 0; !is_again && round < MOST_FREEZE_ROUNDS; round++) {
+        if (list_all(self, &now) == 0 &&
+            are_still(&now, round < PATIENT_FREEZE_ROUNDS ? "Tt" : "TtD"))
+            return;
+        usleep(FREEZE_PAUSE_US);
+    }
+}
+
+void processes_thaw(struct processes *self)
+{
+    PROCESS_LIST(now);
+
+    if (list_all(self, &now) < 0)
+        kill(-1, SIGCONT);
+    /* Children first, or a shell would take its job for suspended. */
+    for (size_t i = now.count; i--;) {
+        const struct process *earlier = process_list_find_same(&self->before_freeze, &now.items[i]);
+        if (!earlier || earlier->state != 'T')
+            kill(now.items[i].pid, SIGCONT);
+    }
+    process_list_free(&self->before_freeze);
+}
+
+int processes_count(const struct processes *self)
+{
+    PROCESS_LIST(list);
+    int count = 0;
+
+    list_all(self, &list);
+    list_each (process, &list)
+        count += process_is_of_a_step(process);
+    return count;
+}
+
+struct usage processes_usage(const struct processes *self, bool with_living)
+{
+    struct rusage reaped = {0};
+    PROCESS_LIST(list);
+
+    getrusage(RUSAGE_CHILDREN, &reaped);
+    struct usage usage = {
+        .cpu_ms = (reaped.ru_utime.tv_sec + reaped.ru_stime.tv_sec) * 1000 +
+                  (reaped.ru_utime.tv_usec + reaped.ru_stime.tv_usec) / 1000,
+        .memory_peak = (uint64_t)reaped.ru_maxrss * 1024,
+        .disk_bytes = (uint64_t)reaped.ru_oublock * 512,
+    };
+    /* What cannot be counted must not pass for little. */
+    if (with_living && list_others(self, &list) < 0)
+        usage.memory = usage.threads = UINT64_MAX;
+    list_each (process, &list) {
+        if (!process->is_marked)
+            continue;
+        usage.cpu_ms += process->own_ms + process->children_ms;
+        usage.memory += process->resident;
+        usage.threads += process->threads;
+    }
+    return usage;
+}

@@ -1,0 +1,43 @@
+/*
+ * The processes that descend from an executor: signalling, freezing, counting and killing them.
+ * Orphans come to an executor, as PID 1 or as a subreaper (prctl(2)), so none can leave its tree.
+ */
+#pragma once
+
+#include "executor/protocol.h"
+#include "util/process_list.h"
+
+/* A child that belongs to no command of this executor: a session, a service, or another kernel. */
+struct own_child {
+    pid_t pid;
+    int32_t session; /* its id, or 0 */
+};
+
+struct processes {
+    bool traces; /* see executor/tracer.h */
+    LIST(struct own_child) own;
+    pid_t command;   /* or 0 */
+    bool has_ended;  /* the command, */
+    int wait_status; /* and how */
+    int stop_signal; /* that has stopped the command since the caller last cleared this, or 0 */
+    bool has_strays; /* a process has ended that may have left orphans, and was not the command's */
+    struct process_list before_freeze;
+};
+
+/* Reaps, and continues an own child that was stopped. Returns whether any child is left. */
+bool processes_reap(struct processes *self);
+/* Whether any is left but the own children and their descendants. */
+bool processes_remain(struct processes *self);
+/* As PID 1 it signals every process. Otherwise it spares the own children. */
+void processes_signal(const struct processes *self, int signal);
+/* Kills and reaps all but the own children and their descendants. Returns whether it could. */
+bool processes_kill_others(struct processes *self);
+
+/* These are for PID 1. Freezing again stops those that have continued meanwhile, by a timer. */
+void processes_freeze(struct processes *self, bool is_again);
+/* One that was stopped before the freeze stays so. */
+void processes_thaw(struct processes *self);
+/* How many the own children have started. */
+int processes_count(const struct processes *self);
+
+struct usage processes_usage(const struct processes *self, bool with_living);

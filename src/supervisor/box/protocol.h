@@ -1,0 +1,46 @@
+/* The payloads by which a step joins a live box (box/live.h has the other frames). No I/O. */
+#pragma once
+
+#include "net/dial/netns_setup.h"
+#include "plan/spec.h"
+#include "util/pack.h"
+
+/* Of REQUEST_JOIN and REQUEST_FILES. Once parsed, its strings point into the frame. */
+struct join_request {
+    uint64_t limits[LIMIT_KINDS];
+    bool asks, names_lifetime;
+    const char *cwd, *step;
+    const char *log;     /* or NULL */
+    const void *network; /* from network_rules_pack() */
+    size_t network_length;
+    struct own_files own_files; /* resolved. A box that is live already may not have met them. */
+};
+
+void join_request_pack(const struct join_request *join, struct buffer *out);
+/* Returns whether it is whole and sound. */
+bool join_request_parse(struct unpack in, struct join_request *join);
+
+/* Of NOTE_WELCOME, which carries the sandbox's handles, and for a step its executor's socket. */
+struct welcome {
+    /* Who the step is, its home and where it starts. If writes are checked, the mounts too. */
+    struct spec spec;
+    enum isolation isolation;      /* the box's, also for a step that names none */
+    enum proxied_loopback proxied; /* by the box's network rules, which may not be the step's */
+    syscall_rule_list syscalls;    /* those that the box went live with */
+    program_rule_list programs;    /* the same */
+};
+
+void welcome_pack(const struct welcome *welcome, struct buffer *out);
+/* Copies it into the arena. Returns whether it is whole. */
+bool welcome_parse(struct unpack in, struct welcome *welcome);
+
+/* Of REQUEST_LEAVE. */
+struct leave_request {
+    enum ending {
+        ENDING_UNHEARD, /* the step's executor has failed or died, so its processes must be killed
+                         */
+        ENDING_WHOLE,   /* no process is left */
+        ENDING_BACKGROUND, /* some are, and `sbx-background` keeps the connection for them */
+    } ending;
+    uint32_t has_failed;
+};
