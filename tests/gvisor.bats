@@ -119,11 +119,29 @@ choose_gvisor() {
         has "$output" "${pair#* }"
         has "$output" "does not work with isolation = gvisor"
     done
-    run -125 sbx mcp --isolation gvisor --disk 1G </dev/null
+    run -125 sbx mcp --isolation gvisor --explain </dev/null
     has "$output" "does not work with isolation = gvisor"
     test ! -e ran
-    gv --nested=no --disk 1G touch ran
+    gv --nested=no touch ran
     test -e ran
+}
+
+@test "the manual's table of what gVisor refuses is sbx's own" {
+    same "$(sed -n '/^| refused with it/,/^$/p' "$SOURCE/docs/isolation.md" | tail -n +3)" \
+        "$(sbx doctor --json | jq -r '.refused.gvisor[] | "| `\(.setting)` | \(.why) |"')"
+}
+
+@test "a box keeps to the cores that it went live with, and a step's disk limit holds in it" {
+    (($(nproc) > 1)) || skip "needs two cores"
+    gv -q -b wide -c 'sleep 30 &'
+    run -125 gv -b wide --cores 1 true
+    has "$output" "sbx box stop wide"
+    gv -q -b wide --disk 64M -c 'head -c 8M /dev/zero >~/small'
+    [[ $(stat -f -c %T ~) == tmpfs ]] || run -124 gv -b wide --disk 4M -c 'head -c 8M /dev/zero >~/big'
+    sbx box stop wide
+    gv -q -b wide --cores 1 -c 'sleep 30 &'
+    gv -q -b wide --cores 1 true
+    same "$(taskset -cp "$(pgrep -P "$(init_of "$(pgrep -xf 'sbx-box wide' --oldest)")")" | grep -c ': [0-9]*$')" 1
 }
 
 @test "a reset and a project's profile do not weaken the user's choice, and a flag does" {

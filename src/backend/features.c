@@ -12,9 +12,8 @@ const struct backend *const backends[ISOLATIONS] = {
 };
 
 #define UNSEEN_CALLS "sbx does not see the calls that gVisor answers"
-#define ONE_PROCESS "to the host, all the steps in a box are gVisor's one kernel"
 
-const struct feature backend_features[] = {
+const struct backend_feature backend_features[] = {
     {"checked", "yes", .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
     {"watch", NULL, .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
     {"explain", "yes", .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
@@ -25,11 +24,8 @@ const struct feature backend_features[] = {
     {"exec", NULL, .why_not[ISOLATION_GVISOR] = "gVisor has no Landlock"},
     {"tripwire", NULL,
      .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off"},
-    {"cores", NULL, .only_in_box = true, .why_not[ISOLATION_GVISOR] = ONE_PROCESS},
-    {"disk", NULL, .only_in_box = true, .why_not[ISOLATION_GVISOR] = ONE_PROCESS},
+    {0},
 };
-
-const size_t backend_feature_count = COUNT(backend_features);
 
 /* The keys that work on every back end. */
 static const char *const common_keys[] = {
@@ -43,15 +39,15 @@ static const char *const common_keys[] = {
     "allow", "deny", "mute", "registry", "request", "ask", "ask-time", "upstream", "publish",
     "rate", "upload", "download", "from", "host", "expires",
     /* Watched by the supervisor. */
-    "time", "cpu", "memory", "output", "lifetime",
+    "time", "cpu", "memory", "cores", "disk", "output", "lifetime",
     /* In the exec spec. */
     "processes", "open-files", "file-size", "deny-syscall", "allow-syscall", "display"};
 
-static const struct feature *feature_of(const struct key *key)
+static const struct backend_feature *feature_of(const struct key *key)
 {
-    for (size_t i = 0; i < COUNT(backend_features); i++)
-        if (strcmp(backend_features[i].key, key->name) == 0)
-            return &backend_features[i];
+    for (const struct backend_feature *feature = backend_features; feature->key; feature++)
+        if (strcmp(feature->key, key->name) == 0)
+            return feature;
     return NULL;
 }
 
@@ -63,22 +59,20 @@ bool features_know_key(const struct key *key)
     return feature_of(key);
 }
 
-static const char *objection_to(const struct description *setting, enum isolation isolation,
-                                bool in_box)
+static const char *objection_to(const struct description *setting, enum isolation isolation)
 {
-    const struct feature *feature = feature_of(setting->key);
+    const struct backend_feature *feature = feature_of(setting->key);
 
     if (!features_know_key(setting->key))
         return "this back end does not know the key";
-    if (!feature || (feature->only_in_box && !in_box) || strcmp(setting->value, "none") == 0)
+    if (!feature || strcmp(setting->value, "none") == 0)
         return NULL;
     if (feature->value && strcmp(feature->value, setting->value) != 0)
         return NULL;
     return feature->why_not[isolation];
 }
 
-int features_check(const struct policy *policy, enum isolation isolation, bool in_box,
-                   struct error *error)
+int features_check(const struct policy *policy, enum isolation isolation, struct error *error)
 {
     /* It has every feature, so the usual start is spared the work. */
     if (isolation == ISOLATION_NAMESPACE)
@@ -87,7 +81,7 @@ int features_check(const struct policy *policy, enum isolation isolation, bool i
     const bool is_own_choice = isolation == policy->isolation;
 
     list_each (setting, &settings) {
-        const char *why = objection_to(setting, isolation, in_box);
+        const char *why = objection_to(setting, isolation);
         if (why && !setting->origin.is_default)
             return fail(error,
                         "%s: `%s = %s` does not work with isolation = %s (%s): %s (drop it, or %s)",

@@ -7,19 +7,17 @@
 #include "policy.h"
 #include "policy/keys.h"
 
-struct feature {
+struct backend_feature {
     const char *key;
-    const char *value; /* NULL for any but "none" */
-    bool only_in_box;
+    const char *value;               /* NULL for any but "none" */
     const char *why_not[ISOLATIONS]; /* NULL where it works */
 };
 
-extern const struct feature backend_features[];
-extern const size_t backend_feature_count;
+/* It ends with a row that has no key. */
+extern const struct backend_feature backend_features[];
 
 /* Refuses the first setting that a back end cannot honour. */
-int features_check(const struct policy *policy, enum isolation isolation, bool in_box,
-                   struct error *error);
+int features_check(const struct policy *policy, enum isolation isolation, struct error *error);
 /* Whether it has been decided what a key means on each back end. If not, only namespaces take it.
  */
 bool features_know_key(const struct key *key);

@@ -1,6 +1,8 @@
 /* sbx doctor: what works on this host, what the rest costs, and the cures. */
 #include "cli/verbs.h"
 
+#include "backend/backend.h"
+#include "backend/features.h"
 #include "doctor/probes.h"
 #include "setup/setup.h"
 #include "util/confined.h"
@@ -51,6 +53,39 @@ static void print_wiring(const wiring_states *wiring)
     }
 }
 
+static const char *setting_of(const struct backend_feature *feature)
+{
+    return feature->value ? arena_format("%s = %s", feature->key, feature->value) : feature->key;
+}
+
+static void print_refused_features(void)
+{
+    for (enum isolation isolation = 0; isolation < ISOLATIONS; isolation++) {
+        const char *list = NULL;
+        for (const struct backend_feature *feature = backend_features; feature->key; feature++)
+            if (feature->why_not[isolation])
+                list =
+                    list ? arena_format("%s, %s", list, setting_of(feature)) : setting_of(feature);
+        if (list)
+            verb_print("%-8s isolation = %s refuses: %s", "note", backends[isolation]->name, list);
+    }
+}
+
+static json_t *refused_features_json(void)
+{
+    json_t *all = json_object();
+
+    for (enum isolation isolation = 0; isolation < ISOLATIONS; isolation++) {
+        json_t *refused = json_array();
+        for (const struct backend_feature *feature = backend_features; feature->key; feature++)
+            if (feature->why_not[isolation])
+                json_array_append_new(refused, json_pack("{ss ss}", "setting", setting_of(feature),
+                                                         "why", feature->why_not[isolation]));
+        json_object_set_new(all, backends[isolation]->name, refused);
+    }
+    return all;
+}
+
 static void print_text(const finding_list *findings, const wiring_states *wiring, bool can_run)
 {
     list_each (finding, findings) {
@@ -68,6 +103,7 @@ static void print_text(const finding_list *findings, const wiring_states *wiring
         if (cure->command)
             verb_print("                %s", cure->command);
     }
+    print_refused_features();
     print_wiring(wiring);
     puts(can_run ? "\nsbx can run steps here." : "\nsbx cannot run steps here.");
 }
@@ -97,8 +133,9 @@ static int print_json(const finding_list *findings, const wiring_states *wiring,
                                                               "live", !state->problem, "problem",
                                                               escape_json(state->problem)));
     return verb_print_json(result < 0 ? NULL
-                                      : json_pack("{si sb so so}", "version", 1, "can_run", can_run,
-                                                  "checks", checks, "wiring", agent_rows),
+                                      : json_pack("{si sb so so so}", "version", 1, "can_run",
+                                                  can_run, "checks", checks, "wiring", agent_rows,
+                                                  "refused", refused_features_json()),
                            error);
 }
 

@@ -27,7 +27,7 @@ static int mcp_main(const struct options *options, struct error *error)
     if (given.workspace.refused)
         return fail(error, "%s is %s, so it is no workspace (name the project with -C DIR)",
                     given.workspace.path, given.workspace.refused);
-    if (features_check(&policy, policy.isolation, true, error) < 0)
+    if (features_check(&policy, policy.isolation, error) < 0)
         return -1;
     given.box = options->box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
     if (run_recall_image(given.box, &given.workspace, &policy, error) < 0)

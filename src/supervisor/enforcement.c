@@ -52,9 +52,26 @@ static struct sandbox_limits limit_sandbox(const struct policy *policy, const st
     };
 }
 
-struct sandbox_limits enforcement_plan_box(const struct policy *policy, const struct spec *spec)
+static unsigned whole_cores(uint64_t thousandths)
 {
-    return limit_sandbox(policy, spec, OTHER_STEPS);
+    return (unsigned)((thousandths + CORE - 1) / CORE);
+}
+
+static int choose_cores(const struct policy *policy, struct sandbox_limits *limits,
+                        struct error *error)
+{
+    limits->cpus_size =
+        affinity_choose(whole_cores(policy->limits[LIMIT_CORES].value), &limits->cpus);
+    return limits->cpus_size ? 0 : fail_errno(error, "cannot choose the step's cores");
+}
+
+int enforcement_plan_box(const struct policy *policy, const struct spec *spec,
+                         struct sandbox_limits *limits, struct error *error)
+{
+    *limits = limit_sandbox(policy, spec, OTHER_STEPS);
+    if (policy->limits[LIMIT_CORES].value && backends[policy->isolation]->has_own_kernel)
+        return choose_cores(policy, limits, error);
+    return 0;
 }
 
 static void add_rlimit(struct exec_spec *exec, int resource, uint64_t value)
@@ -85,22 +102,28 @@ static void answer_call(struct enforcement *enforcement, const char *name, int n
                   .name = name, .number = number, .has_answer = true, .answer = answer});
 }
 
+/* The host can keep another kernel to some cores only as a whole, and so a box only as it starts.
+ */
 static int pin_cores(struct step *step, struct error *error)
 {
     const struct policy *policy = step->policy;
     struct enforcement *enforcement = &step->enforcement;
-    struct exec_spec *exec = &step->exec;
-    unsigned count = (unsigned)((policy->limits[LIMIT_CORES].value + CORE - 1) / CORE);
+    const unsigned count = whole_cores(policy->limits[LIMIT_CORES].value);
+    const bool has_own_kernel = step->backend->has_own_kernel;
 
-    if (!(exec->cpus_size = affinity_choose(count, &exec->cpus)))
-        return fail_errno(error, "cannot choose the step's cores");
+    if (has_own_kernel && step->box && whole_cores(step->box->welcome.cores ?: UINT32_MAX) > count)
+        return fail(
+            error,
+            "%s: box %s is live with more cores, and isolation = %s can limit them only for "
+            "a whole box (run `sbx box stop %s` first)",
+            origin_text(&policy->limits[LIMIT_CORES].origin), step->request->box,
+            step->backend->name, step->request->box);
+    if (choose_cores(policy, &enforcement->sandbox, error) < 0)
+        return -1;
     enforcement->by[LIMIT_CORES] = ENFORCED_BY_CEILING;
-    enforcement->sandbox.cpus = exec->cpus;
-    enforcement->sandbox.cpus_size = exec->cpus_size;
-    /* Another kernel numbers its cores afresh, and is kept to these as a whole. */
-    if (step->backend->has_own_kernel) {
-        exec->cpus = NULL;
-        exec->cpus_size = 0;
+    if (!has_own_kernel) {
+        step->exec.cpus = enforcement->sandbox.cpus;
+        step->exec.cpus_size = enforcement->sandbox.cpus_size;
     }
     /* It succeeds and does nothing, since programs that pin their threads die of an error. */
     answer_call(enforcement, "sched_setaffinity", SYS_sched_setaffinity, 0);

@@ -23,7 +23,8 @@ struct step;
 /* Fills in the step's `enforcement`, and the limits of its command's own process. */
 int enforcement_plan(struct step *step, struct error *error);
 /* The limits on a box as a whole. */
-struct sandbox_limits enforcement_plan_box(const struct policy *policy, const struct spec *spec);
+int enforcement_plan_box(const struct policy *policy, const struct spec *spec,
+                         struct sandbox_limits *limits, struct error *error);
 
 /* As --result spells it, or NULL. */
 const char *enforcer_name(enum enforcer enforcer);

@@ -258,16 +258,28 @@ static void budget_spent(void *context, enum limit_kind kind)
     watch->reached(watch, kind);
 }
 
+/* Only the host knows what reaches a disk, and only for the sandbox as a whole. */
+static uint64_t sandbox_disk_bytes(const struct limit_watch *watch)
+{
+    PROCESS_LIST(processes);
+
+    if (watch->poller.limits[LIMIT_DISK])
+        process_list_of_step(&watch->step, NULL, &processes);
+    return usage_disk_bytes(watch->step.proc, &processes);
+}
+
 void limits_take_report(struct limit_watch *watch, const struct usage *usage)
 {
     struct poller *poller = &watch->poller;
-    const uint64_t used[LIMIT_KINDS] = {[LIMIT_CPU] = usage->cpu_ms,
-                                        [LIMIT_MEMORY] = usage->memory,
-                                        [LIMIT_PROCESSES] = usage->threads};
 
     watch->orphans_disk = usage->disk_bytes;
     if (!watch->is_reported)
         return;
+    const uint64_t used[LIMIT_KINDS] = {
+        [LIMIT_CPU] = usage->cpu_ms,
+        [LIMIT_MEMORY] = usage->memory,
+        [LIMIT_PROCESSES] = usage->threads,
+        [LIMIT_DISK] = MAX(sandbox_disk_bytes(watch), poller->disk_before) - poller->disk_before};
     poller->reports++;
     poller->cpu_ms = usage->cpu_ms;
     poller->memory_peak = MAX(usage->memory, poller->memory_peak);
@@ -308,6 +320,7 @@ static void start_polling(struct limit_watch *watch)
     if (!needs_process_list(watch) && !poller->limits[LIMIT_CPU])
         return;
     poller->began_ms = clock_ms();
+    poller->disk_before = watch->is_reported ? sandbox_disk_bytes(watch) : 0;
     poller->measured_counters = memory_counters_of(&(struct process_list){0});
     poller->timer.expired = watch->is_reported ? check_reports : on_timer;
     loop_after(watch->loop, &poller->timer, SHORTEST_MS);

@@ -91,7 +91,7 @@ static int check_policy(struct life *life, struct error *error)
 
     if (command_check_programs(policy, error) < 0)
         return -1;
-    return features_check(policy, policy->isolation, life->step.request->box, error);
+    return features_check(policy, policy->isolation, error);
 }
 
 /* The text of $SBX_POLICY. */
@@ -149,8 +149,7 @@ static int join_box(struct life *life, struct error *error)
         return -1;
     const enum isolation isolation = life->box.welcome.isolation;
     step->backend = backends[isolation];
-    if (isolation != step->policy->isolation &&
-        features_check(step->policy, isolation, true, error) < 0)
+    if (isolation != step->policy->isolation && features_check(step->policy, isolation, error) < 0)
         return -1;
     life->wants_checked_writes =
         step->policy->workspace == WORKSPACE_WRITE && !life->box.box.staged;

@@ -252,6 +252,7 @@ static void executor_reported(struct executor_client *client, const struct clien
     } else if (type == FRAME_USAGE) {
         limits_take_report(&self->limits, &client->usage);
     } else if (type == FRAME_BACKGROUND || type == FRAME_EXITED) {
+        limits_take_report(&self->limits, &client->usage);
         command_ended(self, report->status.number, type == FRAME_BACKGROUND);
     } else if (type == FRAME_FAILED) {
         executor_failed(self, report);

@@ -300,11 +300,14 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
 {
     OWNED_FD claim = box_claim(box, error);
     struct spec spec;
+    struct sandbox_limits limits;
     int ends[2];
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
     if (services_prepare_host(&spec, workspace, error) < 0)
+        return -1;
+    if (enforcement_plan_box(policy, &spec, &limits, error) < 0)
         return -1;
     if (fixed_settings_record(box, policy, &spec, error) < 0)
         return -1;
@@ -323,7 +326,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     *services = (struct services){.sandbox = {.backend = backends[policy->isolation],
                                               .policy = policy,
                                               .spec = &spec,
-                                              .limits = enforcement_plan_box(policy, &spec),
+                                              .limits = limits,
                                               .box_lock = claim},
                                   .loop = &box_daemon.loop,
                                   .outcome = &box_daemon.outcome,

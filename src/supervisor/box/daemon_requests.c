@@ -231,9 +231,12 @@ static const char *start_of(const char *cwd)
 /* `socket` is that of a step's executor, or -1. */
 static int send_welcome(struct caller *caller, const char *cwd, int socket, struct error *error)
 {
-    struct welcome welcome = {*sandbox->spec, sandbox->policy->isolation,
+    struct welcome welcome = {*sandbox->spec,
+                              sandbox->policy->isolation,
+                              sandbox->policy->limits[LIMIT_CORES].value,
                               proxied_loopback(egress_policy(services->egress)),
-                              sandbox->policy->syscalls, sandbox->policy->programs};
+                              sandbox->policy->syscalls,
+                              sandbox->policy->programs};
     struct channel_fds fds = {.count = HANDLES + (socket >= 0)};
     BUFFER(out, PACK_LIMIT);
 

@@ -142,6 +142,7 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
                                       spec->has_display,   spec->image != NULL, spec->is_checked};
 
     pack_value(out, facts);
+    pack_value(out, welcome->cores);
     pack_string(out, spec->home);
     pack_string(out, spec->start);
     pack_string(out, spec->summary_path);
@@ -164,6 +165,7 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
     struct plain_facts facts;
 
     unpack_value(&in, facts);
+    unpack_value(&in, welcome->cores);
     welcome->isolation = facts.isolation;
     welcome->proxied = facts.proxied;
     *spec = (struct spec){.uid = facts.uid,

@@ -25,6 +25,7 @@ struct welcome {
     /* Who the step is, its home and where it starts. If writes are checked, the mounts too. */
     struct spec spec;
     enum isolation isolation;      /* the box's, also for a step that names none */
+    uint64_t cores;                /* the limit that it went live with */
     enum proxied_loopback proxied; /* by the box's network rules, which may not be the step's */
     syscall_rule_list syscalls;    /* those that the box went live with */
     program_rule_list programs;    /* the same */
