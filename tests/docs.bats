@@ -73,3 +73,20 @@ unproven() {
     printf '| %s | how | %s |\n' bare '`docs.bats`' lost '`docs.bats`: "every promise", "no such"; `gone.c`' >page.md
     same "$(unproven page.md)" $' bare \n"no such"\n`gone.c`'
 }
+
+# misstated PAGE: the rows of the auditor's table whose count of lines is off by more than a tenth.
+misstated() {
+    local what paths stated lines
+    sed -n '/^| to trust/,/^$/p' "$1" | tail -n +3 | tr -d '`,' | while IFS='|' read -r _ what paths stated _; do
+        [[ $stated ]] || continue
+        # shellcheck disable=SC2086  # several paths, with wildcards
+        lines=$(cd "$SOURCE" && find $paths -name '*.[ch]' -exec cat {} + | wc -l)
+        ((10 * stated >= 9 * lines && 10 * stated <= 11 * lines)) || echo "$what: $lines"
+    done
+}
+
+@test "the sizes of what an auditor must read are true" {
+    same "$(misstated "$SOURCE/docs/architecture.md")" ""
+    printf '| to trust |\n|---|\n| wrong | `sbx.c` | 5,000 |\n' >page.md
+    has "$(misstated page.md)" wrong
+}

@@ -59,7 +59,7 @@ idle() {
         $2 == "T" { exported[$1] }
         $2 == "U" { called[$1] }
         END { for (name in exported) if (!(name in called)) print name }' |
-        grep -vxFf <(grep -rohE --include='*.c' '\w+' "$SOURCE"/{sbx.c,tests} | sort -u)
+        grep -vxFf <(grep -rohE --include='*.c' '\w+' "$SOURCE"/{sbx.c,src/executor/main.c,tests} | sort -u)
 }
 
 @test "every exported function is used outside its file" {

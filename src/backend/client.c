@@ -24,7 +24,8 @@ struct executor_client client_new(int socket, bool relays)
 
 /* ---- Reports ---- */
 
-bool client_parse_report(const struct frame *frame, struct client_report *report)
+/* Whether it is a frame that an executor may send. */
+static bool parse_report(const struct frame *frame, struct client_report *report)
 {
     struct unpack in = frame->payload;
     const uint32_t type = frame->header.type;
@@ -67,7 +68,7 @@ static bool take(struct executor_client *self, struct frame *frame, struct clien
         channel_close_fds(&frame->fds);
         return false;
     }
-    if (!frame || !client_parse_report(frame, report))
+    if (!frame || !parse_report(frame, report))
         make_lost(report, frame ? EPROTO : errno);
 
     const enum executor_frame type = report->type;

@@ -71,6 +71,3 @@ int client_ask(struct executor_client *self, enum executor_frame type, int32_t n
 int client_open_session(struct executor_client *self, int32_t id, struct error *error);
 /* After the size of the terminal that came with FRAME_STARTED has been changed. */
 void client_resize(struct executor_client *self);
-
-/* Whether a frame is one that an executor may send. No I/O. */
-bool client_parse_report(const struct frame *frame, struct client_report *report);

@@ -12,7 +12,8 @@ enum {
     CHUNK = 32 << 10,
 };
 
-ssize_t frame_parse(const char *bytes, size_t length, size_t most, struct frame *frame)
+/* Returns the size of the frame at the start of some bytes, 0 if more must come, or -1. */
+static ssize_t frame_parse(const char *bytes, size_t length, size_t most, struct frame *frame)
 {
     struct frame_header *header = &frame->header;
 

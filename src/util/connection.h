@@ -24,13 +24,6 @@ struct frame {
     struct channel_fds fds; /* the receiver's to close */
 };
 
-/*
- * Reads the frame at the start of some bytes, but for its descriptors. Returns its whole size, 0 if
- * more bytes must come, or -1 if its payload is longer than `most` or it claims too many
- * descriptors. No I/O.
- */
-ssize_t frame_parse(const char *bytes, size_t length, size_t most, struct frame *frame);
-
 struct connection {
     struct watch watch; /* its `fd` is the socket, or -1 */
     uint32_t version;   /* of the frames that are sent. The receiver checks that of each frame. */

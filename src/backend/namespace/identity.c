@@ -100,13 +100,6 @@ int identity_assume(const struct spec *spec, struct error *error)
     return 0;
 }
 
-int identity_drop_capabilities(struct error *error)
-{
-    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0)
-        return fail_errno(error, "cannot drop capabilities");
-    return identity_shed_capabilities(error);
-}
-
 static int set_capabilities(const char *text)
 {
     cap_t wanted = cap_from_text(text);
@@ -122,6 +115,15 @@ static int drop_bounding_set(cap_value_t but)
     for (cap_value_t capability = 0;; capability++)
         if (capability != but && cap_drop_bound(capability) < 0)
             return errno == EINVAL && capability > CAP_AUDIT_READ ? 0 : -1;
+}
+
+int identity_drop_capabilities(struct error *error)
+{
+    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(-1) < 0)
+        return fail_errno(error, "cannot drop capabilities");
+    if (set_capabilities("=") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot drop capabilities");
+    return 0;
 }
 
 /* dpkg opens files of mode 0440 for writing, as root may. Mounts and Landlock still decide. */
@@ -144,15 +146,6 @@ int identity_settle(const struct spec *spec, struct error *error)
     if (!spec->is_root || (spec->maps_everyone && spec->uid != 0))
         return identity_drop_capabilities(error);
     return keep_only_override() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
-}
-
-int identity_shed_capabilities(struct error *error)
-{
-    if (drop_bounding_set(-1) < 0 || set_capabilities("=") < 0)
-        return fail_errno(error, "cannot drop capabilities");
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0
-               ? fail_errno(error, "cannot drop capabilities")
-               : 0;
 }
 
 static struct __user_cap_header_struct own_process = {_LINUX_CAPABILITY_VERSION_3, 0};

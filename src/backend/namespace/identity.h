@@ -21,8 +21,6 @@ int identity_assume(const struct spec *spec, struct error *error);
 int identity_drop_capabilities(struct error *error);
 /* The same, but that `user = root` keeps CAP_DAC_OVERRIDE, over the step's own user's files. */
 int identity_settle(const struct spec *spec, struct error *error);
-/* The same without the securebits, which gVisor lacks. The empty bounding set does their work. */
-int identity_shed_capabilities(struct error *error);
 
 /*
  * For the supervisor: uses only the step's ids and groups on files, and no capability, until
