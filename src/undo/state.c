@@ -123,11 +123,6 @@ bool path_is_git_index(const char *path)
     return strcmp(path_name(path), "index") == 0 && strstr(path, ".git/");
 }
 
-int open_to_read(int folder, const char *name)
-{
-    return open_no_links(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-}
-
 uint64_t state_index_digest(int folder, const char *name)
 {
     OWNED_FD fd = open_to_read(folder, name);

@@ -50,8 +50,6 @@ bool path_is_git_index(const char *path);
 /* The `digest` of an index, or 0 if it cannot be read. */
 uint64_t state_index_digest(int folder, const char *name);
 
-/* Follows no link, and does not wait for a FIFO. Returns -1 and errno. */
-int open_to_read(int folder, const char *name);
 /* False if either cannot be read. */
 bool files_have_same_bytes(int one, int other);
 /* Whether any process may have this file open for writing. `fd` is open for reading. */

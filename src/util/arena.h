@@ -52,6 +52,12 @@ void arena_release(void);
     for (__typeof__(*(list)->items) *item = (list)->items; \
          (list)->count && item < (list)->items + (list)->count; item++)
 
+#define list_append(list, more)         \
+    do {                                \
+        list_each (appended, more)      \
+            list_push(list, *appended); \
+    } while (0)
+
 /* Drops the items for which `condition` is false. */
 #define list_keep(item, list, condition)             \
     do {                                             \

@@ -1,5 +1,7 @@
 #include "util/buffer.h"
 
+#include "util/arena.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -43,6 +45,11 @@ void buffer_add_string(struct buffer *buffer, const char *text)
     buffer_add(buffer, text, strlen(text));
 }
 
+void buffer_add_field(struct buffer *buffer, const char *text)
+{
+    buffer_add(buffer, text, strlen(text) + 1);
+}
+
 void buffer_format(struct buffer *buffer, const char *format, ...)
 {
     va_list arguments;
@@ -71,6 +78,13 @@ void buffer_consume(struct buffer *buffer, size_t length)
 const char *buffer_string(const struct buffer *buffer)
 {
     return buffer->data ? buffer->data : "";
+}
+
+const char *buffer_text(const struct buffer *buffer)
+{
+    const char *text = buffer_string(buffer);
+
+    return strlen(text) == buffer->length ? arena_string(text) : NULL;
 }
 
 int buffer_read(struct buffer *buffer, int fd)

@@ -29,6 +29,18 @@ const char *digest_hex(const void *bytes, size_t length)
     return hex;
 }
 
+const char *digest_string(const char *text)
+{
+    return digest_hex(text, strlen(text));
+}
+
+uint64_t fnv_add(uint64_t hash, const void *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
+    return hash;
+}
+
 void random_hex(char *hex, size_t size)
 {
     /* A kernel gives up to 256 bytes whole, once it has booted. Without them nothing is safe. */
@@ -40,4 +52,12 @@ void random_hex(char *hex, size_t size)
     for (size_t i = 0; i + 1 < size; i++)
         hex[i] = "0123456789abcdef"[hex[i] & 15];
     hex[size - 1] = '\0';
+}
+
+const char *random_digits(size_t count)
+{
+    char *hex = arena_alloc(count + 1);
+
+    random_hex(hex, count + 1);
+    return hex;
 }

@@ -80,6 +80,13 @@ struct dirent *dir_next(struct dir *dir)
     return NULL;
 }
 
+int dir_names(struct dir *dir, string_list *names)
+{
+    for (const struct dirent *entry; dir && (errno = 0, entry = dir_next(dir));)
+        list_push(names, arena_string(entry->d_name));
+    return !dir || errno ? -1 : 0;
+}
+
 void dir_rewind(struct dir *dir)
 {
     lseek(dir->fd, 0, SEEK_SET);

@@ -4,8 +4,9 @@
  */
 #pragma once
 
+#include "util/arena.h"
+
 #include <dirent.h>
-#include <stddef.h>
 
 struct dir {
     int fd;
@@ -25,6 +26,10 @@ void dir_close(struct dir **dir);
 
 /* The next entry other than "." and "..", which lasts until the next call. */
 struct dirent *dir_next(struct dir *dir);
+/* `dir` may be NULL. */
+#define dir_each(entry, dir) for (const struct dirent *(entry); (dir) && ((entry) = dir_next(dir));)
+/* Adds the names that are left. Returns -1 and errno, also if `dir` is NULL. */
+int dir_names(struct dir *dir, string_list *names);
 void dir_rewind(struct dir *dir);
 /* The entry's DT_ value, also where the file system does not give one. */
 int dir_entry_type(const struct dir *dir, const struct dirent *entry);

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -102,6 +103,23 @@ int open_no_links(int dir, const char *path, int flags, mode_t mode)
     return strict_result((int)syscall(SYS_openat2, dir, path, &how, sizeof how), path);
 }
 
+int open_as_folder(int dir, const char *path)
+{
+    return open_no_links(dir, path, O_PATH | O_DIRECTORY, 0);
+}
+
+int open_to_read(int dir, const char *path)
+{
+    return open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+}
+
+int folder_lock(const char *path, int operation)
+{
+    OWNED_FD fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 || TEMP_FAILURE_RETRY(flock(fd, operation)) < 0 ? -1 : fd_take(&fd);
+}
+
 int open_in_root(int root, const char *path, int flags)
 {
     struct open_how how = {.flags = (unsigned)flags | O_CLOEXEC,
@@ -147,10 +165,24 @@ int file_replace(int dir, const char *path, const void *bytes, size_t length)
     if (fchmod(fd, 0600) == 0 && fd_write_all(fd, bytes, length) == 0 &&
         renameat(dir, temporary, dir, path) == 0)
         return 0;
+    return file_abandon(dir, temporary);
+}
+
+int file_abandon(int dir, const char *path)
+{
     int problem = errno;
-    unlinkat(dir, temporary, 0);
+
+    unlinkat(dir, path, 0);
     errno = problem;
     return -1;
+}
+
+const char *link_read(int dir, const char *path)
+{
+    char text[PATH_MAX];
+    ssize_t length = readlinkat(dir, path, text, sizeof text);
+
+    return length < 0 ? NULL : arena_slice(text, length);
 }
 
 /* If close_range(2) fails. A child that kept its pipe's other end would wait for ever. */

@@ -43,6 +43,12 @@ int fd_copy_sparse(int from, int to, off_t size);
 int fd_copy_unless(int from, int to, off_t size, bool (*is_cancelled)(void));
 /* Opens a path in which no component is a link. O_PATH | O_NOFOLLOW opens a final link itself. */
 int open_no_links(int dir, const char *path, int flags, mode_t mode);
+/* The same of a folder, with O_PATH. */
+int open_as_folder(int dir, const char *path);
+/* The same for reading. It does not wait for a FIFO. */
+int open_to_read(int dir, const char *path);
+/* Opens a folder and waits for flock(2). */
+int folder_lock(const char *path, int operation);
 /* Opens a path as a process whose root is `root` would, but through none of /proc's links. */
 int open_in_root(int root, const char *path, int flags);
 /* Appends a regular file's content. Anything else, a FIFO above all, is EINVAL. */
@@ -51,6 +57,10 @@ int file_read(int dir, const char *path, struct buffer *content);
 int file_write(int dir, const char *path, const char *text);
 /* Replaces a file atomically, through PATH.new, with mode 0600. The caller holds a lock. */
 int file_replace(int dir, const char *path, const void *bytes, size_t length);
+/* Cleans up after a failure: removes a file, keeps errno and returns -1. */
+int file_abandon(int dir, const char *path);
+/* A link's text, in the arena; or NULL and errno. */
+const char *link_read(int dir, const char *path);
 /* Closes every descriptor from `first` up but those listed, in any order. */
 int fd_close_others(int first, const int *kept, size_t count);
 /* Raises the soft limit on open files to the hard one, to make room for many connections. */

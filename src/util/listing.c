@@ -2,13 +2,13 @@
 
 #include "util/dir.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -41,14 +41,8 @@ struct listing listing_read(const char *folder)
         list_push(&listing.names, arena_string(entry->d_name));
     }
     listing.folder = errno ? NULL : folder;
-    if (listing.names.count)
-        qsort(listing.names.items, listing.names.count, sizeof *listing.names.items, by_name);
+    list_sort(&listing.names, by_name);
     return listing;
-}
-
-static bool has_name(const string_list *names, const char *name)
-{
-    return names->count && bsearch(&name, names->items, names->count, sizeof name, by_name);
 }
 
 static bool has_match(const string_list *names, const char *pattern)
@@ -75,5 +69,6 @@ bool listing_lacks(const struct listing *listing, const char *path, const char *
     *(char *)mempcpy(first, way, length) = '\0';
     if (strcmp(first, ".") == 0 || !is_ascii(first))
         return false;
-    return *rest ? !has_name(&listing->names, first) : !has_match(&listing->names, first);
+    return *rest ? !list_search(&listing->names, &(const char *){first}, by_name)
+                 : !has_match(&listing->names, first);
 }

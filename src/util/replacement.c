@@ -3,7 +3,6 @@
 #include "util/digest.h"
 #include "util/fd.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,12 +28,9 @@ int replacement_put(struct replacement *self, const char *name)
 
 void replacement_close(struct replacement *self)
 {
-    int problem = errno;
-
     if (self->fd >= 0)
-        unlinkat(self->folder, self->temporary, 0);
+        file_abandon(self->folder, self->temporary);
     fd_close(&self->fd);
-    errno = problem;
 }
 
 int file_put(int folder, const char *name, const char *text, mode_t mode)

@@ -22,6 +22,12 @@ static inline bool is_in(char c, const char *set)
     return c && strchr(set, c);
 }
 
+/* The rest of a text that starts with `prefix`, or NULL. */
+static inline const char *after_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
 static inline const char *after_blanks(const char *at)
 {
     return at + strspn(at, " \t");
