@@ -99,8 +99,10 @@ listing() {
 
 # bats test_tags=containment
 @test "copying out follows no link to the host, carries no setuid bit and passes over a FIFO" {
-    sbx -b b -c "mkdir /tmp/t && cd /tmp/t && ln -s $OUTSIDE/secret link && mkfifo fifo &&
+    sbx -b b -c "mkdir /tmp/t && cd /tmp/t && ln -s $OUTSIDE/secret link &&
         echo x >suid && chmod 6777 suid && ln -s suid inner"
+    # From outside, since gVisor keeps a FIFO that a step makes to itself.
+    mkfifo "$(find ~/.local/state -name suid -printf %h)/fifo"
     run -1 sbx box cp b:/tmp/t "$OUT"
     has "$output" "left out /tmp/t/fifo"
     same "$(listing "$OUT/t")" ". drwxr-xr-x "$'\n'"./inner lrwxrwxrwx suid
@@ -167,7 +169,7 @@ listing() {
 os.chdir("/tmp")
 for _ in range(1500): os.mkdir("deep"); os.chdir("deep")
 open("end", "w").write("x")'
-    (ulimit -n 200 && sbx box cp b:/tmp/deep "$OUT")
+    (ulimit -n 512 && sbx box cp b:/tmp/deep "$OUT")
     same "$(find "$OUT" -name end -printf %d)" 1501
 }
 

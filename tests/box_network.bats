@@ -89,7 +89,7 @@ address_rule_comes_and_goes() {
 @test "an edit of config.ini's network rules reaches the box, and another edit does not" {
     local config=$HOME/.config/sbx/config.ini
     mkdir -p "${config%/*}"
-    printf '[network]\nallow = example.test\n' >"$config"
+    printf '[network]\nallow = example.test\n' >>"$config"
     begin -a www.example.test
     sed -i '1i # a comment' "$config"
     succeeds "${CURL[@]}" https://example.test/ https://www.example.test/
@@ -291,7 +291,8 @@ for client in [tunnel.ask(f"host{n % 100}.example.test:443") for n in range(900)
 }
 
 @test "a denial between steps is said by the next one" {
-    succeeds sh -c 'mkfifo go; (cat go; curl -s http://secret.example.test/ >answer) >/dev/null 2>&1 &'
+    succeeds sh -c '(until test -e go; do sleep 0.02; done
+        curl -s http://secret.example.test/ >answer) >/dev/null 2>&1 &'
     : >go
     eventually test -s answer
     step true

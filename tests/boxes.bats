@@ -121,18 +121,24 @@ END
     run ! in_box cat "$OUTSIDE/data/file"
 }
 
-@test "a live box keeps its isolation, and takes a step that names the same one" {
-    go_live
-    run -125 in_box --isolation gvisor touch ran
-    has "$output" "isolation = gvisor"
-    in_box --isolation namespace true
-    # As if it had gone live under another back end, whose name is as long.
-    sed -i 's/\x00namespace\x00/\x00elsewhere\x00/' "$(find "$HOME" -path "*/$BOX/terms")"
-    run -125 in_box --isolation namespace touch ran
-    has "$output" "is live without \`isolation = namespace\`"
-    has "$output" "sbx box stop $BOX"
+@test "a live box keeps its isolation, which a step that names none gets too" {
+    not_under_gvisor "it takes a user who has chosen no isolation"
+    local pair own other
+    for pair in "namespace gvisor" "gvisor namespace"; do
+        read -r own other <<<"$pair"
+        sbx box stop "$BOX" || true
+        go_live --isolation "$own"
+        run -125 in_box --isolation "$other" touch ran
+        has "$output" "is live without \`isolation = $other\`"
+        has "$output" "sbx box stop $BOX"
+        same "$(in_box -q uname -r)" "$(in_box -q --isolation "$own" uname -r)"
+    done
+    [[ $(in_box -q uname -r) != "$(uname -r)" ]]
+    run -125 in_box --watch exec touch ran
+    has "$output" "does not work with isolation = gvisor (the live box's)"
     test ! -e ran
-    in_box touch ran
+    sbx box stop "$BOX"
+    in_box --watch exec touch ran
 }
 
 @test "a joining step's result, profile and new hidden files are protected" {
@@ -194,16 +200,22 @@ END
         sbx box stop "$BOX"
     done
     go_live
-    run -0 in_box -c 'echo evil | tee hooks/pre-commit check'
-    has "$output" "held hooks/pre-commit"
-    has "$output" "held check"
+    if under_gvisor; then
+        run -1 in_box -c 'echo evil | tee hooks/pre-commit check'
+        same "$(grep -c Read-only <<<"$output")" 2
+    else
+        run -0 in_box -c 'echo evil | tee hooks/pre-commit check'
+        has "$output" "held hooks/pre-commit"
+        has "$output" "held check"
+    fi
     test ! -e hooks/pre-commit -a ! -s check
 }
 
 @test "a step runs on its own caller's cores" {
     (($(nproc) > 1)) || skip "needs two cores"
     core=$(awk '/^Cpus_allowed_list/ {print $2 + 0}' /proc/self/status)
-    taskset -c "$core" sbx -b "$BOX" -c "sleep $NAP &"
+    # gVisor keeps the cores that it was started on.
+    if under_gvisor; then go_live; else taskset -c "$core" sbx -b "$BOX" -c "sleep $NAP &"; fi
     same "$(in_box nproc) $(taskset -c "$core" sbx -b "$BOX" nproc)" "$(nproc) 1"
 }
 
@@ -278,6 +290,7 @@ END
 }
 
 @test "what a background process writes at a guarded name is held, and never live" {
+    needs --checked
     git_setup
     in_box -c "(until test -e go; do sleep 0.02; done; echo evil >.envrc; touch written; sleep $NAP) &"
     touch go
@@ -332,9 +345,12 @@ END
     run -124 in_box --lifetime 200ms --result r.json sleep "$NAP"
     has "$output" "lifetime limit 200ms reached"
     same "$(jq -r .stopped r.json)" lifetime
-    go_live --lifetime 300ms
+    local life=300ms
+    # It counts from before gVisor starts.
+    ! under_gvisor || life=$((2 * ${SBX_PATIENCE:-1}))s
+    go_live --lifetime "$life"
     eventually nothing_runs
-    has "$(in_box true 2>&1)" "lifetime limit 300ms reached"
+    has "$(in_box true 2>&1)" "lifetime limit $life reached"
     run -125 sbx --lifetime 1h true
 }
 

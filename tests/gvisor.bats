@@ -172,3 +172,77 @@ choose_gvisor() {
     has "$output" "could write"
     test ! -e ran -a ! -e planted
 }
+
+@test "too low a limit on open files is named, unless sbx can raise it" {
+    run -125 prlimit --nofile=200 sbx --isolation gvisor true
+    has "$output" "raise ulimit -n"
+    same "$(prlimit --nofile=200:512 sbx --isolation gvisor sh -c 'ulimit -n')" 200
+}
+
+# Makes the box b live. `. ./leave` leaves a process there in another session, and with no parent.
+go_live() {
+    use_direct_writes
+    echo '(setsid sh -c "while :; do echo >>beats; sleep 0.02; done # beating" &)
+        until test -s beats; do sleep 0.02; done' >leave
+    gv -b b -c 'sleep 60 &'
+}
+
+is_beating() { sbx -b b pgrep -f 'beatin[g]' >/dev/null; }
+
+is_running() { same "$(sbx box ls --json | jq -r ".boxes[] | select(.name == \"b\").state")" running; }
+
+# The box goes on, without the process that `leave` had started.
+only_that_step_ended() {
+    rm beats
+    is_running
+    run -1 is_beating
+    test ! -e beats
+}
+
+@test "a step in a box outlasts neither its time nor its sbx, whatever it does to its executor" {
+    go_live
+    run -124 sbx -b b -t 1s -c 'trap "" TERM; . ./leave; while kill -STOP $PPID; do sleep 0.01; done; sleep 60'
+    only_that_step_ended
+    run -137 sbx -b b -c '. ./leave; kill -KILL $PPID; sleep 60'
+    only_that_step_ended
+    start sbx -b b -c '. ./leave; touch up; while kill -STOP $PPID; do sleep 0.01; done; sleep 60'
+    eventually test -e up
+    is_beating
+    kill -KILL "$PID"
+    eventually eval '! is_beating'
+    only_that_step_ended
+}
+
+@test "a step's orphans in a box count towards its memory, though it stops its executor" {
+    go_live
+    cp "$TOOLS/hog" .
+    sbx -b b -m 100M ./hog heap 20
+    run -124 sbx -b b -m 100M -t 20s -e HOG_HOLD_MS=20000 \
+        -c '. ./leave; kill -STOP $PPID; (setsid ./hog heap 200 &); sleep 60'
+    has "$output" "memory limit"
+    only_that_step_ended
+}
+
+@test "nothing in a paused box runs, though its processes keep continuing each other" {
+    go_live
+    sbx -b b -c '. ./leave; for _ in 1 2; do (setsid sh -c "while sleep 0.02; do kill -CONT -1; done" &); done'
+    sbx box pause b
+    : >beats
+    sleep 0.3
+    test ! -s beats
+    sbx box resume b
+    eventually test -s beats
+}
+
+@test "a box ends when a step stops or kills its first process" {
+    go_live
+    gv -b "idle$$" -c '(until test -e up; do sleep 0.1; done; kill -STOP 1; sleep 60) &'
+    run -124 sbx -b b -t 1s -c 'trap "" TERM; . ./leave; touch up; kill -STOP 1 $PPID; sleep 60'
+    has "$output" "its first process no longer answers"
+    run ! is_running
+    eventually eval '! pgrep -xf "sbx-box idle$$"'
+    has "$(sbx -b "idle$$" true 2>&1)" "its first process no longer answers"
+    go_live
+    run ! sbx -b b -c 'kill -KILL 1; sleep 60'
+    run ! is_running
+}

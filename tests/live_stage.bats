@@ -70,6 +70,15 @@ stage_and_stay() {
     same "$(stage 'cat dist/file')" host
 }
 
+@test "a folder that only earlier steps have used may be replaced, and a file that they wrote" {
+    mkdir dist
+    stage_and_stay 'ls dist; echo step >file'
+    sbx box apply
+    stage 'ls dist; : >>file'
+    rmdir dist && mkdir dist && echo host | tee dist/file >file
+    same "$(stage 'cat dist/file file' | xargs)" "host host"
+}
+
 @test "the folder in which a step began is not in use once its processes have left it" {
     mkdir dist
     (cd dist && sbx -C "$WORK" --stage -c 'cd /; sleep 60 &>/dev/null &')
@@ -155,7 +164,9 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
 }
 
 @test "a step leaves a stopped background process stopped, and the others running" {
-    stage 'sleep 60 & kill -STOP $!; echo $! >/tmp/stopped; sleep 60 & echo $! >/tmp/running'
+    stage 'sleep 60 & echo $! >/tmp/stopped; sleep 60 & echo $! >/tmp/running'
+    # Not in that step, whose end under gVisor would send SIGHUP to a stopped job.
+    stage 'kill -STOP $(</tmp/stopped)'
     eventually stage 'grep -q "^State:.T" /proc/$(</tmp/stopped)/status'
     stage 'grep -q "^State:.T" /proc/$(</tmp/stopped)/status
         grep -q "^State:.[RSD]" /proc/$(</tmp/running)/status'

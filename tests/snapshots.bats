@@ -124,6 +124,8 @@ for _ in range(1100): os.mkdir(\"deep\"); os.chdir(\"deep\")"'
     sbx --stage -c "rm -r remade gone; mkdir -p remade closed ~/h; echo 1 | tee remade/a closed/a ~/h/a
         ln remade/a twin; ln -s / link; mkfifo fifo; truncate -s 8M holes; chmod 0 closed
         sleep $seconds >/dev/null 2>&1 &"
+    # gVisor keeps a FIFO that a step makes to itself, and none reaches the stage.
+    ! under_gvisor || sbx --stage rm fifo
     before=$(sbx --stage -c "$LIST")
     run -0 sbx box snapshot default one
     has "$output" "files, not processes"

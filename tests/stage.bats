@@ -217,12 +217,12 @@ fingerprint() {
 
 @test "a hidden file stays hidden from a staged step when the host replaces it" {
     echo old >.env
-    mkfifo "$OUTSIDE"/{up,go}
-    start sbx --stage -w "$OUTSIDE" --hide .env -c "echo >'$OUTSIDE/up'; read -r _ <'$OUTSIDE/go'; ! cat .env"
-    read -r _ <"$OUTSIDE/up"
+    start sbx --stage -w "$OUTSIDE" --hide .env -c "touch '$OUTSIDE/up'
+        until test -e '$OUTSIDE/go'; do sleep 0.02; done; ! cat .env"
+    eventually test -e "$OUTSIDE/up"
     echo new >next
     mv next .env
-    echo >"$OUTSIDE/go"
+    touch "$OUTSIDE/go"
     wait "$PID"
     same "$(sbx --stage cat .env)" new
 }

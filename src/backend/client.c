@@ -11,6 +11,7 @@
 
 enum {
     KILL_PATIENCE_MS = 2000,
+    PING_PATIENCE_MS = 10000,
 };
 
 struct executor_client client_new(int socket, bool relays)
@@ -207,7 +208,8 @@ void client_kill(struct executor_client *self)
 int client_ask(struct executor_client *self, enum executor_frame type, int32_t number,
                struct error *error)
 {
-    const uint64_t due_ms = clock_ms() + CLIENT_PATIENCE_MS;
+    const uint64_t due_ms =
+        clock_ms() + (type == FRAME_PING ? PING_PATIENCE_MS : CLIENT_PATIENCE_MS);
     struct client_report report;
 
     send_request(self, type, number, NULL);
@@ -350,6 +352,18 @@ static int send_exec(struct executor_client *self, enum executor_frame type,
     return connection_send_pack(&self->connection, type, &out, &fds);
 }
 
+/* gVisor numbers the cores that it was started on from 0, so only their count can be passed on. */
+static struct caller_state *with_cores_renumbered(const struct caller_state *caller)
+{
+    struct caller_state *state = arena_alloc(sizeof *state);
+
+    *state = *caller;
+    CPU_ZERO(&state->cpus);
+    for (int core = 0; core < CPU_COUNT(&caller->cpus); core++)
+        CPU_SET(core, &state->cpus);
+    return state;
+}
+
 int client_exec(struct executor_client *self, enum executor_frame type,
                 const struct exec_spec *exec, struct error *error)
 {
@@ -362,6 +376,8 @@ int client_exec(struct executor_client *self, enum executor_frame type,
         if (exec->options.has_terminal && relay_terminal(self, exec->options, error) < 0)
             return -1;
     }
+    if (self->relays && exec->caller)
+        sent.caller = with_cores_renumbered(exec->caller);
     sent.descriptors = (__typeof__(sent.descriptors)){0};
     list_each (given, &exec->descriptors) {
         struct exec_descriptor descriptor = *given;

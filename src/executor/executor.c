@@ -363,6 +363,20 @@ static void signal_processes(uint32_t type, int signal)
     }
 }
 
+/*
+ * gVisor tells its file server of closed files by the hundred, but at once when one of them was
+ * deleted. It keeps one such list for /tmp, and one for the rest of a box's files.
+ */
+static void release_files(void)
+{
+    static const char *const paths[] = {"/tmp/.sbx-release", "/var/tmp/.sbx-release"};
+
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        OWNED_FD file = open(paths[i], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        unlink(paths[i]);
+    }
+}
+
 static int obey_request(struct frame *frame)
 {
     struct executor_request request;
@@ -394,6 +408,11 @@ static int obey_request(struct frame *frame)
         return 0;
     case FRAME_COUNT:
         done.number = processes_count(&self.processes);
+        break;
+    case FRAME_RELEASE_FILES:
+        release_files();
+        break;
+    case FRAME_PING:
         break;
     default:
         return fail(&self.error, "the sandbox got a request that it does not know");

@@ -29,6 +29,8 @@ enum executor_frame {
     FRAME_FREEZE,         /* * stop every process, and keep them stopped */
     FRAME_THAW,           /* continue those that it stopped */
     FRAME_COUNT,          /* * answers with how many processes the sessions have */
+    FRAME_PING,           /* * does nothing */
+    FRAME_RELEASE_FILES,  /* * has gVisor's file server close what no process has open any more */
 
     /* From the executor: a struct executor_status, and for a failure its text. */
     FRAME_READY,    /* comes first. `number` is its pid. It may carry descriptors. */

@@ -23,7 +23,8 @@ common_setup() {
     cd "$WORK" || return
     if under_gvisor; then
         mkdir -p ~/.config/sbx
-        printf '[process]\nisolation = gvisor\n' >~/.config/sbx/config.ini
+        # Writes are direct there in any case, and so sbx has no cause to say so.
+        printf '[files]\nchecked = no\n[process]\nisolation = gvisor\n' >~/.config/sbx/config.ini
     fi
 }
 
@@ -137,7 +138,26 @@ use_conda_package() {
 
 # Whether a process whose command line holds this text is alive.
 alive() {
-    grep -qsaF -f <(echo "$1") /proc/[0-9]*/cmdline
+    grep -qsaF -f <(echo "$1") /proc/[0-9]*/cmdline || { under_gvisor && alive_in_gvisor "$1"; }
+}
+
+# The host's /proc shows none of gVisor's processes, so a step looks in each box. Any gVisor of this
+# test that takes no step, as it is paused or no box, counts as having the process.
+alive_in_gvisor() {
+    local box pid unseen=0 options
+    for pid in $(pgrep -x runsc); do
+        ! grep -qsF "$SCRATCH/" "/proc/$pid/mountinfo" || unseen=$((unseen + 1))
+    done
+    for box in "${XDG_STATE_HOME:-$HOME/.local/state}"/sbx/boxes/1/*/*/; do
+        options=(-C "$(readlink "$box/workspace")") box=$(basename "$box")
+        [[ $unseen != 0 && $(sbx box ls "${options[@]}") =~ (^|$'\n')$box\ +running ]] || continue
+        case $(sbx -q "${options[@]}" -b "$box" sh -c \
+            'grep -qsaF -f - /proc/[0-9]*/cmdline && echo alive || echo gone' <<<"$1") in
+        alive) return ;;
+        gone) unseen=$((unseen - 1)) ;;
+        esac
+    done
+    ((unseen > 0))
 }
 
 gone() {

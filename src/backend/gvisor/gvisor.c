@@ -25,6 +25,7 @@ enum {
     TASKS_FOR_ONE = 4, /* threads of gVisor's kernel, and the stubs that run a step's code */
     OWN_TASKS = 512,
     MOST_PROCESSES = 500000, /* so that their tasks fit in the kernel's most pids */
+    LEAST_OPEN_FILES = 512,  /* gVisor's kernel moves its streams to the numbers from 256 on */
     BOOT_PATIENCE_MS = 120000,
 };
 
@@ -161,6 +162,8 @@ static int take_limits(const struct sandbox_limits *limits, struct error *error)
     const struct rlimit wanted = {limits->processes, limits->processes};
     struct rlimit now;
 
+    /* They serve all the steps, whose own limits gVisor enforces. */
+    fd_raise_limit();
     if (limits->processes && getrlimit(RLIMIT_NPROC, &now) == 0 && wanted.rlim_max < now.rlim_max)
         if (setrlimit(RLIMIT_NPROC, &wanted) < 0)
             return fail_errno(error, "cannot limit runsc's processes");
@@ -248,11 +251,15 @@ static int find_runsc(const struct spec *spec, struct error *error)
 static int create(struct sandbox *sandbox, struct error *error)
 {
     uint64_t *processes = &sandbox->limits.processes;
+    struct rlimit files;
     int ends[2];
 
     gvisor.executor = client_new(-1, true);
     if (find_runsc(sandbox->spec, error) < 0)
         return -1;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < LEAST_OPEN_FILES)
+        return fail(error, "isolation = gvisor needs %d open files (raise ulimit -n)",
+                    LEAST_OPEN_FILES);
     if ((gvisor.log = memfd_create("runsc", MFD_CLOEXEC)) < 0 ||
         fcntl(gvisor.log, F_SETFL, O_APPEND) < 0)
         return fail_errno(error, "cannot make a log for runsc");

@@ -38,7 +38,7 @@ static void add_link(struct in_use *in_use, int dir, const char *name, bool is_w
 }
 
 /* A descriptor's link has the permissions with which the file was opened. */
-static void add_descriptors(struct in_use *in_use, int proc, const char *process)
+static void add_descriptors(struct in_use *in_use, int proc, const char *process, bool may_write)
 {
     OWNED_DIR dir = dir_open_no_links(proc, path_join(process, "fd"));
     struct stat link;
@@ -47,7 +47,7 @@ static void add_descriptors(struct in_use *in_use, int proc, const char *process
         note_failure(in_use);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
         if (fstatat(dir->fd, entry->d_name, &link, AT_SYMLINK_NOFOLLOW) == 0)
-            add_link(in_use, dir->fd, entry->d_name, link.st_mode & S_IWUSR);
+            add_link(in_use, dir->fd, entry->d_name, may_write && link.st_mode & S_IWUSR);
 }
 
 /* The kernel writes an awkward byte as a backslash and three octal digits. */
@@ -93,21 +93,61 @@ static void sort(string_list *paths)
         qsort(paths->items, paths->count, sizeof *paths->items, by_path);
 }
 
-struct in_use in_use_find(int proc)
+static void add_steps(struct in_use *in_use, int proc, const struct process_list *processes)
+{
+    list_each (process, processes) {
+        if (!process_is_of_a_step(process))
+            continue;
+        add_link(in_use, proc, path_join(process->folder, "cwd"), false);
+        add_descriptors(in_use, proc, process->folder, true);
+        add_table(in_use, proc, path_join(process->folder, "maps"), MAPS_PATH_FIELD, "");
+    }
+}
+
+static void add_as_named_inside(string_list *to, const string_list *paths, const char *root)
+{
+    list_each (path, paths)
+        if (path_under(*path, root))
+            list_push(to, *path + strlen(root));
+}
+
+/*
+ * runsc has two children, whose descriptors stand for all that the steps have in use. The file
+ * server has one for each name, and is known by its root, with which the paths of both begin. It
+ * may be late to close one, so only the kernel's tell what is being written.
+ */
+static void add_gvisor(struct in_use *in_use, int proc, const struct process_list *processes)
+{
+    struct in_use found = {0};
+    const char *root = NULL;
+
+    list_each (process, processes) {
+        const struct process *parent = process_list_find(processes, process->parent);
+        char path[PATH_MAX];
+        if (!parent || parent->parent != 1)
+            continue;
+        const ssize_t length =
+            readlinkat(proc, path_join(process->folder, "root"), path, sizeof path);
+        const bool is_file_server = length > 1;
+        if (is_file_server)
+            root = arena_slice(path, length);
+        add_descriptors(&found, proc, process->folder, !is_file_server);
+    }
+    in_use->is_partial |= found.is_partial || !root;
+    if (!root)
+        return;
+    add_as_named_inside(&in_use->paths, &found.paths, root);
+    add_as_named_inside(&in_use->written, &found.written, root);
+}
+
+struct in_use in_use_find(int proc, bool has_own_kernel)
 {
     struct in_use in_use = {0};
     PROCESS_LIST(processes);
 
     in_use.is_partial = process_list_read(proc, &processes) < 0;
     add_table(&in_use, proc, "1/mountinfo", MOUNTINFO_PATH_FIELD, " ");
-    for (size_t i = 0; i < processes.count; i++) {
-        const char *process = processes.items[i].folder;
-        if (!process_is_of_a_step(&processes.items[i]))
-            continue;
-        add_link(&in_use, proc, path_join(process, "cwd"), false);
-        add_descriptors(&in_use, proc, process);
-        add_table(&in_use, proc, path_join(process, "maps"), MAPS_PATH_FIELD, "");
-    }
+    (has_own_kernel ? add_gvisor : add_steps)(&in_use, proc, &processes);
     sort(&in_use.paths);
     sort(&in_use.written);
     return in_use;

@@ -15,8 +15,8 @@ struct in_use {
     bool is_partial;     /* a process could not be inspected */
 };
 
-/* `proc` is the box's /proc. */
-struct in_use in_use_find(int proc);
+/* `proc` is the box's /proc. With `has_own_kernel` it shows gVisor's processes, not the steps'. */
+struct in_use in_use_find(int proc, bool has_own_kernel);
 /* The names directly in a folder that are in use, or lead to something that is. */
 string_list in_use_names(const struct in_use *in_use, const char *folder);
 bool in_use_is_open(const struct in_use *in_use, const char *path);

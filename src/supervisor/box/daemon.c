@@ -24,6 +24,7 @@
 
 enum {
     GRACE_MS = 1000,
+    CHECK_PERIOD_MS = 2000,
     MOST_NOTICE_BYTES = 16384,
     FLUSH_PATIENCE_MS = 1000,
 };
@@ -67,6 +68,22 @@ void daemon_stop(int signal)
     client_tell(sandbox->executor, FRAME_WIND_DOWN, signal);
     box_daemon.grace.expired = grace_ended;
     loop_after(&box_daemon.loop, &box_daemon.grace, GRACE_MS);
+}
+
+int daemon_check_executor(enum executor_frame request)
+{
+    if (!sandbox->backend->has_own_kernel || box_daemon.freezes ||
+        client_ask(sandbox->executor, request, 0, &(struct error){0}) >= 0)
+        return 0;
+    say_error("the box ended, since its first process no longer answers");
+    daemon_stop(SIGKILL);
+    return -1;
+}
+
+static void check_is_due(struct timer *timer)
+{
+    if (daemon_check_executor(FRAME_PING) == 0)
+        loop_after(&box_daemon.loop, timer, CHECK_PERIOD_MS);
 }
 
 static void announce_stop(const char *key, const char *text)
@@ -228,6 +245,9 @@ static int serve(struct error *error)
         loop_watch(&box_daemon.loop, &box_daemon.signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot wait for the box");
     egress_watch_budget(services->egress, budget_spent, NULL);
+    box_daemon.next_check.expired = check_is_due;
+    if (sandbox->backend->has_own_kernel)
+        loop_after(&box_daemon.loop, &box_daemon.next_check, CHECK_PERIOD_MS);
     return requests_open(error) < 0 ? -1 : loop_run(&box_daemon.loop, error);
 }
 
@@ -251,6 +271,7 @@ static void wind_up(void)
     loop_close_watch(&box_daemon.loop, &box_daemon.listener);
     loop_cancel(&box_daemon.lifetime);
     loop_cancel(&box_daemon.grace);
+    loop_cancel(&box_daemon.next_check);
     loop_watch(&box_daemon.loop, &box_daemon.signals, 0);
     each_caller (caller)
         connection_unwatch(&caller->connection);

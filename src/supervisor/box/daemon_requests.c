@@ -110,7 +110,7 @@ static void kill_session(int32_t session)
 {
     struct error error;
 
-    if (!session)
+    if (!session || daemon_check_executor(FRAME_PING) < 0)
         return;
     /* Another kernel is frozen whole. It reads the request first thing when it goes on. */
     if (box_daemon.freezes && sandbox->backend->has_own_kernel) {

@@ -117,12 +117,12 @@ static int catch_up(bool is_alone, struct error *error)
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (refresh(error) < 0)
             return -1;
-        sync.in_use = in_use_find(handle(HANDLE_PROC));
+        sync.in_use = in_use_find(handle(HANDLE_PROC), sandbox->backend->has_own_kernel);
         if (!host_sync_is_due(&sync))
             return !sync.in_use.is_partial;
         if (freeze(error) < 0)
             return -1;
-        sync.in_use = in_use_find(handle(HANDLE_PROC));
+        sync.in_use = in_use_find(handle(HANDLE_PROC), sandbox->backend->has_own_kernel);
         if (copy_host_changes(&sync, error) < 0)
             return -1;
     }
@@ -150,6 +150,8 @@ static int note_beginning(struct timespec now, struct error *error)
 
 static int prepare_stage(bool is_first, bool is_alone, struct error *error)
 {
+    if (!is_first && daemon_check_executor(FRAME_RELEASE_FILES) < 0)
+        return fail(error, "box %s has ended", box_daemon.box->name);
     /* A running process could let go of a stale name just while it is inspected. */
     if (is_alone && !is_first && freeze(error) < 0)
         return -1;

@@ -43,7 +43,7 @@ extern struct box_daemon {
     struct loop loop;
     struct outcome outcome;
     struct watch listener, signals;
-    struct timer lifetime, grace;
+    struct timer lifetime, grace, next_check;
     uint64_t began_ms, lifetime_ms;
     LIST_HEAD(, caller) callers;
     unsigned freezes; /* calls of daemon_freeze() that no daemon_thaw() has followed */
@@ -55,6 +55,11 @@ int daemon_freeze(struct error *error);
 void daemon_thaw(void);
 /* Ends the box, with a moment for its processes to wind down if `signal` is not SIGKILL. */
 void daemon_stop(int signal);
+/*
+ * For an executor on a kernel of its own, which a step can stop: ends the box unless it answers
+ * this request. Any other is not asked, and neither is a frozen one.
+ */
+int daemon_check_executor(enum executor_frame request);
 /* From when the box went live. 0 is for ever. */
 void daemon_set_lifetime(uint64_t ms);
 /* Writes a step's $SBX_POLICY. Each step has its own, since its limits are. */
