@@ -163,6 +163,25 @@ project"
     has "$output" "the image of box one"
 }
 
+@test "an MCP server takes up the image that its box gains later, and that image's shell" {
+    own_image "$SCRATCH/image"
+    rm "$SCRATCH/image/usr/bin/bash"
+    request() { printf '{"jsonrpc":"2.0","id":%d,"method":"%s","params":%s}\n' "$@" >&8; }
+    mkfifo "$SCRATCH/in"
+    start sh -c 'exec sbx mcp <"$0/in" >"$0/out"' "$SCRATCH"
+    exec 8>"$SCRATCH/in"
+    request 1 initialize '{"protocolVersion":"2025-11-25"}'
+    request 2 tools/call '{"name":"run","arguments":{"command":"echo $0"}}'
+    eventually grep -qs '"id":2,.*/bin/bash' "$SCRATCH/out"
+    sbx box stop mcp
+    sbx -b mcp --rootfs "$SCRATCH/image" -c 'echo changed >/etc/marker'
+    request 3 tools/call '{"name":"run","arguments":{"command":"echo $0 $(cat /etc/marker)"}}'
+    eventually grep -q '"id":3,.*/bin/sh changed' "$SCRATCH/out"
+    request 4 tools/call '{"name":"read_file","arguments":{"path":"/etc/marker"}}'
+    eventually grep -q '"id":4,.*changed' "$SCRATCH/out"
+    exec 8>&-
+}
+
 # bats test_tags=containment
 @test "root is uid 0 inside, and its changes of owner and identity do nothing" {
     touch file

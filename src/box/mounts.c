@@ -59,16 +59,20 @@ static int record_image(struct box *box, const char *image, struct error *error)
     return 0;
 }
 
-int box_recall_image(struct box *box, struct policy *policy, struct error *error)
+int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error)
 {
-    if (policy->rootfs || box_is_new(box))
+    struct box box;
+
+    if (!name || policy->rootfs)
         return 0;
-    if (stack_reconcile(box, error) < 0 || read_image(box, &policy->rootfs, error) < 0)
-        return -1;
+    if (box_open(workspace->path, name, &box, error) < 0)
+        return error->code == ENOENT ? 0 : -1;
+    int result = box_is_new(&box) ? 0 : stack_reconcile(&box, error) ?: read_image(&box, &policy->rootfs, error);
+    box_unlock(&box);
     if (policy->rootfs)
-        policy->rootfs_origin =
-            (struct origin){.file = arena_format("the image of box %s", box->name)};
-    return 0;
+        policy->rootfs_origin = (struct origin){.file = arena_format("the image of box %s", name)};
+    return result;
 }
 
 enum {
@@ -290,6 +294,7 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
 {
     bool must_save = box_is_new(box) || (!box->staged && policy->workspace == WORKSPACE_STAGE);
     stage_list staged = {0};
+    const char *image = NULL;
 
     inputs.staged = &staged;
     box_prune_stage(box);
@@ -301,7 +306,14 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
         return -1;
     if (must_save && box->staged && box_check_disk(box->folder, error) < 0)
         return -1;
-    if (stack_reconcile(box, error) < 0 || (box->staged && prepare_stages(box, spec, error) < 0))
+    if (stack_reconcile(box, error) < 0)
+        return -1;
+    if (!policy->rootfs && !box_is_new(box) && read_image(box, &image, error) < 0)
+        return -1;
+    /* Another step came first, after box_recall_image() had let go of the lock. */
+    if (image)
+        return fail(error, "box %s has just been given an image (try again)", box->name);
+    if (box->staged && prepare_stages(box, spec, error) < 0)
         return -1;
     list_each (mount, &spec->mounts)
         if (mount->kind == MOUNT_PERSISTENT && prepare_kept(box, spec, mount, error) < 0)

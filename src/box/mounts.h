@@ -9,10 +9,12 @@
 #include "policy.h"
 
 /*
- * Gives a policy that names no image the one that a locked box has run on. Otherwise a step without
- * --rootfs would run the host's programs, and its user would take them for the image's.
+ * Gives a policy that names no image the one that a box has run on. Otherwise a step without
+ * --rootfs would run the host's programs, and its user would take them for the image's. `name` may
+ * be NULL, or a box not yet made.
  */
-int box_recall_image(struct box *box, struct policy *policy, struct error *error);
+int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error);
 
 /* As plan_build(), for a box that is locked and not live. It saves a box that is new. */
 int box_prepare_mounts(struct box *box, const struct policy *policy,

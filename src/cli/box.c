@@ -9,7 +9,6 @@
 #include "box/layers/snapshots.h"
 #include "box/live.h"
 #include "box/reserve.h"
-#include "cli/run.h"
 #include "cli/verbs.h"
 #include "display/xwd.h"
 #include "supervisor/box/screenshot.h"
@@ -225,13 +224,11 @@ static bool is_into_itself(const struct copy_request *request, const char *works
 static int open_files(const struct options *options, const char *name, struct workspace *workspace,
                       struct box_client *files, struct error *error)
 {
-    struct policy *policy = arena_alloc(sizeof *policy);
+    struct policy policy;
 
-    if (options_load(options, workspace, policy, error) < 0)
+    if (options_load(options, workspace, &policy, error) < 0)
         return -1;
-    if (run_recall_image(name, workspace, policy, error) < 0)
-        return -1;
-    return box_client_open_files(files, name, policy, workspace, error);
+    return box_client_open_files(files, name, &policy, workspace, error);
 }
 
 static int do_cp(const struct options *options, struct error *error)

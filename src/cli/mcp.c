@@ -3,7 +3,7 @@
 #include "cli/verbs.h"
 
 #include "backend/features.h"
-#include "box/store.h"
+#include "box/mounts.h"
 #include "guard/journal.h"
 #include "serve/mcp/server.h"
 #include "util/say.h"
@@ -30,7 +30,7 @@ static int mcp_main(const struct options *options, struct error *error)
     if (features_check(&policy, policy.isolation, error) < 0)
         return -1;
     given.box = options->box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
-    if (run_recall_image(given.box, &given.workspace, &policy, error) < 0)
+    if (box_recall_image(given.box, &given.workspace, &policy, error) < 0)
         return -1;
     given.shell = run_shell(&policy);
     if (isatty(STDIN_FILENO))

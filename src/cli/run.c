@@ -100,20 +100,6 @@ const char *run_box(const struct options *options, const struct policy *policy)
     return options->box ?: policy->workspace == WORKSPACE_STAGE ? BOX_DEFAULT : NULL;
 }
 
-int run_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
-                     struct error *error)
-{
-    struct box box;
-
-    if (!name)
-        return 0;
-    if (box_open(workspace->path, name, &box, error) < 0)
-        return error->code == ENOENT ? 0 : -1;
-    int recalled = box_recall_image(&box, policy, error);
-    box_unlock(&box);
-    return recalled;
-}
-
 static int run_main(int argc, char **argv)
 {
     struct options options;
@@ -140,7 +126,7 @@ static int run_main(int argc, char **argv)
     if (!loaded)
         return step_refuse(&request, &error);
     request.box = run_box(&options, &policy);
-    if (run_recall_image(request.box, &workspace, &policy, &error) < 0)
+    if (box_recall_image(request.box, &workspace, &policy, &error) < 0)
         return step_refuse(&request, &error);
     if (policy_has_image(&policy) && (options.script || !*options.words))
         ((char **)request.argv)[0] = arena_string(run_shell(&policy));

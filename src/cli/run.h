@@ -11,6 +11,3 @@ int run_load(const struct options *options, struct workspace *workspace, struct 
 const char *run_shell(const struct policy *policy);
 /* The step's box, or NULL. */
 const char *run_box(const struct options *options, const struct policy *policy);
-/* Puts a box's own image in the policy (box/image.h). `name` may be NULL, or a box not yet made. */
-int run_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
-                     struct error *error);

@@ -5,6 +5,7 @@
 #include "cli/run.h"
 #include "cli/verbs.h"
 
+#include "box/mounts.h"
 #include "plan/spec.h"
 #include "setup/callers.h"
 #include "setup/wiring.h"
@@ -318,7 +319,7 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (run_load(&options, &workspace, &policy, error) < 0)
         return -1;
-    if (run_recall_image(run_box(&options, &policy), &workspace, &policy, error) < 0)
+    if (box_recall_image(run_box(&options, &policy), &workspace, &policy, error) < 0)
         return -1;
     if (!workspace.refused && protect_agent(self, workspace.path, &policy, error) < 0)
         return -1;

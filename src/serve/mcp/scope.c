@@ -1,6 +1,6 @@
 #include "serve/mcp/scope.h"
 
-#include "box/store.h"
+#include "box/mounts.h"
 #include "guard/journal.h"
 #include "supervisor/step.h"
 #include "undo/recorder.h"
@@ -68,8 +68,9 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
     /* The user's box may have become a staged one since the server started. */
     const struct narrowing narrowing = {.stages_writes = options->box != fixed.box,
                                         .time = {options->time_ms, {.file = "timeout_seconds"}}};
+    struct policy policy = *policy_narrow(fixed.policy, narrowing);
     const struct step_request request = {
-        .policy = policy_narrow(fixed.policy, narrowing),
+        .policy = &policy,
         .workspace = &fixed.workspace,
         .argv = (char *const *)options->argv,
         .box = options->box,
@@ -79,8 +80,13 @@ static int run_step(const void *context, const struct job_ends *ends, struct err
         .is_unattended = true,
     };
 
-    (void)error;
     journal_recover();
+    /* It may also have gained an image, which has a shell of its own. */
+    if (box_recall_image(options->box, &fixed.workspace, &policy, error) < 0)
+        return step_refuse(&request, error);
+    for (const char **word = (const char **)options->argv; *word; word++)
+        if (*word == fixed.shell && policy_has_image(&policy))
+            *word = image_shell(policy.rootfs);
     return step_run(&request);
 }
 

@@ -2,6 +2,7 @@
 
 #include "box/fixed_settings.h"
 #include "box/layers/layers.h"
+#include "box/mounts.h"
 #include "broker/writes/broker.h"
 #include "net/dial/inspection.h"
 #include "net/rules.h"
@@ -296,8 +297,12 @@ int box_client_join(struct box_client *self, const char *name, const struct poli
 int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
                           const struct workspace *workspace, struct error *error)
 {
+    struct policy with_image = *policy;
+
     *self = (struct box_client){.workspace = workspace};
-    if (enter(self, name, (struct arrival){policy, NULL}, error) == 0)
+    if (box_recall_image(name, workspace, &with_image, error) < 0)
+        return -1;
+    if (enter(self, name, (struct arrival){&with_image, NULL}, error) == 0)
         return 0;
     box_client_leave(self, ENDING_UNHEARD);
     return -1;
