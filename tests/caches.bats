@@ -124,7 +124,6 @@ credential_stays_in() {
 }
 
 @test "a step that resets does not join a live box that has the host's caches" {
-    not_under_gvisor "a box needs the namespace back end"
     local crate=~/.cargo/registry/src/a.rs
     put "$crate" private
     put "$OUTSIDE/stranger.ini" 'reset = yes'

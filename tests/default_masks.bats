@@ -182,7 +182,6 @@ go_live() {
 }
 
 @test "nor the view of a file that a live box masks later, until its secret is gone" {
-    not_under_gvisor 'gVisor runs no box'
     rm .env
     go_live
     with_secret .env.test
@@ -205,7 +204,6 @@ go_live() {
 }
 
 @test "each step of a live box gets the masks that the files call for then" {
-    not_under_gvisor 'gVisor runs no box'
     go_live
     has "$(sbx -b b true 2>&1)" 'masked in .env: API_KEY'
     with_secret api/.env
@@ -219,7 +217,6 @@ go_live() {
 }
 
 @test "a guarded file stays guarded when its mask comes and goes" {
-    not_under_gvisor 'gVisor runs no box'
     with_secret .envrc
     go_live
     same "$(sbx -b b cat .envrc)" A_TOKEN=masked
@@ -231,7 +228,6 @@ go_live() {
 }
 
 @test "a staged box masks too, and never applies a view" {
-    not_under_gvisor 'gVisor runs no box'
     same "$(sbx --stage -c 'cat .env; touch new; rm -f .env 2>/dev/null; true')" "$VIEW"
     sbx box apply
     test -e new
@@ -239,7 +235,6 @@ go_live() {
 }
 
 @test "a file that a staged box has deleted or made a link is not masked" {
-    not_under_gvisor 'gVisor runs no box'
     mkdir api
     echo PORT=1 | tee .env .env.local api/.env
     sbx --stage -b b -c 'mv .env settings; ln -s settings .env; rm -r .env.local api'
@@ -263,7 +258,7 @@ go_live() {
 }
 
 @test "a wired agent's commands get the masks at any depth, and commit a tracked example" {
-    not_under_gvisor 'gVisor runs no box'
+    needs --explain
     sbx setup npm --yes
     with_secret a/b/c/d/e/.env .env.example
     git add .env.example && git commit -qm example

@@ -225,7 +225,6 @@ is_filtered() {
 }
 
 @test "a box follows the user's hooks though a step changed its ~/.gitconfig, and a live one says to stop" {
-    not_under_gvisor "it has no boxes"
     KIND=live step git config --global user.name Boxed
     check_script ~/hooks/pre-commit
     git config --global core.hooksPath ~/hooks

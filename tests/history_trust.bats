@@ -224,7 +224,6 @@ users_commits_between_steps() {
 }
 
 @test "commits that come by box apply are a step's" {
-    not_under_gvisor "it uses a stage"
     commit_on side mine
     sbx --stage -c "$(forge evil planted)"
     commit_on side "mine too"

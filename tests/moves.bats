@@ -136,7 +136,6 @@ was_kept_and_said() {
 }
 
 @test "a move into an image's system folders is kept, and nothing of the image is" {
-    not_under_gvisor "it takes no image"
     image_make "$OUTSIDE/image"
     run -0 sbx --rootfs "$OUTSIDE/image" --result "$RESULT" sh -c 'chmod 600 /etc/marker; mv notes.txt /usr'
     was_kept_and_said /usr/notes.txt
@@ -245,7 +244,6 @@ was_kept_and_said() {
 }
 
 @test "a file moved to a box's /dev/shm or /run is kept when the box stops" {
-    not_under_gvisor "it has no boxes"
     run -0 sbx -b one --result "$RESULT" mv notes.txt /dev/shm
     was_kept_and_said /dev/shm/notes.txt
     same "$(result 'kept["paths"]')" "['/dev/shm/notes.txt']"
@@ -256,7 +254,6 @@ was_kept_and_said() {
 }
 
 @test "removing a box keeps what was moved into its home or /tmp, and none of its caches" {
-    not_under_gvisor "it has no boxes"
     printf '[user]\nname = A\n' >~/.gitconfig
     local folder
     for folder in "$HOME" "$HOME/.hidden" /tmp /var/tmp; do
@@ -271,7 +268,6 @@ was_kept_and_said() {
 }
 
 @test "a staged move into a box's home is kept by rm or rollback once it is applied, and not before" {
-    not_under_gvisor "it has no boxes"
     sbx --stage true
     sbx box snapshot default clean
     sbx --stage mv notes.txt ~
@@ -294,7 +290,6 @@ was_kept_and_said() {
 }
 
 @test "a box is not removed without --force while a file that was moved into it cannot be kept" {
-    not_under_gvisor "it has no boxes"
     sbx -b one mv notes.txt /tmp
     touch "$STATE/moved"
     run -125 sbx box rm one
@@ -305,7 +300,6 @@ was_kept_and_said() {
 }
 
 @test "removing a box keeps a moved project's dot files, and what came by cp and rm" {
-    not_under_gvisor "it has no boxes"
     sbx -b one true
     mkdir -p app/.git
     echo precious | tee app/.git/HEAD >later

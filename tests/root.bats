@@ -44,7 +44,6 @@ with_opt() {
 }
 
 @test "root's private files cannot be read with user = root, in a box, or without CAP_SYS_ADMIN" {
-    not_under_gvisor "it has no boxes, and no user = root"
     make_opt
     local kind look='cat /opt/key /opt/closed/open /opt/app/readme; true'
     for kind in bind overlay mounted; do

@@ -111,7 +111,7 @@ NPM='npm install --no-audit --no-update-notifier'
 }
 
 @test "a file of constraints that the step cannot read stops pip, and the grant is named" {
-    not_under_gvisor "--explain needs the namespace back end"
+    needs --explain
     publish_wheel "$WWW"
     put ~/constraints.txt 'twice==1'
     export PIP_INDEX_URL=http://$HOST/simple PIP_CONSTRAINT=~/constraints.txt
@@ -162,7 +162,6 @@ NPM='npm install --no-audit --no-update-notifier'
 }
 
 @test "a box follows the user's settings from step to step" {
-    not_under_gvisor "a box needs the namespace back end"
     run -1 sbx -b one cat ~/.npmrc
     put ~/.npmrc ignore-scripts=true
     same "$(sbx -b one cat ~/.npmrc)" ignore-scripts=true

@@ -142,7 +142,7 @@ END
 }
 
 @test "a program that needs a file beside it is told which grant it lacks" {
-    not_under_gvisor "--explain needs the namespace back end"
+    needs --explain
     put ~/bin/words.sh 'echo hello'
     program ~/bin/greet '. "${0%/*}/words.sh"'
     PATH=~/bin:$PATH
