@@ -134,6 +134,7 @@ enum limit_kind {
     LIMIT_KINDS,
 };
 
+/* From the strongest to the weakest: a project may only choose an earlier one than its user. */
 enum isolation {
     ISOLATION_GVISOR,
     ISOLATION_NAMESPACE,
@@ -241,9 +242,9 @@ struct policy {
     struct origin upstream_origin;
     int ask; /* whether the user is asked about an unlisted host */
     struct origin ask_origin;
-    /* For a live box: whether a -p profile or a flag sets a [network] key or resets, */
+    /* Whether a flag or a -p profile sets such a key. If so, a live box takes the step's rules. */
     bool names_network, names_upload, names_download;
-    uint64_t implicit_network; /* and a digest of what config.ini and the project alone set there */
+    uint64_t implicit_network; /* network_digest() of config.ini and the project's profile alone */
     struct limit limits[LIMIT_KINDS];
     enum enforce_mode enforce;
     struct origin enforce_origin;

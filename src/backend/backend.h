@@ -1,9 +1,10 @@
 /*
  * The seam between sbx and a way to isolate. A back end turns a spec into a sandbox with an
- * executor in it, and everything else talks to that executor (backend/client.h).
+ * executor in it. Commands, signals and file operations go to that executor (backend/client.h).
  *
- * To add one: write a `struct backend` in a folder beside this file, add a word to `enum isolation`
- * and to the key `isolation`, and give it a row and a column in backend/features.c.
+ * The broker, the guards, the limits and the network work on a sandbox from outside, through the
+ * descriptors that connect() returns, and need every one. gVisor gets them by running inside the
+ * namespace back end. docs/architecture.md lists what a new back end must add.
  */
 #pragma once
 
@@ -14,7 +15,7 @@
 enum sandbox_handle {
     HANDLE_PROC,
     HANDLE_SEGMENTS,   /* the list of System V shared memory */
-    HANDLE_GIT_COPIES, /* SANDBOX_GIT_COPIES */
+    HANDLE_GIT_COPIES, /* the folder of the step's private copies of git's settings */
     HANDLE_ROOT,
     HANDLE_MOUNT_NAMESPACE,
     HANDLE_PRIVATE_TMPFS, /* the file system of all private folders */
@@ -32,7 +33,7 @@ struct sandbox_limits {
 };
 
 struct sandbox {
-    /* Its owner fills these in. A descriptor that is not wanted is -1. */
+    /* The supervisor or the box daemon fills these in. A descriptor that is not wanted is -1. */
     const struct backend *backend;
     const struct policy *policy;
     const struct spec *spec;
@@ -41,12 +42,11 @@ struct sandbox {
     int box_lock;              /* stays open for as long as the box's mounts are there */
     int tripwires;             /* from tripwires_open() */
     int cleanup; /* a channel that gets HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS first */
-    /* With a kernel of its own: a seccomp filter for the process that serves its files, or empty.
-     */
+    /* For a process that opens the host's files on the steps' behalf, as gVisor's gofer does. */
     struct sock_fprog file_server_filter;
 
     /* From create(). */
-    pid_t process;                    /* the owner's child that ends last of the sandbox */
+    pid_t process;                    /* the caller's child that ends last of the sandbox */
     struct executor_client control;   /* to that process */
     struct executor_client *executor; /* runs the commands. It may be `control`. */
 

@@ -28,6 +28,7 @@ const struct backend_feature backend_features[] = {
 };
 
 /* The keys that work on every back end. */
+_Static_assert(ISOLATIONS == 2, "decide for the new back end on each key in this file");
 static const char *const common_keys[] = {
     /* Settled before there is a sandbox. */
     "include", "reset", "version", "isolation", "pass", "set", "drop", "log", "on-deny", "enforce",
@@ -59,6 +60,11 @@ bool features_know_key(const struct key *key)
     return feature_of(key);
 }
 
+const char *features_why_not(const char *key, enum isolation isolation)
+{
+    return feature_of(key_named(key))->why_not[isolation];
+}
+
 static const char *objection_to(const struct description *setting, enum isolation isolation)
 {
     const struct backend_feature *feature = feature_of(setting->key);
@@ -82,7 +88,7 @@ int features_check(const struct policy *policy, enum isolation isolation, struct
 
     list_each (setting, &settings) {
         const char *why = objection_to(setting, isolation);
-        if (why && !setting->origin.is_default)
+        if (why)
             return fail(error,
                         "%s: `%s = %s` does not work with isolation = %s (%s): %s (drop it, or %s)",
                         origin_text(&setting->origin), setting->key->name, setting->value,

@@ -7,6 +7,7 @@
 #include "policy.h"
 #include "policy/keys.h"
 
+/* One row for a key. */
 struct backend_feature {
     const char *key;
     const char *value;               /* NULL for any but "none" */
@@ -16,8 +17,9 @@ struct backend_feature {
 /* It ends with a row that has no key. */
 extern const struct backend_feature backend_features[];
 
-/* Refuses the first setting that a back end cannot honour. */
+/* For a key that has a row. NULL if the back end honours it. */
+const char *features_why_not(const char *key, enum isolation isolation);
+/* Refuses the first setting that a back end cannot honour, be it one of the default profile. */
 int features_check(const struct policy *policy, enum isolation isolation, struct error *error);
-/* Whether it has been decided what a key means on each back end. If not, only namespaces take it.
- */
+/* Whether features.c names the key. If not, only the namespace back end takes it. */
 bool features_know_key(const struct key *key);

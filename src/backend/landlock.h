@@ -11,7 +11,10 @@
 
 /*
  * Confines the calling process, which is inside the new root and has the descriptors of `exec`.
- * That is NULL for a whole box. Does nothing where the kernel has no usable Landlock.
+ * That is NULL for a whole box, which gets no rule on reading.
+ *
+ * This is a second barrier, and must never be the only one: unless writes are checked, it succeeds
+ * with no rule on files where the kernel lacks Landlock, and for a nested sandbox.
  */
 int landlock_confine(const struct spec *spec, const struct exec_spec *exec, struct error *error);
 

@@ -19,8 +19,8 @@ struct verb {
     int (*main)(const struct options *options, struct error *error);
     int options;          /* the groups that it takes; beside `sub_verbs`, those that help lists */
     int least, most;      /* how many operands */
-    const char *operands; /* for usage errors. Completion reads NAME, FILE, DIR and a|b in it. */
-    /* For `sbx help VERB`: the lines of usage, and the text before and after the options. */
+    const char *operands; /* for usage errors. complete.c knows words in it, as NAME for a box. */
+    /* For help: the usage, and the text before and after the options. A sub-verb has the first. */
     const char *usage, *about, *notes;
     /* Either of these may stand in place of `main`. */
     const struct verb *sub_verbs;           /* ends with {0} */

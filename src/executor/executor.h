@@ -4,7 +4,8 @@
  * ended. When its connection closes it kills all that it started, so a killed sbx leaves nothing.
  *
  * An executor runs one command. In a box, the first executor runs none: it forks another, a
- * session, for each step, and kills whatever a dead session leaves.
+ * session, for each step, and kills whatever a dead session leaves. As PID 1 it signals every
+ * process in sight. Any other executor is a subreaper, and signals only its descendants.
  *
  * This folder calls only src/util and the C library. It is linked into sbx, where the namespace
  * back end's init calls it with no exec, and into a static program (executor/program.h).

@@ -142,7 +142,7 @@ void processes_freeze(struct processes *self, bool is_again)
         if (earlier && process->state != 'T')
             self->before_freeze.items[earlier - self->before_freeze.items].state = process->state;
     }
-    kill(-1, SIGSTOP);
+    processes_signal(self, SIGSTOP);
     for (int round = 0; !is_again && round < MOST_FREEZE_ROUNDS; round++) {
         if (list_all(self, &now) == 0 &&
             are_still(&now, round < PATIENT_FREEZE_ROUNDS ? "Tt" : "TtD"))
@@ -156,7 +156,7 @@ void processes_thaw(struct processes *self)
     PROCESS_LIST(now);
 
     if (list_all(self, &now) < 0)
-        kill(-1, SIGCONT);
+        processes_signal(self, SIGCONT);
     /* Children first, or a shell would take its job for suspended. */
     for (size_t i = now.count; i--;) {
         const struct process *earlier = process_list_find_same(&self->before_freeze, &now.items[i]);

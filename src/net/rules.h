@@ -24,7 +24,7 @@ enum proxy_variable {
 /* The front of the packed bytes: what a joining step says about the rules in force. */
 struct network_update {
     bool names_network, names_upload, names_download;
-    uint64_t ambient;
+    uint64_t ambient;  /* the policy's `implicit_network` */
     const char *rules; /* within the packed bytes */
     size_t length;
 };

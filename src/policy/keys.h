@@ -1,6 +1,6 @@
 /*
  * The one table of keys. It drives the parser, the flags, --help, `policy show` and the test of the
- * man pages. A new key of a type that exists is a row in keys.c and its place in struct policy.
+ * man pages. docs/architecture.md lists what a new key needs besides its row in keys.c.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ enum key_type {
     KEY_INCLUDE,
     KEY_RESET,
     KEY_VERSION,
-    KEY_CHOICE, /* the offset in struct policy of an enum that indexes `choices` */
+    KEY_CHOICE, /* the offset in struct policy of an enum or an int that indexes `choices` */
     KEY_PATH,   /* enum path_kind */
     KEY_GLOB,   /* enum path_kind */
     KEY_BIND,   /* enum path_kind */

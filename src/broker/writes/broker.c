@@ -1,5 +1,6 @@
 #include "broker/writes/broker.h"
 
+#include "backend/features.h"
 #include "backend/landlock.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
@@ -53,8 +54,10 @@ const char *broker_why_unavailable(const struct policy *policy)
     struct write_lock lock;
     struct error error;
 
-    if (policy->isolation_origin.file && policy->isolation == ISOLATION_GVISOR)
-        return "sbx does not see the calls that gVisor answers (use --isolation namespace)";
+    /* An empty policy, as doctor's is, names no back end. */
+    if (policy->isolation_origin.file && features_why_not("checked", policy->isolation))
+        return arena_format("%s (use --isolation namespace)",
+                            features_why_not("checked", policy->isolation));
     if (policy->nested)
         return "they need Landlock, which would forbid the mounts of a nested sandbox (use "
                "--nested=no)";

@@ -7,7 +7,7 @@ TEST(every_key_is_honoured_or_refused_under_gvisor)
 {
     for (const struct key *key = keys; key < keys + key_count; key++)
         if (!features_know_key(key))
-            fail_msg("src/backend/gvisor/gvisor_keys.c says nothing of the key %s", key->name);
+            fail_msg("src/backend/features.c says nothing of the key %s", key->name);
     assert_false(features_know_key(&(struct key){.name = "new-key"}));
 }
 
