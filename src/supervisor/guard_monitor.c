@@ -193,7 +193,7 @@ struct guard_monitor *guard_monitor_new(struct sandbox *sandbox, struct error *e
     struct guard_monitor *monitor = arena_alloc(sizeof *monitor);
     int ends[2] = {-1, -1};
 
-    *monitor = (struct guard_monitor){.mounts = {sandbox->policy, spec},
+    *monitor = (struct guard_monitor){.mounts = {.policy = sandbox->policy, .spec = spec},
                                       .git_copies = -1,
                                       .private_tmpfs = -1,
                                       .spec = spec,
