@@ -148,3 +148,19 @@ END
         same "$(cat "$FILE")" "$(python3 changes.py outside$dumpable $dumpable)"
     done
 }
+
+@test "hundreds of descriptors keep their numbers, also near the hard limit and above the soft one" {
+    cat >many.sh <<'END'
+for fd in {10..209}; do
+    eval "exec $fd<<<$fd"
+    kept+=(--keep-fd "$fd")
+done
+check='for fd in $0; do read -r -u $fd text && ((text == fd)) || exit; done; ulimit -n'
+(ulimit -n 300 && sbx -q "$@" "${kept[@]}" bash -c "$check" "$(echo {10..209})")
+exec 300<<<300
+(ulimit -Sn 256 && sbx -q "$@" --keep-fd 300 sh -c 'cat /dev/fd/300; ulimit -n')
+END
+    ! under_gvisor || skip "runsc needs more descriptors for itself"
+    same "$(bash many.sh | xargs)" "300 300 256"
+    same "$(bash many.sh -b one | xargs)" "300 300 256"
+}

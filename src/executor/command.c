@@ -49,27 +49,44 @@ static int take_caller_state(const struct caller_state *caller)
     return 0;
 }
 
-/* Gives each descriptor its number. One that is still needed is first moved out of the way. */
-static int place_descriptors(const struct exec_spec *exec, int *fds)
+/* Gives `fds[0]` its number. If one of `fds` has that now, it is first moved out of the way. */
+static int place_descriptor(const struct exec_descriptor *wanted, int *fds, size_t count)
 {
-    const size_t count = exec->descriptors.count;
+    bool is_needed_again = false;
+    int moved = -1;
 
     for (size_t i = 0; i < count; i++) {
-        const struct exec_descriptor *wanted = &exec->descriptors.items[i];
-        int moved = -1;
-        for (size_t j = i; j < count + KEPT_DESCRIPTORS; j++) {
-            if (fds[j] != wanted->number)
-                continue;
+        if (fds[i] == wanted->number) {
             if (moved < 0 && (moved = fcntl(wanted->number, F_DUPFD_CLOEXEC, 0)) < 0)
                 return -1;
-            fds[j] = moved;
+            fds[i] = moved;
         }
-        if (dup2(fds[i], wanted->number) < 0)
-            return -1;
-        if (wanted->offset > 0 && lseek(wanted->number, wanted->offset, SEEK_SET) < 0)
-            return -1;
+        is_needed_again |= i && fds[i] == fds[0];
     }
-    return 0;
+    if (dup2(fds[0], wanted->number) < 0)
+        return -1;
+    /* Or many would need twice the room that they have in the caller. */
+    if (wanted->number > STDERR_FILENO && !is_needed_again)
+        close(fds[0]);
+    return wanted->offset > 0 && lseek(wanted->number, wanted->offset, SEEK_SET) < 0 ? -1 : 0;
+}
+
+static int place_descriptors(const struct exec_spec *exec, int *fds)
+{
+    const struct exec_descriptor *wanted = exec->descriptors.items;
+    const size_t count = exec->descriptors.count;
+    /* Any but the standard streams may have a number above the soft limit. */
+    const bool needs_room = count && wanted[count - 1].number > STDERR_FILENO;
+    struct rlimit files;
+
+    if (needs_room && getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return -1;
+    if (needs_room)
+        fd_raise_limit();
+    for (size_t i = 0; i < count; i++)
+        if (place_descriptor(&wanted[i], fds + i, count + KEPT_DESCRIPTORS - i) < 0)
+            return -1;
+    return needs_room ? setrlimit(RLIMIT_NOFILE, &files) : 0;
 }
 
 /* Before Linux 5.16 a filter also turns on a costly speculation barrier, unless told not to. */
