@@ -87,6 +87,20 @@ choose_gvisor() {
     same "$(stat -c %s big)" 1048576
 }
 
+@test "output that its file does not take is not lost in silence" {
+    gv --file-size 1M head -c 5000 /dev/zero >out
+    same "$(stat -c %s out)" 5000
+    run -1 sh -c 'sbx --isolation gvisor --file-size 4K head -c 5000 /dev/zero >out'
+    has "$output" "some of the step's output was lost: File too large"
+    same "$(stat -c %s out)" 4096
+}
+
+@test "a step cannot change the program that its executor runs" {
+    run -0 gv sh -c 'cp /dev/.sbx-executor copy; for file in copy /dev/.sbx-executor; do
+        chmod u+w $file; (echo >>$file) && echo changed $file; done 2>/dev/null; true'
+    same "$(grep changed <<<"$output")" "changed copy"
+}
+
 @test "guards hold, also once the host has replaced the file, and what is planted is held" {
     git init -q .
     echo old >Makefile

@@ -63,12 +63,14 @@ static void make_lost(struct client_report *report, int problem)
 }
 
 /* With `frame` NULL, errno says why. Returns false if there is nothing to report. */
-static bool take(struct executor_client *self, struct frame *frame, struct client_report *report)
+static bool check_frame(struct executor_client *self, struct frame *frame,
+                        struct client_report *report)
 {
-    if (frame && frame->header.type >= FRAME_DATA && streams_take(&self->streams, frame)) {
+    /* Another kernel has none to give. A listener comes from its process, before that runs it. */
+    if (frame && self->relays && frame->header.type != FRAME_LISTENER)
         channel_close_fds(&frame->fds);
+    if (frame && frame->header.type >= FRAME_DATA && streams_take(&self->streams, frame))
         return false;
-    }
     if (!frame || !parse_report(frame, report))
         make_lost(report, frame ? EPROTO : errno);
 
@@ -120,13 +122,11 @@ static void frame_arrived(struct connection *connection, struct frame *frame)
     struct channel_fds none = {0}, *fds = frame ? &frame->fds : &none;
     struct client_report report;
 
-    if (!take(self, frame, &report))
+    if (!check_frame(self, frame, &report))
         return;
-    if (report.type == FRAME_STARTED && self->relayed_terminal[PTY_MASTER] >= 0) {
-        channel_close_fds(fds);
+    if (report.type == FRAME_STARTED && self->relayed_terminal[PTY_MASTER] >= 0)
         for (; fds->count < PTY_ENDS; fds->count++)
             fds->items[fds->count] = fd_take(&self->relayed_terminal[fds->count]);
-    }
     if (report.type == FRAME_BACKGROUND || report.type == FRAME_EXITED) {
         self->ending = report;
         self->is_ending_due = true;
@@ -156,13 +156,18 @@ void client_close(struct executor_client *self)
 int client_await(struct executor_client *self, enum executor_frame type,
                  struct client_report *report, struct channel_fds *fds, int patience_ms)
 {
+    const uint64_t due_ms = patience_ms < 0 ? UINT64_MAX : clock_ms() + patience_ms;
     struct frame frame;
-    int got;
+    int got = 0;
 
     do {
-        if ((got = connection_wait(&self->connection, &frame, patience_ms)) == 0)
+        /* The frames of a stream may never stop coming. */
+        errno = ETIMEDOUT;
+        got = got && clock_ms() > due_ms ? -1
+                                         : connection_wait(&self->connection, &frame, patience_ms);
+        if (got == 0)
             errno = 0;
-    } while (!take(self, got > 0 ? &frame : NULL, report));
+    } while (!check_frame(self, got > 0 ? &frame : NULL, report));
 
     if (got > 0 && fds)
         *fds = frame.fds;
@@ -171,6 +176,14 @@ int client_await(struct executor_client *self, enum executor_frame type,
     if (report->type != type && !report->error.text[0])
         error_set(&report->error, "the sandbox has ended, or answers out of turn");
     return report->type == type ? 0 : -1;
+}
+
+int client_output_problem(const struct executor_client *self)
+{
+    list_each (stream, &self->streams)
+        if (stream->problem && stream->number != TERMINAL_STREAM)
+            return stream->problem;
+    return 0;
 }
 
 /* ---- Requests ---- */
@@ -280,8 +293,7 @@ static bool is_same_file(int fd, const struct stat *other)
            status.st_ino == other->st_ino;
 }
 
-/* gVisor would write at an offset of its own, which the caller who shares the file would not see.
- */
+/* gVisor would write at an offset of its own, and the caller shares the file's. */
 static int relay_file(struct executor_client *self, const struct exec_spec *exec,
                       struct exec_descriptor *descriptor, const struct stat *file, int flags)
 {

@@ -19,7 +19,7 @@ struct client_report {
     struct error error; /* of FRAME_FAILED. Of FRAME_LOST, `code` is 0 if the executor just died. */
 };
 
-/* One that the executor shares with the caller, and its flags beforehand. */
+/* A descriptor that the executor shares with the caller, and its flags beforehand. */
 struct lent_descriptor {
     int fd, flags;
 };
@@ -28,7 +28,7 @@ struct executor_client {
     struct connection connection;
     /* The executor runs on a kernel of its own: descriptors go in, and none comes out. */
     bool relays;
-    /* Gets all but FRAME_READY, FRAME_DONE and those of streams. It owns the descriptors. */
+    /* Gets all but FRAME_READY, FRAME_DONE and those of streams. It may take the descriptors. */
     void (*heard)(struct executor_client *self, const struct client_report *report,
                   struct channel_fds *fds);
     void *owner; /* for `heard` */
@@ -52,6 +52,8 @@ int client_watch(struct executor_client *self, struct loop *loop,
                                struct channel_fds *));
 /* The executor then kills all that it started, unless a fork of this process keeps the socket. */
 void client_close(struct executor_client *self);
+/* Why a file did not take all the output that was relayed to it, as an errno value; or 0. */
+int client_output_problem(const struct executor_client *self);
 
 /* Waits for the next report. Returns -1, with its text in `error`, unless it is of this type. */
 int client_await(struct executor_client *self, enum executor_frame type,

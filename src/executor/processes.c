@@ -63,8 +63,7 @@ static int list_all(const struct processes *self, struct process_list *list)
     return 0;
 }
 
-/* Marks this process's descendants, but for its own children and theirs. Returns how many, or -1.
- */
+/* Marks this process's descendants, less the `own` children and theirs. Returns a count or -1. */
 static int list_others(const struct processes *self, struct process_list *list)
 {
     const pid_t executor = getpid();

@@ -24,9 +24,9 @@ struct processes {
     struct process_list before_freeze;
 };
 
-/* Reaps, and continues an own child that was stopped. Returns whether any child is left. */
+/* Reaps, and continues a session that was stopped. Returns whether any child is left. */
 bool processes_reap(struct processes *self);
-/* Whether any is left but the own children and their descendants. */
+/* Whether any process is left but the own children and their descendants. */
 bool processes_remain(struct processes *self);
 /* As PID 1 it signals every process. Otherwise it spares the own children. */
 void processes_signal(const struct processes *self, int signal);
@@ -37,7 +37,7 @@ bool processes_kill_others(struct processes *self);
 void processes_freeze(struct processes *self, bool is_again);
 /* One that was stopped before the freeze stays so. */
 void processes_thaw(struct processes *self);
-/* How many the own children have started. */
+/* How many processes the own children have started. */
 int processes_count(const struct processes *self);
 
 struct usage processes_usage(const struct processes *self, bool with_living);

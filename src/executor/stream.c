@@ -54,10 +54,12 @@ static void write_received(struct stream *self)
 {
     while (self->unwritten.length) {
         const size_t length = MIN(self->unwritten.length, self->room);
+        errno = EFBIG;
         ssize_t written = length ? self->write(self->watch.fd, self->unwritten.data, length) : 0;
         if (written < 0 && errno == EAGAIN)
             return;
         if (written <= 0) {
+            self->problem = errno;
             close_stream(self);
             return;
         }

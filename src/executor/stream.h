@@ -24,6 +24,7 @@ struct stream {
     int64_t credit;
     struct buffer unwritten;
     uint64_t room; /* bytes that may still be written. The stream is closed at the next. */
+    int problem;   /* the errno value of a write that has failed, or 0 */
     ssize_t (*write)(int fd, const void *bytes, size_t length);
     void (*has_advanced)(struct stream *self); /* or NULL */
 };

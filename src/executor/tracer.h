@@ -5,7 +5,7 @@
  * - A stat with the flag AT_NO_AUTOMOUNT fails, and ls and many others always set it. A seccomp
  *   filter hands such calls to the executor, which takes the flag off: it means nothing there.
  * - There are no subreapers, so a step's orphans go to PID 1. Their tracer still hears of their
- * end, and tells whose they are.
+ *   end, and tells whose they are.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 
 #include <sys/types.h>
 
-/* Tries both. If it is, the executor needs CAP_SYS_PTRACE. */
+/* Looks for either fault. To trace, the executor needs CAP_SYS_PTRACE. */
 bool tracer_is_needed(void);
 /* In the command's process, before its execve. Returns -1 and errno. */
 int tracer_prepare(void);

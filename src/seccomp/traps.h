@@ -16,9 +16,7 @@
 
 struct trapped_call {
     int number;
-    /* Unless `bits` is 0, it is trapped only if an argument has one of them, or only if it has
-     * none.
-     */
+    /* Unless `bits` is 0, it is trapped only if the argument has one (`if_set`), or has none. */
     unsigned argument;
     uint32_t bits;
     bool if_set;
@@ -29,9 +27,9 @@ struct trapped_call {
 struct traps {
     struct trapped_call calls[80];
     size_t count;
-    uint32_t
-        untrapped_signals; /* unless 0, rt_sigaction is trapped for each signal with no bit here */
-    int missing[2];        /* calls that answer ENOSYS */
+    /* Unless it is 0, rt_sigaction is trapped for each signal that has no bit here. */
+    uint32_t untrapped_signals;
+    int missing[2]; /* calls that answer ENOSYS */
     size_t missing_count;
     bool bars_write_leases; /* and delegations: both answer EINVAL, as where there are none */
     bool traps_refusals;

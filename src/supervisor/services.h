@@ -16,8 +16,7 @@ struct services {
     struct sandbox sandbox;
     struct loop *loop;
     struct outcome *outcome;
-    /* Must kill the steps. `key` is for the outcome's `stopped`. It may come after the loop's end.
-     */
+    /* Must kill the steps, also after the loop has ended. `key` is the outcome's `stopped`. */
     void (*stop)(void *owner, const char *key, const char *text);
     void *owner;
 

@@ -587,7 +587,7 @@ static void finish_output(struct supervisor *self)
     terminal_close(&self->terminal);
 
     struct outcome *outcome = self->outcome;
-    int problem = output_close(&self->limits.output);
+    int problem = output_close(&self->limits.output) ?: client_output_problem(self->executor);
     if (!problem || outcome->stopped ||
         (problem == ETIMEDOUT && outcome->signal && self->signalled))
         return;

@@ -29,8 +29,7 @@ struct connection {
     uint32_t version;   /* of the frames that are sent. The receiver checks that of each frame. */
     size_t most;        /* bytes in a payload that is received */
     struct loop *loop;
-    /* At the end `frame` is NULL, and errno is 0 if the peer has simply gone. It may free `self`.
-     */
+    /* At the end `frame` is NULL, with errno 0 if the peer has just gone. It may free `self`. */
     void (*received)(struct connection *self, struct frame *frame);
     struct timer next_frame;
     struct buffer inbox, outbox;

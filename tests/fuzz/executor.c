@@ -47,8 +47,7 @@ static void heard(struct executor_client *client, const struct client_report *re
     transcript->has_ended = client->is_over;
 }
 
-/* Hands a client the bytes of a hostile executor, so many at a time. Returns a digest of its
- * reports. */
+/* Hands a client a hostile executor's bytes, so many at a time. Returns a digest of the reports. */
 static uint64_t feed_client(struct unpack in, size_t piece)
 {
     struct transcript transcript = {0};

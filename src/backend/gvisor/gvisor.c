@@ -51,10 +51,10 @@ static int gather(struct error *error)
     return 0;
 }
 
-static json_t *bind_json(const char *source, const char *destination)
+static json_t *bind_json(const char *source, const char *destination, const char *access)
 {
-    return json_pack("{ss ss ss s[s]}", "type", "bind", "source", source, "destination",
-                     destination, "options", "rbind");
+    return json_pack("{ss ss ss s[ss]}", "type", "bind", "source", source, "destination",
+                     destination, "options", "rbind", access);
 }
 
 static const char *id_inside(const struct spec *spec, unsigned id)
@@ -69,11 +69,14 @@ static int write_bundle(int root, const struct spec *spec)
     char host[HOST_NAME_MAX + 1] = "";
 
     gethostname(host, sizeof host - 1);
-    /* gVisor has a /dev of its own, and would put a /tmp of no set size over an empty one. */
-    json_t *mounts =
-        json_pack("[oooo]", bind_json("/" STEP "/tmp", "/tmp"), bind_json("/dev/shm", "/dev/shm"),
-                  bind_json(SANDBOX_OWN_FOLDER, SANDBOX_OWN_FOLDER),
-                  bind_json("/executor", EXECUTOR_PROGRAM_PATH));
+    /*
+     * gVisor has a /dev of its own, and would put a /tmp of no set size over an empty one. It lets
+     * a running program's file be written, so the executor's must be read-only.
+     */
+    json_t *mounts = json_pack("[oooo]", bind_json("/" STEP "/tmp", "/tmp", "rw"),
+                               bind_json("/dev/shm", "/dev/shm", "rw"),
+                               bind_json(SANDBOX_OWN_FOLDER, SANDBOX_OWN_FOLDER, "rw"),
+                               bind_json("/executor", EXECUTOR_PROGRAM_PATH, "ro"));
     json_t *process =
         json_pack("{ss s[ssss] s{si si} s{}}", "cwd", "/", "args", EXECUTOR_PROGRAM_PATH,
                   id_inside(spec, spec->uid), id_inside(spec, spec->gid), spec->is_root ? "1" : "0",
@@ -139,9 +142,8 @@ static int enter_own_root(const struct spec *spec, struct error *error)
     return 0;
 }
 
-/* runsc wants to be uid 0, so it gets one more user namespace. That locks the mounts it inherits.
- */
-static int become_root_of_nothing(const struct spec *spec, struct error *error)
+/* runsc wants to be uid 0, so it gets one more user namespace, which also locks its mounts. */
+static int enter_user_namespace(const struct spec *spec, struct error *error)
 {
     const char *const maps[][2] = {
         {"/proc/self/setgroups", "deny"},
@@ -190,8 +192,9 @@ static int become_runsc(const struct sandbox *sandbox, struct error *error)
     umask(022);
     if (enter_own_root(sandbox->spec, error) < 0)
         return -1;
-    if (become_root_of_nothing(sandbox->spec, error) < 0 ||
-        take_limits(&sandbox->limits, error) < 0)
+    if (enter_user_namespace(sandbox->spec, error) < 0)
+        return -1;
+    if (take_limits(&sandbox->limits, error) < 0)
         return -1;
     if (filter->len && command_send_listener(filter, gvisor.socket, error) < 0)
         return -1;

@@ -222,8 +222,8 @@ static int make_live(struct box_client *self, struct arrival arrival, struct fra
     return error->code == ESRCH ? fail(error, "box %s ended as it began", self->box.name) : -1;
 }
 
-static int knock(struct box_client *self, struct arrival arrival, struct frame *answer,
-                 struct error *error)
+static int enter_or_make_live(struct box_client *self, struct arrival arrival, struct frame *answer,
+                              struct error *error)
 {
     if (box_is_live(&self->box)) {
         if (enter_live_box(self, arrival, answer, error) == 0)
@@ -249,7 +249,7 @@ static int enter(struct box_client *self, const char *name, struct arrival arriv
     if ((is_step ? box_open_or_begin : box_open)(self->workspace->path, name, &self->box, error) <
         0)
         return -1;
-    const int result = knock(self, arrival, &answer, error);
+    const int result = enter_or_make_live(self, arrival, &answer, error);
     /* A first step that is refused leaves no box. */
     if (result < 0 && box_is_new(&self->box) && access(stack_top(&self->box), F_OK) < 0)
         box_remove(&self->box, &(struct error){0});

@@ -38,9 +38,8 @@ bool welcome_parse(struct unpack in, struct welcome *welcome);
 /* Of REQUEST_LEAVE. */
 struct leave_request {
     enum ending {
-        ENDING_UNHEARD, /* the step's executor has failed or died, so its processes must be killed
-                         */
-        ENDING_WHOLE,   /* no process is left */
+        ENDING_UNHEARD,    /* the executor did not report the end, so the rest must be killed */
+        ENDING_WHOLE,      /* no process is left */
         ENDING_BACKGROUND, /* some are, and `sbx-background` keeps the connection for them */
     } ending;
     uint32_t has_failed;
