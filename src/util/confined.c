@@ -12,6 +12,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -26,6 +27,8 @@ enum {
     LOW_HALF = BYTE_ORDER == LITTLE_ENDIAN ? 0 : 4,
     X32_CALLS = 1 << 30, /* x86-64 has a second number for each call, from here up */
 };
+
+#define REFUSED SIZE_MAX /* in place of an answer's length */
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define LOAD_ARGUMENT(n) \
@@ -147,6 +150,21 @@ int confine_reader(void)
     return confine_child(true);
 }
 
+int confine_memory(void)
+{
+    BUFFER(maps, PACK_LIMIT);
+
+    if (file_read(AT_FDCWD, "/proc/self/maps", &maps) < 0)
+        return -1;
+    /* A line begins "START-END MODE". */
+    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n")) && *line;) {
+        const uintptr_t start = strtoul(line, &line, 16), end = strtoul(line + 1, &line, 16);
+        if (line[2] == 'w' && line[4] == 's' && syscall(SYS_munmap, start, end - start) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static void run_child(const struct confined *job, int out, struct buffer *answer)
 {
     int *kept = arena_alloc((job->fd_count + 1) * sizeof *kept);
@@ -154,10 +172,14 @@ static void run_child(const struct confined *job, int out, struct buffer *answer
     for (size_t i = 0; i < job->fd_count; i++)
         kept[i] = job->fds[i];
     kept[job->fd_count] = out;
-    if (fd_close_others(0, kept, job->fd_count + 1) < 0 || confine_child(job->may_open) < 0)
+    if (fd_close_others(0, kept, job->fd_count + 1) < 0)
         return;
-    if (!job->work(job->input, answer) || answer->full)
+    if (confine_memory() < 0 || confine_child(job->may_open) < 0)
         return;
+    if (!job->work(job->input, answer) || answer->full) {
+        fd_write_all(out, &(size_t){REFUSED}, sizeof(size_t));
+        return;
+    }
     /* The length comes last, and shows that the answer is whole: others may reap the child. */
     const size_t length = answer->length;
     answer->limit += sizeof length;
@@ -168,7 +190,7 @@ static void run_child(const struct confined *job, int out, struct buffer *answer
 
 int confined_run(const struct confined *job, struct buffer *answer)
 {
-    size_t length;
+    size_t length = 0;
     int ends[2];
 
     buffer_free(answer);
@@ -196,8 +218,9 @@ int confined_run(const struct confined *job, struct buffer *answer)
         if (length == answer->length)
             return 0;
     }
+    const bool has_refused = length == REFUSED && !answer->length;
     buffer_free(answer);
-    errno = EBADMSG;
+    errno = has_refused ? EBADMSG : EIO;
     return -1;
 }
 

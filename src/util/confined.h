@@ -1,9 +1,10 @@
 /*
  * Runs code that parses what a step wrote, so that a flaw in the parser gains the step nothing but
- * a wrong answer. The code runs in a forked child under a seccomp filter, which needs no namespace
- * and no Landlock. The child has a minute and 2 GB, and sees a copy of the parent's memory, so its
- * input needs no packing. Its answer comes back through a pipe and is hostile: read it with
- * util/pack.h, and check every value that could do harm.
+ * the choice of the answer. The code runs in a forked child under a seccomp filter, which needs no
+ * namespace and no Landlock. The child has a minute and 2 GB, and sees a copy of the parent's
+ * memory, so its input needs no packing; an answer that a step gets to see can thus carry anything
+ * in that memory. The answer comes back through a pipe and is hostile: read it with util/pack.h,
+ * and check every value that could do harm.
  */
 #pragma once
 
@@ -23,7 +24,8 @@ struct confined {
 
 /*
  * Replaces the content of `answer`, whose limit bounds it. Returns -1 and errno: EBADMSG if the
- * child refused its input, crashed or passed a limit. A loop that reaps every child does no harm.
+ * child refused its input or the answer is too long. Any other error says nothing about the input,
+ * such as EIO for a child that died. A loop that reaps every child does no harm.
  */
 int confined_run(const struct confined *job, struct buffer *answer);
 
@@ -40,6 +42,12 @@ struct confined_file {
 
 /* Parses all the files in one child, and starts none if none needs it. Returns -1 and errno. */
 int confined_parse(struct confined_file *files, size_t count);
+
+/*
+ * For a child of fork() that is not to be trusted. Unmaps the writable memory that it shares with
+ * its parent, such as the journal of undo, which no filter would keep it from changing.
+ */
+int confine_memory(void);
 
 /* For a child that is about to exec a program: it gets the rights of `may_open`, and exec. */
 int confine_reader(void);

@@ -178,5 +178,16 @@ landlock_version() {
     python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'
 }
 
+# parsers_die COMMAND...: kills each confined child as it sets its alarm, as a lack of memory might.
+parsers_die() {
+    strace -f -o /dev/null -e 'trace=?alarm,setitimer' -e 'inject=?alarm,setitimer:signal=KILL' "$@"
+}
+
+# parsers_started COMMAND...: prints how many confined children it starts.
+parsers_started() {
+    strace -f -e signal=none -e 'trace=?alarm,setitimer' -o "$OUTSIDE/parsers" "$@" >&2
+    grep -cE '(alarm|setitimer)\(' "$OUTSIDE/parsers" || true
+}
+
 # unconfinable COMMAND...: runs it where no process can install a seccomp filter.
 unconfinable() { strace -f -o /dev/null -e trace=prctl -e inject=prctl:error=EPERM "$@"; }

@@ -1,6 +1,7 @@
 #include "net/dial/spawn.h"
 
 #include "util/channel.h"
+#include "util/confined.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -23,7 +24,7 @@ static int detach(pid_t supervisor, int channel)
         return -1;
     if (dup2(channel, HELPER_CHANNEL) < 0 || fcntl(HELPER_CHANNEL, F_SETFD, 0) < 0)
         return -1;
-    if (fd_close_others(0, (int[]){HELPER_CHANNEL}, 1) < 0)
+    if (fd_close_others(0, (int[]){HELPER_CHANNEL}, 1) < 0 || confine_memory() < 0)
         return -1;
     /* Left free, number 2 would go to a socket, and libc's last words to its peer. */
     for (int fd = 0; fd < HELPER_CHANNEL; fd++)

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -31,7 +32,7 @@ TEST(only_a_whole_answer_within_the_limit_comes_back)
     for (const char **text = (const char *[]){"too long", "crash", "refuse", NULL}; *text; text++) {
         assert_int_equal(confined_run(&(struct confined){.work = echo, .input = *text}, &answer),
                          -1);
-        assert_int_equal(errno, EBADMSG);
+        assert_int_equal(errno, strcmp(*text, "crash") == 0 ? EIO : EBADMSG);
         assert_int_equal(answer.length, 0);
     }
 }
@@ -63,6 +64,26 @@ TEST(the_child_has_only_what_it_was_given)
     job.may_open = true;
     assert_int_equal(confined_run(&job, &answer), 0);
     assert_string_equal(answer.data, "dr");
+}
+
+static bool write_to(const void *page, struct buffer *answer)
+{
+    (void)answer;
+    /* Through the kernel, which fails where this process would crash. */
+    return syscall(SYS_statx, AT_FDCWD, "/", 0, STATX_TYPE, page) == 0;
+}
+
+TEST(the_child_cannot_change_memory_that_its_parent_shares)
+{
+    const int access = PROT_READ | PROT_WRITE;
+    char *own = mmap(NULL, 1, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *shared = mmap(NULL, 1, access, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct confined job = {.work = write_to, .input = own};
+    BUFFER(answer, 0);
+
+    assert_int_equal(confined_run(&job, &answer), 0);
+    job.input = shared;
+    assert_int_equal(confined_run(&job, &answer), -1);
 }
 
 /* Returns the number of the first check that fails. */
@@ -118,6 +139,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_whole_answer_within_the_limit_comes_back),
         cmocka_unit_test(the_child_has_only_what_it_was_given),
+        cmocka_unit_test(the_child_cannot_change_memory_that_its_parent_shares),
         cmocka_unit_test(a_confined_verb_writes_only_in_its_folders),
         cmocka_unit_test(json_from_a_confined_parser_is_what_the_text_says),
     };
