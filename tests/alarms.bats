@@ -164,6 +164,18 @@ result() {
     same "$(result '.alarms[].kind')" upload
 }
 
+@test "files that are freed outside the workspace start no parser, and deep ones inside it do" {
+    git_setup
+    mkdir -p src/deep "$OUTSIDE/junk"
+    touch src/deep/{1..200} "$OUTSIDE"/junk/{1..200}
+    git add src && git commit -qm files
+    sleep 0.02 # past the clock's tick, within which the index is not cached
+    sbx true
+    same "$(parsers_started sbx --write "$OUTSIDE" rm -r "$OUTSIDE/junk")" 0
+    run -0 sbx -c 'rm src/deep/*; sleep 0.5'
+    has "$output" "the step deleted 200 of 201 tracked files"
+}
+
 @test "mass deletion raises an alarm; cleaning a build or moving a few files does not" {
     git_setup
     mkdir src build

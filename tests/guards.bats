@@ -128,6 +128,25 @@ ROUTES=(
     host_runs_payload
 }
 
+@test "a parser that dies does not pass for an index with no submodule" {
+    new_repository library
+    git add library 2>/dev/null
+    run -125 parsers_die sbx cp payload library/.git/hooks/post-checkout
+    has "$output" "cannot tell what to protect"
+    run -1 sbx cp payload library/.git/hooks/post-checkout
+    has "$output" "Read-only"
+}
+
+@test "the cache of indexes does not grow without end" {
+    local cache=${XDG_STATE_HOME:-$HOME/.local/state}/sbx/gitlinks/1
+    mkdir -p "$cache"
+    touch "$cache"/{1..1000}
+    sleep 0.02 # past the clock's tick, within which the index is not cached
+    sbx true
+    same "$(find "$cache" -type f | wc -l)" 1
+    same "$(parsers_started sbx true)" 0
+}
+
 @test "a stray file among the submodules' folders is left alone, and one that leads astray is not" {
     add_submodule library
     touch .git/modules/.DS_Store

@@ -149,6 +149,8 @@ END
     has "$output" core.pager
     run -1 git -C sub config alias.x
     git -C sub config --unset core.pager
+    run ! parsers_die sbx audit approve sub/.git/config
+    same "$(git -C sub config user.name)" Later
     sbx audit approve sub/.git/config
     same "$(git -C sub config core.pager) $(git -C sub config user.name)" "less Later"
 }

@@ -160,6 +160,11 @@ bool git_config_pack(const void *text, struct buffer *out)
     return true;
 }
 
+static bool is_name(const char *name)
+{
+    return name && *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")];
+}
+
 const struct git_config *git_config_unpack(struct unpack *in)
 {
     struct git_config *config = arena_alloc(sizeof *config);
@@ -170,7 +175,10 @@ const struct git_config *git_config_unpack(struct unpack *in)
         entry.subsection = unpack_string(in);
         entry.name = unpack_string(in);
         entry.value = unpack_string(in);
-        if (in->is_short || !entry.section || !entry.name)
+        /* Only what the parser can yield, or it would be judged as one key and written as another.
+         */
+        if (in->is_short || !is_name(entry.section) || !is_name(entry.name) ||
+            !isalpha((unsigned char)*entry.name) || strchr(entry.subsection ?: "", '\n'))
             return NULL;
         list_push(&config->entries, entry);
     }

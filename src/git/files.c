@@ -1,6 +1,5 @@
 #include "git/files.h"
 
-#include "util/confined.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
@@ -80,16 +79,39 @@ bool git_config_read(int dir, const char *path, struct git_config *config)
     return false;
 }
 
+int git_parse_confined(confined_work *work, const void *input, struct buffer *answer)
+{
+    if (confined_run(&(struct confined){.work = work, .input = input}, answer) == 0)
+        return 0;
+    errno = errno == EAGAIN ? ENOMEM : errno;
+    return strict_result(-1, "a file of git's");
+}
+
 const struct git_config *git_config_parse_confined(const char *text)
 {
     BUFFER(answer, PACK_LIMIT);
 
+    errno = EBADMSG;
     if (!text || strlen(text) > GIT_CONFIG_MOST_BYTES)
         return NULL;
-    if (text[0] &&
-        confined_run(&(struct confined){.work = git_config_pack, .input = text}, &answer) < 0)
+    if (text[0] && git_parse_confined(git_config_pack, text, &answer) < 0)
         return NULL;
+    errno = EIO;
     return git_config_unpack(&(struct unpack){.at = answer.data, .left = answer.length});
+}
+
+const struct git_config *git_config_for_key(const char *common, const char *name)
+{
+    static const struct git_config empty;
+    const char *text = git_config_text(AT_FDCWD, path_join(common, "config"));
+
+    /* A key's name cannot be quoted or split, so most files need no parser. */
+    for (const char *at = text; at && (at = strcasestr(at, name));) {
+        at += strlen(name);
+        if (at[strspn(at, " \t")] == '=')
+            return git_config_parse_confined(text) ?: &empty;
+    }
+    return &empty;
 }
 
 /* The space is claimed first, and blank lines cover the old end, so that one write does it all. */
@@ -141,12 +163,8 @@ size_t git_hash_size(const struct git_config *config)
 size_t git_hash_size_in(const char *common)
 {
     ARENA_SCOPE;
-    const char *text = git_config_text(AT_FDCWD, path_join(common, "config"));
 
-    /* A key's name cannot be quoted or split, so most files need no parser. */
-    if (!text || !strcasestr(text, "objectformat"))
-        return SHA1_DIGEST_SIZE;
-    return git_hash_size(git_config_parse_confined(text) ?: &(struct git_config){0});
+    return git_hash_size(git_config_for_key(common, "objectformat"));
 }
 
 bool git_id_parse(const char *hex, size_t size, unsigned char *id)

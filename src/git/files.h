@@ -5,6 +5,7 @@
 #pragma once
 
 #include "git/config.h"
+#include "util/confined.h"
 
 /* These return -1 and errno. The first opens for reading, and does not wait for a FIFO. */
 int git_file_open(int dir, const char *path);
@@ -33,8 +34,16 @@ const char *git_config_text(int dir, const char *path);
  * wrote it, or the guard has passed it. Returns false, leaving `config` empty, if it is unreadable.
  */
 bool git_config_read(int dir, const char *path, struct git_config *config);
-/* For text that a step may have written, or NULL. Gives only the keys and values, or NULL. */
+/* As confined_run(). A child that fails is noted for strict_check(), so as not to pass for none. */
+int git_parse_confined(confined_work *work, const void *input, struct buffer *answer);
+/*
+ * For text that a step may have written, or NULL. Gives only the keys and values; or NULL and
+ * errno, which is EBADMSG if the text is at fault.
+ */
 const struct git_config *git_config_parse_confined(const char *text);
+/* The same of a common git folder's file, but empty if that is unreadable or sets no such `name`.
+ */
+const struct git_config *git_config_for_key(const char *common, const char *name);
 /*
  * Gives a file in a git folder a new text, whole or not at all. In place, because a rename would
  * detach the mount that guards it in every running step. The caller holds git's lock.

@@ -12,6 +12,7 @@
 
 enum {
     INDEX_MOST_BYTES = 1 << 30,
+    INDEX_MOST_SAMPLES = 512,      /* roughly */
     INDEX_OVERLOOKED = 0x40008000, /* the flags assume-unchanged and skip-worktree */
 };
 
@@ -56,6 +57,11 @@ void git_index_find(const char *folder, size_t hash_size, const char *purpose, s
  */
 bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
                   string_list *paths);
+
+/* A sample of an index of `length` bytes takes one entry in this many, from the first. */
+size_t index_sample_stride(size_t length);
+/* Adds the folders of that sample, "" for the top. They are cached along with the gitlinks. */
+bool git_sampled_folders(const char *folder, size_t hash_size, string_list *paths);
 
 /*
  * A digest of what an index stages, without the times that any `git status` refreshes. Of bytes

@@ -1,13 +1,13 @@
 /*
  * The caches are named by the SHA-256 of a path, and each holds the signature of the index:
- *   gitlinks/1/  the signature and then the paths, each ending with a NUL;
+ *   gitlinks/1/  the signature and then paths, each after a GITLINK or FOLDER and before a NUL;
  *   entries/1/   the signature, a NUL, and the entries as the child packs them;
  *   indexes/1/   a link whose text is the staging digest and then the signature.
+ * A step can make any number of indexes, so each cache is emptied when it has too many files.
  */
 #include "git/index.h"
 
 #include "git/files.h"
-#include "util/confined.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -21,7 +21,12 @@
 #include <unistd.h>
 
 enum {
-    MOST_CACHED_BYTES = 64 << 20,
+    MOST_ANSWER_BYTES = 64 << 20,
+    MOST_CACHED_BYTES = 256 << 10,
+    MOST_CACHED_FILES = 1000,
+    USUAL_ENTRY_BYTES = 80,
+    GITLINK = 'g',
+    FOLDER = 'f',
     DIGEST_LENGTH = DIGEST_HEX_SIZE - 1,
     PACKED_SIZE = offsetof(struct index_entry, object) + 32 - offsetof(struct index_entry, mode),
 };
@@ -31,7 +36,9 @@ struct query {
     const unsigned char *bytes;
     size_t length, hash_size;
     const string_list *paths; /* sorted */
-    bool only_gitlinks;
+    bool only_gitlinks;       /* and an entry for each sampled folder */
+    size_t count;
+    const char *last_folder;
     struct buffer *answer;
     /* With a `result_size`, the child makes the visits and answers with the start of `context`. */
     index_visitor *visit;
@@ -55,11 +62,29 @@ static void pack_entry(void *context, const struct index_entry *entry)
 {
     const struct query *query = context;
 
-    if (!is_wanted(query, entry))
-        return;
     buffer_add(query->answer, (const char *)entry + offsetof(struct index_entry, mode),
                PACKED_SIZE);
     pack_string(query->answer, entry->path);
+}
+
+size_t index_sample_stride(size_t length)
+{
+    return 1 + length / USUAL_ENTRY_BYTES / INDEX_MOST_SAMPLES;
+}
+
+static void pack_if_wanted(void *context, const struct index_entry *entry)
+{
+    struct query *query = context;
+
+    if (is_wanted(query, entry))
+        pack_entry(query, entry);
+    if (!query->only_gitlinks || query->count++ % index_sample_stride(query->length))
+        return;
+    const char *folder =
+        arena_slice(entry->path, (strrchr(entry->path, '/') ?: entry->path) - entry->path);
+    if (!query->last_folder || strcmp(folder, query->last_folder) != 0)
+        pack_entry(query, &(struct index_entry){.path = folder, .mode = S_IFDIR});
+    query->last_folder = folder;
 }
 
 static bool visit_packed(struct unpack in, index_visitor *visit, void *context)
@@ -80,7 +105,7 @@ static bool answer_query(const void *input, struct buffer *answer)
 
     query.answer = answer;
     if (!index_parse_unconfined(query.bytes, query.length, query.hash_size,
-                                query.visit ?: pack_entry, query.context ?: &query))
+                                query.visit ?: pack_if_wanted, query.context ?: &query))
         return false;
     buffer_add(answer, query.context, query.result_size);
     return true;
@@ -90,17 +115,13 @@ static bool ask(const struct query *query, index_visitor *visit, void *context)
 {
     BUFFER(answer, INDEX_MOST_BYTES);
 
-    if (confined_run(&(struct confined){.work = answer_query, .input = query}, &answer) == 0) {
-        struct unpack in = {answer.data, answer.length, false};
-        if (!query->result_size)
-            return visit_packed(in, visit, context);
-        unpack_into(&in, context, query->result_size);
-        return !in.is_short;
-    }
-    /* A fork that failed must not pass for an index with nothing in it to guard. */
-    errno = errno == EAGAIN ? ENOMEM : errno;
-    strict_result(-1, "git's index");
-    return false;
+    if (git_parse_confined(answer_query, query, &answer) < 0)
+        return false;
+    struct unpack in = {answer.data, answer.length, false};
+    if (!query->result_size)
+        return visit_packed(in, visit, context);
+    unpack_into(&in, context, query->result_size);
+    return !in.is_short;
 }
 
 bool index_parse(const unsigned char *bytes, size_t length, size_t hash_size, index_visitor *visit,
@@ -167,6 +188,22 @@ static const char *cache_path(const char *kind, const char *key)
     return arena_format("%s/%s/1/%s", folder_state(), kind, digest_hex(key, strlen(key)));
 }
 
+/* Call it before a file is added to a cache. */
+static void make_room(const char *cache)
+{
+    struct stat status;
+    OWNED_DIR dir = lstat(cache, &status) == 0 ? NULL : dir_open(path_parent(cache));
+    size_t count = 0;
+
+    while (dir && dir_next(dir))
+        count++;
+    if (count < MOST_CACHED_FILES)
+        return;
+    dir_rewind(dir);
+    for (const struct dirent *entry; (entry = dir_next(dir));)
+        unlinkat(dir->fd, entry->d_name, 0);
+}
+
 static const char *signature_of(const struct stat *index)
 {
     return arena_format("%ju %jd %jd.%ld", (uintmax_t)index->st_ino, (intmax_t)index->st_size,
@@ -206,29 +243,34 @@ static struct unpack ask_cached(const char *folder, const struct stat *status, c
         if (!files || content->full)
             return (struct unpack){.is_short = true};
         /* The shared part of a split index could change behind the same signature. */
-        if (is_cacheable && files == 1 && fstat(fd, &opened) == 0 &&
-            strcmp(signature_of(&opened), signature_of(status)) == 0)
+        if (is_cacheable && files == 1 && content->length <= MOST_CACHED_BYTES &&
+            fstat(fd, &opened) == 0 && strcmp(signature_of(&opened), signature_of(status)) == 0) {
+            make_room(cache);
             state_file_put(cache, content->data, content->length);
+        }
     }
     return (struct unpack){content->data + skipped, content->length - skipped, false};
 }
 
-static void collect_gitlink(void *context, const struct index_entry *entry)
+static void collect_path(void *context, const struct index_entry *entry)
 {
     struct query *query = context;
+    const char kind = query->only_gitlinks && !index_entry_is_gitlink(entry) ? FOLDER : GITLINK;
 
     /* A gitlink with no path replaces some shared entry, so all of those count. */
-    if (!entry->path[0])
+    if (kind == GITLINK && !entry->path[0]) {
         query->only_gitlinks = false;
-    else
-        buffer_add(query->answer, entry->path, strlen(entry->path) + 1);
+        return;
+    }
+    buffer_add(query->answer, &kind, 1);
+    buffer_add(query->answer, entry->path, strlen(entry->path) + 1);
 }
 
-bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
-                  string_list *paths)
+static bool list_paths(const char *folder, size_t hash_size, const struct timespec *distrust_from,
+                       char kind, string_list *paths)
 {
     const char *cache = cache_path("gitlinks", folder);
-    BUFFER(content, MOST_CACHED_BYTES);
+    BUFFER(content, MOST_ANSWER_BYTES);
     struct query query = {.hash_size = hash_size, .only_gitlinks = true, .answer = &content};
     struct stat status;
 
@@ -236,17 +278,29 @@ bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *d
         return errno == ENOENT;
     if (distrust_from && !time_is_before(status.st_ctim, *distrust_from))
         unlink(cache);
-    const struct unpack found = ask_cached(folder, &status, cache, "", &query, collect_gitlink);
+    const struct unpack found = ask_cached(folder, &status, cache, " kinds", &query, collect_path);
     for (size_t at = 0; at < found.left; at += strlen(found.at + at) + 1)
-        list_push(paths, arena_string(found.at + at));
+        if (found.at[at] == kind)
+            list_push(paths, arena_string(found.at + at + 1));
     return !found.is_short;
+}
+
+bool git_gitlinks(const char *folder, size_t hash_size, const struct timespec *distrust_from,
+                  string_list *paths)
+{
+    return list_paths(folder, hash_size, distrust_from, GITLINK, paths);
+}
+
+bool git_sampled_folders(const char *folder, size_t hash_size, string_list *paths)
+{
+    return list_paths(folder, hash_size, NULL, FOLDER, paths);
 }
 
 void git_index_find(const char *folder, size_t hash_size, const char *purpose, string_list *paths,
                     index_visitor *visit, void *context)
 {
     const char *cache = cache_path("entries", path_join(folder, purpose));
-    BUFFER(content, MOST_CACHED_BYTES);
+    BUFFER(content, MOST_ANSWER_BYTES);
     struct query query = {.hash_size = hash_size, .paths = paths, .answer = &content};
     struct stat status;
 
@@ -295,15 +349,22 @@ static bool answer_digest(const void *input, struct buffer *answer)
     return false;
 }
 
-const char *git_staging_digest(const void *bytes, size_t length)
+/* NULL if the child failed. */
+static const char *staging_digest(const void *bytes, size_t length)
 {
     const struct query index = {.bytes = bytes, .length = length};
     BUFFER(answer, DIGEST_LENGTH);
 
-    if (confined_run(&(struct confined){.work = answer_digest, .input = &index}, &answer) < 0 ||
-        strspn(buffer_string(&answer), "0123456789abcdef") != DIGEST_LENGTH)
-        return digest_hex(bytes, length);
-    return arena_string(answer.data);
+    if (git_parse_confined(answer_digest, &index, &answer) < 0)
+        return errno == EBADMSG ? digest_hex(bytes, length) : NULL;
+    return strspn(buffer_string(&answer), "0123456789abcdef") == DIGEST_LENGTH
+               ? arena_string(answer.data)
+               : NULL;
+}
+
+const char *git_staging_digest(const void *bytes, size_t length)
+{
+    return staging_digest(bytes, length) ?: digest_hex(bytes, length);
 }
 
 const char *git_staging_digest_of(const char *index)
@@ -324,8 +385,11 @@ const char *git_staging_digest_of(const char *index)
     const bool is_cacheable = may_cache(&status);
     if (git_file_read(fd, &bytes) < 0)
         return NULL;
-    const char *digest = git_staging_digest(buffer_string(&bytes), bytes.length);
+    const char *digest = staging_digest(buffer_string(&bytes), bytes.length);
+    if (!digest)
+        return digest_hex(buffer_string(&bytes), bytes.length);
     if (is_cacheable && folder_make(path_parent(cache)) == 0) {
+        make_room(cache);
         unlink(cache);
         (void)!symlink(arena_format("%s%s", digest, key), cache);
     }

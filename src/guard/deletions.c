@@ -19,8 +19,6 @@ enum {
     MANY_OF_FEW = 10, /* if they are half of all */
     MOST_FOLDERS = 16,
     MOST_ENTRIES = 500,
-    MOST_SAMPLES = 512,
-    INDEX_ENTRY_BYTES = 80,
     LARGE_INDEX_BYTES = 65536, /* of which fewer than MANY are never half */
     LONG_STEP_MS = 500,        /* beside which reading an index costs nothing */
     SKIP_WORKTREE = 0x4000 << 16,
@@ -108,7 +106,7 @@ static void sample_entry(void *context, const struct index_entry *entry)
     struct sample *sample = context;
     struct stat status;
 
-    if (sample->all++ % sample->stride || sample->all > 2 * sample->stride * MOST_SAMPLES ||
+    if (sample->all++ % sample->stride || sample->all > 2 * sample->stride * INDEX_MOST_SAMPLES ||
         entry->flags & SKIP_WORKTREE)
         return;
     ARENA_SCOPE;
@@ -117,6 +115,25 @@ static void sample_entry(void *context, const struct index_entry *entry)
     for (; lstat(path, &status) < 0 && errno == ENOENT; path = path_parent(path))
         is_gone = true;
     sample->gone += is_gone && !is_untouched(sample->self, path) ? sample->stride : 0;
+}
+
+/* Other processes free files too. This tells from what the start has cached, and so with no fork.
+ */
+static bool has_touched_sample(const struct deletions *self, size_t hash_size)
+{
+    string_list folders = {0};
+    struct stat status;
+
+    git_sampled_folders(self->git_folder, hash_size, &folders);
+    list_each (folder, &folders) {
+        const char *path = arena_format("%s/%s", self->workspace, *folder);
+        int result;
+        while ((result = lstat(path, &status)) < 0 && errno == ENOENT)
+            path = path_parent(path);
+        if (result == 0 && !time_is_before(status.st_ctim, self->began))
+            return true;
+    }
+    return false;
 }
 
 static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
@@ -137,9 +154,10 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
     if (is_quiet && status.st_size > LARGE_INDEX_BYTES && free_files < self->free_files + MANY)
         return NULL;
 
-    struct sample sample = {0, 0, 1 + (size_t)status.st_size / INDEX_ENTRY_BYTES / MOST_SAMPLES,
-                            self};
+    struct sample sample = {0, 0, index_sample_stride(status.st_size), self};
     const size_t hash_size = git_hash_size_in(repository_common(self->git_folder));
+    if (time_is_before(status.st_ctim, self->began) && !has_touched_sample(self, hash_size))
+        return NULL;
     git_index_count(index, self->git_folder, hash_size, sample_entry, &sample,
                     offsetof(struct sample, stride));
     /* A few hits in a thin sample may be chance. */

@@ -48,19 +48,24 @@ static int merge_locked(const struct baseline *baseline, const struct config_cop
     return merge->text ? git_config_overwrite(dir, copy->file, merge->text) : 0;
 }
 
-static void merge_copy(const struct baseline *baseline, const struct config_copy *copy, int copies)
+/* Returns false if the copy could not be looked at. */
+static bool merge_copy(const struct baseline *baseline, const struct config_copy *copy, int copies)
 {
     const char *shown = baseline_shown(baseline, path_join(copy->folder, copy->file));
     const char *text = git_config_text(copies, copy->name);
     struct git_config base, host;
 
     if (text && strcmp(text, copy->text) == 0)
-        return;
+        return true;
     struct merge merge = {.base = &base, .host = &host, .step = git_config_parse_confined(text)};
+    if (!merge.step && errno != EBADMSG) {
+        say_error("cannot parse the step's changes to %s: %s", shown, strerror(errno));
+        return false;
+    }
     if (!merge.step || !git_config_parse(copy->text, strlen(copy->text), &base) ||
         merge.step->entries.count > base.entries.count + MOST_NEW_ENTRIES) {
         say("the step spoilt its copy of %s, so none of its changes to it are kept", shown);
-        return;
+        return true;
     }
     merge.is_per_work_tree = strcmp(copy->file, "config") != 0;
     if (merge_locked(baseline, copy, &host, &merge) < 0) {
@@ -69,13 +74,14 @@ static void merge_copy(const struct baseline *baseline, const struct config_copy
             errno == EEXIST
                 ? arena_format("it is locked (remove %s.lock if no git is running)", copy->file)
                 : strerror(errno));
-        return;
+        return true;
     }
     list_each (remote, &merge.new_remotes)
         say("the step added the git remote %s", *remote);
     if (merge.dropped.count)
         say("did not keep the step's changes to %s: %s (repeat them outside, or add --unguard %s)",
             shown, git_names_text(&merge.dropped), shown);
+    return true;
 }
 
 static void merge_log(const struct baseline *baseline, const struct config_copy *copy, int copies)
@@ -149,9 +155,8 @@ static void refresh_copy(const struct baseline *baseline, struct config_copy *co
     if (strcmp(host_text, copy->host_text) == 0 && step_text && strcmp(step_text, copy->text) == 0)
         return;
     LOCK_FILE(lock, copies, copy->name, 0);
-    if (lock.fd < 0)
+    if (lock.fd < 0 || !merge_copy(baseline, copy, copies))
         return;
-    merge_copy(baseline, copy, copies);
     if (git_config_read(AT_FDCWD, host_path, &host) &&
         git_config_parse(copy->text, strlen(copy->text), &old)) {
         const char *text = settings_copy_anew(&host, &old, copy->has_safeguards);

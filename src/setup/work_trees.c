@@ -15,13 +15,11 @@
 static const char *common_folder(const char *tree)
 {
     const char *folder = repository_folder(tree);
-    struct git_config config;
 
     if (!folder)
         return NULL;
     const char *common = repository_common(folder);
-    git_config_read(AT_FDCWD, path_join(common, "config"), &config);
-    const char *named = repository_work_tree(folder, &config);
+    const char *named = repository_work_tree(folder, git_config_for_key(common, "worktree"));
     return named && strcmp(named, tree) == 0 ? common : NULL;
 }
 

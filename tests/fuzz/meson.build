@@ -1,6 +1,7 @@
 # Without -Dfuzz they are only compiled, so that the linters know their flags.
 fs = import('fs')
 foreach file : [
+  'answers.c',
   'audit.c',
   'box.c',
   'certificates.c',
@@ -28,12 +29,13 @@ foreach file : [
   'socks.c',
   'xwd.c',
 ]
+  wrap = file == 'answers.c' ? ['-Wl,--wrap=confined_run'] : []
   build_target(
     'fuzz-' + fs.stem(file),
     file,
     target_type: get_option('fuzz') ? 'executable' : 'static_library',
     dependencies: core,
-    link_args: get_option('fuzz') ? ['-fsanitize=fuzzer'] : [],
+    link_args: get_option('fuzz') ? ['-fsanitize=fuzzer', wrap] : [],
     build_by_default: false,
   )
 endforeach

@@ -136,8 +136,10 @@ enum approval held_approve(const struct held_item *item, bool yields, struct err
         lstat(item->path, &status) < 0)
         return put_content(item, &content, error);
     const struct git_config *base = git_config_parse_confined(base_text);
-    const struct git_config *held = git_config_parse_confined(text);
-    if (!base || !held)
+    const struct git_config *held = base ? git_config_parse_confined(text) : NULL;
+    if (!held && errno != EBADMSG)
+        return fail_errno(error, "cannot parse %s", item->file);
+    if (!held)
         return put_content(item, &content, error);
     return merge_settings(item, base, held, yields, error);
 }
