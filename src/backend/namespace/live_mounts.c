@@ -461,9 +461,12 @@ static int restore_pins(struct live_mounts *self, struct error *error)
         }
     }
     list_keep(pin, &self->pins, pin->path);
-    if (loose.count && tree_work_inside(self->namespace, pin_inside, &loose, self->root) < 0)
-        return fail_errno(error, "cannot pin the folder %s", loose.items[0]);
-    return 0;
+    if (!loose.count || tree_work_inside(self->namespace, pin_inside, &loose, self->root) == 0)
+        return 0;
+    /* A box goes on after it has refused a step, and the next must not find these pinned. */
+    list_each (pin, &self->pins)
+        pin->inode = 0;
+    return fail_errno(error, "cannot pin the folder %s", loose.items[0]);
 }
 
 /* A view may be padded with empty lines, to the size that git expects. */
