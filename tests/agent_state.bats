@@ -72,6 +72,18 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
     done
 }
 
+@test "logins and seeds are parsed by a confined child, whose death loses no token" {
+    run -125 parsers_die sbx -p claude true
+    has "$output" "cannot copy $HOME/.claude.json"
+    agent true
+    run -0 parsers_die sbx -p claude -c 'sed -i s/first/second/ ~/.claude/.credentials.json'
+    has "$output" "cannot carry the login"
+    run -125 parsers_die sbx -p claude true
+    same "$(jq -r .token "$LOGIN")" first
+    agent true
+    same "$(jq -r .token "$LOGIN")" second
+}
+
 @test "the host's login wins if both sides changed, and a logout there reaches the copy" {
     run -0 sbx -p claude --bind-write "$HOME/.claude -> /tmp/host" -c \
         'sed -i s/first/host/ /tmp/host/.credentials.json; echo "{\"token\": 1}" >~/.claude/.credentials.json'

@@ -88,6 +88,20 @@ works() {
     lacks "$output" planted.test
 }
 
+@test "settings that an earlier step could write are parsed in a confined child" {
+    local show=(sbx policy show --registry go --registry cargo --registry maven)
+    put ~/.config/go/env GOPROXY=http://go.test GOSUMDB=off
+    put ~/.cargo/config.toml '[source.crates-io]' 'replace-with = "m"' '[source.m]' 'registry = "http://cargo.test"'
+    put ~/.m2/settings.xml '<settings><mirrors><mirror><mirrorOf>*</mirrorOf><url>http://maven.test</url></mirror></mirrors></settings>'
+    same "$(parsers_started "${show[@]}")" 0
+    sbx --write ~/.config/go --write ~/.cargo --write ~/.m2 true
+    for tool in go cargo maven; do
+        run -125 parsers_die sbx policy show --registry "$tool"
+        has "$output" "cannot tell which registry $tool uses"
+        same "$(allowed --registry "$tool")" "$tool.test"
+    done
+}
+
 @test "a tool that is asked reads nothing of the step's, by a list of paths or by its own file" {
     put "$OUTSIDE/bin/conda" '#!/bin/sh' 'echo "channel_alias: http://${PLUGINS:+with.}example.test"'
     chmod +x "$OUTSIDE/bin/conda"

@@ -344,3 +344,17 @@ END
     wire claude
     same "$(jq -r .model .claude/settings.local.json)" mine
 }
+
+@test "so are .npmrc, workflows and the lines that setup shows" {
+    run -125 parsers_die sbx setup npm
+    has "$output" "cannot show the change"
+    mkdir -p .github/workflows
+    echo fund=false >.npmrc
+    echo jobs: >.github/workflows/ci.yml
+    run -125 parsers_die sbx setup npm
+    has "$output" "cannot parse $WORK/.npmrc"
+    run -125 parsers_die sbx setup github-actions
+    has "$output" "cannot parse $WORK/.github/workflows/ci.yml"
+    sbx setup github-actions
+    grep -q sbx-sh .github/workflows/ci.yml
+}

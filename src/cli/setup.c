@@ -12,16 +12,30 @@
 #include <unistd.h>
 
 /* No context lines: an .npmrc holds tokens. */
-static void print_edit(const struct edit *edit)
+static bool answer_changed_lines(const void *input, struct buffer *answer)
 {
+    const struct edit *edit = input;
     const char *old = edit->old ?: "", *new = edit->new ?: "";
     struct line_diff diff = lines_compare(old, strlen(old), new, strlen(new));
 
-    verb_print("%s %s", !edit->old ? "create" : edit->new ? "change" : "remove", edit->path);
     list_each (line, &diff.lines)
         if (line->sign != ' ')
-            verb_print("  %c %.*s", line->sign, (int)strcspn(line->text, "\n"), line->text);
+            buffer_format(answer, "%c %.*s\n", line->sign, (int)strcspn(line->text, "\n"),
+                          line->text);
+    return true;
+}
+
+static int print_edit(const struct edit *edit, struct error *error)
+{
+    BUFFER(lines, 64 << 20);
+
+    if (confined_run(&(struct confined){.work = answer_changed_lines, .input = edit}, &lines) < 0)
+        return fail_errno(error, "cannot show the change to %s", edit->path);
+    verb_print("%s %s", !edit->old ? "create" : edit->new ? "change" : "remove", edit->path);
+    for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) && *line;)
+        verb_print("  %s", line);
     putchar('\n');
+    return 0;
 }
 
 static void print_uncovered(const struct agent *agent)
@@ -126,7 +140,8 @@ static int change(struct setup *setup, const struct options *options, struct err
             return -1;
     }
     list_each (edit, &setup->edits)
-        print_edit(edit);
+        if (print_edit(edit, error) < 0)
+            return -1;
     if (!setup->edits.count)
         puts("Nothing to change.\n");
     if (!setup->undo)

@@ -4,6 +4,7 @@
 #include "setup/invocation.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
+#include "util/confined.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -295,9 +296,63 @@ static const char *find_key(const char *text, const char *indent, const char *ke
     return NULL;
 }
 
+struct search {
+    const char *(*find)(const char *text);
+    const char *text;
+};
+
+static bool answer_search(const void *input, struct buffer *answer)
+{
+    const struct search *search = input;
+    const char *found = search->find(search->text);
+    const size_t offset = found ? found - search->text : 0;
+
+    buffer_add(answer, &offset, found ? sizeof offset : 0);
+    return true;
+}
+
+/* Runs `finder` on a file's old text in a confined child, since a step may have written it. */
+static int search_file(const struct edit *edit, const char *(*finder)(const char *text),
+                       const char **found, struct error *error)
+{
+    const struct search search = {finder, edit->old};
+    size_t offset = 0;
+    BUFFER(answer, sizeof offset);
+
+    *found = NULL;
+    if (!edit->old)
+        return 0;
+    if (confined_run(&(struct confined){.work = answer_search, .input = &search}, &answer) < 0)
+        return fail_errno(error, "cannot parse %s", edit->path);
+    memcpy(&offset, buffer_string(&answer), answer.length);
+    *found = answer.length && offset < strlen(edit->old) ? edit->old + offset : NULL;
+    return 0;
+}
+
 static const char *splice_text(const char *text, const char *at, size_t removed, const char *added)
 {
     return arena_format("%.*s%s%s", (int)(at - text), text, added, at + removed);
+}
+
+static const char *find_shell(const char *text, bool is_ours)
+{
+    for (const char *line = text; (line = find_key(line, " \t", "script-shell", '='));) {
+        size_t length = strcspn(line, "\n");
+        if (settings_name_launcher(arena_slice(line, length)) == is_ours)
+            return line;
+        line += length;
+    }
+    return NULL;
+}
+
+static const char *find_our_shell(const char *text)
+{
+    return find_shell(text, true);
+}
+
+static const char *find_other_shell(const char *text)
+{
+    return find_shell(text, false);
 }
 
 static int wire_npm(struct setup *setup, struct error *error)
@@ -307,16 +362,14 @@ static int wire_npm(struct setup *setup, struct error *error)
 
     if (edit_open(path_join(setup->workspace, NPM_SETTINGS), &edit, error) < 0)
         return -1;
-    const char *text = edit.old ?: "", *first = NULL;
-    for (const char *line = text; (line = find_key(line, " \t", "script-shell", '='));) {
-        size_t length = strcspn(line, "\n");
-        if (!settings_name_launcher(arena_slice(line, length)) && !setup->undo)
-            return fail(error, "%s already has `%.*s` (remove that first)", edit.path, (int)length,
-                        line);
-        if (!first && settings_name_launcher(arena_slice(line, length)))
-            first = line;
-        line += length;
-    }
+    const char *text = edit.old ?: "", *first, *other = NULL;
+    if (!setup->undo && search_file(&edit, find_other_shell, &other, error) < 0)
+        return -1;
+    if (other)
+        return fail(error, "%s already has `%.*s` (remove that first)", edit.path,
+                    (int)strcspn(other, "\n"), other);
+    if (search_file(&edit, find_our_shell, &first, error) < 0)
+        return -1;
     if (!first && setup->undo)
         return 0;
     /* At the top, where it belongs to no [section]. */
@@ -371,8 +424,9 @@ static int wire_github(struct setup *setup, struct error *error)
     if (read_workflows(setup->workspace, &workflows, error) < 0)
         return -1;
     list_each (edit, &workflows) {
-        const char *at =
-            setup->undo ? strstr(edit->old, workflow_defaults) : place_for_defaults(edit->old);
+        const char *at = strstr(edit->old, workflow_defaults);
+        if (!setup->undo && search_file(edit, place_for_defaults, &at, error) < 0)
+            return -1;
         if (!at)
             continue;
         size_t length = strlen(workflow_defaults);
@@ -386,15 +440,15 @@ static int wire_github(struct setup *setup, struct error *error)
     return 0;
 }
 
-static bool uses_action(const char *text)
+static const char *find_action(const char *text)
 {
     for (const char *line = text; (line = find_key(line, " -", "uses", ':'));) {
         size_t length = strcspn(line, "\n");
         if (memmem(line, length, "sbx", 3))
-            return true;
+            return line;
         line += length;
     }
-    return false;
+    return NULL;
 }
 
 static const char *obstacle_github(const struct setup *setup)
@@ -411,7 +465,10 @@ static const char *obstacle_github(const struct setup *setup)
                                 path_name(edit->path),
                                 (int)strcspn(strstr(workflow_defaults, "shell:"), "\n"),
                                 strstr(workflow_defaults, "shell:"));
-        if (!uses_action(edit->old))
+        const char *action;
+        if (search_file(edit, find_action, &action, &error) < 0)
+            return arena_string(error.text);
+        if (!action)
             return arena_format(
                 "%s does not install sbx, so its steps fail (after the checkout, add "
                 "a step that `uses` sbx's repository)",

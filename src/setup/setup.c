@@ -86,7 +86,7 @@ int edit_write_json(struct edit *edit, const json_t *document, struct error *err
         return 0;
     /* With more digits, a setting of 0.7 would become 0.69999999999999996. */
     char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    json_auto_t *reread = json_loads(text, 0, NULL);
+    json_auto_t *reread = text ? confined_json_load(text, strlen(text), &(json_error_t){0}) : NULL;
     if (!json_equal(reread, document)) {
         free(text);
         text = json_dumps(document, JSON_INDENT(2));

@@ -6,10 +6,12 @@
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/pack.h"
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/written.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -47,7 +49,47 @@ const char *discovery_read(struct discovery *discovery, const char *path)
         error_set_errno(discovery->error, "cannot read %s", path);
         discovery->has_failed = true;
     }
+    struct resolved found;
+    resolve(path, &found);
+    discovery->read_written |=
+        written_covers(found.path, &discovery->unsafe) || written_link(&found, &discovery->unsafe);
     return arena_string(buffer_string(&text));
+}
+
+string_list discovery_parse(struct discovery *discovery, struct confined_file file)
+{
+    string_list strings = {0};
+
+    file.is_trusted = !discovery->read_written;
+    if ((confined_parse(&file, 1) < 0 || !file.result) && !discovery->has_failed) {
+        error_set(discovery->error, "the parser of its settings failed");
+        discovery->has_failed = true;
+    }
+    struct unpack in = {file.result, file.result_length, false};
+    for (const char *string; (string = unpack_string(&in));)
+        list_push(&strings, string);
+    return strings;
+}
+
+static void parse_settings(const struct confined_file *file, struct buffer *out)
+{
+    tool_settings settings = {0};
+
+    settings_read(&settings, *(const enum tool_syntax *)file->context, file->text);
+    list_each (setting, &settings) {
+        pack_string(out, setting->name);
+        pack_string(out, setting->value);
+    }
+}
+
+void discovery_settings(struct discovery *discovery, tool_settings *settings,
+                        enum tool_syntax syntax, const char *text)
+{
+    const string_list pairs = discovery_parse(
+        discovery, (struct confined_file){parse_settings, .text = text, .context = &syntax});
+
+    for (size_t i = 0; i + 1 < pairs.count; i += 2)
+        settings_put(settings, pairs.items[i], pairs.items[i + 1]);
 }
 
 const char *discovery_variable(const char *name)

@@ -7,19 +7,29 @@
 
 #include "policy.h"
 #include "policy/registry/formats.h"
+#include "util/confined.h"
 
 struct discovery {
     struct policy *policy;
     struct origin origin;
     string_list unsafe; /* what this step can write, and so has no say */
     struct error *error;
-    bool has_failed; /* `error` holds the first failure, so that a caller checks once */
+    bool read_written; /* it has read a file that an earlier step could write */
+    bool has_failed;   /* `error` holds the first failure, so that a caller checks once */
 };
 
 /* Whether this step can write a path, or a link on the way to it. */
 bool discovery_is_writable(const struct discovery *discovery, const char *path);
 /* "" if it is missing or the step's. */
 const char *discovery_read(struct discovery *discovery, const char *path);
+/*
+ * Runs a parser that answers with pack_string(), in a confined child once `read_written` is set.
+ * Returns the strings.
+ */
+string_list discovery_parse(struct discovery *discovery, struct confined_file file);
+/* settings_read() by that means. */
+void discovery_settings(struct discovery *discovery, tool_settings *settings,
+                        enum tool_syntax syntax, const char *text);
 /* NULL if it is unset or empty. */
 const char *discovery_variable(const char *name);
 /* Fills in npm's ${NAME} or Maven's ${env.NAME}. One that is unset or looks secret stays. */

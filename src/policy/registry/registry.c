@@ -11,6 +11,7 @@
 #include "util/buffer.h"
 #include "util/dir.h"
 #include "util/folders.h"
+#include "util/pack.h"
 #include "util/path.h"
 #include "util/resolve.h"
 
@@ -77,8 +78,8 @@ static void find_npm(struct discovery *discovery)
         (global = discovery_ask(discovery, npm, "-g --no-update-notifier config get globalconfig",
                                 basis, &why)))
         global = arena_slice(global, strcspn(global, "\n"));
-    settings_read(&settings, SYNTAX_FLAT, discovery_read(discovery, global));
-    settings_read(&settings, SYNTAX_FLAT, user);
+    discovery_settings(discovery, &settings, SYNTAX_FLAT, discovery_read(discovery, global));
+    discovery_settings(discovery, &settings, SYNTAX_FLAT, user);
     list_each (variable, &variables)
         settings_put(&settings, variable->name, variable->value);
 
@@ -147,7 +148,8 @@ static void find_uv(struct discovery *discovery, const char *pips)
     tool_settings settings = {0};
     BUFFER(out, MOST_TEXT_BYTES);
 
-    settings_read(&settings, SYNTAX_TOML, discovery_read(discovery, in_config("uv/uv.toml")));
+    discovery_settings(discovery, &settings, SYNTAX_TOML,
+                       discovery_read(discovery, in_config("uv/uv.toml")));
     add_uv_index(discovery, &out, discovery_variable("UV_INDEX") ?: getenv("UV_EXTRA_INDEX_URL"),
                  false);
     list_each (setting, &settings) {
@@ -180,7 +182,7 @@ static void find_pip(struct discovery *discovery)
 
     settings_put(&settings, "global.index-url", "https://pypi.org/simple");
     for (size_t i = 0; i < COUNT(files); i++)
-        settings_read(&settings, SYNTAX_INI, discovery_read(discovery, files[i]));
+        discovery_settings(discovery, &settings, SYNTAX_INI, discovery_read(discovery, files[i]));
     read_variables(&settings, "PIP_", "install.");
     for (size_t i = 0; i < COUNT(names); i++) {
         const char *value = settings_get(&settings, arena_format("install.%s", names[i]))
@@ -216,6 +218,11 @@ static void allow_crate_downloads(struct discovery *discovery, const char *home,
     }
 }
 
+static void parse_cargo_tables(const struct confined_file *file, struct buffer *out)
+{
+    pack_string(out, excerpt_tables(file->text, "alias profile"));
+}
+
 static void find_cargo(struct discovery *discovery)
 {
     const char *home = folder_from("CARGO_HOME", ".cargo");
@@ -224,7 +231,7 @@ static void find_cargo(struct discovery *discovery)
     BUFFER(out, MOST_TEXT_BYTES);
 
     text = *text ? text : discovery_read(discovery, path_join(home, "config.toml"));
-    settings_read(&settings, SYNTAX_TOML, text);
+    discovery_settings(discovery, &settings, SYNTAX_TOML, text);
     read_variables(&variables, "CARGO_REGISTRIES_", "registries.");
     list_each (variable, &variables)
         if (matches("*-index", variable->name))
@@ -245,7 +252,9 @@ static void find_cargo(struct discovery *discovery)
             continue;
         buffer_format(&out, "%s = \"%s\"\n", name, value);
     }
-    buffer_add_string(&out, excerpt_tables(text, "alias profile"));
+    const string_list tables =
+        discovery_parse(discovery, (struct confined_file){parse_cargo_tables, .text = text});
+    buffer_add_string(&out, tables.count ? tables.items[0] : "");
     provide(discovery, ".cargo/config.toml", &out);
     if (strcmp(home, in_home(".cargo")) != 0)
         provide(discovery, path_join(home, "config.toml"), &out);
@@ -264,8 +273,9 @@ static void find_go(struct discovery *discovery)
     tool_settings settings = {0};
     BUFFER(out, MOST_TEXT_BYTES);
 
-    settings_read(&settings, SYNTAX_FLAT,
-                  discovery_read(discovery, discovery_variable("GOENV") ?: in_config("go/env")));
+    discovery_settings(
+        discovery, &settings, SYNTAX_FLAT,
+        discovery_read(discovery, discovery_variable("GOENV") ?: in_config("go/env")));
     for (const struct tool_setting *each = defaults; each < defaults + COUNT(defaults); each++) {
         const char *value = discovery_variable(each->name) ?: settings_get(&settings, each->name) ?: each->value;
         if (!value)
@@ -299,23 +309,37 @@ static bool mirrors_central(const string_list *mirrored)
     return false;
 }
 
+/* Gives the excerpt, then "central" if that has a mirror, then the URLs. */
+static void parse_maven(const struct confined_file *file, struct buffer *out)
+{
+    string_list urls = {0}, mirrored = {0};
+
+    maven_excerpt(file->context, &urls, &mirrored);
+    pack_string(out, maven_excerpt(file->text, &urls, &mirrored));
+    pack_string(out, mirrors_central(&mirrored) ? "central" : "");
+    list_each (url, &urls)
+        pack_string(out, *url);
+}
+
 static void find_maven(struct discovery *discovery)
 {
     const char *maven = discovery_find_tool("mvn");
-    string_list urls = {0}, mirrored = {0};
-
-    if (maven)
-        maven_excerpt(discovery_read(discovery, path_join(path_parent(resolve_loosely(maven)),
-                                                          "../conf/settings.xml")),
-                      &urls, &mirrored);
+    const char *global = discovery_read(
+        discovery,
+        maven ? path_join(path_parent(resolve_loosely(maven)), "../conf/settings.xml") : NULL);
     const char *user = discovery_read(discovery, in_home(".m2/settings.xml"));
-    discovery_provide(discovery, ".m2/settings.xml",
-                      maven_excerpt(discovery_expand(user, "${env."), &urls, &mirrored));
+    const string_list found = discovery_parse(
+        discovery, (struct confined_file){parse_maven, .text = discovery_expand(user, "${env."),
+                                          .context = global});
+
+    if (found.count < 2)
+        return;
+    discovery_provide(discovery, ".m2/settings.xml", found.items[0]);
     /* Maven's own settings block plain HTTP with a mirror at 0.0.0.0. */
-    list_each (url, &urls)
-        if (!strstr(*url, "//0.0.0.0"))
-            discovery_allow(discovery, *url);
-    if (!mirrors_central(&mirrored))
+    for (size_t i = 2; i < found.count; i++)
+        if (!strstr(found.items[i], "//0.0.0.0"))
+            discovery_allow(discovery, found.items[i]);
+    if (!*found.items[1])
         discovery_allow_all(discovery, "https://repo.maven.apache.org https://repo1.maven.org");
 }
 
@@ -383,7 +407,7 @@ static void find_conda(struct discovery *discovery)
         discovery->has_failed = true;
         return;
     }
-    settings_read(&settings, SYNTAX_YAML, answer);
+    discovery_settings(discovery, &settings, SYNTAX_YAML, answer);
     const char *channels = settings_get(&settings, "channels");
     const char *alias = settings_get(&settings, "channel_alias");
     add_channels(discovery, &out, "channels", channels);

@@ -6,6 +6,7 @@
  */
 #include "supervisor/sync/pair.h"
 
+#include "util/confined.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -165,15 +166,18 @@ static void replace_surrogates(char *text)
             mempcpy(at + 2, "fffd", 4);
 }
 
-/*
- * ~/.claude.json keeps each project's prompts and servers under "projects", by its path. Returns
- * false if it may have such a list, and cannot be read.
- */
-static bool drop_other_projects(struct buffer *content, const char *workspace)
+struct seed {
+    const struct buffer *content;
+    const char *workspace;
+};
+
+/* ~/.claude.json keeps each project's prompts and servers under "projects", by its path. */
+static bool answer_seed(const void *input, struct buffer *answer)
 {
-    if (buffer_string(content)[0] != '{' || !strstr(content->data, "\"projects\""))
-        return true;
+    const struct buffer *content = ((const struct seed *)input)->content;
+    const char *workspace = ((const struct seed *)input)->workspace;
     json_auto_t *document = json_loadb(content->data, content->length, JSON_ALLOW_NUL, NULL);
+
     if (!document) {
         replace_surrogates(content->data);
         document = json_loadb(content->data, content->length, JSON_ALLOW_NUL, NULL);
@@ -188,13 +192,26 @@ static bool drop_other_projects(struct buffer *content, const char *workspace)
         if (path[0] == '/' && !(workspace && path_under(path, workspace)))
             json_object_del(projects, path);
     }
-    if (json_object_size(projects) == before)
+    if (json_object_size(projects) == before) {
+        buffer_add(answer, content->data, content->length);
         return document;
+    }
     char *text = json_dumps(document, JSON_INDENT(2));
-    buffer_free(content);
-    buffer_add_string(content, text ?: "{}");
+    buffer_add_string(answer, text ?: "{}");
     free(text);
     return true;
+}
+
+/* Returns -1 and errno: EBADMSG if it may list projects, and is not JSON. */
+static int drop_other_projects(struct buffer *content, const char *workspace)
+{
+    if (buffer_string(content)[0] != '{' || !strstr(content->data, "\"projects\""))
+        return 0;
+    BUFFER(whole, 0);
+    whole = *content;
+    *content = (struct buffer){.limit = whole.limit};
+    const struct seed seed = {&whole, workspace};
+    return confined_run(&(struct confined){.work = answer_seed, .input = &seed}, content);
 }
 
 /* The record is the copy's digest and the host's stamp, so an unchanged seed is not even read. */
@@ -219,7 +236,9 @@ static int seed_file(const struct state_sync *self, const struct resolved *found
         say("%s was left out of the agent's state: it is unreadable, or over 32 MiB", found->path);
         return 0;
     }
-    if (!drop_other_projects(&host.content, self->spec->states.workspace)) {
+    if (drop_other_projects(&host.content, self->spec->states.workspace) < 0) {
+        if (errno != EBADMSG)
+            return -1;
         say("%s was left out of the agent's state: it lists projects, and is not valid JSON",
             found->path);
         return 0;
@@ -294,17 +313,31 @@ static bool names_program(json_t *value)
     return false;
 }
 
-static const char *objection_to(const struct version *copy)
+static bool answer_login(const void *input, struct buffer *answer)
 {
-    const struct buffer *login = &copy->content;
-
-    if (copy->state != VERSION_PRESENT)
-        return "the step's is not a plain file of at most 64 KiB";
+    const struct buffer *login = input;
     json_auto_t *document =
         json_loadb(buffer_string(login), login->length, JSON_REJECT_DUPLICATES, NULL);
-    if (!json_object_size(document))
-        return "the step's is not a JSON object with a login in it";
-    return names_program(document) ? "the step's names a program to run" : NULL;
+
+    buffer_add_string(answer, names_program(document) ? "!" : "");
+    return json_object_size(document);
+}
+
+/* Sets `why` if the copy must stay inside. Returns -1 and errno if that cannot be told. */
+static int judge_login(const struct version *copy, const char **why)
+{
+    const struct confined job = {.work = answer_login, .input = &copy->content};
+    BUFFER(answer, 1);
+
+    if (copy->state != VERSION_PRESENT)
+        *why = "the step's is not a plain file of at most 64 KiB";
+    else if (confined_run(&job, &answer) == 0)
+        *why = answer.length ? "the step's names a program to run" : NULL;
+    else if (errno == EBADMSG)
+        *why = "the step's is not a JSON object with a login in it";
+    else
+        return -1;
+    return 0;
 }
 
 /* Returns why not, or NULL. */
@@ -372,7 +405,10 @@ static int sync_login(const struct state_sync *self, enum moment moment, const c
         *why = state == PAIR_CONFLICT && has_copy ? HOST_CHANGED : NULL;
         return take_login(self, &host);
     }
-    if (has_copy && !(*why = objection_to(&copy))) {
+    /* The copy may hold the only token that still works, so a failure leaves it as it is. */
+    if (has_copy && judge_login(&copy, why) < 0)
+        return -1;
+    if (has_copy && !*why) {
         *why = objection_of_host(self) ?: write_back(found.path, &agreed, &copy.content);
         return *why ? 0 : record(self, file->name, version_digest(&copy));
     }
