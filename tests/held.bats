@@ -149,8 +149,8 @@ END
     has "$output" core.pager
     run -1 git -C sub config alias.x
     git -C sub config --unset core.pager
-    run ! parsers_die sbx audit approve sub/.git/config
-    same "$(git -C sub config user.name)" Later
+    run -125 parsers_die sbx audit approve sub/.git/config
+    has "$output" "cannot parse"
     sbx audit approve sub/.git/config
     same "$(git -C sub config core.pager) $(git -C sub config user.name)" "less Later"
 }
