@@ -372,8 +372,9 @@ static void release_files(void)
     static const char *const paths[] = {"/tmp/.sbx-release", "/var/tmp/.sbx-release"};
 
     for (size_t i = 0; i < COUNT(paths); i++) {
-        OWNED_FD file = open(paths[i], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        int file = open(paths[i], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         unlink(paths[i]);
+        fd_close(&file);
     }
 }
 
