@@ -6,7 +6,7 @@ load lib/git
 
 setup() {
     common_setup
-    not_under_gvisor 'its writes are never checked'
+    needs --checked
     (($(landlock_version) >= 2)) || skip 'needs Landlock'
     git_setup
     RESULT=$OUTSIDE/result

@@ -7,7 +7,7 @@ load lib/image
 
 setup() {
     common_setup
-    not_under_gvisor "gVisor answers the calls itself"
+    needs --checked
     (($(landlock_version) >= 2)) || skip "needs Landlock"
 }
 

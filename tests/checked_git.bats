@@ -7,7 +7,7 @@ load lib/checked_guards
 
 setup() {
     common_setup
-    not_under_gvisor "gVisor has no checked writes"
+    needs --checked
     git_setup
     mkdir .vscode
     seq 20 | tee .pre-commit-config.yaml >.vscode/settings.json

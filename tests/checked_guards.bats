@@ -8,7 +8,7 @@ load lib/checked_guards
 
 setup() {
     common_setup
-    not_under_gvisor "gVisor has no checked writes"
+    needs --checked
     git_setup
 }
 

@@ -248,6 +248,31 @@ only_that_step_ended() {
     eventually test -s beats
 }
 
+@test "a pause halts a thread that makes no system call, and never crashes a gVisor that forks" {
+    go_live
+    head -c 8 /dev/zero >count
+    echo 'import itertools, mmap, os, threading
+shared = memoryview(mmap.mmap(os.open("count", os.O_RDWR), 8)).cast("Q")
+def spin():
+    for shared[0] in itertools.count(): pass
+threading.Thread(target=spin).start()' >spin.py
+    differs() { [[ $(cksum count) != "$1" ]]; }
+    local before
+    before=$(cksum count)
+    sbx -b b -c 'python3 spin.py & for _ in {1..5000}; do /bin/true; done &'
+    eventually differs "$before"
+    for _ in {1..40}; do
+        sbx box pause b
+        sbx box resume b
+    done
+    sbx box pause b
+    before=$(cksum count)
+    sleep 0.2
+    same "$(cksum count)" "$before"
+    sbx box resume b
+    eventually differs "$before"
+}
+
 @test "a box ends when a step stops or kills its first process" {
     go_live
     gv -b "idle$$" -c '(until test -e up; do sleep 0.1; done; kill -STOP 1; sleep 60) &'

@@ -26,7 +26,7 @@ has_halted() {
 }
 
 needs_scratch_attributes() {
-    sbx python3 -c 'import os; os.setxattr("/run", "user.x", b"")' 2>/dev/null ||
+    sbx --isolation namespace python3 -c 'import os; os.setxattr("/run", "user.x", b"")' 2>/dev/null ||
         skip "a tmpfs takes attributes only from Linux 6.6"
 }
 
@@ -98,7 +98,10 @@ scratched() {
     mkdir -p src/{1..20}
     touch src/{1..20}/{1..100}
     start sbx -b b --stage -c "$RENAMES at plain src lib; sleep 20" >/dev/null
-    helper=$(eventually pgrep -P "$PID" -x sbx-copy-up)
+    local parent=$PID
+    # There the box daemon serves the renames.
+    ! under_gvisor || parent=$(eventually pgrep -P "$PID" -x sbx-box)
+    helper=$(eventually pgrep -P "$parent" -x sbx-copy-up)
     kill -KILL "$PID"
     eventually has_halted "$helper"
     sbx box stop b || true
@@ -199,6 +202,7 @@ scratched() {
 }
 
 @test "a storm of signals whose handler restarts calls fails no rename" {
+    not_under_gvisor "a step's signals stay inside, and come faster than gVisor can deliver them"
     run -0 scratched "$RENAMES storm . 3000 0.0002 restart"
     read -r signals interrupted _ <<<"$output"
     ((signals > 0))
@@ -206,6 +210,7 @@ scratched() {
 }
 
 @test "where the listener is taken, the step runs and sbx says what that costs" {
+    needs --nested
     needs_scratch_attributes
     ((EUID != 0)) || skip "root cannot nest"
     mkdir -p "$WORK/inner/folder"

@@ -193,7 +193,7 @@ while not os.path.exists("go") and time.time() < end:
     local name='mkdir -p .git/{rebase-merge,sequencer}; echo "$0" >.git/rebase-merge/strategy
         git config -f .git/sequencer/opts options.strategy "$0"'
     for checked in -q --checked; do
-        [[ $checked == -q ]] || not_under_gvisor "gVisor has no checked writes"
+        [[ $checked == -q ]] || needs --checked
         sbx "$checked" -c "$name" resolve
         grep -q resolve .git/rebase-merge/strategy
         grep -q resolve .git/sequencer/opts
@@ -232,7 +232,7 @@ while not os.path.exists("go") and time.time() < end:
     git -C a/r config branch.main.remote origin
     sleep 0.05
     for checked in -q --checked; do
-        [[ $checked == -q ]] || not_under_gvisor "gVisor has no checked writes"
+        [[ $checked == -q ]] || needs --checked
         sbx "$checked" -c 'git init -q new; git -C new remote add origin https://example.com/first
             for r in a/r new; do git -C $r remote set-url origin https://example.com/other; done'
         same "$(git -C a/r remote get-url --all origin)" https://example.com/mine

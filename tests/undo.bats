@@ -7,7 +7,7 @@ load lib/git
 
 setup() {
     common_setup
-    not_under_gvisor "gVisor's steps are not checked"
+    needs --checked
     STORE=$HOME/.local/state/sbx/undo/1
 }
 

@@ -512,6 +512,7 @@ void executor_serve(const struct executor_setup *setup)
         .connection = connection_new(setup->socket, EXECUTOR_PROTOCOL, PACK_LIMIT),
         .child_events.ready = child_has_changed,
         .processes.traces = setup->traces,
+        .processes.are_gvisor = setup->helper,
         .terminal = -1,
         .is_session = getpid() != 1,
     };

@@ -1,11 +1,14 @@
 #include "executor/processes.h"
 
 #include "executor/tracer.h"
+#include "util/dir.h"
 #include "util/fd.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -122,12 +125,60 @@ bool processes_kill_others(struct processes *self)
     return false;
 }
 
-static bool are_still(const struct process_list *list, const char *states)
+/*
+ * Seen from outside, gVisor is runsc, its two children, and the stubs beneath these, which run the
+ * steps' code. Its kernel stops and continues the stubs itself, and crashes if another does.
+ */
+static bool is_stub(const struct processes *self, const struct process_list *list,
+                    const struct process *process)
 {
+    const struct process *parent = process_list_find(list, process->parent);
+
+    return self->are_gvisor && parent && parent->parent > 1;
+}
+
+/* A traced thread halts at any signal until its tracer, which is stopped, has dropped that. */
+static bool halt_stub(const struct process *stub)
+{
+    OWNED_DIR threads = dir_open_at(AT_FDCWD, arena_format("/proc/%d/task", stub->pid));
+    bool is_still = true;
+    char status[2048];
+
+    for (const struct dirent *thread; threads && (thread = dir_next(threads));) {
+        proc_read(threads->fd, thread->d_name, "status", status, sizeof status);
+        if (!strstr(status, "\nState:\tR") || !proc_field(status, "TracerPid:"))
+            continue;
+        syscall(SYS_tgkill, stub->pid, strtol(thread->d_name, NULL, 10), SIGWINCH);
+        is_still = false;
+    }
+    return is_still;
+}
+
+static bool are_still(const struct processes *self, const struct process_list *list,
+                      const char *states)
+{
+    bool is_still = true;
+    ARENA_SCOPE;
+
     list_each (process, list)
-        if (process_is_of_a_step(process) && !strchr(states, process->state))
+        if (process_is_of_a_step(process) && !is_stub(self, list, process) &&
+            !strchr(states, process->state))
             return false;
-    return true;
+    list_each (process, list)
+        if (is_stub(self, list, process))
+            is_still &= halt_stub(process);
+    return is_still;
+}
+
+static void stop_all(const struct processes *self)
+{
+    PROCESS_LIST(list);
+
+    if (!self->are_gvisor || list_all(self, &list) < 0)
+        processes_signal(self, SIGSTOP);
+    list_each (process, &list)
+        if (process->parent && !is_stub(self, &list, process))
+            kill(process->pid, SIGSTOP);
 }
 
 void processes_freeze(struct processes *self, bool is_again)
@@ -141,10 +192,10 @@ void processes_freeze(struct processes *self, bool is_again)
         if (earlier && process->state != 'T')
             self->before_freeze.items[earlier - self->before_freeze.items].state = process->state;
     }
-    processes_signal(self, SIGSTOP);
-    for (int round = 0; !is_again && round < MOST_FREEZE_ROUNDS; round++) {
+    stop_all(self);
+    for (int round = 0; round < (is_again ? self->are_gvisor : MOST_FREEZE_ROUNDS); round++) {
         if (list_all(self, &now) == 0 &&
-            are_still(&now, round < PATIENT_FREEZE_ROUNDS ? "Tt" : "TtD"))
+            are_still(self, &now, round < PATIENT_FREEZE_ROUNDS ? "Tt" : "TtD"))
             return;
         usleep(FREEZE_PAUSE_US);
     }
@@ -159,7 +210,7 @@ void processes_thaw(struct processes *self)
     /* Children first, or a shell would take its job for suspended. */
     for (size_t i = now.count; i--;) {
         const struct process *earlier = process_list_find_same(&self->before_freeze, &now.items[i]);
-        if (!earlier || earlier->state != 'T')
+        if ((!earlier || earlier->state != 'T') && !is_stub(self, &now, &now.items[i]))
             kill(now.items[i].pid, SIGCONT);
     }
     process_list_free(&self->before_freeze);

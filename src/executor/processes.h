@@ -14,7 +14,8 @@ struct own_child {
 };
 
 struct processes {
-    bool traces; /* see executor/tracer.h */
+    bool traces;     /* see executor/tracer.h */
+    bool are_gvisor; /* they are those of gVisor, and the steps run within them */
     LIST(struct own_child) own;
     pid_t command;   /* or 0 */
     bool has_ended;  /* the command, */

@@ -103,6 +103,9 @@ def shared(seed, rng):
         for number in range(4):
             hold(rng)
             step(f"{seed}.{number}", 12)
+            # To sbx, a file that was written under gVisor is still so while anyone has it open.
+            if os.environ.get("SBX_TEST_ISOLATION") == "gvisor":
+                run("sbx", "box", "stop")
             hold(rng)
             run("sbx", "box", "apply")
             expect_same(tree(), tree(b"../direct"))
