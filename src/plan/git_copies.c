@@ -139,8 +139,12 @@ const char *git_patterns_text(const struct git_patterns *patterns, const masked_
 /* A view can be read, so git would store it. By this filter git takes the file from its index. */
 static void add_mask_filter(struct git_config *config, const char *attributes_path)
 {
-    /* A file that can be written is no view, but its namesake in another work tree. */
-#define KEEP_VIEW_OUT "if test -w ./%f; then cat; else git cat-file blob :0:%f; fi"
+    /*
+     * A file that can be written is no view, but its namesake in another work tree. Under gVisor
+     * only opening it tells, since access(2) there does not know the host's read-only mounts.
+     */
+#define KEEP_VIEW_OUT \
+    "if test -w ./%f && true 2>/dev/null >>./%f; then cat; else git cat-file blob :0:%f; fi"
     static const char *const settings[][3] = {
         {"sbx-mask", "clean", KEEP_VIEW_OUT},
         {"sbx-mask", "smudge", "cat"},
