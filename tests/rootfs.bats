@@ -71,6 +71,7 @@ project"
         cat "$OUTSIDE/file" /usr/bin/note
     same "$output" $'granted\ngranted'
     run -1 sbx --rootfs "$IMAGE" -r "$OUTSIDE" touch "$OUTSIDE/file"
+    run -1 sbx --rootfs "$IMAGE" -r "$OUTSIDE/file" chmod 777 "$OUTSIDE/file"
     sbx --rootfs "$IMAGE" -w "$OUTSIDE" touch "$OUTSIDE/file"
 }
 
@@ -127,6 +128,7 @@ project"
 }
 
 @test "exec names the image's programs" {
+    needs --exec /bin/true
     run -0 sbx --rootfs "$IMAGE" --exec /bin/id id
     run -126 sbx --rootfs "$IMAGE" --exec /bin/id ls
     has "$output" "--exec /usr/bin/ls"
@@ -184,10 +186,12 @@ project"
 
 # bats test_tags=containment
 @test "root is uid 0 inside, and its changes of owner and identity do nothing" {
+    local strict=(--explain --on-deny fail)
+    ! under_gvisor || strict=()
     touch file
     tar --owner=stranger:77 --group=strangers:77 -cf foreign.tar file
     run ! sbx tar --same-owner -xf foreign.tar
-    run -0 sbx --user root --explain --on-deny fail -c 'tar -xf foreign.tar && chown 5:5 file &&
+    run -0 sbx --user root "${strict[@]}" -c 'tar -xf foreign.tar && chown 5:5 file &&
         stat -c %u:%g file && python3 -BS -c "import os; os.setgroups([5]); os.setuid(5); print(os.getuid())"'
     same "$output" $'0:0\n0'
     same "$(stat -c %u:%g file)" "$(id -u):$(id -g)"
@@ -197,7 +201,8 @@ project"
 @test "root may ignore the modes of its files, and cannot undo a mount" {
     echo secret >.env
     run -0 sbx --user root grep -c '^Cap.*0\{15\}2$' /proc/self/status
-    same "$output" 5
+    # gVisor has no ambient set, and so needs no inheritable one.
+    same "$output" "$(under_gvisor && echo 3 || echo 5)"
     run sbx --user root --hide .env --rootfs "$IMAGE" -c 'umount .env; chmod 644 .env; cat .env'
     has "$output" umount:
     lacks "$output" secret
@@ -205,16 +210,21 @@ project"
     run -1 sbx --user root --guard .env -c ': >>.env'
     run -1 sbx -c ': >>.env'
     sbx --user root -c ': >>.env'
-    run -1 sbx --user root cat /proc/1/environ
+    run -1 sbx --user root -c ': </proc/1/mem'
+    if under_gvisor; then # It lets anyone read this, so sbx has wiped it.
+        same "$(sbx --user root -c 'tr -d "\0" </proc/1/environ && echo end')" end
+    else
+        run -1 sbx --user root cat /proc/1/environ
+    fi
     run -1 sbx --user root -c 'echo 9999 >/proc/sys/kernel/msgmax'
     same "$(sbx --user root --rootfs "$IMAGE" cat .env)" secret
     run -1 sbx --user root unshare -Um true
     run -125 sbx --user root --nested true
-    has "$output" "user = root cannot go with nested"
+    under_gvisor || has "$output" "user = root cannot go with nested"
 }
 
 # bats test_tags=containment
-@test "root reads no hidden or masked value, sets off a tripwire, and commits no stand-in" {
+@test "root reads no hidden or masked value, and commits no stand-in" {
     git_setup
     mkdir keys
     echo A=hunter2 | tee .env hidden keys/one >/dev/null
@@ -226,6 +236,13 @@ project"
         git add --renormalize .; git commit -qa --allow-empty -m nothing'
     same "$output" A=masked
     same "$(git show --name-only --format=)" ""
+    sbx --mask .env -c 'git add --renormalize . && git commit -qa --allow-empty -m nothing'
+    same "$(git show --name-only --format=)" ""
+}
+
+# bats test_tags=containment
+@test "root sets off a tripwire, in an image too" {
+    needs --tripwire ~/key
     run -124 sbx --user root --tripwire ~/key cat ~/key
     run -124 sbx --user root --rootfs "$IMAGE" --tripwire /root/.ssh/id_rsa cat /root/.ssh/id_rsa
     run -124 sbx -b one --rootfs "$IMAGE" --tripwire /etc/marker cat /etc/marker
@@ -237,6 +254,7 @@ project"
     sbx -p "$OUTSIDE/p.ini" true
     run -125 sbx -p "$OUTSIDE/p.ini" --rootfs "$IMAGE" cat /etc/marker
     has "$output" "holds a secret, and lies in the image"
+    ! under_gvisor || return 0
     run -125 sbx -b one --rootfs "$IMAGE" --tripwire "$IMAGE/etc/marker" cat /etc/marker
     has "$output" "in the image"
 }
@@ -264,6 +282,7 @@ project"
 }
 
 @test "--explain blames no rule for what the image lacks" {
+    needs --explain
     run -1 sbx --rootfs "$IMAGE" --explain cat /etc/os-release
     lacks "$output" denied
     touch "$OUTSIDE/file"

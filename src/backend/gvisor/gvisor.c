@@ -26,6 +26,7 @@ enum {
     OWN_TASKS = 512,
     MOST_PROCESSES = 500000, /* so that their tasks fit in the kernel's most pids */
     LEAST_OPEN_FILES = 512,  /* gVisor's kernel moves its streams to the numbers from 256 on */
+    MOST_MOUNTS = 20,        /* in the bundle, where each makes the start slower */
     BOOT_PATIENCE_MS = 120000,
 };
 
@@ -57,6 +58,32 @@ static json_t *bind_json(const char *source, const char *destination, const char
                      destination, "options", "rbind", access);
 }
 
+static bool can_bind_read_only(const struct spec *spec, const struct mount *grant)
+{
+    /* runsc follows links, and another sandbox could put one on the way through a host's folder. */
+    for (const struct mount *above = grant->parent; above; above = above->parent)
+        if (above->source && above->kind != MOUNT_PERSISTENT && above->kind != MOUNT_IMAGE)
+            return false;
+    list_each (mount, &spec->mounts)
+        if (mount->kind != MOUNT_READ && mount->kind != MOUNT_HIDDEN && mount->kind != MOUNT_TEXT &&
+            path_under(mount->path, grant->path))
+            return false;
+    return true;
+}
+
+/*
+ * The host's mounts are what refuses a write. But gVisor reports success for a chmod, a truncate or
+ * a change of times that the host has refused, unless it knows itself that the path is read-only.
+ */
+static void add_read_grants(json_t *mounts, const struct spec *spec)
+{
+    list_each (mount, &spec->mounts)
+        if (mount->kind == MOUNT_READ && mount->origin.file && !mount->is_implicit &&
+            json_array_size(mounts) < MOST_MOUNTS && can_bind_read_only(spec, mount))
+            json_array_append_new(
+                mounts, bind_json(arena_format("/" STEP "%s", mount->path), mount->path, "ro"));
+}
+
 static const char *id_inside(const struct spec *spec, unsigned id)
 {
     return arena_format("%u", spec->is_root ? 0 : id);
@@ -77,6 +104,7 @@ static int write_bundle(int root, const struct spec *spec)
                                bind_json("/dev/shm", "/dev/shm", "rw"),
                                bind_json(SANDBOX_OWN_FOLDER, SANDBOX_OWN_FOLDER, "rw"),
                                bind_json("/executor", EXECUTOR_PROGRAM_PATH, "ro"));
+    add_read_grants(mounts, spec);
     json_t *process =
         json_pack("{ss s[ssss] s{si si} s{}}", "cwd", "/", "args", EXECUTOR_PROGRAM_PATH,
                   id_inside(spec, spec->uid), id_inside(spec, spec->gid), spec->is_root ? "1" : "0",
