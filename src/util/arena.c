@@ -97,17 +97,12 @@ void *arena_grow(void *items, size_t count, size_t *capacity, size_t item_size)
     return items ? memcpy(larger, items, count * item_size) : larger;
 }
 
-void *arena_mark(void)
+void *arena_begin_scope(void)
 {
     return blocks ? (char *)blocks->data + blocks->left : NULL;
 }
 
-void arena_release(void)
-{
-    arena_rewind(NULL);
-}
-
-void arena_rewind(void *mark)
+static void free_since(void *mark)
 {
     while (blocks) {
         size_t left = (uintptr_t)mark - (uintptr_t)blocks->data;
@@ -121,10 +116,15 @@ void arena_rewind(void *mark)
     }
 }
 
+void arena_release(void)
+{
+    free_since(NULL);
+}
+
 void arena_end_scope(void **mark)
 {
     const int kept = errno;
 
-    arena_rewind(*mark);
+    free_since(*mark);
     errno = kept;
 }

@@ -24,11 +24,10 @@ void arena_reserve(size_t size);
 /* All that is allocated from here to the end of the block is freed there. Scopes may nest. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define ARENA_SCOPE \
-    __attribute__((cleanup(arena_end_scope), unused)) void *arena_scope = arena_mark()
+    __attribute__((cleanup(arena_end_scope), unused)) void *arena_scope = arena_begin_scope()
 /* NOLINTEND(bugprone-macro-parentheses) */
+void *arena_begin_scope(void); /* only for that macro */
 void arena_end_scope(void **mark);
-void *arena_mark(void);
-void arena_rewind(void *mark);
 /* Frees everything. For tests and fuzzers. */
 void arena_release(void);
 

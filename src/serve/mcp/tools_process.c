@@ -81,10 +81,9 @@ static void answer(struct process *process)
 
 static void waited(struct timer *timer)
 {
-    void *mark = arena_mark();
+    ARENA_SCOPE;
 
     answer(OWNER_OF(timer, struct process, timer));
-    arena_rewind(mark);
 }
 
 static void look(struct process *process)
