@@ -162,6 +162,9 @@ answering() {
 }
 
 @test "bad usage is refused before anything runs" {
+    run -125 sbx policy learn --isolation gvisor -o learned.ini -- true
+    has "$output" "learning needs --explain, which does not work with isolation = gvisor"
+    lacks "$output" "will run"
     run -125 sbx policy learn -- true
     run -125 learn true
     run -125 learn --workspace-mode read -- true

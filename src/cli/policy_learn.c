@@ -4,6 +4,7 @@
  */
 #include "cli/verbs.h"
 
+#include "backend/backend.h"
 #include "learn/grants.h"
 #include "learn/trial_run.h"
 #include "util/digest.h"
@@ -223,6 +224,12 @@ static int load_start(const struct options *options, struct starting_point *star
     if (start->workspace.refused)
         return fail(error, "there is no workspace to learn in: %s is %s (go to a project's folder)",
                     start->workspace.path, start->workspace.refused);
+    if (backends[start->policy.isolation]->has_own_kernel)
+        return fail(error,
+                    "%s: learning needs --explain, which does not work with isolation = %s (learn "
+                    "with --isolation namespace, if you trust the command that far)",
+                    origin_text(&start->policy.isolation_origin),
+                    backends[start->policy.isolation]->name);
     return plan_build(&start->policy, &start->workspace, NULL, &start->spec, error);
 }
 
