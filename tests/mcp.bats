@@ -2,6 +2,7 @@
 # sbx mcp, driven by the official SDK's client. tests/mcp/client.js has the scripts' helpers.
 
 load lib/common
+load lib/acl
 
 setup_file() {
     SBX_MCP_SDK=${SBX_MCP_SDK:-$("$SOURCE/scripts/npm-package" mcp-sdk --find || true)}
@@ -51,6 +52,7 @@ JS
 }
 
 @test "the user's limits, on-deny and log hold for every call" {
+    needs --explain
     drive sbx mcp --time 1s --explain --on-deny fail <<'JS'
 await refused(/time limit 1s reached .raise with --time/, "run", { command: "sleep 20" });
 const r = await refused(/on-deny/, "run", { command: `ls ${process.env.OUTSIDE}; true` });
@@ -60,6 +62,7 @@ JS
 }
 
 @test "when sbx has too much to say, no message begins in the middle of a line" {
+    needs --explain
     mkdir "$OUTSIDE/$(printf 'd%.0s' {1..200})"
     (cd "$OUTSIDE"/d* && touch {1..40})
     FOLDER=$(echo "$OUTSIDE"/d*) drive sbx mcp --explain <<'JS'
@@ -118,7 +121,8 @@ same(await call("list_files", { path: "tree", depth: 2 }), { complete: true, ent
 host("cd tree/d/e && seq 1100 | xargs touch");
 r = await call("list_files", { path: "tree", depth: 3 });
 same([r.complete, r.entries.length, r.entries.at(-1).path], [false, 1000, "p"]);
-await refused(/not a regular file/, "read_file", { path: "tree/p" });
+const fifo = process.env.SBX_TEST_ISOLATION == "gvisor" ? /not permitted/ : /not a regular file/;
+await refused(fifo, "read_file", { path: "tree/p" });
 await refused(/No such file/, "read_file", { path: "missing" });
 await refused(/No such file/, "list_files", { path: "missing" });
 JS
@@ -137,6 +141,92 @@ same(host("cat file; stat -c %a file; readlink link"), "new750\nfile\n");
 JS
 }
 
+@test "the file tools need no program in the box" {
+    local script='await call("write_file", { path: "/tmp/d/file", content: "one" });
+await call("write_file", { path: "/tmp/d/file", content: "two" });
+same((await call("read_file", { path: "/tmp/d/file" })).content, "two");
+same((await call("list_files", { path: "/tmp/d" })).entries, [{ path: "file", type: "file", size: 3 }]);
+await refused(/not found in the image|--exec/, "run", { command: "true" });'
+    mkdir -p "$OUTSIDE"/{etc,usr/bin}
+    drive sbx mcp -b empty --rootfs "$OUTSIDE" <<<"$script"
+    under_gvisor || (($(landlock_version) < 2)) || drive sbx mcp --exec /usr/bin/true <<<"$script"
+}
+
+@test "what write_file writes is checked and can be undone" {
+    needs --checked
+    echo old | tee file >.envrc
+    drive sbx mcp --checked <<'JS'
+await call("write_file", { path: "file", content: "new\n" });
+await call("write_file", { path: "file", content: "more\n", append: true });
+await call("write_file", { path: "d/made", content: "" });
+const { steps } = await call("undo", { list: true });
+for (const left of [".envrc\nfile\nnew\nmore\n", ".envrc\nfile\nnew\n", ".envrc\nfile\nold\n"]) {
+    await call("undo", { step: steps.shift().id });
+    same(host("ls -A; cat file"), left);
+}
+assert.match((await call("write_file", { path: ".envrc", content: "x", append: true })).messages[0], /^held .envrc/);
+same(host("cat .envrc"), "old\n");
+JS
+}
+
+# bats test_tags=containment
+@test "write_file keeps a file's mode, group and ACL, with checked writes or direct ones" {
+    local before choice
+    mkdir inherits
+    touch plain shared inherits/plain
+    chmod 751 plain
+    ((EUID)) || chgrp 4243 plain shared
+    set_acl access shared
+    set_acl default inherits
+    before=$(rights plain shared inherits/plain)
+    for choice in auto direct; do
+        [[ $choice == auto ]] || use_direct_writes
+        CONTENT=$choice drive sbx mcp -b $choice <<'JS'
+for (const path of ["plain", "shared", "inherits/plain"]) await call("write_file", { path, content: process.env.CONTENT });
+JS
+        same "$(cat plain shared inherits/plain)" $choice$choice$choice
+        same "$(rights plain shared inherits/plain)" "$before"
+    done
+}
+
+@test "the file tools take odd paths, and say what is wrong with the others" {
+    mkdir -p locked tree/closed
+    echo old | tee locked/file tree/$'\xff' >tree/z
+    ln -s target dangling
+    ln -s tree link
+    chmod 555 locked
+    chmod 0 tree/closed
+    drive sbx mcp <<'JS'
+const write = (path) => ["write_file", { path, content: "new" }];
+for (const path of ["", "~", "tree/"]) await refused(/not a regular file/, ...write(path));
+await refused(/not a regular file/, "read_file", { path: "" });
+await refused(/Is a directory/, ...write("folder/"));
+await refused(/Not a directory/, "list_files", { path: "tree/z" });
+await refused(/No such file/, "read_file", { path: "dangling" });
+await refused(/Permission denied/, ...write("locked/other"));
+for (const path of ["dangling", "locked/file"]) await call(...write(path));
+same(host("cat target locked/file; ls -A"), "newnewdangling\nlink\nlocked\ntarget\ntree\n");
+
+same(await call("read_file", { path: "target", offset: 2 ** 52 }), { content: "", encoding: "utf-8", size: 3, next_offset: null });
+const r = await call("read_file", { path: "/proc/self/status", offset: 1, max_bytes: 4 });
+same([r.content, r.next_offset], ["ame:", 5]);
+same(await call("list_files", { path: "link/", depth: 2 }), { complete: false, entries: [
+    { path: "closed", type: "folder" }, { path: "z", type: "file", size: 4 }, { path: "\\xff", type: "file", size: 4 }] });
+same((await call("list_files", { path: "tree" })).complete, true);
+JS
+    chmod 755 locked tree/closed
+}
+
+@test "on a full disk write_file leaves the old file whole" {
+    drive sbx mcp --tmp 1M <<'JS'
+const path = "/dev/shm/file";
+await call("start_process", { command: "sleep 20", wait_ms: 0 });
+await call("write_file", { path, content: "old" });
+await refused(/No space left/, "write_file", { path, content: "x".repeat(1500000) });
+same((await call("run", { command: "cd /dev/shm; cat file; ls -A" })).stdout, "oldfile\n");
+JS
+}
+
 # bats test_tags=containment
 @test "the file tools reach only what the policy grants" {
     echo secret | tee .env >"$OUTSIDE/file"
@@ -146,7 +236,9 @@ JS
 for (const path of [".env", "link/file", `${process.env.OUTSIDE}/file`])
     await refused(/No such file|Permission denied/, "read_file", { path });
 await refused(/No such file/, "list_files", { path: "link" });
-assert.match((await call("write_file", { path: ".envrc", content: "planted" })).messages[0], /^held .envrc/);
+const guarded = { path: ".envrc", content: "planted" };
+if (process.env.SBX_TEST_ISOLATION == "gvisor") await refused(/Read-only/, "write_file", guarded);
+else assert.match((await call("write_file", guarded)).messages[0], /^held .envrc/);
 await client.callTool({ name: "write_file", arguments: { path: "link/file", content: "planted" } });
 same(host("cat .envrc link/file"), "guarded\nsecret\n");
 assert.match((await call("write_file", { path: ".mcp.json", content: "{}" })).messages[0], /^held .mcp.json/);
@@ -218,11 +310,16 @@ await readUntil(/\n42\r\n/, await type("sh -c 'echo $((6 * 7)); exec sleep 20'\n
 await readUntil(/ready> $/, await type("\x03"));
 await readUntil(/status 130/, await type("echo status $?\n"));
 same((await call("stop_process", { process: 1 })).running, false);
-
-await call("start_process", { command: "wc -l", terminal: true, wait_ms: 0 });
-const r = await call("write_process", { process: 2, input: "a\nb\n", end_input: true, until_exit: true, wait_ms: 20000 });
-same([r.output, r.exit], ["a\r\nb\r\n2\r\n", 0]);
 await refused(/need `terminal`/, "start_process", { command: "true", rows: 5 });
+JS
+}
+
+@test "the end of a terminal's input is Ctrl-D" {
+    not_under_gvisor "a read of a terminal never returns 0 in Debian 12's gVisor"
+    drive sbx mcp <<'JS'
+await call("start_process", { command: "wc -l", terminal: true, wait_ms: 0 });
+const r = await call("write_process", { process: 1, input: "a\nb\n", end_input: true, until_exit: true, wait_ms: 20000 });
+same([r.output, r.exit], ["a\r\nb\r\n2\r\n", 0]);
 JS
 }
 

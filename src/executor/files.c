@@ -1,11 +1,12 @@
 #include "executor/files.h"
 
 #include "util/arena.h"
+#include "util/buffer.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <linux/limits.h>
 #include <signal.h>
 #include <stdint.h>
@@ -13,48 +14,37 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #define ACL "system.posix_acl_access"
 
+enum {
+    MOST_CONTENT = 64 << 20,
+};
+
 static char *volatile draft; /* the file that is to replace another */
-
-static struct {
-    size_t prefix_length;
-    long most_depth;
-    int problem;
-} listing;
-
-/* Returns how many bytes it copied, or -1. */
-static int64_t copy(int from, int to, uint64_t most)
-{
-    static char chunk[1 << 16];
-    uint64_t done = 0;
-    ssize_t got = 0;
-
-    while (done < most && (got = read(from, chunk, MIN(sizeof chunk, most - done))) > 0) {
-        if (fd_write_all(to, chunk, got) < 0)
-            return -1;
-        done += got;
-    }
-    return got < 0 ? -1 : (int64_t)done;
-}
 
 static int read_file(const char *path, char **arguments)
 {
+    static char chunk[1 << 16];
     OWNED_FD file = open(path, O_RDONLY | O_CLOEXEC);
     const off_t offset = strtoll(arguments[0], NULL, 10);
+    uint64_t left = strtoull(arguments[1], NULL, 10);
     struct stat status;
+    ssize_t got = 0;
 
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
-    /* Past the largest offset that the file system has, there is nothing to read. */
-    const bool is_past_end = offset && lseek(file, offset, SEEK_SET) < 0;
-    if (is_past_end && errno != EINVAL)
-        return -1;
     dprintf(STDOUT_FILENO, "%jd\n", (intmax_t)status.st_size);
-    return is_past_end || copy(file, STDOUT_FILENO, strtoull(arguments[1], NULL, 10)) >= 0 ? 0 : -1;
+    /* Past the largest offset that the file system has, there is nothing to read. */
+    if (offset && lseek(file, offset, SEEK_SET) < 0)
+        return errno == EINVAL ? 0 : -1;
+    for (; left && (got = read(file, chunk, MIN(sizeof chunk, left))) > 0; left -= got)
+        if (fd_write_all(STDOUT_FILENO, chunk, got) < 0)
+            return -1;
+    return got < 0 ? -1 : 0;
 }
 
 static int make_folders_above(const char *path)
@@ -62,7 +52,7 @@ static int make_folders_above(const char *path)
     char *folder = arena_string(path);
     struct stat status;
 
-    for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    for (char *slash = folder; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
         *slash = '\0';
         if (stat(folder, &status) < 0 && mkdir(folder, 0777) < 0 && errno != EEXIST)
             return -1;
@@ -70,19 +60,25 @@ static int make_folders_above(const char *path)
     return 0;
 }
 
-static int write_in_place(const char *path, int flags)
+/* Closes `file`, since a network's file system may report a failed write only then. */
+static int fill(int file, const struct buffer *content)
+{
+    return file < 0 || fd_write_all(file, content->data, content->length) < 0 ? -1 : close(file);
+}
+
+static int write_in_place(const char *path, int flags, const struct buffer *content)
 {
     if (make_folders_above(path) < 0)
         return -1;
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
-    /* A network's file system may report a failed write only at the close. */
-    return file < 0 || copy(STDIN_FILENO, file, UINT64_MAX) < 0 ? -1 : close(file);
+    return fill(open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666), content);
 }
 
 static int append_file(const char *path, char **arguments)
 {
+    BUFFER(content, MOST_CONTENT);
+
     (void)arguments;
-    return write_in_place(path, O_APPEND);
+    return buffer_read(&content, STDIN_FILENO) < 0 ? -1 : write_in_place(path, O_APPEND, &content);
 }
 
 /* The old file stays open, as sbx looks there for a group that has no number in the sandbox. */
@@ -94,9 +90,12 @@ static int copy_permissions(const char *old_path, int new)
     struct stat wanted, now;
 
     (void)old;
+    /* gVisor does not tell whether a file has an ACL. */
+    if (acl_size < 0 && errno != ENODATA)
+        return -1;
     if (stat(old_path, &wanted) < 0 || fstat(new, &now) < 0)
         return -1;
-    if (wanted.st_gid != now.st_gid && fchown(new, (uid_t)-1, wanted.st_gid) < 0 && errno != EPERM)
+    if (wanted.st_gid != now.st_gid && fchown(new, (uid_t)-1, wanted.st_gid) < 0)
         return -1;
     if (acl_size > 0)
         return fsetxattr(new, ACL, acl, acl_size, 0);
@@ -122,55 +121,77 @@ static int write_file(const char *path, char **arguments)
 {
     const char *old = access(path, W_OK) == 0 ? realpath(path, NULL) : NULL;
     char *name = old ? path_join(path_parent(old), ".sbx-XXXXXX") : NULL;
+    BUFFER(content, MOST_CONTENT);
 
-    signal(SIGTERM, on_termination);
-    int new = old ? mkostemp(name, O_CLOEXEC) : -1;
-    /* There is nothing to lose, or the folder takes no new name. */
-    if (new < 0)
-        return write_in_place(path, O_TRUNC);
-    draft = name;
-    if (copy_permissions(old, new) < 0)
-        return -1;
-    const int64_t length = copy(STDIN_FILENO, new, UINT64_MAX);
-    if (length < 0 || close(new) < 0)
+    if (buffer_read(&content, STDIN_FILENO) < 0)
         return -1;
     errno = ECANCELED;
-    return length == strtoll(arguments[0], NULL, 10) ? rename(name, old) : -1;
+    if (content.length != strtoull(arguments[0], NULL, 10))
+        return -1;
+    signal(SIGTERM, on_termination);
+    const int new = old ? mkostemp(name, O_CLOEXEC) : -1;
+    if (old && new < 0 && (errno == ENOSPC || errno == EDQUOT))
+        return -1;
+    if (new >= 0) {
+        draft = name;
+        const bool is_alike = copy_permissions(old, new) == 0;
+        if (fill(new, &content) < 0)
+            return -1;
+        if (is_alike && rename(name, old) == 0)
+            return 0;
+        remove_draft();
+    }
+    /*
+     * There is nothing to lose, or the folder takes no new name. Or the draft has shown that the
+     * content fits, but lacks the file's permissions, or cannot replace a mount point.
+     */
+    signal(SIGTERM, SIG_IGN);
+    return write_in_place(path, O_TRUNC, &content);
 }
 
-static int print_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+/* Goes on past what it cannot read, and returns the errno value of that, or 0. */
+static int list_folder(int parent, const char *name, const char *prefix, long depth, long most)
 {
-    const char *name = path + place->base;
-    const bool is_entered = place->level < listing.most_depth && strcmp(name, ".git") != 0 &&
-                            strcmp(name, "node_modules") != 0;
-    char type = 'o';
+    OWNED_DIR dir = dir_open_at(parent, name);
+    int problem = 0;
 
-    if (kind == FTW_NS || (kind == FTW_DNR && is_entered))
-        listing.problem = EACCES;
-    if (kind == FTW_NS || place->level == 0)
-        return FTW_CONTINUE;
-    if (S_ISREG(status->st_mode))
-        type = 'f';
-    if (S_ISDIR(status->st_mode))
-        type = 'd';
-    if (S_ISLNK(status->st_mode))
-        type = 'l';
-    printf("%d %c %jd %s%c", place->level, type, (intmax_t)status->st_size,
-           path + listing.prefix_length, '\0');
-    return kind == FTW_D && !is_entered ? FTW_SKIP_SUBTREE : FTW_CONTINUE;
+    if (!dir)
+        return errno;
+    for (const struct dirent *entry; errno = 0, (entry = dir_next(dir));) {
+        ARENA_SCOPE;
+        const char *each = entry->d_name;
+        /* Not by stat, which gVisor refuses for a FIFO or a socket. */
+        const int type = dir_entry_type(dir, entry);
+        const char *letter = type == DT_REG   ? "f"
+                             : type == DT_DIR ? "d"
+                             : type == DT_LNK ? "l"
+                                              : "o";
+        struct stat status = {0};
+
+        if (type == DT_REG && fstatat(dir->fd, each, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+            problem = errno;
+            continue;
+        }
+        printf("%ld %s %jd %s%s%c", depth, letter, (intmax_t)status.st_size, prefix, each, '\0');
+        if (type == DT_DIR && depth < most && strcmp(each, ".git") != 0 &&
+            strcmp(each, "node_modules") != 0)
+            problem =
+                list_folder(dir->fd, each, arena_format("%s%s/", prefix, each), depth + 1, most)
+                    ?: problem;
+    }
+    return problem ?: errno;
 }
 
 static int list_files(const char *path, char **arguments)
 {
     /* With the dot, a link to a folder is followed. */
-    const char *folder = arena_format("%s/.", path);
+    const int problem =
+        list_folder(AT_FDCWD, arena_format("%s/.", path), "", 1, strtol(arguments[0], NULL, 10));
 
-    listing.prefix_length = strlen(folder) + 1;
-    listing.most_depth = strtol(arguments[0], NULL, 10);
-    if (nftw(folder, print_entry, 64, FTW_PHYS | FTW_ACTIONRETVAL) < 0 || fflush(stdout) != 0)
+    if (fflush(stdout) != 0)
         return -1;
-    errno = listing.problem;
-    return listing.problem ? -1 : 0;
+    errno = problem;
+    return problem ? -1 : 0;
 }
 
 static const struct operation {

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define INSTRUCTIONS                                                                              \
@@ -325,7 +326,9 @@ static int run_first_step(struct error *error)
     jobs_loop()->done = false;
 
     OWNED_JSON lines = call_take_messages(job);
-    bool ran = job_succeeded(job);
+    /* With no shell that it may run, the box is still of use to the file tools. */
+    const int code = WIFEXITED(job->status) ? WEXITSTATUS(job->status) : EXIT_ERROR;
+    const bool ran = code == 0 || code == EXIT_NOT_EXECUTABLE || code == EXIT_NOT_FOUND;
     job_free(job);
     for (size_t i = 0; i < json_array_size(lines); i++)
         say_at(ran ? SAY_NORMAL : SAY_QUIET, json_string_value(json_array_get(lines, i)));
