@@ -7,11 +7,14 @@ load lib/image
 
 setup() {
     local program
-    for program in Xvfb xdotool xterm xev; do
+    for program in Xvfb xdotool xterm xev socat; do
         command -v "$program" >/dev/null || skip "needs $program"
     done
     common_setup
     export PIXELS=$SOURCE/tests/tools/png_pixels.py
+    # With -S it uses the descriptor that it is given. A terminal of its own needs /dev/tty, which
+    # Debian 12's gVisor lacks.
+    export XTERM='xterm -Sxx0 -bg #102030'
     SCREEN=/tmp/.X11-unix/Xvfb_screen0
 }
 
@@ -39,6 +42,10 @@ drive() {
     run -1 sbx -e DISPLAY=:0 xdotool getdisplaygeometry
     run -0 sbx --display 100x50 -c 'xdotool getdisplaygeometry
         grep -E "^(CapEff|NoNewPrivs|Seccomp):" "/proc/$(pgrep -x Xvfb)/status" | cut -f2'
+    if under_gvisor; then # It shows no NoNewPrivs, and has no Landlock.
+        same "$output" $'100 50\n0000000000000000\n2'
+        return
+    fi
     same "$output" $'100 50\n0000000000000000\n1\n2'
     (($(landlock_version) >= 6)) || return 0
     run -0 sbx -b one -c 'kill -0 "$(pgrep -x sleep)" && ! kill -0 "$(pgrep -x Xvfb)"'
@@ -66,7 +73,7 @@ drive() {
 @test "a display works with exec, with user = root, under limits, and from an image that has Xvfb" {
     local ask=(--display 99x88 xdotool getdisplaygeometry) image=$OUTSIDE/image programs
     (($(landlock_version) >= 2)) || skip "exec needs Landlock"
-    same "$(sbx --exec "$(command -v xdotool)" "${ask[@]}")" "99 88"
+    under_gvisor || same "$(sbx --exec "$(command -v xdotool)" "${ask[@]}")" "99 88"
     same "$(sbx --user root "${ask[@]}")" "99 88"
     same "$(sbx -b small -m 64M --processes 8 --file-size 1K "${ask[@]}")" "99 88"
 
@@ -80,7 +87,7 @@ drive() {
     same "$(sbx --rootfs "$image" -m 1G "${ask[@]}")" "99 88"
     same "$(sbx -b own --rootfs "$image" --user root "${ask[@]}")" "99 88"
     run -125 sbx --rootfs "$image" --exec /usr/bin/xdotool "${ask[@]}"
-    has "$output" "both rootfs and exec"
+    under_gvisor || has "$output" "both rootfs and exec"
     run -125 sbx -b held --rootfs "$image" -m 1G "${ask[@]}"
     has "$output" "--memory: a box with both display and rootfs"
 
@@ -89,8 +96,9 @@ drive() {
     run -125 sbx -b live --cpu 9s touch ran
     has "$output" "--cpu: a box with both display and rootfs"
     run -125 sbx -b live --exec /usr/bin/touch touch ran
-    has "$output" "both rootfs and exec"
+    under_gvisor || has "$output" "both rootfs and exec"
     [[ ! -e ran ]]
+    ! under_gvisor || return 0 # Its /proc shows no limits.
     run -0 sbx --rootfs "$image" --display 99x88 --processes 500 --file-size 1M -c '
         for p in /proc/[0-9]*; do [[ $(<$p/comm) != Xvfb ]] || cat $p/limits; done 2>/dev/null; :'
     has "$(xargs <<<"$output")" "Max file size 1048576 1048576"
@@ -124,7 +132,7 @@ drive() {
 }
 
 @test "a screenshot shows a program's window, paused too, and goes through no planted link" {
-    sbx -b one --display 320x200 -c 'xterm -bg "#102030" -geometry 20x5+0+0 -e sleep 20 &' 3>&-
+    sbx -b one --display 320x200 -c "socat EXEC:'$XTERM -geometry 20x5+0+0' 'EXEC:sleep 20' &" 3>&-
     shows() { sbx box screenshot one shot.png && [[ $(python3 "$PIXELS" shot.png 50 40) == "$1" ]]; }
     eventually shows "320x200 102030"
     same "$(python3 "$PIXELS" shot.png 319 199)" "320x200 000000"
@@ -200,7 +208,7 @@ async function pixel(x, y) {
 same(await pixel(50, 40), "400x300 000000\n");
 
 const events = await call("start_process", { command: "xev -geometry 100x100+250+150 -event button", wait_ms: 0 });
-await call("start_process", { command: "LC_ALL=C.UTF-8 xterm -bg '#102030' -geometry 30x5+0+0 -e sh -c 'cat >typed'", wait_ms: 0 });
+await call("start_process", { command: `LC_ALL=C.UTF-8 socat EXEC:'${process.env.XTERM} -geometry 30x5+0+0' 'SYSTEM:read id; cat >typed'`, wait_ms: 0 });
 await eventually(async () => fs.existsSync("typed") && await pixel(50, 40) == "400x300 102030\n");
 await eventually(async () => await pixel(340, 240) == "400x300 ffffff\n");
 
@@ -209,8 +217,8 @@ await readUntil(/ButtonPress[^]*root:\(300,200\)[^]*button 3/, events);
 await call("click", { x: 20, y: 20 });
 const wide = "üßÉΩμ€😀" + String.fromCodePoint(...Array.from({ length: 83 }, (_, n) => 0x4e00 + n));
 await call("type", { text: `-n $(A) 'b' ${wide}x`, keys: ["BackSpace", "Return", "ctrl+d"] });
-await eventually(() => fs.readFileSync("typed", "utf8"));
-same(fs.readFileSync("typed", "utf8"), `-n $(A) 'b' ${wide}\n`);
+await eventually(() => fs.readFileSync("typed", "utf8").endsWith("\x04"));
+same(fs.readFileSync("typed", "utf8").replace("\b", "\x7f"), `-n $(A) 'b' ${wide}x\x7f\r\x04`);
 await refused(/at most 90 different/, "type", { text: `${wide}ж` });
 
 await refused(/off the display, which is 400x300/, "click", { x: 400, y: 0 });
