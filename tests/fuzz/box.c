@@ -87,6 +87,12 @@ void daemon_stop(int signal)
     box_daemon.is_stopping = true;
 }
 
+int daemon_check_executor(enum executor_frame request)
+{
+    require(request == FRAME_PING);
+    return 0;
+}
+
 void daemon_set_lifetime(uint64_t ms)
 {
     box_daemon.lifetime_ms = ms;
