@@ -53,10 +53,10 @@ static void on_answer(struct asker *asker, const struct answer *answer, int serv
     (void)answer;
     LIST_REMOVE(client, link);
     if (server < 0) {
-        connection_reset(client->socket);
+        connection_reset(&(struct watch){.fd = client->socket});
     } else if (client->is_inbound) {
         connection_move_counter(server, client->socket);
-        relay_start(server, client->socket);
+        relay_start(&(struct watch){.fd = server}, &(struct watch){.fd = client->socket});
     } else {
         tunnel_start(client->socket, server, &client->target);
     }
@@ -94,7 +94,7 @@ static void serve_direct(int socket, const struct listener *listener)
         }
     }
     free(client);
-    connection_reset(socket);
+    connection_reset(&(struct watch){.fd = socket});
 }
 
 static void keep_spare(void)
@@ -148,7 +148,7 @@ static bool accept_batch(struct listener *listener, int most)
         else if (listener->role == LISTENER_PROXY)
             http_serve(client);
         else if (spare < 0)
-            connection_reset(client);
+            connection_reset(&(struct watch){.fd = client});
         else
             serve_direct(client, listener);
     }
@@ -173,25 +173,21 @@ static void on_ready(struct watch *watch, uint32_t events)
 static void add_listener(const struct answer *answer, int fd)
 {
     struct listener *listener = fd < 0 ? NULL : malloc(sizeof *listener);
-    struct error error;
 
     if (!listener) {
         fd_close(&fd);
         return;
     }
     uint64_t cookie = socket_cookie(fd);
-    struct listener *same = LIST_FIRST(&listeners);
-    while (same && same->cookie != cookie)
-        same = LIST_NEXT(same, link);
-    if (same && cookie)
-        remove_listener(same);
+    queue_each (earlier, &listeners)
+        if (cookie && earlier->cookie == cookie)
+            remove_listener(earlier);
     *listener = (struct listener){.cookie = cookie,
                                   .watch = {.fd = fd, .ready = on_ready},
                                   .pause.expired = on_pause_over,
                                   .role = answer->id};
     LIST_INSERT_HEAD(&listeners, listener, link);
-    if ((answer->text[0] &&
-         target_parse(answer->text, strlen(answer->text), 0, &listener->target, &error) < 0) ||
+    if ((answer->text[0] && !target_read(answer->text, &listener->target)) ||
         loop_watch(&proxy_loop, &listener->watch, EPOLLIN) < 0)
         remove_listener(listener);
 }
@@ -199,9 +195,8 @@ static void add_listener(const struct answer *answer, int fd)
 /* Accepts the clients that still wait, and no more. */
 static void close_listeners(void)
 {
-    for (struct listener *listener = LIST_FIRST(&listeners), *next; listener; listener = next) {
+    queue_each (listener, &listeners) {
         bool leads_out = listener->role != LISTENER_DNS && listener->role != LISTENER_PUBLISHED;
-        next = LIST_NEXT(listener, link);
         for (int i = 0; leads_out && i < BACKLOG_BATCHES && accept_batch(listener, BATCH); i++)
             continue;
         remove_listener(listener);
@@ -210,8 +205,7 @@ static void close_listeners(void)
 
 static bool has_bytes_waiting(void)
 {
-    for (struct direct_client *client = LIST_FIRST(&direct_clients); client;
-         client = LIST_NEXT(client, link))
+    queue_each (client, &direct_clients)
         if (!client->is_inbound && socket_has_unread(client->socket))
             return true;
     return tunnel_has_bytes_waiting() || http_has_bytes_waiting();

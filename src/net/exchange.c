@@ -249,7 +249,7 @@ static enum progress send_response(struct exchange *exchange)
 
 static enum progress lose_server(struct exchange *exchange)
 {
-    if (!exchange->ops->drop_server || exchange->request.state != FLOW_HEAD)
+    if (!exchange->is_proxy || exchange->request.state != FLOW_HEAD)
         return end(exchange, END_DONE);
     exchange->ops->drop_server(exchange);
     return MOVED;

@@ -61,7 +61,7 @@ struct exchange_ops {
     enum progress (*on_upgrade)(struct exchange *exchange);
     /* `why` describes a bad head. The piece in which it turned bad is still unread. */
     enum progress (*on_end)(struct exchange *exchange, enum exchange_end end, const char *why);
-    /* Lets go of a server that leaves between requests. If it is NULL, that ends the exchange. */
+    /* With `is_proxy`: lets go of a server that leaves between requests. */
     void (*drop_server)(struct exchange *exchange);
 };
 

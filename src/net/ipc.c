@@ -4,7 +4,6 @@
 #include "util/fd.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -86,7 +85,10 @@ static void on_ready(struct watch *watch, uint32_t events)
             return;
         if (got <= 0) {
             ipc_close(ipc);
-            ipc->broken(ipc);
+            if (ipc->broken)
+                ipc->broken(ipc);
+            else
+                ipc->loop->done = true;
             return;
         }
         ipc->received(ipc, message, &fds);
@@ -124,8 +126,7 @@ void ipc_send(struct ipc *ipc, const void *message, size_t size, int fd)
 
 void ipc_flush(struct ipc *ipc, int timeout_ms)
 {
-    while (ipc->queued &&
-           TEMP_FAILURE_RETRY(poll(&(struct pollfd){ipc->watch.fd, POLLOUT, 0}, 1, timeout_ms)) > 0)
+    while (ipc->queued && fd_is_ready(ipc->watch.fd, POLLOUT, timeout_ms))
         flush(ipc);
 }
 

@@ -7,8 +7,7 @@
 
 #include "util/channel.h"
 #include "util/loop.h"
-
-#include <sys/queue.h>
+#include "util/queue.h"
 
 enum {
     IPC_MESSAGE_MAX = 4096,
@@ -20,7 +19,7 @@ struct ipc {
     size_t incoming_size;
     /* Descriptors left in `fds` are closed afterwards. It may close the ipc, but not free it. */
     void (*received)(struct ipc *ipc, void *message, struct channel_fds *fds);
-    /* The peer is gone, broke the protocol or stopped reading. The ipc is closed by then. */
+    /* The peer is gone or at fault. The ipc is closed, and may be freed. NULL ends the loop. */
     void (*broken)(struct ipc *ipc);
     STAILQ_HEAD(, queued_message) queue;
     size_t queued;

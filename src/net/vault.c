@@ -18,7 +18,7 @@ struct vault *vault_map_as(int fd, size_t size, int access)
 
 const struct vault *vault_map(int fd)
 {
-    off_t size = lseek(fd, 0, SEEK_END);
+    off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
 
     return size < 0 ? NULL : vault_map_as(fd, size, PROT_READ);
 }

@@ -33,7 +33,7 @@ struct vault {
 
 #define MAPPED_VAULT __attribute__((cleanup(vault_unmap))) const struct vault *
 
-/* Read-only, and left out of forks and core dumps. Returns NULL and errno. */
+/* Read-only, and left out of forks and core dumps. Returns NULL and errno, or for `fd` -1. */
 const struct vault *vault_map(int fd);
 struct vault *vault_map_as(int fd, size_t size, int access);
 void vault_unmap(const struct vault **vault);

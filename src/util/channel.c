@@ -61,6 +61,20 @@ static ssize_t receive_with(int socket, void *bytes, size_t size, struct channel
     return got;
 }
 
+pid_t channel_fork(int *channel)
+{
+    int ends[2];
+
+    if (channel_open(ends) < 0)
+        return -1;
+    const pid_t child = fork();
+    if (child >= 0)
+        *channel = fd_take(&ends[child == 0]);
+    fd_close(&ends[0]);
+    fd_close(&ends[1]);
+    return child;
+}
+
 int channel_send(int channel, const void *message, size_t size, const struct channel_fds *fds)
 {
     return send_with(channel, message, size, fds, 0) < 0 ? -1 : 0;

@@ -16,6 +16,8 @@ struct channel_fds {
 };
 
 int channel_open(int ends[2]);
+/* As fork(), and each of the two gets its end of a new channel in *channel. */
+pid_t channel_fork(int *channel);
 /* `fds` may be NULL. The sender keeps its own copies. */
 int channel_send(int channel, const void *message, size_t size, const struct channel_fds *fds);
 /*

@@ -26,7 +26,7 @@ static void check_copy(const struct http_head *head)
     BUFFER(out, 2 * head->length + 64);
 
     buffer_add_string(&out, "GET / HTTP/1.1\r\n");
-    http_copy_fields(head, &out);
+    http_copy_fields(head, "", &out);
     buffer_add_string(&out, "\r\n");
     require(http_origin_request_parse(out.data, out.length, &copy, &error) == 1);
     require(copy.head.length == out.length && !copy.head.host.at &&

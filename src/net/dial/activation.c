@@ -4,7 +4,6 @@
 #include "net/sockets.h"
 #include "util/fd.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 struct waiting_listener {
@@ -45,12 +44,11 @@ int activation_add(struct activation *activation, int fd, enum listener_role rol
         return 0;
     }
     uint64_t cookie = socket_cookie(fd);
-    struct waiting_listener *listener = LIST_FIRST(&activation->waiting);
-    while (listener && listener->cookie != cookie)
-        listener = LIST_NEXT(listener, link);
-    if (listener && cookie)
-        release(listener);
-    if (!(listener = malloc(sizeof *listener))) {
+    queue_each (earlier, &activation->waiting)
+        if (cookie && earlier->cookie == cookie)
+            release(earlier);
+    struct waiting_listener *listener = malloc(sizeof *listener);
+    if (!listener) {
         fd_close(&fd);
         return -1;
     }
@@ -84,29 +82,24 @@ int activation_add_inside(struct activation *activation, int fd)
 void activation_start(struct activation *activation, struct ipc *proxy)
 {
     activation->proxy = proxy;
-    for (struct waiting_listener *each = LIST_FIRST(&activation->waiting); each;
-         each = LIST_NEXT(each, link)) {
+    queue_each (each, &activation->waiting) {
         loop_watch(activation->loop, &each->watch, 0);
         ipc_send(proxy, &each->answer, sizeof each->answer, fd_take(&each->watch.fd));
+        release(each);
     }
-    activation_close(activation);
 }
 
 bool activation_has_client(const struct activation *activation)
 {
-    for (struct waiting_listener *each = LIST_FIRST(&activation->waiting); each;
-         each = LIST_NEXT(each, link))
+    queue_each (each, &activation->waiting)
         if (each->answer.id != LISTENER_DNS && each->answer.id != LISTENER_PUBLISHED &&
-            poll(&(struct pollfd){each->watch.fd, POLLIN, 0}, 1, 0) > 0)
+            fd_is_ready(each->watch.fd, POLLIN, 0))
             return true;
     return false;
 }
 
 void activation_close(struct activation *activation)
 {
-    for (struct waiting_listener *each = LIST_FIRST(&activation->waiting), *next; each;
-         each = next) {
-        next = LIST_NEXT(each, link);
+    queue_each (each, &activation->waiting)
         release(each);
-    }
 }

@@ -104,35 +104,26 @@ static bool forget(struct approver *approver)
     return had_passed;
 }
 
-/* An ipc may not be freed from its own handler, so that is left for later. */
-static void dismiss(struct approver *approver)
+/* Frees it. Returns whether it had said yes. */
+static bool dismiss(struct approver *approver)
 {
     ipc_close(&approver->ipc);
     LIST_REMOVE(approver, link);
-    LIST_INSERT_HEAD(&approver->approvals->gone, approver, link);
     for (size_t i = 0; i < approver->count; i++)
         if (approver->hosts[i].number)
             settle(&approver->hosts[i], DECISION_ENDED);
-}
-
-static void free_gone(struct approvals *approvals)
-{
-    struct approver *approver = LIST_FIRST(&approvals->gone);
-
-    LIST_INIT(&approvals->gone);
-    for (struct approver *next; approver; approver = next) {
-        next = LIST_NEXT(approver, link);
-        free(approver);
-    }
+    bool had_passed = forget(approver);
+    free(approver);
+    return had_passed;
 }
 
 static void on_approver_gone(struct ipc *ipc)
 {
     struct approver *approver = OWNER_OF(ipc, struct approver, ipc);
+    struct approvals *approvals = approver->approvals;
 
-    dismiss(approver);
-    if (forget(approver))
-        approver->approvals->lapsed(approver->approvals);
+    if (dismiss(approver))
+        approvals->lapsed(approvals);
 }
 
 int approvals_add(struct approvals *approvals, int channel)
@@ -140,7 +131,6 @@ int approvals_add(struct approvals *approvals, int channel)
     struct approver *approver = calloc(1, sizeof *approver);
     struct approval_reply terms;
 
-    free_gone(approvals);
     if (!approver || channel_receive(channel, &terms, sizeof terms, NULL) <= 0) {
         fd_close(&channel);
         free(approver);
@@ -162,25 +152,22 @@ int approvals_add(struct approvals *approvals, int channel)
 
 void approvals_close(struct approvals *approvals)
 {
-    while (!LIST_EMPTY(&approvals->approvers))
-        dismiss(LIST_FIRST(&approvals->approvers));
-    free_gone(approvals);
+    queue_each (approver, &approvals->approvers)
+        dismiss(approver);
 }
 
 bool approvals_forget(struct approvals *approvals)
 {
     bool had_passed = false;
 
-    for (struct approver *approver = LIST_FIRST(&approvals->approvers); approver;
-         approver = LIST_NEXT(approver, link))
+    queue_each (approver, &approvals->approvers)
         had_passed |= forget(approver);
     return had_passed;
 }
 
 bool approvals_cover(const struct approvals *approvals, const struct target *target, bool is_made)
 {
-    for (struct approver *approver = LIST_FIRST(&approvals->approvers); approver;
-         approver = LIST_NEXT(approver, link)) {
+    queue_each (approver, &approvals->approvers) {
         const struct approval *approval = find(approver, target);
         if (approval && (is_made ? approval->was_passed : approval->is_granted))
             return true;

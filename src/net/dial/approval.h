@@ -47,7 +47,7 @@ struct approvals {
                     const char *refusal);
     /* An approver that had said yes is gone. */
     void (*lapsed)(struct approvals *approvals);
-    LIST_HEAD(, approver) approvers, gone;
+    LIST_HEAD(, approver) approvers;
 };
 
 /* Takes over the channel. New questions go to the latest approver. Returns -1 and errno. */

@@ -5,8 +5,6 @@
 #include "util/fd.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <sys/socket.h>
 
 enum {
     STAGGER_MS = 250,
@@ -22,8 +20,16 @@ void dial_cancel(struct dial *dial)
         loop_close_watch(dial->loop, &dial->attempts[--dial->started].watch);
 }
 
-static void finish(struct dial *dial, int fd, int failure)
+/* With no attempt, it has failed. */
+static void finish(struct dial *dial, struct attempt *winner, int failure)
 {
+    int fd = -1;
+
+    if (winner) {
+        dial->reached = dial->addresses.items[winner - dial->attempts];
+        loop_watch(dial->loop, &winner->watch, 0);
+        fd = fd_take(&winner->watch.fd);
+    }
     dial_cancel(dial);
     dial->done(dial, fd, failure);
 }
@@ -38,20 +44,16 @@ static void note_failure(struct dial *dial, int failure)
 
 static void on_ready(struct watch *watch, uint32_t events)
 {
-    struct dial *dial = OWNER_OF(watch, struct attempt, watch)->dial;
-    int failure = 0;
+    struct attempt *attempt = OWNER_OF(watch, struct attempt, watch);
+    struct dial *dial = attempt->dial;
+    int failure = events & EPOLLERR ? socket_option(watch->fd, SO_ERROR) : 0;
 
-    dial->reached = dial->addresses.items[OWNER_OF(watch, struct attempt, watch) - dial->attempts];
-    loop_watch(dial->loop, watch, 0);
-    if (events & EPOLLERR &&
-        getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof failure}) < 0)
-        failure = errno;
     /* A server that accepted and hung up at once may still have said something. */
     if (!failure || failure == ECONNRESET || failure == EPIPE) {
-        finish(dial, fd_take(&watch->fd), 0);
+        finish(dial, attempt, 0);
         return;
     }
-    fd_close(&watch->fd);
+    loop_close_watch(dial->loop, watch);
     dial->running--;
     note_failure(dial, failure);
     advance(dial);
@@ -64,7 +66,7 @@ static void on_timer(struct timer *timer)
     if (dial->started < dial->addresses.count)
         advance(dial);
     else
-        finish(dial, -1, ETIMEDOUT);
+        finish(dial, NULL, ETIMEDOUT);
 }
 
 static void advance(struct dial *dial)
@@ -76,8 +78,7 @@ static void advance(struct dial *dial)
         /* A server on this machine has accepted by now. */
         struct pollfd state = {fd, POLLOUT, 0};
         if (fd >= 0 && poll(&state, 1, 0) > 0 && state.revents == POLLOUT) {
-            dial->reached = dial->addresses.items[dial->started - 1];
-            finish(dial, fd_take(&attempt->watch.fd), 0);
+            finish(dial, attempt, 0);
             return;
         }
         if (fd >= 0 && loop_watch(dial->loop, &attempt->watch, EPOLLOUT) == 0) {
@@ -92,7 +93,7 @@ static void advance(struct dial *dial)
     if (dial->running)
         loop_after(dial->loop, &dial->timer, TIMEOUT_MS);
     else
-        finish(dial, -1, dial->failure);
+        finish(dial, NULL, dial->failure);
 }
 
 void dial_start(struct dial *dial)

@@ -75,12 +75,17 @@ static void deny(struct job *job, const struct verdict *verdict)
     finish(job, &answer, -1);
 }
 
-/* Most clients show nothing of a refusal's text, and one that knows no proxy gets only a reset. */
-static void tell(struct dialer *dialer, const char *text, const char *cure)
+/* Most clients show nothing of an answer's text, and one that knows no proxy gets only a reset. */
+static void answer_failure(struct job *job, struct answer *answer, const char *logged,
+                           const char *cure)
 {
-    if (strcmp(dialer->last_report, text) != 0 && dialer->reports++ < MOST_REPORTS)
-        say("%s%s", text, cure);
-    snprintf(dialer->last_report, sizeof dialer->last_report, "%s", text);
+    struct dialer *dialer = job->dialer;
+
+    traffic_failed(job->question.target, logged);
+    if (strcmp(dialer->last_report, answer->text) != 0 && dialer->reports++ < MOST_REPORTS)
+        say("%s%s", answer->text, cure);
+    memcpy(dialer->last_report, answer->text, sizeof answer->text);
+    finish(job, answer, -1);
 }
 
 static void report(struct job *job, const char *cause)
@@ -89,9 +94,7 @@ static void report(struct job *job, const char *cause)
 
     snprintf(answer.text, sizeof answer.text, "cannot reach %s: %.900s", job->question.target,
              cause);
-    traffic_failed(job->question.target, cause);
-    tell(job->dialer, answer.text, "");
-    finish(job, &answer, -1);
+    answer_failure(job, &answer, cause, "");
 }
 
 static void give_up(struct job *job, bool timed_out, const char *action, const char *reason)
@@ -109,9 +112,7 @@ static void give_up(struct job *job, bool timed_out, const char *action, const c
     }
     snprintf(answer.text, sizeof answer.text, "cannot %s %s: %s", action, job->question.target,
              reason);
-    tell(job->dialer, answer.text, " (the rules allow it: try it outside the sandbox)");
-    traffic_failed(job->question.target, answer.text);
-    finish(job, &answer, -1);
+    answer_failure(job, &answer, answer.text, " (the rules allow it: try it outside the sandbox)");
 }
 
 static struct verdict decide(const struct dialer *dialer, const struct target *target,
@@ -272,15 +273,6 @@ static bool go_upstream(struct job *job)
     return true;
 }
 
-/* "localhost" reads as 127.0.0.1, and its server may listen on ::1 alone. */
-static struct addresses addresses_of(const struct target *target)
-{
-    struct addresses addresses = {{target->address, LOOPBACK_6}, 1};
-
-    addresses.count += memcmp(&target->address, &LOOPBACK_4, sizeof LOOPBACK_4) == 0;
-    return addresses;
-}
-
 static void dial_allowed(struct job *job, const struct addresses *addresses)
 {
     struct dialer *dialer = job->dialer;
@@ -324,28 +316,24 @@ static void on_resolved(struct lookup *lookup, const struct name_result *result)
         dial_allowed(job, &result->addresses);
 }
 
-static void resolve_if_allowed(struct job *job)
+static void decide_and_dial(struct job *job)
 {
     struct dialer *dialer = job->dialer;
-    struct verdict verdict = decide(dialer, &job->target, NULL, job->is_approved);
 
+    if (refuse_uninspectable(job))
+        return;
+    job->is_approved |= approvals_cover(&dialer->approvals, &job->target, false);
+    if (!*job->target.name) {
+        /* "localhost" reads as 127.0.0.1, and its server may listen on ::1 alone. */
+        bool is_localhost = memcmp(&job->target.address, &LOOPBACK_4, sizeof LOOPBACK_4) == 0;
+        dial_allowed(job, &(struct addresses){{job->target.address, LOOPBACK_6}, 1 + is_localhost});
+        return;
+    }
+    struct verdict verdict = decide(dialer, &job->target, NULL, job->is_approved);
     if (!verdict.allowed)
         ask_or_deny(job, verdict);
     else if (!go_upstream(job))
         look_up(job, job->target.name);
-}
-
-static void decide_and_dial(struct job *job)
-{
-    struct addresses addresses = addresses_of(&job->target);
-
-    if (refuse_uninspectable(job))
-        return;
-    job->is_approved |= approvals_cover(&job->dialer->approvals, &job->target, false);
-    if (*job->target.name)
-        resolve_if_allowed(job);
-    else
-        dial_allowed(job, &addresses);
 }
 
 void dialer_settle(struct approvals *approvals, const struct approval *approval,
@@ -353,8 +341,7 @@ void dialer_settle(struct approvals *approvals, const struct approval *approval,
 {
     struct dialer *dialer = OWNER_OF(approvals, struct dialer, approvals);
 
-    for (struct job *job = LIST_FIRST(&dialer->jobs), *next; job; job = next) {
-        next = LIST_NEXT(job, link);
+    queue_each (job, &dialer->jobs) {
         if (job->awaits != approval)
             continue;
         job->awaits = NULL;
@@ -380,10 +367,8 @@ static void check_name(struct job *job)
     const char *what = is_tls ? "a TLS hello" : "an HTTP request";
     struct verdict verdict = {0};
     struct target named;
-    struct error error;
 
-    if (target_parse(question->named, strnlen(question->named, sizeof question->named), 0, &named,
-                     &error) < 0) {
+    if (!target_read(question->named, &named)) {
         snprintf(verdict.why, sizeof verdict.why, "%s %s", what,
                  is_tls ? "is malformed, is over 32 KiB or took over 10 s"
                         : "does not name one host clearly");
@@ -445,13 +430,10 @@ static void (*const handlers[])(struct job *job) = {
 
 int dialer_ask(struct dialer *dialer, const struct question *question)
 {
-    size_t length = strnlen(question->target, sizeof question->target);
     struct target target;
-    struct error error;
 
     if (question->type >= COUNT(handlers) || !handlers[question->type] ||
-        dialer->count == MAX_QUESTIONS ||
-        target_parse(question->target, length, 0, &target, &error) < 0)
+        dialer->count == MAX_QUESTIONS || !target_read(question->target, &target))
         return -1;
 
     struct job *job = malloc(sizeof *job);
@@ -479,10 +461,8 @@ int dialer_close(struct dialer *dialer)
 {
     int status = lookups_stop(&dialer->lookups);
 
-    for (struct job *job = LIST_FIRST(&dialer->jobs), *next; job; job = next) {
-        next = LIST_NEXT(job, link);
+    queue_each (job, &dialer->jobs)
         release(job);
-    }
     fd_close(&dialer->netlink);
     return status;
 }

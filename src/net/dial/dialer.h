@@ -14,7 +14,7 @@
 
 struct dialer {
     struct loop *loop;
-    const struct network_rules *rules;
+    struct network_rules *rules;
     uint64_t changes; /* of the rules */
     struct denials *denials;
     /* Takes over `fd`, which is -1 unless connected. A denial is on record by then. */

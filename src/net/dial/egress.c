@@ -11,7 +11,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +21,6 @@ enum {
 };
 
 struct egress {
-    struct network_rules *rules;
     uint64_t ambient; /* a digest of the latest step's rules that no flag gave */
     struct dialer dialer;
     struct activation activation;
@@ -132,11 +130,9 @@ static int answer_local(struct egress *egress, const struct question *question)
     struct answer answer = {.type = ANSWER_CONNECTED, .id = question->id};
     struct address pool = address_of_number(POOL_FIRST);
     struct target target;
-    struct error error;
     int fd = -1;
 
-    if (target_parse(question->target, strnlen(question->target, sizeof question->target), 0,
-                     &target, &error) < 0)
+    if (!target_read(question->target, &target))
         return -1;
     if (question->type == QUESTION_INBOUND) {
         fd = publish_connect(&egress->publisher, target.port);
@@ -175,10 +171,8 @@ static bool may_stay(struct egress *egress, const struct connection_info *info, 
 {
     struct dialer *dialer = &egress->dialer;
     struct target target;
-    struct error error;
 
-    if (target_parse(info->target, strnlen(info->target, sizeof info->target), 0, &target, &error) <
-        0)
+    if (!target_read(info->target, &target))
         return false;
     if (info->type == CONNECTION_INBOUND)
         return publish_has(&egress->publisher, target.port);
@@ -218,7 +212,7 @@ static int check_connections(struct egress *egress)
     tell_proxy(egress, ANSWER_LIST_CONNECTIONS, ends[1]);
     ipc_flush(&egress->proxy, LIST_TIMEOUT_MS);
     for (uint64_t now; (now = clock_ms()) < deadline;) {
-        if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, (int)(deadline - now)) <= 0)
+        if (!fd_is_ready(channel, POLLIN, (int)(deadline - now)))
             continue;
         if (channel_receive(channel, &info, sizeof info, &fds) <= 0)
             return -1;
@@ -265,12 +259,6 @@ static void start_proxy(struct activation *activation)
     activation_start(activation, &egress->proxy);
 }
 
-static void on_published(struct publisher *publisher, int listener, uint16_t inside)
-{
-    activation_add(&OWNER_OF(publisher, struct egress, publisher)->activation, listener,
-                   LISTENER_PUBLISHED, &(struct target){.address = LOOPBACK_4, .port = inside});
-}
-
 enum limit_kind egress_spent_budget(struct egress *egress)
 {
     enum direction direction;
@@ -294,10 +282,14 @@ static void on_overrun(struct watch *watch, uint32_t events)
         egress->on_spent(egress->context, egress->spent);
 }
 
-/* Opens a channel on which new limits wait, unless the old ones go on. Changes nothing yet. */
-static int prepare_budget(const struct policy *old, const struct policy *policy,
-                          const struct network_update *update, int ends[2], struct error *error)
+/*
+ * Gives the proxy a channel on which new limits wait, unless the old ones go on. With the old
+ * channel goes any overrun of the old limits that is still on its way. A failure ends the network.
+ */
+static void renew_budget(struct egress *egress, const struct policy *old,
+                         const struct network_update *update)
 {
+    const struct policy *policy = egress_policy(egress);
     uint64_t upload = policy->limits[LIMIT_UPLOAD].value,
              download = policy->limits[LIMIT_DOWNLOAD].value;
     struct budget_terms terms = {
@@ -307,36 +299,27 @@ static int prepare_budget(const struct policy *old, const struct policy *policy,
                      [DOWNLOAD] =
                          update->names_download || download != old->limits[LIMIT_DOWNLOAD].value},
     };
+    int ends[2] = {-1, -1};
 
     if (!terms.restarts[UPLOAD] && !terms.restarts[DOWNLOAD] &&
         terms.requests_an_hour == old->limits[LIMIT_RATE].value)
-        return 0;
-    if (channel_open(ends) == 0 && channel_send(ends[0], &terms, sizeof terms, NULL) == 0)
-        return 0;
-    fd_close(&ends[0]);
-    fd_close(&ends[1]);
-    return fail_errno(error, "cannot set up the network's limits");
-}
-
-/* With the old channel goes any overrun of the old limits that is still on its way. */
-static void adopt_budget(struct egress *egress, int ends[2])
-{
-    if (ends[0] < 0)
         return;
     loop_close_watch(egress->dialer.loop, &egress->budget);
     fd_close(&egress->budget_for_proxy);
     egress->spent = LIMIT_KINDS;
-    egress->budget.fd = fd_take(&ends[0]);
-    egress->budget_for_proxy = fd_take(&ends[1]);
-    if (loop_watch(egress->dialer.loop, &egress->budget, EPOLLIN) < 0)
-        lose_network(egress, "cannot watch the network's limits");
+    bool is_sent =
+        channel_open(ends) == 0 && channel_send(ends[0], &terms, sizeof terms, NULL) == 0;
+    egress->budget.fd = ends[0];
+    egress->budget_for_proxy = ends[1];
+    if (!is_sent || loop_watch(egress->dialer.loop, &egress->budget, EPOLLIN) < 0)
+        lose_network(egress, "cannot set up the network's limits");
     else if (egress->proxy_pid)
         tell_proxy(egress, ANSWER_BUDGET, fd_take(&egress->budget_for_proxy));
 }
 
 static void decide_by(struct egress *egress, struct network_rules *rules)
 {
-    egress->dialer.rules = egress->rules = rules;
+    egress->dialer.rules = rules;
     egress->dialer.changes++;
     egress->activation.policy = &rules->policy;
     inspector_set_rules(rules);
@@ -349,7 +332,6 @@ static int apply_first_rules(struct egress *egress, const struct policy *policy,
     BUFFER(packed, NETWORK_RULES_MAX);
     struct network_update update;
     struct network_rules *rules;
-    int budget[2] = {-1, -1};
 
     network_rules_pack(policy, &packed);
     if (packed.full)
@@ -359,10 +341,9 @@ static int apply_first_rules(struct egress *egress, const struct policy *policy,
         return -1;
     decide_by(egress, rules);
     egress->ambient = update.ambient;
-    if (publish_apply(&egress->publisher, &rules->policy, error) < 0 ||
-        prepare_budget(&none, policy, &update, budget, error) < 0)
+    if (publish_apply(&egress->publisher, &rules->policy, error) < 0)
         return -1;
-    adopt_budget(egress, budget);
+    renew_budget(egress, &none, &update);
     return *egress->lost_because ? fail(error, "%s", egress->lost_because) : 0;
 }
 
@@ -394,7 +375,7 @@ struct egress *egress_open(struct loop *loop, const struct policy *policy, struc
     egress->spent = LIMIT_KINDS;
     egress->activation = (struct activation){.loop = loop, .client_waits = start_proxy};
     egress->publisher = (struct publisher){
-        .loop = loop, .netns = &egress->netns, .opened = on_published, .sock_diag = -1};
+        .loop = loop, .netns = &egress->netns, .activation = &egress->activation, .sock_diag = -1};
     if (inspector_open(loop, denials, error) < 0 || apply_first_rules(egress, policy, error) < 0)
         return NULL;
     return egress;
@@ -492,57 +473,30 @@ int egress_add_approver(struct egress *egress, int channel)
     return result;
 }
 
-/* Past the last point at which the old rules could stand. What fails here ends the network. */
-static void commit(struct egress *egress, struct network_rules *rules, struct channel_fds *added,
-                   int budget[2])
-{
-    struct network_rules *old = egress->rules;
-
-    decide_by(egress, rules);
-    publish_watch(&egress->publisher);
-    transparent_for_blocks(&egress->transparent, &rules->policy, added);
-    transparent_retire(&egress->transparent, &old->policy, &rules->policy);
-    network_rules_free(old);
-    if (renew_listeners(egress, added) < 0)
-        lose_network(egress, "cannot hand the proxy its ports");
-    else
-        adopt_budget(egress, budget);
-    cut_refused_connections(egress);
-}
-
 static int replace_rules(struct egress *egress, const struct network_update *update,
                          struct error *error)
 {
-    struct network_rules *rules = network_rules_unpack(update, error);
-    struct channel_fds added = {.count = 0};
-    int budget[2] = {-1, -1};
+    struct network_rules *old = egress->dialer.rules, *rules = network_rules_unpack(update, error);
+    __attribute__((cleanup(channel_close_fds))) struct channel_fds added = {.count = 0};
 
     if (!rules)
         return -1;
-    int result = prepare_budget(&egress->rules->policy, &rules->policy, update, budget, error);
-    if (result == 0)
-        result = transparent_for_loopback(&egress->transparent, &rules->policy, &added, error);
-    if (result == 0)
-        result = publish_apply(&egress->publisher, &rules->policy, error);
-    if (result == 0)
-        commit(egress, rules, &added, budget);
-    else
+    if (transparent_for_loopback(&egress->transparent, &rules->policy, &added, error) < 0 ||
+        publish_apply(&egress->publisher, &rules->policy, error) < 0) {
         network_rules_free(rules);
-    channel_close_fds(&added);
-    fd_close(&budget[0]);
-    fd_close(&budget[1]);
-    return result;
-}
-
-static int restart_named_budgets(struct egress *egress, const struct network_update *update,
-                                 struct error *error)
-{
-    const struct policy *policy = &egress->rules->policy;
-    int budget[2] = {-1, -1};
-
-    if (prepare_budget(policy, policy, update, budget, error) < 0)
         return -1;
-    adopt_budget(egress, budget);
+    }
+    /* From here the old rules cannot stand, so what fails ends the network. */
+    decide_by(egress, rules);
+    publish_watch(&egress->publisher);
+    transparent_for_blocks(&egress->transparent, &rules->policy, &added);
+    transparent_retire(&egress->transparent, &old->policy, &rules->policy);
+    if (renew_listeners(egress, &added) < 0)
+        lose_network(egress, "cannot hand the proxy its ports");
+    else
+        renew_budget(egress, &old->policy, update);
+    network_rules_free(old);
+    cut_refused_connections(egress);
     return 0;
 }
 
@@ -574,8 +528,9 @@ int egress_change(struct egress *egress, const void *packed, size_t length, stru
     /* A step that names its rules gets no more than those. */
     if (approvals_forget(&egress->dialer.approvals))
         on_approvals_lapsed(&egress->dialer.approvals);
-    if ((network_rules_match(egress->rules, &update) ? restart_named_budgets
-                                                     : replace_rules)(egress, &update, error) < 0)
+    if (network_rules_match(egress->dialer.rules, &update))
+        renew_budget(egress, egress_policy(egress), &update);
+    else if (replace_rules(egress, &update, error) < 0)
         return -1;
     egress->ambient = update.ambient;
     return require_network(egress, error);
@@ -583,5 +538,5 @@ int egress_change(struct egress *egress, const void *packed, size_t length, stru
 
 const struct policy *egress_policy(const struct egress *egress)
 {
-    return &egress->rules->policy;
+    return &egress->dialer.rules->policy;
 }

@@ -132,15 +132,16 @@ static int vault_make(const struct policy *policy, const char *workspace, struct
     return result < 0 ? -1 : fd_take(&fd);
 }
 
-static bool vault_has_secret(const struct vault *vault, const struct secret *secret)
+/* The one that was made from the same section, or NULL. */
+static const struct kept_secret *find_secret(const struct vault *vault, const struct secret *secret)
 {
     char terms[DIGEST_HEX_SIZE];
 
     digest_terms(secret, terms);
-    for (size_t i = 0; i < vault->secret_count; i++)
+    for (size_t i = 0; vault && i < vault->secret_count; i++)
         if (strcmp(vault->secrets[i].terms, terms) == 0)
-            return true;
-    return false;
+            return &vault->secrets[i];
+    return NULL;
 }
 
 static void redact(char *text, size_t length)
@@ -213,8 +214,7 @@ static void pass_paths(string_list *environment, const char *name, const char *s
 static int start_worker(struct buffer *pem, struct error *error)
 {
     int *fds = inspection_fds;
-    struct tls_greeting greeting = {.error.text =
-                                        "cannot set up TLS for secrets and request rules"};
+    struct error answer = {.text = "cannot set up TLS for secrets and request rules"};
     struct channel_fds received = {.count = 0};
     struct unpack in;
     string_list environment = {0};
@@ -224,18 +224,16 @@ static int start_worker(struct buffer *pem, struct error *error)
     pass_paths(&environment, "SSL_CERT_DIR", ":");
     if ((fds[INSPECTION_CHANNEL] = helper_exec(TLS_WORKER_ROLE, environment, &pid)) < 0 ||
         (fds[INSPECTION_PROCESS] = (int)syscall(SYS_pidfd_open, pid, 0)) < 0)
-        return fail_errno(error, "cannot set up TLS for secrets and request rules");
+        return fail_errno(error, "%s", answer.text);
     channel_send(fds[INSPECTION_CHANNEL], &(struct tls_order){.type = TLS_BEGIN},
                  sizeof(struct tls_order), &(struct channel_fds){{fds[INSPECTION_VAULT]}, 1});
-    channel_receive(fds[INSPECTION_CHANNEL], &greeting, sizeof greeting, &received);
+    channel_receive(fds[INSPECTION_CHANNEL], &answer, sizeof answer, &received);
 
     OWNED_FD certificate = received.count ? received.items[0] : -1;
     if (certificate >= 0 && unpack_open(certificate, pem, &in) == 0)
         return 0;
     helper_stop(&pid);
-    return fail(error, "%s",
-                *greeting.error.text ? greeting.error.text
-                                     : "out of descriptors (raise ulimit -n)");
+    return fail(error, "%s", *answer.text ? answer.text : "out of descriptors (raise ulimit -n)");
 }
 
 int inspection_begin(const struct policy *policy, const char *workspace, struct plan_inputs *inputs,
@@ -261,18 +259,13 @@ void inspection_leave_worker(void)
 }
 
 /* Only a variable can be compared without running or reading anything. */
-static bool has_other_value(const struct vault *vault, const struct secret *secret)
+static bool has_other_value(const struct kept_secret *kept, const struct secret *secret)
 {
     const char *now =
         secret->source.kind == SECRET_FROM_ENV ? getenv(secret->source.words.items[0]) : NULL;
 
-    for (size_t i = 0; now && i < vault->secret_count; i++) {
-        const struct kept_secret *kept = &vault->secrets[i];
-        if (strcmp(kept->name, secret->name) == 0)
-            return strcspn(now, "\r\n") != kept->length ||
-                   memcmp(now, kept->value, kept->length) != 0;
-    }
-    return false;
+    return now &&
+           (strcspn(now, "\r\n") != kept->length || memcmp(now, kept->value, kept->length) != 0);
 }
 
 static int compare(const struct vault *vault, const struct policy *policy, struct error *error)
@@ -280,10 +273,11 @@ static int compare(const struct vault *vault, const struct policy *policy, struc
     char host[HOST_TEXT_SIZE];
 
     list_each (secret, &policy->secrets) {
-        if (!vault || !vault_has_secret(vault, secret))
+        const struct kept_secret *kept = find_secret(vault, secret);
+        if (!kept)
             return fail(error, "without the secret %s of %s", secret->name,
                         origin_text(&secret->origin));
-        if (has_other_value(vault, secret))
+        if (has_other_value(kept, secret))
             return fail(error, "with another value of the secret %s", secret->name);
     }
     if (vault && policy->was_reset && vault->secret_count > policy->secrets.count)
@@ -299,7 +293,7 @@ static int compare(const struct vault *vault, const struct policy *policy, struc
 
 int inspection_join(int fd, const struct policy *policy, const char *box, struct error *error)
 {
-    MAPPED_VAULT vault = fd < 0 ? NULL : vault_map(fd);
+    MAPPED_VAULT vault = vault_map(fd);
 
     inspection_fds[INSPECTION_VAULT] = fd;
     if (fd >= 0 && !vault)
@@ -314,8 +308,7 @@ int inspection_join(int fd, const struct policy *policy, const char *box, struct
 
 void inspection_check_command(char *const *argv)
 {
-    MAPPED_VAULT vault =
-        inspection_fds[INSPECTION_VAULT] < 0 ? NULL : vault_map(inspection_fds[INSPECTION_VAULT]);
+    MAPPED_VAULT vault = vault_map(inspection_fds[INSPECTION_VAULT]);
 
     for (size_t i = 0; vault && i < vault->secret_count; i++) {
         const struct kept_secret *secret = &vault->secrets[i];

@@ -55,8 +55,7 @@ static struct name_entry *find(struct lookups *lookups, const char *name)
     uint64_t now = clock_ms();
     size_t seen = 0;
 
-    for (struct name_entry *entry = LIST_FIRST(&lookups->names), *next; entry; entry = next) {
-        next = LIST_NEXT(entry, link);
+    queue_each (entry, &lookups->names) {
         if (entry->expires_ms && (entry->expires_ms <= now || ++seen > MAX_SEARCHED))
             forget(entry);
         else if (strcmp(entry->query.name, name) == 0)
@@ -102,10 +101,8 @@ static struct name_entry *ask(struct lookups *lookups, const char *name)
 
 int lookup_start(struct lookups *lookups, struct lookup *lookup, const char *name)
 {
-    struct name_entry *entry = find(lookups, name);
+    struct name_entry *entry = find(lookups, name) ?: ask(lookups, name);
 
-    if (!entry)
-        entry = ask(lookups, name);
     if (!entry)
         return -1;
     if (entry->expires_ms)
@@ -118,9 +115,7 @@ int lookup_start(struct lookups *lookups, struct lookup *lookup, const char *nam
 int lookups_stop(struct lookups *lookups)
 {
     ipc_close(&lookups->ipc);
-    for (struct name_entry *entry = LIST_FIRST(&lookups->names), *next; entry; entry = next) {
-        next = LIST_NEXT(entry, link);
+    queue_each (entry, &lookups->names)
         forget(entry);
-    }
     return helper_stop(&lookups->pid);
 }

@@ -11,7 +11,6 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -73,7 +72,7 @@ int netns_socket(struct netns *netns, int family, int type, int protocol)
 
     if (!netns)
         return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
-    if (netns->pid > 0 && poll(&(struct pollfd){.fd = netns->channel}, 1, 0) > 0) {
+    if (netns->pid > 0 && fd_is_ready(netns->channel, 0, 0)) {
         say("the process that connects to the step's ports died, and was started again");
         fd_close(&netns->channel);
         helper_stop(&netns->pid);
@@ -161,7 +160,7 @@ int netns_connect_loopback(struct netns *netns, const struct address *address, u
     if (fd < 0)
         return -1;
     /* One that is still waiting has met a full backlog, and can go on waiting in the relay. */
-    poll(&(struct pollfd){fd, POLLOUT, 0}, 1, LOOPBACK_MS);
+    fd_is_ready(fd, POLLOUT, LOOPBACK_MS);
     errno = socket_option(fd, SO_ERROR);
     return errno ? -1 : fd_take(&fd);
 }

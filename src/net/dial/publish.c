@@ -11,7 +11,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -34,9 +33,9 @@ static bool is_own_port(const struct policy *policy, uint16_t port)
     return port == PROXY_PORT || port == REDIRECT_PORT;
 }
 
-static struct published *find(const struct publisher *publisher, uint16_t inside)
+static struct published *find(struct publisher *publisher, uint16_t inside)
 {
-    for (size_t i = 0; publisher->ports && i < MOST_PUBLISHED; i++)
+    for (size_t i = 0; i < MOST_PUBLISHED; i++)
         if (publisher->ports[i].inside == inside)
             return &publisher->ports[i];
     return NULL;
@@ -74,8 +73,9 @@ static void hand_over(struct publisher *publisher, const struct published *port)
 {
     for (size_t i = 0; i < COUNT(port->listeners); i++)
         if (port->listeners[i] >= 0)
-            publisher->opened(publisher, fcntl(port->listeners[i], F_DUPFD_CLOEXEC, 0),
-                              port->inside);
+            activation_add(publisher->activation, fcntl(port->listeners[i], F_DUPFD_CLOEXEC, 0),
+                           LISTENER_PUBLISHED,
+                           &(struct target){.address = LOOPBACK_4, .port = port->inside});
 }
 
 static bool is_repeated(const struct policy *policy, const struct port_rule *rule)
@@ -109,7 +109,7 @@ static bool is_replaced(const struct draft *draft, const struct published *port)
     return false;
 }
 
-static int draft_port(const struct publisher *publisher, const struct policy *policy,
+static int draft_port(struct publisher *publisher, const struct policy *policy,
                       const struct port_rule *rule, struct draft *draft, struct error *error)
 {
     if (draft->count == MOST_PUBLISHED)
@@ -158,22 +158,18 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
 
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error)
 {
-    if (policy->published.count && !publisher->ports &&
-        !(publisher->ports = calloc(MOST_PUBLISHED, sizeof *publisher->ports)))
-        return fail_errno(error, "cannot publish ports");
-    if (publisher->ports) {
-        struct draft draft = {.count = 0};
-        list_each (rule, &policy->published) {
-            if (!rule->inside || is_repeated(policy, rule) ||
-                draft_port(publisher, policy, rule, &draft, error) == 0)
-                continue;
-            for (size_t i = 0; i < draft.count; i++)
-                if (!draft.replaced[i])
-                    withdraw(&draft.ports[i]);
-            return network_rule_failed(&rule->origin, error);
-        }
-        adopt(publisher, policy, &draft);
+    struct draft draft = {.count = 0};
+
+    list_each (rule, &policy->published) {
+        if (!rule->inside || is_repeated(policy, rule) ||
+            draft_port(publisher, policy, rule, &draft, error) == 0)
+            continue;
+        for (size_t i = 0; i < draft.count; i++)
+            if (!draft.replaced[i])
+                withdraw(&draft.ports[i]);
+        return network_rule_failed(&rule->origin, error);
     }
+    adopt(publisher, policy, &draft);
     publisher->policy = policy;
     return 0;
 }
@@ -267,7 +263,7 @@ void publish_watch(struct publisher *publisher)
         loop_cancel(&publisher->poll);
 }
 
-bool publish_has(const struct publisher *publisher, uint16_t inside)
+bool publish_has(struct publisher *publisher, uint16_t inside)
 {
     return find(publisher, inside) != NULL;
 }
@@ -287,9 +283,7 @@ void publish_close(struct publisher *publisher)
 {
     loop_cancel(&publisher->poll);
     fd_close(&publisher->sock_diag);
-    for (size_t i = 0; publisher->ports && i < MOST_PUBLISHED; i++)
+    for (size_t i = 0; i < MOST_PUBLISHED; i++)
         if (publisher->ports[i].inside)
             withdraw(&publisher->ports[i]);
-    free(publisher->ports);
-    publisher->ports = NULL;
 }

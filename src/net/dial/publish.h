@@ -5,9 +5,8 @@
  */
 #pragma once
 
+#include "net/dial/activation.h"
 #include "net/dial/netns.h"
-#include "policy.h"
-#include "util/loop.h"
 
 enum {
     MOST_PUBLISHED = 128,
@@ -24,9 +23,8 @@ struct publisher {
     struct loop *loop;
     const struct policy *policy;
     struct netns *netns;
-    /* Gets a copy of each new listener. */
-    void (*opened)(struct publisher *publisher, int listener, uint16_t inside);
-    struct published *ports; /* MOST_PUBLISHED of them, allocated at the first rule */
+    struct activation *activation; /* gets a copy of each new listener */
+    struct published ports[MOST_PUBLISHED];
     struct timer poll;
     int sock_diag; /* a socket that lists the step's listeners; starts as -1 */
     bool is_full;
@@ -39,7 +37,7 @@ struct publisher {
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error);
 /* Once `netns` is attached, and after each change. */
 void publish_watch(struct publisher *publisher);
-bool publish_has(const struct publisher *publisher, uint16_t inside);
+bool publish_has(struct publisher *publisher, uint16_t inside);
 /* Connects to a published port inside. Returns -1 and errno. */
 int publish_connect(struct publisher *publisher, uint16_t inside);
 void publish_close(struct publisher *publisher);

@@ -36,19 +36,10 @@ static int detach(pid_t supervisor, int channel)
 pid_t helper_fork(int *channel)
 {
     pid_t supervisor = getpid();
-    int ends[2];
+    pid_t child = channel_fork(channel);
 
-    if (channel_open(ends) < 0)
-        return -1;
-    pid_t child = fork();
-    if (child == 0 && detach(supervisor, ends[1]) < 0)
+    if (child == 0 && detach(supervisor, *channel) < 0)
         _exit(EXIT_ERROR);
-    if (child == 0)
-        return 0;
-    fd_close(&ends[1]);
-    if (child < 0)
-        fd_close(&ends[0]);
-    *channel = ends[0];
     return child;
 }
 

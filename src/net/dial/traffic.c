@@ -52,8 +52,7 @@ static void read_slot(struct traffic *traffic, uint32_t slot, uint64_t known[DIR
         uint64_t now = traffic->counters[slot].bytes[direction] & INT64_MAX;
         if (now <= known[direction])
             continue;
-        for (struct traffic_share *share = LIST_FIRST(&traffic->shares); share;
-             share = LIST_NEXT(share, link)) {
+        queue_each (share, &traffic->shares) {
             share->bytes[direction] += now - known[direction];
             if (direction == UPLOAD && target)
                 (find_upload(share, target) ?: add_upload(share, target))->bytes +=
@@ -99,11 +98,10 @@ static void collect(struct traffic *traffic, bool is_last)
     if (!traffic->counters)
         return;
     read_slot(traffic, 0, traffic->slotless, NULL);
-    for (struct counted *counted = LIST_FIRST(&traffic->open), *next; counted; counted = next) {
+    queue_each (counted, &traffic->open) {
         /* In this order, so that the bytes of one that has ended are all there. */
         bool has_ended = is_last || traffic->counters[counted->slot].has_ended;
         read_slot(traffic, counted->slot, counted->bytes, counted->target);
-        next = LIST_NEXT(counted, link);
         if (has_ended)
             retire(traffic, counted);
     }
@@ -204,8 +202,9 @@ void traffic_close(struct traffic *traffic)
 {
     collect(traffic, true);
     loop_cancel(&traffic->collect);
-    for (struct counted *counted; (counted = LIST_FIRST(&traffic->spare)); free(counted))
-        LIST_REMOVE(counted, link);
+    queue_each (counted, &traffic->spare)
+        free(counted);
+    LIST_INIT(&traffic->spare);
     if (traffic->counters)
         munmap(traffic->counters, MEMORY_SIZE);
     traffic->counters = NULL;

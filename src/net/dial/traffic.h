@@ -8,8 +8,7 @@
 #include "audit/log.h"
 #include "net/proxy/messages.h"
 #include "util/loop.h"
-
-#include <sys/queue.h>
+#include "util/queue.h"
 
 enum {
     TRAFFIC_TARGETS = 64,

@@ -167,6 +167,13 @@ int target_parse(const char *text, size_t length, uint16_t default_port, struct 
     return 0;
 }
 
+bool target_read(const char text[HOST_TEXT_SIZE], struct target *target)
+{
+    struct error error;
+
+    return target_parse(text, strnlen(text, HOST_TEXT_SIZE), 0, target, &error) == 0;
+}
+
 bool target_parse_host(const char *text, size_t length, struct target *target)
 {
     struct error error;

@@ -51,6 +51,8 @@ size_t host_pattern_ports(const struct host_pattern *pattern, uint16_t ports[2])
  */
 int target_parse(const char *text, size_t length, uint16_t default_port, struct target *target,
                  struct error *error);
+/* Reads what target_format() wrote in another process, which may have left out the NUL. */
+bool target_read(const char text[HOST_TEXT_SIZE], struct target *target);
 /* Reads a host with no port, and sets none. An IPv6 address may have its brackets or not. */
 bool target_parse_host(const char *text, size_t length, struct target *target);
 /* The canonical HOST:PORT, which target_parse() reads back the same. */

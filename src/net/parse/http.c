@@ -39,7 +39,7 @@ static bool starts_with(struct http_text text, const char *prefix)
     return text.length >= strlen(prefix) && strncasecmp(text.at, prefix, strlen(prefix)) == 0;
 }
 
-static bool is(struct http_text text, const char *word)
+bool text_is(struct http_text text, const char *word)
 {
     return text.length == strlen(word) && starts_with(text, word);
 }
@@ -61,6 +61,16 @@ static struct http_text take(struct http_text *rest, char separator)
 
     *rest = between(stop ? stop + 1 : end, end);
     return trim(at, stop ?: end);
+}
+
+bool http_next_field(struct http_text *rest, struct http_field *field)
+{
+    if (!rest->length)
+        return false;
+    struct http_text line = take(rest, '\n');
+    field->name = take(&line, ':');
+    field->value = trim(line.at, line.at + line.length);
+    return true;
 }
 
 static const char *skip_token(const char *at, const char *end)
@@ -103,7 +113,7 @@ static int parse_uri(struct http_request *request, struct error *error)
 
     if (request->is_connect)
         return parse_tunnel_target(uri, &request->target, error);
-    if (starts_with(uri, "/") || is(uri, "*"))
+    if (starts_with(uri, "/") || text_is(uri, "*"))
         return 0;
     for (size_t i = 0; i < COUNT(schemes); i++) {
         if (!starts_with(uri, schemes[i].prefix))
@@ -181,9 +191,9 @@ static int note_connection(struct http_text value, struct http_head *head, struc
         struct http_text word = take(&value, ',');
         if (++notes->connection_words > CONNECTION_WORDS_MAX)
             return fail(error, "Connection lists too many words");
-        head->closes |= is(word, "close");
-        notes->keeps_alive |= is(word, "keep-alive");
-        notes->asks_upgrade |= is(word, "upgrade");
+        head->closes |= text_is(word, "close");
+        notes->keeps_alive |= text_is(word, "keep-alive");
+        notes->asks_upgrade |= text_is(word, "upgrade");
     }
     return 0;
 }
@@ -199,27 +209,27 @@ static int note_field(struct http_text line, struct http_head *head, struct note
         return fail(error, "a header line must read NAME: VALUE");
 
     struct http_text name = between(line.at, name_end), value = trim(colon + 1, end);
-    if (is(name, "Host")) {
+    if (text_is(name, "Host")) {
         if (head->host.at && !head->status)
             return fail(error, "there are two Host headers");
         head->host = value;
-    } else if (is(name, "Content-Length")) {
+    } else if (text_is(name, "Content-Length")) {
         uint64_t earlier = notes->length;
         if (!parse_number(value, &notes->length) ||
             (notes->has_length && (!head->status || earlier != notes->length)))
             notes->bad_framing = "Content-Length must be one number, given once";
         notes->has_length = true;
-    } else if (is(name, "Transfer-Encoding")) {
-        if (notes->has_coding || !is(value, "chunked"))
+    } else if (text_is(name, "Transfer-Encoding")) {
+        if (notes->has_coding || !text_is(value, "chunked"))
             notes->bad_framing = "Transfer-Encoding must be chunked, given once";
         notes->has_coding = true;
-    } else if (is(name, "Connection") || is(name, "Proxy-Connection")) {
+    } else if (text_is(name, "Connection") || text_is(name, "Proxy-Connection")) {
         return note_connection(value, head, notes, error);
     }
-    notes->has_upgrade |= is(name, "Upgrade");
+    notes->has_upgrade |= text_is(name, "Upgrade");
     head->is_from_proxy |=
-        head->status >= 400 &&
-        (is(name, "X-Squid-Error") || (is(name, "Server") && starts_with(value, "tinyproxy")));
+        head->status >= 400 && (text_is(name, "X-Squid-Error") ||
+                                (text_is(name, "Server") && starts_with(value, "tinyproxy")));
     return notes->bad_framing && !head->status ? fail(error, "%s", notes->bad_framing) : 0;
 }
 
@@ -326,7 +336,7 @@ void http_copy_request_line(const struct http_request *request, const char *auth
     const char *lead = starts_with(path, "/") ? "" : "/";
 
     /* About the server as a whole: a proxy is told so by an empty path, and a server by "*". */
-    if (is(path, "*") || (!path.length && http_method_is(head, "OPTIONS"))) {
+    if (text_is(path, "*") || (!path.length && http_method_is(head, "OPTIONS"))) {
         lead = authority ? "" : "*";
         path.length = 0;
     }
@@ -340,31 +350,30 @@ static size_t list_connection(struct http_text fields, struct http_text *words)
 {
     size_t count = 0;
 
-    while (fields.length) {
-        struct http_text value = take(&fields, '\n');
-        if (is(take(&value, ':'), "Connection"))
-            while (value.length && count < CONNECTION_WORDS_MAX)
-                words[count++] = take(&value, ',');
-    }
+    for (struct http_field field; http_next_field(&fields, &field);)
+        while (text_is(field.name, "Connection") && field.value.length &&
+               count < CONNECTION_WORDS_MAX)
+            words[count++] = take(&field.value, ',');
     return count;
 }
 
-void http_copy_fields(const struct http_head *head, struct buffer *out)
+void http_copy_fields(const struct http_head *head, const char *left_out, struct buffer *out)
 {
     struct http_text words[CONNECTION_WORDS_MAX];
     size_t count = list_connection(head->fields, words);
 
     for (struct http_text rest = head->fields; rest.length;) {
         struct http_text value = take(&rest, '\n'), name = take(&value, ':');
-        bool stays = !starts_with(name, "Proxy-") && !is(name, "Connection") &&
-                     !is(name, "Keep-Alive") && !is(name, "TE") && !is(name, "Host");
+        bool stays = !starts_with(name, "Proxy-") && !text_is(name, "Connection") &&
+                     !text_is(name, "Keep-Alive") && !text_is(name, "TE") &&
+                     !text_is(name, "Host") && !text_is(name, left_out);
         for (size_t i = 0; i < count; i++)
             stays &= words[i].length != name.length ||
                      strncasecmp(words[i].at, name.at, name.length) != 0;
-        if (is(name, "Upgrade"))
+        if (text_is(name, "Upgrade"))
             stays = head->upgrades || head->status == 101;
         /* The body passes as it is, so its framing stays whatever Connection lists. */
-        if (is(name, "Content-Length") || is(name, "Transfer-Encoding"))
+        if (text_is(name, "Content-Length") || text_is(name, "Transfer-Encoding"))
             stays = !head->is_misframed;
         if (stays) {
             buffer_add(out, name.at, name.length);
@@ -466,7 +475,7 @@ enum http_guess http_guess(const char *bytes, size_t length)
         word--;
     struct http_text version = between(word, rest.at + rest.length);
     if (starts_with(version, "HTTP/"))
-        return is(trim(bytes, newline), "PRI * HTTP/2.0") ? HTTP_NO : HTTP_YES;
+        return text_is(trim(bytes, newline), "PRI * HTTP/2.0") ? HTTP_NO : HTTP_YES;
     /* HTTP/0.9 has no version, and can still name a host. A small "get" is memcached's. */
     bool is_get = method_end - method == 3 && memcmp(method, "GET", 3) == 0;
     return is_get && has_scheme(rest) ? HTTP_YES : HTTP_NO;

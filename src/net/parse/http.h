@@ -17,6 +17,10 @@ struct http_text {
     size_t length;
 };
 
+struct http_field {
+    struct http_text name, value;
+};
+
 struct http_head {
     size_t length;         /* with its blank line */
     struct http_text line; /* the first, without its end */
@@ -52,12 +56,16 @@ int http_request_parse(const char *bytes, size_t length, struct http_request *re
 int http_response_parse(const char *bytes, size_t length, bool answers_head, struct http_head *head,
                         struct error *error);
 
+/* In any case of letters. */
+bool text_is(struct http_text text, const char *word);
+/* Takes one off the front of header lines that have been parsed. */
+bool http_next_field(struct http_text *rest, struct http_field *field);
 bool http_method_is(const struct http_head *head, const char *method);
 /* Appends the first line for a server, or with the URL's `authority` for a further proxy. */
 void http_copy_request_line(const struct http_request *request, const char *authority,
                             struct buffer *out);
-/* Appends the header lines that are meant for the next hop too, less Host. */
-void http_copy_fields(const struct http_head *head, struct buffer *out);
+/* Appends the header lines that are meant for the next hop too, less Host and `left_out`. */
+void http_copy_fields(const struct http_head *head, const char *left_out, struct buffer *out);
 /* Ends a head with its Connection header. */
 void http_end_head(struct buffer *out, bool upgrades, bool closes);
 /* Appends the request for a tunnel through an upstream proxy. `login` may be empty. */

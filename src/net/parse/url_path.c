@@ -1,23 +1,18 @@
 #include "net/parse/url_path.h"
 
-#include <string.h>
+#include "util/words.h"
 
 static const char HEX[] = "0123456789ABCDEF";
 
-static bool is_one_of(int c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 static bool is_unreserved(int c)
 {
-    return ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || is_one_of(c, "0123456789-._~");
+    return ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || is_in((char)c, "0123456789-._~");
 }
 
 static int hex_value(int c)
 {
     c = c >= 'a' && c <= 'f' ? c - 0x20 : c;
-    return is_one_of(c, HEX) ? (int)(strchr(HEX, c) - HEX) : -1;
+    return is_in((char)c, HEX) ? (int)(strchr(HEX, c) - HEX) : -1;
 }
 
 /* The byte that the escape at `text` stands for, or -1. */
@@ -47,9 +42,9 @@ static bool is_written_bare(int c, bool is_escaped, bool in_query)
 {
     if (is_unreserved(c))
         return true;
-    if (is_one_of(c, "!$&()+,:=@"))
+    if (is_in((char)c, "!$&()+,:=@"))
         return !in_query || !is_escaped;
-    return !is_escaped && is_one_of(c, "/?;");
+    return !is_escaped && is_in((char)c, "/?;");
 }
 
 static const char *respell(const char *text, size_t length, bool is_pattern, char *out)
@@ -112,7 +107,7 @@ static bool is_disguised_dots(const char *piece, bool follows_slash)
         return false;
     if (is_encoded_delimiter(end))
         return true;
-    return (!*end || is_one_of(*end, "/?")) && (!follows_slash || length > 2);
+    return (!*end || is_in(*end, "/?")) && (!follows_slash || length > 2);
 }
 
 /* What only shows once each byte has one spelling. */
@@ -121,7 +116,7 @@ static const char *spelling_problem(const char *path)
     for (const char *at = path; *at && *at != '?'; at += token_size(at)) {
         if (starts(at, "%25") &&
             ((hex_value(at[3]) >= 0 && hex_value(at[4]) >= 0) ||
-             (is_one_of(at[3], "uU") && hex_value(at[4]) >= 0 && hex_value(at[5]) >= 0)))
+             (is_in(at[3], "uU") && hex_value(at[4]) >= 0 && hex_value(at[5]) >= 0)))
             return "is encoded twice";
         if (starts(at, "%C0") || starts(at, "%C1") || starts(at, "%E0%8") || starts(at, "%E0%9") ||
             starts(at, "%F0%8"))
@@ -193,7 +188,7 @@ static bool wildcard_takes(struct part pattern, size_t at, const char *token, bo
     bool is_double = !is_last && pattern.at[at + 1] == '*';
 
     if (in_query)
-        return is_double || !is_one_of(*token, "&;");
+        return is_double || !is_in(*token, "&;");
     return !is_encoded_delimiter(token) && (is_double || is_last || *token != '/');
 }
 
@@ -265,9 +260,9 @@ bool url_path_names_method(const char *path)
     for (const char *at = strchr(path, '?'); at; at = strpbrk(at, "&;")) {
         for (at++; *at == '+' || starts(at, "%20");)
             at += token_size(at);
-        for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        for (size_t i = 0; i < COUNT(names); i++) {
             size_t length = strlen(names[i]);
-            if (strncasecmp(at, names[i], length) == 0 && is_one_of(at[length], "=%["))
+            if (strncasecmp(at, names[i], length) == 0 && is_in(at[length], "=%["))
                 return true;
         }
     }

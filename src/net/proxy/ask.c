@@ -117,20 +117,11 @@ static void on_message(struct ipc *ipc, void *message, struct channel_fds *fds)
         deliver(answer, fd_take(&fd));
 }
 
-static void on_supervisor_gone(struct ipc *ipc)
-{
-    ipc->loop->done = true;
-}
-
 int ask_open(int channel, void (*told)(const struct answer *message, int fd))
 {
     on_told = told;
     supervisor = (struct ipc){
-        .loop = &proxy_loop,
-        .incoming_size = sizeof(struct answer),
-        .received = on_message,
-        .broken = on_supervisor_gone,
-    };
+        .loop = &proxy_loop, .incoming_size = sizeof(struct answer), .received = on_message};
     return ipc_open(&supervisor, channel);
 }
 

@@ -114,10 +114,10 @@ void connection_drop(struct watch *socket)
     loop_close_watch(&proxy_loop, socket);
 }
 
-void connection_reset(int socket)
+void connection_reset(struct watch *socket)
 {
-    socket_abort_on_close(socket);
-    connection_drop(&(struct watch){.fd = socket});
+    socket_abort_on_close(socket->fd);
+    connection_drop(socket);
 }
 
 void connections_list(int channel)

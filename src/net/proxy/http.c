@@ -211,7 +211,7 @@ static void rewrite_request(struct connection *self, const struct http_request *
         buffer_format(out, "Host: %s\r\n", host);
     if (self->login)
         buffer_format(out, "Proxy-Authorization: Basic %s\r\n", self->login);
-    http_copy_fields(head, out);
+    http_copy_fields(head, "", out);
     http_end_head(out, head->upgrades, head->closes);
 }
 
@@ -290,10 +290,8 @@ static void on_answer(struct asker *asker, const struct answer *answer, int serv
     advance(self, use_answer(self, answer, server));
 }
 
-static enum progress on_proxy_request(struct exchange *exchange, struct http_request *request)
+static enum progress on_proxy_request(struct connection *self, struct http_request *request)
 {
-    struct connection *self = owner(exchange);
-
     if (!request->is_plain && !request->is_connect)
         return refuse(self, 501,
                       "only an http:// URL can be asked for whole; for another, ask for a tunnel "
@@ -304,7 +302,7 @@ static enum progress on_proxy_request(struct exchange *exchange, struct http_req
         target_same_host(&request->target, &self->target) &&
         request->target.port == self->target.port)
         return send_in_turn(self);
-    drop_server(exchange);
+    drop_server(&self->exchange);
     self->target = request->target;
     enum question_type type = request->is_connect ? QUESTION_DIAL : QUESTION_FORWARD;
     return await_answer(self, ask_supervisor(&self->asker, type, &self->target));
@@ -317,13 +315,15 @@ static enum progress ask_about(struct connection *self, const struct target *nam
                                              &self->target, named));
 }
 
-static enum progress on_tunnel_request(struct exchange *exchange, struct http_request *request)
+static enum progress on_request(struct exchange *exchange, struct http_request *request)
 {
     struct connection *self = owner(exchange);
     const struct http_text *host = &request->head.host;
     struct target named = request->target.port ? request->target : self->target;
     struct error error;
 
+    if (exchange->is_proxy)
+        return on_proxy_request(self, request);
     if (host->length && target_parse(host->at, host->length, 80, &named, &error) < 0)
         return ask_about(self, NULL);
     if (request->target.port && !target_same_host(&named, &request->target))
@@ -352,7 +352,7 @@ static enum progress on_response(struct exchange *exchange, const struct http_he
         buffer_add(out, exchange->response.head.data, exchange->response.head.length);
     } else if (now->is_final || !now->is_old) {
         buffer_format(out, "%.*s\r\n", (int)head->line.length, head->line.at);
-        http_copy_fields(head, out);
+        http_copy_fields(head, "", out);
         http_end_head(out, now->upgrades, now->client_closes && now->is_final);
     }
     return out->full ? reset(self) : MOVED;
@@ -362,7 +362,7 @@ static enum progress on_upgrade(struct exchange *exchange)
 {
     struct connection *self = owner(exchange);
 
-    relay_start(take(&self->client), take(&self->server));
+    relay_start(&self->client, &self->server);
     return release(self);
 }
 
@@ -434,13 +434,16 @@ static void on_head_late(struct timer *timer)
            "the request's head came too slowly");
 }
 
-static struct connection *open_connection(int client, int server, const struct exchange_ops *ops)
+static struct connection *open_connection(int client, int server)
 {
+    static const struct exchange_ops ops = {peek,       consume,    forward,     flush,
+                                            half_close, on_request, on_response, on_upgrade,
+                                            on_end,     drop_server};
     struct connection *self = malloc(sizeof *self);
 
     if (!self) {
         fd_close(&client);
-        connection_reset(server);
+        connection_reset(&(struct watch){.fd = server});
         return NULL;
     }
     *self = (struct connection){
@@ -453,17 +456,14 @@ static struct connection *open_connection(int client, int server, const struct e
         .asker.answered = on_answer,
         .turn.came = on_turn,
     };
-    exchange_open(&self->exchange, ops, &proxy_loop);
+    exchange_open(&self->exchange, &ops, &proxy_loop);
     LIST_INSERT_HEAD(&connections, self, link);
     return self;
 }
 
 void http_serve(int client)
 {
-    static const struct exchange_ops ops = {peek,       consume,          forward,     flush,
-                                            half_close, on_proxy_request, on_response, on_upgrade,
-                                            on_end,     drop_server};
-    struct connection *self = open_connection(client, -1, &ops);
+    struct connection *self = open_connection(client, -1);
 
     if (!self)
         return;
@@ -475,10 +475,7 @@ void http_serve(int client)
 void http_inspect(int client, int server, const struct target *target, const char *start_of_head,
                   size_t length)
 {
-    static const struct exchange_ops ops = {
-        peek,        consume,    forward, flush, half_close, on_tunnel_request,
-        on_response, on_upgrade, on_end,  NULL};
-    struct connection *self = open_connection(client, server, &ops);
+    struct connection *self = open_connection(client, server);
 
     if (!self)
         return;
@@ -493,7 +490,7 @@ void http_inspect(int client, int server, const struct target *target, const cha
 
 bool http_has_bytes_waiting(void)
 {
-    for (struct connection *self = LIST_FIRST(&connections); self; self = LIST_NEXT(self, link)) {
+    queue_each (self, &connections) {
         const struct exchange *exchange = &self->exchange;
         bool awaits_tunnel = exchange->is_proxy && exchange->now.is_connect;
         if ((exchange->is_paused && !awaits_tunnel) || exchange->request.state == FLOW_BODY ||

@@ -10,8 +10,7 @@
 #include "net/sockets.h"
 #include "util/arena.h"
 #include "util/fd.h"
-
-#include <sys/queue.h>
+#include "util/queue.h"
 
 #define OUT_OF_DESCRIPTORS "the proxy is out of descriptors; raise the hard limit (ulimit -Hn)"
 #define TOO_MANY_QUESTIONS "too many connections are being made at once"
@@ -54,7 +53,7 @@ void connection_count(int outer, enum direction direction, size_t bytes);
 /* Closes any socket, and ends its count if it has one. */
 void connection_drop(struct watch *socket);
 /* The same, with a reset. */
-void connection_reset(int socket);
+void connection_reset(struct watch *socket);
 /* Sends a copy of each socket that is still open, with its struct connection_info. */
 void connections_list(int channel);
 
@@ -112,8 +111,6 @@ bool http_has_bytes_waiting(void);
 bool tunnel_has_bytes_waiting(void);
 
 /* relay.c. `client` is the step's socket, whoever connected: what comes from it is upload. */
-void relay_start(int client, int server);
-/* The same for sockets that are in the loop already, and whose client has probably spoken. */
-void relay_adopt(struct watch *client, struct watch *server);
+void relay_start(struct watch *client, struct watch *server);
 /* The clients are gone. Ends the loop once all that they sent has left for its server. */
 void relay_drain(void);

@@ -272,49 +272,21 @@ static void on_ready(struct watch *watch, uint32_t events)
     update(side->relay);
 }
 
-static struct side new_side(struct relay *relay, int fd, struct side *peer)
-{
-    return (struct side){.watch = {.fd = fd, .ready = on_ready}, .relay = relay, .peer = peer};
-}
-
-static struct relay *new_relay(int client, int server)
+void relay_start(struct watch *client, struct watch *server)
 {
     struct relay *relay = malloc(sizeof *relay);
 
     if (!relay) {
         connection_reset(client);
         connection_reset(server);
-        return NULL;
+        return;
     }
     *relay = (struct relay){
-        .client = new_side(relay, client, &relay->server),
-        .server = new_side(relay, server, &relay->client),
+        .client = {{client->fd, on_ready, 0}, relay, .peer = &relay->server},
+        .server = {{server->fd, on_ready, 0}, relay, .peer = &relay->client},
         .flush_timer.expired = close_once_sent,
     };
     LIST_INSERT_HEAD(&relays, relay, link);
-    return relay;
-}
-
-void relay_start(int client, int server)
-{
-    struct relay *relay = new_relay(client, server);
-
-    if (!relay)
-        return;
-    socket_nodelay(client);
-    socket_nodelay(server);
-    update(relay);
-}
-
-void relay_adopt(struct watch *client, struct watch *server)
-{
-    struct relay *relay = new_relay(client->fd, server->fd);
-
-    if (!relay) {
-        loop_watch(&proxy_loop, client, 0);
-        loop_watch(&proxy_loop, server, 0);
-        return;
-    }
     /* The client's first bytes go ahead, so that the server works while the rest is set up. */
     carry(&relay->client);
     socket_nodelay(client->fd);
@@ -332,8 +304,7 @@ void relay_drain(void)
 {
     draining = true;
     proxy_loop.done |= LIST_EMPTY(&relays);
-    for (struct relay *relay = LIST_FIRST(&relays), *next; relay; relay = next) {
-        next = LIST_NEXT(relay, link);
+    queue_each (relay, &relays) {
         stop_writing_to(&relay->client);
         update(relay);
     }

@@ -44,6 +44,7 @@ static void stop_watching(struct tunnel *tunnel)
 
 static void release(struct tunnel *tunnel)
 {
+    loop_cancel(&tunnel->timer);
     LIST_REMOVE(tunnel, link);
     buffer_free(&tunnel->line);
     free(tunnel);
@@ -51,9 +52,8 @@ static void release(struct tunnel *tunnel)
 
 static void reset(struct tunnel *tunnel)
 {
-    stop_watching(tunnel);
-    connection_reset(tunnel->client.fd);
-    connection_reset(tunnel->server.fd);
+    connection_reset(&tunnel->client);
+    connection_reset(&tunnel->server);
     release(tunnel);
 }
 
@@ -64,10 +64,9 @@ static void wake_at(struct tunnel *tunnel, int bytes)
 
 static void pass(struct tunnel *tunnel)
 {
-    loop_cancel(&tunnel->timer);
     if (tunnel->hello_size)
         wake_at(tunnel, 1);
-    relay_adopt(&tunnel->client, &tunnel->server);
+    relay_start(&tunnel->client, &tunnel->server);
     release(tunnel);
 }
 
@@ -247,8 +246,8 @@ void tunnel_start(int client, int server, const struct target *target)
     struct tunnel *tunnel = malloc(sizeof *tunnel);
 
     if (!tunnel) {
-        connection_reset(client);
-        connection_reset(server);
+        connection_reset(&(struct watch){.fd = client});
+        connection_reset(&(struct watch){.fd = server});
         return;
     }
     *tunnel = (struct tunnel){
@@ -268,7 +267,7 @@ void tunnel_start(int client, int server, const struct target *target)
 
 bool tunnel_has_bytes_waiting(void)
 {
-    for (struct tunnel *tunnel = LIST_FIRST(&tunnels); tunnel; tunnel = LIST_NEXT(tunnel, link))
+    queue_each (tunnel, &tunnels)
         if (tunnel->is_asking || socket_has_unread(tunnel->client.fd) ||
             (tunnel->line.length && socket_has_unsent(tunnel->server.fd)))
             return true;

@@ -5,8 +5,8 @@
 #include "seccomp/seccomp.h"
 #include "util/channel.h"
 #include "util/fd.h"
+#include "util/landlock.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <netdb.h>
 #include <pthread.h>
@@ -19,12 +19,6 @@
 
 enum {
     MAX_THREADS = 16,
-    /* Landlock's rights, with the version that brought each. */
-    READ_FILE = 1 << 2,
-    READ_DIR = 1 << 3,
-    FIRST_RIGHTS = (1 << 13) - 1,
-    RESOLVE_UNIX = 1 << 16,                 /* 9 */
-    SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3, /* 6 */
 };
 
 /* clang-format off */
@@ -118,13 +112,8 @@ static void allow(int ruleset, const char *path, uint64_t rights)
     OWNED_FD fd = path ? open(path, O_PATH | O_CLOEXEC) : -1;
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return;
-    struct __attribute__((packed)) {
-        uint64_t rights;
-        int32_t fd;
-    } rule = {S_ISDIR(status.st_mode) ? rights : READ_FILE, fd};
-    syscall(SYS_landlock_add_rule, ruleset, 1 /* LANDLOCK_RULE_PATH_BENEATH */, &rule, 0);
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        landlock_allow(ruleset, fd, S_ISDIR(status.st_mode) ? rights : LANDLOCK_READ_FILE);
 }
 
 /*
@@ -135,13 +124,13 @@ static void allow_link_target(int ruleset, const char *path)
 {
     char target[PATH_MAX];
 
-    allow(ruleset, path, READ_FILE);
+    allow(ruleset, path, LANDLOCK_READ_FILE);
     if (!realpath(path, target) ||
         (strncmp(target, "/run/", 5) != 0 && strncmp(target, "/var/lib/", 9) != 0))
         return;
     *strrchr(target, '/') = '\0';
     if (strcmp(target, "/run") != 0 && strcmp(target, "/var/lib") != 0)
-        allow(ruleset, target, READ_FILE);
+        allow(ruleset, target, LANDLOCK_READ_FILE);
 }
 
 static int confine_files(void)
@@ -149,24 +138,21 @@ static int confine_files(void)
     static const char *const settings[] = {"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf",
                                            "/etc/gai.conf", "/etc/host.conf"};
     static const char *const variables[] = {"HOSTALIASES", "RESOLV_HOST_CONF", "NSS_WRAPPER_HOSTS"};
-    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, 1 /* ask for the version */);
+    const int version = landlock_version();
 
-    /* EPERM is how a container's filter refuses a call that it does not know. */
-    if (version < 0)
-        return errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM ? 0 : -1;
-    uint64_t sockets = version >= 9 ? RESOLVE_UNIX : 0;
-    struct {
-        uint64_t files, network, scopes;
-    } handled = {FIRST_RIGHTS | sockets, 0, version >= 6 ? SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS : 0};
-    OWNED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (version <= 0)
+        return version;
+    const uint64_t sockets = version >= 9 ? LANDLOCK_RESOLVE_UNIX : 0;
+    const uint64_t scopes = version >= 6 ? LANDLOCK_OWN_ABSTRACT_SOCKETS | LANDLOCK_OWN_SIGNALS : 0;
+    OWNED_FD ruleset = landlock_create((LANDLOCK_UP_TO_REFER & ~LANDLOCK_REFER) | sockets, scopes);
 
     for (size_t i = 0; i < COUNT(lookup_paths); i++)
-        allow(ruleset, lookup_paths[i], READ_FILE | READ_DIR | sockets);
+        allow(ruleset, lookup_paths[i], LANDLOCK_READ_FILE | LANDLOCK_READ_DIR | sockets);
     for (size_t i = 0; i < COUNT(settings); i++)
         allow_link_target(ruleset, settings[i]);
     for (size_t i = 0; i < COUNT(variables); i++)
-        allow(ruleset, getenv(variables[i]), READ_FILE);
-    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+        allow(ruleset, getenv(variables[i]), LANDLOCK_READ_FILE);
+    return landlock_enter(ruleset);
 }
 
 int resolver_confine(void)

@@ -10,10 +10,6 @@
 #include <string.h>
 #include <strings.h>
 
-struct field {
-    struct http_text name, value;
-};
-
 /* By these a server may take another host, and then method or path, than the request's own. */
 #define OTHER_HOST                                                                                 \
     "X-Forwarded-Host", "X-Forwarded-Server", "X-Original-Host", "X-Host", "X-HTTP-Host-Override", \
@@ -70,34 +66,10 @@ static const char *const plain_headers[] = {
     "x-amz-tagging",
 };
 
-/* The lines have been parsed before, so each has a colon and an end. */
-static bool next_field(struct http_text *rest, struct field *field)
-{
-    if (!rest->length)
-        return false;
-    const char *line = rest->at, *end = memchr(line, '\n', rest->length);
-    const char *value = memchr(line, ':', end - line);
-
-    *rest = (struct http_text){end + 1, rest->length - (end + 1 - line)};
-    field->name = (struct http_text){line, strcspn(line, ": \t")};
-    value++;
-    while (value < end && isspace((unsigned char)*value))
-        value++;
-    while (end > value && isspace((unsigned char)end[-1]))
-        end--;
-    field->value = (struct http_text){value, end - value};
-    return true;
-}
-
 /* CGI and its heirs read "_" in a name as "-", PHP "." too, and some servers any sign. */
 static char fold(char byte)
 {
     return (char)(isalnum((unsigned char)byte) ? tolower((unsigned char)byte) : '-');
-}
-
-static bool is(struct http_text text, const char *word)
-{
-    return text.length == strlen(word) && strncasecmp(text.at, word, text.length) == 0;
 }
 
 static bool reads(struct http_text text, const char *word)
@@ -115,7 +87,7 @@ static bool has_other(const struct http_head *head, const char *name, const char
 {
     struct http_text rest = head->fields;
 
-    for (struct field field; next_field(&rest, &field);)
+    for (struct http_field field; http_next_field(&rest, &field);)
         if (reads(field.name, name) && field.value.length && !(usual && reads(field.value, usual)))
             return true;
     return false;
@@ -142,8 +114,8 @@ static struct http_text value_of(const struct http_head *head, const char *name)
 {
     struct http_text rest = head->fields;
 
-    for (struct field field; next_field(&rest, &field);)
-        if (is(field.name, name))
+    for (struct http_field field; http_next_field(&rest, &field);)
+        if (text_is(field.name, name))
             return field.value;
     return (struct http_text){0};
 }
@@ -258,7 +230,7 @@ static void put_secrets_in_fields(struct rewrite *rewrite, struct buffer *fields
 {
     struct http_text rest = {fields->data, fields->length};
 
-    for (struct field field; next_field(&rest, &field);) {
+    for (struct http_field field; http_next_field(&rest, &field);) {
         char *value = fields->data + (field.value.at - fields->data);
         if (!has_placeholder(rewrite, field.value)) {
             if (field.value.length > 6 && strncasecmp(value, "Basic ", 6) == 0 &&
@@ -280,7 +252,7 @@ static bool stays(const struct rewrite *rewrite, struct http_text name)
 
     /* With another sign for the "-" they have not framed the request here, and might there. */
     if (reads(name, "Content-Length") || reads(name, "Transfer-Encoding"))
-        return is(name, "Content-Length") || is(name, "Transfer-Encoding");
+        return text_is(name, "Content-Length") || text_is(name, "Transfer-Encoding");
     for (size_t i = 0; has_secret && i < COUNT(host_overrides); i++)
         if (reads(name, host_overrides[i]))
             return false;
@@ -309,18 +281,18 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
     rewrite->upgrades = head->upgrades && rewrite->handshake && key.length &&
                         head_is_websocket(head) && http_method_is(head, "GET") &&
                         head->body.state == BODY_DONE;
-    http_copy_fields(head, &fields);
+    http_copy_fields(head, "", &fields);
     out->full |= fields.full;
     if (fields.full)
         return;
     /* These exist to repeat the request. */
-    if (!is(head->method, "TRACE") && !is(head->method, "TRACK"))
+    if (!text_is(head->method, "TRACE") && !text_is(head->method, "TRACK"))
         put_secrets_in_fields(rewrite, &fields);
 
     http_copy_request_line(request, rewrite->login ? rewrite->host : NULL, out);
     buffer_format(out, "Host: %.*s\r\n", (int)host.length, host.at);
     struct http_text rest = {fields.data, fields.length};
-    for (struct field field; next_field(&rest, &field);)
+    for (struct http_field field; http_next_field(&rest, &field);)
         if (stays(rewrite, field.name))
             buffer_add(out, field.name.at, rest.at - field.name.at);
     if (rewrite->upgrades)
@@ -336,20 +308,10 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
 
 void head_copy_response_fields(const struct http_head *head, bool has_secret, struct buffer *out)
 {
-    BUFFER(fields, (size_t)2 * HTTP_HEAD_MAX);
-
     /* A client that is offered ranges may take the whole body for the part that it asked for. */
-    if (!has_secret || !has_other(head, "Accept-Ranges", "none")) {
-        http_copy_fields(head, out);
-        return;
-    }
-    http_copy_fields(head, &fields);
-    out->full |= fields.full;
-    if (fields.full)
-        return;
-    struct http_text rest = {fields.data, fields.length};
-    for (struct field field; next_field(&rest, &field);)
-        if (!is(field.name, "Accept-Ranges"))
-            buffer_add(out, field.name.at, rest.at - field.name.at);
-    buffer_add_string(out, "Accept-Ranges: none\r\n");
+    bool hides_ranges = has_secret && has_other(head, "Accept-Ranges", "none");
+
+    http_copy_fields(head, hides_ranges ? "Accept-Ranges" : "", out);
+    if (hides_ranges)
+        buffer_add_string(out, "Accept-Ranges: none\r\n");
 }

@@ -6,7 +6,7 @@
 
 struct tls_order {
     enum {
-        TLS_BEGIN = 1, /* carries the vault. Back comes a greeting */
+        TLS_BEGIN = 1, /* carries the vault. Back comes a struct error, or the CA in a file */
         TLS_RULES,     /* carries the packed rules of net/rules.h */
         TLS_CLIENT,    /* carries the socket to the proxy; the next order is for the same session */
         TLS_SERVER,    /* carries the connected socket */
@@ -16,11 +16,6 @@ struct tls_order {
     struct address peer;
     bool is_forward, is_chained;
     char login[sizeof(struct answer){0}.text]; /* for an upstream proxy */
-};
-
-/* With no error, it carries the CA's certificate in a file. */
-struct tls_greeting {
-    struct error error;
 };
 
 struct tls_report {

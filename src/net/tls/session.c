@@ -351,8 +351,7 @@ static bool may_stay(const struct session *session)
 void sessions_recheck(struct worker *worker)
 {
     worker->loop.done |= worker->is_finishing && LIST_EMPTY(&worker->sessions);
-    for (struct session *session = LIST_FIRST(&worker->sessions), *next; session; session = next) {
-        next = LIST_NEXT(session, link);
+    queue_each (session, &worker->sessions) {
         if (worker->is_finishing || may_stay(session))
             advance(session);
         else

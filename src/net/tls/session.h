@@ -11,8 +11,7 @@
 #include "net/tls/messages.h"
 #include "net/tls/socket.h"
 #include "net/vault.h"
-
-#include <sys/queue.h>
+#include "util/queue.h"
 
 /* What all sessions share. */
 struct worker {
@@ -55,12 +54,8 @@ struct session {
     struct handshake handshake;
     struct filter filters[DIRECTIONS];
     bool has_shut_client, has_shut_server;
-    /* Of the current request, for the log and for a change of rules. */
-    struct request_note {
-        bool is_unlogged, has_override;
-        uint64_t secrets;
-        char method[sizeof(struct tls_report){0}.method], path[REQUEST_PATH_SIZE];
-    } note;
+    struct tls_report request; /* the current one; its type is 0 once it has been reported */
+    bool has_override;         /* it has a header that request rules would refuse */
 };
 
 extern const struct exchange_ops session_http_ops;

@@ -32,15 +32,10 @@ void session_notice(const struct session *session, const char *format, ...)
 /* Reports the current request, once. */
 static void log_request(struct session *session, int status)
 {
-    if (!session->note.is_unlogged)
-        return;
-    struct tls_report report = {TLS_REQUEST, status, .secrets = session->note.secrets};
-
-    session->note.is_unlogged = false;
-    memcpy(report.method, session->note.method, sizeof report.method);
-    memcpy(report.target, session->name, sizeof report.target);
-    memcpy(report.what, session->note.path, sizeof session->note.path);
-    session->worker->report(&report);
+    session->request.status = status;
+    if (session->request.type == TLS_REQUEST)
+        session->worker->report(&session->request);
+    session->request.type = 0;
 }
 
 enum progress session_close(struct session *session, bool is_whole)
@@ -166,16 +161,17 @@ static struct http_text path_of(const struct http_request *request)
 static void note_request(struct session *session, const struct http_request *request)
 {
     const struct http_head *head = &request->head;
-    struct request_note *note = &session->note;
+    struct tls_report *note = &session->request;
     struct http_text path = path_of(request);
 
-    *note = (struct request_note){.is_unlogged = true,
-                                  .has_override = head_find_override(head) != NULL};
+    *note = (struct tls_report){.type = TLS_REQUEST};
+    session->has_override = head_find_override(head) != NULL;
     session->uri.length = 0;
     buffer_add(&session->uri, path.at, path.length);
+    memcpy(note->target, session->name, sizeof note->target);
     snprintf(note->method, sizeof note->method, "%.*s", (int)head->method.length, head->method.at);
-    snprintf(note->path, sizeof note->path, "%.*s", (int)path.length, path.at);
-    note->path[strcspn(note->path, "?#")] = '\0';
+    snprintf(note->what, REQUEST_PATH_SIZE, "%.*s", (int)path.length, path.at);
+    note->what[strcspn(note->what, "?#")] = '\0';
 }
 
 static bool is_target(const struct session *session, const struct target *named)
@@ -199,7 +195,7 @@ static bool names_target(const struct session *session, const struct http_reques
 
 bool session_request_stands(const struct session *session)
 {
-    const char *method = session->note.method;
+    const char *method = session->request.method;
     const struct request request = {method,
                                     strlen(method),
                                     session->client.tls != NULL,
@@ -207,7 +203,7 @@ bool session_request_stands(const struct session *session)
                                     session->uri.data,
                                     session->uri.length};
 
-    return !session->note.has_override && !session->uri.full &&
+    return !session->has_override && !session->uri.full &&
            policy_decide_request(session->worker->policy, &request).allowed;
 }
 
@@ -257,7 +253,7 @@ static enum progress send_head(struct session *session, const struct http_reques
         session->basic_mask = (struct mask){session->basic.data, session->basic.data + half, half};
     session->masks.count = half > 0;
     session->exchange.now.may_upgrade = rewrite.upgrades;
-    session->note.secrets = rewrite.found & ~rewrite.expired;
+    session->request.secrets = rewrite.found & ~rewrite.expired;
     for (size_t i = 0; i < vault->secret_count; i++)
         if ((rewrite.found & rewrite.expired) >> i & 1)
             session_notice(session, "the secret %s has expired, and is not sent (raise `expires`)",
@@ -309,7 +305,7 @@ static enum progress on_request(struct exchange *exchange, struct http_request *
 /* Why the step must not get a response, or NULL. */
 static const char *find_fault(const struct session *session, const struct http_head *head)
 {
-    bool may_hold_secret = session->note.secrets && head->body.state != BODY_DONE;
+    bool may_hold_secret = session->request.secrets && head->body.state != BODY_DONE;
 
     if (head->status == 101 && !head_accepts(head, &session->handshake))
         return "switched protocols without the answer to the WebSocket's key";
@@ -352,7 +348,7 @@ static enum progress on_response(struct exchange *exchange, const struct http_he
     now->client_closes |= now->server_closes;
     buffer_format(&out, "HTTP/1.%d%.*s\r\n", chunks || !head->is_old,
                   (int)(head->line.length - version), head->line.at + version);
-    head_copy_response_fields(head, session->note.secrets != 0, &out);
+    head_copy_response_fields(head, session->request.secrets != 0, &out);
     if (chunks)
         buffer_add_string(&out, "Transfer-Encoding: chunked\r\n");
     http_end_head(&out, now->upgrades, now->client_closes && now->is_final);

@@ -71,11 +71,6 @@ static void on_order(struct ipc *ipc, void *message, struct channel_fds *fds)
     }
 }
 
-static void on_supervisor_gone(struct ipc *ipc)
-{
-    ipc->loop->done = true;
-}
-
 static int open_vault(struct error *error)
 {
     static struct mask spellings[MOST_SECRETS * MASK_SPELLINGS];
@@ -128,21 +123,18 @@ static int get_ready(struct error *error)
 
 int tls_worker_main(void)
 {
-    struct tls_greeting greeting = {0};
-    struct error error;
-    int certificate = get_ready(&greeting.error);
+    struct error error = {0};
+    int certificate = get_ready(&error);
 
-    if (channel_send(HELPER_CHANNEL, &greeting, sizeof greeting,
+    if (channel_send(HELPER_CHANNEL, &error, sizeof error,
                      &(struct channel_fds){{certificate}, certificate >= 0}) < 0 ||
         certificate < 0)
         _exit(EXIT_ERROR);
     fd_close(&certificate);
     tls_socket_load_anchors();
     worker.report = report;
-    supervisor = (struct ipc){.loop = &worker.loop,
-                              .incoming_size = sizeof(struct tls_order),
-                              .received = on_order,
-                              .broken = on_supervisor_gone};
+    supervisor = (struct ipc){
+        .loop = &worker.loop, .incoming_size = sizeof(struct tls_order), .received = on_order};
     /* Not a return: exit handlers make calls that the filter forbids. */
     _exit(ipc_open(&supervisor, HELPER_CHANNEL) < 0 || loop_run(&worker.loop, &error) < 0
               ? EXIT_ERROR

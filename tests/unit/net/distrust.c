@@ -59,7 +59,7 @@ static void keep_answer(struct dialer *dialer, const struct answer *answer, int 
 
 TEST(the_dialer_believes_only_its_own_parse_of_a_target)
 {
-    static const struct network_rules no_rules;
+    static struct network_rules no_rules;
     struct denials denials = {0};
     struct dialer dialer = {
         .rules = &no_rules, .denials = &denials, .answered = keep_answer, .netlink = -1};
