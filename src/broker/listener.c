@@ -1,5 +1,6 @@
 #include "broker/listener.h"
 
+#include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/writes/broker.h"
 #include "util/fd.h"
@@ -159,6 +160,8 @@ int listener_start(struct listener *listener, int fd, const int handles[HANDLES]
     listener->handles = handles;
     if (listener->spec->is_checked && !(listener->broker = broker_open(listener, error)))
         return -1;
+    if (listener->broker)
+        listener->guards = guarded_writes_new(listener);
     /* Until a call is taken a signal can interrupt it, so have it hand over its processor. */
     ioctl(listener->watch.fd, SET_FLAGS, SYNC_WAKE_UP);
     if (loop_watch(listener->loop, &listener->watch, EPOLLIN) < 0)
@@ -197,16 +200,18 @@ void listener_command_ended(struct listener *listener, bool has_failed)
     list_each (observer, &listener->observers)
         if ((*observer)->command_ended)
             (*observer)->command_ended(*observer, has_failed);
-    if (listener->broker)
-        broker_command_ended(listener->broker);
+    if (listener->guards)
+        guarded_writes_command_ended(listener->guards, listener->held);
 }
 
 void listener_stop(struct listener *listener, bool has_successor)
 {
     list_each (service, &listener->services)
         (*service)->stop(*service, has_successor);
+    if (listener->guards && !has_successor)
+        guarded_writes_end(listener->guards);
     if (listener->broker)
-        broker_close(listener->broker, has_successor);
+        broker_close(listener->broker);
     loop_cancel(&listener->retry);
     buffer_free(&listener->postponed);
     loop_close_watch(listener->loop, &listener->watch);

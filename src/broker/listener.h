@@ -45,7 +45,8 @@ struct listener {
     const int *handles;
     LIST(struct service *) services;
     LIST(struct observer *) observers;
-    struct broker *broker;   /* under checked writes */
+    struct broker *broker; /* under checked writes, as are the guards */
+    struct guarded_writes *guards;
     struct buffer postponed; /* of struct call */
     struct timer retry;
     uint64_t retry_ms;

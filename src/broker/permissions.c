@@ -10,6 +10,7 @@
  * it has checked, so the step gains nothing by swapping a path or a descriptor meanwhile.
  */
 #include "backend/namespace/identity.h"
+#include "broker/guarded/guarded_writes.h"
 #include "broker/unmapped.h"
 #include "broker/writes/broker.h"
 #include "util/fd.h"
@@ -170,19 +171,14 @@ static int apply(struct permissions *self, struct change *change)
     return setxattr(path.text, change->name, change->value, change->size, (int)call->values[3]);
 }
 
-struct attempt {
-    struct permissions *self;
-    struct change *change;
-};
-
-/* Returns an errno value, or 0. */
+/* Of a `struct change`. Returns an errno value, or 0. */
 static int apply_as_step(void *context)
 {
-    struct attempt *attempt = context;
+    struct change *change = context;
 
-    if (identity_act_as_step(attempt->self->spec) < 0)
+    if (identity_act_as_step(change->service->spec) < 0)
         return errno;
-    int result = apply(attempt->self, attempt->change);
+    int result = apply(change->service, change);
     identity_act_as_self();
     return result < 0 ? errno : 0;
 }
@@ -209,7 +205,6 @@ static int make_change(struct permissions *self, struct change *change)
 {
     const struct call *call = change->call;
     struct broker *broker = call->listener->broker;
-    struct attempt attempt = {self, change};
 
     if (read_attribute(change) < 0 || open_file(call, &change->found) < 0)
         return errno;
@@ -218,10 +213,9 @@ static int make_change(struct permissions *self, struct change *change)
     const bool sets_acl =
         call->operation == OP_SETXATTR && strcmp(change->name, XATTR_NAME_POSIX_ACL_ACCESS) == 0;
     if (!broker || (!sets_acl && call->operation != OP_CHMOD))
-        return apply_as_step(&attempt);
+        return apply_as_step(change);
     mode_t mode = sets_acl ? mode_from_acl(change) : (mode_t)call->values[0];
-    return broker_change_mode(broker, call, &change->found, mode & ALLPERMS, apply_as_step,
-                              &attempt);
+    return broker_change_mode(broker, call, &change->found, mode & ALLPERMS, apply_as_step, change);
 }
 
 /* Whatever must be enforced is decided by registers, which the step cannot change meanwhile. */
@@ -251,10 +245,10 @@ static bool is_left_to_kernel(const struct permissions *self, const struct call 
 static void take(struct service *service, const struct call *call)
 {
     struct permissions *self = OWNER_OF(service, struct permissions, service);
-    struct change change = {call, .found = {.folder = -1, .file = -1}};
+    struct change change = {call, self, .found = {.folder = -1, .file = -1}};
 
-    if (call->listener->broker)
-        broker_catch_up(call->listener->broker);
+    if (call->listener->guards)
+        guarded_writes_catch_up(call->listener->guards);
     if (is_left_to_kernel(self, call)) {
         call_continue(call);
         return;

@@ -212,21 +212,14 @@ struct renames {
 /* The helper lives as long as this process, or a fork of it, has the channel. */
 static int start_helper(struct renames *self)
 {
-    int ends[2];
+    const struct listener *listener = self->listener;
+    pid_t pid = channel_fork(&self->channel.fd);
 
-    if (channel_open(ends) < 0)
-        return -1;
-    OWNED_FD ours = ends[0];
-    OWNED_FD theirs = ends[1];
-    pid_t pid = fork();
     if (pid == 0)
-        _exit(helper_main(self->listener->spec, self->listener->handles[HANDLE_MOUNT_NAMESPACE],
-                          theirs));
-    if (pid < 0)
-        return -1;
-    self->helper = pid;
-    self->channel.fd = fd_take(&ours);
-    return 0;
+        _exit(helper_main(listener->spec, listener->handles[HANDLE_MOUNT_NAMESPACE],
+                          self->channel.fd));
+    self->helper = pid < 0 ? 0 : pid;
+    return pid < 0 ? -1 : 0;
 }
 
 /* Waits for the helper's end. One that is at work first leaves every folder whole. */

@@ -10,13 +10,13 @@
  * have one tracer only, so this one gives up any that the step wants to trace itself.
  */
 #include "broker/call.h"
+#include "util/channel.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -357,21 +357,12 @@ struct restarts {
 
 static int start_tracer(struct restarts *self)
 {
-    int ends[2];
+    pid_t pid = TRACING_HELPS ? channel_fork(&self->channel) : -1;
 
-    if (!TRACING_HELPS)
-        return -1;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return -1;
-    pid_t pid = fork();
     if (pid == 0)
-        _exit(tracer_main(self->listener, ends[1]));
-    close(ends[1]);
-    if (pid < 0) {
-        close(ends[0]);
+        _exit(tracer_main(self->listener, self->channel));
+    if (pid < 0)
         return -1;
-    }
-    self->channel = ends[0];
     self->process = (int)syscall(SYS_pidfd_open, pid, 0);
     return 0;
 }
@@ -439,11 +430,10 @@ static void take(struct service *service, const struct call *call)
 static void stop(struct service *service, bool has_successor)
 {
     struct restarts *self = OWNER_OF(service, struct restarts, service);
-    struct pollfd ended = {self->process, POLLIN, 0};
 
     if (!has_successor && self->process >= 0) {
         shutdown(self->channel, SHUT_RDWR);
-        poll(&ended, 1, PATIENCE_MS);
+        fd_is_ready(self->process, POLLIN, PATIENCE_MS);
         waitid(P_PIDFD, self->process, &(siginfo_t){0}, WEXITED | WNOHANG);
     }
     fd_close(&self->channel);

@@ -19,6 +19,7 @@ enum {
 /* A chmod, a chown or a change of an extended attribute, which sbx makes in the step's place. */
 struct change {
     const struct call *call;
+    struct permissions *service;
     struct found found;  /* with its `file` */
     char name[PATH_MAX]; /* of the attribute */
     void *value;

@@ -105,9 +105,8 @@ bool originals_are_alike(const struct original *one, const struct original *othe
            !memcmp(buffer_string(&first.bytes), buffer_string(&second.bytes), first.bytes.length);
 }
 
-static int fill_file(const struct original *original, int fd)
+static int fill_file(const struct guarded_content *content, int fd)
 {
-    const struct guarded_content *content = &original->content;
     struct stat now;
 
     if (content->text)
@@ -121,7 +120,7 @@ static int copy_file(const struct original *original, int folder, const char *na
 
     if (fd < 0)
         return -1;
-    if (fill_file(original, fd) == 0 && fchmod(fd, original->content.mode & 0777) == 0)
+    if (fill_file(&original->content, fd) == 0 && fchmod(fd, original->content.mode & 0777) == 0)
         return 0;
     int problem = errno;
     unlinkat(folder, name, 0);
@@ -149,4 +148,12 @@ int original_copy(const struct spec *spec, const struct original *original, int 
 bool file_has_writers(int fd)
 {
     return fd >= 0 && file_may_have_writer(fd) && errno == EAGAIN;
+}
+
+bool name_has_writers(const struct spec *spec, int folder, const char *name)
+{
+    ORIGINAL(original);
+
+    return original_open(spec, &original, folder, name) == 0 &&
+           file_has_writers(original.content.fd);
 }

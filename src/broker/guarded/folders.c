@@ -47,13 +47,6 @@ struct search {
     int problem;
 };
 
-static void add_found(struct search *search, const char *host_path)
-{
-    const char *rest = path_under(host_path, search->from);
-
-    texts_add(search->found, rest);
-}
-
 static enum walk_choice visit_moving(void *context, const char *path, const struct stat *status)
 {
     struct search *search = context;
@@ -73,9 +66,10 @@ static enum walk_choice visit_moving(void *context, const char *path, const stru
     if (classifier_sensitivity(classifier, search->moved, new_path, type) == SENSITIVITY_ORDINARY)
         return WALK_ON;
     /* In this order: what has no writer now gets none before the rename. */
-    if ((!classifier_has_guard(classifier, path) && host_file_has_writers(search->self, path)) ||
+    if ((!classifier_has_guard(classifier, path) &&
+         name_has_writers(search->self->spec, AT_FDCWD, path)) ||
         classifier_judge_path(classifier, search->moved, new_path).verdict == CHANGE_HELD)
-        add_found(search, path);
+        texts_add(search->found, path_under(path, search->from));
     return WALK_ON;
 }
 
@@ -99,7 +93,7 @@ static void add_private_files_beneath(struct guarded_writes *self, const char *f
     struct private_file *file;
 
     for (size_t state = 0; state < PRIVATE_STATES; state++)
-        for (file = TAILQ_FIRST(&self->files[state]); file; file = TAILQ_NEXT(file, link))
+        TAILQ_FOREACH (file, &self->files[state], link)
             if (path_under(file->host_path, folder))
                 add_moving(self, file);
 }
@@ -148,9 +142,7 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
     return 0;
 }
 
-/* Submits the files that were beneath `from` at their places beneath `to`, which may be the same.
- */
-static void submit_moved(struct guarded_writes *self, const struct write_target *from,
+void folder_submit_moved(struct guarded_writes *self, const struct write_target *from,
                          const struct write_target *to)
 {
     __attribute__((cleanup(buffer_free))) struct buffer moving = self->moving;
@@ -185,13 +177,8 @@ int folder_rename_before(struct guarded_writes *self, const struct write *write)
     add_private_files_beneath(self, from->host_path);
     problem = take_all(self, from, &found);
     if (problem)
-        submit_moved(self, from, from);
+        folder_submit_moved(self, from, from);
     return problem;
-}
-
-void folder_rename_after(struct guarded_writes *self, const struct write *write)
-{
-    submit_moved(self, &write->source, write->problem ? &write->source : &write->target);
 }
 
 /* The classifier has passed these files, but a step that had one open could change it since. */
@@ -207,11 +194,11 @@ static enum walk_choice visit_neighbour(void *context, const char *path, const s
     if (classifier_has_guard(classifier, path) ||
         classifier_sensitivity(classifier, &host_view, path, S_IFREG) == SENSITIVITY_ORDINARY)
         return WALK_ON;
-    bool is_suspect = host_file_has_writers(search->self, path);
+    bool is_suspect = name_has_writers(search->self->spec, AT_FDCWD, path);
     if (!is_suspect && !time_is_before(host_status(path).st_ctim, search->since))
         is_suspect = classifier_judge_path(classifier, &host_view, path).verdict == CHANGE_HELD;
     if (is_suspect)
-        add_found(search, path);
+        texts_add(search->found, path_under(path, search->from));
     return WALK_ON;
 }
 

@@ -309,25 +309,6 @@ static int check_rename(const struct guarded_writes *self, const struct side *fr
     return check_name(self, from) ?: check_name(self, to);
 }
 
-/* Gives the source a private file, which the caller moves. */
-static int copy_source(struct guarded_writes *self, struct side *from)
-{
-    const struct write_target *source = from->target;
-    ORIGINAL(original);
-
-    if (from->file)
-        return 0;
-    if (original_open(self->spec, &original, source->folder, source->name) < 0)
-        return errno;
-    bool has_writers = file_has_writers(original.content.fd);
-    from->file = private_new(self, source->host_path, source->path, &original);
-    if (!from->file)
-        return errno;
-    if (has_writers)
-        from->file->renamed = fd_take(&original.content.fd);
-    return 0;
-}
-
 static int rename_file(struct guarded_writes *self, struct side *from, struct side *to, int flags)
 {
     int problem = check_rename(self, from, to, flags);
@@ -339,7 +320,8 @@ static int rename_file(struct guarded_writes *self, struct side *from, struct si
         host_remember(self, from->target->host_path);
         return GUARDS_PASS;
     }
-    problem = copy_source(self, from) ?: remove_name(self, from);
+    from->file = from->file ?: private_take_over(self, from->target);
+    problem = from->file ? remove_name(self, from) : errno;
     if (problem)
         return conclude(self, from, problem);
     from->file->is_mounted = false;
@@ -362,9 +344,7 @@ static bool may_arrive_live(struct guarded_writes *self, const struct side *to, 
     /* By its other name, the step could write it unseen. */
     if (original.status.st_nlink > 1)
         return false;
-    const struct proposed_change change = {to->target->host_path, original.content.mode,
-                                           original.content.fd, .link_text = original.content.text};
-    if (classifier_judge(self->classifier, &host_view, &change).verdict == CHANGE_HELD)
+    if (original_judge(self, to->target->host_path, &original).verdict == CHANGE_HELD)
         return false;
     live_add(self, to->target);
     return true;
@@ -413,7 +393,6 @@ static int decide(struct guarded_writes *self, const struct write *write, int *o
     static const mode_t types[OP_CHMOD + 1] = {
         [OP_OPEN] = S_IFREG,  [OP_TRUNCATE] = S_IFREG, [OP_MKDIR] = S_IFDIR,
         [OP_MKNOD] = S_IFREG, [OP_SYMLINK] = S_IFLNK,  [OP_CHMOD] = S_IFREG};
-    int problem;
 
     if (write->operation == OP_RENAME)
         return write_rename(self, write);
@@ -444,9 +423,7 @@ static int decide(struct guarded_writes *self, const struct write *write, int *o
     case OP_MKDIR:
         if (side.mode)
             return EEXIST;
-        problem =
-            check_name(self, &side) ?: folder_judge(self, write->target.host_path, write->mode);
-        return problem ?: GUARDS_PASS;
+        return check_name(self, &side) ?: folder_judge(self, write->target.host_path, write->mode) ?: GUARDS_PASS;
     default:
         return write_new_name(self, &side, write);
     }
@@ -470,7 +447,7 @@ void guarded_writes_after(struct guarded_writes *self, const struct write *write
     if (write->operation != OP_RENAME && write->operation != OP_MKDIR)
         return;
     ARENA_SCOPE;
-    folder_rename_after(self, write);
+    folder_submit_moved(self, &write->source, write->problem ? &write->source : target);
     if (self->new_repository && !write->problem)
         folder_became_repository(self, self->new_repository, target->host_path, target->path,
                                  self->judged_at);

@@ -137,13 +137,12 @@ static bool land_times_only(const struct guarded_writes *self, struct private_fi
     return true;
 }
 
-static struct judgement judge(const struct guarded_writes *self, const struct private_file *file,
-                              const struct original *original)
+struct judgement original_judge(const struct guarded_writes *self, const char *host_path,
+                                const struct original *original)
 {
-    const struct proposed_change change = {.path = file->host_path,
-                                           .mode = original->content.mode,
-                                           .content = original->content.fd,
-                                           .link_text = original->content.text};
+    const struct guarded_content *content = &original->content;
+    const struct proposed_change change = {host_path, content->mode, content->fd,
+                                           .link_text = content->text};
 
     return classifier_judge(self->classifier, &host_view, &change);
 }
@@ -163,7 +162,7 @@ static void restore_removed(struct guarded_writes *self, struct private_file *fi
         if (original.status.st_mtime > time(NULL) - INDEX_LEAD_S)
             original.status.st_mtime = time(NULL) - INDEX_LEAD_S;
         if (original_freeze(&original) == 0 &&
-            judge(self, file, &original).verdict == CHANGE_TRUSTED)
+            original_judge(self, file->host_path, &original).verdict == CHANGE_TRUSTED)
             put_on_host(self, file, &original);
         return;
     }
@@ -192,21 +191,6 @@ static void refuse(struct guarded_writes *self, struct private_file *file, const
                                 !classifier_has_guard(self->classifier, file->host_path));
     private_set_state(self, file, may_pass ? PRIVATE_HELD_LAST : PRIVATE_HELD_SOON);
     private_mount(self, file);
-}
-
-static void land(struct guarded_writes *self, struct private_file *file,
-                 const struct original *original, const char *new_repository,
-                 struct timespec judged_at)
-{
-    const char *host_path = arena_string(file->host_path), *path = arena_string(file->path);
-
-    if (put_on_host(self, file, original) < 0) {
-        refuse(self, file, arena_format("sbx cannot put it in place (%s)", strerror(errno)));
-        return;
-    }
-    private_free(self, file);
-    if (new_repository)
-        folder_became_repository(self, new_repository, host_path, path, judged_at);
 }
 
 static void hold_content(struct guarded_writes *self, const struct private_file *file,
@@ -259,26 +243,27 @@ static void judge_and_land(struct guarded_writes *self, struct private_file *fil
         return;
     }
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    struct judgement judgement = judge(self, file, &original);
-    if (judgement.verdict != CHANGE_HELD) {
-        land(self, file, &original, judgement.new_repository, now);
-        return;
+    struct judgement judgement = original_judge(self, file->host_path, &original);
+    if (judgement.verdict == CHANGE_HELD) {
+        if (text_replace(&file->inert_part, judgement.inert_part))
+            land_inert_part(self, file, &original);
+        else if (!host.st_mode)
+            restore_removed(self, file);
+        refuse(self, file, judgement.reason);
+    } else if (put_on_host(self, file, &original) < 0) {
+        refuse(self, file, arena_format("sbx cannot put it in place (%s)", strerror(errno)));
+    } else {
+        const char *host_path = arena_string(file->host_path), *path = arena_string(file->path);
+        private_free(self, file);
+        if (judgement.new_repository)
+            folder_became_repository(self, judgement.new_repository, host_path, path, now);
     }
-    if (text_replace(&file->inert_part, judgement.inert_part))
-        land_inert_part(self, file, &original);
-    else if (!host.st_mode)
-        restore_removed(self, file);
-    refuse(self, file, judgement.reason);
 }
 
 bool private_has_writers(const struct guarded_writes *self, const struct private_file *file)
 {
-    ORIGINAL(original);
-
-    if (file_has_writers(file->renamed))
-        return true;
-    return original_open(self->spec, &original, self->copies, file->name) == 0 &&
-           file_has_writers(original.content.fd);
+    return file_has_writers(file->renamed) ||
+           name_has_writers(self->spec, self->copies, file->name);
 }
 
 void private_submit(struct guarded_writes *self, struct private_file *file)
@@ -315,23 +300,12 @@ void private_finish(struct guarded_writes *self, struct private_file *file)
     private_free(self, file);
 }
 
-bool host_file_has_writers(const struct guarded_writes *self, const char *host_path)
-{
-    ORIGINAL(original);
-
-    return original_open(self->spec, &original, AT_FDCWD, host_path) == 0 &&
-           file_has_writers(original.content.fd);
-}
-
 struct private_file *host_make_private(struct guarded_writes *self, const char *host_path,
                                        const char *path)
 {
-    ORIGINAL(original);
+    const struct write_target whole = {AT_FDCWD, host_path, host_path, .path = path};
+    struct private_file *file = private_take_over(self, &whole);
 
-    if (original_open(self->spec, &original, AT_FDCWD, host_path) < 0)
-        return NULL;
-    bool has_writers = file_has_writers(original.content.fd);
-    struct private_file *file = private_new(self, host_path, path, &original);
     if (!file)
         return NULL;
     if (host_remove(self, host_path) < 0) {
@@ -339,8 +313,6 @@ struct private_file *host_make_private(struct guarded_writes *self, const char *
         return NULL;
     }
     file->covered = (struct stat){0};
-    if (has_writers)
-        file->renamed = fd_take(&original.content.fd);
     return file;
 }
 
@@ -383,7 +355,7 @@ void live_check(struct guarded_writes *self, bool checks_all)
         const char *host_path = list.data + at, *path = host_path + strlen(host_path) + 1;
         ARENA_SCOPE;
         length = strlen(host_path) + strlen(path) + 2;
-        if (!checks_all && host_file_has_writers(self, host_path))
+        if (!checks_all && name_has_writers(self->spec, AT_FDCWD, host_path))
             buffer_add(&self->live, host_path, length);
         else
             check_live_file(self, host_path, path);

@@ -68,6 +68,19 @@ struct private_file *private_new(struct guarded_writes *self, const char *host_p
     return file;
 }
 
+struct private_file *private_take_over(struct guarded_writes *self, const struct write_target *old)
+{
+    ORIGINAL(original);
+
+    if (original_open(self->spec, &original, old->folder, old->name) < 0)
+        return NULL;
+    bool has_writers = file_has_writers(original.content.fd);
+    struct private_file *file = private_new(self, old->host_path, old->path, &original);
+    if (file && has_writers)
+        file->renamed = fd_take(&original.content.fd);
+    return file;
+}
+
 void private_set_state(struct guarded_writes *self, struct private_file *file,
                        enum private_state state)
 {

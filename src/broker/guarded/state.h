@@ -104,6 +104,7 @@ int original_copy(const struct spec *spec, const struct original *original, int 
 
 /* Whether any process has this file open for writing, or mapped so. `fd` is open for reading. */
 bool file_has_writers(int fd);
+bool name_has_writers(const struct spec *spec, int folder, const char *name);
 /* Opens what an O_PATH descriptor names. */
 int file_reopen(int place, int flags);
 
@@ -134,6 +135,8 @@ struct private_file *private_find(const struct guarded_writes *self, const char 
 /* With a copy of `original`. If that is NULL, the caller makes the file. Returns NULL and errno. */
 struct private_file *private_new(struct guarded_writes *self, const char *host_path,
                                  const char *path, const struct original *original);
+/* With a copy of a file that is about to be removed, whose writers it waits for. */
+struct private_file *private_take_over(struct guarded_writes *self, const struct write_target *old);
 /* Of one that is hidden. No other may have the new path. */
 void private_move(struct guarded_writes *self, struct private_file *file, const char *host_path,
                   const char *path);
@@ -145,6 +148,8 @@ char *text_replace(char **text, const char *new_text);
 
 /* landing.c */
 
+struct judgement original_judge(const struct guarded_writes *self, const char *host_path,
+                                const struct original *original);
 /* Lands a changed file, or has it wait for its writers or to be held. It may be freed. */
 void private_submit(struct guarded_writes *self, struct private_file *file);
 bool private_has_writers(const struct guarded_writes *self, const struct private_file *file);
@@ -162,7 +167,6 @@ void host_remember(struct guarded_writes *self, const char *host_path);
  */
 struct private_file *host_make_private(struct guarded_writes *self, const char *host_path,
                                        const char *path);
-bool host_file_has_writers(const struct guarded_writes *self, const char *host_path);
 /* For a file that was written live, where it cannot become a private one. */
 void host_hold_if_untrusted(const struct guarded_writes *self, const char *host_path);
 
@@ -179,7 +183,9 @@ void live_check(struct guarded_writes *self, bool checks_all);
 
 /* Returns an errno value, or 0. */
 int folder_rename_before(struct guarded_writes *self, const struct write *write);
-void folder_rename_after(struct guarded_writes *self, const struct write *write);
+/* Submits the files that were beneath `from` at their places beneath `to`, perhaps the same. */
+void folder_submit_moved(struct guarded_writes *self, const struct write_target *from,
+                         const struct write_target *to);
 /* `within` is any name beneath the folder, whose files were judged at the time `since`. */
 void folder_became_repository(struct guarded_writes *self, const char *folder,
                               const char *within_host_path, const char *within_path,

@@ -180,11 +180,12 @@ static bool is_under_default_mask(const struct path_access *event)
 static const char *fixed_cause(const struct path_access *event)
 {
     const struct policy *policy = event->call->listener->policy;
+    const struct spec *spec = event->call->listener->spec;
     const char *path = event->file.path;
     bool writes = event->kind & ACCESS_WRITES;
 
-    if (is_among(&event->call->listener->spec->own_files.hidden, path) ||
-        (writes && is_among(&event->call->listener->spec->own_files.guarded, path)))
+    if (is_among(&spec->own_files.hidden, path) ||
+        (writes && is_among(&spec->own_files.guarded, path)))
         return "it is one of sbx's own files";
     if (writes && path_under(path, resolve_loosely(folder_config())))
         return "no step may change sbx's configuration";
@@ -236,16 +237,9 @@ static struct advice advise(const struct path_access *event, const char **why)
                       OBSTACLE_ABSENT);
 }
 
-static const char *join(const char *first, const char *second)
+const char *reasons_join(const char *first, const char *second)
 {
     return first && second ? arena_format("%s; %s", first, second) : first ?: second;
-}
-
-static struct refusal with_box_advice(const struct listener *listener, struct refusal refusal)
-{
-    if (listener->box && refusal.fix)
-        refusal.why = join(refusal.why, arena_format("first run `sbx box stop %s`", listener->box));
-    return refusal;
 }
 
 struct refusal cause_of_access(const struct path_access *event)
@@ -256,7 +250,7 @@ struct refusal cause_of_access(const struct path_access *event)
     if (is_under_default_mask(event)) {
         refusal.why = "its secret values are masked";
         refusal.fix = arena_format("--unmask %s", advice_quote(event->file.path));
-        return with_box_advice(event->call->listener, refusal);
+        return refusal;
     }
     if (refusal.why)
         return refusal;
@@ -264,9 +258,9 @@ struct refusal cause_of_access(const struct path_access *event)
     refusal.fix = advice.flag;
     refusal.credential = advice.credential;
     if (!advice.flag)
-        refusal.why = join(refusal.why, "no narrow grant would allow it");
-    refusal.why = join(refusal.why, advice.warning);
-    return with_box_advice(event->call->listener, refusal);
+        refusal.why = reasons_join(refusal.why, "no narrow grant would allow it");
+    refusal.why = reasons_join(refusal.why, advice.warning);
+    return refusal;
 }
 
 static bool is_allowed_by(const struct filter_rules *rules, const struct call *call)
@@ -303,10 +297,10 @@ struct refusal cause_of_call(const struct call *call)
         refusal.why =
             listener->spec->real_root ? "a step that runs as root cannot be nested" : NULL;
         refusal.fix = refusal.why ? NULL : "--nested";
-        return with_box_advice(listener, refusal);
+        return refusal;
     }
     list_push(&trial.syscalls, (struct syscall_rule){.allow = true, .number = call->number});
     if (is_allowed_by(&trial, call))
         refusal.fix = arena_format("--allow-syscall %s", refusal.target);
-    return with_box_advice(listener, refusal);
+    return refusal;
 }

@@ -20,6 +20,8 @@ bool cause_is_sbx(const struct path_access *event);
 /* Whether the caller could make this write outside the sandbox. */
 bool cause_is_only_sbx(const struct path_access *event);
 const char *cause_denial_kind(const struct path_access *event);
+/* Either may be NULL. */
+const char *reasons_join(const char *first, const char *second);
 /* Costly, and in the arena. */
 struct refusal cause_of_access(const struct path_access *event);
 /* With a NULL target for a call that has no name. */

@@ -9,11 +9,11 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum need {
@@ -76,17 +76,15 @@ static const char optional_calls[] =
 
 static bool matches(const char *patterns, const char *text)
 {
-    char *rest = arena_string(patterns);
-
-    for (const char *pattern; text && (pattern = strsep(&rest, " "));)
-        if (fnmatch(pattern, text, FNM_LEADING_DIR) == 0)
+    each_word (pattern, patterns, " ")
+        if (text && fnmatch(pattern, text, FNM_LEADING_DIR) == 0)
             return true;
     return false;
 }
 
 static bool is_name_byte(char byte)
 {
-    return isalnum((unsigned char)byte) || (byte && strchr("._-/", byte));
+    return isalnum((unsigned char)byte) || is_in(byte, "._-/");
 }
 
 enum mention {
@@ -218,6 +216,10 @@ static bool count_again(struct explainer *self, enum need need, const char *kind
 
 static void keep(struct explainer *self, enum need need, struct refusal refusal, bool was_missing)
 {
+    const char *box = self->listener->box;
+
+    if (box && refusal.fix)
+        refusal.why = reasons_join(refusal.why, arena_format("first run `sbx box stop %s`", box));
     struct finding finding = {{refusal.kind, copy_of(refusal.target), copy_of(refusal.why),
                                copy_of(refusal.fix), refusal.credential},
                               need,
@@ -335,9 +337,7 @@ static void command_ended(struct observer *observer, bool has_failed)
     size_t first = self->guess_count;
 
     /* It is too late to stop the step, and a guess must not take the place of its own status. */
-    if (self->listener->policy->on_deny == ON_DENY_KILL)
-        return;
-    if (self->is_full)
+    if (self->listener->policy->on_deny == ON_DENY_KILL || self->is_full)
         return;
     for (size_t chosen = 0; first && chosen < MOST_GUESSES_SAID;) {
         struct finding *guess = &self->guesses[--first];

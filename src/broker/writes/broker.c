@@ -28,18 +28,8 @@ struct broker {
     program_rule_list programs; /* the step's `exec` lists, and its box's */
     struct trees trees;
     struct write_lock lock;
-    struct guarded_writes *guards;
     bool landlock_covers_truncation, is_observed;
 };
-
-#define PLACE(variable)                                             \
-    __attribute__((cleanup(place_close))) struct place variable = { \
-        .found = {.folder = -1, .file = -1}}
-
-static void place_close(struct place *place)
-{
-    found_close(&place->found);
-}
 
 static bool forbids_reading_memory(void)
 {
@@ -133,7 +123,7 @@ static struct stat stat_of(const struct statx *status)
 static int describe(const struct broker *self, const struct place *place,
                     struct write_target *target)
 {
-    const struct found *found = &place->found;
+    const struct found *found = place->found;
     const bool is_hosts = place->tree.kind == TREE_OF_HOST;
 
     *target = (struct write_target){.folder = -1, .before = stat_of(&found->status)};
@@ -208,13 +198,13 @@ static int make_on_host(struct broker *self, struct write *write, int (*make)(vo
 
     if (uses_draft_of_undo(write))
         return EACCES;
-    int answer = guarded_writes_before(self->guards, write, opened);
+    int answer = guarded_writes_before(self->listener->guards, write, opened);
     if (answer != GUARDS_PASS)
         return answer;
     undo_before(undo_kind_of(write), &to, from.path ? &from : NULL);
     write->problem = make(context);
     undo_after();
-    guarded_writes_after(self->guards, write);
+    guarded_writes_after(self->listener->guards, write);
     return write->problem;
 }
 
@@ -282,46 +272,42 @@ static int serve_request(struct broker *self, const struct call *call,
     const struct lookup lookup = {self->listener->spec, self->trees.root, call->thread,
                                   request->resolve};
     const enum operation operation = request->operation;
-    PLACE(target);
-    PLACE(source);
-    struct write_job job = {call, request, &target.found, &source.found, 0, opened};
+    FOUND(to);
+    FOUND(from);
+    struct place target = {.found = &to}, source = {.found = &from};
+    struct write_job job = {call, request, &to, &from, 0, opened};
 
     if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
         return errno;
     if (target.tree.kind == TREE_OF_KERNEL && !is_unconfined_truncation(self, request))
         return WRITE_LEFT_TO_KERNEL;
     if (target.tree.kind == TREE_OF_KERNEL && !target.tree.mount)
-        return S_ISDIR(target.found.status.stx_mode) ? EISDIR : EACCES;
+        return S_ISDIR(to.status.stx_mode) ? EISDIR : EACCES;
     const bool is_exchange = operation == OP_RENAME && request->flags & RENAME_EXCHANGE;
-    if (would_become_runnable(self, &source.found, &target.found) ||
-        (is_exchange && would_become_runnable(self, &target.found, &source.found)))
+    if (would_become_runnable(self, &from, &to) ||
+        (is_exchange && would_become_runnable(self, &to, &from)))
         return EXDEV;
     /* The kernel finds that out before it makes or empties a file. */
     if (operation == OP_OPEN && request->flags & (O_CREAT | O_TRUNC) &&
         thread_is_out_of_descriptors(call->thread))
         return EMFILE;
-    if (may_make_file(request, &target.found) && thread_umask(call->thread, &job.umask) < 0)
+    if (may_make_file(request, &to) && thread_umask(call->thread, &job.umask) < 0)
         return errno;
 
     struct write write = {.operation = operation,
                           .source.folder = -1,
-                          .source_file = operation == OP_LINK ? source.found.file : -1,
+                          .source_file = operation == OP_LINK ? from.file : -1,
                           .flags = request->flags,
                           .mode = request->mode & ~job.umask,
                           .length = request->length,
                           .link_text = operation == OP_SYMLINK ? request->source.text : NULL};
-    if (changes_named_file(request, &target.found) && describe(self, &target, &write.target) < 0)
+    if (changes_named_file(request, &to) && describe(self, &target, &write.target) < 0)
         return errno;
     if (source.tree.mount && describe(self, &source, &write.source) < 0)
         return errno;
     if (!call_is_waiting(call))
         return ESRCH;
     return make_checked(self, &write, request_perform, &job, opened);
-}
-
-void broker_catch_up(struct broker *self)
-{
-    guarded_writes_catch_up(self->guards);
 }
 
 static int serve_in_turn(struct broker *self, const struct call *call,
@@ -344,7 +330,7 @@ void broker_serve(struct broker *self, const struct call *call)
     struct write_request request;
     int opened = -1;
 
-    broker_catch_up(self);
+    guarded_writes_catch_up(self->listener->guards);
     int result = request_read(call, &request) ?: serve_in_turn(self, call, &request, &opened);
     /* A call that has been received is deaf to signals, but a wait for a FIFO must not be. */
     if ((result == WRITE_WOULD_WAIT || result == WRITE_NAME_CHANGED) &&
@@ -364,21 +350,18 @@ static int describe_open_file(const struct broker *self, pid_t thread, struct fo
                               struct write_target *target)
 {
     const struct lookup lookup = {self->listener->spec, self->trees.root, thread, 0};
+    struct place place = {.found = file};
     struct statx named;
 
     /* Another step may have renamed it since it was looked up. */
     if (file->folder >= 0 && (lookup_status(file->folder, file->name, &named) < 0 ||
                               !is_same_inode(&named, &file->status)))
         fd_close(&file->folder);
-    /* In the arena, since `target` points into it. */
-    struct place *place = arena_alloc(sizeof *place);
-    place->found = *file;
-    int result = place_find_tree(&self->trees, &lookup, place);
-    *file = place->found;
-    if (place->tree.is_in_doubt)
+    int result = place_find_tree(&self->trees, &lookup, &place);
+    if (place.tree.is_in_doubt)
         return EACCES;
-    if (result == 0 && place->tree.kind != TREE_OF_KERNEL)
-        result = describe(self, place, target);
+    if (result == 0 && place.tree.kind != TREE_OF_KERNEL)
+        result = describe(self, &place, target);
     return result < 0 ? errno : 0;
 }
 
@@ -420,19 +403,11 @@ struct broker *broker_open(const struct listener *listener, struct error *error)
         error_set_errno(error, "cannot start to check the step's writes");
         return NULL;
     }
-    self->guards = guarded_writes_new(listener);
     return self;
 }
 
-void broker_command_ended(struct broker *self)
+void broker_close(struct broker *self)
 {
-    guarded_writes_command_ended(self->guards, self->listener->held);
-}
-
-void broker_close(struct broker *self, bool has_successor)
-{
-    if (!has_successor)
-        guarded_writes_end(self->guards);
     fd_close(&self->lock.file);
     trees_close(&self->trees);
 }

@@ -23,8 +23,6 @@ void broker_trap(struct traps *traps);
 struct broker *broker_open(const struct listener *listener, struct error *error);
 /* Answers or postpones a call of OPS_OF_WRITE_BROKER. */
 void broker_serve(struct broker *self, const struct call *call);
-/* Puts on the host what the step has closed at guarded names. broker_serve() does so itself. */
-void broker_catch_up(struct broker *self);
 /*
  * Landlock does not cover a change of mode, so none may be left to the kernel. `change` makes it to
  * the open `file`, and returns an errno value or 0, as this does. Below 0: postpone the call.
@@ -33,7 +31,4 @@ int broker_change_mode(struct broker *self, const struct call *call, struct foun
                        mode_t mode, int (*change)(void *context), void *context);
 /* Whether a write at this path inside, if it is made at all, is made by the broker. */
 bool broker_covers(const struct broker *self, const char *path);
-/* Adds to the listener's `held`. */
-void broker_command_ended(struct broker *self);
-/* With a successor, which is a fork of this process, it only lets go. */
-void broker_close(struct broker *self, bool has_successor);
+void broker_close(struct broker *self);

@@ -118,9 +118,9 @@ static int find_tree_of_folder(const struct trees *trees, struct place *place)
 {
     struct statx folder;
 
-    if (lookup_status(place->found.folder, "", &folder) < 0)
+    if (lookup_status(place->found->folder, "", &folder) < 0)
         return -1;
-    place->tree = trees_find(trees, place->found.folder, "", &folder);
+    place->tree = trees_find(trees, place->found->folder, "", &folder);
     errno = ENOENT;
     return place->tree.kind == TREE_OF_HOST && !folder.stx_nlink ? -1 : 0;
 }
@@ -129,14 +129,14 @@ static int find_tree_of_folder(const struct trees *trees, struct place *place)
 static int find_entry(const struct trees *trees, const struct lookup *lookup,
                       const struct request_path *path, struct place *place)
 {
-    if (lookup_path(lookup, path->from, path->text, LAST_LINK_KEPT, &place->found) < 0)
+    if (lookup_path(lookup, path->from, path->text, LAST_LINK_KEPT, place->found) < 0)
         return -1;
-    return place->found.folder < 0 ? 0 : find_tree_of_folder(trees, place);
+    return place->found->folder < 0 ? 0 : find_tree_of_folder(trees, place);
 }
 
 int place_find_tree(const struct trees *trees, const struct lookup *lookup, struct place *place)
 {
-    struct found *found = &place->found;
+    struct found *found = place->found;
 
     if (found->folder < 0 && found_name(lookup, found) < 0) {
         int problem = errno;
@@ -157,8 +157,8 @@ int place_find_tree(const struct trees *trees, const struct lookup *lookup, stru
 /* The guards and undo could not be told those names. */
 static bool has_only_other_names(const struct place *place)
 {
-    return place->tree.kind == TREE_OF_HOST && place->found.folder < 0 &&
-           place->found.status.stx_nlink;
+    return place->tree.kind == TREE_OF_HOST && place->found->folder < 0 &&
+           place->found->status.stx_nlink;
 }
 
 bool request_is_tmpfile(const struct write_request *request)
@@ -185,7 +185,7 @@ static int find_content(const struct trees *trees, const struct lookup *lookup,
     const int flags = request->flags;
     const char *path = request->target.text;
     enum last_link last = LAST_LINK_FOLLOWED;
-    struct found *found = &place->found;
+    struct found *found = place->found;
 
     if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
         last = LAST_LINK_KEPT_IF_BARE;
@@ -213,10 +213,10 @@ static int find_linked_file(const struct trees *trees, const struct lookup *look
     enum last_link last =
         request->flags & AT_SYMLINK_FOLLOW ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
     int result = !path->text[0] && request->flags & AT_EMPTY_PATH
-                     ? lookup_descriptor(lookup, path->from, &place->found)
-                     : lookup_path(lookup, path->from, path->text, last, &place->found);
+                     ? lookup_descriptor(lookup, path->from, place->found)
+                     : lookup_path(lookup, path->from, path->text, last, place->found);
 
-    if (result < 0 || found_open(lookup, &place->found) < 0)
+    if (result < 0 || found_open(lookup, place->found) < 0)
         return -1;
     if (place_find_tree(trees, lookup, place) < 0)
         return -1;

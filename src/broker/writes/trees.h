@@ -29,7 +29,7 @@ struct trees {
 
 /* One of a call's names, and the tree that it lies in. */
 struct place {
-    struct found found;
+    struct found *found;
     struct tree tree;
 };
 
