@@ -259,6 +259,23 @@ stall_broker() {
     sbx --checked -C outer touch "$WORK/outer/later"
 }
 
+@test "busy steps in subfolders make way for one that has waited long for their parent" {
+    pauses() {
+        strace -qq -o "$OUTSIDE/calls" -e trace=clock_nanosleep \
+            sbx --checked -C busy -c 'cd "$0"; for _ in $(seq 300); do : >file; done' "$WORK/busy"
+        grep -q 'tv_nsec=1000000}' "$OUTSIDE/calls"
+    }
+    mkdir busy slow
+    stall_broker "$WORK/slow"
+    local holder=$PID
+    run -1 pauses
+    start sbx --checked touch made
+    eventually pauses
+    kill -KILL "$holder"
+    wait "$PID"
+    [[ -e made ]]
+}
+
 @test "where the lock of writes cannot be had, yes refuses, and auto writes directly and says so" {
     mkdir -p ~/.local/state/sbx/writes.lock .vscode
     run -125 sbx --checked touch made

@@ -15,9 +15,19 @@
 enum {
     OFFSET_DIGITS = 12,
     PAUSE_US = 20,
-    PATIENCE_MS = 50,
+    YIELD_US = 1000,
+    OVERDUE_MS = 5,
+    PATIENCE_MS = 50, /* of each period. For the rest, a write gets a single try at a time. */
+    PERIOD_MS = 250,
     SILENCE_MS = 5000,
 };
+
+/* Beyond the bytes of folders. */
+static struct flock spare_byte(off_t number, short type)
+{
+    return (struct flock){
+        .l_type = type, .l_start = (1LL << 4 * OFFSET_DIGITS) + number, .l_len = 1};
+}
 
 static const char *lock_path(void)
 {
@@ -42,14 +52,13 @@ static void add_byte(struct write_lock *lock, const char *path, short type)
 int write_lock_open(struct write_lock *lock, const struct spec *spec, struct error *error)
 {
     const int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
-    const struct flock spare_byte = {
-        .l_type = F_RDLCK, .l_start = 1LL << 4 * OFFSET_DIGITS, .l_len = 1};
+    const struct flock trial = spare_byte(0, F_RDLCK);
     OWNED_FD file = open(lock_path(), flags, 0600);
     string_list trees = {0};
 
     if (file < 0 && errno == ENOENT && folder_make(folder_state()) == 0)
         file = open(lock_path(), flags, 0600);
-    if (file < 0 || fcntl(file, F_SETLK, &spare_byte) < 0)
+    if (file < 0 || fcntl(file, F_SETLK, &trial) < 0)
         return fail(error,
                     "steps take turns by %s, which cannot be locked: %s (remove it, or set "
                     "XDG_STATE_HOME to a local folder that you can write)",
@@ -100,8 +109,17 @@ static int report_failure(struct write_lock *lock, int problem)
     return problem;
 }
 
+/*
+ * Busy steps in several subfolders would never all let go of their parent at once. So a step that
+ * has waited long locks a byte to say so, and the others then pause before each write.
+ */
 int write_lock_take(struct write_lock *lock)
 {
+    const struct flock overdue = spare_byte(1, F_RDLCK);
+    struct flock other = spare_byte(1, F_WRLCK);
+
+    if (!lock->busy_since_ms && fcntl(lock->file, F_GETLK, &other) == 0 && other.l_type != F_UNLCK)
+        usleep(YIELD_US);
     for (const struct flock *failed; (failed = try_locking(lock)); usleep(PAUSE_US)) {
         if (errno != EAGAIN && errno != EACCES)
             return report_failure(lock, errno);
@@ -110,8 +128,10 @@ int write_lock_take(struct write_lock *lock)
         uint64_t waited_ms = clock_ms() - lock->busy_since_ms;
         if (waited_ms >= SILENCE_MS)
             name_holder(lock, *failed);
-        if (waited_ms >= PATIENCE_MS)
+        if (waited_ms % PERIOD_MS >= PATIENCE_MS)
             return WRITE_LOCKED_OUT;
+        if (waited_ms >= OVERDUE_MS)
+            fcntl(lock->file, F_SETLK, &overdue);
     }
     lock->busy_since_ms = 0;
     return 0;
