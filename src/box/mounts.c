@@ -175,15 +175,6 @@ static int make_work(const struct box *box, struct stage *stage, const char *nam
     return 0;
 }
 
-/* A step that closed the workspace itself would keep every later one from entering it. */
-static void reopen(const char *upper)
-{
-    struct stat status;
-
-    if (lstat(upper, &status) == 0 && !(status.st_mode & S_IXUSR))
-        chmod(upper, (status.st_mode & 07777) | S_IRWXU);
-}
-
 static int find_stages(struct box *box, stage_list *stages, struct error *error)
 {
     staged_root_list roots;
@@ -192,7 +183,11 @@ static int find_stages(struct box *box, stage_list *stages, struct error *error)
         layers_roots(box, &roots, error) < 0)
         return -1;
     list_each (root, &roots) {
-        reopen(root->layers.items[0]);
+        const char *upper = root->layers.items[0];
+        struct stat status;
+        /* A step that closed the workspace itself would keep every later one from entering it. */
+        if (lstat(upper, &status) == 0 && !(status.st_mode & S_IXUSR))
+            chmod(upper, (status.st_mode & 07777) | S_IRWXU);
         list_push(stages, (struct stage){.path = root->path, .layers = root->layers});
     }
     return 0;
@@ -277,11 +272,11 @@ static int record_granted_files(const struct box *box, struct spec *spec, struct
     BUFFER(now, MOST_LIST_BYTES);
 
     file_read(AT_FDCWD, file, &before);
-    for (size_t at = 0; at < before.length; at += strlen(before.data + at) + 1)
-        list_push(&spec->stale_copies, arena_string(before.data + at));
+    buffer_each_field (path, &before)
+        list_push(&spec->stale_copies, arena_string(path));
     list_each (mount, &spec->mounts)
         if (mount->copy && mount->parent->kind == MOUNT_PERSISTENT)
-            buffer_add(&now, mount->path, strlen(mount->path) + 1);
+            buffer_add_field(&now, mount->path);
     if ((before.length || now.length) &&
         file_replace(AT_FDCWD, file, buffer_string(&now), now.length) < 0)
         return fail_errno(error, "cannot write %s", file);

@@ -26,13 +26,6 @@ static const char *file(int number)
     return arena_format("%s/%d", reserve_folder(), number);
 }
 
-static int lock(void)
-{
-    OWNED_FD folder = open(reserve_folder(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return folder < 0 || flock(folder, LOCK_EX) < 0 ? -1 : fd_take(&folder);
-}
-
 static int count_files(void)
 {
     int count = 0;
@@ -49,7 +42,7 @@ void reserve_fill(void)
 
     if (access(file(FILES - 1), F_OK) == 0 || folder_make(reserve_folder()) < 0)
         return;
-    OWNED_FD folder = lock();
+    OWNED_FD folder = folder_lock(reserve_folder(), LOCK_EX);
     if (folder < 0 || fstatvfs(folder, &disk) < 0)
         return;
     off_t share = (off_t)(disk.f_blocks * disk.f_frsize / SHARE_OF_DISK / FILES);
@@ -66,7 +59,7 @@ void reserve_fill(void)
 
 void reserve_spend(void)
 {
-    OWNED_FD folder = lock();
+    OWNED_FD folder = folder_lock(reserve_folder(), LOCK_EX);
     int count = folder < 0 ? 0 : count_files();
 
     for (int number = count - 1; number >= count / 2; number--)

@@ -7,6 +7,7 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -34,7 +35,7 @@ static const char *all_boxes(void)
 
 static const char *boxes_of(const char *workspace)
 {
-    return arena_format("%s/%.32s", all_boxes(), digest_hex(workspace, strlen(workspace)));
+    return arena_format("%s/%.32s", all_boxes(), digest_string(workspace));
 }
 
 int box_check_name(const char *what, const char *name, struct error *error)
@@ -72,10 +73,8 @@ static int read_record(int folder, struct box *box, struct error *error)
 
 static int refuse_missing(const struct box *box, struct error *error)
 {
-    error_set(error, "there is no box %s for %s (`sbx box ls` lists them)", box->name,
-              box->workspace);
-    error->code = ENOENT;
-    return -1;
+    return fail_as(error, ENOENT, "there is no box %s for %s (`sbx box ls` lists them)", box->name,
+                   box->workspace);
 }
 
 /* The folder itself is the lock. It may be removed while this waits. */
@@ -83,13 +82,12 @@ static int lock(struct box *box, bool may_begin, struct error *error)
 {
     for (;;) {
         struct stat locked, named;
-        OWNED_FD folder = open(box->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        OWNED_FD folder = folder_lock(box->folder, LOCK_EX);
         if (folder < 0 && errno == ENOENT && !may_begin)
             return refuse_missing(box, error);
         if (folder < 0 && errno == ENOENT && folder_make(box->folder) == 0)
             continue;
-        if (folder < 0 || TEMP_FAILURE_RETRY(flock(folder, LOCK_EX)) < 0 ||
-            fstat(folder, &locked) < 0)
+        if (folder < 0 || fstat(folder, &locked) < 0)
             return fail_errno(error,
                               "cannot keep box %s in %s (set XDG_STATE_HOME to a folder of yours)",
                               box->name, folder_state());
@@ -175,7 +173,7 @@ int box_remove(struct box *box, struct error *error)
 
     /* With it goes what an earlier removal left. */
     OWNED_DIR dir = dir_open(bin);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (tree_remove(dir->fd, entry->d_name) < 0)
             return fail_errno(error, "box %s is gone, but not all of its files in %s", box->name,
                               bin);
@@ -186,17 +184,16 @@ static void add_boxes(const char *parent, box_list *boxes)
 {
     OWNED_DIR dir = dir_open(parent);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         struct box box = {.name = arena_string(entry->d_name),
                           .folder = path_join(parent, entry->d_name),
                           .lock = -1};
         OWNED_FD folder = box.name[0] == '.' ? -1 : open(box.folder, O_PATH | O_CLOEXEC);
-        char workspace[PATH_MAX] = "";
         struct error error;
 
-        if (folder < 0 || readlinkat(folder, "workspace", workspace, sizeof workspace - 1) < 0)
+        box.workspace = folder < 0 ? NULL : link_read(folder, "workspace");
+        if (!box.workspace)
             continue;
-        box.workspace = arena_string(workspace);
         if (read_record(folder, &box, &error) < 0)
             say_error("%s", error.text);
         else if (box.record)
@@ -218,9 +215,8 @@ box_list box_all(const char *workspace)
 
     if (workspace)
         add_boxes(boxes_of(workspace), &boxes);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         add_boxes(path_join(all_boxes(), entry->d_name), &boxes);
-    if (boxes.count)
-        qsort(boxes.items, boxes.count, sizeof *boxes.items, by_workspace_then_name);
+    list_sort(&boxes, by_workspace_then_name);
     return boxes;
 }

@@ -1,5 +1,7 @@
 #include "git/config.h"
 
+#include "util/words.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -187,8 +189,7 @@ const struct git_config *git_config_unpack(struct unpack *in)
 
 static bool same_section(const struct git_entry *a, const struct git_entry *b)
 {
-    return strcmp(a->section, b->section) == 0 && !a->subsection == !b->subsection &&
-           (!a->subsection || strcmp(a->subsection, b->subsection) == 0);
+    return strcmp(a->section, b->section) == 0 && strings_equal(a->subsection, b->subsection);
 }
 
 bool git_entry_same_key(const struct git_entry *a, const struct git_entry *b)

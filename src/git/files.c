@@ -3,6 +3,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -13,11 +14,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-int git_file_open(int dir, const char *path)
-{
-    return open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-}
 
 int git_file_read(int fd, struct buffer *content)
 {
@@ -33,7 +29,7 @@ int git_file_read(int fd, struct buffer *content)
 
 int git_file_load(int dir, const char *path, struct buffer *content)
 {
-    OWNED_FD fd = git_file_open(dir, path);
+    OWNED_FD fd = open_to_read(dir, path);
 
     return strict_result(git_file_read(fd, content), path);
 }
@@ -52,21 +48,16 @@ struct lock_file lock_file_take(int dir, const char *file, int wait_ms)
 
 void lock_file_release(struct lock_file *lock)
 {
-    const int kept = errno;
-
     if (lock->fd >= 0)
-        unlinkat(lock->dir, lock->name, 0);
+        file_abandon(lock->dir, lock->name);
     fd_close(&lock->fd);
-    errno = kept;
 }
 
 const char *git_config_text(int dir, const char *path)
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
 
-    if (git_file_load(dir, path, &text) < 0 || strlen(buffer_string(&text)) != text.length)
-        return NULL;
-    return arena_string(buffer_string(&text));
+    return git_file_load(dir, path, &text) < 0 ? NULL : buffer_text(&text);
 }
 
 bool git_config_read(int dir, const char *path, struct git_config *config)
@@ -144,13 +135,11 @@ const char *git_pointer_read(int fd, const char *prefix)
 
     if (strict_result(git_file_read(fd, &text), "a file of git's") < 0)
         return NULL;
-    const size_t skipped = strlen(prefix);
-    if (strlen(buffer_string(&text)) != text.length ||
-        strncmp(buffer_string(&text), prefix, skipped) != 0)
-        return NULL;
-    while (text.length > skipped && strchr("\r\n", text.data[text.length - 1]))
-        text.length--;
-    return text.length > skipped ? arena_slice(text.data + skipped, text.length - skipped) : NULL;
+    const char *rest = after_prefix(buffer_text(&text) ?: "", prefix) ?: "";
+    size_t length = strlen(rest);
+    while (length && strchr("\r\n", rest[length - 1]))
+        length--;
+    return length ? arena_slice(rest, length) : NULL;
 }
 
 size_t git_hash_size(const struct git_config *config)

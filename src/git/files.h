@@ -7,9 +7,7 @@
 #include "git/config.h"
 #include "util/confined.h"
 
-/* These return -1 and errno. The first opens for reading, and does not wait for a FIFO. */
-int git_file_open(int dir, const char *path);
-/* Appends what a regular file holds. `fd` may be -1. */
+/* These append what a regular file holds, or return -1 and errno. `fd` may be -1. */
 int git_file_read(int fd, struct buffer *content);
 int git_file_load(int dir, const char *path, struct buffer *content);
 

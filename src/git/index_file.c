@@ -15,6 +15,7 @@
 #include "util/path.h"
 #include "util/sorted.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <string.h>
@@ -369,7 +370,7 @@ const char *git_staging_digest(const void *bytes, size_t length)
 
 const char *git_staging_digest_of(const char *index)
 {
-    OWNED_FD fd = git_file_open(AT_FDCWD, index);
+    OWNED_FD fd = open_to_read(AT_FDCWD, index);
     const char *cache = cache_path("indexes", index);
     BUFFER(bytes, INDEX_MOST_BYTES);
     struct stat status;
@@ -468,7 +469,7 @@ static void check_entry(void *context, const struct index_entry *entry)
 
 void git_refresh_racy_index(const struct git_folder *folder)
 {
-    OWNED_FD index = git_file_open(AT_FDCWD, path_join(folder->path, "index"));
+    OWNED_FD index = open_to_read(AT_FDCWD, path_join(folder->path, "index"));
     OWNED_FD work_tree = open_no_links(AT_FDCWD, folder->work_tree, O_PATH, 0);
     struct stat status;
 

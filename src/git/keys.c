@@ -1,5 +1,7 @@
 #include "git/keys.h"
 
+#include "util/words.h"
+
 #include <string.h>
 
 enum {
@@ -58,11 +60,6 @@ static const char secrets[] = "credential.* http.extraheader http.*.extraheader 
                               "sendemail.smtppass sendemail.*.smtppass imap.pass github.token "
                               "github.oauth-token gitlab.token";
 
-static bool is_one_of(const char *word, const char *words)
-{
-    return !strchr(word, ' ') && strstr(arena_format(" %s ", words), arena_format(" %s ", word));
-}
-
 bool git_entry_is_preference(const struct git_entry *entry)
 {
     /* An alias that is a shell command may well hold a token. */
@@ -76,7 +73,7 @@ bool git_entry_is_safety(const struct git_entry *entry)
 {
     /* Hook scripts keep their switches here, and their tokens too. */
     if (git_entry_is(entry, "hooks.*"))
-        return is_one_of(entry->value ?: "true", BOOLEANS);
+        return word_is_among(entry->value ?: "true", BOOLEANS);
     if (entry->subsection && strcmp(entry->subsection, "fsck") == 0)
         return git_entry_is(entry, "fetch.* receive.*");
     return git_entry_is(entry, GIT_COMMAND_KEYS) || git_entry_is(entry, safety);
@@ -132,7 +129,7 @@ bool git_entry_has_secret(const struct git_entry *entry)
     /* A helper's name, or a switch, is left out of a copy but is no reason to make one. */
     const char *value = entry->value ?: "true";
     bool is_plain =
-        is_one_of(value, BOOLEANS) ||
+        word_is_among(value, BOOLEANS) ||
         (git_entry_is(entry, "credential.helper credential.*.helper") && !strpbrk(value, " \t"));
 
     return (is_credential(entry) && !is_plain) ||
@@ -169,8 +166,8 @@ bool git_url_is_ordinary(const char *url, const struct path_judge *judge)
     if (!url[0] || url[0] == '-' || url[0] == '~')
         return false;
     for (size_t i = 0; i < COUNT(schemes); i++) {
-        const char *host = url + strnlen(url, strlen(schemes[i]));
-        if (strncmp(url, schemes[i], strlen(schemes[i])) == 0)
+        const char *host = after_prefix(url, schemes[i]);
+        if (host)
             return is_plain_host(host, strcspn(host, "/"));
     }
     if (strncmp(url, "file:///", 8) == 0)
@@ -206,12 +203,10 @@ static bool names_remote(const char *name, const struct git_config *config,
 /* One folder in modules/, or the one that git would use without the key. */
 static bool is_module_folder(const char *path, const char *module)
 {
-    static const char modules[] = ".git/modules/";
+    const char *name = after_prefix(path, ".git/modules/");
 
-    if (strncmp(path, modules, strlen(modules)) != 0 || strstr(path, ".."))
-        return false;
-    const char *name = path + strlen(modules);
-    return name[0] && name[0] != '.' && (!strchr(name, '/') || strcmp(name, module) == 0);
+    return name && !strstr(path, "..") && name[0] && name[0] != '.' &&
+           (!strchr(name, '/') || strcmp(name, module) == 0);
 }
 
 bool git_entry_is_format(const struct git_entry *entry, const struct git_config *config,
@@ -221,11 +216,11 @@ bool git_entry_is_format(const struct git_entry *entry, const struct git_config 
 
     for (size_t i = 0; i < COUNT(formats); i++)
         if (git_entry_is(entry, formats[i].keys))
-            return is_one_of(value, formats[i].values);
+            return word_is_among(value, formats[i].values);
     if (git_entry_is(entry, "extensions.partialclone"))
         return names_remote(entry->value, config, judge);
     if (git_entry_is(entry, "remote.*.promisor"))
-        return is_one_of(value, BOOLEANS) && names_remote(entry->subsection, config, judge);
+        return word_is_among(value, BOOLEANS) && names_remote(entry->subsection, config, judge);
     if (git_entry_is(entry, "remote.*.partialclonefilter"))
         return !value[strspn(value, GIT_NAME_CHARACTERS ":=+%/")] &&
                names_remote(entry->subsection, config, judge);

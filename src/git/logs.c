@@ -5,6 +5,7 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <string.h>
 
@@ -43,7 +44,7 @@ static void add_beneath(git_log_list *logs, const char *folder, int depth)
 {
     OWNED_DIR dir = depth < MOST_DEPTH ? dir_open_no_links(AT_FDCWD, folder) : NULL;
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         const char *path = path_join(folder, entry->d_name);
         if (dir_entry_type(dir, entry) == DT_DIR)
             add_beneath(logs, path, depth + 1);
@@ -62,11 +63,6 @@ git_log_list git_logs_with_logins(const char *folder, const char *common)
     return logs;
 }
 
-static bool begins_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 bool git_log_is_reflog(const char *path)
 {
     return strcmp(path_name(path), "FETCH_HEAD") != 0;
@@ -74,14 +70,14 @@ bool git_log_is_reflog(const char *path)
 
 const char *git_log_merge(const char *path, const char *text, const char *given, const char *edited)
 {
-    if (begins_with(edited, given))
+    if (after_prefix(edited, given))
         return arena_format("%s%s", text, edited + strlen(given));
     return git_log_is_reflog(path) ? text : edited;
 }
 
 int git_log_update(const char *path, const char *given, const char *edited)
 {
-    if (!begins_with(edited, given))
+    if (!after_prefix(edited, given))
         return git_log_is_reflog(path) ? 0 : git_config_overwrite(AT_FDCWD, path, edited);
 
     /* As git does it, so that a line that the host adds at this moment stays. */

@@ -1,5 +1,7 @@
 #include "git/merge.h"
 
+#include "util/words.h"
+
 #include <string.h>
 
 /* One key that the step changed. */
@@ -19,14 +21,14 @@ static const struct git_entry *next_value(const struct git_config *config,
     return NULL;
 }
 
-static bool same_values(const struct git_config *a, const struct git_config *b,
-                        const struct git_entry *key)
+bool git_same_values(const struct git_config *a, const struct git_config *b,
+                     const struct git_entry *key)
 {
     for (size_t i = 0, j = 0;;) {
         const struct git_entry *one = next_value(a, key, &i), *other = next_value(b, key, &j);
         if (!one || !other)
             return one == other;
-        if (!one->value != !other->value || (one->value && strcmp(one->value, other->value) != 0))
+        if (!strings_equal(one->value, other->value))
             return false;
     }
 }
@@ -43,7 +45,7 @@ static void find_changes(const struct merge *merge, const struct git_config *sid
                          change_list *changes)
 {
     list_each (entry, &side->entries)
-        if (!same_values(merge->base, merge->step, entry) && !change_of(changes, entry))
+        if (!git_same_values(merge->base, merge->step, entry) && !change_of(changes, entry))
             list_push(changes, (struct change){.key = entry});
 }
 
@@ -98,8 +100,7 @@ static bool is_acceptable_value(const struct git_entry *entry)
     if (git_entry_is(entry, "remote.*.fetch")) {
         const char *own = arena_format(":refs/remotes/%s/", entry->subsection);
         const char *colon = strchr(entry->value, ':');
-        return colon && colon == strrchr(entry->value, ':') &&
-               strncmp(colon, own, strlen(own)) == 0;
+        return colon && colon == strrchr(entry->value, ':') && after_prefix(colon, own);
     }
     return !strpbrk(entry->value,
                     git_entry_is(entry, "branch.*.description") ? "\033" : "\n\r\033");
@@ -296,13 +297,13 @@ void git_merge(struct merge *merge)
     find_changes(merge, merge->base, &changes);
     list_each (change, &changes) {
         const struct git_entry *key = change->key;
-        if (same_values(merge->host, merge->step, key) || is_needless(merge, key))
+        if (git_same_values(merge->host, merge->step, key) || is_needless(merge, key))
             continue;
         /* Where both changed a key, the host's value stays. */
         change->accepted = merge->takes_any_key || is_acceptable(merge, &remotes, key);
         if (!change->accepted)
             promise_by_url(merge, key, &added);
-        if (change->accepted && !same_values(merge->host, merge->base, key)) {
+        if (change->accepted && !git_same_values(merge->host, merge->base, key)) {
             list_push(&merge->contested, git_entry_key(key));
             change->accepted = merge->overrides_host;
         }

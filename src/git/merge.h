@@ -27,3 +27,6 @@ struct merge {
 };
 
 void git_merge(struct merge *merge);
+/* Whether a key has the same values in both, in the same order. */
+bool git_same_values(const struct git_config *a, const struct git_config *b,
+                     const struct git_entry *key);

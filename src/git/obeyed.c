@@ -99,7 +99,7 @@ void git_obeyed_hooks(const char *hooks, string_list *paths)
     OWNED_DIR dir = strict_opendir(hooks);
 
     list_push(paths, hooks);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
             list_push(paths, path_join(hooks, entry->d_name));
 }

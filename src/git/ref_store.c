@@ -1,6 +1,5 @@
 #include "git/ref_store.h"
 
-#include "git/files.h"
 #include "git/refs.h"
 #include "util/confined.h"
 #include "util/digest.h"
@@ -47,7 +46,7 @@ static int list_loose(int git, const char *folder, ref_file_list *files, struct 
 
     if (!dir)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", folder);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         struct ref_file file = {.name = path_join(folder, entry->d_name)};
         if (entry->d_name[0] == '.' || fnmatch("*.lock", entry->d_name, 0) == 0 ||
             fstatat(dir->fd, entry->d_name, &file.status, AT_SYMLINK_NOFOLLOW) < 0)
@@ -89,13 +88,13 @@ int ref_store_list(int git, struct ref_store *store, struct error *error)
 
 static int read_file(int git, struct ref_file *file, struct error *error)
 {
-    OWNED_FD fd = git_file_open(git, file->name);
+    OWNED_FD fd = open_to_read(git, file->name);
     BUFFER(content, REF_FILE_MOST_BYTES);
 
     if (fd < 0 || fstat(fd, &file->status) < 0 || buffer_read(&content, fd) < 0)
         return fail_errno(error, "cannot read %s", file->name);
     file->size = content.length;
-    file->bytes = memcpy(arena_alloc(file->size + 1), buffer_string(&content), file->size);
+    file->bytes = arena_slice(buffer_string(&content), file->size);
     return 0;
 }
 
@@ -203,8 +202,7 @@ static bool answer_packed(const void *input, struct buffer *answer)
     return true;
 }
 
-/* Runs a parser in a confined child. Its answer is kept in the arena, for the refs to point into.
- */
+/* Runs a parser in a confined child. Its answer stays in the arena, for the refs to point into. */
 static struct unpack parse_confined(confined_work *work, const void *input)
 {
     BUFFER(answer, REFTABLE_MOST_BYTES);
@@ -288,14 +286,12 @@ const char *ref_files_signature(const ref_file_list *files)
     return digest_hex(buffer_string(&text), text.length);
 }
 
-/* The folder's permissions carry core.sharedRepository. Root may be acting for another user. */
+/* The folder's permissions carry core.sharedRepository.  */
 static int inherit(int fd, int folder, mode_t mask)
 {
     struct stat status;
 
-    if (fstat(folder, &status) < 0)
-        return -1;
-    if (geteuid() == 0 && fchown(fd, status.st_uid, status.st_gid) < 0)
+    if (fstat(folder, &status) < 0 || file_copy_owner(fd, "", &status) < 0)
         return -1;
     return fchmod(fd, status.st_mode & mask);
 }
@@ -326,7 +322,7 @@ static void remove_empty_folders(int parent, const char *name)
 {
     OWNED_DIR dir = dir_open_no_links(parent, name);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         remove_empty_folders(dir->fd, entry->d_name);
     if (dir)
         unlinkat(parent, name, AT_REMOVEDIR);
@@ -351,9 +347,8 @@ int ref_store_put(int git, const char *name, const void *bytes, size_t size, str
     if (write_temporary(git, folder, bytes, size) == 0 &&
         renameat(git, TEMPORARY, folder, path_name(name)) == 0)
         return 0;
-    error_set_errno(error, "cannot write %s", name);
-    unlinkat(git, TEMPORARY, 0);
-    return -1;
+    file_abandon(git, TEMPORARY);
+    return fail_errno(error, "cannot write %s", name);
 }
 
 static int write_table(int git, const struct ref_store *store, const ref_update_list *updates,
@@ -387,14 +382,6 @@ static ref_list find_updates(const ref_update_list *updates, bool with_value)
     return found;
 }
 
-static bool is_beneath_any(const char *name, const ref_list *refs)
-{
-    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
-        if (refs_find(refs, arena_slice(name, slash - name))->value)
-            return true;
-    return false;
-}
-
 string_list ref_store_locks(int git, const struct ref_store *store, const ref_update_list *updates)
 {
     ref_list written = find_updates(updates, true);
@@ -405,7 +392,7 @@ string_list ref_store_locks(int git, const struct ref_store *store, const ref_up
         return names;
     list_each (update, updates) {
         /* A lock would keep the folder in which it lies, where a ref is to go. */
-        if (is_beneath_any(update->new.name, &written))
+        if (refs_find_above(&written, update->new.name))
             continue;
         OWNED_FD folder = open_parent(git, update->new.name, true);
         if (folder >= 0)

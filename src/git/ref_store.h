@@ -17,6 +17,11 @@ enum ref_format {
     REF_FORMAT_REFTABLE,
 };
 
+static inline const char *ref_format_name(enum ref_format format)
+{
+    return format == REF_FORMAT_REFTABLE ? "reftable" : "files";
+}
+
 struct ref_file {
     const char *name; /* from the git folder */
     struct stat status;

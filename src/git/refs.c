@@ -1,8 +1,8 @@
 #include "git/refs.h"
 
 #include "util/sorted.h"
+#include "util/words.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -21,18 +21,14 @@ static int by_new_name(const void *a, const void *b)
 
 void ref_updates_sort(ref_update_list *updates)
 {
-    if (updates->count)
-        qsort(updates->items, updates->count, sizeof *updates->items, by_new_name);
+    list_sort(updates, by_new_name);
 }
 
 const struct ref *refs_find(const ref_list *refs, const char *name)
 {
     static const struct ref missing = {.name = ""};
-    const struct ref key = {.name = name};
 
-    if (!refs->count)
-        return &missing;
-    return bsearch(&key, refs->items, refs->count, sizeof key, by_name) ?: &missing;
+    return list_search(refs, &(struct ref){.name = name}, by_name) ?: &missing;
 }
 
 string_list refs_names(const ref_list *one, const ref_list *other)
@@ -50,17 +46,12 @@ string_list refs_names(const ref_list *one, const ref_list *other)
     return names;
 }
 
-bool ref_value_is(const char *value, const char *other)
-{
-    return value && other ? strcmp(value, other) == 0 : value == other;
-}
-
 bool refs_are_same(const ref_list *one, const ref_list *other)
 {
     string_list names = refs_names(one, other);
 
     list_each (name, &names)
-        if (!ref_value_is(refs_find(one, *name)->value, refs_find(other, *name)->value))
+        if (!strings_equal(refs_find(one, *name)->value, refs_find(other, *name)->value))
             return false;
     return true;
 }
@@ -128,28 +119,22 @@ static reflog merge_logs(const reflog *base, const reflog *box, const reflog *ho
     reflog added = reflog_without(box, base);
     reflog missing = reflog_without(&added, host);
     reflog merged = reflog_without(host, &dropped);
-    list_each (entry, &missing)
-        list_push(&merged, *entry);
+    list_append(&merged, &missing);
     return merged;
-}
-
-/* These only tell of the last command, and must not stop an apply. */
-static bool is_last_command_state(const char *name)
-{
-    return strcmp(name, "ORIG_HEAD") == 0 || strcmp(name, "AUTO_MERGE") == 0;
 }
 
 static struct ref_update merge_one(const char *name, const struct ref *base, const struct ref *box,
                                    const struct ref *host)
 {
     struct ref_update update = {host, *host, NULL};
-    bool box_has_moved = !ref_value_is(box->value, base->value);
-    bool host_has_moved = !ref_value_is(host->value, base->value);
+    bool box_has_moved = !strings_equal(box->value, base->value);
+    bool host_has_moved = !strings_equal(host->value, base->value);
 
     update.new.name = name;
-    if (host_has_moved && is_last_command_state(name))
+    /* These only tell of the last command, and must not stop an apply. */
+    if (host_has_moved && word_is_among(name, "ORIG_HEAD AUTO_MERGE"))
         return update;
-    const bool differ = box_has_moved && host_has_moved && !ref_value_is(box->value, host->value);
+    const bool differ = box_has_moved && host_has_moved && !strings_equal(box->value, host->value);
     if (differ && !host->value)
         update.conflict = "deleted on the host";
     else if (differ)
@@ -168,15 +153,10 @@ static struct ref_update merge_one(const char *name, const struct ref *base, con
 
 static const struct ref_update *find_update(const ref_update_list *updates, const char *name)
 {
-    const struct ref_update key = {.new.name = name};
-
-    if (!updates->count)
-        return NULL;
-    return bsearch(&key, updates->items, updates->count, sizeof key, by_new_name);
+    return list_search(updates, &(struct ref_update){.new.name = name}, by_new_name);
 }
 
-/* The ref above `name`, as refs/heads/a is above refs/heads/a/b, or NULL. */
-static const struct ref *find_above(const ref_list *refs, const char *name)
+const struct ref *refs_find_above(const ref_list *refs, const char *name)
 {
     ARENA_SCOPE;
     char *above = arena_string(name);
@@ -198,7 +178,7 @@ static ref_update_list remove_clashes(const ref_list *host, const ref_update_lis
     string_list clashes = {0};
 
     list_each (ref, &merged) {
-        const struct ref *above = ref->value ? find_above(&merged, ref->name) : NULL;
+        const struct ref *above = ref->value ? refs_find_above(&merged, ref->name) : NULL;
         if (!above)
             continue;
         bool host_has_it = refs_find(host, ref->name)->value;
@@ -229,7 +209,7 @@ ref_update_list refs_merge(const ref_list *base, const ref_list *box, const ref_
     list_each (name, &names) {
         struct ref_update update =
             merge_one(*name, refs_find(base, *name), refs_find(box, *name), refs_find(host, *name));
-        if (!ref_value_is(update.new.value, update.old->value) ||
+        if (!strings_equal(update.new.value, update.old->value) ||
             !is_same_log(&update.new.log, &update.old->log))
             list_push(&updates, update);
     }
@@ -245,8 +225,7 @@ ref_list refs_updated(const ref_list *refs, const ref_update_list *updates)
             list_push(&updated, *ref);
     list_each (update, updates)
         list_push(&updated, update->new);
-    if (updated.count)
-        qsort(updated.items, updated.count, sizeof *updated.items, by_name);
+    list_sort(&updated, by_name);
     return updated;
 }
 
@@ -292,8 +271,7 @@ bool packed_refs_parse(const char *text, ref_list *refs)
             return false;
         list_push(refs, ref);
     }
-    if (refs->count)
-        qsort(refs->items, refs->count, sizeof *refs->items, by_name);
+    list_sort(refs, by_name);
     for (size_t i = 1; i < refs->count; i++)
         if (by_name(&refs->items[i - 1], &refs->items[i]) == 0)
             return false;

@@ -48,13 +48,13 @@ typedef LIST(struct ref_update) ref_update_list;
 void ref_updates_sort(ref_update_list *updates);
 /* One that is missing has no value and no log. */
 const struct ref *refs_find(const ref_list *refs, const char *name);
+/* The ref above `name`, as refs/heads/a is above refs/heads/a/b, or NULL. */
+const struct ref *refs_find_above(const ref_list *refs, const char *name);
 /* The names in either, sorted. */
 string_list refs_names(const ref_list *one, const ref_list *other);
 /* Whether two lists have the same values. */
 bool refs_are_same(const ref_list *one, const ref_list *other);
 
-/* Either may be NULL. */
-bool ref_value_is(const char *value, const char *other);
 /* By the rules of git-check-ref-format(1). Outside refs/, only names like HEAD are valid. */
 bool ref_name_is_valid(const char *name);
 /* The size in bytes of the id that a value is, or 0 if it is none. */

@@ -1,6 +1,8 @@
 #include "git/reftable.h"
 
 #include "util/digest.h"
+#include "util/sorted.h"
+#include "util/words.h"
 #include "util/zlib.h"
 
 #include <inttypes.h>
@@ -257,9 +259,7 @@ ref_list reftable_refs(struct reftable_stack *stack)
 {
     ref_list refs = {0};
 
-    if (stack->records.count)
-        qsort(stack->records.items, stack->records.count, sizeof(struct reftable_record),
-              by_key_then_newest);
+    list_sort(&stack->records, by_key_then_newest);
     list_each (record, &stack->records) {
         bool is_first = record == stack->records.items;
         if (!is_first && by_key(record - 1, record) == 0)
@@ -399,12 +399,12 @@ static void put_name(struct buffer *record, const char *name, size_t extra, enum
 static void put_ref(struct writer *writer, const struct ref *ref, uint64_t update_index_offset)
 {
     BUFFER(record, REFTABLE_MOST_BYTES);
-    size_t prefix = strlen(REF_SYMBOLIC);
+    const char *target = after_prefix(ref->value ?: "", REF_SYMBOLIC);
     enum value_type type = ref->peeled ? VALUE_PEELED : VALUE_ID;
 
     if (!ref->value)
         type = VALUE_DELETION;
-    else if (strncmp(ref->value, REF_SYMBOLIC, prefix) == 0)
+    else if (target)
         type = VALUE_SYMBOLIC;
     put_name(&record, ref->name, 0, type);
     put_varint(&record, update_index_offset);
@@ -413,8 +413,8 @@ static void put_ref(struct writer *writer, const struct ref *ref, uint64_t updat
     if (type == VALUE_PEELED)
         put_id(writer, &record, ref->peeled);
     if (type == VALUE_SYMBOLIC) {
-        put_varint(&record, strlen(ref->value + prefix));
-        buffer_add_string(&record, ref->value + prefix);
+        put_varint(&record, strlen(target));
+        buffer_add_string(&record, target);
     }
     put_record(writer, 'r', &record);
 }
@@ -481,7 +481,6 @@ const char *reftable_format(const struct reftable_stack *stack, const ref_update
                             .restarts.limit = REFTABLE_MOST_BYTES};
     uint64_t first_index = stack->last_update_index + 1;
     size_t most_added = 1;
-    char random[9];
 
     list_each (update, updates) {
         size_t added = update->new.log.count - reflog_shared(&update->old->log, &update->new.log);
@@ -490,7 +489,7 @@ const char *reftable_format(const struct reftable_stack *stack, const ref_update
     uint64_t last_index = stack->last_update_index + most_added;
     put_header(&writer, first_index, last_index);
     list_each (update, updates)
-        if (!ref_value_is(update->new.value, update->old->value))
+        if (!strings_equal(update->new.value, update->old->value))
             put_ref(&writer, &update->new, last_index - first_index);
     end_block(&writer, 'r');
     list_each (update, updates)
@@ -499,7 +498,6 @@ const char *reftable_format(const struct reftable_stack *stack, const ref_update
     put_footer(&writer, first_index, last_index);
     if (writer.has_failed || table->full)
         return NULL;
-    random_hex(random, sizeof random);
     return arena_format("0x%012" PRIx64 "-0x%012" PRIx64 "-%s.ref", first_index, last_index,
-                        random);
+                        random_digits(8));
 }

@@ -6,6 +6,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 
 #include <fnmatch.h>
@@ -112,16 +113,14 @@ const char *repository_work_tree(const char *folder, const struct git_config *co
     return back && strcmp(back, folder) == 0 ? work_tree : NULL;
 }
 
-static bool exists(const char *folder, const char *name)
+static bool has(const char *folder, const char *name)
 {
-    struct stat status;
-
-    return strict_lstat(path_join(folder, name), &status) == 0;
+    return strict_exists(path_join(folder, name));
 }
 
 static bool looks_like_git_folder(const char *path)
 {
-    return exists(path, "HEAD") && (exists(path, "objects") || exists(path, "commondir"));
+    return has(path, "HEAD") && (has(path, "objects") || has(path, "commondir"));
 }
 
 static bool can_afford(struct repositories *found, const char *path, int depth)
@@ -145,7 +144,7 @@ static void add_folders_in(struct repositories *found, const char *parent, int d
 {
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, parent);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         const char *path = path_join(parent, entry->d_name);
         if (dir_entry_type(dir, entry) != DT_DIR || !can_afford(found, path, depth))
             continue;
@@ -186,22 +185,21 @@ static void add_gitlinks(struct repositories *found, const char *work_tree, cons
         git_gitlinks(path, git_hash_size(&folder->config), NULL, &gitlinks);
     list_each (gitlink, &gitlinks) {
         const char *checkout = repository_follow(path_join(work_tree, *gitlink));
-        if (checkout && can_afford(found, checkout, depth) && exists(checkout, ".git"))
+        if (checkout && can_afford(found, checkout, depth) && has(checkout, ".git"))
             add_work_tree(found, checkout, depth + 1);
     }
 }
 
 static void add_work_tree(struct repositories *found, const char *work_tree, int depth)
 {
-    list_each (known, &found->work_trees)
-        if (strcmp(*known, work_tree) == 0)
-            return;
+    if (strings_have(&found->work_trees, work_tree))
+        return;
     list_push(&found->work_trees, work_tree);
 
     const char *dot_git = path_join(work_tree, ".git"), *folder = folder_at(dot_git);
     if (folder && strlen(folder) > LONGEST_FOLDER)
         folder = NULL;
-    if (folder != dot_git && exists(dot_git, ""))
+    if (folder != dot_git && strict_exists(dot_git))
         list_push(&found->pointers, (struct git_pointer){dot_git, folder});
     if (folder) {
         add_folder(found, folder, depth);

@@ -8,6 +8,7 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <pwd.h>
@@ -19,14 +20,9 @@ enum {
     MOST_FILES = 200,
 };
 
-static const char *after(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
 const char *git_expand_path(const char *value, const char *base)
 {
-    const char *rest = after(value, "%(prefix)/");
+    const char *rest = after_prefix(value, "%(prefix)/");
 
     /* Where git is installed. Only running it would tell that this is elsewhere. */
     if (rest)
@@ -43,7 +39,7 @@ const char *git_expand_path(const char *value, const char *base)
 
 const char *git_path_in(const char *value)
 {
-    return after(value, ":(optional)") ?: value;
+    return after_prefix(value, ":(optional)") ?: value;
 }
 
 const char *git_absolute_path(const char *value)
@@ -69,12 +65,12 @@ static bool matches(const char *pattern, const char *text, bool any_case)
 /* The pattern of a condition on a folder, as git completes it; or NULL. */
 static const char *folder_pattern(const char *condition)
 {
-    if (!after(condition, "gitdir") && !after(condition, "worktree"))
+    if (!after_prefix(condition, "gitdir") && !after_prefix(condition, "worktree"))
         return NULL;
     const char *pattern = strchr(condition, ':'), *rest;
     if (!pattern++)
         return NULL;
-    if ((rest = after(pattern, "~/")))
+    if ((rest = after_prefix(pattern, "~/")))
         return arena_format("%s/%s", resolve_loosely(folder_home()), rest);
     return pattern[0] == '/' ? pattern : arena_format("**/%s", pattern);
 }
@@ -84,7 +80,7 @@ static const char *anchored(const char *condition, const char *file)
 {
     const char *colon = strchr(condition, ':');
 
-    if (!folder_pattern(condition) || !after(colon, ":./"))
+    if (!folder_pattern(condition) || !after_prefix(colon, ":./"))
         return condition;
     return arena_format("%.*s:%s%s", (int)(colon - condition), condition,
                         path_parent(resolve_loosely(file)), colon + 2);
@@ -104,9 +100,9 @@ bool git_condition_may_hold(const char *condition, const char *folder)
 /* A condition on the branch or the work tree is left to git: a step can change both. */
 static bool holds(const char *condition, const struct git_folder *folder)
 {
-    const char *pattern = after(condition, "hasconfig:remote.*.url:");
+    const char *pattern = after_prefix(condition, "hasconfig:remote.*.url:");
 
-    if (after(condition, "gitdir:") || after(condition, "gitdir/i:"))
+    if (after_prefix(condition, "gitdir:") || after_prefix(condition, "gitdir/i:"))
         return matches(folder_pattern(condition), folder->path, condition[6] == '/');
     list_each (entry, &folder->config.entries)
         if (pattern && git_entry_is(entry, "remote.*.url") && entry->value &&

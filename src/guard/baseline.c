@@ -10,7 +10,7 @@
 void baseline_add(struct baseline *baseline, enum baseline_kind kind, const char *path,
                   const char *detail)
 {
-    list_push(&baseline->items, (struct baseline_item){kind, path, detail ? detail : "", NULL});
+    list_push(&baseline->items, (struct baseline_item){kind, path, detail ?: "", NULL});
 }
 
 const char *baseline_add_name(struct baseline *baseline, const char *workspace, const char *path,

@@ -39,7 +39,7 @@ void checkout_watch_again(struct checkout_watch *watch)
         return;
     ARENA_SCOPE;
     fd_close(&watch->index);
-    watch->index = git_file_open(AT_FDCWD, path_join(watch->folder, "index"));
+    watch->index = open_to_read(AT_FDCWD, path_join(watch->folder, "index"));
     watch->reflog = path_changed_at(path_join(watch->folder, "logs/HEAD"));
     watch->original_head = path_changed_at(path_join(watch->folder, "ORIG_HEAD"));
 }
@@ -99,7 +99,7 @@ void checkout_watch_end(struct checkout_watch *watch)
     if (status.st_nlink && !gave_up)
         return;
 
-    OWNED_FD index = git_file_open(AT_FDCWD, path_join(watch->folder, "index"));
+    OWNED_FD index = open_to_read(AT_FDCWD, path_join(watch->folder, "index"));
     const size_t hash_size = git_hash_size_in(repository_common(watch->folder));
     if (!git_index_read(old_index, watch->folder, hash_size, note_guarded, &before) ||
         !git_index_read(index, watch->folder, hash_size, note_guarded, &now))

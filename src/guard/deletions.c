@@ -145,7 +145,7 @@ static const char *find_in_index(const struct deletions *self, uint64_t wall_ms)
     uint64_t free_files = count_free_files(self->workspace);
     if (is_quiet && free_files < self->free_files + MANY_OF_FEW)
         return NULL;
-    OWNED_FD index = git_file_open(AT_FDCWD, path_join(self->git_folder, "index"));
+    OWNED_FD index = open_to_read(AT_FDCWD, path_join(self->git_folder, "index"));
     if (index < 0 || fstat(index, &status) < 0)
         return access(path_join(self->git_folder, "HEAD"), F_OK) < 0 && errno == ENOENT
                    ? arena_format("the step deleted the workspace's git repository (%s)",

@@ -6,10 +6,12 @@
 #include "guard/folder_tree.h"
 
 #include "secret/secrets.h"
+#include "util/date.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/pack.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 
 #include <errno.h>
@@ -57,7 +59,7 @@ static void clear(struct tree_folder *folder)
 
 static const char *cache_path(const char *root)
 {
-    return arena_format("%s/listings/2/%s", folder_state(), digest_hex(root, strlen(root)));
+    return arena_format("%s/listings/2/%s", folder_state(), digest_string(root));
 }
 
 /* Copies the next `size` bytes, which must end with a NUL. Returns NULL if they do not. */
@@ -154,7 +156,7 @@ void folder_tree_save(const char *root)
     unsaved_cost = 0;
 
     BUFFER(content, MOST_BYTES);
-    buffer_add(&content, secret_file_patterns(), strlen(secret_file_patterns()) + 1);
+    buffer_add_field(&content, secret_file_patterns());
     write_record(&content, folder_tree_of(root));
     if (!content.full)
         state_file_put(cache_path(root), content.data, content.length);
@@ -214,10 +216,9 @@ static int adopt_folders(struct tree_folder *folder, const struct buffer *names,
     if (!folder->folders)
         return -1;
     for (char *name = names->data; folder->folder_count < count; name += strlen(name) + 1) {
-        struct tree_folder *child = &folder->folders[folder->folder_count], *known = NULL;
-        if (old->folder_count)
-            known = bsearch(&(struct tree_folder){.name = name}, old->folders, old->folder_count,
-                            sizeof *known, by_name);
+        struct tree_folder *child = &folder->folders[folder->folder_count];
+        struct tree_folder *known = array_search(&(struct tree_folder){.name = name}, old->folders,
+                                                 old->folder_count, sizeof *known, by_name);
         if (known) {
             *child = *known;
             *known = (struct tree_folder){.name = known->name};
@@ -254,7 +255,7 @@ static ssize_t read_entries(struct tree_folder *folder, const char *path, struct
         int type = dir_entry_type(dir, entry);
         if (type != DT_DIR)
             buffer_add(&entries, &(char){kind_of(entry->d_name, type)}, 1);
-        buffer_add(type == DT_DIR ? &names : &entries, entry->d_name, strlen(entry->d_name) + 1);
+        buffer_add_field(type == DT_DIR ? &names : &entries, entry->d_name);
         folders += type == DT_DIR;
     }
     if (errno)

@@ -47,15 +47,9 @@ static inline bool entry_is_link(const char *entry)
     return *entry == ENTRY_LINK || *entry == ENTRY_SETTINGS_LINK;
 }
 
-static inline int64_t time_in_nanoseconds(struct timespec time)
-{
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
-}
-
 /* The ctime of a path in nanoseconds, or 0. */
 int64_t path_changed_at(const char *path);
-/* The top of a resolved path's tree. It is outside the arena, and lasts until the next call below.
- */
+/* The top of a resolved path's tree. It lasts until folder_tree_expire(), outside the arena. */
 struct tree_folder *folder_tree_of(const char *root);
 /* Makes each folder be checked against the disk again, the next time that it is listed. */
 void folder_tree_expire(void);

@@ -5,10 +5,12 @@
 #include "git/index.h"
 #include "git/obeyed.h"
 #include "guard/folder_tree.h"
+#include "util/date.h"
 #include "util/glob.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -28,14 +30,13 @@ static void add_guard(pattern_list *patterns, const char *root, const char *base
     if (!way || !glob[0])
         return;
     list_push(&above, (struct pattern){glob, INVENTORY_NAME, true});
-    for (char *rest = arena_string(way), *name; way[0] && (name = strsep(&rest, "/"));) {
+    each_word (name, way, "/") {
         pattern_list next = {0};
         list_each (pattern, &above)
             pattern_advance(*pattern, name, &next);
         above = next;
     }
-    list_each (pattern, &above)
-        list_push(patterns, *pattern);
+    list_append(patterns, &above);
 }
 
 static void visit_root(struct walk *walk, const char *root)
@@ -60,14 +61,6 @@ static bool is_writable(const struct walk *walk, const char *path)
     return !path[1] && sorted_strings_have(&walk->roots, path);
 }
 
-static bool is_listed(const string_list *paths, const char *path)
-{
-    list_each (listed, paths)
-        if (strcmp(*listed, path) == 0)
-            return true;
-    return false;
-}
-
 /*
  * For a resolved folder that git may be led to from a work tree. A work tree that was not fully
  * walked is not in the baseline, so what is old there may be the user's. Then only what has changed
@@ -82,13 +75,13 @@ static void visit_if_missed(struct walk *walk, const char *work_tree, const char
     for (const char *part = path; !sorted_strings_have(&walk->roots, part);
          part = path_parent(part))
         is_missed |= walk_is_large(&(struct position){0}, true, path_name(part));
-    if (!is_missed || is_listed(&walk->fully_walked, path))
+    if (!is_missed || strings_have(&walk->fully_walked, path))
         return;
     const struct position at = {.path = path,
                                 .has_no_names = true,
-                                .only_changed = !is_listed(&walk->fully_walked, work_tree)};
+                                .only_changed = !strings_have(&walk->fully_walked, work_tree)};
     if (at.only_changed &&
-        (is_listed(&walk->work_trees, path) || is_listed(&walk->git_folders, path)))
+        (strings_have(&walk->work_trees, path) || strings_have(&walk->git_folders, path)))
         return;
     walk_tree(walk, at);
 }
@@ -215,8 +208,7 @@ static void visit_all(struct walk *walk)
     walk->work_trees = walk->git_folders = walk->fully_walked = (string_list){0};
     walk->found.items.count = 0;
     list_each (root, &walk->roots)
-        if (root == walk->roots.items || strcmp(root[-1], *root) != 0)
-            visit_root(walk, *root);
+        visit_root(walk, *root);
 }
 
 struct inventory inventory_take(struct baseline *baseline, const char *workspace,
@@ -242,7 +234,7 @@ struct inventory inventory_take(struct baseline *baseline, const char *workspace
     list_each (entry, &baseline->user.entries)
         if (entry->value && !git_absolute_path(entry->value))
             list_push(&walk.relative_settings.entries, *entry);
-    strings_sort(&walk.roots);
+    strings_sort_unique(&walk.roots);
     strings_sort(&walk.mounted);
     if (scope > INVENTORY_BASELINE)
         folder_tree_expire();

@@ -7,8 +7,10 @@
 #include "guard/folder_tree.h"
 #include "guard/leftovers.h"
 #include "guard/trust/held.h"
+#include "util/date.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -244,8 +246,7 @@ static int list_folder(struct walk *walk, struct tree_folder *folder, const char
 
 bool walk_is_large(const struct position *at, bool is_git_folder, const char *name)
 {
-    if (is_git_folder && !at->is_in_modules &&
-        (is(name, "objects") || is(name, "lfs") || is(name, "annex")))
+    if (is_git_folder && !at->is_in_modules && word_is_among(name, "objects lfs annex"))
         return true;
     return path_is_dependency_folder(name) && !is(name, ".git");
 }

@@ -7,8 +7,8 @@
 #include "guard/journal.h"
 
 #include "git/user.h"
-#include "guard/folder_tree.h"
 #include "guard/scan.h"
+#include "util/date.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -37,8 +37,8 @@ static const char *journal_folder(void)
 static void add_item(struct buffer *bytes, const struct baseline_item *item)
 {
     buffer_add(bytes, &(char){(char)item->kind}, 1);
-    buffer_add(bytes, item->path, strlen(item->path) + 1);
-    buffer_add(bytes, item->detail, strlen(item->detail) + 1);
+    buffer_add_field(bytes, item->path);
+    buffer_add_field(bytes, item->detail);
 }
 
 static int start_file(int fd, const struct buffer *bytes)
@@ -145,7 +145,7 @@ static void scan_after_kill(const struct baseline *recorded, struct timespec las
 
 static void recover(int folder, const char *name)
 {
-    OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_to_read(folder, name);
     BUFFER(bytes, MOST_BYTES);
     struct stat status;
 
@@ -164,6 +164,6 @@ void journal_recover(void)
 {
     OWNED_DIR dir = dir_open(journal_folder());
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         recover(dir->fd, entry->d_name);
 }

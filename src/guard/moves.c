@@ -7,11 +7,13 @@
 #include "guard/moves.h"
 
 #include "guard/leftovers.h"
+#include "util/date.h"
 #include "util/dir.h"
 #include "util/escape.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +21,6 @@
 #include <string.h>
 
 enum {
-    SECOND = 1000000000,
     MOST_LISTED = 10,
     MOST_LISTED_BYTES = 1500,
     CLOCK_TICK = 10000000, /* the longest by which the kernel's file times lag */
@@ -75,16 +76,8 @@ static int by_name_and_date(const void *a, const void *b)
 static size_t find_copy(const struct walk *walk, const char *name, int64_t modified)
 {
     const struct leftover *wanted = &(struct leftover){.name = name, .modified = modified};
-    size_t low = 0, high = walk->copies.count;
 
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (by_name_and_date(&walk->copies.items[middle], &wanted) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return list_position(&walk->copies, &wanted, by_name_and_date);
 }
 
 static bool has_copy_named(const struct walk *walk, const char *name)
@@ -113,7 +106,7 @@ static void match_copy(struct walk *walk, const char *name, const struct statx *
 
 static void add_folder(struct walk *walk, const char *path, const struct statx *status)
 {
-    int64_t precision = status->stx_ctime.tv_nsec ? CLOCK_TICK : SECOND + CLOCK_TICK;
+    int64_t precision = status->stx_ctime.tv_nsec ? CLOCK_TICK : SECOND_NS + CLOCK_TICK;
 
     if (nanoseconds(status->stx_ctime) >= walk->began - precision)
         walk->found.are_possible = true;
@@ -187,8 +180,7 @@ static struct removals find_removals(const string_list *writable, struct leftove
     list_each (file, &leftovers->files)
         if ((*file)->modified < (*file)->born)
             list_push(&walk.copies, *file);
-    if (walk.copies.count)
-        qsort(walk.copies.items, walk.copies.count, sizeof(struct leftover *), by_name_and_date);
+    list_sort(&walk.copies, by_name_and_date);
 
     list_each (path, writable) {
         bool exists = file_examine(AT_FDCWD, *path, &status) == 0;
@@ -206,13 +198,13 @@ static struct removals find_removals(const string_list *writable, struct leftove
 /* Archives and packages store whole seconds, and the kernel's own times hardly ever are. */
 static bool looks_unpacked(const struct leftover *file)
 {
-    return file->modified % SECOND == 0;
+    return file->modified % SECOND_NS == 0;
 }
 
 /* A file server's clock may be ahead of this machine's. */
 static bool is_from_the_future(const struct leftover *file)
 {
-    return file->modified > file->changed + SECOND;
+    return file->modified > file->changed + SECOND_NS;
 }
 
 static bool came_with_its_date(const struct leftover *file)
@@ -467,7 +459,7 @@ int moves_keep(struct leftovers *leftovers, const struct move_sources *sources, 
 static unsigned fate_in_box(const struct leftover *file, int64_t box_created, struct budget *budget)
 {
     /* The settings files that sbx provides are dated one second into 1970. */
-    if (file->has_original || file->modified == SECOND)
+    if (file->has_original || file->modified == SECOND_NS)
         return LEFTOVER_DISCARDED;
     /* A snapshot of a live box copies its caches with their dates. */
     if (has_date_of_a_users_file(file) && (!file->is_hidden || file->modified < box_created))

@@ -4,6 +4,7 @@
  */
 #include "guard/leftovers.h"
 
+#include "util/date.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -24,7 +25,6 @@
 #include <unistd.h>
 
 enum {
-    SECOND = 1000000000,
     DAY_S = 24 * 60 * 60,
 };
 
@@ -81,10 +81,7 @@ static uint64_t kib_to_save(const struct leftovers *leftovers)
 static const char *new_name(const struct leftovers *leftovers)
 {
     uint64_t kib = kib_to_save(leftovers);
-    char random[7];
-
-    random_hex(random, sizeof random);
-    return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random, kib);
+    return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random_digits(6), kib);
 }
 
 static uint64_t size_in_name(const char *name)
@@ -109,14 +106,10 @@ static void prune(const struct area *area, const char *just_saved, bool has_grow
     const char *oldest = date_name(time(NULL) - (time_t)RETENTION_DAYS * DAY_S);
     OWNED_DIR dir = dir_open(path);
     string_list names = {0};
-    uint64_t kib = 0;
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        if (strcmp(entry->d_name, just_saved) == 0)
-            kib = size_in_name(just_saved);
-        else
-            list_push(&names, arena_string(entry->d_name));
-    }
+    dir_names(dir, &names);
+    uint64_t kib = strings_have(&names, just_saved) ? size_in_name(just_saved) : 0;
+    list_keep(name, &names, strcmp(*name, just_saved) != 0);
     strings_sort(&names);
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[names.count - 1 - i]; /* the newest first */
@@ -133,7 +126,7 @@ static void prune(const struct area *area, const char *just_saved, bool has_grow
 /* Makes what is missing of a relative path, which it edits and then restores. */
 static int open_folder(int top, char *path, const struct leftover *model)
 {
-    int found = open_no_links(top, path, O_PATH | O_DIRECTORY, 0);
+    int found = open_as_folder(top, path);
     char *slash = strrchr(path, '/');
 
     if (found >= 0 || errno != ENOENT)
@@ -147,7 +140,7 @@ static int open_folder(int top, char *path, const struct leftover *model)
     mode_t mode = model && model->parent ? (model->mode & 0777) | S_IRWXU : S_IRWXU;
     if (above < 0 || mkdirat(above, name, mode) < 0)
         return -1;
-    return open_no_links(above, name, O_PATH | O_DIRECTORY, 0);
+    return open_as_folder(above, name);
 }
 
 static int save_content(struct saving *saving, const struct leftover *file, const char *stored,
@@ -163,7 +156,7 @@ static int save_content(struct saving *saving, const struct leftover *file, cons
     if (to < 0)
         return -1;
     if (file->size) {
-        OWNED_FD from = open_no_links(saving->leftovers->base, stored, O_RDONLY | O_NONBLOCK, 0);
+        OWNED_FD from = open_to_read(saving->leftovers->base, stored);
         if (from < 0 || fd_copy_sparse(from, to, (off_t)file->size) < 0)
             return -1;
     }
@@ -177,11 +170,9 @@ static int save_content(struct saving *saving, const struct leftover *file, cons
 
 static int save_link(int base, const char *stored, int dir, const char *name)
 {
-    char target[PATH_MAX] = "";
+    const char *target = link_read(base, stored);
 
-    if (readlinkat(base, stored, target, sizeof target - 1) < 0)
-        return -1;
-    return symlinkat(target, dir, name);
+    return target ? symlinkat(target, dir, name) : -1;
 }
 
 static int save_file(struct saving *saving, const struct leftover *file)
@@ -189,7 +180,7 @@ static int save_file(struct saving *saving, const struct leftover *file)
     char stored[PATH_MAX], path[PATH_MAX];
     const struct timespec times[] = {
         {.tv_nsec = UTIME_OMIT},
-        {file->modified / SECOND, file->modified < 0 ? 0 : file->modified % SECOND},
+        {file->modified / SECOND_NS, file->modified < 0 ? 0 : file->modified % SECOND_NS},
     };
 
     if (!leftover_stored_path(file, stored) || !leftover_path(file, path))
@@ -281,7 +272,7 @@ const char *retention_save(const struct leftovers *leftovers, bool has_moved)
 
 const char *retention_save_in(const struct leftovers *leftovers, const char *parent)
 {
-    OWNED_FD dir = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD dir = open_as_folder(AT_FDCWD, parent);
 
     return save_as(leftovers, dir, arena_format("%s/sbx-moved-%s", parent, new_name(leftovers)));
 }

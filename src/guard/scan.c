@@ -4,14 +4,15 @@
 #include "guard/classifier/classifier.h"
 #include "guard/folder_tree.h"
 #include "guard/trust/held.h"
+#include "util/date.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
-#include <errno.h>
 #include <search.h>
-#include <signal.h>
 #include <stdlib.h>
 
 enum {
@@ -94,15 +95,9 @@ void scan_begin(struct scan *scan)
 
 int scan_find_writer(const char *path)
 {
-    OWNED_FD fd = git_file_open(AT_FDCWD, path);
+    OWNED_FD fd = open_to_read(AT_FDCWD, path);
 
-    /* The kernel refuses a lease while there is a writer. A later one sends this harmless signal.
-     */
-    if (fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0)
-        return -1;
-    if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0)
-        return 0;
-    return errno == EAGAIN ? 1 : -1;
+    return file_find_writer(fd);
 }
 
 typedef LIST(const struct baseline_item *) item_list;
@@ -120,22 +115,19 @@ static item_list sorted_scanned(const struct baseline *baseline)
     list_each (item, &baseline->items)
         if (item->kind == BASELINE_SCANNED)
             list_push(&seen, item);
-    if (seen.count)
-        qsort(seen.items, seen.count, sizeof *seen.items, by_path);
+    list_sort(&seen, by_path);
     return seen;
 }
 
 static bool is_unchanged(const item_list *seen, const struct inventory_item *item)
 {
     const struct baseline_item *key = &(struct baseline_item){.path = item->path};
-    const struct baseline_item **found =
-        seen->count ? bsearch(&key, seen->items, seen->count, sizeof key, by_path) : NULL;
+    const struct baseline_item **found = list_search(seen, &key, by_path);
     const char *slash = found ? strchr((*found)->detail, '/') : NULL;
 
     if (!slash)
         return false;
-    if (strcmp(arena_slice((*found)->detail, (size_t)(slash - (*found)->detail)),
-               item->signature) == 0)
+    if (after_prefix((*found)->detail, item->signature) == slash)
         return true;
     return slash[1] && strcmp(slash + 1, digest_of(item->path)) == 0;
 }
@@ -181,7 +173,6 @@ static bool is_by_killed_step(const struct scan *scan, const char *path)
 static bool waits_for(struct run *run, const struct inventory_item *item, const struct stat *judged)
 {
     const uint64_t since = run->scan->waits_since_ms;
-    struct timespec now;
     struct stat status;
 
     if (run->scope == INVENTORY_AFTERWARDS || lstat(item->path, &status) < 0)
@@ -194,9 +185,8 @@ static bool waits_for(struct run *run, const struct inventory_item *item, const 
     /* Its writer has finished meanwhile, so the judgement was of a part. */
     if (status.st_size != judged->st_size || time_is_before(judged->st_ctim, status.st_ctim))
         return true;
-    clock_gettime(CLOCK_REALTIME, &now);
     return is_open || (run->scope == INVENTORY_MEANWHILE &&
-                       time_in_nanoseconds(now) - time_in_nanoseconds(status.st_ctim) < QUIET_NS);
+                       time_now() - time_in_nanoseconds(status.st_ctim) < QUIET_NS);
 }
 
 /* What the writer adds from now on would be lost with the file's name. */
@@ -204,10 +194,8 @@ static void keep_open_file(struct scan *scan, const char *path, const char *why)
 {
     struct stat status;
 
-    if (scan->open_count == SCAN_MOST_OPEN_FILES || scan_find_writer(path) <= 0)
-        return;
-    OWNED_FD fd = git_file_open(AT_FDCWD, path);
-    if (fd >= 0 && fstat(fd, &status) == 0)
+    OWNED_FD fd = scan->open_count < SCAN_MOST_OPEN_FILES ? open_to_read(AT_FDCWD, path) : -1;
+    if (file_find_writer(fd) > 0 && fstat(fd, &status) == 0)
         scan->open_files[scan->open_count++] =
             (struct open_file){strdup(path), strdup(why), fd_take(&fd), status.st_mtim};
 }
@@ -264,7 +252,7 @@ static struct judgement judge(struct run *run, const struct inventory_item *item
         run->classifier = classifier_from_baseline(baseline);
     if (run->scope == INVENTORY_AFTERWARDS)
         inventory_unlock(&run->inventory, item->path, S_IRUSR);
-    OWNED_FD fd = earlier ? git_file_open(AT_FDCWD, item->path) : -1;
+    OWNED_FD fd = earlier ? open_to_read(AT_FDCWD, item->path) : -1;
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
         return classifier_judge_path(run->classifier, &tree_after_change, item->path);
     return classifier_judge(run->classifier, &tree_after_change,

@@ -18,14 +18,15 @@ enum {
     LOCK_WAIT_MS = 2000,
 };
 
-/* With the folder's owner, since root may be acting for another user. Returns -1 and errno. */
+/* With the folder's owner. Returns -1 and errno. */
 static int write_new(int dir, const char *name, const char *text)
 {
     OWNED_FD fd = open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
     struct stat status;
 
-    if (fd < 0 || fstat(dir, &status) < 0 ||
-        (geteuid() == 0 && fchown(fd, status.st_uid, status.st_gid) < 0))
+    if (fd < 0 || fstat(dir, &status) < 0)
+        return -1;
+    if (file_copy_owner(fd, "", &status) < 0)
         return -1;
     return fd_write_all(fd, text, strlen(text));
 }
@@ -33,7 +34,7 @@ static int write_new(int dir, const char *name, const char *text)
 static int merge_locked(const struct baseline *baseline, const struct config_copy *copy,
                         struct git_config *host, struct merge *merge)
 {
-    OWNED_FD dir = open_no_links(AT_FDCWD, copy->folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD dir = open_as_folder(AT_FDCWD, copy->folder);
     LOCK_FILE(lock, dir, copy->file, LOCK_WAIT_MS);
 
     if (lock.fd < 0)

@@ -10,9 +10,10 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -63,8 +64,7 @@ static int collect(struct finder *finder, struct undo_history *history, struct e
             if (record->before.mode || record->after.mode)
                 list_push(&finder->entries, (struct entry){step, record});
     }
-    if (finder->entries.count)
-        qsort(finder->entries.items, finder->entries.count, sizeof(struct entry), by_path_and_time);
+    list_sort(&finder->entries, by_path_and_time);
     list_each (entry, &finder->entries) {
         const struct path_state *after = &entry->record->after;
         if (S_ISREG(after->mode) &&
@@ -162,13 +162,6 @@ static bool is_chosen_change(const struct entry *entry)
     return entry->step->is_chosen && journal_record_is_change(entry->record);
 }
 
-static bool is_same_version(const struct path_state *a, const struct path_state *b)
-{
-    bool is_told_by_inode = S_ISREG(a->mode) && !(a->digest && b->digest);
-
-    return state_same(a, b) && (!is_told_by_inode || a->inode == b->inode);
-}
-
 static void add_change(struct finder *finder, const struct entry *first)
 {
     const struct undo_record *record = first->record;
@@ -184,7 +177,7 @@ static void add_change(struct finder *finder, const struct entry *first)
         if (!next->step->is_chosen)
             continue;
         bool overlaps = next->record->first < last->step->header.ended;
-        if (!overlaps && !is_same_version(&change.expected, &next->record->before))
+        if (!overlaps && !state_same_version(&change.expected, &next->record->before))
             change.conflict = "it was changed between the steps";
         change.is_rewritten |= next->record->flags & RECORD_REWRITTEN;
         if (overlaps && last->record->last > next->record->last)
@@ -193,7 +186,7 @@ static void add_change(struct finder *finder, const struct entry *first)
         last = next;
     }
     change.end_entry = last - finder->entries.items + 1;
-    if (change.is_rewritten || !is_same_version(&change.earlier, &change.expected))
+    if (change.is_rewritten || !state_same_version(&change.earlier, &change.expected))
         list_push(&finder->changes->list, change);
 }
 
@@ -204,10 +197,7 @@ static int compare_with_change(const void *path, const void *change)
 
 struct undo_change *undo_change_at(const struct undo_changes *changes, const char *path)
 {
-    if (!changes->list.count)
-        return NULL;
-    return bsearch(path, changes->list.items, changes->list.count, sizeof *changes->list.items,
-                   compare_with_change);
+    return list_search(&changes->list, path, compare_with_change);
 }
 
 /* In a store of git's objects that was there before the steps, and stays. */
@@ -215,7 +205,7 @@ static bool is_object(const struct undo_changes *changes, const char *path)
 {
     const char *at = strstr(path, "/objects/");
 
-    while (at && strncmp(at, "/objects/info", strlen("/objects/info")) != 0) {
+    while (at && !after_prefix(at, "/objects/info")) {
         ARENA_SCOPE;
         const char *git = arena_slice(path, at - path);
         const struct undo_change *store = undo_change_at(changes, path_join(git, "objects"));
@@ -229,20 +219,10 @@ static bool is_object(const struct undo_changes *changes, const char *path)
     return false;
 }
 
-static void drop_unneeded(struct undo_changes *changes)
-{
-    size_t kept = 0;
-
-    list_each (change, &changes->list)
-        if (change->is_needed)
-            changes->list.items[kept++] = *change;
-    changes->list.count = kept;
-}
-
 /* What a killed undo left. It is removed if it is still there, and never comes back. */
-static bool is_draft(const struct undo_change *change)
+static bool is_temporary(const struct undo_change *change)
 {
-    return strcmp(path_name(change->path), UNDO_DRAFT) == 0;
+    return strcmp(path_name(change->path), UNDO_TEMP) == 0;
 }
 
 /* New objects stay, since the host's git may have come to rely on them. */
@@ -259,9 +239,9 @@ static void list_changes(struct finder *finder)
     }
     list_each (change, &changes->list) {
         change->is_object = is_object(changes, change->path);
-        change->is_needed = change->earlier.mode ? !is_draft(change) : !change->is_object;
+        change->is_needed = change->earlier.mode ? !is_temporary(change) : !change->is_object;
     }
-    drop_unneeded(changes);
+    list_keep(change, &changes->list, change->is_needed);
 }
 
 static int narrow(struct undo_changes *changes, const string_list *paths, struct error *error)
@@ -282,7 +262,7 @@ static int narrow(struct undo_changes *changes, const string_list *paths, struct
             return fail(error, "the step did not change %s (`sbx undo --diff` shows what it did)",
                         *path);
     }
-    drop_unneeded(changes);
+    list_keep(change, &changes->list, change->is_needed);
     return 0;
 }
 
@@ -317,7 +297,7 @@ static bool is_back(const struct finder *finder, const struct undo_change *chang
 
     if (!state_same(now, &change->earlier) && !may_have_new_time(finder, change, &change->earlier))
         return false;
-    if (!S_ISREG(now->mode) || (is_same_version(now, &change->earlier) && !change->is_rewritten))
+    if (!S_ISREG(now->mode) || (state_same_version(now, &change->earlier) && !change->is_rewritten))
         return true;
     return change->source.path && version_source_is_at(&change->source, change->path);
 }
@@ -334,7 +314,7 @@ static bool is_left_by_other_link(const struct finder *finder, const struct path
         size_t cursor = 0, index;
         while (step->is_chosen && finder->entries.items &&
                (index = table_next(&finder->by_final_inode, inode_key(step, now), &cursor)))
-            if (is_same_version(&finder->entries.items[index - 1].record->after, now))
+            if (state_same_version(&finder->entries.items[index - 1].record->after, now))
                 return true;
     }
     return false;
@@ -347,7 +327,8 @@ static bool has_kept_bytes(struct finder *finder, const struct entry *entry,
     struct version_source source;
 
     while ((entry = next_at_path(finder, entry)))
-        if (is_same_version(&entry->record->before, version) && find_source(finder, entry, &source))
+        if (state_same_version(&entry->record->before, version) &&
+            find_source(finder, entry, &source))
             return version_source_is_at(&source, entry->record->path);
     return false;
 }
@@ -380,20 +361,20 @@ static const char *find_conflict(struct finder *finder, const struct undo_change
         bool is_unfinished = latest->step->header.flags & JOURNAL_UNFINISHED;
         if (state_same_inode(now, &latest->record->after) && state_same(now, &expected))
             return NULL;
-        if (is_same_version(now, &latest->record->after) &&
+        if (state_same_version(now, &latest->record->after) &&
             (state_same(now, &expected) ||
              (is_unfinished && (!now->mode || state_same_inode(now, &latest->record->before)))))
             return NULL;
     } else if (latest && latest->record->flags & RECORD_REWRITTEN) {
         return conflict_with(latest);
     }
-    if (is_same_version(now, &expected))
+    if (state_same_version(now, &expected))
         return NULL;
     if (may_have_new_time(finder, change, &expected) && has_kept_bytes(finder, last, &expected))
         return NULL;
     if (now->links > 1 && state_same_inode(now, &expected) && is_left_by_other_link(finder, now))
         return NULL;
-    if (latest && is_same_version(now, &latest->record->after))
+    if (latest && state_same_version(now, &latest->record->after))
         return conflict_with(latest);
     return !now->mode       ? "it has been deleted since"
            : !expected.mode ? "it has been created since"
@@ -416,7 +397,7 @@ static int compare(struct finder *finder, struct undo_change *change, struct err
     bool is_folder_again =
         S_ISDIR(now->mode) && S_ISDIR(change->earlier.mode) && !S_ISDIR(change->expected.mode);
     if (!change->is_needed || change->omission || is_folder_again || change->is_object ||
-        is_draft(change))
+        is_temporary(change))
         change->conflict = NULL;
     else if (!change->conflict)
         change->conflict = find_conflict(finder, change);
@@ -433,7 +414,7 @@ static const char *find_foreign_entry(const struct undo_changes *changes, const 
 {
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         const char *path = path_join(folder, entry->d_name);
         if (!undo_change_at(changes, path) && !restore_may_discard(dir, entry))
             return path_name(path);
@@ -468,7 +449,7 @@ static int find(struct finder *finder, struct undo_history *history, const strin
     if (collect(finder, history, error) < 0)
         return -1;
     list_changes(finder);
-    if (paths->count && narrow(changes, paths, error) < 0)
+    if (paths && paths->count && narrow(changes, paths, error) < 0)
         return -1;
     list_each (change, &changes->list) {
         const struct entry *first = &finder->entries.items[change->first_entry];
@@ -485,27 +466,15 @@ static int find(struct finder *finder, struct undo_history *history, const strin
     return 0;
 }
 
-static int run_finder(struct finder *finder, struct undo_history *history, const string_list *paths,
-                      struct error *error)
-{
-    finder->reader.folder = -1;
-    int result = find(finder, history, paths, error);
-    path_reader_close(&finder->reader);
-    table_free(&finder->by_final_inode);
-    return result;
-}
-
-int undo_changes_summarise(struct undo_history *history, struct undo_changes *changes,
-                           struct error *error)
-{
-    return run_finder(&(struct finder){.changes = changes}, history, &(string_list){0}, error);
-}
-
 int undo_changes_find(struct undo_history *history, const string_list *paths,
                       struct undo_changes *changes, struct error *error)
 {
-    return run_finder(&(struct finder){.changes = changes, .looks_at_files = true}, history, paths,
-                      error);
+    struct finder finder = {.changes = changes, .reader.folder = -1, .looks_at_files = paths};
+    int result = find(&finder, history, paths, error);
+
+    path_reader_close(&finder.reader);
+    table_free(&finder.by_final_inode);
+    return result;
 }
 
 const char *undo_change_name(const struct undo_changes *changes, const struct undo_change *change)

@@ -32,10 +32,10 @@ struct undo_changes {
     bool has_gaps;                 /* some write of the steps has no record */
 };
 
-/* From the chosen steps' journals alone. Only `path`, `earlier`, `expected` and `omission`. */
-int undo_changes_summarise(struct undo_history *history, struct undo_changes *changes,
-                           struct error *error);
-/* Compared with the workspace and with later steps. `paths` narrows them, unless it is empty. */
+/*
+ * Compared with the workspace and with later steps. `paths` narrows them, unless it is empty. If it
+ * is NULL, the chosen journals alone give just `path`, `earlier`, `expected` and `omission`.
+ */
 int undo_changes_find(struct undo_history *history, const string_list *paths,
                       struct undo_changes *changes, struct error *error);
 

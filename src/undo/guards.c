@@ -5,15 +5,16 @@
 #include "git/obeyed.h"
 #include "git/repository.h"
 #include "guard/trust/held.h"
-#include "undo/recorder.h"
+#include "util/date.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -31,9 +32,9 @@ static enum walk_choice stop_at_newer(void *context, const char *path, const str
     const struct undo_change *change = undo_change_at(changes, path);
     const struct recorded_step *first = changes->history->steps.items;
 
-    if ((change && !change->omission) || strcmp(path_name(path), UNDO_DRAFT) == 0)
+    if ((change && !change->omission) || strcmp(path_name(path), UNDO_TEMP) == 0)
         return WALK_ON;
-    /* Undo holds git's locks, and git obeys nothing in one. */
+    /* Undo has git's locks, and git obeys nothing in one. */
     if (S_ISREG(status->st_mode) && fnmatch("*.lock", path, 0) == 0)
         return WALK_ON;
     while (!first->is_chosen)
@@ -71,10 +72,8 @@ static bool had_other_writer(const struct undo_history *history, const char *fol
 /* Whether it was a repository when the step began, and only this undo has added to it since. */
 static bool git_folder_comes_back(struct undo_changes *changes, const char *folder)
 {
-    static const char *const parts[] = {"HEAD", "objects", "refs"};
-
-    for (size_t i = 0; i < COUNT(parts); i++)
-        if (!comes_from_nothing(changes, path_join(folder, parts[i])))
+    each_word (part, "HEAD objects refs", " ")
+        if (!comes_from_nothing(changes, path_join(folder, part)))
             return false;
     if (had_other_writer(changes->history, folder))
         return false;
@@ -95,8 +94,8 @@ static bool names_unguarded_files(struct undo_changes *changes, int settings, co
 
     if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
         return true;
-    const struct git_config *config = git_config_parse_confined(buffer_string(&text));
-    if (!config || strlen(buffer_string(&text)) != text.length)
+    const struct git_config *config = git_config_parse_confined(buffer_text(&text));
+    if (!config)
         return true;
     list_each (entry, &config->entries) {
         git_obeyed_by_entry(entry, root, &named);
@@ -125,8 +124,7 @@ bool undo_version_is_users_own(struct undo_changes *changes, struct classifier *
     const char *root = dot_git ? arena_slice(path, dot_git - path) : folder;
 
     if (S_ISDIR(content->mode)) {
-        if ((strcmp(name, "objects") != 0 && strcmp(name, "refs") != 0) ||
-            !git_folder_comes_back(changes, folder))
+        if (!word_is_among(name, "objects refs") || !git_folder_comes_back(changes, folder))
             return false;
         OWNED_FD settings = open_to_read(AT_FDCWD, path_join(folder, "config"));
         return settings < 0 || !names_unguarded_files(changes, settings, folder, root);
@@ -136,7 +134,7 @@ bool undo_version_is_users_own(struct undo_changes *changes, struct classifier *
     if (classifier_sensitivity(classifier, &tree_before_change, path, S_IFREG) ==
         SENSITIVITY_PROTECTED)
         return trust_has_content(path, content);
-    if (strcmp(name, "config") != 0 && strcmp(name, "config.worktree") != 0)
+    if (!word_is_among(name, "config config.worktree"))
         return false;
     if (!git_folder_comes_back(changes, folder) && !trust_has_content(path, content))
         return false;
@@ -167,7 +165,7 @@ static int by_path(const void *a, const void *b)
 static void clear_marks(const char *index, struct search *search)
 {
     OWNED_FD fd = open_to_read(AT_FDCWD, index);
-    BUFFER(bytes, LARGEST_INDEX);
+    BUFFER(bytes, INDEX_MOST_BYTES);
 
     if (fd < 0 || buffer_read(&bytes, fd) < 0)
         return;
@@ -177,8 +175,7 @@ static void clear_marks(const char *index, struct search *search)
         if (!index_parse((const unsigned char *)buffer_string(&bytes), bytes.length, hash_size,
                          add_if_markable, search))
             continue;
-        if (search->found.count)
-            qsort(search->found.items, search->found.count, sizeof(struct held_item), by_path);
+        list_sort(&search->found, by_path);
         index_marks_clear(&search->found);
         return;
     }
@@ -189,8 +186,7 @@ static const char *work_tree_for(const char *git, const char *workspace)
 {
     if (strcmp(path_name(git), ".git") == 0)
         return path_parent(git);
-    const char *own = repository_folder(workspace);
-    return own && strcmp(own, git) == 0 ? workspace : NULL;
+    return strings_equal(repository_folder(workspace), git) ? workspace : NULL;
 }
 
 void undo_renew_held_marks(const struct undo_changes *changes, const struct classifier *classifier)

@@ -6,12 +6,11 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define LAST_WRITE_NS 2000000000LL
@@ -57,7 +56,7 @@ int history_open(const char *workspace, struct undo_history *history, struct err
 
     if (!dir)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", history->store);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         if (strlen(entry->d_name) < STEP_ID_LENGTH)
             continue;
         struct recorded_step step = {.id = arena_slice(entry->d_name, STEP_ID_LENGTH),
@@ -68,9 +67,7 @@ int history_open(const char *workspace, struct undo_history *history, struct err
         if (found)
             list_push(&history->steps, step);
     }
-    if (history->steps.count)
-        qsort(history->steps.items, history->steps.count, sizeof *history->steps.items,
-              older_first);
+    list_sort(&history->steps, older_first);
     return 0;
 }
 
@@ -147,13 +144,6 @@ static void add_interrupted(struct undo_history *history, struct recorded_step *
         (--step)->is_chosen = true;
 }
 
-static int refuse(struct error *error, const char *text)
-{
-    error_set(error, "%s", text);
-    error->code = ENOENT;
-    return -1;
-}
-
 static int choose_by_id(struct undo_history *history, const struct undo_choice *choice,
                         struct error *error)
 {
@@ -189,7 +179,8 @@ static int choose_since(struct undo_history *history, const struct undo_choice *
             step->header.began >= choice->since && may_choose(step, choice);
     if (undo_store_last_unchecked(history->workspace) >= choice->since)
         say("a step in that time ran without --checked, so its changes are not recorded");
-    return has_any ? 0 : refuse(error, "no checked step has changed anything in that time");
+    return has_any ? 0
+                   : fail_as(error, ENOENT, "no checked step has changed anything in that time");
 }
 
 static int choose_latest(struct undo_history *history, const struct undo_choice *choice,
@@ -205,23 +196,26 @@ static int choose_latest(struct undo_history *history, const struct undo_choice 
             continue;
         history_choose_step(history, step);
         add_interrupted(history, step);
-        if (undo_changes_summarise(history, &changes, error) < 0)
+        if (undo_changes_find(history, NULL, &changes, error) < 0)
             return -1;
         if (!changes.list.count && !changes.has_gaps)
             continue;
         if (step->header.began < unchecked)
-            return refuse(error, arena_format("the latest step was not checked, so it cannot be "
-                                              "undone (run steps with --checked; `sbx undo %.8s` "
-                                              "undoes the last one that was)",
-                                              step->id));
+            return fail_as(error, ENOENT,
+                           "the latest step was not checked, so it cannot be "
+                           "undone (run steps with --checked; `sbx undo %.8s` "
+                           "undoes the last one that was)",
+                           step->id);
         if (flags & JOURNAL_UNFINISHED)
-            return refuse(error, arena_format("`%s` was interrupted (run it again to finish, or "
-                                              "`sbx undo %.8s` to take it back)",
-                                              step->header.command, step->id));
+            return fail_as(error, ENOENT,
+                           "`%s` was interrupted (run it again to finish, or "
+                           "`sbx undo %.8s` to take it back)",
+                           step->header.command, step->id);
         return 0;
     }
-    return refuse(error, "there is nothing to undo: no checked step has changed this workspace "
-                         "(run steps with --checked)");
+    return fail_as(error, ENOENT,
+                   "there is nothing to undo: no checked step has changed this workspace "
+                   "(run steps with --checked)");
 }
 
 int history_choose(struct undo_history *history, const struct undo_choice *choice,

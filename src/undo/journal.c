@@ -1,6 +1,7 @@
 #include "undo/journal.h"
 
 #include "box/copy/access.h"
+#include "util/date.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/replacement.h"
@@ -41,12 +42,7 @@ const char *journal_link_text(const struct undo_record *record)
 
 bool journal_record_is_change(const struct undo_record *record)
 {
-    const struct path_state *before = &record->before, *after = &record->after;
-
-    if (!state_same(before, after) || record->flags & RECORD_REWRITTEN)
-        return true;
-    return S_ISREG(before->mode) && !(before->digest && after->digest) &&
-           before->inode != after->inode;
+    return !state_same_version(&record->before, &record->after) || record->flags & RECORD_REWRITTEN;
 }
 
 struct version_name journal_version_name(const struct path_state *state)
@@ -62,7 +58,7 @@ static bool is_closed(int folder, const char *name)
 {
     OWNED_FD fd = open_to_read(folder, name);
 
-    return fd >= 0 && !file_may_have_writer(fd);
+    return fd >= 0 && file_find_writer(fd) == 0;
 }
 
 /* `cp -p` can leave the size and the time as they were. */
@@ -120,7 +116,7 @@ static void drop_needless_link(const struct undo_record *record, int folder)
 
     if (!S_ISREG(record->after.mode) || record->after.links < 2)
         return;
-    if (strcmp(path_name(record->path), UNDO_DRAFT) == 0)
+    if (strcmp(path_name(record->path), UNDO_TEMP) == 0)
         return;
     struct version_name name = journal_version_name(&record->after);
     if (state_at(folder, name.text, &kept) == 0 && state_same_inode(&kept, &record->after))
@@ -203,7 +199,7 @@ enum record_flag version_keep(int folder, const struct keep_request *request, ui
     *bytes = status.st_blocks * S_BLKSIZE;
 
     bool wants_copy = request->stays || (!request->is_build_output &&
-                                         (status.st_nlink > 1 || file_may_have_writer(fd)));
+                                         (status.st_nlink > 1 || file_find_writer(fd) != 0));
     if (!wants_copy && keep_link(folder, request, fd) == 0)
         return RECORD_LINKED;
     errno = EACCES;

@@ -12,7 +12,7 @@
 #define JOURNAL_FILE "journal"
 #define JOURNAL_MAGIC "sbxundo1"
 /* Undo's temporary file. It has one name, so that the next undo finds what a killed one left. */
-#define UNDO_DRAFT ".sbx-undo-draft"
+#define UNDO_TEMP ".sbx-undo-draft"
 
 enum {
     /* A folder's name is the step's id. A + follows it for the step's second journal. */
@@ -79,8 +79,7 @@ struct version_name journal_version_name(const struct path_state *state);
  * is the step's. With `settles`, files that nobody has open for writing are not looked at again.
  */
 void journal_refresh(struct undo_journal *journal, int folder, bool settles);
-/* The same for the last time, which marks the journal as complete. Returns whether the step has
- * changed anything. */
+/* The same for the last time, which seals it. Returns whether the step has changed anything. */
 bool journal_seal(struct undo_journal *journal, int folder);
 
 struct keep_request {

@@ -11,6 +11,7 @@
 #include "undo/store.h"
 #include "undo/table.h"
 #include "util/cleanup.h"
+#include "util/date.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -337,7 +338,7 @@ static void walk_beneath(struct walk *walk)
 
     if (!dir)
         note_gap(walk->from);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         size_t longer = from_length > to_length ? from_length : to_length;
         errno = ENAMETOOLONG;
         if (longer + 1 + strlen(entry->d_name) >= PATH_MAX ||

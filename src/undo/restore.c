@@ -12,10 +12,12 @@
 #include "undo/store.h"
 #include "undo/table.h"
 #include "util/cleanup.h"
+#include "util/date.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -37,19 +39,15 @@ struct restorer {
 
 bool restore_may_discard(const struct dir *dir, const struct dirent *entry)
 {
-    return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, UNDO_DRAFT) == 0;
+    return dir_entry_type(dir, entry) == DT_SOCK || strcmp(entry->d_name, UNDO_TEMP) == 0;
 }
 
 static bool has_git_lock(const struct undo_changes *changes, const struct undo_change *change)
 {
-    static const char *const names[] = {
-        "index", "HEAD", "packed-refs", "tables.list", "config", "config.worktree", "shallow",
-    };
     const char *git = strstr(change->path, ".git/");
-    bool is_locked = git && strstr(git, "/refs/");
+    bool is_locked = (git && strstr(git, "/refs/")) ||
+                     word_is_among(path_name(change->path), GIT_LOCKED_NAMES " tables.list");
 
-    for (size_t i = 0; i < COUNT(names); i++)
-        is_locked |= strcmp(path_name(change->path), names[i]) == 0;
     if (!git || !is_locked || strstr(git, "/logs/") ||
         !(S_ISREG(change->earlier.mode) || S_ISREG(change->now.mode)))
         return false;
@@ -83,9 +81,7 @@ static int check_unchanged(struct restorer *self, struct undo_change *change, st
     if (state_same(&now, &change->now) || (now.links > 1 && state_same(&now, &change->earlier)))
         return 0;
     change->conflict = "it changed while undo ran";
-    error_set(error, "%s changed while undo ran (run it again)", change->path);
-    error->code = EBUSY;
-    return -1;
+    return fail_as(error, EBUSY, "%s changed while undo ran (run it again)", change->path);
 }
 
 /* Other links to the file changed with it, and only a write in place gives them back their text. */
@@ -117,7 +113,7 @@ static bool is_kept(const struct restorer *self, const struct stat *status)
 static int keep_present(struct restorer *self, struct error *error)
 {
     const struct stat nothing = {0};
-    const char *drafted = "";
+    const char *recorded = "";
 
     list_each (change, &self->changes->list) {
         struct stat status;
@@ -133,9 +129,9 @@ static int keep_present(struct restorer *self, struct error *error)
             return fail(error,
                         "cannot keep the present %s in %s, so nothing was written (move it away)",
                         change->path, folder_state());
-        const char *draft = path_join(path_parent(change->path), UNDO_DRAFT);
-        if (change->earlier.mode && strcmp(draft, drafted) != 0)
-            undo_before(UNDO_NAME, &(struct undo_place){drafted = draft, &nothing, -1}, NULL);
+        const char *temporary = path_join(path_parent(change->path), UNDO_TEMP);
+        if (change->earlier.mode && strcmp(temporary, recorded) != 0)
+            undo_before(UNDO_NAME, &(struct undo_place){recorded = temporary, &nothing, -1}, NULL);
     }
     errno = ENOSPC;
     if (undo_own_journal()->flags & JOURNAL_HAS_GAPS && !self->request->force)
@@ -169,7 +165,7 @@ static int remove_folder(int parent, const char *path)
 
     if (strstr(path, ".git"))
         git_unlock_beneath(path);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (restore_may_discard(dir, entry))
             unlinkat(dir->fd, entry->d_name, 0);
     return unlinkat(parent, path_name(path), AT_REMOVEDIR);
@@ -255,7 +251,7 @@ static int link_moved_file(const struct restorer *self, int folder,
         return -1;
     if (!state_same_inode(&kept, &change->source.state) || !state_same(&kept, &change->earlier))
         return -1;
-    return linkat(AT_FDCWD, change->source.path, folder, UNDO_DRAFT, 0);
+    return linkat(AT_FDCWD, change->source.path, folder, UNDO_TEMP, 0);
 }
 
 /* Files that were hard links of each other become so again. */
@@ -272,7 +268,7 @@ static int link_to_sibling(struct restorer *self, int folder, const struct undo_
         const struct undo_change *sibling = &self->changes->list.items[index - 1];
         if (state_same_inode(&sibling->earlier, earlier) && state_same(&sibling->earlier, earlier))
             return linkat(path_reader_folder(&reader, sibling->path), path_name(sibling->path),
-                          folder, UNDO_DRAFT, 0);
+                          folder, UNDO_TEMP, 0);
     }
     table_add(&self->linked, hash, change - self->changes->list.items + 1);
     return -1;
@@ -283,12 +279,12 @@ static int make_temporary(struct restorer *self, int folder, const struct undo_c
 {
     mode_t mode = change->earlier.mode;
 
-    unlinkat(folder, UNDO_DRAFT, 0);
+    unlinkat(folder, UNDO_TEMP, 0);
     if (!S_ISREG(mode)) {
-        if (S_ISLNK(mode) ? symlinkat(change->link_text, folder, UNDO_DRAFT) < 0
-                          : mknodat(folder, UNDO_DRAFT, mode, 0) < 0)
+        if (S_ISLNK(mode) ? symlinkat(change->link_text, folder, UNDO_TEMP) < 0
+                          : mknodat(folder, UNDO_TEMP, mode, 0) < 0)
             return -1;
-        try_owner(folder, UNDO_DRAFT, &change->earlier);
+        try_owner(folder, UNDO_TEMP, &change->earlier);
         return 0;
     }
     bool keeps_time = !gets_new_time(self, change, source);
@@ -296,7 +292,7 @@ static int make_temporary(struct restorer *self, int folder, const struct undo_c
         return 0;
     if (may_link && keeps_time && link_moved_file(self, folder, change) == 0)
         return 0;
-    OWNED_FD fd = openat(folder, UNDO_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    OWNED_FD fd = openat(folder, UNDO_TEMP, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -1;
     access_copy_attributes(source, fd);
@@ -371,15 +367,15 @@ static int put(struct restorer *self, int folder, struct undo_change *change)
     if (make_temporary(self, folder, change, source, is_ordinary) < 0)
         return -1;
     if (!is_ordinary) {
-        OWNED_FD draft = S_ISREG(type) ? open_no_links(folder, UNDO_DRAFT, O_RDONLY, 0) : -1;
-        if (is_held(self, change, draft))
-            return unlinkat(folder, UNDO_DRAFT, 0);
+        OWNED_FD temporary = S_ISREG(type) ? open_no_links(folder, UNDO_TEMP, O_RDONLY, 0) : -1;
+        if (is_held(self, change, temporary))
+            return unlinkat(folder, UNDO_TEMP, 0);
     }
-    if (renameat(folder, UNDO_DRAFT, folder, name) < 0)
+    if (renameat(folder, UNDO_TEMP, folder, name) < 0)
         return -1;
     /* A rename onto another link of the same file does nothing. */
     if (change->now.links > 1)
-        unlinkat(folder, UNDO_DRAFT, 0);
+        unlinkat(folder, UNDO_TEMP, 0);
     return 0;
 }
 
@@ -401,9 +397,8 @@ static int restore_path(struct restorer *self, struct undo_change *change, struc
     }
     if (put(self, folder, change) == 0)
         return 0;
-    error_set_errno(error, "cannot put %s back", change->path);
-    unlinkat(folder, UNDO_DRAFT, 0);
-    return -1;
+    file_abandon(folder, UNDO_TEMP);
+    return fail_errno(error, "cannot put %s back", change->path);
 }
 
 static int restore(struct restorer *self, struct error *error)

@@ -2,38 +2,13 @@
 
 #include "git/index.h"
 #include "undo/table.h"
+#include "util/date.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
-
-enum {
-    SECOND = 1000000000,
-};
-
-static int64_t time_join(struct timespec time)
-{
-    return (int64_t)((uint64_t)time.tv_sec * SECOND + time.tv_nsec);
-}
-
-struct timespec time_split(int64_t time)
-{
-    int64_t rest = (time % SECOND + SECOND) % SECOND;
-
-    return (struct timespec){time / SECOND - (time % SECOND < 0), rest};
-}
-
-int64_t time_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return time_join(now);
-}
 
 struct path_state state_from(const struct stat *status)
 {
@@ -46,7 +21,7 @@ struct path_state state_from(const struct stat *status)
         .links = (uint32_t)status->st_nlink,
         .inode = status->st_ino,
         .size = status->st_size,
-        .modified = time_join(status->st_mtim),
+        .modified = time_in_nanoseconds(status->st_mtim),
     };
 }
 
@@ -85,7 +60,7 @@ int path_reader_folder(struct path_reader *reader, const char *path)
         return reader->folder;
     fd_close(&reader->folder);
     *(char *)mempcpy(reader->path, path, length) = '\0';
-    reader->folder = open_no_links(AT_FDCWD, reader->path, O_PATH | O_DIRECTORY, 0);
+    reader->folder = open_as_folder(AT_FDCWD, reader->path);
     return reader->folder;
 }
 
@@ -113,6 +88,13 @@ bool state_same(const struct path_state *a, const struct path_state *b)
     return a->mode == b->mode && state_same_content(a, b);
 }
 
+bool state_same_version(const struct path_state *a, const struct path_state *b)
+{
+    bool is_told_by_inode = S_ISREG(a->mode) && !(a->digest && b->digest);
+
+    return state_same(a, b) && (!is_told_by_inode || a->inode == b->inode);
+}
+
 bool state_same_inode(const struct path_state *a, const struct path_state *b)
 {
     return a->mode && !((a->mode ^ b->mode) & S_IFMT) && a->inode == b->inode;
@@ -126,36 +108,11 @@ bool path_is_git_index(const char *path)
 uint64_t state_index_digest(int folder, const char *name)
 {
     OWNED_FD fd = open_to_read(folder, name);
-    BUFFER(bytes, LARGEST_INDEX);
+    BUFFER(bytes, INDEX_MOST_BYTES);
 
     if (fd < 0 || buffer_read(&bytes, fd) < 0)
         return 0;
     ARENA_SCOPE;
     const char *text = git_staging_digest(buffer_string(&bytes), bytes.length);
     return table_hash(text, strlen(text));
-}
-
-bool files_have_same_bytes(int one, int other)
-{
-    char a[32768], b[sizeof a];
-
-    for (off_t at = 0;; at += sizeof a) {
-        ssize_t length = pread(one, a, sizeof a, at);
-        if (length < 0 || pread(other, b, sizeof b, at) != length || memcmp(a, b, length) != 0)
-            return false;
-        if (length < (ssize_t)sizeof a)
-            return true;
-    }
-}
-
-/*
- * The kernel grants a read lease only on a file that nobody has open for writing. An open during
- * the lease sends a signal, so that is made one which a process ignores by default.
- */
-bool file_may_have_writer(int fd)
-{
-    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
-        return true;
-    fcntl(fd, F_SETLEASE, F_UNLCK);
-    return false;
 }

@@ -9,10 +9,6 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-enum {
-    LARGEST_INDEX = 1 << 30,
-};
-
 /* Part of the stored format. */
 struct path_state {
     uint32_t mode; /* 0 if nothing is there */
@@ -44,16 +40,10 @@ int state_at(int folder, const char *name, struct path_state *state);
 /* An inode's number does not count, since a version that undo has put back has another. */
 bool state_same_content(const struct path_state *a, const struct path_state *b);
 bool state_same(const struct path_state *a, const struct path_state *b);
+/* The same, but of files that have no digest it does. */
+bool state_same_version(const struct path_state *a, const struct path_state *b);
 bool state_same_inode(const struct path_state *a, const struct path_state *b);
 
 bool path_is_git_index(const char *path);
 /* The `digest` of an index, or 0 if it cannot be read. */
 uint64_t state_index_digest(int folder, const char *name);
-
-/* False if either cannot be read. */
-bool files_have_same_bytes(int one, int other);
-/* Whether any process may have this file open for writing. `fd` is open for reading. */
-bool file_may_have_writer(int fd);
-
-int64_t time_now(void);
-struct timespec time_split(int64_t time);

@@ -1,12 +1,14 @@
 #include "undo/store.h"
 
 #include "undo/journal.h"
+#include "util/date.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -55,7 +57,7 @@ static const char *store_root(void)
 
 const char *undo_store_path(const char *workspace)
 {
-    return path_join(store_root(), digest_hex(workspace, strlen(workspace)));
+    return path_join(store_root(), digest_string(workspace));
 }
 
 int undo_store_add_step(const char *workspace, const char *id)
@@ -104,8 +106,7 @@ uint64_t undo_store_limit(int folder)
 
     if (fstatvfs(folder, &disk) < 0 || !disk.f_blocks)
         return MOST_BYTES;
-    uint64_t quarter = disk.f_blocks / 4 * disk.f_frsize;
-    return quarter < MOST_BYTES ? quarter : MOST_BYTES;
+    return MIN(disk.f_blocks / 4 * disk.f_frsize, MOST_BYTES);
 }
 
 bool undo_store_is_build_output(const char *path)
@@ -176,18 +177,17 @@ static stored_step_list find_steps(void)
     OWNED_DIR root = dir_open(store_root());
     stored_step_list steps = {0};
 
-    for (const struct dirent *workspace; root && (workspace = dir_next(root));) {
+    dir_each (workspace, root) {
         const char *path = path_join(store_root(), workspace->d_name);
         OWNED_DIR dir = dir_open(path);
         size_t earlier = steps.count;
-        for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        dir_each (entry, dir)
             if (dir_entry_type(dir, entry) == DT_DIR)
                 add_step(&steps, path_join(path, entry->d_name));
         if (dir && steps.count == earlier)
             remove_if_unused(dir, path);
     }
-    if (steps.count)
-        qsort(steps.items, steps.count, sizeof *steps.items, older_first);
+    list_sort(&steps, older_first);
     return steps;
 }
 
@@ -223,8 +223,7 @@ static uint64_t drop_files(struct stored_step *step, enum drop_order order, uint
         if (fstatat(folder, name.text, &status, 0) == 0)
             list_push(&files, (struct stored_file){name, status.st_blocks * S_BLKSIZE});
     }
-    if (files.count)
-        qsort(files.items, files.count, sizeof *files.items, larger_first);
+    list_sort(&files, larger_first);
     list_each (file, &files)
         if (dropped < excess && unlinkat(folder, file->name.text, 0) == 0)
             dropped += file->bytes;
@@ -267,11 +266,11 @@ static void prune(int root, bool tells)
 
 static void prune_once(int root, bool tells)
 {
-    OWNED_FD stamp = openat(root, PRUNED_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    OWNED_FD marker = openat(root, PRUNED_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
-    if (stamp >= 0 && flock(stamp, LOCK_EX | LOCK_NB) < 0)
+    if (marker >= 0 && flock(marker, LOCK_EX | LOCK_NB) < 0)
         return;
-    futimens(stamp, NULL);
+    futimens(marker, NULL);
     unlinkat(root, GROWTH_FILE, 0);
     ARENA_SCOPE;
     prune(root, tells);

@@ -1,14 +1,14 @@
 #include "undo/table.h"
 
+#include "util/digest.h"
+
 #include <stdlib.h>
 
-/* FNV-1a, with the high half folded in, since the low bits choose the slot. */
+/* The high half is folded in, since the low bits choose the slot. */
 uint64_t table_hash(const void *bytes, size_t length)
 {
-    uint64_t hash = 0xcbf29ce484222325;
+    const uint64_t hash = fnv_add(FNV_START, bytes, length);
 
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
     return hash ^ hash >> 32;
 }
 

@@ -6,6 +6,7 @@
 #include "undo/restore.h"
 #include "undo/store.h"
 #include "util/confined.h"
+#include "util/date.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -13,7 +14,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/file.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -32,12 +32,9 @@ struct session {
 
 static json_t *step_json(const struct recorded_step *step)
 {
-    time_t began = time_split(step->header.began).tv_sec;
-    struct tm parts;
-    char text[32];
+    const char *began = arena_format("%sZ", date_in_utc(step->header.began / SECOND_NS).text);
 
-    strftime(text, sizeof text, "%FT%TZ", gmtime_r(&began, &parts));
-    return json_pack("{ss ss so so sb sb}", "id", step->id, "time", text, "command",
+    return json_pack("{ss ss so so sb sb}", "id", step->id, "time", began, "command",
                      escape_json(step->header.command), "box",
                      escape_json(step->header.box[0] ? step->header.box : NULL), "undo",
                      !!(step->header.flags & JOURNAL_IS_UNDO), "running", step->is_running);
@@ -156,7 +153,8 @@ static bool is_locked_by_mode(const struct path_state *state)
     return state->mode && (state->mode & needed) != needed;
 }
 
-/* A user namespace lifts the modes of the user's own files, but hides other users and groups. */
+/* A user namespace overrides the modes of the user's own files, but hides other users and groups.
+ */
 static bool must_ignore_modes(const struct undo_changes *changes)
 {
     list_each (change, &changes->list) {
@@ -201,8 +199,8 @@ static int wait_for_turn(struct session *self, int *turn, struct error *error)
 {
     const char *workspace = self->request->workspace->path;
 
-    *turn = open(undo_store_path(workspace), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (*turn >= 0 && flock(*turn, LOCK_EX) < 0)
+    *turn = folder_lock(undo_store_path(workspace), LOCK_EX);
+    if (*turn < 0 && errno != ENOENT)
         return fail_errno(error, "cannot lock %s", undo_store_path(workspace));
     for (int pauses = 0; pauses < MOST_SEALING_PAUSES; pauses++) {
         if (history_open(workspace, &self->history, error) < 0)
@@ -275,8 +273,6 @@ static bool read_masked(const char *path, int fd, struct buffer *masked)
 static void compare_texts(const struct session *self, const struct undo_change *change,
                           struct content *content)
 {
-    char link_text[PATH_MAX];
-
     content->old.limit = content->new.limit = 2 * MOST_TEXT_BYTES;
     /* What the policy hides may be secret through and through. */
     content->is_binary =
@@ -289,9 +285,8 @@ static void compare_texts(const struct session *self, const struct undo_change *
         OWNED_FD fd = change->source.path ? version_source_open(&change->source) : -1;
         content->is_binary |= !read_masked(change->path, fd, &content->new);
     }
-    ssize_t length = S_ISLNK(change->now.mode) ? readlink(change->path, link_text, PATH_MAX) : 0;
-    if (length > 0)
-        buffer_add(&content->old, link_text, length);
+    if (S_ISLNK(change->now.mode))
+        buffer_add_string(&content->old, link_read(AT_FDCWD, change->path) ?: "");
     if (S_ISLNK(change->earlier.mode))
         buffer_add_string(&content->new, change->link_text);
     if (!content->is_binary)
@@ -405,7 +400,7 @@ int undo_list(const struct undo_request *request, json_t **report, struct error 
             continue;
         ARENA_SCOPE;
         history_choose_step(&history, step);
-        if (undo_changes_summarise(&history, &changes, error) < 0)
+        if (undo_changes_find(&history, NULL, &changes, error) < 0)
             return -1;
         if (changes_any(&changes, &request->paths))
             json_array_append_new(steps, summary_json(step, &changes));

@@ -7,6 +7,21 @@ enum {
     DAY_SECONDS = 24 * 60 * 60,
 };
 
+struct timespec time_split(int64_t nanoseconds)
+{
+    const int64_t rest = nanoseconds % SECOND_NS;
+
+    return (struct timespec){nanoseconds / SECOND_NS - (rest < 0), (rest + SECOND_NS) % SECOND_NS};
+}
+
+int64_t time_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return time_in_nanoseconds(now);
+}
+
 static bool is_leap_year(int year)
 {
     return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);

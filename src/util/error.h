@@ -37,4 +37,6 @@ static inline int failed(void)
 /* Macros, so that the compiler and the analyser see the -1. */
 #define fail(...) (error_set(__VA_ARGS__), failed())
 #define fail_errno(...) (error_set_errno(__VA_ARGS__), failed())
+#define fail_as(error, problem, ...) \
+    (error_set(error, __VA_ARGS__), (error)->code = (problem), failed())
 #define fail_within(...) (error_prefix(__VA_ARGS__), failed())

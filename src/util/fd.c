@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,19 @@ struct fd_path fd_path(int fd)
 bool fd_is_ready(int fd, short events, int ms)
 {
     return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, events, 0}, 1, ms)) > 0;
+}
+
+bool files_have_same_bytes(int one, int other)
+{
+    char a[32768], b[sizeof a];
+
+    for (off_t at = 0;; at += sizeof a) {
+        ssize_t length = pread(one, a, sizeof a, at);
+        if (length < 0 || pread(other, b, sizeof b, at) != length || memcmp(a, b, length) != 0)
+            return false;
+        if (length < (ssize_t)sizeof a)
+            return true;
+    }
 }
 
 int fd_write_all(int fd, const void *bytes, size_t length)
@@ -166,6 +180,25 @@ int file_replace(int dir, const char *path, const void *bytes, size_t length)
         renameat(dir, temporary, dir, path) == 0)
         return 0;
     return file_abandon(dir, temporary);
+}
+
+int file_copy_owner(int dir, const char *path, const struct stat *model)
+{
+    const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+
+    return geteuid() == 0 ? fchownat(dir, path, model->st_uid, model->st_gid, flags) : 0;
+}
+
+/*
+ * The kernel grants a read lease only on a file that nobody has open for writing. An open during
+ * the lease sends a signal, so that is made one which a process ignores by default.
+ */
+int file_find_writer(int fd)
+{
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return errno == EAGAIN ? 1 : -1;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return 0;
 }
 
 int file_abandon(int dir, const char *path)

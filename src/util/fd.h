@@ -8,7 +8,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /* `OWNED_FD fd = open(...)` is closed at the end of its scope, unless fd_take() moved it out. */
 #define OWNED_FD __attribute__((cleanup(fd_close))) int
@@ -35,6 +35,9 @@ struct fd_path {
 /* Whether poll(2) finds one of `events`, a hang-up or an error within `ms`. */
 bool fd_is_ready(int fd, short events, int ms);
 
+/* False if either cannot be read. */
+bool files_have_same_bytes(int one, int other);
+
 /* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);
 /* Copies `size` bytes into an empty file. Holes stay holes: a step can make terabytes of them. */
@@ -57,6 +60,10 @@ int file_read(int dir, const char *path, struct buffer *content);
 int file_write(int dir, const char *path, const char *text);
 /* Replaces a file atomically, through PATH.new, with mode 0600. The caller holds a lock. */
 int file_replace(int dir, const char *path, const void *bytes, size_t length);
+/* Root may be acting for another user, and so gives a file, or `dir` for "", the model's owner. */
+int file_copy_owner(int dir, const char *path, const struct stat *model);
+/* 1 if some process has this file open for writing, 0 if none has, or -1. `fd` is for reading. */
+int file_find_writer(int fd);
 /* Cleans up after a failure: removes a file, keeps errno and returns -1. */
 int file_abandon(int dir, const char *path);
 /* A link's text, in the arena; or NULL and errno. */

@@ -22,6 +22,12 @@ static inline bool is_in(char c, const char *set)
     return c && strchr(set, c);
 }
 
+/* Either may be NULL. */
+static inline bool strings_equal(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
 /* The rest of a text that starts with `prefix`, or NULL. */
 static inline const char *after_prefix(const char *text, const char *prefix)
 {

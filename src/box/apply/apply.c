@@ -75,10 +75,11 @@ static void hold_guarded(struct changes *changes)
     }
 }
 
-static void list_one(size_t *count, const char *what, const char *path, const char *why)
+static void list_one(const struct changes *changes, size_t *count, const char *what,
+                     const char *path, const char *why)
 {
     if (++*count <= MOST_LISTED)
-        say_error("%s %s: %s", what, path, why);
+        say_error("%s %s: %s", what, changes_shown(changes, path), why);
 }
 
 /* What lies in a folder that the host has put there shows no conflict of its own. */
@@ -98,15 +99,14 @@ static size_t list_conflicts(const struct changes *changes)
 
     list_each (change, &changes->files)
         if (change->conflict && is_affected(changes, change))
-            list_one(&count, "conflict in", changes_shown(changes, change->entry->path),
-                     change->conflict);
+            list_one(changes, &count, "conflict in", change->entry->path, change->conflict);
     list_each (ref, &changes->refs)
         if (ref->conflict && ref->is_chosen && !ref->is_held)
-            list_one(&count, "conflict in", changes_shown(changes, ref->path), ref->conflict);
+            list_one(changes, &count, "conflict in", ref->path, ref->conflict);
     list_each (setting, &changes->settings)
         if (setting->is_chosen && setting->merge.contested.count)
             list_one(
-                &count, "conflict in", changes_shown(changes, setting->path),
+                changes, &count, "conflict in", setting->path,
                 arena_format("the host changed %s", git_names_text(&setting->merge.contested)));
     if (count)
         say_error("nothing was applied: %zu %s (apply other paths with -- PATH, or add --force, "
@@ -122,18 +122,16 @@ static size_t list_held(const struct changes *changes)
     list_each (change, &changes->files)
         if (change->is_chosen && change->is_held && change->guard &&
             (!change_is_of_folders(change) || changes->files.items + change->end == change + 1))
-            list_one(&count, "held back", changes_shown(changes, change->entry->path),
-                     change->guard);
+            list_one(changes, &count, "held back", change->entry->path, change->guard);
     list_each (change, &changes->files)
         if (!count && change->is_chosen && change->is_held && change->guard)
-            list_one(&count, "held back", changes_shown(changes, change->entry->path),
-                     change->guard);
+            list_one(changes, &count, "held back", change->entry->path, change->guard);
     list_each (ref, &changes->refs)
         if (ref->is_held)
-            list_one(&count, "held back", changes_shown(changes, ref->path), ref->guard);
+            list_one(changes, &count, "held back", ref->path, ref->guard);
     list_each (setting, &changes->settings)
         if (setting->is_chosen && setting->merge.dropped.count)
-            list_one(&count, "held back", changes_shown(changes, setting->path),
+            list_one(changes, &count, "held back", setting->path,
                      arena_format("it sets %s", git_names_text(&setting->merge.dropped)));
     if (count)
         say_error("%zu guarded %s still staged, and the rest is applied (read `sbx box diff %s`, "
@@ -224,7 +222,7 @@ static int write_journal(struct changes *changes, bool is_live, struct error *er
             base->flags |= MERGE_BASE_UNKNOWN;
         if (!change->conflict || !change->base) {
             base->mode = entry_mode(&entry->host);
-            base->stamp = base->mode ? merge_base_stamp(&entry->host) : MERGE_BASE_NONE;
+            base->signature = base->mode ? merge_base_signature(&entry->host) : MERGE_BASE_NONE;
         }
         if (change_will_apply(change))
             merge_base_expect(base, entry);
@@ -488,18 +486,18 @@ static int prepare(struct box *box, const struct apply_request *request, struct 
 /* The commits that come with an apply are a step's. */
 static int write_host_as_step(struct writer *writer, struct error *error)
 {
-    string_list roots = {0}, git_folders = {0};
+    const string_list *roots = &writer->changes->stage.paths;
+    string_list git_folders = {0};
 
-    list_each (root, &writer->changes->stage.roots) {
-        const char *git = repository_folder((*root)->path);
-        list_push(&roots, (*root)->path);
+    list_each (root, roots) {
+        const char *git = repository_folder(*root);
         if (git)
             list_push(&git_folders, git);
     }
     list_each (ref, &writer->changes->refs)
         if (ref == writer->changes->refs.items || ref->git != ref[-1].git)
             list_push(&git_folders, ref->git->path);
-    struct history_writer *history = history_writing_begins(&roots, &git_folders);
+    struct history_writer *history = history_writing_begins(roots, &git_folders);
     int result = write_host(writer, error);
     history_writing_ended(history);
     return result;

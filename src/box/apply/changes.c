@@ -6,10 +6,10 @@
 #include "guard/classifier/classifier.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <fnmatch.h>
 #include <string.h>
-#include <unistd.h>
 
 enum comparison {
     COMPARED_SAME,
@@ -32,17 +32,10 @@ struct inherited {
 
 static bool has_same_bytes(const struct entry *entry)
 {
-    static char one[1 << 16], other[1 << 16];
     OWNED_FD host = entry_open(entry, SIDE_HOST, O_RDONLY);
     OWNED_FD staged = entry_open(entry, SIDE_STAGED, O_RDONLY);
 
-    for (;;) {
-        ssize_t got = read(host, one, sizeof one);
-        if (got < 0 || read(staged, other, sizeof other) != got || memcmp(one, other, got) != 0)
-            return false;
-        if (got == 0)
-            return true;
-    }
+    return files_have_same_bytes(host, staged);
 }
 
 static bool is_same(const struct entry *entry)
@@ -61,12 +54,10 @@ static bool is_same(const struct entry *entry)
            (entry->staged.st_size == entry->host.st_size && has_same_bytes(entry));
 }
 
-static bool is_in_git(const struct git_context *context, const struct entry *entry,
-                      const char *pattern)
+/* A path from its git folder. The context has one. */
+static const char *path_in_git(const struct git_context *context, const struct entry *entry)
 {
-    return context->dot_git &&
-           fnmatch(pattern, path_under(entry->path, context->dot_git->folder->path),
-                   FNM_PATHNAME) == 0;
+    return path_under(entry->path, context->dot_git->folder->path);
 }
 
 /*
@@ -83,26 +74,18 @@ static bool is_left_to_host(const struct git_context *context, const struct entr
         return true;
     if (!entry->host.st_mode)
         return false;
-    if (is_in_git(context, entry, "objects/[0-9a-f]?") || is_in_git(context, entry, "objects/pack"))
+    const char *rest = path_in_git(context, entry);
+    if (fnmatch("objects/[0-9a-f]?", rest, FNM_PATHNAME) == 0 || strcmp(rest, "objects/pack") == 0)
         return !entry->staged.st_mode && !context->folder->hides_host;
-    return (is_in_git(context, entry, "objects/[0-9a-f]?/*") ||
-            is_in_git(context, entry, "objects/pack/pack-*")) &&
+    return (fnmatch("objects/[0-9a-f]?/*", rest, FNM_PATHNAME) == 0 ||
+            fnmatch("objects/pack/pack-*", rest, FNM_PATHNAME) == 0) &&
            (S_ISREG(entry->staged.st_mode) || !context->parent->folder->hides_host);
 }
 
-/* Git's records of its last command, and caches. A background fetch or gc must not stop an apply.
- */
-static bool is_transient(const struct git_context *context, const struct entry *entry)
-{
-    static const char *const names[] = {
-        "FETCH_HEAD", "ORIG_HEAD",          "COMMIT_EDITMSG",           "AUTO_MERGE",
-        "info/refs",  "objects/info/packs", "objects/info/commit-graph"};
-
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (is_in_git(context, entry, names[i]))
-            return true;
-    return false;
-}
+/* Git's records of its last command, and caches. A background fetch must not stop an apply. */
+#define TRANSIENT                                                                  \
+    "FETCH_HEAD ORIG_HEAD COMMIT_EDITMSG AUTO_MERGE info/refs objects/info/packs " \
+    "objects/info/commit-graph"
 
 static enum comparison compare(const struct entry *entry, const struct merge_base *base,
                                const struct inherited *inherited)
@@ -141,7 +124,7 @@ static enum comparison judge(const struct git_context *context, const struct ent
     if (S_ISDIR(entry->staged.st_mode) && !entry->host.st_mode &&
         S_ISDIR(context->folder->host.st_mode))
         return COMPARED_CHANGED;
-    return is_transient(context, entry) ? COMPARED_HOST_ONLY : result;
+    return word_is_among(path_in_git(context, entry), TRANSIENT) ? COMPARED_HOST_ONLY : result;
 }
 
 static const char *conflict_of(const struct entry *entry, const struct merge_base *base)
@@ -343,10 +326,7 @@ int changes_choose(struct changes *changes, const string_list *paths, struct err
     if (!paths->count)
         choose(changes, "/");
     list_each (path, paths) {
-        bool is_staged = false;
-        list_each (root, &changes->stage.roots)
-            is_staged |= path_under(*path, (*root)->path) != NULL;
-        if (!is_staged)
+        if (!path_under_any(*path, &changes->stage.paths))
             return fail(error, "%s is outside the workspace (paths start at the current folder)",
                         *path);
         if (!choose(changes, *path) && !is_unchanged_path(changes, *path))

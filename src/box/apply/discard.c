@@ -111,17 +111,6 @@ static int check_folders(const struct changes *changes, const string_list *paths
     return 0;
 }
 
-static int stop(const struct box *box, struct error *error)
-{
-    bool was_live = box_is_live(box);
-
-    if (box_stop(box, error) < 0)
-        return -1;
-    if (was_live)
-        say("stopped the processes of box %s, since they use its files", box->name);
-    return 0;
-}
-
 static int revert_tree(struct stage_state *stage, const struct entry *entry, struct error *error)
 {
     entry_list children = {0};
@@ -175,8 +164,11 @@ int box_discard(struct box *box, const string_list *paths, bool force, struct er
 
     if (host_lock < 0 || (!force && only_copy_check(box, paths, error) < 0))
         return -1;
-    if (stop(box, error) < 0)
+    bool was_live = box_is_live(box);
+    if (box_stop(box, error) < 0)
         return -1;
+    if (was_live)
+        say("stopped the processes of box %s, since they use its files", box->name);
     reserve_spend();
     entry_ignore_modes();
     box_clean_host(box);

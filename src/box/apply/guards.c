@@ -13,11 +13,11 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -87,7 +87,7 @@ static int read_sets(const struct box *box, set_reader *take, void *context, str
 
     if (!dir)
         return fail_errno(error, "cannot read %s", rules_folder(box));
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         BUFFER(text, MOST_RULE_BYTES);
         if (strchr(entry->d_name, '.'))
             continue;
@@ -158,16 +158,7 @@ static int by_folded_path(const void *a, const void *b)
 /* The index of the first path that does not come before `folded`. */
 static size_t first_from(const struct stage_view *stage, const char *folded)
 {
-    size_t low = 0, high = stage->paths.count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(stage->paths.items[middle].folded, folded) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return list_position(&stage->paths, &(struct staged_path){.folded = folded}, by_folded_path);
 }
 
 /* NULL where the host's file shows. */
@@ -234,27 +225,16 @@ static const struct tree_view *view_of(const struct changes *changes)
     list_each (change, &changes->files)
         list_push(&stage->paths,
                   (struct staged_path){name_fold(change->entry->path), change->entry});
-    if (stage->paths.count)
-        qsort(stage->paths.items, stage->paths.count, sizeof *stage->paths.items, by_folded_path);
+    list_sort(&stage->paths, by_folded_path);
     return &stage->view;
 }
 
 int guarded_open(struct changes *changes, struct error *error)
 {
     const struct box *box = changes->stage.box;
-    string_list roots = {0};
-
-    list_each (root, &changes->stage.roots)
-        list_push(&roots, (*root)->path);
     changes->view = view_of(changes);
-    changes->classifier = classifier_new(box->workspace, &roots);
+    changes->classifier = classifier_new(box->workspace, &changes->stage.paths);
     return read_sets(box, add_set, changes->classifier, error);
-}
-
-static bool is_sensitive(const struct changes *changes, const struct entry *entry)
-{
-    return classifier_sensitivity(changes->classifier, changes->view, entry->path,
-                                  entry->staged.st_mode & S_IFMT) != SENSITIVITY_ORDINARY;
 }
 
 /* An empty .vscode or hooks folder would do no harm, but the user did not ask for one. */
@@ -293,19 +273,12 @@ static const char *reason_of(const struct changes *changes, const struct change 
                              struct buffer *recorded)
 {
     const struct entry *entry = change->entry;
-    mode_t mode = entry->staged.st_mode;
 
-    if (!is_sensitive(changes, entry))
+    if (classifier_sensitivity(changes->classifier, changes->view, entry->path,
+                               entry->staged.st_mode & S_IFMT) == SENSITIVITY_ORDINARY)
         return NULL;
     record_history(entry, recorded);
-    OWNED_FD content = S_ISREG(mode) ? entry_open(entry, SIDE_STAGED, O_RDONLY) : -1;
-    struct proposed_change proposed = {
-        .path = entry->path,
-        .mode = mode,
-        .content = content,
-        .link_text = S_ISLNK(mode) ? tree_view_link(changes->view, entry->path) : NULL,
-    };
-    return classifier_judge(changes->classifier, changes->view, &proposed).reason
+    return classifier_judge_path(changes->classifier, changes->view, entry->path).reason
                ?: reason_of_content(changes, change);
 }
 

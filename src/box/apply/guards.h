@@ -1,7 +1,7 @@
 /*
  * Which staged changes need --guarded, because a program on the host would run or obey them. The
  * classifier judges the tree as it would be after an apply. It uses the guards of every step that
- * the box has had, so that no later step, and no rollback, can lift one.
+ * the box has had, so that no later step, and no rollback, can remove one.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 #include "util/fd.h"
 #include "util/pack.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdint.h>
@@ -31,12 +32,9 @@ static int lock_log = -1;
 /* Of two boxes that are applied at once, the second must see what the first wrote. */
 int box_lock_host(const struct box *box, struct error *error)
 {
-    const char *path = path_parent(box->folder);
-    OWNED_FD lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int lock = folder_lock(path_parent(box->folder), LOCK_EX);
 
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return fail_errno(error, "cannot lock %s", path);
-    return fd_take(&lock);
+    return lock < 0 ? fail_errno(error, "cannot lock %s", path_parent(box->folder)) : lock;
 }
 
 void box_clean_host(struct box *box)
@@ -53,7 +51,7 @@ void box_clean_host(struct box *box)
         transfer_remove_temp((*base)->path);
         was_applying = true;
     }
-    /* The draft of a ref lies in the git folder itself. */
+    /* The temporary file of a ref lies in the git folder itself. */
     list_each (base, &bases.all)
         if (was_applying && ref_sides_is_storage(path_name((*base)->path)))
             transfer_remove_temp((*base)->path);
@@ -86,7 +84,7 @@ void git_unlock_beneath(const char *folder)
         unpack_value(&in, made);
         if (!path_under(lock, folder))
             continue;
-        OWNED_FD dir = open_no_links(AT_FDCWD, path_parent(lock), O_PATH | O_DIRECTORY, 0);
+        OWNED_FD dir = open_as_folder(AT_FDCWD, path_parent(lock));
         if (fstatat(dir, path_name(lock), &now, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         /* It may be git's by now. If a kill cut the record short, only the mode can tell. */
@@ -137,20 +135,14 @@ int git_lock(const char *path, struct error *error)
 
 static bool has_lock(const struct change *change)
 {
-    static const char *const names[] = {
-        "index",           "HEAD",    "packed-refs", "reftable/tables.list", "config",
-        "config.worktree", "shallow",
-    };
     const struct git_context *git = change->context->dot_git;
 
     if (!git || !git->was_git || !S_ISDIR(git->folder->staged.st_mode) ||
         change_is_of_folders(change))
         return false;
     const char *rest = path_under(change->entry->path, git->folder->path);
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (strcmp(rest, names[i]) == 0)
-            return true;
-    return path_under(rest, "refs");
+    return word_is_among(rest, GIT_LOCKED_NAMES " reftable/tables.list") ||
+           path_under(rest, "refs");
 }
 
 int git_lock_change(const struct change *change, struct error *error)

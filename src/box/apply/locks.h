@@ -7,6 +7,9 @@
 
 #include "box/apply/changes.h"
 
+/* Besides refs and reftable/tables.list, git locks these files of its folder. */
+#define GIT_LOCKED_NAMES "index HEAD packed-refs config config.worktree shallow"
+
 /* Waits until no other box of the workspace is being applied. Returns the lock's descriptor. */
 int box_lock_host(const struct box *box, struct error *error);
 /* Removes the temporary files and config locks that an interrupted apply left on the host. */

@@ -58,12 +58,6 @@ void transfer_end(void)
         TEMP_FAILURE_RETRY(waitpid(helper, NULL, 0));
 }
 
-/* Root may be acting for another user, whose files the step's were. */
-static int copy_owner(int fd, const struct stat *model)
-{
-    return geteuid() == 0 ? fchownat(fd, "", model->st_uid, model->st_gid, AT_EMPTY_PATH) : 0;
-}
-
 /* A folder keeps the setgid bit that it has from its parent, or from the user. */
 static int set_folder_mode(int fd, const struct stat *model)
 {
@@ -79,7 +73,7 @@ static int make_folder(const struct stat *model, int dir, const char *name)
     OWNED_FD fd =
         mkdirat(dir, name, 0700) < 0 ? -1 : open_no_links(dir, name, O_RDONLY | O_DIRECTORY, 0);
 
-    return fd < 0 || copy_owner(fd, model) < 0 ? -1 : set_folder_mode(fd, model);
+    return fd < 0 || file_copy_owner(fd, "", model) < 0 ? -1 : set_folder_mode(fd, model);
 }
 
 static int make_link(const struct entry *entry, enum side side, int dir, const char *name)
@@ -89,8 +83,7 @@ static int make_link(const struct entry *entry, enum side side, int dir, const c
 
     if (entry_read(entry, side, &target) < 0 || symlinkat(buffer_string(&target), dir, name) < 0)
         return -1;
-    OWNED_FD fd = open_no_links(dir, name, O_PATH | O_NOFOLLOW, 0);
-    if (fd < 0 || copy_owner(fd, model) < 0)
+    if (file_copy_owner(dir, name, model) < 0)
         return -1;
     return utimensat(dir, name, (struct timespec[]){model->st_atim, model->st_mtim},
                      AT_SYMLINK_NOFOLLOW);
@@ -127,7 +120,7 @@ static int make_file(const struct entry *entry, enum side side, int dir, const c
         return -1;
     if (side == SIDE_STAGED && inherit_access(entry, to) < 0)
         return -1;
-    if (copy_owner(to, model) < 0 || fchmod(to, entry_mode(model) & ~S_IFMT) < 0)
+    if (file_copy_owner(to, "", model) < 0 || fchmod(to, entry_mode(model) & ~S_IFMT) < 0)
         return -1;
     if (futimens(to, (struct timespec[]){model->st_atim, model->st_mtim}) < 0)
         return -1;
@@ -172,9 +165,7 @@ static int refuse(const struct entry *entry, const char *verb, struct error *err
                     entry->path);
     if (errno != EBUSY && errno != ENOTEMPTY)
         return fail_errno(error, "cannot %s %s", verb, entry->path);
-    error_set(error, "%s changed on the host just now", entry->path);
-    error->code = EBUSY;
-    return -1;
+    return fail_as(error, EBUSY, "%s changed on the host just now", entry->path);
 }
 
 static void remove_temp(int dir)
@@ -215,10 +206,8 @@ int transfer_put(const struct entry *entry, struct error *error)
                                                                  : 0;
     }
     OWNED_FD dir = open_parent(entry);
-    if (dir < 0)
-        return refuse(entry, "write", error);
     OWNED_FD temp_folder = entry_open(folder_for_temp(entry), SIDE_HOST, O_PATH | O_DIRECTORY);
-    if (temp_folder < 0)
+    if (dir < 0 || temp_folder < 0)
         return refuse(entry, "write", error);
 
     int made = transfer_copy(entry, SIDE_STAGED, temp_folder, ENTRY_TEMP_NAME);
@@ -279,9 +268,8 @@ int transfer_remove(const struct entry *entry, struct error *error)
 
 int transfer_save(const struct entry *entry, const char *path, struct error *error)
 {
-    OWNED_FD dir = folder_make(path_parent(path)) < 0
-                       ? -1
-                       : open_no_links(AT_FDCWD, path_parent(path), O_PATH | O_DIRECTORY, 0);
+    const char *parent = path_parent(path);
+    OWNED_FD dir = folder_make(parent) < 0 ? -1 : open_as_folder(AT_FDCWD, parent);
 
     if (dir < 0 || transfer_copy(entry, SIDE_HOST, dir, path_name(path)) < 0)
         return fail_errno(error, "cannot save %s as %s", entry->path, path);
@@ -290,7 +278,7 @@ int transfer_save(const struct entry *entry, const char *path, struct error *err
 
 void transfer_remove_temp(const char *path)
 {
-    OWNED_FD dir = open_no_links(AT_FDCWD, path_parent(path), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD dir = open_as_folder(AT_FDCWD, path_parent(path));
 
     if (dir >= 0)
         remove_temp(dir);

@@ -9,11 +9,11 @@
 #include "box/copy/access.h"
 #include "util/digest.h"
 #include "util/dir.h"
+#include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
@@ -40,10 +40,6 @@ struct linked {
     const char *path;
 };
 
-struct temp_name {
-    char name[32];
-};
-
 static int refuse(int problem)
 {
     errno = problem;
@@ -56,15 +52,9 @@ static int copy_up(int parent, const char *name)
     return fchownat(parent, name, (uid_t)-1, (gid_t)-1, AT_SYMLINK_NOFOLLOW);
 }
 
-static void name_temp(struct temp_name *temp)
+static const char *temporary_name(void)
 {
-    random_hex(stpcpy(temp->name, ".sbx-rename-"), sizeof "0123456789abcdef");
-}
-
-static int make_temp_folder(int parent, struct temp_name *temp)
-{
-    name_temp(temp);
-    return mkdirat(parent, temp->name, 0700);
+    return arena_format(".sbx-rename-%s", random_digits(16));
 }
 
 static int compare_linked(const void *one, const void *other)
@@ -82,7 +72,6 @@ static int copy_up_linked(struct walk walk, int parent, const char *name)
     struct linked *file = arena_alloc(sizeof *file), **first;
     const struct stat *status = &file->status;
     struct stat now;
-    struct temp_name temp;
 
     file->path = path_join(walk.path, name);
     if (fstatat(parent, name, &file->status, AT_SYMLINK_NOFOLLOW) < 0 ||
@@ -93,11 +82,11 @@ static int copy_up_linked(struct walk walk, int parent, const char *name)
     bool is_its_copy = compare_linked(&now, status) != 0 && now.st_size == status->st_size &&
                        now.st_mode == status->st_mode &&
                        memcmp(&now.st_mtim, &status->st_mtim, sizeof now.st_mtim) == 0;
-    name_temp(&temp);
-    if (!is_its_copy || linkat(walk.top, (*first)->path, parent, temp.name, 0) < 0)
+    const char *temp = temporary_name();
+    if (!is_its_copy || linkat(walk.top, (*first)->path, parent, temp, 0) < 0)
         return copy_up(parent, name);
-    int problem = renameat(parent, temp.name, parent, name) < 0 ? errno : 0;
-    unlinkat(parent, temp.name, 0);
+    int problem = renameat(parent, temp, parent, name) < 0 ? errno : 0;
+    unlinkat(parent, temp, 0);
     return problem ? refuse(problem) : 0;
 }
 
@@ -105,22 +94,20 @@ static int copy_up_linked(struct walk walk, int parent, const char *name)
 static int is_merged(int parent, const char *name)
 {
     struct stat status;
-    struct temp_name temp;
-    char filling[sizeof temp.name + 2];
 
     if (copy_up(parent, name) < 0 || fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     /* A merged folder counts one link. On btrfs all do, so ask for a rename that must fail. */
     if (status.st_nlink > 1)
         return 0;
-    if (make_temp_folder(parent, &temp) < 0)
+    const char *temp = temporary_name(), *filling = path_join(temp, "x");
+    if (mkdirat(parent, temp, 0700) < 0)
         return -1;
-    snprintf(filling, sizeof filling, "%s/x", temp.name);
-    if (mkdirat(parent, filling, 0700) == 0 && renameat(parent, name, parent, temp.name) == 0)
-        return renameat2(parent, temp.name, parent, name, RENAME_NOREPLACE);
+    if (mkdirat(parent, filling, 0700) == 0 && renameat(parent, name, parent, temp) == 0)
+        return renameat2(parent, temp, parent, name, RENAME_NOREPLACE);
     int problem = errno;
     unlinkat(parent, filling, AT_REMOVEDIR);
-    unlinkat(parent, temp.name, AT_REMOVEDIR);
+    unlinkat(parent, temp, AT_REMOVEDIR);
     if (problem == ENOTEMPTY || problem == EEXIST)
         return 0;
     return problem == EXDEV ? 1 : refuse(problem);
@@ -148,7 +135,7 @@ static int move_entries(struct dir *from, struct dir *to)
     int problem = 0;
 
     dir_rewind(from);
-    for (const struct dirent *entry; (entry = dir_next(from));)
+    dir_each (entry, from)
         if (move_entry(from->fd, to->fd, entry->d_name) < 0)
             problem = errno;
     return problem ? refuse(problem) : 0;
@@ -163,13 +150,13 @@ static int copy_attributes(int from, int to)
     return attributes_copy(from, to, "!(security.*)");
 }
 
-static int fill_and_swap(int parent, const char *name, struct dir *old,
-                         const struct temp_name *temp, struct dir *new)
+static int fill_and_swap(int parent, const char *name, struct dir *old, const char *temp,
+                         struct dir *new)
 {
     for (int round = 0; round < MOST_ROUNDS; round++) {
         if (move_entries(old, new) < 0)
             return -1;
-        if (renameat(parent, temp->name, parent, name) == 0)
+        if (renameat(parent, temp, parent, name) == 0)
             return 0;
         if (errno != ENOTEMPTY && errno != EEXIST)
             break;
@@ -180,15 +167,15 @@ static int fill_and_swap(int parent, const char *name, struct dir *old,
 /* On success `*dir` is the new folder. */
 static int replace(int parent, const char *name, struct dir **dir, const struct stat *status)
 {
-    struct temp_name temp;
+    const char *temp = temporary_name();
 
-    if (make_temp_folder(parent, &temp) < 0)
+    if (mkdirat(parent, temp, 0700) < 0)
         return -1;
-    OWNED_DIR new = dir_open_no_links(parent, temp.name);
+    OWNED_DIR new = dir_open_no_links(parent, temp);
     int result = new ? fchown(new->fd, status->st_uid, status->st_gid) : -1;
     if (result == 0)
         result = copy_attributes((*dir)->fd, new->fd);
-    if (result == 0 && fill_and_swap(parent, name, *dir, &temp, new) == 0) {
+    if (result == 0 && fill_and_swap(parent, name, *dir, temp, new) == 0) {
         dir_close(dir);
         *dir = new;
         new = NULL;
@@ -196,7 +183,7 @@ static int replace(int parent, const char *name, struct dir **dir, const struct 
     }
     int problem = errno;
     bool whole = !new || move_entries(new, *dir) == 0;
-    unlinkat(parent, temp.name, AT_REMOVEDIR);
+    unlinkat(parent, temp, AT_REMOVEDIR);
     return refuse(whole ? problem : EIO);
 }
 
@@ -206,7 +193,7 @@ static int walk_entry(struct walk walk, int parent, const char *name)
 {
     struct statx status;
 
-    if (poll(&(struct pollfd){walk.cancel, POLLIN, 0}, 1, 0) > 0)
+    if (fd_is_ready(walk.cancel, POLLIN, 0))
         return refuse(ECANCELED);
     if (statx(parent, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_MODE | STATX_NLINK, &status) <
         0)
@@ -225,7 +212,7 @@ static int walk_entry(struct walk walk, int parent, const char *name)
 
 static int walk_entries(struct walk walk, struct dir *dir)
 {
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if ((!walk.replaces || dir_entry_type(dir, entry) == DT_DIR) &&
             walk_entry(walk, dir->fd, entry->d_name) < 0 && errno != ENOENT)
             return -1;

@@ -19,10 +19,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum {
-    READING = O_RDONLY | O_NONBLOCK | O_NOCTTY,
-};
-
 struct copier {
     const struct copy_request *request;
     struct error *error;
@@ -275,7 +271,6 @@ static int leave_special(struct copier *self, const char *name)
 static int copy_entry(struct copier *self, const char *name)
 {
     int folder = self->walk.folders[TREE_FROM];
-    char target[PATH_MAX] = "";
     struct stat status;
 
     if (act_on(self, TREE_FROM) < 0)
@@ -286,13 +281,12 @@ static int copy_entry(struct copier *self, const char *name)
         return errno == ENOENT ? 0 : leave_unread(self, name);
     if (S_ISLNK(status.st_mode)) {
         self->made_link = true;
-        return readlinkat(folder, name, target, sizeof target - 1) < 0
-                   ? leave_unread(self, name)
-                   : put(self, name, -1, &status, target);
+        const char *target = link_read(folder, name);
+        return target ? put(self, name, -1, &status, target) : leave_unread(self, name);
     }
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
         return leave_special(self, name);
-    OWNED_FD from = open_no_links(folder, name, READING, 0);
+    OWNED_FD from = open_to_read(folder, name);
     return from < 0 ? leave_unread(self, name) : copy_opened(self, name, from);
 }
 
@@ -336,7 +330,7 @@ static int copy_all(struct copier *self)
     if (fstat(from, &status) < 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
         return leave_special(self, "");
     fd_close(&from);
-    if ((from = open_on(self, TREE_FROM, request->from, READING)) < 0) {
+    if ((from = open_on(self, TREE_FROM, request->from, O_RDONLY | O_NONBLOCK | O_NOCTTY)) < 0) {
         errno = self->error->code;
         return errno == EACCES ? leave_unread(self, "") : -1;
     }

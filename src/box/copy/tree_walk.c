@@ -21,7 +21,7 @@ int tree_walk_enter_source(struct tree_walk *walk, const char *name, struct dir 
     *level = (struct tree_level){walk->level, name, .names.limit = SIZE_MAX / 2};
     walk->level = level;
     for (const struct dirent *entry; errno = 0, (entry = dir_next(source));)
-        buffer_add(&level->names, entry->d_name, strlen(entry->d_name) + 1);
+        buffer_add_field(&level->names, entry->d_name);
     errno = level->names.full ? ENOMEM : errno;
     if (errno)
         return -1;

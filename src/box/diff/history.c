@@ -1,7 +1,9 @@
 #include "box/diff/history.h"
 
 #include "util/path.h"
+#include "util/words.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 enum {
@@ -18,15 +20,13 @@ bool history_covers(const struct change *change)
 /* Of "ACTION: SUBJECT". The others only move to a commit that was there. */
 static bool makes_commit(const char *message)
 {
-    static const char *const makers[] = {"commit", "cherry-pick", "revert", "am:"};
-    static const char *const marks[] = {"(pick):", "(reword):",   "(squash):",      "(fixup):",
-                                        "(edit):", "(continue):", ": Merge made by"};
+    static const char *const patterns[] = {"commit*",       "cherry-pick*",     "revert*",
+                                           "am:*",          "*(pick):*",        "*(reword):*",
+                                           "*(squash):*",   "*(fixup):*",       "*(edit):*",
+                                           "*(continue):*", "*: Merge made by*"};
 
-    for (size_t i = 0; i < COUNT(makers); i++)
-        if (strncmp(message, makers[i], strlen(makers[i])) == 0)
-            return true;
-    for (size_t i = 0; i < COUNT(marks); i++)
-        if (strstr(message, marks[i]))
+    for (size_t i = 0; i < COUNT(patterns); i++)
+        if (fnmatch(patterns[i], message, 0) == 0)
             return true;
     return false;
 }
@@ -76,7 +76,7 @@ static void add_ref(const struct ref_change *change, struct history *history)
     const char *name = update->new.name;
 
     /* As a file, ORIG_HEAD is not counted among the refs either. */
-    if (!ref_value_is(update->new.value, update->old->value) &&
+    if (!strings_equal(update->new.value, update->old->value) &&
         (path_under(name, "refs") || strcmp(name, "HEAD") == 0))
         list_push(update->new.value ? &history->refs : &history->deleted_refs, name);
     if (strcmp(name, "HEAD") != 0)
@@ -101,8 +101,7 @@ history_list history_find(const struct changes *changes)
         history->files++;
         history->deleted_files += !entry->staged.st_mode;
         history->has_new_index |= strcmp(rest, "index") == 0;
-        if (path_under(rest, "refs") || strcmp(rest, "HEAD") == 0 ||
-            strcmp(rest, "packed-refs") == 0)
+        if (path_under(rest, "refs") || word_is_among(rest, "HEAD packed-refs"))
             list_push(entry->staged.st_mode ? &history->refs : &history->deleted_refs, rest);
         if (strcmp(rest, "logs/HEAD") == 0)
             read_commits(entry, history);

@@ -61,9 +61,7 @@ static bool content_is_listed(const struct changes *changes, const struct change
 
 static const char *content_verb(bool has_old, bool has_new)
 {
-    if (!has_old)
-        return "added";
-    return has_new ? "changed" : "deleted";
+    return !has_old ? "added" : has_new ? "changed" : "deleted";
 }
 
 const char *content_type(mode_t mode)
@@ -151,9 +149,9 @@ static const char *quote(const char *prefix, const char *path)
     return arena_format("\"%s%s\"", prefix, buffer_string(&out));
 }
 
-static const char *name_of(const struct printer *printer, const char *prefix, const char *path)
+static const char *name_of(const struct printer *printer, const char *path)
 {
-    return quote(prefix, changes_shown(printer->changes, path));
+    return quote("", changes_shown(printer->changes, path));
 }
 
 static const char *range(size_t start, size_t count)
@@ -244,7 +242,7 @@ static void put_warning(struct printer *printer, const char *what, const char *p
                         const char *why)
 {
     if (why)
-        put(printer, YELLOW, "# %s %s: %s", what, name_of(printer, "", path), why);
+        put(printer, YELLOW, "# %s %s: %s", what, name_of(printer, path), why);
 }
 
 static int put_change(struct printer *printer, const struct change *change, struct error *error)
@@ -273,7 +271,7 @@ static void put_history(struct printer *printer, const char *start)
 
     list_each (history, &all) {
         put(printer, BOLD, "%s%s: %zu %s, in %zu of git's files%s%s", start,
-            name_of(printer, "", history->folder->path), history->commits.count,
+            name_of(printer, history->folder->path), history->commits.count,
             history->commits.count == 1 ? "commit" : "commits", history->files,
             history->deleted_files ? arena_format(" (%zu deleted)", history->deleted_files) : "",
             history->has_new_index ? ", the index among them" : "");
@@ -286,30 +284,24 @@ static void put_history(struct printer *printer, const char *start)
     }
 }
 
-static void put_ref_warnings(struct printer *printer, const char *start)
-{
-    list_each (change, &printer->changes->refs) {
-        const char *why = change->obstacle ?: change->conflict ?: change->guard;
-        const char *what = change->obstacle   ? "cannot apply"
-                           : change->conflict ? "conflict in"
-                                              : "guarded";
-        if (change->is_chosen && why)
-            put(printer, YELLOW, "%s%s %s: %s", start, what, name_of(printer, "", change->path),
-                why);
-    }
-}
-
 /* In a patch these are comments, since `git apply` could not take them. */
 static void put_repositories(struct printer *printer, bool with_lines)
 {
     const char *start = with_lines ? "# " : "";
 
     put_history(printer, start);
-    put_ref_warnings(printer, start);
+    list_each (ref, &printer->changes->refs) {
+        const char *why = ref->obstacle ?: ref->conflict ?: ref->guard;
+        const char *what = ref->obstacle   ? "cannot apply"
+                           : ref->conflict ? "conflict in"
+                                           : "guarded";
+        if (ref->is_chosen && why)
+            put(printer, YELLOW, "%s%s %s: %s", start, what, name_of(printer, ref->path), why);
+    }
     list_each (setting, &printer->changes->settings) {
         const struct merge *merge = &setting->merge;
         const struct staged_config *config = &setting->config;
-        const char *name = name_of(printer, "", setting->path);
+        const char *name = name_of(printer, setting->path);
         if (!setting->is_chosen)
             continue;
         if (setting->is_unreadable)
@@ -359,7 +351,7 @@ static int put_stat(struct printer *printer, const struct change *change, struct
         buffer_format(&facts, ", cannot be applied: %s", change->obstacle);
     const char *colour = old && new ? NULL : old ? RED : GREEN;
     put(printer, change->conflict || change->guard ? YELLOW : colour, "%-7s %s | %s",
-        content_verb(old, new), name_of(printer, "", entry->path), buffer_string(&facts));
+        content_verb(old, new), name_of(printer, entry->path), buffer_string(&facts));
     printer->files++;
     printer->insertions += content.diff.insertions;
     printer->deletions += content.diff.deletions;

@@ -6,7 +6,6 @@
 #include "util/tree.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/prctl.h>
@@ -36,8 +35,7 @@ static int copy_status(int folder, const char *name, const struct stat *status)
 {
     const struct timespec times[] = {status->st_atim, status->st_mtim};
 
-    if (geteuid() == 0 &&
-        fchownat(folder, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+    if (file_copy_owner(folder, name, status) < 0)
         return -1;
     if (!S_ISLNK(status->st_mode) && fchmodat(folder, name, status->st_mode & 07777, 0) < 0)
         return -1;
@@ -47,12 +45,12 @@ static int copy_status(int folder, const char *name, const struct stat *status)
 static int copy_node(int source, int target, const char *name, const struct stat *status)
 {
     if (S_ISLNK(status->st_mode)) {
-        char text[PATH_MAX + 1] = "";
-        return readlinkat(source, name, text, PATH_MAX) < 0 ? -1 : symlinkat(text, target, name);
+        const char *text = link_read(source, name);
+        return text ? symlinkat(text, target, name) : -1;
     }
     if (!S_ISREG(status->st_mode))
         return mknodat(target, name, status->st_mode & S_IFMT, 0);
-    OWNED_FD from = open_no_links(source, name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD from = open_to_read(source, name);
     OWNED_FD to = open_no_links(target, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (from < 0 || to < 0 || fd_copy_sparse(from, to, status->st_size) < 0)
         return -1;

@@ -55,10 +55,7 @@ void stack_write(json_t *holder, const struct stack *stack)
 
 const char *stack_new_id(void)
 {
-    char id[ID_LENGTH + 1];
-
-    random_hex(id, sizeof id);
-    return arena_string(id);
+    return random_digits(ID_LENGTH);
 }
 
 const char *stack_layer(const struct box *box, const char *id)
@@ -74,11 +71,9 @@ const char *stack_top(const struct box *box)
 int stack_lock(const struct box *box, struct error *error)
 {
     const char *path = stack_layer(box, "");
-    OWNED_FD layers = folder_make(path) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int lock = folder_make(path) < 0 ? -1 : folder_lock(path, LOCK_SH);
 
-    if (layers < 0 || TEMP_FAILURE_RETRY(flock(layers, LOCK_SH)) < 0)
-        return fail_errno(error, "cannot keep snapshots in %s", path);
-    return fd_take(&layers);
+    return lock < 0 ? fail_errno(error, "cannot keep snapshots in %s", path) : lock;
 }
 
 int copy_layer_metadata(const char *from, const char *to)
@@ -89,7 +84,7 @@ int copy_layer_metadata(const char *from, const char *to)
     if (mkdir(metadata, 0700) < 0 || (from && !dir))
         return -1;
     /* A .new would be written in place, by the next file_replace(). */
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (strcmp(strrchr(entry->d_name, '.') ?: "", ".new") != 0 &&
             linkat(dir->fd, entry->d_name, AT_FDCWD, path_join(metadata, entry->d_name), 0) < 0)
             return -1;
@@ -131,21 +126,20 @@ static int finish_dropping(struct box *box, struct error *error)
 
 int stack_reconcile(struct box *box, struct error *error)
 {
-    char found[ID_LENGTH + 2] = "";
-    bool exists = readlink(path_join(stack_top(box), "id"), found, sizeof found - 1) > 0;
+    const char *found = link_read(AT_FDCWD, path_join(stack_top(box), "id"));
 
-    if (!exists && errno != ENOENT && errno != EINVAL && errno != ENOTDIR)
+    if (!found && errno != ENOENT && errno != EINVAL && errno != ENOTDIR)
         return fail_errno(error, "cannot read box %s in %s", box->name, box->folder);
     struct stack stack = stack_read(box->record);
     /* Until the box is saved, any top layer is as good as another. */
     if (!json_object_get(box->record, "top"))
-        json_object_set_new(box->record, "top", json_string(exists ? found : stack_new_id()));
+        json_object_set_new(box->record, "top", json_string(found ?: stack_new_id()));
     const char *wanted = json_string_value(json_object_get(box->record, "top"));
-    if (!is_id(wanted) || (exists && !is_id(found)))
+    if (!is_id(wanted) || (found && !is_id(found)))
         return fail(error, "box %s is damaged (save what you need from %s, and remove the box)",
                     box->name, box->folder);
-    if (strcmp(found, wanted) != 0 &&
-        ((exists && retire(box, stack_top(box), found) < 0) || make_top(box, &stack, wanted) < 0))
+    if (strcmp(found ?: "", wanted) != 0 &&
+        ((found && retire(box, stack_top(box), found) < 0) || make_top(box, &stack, wanted) < 0))
         return fail_errno(error, "cannot make a layer for box %s in %s", box->name, box->folder);
     return json_object_get(box->record, "dropping") ? finish_dropping(box, error) : 0;
 }
@@ -187,21 +181,18 @@ static bool add_needed_by_box(int boxes, const char *name, json_t *needed)
 static string_list find_unneeded(const struct box *box, struct dir *layers)
 {
     OWNED_DIR boxes = dir_open(path_parent(box->folder));
-    string_list found = {0}, unneeded = {0};
+    string_list found = {0};
     json_t *needed = json_object();
     bool is_known = boxes && TEMP_FAILURE_RETRY(flock(layers->fd, LOCK_EX)) == 0;
 
     /* Listed first: a layer is frozen only after a record names it. */
-    for (const struct dirent *entry; (entry = dir_next(layers));)
-        list_push(&found, arena_string(entry->d_name));
+    dir_names(layers, &found);
     for (const struct dirent *entry; is_known && (entry = dir_next(boxes));)
         is_known = entry->d_name[0] == '.' || add_needed_by_box(boxes->fd, entry->d_name, needed);
     flock(layers->fd, LOCK_UN);
-    list_each (id, &found)
-        if (is_known && !json_object_get(needed, *id))
-            list_push(&unneeded, *id);
+    list_keep(id, &found, is_known && !json_object_get(needed, *id));
     json_decref(needed);
-    return unneeded;
+    return found;
 }
 
 void layers_collect(const struct box *box)
@@ -223,11 +214,10 @@ static const char *root_link(const struct box *box, size_t number)
 string_list roots_list(const struct box *box)
 {
     string_list paths = {0};
-    char path[PATH_MAX];
 
-    list_push(&paths, box->workspace);
-    for (ssize_t length; (length = readlink(root_link(box, paths.count), path, sizeof path)) > 0;)
-        list_push(&paths, arena_slice(path, length));
+    for (const char *path = box->workspace; path;
+         path = link_read(AT_FDCWD, root_link(box, paths.count)))
+        list_push(&paths, path);
     return paths;
 }
 
@@ -249,7 +239,7 @@ static int make_upper(const char *path, const char *model)
         return folder_make(path);
     if (access(path, F_OK) == 0)
         return 0;
-    if (folder_make(path) < 0 || (geteuid() == 0 && lchown(path, status.st_uid, status.st_gid) < 0))
+    if (folder_make(path) < 0 || file_copy_owner(AT_FDCWD, path, &status) < 0)
         return -1;
     return chmod(path, status.st_mode & 07777);
 }
@@ -297,11 +287,11 @@ int layers_roots(struct box *box, staged_root_list *roots, struct error *error)
 
 int layers_peek_roots(const struct box *box, staged_root_list *roots, struct error *error)
 {
-    char id[NAME_MAX] = "";
+    const char *id = link_read(AT_FDCWD, path_join(stack_top(box), "id"));
 
-    if (readlink(path_join(stack_top(box), "id"), id, sizeof id - 1) < 0 && errno != ENOENT)
+    if (!id && errno != ENOENT)
         return fail_errno(error, "cannot read box %s", box->name);
-    if (strcmp(id, json_string_value(json_object_get(box->record, "top")) ?: "") != 0 || !*id)
+    if (!id || strcmp(id, json_string_value(json_object_get(box->record, "top")) ?: "") != 0)
         return fail(error, "box %s was removed, rolled back or given a snapshot meanwhile",
                     box->name);
     return find_roots(box, roots, error);

@@ -49,9 +49,9 @@ static int keep_moved(const struct box *box, const private_folder_list *folders,
                       struct error *error)
 {
     /* The record has whole seconds. */
-    struct statx_timestamp created = {
-        .tv_sec = json_integer_value(json_object_get(box->record, "created")) + 1};
-    struct leftovers leftovers = {.base = AT_FDCWD, .began = nanoseconds(created)};
+    const time_t created = json_integer_value(json_object_get(box->record, "created")) + 1;
+    struct leftovers leftovers = {
+        .base = AT_FDCWD, .began = nanoseconds((struct statx_timestamp){.tv_sec = created})};
 
     entry_ignore_modes();
     leftovers_list(&leftovers, folders);
@@ -116,8 +116,7 @@ static struct stack stacked_on(const struct box *box, const char *id)
     struct stack below = stack_read(box->record), stack = {.with_files = below.with_files + 1};
 
     list_push(&stack.ids, id);
-    list_each (each, &below.ids)
-        list_push(&stack.ids, *each);
+    list_append(&stack.ids, &below.ids);
     return stack;
 }
 

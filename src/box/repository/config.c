@@ -14,6 +14,7 @@
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -27,16 +28,9 @@ enum {
 
 typedef LIST(struct staged_config) staged_config_list;
 
-static const char *copy_name(const char *folder)
+static const char *log_path(const char *folder)
 {
-    return digest_hex(folder, strlen(folder));
-}
-
-static const char *configs_log_path(const char *folder)
-{
-    return strncmp(folder, GIT_LOG_PREFIX, strlen(GIT_LOG_PREFIX)) == 0
-               ? folder + strlen(GIT_LOG_PREFIX)
-               : NULL;
+    return after_prefix(folder, GIT_LOG_PREFIX);
 }
 
 static const char *copy_path(const char *layer, const char *part, const char *name)
@@ -55,11 +49,7 @@ static bool load(const char *layer, const char *name, struct staged_config *conf
         return false;
     *config = (struct staged_config){.folder = arena_string(given.data),
                                      .given = arena_string(strchr(given.data, '\0') + 1)};
-    OWNED_FD file = open_no_links(AT_FDCWD, copy_path(layer, CONFIGS_EDITED, name),
-                                  O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-    struct stat status;
-    if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-        buffer_read(&text, file) == 0)
+    if (git_file_load(AT_FDCWD, copy_path(layer, CONFIGS_EDITED, name), &text) == 0)
         config->text = arena_string(buffer_string(&text));
     return true;
 }
@@ -75,7 +65,7 @@ static staged_config_list changed_in(const char *layer)
     staged_config_list configs = {0};
     struct staged_config config;
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (load(layer, entry->d_name, &config) && is_changed(&config))
             list_push(&configs, config);
     return configs;
@@ -84,18 +74,16 @@ static staged_config_list changed_in(const char *layer)
 /* Written where no step reaches, and moved in. It belongs to whoever owns its folder. */
 static int put_edited(const char *layer, const char *name, const char *text)
 {
-    const char *spare = path_join(layer, "config.new"),
-               *path = copy_path(layer, CONFIGS_EDITED, name);
+    const char *spare = path_join(layer, "config.new"), *folder = path_join(layer, CONFIGS_EDITED);
+    const char *path = path_join(folder, name);
     OWNED_FD file = open(spare, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-    struct stat folder;
+    struct stat status;
 
     if (file < 0 || fd_write_all(file, text, strlen(text)) < 0)
         return -1;
-    if (folder_make(path_parent(path)) < 0 || chmod(path_parent(path), 0700) < 0)
+    if (folder_make(folder) < 0 || chmod(folder, 0700) < 0)
         return -1;
-    if (stat(path_parent(path), &folder) < 0)
-        return -1;
-    if (geteuid() == 0 && fchown(file, folder.st_uid, folder.st_gid) < 0)
+    if (stat(folder, &status) < 0 || file_copy_owner(file, "", &status) < 0)
         return -1;
     if (rename(spare, path) == 0)
         return 0;
@@ -109,13 +97,13 @@ static int put_given(const char *layer, const char *folder, const char *text)
     buffer_format(&given, "%s%c%s", folder, 0, text);
     if (folder_make(path_join(layer, CONFIGS_GIVEN)) < 0)
         return -1;
-    return file_replace(AT_FDCWD, copy_path(layer, CONFIGS_GIVEN, copy_name(folder)),
+    return file_replace(AT_FDCWD, copy_path(layer, CONFIGS_GIVEN, digest_string(folder)),
                         buffer_string(&given), given.length);
 }
 
 static int save(const char *layer, const struct staged_config *config)
 {
-    if (put_edited(layer, copy_name(config->folder), config->text) < 0)
+    if (put_edited(layer, digest_string(config->folder), config->text) < 0)
         return -1;
     return put_given(layer, config->folder, config->given);
 }
@@ -124,20 +112,10 @@ int configs_discard(const struct box *box, const char *folder, struct error *err
 {
     struct staged_config config;
 
-    if (!load(stack_top(box), copy_name(folder), &config) ||
-        put_edited(stack_top(box), copy_name(folder), config.given) == 0)
+    if (!load(stack_top(box), digest_string(folder), &config) ||
+        put_edited(stack_top(box), digest_string(folder), config.given) == 0)
         return 0;
     return fail_errno(error, "cannot reset box %s's copy of %s/config", box->name, folder);
-}
-
-static int configs_mark_applied(const struct box *box, const char *folder, const char *given,
-                                struct error *error)
-{
-    errno = EFBIG;
-    if (strlen(given) <= GIT_CONFIG_MOST_BYTES && put_given(stack_top(box), folder, given) == 0)
-        return 0;
-    return fail_errno(error, "cannot note that box %s's copy of %s/config is applied", box->name,
-                      folder);
 }
 
 int configs_copy(const char *from, const char *to)
@@ -150,25 +128,12 @@ int configs_copy(const char *from, const char *to)
     return 0;
 }
 
-static bool has_same_values(const struct git_config pair[2], const struct git_entry *key)
-{
-    ARENA_SCOPE;
-    BUFFER(one, GIT_CONFIG_MOST_BYTES);
-    BUFFER(other, GIT_CONFIG_MOST_BYTES);
-
-    for (int i = 0; i < 2; i++)
-        list_each (entry, &pair[i].entries)
-            if (git_entry_same_key(entry, key))
-                git_entry_write(i ? &other : &one, entry);
-    return strcmp(buffer_string(&one), buffer_string(&other)) == 0;
-}
-
 /* Adds the entries of `from` whose keys differ, or do not differ, between the two of `pair`. */
 static void take(struct git_config *out, const struct git_config *from,
                  const struct git_config pair[2], bool differing)
 {
     list_each (entry, &from->entries)
-        if (has_same_values(pair, entry) != differing)
+        if (git_same_values(&pair[0], &pair[1], entry) != differing)
             list_push(&out->entries, *entry);
 }
 
@@ -178,7 +143,7 @@ static void rebase(struct staged_config *config, const char *host_text)
     const char **texts[] = {&config->given, &config->text};
     struct git_config pair[2], host;
 
-    if (configs_log_path(config->folder)) {
+    if (log_path(config->folder)) {
         config->text = git_log_merge(config->folder, host_text, config->given, config->text);
         config->given = host_text;
         return;
@@ -199,7 +164,7 @@ static void rebase(struct staged_config *config, const char *host_text)
 
 static int prepare_copy(const struct box *box, const struct config_link *wanted)
 {
-    const char *top = stack_top(box), *name = copy_name(wanted->folder);
+    const char *top = stack_top(box), *name = digest_string(wanted->folder);
     struct staged_config config = {0};
     bool known = load(top, name, &config);
 
@@ -233,7 +198,7 @@ int configs_prepare_mounts(const struct box *box, struct spec *spec, struct erro
 static bool has_copy_of_reflog(const struct spec *spec, const char *folder)
 {
     list_each (wanted, &spec->staged_configs) {
-        const char *log = configs_log_path(wanted->folder);
+        const char *log = log_path(wanted->folder);
         if (log && path_under(log, folder) && git_log_is_reflog(path_under(log, folder)))
             return true;
     }
@@ -245,8 +210,8 @@ static const char *current_text(const struct spec *spec, const struct config_lin
 {
     struct git_config host, first;
 
-    if (configs_log_path(wanted->folder))
-        return git_log_view(configs_log_path(wanted->folder));
+    if (log_path(wanted->folder))
+        return git_log_view(log_path(wanted->folder));
     if (!git_config_read(AT_FDCWD, path_join(wanted->folder, "config"), &host) ||
         !git_config_parse(wanted->text, strlen(wanted->text), &first))
         return NULL;
@@ -259,7 +224,7 @@ int configs_refresh(const struct box *box, const struct spec *spec, struct error
     list_each (wanted, &spec->staged_configs) {
         struct mount unused = *wanted->mount;
         struct config_link now = {wanted->folder, current_text(spec, wanted), &unused};
-        const char *copy = copy_path(stack_top(box), CONFIGS_EDITED, copy_name(wanted->folder));
+        const char *copy = copy_path(stack_top(box), CONFIGS_EDITED, digest_string(wanted->folder));
         const char *lock = arena_format("%s.lock", copy);
         /* prepare_copy() removes the lock. */
         if (!now.text || mknod(lock, S_IFREG | 0600, 0) < 0 || prepare_copy(box, &now) == 0)
@@ -280,7 +245,7 @@ void settings_merge(const struct changes *changes, struct setting_change *settin
     struct git_config *host = arena_alloc(sizeof *host);
 
     /* A log runs nothing, and both sides' lines can stay. */
-    if (configs_log_path(config->folder)) {
+    if (log_path(config->folder)) {
         setting->merge = (struct merge){.host = host, .text = config->text};
         setting->is_unreadable = !config->text;
         list_push(&setting->merge.kept, "its entries");
@@ -302,9 +267,8 @@ void settings_find(struct changes *changes)
     staged_config_list configs = changed_in(stack_top(changes->stage.box));
 
     list_each (config, &configs) {
-        struct setting_change setting = {*config,
-                                         .path = configs_log_path(config->folder)
-                                                     ?: path_join(config->folder, "config")};
+        struct setting_change setting = {
+            *config, .path = log_path(config->folder) ?: path_join(config->folder, "config")};
         settings_merge(changes, &setting, false, false);
         if (setting.is_unreadable || setting.merge.kept.count || setting.merge.dropped.count)
             list_push(&changes->settings, setting);
@@ -324,7 +288,7 @@ static int overwrite(int dir, const struct merge *merge)
 /* The lock is a link, so that the next apply can tell it from one of git's. */
 static int write_config(const struct setting_change *setting, struct error *error)
 {
-    OWNED_FD dir = open_no_links(AT_FDCWD, setting->config.folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD dir = open_as_folder(AT_FDCWD, setting->config.folder);
 
     if (dir < 0 || symlinkat(ENTRY_TEMP_NAME, dir, LOCK) < 0)
         return fail_errno(error, "cannot lock %s%s", setting->path,
@@ -340,7 +304,7 @@ int settings_write(const struct setting_change *setting, struct error *error)
 {
     const struct staged_config *config = &setting->config;
 
-    if (!configs_log_path(config->folder))
+    if (!log_path(config->folder))
         return write_config(setting, error);
     /* If it is missing, the host has deleted the ref. */
     if (git_log_update(setting->path, config->given, config->text) < 0 && errno != ENOENT)
@@ -348,24 +312,35 @@ int settings_write(const struct setting_change *setting, struct error *error)
     return 0;
 }
 
-int settings_mark_applied(const struct box *box, const struct setting_change *setting,
-                          struct error *error)
+/* The base from which the step's copy differs by just the keys that were held back. */
+static const char *base_of_dropped(const struct merge *merge)
 {
-    const struct staged_config *config = &setting->config;
-    const struct merge *merge = &setting->merge;
     struct git_config base = {0};
 
-    if (setting->is_unreadable)
-        return configs_discard(box, config->folder, error);
-    if (!merge->dropped.count)
-        return configs_mark_applied(box, config->folder, config->text, error);
     list_each (entry, &merge->step->entries)
         if (!strings_have(&merge->dropped, git_entry_key(entry)))
             list_push(&base.entries, *entry);
     list_each (entry, &merge->base->entries)
         if (strings_have(&merge->dropped, git_entry_key(entry)))
             list_push(&base.entries, *entry);
-    return configs_mark_applied(box, config->folder, git_config_format(&base), error);
+    return git_config_format(&base);
+}
+
+int settings_mark_applied(const struct box *box, const struct setting_change *setting,
+                          struct error *error)
+{
+    const struct staged_config *config = &setting->config;
+    const struct merge *merge = &setting->merge;
+
+    if (setting->is_unreadable)
+        return configs_discard(box, config->folder, error);
+    const char *given = merge->dropped.count ? base_of_dropped(merge) : config->text;
+    errno = EFBIG;
+    if (strlen(given) <= GIT_CONFIG_MOST_BYTES &&
+        put_given(stack_top(box), config->folder, given) == 0)
+        return 0;
+    return fail_errno(error, "cannot note that box %s's copy of %s/config is applied", box->name,
+                      config->folder);
 }
 
 void settings_unlock(const struct box *box)
@@ -373,9 +348,8 @@ void settings_unlock(const struct box *box)
     staged_config_list configs = changed_in(stack_top(box));
 
     list_each (config, &configs) {
-        OWNED_FD dir = open_no_links(AT_FDCWD, config->folder, O_PATH | O_DIRECTORY, 0);
-        char text[sizeof ENTRY_TEMP_NAME + 1] = "";
-        if (readlinkat(dir, LOCK, text, sizeof text - 1) > 0 && strcmp(text, ENTRY_TEMP_NAME) == 0)
+        OWNED_FD dir = open_as_folder(AT_FDCWD, config->folder);
+        if (strcmp(link_read(dir, LOCK) ?: "", ENTRY_TEMP_NAME) == 0)
             unlinkat(dir, LOCK, 0);
     }
 }

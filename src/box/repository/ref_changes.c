@@ -13,11 +13,6 @@
 #include <errno.h>
 #include <string.h>
 
-static const char *format_name(enum ref_format format)
-{
-    return format == REF_FORMAT_REFTABLE ? "reftable" : "files";
-}
-
 /* One for all the refs of a folder, whose files are then compared like any others. */
 static bool add_whole(struct changes *changes, const struct git_context *context,
                       const struct ref_sides *sides, const char *obstacle)
@@ -53,7 +48,7 @@ static const char *obstacle_to_migration(const struct changes *changes,
         return NULL;
     return arena_format("the box has migrated its refs, and the host has changed some (run `git "
                         "refs migrate --ref-format=%s` on the host, and they can be merged)",
-                        format_name(sides->staged.format));
+                        ref_format_name(sides->staged.format));
 }
 
 /* The host has deleted the folder, or has migrated its refs. */
@@ -68,7 +63,7 @@ static bool find_in_other_format(struct changes *changes, const struct git_conte
                      arena_format("the host has migrated its refs, and the box has changed some "
                                   "(run `git refs migrate --ref-format=%s` on the host, and they "
                                   "can be merged)",
-                                  format_name(sides->staged.format)));
+                                  ref_format_name(sides->staged.format)));
 }
 
 /* Returns whether the changes that it adds stand for the files that store the refs. */
@@ -130,33 +125,26 @@ static void keep_logs(const struct changes *changes, const struct git_context *c
                       entry_list *children)
 {
     const struct ref_sides *sides = find_merge_of_logs(changes, context);
-    size_t kept = 0;
 
     if (!sides)
         return;
     list_each (each, children) {
         struct entry *entry = *each;
-        const char *name = path_under(entry->path, path_join(sides->folder, "logs"));
         if (!entry->staged.st_mode && S_ISDIR(entry->host.st_mode))
             entry->staged = entry->host;
-        if (entry->layers.count || !refs_find(&sides->merged, name)->value)
-            children->items[kept++] = entry;
     }
-    children->count = kept;
+    const char *logs = path_join(sides->folder, "logs");
+    list_keep(each, children,
+              (*each)->layers.count ||
+                  !refs_find(&sides->merged, path_under((*each)->path, logs))->value);
 }
 
 void ref_changes_find(struct changes *changes, const struct git_context *context,
                       entry_list *children)
 {
-    size_t kept = 0;
-
     keep_logs(changes, context, children);
-    if (!find_in_folder(changes, context, children))
-        return;
-    list_each (child, children)
-        if (!ref_sides_is_storage((*child)->name))
-            children->items[kept++] = *child;
-    children->count = kept;
+    if (find_in_folder(changes, context, children))
+        list_keep(child, children, !ref_sides_is_storage((*child)->name));
 }
 
 /* The host has changed no ref, so only a lock can have moved the time of a folder of them. */
@@ -254,9 +242,7 @@ static int lock_folder(const struct ref_change *first, const ref_update_list *du
     if (strcmp(ref_files_signature(&now.files), ref_files_signature(&first->sides->host.files)) ==
         0)
         return 0;
-    error_set(error, "the refs in %s changed on the host just now", first->git->path);
-    error->code = EBUSY;
-    return -1;
+    return fail_as(error, EBUSY, "the refs in %s changed on the host just now", first->git->path);
 }
 
 int ref_changes_lock(const struct changes *changes, struct error *error)
@@ -349,7 +335,7 @@ int ref_changes_discard(const struct changes *changes, struct error *error)
             update->new.packed = refs_find(&base.refs, update->new.name)->packed;
         }
         base.refs = refs_updated(&base.refs, &due);
-        base.stamp = NULL;
+        base.signature = NULL;
         if (ref_base_save(changes->stage.box, &base, error) < 0)
             return -1;
     }

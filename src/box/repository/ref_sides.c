@@ -1,7 +1,7 @@
 /*
- * A stored base is a run of fields, each ending with a NUL: the version, the folder, the stamp and
- * the format; then for each ref its name, value and packed value, the key of each entry in its log,
- * and an empty field.
+ * A stored base is a run of fields, each ending with a NUL: the version, the folder, the signature
+ * and the format; then for each ref its name, value and packed value, the key of each entry in its
+ * log, and an empty field.
  */
 #include "box/repository/ref_sides.h"
 
@@ -13,6 +13,7 @@
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -29,8 +30,7 @@ struct fields {
 
 static const char *base_file(const struct box *box, const char *folder)
 {
-    return arena_format("%s/" PREFIX "%s", layers_metadata(box),
-                        digest_hex(folder, strlen(folder)));
+    return arena_format("%s/" PREFIX "%s", layers_metadata(box), digest_string(folder));
 }
 
 /* NULL for an empty one, and past the end. */
@@ -49,10 +49,10 @@ static bool take_header(struct fields *in, struct ref_base *base)
     const char *version = take_field(in);
 
     base->folder = take_field(in);
-    base->stamp = take_field(in);
+    base->signature = take_field(in);
     const char *format = take_field(in);
-    base->format = ref_value_is(format, "reftable") ? REF_FORMAT_REFTABLE : REF_FORMAT_FILES;
-    return ref_value_is(version, VERSION) && base->folder && format;
+    base->format = strings_equal(format, "reftable") ? REF_FORMAT_REFTABLE : REF_FORMAT_FILES;
+    return strings_equal(version, VERSION) && base->folder && format;
 }
 
 static int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
@@ -78,29 +78,24 @@ static int ref_base_load(const struct box *box, const char *folder, struct ref_b
     return 0;
 }
 
-static void put_field(struct buffer *text, const char *field)
-{
-    buffer_add(text, field ?: "", strlen(field ?: "") + 1);
-}
-
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error)
 {
     const char *file = base_file(box, base->folder);
     BUFFER(text, REFTABLE_MOST_BYTES);
 
-    put_field(&text, VERSION);
-    put_field(&text, base->folder);
-    put_field(&text, base->stamp);
-    put_field(&text, base->format == REF_FORMAT_REFTABLE ? "reftable" : "files");
+    buffer_add_field(&text, VERSION);
+    buffer_add_field(&text, base->folder);
+    buffer_add_field(&text, base->signature ?: "");
+    buffer_add_field(&text, ref_format_name(base->format));
     list_each (ref, &base->refs) {
         if (!ref->value && !ref->packed && !ref->log.count)
             continue;
-        put_field(&text, ref->name);
-        put_field(&text, ref->value);
-        put_field(&text, ref->packed);
+        buffer_add_field(&text, ref->name);
+        buffer_add_field(&text, ref->value ?: "");
+        buffer_add_field(&text, ref->packed ?: "");
         list_each (entry, &ref->log)
-            put_field(&text, entry->key);
-        put_field(&text, NULL);
+            buffer_add_field(&text, entry->key);
+        buffer_add_field(&text, "");
     }
     errno = EFBIG;
     if (text.full || file_replace(AT_FDCWD, file, text.data, text.length) < 0)
@@ -127,11 +122,11 @@ static bool read_header(const char *file, struct ref_base *base)
     return length > 0 && take_header(&(struct fields){start, start + length}, base);
 }
 
-bool ref_base_has_stamp(const struct box *box, const char *folder, const char *stamp)
+bool ref_base_has_signature(const struct box *box, const char *folder, const char *signature)
 {
     struct ref_base base;
 
-    return read_header(base_file(box, folder), &base) && ref_value_is(base.stamp, stamp);
+    return read_header(base_file(box, folder), &base) && strings_equal(base.signature, signature);
 }
 
 string_list ref_base_folders(const struct box *box)
@@ -140,8 +135,8 @@ string_list ref_base_folders(const struct box *box)
     string_list folders = {0};
     struct ref_base base;
 
-    for (const struct dirent *entry; metadata && (entry = dir_next(metadata));)
-        if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) == 0 &&
+    dir_each (entry, metadata)
+        if (after_prefix(entry->d_name, PREFIX) &&
             read_header(path_join(layers_metadata(box), entry->d_name), &base))
             list_push(&folders, base.folder);
     return folders;
@@ -195,7 +190,7 @@ static int list_tables(const struct entry *folder, struct staged_refs *staged, s
     return 0;
 }
 
-static const char *stamp_of(const struct staged_refs *staged)
+static const char *signature_of(const struct staged_refs *staged)
 {
     const struct entry *lists[] = {staged->packed, staged->tables_list};
     ref_file_list files = {0};
@@ -232,7 +227,7 @@ int ref_sides_list_staged(const struct entry *git, struct staged_refs *staged, s
         staged->format = REF_FORMAT_REFTABLE;
     else if (staged->packed || staged->loose.count || staged->deleted.count)
         staged->format = REF_FORMAT_FILES;
-    staged->stamp = stamp_of(staged);
+    staged->signature = signature_of(staged);
     return 0;
 }
 
@@ -245,7 +240,7 @@ static const struct merge_base *base_in(const struct stage_state *stage, const c
 int ref_sides_list(const struct stage_state *stage, const char *folder, const struct entry *git,
                    struct ref_sides *sides, struct error *error)
 {
-    OWNED_FD host = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD host = open_as_folder(AT_FDCWD, folder);
     bool has_time = false;
 
     *sides = (struct ref_sides){.folder = folder};
@@ -356,8 +351,8 @@ static int read_box_files(struct ref_sides *sides, struct error *error)
         const char *was = sides->base.format == REF_FORMAT_FILES ? ref.packed : ref.value;
         const char *is = sides->staged.packed ? refs_find(&packed, *name)->value : was;
         /* The box's file may be a copy of one that the host wrote later than the base. */
-        bool is_changed = !ref_value_is(is, was) &&
-                          !ref_value_is(is, refs_find(&sides->host.refs, *name)->packed);
+        bool is_changed = !strings_equal(is, was) &&
+                          !strings_equal(is, refs_find(&sides->host.refs, *name)->packed);
         ref.name = *name;
         ref.value = is;
         if (path_under(*name, "refs") && (is_changed || is_deleted(&sides->staged, *name)))
@@ -381,10 +376,8 @@ static ref_list lay_over_base(const ref_list *base, const ref_list *staged)
         reflog added = reflog_without(&ref->log, &old->log);
         new.name = ref->name;
         new.log = (reflog){0};
-        list_each (entry, &old->log)
-            list_push(&new.log, *entry);
-        list_each (entry, &added)
-            list_push(&new.log, *entry);
+        list_append(&new.log, &old->log);
+        list_append(&new.log, &added);
         list_push(&updates, (struct ref_update){.new = new});
     }
     return refs_updated(base, &updates);
@@ -472,13 +465,9 @@ static int infer_base(const struct stage_state *stage, struct ref_sides *sides, 
 
 static int check_names(const ref_update_list *updates, struct error *error)
 {
-    size_t prefix = strlen(REF_SYMBOLIC);
-
     list_each (update, updates) {
-        const char *value = update->new.value ?: "";
-        bool is_symbolic = strncmp(value, REF_SYMBOLIC, prefix) == 0;
-        if (!ref_name_is_valid(update->new.name) ||
-            (is_symbolic && !ref_name_is_valid(value + prefix)))
+        const char *target = after_prefix(update->new.value ?: "", REF_SYMBOLIC);
+        if (!ref_name_is_valid(update->new.name) || (target && !ref_name_is_valid(target)))
             return fail(error, "git would not accept the box's ref %.200s", update->new.name);
     }
     return 0;
@@ -486,7 +475,7 @@ static int check_names(const ref_update_list *updates, struct error *error)
 
 int ref_sides_read(const struct stage_state *stage, struct ref_sides *sides, struct error *error)
 {
-    OWNED_FD host = open_no_links(AT_FDCWD, sides->folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD host = open_as_folder(AT_FDCWD, sides->folder);
 
     if (ref_store_read(host, &sides->host, error) < 0)
         return fail_within(error, "on the host, ");

@@ -12,7 +12,7 @@
 
 struct ref_base {
     const char *folder;
-    const char *stamp;      /* of both sides' files, when the box was last brought up to date */
+    const char *signature;  /* of both sides' files, when the box was last brought up to date */
     enum ref_format format; /* REF_FORMAT_NONE if none is stored */
     ref_list refs;
 };
@@ -23,7 +23,7 @@ bool ref_base_exists(const struct box *box, const char *folder);
 void ref_base_remove(const struct box *box, const char *folder);
 
 /* These two read only the start of each file. */
-bool ref_base_has_stamp(const struct box *box, const char *folder, const char *stamp);
+bool ref_base_has_signature(const struct box *box, const char *folder, const char *signature);
 string_list ref_base_folders(const struct box *box);
 
 typedef LIST(const struct entry *) const_entry_list;
@@ -35,7 +35,7 @@ struct staged_refs {
     const struct entry *packed, *tables_list; /* or NULL */
     string_list deleted;                      /* files and folders in refs/; sorted */
     bool has_deleted_tables;                  /* the whole of reftable/ */
-    const char *stamp;
+    const char *signature;
 };
 
 struct ref_sides {

@@ -7,6 +7,7 @@
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <linux/magic.h>
 #include <string.h>
@@ -19,7 +20,7 @@ struct sync {
     bool is_alone;
 };
 
-static bool holds_merged_refs(const struct stage_state *stage, const struct entry *entry)
+static bool has_merged_refs(const struct stage_state *stage, const struct entry *entry)
 {
     const struct entry *git = entry->parent;
     struct ref_sides sides;
@@ -40,7 +41,7 @@ bool ref_sync_keeps(struct stage_state *stage, const struct entry *entry, struct
 
     if (!ref_sides_is_storage(entry->name))
         return false;
-    bool keeps = holds_merged_refs(stage, entry);
+    bool keeps = has_merged_refs(stage, entry);
     base->flags = keeps ? before | MERGE_BASE_MERGED_REFS : before & ~MERGE_BASE_MERGED_REFS;
     stage->bases.is_modified |= base->flags != before;
     if (keeps)
@@ -73,7 +74,7 @@ static int find_entry(const struct stage_state *stage, const char *folder, const
 }
 
 /* The base moves on for each ref that both sides have alike, or that the box has from the host. */
-static int save_agreed(const struct sync *sync, struct ref_sides *sides, const char *stamp,
+static int save_agreed(const struct sync *sync, struct ref_sides *sides, const char *signature,
                        struct error *error)
 {
     bool follows_host = sync->root >= 0 && ref_sides_are_loose(sides);
@@ -87,21 +88,21 @@ static int save_agreed(const struct sync *sync, struct ref_sides *sides, const c
         reflog added = reflog_without(&box->log, &ref.log);
         reflog pending = reflog_without(&added, &host->log);
         ref.name = *name;
-        if (ref_value_is(box->value, host->value) || (follows_host && !box->is_written))
+        if (strings_equal(box->value, host->value) || (follows_host && !box->is_written))
             ref.value = host->value;
         if (follows_host)
             ref.packed = host->packed;
-        if (ref_value_is(box->value, host->value))
+        if (strings_equal(box->value, host->value))
             ref.log = reflog_without(&box->log, &pending);
         list_push(&agreed, ref);
     }
     sides->base.refs = agreed;
-    sides->base.stamp = stamp;
+    sides->base.signature = signature;
     return ref_base_save(sync->stage->box, &sides->base, error);
 }
 
 /* Once the box has the host's refs, they are the base. A conflict stays one. */
-static struct ref_base given_base(const struct ref_sides *sides, const char *stamp)
+static struct ref_base given_base(const struct ref_sides *sides, const char *signature)
 {
     ref_update_list conflicts = {0};
 
@@ -112,7 +113,7 @@ static struct ref_base given_base(const struct ref_sides *sides, const char *sta
         if (update->conflict)
             list_push(&conflicts, (struct ref_update){.new = ref});
     }
-    return (struct ref_base){sides->folder, stamp, sides->host.format,
+    return (struct ref_base){sides->folder, signature, sides->host.format,
                              refs_updated(&sides->host.refs, &conflicts)};
 }
 
@@ -141,7 +142,7 @@ static int write_tables(int view, const struct ref_sides *sides, struct error *e
             return -1;
     if (ref_store_write(view, &sides->host, &sides->updates, error) < 0)
         return -1;
-    OWNED_FD folder = open_no_links(view, "reftable", O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(view, "reftable");
     list_each (entry, &sides->staged.tables)
         if (!is_listed(&sides->host.tables, (*entry)->name))
             unlinkat(folder, (*entry)->name, 0);
@@ -151,7 +152,7 @@ static int write_tables(int view, const struct ref_sides *sides, struct error *e
 static int change_lock(int view, const char *name, bool takes)
 {
     const char *lock = arena_format("./%s.lock", name);
-    OWNED_FD folder = open_no_links(view, path_parent(lock), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(view, path_parent(lock));
 
     return takes ? mknodat(folder, path_name(lock), S_IFREG | 0666, 0)
                  : unlinkat(folder, path_name(lock), 0);
@@ -166,7 +167,9 @@ static int check_unchanged(const struct sync *sync, const struct ref_sides *side
     if (find_entry(sync->stage, sides->folder, &git, error) < 0 ||
         ref_sides_list_staged(git, &now, error) < 0)
         return -1;
-    return strcmp(now.stamp, sides->staged.stamp) == 0 ? 0 : fail(error, "git is changing them");
+    return strcmp(now.signature, sides->staged.signature) == 0
+               ? 0
+               : fail(error, "git is changing them");
 }
 
 static int write_locked(const struct sync *sync, const struct ref_sides *sides, int view,
@@ -190,7 +193,7 @@ static int write_locked(const struct sync *sync, const struct ref_sides *sides, 
 }
 
 static int sync_tables(const struct sync *sync, const struct ref_sides *sides, int view,
-                       const char *stamp, struct error *error)
+                       const char *signature, struct error *error)
 {
     struct ref_base base = given_base(sides, NULL);
 
@@ -199,7 +202,7 @@ static int sync_tables(const struct sync *sync, const struct ref_sides *sides, i
         return -1;
     if (write_locked(sync, sides, view, &sides->host, &sides->updates, error) < 0)
         return -1;
-    base.stamp = stamp;
+    base.signature = signature;
     return ref_base_save(sync->stage->box, &base, error);
 }
 
@@ -217,7 +220,7 @@ static ref_list with_packed_values(const struct ref_sides *sides, const ref_list
     list_each (name, &names) {
         const struct ref *seen = refs_find(shown, *name);
         bool is_hidden = seen->is_written && !refs_find(&sides->box, *name)->is_written &&
-                         ref_value_is(seen->value, refs_find(&sides->merged, *name)->value);
+                         strings_equal(seen->value, refs_find(&sides->merged, *name)->value);
         struct ref ref = {.name = *name, .value = refs_find(base, *name)->value};
         ref.packed = has_own_packed && !is_hidden ? ref.value : seen->packed;
         list_push(&refs, ref);
@@ -226,9 +229,9 @@ static ref_list with_packed_values(const struct ref_sides *sides, const ref_list
 }
 
 static int sync_files(const struct sync *sync, const struct ref_sides *sides, int view,
-                      const char *stamp, struct error *error)
+                      const char *signature, struct error *error)
 {
-    struct ref_base base = given_base(sides, stamp);
+    struct ref_base base = given_base(sides, signature);
     bool has_own_packed = sides->staged.packed;
     ref_update_list updates = {0};
     struct ref_store shown;
@@ -239,7 +242,7 @@ static int sync_files(const struct sync *sync, const struct ref_sides *sides, in
     list_each (name, &names) {
         const struct ref *old = refs_find(&shown.refs, *name);
         struct ref new = {.name = *name, .value = refs_find(&sides->merged, *name)->value};
-        if (!path_under(*name, "refs") || ref_value_is(new.value, old->value))
+        if (!path_under(*name, "refs") || strings_equal(new.value, old->value))
             continue;
         list_push(&updates, (struct ref_update){.old = old, .new = new});
         has_own_packed |= old->packed && !new.value;
@@ -266,7 +269,7 @@ static void remove_copy(const struct sync *sync, const char *folder, int view)
 /* A rule may have hidden the folder, or given the box the host's own. */
 static int open_view(int root, const char *folder)
 {
-    OWNED_FD view = open_no_links(root, folder + 1, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD view = open_as_folder(root, folder + 1);
     struct statfs status;
 
     if (view < 0 || fstatfs(view, &status) < 0 || status.f_type != OVERLAYFS_SUPER_MAGIC)
@@ -274,7 +277,7 @@ static int open_view(int root, const char *folder)
     return fd_take(&view);
 }
 
-static int sync_view(const struct sync *sync, struct ref_sides *sides, const char *stamp,
+static int sync_view(const struct sync *sync, struct ref_sides *sides, const char *signature,
                      struct error *error)
 {
     bool has_other_format = sides->staged.format && sides->staged.format != sides->host.format;
@@ -285,9 +288,9 @@ static int sync_view(const struct sync *sync, struct ref_sides *sides, const cha
     if (has_other_format)
         sides->updates = (ref_update_list){0};
     if (sides->host.format == REF_FORMAT_REFTABLE)
-        return sync_tables(sync, sides, view, stamp, error);
+        return sync_tables(sync, sides, view, signature, error);
     if (!has_other_format)
-        return sync_files(sync, sides, view, stamp, error);
+        return sync_files(sync, sides, view, signature, error);
     if (sides->staged.tables_list)
         remove_copy(sync, sides->folder, view);
     return 0;
@@ -311,30 +314,29 @@ static int sync_folder(const struct sync *sync, const char *folder, struct error
     if (!sync->is_alone && sides.host.format == REF_FORMAT_FILES)
         return 0;
 
-    const char *stamp =
-        arena_format("%s %s", ref_files_signature(&sides.host.files), sides.staged.stamp);
-    if (ref_base_has_stamp(sync->stage->box, folder, stamp))
+    const char *signature =
+        arena_format("%s %s", ref_files_signature(&sides.host.files), sides.staged.signature);
+    if (ref_base_has_signature(sync->stage->box, folder, signature))
         return 0;
     if (ref_sides_read(sync->stage, &sides, error) < 0)
         return -1;
     if (sync->root < 0)
         return sides.host.format ? save_agreed(sync, &sides, NULL, error) : 0;
     if (ref_sides_are_loose(&sides))
-        return save_agreed(sync, &sides, stamp, error);
+        return save_agreed(sync, &sides, signature, error);
     if (ref_sides_box_has_migrated(&sides) ||
         (!sides.host.format && !ref_base_exists(sync->stage->box, folder)))
         return 0;
-    return sync_view(sync, &sides, stamp, error);
+    return sync_view(sync, &sides, signature, error);
 }
 
 static void sync_folders(const struct sync *sync, string_list *folders)
 {
-    strings_sort(folders);
+    strings_sort_unique(folders);
     list_each (folder, folders) {
         ARENA_SCOPE;
         struct error error;
-        bool is_repeated = folder > folders->items && strcmp(folder[-1], *folder) == 0;
-        if (!is_repeated && sync_folder(sync, *folder, &error) < 0)
+        if (sync_folder(sync, *folder, &error) < 0)
             say_detail("cannot bring the box's refs in %s up to date: %s", *folder, error.text);
     }
 }
@@ -353,9 +355,8 @@ static string_list staged_folders(const struct stage_state *stage)
 void ref_sync_box(const struct box *box, int root, bool is_alone)
 {
     ARENA_SCOPE;
-    string_list within = {0};
-    struct repositories found = {.within = &within};
     STAGE_STATE(stage);
+    struct repositories found = {.within = &stage.paths};
     struct error error;
 
     if (stage_open_unlocked(box, &stage, &error) < 0 || stage_save(&stage, &error) < 0) {
@@ -363,23 +364,18 @@ void ref_sync_box(const struct box *box, int root, bool is_alone)
         return;
     }
     string_list folders = staged_folders(&stage), recorded = ref_base_folders(box);
-    list_each (entry, &stage.roots)
-        list_push(&within, (*entry)->path);
     repositories_find(&found, box->workspace);
     list_each (folder, &found.folders)
         list_push(&folders, folder->path);
-    list_each (folder, &recorded)
-        list_push(&folders, *folder);
+    list_append(&folders, &recorded);
     sync_folders(&(struct sync){&stage, root, is_alone}, &folders);
 }
 
 void ref_sync_new_bases(const struct stage_state *stage)
 {
-    string_list staged = staged_folders(stage), folders = {0};
+    string_list folders = staged_folders(stage);
 
-    list_each (folder, &staged)
-        if (!ref_base_exists(stage->box, *folder))
-            list_push(&folders, *folder);
+    list_keep(folder, &folders, !ref_base_exists(stage->box, *folder));
     sync_folders(&(struct sync){stage, -1, true}, &folders);
 }
 

@@ -3,12 +3,12 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -47,8 +47,7 @@ struct entry *entry_open_root(const char *path, const string_list *layers, bool 
     struct stage_root *root = arena_alloc(sizeof *root);
     struct entry *entry = arena_alloc(sizeof *entry);
 
-    *root = (struct stage_root){
-        path, open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0), {0}, is_git};
+    *root = (struct stage_root){path, open_as_folder(AT_FDCWD, path), {0}, is_git};
     *entry = (struct entry){.root = root, .path = path, .name = path_name(path), .inner = "."};
     if (root->host < 0 || fstat(root->host, &entry->host) < 0)
         return refuse_root(entry, path, error);
@@ -118,20 +117,20 @@ static int list_layer(const struct entry *folder, size_t layer, layer_name_list 
     if (!dir)
         return is_gone() ? 0 : -1;
     bool has_marked_whiteouts = read_overlay_xattr(dir->fd, "user.overlay.opaque") == 'x';
-    for (;;) {
-        errno = 0;
-        const struct dirent *found = dir_next(dir);
-        if (!found)
-            return errno && !is_gone() ? -1 : 0;
-        if (strcmp(found->d_name, ENTRY_TEMP_NAME) == 0)
+    string_list names = {0};
+    if (dir_names(dir, &names) < 0 && !is_gone())
+        return -1;
+    list_each (name, &names) {
+        if (strcmp(*name, ENTRY_TEMP_NAME) == 0)
             continue;
         struct layer_name *seen = arena_alloc(sizeof *seen);
-        *seen = (struct layer_name){.name = arena_string(found->d_name), .layer = layer};
+        *seen = (struct layer_name){.name = *name, .layer = layer};
         if (layer == ON_HOST || stat_in_layer(dir->fd, has_marked_whiteouts, seen) == 0)
             list_push(all, seen);
         else if (!is_gone())
             return -1;
     }
+    return 0;
 }
 
 static int by_name_then_layer(const void *a, const void *b)
@@ -206,8 +205,7 @@ static entry_list find_lookalikes(const entry_list *children)
     list_each (entry, children)
         if ((*entry)->host.st_mode)
             list_push(&shared, *entry);
-    if (shared.count)
-        qsort(shared.items, shared.count, sizeof(struct entry *), by_host_file);
+    list_sort(&shared, by_host_file);
     for (size_t first = 0, end; first < shared.count; first = end) {
         size_t kept = 0;
         for (end = first;
@@ -232,13 +230,12 @@ static int forget_aliases(const struct entry *folder, const entry_list *children
         return -1;
     if (!listed.count)
         return 0;
-    qsort(listed.items, listed.count, sizeof(struct layer_name *), by_name_then_layer);
+    list_sort(&listed, by_name_then_layer);
     bool is_any = false;
     list_each (entry, &suspects) {
         const struct layer_name *key =
             &(struct layer_name){.name = (*entry)->name, .layer = ON_HOST};
-        if (bsearch(&key, listed.items, listed.count, sizeof(struct layer_name *),
-                    by_name_then_layer))
+        if (list_search(&listed, &key, by_name_then_layer))
             continue;
         (*entry)->host = (struct stat){0};
         is_any = true;
@@ -261,7 +258,7 @@ static int list_both_sides(const struct entry *folder, bool deleted, entry_list 
         return -1;
     if (!all.count)
         return 0;
-    qsort(all.items, all.count, sizeof(struct layer_name *), by_name_then_layer);
+    list_sort(&all, by_name_then_layer);
 
     OWNED_FD host = host_has_it ? entry_open(folder, SIDE_HOST, O_PATH | O_DIRECTORY) : -1;
     if (host_has_it && host < 0 && !is_gone())
@@ -302,7 +299,6 @@ int entry_open(const struct entry *entry, enum side side, int flags)
 int entry_read(const struct entry *entry, enum side side, struct buffer *content)
 {
     mode_t mode = entry_status(entry, side)->st_mode;
-    char target[PATH_MAX];
 
     if (!S_ISREG(mode) && !S_ISLNK(mode))
         return 0;
@@ -311,11 +307,10 @@ int entry_read(const struct entry *entry, enum side side, struct buffer *content
         return -1;
     if (S_ISREG(mode))
         return buffer_read(content, fd);
-    ssize_t length = readlinkat(fd, "", target, sizeof target);
-    if (length < 0)
-        return -1;
-    buffer_add(content, target, length);
-    return 0;
+    const char *target = link_read(fd, "");
+    if (target)
+        buffer_add_string(content, target);
+    return target ? 0 : -1;
 }
 
 bool entry_has_on_host(const struct entry *folder, const char *name)

@@ -5,6 +5,7 @@
 #include "box/stage/host_listing.h"
 
 #include "box/stage/merge_base.h"
+#include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -26,14 +27,9 @@ static const char *listing_file(const struct box *box)
     return path_join(layers_metadata(box), "listing");
 }
 
-/* FNV-1a. */
 static uint64_t hash_of(const char *text)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-
-    for (; *text; text++)
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
-    return hash;
+    return fnv_add(FNV_START, text, strlen(text));
 }
 
 static uint64_t header_of(struct timespec since)
@@ -71,7 +67,7 @@ void host_listing_begin(struct host_listing_writer *writer, const struct box *bo
     if (writer->file < 0 || fd_write_all(writer->file, &header, sizeof header) < 0)
         return;
     list_each (root, roots)
-        buffer_add(&writer->folders, *root, strlen(*root) + 1);
+        buffer_add_field(&writer->folders, *root);
 }
 
 static void read_folder(struct host_listing_writer *writer, const char *folder, struct buffer *out)
@@ -86,7 +82,7 @@ static void read_folder(struct host_listing_writer *writer, const char *folder, 
         const char *path = path_join(folder, entry->d_name);
         add_hash(out, hash_of(path));
         if (dir_entry_type(dir, entry) == DT_DIR)
-            buffer_add(&writer->folders, path, strlen(path) + 1);
+            buffer_add_field(&writer->folders, path);
     }
     if (!errno && fstat(dir->fd, &status) == 0 &&
         !file_time_is_after(status.st_ctim, writer->since))

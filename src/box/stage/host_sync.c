@@ -46,6 +46,12 @@ static int refuse(const struct walk *walk, const struct entry *entry)
     return fail_errno(walk->error, "cannot show the box what has changed at %s", entry->path);
 }
 
+/* Ends a dry run. */
+static int outdated(const struct walk *walk)
+{
+    return fail(walk->error, "the box shows something outdated");
+}
+
 static bool is_copyable(mode_t mode)
 {
     return S_ISREG(mode) || S_ISLNK(mode) || S_ISDIR(mode);
@@ -60,7 +66,7 @@ static bool is_outdated(struct walk *walk, const struct entry *entry, struct mer
         plain.flags &= ~MERGE_BASE_RACED;
     if (!merge_base_matches(&plain, entry, SIDE_HOST))
         return merge_base_matches(base, entry, SIDE_STAGED);
-    merge_base_restamp(&walk->stage.bases, base, entry);
+    merge_base_renew_signature(&walk->stage.bases, base, entry);
     return false;
 }
 
@@ -84,7 +90,7 @@ static void record_base(struct walk *walk, const struct entry *entry,
     /* A folder that takes the place of a whiteout is opaque. If not, the next walk sees that. */
     base->flags |= MERGE_BASE_HIDING;
     base->mode = synced->mode;
-    base->stamp = synced->stamp;
+    base->signature = synced->signature;
     base->digest = synced->digest;
 }
 
@@ -96,7 +102,7 @@ static int replace(struct walk *walk, const struct mounted_folder *mounted,
     struct merge_base synced = {0};
 
     if (walk->is_dry_run)
-        return fail(walk->error, "%s is outdated", entry->path);
+        return outdated(walk);
     merge_base_reset(&walk->stage.bases, &synced, entry, SIDE_HOST);
     unlinkat(mounted->view, ENTRY_TEMP_NAME, 0);
     int made = mode && !S_ISDIR(mode)
@@ -159,7 +165,7 @@ static int sync_mode(struct walk *walk, const struct mounted_folder *mounted,
         (entry->layers.count && !(base && merge_base_matches(base, entry, SIDE_STAGED))))
         return 0;
     if (walk->is_dry_run)
-        return fail(walk->error, "the mode of %s is outdated", entry->path);
+        return outdated(walk);
     OWNED_FD folder = open_no_links(mounted->view, entry->name, O_RDONLY | O_DIRECTORY, 0);
     if (folder < 0 || fchmod(folder, entry->host.st_mode & 07777) < 0)
         return refuse(walk, entry);
@@ -178,14 +184,14 @@ static int sync_staged(struct walk *walk, const struct mounted_folder *mounted,
         return 0;
     if (base && objects_are_covered(entry, base)) {
         if (walk->is_dry_run)
-            return fail(walk->error, "%s covers objects", entry->path);
+            return outdated(walk);
         objects_uncover(&walk->stage, entry);
         return 0;
     }
     /* A deletion with no whiteout, in a folder that has come to show the host's files. */
     if (!entry->layers.count && stat_in_view(mounted, entry->name, &seen) && seen.stx_mode) {
         if (walk->is_dry_run)
-            return fail(walk->error, "%s is back", entry->path);
+            return outdated(walk);
         return stage_whiteout(entry) < 0 ? refuse(walk, entry) : 0;
     }
     if (is_folder && S_ISDIR(entry->host.st_mode)) {
@@ -209,7 +215,7 @@ static int sync_staged(struct walk *walk, const struct mounted_folder *mounted,
         return 0;
     if (entry->staged.st_mode || !revert_is_removal(entry) || walk->is_dry_run)
         return replace(walk, mounted, entry, seen.stx_mode);
-    /* No process can hold a whiteout, and without it the host's shows with no copy. */
+    /* No process can have a whiteout open, and without it the host's shows with no copy. */
     base->is_kept = false;
     return is_as_listed(entry) && revert_entry(entry) < 0 ? refuse(walk, entry) : 0;
 }
@@ -272,13 +278,10 @@ static int add_names(int parent, const char *folder, string_list *names)
 {
     OWNED_DIR dir = dir_open_no_links(parent, folder);
 
-    if (!dir)
+    if (dir_names(dir, names) < 0)
         return -1;
-    errno = 0;
-    for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0)
-        if (strcmp(entry->d_name, ENTRY_TEMP_NAME) != 0)
-            list_push(names, arena_string(entry->d_name));
-    return errno ? -1 : 0;
+    list_keep(name, names, strcmp(*name, ENTRY_TEMP_NAME) != 0);
+    return 0;
 }
 
 /* While a process is reading a folder, all share its list, until the folder changes in the view. */
@@ -299,7 +302,7 @@ static int renew_list(struct walk *walk, const struct mounted_folder *mounted,
     if (!is_stale)
         return 0;
     if (walk->is_dry_run)
-        return fail(walk->error, "the list of %s is outdated", mounted->entry->path);
+        return outdated(walk);
     mknodat(mounted->view, ENTRY_TEMP_NAME, S_IFREG, 0);
     unlinkat(mounted->view, ENTRY_TEMP_NAME, 0);
     return 0;
@@ -328,8 +331,7 @@ static int add_listed_names(struct walk *walk, const struct mounted_folder *moun
                     folder->path);
     if (add_names(mounted->view, ".", &listed) < 0)
         return refuse(walk, folder);
-    list_each (name, &listed)
-        list_push(names, *name);
+    list_append(names, &listed);
     if (S_ISDIR(folder->host.st_mode))
         add_names(folder->root->host, folder->inner, names);
     return renew_list(walk, mounted, names, &listed);
@@ -347,12 +349,11 @@ static int sync_names(struct walk *walk, const struct mounted_folder *mounted)
     list_each (entry, &staged)
         if (sync_staged(walk, mounted, *entry) < 0)
             return -1;
-    strings_sort(&names);
+    strings_sort_unique(&names);
     list_each (name, &names) {
         while (at < staged.count && strcmp(staged.items[at]->name, *name) < 0)
             at++;
-        bool is_done = (at < staged.count && strcmp(staged.items[at]->name, *name) == 0) ||
-                       (name > names.items && strcmp(name[-1], *name) == 0);
+        bool is_done = at < staged.count && strcmp(staged.items[at]->name, *name) == 0;
         if (!is_done && sync_unstaged(walk, mounted, *name) < 0)
             return -1;
     }
@@ -364,8 +365,7 @@ static int sync_folder(struct walk *walk, const struct entry *entry, int view,
                        const struct mounted_folder *parent)
 {
     const struct merge_base *base = merge_bases_find(&walk->stage.bases, entry->path);
-    OWNED_FD folder =
-        open_no_links(view, parent ? entry->name : entry->path + 1, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(view, parent ? entry->name : entry->path + 1);
     struct mounted_folder mounted = {
         .entry = entry,
         .view = folder,

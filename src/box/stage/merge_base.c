@@ -1,7 +1,8 @@
 /*
- * A file is the version and then "SECONDS NANOSECONDS FLAGS MODE STAMP DIGEST PATH" for each path,
- * in the order of path_compare(), each ending with a NUL. A STAMP is "INODE:SIZE:MTIME/CTIME".
- * While a path is being applied, a description of the new file stands in the place of CTIME.
+ * A file is the version and then "SECONDS NANOSECONDS FLAGS MODE SIGNATURE DIGEST PATH" for each
+ * path, in the order of path_compare(), each ending with a NUL. A SIGNATURE is
+ * "INODE:SIZE:MTIME/CTIME". While a path is being applied, a description of the new file stands in
+ * the place of CTIME.
  */
 #include "box/stage/merge_base.h"
 
@@ -10,6 +11,7 @@
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <stdint.h>
@@ -31,7 +33,7 @@ static bool parse(char *text, struct merge_base *base)
     base->mode = (mode_t)strtoul(text, &text, 8);
     if (*text++ != ' ')
         return false;
-    base->stamp = strsep(&text, " ");
+    base->signature = strsep(&text, " ");
     base->digest = strsep(&text, " ");
     base->path = text;
     return text && text[0] == '/';
@@ -75,24 +77,21 @@ static int by_path(const void *a, const void *b)
 int merge_bases_save(const char *file, struct merge_bases *bases, struct error *error)
 {
     BUFFER(text, MOST_BYTES);
-    size_t kept = 0;
+    const size_t before = bases->all.count;
 
-    list_each (each, &bases->all)
-        if ((*each)->is_kept)
-            bases->all.items[kept++] = *each;
-    if (kept == bases->all.count && !bases->is_modified)
+    list_keep(each, &bases->all, (*each)->is_kept);
+    if (before == bases->all.count && !bases->is_modified)
         return 0;
-    if (kept)
-        qsort(bases->all.items, kept, sizeof(struct merge_base *), by_path);
-    bases->sorted = bases->all.count = kept;
+    list_sort(&bases->all, by_path);
+    bases->sorted = bases->all.count;
     bases->is_modified = false;
 
     buffer_add(&text, VERSION, sizeof VERSION);
     list_each (each, &bases->all) {
         const struct merge_base *one = *each;
         buffer_format(&text, "%jd %ld %u %o %s %s %s%c", (intmax_t)one->since.tv_sec,
-                      one->since.tv_nsec, one->flags, one->mode, one->stamp, one->digest, one->path,
-                      '\0');
+                      one->since.tv_nsec, one->flags, one->mode, one->signature, one->digest,
+                      one->path, '\0');
     }
     errno = EFBIG;
     if (text.full || file_replace(AT_FDCWD, file, text.data, text.length) < 0)
@@ -102,16 +101,10 @@ int merge_bases_save(const char *file, struct merge_bases *bases, struct error *
 
 size_t merge_bases_first_from(const struct merge_bases *bases, const char *path)
 {
-    size_t low = 0, high = bases->sorted;
+    const struct merge_base *key = &(struct merge_base){.path = path};
 
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (path_compare(bases->all.items[middle]->path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return array_position(&key, bases->all.items, bases->sorted, sizeof(struct merge_base *),
+                          by_path);
 }
 
 struct merge_base *merge_bases_find(const struct merge_bases *bases, const char *path)
@@ -141,7 +134,7 @@ void merge_bases_keep_beneath(struct merge_bases *bases, const char *path)
         bases->all.items[at]->is_kept = true;
 }
 
-const char *merge_base_stamp(const struct stat *status)
+const char *merge_base_signature(const struct stat *status)
 {
     return arena_format("%ju:%jd:%jd.%ld/%jd.%ld", (uintmax_t)status->st_ino,
                         (intmax_t)status->st_size, (intmax_t)status->st_mtim.tv_sec,
@@ -156,9 +149,9 @@ const char *file_size_and_time(const struct stat *status)
 }
 
 /* Removing one name of a file moves the ctime of its others. */
-static bool is_same_but_for_ctime(const char *stamp, const char *other)
+static bool is_same_but_for_ctime(const char *signature, const char *other)
 {
-    return strncmp(stamp, other, strcspn(stamp, "/") + 1) == 0;
+    return strncmp(signature, other, strcspn(signature, "/") + 1) == 0;
 }
 
 bool file_is_unchanged(const struct stat *a, const struct stat *b)
@@ -211,7 +204,7 @@ void merge_base_reset(struct merge_bases *bases, struct merge_base *base, const 
     base->mode = entry_mode(entry_status(entry, side));
     base->flags &= base->mode ? MERGE_BASE_IN_LAYER : 0;
     base->flags |= MERGE_BASE_APPLIED | (entry->hides_host ? MERGE_BASE_HIDING : 0);
-    base->stamp = MERGE_BASE_NONE;
+    base->signature = MERGE_BASE_NONE;
     base->digest = entry_digest(entry, side);
     bases->is_modified = true;
 }
@@ -225,37 +218,39 @@ void merge_base_expect(struct merge_base *base, const struct entry *entry)
 {
     base->flags |= MERGE_BASE_APPLYING;
     if (S_ISREG(entry->staged.st_mode) || S_ISLNK(entry->staged.st_mode))
-        base->stamp = arena_format("%.*s%s", (int)strcspn(base->stamp, "/"), base->stamp,
-                                   as_applied(&entry->staged));
+        base->signature = arena_format("%.*s%s", (int)strcspn(base->signature, "/"),
+                                       base->signature, as_applied(&entry->staged));
 }
 
 bool merge_base_was_written(const struct merge_base *base, const struct entry *entry)
 {
-    const char *expected = strchr(base->stamp, '/');
+    const char *expected = strchr(base->signature, '/');
 
     return base->flags & MERGE_BASE_APPLYING && expected &&
            strcmp(expected, as_applied(&entry->host)) == 0 &&
-           !is_same_but_for_ctime(merge_base_stamp(&entry->host), base->stamp);
+           !is_same_but_for_ctime(merge_base_signature(&entry->host), base->signature);
 }
 
-void merge_base_restamp(struct merge_bases *bases, struct merge_base *base,
-                        const struct entry *entry)
+void merge_base_renew_signature(struct merge_bases *bases, struct merge_base *base,
+                                const struct entry *entry)
 {
-    const char *stamp = S_ISREG(entry->host.st_mode) ? merge_base_stamp(&entry->host) : NULL;
+    const char *signature =
+        S_ISREG(entry->host.st_mode) ? merge_base_signature(&entry->host) : NULL;
 
-    /* An edit within the same tick of the clock could leave the stamp as it is. */
-    if (stamp && strcmp(stamp, base->stamp) != 0 && entry->host.st_ctim.tv_sec + 2 < time(NULL)) {
-        base->stamp = stamp;
+    /* An edit within the same tick of the clock could leave the signature as it is. */
+    if (signature && strcmp(signature, base->signature) != 0 &&
+        entry->host.st_ctim.tv_sec + 2 < time(NULL)) {
+        base->signature = signature;
         bases->is_modified = true;
     }
 }
 
-static bool matches_stamp(const struct merge_base *base, const struct stat *host)
+static bool matches_signature(const struct merge_base *base, const struct stat *host)
 {
-    const char *stamp = merge_base_stamp(host);
+    const char *signature = merge_base_signature(host);
 
-    return base->flags & MERGE_BASE_APPLYING ? is_same_but_for_ctime(stamp, base->stamp)
-                                             : strcmp(stamp, base->stamp) == 0;
+    return base->flags & MERGE_BASE_APPLYING ? is_same_but_for_ctime(signature, base->signature)
+                                             : strcmp(signature, base->signature) == 0;
 }
 
 bool merge_base_matches(const struct merge_base *base, const struct entry *entry, enum side side)
@@ -272,10 +267,10 @@ bool merge_base_matches(const struct merge_base *base, const struct entry *entry
         return false;
     if (!status->st_mode || S_ISDIR(status->st_mode))
         return entry_mode(status) == base->mode;
-    if (side == SIDE_HOST && strcmp(base->stamp, MERGE_BASE_NONE) != 0) {
-        if (matches_stamp(base, status))
+    if (side == SIDE_HOST && strcmp(base->signature, MERGE_BASE_NONE) != 0) {
+        if (matches_signature(base, status))
             return true;
-        /* Its digest would say less than its stamp has. */
+        /* Its digest would say less than its signature has. */
         if (is_too_large(entry, side))
             return false;
     }
@@ -291,8 +286,8 @@ bool file_time_is_after(struct timespec time, struct timespec since)
 bool merge_base_was_replaced(const struct merge_base *base, const struct stat *folder)
 {
     return base->flags & MERGE_BASE_HIDING && S_ISDIR(base->mode) && S_ISDIR(folder->st_mode) &&
-           strcmp(base->stamp, MERGE_BASE_NONE) != 0 &&
-           strtoull(base->stamp, NULL, 10) != folder->st_ino;
+           strcmp(base->signature, MERGE_BASE_NONE) != 0 &&
+           strtoull(base->signature, NULL, 10) != folder->st_ino;
 }
 
 bool folder_was_moved(const struct stat *folder, struct timespec since)

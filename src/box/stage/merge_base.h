@@ -23,9 +23,9 @@ struct merge_base {
     const char *path;
     struct timespec since; /* when that step began */
     unsigned flags;
-    mode_t mode;                /* 0 if the host had nothing */
-    const char *stamp, *digest; /* of status and content; each may be MERGE_BASE_NONE */
-    bool is_kept;               /* if not, the next save drops it */
+    mode_t mode;                    /* 0 if the host had nothing */
+    const char *signature, *digest; /* of status and content; each may be MERGE_BASE_NONE */
+    bool is_kept;                   /* if not, the next save drops it */
 };
 
 #define MERGE_BASE_NONE "-"
@@ -51,7 +51,7 @@ size_t merge_bases_first_from(const struct merge_bases *bases, const char *path)
 void merge_bases_keep_beneath(struct merge_bases *bases, const char *path);
 
 /* Differs once a file has been changed or replaced. */
-const char *merge_base_stamp(const struct stat *status);
+const char *merge_base_signature(const struct stat *status);
 /* What a copy-up, a move and an apply all keep. */
 const char *file_size_and_time(const struct stat *status);
 /* Whether two are of the same file with the same content, whatever happened to its other names. */
@@ -70,8 +70,8 @@ void merge_base_expect(struct merge_base *base, const struct entry *entry);
 /* Whether the host has the file that an apply set out to write. */
 bool merge_base_was_written(const struct merge_base *base, const struct entry *entry);
 /* Of one that the host matches: spares the next comparison the reading of the file. */
-void merge_base_restamp(struct merge_bases *bases, struct merge_base *base,
-                        const struct entry *entry);
+void merge_base_renew_signature(struct merge_bases *bases, struct merge_base *base,
+                                const struct entry *entry);
 
 bool merge_base_matches(const struct merge_base *base, const struct entry *entry, enum side side);
 /* Whether a file's time is later than `since`, or on a coarse file system may be. */

@@ -4,12 +4,10 @@
 #include "util/fd.h"
 #include "util/tree.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
 static bool is_frozen(const struct entry *entry)
 {
@@ -50,10 +48,7 @@ static int copy_from_host(const struct entry *entry, int parent)
         result = tree_remove(parent, entry->name);
     if (result == 0 && renameat(parent, ENTRY_TEMP_NAME, parent, entry->name) == 0)
         return 1;
-    int problem = errno;
-    unlinkat(parent, ENTRY_TEMP_NAME, 0);
-    errno = problem;
-    return -1;
+    return file_abandon(parent, ENTRY_TEMP_NAME);
 }
 
 int stage_whiteout(const struct entry *entry)
@@ -98,14 +93,12 @@ static bool is_folder_of_objects(const struct entry *entry)
 
 static entry_list missing_objects(const struct entry *folder)
 {
-    entry_list children = {0}, missing = {0};
+    entry_list children;
     struct error ignored;
 
     entry_children(folder, true, &children, &ignored);
-    list_each (child, &children)
-        if (!(*child)->staged.st_mode && S_ISREG((*child)->host.st_mode))
-            list_push(&missing, *child);
-    return missing;
+    list_keep(child, &children, !(*child)->staged.st_mode && S_ISREG((*child)->host.st_mode));
+    return children;
 }
 
 bool objects_are_covered(const struct entry *entry, const struct merge_base *base)

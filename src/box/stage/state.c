@@ -10,9 +10,9 @@
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
@@ -89,7 +89,7 @@ static void fill_base(const struct walk *walk, const struct entry *entry, bool i
         base->digest = index->digest;
     if (is_late || !base->mode || S_ISDIR(base->mode))
         return;
-    base->stamp = merge_base_stamp(&entry->host);
+    base->signature = merge_base_signature(&entry->host);
     if (entry->staged.st_mode || entry->host.st_size <= MOST_DIGESTED_DELETION)
         base->digest = entry_digest(entry, SIDE_HOST);
 }
@@ -105,8 +105,7 @@ static struct merge_base *update_base(struct walk *walk, const struct entry *ent
         if (!inherited->was_missing)
             fill_base(walk, entry, changed_in_step(walk, entry, inherited), base);
     }
-    /* An apply that was cut short got this far. The flag stays, for its temporary files to be
-     * found. */
+    /* An interrupted apply got this far. The flag stays, so that its temporary files are found. */
     if (merge_base_was_written(base, entry)) {
         merge_base_reset(bases, base, entry, SIDE_HOST);
         base->flags |= MERGE_BASE_APPLYING;
@@ -120,7 +119,7 @@ static struct merge_base *update_base(struct walk *walk, const struct entry *ent
         base->since = inherited->since;
         base->flags = (base->flags & ~MERGE_BASE_APPLIED) | MERGE_BASE_HIDING;
         if (S_ISDIR(base->mode) && S_ISDIR(entry->host.st_mode))
-            base->stamp = merge_base_stamp(&entry->host);
+            base->signature = merge_base_signature(&entry->host);
         bases->is_modified = true;
     } else if (!entry->hides_host && base->flags & MERGE_BASE_HIDING) {
         base->flags &= ~MERGE_BASE_HIDING;
@@ -132,8 +131,7 @@ static struct merge_base *update_base(struct walk *walk, const struct entry *ent
 
 static void drop_empty_folder(const struct entry *entry, struct merge_base *base)
 {
-    OWNED_FD parent =
-        open_no_links(entry->root->layers.items[0], entry->parent->inner, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD parent = open_as_folder(entry->root->layers.items[0], entry->parent->inner);
 
     base->is_kept = unlinkat(parent, entry->name, AT_REMOVEDIR) < 0;
 }
@@ -162,7 +160,7 @@ static void prune_entry(struct stage_state *stage, const struct entry *entry,
     }
     /* A file that was only touched stays while it can, since builds go by its time. */
     if (!(is_removal && is_applied) && merge_base_matches(base, entry, SIDE_HOST)) {
-        merge_base_restamp(&stage->bases, base, entry);
+        merge_base_renew_signature(&stage->bases, base, entry);
         return;
     }
     if (entry->is_special || (!is_removal && S_ISDIR(entry->host.st_mode)) ||
@@ -188,22 +186,22 @@ int stage_children(const struct stage_state *stage, const struct entry *folder, 
         return -1;
     if (!folder->parent || folder->hides_host || folder->is_too_deep || !folder->staged.st_mode)
         return 0;
-    size_t listed = children->count;
+    const entry_list listed = *children;
     for (size_t at = merge_bases_first_from(bases, folder->path); at < bases->sorted; at++) {
         const struct merge_base *base = bases->all.items[at];
         const struct entry *key = &(struct entry){.name = path_under(base->path, folder->path)};
         if (!key->name)
             break;
         if (!(base->flags & MERGE_BASE_IN_LAYER) || !key->name[0] || strchr(key->name, '/') ||
-            (listed && bsearch(&key, children->items, listed, sizeof(struct entry *), by_name)))
+            list_search(&listed, &key, by_name))
             continue;
         struct entry *entry = entry_on_host(folder, key->name);
         entry->hides_host = true;
         if (entry->host.st_mode)
             list_push(children, entry);
     }
-    if (children->count > listed)
-        qsort(children->items, children->count, sizeof(struct entry *), by_name);
+    if (children->count > listed.count)
+        list_sort(children, by_name);
     return 0;
 }
 
@@ -255,8 +253,8 @@ static int scan(const struct box *box, const staged_root_list *roots, enum walk_
         .stage = stage, .job = job, .error = error};
 
     stage->box = box;
-    stage->lock = open(layers_metadata(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (stage->lock < 0 || TEMP_FAILURE_RETRY(flock(stage->lock, LOCK_EX)) < 0)
+    stage->lock = folder_lock(layers_metadata(box), LOCK_EX);
+    if (stage->lock < 0)
         return fail_errno(error, "cannot lock %s", layers_metadata(box));
     if (stage_load_bases(box, &stage->bases, error) < 0 ||
         merge_bases_load(metadata_file(box, BEGAN), &walk.began, error) < 0)
@@ -272,6 +270,7 @@ static int scan(const struct box *box, const staged_root_list *roots, enum walk_
         if (!entry)
             return -1;
         list_push(&stage->roots, entry);
+        list_push(&stage->paths, root->path);
         if (walk_folder(&walk, entry, (struct inherited){.since = stage->since}) < 0)
             return -1;
     }
@@ -421,13 +420,13 @@ struct timespec box_step_time(const struct box *box)
 static int record_step_start(const struct box *box, struct timespec now, struct error *error)
 {
     ARENA_SCOPE;
-    OWNED_FD metadata = open(layers_metadata(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD lock = folder_lock(layers_metadata(box), LOCK_EX);
     string_list within = {0};
     struct repositories found = {.within = &within};
     struct merge_bases began = {0};
     staged_root_list roots;
 
-    if (metadata < 0 || TEMP_FAILURE_RETRY(flock(metadata, LOCK_EX)) < 0)
+    if (lock < 0)
         return fail_errno(error, "cannot lock %s", layers_metadata(box));
     if (layers_peek_roots(box, &roots, error) < 0)
         return -1;

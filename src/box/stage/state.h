@@ -23,6 +23,7 @@ void box_step_ended(const struct box *box);
 struct stage_state {
     const struct box *box;
     entry_list roots;
+    string_list paths; /* of the roots */
     struct merge_bases bases;
     struct timespec since; /* when the latest steps began */
     int lock;              /* on the metadata; whoever only reads from then on may close it */

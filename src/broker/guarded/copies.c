@@ -147,7 +147,7 @@ int original_copy(const struct spec *spec, const struct original *original, int 
 
 bool file_has_writers(int fd)
 {
-    return fd >= 0 && file_may_have_writer(fd) && errno == EAGAIN;
+    return fd >= 0 && file_find_writer(fd) != 0 && errno == EAGAIN;
 }
 
 bool name_has_writers(const struct spec *spec, int folder, const char *name)

@@ -10,6 +10,7 @@
 #include "undo/recorder.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -173,9 +174,9 @@ static bool uses_draft_of_undo(const struct write *write)
 {
     if (write->operation == OP_UNLINK || write->operation == OP_RMDIR)
         return false;
-    if (write->source.name && strcmp(write->source.name, UNDO_DRAFT) == 0)
+    if (write->source.name && strcmp(write->source.name, UNDO_TEMP) == 0)
         return true;
-    return strcmp(write->target.name, UNDO_DRAFT) == 0;
+    return strcmp(write->target.name, UNDO_TEMP) == 0;
 }
 
 static enum undo_kind undo_kind_of(const struct write *write)

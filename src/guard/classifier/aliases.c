@@ -24,8 +24,8 @@ static bool is_link_target(const struct classifier *classifier, const char *path
     const struct buffer *targets = &classifier->link_targets;
     const char *folded = targets->length ? name_fold(path) : NULL;
 
-    for (size_t at = 0; at < targets->length; at += strlen(targets->data + at) + 1)
-        if (path_under(folded, targets->data + at))
+    buffer_each_field (target, targets)
+        if (path_under(folded, target))
             return true;
     return targets->full;
 }
@@ -34,14 +34,12 @@ static void add_tree(struct classifier *classifier, const char *path);
 
 bool aliases_add(struct classifier *classifier, const char *target)
 {
-    const char *folded = name_fold(target);
-
     if (!path_under_any(target, &classifier->roots) || is_link_target(classifier, target))
         return true;
     /* A package manager replaces these, and a link to a root would guard the whole project. */
     if (git_is_installed_package(target) || path_under(classifier->workspace, target))
         return false;
-    buffer_add(&classifier->link_targets, folded, strlen(folded) + 1);
+    buffer_add_field(&classifier->link_targets, name_fold(target));
     add_tree(classifier, target);
     return true;
 }
@@ -106,8 +104,7 @@ static void find_aliases(struct classifier *classifier)
     string_list paths = {0};
 
     classifier->has_aliases = true;
-    list_each (path, &classifier->present)
-        list_push(&paths, *path);
+    list_append(&paths, &classifier->present);
     if (!classifier->is_scan)
         add_deep_names(classifier, &paths);
     if (!classifier->baseline)

@@ -11,6 +11,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -267,16 +268,14 @@ static bool points_into_git(const struct question *question, const char *work_tr
 {
     const struct classifier *classifier = question->classifier;
     const char *target = content_pointer(question->change->content, work_tree, "gitdir: ");
-    const char *dot_git = path_join(work_tree, ".git");
 
     if (!target || has_other_name(question))
         return false;
-    if (sorted_strings_have(&classifier->pointers, dot_git) &&
-        strcmp(baseline_find(classifier->baseline, BASELINE_POINTER, dot_git)->detail, target) == 0)
+    if (strcmp(repositories_earlier_pointer(classifier, work_tree) ?: "", target) == 0)
         return true;
     for (const char *nest = path_parent(target); nest[1]; nest = path_parent(nest)) {
         const char *git = path_parent(nest), *name = path_name(nest);
-        if (strcmp(name, "modules") != 0 && strcmp(name, "worktrees") != 0)
+        if (!word_is_among(name, "modules worktrees"))
             continue;
         if (!path_under_any(git, &classifier->roots) ||
             !repositories_is_git_folder(question->view, git))
@@ -327,7 +326,7 @@ static struct objection objection_to_config(const struct question *question,
     if (!mode)
         objection.reason = question->view->base ? "it holds git's settings" : NULL;
     else if (!S_ISREG(mode) || strchr(role->rest, '/'))
-        objection.reason = "sbx cannot tell what it would make git do";
+        objection.reason = UNKNOWN_EFFECT;
     else if (has_other_name(question))
         objection.reason = "it holds git's settings, and a step could change it by another name";
     else
@@ -335,9 +334,9 @@ static struct objection objection_to_config(const struct question *question,
     return objection;
 }
 
-static struct objection objection_if(bool holds, const char *reason)
+static struct objection objection_if(bool applies, const char *reason)
 {
-    return (struct objection){.reason = holds ? reason : NULL};
+    return (struct objection){.reason = applies ? reason : NULL};
 }
 
 static struct objection objection_to_program(const struct question *question, const char *reason)
@@ -409,10 +408,8 @@ static bool is_harmless_neighbour(const struct neighbours *neighbours, const cha
 
     if (neighbours->role->kind == ROLE_GIT_FOLDER)
         repositories_roles_in(&question, neighbours->role->folder, &roles);
-    list_each (obeyed, &neighbours->obeyed)
-        if (path_under(name_fold(path), *obeyed) ||
-            (S_ISLNK(type) && path_under(*obeyed, name_fold(path))))
-            list_push(&roles, (struct role){ROLE_OBEYED, neighbours->role->folder, ""});
+    if (obeyed_cover(&neighbours->obeyed, path, S_ISLNK(type)))
+        list_push(&roles, (struct role){ROLE_OBEYED, neighbours->role->folder, ""});
     if (!roles.count || name_rules_match(&question.classifier->rules, path).is_unguarded)
         return true;
 
@@ -426,16 +423,6 @@ static bool is_harmless_neighbour(const struct neighbours *neighbours, const cha
     return true;
 }
 
-static bool may_lead_to_obeyed(const struct neighbours *neighbours, const char *path)
-{
-    const char *folded = name_fold(path);
-
-    list_each (obeyed, &neighbours->obeyed)
-        if (path_under(folded, *obeyed) || path_under(*obeyed, folded))
-            return true;
-    return false;
-}
-
 static enum walk_choice visit_neighbour(void *context, const char *path, const struct stat *status)
 {
     struct neighbours *neighbours = context;
@@ -443,7 +430,7 @@ static enum walk_choice visit_neighbour(void *context, const char *path, const s
 
     if (strcmp(path, question->change->path) == 0)
         return WALK_SKIP;
-    if (neighbours->role->kind == ROLE_WORK_TREE && !may_lead_to_obeyed(neighbours, path))
+    if (neighbours->role->kind == ROLE_WORK_TREE && !obeyed_cover(&neighbours->obeyed, path, true))
         return WALK_SKIP;
     /* The scan comes to a new file in its turn, and to hold that is enough. */
     if (question->view == &tree_after_change && repositories_is_new(question->classifier, path))

@@ -9,10 +9,9 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <string.h>
-
-#define UNKNOWN "sbx cannot tell what it would make git do"
 
 struct judge {
     struct path_judge base;
@@ -112,8 +111,7 @@ bool classifier_merge_config(struct classifier *classifier, const struct tree_vi
 static bool has_entry(const struct git_config *config, const struct git_entry *wanted)
 {
     list_each (entry, &config->entries)
-        if (git_entry_same_key(entry, wanted) && !entry->value == !wanted->value &&
-            strcmp(entry->value ?: "", wanted->value ?: "") == 0)
+        if (git_entry_same_key(entry, wanted) && strings_equal(entry->value, wanted->value))
             return true;
     return false;
 }
@@ -192,11 +190,11 @@ static const char *reason_of_merge(const struct question *question, const char *
     struct git_config host;
 
     if (!git_config_read(AT_FDCWD, question->change->path, &host))
-        return UNKNOWN;
+        return UNKNOWN_EFFECT;
     merge->base = merge->host = &host;
     bool is_merged = classifier_merge_config(question->classifier, question->view, git, merge);
     merge->base = merge->host = NULL;
-    return is_merged ? reason_of(&merge->dropped) : UNKNOWN;
+    return is_merged ? reason_of(&merge->dropped) : UNKNOWN_EFFECT;
 }
 
 const char *config_reason(const struct question *question, const char **inert_part)
@@ -213,7 +211,7 @@ const char *config_reason(const struct question *question, const char **inert_pa
     };
 
     if (!config || config->entries.count > MOST_NEW_ENTRIES)
-        return UNKNOWN;
+        return UNKNOWN_EFFECT;
     if (question->replaces && question->view->base)
         return reason_of_merge(
             question, git,

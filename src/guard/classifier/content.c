@@ -16,9 +16,7 @@ const char *content_text(int fd, size_t most)
 {
     BUFFER(text, most);
 
-    if (lseek(fd, 0, SEEK_SET) < 0 || git_file_read(fd, &text) < 0)
-        return NULL;
-    return strlen(buffer_string(&text)) == text.length ? arena_string(buffer_string(&text)) : NULL;
+    return lseek(fd, 0, SEEK_SET) < 0 || git_file_read(fd, &text) < 0 ? NULL : buffer_text(&text);
 }
 
 /* A list may have `exec` lines, or `x` for short. No other command starts so. */

@@ -6,6 +6,7 @@
 
 #include "util/glob.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -29,12 +30,9 @@ const struct git_name git_names[] = {
 
 static string_list split(const char *path)
 {
-    char *rest = arena_string(path);
-    string_list parts = {0};
+    string_list parts = words_of(path, "/");
 
-    for (const char *part; (part = strsep(&rest, "/"));)
-        if (part[0] && strcmp(part, ".") != 0)
-            list_push(&parts, part);
+    list_keep(part, &parts, strcmp(*part, ".") != 0);
     return parts;
 }
 

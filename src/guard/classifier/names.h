@@ -12,8 +12,7 @@
  */
 const char *name_fold(const char *path);
 
-/* The same of one name, but for the case of ASCII letters. It is `name` itself if nothing changes.
- */
+/* The same of one name, but for the case of ASCII letters: `name` itself if nothing changes. */
 const char *name_fold_lazily(const char *name);
 /* Whether a name could be read as `word`. */
 bool name_is(const char *name, const char *word);

@@ -37,7 +37,6 @@ static string_list named_paths(const struct classifier *classifier, const struct
     const bool is_scan = view == &tree_after_change;
     const bool is_judged = !is_scan || repositories_is_in_baseline(classifier, folder.common);
     struct git_settings user, own = {.is_unjudged = is_scan};
-    string_list paths = {0};
 
     if (is_judged)
         git_config_read(AT_FDCWD, config, &folder.config);
@@ -49,21 +48,12 @@ static string_list named_paths(const struct classifier *classifier, const struct
         own.possible =
             *(git_config_parse_confined(git_config_text(AT_FDCWD, config)) ?: &own.config);
     string_list named = git_obeyed(&own, &user.possible, from);
-    list_each (file, &user.files)
-        list_push(&named, *file);
+    list_append(&named, &user.files);
     git_obeyed_hooks(hooks, &named);
     /* The git folder's own hooks are judged one by one, unless they are elsewhere. */
-    list_each (path, &named)
-        if (strcmp(*path, hooks) != 0 || strcmp(resolve_loosely(hooks), hooks) != 0)
-            list_push(&paths, *path);
-    return paths;
-}
-
-static void add_path(struct buffer *paths, const char *path)
-{
-    const char *folded = name_fold(path);
-
-    buffer_add(paths, folded, strlen(folded) + 1);
+    list_keep(path, &named,
+              strcmp(*path, hooks) != 0 || strcmp(resolve_loosely(hooks), hooks) != 0);
+    return named;
 }
 
 /* A link that the step has just made is held. What it leads to must not be held with it. */
@@ -75,12 +65,12 @@ static void add_resolved(const struct classifier *classifier, const struct tree_
 
     resolve(path, &found);
     list_each (link, &found.links) {
-        add_path(paths, link->path);
+        buffer_add_field(paths, name_fold(link->path));
         if (view == &tree_after_change && lstat(link->path, &status) == 0 &&
             !time_is_before(status.st_ctim, classifier->began))
             return;
     }
-    add_path(paths, found.path);
+    buffer_add_field(paths, name_fold(found.path));
 }
 
 static const char *cache_key(const struct tree_view *view, const char *git, const char *from)
@@ -120,10 +110,20 @@ string_list obeyed_paths(struct classifier *classifier, const struct tree_view *
             add_resolved(classifier, view, *path, &cache->paths);
         cache->made_ms = clock_ms();
     }
-    for (size_t at = 0; at < cache->paths.length; at += strlen(cache->paths.data + at) + 1)
-        list_push(&paths, arena_string(cache->paths.data + at));
+    buffer_each_field (path, &cache->paths)
+        list_push(&paths, arena_string(path));
     /* With some of them lost, any file there could be one. */
     if (cache->paths.full)
         list_push(&paths, name_fold(from));
     return paths;
+}
+
+bool obeyed_cover(const string_list *obeyed, const char *path, bool may_lead)
+{
+    const char *folded = name_fold(path);
+
+    list_each (each, obeyed)
+        if (path_under(folded, *each) || (may_lead && path_under(*each, folded)))
+            return true;
+    return false;
 }

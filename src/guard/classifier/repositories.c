@@ -6,8 +6,8 @@
  */
 #include "guard/classifier/state.h"
 
-#include "guard/folder_tree.h"
 #include "guard/leftovers.h"
+#include "util/date.h"
 #include "util/fd.h"
 #include "util/loop.h"
 #include "util/path.h"
@@ -58,12 +58,19 @@ bool repositories_is_git_folder(const struct tree_view *view, const char *folder
     return is(path_name(nest), "worktrees") && repositories_is_git_folder(view, path_parent(nest));
 }
 
-static bool had_dot_git(const struct classifier *classifier, const char *work_tree)
+const char *repositories_earlier_pointer(const struct classifier *classifier, const char *work_tree)
 {
     const char *dot_git = path_join(work_tree, ".git");
 
-    return sorted_strings_have(&classifier->pointers, dot_git) ||
-           repositories_is_in_baseline(classifier, dot_git);
+    if (!sorted_strings_have(&classifier->pointers, dot_git))
+        return NULL;
+    return baseline_find(classifier->baseline, BASELINE_POINTER, dot_git)->detail;
+}
+
+static bool had_dot_git(const struct classifier *classifier, const char *work_tree)
+{
+    return repositories_earlier_pointer(classifier, work_tree) ||
+           repositories_is_in_baseline(classifier, path_join(work_tree, ".git"));
 }
 
 bool repositories_is_work_tree(const struct question *question, const char *folder)
@@ -140,16 +147,10 @@ static void add_role(role_list *roles, enum git_role kind, const char *folder, c
 static void add_obeyed(const struct question *question, const char *git, const char *from,
                        role_list *roles)
 {
-    const char *folded = name_fold(question->change->path);
     string_list paths = obeyed_paths(question->classifier, question->view, git, from);
 
-    list_each (path, &paths) {
-        if (path_under(folded, *path) ||
-            (S_ISLNK(question->change->mode) && path_under(*path, folded))) {
-            add_role(roles, ROLE_OBEYED, from, "");
-            return;
-        }
-    }
+    if (obeyed_cover(&paths, question->change->path, S_ISLNK(question->change->mode)))
+        add_role(roles, ROLE_OBEYED, from, "");
 }
 
 /* A bare repository may have the workspace inside it. */
@@ -191,17 +192,14 @@ void repositories_roles_in(const struct question *question, const char *git, rol
 static void add_work_tree_roles(const struct question *question, const char *work_tree,
                                 role_list *roles)
 {
-    const struct classifier *classifier = question->classifier;
     const struct tree_view *view = question->view;
-    const char *git = repositories_git_folder_of(view, work_tree), *earlier = git;
-    const char *dot_git = path_join(work_tree, ".git");
+    const char *git = repositories_git_folder_of(view, work_tree);
+    const char *earlier = view->base
+                              ? repositories_git_folder_of(view->base, work_tree)
+                              : repositories_earlier_pointer(question->classifier, work_tree);
 
-    if (view->base)
-        earlier = repositories_git_folder_of(view->base, work_tree);
-    else if (sorted_strings_have(&classifier->pointers, dot_git))
-        earlier = baseline_find(classifier->baseline, BASELINE_POINTER, dot_git)->detail;
     add_obeyed(question, git, work_tree, roles);
-    if (earlier[0] && !is(earlier, git))
+    if (earlier && earlier[0] && !is(earlier, git))
         add_obeyed(question, earlier, work_tree, roles);
 }
 

@@ -44,25 +44,16 @@ void classifier_add_rule(struct classifier *classifier, enum rule_kind kind, con
 }
 
 /* A folder that is granted inside a guarded one, as an agent's work trees are, stays writable. */
-static void exempt_roots_beneath(struct classifier *classifier)
-{
-    name_rule_list *rules = &classifier->rules.items[classifier->rules.count - 1];
-    struct name_rule *rule = &rules->items[rules->count - 1];
-
-    list_each (root, &classifier->roots) {
-        const char *rest = path_under(*root, rule->path);
-        if (rest && rest[0])
-            list_push(&rule->exempt, *root);
-    }
-}
-
 static void add_items(struct classifier *classifier, enum baseline_kind kind, enum rule_kind rule)
 {
-    list_each (item, &classifier->baseline->items) {
-        if (item->kind != kind)
-            continue;
-        classifier_add_rule(classifier, rule, item->path, "");
-        exempt_roots_beneath(classifier);
+    const string_list paths = baseline_paths(classifier->baseline, kind);
+    name_rule_list *rules = classifier->rules.items;
+
+    list_each (path, &paths) {
+        name_rules_add(rules, rule, *path, "");
+        list_each (root, &classifier->roots)
+            if (path_under(*root, *path) && strcmp(*root, *path) != 0)
+                list_push(&rules->items[rules->count - 1].exempt, *root);
     }
 }
 

@@ -27,7 +27,7 @@ struct classifier {
     string_list roots;
     name_rule_sets rules;
 
-    /* These three come from a baseline. */
+    /* These come from a baseline. */
     struct timespec began;
     string_list present;  /* sorted: what was there before the step, and guarded */
     string_list pointers; /* sorted: the .git files that were there */
@@ -62,6 +62,8 @@ bool aliases_add(struct classifier *classifier, const char *target);
 /* `git` is the git folder, and `from` is where git runs. The paths are folded. */
 string_list obeyed_paths(struct classifier *classifier, const struct tree_view *view,
                          const char *git, const char *from);
+/* Whether a path is at or beneath one of those, or with `may_lead` on the way to one. */
+bool obeyed_cover(const string_list *obeyed, const char *path, bool may_lead);
 
 /* content.c */
 
@@ -75,6 +77,8 @@ const char *content_plain_path(const char *folder, const char *text);
 const char *content_pointer(int fd, const char *folder, const char *prefix);
 
 /* config.c */
+
+#define UNKNOWN_EFFECT "sbx cannot tell what it would make git do"
 
 /* Why a git configuration is held, or NULL. */
 const char *config_reason(const struct question *question, const char **inert_part);
@@ -96,6 +100,9 @@ bool repositories_is_git_folder(const struct tree_view *view, const char *folder
 bool repositories_is_work_tree(const struct question *question, const char *folder);
 /* Whether the step's spec found this git folder, which is then the user's. */
 bool repositories_is_in_baseline(const struct classifier *classifier, const char *git);
+/* Where a work tree's .git file led before the step: "" if nowhere, and NULL if it had none. */
+const char *repositories_earlier_pointer(const struct classifier *classifier,
+                                         const char *work_tree);
 /* The folder that a work tree's .git is or names in a view. */
 const char *repositories_git_folder_of(const struct tree_view *view, const char *work_tree);
 /* Whether the file at a path was created since the step began. */

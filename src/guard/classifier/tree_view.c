@@ -6,8 +6,6 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <unistd.h>
 
 enum {
     MOST_VISITS = 2000000,
@@ -36,15 +34,7 @@ static bool host_list(const struct tree_view *view, const char *folder, string_l
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
 
     (void)view;
-    if (!dir)
-        return false;
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = dir_next(dir);
-        if (!entry)
-            return errno == 0;
-        list_push(names, arena_string(entry->d_name));
-    }
+    return dir_names(dir, names) == 0;
 }
 
 const struct tree_view tree_before_change = {host_status, host_open, host_list, NULL};
@@ -60,10 +50,8 @@ mode_t tree_view_type(const struct tree_view *view, const char *path)
 const char *tree_view_link(const struct tree_view *view, const char *path)
 {
     OWNED_FD fd = view->open(view, path, O_PATH | O_NOFOLLOW);
-    char text[PATH_MAX];
-    ssize_t length = fd < 0 ? -1 : readlinkat(fd, "", text, sizeof text);
 
-    return length < 0 ? NULL : arena_slice(text, length);
+    return fd < 0 ? NULL : link_read(fd, "");
 }
 
 struct walk {

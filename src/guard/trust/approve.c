@@ -26,7 +26,7 @@ bool held_path_has_changed(const struct held_item *item)
 /* Makes the folders that are missing, as those of a held folder are. */
 static int open_folder(const char *path)
 {
-    int fd = open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
+    int fd = open_as_folder(AT_FDCWD, path);
 
     if (fd >= 0 || errno != ENOENT)
         return fd;
@@ -36,7 +36,7 @@ static int open_folder(const char *path)
     if (loaded_content_create(&(struct loaded_content){.mode = S_IFDIR | 0777}, parent,
                               path_name(path)) < 0)
         return -1;
-    return open_no_links(parent, path_name(path), O_PATH | O_DIRECTORY, 0);
+    return open_as_folder(parent, path_name(path));
 }
 
 static enum approval conflict(struct error *error)
@@ -50,10 +50,8 @@ static enum approval replace(const struct held_item *item, const struct loaded_c
                              int folder, struct error *error)
 {
     enum approval result = APPROVAL_DONE;
-    char random[17];
+    const char *temporary = arena_format(".sbx-%s", random_digits(16));
 
-    random_hex(random, sizeof random);
-    const char *temporary = arena_format(".sbx-%s", random);
     if (loaded_content_create(content, folder, temporary) < 0)
         return fail_errno(error, "cannot write it");
     if (held_path_has_changed(item))
@@ -91,7 +89,7 @@ static bool is_any_path_safe(const struct path_judge *judge, const char *path)
 static enum approval merge_settings(const struct held_item *item, const struct git_config *base,
                                     const struct git_config *held, bool yields, struct error *error)
 {
-    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(item->path), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(AT_FDCWD, path_parent(item->path));
     struct git_config host;
     struct merge merge = {
         .base = base,
@@ -131,9 +129,8 @@ enum approval held_approve(const struct held_item *item, bool yields, struct err
 
     if (held_item_load(item, &base_text, &content) < 0)
         return fail_errno(error, "cannot read %s", item->file);
-    const char *text = buffer_string(&content.bytes);
-    if (!item->is_git_settings || strlen(text) != content.bytes.length ||
-        lstat(item->path, &status) < 0)
+    const char *text = item->is_git_settings ? buffer_text(&content.bytes) : NULL;
+    if (!text || lstat(item->path, &status) < 0)
         return put_content(item, &content, error);
     const struct git_config *base = git_config_parse_confined(base_text);
     const struct git_config *held = base ? git_config_parse_confined(text) : NULL;

@@ -2,7 +2,6 @@
 
 #include "git/files.h"
 #include "git/repository.h"
-#include "util/arena.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -86,10 +85,7 @@ static int create_file(const struct loaded_content *loaded, int dir, const char 
         return -1;
     if (fd_write_all(fd, buffer_string(&loaded->bytes), loaded->bytes.length) == 0)
         return fchmod(fd, loaded->mode & 0777);
-    int problem = errno;
-    unlinkat(dir, name, 0);
-    errno = problem;
-    return -1;
+    return file_abandon(dir, name);
 }
 
 int loaded_content_create(const struct loaded_content *loaded, int dir, const char *name)
@@ -103,11 +99,7 @@ int loaded_content_create(const struct loaded_content *loaded, int dir, const ch
         result = mkdirat(dir, name, loaded->mode & 0777);
     else
         result = create_file(loaded, dir, name);
-    if (result < 0 || geteuid() != 0)
-        return result;
-    if (fstat(dir, &folder) < 0)
-        return -1;
-    return fchownat(dir, name, folder.st_uid, folder.st_gid, AT_SYMLINK_NOFOLLOW);
+    return result < 0 || fstat(dir, &folder) < 0 ? -1 : file_copy_owner(dir, name, &folder);
 }
 
 const char *loaded_content_digest(const struct loaded_content *loaded)

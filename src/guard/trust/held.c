@@ -120,7 +120,7 @@ static int add_tree(struct holding *holding, int parent, const char *name, const
     OWNED_DIR dir = depth < MOST_DEPTH ? dir_open_no_links(parent, name) : NULL;
     if (!dir)
         return -1;
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (add_tree(holding, dir->fd, entry->d_name, path_join(path, entry->d_name), depth + 1) <
             0)
             return -1;
@@ -130,10 +130,7 @@ static int add_tree(struct holding *holding, int parent, const char *name, const
 /* A step can take any name that it can guess. */
 static const char *harmless_name(const char *path)
 {
-    char random[9];
-
-    random_hex(random, sizeof random);
-    return arena_format("%.200s.%s.sbx-held", path_name(path), random);
+    return arena_format("%.200s.%s.sbx-held", path_name(path), random_digits(8));
 }
 
 static const char *overflow_folder(const struct hold_request *request)
@@ -147,12 +144,12 @@ static const char *overflow_folder(const struct hold_request *request)
 static int open_overflow_folder(const struct hold_request *request)
 {
     const char *path = overflow_folder(request);
-    OWNED_FD parent = open_no_links(AT_FDCWD, path_parent(path), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD parent = open_as_folder(AT_FDCWD, path_parent(path));
 
     if (parent < 0)
         return -1;
     mkdirat(parent, HELD_OVERFLOW_FOLDER, 0700);
-    OWNED_FD folder = open_no_links(parent, HELD_OVERFLOW_FOLDER, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(parent, HELD_OVERFLOW_FOLDER);
     if (folder < 0)
         return -1;
     unlinkat(folder, ".gitignore", 0);
@@ -231,7 +228,7 @@ int held_take(const struct hold_request *request, const struct guarded_content *
     struct holding holding = {.request = request, .store = &store};
 
     file_change_mode(AT_FDCWD, parent, ALLPERMS, S_IRUSR | S_IWUSR);
-    OWNED_FD folder = open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(AT_FDCWD, parent);
     /* First, so that it is not live while it is copied. Another scan may have been faster. */
     if (folder < 0 || renameat(folder, path_name(request->path), folder, aside) < 0)
         return errno == ENOENT ? 0 : report_failure(request, "it is live on the host");

@@ -6,9 +6,12 @@
 #include "git/refs.h"
 #include "guard/folder_tree.h"
 #include "guard/trust/history_log.h"
+#include "util/date.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -55,22 +58,21 @@ static int list_folders(const char *common, string_list *folders)
     if (!dir && errno != ENOENT)
         return -1;
     list_push(folders, common);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         list_push(folders, path_join(parent, entry->d_name));
     return 0;
 }
 
 static int add_signed_files(const char *folder, ref_file_list *files)
 {
-    OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD git = open_as_folder(AT_FDCWD, folder);
     const char *const others[] = {pending_heads[0], pending_heads[1], "index"};
     struct ref_store store;
     struct error ignored;
 
     if (ref_store_list(git, &store, &ignored) < 0)
         return -1;
-    list_each (file, &store.files)
-        list_push(files, *file);
+    list_append(files, &store.files);
     for (size_t i = 0; i < COUNT(others); i++) {
         struct ref_file file = {.name = others[i]};
         if (fstatat(git, file.name, &file.status, 0) == 0)
@@ -121,8 +123,7 @@ static int add_pending_heads(int git, const char *name, tip_list *tips)
 /* Fails if git could find a commit there that this does not. */
 static int add_tips(const char *folder, bool is_common, tip_list *tips)
 {
-    OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
-    const size_t prefix = strlen(REF_SYMBOLIC);
+    OWNED_FD git = open_as_folder(AT_FDCWD, folder);
     struct ref_store store;
     struct error ignored;
 
@@ -133,9 +134,9 @@ static int add_tips(const char *folder, bool is_common, tip_list *tips)
     list_each (ref, &store.refs) {
         if (!ref->value)
             continue;
-        if (strncmp(ref->value, REF_SYMBOLIC, prefix) != 0)
+        if (!after_prefix(ref->value, REF_SYMBOLIC))
             add_tip(ref->value, tips);
-        else if (strncmp(ref->value + prefix, "refs/", strlen("refs/")) != 0)
+        else if (!after_prefix(ref->value, REF_SYMBOLIC "refs/"))
             return -1;
     }
     for (size_t i = 0; i < COUNT(pending_heads); i++)
@@ -151,17 +152,15 @@ static int by_id(const void *a, const void *b)
 
 static int append_new_tips(struct history_log *log, tip_list *tips, enum tip_kind kind)
 {
-    size_t size = log->tips.count * sizeof(struct tip);
-    struct tip *known = memcpy(arena_alloc(size + 1), log->tips.items, size);
-    tip_list new = {0};
+    tip_list known = {0}, new = {0};
 
-    qsort(known, log->tips.count, sizeof *known, by_id);
-    if (tips->count)
-        qsort(tips->items, tips->count, sizeof *known, by_id);
+    list_append(&known, &log->tips);
+    list_sort(&known, by_id);
+    list_sort(tips, by_id);
     list_each (tip, tips) {
         bool is_repeated = tip > tips->items && by_id(tip - 1, tip) == 0;
         tip->kind = (unsigned char)kind;
-        if (!is_repeated && !bsearch(tip, known, log->tips.count, sizeof *known, by_id))
+        if (!is_repeated && !list_search(&known, tip, by_id))
             list_push(&new, *tip);
     }
     return history_log_append(log, new.items, new.count);
@@ -191,7 +190,7 @@ static int note_staged(const struct history_log *log, const string_list *folders
         if (!has_changed_since(path, since))
             continue;
         staged.id_size = git_hash_size_in(folders->items[0]);
-        OWNED_FD index = git_file_open(AT_FDCWD, path);
+        OWNED_FD index = open_to_read(AT_FDCWD, path);
         if (!git_index_read(index, *folder, staged.id_size, add_staged_entry, &staged))
             return -1;
     }
@@ -248,39 +247,21 @@ static void note_repository(struct history_log *log, const char *common, bool is
  */
 static bool user_may_have_moved_refs(const char *folder, const char *common, struct timespec since)
 {
-    if (has_changed_since(folder, since))
-        return true;
-    if (has_changed_since(path_join(folder, "FETCH_HEAD"), since))
-        return true;
-    return has_changed_since(path_join(common, "refs/heads"), since);
+    return has_changed_since(folder, since) ||
+           has_changed_since(path_join(folder, "FETCH_HEAD"), since) ||
+           has_changed_since(path_join(common, "refs/heads"), since);
 }
 
 static void note_before_step(const char *folder, const char *common)
 {
     HISTORY_LOG(log);
 
-    if (history_log_open(&log, common, true) < 0 || history_log_lock(&log) < 0)
+    if (history_log_open(&log, common, true) < 0)
         return;
     if (log.is_new)
         history_logs_drop_unused(&log);
     if (log.is_new || user_may_have_moved_refs(folder, common, noted_time(&log)))
         note_repository(&log, common, false);
-}
-
-static void note_after_step(const char *common)
-{
-    HISTORY_LOG(log);
-
-    if (history_log_open(&log, common, true) == 0 && history_log_lock(&log) == 0)
-        note_repository(&log, common, true);
-}
-
-static bool has_string(const struct buffer *strings, const char *wanted)
-{
-    for (size_t at = 0; at < strings->length; at += strlen(strings->data + at) + 1)
-        if (strcmp(strings->data + at, wanted) == 0)
-            return true;
-    return false;
 }
 
 /* Past the limit, a common parent stands for the rest. That can only make more be held. */
@@ -309,11 +290,13 @@ struct history_writer *history_writing_begins(const string_list *writable,
     if (!writer)
         return NULL;
     writer->repositories.limit = SIZE_MAX / 2;
+    string_list commons = {0};
     list_each (folder, git_folders) {
         const char *common = repository_common(*folder);
         note_before_step(*folder, common);
-        if (!has_string(&writer->repositories, common))
-            buffer_add(&writer->repositories, common, strlen(common) + 1);
+        if (!strings_have(&commons, common))
+            buffer_add_field(&writer->repositories, common);
+        list_push(&commons, common);
     }
     string_list marked = folders_to_mark(writable);
     list_each (folder, &marked) {
@@ -328,12 +311,13 @@ void history_writing_ended(struct history_writer *writer)
 {
     if (!writer)
         return;
-    const struct buffer *all = &writer->repositories;
     for (size_t i = 0; i < writer->count; i++)
         writers_leave(writer->markers[i]);
-    for (size_t at = 0; at < all->length; at += strlen(all->data + at) + 1) {
+    buffer_each_field (common, &writer->repositories) {
         ARENA_SCOPE;
-        note_after_step(all->data + at);
+        HISTORY_LOG(log);
+        if (history_log_open(&log, common, true) == 0)
+            note_repository(&log, common, true);
     }
     buffer_free(&writer->repositories);
     free(writer);

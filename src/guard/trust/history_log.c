@@ -11,9 +11,9 @@
 #include "util/folders.h"
 #include "util/loop.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -45,7 +45,7 @@ int history_log_open(struct history_log *log, const char *git, bool creates)
     bool has_birth = status.stx_mask & STATX_BTIME;
     const char *key = has_birth ? arena_format("%llu-%lld.%u", status.stx_ino,
                                                status.stx_btime.tv_sec, status.stx_btime.tv_nsec)
-                                : digest_hex(git, strlen(git));
+                                : digest_string(git);
     /* For a log that has no header yet. Nothing was in the repository before it was made. */
     if (has_birth) {
         log->header.seconds = status.stx_btime.tv_sec;
@@ -54,7 +54,15 @@ int history_log_open(struct history_log *log, const char *git, bool creates)
 
     log->path = arena_format("%s/history/1/repositories/%s", folder_state(), key);
     log->fd = state_file_open(log->path, O_RDWR | (creates ? O_CREAT : 0));
-    return log->fd < 0 ? -1 : 0;
+    if (log->fd < 0 || TEMP_FAILURE_RETRY(flock(log->fd, LOCK_EX)) < 0)
+        return -1;
+    struct history_header header;
+    ssize_t length = pread(log->fd, &header, sizeof header, 0);
+    log->is_new = length != sizeof header;
+    if (!log->is_new)
+        log->header = header;
+    log->header.signature[DIGEST_HEX_SIZE - 1] = '\0';
+    return length < 0 ? -1 : 0;
 }
 
 void history_log_close(struct history_log *log)
@@ -66,37 +74,17 @@ void history_log_close(struct history_log *log)
 void history_logs_drop_unused(const struct history_log *own)
 {
     OWNED_DIR dir = dir_open(path_parent(own->path));
+    string_list names = {0};
     struct stat status;
-    size_t count = 0;
 
-    while (dir && dir_next(dir))
-        count++;
-    if (count < MOST_UNPRUNED_FILES)
+    if (dir_names(dir, &names) < 0 || names.count < MOST_UNPRUNED_FILES)
         return;
-    dir_rewind(dir);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
-        if (strstr(entry->d_name, ".staged") || fstatat(dir->fd, entry->d_name, &status, 0) < 0)
+    list_each (name, &names) {
+        if (strstr(*name, ".staged") || fstatat(dir->fd, *name, &status, 0) < 0)
             continue;
-        if (status.st_mtime + UNUSED_SECONDS < time(NULL) &&
-            unlinkat(dir->fd, entry->d_name, 0) == 0)
-            unlinkat(dir->fd, arena_format("%s.staged", entry->d_name), 0);
+        if (status.st_mtime + UNUSED_SECONDS < time(NULL) && unlinkat(dir->fd, *name, 0) == 0)
+            unlinkat(dir->fd, arena_format("%s.staged", *name), 0);
     }
-}
-
-int history_log_lock(struct history_log *log)
-{
-    struct history_header header;
-
-    if (TEMP_FAILURE_RETRY(flock(log->fd, LOCK_EX)) < 0)
-        return -1;
-    ssize_t length = pread(log->fd, &header, sizeof header, 0);
-    if (length < 0)
-        return -1;
-    log->is_new = length != sizeof header;
-    if (!log->is_new)
-        log->header = header;
-    log->header.signature[DIGEST_HEX_SIZE - 1] = '\0';
-    return 0;
 }
 
 static int write_at(int fd, const void *bytes, size_t length, size_t offset)
@@ -159,21 +147,13 @@ int history_log_trim(struct history_log *log)
     return 1;
 }
 
-/* FNV-1a. */
-static uint64_t mix(uint64_t hash, const void *bytes, size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
-    return hash;
-}
-
 uint64_t staged_fingerprint(const char *path, uint32_t mode, const unsigned char *id,
                             size_t id_size)
 {
     /* Git reads no other bit of a mode. */
     unsigned char kind = S_ISLNK(mode) ? 'l' : mode & S_IXUSR ? 'x' : 'f';
 
-    return mix(mix(mix(0xcbf29ce484222325, id, id_size), &kind, 1), path, strlen(path));
+    return fnv_add(fnv_add(fnv_add(FNV_START, id, id_size), &kind, 1), path, strlen(path));
 }
 
 static int by_value(const void *a, const void *b)
@@ -194,10 +174,9 @@ int history_log_add_staged(const struct history_log *log, const uint64_t *finger
     if (fd < 0 || buffer_read(&old, fd) < 0)
         return -1;
     const size_t known = old.length / size;
-    if (known)
-        qsort(old.data, known, size, by_value);
+    array_sort(old.data, known, size, by_value);
     for (size_t i = 0; i < count; i++)
-        if (!known || !bsearch(&fingerprints[i], old.data, known, size, by_value))
+        if (!array_search(&fingerprints[i], old.data, known, size, by_value))
             buffer_add(&new, &(struct staged){fingerprints[i], log->tips.count}, size);
     errno = ENOMEM;
     return new.full ? -1 : write_at(fd, buffer_string(&new), new.length, known * size);
@@ -225,8 +204,7 @@ size_t history_log_first_staged(const struct history_log *log, const uint64_t *f
  */
 static const char *marker_of(const char *folder)
 {
-    return arena_format("%s/history/1/writers/%s", folder_state(),
-                        digest_hex(folder, strlen(folder)));
+    return arena_format("%s/history/1/writers/%s", folder_state(), digest_string(folder));
 }
 
 int writers_enter(const char *folder)

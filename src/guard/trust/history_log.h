@@ -41,11 +41,12 @@ struct history_log {
 #define HISTORY_LOG(name) \
     __attribute__((cleanup(history_log_close))) struct history_log name = {.fd = -1}
 
-/* These return -1 and errno. `git` is the path of the common git folder. */
+/*
+ * These return -1 and errno. The first takes the path of the common git folder. It locks the log,
+ * which all writing needs, and reads the header.
+ */
 int history_log_open(struct history_log *log, const char *git, bool creates);
 void history_log_close(struct history_log *log);
-/* Takes the lock, which all writing needs, and reads the header. */
-int history_log_lock(struct history_log *log);
 int history_log_write_header(const struct history_log *log);
 int history_log_read_tips(struct history_log *log);
 int history_log_append(struct history_log *log, const struct tip *tips, size_t count);

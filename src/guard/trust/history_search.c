@@ -22,6 +22,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <nettle/base16.h>
@@ -163,14 +164,14 @@ static int tree_has_content(struct search *search, const unsigned char *id, cons
 /* Reads a line "LABEL ID" and moves past it. Returns the id, or NULL if the line is another. */
 static const unsigned char *take_id(const char **at, const char *label, size_t id_size)
 {
-    size_t length = strlen(label);
+    const char *hex = after_prefix(*at, label);
 
-    if (strncmp(*at, label, length) != 0)
+    if (!hex)
         return NULL;
     unsigned char *id = arena_alloc(sizeof((struct node *)0)->id);
-    if (!git_id_parse(*at + length, id_size, id) || (*at)[length + 2 * id_size] != '\n')
+    if (!git_id_parse(hex, id_size, id) || hex[2 * id_size] != '\n')
         return NULL;
-    *at += length + 2 * id_size + 1;
+    *at = hex + 2 * id_size + 1;
     return id;
 }
 
@@ -450,9 +451,7 @@ static void note_losses(const char *common, struct buffer *answer)
 
     for (size_t i = 0; i < count; i++)
         lost[i].kind = TIP_LOST;
-    if (history_log_open(&log, common, false) < 0 || history_log_lock(&log) < 0)
-        return;
-    if (history_log_read_tips(&log) == 0)
+    if (history_log_open(&log, common, false) == 0 && history_log_read_tips(&log) == 0)
         history_log_append(&log, lost, count);
 }
 
@@ -466,7 +465,7 @@ bool history_has_content(const char *path, const struct loaded_content *content)
 
     if (!common || strstr(path + strlen(work_tree), "/.git/"))
         return false;
-    if (history_log_open(&log, common, false) < 0 || history_log_lock(&log) < 0)
+    if (history_log_open(&log, common, false) < 0)
         return false;
     if (history_log_read_tips(&log) < 0 || !log.tips.count)
         return false;

@@ -21,7 +21,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     LOCK_WAIT_MS = 200,
@@ -46,19 +45,18 @@ struct index_edit {
     const char *running_step;
 };
 
+/* It sorts after every item at its path. */
+static int by_path_then_last(const void *path, const void *item)
+{
+    return path_compare(path, ((const struct held_item *)item)->path) ?: 1;
+}
+
 /* The newest item at a path, or NULL. */
 static const struct held_item *item_at(const held_list *items, const char *path)
 {
-    size_t low = 0, high = items->count;
+    size_t end = list_position(items, path, by_path_then_last);
 
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (path_compare(items->items[middle].path, path) <= 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low && strcmp(items->items[low - 1].path, path) == 0 ? &items->items[low - 1] : NULL;
+    return end && strcmp(items->items[end - 1].path, path) == 0 ? &items->items[end - 1] : NULL;
 }
 
 /* Whether git would have written this entry's content, and the old content is there instead. */
@@ -137,7 +135,7 @@ static void edit_entry(void *context, const struct index_entry *entry)
 /* Reads the index and edits it in memory. Returns whether that changed it. */
 static bool edit_in_memory(int git, struct index_edit *edit, struct stat *status)
 {
-    OWNED_FD fd = git_file_open(git, "index");
+    OWNED_FD fd = open_to_read(git, "index");
 
     buffer_free(edit->bytes);
     edit->is_changed = false;
@@ -157,9 +155,7 @@ static int write_index(int lock, struct index_edit *edit, const struct stat *sta
     git_hash(NULL, bytes, checksum_at, edit->id_size, bytes + checksum_at);
     if (fd_write_all(lock, edit->bytes->data, edit->bytes->length) < 0)
         return -1;
-    if (geteuid() == 0 && fchown(lock, status->st_uid, status->st_gid) < 0)
-        return -1;
-    if (fchmod(lock, status->st_mode & 0666) < 0)
+    if (file_copy_owner(lock, "", status) < 0 || fchmod(lock, status->st_mode & 0666) < 0)
         return -1;
     return futimens(lock, (struct timespec[]){status->st_atim, status->st_mtim});
 }
@@ -175,7 +171,7 @@ static int edit_index(const char *work_tree, const held_list *items, bool clears
         return 0;
     const size_t id_size = git_hash_size_in(repository_common(folder));
     struct index_edit edit = {work_tree, items, clears, id_size, &bytes, false, running_step};
-    OWNED_FD git = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD git = open_as_folder(AT_FDCWD, folder);
     /* Most held files are not tracked, and need no lock. */
     if (git < 0 || !edit_in_memory(git, &edit, &status))
         return 0;
@@ -195,22 +191,18 @@ static int edit_index(const char *work_tree, const held_list *items, bool clears
 static void edit_indexes(const held_list *items, bool clears, const char *running_step)
 {
     string_list work_trees = {0};
-    const char *last = "";
 
     list_each (item, items) {
         const char *work_tree = work_tree_of(item->path);
         if (work_tree)
             list_push(&work_trees, work_tree);
     }
-    strings_sort(&work_trees);
-    list_each (work_tree, &work_trees) {
-        if (strcmp(*work_tree, last) != 0 &&
-            edit_index(*work_tree, items, clears, running_step) < 0)
+    strings_sort_unique(&work_trees);
+    list_each (work_tree, &work_trees)
+        if (edit_index(*work_tree, items, clears, running_step) < 0)
             say_error("cannot update git's index in %s (%s), so check `git status` and `git "
                       "ls-files -v` before you commit",
                       *work_tree, errno == EEXIST ? "it is locked" : strerror(errno));
-        last = *work_tree;
-    }
 }
 
 void index_marks_clear(const held_list *items)
@@ -221,13 +213,12 @@ void index_marks_clear(const held_list *items)
 static void update_indexes(const char *workspace, const char *running_step)
 {
     ARENA_SCOPE;
-    held_list all = {0}, own = {0};
+    held_list items = {0};
 
-    held_store_list(&all);
-    list_each (item, &all)
-        if (path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0)
-            list_push(&own, *item);
-    edit_indexes(&own, false, running_step);
+    held_store_list(&items);
+    list_keep(item, &items,
+              path_under(item->path, workspace) || strcmp(item->workspace, workspace) == 0);
+    edit_indexes(&items, false, running_step);
 }
 
 void held_update_indexes(const char *workspace)

@@ -13,6 +13,7 @@
 #include "util/folders.h"
 #include "util/loop.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -106,7 +107,7 @@ static int count_records(struct held_store *store, bool drops_orphans)
     OWNED_DIR dir = dir_open_no_links(store->fd, ".");
 
     store->names.count = store->bytes = 0;
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         /* Under the lock, any other name is a temporary file of a process that was killed. */
         if (!is_record(entry->d_name)) {
             unlinkat(store->fd, entry->d_name, 0);
@@ -122,10 +123,8 @@ int held_store_open(struct held_store *store)
 {
     if (folder_make(store_folder()) < 0)
         return -1;
-    store->fd = open(store_folder(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (store->fd < 0 || TEMP_FAILURE_RETRY(flock(store->fd, LOCK_EX)) < 0)
-        return -1;
-    if (count_records(store, false) < 0)
+    store->fd = folder_lock(store_folder(), LOCK_EX);
+    if (store->fd < 0 || count_records(store, false) < 0)
         return -1;
     bool is_half_full = store->names.count > MOST_ITEMS / 2 || store->bytes > MOST_STORE_BYTES / 2;
     return is_half_full ? count_records(store, true) : 0;
@@ -150,13 +149,12 @@ static void format_header(const struct held_item *item, const char *base, struct
     };
 
     for (size_t i = 0; i < FIELDS; i++)
-        buffer_add(header, fields[i], strlen(fields[i]) + 1);
+        buffer_add_field(header, fields[i]);
 }
 
 int held_store_add(struct held_store *store, struct held_item *item, const char *base,
                    const struct loaded_content *content)
 {
-    char *id = arena_alloc(HELD_ID_LENGTH + 1);
     BUFFER(record, MOST_HEADER);
     struct timespec now;
 
@@ -175,10 +173,9 @@ int held_store_add(struct held_store *store, struct held_item *item, const char 
         store->bytes + record.length > MOST_STORE_BYTES)
         return -1;
 
-    random_hex(id, HELD_ID_LENGTH + 1);
-    const char *key = digest_hex(item->path, strlen(item->path));
-    const char *name = arena_format("%.*s-%s-%zu", KEY_LENGTH, key, id, record.length);
-    item->id = id;
+    item->id = random_digits(HELD_ID_LENGTH);
+    const char *key = digest_string(item->path);
+    const char *name = arena_format("%.*s-%s-%zu", KEY_LENGTH, key, item->id, record.length);
     item->file = path_join(store_folder(), name);
     if (state_file_put(item->file, record.data, record.length) < 0)
         return -1;
@@ -226,11 +223,10 @@ int held_store_list(held_list *items)
 
     if (!dir)
         return errno == ENOENT ? 0 : -1;
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (is_record(entry->d_name) && read_item(entry->d_name, &item))
             list_push(items, item);
-    if (items->count)
-        qsort(items->items, items->count, sizeof item, by_path_then_time);
+    list_sort(items, by_path_then_time);
     return 0;
 }
 

@@ -13,7 +13,6 @@
 #include "util/path.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -23,7 +22,7 @@ enum {
 static const char *record_of(const char *path, const struct loaded_content *loaded)
 {
     const char *both = arena_format("%s %s", loaded_content_digest(loaded), path);
-    const char *digest = digest_hex(both, strlen(both));
+    const char *digest = digest_string(both);
 
     return arena_format("%s/trusted/1/%.2s/%s", folder_state(), digest, digest + 2);
 }
@@ -31,21 +30,17 @@ static const char *record_of(const char *path, const struct loaded_content *load
 static void drop_oldest_if_full(const char *folder)
 {
     OWNED_DIR dir = dir_open(folder);
+    string_list names = {0};
     const char *oldest = NULL;
     struct timespec oldest_time = {0};
-    size_t count = 0;
     struct stat status;
 
-    while (dir && dir_next(dir))
-        count++;
-    if (count < MOST_IN_A_FOLDER)
+    if (dir_names(dir, &names) < 0 || names.count < MOST_IN_A_FOLDER)
         return;
-    dir_rewind(dir);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
-        if (fstatat(dir->fd, entry->d_name, &status, 0) < 0)
-            continue;
-        if (!oldest || time_is_before(status.st_mtim, oldest_time)) {
-            oldest = arena_string(entry->d_name);
+    list_each (name, &names) {
+        if (fstatat(dir->fd, *name, &status, 0) == 0 &&
+            (!oldest || time_is_before(status.st_mtim, oldest_time))) {
+            oldest = *name;
             oldest_time = status.st_mtim;
         }
     }
