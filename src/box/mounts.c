@@ -17,31 +17,24 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/statfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-
-static const char *image_file(const struct box *box)
-{
-    return path_join(layers_metadata(box), "image");
-}
 
 /* Leaves `image` NULL if there is none. */
 static int read_image(const struct box *box, const char **image, struct error *error)
 {
     BUFFER(text, PATH_MAX);
+    int found = box_file_read(layers_metadata(box, "image"), &text, error);
 
-    *image = NULL;
-    if (file_read(AT_FDCWD, image_file(box), &text) < 0)
-        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", image_file(box));
-    *image = arena_string(buffer_string(&text));
-    return 0;
+    *image = found > 0 ? arena_string(buffer_string(&text)) : NULL;
+    return found < 0 ? -1 : 0;
 }
 
 /* Records the image of a box that has none, and refuses any other than the one that it has. */
 static int record_image(struct box *box, const char *image, struct error *error)
 {
+    BUFFER(text, PATH_MAX);
     const char *before;
 
     if (read_image(box, &before, error) < 0)
@@ -54,9 +47,8 @@ static int record_image(struct box *box, const char *image, struct error *error)
         return 0;
     if (box_check_disk(box->folder, error) < 0)
         return -1;
-    if (file_replace(AT_FDCWD, image_file(box), image, strlen(image)) < 0)
-        return fail_errno(error, "cannot write %s", image_file(box));
-    return 0;
+    buffer_add_string(&text, image);
+    return box_file_write(layers_metadata(box, "image"), &text, error);
 }
 
 int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
@@ -68,7 +60,7 @@ int box_recall_image(const char *name, const struct workspace *workspace, struct
         return 0;
     if (box_open(workspace->path, name, &box, error) < 0)
         return error->code == ENOENT ? 0 : -1;
-    int result = box_is_new(&box) ? 0 : stack_reconcile(&box, error) ?: read_image(&box, &policy->rootfs, error);
+    int result = stack_reconcile(&box, error) < 0 ? -1 : read_image(&box, &policy->rootfs, error);
     box_unlock(&box);
     if (policy->rootfs)
         policy->rootfs_origin = (struct origin){.file = arena_format("the image of box %s", name)};
@@ -267,7 +259,7 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
 /* A single file that is granted is a copy inside, which must not outlast its grant. */
 static int record_granted_files(const struct box *box, struct spec *spec, struct error *error)
 {
-    const char *file = path_join(layers_metadata(box), "granted-files");
+    const char *file = layers_metadata(box, "granted-files");
     BUFFER(before, MOST_LIST_BYTES);
     BUFFER(now, MOST_LIST_BYTES);
 
@@ -277,10 +269,7 @@ static int record_granted_files(const struct box *box, struct spec *spec, struct
     list_each (mount, &spec->mounts)
         if (mount->copy && mount->parent->kind == MOUNT_PERSISTENT)
             buffer_add_field(&now, mount->path);
-    if ((before.length || now.length) &&
-        file_replace(AT_FDCWD, file, buffer_string(&now), now.length) < 0)
-        return fail_errno(error, "cannot write %s", file);
-    return 0;
+    return before.length || now.length ? box_file_write(file, &now, error) : 0;
 }
 
 int box_prepare_mounts(struct box *box, const struct policy *policy,

@@ -6,7 +6,6 @@
 
 #include "box/store.h"
 #include "plan/spec.h"
-#include "policy.h"
 
 /*
  * Gives a policy that names no image the one that a box has run on. Otherwise a step without

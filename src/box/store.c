@@ -11,10 +11,8 @@
 #include "util/tree.h"
 
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
@@ -47,6 +45,21 @@ int box_check_name(const char *what, const char *name, struct error *error)
                     "'%.80s' cannot name a %s: use up to %d letters, digits, '.', '_' and '-', "
                     "starting with a letter or digit",
                     name, what, LONGEST_NAME);
+    return 0;
+}
+
+int box_file_read(const char *path, struct buffer *text, struct error *error)
+{
+    if (file_read(AT_FDCWD, path, text) < 0)
+        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", path);
+    return 1;
+}
+
+int box_file_write(const char *path, const struct buffer *text, struct error *error)
+{
+    errno = EFBIG;
+    if (text->full || file_replace(AT_FDCWD, path, buffer_string(text), text->length) < 0)
+        return fail_errno(error, "cannot write %s", path);
     return 0;
 }
 

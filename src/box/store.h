@@ -17,9 +17,9 @@
 #pragma once
 
 #include "util/arena.h"
+#include "util/buffer.h"
 
 #include <jansson.h>
-#include <stdbool.h>
 
 #define BOX_DEFAULT "default"
 
@@ -51,6 +51,10 @@ void box_unlock(struct box *box);
 int box_save(struct box *box, struct error *error);
 /* Of a box that is locked and not live. Its name is free at once, even if this is cut short. */
 int box_remove(struct box *box, struct error *error);
+
+/* For the files in a box's folder. Reading gives 1, or 0 if the file is missing, or -1. */
+int box_file_read(const char *path, struct buffer *text, struct error *error);
+int box_file_write(const char *path, const struct buffer *text, struct error *error);
 
 typedef LIST(struct box) box_list;
 

@@ -3,7 +3,6 @@
 #include "util/words.h"
 
 #include <ctype.h>
-#include <string.h>
 
 struct reader {
     const char *text;

@@ -11,8 +11,6 @@
 #include <nettle/nettle-meta.h>
 #include <nettle/sha1.h>
 #include <nettle/sha2.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 int git_file_read(int fd, struct buffer *content)

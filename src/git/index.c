@@ -1,8 +1,6 @@
 /* The parser of git's index, versions 2 to 4. No I/O. */
 #include "git/index.h"
 
-#include <string.h>
-
 enum {
     HEADER_SIZE = 12,
     STAT_SIZE = 40,

@@ -2,8 +2,6 @@
 
 #include "util/words.h"
 
-#include <string.h>
-
 enum {
     MOST_NAMES_SHOWN = 10,
 };

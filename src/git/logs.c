@@ -7,8 +7,6 @@
 #include "util/path.h"
 #include "util/words.h"
 
-#include <string.h>
-
 enum {
     MOST_BYTES = 1 << 30,
     MOST_VIEW_BYTES = GIT_CONFIG_MOST_BYTES / 2, /* a longer log is shown empty */

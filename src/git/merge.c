@@ -2,8 +2,6 @@
 
 #include "util/words.h"
 
-#include <string.h>
-
 /* One key that the step changed. */
 struct change {
     const struct git_entry *key;

@@ -7,9 +7,9 @@
 #include "util/path.h"
 #include "util/program.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <fnmatch.h>
-#include <string.h>
 
 enum {
     MOST_COMMAND_BYTES = 4096,
@@ -45,17 +45,15 @@ static const char *take_word(const char **text)
     return word;
 }
 
-static bool matches_any(const char *word, const char *const *patterns)
+static bool is_interpreter(const char *name)
 {
-    for (; *patterns; patterns++)
-        if (fnmatch(*patterns, word, 0) == 0)
-            return true;
-    return false;
+    return word_is_among(name, "sh bash dash zsh python node perl ruby") ||
+           fnmatch("python[0-9]*", name, 0) == 0;
 }
 
 static void add_path(string_list *programs, const char *word, const char *from)
 {
-    if (fnmatch("$HOME/*", word, 0) == 0 || fnmatch("${HOME}/*", word, 0) == 0)
+    if (after_prefix(word, "$HOME/") || after_prefix(word, "${HOME}/"))
         word = arena_format("~%s", strchr(word, '/'));
     if (!word[0] || strpbrk(word, "$`*?<>") || strstr(word, "%f"))
         return;
@@ -66,10 +64,6 @@ static void add_path(string_list *programs, const char *word, const char *from)
 
 string_list git_command_programs(const char *command, const char *from)
 {
-    static const char *const leading[] = {"[A-Za-z_]*=*", "exec", "env", "if", "then",
-                                          "else",         "!",    "{",   NULL};
-    static const char *const interpreters[] = {"sh",           "bash", "dash", "zsh",  "python",
-                                               "python[0-9]*", "node", "perl", "ruby", NULL};
     enum expected expected = EXPECT_PROGRAM;
     string_list programs = {0};
 
@@ -82,14 +76,14 @@ string_list git_command_programs(const char *command, const char *from)
             continue;
         }
         const char *word = take_word(&command);
-        if (expected == EXPECT_PROGRAM && matches_any(word, leading))
+        if (expected == EXPECT_PROGRAM && (word_is_among(word, "exec env if then else ! {") ||
+                                           fnmatch("[A-Za-z_]*=*", word, 0) == 0))
             continue;
         if (expected == EXPECT_PROGRAM ? strchr(word, '/') != NULL
                                        : expected == EXPECT_SCRIPT && word[0] != '-')
             add_path(&programs, word, from);
-        bool is_interpreter =
-            expected == EXPECT_PROGRAM && matches_any(path_name(word), interpreters);
-        expected = is_interpreter ? EXPECT_SCRIPT : EXPECT_ARGUMENT;
+        bool takes_script = expected == EXPECT_PROGRAM && is_interpreter(path_name(word));
+        expected = takes_script ? EXPECT_SCRIPT : EXPECT_ARGUMENT;
     }
     return programs;
 }

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "git/user.h"
-#include "util/arena.h"
 
 /* The project's package manager replaces these, and they load far more than themselves. */
 bool git_is_installed_package(const char *program);

@@ -1,6 +1,5 @@
 #include "git/ref_store.h"
 
-#include "git/refs.h"
 #include "util/confined.h"
 #include "util/digest.h"
 #include "util/dir.h"
@@ -13,7 +12,6 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 /* In the git folder itself: `git fsck` would find fault with one that a kill left in refs/. */
@@ -209,7 +207,8 @@ static struct unpack parse_confined(confined_work *work, const void *input)
 
     if (confined_run(&(struct confined){.work = work, .input = input}, &answer) < 0)
         return (struct unpack){.is_short = true};
-    return (struct unpack){arena_slice(answer.data, answer.length), answer.length, false};
+    return (struct unpack){arena_slice(buffer_string(&answer), answer.length), answer.length,
+                           false};
 }
 
 static int parse_tables(struct ref_store *store, struct error *error)

@@ -3,8 +3,6 @@
 #include "util/sorted.h"
 #include "util/words.h"
 
-#include <string.h>
-
 enum {
     MOST_TABLES = 10000,
 };

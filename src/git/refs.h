@@ -8,7 +8,6 @@
 #include "util/arena.h"
 #include "util/buffer.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #define REF_SYMBOLIC "ref: "

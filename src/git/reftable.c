@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <nettle/base16.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     HEADER_SIZE_SHA1 = 24,   /* version 1 */

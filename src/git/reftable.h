@@ -6,7 +6,6 @@
 #pragma once
 
 #include "git/refs.h"
-#include "util/buffer.h"
 
 enum {
     REFTABLE_MOST_BYTES = 1 << 30, /* of a stack, on disk and once read */

@@ -11,7 +11,6 @@
 
 #include <fnmatch.h>
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {

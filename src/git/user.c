@@ -13,7 +13,6 @@
 #include <ctype.h>
 #include <pwd.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_DEPTH = 10,

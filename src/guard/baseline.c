@@ -5,7 +5,6 @@
 #include "util/resolve.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 void baseline_add(struct baseline *baseline, enum baseline_kind kind, const char *path,
                   const char *detail)

@@ -7,8 +7,6 @@
 #include "util/path.h"
 #include "util/say.h"
 
-#include <string.h>
-
 enum {
     MOST_FILES = 1000,
 };

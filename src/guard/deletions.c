@@ -8,7 +8,6 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 

@@ -17,7 +17,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     MOST_BYTES = 1 << 30,

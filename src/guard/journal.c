@@ -16,10 +16,7 @@
 #include "util/path.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "guard/baseline.h"
-#include "util/buffer.h"
 
 enum {
     JOURNAL_TOUCH_MS = 400,

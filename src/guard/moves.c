@@ -6,7 +6,6 @@
  */
 #include "guard/moves.h"
 
-#include "guard/leftovers.h"
 #include "util/date.h"
 #include "util/dir.h"
 #include "util/escape.h"

@@ -3,7 +3,6 @@
 #include "util/path.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 

@@ -14,7 +14,6 @@
 #include "util/words.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #define NOT_KEPT "its earlier version was not kept, or was dropped for room"
@@ -111,8 +110,7 @@ int version_source_open(const struct version_source *source)
 static bool find_source(struct finder *finder, const struct entry *entry,
                         struct version_source *source);
 
-/* Finds the file that a step left at a path: a later step kept or moved it, or it is still there.
- */
+/* Finds the file that a step left at a path: a later step kept or moved it, or it is there. */
 static bool follow_move(struct finder *finder, const struct entry *moved,
                         struct version_source *source)
 {
@@ -440,41 +438,37 @@ static void check_surroundings(struct finder *finder, struct undo_change *change
     }
 }
 
-static int find(struct finder *finder, struct undo_history *history, const string_list *paths,
-                struct error *error)
+static void end_finder(struct finder *finder)
 {
-    struct undo_changes *changes = finder->changes;
-
-    *changes = (struct undo_changes){.history = history};
-    if (collect(finder, history, error) < 0)
-        return -1;
-    list_changes(finder);
-    if (paths && paths->count && narrow(changes, paths, error) < 0)
-        return -1;
-    list_each (change, &changes->list) {
-        const struct entry *first = &finder->entries.items[change->first_entry];
-        if (S_ISREG(change->earlier.mode) && !find_source(finder, first, &change->source)) {
-            change->source.path = NULL;
-            change->omission = NOT_KEPT;
-        }
-        if (finder->looks_at_files && compare(finder, change, error) < 0)
-            return -1;
-    }
-    list_each (change, &changes->list)
-        if (finder->looks_at_files)
-            check_surroundings(finder, change);
-    return 0;
+    path_reader_close(&finder->reader);
+    table_free(&finder->by_final_inode);
 }
 
 int undo_changes_find(struct undo_history *history, const string_list *paths,
                       struct undo_changes *changes, struct error *error)
 {
-    struct finder finder = {.changes = changes, .reader.folder = -1, .looks_at_files = paths};
-    int result = find(&finder, history, paths, error);
+    __attribute__((cleanup(end_finder))) struct finder finder = {changes, .reader.folder = -1,
+                                                                 .looks_at_files = paths};
 
-    path_reader_close(&finder.reader);
-    table_free(&finder.by_final_inode);
-    return result;
+    *changes = (struct undo_changes){.history = history};
+    if (collect(&finder, history, error) < 0)
+        return -1;
+    list_changes(&finder);
+    if (paths && paths->count && narrow(changes, paths, error) < 0)
+        return -1;
+    list_each (change, &changes->list) {
+        const struct entry *first = &finder.entries.items[change->first_entry];
+        if (S_ISREG(change->earlier.mode) && !find_source(&finder, first, &change->source)) {
+            change->source.path = NULL;
+            change->omission = NOT_KEPT;
+        }
+        if (paths && compare(&finder, change, error) < 0)
+            return -1;
+    }
+    list_each (change, &changes->list)
+        if (paths)
+            check_surroundings(&finder, change);
+    return 0;
 }
 
 const char *undo_change_name(const struct undo_changes *changes, const struct undo_change *change)

@@ -3,7 +3,6 @@
 #include "git/files.h"
 #include "git/index.h"
 #include "git/obeyed.h"
-#include "git/repository.h"
 #include "guard/trust/held.h"
 #include "util/date.h"
 #include "util/fd.h"
@@ -15,7 +14,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -164,10 +162,9 @@ static int by_path(const void *a, const void *b)
 
 static void clear_marks(const char *index, struct search *search)
 {
-    OWNED_FD fd = open_to_read(AT_FDCWD, index);
     BUFFER(bytes, INDEX_MOST_BYTES);
 
-    if (fd < 0 || buffer_read(&bytes, fd) < 0)
+    if (git_file_load(AT_FDCWD, index, &bytes) < 0)
         return;
     /* An index does not say whether it has SHA-1 or SHA-256. */
     for (size_t hash_size = 20; hash_size <= 32; hash_size += 12) {

@@ -58,7 +58,7 @@ static bool is_closed(int folder, const char *name)
 {
     OWNED_FD fd = open_to_read(folder, name);
 
-    return fd >= 0 && file_find_writer(fd) == 0;
+    return file_find_writer(fd) == 0;
 }
 
 /* `cp -p` can leave the size and the time as they were. */

@@ -10,8 +10,6 @@
 
 #include "undo/state.h"
 
-#include <sys/stat.h>
-
 enum undo_kind {
     UNDO_NAME,     /* no content is lost: mkdir, symlink, mknod, chmod, and link, with its source */
     UNDO_WRITE,    /* an open for writing, which may make the file, or truncate */

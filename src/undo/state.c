@@ -1,5 +1,6 @@
 #include "undo/state.h"
 
+#include "git/files.h"
 #include "git/index.h"
 #include "undo/table.h"
 #include "util/date.h"
@@ -107,10 +108,9 @@ bool path_is_git_index(const char *path)
 
 uint64_t state_index_digest(int folder, const char *name)
 {
-    OWNED_FD fd = open_to_read(folder, name);
     BUFFER(bytes, INDEX_MOST_BYTES);
 
-    if (fd < 0 || buffer_read(&bytes, fd) < 0)
+    if (git_file_load(folder, name, &bytes) < 0)
         return 0;
     ARENA_SCOPE;
     const char *text = git_staging_digest(buffer_string(&bytes), bytes.length);

@@ -10,6 +10,7 @@
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -17,7 +18,6 @@
 #include <sys/file.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Empty files. The first two say what they have to say by their time, the third by its size. */
@@ -111,18 +111,14 @@ uint64_t undo_store_limit(int folder)
 
 bool undo_store_is_build_output(const char *path)
 {
-    static const char *const folders[] = {
-        "node_modules", ".venv", "venv",  "__pycache__", "target", "build",
-        "dist",         "out",   ".next", ".gradle",     ".tox",   ".cache",
-    };
-
     for (const char *end; (end = strchr(path, '/')); path = end + 1) {
-        size_t length = end - path;
-        if (strncmp(path, ".git/", length + 1) == 0)
+        ARENA_SCOPE;
+        const char *name = arena_slice(path, end - path);
+        if (strcmp(name, ".git") == 0)
             return false;
-        for (size_t i = 0; i < COUNT(folders); i++)
-            if (strncmp(path, folders[i], length) == 0 && !folders[i][length])
-                return true;
+        if (word_is_among(name, "node_modules .venv venv __pycache__ target build dist out .next "
+                                ".gradle .tox .cache"))
+            return true;
     }
     return false;
 }
@@ -204,15 +200,14 @@ static uint64_t drop_files(struct stored_step *step, enum drop_order order, uint
     OWNED_FD fd = openat(folder, JOURNAL_FILE, O_RDWR | O_CLOEXEC);
     BUFFER(bytes, LARGEST_JOURNAL);
     LIST(struct stored_file) files = {0};
-    char workspace[PATH_MAX] = "";
+    const char *workspace = link_read(folder, "../" WORKSPACE_LINK);
     uint64_t dropped = 0;
     struct stat status;
 
     if (fd < 0 || buffer_read(&bytes, fd) < 0 || bytes.length < sizeof(struct undo_journal))
         return 0;
     struct undo_journal *journal = (void *)bytes.data;
-    if (journal->length > bytes.length ||
-        readlinkat(folder, "../" WORKSPACE_LINK, workspace, sizeof workspace - 1) < 0)
+    if (journal->length > bytes.length || !workspace)
         return 0;
     journal_each (record, journal) {
         struct version_name name = journal_version_name(&record->before);

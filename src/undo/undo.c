@@ -12,7 +12,6 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 

@@ -9,7 +9,6 @@
 #include "util/words.h"
 
 #include <fnmatch.h>
-#include <string.h>
 
 enum comparison {
     COMPARED_SAME,

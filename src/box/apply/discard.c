@@ -11,7 +11,6 @@
 #include "util/say.h"
 #include "util/sorted.h"
 
-#include <string.h>
 #include <unistd.h>
 
 /* A move keeps a file's size and time, also where it has to copy. */
@@ -66,14 +65,12 @@ int only_copy_check(struct box *box, const string_list *paths, struct error *err
 
 static const char *partial_apply_mark(const struct box *box)
 {
-    return path_join(layers_metadata(box), "leftovers");
+    return layers_metadata(box, "leftovers");
 }
 
 int box_mark_partial_apply(const struct box *box, struct error *error)
 {
-    if (file_replace(AT_FDCWD, partial_apply_mark(box), "", 0) < 0)
-        return fail_errno(error, "cannot write %s", partial_apply_mark(box));
-    return 0;
+    return box_file_write(partial_apply_mark(box), &(struct buffer){0}, error);
 }
 
 static int prune_stage(void *box, struct error *error)

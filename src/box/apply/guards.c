@@ -17,8 +17,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdint.h>
-#include <string.h>
 #include <unistd.h>
 
 #define VERSION "2"
@@ -38,11 +36,11 @@ static int save_rules(const struct box *box, const struct buffer *text, struct e
 
     if (text->full)
         return fail(error, "box %s cannot remember so many guards", box->name);
-    if (access(path, F_OK) < 0 &&
-        (folder_make(rules_folder(box)) < 0 ||
-         file_replace(AT_FDCWD, path, buffer_string(text), text->length) < 0))
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (folder_make(rules_folder(box)) < 0)
         return fail_errno(error, "cannot write %s", path);
-    return 0;
+    return box_file_write(path, text, error);
 }
 
 static void put_rule(struct buffer *text, enum rule_kind kind, const char *path, const char *glob)
@@ -79,9 +77,9 @@ int guards_remember(const struct box *box, const struct spec *spec, struct error
     return save_rules(box, &text, error);
 }
 
-typedef int set_reader(void *context, const struct buffer *text, struct error *error);
+typedef LIST(struct buffer) set_list; /* whose bytes are in the arena */
 
-static int read_sets(const struct box *box, set_reader *take, void *context, struct error *error)
+static int read_sets(const struct box *box, set_list *sets, struct error *error)
 {
     OWNED_DIR dir = dir_open(rules_folder(box));
 
@@ -93,32 +91,33 @@ static int read_sets(const struct box *box, set_reader *take, void *context, str
             continue;
         if (file_read(dir->fd, entry->d_name, &text) < 0)
             return fail_errno(error, "cannot read %s/%s", rules_folder(box), entry->d_name);
-        if (take(context, &text, error) < 0)
-            return -1;
+        list_push(sets, (struct buffer){.data = arena_slice(buffer_string(&text), text.length),
+                                        .length = text.length});
     }
     return 0;
 }
 
-static int copy_set(void *box, const struct buffer *text, struct error *error)
-{
-    return save_rules(box, text, error);
-}
-
 int guards_inherit(const struct box *from, const struct box *to, struct error *error)
 {
-    return read_sets(from, copy_set, (void *)to, error);
+    set_list sets = {0};
+
+    if (read_sets(from, &sets, error) < 0)
+        return -1;
+    list_each (set, &sets)
+        if (save_rules(to, set, error) < 0)
+            return -1;
+    return 0;
 }
 
 /*
  * A set with no version is 0.1.0's, which did not tell policy files and wiring from other
  * guards. So no content passes any of its guards, as none did then.
  */
-static int add_set(void *classifier, const struct buffer *text, struct error *error)
+static void add_set(struct classifier *classifier, const struct buffer *text)
 {
     const char *end = buffer_string(text) + text->length;
     bool tells_kinds = strcmp(buffer_string(text), VERSION) == 0;
 
-    (void)error;
     classifier_begin_rules(classifier);
     for (const char *at = buffer_string(text); at < end;) {
         const char *rule = at, *glob = rule + strlen(rule) + 1;
@@ -129,10 +128,9 @@ static int add_set(void *classifier, const struct buffer *text, struct error *er
             continue;
         bool is_known = rule[0] == RULE_UNGUARD ||
                         (tells_kinds && (rule[0] == RULE_GUARD || rule[0] == RULE_NAME));
-        classifier_add_rule(classifier, is_known ? (enum rule_kind)rule[0] : RULE_PROTECT,
-                            arena_string(rule + 1), arena_string(glob));
+        classifier_add_rule(classifier, is_known ? (enum rule_kind)rule[0] : RULE_PROTECT, rule + 1,
+                            glob);
     }
-    return 0;
 }
 
 /*
@@ -232,9 +230,15 @@ static const struct tree_view *view_of(const struct changes *changes)
 int guarded_open(struct changes *changes, struct error *error)
 {
     const struct box *box = changes->stage.box;
+    set_list sets = {0};
+
     changes->view = view_of(changes);
     changes->classifier = classifier_new(box->workspace, &changes->stage.paths);
-    return read_sets(box, add_set, changes->classifier, error);
+    if (read_sets(box, &sets, error) < 0)
+        return -1;
+    list_each (set, &sets)
+        add_set(changes->classifier, set);
+    return 0;
 }
 
 /* An empty .vscode or hooks folder would do no harm, but the user did not ask for one. */

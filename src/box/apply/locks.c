@@ -5,13 +5,10 @@
 #include "box/repository/ref_sides.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
-#include "util/pack.h"
 #include "util/path.h"
 #include "util/words.h"
 
 #include <errno.h>
-#include <stdint.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -11,7 +11,6 @@
 #include <limits.h>
 #include <linux/limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>

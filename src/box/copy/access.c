@@ -6,7 +6,6 @@
 #include <fnmatch.h>
 #include <linux/limits.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 static int move_to(struct tree_walk *walk, enum tree_side side, int folder, struct stat *status)
 {

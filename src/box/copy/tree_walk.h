@@ -8,8 +8,6 @@
 #include "util/dir.h"
 #include "util/fd.h"
 
-#include <sys/stat.h>
-
 enum tree_side {
     TREE_FROM,
     TREE_TO,

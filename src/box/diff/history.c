@@ -4,7 +4,6 @@
 #include "util/words.h"
 
 #include <fnmatch.h>
-#include <string.h>
 
 enum {
     MOST_LOG_BYTES = 64 << 20,

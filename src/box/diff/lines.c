@@ -1,9 +1,7 @@
 /* Myers's greedy search. It goes a bounded way ahead, keeps its best path and restarts there. */
 #include "box/diff/lines.h"
 
-#include <stdbool.h>
 #include <stdint.h>
-#include <string.h>
 
 enum {
     CONTEXT = 3,

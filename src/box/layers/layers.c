@@ -12,9 +12,7 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -304,9 +302,9 @@ int layers_of(struct box *box, const char *part, string_list *layers, struct err
     return find_layers(box, part, SIZE_MAX, NULL, layers, error);
 }
 
-const char *layers_metadata(const struct box *box)
+const char *layers_metadata(const struct box *box, const char *name)
 {
-    return path_join(stack_top(box), "notes");
+    return path_join(path_join(stack_top(box), "notes"), name);
 }
 
 int layers_drop_files(struct box *box, struct error *error)

@@ -59,7 +59,7 @@ int layers_of(struct box *box, const char *part, string_list *layers, struct err
  * The top layer's notes/: sbx's own files about it, which go with a snapshot, rollback or fork.
  * Layers share them by hard links, so replace one with file_replace(), and never write in place.
  */
-const char *layers_metadata(const struct box *box);
+const char *layers_metadata(const struct box *box, const char *name);
 /* Gives a new layer those files and the git settings of another. Returns -1 and errno. */
 int copy_layer_metadata(const char *from, const char *to);
 

@@ -15,8 +15,6 @@
 #include "util/say.h"
 #include "util/sorted.h"
 
-#include <fcntl.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -49,9 +47,9 @@ static int keep_moved(const struct box *box, const private_folder_list *folders,
                       struct error *error)
 {
     /* The record has whole seconds. */
-    const time_t created = json_integer_value(json_object_get(box->record, "created")) + 1;
-    struct leftovers leftovers = {
-        .base = AT_FDCWD, .began = nanoseconds((struct statx_timestamp){.tv_sec = created})};
+    struct statx_timestamp created = {
+        .tv_sec = json_integer_value(json_object_get(box->record, "created")) + 1};
+    struct leftovers leftovers = {.base = AT_FDCWD, .began = nanoseconds(created)};
 
     entry_ignore_modes();
     leftovers_list(&leftovers, folders);

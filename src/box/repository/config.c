@@ -1,7 +1,5 @@
 #include "box/repository/config.h"
 
-#include "box/layers/layers.h"
-#include "git/config.h"
 #include "git/files.h"
 #include "git/logs.h"
 #include "guard/classifier/classifier.h"
@@ -19,7 +17,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {

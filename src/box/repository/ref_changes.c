@@ -11,7 +11,6 @@
 #include "util/sorted.h"
 
 #include <errno.h>
-#include <string.h>
 
 /* One for all the refs of a folder, whose files are then compared like any others. */
 static bool add_whole(struct changes *changes, const struct git_context *context,

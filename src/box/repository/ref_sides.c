@@ -5,8 +5,6 @@
  */
 #include "box/repository/ref_sides.h"
 
-#include "box/layers/layers.h"
-#include "git/refs.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -15,10 +13,8 @@
 #include "util/sorted.h"
 #include "util/words.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 #define VERSION "1"
@@ -30,7 +26,7 @@ struct fields {
 
 static const char *base_file(const struct box *box, const char *folder)
 {
-    return arena_format("%s/" PREFIX "%s", layers_metadata(box), digest_string(folder));
+    return layers_metadata(box, arena_format(PREFIX "%s", digest_string(folder)));
 }
 
 /* NULL for an empty one, and past the end. */
@@ -62,8 +58,9 @@ static int ref_base_load(const struct box *box, const char *folder, struct ref_b
     BUFFER(text, REFTABLE_MOST_BYTES);
 
     *base = (struct ref_base){.folder = folder};
-    if (file_read(AT_FDCWD, file, &text) < 0)
-        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", file);
+    int found = box_file_read(file, &text, error);
+    if (found <= 0)
+        return found;
     struct fields in = {buffer_string(&text), buffer_string(&text) + text.length};
     if (!take_header(&in, base))
         return fail(error, "%s is damaged or from a newer sbx (remove it)", file);
@@ -80,7 +77,6 @@ static int ref_base_load(const struct box *box, const char *folder, struct ref_b
 
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error)
 {
-    const char *file = base_file(box, base->folder);
     BUFFER(text, REFTABLE_MOST_BYTES);
 
     buffer_add_field(&text, VERSION);
@@ -97,10 +93,7 @@ int ref_base_save(const struct box *box, const struct ref_base *base, struct err
             buffer_add_field(&text, entry->key);
         buffer_add_field(&text, "");
     }
-    errno = EFBIG;
-    if (text.full || file_replace(AT_FDCWD, file, text.data, text.length) < 0)
-        return fail_errno(error, "cannot write %s", file);
-    return 0;
+    return box_file_write(base_file(box, base->folder), &text, error);
 }
 
 bool ref_base_exists(const struct box *box, const char *folder)
@@ -131,13 +124,13 @@ bool ref_base_has_signature(const struct box *box, const char *folder, const cha
 
 string_list ref_base_folders(const struct box *box)
 {
-    OWNED_DIR metadata = dir_open(layers_metadata(box));
+    OWNED_DIR metadata = dir_open(layers_metadata(box, ""));
     string_list folders = {0};
     struct ref_base base;
 
     dir_each (entry, metadata)
         if (after_prefix(entry->d_name, PREFIX) &&
-            read_header(path_join(layers_metadata(box), entry->d_name), &base))
+            read_header(layers_metadata(box, entry->d_name), &base))
             list_push(&folders, base.folder);
     return folders;
 }

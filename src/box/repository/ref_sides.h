@@ -7,7 +7,6 @@
 #pragma once
 
 #include "box/stage/state.h"
-#include "box/store.h"
 #include "git/ref_store.h"
 
 struct ref_base {

@@ -10,7 +10,6 @@
 #include "util/words.h"
 
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -117,35 +116,25 @@ static struct ref_base given_base(const struct ref_sides *sides, const char *sig
                              refs_updated(&sides->host.refs, &conflicts)};
 }
 
-static bool has_table(const const_entry_list *staged, const char *name)
-{
-    list_each (entry, staged)
-        if (strcmp((*entry)->name, path_name(name)) == 0)
-            return true;
-    return false;
-}
-
-static bool is_listed(const ref_file_list *tables, const char *name)
-{
-    list_each (table, tables)
-        if (strcmp(path_name(table->name), name) == 0)
-            return true;
-    return false;
-}
-
 /* The box's stack becomes a copy of the host's tables, and one more with its own changes. */
 static int write_tables(int view, const struct ref_sides *sides, struct error *error)
 {
-    list_each (table, &sides->host.tables)
-        if (!has_table(&sides->staged.tables, table->name) &&
+    string_list staged = {0}, listed = {0};
+
+    list_each (entry, &sides->staged.tables)
+        list_push(&staged, (*entry)->name);
+    list_each (table, &sides->host.tables) {
+        list_push(&listed, path_name(table->name));
+        if (!strings_have(&staged, path_name(table->name)) &&
             ref_store_put(view, table->name, table->bytes, table->size, error) < 0)
             return -1;
+    }
     if (ref_store_write(view, &sides->host, &sides->updates, error) < 0)
         return -1;
     OWNED_FD folder = open_as_folder(view, "reftable");
-    list_each (entry, &sides->staged.tables)
-        if (!is_listed(&sides->host.tables, (*entry)->name))
-            unlinkat(folder, (*entry)->name, 0);
+    list_each (name, &staged)
+        if (!strings_have(&listed, *name))
+            unlinkat(folder, *name, 0);
     return 0;
 }
 

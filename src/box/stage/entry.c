@@ -9,7 +9,6 @@
 #include <limits.h>
 #include <sched.h>
 #include <stdint.h>
-#include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 

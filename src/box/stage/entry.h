@@ -9,7 +9,6 @@
 #include "util/arena.h"
 #include "util/buffer.h"
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 /* The name of a file while sbx is writing it. It is ignored on both sides. */

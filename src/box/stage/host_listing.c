@@ -11,9 +11,7 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -21,11 +19,6 @@ enum {
     NAMES_A_TURN = 2000,
     NAMES_A_FOLDER = 20, /* what opening one costs */
 };
-
-static const char *listing_file(const struct box *box)
-{
-    return path_join(layers_metadata(box), "listing");
-}
 
 static uint64_t hash_of(const char *text)
 {
@@ -58,9 +51,10 @@ void host_listing_begin(struct host_listing_writer *writer, const struct box *bo
 
     stop(writer);
     /* A snapshot may share the old file. */
-    unlink(listing_file(box));
+    unlink(layers_metadata(box, "listing"));
     *writer = (struct host_listing_writer){
-        .file = open(listing_file(box), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+        .file =
+            open(layers_metadata(box, "listing"), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
         .since = since,
         .folders.limit = MOST_BYTES,
     };
@@ -121,7 +115,7 @@ static void read_hashes(struct host_listing *listing)
 
     listing->is_read = true;
     hashes->limit = MOST_BYTES;
-    file_read(AT_FDCWD, listing_file(listing->box), hashes);
+    file_read(AT_FDCWD, layers_metadata(listing->box, "listing"), hashes);
     if (hashes->length < sizeof header || by_bytes(hashes->data, &header) != 0)
         buffer_free(hashes);
     else

@@ -8,7 +8,6 @@
 #pragma once
 
 #include "box/layers/layers.h"
-#include "util/buffer.h"
 
 #include <time.h>
 

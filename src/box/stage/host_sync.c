@@ -15,9 +15,7 @@
 #include "util/sorted.h"
 
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 struct walk {

@@ -6,6 +6,7 @@
  */
 #include "box/stage/merge_base.h"
 
+#include "box/store.h"
 #include "git/index.h"
 #include "util/digest.h"
 #include "util/fd.h"
@@ -13,10 +14,7 @@
 #include "util/path.h"
 #include "util/sorted.h"
 
-#include <errno.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define VERSION "1"
 
@@ -58,8 +56,9 @@ int merge_bases_load(const char *file, struct merge_bases *bases, struct error *
     BUFFER(text, MOST_BYTES);
 
     *bases = (struct merge_bases){0};
-    if (file_read(AT_FDCWD, file, &text) < 0)
-        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", file);
+    int found = box_file_read(file, &text, error);
+    if (found <= 0)
+        return found;
     if (!merge_bases_parse(&text, bases))
         return fail(error,
                     "%s is damaged or from a newer sbx (remove it, and what the host has at any "
@@ -93,10 +92,7 @@ int merge_bases_save(const char *file, struct merge_bases *bases, struct error *
                       one->since.tv_nsec, one->flags, one->mode, one->signature, one->digest,
                       one->path, '\0');
     }
-    errno = EFBIG;
-    if (text.full || file_replace(AT_FDCWD, file, text.data, text.length) < 0)
-        return fail_errno(error, "cannot write %s", file);
-    return 0;
+    return box_file_write(file, &text, error);
 }
 
 size_t merge_bases_first_from(const struct merge_bases *bases, const char *path)

@@ -6,7 +6,6 @@
 
 #include <fnmatch.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/xattr.h>
 
 static bool is_frozen(const struct entry *entry)

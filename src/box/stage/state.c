@@ -13,7 +13,6 @@
 #include "util/sorted.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -47,11 +46,6 @@ struct inherited {
     struct timespec since;
     bool was_missing, was_moved;
 };
-
-static const char *metadata_file(const struct box *box, const char *name)
-{
-    return path_join(layers_metadata(box), name);
-}
 
 /* Git's objects are named by their content, so one that comes back undoes nothing. */
 static bool was_deleted_in_step(struct walk *walk, const struct entry *entry,
@@ -253,11 +247,11 @@ static int scan(const struct box *box, const staged_root_list *roots, enum walk_
         .stage = stage, .job = job, .error = error};
 
     stage->box = box;
-    stage->lock = folder_lock(layers_metadata(box), LOCK_EX);
+    stage->lock = folder_lock(layers_metadata(box, ""), LOCK_EX);
     if (stage->lock < 0)
-        return fail_errno(error, "cannot lock %s", layers_metadata(box));
+        return fail_errno(error, "cannot lock %s", layers_metadata(box, ""));
     if (stage_load_bases(box, &stage->bases, error) < 0 ||
-        merge_bases_load(metadata_file(box, BEGAN), &walk.began, error) < 0)
+        merge_bases_load(layers_metadata(box, BEGAN), &walk.began, error) < 0)
         return -1;
     /* With no time known, all that the host has counts as new. */
     if (walk.began.all.count)
@@ -320,7 +314,7 @@ int stage_open(struct box *box, bool prunes, struct stage_state *stage, struct e
 
 int stage_load_bases(const struct box *box, struct merge_bases *bases, struct error *error)
 {
-    return merge_bases_load(metadata_file(box, MERGE_BASES), bases, error);
+    return merge_bases_load(layers_metadata(box, MERGE_BASES), bases, error);
 }
 
 struct merge_base *stage_edit_base(struct stage_state *stage, const struct entry *entry)
@@ -337,7 +331,7 @@ void stage_reset_base(struct stage_state *stage, const struct entry *entry, enum
 
 int stage_save(struct stage_state *stage, struct error *error)
 {
-    return merge_bases_save(metadata_file(stage->box, MERGE_BASES), &stage->bases, error);
+    return merge_bases_save(layers_metadata(stage->box, MERGE_BASES), &stage->bases, error);
 }
 
 void stage_close(struct stage_state *stage)
@@ -409,7 +403,7 @@ static void await_later_dates(int file, struct timespec now)
 struct timespec box_step_time(const struct box *box)
 {
     ARENA_SCOPE;
-    OWNED_FD metadata = open(layers_metadata(box), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD metadata = open(layers_metadata(box, ""), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
@@ -420,14 +414,14 @@ struct timespec box_step_time(const struct box *box)
 static int record_step_start(const struct box *box, struct timespec now, struct error *error)
 {
     ARENA_SCOPE;
-    OWNED_FD lock = folder_lock(layers_metadata(box), LOCK_EX);
+    OWNED_FD lock = folder_lock(layers_metadata(box, ""), LOCK_EX);
     string_list within = {0};
     struct repositories found = {.within = &within};
     struct merge_bases began = {0};
     staged_root_list roots;
 
     if (lock < 0)
-        return fail_errno(error, "cannot lock %s", layers_metadata(box));
+        return fail_errno(error, "cannot lock %s", layers_metadata(box, ""));
     if (layers_peek_roots(box, &roots, error) < 0)
         return -1;
     merge_bases_add(&began, "/", now);
@@ -440,7 +434,7 @@ static int record_step_start(const struct box *box, struct timespec now, struct 
         if (digest)
             merge_bases_add(&began, index, now)->digest = digest;
     }
-    return merge_bases_save(metadata_file(box, BEGAN), &began, error);
+    return merge_bases_save(layers_metadata(box, BEGAN), &began, error);
 }
 
 static int scan_or_say(const struct box *box)

@@ -12,8 +12,6 @@
 #include "util/path.h"
 #include "util/resolve.h"
 
-#include <string.h>
-
 struct file_id {
     dev_t device;
     ino_t inode;

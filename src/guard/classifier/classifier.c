@@ -16,7 +16,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define OBEYED "the host would run or obey it"

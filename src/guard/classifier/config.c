@@ -11,8 +11,6 @@
 #include "util/resolve.h"
 #include "util/words.h"
 
-#include <string.h>
-
 struct judge {
     struct path_judge base;
     const struct classifier *classifier;

@@ -5,7 +5,6 @@
 #include "util/confined.h"
 #include "util/path.h"
 
-#include <string.h>
 #include <unistd.h>
 
 enum {

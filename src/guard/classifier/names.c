@@ -11,7 +11,6 @@
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 const struct git_name git_names[] = {

@@ -12,8 +12,6 @@
 #include "util/resolve.h"
 
 #include <fcntl.h>
-#include <stdint.h>
-#include <string.h>
 
 enum {
     FRESH_MS = 1000,

@@ -13,8 +13,6 @@
 #include "util/path.h"
 #include "util/sorted.h"
 
-#include <string.h>
-
 static bool is(const char *text, const char *word)
 {
     return strcmp(text, word) == 0;

@@ -3,8 +3,6 @@
 
 #include "guard/classifier/names.h"
 
-#include <time.h>
-
 enum {
     OBEYED_CACHE_SIZE = 32,
 };

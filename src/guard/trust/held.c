@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -21,9 +20,14 @@ enum {
 /* One hold. A folder gives an item for each file in it. */
 struct holding {
     const struct hold_request *request;
-    struct held_store *store;
+    struct held_store store;
     held_list items;
 };
+
+static void end_holding(struct holding *holding)
+{
+    fd_close(&holding->store.fd);
+}
 
 static const char *shown_path(const struct hold_request *request, const char *path)
 {
@@ -44,7 +48,7 @@ static int report_stored(const struct holding *holding)
     const struct hold_request *request = holding->request;
 
     list_each (item, &holding->items)
-        held_store_drop_superseded(holding->store, item);
+        held_store_drop_superseded(&holding->store, item);
     log_hold(request, holding->items.items[0].id);
     say("held %s: %s (see `sbx audit held`, then `sbx audit approve` or `sbx audit reject`)",
         shown_path(request, request->path), request->why);
@@ -94,7 +98,7 @@ static int add_item(struct holding *holding, const char *path, const struct load
         .host_digest = host_digest(path),
     };
 
-    if (held_store_add(holding->store, &item, is_settings ? request->git_settings_base : NULL,
+    if (held_store_add(&holding->store, &item, is_settings ? request->git_settings_base : NULL,
                        content) < 0)
         return -1;
     list_push(&holding->items, item);
@@ -173,13 +177,12 @@ static int copy_file(int from, int folder, const char *name)
 int held_keep_content(const struct hold_request *request, const struct guarded_content *content)
 {
     ARENA_SCOPE;
-    HELD_STORE(store);
-    struct holding holding = {.request = request, .store = &store};
+    __attribute__((cleanup(end_holding))) struct holding holding = {request, .store.fd = -1};
     LOADED_CONTENT(loaded);
 
     int result = guarded_content_load(content, &loaded);
     if (result == 0)
-        result = held_store_open(&store);
+        result = held_store_open(&holding.store);
     if (result == 0)
         result = add_item(&holding, request->path, &loaded);
     if (result == 0)
@@ -224,8 +227,7 @@ int held_take(const struct hold_request *request, const struct guarded_content *
 {
     ARENA_SCOPE;
     const char *parent = path_parent(request->path), *aside = harmless_name(request->path);
-    HELD_STORE(store);
-    struct holding holding = {.request = request, .store = &store};
+    __attribute__((cleanup(end_holding))) struct holding holding = {request, .store.fd = -1};
 
     file_change_mode(AT_FDCWD, parent, ALLPERMS, S_IRUSR | S_IWUSR);
     OWNED_FD folder = open_as_folder(AT_FDCWD, parent);
@@ -235,7 +237,8 @@ int held_take(const struct hold_request *request, const struct guarded_content *
     if (replacement)
         put_replacement(request, folder, replacement);
 
-    if (held_store_open(&store) == 0 && add_tree(&holding, folder, aside, request->path, 0) == 0) {
+    if (held_store_open(&holding.store) == 0 &&
+        add_tree(&holding, folder, aside, request->path, 0) == 0) {
         if (tree_remove(folder, aside) < 0)
             say_error("cannot remove %s: %s", shown_path(request, path_join(parent, aside)),
                       strerror(errno));

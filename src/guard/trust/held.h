@@ -69,19 +69,15 @@ struct held_item {
 
 typedef LIST(struct held_item) held_list;
 
-/* The store while items are being added. It is locked until the end of its scope. */
+/* The store while items are being added. It is locked until `fd` is closed. */
 struct held_store {
     int fd;
     string_list names;
     size_t bytes;
 };
 
-#define HELD_STORE(name) \
-    __attribute__((cleanup(held_store_close))) struct held_store name = {.fd = -1}
-
 /* These return -1 and errno. */
 int held_store_open(struct held_store *store);
-void held_store_close(struct held_store *store);
 /* `base` may be NULL. A store that has reached its bounds gives EDQUOT. */
 int held_store_add(struct held_store *store, struct held_item *item, const char *base,
                    const struct loaded_content *content);

@@ -15,7 +15,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     CLOCK_TICK_NS = 20000000, /* by which a file's time may lag */

@@ -4,8 +4,6 @@
  */
 #include "guard/trust/history_log.h"
 
-#include "util/arena.h"
-#include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -14,9 +12,7 @@
 #include "util/sorted.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -163,8 +159,7 @@ static int by_value(const void *a, const void *b)
     return (one > other) - (one < other);
 }
 
-int history_log_add_staged(const struct history_log *log, const uint64_t *fingerprints,
-                           size_t count)
+int history_log_add_staged(const struct history_log *log, uint64_t *fingerprints, size_t count)
 {
     OWNED_FD fd = open(staged_path(log), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     const size_t size = sizeof(struct staged);
@@ -175,8 +170,10 @@ int history_log_add_staged(const struct history_log *log, const uint64_t *finger
         return -1;
     const size_t known = old.length / size;
     array_sort(old.data, known, size, by_value);
+    array_sort(fingerprints, count, sizeof *fingerprints, by_value);
     for (size_t i = 0; i < count; i++)
-        if (!array_search(&fingerprints[i], old.data, known, size, by_value))
+        if ((!i || fingerprints[i - 1] != fingerprints[i]) &&
+            !array_search(&fingerprints[i], old.data, known, size, by_value))
             buffer_add(&new, &(struct staged){fingerprints[i], log->tips.count}, size);
     errno = ENOMEM;
     return new.full ? -1 : write_at(fd, buffer_string(&new), new.length, known * size);

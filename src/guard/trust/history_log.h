@@ -10,7 +10,6 @@
 #include "util/buffer.h"
 #include "util/digest.h"
 
-#include <stdint.h>
 #include <time.h>
 
 /* The letters are stored. */
@@ -61,9 +60,8 @@ int history_log_trim(struct history_log *log);
 /* Of an entry of git's index. Two that collide can only cause a hold. */
 uint64_t staged_fingerprint(const char *path, uint32_t mode, const unsigned char *id,
                             size_t id_size);
-/* Notes those that are new. */
-int history_log_add_staged(const struct history_log *log, const uint64_t *fingerprints,
-                           size_t count);
+/* Notes those that are new. It sorts them. */
+int history_log_add_staged(const struct history_log *log, uint64_t *fingerprints, size_t count);
 /* How many tips there were when a step first left one of these staged: SIZE_MAX if none has. */
 size_t history_log_first_staged(const struct history_log *log, const uint64_t *fingerprints,
                                 size_t count);

@@ -20,7 +20,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 
 enum {
     LOCK_WAIT_MS = 200,

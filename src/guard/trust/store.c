@@ -18,7 +18,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -128,11 +127,6 @@ int held_store_open(struct held_store *store)
         return -1;
     bool is_half_full = store->names.count > MOST_ITEMS / 2 || store->bytes > MOST_STORE_BYTES / 2;
     return is_half_full ? count_records(store, true) : 0;
-}
-
-void held_store_close(struct held_store *store)
-{
-    fd_close(&store->fd);
 }
 
 static void format_header(const struct held_item *item, const char *base, struct buffer *header)

@@ -85,9 +85,8 @@ static bool is_remembered(const char *path, const struct loaded_content *loaded)
 {
     struct loaded_content executable = {loaded->mode | S_IXUSR, loaded->bytes};
 
-    if (access(record_of(path, loaded), F_OK) == 0)
-        return true;
-    return access(record_of(path, &executable), F_OK) == 0;
+    return access(record_of(path, loaded), F_OK) == 0 ||
+           access(record_of(path, &executable), F_OK) == 0;
 }
 
 static bool has_content(const char *path, const struct guarded_content *content, bool searches)
