@@ -17,28 +17,21 @@ struct route_reply {
     };
 };
 
-static int ask(int netlink, const struct address *address, struct route_reply *reply)
+static int is_local(int *netlink, const struct address *address)
 {
     bool is_v4 = address_is_v4(address);
     struct rtmsg route = {.rtm_family = is_v4 ? AF_INET : AF_INET6,
                           .rtm_dst_len = is_v4 ? 32 : 128};
     struct netlink_batch batch = {.length = 0};
+    struct route_reply reply = {0};
 
     netlink_begin(&batch, RTM_GETROUTE, 0, &route, sizeof route);
     netlink_put_address(&batch, RTA_DST, address);
-    /* The kernel answers within send(), so this never waits. */
-    if (send(netlink, batch.bytes, batch.length, 0) < 0)
-        return -1;
-    return recv(netlink, reply, sizeof *reply, MSG_DONTWAIT) < 0 ? -1 : 0;
-}
-
-static int is_local(int *netlink, const struct address *address)
-{
-    struct route_reply reply = {0};
-
     if (*netlink < 0)
         *netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (*netlink < 0 || ask(*netlink, address, &reply) < 0) {
+    /* The kernel answers within send(), so this never waits. */
+    if (*netlink < 0 || send(*netlink, batch.bytes, batch.length, 0) < 0 ||
+        recv(*netlink, &reply, sizeof reply, MSG_DONTWAIT) < 0) {
         /* So that a late reply is never taken for the next question's. */
         fd_close(netlink);
         return -1;

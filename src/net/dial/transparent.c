@@ -20,16 +20,16 @@ enum {
 static int set_route(int routes, bool adds, const struct address *block, unsigned prefix,
                      bool local)
 {
-    bool is_v4 = address_is_v4(block);
+    const bool is_v4 = address_is_v4(block), is_local = local || !is_v4;
     struct address own = address_of_number(OWN_ADDRESS);
     struct netlink_batch batch = {.length = 0};
     struct rtmsg route = {
         .rtm_family = is_v4 ? AF_INET : AF_INET6,
         .rtm_dst_len = (uint8_t)(prefix - (is_v4 ? ADDRESS_V4_OFFSET : 0)),
-        .rtm_table = local || !is_v4 ? RT_TABLE_LOCAL : RT_TABLE_MAIN,
+        .rtm_table = is_local ? RT_TABLE_LOCAL : RT_TABLE_MAIN,
         .rtm_protocol = RTPROT_STATIC,
-        .rtm_scope = local || !is_v4 ? RT_SCOPE_HOST : RT_SCOPE_LINK,
-        .rtm_type = local || !is_v4 ? RTN_LOCAL : RTN_UNICAST,
+        .rtm_scope = is_local ? RT_SCOPE_HOST : RT_SCOPE_LINK,
+        .rtm_type = is_local ? RTN_LOCAL : RTN_UNICAST,
     };
 
     netlink_begin(&batch, adds ? RTM_NEWROUTE : RTM_DELROUTE, (adds ? NLM_F_CREATE : 0) | NLM_F_ACK,

@@ -249,20 +249,12 @@ static void advance(struct session *session)
         release(session);
 }
 
-static void on_client(struct watch *watch, uint32_t events)
+static void on_ready(struct watch *watch, uint32_t events)
 {
-    struct session *session = OWNER_OF(watch, struct session, client.watch);
+    struct tls_socket *socket = OWNER_OF(watch, struct tls_socket, watch);
 
-    session->client.would_block &= events == EPOLLOUT;
-    advance(session);
-}
-
-static void on_server(struct watch *watch, uint32_t events)
-{
-    struct session *session = OWNER_OF(watch, struct session, server.watch);
-
-    session->server.would_block &= events == EPOLLOUT;
-    advance(session);
+    socket->would_block &= events == EPOLLOUT;
+    advance(socket->session);
 }
 
 static void on_late(struct timer *timer)
@@ -310,8 +302,8 @@ void session_open(struct worker *worker, const struct tls_order *order, int clie
     *session = (struct session){
         .worker = worker,
         .order = *order,
-        .client = {.watch = {.fd = client, .ready = on_client}, .out.limit = 2 * FILTER_LIMIT},
-        .server = {.watch = {.fd = server, .ready = on_server}, .out.limit = 2 * FILTER_LIMIT},
+        .client = {{client, on_ready, 0}, session, .out.limit = 2 * FILTER_LIMIT},
+        .server = {{server, on_ready, 0}, session, .out.limit = 2 * FILTER_LIMIT},
         .exchange.timer.expired = on_late,
         .pause.expired = on_pause,
         .uri.limit = HTTP_HEAD_MAX,

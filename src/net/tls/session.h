@@ -55,7 +55,7 @@ struct session {
     struct filter filters[DIRECTIONS];
     bool has_shut_client, has_shut_server;
     struct tls_report request; /* the current one; its type is 0 once it has been reported */
-    bool has_override;         /* it has a header that request rules would refuse */
+    const char *override;      /* a header of it that request rules would refuse, or NULL */
 };
 
 extern const struct exchange_ops session_http_ops;

@@ -165,7 +165,7 @@ static void note_request(struct session *session, const struct http_request *req
     struct http_text path = path_of(request);
 
     *note = (struct tls_report){.type = TLS_REQUEST};
-    session->has_override = head_find_override(head) != NULL;
+    session->override = head_find_override(head);
     session->uri.length = 0;
     buffer_add(&session->uri, path.at, path.length);
     memcpy(note->target, session->name, sizeof note->target);
@@ -193,18 +193,22 @@ static bool names_target(const struct session *session, const struct http_reques
             is_target(session, &named));
 }
 
+static struct request_verdict decide(const struct session *session, struct http_text method,
+                                     struct http_text path)
+{
+    const struct request request = {
+        method.at, method.length, session->client.tls != NULL, &session->order.target,
+        path.at,   path.length};
+
+    return policy_decide_request(session->worker->policy, &request);
+}
+
 bool session_request_stands(const struct session *session)
 {
-    const char *method = session->request.method;
-    const struct request request = {method,
-                                    strlen(method),
-                                    session->client.tls != NULL,
-                                    &session->order.target,
-                                    session->uri.data,
-                                    session->uri.length};
+    const struct http_text method = {session->request.method, strlen(session->request.method)};
+    const struct http_text uri = {session->uri.data, session->uri.length};
 
-    return !session->has_override && !session->uri.full &&
-           policy_decide_request(session->worker->policy, &request).allowed;
+    return !session->override && !session->uri.full && decide(session, method, uri).allowed;
 }
 
 static uint64_t find_expired(const struct vault *vault)
@@ -272,12 +276,7 @@ static enum progress send_head(struct session *session, const struct http_reques
 static enum progress on_request(struct exchange *exchange, struct http_request *request)
 {
     struct session *session = owner(exchange);
-    const struct policy *policy = session->worker->policy;
     const struct http_head *head = &request->head;
-    const struct target *target = &session->order.target;
-    const char *override =
-        policy_has_request_rules(policy, target) ? head_find_override(head) : NULL;
-    struct http_text path = path_of(request);
     char why[sizeof(struct tls_report){0}.why];
 
     note_request(session, request);
@@ -286,13 +285,13 @@ static enum progress on_request(struct exchange *exchange, struct http_request *
                             "");
     if (!names_target(session, request))
         return session_deny(session, 403, session->name, "a request on it names another host", "");
-    if (override) {
-        snprintf(why, sizeof why, "the header %s could get round its request rules", override);
+    if (session->override &&
+        policy_has_request_rules(session->worker->policy, &session->order.target)) {
+        snprintf(why, sizeof why, "the header %s could get round its request rules",
+                 session->override);
         return session_deny(session, 403, session->name, why, "");
     }
-    struct request_verdict verdict = policy_decide_request(
-        policy, &(struct request){head->method.at, head->method.length, session->client.tls != NULL,
-                                  target, path.at, path.length});
+    struct request_verdict verdict = decide(session, head->method, path_of(request));
     if (!verdict.allowed)
         return session_deny(session, 403, verdict.what, verdict.why, verdict.fix);
     if (session->order.is_forward && *session->order.login && http_method_is(head, "TRACE"))

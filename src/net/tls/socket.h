@@ -12,6 +12,7 @@ enum {
 
 struct tls_socket {
     struct watch watch;
+    struct session *session; /* its owner */
     SSL *tls;
     char *in; /* what has been read, decrypted, from `at` to `end` */
     size_t at, end;
