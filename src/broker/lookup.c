@@ -142,7 +142,6 @@ static int follow_self(struct walk *walk, bool means_thread)
 
 static int follow_link(struct walk *walk, const char *name)
 {
-    char text[PATH_MAX];
     struct statfs system;
     struct statx folder;
 
@@ -157,14 +156,11 @@ static int follow_link(struct walk *walk, const char *name)
     }
     if (is_in_proc && (strcmp(name, "self") == 0 || strcmp(name, "thread-self") == 0))
         return follow_self(walk, name[0] == 't');
-    ssize_t length = readlinkat(walk->at, name, text, sizeof text - 1);
+    const char *text = link_read(walk->at, name);
     /* It has been replaced since, so look again. */
-    if (length < 0 && (errno == EINVAL || errno == ENOENT))
-        return follow_text(walk, name);
-    if (length < 0)
-        return -1;
-    text[length] = '\0';
-    return follow_text(walk, text);
+    if (!text && (errno == EINVAL || errno == ENOENT))
+        text = name;
+    return text ? follow_text(walk, text) : -1;
 }
 
 static int enter(struct walk *walk, const char *name)
@@ -290,10 +286,7 @@ void found_close(struct found *found)
 /* The kernel spells it from the root of the mount namespace that it lies in. */
 static const char *spelled_path(int fd)
 {
-    char text[PATH_MAX];
-    ssize_t length = readlink(fd_path(fd).text, text, sizeof text);
-
-    return length < 0 ? NULL : arena_slice(text, (size_t)length);
+    return link_read(AT_FDCWD, fd_path(fd).text);
 }
 
 static const char *name_in(int parent, int folder)
@@ -303,7 +296,7 @@ static const char *name_in(int parent, int folder)
 
     if (!dir || lookup_status(folder, "", &wanted) < 0)
         return NULL;
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (lookup_status(parent, entry->d_name, &status) == 0 && is_same_place(&status, &wanted))
             return arena_string(entry->d_name);
     errno = ENOENT;

@@ -219,7 +219,7 @@ static void seize_process(struct tracer *self, const struct call *call)
     /* A thread that is not yet traced may start another meanwhile. */
     for (bool has_new = call_is_waiting(call) && seize(self, call->thread); has_new;) {
         has_new = false;
-        for (const struct dirent *entry; (entry = dir_next(threads));) {
+        dir_each (entry, threads) {
             pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
             has_new |= thread > 0 && !find_tracee(self, thread) && seize(self, thread);
         }
@@ -376,10 +376,9 @@ static bool pass_to_tracer(const struct restarts *self, const struct call *call)
 
 static bool is_dash(pid_t thread)
 {
-    char program[PATH_MAX] = "";
+    const char *program = link_read(AT_FDCWD, thread_path(thread, "exe").text);
 
-    return readlink(thread_path(thread, "exe").text, program, sizeof program - 1) > 0 &&
-           strcmp(path_name(program), "dash") == 0;
+    return program && strcmp(path_name(program), "dash") == 0;
 }
 
 /*

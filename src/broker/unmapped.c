@@ -32,7 +32,7 @@ static source_list find_sources(const struct change *change)
     OWNED_DIR dir = change->call->by_descriptor ? dir_open(folder) : NULL;
     source_list sources = {0};
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         struct stat link, file;
         if (fstatat(dir->fd, entry->d_name, &link, AT_SYMLINK_NOFOLLOW) < 0 ||
             fstatat(dir->fd, entry->d_name, &file, 0) < 0)

@@ -55,7 +55,6 @@ int original_open(const struct spec *spec, struct original *original, int folder
     AS_STEP(spec);
     OWNED_FD opened = name[0] ? open_no_links(folder, name, O_PATH | O_NOFOLLOW, 0) : -1;
     int place = name[0] ? opened : folder;
-    char text[PATH_MAX];
 
     if (place < 0 || fstat(place, &original->status) < 0)
         return -1;
@@ -66,11 +65,8 @@ int original_open(const struct spec *spec, struct original *original, int folder
         return original->content.fd < 0 ? -1 : 0;
     }
     errno = EPERM;
-    ssize_t length = S_ISLNK(mode) ? readlinkat(place, "", text, sizeof text) : -1;
-    if (length < 0)
-        return -1;
-    original->content.text = arena_slice(text, length);
-    return 0;
+    original->content.text = S_ISLNK(mode) ? link_read(place, "") : NULL;
+    return original->content.text ? 0 : -1;
 }
 
 int original_freeze(struct original *original)
@@ -120,12 +116,9 @@ static int copy_file(const struct original *original, int folder, const char *na
 
     if (fd < 0)
         return -1;
-    if (fill_file(&original->content, fd) == 0 && fchmod(fd, original->content.mode & 0777) == 0)
-        return 0;
-    int problem = errno;
-    unlinkat(folder, name, 0);
-    errno = problem;
-    return -1;
+    if (fill_file(&original->content, fd) < 0 || fchmod(fd, original->content.mode & 0777) < 0)
+        return file_abandon(folder, name);
+    return 0;
 }
 
 int original_copy(const struct spec *spec, const struct original *original, int folder,

@@ -69,7 +69,7 @@ static enum walk_choice visit_moving(void *context, const char *path, const stru
     if ((!classifier_has_guard(classifier, path) &&
          name_has_writers(search->self->spec, AT_FDCWD, path)) ||
         classifier_judge_path(classifier, search->moved, new_path).verdict == CHANGE_HELD)
-        texts_add(search->found, path_under(path, search->from));
+        buffer_add_field(search->found, path_under(path, search->from));
     return WALK_ON;
 }
 
@@ -128,7 +128,7 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
             return errno;
         files[i]->is_mounted = false;
     }
-    texts_each (rest, found) {
+    buffer_each_field (rest, found) {
         const char *path = path_join(folder->path, rest);
         /* The host's file beneath a mask is not the step's to read. */
         if (is_fixed_mount(self, self->root, path + 1))
@@ -198,7 +198,7 @@ static enum walk_choice visit_neighbour(void *context, const char *path, const s
     if (!is_suspect && !time_is_before(host_status(path).st_ctim, search->since))
         is_suspect = classifier_judge_path(classifier, &host_view, path).verdict == CHANGE_HELD;
     if (is_suspect)
-        texts_add(search->found, path_under(path, search->from));
+        buffer_add_field(search->found, path_under(path, search->from));
     return WALK_ON;
 }
 
@@ -212,7 +212,7 @@ void folder_became_repository(struct guarded_writes *self, const char *folder,
     struct search search = {self, folder, .since = since, .found = &found};
 
     tree_view_walk(&host_view, folder, visit_neighbour, &search);
-    texts_each (rest, &found) {
+    buffer_each_field (rest, &found) {
         const char *path = path_join(inside, rest);
         if (is_fixed_mount(self, self->root, path + 1))
             continue;

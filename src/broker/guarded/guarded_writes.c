@@ -475,14 +475,12 @@ void guarded_writes_command_ended(struct guarded_writes *self, string_list *held
     guarded_writes_catch_up(self);
     live_check(self, false);
     finish_all(self, PRIVATE_HELD_SOON);
-    texts_each (path, &self->held)
+    buffer_each_field (path, &self->held)
         list_push(&paths, arena_string(path));
     buffer_free(&self->held);
     self->held.limit = 0; /* nobody asks what background processes have had held */
-    strings_sort(&paths);
-    list_each (path, &paths)
-        if (path == paths.items || strcmp(path[-1], *path) != 0)
-            list_push(held, *path);
+    strings_sort_unique(&paths);
+    list_append(held, &paths);
 }
 
 void guarded_writes_end(struct guarded_writes *self)

@@ -98,23 +98,18 @@ static int put_on_host(const struct guarded_writes *self, struct private_file *f
 {
     OWNED_FD folder = host_open_parent(file->host_path);
     struct original owned = *original;
-    char draft[] = ".sbx-0123456789abcdef";
-    const size_t prefix = strlen(".sbx-");
+    const char *draft = arena_format(".sbx-%s", random_digits(16));
 
     /* The folder decides the group of a new file. */
     owned.status.st_gid = file->covered.st_mode ? file->covered.st_gid : (gid_t)-1;
-    random_hex(draft + prefix, sizeof draft - prefix);
     if (folder < 0 || original_copy(self->spec, &owned, folder, draft) < 0)
         return -1;
     carry_acl(file->host_path, folder, draft, original->content.mode);
     undo_before(UNDO_REMOVE, &(struct undo_place){file->host_path, &file->covered, folder}, NULL);
     int problem = renameat(folder, draft, folder, path_name(file->host_path)) < 0 ? errno : 0;
     undo_after();
-    if (problem) {
-        unlinkat(folder, draft, 0);
-        errno = problem;
-        return -1;
-    }
+    if ((errno = problem))
+        return file_abandon(folder, draft);
     file->is_mounted = false;
     file->covered = host_status(file->host_path);
     return 0;
@@ -202,7 +197,7 @@ static void hold_content(struct guarded_writes *self, const struct private_file 
 
     self->holds++;
     if (held_keep_content(&request, &original->content) > 0)
-        texts_add(&self->held, shown);
+        buffer_add_field(&self->held, shown);
 }
 
 /* A program may rename a file into place first, and flush it afterwards. */
@@ -329,8 +324,8 @@ void live_add(struct guarded_writes *self, const struct write_target *target)
     if (self->live.length > self->live.limit / 2)
         live_check(self, true);
     placeholders_note(self, target->host_path, target->path, "");
-    texts_add(&self->live, target->host_path);
-    texts_add(&self->live, target->path);
+    buffer_add_field(&self->live, target->host_path);
+    buffer_add_field(&self->live, target->path);
 }
 
 static void check_live_file(struct guarded_writes *self, const char *host_path, const char *path)

@@ -62,7 +62,7 @@ struct stat host_status(const char *host_path)
 
 int host_open_parent(const char *host_path)
 {
-    return open_no_links(AT_FDCWD, path_parent(host_path), O_PATH | O_DIRECTORY, 0);
+    return open_as_folder(AT_FDCWD, path_parent(host_path));
 }
 
 static void relock_folder(int folder, mode_t old_mode)
@@ -74,12 +74,12 @@ static void relock_folder(int folder, mode_t old_mode)
 /* The step may have taken away the permissions of the folders since. */
 static int unlock_folder(const char *folder, mode_t *old_mode)
 {
-    OWNED_FD fd = open_no_links(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD fd = open_as_folder(AT_FDCWD, folder);
     struct stat status;
 
     if (fd < 0 && errno == EACCES && folder[1]) {
         OWNED_FD parent = unlock_folder(path_parent(folder), old_mode);
-        fd = parent < 0 ? -1 : open_no_links(parent, path_name(folder), O_PATH | O_DIRECTORY, 0);
+        fd = parent < 0 ? -1 : open_as_folder(parent, path_name(folder));
         relock_folder(parent, *old_mode);
     }
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -189,7 +189,7 @@ static string_list read_journal(int fd)
     string_list texts = {0};
 
     buffer_read(&bytes, fd);
-    texts_each (text, &bytes)
+    buffer_each_field (text, &bytes)
         list_push(&texts, arena_string(text));
     texts.count -= texts.count % 3;
     return texts;
@@ -256,9 +256,9 @@ void placeholders_note(struct guarded_writes *self, const char *host_path, const
 
     if (self->journal < 0 && open_journal(self) < 0)
         return;
-    texts_add(&record, host_path);
-    texts_add(&record, path);
-    texts_add(&record, name);
+    buffer_add_field(&record, host_path);
+    buffer_add_field(&record, path);
+    buffer_add_field(&record, name);
     fd_write_all(self->journal, record.data, record.length);
 }
 
@@ -279,7 +279,7 @@ void private_mount(struct guarded_writes *self, struct private_file *file)
 
 static void recover(const struct guarded_writes *self, int folder, const char *name)
 {
-    OWNED_FD fd = open_no_links(folder, name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_to_read(folder, name);
 
     if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
         return;
@@ -302,7 +302,7 @@ void placeholders_recover(const struct guarded_writes *self)
 {
     OWNED_DIR dir = dir_open(journal_folder());
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         recover(self, dir->fd, entry->d_name);
 }
 

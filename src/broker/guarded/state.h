@@ -5,18 +5,11 @@
 #include "guard/classifier/classifier.h"
 #include "guard/trust/content.h"
 
-#include <string.h>
 #include <sys/queue.h>
 
 enum {
     MOST_LIST_BYTES = 256 << 20,
 };
-
-/* A list of texts in a buffer, each with its NUL. */
-#define texts_add(buffer, text) buffer_add(buffer, text, strlen(text) + 1)
-#define texts_each(text, buffer)              \
-    for (const char *(text) = (buffer)->data; \
-         (text) && (text) < (buffer)->data + (buffer)->length; (text) += strlen(text) + 1)
 
 enum private_state {
     PRIVATE_NEW,       /* being made */
@@ -59,9 +52,9 @@ struct guarded_writes {
     TAILQ_HEAD(, private_file) files[PRIVATE_STATES];
     struct removed_file removed[16];
     size_t removals, refusals, holds;
-    struct buffer held; /* texts: paths for guarded_writes_command_ended() */
+    struct buffer held; /* fields: paths for guarded_writes_command_ended() */
 
-    struct buffer live; /* texts: the host's path and the step's of each file from live_add() */
+    struct buffer live; /* fields: the host's path and the step's of each file from live_add() */
 
     int journal;
     char journal_name[17];

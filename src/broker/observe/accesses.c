@@ -170,10 +170,9 @@ static int read_socket_path(const struct call *call, char path[PATH_MAX])
 /* The kernel spells these links from the step's root. */
 static const char *path_of_descriptor(const struct call *call, int fd)
 {
-    char text[PATH_MAX];
-    ssize_t length = readlink(thread_fd_path(call->thread, fd).text, text, sizeof text);
+    const char *text = link_read(AT_FDCWD, thread_fd_path(call->thread, fd).text);
 
-    return length > 0 && text[0] == '/' ? arena_slice(text, (size_t)length) : NULL;
+    return text && text[0] == '/' ? text : NULL;
 }
 
 static void announce(const struct path_access *event)

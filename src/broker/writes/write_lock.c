@@ -37,7 +37,7 @@ static const char *lock_path(void)
 /* A byte that is wanted both ways is locked exclusively. */
 static void add_byte(struct write_lock *lock, const char *path, short type)
 {
-    const char *digits = arena_slice(digest_hex(path, strlen(path)), OFFSET_DIGITS);
+    const char *digits = arena_slice(digest_string(path), OFFSET_DIGITS);
     const struct flock byte = {.l_type = type, .l_start = strtoll(digits, NULL, 16), .l_len = 1};
 
     list_each (known, &lock->bytes)

@@ -72,7 +72,7 @@ static int read_file(const char *path, const string_list *unsafe, struct reading
             path, link, found.path);
     if (!S_ISREG(found.status.st_mode))
         return fail(error, "%s is not a regular file", path);
-    OWNED_FD fd = open_no_links(AT_FDCWD, found.path, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_to_read(AT_FDCWD, found.path);
     if (fd < 0)
         return fail_errno(error, "cannot read %s", path);
     int ended = read_more(fd, reading, error);

@@ -80,11 +80,6 @@ static const char *respell(const char *text, size_t length, bool is_pattern, cha
     return NULL;
 }
 
-static bool starts(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static size_t token_size(const char *text)
 {
     return *text == '%' ? 3 : 1;
@@ -92,7 +87,7 @@ static size_t token_size(const char *text)
 
 static bool is_encoded_delimiter(const char *text)
 {
-    return starts(text, "%2F") || starts(text, "%3F") || starts(text, "%23");
+    return after_prefix(text, "%2F") || after_prefix(text, "%3F") || after_prefix(text, "%23");
 }
 
 /* Whether a server that decodes first, or trims spaces, could find "." or ".." beginning here. */
@@ -100,7 +95,7 @@ static bool is_disguised_dots(const char *piece, bool follows_slash)
 {
     const char *end = piece;
 
-    while (*end == '.' || starts(end, "%20"))
+    while (*end == '.' || after_prefix(end, "%20"))
         end += token_size(end);
     size_t length = end - piece;
     if (!memchr(piece, '.', length))
@@ -114,14 +109,15 @@ static bool is_disguised_dots(const char *piece, bool follows_slash)
 static const char *spelling_problem(const char *path)
 {
     for (const char *at = path; *at && *at != '?'; at += token_size(at)) {
-        if (starts(at, "%25") &&
+        if (after_prefix(at, "%25") &&
             ((hex_value(at[3]) >= 0 && hex_value(at[4]) >= 0) ||
              (is_in(at[3], "uU") && hex_value(at[4]) >= 0 && hex_value(at[5]) >= 0)))
             return "is encoded twice";
-        if (starts(at, "%C0") || starts(at, "%C1") || starts(at, "%E0%8") || starts(at, "%E0%9") ||
-            starts(at, "%F0%8"))
+        if (after_prefix(at, "%C0") || after_prefix(at, "%C1") || after_prefix(at, "%E0%8") ||
+            after_prefix(at, "%E0%9") || after_prefix(at, "%F0%8"))
             return "has overlong UTF-8";
-        if ((*at == '/' || starts(at, "%2F")) && is_disguised_dots(at + token_size(at), *at == '/'))
+        if ((*at == '/' || after_prefix(at, "%2F")) &&
+            is_disguised_dots(at + token_size(at), *at == '/'))
             return "has dots that a server could take for a step up";
     }
     return NULL;
@@ -258,7 +254,7 @@ bool url_path_names_method(const char *path)
                                         "$httpmethod", "%24httpmethod", "x-http-method-override"};
 
     for (const char *at = strchr(path, '?'); at; at = strpbrk(at, "&;")) {
-        for (at++; *at == '+' || starts(at, "%20");)
+        for (at++; *at == '+' || after_prefix(at, "%20");)
             at += token_size(at);
         for (size_t i = 0; i < COUNT(names); i++) {
             size_t length = strlen(names[i]);

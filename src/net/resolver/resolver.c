@@ -6,6 +6,7 @@
 #include "util/channel.h"
 #include "util/fd.h"
 #include "util/landlock.h"
+#include "util/words.h"
 
 #include <limits.h>
 #include <netdb.h>
@@ -126,7 +127,7 @@ static void allow_link_target(int ruleset, const char *path)
 
     allow(ruleset, path, LANDLOCK_READ_FILE);
     if (!realpath(path, target) ||
-        (strncmp(target, "/run/", 5) != 0 && strncmp(target, "/var/lib/", 9) != 0))
+        (!after_prefix(target, "/run/") && !after_prefix(target, "/var/lib/")))
         return;
     *strrchr(target, '/') = '\0';
     if (strcmp(target, "/run") != 0 && strcmp(target, "/var/lib") != 0)

@@ -34,7 +34,7 @@ static void read_folder(const char *path)
 {
     OWNED_DIR dir = dir_open(path);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         BUFFER(one, ANCHORS_MAX);
         /* Most are in the bundle too. */
         if (is_hashed(entry->d_name) && file_read(dir->fd, entry->d_name, &one) == 0 &&
