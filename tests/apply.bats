@@ -214,6 +214,7 @@ changed text | +1 -1
 }
 
 @test "the host's FIFO stays if a step only touches it, and goes if the step deletes it" {
+    not_under_gvisor "it does not even stat a FIFO of the host's"
     mkfifo touched deleted
     stage 'chmod -R u+w .; rm deleted'
     sbx box apply
@@ -641,6 +642,7 @@ changed text | +1 -1
 
 # bats test_tags=containment
 @test "apply follows no link, and carries no setuid bit, FIFO or attribute" {
+    not_under_gvisor "a step's FIFOs and attributes do not reach the stage"
     mkdir folder
     echo old >file
     stage 'echo step | tee folder/new file tool >/dev/null; chmod 6755 tool; mkfifo pipe

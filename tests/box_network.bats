@@ -29,7 +29,8 @@ step() {
 
 succeeds() {
     step "$@"
-    same "$status: $stderr" "0: "
+    # --reset drops the `checked = no` that keeps this notice out of a run under gVisor.
+    same "$status: ${stderr#sbx: writes are direct here*--isolation namespace)}" "0: "
 }
 
 # begin [OPTION...]: makes the box live.
@@ -286,7 +287,7 @@ proxy_pid() {
     begin
     step -q --result "$OUTSIDE/result" python3 -c 'import tunnel
 for client in [tunnel.ask(f"host{n % 100}.example.test:443") for n in range(900)]:
-    assert " 403 " in tunnel.status_line(client)'
+    assert b" 403 " in client.recv(4096)'
     same "$status $(jq -c '[.denials[].count] | [length, add]' "$OUTSIDE/result")" "0 [100,900]"
 }
 

@@ -167,8 +167,8 @@ entries = os.scandir(\"folder\"); next(entries); os.mkdir(\"/tmp/up\"); time.sle
     stage 'sleep 60 & echo $! >/tmp/stopped; sleep 60 & echo $! >/tmp/running'
     # Not in that step, whose end under gVisor would send SIGHUP to a stopped job.
     stage 'kill -STOP $(</tmp/stopped)'
-    eventually stage 'grep -q "^State:.T" /proc/$(</tmp/stopped)/status'
-    stage 'grep -q "^State:.T" /proc/$(</tmp/stopped)/status
+    eventually stage 'grep -q "^State:.[Tt]" /proc/$(</tmp/stopped)/status'
+    stage 'grep -q "^State:.[Tt]" /proc/$(</tmp/stopped)/status
         grep -q "^State:.[RSD]" /proc/$(</tmp/running)/status'
 }
 

@@ -42,7 +42,8 @@ scratched() {
     echo tool >"$D/src/tool"
     ln -s ../nowhere "$D/src/deep/link"
     ln "$D/src/one" "$D/src/deep/same"
-    mkfifo "$D/src/fifo"
+    # gVisor does not even stat a FIFO of the host's.
+    under_gvisor || mkfifo "$D/src/fifo"
     chmod 4755 "$D/src/tool"
     chmod 444 "$D/src/sealed/file"
     chmod 555 "$D/src/sealed"
@@ -125,6 +126,7 @@ scratched() {
 }
 
 @test "descriptors, NOREPLACE and EXCHANGE mean what they do elsewhere" {
+    not_under_gvisor "it takes no flags for a rename"
     needs_scratch_attributes
     script="$RENAMES at noreplace src other; $RENAMES at plain src other
         $RENAMES at plain src src/deep/in; $RENAMES at plain src other/three

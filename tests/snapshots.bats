@@ -133,7 +133,9 @@ for _ in range(1100): os.mkdir(\"deep\"); os.chdir(\"deep\")"'
     alive "$seconds"
     sbx --stage -c 'echo 2 | tee -a twin ~/h/a'
     same "$(sbx -b copy -c "$LIST")" "$before"
-    same "$(sbx -b copy stat -c %h:%b twin holes | xargs)" "2:8 1:0"
+    same "$(sbx -b copy stat -c %h twin holes | xargs)" "2 1"
+    # From outside, since gVisor makes up a file's blocks from its size.
+    same "$(find ~/.local/state -name holes -printf '%b\n' 2>/dev/null | xargs)" "0 0 0"
     sbx box rollback default one
     gone "$seconds"
     same "$(sbx --stage -c "$LIST")" "$before"

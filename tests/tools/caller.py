@@ -2,12 +2,16 @@
 
 caller.py hold NAME WAY HOST:PORT [SERVER_NAME]
 caller.py check NAME...
+
+The two talk by files, since gVisor keeps a socket that a step makes to itself.
 """
 
 import os
 import socket
 import ssl
 import sys
+import time
+from pathlib import Path
 
 from tunnel import ask, established, proxy
 
@@ -43,35 +47,39 @@ def connect(way, target, name=None):
     return lambda: echoes(client)
 
 
+def take(path):
+    """Waits for a file, and removes it."""
+    due = time.monotonic() + 60
+    while not path.exists():
+        assert time.monotonic() < due
+        time.sleep(0.03)
+    text = path.read_text()
+    path.unlink()
+    return text
+
+
 def hold(name, *how):
     attempt = connect(*how)
     assert attempt() == "open"
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"{name}.socket")
-    listener.listen()
-    listener.settimeout(60)
     if os.fork():
         return
     for fd in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-    while True:
-        with listener.accept()[0] as asker:
-            try:
-                state = attempt()
-            except OSError as error:
-                state = "stuck" if isinstance(error, TimeoutError) else "cut"
-            asker.sendall(state.encode())
-        if state != "open":
-            return
+    state = "open"
+    while state == "open":
+        take(Path(f"{name}.question"))
+        try:
+            state = attempt()
+        except OSError as error:
+            state = "stuck" if isinstance(error, TimeoutError) else "cut"
+        Path(f"{name}.draft").write_text(state)
+        os.rename(f"{name}.draft", f"{name}.answer")
 
 
 def check(*names):
-    states = []
     for name in names:
-        with socket.socket(socket.AF_UNIX) as holder:
-            holder.connect(f"{name}.socket")
-            states.append(holder.recv(100).decode())
-    print(*states)
+        Path(f"{name}.question").write_text("")
+    print(*(take(Path(f"{name}.answer")) for name in names))
 
 
 {"hold": hold, "check": check}[sys.argv[1]](*sys.argv[2:])
