@@ -251,28 +251,25 @@ static bool names_host(const struct host_pattern *pattern, const struct target *
     return destination ? covers_host(&rule, target, destination) : covers_as_written(&rule, target);
 }
 
-/* The request rules for one host. */
-struct host_requests {
-    const struct request_rule *first; /* NULL if there is none; lapsed only if all are */
-    const struct target *target;
-};
-
-static struct host_requests requests_for(const struct policy *policy, const struct target *target)
+/* Of a host. NULL if it has none, and lapsed only if all are. */
+static const struct request_rule *first_request_rule(const struct policy *policy,
+                                                     const struct target *target)
 {
-    struct host_requests rules = {.target = target};
+    const struct request_rule *first = NULL;
 
     list_each (rule, &policy->requests)
         if (names_host(&rule->pattern.host, target, NULL) &&
-            (!rules.first || (rules.first->is_lapsed && !rule->is_lapsed)))
-            rules.first = rule;
-    return rules;
+            (!first || (first->is_lapsed && !rule->is_lapsed)))
+            first = rule;
+    return first;
 }
 
-static bool rule_applies(const struct host_requests *rules, const struct request_rule *rule)
+static bool rule_applies(const struct request_rule *rule, const struct request_rule *first,
+                         const struct target *target)
 {
-    return rule->is_lapsed == rules->first->is_lapsed &&
-           host_pattern_names_port(&rule->pattern.host, rules->target->port) &&
-           names_host(&rule->pattern.host, rules->target, NULL);
+    return rule->is_lapsed == first->is_lapsed &&
+           host_pattern_names_port(&rule->pattern.host, target->port) &&
+           names_host(&rule->pattern.host, target, NULL);
 }
 
 static void explain_rules(const struct request_rule *rule, const char *text,
@@ -289,21 +286,20 @@ static void explain_rules(const struct request_rule *rule, const char *text,
 static bool evades_requests(const struct policy *policy, const struct target *target,
                             const struct destination *destination, struct verdict *refusal)
 {
-    struct host_requests rules = requests_for(policy, target);
+    const struct request_rule *first = first_request_rule(policy, target);
 
     list_each (rule, &policy->requests) {
-        if (rules.first && rule_applies(&rules, rule))
+        if (first && rule_applies(rule, first, target))
             return false;
-        if (!rules.first && destination && names_host(&rule->pattern.host, target, destination)) {
+        if (!first && destination && names_host(&rule->pattern.host, target, destination)) {
             explain_rules(rule, "it resolves to an address that has request rules", refusal->why);
             return true;
         }
     }
-    if (!rules.first)
+    if (!first)
         return false;
     /* With no fix, so that nobody is asked: no `allow` and no answer would lift it. */
-    explain_rules(rules.first, "the host has request rules, and none is for this port",
-                  refusal->why);
+    explain_rules(first, "the host has request rules, and none is for this port", refusal->why);
     return true;
 }
 
@@ -355,7 +351,7 @@ bool policy_mutes(const struct policy *policy, const struct target *target,
 
 bool policy_has_request_rules(const struct policy *policy, const struct target *target)
 {
-    return requests_for(policy, target).first;
+    return first_request_rule(policy, target);
 }
 
 bool policy_secret_serves(const struct secret *secret, const struct target *target)
@@ -406,11 +402,11 @@ static void describe_refusal(const struct request *request, const char *path,
 struct request_verdict policy_decide_request(const struct policy *policy,
                                              const struct request *request)
 {
-    struct host_requests rules = requests_for(policy, request->target);
+    const struct request_rule *first = first_request_rule(policy, request->target);
     struct request_verdict verdict = {0};
     struct url_path path;
 
-    if (!rules.first)
+    if (!first)
         return (struct request_verdict){.allowed = true};
     const char *problem = url_path_normalise(request->path, request->path_length, &path);
     if (problem) {
@@ -425,7 +421,8 @@ struct request_verdict policy_decide_request(const struct policy *policy,
     bool is_plain = strcmp(path.literal, path.resolved) == 0;
     list_each (rule, &policy->requests)
         if (rule->pattern.methods & method && rule->pattern.is_tls == request->is_tls &&
-            rule_applies(&rules, rule) && url_path_matches(rule->pattern.path, path.literal) &&
+            rule_applies(rule, first, request->target) &&
+            url_path_matches(rule->pattern.path, path.literal) &&
             (is_plain || url_path_matches(rule->pattern.path, path.resolved)))
             return (struct request_verdict){.allowed = true, .rule = rule};
     const char *why = "no request rule allows it";
@@ -436,7 +433,7 @@ struct request_verdict policy_decide_request(const struct policy *policy,
               "resolved";
     else if (url_path_hides_delimiter(path.literal))
         why = "no request rule allows it, and no wildcard matches an encoded /, ? or #";
-    explain_rules(rules.first, why, verdict.why);
+    explain_rules(first, why, verdict.why);
     describe_refusal(request, is_plain ? path.literal : NULL, &verdict);
     return verdict;
 }

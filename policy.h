@@ -8,10 +8,8 @@
 
 #include "net/parse/host.h"
 #include "net/parse/request.h"
-#include "util/arena.h"
 #include "util/glob.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Where a setting was written. */
@@ -321,8 +319,7 @@ const char *host_pattern_text(const struct host_pattern *pattern);
 /* A new policy in the arena, which allows nothing that the old one does not. */
 const struct policy *policy_narrow(const struct policy *policy, struct narrowing narrowing);
 
-/* Whether a later `unhide` takes this match away from a `hide` with a wildcard, or an `unmask` from
- * a `mask`. */
+/* Whether a later `unhide` or `unmask` takes this match from a wildcard `hide`, or a `mask`. */
 bool policy_unhides(const struct policy *policy, const struct path_rule *rule, const char *match);
 
 /* Whether a default mask is lifted: by `unmask`, or by a rule that grants this very file. */

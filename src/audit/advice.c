@@ -3,80 +3,45 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Separated by spaces. A relative one is in the home folder. */
-static const char *const stores[] = {
-    ".ssh .gnupg .password-store .pki .local/share/keyrings .local/share/kwalletd .gnome2/keyrings",
-    ".aws .azure .oci .kube .minikube .docker .boto .s3cfg .config/gcloud .config/doctl .fly",
-    ".config/rclone .config/helm .config/containers/auth.json .config/sops .config/op .pulumi",
-    ".terraform.d/credentials.tfrc.json .terraformrc .vault-token .databrickscfg .kaggle",
-    ".netrc .git-credentials .config/git/credentials .config/gh .config/hub .config/glab-cli",
-    ".npmrc .yarnrc .yarnrc.yml .pypirc .config/pip .pip .config/pypoetry/auth.toml .condarc",
-    ".cargo/credentials .cargo/credentials.toml .gem/credentials .bundle/config .nuget/NuGet",
-    ".m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json",
-    ".config/composer/auth.json .cache/huggingface/token .huggingface .subversion/auth",
-    ".pgpass .my.cnf .mylogin.cnf .Xauthority .authinfo .msmtprc",
-    ".claude.json .claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json",
-    ".config/github-copilot .local/share/opencode/auth.json .config/Code/User/globalStorage",
-    ".mozilla .thunderbird .librewolf .config/mozilla .config/google-chrome .config/chromium",
-    ".config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera .config/Slack",
-    ".config/Signal .config/discord .config/Bitwarden .config/1Password .1password .var/app",
-    "snap/firefox snap/chromium .bitcoin .electrum .ethereum",
-    ".bash_history .zsh_history .local/share/fish/fish_history .local/share/atuin",
-    "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private /etc/krb5.keytab",
-    "/etc/kubernetes /etc/wireguard /etc/NetworkManager/system-connections /etc/letsencrypt",
-    "/run/secrets /var/run/secrets /run/credentials /run/docker.sock /var/run/docker.sock",
-    "/run/containerd /run/podman /run/dbus /var/run/dbus /tmp/.X11-unix",
-};
+static const char *const stores =
+    ".ssh .gnupg .password-store .pki .local/share/keyrings .local/share/kwalletd .gnome2/keyrings "
+    ".aws .azure .oci .kube .minikube .docker .boto .s3cfg .config/gcloud .config/doctl .fly "
+    ".config/rclone .config/helm .config/containers/auth.json .config/sops .config/op .pulumi "
+    ".terraform.d/credentials.tfrc.json .terraformrc .vault-token .databrickscfg .kaggle .netrc "
+    ".git-credentials .config/git/credentials .config/gh .config/hub .config/glab-cli .npmrc "
+    ".yarnrc .yarnrc.yml .pypirc .config/pip .pip .config/pypoetry/auth.toml .condarc "
+    ".cargo/credentials .cargo/credentials.toml .gem/credentials .bundle/config .nuget/NuGet "
+    ".m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json "
+    ".config/composer/auth.json .cache/huggingface/token .huggingface .subversion/auth .pgpass "
+    ".my.cnf .mylogin.cnf .Xauthority .authinfo .msmtprc .claude.json .claude/.credentials.json "
+    ".codex/auth.json .gemini/oauth_creds.json .config/github-copilot "
+    ".local/share/opencode/auth.json .config/Code/User/globalStorage .mozilla .thunderbird "
+    ".librewolf .config/mozilla .config/google-chrome .config/chromium .config/BraveSoftware "
+    ".config/microsoft-edge .config/vivaldi .config/opera .config/Slack .config/Signal "
+    ".config/discord .config/Bitwarden .config/1Password .1password .var/app snap/firefox "
+    "snap/chromium .bitcoin .electrum .ethereum .bash_history .zsh_history "
+    ".local/share/fish/fish_history .local/share/atuin /etc/shadow /etc/shadow- /etc/gshadow "
+    "/etc/gshadow- /etc/ssl/private /etc/krb5.keytab /etc/kubernetes /etc/wireguard "
+    "/etc/NetworkManager/system-connections /etc/letsencrypt /run/secrets /var/run/secrets "
+    "/run/credentials /run/docker.sock /var/run/docker.sock /run/containerd /run/podman /run/dbus "
+    "/var/run/dbus /tmp/.X11-unix";
 
 /* Stores wherever they lie, and whoever's they are. */
-static const char *const patterns[] = {
-    "*/.ssh",
-    "*/.aws",
-    "*/.gnupg",
-    "*/.netrc",
-    "*/.git-credentials",
-    "*/.env",
-    "*/.env.*",
-    "*/.*_history",
-    "*/id_rsa",
-    "*/id_ecdsa",
-    "*/id_ed25519",
-    "*.key",
-    "*.p12",
-    "*.pfx",
-    "*.kdbx",
-    "*/docker.sock",
-    "/tmp/ssh-*",
-    "/tmp/krb5cc*",
-    "/run/user/*",
-    "/etc/ssh/ssh_host_*_key",
-    "*/credentials",
-    "*/.kube",
-    "*/.docker",
-    "*/S.gpg-agent",
-    "*/.pgpass",
-    "*/.pypirc",
-    "*/.vault-token",
-    "*/.password-store",
-};
+static const char patterns[] =
+    "*/.ssh */.aws */.gnupg */.netrc */.git-credentials */.env */.env.* */.*_history */id_rsa "
+    "*/id_ecdsa */id_ed25519 *.key *.p12 *.pfx *.kdbx */docker.sock /tmp/ssh-* /tmp/krb5cc* "
+    "/run/user/* /etc/ssh/ssh_host_*_key */credentials */.kube */.docker */S.gpg-agent */.pgpass "
+    "*/.pypirc */.vault-token */.password-store";
 
-static const char *const locators[] = {
-    "SSH_AUTH_SOCK",
-    "GNUPGHOME",
-    "KUBECONFIG",
-    "DOCKER_CONFIG",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "XAUTHORITY",
-    "HISTFILE",
-    "NETRC",
-    "PASSWORD_STORE_DIR",
-};
+static const char *const locators =
+    "SSH_AUTH_SOCK GNUPGHOME KUBECONFIG DOCKER_CONFIG AWS_SHARED_CREDENTIALS_FILE "
+    "GOOGLE_APPLICATION_CREDENTIALS XAUTHORITY HISTFILE NETRC PASSWORD_STORE_DIR";
 
 /* A store may be a link into a folder of dotfiles, which is then as secret. */
 static enum credentials relation_to(const char *store, const char *path)
@@ -95,16 +60,13 @@ static string_list all_stores(void)
     const char *home = resolve_loosely(folder_home()), *config = getenv("XDG_CONFIG_HOME");
     string_list all = {0};
 
-    for (size_t i = 0; i < COUNT(stores); i++) {
-        char *rest = arena_string(stores[i]);
-        for (const char *store; (store = strsep(&rest, " "));) {
-            list_push(&all, path_join(home, store));
-            if (config && config[0] == '/' && path_under(store, ".config"))
-                list_push(&all, path_join(path_clean(config), path_under(store, ".config")));
-        }
+    each_word (store, stores, " ") {
+        list_push(&all, path_join(home, store));
+        if (config && config[0] == '/' && path_under(store, ".config"))
+            list_push(&all, path_join(path_clean(config), path_under(store, ".config")));
     }
-    for (size_t i = 0; i < COUNT(locators); i++) {
-        const char *value = getenv(locators[i]);
+    each_word (name, locators, " ") {
+        const char *value = getenv(name);
         if (value && value[0] == '/' && strcmp(value, "/dev/null") != 0)
             list_push(&all, path_clean(value));
     }
@@ -113,10 +75,7 @@ static string_list all_stores(void)
 
 bool advice_is_named_as_store(const char *path)
 {
-    for (size_t i = 0; i < COUNT(patterns); i++)
-        if (fnmatch(patterns[i], path, FNM_LEADING_DIR) == 0)
-            return true;
-    return false;
+    return word_matches(path, patterns, FNM_LEADING_DIR);
 }
 
 enum credentials advice_credentials(const char *path)
@@ -139,20 +98,7 @@ enum credentials advice_credentials(const char *path)
 
 const char *advice_quote(const char *word)
 {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@%:,=";
-    char *quoted = arena_alloc(4 * strlen(word) + 3), *end = quoted;
-
-    if (word[0] && !word[strspn(word, plain)])
-        return word;
-    *end++ = '\'';
-    for (; *word; word++) {
-        if (*word == '\'')
-            end = stpcpy(end, "'\\'");
-        *end++ = *word;
-    }
-    *end = '\'';
-    return quoted;
+    return with_quotes(word, "/._-+@%:,=", "'\\''");
 }
 
 static const char *key_for(mode_t mode, enum wanted_access wanted)

@@ -1,7 +1,7 @@
 #include "audit/attest.h"
 
 #include "audit/verify.h"
-#include "util/base64.h"
+#include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -27,10 +27,10 @@ static int load_key(struct key_pair *pair, struct error *error)
 {
     const char *folder = path_join(folder_state(), "audit/keys/1");
     const char *path = path_join(folder, "ed25519");
-    OWNED_FD lock = folder_make(folder) < 0 ? -1 : open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD lock = folder_make(folder) < 0 ? -1 : folder_lock(folder, LOCK_EX);
     BUFFER(stored, 2 * sizeof pair->secret);
 
-    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+    if (lock < 0)
         return fail_errno(error, "cannot keep a key in %s (set XDG_STATE_HOME)", folder);
     if (access(path, F_OK) < 0 && errno == ENOENT &&
         (getentropy(pair->secret, sizeof pair->secret) < 0 ||
@@ -96,11 +96,10 @@ static json_t *statement_of(const struct step_events *found)
                   "sha256", json_object_get(start, "policy"), "rules",
                   json_object_get(start, "rules"), "result", log_event_members(end), "log", "id",
                   head->id, "seq", (json_int_t)head->last, "sha256", head->hash);
-    json_t *rest = log_event_members(start);
+    json_auto_t *rest = log_event_members(start);
 
     json_object_del(rest, "rules");
     json_object_update_missing(predicate, rest);
-    json_decref(rest);
     return json_pack("{ss s[{ss s{ss}}] ss so}", "_type", "https://in-toto.io/Statement/v1",
                      "subject", "name", found->step, "digest", "sha256", found->end_hash,
                      "predicateType", "urn:sbx:step:1", "predicate", predicate);
@@ -125,10 +124,9 @@ int attest_step(const struct log_files *log, const char *step, json_t **envelope
             "step %s has no end: it still runs, or its sbx was killed (name another with --step)",
             step);
 
-    json_t *statement = statement_of(&found);
+    json_auto_t *statement = statement_of(&found);
     char *dumped = json_dumps(statement, JSON_COMPACT | JSON_ENSURE_ASCII);
     const char *payload = dumped ? arena_format("%s\n", dumped) : NULL;
-    json_decref(statement);
     free(dumped);
     if (!payload)
         return fail(error, "cannot build the statement: out of memory");

@@ -4,17 +4,17 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define HEX "0123456789abcdef"
+#define OPENING "{\"version\":1,\"log\":\"" /* of every line */
 #define NO_HASH "0000000000000000000000000000000000000000000000000000000000000000"
 
 enum {
@@ -37,7 +37,7 @@ static bool take_text(const char **at, const char *end, const char *text)
 static bool take_hex(const char **at, const char *end, char *out, size_t size)
 {
     for (size_t i = 0; i + 1 < size; i++, ++*at) {
-        if (*at == end || !**at || !strchr(HEX, **at))
+        if (*at == end || !is_in(**at, "0123456789abcdef"))
             return false;
         out[i] = **at;
     }
@@ -57,11 +57,11 @@ static bool take_number(const char **at, const char *end, uint64_t *number)
 bool chain_link_parse(const char *line, size_t length, struct chain_link *link)
 {
     const char *at = line, *end = line + length;
-    bool is_link =
-        take_text(&at, end, "{\"version\":1,\"log\":\"") &&
-        take_hex(&at, end, link->id, sizeof link->id) && take_text(&at, end, "\",\"seq\":") &&
-        take_number(&at, end, &link->seq) && take_text(&at, end, ",\"prev\":\"") &&
-        take_hex(&at, end, link->previous, sizeof link->previous) && take_text(&at, end, "\",");
+    bool is_link = take_text(&at, end, OPENING) && take_hex(&at, end, link->id, sizeof link->id) &&
+                   take_text(&at, end, "\",\"seq\":") && take_number(&at, end, &link->seq) &&
+                   take_text(&at, end, ",\"prev\":\"") &&
+                   take_hex(&at, end, link->previous, sizeof link->previous) &&
+                   take_text(&at, end, "\",");
 
     link->length = at - line;
     return is_link;
@@ -105,17 +105,14 @@ int chain_head_read(const char *id, struct chain_head *head)
 
 static const char *name_record(const char *path)
 {
-    return head_path(arena_format("at-%s", digest_hex(path, strlen(path))));
+    return head_path(arena_format("at-%s", digest_string(path)));
 }
 
 bool chain_id_at(const char *path, char id[CHAIN_ID_SIZE])
 {
-    BUFFER(text, CHAIN_ID_SIZE);
+    const char *at = file_text(name_record(path), CHAIN_ID_SIZE);
 
-    if (file_read(AT_FDCWD, name_record(path), &text) < 0)
-        return false;
-    const char *at = buffer_string(&text);
-    return take_hex(&at, at + text.length, id, CHAIN_ID_SIZE);
+    return at && take_hex(&at, at + strlen(at), id, CHAIN_ID_SIZE);
 }
 
 /* In place and of one size, so that it is a single write that needs no more room. */
@@ -197,10 +194,10 @@ bool chain_is_newer(int file)
 /* A file goes on from the one that was rotated before it. */
 static void begin(struct chain *chain, const char *path)
 {
-    OWNED_FD older = open_no_links(AT_FDCWD, arena_format("%s.1", path), O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD older = open_to_read(AT_FDCWD, chain_older_path(path, 1));
     struct chain_link link;
 
-    if (older < 0 || !chain_first_link(older, &link) || chain_head_read(link.id, &chain->head) < 0)
+    if (!chain_first_link(older, &link) || chain_head_read(link.id, &chain->head) < 0)
         chain->head = (struct chain_head){.hash = NO_HASH};
     chain->head.first = chain->head.last + 1;
     chain->head.size = chain->head.reserved = 0;
@@ -240,12 +237,11 @@ static int recover(struct chain *chain, bool has_head)
 
 static bool is_torn_beginning(int file, uint64_t size)
 {
-    static const char start[] = "{\"version\":1,\"log\":\"";
     char text[LINK_BYTES];
     ssize_t got = size < sizeof text ? pread(file, text, sizeof text, 0) : -1;
 
     return got > 0 && !memchr(text, '\n', got) &&
-           memcmp(text, start, (size_t)got < sizeof start ? (size_t)got : sizeof start - 1) == 0;
+           memcmp(text, OPENING, MIN((size_t)got, strlen(OPENING))) == 0;
 }
 
 static int chain_open(const char *path, struct chain *chain)
@@ -315,32 +311,25 @@ static int rotation_room(const char *path)
     struct stat status;
 
     for (int age = 1; age <= CHAIN_OLDER_FILES; age++)
-        if (lstat(arena_format("%s.%d", path, age), &status) < 0)
+        if (lstat(chain_older_path(path, age), &status) < 0)
             return age;
-    return 0;
-}
-
-/* PATH becomes PATH.1, and so on up to PATH.LAST, which is replaced. */
-static int rotation_shift(const char *path, int last)
-{
-    for (int age = last; age > 0; age--)
-        if (rename(chain_older_path(path, age - 1), chain_older_path(path, age)) < 0)
-            return -1;
     return 0;
 }
 
 static int rotate(const char *path)
 {
     const char *name = chain_older_path(path, CHAIN_OLDER_FILES);
-    OWNED_FD oldest = open_no_links(AT_FDCWD, name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD oldest = open_to_read(AT_FDCWD, name);
     struct chain_link link;
     int room = rotation_room(path);
-    bool loses_oldest = !room && oldest >= 0 && chain_first_link(oldest, &link);
+    bool loses_oldest = !room && chain_first_link(oldest, &link);
 
     if (loses_oldest && rotation_keep_denials(oldest, path) < 0)
         return -1;
-    if (rotation_shift(path, room ?: CHAIN_OLDER_FILES) < 0)
-        return -1;
+    /* PATH becomes PATH.1, and so on, up to the gap or else over the oldest. */
+    for (int age = room ?: CHAIN_OLDER_FILES; age > 0; age--)
+        if (rename(chain_older_path(path, age - 1), chain_older_path(path, age)) < 0)
+            return -1;
     if (loses_oldest)
         unlink(head_path(link.id));
     return 0;
@@ -371,8 +360,8 @@ static void add_lines(struct chain *chain, const struct buffer *events, struct b
 
     for (const char *stop; (stop = memchr(at, '\n', end - at)); at = stop + 1) {
         size_t start = lines->length;
-        buffer_format(lines, "{\"version\":1,\"log\":\"%s\",\"seq\":%" PRIu64 ",\"prev\":\"%s\",",
-                      chain->id, ++head->last, head->hash);
+        buffer_format(lines, OPENING "%s\",\"seq\":%" PRIu64 ",\"prev\":\"%s\",", chain->id,
+                      ++head->last, head->hash);
         buffer_add(lines, at, stop - at + 1);
         if (!lines->full)
             digest_hex_into(lines->data + start, lines->length - start - 1, head->hash);
@@ -401,12 +390,11 @@ int chain_append(const char *path, const struct buffer *events)
         begin(&chain, path);
     if ((chain.head_file = open_head(chain.id)) < 0)
         return -1;
-    bool has_head = is_new ? write_head(chain.head_file, &chain.head) == 0
-                           : read_head(chain.head_file, &chain.head) == 0;
+    if (is_new && write_head(chain.head_file, &chain.head) < 0)
+        return -1;
     if (is_new && file_replace(AT_FDCWD, name_record(path), chain.id, strlen(chain.id)) < 0)
         return -1;
-    if (!has_head && is_new)
-        return -1;
+    bool has_head = is_new || read_head(chain.head_file, &chain.head) == 0;
     if (!has_head)
         chain.head = (struct chain_head){.hash = NO_HASH};
     if (chain.head.size != chain.size && recover(&chain, has_head) < 0)

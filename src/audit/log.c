@@ -2,16 +2,15 @@
 
 #include "audit/chain.h"
 #include "secret/secrets.h"
-#include "util/arena.h"
 #include "util/date.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 
 #define REDACTED "***"
 
@@ -108,12 +107,6 @@ void audit_redact_with(void (*redact)(char *text, size_t length))
     self.redact = redact;
 }
 
-static void redact_known(char *text, size_t length)
-{
-    if (self.redact && length)
-        self.redact(text, length);
-}
-
 string_list audit_redact_command(const string_list *words)
 {
     string_list redacted = {0};
@@ -122,9 +115,10 @@ string_list audit_redact_command(const string_list *words)
     list_each (word, words) {
         BUFFER(text, SIZE_MAX / 2);
         char *known = arena_string(*word);
-        redact_known(known, strlen(known));
+        if (self.redact && *known)
+            self.redact(known, strlen(known));
         secrets_replace_in_argument(previous, known, REDACTED, &text);
-        list_push(&redacted, arena_string(buffer_string(&text)));
+        list_push(&redacted, buffer_keep(&text));
         previous = *word;
     }
     return redacted;
@@ -133,10 +127,10 @@ string_list audit_redact_command(const string_list *words)
 /* These members can hold a URL, or part of one. */
 static void redact_addresses(json_t *members)
 {
-    static const char *const keys[] = {"target", "path", "fix", "error"};
+    ARENA_SCOPE;
 
-    for (size_t i = 0; i < COUNT(keys); i++) {
-        json_t *value = json_object_get(members, keys[i]);
+    each_word (key, "target path fix error", " ") {
+        json_t *value = json_object_get(members, key);
         BUFFER(text, SIZE_MAX / 2);
         if (!json_is_string(value))
             continue;
@@ -153,10 +147,10 @@ static void redact_json(json_t *value)
         redact_json(json_object_iter_value(at));
     for (size_t i = 0; i < json_array_size(value); i++)
         redact_json(json_array_get(value, i));
-    if (!json_is_string(value))
+    if (!json_string_length(value))
         return;
     buffer_add(&text, json_string_value(value), json_string_length(value));
-    redact_known(text.data, text.length);
+    self.redact(text.data, text.length);
     json_string_setn_nocheck(value, buffer_string(&text), text.length);
 }
 

@@ -1,15 +1,14 @@
 #include "audit/reader.h"
 
-#include "util/arena.h"
+#include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 enum {
@@ -89,18 +88,14 @@ void log_lines_free(struct log_lines *lines)
 
 bool log_line_is_denial(const struct log_lines *lines)
 {
-    return strcmp(lines->event, "denied") == 0 || strcmp(lines->event, "alarm") == 0 ||
-           strcmp(lines->event, "held") == 0;
+    return word_is_among(lines->event, "denied alarm held");
 }
 
 bool log_line_is_of_box(const struct log_lines *lines, const char *box)
 {
-    json_t *start = log_line_json(lines);
-    const char *name = json_string_value(json_object_get(start, "box"));
-    bool is_same = name && strcmp(name, box) == 0;
+    json_auto_t *start = log_line_json(lines);
 
-    json_decref(start);
-    return is_same;
+    return member_text(start, "box") && strcmp(member_text(start, "box"), box) == 0;
 }
 
 json_t *log_line_json(const struct log_lines *lines)
@@ -110,17 +105,17 @@ json_t *log_line_json(const struct log_lines *lines)
 
 json_t *log_event_members(json_t *event)
 {
-    static const char *const common[] = {"version", "log", "seq", "prev", "time", "step", "event"};
     json_t *members = json_copy(event);
+    ARENA_SCOPE;
 
-    for (size_t i = 0; i < COUNT(common); i++)
-        json_object_del(members, common[i]);
+    each_word (key, "version log seq prev time step event", " ")
+        json_object_del(members, key);
     return members;
 }
 
 static int add_file(struct log_files *log, const char *path, int age, struct error *error)
 {
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = open_to_read(AT_FDCWD, path);
     struct log_file *file = &log->files[log->count];
     struct chain_link link;
     struct stat status;
@@ -197,7 +192,7 @@ static int find_by_prefix(const struct log_files *log, const char *prefix, struc
         LOG_LINES(lines, log->files[i].fd);
         int got;
         while ((got = log_files_next(&log->files[i], &lines, error)) > 0) {
-            if (!*lines.step || strncmp(lines.step, prefix, strlen(prefix)) != 0)
+            if (!*lines.step || !after_prefix(lines.step, prefix))
                 continue;
             if (*found->id && strcmp(found->id, lines.step) != 0)
                 return fail(error, "--step %s could be %s or %s (give more of the id)", prefix,

@@ -2,19 +2,19 @@
 
 #include "audit/advice.h"
 #include "audit/reader.h"
-#include "util/arena.h"
+#include "util/escape.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 /* The log may have been edited, so any member may be missing or of any type. */
 static const char *event_text(const json_t *event, const char *member)
 {
-    return json_string_value(json_object_get(event, member)) ?: "";
+    return member_text(event, member) ?: "";
 }
 
 static uint64_t event_number(const json_t *event, const char *member)
@@ -90,7 +90,8 @@ static void add_end(struct buffer *out, const json_t *event)
 
 static void add_unknown(struct buffer *out, json_t *event)
 {
-    json_t *members = log_event_members(event), *value;
+    json_auto_t *members = log_event_members(event);
+    json_t *value;
     const char *name, *gap = "";
 
     json_object_foreach(members, name, value)
@@ -100,7 +101,6 @@ static void add_unknown(struct buffer *out, json_t *event)
         free(text);
         gap = " ";
     }
-    json_decref(members);
 }
 
 /* The text of a simple event: each piece whose member is present. */
@@ -125,7 +125,7 @@ static const struct form {
 
 static bool add_form(struct buffer *out, const json_t *event, const char *workspace)
 {
-    for (const struct form *form = forms; form < forms + COUNT(forms); form++) {
+    array_each (form, forms, COUNT(forms)) {
         if (strcmp(form->event, event_text(event, "event")) != 0)
             continue;
         for (size_t i = 0; i < COUNT(form->pieces) && form->pieces[i].member; i++) {
@@ -143,7 +143,7 @@ static bool add_form(struct buffer *out, const json_t *event, const char *worksp
 /* A program chooses its own first word, so the path stands in its place. */
 static void add_exec(struct buffer *out, const json_t *event, const char *workspace)
 {
-    json_t *command = json_object_get(event, "command"), *rest = json_copy(command);
+    json_auto_t *rest = json_copy(json_object_get(event, "command"));
     const char *path = relative_path(event_text(event, "path"), workspace);
 
     if (*path)
@@ -151,7 +151,6 @@ static void add_exec(struct buffer *out, const json_t *event, const char *worksp
     buffer_format(out, "%s%s", path,
                   *path && (json_array_size(rest) || json_is_string(rest)) ? " " : "");
     format_words(out, rest);
-    json_decref(rest);
 }
 
 static void add_request_outcome(struct buffer *out, const json_t *event)
@@ -323,10 +322,8 @@ static void print_heading(struct timeline *timeline, const json_t *first)
         timeline->print("");
     buffer_format(&line, "step %.8s, ", timeline->step);
     add_local_time(&line, first, true);
-    if (*event_text(start, "workspace"))
-        buffer_format(&line, ", in %s", event_text(start, "workspace"));
-    if (*event_text(start, "box"))
-        buffer_format(&line, ", box %s", event_text(start, "box"));
+    add_if_any(&line, ", in ", event_text(start, "workspace"), "");
+    add_if_any(&line, ", box ", event_text(start, "box"), "");
     if (start && start != first) {
         buffer_add_string(&line, ": ");
         format_words(&command, json_object_get(start, "command"));
@@ -404,14 +401,14 @@ static void switch_step(struct timeline *timeline, const char *step)
  */
 static void add_folder(struct buffer *out, const char *path)
 {
-    int depth = path[0] != '/'                    ? 1
-                : strncmp(path, "/home/", 6) == 0 ? 3
-                : strncmp(path, "/root/", 6) == 0 ? 2
-                                                  : 1;
+    int depth = path[0] != '/'                 ? 1
+                : after_prefix(path, "/home/") ? 3
+                : after_prefix(path, "/root/") ? 2
+                                               : 1;
     const char *dot = path[0] == '/' ? strstr(path, "/.") : path[0] == '.' ? path : NULL;
     const char *end = path;
 
-    if (dot && (path[0] != '/' || depth > 1 || strncmp(path, "/usr/", 5) != 0)) {
+    if (dot && (path[0] != '/' || depth > 1 || !after_prefix(path, "/usr/"))) {
         end = strchrnul(dot + 1, '/');
     } else {
         for (const char *next; depth-- && *end && (next = strchr(end + 1, '/'));)
@@ -446,7 +443,7 @@ static struct row *row_for(struct timeline *timeline, json_t *event, const char 
     struct row *summary = NULL, *rest = NULL;
     size_t shown = 0, siblings = 0;
 
-    for (struct row *row = timeline->rows; row < timeline->rows + timeline->row_count; row++) {
+    array_each (row, timeline->rows, timeline->row_count) {
         /* Each kind of denial has its own rows. */
         if (strcmp(event_text(row->event, "event"), name) != 0 ||
             strcmp(event_text(row->event, "kind"), event_text(event, "kind")) != 0)
@@ -471,7 +468,7 @@ static struct row *row_for(struct timeline *timeline, json_t *event, const char 
 /* Adds a connection's bytes to the row that counted it, if that is not printed yet. */
 static bool fold_close(struct timeline *timeline, const json_t *event)
 {
-    for (struct row *row = timeline->rows; row < timeline->rows + timeline->row_count; row++) {
+    array_each (row, timeline->rows, timeline->row_count) {
         if (strcmp(event_text(row->event, "event"), "connect") != 0 ||
             (row->kind == ROW_EVENT && strcmp(row->key, event_text(event, "target")) != 0))
             continue;

@@ -12,8 +12,7 @@ static bool was_interrupted(const struct log_file *file)
     return file->head.size < file->size && file->size <= file->head.reserved;
 }
 
-/* Rotation deletes only what is beyond the last older file. One that is named alone may start
- * anywhere. */
+/* Rotation deletes only what is beyond the last older file. One named alone may start anywhere. */
 static bool may_begin(const struct log_files *log, const struct log_file *file, uint64_t seq)
 {
     return seq == 1 || file->age == CHAIN_OLDER_FILES || (!*log->expected_id && !file->age);

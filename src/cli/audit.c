@@ -81,7 +81,7 @@ static void view(struct viewer *viewer, const struct log_lines *line)
     viewer->unreadable += !event;
     if (event && is_start)
         timeline_note_start(viewer->timeline, event);
-    const char *time = json_string_value(json_object_get(event, "time")) ?: "";
+    const char *time = member_text(event, "time") ?: "";
     if (event && is_chosen && strcmp(time, viewer->since.text) >= 0) {
         viewer->shown++;
         /* Written anew, since a line that was edited could hold anything. */
@@ -130,8 +130,7 @@ static int follow(struct viewer *viewer, const char *path, struct log_lines *lin
             return fail_errno(error, "cannot read the log %s", path);
         if (has_moved) {
             fd_close(&opened);
-            if ((lines->fd = opened =
-                     open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0)) < 0)
+            if ((lines->fd = opened = open_to_read(AT_FDCWD, path)) < 0)
                 return fail_errno(error, "cannot read the log %s", path);
             log_lines_rewind(lines);
         }
@@ -265,8 +264,7 @@ static int do_pending(const struct options *options, struct error *error)
 
     json_t *list = options->json ? json_array() : NULL;
     list_each (step, &steps) {
-        for (const struct open_question *each = step->questions;
-             each < step->questions + step->count; each++) {
+        array_each (each, step->questions, step->count) {
             if (options->json)
                 json_array_append_new(list, question_json(step, each));
             else

@@ -28,12 +28,6 @@ enum {
     MOST_SHOWN_BYTES = 4 << 20,
 };
 
-struct masking {
-    const struct buffer *old;
-    const char *copied; /* up to here */
-    struct buffer *out;
-};
-
 /* The first word, and each later line that is one word, as those of a private key are. */
 static void mask_plain_words(const char *secret, struct buffer *out)
 {
@@ -49,17 +43,15 @@ static void mask_plain_words(const char *secret, struct buffer *out)
     }
 }
 
-static void mask_secret(void *context, const struct found_secret *secret)
+static void mask_secret(void *context, const struct found_secret *secret, struct buffer *out)
 {
-    struct masking *masking = context;
+    const struct buffer *old = context;
     size_t length = secret->end - secret->start;
 
-    buffer_add(masking->out, masking->copied, secret->start - masking->copied);
-    masking->copied = secret->end;
-    if (memmem(buffer_string(masking->old), masking->old->length, secret->start, length))
-        buffer_add_string(masking->out, SECRET_FILLER);
+    if (memmem(buffer_string(old), old->length, secret->start, length))
+        buffer_add_string(out, SECRET_FILLER);
     else
-        mask_plain_words(arena_slice(secret->start, length), masking->out);
+        mask_plain_words(arena_slice(secret->start, length), out);
 }
 
 static void mask(const char *path, const struct buffer *text, const struct buffer *old,
@@ -68,11 +60,9 @@ static void mask(const char *path, const struct buffer *text, const struct buffe
     const struct secret_file *kind = secret_file_named(path_name(path));
 
     for (size_t at = 0; at < text->length; at += strlen(text->data + at) + 1) {
-        const char *part = text->data + at;
-        struct masking masking = {old, part, out};
         buffer_add(out, "", at > 0);
-        secrets_find(part, kind ? kind->syntax : SYNTAX_SETTINGS, mask_secret, &masking);
-        buffer_add_string(out, masking.copied);
+        secrets_rewrite(text->data + at, kind ? kind->syntax : SYNTAX_SETTINGS, mask_secret,
+                        (void *)old, out);
     }
 }
 

@@ -57,14 +57,12 @@ static json_t *box_json(const struct box *box)
 {
     struct status status = status_of(box);
     string_list labels = layers_snapshots(box);
-    json_t *snapshots = json_array();
 
-    list_each (label, &labels)
-        json_array_append_new(snapshots, escape_json(*label));
     return json_pack("{so so ss sb sI sI so sO}", "name", escape_json(box->name), "workspace",
                      escape_json(box->workspace), "state", status.state, "staged", box->staged,
                      "processes", (json_int_t)status.processes, "steps", (json_int_t)status.steps,
-                     "snapshots", snapshots, "created", json_object_get(box->record, "created"));
+                     "snapshots", escape_json_list(&labels), "created",
+                     json_object_get(box->record, "created"));
 }
 
 static void print_table(const box_list *boxes, bool with_workspace)
@@ -231,6 +229,17 @@ static int open_files(const struct options *options, const char *name, struct wo
     return box_client_open_files(files, name, &policy, workspace, error);
 }
 
+static int copy_with_host(struct copy_request *request, const struct workspace *workspace,
+                          struct error *error)
+{
+    string_list unsafe = {0};
+
+    if (!workspace->refused)
+        list_push(&unsafe, workspace->path);
+    request->unsafe = &unsafe;
+    return box_copy(request, error);
+}
+
 static int do_cp(const struct options *options, struct error *error)
 {
     struct copy_request request = {.inward = path_in_box(options->words[1])};
@@ -248,9 +257,6 @@ static int do_cp(const struct options *options, struct error *error)
     if (open_files(options, name, &workspace, &files, error) < 0)
         return -1;
 
-    string_list unsafe = {0};
-    if (!workspace.refused)
-        list_push(&unsafe, workspace.path);
     inside = as_steps_see(inside, workspace.path, files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
     request.root = files.handles[HANDLE_ROOT];
@@ -258,10 +264,9 @@ static int do_cp(const struct options *options, struct error *error)
     request.gid = files.welcome.spec.gid;
     request.from = request.inward ? host : inside;
     request.to = request.inward ? inside : host;
-    request.unsafe = &unsafe;
     int code = is_into_itself(&request, workspace.path)
                    ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
-                   : box_copy(&request, error);
+                   : copy_with_host(&request, &workspace, error);
     box_client_leave(&files, ENDING_WHOLE);
     return code;
 }
@@ -277,30 +282,25 @@ static int check_live(const struct options *options, const char *name, struct er
     box_unlock(&box);
     if (is_live)
         return 0;
-    error_set(error,
-              "box %s has no process, and so no display (start one: sbx -b %s --display 1280x800 "
-              "-c 'PROGRAM &')",
-              name, name);
-    return -1;
+    return fail(error,
+                "box %s has no process, and so no display (start one: sbx -b %s --display 1280x800 "
+                "-c 'PROGRAM &')",
+                name, name);
 }
 
 static int save_picture(const struct buffer *png, const struct workspace *workspace,
                         const char *name, const char *path, struct error *error)
 {
     OWNED_FD file = memfd_create("screenshot", MFD_CLOEXEC);
-    string_list unsafe = {0};
 
     if (file < 0 || fchmod(file, 0666) < 0 || fd_write_all(file, png->data, png->length) < 0)
         return fail_errno(error, "cannot store the picture");
-    if (!workspace->refused)
-        list_push(&unsafe, workspace->path);
-    return box_copy(&(struct copy_request){.open_file = &file,
-                                           .from = arena_format("./%s.png", name),
-                                           .to = path_join(workspace->cwd, path),
-                                           .uid = geteuid(),
-                                           .gid = getegid(),
-                                           .unsafe = &unsafe},
-                    error);
+    struct copy_request request = {.open_file = &file,
+                                   .from = arena_format("./%s.png", name),
+                                   .to = path_join(workspace->cwd, path),
+                                   .uid = geteuid(),
+                                   .gid = getegid()};
+    return copy_with_host(&request, workspace, error);
 }
 
 static int do_screenshot(const struct options *options, struct error *error)

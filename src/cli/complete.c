@@ -14,13 +14,14 @@
 #include "box/store.h"
 #include "cli/verbs.h"
 #include "policy/source.h"
+#include "util/folders.h"
 #include "util/say.h"
 #include "util/syscall_names.h"
+#include "util/words.h"
 
 #include <argp.h>
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 struct completion {
@@ -44,7 +45,7 @@ static void offer(struct completion *self, const char *word, const char *descrip
     for (const char *at = word; *at; at++)
         if (iscntrl((unsigned char)*at))
             return;
-    if (strncmp(word, begun, strlen(begun)) == 0)
+    if (after_prefix(word, begun))
         list_push(&self->lines,
                   arena_format("%.*s%s\t%s", self->kept, self->typed, word, description));
 }
@@ -61,7 +62,7 @@ static void offer_boxes(struct completion *self)
     struct workspace workspace;
     struct error ignored;
 
-    if (workspace_find(pinned ? options_expand_home(pinned) : NULL, &workspace, &ignored) < 0)
+    if (workspace_find(pinned ? folder_expand_home(pinned) : NULL, &workspace, &ignored) < 0)
         return;
     box_list boxes = box_all(workspace.path);
     list_each (box, &boxes)
@@ -81,15 +82,13 @@ static void offer_profiles(struct completion *self)
 /* A word of a usage line: capitals stand for something, and once|step spells the choices out. */
 static void offer_placeholder(struct completion *self, const char *placeholder)
 {
-    static const char *const paths[] = {"FILE", "PATH", "GLOB", "FROM"};
     bool has_choices = strpbrk(placeholder, "|,");
 
-    for (char *rest = arena_string(placeholder), *part; (part = strsep(&rest, "[]|,"));)
+    each_word (part, placeholder, "[]|,")
         if (has_choices && islower((unsigned char)*part))
             offer(self, part, "");
-    for (size_t i = 0; i < COUNT(paths); i++)
-        if (strstr(placeholder, paths[i]))
-            leave_to_shell(self, "files", self->kept);
+    if (word_matches(placeholder, "*FILE* *PATH* *GLOB* *FROM*", 0))
+        leave_to_shell(self, "files", self->kept);
     if (strstr(placeholder, "DIR"))
         leave_to_shell(self, "folders", self->kept);
 }
@@ -169,15 +168,12 @@ static void offer_verbs(struct completion *self)
 
 static void offer_operand(struct completion *self, const struct verb *verb, int position)
 {
-    char *rest = arena_string(verb->operands), *placeholder = NULL;
+    const string_list operands = words_of(verb->operands, " ");
 
-    if (position >= verb->most)
+    if (position >= verb->most || position >= (int)operands.count)
         return;
-    for (int i = 0; i <= position; i++)
-        placeholder = strsep(&rest, " ");
-    if (!placeholder || is(placeholder, "COMMAND"))
-        return;
-    if (is(placeholder, "NAME") || is(placeholder, "[NAME]"))
+    const char *placeholder = operands.items[position];
+    if (word_is_among(placeholder, "NAME [NAME]"))
         offer_boxes(self);
     else
         offer_placeholder(self, placeholder);

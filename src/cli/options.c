@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include "policy/load.h"
 #include "policy/quantity.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
@@ -8,14 +7,13 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <argp.h>
 #include <ctype.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum option_action {
@@ -144,14 +142,6 @@ const struct argp_option *options_table(int groups)
     return table;
 }
 
-void options_print(FILE *stream, int groups)
-{
-    static char program[] = "sbx";
-    const struct argp argp = {.options = options_table(groups)};
-
-    argp_help(&argp, stream, ARGP_HELP_LONG, program);
-}
-
 /* `name` may go on with =VALUE. */
 static const struct argp_option *find_long(const struct parser *parser, const char *name)
 {
@@ -204,7 +194,7 @@ static int check_word(const struct parser *parser, const char *word, const char 
         return refuse_long(parser, word, error);
     if (word[1] != '-' && find_long(parser, word + 1))
         return fail(error, "unknown option %.60s (did you mean -%.60s?)", word, word);
-    if (argument && argument == next && strncmp(next, "--", 2) == 0 &&
+    if (argument && argument == next && after_prefix(next, "--") &&
         (!next[2] || find_long(parser, next + 2)))
         return refuse_word(parser, word, error);
     return 0;
@@ -225,11 +215,6 @@ static int keep_fd(struct options *options, const char *argument, struct error *
     return 0;
 }
 
-const char *options_expand_home(const char *path)
-{
-    return strncmp(path, "~/", 2) == 0 ? arena_format("%s%s", folder_home(), path + 1) : path;
-}
-
 static void add_flag(struct options *options, int code, const char *argument)
 {
     const struct key *key = keys;
@@ -237,8 +222,7 @@ static void add_flag(struct options *options, int code, const char *argument)
     while (key_code(key) != code)
         key++;
     argument = argument ?: "yes";
-    struct setting setting = {
-        .key = key, .typed = argument, .origin.file = arena_format("--%s", key->flag)};
+    struct setting setting = {key, argument, .origin.file = arena_format("--%s", key->flag)};
     if (key == key_of(KEY_NAMES, ENV_PASS) && strchr(argument, '='))
         setting.key = key_of(KEY_ASSIGN, ENV_SET);
     list_push(&options->stack.flags, setting);
@@ -267,7 +251,7 @@ static int take_option(struct options *options, int code, const char *argument, 
             return fail(error, "%s: the value is empty: give a path",
                         option->name ? arena_format("--%s", option->name) : "-o");
         /* Shells leave the ~ of --flag=~/path alone. */
-        *(const char **)field = options_expand_home(argument);
+        *(const char **)field = folder_expand_home(argument);
         break;
     case SET_SCRIPT:
         if (options->script)
@@ -275,9 +259,8 @@ static int take_option(struct options *options, int code, const char *argument, 
         options->script = argument;
         break;
     case SET_STAGE:
-        list_push(&options->stack.flags, (struct setting){.key = key_named("workspace"),
-                                                          .typed = "stage",
-                                                          .origin.file = "--stage"});
+        list_push(&options->stack.flags,
+                  (struct setting){key_named("workspace"), "stage", .origin.file = "--stage"});
         break;
     case SET_VERBOSITY:
         say_set_verbosity(code == 'q' ? SAY_QUIET : SAY_VERBOSE);

@@ -64,9 +64,7 @@ int options_load(const struct options *options, struct workspace *workspace, str
                  struct error *error);
 /* The options of some groups. A row with no `doc` ends them, and one with no `key` is a heading. */
 const struct argp_option *options_table(int groups);
-void options_print(FILE *stream, int groups);
 
-const char *options_expand_home(const char *path);
 /* The paths that follow --, made absolute and clean. The list is empty if there is no --. */
 int options_paths(const struct options *options, const char *workspace, string_list *paths,
                   struct error *error);

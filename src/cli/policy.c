@@ -3,7 +3,6 @@
 #include "plan/spec.h"
 #include "policy/describe.h"
 #include "policy/lexer.h"
-#include "policy/spelling.h"
 #include "util/escape.h"
 #include "util/path.h"
 #include "util/resolve.h"
@@ -141,7 +140,7 @@ static int do_show(const struct options *options, struct error *error)
 {
     struct workspace workspace;
     struct policy policy;
-    struct spec spec = {0};
+    struct spec spec;
 
     if (options_load(options, &workspace, &policy, error) < 0 ||
         plan_build(&policy, &workspace, NULL, &spec, error) < 0)
@@ -222,26 +221,21 @@ static void print_file(const struct source *file)
 
     lexer_start(&lexer, file->bytes, file->length);
     verb_print("%s:", file->path);
-    for (char *at = lexer.at; at < lexer.end;) {
+    for (char *at = lexer.at; at && at < lexer.end;) {
         char *line = strsep(&at, "\n");
         for (char *tab = line; (tab = strchr(tab, '\t'));)
             *tab = ' ';
         verb_print("%5u  %s", ++lexer.line, line);
-        if (!at)
-            break;
     }
 }
 
 /* In words, since `from` may be left out, and its path may come from a variable. */
 static void print_secret(const struct secret *secret)
 {
-    const char *hosts = NULL;
+    const char *hosts = "";
 
-    list_each (host, &secret->hosts) {
-        char text[HOST_TEXT_SIZE];
-        host_pattern_format(host, text);
-        hosts = hosts ? arena_format("%s, %s", hosts, text) : arena_string(text);
-    }
+    list_each (host, &secret->hosts)
+        hosts = arena_format("%s%s%s", hosts, *hosts ? ", " : "", host_pattern_text(host));
     const char *source = secret->source.words.items[0];
     verb_print("The secret %s reads your %s, and lets a step send it to %s.", secret->name,
                secret->source.kind == SECRET_FROM_ENV

@@ -12,9 +12,8 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/words.h"
 
-#include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -100,20 +99,15 @@ static bool grant_refused(struct learner *self, const struct attempt *attempt)
 /* Learning refuses the flag for the workspace's mode. */
 static const char *usable_fix(const char *fix)
 {
-    static const char flag[] = "--workspace-mode ";
+    const char *mode = after_prefix(fix, "--workspace-mode ");
 
-    return strncmp(fix, flag, strlen(flag)) == 0
-               ? arena_format("workspace = %s, in a profile", fix + strlen(flag))
-               : fix;
+    return mode ? arena_format("workspace = %s, in a profile", mode) : fix;
 }
 
 static int give_up(const struct learner *self, const struct attempt *last, const char *bound)
 {
-    char *output = arena_string(last->output);
-
-    for (const char *line; (line = strsep(&output, "\n"));)
-        if (*line)
-            say_error("| %s", line);
+    each_word (line, last->output, "\n")
+        say_error("| %s", line);
     if (bound) {
         say_error("the command still %s after %s (grant whole folders with --read or --write)",
                   last->ending, bound);
@@ -194,17 +188,13 @@ static int check_output(const char *path, bool force, struct error *error)
 /* The name may have been taken meanwhile, by a link too. */
 static int save(const char *path, const char *text, bool force, struct error *error)
 {
-    char id[9];
-
-    random_hex(id, sizeof id);
     bool replaces = force && access(path, F_OK) == 0;
-    const char *made = replaces ? arena_format("%s.%s", path, id) : path;
+    const char *made = replaces ? arena_format("%s.%s", path, random_digits(8)) : path;
     OWNED_FD file = open(made, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (file < 0 || fd_write_all(file, text, strlen(text)) < 0 || rename(made, path) < 0) {
-        error_set_errno(error, "cannot write %s", path);
         if (file >= 0)
-            unlink(made);
-        return -1;
+            file_abandon(AT_FDCWD, made);
+        return fail_errno(error, "cannot write %s", path);
     }
     say("%s %s: read it, then run with -p %s", replaces ? "replaced" : "wrote", path, path);
     return 0;
@@ -218,9 +208,7 @@ static int load_start(const struct options *options, struct starting_point *star
     from_default.stack.reset = true;
     if (options_load(&from_default, &start->workspace, &start->policy, error) < 0)
         return -1;
-    struct profile_stack *given = arena_alloc(sizeof *given);
-    *given = options_stack(options, start->workspace.path);
-    start->given = given;
+    start->given = options_stack(options, start->workspace.path);
     if (start->workspace.refused)
         return fail(error, "there is no workspace to learn in: %s is %s (go to a project's folder)",
                     start->workspace.path, start->workspace.refused);

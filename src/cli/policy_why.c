@@ -67,17 +67,14 @@ static struct reply ask_request(const struct policy *policy, const char *method,
 
 static const char *explain_allowed(const struct policy *policy, const struct target *target)
 {
-    const char *why = *target->name ? "its addresses are checked when the step connects" : NULL;
-    string_list notes = {0};
+    const char *why = *target->name ? "; its addresses are checked when the step connects" : "";
 
     if (policy_has_request_rules(policy, target))
-        list_push(&notes, "only for what its request rules allow");
+        why = arena_format("%s; only for what its request rules allow", why);
     list_each (secret, &policy->secrets)
         if (policy_secret_serves(secret, target))
-            list_push(&notes, arena_format("over TLS it may be sent the secret %s", secret->name));
-    list_each (note, &notes)
-        why = why ? arena_format("%s; %s", why, *note) : *note;
-    return why;
+            why = arena_format("%s; over TLS it may be sent the secret %s", why, secret->name);
+    return *why ? why + strlen("; ") : NULL;
 }
 
 static int ask_network(const struct policy *policy, const char *method, const char *word,
@@ -153,23 +150,17 @@ static void print_reply(const struct reply *reply)
         verb_print("  %s", access->advice.warning);
 }
 
-static json_t *replies_json(const replies *all)
+static json_t *reply_json(const struct reply *reply)
 {
-    json_t *list = json_array();
+    const struct access *access = &reply->access;
+    unsigned line = access->origin.line;
 
-    list_each (reply, all) {
-        const struct access *access = &reply->access;
-        unsigned line = access->origin.line;
-        json_array_append_new(list, json_pack("{ss so sb so so so so sb so}", "kind", reply->kind,
-                                              "target", escape_json(reply->target), "allowed",
-                                              access->allowed, "why", escape_json(access->why),
-                                              "file", escape_json(access->origin.file), "line",
-                                              line ? json_integer(line) : json_null(), "fix",
-                                              escape_json(access->advice.flag), "credential",
-                                              access->advice.credential, "warning",
-                                              escape_json(access->advice.warning)));
-    }
-    return list;
+    return json_pack("{ss so sb so so so so sb so}", "kind", reply->kind, "target",
+                     escape_json(reply->target), "allowed", access->allowed, "why",
+                     escape_json(access->why), "file", escape_json(access->origin.file), "line",
+                     line ? json_integer(line) : json_null(), "fix",
+                     escape_json(access->advice.flag), "credential", access->advice.credential,
+                     "warning", escape_json(access->advice.warning));
 }
 
 int policy_why(const struct options *options, struct error *error)
@@ -194,14 +185,17 @@ int policy_why(const struct options *options, struct error *error)
     if (asked < 0)
         return -1;
 
+    json_auto_t *answers = json_array();
     bool allowed = false;
     list_each (reply, &all) {
         allowed |= reply->access.allowed;
-        if (!options->json)
+        if (options->json)
+            json_array_append_new(answers, reply_json(reply));
+        else
             print_reply(reply);
     }
-    if (options->json && verb_print_json(json_pack("{si sb so}", "version", 1, "allowed", allowed,
-                                                   "answers", replies_json(&all)),
+    if (options->json && verb_print_json(json_pack("{si sb sO}", "version", 1, "allowed", allowed,
+                                                   "answers", answers),
                                          error) < 0)
         return -1;
     return allowed ? 0 : EXIT_NO;

@@ -9,8 +9,8 @@
 #include "util/account.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,17 +18,13 @@ enum {
     USUAL_START_BYTES = 176 << 10, /* of the default policy and its spec */
 };
 
-typedef LIST(char *) word_list;
-
 const char *run_shell(const struct policy *policy)
 {
-    static const char *const shells[] = {"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"};
-
     if (policy && policy_has_image(policy))
         return image_shell(policy->rootfs);
-    for (size_t i = 0; i < COUNT(shells); i++)
-        if (access(shells[i], X_OK) == 0)
-            return shells[i];
+    each_word (shell, "/bin/bash /usr/bin/bash /usr/local/bin/bash", " ")
+        if (access(shell, X_OK) == 0)
+            return shell;
     return "/bin/sh";
 }
 
@@ -42,28 +38,23 @@ static const char *login_shell(void)
     return account_find(getuid(), &account) && *account.shell ? account.shell : "/bin/sh";
 }
 
-static int choose_command(const struct options *options, char *const **argv, struct error *error)
+/* `policy` is NULL until it is loaded. */
+static char *const *command_of(const struct options *options, const struct policy *policy)
 {
-    word_list words = {0};
+    string_list words = {0};
 
     if (options->script) {
-        list_push(&words, arena_string(run_shell(NULL)));
-        list_push(&words, arena_string("-c"));
+        strings_push(&words, run_shell(policy), "-c");
         /* Or the shell would take such a string for more options. */
-        if (*options->script == '-' || *options->script == '+')
-            list_push(&words, arena_string("--"));
-        list_push(&words, arena_string(options->script));
+        if (is_in(*options->script, "-+"))
+            list_push(&words, "--");
+        list_push(&words, options->script);
     } else if (!*options->words) {
-        if (!isatty(STDIN_FILENO))
-            return fail(error, "no command given. Usage: sbx [OPTION...] [--] COMMAND [ARG...] "
-                               "(--help says more)");
-        list_push(&words, arena_string(login_shell()));
+        list_push(&words, policy && policy_has_image(policy) ? run_shell(policy) : login_shell());
     }
-    for (char **word = options->words; *word; word++)
-        list_push(&words, *word);
+    strings_add(&words, (const char *const *)options->words);
     list_push(&words, NULL);
-    *argv = words.items;
-    return 0;
+    return (char *const *)words.items;
 }
 
 int run_load(const struct options *options, struct workspace *workspace, struct policy *policy,
@@ -100,6 +91,31 @@ const char *run_box(const struct options *options, const struct policy *policy)
     return options->box ?: policy->workspace == WORKSPACE_STAGE ? BOX_DEFAULT : NULL;
 }
 
+/* Fills in the request as far as it gets, so that a refusal is reported with all that is known. */
+static int prepare(const struct options *options, struct workspace *workspace,
+                   struct policy *policy, struct step_request *request, struct error *error)
+{
+    const struct origin *lifetime = &policy->limits[LIMIT_LIFETIME].origin;
+
+    if (!options->script && !*options->words && !isatty(STDIN_FILENO))
+        return fail(error, "no command given. Usage: sbx [OPTION...] [--] COMMAND [ARG...] "
+                           "(--help says more)");
+    request->argv = command_of(options, NULL);
+    const int loaded = run_load(options, workspace, policy, error);
+    request->workspace = workspace->path ? workspace : NULL;
+    if (loaded < 0 || check_checkout(options, workspace, error) < 0)
+        return -1;
+    request->box = run_box(options, policy);
+    if (box_recall_image(request->box, workspace, policy, error) < 0)
+        return -1;
+    if (policy_has_image(policy))
+        request->argv = command_of(options, policy);
+    request->policy = policy;
+    if (!request->box && lifetime->file && !lifetime->line)
+        return fail(error, "--lifetime is for a box (add --box NAME, or use --time for a step)");
+    return 0;
+}
+
 static int run_main(int argc, char **argv)
 {
     struct options options;
@@ -117,25 +133,9 @@ static int run_main(int argc, char **argv)
         puts("sbx " SBX_VERSION);
         return verb_finish(0);
     }
-    list_each (fd, &options.kept_fds)
-        list_push(&request.kept_fds, *fd);
-    bool loaded = choose_command(&options, &request.argv, &error) == 0 &&
-                  run_load(&options, &workspace, &policy, &error) == 0 &&
-                  check_checkout(&options, &workspace, &error) == 0;
-    request.workspace = workspace.path ? &workspace : NULL;
-    if (!loaded)
+    list_append(&request.kept_fds, &options.kept_fds);
+    if (prepare(&options, &workspace, &policy, &request, &error) < 0)
         return step_refuse(&request, &error);
-    request.box = run_box(&options, &policy);
-    if (box_recall_image(request.box, &workspace, &policy, &error) < 0)
-        return step_refuse(&request, &error);
-    if (policy_has_image(&policy) && (options.script || !*options.words))
-        ((char **)request.argv)[0] = arena_string(run_shell(&policy));
-    request.policy = &policy;
-    const struct origin *lifetime = &policy.limits[LIMIT_LIFETIME].origin;
-    if (!request.box && lifetime->file && !lifetime->line) {
-        error_set(&error, "--lifetime is for a box (add --box NAME, or use --time for a step)");
-        return step_refuse(&request, &error);
-    }
     return step_run(&request);
 }
 

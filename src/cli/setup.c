@@ -7,8 +7,8 @@
 #include "setup/wiring.h"
 #include "util/confined.h"
 #include "util/say.h"
+#include "util/words.h"
 
-#include <string.h>
 #include <unistd.h>
 
 /* No context lines: an .npmrc holds tokens. */
@@ -41,7 +41,7 @@ static int print_edit(const struct edit *edit, struct error *error)
 static void print_uncovered(const struct agent *agent)
 {
     puts("Not covered:");
-    for (char *rest = arena_string(agent->uncovered), *line; *(line = strsep(&rest, "\n"));)
+    each_word (line, agent->uncovered, "\n")
         verb_print("  %s", line);
     putchar('\n');
 }
@@ -67,7 +67,7 @@ static const struct agent *find_agent(const char *name, struct error *error)
 {
     struct spelling spelling = {.typed = name ?: ""};
 
-    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+    array_each (agent, agents, agent_count) {
         if (strcmp(agent->name, spelling.typed) == 0)
             return agent;
         spelling_offer(&spelling, agent->name);

@@ -13,12 +13,12 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
@@ -48,7 +48,7 @@ static bool is_script(const char *path)
     if (read(fd, start, sizeof start - 1) < 0)
         return false;
     start[strcspn(start, "\n")] = '\0';
-    if (strncmp(start, "#!", 2) == 0)
+    if (after_prefix(start, "#!"))
         return fnmatch("*sh", start, 0) == 0 || fnmatch("*sh *", start, 0) == 0;
     return fnmatch("*.sh", path, 0) == 0;
 }
@@ -107,7 +107,7 @@ static int inline_script(struct invocation *invocation, const struct workspace *
     if (resolve(path_join(workspace->cwd, invocation->operands.items[0]), &found) < 0 ||
         path_under_any(found.path, &writable) || written_link(&found, &writable))
         return 0;
-    OWNED_FD fd = open_no_links(AT_FDCWD, found.path, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_to_read(AT_FDCWD, found.path);
     if (fd < 0 || buffer_read(&text, fd) < 0)
         return errno == EFBIG
                    ? fail(error, "the script %s is over 128 KiB (put it in the workspace)",
@@ -117,8 +117,7 @@ static int inline_script(struct invocation *invocation, const struct workspace *
     if (!string)
         return fail(error, "%s is binary, not a script (run a program with -c)", found.path);
     list_push(&operands, string);
-    list_each (operand, &invocation->operands)
-        list_push(&operands, *operand);
+    list_append(&operands, &invocation->operands);
     invocation->operands = operands;
     make_string(invocation);
     return 0;
@@ -267,10 +266,8 @@ static int stay_in_folder(struct shell *self, const struct workspace *workspace,
                     "or grant this folder in the profile)",
                     workspace->cwd, workspace->path, cure);
     }
-    list_push(&self->passthrough.wrapper, run_shell(policy));
-    list_push(&self->passthrough.wrapper, "-c");
-    list_push(&self->passthrough.wrapper, "cd -- \"$0\" && exec \"$@\"");
-    list_push(&self->passthrough.wrapper, workspace->cwd);
+    strings_push(&self->passthrough.wrapper, run_shell(policy), "-c", "cd -- \"$0\" && exec \"$@\"",
+                 workspace->cwd);
     return 0;
 }
 
@@ -335,8 +332,7 @@ static int run_outside(struct shell *self, struct error *error)
                                    .workspace = &workspace,
                                    .argv = command_of(self, &policy),
                                    .box = run_box(&options, &policy)};
-    list_each (fd, &self->passthrough.fds)
-        list_push(&request.kept_fds, *fd);
+    list_append(&request.kept_fds, &self->passthrough.fds);
     int code = step_run(&request);
     report_new_folder(self, &workspace, &policy);
     return code;

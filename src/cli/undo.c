@@ -3,22 +3,17 @@
 
 #include "cli/verbs.h"
 #include "undo/store.h"
-#include "util/path.h"
+#include "util/escape.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
-#include <string.h>
 
 #define LATEST_SECOND (INT64_MAX / 1000000000 - 1)
 
 enum {
     MOST_LINES = 20,
 };
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static long long number_of(const json_t *object, const char *key)
 {
@@ -39,15 +34,16 @@ static void print_list(const json_t *report)
     {
         struct tm parts = {0};
         char time_text[32];
-        strptime(text_of(step, "time"), "%FT%T", &parts);
+        strptime(member_text(step, "time"), "%FT%T", &parts);
         time_t began = timegm(&parts);
         strftime(time_text, sizeof time_text, "%F %T", localtime_r(&began, &parts));
-        verb_print("%.8s  %s  %lld new, %lld changed, %lld deleted%s%s%s  %s", text_of(step, "id"),
-                   time_text, number_of(step, "created"), number_of(step, "changed"),
-                   number_of(step, "deleted"), flag_of(step, "running") ? ", still running" : "",
+        verb_print("%.8s  %s  %lld new, %lld changed, %lld deleted%s%s%s  %s",
+                   member_text(step, "id"), time_text, number_of(step, "created"),
+                   number_of(step, "changed"), number_of(step, "deleted"),
+                   flag_of(step, "running") ? ", still running" : "",
                    flag_of(step, "interrupted") ? ", interrupted" : "",
                    flag_of(step, "complete") ? "" : ", cannot be undone in full",
-                   text_of(step, "command"));
+                   member_text(step, "command"));
     }
     if (!i)
         say("no checked step has changed this workspace (run steps with --checked)");
@@ -61,8 +57,8 @@ static void tell_paths(const json_t *report, const char *key, const char *lead)
 
     json_array_foreach(json_object_get(report, "paths"), i, path)
     {
-        if (text_of(path, key) && count++ < MOST_LINES)
-            say_error("%s %s: %s", lead, text_of(path, "path"), text_of(path, key));
+        if (member_text(path, key) && count++ < MOST_LINES)
+            say_error("%s %s: %s", lead, member_text(path, "path"), member_text(path, key));
     }
     if (count > MOST_LINES)
         say_error("and %zu more (--json lists them all)", count - MOST_LINES);
@@ -90,21 +86,21 @@ static void print_outcome(const json_t *report)
     }
     json_array_foreach(json_object_get(report, "paths"), i, item)
     {
-        if (text_of(item, "omitted"))
+        if (member_text(item, "omitted"))
             continue;
-        say_detail("%s %s", text_of(item, "action"), text_of(item, "path"));
-        ++*(strcmp(text_of(item, "action"), "remove") == 0 ? &removed : &restored);
+        say_detail("%s %s", member_text(item, "action"), member_text(item, "path"));
+        ++*(strcmp(member_text(item, "action"), "remove") == 0 ? &removed : &restored);
     }
     tell_omissions(report);
-    if (!text_of(report, "id")) {
+    if (!member_text(report, "id")) {
         if (flag_of(report, "complete"))
             say("there is nothing to do: all is as it was before the step");
         return;
     }
     json_array_foreach(json_object_get(report, "steps"), i, item)
-        say("undid %.8s: %s", text_of(item, "id"), text_of(item, "command"));
+        say("undid %.8s: %s", member_text(item, "id"), member_text(item, "command"));
     say("put back %zu %s and removed %zu (`sbx undo %.8s` reverses this)", restored,
-        restored == 1 ? "path" : "paths", removed, text_of(report, "id"));
+        restored == 1 ? "path" : "paths", removed, member_text(report, "id"));
 }
 
 static void print_report(const struct options *options, const json_t *report)
@@ -164,7 +160,6 @@ static int load_policy(const struct options *options, struct workspace *workspac
     if (options_load(options, workspace, policy, error) == 0)
         return 0;
     without_project.stack.no_project = true;
-    *policy = (struct policy){0};
     return options_load(&without_project, workspace, policy, error);
 }
 
@@ -194,8 +189,7 @@ static int undo_main(const struct options *options, struct error *error)
                                          : load_policy(options, &workspace, &policy, error) < 0)
         return -1;
     list_push(&words, "sbx");
-    for (char **word = options->argv; *word; word++)
-        list_push(&words, *word);
+    strings_add(&words, (const char *const *)options->argv);
     list_push(&words, NULL);
     struct undo_request request = {&policy, &workspace, .choice.id = options->words[0],
                                    .argv = (char *const *)words.items, .force = options->force};

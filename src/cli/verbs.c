@@ -4,6 +4,7 @@
 #include "util/escape.h"
 #include "util/say.h"
 
+#include <argp.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -106,7 +107,8 @@ int verb_print_help(const struct verb *verb)
     if (verb->about)
         puts(verb->about);
     if (verb->options) {
-        options_print(stdout, verb->options);
+        argp_help(&(struct argp){.options = options_table(verb->options)}, stdout, ARGP_HELP_LONG,
+                  arena_string("sbx"));
         putchar('\n');
     }
     fputs(verb->notes, stdout);

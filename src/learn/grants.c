@@ -11,10 +11,10 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -119,7 +119,7 @@ static bool has_dot_file(const char *folder)
 {
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, resolve_loosely(folder));
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (entry->d_name[0] == '.')
             return true;
     return false;
@@ -149,17 +149,9 @@ static const char *unquoted(const char *word)
     return plain;
 }
 
-static const char *escaped(const char *text)
-{
-    BUFFER(out, SIZE_MAX / 2);
-
-    escape_into(&out, text, strlen(text));
-    return arena_string(buffer_string(&out));
-}
-
 static const char *with_tilde(const char *path)
 {
-    const char *home = path_clean(folder_home()), *rest = home[1] ? path_under(path, home) : NULL;
+    const char *home = folder_home(), *rest = home[1] ? path_under(path, home) : NULL;
 
     return rest ? path_join("~", rest) : path;
 }
@@ -176,17 +168,14 @@ bool grant_from_denial(const char *target, const char *fix, struct grant *grant)
     struct stat status;
 
     for (size_t i = 0; fix && i < COUNT(learnable); i++) {
-        const char *flag = arena_format("--%s ", learnable[i].key);
-        if (strncmp(fix, flag, strlen(flag)) != 0)
+        const char *value = after_prefix(fix, arena_format("--%s ", learnable[i].key));
+        if (!value)
             continue;
-        const char *value = fix + strlen(flag);
-        *grant =
-            (struct grant){.key = key_named(learnable[i].key),
-                           .value = unquoted(value),
-                           .comment = arena_format("%s %s", learnable[i].verb,
-                                                   *target == '/' ? with_tilde(target) : target)};
+        const char *comment =
+            arena_format("%s %s", learnable[i].verb, *target == '/' ? with_tilde(target) : target);
+        *grant = (struct grant){key_named(learnable[i].key), unquoted(value), .comment = comment};
         /* The step chose this text, and it must stay one value on one line. */
-        if (strcmp(escaped(grant->value), grant->value) != 0)
+        if (strcmp(escape_text(grant->value), grant->value) != 0)
             return false;
         if (!is_path(grant))
             return !strpbrk(grant->value, " ,*/$#;\"");
@@ -205,8 +194,8 @@ const char *grant_flag(const struct grant *grant)
 /* A dot in the name of the home folder, or of one above it, says nothing of what lies in it. */
 static bool is_dot_path(const char *path)
 {
-    const char *rest = path_under(path, path_clean(folder_home()))
-                           ?: path_under(path, resolve_loosely(folder_home()));
+    const char *rest =
+        path_under(path, folder_home()) ?: path_under(path, resolve_loosely(folder_home()));
 
     return strstr(rest ? arena_format("/%s", rest) : path, "/.");
 }
@@ -243,8 +232,7 @@ static const char *object_to_path(const struct starting_point *start, const stru
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, reach.path) == 0)
         return "the step has its own";
     if (mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_GUARD ||
-        is_restricted(&start->policy, grant) ||
-        (mount->origin.file && !mount->origin.is_default && !mount->is_implicit))
+        is_restricted(&start->policy, grant) || mount_is_by_rule(mount))
         return "a rule restricts it";
     return object_to_contents(grant->value, start->workspace.path);
 }
@@ -294,12 +282,7 @@ bool grants_cover(const grant_list *grants, const struct grant *grant)
 
 void grants_add(grant_list *grants, struct grant grant)
 {
-    size_t kept = 0;
-
-    list_each (had, grants)
-        if (!covers(&grant, had))
-            grants->items[kept++] = *had;
-    grants->count = kept;
+    list_keep(had, grants, !covers(&grant, had));
     list_push(grants, grant);
 }
 
@@ -313,10 +296,8 @@ bool grants_suggest_folder(const struct starting_point *start, const grant_list 
     const char *parent = path_parent(grant->value);
     list_each (had, grants)
         reads += is(had, PATH_READ) && strcmp(path_parent(had->value), parent) == 0;
-    *folder = (struct grant){.key = grant->key,
-                             .value = parent,
-                             .comment =
-                                 arena_format("reads %s and others here", path_name(grant->value))};
+    const char *comment = arena_format("reads %s and others here", path_name(grant->value));
+    *folder = (struct grant){grant->key, parent, .comment = comment};
     /* The command did not ask for the rest of the folder, so that must look harmless. */
     return reads >= READS_FOR_A_FOLDER && !path_under(start->workspace.path, parent) &&
            !has_dot_file(parent) && !grant_objection(start, folder);
@@ -332,7 +313,7 @@ typedef LIST(struct line) line_list;
 /* So that the profile serves another user, or this one on another machine. */
 static const char *portable(const struct description *setting)
 {
-    const char *home = path_clean(folder_home()), *typed = setting->typed;
+    const char *home = folder_home(), *typed = setting->typed;
     int before = (int)strspn(typed, "?\"");
 
     return setting->path && home[1] && path_under(typed + before, home) &&
@@ -355,11 +336,11 @@ static int add_given(const struct starting_point *start, line_list *lines, struc
     const char *cwd = start->workspace.cwd;
     struct policy flags = {0};
 
-    list_each (word, &start->given->profiles) {
+    list_each (word, &start->given.profiles) {
         const char *name = source_is_path(*word) ? path_clean(path_join(cwd, *word)) : *word;
         list_push(lines, (struct line){key_named("include"), describe_quoted(name), comment});
     }
-    list_each (flag, &start->given->flags)
+    list_each (flag, &start->given.flags)
         if (setting_apply(flag, cwd, &flags, error) < 0)
             return fail_within(error, "%s: ", flag->origin.file);
     if (flags.workspace_origin.file)
@@ -382,17 +363,17 @@ static void add_grant(const struct grant *grant, line_list *lines)
         list_push(lines, (struct line){grant->key, grant->value, grant->comment});
         return;
     }
-    list_push(&one.paths, (struct path_rule){.kind = (enum path_kind)grant->key->variant,
-                                             .path = grant->copy ?: grant->value,
-                                             .target = grant->copy ? grant->value : NULL});
+    list_push(&one.paths,
+              (struct path_rule){(enum path_kind)grant->key->variant, grant->copy ?: grant->value,
+                                 .target = grant->copy ? grant->value : NULL});
     add_lines(&one, grant->comment, lines);
 }
 
 static const char *as_comment(const char *text)
 {
-    return escaped(strlen(text) > MOST_COMMENT_BYTES
-                       ? arena_format("%.*s...", MOST_COMMENT_BYTES, text)
-                       : text);
+    return escape_text(strlen(text) > MOST_COMMENT_BYTES
+                           ? arena_format("%.*s...", MOST_COMMENT_BYTES, text)
+                           : text);
 }
 
 static void write_section(const line_list *lines, const char *section, struct buffer *out)

@@ -19,7 +19,7 @@ typedef LIST(struct grant) grant_list;
 
 /* What applies before anything is learned: the default, and the options that were given. */
 struct starting_point {
-    const struct profile_stack *given;
+    struct profile_stack given;
     struct workspace workspace;
     struct policy policy;
     struct spec spec;

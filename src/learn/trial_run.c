@@ -4,16 +4,17 @@
 #include "supervisor/signals.h"
 #include "util/cleanup.h"
 #include "util/digest.h"
+#include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -47,10 +48,12 @@ static pid_t spawn_sbx(string_list *words, int output)
     if ((pid = fork()) != 0)
         return pid;
     int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         _exit(EXIT_ERROR);
-    if (dup2(null, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
-        dup2(output, STDERR_FILENO) >= 0)
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup2(fd == STDIN_FILENO ? null : output, fd) < 0)
+            _exit(EXIT_ERROR);
+    if (setsid() >= 0)
         execv("/proc/self/exe", (char **)words->items);
     _exit(EXIT_ERROR);
 }
@@ -64,12 +67,6 @@ static int await(pid_t pid)
     return status;
 }
 
-static void push_all(string_list *words, const char *const *more)
-{
-    while (*more)
-        list_push(words, *more++);
-}
-
 static int remove_box(const struct trial *self, struct error *error)
 {
     string_list words = {0};
@@ -78,8 +75,8 @@ static int remove_box(const struct trial *self, struct error *error)
     if (box_open(self->workspace->path, self->box, &box, error) < 0 && error->code == ENOENT)
         return 0;
     box_unlock(&box);
-    push_all(&words, (const char *[]){"sbx", "box", "rm", "-q", "--force", "-C",
-                                      self->workspace->path, self->box, NULL});
+    strings_push(&words, "sbx", "box", "rm", "-q", "--force", "-C", self->workspace->path,
+                 self->box);
     return await(spawn_sbx(&words, STDERR_FILENO)) == 0
                ? 0
                : fail(error, "cannot remove the box (run `sbx box rm --force %s`)", self->box);
@@ -98,9 +95,8 @@ static void clear_away(void *context)
 
 int trial_begin(struct trial *self, struct error *error)
 {
-    char id[9];
+    const char *id = random_digits(8);
 
-    random_hex(id, sizeof id);
     self->box = arena_format("learn-%s", id);
     self->folder = arena_format("%s/learning/%s", folder_state(), id);
     signal(SIGCHLD, SIG_DFL);
@@ -163,26 +159,27 @@ static int follow(pid_t pid, int output, struct buffer *tail)
 
 static const char *member(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
+    const char *text = member_text(object, key);
 
     return text ? arena_string(text) : NULL;
 }
 
 static int read_result(const char *path, int status, struct attempt *attempt, struct error *error)
 {
-    json_t *result = json_load_file(path, 0, NULL), *denial;
+    json_auto_t *result = json_load_file(path, 0, NULL);
     const char *problem = member(result, "error"), *stopped = member(result, "stopped");
-    bool is_missing = !result;
+    json_t *denial;
     size_t index;
 
-    json_array_foreach(json_object_get(result, "denials"), index, denial) list_push(
-        &attempt->denials.list,
-        (struct denial){.kind = member(denial, "kind") ?: "",
-                        .target = member(denial, "target") ?: "",
-                        .fix = member(denial, "fix"),
-                        .credential = json_is_true(json_object_get(denial, "credential"))});
-    json_decref(result);
-    if (is_missing)
+    json_array_foreach(json_object_get(result, "denials"), index, denial)
+    {
+        list_push(
+            &attempt->denials.list,
+            (struct denial){member(denial, "kind") ?: "", member(denial, "target") ?: "",
+                            member(denial, "fix"),
+                            .credential = json_is_true(json_object_get(denial, "credential"))});
+    }
+    if (!result)
         return fail(error, "a run of the command left no result: %s", attempt->output);
     /* A command that is not found or not executable may only lack a grant. */
     if (problem && !(WIFEXITED(status) && WEXITSTATUS(status) >= EXIT_NOT_EXECUTABLE))
@@ -206,16 +203,16 @@ int trial_run(struct trial *self, const char *profile, struct attempt *attempt, 
     BUFFER(tail, 1 << 16);
     int ends[2];
 
-    push_all(&words, (const char *[]){"sbx", "-q", "--reset", "-p", file, "-b", self->box,
-                                      "--explain", "--ask=no", "--result", result, NULL});
+    strings_push(&words, "sbx", "-q", "--reset", "-p", file, "-b", self->box, "--explain",
+                 "--ask=no", "--result", result);
     if (self->stages)
         list_push(&words, "--stage");
     if (self->no_project)
         list_push(&words, "--no-project");
     if (self->workspace->pinned)
-        push_all(&words, (const char *[]){"-C", self->workspace->path, NULL});
+        strings_push(&words, "-C", self->workspace->path);
     list_push(&words, "--");
-    push_all(&words, (const char *const *)self->command);
+    strings_add(&words, (const char *const *)self->command);
 
     unlink(result);
     if (file_replace(AT_FDCWD, file, profile, strlen(profile)) < 0 || pipe2(ends, O_CLOEXEC) < 0)
@@ -228,6 +225,6 @@ int trial_run(struct trial *self, const char *profile, struct attempt *attempt, 
     int status = follow(pid, output, &tail);
     if (interruption)
         return fail(error, "interrupted");
-    *attempt = (struct attempt){.output = arena_string(buffer_string(&tail))};
+    *attempt = (struct attempt){.output = buffer_keep(&tail)};
     return read_result(result, status, attempt, error) < 0 ? -1 : remove_box(self, error);
 }

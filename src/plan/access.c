@@ -1,11 +1,11 @@
 #include "plan/access.h"
 
 #include "plan/builder.h"
+#include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,12 +17,10 @@ enum {
 static const char *link_at(const struct spec *spec, const char *path)
 {
     const struct mount *mount = spec_find(spec, path);
-    char text[PATH_MAX];
 
     if (!mount_is_host(mount))
         return S_ISLNK(mount->mode) && mount->kind != MOUNT_HIDDEN ? mount->source : NULL;
-    ssize_t length = readlink(mount_source_of(mount, path), text, sizeof text);
-    return length > 0 ? arena_slice(text, length) : NULL;
+    return link_read(AT_FDCWD, mount_source_of(mount, path));
 }
 
 /* Not resolve(): the host has links that the step does not see, and the reverse. */
@@ -173,26 +171,23 @@ int path_access_of(const struct policy *policy, const struct workspace *workspac
     const struct mount *mount = result->mount = spec_find(spec, result->path);
     bool is_private = mount->kind == MOUNT_PRIVATE || mount->kind == MOUNT_PERSISTENT;
 
+    result->read = result->write = allow(mount, "the step has its own, not the host's");
     if (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_SYS) {
-        result->read = allow(mount, "the step has its own, not the host's");
         result->write = refuse(mount->origin, "it is read-only", (struct advice){0});
     } else if (mount->kind == MOUNT_IMAGE) {
-        result->read = allow(mount, "the step has the image's, not the host's");
-        result->write = allow(mount, "it goes to a layer over the image, and not to the host");
+        result->read.why = "the step has the image's, not the host's";
+        result->write.why = "it goes to a layer over the image, and not to the host";
     } else if (mount->is_default_mask && mount->view) {
-        result->read = allow(mount, "its secret values are masked");
+        result->read.why = "its secret values are masked";
         result->write = refuse(
-            mount->origin, "its secret values are masked",
+            mount->origin, result->read.why,
             (struct advice){.flag = arena_format("--unmask %s", advice_quote(mount->source))});
     } else if (mount->view) {
-        result->read = allow(mount, "it is masked, so the step sees none of its values");
+        result->read.why = "it is masked, so the step sees none of its values";
         result->write = refuse(mount->origin, "it is masked", (struct advice){0});
-    } else if (mount->kind == MOUNT_PROC || mount->kind == MOUNT_PTYS) {
-        result->read = result->write = allow(mount, "the step has its own, not the host's");
     } else if (mount->kind == MOUNT_SEED || (is_private && !means_host_file(result))) {
-        result->read = allow(mount, "the step has its own, not the host's");
-        result->write = allow(mount, "it is private, so nothing reaches the host");
-    } else {
+        result->write.why = "it is private, so nothing reaches the host";
+    } else if (mount->kind != MOUNT_PROC && mount->kind != MOUNT_PTYS) {
         if (mount_is_host(mount))
             judge_shown(policy, workspace, spec, result);
         else

@@ -13,7 +13,6 @@
 
 #include <grp.h>
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -21,9 +20,7 @@ enum {
 };
 
 /* Where distributions keep what is not root's. A walk would make each start slow. */
-static const char *const sampled[] = {
-    ".", "etc", "usr", "var", "var/cache", "var/cache/apt/archives", "var/lib/apt/lists", "var/log",
-};
+#define SAMPLED ". etc usr var var/cache var/cache/apt/archives var/lib/apt/lists var/log"
 
 static bool holds(int image, const char *path)
 {
@@ -77,8 +74,8 @@ static int check_place(const struct builder *builder, const struct resolved *fou
 /* The kernel copies a file before it is changed, and the step has one user and one group. */
 static int check_owners(const struct spec *spec, int image, const char *path, struct error *error)
 {
-    for (size_t i = 0; i < COUNT(sampled); i++) {
-        OWNED_DIR dir = dir_open_no_links(image, sampled[i]);
+    each_word (folder, SAMPLED, " ") {
+        OWNED_DIR dir = dir_open_no_links(image, folder);
         const struct dirent *entry = NULL;
         struct stat status;
         for (size_t seen = 0; dir && seen < MOST_SAMPLED; seen++) {
@@ -91,7 +88,7 @@ static int check_owners(const struct spec *spec, int image, const char *path, st
             return fail(error,
                         "%s belongs to %u:%u, and all of an image must belong to the step's user, "
                         "%u:%u (unpack it as that user, or `sudo chown -hR %u:%u %s`)",
-                        path_clean(path_join(path_join(path, sampled[i]), name)), status.st_uid,
+                        path_clean(path_join(path_join(path, folder), name)), status.st_uid,
                         status.st_gid, spec->uid, spec->gid, spec->uid, spec->gid, path);
         }
     }
@@ -102,10 +99,8 @@ static int check_owners(const struct spec *spec, int image, const char *path, st
 static void add_merged_links(struct builder *builder, int image)
 {
     each_word (name, "bin sbin lib lib64", " ") {
-        const char *target = path_join("usr", name);
-        char text[16] = "";
-        if (readlinkat(image, name, text, sizeof text - 1) > 0 &&
-            strcmp(text + (text[0] == '/'), target) == 0)
+        const char *target = path_join("usr", name), *text = link_read(image, name);
+        if (text && strcmp(text + (text[0] == '/'), target) == 0)
             builder_add_link(builder, path_join("/", name), target);
     }
 }
@@ -136,51 +131,36 @@ static int add_image(struct builder *builder, struct error *error)
     if (check_owners(builder->spec, image, found.path, error) < 0)
         return -1;
 
-    struct stage *overlay = arena_alloc(sizeof *overlay);
-    overlay->path = found.path;
-    builder->spec->image = overlay;
+    builder->spec->image = arena_alloc(sizeof *builder->spec->image);
+    builder->spec->image->path = found.path;
     builder->spec->authority = builder->inputs->authority;
-    builder_add(builder, (struct mount){.kind = MOUNT_IMAGE,
-                                        .path = "/",
-                                        .source = found.path,
-                                        .mode = S_IFDIR | 0755,
-                                        .origin = policy->rootfs_origin,
-                                        .rank = RANK_FORCED});
+    builder_add(builder, (struct mount){MOUNT_IMAGE, "/", found.path, .mode = S_IFDIR | 0755,
+                                        .origin = policy->rootfs_origin, .rank = RANK_FORCED});
     builder_add_folder(builder, MOUNT_PRIVATE, "/run/lock", 01777);
     add_merged_links(builder, image);
     return 0;
 }
 
-static const struct {
-    enum mount_kind kind;
-    mode_t mode;
-    const char *path, *source;
-} fixed_mounts[] = {
-    {MOUNT_EMPTY, S_IFDIR | 0755, "/", NULL},
-    {MOUNT_EMPTY, S_IFDIR | 0755, "/dev", NULL},
-    {MOUNT_PRIVATE, S_IFDIR | 0700, SANDBOX_GIT_COPIES, NULL},
-    {MOUNT_EMPTY, S_IFDIR | 0755, SANDBOX_LATE, NULL},
-    {MOUNT_EMPTY, S_IFDIR | 0755, SANDBOX_PINS, NULL},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/full", "/dev/full"},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/null", "/dev/null"},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/random", "/dev/random"},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/tty", "/dev/tty"},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/urandom", "/dev/urandom"},
-    {MOUNT_DEVICE, S_IFCHR, "/dev/zero", "/dev/zero"},
-    {MOUNT_LINK, S_IFLNK, "/dev/fd", "/proc/self/fd"},
-    {MOUNT_LINK, S_IFLNK, "/dev/ptmx", "pts/ptmx"},
-    {MOUNT_LINK, S_IFLNK, "/dev/stderr", "/proc/self/fd/2"},
-    {MOUNT_LINK, S_IFLNK, "/dev/stdin", "/proc/self/fd/0"},
-    {MOUNT_LINK, S_IFLNK, "/dev/stdout", "/proc/self/fd/1"},
-    {MOUNT_PTYS, S_IFDIR, "/dev/pts", NULL},
-    {MOUNT_PRIVATE, S_IFDIR | 01777, "/dev/shm", NULL},
-    {MOUNT_PROC, S_IFDIR, "/proc", NULL},
-    {MOUNT_PRIVATE, S_IFDIR | 0755, "/run", NULL},
-    {MOUNT_SYS, S_IFDIR, "/sys", NULL},
-    {MOUNT_PRIVATE, S_IFDIR | 01777, "/tmp", NULL},
-    {MOUNT_LINK, S_IFLNK, "/var/run", "../run"},
-    {MOUNT_PRIVATE, S_IFDIR | 01777, "/var/tmp", NULL},
-};
+static void add_fixed_mounts(struct builder *builder)
+{
+    each_word (path, "/ /dev " SANDBOX_LATE " " SANDBOX_PINS, " ")
+        builder_add_folder(builder, MOUNT_EMPTY, path, 0755);
+    each_word (path, "/dev/shm /tmp /var/tmp", " ")
+        builder_add_folder(builder, MOUNT_PRIVATE, path, 01777);
+    builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_GIT_COPIES, 0700);
+    builder_add_folder(builder, MOUNT_PRIVATE, "/run", 0755);
+    builder_add_folder(builder, MOUNT_PTYS, "/dev/pts", 0);
+    builder_add_folder(builder, MOUNT_PROC, "/proc", 0);
+    builder_add_folder(builder, MOUNT_SYS, "/sys", 0);
+    each_word (path, "/dev/full /dev/null /dev/random /dev/tty /dev/urandom /dev/zero", " ")
+        builder_add(builder, (struct mount){MOUNT_DEVICE, path, path, .mode = S_IFCHR});
+    builder_add_link(builder, "/dev/fd", "/proc/self/fd");
+    builder_add_link(builder, "/dev/ptmx", "pts/ptmx");
+    builder_add_link(builder, "/dev/stderr", "/proc/self/fd/2");
+    builder_add_link(builder, "/dev/stdin", "/proc/self/fd/0");
+    builder_add_link(builder, "/dev/stdout", "/proc/self/fd/1");
+    builder_add_link(builder, "/var/run", "../run");
+}
 
 static void add_home(struct builder *builder)
 {
@@ -234,10 +214,10 @@ static void add_name_lookup(struct builder *builder)
 
 static void extend_file(struct builder *builder, const char *path, const char *line)
 {
-    BUFFER(text, 16 << 20);
+    const char *text = file_text(path, 16 << 20);
 
-    if (file_read(AT_FDCWD, path, &text) == 0)
-        replace_file(builder, path, arena_format("%s%s", line, buffer_string(&text)));
+    if (text)
+        replace_file(builder, path, arena_format("%s%s", line, text));
 }
 
 /* A directory service cannot be asked from inside, so its answer is written down. */
@@ -265,7 +245,7 @@ static void adopt_ssh_includes(struct builder *builder)
             ? NULL
             : dir_open_no_links(AT_FDCWD, folder);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         extend_file(builder, path_join(folder, entry->d_name), "");
 }
 
@@ -273,11 +253,8 @@ static void adopt_ssh_includes(struct builder *builder)
 static void add_provided(struct builder *builder)
 {
     list_each (file, &builder->policy->provided) {
-        struct mount mount = {.kind = MOUNT_SEED,
-                              .path = path_join(builder->spec->real_home, file->path),
-                              .source = file->text,
-                              .mode = S_IFREG | 0644,
-                              .origin = file->origin};
+        struct mount mount = {MOUNT_SEED, path_join(builder->spec->real_home, file->path),
+                              file->text, .mode = S_IFREG | 0644, .origin = file->origin};
         bool covers = path_under(mount.path, "/etc");
         if (covers) {
             mount.kind = MOUNT_TEXT;
@@ -298,11 +275,7 @@ int plan_base(struct builder *builder, struct error *error)
                         origin_text(&rule->origin));
     if (policy_has_image(policy) && add_image(builder, error) < 0)
         return fail_within(error, "%s: ", origin_text(&policy->rootfs_origin));
-    for (size_t i = 0; i < COUNT(fixed_mounts); i++)
-        builder_add(builder, (struct mount){.kind = fixed_mounts[i].kind,
-                                            .path = fixed_mounts[i].path,
-                                            .source = fixed_mounts[i].source,
-                                            .mode = fixed_mounts[i].mode});
+    add_fixed_mounts(builder);
     add_home(builder);
     add_display(builder);
     add_provided(builder);

@@ -37,6 +37,8 @@ struct builder {
     const char *state;   /* the state folder, resolved */
     string_list unsafe;  /* folders that this step, or a stranger's repository, may have written */
     string_list visited; /* by is_first_visit() */
+    string_list manager_roots; /* of the version managers in toolchains.c */
+    int program_depth;         /* how many links and interpreters led to the program being added */
     LIST(struct candidate) candidates;
     mount_list binds;      /* grants at another path than their own */
     mount_list links;      /* those among the candidates */
@@ -59,13 +61,14 @@ static inline size_t builder_rank(const struct builder *builder, const struct pa
     return RANK_FIRST_RULE + 2 * (size_t)(rule - builder->policy->paths.items);
 }
 
-void builder_add(struct builder *builder, struct mount mount);
+/* These return the candidate's mount, which may be changed until the next is added. */
+struct mount *builder_add(struct builder *builder, struct mount mount);
 /* MOUNT_TEXT or MOUNT_SEED. */
-void builder_add_text(struct builder *builder, enum mount_kind kind, const char *path,
-                      const char *text);
+struct mount *builder_add_text(struct builder *builder, enum mount_kind kind, const char *path,
+                               const char *text);
+struct mount *builder_add_link(struct builder *builder, const char *path, const char *target);
 void builder_add_folder(struct builder *builder, enum mount_kind kind, const char *path,
                         mode_t mode);
-void builder_add_link(struct builder *builder, const char *path, const char *target);
 /* Makes the links that led to a path exist inside too. */
 void builder_add_links(struct builder *builder, const struct resolved *resolved);
 /* Adds a restriction at the mount's path. */

@@ -102,9 +102,8 @@ static void add_file(file_list *files, const char *path, const struct java_conte
     if ((java && !strstr(path_name(found.path), "cacerts")) ||
         file_read(AT_FDCWD, found.path, &text) < 0)
         return;
-    const char *copy = memcpy(arena_alloc(text.length + 1), buffer_string(&text), text.length);
     list_push(files, (struct confined_file){java ? parse_java_store : parse_bundle, found.path,
-                                            copy, text.length, .context = java});
+                                            buffer_keep(&text), text.length, .context = java});
 }
 
 int plan_certificates(struct builder *builder, struct error *error)
@@ -148,38 +147,35 @@ int plan_certificates(struct builder *builder, struct error *error)
 /* A bundle as the step sees it. `root` is that of a live box, or -1. `name` may be NULL. */
 static struct confined_file read_inside(const struct spec *spec, int root, const char *name)
 {
-    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
     struct confined_file bundle = {.parse = parse_bundle, .name = name};
     OWNED_FD file = -1;
     BUFFER(text, MOST_BUNDLE_BYTES);
-    struct stat status;
 
     if (!name)
         return bundle;
     const char *path = path_join(spec->start, name);
     if (root >= 0) {
-        file = open_in_root(root, path, flags);
+        file = open_in_root(root, path, READ_FLAGS);
     } else if (spec_find(spec, path_clean(path))->kind == MOUNT_IMAGE) {
         OWNED_FD image = open_no_links(AT_FDCWD, spec->image->path, O_PATH, 0);
-        file = open_in_root(image, path, flags);
+        file = open_in_root(image, path, READ_FLAGS);
     } else {
         path = resolve_loosely(path);
         const struct mount *mount = spec_find(spec, path);
         if (mount->kind == MOUNT_TEXT)
             bundle.text = mount->source;
         else if (mount_is_host(mount))
-            file = open_no_links(AT_FDCWD, mount_source_of(mount, path), flags, 0);
+            file = open_to_read(AT_FDCWD, mount_source_of(mount, path));
     }
-    if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-        buffer_read(&text, file) == 0)
-        bundle.text = arena_string(buffer_string(&text));
+    if (fd_read_regular(file, &text) == 0)
+        bundle.text = buffer_keep(&text);
     return bundle;
 }
 
 /* Whole or not at all, since another step may be joining with the same bundle. */
 static int write_in_box(int root, const char *path, const char *text)
 {
-    OWNED_FD folder = open_no_links(root, &SANDBOX_BUNDLES[1], O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(root, &SANDBOX_BUNDLES[1]);
 
     return file_put(folder, path_name(path), text, 0444);
 }
@@ -193,7 +189,7 @@ static int extend(struct confined_file *bundle, const char *authority, int root,
     if (!bundle->name || strstr(bundle->result, authority))
         return 0;
     const char *text = arena_format("%s%s", bundle->result, authority);
-    const char *path = arena_format(SANDBOX_BUNDLES "/%.16s.pem", digest_hex(text, strlen(text)));
+    const char *path = arena_format(SANDBOX_BUNDLES "/%.16s.pem", digest_string(text));
     if (root < 0)
         list_push(files, (struct generated_file){path, text});
     else if (write_in_box(root, path, text) < 0)
@@ -223,8 +219,7 @@ int certificates_point_variables(char ***environment, const struct spec *spec, i
     const char *authority = read_inside(spec, root, AUTHORITY).text;
     if (!authority)
         return 0;
-    for (char **entry = *environment; *entry; entry++)
-        list_push(&entries, *entry);
+    strings_add(&entries, (const char *const *)*environment);
     for (size_t i = 0; i < SYSTEM; i++)
         bundles[i] = read_inside(spec, root,
                                  value_of(&entries, variables[i].name)

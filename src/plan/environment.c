@@ -2,9 +2,9 @@
 
 #include "plan/display.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <fnmatch.h>
-#include <string.h>
 #include <unistd.h>
 
 const char **environment_find(const string_list *variables, const char *name)
@@ -43,15 +43,11 @@ static void set_own(string_list *variables, const struct policy *policy, const c
 /* A socket is of no use without the variable that names it, which holds nothing else. */
 static bool names_socket(const struct policy *policy, const char *value)
 {
-    static const char *const schemes[] = {"", "unix://", "unix:path="};
-
+    value = after_prefix(value, "unix://") ?: after_prefix(value, "unix:path=") ?: value;
     list_each (rule, &policy->paths)
-        for (size_t i = 0; rule->kind == PATH_SOCKET && i < COUNT(schemes); i++) {
-            size_t length = strlen(schemes[i]);
-            if (strncmp(value, schemes[i], length) == 0 && value[length] == '/' &&
-                strcmp(path_clean(value + length), path_clean(rule->path)) == 0)
-                return true;
-        }
+        if (rule->kind == PATH_SOCKET && *value == '/' &&
+            strcmp(path_clean(value), path_clean(rule->path)) == 0)
+            return true;
     return false;
 }
 
@@ -71,11 +67,9 @@ static bool is_named(const struct policy *policy, const char *name)
 }
 
 /* The default passes where the host's programs and data are, and an image has its own. */
-static bool locates_host(const struct policy *policy, const char *entry, const char *equals)
+static bool locates_host(const struct policy *policy, const char *name, const char *value)
 {
-    const char *name = arena_slice(entry, equals - entry);
-
-    return (equals[1] == '/' || strcmp(name, "PATH") == 0) && !is_named(policy, name);
+    return (*value == '/' || strcmp(name, "PATH") == 0) && !is_named(policy, name);
 }
 
 char **environment_build(const struct policy *policy, const struct spec *spec,
@@ -85,26 +79,24 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
 
     for (char **entry = environ; entry && *entry; entry++) {
         const char *equals = strchr(*entry, '=');
-        if (equals && holds_proxy_login(*entry, equals))
+        if (!equals || holds_proxy_login(*entry, equals))
             continue;
-        if (equals && spec->image && locates_host(policy, *entry, equals) &&
-            !names_socket(policy, equals + 1))
+        const char *name = arena_slice(*entry, equals - *entry);
+        const bool is_socket = names_socket(policy, equals + 1);
+        if (spec->image && !is_socket && locates_host(policy, name, equals + 1))
             continue;
-        if (equals && policy_passes_variable(policy, arena_slice(*entry, equals - *entry)) &&
-            !environment_find(&variables, *entry))
+        if (policy_passes_variable(policy, name) && !environment_find(&variables, name))
             list_push(&variables, arena_string(*entry));
-        else if (equals && names_socket(policy, equals + 1) &&
-                 !policy_withholds_variable(policy, arena_slice(*entry, equals - *entry)))
+        else if (is_socket && !policy_withholds_variable(policy, name))
             set_own(&variables, policy, arena_string(*entry));
     }
     /* As root, tar gives files to their old owners, and fails when it has no capability to. */
     if (spec->uid == 0 && !spec->is_root)
         set_own(&variables, policy, "TAR_OPTIONS=--no-same-owner");
     if (spec->is_root) {
-        if (environment_find(&variables, "USER") && !is_named(policy, "USER"))
-            environment_set(&variables, "USER=root");
-        if (environment_find(&variables, "LOGNAME") && !is_named(policy, "LOGNAME"))
-            environment_set(&variables, "LOGNAME=root");
+        each_word (name, "USER LOGNAME", " ")
+            if (environment_find(&variables, name) && !is_named(policy, name))
+                environment_set(&variables, arena_format("%s=root", name));
         set_own(&variables, policy, "APT_CONFIG=" SANDBOX_APT_CONFIG);
     }
     if (spec->image && !environment_find(&variables, "PATH"))

@@ -25,36 +25,33 @@ struct git_copy {
     bool guarded_by_rule;
 };
 
-struct git_user {
-    struct builder *builder;
-    struct git_config preferences, safety;
-    struct git_config filters; /* the user's and the repositories' commands for them */
-    string_list ignore_files;  /* that repositories name, and the step may not see */
-};
-
 struct git_plan {
     LIST(struct git_copy) repositories;
-    const struct repositories *found;
-    LIST(struct git_folder) checkouts; /* in whose work trees hidden files are kept from git */
-    struct git_user *user;
+    struct repositories found;
+    LIST(struct git_folder) checkouts;     /* in whose work trees hidden files are kept from git */
+    struct git_config preferences, safety; /* the user's */
+    struct git_config filters;             /* the user's and the repositories' commands for them */
+    string_list ignore_files;              /* that repositories name, and the step may not see */
 };
 
 /* Shows the hooks and programs that the user's settings name. */
-struct git_user *git_user_begin(struct builder *builder, const struct git_settings *settings);
+void git_user_begin(struct builder *builder, const struct git_settings *settings);
 /* Stands in for the files that a repository's own settings name, and the step cannot see. */
-void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
+void git_user_add_repository(struct builder *builder, const struct git_folder *folder,
                              const struct git_settings *own);
 /* After the last repository. `ignore`, unless NULL, takes the place of the user's ignore file. */
-void git_user_write(struct git_user *user, const char *ignore);
+void git_user_write(struct builder *builder, const char *ignore);
 
 /* These show nothing. They make git fail, unless the step sees the program or the hooks anyway. */
 void git_need_program(struct builder *builder, const char *path);
 void git_need_hooks(struct builder *builder, const char *hooks);
 /* What git inside reads as core.excludesfile or core.attributesfile. `folder` NULL: the user's. */
-const char *git_user_patterns(const struct git_user *user, const struct git_folder *folder,
+const char *git_user_patterns(const struct builder *builder, const struct git_folder *folder,
                               const char *name);
 
 void git_setting_add(struct git_config *config, const char *section, const char *subsection,
                      const char *name, const char *value);
 bool hides_something_in(const struct builder *builder, const char *work_tree);
 bool has_copy_of_reflog(const struct builder *builder, const char *folder);
+bool is_checkout_in_workspace(const struct builder *builder, const struct git_copy *repository,
+                              const struct git_folder *folder);

@@ -133,32 +133,22 @@ const char *git_patterns_text(const struct git_patterns *patterns, const masked_
                 add_pattern(&text, rest);
         }
     }
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }
 
 /* A view can be read, so git would store it. By this filter git takes the file from its index. */
-static void add_mask_filter(struct git_config *config, const char *attributes_path)
+static void add_mask_filter(struct git_config *config, const char *name, const char *warning)
 {
     /*
      * A file that can be written is no view, but its namesake in another work tree. Under gVisor
      * only opening it tells, since access(2) there does not know the host's read-only mounts.
      */
-#define KEEP_VIEW_OUT \
-    "if test -w ./%f && true 2>/dev/null >>./%f; then cat; else git cat-file blob :0:%f; fi"
-    static const char *const settings[][3] = {
-        {"sbx-mask", "clean", KEEP_VIEW_OUT},
-        {"sbx-mask", "smudge", "cat"},
-        {"sbx-mask", "required", "true"},
-        {"sbx-mask-edited", "clean",
-         "echo sbx: git leaves out the changes to %f, which is masked: commit it outside, or add "
-         "--unmask %f >&2; " KEEP_VIEW_OUT},
-        {"sbx-mask-edited", "smudge", "cat"},
-        {"sbx-mask-edited", "required", "true"},
-    };
+    static const char clean[] =
+        "if test -w ./%f && true 2>/dev/null >>./%f; then cat; else git cat-file blob :0:%f; fi";
 
-    git_setting_add(config, "core", NULL, "attributesfile", attributes_path);
-    for (size_t i = 0; i < COUNT(settings); i++)
-        git_setting_add(config, "filter", settings[i][0], settings[i][1], settings[i][2]);
+    git_setting_add(config, "filter", name, "clean", arena_format("%s%s", warning, clean));
+    git_setting_add(config, "filter", name, "smudge", "cat");
+    git_setting_add(config, "filter", name, "required", "true");
 }
 
 static struct mount *mount_at(struct spec *spec, const char *path, enum mount_kind kind)
@@ -181,16 +171,14 @@ static void fill_patterns(struct spec *spec, struct git_patterns patterns)
 static void conceal_hidden_files(struct builder *builder, const struct git_copy *repository,
                                  struct git_config *config)
 {
-    const struct git_user *user = builder->git->user;
     BUFFER(ignore, MOST_PATTERN_BYTES);
     BUFFER(attributes, MOST_PATTERN_BYTES);
     size_t index_stats = builder->spec->index_stats.count;
     string_list work_trees = {0};
 
-    buffer_add_string(&ignore, git_user_patterns(user, &repository->folder, "excludesfile"));
+    buffer_add_string(&ignore, git_user_patterns(builder, &repository->folder, "excludesfile"));
     list_each (folder, &builder->git->checkouts) {
-        if (strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
-            !path_under(folder->work_tree, builder->workspace->path))
+        if (!is_checkout_in_workspace(builder, repository, folder))
             continue;
         list_push(&work_trees, folder->work_tree);
         if (hides_something_in(builder, folder->work_tree)) {
@@ -198,16 +186,19 @@ static void conceal_hidden_files(struct builder *builder, const struct git_copy 
             add_attributes(builder->spec, folder, &attributes);
         }
     }
-    fill_patterns(builder->spec,
-                  (struct git_patterns){repository->ignore, arena_string(buffer_string(&ignore)),
-                                        work_trees, false});
+    fill_patterns(builder->spec, (struct git_patterns){repository->ignore, buffer_keep(&ignore),
+                                                       work_trees, false});
     if (attributes.length || builder->inputs->staged || builder->spec->masked.count) {
         const char *path = arena_format("%s.attributes", repository->copy);
         const char *text =
-            arena_format("%s%s", git_user_patterns(user, &repository->folder, "attributesfile"),
+            arena_format("%s%s", git_user_patterns(builder, &repository->folder, "attributesfile"),
                          buffer_string(&attributes));
         fill_patterns(builder->spec, (struct git_patterns){path, text, work_trees, true});
-        add_mask_filter(config, path);
+        git_setting_add(config, "core", NULL, "attributesfile", path);
+        add_mask_filter(config, "sbx-mask", "");
+        add_mask_filter(config, "sbx-mask-edited",
+                        "echo sbx: git leaves out the changes to %f, which is masked: commit it "
+                        "outside, or add --unmask %f >&2; ");
     }
     git_setting_add(config, "core", NULL, "excludesfile", repository->ignore);
     /* A stand-in can have the size and time that the index expects, but not the inode. */
@@ -223,7 +214,7 @@ static void stop_git_in_absent_checkouts(const struct builder *builder,
                                          const struct git_copy *repository,
                                          struct git_config *config)
 {
-    list_each (folder, &builder->git->found->folders) {
+    list_each (folder, &builder->git->found.folders) {
         if (strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
             path_under(folder->work_tree, builder->workspace->path) ||
             spec_shows(builder->spec, folder->work_tree))
@@ -264,15 +255,15 @@ void plan_finish_repositories(struct builder *builder)
 {
     string_list workspace = {0};
 
-    list_each (path, &builder->git->user->ignore_files)
+    list_each (path, &builder->git->ignore_files)
         if (!spec_shows(builder->spec, *path))
             say("git inside will not ignore what %s lists (add --read %s)", *path, *path);
     list_push(&workspace, builder->workspace->path);
-    if (mount_at(builder->spec, NEW_REPOSITORY_IGNORE, MOUNT_SEED))
-        fill_patterns(builder->spec, (struct git_patterns){NEW_REPOSITORY_IGNORE,
-                                                           git_user_patterns(builder->git->user,
-                                                                             NULL, "excludesfile"),
-                                                           workspace, false});
+    if (mount_at(builder->spec, NEW_REPOSITORY_IGNORE, MOUNT_SEED)) {
+        const char *text = git_user_patterns(builder, NULL, "excludesfile");
+        fill_patterns(builder->spec,
+                      (struct git_patterns){NEW_REPOSITORY_IGNORE, text, workspace, false});
+    }
     list_each (repository, &builder->git->repositories) {
         const struct git_folder *folder = &repository->folder;
         struct mount *copy = mount_at(builder->spec, repository->copy, MOUNT_SEED);

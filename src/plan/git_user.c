@@ -59,18 +59,11 @@ static bool step_sees(const struct builder *builder, const char *path)
 /* Puts a text where the host has a file. A link takes effect only where the host's is not shown. */
 static void replace_file(struct builder *builder, const struct resolved *file, const char *text)
 {
-    const char *place =
-        arena_format(SANDBOX_OWN_FOLDER "/git-missing/%.32s", digest_hex(text, strlen(text)));
+    const char *place = arena_format(SANDBOX_OWN_FOLDER "/git-missing/%.32s", digest_string(text));
 
-    builder_add(
-        builder,
-        (struct mount){.kind = MOUNT_TEXT, .path = place, .source = text, .mode = S_IFREG | 0755});
+    builder_add_text(builder, MOUNT_TEXT, place, text)->mode |= 0111;
     builder_add_links(builder, file);
-    builder_add(builder, (struct mount){.kind = MOUNT_LINK,
-                                        .path = file->path,
-                                        .source = place,
-                                        .mode = S_IFLNK,
-                                        .rank = RANK_FORCED});
+    builder_add_link(builder, file->path, place)->rank = RANK_FORCED;
 }
 
 static void replace_program(struct builder *builder, const struct resolved *program,
@@ -84,24 +77,25 @@ static const char *unseen(const char *path)
     return arena_format("git must run %s, which the step cannot see", path);
 }
 
+static bool find_file(const char *path, struct resolved *found)
+{
+    return path && resolve_if_there(path, found) == 0 && S_ISREG(found->status.st_mode);
+}
+
 /* False if there is no such file, or the step sees it. */
 static bool find_unseen(struct builder *builder, const char *path, struct resolved *found)
 {
-    if (!path || resolve_if_there(path, found) < 0 || !found->reached ||
-        !S_ISREG(found->status.st_mode))
-        return false;
-    return !step_sees(builder, found->path);
+    return find_file(path, found) && !step_sees(builder, found->path);
 }
 
 /* The same, but the links to a program that the step sees are made to exist inside. */
 static bool find_unseen_program(struct builder *builder, const char *path, struct resolved *found)
 {
-    found->reached = NULL;
-    if (find_unseen(builder, path, found))
+    if (!find_file(path, found))
+        return false;
+    if (!step_sees(builder, found->path))
         return true;
-    if (found->reached && strcmp(found->reached, found->path) == 0 &&
-        S_ISREG(found->status.st_mode))
-        builder_add_links(builder, found);
+    builder_add_links(builder, found);
     return false;
 }
 
@@ -116,13 +110,11 @@ void git_need_program(struct builder *builder, const char *path)
 /* By the names in githooks(5). A cloned link can make any folder that of the hooks. */
 static bool is_hook_name(const char *name)
 {
-    each_word (pattern,
-               "pre-* post-* p4-* *-msg update reference-transaction proc-receive "
-               "push-to-checkout sendemail-validate fsmonitor-*",
-               " ")
-        if (fnmatch(pattern, name, 0) == 0)
-            return !strchr(name, '.');
-    return false;
+    return !strchr(name, '.') &&
+           word_matches(name,
+                        "pre-* post-* p4-* *-msg update reference-transaction proc-receive "
+                        "push-to-checkout sendemail-validate fsmonitor-*",
+                        0);
 }
 
 /* `reason` is why the folder is not shown, or NULL. */
@@ -172,7 +164,7 @@ static bool script_has_credential(const char *text)
 /* A compiled program passes. Any other file that is no text may be a key. */
 static bool may_hold_credential(const char *path)
 {
-    OWNED_FD fd = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = open_to_read(AT_FDCWD, path);
     BUFFER(text, MOST_TEXT_BYTES);
     char head[4] = "";
 
@@ -187,6 +179,14 @@ static const char *with_credential(const char *path)
     return arena_format("git needs %s, which stays outside since it may hold a credential", path);
 }
 
+static void need_interpreter(struct builder *builder, const char *script)
+{
+    const char *interpreter = program_interpreter(script);
+
+    if (*interpreter == '/')
+        git_need_program(builder, interpreter);
+}
+
 static void show_program(struct builder *builder, const char *path)
 {
     struct resolved found;
@@ -197,8 +197,8 @@ static void show_program(struct builder *builder, const char *path)
         replace_program(builder, &found, with_credential(found.path), found.path);
     else if (!can_commit(builder) || !implicit_mount(builder, MOUNT_READ, path))
         replace_program(builder, &found, unseen(found.path), found.path);
-    else if (program_interpreter(found.path)[0] == '/')
-        git_need_program(builder, program_interpreter(found.path));
+    else
+        need_interpreter(builder, found.path);
 }
 
 struct contents {
@@ -232,8 +232,7 @@ static void inspect(const char *folder, struct contents *contents)
     }
 }
 
-/* `hooks` is the folder or lies in it. All of it is shown, since a hook often reads or runs what
- * lies beside it. */
+/* Shows all of `folder`, which is or holds `hooks`, since a hook often uses what lies beside it. */
 static void show_hooks(struct builder *builder, const char *folder, const char *hooks)
 {
     struct contents contents = {0};
@@ -255,20 +254,18 @@ static void show_hooks(struct builder *builder, const char *folder, const char *
                 show_hooks(builder, path_join(*path, "."), *path);
             }
             list_each (path, &contents.scripts)
-                if (program_interpreter(*path)[0] == '/')
-                    git_need_program(builder, program_interpreter(*path));
+                need_interpreter(builder, *path);
         }
     }
     replace_hooks(builder, hooks, contents.objection, found.path);
 }
 
 /* The same subject has the same name at each start, since a box's ~/.gitconfig may outlast one. */
-static const char *seed_for(struct git_user *user, const char *subject, const char *text)
+static const char *seed_for(struct builder *builder, const char *subject, const char *text)
 {
-    const char *path =
-        arena_format(SANDBOX_GIT_COPIES "/user-%.16s", digest_hex(subject, strlen(subject)));
+    const char *path = arena_format(SANDBOX_GIT_COPIES "/user-%.16s", digest_string(subject));
 
-    builder_add_text(user->builder, MOUNT_SEED, path, text);
+    builder_add_text(builder, MOUNT_SEED, path, text);
     return path;
 }
 
@@ -298,47 +295,45 @@ static const char *failing_command(const struct git_entry *entry, const char *re
 }
 
 /* Attributes that make git refuse to store any file, since it cannot know which need a filter. */
-static const char *failing_attributes(struct git_user *user, const char *path)
+static const char *failing_attributes(struct builder *builder, const char *path)
 {
     struct git_entry filter = {
         .section = "filter",
-        .subsection = arena_format("sbx-missing-%.16s", digest_hex(path, strlen(path))),
+        .subsection = arena_format("sbx-missing-%.16s", digest_string(path)),
         .name = "clean",
     };
 
     filter.value = failing_command(
         &filter, arena_format("git must read %s, which the step cannot see", path), path);
-    list_push(&user->filters.entries, filter);
-    git_setting_add(&user->filters, "filter", filter.subsection, "required", "true");
+    list_push(&builder->git->filters.entries, filter);
+    git_setting_add(&builder->git->filters, "filter", filter.subsection, "required", "true");
     return arena_format("* filter=%s\n", filter.subsection);
 }
 
 /* Where the step cannot see it, git fails or the user is told. */
-static void need_file(struct git_user *user, const struct git_entry *entry)
+static void need_file(struct builder *builder, const struct git_entry *entry)
 {
     struct resolved found;
 
-    if (!find_unseen(user->builder, git_absolute_path(entry->value), &found))
+    if (!find_unseen(builder, git_absolute_path(entry->value), &found))
         return;
     if (git_entry_is(entry, "core.attributesfile"))
-        replace_file(user->builder, &found, failing_attributes(user, found.path));
+        replace_file(builder, &found, failing_attributes(builder, found.path));
     if (git_entry_is(entry, "core.excludesfile"))
-        list_push(&user->ignore_files, found.path);
+        list_push(&builder->git->ignore_files, found.path);
 }
 
 /* Returns the value that names the step's copy. */
-static const char *copy_file(struct git_user *user, const struct git_entry *entry)
+static const char *copy_file(struct builder *builder, const struct git_entry *entry)
 {
-    const char *path = git_absolute_path(entry->value);
-    BUFFER(text, MOST_TEXT_BYTES);
+    const char *path = git_absolute_path(entry->value), *text;
     struct resolved found;
 
     if (!path || resolve(path, &found) < 0)
         return entry->value;
-    if (!written_link(&found, &user->builder->unsafe) &&
-        file_read(AT_FDCWD, found.path, &text) == 0)
-        return seed_for(user, path, arena_format("%s\n", buffer_string(&text)));
-    need_file(user, entry);
+    if (!written_link(&found, &builder->unsafe) && (text = file_text(found.path, MOST_TEXT_BYTES)))
+        return seed_for(builder, path, arena_format("%s\n", text));
+    need_file(builder, entry);
     return entry->value;
 }
 
@@ -349,20 +344,20 @@ static bool names_file(const struct git_entry *entry)
 }
 
 /* Makes what a safety setting names exist inside. Returns its value there. */
-static const char *show_named(struct git_user *user, const struct git_entry *entry)
+static const char *show_named(struct builder *builder, const struct git_entry *entry)
 {
     const char *path = git_absolute_path(entry->value);
 
     if (names_file(entry))
-        return copy_file(user, entry);
+        return copy_file(builder, entry);
     if (path && git_entry_is(entry, "core.hookspath"))
-        show_hooks(user->builder, path, path);
+        show_hooks(builder, path, path);
     if (path && git_entry_is(entry, "init.templatedir"))
-        show_hooks(user->builder, path, path_join(path, "hooks"));
+        show_hooks(builder, path, path_join(path, "hooks"));
     if (git_entry_is(entry, GIT_COMMAND_KEYS)) {
         string_list programs = git_command_programs(entry->value, NULL);
         list_each (program, &programs)
-            show_program(user->builder, *program);
+            show_program(builder, *program);
     }
     return entry->value;
 }
@@ -385,10 +380,10 @@ static bool withhold_credential(struct git_entry *entry)
 }
 
 /* The user's preferences, or safety settings. Git inside tests the conditions of includes. */
-static struct git_config select_entries(struct git_user *user, const struct git_config *config,
+static struct git_config select_entries(struct builder *builder, const struct git_config *config,
                                         bool safety)
 {
-    const char *workspace = user->builder->workspace->path;
+    const char *workspace = builder->workspace->path;
     struct git_config kept = {0};
 
     list_each (each, &config->entries) {
@@ -397,16 +392,16 @@ static struct git_config select_entries(struct git_user *user, const struct git_
             if (!git_condition_may_hold(entry.subsection, workspace) ||
                 looks_secret("", entry.subsection))
                 continue;
-            struct git_config inner = select_entries(user, entry.included, safety);
+            struct git_config inner = select_entries(builder, entry.included, safety);
             if (!inner.entries.count)
                 continue;
-            entry.value = seed_for(user, arena_format("%d %s", safety, entry.value),
+            entry.value = seed_for(builder, arena_format("%d %s", safety, entry.value),
                                    git_config_format(&inner));
         } else if (safety ? !git_entry_is_safety(&entry) || !withhold_credential(&entry)
                           : !git_entry_is_preference(&entry)) {
             continue;
         } else if (safety && entry.value && entry.value == each->value) {
-            entry.value = show_named(user, &entry);
+            entry.value = show_named(builder, &entry);
         }
         list_push(&kept.entries, entry);
     }
@@ -414,18 +409,19 @@ static struct git_config select_entries(struct git_user *user, const struct git_
 }
 
 /* Git passes a file on unfiltered when a filter that is not `required` fails. */
-static void require_filters(struct git_user *user, const struct git_config *config)
+static void require_filters(struct builder *builder, const struct git_config *config)
 {
     list_each (entry, &config->entries) {
         const char *name = entry->subsection;
         if (!git_entry_is(entry, "filter.*.clean filter.*.process") || !entry->value ||
-            !entry->value[0] || git_config_get(&user->filters, "filter", name, "required") ||
+            !entry->value[0] ||
+            git_config_get(&builder->git->filters, "filter", name, "required") ||
             git_value_is_true(git_config_get(config, "filter", name, "required")))
             continue;
-        git_setting_add(&user->filters, "filter", name, "required", "true");
+        git_setting_add(&builder->git->filters, "filter", name, "required", "true");
         /* A required filter needs both. These yield to the real ones, and change nothing. */
-        git_setting_add(&user->filters, "filter", name, "clean", "cat");
-        git_setting_add(&user->filters, "filter", name, "smudge", "cat");
+        git_setting_add(&builder->git->filters, "filter", name, "clean", "cat");
+        git_setting_add(&builder->git->filters, "filter", name, "smudge", "cat");
     }
 }
 
@@ -437,30 +433,27 @@ static void add_default_file(struct git_config *config, const char *key, const c
         git_setting_add(config, "core", NULL, key, path);
 }
 
-struct git_user *git_user_begin(struct builder *builder, const struct git_settings *settings)
+void git_user_begin(struct builder *builder, const struct git_settings *settings)
 {
-    struct git_user *user = arena_alloc(sizeof *user);
     struct git_config all = {0};
 
-    user->builder = builder;
     add_default_file(&all, "excludesfile", "git/ignore");
     add_default_file(&all, "attributesfile", "git/attributes");
     list_each (entry, &settings->config.entries)
         if (!git_entry_is(entry, "filter.*.required") || git_value_is_true(entry->value ?: "true"))
             list_push(&all.entries, *entry);
-    user->preferences = select_entries(user, &all, false);
-    user->safety = select_entries(user, &all, true);
-    require_filters(user, &settings->possible);
-    return user;
+    builder->git->preferences = select_entries(builder, &all, false);
+    builder->git->safety = select_entries(builder, &all, true);
+    require_filters(builder, &settings->possible);
 }
 
 /*
  * The includes that the project's own files choose, by a link or by an include of theirs, and so a
  * clone or a step may have chosen.
  */
-static string_list untrusted_includes(const struct git_user *user, const struct git_settings *own)
+static string_list untrusted_includes(const struct builder *builder, const struct git_settings *own)
 {
-    const string_list *writable = &user->builder->unsafe;
+    const string_list *writable = &builder->unsafe;
     string_list untrusted = {0}, in_project = {0};
 
     list_each (entry, &own->possible.entries) {
@@ -481,27 +474,27 @@ static string_list untrusted_includes(const struct git_user *user, const struct 
 }
 
 /* Nothing of the file is shown. It may set a filter, so git refuses to store any file. */
-static void withhold_include(struct git_user *user, const char *path)
+static void withhold_include(struct builder *builder, const char *path)
 {
     struct git_config config = {0};
     struct resolved found;
 
-    if (!find_unseen(user->builder, path, &found))
+    if (!find_unseen(builder, path, &found))
         return;
     const char *subject = arena_format("withheld %s", found.path);
     git_setting_add(&config, "core", NULL, "attributesfile",
-                    seed_for(user, subject, failing_attributes(user, found.path)));
-    replace_file(user->builder, &found, git_config_format(&config));
+                    seed_for(builder, subject, failing_attributes(builder, found.path)));
+    replace_file(builder, &found, git_config_format(&config));
 }
 
 /* Git skips an include that is not there, and with it the hooks and filters that it sets. */
-static void need_include(struct git_user *user, const char *path)
+static void need_include(struct builder *builder, const char *path)
 {
     BUFFER(text, GIT_CONFIG_MOST_BYTES);
     struct git_config config, kept = {0};
     struct resolved found;
 
-    if (!find_unseen(user->builder, path, &found) || file_read(AT_FDCWD, found.path, &text) < 0 ||
+    if (!find_unseen(builder, path, &found) || file_read(AT_FDCWD, found.path, &text) < 0 ||
         !git_config_parse(buffer_string(&text), text.length, &config))
         return;
     config = git_config_without_secrets(&config);
@@ -512,58 +505,58 @@ static void need_include(struct git_user *user, const char *path)
             (git_entry_is_safety(entry) && withhold_credential(entry)))
             list_push(&kept.entries, *entry);
     }
-    replace_file(user->builder, &found, git_config_format(&kept));
+    replace_file(builder, &found, git_config_format(&kept));
 }
 
-void git_user_add_repository(struct git_user *user, const struct git_folder *folder,
+void git_user_add_repository(struct builder *builder, const struct git_folder *folder,
                              const struct git_settings *own)
 {
-    const string_list untrusted = untrusted_includes(user, own);
+    const string_list untrusted = untrusted_includes(builder, own);
 
     list_each (file, &own->files) {
         if (strings_have(&untrusted, *file))
-            withhold_include(user, *file);
+            withhold_include(builder, *file);
         else
-            need_include(user, *file);
+            need_include(builder, *file);
     }
     list_each (entry, &own->possible.entries) {
         if (entry->value && names_file(entry))
-            need_file(user, entry);
+            need_file(builder, entry);
         if (entry->value && git_entry_is(entry, "core.hookspath") && entry->value[0])
-            git_need_hooks(user->builder, git_expand_path(git_path_in(entry->value),
-                                                          folder->work_tree ?: folder->path));
+            git_need_hooks(builder, git_expand_path(git_path_in(entry->value),
+                                                    folder->work_tree ?: folder->path));
     }
-    require_filters(user, &own->possible);
+    require_filters(builder, &own->possible);
 }
 
-void git_user_write(struct git_user *user, const char *ignore)
+void git_user_write(struct builder *builder, const char *ignore)
 {
     const char *safety =
-        arena_format("%s%s%s", git_config_format(&user->filters), git_config_format(&user->safety),
+        arena_format("%s%s%s", git_config_format(&builder->git->filters),
+                     git_config_format(&builder->git->safety),
                      ignore ? arena_format("[core]\n\texcludesfile = %s\n", ignore) : "");
 
     if (safety[0])
-        builder_add_text(user->builder, MOUNT_SEED, SANDBOX_GIT_COPIES "/safety", safety);
-    if (!safety[0] && !user->preferences.entries.count)
+        builder_add_text(builder, MOUNT_SEED, SANDBOX_GIT_COPIES "/safety", safety);
+    if (!safety[0] && !builder->git->preferences.entries.count)
         return;
     /* First, so that `git config --global` in a step has the last word. */
     const char *text = arena_format("[include]\n\tpath = " SANDBOX_GIT_COPIES "/safety\n%s",
-                                    git_config_format(&user->preferences));
-    builder_add_text(user->builder, MOUNT_SEED,
-                     path_join(user->builder->spec->real_home, ".gitconfig"), text);
+                                    git_config_format(&builder->git->preferences));
+    builder_add_text(builder, MOUNT_SEED, path_join(builder->spec->real_home, ".gitconfig"), text);
 }
 
-const char *git_user_patterns(const struct git_user *user, const struct git_folder *folder,
+const char *git_user_patterns(const struct builder *builder, const struct git_folder *folder,
                               const char *name)
 {
-    const struct spec *spec = user->builder->spec;
+    const struct spec *spec = builder->spec;
     struct git_settings own = {0};
     BUFFER(text, MOST_TEXT_BYTES);
 
     if (folder)
         git_settings_add_folder(folder, &own);
     const char *value = git_config_get(&own.config, "core", NULL, name)
-                            ?: git_config_get(&user->safety, "core", NULL, name);
+                            ?: git_config_get(&builder->git->safety, "core", NULL, name);
     if (!value)
         return "";
     const char *path = git_expand_path(git_path_in(value),

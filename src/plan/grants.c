@@ -16,8 +16,7 @@
 enum {
     MOST_ENTRIES = 500,
     OPEN_TO_ALL = S_IROTH | S_IXOTH,
-    MOST_COPY_BYTES =
-        16 << 20, /* past this a file is mounted as it is, and is only written in place */
+    MOST_COPY_BYTES = 16 << 20, /* a larger file is mounted, and so only written in place */
 };
 
 /* The rules that are not here restrict, or fill a state folder. */
@@ -127,9 +126,8 @@ static const char *cache_folder(const struct builder *builder, const char *path)
 {
     const struct workspace *workspace = builder->workspace;
 
-    return arena_format("%s/cache/1/%s/%s", builder->state,
-                        digest_hex(workspace->path, strlen(workspace->path)),
-                        digest_hex(path, strlen(path)));
+    return arena_format("%s/cache/1/%s/%s", builder->state, digest_string(workspace->path),
+                        digest_string(path));
 }
 
 /* A bind to /bin/tool belongs at /usr/bin/tool where /bin is a link inside. */
@@ -143,14 +141,10 @@ static const char *through_links(const struct builder *builder, const char *targ
     return target;
 }
 
-/* While init builds the root, /proc holds its private tmpfs: every layer, with nothing hidden in
- * it. */
+/* While init builds the root, /proc is its private tmpfs: every layer, with nothing hidden. */
 static void hide_proc_beneath(struct builder *builder, const char *target)
 {
-    struct mount mount = {.kind = MOUNT_HIDDEN,
-                          .path = path_join(target, "proc"),
-                          .source = "/proc",
-                          .mode = S_IFDIR,
+    struct mount mount = {MOUNT_HIDDEN, path_join(target, "proc"), "/proc", .mode = S_IFDIR,
                           .rank = RANK_FORCED};
 
     builder_add_restriction(builder, mount);
@@ -211,17 +205,6 @@ static const struct path_rule *state_above(const struct policy *policy, const ch
     return best;
 }
 
-static void put(struct states *states, struct state_file file)
-{
-    list_each (earlier, &states->files) {
-        if (strcmp(earlier->inside, file.inside) == 0) {
-            *earlier = file;
-            return;
-        }
-    }
-    list_push(&states->files, file);
-}
-
 static int add_state_files(struct builder *builder, struct error *error)
 {
     const struct workspace *workspace = builder->workspace;
@@ -238,9 +221,11 @@ static int add_state_files(struct builder *builder, struct error *error)
             return fail(error, "%s: %s lies in no state folder (add `state = %s`)",
                         origin_text(&rule->origin), inside, path_parent(inside));
         const char *name = path_under(inside, state_inside(state));
-        put(states,
-            (struct state_file){rule, rule->target ? rule->path : path_join(state->path, name),
-                                inside, state_store(builder->state, workspace->path, state), name});
+        struct state_file file = {rule, rule->target ? rule->path : path_join(state->path, name),
+                                  inside, state_store(builder->state, workspace->path, state),
+                                  name};
+        list_keep(earlier, &states->files, strcmp(earlier->inside, inside) != 0);
+        list_push(&states->files, file);
     }
     return 0;
 }
@@ -291,11 +276,11 @@ static bool can_mirror(const struct spec *spec, const char *folder)
     size_t count = 0;
 
     /* A root caller can enter more than its step may, and a mirror would let the step in. */
-    if (!dir || (spec->uid != geteuid() &&
+    if (!dir || (spec->uid != spec->caller &&
                  (fstat(dir->fd, &status) < 0 ||
                   (status.st_uid != spec->uid && (status.st_mode & OPEN_TO_ALL) != OPEN_TO_ALL))))
         return false;
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (++count > MOST_ENTRIES ||
             (fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT))
             return false;
@@ -316,7 +301,7 @@ static bool folder_can_take_names(const struct spec *spec, const struct mount *f
 
 static struct copy *read_copy(const struct spec *spec, const char *path)
 {
-    OWNED_FD file = open_no_links(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD file = open_to_read(AT_FDCWD, path);
     struct copy *copy = arena_alloc(sizeof *copy);
     const struct stat *status = &copy->status;
     BUFFER(content, MOST_COPY_BYTES);
@@ -327,8 +312,7 @@ static struct copy *read_copy(const struct spec *spec, const char *path)
         strict_access(path, W_OK) < 0 || path_under(path, "/sys") ||
         status->st_size > MOST_COPY_BYTES || buffer_read(&content, file) < 0)
         return NULL;
-    copy->content =
-        memcpy(arena_alloc(content.length + 1), buffer_string(&content), content.length);
+    copy->content = buffer_keep(&content);
     copy->status.st_size = (off_t)content.length;
     return copy;
 }

@@ -12,35 +12,21 @@
 #include <unistd.h>
 
 /* Relative ones are under the home folder. Nothing at or beneath these is shown unasked. */
-static const char *const secret_folders[] = {
-    "/dev",
-    "/proc",
-    "/sys",
-    ".aws",
-    ".azure",
-    ".config/gcloud",
-    ".config/gh",
-    ".docker",
-    ".gnupg",
-    ".kube",
-    ".local/share/keyrings",
-    ".password-store",
-    ".ssh",
-};
-
+#define SECRET_FOLDERS                                                            \
+    "/dev /proc /sys .aws .azure .config/gcloud .config/gh .docker .gnupg .kube " \
+    ".local/share/keyrings .password-store .ssh"
 /* Nothing at or above these is. */
-static const char *const shared[] = {
-    "/run/user",    "/tmp",         "/var/tmp", ".cache", ".cargo", ".config", ".gradle",
-    ".local/share", ".local/state", ".m2",      ".netrc", ".npmrc", ".pypirc", ".git-credentials",
-};
+#define SHARED_FOLDERS                                                                            \
+    "/run/user /tmp /var/tmp .cache .cargo .config .gradle .local/share .local/state .m2 .netrc " \
+    ".npmrc .pypirc .git-credentials"
 
 static bool is_secret_folder(const struct builder *builder, const char *path)
 {
     const char *in_home = path_under(path, builder->spec->real_home);
+    ARENA_SCOPE;
 
-    for (size_t i = 0; i < COUNT(secret_folders); i++)
-        if (path_under(path, secret_folders[i]) ||
-            (in_home && path_under(in_home, secret_folders[i])))
+    each_word (folder, SECRET_FOLDERS, " ")
+        if (path_under(path, folder) || (in_home && path_under(in_home, folder)))
             return !path_under(path, "/dev/shm");
     return false;
 }
@@ -48,15 +34,13 @@ static bool is_secret_folder(const struct builder *builder, const char *path)
 bool implicit_is_too_wide(const struct builder *builder, const char *path)
 {
     const char *in_home = path_under(path, builder->spec->real_home);
+    ARENA_SCOPE;
 
-    if (path_under(builder->spec->real_home, path) || strcmp(path_parent(path), "/run/user") == 0 ||
-        strcmp(path, "/dev/shm") == 0)
-        return true;
-    for (size_t i = 0; i < COUNT(shared); i++)
-        if (path_under(shared[i], path) ||
-            (in_home && in_home[1] && path_under(shared[i], in_home)))
+    each_word (folder, SHARED_FOLDERS, " ")
+        if (path_under(folder, path) || (in_home && in_home[1] && path_under(folder, in_home)))
             return true;
-    return false;
+    return path_under(builder->spec->real_home, path) ||
+           strcmp(path_parent(path), "/run/user") == 0 || strcmp(path, "/dev/shm") == 0;
 }
 
 /* Whether the workspace, a rule of the user's or a hide has decided on this path. */
@@ -66,8 +50,7 @@ static bool is_taken(const struct builder *builder, const char *path)
 
     list_each (candidate, &builder->candidates) {
         const struct mount *mount = &candidate->mount;
-        bool is_grant = !candidate->restricts && mount->origin.file && !mount->origin.is_default &&
-                        !mount->is_implicit;
+        bool is_grant = !candidate->restricts && mount_is_by_rule(mount);
         if ((is_grant || mount->kind == MOUNT_HIDDEN) && path_under(path, mount->path))
             return true;
     }
@@ -80,7 +63,7 @@ bool builder_shows(const struct builder *builder, const char *path)
         const struct mount *mount = &candidate->mount;
         /* The default's /bin is a link, and its links were followed when it was granted. */
         bool is_system_link = mount->kind == MOUNT_LINK && !strchr(mount->path + 1, '/') &&
-                              strncmp(mount->source, "usr/", 4) == 0;
+                              after_prefix(mount->source, "usr/");
         bool is_implicit = mount->is_implicit && mount_is_host(mount);
         bool is_system = mount->kind == MOUNT_READ && mount->origin.is_default;
         if ((is_system_link || is_implicit || is_system) && path_under(path, mount->path))
@@ -136,34 +119,35 @@ bool implicit_resolve(struct builder *builder, const char *path, struct resolved
     list_each (link, &found->links)
         if (!builder_shows(builder, link->path) && !is_taken(builder, link->path) &&
             !has_bind_beneath(builder, link->path))
-            builder_add(builder, (struct mount){.kind = MOUNT_LINK,
-                                                .path = link->path,
-                                                .source = link->text,
-                                                .mode = S_IFLNK,
-                                                .is_implicit = true});
+            builder_add_link(builder, link->path, link->text)->is_implicit = true;
     return true;
 }
 
-static void add(struct builder *builder, struct mount mount)
+static bool must_yield(const struct builder *builder, const char *path)
 {
-    mount.origin = builder->policy->toolchains_origin;
-    mount.is_implicit = true;
-    builder_add(builder, mount);
+    return implicit_is_too_wide(builder, path) || is_taken(builder, path) ||
+           has_bind_beneath(builder, path);
+}
+
+void implicit_add(struct builder *builder, enum mount_kind kind, const char *path,
+                  const char *source, mode_t mode)
+{
+    builder_add(builder,
+                (struct mount){kind, path, source, .mode = mode,
+                               .origin = builder->policy->toolchains_origin, .is_implicit = true});
 }
 
 bool implicit_mount(struct builder *builder, enum mount_kind kind, const char *path)
 {
     struct resolved found;
 
-    if (!implicit_resolve(builder, path, &found) || implicit_is_too_wide(builder, found.path) ||
-        is_taken(builder, found.path) || has_bind_beneath(builder, found.path))
+    if (!implicit_resolve(builder, path, &found) || must_yield(builder, found.path))
         return false;
     mode_t mode = found.status.st_mode;
     if (!S_ISDIR(mode) && (!S_ISREG(mode) || kind == MOUNT_SCRATCH))
         return false;
     if (kind == MOUNT_SCRATCH || !builder_shows(builder, found.path))
-        add(builder,
-            (struct mount){.kind = kind, .path = found.path, .source = found.path, .mode = mode});
+        implicit_add(builder, kind, found.path, found.path, mode);
     return true;
 }
 
@@ -174,26 +158,16 @@ void implicit_text(struct builder *builder, const char *path, const char *text)
     if (text[0] && implicit_resolve(builder, path_parent(path), &folder) &&
         !is_taken(builder, resolve_loosely(path)) &&
         !is_taken(builder, path = path_join(folder.path, path_name(path))))
-        add(builder, (struct mount){
-                         .kind = MOUNT_SEED, .path = path, .source = text, .mode = S_IFREG | 0644});
+        implicit_add(builder, MOUNT_SEED, path, text, S_IFREG | 0644);
 }
 
 bool implicit_blank(struct builder *builder, enum mount_kind kind, const char *folder)
 {
-    if (implicit_is_too_wide(builder, folder) || is_taken(builder, folder) ||
-        has_bind_beneath(builder, folder))
+    if (must_yield(builder, folder))
         return false;
     /* Not marked implicit: if it cannot be mounted, what it should cover would show. */
     builder_add_folder(builder, kind, folder, 0755);
     return true;
-}
-
-void implicit_entry(struct builder *builder, const char *path, mode_t mode, const char *link)
-{
-    add(builder, (struct mount){.kind = link ? MOUNT_LINK : MOUNT_READ,
-                                .path = path,
-                                .source = link ?: path,
-                                .mode = mode});
 }
 
 static void add_matches(string_list *matches, const char *folder, const char *pattern)
@@ -207,7 +181,7 @@ static void add_matches(string_list *matches, const char *folder, const char *pa
     const char *path = path_join(folder, arena_slice(pattern, star - pattern));
     const char *name = arena_slice(star, strcspn(star, "/")), *rest = star + strlen(name);
     OWNED_DIR dir = strict_opendir(path);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (fnmatch(name, entry->d_name, 0) == 0)
             add_matches(matches, path_join(path, entry->d_name), rest + (*rest == '/'));
 }

@@ -29,8 +29,9 @@ void implicit_text(struct builder *builder, const char *path, const char *text);
  * what is added afterwards shows, whatever the host adds to it later. False if it must yield.
  */
 bool implicit_blank(struct builder *builder, enum mount_kind kind, const char *folder);
-/* A file, or a link with this text, in a blank folder. It checks nothing, so hundreds are cheap. */
-void implicit_entry(struct builder *builder, const char *path, mode_t mode, const char *link);
+/* For the entries of a blank folder. It checks nothing, so hundreds are cheap. */
+void implicit_add(struct builder *builder, enum mount_kind kind, const char *path,
+                  const char *source, mode_t mode);
 /* Hides a path if it exists. */
 void hide_if_there(struct builder *builder, const char *path);
 

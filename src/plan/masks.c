@@ -14,13 +14,12 @@
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/resolve.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 #include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Where a package keeps its dotenv files, and where agents keep work trees with copies of them. */
@@ -93,11 +92,10 @@ static void visit(struct search *search, struct tree_folder *folder, const char 
 static int open_staged(const struct spec *spec, const char *path)
 {
     const struct stage *stage = spec_stage_of(spec, path);
-    const int flags = O_PATH | O_NOFOLLOW;
 
     for (size_t i = 0; stage && i < stage->layers.count; i++) {
-        int file = open_no_links(
-            AT_FDCWD, path_join(stage->layers.items[i], path_under(path, stage->path)), flags, 0);
+        int file =
+            open_place(AT_FDCWD, path_join(stage->layers.items[i], path_under(path, stage->path)));
         if (file >= 0 || errno != ENOENT)
             return file;
     }
@@ -124,7 +122,7 @@ static int mask_read(const struct spec *spec, const char *path, struct buffer *t
     struct stat status;
 
     if (file < 0 && errno == ENOENT)
-        file = open_no_links(AT_FDCWD, path, O_PATH | O_NOFOLLOW, 0);
+        file = open_place(AT_FDCWD, path);
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
     /* Overlayfs's whiteout: a step has deleted the file, so there is nothing to mask. */
@@ -135,7 +133,7 @@ static int mask_read(const struct spec *spec, const char *path, struct buffer *t
         return -1;
     /* A root caller can read more than its step may. */
     errno = EACCES;
-    if (spec->uid != geteuid() && status.st_uid != spec->uid && !(status.st_mode & S_IROTH))
+    if (spec->uid != spec->caller && status.st_uid != spec->uid && !(status.st_mode & S_IROTH))
         return -1;
     return file_read(AT_FDCWD, fd_path(file).text, text);
 }
@@ -151,29 +149,26 @@ typedef LIST(struct settings_file) settings_files;
 
 static const char *records_of(const char *workspace)
 {
-    return arena_format("%s/masks/1/%s", folder_state(), digest_hex(workspace, strlen(workspace)));
+    return arena_format("%s/masks/1/%s", folder_state(), digest_string(workspace));
 }
 
 static const char *record_of(const char *workspace, const char *path)
 {
-    return path_join(records_of(workspace), digest_hex(path, strlen(path)));
+    return path_join(records_of(workspace), digest_string(path));
 }
 
 static void write_record(const char *workspace, const char *path, const char *version)
 {
-    const char *text = arena_format("%s\n%s", version, path), *records = records_of(workspace);
-    OWNED_FD folder = folder_make(records) < 0 ? -1 : open(records, O_PATH | O_CLOEXEC);
+    OWNED_FD folder = folder_open(records_of(workspace));
 
-    file_put(folder, path_name(record_of(workspace, path)), text, 0600);
+    file_put(folder, digest_string(path), arena_format("%s\n%s", version, path), 0600);
 }
 
 bool default_mask_is_news(const char *workspace, const struct masked_file *file)
 {
-    const char *told = arena_format("%s\n%s", file->version, file->found_as);
-    BUFFER(record, (size_t)2 * PATH_MAX);
+    const char *record = file_text(record_of(workspace, file->found_as), (size_t)2 * PATH_MAX);
 
-    file_read(AT_FDCWD, record_of(workspace, file->found_as), &record);
-    if (strcmp(buffer_string(&record), told) == 0)
+    if (record && strcmp(record, arena_format("%s\n%s", file->version, file->found_as)) == 0)
         return false;
     write_record(workspace, file->found_as, file->version);
     return true;
@@ -183,9 +178,9 @@ static void add_remembered(const char *workspace, settings_files *found)
 {
     OWNED_DIR dir = strict_opendir(records_of(workspace));
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         BUFFER(record, (size_t)2 * PATH_MAX);
-        strict_result(file_read(dir->fd, entry->d_name, &record), workspace);
+        file_read(dir->fd, entry->d_name, &record);
         const char *path = strstr(buffer_string(&record), "\n/");
         if (path)
             list_push(found, (struct settings_file){arena_string(path + 1), .is_remembered = true});
@@ -206,8 +201,7 @@ static settings_files list_files(const char *workspace, const string_list *setti
     add_remembered(workspace, &all);
     list_each (path, settings)
         list_push(&all, (struct settings_file){.path = *path});
-    if (all.count)
-        qsort(all.items, all.count, sizeof *all.items, by_path_remembered_first);
+    list_sort(&all, by_path_remembered_first);
     list_each (each, &all)
         if (each == all.items || strcmp(each[-1].path, each->path) != 0)
             list_push(&distinct, *each);
@@ -223,8 +217,6 @@ static enum secret_syntax syntax_of(const char *path)
 
 struct masking {
     const placeholder_list *placeholders;
-    const char *copied; /* up to here in the file's text */
-    struct buffer *view;
     string_list names;
     bool has_secret;
 };
@@ -237,7 +229,7 @@ static void note_name(string_list *names, const char *name)
     list_push(names, names->count == MOST_NAMES ? "..." : name);
 }
 
-static void mask_secret(void *context, const struct found_secret *secret)
+static void mask_secret(void *context, const struct found_secret *secret, struct buffer *view)
 {
     struct masking *masking = context;
     const char *filler = SECRET_FILLER;
@@ -249,19 +241,17 @@ static void mask_secret(void *context, const struct found_secret *secret)
             if (strcmp(placeholder->name, name) == 0)
                 filler = placeholder->value;
     }
-    buffer_add(masking->view, masking->copied, secret->start - masking->copied);
-    buffer_add_string(masking->view, filler);
-    masking->copied = secret->end;
+    buffer_add_string(view, filler);
     masking->has_secret = true;
 }
 
 /* Gives the view, a NUL, and for the user what was masked, which is empty if nothing was. */
 static void parse_for_default(const struct confined_file *file, struct buffer *out)
 {
-    struct masking masking = {file->context, file->text, .view = out};
+    struct masking masking = {.placeholders = file->context};
 
-    secrets_find(file->text, syntax_of(file->name), mask_secret, &masking);
-    buffer_add(out, masking.copied, strlen(masking.copied) + 1);
+    secrets_rewrite(file->text, syntax_of(file->name), mask_secret, &masking, out);
+    buffer_add(out, "", 1);
     list_each (name, &masking.names)
         buffer_format(out, "%s%s", name > masking.names.items ? ", " : "", *name);
     if (masking.has_secret && !masking.names.count)
@@ -279,7 +269,7 @@ static struct confined_file read_for_rule(const struct spec *spec, const char *p
     struct confined_file input = {parse_for_rule, path, .context = &spec->placeholders};
 
     if (mask_read(spec, path, &text) == 0) {
-        input.text = memcpy(arena_alloc(text.length + 1), buffer_string(&text), text.length);
+        input.text = buffer_keep(&text);
         input.length = text.length;
     }
     return input;

@@ -31,8 +31,7 @@ int masks_refresh(const struct spec *spec, masked_file_list *files, struct error
 /* Whether a stage still has its copy of a file that the host has deleted. */
 bool mask_is_left_in_stage(const struct spec *spec, const char *path);
 
-/* Returns whether the user has yet to hear of this version of the file, and notes that they have.
- */
+/* Whether the user has yet to hear of this version of the file. It notes that they now have. */
 bool default_mask_is_news(const char *workspace, const struct masked_file *file);
 
 /* The whole text of an ignore or attributes file, with a line for each masked file. */

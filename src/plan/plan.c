@@ -12,7 +12,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/capability.h>
 #include <unistd.h>
 
@@ -20,30 +19,29 @@ enum {
     NO_GROUP = 65534,
 };
 
-void builder_add(struct builder *builder, struct mount mount)
+struct mount *builder_add(struct builder *builder, struct mount mount)
 {
     list_push(&builder->candidates, (struct candidate){.mount = mount});
     if (mount.kind == MOUNT_LINK)
         list_push(&builder->links, mount);
+    return &builder->candidates.items[builder->candidates.count - 1].mount;
 }
 
-void builder_add_text(struct builder *builder, enum mount_kind kind, const char *path,
-                      const char *text)
+struct mount *builder_add_text(struct builder *builder, enum mount_kind kind, const char *path,
+                               const char *text)
 {
-    builder_add(builder,
-                (struct mount){.kind = kind, .path = path, .source = text, .mode = S_IFREG | 0644});
+    return builder_add(builder, (struct mount){kind, path, text, .mode = S_IFREG | 0644});
 }
 
 void builder_add_folder(struct builder *builder, enum mount_kind kind, const char *path,
                         mode_t mode)
 {
-    builder_add(builder, (struct mount){.kind = kind, .path = path, .mode = S_IFDIR | mode});
+    builder_add(builder, (struct mount){kind, path, .mode = S_IFDIR | mode});
 }
 
-void builder_add_link(struct builder *builder, const char *path, const char *target)
+struct mount *builder_add_link(struct builder *builder, const char *path, const char *target)
 {
-    builder_add(builder, (struct mount){
-                             .kind = MOUNT_LINK, .path = path, .source = target, .mode = S_IFLNK});
+    return builder_add(builder, (struct mount){MOUNT_LINK, path, target, .mode = S_IFLNK});
 }
 
 void builder_add_links(struct builder *builder, const struct resolved *resolved)
@@ -388,8 +386,7 @@ static void finish_stages(struct builder *builder)
     struct spec *spec = builder->spec;
     struct baseline *baseline = spec->baseline;
 
-    list_each (rule, &builder->guarded)
-        list_push(&spec->guards, *rule);
+    list_append(&spec->guards, &builder->guarded);
     /* With a writable folder above a stage there is a scan, and it must leave the project be. */
     list_keep(item, &baseline->items,
               item->kind != BASELINE_ABSENT || !spec_stage_of(spec, item->path));
@@ -436,15 +433,13 @@ static bool may_become_anyone(void)
 {
     cap_t own = cap_get_proc();
     cap_flag_value_t uids = CAP_CLEAR, gids = CAP_CLEAR;
-    BUFFER(groups, 16);
 
     strict_result(own ? 0 : -1, "sbx's own capabilities");
     cap_get_flag(own, CAP_SETUID, CAP_EFFECTIVE, &uids);
     cap_get_flag(own, CAP_SETGID, CAP_EFFECTIVE, &gids);
     cap_free(own);
     /* The root of a namespace that an ordinary user made holds both, and has no one to become. */
-    return uids && gids && file_read(AT_FDCWD, "/proc/self/setgroups", &groups) == 0 &&
-           buffer_string(&groups)[0] == 'a';
+    return uids && gids && *(file_text("/proc/self/setgroups", 16) ?: "") == 'a';
 }
 
 /* The step is its caller, but root runs it as the workspace's owner. */
@@ -456,7 +451,7 @@ static int choose_user(const struct builder *builder, struct error *error)
     struct account owner;
     struct stat status;
 
-    spec->uid = geteuid();
+    spec->uid = spec->caller = geteuid();
     spec->gid = getegid();
     spec->maps_everyone = spec->uid == 0 && may_become_anyone();
     if (spec->maps_everyone && !workspace->refused && strict_stat(workspace->path, &status) == 0 &&
@@ -487,14 +482,10 @@ struct own_files plan_own_files(const struct policy *policy, const struct plan_i
 {
     struct own_files files = {0};
 
-    list_each (file, &policy->files)
-        list_push(&files.guarded, *file);
-    list_each (file, &inputs->own_files.guarded)
-        list_push(&files.guarded, *file);
-    list_each (file, &policy->secret_files)
-        list_push(&files.hidden, *file);
-    list_each (file, &inputs->own_files.hidden)
-        list_push(&files.hidden, *file);
+    list_append(&files.guarded, &policy->files);
+    list_append(&files.guarded, &inputs->own_files.guarded);
+    list_append(&files.hidden, &policy->secret_files);
+    list_append(&files.hidden, &inputs->own_files.hidden);
     return files;
 }
 
@@ -503,8 +494,8 @@ static int choose_stages(struct builder *builder, struct error *error)
     const struct workspace *workspace = builder->workspace;
     const stage_list *staged = builder->inputs->staged;
 
-    for (size_t i = 0; staged && i < staged->count; i++)
-        list_push(&builder->spec->stages, staged->items[i]);
+    if (staged)
+        list_append(&builder->spec->stages, staged);
     if (builder->policy->workspace != WORKSPACE_STAGE && !builder->spec->stages.count)
         return 0;
     if (workspace->refused)

@@ -9,10 +9,9 @@
 #include "util/path.h"
 #include "util/say.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <string.h>
 
 static const struct origin git_origin = {.file = "git", .is_default = true};
 
@@ -35,7 +34,7 @@ static void guard_if_there(struct builder *builder, const char *folder, const ch
  */
 static const char *believed_common_folder(const char *workspace, const char *folder)
 {
-    const char *common = repository_common(folder), *name = path_name(common);
+    const char *common = repository_common(folder);
     struct git_config config;
 
     git_config_read(AT_FDCWD, path_join(common, "config"), &config);
@@ -43,9 +42,9 @@ static const char *believed_common_folder(const char *workspace, const char *fol
     if (!work_tree || strcmp(work_tree, workspace) != 0 ||
         !strict_exists(path_join(common, "objects")) || strict_exists(path_join(common, ".git")))
         return NULL;
-    if (fnmatch("*.git", name, 0) == 0 || strcmp(name, ".bare") == 0)
-        return common;
-    return repository_is_module(common) ? common : NULL;
+    return word_matches(path_name(common), "*.git .bare", 0) || repository_is_module(common)
+               ? common
+               : NULL;
 }
 
 static void grant_outside_folder(struct builder *builder, string_list *within)
@@ -63,11 +62,8 @@ static void grant_outside_folder(struct builder *builder, string_list *within)
                 workspace, folder, folder);
         return;
     }
-    builder_add(builder, (struct mount){.kind = writable ? MOUNT_WRITE : MOUNT_READ,
-                                        .path = common,
-                                        .source = common,
-                                        .mode = S_IFDIR,
-                                        .origin = git_origin});
+    builder_add(builder, (struct mount){writable ? MOUNT_WRITE : MOUNT_READ, common, common,
+                                        .mode = S_IFDIR, .origin = git_origin});
     list_push(within, common);
     if (builder->spec->stages.count)
         builder_stage(builder, common);
@@ -105,8 +101,7 @@ static bool is_shadowed(const struct builder *builder, const struct mount *bind,
 
 static void link_everywhere(struct builder *builder, const char *config, const char *copy)
 {
-    struct mount link = {
-        .kind = MOUNT_TEXT, .path = config, .source = copy, .mode = S_IFLNK, .origin = git_origin};
+    struct mount link = {MOUNT_TEXT, config, copy, .mode = S_IFLNK, .origin = git_origin};
 
     builder_add(builder, link);
     list_each (bind, &builder->binds) {
@@ -204,12 +199,9 @@ static void mask_credentials(struct builder *builder, const char *path)
         !git_config_read(AT_FDCWD, found.path, &config) || !git_config_has_secrets(&config))
         return;
     config = git_config_without_secrets(&config);
-    builder_add_everywhere(builder,
-                           (struct candidate){.mount = {.kind = MOUNT_HIDDEN,
-                                                        .source = found.path,
-                                                        .mode = found.status.st_mode,
-                                                        .origin = git_origin,
-                                                        .view = git_config_format(&config)}});
+    struct mount mask = {MOUNT_HIDDEN, .source = found.path, .mode = found.status.st_mode,
+                         .origin = git_origin, .view = git_config_format(&config)};
+    builder_add_everywhere(builder, (struct candidate){.mount = mask});
 }
 
 /* Provides for what a repository's settings name. Returns the files that git would read or run. */
@@ -222,7 +214,7 @@ static string_list follow_settings(struct builder *builder, const struct git_fol
     struct stat status;
 
     git_settings_add_folder(folder, &own);
-    git_user_add_repository(builder->git->user, folder, &own);
+    git_user_add_repository(builder, folder, &own);
     git_obeyed_by_settings(folder, user, &paths);
     git_obeyed_by_settings(folder, &own, &paths);
     if (folder->common == folder->path && strict_lstat(hooks, &status) == 0) {
@@ -322,24 +314,29 @@ static void protect_others(struct builder *builder, string_list within,
     list_each (candidate, &builder->candidates) {
         const struct mount *mount = &candidate->mount;
         bool is_grant = (mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE) &&
-                        !candidate->restricts && !mount->is_implicit && mount->origin.file &&
-                        !mount->origin.is_default;
+                        !candidate->restricts && mount_is_by_rule(mount);
         if (is_grant && S_ISDIR(mount->mode) &&
             strcmp(mount->source, builder->workspace->path) != 0) {
             list_push(&roots, mount->source);
             list_push(&within, mount->source);
         }
     }
-    list_each (root, &builder->nested_repositories)
-        list_push(&roots, *root);
+    list_append(&roots, &builder->nested_repositories);
     list_each (root, &roots)
         repositories_find(&others, *root);
     list_each (folder, &others.folders)
-        if (!repositories_folder(builder->git->found, folder->path))
+        if (!repositories_folder(&builder->git->found, folder->path))
             redirect_logs(builder, folder);
     list_each (folder, &others.folders)
-        if (!repositories_folder(builder->git->found, folder->path))
+        if (!repositories_folder(&builder->git->found, folder->path))
             protect_unrelated(builder, folder, user);
+}
+
+bool is_checkout_in_workspace(const struct builder *builder, const struct git_copy *repository,
+                              const struct git_folder *folder)
+{
+    return strcmp(folder->common, repository->folder.path) == 0 && folder->work_tree &&
+           path_under(folder->work_tree, builder->workspace->path);
 }
 
 /* The folder whose configuration a work tree uses must know what is hidden in that work tree. */
@@ -348,8 +345,7 @@ static void plan_ignore_files(struct builder *builder)
     list_each (repository, &builder->git->repositories) {
         list_each (folder, &builder->git->checkouts) {
             if (repository->ignore || strcmp(repository->file, "config") != 0 ||
-                strcmp(folder->common, repository->folder.path) != 0 || !folder->work_tree ||
-                !path_under(folder->work_tree, builder->workspace->path) ||
+                !is_checkout_in_workspace(builder, repository, folder) ||
                 !(builder->inputs->staged || hides_something_in(builder, folder->work_tree)))
                 continue;
             repository->ignore = arena_format("%s.ignore", repository->copy);
@@ -363,7 +359,7 @@ static void plan_ignore_files(struct builder *builder)
 /* Or `git init; git add -A` would commit a mask's view, which a later checkout would restore. */
 static const char *plan_ignore_for_new_repository(struct builder *builder)
 {
-    if (builder->git->found->folders.count ||
+    if (builder->git->found.folders.count ||
         (!builder->inputs->staged && !builder->spec->masked.count))
         return NULL;
     builder_add_text(builder, MOUNT_SEED, NEW_REPOSITORY_IGNORE, "");
@@ -374,13 +370,11 @@ void plan_repositories(struct builder *builder)
 {
     const char *workspace = builder->workspace->path;
     string_list within = {0};
-    struct repositories *found = arena_alloc(sizeof *found);
     struct git_settings user;
 
     builder->git = arena_alloc(sizeof *builder->git);
-    builder->git->found = found;
-    list_each (folder, &builder->spec->writable)
-        list_push(&within, *folder);
+    struct repositories *found = &builder->git->found;
+    list_append(&within, &builder->spec->writable);
     if (!builder->workspace->refused && builder->policy->workspace != WORKSPACE_NONE) {
         list_push(&within, workspace);
         grant_outside_folder(builder, &within);
@@ -391,7 +385,7 @@ void plan_repositories(struct builder *builder)
 
     git_settings_of_user(found->folders.count ? found->folders.items : NULL, &user);
     builder->spec->baseline->user = user.possible;
-    builder->git->user = git_user_begin(builder, &user);
+    git_user_begin(builder, &user);
     list_each (file, &user.files)
         guard(builder, *file);
     list_each (entry, &user.possible.entries)
@@ -408,5 +402,5 @@ void plan_repositories(struct builder *builder)
     }
     protect_others(builder, within, &user);
     plan_ignore_files(builder);
-    git_user_write(builder->git->user, plan_ignore_for_new_repository(builder));
+    git_user_write(builder, plan_ignore_for_new_repository(builder));
 }

@@ -11,13 +11,12 @@
 #include "util/listing.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
 #include "util/strict_stat.h"
 #include "util/words.h"
 #include "util/written.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,13 +43,13 @@ static void add_restriction(struct builder *builder, struct mount mount)
 }
 
 /* Whether permissions keep the caller out, so that hiding it would be a mount for nothing. */
-static bool is_out_of_reach(const struct resolved *found)
+static bool is_out_of_reach(const struct spec *spec, const struct resolved *found)
 {
     mode_t mode = found->status.st_mode;
     /* Not even root or an ACL lets a file be run that has no such bit. */
     bool may_execute = S_ISDIR(mode) || mode & (S_IXUSR | S_IXGRP | S_IXOTH);
 
-    if (found->status.st_uid == geteuid() || strict_access(found->reached, R_OK) == 0)
+    if (found->status.st_uid == spec->caller || strict_access(found->reached, R_OK) == 0)
         return false;
     return !may_execute || strict_access(found->reached, X_OK) < 0;
 }
@@ -116,8 +115,8 @@ static void restrict_path(struct builder *builder, enum mount_kind kind, const c
     /* Otherwise a planted link would carry an unguard to whatever it points at. */
     if (kind == MOUNT_WRITE && written_link(&found, &builder->spec->writable))
         return;
-    if ((!exists && !closed) ||
-        ((closed || (origin.is_default && kind == MOUNT_HIDDEN)) && is_out_of_reach(&found)))
+    if ((!exists && !closed) || ((closed || (origin.is_default && kind == MOUNT_HIDDEN)) &&
+                                 is_out_of_reach(builder->spec, &found)))
         return;
     mount.source = found.reached;
     mount.mode = found.status.st_mode;
@@ -151,16 +150,14 @@ static void apply_in_layer(void *context, const void *owner, const char *in_laye
     const struct path_rule *rule = owner;
     struct builder *builder = search->builder;
     const char *rest = path_under(path_clean(in_layer), search->layer);
-    OWNED_FD file = open_no_links(AT_FDCWD, in_layer, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD file = open_place(AT_FDCWD, in_layer);
     struct stat status;
 
     /* A character device is overlayfs's mark for a deleted file. */
     if (!rest || file < 0 || fstat(file, &status) < 0 || S_ISCHR(status.st_mode))
         return;
-    struct mount mount = {.kind = kinds[rule->kind],
-                          .source = path_join(search->staged, rest),
-                          .mode = status.st_mode,
-                          .origin = rule->origin,
+    struct mount mount = {kinds[rule->kind], .source = path_join(search->staged, rest),
+                          .mode = status.st_mode, .origin = rule->origin,
                           .rank = builder_rank(builder, rule)};
     if (policy_unhides(builder->policy, rule, mount.source))
         return;
@@ -246,11 +243,16 @@ static bool grants_beneath(const struct policy *policy, const char *folder)
     return false;
 }
 
+static void guard_in_stage(struct builder *builder, const char *path, const char *glob, bool lifts)
+{
+    if (builder->spec->stages.count)
+        list_push(&builder->spec->guards, (struct guard_rule){path, glob, lifts});
+}
+
 static void baseline_glob(struct builder *builder, const char *base, const char *glob)
 {
     baseline_add(builder->spec->baseline, BASELINE_GLOB, base, glob);
-    if (builder->spec->stages.count)
-        list_push(&builder->spec->guards, (struct guard_rule){base, glob, false});
+    guard_in_stage(builder, base, glob, false);
 }
 
 /* With nothing to mount, a guard is left to the scan. */
@@ -289,34 +291,28 @@ static void guard_at_any_depth(struct builder *builder, const struct path_rule *
     if (rule->kind != PATH_GUARD || !rule->origin.is_default || !name)
         return;
     name = baseline_add_name(builder->spec->baseline, workspace, name, rule->glob);
-    if (builder->spec->stages.count)
-        list_push(&builder->spec->guards,
-                  (struct guard_rule){workspace, path_join("**", name), false});
+    guard_in_stage(builder, workspace, path_join("**", name), false);
 }
 
 static void record_unguard(struct builder *builder, const struct unguard *unguard)
 {
     baseline_add(builder->spec->baseline, BASELINE_UNGUARD, unguard->base, unguard->pattern);
-    if (builder->spec->stages.count)
-        list_push(&builder->spec->guards,
-                  (struct guard_rule){unguard->base, unguard->pattern, true});
+    guard_in_stage(builder, unguard->base, unguard->pattern, true);
 }
 
 static int apply_rules(struct builder *builder, struct error *error)
 {
     LIST(struct glob) globs = {0};
     struct listing root = listing_read(builder->workspace->path);
-    size_t unguards_seen = 0;
 
     find_unguards(builder);
     list_each (rule, &builder->policy->paths) {
         if (rule->kind != PATH_HIDE && rule->kind != PATH_MASK && rule->kind != PATH_GUARD &&
             rule->kind != PATH_UNGUARD)
             continue;
-        for (; unguards_seen < builder->unguards.count &&
-               builder->unguards.items[unguards_seen].rank == builder_rank(builder, rule);
-             unguards_seen++)
-            record_unguard(builder, &builder->unguards.items[unguards_seen]);
+        list_each (unguard, &builder->unguards)
+            if (unguard->rank == builder_rank(builder, rule))
+                record_unguard(builder, unguard);
         guard_at_any_depth(builder, rule);
         if (apply_to_layers(builder, rule, error) < 0)
             return -1;
@@ -342,7 +338,7 @@ static void hide_unshared(struct builder *builder, int parent, const char *folde
 {
     OWNED_DIR dir = dir_open_no_links(parent, parent == AT_FDCWD ? folder : path_name(folder));
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         struct stat status;
         if (entry->d_type == DT_LNK || (entry->d_type == DT_DIR && !descend) ||
             strict_result(fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW), folder) <
@@ -393,21 +389,15 @@ static int add_masks(struct builder *builder, struct error *error)
     builder->nested_repositories = masks.repositories;
     spec->masked = masks.by_default;
     list_each (file, &spec->masked) {
-        struct mount mount = {.kind = MOUNT_HIDDEN,
-                              .source = file->path,
-                              .mode = file->view ? S_IFREG : S_IFDIR,
-                              .origin = origin,
-                              .rank = RANK_FORCED - 1,
-                              .view = file->view,
-                              .is_default_mask = true};
+        struct mount mount = {
+            MOUNT_HIDDEN,           .source = file->path,    .mode = file->view ? S_IFREG : S_IFDIR,
+            .origin = origin,       .rank = RANK_FORCED - 1, .view = file->view,
+            .is_default_mask = true};
         add_restriction(builder, mount);
         /* Without the link, the next step's search would miss its target. */
         list_each (link, &file->links)
-            add_restriction(builder, (struct mount){.kind = MOUNT_GUARD,
-                                                    .source = *link,
-                                                    .mode = S_IFLNK,
-                                                    .origin = origin,
-                                                    .rank = mount.rank});
+            add_restriction(builder, (struct mount){MOUNT_GUARD, .source = *link, .mode = S_IFLNK,
+                                                    .origin = origin, .rank = mount.rank});
     }
     return 0;
 }
@@ -431,9 +421,9 @@ static int add_decoy(struct builder *builder, const struct path_rule *rule, cons
 {
     struct resolved found;
     bool exists = resolve(path, &found) == 0;
-    struct mount decoy = {.kind = MOUNT_HIDDEN,
-                          .path = found.path,
-                          .source = exists ? found.path : NULL,
+    struct mount decoy = {MOUNT_HIDDEN,
+                          found.path,
+                          exists ? found.path : NULL,
                           .mode = S_IFREG,
                           .origin = rule->origin,
                           .rank = RANK_FORCED + 1,
@@ -458,7 +448,7 @@ int plan_restrictions(struct builder *builder, struct error *error)
 
     if (apply_rules(builder, error) < 0 || add_masks(builder, error) < 0)
         return -1;
-    if (builder->spec->real_root ? grants_in_etc(builder) : geteuid() == 0)
+    if (builder->spec->real_root ? grants_in_etc(builder) : builder->spec->caller == 0)
         hide_unshared(builder, AT_FDCWD, "/etc", true);
     if (builder->spec->real_root)
         hide_kernel_secrets(builder);
@@ -524,13 +514,12 @@ void plan_deep_guards(struct builder *builder)
     struct inventory found = inventory_take(spec->baseline, workspace, INVENTORY_DEEP_NAMES);
     string_list paths = found.names;
     /* A repository with no hook gets no mount, so that a step can remove what it has cloned. */
-    list_each (hooks, &found.hooks)
-        list_push(&paths, *hooks);
+    list_append(&paths, &found.hooks);
     list_each (link, &found.links)
         if (can_follow(link, workspace))
             list_push(&paths, link->rest[0] ? path_join(link->path, link->rest) : link->path);
     if (paths.count > MOST_DEEP_GUARDS) {
-        qsort(paths.items, paths.count, sizeof *paths.items, shallowest_first);
+        list_sort(&paths, shallowest_first);
         paths.count = MOST_DEEP_GUARDS;
     }
     list_each (path, &paths)

@@ -2,6 +2,7 @@
 
 #include "util/digest.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <string.h>
 
@@ -39,6 +40,11 @@ bool mount_has_children(const struct spec *spec, const struct mount *mount)
     return mount + 1 < spec->mounts.items + spec->mounts.count && mount[1].parent == mount;
 }
 
+bool mount_is_by_rule(const struct mount *mount)
+{
+    return mount->origin.file && !mount->origin.is_default && !mount->is_implicit;
+}
+
 bool mount_is_host(const struct mount *mount)
 {
     return mount->kind == MOUNT_READ || mount->kind == MOUNT_GUARD || mount->kind == MOUNT_WRITE ||
@@ -72,24 +78,14 @@ bool mount_leads_to(const struct mount *mount, const char *path, const char *sou
     return rest && strcmp(rest, path_under(path, mount->path)) == 0;
 }
 
-/* The index of the first mount that does not sort before a path. */
-static size_t position_of(const struct spec *spec, const char *path)
+static int by_path(const void *path, const void *mount)
 {
-    size_t low = 0, high = spec->mounts.count;
-
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (path_compare(spec->mounts.items[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return path_compare(path, ((const struct mount *)mount)->path);
 }
 
 const struct mount *spec_find(const struct spec *spec, const char *path)
 {
-    size_t at = position_of(spec, path);
+    size_t at = list_position(&spec->mounts, path, by_path);
 
     if (at == spec->mounts.count || strcmp(spec->mounts.items[at].path, path) != 0)
         at--;
@@ -101,7 +97,7 @@ const struct mount *spec_find(const struct spec *spec, const char *path)
 
 bool spec_leads_through(const struct spec *spec, const char *path)
 {
-    size_t at = position_of(spec, path);
+    size_t at = list_position(&spec->mounts, path, by_path);
 
     return at < spec->mounts.count && path_under(spec->mounts.items[at].path, path);
 }
@@ -131,8 +127,8 @@ const char *state_store(const char *own_folder, const char *workspace, const str
 {
     const char *pair = arena_format("%s -> %s", rule->path, state_inside(rule));
 
-    return arena_format("%s/agents/1/%s/%s", own_folder, digest_hex(workspace, strlen(workspace)),
-                        digest_hex(pair, strlen(pair)));
+    return arena_format("%s/agents/1/%s/%s", own_folder, digest_string(workspace),
+                        digest_string(pair));
 }
 
 const char *mount_source_of(const struct mount *mount, const char *path)

@@ -20,8 +20,7 @@
 #define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins"      /* where a back end stacks pinned folders */
 #define SANDBOX_LATE SANDBOX_OWN_FOLDER "/late"      /* for what is mounted once the sandbox runs */
 #define SANDBOX_GIT_COPIES SANDBOX_OWN_FOLDER "/git" /* private copies of git's configuration */
-#define SANDBOX_STAGED_GIT_COPIES \
-    SANDBOX_OWN_FOLDER "/staged-git" /* those that a staged box keeps */
+#define SANDBOX_STAGED_GIT_COPIES SANDBOX_OWN_FOLDER "/staged-git" /* that a staged box keeps */
 
 enum mount_kind {
     MOUNT_HIDDEN,     /* an unreadable stand-in */
@@ -178,16 +177,15 @@ struct spec {
     guard_rule_list guards;    /* with stages, where they are enforced by `sbx box apply` */
     LIST(struct config_link) staged_configs;
     struct states states;
-    string_list
-        stale_copies;      /* in a box's folders: single files that an earlier step was granted */
-    const char *home;      /* as the step's $HOME spells it */
-    const char *real_home; /* the same, resolved */
-    const char *start;     /* the folder in which the command starts */
+    string_list stale_copies; /* in a box: single files that an earlier step was granted */
+    const char *home;         /* as the step's $HOME spells it */
+    const char *real_home;    /* the same, resolved */
+    const char *start;        /* the folder in which the command starts */
     const char *summary_path; /* $SBX_POLICY, in SANDBOX_OWN_FOLDER; NULL for none */
     struct stage *image;      /* the overlay of `rootfs`, or NULL. Only a box gives it layers. */
     const char *authority;    /* the CA that an image's bundles must have, or NULL */
     bool is_root;             /* `uid` and `gid` are both called 0 inside */
-    uid_t uid;
+    uid_t uid, caller;
     gid_t gid;
     bool maps_everyone; /* the caller is root enough to carry all its ids inside */
     bool real_root;     /* the step's uid is the kernel's 0, which owns /proc/sys and /sys */
@@ -197,8 +195,7 @@ struct spec {
     bool nested;     /* the step may mount, in namespaces of its own */
 };
 
-/* `inputs` may be NULL. A box then gives each persistent mount its source, and each stage its
- * layers. */
+/* `inputs` may be NULL. A box goes on to fill in its persistent mounts and its stages. */
 int plan_build(const struct policy *policy, const struct workspace *workspace,
                const struct plan_inputs *inputs, struct spec *spec, struct error *error);
 struct own_files plan_own_files(const struct policy *policy, const struct plan_inputs *inputs);
@@ -227,6 +224,8 @@ bool mount_has_children(const struct spec *spec, const struct mount *mount);
 bool mount_leads_to(const struct mount *mount, const char *path, const char *source);
 /* The host's path for a path beneath a mount that shows the host. */
 const char *mount_source_of(const struct mount *mount, const char *path);
+/* Whether a rule of the user's made it: not the default profile, and not sbx by itself. */
+bool mount_is_by_rule(const struct mount *mount);
 /* Whether the mount's source is a host path that the step sees. */
 bool mount_is_host(const struct mount *mount);
 /* Whether the step can write files there. */

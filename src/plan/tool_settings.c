@@ -37,7 +37,10 @@ static bool is_granted_by_name(const struct builder *builder, const char *path)
 /* `context` is the names of the TOML tables to keep, or NULL for all but the secret values. */
 static void parse(const struct confined_file *file, struct buffer *out)
 {
-    buffer_add_string(out, file->context ? excerpt_tables(file->text, file->context) : excerpt_masked(path_name(file->name), file->text) ?: file->text);
+    if (file->context)
+        buffer_add_string(out, excerpt_tables(file->text, file->context));
+    else
+        buffer_add_string(out, excerpt_masked(path_name(file->name), file->text) ?: file->text);
 }
 
 /* What a step may read of a file, or NULL. */
@@ -82,8 +85,10 @@ void protect_tool_files(struct builder *builder, const char *root, const char *p
     const string_list paths = expand_patterns(root, patterns);
 
     list_each (path, &paths)
-        (word_is_among(path_name(*path), MASKED_NAMES) ? mask_tool_file : hide_if_there)(builder,
-                                                                                         *path);
+        if (word_is_among(path_name(*path), MASKED_NAMES))
+            mask_tool_file(builder, *path);
+        else
+            hide_if_there(builder, *path);
 }
 
 void copy_tool_files(struct builder *builder, const char *root, const char *patterns,
@@ -92,11 +97,11 @@ void copy_tool_files(struct builder *builder, const char *root, const char *patt
     const string_list paths = expand_patterns(root, patterns);
 
     list_each (path, &paths) {
-        BUFFER(text, MOST_SETTINGS_BYTES);
         struct resolved found;
-        if (implicit_resolve(builder, *path, &found) && file_read(AT_FDCWD, found.path, &text) == 0)
-            implicit_text(builder, *path,
-                          harmless_part(builder, *path, buffer_string(&text), tables) ?: "");
+        const char *text;
+        if (implicit_resolve(builder, *path, &found) &&
+            (text = file_text(found.path, MOST_SETTINGS_BYTES)))
+            implicit_text(builder, *path, harmless_part(builder, *path, text, tables) ?: "");
     }
 }
 

@@ -14,15 +14,12 @@
 #include "util/strict_stat.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define CONDA_SECRETS(in)                                                                 \
     in ".condarc " in "condarc " in "condarc.d " in ".mambarc " in "conda-meta/state " in \
        "conda-meta/history " in "pip.conf " in "etc/npmrc "
-/* How a script, a Linux program and a portable executable begin. */
-#define PROGRAM_MAGICS "#! \177ELF MZ"
 /* Where pip and uv record the URL that a package was installed from. */
 #define INSTALLED_URLS "site-packages/*.dist-info/direct_url.json"
 #define USUAL_PARTS "bin lib lib64 libexec include share"
@@ -99,97 +96,83 @@ static const char *const data_variables =
     "PIP_CERT AWS_CA_BUNDLE CARGO_HTTP_CAINFO CONDA_SSL_VERIFY DENO_CERT NPM_CONFIG_CAFILE "
     "npm_config_cafile GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
 /* On some systems these are links that lead out of the system folders. */
-static const char *const system_links[] = {"/etc/localtime", "/etc/ssl/certs",
-                                           "/etc/ssl/ca-bundle.pem"};
+#define SYSTEM_LINKS "/etc/localtime /etc/ssl/certs /etc/ssl/ca-bundle.pem"
 
-struct search {
-    struct builder *builder;
-    const char *roots[COUNT(managers)]; /* as the environment spells them */
-    bool added[COUNT(managers)];
-    int depth;
-};
+static void add_program(struct builder *builder, const char *path);
 
-static void add_program(struct search *search, const char *path);
-
-static void add_parts(struct search *search, const char *root, const char *parts,
+static void add_parts(struct builder *builder, const char *root, const char *parts,
                       const char *secrets)
 {
     bool shown = false;
 
     each_word (part, parts, " ")
-        shown |= implicit_mount(search->builder, MOUNT_READ,
+        shown |= implicit_mount(builder, MOUNT_READ,
                                 part[0] == '~' ? path_join(folder_home(), part + 2)
                                                : path_clean(path_join(root, part)));
     if (shown)
-        protect_tool_files(search->builder, root, secrets);
+        protect_tool_files(builder, root, secrets);
 }
 
-static bool add_manager(struct search *search, const char *path)
+static bool add_manager(struct builder *builder, const char *path)
 {
-    for (size_t i = 0; i < COUNT(managers); i++) {
-        if (!path_under(path, search->roots[i]) || path_under(folder_home(), search->roots[i]))
+    array_each (manager, managers, COUNT(managers)) {
+        const char *root = builder->manager_roots.items[manager - managers];
+        if (!path_under(path, root) || path_under(folder_home(), root))
             continue;
-        if (!search->added[i])
-            add_parts(search, search->roots[i], managers[i].parts, managers[i].secrets);
-        search->added[i] = true;
+        if (is_first_visit(builder, arena_format("manager %s", root)))
+            add_parts(builder, root, manager->parts, manager->secrets);
         return true;
     }
     return false;
 }
 
 /* An environment that was made with --copies has no link to the Python that it came from. */
-static void add_base_python(struct search *search, const char *prefix)
+static void add_base_python(struct builder *builder, const char *prefix)
 {
-    BUFFER(text, 1 << 16);
-
-    if (step_could_write(search->builder, prefix) ||
-        file_read(AT_FDCWD, path_join(prefix, "pyvenv.cfg"), &text) < 0)
+    if (step_could_write(builder, prefix))
         return;
-    each_word (line, buffer_string(&text), "\r\n")
-        if (strncmp(line, "home = /", 8) == 0)
-            add_program(search, path_join(line + 7, "python3"));
+    each_word (line, file_text(path_join(prefix, "pyvenv.cfg"), 1 << 16), "\r\n")
+        if (after_prefix(line, "home = /"))
+            add_program(builder, path_join(line + 7, "python3"));
 }
 
-static void add_local_libraries(struct search *search, const char *folder)
+static void add_local_libraries(struct builder *builder, const char *folder)
 {
     OWNED_DIR dir = strict_opendir(folder);
     size_t seen = 0;
 
     for (const struct dirent *entry; dir && seen++ < MAX_ENTRIES && (entry = dir_next(dir));)
-        each_word (pattern, LOCAL_LIBRARIES, " ")
-            if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
-                implicit_mount(search->builder, MOUNT_READ, path_join(folder, entry->d_name));
+        if (word_matches(entry->d_name, LOCAL_LIBRARIES, FNM_PERIOD))
+            implicit_mount(builder, MOUNT_READ, path_join(folder, entry->d_name));
     if (dir)
-        protect_tool_files(search->builder, folder, "*python*/" INSTALLED_URLS);
+        protect_tool_files(builder, folder, "*python*/" INSTALLED_URLS);
 }
 
 /* `named`: by the user's own variable, so that no mark which a step planted decides it. */
-static void add_installation(struct search *search, const char *prefix, bool named)
+static void add_installation(struct builder *builder, const char *prefix, bool named)
 {
-    struct builder *builder = search->builder;
-
     if (strcmp(prefix, path_join(builder->spec->real_home, ".local")) == 0 &&
         is_first_visit(builder, prefix))
-        add_local_libraries(search, path_join(prefix, "lib"));
+        add_local_libraries(builder, path_join(prefix, "lib"));
     if (implicit_is_too_wide(builder, prefix) || !is_first_visit(builder, prefix))
         return;
     if (!named && step_could_write(builder, prefix))
         return;
-    for (const struct layout *layout = layouts; layout < layouts + COUNT(layouts); layout++) {
+    array_each (layout, layouts, COUNT(layouts)) {
         if (!folder_holds(prefix, layout->mark) ||
             (!named && step_could_write(builder, path_parent(path_join(prefix, layout->mark)))))
             continue;
-        add_parts(search, prefix, layout->parts, layout->secrets);
+        add_parts(builder, prefix, layout->parts, layout->secrets);
         if (layout->downloads)
-            add_cache(search->builder, path_join(prefix, layout->downloads), "");
+            add_cache(builder, path_join(prefix, layout->downloads), "");
         if (layout == layouts)
-            add_base_python(search, prefix);
+            add_base_python(builder, prefix);
         return;
     }
     /* An unpacked release has its version in its name, and a project does not. */
     if (named ||
         (fnmatch("*[0-9].[0-9]*", path_name(prefix), 0) == 0 && !folder_holds(prefix, ".git")))
-        add_parts(search, prefix, USUAL_PARTS, "");
+        add_parts(builder, prefix, USUAL_PARTS, "");
 }
 
 static bool is_for_programs(const char *folder)
@@ -198,16 +181,16 @@ static bool is_for_programs(const char *folder)
 }
 
 /* Adds the installation that a resolved folder is part of. */
-static void add_surroundings(struct search *search, const char *folder)
+static void add_surroundings(struct builder *builder, const char *folder)
 {
     const char *modules = strstr(folder, "/lib/node_modules/");
 
-    if (add_manager(search, folder))
+    if (add_manager(builder, folder))
         return;
     if (modules)
-        add_installation(search, arena_slice(folder, modules - folder), false);
+        add_installation(builder, arena_slice(folder, modules - folder), false);
     else
-        add_installation(search, is_for_programs(folder) ? path_parent(folder) : folder, false);
+        add_installation(builder, is_for_programs(folder) ? path_parent(folder) : folder, false);
 }
 
 struct program {
@@ -218,7 +201,7 @@ struct program {
 /* The mode alone does not tell: after `chmod -R +x ~/bin`, notes and keys have it too. */
 static bool read_program(int dir, const char *path, struct program *program)
 {
-    OWNED_FD file = open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD file = open_to_read(dir, path);
     struct stat status;
 
     if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode) ||
@@ -227,20 +210,17 @@ static bool read_program(int dir, const char *path, struct program *program)
     *program = (struct program){.mode = status.st_mode};
     if (read(file, program->head, sizeof program->head - 1) < 0)
         return false;
-    each_word (magic, PROGRAM_MAGICS, " ")
-        if (strncmp(program->head, magic, strlen(magic)) == 0)
-            return true;
-    return false;
+    /* How a script, a Linux program and a portable executable begin. */
+    return word_matches(program->head, "#!* \177ELF* MZ*", 0);
 }
 
 /* `folder` is where the program lies. */
-static void add_interpreter(struct search *search, const char *folder,
+static void add_interpreter(struct builder *builder, const char *folder,
                             const struct program *program)
 {
-    struct builder *builder = search->builder;
     struct resolved found;
 
-    if (strncmp(program->head, "#!", 2) != 0)
+    if (!after_prefix(program->head, "#!"))
         return;
     const char *name = program->head + 2 + strspn(program->head + 2, " \t");
     const char *interpreter = arena_slice(name, strcspn(name, " \t\r\n"));
@@ -251,46 +231,35 @@ static void add_interpreter(struct search *search, const char *folder,
         return;
     /* A virtual environment's python is a link, and the environment is where the link lies. */
     if (implicit_resolve(builder, path_parent(interpreter), &found))
-        add_surroundings(search, found.path);
-    add_program(search, interpreter);
+        add_surroundings(builder, found.path);
+    add_program(builder, interpreter);
 }
 
-static void add_program(struct search *search, const char *path)
+static void add_program(struct builder *builder, const char *path)
 {
-    struct builder *builder = search->builder;
     struct program program;
     struct resolved found;
 
-    if (search->depth == MAX_DEPTH || !is_first_visit(builder, path) ||
-        !implicit_resolve(builder, path, &found) || !S_ISREG(found.status.st_mode) ||
+    if (builder->program_depth == MAX_DEPTH || !is_first_visit(builder, path))
+        return;
+    if (!implicit_resolve(builder, path, &found) || !S_ISREG(found.status.st_mode) ||
         path_under(found.path, "/usr") || !read_program(AT_FDCWD, found.path, &program))
         return;
-    search->depth++;
+    builder->program_depth++;
     if (found.links.count)
-        add_surroundings(search, path_parent(found.path));
+        add_surroundings(builder, path_parent(found.path));
     if (!builder_shows(builder, found.path))
         implicit_mount(builder, MOUNT_READ, found.path);
-    add_interpreter(search, path_parent(found.path), &program);
-    search->depth--;
-}
-
-/* The link itself shows nothing, and may lead to what the step sees anyway. */
-static void add_link(struct search *search, const char *path)
-{
-    char text[PATH_MAX];
-    ssize_t length = readlink(path, text, sizeof text);
-
-    if (length > 0)
-        implicit_entry(search->builder, path, S_IFLNK, arena_slice(text, length));
+    add_interpreter(builder, path_parent(found.path), &program);
+    builder->program_depth--;
 }
 
 /*
  * Each program is mounted by itself. To mount the folder and hide the rest would show a file that
  * the user saves there while the step runs.
  */
-static void add_programs(struct search *search, const char *folder)
+static void add_programs(struct builder *builder, const char *folder)
 {
-    struct builder *builder = search->builder;
     bool is_blank = is_for_programs(folder) && implicit_blank(builder, MOUNT_EMPTY, folder);
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
     size_t seen = 0;
@@ -300,31 +269,30 @@ static void add_programs(struct search *search, const char *folder)
         int type = entry->d_name[0] == '.' ? DT_UNKNOWN : dir_entry_type(dir, entry);
         struct program program;
         if (type == DT_LNK) {
-            if (is_blank)
-                add_link(search, path);
-            add_program(search, path);
+            /* The link itself shows nothing, and may lead to what the step sees anyway. */
+            const char *text = is_blank ? link_read(AT_FDCWD, path) : NULL;
+            if (text)
+                implicit_add(builder, MOUNT_LINK, path, text, S_IFLNK);
+            add_program(builder, path);
         } else if (type == DT_REG && read_program(dir->fd, entry->d_name, &program)) {
             if (is_blank)
-                implicit_entry(builder, path, program.mode, NULL);
+                implicit_add(builder, MOUNT_READ, path, path, program.mode);
             else
                 implicit_mount(builder, MOUNT_READ, path);
-            add_interpreter(search, folder, &program);
+            add_interpreter(builder, folder, &program);
         }
     }
 }
 
 static bool is_named_like_secret(const char *name)
 {
-    each_word (pattern, strpbrk(name, "._") ? KEY_NAMES : "", " ")
-        if (fnmatch(pattern, name, 0) == 0)
-            return true;
-    return secret_file_named(name);
+    return (strpbrk(name, "._") && word_matches(name, KEY_NAMES, 0)) || secret_file_named(name);
 }
 
 /* An installation's programs need the files beside them, so there the names must decide. */
-static void hide_secrets_among_programs(struct search *search, const char *folder)
+static void hide_secrets_among_programs(struct builder *builder, const char *folder)
 {
-    OWNED_DIR dir = implicit_shows(search->builder, folder) ? strict_opendir(folder) : NULL;
+    OWNED_DIR dir = implicit_shows(builder, folder) ? strict_opendir(folder) : NULL;
     struct program program;
     size_t seen = 0;
 
@@ -332,71 +300,67 @@ static void hide_secrets_among_programs(struct search *search, const char *folde
         if (!is_named_like_secret(entry->d_name) || dir_entry_type(dir, entry) != DT_REG)
             continue;
         const char *path = path_join(folder, entry->d_name);
-        if (implicit_shows(search->builder, path) &&
-            !read_program(dir->fd, entry->d_name, &program))
-            hide_if_there(search->builder, path);
+        if (implicit_shows(builder, path) && !read_program(dir->fd, entry->d_name, &program))
+            hide_if_there(builder, path);
     }
 }
 
-static void add_entry(struct search *search, const char *entry)
+static void add_entry(struct builder *builder, const char *entry)
 {
-    struct builder *builder = search->builder;
     struct resolved found;
 
     /* Windows' folders under WSL are slow, and every file in them passes for a program. */
     if (!is_first_visit(builder, arena_format("%s/", entry)) || fnmatch("/mnt/?/*", entry, 0) == 0)
         return;
-    bool managed = add_manager(search, entry);
+    bool managed = add_manager(builder, entry);
     if (builder_shows(builder, entry)) {
         /* Shown as a system folder, but with a conda's secrets in it. */
         if (!managed && (strstr(entry, "conda") || strstr(entry, "forge")))
-            add_surroundings(search, entry);
-        hide_secrets_among_programs(search, entry);
+            add_surroundings(builder, entry);
+        hide_secrets_among_programs(builder, entry);
         return;
     }
     if (!implicit_resolve(builder, entry, &found) || !S_ISDIR(found.status.st_mode))
         return;
-    bool is_managed = add_manager(search, found.path);
+    bool is_managed = add_manager(builder, found.path);
     if (!is_managed)
-        add_surroundings(search, found.path);
+        add_surroundings(builder, found.path);
     if (builder_shows(builder, found.path))
-        hide_secrets_among_programs(search, found.path);
+        hide_secrets_among_programs(builder, found.path);
     else if (!is_managed && is_first_visit(builder, path_join(found.path, ".")))
-        add_programs(search, found.path);
+        add_programs(builder, found.path);
 }
 
-static void add_data(struct search *search)
+static void add_data(struct builder *builder)
 {
-    struct builder *builder = search->builder;
-
     for (size_t i = 0; i < COUNT(installations); i++)
-        implicit_mount(builder, MOUNT_READ, place_path(search->builder, &installations[i]));
+        implicit_mount(builder, MOUNT_READ, place_path(builder, &installations[i]));
     copy_tool_files(builder, place_path(builder, &cargo_home), "config.toml", EXCERPT_OF_CARGO);
     copy_tool_files(builder, builder->spec->home, ".config/mise/config.toml", "tools");
     each_word (name, data_variables, " ")
-        implicit_mount(builder, MOUNT_READ, path_variable(search->builder, name) ?: "");
-    for (size_t i = 0; i < COUNT(system_links); i++) {
+        implicit_mount(builder, MOUNT_READ, path_variable(builder, name) ?: "");
+    each_word (link, SYSTEM_LINKS, " ") {
         char text[8] = "";
-        if (readlink(system_links[i], text, sizeof text - 1) > 0 && !strstr(text, "/usr/"))
-            implicit_mount(builder, MOUNT_READ, system_links[i]);
+        if (readlink(link, text, sizeof text - 1) > 0 && !strstr(text, "/usr/"))
+            implicit_mount(builder, MOUNT_READ, link);
     }
 }
 
-static void add_toolchains(struct search *search)
+static void add_toolchains(struct builder *builder)
 {
-    for (size_t i = 0; i < COUNT(managers); i++)
-        search->roots[i] = place_path(search->builder, &managers[i].root);
+    array_each (manager, managers, COUNT(managers))
+        list_push(&builder->manager_roots, place_path(builder, &manager->root));
     each_word (name, prefix_variables, " ") {
-        const char *prefix = path_variable(search->builder, name);
+        const char *prefix = path_variable(builder, name);
         struct resolved found;
-        if (prefix && !path_under(prefix, "/usr") &&
-            implicit_resolve(search->builder, prefix, &found) && !add_manager(search, found.path))
-            add_installation(search, found.path, true);
+        if (prefix && !path_under(prefix, "/usr") && implicit_resolve(builder, prefix, &found) &&
+            !add_manager(builder, found.path))
+            add_installation(builder, found.path, true);
     }
     each_word (entry, getenv("PATH"), ":")
         if (entry[0] == '/')
-            add_entry(search, strstr(entry, "..") ? entry : path_clean(entry));
-    add_data(search);
+            add_entry(builder, strstr(entry, "..") ? entry : path_clean(entry));
+    add_data(builder);
 }
 
 /* A file such as ~/.config/uv/uv.toml belongs where the step's links lead, or it would be lost. */
@@ -415,13 +379,11 @@ static void move_seeds_past_links(struct builder *builder)
 
 void plan_toolchains(struct builder *builder)
 {
-    struct search search = {.builder = builder};
-
     builder->visited.count = 0;
     if (!builder->spec->image) {
         mask_system_settings(builder);
         if (builder->policy->toolchains)
-            add_toolchains(&search);
+            add_toolchains(builder);
         add_caches(builder);
     }
     move_seeds_past_links(builder);

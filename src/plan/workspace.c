@@ -2,6 +2,7 @@
 
 #include "git/repository.h"
 #include "util/account.h"
+#include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
@@ -9,7 +10,6 @@
 #include "util/written.h"
 
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 /* The longest entry that holds a path decides. */
@@ -48,12 +48,11 @@ static bool is_configuration(const char *path, const char *home, bool work_tree)
 
     /* Tools keep checkouts in their dot folders: ~/.cache/x, ~/.codex/worktrees/x. */
     if (rest && rest[0] == '.' &&
-        !(strchr(rest, '/') && (work_tree || strncmp(rest, ".cache/", 7) == 0)))
+        !(strchr(rest, '/') && (work_tree || after_prefix(rest, ".cache/"))))
         return true;
     each_word (name, SECRET_FOLDERS, " ") {
         const char *folder = path_join(home, name);
-        char first;
-        if (path_under(path, readlink(folder, &first, 1) > 0 ? resolve_loosely(folder) : folder))
+        if (path_under(path, link_read(AT_FDCWD, folder) ? resolve_loosely(folder) : folder))
             return true;
     }
     return path_under(path, folder_config()) || path_under(path, folder_state());

@@ -6,8 +6,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
-
 struct workspace {
     const char *cwd;  /* the caller's current folder, resolved; "/" if it is gone */
     const char *path; /* resolved; relative paths in profiles start here */

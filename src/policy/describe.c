@@ -2,20 +2,7 @@
 
 #include "policy/setting.h"
 #include "util/path.h"
-
-#include <string.h>
-
-static const char *with_backslashes(const char *text, const char *special)
-{
-    char *escaped = arena_alloc(2 * strlen(text) + 1), *out = escaped;
-
-    for (; *text; text++) {
-        if (strchr(special, *text))
-            *out++ = '\\';
-        *out++ = *text;
-    }
-    return escaped;
-}
+#include "util/words.h"
 
 /* `text` has its backslashes already. */
 static const char *in_quotes_if_needed(const char *text)
@@ -31,15 +18,10 @@ const char *describe_quoted(const char *path)
     return in_quotes_if_needed(with_backslashes(path, "\"$\\"));
 }
 
-static void add(descriptions *list, const struct key *key, const char *value,
-                const struct origin *origin)
+static struct description *add(descriptions *list, const struct key *key, const char *value,
+                               const struct origin *origin)
 {
-    list_push(list,
-              (struct description){.key = key, .value = value, .typed = value, .origin = *origin});
-}
-
-static struct description *last(descriptions *list)
-{
+    list_push(list, (struct description){key, value, value, .origin = *origin});
     return &list->items[list->count - 1];
 }
 
@@ -50,9 +32,9 @@ static void add_path(descriptions *list, const struct path_rule *rule)
         key_of(is_bind ? KEY_BIND : KEY_PATH, rule->kind) ?: key_of(KEY_GLOB, rule->kind);
     const char *value = rule->glob ? path_join(rule->path, rule->glob) : rule->path;
 
-    add(list, key, rule->target ? arena_format("%s -> %s", value, rule->target) : value,
-        &rule->origin);
-    last(list)->path = rule;
+    if (rule->target)
+        value = arena_format("%s -> %s", value, rule->target);
+    add(list, key, value, &rule->origin)->path = rule;
 }
 
 static const char *typed_path(const struct key *key, const struct path_rule *rule)
@@ -75,9 +57,9 @@ static void add_variable(descriptions *list, const struct env_rule *rule)
     }
     /* A leading ~ would expand even in quotes. */
     const char *escaped = with_backslashes(rule->value, *rule->value == '~' ? "\"$\\~" : "\"$\\");
-    add(list, key_of(KEY_ASSIGN, ENV_SET), arena_format("%s=%s", rule->name, rule->value),
-        &rule->origin);
-    last(list)->typed = arena_format("%s=%s", rule->name, in_quotes_if_needed(escaped));
+    const char *value = arena_format("%s=%s", rule->name, rule->value);
+    add(list, key_of(KEY_ASSIGN, ENV_SET), value, &rule->origin)->typed =
+        arena_format("%s=%s", rule->name, in_quotes_if_needed(escaped));
 }
 
 const char *port_rule_format(const struct port_rule *rule)
@@ -111,15 +93,14 @@ static void add_single_value(descriptions *list, const struct key *key, const st
         add(list, key, size->width ? arena_format("%ux%u", size->width, size->height) : "none",
             &size->origin);
     } else if (key->type == KEY_LOG && policy->log) {
-        add(list, key, *policy->log ? policy->log : "off", &policy->log_origin);
-        last(list)->typed = describe_quoted(last(list)->value);
+        const char *log = *policy->log ? policy->log : "off";
+        add(list, key, log, &policy->log_origin)->typed = describe_quoted(log);
     } else if (key->type == KEY_IMAGE && policy_has_image(policy)) {
-        add(list, key, policy->rootfs, &policy->rootfs_origin);
-        last(list)->typed = describe_quoted(policy->rootfs);
+        add(list, key, policy->rootfs, &policy->rootfs_origin)->typed =
+            describe_quoted(policy->rootfs);
     } else if (setting_is_limit(key, &quantity) && policy->limits[key->variant].origin.file) {
         const struct limit *limit = &policy->limits[key->variant];
-        add(list, key, quantity_format(quantity, limit->value), &limit->origin);
-        last(list)->limit = limit;
+        add(list, key, quantity_format(quantity, limit->value), &limit->origin)->limit = limit;
     }
 }
 
@@ -128,8 +109,8 @@ static void add_request(descriptions *list, const struct request_rule *rule)
     char text[REQUEST_TEXT_SIZE];
 
     request_pattern_format(&rule->pattern, text);
-    add(list, key_of(KEY_REQUEST, 0), arena_string(text), &rule->origin);
-    last(list)->is_lapsed = rule->is_lapsed;
+    add(list, key_of(KEY_REQUEST, 0), arena_string(text), &rule->origin)->is_lapsed =
+        rule->is_lapsed;
 }
 
 /* As `from` would have to spell it. */
@@ -169,7 +150,7 @@ descriptions describe_values(const struct policy *policy)
     descriptions list = {.capacity = policy->paths.count + policy->env.count + key_count};
 
     list.items = arena_alloc(list.capacity * sizeof *list.items);
-    for (const struct key *key = keys; key < keys + key_count; key++)
+    array_each (key, keys, key_count)
         add_single_value(&list, key, policy);
     list_each (rule, &policy->paths)
         add_path(&list, rule);
@@ -193,11 +174,9 @@ descriptions describe_values(const struct policy *policy)
         add_variable(&list, rule);
     list_each (rule, &policy->syscalls)
         add(&list, key_of(KEY_SYSCALL, rule->allow), rule->name, &rule->origin);
-    list_each (rule, &policy->programs) {
-        add(&list, key_of(KEY_PROGRAM, 0), rule->path, &rule->origin);
-        last(&list)->typed =
+    list_each (rule, &policy->programs)
+        add(&list, key_of(KEY_PROGRAM, 0), rule->path, &rule->origin)->typed =
             arena_format("%s%s", rule->optional ? "?" : "", describe_quoted(rule->path));
-    }
     for (enum watch_kind kind = 0; kind < WATCH_KINDS; kind++)
         if (policy->watched[kind].file)
             add(&list, key_of(KEY_WATCH, 0), key_watch_kinds[kind], &policy->watched[kind]);

@@ -197,7 +197,7 @@ static const struct {
 
 const struct key *key_named(const char *typed)
 {
-    for (const struct key *key = keys; key < keys + key_count; key++)
+    array_each (key, keys, key_count)
         if (spelling_same(typed, key->name))
             return key;
     return NULL;
@@ -205,7 +205,7 @@ const struct key *key_named(const char *typed)
 
 const struct key *key_of(enum key_type type, size_t variant)
 {
-    for (const struct key *key = keys; key < keys + key_count; key++)
+    array_each (key, keys, key_count)
         if (key->type == type && key->variant == variant)
             return key;
     return NULL;
@@ -218,7 +218,7 @@ static const struct key *likely_key(const char *typed)
     for (size_t i = 0; i < COUNT(synonyms); i++)
         if (spelling_same(typed, synonyms[i].foreign))
             return key_named(synonyms[i].name);
-    for (const struct key *key = keys; key < keys + key_count; key++) {
+    array_each (key, keys, key_count) {
         if (key->flag && spelling_same(spelling.typed, key->flag))
             return key;
         spelling_offer(&spelling, key->name);
@@ -252,7 +252,7 @@ int key_find(const char *section, const char *typed, const struct key **key, str
         error_append(error, " (did you mean %s, %s?)", likely->name, place_of(likely));
     } else {
         const char *separator = "; the keys here are ";
-        for (const struct key *other = keys; other < keys + key_count; other++) {
+        array_each (other, keys, key_count) {
             if (strcmp(other->section, section) == 0) {
                 error_append(error, "%s%s", separator, other->name);
                 separator = ", ";
@@ -283,7 +283,7 @@ int key_find_section(const char *typed, const char **section, const char **subje
                 "write [secret NAME], where NAME is a variable's name, such as GITHUB_TOKEN");
         return 0;
     }
-    for (const struct key *key = keys; key < keys + key_count; key++) {
+    array_each (key, keys, key_count) {
         *section = key->section;
         if (**section && spelling_same(typed, *section))
             return 0;

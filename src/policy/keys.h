@@ -6,9 +6,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-
 /* After each type, what `variant` holds. */
 enum key_type {
     KEY_INCLUDE,

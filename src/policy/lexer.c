@@ -1,10 +1,9 @@
 #include "policy/lexer.h"
 
-#include "util/arena.h"
+#include "util/words.h"
 
 #include <iconv.h>
 #include <stdint.h>
-#include <string.h>
 
 /* Returns the end. What cannot be converted ends in a NUL, which makes its line an error. */
 static char *from_utf16(char *out, size_t room, const char *bytes, size_t length)
@@ -41,7 +40,7 @@ size_t lexer_blank(const char *text)
     if ((unsigned char)*text < 0x80)
         return *text == ' ' || (*text >= '\t' && *text <= '\r');
     for (size_t i = 0; i < COUNT(wide); i++)
-        if (strncmp(text, wide[i], strlen(wide[i])) == 0)
+        if (after_prefix(text, wide[i]))
             return strlen(wide[i]);
     return 0;
 }

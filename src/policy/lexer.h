@@ -3,9 +3,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-
 struct lexer {
     char *at, *end; /* UTF-8 with \n for every line end, in the arena */
     unsigned line;  /* of the line last read */

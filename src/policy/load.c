@@ -7,10 +7,11 @@
 #include "util/path.h"
 #include "util/say.h"
 #include "util/sorted.h"
+#include "util/words.h"
 #include "util/written.h"
 
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -73,7 +74,7 @@ static void note_named(struct policy *policy, const struct key *key)
 {
     /* Asking belongs to the step, and leaves a live box's rules alone. */
     policy->names_network |= key->type == KEY_SECRET || (strcmp(key->section, "network") == 0 &&
-                                                         strncmp(key->name, "ask", 3) != 0);
+                                                         !after_prefix(key->name, "ask"));
     policy->names_upload |= key->type == KEY_SIZE && key->variant == LIMIT_UPLOAD;
     policy->names_download |= key->type == KEY_SIZE && key->variant == LIMIT_DOWNLOAD;
 }
@@ -247,12 +248,14 @@ static int refuse_planted_link(struct loader *loader, const char *path, struct e
     /* sbx's own folder is always guarded, and often a link into someone's dotfiles. */
     if (path_under(path, folder_config()) || loader->flags & SOURCE_BUILTIN)
         return 0;
+    /* A project's files were shown to the user, and their hashes have just been checked. */
+    if (loader->trust || loader->review)
+        return 0;
     if (loader->has_project)
         list_push(&unsafe, loader->workspace);
     resolve(path, &found);
     const char *link = written_link(&found, &unsafe);
-    /* A project's files were shown to the user, and their hashes have just been checked. */
-    if (!link || loader->trust || loader->review)
+    if (!link)
         return 0;
     loader->gave_up = true;
     return fail(error,
@@ -277,11 +280,8 @@ static int check_source(struct loader *loader, const struct source *source, stru
         return -1;
     /* /dev/stdin and /dev/fd/N mean other files to the step. */
     if (path_under(path, "/dev") || path_under(path, "/proc")) {
-        char *real = realpath(path, NULL);
-        if (!real)
+        if (!(path = realpath(path, arena_alloc(PATH_MAX))))
             return 0;
-        path = arena_string(real);
-        free(real);
     }
     if (!strings_have(&loader->policy->files, path))
         list_push(&loader->policy->files, path);
@@ -471,8 +471,8 @@ void profile_review(const struct source *source, const char *workspace, enum sou
 
     *review = (struct profile_review){0};
     loader.in_project = source->path && strcmp(path_name(source->path), PROJECT_PROFILE) == 0;
-    if (load_default(&loader, &error) < 0 || load_source(&loader, source, NULL, &error) < 0 ||
-        (!review->problems.count && check_secrets(&loader, &error) < 0))
+    int result = load_default(&loader, &error) ?: load_source(&loader, source, NULL, &error);
+    if (result < 0 || (!review->problems.count && check_secrets(&loader, &error) < 0))
         list_push(&review->problems, arena_string(error.text));
 }
 

@@ -5,11 +5,10 @@
 #include "util/path.h"
 #include "util/say.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <limits.h>
 #include <pwd.h>
-#include <string.h>
-#include <sys/stat.h>
 
 /* Takes a leading ~ or ~user off, and moves `base` to that home folder. */
 static int take_home(struct value *value, const char **base, struct error *error)
@@ -56,7 +55,7 @@ static char *tidy(char *path)
 
 int paths_absolute(struct value value, const char *base, const char **path, struct error *error)
 {
-    if (take_home(&value, &base, error) < 0)
+    if (value_require_variables(value, error) < 0 || take_home(&value, &base, error) < 0)
         return -1;
     *path = tidy(path_join(base, value_string(value)));
     return 0;
@@ -65,11 +64,6 @@ int paths_absolute(struct value value, const char *base, const char **path, stru
 static bool holds(struct value value, const char *part)
 {
     return value_find(value, part) < value.length;
-}
-
-static bool begins(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
 }
 
 static bool names_file(struct value value, const char *base)
@@ -105,8 +99,8 @@ static bool is_spaced_list(struct value value, const char *base)
             continue;
         if (names_file(value_slice(value, 0, at + strcspn(text + at, "/")), base))
             continue;
-        if (*name == '.' || begins(name, "*.") || *next == '.' || *next == '/' ||
-            begins(next, "~/") || begins(next, "**/"))
+        if (*name == '.' || after_prefix(name, "*.") || *next == '.' || *next == '/' ||
+            after_prefix(next, "~/") || after_prefix(next, "**/"))
             return true;
         is_missing = true;
     }
@@ -199,8 +193,8 @@ static int take_wildcards(struct path_rule *rule, struct value value, const char
 {
     size_t start = find_glob(value);
     const char *rest = value_string(value_slice(value, start, value.length));
-
     bool has_star = false;
+
     for (size_t at = start; at < value.length; at++)
         has_star |= value_typed(value, at, "*");
     if (!has_star || rule->origin.is_default || strict_exists(rule->path))
@@ -262,8 +256,9 @@ static int add_bind(struct policy *policy, struct path_rule rule, struct value v
     if (holds(to, arrow))
         return fail(error, "'%.300s' has two arrows: write FROM -> TO", value_string(value));
     if (paths_absolute(from, base, &rule.path, error) < 0 ||
-        paths_absolute(to, base, &rule.target, error) < 0 ||
-        take_wildcards(&rule, from, base, error) < 0)
+        paths_absolute(to, base, &rule.target, error) < 0)
+        return -1;
+    if (take_wildcards(&rule, from, base, error) < 0)
         return -1;
     rule.target = path_clean(rule.target);
     if (strcmp(rule.target, "/") == 0)
@@ -284,8 +279,9 @@ int paths_add(struct policy *policy, struct path_rule rule, enum key_type type, 
     }
     if (type == KEY_BIND || (rule.kind >= PATH_STATE && holds(value_unquoted(value), " -> ")))
         return add_bind(policy, rule, value, base, error);
-    if (paths_absolute(value, base, &rule.path, error) < 0 ||
-        (type != KEY_GLOB && take_wildcards(&rule, value, base, error) < 0) ||
+    if (paths_absolute(value, base, &rule.path, error) < 0)
+        return -1;
+    if ((type != KEY_GLOB && take_wildcards(&rule, value, base, error) < 0) ||
         refuse_mistake(&rule, value, base, error) < 0)
         return -1;
     if (type == KEY_GLOB)

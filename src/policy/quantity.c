@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* Largest first. The first name is the one that is printed. */
 struct unit {
@@ -88,7 +89,7 @@ static uint64_t read_unit(const char **text, const struct scale *scale, bool req
     size_t length = *text - name;
     if (!length && (required || **text))
         return 0;
-    for (const struct unit *unit = scale->units; unit < scale->units + scale->unit_count; unit++)
+    array_each (unit, scale->units, scale->unit_count)
         for (size_t i = 0; i < COUNT(unit->names) && unit->names[i]; i++)
             if (strlen(unit->names[i]) == length && strncasecmp(name, unit->names[i], length) == 0)
                 return unit->size;
@@ -151,7 +152,7 @@ const char *quantity_format(enum quantity kind, uint64_t value)
     return arena_format("%" PRIu64 "%s", value / unit->size, unit->names[0]);
 }
 
-int quantity_parse_share(const char *text, uint64_t whole, uint64_t *value, struct error *error)
+int quantity_parse_share(const char *text, uint64_t *value, struct error *error)
 {
     const char *at = text;
     double percent;
@@ -160,6 +161,7 @@ int quantity_parse_share(const char *text, uint64_t whole, uint64_t *value, stru
     at = lexer_skip_blanks(at);
     if (!is_number || strcmp(at, "%") != 0 || percent < 1 || percent > 100)
         return fail(error, "'%.60s' is not a share: write it like 50%%, from 1%% to 100%%", text);
-    *value = ((uint64_t)((double)whole * percent / 100) + (1 << 20) - 1) >> 20 << 20;
+    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    *value = ((uint64_t)(memory * percent / 100) + (1 << 20) - 1) >> 20 << 20;
     return 0;
 }

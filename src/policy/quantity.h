@@ -17,5 +17,5 @@ enum quantity {
 int quantity_parse(enum quantity kind, const char *text, uint64_t *value, struct error *error);
 /* A spelling that quantity_parse() reads back the same. */
 const char *quantity_format(enum quantity kind, uint64_t value);
-/* "50%" of a size, in whole mebibytes. */
-int quantity_parse_share(const char *text, uint64_t whole, uint64_t *value, struct error *error);
+/* "50%" of this machine's memory, in whole mebibytes. */
+int quantity_parse_share(const char *text, uint64_t *value, struct error *error);

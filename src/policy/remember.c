@@ -57,15 +57,12 @@ static int replace(const char *path, const struct buffer *text)
     OWNED_FD folder = open(path_parent(path), O_PATH | O_CLOEXEC);
     REPLACEMENT(new);
 
-    if (folder < 0 || (existed && access(path, W_OK) < 0) ||
-        replacement_begin(&new, folder, 0600) < 0)
+    if ((existed && access(path, W_OK) < 0) || replacement_begin(&new, folder, 0600) < 0)
         return -1;
     if (existed && ((old.st_uid != geteuid() && fchown(new.fd, old.st_uid, old.st_gid) < 0) ||
                     fchmod(new.fd, old.st_mode & ACCESSPERMS) < 0))
         return -1;
-    if (fd_write_all(new.fd, text->data, text->length) < 0 || fsync(new.fd) < 0)
-        return -1;
-    return replacement_put(&new, path_name(path));
+    return replacement_save(&new, path_name(path), text->data);
 }
 
 int remember_host(const char *rule, struct error *error)
@@ -81,7 +78,7 @@ int remember_host(const char *rule, struct error *error)
             "config.ini leads to %s, in a folder that steps write (add the rule there yourself)",
             path);
 
-    OWNED_FD folder = folder_make(own) < 0 ? -1 : open(own, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD folder = folder_open(own);
     if (folder < 0 || lock(folder) < 0 || (file_read(AT_FDCWD, path, &text) < 0 && errno != ENOENT))
         return fail_errno(error, "cannot add to %s", path);
     if (strlen(buffer_string(&text)) != text.length)

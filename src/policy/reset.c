@@ -3,8 +3,7 @@
 
 #include "util/words.h"
 
-#define DROP_GRANTS(list, rule, grants) \
-    list_keep(rule, list, (rule)->origin.is_default || !(grants))
+#define DROP_GRANTS(list, grants) list_keep(rule, list, (rule)->origin.is_default || !(grants))
 
 /* What a secret was read from stays out of sight: its file is still among `secret_files`. */
 static void drop_secrets(struct policy *policy)
@@ -37,19 +36,18 @@ void policy_reset(struct policy *policy)
 {
     drop_secrets(policy);
     lapse_requests(policy);
-    DROP_GRANTS(&policy->paths, rule,
-                rule->kind != PATH_HIDE && rule->kind != PATH_MASK && rule->kind != PATH_GUARD &&
-                    rule->kind != PATH_TRIPWIRE);
+    DROP_GRANTS(&policy->paths, rule->kind != PATH_HIDE && rule->kind != PATH_MASK &&
+                                    rule->kind != PATH_GUARD && rule->kind != PATH_TRIPWIRE);
     policy->workspace_position = policy->paths.count;
     policy->was_reset = true;
     policy->omits_caches = true;
     policy->rootfs = NULL;
-    DROP_GRANTS(&policy->hosts, rule, rule->allow);
+    DROP_GRANTS(&policy->hosts, rule->allow);
     memset(policy->registries, 0, sizeof policy->registries);
-    DROP_GRANTS(&policy->muted, rule, true);
-    DROP_GRANTS(&policy->published, rule, true);
-    DROP_GRANTS(&policy->env, rule, rule->kind != ENV_DROP);
-    DROP_GRANTS(&policy->syscalls, rule, rule->allow);
+    DROP_GRANTS(&policy->muted, true);
+    DROP_GRANTS(&policy->published, true);
+    DROP_GRANTS(&policy->env, rule->kind != ENV_DROP);
+    DROP_GRANTS(&policy->syscalls, rule->allow);
 }
 
 #define ADD_OWN_RULES(to, from)       \
@@ -66,10 +64,8 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
     ADD_OWN_RULES(&policy->env, &other->env);
     ADD_OWN_RULES(&policy->syscalls, &other->syscalls);
     program_lists_add(&policy->programs, &other->programs);
-    list_each (file, &other->files)
-        list_push(&policy->files, *file);
-    list_each (file, &other->secret_files)
-        list_push(&policy->secret_files, *file);
+    list_append(&policy->files, &other->files);
+    list_append(&policy->secret_files, &other->secret_files);
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
         const struct limit *theirs = &other->limits[kind];
         struct limit *ours = &policy->limits[kind];
@@ -92,7 +88,7 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
 
 void policy_reset_values(struct policy *policy, const struct policy *defaults)
 {
-    for (const struct key *key = keys; key < keys + key_count; key++) {
+    array_each (key, keys, key_count) {
         struct origin origin;
         if (key->type != KEY_CHOICE)
             continue;

@@ -139,7 +139,6 @@ static int read_source(const struct setting *setting, const char *base,
     if (source->kind == SECRET_FROM_ENV && !is_variable_name(word))
         return fail(error, "env takes the name of one variable, with no $");
     if (source->kind == SECRET_FROM_FILE && (value_read(rest, VALUE_PATHS, &value, error) < 0 ||
-                                             value_require_variables(value, error) < 0 ||
                                              paths_absolute(value, base, &word, error) < 0))
         return -1;
     list_push(&source->words, word);

@@ -5,11 +5,11 @@
 #include "policy/spelling.h"
 #include "util/folders.h"
 #include "util/syscall_names.h"
+#include "util/words.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 enum {
     LEAST_MEMORY = 4 << 20,
@@ -101,9 +101,7 @@ static int add_limit(const struct item *item, struct error *error)
     setting_is_limit(item->key, &quantity);
     const char *text = value_string(item->value);
     bool is_share = item->key->variant == LIMIT_MEMORY && text[strlen(text) - 1] == '%';
-    const uint64_t memory =
-        is_share ? (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) : 0;
-    if (is_share && quantity_parse_share(text, memory, &limit.value, error) < 0)
+    if (is_share && quantity_parse_share(text, &limit.value, error) < 0)
         return -1;
     if (!is_share && quantity_parse(quantity, text, &limit.value, error) < 0)
         return -1;
@@ -195,7 +193,7 @@ static int add_port(const struct item *item, struct error *error)
     if (strcasecmp(text, "auto") == 0)
         return 0;
     /* As Docker's users write it. It is what sbx does anyway. */
-    if (strncmp(at, "127.0.0.1:", 10) == 0 || strncasecmp(at, "localhost:", 10) == 0)
+    if (after_prefix(at, "127.0.0.1:") || strncasecmp(at, "localhost:", 10) == 0)
         at += 10;
     bool valid = take_port(&at, &rule->host);
     rule->inside = rule->host;
@@ -263,10 +261,9 @@ static int add_log(const struct item *item, struct error *error)
     const char *word = value_string(item->value);
 
     item->policy->log_origin = item->origin;
-    if (spelling_same(word, "off") || spelling_same(word, "none") || spelling_same(word, "no"))
+    if (word_matches(word, "off none no", FNM_CASEFOLD))
         item->policy->log = "";
-    else if (spelling_same(word, "default") || spelling_same(word, "on") ||
-             spelling_same(word, "yes"))
+    else if (word_matches(word, "default on yes", FNM_CASEFOLD))
         item->policy->log = NULL;
     else
         return paths_absolute(item->value, item->base, &item->policy->log, error);
@@ -280,8 +277,7 @@ static int add_program(const struct item *item, struct error *error)
     struct value path = value_trim(value_slice(item->value, rule.optional, item->value.length));
 
     /* Even after a ?, since a list that came out empty would allow everything. */
-    if (value_require_variables(path, error) < 0 ||
-        paths_absolute(path, item->base, &rule.path, error) < 0)
+    if (paths_absolute(path, item->base, &rule.path, error) < 0)
         return -1;
     if (!path.length)
         return fail(error, "give a path after the ?");
@@ -297,8 +293,6 @@ static int add_image(const struct item *item, struct error *error)
 {
     item->policy->rootfs_origin = item->origin;
     item->policy->rootfs = "";
-    if (value_require_variables(item->value, error) < 0)
-        return -1;
     return spelling_same(value_string(item->value), "none")
                ? 0
                : paths_absolute(item->value, item->base, &item->policy->rootfs, error);
@@ -394,19 +388,16 @@ static int add_assignments(const struct item *item, struct error *error)
 static int add_syscall(const struct item *item, struct error *error)
 {
     struct spelling spelling = {.typed = value_string(item->value)};
-    const struct syscall_name *end = syscall_names + syscall_name_count;
 
-    for (const struct syscall_name *call = syscall_names; call < end; call++) {
+    array_each (call, syscall_names, syscall_name_count) {
         if (spelling_same(spelling.typed, call->name)) {
-            struct syscall_rule rule = {.allow = item->key->variant,
-                                        .name = call->name,
-                                        .number = call->number,
-                                        .origin = item->origin};
-            list_push(&item->policy->syscalls, rule);
+            list_push(&item->policy->syscalls,
+                      (struct syscall_rule){item->key->variant, call->name, call->number,
+                                            .origin = item->origin});
             return 0;
         }
     }
-    for (const struct syscall_name *call = syscall_names; call < end; call++)
+    array_each (call, syscall_names, syscall_name_count)
         spelling_offer(&spelling, call->name);
     return fail(error, "this architecture has no system call '%.60s'%s", spelling.typed,
                 spelling_hint(&spelling, ""));
@@ -451,10 +442,7 @@ int setting_apply(const struct setting *setting, const char *base, struct policy
         return secrets_apply(setting, base, policy, error);
 
     enum value_syntax syntax = setting->origin.line ? types[key->type].syntax : VALUE_FLAG;
-    struct item item = {.key = key,
-                        .origin = setting->origin,
-                        .base = base,
-                        .policy = policy,
+    struct item item = {key, setting->origin, .base = base, .policy = policy,
                         .is_project = setting->is_project};
     struct value rest;
 

@@ -33,7 +33,7 @@ bool setting_is_limit(const struct key *key, enum quantity *quantity);
 /* Completes `rule`, which has its kind and origin, and adds it. `type` is the key's. */
 int paths_add(struct policy *policy, struct path_rule rule, enum key_type type, struct value value,
               const char *base, struct error *error);
-/* The literal absolute path. */
+/* The literal absolute path. It fails if the value holds an unset variable. */
 int paths_absolute(struct value value, const char *base, const char **path, struct error *error);
 
 /* setting_apply() for a secret. A setting with no value is the section's first line. */

@@ -5,11 +5,11 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/sorted.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -61,7 +61,7 @@ static bool is_stream(int fd, const struct stat *status, int flags)
 
 int source_read(const char *path, int flags, struct source *source, struct error *error)
 {
-    const int how = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+    const int how = READ_FLAGS | O_CLOEXEC;
     OWNED_FD fd = open(path, how | O_NOFOLLOW);
     BUFFER(content, LARGEST_PROFILE);
     struct stat status;
@@ -83,10 +83,8 @@ int source_read(const char *path, int flags, struct source *source, struct error
         error->code = EFBIG;
         return -1;
     }
-    char *bytes = arena_alloc(content.length + 1);
-    memcpy(bytes, buffer_string(&content), content.length);
-    *source = (struct source){
-        path, path, bytes, content.length, status.st_dev, status.st_ino, S_ISREG(status.st_mode)};
+    *source = (struct source){path,          path,          buffer_keep(&content),  content.length,
+                              status.st_dev, status.st_ino, S_ISREG(status.st_mode)};
     return 1;
 }
 
@@ -151,7 +149,7 @@ named_profiles source_list(void)
     for (int i = 0; i < PROFILE_FOLDERS; i++) {
         const char *folder = profile_folder(i);
         OWNED_DIR dir = dir_open(folder);
-        for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        dir_each (entry, dir) {
             const char *file = entry->d_name;
             if (entry->d_type != DT_DIR && fnmatch("*" SUFFIX, file, FNM_PERIOD) == 0)
                 list_once(&profiles, arena_slice(file, strlen(file) - strlen(SUFFIX)),
@@ -160,7 +158,6 @@ named_profiles source_list(void)
     }
     for (size_t i = 0; i < builtin_profile_count; i++)
         list_once(&profiles, builtin_profiles[i].name, NULL);
-    if (profiles.count)
-        qsort(profiles.items, profiles.count, sizeof *profiles.items, by_name);
+    list_sort(&profiles, by_name);
     return profiles;
 }

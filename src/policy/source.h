@@ -3,7 +3,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct source {

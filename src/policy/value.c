@@ -132,8 +132,7 @@ int value_read(const char *typed, enum value_syntax syntax, struct value *value,
             return -1;
     if (text.full || marks.full)
         return fail(error, "the value is longer than 2 MiB");
-    *value = (struct value){arena_string(buffer_string(&text)), arena_string(buffer_string(&marks)),
-                            text.length};
+    *value = (struct value){buffer_keep(&text), buffer_keep(&marks), text.length};
     return 0;
 }
 
@@ -226,5 +225,5 @@ char *value_string(struct value value)
 
 bool is_variable_name(const char *name)
 {
-    return *name && variable_name_length(name) == strlen(name);
+    return *name && !name[variable_name_length(name)];
 }

@@ -3,9 +3,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-
 enum value_mark {
     MARK_BARE = 'b',    /* may separate words, and may be a wildcard */
     MARK_QUOTED = 'q',  /* may be a wildcard */

@@ -6,7 +6,6 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <string.h>
 
 #define URL_ENDS " \t\r\n\"'<>"
 
@@ -37,7 +36,7 @@ static bool is_path_token(const char *previous, const char *part, size_t length)
 {
     if (length < SHORTEST_PATH_TOKEN || *part == '$')
         return false;
-    if (strncmp(previous, "t/", 2) == 0 || strncmp(previous, "auth/", 5) == 0)
+    if (after_prefix(previous, "t/") || after_prefix(previous, "auth/"))
         return true;
     return is_long_hexadecimal(part, length) || is_known_token(part, length) ||
            is_random_text(part, length) || is_mixed_like_token(part, length);
@@ -89,16 +88,16 @@ static const char *without_secret_elements(const char *text)
         size_t length = strcspn(tag + 1, "<>");
         const char *value = tag + 1 + length + (tag[1 + length] == '>');
         bool is_secret = isalpha((unsigned char)tag[1]) && tag[length] != '/' &&
-                         (strncmp(tag, "<value>", 7) == 0 || is_secret_name(tag + 1, length));
+                         (after_prefix(tag, "<value>") || is_secret_name(tag + 1, length));
         buffer_add(&out, text, value - text);
         text = value;
-        if (is_secret && strncmp(value, "${", 2) != 0) {
+        if (is_secret && !after_prefix(value, "${")) {
             buffer_add_string(&out, SECRET_FILLER);
             text = strstr(value, "</") ?: "";
         }
     }
     buffer_add_string(&out, text);
-    return arena_string(buffer_string(&out));
+    return buffer_keep(&out);
 }
 
 /* In apt's sources only a URL can be secret. A key's fingerprint would pass for a token. */
@@ -125,7 +124,7 @@ const char *excerpt_masked(const char *name, const char *text)
         mask_lines_with_urls(rest, &out);
     else
         secrets_replace(rest, SYNTAX_SETTINGS, SECRET_FILLER, &out);
-    return strcmp(buffer_string(&out), text) == 0 ? NULL : arena_string(buffer_string(&out));
+    return strcmp(buffer_string(&out), text) == 0 ? NULL : buffer_keep(&out);
 }
 
 /* Wider than the rule for secrets, since a table that is left out breaks little. */

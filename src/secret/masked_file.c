@@ -3,7 +3,6 @@
 #include "util/words.h"
 
 #include <fnmatch.h>
-#include <string.h>
 
 #define BLANKS " \t"
 #define DIGITS "0123456789"
@@ -38,14 +37,9 @@ struct masker {
     bool in_pem_block; /* between the lines that begin and end a PEM block */
 };
 
-static bool begins(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool ends_line(const char *at)
 {
-    return !*at || *at == '\n' || begins(at, "\r\n");
+    return !*at || *at == '\n' || after_prefix(at, "\r\n");
 }
 
 static bool ends_word(const char *at)
@@ -114,7 +108,7 @@ static const char *filler_for(const struct masker *self, const char *value, size
     if ((length == 4 && strncasecmp(value, "true", 4) == 0) ||
         (length == 5 && strncasecmp(value, "false", 5) == 0))
         return "false";
-    return length == 4 && begins(value, "null") ? "null" : self->filler;
+    return length == 4 && after_prefix(value, "null") ? "null" : self->filler;
 }
 
 static void mask_scalar(struct masker *self, const char *end)
@@ -175,9 +169,9 @@ static size_t name_length(const struct masker *self, const char *at, const char 
 
     if (is_in(*at, "\"'") && self->format >= JSON)
         length = quoted_name_length(at);
-    else if ((*at == '@' || begins(at, "//")) && self->format == INI) /* as npm's are */
+    else if ((*at == '@' || after_prefix(at, "//")) && self->format == INI) /* as npm's are */
         length = 1 + strspn(at + 1, NAME "/:");
-    else if (length && begins(at + length, "[]"))
+    else if (length && after_prefix(at + length, "[]"))
         length += 2;
     const char *sign = after_blanks(at + length);
     if (length > MOST_NAME || !is_in(*sign, signs) || may_be_base64(at, length))
@@ -191,7 +185,7 @@ static bool show_name(struct masker *self, const char *signs)
 {
     const char *name = self->at;
 
-    if (self->format <= INI && begins(name, "export") && is_in(name[6], BLANKS) &&
+    if (self->format <= INI && after_prefix(name, "export") && is_in(name[6], BLANKS) &&
         name_length(self, after_blanks(name + 6), signs))
         name = after_blanks(name + 6);
     size_t length = name_length(self, name, signs), quotes = is_in(*name, "\"'");
@@ -205,7 +199,7 @@ static bool show_name(struct masker *self, const char *signs)
 static bool starts_comment(const struct masker *self, const char *at)
 {
     return *at == '#' || (*at == ';' && self->format == INI) ||
-           (begins(at, "//") && self->format == JSON);
+           (after_prefix(at, "//") && self->format == JSON);
 }
 
 /* People keep old values in comments, and notes on them. */
@@ -261,7 +255,7 @@ static void mask_nested(struct masker *self)
             show(self, 1);
         } else if (starts_comment(self, at)) {
             mask_comment(self);
-        } else if (begins(at, "/*")) {
+        } else if (after_prefix(at, "/*")) {
             const char *end = strstr(at + 2, "*/");
             drop_until(self, end ? end + 2 : at + strlen(at));
         } else {
@@ -316,7 +310,7 @@ static void mask_rest_of_line(struct masker *self)
 static void note_pem_lines(struct masker *self, const char *start, const char *end)
 {
     for (const char *at = start; (at = memmem(at, end - at, "-----", 5)); at++)
-        if (begins(at + 5, "BEGIN ") || begins(at + 5, "END "))
+        if (after_prefix(at + 5, "BEGIN ") || after_prefix(at + 5, "END "))
             self->in_pem_block = at[5] == 'B';
 }
 
@@ -356,7 +350,7 @@ static bool mask_yaml_line(struct masker *self, const char *line)
 {
     const char *item = NULL;
 
-    if (self->at == line && begins(line, "---") && ends_line(after_blanks(line + 3))) {
+    if (self->at == line && after_prefix(line, "---") && ends_line(after_blanks(line + 3))) {
         show(self, line_end(line) - line);
         return true;
     }
@@ -406,7 +400,7 @@ static void mask_unknown_line(struct masker *self, size_t column)
 
 static void mask_lines(struct masker self)
 {
-    show(&self, begins(self.at, "\xef\xbb\xbf") ? 3 : 0);
+    show(&self, after_prefix(self.at, "\xef\xbb\xbf") ? 3 : 0);
     while (*self.at) {
         const char *line = self.at;
         show_any(&self, BLANKS);
@@ -423,23 +417,25 @@ static void mask_lines(struct masker self)
 static enum format format_of(const char *file_name, const char *text)
 {
     static const struct {
-        const char *pattern;
+        const char *patterns;
         enum format format;
     } names[] = {
-        {"*.json", JSON},   {"*.json[c5l.]*", JSON}, {"*.toml", TOML},   {"*.yml", YAML},
-        {"*.yaml", YAML},   {"*.ini", INI},          {"*.env*", DOTENV}, {"env*", DOTENV},
-        {"*.vars", DOTENV}, {"*.sh", DOTENV},
+        {"*.json *.json[c5l.]*", JSON},
+        {"*.toml", TOML},
+        {"*.yml *.yaml", YAML},
+        {"*.ini", INI},
+        {"*.env* env* *.vars *.sh", DOTENV},
     };
     const char *first = text + strspn(text, BLANKS "\r\n");
 
     for (size_t i = 0; i < COUNT(names); i++)
-        if (fnmatch(names[i].pattern, file_name, FNM_CASEFOLD) == 0)
+        if (word_matches(file_name, names[i].patterns, FNM_CASEFOLD))
             return names[i].format;
     if (*first == '{')
         return JSON;
     /* Such as ~/.kube/config. */
     size_t length = strspn(first, NAME);
-    return begins(first, "---\n") ||
+    return after_prefix(first, "---\n") ||
                    (length && first[length] == ':' && ends_word(first + length + 1))
                ? YAML
                : INI;

@@ -1,12 +1,11 @@
 /* What marks a single name, value or file name as a secret's. See secrets.h. */
 #include "secret/secrets.h"
 
-#include "util/arena.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdint.h>
-#include <string.h>
 
 enum {
     LONGEST_NAME = 100, /* of a longer one, only the end counts */
@@ -24,82 +23,41 @@ enum character_class {
 };
 
 /* Patterns for names are matched against _WORD_WORD_, so a word at either end is a word too. */
-static const char *const secret_names[] = {
-    "*TOKEN_*",        "*_TOKENS_*",
-    "*SECRET*",        "*PASSW*",
-    "*PASSPHRASE*",    "*PASS_*",
-    "_?*_PWD_*",       "*_PW_*",
-    "*_PSW_*",         "*TOKEN[0-9]*",
-    "*_KEY[0-9]*",     "*MNEMONIC*",
-    "*_PAT_*",         "*KEY_*",
-    "*_KEYS_*",        "*CREDENTIAL*",
-    "*_CREDS_*",       "*AUTH_*",
-    "*AUTHORIZ*",      "*COOKIE*",
-    "*SESSION_",       "*SESSION_ID_",
-    "*_DSN_*",         "*WEBHOOK*",
-    "*_JWT_*",         "*_OTP_*",
-    "*_BEARER_*",      "*_SALT_*",
-    "*_PEPPER_*",      "*_SIG_",
-    "*_SIGNATURE_",    "*_PIN_",
-    "*_SEED_PHRASE_*", "*_CONNECTION_STRING*",
-    "*PASSCODE*",
-};
+static const char secret_names[] =
+    "*TOKEN_* *_TOKENS_* *SECRET* *PASSW* *PASSPHRASE* *PASS_* _?*_PWD_* *_PW_* *_PSW_* "
+    "*TOKEN[0-9]* *_KEY[0-9]* *MNEMONIC* *_PAT_* *KEY_* *_KEYS_* *CREDENTIAL* *_CREDS_* *AUTH_* "
+    "*AUTHORIZ* *COOKIE* *SESSION_ *SESSION_ID_ *_DSN_* *WEBHOOK* *_JWT_* *_OTP_* *_BEARER_* "
+    "*_SALT_* *_PEPPER_* *_SIG_ *_SIGNATURE_ *_PIN_ *_SEED_PHRASE_* *_CONNECTION_STRING* "
+    "*PASSCODE*";
 
 /* No other word makes these ordinary. Whoever has a webhook's URL can use it. */
-static const char *const sure_names[] = {"*WEBHOOK*_UR[IL]_", "*SECRET_", "*PASSWORD_",
-                                         "*_API_KEY_"};
+static const char sure_names[] = "*WEBHOOK*_UR[IL]_ *SECRET_ *PASSWORD_ *_API_KEY_";
 
 /* A name that ends in one of these tells something about a secret, and is none. */
-static const char *const attributes[] = {
-    "ALG",      "ALGO",     "ALGORITHM", "ARN",        "AUDIENCE",  "BACKEND",  "BROKER",
-    "CALLBACK", "DAYS",     "DIGITS",    "DIR",        "DOMAIN",    "DRIVER",   "DURATION",
-    "ENABLED",  "ENDPOINT", "EXP",       "EXPIRATION", "EXPIRE",    "EXPIRES",  "EXPIRY",
-    "FACTOR",   "FILE",     "GUARD",     "HELPER",     "HOST",      "HOURS",    "IN",
-    "ISSUER",   "LENGTH",   "LIFETIME",  "LIMIT",      "MECHANISM", "METHOD",   "MINUTES",
-    "MODE",     "MODEL",    "MS",        "NAME",       "PATH",      "PORT",     "PREFIX",
-    "PROVIDER", "REDIRECT", "REGION",    "RETRIES",    "ROUNDS",    "SAMESITE", "SCOPE",
-    "SCOPES",   "SECONDS",  "SIZE",      "SOURCE",     "STDIN",     "STRATEGY", "TIME",
-    "TIMEOUT",  "TTL",      "TYPE",      "URI",        "URL",       "USER",     "USERNAME",
-    "VALIDITY",
-};
+static const char attributes[] =
+    "ALG ALGO ALGORITHM ARN AUDIENCE BACKEND BROKER CALLBACK DAYS DIGITS DIR DOMAIN DRIVER "
+    "DURATION ENABLED ENDPOINT EXP EXPIRATION EXPIRE EXPIRES EXPIRY FACTOR FILE GUARD HELPER HOST "
+    "HOURS IN ISSUER LENGTH LIFETIME LIMIT MECHANISM METHOD MINUTES MODE MODEL MS NAME PATH PORT "
+    "PREFIX PROVIDER REDIRECT REGION RETRIES ROUNDS SAMESITE SCOPE SCOPES SECONDS SIZE SOURCE "
+    "STDIN STRATEGY TIME TIMEOUT TTL TYPE URI URL USER USERNAME VALIDITY";
 
-static const char *const ordinary_names[] = {
-    "*_MAX_*",  "*MAX_TOKEN*", "_JOBSERVER_AUTH_", "*_MIN_*",       "*_PUBLIC_KEY_",
-    "*BYPASS_", "_CACHE_KEY*", "*_CLIENT_ID_",     "*_COOKIE_AGE_", "*_EXPIRES_AT_",
-};
+static const char ordinary_names[] =
+    "*_MAX_* *MAX_TOKEN* _JOBSERVER_AUTH_ *_MIN_* *_PUBLIC_KEY_ *BYPASS_ _CACHE_KEY* *_CLIENT_ID_ "
+    "*_COOKIE_AGE_ *_EXPIRES_AT_";
 
-static const char *const public_names[] = {
-    "_VITE_*",   "_NEXT_PUBLIC_*", "_NUXT_PUBLIC_*",  "_EXPO_PUBLIC_*",
-    "_PUBLIC_*", "_REACT_APP_*",   "_VUE_APP_*",      "_NG_APP_*",
-    "_GATSBY_*", "_STORYBOOK_*",   "*_PUBLISHABLE_*", "*_PUBLIC_KEY_",
-};
+static const char public_names[] =
+    "_VITE_* _NEXT_PUBLIC_* _NUXT_PUBLIC_* _EXPO_PUBLIC_* _PUBLIC_* _REACT_APP_* _VUE_APP_* "
+    "_NG_APP_* _GATSBY_* _STORYBOOK_* *_PUBLISHABLE_* *_PUBLIC_KEY_";
 
-static const char *const digest_names[] = {
-    "*_SHA*",   "*COMMIT*", "*HASH*",      "*DIGEST*",    "*SUM_*",
-    "*_MD5_*",  "*_REV*",   "*_REF_*",     "*_HEAD_*",    "*_ID_*",
-    "*_UUID_*", "*_TAG_*",  "*_VERSION_*", "*_RELEASE_*", "*_ADDRESS_*",
-};
+static const char digest_names[] =
+    "*_SHA* *COMMIT* *HASH* *DIGEST* *SUM_* *_MD5_* *_REV* *_REF_* *_HEAD_* *_ID_* *_UUID_* "
+    "*_TAG_* *_VERSION_* *_RELEASE_* *_ADDRESS_*";
 
-static const char *const token_prefixes[] = {
-    "ghp_",       "gho_",
-    "ghs_",       "ghu_",
-    "ghr_",       "github_pat_",
-    "glpat-",     "sk-",
-    "sk_live_",   "sk_test_",
-    "rk_live_",   "whsec_",
-    "xoxb-",      "xoxp-",
-    "xapp-",      "AKIA",
-    "ASIA",       "AIza",
-    "npm_",       "pypi-",
-    "hf_",        "eyJ",
-    "ya29.",      "SG.",
-    "dckr_pat_",  "AGE-SECRET-KEY-",
-    "sb_secret_", "sbp_",
-};
+static const char *const token_prefixes =
+    "ghp_ gho_ ghs_ ghu_ ghr_ github_pat_ glpat- sk- sk_live_ sk_test_ rk_live_ whsec_ xoxb- xoxp- "
+    "xapp- AKIA ASIA AIza npm_ pypi- hf_ eyJ ya29. SG. dckr_pat_ AGE-SECRET-KEY- sb_secret_ sbp_";
 
-static const char *const plain_values[] = {
-    "", "true", "false", "yes", "no", "on", "off", "0", "1", "null", "none", SECRET_FILLER,
-};
+static const char plain_values[] = "true false yes no on off 0 1 null none " SECRET_FILLER;
 
 typedef char name_words[2 * LONGEST_NAME + 3];
 
@@ -136,28 +94,14 @@ static bool matches(const char *words, const char *pattern)
     return strstr(words, letters) && fnmatch(pattern, words, 0) == 0;
 }
 
-static bool matches_any(const char *words, const char *const *patterns, size_t count)
+static bool matches_any(const char *words, const char *patterns)
 {
-    for (size_t i = 0; i < count; i++)
-        if (matches(words, patterns[i]))
+    ARENA_SCOPE;
+
+    each_word (pattern, patterns, " ")
+        if (matches(words, pattern))
             return true;
     return false;
-}
-
-static bool is_one_of(const char *word, size_t length, const char *const *words, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strlen(words[i]) == length && strncasecmp(word, words[i], length) == 0)
-            return true;
-    return false;
-}
-
-static bool ends_in_attribute(const char *words)
-{
-    size_t length = strlen(words) - 1;
-    const char *last = (const char *)memrchr(words, '_', length) + 1;
-
-    return is_one_of(last, words + length - last, attributes, COUNT(attributes));
 }
 
 bool is_secret_name(const char *name, size_t length)
@@ -165,11 +109,14 @@ bool is_secret_name(const char *name, size_t length)
     name_words words;
 
     split_words(name, length, words);
-    if (!matches_any(words, secret_names, COUNT(secret_names)))
+    if (!matches_any(words, secret_names))
         return false;
-    if (matches_any(words, sure_names, COUNT(sure_names)))
+    if (matches_any(words, sure_names))
         return true;
-    return !ends_in_attribute(words) && !matches_any(words, ordinary_names, COUNT(ordinary_names));
+    if (matches_any(words, ordinary_names))
+        return false;
+    *strrchr(words, '_') = '\0';
+    return !word_is_among(strrchr(words, '_') + 1, attributes);
 }
 
 bool is_public_name(const char *name, size_t length)
@@ -177,7 +124,7 @@ bool is_public_name(const char *name, size_t length)
     name_words words;
 
     split_words(name, length, words);
-    return matches_any(words, public_names, COUNT(public_names));
+    return matches_any(words, public_names);
 }
 
 bool is_digest_name(const char *name, size_t length)
@@ -185,7 +132,7 @@ bool is_digest_name(const char *name, size_t length)
     name_words words;
 
     split_words(name, length, words);
-    return matches_any(words, digest_names, COUNT(digest_names));
+    return matches_any(words, digest_names);
 }
 
 static bool begins(const char *word, size_t length, const char *start)
@@ -260,9 +207,11 @@ static bool is_version_range(const char *value, size_t length)
 
 bool is_plain_value(const char *value, size_t length)
 {
+    ARENA_SCOPE;
+
     if (length > LONGEST_PLAIN)
         return false;
-    return is_one_of(value, length, plain_values, COUNT(plain_values)) ||
+    return !length || word_matches(arena_slice(value, length), plain_values, FNM_CASEFOLD) ||
            is_reference(value, length) || is_file_path(value, length) ||
            is_version_range(value, length);
 }
@@ -288,11 +237,12 @@ static bool goes_on_like_token(const char *rest, size_t length)
 
 bool is_known_token(const char *word, size_t length)
 {
-    for (size_t i = 0; length > SHORTEST_TOKEN && i < COUNT(token_prefixes); i++) {
-        size_t prefix = strlen(token_prefixes[i]);
-        if (begins(word, length, token_prefixes[i]))
-            return goes_on_like_token(word + prefix, length - prefix);
-    }
+    if (length <= SHORTEST_TOKEN)
+        return false;
+    ARENA_SCOPE;
+    each_word (prefix, token_prefixes, " ")
+        if (begins(word, length, prefix))
+            return goes_on_like_token(word + strlen(prefix), length - strlen(prefix));
     return false;
 }
 
@@ -376,5 +326,5 @@ const char *secret_file_patterns(void)
         buffer_add_string(&text, file_kinds[i].pattern);
     for (size_t i = 0; i < COUNT(other_files); i++)
         buffer_add_string(&text, other_files[i]);
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }

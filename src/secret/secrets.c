@@ -7,7 +7,6 @@
 #include "util/words.h"
 
 #include <ctype.h>
-#include <string.h>
 
 #define BLANKS " \t"
 #define LINE_ENDS "\r\n"
@@ -371,7 +370,7 @@ static bool take_next_word(struct scanner *self, const char *start, const char *
     }
     if (next == end || *next == '-')
         return false;
-    if (strncmp(start, "Bearer ", 7) == 0)
+    if (after_prefix(start, "Bearer "))
         return report(self, next, next + strcspn(next, URL_ENDS));
     if (is_login_option(start, end) && password_in_login(next)) {
         const char *login_end = shell_word_end(self, next), *password = password_in_login(next);
@@ -474,10 +473,10 @@ static void take_word(struct scanner *self)
         return;
     if (*end == '=' && is_login_option(start, end) && take_next_word(self, start, end))
         return;
-    if (take_go_login(self, end) || take_assignment(self, start, end) ||
-        take_next_word(self, start, end))
+    if (take_go_login(self, end) || take_assignment(self, start, end))
         return;
-    self->at = end;
+    if (!take_next_word(self, start, end))
+        self->at = end;
 }
 
 /* Whether a shell runs what follows this word: -c, -lc or eval. */
@@ -523,12 +522,8 @@ static void take_punctuation(struct scanner *self)
 void secrets_find(const char *text, enum secret_syntax syntax,
                   void (*found)(void *context, const struct found_secret *secret), void *context)
 {
-    struct scanner self = {.text = text,
-                           .at = text,
-                           .url_end = text,
-                           .syntax = syntax,
-                           .found = found,
-                           .context = context};
+    struct scanner self = {
+        text, text, .url_end = text, .syntax = syntax, .found = found, .context = context};
 
     while (*self.at) {
         if (begins(self.at, "-----BEGIN ") && take_pem_block(&self))
@@ -542,27 +537,41 @@ void secrets_find(const char *text, enum secret_syntax syntax,
     }
 }
 
-struct replacing {
-    const char *copied, *filler;
+struct rewriting {
+    const char *copied;
+    secret_writer *write;
+    void *context;
     struct buffer *out;
 };
 
-static void replace_one(void *context, const struct found_secret *secret)
+static void rewrite_one(void *context, const struct found_secret *secret)
 {
-    struct replacing *replacing = context;
+    struct rewriting *self = context;
 
-    buffer_add(replacing->out, replacing->copied, secret->start - replacing->copied);
-    buffer_add_string(replacing->out, replacing->filler);
-    replacing->copied = secret->end;
+    buffer_add(self->out, self->copied, secret->start - self->copied);
+    self->write(self->context, secret, self->out);
+    self->copied = secret->end;
+}
+
+void secrets_rewrite(const char *text, enum secret_syntax syntax, secret_writer *write,
+                     void *context, struct buffer *out)
+{
+    struct rewriting self = {text, write, context, out};
+
+    secrets_find(text, syntax, rewrite_one, &self);
+    buffer_add_string(out, self.copied);
+}
+
+static void write_filler(void *filler, const struct found_secret *secret, struct buffer *out)
+{
+    (void)secret;
+    buffer_add_string(out, filler);
 }
 
 void secrets_replace(const char *text, enum secret_syntax syntax, const char *filler,
                      struct buffer *out)
 {
-    struct replacing replacing = {text, filler, out};
-
-    secrets_find(text, syntax, replace_one, &replacing);
-    buffer_add_string(out, replacing.copied);
+    secrets_rewrite(text, syntax, write_filler, (void *)filler, out);
 }
 
 void secrets_replace_in_argument(const char *previous, const char *argument, const char *filler,

@@ -29,7 +29,11 @@ struct found_secret {
 void secrets_find(const char *text, enum secret_syntax syntax,
                   void (*found)(void *context, const struct found_secret *secret), void *context);
 
-/* Appends the text, with `filler` in place of each secret. */
+/* Appends the text, with what `write` appends in place of each secret. */
+typedef void secret_writer(void *context, const struct found_secret *secret, struct buffer *out);
+void secrets_rewrite(const char *text, enum secret_syntax syntax, secret_writer *write,
+                     void *context, struct buffer *out);
+/* The same with one filler. */
 void secrets_replace(const char *text, enum secret_syntax syntax, const char *filler,
                      struct buffer *out);
 

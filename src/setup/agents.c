@@ -6,14 +6,15 @@
 #include "setup/work_trees.h"
 #include "util/confined.h"
 #include "util/digest.h"
+#include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <dirent.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define CLAUDE_SETTINGS CLAUDE_FOLDER "/settings.local.json"
@@ -75,7 +76,7 @@ static int wire_claude(struct setup *setup, struct error *error)
     json_t *variables = document ? member(document, "env", json_object(), &edit, error) : NULL;
     if (!variables)
         return -1;
-    const char *prefix = json_string_value(json_object_get(variables, PREFIX));
+    const char *prefix = member_text(variables, PREFIX);
     if (prefix && *prefix && !settings_name_launcher(prefix))
         return setup->undo ? 0
                            : fail(error, "%s already sets " PREFIX " to %.200s (remove that first)",
@@ -173,10 +174,10 @@ static const char *obstacle_codex(const struct setup *setup)
                                   hook_command(setup), "async", false, "timeout", 600);
     char text[8192];
     size_t length = json_dumpb(hook, text, sizeof text, JSON_COMPACT | JSON_SORT_KEYS);
-    BUFFER(config, 4 << 20);
+    const char *config =
+        file_text(path_join(folder_from("CODEX_HOME", ".codex"), "config.toml"), 4 << 20);
 
-    file_read(AT_FDCWD, path_join(folder_from("CODEX_HOME", ".codex"), "config.toml"), &config);
-    if (length <= sizeof text && strstr(buffer_string(&config), digest_hex(text, length)))
+    if (config && length <= sizeof text && strstr(config, digest_hex(text, length)))
         return NULL;
     return "Codex skips a hook that you have not trusted (start it here, and trust the folder and, "
            "under /hooks, the hook)";
@@ -202,7 +203,7 @@ static bool gemini_trusts(const char *home, const char *workspace)
             !path_under(workspace, strcmp(word, "TRUST_PARENT") ? folder : path_parent(folder)))
             continue;
         longest = strlen(folder);
-        trusted = strncmp(word, "TRUST_", 6) == 0;
+        trusted = after_prefix(word, "TRUST_");
     }
     return trusted;
 }
@@ -234,14 +235,13 @@ static const char *obstacle_gemini(const struct setup *setup)
  */
 static const char *codex_work_tree(const char *project, const json_t *event, struct error *error)
 {
-    const char *session = json_string_value(json_object_get(event, "cwd"));
+    const char *session = member_text(event, "cwd");
     const char *tree = session && *session == '/' ? repository_enclosing(session) : NULL;
-    BUFFER(rules, 1 << 20);
 
     if (!tree || !work_tree_is_linked(tree, project))
         return project;
-    file_read(AT_FDCWD, path_join(tree, CODEX_RULES), &rules);
-    if (strstr(buffer_string(&rules), wiring_launcher(project, "codex")))
+    const char *rules = file_text(path_join(tree, CODEX_RULES), 1 << 20);
+    if (rules && strstr(rules, wiring_launcher(project, "codex")))
         return project;
     if (access(wiring_launcher(tree, "codex"), F_OK) == 0)
         return tree;
@@ -256,7 +256,7 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
                     struct error *error)
 {
     const json_t *input = json_object_get(event, "tool_input");
-    const char *command = json_string_value(json_object_get(input, "command"));
+    const char *command = member_text(input, "command");
 
     if (!command) {
         error_set(error, "the hook's event has no tool_input.command");
@@ -289,7 +289,7 @@ static const char *find_key(const char *text, const char *indent, const char *ke
 {
     for (const char *line = text; line; line = strchr(line, '\n'), line += line != NULL) {
         const char *word = line + strspn(line, indent);
-        if (strncmp(word, key, strlen(key)) == 0 &&
+        if (after_prefix(word, key) &&
             word[strlen(key) + strspn(word + strlen(key), " \t")] == separator)
             return line;
     }

@@ -10,6 +10,7 @@
 #include "util/process_list.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -18,7 +19,6 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -77,7 +77,7 @@ static const char *find_jobserver(const char *flags)
     const char *end = strstr(flags, " -- ") ?: flags + strlen(flags), *value = NULL;
 
     for (const char *at = flags; (at = strstr(at, "--jobserver-")) && at < end; at++)
-        if (fnmatch("--jobserver-auth=*", at, 0) == 0 || fnmatch("--jobserver-fds=*", at, 0) == 0)
+        if (after_prefix(at, "--jobserver-auth=") || after_prefix(at, "--jobserver-fds="))
             value = strchr(at, '=') + 1;
     return value;
 }
@@ -87,7 +87,7 @@ int caller_make(struct passthrough *passthrough, struct error *error)
     const char *flags = caller_clean_make_flags(getenv("MAKEFLAGS") ?: "", NULL);
     const char *value = find_jobserver(flags);
 
-    if (value && strncmp(value, "fifo:", 5) == 0) {
+    if (value && after_prefix(value, "fifo:")) {
         size_t length = strcspn(value, " ");
         const char *path = arena_slice(value + 5, length - 5);
         const char *numbers = open_jobserver_fifo(path, passthrough);
@@ -182,7 +182,6 @@ bool caller_is_github(const struct invocation *invocation)
 int caller_github(const char *shell, struct passthrough *passthrough, struct error *error)
 {
     static const char *const forwarded[] = {"GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"};
-    static const char *const refused[] = {"GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE"};
     const char *before = "", *closed = "", *after = "";
 
     for (size_t i = 0; i < COUNT(forwarded); i++) {
@@ -199,39 +198,26 @@ int caller_github(const char *shell, struct passthrough *passthrough, struct err
             arena_format("%scat \"$%s\" >&%d || [ ! -e \"$%s\" ] || code=$((code ? code : 1)); ",
                          after, forwarded[i], fd, forwarded[i]);
     }
-    for (size_t i = 0; i < COUNT(refused); i++)
+    each_word (name, "GITHUB_ENV GITHUB_PATH GITHUB_STATE", " ")
         before = arena_format("%sexport %s=" SANDBOX_OWN_FOLDER "/%s-would-steer-later-steps; ",
-                              before, refused[i], refused[i]);
-    list_push(&passthrough->wrapper, shell);
-    list_push(&passthrough->wrapper, "-c");
-    list_push(&passthrough->wrapper,
-              arena_format("export RUNNER_TEMP=/tmp/runner; mkdir -p $RUNNER_TEMP; "
-                           "files=$(mktemp -d) || exit; %s\"$@\"%s; code=$?; %s"
-                           "rm -r \"$files\"; exit $code",
-                           before, closed, after));
-    list_push(&passthrough->wrapper, "sbx-sh");
+                              before, name, name);
+    const char *script = arena_format("export RUNNER_TEMP=/tmp/runner; mkdir -p $RUNNER_TEMP; "
+                                      "files=$(mktemp -d) || exit; %s\"$@\"%s; code=$?; %s"
+                                      "rm -r \"$files\"; exit $code",
+                                      before, closed, after);
+    strings_push(&passthrough->wrapper, shell, "-c", script, "sbx-sh");
     return 0;
 }
 
 /* They name places and services of the host, which a step does not have. */
-static const char *const host_names[] = {
-    "SBX*",   "XDG_*", "TMPDIR",  "TMP",       "TEMP",      "DISPLAY", "WAYLAND_DISPLAY",
-    "DBUS_*", "SSH_*", "*_PROXY", "*_NOPROXY", "ACTIONS_*", "OLDPWD",
-};
+static const char host_names[] = "SBX* XDG_* TMPDIR TMP TEMP DISPLAY WAYLAND_DISPLAY DBUS_* SSH_* "
+                                 "*_PROXY *_NOPROXY ACTIONS_* OLDPWD";
 
 /* Git refuses to start with only some of these, and its KEY_n looks secret. */
-static const char *const git_names[] = {"GIT_CONFIG_COUNT", "GIT_CONFIG_VALUE_*"};
+static const char git_names[] = "GIT_CONFIG_COUNT GIT_CONFIG_VALUE_*";
 
 /* All that a policy which resets gets unasked. */
-static const char *const tool_names[] = {"MAKE*", "MFLAGS", "npm_*", "INIT_CWD", "NODE"};
-
-static bool matches_any(const char *name, const char *const *patterns, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
+static const char tool_names[] = "MAKE* MFLAGS npm_* INIT_CWD NODE";
 
 /* Of NAME=VALUE. make also writes NAME:=VALUE. */
 static bool is_secret_assignment(const char *assignment)
@@ -245,8 +231,7 @@ static bool is_kept_back(const char *assignment, const struct policy *policy)
 {
     const char *name = arena_slice(assignment, strcspn(assignment, ":+?="));
 
-    /* make exports only what a shell could name, and caller_pass_variables() has seen only those.
-     */
+    /* caller_pass_variables() has seen only what make exports: what a shell could name. */
     return is_secret_assignment(assignment) ||
            (policy && getenv(name) && !policy_passes_variable(policy, name));
 }
@@ -272,9 +257,9 @@ void caller_pass_variables(char *const *environment, struct policy *policy)
     for (; *environment; environment++) {
         const char *name = arena_slice(*environment, strcspn(*environment, "="));
         if (!(isalpha((unsigned char)*name) || *name == '_') || strpbrk(name, "*?[\\") ||
-            matches_any(name, host_names, COUNT(host_names)) ||
-            matches_any(name, git_names, COUNT(git_names)) ||
-            (policy->was_reset && !matches_any(name, tool_names, COUNT(tool_names))) ||
+            word_matches(name, host_names, FNM_CASEFOLD) ||
+            word_matches(name, git_names, FNM_CASEFOLD) ||
+            (policy->was_reset && !word_matches(name, tool_names, FNM_CASEFOLD)) ||
             is_secret_assignment(*environment))
             continue;
         /* As a wildcard, since an exact name would beat a `drop`. */
@@ -312,7 +297,7 @@ static void remove_stale_records(const char *folder, const char *prefix)
     OWNED_DIR dir = dir_open(folder);
     size_t length = strlen(prefix);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (strncmp(entry->d_name, prefix, length) == 0 &&
             strcmp(entry->d_name, record_name(prefix, strtol(entry->d_name + length, NULL, 10))) !=
                 0)
@@ -324,16 +309,16 @@ static const char *remember(pid_t caller, const char *text)
 {
     const char *folder = path_join(folder_state(), "callers/1"), *prefix = namespace_prefix();
     const char *record = path_join(folder, record_name(prefix, caller));
-    char *first = arena_alloc(PATH_MAX + 1);
+    const char *first = link_read(AT_FDCWD, record);
 
-    if (readlink(record, first, PATH_MAX) > 0)
+    if (first)
         return first;
     if (folder_make(folder) < 0)
         return NULL;
     remove_stale_records(folder, prefix);
     if (symlink(text, record) < 0 && errno != EEXIST)
         return NULL;
-    return readlink(record, first, PATH_MAX) > 0 ? first : NULL;
+    return link_read(AT_FDCWD, record);
 }
 
 static int find_from(const char *folder, struct workspace *workspace, struct error *error)

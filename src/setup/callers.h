@@ -8,7 +8,6 @@
 #include "policy.h"
 #include "setup/invocation.h"
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 /* What a caller adds to the step. */

@@ -1,16 +1,8 @@
 #include "setup/invocation.h"
 
-#include <string.h>
+#include "util/words.h"
 
-static bool is_long_option(const char *word)
-{
-    static const char *const known[] = {"--login", "--noprofile", "--norc", "--posix"};
-
-    for (size_t i = 0; i < COUNT(known); i++)
-        if (strcmp(word, known[i]) == 0)
-            return true;
-    return false;
-}
+#define LONG_OPTIONS "--login --noprofile --norc --posix"
 
 /* Returns how many words after it are its values, or -1. */
 static int read_letters(const char *word, struct invocation *invocation)
@@ -34,7 +26,7 @@ int invocation_parse(char *const *words, struct invocation *invocation, struct e
         const char *word = *words++;
         if (strcmp(word, "--") == 0 || strcmp(word, "-") == 0)
             break;
-        int values = is_long_option(word) ? 0 : read_letters(word, invocation);
+        int values = word_is_among(word, LONG_OPTIONS) ? 0 : read_letters(word, invocation);
         if (values < 0)
             return fail(error,
                         "%.60s is no option of a shell (sbx-sh takes its policy from SBX_PROFILE, "
@@ -47,8 +39,7 @@ int invocation_parse(char *const *words, struct invocation *invocation, struct e
             list_push(&invocation->options, *words++);
         }
     }
-    while (*words)
-        list_push(&invocation->operands, *words++);
+    strings_add(&invocation->operands, (const char *const *)words);
     if (invocation->has_string && !invocation->operands.count)
         return fail(error, "-c needs a value: -c STRING");
     return 0;
@@ -56,26 +47,14 @@ int invocation_parse(char *const *words, struct invocation *invocation, struct e
 
 void invocation_to_argv(const struct invocation *invocation, string_list *argv)
 {
-    list_each (option, &invocation->options)
-        list_push(argv, *option);
+    list_append(argv, &invocation->options);
     if (invocation->operands.count && strspn(invocation->operands.items[0], "-+"))
         list_push(argv, "--");
-    list_each (operand, &invocation->operands)
-        list_push(argv, *operand);
+    list_append(argv, &invocation->operands);
 }
 
 const char *invocation_quote(const char *text)
 {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./-";
     /* Not '\'', which Codex does not count as a plain word when it matches its rules. */
-    static const char apostrophe[] = "'\"'\"'";
-
-    if (*text && !text[strspn(text, plain)])
-        return text;
-    char *quoted = arena_alloc(strlen(text) * strlen(apostrophe) + 3), *end = quoted;
-    for (*end++ = '\''; *text; text++)
-        end = *text == '\'' ? stpcpy(end, apostrophe) : mempcpy(end, text, 1);
-    *end = '\'';
-    return quoted;
+    return with_quotes(text, "_./-", "'\"'\"'");
 }

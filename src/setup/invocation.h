@@ -3,8 +3,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 struct invocation {
     string_list options;  /* for the real shell, as they came, less any "--" */
     string_list operands; /* the string or the script, and then its arguments */

@@ -11,10 +11,8 @@
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/resolve.h"
-#include "util/written.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -45,9 +43,8 @@ int edit_open(const char *path, struct edit *edit, struct error *error)
         return 0;
     if (file_read(AT_FDCWD, path, &text) < 0)
         return fail_errno(error, "cannot read %s", path);
-    if (strlen(buffer_string(&text)) != text.length)
+    if (!(edit->old = edit->new = buffer_text(&text)))
         return fail(error, "%s is not UTF-8 text", path);
-    edit->old = edit->new = arena_string(buffer_string(&text));
     edit->mode = found.status.st_mode & 0777;
     edit->owner = found.status.st_uid;
     edit->group = found.status.st_gid;
@@ -122,8 +119,7 @@ int edit_apply(const struct edit *edit, const char *workspace, struct error *err
         return -1;
     if (!is_same_text(now.old, edit->old))
         return fail(error, "%s has changed since it was shown (run setup again)", edit->path);
-    OWNED_FD folder =
-        folder_make(parent) < 0 ? -1 : open_no_links(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = folder_make(parent) < 0 ? -1 : open_as_folder(AT_FDCWD, parent);
     if (folder < 0 ||
         (edit->new ? replace(edit, folder) : unlinkat(folder, path_name(edit->path), 0)) < 0)
         return fail_errno(error, "cannot change %s", edit->path);
@@ -157,10 +153,8 @@ static const char *inherited_profile(const struct setup *setup)
 {
     const char *path =
         setup->agent->outside ? wiring_inherited_profile(setup->workspace, setup->agent) : NULL;
-    BUFFER(text, 4 << 20);
 
-    return path && file_read(AT_FDCWD, path, &text) == 0 ? arena_string(buffer_string(&text))
-                                                         : NULL;
+    return path ? file_text(path, LARGEST_FILE) : NULL;
 }
 
 /* A profile that the user has edited outlasts --undo, under a name that nothing loads. */
@@ -292,7 +286,7 @@ wiring_states setup_inspect(const char *workspace)
 {
     wiring_states states = {0};
 
-    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+    array_each (agent, agents, agent_count) {
         struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
         struct error ignored;
         /* It has been set up if there is anything to undo. */

@@ -7,7 +7,6 @@
 #include "util/arena.h"
 
 #include <jansson.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct edit {

@@ -8,6 +8,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/sorted.h"
 #include "util/written.h"
 
 #include <ctype.h>
@@ -25,7 +26,7 @@ static const char *wiring_folder(const char *workspace)
         if (!isalnum((unsigned char)*letter))
             *letter = '_';
     return arena_format("%s/" WIRING_FOLDER "/%s-%.16s", folder_config(), name,
-                        digest_hex(workspace, strlen(workspace)));
+                        digest_string(workspace));
 }
 
 /* Not the bare name: Gemini CLI would take that for itself. */
@@ -43,10 +44,8 @@ const char *wiring_profile(const char *workspace, const char *agent)
 static const char *folder_named_in(const char *file)
 {
     const char *root = path_join(folder_config(), WIRING_FOLDER "/");
-    BUFFER(text, 4 << 20);
+    const char *found = strstr(file_text(file, 4 << 20) ?: "", root);
 
-    file_read(AT_FDCWD, file, &text);
-    const char *found = strstr(buffer_string(&text), root);
     return found ? arena_slice(found, strlen(root) + strcspn(found + strlen(root), "/")) : NULL;
 }
 
@@ -79,9 +78,7 @@ void wiring_show(const char *program, struct policy *policy)
     struct resolved found;
 
     if (resolve(program, &found) == 0 && !written_link(&found, &(string_list){0}))
-        list_push(&policy->paths, (struct path_rule){.kind = PATH_READ,
-                                                     .path = program,
-                                                     .optional = true,
+        list_push(&policy->paths, (struct path_rule){PATH_READ, program, .optional = true,
                                                      .origin = {"sbx-sh", 0, .is_default = true}});
 }
 
@@ -89,7 +86,7 @@ void wiring_protect(const char *project, const char *workspace, struct policy *p
 {
     if (access(path_join(folder_config(), WIRING_FOLDER), F_OK) < 0)
         return;
-    for (const struct agent *agent = agents; agent < agents + agent_count; agent++) {
+    array_each (agent, agents, agent_count) {
         const char *launcher = wiring_launcher(project, agent->name);
         if (!agent->outside || access(launcher, F_OK) < 0)
             continue;
@@ -116,8 +113,7 @@ void wiring_guard_search_path(const char *workspace, struct policy *policy)
         folder = path_under(folder, workspace) ? folder : resolve_loosely(folder);
         const char *name = path_under(folder, workspace);
         if (name && *name && !is_unguarded(policy, folder))
-            list_push(&policy->paths, (struct path_rule){.kind = PATH_GUARD,
-                                                         .path = folder,
+            list_push(&policy->paths, (struct path_rule){PATH_GUARD, folder,
                                                          .origin = {.file = "the agent's PATH"}});
     }
 }
@@ -132,7 +128,7 @@ bool wiring_is_inside(void)
 
 static int make_folder(const char *place, const char *name)
 {
-    OWNED_FD parent = open_no_links(AT_FDCWD, place, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD parent = open_as_folder(AT_FDCWD, place);
     struct stat owner;
 
     if (parent < 0 || fstat(parent, &owner) < 0)
@@ -161,7 +157,7 @@ int agent_folder_make(const char *place, const char *name, struct error *error)
     if (make_folder(place, name) < 0)
         return fail_errno(error, "cannot make %s, to keep commands out of it (make it yourself)",
                           path);
-    if (readlink(path, (char[1]){0}, 1) > 0)
+    if (link_read(AT_FDCWD, path))
         return fail(error,
                     "%s is a link to nothing, so a command could put the agent's settings there "
                     "(make its target, or remove it)",
@@ -210,9 +206,8 @@ static void open_work_tree(const char *workspace, const char *tree, size_t rule_
 {
     const struct origin origin = {"the agent's work tree", 0, .is_default = true};
 
-    list_push(
-        &policy->paths,
-        (struct path_rule){.kind = PATH_WRITE, .path = tree, .optional = true, .origin = origin});
+    list_push(&policy->paths,
+              (struct path_rule){PATH_WRITE, tree, .optional = true, .origin = origin});
     for (size_t i = 0; i < rule_count; i++) {
         struct path_rule rule = policy->paths.items[i];
         const char *rest = path_under(path_clean(rule.path), workspace);
@@ -229,9 +224,8 @@ void agent_folders_guard(const char *workspace, const char *name, struct policy 
     size_t rule_count = policy->paths.count;
 
     /* Both a wired workspace and the caller of sbx-sh ask for this. */
-    list_each (file, &policy->files)
-        if (strcmp(*file, path_join(workspace, name)) == 0)
-            return;
+    if (strings_have(&policy->files, path_join(workspace, name)))
+        return;
     string_list trees = work_trees_within(workspace);
     agent_folder_guard(workspace, name, policy);
     list_each (tree, &trees) {

@@ -5,6 +5,7 @@
 #include "setup/wiring.h"
 #include "util/dir.h"
 #include "util/path.h"
+#include "util/sorted.h"
 #include "util/written.h"
 
 #include <fcntl.h>
@@ -31,7 +32,7 @@ static string_list linked_trees(const char *tree)
     OWNED_DIR dir = records ? dir_open_no_links(AT_FDCWD, records) : NULL;
     string_list trees = {0};
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         const char *folder = path_join(records, entry->d_name);
         const char *linked = repository_work_tree(folder, &(struct git_config){0});
         if (linked)
@@ -42,29 +43,17 @@ static string_list linked_trees(const char *tree)
 
 string_list work_trees_within(const char *workspace)
 {
-    string_list all = linked_trees(workspace), within = {0};
+    string_list trees = linked_trees(workspace);
 
-    list_each (tree, &all) {
-        const char *rest = path_under(*tree, workspace);
-        if (rest && *rest)
-            list_push(&within, *tree);
-    }
-    return within;
-}
-
-static bool is_among(const char *tree, const string_list *trees)
-{
-    list_each (known, trees)
-        if (strcmp(*known, tree) == 0)
-            return true;
-    return false;
+    list_keep(tree, &trees, *(path_under(*tree, workspace) ?: ""));
+    return trees;
 }
 
 bool work_tree_is_linked(const char *tree, const char *project)
 {
     string_list trees = linked_trees(project);
 
-    return is_among(tree, &trees);
+    return strings_have(&trees, tree);
 }
 
 /* Whether it lies where an agent makes work trees, which is read-only to a wired command. */
@@ -86,7 +75,7 @@ const char *work_tree_for(const char *project, const char *agent, const char *fo
     for (const char *end = folder; *end;) {
         end = strchrnul(end + 1, '/');
         const char *place = arena_slice(folder, end - folder);
-        if (!is_among(place, &trees))
+        if (!strings_have(&trees, place))
             continue;
         bool is_wired = access(wiring_launcher(place, agent), F_OK) == 0;
         bool may_be_forged = written_covers(place, &writable) || written_has_git(place);

@@ -10,8 +10,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 /* The linked work trees of a workspace's repository that lie inside the workspace. */
 string_list work_trees_within(const char *workspace);
 

@@ -1,6 +1,5 @@
 #include "util/account.h"
 
-#include "util/arena.h"
 #include "util/fd.h"
 #include "util/strict_stat.h"
 

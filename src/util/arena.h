@@ -57,6 +57,9 @@ void arena_release(void);
             list_push(list, *appended); \
     } while (0)
 
+#define array_each(item, array, count) \
+    for (__typeof__(*(array)) *item = (array); item < (array) + (count); item++)
+
 /* Drops the items for which `condition` is false. */
 #define list_keep(item, list, condition)             \
     do {                                             \

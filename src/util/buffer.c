@@ -2,11 +2,12 @@
 
 #include "util/arena.h"
 
+#include "util/arena.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static bool make_room(struct buffer *buffer, size_t more)
@@ -85,6 +86,11 @@ const char *buffer_text(const struct buffer *buffer)
     const char *text = buffer_string(buffer);
 
     return strlen(text) == buffer->length ? arena_string(text) : NULL;
+}
+
+char *buffer_keep(const struct buffer *buffer)
+{
+    return arena_slice(buffer_string(buffer), buffer->length);
 }
 
 int buffer_read(struct buffer *buffer, int fd)

@@ -6,7 +6,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 struct buffer {
@@ -34,6 +33,8 @@ void buffer_consume(struct buffer *buffer, size_t length);
 const char *buffer_string(const struct buffer *buffer);
 /* A copy of that in the arena, or NULL if the content has a NUL. */
 const char *buffer_text(const struct buffer *buffer);
+/* A copy of that in the arena. */
+char *buffer_keep(const struct buffer *buffer);
 /* Appends all that is left to read. Returns -1 and errno, EFBIG past the limit. */
 int buffer_read(struct buffer *buffer, int fd);
 /* The same for a regular file of `size` bytes, which takes one call unless that size is wrong. */

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <nettle/base16.h>
+#include <nettle/base64.h>
 #include <nettle/sha2.h>
 #include <string.h>
 #include <unistd.h>
@@ -39,6 +40,14 @@ uint64_t fnv_add(uint64_t hash, const void *bytes, size_t length)
     for (size_t i = 0; i < length; i++)
         hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
     return hash;
+}
+
+const char *base64_text(const void *bytes, size_t length)
+{
+    char *text = arena_alloc(BASE64_ENCODE_RAW_LENGTH(length) + 1);
+
+    base64_encode_raw(text, length, bytes);
+    return text;
 }
 
 void random_hex(char *hex, size_t size)

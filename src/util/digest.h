@@ -1,4 +1,4 @@
-/* SHA-256 digests and random identifiers, as hexadecimal text. */
+/* SHA-256 digests and random identifiers, as hexadecimal text; and base64. */
 #pragma once
 
 #include <stddef.h>
@@ -17,6 +17,9 @@ const char *digest_string(const char *text);
 /* FNV-1a, which is quick and no defence against collisions. `hash` starts as FNV_START. */
 #define FNV_START 0xcbf29ce484222325
 uint64_t fnv_add(uint64_t hash, const void *bytes, size_t length);
+
+/* With padding, on one line, in the arena. */
+const char *base64_text(const void *bytes, size_t length);
 
 /* Fills `size` bytes with random hexadecimal digits and a NUL. */
 void random_hex(char *hex, size_t size);

@@ -1,6 +1,9 @@
 /* A function fails by filling a struct error and returning -1. Its text is shown to the user. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
+
 /* sbx's own exit codes. EXIT_NO is a verb's negative answer, such as a conflict. */
 enum {
     EXIT_NO = 1,

@@ -32,6 +32,14 @@ void escape_into(struct buffer *out, const char *text, size_t length)
     escape(out, text, length, true);
 }
 
+const char *escape_text(const char *text)
+{
+    BUFFER(out, 4 * strlen(text));
+
+    escape(&out, text, strlen(text), true);
+    return buffer_keep(&out);
+}
+
 json_t *escape_json(const char *text)
 {
     if (!text)

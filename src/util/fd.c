@@ -1,6 +1,5 @@
 #include "util/fd.h"
 
-#include "util/arena.h"
 #include "util/dir.h"
 #include "util/strict_stat.h"
 
@@ -124,7 +123,7 @@ int open_as_folder(int dir, const char *path)
 
 int open_to_read(int dir, const char *path)
 {
-    return open_no_links(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    return open_no_links(dir, path, READ_FLAGS, 0);
 }
 
 int folder_lock(const char *path, int operation)
@@ -147,18 +146,43 @@ int open_in_root(int root, const char *path, int flags)
     return fd;
 }
 
-int file_read(int dir, const char *path, struct buffer *content)
+int open_place(int dir, const char *path)
 {
-    OWNED_FD fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    return open_no_links(dir, path, O_PATH | O_NOFOLLOW, 0);
+}
+
+int fd_read_regular(int fd, struct buffer *content)
+{
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status) < 0)
-        return strict_result(-1, path);
+        return -1;
     if (!S_ISREG(status.st_mode)) {
         errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
         return -1;
     }
-    return strict_result(buffer_read_file(content, fd, status.st_size), path);
+    return buffer_read_file(content, fd, status.st_size);
+}
+
+int file_read(int dir, const char *path, struct buffer *content)
+{
+    OWNED_FD fd = openat(dir, path, READ_FLAGS | O_CLOEXEC);
+
+    return strict_result(fd_read_regular(fd, content), path);
+}
+
+char *file_text(const char *path, size_t limit)
+{
+    BUFFER(text, limit);
+
+    return file_read(AT_FDCWD, path, &text) < 0 ? NULL : buffer_keep(&text);
+}
+
+int file_create(int dir, const char *path, const char *text, mode_t mode)
+{
+    OWNED_FD fd = open_no_links(dir, path, O_WRONLY | O_CREAT | O_EXCL, mode);
+
+    return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
 }
 
 int file_write(int dir, const char *path, const char *text)
@@ -223,7 +247,7 @@ static void close_one_by_one(unsigned from, unsigned end)
 {
     OWNED_DIR dir = dir_open("/proc/self/fd");
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         unsigned long fd = strtoul(entry->d_name, NULL, 10);
         if (fd >= from && fd < end && (int)fd != dir->fd)
             close((int)fd);
@@ -255,7 +279,7 @@ void fd_close_inherited(void)
 {
     OWNED_DIR dir = dir_open("/proc/self/fd");
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
         if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
             close(fd);

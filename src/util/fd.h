@@ -13,6 +13,9 @@
 /* `OWNED_FD fd = open(...)` is closed at the end of its scope, unless fd_take() moved it out. */
 #define OWNED_FD __attribute__((cleanup(fd_close))) int
 
+/* For a name that may be a FIFO, which would block, or a terminal. */
+#define READ_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
+
 /* Closes *fd if it is open, sets it to -1 and keeps errno. */
 void fd_close(int *fd);
 
@@ -44,8 +47,10 @@ int fd_write_all(int fd, const void *bytes, size_t length);
 int fd_copy_sparse(int from, int to, off_t size);
 /* The same, but it fails as soon as `is_cancelled`, which sets errno, returns true. */
 int fd_copy_unless(int from, int to, off_t size, bool (*is_cancelled)(void));
-/* Opens a path in which no component is a link. O_PATH | O_NOFOLLOW opens a final link itself. */
+/* Opens a path in which no component is a link. */
 int open_no_links(int dir, const char *path, int flags, mode_t mode);
+/* The same with O_PATH. A final link is opened itself. */
+int open_place(int dir, const char *path);
 /* The same of a folder, with O_PATH. */
 int open_as_folder(int dir, const char *path);
 /* The same for reading. It does not wait for a FIFO. */
@@ -54,8 +59,13 @@ int open_to_read(int dir, const char *path);
 int folder_lock(const char *path, int operation);
 /* Opens a path as a process whose root is `root` would, but through none of /proc's links. */
 int open_in_root(int root, const char *path, int flags);
-/* Appends a regular file's content. Anything else, a FIFO above all, is EINVAL. */
+/* These append a regular file's content. Anything else is EINVAL. `fd` may be -1. */
+int fd_read_regular(int fd, struct buffer *content);
 int file_read(int dir, const char *path, struct buffer *content);
+/* That content in the arena, or NULL and errno. */
+char *file_text(const char *path, size_t limit);
+/* Makes a new file, through no link. */
+int file_create(int dir, const char *path, const char *text, mode_t mode);
 /* Writes a string to a file that exists, in one call, as /proc wants it. */
 int file_write(int dir, const char *path, const char *text);
 /* Replaces a file atomically, through PATH.new, with mode 0600. The caller holds a lock. */

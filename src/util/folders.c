@@ -1,7 +1,6 @@
 #include "util/folders.h"
 
 #include "util/account.h"
-#include "util/arena.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/replacement.h"
@@ -30,6 +29,11 @@ const char *folder_from(const char *variable, const char *fallback)
     const char *value = getenv(variable);
 
     return value && value[0] == '/' ? path_clean(value) : path_join(folder_home(), fallback);
+}
+
+const char *folder_expand_home(const char *path)
+{
+    return path[0] == '~' && path[1] == '/' ? arena_format("%s%s", folder_home(), path + 1) : path;
 }
 
 const char *folder_config(void)
@@ -62,6 +66,11 @@ int folder_make(const char *path)
     return made == 0 || errno == EEXIST ? 0 : -1;
 }
 
+int folder_open(const char *path)
+{
+    return folder_make(path) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
 bool folder_is_local(const char *path)
 {
     static const uint32_t types[] = {
@@ -90,10 +99,9 @@ int state_file_open(const char *path, int flags)
 
 int state_file_put(const char *path, const void *bytes, size_t length)
 {
-    if (folder_make(path_parent(path)) < 0)
-        return -1;
-    OWNED_FD folder = open(path_parent(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    OWNED_FD folder = folder_open(path_parent(path));
     REPLACEMENT(file);
+
     if (replacement_begin(&file, folder, 0600) < 0 || fd_write_all(file.fd, bytes, length) < 0)
         return -1;
     return replacement_put(&file, path_name(path));

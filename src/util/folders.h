@@ -12,12 +12,15 @@ const char *folder_config(void);
 const char *folder_state(void);
 /* $variable if it is an absolute path, else `fallback` under the home folder. */
 const char *folder_from(const char *variable, const char *fallback);
+/* A path with the home folder in place of a leading ~/. */
+const char *folder_expand_home(const char *path);
 /* Makes a folder and its missing parents, mode 0700. Returns -1 and errno. */
 int folder_make(const char *path);
+/* The same, but it returns a descriptor of the folder. */
+int folder_open(const char *path);
 /* Whether a folder is on a local file system, whose timestamps reliably show each change. */
 bool folder_is_local(const char *path);
 
-/* For private files in the state folder. These make the missing folders, and return -1 and errno.
- */
+/* For private files in the state folder. These make missing folders, and return -1 and errno. */
 int state_file_open(const char *path, int flags); /* but not the state folder itself */
 int state_file_put(const char *path, const void *bytes, size_t length); /* whole or not at all */

@@ -3,12 +3,12 @@
 #include "util/dir.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -31,11 +31,6 @@ struct walk {
     struct error *error;
     bool has_failed;
 };
-
-static void positions_free(struct positions *set)
-{
-    free(set->items);
-}
 
 static bool is_any_depth(const char *part)
 {
@@ -70,13 +65,6 @@ static bool fits(const char *folder, const struct dirent *entry)
     return strlen(folder) + strlen(entry->d_name) + 2 <= PATH_MAX;
 }
 
-static bool is_ascii(const char *text)
-{
-    while (*text && (unsigned char)*text < 0x80)
-        text++;
-    return !*text;
-}
-
 static bool matches_folded(const char *pattern, const char *name)
 {
     char *folded_pattern = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)pattern);
@@ -97,14 +85,14 @@ static bool matches_name(const struct position *at, const char *name)
     if ((!folds || strchr(pattern, '[')) && fnmatch(pattern, name, 0) == 0)
         return true;
     return folds && (fnmatch(pattern, name, FNM_CASEFOLD) == 0 ||
-                     (!is_ascii(name) && matches_folded(pattern, name)));
+                     (!is_all_ascii(name) && matches_folded(pattern, name)));
 }
 
 static void advance(struct walk *walk, const struct positions *here, const char *folder,
                     const struct dirent *entry, struct positions *next)
 {
     next->count = 0;
-    for (const struct position *at = here->items; at < here->items + here->count; at++) {
+    array_each (at, here->items, here->count) {
         bool any_depth = is_any_depth(at->parts[0]);
         if (!any_depth && !matches_name(at, entry->d_name))
             continue;
@@ -140,14 +128,13 @@ static void unlistable(struct walk *walk, const char *folder, const struct posit
 static void visit(struct walk *walk, char *folder, const struct positions *here)
 {
     OWNED_DIR dir = strict_opendir(folder);
-    __attribute__((cleanup(positions_free))) struct positions next = {0};
     size_t length = strlen(folder);
 
     if (!dir) {
         unlistable(walk, folder, here);
         return;
     }
-    next.items = calloc(walk->most_positions, sizeof *next.items);
+    struct positions next = {calloc(walk->most_positions, sizeof *next.items), 0};
     if (!next.items) {
         note_failure(walk, folder);
         return;
@@ -165,16 +152,16 @@ static void visit(struct walk *walk, char *folder, const struct positions *here)
         visit(walk, folder, &next);
         folder[length] = '\0';
     }
+    free(next.items);
 }
 
 static const char **split(const char *pattern, size_t *total)
 {
     const char **parts = arena_alloc((strlen(pattern) / 2 + 2) * sizeof *parts);
-    char *rest = arena_string(pattern);
     size_t count = 0;
 
-    for (const char *part; (part = strsep(&rest, "/"));)
-        if (part[0] && strcmp(part, ".") != 0)
+    each_word (part, pattern, "/")
+        if (strcmp(part, ".") != 0)
             parts[count++] = part;
     *total += count;
     return parts;
@@ -187,12 +174,7 @@ static int by_base(const void *a, const void *b)
 
 const char *glob_escape(const char *text)
 {
-    char *escaped = arena_alloc(2 * strlen(text) + 1), *end = escaped;
-
-    for (; *text; *end++ = *text++)
-        if (strchr("*?[\\", *text))
-            *end++ = '\\';
-    return escaped;
+    return with_backslashes(text, "*?[\\");
 }
 
 /* A glob whose base lies beneath `base` joins that walk, with the way there spelled literally. */
@@ -216,13 +198,13 @@ int glob_walk(const struct glob *globs, size_t count,
     if (!count)
         return 0;
     struct glob *sorted = memcpy(arena_alloc(count * sizeof *globs), globs, count * sizeof *globs);
-    bool has_failed = false;
+    struct walk walk = {found, context, .error = error};
 
     qsort(sorted, count, sizeof *sorted, by_base);
     for (size_t first = 0, end; first < count; first = end) {
-        struct walk walk = {found, context, 1, error, false};
         LIST(struct position) starts = {0};
         const char *base = sorted[first].base;
+        walk.most_positions = 1;
         for (end = first; end < count && joins_walk(&sorted[end], base); end++) {
             const char **parts = split(pattern_from(base, &sorted[end]), &walk.most_positions);
             if (parts[0])
@@ -231,12 +213,9 @@ int glob_walk(const struct glob *globs, size_t count,
         struct positions here = {arena_alloc(walk.most_positions * sizeof *here.items), 0};
         list_each (start, &starts)
             add_position(&here, *start);
-        char *folder = arena_alloc(PATH_MAX);
-        strncpy(folder, base, PATH_MAX - 1);
-        visit(&walk, folder, &here);
-        has_failed |= walk.has_failed;
+        visit(&walk, strncpy(arena_alloc(PATH_MAX), base, PATH_MAX - 1), &here);
     }
-    return has_failed ? -1 : 0;
+    return walk.has_failed ? -1 : 0;
 }
 
 bool glob_matches(const char *pattern, const char *path)

@@ -6,8 +6,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 enum glob_flags {
     GLOB_FOLDS = 1,               /* letter case and Unicode form make no difference */
     GLOB_SPARES_DEPENDENCIES = 2, /* "**" enters no dependency folder (util/path.h) */

@@ -3,24 +3,16 @@
 #include "util/dir.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <string.h>
 
 enum {
     MOST_NAMES = 400, /* past these, lookups are cheaper */
 };
-
-static bool is_ascii(const char *name)
-{
-    while (*name && isascii(*name))
-        name++;
-    return !*name;
-}
 
 static int by_name(const void *a, const void *b)
 {
@@ -29,14 +21,14 @@ static int by_name(const void *a, const void *b)
 
 struct listing listing_read(const char *folder)
 {
-    OWNED_DIR dir = folder ? dir_open_no_links(AT_FDCWD, folder) : NULL;
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, folder);
     struct listing listing = {0};
 
     if (!dir)
         return listing;
     errno = 0;
     for (const struct dirent *entry; (entry = dir_next(dir)); errno = 0) {
-        if (listing.names.count == MOST_NAMES || !is_ascii(entry->d_name))
+        if (listing.names.count == MOST_NAMES || !is_all_ascii(entry->d_name))
             return listing;
         list_push(&listing.names, arena_string(entry->d_name));
     }
@@ -67,7 +59,7 @@ bool listing_lacks(const struct listing *listing, const char *path, const char *
     if (!length || length > NAME_MAX)
         return false;
     *(char *)mempcpy(first, way, length) = '\0';
-    if (strcmp(first, ".") == 0 || !is_ascii(first))
+    if (strcmp(first, ".") == 0 || !is_all_ascii(first))
         return false;
     return *rest ? !list_search(&listing->names, &(const char *){first}, by_name)
                  : !has_match(&listing->names, first);

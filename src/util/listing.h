@@ -1,7 +1,6 @@
 /*
  * Lists a folder once, to tell without a system call that a name is missing from it. Each step
- * checks over a hundred guarded names in its workspace, at its start and at its end, and nearly all
- * are missing.
+ * checks over a hundred guarded names in its workspace, and nearly all are missing.
  *
  * A file system may ignore case, so names are compared without it. File systems differ in how they
  * fold other letters than ASCII, so a folder with such a name is not listed.
@@ -10,14 +9,12 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 struct listing {
     const char *folder; /* NULL if it cannot answer */
     string_list names;
 };
 
-/* `folder` is resolved, or NULL. */
+/* `folder` is resolved. */
 struct listing listing_read(const char *folder);
 
 /*

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <time.h>
 
 uint64_t clock_ms(void)
 {

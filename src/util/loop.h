@@ -7,7 +7,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <time.h>

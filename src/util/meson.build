@@ -1,7 +1,6 @@
 util_sources += files(
   'account.c',
   'arena.c',
-  'base64.c',
   'buffer.c',
   'channel.c',
   'cleanup.c',

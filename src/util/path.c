@@ -1,8 +1,6 @@
 #include "util/path.h"
 
-#include "util/arena.h"
-
-#include <string.h>
+#include "util/words.h"
 
 char *path_join(const char *folder, const char *name)
 {
@@ -90,12 +88,6 @@ int path_compare(const char *a, const char *b)
 
 bool path_is_dependency_folder(const char *name)
 {
-    static const char *const names[] = {
-        ".git", "node_modules", "site-packages", "__pycache__", ".venv", ".tox", ".pnpm-store",
-    };
-
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
+    return word_is_among(name,
+                         ".git node_modules site-packages __pycache__ .venv .tox .pnpm-store");
 }

@@ -3,8 +3,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 /* `name` if it is absolute, else `folder/name`. */
 char *path_join(const char *folder, const char *name);
 /* Of an absolute path. The parent of "/" is "/". */

@@ -1,15 +1,14 @@
 #include "util/process_list.h"
 
-#include "util/arena.h"
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/words.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Of /proc/PID/stat; see proc(5). */
@@ -50,7 +49,7 @@ long proc_read(int proc, const char *folder, const char *name, char *text, size_
 uint64_t proc_field(const char *text, const char *label)
 {
     for (const char *line = text; line; line = strchr(line, '\n'), line += line != NULL)
-        if (strncmp(line, label, strlen(label)) == 0)
+        if (after_prefix(line, label))
             return strtoull(line + strlen(label), NULL, 10);
     return 0;
 }
@@ -119,7 +118,7 @@ int process_list_read(int proc, struct process_list *processes)
     OWNED_DIR dir = dir_open_at(proc, ".");
 
     processes->count = 0;
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         if (!isdigit((unsigned char)entry->d_name[0]))
             continue;
         if (processes->count == processes->capacity) {
@@ -188,8 +187,6 @@ void process_list_spread_marks(struct process_list *processes)
 int process_list_of_step(const struct step_view *step, const struct process_list *before,
                          struct process_list *processes)
 {
-    size_t kept = 0;
-
     if (process_list_read(step->proc, processes) < 0)
         return -1;
     /* One whose parent ended during the reading seems to have none, but was there before. */
@@ -197,13 +194,10 @@ int process_list_of_step(const struct step_view *step, const struct process_list
         process->is_marked = step->executor == 1 || process->parent == step->executor ||
                              (before && process_list_find_same(before, process));
     process_list_spread_marks(processes);
-    list_each (process, processes) {
+    list_each (process, processes)
         if (process->pid == step->executor)
-            processes->items[kept++] = (struct process){
+            *process = (struct process){
                 .pid = process->pid, .children_ms = process->children_ms, .is_executor = true};
-        else if (process->is_marked)
-            processes->items[kept++] = *process;
-    }
-    processes->count = kept;
+    list_keep(process, processes, process->is_marked || process->is_executor);
     return 0;
 }

@@ -16,7 +16,7 @@ bool program_is_runnable(const char *path)
 
 const char *program_interpreter(const char *path)
 {
-    OWNED_FD fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    OWNED_FD fd = open(path, READ_FLAGS | O_CLOEXEC);
     char head[EXECUTABLE_LINE];
     ssize_t length = fd < 0 ? -1 : read(fd, head, sizeof head);
     struct executable program;

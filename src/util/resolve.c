@@ -6,9 +6,7 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     MAX_LINKS = 40,
@@ -29,17 +27,15 @@ static void step_up(struct walk *walk)
 
 static int follow(struct walk *walk, size_t name_length, struct resolved *result)
 {
-    char text[PATH_MAX];
-    ssize_t length = readlink(walk->at, text, sizeof text - 1);
+    const char *text = link_read(AT_FDCWD, walk->at);
 
-    if (strict_result((int)length, walk->at) < 0)
-        return -1;
+    if (!text)
+        return strict_result(-1, walk->at);
     if (result->links.count == MAX_LINKS) {
         errno = ELOOP;
         return -1;
     }
-    text[length] = '\0';
-    list_push(&result->links, (struct crossed_link){arena_string(walk->at), arena_string(text)});
+    list_push(&result->links, (struct crossed_link){arena_string(walk->at), text});
     walk->rest = arena_format("%s%s", text, walk->rest + name_length);
     if (text[0] == '/')
         walk->length = 0;
@@ -147,8 +143,11 @@ int resolve_if_there(const char *path, struct resolved *result)
 
 const char *resolve_loosely(const char *path)
 {
-    struct resolved result;
+    OWNED_FD fd = open_plainly(path);
+    struct resolved result = {0};
 
-    resolve_if_there(path, &result);
+    if (fd >= 0 || errno == ENOENT)
+        return path_clean(path);
+    resolve_by_walking(path, &result);
     return result.path;
 }

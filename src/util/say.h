@@ -7,8 +7,6 @@
 
 #include "util/error.h"
 
-#include <stdbool.h>
-
 enum verbosity {
     SAY_QUIET = -1,
     SAY_NORMAL,

@@ -3,8 +3,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 typedef int comparator(const void *a, const void *b);
 
 #define list_sort(list, compare) \

@@ -7,9 +7,7 @@
 #pragma once
 
 #include "util/dir.h"
-#include "util/error.h"
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 /* Notes the result of any other call on `path`, and returns it. Keeps errno. */

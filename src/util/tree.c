@@ -19,7 +19,7 @@ static int remove_if_empty(int dir, const char *name)
 
 static struct dir *open_up(int dir, const char *name)
 {
-    OWNED_FD place = open_no_links(dir, name, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD place = open_as_folder(dir, name);
 
     if (place < 0)
         return NULL;
@@ -32,7 +32,7 @@ static int flatten(int top, const char *name)
 {
     OWNED_DIR dir = open_up(top, name);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         int gone = remove_if_empty(dir->fd, entry->d_name);
         OWNED_DIR full = gone ? NULL : open_up(dir->fd, entry->d_name);
         char new_name[32];
@@ -58,7 +58,7 @@ int tree_remove(int dir, const char *name)
         OWNED_DIR top = open_up(dir, name);
         if (!top)
             return errno == ENOENT ? 0 : -1;
-        for (const struct dirent *entry; (entry = dir_next(top));) {
+        dir_each (entry, top) {
             int result = remove_if_empty(top->fd, entry->d_name);
             if (result < 0 || (result == 0 && flatten(top->fd, entry->d_name) < 0))
                 return -1;

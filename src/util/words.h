@@ -1,9 +1,8 @@
-/* Lists that are written as one string, such as PATH or "bin lib share". No word is empty. */
+/* Strings, and lists that are written as one, such as PATH or "bin lib". No word is empty. */
 #pragma once
 
 #include "util/arena.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 /* `list` may be NULL, for both of these. The words are in the arena. */
@@ -15,6 +14,18 @@ string_list words_of(const char *list, const char *separators);
 
 /* Of a list with single spaces. */
 bool word_is_among(const char *word, const char *list);
+/* Whether one of such a list of patterns matches, by fnmatch(3) with these flags. */
+bool word_matches(const char *word, const char *patterns, int flags);
+
+/* Appends strings, up to a NULL. */
+void strings_add(string_list *strings, const char *const *more);
+#define strings_push(strings, ...) strings_add(strings, (const char *[]){__VA_ARGS__, NULL})
+
+/* With a backslash before each of the `special` bytes. */
+const char *with_backslashes(const char *text, const char *special);
+/* One word for a shell. Letters, digits and `plain` need no quotes. `apostrophe` spells one. */
+const char *with_quotes(const char *word, const char *plain, const char *apostrophe);
+bool is_all_ascii(const char *text);
 
 /* Unlike strchr(), false for the NUL that ends a text. */
 static inline bool is_in(char c, const char *set)

@@ -11,7 +11,7 @@
 
 static const char *marker(const char *folder)
 {
-    return arena_format("%s/writable/1/%s", folder_state(), digest_hex(folder, strlen(folder)));
+    return arena_format("%s/writable/1/%s", folder_state(), digest_string(folder));
 }
 
 void written_prepare(void)

@@ -6,8 +6,6 @@
 
 #include "util/resolve.h"
 
-#include <stdbool.h>
-
 /* Makes the state folder. Before the spec is built, since it can only hide what exists. */
 void written_prepare(void);
 

@@ -1,6 +1,7 @@
 #include "backend/namespace/identity.h"
 
 #include "util/fd.h"
+#include "util/path.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -9,7 +10,6 @@
 #include <sys/capability.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -25,41 +25,41 @@ static void add_range(struct buffer *map, unsigned long first, unsigned long end
 }
 
 /* Every id stays itself, but that `zero` and 0 change places. */
-static int copy_map(pid_t init, const char *name, unsigned long zero)
+static int copy_map(const char *name, unsigned long zero, struct buffer *map)
 {
-    BUFFER(own, 1 << 16);
-    BUFFER(map, 1 << 16);
+    char *at = file_text(path_join("/proc/self", name), 1 << 16);
 
-    if (file_read(AT_FDCWD, arena_format("/proc/self/%s", name), &own) < 0)
+    if (!at)
         return -1;
     if (zero)
-        buffer_format(&map, "0 %lu 1\n%lu 0 1\n", zero, zero);
-    for (char *at = own.data; at;) {
+        buffer_format(map, "0 %lu 1\n%lu 0 1\n", zero, zero);
+    for (;;) {
         unsigned long first = strtoul(at, &at, 10);
         strtoul(at, &at, 10);
         unsigned long end = first + strtoul(at, &at, 10);
         if (end == first)
-            break;
+            return 0;
         first += zero && !first;
         if (zero && first <= zero && zero < end) {
-            add_range(&map, first, zero);
+            add_range(map, first, zero);
             first = zero + 1;
         }
-        add_range(&map, first, end);
+        add_range(map, first, end);
     }
-    return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name), buffer_string(&map));
 }
 
 static int write_map(const struct spec *spec, pid_t init, const char *name, unsigned id)
 {
+    BUFFER(map, 1 << 16);
+
     /* See identity_settle(). In another's workspace, init needs root's folders and the owner's. */
-    if (spec->is_root && spec->uid == 0)
-        return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name),
-                          arena_format("0 %u 1\n%s", id,
-                                       spec->real_root ? arena_format("%d %d 1\n", IDENTITY_NOBODY,
-                                                                      IDENTITY_NOBODY)
-                                                       : ""));
-    return copy_map(init, name, spec->is_root ? id : 0);
+    if (spec->is_root && spec->uid == 0) {
+        buffer_format(&map, "0 %u 1\n", id);
+        add_range(&map, IDENTITY_NOBODY, IDENTITY_NOBODY + spec->real_root);
+    } else if (copy_map(name, spec->is_root ? id : 0, &map) < 0) {
+        return -1;
+    }
+    return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name), buffer_string(&map));
 }
 
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error)
@@ -85,6 +85,13 @@ static int map_self(const struct spec *spec, uid_t uid, gid_t gid)
     return file_write(self, "gid_map", arena_format("%u %u 1", gid, spec->gid));
 }
 
+static int become(uid_t uid, gid_t gid)
+{
+    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) < 0 || setgroups(0, NULL) < 0)
+        return -1;
+    return setresgid(gid, gid, gid) < 0 ? -1 : setresuid(uid, uid, uid);
+}
+
 int identity_assume(const struct spec *spec, struct error *error)
 {
     uid_t uid = identity_inside(spec, spec->uid);
@@ -94,8 +101,7 @@ int identity_assume(const struct spec *spec, struct error *error)
         return map_self(spec, uid, gid) < 0
                    ? fail_errno(error, "cannot map the user id into the sandbox")
                    : 0;
-    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) < 0 || setgroups(0, NULL) < 0 ||
-        setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+    if (become(uid, gid) < 0)
         return fail_errno(error, "cannot become user %u, who owns the workspace", spec->uid);
     return 0;
 }
@@ -117,13 +123,16 @@ static int drop_bounding_set(cap_value_t but)
             return errno == EINVAL && capability > CAP_AUDIT_READ ? 0 : -1;
 }
 
-int identity_drop_capabilities(struct error *error)
+static int keep_nothing(void)
 {
     if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(-1) < 0)
-        return fail_errno(error, "cannot drop capabilities");
-    if (set_capabilities("=") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return fail_errno(error, "cannot drop capabilities");
-    return 0;
+        return -1;
+    return set_capabilities("=") < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+int identity_drop_capabilities(struct error *error)
+{
+    return keep_nothing() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
 }
 
 /* dpkg opens files of mode 0440 for writing, as root may. Mounts and Landlock still decide. */

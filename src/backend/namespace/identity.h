@@ -24,7 +24,7 @@ int identity_settle(const struct spec *spec, struct error *error);
 
 /*
  * For the supervisor: uses only the step's ids and groups on files, and no capability, until
- * identity_act_as_self(), which must come before the arena is rewound. Returns -1 and errno.
+ * identity_act_as_self(), which must come before the arena scope ends. Returns -1 and errno.
  */
 int identity_act_as_step(const struct spec *spec);
 /* The same for root's init, with the rights of a user who owns nothing, but may mount. */

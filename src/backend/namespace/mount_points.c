@@ -8,7 +8,6 @@
 #include "util/tree.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -55,7 +54,7 @@ int file_fill(int dir, const char *path, const char *text, size_t size)
 
 int open_making(int root, const char *path, mode_t mode)
 {
-    int found = open_no_links(root, path[1] ? path + 1 : ".", O_PATH | O_NOFOLLOW, 0);
+    int found = open_place(root, path[1] ? path + 1 : ".");
 
     if (found >= 0 || errno != ENOENT)
         return found;
@@ -63,7 +62,7 @@ int open_making(int root, const char *path, mode_t mode)
     if (folder < 0 ||
         (make_node(folder, arena_string(path_name(path)), mode, NULL) < 0 && errno != EEXIST))
         return -1;
-    return open_no_links(folder, path_name(path), O_PATH | O_NOFOLLOW, 0);
+    return open_place(folder, path_name(path));
 }
 
 /* It is a step's work, so it is not deleted, unless an overlay cannot rename the folder. */
@@ -78,15 +77,18 @@ static int move_aside(int folder, const char *name)
     }
 }
 
+static int open_up(int folder, const char *name, mode_t mode)
+{
+    return (mode & S_IRWXU) == S_IRWXU ? 0 : fchmodat(folder, name, (mode & 07777) | S_IRWXU, 0);
+}
+
 static int make_folder(int folder, const char *name)
 {
     struct stat status;
 
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
         if (S_ISDIR(status.st_mode))
-            return (status.st_mode & S_IRWXU) == S_IRWXU
-                       ? 0
-                       : fchmodat(folder, name, (status.st_mode & 07777) | S_IRWXU, 0);
+            return open_up(folder, name, status.st_mode);
         if (move_aside(folder, name) < 0)
             return -1;
     }
@@ -106,9 +108,7 @@ static int open_folder(int root, const char *path, const char *top)
 /* `found` is NULL if nothing is there. */
 static int make_link(int folder, const char *name, const struct stat *found, const char *target)
 {
-    char text[PATH_MAX] = "";
-
-    if (readlinkat(folder, name, text, sizeof text - 1) > 0 && strcmp(text, target) == 0)
+    if (strcmp(link_read(folder, name) ?: "", target) == 0)
         return 0;
     if (found &&
         (S_ISLNK(found->st_mode) ? unlinkat(folder, name, 0) : move_aside(folder, name)) < 0)
@@ -127,8 +127,8 @@ static int make_seed(int folder, const char *name, const struct stat *found, con
         return 0;
     if (found && unlinkat(folder, name, 0) < 0)
         return -1;
-    OWNED_FD file = open_no_links(folder, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    return file < 0 || fd_write_all(file, text, strlen(text)) < 0 ? -1 : futimens(file, times);
+    return file_create(folder, name, text, 0644)
+               ?: utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
 /* No step runs meanwhile, so a name stays what it was found to be. */
@@ -160,9 +160,7 @@ int persistent_reset(const struct spec *spec, const struct mount *persistent, in
 {
     struct stat status;
 
-    if (fstat(tree, &status) < 0 ||
-        ((status.st_mode & S_IRWXU) != S_IRWXU &&
-         fchmodat(tree, ".", (status.st_mode & 07777) | S_IRWXU, 0) < 0))
+    if (fstat(tree, &status) < 0 || open_up(tree, ".", status.st_mode) < 0)
         return -1;
     list_each (path, &spec->stale_copies) {
         const char *rest = path_under(path_parent(*path), persistent->path);
@@ -173,20 +171,18 @@ int persistent_reset(const struct spec *spec, const struct mount *persistent, in
     return 0;
 }
 
-/* With its mounts and their attributes. `inside` is the mirror's folder, where it can be written.
- */
+/* With its mounts and their attributes. `inside` is a writable view of the mirror's folder. */
 static int carry_over(int from, int inside, int mirror, const char *name)
 {
     struct stat status;
-    char text[PATH_MAX] = "";
 
     if (fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (S_ISLNK(status.st_mode))
-        return readlinkat(from, name, text, sizeof text - 1) < 0 ? -1
-                                                                 : symlinkat(text, inside, name);
-    if ((S_ISDIR(status.st_mode) ? mkdirat(inside, name, 0) : mknodat(inside, name, S_IFREG, 0)) <
-        0)
+    if (S_ISLNK(status.st_mode)) {
+        const char *text = link_read(from, name);
+        return text ? symlinkat(text, inside, name) : -1;
+    }
+    if (make_node(inside, arena_string(name), status.st_mode & S_IFMT, NULL) < 0)
         return -1;
     OWNED_FD tree = tree_copy(from, name, 0);
     return tree < 0 ? -1 : tree_attach(tree, mirror, name);
@@ -202,7 +198,7 @@ int mirror_mount(const struct spec *spec, int root, const char *folder, int tmpf
 
     if (mirror < 0 || tree_attach(mirror, covered->fd, "") < 0)
         return -1;
-    for (const struct dirent *entry; (entry = dir_next(covered));)
+    dir_each (entry, covered)
         if (!spec_find(spec, path_join(folder, entry->d_name))->copy &&
             carry_over(covered->fd, inside, mirror, entry->d_name) < 0)
             return -1;
@@ -223,7 +219,7 @@ const char *copies_mirror_name(const struct spec *spec, const struct mount *moun
         mount->parent->kind == MOUNT_PERSISTENT || !is_first_in_folder(spec, mount))
         return NULL;
     const char *folder = path_parent(mount->path);
-    return digest_hex(folder, strlen(folder));
+    return digest_string(folder);
 }
 
 static int write_copy(const struct mount *mount, int root)

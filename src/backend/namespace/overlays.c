@@ -5,10 +5,10 @@
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,7 +19,7 @@ enum {
 
 static const char *name_of(const struct stage *stage)
 {
-    return arena_format("s%.8s", digest_hex(stage->path, strlen(stage->path)));
+    return arena_format("s%.8s", digest_string(stage->path));
 }
 
 /* Layers are named by links in the tmpfs, so that no byte of a host's path gets into an option. */
@@ -49,10 +49,8 @@ static int create(const struct stage *stage, int folder, int host)
 /* The kernel makes these with no mode at all, which would stop a user's `rm -r` of the state. */
 static int open_work(const struct stage *stage)
 {
-    static const char *const names[] = {"work", "work/incompat", "work/incompat/volatile"};
-
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (chmod(path_join(stage->work, names[i]), 0700) < 0 && errno != ENOENT)
+    each_word (name, "work work/incompat work/incompat/volatile", " ")
+        if (chmod(path_join(stage->work, name), 0700) < 0 && errno != ENOENT)
             return -1;
     return 0;
 }
@@ -71,7 +69,7 @@ static int overlay_mount(const struct stage *stage, int tmpfs, struct error *err
     if (mkdirat(tmpfs, name_of(stage), 0700) < 0)
         return errno == EEXIST ? 0 : fail_errno(error, "cannot stage %s", stage->path);
     OWNED_FD folder = open_no_links(tmpfs, name_of(stage), O_PATH, 0);
-    OWNED_FD source = open_no_links(AT_FDCWD, stage->path, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD source = open_as_folder(AT_FDCWD, stage->path);
     OWNED_FD host = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
     if (folder < 0 || host < 0 || mkdirat(folder, "merged", 0700) < 0)
         return fail_errno(error, "cannot stage %s", stage->path);
@@ -102,7 +100,7 @@ int overlay_copy(int tmpfs, const struct stage *stage, const char *path, uint64_
 {
     const char *inside =
         arena_format("%s/merged/%s", name_of(stage), path_under(path, stage->path));
-    OWNED_FD source = open_no_links(tmpfs, inside, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD source = open_place(tmpfs, inside);
 
     return source < 0 ? -1 : tree_copy(source, "", attributes);
 }
@@ -111,12 +109,12 @@ int overlay_copy(int tmpfs, const struct stage *stage, const char *path, uint64_
 static int add_line(int root, const char *name, const char *line)
 {
     const char *path = path_join("etc", name);
-    bool is_root = strncmp(line, "root:", 5) == 0;
+    bool is_root = after_prefix(line, "root:");
     BUFFER(text, MOST_FILE_BYTES);
     struct stat status;
 
     mkdirat(root, "etc", 0755);
-    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    OWNED_FD old = open_in_root(root, path, READ_FLAGS);
     buffer_add_string(&text, "\n");
     if (old >= 0 && fstat(old, &status) == 0 && S_ISREG(status.st_mode) &&
         buffer_read(&text, old) < 0)
@@ -126,10 +124,7 @@ static int add_line(int root, const char *name, const char *line)
     OWNED_FD folder = open_in_root(root, "etc", O_PATH | O_DIRECTORY);
     if (folder < 0 || (unlinkat(folder, name, 0) < 0 && errno != ENOENT))
         return -1;
-    OWNED_FD file = open_no_links(folder, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    return file < 0 || fd_write_all(file, line, strlen(line)) < 0
-               ? -1
-               : fd_write_all(file, text.data + 1, text.length - 1);
+    return file_create(folder, name, arena_format("%s%s", line, text.data + 1), 0644);
 }
 
 int image_mount(const struct root_layout *layout, int tmpfs, struct error *error)
@@ -157,21 +152,15 @@ int image_mount(const struct root_layout *layout, int tmpfs, struct error *error
 /* It is copied unparsed: unlike a link of the host's, an image's can lead to nothing hidden. */
 static int extend_bundle(const char *authority, int tmpfs, int root, const char *path)
 {
-    OWNED_FD old = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    OWNED_FD old = open_in_root(root, path, READ_FLAGS);
     const char *name = arena_format("image-%s", path_name(path));
     BUFFER(text, MOST_FILE_BYTES);
-    struct stat status;
 
     /* Most are links to another of them, which has the authority by then. */
-    if (old < 0 || fstat(old, &status) < 0 || !S_ISREG(status.st_mode) ||
-        buffer_read(&text, old) < 0 || strstr(buffer_string(&text), authority))
+    if (fd_read_regular(old, &text) < 0 || strstr(buffer_string(&text), authority))
         return 0;
-    text.limit *= 2;
-    buffer_format(&text, "\n%s", authority);
-    OWNED_FD file = open_no_links(tmpfs, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    if (file < 0 || fd_write_all(file, text.data, text.length) < 0)
+    if (file_create(tmpfs, name, arena_format("%s\n%s", buffer_string(&text), authority), 0644) < 0)
         return -1;
-    fd_close(&file);
     OWNED_FD tree = tree_copy(tmpfs, name, READ_ONLY);
     return tree < 0 ? -1 : tree_attach(tree, old, "");
 }
@@ -217,7 +206,7 @@ static bool is_stale_guard(const struct mount *mount, int root)
     if (mount->kind != MOUNT_GUARD || !mount->stage || !S_ISREG(mount->mode) ||
         mount->parent->kind != MOUNT_WRITE)
         return false;
-    OWNED_FD place = open_no_links(root, mount->path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(root, mount->path + 1);
     struct statx seen;
     struct statfs disk;
     struct stat host;

@@ -26,6 +26,7 @@ enum {
     /* A device is still writable, but its owner cannot change the host's node. */
     DEVICE = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY,
     RESERVED_PIDS = 300,
+    MOST_PADDING = 1 << 20,
 };
 
 struct builder {
@@ -58,8 +59,6 @@ static void look_up_account(struct root_layout *layout)
 {
     const struct spec *spec = layout->spec;
     struct account user = {.name = "sbx"};
-    const struct group *group = spec->is_root ? NULL : getgrgid(spec->gid);
-    const char *group_name = group ? arena_string(group->gr_name) : "sbx";
 
     if (spec->is_root || spec->uid == 0) {
         layout->image_user = "root:x:0:0::/root:/bin/sh\n";
@@ -69,7 +68,8 @@ static void look_up_account(struct root_layout *layout)
     account_find(spec->uid, &user);
     layout->image_user =
         arena_format("%s:x:%u:%u::%s:/bin/sh\n", user.name, spec->uid, spec->gid, folder_home());
-    layout->image_group = arena_format("%s:x:%u:\n", group_name, spec->gid);
+    const struct group *group = getgrgid(spec->gid);
+    layout->image_group = arena_format("%s:x:%u:\n", group ? group->gr_name : "sbx", spec->gid);
 }
 
 struct root_layout root_prepare(const struct spec *spec, generated_file_list files)
@@ -112,9 +112,7 @@ static int open_in_tmpfs(const struct builder *builder, const struct mount *moun
     if (mount->view)
         mode |= 0644;
     if (mount->is_decoy) {
-        char token[41];
-        random_hex(token, sizeof token);
-        text = arena_format("token=%s\n", token);
+        text = arena_format("token=%s\n", random_digits(40));
         mode |= S_IRUSR | S_IWUSR;
     }
     if (make_node(builder->tmpfs, name, mode, S_ISLNK(mode) ? text : NULL) < 0)
@@ -128,7 +126,7 @@ static int open_in_tmpfs(const struct builder *builder, const struct mount *moun
 /* The spec's paths hold no link, so one that has appeared since is an error. */
 static int open_host(const char *path, uint64_t attributes)
 {
-    OWNED_FD source = open_no_links(AT_FDCWD, path, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD source = open_place(AT_FDCWD, path);
 
     return source < 0 ? -1 : tree_copy(source, "", attributes);
 }
@@ -225,9 +223,6 @@ static int open_tree_for(const struct builder *builder, const struct mount *moun
 /* Empty lines mean nothing in any format that can be masked. */
 static int pad_view(int file, const char *view, off_t size)
 {
-    enum {
-        MOST_PADDING = 1 << 20
-    };
     off_t missing = size - (off_t)strlen(view);
 
     if (missing < 0 || missing > MOST_PADDING || lseek(file, 0, SEEK_END) < 0)
@@ -266,7 +261,7 @@ static int open_point(const struct builder *builder, const struct mount *mount, 
     if (above == MOUNT_CACHE || above == MOUNT_SCRATCH ||
         (above == MOUNT_WRITE && mount->kind == MOUNT_CACHE))
         return open_making(builder->root, mount->path, mode);
-    return open_no_links(builder->root, mount->path + 1, O_PATH | O_NOFOLLOW, 0);
+    return open_place(builder->root, mount->path + 1);
 }
 
 /* The spec knows the host's files, and an earlier step may have deleted or replaced one. */
@@ -353,7 +348,7 @@ static int place(const struct builder *builder, const struct mount *mount, struc
 
 static bool is_missing_inside(const struct builder *builder, const char *path)
 {
-    OWNED_FD place = open_no_links(builder->root, path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(builder->root, path + 1);
 
     return path[1] && place < 0 && errno == ENOENT;
 }
@@ -423,19 +418,6 @@ static int limit_tmpfs(int tmpfs, uint64_t bytes)
     return tree_reconfigure(tmpfs, options);
 }
 
-static int write_generated(const struct builder *builder, const struct generated_file *generated)
-{
-    const struct mount *folder = spec_find(builder->spec, generated->path);
-    OWNED_FD file =
-        open_no_links(builder->tmpfs, tmpfs_path(builder->spec, folder, generated->path),
-                      O_WRONLY | O_CREAT | O_EXCL, 0444);
-
-    /* Two variables may name the same bundle of certificates. */
-    if (file < 0)
-        return errno == EEXIST ? 0 : -1;
-    return fd_write_all(file, generated->text, strlen(generated->text));
-}
-
 static int place_all(const struct builder *builder, struct root_hook *before_sysfs,
                      struct error *error)
 {
@@ -457,10 +439,18 @@ static int place_all(const struct builder *builder, struct root_hook *before_sys
     /* One that fails only looks changed to git. It is hidden all the same. */
     list_each (recorded, &spec->index_stats)
         shape_stand_in(builder, recorded);
-    list_each (file, &builder->layout->files)
-        if (write_generated(builder, file) < 0)
+    list_each (file, &builder->layout->files) {
+        const char *name = tmpfs_path(spec, spec_find(spec, file->path), file->path);
+        /* Two variables may name the same bundle of certificates. */
+        if (file_create(builder->tmpfs, name, file->text, 0444) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot write %s in the sandbox", file->path);
+    }
     return pin_folders(builder, error);
+}
+
+static int enter_root(int root)
+{
+    return fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : tree_detach(".");
 }
 
 int root_build(struct root_layout *layout, const struct root_limits *limits,
@@ -497,7 +487,7 @@ int root_build(struct root_layout *layout, const struct root_limits *limits,
     if (own_folder) {
         const char *path =
             tmpfs_path(spec, spec_find(spec, SANDBOX_OWN_FOLDER), SANDBOX_OWN_FOLDER);
-        if ((*own_folder = open_no_links(tmpfs, path, O_PATH | O_DIRECTORY, 0)) < 0)
+        if ((*own_folder = open_as_folder(tmpfs, path)) < 0)
             return fail_errno(error, "cannot write $SBX_POLICY in the sandbox");
     }
     if (mknodat(tmpfs, MARKER, S_IFREG, 0) < 0)
@@ -505,7 +495,7 @@ int root_build(struct root_layout *layout, const struct root_limits *limits,
     if (limits->private_bytes && limit_tmpfs(tmpfs, limits->private_bytes) < 0)
         return fail_errno(error, "cannot limit the size of /tmp");
 
-    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || tree_detach(".") < 0)
+    if (enter_root(root) < 0)
         return fail_errno(error, "cannot switch to the sandbox's root");
     *private_tmpfs = fd_take(&tmpfs);
     return 0;

@@ -7,10 +7,10 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,7 +46,7 @@ static int open_namespace_without_root(void)
 
 static int open_idmapped(const char *path, int *users)
 {
-    OWNED_FD source = open_no_links(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD source = open_as_folder(AT_FDCWD, path);
     OWNED_FD tree = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
 
     if (tree < 0)
@@ -72,9 +72,7 @@ static int make_parts(int tmpfs)
 {
     if (mkdirat(tmpfs, EMPTY_LAYER, 0755) < 0)
         return errno == EEXIST ? 0 : -1;
-    if (mkdirat(tmpfs, CLOSED_FOLDER, 0) < 0 || mknodat(tmpfs, CLOSED_FILE, S_IFREG, 0) < 0)
-        return -1;
-    return 0;
+    return mkdirat(tmpfs, CLOSED_FOLDER, 0) < 0 ? -1 : mknodat(tmpfs, CLOSED_FILE, S_IFREG, 0);
 }
 
 /* Fails if there is a mount beneath the folder, which an overlay would leave out. */
@@ -128,21 +126,15 @@ static int cover_folder(int tmpfs, int parent, const char *name, bool tries_over
 /* sysfs takes no overlay, and is too large to walk. These are what programs look at. */
 static int cover_sys(int tmpfs, int root)
 {
-    static const char *const shown[] = {
-        "class/net",
-        "devices/system/cpu",
-        "devices/system/node",
-        "devices/virtual/net",
-        "fs/cgroup",
-        "kernel/mm/hugepages",
-        "kernel/mm/transparent_hugepage",
-    };
+    static const char *const shown =
+        "class/net devices/system/cpu devices/system/node devices/virtual/net fs/cgroup "
+        "kernel/mm/hugepages kernel/mm/transparent_hugepage";
 
     if (mkdirat(tmpfs, PUBLIC_SYS, 0755) < 0)
         return -1;
-    for (size_t i = 0; i < COUNT(shown); i++) {
-        char *point = path_join(PUBLIC_SYS, shown[i]);
-        OWNED_FD tree = tree_copy(root, path_join("sys", shown[i]), 0);
+    each_word (name, shown, " ") {
+        char *point = path_join(PUBLIC_SYS, name);
+        OWNED_FD tree = tree_copy(root, path_join("sys", name), 0);
         if (tree < 0 && errno == ENOENT)
             continue;
         if (tree < 0 || make_node(tmpfs, point, S_IFDIR | 0755, NULL) < 0 ||

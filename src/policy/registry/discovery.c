@@ -11,6 +11,7 @@
 #include "util/replacement.h"
 #include "util/resolve.h"
 #include "util/say.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <errno.h>
@@ -53,7 +54,7 @@ const char *discovery_read(struct discovery *discovery, const char *path)
     resolve(path, &found);
     discovery->read_written |=
         written_covers(found.path, &discovery->unsafe) || written_link(&found, &discovery->unsafe);
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }
 
 string_list discovery_parse(struct discovery *discovery, struct confined_file file)
@@ -144,9 +145,9 @@ static char **environment_for_tool(const struct discovery *discovery)
     for (char **entry = environ; entry && *entry; entry++) {
         const char *value = strchr(*entry, '=');
         bool is_npm = strncasecmp(*entry, "npm_", 4) == 0;
-        if (!value || strncmp(*entry, "NODE_", 5) == 0 || strncmp(*entry, "PYTHON", 6) == 0 ||
+        if (!value || after_prefix(*entry, "NODE_") || after_prefix(*entry, "PYTHON") ||
             (is_npm && getenv("npm_execpath")) ||
-            (strncmp(*entry, "PATH=", 5) != 0 && names_writable(discovery, value + 1)))
+            (!after_prefix(*entry, "PATH=") && names_writable(discovery, value + 1)))
             continue;
         list_push(&kept, *entry);
     }
@@ -159,17 +160,15 @@ const char *discovery_ask(const struct discovery *discovery, const char *tool,
                           const char *arguments, const char *basis, struct error *error)
 {
     const char *question = arena_format("%s %s", path_name(tool), arguments);
-    const char *path =
-        arena_format("%s/registries/1/%s", folder_state(), digest_hex(question, strlen(question)));
+    const char *path = arena_format("%s/registries/1/%s", folder_state(), digest_string(question));
     struct stat status = {0};
     BUFFER(known, MOST_FILE_BYTES);
 
     stat(tool, &status);
     basis = arena_format("%s %ju %jd %s", tool, (uintmax_t)status.st_ino, (intmax_t)status.st_ctime,
                          basis);
-    basis = digest_hex(basis, strlen(basis));
-    if (file_read(AT_FDCWD, path, &known) == 0 &&
-        strncmp(buffer_string(&known), basis, strlen(basis)) == 0)
+    basis = digest_string(basis);
+    if (file_read(AT_FDCWD, path, &known) == 0 && after_prefix(buffer_string(&known), basis))
         return arena_string(known.data + strlen(basis));
 
     string_list words = words_of(question, " ");

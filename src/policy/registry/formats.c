@@ -387,7 +387,7 @@ const char *without_logins(const char *text)
         url += 3;
         text = url + strcspn(url, BLANKS);
         for (url = past_login(url, text); url < text && *url != '?'; url++) {
-            if (strncmp(url, "/t/", 3) == 0)
+            if (after_prefix(url, "/t/"))
                 url += 2 + strcspn(url + 3, "/" BLANKS);
             else
                 *out++ = *url;
@@ -465,7 +465,7 @@ const char *maven_excerpt(const char *text, string_list *urls, string_list *mirr
             list_push(mirrored, value);
         buffer_format(&out, closes ? "</%s>%s\n" : "<%s>%s", name, value);
     }
-    return arena_string(buffer_string(&out));
+    return buffer_keep(&out);
 }
 
 void apt_sources_read(const char *text, bool is_deb822, string_list *uris)

@@ -42,7 +42,7 @@ static bool matches(const char *pattern, const char *name)
 
 static void provide(struct discovery *discovery, const char *path, const struct buffer *text)
 {
-    discovery_provide(discovery, path, arena_string(buffer_string(text)));
+    discovery_provide(discovery, path, buffer_keep(text));
 }
 
 /* Variables such as PIP_INDEX_URL become settings such as `index-url`, after `before`. */
@@ -206,7 +206,7 @@ static void allow_crate_downloads(struct discovery *discovery, const char *home,
     const char *folder = path_join(home, "registry/index"), *host = url_authority(index);
     OWNED_DIR dir = host ? dir_open(folder) : NULL;
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         if (!matches(arena_format("%.*s-*", (int)strcspn(host, ":"), host), entry->d_name))
             continue;
         string_list words = words_of(
@@ -276,7 +276,7 @@ static void find_go(struct discovery *discovery)
     discovery_settings(
         discovery, &settings, SYNTAX_FLAT,
         discovery_read(discovery, discovery_variable("GOENV") ?: in_config("go/env")));
-    for (const struct tool_setting *each = defaults; each < defaults + COUNT(defaults); each++) {
+    array_each (each, defaults, COUNT(defaults)) {
         const char *value = discovery_variable(each->name) ?: settings_get(&settings, each->name) ?: each->value;
         if (!value)
             continue;
@@ -374,7 +374,7 @@ static const char *conda_basis(struct discovery *discovery, const char *tool, st
     for (char **entry = environ; entry && *entry; entry++)
         if (fnmatch("[CM][OA][NM][DB]A_*CHANNEL*=*", *entry, 0) == 0)
             buffer_add_string(&basis, *entry);
-    return arena_string(buffer_string(&basis));
+    return buffer_keep(&basis);
 }
 
 static void add_channels(struct discovery *discovery, struct buffer *out, const char *key,
@@ -446,7 +446,7 @@ static void find_apt(struct discovery *discovery)
     string_list uris = {0};
 
     apt_sources_read(read_apt_file(discovery, "/etc/apt/sources.list"), false, &uris);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         bool is_deb822 = matches("*.sources", entry->d_name);
         if (is_deb822 || matches("*.list", entry->d_name))
             apt_sources_read(read_apt_file(discovery, path_join(folder, entry->d_name)), is_deb822,

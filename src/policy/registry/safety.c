@@ -13,12 +13,12 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
-#include <string.h>
 #include <unistd.h>
 
 /*
@@ -118,11 +118,11 @@ static bool is_safety_key(const struct tool *tool, const char *key)
 /* KEY=VALUE as the step gets it. Go's other flags can name programs, or hold a linker's secrets. */
 static const char *harmless(const char *setting)
 {
-    if (strncmp(setting, "GOFLAGS=", strlen("GOFLAGS=")) != 0)
+    if (!after_prefix(setting, "GOFLAGS="))
         return excerpt_without_path_tokens(without_logins(setting));
     const char *mode = "";
     each_word (flag, strchr(setting, '=') + 1, " \t")
-        if (strncmp(flag + strspn(flag, "-"), "mod=", strlen("mod=")) == 0)
+        if (after_prefix(flag + strspn(flag, "-"), "mod="))
             mode = flag;
     return arena_format("GOFLAGS=%s", mode);
 }
@@ -161,7 +161,7 @@ static int read_file(const char *path, const char **text, struct error *error)
 
     *text = "";
     if (file_read(AT_FDCWD, path, &content) == 0) {
-        *text = arena_string(buffer_string(&content));
+        *text = buffer_keep(&content);
         return 0;
     }
     if (errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == EINVAL ||
@@ -180,11 +180,6 @@ static const char *variable_in_any_case(const char *name)
             (*entry)[length + 1])
             return *entry + length + 1;
     return NULL;
-}
-
-static const char *expand_home(const char *path)
-{
-    return strncmp(path, "~/", 2) == 0 ? path_join(folder_home(), path + 2) : path;
 }
 
 /* The variable that moves a file's folder, or NULL. */
@@ -218,7 +213,7 @@ static const char *moved_global_npmrc(const char *user_text)
         variable_in_any_case("npm_config_prefix") ?: settings_get(&settings, "prefix");
     if (!file && prefix)
         file = path_join(prefix, "etc/npmrc");
-    return file ? expand_home(discovery_expand(file, "${")) : NULL;
+    return file ? folder_expand_home(discovery_expand(file, "${")) : NULL;
 }
 
 static const char *older_pip_file(const char *user_text)
@@ -247,8 +242,7 @@ static void copy_sections(const struct tool *tool, const string_list *texts, str
         const char *header = arena_format("[%s]\n", section);
         list_each (setting, &settings) {
             const char *key = strchr(setting->name, '.');
-            if (!key++ || strncmp(setting->name, section, strlen(section)) != 0 ||
-                !is_safety_key(tool, key))
+            if (!key++ || !after_prefix(setting->name, section) || !is_safety_key(tool, key))
                 continue;
             buffer_format(out, "%s%s = %s\n", header, key, harmless(setting->value));
             header = "";
@@ -308,7 +302,7 @@ static int carry_file(struct policy *policy, const struct tool *tool, const stri
                       struct error *error)
 {
     const char *named = tool->file_variable ? variable_in_any_case(tool->file_variable) : NULL;
-    const char *path = named ? expand_home(named) : usual_place(tool->file), *earlier = "";
+    const char *path = named ? folder_expand_home(named) : usual_place(tool->file), *earlier = "";
     struct tool_files files = {.policy = policy, .tool = tool};
     struct confined_file file = {parse_earlier_name, path, .context = &files};
 
@@ -344,7 +338,7 @@ static int carry_file(struct policy *policy, const struct tool *tool, const stri
 
 int safety_settings_carry(struct policy *policy, const string_list *unsafe, struct error *error)
 {
-    for (const struct tool *tool = tools; tool < tools + COUNT(tools); tool++) {
+    array_each (tool, tools, COUNT(tools)) {
         each_word (prefix, tool->prefixes, " ")
             carry_variables(policy, tool, prefix);
         if (carry_file(policy, tool, unsafe, error) < 0)

@@ -1,7 +1,7 @@
 #include "serve/mcp/call.h"
 
 #include "serve/mcp/server.h"
-#include "util/base64.h"
+#include "util/digest.h"
 #include "util/escape.h"
 
 #include <stdlib.h>

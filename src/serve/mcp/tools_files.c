@@ -4,7 +4,7 @@
  */
 #include "serve/mcp/tools_run.h"
 
-#include "util/base64.h"
+#include "util/digest.h"
 #include "util/escape.h"
 
 #include <nettle/base64.h>
