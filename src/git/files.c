@@ -32,6 +32,13 @@ int git_file_load(int dir, const char *path, struct buffer *content)
     return strict_result(git_file_read(fd, content), path);
 }
 
+const char *git_file_text(int fd, size_t most)
+{
+    BUFFER(text, most);
+
+    return lseek(fd, 0, SEEK_SET) < 0 || git_file_read(fd, &text) < 0 ? NULL : buffer_text(&text);
+}
+
 struct lock_file lock_file_take(int dir, const char *file, int wait_ms)
 {
     const char *name = arena_format("%s.lock", file);

@@ -11,6 +11,9 @@
 int git_file_read(int fd, struct buffer *content);
 int git_file_load(int dir, const char *path, struct buffer *content);
 
+/* All of a regular file, or NULL if it is too long or has a NUL. */
+const char *git_file_text(int fd, size_t most);
+
 /* Git's lock on a file, NAME.lock. It is removed at the end of its scope, unless `fd` is -1. */
 struct lock_file {
     int dir, fd;

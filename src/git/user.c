@@ -97,7 +97,7 @@ bool git_condition_may_hold(const char *condition, const char *folder)
 }
 
 /* A condition on the branch or the work tree is left to git: a step can change both. */
-static bool holds(const char *condition, const struct git_folder *folder)
+static bool is_met(const char *condition, const struct git_folder *folder)
 {
     const char *pattern = after_prefix(condition, "hasconfig:remote.*.url:");
 
@@ -133,7 +133,7 @@ static void add_entries(struct reading reading, const struct git_config *config,
         entry.value = git_expand_path(entry.value, path_parent(file));
         if (entry.subsection)
             entry.subsection = anchored(entry.subsection, file);
-        if (entry.subsection && !(reading.folder && holds(entry.subsection, reading.folder))) {
+        if (entry.subsection && !(reading.folder && is_met(entry.subsection, reading.folder))) {
             entry.included = deeper.into = arena_alloc(sizeof *deeper.into);
             list_push(&reading.into->entries, entry);
         }

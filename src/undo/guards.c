@@ -85,14 +85,12 @@ static bool git_folder_comes_back(struct undo_changes *changes, const char *fold
 static bool names_unguarded_files(struct undo_changes *changes, int settings, const char *folder,
                                   const char *root)
 {
-    BUFFER(text, GIT_CONFIG_MOST_BYTES);
     bool is_whole = comes_from_nothing(changes, root);
     string_list named = {0};
     struct stat status;
 
-    if (lseek(settings, 0, SEEK_SET) < 0 || git_file_read(settings, &text) < 0)
-        return true;
-    const struct git_config *config = git_config_parse_confined(buffer_text(&text));
+    const struct git_config *config =
+        git_config_parse_confined(git_file_text(settings, GIT_CONFIG_MOST_BYTES));
     if (!config)
         return true;
     list_each (entry, &config->entries) {

@@ -1,4 +1,4 @@
-/* Where `sbx undo` meets the guards: files that the classifier would hold, and git's index. */
+/* What `sbx undo` does about earlier versions that are guarded, and about git's index. */
 #pragma once
 
 #include "guard/classifier/classifier.h"

@@ -86,7 +86,7 @@ static void exclude_later_edits(struct recorded_step *step)
     journal_each (record, step->journal)
         if (path_reader_state(&reader, record->path, &now) == 0 && S_ISREG(now.mode) &&
             now.modified > step->header.ended)
-            record->flags = (record->flags | RECORD_SETTLED) & ~RECORD_PENDING;
+            record->flags = (record->flags | RECORD_FINAL) & ~RECORD_PENDING;
 }
 
 int history_read(struct recorded_step *step, struct error *error)

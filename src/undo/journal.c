@@ -74,13 +74,13 @@ static bool is_rewritten(const struct undo_record *record, int parent, int folde
 }
 
 static void refresh(struct undo_record *record, struct path_reader *reader, int folder,
-                    bool settles)
+                    bool marks_final)
 {
     const char *name = path_name(record->path);
     bool is_pending = record->flags & RECORD_PENDING;
     struct path_state now;
 
-    if (!is_pending && (record->flags & RECORD_SETTLED || !record->after.mode))
+    if (!is_pending && (record->flags & RECORD_FINAL || !record->after.mode))
         return;
     if (path_reader_state(reader, record->path, &now) < 0)
         return;
@@ -91,8 +91,8 @@ static void refresh(struct undo_record *record, struct path_reader *reader, int 
     record->flags &= ~RECORD_PENDING;
     if (is_rewritten(record, reader->folder, folder))
         record->flags |= RECORD_REWRITTEN;
-    if (settles && (!S_ISREG(now.mode) || is_closed(reader->folder, name)))
-        record->flags |= RECORD_SETTLED;
+    if (marks_final && (!S_ISREG(now.mode) || is_closed(reader->folder, name)))
+        record->flags |= RECORD_FINAL;
     if (!S_ISREG(now.mode) || !path_is_git_index(record->path))
         return;
     record->after.digest = state_index_digest(reader->folder, name);
@@ -101,12 +101,12 @@ static void refresh(struct undo_record *record, struct path_reader *reader, int 
             state_index_digest(folder, journal_version_name(&record->before).text);
 }
 
-void journal_refresh(struct undo_journal *journal, int folder, bool settles)
+void journal_refresh(struct undo_journal *journal, int folder, bool marks_final)
 {
     PATH_READER(reader);
 
     journal_each (record, journal)
-        refresh(record, &reader, folder, settles);
+        refresh(record, &reader, folder, marks_final);
 }
 
 /* A file that is still in the workspace needs no keeping, and gzip refuses one with two links. */

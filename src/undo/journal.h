@@ -40,7 +40,7 @@ struct undo_journal {
 
 enum record_flag {
     RECORD_PENDING = 1, /* a write is under way, so `after` is not known */
-    RECORD_SETTLED = 2, /* the step has no descriptor through which the file could still change */
+    RECORD_FINAL = 2,   /* the step has no descriptor through which the file could still change */
     /* Of the first record of an inode: what has become of the content that it had. */
     RECORD_LINKED = 4,
     RECORD_COPIED = 8,
@@ -76,9 +76,9 @@ struct version_name journal_version_name(const struct path_state *state);
 
 /*
  * Brings each `after` up to date with what the step has written through its descriptors. `folder`
- * is the step's. With `settles`, files that nobody has open for writing are not looked at again.
+ * is the step's. With `marks_final`, a file that has no writer is not looked at again.
  */
-void journal_refresh(struct undo_journal *journal, int folder, bool settles);
+void journal_refresh(struct undo_journal *journal, int folder, bool marks_final);
 /* The same for the last time, which seals it. Returns whether the step has changed anything. */
 bool journal_seal(struct undo_journal *journal, int folder);
 

@@ -265,7 +265,7 @@ static void record_path(const char *path, const struct path_state *now)
     bool is_as_left = now->mode ? state_same_inode(now, &record->after) : !record->after.mode;
     if (record->last && !(record->flags & RECORD_PENDING) && !is_as_left)
         record->flags |= RECORD_CONTESTED;
-    record->flags = (record->flags | RECORD_PENDING) & ~RECORD_SETTLED;
+    record->flags = (record->flags | RECORD_PENDING) & ~RECORD_FINAL;
     record->last = time_now();
     buffer_add(&self.pending, &offset, sizeof offset);
 }

@@ -56,7 +56,7 @@ int layers_peek_roots(const struct box *box, staged_root_list *roots, struct err
 int layers_of(struct box *box, const char *part, string_list *layers, struct error *error);
 
 /*
- * The top layer's notes/: sbx's own files about it, which go with a snapshot, rollback or fork.
+ * A path in the top layer's notes/, whose files describe it and go with a snapshot or fork.
  * Layers share them by hard links, so replace one with file_replace(), and never write in place.
  */
 const char *layers_metadata(const struct box *box, const char *name);

@@ -71,9 +71,9 @@ static staged_config_list changed_in(const char *layer)
 /* Written where no step reaches, and moved in. It belongs to whoever owns its folder. */
 static int put_edited(const char *layer, const char *name, const char *text)
 {
-    const char *spare = path_join(layer, "config.new"), *folder = path_join(layer, CONFIGS_EDITED);
+    const char *temp = path_join(layer, "config.new"), *folder = path_join(layer, CONFIGS_EDITED);
     const char *path = path_join(folder, name);
-    OWNED_FD file = open(spare, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+    OWNED_FD file = open(temp, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     struct stat status;
 
     if (file < 0 || fd_write_all(file, text, strlen(text)) < 0)
@@ -82,9 +82,9 @@ static int put_edited(const char *layer, const char *name, const char *text)
         return -1;
     if (stat(folder, &status) < 0 || file_copy_owner(file, "", &status) < 0)
         return -1;
-    if (rename(spare, path) == 0)
+    if (rename(temp, path) == 0)
         return 0;
-    return tree_remove(AT_FDCWD, path) < 0 ? -1 : rename(spare, path);
+    return tree_remove(AT_FDCWD, path) < 0 ? -1 : rename(temp, path);
 }
 
 static int put_given(const char *layer, const char *folder, const char *text)

@@ -12,7 +12,7 @@
 /* Adds those of a staged folder, and takes the files that they stand for out of its children. */
 void ref_changes_find(struct changes *changes, const struct git_context *context,
                       entry_list *children);
-/* Once all changes and the guards are known: settles which are guarded or in conflict. */
+/* Once all changes and the guards are known: decides which are guarded or in conflict. */
 void ref_changes_judge(struct changes *changes);
 /* Returns whether any lies at or beneath the path. */
 bool ref_changes_choose(struct changes *changes, const char *path);

@@ -5,6 +5,7 @@
  */
 #include "guard/classifier/state.h"
 
+#include "git/files.h"
 #include "git/obeyed.h"
 #include "guard/trust/history.h"
 #include "guard/trust/trust.h"
@@ -306,7 +307,7 @@ static bool is_pointer(int content)
 /* Git runs a merge strategy as git-merge-NAME, and with a slash that is a path in the work tree. */
 static bool names_path(int content)
 {
-    return strchr(content_text(content, GIT_CONFIG_MOST_BYTES) ?: "/", '/');
+    return strchr(git_file_text(content, GIT_CONFIG_MOST_BYTES) ?: "/", '/');
 }
 
 struct objection {

@@ -200,7 +200,7 @@ const char *config_reason(const struct question *question, const char **inert_pa
     const struct proposed_change *change = question->change;
     const char *git = path_parent(change->path);
     const struct git_config *config =
-        git_config_parse_confined(content_text(change->content, GIT_CONFIG_MOST_BYTES));
+        git_config_parse_confined(git_file_text(change->content, GIT_CONFIG_MOST_BYTES));
     struct git_config old = {0};
     struct filter filter = {
         .judge = {{is_safe_path}, question->classifier, question->view, git},

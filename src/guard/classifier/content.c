@@ -11,13 +11,6 @@ enum {
     MOST_TODO_BYTES = 16 << 20,
 };
 
-const char *content_text(int fd, size_t most)
-{
-    BUFFER(text, most);
-
-    return lseek(fd, 0, SEEK_SET) < 0 || git_file_read(fd, &text) < 0 ? NULL : buffer_text(&text);
-}
-
 /* A list may have `exec` lines, or `x` for short. No other command starts so. */
 static bool accept_todo(const void *text, struct buffer *out)
 {
@@ -33,7 +26,7 @@ static bool accept_todo(const void *text, struct buffer *out)
 bool content_lists_commands(int fd)
 {
     ARENA_SCOPE;
-    const char *text = content_text(fd, MOST_TODO_BYTES);
+    const char *text = git_file_text(fd, MOST_TODO_BYTES);
     BUFFER(answer, 0);
 
     if (!text || !text[0])

@@ -65,8 +65,6 @@ bool obeyed_cover(const string_list *obeyed, const char *path, bool may_lead);
 
 /* content.c */
 
-/* All of a regular file, or NULL if it is too long or has a NUL. */
-const char *content_text(int fd, size_t most);
 /* Whether a rebase's list has a command to run, or cannot be read. */
 bool content_lists_commands(int fd);
 /* A path from a real folder, cleaned; or NULL if a ".." follows a name, which may be a link. */
