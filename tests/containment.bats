@@ -140,7 +140,10 @@ setup() {
     else
         same "$(xargs <<<"$output")" "$(printf 'Cap%s: 0000000000000000 ' Inh Prm Eff Bnd Amb)NoNewPrivs: 1 Seccomp: 2"
     fi
-    same "$(sbx awk '/^CapPrm/ { print $2 }' /proc/1/status)" 0000000000000000
+    # On an older gVisor the executor keeps CAP_SYS_PTRACE, which counts only in that kernel.
+    local ptrace=0
+    ! under_gvisor || ptrace=0x80000
+    same "$((0x$(sbx awk '/^CapPrm/ { print $2 }' /proc/1/status) & ~ptrace))" 0
     same "$(sbx id -u)" "$EUID"
 }
 
