@@ -410,8 +410,9 @@ static json_t *kept_json(const struct leftovers *leftovers, const char *folder)
     if (!folder)
         return json_null();
     return json_pack("{so sI sI sI so}", "folder", escape_json(folder), "count",
-                     (json_int_t)(moved.count + others.count), "moved", (json_int_t)moved.count,
-                     "bytes", (json_int_t)(moved.bytes + others.bytes), "paths",
+                     (json_int_t)moved.count + (json_int_t)others.count, "moved",
+                     (json_int_t)moved.count, "bytes",
+                     (json_int_t)moved.bytes + (json_int_t)others.bytes, "paths",
                      paths_json(leftovers, LEFTOVER_MOVED, LEFTOVER_KEPT));
 }
 
