@@ -95,7 +95,7 @@ bool log_line_is_of_box(const struct log_lines *lines, const char *box)
 {
     json_auto_t *start = log_line_json(lines);
 
-    return member_text(start, "box") && strcmp(member_text(start, "box"), box) == 0;
+    return strings_equal(member_text(start, "box"), box);
 }
 
 json_t *log_line_json(const struct log_lines *lines)
@@ -227,7 +227,6 @@ int log_files_find_step(const struct log_files *log, const char *prefix, const c
         if (got < 0 || *found->id)
             return got;
     }
-    error_set(error, "%s holds no step%s%.60s", log->path, box ? " of the box " : "", box ?: "");
-    error->code = ENOENT;
-    return -1;
+    return fail_as(error, ENOENT, "%s holds no step%s%.60s", log->path, box ? " of the box " : "",
+                   box ?: "");
 }

@@ -196,16 +196,14 @@ static int by_path_remembered_first(const void *a, const void *b)
 
 static settings_files list_files(const char *workspace, const string_list *settings)
 {
-    settings_files all = {0}, distinct = {0};
+    settings_files all = {0};
 
     add_remembered(workspace, &all);
     list_each (path, settings)
         list_push(&all, (struct settings_file){.path = *path});
     list_sort(&all, by_path_remembered_first);
-    list_each (each, &all)
-        if (each == all.items || strcmp(each[-1].path, each->path) != 0)
-            list_push(&distinct, *each);
-    return distinct;
+    list_keep(each, &all, each == all.items || strcmp(each[-1].path, each->path) != 0);
+    return all;
 }
 
 static enum secret_syntax syntax_of(const char *path)

@@ -507,9 +507,7 @@ static int choose_stages(struct builder *builder, struct error *error)
 
 static int add_candidates(struct builder *builder, struct error *error)
 {
-    if (plan_base(builder, error) < 0)
-        return -1;
-    if (plan_grants(builder, error) < 0)
+    if (plan_base(builder, error) < 0 || plan_grants(builder, error) < 0)
         return -1;
     if (plan_restrictions(builder, error) < 0)
         return -1;

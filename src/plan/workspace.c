@@ -12,34 +12,26 @@
 #include <limits.h>
 #include <unistd.h>
 
-/* The longest entry that holds a path decides. */
-static const struct {
-    const char *path;
-    bool projects_beneath;
-} system_folders[] = {
-    {"/bin", false},          {"/boot", false},   {"/dev", false},      {"/dev/shm", true},
-    {"/etc", false},          {"/home", true},    {"/lib", false},      {"/lib64", false},
-    {"/media", true},         {"/mnt", true},     {"/nix", false},      {"/opt", true},
-    {"/proc", false},         {"/run", false},    {"/run/media", true}, {"/sbin", false},
-    {"/srv", true},           {"/sys", false},    {"/tmp", true},       {"/usr", false},
-    {"/usr/local/src", true}, {"/usr/src", true}, {"/var", true},       {"/var/backups", false},
-    {"/var/cache", true},     {"/var/lib", true}, {"/var/log", false},  {"/var/mail", false},
-    {"/var/spool", false},    {"/var/tmp", true},
-};
+/* No project is one of these, and none lies beneath the first kind. The deepest decides. */
+#define SYSTEM_TREES                                                                          \
+    "/bin /boot /dev /etc /lib /lib64 /nix /proc /run /sbin /sys /usr /var/backups /var/log " \
+    "/var/mail /var/spool"
+#define PROJECT_PARENTS                                                                  \
+    "/dev/shm /home /media /mnt /opt /run/media /srv /tmp /usr/local/src /usr/src /var " \
+    "/var/cache /var/lib /var/tmp"
 
 /* Under the home folder. These hold no project at any depth, and may be links to elsewhere. */
 #define SECRET_FOLDERS ".aws .config .docker .gnupg .kube .password-store .ssh"
 
 static bool is_system_folder(const char *path)
 {
-    bool system = false;
-
-    for (size_t i = 0; i < COUNT(system_folders); i++) {
-        const char *rest = path_under(path, system_folders[i].path);
-        if (rest)
-            system = !rest[0] || !system_folders[i].projects_beneath;
+    for (const char *folder = path; folder[1]; folder = path_parent(folder)) {
+        if (word_is_among(folder, PROJECT_PARENTS))
+            return folder == path;
+        if (word_is_among(folder, SYSTEM_TREES))
+            return true;
     }
-    return system;
+    return false;
 }
 
 static bool is_configuration(const char *path, const char *home, bool work_tree)

@@ -79,9 +79,8 @@ int source_read(const char *path, int flags, struct source *source, struct error
     if (buffer_read(&content, fd) < 0) {
         if (errno != EFBIG)
             return fail_errno(error, "cannot read the profile %s", path);
-        error_set(error, "the profile %s is larger than 1 MiB, the limit for one file", path);
-        error->code = EFBIG;
-        return -1;
+        return fail_as(error, EFBIG, "the profile %s is larger than 1 MiB, the limit for one file",
+                       path);
     }
     *source = (struct source){path,          path,          buffer_keep(&content),  content.length,
                               status.st_dev, status.st_ino, S_ISREG(status.st_mode)};

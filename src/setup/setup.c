@@ -11,6 +11,7 @@
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -20,11 +21,6 @@
 enum {
     LARGEST_FILE = 4 << 20,
 };
-
-static bool is_same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
 
 int edit_open(const char *path, struct edit *edit, struct error *error)
 {
@@ -53,7 +49,7 @@ int edit_open(const char *path, struct edit *edit, struct error *error)
 
 void edit_keep(const struct edit *edit, edit_list *edits)
 {
-    if (!is_same_text(edit->old, edit->new))
+    if (!strings_equal(edit->old, edit->new))
         list_push(edits, *edit);
 }
 
@@ -117,7 +113,7 @@ int edit_apply(const struct edit *edit, const char *workspace, struct error *err
 
     if (edit_open(edit->path, &now, error) < 0)
         return -1;
-    if (!is_same_text(now.old, edit->old))
+    if (!strings_equal(now.old, edit->old))
         return fail(error, "%s has changed since it was shown (run setup again)", edit->path);
     OWNED_FD folder = folder_make(parent) < 0 ? -1 : open_as_folder(AT_FDCWD, parent);
     if (folder < 0 ||
@@ -286,7 +282,8 @@ wiring_states setup_inspect(const char *workspace)
 {
     wiring_states states = {0};
 
-    array_each (agent, agents, agent_count) {
+    array_each(agent, agents, agent_count)
+    {
         struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
         struct error ignored;
         /* It has been set up if there is anything to undo. */

@@ -180,8 +180,7 @@ const char *discovery_ask(const struct discovery *discovery, const char *tool,
     if (result < 0)
         return NULL;
     const char *answer = without_logins(output);
-    OWNED_FD folder =
-        folder_make(path_parent(path)) < 0 ? -1 : open(path_parent(path), O_PATH | O_CLOEXEC);
+    OWNED_FD folder = folder_open(path_parent(path));
     file_put(folder, path_name(path), arena_format("%s%s", basis, answer), 0600);
     return answer;
 }
