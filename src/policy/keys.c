@@ -197,13 +197,17 @@ static const struct {
 
 const struct key *key_named(const char *typed)
 {
-    array_each(key, keys, key_count) if (spelling_same(typed, key->name)) return key;
+    array_each (key, keys, key_count)
+        if (spelling_same(typed, key->name))
+            return key;
     return NULL;
 }
 
 const struct key *key_of(enum key_type type, size_t variant)
 {
-    array_each(key, keys, key_count) if (key->type == type && key->variant == variant) return key;
+    array_each (key, keys, key_count)
+        if (key->type == type && key->variant == variant)
+            return key;
     return NULL;
 }
 
@@ -211,12 +215,10 @@ static const struct key *likely_key(const char *typed)
 {
     struct spelling spelling = {.typed = typed + strspn(typed, "-")};
 
-    array_each(
-        synonym, synonyms,
-        COUNT(synonyms)) if (spelling_same(typed,
-                                           synonym->foreign)) return key_named(synonym->name);
-    array_each(key, keys, key_count)
-    {
+    array_each (synonym, synonyms, COUNT(synonyms))
+        if (spelling_same(typed, synonym->foreign))
+            return key_named(synonym->name);
+    array_each (key, keys, key_count) {
         if (key->flag && spelling_same(spelling.typed, key->flag))
             return key;
         spelling_offer(&spelling, key->name);
@@ -250,8 +252,7 @@ int key_find(const char *section, const char *typed, const struct key **key, str
         error_append(error, " (did you mean %s, %s?)", likely->name, place_of(likely));
     } else {
         const char *separator = "; the keys here are ";
-        array_each(other, keys, key_count)
-        {
+        array_each (other, keys, key_count) {
             if (strcmp(other->section, section) == 0) {
                 error_append(error, "%s%s", separator, other->name);
                 separator = ", ";
@@ -282,8 +283,7 @@ int key_find_section(const char *typed, const char **section, const char **subje
                 "write [secret NAME], where NAME is a variable's name, such as GITHUB_TOKEN");
         return 0;
     }
-    array_each(key, keys, key_count)
-    {
+    array_each (key, keys, key_count) {
         *section = key->section;
         if (**section && spelling_same(typed, *section))
             return 0;

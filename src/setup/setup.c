@@ -282,8 +282,7 @@ wiring_states setup_inspect(const char *workspace)
 {
     wiring_states states = {0};
 
-    array_each(agent, agents, agent_count)
-    {
+    array_each (agent, agents, agent_count) {
         struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
         struct error ignored;
         /* It has been set up if there is anything to undo. */
