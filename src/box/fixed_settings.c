@@ -47,7 +47,7 @@ static void add_git_safety(const struct git_settings *user, fixed_setting_list *
         if (!git_entry_is_safety(entry))
             continue;
         const char *key = git_entry_key(entry), *value = entry->value ?: "";
-        const char *subject = arena_format("git %s %s", key, digest_hex(value, strlen(value)));
+        const char *subject = arena_format("git %s %s", key, digest_string(value));
         list_push(settings, (struct fixed_setting){subject, "git", key, settings->count, &git});
     }
 }

@@ -3,10 +3,10 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -237,5 +237,5 @@ void box_say_notices(const struct box *box)
         return;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
         if (*line)
-            say("box %s: %s", box->name, strncmp(line, "sbx: ", 5) == 0 ? line + 5 : line);
+            say("box %s: %s", box->name, after_prefix(line, "sbx: ") ? line + 5 : line);
 }

@@ -27,7 +27,7 @@ static int read_image(const struct box *box, const char **image, struct error *e
     BUFFER(text, PATH_MAX);
     int found = box_file_read(layers_metadata(box, "image"), &text, error);
 
-    *image = found > 0 ? arena_string(buffer_string(&text)) : NULL;
+    *image = found > 0 ? buffer_keep(&text) : NULL;
     return found < 0 ? -1 : 0;
 }
 

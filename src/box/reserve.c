@@ -1,7 +1,6 @@
 /* Many small files, for both blocks and inodes. They are numbered from 0, and boxes share them. */
 #include "box/reserve.h"
 
-#include "util/arena.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"

@@ -107,7 +107,7 @@ void call_decode(struct call *call)
 void operations_trap(struct traps *traps, unsigned operations, char letter,
                      struct trapped_call condition)
 {
-    for (const struct form *form = forms; form < forms + COUNT(forms); form++) {
+    array_each (form, forms, COUNT(forms)) {
         const char *at = strchr(form->layout, letter);
         struct trapped_call trap = at ? condition : (struct trapped_call){0};
         if (operations & OPS_BY_PATH_ONLY && !strchr(form->layout, 'p'))

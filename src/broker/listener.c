@@ -3,7 +3,6 @@
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/writes/broker.h"
-#include "util/fd.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -11,7 +10,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 /* Linux 6.6 */
 #define SET_FLAGS SECCOMP_IOW(4, __u64)

@@ -5,13 +5,13 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -113,7 +113,7 @@ static int take_descriptor_number(struct walk *walk)
     const char *digits = walk->rest + strlen("/fd/");
     char *end;
 
-    if (strncmp(walk->rest, "/fd/", strlen("/fd/")) != 0 || *digits < '0' || *digits > '9')
+    if (!after_prefix(walk->rest, "/fd/") || *digits < '0' || *digits > '9')
         return -1;
     long number = strtol(digits, &end, 10);
     if (number > INT_MAX || (*end && *end != '/') || (*digits == '0' && end != digits + 1))

@@ -13,12 +13,12 @@
 #include "util/confined.h"
 #include "util/date.h"
 #include "util/escape.h"
-#include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 

@@ -72,7 +72,7 @@ static const char *apparmor_path(const char *path)
 
     for (const unsigned char *at = (const unsigned char *)path; *at; at++)
         buffer_format(&quoted, isalnum(*at) || strchr("/._-", *at) ? "%c" : "\\x%02x", *at);
-    return arena_string(buffer_string(&quoted));
+    return buffer_keep(&quoted);
 }
 
 static struct cure old_kernel(const struct feature *feature, int since,
@@ -109,7 +109,7 @@ static struct cure namespace_limit(const char *limit, const struct host_info *ho
 static struct cure apparmor_restriction(const struct host_info *host)
 {
     /* Named after the path, so that two copies of sbx do not replace each other's profile. */
-    const char *name = arena_format("sbx-%.8s", digest_hex(host->program, strlen(host->program)));
+    const char *name = arena_format("sbx-%.8s", digest_string(host->program));
 
     return (struct cure){
         "apparmor-userns",

@@ -4,9 +4,9 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/utsname.h>
@@ -44,7 +44,7 @@ static const char *find_proc_mask(void)
 
     /* The kernel overlooks mounts on the folders that it keeps empty for them. */
     for (const char *point; (point = next_mount(&table, &id));)
-        if (strncmp(point, "/proc/", 6) == 0 && strcmp(point, "/proc/sys/fs/binfmt_misc") != 0 &&
+        if (after_prefix(point, "/proc/") && strcmp(point, "/proc/sys/fs/binfmt_misc") != 0 &&
             strcmp(point, "/proc/fs/nfsd") != 0)
             return point;
     return NULL;

@@ -6,8 +6,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 #define LINUX(major, minor) ((major)*1000 + (minor))
 
 enum container {

@@ -15,13 +15,12 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -381,7 +380,7 @@ static int attempt(const struct probe *probe, struct error *error)
         return -1;
     }
     const char *text = buffer_string(&said);
-    text += strncmp(text, "sbx: ", 5) == 0 ? 5 : 0;
+    text += after_prefix(text, "sbx: ") ? 5 : 0;
     error_set(error, "%.*s", length_of_cause(text), text);
     error->code = WEXITSTATUS(status);
     return -1;
@@ -415,14 +414,14 @@ finding_list probes_run(void)
 
     /* A caller that ignores it would have the children reaped unseen. */
     signal(SIGCHLD, SIG_DFL);
-    for (const struct probe *probe = probes; probe < probes + COUNT(probes); probe++)
+    array_each (probe, probes, COUNT(probes))
         list_push(&findings, examine(probe, &findings));
     return findings;
 }
 
 struct cure probes_find_obstacle(void)
 {
-    for (const struct probe *probe = probes; probe < probes + COUNT(probes); probe++) {
+    array_each (probe, probes, COUNT(probes)) {
         /* A probe that starts a step would come back here. */
         if (probe->cost || probe->feature.kind == FEATURE_STEP)
             continue;

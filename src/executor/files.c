@@ -1,6 +1,5 @@
 #include "executor/files.h"
 
-#include "util/arena.h"
 #include "util/buffer.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -232,7 +231,7 @@ static int run(const struct operation *operation, const char *path, char **argum
 
 int files_main(int argc, char **argv)
 {
-    for (const struct operation *each = operations; each < operations + COUNT(operations); each++)
+    array_each (each, operations, COUNT(operations))
         if (argc == 2 + each->arguments && strcmp(argv[0], each->name) == 0)
             return run(each, expand(argv[1]), argv + 2);
     fputs("sbx: no such file operation\n", stderr);

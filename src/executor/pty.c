@@ -2,8 +2,6 @@
 
 #include "util/fd.h"
 
-#include <unistd.h>
-
 /* gVisor lacks TIOCGPTPEER, which is safer where a step can write in /dev/pts. */
 static int open_slave(int master, int flags)
 {

@@ -1,7 +1,5 @@
 #include "executor/stream.h"
 
-#include "util/fd.h"
-
 #include <errno.h>
 #include <sys/param.h>
 #include <unistd.h>

@@ -275,5 +275,5 @@ const char *git_config_format(const struct git_config *config)
         buffer_add_string(&out, "\t");
         git_entry_write(&out, entry);
     }
-    return arena_string(buffer_string(&out));
+    return buffer_keep(&out);
 }

@@ -18,7 +18,6 @@
 #include "util/words.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -158,8 +157,8 @@ static int ask_of_files(int fd, const char *folder, const struct query *query, i
     if (!is_split)
         return files;
     OWNED_DIR dir = strict_opendir(folder);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        if (strncmp(entry->d_name, "sharedindex.", 12) != 0)
+    dir_each (entry, dir) {
+        if (!after_prefix(entry->d_name, "sharedindex."))
             continue;
         OWNED_FD shared = openat(dir->fd, entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
         if (!ask_of_file(shared, *query, visit, context, &is_split))
@@ -186,7 +185,7 @@ bool git_index_count(int fd, const char *folder, size_t hash_size, index_visitor
 
 static const char *cache_path(const char *kind, const char *key)
 {
-    return arena_format("%s/%s/1/%s", folder_state(), kind, digest_hex(key, strlen(key)));
+    return arena_format("%s/%s/1/%s", folder_state(), kind, digest_string(key));
 }
 
 /* Call it before a file is added to a cache. */
@@ -201,7 +200,7 @@ static void make_room(const char *cache)
     if (count < MOST_CACHED_FILES)
         return;
     dir_rewind(dir);
-    for (const struct dirent *entry; (entry = dir_next(dir));)
+    dir_each (entry, dir)
         unlinkat(dir->fd, entry->d_name, 0);
 }
 
@@ -236,8 +235,7 @@ static struct unpack ask_cached(const char *folder, const struct stat *status, c
     if (file_read(AT_FDCWD, cache, content) < 0 || content->length < skipped ||
         strcmp(content->data, key) != 0) {
         const bool is_cacheable = may_cache(status);
-        OWNED_FD fd =
-            open(path_join(folder, "index"), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        OWNED_FD fd = open(path_join(folder, "index"), READ_FLAGS | O_CLOEXEC);
         buffer_free(content);
         buffer_add(content, key, skipped);
         const int files = ask_of_files(fd, folder, query, collect, query);

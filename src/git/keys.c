@@ -84,7 +84,7 @@ const char *git_without_logins(const char *text)
     char *clean = NULL, *end = NULL;
 
     for (const char *host = text; host && (host = strstr(host, "://"));) {
-        bool is_ssh = host - text >= 3 && strncmp(host - 3, "ssh", 3) == 0;
+        bool is_ssh = host - text >= 3 && after_prefix(host - 3, "ssh");
         host += strlen("://");
         const char *at = memrchr(host, '@', strcspn(host, "/ \t\n"));
         if (!at || (is_ssh && !memchr(host, ':', at - host)))
@@ -168,7 +168,7 @@ bool git_url_is_ordinary(const char *url, const struct path_judge *judge)
         if (host)
             return is_plain_host(host, strcspn(host, "/"));
     }
-    if (strncmp(url, "file:///", 8) == 0)
+    if (after_prefix(url, "file:///"))
         return !strchr(url, '%') && judge->is_safe(judge, url + 7);
 
     size_t length = strcspn(url, ":/");
@@ -176,7 +176,7 @@ bool git_url_is_ordinary(const char *url, const struct path_judge *judge)
         return judge->is_safe(judge, url);
     /* HOST:PATH. With "::" or "://" it would name a helper program. */
     return is_plain_host(url, length) && !strchr(":-", url[length + 1]) &&
-           strncmp(url + length, "://", 3) != 0;
+           !after_prefix(url + length, "://");
 }
 
 bool git_has_remote(const struct git_config *config, const char *name)
@@ -252,5 +252,5 @@ const char *git_names_text(const string_list *names)
         buffer_format(&text, "%s%.200s", i ? ", " : "", names->items[i]);
     if (names->count > MOST_NAMES_SHOWN)
         buffer_format(&text, " and %zu more", names->count - MOST_NAMES_SHOWN);
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }

@@ -245,7 +245,7 @@ static const char *rewrite(const struct merge *merge, change_list *changes, stru
     if (added.entries.count && out.length > 1 && strchr("\\\r", out.data[out.length - 2]))
         buffer_add_string(&out, "\n");
     buffer_add_string(&out, git_config_format(&added));
-    return out.full ? NULL : arena_string(buffer_string(&out));
+    return out.full ? NULL : buffer_keep(&out);
 }
 
 /* Changes that the host's repository works without. */

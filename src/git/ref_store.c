@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -23,7 +22,7 @@ enum {
 
 static bool stat_in(int git, const char *name, struct stat *status)
 {
-    OWNED_FD fd = open_no_links(git, name, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD fd = open_place(git, name);
 
     return fd >= 0 && fstat(fd, status) == 0;
 }

@@ -59,7 +59,7 @@ bool ref_name_is_valid(const char *name)
     static const char *const forbidden[] = {"..", "/.", "//", ".lock/", "@{"};
     size_t length = strlen(name);
 
-    if (strncmp(name, "refs/", 5) != 0)
+    if (!after_prefix(name, "refs/"))
         return length && strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_-") == length;
     for (size_t i = 0; i < length; i++)
         if ((unsigned char)name[i] <= ' ' || strchr("\x7f~^:?*[\\", name[i]))
@@ -231,7 +231,7 @@ ref_list refs_updated(const ref_list *refs, const ref_update_list *updates)
 
 const char *loose_ref_parse(const char *text)
 {
-    bool is_symbolic = strncmp(text, "ref:", 4) == 0;
+    bool is_symbolic = after_prefix(text, "ref:");
     const char *start = is_symbolic ? text + 4 + strspn(text + 4, " \t") : text;
     const char *word = arena_slice(start, strcspn(start, " \t\r\n"));
 
@@ -265,7 +265,7 @@ bool packed_refs_parse(const char *text, ref_list *refs)
         if (*line == '^' || (line == text && *line == '#'))
             continue;
         struct ref ref = parse_line(line);
-        if (strncmp(ref.name, "refs/", 5) != 0)
+        if (!after_prefix(ref.name, "refs/"))
             return false;
         list_push(refs, ref);
     }

@@ -49,7 +49,7 @@ const char *repository_follow(const char *path)
 /* The path that a one-line file holds after `prefix`, made absolute; or NULL. */
 static const char *read_pointer(const char *file, const char *prefix)
 {
-    OWNED_FD fd = open(file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    OWNED_FD fd = open(file, READ_FLAGS | O_CLOEXEC);
     const char *text = git_pointer_read(fd, prefix);
 
     return text ? path_join(path_parent(file), text) : NULL;

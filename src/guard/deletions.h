@@ -6,7 +6,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 

@@ -171,7 +171,7 @@ static void visit_file(struct walk *walk, const struct position *at, const char 
         match = &gits;
     /* A link on the way puts other files at a guarded name. "**" follows none. */
     list_each (pattern, &patterns)
-        if (!match && entry_is_link(entry) && strncmp(pattern->rest, "**", 2) != 0)
+        if (!match && entry_is_link(entry) && !after_prefix(pattern->rest, "**"))
             match = pattern;
     if (match)
         walk_add_item(walk, at, path_join(at->path, name), *match);

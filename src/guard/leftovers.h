@@ -8,7 +8,6 @@
 #include "util/arena.h"
 
 #include <limits.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 

@@ -7,6 +7,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -122,7 +123,7 @@ const char *settings_copy_anew(const struct git_config *host, const struct git_c
         bool is_own_file =
             git_entry_is(entry, "core.excludesfile core.attributesfile includeif.*.path") &&
             entry->value && path_under(entry->value, "/dev");
-        bool is_mask = masks && entry->subsection && strncmp(entry->subsection, "sbx-mask", 8) == 0;
+        bool is_mask = masks && entry->subsection && after_prefix(entry->subsection, "sbx-mask");
         if (is_own_file || is_mask || (hides && git_entry_is(entry, "core.checkstat")))
             list_push(&config.entries, *entry);
     }

@@ -158,8 +158,7 @@ static int settle(struct asking *self, size_t index, enum decision decision, str
 
 static void announce(struct asking *self)
 {
-    for (const struct open_question *each = self->open.questions;
-         each < self->open.questions + self->open.count; each++) {
+    array_each (each, self->open.questions, self->open.count) {
         if (each->request.number <= self->last_announced)
             continue;
         self->last_announced = each->request.number;

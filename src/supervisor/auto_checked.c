@@ -111,7 +111,7 @@ static bool is_news(const char *workspace, const char *text)
 {
     const char *both = arena_format("%s\n%s", workspace, text);
     const char *folder = path_join(folder_state(), "notices/1");
-    const char *record = path_join(folder, digest_hex(both, strlen(both)));
+    const char *record = path_join(folder, digest_string(both));
 
     return folder_make(folder) < 0 || mknod(record, S_IFREG | 0600, 0) == 0 || errno != EEXIST;
 }

@@ -7,10 +7,9 @@
 #include "util/path.h"
 #include "util/program.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 #include <errno.h>
-#include <string.h>
-#include <unistd.h>
 
 void explain_start_failure(struct error *error)
 {
@@ -34,7 +33,7 @@ static const char *find_on_host(const struct exec_spec *command)
     if (strchr(name, '/'))
         folders = arena_string(".");
     for (char **entry = command->environment; !folders && *entry; entry++)
-        if (strncmp(*entry, "PATH=", 5) == 0)
+        if (after_prefix(*entry, "PATH="))
             folders = arena_string(*entry + 5);
     for (const char *folder; name[0] && (folder = strsep(&folders, ":"));) {
         const char *path = path_join(path_join(command->folder, folder), name);
@@ -77,7 +76,7 @@ static const char *without_secrets(const char *name)
     BUFFER(text, SIZE_MAX / 2);
 
     secrets_replace(name, SYNTAX_SHELL, "***", &text);
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }
 
 int explain_exec_failure(const struct step *step, struct error *error)

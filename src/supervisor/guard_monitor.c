@@ -392,8 +392,7 @@ void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
         monitor->checkout.failed = outcome->exit != 0;
         checkout_watch_end(&monitor->checkout);
         /* The broker may have listed some already. */
-        list_each (path, &monitor->scan.held)
-            list_push(&outcome->held, *path);
+        list_append(&outcome->held, &monitor->scan.held);
     }
     cleanup_withdraw(CLEANUP_GUARDS);
     fd_close(&monitor->spare_handles);

@@ -1,7 +1,6 @@
 #include "supervisor/limits.h"
 
 #include "policy/setting.h"
-#include "util/arena.h"
 #include "util/escape.h"
 #include "util/say.h"
 

@@ -18,7 +18,6 @@
 #include "util/say.h"
 #include "util/written.h"
 
-#include <string.h>
 #include <unistd.h>
 
 /* A step, with the storage that it points to. */
@@ -233,13 +232,11 @@ static int build_command(struct life *life, struct error *error)
     const struct welcome *box = &life->box.welcome;
     struct filter_rules rules = {.as_root = step->spec->is_root, .nested = step->spec->nested};
 
-    list_each (rule, &box->syscalls)
-        list_push(&rules.syscalls, *rule);
+    list_append(&rules.syscalls, &box->syscalls);
     list_each (rule, &step->policy->syscalls)
         if (!step->box || !rule->allow)
             list_push(&rules.syscalls, *rule);
-    list_each (rule, &step->enforcement.syscalls)
-        list_push(&rules.syscalls, *rule);
+    list_append(&rules.syscalls, &step->enforcement.syscalls);
     step->filter = seccomp_step_program(&rules);
     command_add_programs(&step->exec, &box->programs, true);
     command_add_programs(&step->exec, &step->policy->programs, false);

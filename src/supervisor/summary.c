@@ -140,7 +140,7 @@ static void add_limits(const struct summary *summary, struct buffer *out)
     enum quantity quantity;
 
     buffer_add_string(out, ",\n  \"limits\": {");
-    for (const struct key *key = keys; key < keys + key_count; key++) {
+    array_each (key, keys, key_count) {
         if (!setting_is_limit(key, &quantity) || (key->variant == LIMIT_LIFETIME && !summary->box))
             continue;
         bool is_network = strcmp(key->section, "network") == 0;

@@ -22,8 +22,7 @@ static bool add_file(settings_file_list *files, const char *path)
 
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || buffer_read(&text, fd) < 0)
         return false;
-    list_push(files, (struct settings_file){path, arena_string(buffer_string(&text)),
-                                            state_from(&status)});
+    list_push(files, (struct settings_file){path, buffer_keep(&text), state_from(&status)});
     return true;
 }
 

@@ -15,7 +15,6 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 static bool comes_from_nothing(struct undo_changes *changes, const char *path)
 {

@@ -8,9 +8,9 @@
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #define LAST_WRITE_NS 2000000000LL
@@ -150,8 +150,7 @@ static int choose_by_id(struct undo_history *history, const struct undo_choice *
     struct recorded_step *found = NULL;
 
     list_each (step, &history->steps) {
-        if (!choice->id[0] || strncmp(step->id, choice->id, strlen(choice->id)) != 0 ||
-            !may_choose(step, choice))
+        if (!choice->id[0] || !after_prefix(step->id, choice->id) || !may_choose(step, choice))
             continue;
         if (found && strcmp(found->id, step->id) != 0)
             return fail(error, "several steps begin with '%s' (give more of the id)", choice->id);

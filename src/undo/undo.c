@@ -10,6 +10,7 @@
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <sys/file.h>
@@ -394,7 +395,7 @@ int undo_list(const struct undo_request *request, json_t **report, struct error 
         const struct recorded_step *step = &history.steps.items[i];
         struct undo_changes changes;
         if (strcmp(step->id, previous) == 0 || step->header.began < choice->since ||
-            (choice->id && strncmp(step->id, choice->id, strlen(choice->id)) != 0) ||
+            (choice->id && !after_prefix(step->id, choice->id)) ||
             (choice->owner && strcmp(step->header.owner, choice->owner) != 0))
             continue;
         ARENA_SCOPE;

@@ -15,7 +15,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool protects(const struct mount *mount)
 {
@@ -30,8 +29,7 @@ static bool protects(const struct mount *mount)
 /* Opens what is at the mount's path if that is the bare host file, and not a mount. Else -1. */
 static int open_exposed(int root, const struct mount *mount, struct statx *status)
 {
-    OWNED_FD place =
-        protects(mount) ? open_no_links(root, mount->path + 1, O_PATH | O_NOFOLLOW, 0) : -1;
+    OWNED_FD place = protects(mount) ? open_place(root, mount->path + 1) : -1;
 
     if (place < 0 || statx(place, "", AT_EMPTY_PATH, STATX_TYPE, status) < 0 ||
         status->stx_attributes & STATX_ATTR_MOUNT_ROOT)
@@ -78,7 +76,7 @@ static int remount_inside(const void *context, int root)
 static int mask_inside(const void *context, int root)
 {
     const struct mount *mask = context;
-    OWNED_FD place = open_no_links(root, mask->path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(root, mask->path + 1);
     OWNED_FD tree = place < 0 ? -1 : make_stand_in(mask, false);
 
     /* ENOENT: the host is replacing it, and the next round will put it right. */
@@ -90,7 +88,7 @@ static int unmask_inside(const void *context, int root)
     const char *path = context;
 
     for (;;) {
-        OWNED_FD place = open_no_links(root, path + 1, O_PATH | O_NOFOLLOW, 0);
+        OWNED_FD place = open_place(root, path + 1);
         struct statx status;
         if (place < 0 || statx(place, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0 ||
             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) || !S_ISREG(status.stx_mode))
@@ -472,7 +470,7 @@ static int restore_pins(struct live_mounts *self, struct error *error)
 /* A view may be padded with empty lines, to the size that git expects. */
 static bool needs_view(int root, const char *path, const char *view)
 {
-    OWNED_FD file = open_no_links(root, path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD file = open_place(root, path + 1);
     BUFFER(text, (size_t)17 * MASK_MOST_BYTES);
     size_t length = strlen(view);
     struct stat status;
@@ -489,8 +487,7 @@ static int restore_views(struct live_mounts *self, struct error *error)
 {
     masked_file_list now = {0};
 
-    list_each (file, &self->masked)
-        list_push(&now, *file);
+    list_append(&now, &self->masked);
     const int has_changed = masks_refresh(self->spec, &now, error);
     if (has_changed < 0)
         return -1;

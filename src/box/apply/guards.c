@@ -297,7 +297,7 @@ static void judge(struct changes *changes, struct change *change, struct buffer 
             buffer_add_string(&reason, change->guard);
     }
     if (change->guard)
-        change->guard = arena_string(buffer_string(&reason));
+        change->guard = buffer_keep(&reason);
 }
 
 int guarded_find(struct changes *changes, struct error *error)

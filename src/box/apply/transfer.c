@@ -6,6 +6,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -229,7 +230,7 @@ static int remove_attributes(int fd)
     ssize_t length = flistxattr(fd, names, sizeof names);
 
     for (const char *name = names; length > 0 && name < names + length; name += strlen(name) + 1)
-        if (strncmp(name, "security.", strlen("security.")) != 0 && fremovexattr(fd, name) < 0)
+        if (!after_prefix(name, "security.") && fremovexattr(fd, name) < 0)
             return -1;
     /* Any chown drops a file's capabilities. */
     return length < 0 ? -1 : fchown(fd, (uid_t)-1, (gid_t)-1);

@@ -330,7 +330,7 @@ static int copy_all(struct copier *self)
     if (fstat(from, &status) < 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
         return leave_special(self, "");
     fd_close(&from);
-    if ((from = open_on(self, TREE_FROM, request->from, O_RDONLY | O_NONBLOCK | O_NOCTTY)) < 0) {
+    if ((from = open_on(self, TREE_FROM, request->from, READ_FLAGS)) < 0) {
         errno = self->error->code;
         return errno == EACCES ? leave_unread(self, "") : -1;
     }

@@ -6,7 +6,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct copy_request {

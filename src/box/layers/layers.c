@@ -3,6 +3,7 @@
 #include "box/repository/config.h"
 #include "util/digest.h"
 #include "util/dir.h"
+#include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -11,7 +12,6 @@
 #include "util/tree.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -132,7 +132,7 @@ int stack_reconcile(struct box *box, struct error *error)
     /* Until the box is saved, any top layer is as good as another. */
     if (!json_object_get(box->record, "top"))
         json_object_set_new(box->record, "top", json_string(found ?: stack_new_id()));
-    const char *wanted = json_string_value(json_object_get(box->record, "top"));
+    const char *wanted = member_text(box->record, "top");
     if (!is_id(wanted) || (found && !is_id(found)))
         return fail(error, "box %s is damaged (save what you need from %s, and remove the box)",
                     box->name, box->folder);
@@ -289,7 +289,7 @@ int layers_peek_roots(const struct box *box, staged_root_list *roots, struct err
 
     if (!id && errno != ENOENT)
         return fail_errno(error, "cannot read box %s", box->name);
-    if (!id || strcmp(id, json_string_value(json_object_get(box->record, "top")) ?: "") != 0)
+    if (!id || strcmp(id, member_text(box->record, "top") ?: "") != 0)
         return fail(error, "box %s was removed, rolled back or given a snapshot meanwhile",
                     box->name);
     return find_roots(box, roots, error);
@@ -325,7 +325,6 @@ string_list layers_snapshots(const struct box *box)
     string_list labels = {0};
 
     for (size_t i = 0; i < json_array_size(snapshots); i++)
-        list_push(&labels,
-                  json_string_value(json_object_get(json_array_get(snapshots, i), "label")) ?: "");
+        list_push(&labels, member_text(json_array_get(snapshots, i), "label") ?: "");
     return labels;
 }

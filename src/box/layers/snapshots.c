@@ -8,6 +8,7 @@
 #include "box/reserve.h"
 #include "box/stage/entry.h"
 #include "guard/moves.h"
+#include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -155,7 +156,7 @@ static int copy_top(struct box *box, const char *id, struct error *error)
 static int freeze(struct box *box, const char *label, struct stack *stack, struct error *error)
 {
     bool is_live = box_is_live(box);
-    const char *top = arena_string(json_string_value(json_object_get(box->record, "top")));
+    const char *top = arena_string(member_text(box->record, "top"));
 
     *stack = stacked_on(box, is_live ? stack_new_id() : top);
     if (is_live && copy_top(box, stack->ids.items[0], error) < 0)

@@ -47,7 +47,7 @@ static bool load(const char *layer, const char *name, struct staged_config *conf
     *config = (struct staged_config){.folder = arena_string(given.data),
                                      .given = arena_string(strchr(given.data, '\0') + 1)};
     if (git_file_load(AT_FDCWD, copy_path(layer, CONFIGS_EDITED, name), &text) == 0)
-        config->text = arena_string(buffer_string(&text));
+        config->text = buffer_keep(&text);
     return true;
 }
 

@@ -91,7 +91,7 @@ static int stat_in_layer(int dir, bool has_marked_whiteouts, struct layer_name *
         !(has_marked_whiteouts && S_ISREG(status->st_mode) && status->st_size == 0))
         return 0;
 
-    OWNED_FD fd = open_no_links(dir, seen->name, O_RDONLY | O_NONBLOCK, 0);
+    OWNED_FD fd = open_to_read(dir, seen->name);
     if (fd < 0)
         return -1;
     if (S_ISDIR(status->st_mode))
@@ -315,8 +315,7 @@ int entry_read(const struct entry *entry, enum side side, struct buffer *content
 bool entry_has_on_host(const struct entry *folder, const char *name)
 {
     OWNED_FD fd = S_ISDIR(folder->host.st_mode)
-                      ? open_no_links(folder->root->host, path_join(folder->inner, name),
-                                      O_PATH | O_NOFOLLOW, 0)
+                      ? open_place(folder->root->host, path_join(folder->inner, name))
                       : -1;
 
     return fd >= 0;

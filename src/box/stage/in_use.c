@@ -45,7 +45,7 @@ static void add_descriptors(struct in_use *in_use, int proc, const char *process
 
     if (!dir)
         note_failure(in_use);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+    dir_each (entry, dir)
         if (fstatat(dir->fd, entry->d_name, &link, AT_SYMLINK_NOFOLLOW) == 0)
             add_link(in_use, dir->fd, entry->d_name, may_write && link.st_mode & S_IWUSR);
 }

@@ -7,8 +7,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
-
 struct in_use {
     string_list paths;   /* in the order of path_compare() */
     string_list written; /* those that are open for writing, in the same order */

@@ -4,7 +4,6 @@
  */
 #include "backend/namespace/identity.h"
 #include "broker/guarded/state.h"
-#include "undo/state.h"
 #include "util/fd.h"
 #include "util/say.h"
 
@@ -53,7 +52,7 @@ static int open_as_owner(int place, mode_t mode)
 int original_open(const struct spec *spec, struct original *original, int folder, const char *name)
 {
     AS_STEP(spec);
-    OWNED_FD opened = name[0] ? open_no_links(folder, name, O_PATH | O_NOFOLLOW, 0) : -1;
+    OWNED_FD opened = name[0] ? open_place(folder, name) : -1;
     int place = name[0] ? opened : folder;
 
     if (place < 0 || fstat(place, &original->status) < 0)

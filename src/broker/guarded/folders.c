@@ -5,7 +5,6 @@
  */
 #include "broker/guarded/state.h"
 
-#include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
 

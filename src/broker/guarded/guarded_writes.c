@@ -3,7 +3,6 @@
 
 #include "guard/trust/held.h"
 #include "util/fd.h"
-#include "util/path.h"
 #include "util/sorted.h"
 
 #include <errno.h>

@@ -70,7 +70,7 @@ void host_remember(struct guarded_writes *self, const char *host_path)
     host_trust(self, host_path);
     self->removals++;
     fd_close(&removed->fd);
-    removed->fd = open_no_links(AT_FDCWD, host_path, O_PATH | O_NOFOLLOW, 0);
+    removed->fd = open_place(AT_FDCWD, host_path);
     text_replace(&removed->host_path, host_path);
 }
 

@@ -20,7 +20,6 @@
 #include "util/path.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -112,7 +111,7 @@ struct mounting {
 static int mount_inside(const void *context, int root)
 {
     const struct mounting *mounting = context;
-    OWNED_FD place = open_no_links(root, mounting->path + 1, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(root, mounting->path + 1);
     OWNED_FD tree = place < 0 ? -1 : tree_copy(mounting->copies, mounting->name, WRITABLE);
 
     return tree < 0 ? -1 : tree_attach(tree, place, "");
@@ -120,7 +119,7 @@ static int mount_inside(const void *context, int root)
 
 bool is_private_mount(int copies, int folder, const char *name)
 {
-    OWNED_FD place = open_no_links(folder, name, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(folder, name);
     struct statx status, tmpfs;
     struct statvfs mount;
 

@@ -4,17 +4,16 @@
 #include "broker/observe/observe.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <linux/openat2.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 enum {
     MOST_MISSING_NAMES = 4,
@@ -244,7 +243,7 @@ string_list access_search_path(const struct listener *listener)
     char *rest = NULL;
 
     for (char **entry = listener->environment; !rest && *entry; entry++)
-        if (strncmp(*entry, "PATH=", 5) == 0)
+        if (after_prefix(*entry, "PATH="))
             rest = arena_string(*entry + 5);
     rest = rest ?: arena_string("/bin:/usr/bin");
     for (const char *folder; (folder = strsep(&rest, ":"));)

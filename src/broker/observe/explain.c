@@ -255,11 +255,10 @@ static void consider(struct explainer *self, const struct path_access *event)
 /* The kernel opens a script's interpreter by itself. */
 static void consider_interpreter(struct explainer *self, const struct path_access *script)
 {
-    OWNED_FD fd = open_in_root(self->listener->handles[HANDLE_ROOT], script->file.path,
-                               O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    OWNED_FD fd = open_in_root(self->listener->handles[HANDLE_ROOT], script->file.path, READ_FLAGS);
     char head[256] = "";
 
-    if (fd < 0 || pread(fd, head, sizeof head - 1, 0) < 3 || strncmp(head, "#!", 2) != 0)
+    if (fd < 0 || pread(fd, head, sizeof head - 1, 0) < 3 || !after_prefix(head, "#!"))
         return;
     const char *name = head + 2 + strspn(head + 2, " \t");
     struct path_access event = {.call = script->call,

@@ -10,7 +10,6 @@
 #include "undo/recorder.h"
 #include "util/fd.h"
 #include "util/path.h"
-#include "util/words.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -4,6 +4,7 @@
 #include "git/files.h"
 #include "util/confined.h"
 #include "util/path.h"
+#include "util/words.h"
 
 #include <unistd.h>
 
@@ -17,7 +18,7 @@ static bool accept_todo(const void *text, struct buffer *out)
     (void)out;
     for (const char *line = text; *line; line += strcspn(line, "\n")) {
         line += strspn(line, " \t\r\n");
-        if (line[0] == 'x' || strncmp(line, "ex", 2) == 0)
+        if (line[0] == 'x' || after_prefix(line, "ex"))
             return false;
     }
     return true;
@@ -38,7 +39,7 @@ const char *content_plain_path(const char *folder, const char *text)
 {
     const char *rest = text;
 
-    while (strncmp(rest, "../", 3) == 0 && rest[3])
+    while (after_prefix(rest, "../") && rest[3])
         rest += 3;
     if (strcmp(rest, "..") == 0 || strcmp(rest, "../") == 0)
         rest = "";

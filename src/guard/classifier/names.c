@@ -133,7 +133,7 @@ void pattern_advance(struct pattern pattern, const char *name, pattern_list *nex
 
     if (!length) {
         add_pattern(next, pattern);
-    } else if (length == 2 && strncmp(pattern.rest, "**", 2) == 0) {
+    } else if (length == 2 && after_prefix(pattern.rest, "**")) {
         add_pattern(next, (struct pattern){pattern.rest, pattern.kind, false});
         pattern.rest = after;
         pattern_advance(pattern, name, next);
@@ -174,7 +174,7 @@ static enum coverage cover(const char *text, const string_list *names, size_t fi
         return COVERS_NOTHING;
     ARENA_SCOPE;
     list_push(&next,
-              (struct pattern){text, 0, strncmp(text, "**", 2) != 0 || strcspn(text, "/") > 2});
+              (struct pattern){text, 0, !after_prefix(text, "**") || strcspn(text, "/") > 2});
     for (size_t i = first; i < names->count && next.count; i++) {
         const pattern_list spare = now;
         now = next;

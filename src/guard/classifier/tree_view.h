@@ -6,7 +6,6 @@
 
 #include "util/arena.h"
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 struct tree_view {

@@ -41,7 +41,7 @@ int guarded_content_load(const struct guarded_content *content, struct loaded_co
 
 int guarded_content_load_at(int dir, const char *path, struct loaded_content *loaded)
 {
-    OWNED_FD place = open_no_links(dir, path, O_PATH | O_NOFOLLOW, 0);
+    OWNED_FD place = open_place(dir, path);
     char text[PATH_MAX] = "";
     struct stat status;
 

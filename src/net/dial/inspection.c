@@ -248,7 +248,7 @@ int inspection_begin(const struct policy *policy, const char *workspace, struct 
     if (inspection_conceal(policy, &inputs->placeholders, error) < 0 ||
         start_worker(&pem, error) < 0)
         return -1;
-    inputs->authority = arena_string(buffer_string(&pem));
+    inputs->authority = buffer_keep(&pem);
     return 0;
 }
 

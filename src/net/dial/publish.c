@@ -117,7 +117,7 @@ static int draft_port(struct publisher *publisher, const struct policy *policy,
     if (is_own_port(policy, rule->inside))
         return fail(error, "port %u inside leads out of the sandbox, so it cannot be published",
                     rule->inside);
-    for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
+    array_each (old, publisher->ports, MOST_PUBLISHED) {
         if (old->inside && old->host == rule->host && !is_replaced(draft, old)) {
             draft->replaced[draft->count] = old;
             draft->ports[draft->count++] =
@@ -140,7 +140,7 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
 {
     size_t named = draft->count;
 
-    for (struct published *old = publisher->ports; old < publisher->ports + MOST_PUBLISHED; old++) {
+    array_each (old, publisher->ports, MOST_PUBLISHED) {
         if (!old->inside || is_replaced(draft, old))
             continue;
         if (old->is_automatic && is_automatic(policy) && !is_own_port(policy, old->inside) &&
@@ -150,7 +150,7 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
             withdraw(old);
     }
     memcpy(publisher->ports, draft->ports, sizeof draft->ports);
-    for (const struct published *port = publisher->ports; port < publisher->ports + named; port++) {
+    array_each (port, publisher->ports, named) {
         hand_over(publisher, port);
         say_detail("published port %u at http://localhost:%u", port->inside, port->host);
     }
@@ -248,8 +248,7 @@ static void poll_listeners(struct timer *timer)
     loop_after(publisher->loop, timer, POLL_MS);
     list_listeners(publisher, AF_INET);
     list_listeners(publisher, AF_INET6);
-    for (struct published *port = publisher->ports; port < publisher->ports + MOST_PUBLISHED;
-         port++)
+    array_each (port, publisher->ports, MOST_PUBLISHED)
         if (port->inside && port->is_automatic && port->absences++ > MOST_ABSENCES)
             withdraw(port);
 }

@@ -122,8 +122,7 @@ static int refuse_planted(const char *program, const string_list *words, const s
 
     list_push(&paths, program);
     list_push(&paths, program_interpreter(program));
-    list_each (word, words)
-        list_push(&paths, *word);
+    list_append(&paths, words);
     list_each (path, &paths)
         if (**path == '/' && could_be_planted(*path, unsafe))
             return fail(error,

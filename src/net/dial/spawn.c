@@ -3,10 +3,10 @@
 #include "util/channel.h"
 #include "util/confined.h"
 #include "util/fd.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -46,7 +46,7 @@ pid_t helper_fork(int *channel)
 void helper_pass_variables(string_list *environment, const char *prefix)
 {
     for (char **entry = environ; entry && *entry; entry++)
-        if (strncmp(*entry, prefix, strlen(prefix)) == 0)
+        if (after_prefix(*entry, prefix))
             list_push(environment, *entry);
 }
 

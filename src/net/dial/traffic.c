@@ -1,6 +1,5 @@
 #include "net/dial/traffic.h"
 
-#include "util/arena.h"
 #include "util/escape.h"
 #include "util/fd.h"
 

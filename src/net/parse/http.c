@@ -1,6 +1,5 @@
 #include "net/parse/http.h"
 
-#include "util/arena.h"
 #include "util/escape.h"
 
 #include <ctype.h>

@@ -74,7 +74,7 @@ static bool open_pipe(struct pipe *pipe)
 /* An empty pipe, or NULL if none is to be had. */
 static struct pipe *pipe_borrow(void)
 {
-    for (struct pipe *pipe = pipes; pipe < pipes + COUNT(pipes); pipe++) {
+    array_each (pipe, pipes, COUNT(pipes)) {
         if (pipe->is_lent)
             continue;
         pipe->is_lent = pipe->is_open || open_pipe(pipe);

@@ -3,7 +3,6 @@
 #include "util/digest.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 #include "net/tls/heads.h"
 
-#include "util/arena.h"
-
 #include <ctype.h>
 #include <fnmatch.h>
 #include <nettle/base64.h>

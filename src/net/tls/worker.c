@@ -13,7 +13,6 @@
 #include "util/pack.h"
 
 #include <malloc.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>

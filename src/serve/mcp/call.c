@@ -110,7 +110,7 @@ void call_cancel(struct call *call)
 
 const char *call_text(const struct call *call, const char *name)
 {
-    return json_string_value(json_object_get(call->arguments, name));
+    return member_text(call->arguments, name);
 }
 
 json_int_t call_number(const struct call *call, const char *name)

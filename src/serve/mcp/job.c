@@ -1,6 +1,5 @@
 #include "serve/mcp/job.h"
 
-#include "util/arena.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/say.h"

@@ -8,7 +8,6 @@
 #include "util/error.h"
 
 #include <jansson.h>
-#include <stdbool.h>
 
 struct call;
 

@@ -11,7 +11,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <string.h>
 
 #define NAME_HELP "Letters, digits, '.', '_' and '-'."
 #define STAGED_ONLY " It needs a staged box."

@@ -110,7 +110,7 @@ static void job_changed(struct job *job)
 
 static void abandon(struct call *call)
 {
-    for (struct process *process = processes; process < processes + MOST_PROCESSES; process++) {
+    array_each (process, processes, MOST_PROCESSES) {
         if (process->reader != call)
             continue;
         forget_reader(process);
@@ -143,7 +143,7 @@ static struct process *find(const struct call *call, struct error *error)
 {
     json_int_t number = call_number(call, "process");
 
-    for (struct process *process = processes; process < processes + MOST_PROCESSES; process++)
+    array_each (process, processes, MOST_PROCESSES)
         if (process->number == number)
             return process;
     error_set(error, "there is no process %lld (`list_processes` has them)", number);
@@ -155,7 +155,7 @@ static struct process *find_place(void)
 {
     struct process *best = NULL;
 
-    for (struct process *process = processes; process < processes + MOST_PROCESSES; process++)
+    array_each (process, processes, MOST_PROCESSES)
         if (!(process->job && process->job->pid) && (!best || process->number < best->number))
             best = process;
     return best;
@@ -306,7 +306,7 @@ static int list_processes(struct call *call, struct error *error)
 
     (void)error;
     qsort(memcpy(sorted, processes, sizeof sorted), MOST_PROCESSES, sizeof *sorted, by_number);
-    for (const struct process *each = sorted; each < sorted + MOST_PROCESSES; each++)
+    array_each (each, sorted, MOST_PROCESSES)
         if (each->number)
             json_array_append_new(
                 list, json_pack("{sI sO ss sb sb sI}", "process", each->number, "command",

@@ -35,7 +35,7 @@ static bool convert(const void *input, struct buffer *answer)
 
 static int read_screen(int root, unsigned bits, struct buffer *png, struct error *error)
 {
-    OWNED_FD fd = open_no_links(root, "." DISPLAY_PIXELS, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    OWNED_FD fd = open_to_read(root, "." DISPLAY_PIXELS);
     const struct confined job = {convert, &(struct conversion){fd, bits}, .fds = &fd,
                                  .fd_count = 1};
     struct stat status;

@@ -6,13 +6,13 @@
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/process_list.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <spawn.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -56,7 +56,7 @@ static const char *read_text(const char *folder, const char *name)
     BUFFER(text, 65536);
 
     file_read(AT_FDCWD, path_join(folder, name), &text);
-    return arena_string(buffer_string(&text));
+    return buffer_keep(&text);
 }
 
 static const char *find_tree(void)
@@ -264,8 +264,8 @@ static void remove_abandoned(const char *folder)
 {
     OWNED_DIR dir = dir_open(folder);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
+    dir_each (entry, dir) {
+        if (!after_prefix(entry->d_name, PREFIX))
             continue;
         OWNED_FD other = openat(dir->fd, entry->d_name, O_RDONLY | O_CLOEXEC);
         bool is_young = clock_ms() - strtoull(entry->d_name + strlen(PREFIX), NULL, 10) < YOUNG_MS;

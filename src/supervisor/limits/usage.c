@@ -2,11 +2,11 @@
 
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/words.h"
 
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -109,7 +109,7 @@ static uint64_t measure_memfds(int proc, const struct process *process, void **s
 
     snprintf(path, sizeof path, "%s/fd", process->folder);
     OWNED_DIR dir = dir_open_no_links(proc, path);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         if (readlinkat(dir->fd, entry->d_name, link, sizeof link) != sizeof link ||
             memcmp(link, MEMFD, sizeof link) != 0 ||
             fstatat(dir->fd, entry->d_name, &status, 0) < 0 ||
@@ -135,9 +135,9 @@ static uint64_t measure_nameless(int proc, const struct process *process, void *
         if (line[strcspn(line, ":-")] == '-') {
             const char *name = skip_columns(line, MAPPING_INODE + 1);
             void *inode = (void *)strtoul(skip_columns(line, MAPPING_INODE), NULL, 10);
-            counts = strncmp(name, "/dev/zero", 9) == 0 || strncmp(name, "[anon_shmem", 11) == 0 ||
-                     (strncmp(name, MEMFD, strlen(MEMFD)) == 0 && !tfind(inode, seen, by_number));
-        } else if (counts && strncmp(line, "Pss:", 4) == 0) {
+            counts = after_prefix(name, "/dev/zero") || after_prefix(name, "[anon_shmem") ||
+                     (after_prefix(name, MEMFD) && !tfind(inode, seen, by_number));
+        } else if (counts && after_prefix(line, "Pss:")) {
             kib += strtoull(line + 4, NULL, 10);
         }
     }

@@ -43,7 +43,7 @@ struct state_sync {
 
 static const char *record_name(const char *name)
 {
-    return arena_format("agreed-%s", digest_hex(name, strlen(name)));
+    return arena_format("agreed-%s", digest_string(name));
 }
 
 static const char *recall(const struct state_sync *self, const char *name)
@@ -52,7 +52,7 @@ static const char *recall(const struct state_sync *self, const char *name)
 
     return file_read(self->store, record_name(name), &text) < 0
                ? version_digest(&(struct version){.state = VERSION_ABSENT})
-               : arena_string(buffer_string(&text));
+               : buffer_keep(&text);
 }
 
 static int record(const struct state_sync *self, const char *name, const char *text)
@@ -152,8 +152,7 @@ static bool is_safe_way(const struct state_sync *self, const struct resolved *fo
 
     if (self->spec->states.workspace)
         list_push(&unsafe, self->spec->states.workspace);
-    list_each (folder, &self->spec->writable)
-        list_push(&unsafe, *folder);
+    list_append(&unsafe, &self->spec->writable);
     return !written_link(found, &unsafe) &&
            !path_under(found->path, resolve_loosely(folder_state()));
 }
@@ -277,7 +276,7 @@ static int seed(struct state_sync *self, const char *host, const char *name, int
         return S_ISREG(found.status.st_mode) ? seed_file(self, &found, name) : 0;
 
     OWNED_DIR dir = dir_open_no_links(AT_FDCWD, found.path);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+    dir_each (entry, dir) {
         if (strcmp(entry->d_name, ".git") == 0)
             continue;
         if (++self->seen > MOST_SEED_FILES)

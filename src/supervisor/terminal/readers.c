@@ -1,11 +1,9 @@
 #include "supervisor/terminal/readers.h"
 
-#include "util/arena.h"
 #include "util/dir.h"
 #include "util/fd.h"
 
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,7 +117,7 @@ static bool process_polls(int proc, long pid, int *budget)
 
     snprintf(name, sizeof name, "%ld/task", pid);
     OWNED_DIR threads = dir_open_no_links(proc, name);
-    for (const struct dirent *entry; threads && (entry = dir_next(threads));) {
+    dir_each (entry, threads) {
         OWNED_FD thread = openat(threads->fd, entry->d_name, O_PATH | O_CLOEXEC);
         if (--*budget < 0 || (thread >= 0 && thread_polls(thread)))
             return true;
