@@ -1,11 +1,11 @@
-/* The bytes are a run of strings, each ended by a NUL, so that equal rules are equal bytes. */
+/* Member by member, so that no padding or pointer makes equal rules differ in their bytes. */
 #include "net/rules.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
+#include "util/pack.h"
 
-#define FORMAT "network 3"
+#include <stdlib.h>
+
+#define FORMAT "network 4"
 #define UNREADABLE                                                                     \
     "the box cannot read this step's network rules, as if another version of sbx had " \
     "started it (end it with `sbx box stop`)"
@@ -18,12 +18,12 @@ static const enum limit_kind limit_kinds[] = {LIMIT_UPLOAD, LIMIT_DOWNLOAD, LIMI
 
 static void put_text(struct buffer *out, const char *text)
 {
-    buffer_add(out, text ?: "", strlen(text ?: "") + 1);
+    pack_string(out, text ?: "");
 }
 
 static void put_number(struct buffer *out, uint64_t number)
 {
-    buffer_format(out, "%" PRIu64 "%c", number, '\0');
+    pack_value(out, number);
 }
 
 static void put_origin(struct buffer *out, const struct origin *origin)
@@ -34,10 +34,9 @@ static void put_origin(struct buffer *out, const struct origin *origin)
 
 static void put_hosts(struct buffer *out, const struct host_rule *rules, size_t count)
 {
-    char pattern[HOST_TEXT_SIZE];
-
     put_number(out, count);
     for (size_t i = 0; i < count; i++) {
+        char pattern[HOST_TEXT_SIZE];
         host_pattern_format(&rules[i].pattern, pattern);
         put_number(out, rules[i].allow);
         put_text(out, pattern);
@@ -53,8 +52,7 @@ void network_rules_pack(const struct policy *policy, struct buffer *out)
     put_number(out, policy->names_download);
     put_number(out, policy->implicit_network);
 
-    put_number(out, policy->upstream != NULL);
-    put_text(out, policy->upstream);
+    pack_string(out, policy->upstream);
     for (size_t i = 0; i < PROXY_VARIABLES; i++)
         put_text(out, getenv(variable_names[i]));
     for (size_t i = 0; i < COUNT(limit_kinds); i++)
@@ -77,101 +75,86 @@ void network_rules_pack(const struct policy *policy, struct buffer *out)
     }
 }
 
-struct reader {
-    const char *at;
-    size_t left;
-    bool is_broken;
-};
-
-static const char *get_text(struct reader *reader)
+static const char *get_text(struct unpack *in)
 {
-    const char *text = reader->at;
-    size_t length = reader->left ? strnlen(text, reader->left) : 0;
-
-    if (length == reader->left) {
-        reader->is_broken = true;
-        return "";
-    }
-    reader->at += length + 1;
-    reader->left -= length + 1;
-    return text;
+    return unpack_string(in) ?: "";
 }
 
-static uint64_t get_number(struct reader *reader, uint64_t most)
+/* Here and below, a wrong value counts as a pack that is too short. */
+static uint64_t get_number(struct unpack *in, uint64_t most)
 {
-    const char *text = get_text(reader);
-    char *end;
-    uint64_t number = strtoull(text, &end, 10);
+    uint64_t number;
 
-    reader->is_broken |= end == text || *end || number > most;
-    return reader->is_broken ? 0 : number;
+    unpack_value(in, number);
+    in->is_short |= number > most;
+    return in->is_short ? 0 : number;
 }
 
-static struct origin get_origin(struct reader *reader)
+static struct origin get_origin(struct unpack *in)
 {
-    const char *file = get_text(reader);
+    const char *file = get_text(in);
 
-    return (struct origin){.file = file, .line = (unsigned)get_number(reader, UINT32_MAX)};
+    return (struct origin){.file = file, .line = (unsigned)get_number(in, UINT32_MAX)};
 }
 
 int network_update_read(const void *packed, size_t length, struct network_update *update,
                         struct error *error)
 {
-    struct reader reader = {packed, length, false};
-    bool is_known = strcmp(get_text(&reader), FORMAT) == 0;
+    struct unpack in = {packed, length, false};
+    bool is_known = strcmp(get_text(&in), FORMAT) == 0;
 
-    update->names_network = get_number(&reader, 1);
-    update->names_upload = get_number(&reader, 1);
-    update->names_download = get_number(&reader, 1);
-    update->ambient = get_number(&reader, UINT64_MAX);
-    update->rules = reader.at;
-    update->length = reader.left;
-    return is_known && !reader.is_broken ? 0 : fail(error, UNREADABLE);
+    update->names_network = get_number(&in, 1);
+    update->names_upload = get_number(&in, 1);
+    update->names_download = get_number(&in, 1);
+    update->ambient = get_number(&in, UINT64_MAX);
+    update->rules = in.at;
+    update->length = in.left;
+    return is_known && !in.is_short ? 0 : fail(error, UNREADABLE);
 }
 
 /* Room for the items of a list whose count comes next. */
-static void *get_list(struct reader *reader, size_t *count, size_t item_size)
+static void *get_list(struct unpack *in, size_t *count, size_t item_size)
 {
-    size_t wanted = get_number(reader, reader->left);
+    size_t wanted = get_number(in, in->left);
     void *items = wanted ? calloc(wanted, item_size) : NULL;
 
-    reader->is_broken |= wanted && !items;
+    in->is_short |= wanted && !items;
     *count = items ? wanted : 0;
     return items;
 }
 
-static struct host_rule *get_hosts(struct reader *reader, size_t *count)
+static struct host_rule *get_hosts(struct unpack *in, size_t *count)
 {
-    struct host_rule *rules = get_list(reader, count, sizeof *rules);
+    struct host_rule *rules = get_list(in, count, sizeof *rules);
     struct error ignored;
 
     for (size_t i = 0; i < *count; i++) {
-        rules[i].allow = get_number(reader, 1);
-        const char *pattern = get_text(reader);
-        reader->is_broken |=
+        rules[i].allow = get_number(in, 1);
+        const char *pattern = get_text(in);
+        in->is_short |=
             host_pattern_parse(pattern, strlen(pattern), &rules[i].pattern, &ignored) < 0;
-        rules[i].origin = get_origin(reader);
+        rules[i].origin = get_origin(in);
     }
     return rules;
 }
 
-static void get_rules(struct reader *reader, struct policy *policy)
+static void get_rules(struct unpack *in, struct policy *policy)
 {
     struct error ignored;
 
-    policy->hosts.items = get_hosts(reader, &policy->hosts.count);
-    policy->muted.items = get_hosts(reader, &policy->muted.count);
-    policy->published.items = get_list(reader, &policy->published.count, sizeof(struct port_rule));
+    policy->hosts.items = get_hosts(in, &policy->hosts.count);
+    policy->muted.items = get_hosts(in, &policy->muted.count);
+    policy->published.items = get_list(in, &policy->published.count, sizeof(struct port_rule));
     list_each (rule, &policy->published) {
-        rule->host = (uint16_t)get_number(reader, UINT16_MAX);
-        rule->inside = (uint16_t)get_number(reader, UINT16_MAX);
-        rule->origin = get_origin(reader);
+        rule->host = (uint16_t)get_number(in, UINT16_MAX);
+        rule->inside = (uint16_t)get_number(in, UINT16_MAX);
+        rule->origin = get_origin(in);
     }
-    policy->requests.items = get_list(reader, &policy->requests.count, sizeof(struct request_rule));
+    policy->requests.items = get_list(in, &policy->requests.count, sizeof(struct request_rule));
     list_each (rule, &policy->requests) {
-        rule->is_lapsed = get_number(reader, 1);
-        reader->is_broken |= request_pattern_parse(get_text(reader), &rule->pattern, &ignored) < 0;
-        rule->origin = get_origin(reader);
+        rule->is_lapsed = get_number(in, 1);
+        in->is_short |= request_pattern_parse(get_text(in), &rule->pattern, &ignored) < 0;
+        rule->origin = get_origin(in);
     }
 }
 
@@ -184,18 +167,16 @@ struct network_rules *network_rules_unpack(const struct network_update *update, 
         return NULL;
     }
     rules->length = update->length;
-    struct reader reader = {memcpy(rules->packed, update->rules, update->length), update->length,
-                            false};
-    bool has_upstream = get_number(&reader, 1);
-    const char *upstream = get_text(&reader);
+    struct unpack in = {memcpy(rules->packed, update->rules, update->length), update->length,
+                        false};
 
-    rules->policy.upstream = has_upstream ? upstream : NULL;
+    rules->policy.upstream = unpack_string(&in);
     for (size_t i = 0; i < PROXY_VARIABLES; i++)
-        rules->variables[i] = get_text(&reader);
+        rules->variables[i] = get_text(&in);
     for (size_t i = 0; i < COUNT(limit_kinds); i++)
-        rules->policy.limits[limit_kinds[i]].value = get_number(&reader, UINT64_MAX);
-    get_rules(&reader, &rules->policy);
-    if (!reader.is_broken && !reader.left)
+        rules->policy.limits[limit_kinds[i]].value = get_number(&in, UINT64_MAX);
+    get_rules(&in, &rules->policy);
+    if (!in.is_short && !in.left)
         return rules;
     network_rules_free(rules);
     error_set(error, UNREADABLE);
