@@ -4,10 +4,11 @@
  */
 #include "seccomp/seccomp.h"
 
+#include "seccomp/bpf.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
-#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -117,54 +118,33 @@ static const struct argument_rule setid_chmod_rules[] = {
     {SYS_fchmodat2, 0, 2, NO_BITS, EPERM, SETID_BITS},
 };
 
-struct program {
-    LIST(struct sock_filter) ops;
-};
-
-static void load(struct program *program, size_t offset)
-{
-    list_push(&program->ops,
-              (struct sock_filter){BPF_LD | BPF_W | BPF_ABS, 0, 0, (uint32_t)offset});
-}
-
-static void jump(struct program *program, uint16_t test, uint32_t value, unsigned yes, unsigned no)
-{
-    list_push(&program->ops,
-              (struct sock_filter){BPF_JMP | test | BPF_K, (uint8_t)yes, (uint8_t)no, value});
-}
-
-static void answer(struct program *program, uint32_t action)
-{
-    list_push(&program->ops, (struct sock_filter){BPF_RET | BPF_K, 0, 0, action});
-}
-
 /* Refuses, or falls through to what follows. */
-static void add_argument_rule(struct program *program, const struct argument_rule *rule)
+static void add_argument_rule(program *ops, const struct argument_rule *rule)
 {
     unsigned check_length = rule->count + (rule->test == NOT_16 ? 3 : 2);
 
-    load(program, offsetof(struct seccomp_data, nr));
-    jump(program, BPF_JEQ, rule->call, 0, check_length + (rule->when_first ? 2 : 0));
+    load(ops, AT(nr));
+    jump(ops, BPF_JEQ, rule->call, 0, check_length + (rule->when_first ? 2 : 0));
     if (rule->when_first) {
-        load(program, offsetof(struct seccomp_data, args));
-        jump(program, BPF_JEQ, rule->when_first, 0, check_length);
+        load(ops, AT(args));
+        jump(ops, BPF_JEQ, rule->when_first, 0, check_length);
     }
-    load(program, offsetof(struct seccomp_data, args) + rule->argument * sizeof(uint64_t));
+    load(ops, AT(args) + rule->argument * sizeof(uint64_t));
     if (rule->test == NOT_16)
-        list_push(&program->ops, (struct sock_filter){BPF_ALU | BPF_AND | BPF_K, 0, 0, UINT16_MAX});
+        list_push(ops, {BPF_ALU | BPF_AND | BPF_K, 0, 0, UINT16_MAX});
     for (unsigned i = 0; i < rule->count; i++) {
         unsigned to_refusal = rule->count - 1 - i;
         if (rule->test == ONLY)
-            jump(program, BPF_JEQ, rule->values[i], to_refusal + 1, 0);
+            jump(ops, BPF_JEQ, rule->values[i], to_refusal + 1, 0);
         else
-            jump(program, rule->test == NO_BITS ? BPF_JSET : BPF_JEQ, rule->values[i], to_refusal,
+            jump(ops, rule->test == NO_BITS ? BPF_JSET : BPF_JEQ, rule->values[i], to_refusal,
                  to_refusal == 0);
     }
-    answer(program, SECCOMP_RET_ERRNO | rule->refusal);
+    answer(ops, SECCOMP_RET_ERRNO | rule->refusal);
 }
 
 /* As with hosts, a deny beats an allow. */
-static void add_policy_rules(struct program *program, const struct filter_rules *rules, bool allow)
+static void add_policy_rules(program *ops, const struct filter_rules *rules, bool allow)
 {
     bool seen[1024] = {0};
 
@@ -172,79 +152,72 @@ static void add_policy_rules(struct program *program, const struct filter_rules 
         if (rule->allow != allow || seen[rule->number])
             continue;
         seen[rule->number] = true;
-        jump(program, BPF_JEQ, rule->number, 0, 1);
-        answer(program, allow ? SECCOMP_RET_ALLOW
-                              : SECCOMP_RET_ERRNO | (rule->has_answer ? rule->answer : EPERM));
+        answer_call(ops, rule->number,
+                    allow ? SECCOMP_RET_ALLOW
+                          : SECCOMP_RET_ERRNO | (rule->has_answer ? rule->answer : EPERM));
     }
 }
 
 struct sock_fprog seccomp_step_program(const struct filter_rules *rules)
 {
-    struct program program = {0};
+    program ops = {0};
 
-    program.ops.capacity = step_filter_length + 128;
-    program.ops.items = arena_alloc(program.ops.capacity * sizeof *program.ops.items);
+    ops.capacity = step_filter_length + 128;
+    ops.items = arena_alloc(ops.capacity * sizeof *ops.items);
 
-    load(&program, offsetof(struct seccomp_data, arch));
-    jump(&program, BPF_JEQ, filter_architecture, 1, 0);
-    answer(&program, SECCOMP_RET_KILL_PROCESS);
+    check_architecture(&ops);
     for (size_t i = 0; i < COUNT(fixed_rules); i++)
-        add_argument_rule(&program, &fixed_rules[i]);
-    load(&program, offsetof(struct seccomp_data, nr));
-    add_policy_rules(&program, rules, false);
-    add_policy_rules(&program, rules, true);
-    for (size_t i = 0; rules->as_root && i < COUNT(pretended_calls); i++) {
-        jump(&program, BPF_JEQ, pretended_calls[i], 0, 1);
-        answer(&program, SECCOMP_RET_ERRNO);
-    }
-    for (size_t i = 0; rules->nested && i < COUNT(nesting_calls); i++) {
-        jump(&program, BPF_JEQ, nesting_calls[i], 0, 1);
-        answer(&program, SECCOMP_RET_ALLOW);
-    }
+        add_argument_rule(&ops, &fixed_rules[i]);
+    load(&ops, AT(nr));
+    add_policy_rules(&ops, rules, false);
+    add_policy_rules(&ops, rules, true);
+    for (size_t i = 0; rules->as_root && i < COUNT(pretended_calls); i++)
+        answer_call(&ops, pretended_calls[i], SECCOMP_RET_ERRNO);
+    for (size_t i = 0; rules->nested && i < COUNT(nesting_calls); i++)
+        answer_call(&ops, nesting_calls[i], SECCOMP_RET_ALLOW);
     for (size_t i = 0; !rules->nested && i < COUNT(unnested_rules); i++)
-        add_argument_rule(&program, &unnested_rules[i]);
+        add_argument_rule(&ops, &unnested_rules[i]);
     for (size_t i = 0; i < COUNT(default_rules); i++)
-        add_argument_rule(&program, &default_rules[i]);
+        add_argument_rule(&ops, &default_rules[i]);
     for (size_t i = 0; i < step_filter_length; i++)
-        list_push(&program.ops, step_filter[i]);
-    return (struct sock_fprog){(unsigned short)program.ops.count, program.ops.items};
+        list_push(&ops, step_filter[i]);
+    return finished(&ops);
 }
 
-int seccomp_install(const struct sock_fprog *program, struct error *error)
+int seccomp_install(const struct sock_fprog *filter, struct error *error)
 {
     /* Before Linux 5.16 a filter also turns on a costly speculation barrier, unless told not to. */
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, program) < 0)
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, filter) < 0)
         return fail_errno(error, "cannot install the seccomp filter");
     return 0;
 }
 
 /* An open that makes no file need not pass a mode, and the register then holds anything. */
-static void add_open_rule(struct program *program, const struct argument_rule *rule)
+static void add_open_rule(program *ops, const struct argument_rule *rule)
 {
-    load(program, offsetof(struct seccomp_data, nr));
-    jump(program, BPF_JEQ, rule->call, 0, 3);
-    load(program, offsetof(struct seccomp_data, args) + (rule->argument - 1) * sizeof(uint64_t));
-    jump(program, BPF_JSET, O_CREAT | (O_TMPFILE & ~O_DIRECTORY), 1, 0);
-    answer(program, SECCOMP_RET_ALLOW);
-    add_argument_rule(program, rule);
+    load(ops, AT(nr));
+    jump(ops, BPF_JEQ, rule->call, 0, 3);
+    load(ops, AT(args) + (rule->argument - 1) * sizeof(uint64_t));
+    jump(ops, BPF_JSET, O_CREAT | (O_TMPFILE & ~O_DIRECTORY), 1, 0);
+    answer(ops, SECCOMP_RET_ALLOW);
+    add_argument_rule(ops, rule);
 }
 
 /* The main filter checks the architecture. */
 struct sock_fprog seccomp_setid_program(bool chmod_is_trapped)
 {
-    struct program program = {0};
+    program ops = {0};
 
     for (size_t i = 0; i < COUNT(setid_creation_rules); i++)
-        add_argument_rule(&program, &setid_creation_rules[i]);
+        add_argument_rule(&ops, &setid_creation_rules[i]);
     for (size_t i = 0; i < COUNT(setid_open_rules); i++)
-        add_open_rule(&program, &setid_open_rules[i]);
+        add_open_rule(&ops, &setid_open_rules[i]);
     for (size_t i = 0; !chmod_is_trapped && i < COUNT(setid_chmod_rules); i++)
-        add_argument_rule(&program, &setid_chmod_rules[i]);
+        add_argument_rule(&ops, &setid_chmod_rules[i]);
     /* Its mode lies in memory, out of a filter's sight. Programs fall back to openat. */
-    load(&program, offsetof(struct seccomp_data, nr));
-    jump(&program, BPF_JEQ, SYS_openat2, 0, 1);
-    answer(&program, SECCOMP_RET_ERRNO | ENOSYS);
-    answer(&program, SECCOMP_RET_ALLOW);
-    return (struct sock_fprog){(unsigned short)program.ops.count, program.ops.items};
+    load(&ops, AT(nr));
+    answer_call(&ops, SYS_openat2, SECCOMP_RET_ERRNO | ENOSYS);
+    answer(&ops, SECCOMP_RET_ALLOW);
+    return finished(&ops);
 }

@@ -35,7 +35,7 @@ struct sock_fprog seccomp_step_program(const struct filter_rules *rules);
 struct sock_fprog seccomp_setid_program(bool chmod_is_trapped);
 
 /* These also set no-new-privileges. */
-int seccomp_install(const struct sock_fprog *program, struct error *error);
+int seccomp_install(const struct sock_fprog *filter, struct error *error);
 
 /* For seccomp_install(): the filter of a network helper, as seccomp/proxy_calls.h names it. */
 #define HELPER_FILTER(name)                                     \

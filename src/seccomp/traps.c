@@ -1,12 +1,10 @@
 #include "seccomp/traps.h"
 
-#include "seccomp/filters.h"
-#include "util/arena.h"
+#include "seccomp/bpf.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/seccomp.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -37,14 +35,6 @@ static const int untrapped_refusals[] = {
     SYS_seccomp,
 };
 
-typedef LIST(struct sock_filter) program;
-
-#define LOAD(member) \
-    (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member))
-#define JUMP(test, value, yes, no) \
-    (struct sock_filter) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, (uint8_t)(yes), (uint8_t)(no))
-#define ANSWER(action) (struct sock_filter) BPF_STMT(BPF_RET | BPF_K, action)
-
 void traps_add(struct traps *traps, struct trapped_call call)
 {
     for (size_t i = 0; i < traps->count; i++)
@@ -65,50 +55,47 @@ void traps_pretend_missing(struct traps *traps, int number)
 
 static void add_trapped(program *ops, const struct trapped_call *call)
 {
-    struct sock_filter argument = LOAD(args);
-
-    list_push(ops, JUMP(BPF_JEQ, call->number, 0, call->bits ? 4 : 1));
-    if (call->bits) {
-        argument.k += call->argument * (uint32_t)sizeof(uint64_t);
-        list_push(ops, argument);
-        list_push(ops, call->if_equal ? JUMP(BPF_JEQ, call->bits, 0, 1)
-                                      : JUMP(BPF_JSET, call->bits, !call->if_set, call->if_set));
+    if (!call->bits) {
+        answer_call(ops, call->number, SECCOMP_RET_USER_NOTIF);
+        return;
     }
-    list_push(ops, ANSWER(SECCOMP_RET_USER_NOTIF));
-    if (call->bits)
-        list_push(ops, LOAD(nr));
+    bool if_true = call->if_equal || call->if_set;
+
+    jump(ops, BPF_JEQ, call->number, 0, 4);
+    load(ops, AT(args) + call->argument * sizeof(uint64_t));
+    jump(ops, call->if_equal ? BPF_JEQ : BPF_JSET, call->bits, !if_true, if_true);
+    answer(ops, SECCOMP_RET_USER_NOTIF);
+    load(ops, AT(nr));
 }
 
 /* A call that only asks for a signal's action is not trapped. */
 static void add_trapped_signals(program *ops, uint32_t untrapped)
 {
-    struct sock_filter upper_half = LOAD(args[1]);
     int left = __builtin_popcount(untrapped);
 
-    upper_half.k += sizeof(uint32_t);
-    list_push(ops, JUMP(BPF_JEQ, SYS_rt_sigaction, 0, left + 7));
-    list_push(ops, LOAD(args[1]));
-    list_push(ops, JUMP(BPF_JEQ, 0, 0, 2));
-    list_push(ops, upper_half);
-    list_push(ops, JUMP(BPF_JEQ, 0, left + 2, 0));
-    list_push(ops, LOAD(args[0]));
+    jump(ops, BPF_JEQ, SYS_rt_sigaction, 0, left + 7);
+    load(ops, AT(args[1]));
+    jump(ops, BPF_JEQ, 0, 0, 2);
+    load(ops, AT(args[1]) + sizeof(uint32_t)); /* its upper half */
+    jump(ops, BPF_JEQ, 0, left + 2, 0);
+    load(ops, AT(args[0]));
     for (uint32_t signal = 0; left; signal++)
         if (untrapped >> signal & 1)
-            list_push(ops, JUMP(BPF_JEQ, signal, left--, 0));
-    list_push(ops, ANSWER(SECCOMP_RET_USER_NOTIF));
-    list_push(ops, ANSWER(SECCOMP_RET_ALLOW));
+            jump(ops, BPF_JEQ, signal, left--, 0);
+    answer(ops, SECCOMP_RET_USER_NOTIF);
+    answer(ops, SECCOMP_RET_ALLOW);
 }
 
 static void add_lease_rule(program *ops)
 {
-    list_push(ops, JUMP(BPF_JEQ, SYS_fcntl, 0, 7));
-    list_push(ops, LOAD(args[1]));
-    list_push(ops, JUMP(BPF_JEQ, SET_DELEGATION, 3, 0));
-    list_push(ops, JUMP(BPF_JEQ, F_SETLEASE, 0, 3));
-    list_push(ops, LOAD(args[2]));
-    list_push(ops, JUMP(BPF_JEQ, F_WRLCK, 0, 1));
-    list_push(ops, ANSWER(SECCOMP_RET_ERRNO | EINVAL));
-    list_push(ops, LOAD(nr));
+    jump(ops, BPF_JEQ, SYS_fcntl, 0, 7);
+    load(ops, AT(args[1]));
+    jump(ops, BPF_JEQ, SET_DELEGATION, 3, 0);
+    jump(ops, BPF_JEQ, F_SETLEASE, 0, 3);
+    load(ops, AT(args[2]));
+    jump(ops, BPF_JEQ, F_WRLCK, 0, 1);
+    answer(ops, SECCOMP_RET_ERRNO | EINVAL);
+    load(ops, AT(nr));
 }
 
 struct sock_fprog traps_filter(const struct traps *traps, const struct sock_fprog *whole)
@@ -117,35 +104,30 @@ struct sock_fprog traps_filter(const struct traps *traps, const struct sock_fpro
 
     if (!traps->count)
         return (struct sock_fprog){0};
-    list_push(&ops, LOAD(arch));
-    list_push(&ops, JUMP(BPF_JEQ, filter_architecture, 1, 0));
-    list_push(&ops, ANSWER(SECCOMP_RET_KILL_PROCESS));
-    list_push(&ops, LOAD(nr));
-    for (size_t i = 0; i < traps->missing_count && i < COUNT(traps->missing); i++) {
-        list_push(&ops, JUMP(BPF_JEQ, traps->missing[i], 0, 1));
-        list_push(&ops, ANSWER(SECCOMP_RET_ERRNO | ENOSYS));
-    }
+    check_architecture(&ops);
+    load(&ops, AT(nr));
+    for (size_t i = 0; i < traps->missing_count && i < COUNT(traps->missing); i++)
+        answer_call(&ops, traps->missing[i], SECCOMP_RET_ERRNO | ENOSYS);
     if (traps->bars_write_leases)
         add_lease_rule(&ops);
     if (traps->untrapped_signals)
         add_trapped_signals(&ops, traps->untrapped_signals);
     for (size_t i = 0; i < traps->count; i++)
         add_trapped(&ops, &traps->calls[i]);
-    for (size_t i = 0; traps->traps_refusals && i < COUNT(untrapped_refusals); i++) {
-        list_push(&ops, JUMP(BPF_JEQ, untrapped_refusals[i], 0, 1));
-        list_push(&ops, ANSWER(SECCOMP_RET_ALLOW));
-    }
+    for (size_t i = 0; traps->traps_refusals && i < COUNT(untrapped_refusals); i++)
+        answer_call(&ops, untrapped_refusals[i], SECCOMP_RET_ALLOW);
     for (size_t i = 0; traps->traps_refusals && i < whole->len; i++) {
         struct sock_filter op = whole->filter[i];
         /* An errno of 0 is a pretended success. */
         bool refuses = op.code == (BPF_RET | BPF_K) &&
                        (op.k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ERRNO &&
                        op.k != SECCOMP_RET_ERRNO;
-        list_push(&ops, refuses ? ANSWER(SECCOMP_RET_USER_NOTIF) : op);
+        op.k = refuses ? SECCOMP_RET_USER_NOTIF : op.k;
+        list_push(&ops, op);
     }
     if (!traps->traps_refusals)
-        list_push(&ops, ANSWER(SECCOMP_RET_ALLOW));
-    return (struct sock_fprog){(unsigned short)ops.count, ops.items};
+        answer(&ops, SECCOMP_RET_ALLOW);
+    return finished(&ops);
 }
 
 struct sock_fprog traps_remaining_filter(const struct traps *traps, const struct sock_fprog *whole)
@@ -158,19 +140,19 @@ struct sock_fprog traps_remaining_filter(const struct traps *traps, const struct
      * The kernel says the same while our listener is open. Once it has closed, a listener of the
      * step's own could take the trapped calls, and let them through.
      */
-    list_push(&ops, LOAD(nr));
-    list_push(&ops, JUMP(BPF_JEQ, SYS_seccomp, 0, 3));
-    list_push(&ops, LOAD(args[1]));
-    list_push(&ops, JUMP(BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1));
-    list_push(&ops, ANSWER(SECCOMP_RET_ERRNO | EBUSY));
-    list_push(&ops, LOAD(nr));
+    load(&ops, AT(nr));
+    jump(&ops, BPF_JEQ, SYS_seccomp, 0, 3);
+    load(&ops, AT(args[1]));
+    jump(&ops, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1);
+    answer(&ops, SECCOMP_RET_ERRNO | EBUSY);
+    load(&ops, AT(nr));
     for (size_t i = 0; traps->traps_refusals && i < COUNT(untrapped_refusals); i++)
-        list_push(&ops, JUMP(BPF_JEQ, untrapped_refusals[i], COUNT(untrapped_refusals) - i, 0));
+        jump(&ops, BPF_JEQ, untrapped_refusals[i], COUNT(untrapped_refusals) - i, 0);
     if (traps->traps_refusals)
-        list_push(&ops, ANSWER(SECCOMP_RET_ALLOW));
+        answer(&ops, SECCOMP_RET_ALLOW);
     for (size_t i = 0; i < whole->len; i++)
         list_push(&ops, whole->filter[i]);
-    return (struct sock_fprog){(unsigned short)ops.count, ops.items};
+    return finished(&ops);
 }
 
 uint32_t seccomp_verdict(const struct sock_fprog *filter, int number, const uint64_t arguments[6])
@@ -199,7 +181,7 @@ uint32_t seccomp_verdict(const struct sock_fprog *filter, int number, const uint
 
 bool traps_are_available(void)
 {
-    struct sock_filter allow = ANSWER(SECCOMP_RET_ALLOW);
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     int status = -1;
 
     if (prctl(PR_GET_SECCOMP) == 0)
