@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define OPENING "{\"version\":1,\"log\":\"" /* of every line */
@@ -86,14 +85,14 @@ static int read_head(int fd, struct chain_head *head)
     const char *at = text, *end = text + sizeof text;
 
     errno = EINVAL;
-    return pread(fd, text, sizeof text, 0) == sizeof text && take_text(&at, end, "0") &&
-                   take_number(&at, end, &head->first) && take_text(&at, end, " 0") &&
-                   take_number(&at, end, &head->last) && take_text(&at, end, " 0") &&
-                   take_number(&at, end, &head->size) && take_text(&at, end, " 0") &&
-                   take_number(&at, end, &head->reserved) && take_text(&at, end, " ") &&
-                   take_hex(&at, end, head->hash, sizeof head->hash)
-               ? 0
-               : -1;
+    if (pread(fd, text, sizeof text, 0) != sizeof text)
+        return -1;
+    uint64_t *numbers[] = {&head->first, &head->last, &head->size, &head->reserved};
+    array_each (number, numbers, COUNT(numbers))
+        if (!take_text(&at, end, "0") || !take_number(&at, end, *number) ||
+            !take_text(&at, end, " "))
+            return -1;
+    return take_hex(&at, end, head->hash, sizeof head->hash) ? 0 : -1;
 }
 
 int chain_head_read(const char *id, struct chain_head *head)
@@ -285,7 +284,7 @@ static void collect(struct log_lines *lines, struct buffer *kept)
 /* Appends the denials of a file that is about to be deleted to those that the log keeps. */
 static int rotation_keep_denials(int oldest, const char *path)
 {
-    const char *name = arena_format("%s" CHAIN_KEPT_SUFFIX, path);
+    const char *name = chain_older_path(path, CHAIN_OLDER_FILES + 1);
     BUFFER(kept, (size_t)4 * CHAIN_ROTATE_BYTES);
     LOG_LINES(lines, oldest);
     struct stat status;
@@ -294,7 +293,7 @@ static int rotation_keep_denials(int oldest, const char *path)
     if (!kept.length)
         return 0;
     if (lstat(name, &status) == 0 && status.st_size >= CHAIN_ROTATE_BYTES &&
-        rename(name, arena_format("%s.1", name)) < 0)
+        rename(name, chain_older_path(path, CHAIN_OLDER_FILES + 2)) < 0)
         return -1;
     OWNED_FD fd = open_no_links(AT_FDCWD, name, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0600);
     if (fd < 0 || fstat(fd, &status) < 0)

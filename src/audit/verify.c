@@ -84,7 +84,7 @@ static int check_file(const struct log_files *log, const struct log_file *file,
                       struct chain_walk *walk, struct error *error)
 {
     LOG_LINES(lines, file->fd);
-    uint64_t number = 0, whole = 0;
+    uint64_t number = 0;
     int got;
 
     while ((got = log_files_next(file, &lines, error)) > 0) {
@@ -100,7 +100,6 @@ static int check_file(const struct log_files *log, const struct log_file *file,
             error_prefix(error, "%s:%" PRIu64 ": ", file->path, number);
             return fault;
         }
-        whole = log_lines_position(&lines);
         memcpy(walk->id, file->id, sizeof walk->id);
         if (walk->visit)
             walk->visit(walk, &lines);
@@ -108,7 +107,7 @@ static int check_file(const struct log_files *log, const struct log_file *file,
     if (got < 0)
         return error->code == EFBIG ? EXIT_NO : -1;
     walk->files++;
-    return check_end(file, whole, walk, error);
+    return check_end(file, log_lines_position(&lines), walk, error);
 }
 
 /* Whether the file that sbx last began is among these, or never got a whole line. */

@@ -2,11 +2,10 @@
 
 #include "util/buffer.h"
 #include "util/digest.h"
+#include "util/sorted.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdint.h>
-#include <string.h>
 
 enum {
     OLDEST_KERNEL = LINUX(5, 15),
@@ -34,11 +33,9 @@ enum barrier {
     BARRIERS,
 };
 
-#define DOCKER_OPTIONS(unmask)                                                       \
-    {                                                                                \
-        " --security-opt seccomp=unconfined", " --security-opt apparmor=unconfined", \
-            " --security-opt " unmask                                                \
-    }
+#define DOCKER_OPTIONS(unmask)                                                   \
+    " --security-opt seccomp=unconfined", " --security-opt apparmor=unconfined", \
+        " --security-opt " unmask
 
 /* Names the later barriers too, so that the container is made again only once. */
 static const char *container_advice(enum barrier first, const struct host_info *host)
@@ -48,9 +45,9 @@ static const char *container_advice(enum barrier first, const struct host_info *
     } engines[] = {
         [CONTAINER_UNKNOWN] = {"Lift that in the container or service that sbx runs in; for Docker,"
                                " with",
-                               DOCKER_OPTIONS("systempaths=unconfined")},
-        [CONTAINER_DOCKER] = {"Add to `docker run`:", DOCKER_OPTIONS("systempaths=unconfined")},
-        [CONTAINER_PODMAN] = {"Add to `podman run`:", DOCKER_OPTIONS("unmask=ALL")},
+                               {DOCKER_OPTIONS("systempaths=unconfined")}},
+        [CONTAINER_DOCKER] = {"Add to `docker run`:", {DOCKER_OPTIONS("systempaths=unconfined")}},
+        [CONTAINER_PODMAN] = {"Add to `podman run`:", {DOCKER_OPTIONS("unmask=ALL")}},
         [CONTAINER_KUBERNETES] = {"Set in the container's securityContext:",
                                   {" `seccompProfile: {type: Unconfined}`",
                                    " `appArmorProfile: {type: Unconfined}`",
@@ -96,10 +93,9 @@ static struct cure namespace_limit(const char *limit, const struct host_info *ho
 {
     const char *name = arena_format("user.max_%s_namespaces", limit);
 
-    list_each (zero, &host->zero_limits)
-        if (strcmp(*zero, limit) == 0)
-            return (struct cure){"namespaces-off", arena_format("The sysctl %s is 0", name), "Run",
-                                 set_sysctl(name, 16384)};
+    if (strings_have(&host->zero_limits, limit))
+        return (struct cure){"namespaces-off", arena_format("The sysctl %s is 0", name), "Run",
+                             set_sysctl(name, 16384)};
     return (struct cure){
         "namespaces-used-up",
         arena_format("The sysctl %s is used up, here or outside this container", name),

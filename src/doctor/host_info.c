@@ -14,9 +14,7 @@
 
 static char *content_of(const char *path)
 {
-    BUFFER(content, 8 << 20);
-
-    return arena_string(file_read(AT_FDCWD, path, &content) < 0 ? "" : buffer_string(&content));
+    return file_text(path, 8 << 20) ?: arena_string("");
 }
 
 static bool exists(const char *path)
@@ -94,7 +92,6 @@ static bool lacks_setfcap(void)
 
 void host_info_read(struct host_info *host)
 {
-    static const char *const namespaces[] = {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"};
     const char *restriction = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     struct utsname system = {0};
     char *rest;
@@ -118,7 +115,7 @@ void host_info_read(struct host_info *host)
         .lacks_proc = !exists("/proc/self/status"),
         .proc_mask = find_proc_mask(),
     };
-    for (size_t i = 0; i < COUNT(namespaces); i++)
-        if (*content_of(arena_format("/proc/sys/user/max_%s_namespaces", namespaces[i])) == '0')
-            list_push(&host->zero_limits, namespaces[i]);
+    each_word (name, "user mnt pid net ipc uts cgroup", " ")
+        if (*content_of(arena_format("/proc/sys/user/max_%s_namespaces", name)) == '0')
+            list_push(&host->zero_limits, name);
 }

@@ -374,16 +374,11 @@ static int attempt(const struct probe *probe, struct error *error)
         return fail_errno(error, "cannot wait for a child");
     if (status == 0)
         return 0;
-    if (WIFSIGNALED(status)) {
-        error_set(error, "the probe was killed: %s", strsignal(WTERMSIG(status)));
-        error->code = WTERMSIG(status) == SIGSYS ? ENOSYS : 0;
-        return -1;
-    }
-    const char *text = buffer_string(&said);
-    text += after_prefix(text, "sbx: ") ? 5 : 0;
-    error_set(error, "%.*s", length_of_cause(text), text);
-    error->code = WEXITSTATUS(status);
-    return -1;
+    if (WIFSIGNALED(status))
+        return fail_as(error, WTERMSIG(status) == SIGSYS ? ENOSYS : 0, "the probe was killed: %s",
+                       strsignal(WTERMSIG(status)));
+    const char *text = after_prefix(buffer_string(&said), "sbx: ") ?: buffer_string(&said);
+    return fail_as(error, WEXITSTATUS(status), "%.*s", length_of_cause(text), text);
 }
 
 static bool may_try(const struct probe *probe, const finding_list *earlier)

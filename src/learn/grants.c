@@ -15,7 +15,6 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -47,7 +46,7 @@ static int copy_file(const char *from, const struct stat *status, const char *to
     if (file_read(AT_FDCWD, from, &content) < 0 ||
         file_replace(AT_FDCWD, to, buffer_string(&content), content.length) < 0)
         return -1;
-    if (geteuid() == 0 && chown(to, status->st_uid, status->st_gid) < 0)
+    if (file_copy_owner(AT_FDCWD, to, status) < 0)
         return -1;
     return chmod(to, (status->st_mode & ACCESSPERMS) | S_IWUSR);
 }
@@ -412,7 +411,7 @@ const char *grants_profile(const struct starting_point *start, const grant_list 
         if (i == 0 || strcmp(keys[i].section, keys[i - 1].section) != 0)
             write_section(&lines, keys[i].section, &out);
     if (!out.full)
-        return arena_string(out.data);
+        return buffer_keep(&out);
     error_set(error, "out of memory for the profile");
     return NULL;
 }

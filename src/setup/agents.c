@@ -6,14 +6,14 @@
 #include "setup/work_trees.h"
 #include "util/confined.h"
 #include "util/digest.h"
+#include "util/dir.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/sorted.h"
 #include "util/words.h"
 
-#include <dirent.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -100,8 +100,7 @@ static void remove_hooks(json_t *groups)
     for (size_t i = json_array_size(groups); i--;) {
         json_t *hooks = json_object_get(json_array_get(groups, i), "hooks");
         for (size_t j = json_array_size(hooks); j--;) {
-            const json_t *command = json_object_get(json_array_get(hooks, j), "command");
-            if (!settings_name_launcher(json_string_value(command)))
+            if (!settings_name_launcher(member_text(json_array_get(hooks, j), "command")))
                 continue;
             json_array_remove(hooks, j);
             if (!json_array_size(hooks))
@@ -222,7 +221,7 @@ static const char *obstacle_gemini(const struct setup *setup)
                           ?: find(user, "hooksConfig", "enabled")))
         return "Gemini CLI's hooks are off (remove hooksConfig.enabled from its settings)";
     if (json_is_false(find(json_object_get(user, "security"), "folderTrust", "enabled")) ||
-        strcmp(getenv("GEMINI_CLI_TRUST_WORKSPACE") ?: "", "true") == 0 ||
+        strings_equal(getenv("GEMINI_CLI_TRUST_WORKSPACE"), "true") ||
         gemini_trusts(home, setup->workspace))
         return NULL;
     return "Gemini CLI ignores the settings of a folder that you have not trusted (start it here, "
@@ -279,18 +278,18 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
     return NULL;
 }
 
+#define WORKFLOW_SHELL \
+    "shell: env SBX_PROFILE=" GITHUB_PROFILE " SBX_BOX=ci sbx-sh -eo pipefail {0}"
+
 static const char workflow_defaults[] =
-    "defaults: # by `sbx setup github-actions`\n"
-    "  run:\n"
-    "    shell: env SBX_PROFILE=" GITHUB_PROFILE " SBX_BOX=ci sbx-sh -eo pipefail {0}\n";
+    "defaults: # by `sbx setup github-actions`\n  run:\n    " WORKFLOW_SHELL "\n";
 
 /* The first line that begins with `key`, after any of `indent`, and then has `separator`. */
 static const char *find_key(const char *text, const char *indent, const char *key, char separator)
 {
     for (const char *line = text; line; line = strchr(line, '\n'), line += line != NULL) {
-        const char *word = line + strspn(line, indent);
-        if (after_prefix(word, key) &&
-            word[strlen(key) + strspn(word + strlen(key), " \t")] == separator)
+        const char *rest = after_prefix(line + strspn(line, indent), key);
+        if (rest && *after_blanks(rest) == separator)
             return line;
     }
     return NULL;
@@ -392,21 +391,20 @@ static const char *obstacle_npm(const struct setup *setup)
 static int read_workflows(const char *workspace, edit_list *workflows, struct error *error)
 {
     const char *folder = path_join(workspace, ".github/workflows");
-    struct dirent **entries;
-    int count = scandir(folder, &entries, NULL, alphasort), result = 0;
+    OWNED_DIR dir = dir_open(folder);
+    string_list names = {0};
 
-    for (int i = 0; i < count; i++) {
-        const char *suffix = strrchr(entries[i]->d_name, '.') ?: "";
+    dir_names(dir, &names);
+    strings_sort(&names);
+    list_keep(name, &names, word_matches(*name, "*.yml *.yaml", 0));
+    list_each (name, &names) {
         struct edit edit;
-        if (result == 0 && (strcmp(suffix, ".yml") == 0 || strcmp(suffix, ".yaml") == 0) &&
-            (result = edit_open(path_join(folder, entries[i]->d_name), &edit, error)) == 0 &&
-            edit.old)
+        if (edit_open(path_join(folder, *name), &edit, error) < 0)
+            return -1;
+        if (edit.old)
             list_push(workflows, edit);
-        free(entries[i]);
     }
-    if (count >= 0)
-        free(entries);
-    return result;
+    return 0;
 }
 
 /* A workflow with `defaults` of its own, or a job on another system, is left to the user. */
@@ -461,10 +459,8 @@ static const char *obstacle_github(const struct setup *setup)
     list_each (edit, &workflows) {
         if (!strstr(edit->old, "sbx-sh"))
             return arena_format("%s has `defaults` of its own, or jobs for other systems, and was "
-                                "left alone (give its Linux jobs `%.*s`)",
-                                path_name(edit->path),
-                                (int)strcspn(strstr(workflow_defaults, "shell:"), "\n"),
-                                strstr(workflow_defaults, "shell:"));
+                                "left alone (give its Linux jobs `%s`)",
+                                path_name(edit->path), WORKFLOW_SHELL);
         const char *action;
         if (search_file(edit, find_action, &action, &error) < 0)
             return arena_string(error.text);

@@ -16,10 +16,8 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -109,10 +107,9 @@ static const char *without_snapshot(const char *string)
     static const char end[] = " 2>/dev/null || true && ";
     const char *found = strstr(string, end);
 
-    return found && fnmatch("source */shell-snapshots/*", arena_slice(string, found - string), 0) ==
-                        0
-               ? found + strlen(end)
-               : string;
+    if (found && !fnmatch("source */shell-snapshots/*", arena_slice(string, found - string), 0))
+        return found + strlen(end);
+    return string;
 }
 
 int caller_claude(const char **string, struct passthrough *passthrough, struct error *error)
@@ -295,13 +292,12 @@ static const char *record_name(const char *prefix, long pid)
 static void remove_stale_records(const char *folder, const char *prefix)
 {
     OWNED_DIR dir = dir_open(folder);
-    size_t length = strlen(prefix);
 
-    dir_each (entry, dir)
-        if (strncmp(entry->d_name, prefix, length) == 0 &&
-            strcmp(entry->d_name, record_name(prefix, strtol(entry->d_name + length, NULL, 10))) !=
-                0)
+    dir_each (entry, dir) {
+        const char *pid = after_prefix(entry->d_name, prefix);
+        if (pid && strcmp(entry->d_name, record_name(prefix, strtol(pid, NULL, 10))) != 0)
             unlinkat(dir->fd, entry->d_name, 0);
+    }
 }
 
 /* Returns what the caller's record says, which is `text` if it had none; or NULL and errno. */

@@ -9,13 +9,12 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/words.h"
 #include "util/written.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static const char *wiring_folder(const char *workspace)
@@ -108,7 +107,7 @@ static bool is_unguarded(const struct policy *policy, const char *folder)
 
 void wiring_guard_search_path(const char *workspace, struct policy *policy)
 {
-    for (char *rest = arena_string(getenv("PATH") ?: ""), *entry; (entry = strsep(&rest, ":"));) {
+    each_word (entry, getenv("PATH"), ":") {
         const char *folder = path_clean(path_join(workspace, entry));
         folder = path_under(folder, workspace) ? folder : resolve_loosely(folder);
         const char *name = path_under(folder, workspace);
@@ -141,11 +140,7 @@ static int make_folder(const char *place, const char *name)
     OWNED_FD file = open_no_links(folder, ".gitignore", O_WRONLY | O_CREAT | O_EXCL, 0666);
     if (file < 0 || fd_write_all(file, IGNORE_TEXT, strlen(IGNORE_TEXT)) < 0)
         return -1;
-    if (geteuid() != 0)
-        return 0;
-    if (fchown(file, owner.st_uid, owner.st_gid) < 0)
-        return -1;
-    return fchown(folder, owner.st_uid, owner.st_gid);
+    return file_copy_owner(file, "", &owner) ?: file_copy_owner(folder, "", &owner);
 }
 
 int agent_folder_make(const char *place, const char *name, struct error *error)

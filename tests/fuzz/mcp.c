@@ -66,14 +66,14 @@ static void check_capture(const char *bytes, size_t size, size_t most)
     uint64_t omitted = 0;
 
     capture_add(&capture, bytes, size);
-    OWNED_JSON text = capture_take(&capture, most, size % 2, &omitted);
+    json_auto_t *text = capture_take(&capture, most, size % 2, &omitted);
     if (!text || json_string_length(text) > 4 * most + 64 || omitted + capture.length > size ||
         size - omitted - capture.length > most)
         abort();
     capture_free(&capture);
 
     capture_add(&capture, bytes, size);
-    OWNED_JSON lines = capture_take_lines(&capture, most, true);
+    json_auto_t *lines = capture_take_lines(&capture, most, true);
     if (!lines || (capture.length < size && bytes[size - capture.length - 1] != '\n'))
         abort();
     capture_free(&capture);

@@ -3,9 +3,9 @@
 #include "serve/mcp/server.h"
 #include "util/digest.h"
 #include "util/escape.h"
+#include "util/words.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_CALLS = 32,
@@ -17,11 +17,10 @@ static size_t call_count;
 
 struct call *call_find(const json_t *id)
 {
-    struct call *call = LIST_FIRST(&calls);
-
-    while (call && !json_equal(call->id, id))
-        call = LIST_NEXT(call, link);
-    return call;
+    queue_each (call, &calls)
+        if (json_equal(call->id, id))
+            return call;
+    return NULL;
 }
 
 static json_t *text_result(const char *text, bool is_error)
@@ -128,6 +127,16 @@ bool call_flag(const struct call *call, const char *name)
     return json_is_true(json_object_get(call->arguments, name));
 }
 
+string_list call_texts(const struct call *call, const char *name)
+{
+    const json_t *list = json_object_get(call->arguments, name);
+    string_list texts = {0};
+
+    for (size_t i = 0; i < json_array_size(list); i++)
+        list_push(&texts, json_string_value(json_array_get(list, i)));
+    return texts;
+}
+
 static void job_changed(struct job *job)
 {
     struct call *call = job->owner;
@@ -160,23 +169,32 @@ static json_t *take_said(struct job *job)
 
 json_t *call_take_messages(struct job *job)
 {
-    OWNED_JSON text = take_said(job);
+    json_auto_t *text = take_said(job);
     json_t *lines = json_array();
 
-    for (char *rest = arena_string(json_string_value(text) ?: ""), *line;
-         (line = strsep(&rest, "\n"));)
-        if (*line)
-            json_array_append_new(lines, json_string(line));
+    each_word (line, json_string_value(text), "\n")
+        json_array_append_new(lines, json_string(line));
     return lines;
 }
 
 void call_refuse_for_job(struct call *call)
 {
-    OWNED_JSON printed = capture_take(&call->job->streams[JOB_STDERR].capture, MOST_MESSAGE_BYTES,
-                                      false, &(uint64_t){0});
-    OWNED_JSON said = take_said(call->job);
+    json_auto_t *printed = capture_take(&call->job->streams[JOB_STDERR].capture, MOST_MESSAGE_BYTES,
+                                        false, &(uint64_t){0});
+    json_auto_t *said = take_said(call->job);
     const char *text =
         arena_format("%s%s", json_string_value(printed) ?: "", json_string_value(said) ?: "");
 
     call_refuse(call, *text ? text : "the call was killed, or failed and gave no reason");
+}
+
+void call_answer(struct call *call, json_t *result)
+{
+    if (!job_succeeded(call->job)) {
+        json_decref(result);
+        call_refuse_for_job(call);
+        return;
+    }
+    json_object_set_new(result, "messages", call_take_messages(call->job));
+    call_return(call, result, false);
 }

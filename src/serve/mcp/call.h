@@ -26,6 +26,7 @@ const char *call_text(const struct call *call, const char *name);
 json_int_t call_number(const struct call *call, const char *name);
 const char *call_number_text(const struct call *call, const char *name);
 bool call_flag(const struct call *call, const char *name);
+string_list call_texts(const struct call *call, const char *name);
 
 /*
  * Makes a job, which may be NULL after an error, the call's own, and gives it all its input: a
@@ -40,6 +41,8 @@ void call_return_picture(struct call *call, json_t *result, const struct buffer 
 void call_refuse(struct call *call, const char *text);
 /* With what its job said. */
 void call_refuse_for_job(struct call *call);
+/* That if its job has failed, else `result` with the job's messages. */
+void call_answer(struct call *call, json_t *result);
 
 /* Takes sbx's lines from a job, as a list. */
 json_t *call_take_messages(struct job *job);

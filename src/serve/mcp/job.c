@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -290,7 +289,7 @@ void jobs_shut_down(void)
 {
     is_shutting_down = true;
     loop.done |= LIST_EMPTY(&running);
-    for (struct job *job = LIST_FIRST(&running); job; job = LIST_NEXT(job, link))
+    queue_each (job, &running)
         job_stop(job);
 }
 

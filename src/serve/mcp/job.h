@@ -7,8 +7,8 @@
 
 #include "serve/mcp/capture.h"
 #include "util/loop.h"
+#include "util/queue.h"
 
-#include <sys/queue.h>
 #include <sys/types.h>
 
 enum job_stream {

@@ -116,7 +116,7 @@ static void refuse_line(struct message_reader *reader, const json_error_t *error
 
     if (error)
         scan_for_id(&reader->scanner, line->data, line->length);
-    OWNED_JSON id = reader->scanner.id;
+    json_auto_t *id = reader->scanner.id;
     struct message message = {.id = valid_id(id)};
 
     reader->scanner = (struct id_scanner){0};
@@ -135,7 +135,7 @@ static void end_line(struct message_reader *reader)
     const int how = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL;
     const struct buffer *line = &reader->line;
     json_error_t error;
-    OWNED_JSON root = NULL;
+    json_auto_t *root = NULL;
 
     if (line->full)
         refuse_line(reader, NULL);

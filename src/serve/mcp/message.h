@@ -5,8 +5,6 @@
 
 #include <jansson.h>
 
-#define OWNED_JSON __attribute__((cleanup(json_decrefp))) json_t *
-
 enum {
     MESSAGE_MAX = 4 << 20,
 };

@@ -10,14 +10,13 @@
 #include <string.h>
 
 static struct scope fixed;
-static json_t *forks;
 
 int scope_set(const struct scope *given, struct error *error)
 {
     struct box box;
 
     fixed = *given;
-    forks = json_array();
+    fixed.forks = json_array();
     random_hex(fixed.owner, sizeof fixed.owner);
     undo_set_owner(fixed.owner);
     if (box_open(fixed.workspace.path, fixed.box, &box, error) < 0 && error->code != ENOENT)
@@ -25,8 +24,7 @@ int scope_set(const struct scope *given, struct error *error)
     if (box_check_name("box", fixed.box, error) < 0)
         return -1;
     box_unlock(&box);
-    /* Or a call would write to the project itself, once the user had removed the box or a fork.
-     */
+    /* Or a call would write to the project itself, once the user had removed the box or a fork. */
     fixed.policy = policy_narrow(
         given->policy, (struct narrowing){.stages_writes = box.staged, .inherits_nothing = true});
     fixed.workspace.cwd = fixed.workspace.path;
@@ -43,23 +41,13 @@ const char *scope_box(const char *name, struct error *error)
     if (!name || strcmp(name, fixed.box) == 0)
         return fixed.box;
     error_set(error, "'%.80s' is not a box that you can use. Yours: %s", name, fixed.box);
-    for (size_t i = 0; i < json_array_size(forks); i++) {
-        const char *fork = json_string_value(json_array_get(forks, i));
+    for (size_t i = 0; i < json_array_size(fixed.forks); i++) {
+        const char *fork = json_string_value(json_array_get(fixed.forks, i));
         if (strcmp(name, fork) == 0)
             return fork;
         error_append(error, ", %s", fork);
     }
     return NULL;
-}
-
-json_t *scope_forks(void)
-{
-    return forks;
-}
-
-void scope_add_fork(const char *name)
-{
-    json_array_append_new(forks, json_string(name));
 }
 
 static int run_step(const void *context, const struct job_ends *ends, struct error *error)

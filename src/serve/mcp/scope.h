@@ -9,15 +9,12 @@
 #include "policy.h"
 #include "serve/mcp/job.h"
 
-enum {
-    MOST_FORKS = 16,
-};
-
 struct scope {
     const struct policy *policy;
     struct workspace workspace;
     const char *box;
     const char *shell; /* that takes -c */
+    json_t *forks;     /* their names; the one part that grows */
     char owner[33];    /* random: marks the steps that this server may undo */
 };
 
@@ -27,8 +24,6 @@ const struct scope *scope(void);
 
 /* The main box for NULL, or a fork by its name. Any other name is an error, and gives NULL. */
 const char *scope_box(const char *name, struct error *error);
-json_t *scope_forks(void);
-void scope_add_fork(const char *name);
 
 struct step_options {
     const char *box;         /* from scope_box() */

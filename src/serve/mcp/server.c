@@ -6,7 +6,6 @@
 #include "util/say.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,7 +60,7 @@ static void send_line(const char *bytes, size_t length)
             bytes += sent;
             length -= sent;
         } else if (errno == EAGAIN || errno == EINTR) {
-            poll(&(struct pollfd){self.output, POLLOUT, 0}, 1, -1);
+            fd_is_ready(self.output, POLLOUT, -1);
         } else {
             fd_close(&self.output);
             shut_down();
@@ -97,7 +96,7 @@ static void send_if_complete(struct batch *batch)
 
 static struct batch *stop_awaiting(const json_t *id)
 {
-    for (struct batch *batch = LIST_FIRST(&self.batches); batch; batch = LIST_NEXT(batch, link))
+    queue_each (batch, &self.batches)
         for (size_t i = 0; i < json_array_size(batch->awaited); i++)
             if (json_array_get(batch->awaited, i) == id) {
                 json_array_remove(batch->awaited, i);
@@ -121,7 +120,7 @@ static bool batch_take(const json_t *id, json_t *response)
 
 static void respond(json_t *id, const char *key, json_t *value)
 {
-    OWNED_JSON response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
+    json_auto_t *response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
 
     /* The newest version's schema has no null id, against JSON-RPC. */
     if (!id && self.version == versions[0])
@@ -143,19 +142,19 @@ static void send_error(json_t *id, enum rpc_error code, const char *text)
 static void initialize(const struct message *request)
 {
     const char *asked = message_text(json_object_get(request->params, "protocolVersion"));
-    const char *version = versions[0];
 
     if (!asked) {
         send_error(request->id, RPC_INVALID_PARAMS, "`protocolVersion` must be a string");
         return;
     }
+    self.version = versions[0];
     for (size_t i = 0; i < COUNT(versions); i++)
         if (strcmp(asked, versions[i]) == 0)
-            version = versions[i];
-    self.version = version;
-    mcp_send_result(request->id, json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", version,
-                                           "capabilities", "tools", "serverInfo", "name", "sbx",
-                                           "version", SBX_VERSION, "instructions", INSTRUCTIONS));
+            self.version = versions[i];
+    mcp_send_result(request->id,
+                    json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", self.version,
+                              "capabilities", "tools", "serverInfo", "name", "sbx", "version",
+                              SBX_VERSION, "instructions", INSTRUCTIONS));
 }
 
 static void ping(const struct message *request)
@@ -325,7 +324,7 @@ static int run_first_step(struct error *error)
         return -1;
     jobs_loop()->done = false;
 
-    OWNED_JSON lines = call_take_messages(job);
+    json_auto_t *lines = call_take_messages(job);
     /* With no shell that it may run, the box is still of use to the file tools. */
     const int code = WIFEXITED(job->status) ? WEXITSTATUS(job->status) : EXIT_ERROR;
     const bool ran = code == 0 || code == EXIT_NOT_EXECUTABLE || code == EXIT_NOT_FOUND;

@@ -50,7 +50,7 @@ static json_t *field_json(const struct field *field)
 static json_t *schema_json(const struct field *fields, bool is_closed)
 {
     json_t *properties = json_object();
-    OWNED_JSON required = json_array();
+    json_auto_t *required = json_array();
 
     for (const struct field *field = from(fields); field; field = from(field + 1)) {
         json_object_set_new(properties, field->name, field_json(field));

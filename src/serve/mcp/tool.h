@@ -48,25 +48,20 @@ struct tool {
     int (*start)(struct call *call, struct error *error);
 };
 
-#define BOX_ARGUMENT                                                                            \
-    {                                                                                           \
-        "box", FIELD_TEXT, .description = "A name that `fork` returned. Default: the main box." \
-    }
-#define OUTPUT_ARGUMENT                                                                            \
-    {                                                                                              \
-        "max_output_bytes", FIELD_INTEGER,                                                         \
-            "Output beyond this is cut from the middle, so that its start and its end both show.", \
-            .least = 100, .most = 1000000, .usual = 20000                                          \
-    }
-#define OMITTED_RESULT                                                                  \
-    {                                                                                   \
-        "omitted_bytes", FIELD_INTEGER, "How much output was cut.", .is_required = true \
-    }
-#define MESSAGES_RESULT                                                             \
-    {                                                                               \
-        "messages", FIELD_TEXTS, "What the sandbox itself said: causes and cures.", \
-            .is_required = true                                                     \
-    }
+/* Fields that several tools have, to be written in braces. */
+#define PATHS_ARGUMENT    \
+    "paths", FIELD_TEXTS, \
+        .description = "Only these files and folders, from the project's root. Default: all."
+#define BOX_ARGUMENT \
+    "box", FIELD_TEXT, .description = "A name that `fork` returned. Default: the main box."
+#define OUTPUT_ARGUMENT                                                                        \
+    "max_output_bytes", FIELD_INTEGER,                                                         \
+        "Output beyond this is cut from the middle, so that its start and its end both show.", \
+        .least = 100, .most = 1000000, .usual = 20000
+#define OMITTED_RESULT \
+    "omitted_bytes", FIELD_INTEGER, "How much output was cut.", .is_required = true
+#define MESSAGES_RESULT \
+    "messages", FIELD_TEXTS, "What the sandbox itself said: causes and cures.", .is_required = true
 
 extern const struct tool tool_run, tool_read_file, tool_write_file, tool_list_files,
     tool_start_process, tool_read_process, tool_write_process, tool_stop_process,

@@ -16,6 +16,7 @@
 #define STAGED_ONLY " It needs a staged box."
 
 enum {
+    MOST_FORKS = 16,
     MOST_LISTED = 200,
 };
 
@@ -24,19 +25,17 @@ static size_t fork_count;
 
 static const struct field verb_results[] = {
     {"box", FIELD_TEXT, "The box's name.", .is_required = true},
-    MESSAGES_RESULT,
+    {MESSAGES_RESULT},
     {0},
 };
 
 static int open_staged(const struct call *call, struct box *box, struct error *error)
 {
-    const struct scope *given = scope();
-
-    if (box_open(given->workspace.path, call->box, box, error) < 0 && error->code != ENOENT)
+    if (box_open(scope()->workspace.path, call->box, box, error) < 0 && error->code != ENOENT)
         return -1;
     if (box->staged)
         return 0;
-    if (box->record || given->policy->workspace != WORKSPACE_STAGE)
+    if (box->record || scope()->policy->workspace != WORKSPACE_STAGE)
         return fail(error,
                     "box %s is not staged, so its writes go straight to the project (use "
                     "git, or ask the user to start `sbx mcp --stage` with a new box)",
@@ -68,19 +67,9 @@ static int start_verb(struct call *call,
     return call_await(call, job_start(&options, error), NULL, finish);
 }
 
-static void answer_verb(struct call *call, const char *box)
-{
-    if (job_succeeded(call->job))
-        call_return(call,
-                    json_pack("{ss so}", "box", box, "messages", call_take_messages(call->job)),
-                    false);
-    else
-        call_refuse_for_job(call);
-}
-
 static void finish_verb(struct call *call)
 {
-    answer_verb(call, call->box);
+    call_answer(call, json_pack("{ss}", "box", call->box));
 }
 
 /* A patch has both sides of each file, which the policy may keep from the model. */
@@ -106,14 +95,12 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
 
 static int print_diff(const struct call *call, struct box *box, struct error *error)
 {
-    const json_t *named = json_object_get(call->arguments, "paths");
     CHANGES(changes);
-    string_list paths = {0};
+    string_list paths = call_texts(call, "paths");
 
     /* They are only compared with the staged paths, and never opened. */
-    for (size_t i = 0; i < json_array_size(named); i++)
-        list_push(&paths, path_clean(path_join(box->workspace,
-                                               json_string_value(json_array_get(named, i)))));
+    list_each (path, &paths)
+        *path = path_clean(path_join(box->workspace, *path));
     entry_ignore_modes();
     if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
         return -1;
@@ -125,17 +112,10 @@ static int print_diff(const struct call *call, struct box *box, struct error *er
 static void finish_diff(struct call *call)
 {
     uint64_t omitted = 0;
-
-    if (!job_succeeded(call->job)) {
-        call_refuse_for_job(call);
-        return;
-    }
     json_t *diff = capture_take(&call->job->streams[JOB_STDOUT].capture,
                                 (size_t)call_number(call, "max_output_bytes"), false, &omitted);
-    call_return(call,
-                json_pack("{so sI so}", "diff", diff, "omitted_bytes", (json_int_t)omitted,
-                          "messages", call_take_messages(call->job)),
-                false);
+
+    call_answer(call, json_pack("{so sI}", "diff", diff, "omitted_bytes", (json_int_t)omitted));
 }
 
 static int start_diff(struct call *call, struct error *error)
@@ -150,17 +130,16 @@ const struct tool tool_diff = {
     "apply them, with `sbx box apply BOX`." STAGED_ONLY,
     TOOL_READS_ONLY,
     (const struct field[]){
-        {"paths", FIELD_TEXTS,
-         .description = "Only these files and folders, from the project's root. Default: all."},
+        {PATHS_ARGUMENT},
         {"stat", FIELD_BOOLEAN, .description = "A line for each file, in place of the patch."},
-        OUTPUT_ARGUMENT,
-        BOX_ARGUMENT,
+        {OUTPUT_ARGUMENT},
+        {BOX_ARGUMENT},
         {0},
     },
     (const struct field[]){
         {"diff", FIELD_TEXT, "Empty if nothing has changed.", .is_required = true},
-        OMITTED_RESULT,
-        MESSAGES_RESULT,
+        {OMITTED_RESULT},
+        {MESSAGES_RESULT},
         {0},
     },
     start_diff,
@@ -184,7 +163,7 @@ const struct tool tool_snapshot = {
     0,
     (const struct field[]){
         {"label", FIELD_TEXT, "One that the box has not used. " NAME_HELP, .is_required = true},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     verb_results,
@@ -209,7 +188,7 @@ const struct tool tool_rollback = {
     TOOL_DESTROYS | TOOL_IS_IDEMPOTENT,
     (const struct field[]){
         {"label", FIELD_TEXT, "As it was given to `snapshot`.", .is_required = true},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     verb_results,
@@ -230,10 +209,10 @@ static int make_fork(const struct call *call, struct box *box, struct error *err
 static void finish_fork(struct call *call)
 {
     if (job_succeeded(call->job))
-        scope_add_fork(fork_name(call));
+        json_array_append_new(scope()->forks, json_string(fork_name(call)));
     else
         fork_count--;
-    answer_verb(call, fork_name(call));
+    call_answer(call, json_pack("{ss}", "box", fork_name(call)));
 }
 
 static int start_fork(struct call *call, struct error *error)
@@ -258,7 +237,7 @@ const struct tool tool_fork = {
     0,
     (const struct field[]){
         {"name", FIELD_TEXT, "A short name for the attempt. " NAME_HELP, .is_required = true},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     verb_results,
@@ -269,7 +248,7 @@ static void finish_policy(struct call *call)
 {
     const struct buffer *text = &call->job->streams[JOB_STDOUT].capture.head;
     /* A step printed it, and an earlier one may have replaced `cat`. */
-    OWNED_JSON policy = confined_json_load(buffer_string(text), text->length, &(json_error_t){0});
+    json_auto_t *policy = confined_json_load(buffer_string(text), text->length, &(json_error_t){0});
     bool is_staged = call->box != scope()->box || scope()->policy->workspace == WORKSPACE_STAGE;
 
     if (!job_succeeded(call->job))
@@ -279,7 +258,7 @@ static void finish_policy(struct call *call)
     else
         call_return(call,
                     json_pack("{ss sb sO sO}", "box", call->box, "staged", is_staged, "forks",
-                              scope_forks(), "policy", policy),
+                              scope()->forks, "policy", policy),
                     false);
 }
 
@@ -300,7 +279,7 @@ const struct tool tool_policy = {
     "the allowed hosts and the limits. Use it to understand a failure that may be a denial. Only "
     "the user can change the policy.",
     TOOL_READS_ONLY,
-    (const struct field[]){BOX_ARGUMENT, {0}},
+    (const struct field[]){{BOX_ARGUMENT}, {0}},
     (const struct field[]){
         {"box", FIELD_TEXT, "The box's name.", .is_required = true},
         {"staged", FIELD_BOOLEAN, "Whether writes to the project wait for the user to apply them.",
@@ -312,12 +291,6 @@ const struct tool tool_policy = {
     },
     start_policy,
 };
-
-static void shorten(json_t *list)
-{
-    while (json_array_size(list) > MOST_LISTED)
-        json_array_remove(list, json_array_size(list) - 1);
-}
 
 /* So that they are not cut off. */
 static json_t *problems_first(const json_t *paths)
@@ -333,7 +306,7 @@ static json_t *problems_first(const json_t *paths)
     }
     json_array_extend(problems, others);
     json_decref(others);
-    shorten(problems);
+    run_shorten(problems, MOST_LISTED);
     return problems;
 }
 
@@ -342,33 +315,29 @@ static int undo_in_child(const void *context, const struct job_ends *ends, struc
 {
     const struct call *call = context;
     const struct scope *given = scope();
-    const json_t *named = json_object_get(call->arguments, "paths");
     const char *step = call_text(call, "step");
     const char *const argv[] = {"undo", step, NULL};
     struct undo_request request = {given->policy, &given->workspace,
                                    .choice = {.id = step, .owner = given->owner},
-                                   .argv = (char *const *)argv};
-    json_t *report = NULL;
+                                   .paths = call_texts(call, "paths"), .argv = (char *const *)argv};
+    json_auto_t *report = NULL;
 
-    for (size_t i = 0; i < json_array_size(named); i++) {
-        const char *path = json_string_value(json_array_get(named, i));
-        if (!path[0])
+    list_each (path, &request.paths) {
+        if (!**path)
             return fail(error,
                         "an empty path names nothing (leave out `paths` to mean everything)");
-        list_push(&request.paths, path_clean(path_join(given->workspace.path, path)));
+        *path = path_clean(path_join(given->workspace.path, *path));
     }
     if ((call_flag(call, "list") ? undo_list : undo_run)(&request, &report, error) < 0)
         return -1;
     const json_t *paths = json_object_get(report, "paths");
-    shorten(json_object_get(report, "steps"));
-    json_t *result =
+    run_shorten(json_object_get(report, "steps"), MOST_LISTED);
+    json_auto_t *result =
         json_pack("{sO so sI sb sb}", "steps", json_object_get(report, "steps"), "paths",
                   problems_first(paths), "path_count", (json_int_t)json_array_size(paths),
                   "written", json_is_true(json_object_get(report, "written")), "complete",
                   !json_is_false(json_object_get(report, "complete")));
     int written = json_dumpfd(result, ends->result, JSON_COMPACT);
-    json_decref(result);
-    json_decref(report);
     return written < 0 ? fail_errno(error, "cannot write the result") : 0;
 }
 
@@ -406,8 +375,7 @@ const struct tool tool_undo = {
     (const struct field[]){
         {"step", FIELD_TEXT,
          .description = "An id from `list`. Default: your latest that changed a file."},
-        {"paths", FIELD_TEXTS,
-         .description = "Only these files and folders, from the project's root. Default: all."},
+        {PATHS_ARGUMENT},
         {"list", FIELD_BOOLEAN, .description = "Only list your steps, the latest first."},
         {0},
     },
@@ -421,7 +389,7 @@ const struct tool tool_undo = {
         {"written", FIELD_BOOLEAN, "False after a conflict.", .is_required = true},
         {"complete", FIELD_BOOLEAN, "False if something could not be put back.",
          .is_required = true},
-        MESSAGES_RESULT,
+        {MESSAGES_RESULT},
         {0},
     },
     start_undo,

@@ -3,10 +3,10 @@
 
 #include "serve/mcp/keymap.h"
 #include "supervisor/box/screenshot.h"
+#include "util/words.h"
 
 #include <endian.h>
 #include <stdio.h>
-#include <string.h>
 
 #define SCRIPT_XDOTOOL                                                              \
     "command -v xdotool >/dev/null || { echo 'xdotool is missing (ask the user to " \
@@ -18,7 +18,7 @@ enum {
     MOST_KEYS = 100,
 };
 
-static const struct field input_results[] = {MESSAGES_RESULT, {0}};
+static const struct field input_results[] = {{MESSAGES_RESULT}, {0}};
 
 static int print_screenshot(const void *context, const struct job_ends *ends, struct error *error)
 {
@@ -65,11 +65,11 @@ const struct tool tool_screenshot = {
     "Shows the sandbox's display. It is black until you start a program on it with "
     "`start_process`. There is no window manager unless you start one.",
     TOOL_READS_ONLY | TOOL_NEEDS_DISPLAY,
-    (const struct field[]){BOX_ARGUMENT, {0}},
+    (const struct field[]){{BOX_ARGUMENT}, {0}},
     (const struct field[]){
         {"width", FIELD_INTEGER, "In pixels, which `click` counts in too.", .is_required = true},
         {"height", FIELD_INTEGER, "The same.", .is_required = true},
-        MESSAGES_RESULT,
+        {MESSAGES_RESULT},
         {0},
     },
     start_screenshot,
@@ -77,10 +77,14 @@ const struct tool tool_screenshot = {
 
 static void finish_input(struct call *call)
 {
-    if (job_succeeded(call->job))
-        call_return(call, json_pack("{so}", "messages", call_take_messages(call->job)), false);
-    else
-        call_refuse_for_job(call);
+    call_answer(call, json_object());
+}
+
+static int start_input(struct call *call, const char *const *argv, struct error *error)
+{
+    const struct step_options step = {.box = call->box, .argv = argv, .time_ms = SHORT_STEP_MS};
+
+    return call_await(call, scope_start_step(&step, error), NULL, finish_input);
 }
 
 /* In the order of X's numbers for them. */
@@ -99,11 +103,16 @@ static int start_click(struct call *call, struct error *error)
                     display->height);
     while (strcmp(buttons[button], call_text(call, "button") ?: buttons[0]) != 0)
         button++;
-    const char *arguments[] = {call_number_text(call, "x"), call_number_text(call, "y"),
-                               call_number_text(call, "count"), arena_format("%d", button + 1),
-                               NULL};
-    return call_await(call, run_start_script(call, "click", script, arguments, error), NULL,
-                      finish_input);
+    const char *argv[] = {"/bin/sh",
+                          "-c",
+                          script,
+                          "click",
+                          call_number_text(call, "x"),
+                          call_number_text(call, "y"),
+                          call_number_text(call, "count"),
+                          arena_format("%d", button + 1),
+                          NULL};
+    return start_input(call, argv, error);
 }
 
 const struct tool tool_click = {
@@ -118,7 +127,7 @@ const struct tool tool_click = {
         {"button", FIELD_TEXT, "Default: left.", .choices = buttons},
         {"count", FIELD_INTEGER, "2 for a double click; or notches of the wheel.", .least = 1,
          .most = 50, .usual = 1},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     input_results,
@@ -142,29 +151,24 @@ static int start_type(struct call *call, struct error *error)
                        "for key; do said=$(xdotool key -- \"$key\" 2>&1) && [ -z \"$said\" ] || "
                        "{ echo \"cannot press $key: $said\" >&2; exit 1; }; done";
     const char *text = call_text(call, "text") ?: "";
-    const json_t *keys = json_object_get(call->arguments, "keys");
-    string_list arguments = {0};
+    string_list keys = call_texts(call, "keys"), argv = {0};
 
-    if (!*text && !json_array_size(keys))
+    if (!*text && !keys.count)
         return fail(error, "give `text`, `keys` or both");
-    if (strlen(text) > MOST_TYPED || json_array_size(keys) > MOST_KEYS)
+    if (strlen(text) > MOST_TYPED || keys.count > MOST_KEYS)
         return fail(error, "a call types at most %d bytes of text and %d keys", MOST_TYPED,
                     MOST_KEYS);
     const char *keymap = keymap_for(text, error);
     if (!keymap)
         return -1;
-    list_push(&arguments, text);
-    list_push(&arguments, keymap);
-    for (size_t i = 0; i < json_array_size(keys); i++) {
-        const char *key = json_string_value(json_array_get(keys, i));
-        if (!is_key(key))
+    list_each (key, &keys)
+        if (!is_key(*key))
             return fail(error, "'%.40s' is no key: write X's names, as in Return or ctrl+minus",
-                        key);
-        list_push(&arguments, key);
-    }
-    list_push(&arguments, NULL);
-    return call_await(call, run_start_script(call, "type", script, arguments.items, error), NULL,
-                      finish_input);
+                        *key);
+    strings_push(&argv, "/bin/sh", "-c", script, "type", text, keymap);
+    list_append(&argv, &keys);
+    list_push(&argv, NULL);
+    return start_input(call, argv.items, error);
 }
 
 const struct tool tool_type = {
@@ -178,7 +182,7 @@ const struct tool tool_type = {
         {"keys", FIELD_TEXTS,
          .description = "X's names of keys, with + for those held together: Return, Tab, Escape, "
                         "BackSpace, Down, F5, ctrl+l, ctrl+shift+t."},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     input_results,

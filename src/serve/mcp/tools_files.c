@@ -6,10 +6,11 @@
 
 #include "util/digest.h"
 #include "util/escape.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <nettle/base64.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define PATH_HELP "Absolute, from the project's root, or from ~."
 
@@ -30,7 +31,7 @@ static struct job *start_operation(const struct call *call, const char *const *a
 
 static bool wants_base64(const struct call *call)
 {
-    return strcmp(call_text(call, "encoding") ?: "", "base64") == 0;
+    return strings_equal(call_text(call, "encoding"), "base64");
 }
 
 static void finish_read(struct call *call)
@@ -82,7 +83,7 @@ const struct tool tool_read_file = {
         {"max_bytes", FIELD_INTEGER, "The most to read.", .least = 4, .most = 1000000,
          .usual = 50000},
         {"encoding", FIELD_TEXT, "With base64, text comes that way too.", .choices = encodings},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     (const struct field[]){
@@ -100,23 +101,16 @@ static void finish_write(struct call *call)
 {
     json_int_t length = (json_int_t)json_string_length(json_object_get(call->arguments, "content"));
 
-    if (job_succeeded(call->job))
-        call_return(call,
-                    json_pack("{sI so}", "bytes_written", length, "messages",
-                              call_take_messages(call->job)),
-                    false);
-    else
-        call_refuse_for_job(call);
+    call_answer(call, json_pack("{sI}", "bytes_written", length));
 }
 
 static int decode_base64(json_t *content, struct error *error)
 {
-    size_t length = json_string_length(content), decoded;
-    uint8_t *bytes = arena_alloc(BASE64_DECODE_LENGTH(length) + 1);
+    size_t length = json_string_length(content), decoded = BASE64_DECODE_LENGTH(length);
+    uint8_t *bytes = arena_alloc(decoded + 1);
     struct base64_decode_ctx state;
 
     base64_decode_init(&state);
-    decoded = BASE64_DECODE_LENGTH(length);
     if (!base64_decode_update(&state, &decoded, bytes, length, json_string_value(content)) ||
         !base64_decode_final(&state))
         return fail(error, "`content` is not valid base64");
@@ -148,12 +142,12 @@ const struct tool tool_write_file = {
         {"content", FIELD_DATA, "Exactly what to write: no newline is added.", .is_required = true},
         {"encoding", FIELD_TEXT, "Of `content`. Default: utf-8.", .choices = encodings},
         {"append", FIELD_BOOLEAN, .description = "Add to the end of the file. Default: false."},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     (const struct field[]){
         {"bytes_written", FIELD_INTEGER, "The length of the content.", .is_required = true},
-        MESSAGES_RESULT,
+        {MESSAGES_RESULT},
         {0},
     },
     start_write,
@@ -218,10 +212,8 @@ static void finish_list(struct call *call)
     }
     size_t shown = all.count < MOST_ENTRIES ? all.count : MOST_ENTRIES;
     json_t *entries = json_array();
-    if (shown) {
-        qsort(all.items, all.count, sizeof *all.items, by_depth_then_path);
-        qsort(all.items, shown, sizeof *all.items, by_path);
-    }
+    list_sort(&all, by_depth_then_path);
+    array_sort(all.items, shown, sizeof *all.items, by_path);
     for (size_t i = 0; i < shown; i++)
         json_array_append_new(entries, listed_json(&all.items[i]));
     bool is_whole = shown == all.count && output->length <= CAPTURE_MAX && job_succeeded(call->job);
@@ -246,7 +238,7 @@ const struct tool tool_list_files = {
     (const struct field[]){
         {"path", FIELD_TEXT, .description = PATH_HELP " Default: the project's root."},
         {"depth", FIELD_INTEGER, "How many levels to list.", .least = 1, .most = 32, .usual = 1},
-        BOX_ARGUMENT,
+        {BOX_ARGUMENT},
         {0},
     },
     (const struct field[]){

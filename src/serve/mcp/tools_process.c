@@ -4,25 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PROCESS_ARGUMENT                                                       \
-    {                                                                          \
-        "process", FIELD_INTEGER, "The number that `start_process` returned.", \
-            .is_required = true, .least = 1, .most = 1LL << 52                 \
-    }
-#define WAIT_ARGUMENT                                                                             \
-    {                                                                                             \
-        "wait_ms", FIELD_INTEGER,                                                                 \
-            "Wait up to this long for output. The call returns sooner when the process ends, or " \
-            "prints "                                                                             \
-            "and then pauses.",                                                                   \
-            .most = 600000, .usual = 1000                                                         \
-    }
-#define UNTIL_ARGUMENT                                                                      \
-    {                                                                                       \
-        "until_exit", FIELD_BOOLEAN,                                                        \
-            .description =                                                                  \
-                "Wait through pauses, for the end or for all of `wait_ms`. Default: false." \
-    }
+#define PROCESS_ARGUMENT                                                   \
+    "process", FIELD_INTEGER, "The number that `start_process` returned.", \
+        .is_required = true, .least = 1, .most = 1LL << 52
+#define WAIT_ARGUMENT                                                                         \
+    "wait_ms", FIELD_INTEGER,                                                                 \
+        "Wait up to this long for output. The call returns sooner when the process ends, or " \
+        "prints and then pauses.",                                                            \
+        .most = 600000, .usual = 1000
+#define UNTIL_ARGUMENT           \
+    "until_exit", FIELD_BOOLEAN, \
+        .description = "Wait through pauses, for the end or for all of `wait_ms`. Default: false."
 
 enum {
     MOST_PROCESSES = 32,
@@ -51,7 +43,7 @@ static const struct field process_results[] = {
      "What it printed on either stream since the last call, with \\xNN for bytes that are not "
      "text.",
      .is_required = true},
-    OMITTED_RESULT,
+    {OMITTED_RESULT},
     {.more = ending_results},
 };
 
@@ -202,8 +194,8 @@ const struct tool tool_start_process = {
     "box reach its ports on localhost. Do not end the command with `&`.",
     TOOL_DESTROYS | TOOL_REACHES_OUT,
     (const struct field[]){
-        COMMAND_ARGUMENT,
-        CWD_ARGUMENT,
+        {COMMAND_ARGUMENT},
+        {CWD_ARGUMENT},
         {"terminal", FIELD_BOOLEAN,
          .description =
              "Give it a pseudo-terminal, with TERM=dumb, in place of pipes. Use it for a "
@@ -213,9 +205,9 @@ const struct tool tool_start_process = {
         {"timeout_seconds", FIELD_INTEGER,
          "Stop it after this long. Default: the user's time limit, if there is one.", .least = 1,
          .most = 86400},
-        WAIT_ARGUMENT,
-        OUTPUT_ARGUMENT,
-        BOX_ARGUMENT,
+        {WAIT_ARGUMENT},
+        {OUTPUT_ARGUMENT},
+        {BOX_ARGUMENT},
         {0},
     },
     process_results,
@@ -235,7 +227,8 @@ const struct tool tool_read_process = {
     "Returns what a background process has printed since the last call about it, and whether it "
     "still runs. To wait for a build to finish, set `until_exit` and a long `wait_ms`.",
     TOOL_READS_ONLY,
-    (const struct field[]){PROCESS_ARGUMENT, WAIT_ARGUMENT, UNTIL_ARGUMENT, OUTPUT_ARGUMENT, {0}},
+    (const struct field[]){
+        {PROCESS_ARGUMENT}, {WAIT_ARGUMENT}, {UNTIL_ARGUMENT}, {OUTPUT_ARGUMENT}, {0}},
     process_results,
     read_process,
 };
@@ -260,13 +253,13 @@ const struct tool tool_write_process = {
     "line with \\n. On a terminal the input is typed, so it is echoed, and \\u0003 is Ctrl-C.",
     TOOL_DESTROYS | TOOL_REACHES_OUT,
     (const struct field[]){
-        PROCESS_ARGUMENT,
+        {PROCESS_ARGUMENT},
         {"input", FIELD_DATA, "Exactly what to send: no newline is added.", .is_required = true},
         {"end_input", FIELD_BOOLEAN,
          .description = "Then close its input; on a terminal, type Ctrl-D. Default: false."},
-        WAIT_ARGUMENT,
-        UNTIL_ARGUMENT,
-        OUTPUT_ARGUMENT,
+        {WAIT_ARGUMENT},
+        {UNTIL_ARGUMENT},
+        {OUTPUT_ARGUMENT},
         {0},
     },
     process_results,
@@ -289,7 +282,7 @@ const struct tool tool_stop_process = {
     "Ends a background process and everything that it started: SIGTERM (SIGHUP on a terminal), and "
     "SIGKILL 1.5 seconds later. Returns its last output and how it ended.",
     TOOL_DESTROYS | TOOL_IS_IDEMPOTENT,
-    (const struct field[]){PROCESS_ARGUMENT, OUTPUT_ARGUMENT, {0}},
+    (const struct field[]){{PROCESS_ARGUMENT}, {OUTPUT_ARGUMENT}, {0}},
     process_results,
     stop_process,
 };

@@ -6,7 +6,7 @@
 
 enum {
     RUN_MS = 120000,
-    SHORTENED_LIST = 100,
+    MOST_LISTED = 100,
 };
 
 const struct field ending_results[] = {
@@ -33,15 +33,15 @@ const struct field ending_results[] = {
      .may_be_null = true},
     {"omitted_entries", FIELD_INTEGER,
      .description = "How many of `denials` and `held` were cut, if they were very long."},
-    MESSAGES_RESULT,
+    {MESSAGES_RESULT},
     {0},
 };
 
-static size_t shorten(json_t *list)
+size_t run_shorten(json_t *list, size_t most)
 {
     size_t length = json_array_size(list);
 
-    while (json_array_size(list) > SHORTENED_LIST)
+    while (json_array_size(list) > most)
         json_array_remove(list, json_array_size(list) - 1);
     return length - json_array_size(list);
 }
@@ -57,8 +57,8 @@ static json_t *read_outcome(const struct job *job)
             WIFSIGNALED(job->status) ? json_integer(WTERMSIG(job->status)) : json_null(), "stopped",
             "error", "the step was ended before it could report", "denials", "held");
     if (text->length > CAPTURE_MAX) {
-        size_t cut = shorten(json_object_get(outcome, "denials")) +
-                     shorten(json_object_get(outcome, "held"));
+        size_t cut = run_shorten(json_object_get(outcome, "denials"), MOST_LISTED) +
+                     run_shorten(json_object_get(outcome, "held"), MOST_LISTED);
         json_object_set_new(outcome, "omitted_entries", json_integer((json_int_t)cut));
     }
     return outcome;
@@ -66,7 +66,7 @@ static json_t *read_outcome(const struct job *job)
 
 bool run_add_ending(struct job *job, json_t *result)
 {
-    OWNED_JSON outcome = read_outcome(job);
+    json_auto_t *outcome = read_outcome(job);
     int status = job->status;
 
     for (const struct field *field = ending_results; field->name; field++)
@@ -105,22 +105,6 @@ struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                             error);
 }
 
-struct job *run_start_script(const struct call *call, const char *name, const char *script,
-                             const char *const *arguments, struct error *error)
-{
-    const char *first[] = {"/bin/sh", "-c", script, name};
-    string_list argv = {0};
-
-    for (size_t i = 0; i < COUNT(first); i++)
-        list_push(&argv, first[i]);
-    for (; *arguments; arguments++)
-        list_push(&argv, *arguments);
-    list_push(&argv, NULL);
-    return scope_start_step(
-        &(struct step_options){.box = call->box, .argv = argv.items, .time_ms = SHORT_STEP_MS},
-        error);
-}
-
 static void finish_run(struct call *call)
 {
     struct job *job = call->job;
@@ -152,21 +136,21 @@ const struct tool tool_run = {
     "not. For a server, a long build or an interactive program, use `start_process`.",
     TOOL_DESTROYS | TOOL_REACHES_OUT,
     (const struct field[]){
-        COMMAND_ARGUMENT,
-        CWD_ARGUMENT,
+        {COMMAND_ARGUMENT},
+        {CWD_ARGUMENT},
         {"stdin", FIELD_DATA, .description = "The command's whole input. Default: none."},
         {"timeout_seconds", FIELD_INTEGER,
          "Stop it after this long. Default: 120, or the user's time limit if that is shorter.",
          .least = 1, .most = 86400},
-        OUTPUT_ARGUMENT,
-        BOX_ARGUMENT,
+        {OUTPUT_ARGUMENT},
+        {BOX_ARGUMENT},
         {0},
     },
     (const struct field[]){
         {"stdout", FIELD_TEXT, "Its output, with \\xNN for bytes that are not text.",
          .is_required = true},
         {"stderr", FIELD_TEXT, "The same for its standard error.", .is_required = true},
-        OMITTED_RESULT,
+        {OMITTED_RESULT},
         {.more = ending_results},
     },
     start_run,

@@ -7,18 +7,12 @@ enum {
     SHORT_STEP_MS = 60000, /* the time limit of a step that a tool itself needs */
 };
 
-#define COMMAND_ARGUMENT                                                         \
-    {                                                                            \
-        "command", FIELD_TEXT, "A command line for bash (sh if there is none).", \
-            .is_required = true                                                  \
-    }
-#define CWD_ARGUMENT                                                                            \
-    {                                                                                           \
-        "cwd", FIELD_TEXT,                                                                      \
-            .description =                                                                      \
-                "The folder to run in: absolute, from the project's root, or from ~. Default: " \
-                "the project's root."                                                           \
-    }
+#define COMMAND_ARGUMENT \
+    "command", FIELD_TEXT, "A command line for bash (sh if there is none).", .is_required = true
+#define CWD_ARGUMENT                                                                          \
+    "cwd", FIELD_TEXT,                                                                        \
+        .description = "The folder to run in: absolute, from the project's root, or from ~. " \
+                       "Default: the project's root."
 
 /* How a step ended. */
 extern const struct field ending_results[];
@@ -28,6 +22,5 @@ bool run_add_ending(struct job *job, json_t *result);
 /* Starts a call's `command`, in its `cwd`, within its `timeout_seconds` or else `usual_ms`. */
 struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                               const struct job_options *streams, struct error *error);
-/* Starts a script of sbx's own in the call's box. `arguments` ends with NULL. */
-struct job *run_start_script(const struct call *call, const char *name, const char *script,
-                             const char *const *arguments, struct error *error);
+/* Cuts a list to its first `most` items, and returns how many it lost. */
+size_t run_shorten(json_t *list, size_t most);
