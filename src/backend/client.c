@@ -285,14 +285,6 @@ static int relay_terminal(struct executor_client *self, struct exec_options opti
     return 0;
 }
 
-static bool is_same_file(int fd, const struct stat *other)
-{
-    struct stat status;
-
-    return fstat(fd, &status) == 0 && status.st_dev == other->st_dev &&
-           status.st_ino == other->st_ino;
-}
-
 /* gVisor would write at an offset of its own, and the caller shares the file's. */
 static int relay_file(struct executor_client *self, const struct exec_spec *exec,
                       struct exec_descriptor *descriptor, const struct stat *file, int flags)
@@ -301,7 +293,8 @@ static int relay_file(struct executor_client *self, const struct exec_spec *exec
     uint32_t number = TERMINAL_STREAM + 1;
 
     /* One stream for each file, so that after 2>&1 the two keep their order. */
-    while (streams[number].connection && !is_same_file(streams[number].watch.fd, file))
+    while (streams[number].connection &&
+           !fds_have_same_file(streams[number].watch.fd, descriptor->source))
         number++;
     descriptor->via = VIA_STREAM;
     descriptor->stream = number;

@@ -3,6 +3,7 @@
 #include "backend/gvisor/gvisor.h"
 #include "backend/namespace/namespace.h"
 #include "policy/describe.h"
+#include "util/words.h"
 
 #include <string.h>
 
@@ -29,20 +30,20 @@ const struct backend_feature backend_features[] = {
 
 /* The keys that work on every back end. */
 _Static_assert(ISOLATIONS == 2, "decide for the new back end on each key in this file");
-static const char *const common_keys[] = {
+static const char common_keys[] =
     /* Settled before there is a sandbox. */
-    "include", "reset", "version", "isolation", "pass", "set", "drop", "log", "on-deny", "enforce",
+    "include reset version isolation pass set drop log on-deny enforce "
     /* In the spec. */
-    "workspace", "read", "write", "bind", "bind-write", "hide", "unhide", "mask", "unmask",
-    "mask-depth", "guard", "unguard", "scratch", "cache", "toolchains", "state", "seed", "login",
-    "tmp", "rootfs", "user",
+    "workspace read write bind bind-write hide unhide mask unmask "
+    "mask-depth guard unguard scratch cache toolchains state seed login "
+    "tmp rootfs user "
     /* The proxy's. */
-    "allow", "deny", "mute", "registry", "request", "ask", "ask-time", "upstream", "publish",
-    "rate", "upload", "download", "from", "host", "expires",
+    "allow deny mute registry request ask ask-time upstream publish "
+    "rate upload download from host expires "
     /* Watched by the supervisor. */
-    "time", "cpu", "memory", "cores", "disk", "output", "lifetime",
+    "time cpu memory cores disk output lifetime "
     /* In the exec spec. */
-    "processes", "open-files", "file-size", "deny-syscall", "allow-syscall", "display"};
+    "processes open-files file-size deny-syscall allow-syscall display";
 
 static const struct backend_feature *feature_of(const struct key *key)
 {
@@ -54,10 +55,7 @@ static const struct backend_feature *feature_of(const struct key *key)
 
 bool features_know_key(const struct key *key)
 {
-    for (size_t i = 0; i < COUNT(common_keys); i++)
-        if (strcmp(common_keys[i], key->name) == 0)
-            return true;
-    return feature_of(key);
+    return word_is_among(key->name, common_keys) || feature_of(key);
 }
 
 const char *features_why_not(const char *key, enum isolation isolation)

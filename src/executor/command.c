@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <linux/seccomp.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -30,8 +31,8 @@ static int lower_limit(int resource, struct rlimit wanted)
 
     if (getrlimit(resource, &now) < 0)
         return -1;
-    now.rlim_max = wanted.rlim_max < now.rlim_max ? wanted.rlim_max : now.rlim_max;
-    now.rlim_cur = wanted.rlim_cur < now.rlim_max ? wanted.rlim_cur : now.rlim_max;
+    now.rlim_max = MIN(wanted.rlim_max, now.rlim_max);
+    now.rlim_cur = MIN(wanted.rlim_cur, now.rlim_max);
     return setrlimit(resource, &now);
 }
 
@@ -133,7 +134,7 @@ static int restrict_self(const struct command *command, int socket, struct error
     const struct exec_spec *exec = command->exec;
     const struct executor_setup *setup = command->setup;
 
-    if (setup->confine && setup->confine(setup->context, exec, error) < 0)
+    if (setup->confine && setup->confine(exec, error) < 0)
         return -1;
     if (programs_confine(exec, error) < 0)
         return -1;

@@ -300,8 +300,7 @@ static int open_session(int32_t id, const struct channel_fds *fds)
     if (fds->count != 1)
         return fail(&self.error, "a step came without its socket");
     /* One Landlock domain for all, or no step could signal or inspect another's processes. */
-    if (setup->confine && !self.is_confined &&
-        setup->confine(setup->context, NULL, &self.error) < 0)
+    if (setup->confine && !self.is_confined && setup->confine(NULL, &self.error) < 0)
         executor_refuse(fds->items[0], &self.error);
     self.is_confined = setup->confine;
 
@@ -489,7 +488,7 @@ static int begin(void)
     struct channel_fds *fds = self.setup.ready_fds;
     sigset_t children;
 
-    if (report(FRAME_READY, (struct executor_status){.number = getpid()}, fds) < 0)
+    if (report(FRAME_READY, (struct executor_status){.number = self.processes.executor}, fds) < 0)
         return fail_errno(&self.error, "the sandbox cannot reach sbx");
     if (fd_close_others(0, (int[]){self.setup.socket, self.setup.kept_fd}, 2) < 0)
         return fail_errno(&self.error, "cannot close the sandbox's descriptors");
@@ -507,14 +506,17 @@ static int begin(void)
 
 void executor_serve(const struct executor_setup *setup)
 {
+    const pid_t pid = getpid();
+
     self = (struct executor){
         .setup = *setup,
         .connection = connection_new(setup->socket, EXECUTOR_PROTOCOL, PACK_LIMIT),
         .child_events.ready = child_has_changed,
+        .processes.executor = pid,
         .processes.traces = setup->traces,
         .processes.are_gvisor = setup->helper,
         .terminal = -1,
-        .is_session = getpid() != 1,
+        .is_session = pid != 1,
     };
     if (setup->helper)
         list_push(&self.processes.own, (struct own_child){.pid = setup->helper});

@@ -27,8 +27,7 @@ struct executor_setup {
      * Applies the back end's own restrictions, or is NULL. It is called in a command's process, or
      * with `exec` NULL in the executor itself, once, for all the sessions that it forks.
      */
-    int (*confine)(const void *context, const struct exec_spec *exec, struct error *error);
-    const void *context;
+    int (*confine)(const struct exec_spec *exec, struct error *error);
     /* Opens the static program, for a file operation. Returns -1 and errno. */
     int (*open_program)(void);
 };

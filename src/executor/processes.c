@@ -69,13 +69,12 @@ static int list_all(const struct processes *self, struct process_list *list)
 /* Marks this process's descendants, less the `own` children and theirs. Returns a count or -1. */
 static int list_others(const struct processes *self, struct process_list *list)
 {
-    const pid_t executor = getpid();
     int count = 0;
 
     if (list_all(self, list) < 0)
         return -1;
     list_each (process, list)
-        process->is_marked = process->parent == executor && !find_own(self, process->pid);
+        process->is_marked = process->parent == self->executor && !find_own(self, process->pid);
     process_list_spread_marks(list);
     list_each (process, list)
         count += process->is_marked;
@@ -106,7 +105,7 @@ static void signal_others(const struct processes *self, int signal)
 
 void processes_signal(const struct processes *self, int signal)
 {
-    if (getpid() == 1)
+    if (self->executor == 1)
         kill(-1, signal);
     else
         signal_others(self, signal);
@@ -144,7 +143,7 @@ static bool halt_stub(const struct process *stub)
     bool is_still = true;
     char status[2048];
 
-    for (const struct dirent *thread; threads && (thread = dir_next(threads));) {
+    dir_each (thread, threads) {
         proc_read(threads->fd, thread->d_name, "status", status, sizeof status);
         if (!strstr(status, "\nState:\tR") || !proc_field(status, "TracerPid:"))
             continue;

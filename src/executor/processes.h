@@ -14,6 +14,7 @@ struct own_child {
 };
 
 struct processes {
+    pid_t executor;
     bool traces;     /* see executor/tracer.h */
     bool are_gvisor; /* they are those of gVisor, and the steps run within them */
     LIST(struct own_child) own;

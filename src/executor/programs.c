@@ -35,7 +35,7 @@ static const char *find_program(const char *name)
 static void add_chain(string_list *chain, const char *name, int depth)
 {
     const char *path = name[0] && depth <= MOST_INTERPRETERS ? find_program(name) : NULL;
-    OWNED_FD file = path ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
+    OWNED_FD file = path ? open(path, READ_FLAGS | O_CLOEXEC) : -1;
     char head[EXECUTABLE_HEAD], loader[PATH_MAX] = "";
     ssize_t length = file < 0 ? 0 : read(file, head, sizeof head);
     struct executable found;

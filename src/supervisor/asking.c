@@ -2,6 +2,7 @@
 
 #include "policy/load.h"
 #include "policy/quantity.h"
+#include "supervisor/supervisor.h"
 #include "supervisor/terminal/prompt.h"
 #include "util/digest.h"
 #include "util/dir.h"
@@ -119,7 +120,7 @@ int approval_sockets_ask(const struct pending_request *request, pending_replies 
 
     if (!folder)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", sockets_folder());
-    for (struct dirent *entry; (entry = dir_next(folder));)
+    dir_each (entry, folder)
         ask_one(folder->fd, entry->d_name, request, replies);
     return 0;
 }
@@ -306,19 +307,19 @@ static void on_network_gone(struct ipc *ipc)
     asking_stop(OWNER_OF(ipc, struct asking, network));
 }
 
-static void describe_step(struct pending_reply *open, const struct asking_options *options)
+static void describe_step(struct pending_reply *open, const struct step *step)
 {
-    const char *command = options->argv[0];
+    const char *command = step->request->argv[0];
 
-    for (char *const *word = options->argv + 1; *word && strlen(command) < sizeof open->command;
-         word++)
+    for (char *const *word = step->request->argv + 1;
+         *word && strlen(command) < sizeof open->command; word++)
         command = arena_format("%s %s", command, *word);
     snprintf(open->command, sizeof open->command, "%s", command);
-    snprintf(open->step, sizeof open->step, "%s", options->step);
-    snprintf(open->workspace, sizeof open->workspace, "%s", options->workspace);
+    snprintf(open->step, sizeof open->step, "%s", step->outcome.id);
+    snprintf(open->workspace, sizeof open->workspace, "%s", step->request->workspace->path);
 }
 
-static int connect_to_network(struct asking *self, const struct asking_options *options)
+static int connect_to_network(struct asking *self, const struct step *step)
 {
     const struct approval_reply terms = {.patience_ms = self->patience_ms};
     int ends[2];
@@ -327,30 +328,34 @@ static int connect_to_network(struct asking *self, const struct asking_options *
         return -1;
     if (ipc_open(&self->network, ends[0]) < 0)
         return -1;
-    return options->add_approver(options->context, ends[1]);
+    return step->box ? box_client_add_approver(step->box, ends[1])
+                     : egress_add_approver(step->services->egress, ends[1]);
 }
 
-struct asking *asking_start(const struct asking_options *options, struct error *error)
+struct asking *asking_start(const struct step *step, struct loop *loop, struct terminal *terminal,
+                            struct error *error)
 {
-    const struct limit *limit = &options->policy->limits[LIMIT_ASK];
+    const struct limit *limit = &step->policy->limits[LIMIT_ASK];
     struct asking *self = arena_alloc(sizeof *self);
     const uint64_t patience_ms = limit->origin.file ? limit->value : DEFAULT_PATIENCE_MS;
 
     *self = (struct asking){
-        .loop = options->loop,
-        .network = {.loop = options->loop,
+        .loop = loop,
+        .network = {.loop = loop,
                     .incoming_size = sizeof(struct approval_request),
                     .received = on_request,
                     .broken = on_network_gone},
-        .prompt = {.terminal = options->terminal, .answered = on_typed, .withdrawn = on_withdrawn},
+        .prompt = {.terminal = step->request->is_unattended ? NULL : terminal,
+                   .answered = on_typed,
+                   .withdrawn = on_withdrawn},
         .retry.expired = present_questions,
         .patience_ms = patience_ms,
         .patience = patience_ms ? quantity_format(QUANTITY_TIME, patience_ms) : NULL,
     };
-    describe_step(&self->open, options);
-    if (options->terminal)
+    describe_step(&self->open, step);
+    if (self->prompt.terminal)
         prompt_open(&self->prompt);
-    if (connect_to_network(self, options) < 0) {
+    if (connect_to_network(self, step) < 0) {
         error_set_errno(error, "cannot set up --ask");
         ipc_close(&self->network);
         return NULL;

@@ -7,6 +7,7 @@
 #include "util/glob.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,20 +15,11 @@
 
 #define WORD_ENDS " \t\r\n;&|()<>`\"'"
 
-/* Lists of words, each between spaces. */
-static const char always[] = " git npx pnpx bunx yarn ";
-static const char managers[] = " npm pnpm bun deno pip pip3 uv poetry pdm pipenv composer bundle "
-                               "mise pre-commit prek lefthook hk husky ";
-static const char verbs[] = " install i ci add sync update up upgrade rebuild require "
-                            "init create create-project dlx exec use prepare ";
-
-static bool is_listed(const char *list, const char *word, size_t length)
-{
-    for (const char *at = list; length && (at = memmem(at, strlen(at), word, length)); at++)
-        if (at > list && at[-1] == ' ' && at[length] == ' ')
-            return true;
-    return false;
-}
+static const char always[] = "git npx pnpx bunx yarn";
+static const char managers[] = "npm pnpm bun deno pip pip3 uv poetry pdm pipenv composer bundle "
+                               "mise pre-commit prek lefthook hk husky";
+static const char verbs[] = "install i ci add sync update up upgrade rebuild require "
+                            "init create create-project dlx exec use prepare";
 
 /*
  * Git, and package managers when they install or scaffold, change guarded files in their everyday
@@ -36,17 +28,14 @@ static bool is_listed(const char *list, const char *word, size_t length)
 static bool runs_git_or_installer(char *const *argv)
 {
     bool has_manager = false;
+    ARENA_SCOPE;
 
     for (; *argv; argv++) {
-        for (const char *word = *argv; *(word += strspn(word, WORD_ENDS));) {
-            const char *end = word + strcspn(word, WORD_ENDS);
-            const char *slash = memrchr(word, '/', end - word), *name = slash ? slash + 1 : word;
-            if (is_listed(always, name, end - name))
+        each_word (word, *argv, WORD_ENDS) {
+            const char *slash = strrchr(word, '/'), *name = slash ? slash + 1 : word;
+            if (word_is_among(name, always) || (has_manager && word_is_among(word, verbs)))
                 return true;
-            if (has_manager && is_listed(verbs, word, end - word))
-                return true;
-            has_manager |= is_listed(managers, name, end - name);
-            word = end;
+            has_manager |= word_is_among(name, managers);
         }
     }
     return false;

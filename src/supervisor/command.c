@@ -175,7 +175,7 @@ int command_start_display(struct sandbox *sandbox, struct sock_fprog filter,
     for (int count = 0; sent == 0 && byte != '\n'; count++) {
         if (count > DISPLAY_MOST_DIGITS)
             return fail(error, "Xvfb did not name its display");
-        if (poll(&(struct pollfd){ready_end, POLLIN, 0}, 1, DISPLAY_PATIENCE_S * 1000) <= 0)
+        if (!fd_is_ready(ready_end, POLLIN, DISPLAY_PATIENCE_S * 1000))
             return fail(error, "Xvfb was not ready within %d s", DISPLAY_PATIENCE_S);
         if (read(ready_end, &byte, 1) != 1)
             return explain_display_failure(sandbox, output_end, error);

@@ -112,43 +112,33 @@ static int open_read_only(int place, int flags)
 /* A mount can be copied only in its own namespace, so the file is found again by its name. */
 static int open_in_new_namespace(int fd, int flags)
 {
-    char path[PATH_MAX] = "";
-    struct stat given, found;
+    const char *path = link_read(AT_FDCWD, fd_path(fd).text);
 
-    if (readlink(fd_path(fd).text, path, sizeof path - 1) < 0 || fstat(fd, &given) < 0)
-        return -1;
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+    if (!path || unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
         return -1;
     OWNED_FD place = open(path, O_PATH | O_CLOEXEC);
-    if (place < 0 || fstat(place, &found) < 0)
+    if (place < 0)
         return -1;
-    if (found.st_dev != given.st_dev || found.st_ino != given.st_ino) {
-        errno = ENOENT;
-        return -1;
-    }
-    return open_read_only(place, flags);
+    errno = ENOENT;
+    return fds_have_same_file(place, fd) ? open_read_only(place, flags) : -1;
 }
 
 static int open_through_child(int fd, int flags)
 {
     struct channel_fds fds = {0};
-    int ends[2], problem = EINTR;
+    int problem = EINTR;
+    OWNED_FD channel = -1;
+    const pid_t child = channel_fork(&channel);
 
-    if (channel_open(ends) < 0)
-        return -1;
-    OWNED_FD ours = ends[0];
-    OWNED_FD theirs = ends[1];
-    pid_t child = fork();
     if (child < 0)
         return -1;
     if (child == 0) {
         int copy = open_in_new_namespace(fd, flags);
         problem = copy < 0 ? errno : 0;
-        channel_send(theirs, &problem, sizeof problem, &(struct channel_fds){{copy}, copy >= 0});
+        channel_send(channel, &problem, sizeof problem, &(struct channel_fds){{copy}, copy >= 0});
         _exit(0);
     }
-    fd_close(&theirs);
-    if (channel_receive(ours, &problem, sizeof problem, &fds) < 0)
+    if (channel_receive(channel, &problem, sizeof problem, &fds) < 0)
         problem = errno;
     waitpid(child, NULL, 0);
     errno = problem ?: EMFILE;

@@ -13,6 +13,7 @@
 
 enum {
     MOST_PIDS = 4000000,
+    MOST_CPUS = 8192,
     CORE = 1000,
     OTHER_STEPS = 4096, /* processes in a box that are not this step's */
 };
@@ -57,12 +58,21 @@ static unsigned whole_cores(uint64_t thousandths)
     return (unsigned)((thousandths + CORE - 1) / CORE);
 }
 
+/* For `cores` without a cgroup: some of the caller's CPUs, different from run to run. */
 static int choose_cores(const struct policy *policy, struct sandbox_limits *limits,
                         struct error *error)
 {
-    limits->cpus_size =
-        affinity_choose(whole_cores(policy->limits[LIMIT_CORES].value), &limits->cpus);
-    return limits->cpus_size ? 0 : fail_errno(error, "cannot choose the step's cores");
+    const unsigned count = whole_cores(policy->limits[LIMIT_CORES].value);
+    const size_t size = limits->cpus_size = CPU_ALLOC_SIZE(MOST_CPUS);
+    cpu_set_t *set = limits->cpus = arena_alloc(size);
+
+    if (sched_getaffinity(0, size, set) < 0)
+        return fail_errno(error, "cannot choose the step's cores");
+    unsigned all = CPU_COUNT_S(size, set), first = (unsigned)getpid() * 2654435761U / 65536 % all;
+    for (unsigned cpu = 0, rank = 0; cpu < MOST_CPUS; cpu++)
+        if (CPU_ISSET_S(cpu, size, set) && (rank++ + first) % all >= count)
+            CPU_CLR_S(cpu, size, set);
+    return 0;
 }
 
 int enforcement_plan_box(const struct policy *policy, const struct spec *spec,

@@ -88,18 +88,11 @@ static void drop_granted_files(const struct spec *spec, struct leftovers *leftov
 {
     char path[PATH_MAX];
 
-    list_each (mount, &spec->mounts) {
-        if (!mount->copy)
-            continue;
-        size_t count = 0;
-        list_each (file, &leftovers->files) {
-            bool is_granted = S_ISREG((*file)->mode) && leftover_path(*file, path) &&
-                              strcmp(path, mount->path) == 0;
-            if (!is_granted)
-                leftovers->files.items[count++] = *file;
-        }
-        leftovers->files.count = count;
-    }
+    list_each (mount, &spec->mounts)
+        if (mount->copy)
+            list_keep(file, &leftovers->files,
+                      !S_ISREG((*file)->mode) || !leftover_path(*file, path) ||
+                          strcmp(path, mount->path) != 0);
 }
 
 /* Before the scan, whose own changes would look like the step's. */

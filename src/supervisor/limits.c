@@ -24,7 +24,6 @@ enum {
     PEAK_ALLOWANCE_US = 50000,
     PEAK_US_A_MS = 3,
     STALE_MS = 10000,
-    MOST_CPUS = 8192,
 };
 
 static uint64_t clock_us(void)
@@ -79,8 +78,8 @@ static bool read_usage(struct limit_watch *watch, const struct process_list *bef
     cpu_account_update(&poller->cpu, before, now);
     poller->counters = counters;
     poller->threads = 0;
-    for (size_t i = 0; i < now->count; i++)
-        poller->threads += now->items[i].threads;
+    list_each (process, now)
+        poller->threads += process->threads;
     used[LIMIT_PROCESSES] = poller->threads;
     if (poller->limits[LIMIT_DISK])
         used[LIMIT_DISK] = watch->orphans_disk + usage_disk_bytes(poller->sources.proc, now);
@@ -89,8 +88,8 @@ static bool read_usage(struct limit_watch *watch, const struct process_list *bef
 
 static bool has_vanishing_children(const struct process_list *processes)
 {
-    for (size_t i = 0; i < processes->count; i++)
-        if (processes->items[i].ignores_children)
+    list_each (process, processes)
+        if (process->ignores_children)
             return true;
     return false;
 }
@@ -149,6 +148,18 @@ static bool may_rest(struct limit_watch *watch)
     return true;
 }
 
+/* Returns whether a limit has been passed. */
+static bool report_excess(struct limit_watch *watch, const uint64_t used[LIMIT_KINDS])
+{
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (watch->poller.limits[kind] && used[kind] > watch->poller.limits[kind]) {
+            watch->reached(watch, kind);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void sample(struct limit_watch *watch)
 {
     struct poller *poller = &watch->poller;
@@ -169,12 +180,8 @@ static void sample(struct limit_watch *watch)
     if (poller->limits[LIMIT_MEMORY] || watch->wants_peak)
         used[LIMIT_MEMORY] = watch_memory(poller, now);
 
-    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        if (poller->limits[kind] && used[kind] > poller->limits[kind]) {
-            watch->reached(watch, kind);
-            return;
-        }
-    }
+    if (report_excess(watch, used))
+        return;
     uint64_t pause_ms = safe_pause_ms(watch, used, is_busy);
     /* The time of such children is lost unless they are seen alive. */
     if (poller->limits[LIMIT_CPU] && !watch->cgroup && has_vanishing_children(now))
@@ -282,12 +289,7 @@ void limits_take_report(struct limit_watch *watch, const struct usage *usage)
     poller->reports++;
     poller->cpu_ms = usage->cpu_ms;
     poller->memory_peak = MAX(usage->memory, poller->memory_peak);
-    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        if (poller->limits[kind] && used[kind] > poller->limits[kind]) {
-            watch->reached(watch, kind);
-            return;
-        }
-    }
+    report_excess(watch, used);
 }
 
 /* A paused box sends no reports either, so only silence from a sandbox that is at work counts. */
@@ -395,18 +397,4 @@ enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome
     if (limits[LIMIT_DISK].value && watch->orphans_disk > limits[LIMIT_DISK].value)
         return LIMIT_DISK;
     return limits[LIMIT_CPU].value && outcome->cpu_ms > limits[LIMIT_CPU].value ? LIMIT_CPU : kind;
-}
-
-size_t affinity_choose(unsigned count, cpu_set_t **set)
-{
-    const size_t size = CPU_ALLOC_SIZE(MOST_CPUS);
-
-    *set = arena_alloc(size);
-    if (sched_getaffinity(0, size, *set) < 0)
-        return 0;
-    unsigned all = CPU_COUNT_S(size, *set), first = (unsigned)getpid() * 2654435761U / 65536 % all;
-    for (unsigned cpu = 0, rank = 0; cpu < MOST_CPUS; cpu++)
-        if (CPU_ISSET_S(cpu, size, *set) && (rank++ + first) % all >= count)
-            CPU_CLR_S(cpu, size, *set);
-    return size;
 }

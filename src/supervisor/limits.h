@@ -68,9 +68,3 @@ const char *limit_key(enum limit_kind kind);
 const char *limit_reached_text(const struct policy *policy, enum limit_kind kind);
 /* Says "WHAT: TEXT", and logs it. `key` is what --result has under `stopped`. */
 void limit_announce(const char *what, const char *key, const char *text);
-
-/*
- * For `cores` without a cgroup: some of the caller's CPUs, different from run to run. Returns the
- * size of `*set`, or 0 and errno.
- */
-size_t affinity_choose(unsigned count, cpu_set_t **set);

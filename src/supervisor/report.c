@@ -62,7 +62,7 @@ static int open_descriptor(int fd, struct result_file *file)
 /* What an earlier step left under the name, a link perhaps, is replaced, not opened. */
 static int open_afresh(const char *path)
 {
-    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(path), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(AT_FDCWD, path_parent(path));
 
     if (folder < 0 || (unlinkat(folder, path_name(path), 0) < 0 && errno != ENOENT))
         return -1;
@@ -263,8 +263,8 @@ static void add_policy(json_t *members, const struct policy *policy)
     size_t room = MOST_LIST_BYTES;
 
     list_each (setting, &settings) {
-        buffer_add(&text, setting->key->name, strlen(setting->key->name) + 1);
-        buffer_add(&text, setting->value, strlen(setting->value) + 1);
+        buffer_add_field(&text, setting->key->name);
+        buffer_add_field(&text, setting->value);
         /* A command's arguments may hold a secret too. */
         const char *end = setting->subject ? " " : "";
         int shown = (int)strcspn(setting->value, setting->key->type == KEY_ASSIGN ? "=" : end);
@@ -343,7 +343,7 @@ int record_start(const struct step_request *request, struct error *error)
     json_t *command = json_array();
     list_each (word, &shown) {
         add_word(command, *word, &room);
-        buffer_add(&words, *word, strlen(*word) + 1);
+        buffer_add_field(&words, *word);
     }
     json_t *members =
         json_pack("{so so so so ss si}", "command", command, "workspace",

@@ -13,25 +13,13 @@
 #include "supervisor/supervisor.h"
 #include "util/cleanup.h"
 #include "util/digest.h"
+#include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/written.h"
 
 #include <unistd.h>
-
-/* A step, with the storage that it points to. */
-struct life {
-    struct step step;
-    uint64_t started_ms;
-    struct result_file result;
-    struct plan_inputs inputs;
-    bool wants_checked_writes;
-    struct spec spec;
-    struct services services;
-    struct box_client box;
-    reopened_file_list reopened;
-};
 
 /* The folders in which a step, or a stranger's repository, may have left anything. */
 static string_list unsafe_folders(const struct step *step)
@@ -58,35 +46,34 @@ static void make_own_folders(const string_list *unsafe)
             folder_make(config);
 }
 
-static int open_result(struct life *life, const string_list *unsafe, struct error *error)
+static int open_result(struct step *step, const string_list *unsafe, struct error *error)
 {
-    const struct step_request *request = life->step.request;
+    const struct step_request *request = step->request;
     const char *cwd = request->workspace ? request->workspace->cwd : "/";
 
-    if (result_open(request->result_path, cwd, unsafe, &life->result, error) < 0)
+    if (result_open(request->result_path, cwd, unsafe, &step->result, error) < 0)
         return -1;
-    life->step.outcome.result_fd = life->result.fd;
-    if (life->result.path)
-        list_push(&life->inputs.own_files.guarded, life->result.path);
+    step->outcome.result_fd = step->result.fd;
+    if (step->result.path)
+        list_push(&step->inputs.own_files.guarded, step->result.path);
     return 0;
 }
 
 /* --result and the audit log, which also take the cause of a refusal from here on. */
-static int open_reports(struct life *life, struct error *error)
+static int open_reports(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
     const string_list unsafe = unsafe_folders(step);
 
     make_own_folders(&unsafe);
-    if (open_result(life, &unsafe, error) < 0)
+    if (open_result(step, &unsafe, error) < 0)
         return -1;
-    return record_open(step->policy, &unsafe, step->outcome.id, &life->inputs.own_files.hidden,
+    return record_open(step->policy, &unsafe, step->outcome.id, &step->inputs.own_files.hidden,
                        error);
 }
 
-static int check_policy(struct life *life, struct error *error)
+static int check_policy(struct step *step, struct error *error)
 {
-    const struct policy *policy = life->step.policy;
+    const struct policy *policy = step->policy;
 
     if (command_check_programs(policy, error) < 0)
         return -1;
@@ -94,142 +81,123 @@ static int check_policy(struct life *life, struct error *error)
 }
 
 /* The text of $SBX_POLICY. */
-static int summarise(struct life *life, struct error *error)
+static int summarise(struct step *step, struct error *error)
 {
-    const struct policy *policy = life->step.policy;
-    const struct summary summary = {&life->spec,    policy,
-                                    policy->limits, life->step.request->workspace->path,
-                                    NULL,           policy->ask};
+    const struct policy *policy = step->policy;
+    const struct summary summary = {
+        &step->own_spec, policy, policy->limits, step->request->workspace->path, NULL, policy->ask};
     BUFFER(text, SUMMARY_MAX);
 
     summary_write(&summary, &text);
     if (text.full)
         return fail(error, "out of memory for $SBX_POLICY");
-    list_push(&life->services.sandbox.files,
-              (struct generated_file){life->spec.summary_path, arena_string(text.data)});
+    list_push(&step->own_services.sandbox.files,
+              (struct generated_file){step->own_spec.summary_path, arena_string(text.data)});
     return 0;
 }
 
-static int plan_sandbox(struct life *life, struct error *error)
+static int plan_sandbox(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
     const struct policy *policy = step->policy;
     const struct workspace *workspace = step->request->workspace;
 
-    life->wants_checked_writes = auto_checked_is_wanted(policy, workspace, step->request->argv);
-    life->inputs.chose_checked = life->wants_checked_writes && auto_checked_is_possible(policy);
-    if (inspection_begin(policy, workspace->refused ? NULL : workspace->path, &life->inputs,
+    step->wants_checked_writes = auto_checked_is_wanted(policy, workspace, step->request->argv);
+    step->inputs.chose_checked = step->wants_checked_writes && auto_checked_is_possible(policy);
+    if (inspection_begin(policy, workspace->refused ? NULL : workspace->path, &step->inputs,
                          error) < 0)
         return -1;
-    if (plan_build(policy, workspace, &life->inputs, &life->spec, error) < 0)
+    if (plan_build(policy, workspace, &step->inputs, &step->own_spec, error) < 0)
         return -1;
     step->backend = backends[policy->isolation];
-    step->spec = &life->spec;
-    step->services = &life->services;
+    step->spec = &step->own_spec;
+    step->services = &step->own_services;
     step->services->sandbox = (struct sandbox){
         .backend = step->backend, .policy = policy, .spec = step->spec, .box_lock = -1};
-    list_each (file, &life->spec.masked)
+    list_each (file, &step->own_spec.masked)
         mask_notice_add(&step->outcome, workspace, file);
     if (services_prepare_host(step->spec, workspace, error) < 0)
         return -1;
-    return summarise(life, error);
+    return summarise(step, error);
 }
 
 /* The box's daemon has planned its sandbox, or does so now. */
-static int join_box(struct life *life, struct error *error)
+static int join_box(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
     const struct step_request *request = step->request;
 
-    step->box = &life->box;
-    step->spec = &life->box.welcome.spec;
-    if (box_client_join(step->box, request->box, step->policy, request->workspace, &life->inputs,
+    step->box = &step->own_box;
+    step->spec = &step->own_box.welcome.spec;
+    if (box_client_join(step->box, request->box, step->policy, request->workspace, &step->inputs,
                         &step->outcome, error) < 0)
         return -1;
-    const enum isolation isolation = life->box.welcome.isolation;
+    const enum isolation isolation = step->own_box.welcome.isolation;
     step->backend = backends[isolation];
     if (isolation != step->policy->isolation && features_check(step->policy, isolation, error) < 0)
         return -1;
-    life->wants_checked_writes =
-        step->policy->workspace == WORKSPACE_WRITE && !life->box.box.staged;
+    step->wants_checked_writes =
+        step->policy->workspace == WORKSPACE_WRITE && !step->own_box.box.staged;
     if (step->policy->display.width && !step->spec->has_display)
         return fail(error, "box %s is live with no display (run `sbx box stop %s` first)",
                     request->box, request->box);
     return display_check_step(step->policy, step->spec, true, error);
 }
 
-static int find_sandbox(struct life *life, struct error *error)
+static int find_sandbox(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
-
-    if ((step->request->box ? join_box : plan_sandbox)(life, error) < 0)
+    if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
     step->outcome.is_checked = step->spec->is_checked;
-    if (life->wants_checked_writes && !step->spec->is_checked)
+    if (step->wants_checked_writes && !step->spec->is_checked)
         step->outcome.why_unchecked = auto_checked_explain(step->policy, step->request->workspace);
     return 0;
 }
 
-static bool is_same_file(int one, int other)
+static int choose_descriptors(struct step *step, struct error *error)
 {
-    struct stat a, b;
-
-    return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
-static int choose_descriptors(struct life *life, struct error *error)
-{
-    struct step *step = &life->step;
-
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (descriptors_add(&step->exec, step->spec, fd, error) < 0)
             return -1;
     list_each (fd, &step->request->kept_fds) {
         if (*fd <= STDERR_FILENO)
             continue;
-        if (is_same_file(*fd, life->result.fd))
+        if (fds_have_same_file(*fd, step->result.fd))
             return fail(error, "--keep-fd %d would let the step forge --result (use another)", *fd);
         if (descriptors_add(&step->exec, step->spec, *fd, error) < 0)
             return -1;
     }
-    return descriptors_reopen(&step->exec, step->spec, &life->reopened, error);
+    return descriptors_reopen(&step->exec, step->spec, &step->reopened, error);
 }
 
-static int plan_limits(struct life *life, struct error *error)
+static int plan_limits(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
-
     if (enforcement_plan(step, error) < 0)
         return -1;
-    life->services.sandbox.limits = step->enforcement.sandbox;
+    step->own_services.sandbox.limits = step->enforcement.sandbox;
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         step->outcome.enforced[kind] = enforcer_name(step->enforcement.by[kind]);
     return 0;
 }
 
-static int build_environment(struct life *life, struct error *error)
+static int build_environment(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
     string_list proxy = {0};
 
-    if (inspection_conceal(step->policy, &life->inputs.placeholders, error) < 0)
+    if (inspection_conceal(step->policy, &step->inputs.placeholders, error) < 0)
         return -1;
     inspection_check_command(step->request->argv);
     netns_proxy_variables(step->box ? step->box->welcome.proxied : proxied_loopback(step->policy),
                           &proxy);
     step->exec.environment =
-        environment_build(step->policy, step->spec, &proxy, &life->inputs.placeholders);
+        environment_build(step->policy, step->spec, &proxy, &step->inputs.placeholders);
     return certificates_point_variables(&step->exec.environment, step->spec,
                                         step->box ? step->box->handles[HANDLE_ROOT] : -1,
-                                        &life->services.sandbox.files, error);
+                                        &step->own_services.sandbox.files, error);
 }
 
 /* In a box, a step's own system calls and programs can only narrow the box's. */
-static int build_command(struct life *life, struct error *error)
+static int build_command(struct step *step, struct error *error)
 {
-    struct step *step = &life->step;
-    const struct welcome *box = &life->box.welcome;
+    const struct welcome *box = &step->own_box.welcome;
     struct filter_rules rules = {.as_root = step->spec->is_root, .nested = step->spec->nested};
 
     list_append(&rules.syscalls, &box->syscalls);
@@ -249,16 +217,9 @@ static int build_command(struct life *life, struct error *error)
     return 0;
 }
 
-static int run_command(struct life *life, struct error *error)
+static void release(struct step *step)
 {
-    return supervise(&life->step, error);
-}
-
-static void release(struct life *life)
-{
-    struct step *step = &life->step;
-
-    descriptors_return_offsets(&life->reopened);
+    descriptors_return_offsets(&step->reopened);
     if (step->box)
         box_client_leave(step->box, ENDING_UNHEARD);
     /* A cgroup can be removed only once it is empty. */
@@ -269,15 +230,14 @@ static void release(struct life *life)
 }
 
 /* Says and records how the step ended. Returns the exit code. */
-static int finish(struct life *life)
+static int finish(struct step *step)
 {
-    struct step *step = &life->step;
     const struct outcome *outcome = &step->outcome;
     /* A caller may take EXIT_ERROR as leave to run the command again. */
     int failure = outcome->has_run ? EXIT_NO : EXIT_ERROR;
     struct error error;
 
-    step->outcome.wall_ms = clock_ms() - life->started_ms;
+    step->outcome.wall_ms = clock_ms() - step->started_ms;
     mask_notice_at_end(outcome, step->request->workspace, step->box);
     if (outcome->error)
         say_error("%s", outcome->error);
@@ -288,7 +248,7 @@ static int finish(struct life *life)
     if (step->services)
         services_reap(step->services);
     cleanup_reap();
-    if (result_write(&life->result, outcome, &error) < 0) {
+    if (result_write(&step->result, outcome, &error) < 0) {
         say_error("%s", error.text);
         /* A caller that relies on the file must not take this run for a success. */
         if (outcome->exit == 0 && !outcome->stopped)
@@ -308,51 +268,51 @@ static int finish(struct life *life)
     return 128 + outcome->signal;
 }
 
-static void begin(struct life *life, const struct step_request *request)
+static void begin(struct step *step, const struct step_request *request)
 {
     static const struct policy no_policy;
 
-    life->started_ms = clock_ms();
-    life->step.request = request;
-    life->step.policy = request->policy ?: &no_policy;
-    life->step.outcome = (struct outcome){.exit = -1, .is_wanted = request->result_path};
-    random_hex(life->step.outcome.id, sizeof life->step.outcome.id);
+    step->started_ms = clock_ms();
+    step->request = request;
+    step->policy = request->policy ?: &no_policy;
+    step->outcome = (struct outcome){.exit = -1, .is_wanted = request->result_path};
+    random_hex(step->outcome.id, sizeof step->outcome.id);
 }
 
 int step_run(const struct step_request *request)
 {
     /* In this order, up to the first that fails. */
-    static int (*const phases[])(struct life *, struct error *) = {
+    static int (*const phases[])(struct step *, struct error *) = {
         open_reports, check_policy,      find_sandbox,  choose_descriptors,
-        plan_limits,  build_environment, build_command, run_command,
+        plan_limits,  build_environment, build_command, supervise,
     };
-    struct life life = {0};
+    struct step step = {0};
     struct error error;
 
-    begin(&life, request);
+    begin(&step, request);
     for (size_t i = 0; i < COUNT(phases); i++) {
-        if (phases[i](&life, &error) < 0) {
-            life.step.outcome.error = error.text;
+        if (phases[i](&step, &error) < 0) {
+            step.outcome.error = error.text;
             break;
         }
     }
-    release(&life);
-    return finish(&life);
+    release(&step);
+    return finish(&step);
 }
 
 int step_refuse(const struct step_request *request, const struct error *error)
 {
     struct step_request located = *request;
-    struct life life = {0};
+    struct step step = {0};
     struct workspace workspace;
     struct error problem;
 
     if (!located.workspace && workspace_find(NULL, &workspace, &problem) == 0)
         located.workspace = &workspace;
-    begin(&life, &located);
-    const string_list unsafe = unsafe_folders(&life.step);
-    if (open_result(&life, &unsafe, &problem) < 0)
+    begin(&step, &located);
+    const string_list unsafe = unsafe_folders(&step);
+    if (open_result(&step, &unsafe, &problem) < 0)
         say_error("%s", problem.text);
-    life.step.outcome.error = error->text;
-    return finish(&life);
+    step.outcome.error = error->text;
+    return finish(&step);
 }

@@ -365,30 +365,6 @@ static bool begin_undo(const struct supervisor *self, const struct step_request 
     return self->step->spec->is_checked;
 }
 
-static int add_approver(void *context, int channel)
-{
-    struct supervisor *self = context;
-
-    return self->egress ? egress_add_approver(self->egress, channel)
-                        : box_client_add_approver(self->step->box, channel);
-}
-
-static struct asking *start_asking(struct supervisor *self, const struct step_request *request)
-{
-    const struct asking_options options = {
-        .loop = &self->loop,
-        .policy = request->policy,
-        .terminal = request->is_unattended ? NULL : &self->terminal,
-        .step = self->outcome->id,
-        .workspace = request->workspace->path,
-        .argv = request->argv,
-        .add_approver = add_approver,
-        .context = self,
-    };
-
-    return asking_start(&options, self->error);
-}
-
 /* All that must be in place before the command may run. It overlaps the building of the sandbox. */
 static int prepare_to_run(struct supervisor *self, struct asking **asking)
 {
@@ -400,7 +376,8 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
         return -1;
     if (record_start(step->request, self->error) < 0)
         return -1;
-    if (step->policy->ask && !(*asking = start_asking(self, step->request)))
+    if (step->policy->ask &&
+        !(*asking = asking_start(step, &self->loop, &self->terminal, self->error)))
         return -1;
     self->executor->owner = self;
     if (client_watch(self->executor, &self->loop, executor_reported) < 0 ||

@@ -8,8 +8,8 @@
 #include "supervisor/box/client.h"
 #include "supervisor/descriptors.h"
 #include "supervisor/enforcement.h"
+#include "supervisor/report.h"
 #include "supervisor/services.h"
-#include "supervisor/step.h"
 
 /* What step.c has prepared. */
 struct step {
@@ -23,6 +23,16 @@ struct step {
     struct sock_fprog filter;
     struct enforcement enforcement;
     struct outcome outcome;
+
+    /* Only step.c uses the rest. */
+    uint64_t started_ms;
+    struct result_file result;
+    struct plan_inputs inputs;
+    bool wants_checked_writes;
+    reopened_file_list reopened;
+    struct spec own_spec; /* the pointers above lead to these three */
+    struct services own_services;
+    struct box_client own_box;
 };
 
 /*

@@ -44,6 +44,14 @@ bool fd_is_ready(int fd, short events, int ms)
     return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, events, 0}, 1, ms)) > 0;
 }
 
+bool fds_have_same_file(int one, int other)
+{
+    struct stat a, b;
+
+    return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 bool files_have_same_bytes(int one, int other)
 {
     char a[32768], b[sizeof a];

@@ -40,6 +40,7 @@ bool fd_is_ready(int fd, short events, int ms);
 
 /* False if either cannot be read. */
 bool files_have_same_bytes(int one, int other);
+bool fds_have_same_file(int one, int other);
 
 /* These return -1 and errno. Every descriptor is close-on-exec. */
 int fd_write_all(int fd, const void *bytes, size_t length);

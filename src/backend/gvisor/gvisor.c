@@ -13,6 +13,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -165,7 +166,7 @@ static int enter_own_root(const struct spec *spec, struct error *error)
         return fail_errno(error, "cannot build a root for runsc");
     if (place_programs(root) < 0 || write_bundle(root, spec) < 0)
         return fail_errno(error, "cannot fill runsc's root");
-    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || tree_detach(".") < 0)
+    if (tree_make_root(root) < 0)
         return fail_errno(error, "cannot switch to runsc's root");
     return 0;
 }
@@ -273,10 +274,9 @@ static int find_runsc(const struct spec *spec, struct error *error)
         gvisor.path = found.path;
         return 0;
     }
-    error_set(error, "isolation = gvisor needs runsc, and neither /usr/bin nor /usr/local/bin has "
-                     "it (install the package runsc)");
-    error->code = ENOENT;
-    return -1;
+    return fail_as(error, ENOENT,
+                   "isolation = gvisor needs runsc, and neither /usr/bin nor /usr/local/bin has "
+                   "it (install the package runsc)");
 }
 
 static int create(struct sandbox *sandbox, struct error *error)
@@ -300,8 +300,7 @@ static int create(struct sandbox *sandbox, struct error *error)
     gvisor.executor = client_new(ends[0], true);
     /* gVisor's kernel enforces the steps' own limit. The host's only stands behind it. */
     if (*processes)
-        *processes =
-            (*processes < MOST_PROCESSES ? *processes : MOST_PROCESSES) * TASKS_FOR_ONE + OWN_TASKS;
+        *processes = MIN(*processes, MOST_PROCESSES) * TASKS_FOR_ONE + OWN_TASKS;
     const struct inner_kernel inner = {{theirs, gvisor.log}, gather, start_runsc};
     const int result = namespace_create(sandbox, &inner, error);
     sandbox->executor = &gvisor.executor;

@@ -112,7 +112,7 @@ static int pin_inside(const void *context, int root)
     if (tree_restrict(tmpfs, READ_ONLY) < 0 || tree_attach(tmpfs, AT_FDCWD, SANDBOX_LATE) < 0)
         return -1;
     for (size_t i = 0; i < folders->count; i++) {
-        OWNED_FD folder = open_no_links(root, folders->items[i] + 1, O_PATH | O_DIRECTORY, 0);
+        OWNED_FD folder = open_as_folder(root, folders->items[i] + 1);
         if (folder < 0)
             continue;
         OWNED_FD tree = tree_copy(folder, "", READ_ONLY);
@@ -128,7 +128,7 @@ static int pin_inside(const void *context, int root)
 
 static ino_t folder_at(int dir, const char *path)
 {
-    OWNED_FD folder = open_no_links(dir, path, O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(dir, path);
     struct stat status;
 
     return folder < 0 || fstat(folder, &status) < 0 ? 0 : status.st_ino;
@@ -374,7 +374,7 @@ static bool is_same_for_git(const masked_file_list *one, const masked_file_list 
 /* Steps can write that folder, so each file is replaced, and none is opened. */
 static int tell_git(const struct live_mounts *self, const masked_file_list *masked)
 {
-    OWNED_FD folder = open_no_links(self->root, &SANDBOX_GIT_COPIES[1], O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(self->root, &SANDBOX_GIT_COPIES[1]);
 
     list_each (patterns, &self->spec->git_patterns)
         if (file_put(folder, path_name(patterns->path), git_patterns_text(patterns, masked), 0644) <

@@ -51,6 +51,11 @@ int tree_detach(const char *path)
     return (int)syscall(SYS_umount2, path, 2 /* MNT_DETACH, whose header clashes with ours */);
 }
 
+int tree_make_root(int tree)
+{
+    return fchdir(tree) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : tree_detach(".");
+}
+
 static int configure(int context, const char *const *options, unsigned command)
 {
     for (; options && options[0]; options += 2)

@@ -21,6 +21,8 @@ int tree_restrict(int tree, uint64_t attributes);
 int tree_map_ids(int tree, int users);
 int tree_attach(int tree, int dir, const char *name);
 int tree_detach(const char *path);
+/* By pivot_root(2), and the old root is detached. */
+int tree_make_root(int tree);
 
 /* A detached new file system. `options` is keys and values in turn, ending with NULL. */
 int tree_create(const char *type, const char *const *options, uint64_t attributes);

@@ -26,30 +26,27 @@ enum {
 
 /* ---- In init ---- */
 
-struct init {
+static struct {
     const struct sandbox *sandbox;
     const struct inner_kernel *inner;
-    struct root_layout *layout;
     struct executor_setup executor;
     struct network_namespace network;
-    struct root_hook before_sysfs;
     /* For the owner: the network's listeners, the handles, and in a box its own folder. */
     struct channel_fds fds;
-    int private_tmpfs, own_folder;
-};
+} init;
 
-static int leave_caller(const struct init *self, struct error *error)
+static int leave_caller(const struct root_layout *layout, struct error *error)
 {
-    const struct sandbox *sandbox = self->sandbox;
-    const int own[] = {self->executor.socket, sandbox->tripwires, sandbox->cleanup,
+    const struct sandbox *sandbox = init.sandbox;
+    const int own[] = {init.executor.socket, sandbox->tripwires, sandbox->cleanup,
                        sandbox->box_lock};
     LIST(int) kept = {0};
 
     for (size_t i = 0; i < COUNT(own); i++)
         list_push(&kept, own[i]);
-    for (size_t i = 0; self->inner && i < COUNT(self->inner->fds); i++)
-        list_push(&kept, self->inner->fds[i]);
-    list_each (folder, &self->layout->idmapped)
+    for (size_t i = 0; init.inner && i < COUNT(init.inner->fds); i++)
+        list_push(&kept, init.inner->fds[i]);
+    list_each (folder, &layout->idmapped)
         list_push(&kept, folder->fd);
     /* A session of its own: no controlling terminal, and no way to signal the caller's group. */
     if (fd_close_others(STDERR_FILENO + 1, kept.items, kept.count) < 0 || setsid() < 0)
@@ -60,33 +57,27 @@ static int leave_caller(const struct init *self, struct error *error)
 }
 
 /* Does nothing the second time. */
-static int enter_network(struct root_hook *hook, struct error *error)
+static int enter_network(struct error *error)
 {
-    struct init *self = OWNER_OF(hook, struct init, before_sysfs);
-
-    if (!self->network.maker)
+    if (!init.network.maker)
         return 0;
-    if (network_namespace_join(&self->network) < 0)
+    if (network_namespace_join(&init.network) < 0)
         return fail_errno(error, "cannot make the sandbox's network namespace");
-    return netns_setup(self->sandbox->policy, &self->fds, error);
+    return netns_setup(init.sandbox->policy, &init.fds, error);
 }
 
-static int build_root(struct init *self, struct error *error)
+static int build_root(struct root_layout *layout, struct error *error)
 {
-    const struct sandbox *sandbox = self->sandbox;
-    const struct root_limits limits = {sandbox->limits.private_bytes,
-                                       sandbox->limits.caps_pids ? sandbox->limits.processes : 0};
     const mode_t mask = umask(0);
 
-    if (root_build(self->layout, &limits, &self->before_sysfs, &self->private_tmpfs,
-                   sandbox->box_lock >= 0 ? &self->own_folder : NULL, error) < 0)
+    if (root_build(layout, enter_network, error) < 0)
         return -1;
     umask(mask);
     /* The spec may have no /sys. */
-    return enter_network(&self->before_sysfs, error);
+    return enter_network(error);
 }
 
-static int open_handles(struct init *self, struct error *error)
+static int open_handles(const struct root_layout *layout, struct error *error)
 {
     static const char *const paths[] = {
         [HANDLE_PROC] = "/proc",
@@ -95,7 +86,7 @@ static int open_handles(struct init *self, struct error *error)
         [HANDLE_ROOT] = "/",
         [HANDLE_MOUNT_NAMESPACE] = "/proc/self/ns/mnt",
     };
-    int *handles = self->fds.items + self->fds.count;
+    int *handles = init.fds.items + init.fds.count;
 
     for (size_t i = 0; i < COUNT(paths); i++) {
         handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC);
@@ -105,14 +96,14 @@ static int open_handles(struct init *self, struct error *error)
         if (handles[i] < 0)
             return fail_errno(error, "cannot open %s in the sandbox", paths[i]);
     }
-    handles[HANDLE_PRIVATE_TMPFS] = self->private_tmpfs;
-    self->fds.count += HANDLES;
-    if (self->own_folder >= 0)
-        self->fds.items[self->fds.count++] = self->own_folder;
+    handles[HANDLE_PRIVATE_TMPFS] = layout->tmpfs;
+    init.fds.count += HANDLES;
+    if (layout->own_folder >= 0)
+        init.fds.items[init.fds.count++] = layout->own_folder;
 
     /* Not through the owner, which may be killed before it has read them. */
-    const struct channel_fds sent = {{handles[HANDLE_GIT_COPIES], self->private_tmpfs}, 2};
-    const int cleanup = self->sandbox->cleanup;
+    const struct channel_fds sent = {{handles[HANDLE_GIT_COPIES], layout->tmpfs}, 2};
+    const int cleanup = init.sandbox->cleanup;
     if (cleanup >= 0 && channel_send(cleanup, "", 1, &sent) < 0 && errno != EPIPE)
         return fail_errno(error, "cannot prepare to tidy up after the step");
     return 0;
@@ -129,35 +120,35 @@ static int give_up_privilege(const struct spec *spec, struct error *error)
     return 0;
 }
 
-static int build_sandbox(struct init *self, struct error *error)
+static int build_sandbox(struct root_layout *layout, struct error *error)
 {
-    const struct spec *spec = self->sandbox->spec;
+    const struct spec *spec = init.sandbox->spec;
 
-    if (leave_caller(self, error) < 0)
+    if (leave_caller(layout, error) < 0)
         return -1;
-    if (network_namespace_begin(&self->network) < 0)
+    if (network_namespace_begin(&init.network) < 0)
         return fail_errno(error, "cannot make the sandbox's network namespace");
     /* The owner sends one byte once it has written the id maps. */
-    if (spec->maps_everyone && read(self->executor.socket, &(char){0}, 1) != 1)
+    if (spec->maps_everyone && read(init.executor.socket, &(char){0}, 1) != 1)
         return fail_errno(error, "cannot wait for the sandbox's user ids");
     if (identity_assume(spec, error) < 0)
         return -1;
-    if (self->inner && self->inner->gather(error) < 0)
+    if (init.inner && init.inner->gather(error) < 0)
         return -1;
-    if (build_root(self, error) < 0)
+    if (build_root(layout, error) < 0)
         return -1;
-    if (self->inner && (self->executor.helper = self->inner->start(self->sandbox, error)) < 0)
+    if (init.inner && (init.executor.helper = init.inner->start(init.sandbox, error)) < 0)
         return -1;
-    if (tripwires_arm(spec, self->sandbox->tripwires, error) < 0)
+    if (tripwires_arm(spec, init.sandbox->tripwires, error) < 0)
         return -1;
-    if (open_handles(self, error) < 0)
+    if (open_handles(layout, error) < 0)
         return -1;
     return give_up_privilege(spec, error);
 }
 
-static int confine(const void *spec, const struct exec_spec *exec, struct error *error)
+static int confine(const struct exec_spec *exec, struct error *error)
 {
-    return landlock_confine(spec, exec, error);
+    return landlock_confine(init.sandbox->spec, exec, error);
 }
 
 static int open_executor_program(void)
@@ -171,26 +162,21 @@ static int open_executor_program(void)
     return fd_take(&file);
 }
 
-__attribute__((noreturn)) static void init_main(const struct sandbox *sandbox,
-                                                const struct inner_kernel *inner,
-                                                struct root_layout *layout, int socket)
+__attribute__((noreturn)) static void init_main(struct root_layout *layout,
+                                                const struct inner_kernel *inner, int socket)
 {
-    struct init self = {.sandbox = sandbox,
-                        .inner = inner,
-                        .layout = layout,
-                        .executor = {.socket = socket,
-                                     .ready_fds = &self.fds,
-                                     .kept_fd = sandbox->box_lock,
-                                     .confine = confine,
-                                     .context = sandbox->spec,
-                                     .open_program = open_executor_program},
-                        .before_sysfs = {enter_network},
-                        .own_folder = -1};
     struct error error;
 
-    if (build_sandbox(&self, &error) < 0)
+    init.sandbox = layout->sandbox;
+    init.inner = inner;
+    init.executor = (struct executor_setup){.socket = socket,
+                                            .ready_fds = &init.fds,
+                                            .kept_fd = init.sandbox->box_lock,
+                                            .confine = confine,
+                                            .open_program = open_executor_program};
+    if (build_sandbox(layout, &error) < 0)
         executor_refuse(socket, &error);
-    executor_serve(&self.executor);
+    executor_serve(&init.executor);
 }
 
 /* ---- In the sandbox's owner ---- */
@@ -216,12 +202,12 @@ int namespace_create(struct sandbox *sandbox, const struct inner_kernel *inner, 
     OWNED_FD theirs = ends[1];
     sandbox->control = client_new(ends[0], false);
     sandbox->executor = &sandbox->control;
-    struct root_layout layout = root_prepare(sandbox->spec, sandbox->files);
+    struct root_layout layout = root_prepare(sandbox);
     const pid_t pid = clone_init(sandbox->limits.cgroup);
     if (pid < 0)
         return fail_errno(error, "cannot make the sandbox's namespaces");
     if (pid == 0)
-        init_main(sandbox, inner, &layout, theirs);
+        init_main(&layout, inner, theirs);
     sandbox->process = pid;
     root_release(&layout);
 

@@ -127,8 +127,9 @@ static int add_line(int root, const char *name, const char *line)
     return file_create(folder, name, arena_format("%s%s", line, text.data + 1), 0644);
 }
 
-int image_mount(const struct root_layout *layout, int tmpfs, struct error *error)
+int image_mount(const struct root_layout *layout, struct error *error)
 {
+    const int tmpfs = layout->tmpfs;
     struct stage overlay = *layout->spec->image;
 
     if (!overlay.layers.count) {

@@ -22,7 +22,7 @@ int overlays_mount(const struct spec *spec, int tmpfs, struct error *error);
 int overlay_copy(int tmpfs, const struct stage *stage, const char *path, uint64_t attributes);
 
 /* A detached overlay of the spec's image, with the step's account in it; or -1. */
-int image_mount(const struct root_layout *layout, int tmpfs, struct error *error);
+int image_mount(const struct root_layout *layout, struct error *error);
 /* Adds sbx's CA to the image's bundles. Before anything else is mounted on `root`. */
 int image_add_authority(const struct spec *spec, int tmpfs, int root, struct error *error);
 

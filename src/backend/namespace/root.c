@@ -29,13 +29,6 @@ enum {
     MOST_PADDING = 1 << 20,
 };
 
-struct builder {
-    const struct root_layout *layout;
-    const struct spec *spec;
-    const struct root_limits *limits;
-    int tmpfs, root;
-};
-
 string_list root_pins(const struct spec *spec)
 {
     const char *previous = NULL;
@@ -72,9 +65,10 @@ static void look_up_account(struct root_layout *layout)
     layout->image_group = arena_format("%s:x:%u:\n", group ? group->gr_name : "sbx", spec->gid);
 }
 
-struct root_layout root_prepare(const struct spec *spec, generated_file_list files)
+struct root_layout root_prepare(const struct sandbox *sandbox)
 {
-    struct root_layout layout = {.spec = spec, .files = files, .pins = root_pins(spec)};
+    const struct spec *spec = sandbox->spec;
+    struct root_layout layout = {sandbox, spec, .pins = root_pins(spec), .own_folder = -1};
 
     if (spec->image)
         look_up_account(&layout);
@@ -101,26 +95,26 @@ static bool is_in_tmpfs(const struct mount *mount)
            mount->kind == MOUNT_EMPTY;
 }
 
-static int open_in_tmpfs(const struct builder *builder, const struct mount *mount)
+static int open_in_tmpfs(const struct root_layout *layout, const struct mount *mount)
 {
-    char *name = tmpfs_path(builder->spec, mount, mount->path);
+    char *name = tmpfs_path(layout->spec, mount, mount->path);
     mode_t mode = mount->mode;
     const char *text = mount->kind == MOUNT_TEXT ? mount->source : NULL;
 
     if (mount->kind == MOUNT_HIDDEN)
-        mode = (mode & S_IFMT) | (mount_has_children(builder->spec, mount) ? 0111 : 0);
+        mode = (mode & S_IFMT) | (mount_has_children(layout->spec, mount) ? 0111 : 0);
     if (mount->view)
         mode |= 0644;
     if (mount->is_decoy) {
         text = arena_format("token=%s\n", random_digits(40));
         mode |= S_IRUSR | S_IWUSR;
     }
-    if (make_node(builder->tmpfs, name, mode, S_ISLNK(mode) ? text : NULL) < 0)
+    if (make_node(layout->tmpfs, name, mode, S_ISLNK(mode) ? text : NULL) < 0)
         return -1;
     text = mount->view ?: text;
-    if (text && !S_ISLNK(mode) && file_fill(builder->tmpfs, name, text, mount->size) < 0)
+    if (text && !S_ISLNK(mode) && file_fill(layout->tmpfs, name, text, mount->size) < 0)
         return -1;
-    return tree_copy(builder->tmpfs, name, mount->kind == MOUNT_PRIVATE ? 0 : READ_ONLY);
+    return tree_copy(layout->tmpfs, name, mount->kind == MOUNT_PRIVATE ? 0 : READ_ONLY);
 }
 
 /* The spec's paths hold no link, so one that has appeared since is an error. */
@@ -131,10 +125,10 @@ static int open_host(const char *path, uint64_t attributes)
     return source < 0 ? -1 : tree_copy(source, "", attributes);
 }
 
-static int open_source(const struct builder *builder, const struct stage *stage, const char *path,
-                       uint64_t attributes)
+static int open_source(const struct root_layout *layout, const struct stage *stage,
+                       const char *path, uint64_t attributes)
 {
-    return stage ? overlay_copy(builder->tmpfs, stage, path, attributes)
+    return stage ? overlay_copy(layout->tmpfs, stage, path, attributes)
                  : open_host(path, attributes);
 }
 
@@ -146,14 +140,15 @@ static int limit_pids(int proc, uint64_t count)
     return file_write(proc, "sys/kernel/pid_max", arena_format("%" PRIu64, RESERVED_PIDS + count));
 }
 
-static int open_proc(const struct builder *builder)
+static int open_proc(const struct root_layout *layout)
 {
+    const struct sandbox_limits *limits = &layout->sandbox->limits;
     OWNED_FD proc = tree_create("proc", NULL, WRITABLE | MOUNT_ATTR_NOEXEC);
 
-    if (proc < 0 || (builder->limits->pids && limit_pids(proc, builder->limits->pids) < 0))
+    if (proc < 0 || (limits->caps_pids && limit_pids(proc, limits->processes) < 0))
         return -1;
     /* A namespace's uid 0 may raise its System V limits. */
-    if ((builder->spec->real_root || builder->spec->is_root) && tree_restrict(proc, READ_ONLY) < 0)
+    if ((layout->spec->real_root || layout->spec->is_root) && tree_restrict(proc, READ_ONLY) < 0)
         return -1;
     return fd_take(&proc);
 }
@@ -167,32 +162,32 @@ static int open_sys(void)
 }
 
 /* The layers are named through the tmpfs, so that no byte of a host's path gets into an option. */
-static int open_scratch(const struct builder *builder, const struct mount *mount)
+static int open_scratch(const struct root_layout *layout, const struct mount *mount)
 {
-    const char *name = tmpfs_path(builder->spec, mount, mount->path);
+    const char *name = tmpfs_path(layout->spec, mount, mount->path);
     char *lower = path_join(name, "lower"), *upper = path_join(name, "upper"),
          *work = path_join(name, "work");
     const char *options[] = {
         "lowerdir", path_join(TMPFS_PATH, lower), "upperdir",  path_join(TMPFS_PATH, upper),
         "workdir",  path_join(TMPFS_PATH, work),  "userxattr", NULL,
         NULL};
-    OWNED_FD host = open_source(builder, mount->stage, mount->source, READ_ONLY);
+    OWNED_FD host = open_source(layout, mount->stage, mount->source, READ_ONLY);
 
-    if (host < 0 || mkdirat(builder->tmpfs, name, 0700) < 0)
+    if (host < 0 || mkdirat(layout->tmpfs, name, 0700) < 0)
         return -1;
-    if (mkdirat(builder->tmpfs, lower, 0700) < 0 || mkdirat(builder->tmpfs, work, 0700) < 0)
+    if (mkdirat(layout->tmpfs, lower, 0700) < 0 || mkdirat(layout->tmpfs, work, 0700) < 0)
         return -1;
-    if (mkdirat(builder->tmpfs, upper, (mount->mode & 07777) | S_IRWXU) < 0)
+    if (mkdirat(layout->tmpfs, upper, (mount->mode & 07777) | S_IRWXU) < 0)
         return -1;
-    if (tree_attach(host, builder->tmpfs, lower) < 0)
+    if (tree_attach(host, layout->tmpfs, lower) < 0)
         return -1;
     int tree = tree_create("overlay", options, WRITABLE);
     return tree < 0 && mount->is_implicit
-               ? open_source(builder, mount->stage, mount->source, READ_ONLY)
+               ? open_source(layout, mount->stage, mount->source, READ_ONLY)
                : tree;
 }
 
-static int open_tree_for(const struct builder *builder, const struct mount *mount)
+static int open_tree_for(const struct root_layout *layout, const struct mount *mount)
 {
     static const char *const pty_options[] = {"ptmxmode", "0666", "mode", "0620", NULL};
 
@@ -200,23 +195,23 @@ static int open_tree_for(const struct builder *builder, const struct mount *moun
     case MOUNT_READ:
     case MOUNT_GUARD:
     case MOUNT_SOCKET:
-        return open_source(builder, mount->stage, mount->source, READ_ONLY);
+        return open_source(layout, mount->stage, mount->source, READ_ONLY);
     case MOUNT_SCRATCH:
-        return open_scratch(builder, mount);
+        return open_scratch(layout, mount);
     case MOUNT_WRITE:
     case MOUNT_CACHE:
     case MOUNT_PERSISTENT:
-        return open_source(builder, mount->stage, mount->source, WRITABLE);
+        return open_source(layout, mount->stage, mount->source, WRITABLE);
     case MOUNT_DEVICE:
         return open_host(mount->source, DEVICE);
     case MOUNT_PROC:
-        return open_proc(builder);
+        return open_proc(layout);
     case MOUNT_SYS:
         return open_sys();
     case MOUNT_PTYS:
         return tree_create("devpts", pty_options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     default:
-        return open_in_tmpfs(builder, mount);
+        return open_in_tmpfs(layout, mount);
     }
 }
 
@@ -230,38 +225,38 @@ static int pad_view(int file, const char *view, off_t size)
     return fd_write_all(file, memset(arena_alloc(missing + 1), '\n', missing), missing);
 }
 
-static int shape_stand_in(const struct builder *builder, const struct index_stat *recorded)
+static int shape_stand_in(const struct root_layout *layout, const struct index_stat *recorded)
 {
-    const struct mount *hidden = spec_find(builder->spec, recorded->path);
-    char *name = tmpfs_path(builder->spec, hidden, recorded->path), *link = NULL;
+    const struct mount *hidden = spec_find(layout->spec, recorded->path);
+    char *name = tmpfs_path(layout->spec, hidden, recorded->path), *link = NULL;
     const struct timespec times[] = {{recorded->modified, 0}, {recorded->modified, 0}};
 
     if (S_ISLNK(recorded->mode))
         link = memset(arena_alloc(PATH_MAX), '?', recorded->size % PATH_MAX);
     if (S_ISDIR(hidden->mode) &&
-        (fchmodat(builder->tmpfs, tmpfs_path(builder->spec, hidden, hidden->path), 0111, 0) < 0 ||
-         make_node(builder->tmpfs, name, recorded->mode, link) < 0))
+        (fchmodat(layout->tmpfs, tmpfs_path(layout->spec, hidden, hidden->path), 0111, 0) < 0 ||
+         make_node(layout->tmpfs, name, recorded->mode, link) < 0))
         return -1;
     if (S_ISREG(recorded->mode)) {
-        OWNED_FD file = open_no_links(builder->tmpfs, name, O_WRONLY, 0);
+        OWNED_FD file = open_no_links(layout->tmpfs, name, O_WRONLY, 0);
         mode_t access = hidden->view ? 0644 : hidden->is_decoy ? S_IRUSR : 0;
         if (file < 0 || fchmod(file, (recorded->mode & S_IXUSR) | access) < 0 ||
             (hidden->view ? pad_view(file, hidden->view, recorded->size)
                           : ftruncate(file, recorded->size)) < 0)
             return -1;
     }
-    return utimensat(builder->tmpfs, name, times, AT_SYMLINK_NOFOLLOW);
+    return utimensat(layout->tmpfs, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
 /* The empty folder beneath a cache is the one thing that sbx makes on the host. */
-static int open_point(const struct builder *builder, const struct mount *mount, mode_t mode)
+static int open_point(const struct root_layout *layout, const struct mount *mount, mode_t mode)
 {
     enum mount_kind above = mount->parent->kind;
 
     if (above == MOUNT_CACHE || above == MOUNT_SCRATCH ||
         (above == MOUNT_WRITE && mount->kind == MOUNT_CACHE))
-        return open_making(builder->root, mount->path, mode);
-    return open_place(builder->root, mount->path + 1);
+        return open_making(layout->root, mount->path, mode);
+    return open_place(layout->root, mount->path + 1);
 }
 
 /* The spec knows the host's files, and an earlier step may have deleted or replaced one. */
@@ -290,38 +285,38 @@ static bool is_all_in_tmpfs(const struct mount *mount)
 }
 
 /* A link of the host's yields to what the image has there, unless $HOME leads through it. */
-static bool yields_to_image(const struct builder *builder, const struct mount *mount)
+static bool yields_to_image(const struct root_layout *layout, const struct mount *mount)
 {
-    if (mount->kind != MOUNT_LINK || path_under(builder->spec->home, mount->path))
+    if (mount->kind != MOUNT_LINK || path_under(layout->spec->home, mount->path))
         return false;
-    OWNED_FD own = open_in_root(builder->root, mount->path, O_PATH | O_NOFOLLOW);
+    OWNED_FD own = open_in_root(layout->root, mount->path, O_PATH | O_NOFOLLOW);
     return own >= 0;
 }
 
-static int place(const struct builder *builder, const struct mount *mount, struct error *error)
+static int place(const struct root_layout *layout, const struct mount *mount, struct error *error)
 {
     const char *link = mount->kind == MOUNT_LINK ? mount->source : NULL;
     mode_t mode = (mount->mode & S_IFMT) | (S_ISDIR(mount->mode) ? 0755 : 0644);
 
     if (is_in_tmpfs(mount->parent) &&
-        make_node(builder->tmpfs, tmpfs_path(builder->spec, mount->parent, mount->path), mode,
-                  link) < 0)
+        make_node(layout->tmpfs, tmpfs_path(layout->spec, mount->parent, mount->path), mode, link) <
+            0)
         return fail_errno(error, "cannot make %s in the sandbox", mount->path);
     bool is_persistent = mount->parent->kind == MOUNT_PERSISTENT;
-    if (is_persistent && persistent_make(builder->root, mount, mode) < 0)
+    if (is_persistent && persistent_make(layout->root, mount, mode) < 0)
         return fail_errno(error, "cannot make %s in the box", mount->path);
-    if (mount->parent->kind == MOUNT_IMAGE && !yields_to_image(builder, mount) &&
-        persistent_make(builder->root, mount, mode) < 0)
+    if (mount->parent->kind == MOUNT_IMAGE && !yields_to_image(layout, mount) &&
+        persistent_make(layout->root, mount, mode) < 0)
         return fail_errno(error, "cannot make %s in the image", mount->path);
     if (mount->kind == MOUNT_SEED && !is_persistent &&
-        file_write(builder->tmpfs, tmpfs_path(builder->spec, mount->parent, mount->path),
+        file_write(layout->tmpfs, tmpfs_path(layout->spec, mount->parent, mount->path),
                    mount->source) < 0)
         return fail_errno(error, "cannot write %s in the sandbox", mount->path);
     if (link || mount->kind == MOUNT_SEED || mount->copy || is_plain_folder(mount))
         return 0;
 
     bool by_name = is_all_in_tmpfs(mount->parent);
-    OWNED_FD point = by_name ? -1 : open_point(builder, mount, mode);
+    OWNED_FD point = by_name ? -1 : open_point(layout, mount, mode);
     if (is_gone_from_stage(mount, point))
         return 0;
     bool is_missing = !by_name && point < 0 && errno == ENOENT;
@@ -330,45 +325,45 @@ static int place(const struct builder *builder, const struct mount *mount, struc
     if (is_missing)
         return fail(error, "cannot put anything at %s: %s has no such entry, and sbx makes none",
                     mount->path, mount->parent->path);
-    OWNED_FD tree = by_name || point >= 0 ? open_tree_for(builder, mount) : -1;
+    OWNED_FD tree = by_name || point >= 0 ? open_tree_for(layout, mount) : -1;
     if (tree < 0 && mount->kind == MOUNT_SCRATCH)
         return fail_errno(error,
                           "cannot make %s scratch, which takes overlayfs and a folder with no "
                           "mount beneath it (name a folder further down, or use read)",
                           mount->path);
     if (tree < 0 ||
-        tree_attach(tree, by_name ? builder->root : point, by_name ? mount->path + 1 : "") < 0)
+        tree_attach(tree, by_name ? layout->root : point, by_name ? mount->path + 1 : "") < 0)
         return fail_errno(error, "cannot mount %s (%s)", mount->path, mount_name(mount));
-    if (system_folder_cover(builder->layout, mount, builder->root, builder->tmpfs) < 0)
+    if (system_folder_cover(layout, mount) < 0)
         return fail_errno(error, "cannot hide root's private files in %s", mount->path);
-    if (mount->kind == MOUNT_PERSISTENT && persistent_reset(builder->spec, mount, tree) < 0)
+    if (mount->kind == MOUNT_PERSISTENT && persistent_reset(layout->spec, mount, tree) < 0)
         return fail_errno(error, "cannot open up %s in the box", mount->path);
     return 0;
 }
 
-static bool is_missing_inside(const struct builder *builder, const char *path)
+static bool is_missing_inside(const struct root_layout *layout, const char *path)
 {
-    OWNED_FD place = open_place(builder->root, path + 1);
+    OWNED_FD place = open_place(layout->root, path + 1);
 
     return path[1] && place < 0 && errno == ENOENT;
 }
 
 /* After the other mounts: one on a mirror's entry could not be remounted when the host saves. */
-static int place_missing_decoy(const struct builder *builder, const struct mount *mount)
+static int place_missing_decoy(const struct root_layout *layout, const struct mount *mount)
 {
-    const char *name = arena_format("mirror-%td", mount - builder->spec->mounts.items);
+    const char *name = arena_format("mirror-%td", mount - layout->spec->mounts.items);
     const char *folder = mount->path;
 
-    while (is_missing_inside(builder, folder))
+    while (is_missing_inside(layout, folder))
         folder = path_parent(folder);
     if (folder == mount->path)
         return 0;
-    if (mirror_mount(builder->spec, builder->root, folder, builder->tmpfs, name, READ_ONLY) < 0 ||
-        make_node(builder->tmpfs, path_join(name, path_under(mount->path, folder)), S_IFREG, NULL) <
+    if (mirror_mount(layout->spec, layout->root, folder, layout->tmpfs, name, READ_ONLY) < 0 ||
+        make_node(layout->tmpfs, path_join(name, path_under(mount->path, folder)), S_IFREG, NULL) <
             0)
         return -1;
-    OWNED_FD point = open_point(builder, mount, S_IFREG);
-    OWNED_FD tree = point < 0 ? -1 : open_in_tmpfs(builder, mount);
+    OWNED_FD point = open_point(layout, mount, S_IFREG);
+    OWNED_FD tree = point < 0 ? -1 : open_in_tmpfs(layout, mount);
     return tree < 0 ? -1 : tree_attach(tree, point, "");
 }
 
@@ -377,19 +372,19 @@ static int place_missing_decoy(const struct builder *builder, const struct mount
  * pinned ones are stacked out of sight, each the next one's mount point. Binding them where the
  * step sees them would do too, but would make every rename across them fail with EXDEV.
  */
-static int pin_folders(const struct builder *builder, struct error *error)
+static int pin_folders(const struct root_layout *layout, struct error *error)
 {
-    if (!builder->layout->pins.count)
+    if (!layout->pins.count)
         return 0;
-    if (mkdirat(builder->tmpfs, "lid", 0) < 0)
+    if (mkdirat(layout->tmpfs, "lid", 0) < 0)
         return fail_errno(error, "cannot make %s in the sandbox", SANDBOX_PINS);
 
-    OWNED_FD top = open_no_links(builder->root, &SANDBOX_PINS[1], O_PATH, 0);
+    OWNED_FD top = open_no_links(layout->root, &SANDBOX_PINS[1], O_PATH, 0);
     if (top < 0)
         return fail_errno(error, "cannot open %s in the sandbox", SANDBOX_PINS);
-    list_each (folder, &builder->layout->pins) {
-        const struct stage *stage = spec_stage_of(builder->spec, *folder);
-        OWNED_FD tree = open_source(builder, stage, arena_format("%s/.", *folder), READ_ONLY);
+    list_each (folder, &layout->pins) {
+        const struct stage *stage = spec_stage_of(layout->spec, *folder);
+        OWNED_FD tree = open_source(layout, stage, arena_format("%s/.", *folder), READ_ONLY);
         if (tree < 0 && stage && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
             continue;
         if (tree < 0 || tree_attach(tree, top, "") < 0)
@@ -397,7 +392,7 @@ static int pin_folders(const struct builder *builder, struct error *error)
         fd_close(&top);
         top = fd_take(&tree);
     }
-    OWNED_FD lid = tree_copy(builder->tmpfs, "lid", READ_ONLY);
+    OWNED_FD lid = tree_copy(layout->tmpfs, "lid", READ_ONLY);
     if (lid < 0 || tree_attach(lid, top, "") < 0)
         return fail_errno(error, "cannot cover the pinned folders");
     return 0;
@@ -418,45 +413,39 @@ static int limit_tmpfs(int tmpfs, uint64_t bytes)
     return tree_reconfigure(tmpfs, options);
 }
 
-static int place_all(const struct builder *builder, struct root_hook *before_sysfs,
+static int place_all(const struct root_layout *layout, int (*before_sysfs)(struct error *),
                      struct error *error)
 {
-    const struct spec *spec = builder->spec;
+    const struct spec *spec = layout->spec;
 
     list_each (mount, &spec->mounts) {
-        if (path_under(mount->path, "/sys") && before_sysfs->call(before_sysfs, error) < 0)
+        if (path_under(mount->path, "/sys") && before_sysfs(error) < 0)
             return -1;
-        if (mount->parent && place(builder, mount, error) < 0 &&
+        if (mount->parent && place(layout, mount, error) < 0 &&
             (!mount->is_implicit || mount_has_children(spec, mount)))
             return -1;
     }
     list_each (mount, &spec->mounts)
-        if (may_need_mirror(mount) && place_missing_decoy(builder, mount) < 0)
+        if (may_need_mirror(mount) && place_missing_decoy(layout, mount) < 0)
             return fail_errno(error, "cannot lay the tripwire %s (make an empty file there)",
                               mount->path);
-    if (copies_place(spec, builder->root, builder->tmpfs, error) < 0)
+    if (copies_place(spec, layout->root, layout->tmpfs, error) < 0)
         return -1;
     /* One that fails only looks changed to git. It is hidden all the same. */
     list_each (recorded, &spec->index_stats)
-        shape_stand_in(builder, recorded);
-    list_each (file, &builder->layout->files) {
+        shape_stand_in(layout, recorded);
+    list_each (file, &layout->sandbox->files) {
         const char *name = tmpfs_path(spec, spec_find(spec, file->path), file->path);
         /* Two variables may name the same bundle of certificates. */
-        if (file_create(builder->tmpfs, name, file->text, 0444) < 0 && errno != EEXIST)
+        if (file_create(layout->tmpfs, name, file->text, 0444) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot write %s in the sandbox", file->path);
     }
-    return pin_folders(builder, error);
+    return pin_folders(layout, error);
 }
 
-static int enter_root(int root)
+int root_build(struct root_layout *layout, int (*before_sysfs)(struct error *), struct error *error)
 {
-    return fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : tree_detach(".");
-}
-
-int root_build(struct root_layout *layout, const struct root_limits *limits,
-               struct root_hook *before_sysfs, int *private_tmpfs, int *own_folder,
-               struct error *error)
-{
+    const uint64_t private_bytes = layout->sandbox->limits.private_bytes;
     const struct spec *spec = layout->spec;
     const struct mount *top = spec->mounts.items;
 
@@ -466,38 +455,36 @@ int root_build(struct root_layout *layout, const struct root_limits *limits,
     OWNED_FD root = mount_is_host(top)
                         ? open_host(top->source, top->kind == MOUNT_WRITE ? WRITABLE : READ_ONLY)
                         : -1;
-    OWNED_FD tmpfs = tree_create("tmpfs", NULL, WRITABLE);
-    struct builder builder = {layout, spec, limits, tmpfs, -1};
+    const int tmpfs = layout->tmpfs = tree_create("tmpfs", NULL, WRITABLE);
 
     if (tmpfs < 0 || tree_attach(tmpfs, AT_FDCWD, TMPFS_PATH) < 0 ||
         mkdirat(tmpfs, "root", 0755) < 0)
         return fail_errno(error, "cannot mount a tmpfs");
-    if (spec->image && (root = image_mount(layout, tmpfs, error)) < 0)
+    if (spec->image && (root = image_mount(layout, error)) < 0)
         return -1;
     if (!spec->image && !mount_is_host(top))
-        root = open_in_tmpfs(&builder, top);
+        root = open_in_tmpfs(layout, top);
     if (root < 0 || tree_attach(root, tmpfs, "root") < 0)
         return fail_errno(error, "cannot mount the sandbox's root");
-    builder.root = root;
+    layout->root = root;
     if (image_add_authority(spec, tmpfs, root, error) < 0 || overlays_mount(spec, tmpfs, error) < 0)
         return -1;
-    if (place_all(&builder, before_sysfs, error) < 0)
+    if (place_all(layout, before_sysfs, error) < 0)
         return -1;
     root_release(layout);
-    if (own_folder) {
+    if (layout->sandbox->box_lock >= 0) {
         const char *path =
             tmpfs_path(spec, spec_find(spec, SANDBOX_OWN_FOLDER), SANDBOX_OWN_FOLDER);
-        if ((*own_folder = open_as_folder(tmpfs, path)) < 0)
+        if ((layout->own_folder = open_as_folder(tmpfs, path)) < 0)
             return fail_errno(error, "cannot write $SBX_POLICY in the sandbox");
     }
     if (mknodat(tmpfs, MARKER, S_IFREG, 0) < 0)
         return fail_errno(error, "cannot write in the sandbox's tmpfs");
-    if (limits->private_bytes && limit_tmpfs(tmpfs, limits->private_bytes) < 0)
+    if (private_bytes && limit_tmpfs(tmpfs, private_bytes) < 0)
         return fail_errno(error, "cannot limit the size of /tmp");
 
-    if (enter_root(root) < 0)
+    if (tree_make_root(root) < 0)
         return fail_errno(error, "cannot switch to the sandbox's root");
-    *private_tmpfs = fd_take(&tmpfs);
     return 0;
 }
 

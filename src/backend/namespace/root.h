@@ -4,13 +4,13 @@
  */
 #pragma once
 
+#include "backend/backend.h"
 #include "guard/leftovers.h"
-#include "plan/spec.h"
 
 /* What this back end works out from a spec, outside, before init is cloned. */
 struct root_layout {
+    const struct sandbox *sandbox;
     const struct spec *spec;
-    generated_file_list files;
     string_list pins;                     /* see root_pins() */
     const char *image_user, *image_group; /* lines that an image's passwd and group must have */
     /* Detached mounts of system folders (system_folders.h). Init must keep their descriptors. */
@@ -19,9 +19,14 @@ struct root_layout {
         int fd;
     })
     idmapped;
+
+    /* From root_build(). No step may have any of them. */
+    int root;       /* open only while that runs */
+    int tmpfs;      /* the file system of all private folders */
+    int own_folder; /* in a box: a way to write in SANDBOX_OWN_FOLDER; else -1 */
 };
 
-struct root_layout root_prepare(const struct spec *spec, generated_file_list files);
+struct root_layout root_prepare(const struct sandbox *sandbox);
 /* Closes the layout's descriptors: outside once init has them. root_build() does so in init. */
 void root_release(struct root_layout *layout);
 
@@ -31,22 +36,8 @@ void root_release(struct root_layout *layout);
  */
 string_list root_pins(const struct spec *spec);
 
-struct root_limits {
-    uint64_t private_bytes; /* of all private folders together; 0: the kernel's half of RAM */
-    uint64_t pids;          /* through the PID namespace's pid_max; 0: none */
-};
-
-/* Called before sysfs is mounted, which shows the network namespace of whoever mounts it. */
-struct root_hook {
-    int (*call)(struct root_hook *self, struct error *error);
-};
-
-/*
- * No step may have either descriptor. `*private_tmpfs` gets the file system of all private folders.
- * Unless it is NULL, `*own_folder` gets a way to write in SANDBOX_OWN_FOLDER.
- */
-int root_build(struct root_layout *layout, const struct root_limits *limits,
-               struct root_hook *before_sysfs, int *private_tmpfs, int *own_folder,
+/* Calls `before_sysfs` first, since sysfs shows the network namespace of whoever mounts it. */
+int root_build(struct root_layout *layout, int (*before_sysfs)(struct error *),
                struct error *error);
 
 /* Outside, once the sandbox's processes are dead: what they left in its private folders. */

@@ -145,9 +145,9 @@ static int cover_sys(int tmpfs, int root)
     return whole < 0 ? -1 : tree_attach(whole, root, "sys");
 }
 
-int system_folder_cover(const struct root_layout *layout, const struct mount *mount, int root,
-                        int tmpfs)
+int system_folder_cover(const struct root_layout *layout, const struct mount *mount)
 {
+    const int root = layout->root, tmpfs = layout->tmpfs;
     const struct spec *spec = layout->spec;
     bool is_kernels = spec->real_root && (mount->kind == MOUNT_PROC || mount->kind == MOUNT_SYS);
 

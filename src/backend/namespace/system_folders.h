@@ -16,6 +16,5 @@
 
 /* Before init is cloned, since only root outside a user namespace can idmap the host's mounts. */
 void system_folders_open(struct root_layout *layout);
-/* In init, as soon as any mount is attached beneath `root`. Returns -1 and errno. */
-int system_folder_cover(const struct root_layout *layout, const struct mount *mount, int root,
-                        int tmpfs);
+/* In init, as soon as any mount is attached beneath the root. Returns -1 and errno. */
+int system_folder_cover(const struct root_layout *layout, const struct mount *mount);

@@ -58,13 +58,11 @@ int activation_add(struct activation *activation, int fd, enum listener_role rol
     return loop_watch(activation->loop, &listener->watch, EPOLLIN);
 }
 
-int activation_add_inside(struct activation *activation, int fd)
+int activation_add_inside(struct activation *activation, int fd, struct target place)
 {
-    struct target place = socket_local(fd), four = {.address = LOOPBACK_4, .port = place.port};
+    struct target four = {.address = LOOPBACK_4, .port = place.port};
     bool is_v4 = address_is_v4(&place.address);
 
-    if (place.port == DNS_PORT && socket_option(fd, SO_TYPE) == SOCK_DGRAM)
-        return activation_add(activation, fd, LISTENER_DNS, NULL);
     if (!address_is_loopback(&place.address))
         return activation_add(activation, fd, LISTENER_FIXED, &place);
     if (place.port == PROXY_PORT)

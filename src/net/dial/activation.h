@@ -19,8 +19,8 @@ struct activation {
 /* Takes over `fd`; a copy of an earlier one replaces it. `target` may be NULL. -1 and errno. */
 int activation_add(struct activation *activation, int fd, enum listener_role role,
                    const struct target *target);
-/* The same for one from netns_setup(), whose address tells its role. */
-int activation_add_inside(struct activation *activation, int fd);
+/* The same for a TCP listener from netns_setup(), whose address, `place`, tells its role. */
+int activation_add_inside(struct activation *activation, int fd, struct target place);
 /* Sends the proxy those that wait here, and from now on each new one. */
 void activation_start(struct activation *activation, struct ipc *proxy);
 /* Whether a client of the step's has connected to one that still waits here. */

@@ -380,12 +380,23 @@ struct egress *egress_open(struct loop *loop, const struct policy *policy, struc
     return egress;
 }
 
+static int take_listener(struct egress *egress, int fd)
+{
+    OWNED_FD owned = fd;
+    const struct target place = socket_local(fd);
+
+    if (place.port == DNS_PORT && socket_option(fd, SO_TYPE) == SOCK_DGRAM)
+        return activation_add(&egress->activation, fd_take(&owned), LISTENER_DNS, NULL);
+    if (transparent_keep(&egress->transparent, fd, place) < 0)
+        return -1;
+    return activation_add_inside(&egress->activation, fd_take(&owned), place);
+}
+
 /* Takes over listeners that were opened in the sandbox, and empties the list. -1 and errno. */
 static int take_listeners(struct egress *egress, struct channel_fds *listeners)
 {
     while (listeners->count)
-        if (transparent_keep(&egress->transparent, listeners->items[listeners->count - 1]) < 0 ||
-            activation_add_inside(&egress->activation, listeners->items[--listeners->count]) < 0)
+        if (take_listener(egress, listeners->items[--listeners->count]) < 0)
             return -1;
     return 0;
 }
@@ -452,7 +463,7 @@ static int renew_listeners(struct egress *egress, struct channel_fds *added)
 
     for (size_t i = 0; i < kept->count; i++) {
         int copy = fcntl(kept->items[i], F_DUPFD_CLOEXEC, 0);
-        if (copy < 0 || activation_add_inside(&egress->activation, copy) < 0)
+        if (copy < 0 || activation_add_inside(&egress->activation, copy, socket_local(copy)) < 0)
             return -1;
     }
     return take_listeners(egress, added);

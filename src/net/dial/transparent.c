@@ -293,9 +293,8 @@ void transparent_retire(struct transparent *transparent, const struct policy *ol
                 set_block(transparent, routes_of(transparent, &routes), false, &blocks[i]);
 }
 
-int transparent_keep(struct transparent *transparent, int listener)
+int transparent_keep(struct transparent *transparent, int listener, struct target place)
 {
-    struct target place = socket_local(listener);
     bool is_v6 = !address_is_v4(&place.address);
 
     if (is_reserved(&place.address, place.port)) {
@@ -303,8 +302,6 @@ int transparent_keep(struct transparent *transparent, int listener)
             transparent->tried[is_v6] = transparent->redirected[is_v6] = true;
         return 0;
     }
-    if (socket_option(listener, SO_TYPE) == SOCK_DGRAM)
-        return 0;
     int copy = fcntl(listener, F_DUPFD_CLOEXEC, 0);
     if (copy >= 0)
         transparent->kept.items[transparent->kept.count++] = copy;

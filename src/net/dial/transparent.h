@@ -33,8 +33,8 @@ void transparent_for_asking(struct transparent *transparent, struct channel_fds 
 /* After both, in a live box: takes away what only the old rules needed. */
 void transparent_retire(struct transparent *transparent, const struct policy *old,
                         const struct policy *policy);
-/* Takes note of a listener that was added, here or in init. Returns -1 and errno. */
-int transparent_keep(struct transparent *transparent, int listener);
+/* Takes note of a TCP listener at `place`, added here or in init. Returns -1 and errno. */
+int transparent_keep(struct transparent *transparent, int listener, struct target place);
 
 /* Without nftables: adds the listeners for a name that the stub has given `target->address`. */
 void transparent_for_name(struct netns *netns, const struct policy *policy,

@@ -123,12 +123,6 @@ void box_client_leave(struct box_client *self, enum ending ending)
 
 /* ---- Joining ---- */
 
-/* What a client brings along. `inputs` is NULL for a verb. */
-struct arrival {
-    const struct policy *policy;
-    const struct plan_inputs *inputs;
-};
-
 static string_list resolve_all(const string_list *paths)
 {
     string_list all = {0};
@@ -140,11 +134,11 @@ static string_list resolve_all(const string_list *paths)
     return all;
 }
 
-static int ask_to_enter(struct box_client *self, struct arrival arrival, bool is_first,
-                        struct frame *answer, struct error *error)
+static int ask_to_enter(struct box_client *self, bool is_first, struct frame *answer,
+                        struct error *error)
 {
-    const struct policy *policy = arrival.policy;
-    const struct own_files own = plan_own_files(policy, arrival.inputs ?: &(struct plan_inputs){0});
+    const struct policy *policy = self->policy;
+    const struct own_files own = plan_own_files(policy, self->inputs ?: &(struct plan_inputs){0});
     BUFFER(network, NETWORK_RULES_MAX);
     BUFFER(out, PACK_LIMIT);
 
@@ -164,7 +158,7 @@ static int ask_to_enter(struct box_client *self, struct arrival arrival, bool is
         join.limits[kind] = policy->limits[kind].value;
     out.full = network.full;
     join_request_pack(&join, &out);
-    return box_ask(&self->daemon, &self->box, arrival.inputs ? REQUEST_JOIN : REQUEST_FILES, &out,
+    return box_ask(&self->daemon, &self->box, self->inputs ? REQUEST_JOIN : REQUEST_FILES, &out,
                    answer, error);
 }
 
@@ -179,37 +173,35 @@ static int check_secrets(struct box_client *self, const struct policy *policy, s
 }
 
 /* It fails with the code ESRCH if the box has ended meanwhile. */
-static int enter_live_box(struct box_client *self, struct arrival arrival, struct frame *answer,
-                          struct error *error)
+static int enter_live_box(struct box_client *self, struct frame *answer, struct error *error)
 {
-    const struct policy *step = arrival.inputs ? arrival.policy : NULL;
+    const struct policy *step = self->inputs ? self->policy : NULL;
     struct error later;
 
     if (box_connect(&self->box, &self->daemon, error) < 0)
         return -1;
     if (fixed_settings_check(&self->box, step, error) == 0 &&
         (!step || check_secrets(self, step, error) == 0))
-        return ask_to_enter(self, arrival, false, answer, error);
+        return ask_to_enter(self, false, answer, error);
     /* Its settings do not bind once it has ended, which it may be doing. */
     const int asked = box_ask(&self->daemon, &self->box, REQUEST_STATUS, NULL, answer, &later);
     error->code = asked < 0 && later.code == ESRCH ? ESRCH : 0;
     return -1;
 }
 
-static int make_live(struct box_client *self, struct arrival arrival, struct frame *answer,
-                     struct error *error)
+static int make_live(struct box_client *self, struct frame *answer, struct error *error)
 {
-    const struct policy *policy = arrival.policy;
-    struct plan_inputs inputs = arrival.inputs ? *arrival.inputs : (struct plan_inputs){0};
+    const struct policy *policy = self->policy;
+    struct plan_inputs inputs = self->inputs ? *self->inputs : (struct plan_inputs){0};
 
     inputs.chose_checked = policy->workspace == WORKSPACE_WRITE && !self->box.staged &&
                            auto_checked_is_possible(policy);
     /* An image's X server may be the work of a step that ran under a stronger isolation. */
-    inputs.omits_display = !arrival.inputs && policy_has_image(policy);
+    inputs.omits_display = !self->inputs && policy_has_image(policy);
     fd_close(&inspection_fds[INSPECTION_VAULT]);
     /* A verb runs nothing, so no secret is fetched for it. */
-    if (arrival.inputs && (broker_check_policy(policy, error) < 0 ||
-                           inspection_begin(policy, self->workspace->path, &inputs, error) < 0))
+    if (self->inputs && (broker_check_policy(policy, error) < 0 ||
+                         inspection_begin(policy, self->workspace->path, &inputs, error) < 0))
         return -1;
     const int socket =
         daemon_start(&self->box, policy, self->workspace, &inputs, &self->daemon_pid, error);
@@ -217,29 +209,27 @@ static int make_live(struct box_client *self, struct arrival arrival, struct fra
     if (socket < 0)
         return -1;
     self->daemon = box_connection(socket);
-    if (ask_to_enter(self, arrival, true, answer, error) == 0)
+    if (ask_to_enter(self, true, answer, error) == 0)
         return 0;
     return error->code == ESRCH ? fail(error, "box %s ended as it began", self->box.name) : -1;
 }
 
-static int enter_or_make_live(struct box_client *self, struct arrival arrival, struct frame *answer,
-                              struct error *error)
+static int enter_or_make_live(struct box_client *self, struct frame *answer, struct error *error)
 {
     if (box_is_live(&self->box)) {
-        if (enter_live_box(self, arrival, answer, error) == 0)
+        if (enter_live_box(self, answer, error) == 0)
             return 0;
         connection_close(&self->daemon);
         if (error->code != ESRCH)
             return -1;
     }
-    return make_live(self, arrival, answer, error);
+    return make_live(self, answer, error);
 }
 
 /* The box stays locked until the daemon has answered. */
-static int enter(struct box_client *self, const char *name, struct arrival arrival,
-                 struct error *error)
+static int enter(struct box_client *self, const char *name, struct error *error)
 {
-    const bool is_step = arrival.inputs;
+    const bool is_step = self->inputs;
     struct frame answer;
 
     self->daemon = box_connection(-1);
@@ -249,7 +239,7 @@ static int enter(struct box_client *self, const char *name, struct arrival arriv
     if ((is_step ? box_open_or_begin : box_open)(self->workspace->path, name, &self->box, error) <
         0)
         return -1;
-    const int result = enter_or_make_live(self, arrival, &answer, error);
+    const int result = enter_or_make_live(self, &answer, error);
     /* A first step that is refused leaves no box. */
     if (result < 0 && box_is_new(&self->box) && access(stack_top(&self->box), F_OK) < 0)
         box_remove(&self->box, &(struct error){0});
@@ -275,8 +265,9 @@ int box_client_join(struct box_client *self, const char *name, const struct poli
     struct client_report report;
     struct channel_fds fds;
 
-    *self = (struct box_client){.workspace = workspace, .outcome = outcome};
-    if (enter(self, name, (struct arrival){policy, inputs}, error) < 0)
+    *self = (struct box_client){
+        .policy = policy, .inputs = inputs, .workspace = workspace, .outcome = outcome};
+    if (enter(self, name, error) < 0)
         return -1;
     self->welcome.spec.own_files = plan_own_files(policy, inputs);
     if (client_await(&self->executor, FRAME_READY, &report, &fds, CLIENT_PATIENCE_MS) == 0) {
@@ -297,12 +288,13 @@ int box_client_join(struct box_client *self, const char *name, const struct poli
 int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
                           const struct workspace *workspace, struct error *error)
 {
-    struct policy with_image = *policy;
+    struct policy *with_image = arena_alloc(sizeof *with_image);
 
-    *self = (struct box_client){.workspace = workspace};
-    if (box_recall_image(name, workspace, &with_image, error) < 0)
+    *with_image = *policy;
+    *self = (struct box_client){.policy = with_image, .workspace = workspace};
+    if (box_recall_image(name, workspace, with_image, error) < 0)
         return -1;
-    if (enter(self, name, (struct arrival){&with_image, NULL}, error) == 0)
+    if (enter(self, name, error) == 0)
         return 0;
     box_client_leave(self, ENDING_UNHEARD);
     return -1;

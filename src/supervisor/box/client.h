@@ -11,6 +11,8 @@
 
 struct box_client {
     struct box box;
+    const struct policy *policy;
+    const struct plan_inputs *inputs; /* NULL for a verb */
     const struct workspace *workspace;
     struct connection daemon;
     pid_t daemon_pid;        /* if it is this process's child */

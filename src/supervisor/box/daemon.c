@@ -11,6 +11,7 @@
 #include "supervisor/signals.h"
 #include "supervisor/summary.h"
 #include "util/fd.h"
+#include "util/replacement.h"
 #include "util/say.h"
 #include "util/title.h"
 
@@ -171,19 +172,6 @@ static void pass_denial(struct denials *denials, const char *kind, const char *t
         denial_record(&unheard, kind, target, why, fix);
 }
 
-static int put_summary(const char *name, const struct buffer *text)
-{
-    static const char draft[] = ".policy";
-    const int folder = sandbox->own_folder;
-
-    unlinkat(folder, draft, 0);
-    OWNED_FD file = open_no_links(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0444);
-    if (file < 0 || text->full || fchmod(file, 0444) < 0)
-        return -1;
-    return fd_write_all(file, text->data, text->length) < 0 ? -1
-                                                            : renameat(folder, draft, folder, name);
-}
-
 void daemon_write_summary(struct caller *caller)
 {
     struct policy network = *egress_policy(services->egress);
@@ -196,8 +184,9 @@ void daemon_write_summary(struct caller *caller)
     caller->limits[LIMIT_TMP] = sandbox->policy->limits[LIMIT_TMP];
     caller->limits[LIMIT_LIFETIME].value = box_daemon.lifetime_ms;
     summary_write(&summary, &text);
+    errno = ENOMEM;
     /* A step may have filled /dev/shm, and the next must be able to empty it. None beats stale. */
-    if (put_summary(caller->summary, &text) < 0) {
+    if (text.full || file_put(sandbox->own_folder, caller->summary, text.data, 0444) < 0) {
         say("cannot write $SBX_POLICY in box %s: %s", box_daemon.box->name, strerror(errno));
         unlinkat(sandbox->own_folder, caller->summary, 0);
     }
@@ -322,7 +311,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     OWNED_FD claim = box_claim(box, error);
     struct spec spec;
     struct sandbox_limits limits;
-    int ends[2];
+    int channel;
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
@@ -335,12 +324,8 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     OWNED_FD listener = box_listen(box, error);
     if (listener < 0)
         return -1;
-    if (channel_open(ends) < 0)
-        return fail_errno(error, "cannot make a socket for box %s", box->name);
-    OWNED_FD ours = ends[0];
-    OWNED_FD theirs = ends[1];
-    if ((*pid = fork()) != 0)
-        return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : fd_take(&ours);
+    if ((*pid = channel_fork(&channel)) != 0)
+        return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : channel;
 
     box->lock = -1;
     box_daemon = (struct box_daemon){.box = box, .listener.fd = listener};
@@ -352,5 +337,5 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
                                   .loop = &box_daemon.loop,
                                   .outcome = &box_daemon.outcome,
                                   .stop = stop_box};
-    daemon_main(theirs);
+    daemon_main(channel);
 }

@@ -6,6 +6,7 @@
 
 #include "box/live.h"
 #include "supervisor/services.h"
+#include "util/queue.h"
 
 #include <sys/queue.h>
 
@@ -30,11 +31,7 @@ struct caller {
     char summary[40]; /* the name of its $SBX_POLICY in SANDBOX_OWN_FOLDER, or "" */
 };
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): caller is a name being declared. */
-#define each_caller(caller)                                               \
-    for (struct caller *caller = LIST_FIRST(&box_daemon.callers); caller; \
-         caller = LIST_NEXT(caller, link))
-/* NOLINTEND(bugprone-macro-parentheses) */
+#define each_caller(caller) queue_each (caller, &box_daemon.callers)
 
 /* There is one in a process, and say() reaches it with no context. */
 extern struct box_daemon {

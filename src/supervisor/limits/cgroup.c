@@ -14,6 +14,7 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -53,10 +54,7 @@ static const char *const controller_names[] = {"memory", "pids", "cpu"};
 
 static const char *read_text(const char *folder, const char *name)
 {
-    BUFFER(text, 65536);
-
-    file_read(AT_FDCWD, path_join(folder, name), &text);
-    return buffer_keep(&text);
+    return file_text(path_join(folder, name), 65536) ?: "";
 }
 
 static const char *find_tree(void)
@@ -83,10 +81,9 @@ static const char *cgroup_of(const char *tree, pid_t pid)
 
 static unsigned controllers_in(const char *folder, const char *file)
 {
-    char *words = arena_string(read_text(folder, file));
     unsigned found = 0;
 
-    for (const char *word; (word = strsep(&words, " \n"));)
+    each_word (word, read_text(folder, file), " \n")
         for (size_t i = 0; i < COUNT(controller_names); i++)
             found |= (unsigned)(strcmp(word, controller_names[i]) == 0) << i;
     return found;
@@ -114,14 +111,12 @@ static bool can_move(const char *tree, pid_t pid, const char *folder)
 static void step_aside(const char *folder, pid_t executor)
 {
     const char *leaf = path_join(folder, "supervisor");
-    char *rest = arena_string(read_text(folder, "cgroup.procs"));
-    string_list members = {0};
+    const string_list members = words_of(read_text(folder, "cgroup.procs"), "\n");
 
-    for (const char *line; (line = strsep(&rest, "\n")) && *line;) {
-        long pid = strtol(line, NULL, 10);
+    list_each (member, &members) {
+        long pid = strtol(*member, NULL, 10);
         if (!pid || (pid != getpid() && pid != executor))
             return;
-        list_push(&members, line);
     }
     if (members.count && (mkdir(leaf, 0755) == 0 || errno == EEXIST))
         list_each (member, &members)
@@ -343,7 +338,7 @@ static void set_limits(struct cgroup *cgroup, const struct cgroup_place *place,
         cgroup->enforces[LIMIT_MEMORY] = write_number(cgroup->outer, "memory.oom.group", 1);
     /* Init is in it too. */
     cgroup->enforces[LIMIT_PROCESSES] =
-        set(cgroup, place, "pids.max", pids ? (pids < MOST_PIDS ? pids : MOST_PIDS) + 1 : 0);
+        set(cgroup, place, "pids.max", pids ? MIN(pids, MOST_PIDS) + 1 : 0);
     cgroup->enforces[LIMIT_CORES] = set(
         cgroup, place, "cpu.max", quota && quota < SHORTEST_QUOTA_US ? SHORTEST_QUOTA_US : quota);
     cgroup->enforces[LIMIT_CPU] = limits[LIMIT_CPU] != 0;

@@ -106,12 +106,6 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
     _exit(problem);
 }
 
-static bool needs_pipe(int fd, struct stat *status)
-{
-    return fstat(fd, status) == 0 && !(fcntl(fd, F_GETFD) & FD_CLOEXEC) && !isatty(fd) &&
-           (offered || !S_ISCHR(status->st_mode) || status->st_rdev != NULL_DEVICE);
-}
-
 void output_require_pipes(void)
 {
     is_required = true;
@@ -119,7 +113,10 @@ void output_require_pipes(void)
 
 bool output_needs_pipe(int fd)
 {
-    return needs_pipe(fd, &(struct stat){0});
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && !(fcntl(fd, F_GETFD) & FD_CLOEXEC) && !isatty(fd) &&
+           (offered || !S_ISCHR(status.st_mode) || status.st_rdev != NULL_DEVICE);
 }
 
 static int start_counting(struct output *output, uint64_t limit)
@@ -139,7 +136,6 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
                   struct error *error)
 {
     int sources[2] = {-1, -1}, sinks[2] = {-1, -1};
-    struct stat streams[2];
 
     if (!limit && !in_box && !is_required)
         return 0;
@@ -149,11 +145,10 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
 
     for (int i = 0; i < 2; i++) {
         int ends[2];
-        if (!needs_pipe(STDOUT_FILENO + i, &streams[i]))
+        if (!output_needs_pipe(STDOUT_FILENO + i))
             continue;
         /* After 2>&1 the two keep their order only in one pipe. */
-        if (i && sinks[0] >= 0 && streams[0].st_dev == streams[1].st_dev &&
-            streams[0].st_ino == streams[1].st_ino) {
+        if (i && sinks[0] >= 0 && fds_have_same_file(STDOUT_FILENO, STDERR_FILENO)) {
             sinks[1] = sinks[0];
             continue;
         }

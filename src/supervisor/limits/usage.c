@@ -34,15 +34,13 @@ void cpu_account_update(struct cpu_account *account, const struct process_list *
 {
     uint64_t reaped_ms = 0;
 
-    for (size_t i = 0; i < before->count; i++) {
-        const struct process *old = &before->items[i],
-                             *parent = process_list_find(before, old->parent);
+    list_each (old, before) {
+        const struct process *parent = process_list_find(before, old->parent);
         if (!process_list_find_same(now, old) && !(parent && parent->ignores_children))
             account->awaited_ms += old->own_ms + old->children_ms;
     }
-    for (size_t i = 0; i < now->count; i++) {
-        const struct process *process = &now->items[i],
-                             *old = process_list_find_same(before, process);
+    list_each (process, now) {
+        const struct process *old = process_list_find_same(before, process);
         account->total_ms += growth(old ? old->own_ms : 0, process->own_ms);
         reaped_ms += growth(old ? old->children_ms : 0, process->children_ms);
     }
@@ -66,9 +64,9 @@ uint64_t usage_disk_bytes(int proc, const struct process_list *processes)
     uint64_t bytes = 0;
     char text[512], pid[16];
 
-    for (size_t i = 0; i < processes->count; i++) {
-        snprintf(pid, sizeof pid, "%d", processes->items[i].pid);
-        if (!processes->items[i].is_executor && proc_read(proc, pid, "io", text, sizeof text) > 0)
+    list_each (process, processes) {
+        snprintf(pid, sizeof pid, "%d", process->pid);
+        if (!process->is_executor && proc_read(proc, pid, "io", text, sizeof text) > 0)
             bytes += proc_field(text, "write_bytes:");
     }
     return bytes;
@@ -178,13 +176,12 @@ uint64_t memory_measure(const struct memory_sources *sources, const struct proce
     if (fstatfs(sources->store, &store) == 0)
         bytes += (store.f_blocks - store.f_bfree) * store.f_bsize +
                  (store.f_files - store.f_ffree) * KIB;
-    for (size_t i = 0; i < processes->count; i++)
-        if (!processes->items[i].is_executor)
-            bytes += measure_memfds(sources->proc, &processes->items[i], &seen);
-    for (size_t i = 0; i < processes->count; i++)
-        if (!processes->items[i].is_executor &&
-            !process_borrows_memory(processes, &processes->items[i]))
-            bytes += measure_process(sources->proc, &processes->items[i], &seen);
+    list_each (process, processes)
+        if (!process->is_executor)
+            bytes += measure_memfds(sources->proc, process, &seen);
+    list_each (process, processes)
+        if (!process->is_executor && !process_borrows_memory(processes, process))
+            bytes += measure_process(sources->proc, process, &seen);
     tdestroy(seen, keep);
     return bytes;
 }
@@ -196,9 +193,9 @@ struct memory_counters memory_counters_of(const struct process_list *processes)
     /* The whole machine's, which covers the step's tmpfs, memfds and segments. */
     sysinfo(&system);
     struct memory_counters counters = {.shared = (uint64_t)system.sharedram * system.mem_unit};
-    for (size_t i = 0; i < processes->count; i++) {
-        counters.resident += processes->items[i].resident;
-        counters.faults += processes->items[i].faults;
+    list_each (process, processes) {
+        counters.resident += process->resident;
+        counters.faults += process->faults;
     }
     return counters;
 }

@@ -74,7 +74,7 @@ static int open_parent(const struct state_sync *self, const char *name)
          folder >= 0 && (part = strsep(&rest, "/"), rest);) {
         bool is_new = mkdirat(folder, part, 0700) == 0;
         OWNED_FD above = fd_take(&folder);
-        folder = open_no_links(above, part, O_PATH | O_DIRECTORY, 0);
+        folder = open_as_folder(above, part);
         if (folder >= 0 && is_new && give_to_step(self->spec, folder) < 0)
             return -1;
     }

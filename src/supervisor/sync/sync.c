@@ -83,7 +83,7 @@ enum pair_state pair_compare(const struct version *host, const struct version *c
 int pair_replace_host(const char *path, const struct buffer *content, const struct stat *like,
                       int old, const struct version *agreed)
 {
-    OWNED_FD folder = open_no_links(AT_FDCWD, path_parent(path), O_PATH | O_DIRECTORY, 0);
+    OWNED_FD folder = open_as_folder(AT_FDCWD, path_parent(path));
     REPLACEMENT(new);
 
     if (folder < 0 || replacement_begin(&new, folder, 0600) < 0)

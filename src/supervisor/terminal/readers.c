@@ -134,9 +134,8 @@ bool readers_polling(const struct step_view *step, int master)
     if (ioctl(master, TIOCGPTN, &number) < 0 || process_list_of_step(step, NULL, &processes) < 0)
         return true;
     snprintf(terminal_name, sizeof terminal_name, "/dev/pts/%u", number);
-    for (size_t i = 0; i < processes.count; i++)
-        if (!processes.items[i].is_executor &&
-            process_polls(step->proc, processes.items[i].pid, &budget))
+    list_each (process, &processes)
+        if (!process->is_executor && process_polls(step->proc, process->pid, &budget))
             return true;
     return false;
 }

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -79,7 +80,7 @@ static void cut(struct buffer *buffer, char *at, size_t length)
 /* Leaves in `echo` only what is still to come. */
 static void drop_echo(struct buffer *output, struct buffer *echo)
 {
-    size_t length = echo->length < output->length ? echo->length : output->length;
+    size_t length = MIN(echo->length, output->length);
 
     if (!length)
         return;
