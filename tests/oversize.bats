@@ -118,14 +118,13 @@ refused() {
     has "$output" "only 5000 files of $HOME/.claude/skills were seeded"
 }
 
-@test "more descriptors than a step in a box can have" {
+@test "a step in a box has more descriptors than one message carries" {
     keeping() {
         bash -c 'for fd in $(seq 10 $((9 + $0))); do eval "exec $fd</dev/null"; done
             exec sbx -b one $(seq -f --keep-fd=%g 10 $((9 + $0))) test -e /dev/fd/$((9 + $0))' "$1"
     }
-    keeping 124 </dev/null
-    run -125 keeping 125 </dev/null
-    has "$output" "127 descriptors at most"
+    keeping 300 </dev/null
+    run -1 sbx -b one test -e /dev/fd/309 309</dev/null
 }
 
 @test "more published ports than a step can have" {

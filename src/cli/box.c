@@ -229,15 +229,15 @@ static int open_files(const struct options *options, const char *name, struct wo
     return box_client_open_files(files, name, &policy, workspace, error);
 }
 
-static int copy_with_host(struct copy_request *request, const struct workspace *workspace,
+static int copy_with_host(struct copy_request request, const struct workspace *workspace,
                           struct error *error)
 {
     string_list unsafe = {0};
 
     if (!workspace->refused)
         list_push(&unsafe, workspace->path);
-    request->unsafe = &unsafe;
-    return box_copy(request, error);
+    request.unsafe = &unsafe;
+    return box_copy(&request, error);
 }
 
 static int do_cp(const struct options *options, struct error *error)
@@ -266,7 +266,7 @@ static int do_cp(const struct options *options, struct error *error)
     request.to = request.inward ? inside : host;
     int code = is_into_itself(&request, workspace.path)
                    ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
-                   : copy_with_host(&request, &workspace, error);
+                   : copy_with_host(request, &workspace, error);
     box_client_leave(&files, ENDING_WHOLE);
     return code;
 }
@@ -300,7 +300,7 @@ static int save_picture(const struct buffer *png, const struct workspace *worksp
                                    .to = path_join(workspace->cwd, path),
                                    .uid = geteuid(),
                                    .gid = getegid()};
-    return copy_with_host(&request, workspace, error);
+    return copy_with_host(request, workspace, error);
 }
 
 static int do_screenshot(const struct options *options, struct error *error)

@@ -138,8 +138,8 @@ static int confine_child(bool may_open)
     alarm(MOST_SECONDS);
     /* A crash must not write the parent's memory to a file. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-#ifndef __SANITIZE_ADDRESS__
-    /* It fails only where the limit is lower already. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+    /* A sanitizer maps terabytes. This fails only where the limit is lower already. */
     setrlimit(RLIMIT_DATA, &(struct rlimit){2U << 30, 2U << 30});
 #endif
     return install(computing, sizeof computing, may_open);
