@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum {
-    USUAL_START_BYTES = 176 << 10, /* of the default policy and its spec */
+    USUAL_START_BYTES = 224 << 10, /* of the default policy and its spec */
 };
 
 const char *run_shell(const struct policy *policy)

@@ -2,8 +2,6 @@
 
 #include "util/arena.h"
 
-#include "util/arena.h"
-
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -94,7 +94,7 @@ int connection_send_pack(struct connection *self, uint32_t type, const struct bu
 /* Returns 1 for bytes, and 0 at the end of them. */
 static int fill_inbox(struct connection *self)
 {
-    char chunk[CHUNK];
+    static char chunk[CHUNK]; /* on the stack, its probes would fault each of its pages in */
     ssize_t got = channel_read(self->watch.fd, chunk, sizeof chunk, &self->fds);
 
     if (got <= 0)
