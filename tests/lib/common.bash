@@ -171,7 +171,7 @@ has_ended() {
 
 # Prints a number to sleep for, by which a test knows its own processes.
 unique_seconds() {
-    echo "20.$$$RANDOM"
+    if under_gvisor; then echo "120.$$$RANDOM"; else echo "20.$$$RANDOM"; fi
 }
 
 landlock_version() {
