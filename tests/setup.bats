@@ -86,14 +86,14 @@ runner() {
     run -125 sbx setup cluade
     has "$output" 'did you mean claude'
     mkdir .gemini .claude
-    echo '{} // mine' >.gemini/settings.json
+    echo '{,}' >.gemini/settings.json
     echo '{"env": {"CLAUDE_CODE_SHELL_PREFIX": "/other"}}' >.claude/settings.local.json
     ln -s "$OUTSIDE" .codex
     echo 'script-shell = /bin/zsh' >.npmrc
     local before
     before=$(tree)
-    for refusal in 'gemini:no comments' 'claude:already sets' 'codex:is a link' 'npm:already has'; do
-        run -125 sbx setup "${refusal%:*}"
+    for refusal in 'gemini:settings.json:1: ' 'claude:already sets' 'codex:is a link' 'npm:already has'; do
+        run -125 sbx setup "${refusal%%:*}"
         has "$output" "${refusal#*:}"
     done
     cd

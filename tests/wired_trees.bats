@@ -217,8 +217,8 @@ cannot_plant() {
 }
 
 @test "Codex's hook names the cure in a linked work tree, whose rules do not exempt sbx" {
-    git worktree add -q ~/linked
     wire codex
+    git worktree add -q ~/linked
     jq -n '{cwd: (env.HOME + "/linked"), tool_input: {command: "true"}}' >event
     run -125 "$LAUNCHER" --hook <event
     has "$output" 'run `sbx setup codex` there'

@@ -79,6 +79,7 @@ static const struct general_option {
     {OPTIONS_SETUP, 0, "yes", FLAG(yes), NULL, "Do not ask"},
     {OPTIONS_SETUP, 0, "dry-run", FLAG(dry_run), NULL, "Only show the change"},
     {OPTIONS_SETUP, 0, "undo", FLAG(undo), NULL, "Take the wiring out"},
+    {OPTIONS_SETUP, 0, "user", FLAG(user), NULL, "Wire the agent for all your projects"},
     {OPTIONS_SETUP, 0, "hook", FLAG(hook), NULL, "Answer the agent's hook; the wiring calls this"},
     {OPTIONS_UNDO, 0, "list", FLAG(list), NULL, "List the steps that can be undone"},
     {OPTIONS_UNDO, 0, "diff", FLAG(diff), NULL, "Only show what undo would change"},
@@ -131,7 +132,8 @@ const struct argp_option *options_table(int groups)
                 option->name, general_code(option), option->argument, 0, option->help, 0};
     }
     for (const struct key *key = keys; groups & OPTIONS_POLICY && key < keys + key_count; key++) {
-        if (!key->flag)
+        /* `sbx setup` has a --user of its own. */
+        if (!key->flag || (groups & OPTIONS_SETUP && strcmp(key->flag, "user") == 0))
             continue;
         if (strcmp(section, key->section) != 0)
             *row++ = (struct argp_option){.doc = arena_format("[%s]", section = key->section)};

@@ -4,6 +4,7 @@
 #include "box/diff/lines.h"
 #include "box/live.h"
 #include "policy/spelling.h"
+#include "setup/settings.h"
 #include "setup/wiring.h"
 #include "util/confined.h"
 #include "util/say.h"
@@ -53,14 +54,17 @@ static void print_next(const struct setup *setup)
     verb_print("To allow what is denied, edit %s", setup->profile);
     if (!setup->agent->outside)
         return;
-    puts("The settings name files of yours on this machine, so do not commit them.");
+    if (settings_tracked(setup))
+        verb_print("Git tracks %s, and the wiring there names a file of yours: leave those lines "
+                   "out of your commits.",
+                   settings_tracked(setup));
     if (setup->stage)
         verb_print("Commands write to a stage, which tools outside do not see: `sbx box diff %s`, "
                    "then `sbx box apply %s`.",
                    name, name);
     else
-        verb_print("To see every change and deletion before it happens: `sbx setup %s --stage`.",
-                   name);
+        verb_print("To see every change and deletion before it happens: `sbx setup %s%s --stage`.",
+                   setup->user ? "--user " : "", name);
 }
 
 static const struct agent *find_agent(const char *name, struct error *error)
@@ -85,7 +89,7 @@ static int answer_hook(const struct setup *setup, struct error *error)
     json_error_t problem;
 
     if (!setup->agent->uses_hook)
-        return fail(error, "--hook is for codex and gemini");
+        return fail(error, "--hook is for codex, gemini and opencode");
     /* A model wrote the event, and the answer needs only reading. */
     if (confine_self(NULL, error) < 0)
         return -1;
@@ -110,14 +114,18 @@ static int refuse_live_boxes(const struct setup *setup, struct error *error)
 
 static int report(const struct setup *setup)
 {
-    const char *name = setup->agent->name;
+    const char *name = setup->agent->name, *where = setup->user ? "all projects" : setup->workspace;
 
     if (setup->undo) {
-        verb_print("%s is not wired for %s.", name, setup->workspace);
+        if (access(wiring_profile(NULL, name), F_OK) == 0)
+            verb_print("%s is still wired for all projects (`sbx setup --user %s --undo`).", name,
+                       name);
+        else
+            verb_print("%s is not wired for %s.", name, where);
         return 0;
     }
     wiring_states states = setup_inspect(setup->workspace);
-    verb_print("%s is wired for %s.", name, setup->workspace);
+    verb_print("%s is wired for %s.", name, where);
     print_next(setup);
     list_each (state, &states)
         if (state->agent == name && state->problem)
@@ -129,8 +137,8 @@ static int change(struct setup *setup, const struct options *options, struct err
 {
     bool asks = isatty(STDIN_FILENO) && !options->yes && !options->dry_run;
 
-    if (setup_plan(setup, error) < 0 ||
-        (setup->edits.count && !options->dry_run && refuse_live_boxes(setup, error) < 0))
+    if (setup_plan(setup, error) < 0 || (setup->edits.count && !options->dry_run && !setup->user &&
+                                         refuse_live_boxes(setup, error) < 0))
         return -1;
     if (asks && !setup->undo && !setup->stage && setup->agent->outside &&
         access(setup->profile, F_OK) < 0) {
@@ -168,10 +176,18 @@ static int setup_main(const struct options *options, struct error *error)
 
     if (!setup.agent || workspace_find(options->workspace, &workspace, error) < 0)
         return -1;
+    setup.user = options->user;
     setup.workspace = workspace.path;
+    if (setup.user && !settings_of_user(setup.agent->settings[0]))
+        return fail(error, "--user is for coding agents (set up %s in each project)",
+                    setup.agent->name);
+    if (options->hook && wiring_calling_agent(NULL)) {
+        int is_wired = settings_find_session(&setup, error);
+        return is_wired > 0 ? answer_hook(&setup, error) : is_wired;
+    }
     if (options->words[1])
         return fail(error, "setup takes one agent, and got '%.60s' too", options->words[1]);
-    if (workspace.refused)
+    if (workspace.refused && !setup.user)
         return fail(error, "%s is %s, not a project (run setup in one, or name it with -C)",
                     workspace.path, workspace.refused);
     if (wiring_is_inside())
@@ -187,8 +203,8 @@ const struct verb verb_setup = {
     setup_main,
     OPTIONS_WORKSPACE | OPTIONS_SETUP | OPTIONS_ANYWHERE,
     .most = INT_MAX,
-    .operands = "claude|codex|gemini|npm|github-actions",
-    .usage = "sbx setup claude|codex|gemini|npm|github-actions [OPTION...]\n",
+    .operands = "claude|codex|gemini|opencode|npm|github-actions",
+    .usage = "sbx setup claude|codex|gemini|opencode|npm|github-actions [OPTION...]\n",
     .about = "Wires that caller up for this project. Its commands share one box, have their\n"
              "denials explained, see no untracked .env file, and get ten minutes and half of\n"
              "the memory each. It shows the change first, and asks on a terminal.\n",

@@ -175,6 +175,20 @@ static int detect_caller(struct shell *self, struct options *options, struct err
                                                  &options->workspace, error);
 }
 
+/* Under the user's launcher, a project that was set up itself still has its own profile. */
+static int choose_project(struct shell *self, struct options *options, struct error *error)
+{
+    self->agent = wiring_calling_agent(NULL);
+    if (!options->workspace)
+        return fail(error, "%s was not started in a project, so no command runs (start it in one)",
+                    self->agent->name);
+    const char *project = wiring_find_project(options->workspace, self->agent->name);
+    options->workspace = project ?: options->workspace;
+    if (project && setenv("SBX_PROFILE", wiring_profile(project, self->agent->name), 1) < 0)
+        return fail_errno(error, "cannot set SBX_PROFILE");
+    return 0;
+}
+
 /*
  * An agent uses a project's settings in its linked work trees too. Each is a workspace of its own,
  * under the project's profile unless `sbx setup` was run there as well.
@@ -183,7 +197,10 @@ static int choose_work_tree(struct shell *self, struct options *options, struct 
 {
     struct workspace pinned;
 
-    self->agent = options->workspace ? wiring_calling_agent(options->workspace) : NULL;
+    if (wiring_calling_agent(NULL) && choose_project(self, options, error) < 0)
+        return -1;
+    if (!self->agent && options->workspace)
+        self->agent = wiring_calling_agent(options->workspace);
     if (!self->agent)
         return 0;
     if (workspace_find(options->workspace, &pinned, error) < 0)

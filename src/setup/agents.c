@@ -1,35 +1,25 @@
 #include "setup/agents.h"
 
 #include "git/repository.h"
+#include "setup/build_tools.h"
 #include "setup/invocation.h"
+#include "setup/settings.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
-#include "util/confined.h"
 #include "util/digest.h"
-#include "util/dir.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
-#include "util/sorted.h"
+#include "util/resolve.h"
 #include "util/words.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CLAUDE_SETTINGS CLAUDE_FOLDER "/settings.local.json"
-#define CODEX_FOLDER ".codex"
-#define CODEX_HOOKS CODEX_FOLDER "/hooks.json"
-#define CODEX_RULES CODEX_FOLDER "/rules/sbx.rules"
-#define GEMINI_SETTINGS GEMINI_FOLDER "/settings.json"
-#define NPM_SETTINGS ".npmrc"
+#define CLAUDE_MANAGED "/etc/claude-code/managed-settings.json"
 #define PREFIX "CLAUDE_CODE_SHELL_PREFIX"
 #define CODEX_TOOL "^Bash$"
-
-static bool settings_name_launcher(const char *text)
-{
-    return text && strstr(text, "/sbx/" WIRING_FOLDER "/");
-}
 
 /* Takes `empty`, and puts it there if the member is missing. */
 static json_t *member(json_t *object, const char *key, json_t *empty, const struct edit *edit,
@@ -70,7 +60,7 @@ static int wire_claude(struct setup *setup, struct error *error)
 {
     struct edit edit;
 
-    if (edit_open(path_join(setup->workspace, CLAUDE_SETTINGS), &edit, error) < 0)
+    if (settings_open(setup, CLAUDE_SETTINGS, &edit, error) < 0)
         return -1;
     json_auto_t *document = edit_read_json(&edit, error);
     json_t *variables = document ? member(document, "env", json_object(), &edit, error) : NULL;
@@ -90,9 +80,9 @@ static int wire_claude(struct setup *setup, struct error *error)
 }
 
 /* After any other failure of a hook, these agents run the command as it was. */
-static const char *hook_command(const struct setup *setup)
+static const char *hook_command(const char *launcher)
 {
-    return arena_format("%s --hook || exit 2", invocation_quote(setup->launcher));
+    return arena_format("%s --hook || exit 2", invocation_quote(launcher));
 }
 
 static void remove_hooks(json_t *groups)
@@ -114,7 +104,7 @@ static int wire_hook(struct setup *setup, const char *file, const char *event, c
 {
     struct edit edit;
 
-    if (edit_open(path_join(setup->workspace, file), &edit, error) < 0)
+    if (settings_open(setup, file, &edit, error) < 0)
         return -1;
     json_auto_t *document = edit_read_json(&edit, error);
     json_t *hooks = document ? member(document, "hooks", json_object(), &edit, error) : NULL;
@@ -122,7 +112,7 @@ static int wire_hook(struct setup *setup, const char *file, const char *event, c
     if (!groups)
         return -1;
     json_auto_t *ours = json_pack("{ss s[{ss ss}]}", "matcher", tool, "hooks", "type", "command",
-                                  "command", hook_command(setup));
+                                  "command", hook_command(setup->launcher));
     json_auto_t *untimed = json_deep_copy(ours);
     if (timeout_ms)
         json_object_set_new(json_array_get(json_object_get(ours, "hooks"), 0), "timeout",
@@ -148,9 +138,9 @@ static int wire_codex(struct setup *setup, struct error *error)
 {
     struct edit rules;
 
-    if (edit_open(path_join(setup->workspace, CODEX_RULES), &rules, error) < 0)
+    if (settings_open(setup, CODEX_RULES, &rules, error) < 0)
         return -1;
-    rules.new = setup->undo
+    rules.new = setup->undo || setup->only_hook
                     ? NULL
                     : arena_format("# By `sbx setup codex`: this program has a sandbox of its "
                                    "own.\nprefix_rule(pattern=[\"%s\"], decision=\"allow\")\n",
@@ -165,12 +155,41 @@ static int wire_gemini(struct setup *setup, struct error *error)
     return wire_hook(setup, GEMINI_SETTINGS, "BeforeTool", "^run_shell_command$", INT32_MAX, error);
 }
 
+/* OpenCode's hooks are functions of a plugin. If one throws, the command does not run. */
+static int wire_opencode(struct setup *setup, struct error *error)
+{
+    struct edit plugin;
+
+    if (settings_open(setup, OPENCODE_PLUGIN, &plugin, error) < 0)
+        return -1;
+    if (plugin.old && !settings_name_launcher(plugin.old))
+        return setup->undo ? 0 : fail(error, "%s is not by sbx (rename it first)", plugin.path);
+    plugin.new = arena_format(
+        "// By `sbx setup opencode`, which rewrites it.\n"
+        "import { execFileSync } from \"node:child_process\"\n\n"
+        "const launcher = \"%s\"\n\n"
+        "export const Sbx = async ({ directory: cwd }) => ({\n"
+        "  \"tool.execute.before\": async ({ tool }, { args }) => {\n"
+        "    if (tool !== \"bash\") return\n"
+        "    const input = JSON.stringify({ cwd, tool_input: args })\n"
+        "    const answer = execFileSync(launcher, [\"--hook\"], { cwd, input, stdio: \"pipe\" })\n"
+        "    if (answer.length) args.command = "
+        "JSON.parse(answer).hookSpecificOutput.tool_input.command\n"
+        "  },\n"
+        "})\n",
+        setup->launcher);
+    plugin.new = setup->undo ? NULL : plugin.new;
+    edit_keep(&plugin, &setup->edits);
+    return 0;
+}
+
 /* Codex records its trust as the hash of a hook with the defaults filled in. */
 static const char *obstacle_codex(const struct setup *setup)
 {
-    json_auto_t *hook = json_pack("{ss ss s[{ss ss sb si}]}", "event_name", "pre_tool_use",
-                                  "matcher", CODEX_TOOL, "hooks", "type", "command", "command",
-                                  hook_command(setup), "async", false, "timeout", 600);
+    json_auto_t *hook =
+        json_pack("{ss ss s[{ss ss sb si}]}", "event_name", "pre_tool_use", "matcher", CODEX_TOOL,
+                  "hooks", "type", "command", "command",
+                  hook_command(settings_hook_launcher(setup)), "async", false, "timeout", 600);
     char text[8192];
     size_t length = json_dumpb(hook, text, sizeof text, JSON_COMPACT | JSON_SORT_KEYS);
     const char *config =
@@ -185,6 +204,44 @@ static const char *obstacle_codex(const struct setup *setup)
 static const json_t *find(const json_t *document, const char *section, const char *key)
 {
     return json_object_get(json_object_get(document, section), key);
+}
+
+/* The user's settings or the project's; NULL if they are unreadable. */
+static json_t *read_settings(const struct setup *setup, bool of_user, const char *file)
+{
+    const struct setup place = {.workspace = setup->workspace, .user = of_user};
+    struct error ignored;
+    struct edit edit;
+
+    return settings_open(&place, file, &edit, &ignored) < 0 ? NULL
+                                                            : edit_read_json(&edit, &ignored);
+}
+
+static const char *obstacle_claude(const struct setup *setup)
+{
+    /* From the strongest to the weakest. */
+    const char *files[] = {CLAUDE_MANAGED, CLAUDE_SETTINGS, CLAUDE_FOLDER "/settings.json",
+                           settings_of_user(CLAUDE_SETTINGS)};
+    bool knows_prefix = false, knows_sandbox = false;
+
+    for (size_t i = 0; i < COUNT(files); i++) {
+        const char *path = path_join(setup->workspace, files[i]);
+        json_auto_t *settings = read_settings(setup, false, resolve_loosely(path));
+        const char *prefix = json_string_value(find(settings, "env", PREFIX));
+        const json_t *sandbox = find(settings, "sandbox", "enabled");
+        if (!knows_prefix && prefix && !settings_name_launcher(prefix))
+            return arena_format("%s sets " PREFIX ", which overrides the wiring (remove that)",
+                                path);
+        if (!knows_sandbox && json_is_true(sandbox))
+            return arena_format(
+                "%s turns on Claude Code's own sandbox, in which sbx cannot start, so every "
+                "command fails (%s \"sandbox\": {\"enabled\": false} in %s)",
+                path, i ? "set" : "ask its owner for",
+                i && !setup->user ? CLAUDE_SETTINGS : "that file");
+        knows_prefix |= prefix != NULL;
+        knows_sandbox |= sandbox != NULL;
+    }
+    return NULL;
 }
 
 static bool gemini_trusts(const char *home, const char *workspace)
@@ -210,13 +267,9 @@ static bool gemini_trusts(const char *home, const char *workspace)
 static const char *obstacle_gemini(const struct setup *setup)
 {
     const char *home = path_join(folder_from("GEMINI_CLI_HOME", "."), ".gemini");
-    json_auto_t *user = json_load_file(path_join(home, "settings.json"), 0, NULL);
-    struct error error;
-    struct edit edit;
+    json_auto_t *user = read_settings(setup, true, GEMINI_SETTINGS);
+    json_auto_t *project = read_settings(setup, false, GEMINI_SETTINGS);
 
-    if (edit_open(path_join(setup->workspace, GEMINI_SETTINGS), &edit, &error) < 0)
-        return arena_string(error.text);
-    json_auto_t *project = edit_read_json(&edit, &error);
     if (json_is_false(find(project, "hooksConfig", "enabled")
                           ?: find(user, "hooksConfig", "enabled")))
         return "Gemini CLI's hooks are off (remove hooksConfig.enabled from its settings)";
@@ -244,6 +297,8 @@ static const char *codex_work_tree(const char *project, const json_t *event, str
         return project;
     if (access(wiring_launcher(tree, "codex"), F_OK) == 0)
         return tree;
+    if (access(wiring_profile(NULL, "codex"), F_OK) == 0)
+        return tree;
     error_set(error,
               "Codex would not let sbx start in the work tree %s (run `sbx setup codex` there, and "
               "start Codex again)",
@@ -264,8 +319,7 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
     if (strcmp(agent, "codex") == 0 && !(workspace = codex_work_tree(workspace, event, error)))
         return NULL;
     json_t *updated = json_deep_copy(input);
-    command = arena_format("%s -c %s", invocation_quote(wiring_launcher(workspace, agent)),
-                           invocation_quote(command));
+    command = wiring_command(workspace, agent, command);
     json_t *answer =
         strcmp(agent, "codex") == 0
             ? json_pack("{s{ss ss so}}", "hookSpecificOutput", "hookEventName", "PreToolUse",
@@ -276,203 +330,6 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
     json_decref(answer);
     error_set(error, "cannot write the hook's answer");
     return NULL;
-}
-
-#define WORKFLOW_SHELL \
-    "shell: env SBX_PROFILE=" GITHUB_PROFILE " SBX_BOX=ci sbx-sh -eo pipefail {0}"
-
-static const char workflow_defaults[] =
-    "defaults: # by `sbx setup github-actions`\n  run:\n    " WORKFLOW_SHELL "\n";
-
-/* The first line that begins with `key`, after any of `indent`, and then has `separator`. */
-static const char *find_key(const char *text, const char *indent, const char *key, char separator)
-{
-    for (const char *line = text; line; line = strchr(line, '\n'), line += line != NULL) {
-        const char *rest = after_prefix(line + strspn(line, indent), key);
-        if (rest && *after_blanks(rest) == separator)
-            return line;
-    }
-    return NULL;
-}
-
-struct search {
-    const char *(*find)(const char *text);
-    const char *text;
-};
-
-static bool answer_search(const void *input, struct buffer *answer)
-{
-    const struct search *search = input;
-    const char *found = search->find(search->text);
-    const size_t offset = found ? found - search->text : 0;
-
-    buffer_add(answer, &offset, found ? sizeof offset : 0);
-    return true;
-}
-
-/* Runs `finder` on a file's old text in a confined child, since a step may have written it. */
-static int search_file(const struct edit *edit, const char *(*finder)(const char *text),
-                       const char **found, struct error *error)
-{
-    const struct search search = {finder, edit->old};
-    size_t offset = 0;
-    BUFFER(answer, sizeof offset);
-
-    *found = NULL;
-    if (!edit->old)
-        return 0;
-    if (confined_run(&(struct confined){.work = answer_search, .input = &search}, &answer) < 0)
-        return fail_errno(error, "cannot parse %s", edit->path);
-    memcpy(&offset, buffer_string(&answer), answer.length);
-    *found = answer.length && offset < strlen(edit->old) ? edit->old + offset : NULL;
-    return 0;
-}
-
-static const char *splice_text(const char *text, const char *at, size_t removed, const char *added)
-{
-    return arena_format("%.*s%s%s", (int)(at - text), text, added, at + removed);
-}
-
-static const char *find_shell(const char *text, bool is_ours)
-{
-    for (const char *line = text; (line = find_key(line, " \t", "script-shell", '='));) {
-        size_t length = strcspn(line, "\n");
-        if (settings_name_launcher(arena_slice(line, length)) == is_ours)
-            return line;
-        line += length;
-    }
-    return NULL;
-}
-
-static const char *find_our_shell(const char *text)
-{
-    return find_shell(text, true);
-}
-
-static const char *find_other_shell(const char *text)
-{
-    return find_shell(text, false);
-}
-
-static int wire_npm(struct setup *setup, struct error *error)
-{
-    const char *ours = setup->undo ? "" : arena_format("script-shell=%s\n", setup->launcher);
-    struct edit edit;
-
-    if (edit_open(path_join(setup->workspace, NPM_SETTINGS), &edit, error) < 0)
-        return -1;
-    const char *text = edit.old ?: "", *first, *other = NULL;
-    if (!setup->undo && search_file(&edit, find_other_shell, &other, error) < 0)
-        return -1;
-    if (other)
-        return fail(error, "%s already has `%.*s` (remove that first)", edit.path,
-                    (int)strcspn(other, "\n"), other);
-    if (search_file(&edit, find_our_shell, &first, error) < 0)
-        return -1;
-    if (!first && setup->undo)
-        return 0;
-    /* At the top, where it belongs to no [section]. */
-    size_t length = first ? strcspn(first, "\n") : 0;
-    edit.new = splice_text(text, first ?: text, length + (first && first[length]), ours);
-    edit.new = *edit.new ? edit.new : NULL;
-    edit_keep(&edit, &setup->edits);
-    return 0;
-}
-
-static const char *obstacle_npm(const struct setup *setup)
-{
-    const char *shell = getenv("npm_config_script_shell") ?: getenv("NPM_CONFIG_SCRIPT_SHELL");
-
-    return shell && *shell && strcmp(shell, setup->launcher) != 0
-               ? "the variable npm_config_script_shell overrides .npmrc (unset it)"
-               : NULL;
-}
-
-static int read_workflows(const char *workspace, edit_list *workflows, struct error *error)
-{
-    const char *folder = path_join(workspace, ".github/workflows");
-    OWNED_DIR dir = dir_open(folder);
-    string_list names = {0};
-
-    dir_names(dir, &names);
-    strings_sort(&names);
-    list_keep(name, &names, word_matches(*name, "*.yml *.yaml", 0));
-    list_each (name, &names) {
-        struct edit edit;
-        if (edit_open(path_join(folder, *name), &edit, error) < 0)
-            return -1;
-        if (edit.old)
-            list_push(workflows, edit);
-    }
-    return 0;
-}
-
-/* A workflow with `defaults` of its own, or a job on another system, is left to the user. */
-static const char *place_for_defaults(const char *text)
-{
-    return find_key(text, "", "defaults", ':') || strstr(text, "windows-") || strstr(text, "macos-")
-               ? NULL
-               : find_key(text, "", "jobs", ':');
-}
-
-static int wire_github(struct setup *setup, struct error *error)
-{
-    edit_list workflows = {0};
-
-    if (read_workflows(setup->workspace, &workflows, error) < 0)
-        return -1;
-    list_each (edit, &workflows) {
-        const char *at = strstr(edit->old, workflow_defaults);
-        if (!setup->undo && search_file(edit, place_for_defaults, &at, error) < 0)
-            return -1;
-        if (!at)
-            continue;
-        size_t length = strlen(workflow_defaults);
-        if (setup->undo && at[length] == ' ')
-            return fail(error, "%s has more `defaults` than sbx wrote (remove its `shell` by hand)",
-                        edit->path);
-        edit->new = setup->undo ? splice_text(edit->old, at, length, "")
-                                : splice_text(edit->old, at, 0, workflow_defaults);
-        edit_keep(edit, &setup->edits);
-    }
-    return 0;
-}
-
-static const char *find_action(const char *text)
-{
-    for (const char *line = text; (line = find_key(line, " -", "uses", ':'));) {
-        size_t length = strcspn(line, "\n");
-        if (memmem(line, length, "sbx", 3))
-            return line;
-        line += length;
-    }
-    return NULL;
-}
-
-static const char *obstacle_github(const struct setup *setup)
-{
-    edit_list workflows = {0};
-    struct error error;
-
-    if (read_workflows(setup->workspace, &workflows, &error) < 0)
-        return arena_string(error.text);
-    list_each (edit, &workflows) {
-        if (!strstr(edit->old, "sbx-sh"))
-            return arena_format("%s has `defaults` of its own, or jobs for other systems, and was "
-                                "left alone (give its Linux jobs `%s`)",
-                                path_name(edit->path), WORKFLOW_SHELL);
-        const char *action;
-        if (search_file(edit, find_action, &action, &error) < 0)
-            return arena_string(error.text);
-        if (!action)
-            return arena_format(
-                "%s does not install sbx, so its steps fail (after the checkout, add "
-                "a step that `uses` sbx's repository)",
-                path_name(edit->path));
-    }
-    return workflows.count ? NULL
-                           : ".github/workflows has no workflow (write one, and run `sbx setup "
-                             "github-actions` again)";
 }
 
 #define HOOKED_INSIDE "[ \"$1\" = --hook ] && exit; exec \"$shell\" \"$@\""
@@ -492,7 +349,7 @@ const struct agent agents[] = {
      "    case $1 in *'pwd -P >'*) ;; *) exec /bin/sh -c \"$1\" ;; esac\n"
      "esac\n"
      "exec \"$sbx-sh\" \"$1\"\n",
-     "", wire_claude, NULL,
+     "", wire_claude, obstacle_claude,
      "Its file tools (Read, Edit, Write, Grep) work outside: they see .env files, and can edit\n"
      "  the wiring and the profile if you let them.\n" OWN_TOOLS
      "A session that is running, or that starts in another folder, is not wired.\n" WRAP("claude"),
@@ -508,6 +365,7 @@ const struct agent agents[] = {
          "codex"),
      CODEX_FOLDER,
      {CODEX_HOOKS, CODEX_RULES},
+     .user_hook = USER_HOOK_IF_TRACKED,
      .uses_hook = true},
     {"gemini",
      HOOKED_INSIDE,
@@ -516,12 +374,17 @@ const struct agent agents[] = {
      wire_gemini,
      obstacle_gemini,
      "Its file tools work outside: they see .env files, and can edit the wiring if you let "
-     "them.\n" OWN_TOOLS
-     "Commands that you type after ! pass no hook, and neither do those of a session that starts\n"
-     "  in another folder.\n" WRAP("gemini"),
+     "them.\n" OWN_TOOLS "Commands that you type after ! pass no hook.\n" WRAP("gemini"),
      GEMINI_FOLDER,
      {GEMINI_SETTINGS},
+     .user_hook = USER_HOOK_TOO,
      .uses_hook = true},
+    {"opencode", HOOKED_INSIDE, HOOKED_OUTSIDE("opencode"), "", wire_opencode, NULL,
+     "Its file tools work outside: they see .env files, and can edit the wiring if you let "
+     "them.\n"
+     "Its plugins, MCP and language servers, formatters and web tools run outside.\n"
+     "Commands that you type after ! pass no hook, and `opencode --pure` loads none.\n",
+     .settings = {OPENCODE_PLUGIN}, .user_hook = USER_HOOK_ONLY, .uses_hook = true},
     {"npm", "exec \"$shell\" \"$@\"", "exec \"$sbx-sh\" \"$@\"\n", "guard = " NPM_SETTINGS "\n",
      wire_npm, obstacle_npm,
      "npm itself runs outside, with your login: it downloads, unpacks, and runs git.\n"

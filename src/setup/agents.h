@@ -8,7 +8,21 @@
 
 #define CLAUDE_FOLDER ".claude"
 #define GEMINI_FOLDER ".gemini"
+#define CLAUDE_SETTINGS CLAUDE_FOLDER "/settings.local.json"
+#define CODEX_FOLDER ".codex"
+#define CODEX_HOOKS CODEX_FOLDER "/hooks.json"
+#define CODEX_RULES CODEX_FOLDER "/rules/sbx.rules"
+#define GEMINI_SETTINGS GEMINI_FOLDER "/settings.json"
+#define OPENCODE_PLUGIN ".opencode/plugins/sbx.js"
 #define GITHUB_PROFILE ".github/sbx.ini"
+
+/* When one project's wiring puts a hook in the user's settings (setup/settings.h). */
+enum user_hook {
+    USER_HOOK_NEVER,
+    USER_HOOK_IF_TRACKED, /* in place of the project's, if git tracks that file */
+    USER_HOOK_TOO,        /* the same, and otherwise beside the project's */
+    USER_HOOK_ONLY,
+};
 
 struct agent {
     const char *name;
@@ -23,6 +37,7 @@ struct agent {
     /* In the workspace: its settings folder, if it has one, and the files that name the launcher.
      */
     const char *folder, *settings[2];
+    enum user_hook user_hook;
     bool uses_hook; /* it calls `sbx setup NAME --hook` before each command */
 };
 

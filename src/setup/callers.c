@@ -3,6 +3,7 @@
 #include "plan/spec.h"
 #include "plan/workspace.h"
 #include "secret/secrets.h"
+#include "setup/wiring.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -345,7 +346,8 @@ int caller_workspace(pid_t caller, const char *project, bool must_remember, cons
     first = first ?: text;
     if (*first == '!' && here.refused)
         return 0;
-    if (*first == '!' || !path_under(here.cwd, first))
+    /* A wired command may also run in a linked work tree, or a folder that is granted. */
+    if (*first == '!' || (!path_under(here.cwd, first) && !wiring_calling_agent(NULL)))
         return fail(error,
                     "this caller began in %s, and a change of folder to %s does not move the "
                     "workspace (go back, or set SBX_WORKSPACE)",

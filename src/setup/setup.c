@@ -4,7 +4,11 @@
 #include "policy/load.h"
 #include "setup/agents.h"
 #include "setup/invocation.h"
+#include "setup/json_text.h"
+#include "setup/settings.h"
 #include "setup/wiring.h"
+#include "setup/work_trees.h"
+#include "util/confined.h"
 #include "util/confined_json.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -52,42 +56,67 @@ void edit_keep(const struct edit *edit, edit_list *edits)
         list_push(edits, *edit);
 }
 
-json_t *edit_read_json(const struct edit *edit, struct error *error)
+static bool answer_bare_text(const void *text, struct buffer *answer)
 {
+    buffer_add_string(answer, json_text_bare(text));
+    return true;
+}
+
+static json_t *load_settings(const struct edit *edit, const char *text, struct error *error)
+{
+    BUFFER(bare, 2 * LARGEST_FILE);
     json_error_t problem;
 
-    if (!edit->old || !edit->old[strspn(edit->old, " \t\r\n")])
+    if (confined_run(&(struct confined){.work = answer_bare_text, .input = text}, &bare) < 0) {
+        error_set_errno(error, "%s: the parser failed", edit->path);
+        return NULL;
+    }
+    /* The agent would pass over such a file, and the wiring in it. */
+    text = edit->may_have_comments ? buffer_string(&bare) : text;
+    if (!text[strspn(text, " \t\r\n")])
         return json_object();
-    json_t *document = confined_json_load(edit->old, strlen(edit->old), &problem);
+    json_t *document = confined_json_load(text, strlen(text), &problem);
     if (json_is_object(document))
         return document;
     if (document)
         error_set(error, "%s holds no JSON object", edit->path);
     else
-        error_set(error, "%s:%d: %s (setup edits only plain JSON, with no comments)", edit->path,
-                  problem.line, problem.text);
+        error_set(error, "%s:%d: %s (correct that%s)", edit->path, problem.line, problem.text,
+                  edit->may_have_comments ? "" : "; the agent reads only JSON with no comments");
     json_decref(document);
     return NULL;
 }
 
+json_t *edit_read_json(const struct edit *edit, struct error *error)
+{
+    return edit->old ? load_settings(edit, edit->old, error) : json_object();
+}
+
+struct change {
+    const char *text;
+    json_t *wanted;
+};
+
+static bool answer_changed_text(const void *input, struct buffer *answer)
+{
+    const struct change *change = input;
+
+    return json_text_change(change->text, change->wanted, answer);
+}
+
 int edit_write_json(struct edit *edit, const json_t *document, struct error *error)
 {
-    json_auto_t *before = edit_read_json(edit, error);
+    json_auto_t *before = edit_read_json(edit, error), *wanted = json_deep_copy(document);
+    const struct change change = {edit->old ?: "", wanted};
+    BUFFER(text, 2 * LARGEST_FILE);
 
     if (json_equal(before, document))
         return 0;
-    /* With more digits, a setting of 0.7 would become 0.69999999999999996. */
-    char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    json_auto_t *reread = text ? confined_json_load(text, strlen(text), &(json_error_t){0}) : NULL;
-    if (!json_equal(reread, document)) {
-        free(text);
-        text = json_dumps(document, JSON_INDENT(2));
-    }
-    if (!text)
-        return fail(error, "out of memory for %s", edit->path);
-    edit->new = json_object_size(document) ? arena_format("%s\n", text) : NULL;
-    free(text);
-    return 0;
+    if (confined_run(&(struct confined){.work = answer_changed_text, .input = &change}, &text) < 0)
+        return fail_errno(error, "cannot change %s: the parser failed", edit->path);
+    edit->new = text.length ? buffer_keep(&text) : NULL;
+    json_auto_t *after = edit->new ? load_settings(edit, edit->new, error) : json_object();
+    return after ? 0 : fail_within(error, "the change would spoil ");
 }
 
 static int replace(const struct edit *edit, int folder)
@@ -146,8 +175,9 @@ static const char *first_profile(const struct setup *setup)
 /* The profile under which this agent has run here so far, or NULL. It may hide files. */
 static const char *inherited_profile(const struct setup *setup)
 {
-    const char *path =
-        setup->agent->outside ? wiring_inherited_profile(setup->workspace, setup->agent) : NULL;
+    const char *path = setup->agent->outside && !setup->user
+                           ? wiring_inherited_profile(setup->workspace, setup->agent)
+                           : NULL;
 
     return path ? file_text(path, LARGEST_FILE) : NULL;
 }
@@ -194,7 +224,7 @@ static const char *find_program(const char *workspace, struct error *error)
     if (access(arena_format("%s-sh", program), X_OK) < 0)
         error_set(error, "%s-sh is missing (run `ln -s %s %s-sh`)", program, path_name(program),
                   program);
-    else if (path_under(program, workspace))
+    else if (workspace && path_under(program, workspace))
         error_set(error,
                   "%s is in the workspace, where a step could replace it (install sbx first)",
                   program);
@@ -203,10 +233,19 @@ static const char *find_program(const char *workspace, struct error *error)
     return NULL;
 }
 
-static int plan_launcher(struct setup *setup, struct error *error)
+/* The hook tells the user's launcher the workspace. With no hook, sbx-sh finds it. */
+static const char *export_workspace(const struct setup *setup)
+{
+    return setup->user
+               ? "unset SBX_WORKSPACE\nexport ${3:+\"SBX_WORKSPACE=$3\"}"
+               : arena_format("export SBX_WORKSPACE=%s", invocation_quote(setup->workspace));
+}
+
+int setup_plan_launcher(struct setup *setup, struct error *error)
 {
     const struct agent *agent = setup->agent;
-    const char *program = setup->undo ? "" : find_program(setup->workspace, error);
+    const char *program =
+        setup->undo ? "" : find_program(setup->user ? NULL : setup->workspace, error);
     struct edit edit;
 
     if (!program || edit_open(resolve_loosely(setup->launcher), &edit, error) < 0)
@@ -217,19 +256,19 @@ static int plan_launcher(struct setup *setup, struct error *error)
                     "settings cannot name a file in %s (set XDG_CONFIG_HOME to a plainer path)",
                     folder_config());
     edit.mode = 0755;
-    edit.new = arena_format("#!/bin/sh\n"
-                            "# By `sbx setup %s`, which rewrites it.\n"
-                            "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
-                            "    shell=$(command -v bash || echo sh)\n"
-                            "    %s\n"
-                            "fi\n"
-                            "sbx=%s\n"
-                            "export SBX_WORKSPACE=%s SBX_BOX=%s\n"
-                            "export SBX_PROFILE=%s\n"
-                            "%s",
-                            agent->name, agent->inside, invocation_quote(program),
-                            invocation_quote(setup->workspace), agent->name,
-                            invocation_quote(setup->profile), agent->outside);
+    edit.new =
+        arena_format("#!/bin/sh\n"
+                     "# By `sbx setup %s`, which rewrites it.\n"
+                     "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
+                     "    shell=$(command -v bash || echo sh)\n"
+                     "    %s\n"
+                     "fi\n"
+                     "sbx=%s\n"
+                     "%s SBX_BOX=%s\n"
+                     "export SBX_PROFILE=%s\n"
+                     "%s",
+                     agent->name, agent->inside, invocation_quote(program), export_workspace(setup),
+                     agent->name, invocation_quote(setup->profile), agent->outside);
     if (edit.old && access(edit.path, X_OK) < 0 && !setup->undo)
         return fail(error, "%s cannot be run (run `chmod +x` on it)", edit.path);
     edit.new = setup->undo ? NULL : edit.new;
@@ -239,8 +278,10 @@ static int plan_launcher(struct setup *setup, struct error *error)
 
 static void locate(struct setup *setup)
 {
-    setup->launcher = wiring_launcher(setup->workspace, setup->agent->name);
-    setup->profile = setup->agent->outside ? wiring_profile(setup->workspace, setup->agent->name)
+    const char *project = setup->user ? NULL : setup->workspace;
+
+    setup->launcher = wiring_launcher(project, setup->agent->name);
+    setup->profile = setup->agent->outside ? wiring_profile(project, setup->agent->name)
                                            : path_join(setup->workspace, GITHUB_PROFILE);
 }
 
@@ -249,16 +290,17 @@ int setup_plan(struct setup *setup, struct error *error)
     locate(setup);
     setup->edits = (edit_list){0};
     /* In an order in which settings never name a launcher that is missing. */
-    if (setup->undo && setup->agent->wire(setup, error) < 0)
+    if (setup->undo && settings_plan(setup, error) < 0)
         return -1;
     if (plan_profile(setup, error) < 0)
         return -1;
-    if (setup->agent->outside && plan_launcher(setup, error) < 0)
+    if (setup->agent->outside && !setup->user && setup_plan_launcher(setup, error) < 0)
         return -1;
-    return setup->undo ? 0 : setup->agent->wire(setup, error);
+    return setup->undo ? 0 : settings_plan(setup, error);
 }
 
-static const char *find_problem(struct setup *setup)
+/* `tree` is the workspace, or a linked work tree that has its wiring. */
+static const char *find_problem(struct setup *setup, const char *tree)
 {
     struct profile_places places = {setup->workspace, setup->workspace, true};
     struct profile_stack stack = {0};
@@ -268,12 +310,14 @@ static const char *find_problem(struct setup *setup)
     if (setup_plan(setup, &error) < 0)
         return arena_string(error.text);
     if (setup->edits.count)
-        return arena_format("%s is %s (run `sbx setup %s`)", setup->edits.items[0].path,
+        return arena_format("%s is %s (run `sbx setup %s%s`)", setup->edits.items[0].path,
                             setup->edits.items[0].old ? "not as setup would leave it" : "missing",
-                            setup->agent->name);
+                            setup->user ? "--user " : "", setup->agent->name);
     list_push(&stack.profiles, setup->profile);
     if (profile_load(&stack, &places, &policy, &error) < 0)
         return arena_string(error.text);
+    if (setup->agent->user_hook)
+        setup->workspace = tree;
     return setup->agent->obstacle ? setup->agent->obstacle(setup) : NULL;
 }
 
@@ -284,12 +328,20 @@ wiring_states setup_inspect(const char *workspace)
     array_each (agent, agents, agent_count) {
         struct setup setup = {agent, workspace, .undo = true, .only_checks = true};
         struct error ignored;
+        const char *main_tree = work_tree_main(workspace);
+        if (main_tree && settings_of_user(agent->settings[0]) &&
+            strings_equal(wiring_find_project(workspace, agent->name), main_tree)) {
+            setup = (struct setup){agent, .workspace = main_tree};
+            list_push(&states, (struct wiring_state){agent->name, find_problem(&setup, workspace)});
+            continue;
+        }
         /* It has been set up if there is anything to undo. */
         setup_plan(&setup, &ignored);
-        if (!setup.edits.count && access(setup.profile, F_OK) < 0)
+        setup.user = !setup.edits.count && access(setup.profile, F_OK) < 0;
+        if (setup.user && access(wiring_profile(NULL, agent->name), F_OK) < 0)
             continue;
         setup.undo = false;
-        list_push(&states, (struct wiring_state){agent->name, find_problem(&setup)});
+        list_push(&states, (struct wiring_state){agent->name, find_problem(&setup, workspace)});
     }
     return states;
 }

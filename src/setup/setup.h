@@ -15,6 +15,7 @@ struct edit {
     mode_t mode;
     uid_t owner; /* of the old file */
     gid_t group;
+    bool may_have_comments; /* JSON, whose reader allows them */
 };
 
 typedef LIST(struct edit) edit_list;
@@ -26,7 +27,7 @@ void edit_keep(const struct edit *edit, edit_list *edits);
 
 /* The object in the file, an empty one if there is no file, or NULL. */
 json_t *edit_read_json(const struct edit *edit, struct error *error);
-/* The bytes stay if the meaning does. An object that has become empty removes the file. */
+/* Changes the text in place (setup/json_text.h). The file goes if nothing of the user's is left. */
 int edit_write_json(struct edit *edit, const json_t *document, struct error *error);
 
 /* Each file is replaced whole. A removal takes the folders that it empties, up to `workspace`. */
@@ -36,6 +37,8 @@ struct setup {
     const struct agent *agent;
     const char *workspace;
     bool stage, undo;
+    bool user;        /* for all projects; `workspace` is then only the one at hand */
+    bool only_hook;   /* the user's settings get no more than a single project needs */
     bool only_checks; /* leaves working wiring alone, even if setup would now write it otherwise */
     /* setup_plan() fills in the rest. */
     const char *launcher, *profile;
@@ -43,6 +46,7 @@ struct setup {
 };
 
 int setup_plan(struct setup *setup, struct error *error);
+int setup_plan_launcher(struct setup *setup, struct error *error);
 
 struct wiring_state {
     const char *agent;

@@ -1,8 +1,9 @@
 #include "setup/wiring.h"
 
-#include "git/repository.h"
 #include "guard/baseline.h"
 #include "plan/spec.h"
+#include "setup/invocation.h"
+#include "setup/settings.h"
 #include "setup/work_trees.h"
 #include "util/digest.h"
 #include "util/fd.h"
@@ -17,7 +18,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const char *wiring_folder(const char *workspace)
+static const char *user_folder(void)
+{
+    return path_join(folder_config(), WIRING_FOLDER "/user");
+}
+
+static const char *project_folder(const char *workspace)
 {
     char *name = arena_format("%.32s", path_name(workspace));
 
@@ -28,15 +34,46 @@ static const char *wiring_folder(const char *workspace)
                         digest_string(workspace));
 }
 
+static const char *wiring_folder(const char *workspace, const char *agent)
+{
+    return workspace ? project_folder(workspace) : path_join(user_folder(), agent);
+}
+
 /* Not the bare name: Gemini CLI would take that for itself. */
 const char *wiring_launcher(const char *workspace, const char *agent)
 {
-    return arena_format("%s/%s_shell", wiring_folder(workspace), agent);
+    return arena_format("%s/%s_shell", wiring_folder(workspace, agent), agent);
 }
 
 const char *wiring_profile(const char *workspace, const char *agent)
 {
-    return arena_format("%s/%s.ini", wiring_folder(workspace), agent);
+    return arena_format("%s/%s.ini", wiring_folder(workspace, agent), agent);
+}
+
+static bool is_wired(const char *project, const char *agent)
+{
+    return project && access(wiring_launcher(project, agent), F_OK) == 0;
+}
+
+const char *wiring_find_project(const char *folder, const char *agent)
+{
+    for (; folder[1]; folder = path_parent(folder)) {
+        if (is_wired(folder, agent))
+            return folder;
+        const char *main_tree = work_tree_main(folder);
+        if (is_wired(main_tree, agent))
+            return main_tree;
+    }
+    return NULL;
+}
+
+const char *wiring_command(const char *workspace, const char *agent, const char *command)
+{
+    if (is_wired(workspace, agent))
+        return arena_format("%s -c %s", invocation_quote(wiring_launcher(workspace, agent)),
+                            invocation_quote(command));
+    return arena_format("%s -c %s %s", invocation_quote(wiring_launcher(NULL, agent)),
+                        invocation_quote(command), invocation_quote(workspace));
 }
 
 /* The wiring folder that an agent's settings name, or NULL. */
@@ -50,15 +87,12 @@ static const char *folder_named_in(const char *file)
 
 const char *wiring_inherited_profile(const char *workspace, const struct agent *agent)
 {
-    const char *git = repository_folder(workspace);
     const char *folder = folder_named_in(path_join(workspace, agent->settings[0]));
 
     if (folder)
         return arena_format("%s/%s.ini", folder, agent->name);
-    if (!git || repository_common(git) == git)
-        return NULL;
-    const char *project = path_parent(repository_common(git));
-    return work_tree_is_linked(workspace, project) ? wiring_profile(project, agent->name) : NULL;
+    const char *project = work_tree_main(workspace);
+    return wiring_profile(is_wired(project, agent->name) ? project : NULL, agent->name);
 }
 
 /* By the end of the path: the agent may have another configuration folder than `sbx setup` had. */
@@ -84,6 +118,13 @@ void wiring_show(const char *program, struct policy *policy)
 void wiring_protect(const char *project, const char *workspace, struct policy *policy)
 {
     if (access(path_join(folder_config(), WIRING_FOLDER), F_OK) < 0)
+        return;
+    /* An agent that runs inside has a copy of the user's settings, which name these. */
+    if (access(user_folder(), F_OK) == 0)
+        array_each (agent, agents, agent_count)
+            if (settings_of_user(agent->settings[0]))
+                wiring_show(wiring_launcher(NULL, agent->name), policy);
+    if (access(project_folder(project), F_OK) < 0)
         return;
     array_each (agent, agents, agent_count) {
         const char *launcher = wiring_launcher(project, agent->name);

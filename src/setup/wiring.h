@@ -9,14 +9,20 @@
 #include "policy.h"
 #include "setup/agents.h"
 
-/* The 1 is the version of the layout: PROJECT/AGENT_shell and PROJECT/AGENT.ini. */
+/* The 1 is the version of the layout: PROJECT/AGENT_shell and PROJECT/AGENT.ini, and user/AGENT for
+ * PROJECT. */
 #define WIRING_FOLDER "wiring/1"
 
+/* With no workspace, these and wiring_calling_agent() are about the user's wiring. */
 const char *wiring_launcher(const char *workspace, const char *agent);
 const char *wiring_profile(const char *workspace, const char *agent);
+/* The wired project that holds a resolved folder, or whose linked work tree does; or NULL. */
+const char *wiring_find_project(const char *folder, const char *agent);
+/* Shell code that runs a command through the workspace's launcher, or else the user's. */
+const char *wiring_command(const char *workspace, const char *agent, const char *command);
 /*
  * For a workspace with no profile of its own: that of the project from which it was moved or
- * copied, or of which it is a linked work tree. NULL if there is none. The file may be missing.
+ * copied, or of which it is a linked work tree; or else the user's. The file may be missing.
  */
 const char *wiring_inherited_profile(const char *workspace, const struct agent *agent);
 /* The agent whose launcher for `workspace` ran this process, or NULL. */

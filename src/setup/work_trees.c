@@ -12,8 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The git folder that all work trees of a repository share, if `tree` is one of them; or NULL. */
-static const char *common_folder(const char *tree)
+const char *work_tree_common_folder(const char *tree)
 {
     const char *folder = repository_folder(tree);
 
@@ -27,7 +26,7 @@ static const char *common_folder(const char *tree)
 /* The linked work trees of the repository of `tree` whose two ends agree. */
 static string_list linked_trees(const char *tree)
 {
-    const char *common = common_folder(tree);
+    const char *common = work_tree_common_folder(tree);
     const char *records = common ? path_join(common, "worktrees") : NULL;
     OWNED_DIR dir = records ? dir_open_no_links(AT_FDCWD, records) : NULL;
     string_list trees = {0};
@@ -54,6 +53,14 @@ bool work_tree_is_linked(const char *tree, const char *project)
     string_list trees = linked_trees(project);
 
     return strings_have(&trees, tree);
+}
+
+const char *work_tree_main(const char *tree)
+{
+    const char *git = repository_folder(tree), *common = git ? repository_common(git) : NULL;
+
+    return common != git && work_tree_is_linked(tree, path_parent(common)) ? path_parent(common)
+                                                                           : NULL;
 }
 
 /* Whether it lies where an agent makes work trees, which is read-only to a wired command. */
@@ -83,4 +90,14 @@ const char *work_tree_for(const char *project, const char *agent, const char *fo
             workspace = place;
     }
     return workspace;
+}
+
+string_list work_trees_served(const char *project, const char *agent)
+{
+    string_list trees = work_tree_main(project) ? (string_list){0} : linked_trees(project);
+
+    list_keep(tree, &trees,
+              access(wiring_launcher(*tree, agent), F_OK) < 0 &&
+                  strcmp(work_tree_for(project, agent, *tree), *tree) == 0);
+    return trees;
 }

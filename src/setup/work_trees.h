@@ -13,6 +13,11 @@
 /* The linked work trees of a workspace's repository that lie inside the workspace. */
 string_list work_trees_within(const char *workspace);
 
+/* The git folder that all work trees of a repository share, if `tree` is one of them; or NULL. */
+const char *work_tree_common_folder(const char *tree);
+/* The main work tree, if `tree` is a linked one; or NULL. */
+const char *work_tree_main(const char *tree);
+
 /* Whether a folder is a linked work tree of a project's repository. */
 bool work_tree_is_linked(const char *tree, const char *project);
 
@@ -21,3 +26,5 @@ bool work_tree_is_linked(const char *tree, const char *project);
  * `project` that holds the folder, if no step can have made that up. Otherwise `project`.
  */
 const char *work_tree_for(const char *project, const char *agent, const char *folder);
+/* The linked work trees that are such workspaces, and have no wiring of their own. */
+string_list work_trees_served(const char *project, const char *agent);

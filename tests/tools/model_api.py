@@ -29,11 +29,12 @@ def anthropic(request):
     results = [part['content'] for message in request['messages']
                if isinstance(message['content'], list)
                for part in message['content'] if part['type'] == 'tool_result']
-    has_shell = any(tool['name'] == 'Bash' for tool in request.get('tools', []))
-    call = next_call(results, 'command') if has_shell else None
+    shell = next((tool['name'] for tool in request.get('tools', [])
+                  if tool['name'] in ('Bash', 'bash')), None)
+    call = next_call(results, 'command') if shell else None
     block, delta = {'type': 'text', 'text': ''}, {'type': 'text_delta', 'text': 'done'}
     if call:
-        block = {'type': 'tool_use', 'id': f'toolu_{len(results)}', 'name': 'Bash', 'input': {}}
+        block = {'type': 'tool_use', 'id': f'toolu_{len(results)}', 'name': shell, 'input': {}}
         delta = {'type': 'input_json_delta', 'partial_json': json.dumps(call)}
     usage = {'input_tokens': 1, 'output_tokens': 1}
     return [

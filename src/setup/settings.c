@@ -1,0 +1,278 @@
+#include "setup/settings.h"
+
+#include "git/index.h"
+#include "plan/workspace.h"
+#include "setup/wiring.h"
+#include "setup/work_trees.h"
+#include "util/dir.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/words.h"
+#include "util/written.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static const struct {
+    const char *project_file;
+    const char *variable, *fallback, *file; /* the first two are for folder_from() */
+} user_files[] = {
+    {CLAUDE_SETTINGS, "CLAUDE_CONFIG_DIR", CLAUDE_FOLDER, "settings.json"},
+    {CODEX_HOOKS, "CODEX_HOME", CODEX_FOLDER, "hooks.json"},
+    {CODEX_RULES, "CODEX_HOME", CODEX_FOLDER, "rules/sbx.rules"},
+    {GEMINI_SETTINGS, "GEMINI_CLI_HOME", ".", GEMINI_SETTINGS},
+    {OPENCODE_PLUGIN, "XDG_CONFIG_HOME", ".config", "opencode/plugins/sbx.js"},
+};
+
+bool settings_name_launcher(const char *text)
+{
+    return text && strstr(text, "/sbx/" WIRING_FOLDER "/");
+}
+
+const char *settings_of_user(const char *file)
+{
+    array_each (row, user_files, COUNT(user_files))
+        if (strings_equal(row->project_file, file))
+            return path_clean(path_join(folder_from(row->variable, row->fallback), row->file));
+    return NULL;
+}
+
+int settings_open(const struct setup *setup, const char *file, struct edit *edit,
+                  struct error *error)
+{
+    const char *path = setup->user ? settings_of_user(file) : path_join(setup->workspace, file);
+    struct resolved found;
+
+    /* Many keep their dot files elsewhere, behind links. */
+    if (setup->user) {
+        resolve(path, &found);
+        path = written_link(&found, &(string_list){0}) ? path : found.path;
+    }
+    if (edit_open(path, edit, error) < 0)
+        return -1;
+    edit->may_have_comments = strcmp(file, GEMINI_SETTINGS) == 0;
+    return 0;
+}
+
+static bool is_tracked(const char *workspace, const char *file)
+{
+    tracked_file_list files = {0};
+
+    list_push(&files, (struct tracked_file){.path = path_join(workspace, file)});
+    git_find_tracking(&files);
+    return files.items[0].tracking != UNTRACKED;
+}
+
+/* Whether the project's own settings are without the hook, and so the user's must have it. */
+static bool relies_on_user(const struct setup *setup)
+{
+    const char *file = setup->agent->settings[0];
+
+    if (setup->agent->user_hook == USER_HOOK_ONLY)
+        return true;
+    if (!setup->agent->user_hook || !is_tracked(setup->workspace, file))
+        return false;
+    return !setup->only_checks ||
+           !settings_name_launcher(file_text(path_join(setup->workspace, file), 4 << 20));
+}
+
+const char *settings_hook_launcher(const struct setup *setup)
+{
+    return relies_on_user(setup) ? wiring_launcher(NULL, setup->agent->name) : setup->launcher;
+}
+
+const char *settings_tracked(const struct setup *setup)
+{
+    const char *file = setup->agent->settings[0];
+
+    return !setup->user && !setup->agent->user_hook && file && is_tracked(setup->workspace, file)
+               ? file
+               : NULL;
+}
+
+/* Takes what the agent's wiring would change in `other`: in one file, or in all but that one. */
+static int plan_part(struct setup *setup, struct setup other, const char *file, bool is_wanted,
+                     struct error *error)
+{
+    other.edits = (edit_list){0};
+    if (other.agent->wire(&other, error) < 0)
+        return -1;
+    list_each (edit, &other.edits)
+        if (strings_equal(edit->path, path_join(other.workspace, file)) == is_wanted)
+            list_push(&setup->edits, *edit);
+    return 0;
+}
+
+static int plan_project(struct setup *setup, struct error *error)
+{
+    const char *file = setup->agent->settings[0];
+    struct setup removal = *setup;
+
+    if (setup->agent->user_hook == USER_HOOK_ONLY)
+        return 0;
+    if (setup->undo || !relies_on_user(setup))
+        return setup->agent->wire(setup, error);
+    removal.undo = true;
+    if (plan_part(setup, removal, file, true, error) < 0)
+        return -1;
+    return plan_part(setup, *setup, file, false, error);
+}
+
+/* Codex takes its hooks from the main work tree, but its rules from the session's own. */
+static int plan_work_trees(struct setup *setup, struct error *error)
+{
+    const struct agent *agent = setup->agent;
+    string_list trees = agent->settings[1] && !setup->only_checks
+                            ? work_trees_served(setup->workspace, agent->name)
+                            : (string_list){0};
+
+    list_each (tree, &trees) {
+        struct setup other = *setup;
+        other.workspace = *tree;
+        if (!is_tracked(*tree, agent->settings[1]) &&
+            plan_part(setup, other, agent->settings[1], true, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A file beside a project's launcher, which says that the project needs the user's hook. */
+static const char *mark_of(const char *launcher)
+{
+    return arena_format("%s.user-hook", launcher);
+}
+
+static int plan_mark(struct setup *setup, struct error *error)
+{
+    struct edit mark;
+
+    if (setup->only_checks)
+        return 0;
+    if (edit_open(resolve_loosely(mark_of(setup->launcher)), &mark, error) < 0)
+        return -1;
+    mark.new = setup->undo ? NULL : "This project needs the hook in the user's settings.\n";
+    edit_keep(&mark, &setup->edits);
+    return 0;
+}
+
+static bool serves_other_project(const struct setup *setup)
+{
+    const char *root = path_join(folder_config(), WIRING_FOLDER);
+    OWNED_DIR dir = dir_open(root);
+
+    dir_each (entry, dir) {
+        const char *launcher =
+            arena_format("%s/%s/%s", root, entry->d_name, path_name(setup->launcher));
+        if (strcmp(launcher, setup->launcher) != 0 && access(mark_of(launcher), F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The user's launcher, and the settings that name it. They stay for as long as any need them. */
+static int plan_user(struct setup *setup, struct error *error)
+{
+    const struct agent *agent = setup->agent;
+    struct setup user = *setup;
+
+    user.user = true;
+    user.launcher = wiring_launcher(NULL, agent->name);
+    user.profile = wiring_profile(NULL, agent->name);
+    user.only_hook = setup->user ? setup->undo : access(user.profile, F_OK) < 0;
+    user.undo = setup->undo && user.only_hook && !serves_other_project(setup);
+    if (setup->undo && !user.undo && (!setup->user || access(user.launcher, F_OK) < 0))
+        return 0;
+    if (!user.undo && setup_plan_launcher(&user, error) < 0)
+        return -1;
+    if (agent->wire(&user, error) < 0)
+        return -1;
+    if (user.undo && setup_plan_launcher(&user, error) < 0)
+        return -1;
+    setup->edits = user.edits;
+    return 0;
+}
+
+static bool concerns_user(const struct setup *setup)
+{
+    if (!setup->agent->user_hook)
+        return false;
+    bool is_there = access(mark_of(setup->launcher), F_OK) == 0;
+    if (setup->undo)
+        return is_there && !setup->only_checks;
+    return relies_on_user(setup) ||
+           (setup->agent->user_hook == USER_HOOK_TOO && (is_there || !setup->only_checks));
+}
+
+/* The work trees of a repository share the list, so each has lines of its own there. */
+static const char *ignore_lines(const struct setup *setup, const char *root, const char *common)
+{
+    const char *folder = repository_folder(root), *lines = "";
+
+    array_each (file, setup->agent->settings, COUNT(setup->agent->settings))
+        if (*file)
+            lines = arena_format(
+                "%s/%s\n", lines,
+                with_backslashes(path_under(path_join(setup->workspace, *file), root), "\\*?["));
+    return arena_format("# By `sbx setup %s`%s%s\n%s", setup->agent->name,
+                        strcmp(folder, common) ? " in " : "",
+                        strcmp(folder, common) ? path_name(folder) : "", lines);
+}
+
+/* At the top of the file, so that it does not matter how its last line ends. */
+static int plan_ignore(struct setup *setup, struct error *error)
+{
+    const char *root = repository_enclosing(setup->workspace);
+    const char *common = root ? work_tree_common_folder(root) : NULL;
+    struct edit edit;
+
+    if (!common || setup->only_checks || !setup->agent->settings[0] ||
+        setup->agent->user_hook == USER_HOOK_ONLY ||
+        strchr(path_under(setup->workspace, root), '\n'))
+        return 0;
+    if (edit_open(path_join(common, "info/exclude"), &edit, error) < 0)
+        return setup->undo ? 0 : -1;
+    const char *lines = ignore_lines(setup, root, common), *old = edit.old ?: "";
+    const char *found = strstr(old, lines);
+    if (setup->undo && found) {
+        edit.new = arena_format("%.*s%s", (int)(found - old), old, found + strlen(lines));
+        edit.new = *edit.new ? edit.new : NULL;
+    } else if (!setup->undo && !found) {
+        edit.new = arena_format("%s%s", lines, old);
+    }
+    edit_keep(&edit, &setup->edits);
+    return 0;
+}
+
+int settings_plan(struct setup *setup, struct error *error)
+{
+    if (setup->user)
+        return plan_user(setup, error);
+    if (plan_project(setup, error) < 0 || plan_work_trees(setup, error) < 0)
+        return -1;
+    if (plan_ignore(setup, error) < 0)
+        return -1;
+    if (!concerns_user(setup))
+        return 0;
+    return plan_mark(setup, error) < 0 ? -1 : plan_user(setup, error);
+}
+
+int settings_find_session(struct setup *setup, struct error *error)
+{
+    const char *name = setup->agent->name;
+    struct workspace here;
+
+    if (workspace_find(NULL, &here, error) < 0)
+        return -1;
+    const char *project = wiring_find_project(here.cwd, name);
+    if (!project && access(wiring_profile(NULL, name), F_OK) < 0)
+        return false;
+    if (!project && here.refused)
+        return fail(error, "%s is %s, not a project, so no command runs (start %s in a project)",
+                    here.path, here.refused, name);
+    setup->workspace = project ?: here.path;
+    if (setenv("SBX_PROFILE", wiring_profile(project, name), 1) < 0 ||
+        setenv("SBX_WORKSPACE", setup->workspace, 1) < 0)
+        return fail_errno(error, "cannot set the session's variables");
+    return true;
+}

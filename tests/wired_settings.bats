@@ -1,0 +1,125 @@
+#!/usr/bin/env bats
+# Which settings files sbx setup edits, and how: in place, out of commits, and for all projects.
+# shellcheck disable=SC2016  # the strings are for the shell inside
+
+load lib/common
+
+setup() {
+    common_setup
+    unset MAKEFLAGS MAKELEVEL CLAUDE_PID AI_AGENT CODEX_HOME CLAUDE_CONFIG_DIR "${!npm_@}"
+    git config --global user.name Tester
+    git config --global user.email tester@example.test
+    git init -q
+    git commit -q --allow-empty -m first
+    exec </dev/null
+}
+
+problem() {
+    sbx doctor --json | jq -r '.wiring[] | .problem // "live"'
+}
+
+# hooked SETTINGS STRING: runs it as an agent with those settings would, in the current folder.
+hooked() {
+    local hook answer
+    hook=$(jq -r '(.hooks.BeforeTool // .hooks.PreToolUse)[0].hooks[0].command' "$1")
+    answer=$(jq -n --arg c "$2" '{cwd: env.PWD, tool_input: {command: $c}}' | sh -c "$hook") || return
+    bash -c "$(jq -rs --arg c "$2" 'first(.. | .command? // empty) // $c' <<<"$answer")"
+}
+
+@test "setup keeps the layout and comments of settings, and undoing gives back their bytes" {
+    local text file=.gemini/settings.json
+    mkdir .gemini
+    for text in '{}' '{"a":1.50,"hooks":{"BeforeTool":[]}}' $'{\n  "hooks": {\n  }\n}\n' \
+        $'// mine\r\n{\r\n\t"u": "\\u00e9//", /* , */\r\n\t"hooks": {\r\n\t\t"BeforeTool": [\r\n\t\t\t{} // }\r\n\t\t]\r\n\t}\r\n}'; do
+        printf %s "$text" | tee "$SCRATCH/before" >$file
+        sbx setup gemini
+        grep -q gemini_shell $file
+        cp $file "$SCRATCH/wired"
+        sbx setup gemini --undo
+        cmp $file "$SCRATCH/before"
+    done
+    has "$(<"$SCRATCH/wired")" $'{}, // }\r\n\t\t\t{\r\n\t\t\t\t"matcher"'
+}
+
+@test "comments are refused where the agent would pass over the file" {
+    mkdir .codex
+    echo '{} // mine' >.codex/hooks.json
+    run -125 sbx setup codex
+    has "$output" 'no comments'
+}
+
+@test "git sees no wiring, and a tracked file's hook goes in the user's settings" {
+    mkdir .codex
+    echo '{}' >.codex/hooks.json
+    git add .codex
+    git commit -qm settings
+    cp .git/info/exclude "$SCRATCH"
+    for agent in claude codex gemini opencode npm; do sbx setup $agent; done
+    same "$(git status --porcelain)" ''
+    same "$(hooked ~/.codex/hooks.json 'echo in$SBX')" in1
+    for agent in claude codex gemini opencode npm; do sbx setup $agent --undo; done
+    cmp .git/info/exclude "$SCRATCH/exclude"
+    [[ ! -e ~/.codex && ! -e ~/.gemini && ! -e ~/.config/opencode ]]
+}
+
+@test "one setup covers subfolders and work trees, and no other project" {
+    git worktree add -q ~/linked
+    mkdir sub
+    sbx setup gemini
+    sbx setup codex
+    cd sub
+    same "$(hooked ~/.gemini/settings.json 'echo in$SBX')" in1
+    cd ~/linked
+    hooked ~/.gemini/settings.json "touch $WORK/made; touch made"
+    hooked "$WORK/.codex/hooks.json" "touch $WORK/made; rm made"
+    [[ ! -e $WORK/made ]]
+    same "$(git status --porcelain)" ''
+    cd "$OUTSIDE"
+    same "$(hooked ~/.gemini/settings.json 'echo in$SBX')" in
+    sbx setup gemini
+    sbx setup gemini --undo
+    [[ -e ~/.gemini/settings.json ]]
+}
+
+@test "--user covers each project as its own workspace, and one that is set up keeps its profile" {
+    mkdir ~/.claude ~/dotfiles
+    echo '{"model":"mine"}' >~/dotfiles/claude.json
+    ln -s ../dotfiles/claude.json ~/.claude/settings.json
+    (cd && sbx setup --user claude && sbx setup --user codex)
+    local launcher
+    launcher=$(jq -r '.env[]' ~/.claude/settings.json)
+    has "$(problem)" $'live\nCodex skips'
+    ("$launcher" "touch made; ! touch $OUTSIDE/made" && true)
+    (cd "$OUTSIDE" && hooked ~/.codex/hooks.json "touch made; ! rm $WORK/made")
+    [[ -e made && -e $OUTSIDE/made ]]
+    sbx setup claude
+    printf '[env]\nset = MINE=own\n' >>"$(echo ~/.config/sbx/wiring/1/*/claude.ini)"
+    same "$("$launcher" 'echo $MINE')" own
+    cd
+    run -2 hooked ~/.codex/hooks.json true
+    has "$output" 'not a project'
+    sbx setup --user claude --undo
+    sbx setup --user codex --undo
+    same "$(<~/.claude/settings.json)" '{"model":"mine"}'
+    [[ -L ~/.claude/settings.json && ! -e ~/.codex && ! -e $launcher ]]
+}
+
+@test "setup says what to change if Claude Code's own sandbox is on" {
+    mkdir ~/.claude .claude
+    echo '{"sandbox": {"enabled": true}}' >~/.claude/settings.json
+    has "$(sbx setup claude)" '"sandbox": {"enabled": false} in .claude/settings.local.json'
+    echo '{"sandbox": {"enabled": false}}' >.claude/settings.local.json
+    lacks "$(sbx setup claude)" 'Not live'
+}
+
+@test "a workflow with a job that cannot run sbx is left alone" {
+    local job number=0
+    mkdir -p .github/workflows
+    for job in 'runs-on: ubuntu-latest # not macos-14' 'runs-on: macOS-latest' 'container: node:22' \
+        'runs-on: [self-hosted, Windows]' $'runs-on:\n      - macOS'; do
+        printf 'jobs:\n  a:\n    %s\n' "$job" >.github/workflows/$number.yml
+        number=$((number + 1))
+    done
+    sbx setup github-actions
+    same "$(grep -l sbx-sh .github/workflows/*)" .github/workflows/0.yml
+}
