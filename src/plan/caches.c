@@ -1,7 +1,9 @@
 /* Shows the package managers' download caches as scratch, so that a step can install offline. */
 #include "plan/implicit.h"
 
+#include "util/dir.h"
 #include "util/path.h"
+#include "util/strict_stat.h"
 
 /*
  * A cache records the URLs that it was filled from, and a URL may hold a login or a token. So only
@@ -27,6 +29,8 @@ static const struct cache {
 };
 
 static const struct place cargo_git = {"CARGO_HOME", ".cargo", "git"};
+static const struct place corepack = {"COREPACK_HOME", ".cache/node/corepack", ""};
+static const struct place playwright = {"PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", ""};
 static const struct place go_path_modules = {"GOPATH", "go", "pkg/mod"};
 
 /* A profile that resets is for untrusted code, which gets no private package either. */
@@ -89,12 +93,35 @@ static void add_cargo_repositories(struct builder *builder)
     }
 }
 
+/* Beside the browsers lie the user folders of Playwright's MCP server, with their cookies. */
+static void add_browsers(struct builder *builder)
+{
+    const char *root = place_path(builder, &playwright);
+    OWNED_DIR dir = strict_opendir(root);
+
+    dir_each (entry, dir)
+        if (word_matches(entry->d_name,
+                         "chromium*-[0-9]* firefox*-[0-9]* webkit*-[0-9]* ffmpeg*-[0-9]*", 0))
+            implicit_mount(builder, MOUNT_READ, path_join(root, entry->d_name));
+}
+
+/* A profile asks for these by passing the tool's variable, so that other starts need not look. */
+static void add_downloaded_programs(struct builder *builder)
+{
+    if (policy_passes_variable(builder->policy, corepack.variable))
+        implicit_mount(builder, MOUNT_SCRATCH, place_path(builder, &corepack));
+    if (policy_passes_variable(builder->policy, playwright.variable))
+        add_browsers(builder);
+}
+
 void add_caches(struct builder *builder)
 {
     for (size_t i = 0; i < COUNT(caches); i++)
         add_cache(builder, place_path(builder, &caches[i].root), caches[i].parts);
     add_go_modules(builder);
     add_cargo_repositories(builder);
+    if (builder->policy->toolchains)
+        add_downloaded_programs(builder);
     /* Offline too, cargo wants each index's config.json, which names the URL of its downloads. */
     if (shows_caches(builder))
         copy_tool_files(builder, place_path(builder, &caches[0].root), "index/*/config.json", NULL);

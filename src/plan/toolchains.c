@@ -25,6 +25,9 @@
 #define USUAL_PARTS "bin lib lib64 libexec include share"
 /* Programs keep their own files in ~/.local/lib too, beside these. */
 #define LOCAL_LIBRARIES "python[23]* node_modules perl5 ruby *-linux-gnu* *.so *.so.[0-9]*"
+/* The URLs that packages came from, and what bundlers keep of a project's code and variables. */
+#define MODULES_RECORDS \
+    ".package-lock.json .modules.yaml .pnpm/lock.yaml .yarn-integrity .cache .vite .vite-temp"
 #define KEY_NAMES "*.pem *.key *.p12 *.pfx id_rsa id_ecdsa id_ed25519"
 
 enum {
@@ -175,6 +178,15 @@ static void add_installation(struct builder *builder, const char *prefix, bool n
         add_parts(builder, prefix, USUAL_PARTS, "");
 }
 
+/* A program in node_modules needs the packages beside it, but not the project around them. */
+static void add_modules(struct builder *builder, const char *project)
+{
+    const char *modules = arena_format("%s/node_modules", project);
+
+    if (is_first_visit(builder, modules))
+        add_parts(builder, modules, ".", MODULES_RECORDS);
+}
+
 static bool is_for_programs(const char *folder)
 {
     return word_is_among(path_name(folder), "bin sbin .bin condabin shims");
@@ -184,11 +196,14 @@ static bool is_for_programs(const char *folder)
 static void add_surroundings(struct builder *builder, const char *folder)
 {
     const char *modules = strstr(folder, "/lib/node_modules/");
+    const char *local_modules = strstr(folder, "/node_modules/");
 
     if (add_manager(builder, folder))
         return;
     if (modules)
         add_installation(builder, arena_slice(folder, modules - folder), false);
+    else if (local_modules)
+        add_modules(builder, arena_slice(folder, local_modules - folder));
     else
         add_installation(builder, is_for_programs(folder) ? path_parent(folder) : folder, false);
 }

@@ -418,6 +418,23 @@ static int check_secrets(struct loader *loader, struct error *error)
     return secrets_check(loader->policy, &origin, error) < 0 ? report(loader, &origin, error) : 0;
 }
 
+/*
+ * A request rule limits its host, whatever else allows it. These shipped profiles mean only to
+ * grant a few downloads, and must not keep a user who also allows github.com from pushing there.
+ */
+static bool yields_to_allow(const struct policy *policy, const struct request_rule *request)
+{
+    const struct host_pattern *host = &request->pattern.host;
+
+    if (!word_is_among(request->origin.file, "java pre-commit"))
+        return false;
+    list_each (rule, &policy->hosts)
+        if (rule->allow && !rule->is_implied && host_pattern_includes(&rule->pattern, host) &&
+            host_pattern_names_port(&rule->pattern, 443))
+            return true;
+    return false;
+}
+
 int profile_open(const char *word, const char *cwd, struct source *source, struct error *error)
 {
     struct value value;
@@ -459,6 +476,7 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     list_each (flag, &stack->flags)
         if (apply(&loader, flag, places->cwd, error) < 0)
             return report(&loader, &flag->origin, error);
+    list_keep(rule, &policy->requests, !yields_to_allow(policy, rule));
     return check_secrets(&loader, error);
 }
 
@@ -474,6 +492,7 @@ void profile_review(const struct source *source, const char *workspace, enum sou
     int result = load_default(&loader, &error) ?: load_source(&loader, source, NULL, &error);
     if (result < 0 || (!review->problems.count && check_secrets(&loader, &error) < 0))
         list_push(&review->problems, arena_string(error.text));
+    list_keep(rule, &review->policy.requests, !yields_to_allow(&review->policy, rule));
 }
 
 uint64_t network_digest(const struct policy *policy)
