@@ -46,7 +46,7 @@ struct options {
     const char *output; /* -o, or NULL */
     LIST(int) kept_fds;
     const char *box; /* -b or SBX_BOX, or NULL */
-    bool yes, dry_run, undo, hook, user;
+    bool yes, dry_run, undo, hook, user, no_detect;
     bool list, diff, forget;
     bool json, stat, force, guarded, all, help, version;
     struct log_options log;

@@ -4,6 +4,7 @@
 #include "box/diff/lines.h"
 #include "box/live.h"
 #include "policy/spelling.h"
+#include "setup/project_tools.h"
 #include "setup/settings.h"
 #include "setup/wiring.h"
 #include "util/confined.h"
@@ -133,17 +134,86 @@ static int report(const struct setup *setup)
     return 0;
 }
 
+/* The value of the last flag that sets it, or NULL. */
+static const char *workspace_mode(const struct profile_stack *stack)
+{
+    const char *mode = NULL;
+
+    list_each (flag, &stack->flags)
+        if (flag->key == key_named("workspace"))
+            mode = flag->typed;
+    return mode;
+}
+
+/* Lists the shipped profiles that suit the project, and returns a line to show for each. */
+static string_list propose_profiles(struct setup *setup)
+{
+    const project_tools tools = project_tools_find(setup->workspace);
+    string_list lines = {0};
+
+    list_each (tool, &tools) {
+        const char *line = arena_format("%-11s for %s", tool->profile, tool->sign);
+        struct error why;
+        if (setup->has_profile && profile_includes(setup->profile_text, tool->profile))
+            continue;
+        if (setup_try_profile(setup, tool->profile, &why) < 0)
+            line = arena_format("%s is left out: %s", line, why.text);
+        /* A command may have made the file since, and the user may have taken the profile out. */
+        else if (setup->has_profile)
+            line = arena_format("%s is left out (add it with -p %s)", line, tool->profile);
+        else
+            list_push(&setup->proposed, tool->profile);
+        list_push(&lines, line);
+    }
+    return lines;
+}
+
+static void print_proposal(const struct setup *setup, const string_list *lines)
+{
+    if (!lines->count)
+        return;
+    puts(setup->proposed.count ? "Profiles for what the project uses (--no-detect leaves them out):"
+                               : "Profiles for what the project uses:");
+    list_each (line, lines)
+        verb_print("  %s", *line);
+    putchar('\n');
+}
+
+/* The hosts, since a profile's name does not say where commands may connect. */
+static void print_hosts(const struct setup *setup)
+{
+    const string_list hosts = setup_hosts(setup);
+
+    if (!hosts.count)
+        return;
+    puts("The profile lets commands reach:");
+    list_each (host, &hosts)
+        verb_print("  %s", *host);
+    putchar('\n');
+}
+
 static int change(struct setup *setup, const struct options *options, struct error *error)
 {
     bool asks = isatty(STDIN_FILENO) && !options->yes && !options->dry_run;
+    string_list proposal = {0};
 
-    if (setup_plan(setup, error) < 0 || (setup->edits.count && !options->dry_run && !setup->user &&
-                                         refuse_live_boxes(setup, error) < 0))
+    if (setup_plan(setup, error) < 0)
         return -1;
-    if (asks && !setup->undo && !setup->stage && setup->agent->outside &&
+    /* npm downloads outside, and its install scripts are what the wiring keeps off the network. */
+    if (!options->no_detect && !setup->user && strcmp(setup->agent->name, "npm") != 0)
+        proposal = propose_profiles(setup);
+    if (setup->proposed.count && setup_plan(setup, error) < 0)
+        return -1;
+    if (setup->edits.count && !options->dry_run && !setup->user &&
+        refuse_live_boxes(setup, error) < 0)
+        return -1;
+    if (asks && !setup->undo && !workspace_mode(&setup->stack) && setup->agent->outside &&
         access(setup->profile, F_OK) < 0) {
         setup->stage = verb_confirm("stage its commands' writes, so that every change and "
                                     "deletion waits for `sbx box apply`?");
+        if (setup->stage)
+            list_push(&setup->stack.flags,
+                      (struct setting){key_named("workspace"), "stage", .origin.file = "--stage"});
         if (setup_plan(setup, error) < 0)
             return -1;
     }
@@ -152,8 +222,11 @@ static int change(struct setup *setup, const struct options *options, struct err
             return -1;
     if (!setup->edits.count)
         puts("Nothing to change.\n");
-    if (!setup->undo)
+    if (!setup->undo) {
+        print_proposal(setup, &proposal);
+        print_hosts(setup);
         print_uncovered(setup->agent);
+    }
     if (fflush(stdout) != 0)
         return fail_errno(error, "cannot show the change, so it was not made");
     if (options->dry_run)
@@ -170,14 +243,17 @@ static int change(struct setup *setup, const struct options *options, struct err
 
 static int setup_main(const struct options *options, struct error *error)
 {
-    struct setup setup = {find_agent(options->words[0], error), .stage = options->stack.flags.count,
-                          .undo = options->undo};
+    struct setup setup = {find_agent(options->words[0], error), .undo = options->undo,
+                          .stage = spelling_same(workspace_mode(&options->stack) ?: "", "stage"),
+                          .stack = options->stack};
+    const struct profile_stack *stack = &options->stack;
     struct workspace workspace;
 
     if (!setup.agent || workspace_find(options->workspace, &workspace, error) < 0)
         return -1;
     setup.user = options->user;
     setup.workspace = workspace.path;
+    setup.cwd = workspace.cwd;
     if (setup.user && !settings_of_user(setup.agent->settings[0]))
         return fail(error, "--user is for coding agents (set up %s in each project)",
                     setup.agent->name);
@@ -192,22 +268,27 @@ static int setup_main(const struct options *options, struct error *error)
                     workspace.path, workspace.refused);
     if (wiring_is_inside())
         return fail(error, "a step cannot change the wiring (run setup outside the sandbox)");
-    if (setup.stage && (setup.undo || !setup.agent->outside))
-        return fail(error, "--stage does not go with %s",
-                    setup.undo ? "--undo" : "a job that nobody is there to review");
+    if ((setup.undo || options->hook) &&
+        (stack->flags.count || stack->profiles.count || stack->reset || stack->no_project))
+        return fail(error, "%s writes no profile, so it takes no -p and no flag of a policy",
+                    setup.undo ? "--undo" : "--hook");
+    if (setup.stage && !setup.agent->outside)
+        return fail(error, "--stage does not go with a job that nobody is there to review");
     return options->hook ? answer_hook(&setup, error) : change(&setup, options, error);
 }
 
 const struct verb verb_setup = {
     "setup",
     setup_main,
-    OPTIONS_WORKSPACE | OPTIONS_SETUP | OPTIONS_ANYWHERE,
+    OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_SETUP | OPTIONS_ANYWHERE,
     .most = INT_MAX,
     .operands = "claude|codex|gemini|opencode|npm|github-actions",
     .usage = "sbx setup claude|codex|gemini|opencode|npm|github-actions [OPTION...]\n",
     .about = "Wires that caller up for this project. Its commands share one box, have their\n"
              "denials explained, see no untracked .env file, and get ten minutes and half of\n"
-             "the memory each. It shows the change first, and asks on a terminal.\n",
+             "the memory each. It shows the change first, and asks on a terminal.\n"
+             "A new profile includes the shipped ones for the tools that the project uses.\n"
+             "-p and the flags of a policy go into the profile, also one that exists.\n",
     .notes = "Exit status: 0; 1 if you declined; 125 on error.\n"
              "`sbx doctor` says whether the wiring is live.\n",
 };

@@ -4,6 +4,8 @@ sources += files(
   'callers.c',
   'invocation.c',
   'json_text.c',
+  'profile_options.c',
+  'project_tools.c',
   'settings.c',
   'setup.c',
   'wiring.c',

@@ -1,6 +1,7 @@
 #include "setup/setup.h"
 
 #include "plan/spec.h"
+#include "policy/describe.h"
 #include "policy/load.h"
 #include "setup/agents.h"
 #include "setup/invocation.h"
@@ -15,6 +16,7 @@
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/resolve.h"
+#include "util/sorted.h"
 #include "util/words.h"
 
 #include <errno.h>
@@ -152,10 +154,12 @@ int edit_apply(const struct edit *edit, const char *workspace, struct error *err
     return 0;
 }
 
-#define STAGE_LINE "workspace = stage\n"
-
 static const char *first_profile(const struct setup *setup)
 {
+    const char *includes = setup->agent->outside ? "" : "include = ci\n";
+
+    list_each (name, &setup->proposed)
+        includes = arena_format("%sinclude = %s\n", includes, *name);
     return arena_format("# For the commands of %s. It is yours to edit: `sbx setup` keeps it.\n"
                         "%s\n"
                         "[files]\n"
@@ -168,8 +172,7 @@ static const char *first_profile(const struct setup *setup)
                         "memory = 50%%\n\n"
                         "[audit]\n"
                         "explain = yes\n",
-                        setup->agent->name, setup->agent->outside ? "" : "include = ci\n",
-                        setup->agent->guards);
+                        setup->agent->name, includes, setup->agent->guards);
 }
 
 /* The profile under which this agent has run here so far, or NULL. It may hide files. */
@@ -201,8 +204,43 @@ static int plan_backup(struct setup *setup, const struct edit *profile, struct e
     return 0;
 }
 
+static struct profile_options options_of(const struct setup *setup)
+{
+    return (struct profile_options){setup->stack,
+                                    setup->workspace,
+                                    setup->cwd,
+                                    setup->profile,
+                                    .is_for_other = !setup->agent->outside,
+                                    .is_for_all = setup->user};
+}
+
+int setup_try_profile(const struct setup *setup, const char *name, struct error *error)
+{
+    const struct profile_options options = options_of(setup);
+
+    return profile_options_check(&options, arena_format("include = %s\n", name),
+                                 &(struct policy){0}, error);
+}
+
+string_list setup_hosts(const struct setup *setup)
+{
+    const struct profile_options options = options_of(setup);
+    string_list hosts = {0};
+    struct policy policy;
+
+    if (profile_options_check(&options, setup->profile_text, &policy, &(struct error){0}) < 0)
+        return hosts;
+    const descriptions settings = describe_values(&policy);
+    list_each (setting, &settings)
+        if (word_is_among(setting->key->name, "allow request host") &&
+            !strings_have(&hosts, setting->value))
+            list_push(&hosts, setting->value);
+    return hosts;
+}
+
 static int plan_profile(struct setup *setup, struct error *error)
 {
+    const struct profile_options options = options_of(setup);
     struct edit edit;
 
     if (edit_open(setup->agent->outside ? resolve_loosely(setup->profile) : setup->profile, &edit,
@@ -210,9 +248,12 @@ static int plan_profile(struct setup *setup, struct error *error)
         return -1;
     if (setup->undo && plan_backup(setup, &edit, error) < 0)
         return -1;
-    edit.new = setup->undo ? NULL : edit.old ?: inherited_profile(setup) ?: first_profile(setup);
-    if (edit.new && setup->stage && !strstr(edit.new, "\n" STAGE_LINE))
-        edit.new = arena_format("%s\n[files]\n" STAGE_LINE, edit.new);
+    const char *earlier = setup->undo ? NULL : edit.old ?: inherited_profile(setup);
+    edit.new = setup->undo ? NULL : earlier ?: first_profile(setup);
+    if (edit.new &&profile_options_write(&options, &edit.new, error) < 0)
+        return -1;
+    setup->has_profile = earlier;
+    setup->profile_text = edit.new;
     edit_keep(&edit, &setup->edits);
     return 0;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "setup/profile_options.h"
 #include "util/arena.h"
 
 #include <jansson.h>
@@ -37,16 +38,26 @@ struct setup {
     const struct agent *agent;
     const char *workspace;
     bool stage, undo;
-    bool user;        /* for all projects; `workspace` is then only the one at hand */
-    bool only_hook;   /* the user's settings get no more than a single project needs */
+    bool user;      /* for all projects; `workspace` is then only the one at hand */
+    bool only_hook; /* the user's settings get no more than a single project needs */
+    const char *cwd;
+    struct profile_stack stack; /* -p and flags, for the profile */
+    string_list proposed;       /* shipped profiles, for a profile that is new */
     bool only_checks; /* leaves working wiring alone, even if setup would now write it otherwise */
     /* setup_plan() fills in the rest. */
     const char *launcher, *profile;
+    const char *profile_text; /* as it will be */
+    bool has_profile;         /* of its own already, or one that it inherits */
     edit_list edits;
 };
 
 int setup_plan(struct setup *setup, struct error *error);
 int setup_plan_launcher(struct setup *setup, struct error *error);
+/* After setup_plan(): whether commands can run with this shipped profile. */
+int setup_try_profile(const struct setup *setup, const char *name, struct error *error);
+
+/* After setup_plan(): the hosts and requests that the profile allows. */
+string_list setup_hosts(const struct setup *setup);
 
 struct wiring_state {
     const char *agent;
