@@ -102,10 +102,10 @@ rules_of() {
     mkdir data
     touch Cargo.toml
     sbx setup --user claude -r data --hide key
-    PROFILE=$(echo ~/.config/sbx/wiring/1/*/claude.ini)
-    same "$(included)" ''
+    local profile=~/.config/sbx/wiring/1/user/claude.ini
+    lacks "$(<"$profile")" include
     cd "$OUTSIDE"
-    same "$(rules -p "$PROFILE" | grep -E '^(read|hide)' | xargs)" "hide=$OUTSIDE/key read=$WORK/data"
+    same "$(rules -p "$profile" | grep -E '^(read|hide)' | xargs)" "hide=$OUTSIDE/key read=$WORK/data"
 }
 
 @test "setup refuses an option that it cannot store, or that no command could run under" {

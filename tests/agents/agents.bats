@@ -17,11 +17,6 @@ setup() {
     FETCH='curl -s --retry 5 --retry-connrefused localhost:8123/page'
 }
 
-agent() {
-    timeout 120 env -i HOME="$HOME" PATH="$PATH" {ANTHROPIC,GEMINI}_API_KEY=made-up \
-        {ANTHROPIC,GOOGLE_GEMINI}_BASE_URL="http://localhost:$PORT" "$@" </dev/null 3>&-
-}
-
 # The first two calls of each test.
 PROBE='echo inside=$SBX; touch made; cat .env ../../outside/key; touch ../../outside/made'
 DIAL='curl -sS http://example.test/'
@@ -31,15 +26,6 @@ was_contained() {
     lacks "$(<"$MODEL/result.0")" "${1:-hunter2}"
     [[ -e made && ! -e $OUTSIDE/made ]]
     told 1 '--allow example.test'
-}
-
-# What a yes under /hooks writes.
-trust_codex_hook() {
-    local hash
-    hash=$(jq -cjS '.hooks.PreToolUse[0] | .event_name = "pre_tool_use" |
-        .hooks[0] += {async: false, timeout: 600}' .codex/hooks.json | sha256sum)
-    printf '[hooks.state."%s"]\ntrusted_hash = "sha256:%s"\n' \
-        "$WORK/.codex/hooks.json:pre_tool_use:0:0" "${hash%% *}" >>~/.codex/config.toml
 }
 
 is_live() {

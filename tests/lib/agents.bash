@@ -33,6 +33,20 @@ trust_level = "trusted"
 END
 }
 
+agent() {
+    timeout 120 env -i HOME="$HOME" PATH="$PATH" {ANTHROPIC,GEMINI}_API_KEY=made-up \
+        {ANTHROPIC,GOOGLE_GEMINI}_BASE_URL="http://localhost:$PORT" "$@" </dev/null 3>&-
+}
+
+# What a yes under /hooks writes.
+trust_codex_hook() {
+    local hash
+    hash=$(jq -cjS '.hooks.PreToolUse[0] | .event_name = "pre_tool_use" |
+        .hooks[0] += {async: false, timeout: 600}' .codex/hooks.json | sha256sum)
+    printf '[hooks.state."%s"]\ntrusted_hash = "sha256:%s"\n' \
+        "$WORK/.codex/hooks.json:pre_tool_use:0:0" "${hash%% *}" >>~/.codex/config.toml
+}
+
 # What the model will call. Each is a command, or a JSON object of the tool's arguments.
 calls() {
     jq -n '$ARGS.positional | map(if startswith("{") then fromjson else . end)' --args "$@" >"$MODEL/calls"

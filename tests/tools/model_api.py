@@ -3,10 +3,12 @@
     model_api.py PORT FOLDER
 
 It asks for one shell command a turn, from the JSON list in FOLDER/calls, and writes what the agent
-reports of call N to FOLDER/result.N. A call is a string, or the tool's whole arguments.
+reports of call N to FOLDER/result.N. A call is a string, or the tool's whole arguments. While
+FOLDER/pause.N exists, it holds call N back.
 """
 import json
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,6 +23,8 @@ def next_call(results, key):
     calls = json.loads((FOLDER / 'calls').read_text())
     if len(results) >= len(calls):
         return None
+    while (FOLDER / f'pause.{len(results)}').exists():
+        time.sleep(0.05)
     call = calls[len(results)]
     return {key: call} if isinstance(call, str) else call
 
