@@ -150,6 +150,12 @@ enum on_deny {
     ON_DENY_REPORT,
 };
 
+enum explain_mode {
+    EXPLAIN_NO,
+    EXPLAIN_ERRORS, /* from the command's output, with no open trapped */
+    EXPLAIN_YES,
+};
+
 struct limit {
     uint64_t value; /* 0: no limit */
     struct origin origin;
@@ -262,7 +268,7 @@ struct policy {
     struct origin log_origin;
     enum on_deny on_deny;
     struct origin on_deny_origin;
-    int explain; /* whether refused paths and system calls are reported */
+    enum explain_mode explain;
     struct origin explain_origin;
     struct origin watched[WATCH_KINDS]; /* `file` is NULL for a kind that is not */
     bool was_reset;           /* so it must get nothing that it does not name, in a live box too */

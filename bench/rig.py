@@ -74,10 +74,12 @@ class Rig:
         self.run(["sh", "-ec", f"seq {files} | xargs touch; git add -A; git -c gc.auto=0 "
                   "-c user.name=Bench -c user.email=bench@example.com commit -qm files"])
 
-    def times(self, command: Command, runs: int, warmup: int = 0) -> list[float]:
+    def times(self, command: Command, runs: int, warmup: int = 0,
+              may_fail: bool = False) -> list[float]:
         """The seconds that each run took."""
         report = self.home / f"{self.folder.name}-times.json"
         self.run(["hyperfine", "-N", "--show-output", f"--runs={runs}",
+                  *(["--ignore-failure"] if may_fail else []),
                   f"--warmup={warmup}", f"--export-json={report}", shlex.join(command)])
         return list(json.loads(report.read_text())["results"][0]["times"])
 

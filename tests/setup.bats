@@ -140,7 +140,7 @@ runner() {
     mkdir -p .venv/bin
     PATH=$WORK/.venv/bin:later:$PATH
     run -1 "$LAUNCHER" -c 'mkdir later; touch made later/git .venv/bin/bash'
-    has "$output" "--unguard"
+    has "$output" "sbx policy allow --unguard $WORK/.venv/bin"
     [[ -e made && ! -e later/git && ! -e .venv/bin/bash ]]
     printf '[files]\nunguard = .venv/bin\n' >>"$PROFILE"
     "$LAUNCHER" -c 'touch .venv/bin/tool'

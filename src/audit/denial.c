@@ -2,6 +2,7 @@
 
 #include "audit/log.h"
 #include "util/escape.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <string.h>
@@ -46,7 +47,7 @@ static void record(struct denials *denials, const char *kind, const char *target
     list_push(&denials->list, (struct denial){arena_string(kind), arena_string(target),
                                               fix ? arena_string(fix) : NULL, 1, credential});
     say("denied %s %s%s%s%s", kind, target, why ? ": " : "", why ? why : "",
-        fix ? arena_format(" (add %s)", fix) : "");
+        fix ? arena_format(" (%s)", remedy_flag(fix)) : "");
     if (denials->heard)
         denials->heard(denials->context, &denials->list.items[denials->list.count - 1]);
 }

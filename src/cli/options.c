@@ -137,8 +137,7 @@ const struct argp_option *options_table(int groups)
             continue;
         if (strcmp(section, key->section) != 0)
             *row++ = (struct argp_option){.doc = arena_format("[%s]", section = key->section)};
-        bool is_switch = key->choices == key_no_yes || key->choices == key_checked_modes;
-        int flags = is_switch ? OPTION_ARG_OPTIONAL : 0;
+        int flags = key_choices_are_switch(key->choices) ? OPTION_ARG_OPTIONAL : 0;
         *row++ = (struct argp_option){key->flag, key_code(key), key->argument, flags, key->help, 0};
     }
     return table;

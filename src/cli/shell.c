@@ -12,6 +12,7 @@
 #include "setup/work_trees.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/words.h"
 #include "util/written.h"
@@ -329,6 +330,8 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (choose_work_tree(self, &options, error) < 0)
         return -1;
+    if (self->agent && !self->is_build_tool)
+        remedy_address_model(wiring_profile(self->project, self->agent->name));
     if (make_agent_folders(self, options.workspace, error) < 0)
         return -1;
     if (run_load(&options, &workspace, &policy, error) < 0)

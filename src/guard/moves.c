@@ -11,6 +11,7 @@
 #include "util/escape.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/sorted.h"
 
@@ -372,12 +373,12 @@ static void say_home_is_private(const struct leftovers *leftovers, const char *h
             continue;
         if (file->fate == LEFTOVER_KEPT)
             say("the home folder is private, so ~/%s is kept only as %s%s, for up to %d days (to "
-                "write a folder, add --write FOLDER)",
-                path_under(path, home), folder, path, RETENTION_DAYS);
+                "write a folder, %s)",
+                path_under(path, home), folder, path, RETENTION_DAYS,
+                remedy_flag("--write FOLDER"));
         else
-            say("the home folder is private, so ~/%s was discarded (to write a folder, add "
-                "--write FOLDER)",
-                path_under(path, home));
+            say("the home folder is private, so ~/%s was discarded (to write a folder, %s)",
+                path_under(path, home), remedy_flag("--write FOLDER"));
         return;
     }
 }

@@ -6,6 +6,7 @@
 #include "guard/classifier/classifier.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/words.h"
 
@@ -80,8 +81,9 @@ static bool merge_copy(const struct baseline *baseline, const struct config_copy
     list_each (remote, &merge.new_remotes)
         say("the step added the git remote %s", *remote);
     if (merge.dropped.count)
-        say("did not keep the step's changes to %s: %s (repeat them outside, or add --unguard %s)",
-            shown, git_names_text(&merge.dropped), shown);
+        say("did not keep the step's changes to %s: %s (%s)", shown, git_names_text(&merge.dropped),
+            remedy_profile() ? "ask the user to repeat them outside the sandbox"
+                             : arena_format("repeat them outside, or add --unguard %s", shown));
     return true;
 }
 

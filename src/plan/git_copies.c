@@ -12,6 +12,7 @@
 #include "plan/masks.h"
 #include "util/glob.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <limits.h>
@@ -196,9 +197,11 @@ static void conceal_hidden_files(struct builder *builder, const struct git_copy 
         fill_patterns(builder->spec, (struct git_patterns){path, text, work_trees, true});
         git_setting_add(config, "core", NULL, "attributesfile", path);
         add_mask_filter(config, "sbx-mask", "");
-        add_mask_filter(config, "sbx-mask-edited",
-                        "echo sbx: git leaves out the changes to %f, which is masked: commit it "
-                        "outside, or add --unmask %f >&2; ");
+        add_mask_filter(
+            config, "sbx-mask-edited",
+            arena_format("echo sbx: git leaves out the changes to %%f, which is masked: %s >&2; ",
+                         remedy_profile() ? "ask the user to commit it"
+                                          : "commit it outside, or add --unmask %f"));
     }
     git_setting_add(config, "core", NULL, "excludesfile", repository->ignore);
     /* A stand-in can have the size and time that the index expects, but not the inode. */
@@ -257,7 +260,8 @@ void plan_finish_repositories(struct builder *builder)
 
     list_each (path, &builder->git->ignore_files)
         if (!spec_shows(builder->spec, *path))
-            say("git inside will not ignore what %s lists (add --read %s)", *path, *path);
+            say("git inside will not ignore what %s lists (%s)", *path,
+                remedy_grant("read", *path));
     list_push(&workspace, builder->workspace->path);
     if (mount_at(builder->spec, NEW_REPOSITORY_IGNORE, MOUNT_SEED)) {
         const char *text = git_user_patterns(builder, NULL, "excludesfile");

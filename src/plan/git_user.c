@@ -20,6 +20,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/program.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/strict_stat.h"
@@ -42,7 +43,7 @@ static bool can_commit(const struct builder *builder)
 /* A shell command that prints the reason, names `path` as the one to grant, and fails. */
 static const char *failing_script(const char *reason, const char *path)
 {
-    const char *line = arena_format("sbx: %s (add --read %s)", reason, advice_quote(path));
+    const char *line = arena_format("sbx: %s (%s)", reason, remedy_grant("read", path));
 
     return arena_format("echo %s >&2; exit 1", advice_quote(line));
 }
@@ -370,8 +371,9 @@ static bool withhold_credential(struct git_entry *entry)
         return true;
     const char *key = git_entry_key(entry);
     if (git_entry_is(entry, "secrets.patterns secrets.providers"))
-        say("git inside lacks a value of %s, which looks like a credential (add --read %s)", key,
-            entry->file);
+        say("git inside lacks a value of %s, which looks like a credential (%s)", key,
+            remedy_profile() ? "ask the user to run git where that matters"
+                             : remedy_grant("read", entry->file));
     if (git_entry_is(entry, "secrets.*"))
         return false;
     entry->value = failing_command(

@@ -7,6 +7,7 @@
 #include "git/obeyed.h"
 #include "util/dir.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/strict_stat.h"
 #include "util/words.h"
@@ -58,8 +59,8 @@ static void grant_outside_folder(struct builder *builder, string_list *within)
     if (!common) {
         if (!path_under_any(folder, within))
             say("%s/.git names %s, which does not name it back, so git will not find it (if it is "
-                "yours, add --write %s)",
-                workspace, folder, folder);
+                "yours, %s)",
+                workspace, folder, remedy_grant("write", folder));
         return;
     }
     builder_add(builder, (struct mount){writable ? MOUNT_WRITE : MOUNT_READ, common, common,

@@ -30,8 +30,16 @@ static const char *const workspace_modes[] = {[WORKSPACE_NONE] = "none",
 static const char *const mask_depths[] = {
     [MASK_ANY_DEPTH] = "any", [MASK_PACKAGES] = "packages", NULL};
 
-const char *const key_checked_modes[] = {
+static const char *const checked_modes[] = {
     [CHECKED_YES] = "yes", [CHECKED_AUTO] = "auto", [CHECKED_NO] = "no", NULL};
+
+static const char *const explain_modes[] = {
+    [EXPLAIN_NO] = "no", [EXPLAIN_ERRORS] = "errors", [EXPLAIN_YES] = "yes", NULL};
+
+bool key_choices_are_switch(const char *const *choices)
+{
+    return choices == key_no_yes || choices == checked_modes || choices == explain_modes;
+}
 
 static const char *const enforce_modes[] = {[ENFORCE_HARD] = "hard", [ENFORCE_BEST] = "best", NULL};
 
@@ -78,7 +86,7 @@ const struct key keys[] = {
     KEY("files", "guard", "guard", 0, KEY_GLOB, PATH_GUARD, "GLOB",
         "Keep paths read-only inside a writable tree"),
     KEY("files", "unguard", "unguard", 0, KEY_GLOB, PATH_UNGUARD, "GLOB", "Lift a guard"),
-    CHOICE("files", "checked", "checked", checked, key_checked_modes, "yes|no|auto",
+    CHOICE("files", "checked", "checked", checked, checked_modes, "yes|no|auto",
            "Check each write to the host before it is made"),
     KEY("files", "scratch", "scratch", 0, KEY_PATH, PATH_SCRATCH, "PATH",
         "Show a folder, and discard what is written to it"),
@@ -172,7 +180,7 @@ const struct key keys[] = {
         "Put a decoy there, and stop the command if it is opened"),
     KEY("audit", "watch", "watch", 0, KEY_WATCH, 0, "exec,write,read",
         "Log programs run, and files written and read"),
-    CHOICE("audit", "explain", "explain", explain, key_no_yes, "yes|no",
+    CHOICE("audit", "explain", "explain", explain, explain_modes, "yes|errors|no",
            "Report refused paths and system calls, and the flags that allow them"),
 
     KEY("secret", "from", NULL, 0, KEY_SECRET, SECRET_KEY_FROM, "SOURCE", NULL),

@@ -61,7 +61,8 @@ extern const size_t key_count;
 
 /* The choices of a key that is on or off. */
 extern const char *const key_no_yes[];
-extern const char *const key_checked_modes[];
+/* Whether these choices have a yes and a no, so that the bare flag means yes. */
+bool key_choices_are_switch(const char *const *choices);
 /* By the kind of a secret_source, then NULL. */
 extern const char *const secret_source_kinds[];
 /* By enum registry_kind, then NULL. */

@@ -34,8 +34,7 @@ static int find_choice(const char *typed, const char *const *choices, struct err
         if (spelling_same(typed, choices[i]))
             return i;
     for (size_t i = 0; i < COUNT(no_yes); i++)
-        if ((choices == key_no_yes || choices == key_checked_modes) &&
-            spelling_same(typed, no_yes[i]))
+        if (key_choices_are_switch(choices) && spelling_same(typed, no_yes[i]))
             return find_choice(key_no_yes[i % 2], choices, error);
     error_set(error, "'%.60s' is not one of", typed);
     for (int i = 0; choices[i]; i++) {

@@ -171,7 +171,7 @@ static const char *first_profile(const struct setup *setup)
                         "time = 10m\n"
                         "memory = 50%%\n\n"
                         "[audit]\n"
-                        "explain = yes\n",
+                        "explain = errors\n",
                         setup->agent->name, includes, setup->agent->guards);
 }
 

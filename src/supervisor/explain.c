@@ -1,15 +1,22 @@
 #include "supervisor/explain.h"
 
+#include "broker/observe/observe.h"
 #include "doctor/probes.h"
 #include "secret/secrets.h"
+#include "supervisor/limits/tail.h"
 #include "supervisor/supervisor.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/program.h"
+#include "util/remedy.h"
 #include "util/resolve.h"
 #include "util/words.h"
 
 #include <errno.h>
+
+enum {
+    READER_PATIENCE_MS = 1000,
+};
 
 void explain_start_failure(struct error *error)
 {
@@ -96,21 +103,42 @@ int explain_exec_failure(const struct step *step, struct error *error)
     if (step->spec->image)
         error_set(error, "%s: command not found in the image (or its interpreter is not)",
                   without_secrets(name));
-    else if (path && step->box && is_hidden(step, path))
+    else if (path && step->box && !remedy_profile() && is_hidden(step, path))
         error_set(error,
                   "%s: it exists on the host, but box %s does not show it (run `sbx box stop %s`, "
                   "and start it with this PATH or with --read %s)",
                   name, step->box->box.name, step->box->box.name, path_clean(path));
     else if (path && is_hidden(step, path))
-        error_set(error, "%s: it exists on the host but is hidden from the step (add --read %s)",
-                  name, path_clean(path));
+        error_set(error, "%s: it exists on the host but is hidden from the step (%s)", name,
+                  remedy_grant("read", path_clean(path)));
     else if (*interpreter == '/' && is_hidden(step, interpreter))
-        error_set(error, "%s: its interpreter exists on the host but is hidden (add --read %s)",
-                  name, interpreter);
+        error_set(error, "%s: its interpreter exists on the host but is hidden (%s)", name,
+                  remedy_grant("read", interpreter));
     else if (missing && path)
         error_set(error, "%s: its interpreter %s was not found", name,
                   *interpreter == '/' ? interpreter : "or loader");
     else if (missing)
         error_set(error, "%s: command not found%s", without_secrets(name), hint_for(name));
     return missing ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+int explain_keep_output(const struct policy *policy, struct error *error)
+{
+    if (policy->explain != EXPLAIN_ERRORS)
+        return 0;
+    output_require_pipes();
+    return tail_begin() < 0 ? fail_errno(error, "cannot keep the step's output to explain it") : 0;
+}
+
+void explain_output(struct listener *listener, struct output *output, struct terminal *terminal,
+                    int interrupt, bool has_failed)
+{
+    BUFFER(text, SIZE_MAX / 2);
+
+    /* The last lines may still be on their way. A reader who stalls costs them, and no more. */
+    output_let_go(output);
+    terminal_drain(terminal, interrupt, READER_PATIENCE_MS);
+    output_drain(output, interrupt, READER_PATIENCE_MS);
+    tail_read(&text);
+    errors_explain(listener, &text, has_failed);
 }

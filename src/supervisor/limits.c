@@ -2,6 +2,7 @@
 
 #include "policy/setting.h"
 #include "util/escape.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -229,9 +230,16 @@ const char *limit_reached_text(const struct policy *policy, enum limit_kind kind
     const char *means = kind == LIMIT_TIME && origin->file && !origin->line
                             ? origin->file
                             : arena_format("--%s", key->flag);
+    const char *cure = arena_format("raise with %s", means);
 
-    return arena_format("%s limit %s reached (raise with %s)", key->name,
-                        quantity_format(quantity, policy->limits[kind].value), means);
+    /* `sbx policy allow` does not change the network's limits. */
+    if (remedy_profile() && strcmp(key->section, "network") == 0)
+        cure = arena_format("ask the user to raise `%s` in %s", key->name, remedy_profile());
+    else if (remedy_profile())
+        cure = remedy_flag(arena_format("--%s %s", key->flag,
+                                        arena_slice(key->argument, strcspn(key->argument, "|"))));
+    return arena_format("%s limit %s reached (%s)", key->name,
+                        quantity_format(quantity, policy->limits[kind].value), cure);
 }
 
 void limit_announce(const char *what, const char *key, const char *text)

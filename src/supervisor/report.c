@@ -10,6 +10,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 #include "util/written.h"
 
@@ -393,7 +394,11 @@ void mask_notice_add(struct outcome *outcome, const struct workspace *workspace,
     const char *path = from_current_folder(workspace, file->path);
 
     list_push(&outcome->masked, path_under(file->path, workspace->path) ?: file->path);
-    if (!say_is_quiet() && default_mask_is_news(workspace->path, file))
+    if (say_is_quiet() || !default_mask_is_news(workspace->path, file))
+        return;
+    if (remedy_profile())
+        say("masked in %s: %s (commands read placeholders there)", path, file->what);
+    else
         say("masked in %s: %s (to show the real file, add --unmask %s)", path, file->what,
             advice_quote(path));
 }
@@ -405,6 +410,11 @@ void mask_notice_at_end(const struct outcome *outcome, const struct workspace *w
 
     if (!outcome->masked.count || !outcome->has_run || outcome->exit == 0)
         return;
+    if (remedy_profile()) {
+        say("the command ran with secret values masked; if it needs the real ones, ask the user to "
+            "run it outside the sandbox");
+        return;
+    }
     for (size_t i = 0; i < outcome->masked.count && i < MOST_NAMED; i++) {
         const char *path = path_join(workspace->path, outcome->masked.items[i]);
         flags = arena_format("%s --unmask %s", flags,

@@ -6,16 +6,22 @@
 #include "policy/setting.h"
 #include "util/escape.h"
 #include "util/path.h"
+#include "util/remedy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MORE                                                                                     \
-    "Nothing inside can widen this. The longest of `paths` that holds a file decides, and no "   \
-    "other file exists. A host with no port means 80 and 443. For more, ask whoever runs sbx "   \
-    "to add --read PATH, --write PATH or --allow HOST[:PORT]; outside, `sbx policy why TARGET` " \
-    "names the flag. If `ask` is true, connect to an unlisted host, and the user is asked."
+#define MORE(cure)                                                                              \
+    ",\n  \"more\": \"Nothing inside can widen this. The longest of `paths` that holds a file " \
+    "decides, and no other file exists. A host with no port means 80 and 443. For more, " cure  \
+    " If `ask` is true, connect to an unlisted host, and the user is asked.\"\n}\n"
+#define ADD_FLAGS                                                                             \
+    "ask whoever runs sbx to add --read PATH, --write PATH or --allow HOST[:PORT]; outside, " \
+    "`sbx policy why TARGET` names the flag."
+#define ASK_USER                                                                                \
+    "ask the user to run `sbx policy allow` outside, with HOST[:PORT], --read PATH or --write " \
+    "PATH."
 
 static void add_string(struct buffer *out, const char *before, const char *text)
 {
@@ -176,5 +182,5 @@ void summary_write(const struct summary *summary, struct buffer *out)
         add_string(out, separator(out), port_rule_format(rule));
     buffer_add_string(out, "]");
     add_limits(summary, out);
-    buffer_add_string(out, ",\n  \"more\": \"" MORE "\"\n}\n");
+    buffer_add_string(out, remedy_profile() ? MORE(ASK_USER) : MORE(ADD_FLAGS));
 }

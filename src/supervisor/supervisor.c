@@ -6,6 +6,7 @@
 #include "supervisor/command.h"
 #include "supervisor/explain.h"
 #include "supervisor/limits.h"
+#include "supervisor/limits/tail.h"
 #include "supervisor/report.h"
 #include "supervisor/signals.h"
 #include "supervisor/terminal/terminal.h"
@@ -509,8 +510,12 @@ static void run_to_end(struct supervisor *self)
 
     terminal_let_go(&self->terminal);
     asking_stop(asking);
-    listener_command_ended(&self->listener,
-                           outcome->exit > 0 || (outcome->signal && !outcome->stopped));
+    const bool has_failed = outcome->exit > 0 || (outcome->signal && !outcome->stopped);
+    self->listener.handles = self->handles;
+    if (tail_is_kept() && outcome->has_run && !outcome->stopped && !self->failed)
+        explain_output(&self->listener, &self->limits.output, &self->terminal, self->signals.fd,
+                       has_failed);
+    listener_command_ended(&self->listener, has_failed);
     if (outcome->has_background)
         hand_over(self);
     listener_stop(&self->listener, outcome->has_background);
@@ -635,6 +640,8 @@ int supervise(struct step *step, struct error *error)
                               .terminal.must_stop = terminal_needed};
 
     if (signals < 0 || loop_open(&self.loop, error) < 0)
+        return -1;
+    if (explain_keep_output(step->policy, error) < 0)
         return -1;
     if (console_find(&self.terminal.console, &step->exec, error) < 0 || open_listener(&self) < 0)
         return -1;

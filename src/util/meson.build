@@ -23,6 +23,7 @@ util_sources += files(
   'path.c',
   'process_list.c',
   'program.c',
+  'remedy.c',
   'replacement.c',
   'resolve.c',
   'say.c',

@@ -1,6 +1,7 @@
 #include "util/say.h"
 
 #include "util/escape.h"
+#include "util/remedy.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -63,6 +64,7 @@ __attribute__((format(printf, 2, 0))) static void emit(enum verbosity level, con
     if (!(diversion && diversion(level, line)) && verbosity >= level) {
         buffer_add_string(&waiting, "sbx: ");
         escape_into(&waiting, line, strlen(line));
+        buffer_add_string(&waiting, remedy_postscript(line));
         buffer_add_string(&waiting, line_end);
         drain(0);
     }

@@ -6,6 +6,7 @@ foreach file : [
   'box.c',
   'certificates.c',
   'classifier.c',
+  'clues.c',
   'dns.c',
   'exchange.c',
   'executable.c',

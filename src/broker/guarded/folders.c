@@ -6,6 +6,7 @@
 #include "broker/guarded/state.h"
 
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -19,8 +20,10 @@ enum {
 static int refuse(struct guarded_writes *self, const char *host_path, const char *reason)
 {
     if (self->refusals++ < MOST_REFUSALS_SAID)
-        say("refused the folder %s: %s (make it outside the sandbox, or add --unguard)",
-            path_under(host_path, self->workspace) ?: host_path, reason);
+        say("refused the folder %s: %s (%s)", path_under(host_path, self->workspace) ?: host_path,
+            reason,
+            remedy_profile() ? "ask the user to make it"
+                             : "make it outside the sandbox, or add --unguard");
     return EACCES;
 }
 

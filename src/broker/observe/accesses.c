@@ -38,6 +38,7 @@ static const unsigned kinds_of[OP_PTRACE + 1] = {
 /* A process observes one step. */
 static struct {
     bool has_seen_command;
+    unsigned wanted; /* the kinds of access, by any observer */
     uint64_t hash_key;
     /*
      * Hashes of the accesses that no observer needs to hear of again: a compiler tries the same
@@ -251,6 +252,18 @@ string_list access_search_path(const struct listener *listener)
     return folders;
 }
 
+bool access_search_finds(const struct listener *listener, const string_list *folders,
+                         const char *name)
+{
+    struct path_info file;
+
+    list_each (folder, folders)
+        if (path_info_find(listener, path_join(*folder, name), true, &file) == 0 && file.exists &&
+            !file.is_stand_in)
+            return true;
+    return false;
+}
+
 /* Until its first execve the command has init's memory, which nobody may read. */
 static void announce_command(const struct call *call)
 {
@@ -289,11 +302,13 @@ static void announce_call(const struct call *call)
 
 void observers_see_call(const struct call *call, bool is_refused)
 {
-    if (!is_refused)
+    if (!is_refused && self.wanted)
         announce_call(call);
     list_each (observer, &call->listener->observers) {
         if (is_refused && (*observer)->refused)
             (*observer)->refused(*observer, call);
+        if (!is_refused && call->operation == OP_CONNECT && (*observer)->connecting)
+            (*observer)->connecting(*observer, call);
         if ((*observer)->flush)
             (*observer)->flush(*observer);
     }
@@ -306,6 +321,7 @@ static void add_observer(struct listener *listener, struct observer *observer)
     list_push(&listener->observers, observer);
     listener->traps->traps_refusals |= observer->refused != NULL;
     listener->traps->is_required = true;
+    self.wanted |= observer->accesses;
     for (enum operation operation = 0; operation < COUNT(kinds_of); operation++) {
         struct trapped_call condition = {0};
         if (operation == OP_OPEN && !(observer->accesses & ACCESS_READ))
@@ -313,7 +329,8 @@ static void add_observer(struct listener *listener, struct observer *observer)
         /* That is how the C library does fstat(). */
         if (operation == OP_STAT)
             condition.bits = AT_EMPTY_PATH;
-        if (kinds_of[operation] & observer->accesses)
+        if (kinds_of[operation] & observer->accesses ||
+            (operation == OP_CONNECT && observer->connecting))
             operations_trap(listener->traps, 1U << operation | OPS_BY_PATH_ONLY, 'f', condition);
     }
 }
@@ -322,9 +339,13 @@ int observers_add(struct listener *listener, struct error *error)
 {
     if (policy_watches(listener->policy) && !audit_path())
         return fail(error, "--watch writes to the audit log, and there is none (add --audit FILE)");
-    add_observer(listener, explain_new(listener));
+    /* `errors` needs no listener, but uses for a few rare calls the one that checked writes have.
+     */
+    const enum explain_mode mode = listener->policy->explain;
+    if (mode == EXPLAIN_YES || (mode == EXPLAIN_ERRORS && listener->spec->is_checked))
+        add_observer(listener, explain_new(listener));
     add_observer(listener, watch_new(listener));
-    if (!listener->observers.count)
+    if (!self.wanted)
         return 0;
     if (getrandom(&self.hash_key, sizeof self.hash_key, 0) < 0)
         self.hash_key = clock_ms();

@@ -8,10 +8,14 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/resolve.h"
 #include "util/syscall_names.h"
+#include "util/words.h"
 
+#include <fnmatch.h>
 #include <linux/seccomp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -94,6 +98,20 @@ bool cause_is_sbx(const struct path_access *event)
     /* A link on the host may lead to where no step may learn anything. */
     const char *real = resolve_loosely(file->path);
     return !path_under(real, "/proc") && !path_under(real, resolve_loosely(folder_state()));
+}
+
+/* A tool needs the files beside the one that it missed first. Returns their folder, or NULL. */
+static const char *installation_of(const struct path_access *event)
+{
+    const char *path = event->file.path, *packages = strstr(path, "/node_modules/");
+    const char *home = resolve_loosely(event->call->listener->spec->home);
+    const char *cached = path_under(path, path_join(home, ".cache"));
+
+    if (event->kind & ACCESS_WRITES || event->kind == ACCESS_CONNECT)
+        return NULL;
+    if (cached)
+        return arena_slice(path, (size_t)(strchrnul(cached, '/') - path));
+    return packages ? arena_slice(path, (size_t)(strchr(packages + 1, '/') - path)) : NULL;
 }
 
 /* To make, remove or replace a name is to write its folder. */
@@ -224,7 +242,7 @@ static struct advice advise(const struct path_access *event, const char **why)
         return advice_for(file->exists ? file->path : subject_of(event), wanted, OBSTACLE_HIDE);
     }
     if (wanted == WANT_WRITE && is_guard(listener, mount)) {
-        *why = checking_would_help(listener, mount)
+        *why = checking_would_help(listener, mount) && !remedy_profile()
                    ? "it is guarded, and --checked would hold the change for review"
                    : "it is guarded";
         return advice_for(mount, wanted, OBSTACLE_GUARD);
@@ -233,13 +251,44 @@ static struct advice advise(const struct path_access *event, const char **why)
         path_under(file->path, workspace) && path_under(workspace, mount))
         return advice_for(file->path, wanted, OBSTACLE_WORKSPACE_MODE);
     /* A rule for the folder would lose to the one that shows this very path. */
-    return advice_for(file->exists && file->is_mount ? file->path : subject_of(event), wanted,
-                      OBSTACLE_ABSENT);
+    if (file->exists && file->is_mount)
+        return advice_for(file->path, wanted, OBSTACLE_ABSENT);
+    return advice_for(installation_of(event) ?: subject_of(event), wanted, OBSTACLE_ABSENT);
 }
 
 const char *reasons_join(const char *first, const char *second)
 {
     return first && second ? arena_format("%s; %s", first, second) : first ?: second;
+}
+
+static bool is_secret(const char *store)
+{
+    struct stat status;
+
+    return !word_matches(store, "*/.ssh/known_hosts* */.ssh/config *.pub", 0) &&
+           !(stat(store, &status) == 0 && S_ISSOCK(status.st_mode));
+}
+
+/* A model would pass any advice on, and what a command reads goes to the model's service. */
+static struct refusal without_exposure(struct refusal refusal)
+{
+    const char *agent = getenv("SSH_AUTH_SOCK");
+    const char *instead =
+        arena_format("ask the user to run this outside the sandbox, or to give it a `mask` or a "
+                     "`[secret]` in %s",
+                     remedy_profile());
+
+    refusal.fix = NULL;
+    if (word_matches(refusal.target, "*/.ssh", FNM_LEADING_DIR)) {
+        instead = "ask the user to run this outside the sandbox, or to start the agent with an "
+                  "ssh-agent";
+        if (agent && *agent == '/') {
+            instead = "WARNING: ssh-agent's socket shows no key, but lets a command log in";
+            refusal.fix = arena_format("--socket %s", advice_quote(agent));
+        }
+    }
+    refusal.why = reasons_join("it holds credentials, which no command should read", instead);
+    return refusal;
 }
 
 struct refusal cause_of_access(const struct path_access *event)
@@ -249,7 +298,10 @@ struct refusal cause_of_access(const struct path_access *event)
 
     if (is_under_default_mask(event)) {
         refusal.why = "its secret values are masked";
-        refusal.fix = arena_format("--unmask %s", advice_quote(event->file.path));
+        if (remedy_profile())
+            refusal.why = reasons_join(refusal.why, "ask the user to make the change");
+        else
+            refusal.fix = arena_format("--unmask %s", advice_quote(event->file.path));
         return refusal;
     }
     if (refusal.why)
@@ -257,6 +309,8 @@ struct refusal cause_of_access(const struct path_access *event)
     struct advice advice = advise(event, &refusal.why);
     refusal.fix = advice.flag;
     refusal.credential = advice.credential;
+    if (advice.flag && advice.credential && remedy_profile() && is_secret(event->file.path))
+        return without_exposure(refusal);
     if (!advice.flag)
         refusal.why = reasons_join(refusal.why, "no narrow grant would allow it");
     refusal.why = reasons_join(refusal.why, advice.warning);

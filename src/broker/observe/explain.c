@@ -4,9 +4,10 @@
  * finding is reported at once. A guess waits for the command's end, and mostly for its failure.
  */
 #include "audit/advice.h"
-#include "broker/observe/causes.h"
+#include "broker/observe/local_ports.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/resolve.h"
 #include "util/say.h"
 #include "util/words.h"
@@ -35,6 +36,7 @@ struct finding {
     struct refusal refusal;
     enum need need;
     bool was_missing;
+    uint16_t port;       /* of localhost, if that is the target */
     unsigned unrecorded; /* how often it has happened since it was last passed on */
 };
 
@@ -51,9 +53,15 @@ struct explainer {
 static const char home_defaults[] =
     ".bashrc .bash_* .profile .zsh* .zprofile .zlogin .inputrc .terminfo .*_history .lesshst "
     ".gitconfig .config/git .netrc .curlrc .wgetrc .npmrc .npm .node_modules .node_libraries "
-    ".yarnrc* .config/pnpm .config/pip .pip .pydistutils.cfg .local/lib/python* .condarc .cache "
+    ".yarnrc* .config/pnpm .config/pip .pip .pydistutils.cfg .local/lib/python* .condarc "
     ".config/uv .cargo .rustup .config/go .gemrc .gem .bundle .m2 .gradle .ccache .config/ccache "
     ".local/share/mime .config/fontconfig .fonts* .editorconfig";
+
+/* Most of ~/.cache only saves time. These folders hold what a tool has installed, and needs. */
+static const char installed_in_cache[] =
+    ".cache/pre-commit .cache/ms-playwright* .cache/node/corepack .cache/puppeteer .cache/Cypress "
+    ".cache/prisma .cache/electron .cache/node-gyp .cache/pypoetry/virtualenvs .cache/selenium "
+    ".cache/huggingface .cache/torch";
 
 static const char system_defaults[] =
     "*/__pycache__ /run/nscd /run/systemd /dev/log /var/cache /var/lib/sss /var/lib/locales "
@@ -120,16 +128,10 @@ static enum mention mention_of(const struct path_access *event, const char *in_h
                                : find_mention(line, (size_t)size, arena_format("~/%s", in_home));
 }
 
-static enum need judge_search(const struct path_access *event, const string_list *folders)
+static bool is_home_default(const char *in_home)
 {
-    struct path_info other;
-
-    list_each (folder, folders)
-        if (path_info_find(event->call->listener, path_join(*folder, path_name(event->typed)), true,
-                           &other) == 0 &&
-            other.exists && !other.is_stand_in)
-            return NEED_NONE;
-    return NEED_PERHAPS;
+    return matches(home_defaults, in_home) ||
+           (matches(".cache", in_home) && !matches(installed_in_cache, in_home));
 }
 
 static bool is_search(const struct path_access *event, const string_list *folders)
@@ -160,10 +162,11 @@ static enum need rate_access(const struct path_access *event)
     if (mention)
         return NEED_SURE;
     if (!writes && is_search(event, &folders))
-        return judge_search(event, &folders);
+        return access_search_finds(listener, &folders, path_name(event->typed)) ? NEED_NONE
+                                                                                : NEED_PERHAPS;
     if (matches(system_defaults, file->path))
         return NEED_NONE;
-    if (matches(home_defaults, in_home))
+    if (is_home_default(in_home))
         return writes && file->is_read_only ? NEED_PERHAPS : NEED_NONE;
     if (!writes && in_home && in_home[0] == '.')
         return event->kind != ACCESS_STAT && advice_credentials(file->path) == CREDENTIALS_HERE
@@ -214,16 +217,18 @@ static bool count_again(struct explainer *self, enum need need, const char *kind
     return known || need == NEED_NONE || self->is_full || (guess && need != NEED_SURE);
 }
 
-static void keep(struct explainer *self, enum need need, struct refusal refusal, bool was_missing)
+static void keep(struct explainer *self, enum need need, struct refusal refusal, bool was_missing,
+                 uint16_t port)
 {
     const char *box = self->listener->box;
 
-    if (box && refusal.fix)
+    if (box && refusal.fix && !port && !remedy_profile())
         refusal.why = reasons_join(refusal.why, arena_format("first run `sbx box stop %s`", box));
     struct finding finding = {{refusal.kind, copy_of(refusal.target), copy_of(refusal.why),
                                copy_of(refusal.fix), refusal.credential},
                               need,
                               was_missing,
+                              port,
                               1};
 
     /* A flag must not be said without its warning. */
@@ -243,13 +248,44 @@ static void keep(struct explainer *self, enum need need, struct refusal refusal,
     }
 }
 
+static void keep_access(struct explainer *self, enum need need, const struct path_access *event)
+{
+    if (!count_again(self, need, cause_denial_kind(event), event->file.path))
+        keep(self, need, cause_of_access(event), !event->file.exists, 0);
+}
+
 static void consider(struct explainer *self, const struct path_access *event)
 {
-    if (self->is_full || !cause_is_sbx(event))
+    if (!self->is_full && cause_is_sbx(event))
+        keep_access(self, rate_access(event), event);
+}
+
+void explain_access(struct observer *explainer, const struct path_access *event, bool is_error)
+{
+    struct explainer *self = OWNER_OF(explainer, struct explainer, observer);
+    const char *path = event->file.path, *home = resolve_loosely(self->listener->spec->home);
+
+    if (cause_is_sbx(event) &&
+        (is_error || !(matches(system_defaults, path) || is_home_default(path_under(path, home)))))
+        keep_access(self, NEED_PERHAPS, event);
+}
+
+/* It is no sure finding, since a step may be waiting for a server of its own to start. */
+void explain_port(struct observer *explainer, uint16_t port)
+{
+    struct explainer *self = OWNER_OF(explainer, struct explainer, observer);
+    ARENA_SCOPE;
+
+    if (!port || !local_port_is_missed(self->listener, port))
         return;
-    enum need need = rate_access(event);
-    if (!count_again(self, need, cause_denial_kind(event), event->file.path))
-        keep(self, need, cause_of_access(event), !event->file.exists);
+    const struct refusal refusal = local_port_refusal(self->listener, port);
+    if (refusal.target && !count_again(self, NEED_LIKELY, refusal.kind, refusal.target))
+        keep(self, NEED_LIKELY, refusal, false, port);
+}
+
+static void connecting(struct observer *observer, const struct call *call)
+{
+    explain_port(observer, local_port_of(call));
 }
 
 /* The kernel opens a script's interpreter by itself. */
@@ -291,8 +327,10 @@ static void refused(struct observer *observer, const struct call *call)
     struct refusal refusal = cause_of_call(call);
     enum need need = matches(optional_calls, refusal.target) ? NEED_PERHAPS : NEED_SURE;
 
+    if (self->listener->policy->explain == EXPLAIN_ERRORS)
+        need = need == NEED_SURE ? NEED_PERHAPS : NEED_NONE;
     if (refusal.target && !count_again(self, need, refusal.kind, refusal.target))
-        keep(self, need, refusal, false);
+        keep(self, need, refusal, false, 0);
 }
 
 static void record(const struct explainer *self, struct finding *finding)
@@ -322,6 +360,8 @@ static bool still_matters(struct explainer *self, const struct finding *guess)
     const struct refusal *refusal = &guess->refusal;
     struct path_info now;
 
+    if (guess->port)
+        return local_port_is_missed(self->listener, guess->port);
     for (size_t i = 0; i < self->sure_count; i++)
         if (strcmp(self->sure[i].refusal.target, refusal->target) == 0)
             return false;
@@ -349,14 +389,15 @@ static void command_ended(struct observer *observer, bool has_failed)
 
 struct observer *explain_new(const struct listener *listener)
 {
-    if (!listener->policy->explain)
-        return NULL;
+    const bool traps_paths = listener->policy->explain == EXPLAIN_YES;
     struct explainer *self = arena_alloc(sizeof *self);
+
     self->observer = (struct observer){.flag = "--explain",
-                                       .accesses = ACCESS_ANY,
+                                       .accesses = traps_paths ? ACCESS_ANY : 0,
                                        .accessed = accessed,
                                        .is_done_with = is_done_with,
                                        .refused = refused,
+                                       .connecting = connecting,
                                        .flush = flush,
                                        .command_ended = command_ended};
     self->listener = listener;

@@ -52,6 +52,8 @@ struct observer {
     void (*wrote)(struct observer *self, const char *path);
     /* The main seccomp filter refuses this call. */
     void (*refused)(struct observer *self, const struct call *call);
+    /* The step calls connect(), with an address of any family. */
+    void (*connecting)(struct observer *self, const struct call *call);
     /* Last, before the call goes on. Only this and the next may keep arena memory. */
     void (*flush)(struct observer *self);
     void (*command_ended)(struct observer *self, bool has_failed);
@@ -74,9 +76,21 @@ bool path_info_has_folder(const struct path_info *info);
 bool access_is_possible(const struct path_access *event);
 /* The folders of the PATH with which the step began. */
 string_list access_search_path(const struct listener *listener);
+/* Whether one of those folders has that name inside the sandbox. */
+bool access_search_finds(const struct listener *listener, const string_list *folders,
+                         const char *name);
 /* Never 0. It is keyed at random, so a step cannot choose a path that passes for another. */
 uint64_t access_hash(const char *path, uint64_t salt);
 
-/* explain.c and watch.c. NULL if the policy does not ask for it. */
+/* explain.c */
+
 struct observer *explain_new(const struct listener *listener);
+/* These take note of what no trapped call showed. `is_error`: a message says that it failed. */
+void explain_access(struct observer *explainer, const struct path_access *event, bool is_error);
+void explain_port(struct observer *explainer, uint16_t port);
+
+/* errors.c. Records denials for `explain = errors`, while the sandbox still stands. */
+void errors_explain(struct listener *listener, const struct buffer *output, bool has_failed);
+
+/* watch.c. NULL if the policy does not ask for it. */
 struct observer *watch_new(const struct listener *listener);

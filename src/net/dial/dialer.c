@@ -6,6 +6,7 @@
 #include "net/parse/upstream.h"
 #include "net/sockets.h"
 #include "util/fd.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -60,6 +61,15 @@ static bool is_muted(const struct job *job, const struct verdict *verdict)
     return policy_mutes(&job->dialer->rules->policy, &job->target, verdict);
 }
 
+static void word_denial(const struct job *job, const struct verdict *verdict, struct answer *answer)
+{
+    ARENA_SCOPE;
+
+    snprintf(answer->text, sizeof answer->text, "denied network %s%s%s%s", job->question.target,
+             *verdict->why ? ": " : "", verdict->why,
+             *verdict->fix ? arena_format(" (%s)", remedy_flag(verdict->fix)) : "");
+}
+
 static void deny(struct job *job, const struct verdict *verdict)
 {
     struct answer answer = {.type = ANSWER_DENIED};
@@ -70,8 +80,7 @@ static void deny(struct job *job, const struct verdict *verdict)
         denial_log_muted("network", job->question.target, fix);
     else
         denial_record(job->dialer->denials, "network", job->question.target, why, fix);
-    snprintf(answer.text, sizeof answer.text, "denied network %s%s%s%s%s%s", job->question.target,
-             why ? ": " : "", verdict->why, fix ? " (add " : "", verdict->fix, fix ? ")" : "");
+    word_denial(job, verdict, &answer);
     finish(job, &answer, -1);
 }
 
@@ -112,7 +121,9 @@ static void give_up(struct job *job, bool timed_out, const char *action, const c
     }
     snprintf(answer.text, sizeof answer.text, "cannot %s %s: %s", action, job->question.target,
              reason);
-    answer_failure(job, &answer, answer.text, " (the rules allow it: try it outside the sandbox)");
+    answer_failure(job, &answer, answer.text,
+                   remedy_profile() ? " (the rules allow it: ask the user to try it outside)"
+                                    : " (the rules allow it: try it outside the sandbox)");
 }
 
 static struct verdict decide(const struct dialer *dialer, const struct target *target,

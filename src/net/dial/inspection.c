@@ -8,6 +8,7 @@
 #include "util/fd.h"
 #include "util/pack.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <limits.h>
@@ -222,6 +223,8 @@ static int start_worker(struct buffer *pem, struct error *error)
 
     pass_paths(&environment, "SSL_CERT_FILE", "");
     pass_paths(&environment, "SSL_CERT_DIR", ":");
+    if (remedy_profile())
+        list_push(&environment, arena_format(REMEDY_VARIABLE "=%s", remedy_profile()));
     if ((fds[INSPECTION_CHANNEL] = helper_exec(TLS_WORKER_ROLE, environment, &pid)) < 0 ||
         (fds[INSPECTION_PROCESS] = (int)syscall(SYS_pidfd_open, pid, 0)) < 0)
         return fail_errno(error, "%s", answer.text);

@@ -3,6 +3,7 @@
  * request rules and gets its secrets. From a secret's host, no byte reaches the step unmasked.
  */
 #include "net/tls/session.h"
+#include "util/remedy.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -66,6 +67,7 @@ enum progress session_deny(struct session *session, int status, const char *what
                            const char *fix)
 {
     struct tls_report report = {.type = TLS_DENIAL};
+    ARENA_SCOPE;
     BUFFER(text, HTTP_HEAD_MAX);
 
     snprintf(report.what, sizeof report.what, "%s", what);
@@ -74,7 +76,7 @@ enum progress session_deny(struct session *session, int status, const char *what
     session->worker->report(&report);
     buffer_format(&text, "denied request %s%s%s", what, *why ? ": " : "", why);
     if (*fix)
-        buffer_format(&text, " (add %s)", fix);
+        buffer_format(&text, " (%s)", remedy_flag(fix));
     return session_refuse(session, status, buffer_string(&text));
 }
 

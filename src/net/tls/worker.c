@@ -11,6 +11,7 @@
 #include "seccomp/seccomp.h"
 #include "util/fd.h"
 #include "util/pack.h"
+#include "util/remedy.h"
 
 #include <malloc.h>
 #include <sys/mman.h>
@@ -131,6 +132,7 @@ int tls_worker_main(void)
         _exit(EXIT_ERROR);
     fd_close(&certificate);
     tls_socket_load_anchors();
+    remedy_address_model(getenv(REMEDY_VARIABLE));
     worker.report = report;
     supervisor = (struct ipc){
         .loop = &worker.loop, .incoming_size = sizeof(struct tls_order), .received = on_order};

@@ -1,5 +1,6 @@
 sources += files(
   'cgroup.c',
   'output.c',
+  'tail.c',
   'usage.c',
 )

@@ -1,5 +1,6 @@
 #include "supervisor/limits/output.h"
 
+#include "supervisor/limits/tail.h"
 #include "util/arena.h"
 #include "util/channel.h"
 #include "util/fd.h"
@@ -63,6 +64,8 @@ static size_t carry(struct pollfd *source, int to, int *problem)
 {
     ssize_t got = read(source->fd, chunk, sizeof chunk);
 
+    if (got > 0)
+        tail_add(to == STDOUT_FILENO ? TAIL_STDOUT : TAIL_STDERR, chunk, got);
     if (got > 0 && write_patiently(to, chunk, output_admit(got)) == 0)
         return got;
     *problem = got && errno != EPIPE ? errno : *problem;
@@ -140,7 +143,7 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
     if (!limit && !in_box && !is_required)
         return 0;
     if ((limit && start_counting(output, limit) < 0) ||
-        (in_box && channel_open(output->leftovers) < 0))
+        ((in_box || tail_is_kept()) && channel_open(output->leftovers) < 0))
         return fail_errno(error, "cannot follow the step's output");
 
     for (int i = 0; i < 2; i++) {

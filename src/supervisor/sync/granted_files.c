@@ -8,6 +8,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/remedy.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -219,8 +220,8 @@ static bool finish(struct pair *pair)
                       path, pair->rescue_path);
     } else if (errno == ENOENT || errno == ELOOP || errno == EINVAL) {
         say("the step removed %s or left no plain file there, and the host's file stays (to allow "
-            "that, add --write %s)",
-            path, path_parent(path));
+            "that, %s)",
+            path, remedy_grant("write", path_parent(path)));
     } else {
         say_error("cannot save the step's changes to %s: %s", path, strerror(errno));
         return false;

@@ -1,6 +1,7 @@
 #include "supervisor/terminal/terminal.h"
 
 #include "supervisor/limits/output.h"
+#include "supervisor/limits/tail.h"
 #include "supervisor/terminal/readers.h"
 #include "util/fd.h"
 #include "util/say.h"
@@ -129,6 +130,7 @@ static void collect_output(struct terminal *self)
             read(self->master.fd, packet, self->output.length < BATCH ? sizeof packet : 2);
         if (got <= 0)
             break;
+        tail_add(TAIL_TERMINAL, packet + 1, (size_t)got - 1);
         buffer_add(&self->output, packet + 1, output_admit((size_t)got - 1));
         if (output_is_over())
             break;
