@@ -23,6 +23,7 @@ sources += files(
   'repository/ref_sides.c',
   'repository/ref_sync.c',
   'reserve.c',
+  'session.c',
   'stage/entry.c',
   'stage/host_listing.c',
   'stage/host_sync.c',

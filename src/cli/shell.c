@@ -6,6 +6,7 @@
 #include "cli/verbs.h"
 
 #include "box/mounts.h"
+#include "box/session.h"
 #include "plan/spec.h"
 #include "setup/callers.h"
 #include "setup/wiring.h"
@@ -352,6 +353,8 @@ static int run_outside(struct shell *self, struct error *error)
                                    .workspace = &workspace,
                                    .argv = command_of(self, &policy),
                                    .box = run_box(&options, &policy)};
+    if (request.box && self->agent && !self->is_build_tool)
+        request.session = session_of_caller("/sbx/" WIRING_FOLDER "/");
     list_append(&request.kept_fds, &self->passthrough.fds);
     int code = step_run(&request);
     report_new_folder(self, &workspace, &policy);

@@ -12,6 +12,7 @@ struct step_request {
     const struct workspace *workspace;
     char *const *argv;
     const char *box;         /* or NULL */
+    const char *session;     /* of the wired agent that runs it (box/session.h), or NULL */
     const char *result_path; /* or NULL */
     LIST(int) kept_fds;
     int tether; /* a close-on-exec pipe whose end also ends background processes; or 0 */

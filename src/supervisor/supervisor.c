@@ -51,6 +51,7 @@ struct supervisor {
     struct traps traps;
     struct listener listener;
     struct deletions deletions;
+    struct session_watch session;
 };
 
 /* ---- Stopping the step ---- */
@@ -78,6 +79,23 @@ static void grace_ended(struct timer *timer)
     loop_after(&self->loop, timer, GRACE_MS);
 }
 
+static void wind_down(struct supervisor *self)
+{
+    client_tell(self->executor, FRAME_WIND_DOWN, SIGTERM);
+    loop_after(&self->loop, &self->grace, GRACE_MS);
+}
+
+static void session_ended(struct session_watch *session)
+{
+    struct supervisor *self = OWNER_OF(session, struct supervisor, session);
+
+    if (self->outcome->stopped)
+        return;
+    self->outcome->stopped = SESSION_KEY;
+    self->outcome->stop_text = SESSION_ENDED;
+    wind_down(self);
+}
+
 static void limit_reached(struct limit_watch *limits, enum limit_kind kind)
 {
     struct supervisor *self = OWNER_OF(limits, struct supervisor, limits);
@@ -94,12 +112,10 @@ static void limit_reached(struct limit_watch *limits, enum limit_kind kind)
         return;
     self->outcome->stopped = limit_key(kind);
     self->reached = kind;
-    if (kind != LIMIT_TIME) {
+    if (kind == LIMIT_TIME)
+        wind_down(self);
+    else
         grace_ended(&self->grace);
-        return;
-    }
-    client_tell(self->executor, FRAME_WIND_DOWN, SIGTERM);
-    loop_after(&self->loop, &self->grace, GRACE_MS);
 }
 
 static void stop_step(void *context, const char *key, const char *text)
@@ -375,6 +391,12 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
     if (services ? services_guard(services, self->error) < 0
                  : box_client_listen(step->box, &self->loop, self->error) < 0)
         return -1;
+    if (step->box && step->request->session) {
+        self->session =
+            (struct session_watch){&self->loop, &step->box->box, .ended = session_ended};
+        if (session_watch_begin(&self->session, step->request->session, self->error) < 0)
+            return -1;
+    }
     if (record_start(step->request, self->error) < 0)
         return -1;
     if (step->policy->ask &&
@@ -460,8 +482,8 @@ static void hand_over(struct supervisor *self)
         self->outcome->denials.heard = NULL;
         terminal_abandon(&self->terminal);
         fd_close(&self->outcome->result_fd);
-        background_main(step->box, &self->limits, &self->listener, step->exec.argv[0],
-                        step->request->tether);
+        background_main(step->box, &self->limits, &self->listener, &self->session,
+                        step->exec.argv[0], step->request->tether);
     }
     if (child < 0) {
         say_error("ended the step's background processes: %s", strerror(errno));

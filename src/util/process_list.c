@@ -86,12 +86,12 @@ static void read_through_thread(int proc, struct process *process, uint64_t fiel
     }
 }
 
-static int read_process(int proc, const char *name, struct process *process)
+int process_read(int proc, int pid, struct process *process)
 {
     const uint64_t hertz = sysconf(_SC_CLK_TCK);
     uint64_t fields[FIELDS];
 
-    *process = (struct process){.pid = (int)strtol(name, NULL, 10)};
+    *process = (struct process){.pid = pid};
     snprintf(process->folder, sizeof process->folder, "%d", process->pid);
     int found = read_fields(proc, process->folder, fields);
     if (found <= 0)
@@ -129,7 +129,8 @@ int process_list_read(int proc, struct process_list *processes)
             processes->items = larger;
             processes->capacity = 2 * processes->capacity + 16;
         }
-        int found = read_process(proc, entry->d_name, &processes->items[processes->count]);
+        int found = process_read(proc, (int)strtol(entry->d_name, NULL, 10),
+                                 &processes->items[processes->count]);
         if (found < 0)
             return -1;
         processes->count += found;

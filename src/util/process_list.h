@@ -39,6 +39,8 @@ struct step_view {
     int executor; /* as the sandbox numbers it */
 };
 
+/* Returns 1, 0 if it is gone, or -1 and errno. */
+int process_read(int proc, int pid, struct process *process);
 /* These return -1 and errno if they could not see them all. */
 int process_list_read(int proc, struct process_list *processes);
 /* Only one step's, and of its executor only what that has reaped. `before` may be NULL. */

@@ -12,13 +12,16 @@
 #include <unistd.h>
 
 enum {
-    MOST_SINKS = 3, /* two pipes and a terminal */
+    MOST_SINKS = 3,  /* two pipes and a terminal */
+    GRACE_MS = 1000, /* from SIGTERM to SIGKILL */
 };
 
 static struct {
     struct loop *loop;
     struct limit_watch *limits;
+    struct executor_client *executor;
     enum limit_kind reached;
+    struct timer grace;
     struct watch tether, leftovers, sinks[MOST_SINKS];
     size_t sink_count;
 } self;
@@ -81,6 +84,23 @@ static void tether_broke(struct watch *watch, uint32_t events)
     self.loop->done = true;
 }
 
+static void grace_ended(struct timer *timer)
+{
+    (void)timer;
+    self.loop->done = true;
+}
+
+/* It leaves no notice, which only the next session's model would read. */
+static void session_ended(struct session_watch *session)
+{
+    (void)session;
+    audit_event(AUDIT_VITAL, "limit",
+                json_pack("{ss ss}", "limit", SESSION_KEY, "text", SESSION_ENDED));
+    client_tell(self.executor, FRAME_WIND_DOWN, SIGTERM);
+    self.grace.expired = grace_ended;
+    loop_after(self.loop, &self.grace, GRACE_MS);
+}
+
 static void part_from_caller(const struct box *box)
 {
     sigset_t deadly;
@@ -112,7 +132,7 @@ static int watch(int tether)
 }
 
 void background_main(struct box_client *box, struct limit_watch *limits, struct listener *listener,
-                     const char *command, int tether)
+                     struct session_watch *session, const char *command, int tether)
 {
     const struct cgroup *cgroup = limits->cgroup;
     struct error error;
@@ -123,7 +143,9 @@ void background_main(struct box_client *box, struct limit_watch *limits, struct 
     self.reached = LIMIT_KINDS;
     self.loop->done = false;
     limits_keep_for_background(limits, limit_reached);
+    self.executor = &box->executor;
     box->executor.heard = executor_reported;
+    session->ended = session_ended;
     if (watch(tether) < 0)
         say_ended(arena_format("they cannot be watched: %s", strerror(errno)));
     else if (loop_run(self.loop, &error) < 0)

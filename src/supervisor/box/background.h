@@ -7,9 +7,11 @@
 
 #include "broker/listener.h"
 #include "supervisor/box/client.h"
+#include "supervisor/box/session_watch.h"
 #include "supervisor/limits.h"
 
 /* In that fork, which has taken the terminal and the signals out of the loop. */
 __attribute__((noreturn)) void background_main(struct box_client *box, struct limit_watch *limits,
-                                               struct listener *listener, const char *command,
+                                               struct listener *listener,
+                                               struct session_watch *session, const char *command,
                                                int tether);

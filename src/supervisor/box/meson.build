@@ -6,4 +6,5 @@ sources += files(
   'daemon_stage.c',
   'protocol.c',
   'screenshot.c',
+  'session_watch.c',
 )
