@@ -18,6 +18,7 @@ is() { [[ $(state) == "$1" ]]; }
 wire() {
     sbx setup codex --yes >/dev/null
     LAUNCHER=$(echo ~/.config/sbx/wiring/1/*/codex_shell)
+    ! under_gvisor || sed -i '/^explain/d' "${LAUNCHER%_shell}.ini"
 }
 
 # agent NAME COMMAND: as an agent does, runs it through a shell that then ends, and stays.
@@ -64,4 +65,99 @@ agent() {
         kill -KILL "$PID"
         eventually is stopped
     done
+}
+
+logged() { [[ $(sbx box logs "${@:2}") == *"$1"* ]]; }
+listed() { [[ $(sbx box ps --json | jq '.processes | length') == "$1" ]]; }
+
+@test "ps lists the processes of background and running steps, escaped, and none of a stopped box" {
+    sbx -b web --result "$OUTSIDE/result" -c "exec -a \$'nap\\e[2J' sleep $NAP &"
+    start sbx -b web sleep "1$NAP"
+    eventually listed 2
+    run -0 sbx box ps --json
+    same "$(jq -c '[.version, .box, (.processes[] | .background, .command)]' <<<"$output")" \
+        "[1,\"web\",true,[\"nap\\u001b[2J\",\"$NAP\"],false,[\"sleep\",\"1$NAP\"]]"
+    same "$(jq -c '.processes[0] | map_values(type)' <<<"$output")" \
+        '{"pid":"number","parent":"number","step":"string","background":"boolean","cpu_ms":"number","memory":"number","command":"array"}'
+    same "$(jq '.processes[0].step' <<<"$output")" "$(jq .id "$OUTSIDE/result")"
+    has "$(sbx box ps web)" "nap\\x1b[2J $NAP"
+    sbx -b web kill "$(jq '.processes[0].pid' <<<"$output")"
+    eventually listed 1
+    sbx box stop web
+    listed 0
+}
+
+@test "ps lists more processes than one answer holds" {
+    [[ $SBX_FULL ]] || skip "it starts a hundred processes"
+    sbx -b web -c "for i in {1..100}; do (exec -a $(printf %02000d 0) sleep $NAP) & done"
+    same "$(sbx box ps --json | jq -c '[.processes[].pid] | [length, (unique | length)]')" "[100,100]"
+}
+
+@test "with no name, ps and logs take the box default or the only one" {
+    run -125 sbx box ps
+    has "$output" "has no box"
+    sbx -b one true
+    same "$(sbx box ps --json | jq -r .box)" one
+    sbx -b two true
+    run -125 sbx box logs
+    has "$output" "name one: one, two"
+    run -125 sbx box logs three
+    has "$output" "there is no box three"
+    sbx -b default true
+    same "$(sbx box ps --json | jq -r .box)" default
+}
+
+@test "logs has what background processes print, to their last words, and -f follows it" {
+    sbx -b web echo foreground
+    sbx -b web -c 'echo early; (until test -e go; do sleep 0.02; done; printf "late\t\e[2J\n" >&2) &' 2>&1 | cat
+    sbx box logs -f >"$OUTSIDE/followed" 3>&- &
+    eventually grep -q early "$OUTSIDE/followed"
+    touch go
+    wait $!
+    same "$(sed 's/step [0-9a-f]\{8\}/step/' "$OUTSIDE/followed")" $'==> step <==\nearly\nlate\t\e[2J'
+    same "$(sbx box logs)" "$(<"$OUTSIDE/followed")"
+    has "$(script -qec 'sbx box logs' /dev/null)" $'late\t\\x1b[2J'
+    same "$(stat -c %a ~/.local/state/sbx/boxes/1/*/web/output-1)" 600
+    sbx box rm web
+    run ! grep -r early ~/.local/state/sbx/boxes
+}
+
+@test "logs keeps the latest output and no more" {
+    sbx -b web -c '(until test -e go; do sleep 0.02; done; seq 700000) &' | cat
+    touch go
+    eventually is stopped
+    sbx box logs >"$OUTSIDE/log"
+    local size
+    size=$(stat -c %s "$OUTSIDE/log")
+    ((size >= 1 << 20 && size < 2200000))
+    seq 700000 | tail -c "$size" | cmp - "$OUTSIDE/log"
+}
+
+@test "logs has an agent's command that runs long, and not one that is quick" {
+    [[ $SBX_FULL ]] || skip "a command runs long after three seconds"
+    wire
+    "$LAUNCHER" -c 'echo quick' | cat
+    agent one "echo serving; sleep $NAP" >"$OUTSIDE/out"
+    eventually logged serving
+    run ! logged quick
+}
+
+@test "a command that fails under a sub-verb's name gets a hint, unless the program was meant" {
+    run -127 sbx learn true
+    has "$output" 'did you mean `sbx policy learn`?'
+    run -127 sbx show
+    has "$output" '`sbx policy show` or `sbx audit show`'
+    run -127 sbx -b web doctor
+    has "$output" 'did you mean `sbx doctor`?'
+    run -2 sbx diff
+    has "$output" 'did you mean `sbx box diff`?'
+    run -2 sbx diff web --stat
+    has "$output" 'did you mean `sbx box diff`?'
+    for words in '-- diff' 'run diff' '-q diff' 'diff missing' 'diff -u' 'ls missing'; do
+        # shellcheck disable=SC2086
+        run -2 sbx $words
+        lacks "$output" "did you mean"
+    done
+    run -0 sbx ls
+    same "$output" ""
 }

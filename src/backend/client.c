@@ -39,7 +39,8 @@ static bool parse_report(const struct frame *frame, struct client_report *report
     report->error.code = report->status.code;
 
     const int32_t number = report->status.number;
-    if (in.is_short || in.left || number < 0)
+    report->rest = in;
+    if (in.is_short || (in.left && type != FRAME_DONE) || number < 0)
         return false;
     if (type == FRAME_FAILED)
         return number <= FAILED_RUNNING && report->error.text[0];
@@ -218,8 +219,8 @@ void client_kill(struct executor_client *self)
         client_await(self, FRAME_EXITED, &report, NULL, (int)(due_ms - now));
 }
 
-int client_ask(struct executor_client *self, enum executor_frame type, int32_t number,
-               struct error *error)
+static int ask(struct executor_client *self, enum executor_frame type, int32_t number,
+               struct unpack *rest, struct error *error)
 {
     const uint64_t due_ms =
         clock_ms() + (type == FRAME_PING ? PING_PATIENCE_MS : CLIENT_PATIENCE_MS);
@@ -232,10 +233,23 @@ int client_ask(struct executor_client *self, enum executor_frame type, int32_t n
             *error = report.error;
             return -1;
         }
+        *rest = report.rest;
         if (report.status.serial == self->serial)
             return report.status.number;
     }
     return fail(error, "the sandbox does not answer");
+}
+
+int client_ask(struct executor_client *self, enum executor_frame type, int32_t number,
+               struct error *error)
+{
+    return ask(self, type, number, &(struct unpack){0}, error);
+}
+
+int client_list_processes(struct executor_client *self, int32_t first, struct unpack *page,
+                          struct error *error)
+{
+    return ask(self, FRAME_COUNT, first, page, error);
 }
 
 int client_open_session(struct executor_client *self, int32_t id, struct error *error)

@@ -17,6 +17,7 @@ struct client_report {
     enum executor_frame type;
     struct executor_status status;
     struct error error; /* of FRAME_FAILED. Of FRAME_LOST, `code` is 0 if the executor just died. */
+    struct unpack rest; /* of FRAME_DONE, unchecked. It lasts until the next frame is read. */
 };
 
 /* A descriptor that the executor shares with the caller, and its flags beforehand. */
@@ -69,6 +70,9 @@ void client_kill(struct executor_client *self);
 /* A request that has one. Returns the answer's number, or -1. */
 int client_ask(struct executor_client *self, enum executor_frame type, int32_t number,
                struct error *error);
+/* Asks for FRAME_COUNT's list from the pid `first` on. `*page` is as `rest` in a report. */
+int client_list_processes(struct executor_client *self, int32_t first, struct unpack *page,
+                          struct error *error);
 /* Returns a socket to a new executor in the same sandbox, or -1. `id` is above 0. */
 int client_open_session(struct executor_client *self, int32_t id, struct error *error);
 /* After the size of the terminal that came with FRAME_STARTED has been changed. */

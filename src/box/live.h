@@ -11,7 +11,7 @@
 #include "util/connection.h"
 
 enum {
-    BOX_PROTOCOL = 13, /* raise it with any change to these frames, or to an exec spec */
+    BOX_PROTOCOL = 14, /* raise it with any change to these frames, or to an exec spec */
 };
 
 enum box_frame {
@@ -23,13 +23,15 @@ enum box_frame {
     REQUEST_FILES,  /* keeps the box live until then. This and the next two have payloads, */
     REQUEST_JOIN,   /* as has NOTE_WELCOME: see supervisor/box/protocol.h. */
     REQUEST_LEAVE,
-    REQUEST_ASK,   /* carries the channel of net/dial/approval.h */
-    REQUEST_VAULT, /* NOTE_DONE carries the box's secrets, if it has any */
+    REQUEST_ASK,       /* carries the channel of net/dial/approval.h */
+    REQUEST_VAULT,     /* NOTE_DONE carries the box's secrets, if it has any */
+    REQUEST_PROCESSES, /* payload: the first pid to list */
 
-    /* From the daemon. These four answer a request. */
+    /* From the daemon. These five answer a request. */
     NOTE_REFUSED, /* text: why */
     NOTE_DONE,
-    NOTE_STATUS, /* numbers: processes, running steps, whether it is paused */
+    NOTE_STATUS,    /* numbers: processes, running steps, whether it is paused */
+    NOTE_PROCESSES, /* see supervisor/box/protocol.h */
     NOTE_WELCOME,
     NOTE_STOPPED,   /* texts: the key of the limit that has stopped the box, and what to say */
     NOTE_SAY,       /* text: a line for the user; number: its verbosity */

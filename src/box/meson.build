@@ -18,6 +18,7 @@ sources += files(
   'layers/snapshots.c',
   'live.c',
   'mounts.c',
+  'output_log.c',
   'repository/config.c',
   'repository/ref_changes.c',
   'repository/ref_sides.c',

@@ -390,6 +390,10 @@ static int do_rm(const struct options *options, struct error *error)
 static const struct verb sub_verbs[] = {
     {"ls", do_ls, OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_ALL, 0, 0, "[--all] [--json]",
      .usage = "sbx box ls [--all] [--json]           the boxes of this workspace\n"},
+    {"ps", box_ps, OPTIONS_WORKSPACE | OPTIONS_JSON, 0, 1, "[NAME] [--json]",
+     .usage = "sbx box ps [NAME] [--json]            a box's processes\n"},
+    {"logs", box_logs, OPTIONS_WORKSPACE | OPTIONS_FOLLOW, 0, 1, "[NAME] [-f]",
+     .usage = "sbx box logs [NAME] [-f]              what those in the background printed\n"},
     {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_TAIL, 0, 1,
      "[NAME] [--stat | --json] [-- PATH...]",
      .usage = "sbx box diff [NAME] [--stat|--json] [-- PATH...]\n"
@@ -422,9 +426,9 @@ static const struct verb sub_verbs[] = {
 const struct verb verb_box = {
     "box",
     .options = OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
-               OPTIONS_ALL,
+               OPTIONS_ALL | OPTIONS_FOLLOW,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
-             "with no NAME, mean the box `default`.\n",
+             "with no NAME, mean the box `default`. ps and logs also take the only box.\n",
     .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
 };

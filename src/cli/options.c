@@ -62,6 +62,7 @@ static const struct general_option {
     {OPTIONS_GUARDED, 0, "guarded", FLAG(guarded), NULL,
      "Also apply what the host would run or obey"},
     {OPTIONS_ALL, 0, "all", FLAG(all), NULL, "Every workspace's boxes, or all that is held"},
+    {OPTIONS_FOLLOW, 'f', "follow", FLAG(log.follow), NULL, "Wait for more output"},
     {OPTIONS_LOG_STEP, 0, "step", TEXT(log.step), "ID",
      "The step whose id begins so, not the last"},
     {OPTIONS_LOG_FILTERS, 0, "all", FLAG(all), NULL, "Every step, not the last"},

@@ -21,6 +21,7 @@ enum option_group {
     OPTIONS_GUARDED = 1 << 6,
     OPTIONS_ALL = 1 << 7,
     OPTIONS_BOX = 1 << 12,    /* -b */
+    OPTIONS_FOLLOW = 1 << 13, /* -f */
     OPTIONS_OUTPUT = 1 << 15, /* -o */
     OPTIONS_SETUP = 1 << 18,
     OPTIONS_LOG_STEP = 1 << 20, /* --step */

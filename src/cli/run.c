@@ -116,6 +116,17 @@ static int prepare(const struct options *options, struct workspace *workspace,
     return 0;
 }
 
+/* After `run` or --, a word is a program for certain. */
+static bool may_mean_verb(char **argv, const struct options *options)
+{
+    if (options->script || !*options->words || strcmp(argv[0], verb_run.name) == 0)
+        return false;
+    for (; *argv && *argv != *options->words; argv++)
+        if (strcmp(*argv, "--") == 0)
+            return false;
+    return true;
+}
+
 static int run_main(int argc, char **argv)
 {
     struct options options;
@@ -136,7 +147,10 @@ static int run_main(int argc, char **argv)
     list_append(&request.kept_fds, &options.kept_fds);
     if (prepare(&options, &workspace, &policy, &request, &error) < 0)
         return step_refuse(&request, &error);
-    return step_run(&request);
+    const int code = step_run(&request);
+    if (code && may_mean_verb(argv, &options))
+        verb_guess(options.words, workspace.path, code);
+    return code;
 }
 
 const struct verb verb_run = {

@@ -37,6 +37,9 @@ const struct verb *verb_named(const char *word);
 int verb_call(const struct verb *verb, int argc, char **argv);
 int verb_print_help(const struct verb *verb);
 
+/* After the command `words` has failed with `code`: says which verb may have been meant. */
+void verb_guess(char **words, const char *workspace, int code);
+
 /* sbx-sh is a program of its own, with only a page of help here. */
 extern const struct verb shell_help;
 int shell_main(int argc, char **argv);
@@ -45,6 +48,8 @@ int complete_main(int count, char **words);
 /* The sub-verbs that are long enough for a file of their own. */
 int policy_why(const struct options *options, struct error *error);
 int policy_learn(const struct options *options, struct error *error);
+int box_ps(const struct options *options, struct error *error);
+int box_logs(const struct options *options, struct error *error);
 int audit_held(const struct options *options, struct error *error);
 int audit_settle_held(const struct options *options, bool approves, struct error *error);
 

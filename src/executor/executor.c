@@ -377,6 +377,17 @@ static void release_files(void)
     }
 }
 
+static void report_processes(struct executor_status done, pid_t first)
+{
+    BUFFER(out, EXECUTOR_MOST_REPORT);
+
+    done.number = processes_count(&self.processes);
+    pack_value(&out, done);
+    if (first > 0)
+        processes_describe(&self.processes, first, &out);
+    connection_send_pack(&self.connection, FRAME_DONE, &out, NULL);
+}
+
 static int obey_request(struct frame *frame)
 {
     struct executor_request request;
@@ -407,8 +418,8 @@ static int obey_request(struct frame *frame)
         processes_thaw(&self.processes);
         return 0;
     case FRAME_COUNT:
-        done.number = processes_count(&self.processes);
-        break;
+        report_processes(done, request.number);
+        return 0;
     case FRAME_RELEASE_FILES:
         release_files();
         break;

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 enum {
+    MOST_LISTED_COMMAND = 1024,
     MOST_KILL_ROUNDS = 1000,
     KILL_PAUSE_US = 2000,
     MOST_FREEZE_ROUNDS = 5000,
@@ -224,6 +225,37 @@ int processes_count(const struct processes *self)
     list_each (process, &list)
         count += process_is_of_a_step(process);
     return count;
+}
+
+static int32_t session_of(const struct processes *self, const struct process_list *list,
+                          const struct process *process)
+{
+    /* Pids may have been used again during the reading, so that parents form a ring. */
+    for (size_t left = list->count; process && process->parent > 1 && left; left--)
+        process = process_list_find(list, process->parent);
+    const struct own_child *own = process ? find_own(self, process->pid) : NULL;
+    return own ? own->session : 0;
+}
+
+void processes_describe(const struct processes *self, pid_t first, struct buffer *out)
+{
+    OWNED_FD proc = open("/proc", O_PATH | O_CLOEXEC);
+    char command[MOST_LISTED_COMMAND];
+    PROCESS_LIST(list);
+
+    list_all(self, &list);
+    list_each (process, &list) {
+        if (process->pid < first || !process_is_of_a_step(process))
+            continue;
+        if (out->limit - out->length < 2 * sizeof command)
+            break;
+        const struct listed_process listed = {
+            process->pid, process->parent, session_of(self, &list, process),
+            .cpu_ms = process->own_ms, .memory = process->resident};
+        const long length = proc_read(proc, process->folder, "cmdline", command, sizeof command);
+        pack_value(out, listed);
+        pack_bytes(out, command, length < 0 ? 0 : length);
+    }
 }
 
 struct usage processes_usage(const struct processes *self, bool with_living)

@@ -41,5 +41,7 @@ void processes_freeze(struct processes *self, bool is_again);
 void processes_thaw(struct processes *self);
 /* How many processes the own children have started. */
 int processes_count(const struct processes *self);
+/* Appends those from the pid `first` on, as struct listed_process says, up to the limit. */
+void processes_describe(const struct processes *self, pid_t first, struct buffer *out);
 
 struct usage processes_usage(const struct processes *self, bool with_living);

@@ -28,9 +28,9 @@ enum executor_frame {
     FRAME_KILL_SESSION,   /* * kill the one with this id, and all that it started */
     FRAME_FREEZE,         /* * stop every process, and keep them stopped */
     FRAME_THAW,           /* continue those that it stopped */
-    FRAME_COUNT,          /* * answers with how many processes the sessions have */
-    FRAME_PING,           /* * does nothing */
-    FRAME_RELEASE_FILES,  /* * has gVisor's file server close what no process has open any more */
+    FRAME_COUNT, /* * answers with how many processes the sessions have; see listed_process */
+    FRAME_PING,  /* * does nothing */
+    FRAME_RELEASE_FILES, /* * has gVisor's file server close what no process has open any more */
 
     /* From the executor: a struct executor_status, and for a failure its text. */
     FRAME_READY,    /* comes first. `number` is its pid. It may carry descriptors. */
@@ -66,6 +66,15 @@ struct usage {
     uint64_t cpu_ms, memory_peak, disk_bytes; /* of the processes that have been reaped */
     /* Only with REPORT_PERIODICALLY, which also adds the living to `cpu_ms`. */
     uint64_t memory, threads;
+};
+
+/*
+ * With a `number` above 0, FRAME_COUNT also lists the processes from that pid on, as many as fit.
+ * After the status, each is one of these and then the start of its command line, by pack_bytes().
+ */
+struct listed_process {
+    int32_t pid, parent, session, unused;
+    uint64_t cpu_ms, memory;
 };
 
 struct executor_status {

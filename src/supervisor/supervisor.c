@@ -240,6 +240,7 @@ static void command_ended(struct supervisor *self, int status, bool has_backgrou
     outcome->exit = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     outcome->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     outcome->has_background = has_background && self->step->box && !outcome->stopped;
+    self->limits.output.has_background = outcome->has_background;
 }
 
 static void executor_failed(struct supervisor *self, const struct client_report *report)
@@ -329,6 +330,10 @@ static void prepare_limits(struct supervisor *self)
                              .reached = limit_reached,
                              .step.proc = -1,
                              .output = OUTPUT_UNDIVERTED};
+    if (step->box) {
+        self->limits.output.log = (struct output_log){step->box->box.folder, self->outcome->id};
+        self->limits.output.is_of_agent = step->request->session;
+    }
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
         self->limits.is_polled[kind] = enforcement->by[kind] == ENFORCED_BY_POLLING;
         if (is_reported && self->limits.is_polled[kind])

@@ -122,6 +122,14 @@ int client_ask(struct executor_client *self, enum executor_frame type, int32_t i
     return may_fail(error);
 }
 
+int client_list_processes(struct executor_client *self, int32_t first, struct unpack *page,
+                          struct error *error)
+{
+    (void)self, (void)first;
+    *page = (struct unpack){.at = ""};
+    return may_fail(error);
+}
+
 void client_tell(struct executor_client *self, enum executor_frame type, int32_t id)
 {
     client_ask(self, type, id, &(struct error){0});

@@ -12,8 +12,9 @@
 #include <unistd.h>
 
 enum {
-    MOST_SINKS = 3,  /* two pipes and a terminal */
-    GRACE_MS = 1000, /* from SIGTERM to SIGKILL */
+    MOST_SINKS = 3,       /* two pipes and a terminal */
+    MOST_LAST_READS = 64, /* enough for the largest pipe */
+    GRACE_MS = 1000,      /* from SIGTERM to SIGKILL */
 };
 
 static struct {
@@ -58,6 +59,8 @@ static void drain(struct watch *watch, uint32_t events)
     ssize_t got = read(watch->fd, chunk, sizeof chunk);
 
     (void)events;
+    if (got > 0)
+        output_log_add(&self.limits->output.log, chunk, got);
     if (got == 0 || (got < 0 && errno != EAGAIN))
         loop_close_watch(self.loop, watch);
 }
@@ -76,6 +79,17 @@ static void leftover_arrived(struct watch *watch, uint32_t events)
         fcntl(sink->fd, F_SETFL, O_NONBLOCK);
         loop_watch(self.loop, sink, EPOLLIN);
     }
+}
+
+/* The last words of a process that has ended at once may not even have been handed over yet. */
+static void drain_rest(void)
+{
+    while (self.leftovers.fd >= 0 && fd_is_ready(self.leftovers.fd, POLLIN, GRACE_MS))
+        leftover_arrived(&self.leftovers, 0);
+    array_each (sink, self.sinks, self.sink_count)
+        for (int i = 0; i < MOST_LAST_READS && sink->fd >= 0 && fd_is_ready(sink->fd, POLLIN, 0);
+             i++)
+            drain(sink, 0);
 }
 
 static void tether_broke(struct watch *watch, uint32_t events)
@@ -153,6 +167,7 @@ void background_main(struct box_client *box, struct limit_watch *limits, struct 
     client_kill(&box->executor);
     listener_stop(listener, false);
     undo_end();
+    drain_rest();
 
     if (cgroup && cgroup->enforces[LIMIT_MEMORY] && cgroup_ran_out_of_memory(cgroup))
         self.reached = LIMIT_MEMORY;

@@ -262,6 +262,7 @@ static int welcome_step(struct caller *caller, const struct join_request *join, 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         caller->limits[kind].value = join->limits[kind];
     caller->asks = join->asks;
+    snprintf(caller->step, sizeof caller->step, "%s", join->step ?: "");
     snprintf(caller->summary, sizeof caller->summary, "policy-%d.json", caller->session);
     daemon_write_summary(caller);
     if (send_welcome(caller, join->cwd, socket, error) < 0)
@@ -322,6 +323,8 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
         return 1;
     case REQUEST_STATUS:
         return report_status(caller, error);
+    case REQUEST_PROCESSES:
+        return daemon_list_processes(caller, frame->payload, error);
     case REQUEST_PAUSE:
         box_daemon.is_paused = true;
         return was_paused || daemon_freeze(error) == 0 ? 1 : -1;

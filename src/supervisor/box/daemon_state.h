@@ -25,6 +25,7 @@ struct caller {
     } role;
     /* Of a step. */
     int32_t session; /* the id of its executor, or 0 once its processes are known to be gone */
+    char step[STEP_ID_SIZE];
     struct traffic_share share;
     struct limit limits[LIMIT_KINDS]; /* only the values */
     bool asks;
@@ -64,6 +65,9 @@ void daemon_write_summary(struct caller *caller);
 
 /* Before a client enters: shows it the host's edits. `is_alone` if no step is running. */
 int daemon_prepare_files(bool is_first, bool is_alone, struct error *error);
+
+/* Answers REQUEST_PROCESSES. */
+int daemon_list_processes(struct caller *asker, struct unpack payload, struct error *error);
 
 /* Takes over `fd`. Its requests are read once the box is ready. Returns NULL on failure. */
 struct caller *requests_add(int fd, enum caller_role role);

@@ -1,6 +1,7 @@
 /* The payloads by which a step joins a live box (box/live.h has the other frames). No I/O. */
 #pragma once
 
+#include "audit/log.h"
 #include "net/dial/netns_setup.h"
 #include "plan/spec.h"
 #include "util/pack.h"
@@ -34,6 +35,15 @@ struct welcome {
 void welcome_pack(const struct welcome *welcome, struct buffer *out);
 /* Copies it into the arena. Returns whether it is whole. */
 bool welcome_parse(struct unpack in, struct welcome *welcome);
+
+/* NOTE_PROCESSES has a list of these, and then what the executor answered to FRAME_COUNT. */
+struct listed_step {
+    int32_t session; /* the id of its executor */
+    uint32_t is_background;
+    char id[STEP_ID_SIZE];
+};
+
+typedef LIST(struct listed_step) listed_step_list;
 
 /* Of REQUEST_LEAVE. */
 struct leave_request {

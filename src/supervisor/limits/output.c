@@ -4,6 +4,7 @@
 #include "util/arena.h"
 #include "util/channel.h"
 #include "util/fd.h"
+#include "util/loop.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -13,6 +14,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -20,6 +22,11 @@
 #include <unistd.h>
 
 #define NULL_DEVICE makedev(1, 3)
+
+enum {
+    RECENT_BYTES = 16 << 10,
+    LONG_RUN_MS = 3000,
+};
 
 /* The count is shared between the relay and the supervisor, which carries the terminal's output. */
 static _Atomic uint64_t *offered;
@@ -59,6 +66,34 @@ static int write_patiently(int fd, const char *bytes, size_t length)
 
 static char chunk[65536];
 
+/* What the relay has for the box's log, until it knows whether that belongs there. */
+static struct {
+    struct output_log log;
+    bool is_logged;
+    size_t length;
+    char bytes[RECENT_BYTES];
+} recent;
+
+static void remember(const char *bytes, size_t length)
+{
+    const size_t taken = MIN(length, RECENT_BYTES), kept = MIN(recent.length, RECENT_BYTES - taken);
+
+    if (recent.is_logged) {
+        output_log_add(&recent.log, bytes, length);
+        return;
+    }
+    memmove(recent.bytes, recent.bytes + recent.length - kept, kept);
+    memcpy(recent.bytes + kept, bytes + length - taken, taken);
+    recent.length = kept + taken;
+}
+
+static void begin_logging(void)
+{
+    output_log_add(&recent.log, recent.bytes, recent.length);
+    recent.length = 0;
+    recent.is_logged = true;
+}
+
 /* Closing both ends passes on an end of file, and a reader's leaving as SIGPIPE. */
 static size_t carry(struct pollfd *source, int to, int *problem)
 {
@@ -66,6 +101,8 @@ static size_t carry(struct pollfd *source, int to, int *problem)
 
     if (got > 0)
         tail_add(to == STDOUT_FILENO ? TAIL_STDOUT : TAIL_STDERR, chunk, got);
+    if (got > 0 && recent.log.folder)
+        remember(chunk, got);
     if (got > 0 && write_patiently(to, chunk, output_admit(got)) == 0)
         return got;
     *problem = got && errno != EPIPE ? errno : *problem;
@@ -76,19 +113,31 @@ static size_t carry(struct pollfd *source, int to, int *problem)
 
 static void let_go(struct pollfd streams[2], int leftovers, int *problem)
 {
+    bool has_background = false;
+
+    if (streams[0].fd >= 0 || streams[1].fd >= 0)
+        channel_receive(leftovers, &has_background, sizeof has_background, NULL);
     for (int i = 0; i < 2; i++) {
         int waiting = 0;
         ioctl(streams[i].fd, FIONREAD, &waiting);
         while (waiting > 0 && streams[i].fd >= 0 && poll(&streams[i], 1, 0) > 0)
             waiting -= (int)carry(&streams[i], STDOUT_FILENO + i, problem);
-        if (streams[i].fd >= 0)
-            channel_send(leftovers, "", 1, &(struct channel_fds){{streams[i].fd}, 1});
+    }
+    for (int i = 0; i < 2; i++) {
+        if (streams[i].fd < 0)
+            continue;
+        /* Unless the processes that stay have closed it, some of that output may be theirs. */
+        if (has_background && !fd_is_ready(streams[i].fd, 0, 0))
+            begin_logging();
+        channel_send(leftovers, "", 1, &(struct channel_fds){{streams[i].fd}, 1});
     }
 }
 
 __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sources[2],
-                                                 int leftovers)
+                                                 const struct output *output)
 {
+    const int leftovers = output->leftovers[1];
+    const uint64_t long_at_ms = clock_ms() + LONG_RUN_MS;
     struct pollfd streams[] = {
         {sources[0], POLLIN, 0}, {sources[1], POLLIN, 0}, {leftovers, POLLIN, 0}};
     const int kept[] = {STDOUT_FILENO, STDERR_FILENO, sources[0], sources[1], alarm_fd, leftovers};
@@ -98,8 +147,13 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
         _exit(ECHILD);
     prctl(PR_SET_NAME, "sbx-output", 0, 0, 0);
     fd_close_others(0, kept, COUNT(kept));
+    recent.log = output->log;
     while ((streams[0].fd >= 0 || streams[1].fd >= 0) && !streams[2].revents) {
-        if (poll(streams, COUNT(streams), -1) < 0)
+        const uint64_t now_ms = clock_ms();
+        if (output->is_of_agent && now_ms >= long_at_ms)
+            begin_logging();
+        const bool is_timed = output->is_of_agent && !recent.is_logged;
+        if (poll(streams, COUNT(streams), is_timed ? (int)(long_at_ms - now_ms) : -1) < 0)
             _exit(errno);
         for (int i = 0; i < 2 && !streams[2].revents; i++)
             if (streams[i].revents)
@@ -165,7 +219,7 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
         return 0;
     pid_t supervisor = getpid();
     if ((output->relay = fork()) == 0)
-        relay_main(supervisor, sources, output->leftovers[1]);
+        relay_main(supervisor, sources, output);
     if (output->relay < 0 || (output->ended = (int)syscall(SYS_pidfd_open, output->relay, 0)) < 0 ||
         (sinks[1] >= 0 && (output->saved_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)) < 0))
         return fail_errno(error, "cannot start the relay of the step's output");
@@ -190,7 +244,7 @@ void output_restore(struct output *output)
 void output_let_go(const struct output *output)
 {
     if (output->leftovers[0] >= 0 && output->relay > 0)
-        channel_send(output->leftovers[0], "", 1, NULL);
+        channel_send(output->leftovers[0], &output->has_background, sizeof(bool), NULL);
 }
 
 bool output_drain(struct output *output, int interrupt, int patience_ms)
@@ -207,5 +261,10 @@ int output_close(struct output *output)
     if (output->relay > 0 && kill(output->relay, SIGKILL) == 0)
         waitpid(output->relay, &status, 0);
     output->relay = 0;
+    /* To close it with a message unread would fail the other end before that has its pipes. */
+    while (output->leftovers[1] >= 0 &&
+           recv(output->leftovers[1], NULL, 0, MSG_DONTWAIT | MSG_TRUNC) > 0)
+        continue;
+    fd_close(&output->leftovers[1]);
     return WIFEXITED(status) ? WEXITSTATUS(status) : ETIMEDOUT;
 }

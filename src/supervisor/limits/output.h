@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "util/error.h"
+#include "box/output_log.h"
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -15,7 +15,11 @@ struct output {
     int ended;        /* readable once the relay has */
     int alarm;        /* readable once the limit is passed */
     int leftovers[2]; /* a channel that takes background processes' pipes from [1] to [0] */
-    int saved_stderr; /* sbx's own, while the pipe stands in its place */
+    /* In a box. The relay adds to it the latest output of a step that leaves processes behind. */
+    struct output_log log;
+    bool is_of_agent;    /* and all of a step that runs long, which is how an agent runs a server */
+    bool has_background; /* set before output_let_go() */
+    int saved_stderr;    /* sbx's own, while the pipe stands in its place */
 };
 
 #define OUTPUT_UNDIVERTED \
