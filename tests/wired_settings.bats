@@ -42,7 +42,9 @@ hooked() {
 }
 
 @test "comments are refused where the agent would pass over the file" {
-    mkdir .codex
+    mkdir .codex .claude
+    printf '\xef\xbb\xbf{}' >.claude/settings.local.json
+    sbx setup claude
     echo '{} // mine' >.codex/hooks.json
     run -125 sbx setup codex
     has "$output" 'no comments'
@@ -102,6 +104,25 @@ hooked() {
     sbx setup --user codex --undo
     same "$(<~/.claude/settings.json)" '{"model":"mine"}'
     [[ -L ~/.claude/settings.json && ! -e ~/.codex && ! -e $launcher ]]
+}
+
+@test "a project that only the user's settings wire is not lost when it moves" {
+    sbx setup opencode
+    echo '# mine' >>"$(echo ~/.config/sbx/wiring/1/*/opencode.ini)"
+    cp -a "$WORK" ~/copy
+    cd ~/copy
+    run -125 ~/.config/sbx/wiring/1/user/opencode/opencode_shell --hook
+    has "$output" 'run `sbx setup opencode` there'
+    has "$(sbx setup opencode)" '+ # mine'
+}
+
+@test "no step changes the wiring in the user's settings" {
+    local spoil='echo >>~/.gemini/settings.json || mv ~/.gemini ~/old'
+    sbx setup --user gemini
+    run -1 sbx --write ~ -c "$spoil"
+    sbx setup --user gemini --undo
+    mkdir -p ~/.gemini
+    sbx --write ~ -c "$spoil"
 }
 
 @test "setup says what to change if Claude Code's own sandbox is on" {

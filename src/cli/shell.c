@@ -12,6 +12,7 @@
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
 #include "util/fd.h"
+#include "util/folders.h"
 #include "util/path.h"
 #include "util/remedy.h"
 #include "util/say.h"
@@ -154,6 +155,9 @@ static int detect_caller(struct shell *self, struct options *options, struct err
 
     if (is_bare_string(invocation)) {
         make_string(invocation);
+        if (getenv("SANDBOX_RUNTIME") && access(folder_state(), W_OK) < 0)
+            return fail(error, "sbx cannot start inside Claude Code's own sandbox (ask the user to "
+                               "turn that off with /sandbox)");
         /* Claude Code may put a shell of its own in between. */
         pid_t claude = (pid_t)strtol(getenv("CLAUDE_PID") ?: "", NULL, 10);
         caller = claude ?: caller;

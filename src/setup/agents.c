@@ -383,6 +383,7 @@ const struct agent agents[] = {
      "Its file tools work outside: they see .env files, and can edit the wiring if you let "
      "them.\n"
      "Its plugins, MCP and language servers, formatters and web tools run outside.\n"
+     "Its permission rules for bash see the launcher, not the command.\n"
      "Commands that you type after ! pass no hook, and `opencode --pure` loads none.\n",
      .settings = {OPENCODE_PLUGIN}, .user_hook = USER_HOOK_ONLY, .uses_hook = true},
     {"npm", "exec \"$shell\" \"$@\"", "exec \"$sbx-sh\" \"$@\"\n", "guard = " NPM_SETTINGS "\n",

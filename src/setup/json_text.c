@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define SPACE " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     LINE_COMMENT = '\r', /* stands for each byte of one in the bare text */

@@ -9,6 +9,8 @@
 
 #include <jansson.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* A text of the same length and lines, with white space for comments and a byte order mark. */
 const char *json_text_bare(const char *text);
 

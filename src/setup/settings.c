@@ -52,6 +52,7 @@ int settings_open(const struct setup *setup, const char *file, struct edit *edit
     if (edit_open(path, edit, error) < 0)
         return -1;
     edit->may_have_comments = strcmp(file, GEMINI_SETTINGS) == 0;
+    edit->may_have_byte_order_mark = strcmp(file, CODEX_HOOKS) != 0;
     return 0;
 }
 
@@ -156,6 +157,27 @@ static int plan_mark(struct setup *setup, struct error *error)
     return 0;
 }
 
+const char *settings_note(const char *workspace, const char *agent)
+{
+    const char *folder = work_tree_common_folder(workspace) ? repository_folder(workspace) : NULL;
+
+    return folder ? arena_format("%s/sbx-%s", folder, agent) : NULL;
+}
+
+static int plan_note(struct setup *setup, struct error *error)
+{
+    const char *path = settings_note(setup->workspace, setup->agent->name);
+    struct edit note;
+
+    if (!path || setup->only_checks || !setup->agent->user_hook)
+        return 0;
+    if (edit_open(path, &note, error) < 0)
+        return -1;
+    note.new = !setup->undo &&relies_on_user(setup) ? arena_format("%s\n", setup->launcher) : NULL;
+    edit_keep(&note, &setup->edits);
+    return 0;
+}
+
 static bool serves_other_project(const struct setup *setup)
 {
     const char *root = path_join(folder_config(), WIRING_FOLDER);
@@ -250,7 +272,7 @@ int settings_plan(struct setup *setup, struct error *error)
         return plan_user(setup, error);
     if (plan_project(setup, error) < 0 || plan_work_trees(setup, error) < 0)
         return -1;
-    if (plan_ignore(setup, error) < 0)
+    if (plan_ignore(setup, error) < 0 || plan_note(setup, error) < 0)
         return -1;
     if (!concerns_user(setup))
         return 0;
@@ -265,6 +287,11 @@ int settings_find_session(struct setup *setup, struct error *error)
     if (workspace_find(NULL, &here, error) < 0)
         return -1;
     const char *project = wiring_find_project(here.cwd, name);
+    if (!project && access(settings_note(here.path, name) ?: "", F_OK) == 0)
+        return fail(error,
+                    "%s was moved or copied since it was wired, so no command runs (run `sbx setup "
+                    "%s` there)",
+                    here.path, name);
     if (!project && access(wiring_profile(NULL, name), F_OK) < 0)
         return false;
     if (!project && here.refused)

@@ -73,7 +73,9 @@ static json_t *load_settings(const struct edit *edit, const char *text, struct e
         error_set_errno(error, "%s: the parser failed", edit->path);
         return NULL;
     }
-    /* The agent would pass over such a file, and the wiring in it. */
+    /* An agent passes over a file with what it cannot read, and so over the wiring in it. */
+    if (edit->may_have_byte_order_mark)
+        text = after_prefix(text, BYTE_ORDER_MARK) ?: text;
     text = edit->may_have_comments ? buffer_string(&bare) : text;
     if (!text[strspn(text, " \t\r\n")])
         return json_object();
@@ -84,7 +86,8 @@ static json_t *load_settings(const struct edit *edit, const char *text, struct e
         error_set(error, "%s holds no JSON object", edit->path);
     else
         error_set(error, "%s:%d: %s (correct that%s)", edit->path, problem.line, problem.text,
-                  edit->may_have_comments ? "" : "; the agent reads only JSON with no comments");
+                  edit->may_have_comments ? ""
+                                          : "; the agent reads only plain JSON, with no comments");
     json_decref(document);
     return NULL;
 }

@@ -16,7 +16,7 @@ struct edit {
     mode_t mode;
     uid_t owner; /* of the old file */
     gid_t group;
-    bool may_have_comments; /* JSON, whose reader allows them */
+    bool may_have_comments, may_have_byte_order_mark; /* JSON, whose reader allows that */
 };
 
 typedef LIST(struct edit) edit_list;

@@ -87,7 +87,8 @@ static const char *folder_named_in(const char *file)
 
 const char *wiring_inherited_profile(const char *workspace, const struct agent *agent)
 {
-    const char *folder = folder_named_in(path_join(workspace, agent->settings[0]));
+    const char *folder = folder_named_in(path_join(workspace, agent->settings[0]))
+                             ?: folder_named_in(settings_note(workspace, agent->name) ?: "");
 
     if (folder)
         return arena_format("%s/%s.ini", folder, agent->name);
@@ -115,15 +116,25 @@ void wiring_show(const char *program, struct policy *policy)
                                                      .origin = {"sbx-sh", 0, .is_default = true}});
 }
 
+static void protect_user(struct policy *policy)
+{
+    array_each (agent, agents, agent_count) {
+        const char *launcher = wiring_launcher(NULL, agent->name);
+        if (!settings_of_user(agent->settings[0]) || access(launcher, F_OK) < 0)
+            continue;
+        for (size_t i = 0; i < COUNT(agent->settings) && agent->settings[i]; i++)
+            list_push(&policy->files, settings_of_user(agent->settings[i]));
+        /* An agent that runs inside has a copy of those settings. */
+        wiring_show(launcher, policy);
+    }
+}
+
 void wiring_protect(const char *project, const char *workspace, struct policy *policy)
 {
     if (access(path_join(folder_config(), WIRING_FOLDER), F_OK) < 0)
         return;
-    /* An agent that runs inside has a copy of the user's settings, which name these. */
     if (access(user_folder(), F_OK) == 0)
-        array_each (agent, agents, agent_count)
-            if (settings_of_user(agent->settings[0]))
-                wiring_show(wiring_launcher(NULL, agent->name), policy);
+        protect_user(policy);
     if (access(project_folder(project), F_OK) < 0)
         return;
     array_each (agent, agents, agent_count) {

@@ -39,6 +39,25 @@ trust_codex_hook() {
     was_contained
 }
 
+@test "Claude Code in its own sandbox names the cure, and the cure works" {
+    command -v bwrap && command -v socat || skip "that sandbox needs bwrap and socat"
+    mkdir ~/.claude
+    echo '{"sandbox": {"enabled": true}}' >~/.claude/settings.json
+    has "$(sbx setup claude --yes)" 'own sandbox'
+    agent claude -p go --allowedTools Bash
+    told 0 'turn that off with /sandbox'
+    echo '{"sandbox": {"enabled": false}}' >.claude/settings.local.json
+    sbx setup claude --yes
+    agent claude -p go --allowedTools Bash
+    was_contained
+}
+
+@test "Claude Code, wrapped whole while it is wired for all projects" {
+    sbx setup --user claude --yes
+    agent sbx -p claude -a "localhost:$PORT" claude -p go --allowedTools Bash
+    was_contained
+}
+
 @test "Codex, wired for all projects, and for this one too" {
     sbx setup --user codex --yes
     trust_codex_hook ~/.codex/hooks.json
@@ -46,8 +65,13 @@ trust_codex_hook() {
     was_contained
     sbx setup codex --yes
     trust_codex_hook "$WORK/.codex/hooks.json"
-    agent codex exec go
-    was_contained
+    git -c user.name=Tester -c user.email=tester@example.test commit -q --allow-empty -m first
+    git worktree add -q ~/later
+    for folder in "$WORK" ~/later; do
+        cd "$folder"
+        agent codex exec go
+        was_contained
+    done
 }
 
 @test "Codex, in a work tree that was there at setup" {
