@@ -102,7 +102,7 @@ rules_of() {
     mkdir data
     touch Cargo.toml
     sbx setup --user claude -r data --hide key
-    local profile=~/.config/sbx/wiring/1/user/claude.ini
+    local profile=~/.config/sbx/wiring/1/user/claude/claude.ini
     lacks "$(<"$profile")" include
     cd "$OUTSIDE"
     same "$(rules -p "$profile" | grep -E '^(read|hide)' | xargs)" "hide=$OUTSIDE/key read=$WORK/data"

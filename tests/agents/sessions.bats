@@ -113,6 +113,7 @@ snapshot() {
 
 # The user's part, outside. The model makes call N only when pause.N is gone.
 user() {
+    trap 'rm -f "$MODEL"/pause.*' EXIT
     until [[ -e $MODEL/result.4 ]]; do sleep 0.1; done
     sbx policy allow "localhost:$DATABASE"
     rm "$MODEL/pause.5"
@@ -130,7 +131,7 @@ succeeded() {
 working_day() {
     local fetch='curl -s --retry 40 --retry-delay 1 --retry-connrefused localhost:8123'
     local query="exec 5<>/dev/tcp/localhost/$DATABASE && printf 'PING\r\n' >&5 && head -1 <&5"
-    sbx setup "$1" --yes
+    sbx setup "$1" --yes >/dev/null
     calls "$INSTALL && echo installed=\$SBX" "$TEST && echo passed=\$SBX; cat .env" \
         "$SERVE >/dev/null 2>&1 &" "$fetch" "$query" "$query" "$fetch" \
         'git switch other && cat notes && git switch -c work && echo switched=$SBX' \
@@ -139,6 +140,8 @@ working_day() {
     touch "$MODEL"/pause.{5,9}
     start user
     "run_$1"
+    # Bats shows this if the test fails.
+    tail -n 30 "$MODEL"/result.*
 
     succeeded 0 installed=1
     succeeded 1 passed=1
