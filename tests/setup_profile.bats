@@ -70,6 +70,13 @@ rules_of() {
     same "$(included)" 'rust go'
 }
 
+@test "a proposed profile's caches serve each command of a live box" {
+    touch Cargo.toml
+    wire
+    "$LAUNCHER" 'echo kept >~/.cargo/registry/crate; sleep 20 >/dev/null &'
+    same "$("$LAUNCHER" 'cat ~/.cargo/registry/crate')" kept
+}
+
 @test "each flag of setup means in the profile what it means to a step" {
     mkdir -p 'a [b]/in' "$OUTSIDE/it's \$HOME #1"
     cd 'a [b]'

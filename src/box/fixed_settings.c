@@ -15,8 +15,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define FOLDER "folder" /* the key of an entry that has a granted folder's inode */
-#define CACHE "cache"   /* and of one that names a dependency cache of the host */
+/* Keys of entries that are no setting. A profile must have no key of such a name. */
+#define FOLDER "folder"    /* it has a granted folder's inode */
+#define CACHE "host-cache" /* it names a dependency cache of the host */
 
 static bool is_fixed(const struct key *key)
 {

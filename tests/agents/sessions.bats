@@ -136,7 +136,7 @@ working_day() {
         "$SERVE >/dev/null 2>&1 &" "$fetch" "$query" "$query" "$fetch" \
         'git switch other && cat notes && git switch -c work && echo switched=$SBX' \
         'echo mine >notes && git add -A && git commit -m work && echo draft >draft && echo committed=$SBX' \
-        'git reset -q --hard main; git branch -D other; git clean -fdxq; rm -rf ./*; echo wrecked=$SBX'
+        'git reset -q --hard main; git branch -D other; git rm -rqf .; git clean -fdxq; echo wrecked=$SBX'
     touch "$MODEL"/pause.{5,9}
     start user
     "run_$1"
