@@ -79,6 +79,27 @@ write $WORK/.envrc --unguard $WORK/.envrc"
     sbx -r ~/.cache/ms-playwright bash script
 }
 
+@test "a hidden virtualenv is named, behind a script and behind pre-commit's hook" {
+    git init -q
+    mkdir -p "$OUTSIDE/bin" && touch "$OUTSIDE/pyvenv.cfg" && cp /bin/true "$OUTSIDE/bin/python"
+    printf '#!%s\n' "$OUTSIDE/bin/python" >script
+    printf '%s\n' '#!/bin/sh' "INSTALL_PYTHON=$OUTSIDE/bin/python" \
+        '[ -x $INSTALL_PYTHON ] || ! echo "\`pre-commit\` not found."' >.git/hooks/pre-commit
+    chmod +x script .git/hooks/pre-commit
+    for program in ./script .git/hooks/pre-commit; do
+        explain -c "$program || exit 1"
+        same "$denials" "read $OUTSIDE/bin/python --read $OUTSIDE"
+    done
+    sbx -r "$OUTSIDE" -c './script && .git/hooks/pre-commit'
+}
+
+@test "a file that Python cannot make in a hidden folder is told from one that is missing" {
+    explain python3 -c "open('$OUTSIDE/new', 'w')"
+    same "$denials" "write $OUTSIDE/new --write $OUTSIDE"
+    explain python3 -c "open('$OUTSIDE/new')"
+    same "$status $denials" "1 "
+}
+
 @test "a server on the host's localhost is named, and sbx does not connect to it" {
     serve
     local denial="network localhost:$PORT --allow localhost:$PORT"

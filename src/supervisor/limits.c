@@ -236,8 +236,7 @@ const char *limit_reached_text(const struct policy *policy, enum limit_kind kind
     if (remedy_profile() && strcmp(key->section, "network") == 0)
         cure = arena_format("ask the user to raise `%s` in %s", key->name, remedy_profile());
     else if (remedy_profile())
-        cure = remedy_flag(arena_format("--%s %s", key->flag,
-                                        arena_slice(key->argument, strcspn(key->argument, "|"))));
+        cure = remedy_flag(arena_format("--%s %s", key->flag, key->argument));
     return arena_format("%s limit %s reached (%s)", key->name,
                         quantity_format(quantity, policy->limits[kind].value), cure);
 }

@@ -109,6 +109,8 @@ static const char *installation_of(const struct path_access *event)
 
     if (event->kind & ACCESS_WRITES || event->kind == ACCESS_CONNECT)
         return NULL;
+    if (access(path_join(path_parent(path_parent(path)), "pyvenv.cfg"), F_OK) == 0)
+        return path_parent(path_parent(path));
     if (cached)
         return arena_slice(path, (size_t)(strchrnul(cached, '/') - path));
     return packages ? arena_slice(path, (size_t)(strchr(packages + 1, '/') - path)) : NULL;
@@ -242,7 +244,8 @@ static struct advice advise(const struct path_access *event, const char **why)
         return advice_for(file->exists ? file->path : subject_of(event), wanted, OBSTACLE_HIDE);
     }
     if (wanted == WANT_WRITE && is_guard(listener, mount)) {
-        *why = checking_would_help(listener, mount) && !remedy_profile()
+        *why = remedy_profile() ? "it is guarded, so it is safest if the user makes the change"
+               : checking_would_help(listener, mount)
                    ? "it is guarded, and --checked would hold the change for review"
                    : "it is guarded";
         return advice_for(mount, wanted, OBSTACLE_GUARD);

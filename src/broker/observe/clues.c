@@ -7,6 +7,7 @@
 
 /* Phrases between bars, without a first letter whose case varies. */
 #define MISSING                                                                            \
+    "annot execute|"                                                                       \
     "o such file or directory|ENOENT|not found|ermission denied|EACCES|irectory nonexist|" \
     "does not exist|doesn't exist|annot open|can't open"
 #define READ_ONLY "ead-only file system|EROFS|esource busy|EBUSY"
@@ -45,6 +46,11 @@ static const char *line_has(const struct line *line, const char *phrases)
 bool clues_have_error(const char *text, size_t length)
 {
     return find_phrase(text, text + length, MISSING "|" READ_ONLY "|" NO_MODULE "|" REFUSED);
+}
+
+bool clues_tell_of_writing(const char *text, size_t length)
+{
+    return find_phrase(text, text + length, "write|Write|\"w\"|'w'|\"wb\"|'wb'|\"a\"|'a'");
 }
 
 static void add(const struct line *line, enum clue_kind kind, const char *start, const char *end)

@@ -29,5 +29,7 @@ enum {
 
 /* Whether the text has a known error message. This only compares bytes, and is safe anywhere. */
 bool clues_have_error(const char *text, size_t length);
+/* Likewise, whether it looks like code or a stack trace that opens a file for writing. */
+bool clues_tell_of_writing(const char *text, size_t length);
 /* Appends the last MOST_CLUES to `clues`, in the text's order. */
 void clues_find(const char *text, size_t length, struct buffer *clues);

@@ -5,7 +5,9 @@
  */
 #include "broker/observe/clues.h"
 #include "broker/observe/observe.h"
+#include "git/repository.h"
 #include "util/confined.h"
+#include "util/fd.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/words.h"
@@ -13,6 +15,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum {
     MOST_COMMAND_BYTES = 16384,
@@ -22,7 +25,7 @@ struct reading {
     struct call call; /* stands for each that the command made, and has no thread */
     struct observer *explainer;
     const char *command;
-    bool has_failed;
+    bool has_failed, tells_of_writing;
     const char *module; /* the latest CLUE_MODULE, or NULL */
 };
 
@@ -43,8 +46,32 @@ static void try_path(const struct reading *self, const char *typed, enum access_
                                : path_join(listener->spec->start, typed);
     struct path_access event = {&self->call, kind, .typed = typed};
 
-    if (path_info_find(listener, path, kind != ACCESS_REMOVE, &event.file) == 0)
-        explain_access(self->explainer, &event, is_error);
+    if (path_info_find(listener, path, kind != ACCESS_REMOVE, &event.file) < 0)
+        return;
+    /* Python and Node.js word a file that they cannot make as they do one that is missing. */
+    if (kind == ACCESS_READ && is_error && self->tells_of_writing &&
+        !path_info_has_folder(&event.file) && access(event.file.path, F_OK) < 0)
+        event.kind = ACCESS_WRITE;
+    explain_access(self->explainer, &event, is_error);
+}
+
+/* The hook that pre-commit installs prefers a Python of its own, which its message leaves out. */
+static void try_hooks_python(const struct reading *self)
+{
+    static const char name[] = "\nINSTALL_PYTHON=";
+    const struct listener *listener = self->call.listener;
+    const char *git = repository_folder(listener->workspace->path);
+    char head[1024] = "";
+
+    if (!git)
+        return;
+    OWNED_FD fd = open_in_root(listener->handles[HANDLE_ROOT],
+                               path_join(repository_common(git), "hooks/pre-commit"), READ_FLAGS);
+    const char *line = pread(fd, head, sizeof head - 1, 0) > 0 ? strstr(head, name) : NULL;
+    if (!line)
+        return;
+    const char *path = line + strlen(name) + (line[strlen(name)] == '\'');
+    try_path(self, arena_slice(path, strcspn(path, "'\n")), ACCESS_EXEC, true);
 }
 
 static void try_program(const struct reading *self, const char *name)
@@ -54,6 +81,8 @@ static void try_program(const struct reading *self, const char *name)
 
     if (access_search_finds(listener, &folders, name))
         return;
+    if (strcmp(name, "pre-commit") == 0)
+        try_hooks_python(self);
     list_each (folder, &folders)
         try_path(self, path_join(*folder, name), ACCESS_EXEC, true);
 }
@@ -121,6 +150,7 @@ void errors_explain(struct listener *listener, const struct buffer *output, bool
         return;
     }
 
+    self.tells_of_writing = clues_tell_of_writing(text.data, text.length);
     self.explainer = explain_new(listener);
     const struct clue *clues = (const void *)buffer_string(&answer);
     array_each (clue, clues, answer.length / sizeof *clues)

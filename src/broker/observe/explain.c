@@ -260,16 +260,6 @@ static void consider(struct explainer *self, const struct path_access *event)
         keep_access(self, rate_access(event), event);
 }
 
-void explain_access(struct observer *explainer, const struct path_access *event, bool is_error)
-{
-    struct explainer *self = OWNER_OF(explainer, struct explainer, observer);
-    const char *path = event->file.path, *home = resolve_loosely(self->listener->spec->home);
-
-    if (cause_is_sbx(event) &&
-        (is_error || !(matches(system_defaults, path) || is_home_default(path_under(path, home)))))
-        keep_access(self, NEED_PERHAPS, event);
-}
-
 /* It is no sure finding, since a step may be waiting for a server of its own to start. */
 void explain_port(struct observer *explainer, uint16_t port)
 {
@@ -288,30 +278,48 @@ static void connecting(struct observer *observer, const struct call *call)
     explain_port(observer, local_port_of(call));
 }
 
-/* The kernel opens a script's interpreter by itself. */
-static void consider_interpreter(struct explainer *self, const struct path_access *script)
+/* The kernel opens a script's interpreter by itself. Returns false if there is none to look at. */
+static bool find_interpreter(const struct path_access *script, struct path_access *event)
 {
-    OWNED_FD fd = open_in_root(self->listener->handles[HANDLE_ROOT], script->file.path, READ_FLAGS);
+    const struct listener *listener = script->call->listener;
+    OWNED_FD fd = open_in_root(listener->handles[HANDLE_ROOT], script->file.path, READ_FLAGS);
     char head[256] = "";
 
     if (fd < 0 || pread(fd, head, sizeof head - 1, 0) < 3 || !after_prefix(head, "#!"))
-        return;
+        return false;
     const char *name = head + 2 + strspn(head + 2, " \t");
-    struct path_access event = {.call = script->call,
-                                .kind = ACCESS_EXEC,
-                                .typed = arena_slice(name, strcspn(name, " \t\n"))};
-    if (name[0] == '/' && path_info_find(self->listener, event.typed, true, &event.file) == 0)
-        consider(self, &event);
+    *event = (struct path_access){.call = script->call,
+                                  .kind = ACCESS_EXEC,
+                                  .typed = arena_slice(name, strcspn(name, " \t\n"))};
+    return name[0] == '/' && path_info_find(listener, event->typed, true, &event->file) == 0;
 }
 
 static void accessed(struct observer *observer, const struct path_access *event)
 {
     struct explainer *self = OWNER_OF(observer, struct explainer, observer);
+    struct path_access interpreter;
 
-    if (event->kind == ACCESS_EXEC && access_is_possible(event))
-        consider_interpreter(self, event);
-    else
+    if (event->kind != ACCESS_EXEC || !access_is_possible(event))
         consider(self, event);
+    else if (find_interpreter(event, &interpreter))
+        consider(self, &interpreter);
+}
+
+void explain_access(struct observer *explainer, const struct path_access *event, bool is_error)
+{
+    struct explainer *self = OWNER_OF(explainer, struct explainer, observer);
+    const char *path = event->file.path, *home = resolve_loosely(self->listener->spec->home);
+    struct path_access script = *event, interpreter;
+
+    if (!is_error && (matches(system_defaults, path) || is_home_default(path_under(path, home))))
+        return;
+    /* A shell that misses an interpreter names the script. */
+    script.kind = ACCESS_EXEC;
+    if (is_error && event->kind == ACCESS_READ && access_is_possible(&script) &&
+        find_interpreter(&script, &interpreter))
+        event = &interpreter;
+    if (cause_is_sbx(event))
+        keep_access(self, NEED_PERHAPS, event);
 }
 
 /* What a private folder has now may be gone soon, and then stand for a hidden path. */
