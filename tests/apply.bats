@@ -113,8 +113,8 @@ changed text | +1 -1
 6 paths, +2 -10"
     same "$(listed '.binary or .target == "text" or .mode != .old_mode and .change == "changed"')" \
         "binary link mode"
-    has "$(script -qc 'env TERM=xterm sbx box diff' /dev/null)" $'\e[32m+five'
-    lacks "$(script -qc 'env TERM=xterm NO_COLOR=1 sbx box diff' /dev/null)" $'\e'
+    has "$(script -qc 'env TERM=xterm PAGER= sbx box diff' /dev/null)" $'\e[32m+five'
+    lacks "$(script -qc 'env TERM=xterm NO_COLOR=1 PAGER= sbx box diff' /dev/null)" $'\e'
 }
 
 @test "diff confines itself before it writes a line, in each form" {

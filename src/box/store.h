@@ -11,8 +11,9 @@
  *   NAME/work/, NAME/empty/   for overlayfs
  *   .layers/ID/     a frozen layer, shared by snapshots and forks
  *
- * A layer has home/, files/N/, system/ (changes to an image), notes/ (sbx's metadata), and git's
- * configuration as it was given (given/) and as steps left it (git/).
+ * A layer has home/, files/N/, system/ (changes to an image), notes/ (sbx's metadata),
+ * originals/ (stage/originals.h), and git's configuration as it was given (given/) and as steps
+ * left it (git/).
  */
 #pragma once
 

@@ -4,6 +4,8 @@
 #include "box/apply/discard.h"
 #include "box/apply/locks.h"
 #include "box/copy/cp.h"
+#include "box/diff/folds.h"
+#include "box/diff/pager.h"
 #include "box/diff/patch.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
@@ -116,7 +118,7 @@ static int open_staged(const struct options *options, struct box *box, string_li
     return options_paths(options, box->workspace, paths, error);
 }
 
-static int do_diff(const struct options *options, struct error *error)
+static int print_diff(const struct options *options, struct error *error)
 {
     CHANGES(changes);
     string_list paths;
@@ -133,12 +135,24 @@ static int do_diff(const struct options *options, struct error *error)
     fd_close(&changes.stage.lock);
     box_unlock(&box);
     enum patch_form form = options->stat ? PATCH_STAT : PATCH_LINES;
+    /* A patch that goes to a program is whole. */
+    if (!options->all && !options->json && (options->stat || output_is_for_terminal()))
+        folds_find(&changes, &paths);
     return patch_print(&changes, options->json ? PATCH_JSON : form, error);
+}
+
+static int do_diff(const struct options *options, struct error *error)
+{
+    if (!options->json && pager_begin(error) < 0)
+        return -1;
+    int result = print_diff(options, error);
+    return pager_end(error) < 0 ? -1 : result;
 }
 
 static int do_apply(const struct options *options, struct error *error)
 {
-    struct apply_request request = {.force = options->force, .guarded = options->guarded};
+    struct apply_request request = {
+        .force = options->force, .guarded = options->guarded, .asks = options->patch};
     struct box box;
 
     if (open_staged(options, &box, &request.paths, error) < 0)
@@ -394,13 +408,14 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx box ps [NAME] [--json]            a box's processes\n"},
     {"logs", box_logs, OPTIONS_WORKSPACE | OPTIONS_FOLLOW, 0, 1, "[NAME] [-f]",
      .usage = "sbx box logs [NAME] [-f]              what those in the background printed\n"},
-    {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_TAIL, 0, 1,
-     "[NAME] [--stat | --json] [-- PATH...]",
-     .usage = "sbx box diff [NAME] [--stat|--json] [-- PATH...]\n"
+    {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_ALL | OPTIONS_TAIL,
+     0, 1, "[NAME] [--stat | --json] [--all] [-- PATH...]",
+     .usage = "sbx box diff [NAME] [--stat|--json] [--all] [-- PATH...]\n"
               "                                      what a staged box would change\n"},
-    {"apply", do_apply, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_GUARDED | OPTIONS_TAIL, 0, 1,
-     "[NAME] [--force] [--guarded] [-- PATH...]",
-     .usage = "sbx box apply [NAME] [--force] [--guarded] [-- PATH...]\n"
+    {"apply", do_apply,
+     OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_GUARDED | OPTIONS_PATCH | OPTIONS_TAIL, 0, 1,
+     "[NAME] [-p] [--force] [--guarded] [-- PATH...]",
+     .usage = "sbx box apply [NAME] [-p] [--force] [--guarded] [-- PATH...]\n"
               "                                      write that to the workspace\n"},
     {"discard", do_discard, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_TAIL, 0, 1,
      "[NAME] [--force] [-- PATH...]", .usage = "sbx box discard [NAME] [-- PATH...]   drop it\n"},
@@ -426,7 +441,7 @@ static const struct verb sub_verbs[] = {
 const struct verb verb_box = {
     "box",
     .options = OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
-               OPTIONS_ALL | OPTIONS_FOLLOW,
+               OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_FOLLOW,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
              "with no NAME, mean the box `default`. ps and logs also take the only box.\n",

@@ -61,8 +61,10 @@ static const struct general_option {
     {OPTIONS_FORCE, 0, "force", FLAG(force), NULL, "Go on, even if that loses a change or a file"},
     {OPTIONS_GUARDED, 0, "guarded", FLAG(guarded), NULL,
      "Also apply what the host would run or obey"},
-    {OPTIONS_ALL, 0, "all", FLAG(all), NULL, "Every workspace's boxes, or all that is held"},
     {OPTIONS_FOLLOW, 'f', "follow", FLAG(log.follow), NULL, "Wait for more output"},
+    {OPTIONS_PATCH, 'p', "patch", FLAG(patch), NULL, "Ask which hunks to apply"},
+    {OPTIONS_ALL, 0, "all", FLAG(all), NULL,
+     "Every workspace's boxes, ignored files too, or all that is held"},
     {OPTIONS_LOG_STEP, 0, "step", TEXT(log.step), "ID",
      "The step whose id begins so, not the last"},
     {OPTIONS_LOG_FILTERS, 0, "all", FLAG(all), NULL, "Every step, not the last"},
@@ -230,11 +232,12 @@ static void add_flag(struct options *options, int code, const char *argument)
     list_push(&options->stack.flags, setting);
 }
 
-static int take_option(struct options *options, int code, const char *argument, struct error *error)
+static int take_option(struct options *options, int groups, int code, const char *argument,
+                       struct error *error)
 {
     const struct general_option *option = general_options;
 
-    while (general_code(option) != code) {
+    while (general_code(option) != code || (option->group & groups) != option->group) {
         if (++option == general_options + COUNT(general_options)) {
             add_flag(options, code, argument);
             return 0;
@@ -311,7 +314,7 @@ static error_t on_option(int code, char *argument, struct argp_state *state)
 
     char **word = &state->argv[parser->word];
     if (check_word(parser, word[0], word[1], argument, &error) < 0 ||
-        take_option(parser->options, code, argument, &error) < 0)
+        take_option(parser->options, parser->groups, code, argument, &error) < 0)
         keep_first(parser, &error);
     parser->word = state->next;
     return 0;

@@ -23,6 +23,7 @@ enum option_group {
     OPTIONS_BOX = 1 << 12,    /* -b */
     OPTIONS_FOLLOW = 1 << 13, /* -f */
     OPTIONS_OUTPUT = 1 << 15, /* -o */
+    OPTIONS_PATCH = 1 << 17,  /* -p, where it names no profile */
     OPTIONS_SETUP = 1 << 18,
     OPTIONS_LOG_STEP = 1 << 20, /* --step */
     OPTIONS_LOG_FILTERS = 1 << 21,
@@ -49,7 +50,7 @@ struct options {
     const char *box; /* -b or SBX_BOX, or NULL */
     bool yes, dry_run, undo, hook, user, no_detect;
     bool list, diff, forget;
-    bool json, stat, force, guarded, all, help, version;
+    bool json, stat, force, guarded, patch, all, help, version;
     struct log_options log;
     char **argv;  /* as it was given */
     char **words; /* those that are no option */

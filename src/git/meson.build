@@ -1,6 +1,7 @@
 sources += files(
   'config.c',
   'files.c',
+  'ignore.c',
   'index.c',
   'index_file.c',
   'keys.c',

@@ -10,6 +10,7 @@
 #include "box/apply/discard.h"
 #include "box/apply/guards.h"
 #include "box/apply/locks.h"
+#include "box/apply/pick.h"
 #include "box/apply/transfer.h"
 #include "box/live.h"
 #include "box/repository/config.h"
@@ -219,11 +220,13 @@ static int write_journal(struct changes *changes, bool is_live, struct error *er
         base->flags |= entry->hides_host ? MERGE_BASE_HIDING : 0;
         if (change->conflict && !change->base)
             base->flags |= MERGE_BASE_UNKNOWN;
-        if (!change->conflict || !change->base) {
+        if ((!change->conflict && !change->is_merged) || !change->base) {
             base->mode = entry_mode(&entry->host);
             base->signature = base->mode ? merge_base_signature(&entry->host) : MERGE_BASE_NONE;
         }
-        if (change_will_apply(change))
+        if (change_will_apply(change) && change->blend)
+            blend_expect(changes, change, base);
+        else if (change_will_apply(change))
             merge_base_expect(base, entry);
         if (change_will_apply(change) && is_live && entry->staged.st_mode)
             base->flags |= MERGE_BASE_IN_LAYER;
@@ -326,9 +329,9 @@ static int put_one(struct writer *writer, struct change *change, struct error *e
     if (change->is_written ||
         (writer->only_adds && (entry->host.st_mode || is_name_contested(entry))))
         return 0;
-    int result = transfer_put(entry, error);
+    int result = transfer_put(entry, change->blend, error);
     /* The box's copy may be what fills the disk. */
-    if (result < 0 && is_disk_full(error) && may_move(writer, entry))
+    if (result < 0 && is_disk_full(error) && !change->blend && may_move(writer, entry))
         result = transfer_move(entry);
     change->is_written = result == 0;
     writer->has_unsynced_files = true;
@@ -423,7 +426,7 @@ static int write_host(struct writer *writer, struct error *error)
 static bool is_all_applied(const struct changes *changes)
 {
     list_each (change, &changes->files)
-        if (!change_will_apply(change))
+        if (!change_will_apply(change) || (change->blend && change->blend->is_partial))
             return false;
     list_each (ref, &changes->refs)
         if (!ref->is_chosen || ref->is_held)
@@ -449,7 +452,10 @@ static void agree_on_written(struct stage_state *stage, const struct entry *entr
 static int record_partial_apply(struct changes *changes, struct error *error)
 {
     list_each (change, &changes->files)
-        if (change_will_apply(change))
+        if (change_will_apply(change) && change->blend)
+            merge_base_settle(&changes->stage.bases,
+                              stage_edit_base(&changes->stage, change->entry), change->entry);
+        else if (change_will_apply(change))
             agree_on_written(&changes->stage, change->entry);
     list_each (entry, &changes->identical)
         stage_reset_base(&changes->stage, *entry, entry_side_to_read(*entry));
@@ -459,12 +465,14 @@ static int record_partial_apply(struct changes *changes, struct error *error)
     return box_mark_partial_apply(changes->stage.box, error);
 }
 
-static int prepare(struct box *box, const struct apply_request *request, struct changes *changes,
-                   struct error *error)
+static int prepare(struct box *box, const struct apply_request *request, struct picks *picks,
+                   struct changes *changes, struct error *error)
 {
     if (changes_find(box, changes, error) < 0 ||
         changes_choose(changes, &request->paths, error) < 0)
         return -1;
+    if (request->asks)
+        picks_choose(picks, changes);
     if (!request->guarded)
         hold_guarded(changes);
     list_each (setting, &changes->settings) {
@@ -502,13 +510,13 @@ static int write_host_as_step(struct writer *writer, struct error *error)
     return result;
 }
 
-static int try_apply(struct box *box, const struct apply_request *request, bool is_live,
-                     struct error *error)
+static int try_apply(struct box *box, const struct apply_request *request, struct picks *picks,
+                     bool is_live, struct error *error)
 {
     CHANGES(changes);
 
     box_clean_host(box);
-    if (prepare(box, request, &changes, error) < 0)
+    if (prepare(box, request, picks, &changes, error) < 0)
         return -1;
     if (!request->force && list_conflicts(&changes))
         return EXIT_NO;
@@ -530,9 +538,12 @@ static int try_apply(struct box *box, const struct apply_request *request, bool 
     list_each (entry, &changes.specials)
         say_detail("left out %s: it is a FIFO or a socket",
                    changes_shown(&changes, (*entry)->path));
+    list_each (change, &changes.files)
+        if (change->is_merged && change->is_written)
+            say("merged %s with the host's edits", changes_shown(&changes, change->entry->path));
 
     guarded_remember_applied(&changes);
-    int code = list_held(&changes) ? EXIT_NO : 0;
+    int code = list_held(&changes) || picks->is_short ? EXIT_NO : 0;
     if ((!is_live && is_all_applied(&changes) ? layers_drop_files(box, error)
                                               : record_partial_apply(&changes, error)) < 0)
         return fail_within(error, "the host has the changes, but: ");
@@ -544,20 +555,23 @@ static int try_apply(struct box *box, const struct apply_request *request, bool 
 
 int box_apply(struct box *box, const struct apply_request *request, struct error *error)
 {
+    struct picks picks = {0};
+
+    if (transfer_begin(error) < 0 || (request->asks && picks_ask(box, request, &picks, error) < 0))
+        return -1;
     OWNED_FD host_lock = box_lock_host(box, error);
     OWNED_FD paused = -1;
-
-    if (host_lock < 0 || box_freeze(box, &paused, error) < 0 || transfer_begin(error) < 0)
+    if (host_lock < 0 || box_freeze(box, &paused, error) < 0)
         return -1;
     reserve_spend();
     entry_ignore_modes();
     int result = git_locks_begin(host_lock, error) < 0 ? -1 : LOST_RACE;
     for (int round = 0; result == LOST_RACE && round < MOST_COMPARISONS; round++)
-        result = try_apply(box, request, paused >= 0, error);
+        result = try_apply(box, request, &picks, paused >= 0, error);
     git_locks_end();
     transfer_end();
     /* Before the box's processes go on. If all is applied and dropped, the next step does it. */
-    if (result != 0 || paused >= 0 || request->paths.count)
+    if (result != 0 || paused >= 0 || request->paths.count || request->asks)
         reserve_fill();
     return result < 0 ? -1 : result;
 }

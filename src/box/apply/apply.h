@@ -10,6 +10,7 @@
 struct apply_request {
     string_list paths; /* absolute; none means all */
     bool force, guarded;
+    bool asks; /* which changes to apply: see pick.h */
 };
 
 /* Says what it held back or saved. Returns 0, EXIT_NO if something chosen is not applied, or -1. */

@@ -1,5 +1,6 @@
 #include "box/apply/changes.h"
 
+#include "box/apply/blend.h"
 #include "box/apply/guards.h"
 #include "box/repository/config.h"
 #include "box/repository/ref_changes.h"
@@ -268,6 +269,7 @@ int changes_find(struct box *box, struct changes *changes, struct error *error)
     if (search_roots(box, &(struct search){changes, false, error}) < 0 ||
         guarded_find(changes, error) < 0)
         return -1;
+    blend_conflicts(changes);
     ref_changes_judge(changes);
     settings_find(changes);
     return 0;

@@ -25,6 +25,10 @@ struct change {
     size_t end;              /* in the list: just past the changes beneath it */
     /* Each is a reason, or NULL: it needs --force, it needs --guarded, it cannot be applied. */
     const char *conflict, *guard, *obstacle;
+    struct blend *blend; /* what to write in place of the box's file, or NULL: see blend.h */
+    const char *ignored; /* the path at or above it that git ignores, or NULL: see diff/folds.h */
+    bool is_merged;      /* the host has edited another part of the file */
+    bool is_sensitive;   /* the host would run or obey it, even if this content needs no flag */
     bool is_chosen, is_held, is_written;
 };
 

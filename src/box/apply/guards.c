@@ -273,7 +273,7 @@ static void record_history(const struct entry *entry, struct buffer *recorded)
     buffer_add_string(recorded, git);
 }
 
-static const char *reason_of(const struct changes *changes, const struct change *change,
+static const char *reason_of(const struct changes *changes, struct change *change,
                              struct buffer *recorded)
 {
     const struct entry *entry = change->entry;
@@ -281,6 +281,7 @@ static const char *reason_of(const struct changes *changes, const struct change 
     if (classifier_sensitivity(changes->classifier, changes->view, entry->path,
                                entry->staged.st_mode & S_IFMT) == SENSITIVITY_ORDINARY)
         return NULL;
+    change->is_sensitive = true;
     record_history(entry, recorded);
     return classifier_judge_path(changes->classifier, changes->view, entry->path).reason
                ?: reason_of_content(changes, change);

@@ -1,5 +1,6 @@
 #include "box/apply/transfer.h"
 
+#include "box/apply/blend.h"
 #include "box/copy/access.h"
 #include "box/stage/merge_base.h"
 #include "util/channel.h"
@@ -110,13 +111,15 @@ static int inherit_access(const struct entry *entry, int file)
     return problem ? -1 : 0;
 }
 
-static int make_file(const struct entry *entry, enum side side, int dir, const char *name)
+static int make_file(const struct entry *entry, enum side side, const struct blend *blend, int dir,
+                     const char *name)
 {
-    const struct stat *model = entry_status(entry, side);
+    const struct stat *model = blend ? &blend->status : entry_status(entry, side);
     OWNED_FD from = entry_open(entry, side, O_RDONLY);
     OWNED_FD to = from < 0 ? -1 : open_no_links(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-    if (to < 0 || fd_copy_sparse(from, to, model->st_size) < 0)
+    if (to < 0 || (blend ? fd_write_all(to, blend->text.bytes, blend->text.length)
+                         : fd_copy_sparse(from, to, model->st_size)) < 0)
         return -1;
     if (side == SIDE_STAGED && inherit_access(entry, to) < 0)
         return -1;
@@ -134,7 +137,8 @@ int transfer_copy(const struct entry *entry, enum side side, int dir, const char
 
     if (S_ISDIR(model->st_mode))
         return make_folder(model, dir, name);
-    return (S_ISLNK(model->st_mode) ? make_link : make_file)(entry, side, dir, name);
+    return S_ISLNK(model->st_mode) ? make_link(entry, side, dir, name)
+                                   : make_file(entry, side, NULL, dir, name);
 }
 
 static int open_parent(const struct entry *entry)
@@ -198,7 +202,13 @@ static const struct entry *folder_for_temp(const struct entry *entry)
     return folder;
 }
 
-int transfer_put(const struct entry *entry, struct error *error)
+static int make_temp(const struct entry *entry, const struct blend *blend, int dir)
+{
+    return blend ? make_file(entry, SIDE_STAGED, blend, dir, ENTRY_TEMP_NAME)
+                 : transfer_copy(entry, SIDE_STAGED, dir, ENTRY_TEMP_NAME);
+}
+
+int transfer_put(const struct entry *entry, const struct blend *blend, struct error *error)
 {
     if (S_ISDIR(entry->staged.st_mode) && S_ISDIR(entry->host.st_mode)) {
         OWNED_FD fd = entry_open(entry, SIDE_HOST, O_RDONLY | O_DIRECTORY);
@@ -210,10 +220,10 @@ int transfer_put(const struct entry *entry, struct error *error)
     if (dir < 0 || temp_folder < 0)
         return refuse(entry, "write", error);
 
-    int made = transfer_copy(entry, SIDE_STAGED, temp_folder, ENTRY_TEMP_NAME);
+    int made = make_temp(entry, blend, temp_folder);
     if (made < 0 && errno == EEXIST) {
         remove_temp(temp_folder);
-        made = transfer_copy(entry, SIDE_STAGED, temp_folder, ENTRY_TEMP_NAME);
+        made = make_temp(entry, blend, temp_folder);
     }
     if (made == 0 && check_unchanged(dir, entry) == 0 &&
         renameat(temp_folder, ENTRY_TEMP_NAME, dir, entry->name) == 0)

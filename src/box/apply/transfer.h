@@ -7,6 +7,8 @@
 
 #include "box/stage/entry.h"
 
+struct blend;
+
 /*
  * Starts the apply helper, which gives new files the ACL and group of those that they replace. Call
  * it before entry_ignore_modes(), in whose user namespace no other user or group can be named.
@@ -16,8 +18,11 @@ void transfer_end(void);
 
 /* Writes nothing. Unlike the others, it also fails if the host has deleted the path. */
 int transfer_check(const struct entry *entry, struct error *error);
-/* Puts the staged file, link or empty folder in place, or gives the host's folder its mode. */
-int transfer_put(const struct entry *entry, struct error *error);
+/*
+ * Puts the staged file, link or empty folder in place, or gives the host's folder its mode. A
+ * `blend` that is not NULL stands in for the staged file.
+ */
+int transfer_put(const struct entry *entry, const struct blend *blend, struct error *error);
 /*
  * The same for a file that only the top layer of an idle box has, by a rename, which takes no room.
  * Returns -1 and errno, EXDEV if the host's folder is on another disk.

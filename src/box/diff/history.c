@@ -9,11 +9,23 @@ enum {
     MOST_LOG_BYTES = 64 << 20,
 };
 
-bool history_covers(const struct change *change)
+static bool history_covers(const struct change *change)
 {
     return (change->context->dot_git ||
             (change_is_of_folders(change) && strcmp(change->entry->name, ".git") == 0)) &&
            !change->conflict && !change->guard && !change->obstacle;
+}
+
+/* A folder gets no line of its own if what is in it does. */
+bool change_is_listed(const struct changes *changes, const struct change *change)
+{
+    const struct entry *entry = change->entry;
+
+    if (!change->is_chosen || history_covers(change))
+        return false;
+    return !change_is_of_folders(change) || change->conflict ||
+           changes->files.items + change->end == change + 1 ||
+           (entry->host.st_mode && entry->staged.st_mode);
 }
 
 /* Of "ACTION: SUBJECT". The others only move to a commit that was there. */

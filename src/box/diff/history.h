@@ -20,7 +20,7 @@ struct history {
 
 typedef LIST(struct history) history_list;
 
-/* Whether a change is one of git's internals that needs no line of its own. */
-bool history_covers(const struct change *change);
+/* Whether it is chosen, and has a line of its own. Git's files and most folders have none. */
+bool change_is_listed(const struct changes *changes, const struct change *change);
 /* Of the chosen changes. The reflog is the step's word, like any other file. */
 history_list history_find(const struct changes *changes);

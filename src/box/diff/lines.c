@@ -4,7 +4,6 @@
 #include <stdint.h>
 
 enum {
-    CONTEXT = 3,
     MOST_EDITS = 512,        /* in one search */
     MOST_EFFORT = 100000000, /* comparisons, for one pair of texts */
 };
@@ -143,13 +142,13 @@ int lines_next_hunk(const struct line_diff *diff, struct hunk *hunk)
         change++;
     if (change == count)
         return 0;
-    size_t first = change - hunk->end > CONTEXT ? change - CONTEXT : hunk->end;
-    for (size_t at = change; at < count && at - change <= 2 * CONTEXT + 1; at++)
+    size_t first = change - hunk->end > LINES_CONTEXT ? change - LINES_CONTEXT : hunk->end;
+    for (size_t at = change; at < count && at - change <= 2 * LINES_CONTEXT + 1; at++)
         if (lines[at].sign != ' ')
             change = at;
     *hunk = (struct hunk){
         .first = first,
-        .end = count - change > CONTEXT ? change + CONTEXT + 1 : count,
+        .end = count - change > LINES_CONTEXT ? change + LINES_CONTEXT + 1 : count,
         .old_start = hunk->old_start + hunk->old_count + first - hunk->end,
         .new_start = hunk->new_start + hunk->new_count + first - hunk->end,
     };
@@ -158,6 +157,22 @@ int lines_next_hunk(const struct line_diff *diff, struct hunk *hunk)
         hunk->new_count += lines[at].sign != '-';
     }
     return 1;
+}
+
+struct hunk lines_hunk_around(const struct line_diff *diff, size_t first, size_t end)
+{
+    const struct line *lines = diff->lines.items;
+    struct hunk hunk = {.first = first, .end = end};
+
+    for (int i = 0; i < LINES_CONTEXT; i++) {
+        hunk.first -= hunk.first && lines[hunk.first - 1].sign == ' ';
+        hunk.end += hunk.end < diff->lines.count && lines[hunk.end].sign == ' ';
+    }
+    for (size_t at = 0; at < hunk.end; at++) {
+        *(at < hunk.first ? &hunk.old_start : &hunk.old_count) += lines[at].sign != '+';
+        *(at < hunk.first ? &hunk.new_start : &hunk.new_count) += lines[at].sign != '-';
+    }
+    return hunk;
 }
 
 void lines_write_hunks(const struct line_diff *diff, struct buffer *out)

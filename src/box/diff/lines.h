@@ -7,6 +7,10 @@
 #include "util/arena.h"
 #include "util/buffer.h"
 
+enum {
+    LINES_CONTEXT = 3, /* unchanged lines on each side of a hunk */
+};
+
 struct line {
     const char *text;
     size_t length; /* with the newline, if it has one */
@@ -29,5 +33,7 @@ struct hunk {
 
 /* Steps to the next hunk, from a zeroed one at first. Returns 0 after the last. */
 int lines_next_hunk(const struct line_diff *diff, struct hunk *hunk);
+/* The hunk of the lines from `first` to `end`. Its context stops at any other change. */
+struct hunk lines_hunk_around(const struct line_diff *diff, size_t first, size_t end);
 /* Appends all the hunks as in a unified diff, unescaped. */
 void lines_write_hunks(const struct line_diff *diff, struct buffer *out);

@@ -1,6 +1,9 @@
 #include "box/diff/patch.h"
 
+#include "box/apply/blend.h"
+#include "box/diff/folds.h"
 #include "box/diff/history.h"
+#include "box/diff/pager.h"
 #include "util/confined.h"
 #include "util/escape.h"
 #include "util/say.h"
@@ -9,15 +12,21 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     JSON_VERSION = 1,
     MOST_TEXT_BYTES = 16 << 20,
 };
 
-/* The lines are in the arena. */
-static int content_compare(const struct entry *entry, struct content *content, struct error *error)
+/* What the host's file will be like. */
+static const struct stat *new_status(const struct entry *entry, const struct blend *blend)
+{
+    return blend ? &blend->status : &entry->staged;
+}
+
+/* The lines are in the arena. `blend` may be NULL. */
+static int content_compare(const struct entry *entry, const struct blend *blend,
+                           struct content *content, struct error *error)
 {
     struct buffer *texts[] = {[SIDE_HOST] = &content->old, [SIDE_STAGED] = &content->new};
 
@@ -27,8 +36,10 @@ static int content_compare(const struct entry *entry, struct content *content, s
         text->limit = MOST_TEXT_BYTES;
         content->is_binary = S_ISREG(status->st_mode) && status->st_size > MOST_TEXT_BYTES;
         /* In a live box it may have gone or grown since it was listed. */
-        if (!content->is_binary && entry_read(entry, side, text) < 0 && errno != ENOENT &&
-            errno != EFBIG)
+        if (blend && side == SIDE_STAGED)
+            buffer_add(text, blend->text.bytes, blend->text.length);
+        else if (!content->is_binary && entry_read(entry, side, text) < 0 && errno != ENOENT &&
+                 errno != EFBIG)
             return fail_errno(error, "cannot read %s%s", entry->path,
                               side == SIDE_STAGED ? " in the box" : "");
         content->is_binary |= text->full || strlen(buffer_string(text)) != text->length;
@@ -43,18 +54,6 @@ void content_free(struct content *content)
 {
     buffer_free(&content->old);
     buffer_free(&content->new);
-}
-
-/* A folder gets no line of its own if what is in it does. */
-static bool content_is_listed(const struct changes *changes, const struct change *change)
-{
-    const struct entry *entry = change->entry;
-
-    if (!change->is_chosen || history_covers(change))
-        return false;
-    return !change_is_of_folders(change) || change->conflict ||
-           changes->files.items + change->end == change + 1 ||
-           (entry->host.st_mode && entry->staged.st_mode);
 }
 
 static const char *content_verb(bool has_old, bool has_new)
@@ -87,7 +86,7 @@ struct printer {
 
 static struct printer printer_new(const struct changes *changes)
 {
-    bool is_terminal = isatty(STDOUT_FILENO);
+    bool is_terminal = output_is_for_terminal();
 
     return (struct printer){changes, is_terminal,
                             .has_colour = is_terminal && !(getenv("NO_COLOR") ?: "")[0] &&
@@ -158,23 +157,33 @@ static const char *range(size_t start, size_t count)
                       : arena_format("%zu,%zu", count ? start + 1 : start, count);
 }
 
+static void put_hunk(struct printer *printer, const struct line_diff *diff, const struct hunk *hunk)
+{
+    put(printer, CYAN, "@@ -%s +%s @@", range(hunk->old_start, hunk->old_count),
+        range(hunk->new_start, hunk->new_count));
+    array_each (line, diff->lines.items + hunk->first, hunk->end - hunk->first) {
+        bool is_ended = line->text[line->length - 1] == '\n';
+        put_line(printer,
+                 line->sign == '+'   ? GREEN
+                 : line->sign == '-' ? RED
+                                     : NULL,
+                 (char[]){line->sign, '\0'}, line->text, line->length - is_ended);
+        if (!is_ended)
+            put(printer, NULL, "\\ No newline at end of file");
+    }
+}
+
 static void put_hunks(struct printer *printer, const struct line_diff *diff)
 {
-    for (struct hunk hunk = {0}; lines_next_hunk(diff, &hunk);) {
-        put(printer, CYAN, "@@ -%s +%s @@", range(hunk.old_start, hunk.old_count),
-            range(hunk.new_start, hunk.new_count));
-        for (const struct line *line = diff->lines.items + hunk.first;
-             line < diff->lines.items + hunk.end; line++) {
-            bool is_ended = line->text[line->length - 1] == '\n';
-            put_line(printer,
-                     line->sign == '+'   ? GREEN
-                     : line->sign == '-' ? RED
-                                         : NULL,
-                     (char[]){line->sign, '\0'}, line->text, line->length - is_ended);
-            if (!is_ended)
-                put(printer, NULL, "\\ No newline at end of file");
-        }
-    }
+    for (struct hunk hunk = {0}; lines_next_hunk(diff, &hunk);)
+        put_hunk(printer, diff, &hunk);
+}
+
+void patch_print_hunk(const struct line_diff *diff, const struct hunk *hunk)
+{
+    struct printer printer = printer_new(NULL);
+
+    put_hunk(&printer, diff, hunk);
 }
 
 static void put_modes(struct printer *printer, mode_t old, mode_t new)
@@ -225,13 +234,19 @@ void patch_print_file(const char *name, mode_t old, mode_t new, const struct con
     put_versions(&printer, name, old, new, content);
 }
 
-static int put_file(struct printer *printer, const struct entry *entry, struct error *error)
+static int put_file(struct printer *printer, const struct entry *entry, const struct blend *blend,
+                    struct error *error)
 {
     CONTENT(content);
-    mode_t old = entry_mode(&entry->host), new = entry_mode(&entry->staged);
+    mode_t old = entry_mode(&entry->host), new = entry_mode(new_status(entry, blend));
 
-    if ((S_ISREG(old | new) || S_ISLNK(old | new)) && content_compare(entry, &content, error) < 0)
+    if ((S_ISREG(old | new) || S_ISLNK(old | new)) &&
+        content_compare(entry, blend, &content, error) < 0)
         return -1;
+    /* The host has made the box's edits too, and git refuses a header with nothing after it. */
+    if (blend && old == new && !content.is_binary && !content.diff.insertions &&
+        !content.diff.deletions)
+        return 0;
     put_versions(printer, changes_shown(printer->changes, entry->path), old, new, &content);
     return 0;
 }
@@ -249,16 +264,17 @@ static int put_change(struct printer *printer, const struct change *change, stru
     mode_t old = gone.host.st_mode & S_IFMT, new = come.staged.st_mode &S_IFMT;
 
     put_warning(printer, "conflict in", gone.path, change->conflict);
+    put_warning(printer, "merged", gone.path, change->is_merged ? "the host's edits stay" : NULL);
     put_warning(printer, "guarded", gone.path, change->guard);
     put_warning(printer, "cannot apply", gone.path, change->obstacle);
     printer->is_comment = change->context->dot_git || strcmp(gone.name, ".git") == 0;
     /* To git, a change of type is a deletion and an addition. */
     if (old && new &&old != new) {
         gone.staged.st_mode = come.host.st_mode = 0;
-        if (put_file(printer, &gone, error) < 0)
+        if (put_file(printer, &gone, NULL, error) < 0)
             return -1;
     }
-    int result = put_file(printer, &come, error);
+    int result = put_file(printer, &come, change->blend, error);
     printer->is_comment = false;
     return result;
 }
@@ -325,11 +341,12 @@ static void put_repositories(struct printer *printer, bool with_lines)
 static int put_stat(struct printer *printer, const struct change *change, struct error *error)
 {
     const struct entry *entry = change->entry;
-    mode_t old = entry_mode(&entry->host), new = entry_mode(&entry->staged), mode = new ?: old;
+    mode_t old = entry_mode(&entry->host), new = entry_mode(new_status(entry, change->blend));
+    mode_t mode = new ?: old;
     BUFFER(facts, SIZE_MAX / 2);
     CONTENT(content);
 
-    if (content_compare(entry, &content, error) < 0)
+    if (content_compare(entry, change->blend, &content, error) < 0)
         return -1;
     if (old && new && (old ^ new) & S_IFMT)
         buffer_format(&facts, "%s to %s", content_type(old), content_type(new));
@@ -343,6 +360,8 @@ static int put_stat(struct printer *printer, const struct change *change, struct
         buffer_format(&facts, ", mode %o to %o", old & ~S_IFMT, new & ~S_IFMT);
     if (change->conflict)
         buffer_format(&facts, ", conflict: %s", change->conflict);
+    if (change->is_merged)
+        buffer_add_string(&facts, ", merged");
     if (change->guard)
         buffer_add_string(&facts, ", guarded");
     if (change->obstacle)
@@ -368,17 +387,17 @@ static int add_change(const struct changes *changes, const struct change *change
     mode_t old = entry->host.st_mode, new = entry->staged.st_mode;
     CONTENT(content);
 
-    if (content_compare(entry, &content, error) < 0)
+    if (content_compare(entry, change->blend, &content, error) < 0)
         return -1;
     json_array_append_new(
         array,
-        json_pack("{so ss ss ss? so so so sb sI sI sb sb so}", "path",
+        json_pack("{so ss ss ss? so so so sb sI sI sb sb sb so}", "path",
                   escape_json(changes_shown(changes, entry->path)), "change", content_verb(old, new),
                   "type", content_type(new ?: old), "old_type", content_type(old), "mode",
-                  permissions(&entry->staged), "old_mode", permissions(&entry->host), "target",
+                  permissions(new_status(entry, change->blend)), "old_mode", permissions(&entry->host), "target",
                   escape_json(S_ISLNK(new) ? buffer_string(&content.new) : NULL), "binary",
                   content.is_binary, "insertions", (json_int_t)content.diff.insertions, "deletions",
-                  (json_int_t)content.diff.deletions, "conflict", change->conflict != NULL,
+                  (json_int_t)content.diff.deletions, "merged", change->is_merged, "conflict", change->conflict != NULL,
                   "guarded", change->guard != NULL, "reason",
                   escape_json(change->obstacle ?: change->conflict ?: change->guard)));
     return 0;
@@ -394,14 +413,14 @@ static void add_ref(const struct changes *changes, const struct ref_change *chan
 
     if (!change->is_chosen || !why)
         return;
-    json_array_append_new(array,
-                          json_pack("{so ss ss ss? sn sn sn sb si si sb sb so}", "path",
-                                    escape_json(changes_shown(changes, change->path)), "change",
-                                    content_verb(has_old, has_new), "type", type, "old_type",
-                                    has_old ? type : NULL, "mode", "old_mode", "target", "binary",
-                                    false, "insertions", update && has_new, "deletions",
-                                    update && has_old, "conflict", change->conflict != NULL,
-                                    "guarded", change->guard != NULL, "reason", escape_json(why)));
+    json_array_append_new(
+        array, json_pack("{so ss ss ss? sn sn sn sb si si sb sb sb so}", "path",
+                         escape_json(changes_shown(changes, change->path)), "change",
+                         content_verb(has_old, has_new), "type", type, "old_type",
+                         has_old ? type : NULL, "mode", "old_mode", "target", "binary", false,
+                         "insertions", update && has_new, "deletions", update && has_old, "merged",
+                         false, "conflict", change->conflict != NULL, "guarded",
+                         change->guard != NULL, "reason", escape_json(why)));
 }
 
 static json_t *describe_history(const struct changes *changes)
@@ -451,7 +470,7 @@ static int print_json(const struct changes *changes, struct error *error)
 
     list_each (change, &changes->files) {
         ARENA_SCOPE;
-        if (result == 0 && content_is_listed(changes, change))
+        if (result == 0 && change_is_listed(changes, change))
             result = add_change(changes, change, files, error);
     }
     list_each (change, &changes->refs)
@@ -464,9 +483,26 @@ static int print_json(const struct changes *changes, struct error *error)
     return result;
 }
 
+/* Returns whether the change is one of a fold, whose others it marks as printed. */
+static bool put_fold(struct printer *printer, const struct change *change, enum patch_form form,
+                     bool *is_printed)
+{
+    const fold members = fold_from(printer->changes, change);
+
+    if (!members.count)
+        return false;
+    put(printer, BOLD, "%signored %s", form == PATCH_LINES ? "# " : "",
+        fold_describe(printer->changes, &members));
+    list_each (at, &members)
+        is_printed[*at] = true;
+    printer->files += form == PATCH_STAT ? members.count : 0;
+    return true;
+}
+
 int patch_print(const struct changes *changes, enum patch_form form, struct error *error)
 {
     struct printer printer = printer_new(changes);
+    bool *is_printed = arena_alloc(changes->files.count + 1);
 
     if (confine_self(NULL, error) < 0)
         return -1;
@@ -476,8 +512,10 @@ int patch_print(const struct changes *changes, enum patch_form form, struct erro
         put_repositories(&printer, true);
     list_each (change, &changes->files) {
         ARENA_SCOPE;
-        if (content_is_listed(changes, change) &&
-            (form == PATCH_LINES ? put_change : put_stat)(&printer, change, error) < 0)
+        if (ferror(stdout) || is_printed[change - changes->files.items] ||
+            !change_is_listed(changes, change) || put_fold(&printer, change, form, is_printed))
+            continue;
+        if ((form == PATCH_LINES ? put_change : put_stat)(&printer, change, error) < 0)
             return -1;
     }
     if (printer.files)

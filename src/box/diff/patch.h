@@ -31,3 +31,4 @@ const char *content_type(mode_t mode);
 /* One path's part of a patch. The modes are of one type, or 0. */
 void patch_print_file(const char *name, mode_t old, mode_t new, const struct content *content,
                       bool is_comment);
+void patch_print_hunk(const struct line_diff *diff, const struct hunk *hunk);

@@ -1,6 +1,7 @@
 #include "box/layers/layers.h"
 
 #include "box/repository/config.h"
+#include "box/stage/originals.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/escape.h"
@@ -113,7 +114,7 @@ static int retire(const struct box *box, const char *path, const char *id)
 
 static int finish_dropping(struct box *box, struct error *error)
 {
-    static const char *const parts[] = {"files", CONFIGS_GIVEN, CONFIGS_EDITED};
+    static const char *const parts[] = {"files", ORIGINALS, CONFIGS_GIVEN, CONFIGS_EDITED};
 
     for (size_t i = 0; i < COUNT(parts); i++)
         if (retire(box, path_join(stack_top(box), parts[i]), stack_new_id()) < 0)

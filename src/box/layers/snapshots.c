@@ -7,6 +7,7 @@
 #include "box/live.h"
 #include "box/reserve.h"
 #include "box/stage/entry.h"
+#include "box/stage/originals.h"
 #include "guard/moves.h"
 #include "util/escape.h"
 #include "util/fd.h"
@@ -127,6 +128,9 @@ static void add_parts(const struct box *box, const char *from, const char *to, b
 
     list_push(merges, (struct layer_merge){path_join(from, "home"), path_join(to, "home")});
     list_push(merges, (struct layer_merge){path_join(from, "system"), path_join(to, "system")});
+    if (with_files)
+        list_push(merges,
+                  (struct layer_merge){path_join(from, ORIGINALS), path_join(to, ORIGINALS)});
     for (size_t i = 0; i < roots; i++)
         list_push(merges, (struct layer_merge){arena_format("%s/files/%zu", from, i),
                                                arena_format("%s/files/%zu", to, i)});

@@ -272,7 +272,7 @@ static int put_file(struct change *change, struct error *error)
     if (!change_will_apply(change) || change->is_written || !S_ISREG(change->entry->staged.st_mode))
         return 0;
     change->is_written = true;
-    return transfer_put(change->entry, error);
+    return transfer_put(change->entry, NULL, error);
 }
 
 /* The list comes last, since it makes the tables count. */

@@ -2,10 +2,11 @@
  * A file is the version and then "SECONDS NANOSECONDS FLAGS MODE SIGNATURE DIGEST PATH" for each
  * path, in the order of path_compare(), each ending with a NUL. A SIGNATURE is
  * "INODE:SIZE:MTIME/CTIME". While a path is being applied, a description of the new file stands in
- * the place of CTIME.
+ * the place of CTIME. For a blend, "MODE:DIGEST" of the next merge base stands before the slash.
  */
 #include "box/stage/merge_base.h"
 
+#include "box/stage/originals.h"
 #include "box/store.h"
 #include "git/index.h"
 #include "util/digest.h"
@@ -20,7 +21,6 @@
 
 enum {
     MOST_BYTES = 1 << 30,
-    MOST_DIGESTED = 16 << 20,
 };
 
 static bool parse(char *text, struct merge_base *base)
@@ -73,6 +73,28 @@ static int by_path(const void *a, const void *b)
                         (*(struct merge_base *const *)b)->path);
 }
 
+/* The digest in the signature of a base with MERGE_BASE_BLENDING. */
+static const char *next_digest(const struct merge_base *base)
+{
+    const char *digest = base->signature + strcspn(base->signature, ":");
+
+    digest += *digest == ':';
+    return arena_slice(digest, strcspn(digest, "/"));
+}
+
+static void prune_originals(const struct merge_bases *bases)
+{
+    ARENA_SCOPE;
+    string_list digests = {0};
+
+    list_each (each, &bases->all) {
+        list_push(&digests, (*each)->digest);
+        if ((*each)->flags & MERGE_BASE_BLENDING)
+            list_push(&digests, next_digest(*each));
+    }
+    originals_prune(bases->originals, &digests);
+}
+
 int merge_bases_save(const char *file, struct merge_bases *bases, struct error *error)
 {
     BUFFER(text, MOST_BYTES);
@@ -92,7 +114,11 @@ int merge_bases_save(const char *file, struct merge_bases *bases, struct error *
                       one->since.tv_nsec, one->flags, one->mode, one->signature, one->digest,
                       one->path, '\0');
     }
-    return box_file_write(file, &text, error);
+    if (box_file_write(file, &text, error) < 0)
+        return -1;
+    if (bases->originals)
+        prune_originals(bases);
+    return 0;
 }
 
 size_t merge_bases_first_from(const struct merge_bases *bases, const char *path)
@@ -165,10 +191,11 @@ bool entry_is_git_index(const struct entry *entry)
 
 static bool is_too_large(const struct entry *entry, enum side side)
 {
-    return entry_status(entry, side)->st_size > MOST_DIGESTED && !entry_is_git_index(entry);
+    return entry_status(entry, side)->st_size > MERGE_BASE_MOST_DIGESTED &&
+           !entry_is_git_index(entry);
 }
 
-const char *entry_digest(const struct entry *entry, enum side side)
+static const char *digest_of(const struct entry *entry, enum side side, const char *originals)
 {
     const struct stat *status = entry_status(entry, side);
     BUFFER(content, MOST_BYTES);
@@ -185,7 +212,22 @@ const char *entry_digest(const struct entry *entry, enum side side)
     OWNED_FD fd = entry_open(entry, side, O_PATH | O_NOFOLLOW);
     if (fd < 0 || fstat(fd, &after) < 0 || !file_is_unchanged(status, &after))
         return MERGE_BASE_NONE;
-    return (is_index ? git_staging_digest : digest_hex)(buffer_string(&content), content.length);
+    const char *digest =
+        (is_index ? git_staging_digest : digest_hex)(buffer_string(&content), content.length);
+    if (originals && S_ISREG(status->st_mode))
+        original_keep(originals, entry, digest, buffer_string(&content), content.length);
+    return digest;
+}
+
+const char *entry_digest(const struct entry *entry, enum side side)
+{
+    return digest_of(entry, side, NULL);
+}
+
+const char *merge_base_digest(const struct merge_bases *bases, const struct entry *entry,
+                              enum side side)
+{
+    return digest_of(entry, side, bases->originals);
 }
 
 /* A step may be writing the box's. But a large file is known by its time, which may differ. */
@@ -194,15 +236,31 @@ enum side entry_side_to_read(const struct entry *entry)
     return is_too_large(entry, SIDE_STAGED) ? SIDE_STAGED : SIDE_HOST;
 }
 
-void merge_base_reset(struct merge_bases *bases, struct merge_base *base, const struct entry *entry,
-                      enum side side)
+static void agree_on(struct merge_bases *bases, struct merge_base *base, const struct entry *entry,
+                     mode_t mode, const char *digest)
 {
-    base->mode = entry_mode(entry_status(entry, side));
+    base->mode = mode;
     base->flags &= base->mode ? MERGE_BASE_IN_LAYER : 0;
     base->flags |= MERGE_BASE_APPLIED | (entry->hides_host ? MERGE_BASE_HIDING : 0);
     base->signature = MERGE_BASE_NONE;
-    base->digest = entry_digest(entry, side);
+    base->digest = digest;
     bases->is_modified = true;
+}
+
+void merge_base_reset(struct merge_bases *bases, struct merge_base *base, const struct entry *entry,
+                      enum side side)
+{
+    agree_on(bases, base, entry, entry_mode(entry_status(entry, side)),
+             merge_base_digest(bases, entry, side));
+}
+
+void merge_base_settle(struct merge_bases *bases, struct merge_base *base,
+                       const struct entry *entry)
+{
+    if (base->flags & MERGE_BASE_BLENDING)
+        agree_on(bases, base, entry, (mode_t)strtoul(base->signature, NULL, 8), next_digest(base));
+    else
+        merge_base_reset(bases, base, entry, SIDE_HOST);
 }
 
 static const char *as_applied(const struct stat *status)
@@ -212,10 +270,17 @@ static const char *as_applied(const struct stat *status)
 
 void merge_base_expect(struct merge_base *base, const struct entry *entry)
 {
-    base->flags |= MERGE_BASE_APPLYING;
+    base->flags = (base->flags & ~MERGE_BASE_BLENDING) | MERGE_BASE_APPLYING;
     if (S_ISREG(entry->staged.st_mode) || S_ISLNK(entry->staged.st_mode))
         base->signature = arena_format("%.*s%s", (int)strcspn(base->signature, "/"),
                                        base->signature, as_applied(&entry->staged));
+}
+
+void merge_base_expect_blend(struct merge_base *base, const struct stat *blend, mode_t mode,
+                             const char *digest)
+{
+    base->flags |= MERGE_BASE_APPLYING | MERGE_BASE_BLENDING;
+    base->signature = arena_format("%o:%s%s", mode, digest, as_applied(blend));
 }
 
 bool merge_base_was_written(const struct merge_base *base, const struct entry *entry)

@@ -1,7 +1,7 @@
 /*
  * The merge base of a staged path is what the host had there when a step first changed it. As in a
  * three-way merge, comparing both sides with it tells who changed the path, and both is a conflict.
- * Only the file's status and a digest are stored, and never its content.
+ * It has the file's status and a digest. The content of a text file is kept by originals.h.
  */
 #pragma once
 
@@ -17,6 +17,11 @@ enum merge_base_flag {
     MERGE_BASE_RACED = 32,
     MERGE_BASE_IN_LAYER = 64,     /* see stage_children() */
     MERGE_BASE_MERGED_REFS = 128, /* it and all beneath it are left to ref_sync.h */
+    MERGE_BASE_BLENDING = 256,    /* see merge_base_expect_blend() */
+};
+
+enum {
+    MERGE_BASE_MOST_DIGESTED = 16 << 20,
 };
 
 struct merge_base {
@@ -34,6 +39,7 @@ struct merge_bases {
     LIST(struct merge_base *) all;
     size_t sorted; /* how many; later ones are not found until the list is saved */
     bool is_modified;
+    const char *originals; /* the folder for their texts, or NULL */
 };
 
 /* Adds those of a file's content, and returns whether it is sound. */
@@ -58,6 +64,9 @@ const char *file_size_and_time(const struct stat *status);
 bool file_is_unchanged(const struct stat *a, const struct stat *b);
 /* Stands for the content. That of git's index is what it stages, and not its cache of times. */
 const char *entry_digest(const struct entry *entry, enum side side);
+/* The same for a merge base: it also keeps a file's text. */
+const char *merge_base_digest(const struct merge_bases *bases, const struct entry *entry,
+                              enum side side);
 bool entry_is_git_index(const struct entry *entry);
 
 /* Of a path that is the same on both sides: the one whose digest stands for both. */
@@ -67,6 +76,12 @@ void merge_base_reset(struct merge_bases *bases, struct merge_base *base, const 
                       enum side side);
 /* Records that an apply is about to write the staged version, so that it is known again. */
 void merge_base_expect(struct merge_base *base, const struct entry *entry);
+/* The same for a blend (apply/blend.h). Once that is written, the base has this mode and digest. */
+void merge_base_expect_blend(struct merge_base *base, const struct stat *blend, mode_t mode,
+                             const char *digest);
+/* The host has what an apply set out to write, so later edits count from there. */
+void merge_base_settle(struct merge_bases *bases, struct merge_base *base,
+                       const struct entry *entry);
 /* Whether the host has the file that an apply set out to write. */
 bool merge_base_was_written(const struct merge_base *base, const struct entry *entry);
 /* Of one that the host matches: spares the next comparison the reading of the file. */

@@ -3,6 +3,7 @@
 #include "box/live.h"
 #include "box/repository/ref_sync.h"
 #include "box/stage/host_listing.h"
+#include "box/stage/originals.h"
 #include "box/stage/revert.h"
 #include "git/index.h"
 #include "git/repository.h"
@@ -84,7 +85,9 @@ static void fill_base(const struct walk *walk, const struct entry *entry, bool i
     if (is_late || !base->mode || S_ISDIR(base->mode))
         return;
     base->signature = merge_base_signature(&entry->host);
-    if (entry->staged.st_mode || entry->host.st_size <= MOST_DIGESTED_DELETION)
+    if (S_ISREG(entry->staged.st_mode))
+        base->digest = merge_base_digest(&walk->stage->bases, entry, SIDE_HOST);
+    else if (entry->staged.st_mode || entry->host.st_size <= MOST_DIGESTED_DELETION)
         base->digest = entry_digest(entry, SIDE_HOST);
 }
 
@@ -101,7 +104,7 @@ static struct merge_base *update_base(struct walk *walk, const struct entry *ent
     }
     /* An interrupted apply got this far. The flag stays, so that its temporary files are found. */
     if (merge_base_was_written(base, entry)) {
-        merge_base_reset(bases, base, entry, SIDE_HOST);
+        merge_base_settle(bases, base, entry);
         base->flags |= MERGE_BASE_APPLYING;
     }
     if (!entry->staged.st_mode && entry->layers.count && base->flags & MERGE_BASE_IN_LAYER) {
@@ -253,6 +256,7 @@ static int scan(const struct box *box, const staged_root_list *roots, enum walk_
     if (stage_load_bases(box, &stage->bases, error) < 0 ||
         merge_bases_load(layers_metadata(box, BEGAN), &walk.began, error) < 0)
         return -1;
+    stage->bases.originals = originals_folder(box);
     /* With no time known, all that the host has counts as new. */
     if (walk.began.all.count)
         stage->since = walk.began.all.items[0]->since;
