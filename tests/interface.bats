@@ -122,6 +122,9 @@ has_question() { sbx audit pending --json | tee "$OUTSIDE/pending" | jq -e '.pen
         fields pending <"$OUTSIDE/pending"
         json ls box ls
         json diff box diff
+        sbx -b live -c 'sleep 60 &' >/dev/null
+        json ps box ps live
+        sbx box rm live
         json held audit held
         json show policy show -t 1m -a example.test --secret TOKEN@example.test --request 'GET https://example.test/'
         json why policy why file

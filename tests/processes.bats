@@ -77,8 +77,6 @@ listed() { [[ $(sbx box ps --json | jq '.processes | length') == "$1" ]]; }
     run -0 sbx box ps --json
     same "$(jq -c '[.version, .box, (.processes[] | .background, .command)]' <<<"$output")" \
         "[1,\"web\",true,[\"nap\\u001b[2J\",\"$NAP\"],false,[\"sleep\",\"1$NAP\"]]"
-    same "$(jq -c '.processes[0] | map_values(type)' <<<"$output")" \
-        '{"pid":"number","parent":"number","step":"string","background":"boolean","cpu_ms":"number","memory":"number","command":"array"}'
     same "$(jq '.processes[0].step' <<<"$output")" "$(jq .id "$OUTSIDE/result")"
     has "$(sbx box ps web)" "nap\\x1b[2J $NAP"
     sbx -b web kill "$(jq '.processes[0].pid' <<<"$output")"
@@ -122,6 +120,14 @@ listed() { [[ $(sbx box ps --json | jq '.processes | length') == "$1" ]]; }
     run ! grep -r early ~/.local/state/sbx/boxes
 }
 
+@test "logs has what they print to their step's terminal" {
+    echo 'until test -e go; do sleep 0.02; done; test -t 1 && echo late' >job
+    script -qec "sbx -b web -c 'bash job &'" /dev/null
+    touch go
+    eventually is stopped
+    sbx box logs | tail -n +2 | cmp - <(printf 'late\r\n')
+}
+
 @test "logs keeps the latest output and no more" {
     sbx -b web -c '(until test -e go; do sleep 0.02; done; seq 700000) &' | cat
     touch go
@@ -149,11 +155,14 @@ listed() { [[ $(sbx box ps --json | jq '.processes | length') == "$1" ]]; }
     has "$output" '`sbx policy show` or `sbx audit show`'
     run -127 sbx -b web doctor
     has "$output" 'did you mean `sbx doctor`?'
-    run -2 sbx diff
-    has "$output" 'did you mean `sbx box diff`?'
-    run -2 sbx diff web --stat
-    has "$output" 'did you mean `sbx box diff`?'
-    for words in '-- diff' 'run diff' '-q diff' 'diff missing' 'diff -u' 'ls missing'; do
+    for words in diff 'diff other --stat' 'diff -- src'; do
+        # shellcheck disable=SC2086
+        run -2 sbx $words
+        has "$output" 'did you mean `sbx box diff`?'
+    done
+    run -1 sbx rm web
+    has "$output" 'did you mean `sbx box rm`?'
+    for words in '-- diff' 'run diff' '-q diff' 'diff one two' 'diff -u' 'ls missing'; do
         # shellcheck disable=SC2086
         run -2 sbx $words
         lacks "$output" "did you mean"

@@ -22,7 +22,7 @@ static bool names_box(const char *word, const char *workspace)
 
 /*
  * No exit code marks a usage error: diff ends with 2 for a missing file too. So the arguments must
- * suit the sub-verb, and give a program nothing to work on.
+ * suit the sub-verb, and either name a box or be too few for the program.
  */
 static bool suits(const struct verb *sub, char **words, const char *workspace)
 {
@@ -37,7 +37,11 @@ static bool suits(const struct verb *sub, char **words, const char *workspace)
         return false;
     for (; options.words[count]; count++)
         has_box |= names_box(options.words[count], workspace);
-    return count <= sub->most && (has_box || (!count && !options.tail));
+    int operands = count;
+    for (char **path = options.tail; path && *path; path++)
+        operands++;
+    const int needed = strcmp(sub->name, "diff") == 0 ? 2 : 1;
+    return count <= sub->most && (has_box || operands < needed);
 }
 
 void verb_guess(char **words, const char *workspace, int code)

@@ -54,6 +54,7 @@ is_live() {
     told 3 "$WORK/sub"$'\n'page
     told 4 'denied write'
     same "$(<sub/background)" 1
+    eventually left_nothing
     [[ -e $OUTSIDE/hook && -e $OUTSIDE/server ]]
     is_live true
 }
@@ -80,6 +81,7 @@ is_live() {
     told 4 $'a "b 1 c\n\\d'
     told 5 'is outside the workspace'
     [[ ! -e moved && ! -e $OUTSIDE/moved ]]
+    eventually left_nothing
 }
 
 @test "Codex keeps its own sandbox while the hook is not trusted, and naming a shell skips no hook" {
@@ -106,6 +108,7 @@ exclude_slash_tmp = true' >>~/.codex/config.toml
     agent "${GEMINI[@]}"
     was_contained
     told 3 "$WORK/sub"$'\n'page
+    eventually left_nothing
 }
 
 # Wrapped, an agent sees the workspace whole, so only the file outside is a secret.

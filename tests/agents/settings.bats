@@ -99,6 +99,12 @@ trust_codex_hook() {
     cd sub
     agent npm_config_offline=true OPENCODE_DISABLE_MODELS_FETCH=1 opencode run go
     was_contained
+    mv "$MODEL/calls" "$MODEL/first"
+    calls 'sleep 100 &' 'pgrep -ax sleep'
+    agent npm_config_offline=true OPENCODE_DISABLE_MODELS_FETCH=1 opencode run go
+    told 1 'sleep 100'
+    eventually left_nothing
+    mv "$MODEL/first" "$MODEL/calls"
     cd "$OUTSIDE"
     agent npm_config_offline=true OPENCODE_DISABLE_MODELS_FETCH=1 opencode run go
     [[ -e $OUTSIDE/made ]]

@@ -52,6 +52,11 @@ calls() {
     jq -n '$ARGS.positional | map(if startswith("{") then fromjson else . end)' --args "$@" >"$MODEL/calls"
 }
 
+# Whether the agent's box has no process left.
+left_nothing() {
+    sbx box ls --json | jq -e '.boxes | length == 1 and .[0].state == "stopped"' >/dev/null
+}
+
 # told CALL PART: the result of that call, counted from 0, had this in it.
 told() {
     has "$(<"$MODEL/result.$1")" "$2"

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -77,6 +78,8 @@ static void leftover_arrived(struct watch *watch, uint32_t events)
         struct watch *sink = &self.sinks[self.sink_count++];
         *sink = (struct watch){.fd = fds.items[0], .ready = drain};
         fcntl(sink->fd, F_SETFL, O_NONBLOCK);
+        /* In packet mode, each read of a terminal starts with a byte of status. */
+        ioctl(sink->fd, TIOCPKT, &(int){0});
         loop_watch(self.loop, sink, EPOLLIN);
     }
 }
