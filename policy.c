@@ -8,7 +8,14 @@
 
 const char *origin_text(const struct origin *origin)
 {
-    return origin->line ? arena_format("%s:%u", origin->file, origin->line) : origin->file;
+    return origin->line && !origin_is_granted(origin)
+               ? arena_format("%s:%u", origin->file, origin->line)
+               : origin->file;
+}
+
+bool origin_is_granted(const struct origin *origin)
+{
+    return origin->file && strcmp(origin->file, GRANTED_ORIGIN) == 0;
 }
 
 const char *host_pattern_text(const struct host_pattern *pattern)
@@ -54,7 +61,8 @@ bool policy_unhides(const struct policy *policy, const struct path_rule *rule, c
     /* A flag, or the same file: what a repository tracks must not open what the user hides. */
     list_each (later, &policy->paths)
         if (later > rule && later->kind == opposite &&
-            (!later->origin.line || strcmp(later->origin.file, rule->origin.file) == 0) &&
+            (!later->origin.line || origin_is_granted(&later->origin) ||
+             strcmp(later->origin.file, rule->origin.file) == 0) &&
             names(later, match))
             return true;
     return false;

@@ -19,6 +19,9 @@ struct origin {
     bool is_default;  /* from the built-in default */
 };
 
+/* The `file` of a rule that `sbx policy allow` has made for a session. */
+#define GRANTED_ORIGIN "sbx policy allow"
+
 enum workspace_mode {
     WORKSPACE_NONE,
     WORKSPACE_READ,
@@ -248,6 +251,8 @@ struct policy {
     struct origin ask_origin;
     /* Whether a flag or a -p profile sets such a key. If so, a live box takes the step's rules. */
     bool names_network, names_upload, names_download;
+    /* The text of the box's grants for the session, as it was stacked; NULL if it was not read. */
+    const char *granted;
     uint64_t implicit_network; /* network_digest() of config.ini and the project's profile alone */
     struct limit limits[LIMIT_KINDS];
     enum enforce_mode enforce;
@@ -319,6 +324,7 @@ struct request_verdict {
 
 /* "FILE:LINE", or the flag. */
 const char *origin_text(const struct origin *origin);
+bool origin_is_granted(const struct origin *origin);
 /* As a profile would spell it, in the arena. */
 const char *host_pattern_text(const struct host_pattern *pattern);
 

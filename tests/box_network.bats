@@ -169,6 +169,8 @@ address_rule_comes_and_goes() {
     same "$(from_host 3000)" inside
     succeeds true
     same "$(from_host 3000)" inside
+    succeeds -a localhost:8080 true
+    same "$(from_host 3000)" inside
 
     succeeds --publish 3000:3001 --publish 4000:3000 true
     same "$(from_host 4000)" inside
@@ -183,6 +185,35 @@ address_rule_comes_and_goes() {
     step --reset true
     has "$said$stderr" "published port 3000 at http://localhost:3000"
     not_from_host 3000
+}
+
+@test "a port that a profile published stays until that profile no longer has it" {
+    printf '[network]\npublish = 3000\n' >"$OUTSIDE/web.ini"
+    succeeds -p "$OUTSIDE/web.ini" sh -c "$SERVE" 3000
+    succeeds -a example.test true
+    same "$(from_host 3000)" inside
+    printf '[network]\nallow = example.test\n' >"$OUTSIDE/web.ini"
+    succeeds -p "$OUTSIDE/web.ini" true
+    not_from_host 3000
+}
+
+@test "policy allow adds to a live box's rules, and revoke cuts the connections to that host alone" {
+    begin -a www.example.test:7000
+    step "${CURL[@]}" https://example.test/
+    has "$stderr" "denied network example.test:443"
+    on_host sbx policy allow -b net example.test example.test:7000
+    succeeds "${CURL[@]}" https://example.test/
+    hold granted direct example.test:7000
+    hold own direct www.example.test:7000
+    succeeds -a www.example.test:7000 -a six.example.test "${CURL[@]}" https://example.test/
+
+    on_host sbx policy revoke -b net example.test:7000
+    same "$(states granted own)" "cut open"
+    on_host sbx policy revoke -b net www.example.test:7000
+    same "$(states own)" cut
+    on_host sbx box stop net
+    step "${CURL[@]}" https://example.test/
+    has "$stderr" "denied network example.test:443"
 }
 
 @test "a connection to a published port lasts as long as the port is published" {

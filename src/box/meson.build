@@ -18,6 +18,7 @@ sources += files(
   'diff/patch.c',
   'diff/three_way.c',
   'fixed_settings.c',
+  'grants.c',
   'layers/flatten.c',
   'layers/layers.c',
   'layers/snapshots.c',

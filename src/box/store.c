@@ -36,6 +36,11 @@ static const char *boxes_of(const char *workspace)
     return arena_format("%s/%.32s", all_boxes(), digest_string(workspace));
 }
 
+const char *box_folder(const char *workspace, const char *name)
+{
+    return path_join(boxes_of(workspace), name);
+}
+
 int box_check_name(const char *what, const char *name, struct error *error)
 {
     size_t length = strlen(name);
@@ -117,7 +122,7 @@ static int open_box(const char *workspace, const char *name, bool may_begin, str
     *box = (struct box){
         .name = arena_string(name),
         .workspace = workspace,
-        .folder = path_join(boxes_of(workspace), name),
+        .folder = box_folder(workspace, name),
         .lock = -1,
     };
     if (box_check_name("box", name, error) < 0 || lock(box, may_begin, error) < 0)

@@ -35,6 +35,9 @@ struct box {
 /* For the name of a box or of a snapshot; `what` says which. */
 int box_check_name(const char *what, const char *name, struct error *error);
 
+/* Where a box is or would be. The name has passed that check. */
+const char *box_folder(const char *workspace, const char *name);
+
 /*
  * Waits for the box's lock, and reads its record. No step starts in a box, and no other verb works
  * on it, while the lock is held. A box that is missing is an error with the code ENOENT.

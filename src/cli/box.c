@@ -7,6 +7,7 @@
 #include "box/diff/folds.h"
 #include "box/diff/pager.h"
 #include "box/diff/patch.h"
+#include "box/grants.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/live.h"
@@ -362,7 +363,9 @@ static int do_stop(const struct options *options, struct error *error)
 {
     struct box box;
 
-    return open_box(options, options->words[0], &box, error) < 0 ? -1 : box_stop(&box, error);
+    if (open_box(options, options->words[0], &box, error) < 0 || box_stop(&box, error) < 0)
+        return -1;
+    return box_grants_end(&box, error);
 }
 
 static bool must_keep(const struct options *options, struct box *box)

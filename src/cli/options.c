@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "box/grants.h"
 #include "policy/quantity.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
@@ -56,6 +57,8 @@ static const struct general_option {
     {OPTIONS_STEP, 0, "result", PATH(result_path), "FILE", "Write how the step ended, as JSON"},
     {OPTIONS_STEP, 0, "keep-fd", ADD_KEPT_FD, 0, "N", "Leave descriptor N open in the command"},
     {OPTIONS_OUTPUT, 'o', NULL, PATH(output), "FILE", "Write the learned profile to FILE"},
+    {OPTIONS_ALWAYS, 0, "always", FLAG(always), NULL,
+     "Edit the wired agent's profile, for every session"},
     {OPTIONS_JSON, 0, "json", FLAG(json), NULL, "Print JSON"},
     {OPTIONS_STAT, 0, "stat", FLAG(stat), NULL, "Print a line for each changed file"},
     {OPTIONS_FORCE, 0, "force", FLAG(force), NULL, "Go on, even if that loses a change or a file"},
@@ -380,10 +383,23 @@ struct profile_stack options_stack(const struct options *options, const char *wo
     return stack;
 }
 
-int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
-                 struct error *error)
+static const char *grants_of(const char *box, const char *workspace, struct error *error)
 {
+    /* The step reports a bad name, once it can be logged. */
+    if (box_check_name("box", box, error) < 0)
+        return "";
+    return box_grants_read(box_folder(workspace, box), error);
+}
+
+static int load(const struct options *options, bool is_step, struct workspace *workspace,
+                struct policy *policy, struct error *error)
+{
+    const char *grants = NULL;
+
     if (workspace_find(options->workspace, workspace, error) < 0)
+        return -1;
+    /* Before the profiles, so that an edit by `--always` in between is noticed (box/grants.h). */
+    if (is_step && options->box && !(grants = grants_of(options->box, workspace->path, error)))
         return -1;
     struct profile_places places = {workspace->path, workspace->cwd, !workspace->refused};
     struct profile_stack stack = options_stack(options, workspace->path);
@@ -391,8 +407,25 @@ int options_load(const struct options *options, struct workspace *workspace, str
         return stack.profiles.count > options->stack.profiles.count
                    ? fail_within(error, "with SBX_PROFILE: ")
                    : -1;
+    if (is_step && !grants && policy->workspace == WORKSPACE_STAGE &&
+        !(grants = grants_of(BOX_DEFAULT, workspace->path, error)))
+        return -1;
+    if (grants && profile_add_granted(grants, workspace->path, policy, error) < 0)
+        return -1;
     wiring_protect(workspace->path, workspace->path, policy);
     return registries_resolve(policy, workspace->refused ? NULL : workspace->path, error);
+}
+
+int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
+                 struct error *error)
+{
+    return load(options, false, workspace, policy, error);
+}
+
+int options_load_step(const struct options *options, struct workspace *workspace,
+                      struct policy *policy, struct error *error)
+{
+    return load(options, true, workspace, policy, error);
 }
 
 /* Only the way to the workspace is resolved. Within it, a link may be what is meant. */

@@ -22,6 +22,7 @@ enum option_group {
     OPTIONS_ALL = 1 << 7,
     OPTIONS_BOX = 1 << 12,    /* -b */
     OPTIONS_FOLLOW = 1 << 13, /* -f */
+    OPTIONS_ALWAYS = 1 << 14,
     OPTIONS_OUTPUT = 1 << 15, /* -o */
     OPTIONS_PATCH = 1 << 17,  /* -p, where it names no profile */
     OPTIONS_SETUP = 1 << 18,
@@ -51,6 +52,7 @@ struct options {
     bool yes, dry_run, undo, hook, user, no_detect;
     bool list, diff, forget;
     bool json, stat, force, guarded, patch, all, help, version;
+    bool always;
     struct log_options log;
     char **argv;  /* as it was given */
     char **words; /* those that are no option */
@@ -64,6 +66,9 @@ struct profile_stack options_stack(const struct options *options, const char *wo
 /* Finds the workspace and loads the policy that the options ask for. */
 int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
                  struct error *error);
+/* The same for a step, with what `sbx policy allow` has granted its box. */
+int options_load_step(const struct options *options, struct workspace *workspace,
+                      struct policy *policy, struct error *error);
 /* The options of some groups. A row with no `doc` ends them, and one with no `key` is a heading. */
 const struct argp_option *options_table(int groups);
 

@@ -294,12 +294,21 @@ static const struct verb sub_verbs[] = {
      "-o FILE -- COMMAND",
      .usage = "sbx policy learn -o FILE [--force] [OPTION...] -- COMMAND [ARG...]\n"
               "                                      write the profile that it needs\n"},
+    {"allow", policy_allow, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_ALWAYS, 0,
+     INT_MAX, "[HOST[:PORT]...]",
+     .usage = "sbx policy allow [--always] [-b NAME] [HOST[:PORT]...] [OPTION...]\n"
+              "                                      grant it to an agent or box, at once\n"},
+    {"revoke", policy_revoke, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_ALWAYS, 0,
+     INT_MAX, "[HOST[:PORT]...]",
+     .usage = "sbx policy revoke [--always] [-b NAME] [HOST[:PORT]...] [OPTION...]\n"
+              "                                      take it back\n"},
     {0},
 };
 
 const struct verb verb_policy = {
     "policy",
-    .options = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON | OPTIONS_OUTPUT | OPTIONS_FORCE,
+    .options = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON | OPTIONS_OUTPUT | OPTIONS_FORCE |
+               OPTIONS_BOX | OPTIONS_ALWAYS,
     .sub_verbs = sub_verbs,
     .notes = "Exit status: 0; 1 if a profile is not valid, you declined it, the target is\n"
              "denied, or the command never passed; 125 on error.\n",

@@ -63,7 +63,7 @@ int run_load(const struct options *options, struct workspace *workspace, struct 
     arena_reserve(USUAL_START_BYTES);
     /* First, since what a killed step left may be a .sbx.ini. */
     journal_recover();
-    return options_load(options, workspace, policy, error);
+    return options_load_step(options, workspace, policy, error);
 }
 
 /* SBX_WORKSPACE outlasts a cd, and a command that is typed in one checkout is not for another. */

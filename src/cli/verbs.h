@@ -47,6 +47,8 @@ int complete_main(int count, char **words);
 
 /* The sub-verbs that are long enough for a file of their own. */
 int policy_why(const struct options *options, struct error *error);
+int policy_allow(const struct options *options, struct error *error);
+int policy_revoke(const struct options *options, struct error *error);
 int policy_learn(const struct options *options, struct error *error);
 int box_ps(const struct options *options, struct error *error);
 int box_logs(const struct options *options, struct error *error);

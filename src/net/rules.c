@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#define FORMAT "network 4"
+#define FORMAT "network 5"
 #define UNREADABLE                                                                     \
     "the box cannot read this step's network rules, as if another version of sbx had " \
     "started it (end it with `sbx box stop`)"
@@ -44,17 +44,12 @@ static void put_hosts(struct buffer *out, const struct host_rule *rules, size_t 
     }
 }
 
-void network_rules_pack(const struct policy *policy, struct buffer *out)
+/* `variables` is NULL for the caller's. */
+static void put_rules(struct buffer *out, const struct policy *policy, const char *const *variables)
 {
-    put_text(out, FORMAT);
-    put_number(out, policy->names_network);
-    put_number(out, policy->names_upload);
-    put_number(out, policy->names_download);
-    put_number(out, policy->implicit_network);
-
     pack_string(out, policy->upstream);
     for (size_t i = 0; i < PROXY_VARIABLES; i++)
-        put_text(out, getenv(variable_names[i]));
+        put_text(out, variables ? variables[i] : getenv(variable_names[i]));
     for (size_t i = 0; i < COUNT(limit_kinds); i++)
         put_number(out, policy->limits[limit_kinds[i]].value);
     put_hosts(out, policy->hosts.items, policy->hosts.count);
@@ -73,6 +68,24 @@ void network_rules_pack(const struct policy *policy, struct buffer *out)
         put_text(out, pattern);
         put_origin(out, &rule->origin);
     }
+}
+
+void network_rules_pack(const struct policy *policy, struct buffer *out)
+{
+    BUFFER(files, NETWORK_RULES_MAX);
+
+    list_each (file, &policy->files)
+        buffer_add_field(&files, *file);
+    out->full |= files.full;
+    put_text(out, FORMAT);
+    put_number(out, policy->names_network);
+    put_number(out, policy->names_upload);
+    put_number(out, policy->names_download);
+    put_number(out, policy->granted != NULL);
+    put_number(out, policy->was_reset);
+    put_number(out, policy->implicit_network);
+    pack_bytes(out, buffer_string(&files), files.length);
+    put_rules(out, policy, NULL);
 }
 
 static const char *get_text(struct unpack *in)
@@ -106,7 +119,11 @@ int network_update_read(const void *packed, size_t length, struct network_update
     update->names_network = get_number(&in, 1);
     update->names_upload = get_number(&in, 1);
     update->names_download = get_number(&in, 1);
+    update->names_grants = get_number(&in, 1);
+    update->was_reset = get_number(&in, 1);
+    update->is_amendment = false;
     update->ambient = get_number(&in, UINT64_MAX);
+    update->files = unpack_bytes(&in, &update->files_length);
     update->rules = in.at;
     update->length = in.left;
     return is_known && !in.is_short ? 0 : fail(error, UNREADABLE);
@@ -183,10 +200,68 @@ struct network_rules *network_rules_unpack(const struct network_update *update, 
     return NULL;
 }
 
-bool network_rules_match(const struct network_rules *rules, const struct network_update *update)
+static bool has_read(const struct network_update *update, const char *file)
 {
-    return rules->length == update->length &&
-           memcmp(rules->packed, update->rules, update->length) == 0;
+    for (size_t at = 0, length; at < update->files_length; at += length + 1) {
+        length = strnlen(update->files + at, update->files_length - at);
+        if (length == strlen(file) && memcmp(update->files + at, file, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool stays_published(const struct port_rule *old, const struct policy *asked,
+                            const struct network_update *update)
+{
+    if (origin_is_granted(&old->origin) || has_read(update, old->origin.file) ||
+        (update->was_reset && !update->is_amendment))
+        return false;
+    list_each (rule, &asked->published)
+        if (!rule->origin.line || rule->host == old->host)
+            return false;
+    return true;
+}
+
+#define TAKE_RULES(to, from, granted)                      \
+    list_each (rule, from)                                 \
+        if (origin_is_granted(&rule->origin) == (granted)) \
+    list_push(to, *rule)
+
+static void take_rules(struct policy *to, const struct policy *from, bool granted)
+{
+    TAKE_RULES(&to->hosts, &from->hosts, granted);
+    TAKE_RULES(&to->published, &from->published, granted);
+    TAKE_RULES(&to->requests, &from->requests, granted);
+}
+
+struct network_rules *network_rules_merge(struct network_rules *old,
+                                          const struct network_update *update, struct error *error)
+{
+    struct network_rules *asked = network_rules_unpack(update, error);
+    BUFFER(packed, NETWORK_RULES_MAX);
+    ARENA_SCOPE;
+
+    if (!asked)
+        return NULL;
+    const struct network_rules *base = update->names_network ? asked : old;
+    struct policy merged = {.upstream = base->policy.upstream, .muted = base->policy.muted};
+    memcpy(merged.limits, base->policy.limits, sizeof merged.limits);
+    take_rules(&merged, &base->policy, false);
+    list_each (rule, &old->policy.published)
+        if (base != old && stays_published(rule, &asked->policy, update))
+            list_push(&merged.published, *rule);
+    take_rules(&merged, &(update->names_grants ? asked : old)->policy, true);
+    put_rules(&packed, &merged, (update->is_amendment ? old : base)->variables);
+    network_rules_free(asked);
+
+    if (packed.full) {
+        error_set(error, "out of memory for the network's rules");
+        return NULL;
+    }
+    if (packed.length == old->length && memcmp(packed.data, old->packed, old->length) == 0)
+        return old;
+    return network_rules_unpack(
+        &(struct network_update){.rules = packed.data, .length = packed.length}, error);
 }
 
 void network_rules_free(struct network_rules *rules)

@@ -24,6 +24,10 @@ enum proxy_variable {
 /* The front of the packed bytes: what a joining step says about the rules in force. */
 struct network_update {
     bool names_network, names_upload, names_download;
+    bool names_grants, was_reset;
+    bool is_amendment; /* not packed: it comes from `sbx policy allow`, and not from a step */
+    const char *files; /* the profiles that it has read, each with its NUL; within the bytes */
+    size_t files_length;
     uint64_t ambient;  /* the policy's `implicit_network` */
     const char *rules; /* within the packed bytes */
     size_t length;
@@ -44,7 +48,14 @@ int network_update_read(const void *packed, size_t length, struct network_update
 /* Returns NULL on failure. */
 struct network_rules *network_rules_unpack(const struct network_update *update,
                                            struct error *error);
-bool network_rules_match(const struct network_rules *rules, const struct network_update *update);
+/*
+ * The rules that follow `old`, which is itself returned if nothing changes; or NULL. The update's
+ * replace the old ones if it names the network, and apart from those its grants for the session
+ * replace the old grants. A published port stays until a step resets, has --publish, or no longer
+ * finds it in the profile that gave it.
+ */
+struct network_rules *network_rules_merge(struct network_rules *old,
+                                          const struct network_update *update, struct error *error);
 void network_rules_free(struct network_rules *rules);
 
 /* The value that the variable had for sbx's caller, and its spelling; or NULL if it was empty. */

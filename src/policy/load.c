@@ -480,6 +480,16 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     return check_secrets(&loader, error);
 }
 
+int profile_add_granted(const char *text, const char *workspace, struct policy *policy,
+                        struct error *error)
+{
+    const struct source source = {GRANTED_ORIGIN, .bytes = text, .length = strlen(text)};
+    struct loader loader = {.policy = policy, .workspace = workspace};
+
+    policy->granted = text;
+    return load_source(&loader, &source, NULL, error) < 0 ? -1 : check_secrets(&loader, error);
+}
+
 void profile_review(const struct source *source, const char *workspace, enum source_flags flags,
                     struct profile_review *review)
 {

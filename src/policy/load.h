@@ -27,6 +27,10 @@ struct profile_places {
 int profile_load(const struct profile_stack *stack, const struct profile_places *places,
                  struct policy *policy, struct error *error);
 
+/* Stacks a box's grants (box/grants.h) on that. They do not count as naming the network. */
+int profile_add_granted(const char *text, const char *workspace, struct policy *policy,
+                        struct error *error);
+
 struct profile_review {
     struct policy policy; /* the default and the profile */
     profile_files files;  /* as they were read */

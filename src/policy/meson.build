@@ -6,6 +6,7 @@ sources += custom_target(
 )
 sources += files(
   'describe.c',
+  'edit.c',
   'keys.c',
   'lexer.c',
   'load.c',

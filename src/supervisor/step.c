@@ -128,7 +128,7 @@ static int join_box(struct step *step, struct error *error)
     step->box = &step->own_box;
     step->spec = &step->own_box.welcome.spec;
     if (box_client_join(step->box, request->box, step->policy, request->workspace, &step->inputs,
-                        &step->outcome, error) < 0)
+                        request->session, &step->outcome, error) < 0)
         return -1;
     const enum isolation isolation = step->own_box.welcome.isolation;
     step->backend = backends[isolation];

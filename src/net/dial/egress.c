@@ -483,14 +483,13 @@ int egress_add_approver(struct egress *egress, int channel)
     return result;
 }
 
-static int replace_rules(struct egress *egress, const struct network_update *update,
-                         struct error *error)
+/* Takes over `rules`. */
+static int replace_rules(struct egress *egress, struct network_rules *rules,
+                         const struct network_update *update, struct error *error)
 {
-    struct network_rules *old = egress->dialer.rules, *rules = network_rules_unpack(update, error);
+    struct network_rules *old = egress->dialer.rules;
     __attribute__((cleanup(channel_close_fds))) struct channel_fds added = {.count = 0};
 
-    if (!rules)
-        return -1;
     if (transparent_for_loopback(&egress->transparent, &rules->policy, &added, error) < 0 ||
         publish_apply(&egress->publisher, &rules->policy, error) < 0) {
         network_rules_free(rules);
@@ -521,6 +520,31 @@ static int require_network(const struct egress *egress, struct error *error)
                 egress->lost_because);
 }
 
+static int merge_rules(struct egress *egress, const struct network_update *update,
+                       struct error *error)
+{
+    struct network_rules *rules = network_rules_merge(egress->dialer.rules, update, error);
+
+    if (!rules)
+        return -1;
+    if (rules == egress->dialer.rules)
+        renew_budget(egress, &rules->policy, update);
+    else if (replace_rules(egress, rules, update, error) < 0)
+        return -1;
+    return require_network(egress, error);
+}
+
+int egress_amend(struct egress *egress, const void *packed, size_t length, struct error *error)
+{
+    struct network_update update;
+
+    if (require_network(egress, error) < 0 ||
+        network_update_read(packed, length, &update, error) < 0)
+        return -1;
+    update.is_amendment = true;
+    return merge_rules(egress, &update, error);
+}
+
 int egress_change(struct egress *egress, const void *packed, size_t length, struct error *error)
 {
     struct network_update update;
@@ -533,17 +557,14 @@ int egress_change(struct egress *egress, const void *packed, size_t length, stru
     egress->dialer.last_report[0] = '\0';
     egress->publisher.is_full = false;
     inspector_reset_notices();
-    if (!update.names_network && update.ambient == egress->ambient)
-        return 0;
+    update.names_network |= update.ambient != egress->ambient;
     /* A step that names its rules gets no more than those. */
-    if (approvals_forget(&egress->dialer.approvals))
+    if (update.names_network && approvals_forget(&egress->dialer.approvals))
         on_approvals_lapsed(&egress->dialer.approvals);
-    if (network_rules_match(egress->dialer.rules, &update))
-        renew_budget(egress, egress_policy(egress), &update);
-    else if (replace_rules(egress, &update, error) < 0)
+    if (merge_rules(egress, &update, error) < 0)
         return -1;
     egress->ambient = update.ambient;
-    return require_network(egress, error);
+    return 0;
 }
 
 const struct policy *egress_policy(const struct egress *egress)

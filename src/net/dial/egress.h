@@ -24,11 +24,13 @@ int egress_start(struct egress *egress, struct channel_fds *listeners, struct er
 
 /*
  * For each step that joins a live box, with the bytes of network_rules_pack(). Its rules replace
- * the box's if it names any, or if its ambient ones are not those last seen. On return, no
- * connection that they refuse is open. On failure the old rules stand, unless the error says that
- * the box has lost its network.
+ * the box's if it names any, or if its ambient ones are not those last seen; network_rules_merge()
+ * says what stays. On return, no connection that they refuse is open. On failure the old rules
+ * stand, unless the error says that the box has lost its network.
  */
 int egress_change(struct egress *egress, const void *packed, size_t length, struct error *error);
+/* The same for `sbx policy allow`, whose own proxy variables and ambient rules do not count. */
+int egress_amend(struct egress *egress, const void *packed, size_t length, struct error *error);
 /* Takes over the channel of a step that asks (net/dial/approval.h). Returns -1 and errno. */
 int egress_add_approver(struct egress *egress, int channel);
 /* The [network] part of the policy in force, until the next change. */

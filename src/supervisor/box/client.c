@@ -1,6 +1,7 @@
 #include "supervisor/box/client.h"
 
 #include "box/fixed_settings.h"
+#include "box/grants.h"
 #include "box/layers/layers.h"
 #include "box/mounts.h"
 #include "broker/writes/broker.h"
@@ -142,7 +143,10 @@ static int ask_to_enter(struct box_client *self, bool is_first, struct frame *an
     BUFFER(network, NETWORK_RULES_MAX);
     BUFFER(out, PACK_LIMIT);
 
-    network_rules_pack(policy, &network);
+    /* A step that has not read the box's grants leaves them alone, unless they have lapsed. */
+    struct policy told = *policy;
+    told.granted = policy->granted ?: self->has_grants ? NULL : "";
+    network_rules_pack(&told, &network);
     struct join_request join = {
         .asks = policy->ask,
         .names_lifetime = is_first || !policy->limits[LIMIT_LIFETIME].origin.is_default,
@@ -214,8 +218,24 @@ static int make_live(struct box_client *self, struct frame *answer, struct error
     return error->code == ESRCH ? fail(error, "box %s ended as it began", self->box.name) : -1;
 }
 
+/* The policy was loaded before the box was locked, and may have what has been revoked since. */
+static int check_grants(struct box_client *self, struct error *error)
+{
+    const char *grants = box_grants_settle(&self->box, self->session, error);
+
+    if (!grants)
+        return -1;
+    if (self->policy->granted && strcmp(self->policy->granted, grants) != 0)
+        return fail(error, "the grants of box %s have just changed (run the command again)",
+                    self->box.name);
+    self->has_grants = *grants;
+    return 0;
+}
+
 static int enter_or_make_live(struct box_client *self, struct frame *answer, struct error *error)
 {
+    if (check_grants(self, error) < 0)
+        return -1;
     if (box_is_live(&self->box)) {
         if (enter_live_box(self, answer, error) == 0)
             return 0;
@@ -260,13 +280,16 @@ static int enter(struct box_client *self, const char *name, struct error *error)
 
 int box_client_join(struct box_client *self, const char *name, const struct policy *policy,
                     const struct workspace *workspace, const struct plan_inputs *inputs,
-                    struct outcome *outcome, struct error *error)
+                    const char *session, struct outcome *outcome, struct error *error)
 {
     struct client_report report;
     struct channel_fds fds;
 
-    *self = (struct box_client){
-        .policy = policy, .inputs = inputs, .workspace = workspace, .outcome = outcome};
+    *self = (struct box_client){.policy = policy,
+                                .inputs = inputs,
+                                .workspace = workspace,
+                                .session = session,
+                                .outcome = outcome};
     if (enter(self, name, error) < 0)
         return -1;
     self->welcome.spec.own_files = plan_own_files(policy, inputs);

@@ -18,6 +18,8 @@ struct box_client {
     pid_t daemon_pid;        /* if it is this process's child */
     struct outcome *outcome; /* takes the daemon's news; NULL for a verb */
     struct error *cause;     /* takes its next refusal, which is otherwise printed */
+    const char *session;     /* of box/session.h, or NULL */
+    bool has_grants;         /* of box/grants.h */
     struct welcome welcome;
     int handles[HANDLES];
     struct executor_client executor; /* of a step */
@@ -27,7 +29,7 @@ struct box_client {
 /* For a step, which gets an executor of its own. After a failure too, it must leave. */
 int box_client_join(struct box_client *self, const char *name, const struct policy *policy,
                     const struct workspace *workspace, const struct plan_inputs *inputs,
-                    struct outcome *outcome, struct error *error);
+                    const char *session, struct outcome *outcome, struct error *error);
 /* For a verb, which gets only the handles. A box that is not live gets its mounts from `policy`. */
 int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
                           const struct workspace *workspace, struct error *error);

@@ -189,6 +189,13 @@ static int protect(enum mount_kind kind, const string_list *paths, struct error 
     return 0;
 }
 
+static void renew_summaries(void)
+{
+    each_caller (caller)
+        if (*caller->summary)
+            daemon_write_summary(caller);
+}
+
 static int adapt_box(const struct join_request *join, bool is_first, bool is_step,
                      struct error *error)
 {
@@ -209,11 +216,8 @@ static int adapt_box(const struct join_request *join, bool is_first, bool is_ste
         audit_open(join->log, join->step);
     if (join->names_lifetime)
         daemon_set_lifetime(join->limits[LIMIT_LIFETIME]);
-    if (network == egress_policy(services->egress) && lifetime_ms == box_daemon.lifetime_ms)
-        return 0;
-    each_caller (caller)
-        if (*caller->summary)
-            daemon_write_summary(caller);
+    if (network != egress_policy(services->egress) || lifetime_ms != box_daemon.lifetime_ms)
+        renew_summaries();
     return 0;
 }
 
@@ -308,6 +312,18 @@ static int report_status(struct caller *caller, struct error *error)
     return fail_within(error, "box %s has ended: ", box_daemon.box->name);
 }
 
+static void report_hosts(struct caller *caller)
+{
+    BUFFER(hosts, PACK_LIMIT);
+
+    list_each (rule, &egress_policy(services->egress)->hosts)
+        if (rule->allow && !origin_is_granted(&rule->origin))
+            buffer_format(&hosts, "%s ", host_pattern_text(&rule->pattern));
+    const struct box_note note = {NOTE_DONE, .texts = {buffer_string(&hosts)}};
+    if (hosts.full || box_note_send(&caller->connection, &note, NULL) < 0)
+        refuse(caller, "the box cannot list its hosts");
+}
+
 /* Returns 1 if it is still to be confirmed, 0 if it has been answered, or -1 to refuse it. */
 static int serve(struct caller *caller, struct frame *frame, struct error *error)
 {
@@ -353,6 +369,14 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
             say_error("box %s cannot ask, and refuses unlisted hosts: %s", box_daemon.box->name,
                       strerror(errno));
         return 1;
+    case REQUEST_NETWORK:
+        if (egress_amend(services->egress, frame->payload.at, frame->payload.left, error) < 0)
+            return -1;
+        renew_summaries();
+        return 1;
+    case REQUEST_HOSTS:
+        report_hosts(caller);
+        return 0;
     case REQUEST_VAULT:
         confirm(caller, &(struct channel_fds){{vault}, vault >= 0});
         return 0;

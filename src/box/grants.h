@@ -1,0 +1,24 @@
+/*
+ * What `sbx policy allow` has granted a box without --always. BOX/grants is a profile, with that
+ * format's version line, which each step of the box stacks last. Its first line is a comment that
+ * names the sessions (box/session.h) that lived when it was written, and it lapses when they have
+ * all ended. One that names none is taken over by the next session, or ends at `sbx box stop`.
+ */
+#pragma once
+
+#include "box/store.h"
+
+/* The profile's text, "" if there is none or it has lapsed, or NULL on failure. Needs no lock. */
+const char *box_grants_read(const char *folder, struct error *error);
+
+/* The rest take a locked box. */
+
+/*
+ * The same, but grants that have lapsed are removed, and a box that cannot drop them is stopped.
+ * `session` is that of the step that is starting, or NULL.
+ */
+const char *box_grants_settle(const struct box *box, const char *session, struct error *error);
+/* The stored text always differs from the last, by which a step that is starting notices. */
+int box_grants_write(const struct box *box, const char *text, struct error *error);
+/* For a box that the user has stopped: removes grants that belong to no session. */
+int box_grants_end(const struct box *box, struct error *error);

@@ -1,0 +1,160 @@
+#include "policy/edit.h"
+
+#include "policy/lexer.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/words.h"
+
+/* Goes through a text line by line. A line that is not valid counts as a comment. */
+struct reader {
+    const char *start, *end; /* of the line, with its newline */
+    const char *section, *subject;
+    bool is_heading;
+    const struct key *key; /* NULL unless it is a setting */
+    const char *value;
+};
+
+static bool read_line(struct reader *self)
+{
+    struct error ignored;
+    struct lexer lexer;
+    struct line line;
+
+    self->start = self->end;
+    self->end = strchrnul(self->start, '\n');
+    self->end += *self->end != '\0';
+    self->is_heading = false;
+    self->key = NULL;
+    lexer_start(&lexer, self->start, self->end - self->start);
+    if (lexer_next(&lexer, &line, &ignored) <= 0)
+        return *self->start;
+    self->value = line.value;
+    self->is_heading = line.kind == LINE_SECTION;
+    if (self->is_heading)
+        key_find_section(line.name, &self->section, &self->subject, &ignored);
+    else if (line.kind == LINE_SETTING)
+        self->key = key_named(line.name);
+    return true;
+}
+
+static bool is_in_section_of(const struct reader *reader, const struct description *rule)
+{
+    return strings_equal(reader->section, rule->key->section) &&
+           strings_equal(reader->subject, rule->subject);
+}
+
+int rules_of_setting(const struct setting *setting, const char *base, descriptions *rules,
+                     struct error *error)
+{
+    struct policy *alone = arena_alloc(sizeof *alone);
+
+    if (setting_apply(setting, base, alone, error) < 0)
+        return -1;
+    list_each (rule, &alone->paths)
+        if (strcmp(resolve_loosely(path_clean(rule->path)), resolve_loosely(rule->path)) == 0)
+            rule->path = path_clean(rule->path);
+    descriptions all = describe_policy(alone);
+    list_each (rule, &all)
+        if (rule->key == setting->key)
+            list_push(rules, *rule);
+    return 0;
+}
+
+bool rules_are_same(const struct description *one, const struct description *other)
+{
+    if (one->key != other->key || !strings_equal(one->subject, other->subject))
+        return false;
+    if (!one->path)
+        return strcmp(one->value, other->value) == 0;
+    return strcmp(resolve_loosely(one->path->path), resolve_loosely(other->path->path)) == 0 &&
+           strings_equal(one->path->glob, other->path->glob) &&
+           strings_equal(one->path->target, other->path->target);
+}
+
+/* Returns whether the line has the rule. `others` gets the rest of its list. */
+static bool has_rule(const struct reader *reader, const char *base, const struct description *rule,
+                     descriptions *others)
+{
+    const struct setting setting = {
+        reader->key, reader->value, {"", 1, false}, .subject = reader->subject};
+
+    if (reader->key != rule->key || !is_in_section_of(reader, rule) ||
+        rules_of_setting(&setting, base, others, &(struct error){0}) < 0)
+        return false;
+    const size_t count = others->count;
+    list_keep(other, others, !rules_are_same(other, rule));
+    return others->count < count;
+}
+
+/* The line with another list, and its own indent, key and comment. */
+static const char *with_list(const struct reader *reader, const descriptions *rules)
+{
+    const char *line = arena_slice(reader->start, reader->end - reader->start);
+    const char *value = lexer_skip_blanks(line + strcspn(line, "=:") + 1);
+    const char *text = arena_slice(line, value - line);
+
+    list_each (rule, rules)
+        text = arena_format("%s%s%s", text, rule == rules->items ? "" : ", ", rule->typed);
+    return arena_format("%s%s", text, value + strlen(reader->value));
+}
+
+static const char *spliced(const char *text, const char *from, const char *to, const char *new)
+{
+    return arena_format("%.*s%s%s", (int)(from - text), text, new, to);
+}
+
+/* The heading alone would be a secret with no host, which is an error. */
+static const char *without_empty_secret(const char *text, const struct description *rule)
+{
+    struct reader reader = {.end = text}, heading = {0};
+
+    while (read_line(&reader)) {
+        if (reader.key && is_in_section_of(&reader, rule))
+            return text;
+        if (reader.is_heading && is_in_section_of(&reader, rule))
+            heading = reader;
+    }
+    return heading.start ? spliced(text, heading.start, heading.end, "") : text;
+}
+
+const char *profile_without_rule(const char *text, const char *base, const struct description *rule)
+{
+    for (struct reader reader = {.end = text}; read_line(&reader);) {
+        descriptions others = {0};
+        if (!has_rule(&reader, base, rule, &others))
+            continue;
+        text = spliced(text, reader.start, reader.end,
+                       others.count ? with_list(&reader, &others) : "");
+        text = profile_without_rule(text, base, rule);
+        return rule->subject ? without_empty_secret(text, rule) : text;
+    }
+    return text;
+}
+
+const char *profile_with_rule(const char *text, const char *base, const struct description *rule)
+{
+    const char *newline = strstr(text, "\r\n") ? "\r\n" : "\n", *place = NULL;
+    const bool is_single = rule->limit || rule->key->choices || rule->key->type == KEY_DISPLAY;
+    const char *line = arena_format("%s = %s%s", rule->key->name, rule->typed, newline);
+    const char *whole =
+        *text && text[strlen(text) - 1] != '\n' ? arena_format("%s%s", text, newline) : text;
+    bool is_there = false;
+
+    for (struct reader reader = {.end = whole}; read_line(&reader);) {
+        if (!is_in_section_of(&reader, rule))
+            continue;
+        if (reader.key == rule->key)
+            is_there =
+                has_rule(&reader, base, rule, &(descriptions){0}) || (is_there && !is_single);
+        /* A comment after an empty line belongs to what follows it. */
+        if (reader.is_heading || reader.key ||
+            (place == reader.start && is_in(*after_blanks(reader.start), "#;")))
+            place = reader.end;
+    }
+    if (is_there)
+        return text;
+    if (place)
+        return spliced(whole, place, place, line);
+    return arena_format("%s%s[%s%s%s]%s%s", whole, *whole ? newline : "", rule->key->section,
+                        rule->subject ? " " : "", rule->subject ?: "", newline, line);
+}

@@ -1,0 +1,16 @@
+/* Adds a rule to a profile's text, or takes one out. Every other line stays as it is. */
+#pragma once
+
+#include "policy/describe.h"
+#include "policy/setting.h"
+
+/* The rules that one setting gives, each in its canonical spelling. Paths start at `base`. */
+int rules_of_setting(const struct setting *setting, const char *base, descriptions *rules,
+                     struct error *error);
+bool rules_are_same(const struct description *one, const struct description *other);
+
+/* The rule goes at the end of its section, unless the text has it. The result is in the arena. */
+const char *profile_with_rule(const char *text, const char *base, const struct description *rule);
+/* Returns `text` itself if no line has the rule. */
+const char *profile_without_rule(const char *text, const char *base,
+                                 const struct description *rule);
