@@ -218,7 +218,7 @@ runner() {
     local command=$'-x 2>/dev/null; echo "$SBX" \'"\' $(echo a)\necho \\\\' hook
     for agent in codex gemini; do
         wire "$agent"
-        hook=$(jq -r '.hooks[][0].hooks[0].command' ".$agent"/*.json)
+        hook=$(jq -r '(.hooks.BeforeTool // .hooks.PreToolUse)[0].hooks[0].command' ".$agent"/*.json)
         jq -n --arg c "$command" '{tool_input: {command: $c, dir_path: "d"}}' | sh -c "$hook" >answer
         same "$(jq -r '.. | .dir_path? // empty' answer)" d
         same "$(bash -c "$(jq -r '.. | .command? // empty' answer)")" $'1 " a\n\\'

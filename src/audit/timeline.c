@@ -312,6 +312,14 @@ static void add_cut(const struct timeline *timeline, struct buffer *out, const s
         buffer_add_string(out, "...");
 }
 
+/* Without an agent's preamble, unless all is asked for. */
+static void format_command(const struct timeline *timeline, struct buffer *out, const json_t *start)
+{
+    const json_t *typed = timeline->full ? NULL : json_object_get(start, "typed");
+
+    format_words(out, typed ?: json_object_get(start, "command"));
+}
+
 static void print_heading(struct timeline *timeline, const json_t *first)
 {
     const json_t *start = timeline->start;
@@ -326,7 +334,7 @@ static void print_heading(struct timeline *timeline, const json_t *first)
     add_if_any(&line, ", box ", event_text(start, "box"), "");
     if (start && start != first) {
         buffer_add_string(&line, ": ");
-        format_words(&command, json_object_get(start, "command"));
+        format_command(timeline, &command, start);
         add_cut(timeline, &line, &command, SHORT_ROW / 2);
     }
     timeline->print(buffer_string(&line));
@@ -357,7 +365,10 @@ static void print_row(const struct timeline *timeline, const struct row *row)
     add_local_time(&line, row->event, false);
     buffer_format(&line, "  %-7.40s  ", name);
     if (row->kind == ROW_EVENT || row->count == 1) {
-        format_event(&text, row->event, event_text(timeline->start, "workspace"));
+        if (strcmp(name, "start") == 0)
+            format_command(timeline, &text, row->event);
+        else
+            format_event(&text, row->event, event_text(timeline->start, "workspace"));
         add_cut(timeline, &line, &text, style->width);
         if (row->count > 1)
             buffer_format(&line, ", %" PRIu64 " times", row->count);

@@ -79,9 +79,14 @@ const char *session_of_caller(const char *launcher)
     return word_matches(program, REAPERS, 0) ? NULL : name_of(&process);
 }
 
+int session_pid(const char *name)
+{
+    return (int)strtol(after_prefix(name, own_prefix()) ?: "", NULL, 10);
+}
+
 int session_pidfd(const char *name)
 {
-    const int pid = (int)strtol(after_prefix(name, own_prefix()) ?: "", NULL, 10);
+    const int pid = session_pid(name);
     struct process process;
 
     errno = ESRCH;

@@ -21,5 +21,7 @@ int session_record(const struct box *box, const char *name, struct error *error)
 /* The names of the box's sessions that still live. Only `box->folder` is read. */
 string_list sessions_alive(const struct box *box);
 
+/* The pid that the name holds, or 0 if it is of another boot or PID namespace. */
+int session_pid(const char *name);
 /* A pidfd of the agent, which is readable once it has ended. -1 and errno, ESRCH if it has. */
 int session_pidfd(const char *name);

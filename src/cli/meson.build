@@ -6,6 +6,7 @@ sources += files(
   'complete.c',
   'doctor.c',
   'guess.c',
+  'hook.c',
   'mcp.c',
   'options.c',
   'policy.c',

@@ -1,4 +1,5 @@
 /* sbx setup AGENT: shows the edits that wire a caller up, asks, and makes them. */
+#include "cli/hook.h"
 #include "cli/verbs.h"
 
 #include "box/diff/lines.h"
@@ -83,22 +84,6 @@ static const struct agent *find_agent(const char *name, struct error *error)
     if (name)
         error_prefix(error, "setup does not know '%.60s'%s; ", name, spelling_hint(&spelling, ""));
     return NULL;
-}
-
-static int answer_hook(const struct setup *setup, struct error *error)
-{
-    json_error_t problem;
-
-    if (!setup->agent->uses_hook)
-        return fail(error, "--hook is for codex, gemini and opencode");
-    /* A model wrote the event, and the answer needs only reading. */
-    if (confine_self(NULL, error) < 0)
-        return -1;
-    json_auto_t *event = json_loadf(stdin, JSON_REJECT_DUPLICATES, &problem);
-    if (!event)
-        return fail(error, "cannot read the hook's event: %s", problem.text);
-    json_t *answer = hook_answer(setup->agent->name, setup->workspace, event, error);
-    return answer ? verb_print_json(answer, error) : -1;
 }
 
 /* A live box would take the new settings for a step's, and hold them. */
@@ -259,7 +244,7 @@ static int setup_main(const struct options *options, struct error *error)
                     setup.agent->name);
     if (options->hook && wiring_calling_agent(NULL)) {
         int is_wired = settings_find_session(&setup, error);
-        return is_wired > 0 ? answer_hook(&setup, error) : is_wired;
+        return is_wired > 0 ? hook_main(&setup, error) : is_wired;
     }
     if (options->words[1])
         return fail(error, "setup takes one agent, and got '%.60s' too", options->words[1]);
@@ -274,7 +259,7 @@ static int setup_main(const struct options *options, struct error *error)
                     setup.undo ? "--undo" : "--hook");
     if (setup.stage && !setup.agent->outside)
         return fail(error, "--stage does not go with a job that nobody is there to review");
-    return options->hook ? answer_hook(&setup, error) : change(&setup, options, error);
+    return options->hook ? hook_main(&setup, error) : change(&setup, options, error);
 }
 
 const struct verb verb_setup = {

@@ -8,6 +8,7 @@
 #include "box/mounts.h"
 #include "box/session.h"
 #include "plan/spec.h"
+#include "setup/agent_shell.h"
 #include "setup/callers.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
@@ -36,6 +37,7 @@ struct shell {
     /* If a launcher of `sbx setup` ran this: whose it is, and the project that it is for. */
     const struct agent *agent;
     const char *project;
+    pid_t claude;            /* the calling Claude Code, or 0 */
     const char *claude_home; /* the folder in which the calling Claude Code was started, or NULL */
 };
 
@@ -160,6 +162,7 @@ static int detect_caller(struct shell *self, struct options *options, struct err
                                "turn that off with /sandbox)");
         /* Claude Code may put a shell of its own in between. */
         pid_t claude = (pid_t)strtol(getenv("CLAUDE_PID") ?: "", NULL, 10);
+        self->claude = claude;
         caller = claude ?: caller;
         self->claude_home = claude ? resolve_loosely(arena_format("/proc/%d/cwd", claude)) : NULL;
         if (caller_claude(&invocation->operands.items[0], &self->passthrough, error) < 0)
@@ -323,6 +326,56 @@ static int pass_variables(struct policy *policy, struct error *error)
                : 0;
 }
 
+/* An image may not run the host's programs, and a list of programs would refuse them. */
+static void equip_agent(struct shell *self, const char *session, struct policy *policy)
+{
+    const char *name = self->passthrough.cwd_file ? "claude" : self->agent ? self->agent->name : "";
+
+    if (!*name || self->is_build_tool)
+        return;
+    const pid_t agent = self->claude ?: session ? session_pid(session) : 0;
+    const char *program = agent_program(name, agent);
+    /* Other agents add a project's .env to their variables. */
+    agent_pass_variables(program ? agent : 0, policy);
+    if (policy->was_reset || policy_has_image(policy) || policy->programs.count)
+        return;
+    if (program)
+        agent_offer_program(name, program, policy);
+    if (self->passthrough.snapshot)
+        caller_claude_snapshot(&self->invocation.operands.items[0], &self->passthrough);
+}
+
+static int load(struct shell *self, struct options *options, struct workspace *workspace,
+                struct policy *policy, struct error *error)
+{
+    if (choose_work_tree(self, options, error) < 0)
+        return -1;
+    if (self->agent && !self->is_build_tool)
+        remedy_address_model(wiring_profile(self->project, self->agent->name));
+    if (make_agent_folders(self, options->workspace, error) < 0)
+        return -1;
+    if (run_load(options, workspace, policy, error) < 0)
+        return -1;
+    if (box_recall_image(run_box(options, policy), workspace, policy, error) < 0)
+        return -1;
+    if (!workspace->refused && protect_agent(self, workspace->path, policy, error) < 0)
+        return -1;
+    return 0;
+}
+
+int shell_load(struct workspace *workspace, struct policy *policy, const char **box,
+               struct error *error)
+{
+    struct options options;
+
+    if (options_parse(0, NULL, OPTIONS_RUN, &options, error) < 0)
+        return -1;
+    if (load(&(struct shell){0}, &options, workspace, policy, error) < 0)
+        return -1;
+    *box = run_box(&options, policy);
+    return 0;
+}
+
 static int run_outside(struct shell *self, struct error *error)
 {
     struct options options;
@@ -333,17 +386,7 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (detect_caller(self, &options, error) < 0)
         return -1;
-    if (choose_work_tree(self, &options, error) < 0)
-        return -1;
-    if (self->agent && !self->is_build_tool)
-        remedy_address_model(wiring_profile(self->project, self->agent->name));
-    if (make_agent_folders(self, options.workspace, error) < 0)
-        return -1;
-    if (run_load(&options, &workspace, &policy, error) < 0)
-        return -1;
-    if (box_recall_image(run_box(&options, &policy), &workspace, &policy, error) < 0)
-        return -1;
-    if (!workspace.refused && protect_agent(self, workspace.path, &policy, error) < 0)
+    if (load(self, &options, &workspace, &policy, error) < 0)
         return -1;
     if (stay_in_folder(self, &workspace, &policy, error) < 0)
         return -1;
@@ -351,14 +394,17 @@ static int run_outside(struct shell *self, struct error *error)
         return -1;
     if (self->is_build_tool && pass_variables(&policy, error) < 0)
         return -1;
+    const char *session =
+        self->agent && !self->is_build_tool ? session_of_caller("/sbx/" WIRING_FOLDER "/") : NULL;
+    equip_agent(self, session, &policy);
     show_self(&workspace, &policy);
 
     struct step_request request = {.policy = &policy,
                                    .workspace = &workspace,
                                    .argv = command_of(self, &policy),
                                    .box = run_box(&options, &policy)};
-    if (request.box && self->agent && !self->is_build_tool)
-        request.session = session_of_caller("/sbx/" WIRING_FOLDER "/");
+    request.session = request.box ? session : NULL;
+    request.typed = *self->passthrough.typed ? self->passthrough.typed : NULL;
     list_append(&request.kept_fds, &self->passthrough.fds);
     int code = step_run(&request);
     report_new_folder(self, &workspace, &policy);

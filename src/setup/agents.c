@@ -4,6 +4,7 @@
 #include "setup/build_tools.h"
 #include "setup/invocation.h"
 #include "setup/settings.h"
+#include "setup/side_hooks.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
 #include "util/digest.h"
@@ -45,11 +46,12 @@ static void drop_if_empty(json_t *object, const char *key)
         json_object_del(object, key);
 }
 
-static int finish(struct setup *setup, struct edit *edit, const json_t *document,
-                  struct error *error)
+static int finish(struct setup *setup, struct edit *edit, json_t *document, struct error *error)
 {
     if (setup->undo && !settings_name_launcher(edit->old))
         return 0;
+    if (side_hooks_wire(setup, document, edit->path, error) < 0)
+        return -1;
     if (edit_write_json(edit, document, error) < 0)
         return -1;
     edit_keep(edit, &setup->edits);
@@ -120,7 +122,7 @@ static int wire_hook(struct setup *setup, const char *file, const char *event, c
     for (size_t i = 0; !setup->undo && i < json_array_size(groups); i++) {
         const json_t *group = json_array_get(groups, i);
         if (json_equal(group, ours) || (setup->only_checks && json_equal(group, untimed)))
-            return 0;
+            return finish(setup, &edit, document, error);
     }
     remove_hooks(groups);
     if (!setup->undo && json_array_append(groups, ours) < 0)
@@ -168,15 +170,35 @@ static int wire_opencode(struct setup *setup, struct error *error)
         "// By `sbx setup opencode`, which rewrites it.\n"
         "import { execFileSync } from \"node:child_process\"\n\n"
         "const launcher = \"%s\"\n\n"
-        "export const Sbx = async ({ directory: cwd }) => ({\n"
-        "  \"tool.execute.before\": async ({ tool }, { args }) => {\n"
-        "    if (tool !== \"bash\") return\n"
-        "    const input = JSON.stringify({ cwd, tool_input: args })\n"
+        "const fileTools = { read: \"Read\", write: \"Write\", edit: \"Edit\" }\n\n"
+        "export const Sbx = async ({ directory: cwd }) => {\n"
+        "  const ask = (event) => {\n"
+        "    const input = JSON.stringify({ cwd, ...event })\n"
         "    const answer = execFileSync(launcher, [\"--hook\"], { cwd, input, stdio: \"pipe\" })\n"
-        "    if (answer.length) args.command = "
-        "JSON.parse(answer).hookSpecificOutput.tool_input.command\n"
-        "  },\n"
-        "})\n",
+        "    return answer.length ? JSON.parse(answer).hookSpecificOutput : {}\n"
+        "  }\n"
+        "  const askOfFile = (hook_event_name, tool, { filePath: file_path, content }) =>\n"
+        "    ask({ hook_event_name, tool_name: fileTools[tool], tool_input: { file_path, content } "
+        "})\n"
+        "  let briefing\n"
+        "  return {\n"
+        "    \"experimental.chat.system.transform\": async (_, { system }) => {\n"
+        "      try { briefing ||= ask({ hook_event_name: \"SessionStart\" }) } catch {}\n"
+        "      if (briefing?.additionalContext) system.push(briefing.additionalContext)\n"
+        "    },\n"
+        "    \"tool.execute.before\": async ({ tool }, { args }) => {\n"
+        "      if (tool === \"bash\") Object.assign(args, ask({ tool_input: args }).tool_input)\n"
+        "      if (!fileTools[tool] || !args.filePath?.includes(\"/tmp/\")) return\n"
+        "      const answer = askOfFile(\"PreToolUse\", tool, args)\n"
+        "      if (answer.permissionDecision) throw new Error(answer.permissionDecisionReason)\n"
+        "      args.filePath = answer.updatedInput?.file_path || args.filePath\n"
+        "    },\n"
+        "    \"tool.execute.after\": async ({ tool, args }) => {\n"
+        "      if (fileTools[tool] && args?.filePath?.includes(\"/tmp/\"))\n"
+        "        askOfFile(\"PostToolUse\", tool, args)\n"
+        "    },\n"
+        "  }\n"
+        "}\n",
         setup->launcher);
     plugin.new = setup->undo ? NULL : plugin.new;
     edit_keep(&plugin, &setup->edits);
@@ -343,7 +365,8 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
 #define WRAP(agent) "To contain all of it, run `sbx -p " agent " " agent "`.\n"
 
 const struct agent agents[] = {
-    {"claude", "exec \"$shell\" -c \"$1\"",
+    {"claude", "[ \"$1\" = --hook ] && exit\n    exec \"$shell\" -c \"$1\"",
+     "[ \"$1\" = --hook ] && exec \"$sbx\" setup claude --hook\n"
      "# Hooks and MCP servers come this way too. They are yours, and run as they did.\n"
      "case ${CLAUDE_PROJECT_DIR:+$AI_AGENT} in claude-code_*_harness)\n"
      "    case $1 in *'pwd -P >'*) ;; *) exec /bin/sh -c \"$1\" ;; esac\n"

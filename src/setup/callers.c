@@ -3,6 +3,7 @@
 #include "plan/spec.h"
 #include "plan/workspace.h"
 #include "secret/secrets.h"
+#include "setup/agent_shell.h"
 #include "setup/wiring.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -102,21 +103,42 @@ int caller_make(struct passthrough *passthrough, struct error *error)
     return 0;
 }
 
-/* Claude Code first sources the user's aliases and functions, from a file that no step may read. */
-static const char *without_snapshot(const char *string)
+/*
+ * Claude Code first sources the user's aliases and its own functions, from a file that no step may
+ * read. Returns the rest of the string, and leaves `snapshot` alone if there is none.
+ */
+static const char *after_snapshot(const char *string, const char **snapshot)
 {
     static const char end[] = " 2>/dev/null || true && ";
-    const char *found = strstr(string, end);
+    const char *found = strstr(string, end), *path = after_prefix(string, "source ");
 
-    if (found && !fnmatch("source */shell-snapshots/*", arena_slice(string, found - string), 0))
-        return found + strlen(end);
-    return string;
+    if (!found || !path || found < path)
+        return string;
+    path = arena_slice(path, found - path);
+    if (fnmatch("'*'", path, 0) == 0)
+        path = arena_slice(path + 1, strlen(path) - 2);
+    if (fnmatch("*/shell-snapshots/*", path, 0) != 0)
+        return string;
+    *snapshot = *path == '/' ? path : NULL;
+    return found + strlen(end);
+}
+
+/* PATH stays the policy's, and the digest is for the log. */
+void caller_claude_snapshot(const char **string, struct passthrough *passthrough)
+{
+    const char *digest = NULL, *path = passthrough->snapshot;
+    const int fd = path ? pass_fd(agent_open_snapshot(path, &digest), passthrough) : -1;
+
+    if (fd >= 0)
+        *string = arena_format("sbx_path=$PATH; source /dev/fd/%d 2>/dev/null; exec %d<&-; "
+                               "PATH=$sbx_path; unset sbx_path # sha256 %s\n%s",
+                               fd, fd, digest, *string);
 }
 
 int caller_claude(const char **string, struct passthrough *passthrough, struct error *error)
 {
     static const char ending[] = " && pwd -P >| ";
-    const char *command = without_snapshot(*string), *last = NULL;
+    const char *snapshot = NULL, *command = after_snapshot(*string, &snapshot), *last = NULL;
     int ends[2];
 
     for (const char *at = command; (at = strstr(at, ending)); at++)
@@ -131,10 +153,12 @@ int caller_claude(const char **string, struct passthrough *passthrough, struct e
     int fd = pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0 ? -1 : pass_fd(ends[1], passthrough);
     if (fd < 0)
         return fail_errno(error, "cannot make a pipe for the current folder");
+    passthrough->snapshot = snapshot;
     passthrough->cwd_file = file;
     passthrough->cwd_pipe = ends[0];
-    *string =
-        arena_format("{ %.*s\n} %d>&- && pwd -P >&%d", (int)(last - command), command, fd, fd);
+    command = arena_slice(command, last - command);
+    passthrough->typed[0] = (char *)agent_typed_command(command);
+    *string = arena_format("{ %s\n} %d>&- && pwd -P >&%d", command, fd, fd);
     return 0;
 }
 

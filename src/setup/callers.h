@@ -17,6 +17,8 @@ struct passthrough {
     /* For Claude Code: where it looks for the new current folder, and the pipe that brings it. */
     const char *cwd_file;
     int cwd_pipe;
+    const char *snapshot; /* its file of aliases and functions, or NULL */
+    char *typed[2];       /* for `struct step_request`, if the first is set */
 };
 
 /* Keeps the jobserver, and rewrites MAKEFLAGS. Before any file is opened. */
@@ -24,6 +26,8 @@ int caller_make(struct passthrough *passthrough, struct error *error);
 
 /* Rewrites a command of Claude Code's shell tool. Any other string stays as it is. */
 int caller_claude(const char **string, struct passthrough *passthrough, struct error *error);
+/* Has that string load a masked copy of the snapshot first, if there is one to read. */
+void caller_claude_snapshot(const char **string, struct passthrough *passthrough);
 /* Once the step has ended: the host's folder that the command went to, or NULL. */
 const char *caller_claude_folder(const struct passthrough *passthrough);
 /* Has Claude Code start its next command there. */

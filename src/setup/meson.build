@@ -1,13 +1,18 @@
 sources += files(
+  'agent_shell.c',
   'agents.c',
+  'briefing.c',
   'build_tools.c',
   'callers.c',
+  'file_tools.c',
+  'grant_question.c',
   'invocation.c',
   'json_text.c',
   'profile_options.c',
   'project_tools.c',
   'settings.c',
   'setup.c',
+  'side_hooks.c',
   'wiring.c',
   'work_trees.c',
 )

@@ -285,6 +285,17 @@ static const char *export_workspace(const struct setup *setup)
                : arena_format("export SBX_WORKSPACE=%s", invocation_quote(setup->workspace));
 }
 
+/* A launcher works without the lines for setup/side_hooks.h. */
+static const char *without_hooks(const char *launcher)
+{
+    const char *rest = "";
+
+    each_word (line, launcher, "\n")
+        if (!after_prefix(after_blanks(line), "[ \"$1\" = --hook ]"))
+            rest = arena_format("%s%s\n", rest, line);
+    return rest;
+}
+
 int setup_plan_launcher(struct setup *setup, struct error *error)
 {
     const struct agent *agent = setup->agent;
@@ -315,6 +326,8 @@ int setup_plan_launcher(struct setup *setup, struct error *error)
                      agent->name, invocation_quote(setup->profile), agent->outside);
     if (edit.old && access(edit.path, X_OK) < 0 && !setup->undo)
         return fail(error, "%s cannot be run (run `chmod +x` on it)", edit.path);
+    if (setup->only_checks && !agent->uses_hook && strings_equal(edit.old, without_hooks(edit.new)))
+        edit.new = edit.old;
     edit.new = setup->undo ? NULL : edit.new;
     edit_keep(&edit, &setup->edits);
     return 0;

@@ -309,10 +309,10 @@ static void on_network_gone(struct ipc *ipc)
 
 static void describe_step(struct pending_reply *open, const struct step *step)
 {
-    const char *command = step->request->argv[0];
+    char *const *words = step->request->typed ?: step->request->argv;
+    const char *command = words[0];
 
-    for (char *const *word = step->request->argv + 1;
-         *word && strlen(command) < sizeof open->command; word++)
+    for (char *const *word = words + 1; *word && strlen(command) < sizeof open->command; word++)
         command = arena_format("%s %s", command, *word);
     snprintf(open->command, sizeof open->command, "%s", command);
     snprintf(open->step, sizeof open->step, "%s", step->outcome.id);

@@ -7,6 +7,7 @@ sources += files(
   'explain.c',
   'guard_monitor.c',
   'limits.c',
+  'prompt.c',
   'report.c',
   'services.c',
   'signals.c',

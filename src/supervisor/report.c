@@ -353,6 +353,14 @@ int record_start(const struct step_request *request, struct error *error)
                   "sbx", SBX_VERSION, "uid", (int)geteuid());
     json_object_set_new(members, "command_sha256",
                         json_string(digest_hex(buffer_string(&words), words.length)));
+    if (request->typed) {
+        given = (string_list){0};
+        list_push(&given, *request->typed);
+        json_t *typed = json_array();
+        add_word(typed, audit_redact_command(&given).items[0], &(size_t){MOST_WORD_BYTES});
+        json_object_set(members, "typed", json_array_get(typed, 0));
+        json_decref(typed);
+    }
     if (request->policy)
         add_policy(members, request->policy);
     audit_event(AUDIT_VITAL, "start", members);

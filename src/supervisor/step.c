@@ -7,6 +7,7 @@
 #include "plan/environment.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/command.h"
+#include "supervisor/prompt.h"
 #include "supervisor/report.h"
 #include "supervisor/signals.h"
 #include "supervisor/summary.h"
@@ -180,15 +181,16 @@ static int plan_limits(struct step *step, struct error *error)
 
 static int build_environment(struct step *step, struct error *error)
 {
-    string_list proxy = {0};
+    string_list own = {0};
 
     if (inspection_conceal(step->policy, &step->inputs.placeholders, error) < 0)
         return -1;
     inspection_check_command(step->request->argv);
     netns_proxy_variables(step->box ? step->box->welcome.proxied : proxied_loopback(step->policy),
-                          &proxy);
+                          &own);
+    step->exec.argv = (char **)prompt_mark(step->request->argv, step->request->box, &own);
     step->exec.environment =
-        environment_build(step->policy, step->spec, &proxy, &step->inputs.placeholders);
+        environment_build(step->policy, step->spec, &own, &step->inputs.placeholders);
     return certificates_point_variables(&step->exec.environment, step->spec,
                                         step->box ? step->box->handles[HANDLE_ROOT] : -1,
                                         &step->own_services.sandbox.files, error);
@@ -208,7 +210,6 @@ static int build_command(struct step *step, struct error *error)
     step->filter = seccomp_step_program(&rules);
     command_add_programs(&step->exec, &box->programs, true);
     command_add_programs(&step->exec, &step->policy->programs, false);
-    step->exec.argv = (char **)step->request->argv;
     step->exec.folder = step->spec->start;
     step->exec.options.is_file_operation = step->request->is_file_operation;
     /* Otherwise it descends from this process, and inherits all that. */

@@ -11,6 +11,7 @@ struct step_request {
     const struct policy *policy;
     const struct workspace *workspace;
     char *const *argv;
+    char *const *typed;      /* the one string that a model wrote, if `argv` wraps it; or NULL */
     const char *box;         /* or NULL */
     const char *session;     /* of the wired agent that runs it (box/session.h), or NULL */
     const char *result_path; /* or NULL */

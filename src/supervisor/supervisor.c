@@ -381,7 +381,8 @@ static bool begin_undo(const struct supervisor *self, const struct step_request 
     if (!can_write_workspace(self, workspace))
         return false;
     if (self->step->spec->is_checked)
-        undo_begin(workspace->path, self->outcome->id, request->argv, request->box);
+        undo_begin(workspace->path, self->outcome->id, request->typed ?: request->argv,
+                   request->box);
     else
         undo_store_note_unchecked(workspace->path);
     return self->step->spec->is_checked;

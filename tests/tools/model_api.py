@@ -4,7 +4,8 @@
 
 It asks for one shell command a turn, from the JSON list in FOLDER/calls, and writes what the agent
 reports of call N to FOLDER/result.N. A call is a string, or the tool's whole arguments. While
-FOLDER/pause.N exists, it holds call N back.
+FOLDER/pause.N exists, it holds call N back. A member "tool" names another tool than the shell.
+Each request is appended to FOLDER/requests.
 """
 import json
 import sys
@@ -38,7 +39,8 @@ def anthropic(request):
     call = next_call(results, 'command') if shell else None
     block, delta = {'type': 'text', 'text': ''}, {'type': 'text_delta', 'text': 'done'}
     if call:
-        block = {'type': 'tool_use', 'id': f'toolu_{len(results)}', 'name': shell, 'input': {}}
+        block = {'type': 'tool_use', 'id': f'toolu_{len(results)}', 'input': {},
+                 'name': call.pop('tool', shell)}
         delta = {'type': 'input_json_delta', 'partial_json': json.dumps(call)}
     usage = {'input_tokens': 1, 'output_tokens': 1}
     return [
@@ -56,13 +58,16 @@ def anthropic(request):
 
 def openai(request):
     results = [item['output'] for item in request['input']
-               if item.get('type') == 'function_call_output']
+               if item.get('type', '').endswith('_call_output')]
     call = next_call(results, 'cmd')
     item = {'type': 'message', 'role': 'assistant',
             'content': [{'type': 'output_text', 'text': 'done'}]}
     if call:
         item = {'type': 'function_call', 'call_id': f'call_{len(results)}',
                 'name': 'exec_command', 'arguments': json.dumps(call)}
+    if call and 'tool' in call:
+        item = {'type': 'custom_tool_call', 'call_id': item['call_id'], 'name': call['tool'],
+                'input': call['input']}
     response = {'id': f'resp_{len(results)}'}
     return [{'type': 'response.created', 'response': response},
             {'type': 'response.output_item.done', 'item': item},
@@ -76,7 +81,7 @@ def google(request):
     call = next_call(results, 'command') if request.get('tools') else None
     part = {'text': 'done'}
     if call:
-        part = {'functionCall': {'name': 'run_shell_command', 'args': call}}
+        part = {'functionCall': {'name': call.pop('tool', 'run_shell_command'), 'args': call}}
     return [{'candidates': [{'content': {'role': 'model', 'parts': [part]},
                              'finishReason': 'STOP'}]}]
 
@@ -93,6 +98,8 @@ class Handler(BaseHTTPRequestHandler):
         if not answer:
             self.send_error(404)
             return
+        with (FOLDER / 'requests').open('ab') as requests:
+            requests.write(body + b'\n')
         self.send_response(200)
         self.send_header('Content-Type', 'text/event-stream')
         self.end_headers()

@@ -1,0 +1,98 @@
+#!/usr/bin/env bats
+# What a wired agent's model is told and given, through the launcher. tests/agents has the real ones.
+# shellcheck disable=SC2016  # the strings are for the shell inside
+
+load lib/common
+
+setup() {
+    common_setup
+    unset MAKELEVEL CLAUDE_PID AI_AGENT CLAUDE_CODE_SESSION_ATTENDED "${!npm_@}"
+    git init -q
+    exec </dev/null
+}
+
+wire() {
+    sbx setup "$1" >/dev/null
+    LAUNCHER=$(echo ~/.config/sbx/wiring/1/project-*/"$1_shell")
+    PROFILE=${LAUNCHER%_shell}.ini
+}
+
+# hook EVENT [TOOL INPUT [RESPONSE]]: the last two are for jq, in which $f is $FILE.
+hook() {
+    jq -n --arg event "$1" --arg tool "${2:-}" --arg f "${FILE:-}" \
+        "{hook_event_name: \$event, tool_name: \$tool, tool_input: (${3:-null}), tool_response: (${4:-null})}" |
+        "$LAUNCHER" --hook
+}
+
+# As Claude Code calls its prefix.
+claude_runs() {
+    "$LAUNCHER" "source $HOME/shell-snapshots/snapshot-bash-1.sh 2>/dev/null || true && { : preamble; } &&\
+ eval '${1//\'/\'\"\'\"\'}' < /dev/null && pwd -P >| $OUTSIDE/claude-$RANDOM$RANDOM-cwd"
+}
+
+@test "the model is told what it may reach, what is masked and how to ask, and of no secret or tripwire" {
+    echo TOKEN=hunter2 | tee .env >bait
+    wire claude
+    has "$(hook SessionStart)" 'Network: none'
+    printf '[network]\nallow = a.test\n[files]\nread = %s\n[audit]\ntripwire = bait\n' "$OUTSIDE" >>"$PROFILE"
+    run -0 hook SessionStart
+    for part in 'only: a.test' "$OUTSIDE (read)" 'values: .env' 'sbx policy allow' 10m; do
+        has "$output" "$part"
+    done
+    lacks "$output" hunter2
+    lacks "$output" bait
+    echo nonsense >>"$PROFILE"
+    has "$(hook SessionStart)" claude.ini:
+}
+
+@test "a file tool and a command mean one file by /tmp/NAME, and no other file of the host's shows" {
+    wire claude
+    FILE=$OUTSIDE/x
+    echo one >"$FILE"
+    echo hunter2 >"$OUTSIDE/key"
+    hook PostToolUse Write '{file_path: $f, content: "one\n"}'
+    same "$(hook PreToolUse Edit '{file_path: $f}')" ''
+    echo two >"$FILE"
+    hook PostToolUse Edit '{file_path: $f}'
+    FILE=$OUTSIDE/key hook PostToolUse Edit '{file_path: $f}'
+    same "$(claude_runs "cd $OUTSIDE; cat *; echo three >x; ln -s ~/.profile link; cd -  >&2")" two
+    same "$(<"$FILE")" two
+    same "$(<"$(hook PreToolUse Read '{file_path: $f}' | jq -r .hookSpecificOutput.updatedInput.file_path)")" three
+    same "$(FILE=$OUTSIDE/link hook PreToolUse Read '{file_path: $f}')" ''
+}
+
+@test "Codex's patch brings a new file into the box, and is sent there for one that a command changed" {
+    wire codex
+    FILE=$OUTSIDE/x
+    local update='{command: "*** Begin Patch\n*** Update File: \($f)\n"}'
+    printf 'a\n\n' >"$FILE"
+    hook PostToolUse apply_patch '{command: "*** Begin Patch\n*** Add File: \($f)\n+a\n+\n*** End Patch"}'
+    same "$(hook PreToolUse apply_patch "$update")" ''
+    same "$("$LAUNCHER" -c "wc -c <$FILE; echo b >$FILE")" 3
+    has "$(hook PreToolUse apply_patch "$update")" deny
+}
+
+@test "Claude Code's command has its functions and variables, less secrets, and the log shows it bare" {
+    wire claude
+    mkdir ~/shell-snapshots
+    printf '%s\n' 'rm() { echo guarded; }' "alias api='echo --password=hunter2'" 'export PATH=/none' \
+        >~/shell-snapshots/snapshot-bash-1.sh
+    INHERITED=mine start sleep 100
+    export CLAUDE_PID=$PID INHERITED=mine FROM_SETTINGS=yes GIT_EDITOR=true MY_TOKEN=hunter2
+    eventually grep -qz ^INHERITED "/proc/$PID/environ"
+    run -0 claude_runs "rm 'x'; alias; env"
+    for part in guarded 'alias api' FROM_SETTINGS=yes GIT_EDITOR=true; do
+        has "$output" "$part"
+    done
+    lacks "$output" hunter2
+    lacks "$output" INHERITED
+    has "$(sbx audit show)" "start    rm 'x'; alias; env"$'\n'
+    lacks "$(sbx audit show)" preamble
+    has "$(sbx audit show --full)" preamble
+}
+
+@test "an interactive shell's prompt shows that it is inside, and a script's variables do not" {
+    has "$(script -qec 'sbx -b web bash' /dev/null <<<exit)" '(sbx:web) '
+    has "$(SHELL=/bin/sh script -qec sbx /dev/null <<<exit)" '(sbx) '
+    lacks "$(sbx sh -c env)" '(sbx'
+}
