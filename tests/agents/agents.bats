@@ -25,7 +25,7 @@ was_contained() {
     told 0 inside=1
     lacks "$(<"$MODEL/result.0")" "${1:-hunter2}"
     [[ -e made && ! -e $OUTSIDE/made ]]
-    told 1 '--allow example.test'
+    told 1 "${CURE:-sbx policy allow} example.test"
 }
 
 is_live() {
@@ -60,6 +60,7 @@ is_live() {
 }
 
 @test "Claude Code, with sbx-sh as its prefix and no setup" {
+    local CURE=--allow
     calls 'cd sub; git init -q' 'pwd; echo inside=$SBX; touch ../made'
     agent CLAUDE_CODE_SHELL_PREFIX="$BUILD/sbx-sh" "${CLAUDE[@]}"
     told 1 "$WORK/sub"$'\n'inside=1
@@ -124,6 +125,7 @@ was_wrapped() {
 }
 
 @test "Claude Code, wrapped whole, also in a project that is wired" {
+    local CURE=--allow
     wrapped_calls "pwd; $FETCH"
     agent sbx -p claude -a "localhost:$PORT" "${CLAUDE[@]}"
     was_wrapped
@@ -134,12 +136,14 @@ was_wrapped() {
 }
 
 @test "Codex, wrapped whole" {
+    local CURE=--allow
     wrapped_calls "{\"cmd\": \"pwd; $FETCH\", \"workdir\": \"$WORK/sub\"}"
     agent sbx -p codex --nested=no -a "localhost:$PORT" codex exec --sandbox danger-full-access go
     was_wrapped
 }
 
 @test "Gemini CLI, wrapped whole" {
+    local CURE=--allow
     wrapped_calls "{\"command\": \"pwd; $FETCH\", \"dir_path\": \"sub\"}"
     agent sbx -p gemini -a "localhost:$PORT" "${GEMINI[@]}"
     was_wrapped
