@@ -15,7 +15,7 @@ serve() {
     start python3 -c 'import socket, sys
 server = socket.create_server(("127.0.0.1", 0))
 print(server.getsockname()[1], file=open(sys.argv[1] + "/port", "w"), flush=True)
-while server.accept():
+while client := server.accept():
     open(sys.argv[1] + "/connected", "w")' "$SCRATCH"
     eventually test -s "$SCRATCH/port"
     PORT=$(<"$SCRATCH/port")
@@ -73,6 +73,9 @@ write $WORK/.envrc --unguard $WORK/.envrc"
     printf '%s\n' "Error: Cannot find module 'part'" "- $HOME/tools/node_modules/tool/cli.js" >message
     explain -r ~/tools/node_modules/tool -c 'cat message; false'
     same "$denials" "read $HOME/tools/node_modules/part --read $HOME/tools/node_modules"
+    mkdir -p ~/.cache/huggingface/hub && touch ~/.cache/huggingface/token
+    explain -c 'ls ~/.cache/huggingface/hub'
+    same "${denials##* }" "$HOME/.cache/huggingface/hub"
     needs --explain
     explain --explain bash script
     same "$denials" "read $HOME/.cache/ms-playwright/one/chrome --read $HOME/.cache/ms-playwright"
@@ -152,4 +155,12 @@ own = socket.create_server(('127.0.0.1', $PORT)); socket.create_connection(own.g
     has "$output" "denied write $WORK/.env: its secret values are masked; ask the user"
     lacks "$output" --read
     lacks "$output" unmask
+}
+
+@test "a request that a rule refuses tells a wired model what to ask for, in its answer too" {
+    serve
+    wire
+    printf '[network]\nrequest = GET http://localhost:%s/open\n' "$PORT" >>"$PROFILE"
+    run "$LAUNCHER" "curl -s localhost:$PORT/shut"
+    same "$(grep -c 'denied request.*ask the user to run `sbx policy allow --request' <<<"$output")" 2
 }

@@ -351,7 +351,7 @@ static int load(struct shell *self, struct options *options, struct workspace *w
     if (choose_work_tree(self, options, error) < 0)
         return -1;
     if (self->agent && !self->is_build_tool)
-        remedy_address_model(wiring_profile(self->project, self->agent->name));
+        remedy_address_model(getenv("SBX_PROFILE"));
     if (make_agent_folders(self, options->workspace, error) < 0)
         return -1;
     if (run_load(options, workspace, policy, error) < 0)

@@ -256,7 +256,9 @@ static struct advice advise(const struct path_access *event, const char **why)
     /* A rule for the folder would lose to the one that shows this very path. */
     if (file->exists && file->is_mount)
         return advice_for(file->path, wanted, OBSTACLE_ABSENT);
-    return advice_for(installation_of(event) ?: subject_of(event), wanted, OBSTACLE_ABSENT);
+    const char *folder = installation_of(event);
+    const bool is_harmless = folder && advice_credentials(folder) == CREDENTIALS_NONE;
+    return advice_for(is_harmless ? folder : subject_of(event), wanted, OBSTACLE_ABSENT);
 }
 
 const char *reasons_join(const char *first, const char *second)
