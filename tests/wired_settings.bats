@@ -88,13 +88,15 @@ hooked() {
     echo '{"model":"mine"}' >~/dotfiles/claude.json
     ln -s ../dotfiles/claude.json ~/.claude/settings.json
     (cd && sbx setup --user claude && sbx setup --user codex)
-    local launcher
+    local launcher start='{"hook_event_name": "SessionStart"}'
     launcher=$(jq -r '.env[]' ~/.claude/settings.json)
     has "$(problem)" $'live\nCodex skips'
     ("$launcher" "touch made; ! touch $OUTSIDE/made" && true)
     (cd "$OUTSIDE" && hooked ~/.codex/hooks.json "touch made; ! rm $WORK/made")
     [[ -e made && -e $OUTSIDE/made ]]
+    has "$(CLAUDE_PROJECT_DIR=$OUTSIDE "$launcher" --hook <<<"$start")" "workspace $OUTSIDE"
     sbx setup claude
+    same "$("$launcher" --hook <<<"$start")" ''
     printf '[env]\nset = MINE=own\n' >>"$(echo ~/.config/sbx/wiring/1/*/claude.ini)"
     same "$("$launcher" 'echo $MINE')" own
     cd

@@ -244,6 +244,9 @@ static int setup_main(const struct options *options, struct error *error)
                     setup.agent->name);
     if (options->hook && wiring_calling_agent(NULL)) {
         int is_wired = settings_find_session(&setup, error);
+        /* Or the agent's write of the event might fail. */
+        while (!is_wired && getchar() != EOF)
+            continue;
         return is_wired > 0 ? hook_main(&setup, error) : is_wired;
     }
     if (options->words[1])

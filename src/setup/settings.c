@@ -284,9 +284,18 @@ int settings_find_session(struct setup *setup, struct error *error)
     const char *name = setup->agent->name;
     struct workspace here;
 
+    /* Claude Code's hooks start where its last command ended. */
+    const char *start = setup->agent->uses_hook ? NULL : getenv("CLAUDE_PROJECT_DIR");
+    if (start && chdir(start) < 0)
+        return fail_errno(error, "cannot enter the project %s", start);
     if (workspace_find(NULL, &here, error) < 0)
         return -1;
     const char *project = wiring_find_project(here.cwd, name);
+    /* Its commands pass no hook, and the project's own settings have all the others. */
+    if (project && !setup->agent->uses_hook &&
+        strstr(file_text(path_join(project, CLAUDE_SETTINGS), 4 << 20) ?: "",
+               arena_format("%s --hook", wiring_launcher(project, name))))
+        return false;
     if (!project && access(settings_note(here.path, name) ?: "", F_OK) == 0)
         return fail(error,
                     "%s was moved or copied since it was wired, so no command runs (run `sbx setup "
