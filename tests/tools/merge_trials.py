@@ -46,11 +46,13 @@ def merged_by_git(folder, base, host, box):
 
 
 random.seed(int(sys.argv[1]))
-cases = {f"{'repeats' if i % 2 else 'distinct'}{i}": versions(i % 2) for i in range(int(sys.argv[2]))}
+cases = {f"{'repeats' if i % 2 else 'distinct'}{i}": versions(i % 2)
+         for i in range(int(sys.argv[2]))}
 for name, (base, _, _) in cases.items():
     Path(name).write_bytes(base)
 sbx("--stage", "python3", "-c",
-    "import json, sys\nfor name, text in json.load(sys.stdin).items(): open(name, 'wb').write(text.encode())",
+    "import json, sys\n"
+    "for name, text in json.load(sys.stdin).items(): open(name, 'wb').write(text.encode())",
     input=json.dumps({name: box.decode() for name, (_, _, box) in cases.items()}).encode())
 for name, (_, host, _) in cases.items():
     Path(name).write_bytes(host)

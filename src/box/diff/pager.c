@@ -36,7 +36,7 @@ static int await_pager(void)
     int status = 0;
 
     dup2(terminal, STDOUT_FILENO);
-    TEMP_FAILURE_RETRY(waitpid(pager, &status, 0));
+    waitpid(pager, &status, 0);
     return status;
 }
 
