@@ -103,3 +103,72 @@ allows() {
     has "$(sbx policy allow)" "no recent denial"
     same "$(sbx policy revoke | grep ^session)" "session  db.test:81"
 }
+
+# Outside the workspace, with a hidden, a masked and a guarded file.
+restrict_data() {
+    mkdir ~/data/deep
+    echo key >~/data/deep/id.pem
+    echo TOKEN=value >~/data/settings.env
+    echo kept >~/data/deep/guarded
+    printf '[files]\nhide = ~/data/**/*.pem\nmask = ~/data/settings.env\nguard = ~/data/deep/guarded\n' >>"$PROFILE"
+}
+
+@test "a path granted to a live box has its hides and masks, and once revoked is out of reach" {
+    not_under_gvisor "its mounts are fixed"
+    restrict_data
+    go_live
+    run ! wired 'cat ~/data/file'
+    sbx policy allow --read ~/data --read "$SOURCE/README.md"
+    echo newer >~/data/new && mv ~/data/new ~/data/deep/id.pem
+    run -0 wired "test -s $SOURCE/README.md && cd ~/data && cat file settings.env && ! cat deep/id.pem && ! touch new"
+    has "$output" $'content\nTOKEN='
+    lacks "$output" value
+
+    wired 'cd ~/data; sleep 60 >/dev/null 2>&1 & echo $! >/tmp/user'
+    run -125 sbx policy revoke --read ~/data
+    has "$output" "is using $HOME/data"
+    wired 'cat ~/data/file; kill "$(cat /tmp/user)"'
+    eventually sbx policy revoke --read ~/data --read "$SOURCE/README.md"
+    wired "test ! -e ~/data && test ! -e $SOURCE/README.md && ! grep -rq content /dev/.sbx/late"
+    server_lives
+}
+
+@test "a folder granted for writing to a live box has its guards, and earlier processes cannot write it" {
+    not_under_gvisor "its mounts are fixed"
+    restrict_data
+    git init -q ~/data
+    sbx policy allow --read ~/data
+    wired '(until [[ -e go ]]; do sleep 0.02; done; touch ~/data/early; chmod +x ~/data/file; touch /tmp/tried
+        exec sleep 60) >/dev/null 2>&1 &'
+    sbx policy allow --write ~/data
+    touch go
+    eventually wired "test -e /tmp/tried"
+    [[ ! -e ~/data/early && ! -x ~/data/file ]]
+    wired 'cd ~/data; ! cat deep/id.pem && ! rm deep/guarded && ! mv deep other && echo changed >file'
+    same "$(<~/data/file)" changed
+    has "$(wired 'echo true >~/data/.git/hooks/pre-commit' 2>&1)" held
+    [[ ! -e ~/data/.git/hooks/pre-commit ]]
+
+    run -125 sbx policy revoke --read ~/data
+    has "$output" "would stay in reach"
+    sbx policy revoke --write ~/data
+    wired 'cat ~/data/file && ! touch ~/data/file'
+}
+
+@test "a live box takes an unmask, and refuses whole what it cannot take" {
+    echo API_KEY=sk-0123456789abcdefghij >.env
+    go_live
+    sbx policy allow --unmask .env
+    has "$(wired 'cat .env')" sk-0123
+    sbx policy revoke --unmask .env
+    lacks "$(wired 'cat .env' 2>&1)" sk-0123
+
+    run -125 sbx policy allow db.test --read ~/data --write ~/data/file
+    has "$output" 'run `sbx box stop gemini`'
+    run ! allows db.test
+    run ! wired 'cat ~/data/file'
+    server_lives
+    sbx box stop gemini
+    sbx policy allow db.test --read ~/data --write ~/data/file
+    wired 'echo changed >~/data/file'
+}

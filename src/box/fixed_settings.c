@@ -8,6 +8,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/sorted.h"
 
 #include <fnmatch.h>
 #include <stdint.h>
@@ -142,12 +143,10 @@ static bool is_granted_folder(const struct box *box, const struct mount *mount)
             (mount->kind == MOUNT_WRITE || (mount->origin.file && !mount->origin.is_default)));
 }
 
-int fixed_settings_record(const struct box *box, const struct policy *policy,
-                          const struct spec *spec, struct error *error)
+static fixed_setting_list record_of(const struct box *box, const struct policy *policy,
+                                    const struct spec *spec)
 {
     fixed_setting_list settings = settings_of(box, policy, spec);
-    OWNED_FD fd = open(path_join(box->folder, "terms"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    BUFFER(out, PACK_LIMIT);
 
     list_each (mount, &spec->mounts)
         if (mount->parent && is_granted_folder(box, mount))
@@ -159,7 +158,16 @@ int fixed_settings_record(const struct box *box, const struct policy *policy,
             list_push(&settings, (struct fixed_setting){.subject = mount->source,
                                                         .key = CACHE,
                                                         .value = mount->source});
-    list_each (setting, &settings) {
+    return settings;
+}
+
+static int write_record(const struct box *box, const fixed_setting_list *settings,
+                        struct error *error)
+{
+    OWNED_FD fd = open(path_join(box->folder, "terms"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    BUFFER(out, PACK_LIMIT);
+
+    list_each (setting, settings) {
         pack_string(&out, setting->subject);
         pack_string(&out, setting->key);
         pack_string(&out, setting->value);
@@ -169,6 +177,14 @@ int fixed_settings_record(const struct box *box, const struct policy *policy,
     if (fd < 0 || fchmod(fd, 0600) < 0 || fd_write_all(fd, out.data, out.length) < 0)
         return fail_errno(error, "cannot save box %s in %s", box->name, box->folder);
     return 0;
+}
+
+int fixed_settings_record(const struct box *box, const struct policy *policy,
+                          const struct spec *spec, struct error *error)
+{
+    const fixed_setting_list settings = record_of(box, policy, spec);
+
+    return write_record(box, &settings, error);
 }
 
 static const struct fixed_setting *find(const fixed_setting_list *settings,
@@ -230,20 +246,52 @@ bool fixed_settings_parse(struct unpack in, fixed_setting_list *settings)
     return !in.is_short;
 }
 
-int fixed_settings_check(const struct box *box, const struct policy *policy, struct error *error)
+/* The settings point into `storage`. */
+static int read_record(const struct box *box, struct buffer *storage, fixed_setting_list *recorded,
+                       struct error *error)
 {
     OWNED_FD fd = open(path_join(box->folder, "terms"), O_RDONLY | O_CLOEXEC);
-    fixed_setting_list recorded = {0}, had = {0};
-    BUFFER(storage, PACK_LIMIT);
     struct unpack in;
 
-    if (fd < 0 || unpack_open(fd, &storage, &in) < 0)
+    if (fd < 0 || unpack_open(fd, storage, &in) < 0)
         return fail_errno(error, "cannot read what box %s started with (run `sbx box stop %s`)",
                           box->name, box->name);
-    if (!fixed_settings_parse(in, &recorded))
+    if (!fixed_settings_parse(in, recorded))
         return fail(error,
                     "the record of what box %s started with is damaged (run `sbx box stop %s`)",
                     box->name, box->name);
+    return 0;
+}
+
+static bool is_about(const struct fixed_setting *setting, const string_list *paths)
+{
+    if (strcmp(setting->key, FOLDER) == 0)
+        return path_under_any(setting->subject, paths);
+    return *setting->subject == '/' && strings_have(paths, resolve_loosely(setting->subject));
+}
+
+int fixed_settings_amend(const struct box *box, const struct policy *policy,
+                         const struct spec *spec, const string_list *paths, struct error *error)
+{
+    fixed_setting_list recorded = {0}, fresh = record_of(box, policy, spec);
+    BUFFER(storage, PACK_LIMIT);
+
+    if (read_record(box, &storage, &recorded, error) < 0)
+        return -1;
+    list_keep(setting, &recorded, !is_about(setting, paths));
+    list_keep(setting, &fresh, is_about(setting, paths));
+    list_append(&recorded, &fresh);
+    list_sort(&recorded, by_subject);
+    return write_record(box, &recorded, error);
+}
+
+int fixed_settings_check(const struct box *box, const struct policy *policy, struct error *error)
+{
+    fixed_setting_list recorded = {0}, had = {0};
+    BUFFER(storage, PACK_LIMIT);
+
+    if (read_record(box, &storage, &recorded, error) < 0)
+        return -1;
     list_each (setting, &recorded) {
         bool is_cache = strcmp(setting->key, CACHE) == 0;
         if (is_cache && policy && policy->omits_caches)

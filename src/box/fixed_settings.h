@@ -23,6 +23,9 @@ bool fixed_settings_parse(struct unpack in, fixed_setting_list *settings);
 /* Before it goes live. */
 int fixed_settings_record(const struct box *box, const struct policy *policy,
                           const struct spec *spec, struct error *error);
+/* Once the live box has changed what it shows at these resolved paths. The other settings stay. */
+int fixed_settings_amend(const struct box *box, const struct policy *policy,
+                         const struct spec *spec, const string_list *paths, struct error *error);
 /*
  * Fails if a step asks a live box for others, or the host has replaced a folder that the box has.
  * A step that names none takes the box's. `policy` is NULL for mere file access.

@@ -11,7 +11,7 @@
 #include "util/connection.h"
 
 enum {
-    BOX_PROTOCOL = 15, /* raise it with any change to these frames, or to an exec spec */
+    BOX_PROTOCOL = 16, /* raise it with any change to these frames, or to an exec spec */
 };
 
 enum box_frame {
@@ -27,6 +27,7 @@ enum box_frame {
     REQUEST_VAULT,     /* NOTE_DONE carries the box's secrets, if it has any */
     REQUEST_PROCESSES, /* payload: the first pid to list */
     REQUEST_NETWORK,   /* from `sbx policy allow`, with the bytes of network_rules_pack() */
+    REQUEST_PATHS,     /* from the same: see supervisor/box/protocol.h */
     REQUEST_HOSTS, /* NOTE_DONE's text has the allowed hosts, less those granted for the session */
 
     /* From the daemon. These five answer a request. */

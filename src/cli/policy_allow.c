@@ -13,6 +13,7 @@
 #include "plan/access.h"
 #include "policy/edit.h"
 #include "setup/wiring.h"
+#include "supervisor/box/protocol.h"
 #include "util/escape.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -334,6 +335,34 @@ static int check_no_other_rule(const struct change *self, const struct descripti
     return 0;
 }
 
+/* A wider grant may show the path still. What every step sees is no reason to keep a rule. */
+static int check_out_of_reach(const struct change *self, struct error *error)
+{
+    struct policy policy = self->policy;
+    struct path_access reach;
+    struct spec spec;
+
+    list_each (rule, &self->rules)
+        if (is_read_or_write(rule))
+            policy_drop_path(&policy, rule->path);
+    if (policy.paths.count == self->policy.paths.count ||
+        plan_build(&policy, &self->to->workspace, NULL, &spec, &(struct error){0}) < 0)
+        return 0;
+    list_each (rule, &self->rules) {
+        if (!is_read_or_write(rule))
+            continue;
+        if (path_access_of(&policy, &self->to->workspace, &spec, rule->path->path, &reach, error) <
+            0)
+            return -1;
+        const struct access *access = rule->path->kind == PATH_READ ? &reach.read : &reach.write;
+        const struct mount *mount = spec_find(&spec, reach.path);
+        if (access->allowed && mount_is_by_rule(mount))
+            return fail(error, "%s would stay in reach, since %s grants %s (revoke that too)",
+                        rule->value, origin_text(&mount->origin), mount->path);
+    }
+    return 0;
+}
+
 static int plan_revoke(struct change *self, struct error *error)
 {
     const char *base = self->to->workspace.path, *in_box = NULL;
@@ -347,7 +376,8 @@ static int plan_revoke(struct change *self, struct error *error)
     list_each (rule, &self->rules) {
         const char *grants = self->grants, *profile = self->profile.new;
         const struct description denial = denial_of(rule);
-        if (!is_host(rule) && check_no_other_rule(self, rule, error) < 0)
+        /* A secret's hosts do not record which profile named them. */
+        if (!is_host(rule) && !rule->subject && check_no_other_rule(self, rule, error) < 0)
             return -1;
         self->grants = profile_without_rule(grants, base, rule);
         if (self->is_always)
@@ -358,7 +388,7 @@ static int plan_revoke(struct change *self, struct error *error)
             return fail(error, "box %s has no grant %s (`sbx policy revoke` alone lists them)",
                         self->box.name, rule_as_flag(rule));
     }
-    return 0;
+    return check_out_of_reach(self, error);
 }
 
 /* ---- Making the change ---- */
@@ -368,10 +398,16 @@ static bool is_network(const struct description *rule)
     return strcmp(rule->key->section, "network") == 0 && rule->key->type != KEY_REGISTRY;
 }
 
+static bool is_live_path(const struct description *rule)
+{
+    return is_read_or_write(rule) || rule->key == key_of(KEY_GLOB, PATH_UNMASK);
+}
+
 static int check_live(const struct change *self, struct error *error)
 {
     list_each (rule, &self->rules)
-        if (self->is_live && !is_network(rule) && !word_is_among(rule->key->section, "env limits"))
+        if (self->is_live && !is_network(rule) && !is_live_path(rule) &&
+            !word_is_among(rule->key->section, "env limits"))
             return fail(error,
                         "box %s is live, and %s cannot change while it is (run `sbx box stop %s`, "
                         "which ends its processes, and then this command again)",
@@ -393,8 +429,23 @@ static int save(const struct change *self, bool is_undo, struct error *error)
     return box_grants_write(&self->box, is_undo ? self->old_grants : self->grants, error);
 }
 
-static int change_network(struct change *self, const char *grants, struct error *error)
+static int change_paths(struct change *self, bool is_undo, struct error *error)
 {
+    struct path_request request = {.allows = self->allows != is_undo};
+    BUFFER(packed, PACK_LIMIT);
+
+    list_each (rule, &self->rules)
+        if (is_live_path(rule))
+            list_push(&request.rules, *rule->path);
+    if (!self->is_live || !request.rules.count)
+        return 0;
+    path_request_pack(&request, &packed);
+    return ask_box(&self->box, REQUEST_PATHS, &packed, NULL, error);
+}
+
+static int change_network(struct change *self, bool is_undo, struct error *error)
+{
+    const char *grants = is_undo ? self->old_grants : self->grants;
     struct policy *policy = &self->policy;
     BUFFER(packed, NETWORK_RULES_MAX);
     bool is_needed = false;
@@ -422,10 +473,14 @@ static int make_change(struct change *self, struct error *error)
         return -1;
     if ((self->allows ? plan_allow : plan_revoke)(self, error) < 0 || check_live(self, error) < 0)
         return -1;
-    if (save(self, false, error) == 0 && change_network(self, self->grants, error) == 0)
+    /* What cannot be taken back comes last: a path that is shown, or a connection that is reset. */
+    int (*const first)(struct change *, bool, struct error *) =
+        self->allows ? change_network : change_paths;
+    const bool has_begun = save(self, false, error) == 0 && first(self, false, error) == 0;
+    if (has_begun && (self->allows ? change_paths : change_network)(self, false, error) == 0)
         return 0;
-    if (save(self, true, &later) < 0)
-        error_append(error, "; the stored grants could not be put back: %s", later.text);
+    if (save(self, true, &later) < 0 || (has_begun && first(self, true, &later) < 0))
+        error_append(error, "; and a part could not be taken back: %s", later.text);
     return -1;
 }
 
@@ -439,6 +494,8 @@ static const char *duration(const struct change *self)
                                 ? " and in every project"
                                 : "",
                             self->to->profile);
+    if (!self->allows && !self->to->profile)
+        return arena_format("in box %s", name);
     if (sessions_alive(&self->box).count)
         return arena_format("for this session of %s", name);
     return self->to->profile ? arena_format("for the next session of %s", name)

@@ -60,15 +60,32 @@ int rules_of_setting(const struct setting *setting, const char *base, descriptio
     return 0;
 }
 
+static bool paths_are_same(const struct path_rule *one, const struct path_rule *other)
+{
+    return one->kind == other->kind && strings_equal(one->glob, other->glob) &&
+           strings_equal(one->target, other->target) &&
+           strcmp(resolve_loosely(one->path), resolve_loosely(other->path)) == 0;
+}
+
+void policy_drop_path(struct policy *policy, const struct path_rule *rule)
+{
+    const struct policy old = *policy;
+
+    memset(&policy->paths, 0, sizeof policy->paths);
+    list_each (own, &old.paths) {
+        if (own->origin.is_default || !paths_are_same(own, rule))
+            list_push(&policy->paths, *own);
+        else if (own < old.paths.items + old.workspace_position)
+            policy->workspace_position--;
+    }
+}
+
 bool rules_are_same(const struct description *one, const struct description *other)
 {
     if (one->key != other->key || !strings_equal(one->subject, other->subject))
         return false;
-    if (!one->path)
-        return strcmp(one->value, other->value) == 0;
-    return strcmp(resolve_loosely(one->path->path), resolve_loosely(other->path->path)) == 0 &&
-           strings_equal(one->path->glob, other->path->glob) &&
-           strings_equal(one->path->target, other->path->target);
+    return one->path ? paths_are_same(one->path, other->path)
+                     : strcmp(one->value, other->value) == 0;
 }
 
 /* Returns whether the line has the rule. `others` gets the rest of its list. */

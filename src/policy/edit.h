@@ -9,6 +9,9 @@ int rules_of_setting(const struct setting *setting, const char *base, descriptio
                      struct error *error);
 bool rules_are_same(const struct description *one, const struct description *other);
 
+/* Takes out each rule like this one. It makes a new list, so `policy` may be a shallow copy. */
+void policy_drop_path(struct policy *policy, const struct path_rule *rule);
+
 /* The rule goes at the end of its section, unless the text has it. The result is in the arena. */
 const char *profile_with_rule(const char *text, const char *base, const struct description *rule);
 /* Returns `text` itself if no line has the rule. */

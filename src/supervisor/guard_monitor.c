@@ -411,6 +411,22 @@ int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, str
     return live_mounts_renew(&monitor->mounts, workspace, error);
 }
 
+int guard_monitor_change(struct guard_monitor *monitor, const struct policy *policy,
+                         const struct spec *spec, const char *workspace, struct error *error)
+{
+    /* The new one first, so that no folder counts as out of the steps' reach in between. */
+    if (spec->writable.count) {
+        struct history_writer *old = monitor->history;
+        monitor->history = begin_history(spec);
+        history_writing_ended(old);
+    }
+    if (live_mounts_change(&monitor->mounts, policy, spec) < 0)
+        return fail_errno(error, "cannot pin the new folders");
+    if (live_mounts_renew(&monitor->mounts, workspace, error) < 0)
+        return -1;
+    return live_mounts_restore(&monitor->mounts, error);
+}
+
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
 {
     return &monitor->mounts.masked;

@@ -33,6 +33,9 @@ int guard_monitor_protect(struct guard_monitor *monitor, enum mount_kind kind, c
                           struct error *error);
 /* The same for what the box's `hide` rules and default masks match now. */
 int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, struct error *error);
+/* Once the box has gained or lost paths. Both must last until the next call. */
+int guard_monitor_change(struct guard_monitor *monitor, const struct policy *policy,
+                         const struct spec *spec, const char *workspace, struct error *error);
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor);
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error);
 /* Scans, and names what was held since the last step ended. */

@@ -38,7 +38,7 @@ static int open_exposed(int root, const struct mount *mount, struct statx *statu
 }
 
 /* Older kernels copy only from an attached tree. It is sealed before the step could get at it. */
-static int make_stand_in(const struct mount *mount, bool is_folder)
+int live_stand_in(const struct mount *mount, bool is_folder)
 {
     OWNED_FD tmpfs = tree_create("tmpfs", NULL, WRITABLE);
     bool has_text = (mount->kind == MOUNT_TEXT || mount->view) && !is_folder;
@@ -65,7 +65,7 @@ static int remount_inside(const void *context, int root)
         if (place < 0)
             continue;
         OWNED_FD tree = mount_is_host(mount) ? tree_copy(place, "", READ_ONLY)
-                                             : make_stand_in(mount, S_ISDIR(status.stx_mode));
+                                             : live_stand_in(mount, S_ISDIR(status.stx_mode));
         /* ENOENT: the host has replaced it yet again, and the next round will put it right. */
         if ((tree < 0 || tree_attach(tree, place, "") < 0) && errno != ENOENT)
             return -1;
@@ -77,7 +77,7 @@ static int mask_inside(const void *context, int root)
 {
     const struct mount *mask = context;
     OWNED_FD place = open_place(root, mask->path + 1);
-    OWNED_FD tree = place < 0 ? -1 : make_stand_in(mask, false);
+    OWNED_FD tree = place < 0 ? -1 : live_stand_in(mask, false);
 
     /* ENOENT: the host is replacing it, and the next round will put it right. */
     return (tree < 0 || tree_attach(tree, place, "") < 0) && errno != ENOENT ? -1 : 0;
@@ -289,6 +289,34 @@ int live_mounts_start(struct live_mounts *self)
             add_everywhere(self, MOUNT_GUARD, file->path, NULL) < 0)
             return -1;
     return remember_masked(self, &spec->masked);
+}
+
+static const struct mount *same_mount(const struct spec *spec, const struct mount *mount)
+{
+    const struct mount *found = spec_find(spec, mount->path);
+
+    return found->kind == mount->kind && strcmp(found->path, mount->path) == 0 ? found : NULL;
+}
+
+int live_mounts_change(struct live_mounts *self, const struct policy *policy,
+                       const struct spec *spec)
+{
+    const struct spec *old = self->spec;
+
+    self->policy = policy;
+    self->spec = spec;
+    list_each (mount, &self->added) {
+        if ((mount->parent = same_mount(spec, mount->parent)))
+            continue;
+        free((char *)mount->path);
+        free((char *)mount->view);
+    }
+    list_keep(mount, &self->added, mount->parent);
+    list_each (mount, &spec->mounts)
+        if (mount->parent && (!same_mount(old, mount) || !same_mount(old, mount->parent)) &&
+            pin_way(self, mount) < 0)
+            return -1;
+    return 0;
 }
 
 struct matches {

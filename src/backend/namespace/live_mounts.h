@@ -32,6 +32,11 @@ int live_mounts_start(struct live_mounts *self);
 int live_mounts_protect(struct live_mounts *self, enum mount_kind kind, const char *path);
 /* The same for what `hide` and `mask` rules match now. It also chooses the default masks afresh. */
 int live_mounts_renew(struct live_mounts *self, const char *workspace, struct error *error);
+/* Once trees have been exchanged (live_trees.h). Returns -1 and errno. */
+int live_mounts_change(struct live_mounts *self, const struct policy *policy,
+                       const struct spec *spec);
+/* In the sandbox's namespaces: a detached tree for a hidden or generated file, or -1 and errno. */
+int live_stand_in(const struct mount *mount, bool is_folder);
 /* Drops the guards of files that the host has removed, so that a step may use their names. */
 void live_mounts_forget_removed(struct live_mounts *self);
 /* Mounts whatever is missing or stale. Fails if a path is exposed and stays so. */

@@ -1,6 +1,7 @@
 sources += files(
   'identity.c',
   'live_mounts.c',
+  'live_trees.c',
   'mount_api.c',
   'mount_points.c',
   'namespace.c',

@@ -140,17 +140,28 @@ static void add_gvisor(struct in_use *in_use, int proc, const struct process_lis
     add_as_named_inside(&in_use->written, &found.written, root);
 }
 
-struct in_use in_use_find(int proc, bool has_own_kernel)
+static struct in_use find(int proc, bool has_own_kernel, bool with_mounts)
 {
     struct in_use in_use = {0};
     PROCESS_LIST(processes);
 
     in_use.is_partial = process_list_read(proc, &processes) < 0;
-    add_table(&in_use, proc, "1/mountinfo", MOUNTINFO_PATH_FIELD, " ");
+    if (with_mounts)
+        add_table(&in_use, proc, "1/mountinfo", MOUNTINFO_PATH_FIELD, " ");
     (has_own_kernel ? add_gvisor : add_steps)(&in_use, proc, &processes);
     sort(&in_use.paths);
     sort(&in_use.written);
     return in_use;
+}
+
+struct in_use in_use_find(int proc, bool has_own_kernel)
+{
+    return find(proc, has_own_kernel, true);
+}
+
+struct in_use in_use_by_steps(int proc)
+{
+    return find(proc, false, false);
 }
 
 string_list in_use_names(const struct in_use *in_use, const char *folder)

@@ -15,6 +15,8 @@ struct in_use {
 
 /* `proc` is the box's /proc. With `has_own_kernel` it shows gVisor's processes, not the steps'. */
 struct in_use in_use_find(int proc, bool has_own_kernel);
+/* The same without the mount points, for steps on the host's kernel. */
+struct in_use in_use_by_steps(int proc);
 /* The names directly in a folder that are in use, or lead to something that is. */
 string_list in_use_names(const struct in_use *in_use, const char *folder);
 bool in_use_is_open(const struct in_use *in_use, const char *path);

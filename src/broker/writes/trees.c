@@ -78,6 +78,21 @@ struct tree trees_at_path(const struct trees *trees, const char *path)
     return deepest;
 }
 
+/* Whether it is a folder of the host's that a live box was granted after this step began. */
+static bool is_granted_since(const struct trees *trees, const struct tree *tree,
+                             const struct statx *status)
+{
+    struct statx own;
+
+    if (tree->kind == TREE_OF_HOST || is_same_device(status, &trees->tmpfs))
+        return false;
+    if (!tree->mount)
+        return !S_ISCHR(status->stx_mode);
+    OWNED_FD place = lookup_open_exactly(trees->root, mount_writable_path(tree->mount));
+    return tree->kind == TREE_PRIVATE && (place < 0 || lookup_status(place, "", &own) < 0 ||
+                                          own.stx_mnt_id != status->stx_mnt_id);
+}
+
 /* A mount that is not pinned, that lies within a granted folder, or that sbx has added since. */
 static struct tree find_other_mount(const struct trees *trees, int folder, const char *name,
                                     const struct statx *status)
@@ -99,6 +114,9 @@ static struct tree find_other_mount(const struct trees *trees, int folder, const
     if (!may_be_written(place))
         return found;
     found = trees_at_path(trees, path);
+    /* Landlock refuses what is left to the kernel there. */
+    if (is_granted_since(trees, &found, status))
+        return (struct tree){TREE_OF_KERNEL, NULL, 0, -1, true};
     if (found.kind == TREE_OF_HOST && is_same_device(status, &trees->tmpfs))
         found.kind = TREE_PRIVATE;
     return found;

@@ -175,7 +175,7 @@ static void pass_denial(struct denials *denials, const char *kind, const char *t
 void daemon_write_summary(struct caller *caller)
 {
     struct policy network = *egress_policy(services->egress);
-    const struct summary summary = {sandbox->spec,        &network,
+    const struct summary summary = {box_daemon.spec,      &network,
                                     caller->limits,       box_daemon.box->workspace,
                                     box_daemon.box->name, caller->asks};
     BUFFER(text, SUMMARY_MAX);
@@ -328,7 +328,12 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
         return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : channel;
 
     box->lock = -1;
-    box_daemon = (struct box_daemon){.box = box, .listener.fd = listener};
+    box_daemon = (struct box_daemon){.box = box,
+                                     .workspace = workspace,
+                                     .inputs = inputs,
+                                     .policy = policy,
+                                     .spec = &spec,
+                                     .listener.fd = listener};
     *services = (struct services){.sandbox = {.backend = backends[policy->isolation],
                                               .policy = policy,
                                               .spec = &spec,

@@ -202,6 +202,8 @@ static int adapt_box(const struct join_request *join, bool is_first, bool is_ste
     const struct policy *network = egress_policy(services->egress);
     const uint64_t lifetime_ms = box_daemon.lifetime_ms;
 
+    if (daemon_note_own_files(&join->own_files, error) < 0)
+        return -1;
     if (protect(MOUNT_GUARD, &join->own_files.guarded, error) < 0 ||
         protect(MOUNT_HIDDEN, &join->own_files.hidden, error) < 0)
         return -1;
@@ -235,7 +237,7 @@ static const char *start_of(const char *cwd)
 /* `socket` is that of a step's executor, or -1. */
 static int send_welcome(struct caller *caller, const char *cwd, int socket, struct error *error)
 {
-    struct welcome welcome = {*sandbox->spec,
+    struct welcome welcome = {*box_daemon.spec,
                               sandbox->policy->isolation,
                               sandbox->policy->limits[LIMIT_CORES].value,
                               proxied_loopback(egress_policy(services->egress)),
@@ -371,6 +373,11 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
         return 1;
     case REQUEST_NETWORK:
         if (egress_amend(services->egress, frame->payload.at, frame->payload.left, error) < 0)
+            return -1;
+        renew_summaries();
+        return 1;
+    case REQUEST_PATHS:
+        if (daemon_change_paths(frame->payload, error) < 0)
             return -1;
         renew_summaries();
         return 1;

@@ -37,6 +37,12 @@ struct caller {
 /* There is one in a process, and say() reaches it with no context. */
 extern struct box_daemon {
     const struct box *box;
+    const struct workspace *workspace;
+    const struct plan_inputs *inputs;
+    /* The sandbox's own, until paths are granted or revoked. Then these say what it has now. */
+    const struct policy *policy;
+    const struct spec *spec;
+    struct buffer hidden_files, guarded_files; /* the own files of later steps, as fields */
     struct services services;
     struct loop loop;
     struct outcome outcome;
@@ -68,6 +74,11 @@ int daemon_prepare_files(bool is_first, bool is_alone, struct error *error);
 
 /* Answers REQUEST_PROCESSES. */
 int daemon_list_processes(struct caller *asker, struct unpack payload, struct error *error);
+
+/* Serves REQUEST_PATHS, whole or not at all. */
+int daemon_change_paths(struct unpack payload, struct error *error);
+/* Remembers them, so that no later grant shows them unprotected. */
+int daemon_note_own_files(const struct own_files *files, struct error *error);
 
 /* Takes over `fd`. Its requests are read once the box is ready. Returns NULL on failure. */
 struct caller *requests_add(int fd, enum caller_role role);

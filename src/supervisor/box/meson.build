@@ -2,6 +2,7 @@ sources += files(
   'background.c',
   'client.c',
   'daemon.c',
+  'daemon_paths.c',
   'daemon_processes.c',
   'daemon_requests.c',
   'daemon_stage.c',

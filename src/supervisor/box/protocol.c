@@ -124,6 +124,38 @@ bool join_request_parse(struct unpack in, struct join_request *join)
            are_absolute(&join->own_files.hidden);
 }
 
+void path_request_pack(const struct path_request *request, struct buffer *out)
+{
+    const uint8_t allows = request->allows;
+
+    pack_value(out, allows);
+    list_each (rule, &request->rules) {
+        pack_string(out, rule->path);
+        pack_string(out, rule->glob);
+        pack_value(out, rule->kind);
+    }
+    pack_string(out, NULL);
+}
+
+bool path_request_parse(struct unpack in, struct path_request *request)
+{
+    struct path_rule rule = {.optional = true, .origin = {GRANTED_ORIGIN, 1, false}};
+    uint8_t allows;
+
+    unpack_value(&in, allows);
+    *request = (struct path_request){.allows = allows};
+    while ((rule.path = unpack_string(&in))) {
+        rule.glob = unpack_string(&in);
+        unpack_value(&in, rule.kind);
+        if (*rule.path != '/' ||
+            (rule.kind != PATH_UNMASK &&
+             (rule.glob || (rule.kind != PATH_READ && rule.kind != PATH_WRITE))))
+            return false;
+        list_push(&request->rules, rule);
+    }
+    return !in.is_short;
+}
+
 /* Those of a welcome's members that hold no pointer. */
 struct plain_facts {
     uid_t uid;

@@ -45,6 +45,16 @@ struct listed_step {
 
 typedef LIST(struct listed_step) listed_step_list;
 
+/* Of REQUEST_PATHS: rules of the keys read, write and unmask. Once parsed, it points into the
+ * frame. */
+struct path_request {
+    bool allows;
+    LIST(struct path_rule) rules;
+};
+
+void path_request_pack(const struct path_request *request, struct buffer *out);
+bool path_request_parse(struct unpack in, struct path_request *request);
+
 /* Of REQUEST_LEAVE. */
 struct leave_request {
     enum ending {
