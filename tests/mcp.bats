@@ -51,6 +51,12 @@ await assert.rejects(client.callTool({ name: "apply" }), { code: -32602 });
 JS
 }
 
+@test "the official client, pinned to each version, runs a command with variables, hears of progress and gets a picture" {
+    export SBX_MCP_CLIENT=${SBX_MCP_CLIENT:-$("$SOURCE/scripts/npm-package" mcp-client --find)}
+    [[ $SBX_MCP_CLIENT ]] || skip "needs the MCP client, which scripts/npm-package installs"
+    node "$SOURCE/tests/mcp/versions.js" 3>&-
+}
+
 @test "the user's limits, on-deny and log hold for every call" {
     needs --explain
     drive sbx mcp --time 1s --explain --on-deny fail <<'JS'

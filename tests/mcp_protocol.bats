@@ -65,6 +65,40 @@ null:-32700 1:-32700 2:-32700 null:-32700 3:-32600 null:-32600 null:-32600 5:-32
     test ! -e ran
 }
 
+@test "a request of 2026-07-28 needs no initialize, and must name its version and capabilities" {
+    # ask ID METHOD [VERSION [CAPABILITIES]]
+    ask() {
+        printf '{"jsonrpc":"2.0","id":%s,"method":"%s","params":{"_meta":{"%s":"%s","%s":%s}}}\n' "$1" "$2" \
+            io.modelcontextprotocol/protocolVersion "${3:-2026-07-28}" io.modelcontextprotocol/clientCapabilities "${4:-{\}}"
+    }
+    {
+        ask 1 tools/list && ask 2 server/discover && ask 3 tools/list 2099-01-01
+        ask 4 tools/list 2026-07-28 null && ask 5 ping
+        echo '{"jsonrpc":"2.0","id":6,"method":"server/discover"}'
+        echo '{"jsonrpc":"2.0","id":7,"method":"tools/list"}'
+        hello
+        echo '{"jsonrpc":"2.0","id":8,"method":"tools/list"}'
+        ask 9 tools/list
+    } >"$SCRATCH/in"
+    run -0 sbx mcp <"$SCRATCH/in"
+    same "$(jq -r '"\(.id):\(.error.code // .result.resultType // "older")"' <<<"$output" | xargs)" \
+        "1:complete 2:complete 3:-32022 4:-32602 5:-32601 6:-32602 7:-32600 0:older 8:older 9:complete"
+    same "$(jq -c '.error.data | [.requested, .supported[0]]' <<<"${lines[2]}")" '["2099-01-01","2026-07-28"]'
+}
+
+@test "a message of very many values is refused under its id, in little memory" {
+    [[ -z ${SBX_SANITIZED-} ]] || skip "the sanitizer keeps what is freed"
+    objects() {
+        printf '{"jsonrpc":"2.0","method":"ping","params":{"a":"\\"","b":[%s{}]},"id":%s,"c":0}\n' \
+            "$(yes '{},' | head -n "$2" | tr -d '\n')" "$1"
+    }
+    serve
+    { objects 1 24000 && objects 2 1390000; } >&8
+    eventually answered 2
+    same "$(jq -r '.error.code // "ok"' "$SCRATCH/out" | xargs)" "ok ok -32600"
+    (($(awk '$1 == "VmHWM:" { print $2 }' "/proc/$PID/status") < 40000))
+}
+
 @test "an error with no id has a null one only in the older versions" {
     same "$({ hello && echo x; } | sbx mcp | jq 'select(.error) | has("id")')" false
     same "$({ hello 2025-06-18 && echo x; } | sbx mcp | jq 'select(.error) | has("id")')" true

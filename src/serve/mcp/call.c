@@ -10,6 +10,8 @@
 enum {
     MOST_CALLS = 32,
     MOST_MESSAGE_BYTES = 8192,
+    FIRST_PROGRESS_MS = 250,
+    PROGRESS_MS = 2000,
 };
 
 static LIST_HEAD(, call) calls;
@@ -32,13 +34,15 @@ static json_t *text_result(const char *text, bool is_error)
 static void end(struct call *call, json_t *result)
 {
     if (call->id)
-        mcp_send_result(call->id, result);
+        mcp_send_result(call->id, result, call->is_stateless);
     else
         json_decref(result);
     if (call->job)
         job_free(call->job);
     LIST_REMOVE(call, link);
     call_count--;
+    loop_cancel(&call->progress);
+    json_decref(call->progress_token);
     json_decref(call->id);
     json_decref(call->arguments);
     free(call);
@@ -65,27 +69,62 @@ void call_return(struct call *call, json_t *result, bool is_error)
     end(call, structured_result(result, is_error));
 }
 
-void call_return_picture(struct call *call, json_t *result, const struct buffer *png)
+void call_return_picture(struct call *call, json_t *result, const char *media_type,
+                         const char *bytes, size_t length)
 {
-    json_t *answer = structured_result(result, false);
+    /* The text is for a model, which has no use for a picture's bytes as base64. */
+    json_t *brief = json_copy(result);
 
+    json_object_del(brief, "content");
+    json_t *answer = structured_result(brief, false);
+    json_object_set_new(answer, "structuredContent", result);
     json_array_append_new(json_object_get(answer, "content"),
-                          json_pack("{ss ss so}", "type", "image", "mimeType", "image/png", "data",
-                                    json_string(base64_text(png->data, png->length))));
+                          json_pack("{ss ss so}", "type", "image", "mimeType", media_type, "data",
+                                    json_string(base64_text(bytes, length))));
     end(call, answer);
 }
 
-void call_begin(json_t *id, const struct tool *tool, json_t *arguments)
+/* No call knows how much is left, so its progress is the time that it has taken. */
+static void report_progress(struct timer *timer)
+{
+    struct call *call = OWNER_OF(timer, struct call, progress);
+    const json_int_t spent_ms = (json_int_t)(clock_ms() - call->start_ms);
+    ARENA_SCOPE;
+    const char *text = arena_format("%.1f s", (double)spent_ms / 1000);
+
+    if (call->job)
+        text = arena_format("%s, %ju bytes of output", text,
+                            (uintmax_t)(call->job->streams[JOB_STDOUT].capture.length +
+                                        call->job->streams[JOB_STDERR].capture.length));
+    loop_after(jobs_loop(), timer, PROGRESS_MS);
+    mcp_notify("notifications/progress",
+               json_pack("{sO sI ss}", "progressToken", call->progress_token, "progress", spent_ms,
+                         "message", text));
+}
+
+static void ask_for_progress(struct call *call, json_t *token)
+{
+    if (!message_is_id(token))
+        return;
+    call->progress_token = json_incref(token);
+    call->progress.expired = report_progress;
+    call->start_ms = clock_ms();
+    loop_after(jobs_loop(), &call->progress, FIRST_PROGRESS_MS);
+}
+
+void call_begin(const struct message *request, const struct tool *tool, json_t *arguments)
 {
     struct call *call = call_count < MOST_CALLS ? calloc(1, sizeof *call) : NULL;
     struct error error;
 
     if (!call) {
         error_set(&error, "%zu calls are running: try again when one has ended", call_count);
-        mcp_send_result(id, text_result(error.text, true));
+        mcp_send_result(request->id, text_result(error.text, true), mcp_is_stateless(request));
         return;
     }
-    call->id = json_incref(id);
+    call->id = json_incref(request->id);
+    call->is_stateless = mcp_is_stateless(request);
+    ask_for_progress(call, message_meta(request, "progressToken"));
     call->arguments = json_incref(arguments) ?: json_object();
     LIST_INSERT_HEAD(&calls, call, link);
     call_count++;
@@ -99,6 +138,7 @@ void call_cancel(struct call *call)
 {
     json_decref(call->id);
     call->id = NULL;
+    loop_cancel(&call->progress);
     if (call->job) {
         job_stop(call->job);
         return;

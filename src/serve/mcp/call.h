@@ -8,6 +8,10 @@
 struct call {
     json_t *id; /* NULL once it is cancelled */
     json_t *arguments;
+    bool is_stateless;      /* see mcp_is_stateless() */
+    json_t *progress_token; /* NULL unless the client wants to hear of progress */
+    struct timer progress;
+    uint64_t start_ms;
     const char *box;
     struct job *job; /* its own, if it has one */
     void (*finish)(struct call *call);
@@ -18,7 +22,7 @@ struct call {
 
 struct call *call_find(const json_t *id);
 /* `arguments` is an object or NULL. */
-void call_begin(json_t *id, const struct tool *tool, json_t *arguments);
+void call_begin(const struct message *request, const struct tool *tool, json_t *arguments);
 void call_cancel(struct call *call);
 
 /* An argument that was left out, and has no default, is NULL, 0 or false. */
@@ -37,7 +41,8 @@ int call_await(struct call *call, struct job *job, const json_t *input,
 
 /* Each of these ends the call and frees it. They take over `result`. */
 void call_return(struct call *call, json_t *result, bool is_error);
-void call_return_picture(struct call *call, json_t *result, const struct buffer *png);
+void call_return_picture(struct call *call, json_t *result, const char *media_type,
+                         const char *bytes, size_t length);
 void call_refuse(struct call *call, const char *text);
 /* With what its job said. */
 void call_refuse_for_job(struct call *call);

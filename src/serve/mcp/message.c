@@ -11,6 +11,16 @@ const char *message_text(const json_t *value)
     return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
+json_t *message_meta(const struct message *message, const char *key)
+{
+    return json_object_get(json_object_get(message->params, "_meta"), key);
+}
+
+bool message_is_id(const json_t *value)
+{
+    return json_is_string(value) || json_is_integer(value);
+}
+
 PRINTF_LIKE(3)
 static void reject(struct message *message, enum rpc_error code, const char *format, ...)
 {
@@ -31,7 +41,7 @@ static bool is_response(const json_t *root)
 
 static json_t *valid_id(json_t *id)
 {
-    return json_is_string(id) || json_is_integer(id) ? id : NULL;
+    return message_is_id(id) ? id : NULL;
 }
 
 void message_dispatch(json_t *root, void (*take)(const struct message *message))
@@ -109,12 +119,30 @@ static void scan_for_id(struct id_scanner *scanner, const char *bytes, size_t le
         take_byte(scanner, bytes[i]);
 }
 
-/* `error` is NULL for a line that is too long, which has been scanned as it arrived. */
+/* Each value or key but the first follows one of four signs, so this is never too few. */
+static size_t count_values(const struct buffer *line)
+{
+    size_t count = 1;
+    bool in_string = false;
+
+    for (size_t i = 0; i < line->length; i++) {
+        const char byte = line->data[i];
+        if (byte == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += byte == '\\';
+        else
+            count += byte == '{' || byte == '[' || byte == ',' || byte == ':';
+    }
+    return count;
+}
+
+/* `error` is NULL for a line that is too large. A full one has been scanned as it arrived. */
 static void refuse_line(struct message_reader *reader, const json_error_t *error)
 {
     const struct buffer *line = &reader->line;
 
-    if (error)
+    if (!line->full)
         scan_for_id(&reader->scanner, line->data, line->length);
     json_auto_t *id = reader->scanner.id;
     struct message message = {.id = valid_id(id)};
@@ -123,6 +151,10 @@ static void refuse_line(struct message_reader *reader, const json_error_t *error
     if (error)
         reject(&message, RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", error->position,
                error->text);
+    else if (!line->full)
+        reject(&message, RPC_INVALID_REQUEST,
+               "a message can have at most %d values and keys (send a long list in parts)",
+               MESSAGE_MOST_VALUES);
     else
         reject(&message, RPC_INVALID_REQUEST,
                "a message can have at most %zu bytes (send long content in parts)", line->limit);
@@ -137,7 +169,7 @@ static void end_line(struct message_reader *reader)
     json_error_t error;
     json_auto_t *root = NULL;
 
-    if (line->full)
+    if (line->full || count_values(line) > MESSAGE_MOST_VALUES)
         refuse_line(reader, NULL);
     else if (strspn(buffer_string(line), " \t\r") == line->length)
         return;

@@ -7,6 +7,8 @@
 
 enum {
     MESSAGE_MAX = 4 << 20,
+    /* Of values and keys in one message. Parsed, an empty object takes 80 times its length. */
+    MESSAGE_MOST_VALUES = 50000,
 };
 
 enum rpc_error {
@@ -14,6 +16,7 @@ enum rpc_error {
     RPC_INVALID_REQUEST = -32600,
     RPC_NO_METHOD = -32601,
     RPC_INVALID_PARAMS = -32602,
+    RPC_UNSUPPORTED_VERSION = -32022,
 };
 
 /* It lasts until the function that is given it returns. */
@@ -54,6 +57,11 @@ void message_feed(struct message_reader *reader, const char *bytes, size_t lengt
 
 /* The same for one value, such as a batch's. */
 void message_dispatch(json_t *root, void (*take)(const struct message *message));
+
+/* A member of a request's `_meta`, or NULL. */
+json_t *message_meta(const struct message *message, const char *key);
+/* Whether it is a string or an integer, as an id and a progress token must be. */
+bool message_is_id(const json_t *value);
 
 /* A string's text. NULL for another type, or if a NUL would cut it short. */
 const char *message_text(const json_t *value);

@@ -4,6 +4,7 @@
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -20,8 +21,13 @@
     "reach the project only when the user applies them."
 
 #define BATCH_VERSION "2025-03-26" /* the only one that has them */
+/* It has no `initialize`: each request names the version, in its `_meta`. */
+#define STATELESS_VERSION "2026-07-28"
+#define META_PREFIX "io.modelcontextprotocol/"
+#define META_VERSION META_PREFIX "protocolVersion"
+#define META_CAPABILITIES META_PREFIX "clientCapabilities"
 
-/* Newest first. */
+/* Those that begin with `initialize`, newest first. */
 static const char *const versions[] = {"2025-11-25", "2025-06-18", BATCH_VERSION, "2024-11-05"};
 
 enum {
@@ -40,6 +46,7 @@ static struct {
     struct message_reader reader;
     int output;
     const char *version; /* NULL before `initialize` */
+    bool saw_stateless;
     LIST_HEAD(, batch) batches;
     struct batch *being_read;
 } self;
@@ -122,21 +129,72 @@ static void respond(json_t *id, const char *key, json_t *value)
 {
     json_auto_t *response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
 
-    /* The newest version's schema has no null id, against JSON-RPC. */
-    if (!id && self.version == versions[0])
+    /* From 2025-11-25 on, the schema has no null id, against JSON-RPC. */
+    if (!id && (self.version ? self.version == versions[0] : self.saw_stateless))
         json_object_del(response, "id");
     if (!response || !batch_take(id, response))
         send_json(response);
 }
 
-void mcp_send_result(json_t *id, json_t *result)
+bool mcp_is_stateless(const struct message *request)
 {
+    return strings_equal(message_text(message_meta(request, META_VERSION)), STATELESS_VERSION);
+}
+
+static json_t *server_info(void)
+{
+    return json_pack("{ss ss}", "name", "sbx", "version", SBX_VERSION);
+}
+
+void mcp_send_result(json_t *id, json_t *result, bool is_stateless)
+{
+    if (is_stateless) {
+        json_object_set_new(result, "resultType", json_string("complete"));
+        json_object_set_new(result, "_meta",
+                            json_pack("{so}", META_PREFIX "serverInfo", server_info()));
+    }
     respond(id, "result", result);
+}
+
+void mcp_notify(const char *method, json_t *params)
+{
+    json_auto_t *notification =
+        json_pack("{ss ss so}", "jsonrpc", "2.0", "method", method, "params", params);
+
+    send_json(notification);
+}
+
+/* A client's cache can outlive the server, whose next start may have other tools. */
+static void send_cacheable(const struct message *request, json_t *result)
+{
+    if (mcp_is_stateless(request)) {
+        json_object_set_new(result, "ttlMs", json_integer(0));
+        json_object_set_new(result, "cacheScope", json_string("private"));
+    }
+    mcp_send_result(request->id, result, mcp_is_stateless(request));
 }
 
 static void send_error(json_t *id, enum rpc_error code, const char *text)
 {
     respond(id, "error", json_pack("{si so}", "code", code, "message", escape_json(text)));
+}
+
+/* The entry of `versions`, or NULL. */
+static const char *find_version(const char *name)
+{
+    array_each (version, versions, COUNT(versions))
+        if (strings_equal(name, *version))
+            return *version;
+    return NULL;
+}
+
+static json_t *versions_json(void)
+{
+    json_t *list = json_pack("[s]", STATELESS_VERSION);
+
+    array_each (version, versions, COUNT(versions))
+        json_array_append_new(list, json_string(*version));
+    return list;
 }
 
 static void initialize(const struct message *request)
@@ -147,25 +205,26 @@ static void initialize(const struct message *request)
         send_error(request->id, RPC_INVALID_PARAMS, "`protocolVersion` must be a string");
         return;
     }
-    self.version = versions[0];
-    for (size_t i = 0; i < COUNT(versions); i++)
-        if (strcmp(asked, versions[i]) == 0)
-            self.version = versions[i];
-    mcp_send_result(request->id,
-                    json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion", self.version,
-                              "capabilities", "tools", "serverInfo", "name", "sbx", "version",
-                              SBX_VERSION, "instructions", INSTRUCTIONS));
+    self.version = find_version(asked) ?: versions[0];
+    respond(request->id, "result",
+            json_pack("{ss s{s{}} so ss}", "protocolVersion", self.version, "capabilities", "tools",
+                      "serverInfo", server_info(), "instructions", INSTRUCTIONS));
+}
+
+static void discover(const struct message *request)
+{
+    send_cacheable(request, json_pack("{so s{s{}} ss}", "supportedVersions", versions_json(),
+                                      "capabilities", "tools", "instructions", INSTRUCTIONS));
 }
 
 static void ping(const struct message *request)
 {
-    mcp_send_result(request->id, json_object());
+    respond(request->id, "result", json_object());
 }
 
 static void list_tools(const struct message *request)
 {
-    mcp_send_result(request->id,
-                    json_pack("{so}", "tools", tools_json(scope()->policy->display.width)));
+    send_cacheable(request, json_pack("{so}", "tools", tools_json(scope()->policy->display.width)));
 }
 
 static void call_tool(const struct message *request)
@@ -180,33 +239,65 @@ static void call_tool(const struct message *request)
     else if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
         send_error(request->id, RPC_INVALID_PARAMS, "`arguments` must be an object");
     else
-        call_begin(request->id, tool, json_is_object(arguments) ? arguments : NULL);
+        call_begin(request, tool, json_is_object(arguments) ? arguments : NULL);
 }
 
 static const struct method {
     const char *name;
     void (*answer)(const struct message *request);
-    bool may_come_first;
+    enum {
+        IN_ALL,
+        IN_OLDER, /* such a request may come before `initialize` */
+        IN_STATELESS,
+    } versions;
 } methods[] = {
-    {"initialize", initialize, true},
-    {"ping", ping, true},
-    {"tools/list", list_tools, false},
-    {"tools/call", call_tool, false},
+    {"initialize", initialize, IN_OLDER},        {"ping", ping, IN_OLDER},
+    {"server/discover", discover, IN_STATELESS}, {"tools/list", list_tools, IN_ALL},
+    {"tools/call", call_tool, IN_ALL},
 };
+
+static const struct method *find_method(const struct message *request)
+{
+    array_each (method, methods, COUNT(methods))
+        if (strcmp(method->name, request->method) == 0)
+            return method->versions == IN_OLDER && mcp_is_stateless(request) ? NULL : method;
+    return NULL;
+}
+
+static void refuse_version(const struct message *request, const char *asked)
+{
+    respond(request->id, "error",
+            json_pack("{si ss s{so ss}}", "code", RPC_UNSUPPORTED_VERSION, "message",
+                      "Unsupported protocol version", "data", "supported", versions_json(),
+                      "requested", asked));
+}
 
 static void take_request(const struct message *request)
 {
-    const struct method *method = methods;
+    const struct method *method = find_method(request);
+    const json_t *version = message_meta(request, META_VERSION);
+    const json_t *capabilities = message_meta(request, META_CAPABILITIES);
+    const char *asked = message_text(version);
+    const bool is_stateless = mcp_is_stateless(request);
+    const bool needs_meta = (method && method->versions == IN_STATELESS) ||
+                            ((version || capabilities) && !find_version(asked));
 
-    while (method < methods + COUNT(methods) && strcmp(method->name, request->method) != 0)
-        method++;
+    self.saw_stateless |= is_stateless;
     if (call_find(request->id))
         send_error(request->id, RPC_INVALID_REQUEST, "a call with this `id` is still running");
-    else if (method == methods + COUNT(methods))
+    else if (asked && !is_stateless && !find_version(asked))
+        refuse_version(request, asked);
+    else if (needs_meta && !(is_stateless && json_is_object(capabilities)))
+        send_error(request->id, RPC_INVALID_PARAMS,
+                   "`_meta` must have " STATELESS_VERSION " as `" META_VERSION
+                   "`, and an object as `" META_CAPABILITIES "`");
+    else if (!method)
         send_error(request->id, RPC_NO_METHOD,
                    arena_format("there is no method '%.60s'", request->method));
-    else if (!self.version && !method->may_come_first)
-        send_error(request->id, RPC_INVALID_REQUEST, "send `initialize` first");
+    else if (!is_stateless && !self.version && method->versions != IN_OLDER)
+        send_error(request->id, RPC_INVALID_REQUEST,
+                   "send `initialize` first, or " STATELESS_VERSION " as `" META_VERSION
+                   "` in `_meta`");
     else
         method->answer(request);
 }

@@ -1,5 +1,6 @@
 #include "serve/mcp/tool.h"
 
+#include "policy/value.h"
 #include "serve/mcp/message.h"
 #include "util/arena.h"
 
@@ -13,6 +14,9 @@ static const struct {
     [FIELD_INTEGER] = {"integer", NULL, "a whole number"},
     [FIELD_BOOLEAN] = {"boolean", NULL, "true or false"},
     [FIELD_TEXTS] = {"array", "string", "a list of strings with no NUL"},
+    [FIELD_VARIABLES] = {"object", NULL,
+                         "an object of strings with no NUL, whose names have only letters, digits "
+                         "and _, and begin with no digit"},
     [FIELD_OBJECTS] = {"array", "object", "a list of objects"},
     [FIELD_OBJECT] = {"object", NULL, "an object"},
 };
@@ -34,6 +38,8 @@ static json_t *field_json(const struct field *field)
 
     if (items)
         json_object_set_new(schema, "items", json_pack("{ss}", "type", items));
+    if (field->type == FIELD_VARIABLES)
+        json_object_set_new(schema, "additionalProperties", json_pack("{ss}", "type", "string"));
     if (field->most) {
         json_object_set_new(schema, "minimum", json_integer(field->least));
         json_object_set_new(schema, "maximum", json_integer(field->most));
@@ -65,6 +71,19 @@ static json_t *schema_json(const struct field *fields, bool is_closed)
     return schema;
 }
 
+static bool is_variables(const json_t *object)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach((json_t *)object, name, value)
+    {
+        if (!*name || name[variable_name_length(name)] || !message_text(value))
+            return false;
+    }
+    return json_is_object(object);
+}
+
 static bool has_type(const json_t *value, enum field_type type)
 {
     switch (type) {
@@ -81,6 +100,8 @@ static bool has_type(const json_t *value, enum field_type type)
             if (!message_text(json_array_get(value, i)))
                 return false;
         return json_is_array(value);
+    case FIELD_VARIABLES:
+        return is_variables(value);
     default:
         return false;
     }

@@ -49,7 +49,7 @@ static void finish_screenshot(struct call *call)
     call_return_picture(call,
                         json_pack("{si si so}", "width", be32toh(size[0]), "height",
                                   be32toh(size[1]), "messages", call_take_messages(call->job)),
-                        png);
+                        "image/png", png->data, png->length);
 }
 
 static int start_screenshot(struct call *call, struct error *error)

@@ -16,6 +16,8 @@
 
 enum {
     MOST_ENTRIES = 1000,
+    USUAL_READ = 50000,
+    MOST_PICTURE = 3750000, /* 5 MB as base64, the most that common models take */
 };
 
 static const char *const encodings[] = {"utf-8", "base64", NULL};
@@ -34,6 +36,34 @@ static bool wants_base64(const struct call *call)
     return strings_equal(call_text(call, "encoding"), "base64");
 }
 
+/* Whether a call is one to look at a picture, and not for some of its bytes. */
+static bool wants_picture(const struct call *call)
+{
+    const char *dot = strrchr(call_text(call, "path"), '.');
+
+    if (!dot || wants_base64(call) || call_number(call, "offset") ||
+        call_number(call, "max_bytes") < USUAL_READ)
+        return false;
+    each_word (ending, ".png .jpg .jpeg .gif .webp", " ")
+        if (strcasecmp(dot, ending) == 0)
+            return true;
+    return false;
+}
+
+/* By its first bytes, since a model's API refuses a picture of another type than is stated. */
+static const char *picture_type(const char *bytes, size_t length)
+{
+    if (length < 12 || length > MOST_PICTURE)
+        return NULL;
+    if (after_prefix(bytes, "\x89PNG\r\n\x1a\n"))
+        return "image/png";
+    if (after_prefix(bytes, "\xff\xd8\xff"))
+        return "image/jpeg";
+    if (after_prefix(bytes, "GIF87a") || after_prefix(bytes, "GIF89a"))
+        return "image/gif";
+    return after_prefix(bytes, "RIFF") && after_prefix(bytes + 8, "WEBP") ? "image/webp" : NULL;
+}
+
 static void finish_read(struct call *call)
 {
     const struct buffer *output = &call->job->streams[JOB_STDOUT].capture.head;
@@ -46,42 +76,49 @@ static void finish_read(struct call *call)
         return;
     }
     /* One byte more than was wanted tells whether the file goes on, also where its size lies. */
-    size_t length = output->length - (bytes - output->data);
+    const size_t got = output->length - (bytes - output->data);
     size_t most = (size_t)call_number(call, "max_bytes");
-    bool goes_on = length > most;
-    length = goes_on ? most : length;
+    bool goes_on = got > most;
+    size_t length = goes_on ? most : got;
     size_t whole = goes_on ? capture_whole_characters(bytes, length) : length;
     json_t *text =
         wants_base64(call) || memchr(bytes, 0, length) ? NULL : json_stringn(bytes, whole);
 
     offset += (json_int_t)(text ? whole : length);
-    call_return(call,
-                json_pack("{ss sI so so}", "encoding", encodings[!text], "size", size,
-                          "next_offset", goes_on ? json_integer(offset) : json_null(), "content",
-                          text ?: json_string(base64_text(bytes, length))),
-                false);
+    json_t *result = json_pack("{ss sI so so}", "encoding", encodings[!text], "size", size,
+                               "next_offset", goes_on ? json_integer(offset) : json_null(),
+                               "content", text ?: json_string(base64_text(bytes, length)));
+    const char *media_type = !text && wants_picture(call) ? picture_type(bytes, got) : NULL;
+    if (media_type)
+        call_return_picture(call, result, media_type, bytes, got);
+    else
+        call_return(call, result, false);
 }
 
 static int start_read(struct call *call, struct error *error)
 {
+    const json_int_t most = wants_picture(call) ? MOST_PICTURE : call_number(call, "max_bytes");
     const char *argv[] = {"read_file", call_text(call, "path"), call_number_text(call, "offset"),
-                          arena_format("%lld", call_number(call, "max_bytes") + 1), NULL};
+                          arena_format("%lld", most + 1), NULL};
+    struct job *job = start_operation(call, argv, error);
 
-    return call_await(call, start_operation(call, argv, error), NULL, finish_read);
+    if (job)
+        job->streams[JOB_STDOUT].capture.extra = MOST_PICTURE;
+    return call_await(call, job, NULL, finish_read);
 }
 
 const struct tool tool_read_file = {
     "read_file",
     "Read a file",
     "Reads a file in the sandbox. If `next_offset` is not null, there is more: call again with "
-    "that as `offset`. What is not UTF-8 text comes as base64. For a range of lines, use `run` "
-    "with `sed -n`.",
+    "that as `offset`. What is not UTF-8 text comes as base64. A PNG, JPEG, GIF or WebP file of "
+    "up to 3.75 MB also comes whole, as an image. For a range of lines, use `run` with `sed -n`.",
     TOOL_READS_ONLY,
     (const struct field[]){
         {"path", FIELD_TEXT, PATH_HELP, .is_required = true},
         {"offset", FIELD_INTEGER, "The byte to start at. Default: 0.", .most = 1LL << 52},
         {"max_bytes", FIELD_INTEGER, "The most to read.", .least = 4, .most = 1000000,
-         .usual = 50000},
+         .usual = USUAL_READ},
         {"encoding", FIELD_TEXT, "With base64, text comes that way too.", .choices = encodings},
         {BOX_ARGUMENT},
         {0},

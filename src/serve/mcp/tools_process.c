@@ -196,6 +196,7 @@ const struct tool tool_start_process = {
     (const struct field[]){
         {COMMAND_ARGUMENT},
         {CWD_ARGUMENT},
+        {ENV_ARGUMENT},
         {"terminal", FIELD_BOOLEAN,
          .description =
              "Give it a pseudo-terminal, with TERM=dumb, in place of pipes. Use it for a "

@@ -1,6 +1,7 @@
 #include "serve/mcp/tools_run.h"
 
 #include "policy/quantity.h"
+#include "util/words.h"
 
 #include <sys/wait.h>
 
@@ -80,16 +81,37 @@ bool run_add_ending(struct job *job, json_t *result)
            json_is_null(json_object_get(outcome, "stopped"));
 }
 
-struct job *run_start_command(const struct call *call, uint64_t usual_ms,
-                              const struct job_options *streams, struct error *error)
+/* The folder and the variables are set inside, so sbx itself never acts on either. */
+static const char *const *command_words(const struct call *call)
 {
     /* It expands a leading ~, and keeps a relative path from being an option. */
     static const char enter[] =
         "case $1 in '~' | '~/'*) p=$HOME${1#?};; /*) p=$1;; *) p=./$1;; esac; "
-        "cd \"$p\" || exit; exec \"$2\" -c -- \"$3\"";
-    const char *command = call_text(call, "command"), *cwd = call_text(call, "cwd");
-    const char *here[] = {scope()->shell, "-c", "--", command, NULL};
-    const char *there[] = {"/bin/sh", "-c", enter, "cwd", cwd, scope()->shell, command, NULL};
+        "cd \"$p\" || exit; shift; exec \"$@\"";
+    static const char export[] =
+        "while [ \"$1\" != -- ]; do export \"$1\" || exit; shift; done; shift; exec \"$@\"";
+    const char *cwd = call_text(call, "cwd"), *shell = scope()->shell, *name;
+    json_t *variables = json_object_get(call->arguments, "env"), *value;
+    string_list words = {0};
+
+    if (cwd)
+        strings_push(&words, "/bin/sh", "-c", enter, "cwd", cwd);
+    if (json_object_size(variables)) {
+        strings_push(&words, shell, "-c", export, "env");
+        json_object_foreach(variables, name, value)
+        {
+            list_push(&words, arena_format("%s=%s", name, json_string_value(value)));
+        }
+        list_push(&words, "--");
+    }
+    strings_push(&words, shell, "-c", "--", call_text(call, "command"));
+    list_push(&words, NULL);
+    return words.items;
+}
+
+struct job *run_start_command(const struct call *call, uint64_t usual_ms,
+                              const struct job_options *streams, struct error *error)
+{
     uint64_t asked_ms = (uint64_t)call_number(call, "timeout_seconds") * 1000;
     uint64_t most_ms = scope()->policy->limits[LIMIT_TIME].value;
 
@@ -100,7 +122,7 @@ struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                   quantity_format(QUANTITY_TIME, most_ms));
         return NULL;
     }
-    return scope_start_step(&(struct step_options){call->box, cwd ? there : here,
+    return scope_start_step(&(struct step_options){call->box, command_words(call),
                                                    asked_ms ?: usual_ms, *streams, false},
                             error);
 }
@@ -138,6 +160,7 @@ const struct tool tool_run = {
     (const struct field[]){
         {COMMAND_ARGUMENT},
         {CWD_ARGUMENT},
+        {ENV_ARGUMENT},
         {"stdin", FIELD_DATA, .description = "The command's whole input. Default: none."},
         {"timeout_seconds", FIELD_INTEGER,
          "Stop it after this long. Default: 120, or the user's time limit if that is shorter.",
