@@ -166,6 +166,13 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
     done
 }
 
+@test "Codex gets each of its named profiles, but for a hidden one" {
+    mkdir ~/.codex
+    touch ~/.codex/{fast.config.toml,slow.config.toml,history.jsonl}
+    same "$(sbx -p codex --hide ~/.codex/slow.config.toml ls ~/.codex)" fast.config.toml
+    same "$(sbx -p codex ls ~/.codex | xargs)" "fast.config.toml slow.config.toml"
+}
+
 @test "a seed outside every state folder is an error" {
     printf '[files]\nseed = ~/.x/a\n' >"$OUTSIDE/a.ini"
     run -125 sbx -p "$OUTSIDE/a.ini" true

@@ -347,10 +347,30 @@ END
 }
 
 @test "sbx's own lines start at the margin on a raw terminal" {
-    enter "sbx -a allowed.invalid sh -c 'stty raw; curl -so /dev/null http://denied.invalid; printf \"next\\r\\n\"'"
+    enter "sbx -a allowed.invalid sh -c 'stty raw isig; curl -so /dev/null http://denied.invalid; printf \"next\\r\\n\"'"
     shows 'next$'
     on_screen '^sbx: .*denied.invalid'
     on_screen '^next$'
+}
+
+@test "sbx's own lines wait while a program draws the screen, and come when it stops or ends" {
+    cat >draw.sh <<'END'
+stty raw
+curl -so /dev/null http://first.invalid
+printf 'drawn\r\n'
+head -c1 >/dev/null
+stty -raw
+read -r _
+stty raw
+curl -so /dev/null http://second.invalid
+END
+    enter "sbx -a allowed.invalid sh draw.sh"
+    shows '^drawn$'
+    lacks "$(screen)" first.invalid
+    press x
+    shows 'sbx: .*first.invalid'
+    press Enter
+    shows 'sbx: .*second.invalid'
 }
 
 @test "Ctrl-S does not hold off a time limit" {

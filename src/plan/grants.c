@@ -215,7 +215,8 @@ static int add_state_files(struct builder *builder, struct error *error)
     list_each (rule, &builder->policy->paths) {
         if (rule->kind != PATH_SEED && rule->kind != PATH_LOGIN)
             continue;
-        const char *inside = state_inside(rule);
+        const char *inside =
+            rule->glob ? path_join(state_inside(rule), rule->glob) : state_inside(rule);
         const struct path_rule *state = state_above(builder->policy, inside);
         if (!state)
             return fail(error, "%s: %s lies in no state folder (add `state = %s`)",

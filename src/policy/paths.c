@@ -281,6 +281,11 @@ int paths_add(struct policy *policy, struct path_rule rule, enum key_type type, 
         return add_bind(policy, rule, value, base, error);
     if (paths_absolute(value, base, &rule.path, error) < 0)
         return -1;
+    /* A seed's last name may have a wildcard, for files that the user names. */
+    const size_t start = find_glob(value);
+    if (rule.kind == PATH_SEED && start && memchr(value.text + start, '*', value.length - start) &&
+        !memchr(value.text + start, '/', value.length - start))
+        return add_glob(policy, rule, value, base, error);
     if ((type != KEY_GLOB && take_wildcards(&rule, value, base, error) < 0) ||
         refuse_mistake(&rule, value, base, error) < 0)
         return -1;

@@ -16,7 +16,7 @@ enum {
 };
 
 static enum verbosity verbosity;
-static bool is_paused;
+static bool is_paused, is_deferred;
 static const char *line_end = "\n";
 static bool (*diversion)(enum verbosity level, const char *line);
 static struct buffer waiting = {.limit = 4 << 20};
@@ -36,13 +36,14 @@ void say_divert(bool (*take)(enum verbosity level, const char *line))
     diversion = take;
     /* After a fork, the parent prints the queued lines. */
     buffer_free(&waiting);
+    is_deferred = false;
 }
 
 static void drain(int patience_ms)
 {
     struct pollfd stream = {.fd = STDERR_FILENO, .events = POLLOUT};
 
-    while (!is_paused && waiting.length && poll(&stream, 1, patience_ms) > 0) {
+    while (!is_paused && !is_deferred && waiting.length && poll(&stream, 1, patience_ms) > 0) {
         /* A pipe that polls writable takes PIPE_BUF bytes without blocking. */
         size_t length = waiting.length < PIPE_BUF ? waiting.length : PIPE_BUF;
         ssize_t written = write(STDERR_FILENO, waiting.data, length);
@@ -111,7 +112,14 @@ void say_pause(bool pauses)
     drain(0);
 }
 
+void say_defer(bool defers)
+{
+    is_deferred = defers;
+    drain(0);
+}
+
 void say_flush(void)
 {
+    is_deferred = false;
     drain(FLUSH_PATIENCE_MS);
 }

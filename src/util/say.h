@@ -19,6 +19,8 @@ void say_set_raw(bool raw);
 
 /* While a question is on the terminal, lines are queued. */
 void say_pause(bool pauses);
+/* So they are while a step's program draws on the screen. say_flush() ends this. */
+void say_defer(bool defers);
 
 /* Offers each line to a function first, at every level. It returns whether it took the line. */
 void say_divert(bool (*take)(enum verbosity level, const char *line));

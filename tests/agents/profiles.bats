@@ -47,6 +47,13 @@ was_contained() {
     same "$(ls -A ~/.codex)" $'auth.json\nconfig.toml'
 }
 
+@test "Codex uses a named profile of the host's" {
+    configure_codex
+    echo 'model = "the-fast-one"' >~/.codex/fast.config.toml
+    run -0 wrapped codex exec -p fast go </dev/null
+    has "$output" "model: the-fast-one"
+}
+
 @test "Gemini CLI works with the host's settings and key" {
     echo GEMINI_API_KEY=made-up >~/.gemini/.env
     run -0 wrapped gemini -m gemini-2.5-flash --yolo -p go </dev/null

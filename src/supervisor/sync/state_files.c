@@ -288,6 +288,29 @@ static int seed(struct state_sync *self, const char *host, const char *name, int
     return 0;
 }
 
+/* The rule's last name is a pattern for the names in its folder. */
+static int seed_matches(struct state_sync *self)
+{
+    const struct state_file *pattern = self->file;
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, resolve_loosely(path_parent(pattern->host)));
+    const size_t folder_length = strlen(pattern->name) - strlen(pattern->rule->glob);
+
+    dir_each (entry, dir) {
+        if (!glob_matches(pattern->rule->glob, entry->d_name) || ++self->seen > MOST_SEED_FILES)
+            continue;
+        const struct state_file file = {
+            pattern->rule, path_join(path_parent(pattern->host), entry->d_name),
+            path_join(path_parent(pattern->inside), entry->d_name), pattern->store,
+            arena_format("%.*s%s", (int)folder_length, pattern->name, entry->d_name)};
+        self->file = &file;
+        int result = seed(self, file.host, file.name, 0);
+        self->file = pattern;
+        if (result < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* Some formats of credentials can name a program that supplies the token. */
 static bool names_program(json_t *value)
 {
@@ -430,6 +453,7 @@ int state_file_sync(const struct spec *spec, const struct state_file *file, enum
     if (moment == BEFORE_STEP && fchmodat(store, STATE_FILES, 0700, 0) < 0)
         return -1;
     int result = file->rule->kind == PATH_LOGIN ? sync_login(&self, moment, &why)
+                 : file->rule->glob             ? seed_matches(&self)
                                                 : seed(&self, file->host, file->name, 0);
     if (self.seen > MOST_SEED_FILES)
         say("only %d files of %s were seeded (grant it with `read` instead)", MOST_SEED_FILES,

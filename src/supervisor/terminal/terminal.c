@@ -20,6 +20,7 @@ enum {
     SHORTEST_PAUSE_MS = 2,
     LONGEST_PAUSE_MS = 64,
     SUSPEND_KEY_MS = 2000,
+    REDRAW_MS = 500, /* for a program to take the screen again, or to finish leaving it */
 };
 
 /*
@@ -271,6 +272,33 @@ static void follow_modes(struct terminal *self)
     console_make_raw(&self->console, self->has_job_control ? NULL : &self->modes);
 }
 
+/*
+ * A program that takes every key, Ctrl-C too, draws its own screen, which a line of sbx's would
+ * spoil. The line editors of shells leave Ctrl-C to the terminal.
+ */
+static bool step_draws(const struct terminal *self)
+{
+    return self->console.is_raw && self->console.on_stream[STDERR_FILENO] &&
+           !(self->modes.c_lflag & (ICANON | ISIG));
+}
+
+static void release_lines(struct terminal *self)
+{
+    if (self->drew_ms)
+        say_defer(false);
+    self->drew_ms = 0;
+}
+
+static void time_lines(struct terminal *self, bool drew)
+{
+    if (drew || step_draws(self)) {
+        self->drew_ms = clock_ms();
+        say_defer(true);
+    } else if (self->drew_ms && clock_ms() - self->drew_ms >= REDRAW_MS) {
+        release_lines(self);
+    }
+}
+
 /* A program that only glances at its input cannot be seen to wait. A bare Enter gets through. */
 static bool user_insists(struct terminal *self)
 {
@@ -320,6 +348,7 @@ static void choose_events(struct terminal *self)
     /* Nothing announces `fg`, a reader, that another sbx has let go, or that a line began a job. */
     bool must_poll = !self->foreground || self->unclaimed ||
                      (wants_raw(self) && !self->console.is_raw) ||
+                     (self->drew_ms && !step_draws(self)) ||
                      (self->pause_ms < LONGEST_PAUSE_MS && !self->has_job_control);
 
     loop_watch(self->loop, &self->outer, EPOLLHUP | to_outer | (listens ? EPOLLIN : 0));
@@ -331,13 +360,14 @@ static void choose_events(struct terminal *self)
 /* Output is read first and shown last, so that the modes are in place when a prompt appears. */
 static void relay(struct terminal *self, bool checks_input)
 {
-    bool fresh = !self->output.length;
+    bool fresh = !self->output.length, drew = step_draws(self);
 
     if (self->recall)
         return;
     if (fresh)
         collect_output(self);
     follow_modes(self);
+    time_lines(self, drew);
     if (fresh)
         fit_output(self);
     send_some(self->console.fd, &self->output, self->screen);
@@ -438,6 +468,7 @@ void terminal_let_go(struct terminal *self)
         self->recall(self->borrower);
     flush(self);
     console_restore(&self->console);
+    release_lines(self);
 }
 
 bool terminal_lend(struct terminal *self, void (*recall)(void *borrower), void *borrower)
