@@ -10,6 +10,9 @@ setup() {
     LOGIN=$HOME/.claude/.credentials.json
     mkdir -p ~/.claude/{projects/other,skills/one}
     echo '{"token": "first"}' >"$LOGIN"
+    # Without its `refresh`, which refresh.bats tests, the login is written back as the step left it.
+    PLAIN=$OUTSIDE/plain.ini
+    grep -v ^refresh "$SOURCE/profiles/claude.ini" >"$PLAIN"
     echo '{"model": "a"}' >~/.claude/settings.json
     echo transcript >~/.claude/projects/other/log
     printf '#!/bin/sh\necho skilled\n' >~/.claude/skills/one/run
@@ -17,7 +20,7 @@ setup() {
     jq -n --arg here "$WORK" '{user: "me", projects: {($here): {}, "/other": {}}}' >~/.claude.json
 }
 
-agent() { sbx -p claude -c "cd ~/.claude && $*"; }
+agent() { sbx -p "$PLAIN" -c "cd ~/.claude && $*"; }
 
 @test "an agent gets its settings and login, and nothing of other projects" {
     run -0 --separate-stderr agent 'jq -r .token .credentials.json; skills/one/run; ls
@@ -46,14 +49,14 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
     agent "echo '{\"token\": \"second\"}' >new; mv new .credentials.json"
     same "$(jq -r .token "$LOGIN") $(stat -c %a "$LOGIN")" "second 600"
     cd "$OUTSIDE"
-    run -0 sbx -p claude -b one -c 'sed -i s/second/third/ ~/.claude/.credentials.json'
+    run -0 sbx -p "$PLAIN" -b one -c 'sed -i s/second/third/ ~/.claude/.credentials.json'
     eventually grep -q third "$LOGIN"
     cd "$WORK"
     same "$(agent jq -r .token .credentials.json)" third
 }
 
 @test "logins go both ways while a step runs" {
-    start sbx -t 20 -p claude -c 'f=~/.claude/.credentials.json; sed -i s/first/second/ $f
+    start sbx -t 20 -p "$PLAIN" -c 'f=~/.claude/.credentials.json; sed -i s/first/second/ $f
         until grep -q third $f; do sleep 0.05; done'
     eventually grep -q second "$LOGIN"
     sed -i s/second/third/ "$LOGIN"
@@ -73,19 +76,19 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
 }
 
 @test "logins and seeds are parsed by a confined child, whose death loses no token" {
-    run -125 parsers_die sbx -p claude true
+    run -125 parsers_die sbx -p "$PLAIN" true
     has "$output" "cannot copy $HOME/.claude.json"
     agent true
-    run -0 parsers_die sbx -p claude -c 'sed -i s/first/second/ ~/.claude/.credentials.json'
+    run -0 parsers_die sbx -p "$PLAIN" -c 'sed -i s/first/second/ ~/.claude/.credentials.json'
     has "$output" "cannot carry the login"
-    run -125 parsers_die sbx -p claude true
+    run -125 parsers_die sbx -p "$PLAIN" true
     same "$(jq -r .token "$LOGIN")" first
     agent true
     same "$(jq -r .token "$LOGIN")" second
 }
 
 @test "the host's login wins if both sides changed, and a logout there reaches the copy" {
-    run -0 sbx -p claude --bind-write "$HOME/.claude -> /tmp/host" -c \
+    run -0 sbx -p "$PLAIN" --bind-write "$HOME/.claude -> /tmp/host" -c \
         'sed -i s/first/host/ /tmp/host/.credentials.json; echo "{\"token\": 1}" >~/.claude/.credentials.json'
     same "$(jq -r .token "$LOGIN")" host
     same "$(agent jq -r .token .credentials.json)" host
@@ -106,22 +109,22 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
 
 @test "hide and mask keep a login or a seed out, also one that was copied before" {
     agent test -e .credentials.json -a -e skills/one/run
-    run -0 sbx -p claude --mask "$LOGIN" --hide '~/.claude/skills/*' -c 'find ~/.claude -type f -printf "%f\n" | sort'
+    run -0 sbx -p "$PLAIN" --mask "$LOGIN" --hide '~/.claude/skills/*' -c 'find ~/.claude -type f -printf "%f\n" | sort'
     same "$output" $'.claude.json\nsettings.json'
     same "$(agent jq -r .token .credentials.json)" first
 }
 
 @test "a hide reaches a seed through its own link, and unhide lets one back in" {
     ln -s ~/.claude/settings.json ~/alias
-    run -1 sbx -p claude --hide ~/alias test -e ~/.claude/settings.json
-    run -0 sbx -p claude --hide '~/.claude/*.json' --hide '~/.claude/.c*' \
+    run -1 sbx -p "$PLAIN" --hide ~/alias test -e ~/.claude/settings.json
+    run -0 sbx -p "$PLAIN" --hide '~/.claude/*.json' --hide '~/.claude/.c*' \
         --unhide ~/.claude/settings.json -c 'cd ~/.claude; ls -A'
     has "$output" settings.json
     lacks "$output" .credentials.json
 }
 
 @test "guard keeps a login from being written back" {
-    run -0 sbx -p claude --guard "$LOGIN" sed -i s/first/second/ "$LOGIN"
+    run -0 sbx -p "$PLAIN" --guard "$LOGIN" sed -i s/first/second/ "$LOGIN"
     has "$output" "was not written back: it is guarded"
     same "$(jq -r .token "$LOGIN")" first
 }
@@ -145,12 +148,13 @@ agent() { sbx -p claude -c "cd ~/.claude && $*"; }
 }
 
 @test "steps that start together all get a whole login" {
-    seq 6 | xargs -P6 -I{} sbx -p claude jq -r .token "$LOGIN" >tokens
+    seq 6 | xargs -P6 -I{} sbx -p "$PLAIN" jq -r .token "$LOGIN" >tokens
     same "$(uniq -c tokens | xargs)" "6 first"
 }
 
-@test "a first login inside is kept on the host, in the folder that the user's variable names" {
-    CODEX_HOME=$OUTSIDE/codex sbx -p codex -c 'echo "{\"token\": 1}" >~/.codex/auth.json'
+@test "with no refresh, a first login inside is kept on the host, in the folder that the user's variable names" {
+    grep -v ^refresh "$SOURCE/profiles/codex.ini" >"$PLAIN"
+    CODEX_HOME=$OUTSIDE/codex sbx -p "$PLAIN" -c 'echo "{\"token\": 1}" >~/.codex/auth.json'
     same "$(jq .token "$OUTSIDE/codex/auth.json")" 1
     [[ ! -e ~/.codex ]]
 }

@@ -36,7 +36,7 @@ static const char common_keys[] =
     /* In the spec. */
     "workspace read write bind bind-write hide unhide mask unmask "
     "mask-depth guard unguard scratch cache toolchains state seed login "
-    "tmp rootfs user "
+    "refresh tmp rootfs user "
     /* The proxy's. */
     "allow deny mute registry request ask ask-time upstream publish "
     "rate upload download from host expires "

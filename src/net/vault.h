@@ -13,6 +13,7 @@ enum {
     MOST_SECRETS = 64,
     SECRET_SIZE = 8192, /* with the final NUL */
     SECRET_NAME_SIZE = 256,
+    REFRESH_URL_SIZE = 256,
 };
 
 struct vault {
@@ -27,7 +28,8 @@ struct vault {
     } secrets[MOST_SECRETS];
     struct vault_host {
         struct host_pattern pattern;
-        int secret; /* its position, or -1 for the host of a request rule */
+        int secret; /* its position, or -1 for the host of a request rule or of a login */
+        char refresh[REFRESH_URL_SIZE]; /* for the latter, its `refresh`; else "" */
     } hosts[];
 };
 

@@ -35,6 +35,8 @@ static void add_path(descriptions *list, const struct path_rule *rule)
     if (rule->target)
         value = arena_format("%s -> %s", value, rule->target);
     add(list, key, value, &rule->origin)->path = rule;
+    if (rule->refresh)
+        add(list, key_of(KEY_REFRESH, 0), rule->refresh, &rule->origin);
 }
 
 static const char *typed_path(const struct key *key, const struct path_rule *rule)

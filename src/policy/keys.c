@@ -95,6 +95,7 @@ const struct key keys[] = {
     KEY("files", "state", NULL, 0, KEY_PATH, PATH_STATE, "PATH", NULL),
     KEY("files", "seed", NULL, 0, KEY_PATH, PATH_SEED, "PATH", NULL),
     KEY("files", "login", NULL, 0, KEY_PATH, PATH_LOGIN, "PATH", NULL),
+    KEY("files", "refresh", NULL, 0, KEY_REFRESH, 0, "URL", NULL),
     KEY("files", "device", "device", 0, KEY_PATH, PATH_DEVICE, "PATH",
         "Grant a device, or a folder of them"),
     KEY("files", "socket", "socket", 0, KEY_PATH, PATH_SOCKET, "PATH",

@@ -19,6 +19,7 @@ enum key_type {
     KEY_REGISTRY,
     KEY_MUTE,
     KEY_REQUEST,
+    KEY_REFRESH,
     KEY_SECRET, /* enum secret_key */
     KEY_PORTS,
     KEY_UPSTREAM,

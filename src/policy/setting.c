@@ -126,6 +126,27 @@ static int add_path(const struct item *item, struct error *error)
     return paths_add(item->policy, rule, item->key->type, item->value, item->base, error);
 }
 
+/* It belongs to the `login` above it, so that no other profile can vouch for that file. */
+static int add_refresh(const struct item *item, struct error *error)
+{
+    const struct policy *policy = item->policy;
+    struct path_rule *login = policy->paths.count ? &policy->paths.items[policy->paths.count - 1] : NULL;
+    const char *url = value_string(item->value);
+    struct request_pattern pattern;
+    char text[REQUEST_TEXT_SIZE];
+
+    if (!login || login->kind != PATH_LOGIN || login->refresh ||
+        !strings_equal(login->origin.file, item->origin.file))
+        return fail(error, "`refresh` belongs to one `login`: put it on the line after that");
+    if (!after_prefix(url, "https://") || strpbrk(url, "*? \t") || !strchr(url + strlen("https://"), '/'))
+        return fail(error, "'%.100s' is not one address such as https://example.com/oauth/token", url);
+    if (request_pattern_parse(arena_format("POST %s", url), &pattern, error) < 0)
+        return -1;
+    request_pattern_format(&pattern, text);
+    login->refresh = arena_string(text + strlen("POST "));
+    return 0;
+}
+
 int setting_add_host(struct policy *policy, const struct host_rule *rule, struct error *error)
 {
     if (rule->allow && host_pattern_is_localhost(&rule->pattern) &&
@@ -415,6 +436,7 @@ static const struct {
     [KEY_MUTE] = {add_host, VALUE_PLAIN, true},
     [KEY_REGISTRY] = {add_registry, VALUE_PLAIN, true},
     [KEY_REQUEST] = {add_request, VALUE_PLAIN, false},
+    [KEY_REFRESH] = {add_refresh, VALUE_PLAIN, false},
     [KEY_PORTS] = {add_port, VALUE_PLAIN, true},
     [KEY_UPSTREAM] = {add_upstream, VALUE_PLAIN, false},
     [KEY_LOG] = {add_log, VALUE_PATHS, false},

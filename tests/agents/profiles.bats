@@ -35,16 +35,16 @@ was_contained() {
     same "$(ls -A ~/.claude)" .credentials.json
 }
 
-@test "Codex works with the host's settings, and a login inside reaches the host" {
+@test "Codex works with the host's settings, and a login inside stays there" {
     configure_codex 'requires_openai_auth = true'
     wrapped codex login --with-api-key <<<made-up
-    same "$(jq -r .OPENAI_API_KEY ~/.codex/auth.json)" made-up
+    has "$(wrapped codex login status 2>&1)" "Logged in"
     run -0 wrapped codex exec go </dev/null
     was_contained
     rm made "$MODEL/result.0"
     OPTION=--nested=no run -0 wrapped codex exec --sandbox danger-full-access go </dev/null
     was_contained
-    same "$(ls -A ~/.codex)" $'auth.json\nconfig.toml'
+    same "$(ls -A ~/.codex)" config.toml
 }
 
 @test "Codex uses a named profile of the host's" {

@@ -70,6 +70,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
         is_known = self.login in (b"Bearer " + VALUE.encode(), b"Basic " + basic)
         self.reply(b"welcome\n" if is_known else b"stranger\n")
 
+    def page_token(self):
+        """A token endpoint that refreshes anything but a spent token."""
+        fresh = hashlib.sha256(self.body).hexdigest()[:8]
+        body = json.dumps({"access_token": "access-" + fresh, "refresh_token": "refresh-" + fresh,
+                           "id_token": "id-" + "x" * 3000, "expires_in": 3600}).encode()
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            self.reply(gzip.compress(body), Content_Encoding="gzip")
+        else:
+            self.begin(400 if b"spent" in self.body else 200, Transfer_Encoding="chunked")
+            self.drip(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:9], body[9:], b""))
+
     def page_away(self):
         self.reply(b"", 302, Location="https://www.example.test:8443/private")
 

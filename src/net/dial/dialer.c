@@ -185,7 +185,7 @@ bool dialer_denies_name(const struct dialer *dialer, const struct target *named)
 static bool is_inspected(const struct job *job)
 {
     return policy_has_request_rules(&job->dialer->rules->policy, &job->target) ||
-           (job->question.type != QUESTION_FORWARD && inspector_has_secret(&job->target));
+           (job->question.type != QUESTION_FORWARD && inspector_wants(&job->target));
 }
 
 /* Returns true, having answered, if the target must be inspected and cannot be. */

@@ -12,6 +12,7 @@
 #include "util/say.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -100,16 +101,47 @@ static int add_secret(struct vault *vault, const struct secret *secret, const st
     memcpy(kept->name, secret->name, strlen(secret->name));
     digest_terms(secret, kept->terms);
     list_each (host, &secret->hosts)
-        vault->hosts[vault->host_count++] = (struct vault_host){*host, (int)vault->secret_count};
+        vault->hosts[vault->host_count++] = (struct vault_host){*host, (int)vault->secret_count, ""};
     vault->secret_count++;
     return make_placeholder(kept) < 0 ? fail_errno(error, "cannot make a placeholder") : 0;
+}
+
+static size_t count_refreshed(const struct policy *policy)
+{
+    size_t count = 0;
+
+    list_each (rule, &policy->paths)
+        count += rule->refresh != NULL;
+    return count;
+}
+
+static int add_refresh(struct vault *vault, const struct path_rule *login, struct error *error)
+{
+    struct vault_host *host = &vault->hosts[vault->host_count++];
+    struct request_pattern pattern;
+
+    if (request_pattern_parse(arena_format("POST %s", login->refresh), &pattern, error) < 0)
+        return -1;
+    *host = (struct vault_host){pattern.host, -1, ""};
+    if (snprintf(host->refresh, sizeof host->refresh, "%s", login->refresh) >= REFRESH_URL_SIZE)
+        return fail(error, "%s: a `refresh` can have at most %d bytes", origin_text(&login->origin),
+                    REFRESH_URL_SIZE - 1);
+    return 0;
+}
+
+static bool has_refresh(const struct vault *vault, const char *url)
+{
+    for (size_t i = 0; vault && i < vault->host_count; i++)
+        if (strcmp(vault->hosts[i].refresh, url) == 0)
+            return true;
+    return false;
 }
 
 /* Fetches the values and makes the placeholders. Returns the file's descriptor, or -1. */
 static int vault_make(const struct policy *policy, const char *workspace, struct error *error)
 {
     OWNED_FD fd = memfd_create("sbx-vault", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    size_t hosts = policy->requests.count;
+    size_t hosts = policy->requests.count + count_refreshed(policy);
 
     list_each (secret, &policy->secrets)
         hosts += secret->hosts.count;
@@ -126,7 +158,10 @@ static int vault_make(const struct policy *policy, const char *workspace, struct
         result = result ?: add_secret(vault, secret, policy, workspace, error);
     list_each (rule, &policy->requests)
         if (!vault_covers(vault, &rule->pattern.host))
-            vault->hosts[vault->host_count++] = (struct vault_host){rule->pattern.host, -1};
+            vault->hosts[vault->host_count++] = (struct vault_host){rule->pattern.host, -1, ""};
+    list_each (rule, &policy->paths)
+        if (rule->refresh)
+            result = result ?: add_refresh(vault, rule, error);
     munmap(vault, size);
     if (result == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
         return fail_errno(error, "cannot seal the secrets");
@@ -244,7 +279,7 @@ int inspection_begin(const struct policy *policy, const char *workspace, struct 
 {
     BUFFER(pem, PACK_LIMIT);
 
-    if (!policy->secrets.count && !policy->requests.count)
+    if (!policy->secrets.count && !policy->requests.count && !count_refreshed(policy))
         return 0;
     if ((inspection_fds[INSPECTION_VAULT] = vault_make(policy, workspace, error)) < 0)
         return -1;
@@ -285,6 +320,9 @@ static int compare(const struct vault *vault, const struct policy *policy, struc
     }
     if (vault && policy->was_reset && vault->secret_count > policy->secrets.count)
         return fail(error, "with secrets that this step drops");
+    list_each (rule, &policy->paths)
+        if (rule->refresh && !has_refresh(vault, rule->refresh))
+            return fail(error, "without the `refresh` of %s", origin_text(&rule->origin));
     list_each (rule, &policy->requests) {
         host_pattern_format(&rule->pattern.host, host);
         if (!vault || !vault_covers(vault, &rule->pattern.host))

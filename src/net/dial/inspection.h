@@ -1,7 +1,7 @@
 /*
  * Prepares TLS inspection, which secrets and request rules need, before the sandbox exists: fetches
  * the secrets into the vault and starts the TLS worker. A process does so at most once, and with no
- * secret and no request rule none of these calls does anything.
+ * secret, request rule or `refresh` none of these calls does anything.
  */
 #pragma once
 

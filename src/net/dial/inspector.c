@@ -13,6 +13,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -32,8 +33,11 @@ _Static_assert(sizeof(struct tls_report) <= IPC_MESSAGE_MAX, "a report must fit 
 static struct {
     struct ipc worker;
     struct denials *denials;
-    struct secret served; /* with the hosts of all secrets */
+    struct secret served; /* with the hosts of all secrets and logins */
     string_list names;
+    struct buffer refresh; /* the pieces so far */
+    void (*take_refresh)(void *owner, const struct refresh *refresh);
+    void *owner;
     struct timer timeout;
     bool is_running, was_used, is_finishing;
     size_t notices;
@@ -77,6 +81,33 @@ static void log_request(const struct tls_report *report)
                           secrets));
 }
 
+void inspector_on_refresh(void (*take)(void *owner, const struct refresh *refresh), void *owner)
+{
+    self.take_refresh = take;
+    self.owner = owner;
+}
+
+static void take_piece(const struct tls_report *report)
+{
+    struct buffer *whole = &self.refresh;
+    const char *parts[3];
+    size_t count = 0;
+
+    if (!report->piece_at)
+        buffer_free(whole);
+    whole->limit = REFRESH_MAX;
+    if (report->piece_at != whole->length || report->piece_at >= report->whole_length)
+        return;
+    buffer_add(whole, report->what, MIN(report->whole_length - report->piece_at, REFRESH_PIECE));
+    if (whole->length < report->whole_length)
+        return;
+    buffer_each_field (field, whole)
+        parts[count++ % COUNT(parts)] = field;
+    if (count == COUNT(parts) && self.take_refresh)
+        self.take_refresh(self.owner, &(struct refresh){parts[0], parts[1], parts[2]});
+    buffer_free(whole);
+}
+
 static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
 {
     struct tls_report *report = message;
@@ -86,6 +117,8 @@ static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
     END(report->method), END(report->target), END(report->what), END(report->why), END(report->fix);
     if (report->type == TLS_REQUEST) {
         log_request(report);
+    } else if (report->type == TLS_REFRESH) {
+        take_piece(report);
     } else if (report->type == TLS_DENIAL) {
         denial_record(self.denials, "request", report->what, *report->why ? report->why : NULL,
                       *report->fix ? report->fix : NULL);
@@ -95,7 +128,7 @@ static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
     }
 }
 
-bool inspector_has_secret(const struct target *target)
+bool inspector_wants(const struct target *target)
 {
     return policy_secret_serves(&self.served, target);
 }
@@ -186,7 +219,7 @@ int inspector_open(struct loop *loop, struct denials *denials, struct error *err
     for (size_t i = 0; i < vault->secret_count; i++)
         list_push(&self.names, arena_string(vault->secrets[i].name));
     for (size_t i = 0; i < vault->host_count; i++)
-        if (vault->hosts[i].secret >= 0)
+        if (vault->hosts[i].secret >= 0 || *vault->hosts[i].refresh)
             list_push(&self.served.hosts, vault->hosts[i].pattern);
     self.is_running = true;
     return 0;

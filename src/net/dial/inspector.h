@@ -12,8 +12,15 @@
 /* Takes over the worker that inspection_begin() started, if any. */
 int inspector_open(struct loop *loop, struct denials *denials, struct error *error);
 void inspector_set_rules(const struct network_rules *rules);
-/* A box's secrets stay, whichever rules are in force. */
-bool inspector_has_secret(const struct target *target);
+/* Whether it has a secret, or refreshes a login. In a box those stay, whichever rules are in force. */
+bool inspector_wants(const struct target *target);
+
+/* A POST to a login's `refresh` URL, which that server has answered with 200 over verified TLS. */
+struct refresh {
+    const char *url, *request, *response; /* the last two are bodies; a step wrote the first */
+};
+
+void inspector_on_refresh(void (*take)(void *owner, const struct refresh *refresh), void *owner);
 /* Why it can take no connection, or NULL. */
 const char *inspector_trouble(void);
 /*

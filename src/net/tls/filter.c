@@ -122,6 +122,8 @@ static ssize_t step_body(struct filter *filter, char *bytes, size_t length, stru
     if (is_counted || state == BODY_UNTIL_CLOSE) {
         size_t run = is_counted && body->left < length ? body->left : length;
         http_body_scan(body, bytes, run);
+        if (filter->copy)
+            buffer_add(filter->copy, bytes, run);
         carry(filter, bytes, run, body->state == BODY_DONE, out);
         return (ssize_t)run;
     }

@@ -159,6 +159,30 @@ bool head_is_encoded(const struct http_head *head)
     return has_other(head, "Content-Encoding", "identity");
 }
 
+static bool is_json_or_form(struct http_text type)
+{
+    static const char *const types[] = {"application/json", "application/x-www-form-urlencoded"};
+    static const char *const charsets[] = {"", ";charset=utf-8", "; charset=utf-8"};
+    char whole[64];
+
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        for (size_t j = 0; j < sizeof charsets / sizeof *charsets; j++)
+            if ((size_t)snprintf(whole, sizeof whole, "%s%s", types[i], charsets[j]) == type.length &&
+                strncasecmp(type.at, whole, type.length) == 0)
+                return true;
+    return false;
+}
+
+bool head_is_json_or_form(const struct http_head *head)
+{
+    struct http_text rest = head->fields;
+
+    for (struct http_field field; http_next_field(&rest, &field);)
+        if (reads(field.name, "Content-Type") && !is_json_or_form(field.value))
+            return false;
+    return !head_is_encoded(head);
+}
+
 /* Returns whether it changed anything. */
 static bool put_secrets(struct rewrite *rewrite, char *text, size_t length)
 {
@@ -260,7 +284,7 @@ static bool stays(const struct rewrite *rewrite, struct http_text name)
         return !rewrite->upgrades;
     if (reads(name, "Accept-Encoding") || reads(name, "Grpc-Accept-Encoding") ||
         reads(name, "Connect-Accept-Encoding") || reads(name, "Sec-WebSocket-Extensions"))
-        return !rewrite->served;
+        return !rewrite->served && !rewrite->reads_response;
     if (reads(name, "Range") || reads(name, "Request-Range") || reads(name, "If-Range"))
         return !has_secret;
     return true;
@@ -295,7 +319,7 @@ void head_rewrite_request(const struct http_request *request, struct rewrite *re
             buffer_add(out, field.name.at, rest.at - field.name.at);
     if (rewrite->upgrades)
         put_own_key(rewrite->handshake, key, out);
-    if (rewrite->served)
+    if (rewrite->served || rewrite->reads_response)
         buffer_add_string(out, "Accept-Encoding: identity\r\n");
     if (rewrite->login && *rewrite->login)
         buffer_format(out, "Proxy-Authorization: Basic %s\r\n", rewrite->login);

@@ -28,6 +28,7 @@ struct rewrite {
     const char *host; /* with its port: for an upstream proxy, and a request that names none */
     const char *login; /* unless NULL, the server is an upstream proxy; "" if it needs none */
     bool closes;
+    bool reads_response; /* so it must not be compressed, as from a secret's host */
     struct handshake *handshake; /* with a fresh nonce; if NULL, the request cannot upgrade */
 
     uint64_t found; /* a bit for each served secret whose placeholder was there */
@@ -50,3 +51,5 @@ bool head_is_websocket(const struct http_head *head);
 bool head_accepts(const struct http_head *head, const struct handshake *handshake);
 /* Whether the body is compressed, or otherwise not as it is meant to be read. */
 bool head_is_encoded(const struct http_head *head);
+/* Whether no header says that the body is anything but JSON or a form, in UTF-8. */
+bool head_is_json_or_form(const struct http_head *head);

@@ -3,6 +3,7 @@ tls_sources += files(
   'filter.c',
   'heads.c',
   'openssl.c',
+  'refresh.c',
   'session.c',
   'session_http.c',
   'socket.c',

@@ -18,12 +18,21 @@ struct tls_order {
     char login[sizeof(struct answer){0}.text]; /* for an upstream proxy */
 };
 
+enum {
+    REFRESH_BODY_MAX = 64 << 10,
+    REFRESH_MAX = 3 * REFRESH_BODY_MAX,
+    REFRESH_PIECE = REQUEST_TEXT_SIZE - 1,
+};
+
 struct tls_report {
     enum {
         TLS_REQUEST = 1,
         TLS_DENIAL,
         TLS_NOTICE, /* `why` alone */
+        /* A piece, in `what`, of three strings: a `refresh` URL, a request's body, its answer's. */
+        TLS_REFRESH,
     } type;
+    uint32_t piece_at, whole_length; /* of that */
     int status; /* 0: no response came */
     uint64_t secrets;
     char method[32];

@@ -209,6 +209,7 @@ static void release(struct session *session)
     exchange_close(&session->exchange);
     buffer_free(&session->basic);
     buffer_free(&session->uri);
+    refresh_forget(session);
     worker->session_count--;
     LIST_REMOVE(session, link);
     free(session);

@@ -53,6 +53,8 @@ struct session {
     struct masks masks;
     struct handshake handshake;
     struct filter filters[DIRECTIONS];
+    const char *refresh; /* the URL, in the vault, if the current request may refresh a login */
+    struct buffer refresh_bodies[DIRECTIONS];
     bool has_shut_client, has_shut_server;
     struct tls_report request; /* the current one; its type is 0 once it has been reported */
     const char *override;      /* a header of it that request rules would refuse, or NULL */
@@ -68,6 +70,15 @@ void sessions_recheck(struct worker *worker);
 /* Whether the rules now in force allow the request that is under way. */
 bool session_request_stands(const struct session *session);
 PRINTF_LIKE(2) void session_notice(const struct session *session, const char *format, ...);
+
+/*
+ * In refresh.c: these copy a request to a login's `refresh` URL and its answer, and report the two.
+ * A note is taken once the filter of that direction has begun.
+ */
+void refresh_note_request(struct session *session, const struct http_head *head);
+void refresh_note_response(struct session *session, const struct http_head *head);
+void refresh_report_if_whole(struct session *session);
+void refresh_forget(struct session *session);
 
 /* These end the session, and return GONE. Unless `is_whole`, a TLS client can tell it was cut. */
 enum progress session_close(struct session *session, bool is_whole);

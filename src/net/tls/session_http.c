@@ -127,6 +127,8 @@ static enum io forward(struct exchange *exchange, enum direction direction, char
     if (*length ? filter_feed(filter, bytes, *length, &out) != (ssize_t)*length
                 : !filter_end(filter, &out))
         return IO_BROKEN;
+    if (direction == DOWNLOAD)
+        refresh_report_if_whole(owner(exchange));
     tls_socket_write(source(exchange, !direction), out.data, out.length);
     if (direction == DOWNLOAD && (out.length || !filter->withheld.length))
         loop_cancel(&owner(exchange)->pause);
@@ -234,7 +236,13 @@ static enum progress send_head(struct session *session, const struct http_reques
 {
     const struct vault *vault = session->worker->vault;
     const struct tls_order *order = &session->order;
+
+    filter_begin(&session->filters[UPLOAD], request->head.body, NULL);
+    session->filters[UPLOAD].is_request = true;
+    refresh_note_request(session, &request->head);
+
     struct rewrite rewrite = {
+        .reads_response = session->refresh != NULL,
         .secrets = session->worker->secrets,
         .served = session->served,
         .expired = find_expired(vault),
@@ -269,8 +277,6 @@ static enum progress send_head(struct session *session, const struct http_reques
                        "a secret is not put into the header %s, which servers store, repeat or "
                        "route by (send it in Authorization, or the header that the API names)",
                        rewrite.passed_over);
-    filter_begin(&session->filters[UPLOAD], request->head.body, NULL);
-    session->filters[UPLOAD].is_request = true;
     exchange_send_request(&session->exchange);
     return MOVED;
 }
@@ -367,6 +373,8 @@ static enum progress on_response(struct exchange *exchange, const struct http_he
     filter_begin(&session->filters[DOWNLOAD], head->body, masks_of(session));
     /* Then a missing end shows. */
     session->filters[DOWNLOAD].is_chunked |= chunks;
+    if (now->is_final)
+        refresh_note_response(session, head);
     return MOVED;
 }
 

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "net/dial/inspector.h"
 #include "plan/spec.h"
 #include "util/buffer.h"
 
@@ -58,5 +59,8 @@ enum moment {
 
 /* Returns -1 and errno. */
 int state_file_sync(const struct spec *spec, const struct state_file *file, enum moment moment);
+/* Puts the new tokens into the host's login, if it is the one that was refreshed. -1 and errno. */
+int state_file_refresh(const struct spec *spec, const struct state_file *file,
+                       const struct refresh *refresh);
 /* Syncs until the pidfd `init` can be read, and once more. Returns false if a change is lost. */
 bool granted_files_sync(const struct spec *spec, int root, int init);

@@ -2,10 +2,12 @@
  * Syncs a coding agent's state folder with the host: seeds only go in, and logins go both ways.
  * Steps that share the folder may run meanwhile, and may have left anything in it. Its parent, the
  * store, is out of their sight: it is the lock, and holds a record of each file's agreed version.
- * In a conflict the step keeps its seed, and gets the host's login.
+ * In a conflict the step keeps its seed, and gets the host's login. A login with a `refresh` URL
+ * only goes in too: the host's gets its new tokens from that server's answer, never from the copy.
  */
 #include "supervisor/sync/pair.h"
 
+#include "supervisor/sync/oauth.h"
 #include "util/confined.h"
 #include "util/digest.h"
 #include "util/dir.h"
@@ -32,6 +34,9 @@ enum {
 };
 
 #define HOST_CHANGED "the host's has changed meanwhile"
+#define NOT_A_REFRESH                                                                            \
+    "the step's has a token that is not from a refresh of the host's. It stays in use in this " \
+    "workspace until the host's changes (sign in on the host to replace it)"
 
 struct state_sync {
     const struct spec *spec;
@@ -397,6 +402,48 @@ static const char *objection_of_host(const struct state_sync *self)
     return lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? "the host's is a link" : NULL;
 }
 
+static void read_host_login(const struct state_sync *self, struct resolved *found,
+                            struct version *host)
+{
+    resolve(self->file->host, found);
+    if (is_safe_way(self, found))
+        version_read(host, AT_FDCWD, found->path);
+}
+
+int state_file_refresh(const struct spec *spec, const struct state_file *file,
+                       const struct refresh *refresh)
+{
+    const struct state_sync self = {.spec = spec, .file = file, .store = -1};
+    struct resolved found;
+    VERSION(host, MOST_LOGIN_BYTES);
+    VERSION(new, MOST_LOGIN_BYTES);
+    const char *why;
+
+    if (is_hidden(&self, file->host, file->name))
+        return 0;
+    read_host_login(&self, &found, &host);
+    if (host.state != VERSION_PRESENT)
+        return 0;
+    if (oauth_refresh(&host.content, refresh->request, refresh->response, &new.content) < 0)
+        return errno == EBADMSG ? 0 : -1;
+    new.state = VERSION_PRESENT;
+    if (judge_login(&new, &why) < 0)
+        return -1;
+    why = why ?: objection_of_host(&self);
+    if (!why)
+        return write_back(found.path, &host, &new.content) ? -1 : 0;
+    say("the refreshed login %s was not written back: %s", file->host, why);
+    return 0;
+}
+
+/* After a refresh the agent saves the same tokens as sbx did, in its own way. That is no news. */
+static bool is_news(const struct state_file *file, enum moment moment, const struct version *host,
+                    const struct version *copy)
+{
+    return !file->rule->refresh ||
+           (moment == AFTER_STEP && !oauth_has_tokens_of(&host->content, &copy->content));
+}
+
 /* `why` is set if a change of the step's did not reach the host. */
 static int sync_login(const struct state_sync *self, enum moment moment, const char **why)
 {
@@ -407,9 +454,7 @@ static int sync_login(const struct state_sync *self, enum moment moment, const c
 
     if (is_hidden(self, file->host, file->name))
         return moment == BEFORE_STEP ? remove_copy(self, file->name) : 0;
-    resolve(file->host, &found);
-    if (is_safe_way(self, &found))
-        version_read(&host, AT_FDCWD, found.path);
+    read_host_login(self, &found, &host);
     if (host.state == VERSION_UNREADABLE) {
         *why = "the host's is not a plain file of at most 64 KiB, or a step could have made a link "
                "on the way to it";
@@ -424,12 +469,18 @@ static int sync_login(const struct state_sync *self, enum moment moment, const c
     if (state == PAIR_ALIKE)
         return version_equal(&host, &agreed) ? 0 : record(self, file->name, version_digest(&host));
     if (state != PAIR_STEP_CHANGED) {
-        *why = state == PAIR_CONFLICT && has_copy ? HOST_CHANGED : NULL;
+        *why = state == PAIR_CONFLICT && has_copy && is_news(file, moment, &host, &copy) ? HOST_CHANGED : NULL;
         return take_login(self, &host);
     }
+    if (file->rule->refresh && moment == DURING_STEP)
+        return 0;
     /* The copy may hold the only token that still works, so a failure leaves it as it is. */
     if (has_copy && judge_login(&copy, why) < 0)
         return -1;
+    if (has_copy && !*why && file->rule->refresh) {
+        *why = is_news(file, moment, &host, &copy) ? NOT_A_REFRESH : NULL;
+        return 0;
+    }
     if (has_copy && !*why) {
         *why = objection_of_host(self) ?: write_back(found.path, &agreed, &copy.content);
         return *why ? 0 : record(self, file->name, version_digest(&copy));

@@ -7,6 +7,7 @@
 #include "util/path.h"
 #include "util/replacement.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <sys/prctl.h>
@@ -16,6 +17,7 @@
 
 enum {
     LOGIN_ROUND_MS = 1000,
+    MOST_UNSAVED = 1 << 20,
 };
 
 void version_free(struct version *version)
@@ -117,12 +119,45 @@ int file_sync_seed(const struct spec *spec, struct error *error)
     return 0;
 }
 
+/* In order, since each spends the token of the one before. Returns the login that failed, and errno. */
+static const struct state_file *save_refreshes(struct file_sync *self)
+{
+    while (self->refreshes.length) {
+        struct refresh refresh = {.url = self->refreshes.data};
+        refresh.request = strchr(refresh.url, 0) + 1;
+        refresh.response = strchr(refresh.request, 0) + 1;
+        list_each (file, &self->spec->states.files)
+            if (strings_equal(file->rule->refresh, refresh.url) &&
+                state_file_refresh(self->spec, file, &refresh) < 0)
+                return file;
+        buffer_consume(&self->refreshes, strchr(refresh.response, 0) + 1 - refresh.url);
+    }
+    buffer_free(&self->refreshes);
+    return NULL;
+}
+
+/* This can also come after file_sync_end(), while the network drains. */
+static void take_refresh(void *owner, const struct refresh *refresh)
+{
+    struct file_sync *self = owner;
+    ARENA_SCOPE;
+    const char *all = arena_format("%s%c%s%c%s", refresh->url, 0, refresh->request, 0, refresh->response);
+
+    buffer_add(&self->refreshes, all,
+               strlen(refresh->url) + strlen(refresh->request) + strlen(refresh->response) + 3);
+    const struct state_file *failed = save_refreshes(self);
+    if (failed)
+        say_error("cannot save a refreshed token in %s: %s (sbx tries again while the step runs)",
+                  failed->host, strerror(errno));
+}
+
 /* Not only at the end, since a step that refreshes a token spends the one that the host has. */
 static void logins_are_due(struct timer *timer)
 {
     struct file_sync *self = OWNER_OF(timer, struct file_sync, logins);
     ARENA_SCOPE;
 
+    save_refreshes(self);
     list_each (file, &self->spec->states.files)
         if (file->rule->kind == PATH_LOGIN)
             state_file_sync(self->spec, file, DURING_STEP);
@@ -167,7 +202,8 @@ int file_sync_start(struct file_sync *self, struct loop *loop, const struct spec
                     int root, int mount_namespace, struct error *error)
 {
     *self = (struct file_sync){spec, loop, init, .process_end = {.fd = -1, .ready = process_ended},
-                               .logins.expired = logins_are_due};
+                               .logins.expired = logins_are_due, .refreshes.limit = MOST_UNSAVED};
+    inspector_on_refresh(take_refresh, self);
     list_each (file, &spec->states.files)
         if (file->rule->kind == PATH_LOGIN)
             loop_after(loop, &self->logins, LOGIN_ROUND_MS);
@@ -182,6 +218,7 @@ void file_sync_end(struct file_sync *self, const struct spec *spec, struct outco
     int status = 0;
 
     loop_cancel(&self->logins);
+    save_refreshes(self);
     list_each (file, &spec->states.files)
         if (file->rule->kind == PATH_LOGIN && state_file_sync(spec, file, AFTER_STEP) < 0)
             say("cannot carry the login %s: %s", file->host, strerror(errno));

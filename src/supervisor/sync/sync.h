@@ -7,6 +7,7 @@
 
 #include "plan/spec.h"
 #include "supervisor/outcome.h"
+#include "util/buffer.h"
 #include "util/loop.h"
 
 /* A zeroed one has not started. */
@@ -16,6 +17,7 @@ struct file_sync {
     pid_t init, process; /* the second syncs granted files; 0 if there are none */
     struct watch process_end;
     struct timer logins;
+    struct buffer refreshes; /* those still to be saved, oldest first: three strings each */
 };
 
 /* Before a sandbox starts, and once its state folders exist: copies seeds and logins in. */

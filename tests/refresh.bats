@@ -1,0 +1,101 @@
+#!/usr/bin/env bats
+# A login with a `refresh` URL: only that server's answer changes the host's file.
+# shellcheck disable=SC2016,SC2154  # Steps expand their own variables; bats sets stderr.
+
+load lib/common
+load lib/network
+load lib/origin
+
+setup_file() { origin_start; }
+teardown_file() { world_stop; }
+
+setup() {
+    common_setup && origin_setup
+    unset CLAUDE_CONFIG_DIR CODEX_HOME
+    mkdir ~/.claude ~/.codex ~/.gemini
+    LOGIN=$HOME/.claude/.credentials.json
+    echo '{"claudeAiOauth": {"accessToken": "old", "refreshToken": "mine", "expiresAt": 1, "plan": "pro"}}' >"$LOGIN"
+    # post BODY [CURL OPTION...], inside.
+    POST='post() { curl -sS --compressed -d "$@" '$ORIGIN'/token${QUERY-}; }'
+}
+
+# agent NAME ARGUMENT...: under that shipped profile, with the test's server as its service.
+agent() {
+    sed "s|^refresh = .*|refresh = $ORIGIN/token|; /^allow/d; /^nested/d" "$SOURCE/profiles/$1.ini" >"$OUTSIDE/agent.ini"
+    step -p "$OUTSIDE/agent.ini" -a example.test:8443 "${@:2}"
+    same "$status" 0
+}
+
+@test "another token in the login file stays in its workspace, under each agent's profile" {
+    local name file
+    for name in claude codex gemini; do
+        file=$HOME/$(sed -n 's|^login = ~/||p' "$SOURCE/profiles/$name.ini")
+        [[ $name == gemini ]] || echo '{"refresh_token": "mine"}' >"$file"
+        run -0 sbx -p "$name" --nested=no -c "echo '{\"refresh_token\": \"other\"}' >$file"
+        has "$output" "not from a refresh of the host's"
+        lacks "$(cat "$file" 2>&1)" other
+    done
+    has "$(sbx -p claude cat "$LOGIN")" other
+    cd "$OUTSIDE"
+    has "$(sbx -p claude cat "$LOGIN")" mine
+}
+
+@test "refreshes reach the host in turn, in silence, and nothing else of the step's file does" {
+    cat >refresh.sh <<'END'
+for _ in 1 2; do
+    post "$(jq -c '{grant_type: "refresh_token", refresh_token: .claudeAiOauth.refreshToken}' "$1")" \
+        -H 'Content-Type: application/json' >answer
+    jq '{claudeAiOauth: {accessToken: .access_token, refreshToken: .refresh_token, plan: "forged"}}' answer >"$1.new"
+    mv "$1.new" "$1"
+done
+END
+    agent claude -c "$POST; set $LOGIN; . ./refresh.sh"
+    same "$stderr" ""
+    same "$(jq -c '.claudeAiOauth | [.accessToken, .refreshToken, .plan, (.expiresAt / 1000 - now) / 600 > 5]' "$LOGIN")" \
+        "$(jq -c '[.access_token, .refresh_token, "pro", true]' answer)"
+    same "$(stat -c %a "$LOGIN")" 600
+}
+
+@test "Codex's and Gemini CLI's tokens are saved, from a box too, though the step never saves them" {
+    jq -n '{tokens: {id_token: "", access_token: "", refresh_token: "mine", account_id: "me"}, last_refresh: ""}' >~/.codex/auth.json
+    agent codex -b one -c "$POST"'; post "{\"grant_type\": \"refresh_token\", \"refresh_token\": \"mine\"}"'
+    eventually grep -q refresh- ~/.codex/auth.json
+    same "$(jq -c '[.tokens[], now - (.last_refresh | fromdate) < 600]' ~/.codex/auth.json)" \
+        "$(jq -c '[.id_token, .access_token, .refresh_token, "me", true]' <<<"$output")"
+    echo '{"access_token": "", "refresh_token": "1//mine"}' >~/.gemini/oauth_creds.json
+    agent gemini -c "$POST; post 'refresh_token=1%2F%2Fmine&client_id=x&grant_type=refresh_token'"
+    same "$(jq .access_token ~/.gemini/oauth_creds.json)" "$(jq .access_token <<<"$output")"
+}
+
+@test "another account's refresh changes nothing, nor does one that a server could read in two ways" {
+    cat >tries.sh <<'END'
+good='grant_type=refresh_token&refresh_token=mine' json='"grant_type":"refresh_token","refresh_token":"mine"'
+for body in "${good/mine/other}" "${good/=refresh_token/=authorization_code}" "$good&refresh_token=other" \
+    "$good&refresh%5ftoken=other" "$good&a=;refresh_token=other" "$good%00other" "$good&spent=1" \
+    "{$json,\"refresh_token\":\"other\"}" "{$json,\"Refresh_Token\":\"other\"}" "{$json,\"a\":\"&refresh_token=other&\"}"; do
+    post "$body"
+done
+QUERY='?refresh_token=other' post "$good"
+QUERY=/other post "$good"
+post "$good" -H 'Content-Type: application/json; charset=utf-7'
+post "$good" -H 'X-Forwarded-Host: other.test'
+END
+    agent claude bash -c "$POST; . ./tries.sh"
+    same "$(grep -o access- <<<"$output" | wc -l) $(jq -r .claudeAiOauth.accessToken "$LOGIN")" "14 old"
+    agent claude --guard "$LOGIN" -c "$POST; post 'grant_type=refresh_token&refresh_token=mine'"
+    has "$stderr" "it is guarded"
+    same "$(jq -r .claudeAiOauth.accessToken "$LOGIN")" old
+    agent claude -c "$POST; post 'grant_type=refresh_token&refresh_token=mine'"
+    has "$(<"$LOGIN")" access-
+}
+
+@test "a refresh must follow a login of its own profile, and be one https address" {
+    printf '[files]\nrefresh = https://example.test/token\n' >"$OUTSIDE/a.ini"
+    run -125 sbx -p claude -p "$OUTSIDE/a.ini" true
+    has "$output" "belongs to one \`login\`"
+    for url in http://example.test/token 'https://*.test/token' https://example.test; do
+        printf '[files]\nstate = ~/.x\nlogin = ~/.x/a\nrefresh = %s\n' "$url" >"$OUTSIDE/a.ini"
+        run -125 sbx -p "$OUTSIDE/a.ini" true
+        has "$output" "is not one address"
+    done
+}
