@@ -70,9 +70,9 @@ struct path_rule {
      * to be matched beneath `path`, in fnmatch(3) syntax plus "**". Otherwise NULL.
      */
     const char *glob;
-    const char *target; /* for bind and bind-write: the clean absolute path inside; else NULL */
+    const char *target;  /* for bind and bind-write: the clean absolute path inside; else NULL */
     const char *refresh; /* for login: the URL at which its OAuth tokens are refreshed, or NULL */
-    bool optional;      /* a leading ? */
+    bool optional;       /* a leading ? */
     /* Of hide, mask and unmask: typed with no slash. A wildcard then matches at any depth. */
     bool is_bare_name;
     struct origin origin;

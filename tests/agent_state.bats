@@ -11,7 +11,7 @@ setup() {
     mkdir -p ~/.claude/{projects/other,skills/one}
     echo '{"token": "first"}' >"$LOGIN"
     # Without its `refresh`, which refresh.bats tests, the login is written back as the step left it.
-    PLAIN=$OUTSIDE/plain.ini
+    PLAIN=$HOME/plain.ini
     grep -v ^refresh "$SOURCE/profiles/claude.ini" >"$PLAIN"
     echo '{"model": "a"}' >~/.claude/settings.json
     echo transcript >~/.claude/projects/other/log

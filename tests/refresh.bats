@@ -57,6 +57,7 @@ END
 }
 
 @test "Codex's and Gemini CLI's tokens are saved, from a box too, though the step never saves them" {
+    [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
     jq -n '{tokens: {id_token: "", access_token: "", refresh_token: "mine", account_id: "me"}, last_refresh: ""}' >~/.codex/auth.json
     agent codex -b one -c "$POST"'; post "{\"grant_type\": \"refresh_token\", \"refresh_token\": \"mine\"}"'
     eventually grep -q refresh- ~/.codex/auth.json

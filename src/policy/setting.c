@@ -130,7 +130,8 @@ static int add_path(const struct item *item, struct error *error)
 static int add_refresh(const struct item *item, struct error *error)
 {
     const struct policy *policy = item->policy;
-    struct path_rule *login = policy->paths.count ? &policy->paths.items[policy->paths.count - 1] : NULL;
+    struct path_rule *login =
+        policy->paths.count ? &policy->paths.items[policy->paths.count - 1] : NULL;
     const char *url = value_string(item->value);
     struct request_pattern pattern;
     char text[REQUEST_TEXT_SIZE];
@@ -138,8 +139,10 @@ static int add_refresh(const struct item *item, struct error *error)
     if (!login || login->kind != PATH_LOGIN || login->refresh ||
         !strings_equal(login->origin.file, item->origin.file))
         return fail(error, "`refresh` belongs to one `login`: put it on the line after that");
-    if (!after_prefix(url, "https://") || strpbrk(url, "*? \t") || !strchr(url + strlen("https://"), '/'))
-        return fail(error, "'%.100s' is not one address such as https://example.com/oauth/token", url);
+    if (!after_prefix(url, "https://") || strpbrk(url, "*? \t") ||
+        !strchr(url + strlen("https://"), '/'))
+        return fail(error, "'%.100s' is not one address such as https://example.com/oauth/token",
+                    url);
     if (request_pattern_parse(arena_format("POST %s", url), &pattern, error) < 0)
         return -1;
     request_pattern_format(&pattern, text);

@@ -1,4 +1,5 @@
 // The official client, pinned to each version in turn, against `sbx mcp` in the current folder.
+// Without SBX_FULL only the newest runs, since client.js speaks the one before it.
 const sdk = require("node:module").createRequire(`${process.env.SBX_MCP_CLIENT}/`);
 const { Client } = sdk("@modelcontextprotocol/client");
 const { StdioClientTransport } = sdk("@modelcontextprotocol/client/stdio");
@@ -43,7 +44,8 @@ async function converse(version) {
 }
 
 (async () => {
-    for (const version of ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"])
+    const older = process.env.SBX_FULL ? ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"] : [];
+    for (const version of ["2026-07-28", ...older])
         await converse(version);
 })().catch((error) => {
     console.error(error);

@@ -101,7 +101,8 @@ static int add_secret(struct vault *vault, const struct secret *secret, const st
     memcpy(kept->name, secret->name, strlen(secret->name));
     digest_terms(secret, kept->terms);
     list_each (host, &secret->hosts)
-        vault->hosts[vault->host_count++] = (struct vault_host){*host, (int)vault->secret_count, ""};
+        vault->hosts[vault->host_count++] =
+            (struct vault_host){*host, (int)vault->secret_count, ""};
     vault->secret_count++;
     return make_placeholder(kept) < 0 ? fail_errno(error, "cannot make a placeholder") : 0;
 }

@@ -12,7 +12,8 @@
 /* Takes over the worker that inspection_begin() started, if any. */
 int inspector_open(struct loop *loop, struct denials *denials, struct error *error);
 void inspector_set_rules(const struct network_rules *rules);
-/* Whether it has a secret, or refreshes a login. In a box those stay, whichever rules are in force. */
+/* Whether it has a secret, or refreshes a login. In a box those stay, whichever rules are in force.
+ */
 bool inspector_wants(const struct target *target);
 
 /* A POST to a login's `refresh` URL, which that server has answered with 200 over verified TLS. */

@@ -17,7 +17,7 @@ enum {
 struct filter {
     const struct masks *masks; /* or NULL */
     struct http_body body;
-    bool is_request; /* for the caller to set: its trailers are checked */
+    bool is_request;     /* for the caller to set: its trailers are checked */
     struct buffer *copy; /* for the caller to set: it gets the content too, unmasked */
     bool is_chunked, is_frames;
     struct buffer withheld; /* content that could be the start of a secret */

@@ -167,7 +167,8 @@ static bool is_json_or_form(struct http_text type)
 
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         for (size_t j = 0; j < sizeof charsets / sizeof *charsets; j++)
-            if ((size_t)snprintf(whole, sizeof whole, "%s%s", types[i], charsets[j]) == type.length &&
+            if ((size_t)snprintf(whole, sizeof whole, "%s%s", types[i], charsets[j]) ==
+                    type.length &&
                 strncasecmp(type.at, whole, type.length) == 0)
                 return true;
     return false;

@@ -28,7 +28,7 @@ struct rewrite {
     const char *host; /* with its port: for an upstream proxy, and a request that names none */
     const char *login; /* unless NULL, the server is an upstream proxy; "" if it needs none */
     bool closes;
-    bool reads_response; /* so it must not be compressed, as from a secret's host */
+    bool reads_response;         /* so it must not be compressed, as from a secret's host */
     struct handshake *handshake; /* with a fresh nonce; if NULL, the request cannot upgrade */
 
     uint64_t found; /* a bit for each served secret whose placeholder was there */

@@ -33,7 +33,7 @@ struct tls_report {
         TLS_REFRESH,
     } type;
     uint32_t piece_at, whole_length; /* of that */
-    int status; /* 0: no response came */
+    int status;                      /* 0: no response came */
     uint64_t secrets;
     char method[32];
     char target[HOST_TEXT_SIZE];

@@ -22,7 +22,8 @@ static bool is_addressed(const struct session *session, struct vault_host host)
     return !session->uri.full &&
            policy_secret_serves(&(struct secret){.hosts = {&host.pattern, 1, 1}},
                                 &session->order.target) &&
-           strcmp(strchrnul(host.refresh + strlen("https://"), '/'), buffer_string(&session->uri)) == 0;
+           strcmp(strchrnul(host.refresh + strlen("https://"), '/'),
+                  buffer_string(&session->uri)) == 0;
 }
 
 void refresh_note_request(struct session *session, const struct http_head *head)

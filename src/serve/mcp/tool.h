@@ -18,7 +18,7 @@ enum field_type {
     FIELD_BOOLEAN,
     FIELD_TEXTS,
     FIELD_VARIABLES, /* an object of texts, under names that a shell can export */
-    FIELD_OBJECTS, /* these two only in results */
+    FIELD_OBJECTS,   /* these two only in results */
     FIELD_OBJECT,
 };
 

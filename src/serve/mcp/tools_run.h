@@ -21,7 +21,8 @@ extern const struct field ending_results[];
 /* Adds those to a result. Returns false if sbx failed, or stopped the step. */
 bool run_add_ending(struct job *job, json_t *result);
 
-/* Starts a call's `command`, with its `cwd` and `env`, within its `timeout_seconds` or `usual_ms`. */
+/* Starts a call's `command`, with its `cwd` and `env`, within its `timeout_seconds` or `usual_ms`.
+ */
 struct job *run_start_command(const struct call *call, uint64_t usual_ms,
                               const struct job_options *streams, struct error *error);
 /* Cuts a list to its first `most` items, and returns how many it lost. */

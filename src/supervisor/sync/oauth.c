@@ -116,8 +116,9 @@ static void put_member(json_t *owner, const struct member *member, json_t *given
     each_word (name, member->saved_as, " ")
         if (json_object_get(owner, name))
             json_object_set_new(owner, name,
-                                member->is_lifetime ? json_integer((now + (json_int_t)seconds) * 1000)
-                                                    : json_incref(given));
+                                member->is_lifetime
+                                    ? json_integer((now + (json_int_t)seconds) * 1000)
+                                    : json_incref(given));
 }
 
 static bool answer_refresh(const void *context, struct buffer *answer)
@@ -134,7 +135,8 @@ static bool answer_refresh(const void *context, struct buffer *answer)
         put_member(owner, member, json_object_get(response, member->name), input->now);
     /* Codex goes by this. */
     if (json_object_get(login, "last_refresh"))
-        json_object_set_new(login, "last_refresh", json_sprintf("%sZ", date_in_utc(input->now).text));
+        json_object_set_new(login, "last_refresh",
+                            json_sprintf("%sZ", date_in_utc(input->now).text));
 
     char *text = json_dumps(login, JSON_INDENT(2));
     if (!text)
@@ -183,5 +185,6 @@ bool oauth_has_tokens_of(const struct buffer *login, const struct buffer *other)
     const struct input input = {.login = login, .other = other};
     BUFFER(answer, 1);
 
-    return confined_run(&(struct confined){.work = answer_comparison, .input = &input}, &answer) == 0;
+    return confined_run(&(struct confined){.work = answer_comparison, .input = &input}, &answer) ==
+           0;
 }

@@ -34,7 +34,7 @@ enum {
 };
 
 #define HOST_CHANGED "the host's has changed meanwhile"
-#define NOT_A_REFRESH                                                                            \
+#define NOT_A_REFRESH                                                                           \
     "the step's has a token that is not from a refresh of the host's. It stays in use in this " \
     "workspace until the host's changes (sign in on the host to replace it)"
 
@@ -469,7 +469,9 @@ static int sync_login(const struct state_sync *self, enum moment moment, const c
     if (state == PAIR_ALIKE)
         return version_equal(&host, &agreed) ? 0 : record(self, file->name, version_digest(&host));
     if (state != PAIR_STEP_CHANGED) {
-        *why = state == PAIR_CONFLICT && has_copy && is_news(file, moment, &host, &copy) ? HOST_CHANGED : NULL;
+        *why = state == PAIR_CONFLICT && has_copy && is_news(file, moment, &host, &copy)
+                   ? HOST_CHANGED
+                   : NULL;
         return take_login(self, &host);
     }
     if (file->rule->refresh && moment == DURING_STEP)

@@ -119,7 +119,8 @@ int file_sync_seed(const struct spec *spec, struct error *error)
     return 0;
 }
 
-/* In order, since each spends the token of the one before. Returns the login that failed, and errno. */
+/* In order, since each spends the token of the one before. Returns the login that failed, and
+ * errno. */
 static const struct state_file *save_refreshes(struct file_sync *self)
 {
     while (self->refreshes.length) {
@@ -141,7 +142,8 @@ static void take_refresh(void *owner, const struct refresh *refresh)
 {
     struct file_sync *self = owner;
     ARENA_SCOPE;
-    const char *all = arena_format("%s%c%s%c%s", refresh->url, 0, refresh->request, 0, refresh->response);
+    const char *all =
+        arena_format("%s%c%s%c%s", refresh->url, 0, refresh->request, 0, refresh->response);
 
     buffer_add(&self->refreshes, all,
                strlen(refresh->url) + strlen(refresh->request) + strlen(refresh->response) + 3);
@@ -201,8 +203,12 @@ static int start_process(struct file_sync *self, int root, int mount_namespace)
 int file_sync_start(struct file_sync *self, struct loop *loop, const struct spec *spec, pid_t init,
                     int root, int mount_namespace, struct error *error)
 {
-    *self = (struct file_sync){spec, loop, init, .process_end = {.fd = -1, .ready = process_ended},
-                               .logins.expired = logins_are_due, .refreshes.limit = MOST_UNSAVED};
+    *self = (struct file_sync){spec,
+                               loop,
+                               init,
+                               .process_end = {.fd = -1, .ready = process_ended},
+                               .logins.expired = logins_are_due,
+                               .refreshes.limit = MOST_UNSAVED};
     inspector_on_refresh(take_refresh, self);
     list_each (file, &spec->states.files)
         if (file->rule->kind == PATH_LOGIN)

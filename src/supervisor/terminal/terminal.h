@@ -31,8 +31,8 @@ struct terminal {
     int unclaimed_bytes;  /* at the last check */
     bool has_job_control; /* a shell in the step moves the foreground */
     uint64_t suspend_key_ms;
-    uint64_t drew_ms;               /* when the step last drew; 0 unless sbx's lines wait for that */
-    struct screen *screen;          /* follows the output, or NULL */
+    uint64_t drew_ms;      /* when the step last drew; 0 unless sbx's lines wait for that */
+    struct screen *screen; /* follows the output, or NULL */
     void (*recall)(void *borrower); /* set while it is lent */
     void *borrower;
 };
