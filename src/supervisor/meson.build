@@ -4,6 +4,7 @@ sources += files(
   'command.c',
   'descriptors.c',
   'enforcement.c',
+  'events.c',
   'explain.c',
   'guard_monitor.c',
   'limits.c',

@@ -1,15 +1,12 @@
 #include "supervisor/supervisor.h"
 
-#include "guard/deletions.h"
 #include "supervisor/asking.h"
-#include "supervisor/box/background.h"
 #include "supervisor/command.h"
+#include "supervisor/events.h"
 #include "supervisor/explain.h"
-#include "supervisor/limits.h"
 #include "supervisor/limits/tail.h"
 #include "supervisor/report.h"
 #include "supervisor/signals.h"
-#include "supervisor/terminal/terminal.h"
 #include "undo/git_settings.h"
 #include "undo/recorder.h"
 #include "undo/store.h"
@@ -22,266 +19,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    GRACE_MS = 1000, /* from SIGTERM to SIGKILL */
-    TIDY_MS = 50,    /* for a pager to restore the screen once its parent has stopped */
-    WAKING_MS = 200, /* for a step that `kill %1` woke to die before it is stopped again */
-};
-
-struct supervisor {
-    struct step *step;
-    struct outcome *outcome;
-    struct error *error;
-    struct executor_client *executor;
-    struct egress *egress; /* NULL in a box, whose daemon has it */
-    const int *handles;
-    bool has_own_kernel;
-    bool failed, killed, signalled, vanished;
-    bool may_have_run; /* once the command is sent, unless the sandbox then says that it did not */
-    struct loop loop;
-    struct watch signals;
-    struct limit_watch limits;
-    enum limit_kind reached;
-    struct timer grace, stopping;
-    uint64_t woken_ms;
-    struct terminal terminal;
-    struct traps traps;
-    struct listener listener;
-    struct deletions deletions;
-    struct session_watch session;
-};
-
-/* ---- Stopping the step ---- */
-
-static void give_up(struct supervisor *self)
-{
-    self->failed = self->loop.done = true;
-}
-
-/*
- * First through the executor, which can then still report what the step used. If it does not obey,
- * or need not be asked, the loop ends, and the sandbox's owner does the killing.
- */
-static void grace_ended(struct timer *timer)
-{
-    struct supervisor *self = OWNER_OF(timer, struct supervisor, grace);
-
-    if (self->killed || (self->has_own_kernel && !self->step->box)) {
-        self->outcome->signal = SIGKILL;
-        self->outcome->has_run = self->killed = self->loop.done = true;
-        return;
-    }
-    self->killed = true;
-    client_tell(self->executor, FRAME_SIGNAL_ALL, SIGKILL);
-    loop_after(&self->loop, timer, GRACE_MS);
-}
-
-static void wind_down(struct supervisor *self)
-{
-    client_tell(self->executor, FRAME_WIND_DOWN, SIGTERM);
-    loop_after(&self->loop, &self->grace, GRACE_MS);
-}
-
-static void session_ended(struct session_watch *session)
-{
-    struct supervisor *self = OWNER_OF(session, struct supervisor, session);
-
-    if (self->outcome->stopped)
-        return;
-    self->outcome->stopped = SESSION_KEY;
-    self->outcome->stop_text = SESSION_ENDED;
-    wind_down(self);
-}
-
-static void limit_reached(struct limit_watch *limits, enum limit_kind kind)
-{
-    struct supervisor *self = OWNER_OF(limits, struct supervisor, limits);
-
-    if (kind == LIMIT_KINDS) {
-        error_set_errno(self->error, "its limits can no longer be watched");
-        give_up(self);
-        return;
-    }
-    /* A step that has been asked to wind down does not get to use more meanwhile. */
-    if (self->outcome->stopped && !self->killed)
-        grace_ended(&self->grace);
-    if (self->outcome->stopped)
-        return;
-    self->outcome->stopped = limit_key(kind);
-    self->reached = kind;
-    if (kind == LIMIT_TIME)
-        wind_down(self);
-    else
-        grace_ended(&self->grace);
-}
-
-static void stop_step(void *context, const char *key, const char *text)
-{
-    struct supervisor *self = context;
-
-    if (outcome_takes_stop(self->outcome, key)) {
-        self->outcome->stopped = key;
-        self->outcome->stop_text = text;
-    }
-    if (!self->killed && !self->loop.done)
-        grace_ended(&self->grace);
-}
-
-static void stop_at_denial(void *context, const struct denial *denial)
-{
-    stop_step(context, "denial",
-              arena_format("%s %s was denied, and on-deny is kill", denial->kind, denial->target));
-}
-
-/* ---- Signals and the terminal ---- */
-
-static void refresh_terminal(struct supervisor *self)
-{
-    terminal_refresh(&self->terminal);
-    client_resize(self->executor);
-}
-
-static void suspend(struct supervisor *self, int signal)
-{
-    const struct timer *deadline = &self->limits.deadline;
-
-    if (self->outcome->stopped || (deadline->later && deadline->due_ms <= clock_ms()))
-        return;
-    loop_cancel(&self->stopping);
-    client_tell(self->executor, FRAME_SIGNAL_ALL, SIGSTOP);
-    terminal_let_go(&self->terminal);
-    /* An editor would stop its whole job. Only the user's own key lets a step do that. */
-    if (signal == SIGTSTP && terminal_saw_suspend_key(&self->terminal))
-        kill(0, SIGTSTP);
-    signals_stop_self(signal, deadline->later ? deadline->due_ms : UINT64_MAX, &self->limits.step);
-    self->woken_ms = clock_ms();
-    refresh_terminal(self);
-    client_tell(self->executor, FRAME_SIGNAL_ALL, SIGCONT);
-}
-
-static void command_stopped(struct timer *timer)
-{
-    suspend(OWNER_OF(timer, struct supervisor, stopping), SIGTSTP);
-}
-
-static void terminal_needed(struct terminal *terminal, int signal)
-{
-    struct supervisor *self = OWNER_OF(terminal, struct supervisor, terminal);
-
-    if (clock_ms() - self->woken_ms > WAKING_MS)
-        suspend(self, signal);
-}
-
-static void pass_on(struct supervisor *self, int signal, bool from_kernel)
-{
-    bool on_terminal = self->step->exec.options.has_terminal;
-
-    /* `fg` came before sbx had stopped. */
-    if (signal == SIGCONT && self->stopping.later) {
-        loop_cancel(&self->stopping);
-        client_tell(self->executor, FRAME_SIGNAL_GROUP, SIGCONT);
-    }
-    if (signal == SIGCONT || (signal == SIGWINCH && from_kernel && on_terminal)) {
-        /* The step's own terminal announces a new size. */
-        refresh_terminal(self);
-    } else if (signal == SIGTTIN || signal == SIGTTOU ||
-               (signal == SIGTSTP && !(from_kernel && on_terminal))) {
-        suspend(self, signal);
-    } else {
-        self->signalled = true;
-        /* A shell that is hung up tells its jobs, and means all of each. */
-        bool to_group = from_kernel || (signal == SIGHUP && on_terminal);
-        client_tell(self->executor, to_group ? FRAME_SIGNAL_GROUP : FRAME_SIGNAL_COMMAND, signal);
-    }
-}
-
-static void signal_arrived(struct watch *watch, uint32_t events)
-{
-    struct supervisor *self = OWNER_OF(watch, struct supervisor, signals);
-    struct signalfd_siginfo info;
-
-    (void)events;
-    /* SIGPIPE and SIGXFSZ from sbx's own writes are not the step's business. */
-    while (read(watch->fd, &info, sizeof info) == sizeof info)
-        if ((pid_t)info.ssi_pid != getpid())
-            pass_on(self, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
-}
-
-/* ---- The executor's reports ---- */
-
-static void listener_arrived(struct supervisor *self, int problem, struct channel_fds *fds)
-{
-    const int fd = fds->count ? fd_take(fds->items) : -(problem ?: EPROTO);
-
-    self->may_have_run = fd >= 0 || !self->traps.is_required;
-    if (listener_start(&self->listener, fd, self->handles, self->error) < 0)
-        give_up(self);
-}
-
-static void command_started(struct supervisor *self, pid_t command, struct channel_fds *ends)
-{
-    if (ends->count != PTY_ENDS)
-        return;
-    /* The relay looks this number up in the host kernel's /proc. */
-    self->terminal.command = self->has_own_kernel ? 0 : command;
-    terminal_start(&self->terminal, &self->loop, &self->step->exec.options.modes, ends->items,
-                   self->limits.step);
-    ends->count = 0;
-}
-
-static void command_ended(struct supervisor *self, int status, bool has_background)
-{
-    struct outcome *outcome = self->outcome;
-
-    outcome->has_run = self->loop.done = true;
-    outcome->exit = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-    outcome->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    outcome->has_background = has_background && self->step->box && !outcome->stopped;
-    self->limits.output.has_background = outcome->has_background;
-}
-
-static void executor_failed(struct supervisor *self, const struct client_report *report)
-{
-    *self->error = report->error;
-    self->may_have_run = self->outcome->has_run = report->status.number == FAILED_RUNNING;
-    if (report->status.number == FAILED_EXECVE)
-        self->outcome->exit = explain_exec_failure(self->step, self->error);
-    else if (report->status.number == FAILED_SETUP && !self->step->box)
-        explain_start_failure(self->error);
-    give_up(self);
-}
-
-static void executor_reported(struct executor_client *client, const struct client_report *report,
-                              struct channel_fds *fds)
-{
-    struct supervisor *self = client->owner;
-    const enum executor_frame type = report->type;
-
-    if (type == FRAME_LISTENER && self->traps.count) {
-        listener_arrived(self, report->status.number, fds);
-    } else if (type == FRAME_STARTED) {
-        command_started(self, report->status.number, fds);
-    } else if (type == FRAME_STOPPED) {
-        if (self->terminal.console.controlling && !self->stopping.later)
-            loop_after(&self->loop, &self->stopping, TIDY_MS);
-    } else if (type == FRAME_USAGE) {
-        limits_take_report(&self->limits, &client->usage);
-    } else if (type == FRAME_BACKGROUND || type == FRAME_EXITED) {
-        limits_take_report(&self->limits, &client->usage);
-        command_ended(self, report->status.number, type == FRAME_BACKGROUND);
-    } else if (type == FRAME_FAILED) {
-        executor_failed(self, report);
-    } else if (type == FRAME_LOST && report->error.code) {
-        *self->error = report->error;
-        give_up(self);
-    } else if (type == FRAME_LOST) {
-        self->outcome->signal = SIGKILL;
-        self->loop.done = self->vanished = true;
-    }
-}
 
 /* ---- Starting the command ---- */
 
@@ -327,7 +65,7 @@ static void prepare_limits(struct supervisor *self)
                              .cgroup = enforcement->cgroup.path ? &enforcement->cgroup : NULL,
                              .is_reported = is_reported,
                              .wants_peak = self->outcome->is_wanted && !is_reported,
-                             .reached = limit_reached,
+                             .reached = event_limit_reached,
                              .step.proc = -1,
                              .output = OUTPUT_UNDIVERTED};
     if (step->box) {
@@ -350,7 +88,7 @@ static int create_sandbox(struct supervisor *self)
 
     services->loop = &self->loop;
     services->outcome = self->outcome;
-    services->stop = stop_step;
+    services->stop = event_stop_wanted;
     services->owner = self;
     if (services_create(services, self->error) < 0)
         return -1;
@@ -399,7 +137,7 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
         return -1;
     if (step->box && step->request->session) {
         self->session =
-            (struct session_watch){&self->loop, &step->box->box, .ended = session_ended};
+            (struct session_watch){&self->loop, &step->box->box, .ended = event_session_ended};
         if (session_watch_begin(&self->session, step->request->session, self->error) < 0)
             return -1;
     }
@@ -409,7 +147,7 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
         !(*asking = asking_start(step, &self->loop, &self->terminal, self->error)))
         return -1;
     self->executor->owner = self;
-    if (client_watch(self->executor, &self->loop, executor_reported) < 0 ||
+    if (client_watch(self->executor, &self->loop, event_executor_reported) < 0 ||
         loop_watch(&self->loop, &self->signals, EPOLLIN) < 0)
         return fail_errno(self->error, "cannot wait for the step");
     if (!services || !step->spec->has_display)
@@ -662,10 +400,10 @@ int supervise(struct step *step, struct error *error)
                               .executor = step->box ? &step->box->executor : NULL,
                               .handles = step->box ? step->box->handles : NULL,
                               .has_own_kernel = step->backend->has_own_kernel,
-                              .signals = {.fd = signals, .ready = signal_arrived},
-                              .grace.expired = grace_ended,
-                              .stopping.expired = command_stopped,
-                              .terminal.must_stop = terminal_needed};
+                              .signals = {.fd = signals, .ready = event_signal_arrived},
+                              .grace.expired = event_grace_ended,
+                              .stopping.expired = event_command_stopped,
+                              .terminal.must_stop = event_terminal_needed};
 
     if (signals < 0 || loop_open(&self.loop, error) < 0)
         return -1;
@@ -676,7 +414,7 @@ int supervise(struct step *step, struct error *error)
     prepare_limits(&self);
     if (step->services && create_sandbox(&self) < 0)
         return -1;
-    outcome->denials.heard = step->policy->on_deny == ON_DENY_KILL ? stop_at_denial : NULL;
+    outcome->denials.heard = step->policy->on_deny == ON_DENY_KILL ? event_denial_heard : NULL;
     outcome->denials.context = &self;
     audit_use_loop(&self.loop);
 
