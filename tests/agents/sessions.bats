@@ -102,7 +102,14 @@ commit_branches() {
 
 run_claude() { agent claude -p go --allowedTools Bash; }
 run_gemini() { agent gemini -m gemini-2.5-flash --yolo -p go; }
-run_codex() { trust_codex_hook && agent codex exec go; }
+
+# Unless the model asks for more, Codex waits only ten seconds for a command.
+run_codex() {
+    jq 'map({cmd: ., yield_time_ms: 30000})' "$MODEL/calls" >"$MODEL/new"
+    mv "$MODEL/new" "$MODEL/calls"
+    trust_codex_hook
+    agent codex exec go 2>/dev/null
+}
 
 # What undo must bring back. Bundlers' caches change while the server runs.
 snapshot() {
