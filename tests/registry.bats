@@ -49,7 +49,7 @@ works() {
     put package.json '{}'
     works 42 'npm install --fetch-retries=0 --no-audit twice @team/twice &&
         node -p "require(\"twice\")(20) + require(\"@team/twice\")(1)"' -p node
-    same "$(allowed -p node)" "example.test www.example.test"
+    same "$(allowed -p node)" "example.test nodejs.org www.example.test"
     [[ ! -e ~/.npm/_cacache ]]
     rm -r node_modules
     on_host sbx -p node npm ci --offline
@@ -80,9 +80,9 @@ works() {
     put .npmrc registry=http://planted.test
     put bin/npm '#!/bin/sh' "touch $OUTSIDE/ran"
     chmod +x bin/npm
-    same "$(PATH=$WORK/bin:$PATH allowed -p node)" example.test
+    same "$(PATH=$WORK/bin:$PATH allowed -p node)" "example.test nodejs.org"
     [[ ! -e $OUTSIDE/ran ]]
-    same "$(npm_execpath=x npm_config_registry=http://planted.test allowed -p node)" example.test
+    same "$(npm_execpath=x npm_config_registry=http://planted.test allowed -p node)" "example.test nodejs.org"
     NPM_CONFIG_USERCONFIG=$WORK/.npmrc run -0 allowed -p node
     has "$output" ".npmrc does not choose a registry"
     lacks "$output" planted.test

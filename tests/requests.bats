@@ -251,3 +251,15 @@ END
     step --secret TOKEN@github.com -c "$push"
     same "$(git -C "$WORLD/www/me/shown.git" branch --list new)" "  new"
 }
+
+@test "under pre-commit a clone works, and a push only once the host is allowed, also in a live box" {
+    origin_repository hooks
+    git push -q "$WORLD/www/me/hooks.git" main
+    local push="git -C copy push -q https://me:$(jq -rn 'env.VALUE | @uri')@github.com/me/hooks.git main:new"
+    step -b one -p pre-commit -c "sleep 20 >/dev/null 2>&1 &
+        git clone -q https://github.com/me/hooks.git copy && echo read; $push"
+    same "$output" read
+    has "$stderr" "denied request"
+    step -b one -p pre-commit -a github.com -c "GIT_SSL_CAINFO=\$SSL_CERT_FILE $push"
+    same "$(git -C "$WORLD/www/me/hooks.git" branch --list new)" "  new"
+}
