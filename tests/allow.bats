@@ -52,6 +52,9 @@ allows() {
     same "$(<"$PROFILE")" $'[network]\n  allow = b.test  # mine\n# more\n\n# limits\n[limits]\ntime = 1m'
     sbx policy revoke --always b.test
     run ! allows b.test
+    printf '[network]\rallow = a.test\r[limits]\rtime = 1m\r' >"$PROFILE"
+    sbx policy allow --always c.test
+    allows c.test
     server_lives
 }
 
@@ -171,4 +174,17 @@ restrict_data() {
     sbx box stop gemini
     sbx policy allow db.test --read ~/data --write ~/data/file
     wired 'echo changed >~/data/file'
+}
+
+@test "grants lapse also in a box that a step of the user's keeps live" {
+    [[ $SBX_FULL ]] || skip "runs two sessions, in the full run"
+    not_under_gvisor "its mounts are fixed"
+    export -f wired allows
+    export LAUNCHER
+    sbx -b gemini -p "$PROFILE" -c 'sleep 60 >/dev/null 2>&1 &'
+    bash -ec 'wired true; sbx policy allow db.test; allows db.test; true'
+    bash -ec 'wired true; if allows db.test; then exit 1; fi'
+    has "$(sbx box ps gemini)" "sleep 60"
+    bash -ec 'wired true; sbx policy allow --read ~/data; wired "cat ~/data/file"; true'
+    run ! wired 'cat ~/data/file'
 }

@@ -27,7 +27,7 @@
 #define GRANT_KEYS                                                                          \
     "allow request publish registry host read write bind bind-write unmask unhide unguard " \
     "scratch cache device socket pass set allow-syscall nested display time cpu processes " \
-    "open-files file-size memory cores disk output"
+    "open-files file-size memory cores disk output tmp lifetime exec toolchains"
 
 struct change {
     const struct grantee *to;
@@ -238,6 +238,8 @@ static int try_grants(struct change *self, const char *grants, struct error *err
         plan_build(policy, &self->to->workspace, NULL, &spec, error) < 0)
         return -1;
     list_each (rule, &self->rules) {
+        if (rule->key->type == KEY_PROGRAM && origin_is_granted(&policy->programs.items[0].origin))
+            return fail(error, "--exec would refuse every other program, since no rule lists any");
         if (is_host(rule) && check_not_denied(policy, rule, error) < 0)
             return -1;
         if (is_read_or_write(rule) && check_reached(self, &spec, rule, error) < 0)
@@ -407,7 +409,8 @@ static int check_live(const struct change *self, struct error *error)
 {
     list_each (rule, &self->rules)
         if (self->is_live && !is_network(rule) && !is_live_path(rule) &&
-            !word_is_among(rule->key->section, "env limits"))
+            (!word_is_among(rule->key->section, "env limits") ||
+             rule->key == key_of(KEY_SIZE, LIMIT_TMP)))
             return fail(error,
                         "box %s is live, and %s cannot change while it is (run `sbx box stop %s`, "
                         "which ends its processes, and then this command again)",
@@ -445,7 +448,6 @@ static int change_paths(struct change *self, bool is_undo, struct error *error)
 
 static int change_network(struct change *self, bool is_undo, struct error *error)
 {
-    const char *grants = is_undo ? self->old_grants : self->grants;
     struct policy *policy = &self->policy;
     BUFFER(packed, NETWORK_RULES_MAX);
     bool is_needed = false;
@@ -454,7 +456,7 @@ static int change_network(struct change *self, bool is_undo, struct error *error
         is_needed |= is_network(rule);
     if (!self->is_live || !is_needed)
         return 0;
-    if (grantee_load(self->to, grants, policy, error) < 0)
+    if (is_undo && grantee_load(self->to, self->old_grants, policy, error) < 0)
         return -1;
     policy->names_network = self->is_always;
     policy->names_upload = policy->names_download = false;
@@ -476,7 +478,9 @@ static int make_change(struct change *self, struct error *error)
     /* What cannot be taken back comes last: a path that is shown, or a connection that is reset. */
     int (*const first)(struct change *, bool, struct error *) =
         self->allows ? change_network : change_paths;
-    const bool has_begun = save(self, false, error) == 0 && first(self, false, error) == 0;
+    const bool has_begun = save(self, false, error) == 0 &&
+                           grantee_load(self->to, self->grants, &self->policy, error) == 0 &&
+                           first(self, false, error) == 0;
     if (has_begun && (self->allows ? change_paths : change_network)(self, false, error) == 0)
         return 0;
     if (save(self, true, &later) < 0 || (has_begun && first(self, true, &later) < 0))

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#define FORMAT "network 5"
+#define FORMAT "network 6"
 #define UNREADABLE                                                                     \
     "the box cannot read this step's network rules, as if another version of sbx had " \
     "started it (end it with `sbx box stop`)"
@@ -81,7 +81,6 @@ void network_rules_pack(const struct policy *policy, struct buffer *out)
     put_number(out, policy->names_network);
     put_number(out, policy->names_upload);
     put_number(out, policy->names_download);
-    put_number(out, policy->granted != NULL);
     put_number(out, policy->was_reset);
     put_number(out, policy->implicit_network);
     pack_bytes(out, buffer_string(&files), files.length);
@@ -119,7 +118,6 @@ int network_update_read(const void *packed, size_t length, struct network_update
     update->names_network = get_number(&in, 1);
     update->names_upload = get_number(&in, 1);
     update->names_download = get_number(&in, 1);
-    update->names_grants = get_number(&in, 1);
     update->was_reset = get_number(&in, 1);
     update->is_amendment = false;
     update->ambient = get_number(&in, UINT64_MAX);
@@ -250,7 +248,7 @@ struct network_rules *network_rules_merge(struct network_rules *old,
     list_each (rule, &old->policy.published)
         if (base != old && stays_published(rule, &asked->policy, update))
             list_push(&merged.published, *rule);
-    take_rules(&merged, &(update->names_grants ? asked : old)->policy, true);
+    take_rules(&merged, &asked->policy, true);
     put_rules(&packed, &merged, (update->is_amendment ? old : base)->variables);
     network_rules_free(asked);
 

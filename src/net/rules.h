@@ -24,7 +24,7 @@ enum proxy_variable {
 /* The front of the packed bytes: what a joining step says about the rules in force. */
 struct network_update {
     bool names_network, names_upload, names_download;
-    bool names_grants, was_reset;
+    bool was_reset;
     bool is_amendment; /* not packed: it comes from `sbx policy allow`, and not from a step */
     const char *files; /* the profiles that it has read, each with its NUL; within the bytes */
     size_t files_length;

@@ -21,8 +21,8 @@ static bool read_line(struct reader *self)
     struct line line;
 
     self->start = self->end;
-    self->end = strchrnul(self->start, '\n');
-    self->end += *self->end != '\0';
+    self->end += strcspn(self->end, "\r\n");
+    self->end += after_prefix(self->end, "\r\n") ? 2 : *self->end != '\0';
     self->is_heading = false;
     self->key = NULL;
     lexer_start(&lexer, self->start, self->end - self->start);
@@ -153,8 +153,9 @@ const char *profile_with_rule(const char *text, const char *base, const struct d
     const char *newline = strstr(text, "\r\n") ? "\r\n" : "\n", *place = NULL;
     const bool is_single = rule->limit || rule->key->choices || rule->key->type == KEY_DISPLAY;
     const char *line = arena_format("%s = %s%s", rule->key->name, rule->typed, newline);
-    const char *whole =
-        *text && text[strlen(text) - 1] != '\n' ? arena_format("%s%s", text, newline) : text;
+    const char *whole = *text && !is_in(text[strlen(text) - 1], "\r\n")
+                            ? arena_format("%s%s", text, newline)
+                            : text;
     bool is_there = false;
 
     for (struct reader reader = {.end = whole}; read_line(&reader);) {

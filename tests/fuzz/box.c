@@ -199,6 +199,24 @@ int egress_change(struct egress *egress, const void *packed, size_t length, stru
     return may_fail(error);
 }
 
+int egress_amend(struct egress *egress, const void *packed, size_t length, struct error *error)
+{
+    return egress_change(egress, packed, length, error);
+}
+
+int daemon_change_paths(struct unpack payload, struct error *error)
+{
+    struct path_request request;
+
+    return path_request_parse(payload, &request) ? may_fail(error) : fail(error, "unreadable");
+}
+
+int daemon_note_own_files(const struct own_files *files, struct error *error)
+{
+    (void)files;
+    return may_fail(error);
+}
+
 int egress_add_approver(struct egress *egress, int channel)
 {
     (void)egress;
@@ -314,7 +332,7 @@ static void serve_requests(struct unpack in)
         join.log = NULL;
         join_request_pack(&join, &joining);
     }
-    box_daemon = (struct box_daemon){.box = &box, .listener.fd = handle};
+    box_daemon = (struct box_daemon){.box = &box, .spec = &spec, .listener.fd = handle};
     *sandbox = (struct sandbox){.backend = &backend,
                                 .policy = &no_rules,
                                 .spec = &spec,

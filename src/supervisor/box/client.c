@@ -143,10 +143,7 @@ static int ask_to_enter(struct box_client *self, bool is_first, struct frame *an
     BUFFER(network, NETWORK_RULES_MAX);
     BUFFER(out, PACK_LIMIT);
 
-    /* A step that has not read the box's grants leaves them alone, unless they have lapsed. */
-    struct policy told = *policy;
-    told.granted = policy->granted ?: self->has_grants ? NULL : "";
-    network_rules_pack(&told, &network);
+    network_rules_pack(policy, &network);
     struct join_request join = {
         .asks = policy->ask,
         .names_lifetime = is_first || !policy->limits[LIMIT_LIFETIME].origin.is_default,
@@ -228,7 +225,6 @@ static int check_grants(struct box_client *self, struct error *error)
     if (self->policy->granted && strcmp(self->policy->granted, grants) != 0)
         return fail(error, "the grants of box %s have just changed (run the command again)",
                     self->box.name);
-    self->has_grants = *grants;
     return 0;
 }
 

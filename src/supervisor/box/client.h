@@ -19,7 +19,6 @@ struct box_client {
     struct outcome *outcome; /* takes the daemon's news; NULL for a verb */
     struct error *cause;     /* takes its next refusal, which is otherwise printed */
     const char *session;     /* of box/session.h, or NULL */
-    bool has_grants;         /* of box/grants.h */
     struct welcome welcome;
     int handles[HANDLES];
     struct executor_client executor; /* of a step */
