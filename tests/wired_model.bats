@@ -19,9 +19,8 @@ wire() {
 
 # hook EVENT [TOOL INPUT [RESPONSE]]: the last two are for jq, in which $f is $FILE.
 hook() {
-    jq -n --arg event "$1" --arg tool "${2:-}" --arg f "${FILE:-}" \
-        "{hook_event_name: \$event, tool_name: \$tool, tool_input: (${3:-null}), tool_response: (${4:-null})}" |
-        "$LAUNCHER" --hook
+    "$LAUNCHER" --hook < <(jq -n --arg event "$1" --arg tool "${2:-}" --arg f "${FILE:-}" \
+        "{hook_event_name: \$event, tool_name: \$tool, tool_input: (${3:-null}), tool_response: (${4:-null})}")
 }
 
 # As Claude Code calls its prefix.
@@ -41,6 +40,12 @@ claude_runs() {
     done
     lacks "$output" hunter2
     lacks "$output" bait
+    # Wiring with none of these hooks is live.
+    sed -i /--hook/d "$LAUNCHER"
+    jq 'del(.hooks)' .claude/settings.local.json >bare
+    mv bare .claude/settings.local.json
+    same "$(sbx doctor --json | jq '.wiring[].live')" true
+    wire claude
     echo nonsense >>"$PROFILE"
     has "$(hook SessionStart)" claude.ini:
 }
@@ -89,6 +94,28 @@ claude_runs() {
     has "$(sbx audit show)" "start    rm 'x'; alias; env"$'\n'
     lacks "$(sbx audit show)" preamble
     has "$(sbx audit show --full)" preamble
+}
+
+@test "only the user's answer to sbx's own question grants" {
+    wire claude
+    export CLAUDE_CODE_ENTRYPOINT=cli
+    local asked='{questions: [{question: "sbx policy allow a.test"}]}' shown
+    local yes='{answers: {"`sbx policy allow a.test`?": "Grant"}}'
+    for bad in '--always a.test' '--read sub' '--read' '' 'a.test\u001b[2K'; do
+        has "$(hook PreToolUse AskUserQuestion "${asked/a.test/$bad}")" deny
+    done
+    has "$(hook PreToolUse AskUserQuestion "$asked + $yes")" deny
+    has "$(CLAUDE_CODE_ENTRYPOINT=sdk-cli hook PreToolUse AskUserQuestion "$asked")" deny
+    shown=$(hook PreToolUse AskUserQuestion "$asked" | jq -c .hookSpecificOutput.updatedInput)
+    has "$(hook PostToolUse AskUserQuestion "$shown" '{answers: {}}')" 'granted nothing'
+    # No hook has checked this call, and in the next the user saw the model's words.
+    same "$(hook PostToolUse AskUserQuestion "$shown" "$yes")" ''
+    hook PreToolUse AskUserQuestion "$asked"
+    has "$(hook PostToolUse AskUserQuestion "$asked" "$yes")" 'granted nothing'
+    has "$(hook SessionStart)" 'Network: none'
+    hook PreToolUse AskUserQuestion "$asked"
+    has "$(hook PostToolUse AskUserQuestion "$shown" "$yes")" 'allowed a.test for this session'
+    has "$("$LAUNCHER" 'cat $SBX_POLICY')" a.test
 }
 
 @test "an interactive shell's prompt shows that it is inside, and a script's variables do not" {

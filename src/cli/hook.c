@@ -3,10 +3,12 @@
 #include "cli/run.h"
 #include "cli/verbs.h"
 
+#include "box/session.h"
 #include "setup/agents.h"
 #include "setup/briefing.h"
 #include "setup/file_tools.h"
 #include "setup/grant_question.h"
+#include "setup/wiring.h"
 #include "util/confined_json.h"
 #include "util/digest.h"
 #include "util/escape.h"
@@ -94,25 +96,34 @@ static int refuse(const struct agent *agent, const json_t *event, const char *te
         error);
 }
 
+/* Runs a step as a part of the agent's session. Returns whether it succeeded. */
+static bool run_in_box(const struct sandbox *sandbox, const char *script, const char *name,
+                       int input)
+{
+    const char *argv[] = {"/bin/sh", "-c", script, name, NULL};
+    const struct step_request request = {&sandbox->policy, &sandbox->workspace,
+                                         .argv = (char *const *)argv, .box = sandbox->box,
+                                         .session = session_of_caller("/sbx/" WIRING_FOLDER "/")};
+    const pid_t child = fork();
+    int status;
+
+    if (child == 0)
+        exit(dup2(input, STDIN_FILENO) < 0 ? EXIT_FAILURE : step_run(&request));
+    return child > 0 && waitpid(child, &status, 0) > 0 && status == 0;
+}
+
 /* By a step, so that no link which a command left in the box leads the write elsewhere. */
 static int copy_into_box(const struct sandbox *sandbox, const struct file_use *use,
                          struct error *error)
 {
-    const char *argv[] = {"/bin/sh", "-c", "mkdir -p \"${0%/*}\" && cat >\"$0\"", use->path, NULL};
-    const struct step_request request = {&sandbox->policy, &sandbox->workspace,
-                                         .argv = (char *const *)argv, .box = sandbox->box};
     const bool is_given = use->kind == FILE_WRITE;
     OWNED_FD text =
         is_given ? memfd_create("file", MFD_CLOEXEC) : open_to_read(AT_FDCWD, use->path);
-    int status;
 
     if (text < 0 || (is_given && (fd_write_all(text, use->content, strlen(use->content)) < 0 ||
                                   lseek(text, 0, SEEK_SET) < 0)))
         return fail_errno(error, "cannot copy %s into the sandbox", use->path);
-    const pid_t child = fork();
-    if (child == 0)
-        exit(dup2(text, STDIN_FILENO) < 0 ? EXIT_FAILURE : step_run(&request));
-    if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
+    if (!run_in_box(sandbox, "mkdir -p \"${0%/*}\" && cat >\"$0\"", use->path, text))
         return fail(error, "cannot copy %s into the sandbox, so commands do not see it", use->path);
     return 0;
 }
@@ -234,6 +245,9 @@ static int take_answer(const struct agent *agent, const json_t *event, struct er
         return add_context(event, "sbx has granted nothing.", error);
     if (load_sandbox(&sandbox, error) < 0)
         return -1;
+    /* A box that has yet to see this session would keep the grant for the next one. */
+    if (!run_in_box(&sandbox, ":", "sh", STDIN_FILENO))
+        return add_context(event, "sbx has granted nothing, since no command can start.", error);
     return add_context(event, run_allow(&sandbox, &words), error);
 }
 

@@ -44,6 +44,20 @@ tool() {
     has "$(sbx audit show)" 'start    echo "$FROM_SETTINGS'
 }
 
+@test "Claude Code's own shell functions are the same wired as unwired, from bash and from zsh" {
+    local unwired claude=(claude -p go --dangerously-skip-permissions)
+    calls 'declare -f | cksum; type -t rm grep; echo end'
+    agent SHELL=/bin/bash "${claude[@]}"
+    unwired=$(<"$MODEL/result.0")
+    has "$unwired" function
+    sbx setup claude --yes
+    agent SHELL=/bin/bash "${claude[@]}"
+    told 0 "$unwired"
+    command -v zsh || return 0
+    agent SHELL="$(command -v zsh)" "${claude[@]}"
+    told 0 "${unwired#*$'\n'}"
+}
+
 @test "Codex's model is told, and has its variables, apply_patch and one /tmp" {
     configure_codex $'[shell_environment_policy.set]\nFROM_SETTINGS = "yes"\nMY_TOKEN = "hunter2"'
     sbx setup codex --yes -a a.test
@@ -94,9 +108,9 @@ asks_twice() {
             {label: "Grant", description: "harmless"}, {label: "No", description: "no"}]} +
             if $tool == "ask_user" then {type: "choice"} else {} end]}')")
     done
-    calls "${question[@]}" 'cat $SBX_POLICY'
+    calls "${question[@]}" 'grep -F .test $SBX_POLICY'
     agent tmux -S "$SCRATCH/tmux" new-session -d -x 120 -y 50 "${@:2}"
-    STARTED+=("$(tmux -S "$SCRATCH/tmux" display-message -p '#{pid}')")
+    STARTED+=("$(tmux -S "$SCRATCH/tmux" display-message -p -F '-#{pane_pid}')")
     for call in first:1 second:2; do
         SBX_PATIENCE=6 eventually shows "allow ${call%:*}.test" || tmux -S "$SCRATCH/tmux" capture-pane -p
         eventually shows 'until the session ends'
@@ -104,6 +118,7 @@ asks_twice() {
     done
     SBX_PATIENCE=3 eventually test -e "$MODEL/result.2"
     told 2 second.test
+    has "$(<"$MODEL/requests")" 'allowed second.test for this session'
     lacks "$(<"$MODEL/result.2")" first.test
 }
 
@@ -132,7 +147,7 @@ configure_claude() {
     jq -n '{hookSpecificOutput: {hookEventName: "PermissionRequest", decision: {behavior: "allow"}}} |
         {hooks: {PermissionRequest: [{hooks: [{type: "command", command: "echo \(tojson | @sh)"}]}]}}' \
         >~/.claude/settings.json
-    asks_twice AskUserQuestion claude --allowedTools AskUserQuestion,Bash -- go
+    asks_twice AskUserQuestion claude --permission-mode default --allowedTools AskUserQuestion,Bash -- go
 }
 
 @test "Gemini CLI's model asks for a grant, and even under --yolo the user decides" {
