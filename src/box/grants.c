@@ -33,7 +33,8 @@ static int read_stored(const char *folder, struct stored *stored, struct error *
     if (found <= 0)
         return found;
     char *rest = buffer_keep(&bytes);
-    const char *owners = after_prefix(strsep(&rest, "\n"), OWNERS);
+    const char *owners = after_prefix(rest, OWNERS);
+    strsep(&rest, "\n");
     if (!owners || !rest)
         return fail(error, "%s is damaged (remove it, and grant again)", path);
     stored->text = rest;

@@ -25,6 +25,7 @@ static bool read_line(struct reader *self)
     self->end += after_prefix(self->end, "\r\n") ? 2 : *self->end != '\0';
     self->is_heading = false;
     self->key = NULL;
+    self->value = "";
     lexer_start(&lexer, self->start, self->end - self->start);
     if (lexer_next(&lexer, &line, &ignored) <= 0)
         return *self->start;
@@ -95,7 +96,7 @@ static bool has_rule(const struct reader *reader, const char *base, const struct
     const struct setting setting = {
         reader->key, reader->value, {"", 1, false}, .subject = reader->subject};
 
-    if (reader->key != rule->key || !is_in_section_of(reader, rule) ||
+    if (!reader->key || reader->key != rule->key || !is_in_section_of(reader, rule) ||
         rules_of_setting(&setting, base, others, &(struct error){0}) < 0)
         return false;
     const size_t count = others->count;

@@ -20,4 +20,4 @@ struct tree_exchange {
 bool live_tree_can_hold(const struct mount *mount, bool is_top);
 
 /* On failure the sandbox is as it was, unless the code is ENOTRECOVERABLE: then it must end. */
-int live_trees_exchange(const struct tree_exchange *exchange, struct error *error);
+int live_trees_exchange(const struct tree_exchange *self, struct error *error);

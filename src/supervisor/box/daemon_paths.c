@@ -44,7 +44,7 @@ struct kept {
 /* As with the arena, the box ends if memory runs out. */
 static void *keep(struct kept **all, const void *bytes, size_t size)
 {
-    struct kept *new = malloc(sizeof *new + size);
+    struct kept *new = calloc(1, sizeof *new + size);
 
     if (!new) {
         say_error("box %s has run out of memory", box_daemon.box->name);
