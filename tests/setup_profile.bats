@@ -105,7 +105,7 @@ rules_of() {
     has "$(<"$PROFILE")" 'reset = yes'
 }
 
-@test "with --user, a grant names one place, a restriction holds in each project, and nothing is proposed" {
+@test "with --user, a grant names one place, a restriction holds in each project, and only a project gets a proposal" {
     mkdir data
     touch Cargo.toml
     sbx setup --user claude -r data --hide key
@@ -113,6 +113,8 @@ rules_of() {
     lacks "$(<"$profile")" include
     cd "$OUTSIDE"
     same "$(rules -p "$profile" | grep -E '^(read|hide)' | xargs)" "hide=$OUTSIDE/key read=$WORK/data"
+    sbx setup claude -C "$WORK"
+    same "$(grep -hE '^(include|hide)' ~/.config/sbx/wiring/1/project-*/claude.ini | xargs)" 'include = rust hide = key'
 }
 
 @test "setup refuses an option that it cannot store, or that no command could run under" {

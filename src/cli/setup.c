@@ -4,6 +4,7 @@
 
 #include "box/diff/lines.h"
 #include "box/live.h"
+#include "policy/edit.h"
 #include "policy/spelling.h"
 #include "setup/project_tools.h"
 #include "setup/settings.h"
@@ -53,7 +54,8 @@ static void print_next(const struct setup *setup)
 {
     const char *name = setup->agent->name;
 
-    verb_print("To allow what is denied, edit %s", setup->profile);
+    verb_print("To allow what is denied, %sedit %s",
+               setup->agent->outside ? "run `sbx policy allow`, or " : "", setup->profile);
     if (!setup->agent->outside)
         return;
     if (settings_tracked(setup))
@@ -139,7 +141,7 @@ static string_list propose_profiles(struct setup *setup)
     list_each (tool, &tools) {
         const char *line = arena_format("%-11s for %s", tool->profile, tool->sign);
         struct error why;
-        if (setup->has_profile && profile_includes(setup->profile_text, tool->profile))
+        if (!setup->undo && profile_includes(setup->profile_text, tool->profile))
             continue;
         if (setup_try_profile(setup, tool->profile, &why) < 0)
             line = arena_format("%s is left out: %s", line, why.text);

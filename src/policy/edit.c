@@ -40,7 +40,7 @@ static bool read_line(struct reader *self)
 
 static bool is_in_section_of(const struct reader *reader, const struct description *rule)
 {
-    return strings_equal(reader->section, rule->key->section) &&
+    return strings_equal(reader->section ?: "", rule->key->section) &&
            strings_equal(reader->subject, rule->subject);
 }
 
@@ -149,31 +149,53 @@ const char *profile_without_rule(const char *text, const char *base, const struc
     return text;
 }
 
-const char *profile_with_rule(const char *text, const char *base, const struct description *rule)
+const char *profile_without_line(const char *text, const struct description *rule)
 {
-    const char *newline = strstr(text, "\r\n") ? "\r\n" : "\n", *place = NULL;
-    const bool is_single = rule->limit || rule->key->choices || rule->key->type == KEY_DISPLAY;
+    for (struct reader reader = {.end = text}; read_line(&reader);)
+        if (reader.key == rule->key && is_in_section_of(&reader, rule) &&
+            (!rule->typed || strcmp(reader.value, rule->typed) == 0))
+            return profile_without_line(spliced(text, reader.start, reader.end, ""), rule);
+    return text;
+}
+
+const char *profile_with_line(const char *text, const struct description *rule)
+{
+    const char *newline = strstr(text, "\r\n") ? "\r\n" : "\n";
     const char *line = arena_format("%s = %s%s", rule->key->name, rule->typed, newline);
     const char *whole = *text && !is_in(text[strlen(text) - 1], "\r\n")
                             ? arena_format("%s%s", text, newline)
                             : text;
-    bool is_there = false;
+    const char *place = *rule->key->section ? NULL : whole;
 
-    for (struct reader reader = {.end = whole}; read_line(&reader);) {
-        if (!is_in_section_of(&reader, rule))
-            continue;
-        if (reader.key == rule->key)
-            is_there =
-                has_rule(&reader, base, rule, &(descriptions){0}) || (is_there && !is_single);
+    for (struct reader reader = {.end = whole}; read_line(&reader);)
         /* A comment after an empty line belongs to what follows it. */
-        if (reader.is_heading || reader.key ||
-            (place == reader.start && is_in(*after_blanks(reader.start), "#;")))
+        if (is_in_section_of(&reader, rule) &&
+            (reader.is_heading || reader.key ||
+             (place == reader.start && is_in(*after_blanks(reader.start), "#;"))))
             place = reader.end;
-    }
-    if (is_there)
-        return text;
     if (place)
         return spliced(whole, place, place, line);
     return arena_format("%s%s[%s%s%s]%s%s", whole, *whole ? newline : "", rule->key->section,
                         rule->subject ? " " : "", rule->subject ?: "", newline, line);
+}
+
+const char *profile_with_rule(const char *text, const char *base, const struct description *rule)
+{
+    const bool is_single = rule->limit || rule->key->choices || rule->key->type == KEY_DISPLAY;
+    bool is_there = false;
+
+    for (struct reader reader = {.end = text}; read_line(&reader);)
+        if (reader.key == rule->key && is_in_section_of(&reader, rule))
+            is_there =
+                has_rule(&reader, base, rule, &(descriptions){0}) || (is_there && !is_single);
+    return is_there ? text : profile_with_line(text, rule);
+}
+
+bool profile_includes(const char *text, const char *name)
+{
+    for (struct reader reader = {.end = text}; read_line(&reader);)
+        each_word (word, reader.key == key_named("include") ? reader.value : NULL, ", \t\"'")
+            if (strcmp(word, name) == 0)
+                return true;
+    return false;
 }

@@ -17,3 +17,10 @@ const char *profile_with_rule(const char *text, const char *base, const struct d
 /* Returns `text` itself if no line has the rule. */
 const char *profile_without_rule(const char *text, const char *base,
                                  const struct description *rule);
+
+/* These go by spelling alone, and read only the rule's `key`, `subject` and `typed`. */
+const char *profile_with_line(const char *text, const struct description *rule);
+/* With no `typed`, it takes out each line of the key. */
+const char *profile_without_line(const char *text, const struct description *rule);
+
+bool profile_includes(const char *text, const char *name);

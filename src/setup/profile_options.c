@@ -1,58 +1,13 @@
 #include "setup/profile_options.h"
 
 #include "backend/features.h"
-#include "policy/describe.h"
-#include "policy/lexer.h"
-#include "policy/spelling.h"
-#include "util/buffer.h"
+#include "policy/edit.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/words.h"
 
 #include <ctype.h>
-#include <stdint.h>
 #include <sys/stat.h>
-
-struct profile_line {
-    const char *text;
-    const char *section; /* that it lies in, or opens; "" at the top */
-    const struct key *key;
-    const char *value;
-};
-
-typedef LIST(struct profile_line) profile_lines;
-
-static profile_lines split_lines(const char *text)
-{
-    profile_lines lines = {0};
-    const char *section = "";
-    struct lexer whole;
-
-    lexer_start(&whole, text, strlen(text));
-    for (char *rest = whole.at; rest && *rest;) {
-        struct profile_line each = {.text = strsep(&rest, "\n")};
-        struct lexer lexer;
-        struct line line;
-        lexer_start(&lexer, each.text, strlen(each.text));
-        if (lexer_next(&lexer, &line, &(struct error){0}) > 0) {
-            section = line.kind == LINE_SECTION ? line.name : section;
-            each.key = line.kind == LINE_SETTING ? key_named(line.name) : NULL;
-            each.value = line.value;
-        }
-        each.section = section;
-        list_push(&lines, each);
-    }
-    return lines;
-}
-
-static const char *join_lines(const profile_lines *lines, const char *end)
-{
-    BUFFER(text, SIZE_MAX / 2);
-
-    list_each (line, lines)
-        buffer_format(&text, "%s%s", line->text, end);
-    return buffer_keep(&text);
-}
 
 /* Whether a later line of this key replaces an earlier one. */
 static bool has_one_value(const struct key *key)
@@ -64,35 +19,14 @@ static bool has_one_value(const struct key *key)
            setting_is_limit(key, &quantity);
 }
 
-static bool is_in_section(const struct profile_line *line, const char *section)
-{
-    /* The name of a secret is a variable's, in which letter case counts. */
-    return strchr(section, ' ') ? strcmp(line->section, section) == 0
-                                : spelling_same(line->section, section);
-}
-
 /* Makes a setting the last of its section, where it wins over the others. */
-static void put(profile_lines *lines, const char *section, const struct key *key, const char *value)
+static void put(const char **text, const struct key *key, const char *subject, const char *value)
 {
-    const struct profile_line added = {arena_format("%s = %s", key->name, value), section, key,
-                                       value};
-    size_t at = 0;
+    const struct description new = {key, .typed = value, .subject = subject};
+    const struct description old = {key, .typed = has_one_value(key) ? NULL : value,
+                                    .subject = subject};
 
-    list_keep(line, lines,
-              line->key != key || !is_in_section(line, section) ||
-                  (!has_one_value(key) && strcmp(line->value, value) != 0));
-    list_each (line, lines)
-        if (*line->text && is_in_section(line, section))
-            at = line - lines->items + 1;
-    if (!at && *section) {
-        list_push(lines, (struct profile_line){.text = "", .section = section});
-        list_push(lines,
-                  (struct profile_line){.text = arena_format("[%s]", section), .section = section});
-        at = lines->count;
-    }
-    list_push(lines, added);
-    memmove(&lines->items[at + 1], &lines->items[at], (lines->count - 1 - at) * sizeof added);
-    lines->items[at] = added;
+    *text = profile_with_line(profile_without_line(*text, &old), &new);
 }
 
 static const char *in_workspace(const struct profile_options *options, const char *path)
@@ -176,7 +110,7 @@ static int refuse_missing_paths(const struct policy *alone, struct error *error)
 }
 
 static int put_flag(const struct profile_options *options, const struct setting *flag,
-                    profile_lines *lines, struct error *error)
+                    const char **text, struct error *error)
 {
     const struct key *key = flag->key;
     const char *after_at = strchr(flag->typed, '@');
@@ -190,10 +124,9 @@ static int put_flag(const struct profile_options *options, const struct setting 
     if (key->type == KEY_UPSTREAM && after_at)
         return fail(error, "setup shows what it writes, so it takes no login (use HTTPS_PROXY)");
     if (key->type == KEY_SECRET)
-        put(lines, arena_format("secret %s", alone.secrets.items[0].name), key,
-            describe_quoted(after_at + 1));
+        put(text, key, alone.secrets.items[0].name, describe_quoted(after_at + 1));
     else
-        put(lines, key->section, key, spell_value(options, flag, &alone));
+        put(text, key, NULL, spell_value(options, flag, &alone));
     return 0;
 }
 
@@ -206,8 +139,8 @@ static const char *spell_include(const struct profile_options *options, const ch
     return describe_quoted(inside ? path_join("..", inside) : path);
 }
 
-static int put_include(const struct profile_options *options, const char *word,
-                       profile_lines *lines, struct error *error)
+static int put_include(const struct profile_options *options, const char *word, const char **text,
+                       struct error *error)
 {
     struct profile_review review;
     struct source source;
@@ -223,8 +156,8 @@ static int put_include(const struct profile_options *options, const char *word,
     /* A profile's own lines come after its includes, and would override this one's. */
     list_each (setting, &settings)
         if (has_one_value(setting->key) && !setting->origin.is_default)
-            list_keep(line, lines, line->key != setting->key);
-    put(lines, "", key_named("include"),
+            *text = profile_without_line(*text, &(struct description){.key = setting->key});
+    put(text, key_named("include"), NULL,
         source_is_path(word) ? spell_include(options, source.path) : describe_quoted(word));
     return 0;
 }
@@ -250,17 +183,6 @@ int profile_options_check(const struct profile_options *options, const char *tex
     return registries_resolve(policy, options->is_for_all ? NULL : options->workspace, error);
 }
 
-bool profile_includes(const char *text, const char *name)
-{
-    const profile_lines lines = split_lines(text);
-
-    list_each (line, &lines)
-        each_word (word, line->key == key_named("include") ? line->value : NULL, ", \t\"'")
-            if (strcmp(word, name) == 0)
-                return true;
-    return false;
-}
-
 int profile_options_write(const struct profile_options *options, const char **text,
                           struct error *error)
 {
@@ -271,16 +193,14 @@ int profile_options_write(const struct profile_options *options, const char **te
                            "project's profile grants)");
     if (!stack->reset && !stack->profiles.count && !stack->flags.count)
         return 0;
-    profile_lines lines = split_lines(*text);
     if (stack->reset)
-        put(&lines, "", key_named("reset"), "yes");
+        put(text, key_named("reset"), NULL, "yes");
     list_each (word, &stack->profiles)
-        if (put_include(options, *word, &lines, error) < 0)
+        if (put_include(options, *word, text, error) < 0)
             return -1;
     list_each (flag, &stack->flags)
-        if (put_flag(options, flag, &lines, error) < 0)
+        if (put_flag(options, flag, text, error) < 0)
             return fail_within(error, "%s: ", flag->origin.file);
-    *text = join_lines(&lines, strstr(*text, "\r\n") ? "\r\n" : "\n");
     if (profile_options_check(options, *text, &(struct policy){0}, error) < 0)
         return fail_within(error, "no command could run with these options: ");
     return 0;

@@ -23,5 +23,3 @@ int profile_options_write(const struct profile_options *options, const char **te
 /* Whether commands could run under the profile `text`, and if so its policy. */
 int profile_options_check(const struct profile_options *options, const char *text,
                           struct policy *policy, struct error *error);
-/* Whether the profile `text` includes the one of this name. */
-bool profile_includes(const char *text, const char *name);

@@ -1,7 +1,7 @@
 #include "setup/setup.h"
 
 #include "plan/spec.h"
-#include "policy/describe.h"
+#include "policy/edit.h"
 #include "policy/load.h"
 #include "setup/agents.h"
 #include "setup/invocation.h"
@@ -159,10 +159,6 @@ int edit_apply(const struct edit *edit, const char *workspace, struct error *err
 
 static const char *first_profile(const struct setup *setup)
 {
-    const char *includes = setup->agent->outside ? "" : "include = ci\n";
-
-    list_each (name, &setup->proposed)
-        includes = arena_format("%sinclude = %s\n", includes, *name);
     return arena_format("# For the commands of %s. It is yours to edit: `sbx setup` keeps it.\n"
                         "%s\n"
                         "[files]\n"
@@ -175,17 +171,30 @@ static const char *first_profile(const struct setup *setup)
                         "memory = 50%%\n\n"
                         "[audit]\n"
                         "explain = errors\n",
-                        setup->agent->name, includes, setup->agent->guards);
+                        setup->agent->name, setup->agent->outside ? "" : "include = ci\n",
+                        setup->agent->guards);
 }
 
-/* The profile under which this agent has run here so far, or NULL. It may hide files. */
-static const char *inherited_profile(const struct setup *setup)
+/*
+ * The profile under which this agent has run here so far, or NULL. It may hide files. Unless it is
+ * the one for all projects, it counts as the project's own.
+ */
+static const char *inherited_profile(struct setup *setup)
 {
     const char *path = setup->agent->outside && !setup->user
                            ? wiring_inherited_profile(setup->workspace, setup->agent)
                            : NULL;
+    const char *text = path ? file_text(path, LARGEST_FILE) : NULL;
 
-    return path ? file_text(path, LARGEST_FILE) : NULL;
+    setup->has_profile = text && strcmp(path, wiring_profile(NULL, setup->agent->name)) != 0;
+    return text;
+}
+
+static const char *with_proposed(const struct setup *setup, const char *text)
+{
+    list_each (name, &setup->proposed)
+        text = profile_with_line(text, &(struct description){key_named("include"), .typed = *name});
+    return text;
 }
 
 /* A profile that the user has edited outlasts --undo, under a name that nothing loads. */
@@ -193,7 +202,7 @@ static int plan_backup(struct setup *setup, const struct edit *profile, struct e
 {
     struct edit backup;
 
-    if (!profile->old || strcmp(profile->old, first_profile(setup)) == 0)
+    if (!profile->old || strcmp(profile->old, with_proposed(setup, first_profile(setup))) == 0)
         return 0;
     for (unsigned number = 1;; number++) {
         if (edit_open(arena_format("%s.~%u~", profile->path, number), &backup, error) < 0)
@@ -251,11 +260,11 @@ static int plan_profile(struct setup *setup, struct error *error)
         return -1;
     if (setup->undo && plan_backup(setup, &edit, error) < 0)
         return -1;
-    const char *earlier = setup->undo ? NULL : edit.old ?: inherited_profile(setup);
-    edit.new = setup->undo ? NULL : earlier ?: first_profile(setup);
+    setup->has_profile = edit.old && !setup->undo;
+    edit.new = setup->undo ? NULL
+                           : edit.old ?: with_proposed(setup, inherited_profile(setup) ?: first_profile(setup));
     if (edit.new &&profile_options_write(&options, &edit.new, error) < 0)
         return -1;
-    setup->has_profile = earlier;
     setup->profile_text = edit.new;
     edit_keep(&edit, &setup->edits);
     return 0;

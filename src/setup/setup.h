@@ -47,7 +47,7 @@ struct setup {
     /* setup_plan() fills in the rest. */
     const char *launcher, *profile;
     const char *profile_text; /* as it will be */
-    bool has_profile;         /* of its own already, or one that it inherits */
+    bool has_profile;         /* already, or from the project that it came from */
     edit_list edits;
 };
 
