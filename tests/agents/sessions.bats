@@ -73,6 +73,8 @@ python_project() {
     mkdir -p ~/.local/bin
     ln -s "$SBX_PRE_COMMIT/bin/pre-commit" ~/.local/bin
     PATH=~/.local/bin:$PATH
+    # As Debian's does. Codex runs a login shell, in which /etc/profile resets PATH.
+    put ~/.profile 'PATH=$HOME/.local/bin:$PATH'
     put ~/.config/pip/pip.conf '[global]' "index-url = http://$REGISTRY/simple"
     put requirements.txt twice
     put test_answer.py 'import unittest, twice' 'class Answer(unittest.TestCase):' \
