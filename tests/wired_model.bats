@@ -80,13 +80,13 @@ claude_runs() {
 @test "Claude Code's command has its functions and variables, less secrets, and the log shows it bare" {
     wire claude
     mkdir ~/shell-snapshots
-    printf '%s\n' 'rm() { echo guarded; }' "alias api='echo --password=hunter2'" 'export PATH=/none' \
-        >~/shell-snapshots/snapshot-bash-1.sh
+    printf '%s\n' "alias db='login me hunter2'" '# Check for rg availability' \
+        'rm() { echo guarded; }' 'export PATH=/none' >~/shell-snapshots/snapshot-bash-1.sh
     INHERITED=mine start sleep 100
     export CLAUDE_PID=$PID INHERITED=mine FROM_SETTINGS=yes GIT_EDITOR=true MY_TOKEN=hunter2
     eventually grep -qz ^INHERITED "/proc/$PID/environ"
     run -0 claude_runs "rm 'x'; alias; env"
-    for part in guarded 'alias api' FROM_SETTINGS=yes GIT_EDITOR=true; do
+    for part in guarded FROM_SETTINGS=yes GIT_EDITOR=true; do
         has "$output" "$part"
     done
     lacks "$output" hunter2

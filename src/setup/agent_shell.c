@@ -86,10 +86,8 @@ int agent_open_snapshot(const char *path, const char **digest)
     errno = ELOOP;
     if (written_link(&found, &(string_list){0}) || file_read(AT_FDCWD, found.path, &text) < 0)
         return -1;
-    /* Of zsh's, bash can read only the end, which is Claude Code's own. */
-    const char *start = after_prefix(path_name(path), "snapshot-bash-")
-                            ? buffer_string(&text)
-                            : strstr(buffer_string(&text), "\n# Check for rg availability\n");
+    /* The user's aliases and functions come first, and may hold a secret in any form. */
+    const char *start = strstr(buffer_string(&text), "\n# Check for rg availability\n");
     secrets_replace(start ?: "", SYNTAX_SHELL, SECRET_FILLER, &masked);
     *digest = digest_hex(buffer_string(&masked), masked.length);
     OWNED_FD copy = memfd_create("snapshot", MFD_CLOEXEC);

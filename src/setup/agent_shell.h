@@ -1,6 +1,6 @@
 /*
  * What a coding agent gives its own shell, and so what sbx-sh brings into the sandbox: variables,
- * Claude Code's aliases and functions, and Codex's apply_patch. None of it carries a secret.
+ * Claude Code's own functions, and Codex's apply_patch. What looks secret stays outside.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ const char *agent_program(const char *name, pid_t agent);
 void agent_offer_program(const char *name, const char *program, struct policy *policy);
 
 /*
- * A file in memory with Claude Code's snapshot of the user's shell, masked. `digest` gets its
+ * A file in memory with Claude Code's own part of its snapshot of the shell. `digest` gets its
  * SHA-256. Returns -1 and errno.
  */
 int agent_open_snapshot(const char *path, const char **digest);

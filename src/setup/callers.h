@@ -26,7 +26,7 @@ int caller_make(struct passthrough *passthrough, struct error *error);
 
 /* Rewrites a command of Claude Code's shell tool. Any other string stays as it is. */
 int caller_claude(const char **string, struct passthrough *passthrough, struct error *error);
-/* Has that string load a masked copy of the snapshot first, if there is one to read. */
+/* Has that string load Claude Code's own part of the snapshot first, if it can be read. */
 void caller_claude_snapshot(const char **string, struct passthrough *passthrough);
 /* Once the step has ended: the host's folder that the command went to, or NULL. */
 const char *caller_claude_folder(const struct passthrough *passthrough);

@@ -29,12 +29,12 @@ tool() {
 @test "Claude Code's model is told, and has its variables, its functions and one /tmp" {
     mkdir .claude
     echo '{"env": {"FROM_SETTINGS": "yes", "MY_TOKEN": "hunter2"}}' >.claude/settings.local.json
-    echo 'greet() { echo hello; }' | tee ~/.bashrc >~/.bash_profile
+    echo 'mine() { login me hunter2; }' | tee ~/.bashrc >~/.bash_profile
     sbx setup claude --yes -a a.test
     calls "$(tool Write "$OUTSIDE/x" 'content: "one\n"')" \
         "$(tool Edit "$OUTSIDE/x" 'old_string: "one", new_string: "two"')" \
         "cat $OUTSIDE/*; echo three >$OUTSIDE/y" "$(tool Read "$OUTSIDE/y")" \
-        'echo "$FROM_SETTINGS $GIT_EDITOR $MY_TOKEN."; greet | grep -c hello; type -t grep'
+        'echo "$FROM_SETTINGS $GIT_EDITOR $MY_TOKEN."; echo a | grep -c a; type -t grep; declare -f mine'
     agent SHELL=/bin/bash claude -p go --allowedTools Bash,Read,Write,Edit
     was_told_once
     told 2 two
