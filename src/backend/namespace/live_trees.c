@@ -102,16 +102,16 @@ static int enter_sandbox(const struct tree_exchange *self)
     return setns(handle(self, HANDLE_MOUNT_NAMESPACE), CLONE_NEWNS);
 }
 
-static int attach_at(int tree, const char *path)
+static int attach_at(int tree, int folder, const char *path)
 {
-    OWNED_FD place = tree < 0 ? -1 : open_place(AT_FDCWD, path);
+    OWNED_FD place = tree < 0 ? -1 : open_place(folder, path);
 
     return place < 0 ? -1 : tree_attach(tree, place, "");
 }
 
-static int copy_at(const char *path, uint64_t attributes)
+static int copy_at(int folder, const char *path, uint64_t attributes)
 {
-    OWNED_FD place = open_place(AT_FDCWD, path);
+    OWNED_FD place = open_place(folder, path);
 
     return place < 0 ? -1 : tree_copy(place, "", attributes);
 }
@@ -119,27 +119,31 @@ static int copy_at(const char *path, uint64_t attributes)
 /* Leaves in `trees`, at the index of each top, a detached tree with all that belongs in it. */
 static int assemble(const struct tree_exchange *self, int *trees)
 {
-    const struct mount *first = self->new.items;
+    const struct mount *first = self->new.items, *top = first;
 
     /* Only a namespace of the sandbox's user can give copies of the host's mounts. */
     if (unshare(CLONE_NEWNS) < 0)
         return -1;
     list_each (mount, &self->new)
         if (is_top(self, mount) &&
-            (trees[mount - first] =
-                 copy_at(mount->source, mount->kind == MOUNT_WRITE ? WRITABLE : READ_ONLY)) < 0)
+            (trees[mount - first] = copy_at(AT_FDCWD, mount->source,
+                                            mount->kind == MOUNT_WRITE ? WRITABLE : READ_ONLY)) < 0)
             return -1;
     if (enter_sandbox(self) < 0 || unshare(CLONE_NEWNS) < 0)
         return -1;
     list_each (mount, &self->new) {
-        OWNED_FD tree = is_top(self, mount)    ? fd_take(&trees[mount - first])
-                        : mount_is_host(mount) ? copy_at(mount->path, READ_ONLY)
-                                               : live_stand_in(mount, S_ISDIR(mount->mode));
-        if (attach_at(tree, mount->path) < 0)
+        if (is_top(self, mount)) {
+            top = mount;
+            if (attach_at(trees[top - first], AT_FDCWD, top->path) < 0)
+                return -1;
+            continue;
+        }
+        /* From the top's descriptor, since a step may have put another folder at its path. */
+        const char *inner = path_under(mount->path, top->path);
+        OWNED_FD tree = mount_is_host(mount) ? copy_at(trees[top - first], inner, READ_ONLY)
+                                             : live_stand_in(mount, S_ISDIR(mount->mode));
+        if (attach_at(tree, trees[top - first], inner) < 0)
             return -1;
-        /* By this descriptor it is copied below, wherever a step may have moved it by then. */
-        if (is_top(self, mount))
-            trees[mount - first] = fd_take(&tree);
     }
     list_each (mount, &self->new)
         if (is_top(self, mount) &&
@@ -177,7 +181,8 @@ static int exchange_inside(const struct tree_exchange *self, const int *old)
         if (put_away(old[top - self->old.items], S_ISDIR(top->mode)) < 0)
             return ENOTRECOVERABLE;
     list_each (mount, &self->new)
-        if (is_top(self, mount) && attach_at(trees[mount - self->new.items], mount->path) < 0)
+        if (is_top(self, mount) &&
+            attach_at(trees[mount - self->new.items], AT_FDCWD, mount->path) < 0)
             return ENOTRECOVERABLE;
     return 0;
 }
