@@ -66,6 +66,17 @@ claude_runs() {
     same "$(FILE=$OUTSIDE/link hook PreToolUse Read '{file_path: $f}')" ''
 }
 
+@test "a command gets no file of the host's by making one of that name before a tool edits it" {
+    wire claude
+    FILE=$OUTSIDE/key
+    echo hunter2 >"$FILE"
+    same "$(hook PreToolUse Edit '{file_path: $f}')" ''
+    claude_runs "mkdir -p $OUTSIDE; touch -d 2001-01-01 $FILE"
+    hook PostToolUse Edit '{file_path: $f}'
+    same "$(claude_runs "cat $FILE")" ''
+    has "$(hook PreToolUse Edit '{file_path: $f}')" deny
+}
+
 @test "Codex's patch brings a new file into the box, and is sent there for one that a command changed" {
     wire codex
     FILE=$OUTSIDE/x

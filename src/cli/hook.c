@@ -140,10 +140,19 @@ static const char *find_in_box(const struct sandbox *sandbox, const char *path)
     return file_in_box(&box, &sandbox->spec, path);
 }
 
+/*
+ * An empty file, edits/1/SHA-256 in the box's folder, records that the box had every byte of the
+ * host's file before a tool edited it. A command could otherwise get a host's file by its name.
+ */
+static const char *edit_record(const struct sandbox *sandbox, const char *path)
+{
+    return arena_format("%s/edits/1/%s", box_folder(sandbox->workspace.path, sandbox->box),
+                        digest_string(path));
+}
+
 static int share_files(const struct agent *agent, const json_t *event, bool is_done,
                        struct error *error)
 {
-    const bool is_claude = strcmp(agent->name, "claude") == 0;
     file_uses uses = file_uses_of(event);
     struct sandbox sandbox;
 
@@ -154,24 +163,28 @@ static int share_files(const struct agent *agent, const json_t *event, bool is_d
     list_keep(use, &uses, sandbox.box && file_is_boxed(&sandbox.spec, use->path));
     list_each (use, &uses) {
         const char *file = find_in_box(&sandbox, use->path);
+        const char *record = edit_record(&sandbox, use->path);
         if (is_done) {
-            bool is_shared = use->kind == FILE_WRITE || (use->kind == FILE_EDIT && file);
+            bool is_shared = use->kind == FILE_WRITE ||
+                             (use->kind == FILE_EDIT && file && access(record, F_OK) == 0);
             if (is_shared && copy_into_box(&sandbox, use, error) < 0)
                 return -1;
-        } else if (file && use->kind != FILE_WRITE) {
+        } else if (!file) {
+            unlink(record);
+        } else if (use->kind != FILE_WRITE) {
             const enum newest newest = file_newest(use->path, file);
             if (newest == NEWEST_BOX && word_is_among(agent->name, "claude opencode"))
                 return redirect(event, use, file, error);
-            /* Only Claude Code makes the model read a file first, so it holds nothing unseen. */
-            const bool may_be_unseen = !is_claude && use->kind != FILE_READ;
             if (newest == NEWEST_BOX || use->kind == FILE_REMOVE ||
-                (newest == NEWEST_HOST && may_be_unseen))
+                (newest == NEWEST_HOST && use->kind == FILE_EDIT))
                 return refuse(agent, event,
                               arena_format("%s is in the sandbox, where this tool cannot reach it. "
                                            "Use a shell command%s.",
                                            use->path,
                                            use->member ? "" : ", such as apply_patch <<'EOF'"),
                               error);
+            if (use->kind == FILE_EDIT && state_file_put(record, "", 0) < 0)
+                return fail_errno(error, "cannot record the edit in %s", record);
         }
     }
     return 0;
