@@ -188,3 +188,43 @@ restrict_data() {
     bash -ec 'wired true; sbx policy allow --read ~/data; wired "cat ~/data/file"; true'
     run ! wired 'cat ~/data/file'
 }
+
+@test "a process that swaps the folder at a path does not shed the hides of its grant" {
+    not_under_gvisor "its mounts are fixed"
+    [[ $SBX_FULL ]] || skip "it is a race, and takes many tries"
+    echo hunter2 >~/data/id.pem
+    printf '[files]\nhide = ~/data/id.pem\n' >>"$PROFILE"
+    cat >swap.py <<'END'
+import contextlib, ctypes, os
+os.chdir(os.environ["HOME"])
+swap = ctypes.CDLL(None).renameat2
+while True:
+    swap(-100, b"data", -100, b"other", 2)
+    for name in "data/id.pem", "data/file":
+        with contextlib.suppress(OSError), open(name) as file:
+            print(file.read(), end="", flush=True)
+END
+    wired 'mkdir ~/data ~/other; touch ~/{data,other}/id.pem; python3 swap.py >/tmp/seen 2>&1 &'
+    for _ in {1..15}; do
+        sbx policy allow --read ~/data
+        eventually wired 'grep -q content /tmp/seen'
+        run ! wired 'grep -q hunter2 /tmp/seen'
+        eventually sbx policy revoke --read ~/data
+    done
+}
+
+@test "revoke --always reaches the live box of a work tree that shares the profile" {
+    not_under_gvisor "its mounts are fixed"
+    git -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m first
+    git worktree add -q ../tree
+    sbx policy allow --always --read ~/data db.test
+    local project=$PWD
+    cd ../tree
+    go_live
+    wired 'cat ~/data/file'
+    allows db.test
+    sbx policy revoke -C "$project" --always --read ~/data db.test
+    run ! wired 'cat ~/data/file'
+    run ! allows db.test
+    server_lives
+}

@@ -18,6 +18,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/say.h"
 #include "util/words.h"
 
 #include <errno.h>
@@ -51,9 +52,12 @@ static const char *profile_of(const char *workspace, const struct agent *agent)
     return profile && access(profile, F_OK) == 0 ? profile : NULL;
 }
 
-static bool is_running(const char *workspace, const char *agent)
+static const char *profile_of_box(const char *workspace, const char *box)
 {
-    return sessions_alive(&(struct box){.folder = box_folder(workspace, agent)}).count;
+    array_each (agent, agents, agent_count)
+        if (strcmp(agent->name, box) == 0)
+            return profile_of(workspace, agent);
+    return NULL;
 }
 
 static int find_grantee(const struct options *options, struct grantee *to, struct error *error)
@@ -70,7 +74,7 @@ static int find_grantee(const struct options *options, struct grantee *to, struc
             continue;
         list_push(&wired, agent->name);
         names = names ? arena_format("%s or -b %s", names, agent->name) : agent->name;
-        if (is_running(workspace, agent->name))
+        if (sessions_alive(&(struct box){.folder = box_folder(workspace, agent->name)}).count)
             list_push(&running, agent->name);
     }
     if (wired.count == 1 || running.count == 1)
@@ -80,9 +84,7 @@ static int find_grantee(const struct options *options, struct grantee *to, struc
     if (!to->box)
         return fail(error, "no agent is wired in %s (go to its project, or name a box with -b)",
                     workspace);
-    array_each (agent, agents, agent_count)
-        if (strcmp(agent->name, to->box) == 0)
-            to->profile = profile_of(workspace, agent);
+    to->profile = profile_of_box(workspace, to->box);
     return box_check_name("box", to->box, error);
 }
 
@@ -488,6 +490,33 @@ static int make_change(struct change *self, struct error *error)
     return -1;
 }
 
+/* Takes what `done` has revoked in a profile from a live box of another workspace that uses it. */
+static int revoke_elsewhere(const struct change *done, const char *workspace, struct error *error)
+{
+    struct grantee to = *done->to;
+    struct change self = {&to, .is_always = true};
+
+    if (workspace_find(workspace, &to.workspace, error) < 0 ||
+        box_open(workspace, to.box, &self.box, error) < 0)
+        return -1;
+    self.grants = box_grants_settle(&self.box, NULL, error);
+    self.is_live = box_is_live(&self.box);
+    int result = self.grants ? grantee_load(&to, self.grants, &self.policy, error) : -1;
+    if (result == 0) {
+        const descriptions kept = describe_values(&self.policy);
+        list_append(&self.rules, &done->rules);
+        list_each (own, &kept)
+            list_keep(rule, &self.rules, is_network(rule) || !rules_are_same(rule, own));
+    }
+    if (result < 0 || check_live(&self, error) < 0 || change_paths(&self, false, error) < 0 ||
+        change_network(&self, false, error) < 0) {
+        say("stopping box %s of %s, which cannot give this up while it is live", to.box, workspace);
+        result = box_stop(&self.box, error);
+    }
+    box_unlock(&self.box);
+    return result;
+}
+
 static const char *duration(const struct change *self)
 {
     const char *name = self->box.name;
@@ -525,6 +554,14 @@ int grantee_change(const struct grantee *to, const descriptions *rules, bool all
         return -1;
     list_each (rule, rules)
         verb_print("%s %s %s", allows ? "allowed" : "revoked", rule_as_flag(rule), duration(&self));
+    const box_list boxes = is_always && !allows ? box_all(NULL) : (box_list){0};
+    list_each (box, &boxes)
+        if (strcmp(box->name, to->box) == 0 && strcmp(box->folder, self.box.folder) != 0 &&
+            box_is_live(box) &&
+            strings_equal(profile_of_box(box->workspace, box->name), to->profile) &&
+            revoke_elsewhere(&self, box->workspace, error) < 0)
+            return fail_within(error, "box %s of %s may still have it: ", box->name,
+                               box->workspace);
     return 0;
 }
 
