@@ -42,6 +42,17 @@ allows() {
     same "$(wired 'echo $MODE')" ""
 }
 
+@test "a grant lasts for a session that began while it held" {
+    export -f wired
+    LAUNCHER=$LAUNCHER start bash -c 'wired true; sbx policy allow --read ~/data; touch granted; exec sleep 60'
+    eventually test -e granted
+    go_live
+    kill "$PID"
+    wait "$PID" || true
+    wired 'cat ~/data/file'
+    server_lives
+}
+
 @test "--always edits one line of the profile, and revoke puts it back as it was" {
     printf '[network]\n  allow = a.test, b.test  # mine\n# more\n\n# limits\n[limits]\ntime = 1m\n' >"$PROFILE"
     go_live

@@ -20,6 +20,7 @@ enum {
 
 struct stored {
     const char *text; /* after the first line; "" if there is no file */
+    const char *owners;
     bool has_owner, has_lapsed;
 };
 
@@ -38,6 +39,7 @@ static int read_stored(const char *folder, struct stored *stored, struct error *
     if (!owners || !rest)
         return fail(error, "%s is damaged (remove it, and grant again)", path);
     stored->text = rest;
+    stored->owners = owners;
     each_word (name, owners, " ") {
         OWNED_FD agent = session_pidfd(name);
         if (agent < 0 && errno != ESRCH)
@@ -95,9 +97,11 @@ const char *box_grants_settle(const struct box *box, const char *session, struct
             return NULL;
         return remove_stored(box, error) < 0 ? NULL : "";
     }
-    if (!*stored.text || stored.has_owner || !session)
+    if (!*stored.text || !session || word_is_among(session, stored.owners))
         return stored.text;
-    return save(box, &(string_list){&session, 1, 1}, stored.text, error) < 0 ? NULL : stored.text;
+    string_list owners = sessions_alive(box);
+    list_push(&owners, session);
+    return save(box, &owners, stored.text, error) < 0 ? NULL : stored.text;
 }
 
 int box_grants_write(const struct box *box, const char *text, struct error *error)

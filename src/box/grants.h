@@ -1,8 +1,8 @@
 /*
  * What `sbx policy allow` has granted a box without --always. BOX/grants is a profile, with that
  * format's version line, which each step of the box stacks last. Its first line is a comment that
- * names the sessions (box/session.h) that lived when it was written, and it lapses when they have
- * all ended. One that names none is taken over by the next session, or ends at `sbx box stop`.
+ * names the sessions (box/session.h) that have had it, and it lapses when they have all
+ * ended. One that names none is taken over by the next session, or ends at `sbx box stop`.
  */
 #pragma once
 
