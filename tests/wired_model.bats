@@ -115,6 +115,10 @@ claude_runs() {
     for bad in '--always a.test' '--read sub' '--read' '' 'a.test\u001b[2K'; do
         has "$(hook PreToolUse AskUserQuestion "${asked/a.test/$bad}")" deny
     done
+    mkdir -p ~/.config/gh ~/.config/tool
+    echo hunter2 >~/.config/gh/hosts.yml
+    has "$(hook PreToolUse AskUserQuestion "${asked/a.test/--read ~/.config}")" 'holds credentials'
+    has "$(hook PreToolUse AskUserQuestion "${asked/a.test/--read ~/.config/tool}")" Grant
     has "$(hook PreToolUse AskUserQuestion "$asked + $yes")" deny
     has "$(CLAUDE_CODE_ENTRYPOINT=sdk-cli hook PreToolUse AskUserQuestion "$asked")" deny
     shown=$(hook PreToolUse AskUserQuestion "$asked" | jq -c .hookSpecificOutput.updatedInput)

@@ -1,5 +1,6 @@
 #include "setup/grant_question.h"
 
+#include "audit/advice.h"
 #include "util/confined_json.h"
 #include "util/escape.h"
 #include "util/folders.h"
@@ -76,6 +77,12 @@ int grant_question_parse(const json_t *input, string_list *words, struct error *
             return fail(error,
                         "only hosts, --read PATH and --write PATH, with no quotes, can be granted "
                         "by a question (for '%.80s', ask the user to run the command)",
+                        word);
+        /* The name of a folder such as ~/.cache would not tell the user. */
+        if (wants_path && advice_credentials(word) != CREDENTIALS_NONE)
+            return fail(error,
+                        "%.80s holds credentials, so no question grants it (ask for a path that "
+                        "holds none)",
                         word);
         wants_path = is_flag;
         list_push(words, word);
