@@ -33,6 +33,17 @@ allows() {
     wired 'cat "$SBX_POLICY"' | grep -qF "\"$1\""
 }
 
+@test "a grant of github.com lifts the limit that a detected profile puts on it" {
+    sbx setup gemini -p pre-commit >/dev/null
+    go_live
+    has "$(wired 'cat "$SBX_POLICY"')" git-upload-pack
+    sbx policy allow github.com
+    lacks "$(wired 'cat "$SBX_POLICY"')" git-upload-pack
+    allows github.com
+    sbx policy revoke github.com
+    has "$(wired 'cat "$SBX_POLICY"')" git-upload-pack
+}
+
 @test "a grant for the session reaches the live box, and lapses when the agent's process ends" {
     export -f wired allows go_live server_lives
     LAUNCHER=$LAUNCHER bash -ec 'go_live; allows db.test:5432 && exit 1

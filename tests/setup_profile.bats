@@ -149,6 +149,8 @@ rules_of() {
     run -1 sbx policy why -p java -p pre-commit GET https://github.com/me/app
     run -1 sbx policy why -p java -p pre-commit -a github.com:22 POST "$push"
     sbx policy why -p java -p pre-commit -p github POST "$push"
+    sbx policy why -p java -a '*' POST "$push"
+    TOKEN=0123456789abcdef sbx policy why -p java --secret TOKEN@github.com POST "$push"
     run -1 sbx policy why -p java -p github-readonly -p github POST "$push"
     sbx policy why -p node nodejs.org
 }

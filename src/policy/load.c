@@ -418,21 +418,41 @@ static int check_secrets(struct loader *loader, struct error *error)
     return secrets_check(loader->policy, &origin, error) < 0 ? report(loader, &origin, error) : 0;
 }
 
+static bool opens_whole(const struct host_pattern *pattern, const struct host_pattern *host)
+{
+    return (pattern->kind == HOSTS_PUBLIC || host_pattern_includes(pattern, host)) &&
+           host_pattern_names_port(pattern, 443);
+}
+
 /*
  * A request rule limits its host, whatever else allows it. These shipped profiles mean only to
  * grant a few downloads, and must not keep a user who also allows github.com from pushing there.
  */
-static bool yields_to_allow(const struct policy *policy, const struct request_rule *request)
+static bool yields(const struct policy *policy, const struct origin *origin,
+                   const struct host_pattern *host)
 {
-    const struct host_pattern *host = &request->pattern.host;
-
-    if (!word_is_among(request->origin.file, "java pre-commit"))
+    if (!word_is_among(origin->file, "java pre-commit"))
         return false;
     list_each (rule, &policy->hosts)
-        if (rule->allow && !rule->is_implied && host_pattern_includes(&rule->pattern, host) &&
-            host_pattern_names_port(&rule->pattern, 443))
+        if (rule->allow && !rule->is_implied && opens_whole(&rule->pattern, host))
             return true;
+    list_each (secret, &policy->secrets)
+        list_each (pattern, &secret->hosts)
+            if (opens_whole(pattern, host))
+                return true;
     return false;
+}
+
+/* The `allow` that such a rule implies goes too, or it would stay open when a grant ends. */
+static void drop_yielding_requests(struct policy *policy)
+{
+    __typeof__(policy->hosts) hosts = {0};
+
+    list_keep(rule, &policy->requests, !yields(policy, &rule->origin, &rule->pattern.host));
+    list_each (rule, &policy->hosts)
+        if (!rule->is_implied || !yields(policy, &rule->origin, &rule->pattern))
+            list_push(&hosts, *rule);
+    policy->hosts = hosts;
 }
 
 int profile_open(const char *word, const char *cwd, struct source *source, struct error *error)
@@ -476,7 +496,7 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     list_each (flag, &stack->flags)
         if (apply(&loader, flag, places->cwd, error) < 0)
             return report(&loader, &flag->origin, error);
-    list_keep(rule, &policy->requests, !yields_to_allow(policy, rule));
+    drop_yielding_requests(policy);
     return check_secrets(&loader, error);
 }
 
@@ -487,7 +507,10 @@ int profile_add_granted(const char *text, const char *workspace, struct policy *
     struct loader loader = {.policy = policy, .workspace = workspace};
 
     policy->granted = text;
-    return load_source(&loader, &source, NULL, error) < 0 ? -1 : check_secrets(&loader, error);
+    if (load_source(&loader, &source, NULL, error) < 0)
+        return -1;
+    drop_yielding_requests(policy);
+    return check_secrets(&loader, error);
 }
 
 void profile_review(const struct source *source, const char *workspace, enum source_flags flags,
@@ -502,7 +525,7 @@ void profile_review(const struct source *source, const char *workspace, enum sou
     int result = load_default(&loader, &error) ?: load_source(&loader, source, NULL, &error);
     if (result < 0 || (!review->problems.count && check_secrets(&loader, &error) < 0))
         list_push(&review->problems, arena_string(error.text));
-    list_keep(rule, &review->policy.requests, !yields_to_allow(&review->policy, rule));
+    drop_yielding_requests(&review->policy);
 }
 
 uint64_t network_digest(const struct policy *policy)
