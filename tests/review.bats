@@ -155,6 +155,7 @@ added   secret/b | +1 -0
         # shellcheck disable=SC2086
         has "$(sbx box diff $whole)" dist/deep/b
     done
+    has "$(sbx box diff --stat -- .)" "added   a.o"
 }
 
 @test "ignore files are read as git reads them" {

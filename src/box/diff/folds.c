@@ -162,6 +162,17 @@ static const char *path_of_length(const struct entry *entry, size_t length)
     return entry->parent ? entry->path : NULL;
 }
 
+/* Whether it is ignored by its own name, in a folder that is not. */
+static bool is_single(const struct change *change)
+{
+    return change->ignored == change->entry->path && !is_folder(change->entry);
+}
+
+static const char *folder_of(const struct change *change)
+{
+    return is_single(change) ? change->entry->parent->path : change->ignored;
+}
+
 static void mark(const struct candidate *candidate, size_t length, const string_list *paths)
 {
     const char *ignored = path_of_length(candidate->change->entry, length);
@@ -170,10 +181,12 @@ static void mark(const struct candidate *candidate, size_t length, const string_
 
     if (!inner)
         return;
-    list_each (path, paths)
-        if (path_under(*path, ignored))
-            return;
     candidate->change->ignored = ignored;
+    list_each (path, paths)
+        if (path_under(*path, ignored) || strcmp(*path, folder_of(candidate->change)) == 0) {
+            candidate->change->ignored = NULL;
+            return;
+        }
     if (!tree->ignored.count || tree->ignored.items[tree->ignored.count - 1] != inner)
         list_push(&tree->ignored, inner);
 }
@@ -209,17 +222,6 @@ void folds_find(struct changes *changes, const string_list *paths)
     list_each (each, &search.candidates)
         if (sorted_strings_have(&each->scope->work_tree->tracked, each->change->entry->path))
             each->change->ignored = NULL;
-}
-
-/* Whether it is ignored by its own name, in a folder that is not. */
-static bool is_single(const struct change *change)
-{
-    return change->ignored == change->entry->path && !is_folder(change->entry);
-}
-
-static const char *folder_of(const struct change *change)
-{
-    return is_single(change) ? change->entry->parent->path : change->ignored;
 }
 
 fold fold_from(const struct changes *changes, const struct change *first)
