@@ -116,6 +116,9 @@ hooked() {
     run -125 ~/.config/sbx/wiring/1/user/opencode/opencode_shell --hook
     has "$output" 'run `sbx setup opencode` there'
     has "$(sbx setup opencode)" '+ # mine'
+    rm -rf .git
+    run -125 sbx setup opencode
+    has "$output" 'run `git init`, or add --user'
 }
 
 @test "no step changes the wiring in the user's settings" {

@@ -169,7 +169,14 @@ static int plan_note(struct setup *setup, struct error *error)
     const char *path = settings_note(setup->workspace, setup->agent->name);
     struct edit note;
 
-    if (!path || setup->only_checks || !setup->agent->user_hook)
+    if (setup->only_checks || !setup->agent->user_hook)
+        return 0;
+    if (!path && !setup->undo && setup->agent->user_hook == USER_HOOK_ONLY)
+        return fail(error,
+                    "%s is no git repository, so its wiring would be lost unnoticed if it moved "
+                    "(run `git init`, or add --user)",
+                    setup->workspace);
+    if (!path)
         return 0;
     if (edit_open(path, &note, error) < 0)
         return -1;
