@@ -170,6 +170,7 @@ rules_of() {
     put ~/tools/node_modules/tool/cli.js '#!/usr/bin/env node' 'console.log(require("answer"))'
     put ~/tools/node_modules/answer/index.js 'module.exports = 42'
     echo hunter2 | tee ~/tools/.env >~/tools/node_modules/.package-lock.json
+    put ~/tools/node_modules/.prisma/client/schema.prisma 'url = "postgres://me:hunter2@db"'
     chmod +x ~/tools/node_modules/tool/cli.js
     mkdir ~/tools/node_modules/.bin
     ln -s ../tool/cli.js ~/tools/node_modules/.bin/tool

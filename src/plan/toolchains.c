@@ -25,9 +25,8 @@
 #define USUAL_PARTS "bin lib lib64 libexec include share"
 /* Programs keep their own files in ~/.local/lib too, beside these. */
 #define LOCAL_LIBRARIES "python[23]* node_modules perl5 ruby *-linux-gnu* *.so *.so.[0-9]*"
-/* The URLs that packages came from, and what bundlers keep of a project's code and variables. */
-#define MODULES_RECORDS \
-    ".package-lock.json .modules.yaml .pnpm/lock.yaml .yarn-integrity .cache .vite .vite-temp"
+/* Other dot names in node_modules hold URLs, or copies of a project's code and variables. */
+#define MODULES_PARTS ".bin .pnpm .store .bun .deno"
 #define KEY_NAMES "*.pem *.key *.p12 *.pfx id_rsa id_ecdsa id_ed25519"
 
 enum {
@@ -183,8 +182,13 @@ static void add_modules(struct builder *builder, const char *project)
 {
     const char *modules = arena_format("%s/node_modules", project);
 
-    if (is_first_visit(builder, modules))
-        add_parts(builder, modules, ".", MODULES_RECORDS);
+    if (!is_first_visit(builder, modules) || !implicit_mount(builder, MOUNT_READ, modules))
+        return;
+    hide_if_there(builder, path_join(modules, ".pnpm/lock.yaml"));
+    OWNED_DIR dir = strict_opendir(modules);
+    dir_each (entry, dir)
+        if (entry->d_name[0] == '.' && !word_is_among(entry->d_name, MODULES_PARTS))
+            hide_if_there(builder, path_join(modules, entry->d_name));
 }
 
 static bool is_for_programs(const char *folder)
