@@ -90,6 +90,27 @@ END
     has "$(<"$LOGIN")" access-
 }
 
+@test "a refresh is saved though the step ends before the answer, and whatever names the login has" {
+    echo '{"refreshToken": "mine", "mcpOAuth": {"desktop-commander": {}}}' >"$LOGIN"
+    agent claude -c "$POST; post 'grant_type=refresh_token&refresh_token=mine&slow=1' -D head &
+        until grep -qs chunked head; do sleep 0.01; done"
+    same "$stderr" ""
+    has "$(<"$LOGIN")" refresh-
+}
+
+@test "an answer that is compressed unasked is reported" {
+    [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
+    agent claude -c "$POST; post 'grant_type=refresh_token&refresh_token=mine&gzip=1'"
+    has "$stderr" "cannot read the answer"
+}
+
+@test "the refresh of a login that is skipped goes with it" {
+    printf '[files]\nstate = ~/.claude\nlogin = %s\nlogin = ?$UNSET/a\nrefresh = https://example.test/token\n' \
+        "$LOGIN" >"$OUTSIDE/a.ini"
+    sbx -p "$OUTSIDE/a.ini" -c "echo '{\"token\": \"new\"}' >$LOGIN"
+    has "$(<"$LOGIN")" new
+}
+
 @test "a refresh must follow a login of its own profile, and be one https address" {
     printf '[files]\nrefresh = https://example.test/token\n' >"$OUTSIDE/a.ini"
     run -125 sbx -p claude -p "$OUTSIDE/a.ini" true

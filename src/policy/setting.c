@@ -113,8 +113,12 @@ static int add_limit(const struct item *item, struct error *error)
     return 0;
 }
 
+/* Whether the last path was a `login` with a ? and an unset variable, which leaves no rule. */
+static bool skipped_login;
+
 static int add_path(const struct item *item, struct error *error)
 {
+    const size_t count = item->policy->paths.count;
     struct path_rule rule = {.kind = (enum path_kind)item->key->variant, .origin = item->origin};
 
     /* An arrow would choose the host's folder for a login that another profile names. */
@@ -123,7 +127,9 @@ static int add_path(const struct item *item, struct error *error)
          (rule.kind == PATH_STATE && strstr(value_string(item->value), " -> "))))
         return fail(error, "a project's profile cannot have logins written to the host: name the "
                            "agent's profile with -p instead");
-    return paths_add(item->policy, rule, item->key->type, item->value, item->base, error);
+    int result = paths_add(item->policy, rule, item->key->type, item->value, item->base, error);
+    skipped_login = rule.kind == PATH_LOGIN && item->policy->paths.count == count;
+    return result;
 }
 
 /* It belongs to the `login` above it, so that no other profile can vouch for that file. */
@@ -136,8 +142,8 @@ static int add_refresh(const struct item *item, struct error *error)
     struct request_pattern pattern;
     char text[REQUEST_TEXT_SIZE];
 
-    if (!login || login->kind != PATH_LOGIN || login->refresh ||
-        !strings_equal(login->origin.file, item->origin.file))
+    if (!skipped_login && (!login || login->kind != PATH_LOGIN || login->refresh ||
+                           !strings_equal(login->origin.file, item->origin.file)))
         return fail(error, "`refresh` belongs to one `login`: put it on the line after that");
     if (!after_prefix(url, "https://") || strpbrk(url, "*? \t") ||
         !strchr(url + strlen("https://"), '/'))
@@ -146,7 +152,9 @@ static int add_refresh(const struct item *item, struct error *error)
     if (request_pattern_parse(arena_format("POST %s", url), &pattern, error) < 0)
         return -1;
     request_pattern_format(&pattern, text);
-    login->refresh = arena_string(text + strlen("POST "));
+    if (!skipped_login)
+        login->refresh = arena_string(text + strlen("POST "));
+    skipped_login = false;
     return 0;
 }
 

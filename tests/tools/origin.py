@@ -75,10 +75,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         fresh = hashlib.sha256(self.body).hexdigest()[:8]
         body = json.dumps({"access_token": "access-" + fresh, "refresh_token": "refresh-" + fresh,
                            "id_token": "id-" + "x" * 3000, "expires_in": 3600}).encode()
-        if "gzip" in self.headers.get("Accept-Encoding", ""):
+        if "gzip" in self.headers.get("Accept-Encoding", "") or b"gzip" in self.body:
             self.reply(gzip.compress(body), Content_Encoding="gzip")
         else:
             self.begin(400 if b"spent" in self.body else 200, Transfer_Encoding="chunked")
+            time.sleep(0.3 if b"slow" in self.body else 0)
             self.drip(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:9], body[9:], b""))
 
     def page_away(self):

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#define NEEDS "secrets and request rules need OpenSSL 3"
+#define NEEDS "a login's `refresh`, secrets and request rules need OpenSSL 3"
 #define CURE "(install libssl3, or openssl-libs)"
 
 struct openssl ssl;

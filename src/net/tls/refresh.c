@@ -62,6 +62,11 @@ void refresh_report_if_whole(struct session *session)
         buffer_add_field(&whole, buffer_string(body));
         whole.full |= body->full || strlen(buffer_string(body)) != body->length;
     }
+    if (whole.full)
+        session_notice(session,
+                       "cannot read the answer of %s, which is compressed or over 64 KiB, so the "
+                       "host's login lacks its tokens (you may have to sign in there again)",
+                       session->name);
     for (size_t at = 0; !whole.full && at < whole.length; at += REFRESH_PIECE) {
         struct tls_report piece = {
             .type = TLS_REFRESH, .piece_at = (uint32_t)at, .whole_length = (uint32_t)whole.length};

@@ -244,7 +244,8 @@ static void advance(struct session *session)
         moved |= tls_socket_flush(server);
     }
     bool is_spent = session->worker->is_finishing && client->has_ended &&
-                    !tls_socket_waiting(client) && !server->out.length && !moved;
+                    !tls_socket_waiting(client) && !server->out.length && !moved &&
+                    !session->refresh;
     if (session->phase == PHASE_GONE || is_spent || await(session, client, moved) < 0 ||
         await(session, server, moved) < 0)
         release(session);

@@ -142,6 +142,9 @@ static enum io flush(struct exchange *exchange, enum direction direction)
     tls_socket_flush(to);
     if (to->out.length)
         return IO_WOULD_BLOCK;
+    /* The answer to a refresh is read even if the client has left, since the old token is spent. */
+    if (direction == DOWNLOAD && owner(exchange)->refresh)
+        return IO_OK;
     /* A client that has left may still have an upload on its way. */
     return to->is_unwritable && (direction == UPLOAD || exchange->request.state == FLOW_SENT)
                ? IO_CLOSED
@@ -150,7 +153,8 @@ static enum io flush(struct exchange *exchange, enum direction direction)
 
 static void half_close(struct exchange *exchange)
 {
-    shutdown(owner(exchange)->server.watch.fd, SHUT_WR);
+    if (!owner(exchange)->refresh)
+        shutdown(owner(exchange)->server.watch.fd, SHUT_WR);
 }
 
 static struct http_text path_of(const struct http_request *request)

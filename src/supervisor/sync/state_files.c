@@ -417,7 +417,6 @@ int state_file_refresh(const struct spec *spec, const struct state_file *file,
     struct resolved found;
     VERSION(host, MOST_LOGIN_BYTES);
     VERSION(new, MOST_LOGIN_BYTES);
-    const char *why;
 
     if (is_hidden(&self, file->host, file->name))
         return 0;
@@ -426,10 +425,7 @@ int state_file_refresh(const struct spec *spec, const struct state_file *file,
         return 0;
     if (oauth_refresh(&host.content, refresh->request, refresh->response, &new.content) < 0)
         return errno == EBADMSG ? 0 : -1;
-    new.state = VERSION_PRESENT;
-    if (judge_login(&new, &why) < 0)
-        return -1;
-    why = why ?: objection_of_host(&self);
+    const char *why = objection_of_host(&self);
     if (!why)
         return write_back(found.path, &host, &new.content) ? -1 : 0;
     say("the refreshed login %s was not written back: %s", file->host, why);
