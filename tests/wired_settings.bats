@@ -41,6 +41,17 @@ hooked() {
     has "$(<"$SCRATCH/wired")" $'{}, // }\r\n\t\t\t{\r\n\t\t\t\t"matcher"'
 }
 
+@test "the change that setup shows has no token of the settings" {
+    local text='{"env": {"API_KEY": "hunter2hunter2"}}'
+    mkdir .claude
+    for text in "$text" "$(jq . <<<"$text")"; do
+        echo "$text" >.claude/settings.local.json
+        run -0 sbx setup claude --dry-run
+        lacks "$output" hunter2
+        has "$output" "\"CLAUDE_CODE_SHELL_PREFIX\": \"$HOME/.config/sbx/wiring/"
+    done
+}
+
 @test "comments are refused where the agent would pass over the file" {
     mkdir .codex .claude
     printf '\xef\xbb\xbf{}' >.claude/settings.local.json

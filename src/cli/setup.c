@@ -6,26 +6,34 @@
 #include "box/live.h"
 #include "policy/edit.h"
 #include "policy/spelling.h"
+#include "secret/secrets.h"
 #include "setup/project_tools.h"
 #include "setup/settings.h"
 #include "setup/wiring.h"
 #include "util/confined.h"
+#include "util/path.h"
 #include "util/say.h"
 #include "util/words.h"
 
 #include <unistd.h>
 
-/* No context lines: an .npmrc holds tokens. */
+/* Settings hold tokens. So no context shows, and JSON, where a line gains a comma, is redacted. */
 static bool answer_changed_lines(const void *input, struct buffer *answer)
 {
     const struct edit *edit = input;
     const char *old = edit->old ?: "", *new = edit->new ?: "";
     struct line_diff diff = lines_compare(old, strlen(old), new, strlen(new));
 
-    list_each (line, &diff.lines)
-        if (line->sign != ' ')
-            buffer_format(answer, "%c %.*s\n", line->sign, (int)strcspn(line->text, "\n"),
-                          line->text);
+    list_each (line, &diff.lines) {
+        if (line->sign == ' ')
+            continue;
+        const char *text =
+            arena_format("%c %.*s\n", line->sign, (int)strcspn(line->text, "\n"), line->text);
+        if (edit->old && word_matches(path_name(edit->path), "*.json", 0))
+            secrets_replace(text, SYNTAX_SETTINGS, "***", answer);
+        else
+            buffer_add_string(answer, text);
+    }
     return true;
 }
 
