@@ -152,7 +152,7 @@ const char *profile_without_rule(const char *text, const char *base, const struc
 const char *profile_without_line(const char *text, const struct description *rule)
 {
     for (struct reader reader = {.end = text}; read_line(&reader);)
-        if (reader.key == rule->key && is_in_section_of(&reader, rule) &&
+        if (is_in_section_of(&reader, rule) && reader.key == rule->key &&
             (!rule->typed || strcmp(reader.value, rule->typed) == 0))
             return profile_without_line(spliced(text, reader.start, reader.end, ""), rule);
     return text;
@@ -185,7 +185,7 @@ const char *profile_with_rule(const char *text, const char *base, const struct d
     bool is_there = false;
 
     for (struct reader reader = {.end = text}; read_line(&reader);)
-        if (reader.key == rule->key && is_in_section_of(&reader, rule))
+        if (is_in_section_of(&reader, rule) && reader.key == rule->key)
             is_there =
                 has_rule(&reader, base, rule, &(descriptions){0}) || (is_there && !is_single);
     return is_there ? text : profile_with_line(text, rule);
