@@ -253,9 +253,11 @@ END
 }
 
 @test "under pre-commit a clone works, and a push only once the host is allowed, also in a live box" {
+    [[ $SBX_FULL ]] || skip "slow; setup_profile.bats tries the same rules"
     origin_repository hooks
     git push -q "$WORLD/www/me/hooks.git" main
-    local push="git -C copy push -q https://me:$(jq -rn 'env.VALUE | @uri')@github.com/me/hooks.git main:new"
+    local push
+    push="git -C copy push -q https://me:$(jq -rn 'env.VALUE | @uri')@github.com/me/hooks.git main:new"
     step -b one -p pre-commit -c "sleep 20 >/dev/null 2>&1 &
         git clone -q https://github.com/me/hooks.git copy && echo read; $push"
     same "$output" read
