@@ -155,6 +155,13 @@ own = socket.create_server(('127.0.0.1', $PORT)); socket.create_connection(own.g
     has "$output" "denied write $WORK/.env: its secret values are masked; ask the user"
     lacks "$output" --read
     lacks "$output" unmask
+    local browser=~/.cache/ms-playwright/chromium-1/chrome
+    mkdir -p "${browser%/*}" && touch "$browser"
+    run -1 "$LAUNCHER" "cat $browser"
+    has "$output" 'run `sbx setup claude -p playwright` outside'
+    lacks "$output" --read
+    sbx setup claude -p playwright --yes
+    "$LAUNCHER" "cat $browser"
 }
 
 @test "a request that a rule refuses tells a wired model what to ask for, in its answer too" {

@@ -296,6 +296,14 @@ static struct refusal without_exposure(struct refusal refusal)
     return refusal;
 }
 
+/* These caches also hold a browser's cookies, and other projects' unstaged changes. */
+static const char *profile_for_cache(const char *path)
+{
+    if (word_matches(path, "*/.cache/ms-playwright*", 0))
+        return "playwright";
+    return word_matches(path, "*/.cache/pre-commit", FNM_LEADING_DIR) ? "pre-commit" : NULL;
+}
+
 struct refusal cause_of_access(const struct path_access *event)
 {
     struct refusal refusal = {cause_denial_kind(event), event->file.path, fixed_cause(event), NULL,
@@ -311,7 +319,16 @@ struct refusal cause_of_access(const struct path_access *event)
     }
     if (refusal.why)
         return refusal;
+    const char *profile = profile_for_cache(event->file.path);
+    if (profile && remedy_profile()) {
+        const char *file = path_name(remedy_profile()); /* AGENT.ini */
+        refusal.why = arena_format("ask the user to run `sbx setup %.*s -p %s` outside the sandbox",
+                                   (int)strcspn(file, "."), file, profile);
+        return refusal;
+    }
     struct advice advice = advise(event, &refusal.why);
+    if (profile)
+        refusal.why = reasons_join(refusal.why, arena_format("-p %s would show less", profile));
     refusal.fix = advice.flag;
     refusal.credential = advice.credential;
     if (advice.flag && advice.credential && remedy_profile() && is_secret(event->file.path))
