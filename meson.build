@@ -101,19 +101,12 @@ endforeach
 
 common = declare_dependency(include_directories: includes, dependencies: libraries)
 archives = [static_library('core', sources, dependencies: common)]
-empty_main = static_library('empty-main', 'tests/tools/empty_main.c')
 foreach name, callable : domains
   archive = static_library(name, get_variable(name + '_sources'), dependencies: common)
   set_variable(name + '_archive', archive)
   archives += archive
-
-  # Never run. It fails to link if any file of the domain calls beyond what the table allows.
-  allowed = [empty_main]
-  foreach other : callable
-    allowed += get_variable(other + '_archive')
-  endforeach
-  executable('link-check-' + name, link_whole: archive, link_with: allowed, dependencies: common)
 endforeach
+subdir('tests/domains')
 core = declare_dependency(link_with: archives, dependencies: common)
 
 program = executable(get_option('name'), 'sbx.c', dependencies: core, install: true)
