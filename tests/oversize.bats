@@ -140,9 +140,10 @@ refused() {
     run -0 capped sbx mcp < <(
         head -c 300M /dev/zero && echo
         head -c 3M /dev/zero | tr '\0' '[' && echo
+        head -c 40K /dev/zero | tr '\0' '[' && echo
         echo '{"jsonrpc":"2.0","id":1,"method":"ping"}'
     )
-    same "$(jq -c '.error.code // .id' <<<"$output" | xargs)" "-32600 -32700 1"
+    same "$(jq -c '.error.code // .id' <<<"$output" | xargs)" "-32600 -32600 -32700 1"
 }
 
 @test "a request's head that never ends" {
