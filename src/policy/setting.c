@@ -152,7 +152,7 @@ static int add_refresh(const struct item *item, struct error *error)
     if (request_pattern_parse(arena_format("POST %s", url), &pattern, error) < 0)
         return -1;
     request_pattern_format(&pattern, text);
-    if (!skipped_login)
+    if (login && !skipped_login)
         login->refresh = arena_string(text + strlen("POST "));
     skipped_login = false;
     return 0;

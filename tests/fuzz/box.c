@@ -115,10 +115,10 @@ int client_open_session(struct executor_client *self, int32_t id, struct error *
     return may_fail(error) < 0 ? -1 : open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
-int client_ask(struct executor_client *self, enum executor_frame type, int32_t id,
+int client_ask(struct executor_client *self, enum executor_frame type, int32_t number,
                struct error *error)
 {
-    require(self && type == FRAME_KILL_SESSION && id > 0);
+    require(self && type == FRAME_KILL_SESSION && number > 0);
     return may_fail(error);
 }
 
@@ -130,9 +130,9 @@ int client_list_processes(struct executor_client *self, int32_t first, struct un
     return may_fail(error);
 }
 
-void client_tell(struct executor_client *self, enum executor_frame type, int32_t id)
+void client_tell(struct executor_client *self, enum executor_frame type, int32_t number)
 {
-    client_ask(self, type, id, &(struct error){0});
+    client_ask(self, type, number, &(struct error){0});
 }
 
 void guard_monitor_count_steps(struct guard_monitor *monitor, size_t running, size_t lingering)

@@ -22,7 +22,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.send_response(200)
         self.end_headers()
-        Handler(TLS.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
+        inner = TLS.wrap_socket(self.connection, server_side=True)
+        Handler(inner, self.client_address, self.server)
 
     def do_POST(self):
         print(self.path, self.rfile.read(int(self.headers.get("Content-Length", 0)))[:500])
