@@ -297,6 +297,23 @@ recovers_git() {
     has "$output" "conflict in a"
 }
 
+@test "a cache that a running server has made again stays, and is no conflict" {
+    local serve='until test -e ~/go; do sleep 0.02; done; mkdir .cache; echo new >.cache/a; sleep 1000'
+    mkdir .cache
+    echo old | tee .cache/{a,b} source >/dev/null
+    checked "($serve) &" -b box
+    checked 'rm -r .cache source' -b box
+    wreck=$(sbx undo --list --json | jq -r '.steps[] | select(.deleted > 0) | .id')
+    sbx -b box -c 'touch ~/go'
+    eventually test -s .cache/a
+    echo mine >source
+    run -1 sbx undo "$wreck"
+    has "$output" "conflict in source"
+    rm source
+    sbx undo
+    same "$(cat .cache/{a,b} source | xargs)" "new old old"
+}
+
 @test "a linked work tree's branch and index come back" {
     git_setup
     git worktree add -q ~/linked

@@ -6,6 +6,7 @@
 #include "undo/changes.h"
 
 #include "undo/restore.h"
+#include "undo/store.h"
 #include "undo/table.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -379,6 +380,19 @@ static const char *find_conflict(struct finder *finder, const struct undo_change
                             : "it has been changed since";
 }
 
+/* A dev server makes its cache again as soon as it is deleted, and relies on the new one. */
+static bool is_rebuilt(const struct undo_changes *changes, const struct undo_change *change)
+{
+    if (change->expected.mode || !S_ISREG(change->earlier.mode) || !S_ISREG(change->now.mode))
+        return false;
+    if (!undo_store_is_build_output(path_under(change->path, changes->history->workspace) ?: ""))
+        return false;
+    list_each (step, &changes->history->steps)
+        if (step->is_running && !step->is_chosen)
+            return true;
+    return false;
+}
+
 static int compare(struct finder *finder, struct undo_change *change, struct error *error)
 {
     struct path_state *now = &change->now;
@@ -390,6 +404,8 @@ static int compare(struct finder *finder, struct undo_change *change, struct err
     change->is_needed = !is_back(finder, change);
     /* Git has written this object again. */
     if (change->is_object && now->mode && !change->expected.mode)
+        change->is_needed = false;
+    if (is_rebuilt(finder->changes, change))
         change->is_needed = false;
     /* A folder that is there again, or a new path that is gone again, is in nobody's way. */
     bool is_folder_again =

@@ -116,7 +116,7 @@ run_codex() {
 # What undo must bring back. Bundlers' caches change while the server runs.
 snapshot() {
     git rev-parse HEAD
-    git status --porcelain
+    git status --porcelain -- ':!*.vite*'
     find . \( -name .git -o -name '.vite*' \) -prune -o -type f -print0 | sort -z | xargs -0 sha256sum
 }
 
@@ -165,7 +165,8 @@ working_day() {
     told 8 committed=1
     told 9 wrecked=1
     lacks "$(cat "$MODEL"/result.*)" hunter2
-    same "$(ls)" ''
+    # Only dot files are left, and the cache that the running server may have made again.
+    same "$(find . \( -path './.*' -o -name '.vite*' \) -prune -o -type f -print)" ''
 
     sbx undo
     diff "$OUTSIDE/before" <(snapshot)
