@@ -237,14 +237,19 @@ husky_install() {
     is_held .husky/_/pre-commit
     git commit -q --allow-empty -m unchecked
     [[ ! -e hooked ]]
+    has "$(checked -q git commit -q --allow-empty -m early 2>&1)" "without the project's hooks"
+    has "$(sbx --checked=no git commit -q --allow-empty -m direct 2>&1)" "without the project's hooks"
 
     # Once the user has them, the same install changes nothing.
     sbx audit held
     sbx audit approve --all
+    has "$(checked git commit -q --allow-empty -m approved 2>&1)" 'run `git config core.hooksPath .husky/_`'
     git config core.hooksPath .husky/_
     stop_boxes
     run -0 checked npm install --offline --no-audit --no-fund
     lacks "$output" held
+    lacks "$(checked git commit -q --allow-empty -m inside 2>&1)" "project's hooks"
+    rm hooked
     git commit -q --allow-empty -m checked
     [[ -e hooked ]]
 }

@@ -1,6 +1,8 @@
 #include "supervisor/step.h"
 
 #include "backend/features.h"
+#include "guard/trust/history.h"
+#include "guard/trust/skipped_hooks.h"
 #include "net/dial/inspection.h"
 #include "plan/certificates.h"
 #include "plan/display.h"
@@ -240,6 +242,8 @@ static int finish(struct step *step)
 
     step->outcome.wall_ms = clock_ms() - step->started_ms;
     mask_notice_at_end(outcome, step->request->workspace, step->box);
+    if (outcome->has_run && (step->box || history_saw_step_change()))
+        skipped_hooks_report(step->request->workspace->path, (int64_t)outcome->wall_ms);
     if (outcome->error)
         say_error("%s", outcome->error);
     if (record_end(step->request, outcome, &error) < 0 && !outcome->error) {

@@ -30,6 +30,8 @@ struct history_writer {
 
 typedef LIST(struct tip) tip_list;
 
+static bool saw_step_change;
+
 /* The user's next commit or merge can take these in, though no ref points to them. */
 static const char *const pending_heads[] = {"MERGE_HEAD", "FETCH_HEAD"};
 
@@ -233,6 +235,7 @@ static void note_repository(struct history_log *log, const char *common, bool is
         return;
     const char *signature = signature_of(&folders, now);
     bool is_same = signature[0] && strcmp(signature, log->header.signature) == 0;
+    saw_step_change |= is_after_step && !is_same;
     if (!is_same && note_changes(log, &folders, is_after_step) < 0)
         return;
     log->header = (struct history_header){.seconds = now.tv_sec, .nanoseconds = now.tv_nsec};
@@ -320,4 +323,9 @@ void history_writing_ended(struct history_writer *writer)
     }
     buffer_free(&writer->repositories);
     free(writer);
+}
+
+bool history_saw_step_change(void)
+{
+    return saw_step_change;
 }

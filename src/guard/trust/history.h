@@ -20,6 +20,8 @@ struct history_writer *history_writing_begins(const string_list *writable,
                                               const string_list *git_folders);
 /* Once no process of the step is left. It frees the writer, which may be NULL. */
 void history_writing_ended(struct history_writer *writer);
+/* Whether that call, in this process, has found that refs or an index may have changed. */
+bool history_saw_step_change(void);
 
 /* Whether content first appeared at its path in history that no step wrote. It runs git. */
 bool history_has_content(const char *path, const struct loaded_content *content);

@@ -6,6 +6,7 @@ sources += files(
   'history_log.c',
   'history_search.c',
   'index_marks.c',
+  'skipped_hooks.c',
   'store.c',
   'trust.c',
 )
