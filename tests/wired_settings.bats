@@ -94,6 +94,95 @@ hooked() {
     [[ -e ~/.gemini/settings.json ]]
 }
 
+@test "Codex's launcher serves a later work tree, and only with what the hook gave it" {
+    sbx setup codex
+    git worktree add -q ~/later
+    cd ~/later
+    local launcher=~/.config/sbx/wiring/1/user/codex/codex_shell
+    has "$(<~/.codex/rules/sbx.rules)" "[\"$launcher\", \"-c\"]"
+    run -125 "$launcher" -c 'echo in$SBX' "$PWD"
+    has "$output" 'only what the hook gave it'
+    same "$(hooked ~/.codex/hooks.json 'echo in$SBX')" in1
+    cd "$OUTSIDE"
+    same "$(hooked ~/.codex/hooks.json 'echo in$SBX')" in
+}
+
+@test "npm is wired in a later work tree and past a tracked .npmrc, and in no other project" {
+    echo '{"scripts": {"where": "echo in$SBX$SBX_BOX"}}' | tee package.json >"$OUTSIDE/package.json"
+    echo fund=false >.npmrc
+    git add -A
+    git commit -qm npm
+    sbx setup npm
+    same "$(git status --porcelain) $(problem)" ' live'
+    git worktree add -q ~/later
+    has "$(cd ~/later && npm run -s where)" in1
+    same "$(cd "$OUTSIDE" && SBX_BOX=mine npm run -s where)" inmine
+    has "$(~/.config/sbx/wiring/1/user/npm/npm_shell -c 'echo in$SBX')" in1
+    sbx setup npm --undo
+    [[ ! -e ~/.npmrc ]]
+}
+
+@test "a script-shell of the user's stays, and setup says what that leaves out" {
+    echo script-shell=/bin/bash >~/.npmrc
+    has "$(sbx setup npm)" 'not wired in other work trees'
+    same "$(<~/.npmrc)" script-shell=/bin/bash
+}
+
+@test "a tracked settings file of Claude Code is refused, and the cure works" {
+    mkdir .claude
+    echo '{}' >.claude/settings.local.json
+    git add .claude
+    run -125 sbx setup claude
+    has "$output" 'git rm --cached .claude/settings.local.json'
+    git rm -q --cached .claude/settings.local.json
+    sbx setup claude
+    same "$(git status --porcelain)" ''
+}
+
+@test "undoing gives back blank files, lone comments and an empty prefix" {
+    local case agent file text
+    mkdir .claude .gemini
+    for case in 'claude .claude/settings.local.json ' $'gemini .gemini/settings.json  \r\n' \
+        'gemini .gemini/settings.json // mine' 'npm .npmrc ' 'npm .git/info/exclude ' \
+        'claude .claude/settings.local.json {"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}'; do
+        read -r agent file _ <<<"$case"
+        text=${case#"$agent $file "}
+        printf %s "$text" >"$file"
+        sbx setup "$agent"
+        sbx setup "$agent"
+        sbx setup "$agent" --undo
+        cmp "$file" <(printf %s "$text")
+    done
+    [[ ! -e ~/.config/sbx/wiring ]]
+}
+
+@test "undoing after a move takes out the user's hook, and undoing in a copy does not" {
+    sbx setup gemini
+    cp -a "$WORK" ~/copy
+    sbx setup gemini -C ~/copy --undo
+    [[ -e ~/.gemini/settings.json ]]
+    mv "$WORK" ~/moved
+    cd ~/moved
+    sbx setup gemini
+    mv ~/moved ~/again
+    cd ~/again
+    sbx setup gemini --undo
+    [[ ! -e ~/.gemini ]]
+}
+
+@test "with --user and a project's setup, one hook briefs the model" {
+    local agent hook
+    export XDG_CONFIG_HOME="$HOME/my config"
+    for agent in claude codex gemini; do
+        sbx setup --user $agent
+        sbx setup $agent
+        jq -r '.hooks.SessionStart[]?.hooks[].command' {~,.}/.$agent/*.json | while read -r hook; do
+            sh -c "$hook" <<<'{"hook_event_name": "SessionStart"}'
+        done >"$SCRATCH/told"
+        same "$agent $(grep -c additionalContext "$SCRATCH/told")" "$agent 1"
+    done
+}
+
 @test "--user covers each project as its own workspace, and one that is set up keeps its profile" {
     mkdir ~/.claude ~/dotfiles
     echo '{"model":"mine"}' >~/dotfiles/claude.json

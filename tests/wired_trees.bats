@@ -216,10 +216,12 @@ cannot_plant() {
     same "$(<"$report")" ~/linked
 }
 
-@test "Codex's hook names the cure in a linked work tree, whose rules do not exempt sbx" {
+@test "Codex's hook names the cure in a linked work tree, if no rule exempts sbx there" {
     wire codex
     git worktree add -q ~/linked
     jq -n '{cwd: (env.HOME + "/linked"), tool_input: {command: "true"}}' >event
+    has "$("$LAUNCHER" --hook <event)" /user/codex/
+    rm ~/.codex/rules/sbx.rules
     run -125 "$LAUNCHER" --hook <event
     has "$output" 'run `sbx setup codex` there'
     sbx setup codex -C ~/linked

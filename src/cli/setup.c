@@ -66,10 +66,6 @@ static void print_next(const struct setup *setup)
                setup->agent->outside ? "run `sbx policy allow`, or " : "", setup->profile);
     if (!setup->agent->outside)
         return;
-    if (settings_tracked(setup))
-        verb_print("Git tracks %s, and the wiring there names a file of yours: leave those lines "
-                   "out of your commits.",
-                   settings_tracked(setup));
     if (setup->stage)
         verb_print("Commands write to a stage, which tools outside do not see: `sbx box diff %s`, "
                    "then `sbx box apply %s`.",
@@ -249,11 +245,16 @@ static int setup_main(const struct options *options, struct error *error)
     setup.user = options->user;
     setup.workspace = workspace.path;
     setup.cwd = workspace.cwd;
-    if (setup.user && !settings_of_user(setup.agent->settings[0]))
+    const bool is_build_tool = !setup.agent->folder && !setup.agent->uses_hook;
+    if (setup.user && is_build_tool)
         return fail(error, "--user is for coding agents (set up %s in each project)",
                     setup.agent->name);
     if (options->hook && wiring_calling_agent(NULL)) {
         int is_wired = settings_find_session(&setup, error);
+        if (is_wired > 0 && is_build_tool)
+            return puts(wiring_launcher(setup.workspace, setup.agent->name)) < 0
+                       ? fail_errno(error, "cannot name the launcher")
+                       : 0;
         /* Or the agent's write of the event might fail. */
         while (!is_wired && getchar() != EOF)
             continue;

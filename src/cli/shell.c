@@ -384,6 +384,10 @@ static int run_outside(struct shell *self, struct error *error)
 
     if (options_parse(0, NULL, OPTIONS_RUN, &options, error) < 0)
         return -1;
+    const string_list *operands = &self->invocation.operands;
+    if (wiring_check_command(options.workspace, operands->count ? operands->items[0] : NULL,
+                             error) < 0)
+        return -1;
     if (detect_caller(self, &options, error) < 0)
         return -1;
     if (load(self, &options, &workspace, &policy, error) < 0)

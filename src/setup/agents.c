@@ -58,6 +58,12 @@ static int finish(struct setup *setup, struct edit *edit, json_t *document, stru
     return 0;
 }
 
+/* A file beside a launcher, which says that the launcher took the place of an empty prefix. */
+static const char *empty_prefix_mark(const char *launcher)
+{
+    return resolve_loosely(arena_format("%s.empty-prefix", launcher));
+}
+
 static int wire_claude(struct setup *setup, struct error *error)
 {
     struct edit edit;
@@ -73,9 +79,17 @@ static int wire_claude(struct setup *setup, struct error *error)
         return setup->undo ? 0
                            : fail(error, "%s already sets " PREFIX " to %.200s (remove that first)",
                                   edit.path, prefix);
-    if (setup->undo)
+    const bool was_empty = prefix && (!*prefix || access(empty_prefix_mark(prefix), F_OK) == 0);
+    struct edit mark;
+    if (edit_open(empty_prefix_mark(setup->launcher), &mark, error) < 0)
+        return -1;
+    mark.new = was_empty && !setup->undo ? "--undo makes " PREFIX " empty again.\n" : NULL;
+    if (!setup->only_checks)
+        edit_keep(&mark, &setup->edits);
+    if (setup->undo && !was_empty)
         json_object_del(variables, PREFIX);
-    else if (json_object_set_new(variables, PREFIX, json_string(setup->launcher)) < 0)
+    else if (json_object_set_new(variables, PREFIX,
+                                 json_string(setup->undo ? "" : setup->launcher)) < 0)
         return fail(error, "the path %s is not UTF-8", setup->launcher);
     drop_if_empty(document, "env");
     return finish(setup, &edit, document, error);
@@ -142,11 +156,12 @@ static int wire_codex(struct setup *setup, struct error *error)
 
     if (settings_open(setup, CODEX_RULES, &rules, error) < 0)
         return -1;
-    rules.new = setup->undo || setup->only_hook
+    /* Sessions in other projects load the user's rule too, and must not call the hook by it. */
+    rules.new = setup->undo
                     ? NULL
                     : arena_format("# By `sbx setup codex`: this program has a sandbox of its "
-                                   "own.\nprefix_rule(pattern=[\"%s\"], decision=\"allow\")\n",
-                                   setup->launcher);
+                                   "own.\nprefix_rule(pattern=[\"%s\"%s], decision=\"allow\")\n",
+                                   setup->launcher, setup->only_hook ? ", \"-c\"" : "");
     edit_keep(&rules, &setup->edits);
     return wire_hook(setup, CODEX_HOOKS, "PreToolUse", CODEX_TOOL, 0, error);
 }
@@ -206,21 +221,28 @@ static int wire_opencode(struct setup *setup, struct error *error)
 }
 
 /* Codex records its trust as the hash of a hook with the defaults filled in. */
-static const char *obstacle_codex(const struct setup *setup)
+static bool codex_trusts(const char *launcher)
 {
-    json_auto_t *hook =
-        json_pack("{ss ss s[{ss ss sb si}]}", "event_name", "pre_tool_use", "matcher", CODEX_TOOL,
-                  "hooks", "type", "command", "command",
-                  hook_command(settings_hook_launcher(setup)), "async", false, "timeout", 600);
+    json_auto_t *hook = json_pack("{ss ss s[{ss ss sb si}]}", "event_name", "pre_tool_use",
+                                  "matcher", CODEX_TOOL, "hooks", "type", "command", "command",
+                                  hook_command(launcher), "async", false, "timeout", 600);
     char text[8192];
     size_t length = json_dumpb(hook, text, sizeof text, JSON_COMPACT | JSON_SORT_KEYS);
     const char *config =
         file_text(path_join(folder_from("CODEX_HOME", ".codex"), "config.toml"), 4 << 20);
 
-    if (config && length <= sizeof text && strstr(config, digest_hex(text, length)))
+    return config && length <= sizeof text && strstr(config, digest_hex(text, length));
+}
+
+static const char *obstacle_codex(const struct setup *setup)
+{
+    const char *of_user = wiring_launcher(NULL, "codex");
+
+    /* The user's hook is the one that every work tree loads. */
+    if (codex_trusts(access(of_user, F_OK) == 0 ? of_user : setup->launcher))
         return NULL;
     return "Codex skips a hook that you have not trusted (start it here, and trust the folder and, "
-           "under /hooks, the hook)";
+           "under /hooks, each hook of sbx)";
 }
 
 static const json_t *find(const json_t *document, const char *section, const char *key)
@@ -304,10 +326,11 @@ static const char *obstacle_gemini(const struct setup *setup)
 }
 
 /*
- * In a linked work tree, Codex takes its hooks from the main one, but its rules from the session's
- * own. Returns the work tree whose launcher those rules exempt from Codex's sandbox, or NULL.
+ * A linked work tree has no rule that exempts the project's launcher from Codex's sandbox. Returns
+ * the workspace for wiring_command() that gives a launcher which is exempt, or NULL.
  */
-static const char *codex_work_tree(const char *project, const json_t *event, struct error *error)
+static const char *codex_work_tree(const char *project, const json_t *event, const char *command,
+                                   struct error *error)
 {
     const char *session = member_text(event, "cwd");
     const char *tree = session && *session == '/' ? repository_enclosing(session) : NULL;
@@ -319,8 +342,8 @@ static const char *codex_work_tree(const char *project, const json_t *event, str
         return project;
     if (access(wiring_launcher(tree, "codex"), F_OK) == 0)
         return tree;
-    if (access(wiring_profile(NULL, "codex"), F_OK) == 0)
-        return tree;
+    if (access(settings_of_user(CODEX_RULES), F_OK) == 0)
+        return wiring_record_command(tree, command, error) < 0 ? NULL : tree;
     error_set(error,
               "Codex would not let sbx start in the work tree %s (run `sbx setup codex` there, and "
               "start Codex again)",
@@ -338,7 +361,8 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
         error_set(error, "the hook's event has no tool_input.command");
         return NULL;
     }
-    if (strcmp(agent, "codex") == 0 && !(workspace = codex_work_tree(workspace, event, error)))
+    if (strcmp(agent, "codex") == 0 &&
+        !(workspace = codex_work_tree(workspace, event, command, error)))
         return NULL;
     json_t *updated = json_deep_copy(input);
     command = wiring_command(workspace, agent, command);
@@ -388,7 +412,7 @@ const struct agent agents[] = {
          "codex"),
      CODEX_FOLDER,
      {CODEX_HOOKS, CODEX_RULES},
-     .user_hook = USER_HOOK_IF_TRACKED,
+     .user_hook = USER_HOOK_TOO,
      .uses_hook = true},
     {"gemini",
      HOOKED_INSIDE,
@@ -415,7 +439,7 @@ const struct agent agents[] = {
      "Global installs, the builds of git dependencies, and a program that you start without npm\n"
      "  (node app.js) are not wired.\n"
      "To contain all of it, run `sbx -p node npm`.\n",
-     .settings = {NPM_SETTINGS}},
+     .settings = {NPM_SETTINGS}, .user_hook = USER_HOOK_TOO},
     {"github-actions", NULL, NULL,
      "# Later steps, outside the sandbox, obey these.\nguard = .github\n", wire_github,
      obstacle_github,

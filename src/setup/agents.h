@@ -19,8 +19,7 @@
 /* When one project's wiring puts a hook in the user's settings (setup/settings.h). */
 enum user_hook {
     USER_HOOK_NEVER,
-    USER_HOOK_IF_TRACKED, /* in place of the project's, if git tracks that file */
-    USER_HOOK_TOO,        /* the same, and otherwise beside the project's */
+    USER_HOOK_TOO, /* beside the project's, or in its place if git tracks that file */
     USER_HOOK_ONLY,
 };
 

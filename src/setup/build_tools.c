@@ -2,14 +2,17 @@
 
 #include "setup/agents.h"
 #include "setup/settings.h"
+#include "setup/wiring.h"
 #include "util/confined.h"
 #include "util/dir.h"
+#include "util/fd.h"
 #include "util/path.h"
 #include "util/sorted.h"
 #include "util/words.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define WORKFLOW_SHELL \
     "shell: env SBX_PROFILE=" GITHUB_PROFILE " SBX_BOX=ci sbx-sh -eo pipefail {0}"
@@ -89,14 +92,16 @@ static const char *find_other_shell(const char *text)
 
 int wire_npm(struct setup *setup, struct error *error)
 {
-    const char *ours = setup->undo ? "" : arena_format("script-shell=%s\n", setup->launcher);
     struct edit edit;
 
-    if (edit_open(path_join(setup->workspace, NPM_SETTINGS), &edit, error) < 0)
+    if (settings_open(setup, NPM_SETTINGS, &edit, error) < 0)
         return -1;
     const char *text = edit.old ?: "", *first, *other = NULL;
     if (!setup->undo && search_file(&edit, find_other_shell, &other, error) < 0)
         return -1;
+    /* The user's own shell stays for other projects. obstacle_npm() says what that leaves out. */
+    if (other && setup->user && !settings_are_tracked(setup))
+        return 0;
     if (other)
         return fail(error, "%s already has `%.*s` (remove that first)", edit.path,
                     (int)strcspn(other, "\n"), other);
@@ -104,16 +109,29 @@ int wire_npm(struct setup *setup, struct error *error)
         return -1;
     if (!first && setup->undo)
         return 0;
+    /* Blanks around the sign record that the file was there, and empty. */
+    const bool was_empty =
+        first ? after_prefix(first, "script-shell = ") != NULL : edit.old && !*text;
+    const char *ours =
+        setup->undo ? ""
+                    : arena_format("script-shell%s%s\n", was_empty ? " = " : "=", setup->launcher);
     /* At the top, where it belongs to no [section]. */
     size_t length = first ? strcspn(first, "\n") : 0;
     edit.new = splice_text(text, first ?: text, length + (first && first[length]), ours);
-    edit.new = *edit.new ? edit.new : NULL;
+    edit.new = *edit.new || was_empty ? edit.new : NULL;
     edit_keep(&edit, &setup->edits);
     return 0;
 }
 
 const char *obstacle_npm(const struct setup *setup)
 {
+    const char *of_user = settings_of_user(NPM_SETTINGS);
+
+    if (access(wiring_launcher(NULL, "npm"), F_OK) == 0 &&
+        !settings_name_launcher(file_text(of_user, 4 << 20)))
+        return arena_format("%s has a script-shell of its own, so npm is not wired in other work "
+                            "trees (remove that, and run `sbx setup npm`)",
+                            of_user);
     const char *shell = getenv("npm_config_script_shell") ?: getenv("NPM_CONFIG_SCRIPT_SHELL");
 
     return shell && *shell && strcmp(shell, setup->launcher) != 0

@@ -1,7 +1,7 @@
 /*
  * Nothing records which empty objects and lists the user had before an addition. The layout tells:
  * what is added to an empty one directly follows its bracket, and one that is added whole has white
- * space there.
+ * space there. An object that is added to a text without one follows a newline, and ends the text.
  */
 #include "setup/json_text.h"
 
@@ -281,23 +281,31 @@ static void change_value(const struct editor *self, size_t at, json_t *old, json
 
 bool json_text_change(const char *text, json_t *wanted, struct buffer *out)
 {
+    const bool is_new = !text;
+
+    text = text ?: "";
     struct editor self = {text, json_text_bare(text), strstr(text, "\r\n") ? "\r\n" : "\n", "  ",
                           out};
     size_t start = skip_space(&self, 0);
 
     if (!text[start]) {
-        buffer_add_string(out, trimmed(&self, 0, start) ? text : "");
-        buffer_add_string(out, out->length && text[start - 1] != '\n' ? self.line_end : "");
+        buffer_format(out, "%s%s", text, is_new ? "" : "\n");
         write_value(&self, wanted, "");
-        buffer_add_string(out, self.line_end);
+        buffer_add_string(out, is_new ? "\n" : "");
         return true;
     }
     json_auto_t *old = json_loads(self.bare, JSON_REJECT_DUPLICATES, NULL);
     if (!old)
         return false;
-    if (json_is_object(wanted) && !json_object_size(wanted) && strcmp(text, self.bare) == 0 &&
-        !is_worth_keeping(&self, start, old))
-        return true;
+    if (json_is_object(wanted) && !json_object_size(wanted) &&
+        !is_worth_keeping(&self, start, old)) {
+        const bool was_added =
+            start && text[start - 1] == '\n' && !text[value_end(self.bare, start)];
+        if (was_added)
+            copy(&self, 0, start - 1);
+        if (was_added || strcmp(text, self.bare) == 0)
+            return true;
+    }
     const char *margin = margin_at(&self, skip_space(&self, start + 1));
     self.indent = *margin ? margin : self.indent;
     copy(&self, 0, start);

@@ -17,6 +17,7 @@ const char *json_text_bare(const char *text);
 /*
  * Appends a text that means `wanted`, and differs from `text` only where it must. It also keeps the
  * objects and lists that were there, empty, before something was added to them. Appends nothing if
- * `wanted` is empty and none of the text is worth keeping. Returns false if `text` is no JSON.
+ * `wanted` is empty and none of the text is worth keeping. `text` is NULL for a new file. Returns
+ * false if it is no JSON.
  */
 bool json_text_change(const char *text, json_t *wanted, struct buffer *out);

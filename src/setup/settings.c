@@ -2,6 +2,8 @@
 
 #include "git/index.h"
 #include "plan/workspace.h"
+#include "setup/build_tools.h"
+#include "setup/invocation.h"
 #include "setup/wiring.h"
 #include "setup/work_trees.h"
 #include "util/dir.h"
@@ -11,6 +13,7 @@
 #include "util/words.h"
 #include "util/written.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -23,6 +26,7 @@ static const struct {
     {CODEX_RULES, "CODEX_HOME", CODEX_FOLDER, "rules/sbx.rules"},
     {GEMINI_SETTINGS, "GEMINI_CLI_HOME", ".", GEMINI_SETTINGS},
     {OPENCODE_PLUGIN, "XDG_CONFIG_HOME", ".config", "opencode/plugins/sbx.js"},
+    {NPM_SETTINGS, "NPM_CONFIG_USERCONFIG", NPM_SETTINGS, "."},
 };
 
 bool settings_name_launcher(const char *text)
@@ -78,18 +82,9 @@ static bool relies_on_user(const struct setup *setup)
            !settings_name_launcher(file_text(path_join(setup->workspace, file), 4 << 20));
 }
 
-const char *settings_hook_launcher(const struct setup *setup)
+bool settings_are_tracked(const struct setup *setup)
 {
-    return relies_on_user(setup) ? wiring_launcher(NULL, setup->agent->name) : setup->launcher;
-}
-
-const char *settings_tracked(const struct setup *setup)
-{
-    const char *file = setup->agent->settings[0];
-
-    return !setup->user && !setup->agent->user_hook && file && is_tracked(setup->workspace, file)
-               ? file
-               : NULL;
+    return setup->agent->settings[0] && is_tracked(setup->workspace, setup->agent->settings[0]);
 }
 
 /* Takes what the agent's wiring would change in `other`: in one file, or in all but that one. */
@@ -112,6 +107,12 @@ static int plan_project(struct setup *setup, struct error *error)
 
     if (setup->agent->user_hook == USER_HOOK_ONLY)
         return 0;
+    if (!setup->agent->user_hook && !setup->undo && !setup->only_checks &&
+        settings_are_tracked(setup))
+        return fail(error,
+                    "git tracks %s, so the wiring would be committed (run `git rm --cached %s` "
+                    "first, or add --user)",
+                    file, file);
     if (setup->undo || !relies_on_user(setup))
         return setup->agent->wire(setup, error);
     removal.undo = true;
@@ -120,39 +121,42 @@ static int plan_project(struct setup *setup, struct error *error)
     return plan_part(setup, *setup, file, false, error);
 }
 
-/* Codex takes its hooks from the main work tree, but its rules from the session's own. */
-static int plan_work_trees(struct setup *setup, struct error *error)
-{
-    const struct agent *agent = setup->agent;
-    string_list trees = agent->settings[1] && !setup->only_checks
-                            ? work_trees_served(setup->workspace, agent->name)
-                            : (string_list){0};
-
-    list_each (tree, &trees) {
-        struct setup other = *setup;
-        other.workspace = *tree;
-        if (!is_tracked(*tree, agent->settings[1]) &&
-            plan_part(setup, other, agent->settings[1], true, error) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 /* A file beside a project's launcher, which says that the project needs the user's hook. */
 static const char *mark_of(const char *launcher)
 {
     return arena_format("%s.user-hook", launcher);
 }
 
+#define MARK_TEXT "This project needs the hook in the user's settings.\n"
+
+/* The mark that the project has left behind if it has moved, or NULL. */
+static const char *former_mark(const struct setup *setup)
+{
+    const char *folder = path_parent(wiring_inherited_profile(setup->workspace, setup->agent));
+    const char *mark = mark_of(path_join(folder, path_name(setup->launcher)));
+    const char *place = after_prefix(file_text(mark, 1 << 20) ?: "", MARK_TEXT);
+
+    if (!place || !*place || strcmp(mark, mark_of(setup->launcher)) == 0)
+        return NULL;
+    return access(arena_slice(place, strlen(place) - 1), F_OK) < 0 && errno == ENOENT ? mark : NULL;
+}
+
 static int plan_mark(struct setup *setup, struct error *error)
 {
+    const char *former = former_mark(setup);
     struct edit mark;
 
     if (setup->only_checks)
         return 0;
     if (edit_open(resolve_loosely(mark_of(setup->launcher)), &mark, error) < 0)
         return -1;
-    mark.new = setup->undo ? NULL : "This project needs the hook in the user's settings.\n";
+    mark.new = setup->undo ? NULL : arena_format(MARK_TEXT "%s\n", setup->workspace);
+    edit_keep(&mark, &setup->edits);
+    if (!former)
+        return 0;
+    if (edit_open(resolve_loosely(former), &mark, error) < 0)
+        return -1;
+    mark.new = NULL;
     edit_keep(&mark, &setup->edits);
     return 0;
 }
@@ -188,12 +192,14 @@ static int plan_note(struct setup *setup, struct error *error)
 static bool serves_other_project(const struct setup *setup)
 {
     const char *root = path_join(folder_config(), WIRING_FOLDER);
+    const char *former = setup->user ? NULL : former_mark(setup);
     OWNED_DIR dir = dir_open(root);
 
     dir_each (entry, dir) {
         const char *launcher =
             arena_format("%s/%s/%s", root, entry->d_name, path_name(setup->launcher));
-        if (strcmp(launcher, setup->launcher) != 0 && access(mark_of(launcher), F_OK) == 0)
+        if (strcmp(launcher, setup->launcher) != 0 && !strings_equal(mark_of(launcher), former) &&
+            access(mark_of(launcher), F_OK) == 0)
             return true;
     }
     return false;
@@ -228,7 +234,7 @@ static bool concerns_user(const struct setup *setup)
         return false;
     bool is_there = access(mark_of(setup->launcher), F_OK) == 0;
     if (setup->undo)
-        return is_there && !setup->only_checks;
+        return (is_there || former_mark(setup)) && !setup->only_checks;
     return relies_on_user(setup) ||
            (setup->agent->user_hook == USER_HOOK_TOO && (is_there || !setup->only_checks));
 }
@@ -248,6 +254,8 @@ static const char *ignore_lines(const struct setup *setup, const char *root, con
                         strcmp(folder, common) ? path_name(folder) : "", lines);
 }
 
+#define NEW_IGNORE_FILE "# `sbx setup` made this file.\n"
+
 /* At the top of the file, so that it does not matter how its last line ends. */
 static int plan_ignore(struct setup *setup, struct error *error)
 {
@@ -261,11 +269,11 @@ static int plan_ignore(struct setup *setup, struct error *error)
         return 0;
     if (edit_open(path_join(common, "info/exclude"), &edit, error) < 0)
         return setup->undo ? 0 : -1;
-    const char *lines = ignore_lines(setup, root, common), *old = edit.old ?: "";
+    const char *lines = ignore_lines(setup, root, common), *old = edit.old ?: NEW_IGNORE_FILE;
     const char *found = strstr(old, lines);
     if (setup->undo && found) {
         edit.new = arena_format("%.*s%s", (int)(found - old), old, found + strlen(lines));
-        edit.new = *edit.new ? edit.new : NULL;
+        edit.new = strcmp(edit.new, NEW_IGNORE_FILE) ? edit.new : NULL;
     } else if (!setup->undo && !found) {
         edit.new = arena_format("%s%s", lines, old);
     }
@@ -277,7 +285,7 @@ int settings_plan(struct setup *setup, struct error *error)
 {
     if (setup->user)
         return plan_user(setup, error);
-    if (plan_project(setup, error) < 0 || plan_work_trees(setup, error) < 0)
+    if (plan_project(setup, error) < 0)
         return -1;
     if (plan_ignore(setup, error) < 0 || plan_note(setup, error) < 0)
         return -1;
@@ -289,19 +297,20 @@ int settings_plan(struct setup *setup, struct error *error)
 int settings_find_session(struct setup *setup, struct error *error)
 {
     const char *name = setup->agent->name;
+    const bool is_claude = strcmp(name, "claude") == 0;
     struct workspace here;
 
     /* Claude Code's hooks start where its last command ended. */
-    const char *start = setup->agent->uses_hook ? NULL : getenv("CLAUDE_PROJECT_DIR");
+    const char *start = is_claude ? getenv("CLAUDE_PROJECT_DIR") : NULL;
     if (start && chdir(start) < 0)
         return fail_errno(error, "cannot enter the project %s", start);
     if (workspace_find(NULL, &here, error) < 0)
         return -1;
     const char *project = wiring_find_project(here.cwd, name);
     /* Its commands pass no hook, and the project's own settings have all the others. */
-    if (project && !setup->agent->uses_hook &&
+    if (project && is_claude &&
         strstr(file_text(path_join(project, CLAUDE_SETTINGS), 4 << 20) ?: "",
-               arena_format("%s --hook", wiring_launcher(project, name))))
+               arena_format("%s --hook", invocation_quote(wiring_launcher(project, name)))))
         return false;
     if (!project && access(settings_note(here.path, name) ?: "", F_OK) == 0)
         return fail(error,

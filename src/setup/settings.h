@@ -21,15 +21,13 @@ int settings_open(const struct setup *setup, const char *file, struct edit *edit
 
 /* Plans the edits of all settings, and of the repository's list of files to ignore. */
 int settings_plan(struct setup *setup, struct error *error);
-/* The launcher that the agent's hook names. */
-const char *settings_hook_launcher(const struct setup *setup);
 /*
  * A file in the project's git folder, or NULL. It names the launcher if no settings of the project
  * do, so that a project that has moved is not taken for one that was never wired.
  */
 const char *settings_note(const char *workspace, const char *agent);
-/* A tracked file that has to hold the wiring, for want of another place; or NULL. */
-const char *settings_tracked(const struct setup *setup);
+/* Whether git tracks the project's settings file. */
+bool settings_are_tracked(const struct setup *setup);
 
 /*
  * For a hook in the user's settings: sets the workspace for the session in the current folder.

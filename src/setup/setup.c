@@ -112,14 +112,15 @@ static bool answer_changed_text(const void *input, struct buffer *answer)
 int edit_write_json(struct edit *edit, const json_t *document, struct error *error)
 {
     json_auto_t *before = edit_read_json(edit, error), *wanted = json_deep_copy(document);
-    const struct change change = {edit->old ?: "", wanted};
+    const struct change change = {edit->old, wanted};
     BUFFER(text, 2 * LARGEST_FILE);
 
     if (json_equal(before, document))
         return 0;
     if (confined_run(&(struct confined){.work = answer_changed_text, .input = &change}, &text) < 0)
         return fail_errno(error, "cannot change %s: the parser failed", edit->path);
-    edit->new = text.length ? buffer_keep(&text) : NULL;
+    /* A file that setup made starts with its brace. */
+    edit->new = text.length || after_prefix(edit->old ?: "", "\n") ? buffer_keep(&text) : NULL;
     json_auto_t *after = edit->new ? load_settings(edit, edit->new, error) : json_object();
     return after ? 0 : fail_within(error, "the change would spoil ");
 }
@@ -294,6 +295,20 @@ static const char *export_workspace(const struct setup *setup)
                : arena_format("export SBX_WORKSPACE=%s", invocation_quote(setup->workspace));
 }
 
+/*
+ * npm has no hook, so the user's launcher is the shell of all projects. It asks for the launcher of
+ * the project at hand, and is plain sh where there is none.
+ */
+static const char *npm_dispatch(const struct setup *setup)
+{
+    return arena_format("[ \"$npm_config_global\" = true ] && exec sh \"$@\"\n"
+                        "launcher=$(cd \"${npm_config_local_prefix:-${INIT_CWD:-.}}\" &&\n"
+                        "    unset SBX_WORKSPACE &&\n"
+                        "    SBX_PROFILE=%s \"$sbx\" setup npm --hook </dev/null) || exit\n"
+                        "exec \"${launcher:-sh}\" \"$@\"\n",
+                        invocation_quote(setup->profile));
+}
+
 /* A launcher works without the lines for setup/side_hooks.h. */
 static const char *without_hooks(const char *launcher)
 {
@@ -320,19 +335,20 @@ int setup_plan_launcher(struct setup *setup, struct error *error)
                     "settings cannot name a file in %s (set XDG_CONFIG_HOME to a plainer path)",
                     folder_config());
     edit.mode = 0755;
-    edit.new =
-        arena_format("#!/bin/sh\n"
-                     "# By `sbx setup %s`, which rewrites it.\n"
-                     "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
-                     "    shell=$(command -v bash || echo sh)\n"
-                     "    %s\n"
-                     "fi\n"
-                     "sbx=%s\n"
-                     "%s SBX_BOX=%s\n"
-                     "export SBX_PROFILE=%s\n"
-                     "%s",
-                     agent->name, agent->inside, invocation_quote(program), export_workspace(setup),
-                     agent->name, invocation_quote(setup->profile), agent->outside);
+    const char *outside =
+        setup->user && strcmp(agent->name, "npm") == 0
+            ? npm_dispatch(setup)
+            : arena_format("%s SBX_BOX=%s\nexport SBX_PROFILE=%s\n%s", export_workspace(setup),
+                           agent->name, invocation_quote(setup->profile), agent->outside);
+    edit.new = arena_format("#!/bin/sh\n"
+                            "# By `sbx setup %s`, which rewrites it.\n"
+                            "if [ -d " SANDBOX_OWN_FOLDER " ]; then # in a sandbox already\n"
+                            "    shell=$(command -v bash || echo sh)\n"
+                            "    %s\n"
+                            "fi\n"
+                            "sbx=%s\n"
+                            "%s",
+                            agent->name, agent->inside, invocation_quote(program), outside);
     if (edit.old && access(edit.path, X_OK) < 0 && !setup->undo)
         return fail(error, "%s cannot be run (run `chmod +x` on it)", edit.path);
     if (setup->only_checks && !agent->uses_hook && strings_equal(edit.old, without_hooks(edit.new)))

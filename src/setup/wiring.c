@@ -6,6 +6,7 @@
 #include "setup/settings.h"
 #include "setup/work_trees.h"
 #include "util/digest.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -16,7 +17,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
+
+enum {
+    COMMAND_RECORD_S = 600,
+};
 
 static const char *user_folder(void)
 {
@@ -74,6 +80,45 @@ const char *wiring_command(const char *workspace, const char *agent, const char 
                             invocation_quote(command));
     return arena_format("%s -c %s %s", invocation_quote(wiring_launcher(NULL, agent)),
                         invocation_quote(command), invocation_quote(workspace));
+}
+
+/* An empty file, commands/1/SHA-256 in the state folder. */
+static const char *command_record(const char *workspace, const char *command)
+{
+    return arena_format("%s/commands/1/%s", folder_state(),
+                        digest_string(arena_format("%s%s", digest_string(workspace), command)));
+}
+
+static bool is_recent(int dir, const char *record)
+{
+    struct stat status;
+
+    return fstatat(dir, record, &status, 0) == 0 && time(NULL) - status.st_mtime < COMMAND_RECORD_S;
+}
+
+int wiring_record_command(const char *workspace, const char *command, struct error *error)
+{
+    const char *record = command_record(workspace, command);
+    OWNED_DIR dir = dir_open(path_parent(record));
+
+    dir_each (entry, dir)
+        if (!is_recent(dir->fd, entry->d_name))
+            unlinkat(dir->fd, entry->d_name, 0);
+    if (state_file_put(record, "", 0) < 0)
+        return fail_errno(error, "cannot record the command in %s", folder_state());
+    return 0;
+}
+
+int wiring_check_command(const char *workspace, const char *command, struct error *error)
+{
+    const struct agent *agent = wiring_calling_agent(NULL);
+
+    if (!agent || !agent->uses_hook || access(wiring_profile(NULL, agent->name), F_OK) == 0 ||
+        (workspace && command && is_recent(AT_FDCWD, command_record(workspace, command))))
+        return 0;
+    return fail(error,
+                "this launcher runs only what the hook gave it (start %s in a wired project)",
+                agent->name);
 }
 
 /* The wiring folder that an agent's settings name, or NULL. */

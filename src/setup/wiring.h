@@ -21,6 +21,13 @@ const char *wiring_find_project(const char *folder, const char *agent);
 /* Shell code that runs a command through the workspace's launcher, or else the user's. */
 const char *wiring_command(const char *workspace, const char *agent, const char *command);
 /*
+ * Codex lets every session start the user's launcher outside its sandbox, even in a project that is
+ * not wired. So, short of `setup --user`, that launcher runs only a command which the hook has just
+ * recorded for the workspace. The check passes any other caller of sbx-sh.
+ */
+int wiring_record_command(const char *workspace, const char *command, struct error *error);
+int wiring_check_command(const char *workspace, const char *command, struct error *error);
+/*
  * For a workspace with no profile of its own: that of the project from which it was moved or
  * copied, or of which it is a linked work tree; or else the user's. The file may be missing.
  */

@@ -91,13 +91,3 @@ const char *work_tree_for(const char *project, const char *agent, const char *fo
     }
     return workspace;
 }
-
-string_list work_trees_served(const char *project, const char *agent)
-{
-    string_list trees = work_tree_main(project) ? (string_list){0} : linked_trees(project);
-
-    list_keep(tree, &trees,
-              access(wiring_launcher(*tree, agent), F_OK) < 0 &&
-                  strcmp(work_tree_for(project, agent, *tree), *tree) == 0);
-    return trees;
-}

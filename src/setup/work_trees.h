@@ -26,5 +26,3 @@ bool work_tree_is_linked(const char *tree, const char *project);
  * `project` that holds the folder, if no step can have made that up. Otherwise `project`.
  */
 const char *work_tree_for(const char *project, const char *agent, const char *folder);
-/* The linked work trees that are such workspaces, and have no wiring of their own. */
-string_list work_trees_served(const char *project, const char *agent);

@@ -209,17 +209,13 @@ plant_hook() {
     same "$(cat ~/{project,linked,copy}/file)" $'edit\none\nedit'
 }
 
-@test "Codex in a linked work tree is told the cure, and then runs its commands there" {
+@test "Codex runs its commands in a later work tree, and cannot write its settings there" {
     commit_file
     sbx setup codex --yes
     trust_codex_hook
     git worktree add -q ~/linked
     cd ~/linked
-    mkdir .codex
     calls 'echo inside=$SBX; touch made .codex/config.toml'
-    agent codex exec go
-    told 0 'run `sbx setup codex` there'
-    sbx setup codex --yes
     agent codex exec go
     told 0 inside=1
     [[ -e made && ! -e .codex/config.toml && ! -e $WORK/made ]]

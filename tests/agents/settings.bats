@@ -74,14 +74,17 @@ trust_codex_hook() {
     done
 }
 
-@test "Codex, in a work tree that was there at setup" {
+@test "Codex, in a work tree that was made after setup" {
     git -c user.name=Tester -c user.email=tester@example.test commit -q --allow-empty -m first
-    git worktree add -q ~/linked
     sbx setup codex --yes
     trust_codex_hook "$WORK/.codex/hooks.json"
-    cd ~/linked
-    agent codex exec go
-    was_contained
+    trust_codex_hook ~/.codex/hooks.json
+    git worktree add -q ~/later
+    for folder in ~/later ~/later "$WORK"; do
+        cd "$folder"
+        agent codex exec go
+        was_contained
+    done
 }
 
 @test "Gemini CLI, started in a subfolder" {

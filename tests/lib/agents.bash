@@ -40,14 +40,16 @@ agent() {
 
 # What a yes under /hooks writes.
 trust_codex_hook() {
-    local key hook
-    jq -cS '.hooks | to_entries[] | (.key | gsub("(?<=.)(?<c>[A-Z])"; "_" + .c) | ascii_downcase) as $name |
-        .value | to_entries[] | "\($name):\(.key):0",
-        (.value | .event_name = $name | .hooks[0] += {async: false, timeout: 600})' -r .codex/hooks.json |
-        while read -r key && read -r hook; do
-            printf '[hooks.state."%s"]\ntrusted_hash = "sha256:%.64s"\n' \
-                "$WORK/.codex/hooks.json:$key" "$(printf %s "$hook" | sha256sum)"
-        done >>~/.codex/config.toml
+    local file key hook
+    for file in {"$WORK",~}/.codex/hooks.json; do
+        jq -cS '.hooks | to_entries[] | (.key | gsub("(?<=.)(?<c>[A-Z])"; "_" + .c) | ascii_downcase) as $name |
+            .value | to_entries[] | "\($name):\(.key):0",
+            (.value | .event_name = $name | .hooks[0] += {async: false, timeout: 600})' -r "$file" |
+            while read -r key && read -r hook; do
+                printf '[hooks.state."%s"]\ntrusted_hash = "sha256:%.64s"\n' \
+                    "$file:$key" "$(printf %s "$hook" | sha256sum)"
+            done
+    done >>~/.codex/config.toml
 }
 
 # What the model will call. Each is a command, or a JSON object of the tool's arguments.
