@@ -109,6 +109,10 @@ END
         "$LOGIN" >"$OUTSIDE/a.ini"
     sbx -p "$OUTSIDE/a.ini" -c "echo '{\"token\": \"new\"}' >$LOGIN"
     has "$(<"$LOGIN")" new
+    printf '[files]\nlogin = ?$UNSET/a\n' >"$OUTSIDE/a.ini"
+    printf '[files]\nrefresh = https://example.test/token\n' >"$OUTSIDE/b.ini"
+    run -125 sbx -p "$OUTSIDE/a.ini" -p "$OUTSIDE/b.ini" true
+    has "$output" 'belongs to one `login`'
 }
 
 @test "a refresh must follow a login of its own profile, and be one https address" {

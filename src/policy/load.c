@@ -34,6 +34,7 @@ struct loader {
     bool gave_up;                  /* the error is final, and names its own place */
     struct trust *trust;           /* while the project's profile is read */
     struct profile_review *review; /* or NULL */
+    const char *skipped_login;     /* see struct setting */
 };
 
 /* A profile that is being read, and the one that included it. */
@@ -84,7 +85,10 @@ static int apply(struct loader *loader, const struct setting *setting, const cha
 {
     size_t before = count_rules(loader->policy);
     size_t paths = loader->policy->paths.count;
-    int result = setting_apply(setting, base, loader->policy, error);
+    struct setting noted = *setting;
+
+    noted.skipped_login = &loader->skipped_login;
+    int result = setting_apply(&noted, base, loader->policy, error);
 
     /* A flag's *.pem is for the whole workspace too, wherever in it sbx is run. */
     for (; paths < loader->policy->paths.count; paths++) {
@@ -217,8 +221,9 @@ static int read_settings(struct loader *loader, const struct source *source, set
             if (report(loader, &origin, error) < 0)
                 return -1;
         } else if (key && key->type != KEY_VERSION) {
-            list_push(settings, (struct setting){key, line.kind == LINE_SECTION ? NULL : line.value,
-                                                 origin, subject, loader->in_project});
+            list_push(settings,
+                      (struct setting){key, line.kind == LINE_SECTION ? NULL : line.value, origin,
+                                       subject, .is_project = loader->in_project});
         }
     }
     return 0;

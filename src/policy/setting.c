@@ -23,6 +23,7 @@ struct item {
     const char *base;
     struct policy *policy;
     bool is_project;
+    const char **skipped_login;
 };
 
 static int find_choice(const char *typed, const char *const *choices, struct error *error)
@@ -113,9 +114,6 @@ static int add_limit(const struct item *item, struct error *error)
     return 0;
 }
 
-/* Whether the last path was a `login` with a ? and an unset variable, which leaves no rule. */
-static bool skipped_login;
-
 static int add_path(const struct item *item, struct error *error)
 {
     const size_t count = item->policy->paths.count;
@@ -128,7 +126,9 @@ static int add_path(const struct item *item, struct error *error)
         return fail(error, "a project's profile cannot have logins written to the host: name the "
                            "agent's profile with -p instead");
     int result = paths_add(item->policy, rule, item->key->type, item->value, item->base, error);
-    skipped_login = rule.kind == PATH_LOGIN && item->policy->paths.count == count;
+    const bool is_skipped = rule.kind == PATH_LOGIN && item->policy->paths.count == count;
+    if (item->skipped_login)
+        *item->skipped_login = is_skipped ? item->origin.file : NULL;
     return result;
 }
 
@@ -139,11 +139,13 @@ static int add_refresh(const struct item *item, struct error *error)
     struct path_rule *login =
         policy->paths.count ? &policy->paths.items[policy->paths.count - 1] : NULL;
     const char *url = value_string(item->value);
+    const bool is_skipped = item->skipped_login && *item->skipped_login &&
+                            strings_equal(*item->skipped_login, item->origin.file);
     struct request_pattern pattern;
     char text[REQUEST_TEXT_SIZE];
 
-    if (!skipped_login && (!login || login->kind != PATH_LOGIN || login->refresh ||
-                           !strings_equal(login->origin.file, item->origin.file)))
+    if (!is_skipped && (!login || login->kind != PATH_LOGIN || login->refresh ||
+                        !strings_equal(login->origin.file, item->origin.file)))
         return fail(error, "`refresh` belongs to one `login`: put it on the line after that");
     if (!after_prefix(url, "https://") || strpbrk(url, "*? \t") ||
         !strchr(url + strlen("https://"), '/'))
@@ -152,9 +154,10 @@ static int add_refresh(const struct item *item, struct error *error)
     if (request_pattern_parse(arena_format("POST %s", url), &pattern, error) < 0)
         return -1;
     request_pattern_format(&pattern, text);
-    if (login && !skipped_login)
+    if (is_skipped)
+        *item->skipped_login = NULL;
+    else
         login->refresh = arena_string(text + strlen("POST "));
-    skipped_login = false;
     return 0;
 }
 
@@ -474,8 +477,12 @@ int setting_apply(const struct setting *setting, const char *base, struct policy
         return secrets_apply(setting, base, policy, error);
 
     enum value_syntax syntax = setting->origin.line ? types[key->type].syntax : VALUE_FLAG;
-    struct item item = {key, setting->origin, .base = base, .policy = policy,
-                        .is_project = setting->is_project};
+    struct item item = {key,
+                        setting->origin,
+                        .base = base,
+                        .policy = policy,
+                        .is_project = setting->is_project,
+                        .skipped_login = setting->skipped_login};
     struct value rest;
 
     if (value_read(setting->typed, syntax, &rest, error) < 0)

@@ -12,6 +12,11 @@ struct setting {
     struct origin origin;
     const char *subject; /* the NAME of its [secret NAME], or NULL */
     bool is_project;     /* from the project's profile, or one that it includes */
+    /*
+     * The loader's note, or NULL: the profile whose last path was a `login` that left no rule,
+     * having a ? and an unset variable.
+     */
+    const char **skipped_login;
 };
 
 /* Relative paths start at `base`. The error has no file and line. Not for include and reset. */
