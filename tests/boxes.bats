@@ -219,6 +219,21 @@ END
     same "$(in_box nproc) $(taskset -c "$core" sbx -b "$BOX" nproc)" "$(nproc) 1"
 }
 
+@test "a step is refused if it would get a higher priority or more cores than its caller has" {
+    if under_gvisor; then skip "strace cannot fail its calls"; fi
+    (($(nproc) > 1 && $(nice) < 19)) || skip "needs two cores, and a priority to lower"
+    core=$(awk '/^Cpus_allowed_list/ {print $2 + 0}' /proc/self/status)
+    start strace -f -o /dev/null -e inject=setpriority,sched_setaffinity:error=EPERM \
+        sbx -b "$BOX" -c "touch up; sleep $NAP"
+    eventually test -e up
+    in_box true
+    run -125 nice sbx -b "$BOX" true
+    has "$output" "caller's priority"
+    run -125 taskset -c "$core" sbx -b "$BOX" true
+    has "$output" "caller's cores"
+    sbx box stop "$BOX"
+}
+
 @test "a first step that is refused leaves nothing" {
     run -125 in_box -r "$OUTSIDE/missing" true
     same "$(find "$HOME" -name "$BOX*")" ""

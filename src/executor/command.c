@@ -36,7 +36,39 @@ static int lower_limit(int resource, struct rlimit wanted)
     return setrlimit(resource, &now);
 }
 
-static int take_caller_state(const struct caller_state *caller)
+/* A box that started with a lower priority cannot raise it, which gives the step nothing. */
+static int take_priority(int niceness)
+{
+    if (setpriority(PRIO_PROCESS, 0, niceness) == 0)
+        return 0;
+    const int cause = errno;
+    errno = 0;
+    const bool is_lower = getpriority(PRIO_PROCESS, 0) >= niceness && !errno;
+    errno = cause;
+    return is_lower ? 0 : -1;
+}
+
+/* The box's cpuset, or gVisor, may have none of these cores. The step then gets no more of others.
+ */
+static int take_cores(const cpu_set_t *cpus)
+{
+    cpu_set_t own;
+
+    if (!CPU_COUNT(cpus) || sched_setaffinity(0, sizeof *cpus, cpus) == 0)
+        return 0;
+    if (sched_getaffinity(0, sizeof own, &own) < 0)
+        return -1;
+    int excess = CPU_COUNT(&own) - CPU_COUNT(cpus);
+    if (excess <= 0)
+        return 0;
+    for (int core = 0; excess; core++) {
+        excess -= CPU_ISSET(core, &own) != 0;
+        CPU_CLR(core, &own);
+    }
+    return sched_setaffinity(0, sizeof own, &own);
+}
+
+static int take_caller_state(const struct caller_state *caller, struct error *error)
 {
     umask(caller->mask);
     for (int number = 1; number < NSIG; number++)
@@ -44,9 +76,14 @@ static int take_caller_state(const struct caller_state *caller)
     /* gVisor lets only some of them be set. */
     for (int resource = 0; resource < RLIMIT_NLIMITS; resource++)
         if (lower_limit(resource, caller->limits[resource]) < 0 && errno != EPERM)
-            return -1;
-    setpriority(PRIO_PROCESS, 0, caller->niceness);
-    sched_setaffinity(0, sizeof caller->cpus, &caller->cpus);
+            return fail_errno(error, "cannot take on the caller's limits");
+    if (take_priority(caller->niceness) < 0)
+        return fail_errno(
+            error,
+            "cannot take on the caller's priority (stop the box, and start it from this caller)");
+    if (take_cores(&caller->cpus) < 0)
+        return fail_errno(error, "cannot keep the step to the caller's cores (stop the box, and "
+                                 "start it from this caller)");
     return 0;
 }
 
@@ -170,8 +207,8 @@ static int prepare(const struct command *command, int *fds, struct error *error)
         return fail_errno(error, "cannot make a process group");
     if (command->terminal >= 0 && tcsetpgrp(command->terminal, getpid()) < 0)
         return fail_errno(error, "cannot take the terminal's foreground");
-    if (exec->caller && take_caller_state(exec->caller) < 0)
-        return fail_errno(error, "cannot take on the caller's limits");
+    if (exec->caller && take_caller_state(exec->caller, error) < 0)
+        return -1;
     if (place_descriptors(exec, fds) < 0)
         return fail_errno(error, "cannot hand the command its descriptors");
     return restrict_self(command, fds[exec->descriptors.count + KEPT_CONNECTION], error);
