@@ -266,9 +266,10 @@ const char *caller_clean_make_flags(const char *flags, const struct policy *poli
         size_t blanks = strspn(flags, " "), length = blanks;
         while (flags[length] && flags[length] != ' ')
             length += flags[length] == '\\' && flags[length + 1] ? 2 : 1;
-        const char *word = arena_slice(flags + blanks, length - blanks);
+        char *word = arena_slice(flags + blanks, length - blanks);
         if (*word == '-' || !strchr(word, '=') || !is_kept_back(word, policy))
             end = mempcpy(end, flags, length);
+        explicit_bzero(word, length - blanks); /* see util/confined.h */
         flags += length;
     }
     return clean;

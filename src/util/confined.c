@@ -4,6 +4,7 @@
 #include "util/fd.h"
 #include "util/landlock.h"
 #include "util/pack.h"
+#include "util/title.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -172,6 +173,7 @@ static void run_child(const struct confined *job, int out, struct buffer *answer
     for (size_t i = 0; i < job->fd_count; i++)
         kept[i] = job->fds[i];
     kept[job->fd_count] = out;
+    title_wipe_variables(job->keeps_variable);
     if (fd_close_others(0, kept, job->fd_count + 1) < 0)
         return;
     if (confine_memory() < 0 || confine_child(job->may_open) < 0)
@@ -256,8 +258,9 @@ int confined_parse(struct confined_file *files, size_t count)
 
     for (size_t i = 0; i < count; i++)
         needs_child |= files[i].text && !files[i].is_trusted;
-    if (needs_child &&
-        confined_run(&(struct confined){.work = parse_batch, .input = &others}, &childs) < 0)
+    const struct confined job = {parse_batch, &others,
+                                 .keeps_variable = count == 1 ? files->keeps_variable : NULL};
+    if (needs_child && confined_run(&job, &childs) < 0)
         return -1;
     parse_batch(&trusted, &own);
 

@@ -3,8 +3,9 @@
  * the choice of the answer. The code runs in a forked child under a seccomp filter, which needs no
  * namespace and no Landlock. The child has a minute and 2 GB, and sees a copy of the parent's
  * memory, so its input needs no packing; an answer that a step gets to see can thus carry anything
- * in that memory. The answer comes back through a pipe and is hostile: read it with util/pack.h,
- * and check every value that could do harm.
+ * in that memory. So the child first wipes the environment, into which no input may point, and code
+ * that reads a variable with a secret must leave no copy behind. The answer comes back through a
+ * pipe and is hostile: read it with util/pack.h, and check every value that could do harm.
  */
 #pragma once
 
@@ -20,6 +21,7 @@ struct confined {
     const int *fds;
     size_t fd_count;
     bool may_open; /* it can also open for reading whatever the parent can, though not by openat2 */
+    bool (*keeps_variable)(const char *entry); /* is given NAME=VALUE; NULL keeps none */
 };
 
 /*
@@ -38,6 +40,7 @@ struct confined_file {
     bool is_trusted;    /* no step can have written it, so it is parsed in this process */
     const char *result; /* in the arena, with a final NUL; NULL if skipped or over 16 MiB */
     size_t result_length;
+    bool (*keeps_variable)(const char *entry); /* as above, for a file that is parsed alone */
 };
 
 /* Parses all the files in one child, and starts none if none needs it. Returns -1 and errno. */

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static char *start, *middle, *end;
 
@@ -33,4 +34,25 @@ void title_wipe(const char *title)
 void title_set(const char *title)
 {
     overwrite(middle, title);
+}
+
+void title_wipe_variables(bool (*keeps)(const char *entry))
+{
+    char **kept = environ;
+
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (keeps && keeps(*entry))
+            *kept++ = *entry;
+        else
+            explicit_bzero(*entry, strlen(*entry));
+    }
+    if (kept)
+        *kept = NULL;
+    /* A variable that has been set again or unset still has its first value here. */
+    for (char *entry = middle; entry < end; entry++) {
+        const size_t length = strnlen(entry, end - entry);
+        if (length && !(keeps && keeps(entry)))
+            explicit_bzero(entry, length);
+        entry += length;
+    }
 }

@@ -420,7 +420,7 @@ static int run_with_git(const char *git_folder, struct search *search, struct bu
 
     search->channel = channel;
     const int result =
-        confined_run(&(struct confined){run_search, search, &channel, 1, true}, answer);
+        confined_run(&(struct confined){run_search, search, &channel, 1, .may_open = true}, answer);
     fd_close(&channel);
     TEMP_FAILURE_RETRY(waitpid(git, NULL, 0));
     return result;

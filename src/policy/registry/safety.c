@@ -9,6 +9,7 @@
  */
 #include "policy/registry/discovery.h"
 #include "secret/excerpt.h"
+#include "secret/secrets.h"
 #include "util/confined.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -292,6 +293,14 @@ static void parse_settings(const struct confined_file *file, struct buffer *out)
         buffer_add_string(out, excerpt_tables(file->text, EXCERPT_OF_CARGO));
 }
 
+/* These files may refer to variables, and variables say where the tool's other files are. */
+static bool is_harmless_variable(const char *entry)
+{
+    const char *equals = strchr(entry, '=');
+
+    return equals && !looks_secret(arena_slice(entry, equals - entry), equals + 1);
+}
+
 /* A variable can name a project's file, which is then parsed in a confined child. */
 static bool is_users_own(const char *path, const char *text, const string_list *unsafe)
 {
@@ -304,7 +313,8 @@ static int carry_file(struct policy *policy, const struct tool *tool, const stri
     const char *named = tool->file_variable ? variable_in_any_case(tool->file_variable) : NULL;
     const char *path = named ? folder_expand_home(named) : usual_place(tool->file), *earlier = "";
     struct tool_files files = {.policy = policy, .tool = tool};
-    struct confined_file file = {parse_earlier_name, path, .context = &files};
+    struct confined_file file = {parse_earlier_name, path, .context = &files,
+                                 .keeps_variable = is_harmless_variable};
 
     if (read_file(path, &file.text, error) < 0)
         return -1;

@@ -86,6 +86,41 @@ TEST(the_child_cannot_change_memory_that_its_parent_shares)
     assert_int_equal(confined_run(&job, &answer), -1);
 }
 
+static bool is_wanted(const char *entry)
+{
+    return strncmp(entry, "WANTED=", 7) == 0;
+}
+
+static const char *first_variable; /* where execve(2) put it */
+
+/* Answers with what it finds by name, and where the marker's value and the first variable lay. */
+static bool look_for_variables(const void *marker, struct buffer *answer)
+{
+    buffer_format(answer, "%s,%s,%s,%d", getenv("MARKER") ?: "", getenv("WANTED") ?: "",
+                  (const char *)marker, *first_variable != 0);
+    return true;
+}
+
+TEST(the_child_has_no_variable_but_those_that_it_asks_for)
+{
+    BUFFER(answer, 64);
+
+    first_variable = *environ;
+    assert_non_null(first_variable);
+    unsetenv(arena_slice(first_variable, strcspn(first_variable, "=")));
+    setenv("MARKER", "hunter2", 1);
+    setenv("WANTED", "yes", 1);
+    struct confined job = {.work = look_for_variables, .input = getenv("MARKER")};
+    assert_int_equal(confined_run(&job, &answer), 0);
+    assert_string_equal(answer.data, ",,,0");
+    job.keeps_variable = is_wanted;
+    assert_int_equal(confined_run(&job, &answer), 0);
+    assert_string_equal(answer.data, ",yes,,0");
+    buffer_free(&answer);
+    look_for_variables(job.input, &answer);
+    assert_string_equal(answer.data, "hunter2,yes,hunter2,1");
+}
+
 /* Returns the number of the first check that fails. */
 static int as_confined_verb(const char *inside, const char *outside)
 {
@@ -140,6 +175,7 @@ int main(void)
         cmocka_unit_test(only_a_whole_answer_within_the_limit_comes_back),
         cmocka_unit_test(the_child_has_only_what_it_was_given),
         cmocka_unit_test(the_child_cannot_change_memory_that_its_parent_shares),
+        cmocka_unit_test(the_child_has_no_variable_but_those_that_it_asks_for),
         cmocka_unit_test(a_confined_verb_writes_only_in_its_folders),
         cmocka_unit_test(json_from_a_confined_parser_is_what_the_text_says),
     };
