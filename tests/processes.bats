@@ -128,6 +128,26 @@ listed() { [[ $(sbx box ps --json | jq '.processes | length') == "$1" ]]; }
     sbx box logs | tail -n +2 | cmp - <(printf 'late\r\n')
 }
 
+@test "logs stores no secret, though it is coloured, or split between reads or by the step's end" {
+    cat >job <<'END'
+printf 'DB_PASSWORD=hun'
+touch begun
+until test -e go; do sleep 0.02; done
+printf 'ter2 stays\n\e[32mghp_%s\e[0m\n\e[1mplain\0\e[0m\n' hunter2Abc3Def4Ghi5Jkl6Mno7Pqr8Stu9V
+printf '%s\n' '-----BEGIN PRIVATE KEY-----' hunter2 '-----END PRIVATE KEY-----' after
+printf '%070000d hunter2\n' 0
+sed 's/^/lent /' lent | tr -d '\n'
+END
+    echo hunter2-is-lent >lent
+    TOKEN=$(<lent) sbx -b web --secret TOKEN@a.test -c 'cat lent; bash job & until test -e begun; do sleep 0.02; done' | cat
+    touch go
+    eventually is stopped
+    local stars='***************'
+    sbx box logs | tail -n +2 | cmp - <(printf '%b\n' "$stars" 'DB_PASSWORD=*** stays' '***' '\e[1mplain\0\e[0m' \
+        '***' '***' '***' after '[sbx: a line of over 64 KiB is left out]' "lent $stars\\c")
+    run ! grep -r hunter2 ~/.local/state/sbx/boxes
+}
+
 @test "logs keeps the latest output and no more" {
     sbx -b web -c '(until test -e go; do sleep 0.02; done; seq 700000) &' | cat
     touch go

@@ -1,5 +1,6 @@
 #include "supervisor/supervisor.h"
 
+#include "net/dial/inspection.h"
 #include "supervisor/asking.h"
 #include "supervisor/command.h"
 #include "supervisor/events.h"
@@ -69,7 +70,9 @@ static void prepare_limits(struct supervisor *self)
                              .step.proc = -1,
                              .output = OUTPUT_UNDIVERTED};
     if (step->box) {
-        self->limits.output.log = (struct output_log){step->box->box.folder, self->outcome->id};
+        self->limits.output.log = (struct output_log){step->box->box.folder, self->outcome->id,
+                                                      .conceal = inspection_redact};
+        self->limits.output.vault = inspection_fds[INSPECTION_VAULT];
         self->limits.output.is_of_agent = step->request->session;
     }
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {

@@ -181,7 +181,7 @@ static const struct kept_secret *find_secret(const struct vault *vault, const st
     return NULL;
 }
 
-static void redact(char *text, size_t length)
+void inspection_redact(char *text, size_t length)
 {
     if (inspection_fds[INSPECTION_VAULT] < 0)
         return;
@@ -218,7 +218,7 @@ int inspection_conceal(const struct policy *policy, placeholder_list *placeholde
     if (!vault)
         return fail_errno(error, "cannot read the secrets");
     if (vault->secret_count)
-        audit_redact_with(redact);
+        audit_redact_with(inspection_redact);
     for (char **entry = environ; entry && *entry; entry++)
         put_placeholders(vault, strchrnul(*entry, '='));
     *placeholders = (placeholder_list){0};
@@ -341,7 +341,7 @@ int inspection_join(int fd, const struct policy *policy, const char *box, struct
     if (fd >= 0 && !vault)
         return fail_errno(error, "cannot read the secrets of box %s", box);
     if (vault && vault->secret_count)
-        audit_redact_with(redact);
+        audit_redact_with(inspection_redact);
     if (compare(vault, policy, error) == 0)
         return 0;
     error_append(error, ", and keeps what it started with (run `sbx box stop %s` first)", box);

@@ -34,5 +34,7 @@ int inspection_join(int fd, const struct policy *policy, const char *box, struct
  */
 int inspection_conceal(const struct policy *policy, placeholder_list *placeholders,
                        struct error *error);
+/* Overwrites each secret's value with stars. It needs the vault's descriptor. */
+void inspection_redact(char *text, size_t length);
 /* Arguments arrive as they are, so one that holds a value gets a warning. */
 void inspection_check_command(char *const *argv);

@@ -23,8 +23,9 @@ static struct {
     struct limit_watch *limits;
     struct executor_client *executor;
     enum limit_kind reached;
-    struct timer grace;
+    struct timer grace, gathering;
     struct watch tether, leftovers, sinks[MOST_SINKS];
+    struct output_line lines[MOST_SINKS];
     size_t sink_count;
 } self;
 
@@ -53,28 +54,43 @@ static void executor_reported(struct executor_client *client, const struct clien
     self.loop->done |= client->is_over;
 }
 
+static void write_log(struct timer *gathering)
+{
+    loop_cancel(gathering);
+    output_log_write(&self.limits->output.log);
+}
+
 /* A server must not die of SIGPIPE, or stall, at its first line after the step. */
 static void drain(struct watch *watch, uint32_t events)
 {
     char chunk[16384];
     ssize_t got = read(watch->fd, chunk, sizeof chunk);
+    struct output_log *log = &self.limits->output.log;
 
     (void)events;
-    if (got > 0)
-        output_log_add(&self.limits->output.log, chunk, got);
     if (got == 0 || (got < 0 && errno != EAGAIN))
         loop_close_watch(self.loop, watch);
+    if (got > 0)
+        output_log_add(log, &self.lines[watch - self.sinks], chunk, got);
+    self.gathering.expired = write_log;
+    if (log->lines.length >= OUTPUT_GATHER_BYTES)
+        write_log(&self.gathering);
+    else if (log->lines.length && !self.gathering.later)
+        loop_after(self.loop, &self.gathering, OUTPUT_GATHER_MS);
 }
 
 static void leftover_arrived(struct watch *watch, uint32_t events)
 {
     struct channel_fds fds = {0};
-    char message;
+    struct output_line line;
+    const ssize_t got = channel_read(watch->fd, &line, sizeof line, &fds);
 
     (void)events;
-    if (channel_receive(watch->fd, &message, sizeof message, &fds) <= 0)
+    if (got == 0 || (got < 0 && errno != EAGAIN))
         loop_close_watch(self.loop, watch);
     if (fds.count && self.sink_count < MOST_SINKS) {
+        if (got > 1)
+            memcpy(&self.lines[self.sink_count], &line, got);
         struct watch *sink = &self.sinks[self.sink_count++];
         *sink = (struct watch){.fd = fds.items[0], .ready = drain};
         fcntl(sink->fd, F_SETFL, O_NONBLOCK);
@@ -93,6 +109,10 @@ static void drain_rest(void)
         for (int i = 0; i < MOST_LAST_READS && sink->fd >= 0 && fd_is_ready(sink->fd, POLLIN, 0);
              i++)
             drain(sink, 0);
+    array_each (line, self.lines, self.sink_count) {
+        output_log_end(&self.limits->output.log, line);
+        write_log(&self.gathering);
+    }
 }
 
 static void tether_broke(struct watch *watch, uint32_t events)

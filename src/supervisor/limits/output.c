@@ -70,27 +70,31 @@ static char chunk[65536];
 static struct {
     struct output_log log;
     bool is_logged;
-    size_t length;
-    char bytes[RECENT_BYTES];
+    uint64_t due_ms; /* when the lines that wait are to be written, or 0 */
+    struct output_line lines[2];
 } recent;
 
-static void remember(const char *bytes, size_t length)
+static void write_recent(void)
 {
-    const size_t taken = MIN(length, RECENT_BYTES), kept = MIN(recent.length, RECENT_BYTES - taken);
+    output_log_write(&recent.log);
+    recent.due_ms = 0;
+}
 
-    if (recent.is_logged) {
-        output_log_add(&recent.log, bytes, length);
-        return;
-    }
-    memmove(recent.bytes, recent.bytes + recent.length - kept, kept);
-    memcpy(recent.bytes + kept, bytes + length - taken, taken);
-    recent.length = kept + taken;
+static void remember(int stream, const char *bytes, size_t length)
+{
+    output_log_add(&recent.log, &recent.lines[stream], bytes, length);
+    if (recent.log.lines.length >= OUTPUT_GATHER_BYTES && recent.is_logged)
+        write_recent();
+    else if (recent.log.lines.length >= OUTPUT_GATHER_BYTES)
+        output_log_trim(&recent.log, RECENT_BYTES);
+    else if (recent.is_logged && !recent.due_ms)
+        recent.due_ms = clock_ms() + OUTPUT_GATHER_MS;
 }
 
 static void begin_logging(void)
 {
-    output_log_add(&recent.log, recent.bytes, recent.length);
-    recent.length = 0;
+    if (!recent.is_logged)
+        output_log_trim(&recent.log, RECENT_BYTES);
     recent.is_logged = true;
 }
 
@@ -102,7 +106,7 @@ static size_t carry(struct pollfd *source, int to, int *problem)
     if (got > 0)
         tail_add(to == STDOUT_FILENO ? TAIL_STDOUT : TAIL_STDERR, chunk, got);
     if (got > 0 && recent.log.folder)
-        remember(chunk, got);
+        remember(to - STDOUT_FILENO, chunk, got);
     if (got > 0 && write_patiently(to, chunk, output_admit(got)) == 0)
         return got;
     *problem = got && errno != EPIPE ? errno : *problem;
@@ -123,13 +127,23 @@ static void let_go(struct pollfd streams[2], int leftovers, int *problem)
         while (waiting > 0 && streams[i].fd >= 0 && poll(&streams[i], 1, 0) > 0)
             waiting -= (int)carry(&streams[i], STDOUT_FILENO + i, problem);
     }
-    for (int i = 0; i < 2; i++) {
-        if (streams[i].fd < 0)
-            continue;
-        /* Unless the processes that stay have closed it, some of that output may be theirs. */
-        if (has_background && !fd_is_ready(streams[i].fd, 0, 0))
+    /* Unless the processes that stay have closed it, some of that output may be theirs. */
+    for (int i = 0; i < 2; i++)
+        if (streams[i].fd >= 0 && has_background && !fd_is_ready(streams[i].fd, 0, 0))
             begin_logging();
-        channel_send(leftovers, "", 1, &(struct channel_fds){{streams[i].fd}, 1});
+    for (int i = 0; i < 2; i++)
+        if (streams[i].fd < 0 || !has_background)
+            output_log_end(&recent.log, &recent.lines[i]);
+    if (recent.is_logged)
+        write_recent();
+    for (int i = 0; i < 2; i++) {
+        const struct output_line *line = &recent.lines[i];
+        const size_t size =
+            offsetof(struct output_line, bytes) + MIN(line->length, sizeof line->bytes);
+        const bool goes_on = recent.is_logged && line->length;
+        if (streams[i].fd >= 0)
+            channel_send(leftovers, line, goes_on ? size : 1,
+                         &(struct channel_fds){{streams[i].fd}, 1});
     }
 }
 
@@ -137,10 +151,10 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
                                                  const struct output *output)
 {
     const int leftovers = output->leftovers[1];
-    const uint64_t long_at_ms = clock_ms() + LONG_RUN_MS;
     struct pollfd streams[] = {
         {sources[0], POLLIN, 0}, {sources[1], POLLIN, 0}, {leftovers, POLLIN, 0}};
-    const int kept[] = {STDOUT_FILENO, STDERR_FILENO, sources[0], sources[1], alarm_fd, leftovers};
+    const int kept[] = {STDOUT_FILENO, STDERR_FILENO, sources[0],   sources[1],
+                        alarm_fd,      leftovers,     output->vault};
     int problem = 0;
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != supervisor)
@@ -148,12 +162,14 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
     prctl(PR_SET_NAME, "sbx-output", 0, 0, 0);
     fd_close_others(0, kept, COUNT(kept));
     recent.log = output->log;
+    recent.due_ms = output->is_of_agent ? clock_ms() + LONG_RUN_MS : 0;
     while ((streams[0].fd >= 0 || streams[1].fd >= 0) && !streams[2].revents) {
         const uint64_t now_ms = clock_ms();
-        if (output->is_of_agent && now_ms >= long_at_ms)
+        if (recent.due_ms && now_ms >= recent.due_ms) {
             begin_logging();
-        const bool is_timed = output->is_of_agent && !recent.is_logged;
-        if (poll(streams, COUNT(streams), is_timed ? (int)(long_at_ms - now_ms) : -1) < 0)
+            write_recent();
+        }
+        if (poll(streams, COUNT(streams), recent.due_ms ? (int)(recent.due_ms - now_ms) : -1) < 0)
             _exit(errno);
         for (int i = 0; i < 2 && !streams[2].revents; i++)
             if (streams[i].revents)

@@ -17,13 +17,15 @@ struct output {
     int leftovers[2]; /* a channel that takes background processes' pipes from [1] to [0] */
     /* In a box. The relay adds to it the latest output of a step that leaves processes behind. */
     struct output_log log;
+    int vault;           /* the descriptor that the log's `conceal` needs, or -1 */
     bool is_of_agent;    /* and all of a step that runs long, which is how an agent runs a server */
     bool has_background; /* set before output_let_go() */
     int saved_stderr;    /* sbx's own, while the pipe stands in its place */
 };
 
 #define OUTPUT_UNDIVERTED \
-    ((struct output){.alarm = -1, .ended = -1, .leftovers = {-1, -1}, .saved_stderr = -1})
+    ((struct output){     \
+        .alarm = -1, .ended = -1, .vault = -1, .leftovers = {-1, -1}, .saved_stderr = -1})
 
 /* Puts pipes of `owner` in place of this process's streams, for the step to inherit. */
 int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owner,
@@ -36,7 +38,8 @@ bool output_needs_pipe(int fd);
 void output_restore(struct output *output);
 /*
  * In a box, once the command has ended: the relay passes on what was written so far, and sends
- * its pipes as leftovers, so that no background process holds up the caller.
+ * its pipes as leftovers, so that no background process holds up the caller. Each message is the
+ * struct output_line that its pipe has begun, or one byte.
  */
 void output_let_go(const struct output *output);
 /* Waits for the relay to finish. Returns false early if `interrupt` can be read. */
