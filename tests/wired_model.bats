@@ -66,6 +66,36 @@ claude_runs() {
     same "$(FILE=$OUTSIDE/link hook PreToolUse Read '{file_path: $f}')" ''
 }
 
+@test "a file tool works on a copy, which no command can turn into a link, and its edits go back" {
+    wire claude
+    local inside=$OUTSIDE/x
+    echo hunter2 >"$OUTSIDE/key"
+    claude_runs "mkdir -p $OUTSIDE; echo one >$inside"
+    FILE=$(FILE=$inside hook PreToolUse Read '{file_path: $f}' | jq -r .hookSpecificOutput.updatedInput.file_path)
+    claude_runs "ln -sf $OUTSIDE/key $inside"
+    same "$(<"$FILE")" one
+    claude_runs "rm $inside; echo two >$inside"
+    same "$(hook PreToolUse Edit '{file_path: $f}')" ''
+    echo three >>"$FILE"
+    hook PostToolUse Edit '{file_path: $f}'
+    FILE=$inside hook PreToolUse Edit '{file_path: $f}'
+    echo four >>"$FILE"
+    FILE=$inside hook PostToolUse Edit '{file_path: $f}'
+    same "$(claude_runs "cat $inside; truncate -s 300M $inside")" $'two\nthree\nfour'
+    has "$(FILE=$inside hook PreToolUse Read '{file_path: $f}')" deny
+}
+
+@test "a command reads the output of its Claude Code session's tasks, and nothing beside it" {
+    wire claude
+    local project=$OUTSIDE/claude-1/project
+    mkdir -p "$project"/{mine,other}/tasks
+    echo serving | tee "$project"/{mine,other}/tasks/a.output >"$project/mine/note"
+    claude_runs "grep -r serving $OUTSIDE; (echo x >>$project/mine/tasks/a.output) 2>&-; true" >"$project/mine/tasks/b.output"
+    same "$(grep -v b.output "$project/mine/tasks/b.output")" "$project/mine/tasks/a.output:serving"
+    same "$(<"$project/mine/tasks/a.output")" serving
+    run ! claude_runs "cat $project/mine/tasks/a.output"
+}
+
 @test "a command gets no file of the host's by making one of that name before a tool edits it" {
     wire claude
     FILE=$OUTSIDE/key

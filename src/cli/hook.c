@@ -117,8 +117,8 @@ static int copy_into_box(const struct sandbox *sandbox, const struct file_use *u
                          struct error *error)
 {
     const bool is_given = use->kind == FILE_WRITE;
-    OWNED_FD text =
-        is_given ? memfd_create("file", MFD_CLOEXEC) : open_to_read(AT_FDCWD, use->path);
+    OWNED_FD text = is_given ? memfd_create("file", MFD_CLOEXEC)
+                             : open_to_read(AT_FDCWD, use->copy ?: use->path);
 
     if (text < 0 || (is_given && (fd_write_all(text, use->content, strlen(use->content)) < 0 ||
                                   lseek(text, 0, SEEK_SET) < 0)))
@@ -150,6 +150,65 @@ static const char *edit_record(const struct sandbox *sandbox, const char *path)
                         digest_string(path));
 }
 
+static const char *copy_for_tool(const struct sandbox *sandbox, const char *path)
+{
+    return file_copy_path(box_folder(sandbox->workspace.path, sandbox->box), path);
+}
+
+static int after_tool(const struct sandbox *sandbox, struct file_use *use, struct error *error)
+{
+    const char *copy = copy_for_tool(sandbox, use->path);
+
+    /* An agent may report the path that the model gave, and not the one that the tool got. */
+    if (use->kind == FILE_EDIT && unlink(edit_record(sandbox, copy)) == 0)
+        use->copy = copy;
+    const bool is_shared = use->copy || (find_in_box(sandbox, use->path) &&
+                                         access(edit_record(sandbox, use->path), F_OK) == 0);
+    if (use->kind == FILE_WRITE || (use->kind == FILE_EDIT && is_shared))
+        return copy_into_box(sandbox, use, error);
+    return 0;
+}
+
+static int send_to_shell(const struct agent *agent, const json_t *event, const struct file_use *use,
+                         struct error *error)
+{
+    return refuse(agent, event,
+                  arena_format("%s is in the sandbox, where this tool cannot reach it. "
+                               "Use a shell command%s.",
+                               use->path, use->member ? "" : ", such as apply_patch <<'EOF'"),
+                  error);
+}
+
+/* Returns 1 if it has answered the event. */
+static int before_tool(const struct agent *agent, const json_t *event,
+                       const struct sandbox *sandbox, const struct file_use *use,
+                       struct error *error)
+{
+    const char *file = find_in_box(sandbox, use->path), *copy = copy_for_tool(sandbox, use->path);
+    const char *record = edit_record(sandbox, use->path);
+
+    unlink(edit_record(sandbox, copy));
+    if (!file) {
+        unlink(record);
+        unlink(copy);
+    }
+    if (!file || use->kind == FILE_WRITE)
+        return 0;
+    const enum newest newest = use->copy ? NEWEST_BOX : file_newest(use->path, file);
+    if (newest == NEWEST_BOX && word_is_among(agent->name, "claude opencode") &&
+        file_copy_out(file, copy) == 0) {
+        if (use->kind == FILE_EDIT && state_file_put(edit_record(sandbox, copy), "", 0) < 0)
+            return fail_errno(error, "cannot record the edit of %s", copy);
+        return use->copy ? 0 : redirect(event, use, copy, error) ?: 1;
+    }
+    if (newest == NEWEST_BOX || use->kind == FILE_REMOVE ||
+        (newest == NEWEST_HOST && use->kind == FILE_EDIT))
+        return send_to_shell(agent, event, use, error) ?: 1;
+    if (use->kind == FILE_EDIT && state_file_put(record, "", 0) < 0)
+        return fail_errno(error, "cannot record the edit in %s", record);
+    return 0;
+}
+
 static int share_files(const struct agent *agent, const json_t *event, bool is_done,
                        struct error *error)
 {
@@ -160,32 +219,14 @@ static int share_files(const struct agent *agent, const json_t *event, bool is_d
         return 0;
     if (load_sandbox(&sandbox, error) < 0)
         return -1;
-    list_keep(use, &uses, sandbox.box && file_is_boxed(&sandbox.spec, use->path));
+    list_keep(use, &uses,
+              sandbox.box && file_is_boxed(&sandbox.spec, use->path) &&
+                  (!use->copy || strcmp(use->copy, copy_for_tool(&sandbox, use->path)) == 0));
     list_each (use, &uses) {
-        const char *file = find_in_box(&sandbox, use->path);
-        const char *record = edit_record(&sandbox, use->path);
-        if (is_done) {
-            bool is_shared = use->kind == FILE_WRITE ||
-                             (use->kind == FILE_EDIT && file && access(record, F_OK) == 0);
-            if (is_shared && copy_into_box(&sandbox, use, error) < 0)
-                return -1;
-        } else if (!file) {
-            unlink(record);
-        } else if (use->kind != FILE_WRITE) {
-            const enum newest newest = file_newest(use->path, file);
-            if (newest == NEWEST_BOX && word_is_among(agent->name, "claude opencode"))
-                return redirect(event, use, file, error);
-            if (newest == NEWEST_BOX || use->kind == FILE_REMOVE ||
-                (newest == NEWEST_HOST && use->kind == FILE_EDIT))
-                return refuse(agent, event,
-                              arena_format("%s is in the sandbox, where this tool cannot reach it. "
-                                           "Use a shell command%s.",
-                                           use->path,
-                                           use->member ? "" : ", such as apply_patch <<'EOF'"),
-                              error);
-            if (use->kind == FILE_EDIT && state_file_put(record, "", 0) < 0)
-                return fail_errno(error, "cannot record the edit in %s", record);
-        }
+        const int result = is_done ? after_tool(&sandbox, use, error)
+                                   : before_tool(agent, event, &sandbox, use, error);
+        if (result)
+            return result < 0 ? -1 : 0;
     }
     return 0;
 }

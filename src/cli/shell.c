@@ -337,6 +337,8 @@ static void equip_agent(struct shell *self, const char *session, struct policy *
     const char *program = agent_program(name, agent);
     /* Other agents add a project's .env to their variables. */
     agent_pass_variables(program ? agent : 0, policy);
+    if (self->passthrough.cwd_file && !policy->was_reset)
+        agent_show_task_output(policy);
     if (policy->was_reset || policy_has_image(policy) || policy->programs.count)
         return;
     if (program)

@@ -11,6 +11,7 @@
 #include "util/written.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -28,27 +29,43 @@ static const char usual_names[] =
 /* The agent's own business: its service, its login and its sockets. */
 static const char own_names[] = "ANTHROPIC_* CLAUDE_* OPENAI_* CODEX_* OTEL_* AWS_* PWD SHLVL _";
 
-static bool has_field(const struct buffer *fields, const char *text)
+static bool has_field(const char *fields, size_t length, const char *text)
 {
-    buffer_each_field (field, fields)
+    for (const char *field = fields; field < fields + length; field += strlen(field) + 1)
         if (strcmp(field, text) == 0)
             return true;
     return false;
 }
 
+/* Returns the length, or 0 if the file cannot be read whole. */
+static size_t read_variables(int fd, char *into)
+{
+    size_t length = 0;
+    ssize_t got;
+
+    while ((got = read(fd, into + length, LARGEST_TEXT - length)) > 0)
+        length += got;
+    return got < 0 || length == LARGEST_TEXT ? 0 : length;
+}
+
 void agent_pass_variables(pid_t agent, struct policy *policy)
 {
     OWNED_FD fd = agent ? open(arena_format("/proc/%d/environ", agent), O_RDONLY | O_CLOEXEC) : -1;
-    BUFFER(first, LARGEST_TEXT);
-    const bool knows_first = fd >= 0 && buffer_read(&first, fd) == 0 && first.length;
+    /* It has the agent's login. On the heap, a copy would be left for a parser's child to find. */
+    char *first = fd < 0 ? MAP_FAILED
+                         : mmap(NULL, LARGEST_TEXT, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const size_t length = first == MAP_FAILED ? 0 : read_variables(fd, first);
     string_list chosen = {0};
 
     for (char **entry = environ; *entry; entry++) {
         const char *name = arena_slice(*entry, strcspn(*entry, "="));
         if (word_matches(name, usual_names, 0) ||
-            (knows_first && !has_field(&first, *entry) && !word_matches(name, own_names, 0)))
+            (length && !has_field(first, length, *entry) && !word_matches(name, own_names, 0)))
             list_push(&chosen, *entry);
     }
+    if (first != MAP_FAILED)
+        munmap(first, LARGEST_TEXT);
     list_push(&chosen, NULL);
     caller_pass_variables((char *const *)chosen.items, policy);
 }
@@ -73,6 +90,19 @@ void agent_offer_program(const char *name, const char *program, struct policy *p
     each_word (variable, "BASH_FUNC_apply_patch%% BASH_FUNC_applypatch%%", " ")
         list_push(&policy->env,
                   (struct env_rule){ENV_SET, variable, body, {"sbx-sh", 0, .is_default = true}});
+}
+
+void agent_show_task_output(struct policy *policy)
+{
+    const char *file = link_read(AT_FDCWD, fd_path(STDOUT_FILENO).text);
+
+    if (!file || fnmatch("/*/claude-*/*/*/tasks/*.output", file, 0) != 0)
+        return;
+    const char *folder = path_parent(file);
+    list_each (rule, &policy->paths)
+        if (rule->kind == PATH_HIDE && !rule->glob && path_under(folder, rule->path))
+            return;
+    wiring_show(folder, policy);
 }
 
 int agent_open_snapshot(const char *path, const char **digest)

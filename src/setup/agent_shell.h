@@ -27,3 +27,9 @@ int agent_open_snapshot(const char *path, const char **digest);
 
 /* What the model wrote, out of Claude Code's `PREAMBLE && eval 'COMMAND'`; or NULL. No I/O. */
 const char *agent_typed_command(const char *string);
+
+/*
+ * Claude Code sends each command's output to a file in a folder of its session, and tells the model
+ * the path if the command runs in the background. This shows that one folder, read-only.
+ */
+void agent_show_task_output(struct policy *policy);

@@ -31,7 +31,8 @@ static void add_files(struct buffer *out, const struct spec *spec, const char *w
     buffer_format(out, "- Files: the workspace %s (%s), and the system's, read-only. ",
                   escape_text(workspace), mount_is_host(own) ? mount_name(own) : "not shown");
     buffer_add_string(out, "The home folder and /tmp are the sandbox's own: of the host's /tmp, "
-                           "commands see only what your file tools wrote.\n");
+                           "commands see only what your file tools wrote, and the output of Claude "
+                           "Code's background tasks.\n");
     if (own->stage || spec->stages.count)
         buffer_add_string(out, "- What commands write waits for the user's review, and your file "
                                "tools do not see it.\n");

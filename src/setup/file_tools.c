@@ -2,11 +2,22 @@
 
 #include "box/layers/layers.h"
 #include "setup/agents.h"
+#include "util/digest.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/replacement.h"
 #include "util/words.h"
+
+#include <errno.h>
+
+#define COPIES "/copies/1/"
+
+enum {
+    COPY_DIGITS = 8, /* of the digest, which keeps the copies of /tmp/a and /tmp/a/b apart */
+    LARGEST_COPY = 256 << 20,
+};
 
 static const struct tool {
     const char *names, *member;
@@ -55,12 +66,20 @@ file_uses file_uses_of(const json_t *event)
         read_patch(member_text(input, "command") ?: "", &uses);
     array_each (tool, tools, COUNT(tools))
         if (word_is_among(name, tool->names))
-            list_push(&uses, (struct file_use){tool->kind, member_text(input, tool->member),
-                                               tool->member, member_text(input, "content")});
+            list_push(&uses,
+                      (struct file_use){tool->kind, member_text(input, tool->member), tool->member,
+                                        .content = member_text(input, "content")});
     list_keep(use, &uses,
               use->path && *use->path == '/' && (use->kind != FILE_WRITE || use->content));
-    list_each (use, &uses)
+    list_each (use, &uses) {
         use->path = path_clean(use->path);
+        const char *copies = strstr(use->path, COPIES);
+        if (!copies || !strstr(use->path, "/boxes/") ||
+            strcspn(copies + strlen(COPIES), "/") != COPY_DIGITS)
+            continue;
+        use->copy = use->path;
+        use->path = copies + strlen(COPIES) + COPY_DIGITS;
+    }
     list_keep(use, &uses,
               path_under(use->path, "/tmp") || path_under(use->path, "/var/tmp") ||
                   is_in_gemini_folder(use->path));
@@ -88,6 +107,33 @@ const char *file_in_box(const struct box *box, const struct spec *spec, const ch
     struct stat status;
 
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? file : NULL;
+}
+
+const char *file_copy_path(const char *box_folder, const char *path)
+{
+    return arena_format("%s" COPIES "%.*s%s", box_folder, COPY_DIGITS, digest_string(path), path);
+}
+
+int file_copy_out(const char *in_box, const char *copy)
+{
+    OWNED_FD from = open_to_read(AT_FDCWD, in_box);
+    struct stat status;
+
+    if (from < 0 || fstat(from, &status) < 0)
+        return -1;
+    errno = S_ISREG(status.st_mode) ? EFBIG : EINVAL;
+    if (!S_ISREG(status.st_mode) || status.st_size > LARGEST_COPY)
+        return -1;
+    /* An agent refuses to edit a file whose time has changed since it read it. */
+    OWNED_FD old = open_to_read(AT_FDCWD, copy);
+    if (old >= 0 && files_have_same_bytes(from, old))
+        return 0;
+    OWNED_FD folder = folder_open(path_parent(copy));
+    REPLACEMENT(new);
+    if (replacement_begin(&new, folder, 0600) < 0 ||
+        fd_copy_sparse(from, new.fd, status.st_size) < 0)
+        return -1;
+    return replacement_put(&new, path_name(copy));
 }
 
 enum newest file_newest(const char *on_host, const char *in_box)

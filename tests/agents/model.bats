@@ -44,6 +44,21 @@ tool() {
     has "$(sbx audit show)" 'start    echo "$FROM_SETTINGS'
 }
 
+@test "Claude Code's command reads a background task's output, and its tool edits a command's file" {
+    sbx setup claude --yes
+    sbx -b first true
+    local copy
+    copy=$(echo ~/.local/state/sbx/boxes/1/*/)claude/copies/1/$(printf %s "$OUTSIDE/y" | sha256sum | cut -c-8)$OUTSIDE/y
+    calls '{"command": "echo serving; sleep 5", "run_in_background": true}' \
+        "timeout 20 sh -c 'until grep -hx serving /tmp/claude-*/*/*/tasks/*.output; do sleep 0.1; done'" \
+        "mkdir -p $OUTSIDE; echo one >$OUTSIDE/y" "$(tool Read "$OUTSIDE/y")" \
+        "$(tool Edit "$copy" 'old_string: "one", new_string: "two"')" \
+        "cat $OUTSIDE/y"
+    agent SHELL=/bin/bash claude -p go --allowedTools Bash,Read,Write,Edit
+    told 1 serving
+    told 5 two
+}
+
 @test "Claude Code's own shell functions are the same wired as unwired, from bash and from zsh" {
     local unwired claude=(claude -p go --dangerously-skip-permissions)
     calls 'declare -f | cksum; type -t rm grep; echo end'
