@@ -140,6 +140,7 @@ enum limit_kind {
 enum isolation {
     ISOLATION_GVISOR,
     ISOLATION_NAMESPACE,
+    ISOLATION_LANDLOCK,
     ISOLATIONS,
 };
 

@@ -1,6 +1,7 @@
 #include "backend/features.h"
 
 #include "backend/gvisor/gvisor.h"
+#include "backend/landlock/landlock.h"
 #include "backend/namespace/namespace.h"
 #include "policy/describe.h"
 #include "util/words.h"
@@ -10,9 +11,11 @@
 const struct backend *const backends[ISOLATIONS] = {
     [ISOLATION_NAMESPACE] = &namespace_backend,
     [ISOLATION_GVISOR] = &gvisor_backend,
+    [ISOLATION_LANDLOCK] = &landlock_backend,
 };
 
 #define UNSEEN_CALLS "sbx does not see the calls that gVisor answers"
+#define NO_MOUNTS "it takes a mount"
 
 const struct backend_feature backend_features[] = {
     {"checked", "yes", .why_not[ISOLATION_GVISOR] = UNSEEN_CALLS},
@@ -21,29 +24,40 @@ const struct backend_feature backend_features[] = {
     {"device", NULL, .why_not[ISOLATION_GVISOR] = "gVisor passes no device through"},
     {"socket", NULL,
      .why_not[ISOLATION_GVISOR] = "gVisor would open every socket in the granted folders"},
-    {"nested", "yes", .why_not[ISOLATION_GVISOR] = "gVisor lacks the mounts that a sandbox needs"},
+    {"nested", "yes", .why_not[ISOLATION_GVISOR] = "gVisor lacks the mounts that a sandbox needs",
+     .why_not[ISOLATION_LANDLOCK] = "Landlock forbids every mount"},
     {"exec", NULL, .why_not[ISOLATION_GVISOR] = "gVisor has no Landlock"},
     {"tripwire", NULL,
-     .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off"},
+     .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off",
+     .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"checked", "no", .why_not[ISOLATION_LANDLOCK] = "only the broker can keep a guard there"},
+    {"workspace", "stage", .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"bind", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"bind-write", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"scratch", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"rootfs", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"tmp", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"user", "root", .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
+    {"display", NULL, .why_not[ISOLATION_LANDLOCK] = "the X server needs a /tmp of its own"},
     {0},
 };
 
 /* The keys that work on every back end. */
-_Static_assert(ISOLATIONS == 2, "decide for the new back end on each key in this file");
+_Static_assert(ISOLATIONS == 3, "decide for the new back end on each key in this file");
 static const char common_keys[] =
     /* Settled before there is a sandbox. */
     "include reset version isolation pass set drop log on-deny enforce "
     /* In the spec. */
-    "workspace read write bind bind-write hide unhide mask unmask "
-    "mask-depth guard unguard scratch cache toolchains state seed login "
-    "refresh tmp rootfs user "
+    "read write hide unhide mask unmask "
+    "mask-depth guard unguard cache toolchains state seed login "
+    "refresh "
     /* The proxy's. */
     "allow deny mute registry request ask ask-time upstream publish "
     "rate upload download from host expires "
     /* Watched by the supervisor. */
     "time cpu memory cores disk output lifetime "
     /* In the exec spec. */
-    "processes open-files file-size deny-syscall allow-syscall display";
+    "processes open-files file-size deny-syscall allow-syscall";
 
 static const struct backend_feature *feature_of(const struct key *key)
 {
@@ -58,22 +72,20 @@ bool features_know_key(const struct key *key)
     return word_is_among(key->name, common_keys) || feature_of(key);
 }
 
-const char *features_why_not(const char *key, enum isolation isolation)
+const char *features_why_not(const char *key, const char *value, enum isolation isolation)
 {
-    return feature_of(key_named(key))->why_not[isolation];
+    for (const struct backend_feature *feature = backend_features; feature->key; feature++)
+        if (strcmp(feature->key, key) == 0 && strcmp(value, "none") != 0 &&
+            (!feature->value || strcmp(feature->value, value) == 0))
+            return feature->why_not[isolation];
+    return NULL;
 }
 
 static const char *objection_to(const struct description *setting, enum isolation isolation)
 {
-    const struct backend_feature *feature = feature_of(setting->key);
-
     if (!features_know_key(setting->key))
         return "this back end does not know the key";
-    if (!feature || strcmp(setting->value, "none") == 0)
-        return NULL;
-    if (feature->value && strcmp(feature->value, setting->value) != 0)
-        return NULL;
-    return feature->why_not[isolation];
+    return features_why_not(setting->key->name, setting->value, isolation);
 }
 
 int features_check(const struct policy *policy, enum isolation isolation, struct error *error)

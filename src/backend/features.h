@@ -7,7 +7,7 @@
 #include "policy.h"
 #include "policy/keys.h"
 
-/* One row for a key. */
+/* One row for a key, or for one of its values. */
 struct backend_feature {
     const char *key;
     const char *value;               /* NULL for any but "none" */
@@ -17,8 +17,8 @@ struct backend_feature {
 /* It ends with a row that has no key. */
 extern const struct backend_feature backend_features[];
 
-/* For a key that has a row. NULL if the back end honours it. */
-const char *features_why_not(const char *key, enum isolation isolation);
+/* NULL if the back end honours that setting. */
+const char *features_why_not(const char *key, const char *value, enum isolation isolation);
 /* Refuses the first setting that a back end cannot honour, be it one of the default profile. */
 int features_check(const struct policy *policy, enum isolation isolation, struct error *error);
 /* Whether features.c names the key. If not, only the namespace back end takes it. */

@@ -1,7 +1,9 @@
 sources += files(
   'client.c',
   'features.c',
-  'landlock.c',
+  'program.c',
+  'ruleset.c',
 )
 subdir('gvisor')
+subdir('landlock')
 subdir('namespace')

@@ -42,9 +42,10 @@ static const struct form {
     {SYS_fremovexattr, OP_REMOVEXATTR, "dv", 0},
     {SYS_utimensat, OP_UTIMES, "dpvf", 0},
     {SYS_newfstatat, OP_STAT, "dpvf", 0},
-    {SYS_statx, OP_STAT, "dpf", 0},
-    {SYS_faccessat, OP_STAT, "dp", 0},
+    {SYS_statx, OP_STAT, "dpfvv", 0},
+    {SYS_faccessat, OP_STAT, "dpv", 0},
     {SYS_faccessat2, OP_STAT, "dpvf", 0},
+    {SYS_readlinkat, OP_READLINK, "dpvv", 0},
     {SYS_chdir, OP_CHDIR, "p", 0},
     {SYS_execve, OP_EXEC, "pv", 0},
     {SYS_execveat, OP_EXEC, "dpvvf", 0},
@@ -67,9 +68,10 @@ static const struct form {
     {SYS_chmod, OP_CHMOD, "pv", 0},
     {SYS_chown, OP_CHOWN, "pvv", 0},
     {SYS_lchown, OP_CHOWN, "pvv", AT_SYMLINK_NOFOLLOW},
-    {SYS_stat, OP_STAT, "p", 0},
-    {SYS_lstat, OP_STAT, "p", AT_SYMLINK_NOFOLLOW},
-    {SYS_access, OP_STAT, "p", 0},
+    {SYS_stat, OP_STAT, "pv", 0},
+    {SYS_lstat, OP_STAT, "pv", AT_SYMLINK_NOFOLLOW},
+    {SYS_access, OP_STAT, "pv", 0},
+    {SYS_readlink, OP_READLINK, "pvv", 0},
 #endif
 };
 
@@ -104,6 +106,15 @@ void call_decode(struct call *call)
     }
 }
 
+bool call_is_access(const struct call *call)
+{
+#ifdef SYS_access
+    if (call->number == SYS_access)
+        return true;
+#endif
+    return call->number == SYS_faccessat || call->number == SYS_faccessat2;
+}
+
 void operations_trap(struct traps *traps, unsigned operations, char letter,
                      struct trapped_call condition)
 {
@@ -128,7 +139,18 @@ static void send_answer(const struct call *call, struct seccomp_notif_resp answe
 
 void call_leave_to_kernel(const struct call *call)
 {
-    send_answer(call, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+    /* With no mounts, only the broker keeps a step from a hidden file. */
+    const bool could_read = call->operation == OP_OPEN && !(call->flags & O_PATH);
+
+    if (call->listener->spec->private_root && could_read)
+        call_finish(call, EACCES);
+    else
+        send_answer(call, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+}
+
+void call_succeed(const struct call *call, long value)
+{
+    send_answer(call, (struct seccomp_notif_resp){.val = value});
 }
 
 void call_finish(const struct call *call, int problem)
@@ -151,7 +173,7 @@ void call_return_descriptor(const struct call *call, int fd, bool closes_on_exec
     if (number < 0)
         call_finish(call, errno);
     else
-        send_answer(call, (struct seccomp_notif_resp){.val = number});
+        call_succeed(call, number);
 }
 
 bool call_is_waiting(const struct call *call)

@@ -29,6 +29,7 @@ enum operation {
     OP_REMOVEXATTR,
     OP_UTIMES,
     OP_STAT,
+    OP_READLINK,
     OP_CHDIR,
     OP_EXEC,
     OP_CONNECT,
@@ -65,6 +66,8 @@ struct call {
 };
 
 void call_decode(struct call *call);
+/* Whether a call of OP_STAT asks for a right, and not for a status. */
+bool call_is_access(const struct call *call);
 /*
  * Has the filter trap the calls of a set of operations. `condition.argument` counts from the flags
  * if `letter` is 'f', and from the first value if it is 'v'. A call with none is always trapped.
@@ -77,6 +80,8 @@ void call_continue(const struct call *call);
 void call_leave_to_kernel(const struct call *call);
 /* Ends the call with an errno value, or if that is 0, with success. */
 void call_finish(const struct call *call, int problem);
+/* Ends it with success and a number. */
+void call_succeed(const struct call *call, long value);
 /* Ends an open by giving the caller a copy of `fd`, which this closes. */
 void call_return_descriptor(const struct call *call, int fd, bool closes_on_exec);
 /* Serves the call anew in a few milliseconds. No signal interrupts it, as none would a slow disk.
@@ -92,7 +97,7 @@ struct service {
     const char *loss; /* what the user is told if there is no listener, or NULL */
     /* Must not block, and must see to it that the call is answered. Its arena memory is freed. */
     void (*take)(struct service *self, const struct call *call);
-    void (*stop)(struct service *self, bool has_successor);
+    void (*stop)(struct service *self, bool has_successor); /* or NULL */
 };
 
 /* Each has the filter trap what it needs. NULL if the step does not need that service. */

@@ -2,7 +2,10 @@
 
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
+#include "broker/paths/paths.h"
 #include "broker/writes/broker.h"
+#include "util/fd.h"
+#include "util/process_list.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -20,6 +23,7 @@ enum {
     FIRST_RETRY_MS = 1,
     LONGEST_RETRY_MS = 16,
     MOST_POSTPONED_BYTES = 16 << 20,
+    MOST_ANCESTORS = 4096,
 };
 
 void call_continue(const struct call *call)
@@ -149,6 +153,41 @@ static int do_without(const struct listener *listener, int problem, struct error
     return 0;
 }
 
+static int start_translator(struct listener *listener)
+{
+    struct translator *translator = listener->translator = arena_alloc(sizeof *translator);
+
+    *translator = (struct translator){listener, open("/", O_PATH | O_CLOEXEC)};
+    return translator->host_root;
+}
+
+struct lookup listener_lookup(const struct listener *listener, pid_t thread)
+{
+    return (struct lookup){listener->spec, listener->handles[HANDLE_ROOT], thread, 0,
+                           listener->translator};
+}
+
+bool listener_has_process(const struct listener *listener, pid_t process)
+{
+    struct process each = {.parent = process};
+
+    for (int left = MOST_ANCESTORS; left && each.parent > 1; left--) {
+        if (process_read(listener->handles[HANDLE_PROC], each.parent, &each) <= 0)
+            return false;
+        if (each.parent == listener->first_process)
+            return true;
+    }
+    return false;
+}
+
+void listener_add_inherited(struct listener *listener, int fd)
+{
+    struct inherited_file file = {.access = fcntl(fd, F_GETFL) & O_ACCMODE};
+
+    if (lookup_status(fd, "", &file.status) == 0)
+        list_push(&listener->inherited, file);
+}
+
 int listener_start(struct listener *listener, int fd, const int handles[HANDLES],
                    struct error *error)
 {
@@ -156,6 +195,8 @@ int listener_start(struct listener *listener, int fd, const int handles[HANDLES]
         return do_without(listener, -fd, error);
     listener->watch.fd = fd;
     listener->handles = handles;
+    if (listener->spec->private_root && start_translator(listener) < 0)
+        return fail_errno(error, "cannot open /");
     if (listener->spec->is_checked && !(listener->broker = broker_open(listener, error)))
         return -1;
     if (listener->broker)
@@ -188,6 +229,8 @@ int listener_open(struct listener *listener, struct error *error)
         return -1;
     if (listener->spec->is_checked)
         broker_trap(listener->traps);
+    add_service(listener, opens_new(listener));
+    add_service(listener, status_new(listener));
     add_service(listener, permissions_new(listener));
     add_service(listener, restarts_new(listener));
     return 0;
@@ -205,11 +248,14 @@ void listener_command_ended(struct listener *listener, bool has_failed)
 void listener_stop(struct listener *listener, bool has_successor)
 {
     list_each (service, &listener->services)
-        (*service)->stop(*service, has_successor);
+        if ((*service)->stop)
+            (*service)->stop(*service, has_successor);
     if (listener->guards && !has_successor)
         guarded_writes_end(listener->guards);
     if (listener->broker)
         broker_close(listener->broker);
+    if (listener->translator)
+        fd_close(&listener->translator->host_root);
     loop_cancel(&listener->retry);
     buffer_free(&listener->postponed);
     loop_close_watch(listener->loop, &listener->watch);

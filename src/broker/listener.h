@@ -12,12 +12,19 @@
 
 #include "audit/denial.h"
 #include "backend/backend.h"
+#include "broker/lookup.h"
 #include "plan/spec.h"
 #include "seccomp/traps.h"
 #include "util/buffer.h"
 #include "util/loop.h"
 
 typedef LIST(int) descriptor_list;
+
+/* A file that the step has as a descriptor from its caller. */
+struct inherited_file {
+    struct statx status;
+    int access; /* O_RDONLY, O_WRONLY or O_RDWR */
+};
 
 struct listener {
     /* The caller fills these in, and zeroes the rest. */
@@ -40,7 +47,11 @@ struct listener {
     const string_list *masked;      /* the files under a default mask, from the workspace */
     struct denials *denials;        /* gets what --explain finds */
     string_list *held;              /* gets the paths whose new content is held for review */
+    /* Only for a sandbox with no namespaces: */
+    pid_t first_process; /* its executor, which may be filled in up to listener_start() */
+    LIST(struct inherited_file) inherited;
 
+    struct translator *translator;
     struct watch watch;
     const int *handles;
     LIST(struct service *) services;
@@ -52,6 +63,7 @@ struct listener {
     uint64_t retry_ms;
 };
 
+void listener_add_inherited(struct listener *listener, int fd);
 /* Decides which calls must be trapped. `traps->count` stays 0 if none must. */
 int listener_open(struct listener *listener, struct error *error);
 /*
@@ -68,6 +80,11 @@ void listener_command_ended(struct listener *listener, bool has_failed);
  * fork goes on serving, and this process has closed its loop, it only lets go.
  */
 void listener_stop(struct listener *listener, bool has_successor);
+
+/* For finding what a path means to one of the step's threads. */
+struct lookup listener_lookup(const struct listener *listener, pid_t thread);
+/* With no PID namespace: whether a process or a thread descends from the sandbox's first. */
+bool listener_has_process(const struct listener *listener, pid_t process);
 
 /* Whether the step can write a descriptor's file by its path too, as with `>log` in the workspace.
  */

@@ -1,6 +1,7 @@
 #include "broker/lookup.h"
 
 #include "backend/namespace/identity.h"
+#include "broker/paths/paths.h"
 #include "broker/thread.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -238,6 +239,8 @@ int lookup_path(const struct lookup *lookup, int from, const char *path, enum la
 {
     const bool is_scoped = lookup->resolve & SCOPED;
 
+    if (lookup->translator)
+        return translate_path(lookup, from, path, last, found);
     if (!path[0])
         return refuse(ENOENT);
     if (path[0] == '/' && lookup->resolve & RESOLVE_BENEATH)
@@ -260,6 +263,8 @@ int lookup_path(const struct lookup *lookup, int from, const char *path, enum la
 
 int lookup_descriptor(const struct lookup *lookup, int fd, struct found *found)
 {
+    if (lookup->translator)
+        return translate_descriptor(lookup, fd, found);
     found->file = thread_open_descriptor(lookup->thread, fd);
     return found->file < 0 ? -1 : lookup_status(found->file, "", &found->status);
 }

@@ -15,7 +15,8 @@ struct lookup {
     const struct spec *spec;
     int root; /* the sandbox's */
     pid_t thread;
-    uint64_t resolve; /* the RESOLVE_ flags of an openat2 */
+    uint64_t resolve;                    /* the RESOLVE_ flags of an openat2 */
+    const struct translator *translator; /* if the sandbox has no mounts: see paths/paths.h */
 };
 
 struct found {
@@ -26,6 +27,12 @@ struct found {
     const char *rest; /* the path from `name` on; after a failure, what was not found in `folder` */
     bool has_final_slash;
     struct statx status; /* stx_mode is 0 if the name is missing */
+
+    /* Only from a translator, which gives a `folder` to all that has a name. */
+    const struct mount *mount; /* NULL for an open file that no mount shows */
+    const char *inside;        /* its path, or NULL */
+    bool is_anonymous;         /* a pipe, a memfd or their like */
+    bool ends_in_dots;
 };
 
 #define FOUND(variable) \

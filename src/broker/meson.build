@@ -10,4 +10,5 @@ sources += files(
 )
 subdir('guarded')
 subdir('observe')
+subdir('paths')
 subdir('writes')

@@ -4,6 +4,7 @@
  * - Root's step may make a setgid folder, but no setuid or setgid file. A filter cannot tell which.
  * - A file that the step has only as an inherited descriptor keeps its permissions.
  * - Under checked writes the broker must see every change of mode, which Landlock does not cover.
+ * - With no mounts, only sbx keeps the modes, owners, times and attributes outside the grants.
  * - A copy keeps a group or an ACL that has no number inside (broker/unmapped.h).
  *
  * Only calls that could be one of these are trapped. sbx makes the change itself, to the file that
@@ -11,6 +12,7 @@
  */
 #include "backend/namespace/identity.h"
 #include "broker/guarded/guarded_writes.h"
+#include "broker/paths/paths.h"
 #include "broker/unmapped.h"
 #include "broker/writes/broker.h"
 #include "util/fd.h"
@@ -87,6 +89,11 @@ static int read_attribute(struct change *change)
 {
     const struct call *call = change->call;
 
+    if (call->operation == OP_UTIMES && call->values[0]) {
+        change->value = arena_alloc(2 * sizeof(struct timespec));
+        return thread_read(call->thread, call->values[0], change->value,
+                           2 * sizeof(struct timespec));
+    }
     if (call->operation != OP_SETXATTR && call->operation != OP_REMOVEXATTR)
         return 0;
     if (thread_read_path(call->thread, call->values[0], change->name) < 0)
@@ -105,7 +112,7 @@ static int find_file(const struct lookup *lookup, const struct call *call, struc
     const int from = call->target.from;
     char path[PATH_MAX];
 
-    if (call->by_descriptor) {
+    if (call->by_descriptor || (call->operation == OP_UTIMES && !call->target.address)) {
         bool is_usable = from >= 0 && !thread_descriptor_is_bare_path(call->thread, from);
         errno = EBADF;
         return is_usable ? lookup_descriptor(lookup, from, found) : -1;
@@ -126,7 +133,8 @@ static int open_file(const struct call *call, struct found *found)
 {
     /* A sandbox within the step has a root of its own. */
     OWNED_FD root = open(thread_path(call->thread, "root").text, O_PATH | O_CLOEXEC);
-    const struct lookup lookup = {call->listener->spec, root, call->thread, 0};
+    const struct lookup lookup = {call->listener->spec, root, call->thread, 0,
+                                  call->listener->translator};
 
     if (root < 0 || find_file(&lookup, call, found) < 0)
         return -1;
@@ -162,11 +170,16 @@ static int apply(struct permissions *self, struct change *change)
 
     if (call->operation == OP_CHMOD)
         return set_mode(self, change, path.text);
+    if (call->operation == OP_UTIMES)
+        return utimensat(AT_FDCWD, path.text, change->value, 0);
+    if (call->operation == OP_CHOWN && self->spec->private_root)
+        return fchownat(change->found.file, "", (uid_t)call->values[0], (gid_t)call->values[1],
+                        AT_EMPTY_PATH);
     if (call->operation == OP_CHOWN)
         return set_group(self, change);
     if (call->operation == OP_REMOVEXATTR)
         return removexattr(path.text, change->name);
-    if (is_acl(change->name))
+    if (is_acl(change->name) && !self->spec->private_root)
         return unmapped_set_acl(change);
     return setxattr(path.text, change->name, change->value, change->size, (int)call->values[3]);
 }
@@ -208,7 +221,9 @@ static int make_change(struct permissions *self, struct change *change)
 
     if (read_attribute(change) < 0 || open_file(call, &change->found) < 0)
         return errno;
-    if (is_passed(self, &change->found.status))
+    if (self->spec->private_root && !found_is_changeable(&change->found))
+        return EROFS;
+    if (!self->spec->private_root && is_passed(self, &change->found.status))
         return EPERM;
     const bool sets_acl =
         call->operation == OP_SETXATTR && strcmp(change->name, XATTR_NAME_POSIX_ACL_ACCESS) == 0;
@@ -224,6 +239,8 @@ static bool is_left_to_kernel(const struct permissions *self, const struct call 
     const struct spec *spec = self->spec;
     char name[PATH_MAX];
 
+    if (spec->private_root)
+        return false;
     if (call->operation == OP_CHOWN) {
         uid_t owner = (uid_t)call->values[0];
         gid_t group = (gid_t)call->values[1];
@@ -351,6 +368,8 @@ static void trap_calls(struct permissions *self, struct traps *traps)
     const struct trapped_call if_unmapped = {
         .argument = 1, .bits = UNMAPPED_GROUP, .if_equal = true};
 
+    if (self->spec->private_root)
+        trap(self, traps, (1U << OP_STAT) - (1U << OP_CHMOD), always);
     if (self->passed.count)
         trap(self, traps, 1U << OP_CHMOD | 1U << OP_SETXATTR | 1U << OP_REMOVEXATTR, always);
     if (self->protects_group || self->lacks_groups)

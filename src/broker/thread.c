@@ -49,6 +49,17 @@ int thread_read(pid_t thread, uint64_t address, void *bytes, size_t size)
     return got == (ssize_t)size ? 0 : -1;
 }
 
+int thread_write(pid_t thread, uint64_t address, const void *bytes, size_t size)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
+    struct iovec ours = {(void *)bytes, size}, theirs = {(void *)(address), size};
+    ssize_t put = process_vm_writev(thread, &ours, 1, &theirs, 1, 0);
+
+    if (put >= 0 && (size_t)put != size)
+        errno = EFAULT;
+    return put == (ssize_t)size ? 0 : -1;
+}
+
 int thread_read_path(pid_t thread, uint64_t address, char path[PATH_MAX])
 {
     /* A page at a time, since the one after the path's end may be missing. */

@@ -24,6 +24,7 @@ struct proc_path thread_path(pid_t thread, const char *name);
 struct proc_path thread_fd_path(pid_t thread, int fd);
 
 int thread_read(pid_t thread, uint64_t address, void *bytes, size_t size);
+int thread_write(pid_t thread, uint64_t address, const void *bytes, size_t size);
 int thread_read_path(pid_t thread, uint64_t address, char path[PATH_MAX]);
 /* Opens what that link leads to, as O_PATH. */
 int thread_open_descriptor(pid_t thread, int fd);

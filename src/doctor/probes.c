@@ -4,9 +4,9 @@
  */
 #include "doctor/probes.h"
 
-#include "backend/landlock.h"
 #include "backend/namespace/identity.h"
 #include "backend/namespace/mount_api.h"
+#include "backend/ruleset.h"
 #include "box/mounts.h"
 #include "net/dial/netns_setup.h"
 #include "net/dial/transparent.h"

@@ -91,6 +91,8 @@ void plan_toolchains(struct builder *builder);
 int plan_certificates(struct builder *builder, struct error *error);
 /* The parts that need the merged mounts. */
 void plan_copies(struct builder *builder);
+int plan_real_paths(struct builder *builder,
+                    struct error *error); /* in its place, with no mounts */
 void plan_finish_repositories(struct builder *builder);
 void plan_finish_restrictions(struct builder *builder);
 

@@ -1,6 +1,7 @@
 #include "plan/environment.h"
 
 #include "plan/display.h"
+#include "plan/real_paths.h"
 #include "util/path.h"
 #include "util/words.h"
 
@@ -104,7 +105,11 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
                 "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     if (!environment_find(&variables, "PATH"))
         set_own(&variables, policy, "PATH=/usr/local/bin:/usr/bin:/bin");
-    set_own(&variables, policy, arena_format("HOME=%s", spec->home));
+    set_own(&variables, policy,
+            arena_format("HOME=%s", spec->private_root ? real_path_for_step(spec, spec->real_home)
+                                                       : spec->home));
+    if (spec->private_root)
+        set_own(&variables, policy, arena_format("TMPDIR=%s", real_path_for_step(spec, "/tmp")));
     set_own(&variables, policy, arena_format("PWD=%s", spec->start));
     set_own(&variables, policy, "SBX=1");
     if (spec->summary_path)

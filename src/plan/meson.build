@@ -10,6 +10,7 @@ sources += files(
   'implicit.c',
   'masks.c',
   'plan.c',
+  'real_paths.c',
   'repositories.c',
   'restrictions.c',
   'spec.c',

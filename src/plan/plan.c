@@ -542,7 +542,9 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     if (choose_user(&builder, error) < 0 || choose_stages(&builder, error) < 0)
         return -1;
     bool asks_checks = policy->checked == CHECKED_YES && policy->checked_origin.file;
-    spec->is_checked = (asks_checks || inputs->chose_checked) && may_write_host(policy, spec);
+    const bool has_mounts = policy->isolation != ISOLATION_LANDLOCK;
+    spec->is_checked =
+        !has_mounts || ((asks_checks || inputs->chose_checked) && may_write_host(policy, spec));
 
     if (add_candidates(&builder, error) < 0)
         return -1;
@@ -552,7 +554,10 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     if (check_display(policy, spec, error) < 0 || check_near_misses(&builder, error) < 0)
         return -1;
 
-    plan_copies(&builder);
+    if (has_mounts)
+        plan_copies(&builder);
+    else if (plan_real_paths(&builder, error) < 0)
+        return -1;
     if (inputs->staged || spec->stages.count)
         make_folders_persistent(spec);
     plan_finish_restrictions(&builder);

@@ -95,6 +95,11 @@ const struct mount *spec_find(const struct spec *spec, const char *path)
     return mount;
 }
 
+const struct mount *spec_first_from(const struct spec *spec, const char *path)
+{
+    return spec->mounts.items + list_position(&spec->mounts, path, by_path);
+}
+
 bool spec_leads_through(const struct spec *spec, const char *path)
 {
     size_t at = list_position(&spec->mounts, path, by_path);

@@ -184,6 +184,7 @@ struct spec {
     const char *summary_path; /* $SBX_POLICY, in SANDBOX_OWN_FOLDER; NULL for none */
     struct stage *image;      /* the overlay of `rootfs`, or NULL. Only a box gives it layers. */
     const char *authority;    /* the CA that an image's bundles must have, or NULL */
+    const char *private_root; /* NULL unless the back end cannot mount: see plan/real_paths.h */
     bool is_root;             /* `uid` and `gid` are both called 0 inside */
     uid_t uid, caller;
     gid_t gid;
@@ -212,6 +213,8 @@ const char *image_shell(const char *image);
 const struct stage *spec_stage_of(const struct spec *spec, const char *path);
 /* The deepest mount that holds a resolved path. */
 const struct mount *spec_find(const struct spec *spec, const char *path);
+/* The first mount that is not before a path in their order. It may be past the last. */
+const struct mount *spec_first_from(const struct spec *spec, const char *path);
 /* Whether some mount lies at or beneath a path. */
 bool spec_leads_through(const struct spec *spec, const char *path);
 /* Whether the step sees the host's file at this resolved path. */

@@ -43,8 +43,10 @@ bool key_choices_are_switch(const char *const *choices)
 
 static const char *const enforce_modes[] = {[ENFORCE_HARD] = "hard", [ENFORCE_BEST] = "best", NULL};
 
-static const char *const isolations[] = {
-    [ISOLATION_GVISOR] = "gvisor", [ISOLATION_NAMESPACE] = "namespace", NULL};
+static const char *const isolations[] = {[ISOLATION_GVISOR] = "gvisor",
+                                         [ISOLATION_NAMESPACE] = "namespace",
+                                         [ISOLATION_LANDLOCK] = "landlock",
+                                         NULL};
 static const char *const users[] = {"caller", "root", NULL};
 
 static const char *const deny_modes[] = {
@@ -164,7 +166,7 @@ const struct key keys[] = {
            "Let the command build sandboxes of its own"),
     KEY("process", "display", "display", 0, KEY_DISPLAY, 0, "WxH|none",
         "Give the command a private X display, such as 1280x800"),
-    CHOICE("process", "isolation", "isolation", isolation, isolations, "namespace|gvisor",
+    CHOICE("process", "isolation", "isolation", isolation, isolations, "namespace|gvisor|landlock",
            "With gvisor, keep system calls from the host's kernel"),
     KEY("process", "exec", "exec", 0, KEY_PROGRAM, 0, "PATH",
         "Let the command start only the programs listed"),

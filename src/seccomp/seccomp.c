@@ -8,7 +8,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -91,6 +93,58 @@ static const struct argument_rule default_rules[] = {
      VALUES(NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_KOBJECT_UEVENT)},
 };
 
+/* Without namespaces these would reach the host. No profile lifts them. */
+static const int shared_calls[] = {
+    SYS_socket,
+    SYS_bind,
+    SYS_connect,
+    SYS_listen,
+    SYS_kill,
+    SYS_tkill,
+    SYS_tgkill,
+    SYS_rt_sigqueueinfo,
+    SYS_rt_tgsigqueueinfo,
+    SYS_pidfd_send_signal,
+    SYS_setpriority,
+    SYS_ioprio_set,
+    SYS_sched_setaffinity,
+    SYS_sched_setattr,
+    SYS_sched_setparam,
+    SYS_sched_setscheduler,
+    SYS_inotify_add_watch,
+    SYS_getxattr,
+    SYS_lgetxattr,
+    SYS_listxattr,
+    SYS_llistxattr,
+};
+
+/* The same, but programs do without them. */
+static const int missing_shared_calls[] = {
+#ifdef SYS_utime
+    SYS_utime,     SYS_utimes,
+    SYS_futimesat,
+#endif
+    SYS_openat2,   SYS_name_to_handle_at,
+    SYS_mq_open,   SYS_mq_unlink,
+    SYS_msgctl,    SYS_msgget,
+    SYS_msgrcv,    SYS_msgsnd,
+    SYS_semctl,    SYS_semget,
+    SYS_semop,     SYS_semtimedop,
+    SYS_shmat,     SYS_shmctl,
+    SYS_shmget,
+};
+
+static const struct argument_rule shared_rules[] = {
+    {SYS_prlimit64, 0, 0, ONLY, EPERM, VALUES(0)},
+    {SYS_fcntl, 0, 1, NOT, EPERM, VALUES(F_SETOWN, F_SETOWN_EX)},
+    {SYS_ioctl, 0, 1, NOT, EPERM, VALUES(FIOSETOWN, SIOCSPGRP, FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR)},
+    {SYS_socketpair, 0, 1, ONLY, EOPNOTSUPP,
+     VALUES(SOCK_STREAM, SOCK_STREAM | SOCK_CLOEXEC, SOCK_STREAM | SOCK_NONBLOCK,
+            SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)},
+    /* The broker could not read the memory of a process that is not dumpable. */
+    {SYS_prctl, 0, 0, NOT, 0, VALUES(PR_SET_DUMPABLE)},
+};
+
 #define SETID_BITS VALUES(S_ISUID | S_ISGID)
 
 static const struct argument_rule setid_creation_rules[] = {
@@ -143,6 +197,17 @@ static void add_argument_rule(program *ops, const struct argument_rule *rule)
     answer(ops, SECCOMP_RET_ERRNO | rule->refusal);
 }
 
+static void add_shared_rules(program *ops)
+{
+    for (size_t i = 0; i < COUNT(shared_rules); i++)
+        add_argument_rule(ops, &shared_rules[i]);
+    load(ops, AT(nr));
+    for (size_t i = 0; i < COUNT(shared_calls); i++)
+        answer_call(ops, shared_calls[i], SECCOMP_RET_ERRNO | EPERM);
+    for (size_t i = 0; i < COUNT(missing_shared_calls); i++)
+        answer_call(ops, missing_shared_calls[i], SECCOMP_RET_ERRNO | ENOSYS);
+}
+
 /* As with hosts, a deny beats an allow. */
 static void add_policy_rules(program *ops, const struct filter_rules *rules, bool allow)
 {
@@ -168,6 +233,8 @@ struct sock_fprog seccomp_step_program(const struct filter_rules *rules)
     check_architecture(&ops);
     for (size_t i = 0; i < COUNT(fixed_rules); i++)
         add_argument_rule(&ops, &fixed_rules[i]);
+    if (rules->shares_namespaces)
+        add_shared_rules(&ops);
     load(&ops, AT(nr));
     add_policy_rules(&ops, rules, false);
     add_policy_rules(&ops, rules, true);

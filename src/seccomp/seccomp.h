@@ -19,11 +19,13 @@
 struct filter_rules {
     syscall_rule_list syscalls;
     bool as_root, nested;
+    bool shares_namespaces; /* the step has the host's processes, network and IPC around it */
 };
 
 static inline struct filter_rules filter_rules_of(const struct policy *policy)
 {
-    return (struct filter_rules){policy->syscalls, policy->as_root, policy->nested};
+    return (struct filter_rules){policy->syscalls, policy->as_root, policy->nested,
+                                 policy->isolation == ISOLATION_LANDLOCK};
 }
 
 /* The step's program, in the arena: its own rules, then the built-in allowlist. */

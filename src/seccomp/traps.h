@@ -25,7 +25,7 @@ struct trapped_call {
 
 /* Plain data. A zeroed one asks for nothing. */
 struct traps {
-    struct trapped_call calls[80];
+    struct trapped_call calls[128];
     size_t count;
     /* Unless it is 0, rt_sigaction is trapped for each signal that has no bit here. */
     uint32_t untrapped_signals;

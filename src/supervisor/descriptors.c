@@ -174,6 +174,9 @@ int descriptors_reopen(const struct exec_spec *exec, const struct spec *spec,
 {
     const uid_t step = spec->uid;
 
+    /* With no mounts, the broker makes every open and every change of mode. */
+    if (spec->private_root)
+        return 0;
     list_each (descriptor, &exec->descriptors) {
         const int fd = descriptor->source;
         struct stat status;

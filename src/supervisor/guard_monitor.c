@@ -1,6 +1,7 @@
 #include "supervisor/guard_monitor.h"
 
 #include "audit/log.h"
+#include "backend/landlock/private_root.h"
 #include "backend/namespace/live_mounts.h"
 #include "backend/namespace/overlays.h"
 #include "git/index.h"
@@ -102,7 +103,9 @@ static void keep_moved_files(struct guard_monitor *monitor, struct outcome *outc
 
     if (monitor->private_tmpfs < 0)
         return;
-    struct leftovers leftovers = root_leftovers(monitor->spec, monitor->private_tmpfs);
+    struct leftovers leftovers =
+        (monitor->spec->private_root ? private_root_leftovers
+                                     : root_leftovers)(monitor->spec, monitor->private_tmpfs);
     if (!outcome->error)
         drop_granted_files(monitor->spec, &leftovers);
     if (moves_keep(&leftovers, &monitor->sources, monitor->spec->real_home, &outcome->leftovers,
@@ -145,6 +148,7 @@ static void finish_after_kill(void *context)
     /* Or the user's next commits would count as this step's. */
     if (monitor->history)
         history_writing_ended(begin_history(monitor->spec));
+    private_root_remove(monitor->spec);
     audit_flush();
 }
 
@@ -195,7 +199,7 @@ struct guard_monitor *guard_monitor_new(struct sandbox *sandbox, struct error *e
                                       .journal.fd = -1,
                                       .checkout.index = -1,
                                       .running = 1};
-    bool needs_cleanup = writes_host(monitor) || monitor->sources.has_others;
+    bool needs_cleanup = writes_host(monitor) || monitor->sources.has_others || spec->private_root;
     if (needs_cleanup && channel_open(ends) < 0) {
         error_set_errno(error, "cannot start the cleanup process");
         return NULL;
@@ -359,7 +363,8 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
     monitor->mounts.root = handles[HANDLE_ROOT];
     monitor->mounts.namespace = handles[HANDLE_MOUNT_NAMESPACE];
     monitor->round.expired = make_round;
-    loop_after(loop, &monitor->round, ROUND_MS);
+    if (!monitor->spec->private_root)
+        loop_after(loop, &monitor->round, ROUND_MS);
     if (!needs_scan(monitor))
         return;
     monitor->watch = (struct root_watch){.scan = &monitor->scan,
@@ -387,6 +392,7 @@ void guard_monitor_end(struct guard_monitor *monitor, struct outcome *outcome)
         /* The broker may have listed some already. */
         list_append(&outcome->held, &monitor->scan.held);
     }
+    private_root_remove(monitor->spec);
     cleanup_withdraw(CLEANUP_GUARDS);
     fd_close(&monitor->spare_handles);
 }

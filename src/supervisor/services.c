@@ -121,7 +121,7 @@ int services_connect(struct services *self, struct error *error)
     if (sandbox->file_server_filter.len &&
         listener_start(&self->renames, sandbox->file_server_listener, handles, error) < 0)
         return -1;
-    return egress_start(self->egress, &sandbox->network, error);
+    return !sandbox->network.count ? 0 : egress_start(self->egress, &sandbox->network, error);
 }
 
 void services_reap(struct services *self)

@@ -7,6 +7,7 @@
 #include "plan/certificates.h"
 #include "plan/display.h"
 #include "plan/environment.h"
+#include "plan/real_paths.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/command.h"
 #include "supervisor/prompt.h"
@@ -147,6 +148,9 @@ static int join_box(struct step *step, struct error *error)
 
 static int find_sandbox(struct step *step, struct error *error)
 {
+    if (step->request->box && step->policy->isolation == ISOLATION_LANDLOCK)
+        return fail(error,
+                    "a box does not work with isolation = landlock (use --isolation namespace)");
     if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
     step->outcome.is_checked = step->spec->is_checked;
@@ -202,7 +206,9 @@ static int build_environment(struct step *step, struct error *error)
 static int build_command(struct step *step, struct error *error)
 {
     const struct welcome *box = &step->own_box.welcome;
-    struct filter_rules rules = {.as_root = step->spec->is_root, .nested = step->spec->nested};
+    struct filter_rules rules = {.as_root = step->spec->is_root,
+                                 .nested = step->spec->nested,
+                                 .shares_namespaces = step->spec->private_root};
 
     list_append(&rules.syscalls, &box->syscalls);
     list_each (rule, &step->policy->syscalls)
@@ -212,7 +218,7 @@ static int build_command(struct step *step, struct error *error)
     step->filter = seccomp_step_program(&rules);
     command_add_programs(&step->exec, &box->programs, true);
     command_add_programs(&step->exec, &step->policy->programs, false);
-    step->exec.folder = step->spec->start;
+    step->exec.folder = real_path_for_step(step->spec, step->spec->start);
     step->exec.options.is_file_operation = step->request->is_file_operation;
     /* Otherwise it descends from this process, and inherits all that. */
     if (step->box || step->backend->has_own_kernel)

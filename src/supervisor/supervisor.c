@@ -44,6 +44,9 @@ static int open_listener(struct supervisor *self)
                                        .watch.fd = -1};
     if (step->box)
         self->listener.box_programs = step->box->welcome.programs;
+    list_each (descriptor, &step->exec.descriptors)
+        if (step->spec->private_root)
+            listener_add_inherited(&self->listener, descriptor->source);
     if (!self->has_own_kernel) {
         self->listener.exposed =
             descriptors_exposed(&step->exec, step->spec, step->policy, step->box);
@@ -96,6 +99,7 @@ static int create_sandbox(struct supervisor *self)
     if (services_create(services, self->error) < 0)
         return -1;
     self->executor = services->sandbox.executor;
+    self->listener.first_process = services->sandbox.process;
     self->egress = services->egress;
     self->handles = services->sandbox.handles;
     return 0;

@@ -25,6 +25,9 @@ common_setup() {
         mkdir -p ~/.config/sbx
         # Writes are direct there in any case, and so sbx has no cause to say so.
         printf '[files]\nchecked = no\n[process]\nisolation = gvisor\n' >~/.config/sbx/config.ini
+    elif under_landlock; then
+        mkdir -p ~/.config/sbx
+        printf '[process]\nisolation = landlock\n' >~/.config/sbx/config.ini
     fi
 }
 
@@ -33,16 +36,24 @@ under_gvisor() {
     [[ ${SBX_TEST_ISOLATION:-} == gvisor ]]
 }
 
+under_landlock() {
+    [[ ${SBX_TEST_ISOLATION:-} == landlock ]]
+}
+
 # needs OPTION...: skips, with sbx's own reason, if the table of features denies that to this back end.
 needs() {
     local said
-    ! under_gvisor || said=$(sbx "$@" true 2>&1) ||
+    [[ ! ${SBX_TEST_ISOLATION:-} ]] || said=$(sbx "$@" true 2>&1) ||
         [[ $said != *"does not work with isolation"* ]] || skip "$(sed 's/^.*): //; s/ (drop it.*//' <<<"$said")"
 }
 
 # not_under_gvisor REASON: for a difference that is no feature, such as what its /proc shows.
 not_under_gvisor() {
     ! under_gvisor || skip "$1"
+}
+
+not_under_landlock() {
+    ! under_landlock || skip "$1"
 }
 
 stop_boxes() {
@@ -61,7 +72,8 @@ common_teardown() {
         wait "$pid" 2>/dev/null || true
     done
     # A test that has replaced the file has tested the other back end.
-    ! under_gvisor || grep -qx 'isolation = gvisor' "$SCRATCH/home/.config/sbx/config.ini"
+    [[ ! ${SBX_TEST_ISOLATION:-} ]] ||
+        grep -qx "isolation = $SBX_TEST_ISOLATION" "$SCRATCH/home/.config/sbx/config.ini"
 }
 
 setup() { common_setup; }
@@ -87,6 +99,7 @@ eventually() {
 
 # For every later step of the test, also where `auto` would check it.
 use_direct_writes() {
+    needs --checked=no
     mkdir -p ~/.config/sbx
     printf '[files]\nchecked = no\n' >>~/.config/sbx/config.ini
 }

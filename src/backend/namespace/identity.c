@@ -135,6 +135,13 @@ int identity_drop_capabilities(struct error *error)
     return keep_nothing() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
 }
 
+int identity_drop_own_capabilities(struct error *error)
+{
+    if (set_capabilities("=") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot drop capabilities");
+    return 0;
+}
+
 /* dpkg opens files of mode 0440 for writing, as root may. Mounts and Landlock still decide. */
 static int keep_only_override(void)
 {

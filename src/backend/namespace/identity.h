@@ -19,7 +19,9 @@ uid_t identity_inside(const struct spec *spec, uid_t id);
 int identity_assume(const struct spec *spec, struct error *error);
 /* Gives up every capability, for good. */
 int identity_drop_capabilities(struct error *error);
-/* The same, but that `user = root` keeps CAP_DAC_OVERRIDE, over the step's own user's files. */
+/* The same outside a user namespace, where only no-new-privileges keeps them from coming back. */
+int identity_drop_own_capabilities(struct error *error);
+/* As the first, but that `user = root` keeps CAP_DAC_OVERRIDE, over the step's own user's files. */
 int identity_settle(const struct spec *spec, struct error *error);
 
 /*

@@ -1,28 +1,23 @@
 #include "backend/namespace/namespace.h"
 
-#include "backend/landlock.h"
 #include "backend/namespace/identity.h"
 #include "backend/namespace/network_namespace.h"
 #include "backend/namespace/root.h"
 #include "backend/namespace/tripwires.h"
+#include "backend/program.h"
+#include "backend/ruleset.h"
 #include "executor/executor.h"
-#include "executor/program.h"
 #include "net/dial/netns_setup.h"
 #include "util/fd.h"
 #include "util/title.h"
 
 #include <errno.h>
 #include <linux/sched.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    EXECUTABLE_MEMFD = 0x10, /* MFD_EXEC, of Linux 6.3 */
-};
 
 /* ---- In init ---- */
 
@@ -151,17 +146,6 @@ static int confine(const struct exec_spec *exec, struct error *error)
     return landlock_confine(init.sandbox->spec, exec, error);
 }
 
-static int open_executor_program(void)
-{
-    OWNED_FD file = memfd_create("sbx", MFD_CLOEXEC | EXECUTABLE_MEMFD);
-
-    if (file < 0 && errno == EINVAL)
-        file = memfd_create("sbx", MFD_CLOEXEC);
-    if (file < 0 || fd_write_all(file, executor_program, executor_program_size) < 0)
-        return -1;
-    return fd_take(&file);
-}
-
 __attribute__((noreturn)) static void init_main(struct root_layout *layout,
                                                 const struct inner_kernel *inner, int socket)
 {
@@ -173,7 +157,7 @@ __attribute__((noreturn)) static void init_main(struct root_layout *layout,
                                             .ready_fds = &init.fds,
                                             .kept_fd = init.sandbox->box_lock,
                                             .confine = confine,
-                                            .open_program = open_executor_program};
+                                            .open_program = executor_program_open};
     if (build_sandbox(layout, &error) < 0)
         executor_refuse(socket, &error);
     executor_serve(&init.executor);

@@ -83,7 +83,7 @@ static int find_by_walking(const struct listener *listener, const char *path, bo
                            struct path_info *info)
 {
     const struct lookup lookup = {listener->spec, listener->handles[HANDLE_ROOT], 0,
-                                  RESOLVE_NO_MAGICLINKS};
+                                  RESOLVE_NO_MAGICLINKS, listener->translator};
     const enum last_link last = follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
     FOUND(found);
     const bool has_folder = lookup_path(&lookup, -1, path, last, &found) == 0;

@@ -1,7 +1,7 @@
 #include "broker/observe/causes.h"
 
 #include "audit/advice.h"
-#include "backend/landlock.h"
+#include "backend/ruleset.h"
 #include "broker/lookup.h"
 #include "guard/baseline.h"
 #include "seccomp/seccomp.h"

@@ -1,9 +1,10 @@
 #include "broker/writes/broker.h"
 
 #include "backend/features.h"
-#include "backend/landlock.h"
+#include "backend/ruleset.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
+#include "broker/paths/paths.h"
 #include "broker/writes/trees.h"
 #include "broker/writes/write_lock.h"
 #include "undo/journal.h"
@@ -45,9 +46,9 @@ const char *broker_why_unavailable(const struct policy *policy)
     struct error error;
 
     /* An empty policy, as doctor's is, names no back end. */
-    if (policy->isolation_origin.file && features_why_not("checked", policy->isolation))
+    if (policy->isolation_origin.file && features_why_not("checked", "yes", policy->isolation))
         return arena_format("%s (use --isolation namespace)",
-                            features_why_not("checked", policy->isolation));
+                            features_why_not("checked", "yes", policy->isolation));
     if (policy->nested)
         return "they need Landlock, which would forbid the mounts of a nested sandbox (use "
                "--nested=no)";
@@ -129,12 +130,14 @@ static int describe(const struct broker *self, const struct place *place,
     *target = (struct write_target){.folder = -1, .before = stat_of(&found->status)};
     if (found->folder < 0 || (!is_hosts && !self->is_observed))
         return 0;
-    const char *folder = lookup_path_of(found->folder);
+    const char *folder = found->inside ?: lookup_path_of(found->folder);
     if (!folder)
         return -1;
     target->folder = found->folder;
     target->name = found->name;
-    target->path = strcmp(found->name, ".") == 0 ? folder : path_join(folder, found->name);
+    target->path = found->inside
+                       ?: strcmp(found->name, ".") == 0 ? folder
+                                                        : path_join(folder, found->name);
     if (!is_hosts)
         return 0;
     const struct mount *mount = place->tree.mount;
@@ -270,7 +273,7 @@ static int serve_request(struct broker *self, const struct call *call,
                          const struct write_request *request, int *opened)
 {
     const struct lookup lookup = {self->listener->spec, self->trees.root, call->thread,
-                                  request->resolve};
+                                  request->resolve, self->listener->translator};
     const enum operation operation = request->operation;
     FOUND(to);
     FOUND(from);
@@ -278,6 +281,10 @@ static int serve_request(struct broker *self, const struct call *call,
     struct write_job job = {call, request, &to, &from, 0, opened};
 
     if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
+        return errno;
+    if (lookup.translator && operation == OP_OPEN && target.tree.kind == TREE_OF_KERNEL)
+        return WRITE_LEFT_TO_KERNEL;
+    if (lookup.translator && (errno = refusal_of_mounts(lookup.spec, request, &target, &source)))
         return errno;
     if (target.tree.kind == TREE_OF_KERNEL && !is_unconfined_truncation(self, request))
         return WRITE_LEFT_TO_KERNEL;
@@ -336,7 +343,9 @@ void broker_serve(struct broker *self, const struct call *call)
     if ((result == WRITE_WOULD_WAIT || result == WRITE_NAME_CHANGED) &&
         thread_has_signal(call->thread))
         result = INTERRUPTED;
-    if (result == WRITE_LEFT_TO_KERNEL)
+    if (result == WRITE_LEFT_TO_KERNEL && self->listener->translator)
+        opens_serve(call);
+    else if (result == WRITE_LEFT_TO_KERNEL)
         call_leave_to_kernel(call);
     else if (result < 0)
         call_postpone(call);
@@ -349,7 +358,7 @@ void broker_serve(struct broker *self, const struct call *call)
 static int describe_open_file(const struct broker *self, pid_t thread, struct found *file,
                               struct write_target *target)
 {
-    const struct lookup lookup = {self->listener->spec, self->trees.root, thread, 0};
+    const struct lookup lookup = listener_lookup(self->listener, thread);
     struct place place = {.found = file};
     struct statx named;
 

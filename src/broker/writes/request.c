@@ -272,7 +272,7 @@ int request_perform(void *context)
     const int namespace = job->call->listener->handles[HANDLE_MOUNT_NAMESPACE];
     int problem = job->request->operation == OP_TRUNCATE ? check_size_limit(job) : 0;
 
-    if (problem || !may_move_mount_point(job))
+    if (problem || job->call->listener->translator || !may_move_mount_point(job))
         return problem ?: make_call_as_step(job);
     return problem_of(tree_work_inside(namespace, make_call_inside, job, -1));
 }

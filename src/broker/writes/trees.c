@@ -1,7 +1,8 @@
 #include "broker/writes/trees.h"
 
-#include "backend/landlock.h"
+#include "backend/ruleset.h"
 #include "guard/trust/content.h"
+#include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/path.h"
 
@@ -55,7 +56,7 @@ int trees_open(struct trees *trees, const struct spec *spec, int root, int tmpfs
         if (!mount_is_writable(mount))
             continue;
         struct tree tree = {kind_of(spec, mount), mount, 0, -1, false};
-        if (pinned[tree.kind]++ < MOST_PINNED)
+        if (!spec->private_root && pinned[tree.kind]++ < MOST_PINNED)
             pin(&tree, root);
         list_push(&trees->writable, tree);
     }
@@ -132,10 +133,23 @@ static struct tree trees_find(const struct trees *trees, int folder, const char 
     return find_other_mount(trees, folder, name, status);
 }
 
+/* A translator has found the mount. */
+static struct tree tree_of_mount(const struct trees *trees, const struct mount *mount)
+{
+    list_each (tree, &trees->writable)
+        if (tree->mount == mount)
+            return *tree;
+    return (struct tree){TREE_OF_KERNEL, NULL, 0, -1, false};
+}
+
 static int find_tree_of_folder(const struct trees *trees, struct place *place)
 {
     struct statx folder;
 
+    if (place->found->mount) {
+        place->tree = tree_of_mount(trees, place->found->mount);
+        return 0;
+    }
     if (lookup_status(place->found->folder, "", &folder) < 0)
         return -1;
     place->tree = trees_find(trees, place->found->folder, "", &folder);
@@ -156,6 +170,10 @@ int place_find_tree(const struct trees *trees, const struct lookup *lookup, stru
 {
     struct found *found = place->found;
 
+    if (lookup->translator) {
+        place->tree = tree_of_mount(trees, found->mount);
+        return 0;
+    }
     if (found->folder < 0 && found_name(lookup, found) < 0) {
         int problem = errno;
         place->tree = trees_find(trees, found->file, "", &found->status);
@@ -241,6 +259,29 @@ static int find_linked_file(const struct trees *trees, const struct lookup *look
     /* Its name was removed. What keeps it alive may be undo's own link, which must not change. */
     errno = ENOENT;
     return has_only_other_names(place) ? -1 : 0;
+}
+
+/* A mount point keeps its name, and so does each folder above one. */
+static bool keeps_name(const struct spec *spec, const struct found *found)
+{
+    return found->ends_in_dots || (found->inside && real_mount_is_beneath(spec, found->inside));
+}
+
+int refusal_of_mounts(const struct spec *spec, const struct write_request *request,
+                      const struct place *target, const struct place *source)
+{
+    const enum operation operation = request->operation;
+    const bool has_source = operation == OP_LINK || operation == OP_RENAME;
+
+    if (operation >= OP_MKDIR && operation <= OP_LINK && target->found->status.stx_mode)
+        return EEXIST;
+    if (operation >= OP_RENAME && keeps_name(spec, target->found))
+        return EBUSY;
+    if (operation == OP_RENAME && keeps_name(spec, source->found))
+        return EBUSY;
+    if (has_source && source->found->mount != target->found->mount)
+        return EXDEV;
+    return target->tree.kind == TREE_OF_KERNEL ? EROFS : 0;
 }
 
 int places_find(const struct trees *trees, const struct lookup *lookup,

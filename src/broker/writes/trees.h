@@ -1,6 +1,6 @@
 /*
  * Finds the files that a write means, and by their mount, who makes the write: the kernel or the
- * broker. This mirrors the Landlock rules of a checked step (backend/landlock.h). A mount is known
+ * broker. This mirrors the Landlock rules of a checked step (backend/ruleset.h). A mount is known
  * by its id, and never by a path alone: a descriptor from outside the sandbox has a path too.
  */
 #pragma once
@@ -44,5 +44,8 @@ int places_find(const struct trees *trees, const struct lookup *lookup,
                 const struct write_request *request, struct place *target, struct place *source);
 /* For a call on the file itself, which may be a mount of its own, or have lost its name. */
 int place_find_tree(const struct trees *trees, const struct lookup *lookup, struct place *place);
+/* After places_find() with a translator: the errno value that mounts would give a write, or 0. */
+int refusal_of_mounts(const struct spec *spec, const struct write_request *request,
+                      const struct place *target, const struct place *source);
 /* Whether it opens a new file with no name, by O_TMPFILE. */
 bool request_is_tmpfile(const struct write_request *request);

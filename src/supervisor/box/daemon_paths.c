@@ -5,8 +5,8 @@
  */
 #include "supervisor/box/daemon_state.h"
 
-#include "backend/landlock.h"
 #include "backend/namespace/live_trees.h"
+#include "backend/ruleset.h"
 #include "box/fixed_settings.h"
 #include "box/stage/in_use.h"
 #include "guard/baseline.h"

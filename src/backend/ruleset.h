@@ -17,6 +17,8 @@
  * with no rule on files where the kernel lacks Landlock, and for a nested sandbox.
  */
 int landlock_confine(const struct spec *spec, const struct exec_spec *exec, struct error *error);
+/* The same for a step with no mounts, whose broker makes every write. It needs version 2. */
+int landlock_confine_alone(const struct spec *spec, struct error *error);
 
 /*
  * Whether a checked step gets no right to write in this writable mount. A rule covers all that lies

@@ -1,4 +1,4 @@
-#include "backend/landlock.h"
+#include "backend/ruleset.h"
 
 #include "plan/display.h"
 #include "util/fd.h"
@@ -27,6 +27,8 @@ bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *moun
 {
     if (!spec->is_checked || !mount_is_writable(mount))
         return false;
+    if (spec->private_root)
+        return true;
     const char *path = mount_writable_path(mount);
     const struct mount *first = spec->mounts.items, *end = first + spec->mounts.count;
     const struct mount *other = mount;
@@ -99,12 +101,48 @@ static int add_rules(const struct ruleset *ruleset, const struct spec *spec,
     return 0;
 }
 
+static uint64_t known_rights(int version)
+{
+    return LANDLOCK_UP_TO_REFER | (version >= 3 ? LANDLOCK_TRUNCATE : 0) |
+           (version >= 9 ? LANDLOCK_RESOLVE_UNIX : 0);
+}
+
+static uint64_t known_scopes(int version)
+{
+    return version >= 6 ? LANDLOCK_OWN_ABSTRACT_SOCKETS | LANDLOCK_OWN_SIGNALS : 0;
+}
+
+/* The kernel opens a program itself, which takes both rights. */
+static int allow_programs(const struct ruleset *ruleset, const char *path)
+{
+    OWNED_FD place = open_no_links(AT_FDCWD, path, O_PATH, 0);
+
+    return place < 0 ? -1 : allow(ruleset, place, LANDLOCK_EXECUTE | LANDLOCK_READ_FILE);
+}
+
+int landlock_confine_alone(const struct spec *spec, struct error *error)
+{
+    const int version = landlock_version();
+    OWNED_FD fd = landlock_create(known_rights(version), known_scopes(version));
+    const struct ruleset ruleset = {fd, known_rights(version)};
+
+    if (fd < 0 || allow_programs(&ruleset, spec->private_root) < 0)
+        return fail_errno(error, "cannot make a Landlock ruleset");
+    list_each (mount, &spec->mounts) {
+        const bool holds_files = (mount_is_host(mount) || mount->kind == MOUNT_PERSISTENT) &&
+                                 mount->kind != MOUNT_DEVICE && mount->kind != MOUNT_SOCKET;
+        if (holds_files && allow_programs(&ruleset, mount->source) < 0 && !mount->is_implicit)
+            return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
+    }
+    if (landlock_enter(fd) < 0)
+        return fail_errno(error, "cannot enter the Landlock ruleset");
+    return 0;
+}
+
 int landlock_confine(const struct spec *spec, const struct exec_spec *exec, struct error *error)
 {
     int version = landlock_version();
-    uint64_t files = LANDLOCK_UP_TO_REFER | (version >= 3 ? LANDLOCK_TRUNCATE : 0) |
-                     (version >= 9 ? LANDLOCK_RESOLVE_UNIX : 0);
-    uint64_t scopes = version >= 6 ? LANDLOCK_OWN_ABSTRACT_SOCKETS | LANDLOCK_OWN_SIGNALS : 0;
+    uint64_t files = known_rights(version), scopes = known_scopes(version);
 
     if (version < 0)
         return fail_errno(error, "cannot ask the kernel for its Landlock version");

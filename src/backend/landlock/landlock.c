@@ -1,0 +1,162 @@
+#include "backend/landlock/landlock.h"
+
+#include "backend/landlock/private_root.h"
+#include "backend/namespace/identity.h"
+#include "backend/program.h"
+#include "backend/ruleset.h"
+#include "executor/executor.h"
+#include "util/fd.h"
+#include "util/path.h"
+#include "util/title.h"
+
+#include <errno.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* ---- In the executor ---- */
+
+static const struct spec *own_spec;
+
+static int confine(const struct exec_spec *exec, struct error *error)
+{
+    (void)exec;
+    return landlock_confine_alone(own_spec, error);
+}
+
+static int leave_caller(const struct sandbox *sandbox, int socket, struct error *error)
+{
+    const int kept[] = {socket, sandbox->box_lock};
+
+    /* A session of its own: no controlling terminal, and no way to signal the caller's group. */
+    if (fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0 || setsid() < 0)
+        return fail_errno(error, "cannot part from the caller");
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot keep the step's processes together");
+    /* If the machine runs out of memory, the step goes before its caller. */
+    file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+    if (identity_drop_own_capabilities(error) < 0)
+        return -1;
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot protect the sandbox's first process from tracing");
+    title_wipe("sbx");
+    prctl(PR_SET_NAME, "sbx", 0, 0, 0);
+    return 0;
+}
+
+__attribute__((noreturn)) static void executor_main(const struct sandbox *sandbox, int socket)
+{
+    const struct executor_setup setup = {.socket = socket,
+                                         .kept_fd = sandbox->box_lock,
+                                         .confine = confine,
+                                         .open_program = executor_program_open};
+    struct error error;
+
+    own_spec = sandbox->spec;
+    if (leave_caller(sandbox, socket, &error) < 0)
+        executor_refuse(socket, &error);
+    executor_serve(&setup);
+}
+
+/* ---- In the sandbox's owner ---- */
+
+static int open_handles(struct sandbox *sandbox, struct error *error)
+{
+    const char *root = sandbox->spec->private_root;
+    const char *const paths[HANDLES] = {
+        [HANDLE_PROC] = "/proc",
+        [HANDLE_SEGMENTS] = "/dev/null",
+        [HANDLE_GIT_COPIES] = path_join(root, &SANDBOX_GIT_COPIES[1]),
+        [HANDLE_ROOT] = root,
+        [HANDLE_MOUNT_NAMESPACE] = "/dev/null",
+        [HANDLE_PRIVATE_TMPFS] = path_parent(root),
+    };
+    int *handles = sandbox->handles;
+
+    for (size_t i = 0; i < HANDLES; i++)
+        if ((handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
+            return fail_errno(error, "cannot open %s", paths[i]);
+    const struct channel_fds sent = {{handles[HANDLE_GIT_COPIES], handles[HANDLE_PRIVATE_TMPFS]},
+                                     2};
+    if (sandbox->cleanup >= 0 && channel_send(sandbox->cleanup, "", 1, &sent) < 0)
+        return fail_errno(error, "cannot prepare to tidy up after the step");
+    return 0;
+}
+
+static int start_executor(struct sandbox *sandbox, struct error *error)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "cannot make a socket for the sandbox");
+    OWNED_FD theirs = ends[1];
+    sandbox->control = client_new(ends[0], false);
+    sandbox->executor = &sandbox->control;
+    const pid_t pid = fork();
+    if (pid < 0)
+        return fail_errno(error, "cannot start the sandbox's first process");
+    if (pid == 0)
+        executor_main(sandbox, theirs);
+    sandbox->process = pid;
+    return 0;
+}
+
+static int create(struct sandbox *sandbox, struct error *error)
+{
+    if (landlock_version() < 2)
+        return fail(error, "isolation = landlock needs Landlock, of Linux 5.19 or later (`sbx "
+                           "doctor` says more)");
+    if (private_root_make(sandbox, error) == 0 && open_handles(sandbox, error) == 0 &&
+        start_executor(sandbox, error) == 0)
+        return 0;
+    private_root_remove(sandbox->spec);
+    return -1;
+}
+
+static int connect_to_executor(struct sandbox *sandbox, struct error *error)
+{
+    struct client_report report;
+
+    if (client_await(&sandbox->control, FRAME_READY, &report, NULL, -1) == 0)
+        return 0;
+    *error = report.error;
+    sandbox->never_began = report.type != FRAME_LOST || !report.error.code;
+    return -1;
+}
+
+static int count_processes(struct sandbox *sandbox, struct error *error)
+{
+    return client_ask(sandbox->executor, FRAME_COUNT, 0, error);
+}
+
+static int freeze(struct sandbox *sandbox, bool is_frozen, struct error *error)
+{
+    if (is_frozen)
+        return client_ask(&sandbox->control, FRAME_FREEZE, 0, error);
+    client_tell(&sandbox->control, FRAME_THAW, 0);
+    return 0;
+}
+
+/* Only the executor knows which processes are the step's, so it must be the last to end. */
+static void destroy(struct sandbox *sandbox)
+{
+    const bool is_running = sandbox->process > 0 && !sandbox->control.has_exited;
+
+    if (is_running)
+        client_kill(&sandbox->control);
+    client_close(&sandbox->control);
+    if (is_running) {
+        waitpid(sandbox->process, NULL, 0);
+        sandbox->process = 0;
+    }
+}
+
+const struct backend landlock_backend = {
+    .name = "landlock",
+    .create = create,
+    .connect = connect_to_executor,
+    .count_processes = count_processes,
+    .freeze = freeze,
+    .destroy = destroy,
+};

@@ -1,0 +1,4 @@
+sources += files(
+  'landlock.c',
+  'private_root.c',
+)

@@ -1,0 +1,6 @@
+sources += files(
+  'opens.c',
+  'proc.c',
+  'status.c',
+  'translate.c',
+)
