@@ -25,13 +25,15 @@ const char *grant_question_tool(const char *agent)
                        !strings_equal(getenv("CLAUDE_CODE_SESSION_ATTENDED"), "0")
                    ? "AskUserQuestion"
                    : NULL;
-    /* It has the tool only when it is interactive. */
+    /* These have the tool only when they are interactive. */
+    if (strcmp(agent, "opencode") == 0)
+        return "question";
     return strcmp(agent, "gemini") == 0 ? "ask_user" : NULL;
 }
 
 bool is_question_tool(const char *name)
 {
-    return word_is_among(name, "AskUserQuestion ask_user");
+    return word_is_among(name, "AskUserQuestion ask_user question");
 }
 
 static const json_t *first_question(const json_t *input)
@@ -103,6 +105,8 @@ json_t *grant_question_make(const string_list *words, const char *agent)
 
     if (strcmp(agent, "gemini") == 0)
         json_object_set_new(question, "type", json_string("choice"));
+    if (strcmp(agent, "opencode") == 0)
+        json_object_del(question, "multiSelect");
     return json_pack("[o]", question);
 }
 
@@ -115,6 +119,11 @@ bool grant_question_is_granted(const json_t *event, const string_list *words, co
 
     if (!json_equal(json_object_get(input, "questions"), questions))
         return false;
+    /* OpenCode gives a list of the chosen labels for each question. */
+    if (strcmp(agent, "opencode") == 0) {
+        json_auto_t *yes = json_pack("[[s]]", YES);
+        return json_equal(json_object_get(response, "answers"), yes);
+    }
     /* Gemini CLI gives its answers as text, by number. Claude Code gives them by question. */
     json_auto_t *unpacked =
         packed ? confined_json_load(packed, strlen(packed), &(json_error_t){0}) : NULL;

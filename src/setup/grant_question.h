@@ -1,7 +1,7 @@
 /*
  * A model asks for a grant through its agent's tool for questions to the user: AskUserQuestion in
- * Claude Code, ask_user in Gemini CLI. One hook rewrites the question in sbx's words, and another
- * reads the answer.
+ * Claude Code, ask_user in Gemini CLI, question in OpenCode. One hook rewrites the question in
+ * sbx's words, and another reads the answer. Codex offers request_user_input only in its Plan mode.
  *
  * The prompt that approves a command would not do. A mode, a rule or a hook can approve in the
  * user's place, and no hook is told who did. None of them chooses an answer to a question.

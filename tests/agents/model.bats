@@ -97,11 +97,15 @@ tool() {
     told 1 one
 }
 
-@test "OpenCode's model is told, and has one /tmp" {
+configure_opencode() {
     sbx setup opencode --yes -a a.test
     jq -n --arg url "http://localhost:$PORT/v1" '{model: "anthropic/mock", provider:
         {anthropic: {options: {baseURL: $url}, models: {mock: {}}}}, permission: "allow"}' \
         >~/.config/opencode/opencode.json
+}
+
+@test "OpenCode's model is told, and has one /tmp" {
+    configure_opencode
     calls "$(tool write "$OUTSIDE/x" 'filePath: $file_path, content: "one"')" \
         "cat $OUTSIDE/*; echo two >$OUTSIDE/y" "$(tool read "$OUTSIDE/y" 'filePath: $file_path')"
     agent npm_config_offline=true OPENCODE_DISABLE_MODELS_FETCH=1 opencode run go
@@ -168,4 +172,9 @@ configure_claude() {
 @test "Gemini CLI's model asks for a grant, and even under --yolo the user decides" {
     sbx setup gemini --yes
     asks_twice ask_user gemini -m gemini-2.5-flash --yolo -i go
+}
+
+@test "OpenCode's model asks for a grant, and even with everything permitted the user decides" {
+    configure_opencode
+    asks_twice question env npm_config_offline=true OPENCODE_DISABLE_MODELS_FETCH=1 opencode --prompt go
 }
