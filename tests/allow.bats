@@ -189,7 +189,8 @@ restrict_data() {
     lacks "$(wired 'cat .env' 2>&1)" sk-0123
 
     run -125 sbx policy allow db.test --read ~/data --write ~/data/file
-    has "$output" 'run `sbx box stop gemini`'
+    has "$output" 'Nothing has changed (run `sbx box stop gemini`'
+    has "$output" "holds from the box's next command"
     run ! allows db.test
     run ! wired 'cat ~/data/file'
     server_lives
@@ -248,5 +249,110 @@ END
     sbx policy revoke -C "$project" --always --read ~/data db.test
     run ! wired 'cat ~/data/file'
     run ! allows db.test
+    server_lives
+}
+
+# A session that lasts until end_session, and runs these commands first.
+begin_session() {
+    export -f wired
+    LAUNCHER=$LAUNCHER start bash -ec "wired true; $1; touch granted; exec sleep 60"
+    SESSION=$PID
+    eventually test -e granted
+}
+
+end_session() {
+    kill "$SESSION"
+    wait "$SESSION" || true
+}
+
+# watch_in BOX: leaves a process of the user's, which tells what it can reach with no step joining.
+watch_in() {
+    sbx -b "$1" -p "$PROFILE" -c 'while sleep 0.03; do
+        { grep -o db.test "$SBX_POLICY"; cat ~/data/file; echo .; } | tr -d "\n" >seen.new
+        mv seen.new seen; done >/dev/null 2>&1 &'
+}
+
+sees() {
+    [[ $(cat seen 2>&1) == "$1." ]]
+}
+
+@test "a process of the user's loses a grant as the session ends, and goes on running" {
+    not_under_gvisor "its mounts are fixed"
+    watch_in gemini
+    begin_session 'sbx policy allow db.test --read ~/data'
+    eventually sees db.testcontent
+    end_session
+    eventually sees ''
+    wired true
+    has "$(sbx box ps gemini)" "while sleep"
+}
+
+@test "a box that cannot give up a session's grant is stopped as the session ends" {
+    [[ $SBX_FULL ]] || skip "waits for the box's last try, in the full run"
+    begin_session 'sbx policy allow --tmp 9M'
+    watch_in gemini
+    end_session
+    eventually bash -c 'sbx box ls | grep -q stopped'
+    has "$(wired true 2>&1)" "could not give up the grants"
+}
+
+@test "--always reaches another box that uses the profile, and no box that does not" {
+    not_under_gvisor "its mounts are fixed"
+    sbx -b plain -c 'sleep 60 >/dev/null 2>&1 &'
+    watch_in other
+    sbx policy allow --always db.test --read ~/data
+    eventually sees db.testcontent
+    sbx -b plain -c '! grep db.test "$SBX_POLICY" && ! cat ~/data/file'
+    sbx policy revoke --always db.test --read ~/data
+    eventually sees ''
+
+    has "$(sbx policy allow --always --scratch ~/data 2>&1)" "gets this at its next start"
+    has "$(sbx policy revoke --always --scratch ~/data 2>&1)" "stopping box other"
+    has "$(sbx box ps plain)" "sleep 60"
+}
+
+@test "a single file granted to a live box can be saved by a rename, and once revoked is gone" {
+    not_under_gvisor "its mounts are fixed"
+    go_live
+    sbx policy allow --read ~/data/file
+    wired 'grep -q content ~/data/file && ! echo more >>~/data/file'
+    sbx policy allow --write ~/data/file
+    wired 'sed -i s/content/changed/ ~/data/file'
+    eventually grep -q changed ~/data/file
+    echo newer >~/new && mv ~/new ~/data/file
+    eventually wired 'grep -q newer ~/data/file && echo more >>~/data/file'
+    sbx policy revoke --write ~/data/file --read ~/data/file
+    same "$(<~/data/file)" $'newer\nmore'
+    wired 'test ! -e ~/data/file'
+    server_lives
+
+    sbx policy allow --write ~/data/file
+    wired 'echo last >~/data/file'
+    sbx box stop gemini
+    same "$(<~/data/file)" last
+    sbx policy revoke --write ~/data/file
+    wired 'test ! -e ~/data/file'
+}
+
+@test "a socket can be granted to a live box, and is not revoked while it has a connection" {
+    not_under_gvisor "its mounts are fixed"
+    start python3 -c 'import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); s.listen()
+open("ready", "w").close()
+while True: s.accept()[0].recv(1)' ~/db
+    eventually test -e ready
+    echo 'import os, socket, sys, time; s = socket.socket(socket.AF_UNIX)
+s.connect(os.environ["HOME"] + "/db"); open("connected", "w").close(); time.sleep(int(sys.argv[1]))' >use.py
+    go_live
+    run ! wired 'python3 use.py 0'
+    sbx policy allow --socket ~/db
+    wired 'python3 use.py 60 >/dev/null 2>&1 & echo $! >/tmp/user'
+    eventually test -e connected
+    run -125 sbx policy revoke --socket ~/db
+    has "$output" "may be connected to $HOME/db"
+    wired 'kill "$(cat /tmp/user)"'
+    eventually sbx policy revoke --socket ~/db
+    wired 'test ! -L ~/db && test ! -e ~/db && test -z "$(ls /dev/.sbx/sockets)"'
+    sbx policy allow --socket ~/db
+    wired 'python3 use.py 0'
     server_lives
 }

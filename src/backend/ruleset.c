@@ -50,6 +50,8 @@ static uint64_t access_for(const struct mount *mount, bool is_brokered)
     /* The display's server is in another domain. */
     if (mount->kind == MOUNT_PRIVATE && strcmp(mount->path, DISPLAY_FOLDER) == 0)
         access |= LANDLOCK_RESOLVE_UNIX;
+    if (mount->kind == MOUNT_EMPTY && strcmp(mount->path, SANDBOX_SOCKETS) == 0)
+        access |= LANDLOCK_RESOLVE_UNIX;
     /* A socket holds nothing that the host would run, and only its own process can bind it. */
     if (is_brokered)
         return access | (is_folder ? LANDLOCK_MAKE_SOCKET : 0);

@@ -2,6 +2,7 @@
 
 #include "box/live.h"
 #include "box/session.h"
+#include "policy/edit.h"
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -18,19 +19,31 @@ enum {
     MOST_BYTES = 1 << 20,
 };
 
-struct stored {
-    const char *text; /* after the first line; "" if there is no file */
-    const char *owners;
-    bool has_owner, has_lapsed;
-};
+bool grant_is_path(const struct key *key)
+{
+    return word_is_among(key->name, "read write socket unmask");
+}
 
-static int read_stored(const char *folder, struct stored *stored, struct error *error)
+bool grant_is_network(const struct key *key)
+{
+    return strcmp(key->section, "network") == 0 && key->type != KEY_REGISTRY;
+}
+
+/* Variables and most limits are each step's own. */
+bool grant_is_fixed(const struct key *key)
+{
+    if (key->type == KEY_VERSION || grant_is_path(key) || grant_is_network(key))
+        return false;
+    return !word_is_among(key->section, "env limits") || key == key_of(KEY_SIZE, LIMIT_TMP);
+}
+
+int box_grants_examine(const char *folder, struct stored_grants *stored, struct error *error)
 {
     const char *path = path_join(folder, FILE_NAME);
     BUFFER(bytes, MOST_BYTES);
     const int found = box_file_read(path, &bytes, error);
 
-    *stored = (struct stored){.text = ""};
+    *stored = (struct stored_grants){.text = ""};
     if (found <= 0)
         return found;
     char *rest = buffer_keep(&bytes);
@@ -46,8 +59,10 @@ static int read_stored(const char *folder, struct stored *stored, struct error *
             return fail_errno(error, "cannot tell whether the grants in %s have lapsed", path);
         stored->has_owner = true;
         stored->has_lapsed = agent < 0;
-        if (agent >= 0)
+        if (agent >= 0) {
+            stored->living = arena_string(name);
             break;
+        }
     }
     return 0;
 }
@@ -73,27 +88,30 @@ static int remove_stored(const struct box *box, struct error *error)
 
 const char *box_grants_read(const char *folder, struct error *error)
 {
-    struct stored stored;
+    struct stored_grants stored;
 
-    return read_stored(folder, &stored, error) < 0 ? NULL : stored.has_lapsed ? "" : stored.text;
+    return box_grants_examine(folder, &stored, error) < 0 ? NULL
+           : stored.has_lapsed                            ? ""
+                                                          : stored.text;
 }
 
-/* Whether it has what a live box keeps for all its steps, and the next step's rules would not end.
- */
-static bool shapes_sandbox(const char *text)
+/* The box's daemon does this by itself, but may not have come to it yet. */
+static int drop_from_live_box(const struct box *box, const char *text, struct error *error)
 {
-    return strstr(text, "[files]\n") || strstr(text, "[process]\n") || strstr(text, "\n[secret ") ||
-           strstr(text, "\nregistry = ");
+    if (!box_is_live(box) || (!profile_has_key(text, grant_is_fixed) &&
+                              box_ask_once(box, REQUEST_LAPSE, NULL, error) == 0))
+        return 0;
+    return box_stop(box, error);
 }
 
 const char *box_grants_settle(const struct box *box, const char *session, struct error *error)
 {
-    struct stored stored;
+    struct stored_grants stored;
 
-    if (read_stored(box->folder, &stored, error) < 0)
+    if (box_grants_examine(box->folder, &stored, error) < 0)
         return NULL;
     if (stored.has_lapsed) {
-        if (shapes_sandbox(stored.text) && box_stop(box, error) < 0)
+        if (drop_from_live_box(box, stored.text, error) < 0)
             return NULL;
         return remove_stored(box, error) < 0 ? NULL : "";
     }
@@ -115,9 +133,9 @@ int box_grants_write(const struct box *box, const char *text, struct error *erro
 
 int box_grants_end(const struct box *box, struct error *error)
 {
-    struct stored stored;
+    struct stored_grants stored;
 
-    if (read_stored(box->folder, &stored, error) < 0)
+    if (box_grants_examine(box->folder, &stored, error) < 0)
         return -1;
     return stored.has_owner ? 0 : remove_stored(box, error);
 }

@@ -11,7 +11,7 @@
 #include "util/connection.h"
 
 enum {
-    BOX_PROTOCOL = 16, /* raise it with any change to these frames, or to an exec spec */
+    BOX_PROTOCOL = 17, /* raise it with any change to these frames, or to an exec spec */
 };
 
 enum box_frame {
@@ -29,6 +29,9 @@ enum box_frame {
     REQUEST_NETWORK,   /* from `sbx policy allow`, with the bytes of network_rules_pack() */
     REQUEST_PATHS,     /* from the same: see supervisor/box/protocol.h */
     REQUEST_HOSTS, /* NOTE_DONE's text has the allowed hosts, less those granted for the session */
+    REQUEST_LAPSE, /* drops the grants for the session, or is refused */
+    REQUEST_PROFILE_USE, /* payload: its path. Numbers: whether files, and the network, follow it */
+    REQUEST_PROFILE_NETWORK, /* payload: its path, and network_rules_pack() with its new rules */
 
     /* From the daemon. These five answer a request. */
     NOTE_REFUSED, /* text: why */

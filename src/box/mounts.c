@@ -256,8 +256,7 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
     return make_work(box, image, "system", error);
 }
 
-/* A single file that is granted is a copy inside, which must not outlast its grant. */
-static int record_granted_files(const struct box *box, struct spec *spec, struct error *error)
+int box_record_granted_files(const struct box *box, struct spec *spec, struct error *error)
 {
     const char *file = layers_metadata(box, "granted-files");
     BUFFER(before, MOST_LIST_BYTES);
@@ -306,7 +305,7 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
         return -1;
     if (must_save && box->staged)
         warn_of_other_groups(spec, box->workspace);
-    if (record_granted_files(box, spec, error) < 0)
+    if (box_record_granted_files(box, spec, error) < 0)
         return -1;
     return must_save ? box_save(box, error) : 0;
 }

@@ -20,5 +20,11 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
                        const struct workspace *workspace, struct plan_inputs inputs,
                        struct spec *spec, struct error *error);
 
+/*
+ * A single file that is granted is a copy inside, which must not outlast its grant. This records
+ * the spec's, and gives it those of the last record as `stale_copies`.
+ */
+int box_record_granted_files(const struct box *box, struct spec *spec, struct error *error);
+
 /* Whether the file system of a folder under the state folder can hold an overlay's upper layer. */
 int box_check_disk(const char *folder, struct error *error);

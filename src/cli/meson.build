@@ -5,6 +5,8 @@ sources += files(
   'box_processes.c',
   'complete.c',
   'doctor.c',
+  'grant_change.c',
+  'grant_plan.c',
   'guess.c',
   'hook.c',
   'mcp.c',

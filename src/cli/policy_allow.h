@@ -1,4 +1,4 @@
-/* What policy_allow.c, which changes grants, shares with policy_offer.c, which lists them. */
+/* What the files of `sbx policy allow` and `revoke` share. */
 #pragma once
 
 #include "cli/verbs.h"
@@ -10,6 +10,8 @@ struct grantee {
     const char *profile; /* of the wired agent whose box it is, or NULL */
 };
 
+/* The profile of the wired agent whose box that is, or NULL. */
+const char *profile_of_box(const char *workspace, const char *box);
 /* The policy of the box's steps, with `grants` as the text of box/grants.h. */
 int grantee_load(const struct grantee *to, const char *grants, struct policy *policy,
                  struct error *error);

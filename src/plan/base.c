@@ -145,6 +145,8 @@ static void add_fixed_mounts(struct builder *builder)
 {
     each_word (path, "/ /dev " SANDBOX_LATE " " SANDBOX_PINS, " ")
         builder_add_folder(builder, MOUNT_EMPTY, path, 0755);
+    if (builder->inputs->staged)
+        builder_add_folder(builder, MOUNT_EMPTY, SANDBOX_SOCKETS, 0755);
     each_word (path, "/dev/shm /tmp /var/tmp", " ")
         builder_add_folder(builder, MOUNT_PRIVATE, path, 01777);
     builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_GIT_COPIES, 0700);

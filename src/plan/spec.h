@@ -17,9 +17,10 @@
 #define SANDBOX_OWN_FOLDER "/dev/.sbx"
 #define SANDBOX_BUNDLES SANDBOX_OWN_FOLDER "/bundles" /* of certificates; see certificates.h */
 #define SANDBOX_APT_CONFIG SANDBOX_OWN_FOLDER "/apt.conf"
-#define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins"      /* where a back end stacks pinned folders */
-#define SANDBOX_LATE SANDBOX_OWN_FOLDER "/late"      /* for what is mounted once the sandbox runs */
-#define SANDBOX_GIT_COPIES SANDBOX_OWN_FOLDER "/git" /* private copies of git's configuration */
+#define SANDBOX_PINS SANDBOX_OWN_FOLDER "/pins" /* where a back end stacks pinned folders */
+#define SANDBOX_LATE SANDBOX_OWN_FOLDER "/late" /* for what is mounted once the sandbox runs */
+#define SANDBOX_SOCKETS SANDBOX_OWN_FOLDER "/sockets" /* those that a live box is granted */
+#define SANDBOX_GIT_COPIES SANDBOX_OWN_FOLDER "/git"  /* private copies of git's configuration */
 #define SANDBOX_STAGED_GIT_COPIES SANDBOX_OWN_FOLDER "/staged-git" /* that a staged box keeps */
 
 enum mount_kind {

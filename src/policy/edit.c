@@ -68,13 +68,21 @@ static bool paths_are_same(const struct path_rule *one, const struct path_rule *
            strcmp(resolve_loosely(one->path), resolve_loosely(other->path)) == 0;
 }
 
-void policy_drop_path(struct policy *policy, const struct path_rule *rule)
+bool origin_is_in(const struct origin *origin, const char *file)
+{
+    if (!origin->file || *origin->file != '/' || *file != '/')
+        return strings_equal(origin->file, file);
+    return strcmp(resolve_loosely(origin->file), resolve_loosely(file)) == 0;
+}
+
+void policy_drop_path(struct policy *policy, const struct path_rule *rule, const char *file)
 {
     const struct policy old = *policy;
 
     memset(&policy->paths, 0, sizeof policy->paths);
     list_each (own, &old.paths) {
-        if (own->origin.is_default || !paths_are_same(own, rule))
+        if (own->origin.is_default || !paths_are_same(own, rule) ||
+            (file && !origin_is_in(&own->origin, file)))
             list_push(&policy->paths, *own);
         else if (own < old.paths.items + old.workspace_position)
             policy->workspace_position--;
@@ -189,6 +197,14 @@ const char *profile_with_rule(const char *text, const char *base, const struct d
             is_there =
                 has_rule(&reader, base, rule, &(descriptions){0}) || (is_there && !is_single);
     return is_there ? text : profile_with_line(text, rule);
+}
+
+bool profile_has_key(const char *text, bool (*is_wanted)(const struct key *key))
+{
+    for (struct reader reader = {.end = text}; read_line(&reader);)
+        if (reader.key && is_wanted(reader.key))
+            return true;
+    return false;
 }
 
 bool profile_includes(const char *text, const char *name)

@@ -211,6 +211,32 @@ int daemon_change_paths(struct unpack payload, struct error *error)
     return path_request_parse(payload, &request) ? may_fail(error) : fail(error, "unreadable");
 }
 
+void daemon_watch_grants(void)
+{
+}
+
+int daemon_drop_grants(struct error *error)
+{
+    return may_fail(error);
+}
+
+void daemon_note_profiles(const void *packed, size_t length, bool is_first)
+{
+    (void)packed, (void)length, (void)is_first;
+}
+
+int daemon_report_profile(struct caller *asker, struct unpack payload, struct error *error)
+{
+    (void)asker, (void)payload;
+    return fail(error, "unreadable");
+}
+
+int daemon_renew_profile(struct unpack payload, struct error *error)
+{
+    (void)payload;
+    return may_fail(error);
+}
+
 int daemon_note_own_files(const struct own_files *files, struct error *error)
 {
     (void)files;

@@ -3,6 +3,7 @@
 #include "backend/namespace/live_mounts.h"
 #include "backend/namespace/mount_api.h"
 #include "backend/namespace/mount_points.h"
+#include "util/digest.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/sorted.h"
@@ -24,7 +25,7 @@ bool live_tree_can_hold(const struct mount *mount, bool is_top)
         mount->is_decoy)
         return false;
     if (is_top)
-        return (kind == MOUNT_READ || kind == MOUNT_WRITE) &&
+        return (kind == MOUNT_READ || kind == MOUNT_WRITE || kind == MOUNT_SOCKET) &&
                strcmp(mount->path, mount->source) == 0 &&
                (above == MOUNT_EMPTY || above == MOUNT_PRIVATE || above == MOUNT_PERSISTENT ||
                 above == MOUNT_READ);
@@ -81,18 +82,46 @@ static void remove_point(const struct tree_exchange *self, const struct mount *t
         unlinkat(folder, path_name(path), S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0);
 }
 
-/* A step can rename the folders above a mount in its own home or /tmp, and so move the mount. */
-static int open_old(const struct tree_exchange *self, const struct mount *top)
+/*
+ * Landlock lets a box connect only to the sockets that it started with, and to those beneath
+ * SANDBOX_SOCKETS. So a later one is mounted there, and a link to it at its own path.
+ */
+static struct mount socket_place(const struct tree_exchange *self, const struct mount *socket)
 {
-    OWNED_FD tree = open_place(handle(self, HANDLE_ROOT), top->path + 1);
-    OWNED_FD host = open_place(AT_FDCWD, top->source);
+    struct mount place = *socket;
+
+    place.path = path_join(SANDBOX_SOCKETS, digest_string(socket->path));
+    place.parent = spec_find(self->built, SANDBOX_SOCKETS);
+    return place;
+}
+
+static int open_mounted(const struct tree_exchange *self, const char *path)
+{
+    OWNED_FD tree = open_place(handle(self, HANDLE_ROOT), path + 1);
     struct statx status;
 
-    if (tree < 0 || host < 0 || statx(tree, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
+    if (tree < 0 || statx(tree, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
         return -1;
-    return status.stx_attributes & STATX_ATTR_MOUNT_ROOT && fds_have_same_file(tree, host)
-               ? fd_take(&tree)
-               : -1;
+    return status.stx_attributes & STATX_ATTR_MOUNT_ROOT ? fd_take(&tree) : -1;
+}
+
+/* What is to be put away for one top. */
+struct old_tree {
+    int tree, link; /* the second is -1 unless it leads to a socket */
+};
+
+/* A step can rename the folders above a mount in its own home or /tmp, and so move the mount. */
+static int open_old(const struct tree_exchange *self, const struct mount *top, struct old_tree *old)
+{
+    OWNED_FD host = open_place(AT_FDCWD, top->source);
+
+    if (top->kind == MOUNT_SOCKET &&
+        (old->tree = open_mounted(self, socket_place(self, top).path)) >= 0) {
+        old->link = open_mounted(self, top->path);
+        return 0;
+    }
+    old->tree = open_mounted(self, top->path);
+    return old->tree >= 0 && host >= 0 && fds_have_same_file(old->tree, host) ? 0 : -1;
 }
 
 /* ---- In a child, whose descriptors end with it ---- */
@@ -167,8 +196,18 @@ static int put_away(int tree, bool is_folder)
     return tree_attach(tree, store, name) < 0 ? -1 : tree_restrict(tree, READ_ONLY);
 }
 
+static int attach_top(const struct tree_exchange *self, const struct mount *top, int tree)
+{
+    if (top->kind != MOUNT_SOCKET)
+        return attach_at(tree, AT_FDCWD, top->path);
+    const char *place = socket_place(self, top).path;
+    OWNED_FD link =
+        live_stand_in(&(struct mount){.kind = MOUNT_TEXT, .source = place, .mode = S_IFLNK}, false);
+    return attach_at(tree, AT_FDCWD, place) < 0 ? -1 : attach_at(link, AT_FDCWD, top->path);
+}
+
 /* Returns 0 or an errno value. */
-static int exchange_inside(const struct tree_exchange *self, const int *old)
+static int exchange_inside(const struct tree_exchange *self, const struct old_tree *old)
 {
     int *trees = arena_alloc((self->new.count + 1) * sizeof *trees);
 
@@ -177,22 +216,24 @@ static int exchange_inside(const struct tree_exchange *self, const int *old)
         setns(ioctl(handle(self, HANDLE_MOUNT_NAMESPACE), NS_GET_USERNS), CLONE_NEWUSER) < 0 ||
         assemble(self, trees) < 0)
         return errno;
-    list_each (top, &self->old)
-        if (put_away(old[top - self->old.items], S_ISDIR(top->mode)) < 0)
+    list_each (top, &self->old) {
+        const struct old_tree *one = &old[top - self->old.items];
+        if (put_away(one->tree, S_ISDIR(top->mode)) < 0 ||
+            (one->link >= 0 && put_away(one->link, false) < 0))
             return ENOTRECOVERABLE;
+    }
     list_each (mount, &self->new)
-        if (is_top(self, mount) &&
-            attach_at(trees[mount - self->new.items], AT_FDCWD, mount->path) < 0)
+        if (is_top(self, mount) && attach_top(self, mount, trees[mount - self->new.items]) < 0)
             return ENOTRECOVERABLE;
     return 0;
 }
 
 /* ---- In the sandbox's owner ---- */
 
-static int prepare(const struct tree_exchange *self, int *old, struct error *error)
+static int prepare(const struct tree_exchange *self, struct old_tree *old, struct error *error)
 {
     list_each (top, &self->old)
-        if ((old[top - self->old.items] = open_old(self, top)) < 0)
+        if (open_old(self, top, &old[top - self->old.items]) < 0)
             return fail(error, "%s has been moved or replaced, in the box or on the host",
                         top->path);
     list_each (mount, &self->new) {
@@ -202,13 +243,15 @@ static int prepare(const struct tree_exchange *self, int *old, struct error *err
         list_each (top, &self->old)
             if (path_under(path_parent(mount->path), top->path))
                 return fail(error, "%s lies in it", mount->path);
-        if (make_point(self, mount) < 0)
+        const struct mount place = mount->kind == MOUNT_SOCKET ? socket_place(self, mount) : *mount;
+        if (make_point(self, mount) < 0 || make_point(self, &place) < 0)
             return fail_errno(error, "cannot make %s in the box", mount->path);
     }
     return 0;
 }
 
-static int run_child(const struct tree_exchange *self, const int *old, struct error *error)
+static int run_child(const struct tree_exchange *self, const struct old_tree *old,
+                     struct error *error)
 {
     const pid_t pid = fork();
     int ended = -1;
@@ -224,14 +267,20 @@ static int run_child(const struct tree_exchange *self, const int *old, struct er
 
 int live_trees_exchange(const struct tree_exchange *self, struct error *error)
 {
-    int *old =
+    struct old_tree *old =
         memset(arena_alloc((self->old.count + 1) * sizeof *old), -1, self->old.count * sizeof *old);
     const int result = prepare(self, old, error) < 0 ? -1 : run_child(self, old, error);
 
     list_each (top, &self->old) {
-        fd_close(&old[top - self->old.items]);
-        if (result == 0 && !strings_have(&self->new_tops, top->path))
-            remove_point(self, top);
+        fd_close(&old[top - self->old.items].tree);
+        fd_close(&old[top - self->old.items].link);
+        if (result < 0 || strings_have(&self->new_tops, top->path))
+            continue;
+        remove_point(self, top);
+        if (top->kind == MOUNT_SOCKET) {
+            const struct mount place = socket_place(self, top);
+            remove_point(self, &place);
+        }
     }
     return result;
 }

@@ -261,12 +261,14 @@ static void wind_up(void)
     loop_cancel(&box_daemon.lifetime);
     loop_cancel(&box_daemon.grace);
     loop_cancel(&box_daemon.next_check);
+    daemon_unwatch_grants();
     loop_watch(&box_daemon.loop, &box_daemon.signals, 0);
     each_caller (caller)
         connection_unwatch(&caller->connection);
     egress_watch_budget(services->egress, NULL, NULL);
 
     services_stop(services);
+    daemon_end_copies();
     services_reap(services);
     if (box_daemon.outcome.error)
         say_error("%s", box_daemon.outcome.error);

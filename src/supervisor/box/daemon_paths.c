@@ -1,17 +1,20 @@
 /*
  * Grants and revokes paths in a live box. The box is planned twice, with and without the change, so
  * a new path gets the hides, masks and guards that a start would give it. The change is made only
- * if the two specs differ in nothing but trees of the host's folders at those paths.
+ * if the two specs differ in nothing but trees of the host's folders at those paths, or
+ * copies of single files.
  */
 #include "supervisor/box/daemon_state.h"
 
 #include "backend/namespace/live_trees.h"
 #include "backend/ruleset.h"
 #include "box/fixed_settings.h"
+#include "box/mounts.h"
 #include "box/stage/in_use.h"
 #include "guard/baseline.h"
 #include "policy/edit.h"
 #include "supervisor/box/protocol.h"
+#include "util/fd.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
@@ -21,6 +24,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 static struct services *const services = &box_daemon.services;
 static struct sandbox *const sandbox = &box_daemon.services.sandbox;
@@ -32,6 +37,7 @@ struct change {
     struct spec before, after, running; /* the last is the box's own, once it is changed */
     string_list writable;               /* folders that become so */
     struct tree_exchange exchange;
+    mount_list old_copies, new_copies;
 };
 
 /* ---- The box's policy and spec, in memory that outlasts the request ---- */
@@ -74,6 +80,7 @@ static const struct policy *keep_policy(struct kept **all, const struct policy *
     list_each (rule, &policy->paths) {
         keep_text(all, &rule->path, 0);
         keep_text(all, &rule->glob, 0);
+        keep_text(all, &rule->origin.file, 0);
     }
     return policy;
 }
@@ -91,6 +98,9 @@ static const struct spec *keep_spec(struct kept **all, const struct spec *given)
                   mount->kind == MOUNT_TEXT && mount->size ? mount->size + 1 : 0);
         keep_text(all, &mount->view, 0);
         keep_text(all, &mount->origin.file, 0);
+        if (mount->copy)
+            mount->copy =
+                keep(all, &(struct copy){.status = mount->copy->status}, sizeof *mount->copy);
         while (parent && !path_under(mount->path, parent->path))
             parent = parent->parent;
         mount->parent = parent;
@@ -134,7 +144,7 @@ static int plan(const struct policy *policy, struct spec *spec, struct error *er
 static void apply_rule(const struct change *self, const struct path_rule *rule,
                        struct policy *policy)
 {
-    policy_drop_path(policy, rule);
+    policy_drop_path(policy, rule, self->request.file);
     if (self->request.allows)
         list_push(&policy->paths, *rule);
 }
@@ -188,8 +198,7 @@ static int check_writable(const struct mount *top, struct error *error)
         return fail(error,
                     "its writes to the host are not checked, so its right to write is fixed");
     if (!S_ISDIR(top->mode))
-        return fail(error, "%s is a single file, which takes a process to keep it in step",
-                    top->path);
+        return fail(error, "%s would be mounted, and miss a save that replaces it", top->path);
     for (const struct mount *above = spec_find(built, top->path); above; above = above->parent)
         if (mount_is_writable(above) && !landlock_leaves_to_broker(built, above))
             return fail(error, "writes beneath its own %s could not be checked", above->path);
@@ -212,6 +221,42 @@ static int check_mount(const struct change *self, const struct mount *mount, boo
     return is_new && mount->kind == MOUNT_WRITE ? check_writable(mount, error) : 0;
 }
 
+static bool has_copy_at(const mount_list *mounts, const char *path)
+{
+    list_each (mount, mounts)
+        if (mount->copy && strcmp(mount->path, path) == 0)
+            return true;
+    return false;
+}
+
+/* A copy that is in both lists stays as it is. */
+static int plan_copies_of(struct change *self, const mount_list *old, const mount_list *new,
+                          struct error *error)
+{
+    list_each (mount, old) {
+        if (!mount->copy || has_copy_at(new, mount->path))
+            continue;
+        if (!daemon_has_copy(mount->path))
+            return fail(error, "it started with the single file %s", mount->path);
+        list_push(&self->old_copies, *mount);
+    }
+    list_each (mount, new) {
+        if (!mount->copy ||
+            (has_copy_at(old, mount->path) && !is_changed(self, mount->parent->path)))
+            continue;
+        if (mount->parent->kind != MOUNT_PERSISTENT ||
+            spec_find(box_daemon.spec, path_parent(mount->path))->kind != MOUNT_PERSISTENT)
+            return fail(error,
+                        "%s is read-only in it, and the copy of a single file needs a folder of "
+                        "the box's own",
+                        path_parent(mount->path));
+        if (sandbox->spec->uid != geteuid())
+            return fail(error, "it runs as another user, who could not replace %s", mount->path);
+        list_push(&self->new_copies, *mount);
+    }
+    return 0;
+}
+
 static int plan_mounts(struct change *self, struct error *error)
 {
     struct tree_exchange *exchange = &self->exchange;
@@ -227,15 +272,22 @@ static int plan_mounts(struct change *self, struct error *error)
         return 0;
     if (sandbox->backend->has_own_kernel)
         return fail(error, "%s keeps the mounts that it started with", sandbox->backend->name);
+    if (plan_copies_of(self, &old, &new, error) < 0)
+        return -1;
     list_each (mount, &old) {
+        if (mount->copy)
+            continue;
         if (check_mount(self, mount, false, error) < 0)
             return -1;
         if (!is_changed(self, mount->parent->path))
             list_push(&exchange->old, *mount);
     }
     list_each (mount, &new) {
+        if (mount->copy)
+            continue;
         if (check_mount(self, mount, true, error) < 0)
             return -1;
+        list_push(&exchange->new, *mount);
         if (is_changed(self, mount->parent->path))
             continue;
         /* The host's files may have changed since, and with them what a start would mount. */
@@ -246,7 +298,6 @@ static int plan_mounts(struct change *self, struct error *error)
         if (mount->kind == MOUNT_WRITE)
             list_push(&self->writable, mount->source);
     }
-    exchange->new = new;
     self->running.mounts = mounts_of(self, box_daemon.spec, false);
     list_append(&self->running.mounts, &new);
     return 0;
@@ -330,6 +381,34 @@ static int plan_change(struct change *self, struct error *error)
 
 /* ---- Making the change ---- */
 
+/*
+ * The kernel lists the server's end of a connection in the client's network namespace, by the name
+ * that the server has bound. So a name on which nothing listens in the box is a socket of the
+ * host's. The peer of a datagram socket is not listed at all.
+ */
+static bool may_be_connected_outside(void)
+{
+    const unsigned long listening = 0x10000, connected = 3;
+    string_list listeners = {0}, peers = {0};
+    BUFFER(table, PACK_LIMIT);
+
+    if (file_read(sandbox->handles[HANDLE_PROC], "1/net/unix", &table) < 0)
+        return true;
+    each_word (line, strchrnul(buffer_string(&table), '\n'), "\n") {
+        char *rest = strchrnul(line, ' ');
+        unsigned long fields[6]; /* references, protocol, flags, type, state, inode */
+        for (size_t i = 0; i < COUNT(fields); i++)
+            fields[i] = strtoul(rest, &rest, 16);
+        if (fields[3] == SOCK_DGRAM && fields[4] == connected)
+            return true;
+        string_list *names = fields[2] & listening ? &listeners : &peers;
+        if (fields[3] != SOCK_DGRAM && *rest && rest[1] != '@')
+            list_push(names, arena_string(rest));
+    }
+    list_keep(name, &peers, !strings_have(&listeners, *name));
+    return peers.count;
+}
+
 /* A later step could go through such a process's /proc/PID/cwd or fd. */
 static int check_unused(const struct change *self, struct error *error)
 {
@@ -337,27 +416,52 @@ static int check_unused(const struct change *self, struct error *error)
 
     if (in_use.is_partial)
         return fail(error, "one of its processes cannot be inspected, and may have the path open");
+    list_each (top, &self->exchange.old)
+        if (top->kind == MOUNT_SOCKET && may_be_connected_outside())
+            return fail(error, "one of its processes may be connected to %s", top->path);
     list_each (path, &in_use.paths)
         if (is_changed(self, *path))
             return fail(error, "one of its processes is using %s", *path);
     return 0;
 }
 
-static int exchange_trees(const struct change *self, struct error *error)
+/* Once a copy has come or gone, no failure can be recovered from. */
+static int exchange_all(const struct change *self, struct error *error)
 {
-    bool covers_host = self->exchange.old.count;
+    const bool has_copies = self->old_copies.count || self->new_copies.count;
+    struct spec recorded = self->running;
+    int result = 0;
 
-    if (!self->exchange.old.count && !self->exchange.new.count)
-        return 0;
+    list_each (mount, &self->old_copies)
+        result = result ?: daemon_end_copy(mount->path, error);
+    if (self->exchange.old.count || self->exchange.new.count)
+        result = result ?: live_trees_exchange(&self->exchange, error);
+    if (!has_copies)
+        return result;
+    recorded.stale_copies = (string_list){0};
+    result = result ?: box_record_granted_files(box_daemon.box, &recorded, error);
+    list_each (mount, &self->new_copies)
+        result = result ?: daemon_begin_copy(mount, error);
+    if (result < 0)
+        error->code = ENOTRECOVERABLE;
+    return result;
+}
+
+static int exchange_mounts(const struct change *self, struct error *error)
+{
+    bool covers_host = self->exchange.old.count || self->old_copies.count;
+
     list_each (mount, &self->exchange.new)
         covers_host |= !is_changed(self, mount->parent->path) && mount_is_host(mount->parent);
     list_each (folder, &self->writable) {
         written_record(*folder);
         written_record_git(*folder);
     }
-    int result = covers_host ? daemon_freeze(error) ?: check_unused(self, error) : 0;
-    result = result ?: live_trees_exchange(&self->exchange, error);
-    if (covers_host && (result == 0 || error->code != ENOTRECOVERABLE))
+    const bool freezes = covers_host || self->new_copies.count;
+    int result = freezes ? daemon_freeze(error) : 0;
+    result = result ?: covers_host ? check_unused(self, error) : 0;
+    result = result ?: exchange_all(self, error);
+    if (freezes && (result == 0 || error->code != ENOTRECOVERABLE))
         daemon_thaw();
     return result;
 }
@@ -387,6 +491,21 @@ static int adopt(const struct change *self, struct error *error)
     return result;
 }
 
+/* Returns 0, or -1 if nothing has changed. The box is stopped if that cannot be ensured. */
+static int make_change(struct change *self, struct error *error)
+{
+    if (plan_change(self, error) < 0)
+        return -1;
+    if (exchange_mounts(self, error) < 0) {
+        if (error->code != ENOTRECOVERABLE)
+            return -1;
+    } else if (adopt(self, error) == 0) {
+        return 0;
+    }
+    daemon_stop(SIGKILL);
+    return -1;
+}
+
 int daemon_change_paths(struct unpack payload, struct error *error)
 {
     const char *name = box_daemon.box->name;
@@ -394,20 +513,25 @@ int daemon_change_paths(struct unpack payload, struct error *error)
 
     if (!path_request_parse(payload, &self->request))
         return fail(error, "box %s cannot read the request", name);
-    const bool is_planned = plan_change(self, error) == 0;
-    if (!is_planned || exchange_trees(self, error) < 0) {
-        if (!is_planned || error->code != ENOTRECOVERABLE) {
-            error_append(error,
-                         " (run `sbx box stop %s`, which ends its processes, and then this "
-                         "command again)",
-                         name);
-            return fail_within(error, "box %s is live, and cannot take this change: ", name);
-        }
-    } else if (adopt(self, error) == 0) {
+    if (make_change(self, error) == 0)
         return 0;
-    }
-    daemon_stop(SIGKILL);
-    return fail_within(error, "box %s was stopped, and nothing has changed (try again): ", name);
+    if (box_daemon.loop.done)
+        return fail_within(error, "box %s was stopped: ", name);
+    return fail_within(error, "box %s is live, and cannot take this change: ", name);
+}
+
+int daemon_drop_granted_paths(struct error *error)
+{
+    struct change *self = arena_alloc(sizeof *self);
+
+    self->request.file = GRANTED_ORIGIN;
+    list_each (rule, &box_daemon.policy->paths)
+        if (origin_is_granted(&rule->origin))
+            list_push(&self->request.rules, *rule);
+    list_keep(rule, &self->request.rules,
+              rule->kind == PATH_UNMASK || rule->kind == PATH_SOCKET ||
+                  (!rule->target && (rule->kind == PATH_READ || rule->kind == PATH_WRITE)));
+    return self->request.rules.count ? make_change(self, error) : 0;
 }
 
 int daemon_note_own_files(const struct own_files *files, struct error *error)

@@ -189,7 +189,7 @@ static int protect(enum mount_kind kind, const string_list *paths, struct error 
     return 0;
 }
 
-static void renew_summaries(void)
+void requests_renew_summaries(void)
 {
     each_caller (caller)
         if (*caller->summary)
@@ -216,10 +216,12 @@ static int adapt_box(const struct join_request *join, bool is_first, bool is_ste
     /* What the box as a whole does is logged with the step that came last. */
     if (is_step)
         audit_open(join->log, join->step);
+    if (is_step)
+        daemon_note_profiles(join->network, join->network_length, is_first);
     if (join->names_lifetime)
         daemon_set_lifetime(join->limits[LIMIT_LIFETIME]);
     if (network != egress_policy(services->egress) || lifetime_ms != box_daemon.lifetime_ms)
-        renew_summaries();
+        requests_renew_summaries();
     return 0;
 }
 
@@ -374,13 +376,19 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
     case REQUEST_NETWORK:
         if (egress_amend(services->egress, frame->payload.at, frame->payload.left, error) < 0)
             return -1;
-        renew_summaries();
+        requests_renew_summaries();
         return 1;
     case REQUEST_PATHS:
         if (daemon_change_paths(frame->payload, error) < 0)
             return -1;
-        renew_summaries();
+        requests_renew_summaries();
         return 1;
+    case REQUEST_LAPSE:
+        return daemon_drop_grants(error) < 0 ? -1 : 1;
+    case REQUEST_PROFILE_USE:
+        return daemon_report_profile(caller, frame->payload, error);
+    case REQUEST_PROFILE_NETWORK:
+        return daemon_renew_profile(frame->payload, error) < 0 ? -1 : 1;
     case REQUEST_HOSTS:
         report_hosts(caller);
         return 0;
@@ -425,6 +433,7 @@ static void request_arrived(struct connection *connection, struct frame *frame)
             refuse(caller, error.text);
         if (result > 0)
             confirm(caller, NULL);
+        daemon_watch_grants();
     }
     if (frame)
         channel_close_fds(&frame->fds);

@@ -77,8 +77,29 @@ int daemon_list_processes(struct caller *asker, struct unpack payload, struct er
 
 /* Serves REQUEST_PATHS, whole or not at all. */
 int daemon_change_paths(struct unpack payload, struct error *error);
+/* Revokes in the same way each path that was granted for the session. */
+int daemon_drop_granted_paths(struct error *error);
 /* Remembers them, so that no later grant shows them unprotected. */
 int daemon_note_own_files(const struct own_files *files, struct error *error);
+
+/* Single files that a live box is granted for writing. The first two take a frozen box. */
+int daemon_begin_copy(const struct mount *mount, struct error *error);
+/* Saves it once more, and takes it out of the box. */
+int daemon_end_copy(const char *path, struct error *error);
+bool daemon_has_copy(const char *path);
+/* Once the box's processes are gone. */
+void daemon_end_copies(void);
+
+/* After each request: waits for the end of the sessions that the box's grants are for. */
+void daemon_watch_grants(void);
+void daemon_unwatch_grants(void);
+/* Serves REQUEST_LAPSE. */
+int daemon_drop_grants(struct error *error);
+/* With a joining step's network_rules_pack(), to know which profiles the box's network follows. */
+void daemon_note_profiles(const void *packed, size_t length, bool is_first);
+/* These answer REQUEST_PROFILE_USE, and serve REQUEST_PROFILE_NETWORK. */
+int daemon_report_profile(struct caller *asker, struct unpack payload, struct error *error);
+int daemon_renew_profile(struct unpack payload, struct error *error);
 
 /* Takes over `fd`. Its requests are read once the box is ready. Returns NULL on failure. */
 struct caller *requests_add(int fd, enum caller_role role);
@@ -89,3 +110,4 @@ void requests_tell_held(const char *path);
 /* Tells a step what passed through the network since it joined. */
 void requests_tell_traffic(struct caller *caller);
 void requests_refuse_all(const char *why);
+void requests_renew_summaries(void);

@@ -2,6 +2,8 @@ sources += files(
   'background.c',
   'client.c',
   'daemon.c',
+  'daemon_copies.c',
+  'daemon_grants.c',
   'daemon_paths.c',
   'daemon_processes.c',
   'daemon_requests.c',

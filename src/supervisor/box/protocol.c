@@ -129,6 +129,7 @@ void path_request_pack(const struct path_request *request, struct buffer *out)
     const uint8_t allows = request->allows;
 
     pack_value(out, allows);
+    pack_string(out, request->file);
     list_each (rule, &request->rules) {
         pack_string(out, rule->path);
         pack_string(out, rule->glob);
@@ -139,17 +140,19 @@ void path_request_pack(const struct path_request *request, struct buffer *out)
 
 bool path_request_parse(struct unpack in, struct path_request *request)
 {
-    struct path_rule rule = {.optional = true, .origin = {GRANTED_ORIGIN, 1, false}};
+    struct path_rule rule = {.optional = true, .origin.line = 1};
     uint8_t allows;
 
     unpack_value(&in, allows);
-    *request = (struct path_request){.allows = allows};
+    *request = (struct path_request){.allows = allows, .file = unpack_string(&in)};
+    rule.origin.file = request->file ?: GRANTED_ORIGIN;
     while ((rule.path = unpack_string(&in))) {
         rule.glob = unpack_string(&in);
         unpack_value(&in, rule.kind);
         if (*rule.path != '/' ||
             (rule.kind != PATH_UNMASK &&
-             (rule.glob || (rule.kind != PATH_READ && rule.kind != PATH_WRITE))))
+             (rule.glob ||
+              (rule.kind != PATH_READ && rule.kind != PATH_WRITE && rule.kind != PATH_SOCKET))))
             return false;
         list_push(&request->rules, rule);
     }

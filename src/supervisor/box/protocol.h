@@ -45,10 +45,10 @@ struct listed_step {
 
 typedef LIST(struct listed_step) listed_step_list;
 
-/* Of REQUEST_PATHS: rules of the keys read, write and unmask. Once parsed, it points into the
- * frame. */
+/* Of REQUEST_PATHS: rules for which grant_is_path(). Once parsed, it points into the frame. */
 struct path_request {
     bool allows;
+    const char *file; /* the rules' origin. NULL revokes them whatever their origin. */
     LIST(struct path_rule) rules;
 };
 
