@@ -159,11 +159,33 @@ rules_of() {
     put ~/.cache/ms-playwright/chromium_headless_shell-1200/chrome browser
     put ~/.cache/ms-playwright/mcp-chrome-1a/Cookies hunter2
     put ~/.cache/node/corepack/v1/pnpm/10.0.0/pnpm manager
+    put ~/.cache/node/corepack/v1/pnpm/10.0.0/.corepack
     local script='cat ~/.cache/ms-playwright/*/* ~/.cache/node/corepack/v1/*/*/*'
     run -1 sbx -c "$script"
     same "$(sbx -p playwright -p node -c "$script")" $'browser\nmanager'
     mv ~/.cache/ms-playwright ~/browsers
     same "$(PLAYWRIGHT_BROWSERS_PATH=~/browsers sbx -p playwright -c 'cat $PLAYWRIGHT_BROWSERS_PATH/*/*')" browser
+}
+
+@test "corepack runs what it has fetched, wherever that is, and nothing else of the folder shows" {
+    command -v corepack || skip "needs corepack"
+    local root=$OUTSIDE/node/corepack version
+    version=10.0.0+sha512.$(echo | sha512sum | cut -c-128)
+    put "$root/v1/pnpm/10.0.0/pnpm.js" 'console.log("fetched")'
+    put "$root/v1/pnpm/10.0.0/.corepack" '{"bin": {"pnpm": "pnpm.js"}, "hash": "'"${version#*+}"'"}'
+    put "$root/lastKnownGood.json" '{"pnpm": "'"$version"'"}'
+    put "$root/notes" hunter2
+    put "$root/v1/app/1/.env" hunter2
+    put "$root/v1/pnpm/https%3A%2F%2Fme%3Ahunter2%40a.test/.corepack" hunter2
+    local script='grep -rs hunter2 "$COREPACK_HOME"; cd "$COREPACK_HOME" && grep -o "10.*[0-9a-f]" last* &&
+        mkdir v1/new && mv v1/new v1/pnpm/11.0.0 && corepack pnpm'
+    same "$(XDG_CACHE_HOME=$OUTSIDE sbx -p node -c "$script")" "$version"$'\nfetched'
+    same "$(COREPACK_HOME=$root sbx -p node -c "$script")" "$version"$'\nfetched'
+    cp -r "$root"/* ~
+    same "$(COREPACK_HOME=~ sbx -p node -c "$script")" "$version"$'\nfetched'
+    [[ ! -e $root/v1/pnpm/11.0.0 ]]
+    same "$(sbx -r "$root" cat "$root/notes")" hunter2
+    same "$(XDG_CACHE_HOME=$OUTSIDE/empty sbx -p node -c 'echo "${COREPACK_HOME-unset}"')" unset
 }
 
 @test "a tool in a node_modules on PATH finds its packages, and nothing of their project" {

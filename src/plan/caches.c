@@ -1,9 +1,13 @@
 /* Shows the package managers' download caches as scratch, so that a step can install offline. */
 #include "plan/implicit.h"
 
+#include "plan/environment.h"
 #include "util/dir.h"
 #include "util/path.h"
 #include "util/strict_stat.h"
+
+#include <stdlib.h>
+#include <unistd.h>
 
 /*
  * A cache records the URLs that it was filled from, and a URL may hold a login or a token. So only
@@ -29,8 +33,6 @@ static const struct cache {
 };
 
 static const struct place cargo_git = {"CARGO_HOME", ".cargo", "git"};
-static const struct place corepack = {"COREPACK_HOME", ".cache/node/corepack", ""};
-static const struct place playwright = {"PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", ""};
 static const struct place go_path_modules = {"GOPATH", "go", "pkg/mod"};
 
 /* A profile that resets is for untrusted code, which gets no private package either. */
@@ -94,9 +96,8 @@ static void add_cargo_repositories(struct builder *builder)
 }
 
 /* Beside the browsers lie the user folders of Playwright's MCP server, with their cookies. */
-static void add_browsers(struct builder *builder)
+static void add_browsers(struct builder *builder, const char *root)
 {
-    const char *root = place_path(builder, &playwright);
     OWNED_DIR dir = strict_opendir(root);
 
     dir_each (entry, dir)
@@ -105,13 +106,72 @@ static void add_browsers(struct builder *builder)
             implicit_mount(builder, MOUNT_READ, path_join(root, entry->d_name));
 }
 
+/* The folder may be one that holds other things too, so only what corepack has marked is shown. */
+static void add_package_managers(struct builder *builder, const char *root)
+{
+    struct resolved found;
+
+    if (!implicit_resolve(builder, root, &found) || !S_ISDIR(found.status.st_mode))
+        return;
+    /* corepack downloads further versions beside them. */
+    if (!builder_shows(builder, found.path))
+        implicit_blank(builder, MOUNT_PRIVATE, found.path);
+    else if (folder_holds(found.path, "v1"))
+        implicit_blank(builder, MOUNT_PRIVATE, path_join(found.path, "v1"));
+    string_list marks = expand_patterns(found.path, "v1/*/*/.corepack");
+    list_each (mark, &marks) {
+        const char *version = path_parent(*mark);
+        /* One that came from a URL is named after it, with any login. */
+        if (word_matches(path_name(version), "[0-9]*", 0) && strict_access(*mark, F_OK) == 0)
+            implicit_mount(builder, MOUNT_SCRATCH, version);
+    }
+    copy_tool_files(builder, found.path, "lastKnownGood.json", NULL);
+}
+
 /* A profile asks for these by passing the tool's variable, so that other starts need not look. */
+static const struct download {
+    const char *variable, *in_cache;
+    void (*add)(struct builder *builder, const char *root);
+} downloads[] = {
+    {"COREPACK_HOME", "node/corepack", add_package_managers},
+    {"PLAYWRIGHT_BROWSERS_PATH", "ms-playwright", add_browsers},
+};
+
+/* The tool's folder if XDG_CACHE_HOME decides where it is, and it exists. Otherwise NULL. */
+static const char *moved_folder(const struct download *download)
+{
+    const char *cache = getenv("XDG_CACHE_HOME");
+
+    if (getenv(download->variable) || !cache || cache[0] != '/')
+        return NULL;
+    const char *folder = path_clean(path_join(cache, download->in_cache));
+    return access(folder, F_OK) == 0 ? folder : NULL;
+}
+
 static void add_downloaded_programs(struct builder *builder)
 {
-    if (policy_passes_variable(builder->policy, corepack.variable))
-        implicit_mount(builder, MOUNT_SCRATCH, place_path(builder, &corepack));
-    if (policy_passes_variable(builder->policy, playwright.variable))
-        add_browsers(builder);
+    array_each (download, downloads, COUNT(downloads)) {
+        if (!policy_passes_variable(builder->policy, download->variable))
+            continue;
+        const char *root = path_variable(builder, download->variable) ?: moved_folder(download);
+        download->add(
+            builder, root ?: arena_format("%s/.cache/%s", builder->spec->home, download->in_cache));
+    }
+}
+
+string_list downloaded_program_variables(const struct policy *policy)
+{
+    string_list assignments = {0};
+
+    array_each (download, downloads, COUNT(downloads)) {
+        const char *folder =
+            policy->toolchains && policy_passes_variable(policy, download->variable)
+                ? moved_folder(download)
+                : NULL;
+        if (folder)
+            list_push(&assignments, arena_format("%s=%s", download->variable, folder));
+    }
+    return assignments;
 }
 
 void add_caches(struct builder *builder)

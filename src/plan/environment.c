@@ -116,6 +116,9 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
         set_own(&variables, policy, arena_format("SBX_POLICY=%s", spec->summary_path));
     if (spec->has_display)
         environment_set(&variables, "DISPLAY=" DISPLAY_NAME);
+    string_list places = spec->image ? (string_list){0} : downloaded_program_variables(policy);
+    list_each (assignment, &places)
+        set_own(&variables, policy, *assignment);
     list_each (assignment, own)
         set_own(&variables, policy, arena_string(*assignment));
     list_each (rule, &policy->env)

@@ -10,3 +10,6 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
 /* The entry for a NAME, or for the name in NAME=VALUE; or NULL. */
 const char **environment_find(const string_list *variables, const char *name);
 void environment_set(string_list *variables, const char *assignment);
+
+/* caches.c. These lead tools to their downloads in XDG_CACHE_HOME, which a step does not get. */
+string_list downloaded_program_variables(const struct policy *policy);
