@@ -343,6 +343,9 @@ static void equip_agent(struct shell *self, const char *session, struct policy *
         return;
     if (program)
         agent_offer_program(name, program, policy);
+    /* Claude Code puts a script from here first on PATH, as an rm that spares the home folder. */
+    if (self->passthrough.cwd_file)
+        wiring_show(path_join(folder_from("CLAUDE_CONFIG_DIR", ".claude"), "rm-guard"), policy);
     if (self->passthrough.snapshot)
         caller_claude_snapshot(&self->invocation.operands.items[0], &self->passthrough);
 }

@@ -73,6 +73,30 @@ tool() {
     told 0 "${unwired#*$'\n'}"
 }
 
+# Claude Code has no rm of its own where the home folder is under /tmp. So this shows it under /srv.
+out_of_tmp() {
+    agent SHELL=/bin/bash unshare --map-current-user --keep-caps --mount bash -ec '
+        mount --bind "$0" /srv
+        cd /srv/home/project
+        HOME=/srv/home exec setpriv --inh-caps=-all --ambient-caps=-all "$@"' "$SCRATCH" "$@"
+}
+
+@test "Claude Code's own rm refuses the home folder wired as unwired, and no command can change it" {
+    local unwired claude=(claude -p go --dangerously-skip-permissions)
+    echo 'rm -r "$HOME"' >clean.sh
+    calls 'command -v rm; sh clean.sh; touch x; rm x; ls'
+    out_of_tmp "${claude[@]}"
+    unwired=$(<"$MODEL/result.0")
+    has "$unwired" /.claude/rm-guard/
+    has "$unwired" 'rm was refused'
+    out_of_tmp sbx setup claude --yes
+    calls 'command -v rm; sh clean.sh; touch x; rm x; ls' 'echo $SBX; touch "$(command -v rm)"; ls -A ~/.claude'
+    out_of_tmp "${claude[@]}"
+    told 0 "$unwired"
+    told 1 'Read-only file system'
+    lacks "$(<"$MODEL/result.1")" shell-snapshots
+}
+
 @test "Codex's model is told, and has its variables, apply_patch and one /tmp" {
     configure_codex $'[shell_environment_policy.set]\nFROM_SETTINGS = "yes"\nMY_TOKEN = "hunter2"'
     sbx setup codex --yes -a a.test
