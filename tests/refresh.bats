@@ -98,6 +98,54 @@ END
     has "$(<"$LOGIN")" refresh-
 }
 
+@test "a refresh is saved though sbx is killed, before the answer or with the answer unread" {
+    local moment supervisor
+    agent claude true
+    for moment in before after; do
+        echo '{"refreshToken": "mine"}' >"$LOGIN"
+        rm -f head answer
+        start "${ON_HOST[@]}" setsid sbx -p "$OUTSIDE/agent.ini" -a example.test:8443 \
+            -c "$POST; post 'grant_type=refresh_token&refresh_token=mine&slow=1' -D head >answer; sleep 100"
+        supervisor=$PID
+        eventually grep -qs chunked head
+        if [[ $moment == after ]]; then
+            kill -STOP "$supervisor"
+            eventually grep -qs expires_in answer
+        fi
+        kill -KILL -- "-$supervisor"
+        eventually grep -q refresh- "$LOGIN"
+    done
+}
+
+@test "a refresh is saved though sbx is killed while it writes the host's file" {
+    [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
+    command -v strace >/dev/null || skip "needs strace"
+    agent claude true
+    run -137 on_host strace -o "$OUTSIDE/trace" -y -e trace=fsync -e inject=fsync:signal=KILL \
+        sbx -p "$OUTSIDE/agent.ini" -a example.test:8443 \
+        -c "$POST; post 'grant_type=refresh_token&refresh_token=mine'"
+    has "$(<"$OUTSIDE/trace")" "$HOME/.claude/"
+    eventually grep -q refresh- "$LOGIN"
+}
+
+@test "a refresh that asks for less than the login can do gives the host only the refresh token" {
+    local request='grant_type=refresh_token&refresh_token=mine'
+    # saved SCOPES ASKED: the start of the host's two tokens after such a refresh.
+    saved() {
+        echo "{\"accessToken\": \"old\", \"refreshToken\": \"mine\"$1}" >"$LOGIN"
+        agent claude -c "$POST; post '$request&$2'"
+        jq -r '"\(.accessToken[:3]) \(.refreshToken[:3])"' "$LOGIN"
+    }
+    same "$(saved ', "scopes": ["a", "b"]' scope=a)" "old ref"
+    has "$(sbx -p claude jq -r .accessToken "$LOGIN")" access-
+    same "$(saved ', "scopes": ["a", "b"]' scope=b+c+a)" "acc ref"
+    [[ ${SBX_FULL:-} ]] || return 0
+    same "$(saved ', "scope": "a b"' scope=ab+b)" "old ref"
+    same "$(saved ', "scope": "a b"' scope=a+b)" "acc ref"
+    same "$(saved ', "scope": "a b"' audience=x)" "old ref"
+    same "$(saved '' scope=a)" "old ref"
+}
+
 @test "an answer that is compressed unasked is reported" {
     [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
     agent claude -c "$POST; post 'grant_type=refresh_token&refresh_token=mine&gzip=1'"

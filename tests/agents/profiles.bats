@@ -75,7 +75,7 @@ refreshing() {
     eventually test -e "$OUTSIDE/ready"
     run env -i HOME="$HOME" PATH="$PATH" SSL_CERT_FILE="$OUTSIDE/service.pem" ANTHROPIC_BASE_URL="http://localhost:$PORT" \
         sbx -t 120 -p "$1" -r "$SBX_AGENTS" -a "localhost:$PORT" --upstream "http://localhost:$((PORT + 500))" "$@" </dev/null 3>&-
-    lacks "$output" "written back"
+    if [[ ${WRITTEN:-} ]]; then has "$output" "$WRITTEN"; else lacks "$output" "written back"; fi
 }
 
 @test "Claude Code's own refresh reaches the host" {
@@ -83,6 +83,14 @@ refreshing() {
         scopes: ["user:inference"], subscriptionType: "pro"}}' >~/.claude/.credentials.json
     refreshing claude -p go --allowedTools Bash
     same "$(jq -c '.claudeAiOauth | [.refreshToken, .expiresAt > now * 1000]' ~/.claude/.credentials.json)" '["fresh",true]'
+    was_contained
+}
+
+@test "Claude Code drops a scope that it does not know, and the host keeps its login whole" {
+    jq -n '{claudeAiOauth: {accessToken: "stale", refreshToken: "stale", expiresAt: 1e12,
+        scopes: ["user:inference", "user:other"], subscriptionType: "pro"}}' >~/.claude/.credentials.json
+    WRITTEN='with all its scopes' refreshing claude -p go --allowedTools Bash
+    same "$(jq -c '.claudeAiOauth | [.accessToken, .refreshToken]' ~/.claude/.credentials.json)" '["stale","fresh"]'
     was_contained
 }
 

@@ -11,9 +11,12 @@
 #include "util/pack.h"
 #include "util/say.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -34,6 +37,8 @@ static struct {
     struct ipc worker;
     struct denials *denials;
     struct secret served; /* with the hosts of all secrets and logins */
+    struct secret logins; /* with those of the logins alone */
+    int standby;          /* a pidfd of the process that start_standby() made, or -1 */
     string_list names;
     struct buffer refresh; /* the pieces so far */
     void (*take_refresh)(void *owner, const struct refresh *refresh);
@@ -42,19 +47,30 @@ static struct {
     bool is_running, was_used, is_finishing;
     size_t notices;
     char last_notice[sizeof(struct tls_report){0}.why];
-} self;
+} self = {.standby = -1};
+
+static void end_process(int *process)
+{
+    if (*process < 0)
+        return;
+    syscall(SYS_pidfd_send_signal, *process, SIGKILL, NULL, 0);
+    /* A box's worker is another's child. */
+    waitid((idtype_t)BY_PIDFD, *process, &(siginfo_t){0}, WEXITED);
+    fd_close(process);
+}
+
+static void send_order(int type)
+{
+    ipc_send(&self.worker, &(struct tls_order){.type = type}, sizeof(struct tls_order), -1);
+}
 
 static void end_worker(void)
 {
-    int *process = &inspection_fds[INSPECTION_PROCESS];
-
     self.is_running = false;
     ipc_close(&self.worker);
     loop_cancel(&self.timeout);
-    syscall(SYS_pidfd_send_signal, *process, SIGKILL, NULL, 0);
-    /* In a box it is another's child. */
-    waitid((idtype_t)BY_PIDFD, *process, &(siginfo_t){0}, WEXITED);
-    fd_close(process);
+    end_process(&inspection_fds[INSPECTION_PROCESS]);
+    end_process(&self.standby);
     self.worker.loop->done |= self.is_finishing;
 }
 
@@ -106,6 +122,10 @@ static void take_piece(const struct tls_report *report)
     if (count == COUNT(parts) && self.take_refresh)
         self.take_refresh(self.owner, &(struct refresh){parts[0], parts[1], parts[2]});
     buffer_free(whole);
+    /* A worker that exits with an order unread resets the channel, and its last reports are lost.
+     */
+    if (!self.is_finishing)
+        send_order(TLS_SAVED);
 }
 
 static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
@@ -126,6 +146,58 @@ static void on_report(struct ipc *ipc, void *message, struct channel_fds *fds)
         say("%s", report->why);
         memcpy(self.last_notice, report->why, sizeof self.last_notice);
     }
+}
+
+static void on_report_to_standby(struct ipc *ipc, void *message, struct channel_fds *fds)
+{
+    const struct tls_report *report = message;
+
+    (void)ipc, (void)fds;
+    if (report->type == TLS_REFRESH)
+        take_piece(report);
+}
+
+static void run_standby(int supervisor)
+{
+    const int channel = self.worker.watch.fd;
+    struct loop loop;
+    struct error error;
+
+    setsid();
+    prctl(PR_SET_NAME, "sbx-login", 0, 0, 0);
+    fd_close_others(
+        0, (int[]){STDERR_FILENO, supervisor, channel, inspection_fds[INSPECTION_PROCESS]}, 4);
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){supervisor, POLLIN, 0}, 1, -1));
+    self.timeout = (struct timer){0};
+    self.worker = (struct ipc){.loop = &loop,
+                               .incoming_size = sizeof(struct tls_report),
+                               .received = on_report_to_standby,
+                               .broken = on_worker_gone};
+    if (loop_open(&loop, &error) < 0 || ipc_open(&self.worker, channel) < 0)
+        return;
+    send_order(TLS_REPEAT);
+    inspector_stop();
+    say_flush();
+}
+
+/*
+ * A refresh spends the host's token, so its answer must be saved even if this process is killed.
+ * A copy of it waits for that, keeps the channel open, and then finishes in its place.
+ */
+static int start_standby(void)
+{
+    OWNED_FD supervisor = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    const pid_t pid = supervisor < 0 ? -1 : fork();
+
+    if (pid == 0) {
+        run_standby(supervisor);
+        _exit(0);
+    }
+    if (pid > 0 && (self.standby = (int)syscall(SYS_pidfd_open, pid, 0)) < 0) {
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+    }
+    return self.standby;
 }
 
 bool inspector_wants(const struct target *target)
@@ -150,7 +222,9 @@ int inspector_insert(int server, const struct target *target, bool is_forward, c
     int ends[2];
 
     self.was_used = true;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
+    const bool lacks_standby = self.standby < 0 && policy_secret_serves(&self.logins, target);
+    if ((lacks_standby && start_standby() < 0) ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
         fd_close(&server);
         return -1;
     }
@@ -192,8 +266,7 @@ void inspector_stop(void)
 
     self.is_finishing = true;
     if (self.was_used && self.is_running) {
-        ipc_send(&self.worker, &(struct tls_order){.type = TLS_FINISH}, sizeof(struct tls_order),
-                 -1);
+        send_order(TLS_FINISH);
         self.timeout.expired = on_timeout;
         loop_after(loop, &self.timeout, DRAIN_MS);
         loop->done = false;
@@ -218,9 +291,12 @@ int inspector_open(struct loop *loop, struct denials *denials, struct error *err
         return fail_errno(error, "cannot set up TLS inspection");
     for (size_t i = 0; i < vault->secret_count; i++)
         list_push(&self.names, arena_string(vault->secrets[i].name));
-    for (size_t i = 0; i < vault->host_count; i++)
+    for (size_t i = 0; i < vault->host_count; i++) {
         if (vault->hosts[i].secret >= 0 || *vault->hosts[i].refresh)
             list_push(&self.served.hosts, vault->hosts[i].pattern);
+        if (*vault->hosts[i].refresh)
+            list_push(&self.logins.hosts, vault->hosts[i].pattern);
+    }
     self.is_running = true;
     return 0;
 }

@@ -11,6 +11,8 @@ struct tls_order {
         TLS_CLIENT,    /* carries the socket to the proxy; the next order is for the same session */
         TLS_SERVER,    /* carries the connected socket */
         TLS_FINISH,    /* the clients are gone: exit once their last bytes have left */
+        TLS_SAVED,     /* the oldest refresh that was reported has been dealt with */
+        TLS_REPEAT,    /* report again each refresh that has not */
     } type;
     struct target target;
     struct address peer;

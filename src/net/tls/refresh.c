@@ -6,6 +6,44 @@
 
 #include <sys/param.h>
 
+/* Those reported and not yet saved, oldest first, in case the supervisor is killed meanwhile. */
+static struct buffer unsaved = {.limit = (size_t)8 * REFRESH_MAX};
+
+/* Each is three strings. */
+static size_t length_of(const char *refresh)
+{
+    size_t length = 0;
+
+    for (int i = 0; i < 3; i++)
+        length += strlen(refresh + length) + 1;
+    return length;
+}
+
+static void report(const struct worker *worker, const char *refresh)
+{
+    const size_t length = length_of(refresh);
+
+    for (size_t at = 0; at < length; at += REFRESH_PIECE) {
+        struct tls_report piece = {
+            .type = TLS_REFRESH, .piece_at = (uint32_t)at, .whole_length = (uint32_t)length};
+        memcpy(piece.what, refresh + at, MIN(length - at, REFRESH_PIECE));
+        worker->report(&piece);
+    }
+}
+
+void refresh_note_saved(void)
+{
+    if (unsaved.length)
+        buffer_consume(&unsaved, length_of(unsaved.data));
+    unsaved.full = false;
+}
+
+void refresh_repeat(const struct worker *worker)
+{
+    for (size_t at = 0; at < unsaved.length; at += length_of(unsaved.data + at))
+        report(worker, unsaved.data + at);
+}
+
 void refresh_forget(struct session *session)
 {
     session->refresh = NULL;
@@ -62,16 +100,14 @@ void refresh_report_if_whole(struct session *session)
         buffer_add_field(&whole, buffer_string(body));
         whole.full |= body->full || strlen(buffer_string(body)) != body->length;
     }
-    if (whole.full)
+    if (whole.full) {
         session_notice(session,
                        "cannot read the answer of %s, which is compressed or over 64 KiB, so the "
                        "host's login lacks its tokens (you may have to sign in there again)",
                        session->name);
-    for (size_t at = 0; !whole.full && at < whole.length; at += REFRESH_PIECE) {
-        struct tls_report piece = {
-            .type = TLS_REFRESH, .piece_at = (uint32_t)at, .whole_length = (uint32_t)whole.length};
-        memcpy(piece.what, whole.data + at, MIN(whole.length - at, REFRESH_PIECE));
-        session->worker->report(&piece);
+    } else {
+        buffer_add(&unsaved, whole.data, whole.length);
+        report(session->worker, whole.data);
     }
     refresh_forget(session);
 }

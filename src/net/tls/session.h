@@ -79,6 +79,9 @@ void refresh_note_request(struct session *session, const struct http_head *head)
 void refresh_note_response(struct session *session, const struct http_head *head);
 void refresh_report_if_whole(struct session *session);
 void refresh_forget(struct session *session);
+/* For the orders TLS_SAVED and TLS_REPEAT. */
+void refresh_note_saved(void);
+void refresh_repeat(const struct worker *worker);
 
 /* These end the session, and return GONE. Unless `is_whole`, a TLS client can tell it was cut. */
 enum progress session_close(struct session *session, bool is_whole);

@@ -66,6 +66,10 @@ static void on_order(struct ipc *ipc, void *message, struct channel_fds *fds)
     } else if (order->type == TLS_FINISH) {
         worker.is_finishing = true;
         sessions_recheck(&worker);
+    } else if (order->type == TLS_SAVED) {
+        refresh_note_saved();
+    } else if (order->type == TLS_REPEAT) {
+        refresh_repeat(&worker);
     } else if (adopt_rules(fd) < 0) {
         _exit(EXIT_ERROR);
     }

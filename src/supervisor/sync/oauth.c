@@ -25,6 +25,7 @@ struct input {
     const struct buffer *login, *other;
     const char *request, *response;
     time_t now;
+    bool is_for_step;
 };
 
 static json_t *parse(const char *text, size_t length)
@@ -67,9 +68,9 @@ static json_t *parse_form(const char *text)
 /*
  * A step could show sbx the host's token and the server another account's. So nothing passes that
  * servers read in different ways: a name that is there twice, or has capitals or signs; JSON that
- * holds a form; a form with the other separator. Returns the token, or NULL.
+ * holds a form; a form with the other separator. Returns the fields of a refresh, or NULL.
  */
-static json_t *token_to_refresh(const char *request)
+static json_t *parse_refresh(const char *request)
 {
     const bool is_json = *request == '{';
     const char *name;
@@ -86,7 +87,7 @@ static json_t *token_to_refresh(const char *request)
     json_auto_t *grant = json_string("refresh_token");
     value = json_object_get(fields, "refresh_token");
     return json_equal(json_object_get(fields, "grant_type"), grant) && json_string_length(value)
-               ? json_incref(value)
+               ? json_incref(fields)
                : NULL;
 }
 
@@ -121,20 +122,52 @@ static void put_member(json_t *owner, const struct member *member, json_t *given
                                     : json_incref(given));
 }
 
+/*
+ * Whether the request may have got an access token that can do less than the login's. A login that
+ * does not list its scopes could have any.
+ */
+static bool is_narrowed(const json_t *owner, const json_t *request, const json_t *response)
+{
+    const json_t *asked = json_object_get(request, "scope");
+    json_t *listed = json_object_get(owner, "scopes"), *scope;
+    const char *spelled = json_string_value(json_object_get(owner, "scope")) ?: "";
+    const char *granted = json_string_value(json_object_get(response, "scope") ?: asked);
+    size_t index;
+
+    if (json_object_get(request, "resource") || json_object_get(request, "audience"))
+        return true;
+    if (!asked)
+        return false;
+    if (!granted || (!json_array_size(listed) && !*spelled))
+        return true;
+    json_array_foreach(listed, index, scope)
+    {
+        if (!word_is_among(json_string_value(scope) ?: "", granted))
+            return true;
+    }
+    each_word (word, spelled, " ")
+        if (!word_is_among(word, granted))
+            return true;
+    return false;
+}
+
 static bool answer_refresh(const void *context, struct buffer *answer)
 {
     const struct input *input = context;
     json_auto_t *login = parse(buffer_string(input->login), input->login->length);
     json_auto_t *response = parse(input->response, strlen(input->response));
-    json_auto_t *token = token_to_refresh(input->request);
-    json_t *owner = find_owner(login, token);
+    json_auto_t *request = parse_refresh(input->request);
+    json_t *owner = find_owner(login, json_object_get(request, "refresh_token"));
 
     if (!owner || !json_string_length(json_object_get(response, "access_token")))
         return false;
+    /* A new refresh token has the old one's scope, whatever was asked (RFC 6749, section 6). */
+    const bool is_whole = input->is_for_step || !is_narrowed(owner, request, response);
     array_each (member, members, COUNT(members))
-        put_member(owner, member, json_object_get(response, member->name), input->now);
+        if (is_whole || after_prefix(member->name, "refresh_token"))
+            put_member(owner, member, json_object_get(response, member->name), input->now);
     /* Codex goes by this. */
-    if (json_object_get(login, "last_refresh"))
+    if (is_whole && json_object_get(login, "last_refresh"))
         json_object_set_new(login, "last_refresh",
                             json_sprintf("%sZ", date_in_utc(input->now).text));
 
@@ -147,11 +180,15 @@ static bool answer_refresh(const void *context, struct buffer *answer)
 }
 
 int oauth_refresh(const struct buffer *login, const char *request, const char *response,
-                  struct buffer *refreshed)
+                  struct buffer *for_host, struct buffer *for_step)
 {
-    const struct input input = {login, NULL, request, response, time(NULL)};
+    struct input input = {login, NULL, request, response, time(NULL), false};
+    const struct confined job = {.work = answer_refresh, .input = &input};
 
-    return confined_run(&(struct confined){.work = answer_refresh, .input = &input}, refreshed);
+    if (confined_run(&job, for_host) < 0)
+        return -1;
+    input.is_for_step = true;
+    return confined_run(&job, for_step);
 }
 
 static bool has_tokens_of(const json_t *login, json_t *other)

@@ -34,9 +34,9 @@ enum {
 };
 
 #define HOST_CHANGED "the host's has changed meanwhile"
-#define NOT_A_REFRESH                                                                           \
-    "the step's has a token that is not from a refresh of the host's. It stays in use in this " \
-    "workspace until the host's changes (sign in on the host to replace it)"
+#define NOT_A_REFRESH                                                                          \
+    "the step's has a token that is not from a refresh of the host's with all its scopes. It " \
+    "stays in use in this workspace until the host's changes (sign in on the host to replace it)"
 
 struct state_sync {
     const struct spec *spec;
@@ -410,6 +410,18 @@ static void read_host_login(const struct state_sync *self, struct resolved *foun
         version_read(host, AT_FDCWD, found->path);
 }
 
+/* Given the host's old access token, an agent that asks for fewer scopes would refresh for ever. */
+static void keep_narrowed(struct state_sync self, const struct version *host,
+                          const struct version *copy)
+{
+    OWNED_FD store = open(self.file->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    self.store = store;
+    if (flock(store, LOCK_EX | LOCK_NB) == 0 &&
+        put_copy(&self, self.file->name, &copy->content, 0600) == 0)
+        record(&self, self.file->name, version_digest(host));
+}
+
 int state_file_refresh(const struct spec *spec, const struct state_file *file,
                        const struct refresh *refresh)
 {
@@ -417,18 +429,26 @@ int state_file_refresh(const struct spec *spec, const struct state_file *file,
     struct resolved found;
     VERSION(host, MOST_LOGIN_BYTES);
     VERSION(new, MOST_LOGIN_BYTES);
+    VERSION(copy, MOST_LOGIN_BYTES);
 
     if (is_hidden(&self, file->host, file->name))
         return 0;
     read_host_login(&self, &found, &host);
     if (host.state != VERSION_PRESENT)
         return 0;
-    if (oauth_refresh(&host.content, refresh->request, refresh->response, &new.content) < 0)
+    if (oauth_refresh(&host.content, refresh->request, refresh->response, &new.content,
+                      &copy.content) < 0)
         return errno == EBADMSG ? 0 : -1;
     const char *why = objection_of_host(&self);
-    if (!why)
-        return write_back(found.path, &host, &new.content) ? -1 : 0;
-    say("the refreshed login %s was not written back: %s", file->host, why);
+    if (why) {
+        say("the refreshed login %s was not written back: %s", file->host, why);
+        return 0;
+    }
+    if (write_back(found.path, &host, &new.content))
+        return -1;
+    new.state = copy.state = VERSION_PRESENT;
+    if (!version_equal(&new, &copy))
+        keep_narrowed(self, &new, &copy);
     return 0;
 }
 
