@@ -140,6 +140,7 @@ enum limit_kind {
 enum isolation {
     ISOLATION_GVISOR,
     ISOLATION_NAMESPACE,
+    ISOLATION_AUTO, /* no back end: doctor/isolation.h turns it into one of its neighbours */
     ISOLATION_LANDLOCK,
     ISOLATIONS,
 };
@@ -266,8 +267,10 @@ struct policy {
     struct display display;
     enum isolation isolation;
     struct origin isolation_origin;
-    program_rule_list programs; /* none: any may start */
-    const char *rootfs;         /* an absolute path; "" or NULL for the host's system */
+    bool isolation_is_auto;        /* it was `auto`, and sbx has chosen */
+    const char *why_no_namespaces; /* if that choice is landlock */
+    program_rule_list programs;    /* none: any may start */
+    const char *rootfs;            /* an absolute path; "" or NULL for the host's system */
     struct origin rootfs_origin;
     int as_root; /* whether the step is uid 0 inside */
     struct origin as_root_origin;

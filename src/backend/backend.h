@@ -81,5 +81,5 @@ struct backend {
     void (*destroy)(struct sandbox *sandbox);
 };
 
-/* By the value of `isolation`. */
+/* By the value of `isolation`. `auto` has none. */
 extern const struct backend *const backends[ISOLATIONS];

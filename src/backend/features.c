@@ -43,7 +43,7 @@ const struct backend_feature backend_features[] = {
 };
 
 /* The keys that work on every back end. */
-_Static_assert(ISOLATIONS == 3, "decide for the new back end on each key in this file");
+_Static_assert(ISOLATIONS == 4, "decide for the new back end on each key in this file");
 static const char common_keys[] =
     /* Settled before there is a sandbox. */
     "include reset version isolation pass set drop log on-deny enforce "
@@ -88,10 +88,34 @@ static const char *objection_to(const struct description *setting, enum isolatio
     return features_why_not(setting->key->name, setting->value, isolation);
 }
 
+/* Whoever has landlock may be on a host where no other back end runs. */
+static const char *cure_of(const struct description *setting, const struct policy *policy)
+{
+    static const struct {
+        const char *key, *instead;
+    } substitutes[] = {
+        {"workspace", "take a step back with `sbx undo`"},
+        {"bind", "use `read`"},
+        {"bind-write", "use `write`"},
+        {"scratch", "use `read` or `write`"},
+        {"tripwire", "use `hide`"},
+    };
+
+    if (policy->isolation != ISOLATION_LANDLOCK)
+        return "use --isolation namespace";
+    const char *cure = policy->why_no_namespaces
+                           ? "allow namespaces on this host: `sbx doctor` says how"
+                           : "use --isolation namespace, if `sbx doctor` finds that it works here";
+    array_each (substitute, substitutes, COUNT(substitutes))
+        if (strcmp(substitute->key, setting->key->name) == 0)
+            return arena_format("%s, or %s", substitute->instead, cure);
+    return cure;
+}
+
 int features_check(const struct policy *policy, enum isolation isolation, struct error *error)
 {
     /* It has every feature, so the usual start is spared the work. */
-    if (isolation == ISOLATION_NAMESPACE)
+    if (isolation == ISOLATION_NAMESPACE || isolation == ISOLATION_AUTO)
         return 0;
     const descriptions settings = describe_policy(policy);
     const bool is_own_choice = isolation == policy->isolation;
@@ -104,7 +128,7 @@ int features_check(const struct policy *policy, enum isolation isolation, struct
                         origin_text(&setting->origin), setting->key->name, setting->value,
                         backends[isolation]->name,
                         is_own_choice ? origin_text(&policy->isolation_origin) : "the live box's",
-                        why, is_own_choice ? "use --isolation namespace" : "stop the box");
+                        why, is_own_choice ? cure_of(setting, policy) : "stop the box");
     }
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "box/grants.h"
+#include "doctor/isolation.h"
 #include "policy/quantity.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
@@ -412,6 +413,7 @@ static int load(const struct options *options, bool is_step, struct workspace *w
         return -1;
     if (grants && profile_add_granted(grants, workspace->path, policy, error) < 0)
         return -1;
+    isolation_choose(policy);
     wiring_protect(workspace->path, workspace->path, policy);
     return registries_resolve(policy, workspace->refused ? NULL : workspace->path, error);
 }

@@ -1,9 +1,13 @@
 /* sbx policy: show, check, list and trust, and at the end the table of its sub-verbs. */
 #include "cli/verbs.h"
+
+#include "backend/backend.h"
 #include "plan/spec.h"
 #include "policy/describe.h"
 #include "policy/lexer.h"
+#include "setup/wiring.h"
 #include "util/escape.h"
+#include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/say.h"
@@ -61,6 +65,9 @@ static void show_text(const struct policy *policy, const struct workspace *works
     else
         verb_print("# Workspace: %s", workspace->path);
     verb_print("# The command starts in %s", spec->start);
+    if (policy->isolation_is_auto)
+        verb_print("# isolation = auto has chosen %s: %s", backends[policy->isolation]->name,
+                   policy->why_no_namespaces ?: "no setting of this host forbids it");
     for (size_t i = 1; i < key_count; i++)
         if (strcmp(keys[i].section, keys[i - 1].section) != 0)
             print_section(&settings, keys[i].section);
@@ -275,6 +282,22 @@ static int do_trust(const struct options *options, struct error *error)
     return trust_record(project, &review.files, error);
 }
 
+static int do_isolation(const struct options *options, struct error *error)
+{
+    const struct key *key = key_named("isolation");
+    const int choice = setting_choice(options->words[0], key->choices, error);
+
+    if (choice < 0)
+        return -1;
+    if (wiring_is_inside())
+        return fail(error, "a step cannot choose the isolation (run this outside the sandbox)");
+    if (remember_choice(key, key->choices[choice], error) < 0)
+        return -1;
+    say("%s now has isolation = %s", path_join(folder_config(), "config.ini"),
+        key->choices[choice]);
+    return 0;
+}
+
 static const struct verb sub_verbs[] = {
     {"show", do_show, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 0, 0, "[OPTION...]",
      .usage = "sbx policy show [--json] [OPTION...]  what a run with these options gets\n"},
@@ -302,6 +325,9 @@ static const struct verb sub_verbs[] = {
      INT_MAX, "[HOST[:PORT]...]",
      .usage = "sbx policy revoke [--always] [-b NAME] [HOST[:PORT]...] [OPTION...]\n"
               "                                      take it back\n"},
+    {"isolation", do_isolation, 0, 1, 1, "namespace|auto|landlock|gvisor",
+     .usage = "sbx policy isolation namespace|auto|landlock|gvisor\n"
+              "                                      use that from now on, in all projects\n"},
     {0},
 };
 

@@ -3,6 +3,7 @@
 
 #include "audit/advice.h"
 #include "box/session.h"
+#include "doctor/isolation.h"
 #include "policy/edit.h"
 #include "setup/wiring.h"
 #include "util/escape.h"
@@ -77,6 +78,7 @@ int grantee_load(const struct grantee *to, const char *grants, struct policy *po
     if (profile_load(&stack, &places, policy, error) < 0 ||
         profile_add_granted(grants, workspace->path, policy, error) < 0)
         return -1;
+    isolation_choose(policy);
     wiring_protect(workspace->path, workspace->path, policy);
     return registries_resolve(policy, workspace->refused ? NULL : workspace->path, error);
 }

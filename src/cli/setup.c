@@ -4,6 +4,7 @@
 
 #include "box/diff/lines.h"
 #include "box/live.h"
+#include "doctor/isolation.h"
 #include "policy/edit.h"
 #include "policy/spelling.h"
 #include "secret/secrets.h"
@@ -104,6 +105,21 @@ static int refuse_live_boxes(const struct setup *setup, struct error *error)
     return 0;
 }
 
+static void offer_isolation(const struct setup *setup)
+{
+    const struct profile_places places = {setup->workspace, setup->workspace, !setup->user};
+    struct profile_stack stack = {0};
+    struct policy policy;
+
+    list_push(&stack.profiles, setup->profile);
+    /* A CI job runs on another host. */
+    if (!setup->agent->outside || profile_load(&stack, &places, &policy, &(struct error){0}) < 0)
+        return;
+    const char *offer = isolation_offer(&policy);
+    if (offer)
+        verb_print("No command can run yet: this host forbids namespaces. %s.", offer);
+}
+
 static int report(const struct setup *setup)
 {
     const char *name = setup->agent->name, *where = setup->user ? "all projects" : setup->workspace;
@@ -119,6 +135,7 @@ static int report(const struct setup *setup)
     wiring_states states = setup_inspect(setup->workspace);
     verb_print("%s is wired for %s.", name, where);
     print_next(setup);
+    offer_isolation(setup);
     list_each (state, &states)
         if (state->agent == name && state->problem)
             verb_print("Not live yet: %s", state->problem);

@@ -132,6 +132,10 @@ static struct cure certain_cause(enum feature_kind kind, const struct host_info 
         return (struct cure){"state-folder",
                              arena_format("You cannot write to %s", host->state_folder),
                              "Make it yours, or set XDG_STATE_HOME to a folder that is", NULL};
+    if (kind == FEATURE_YAMA)
+        return (struct cure){"yama", "Yama keeps a process from reading its children's memory",
+                             "Run this, and reboot if the value was 3",
+                             set_sysctl("kernel.yama.ptrace_scope", 1)};
     /* WSL 2 writes it with a small m. */
     if (strstr(host->release, "-Microsoft"))
         return (struct cure){"wsl-1", "This is WSL 1, which only imitates a Linux kernel",

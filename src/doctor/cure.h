@@ -20,6 +20,7 @@ enum feature_kind {
     FEATURE_CGROUP,
     FEATURE_STATE,
     FEATURE_STAGE_DISK,
+    FEATURE_YAMA,
     FEATURE_GVISOR,
     FEATURE_STEP,
 };

@@ -63,9 +63,8 @@ static bool is_in_chroot(void)
     return !(root.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-static const char *find_apparmor_profile(void)
+static const char *enforced_profile(const char *label)
 {
-    const char *label = content_of("/proc/self/attr/apparmor/current");
     const char *mode = strstr(label, " (enforce)");
 
     return mode ? arena_slice(label, mode - label) : NULL;
@@ -93,6 +92,7 @@ static bool lacks_setfcap(void)
 void host_info_read(struct host_info *host)
 {
     const char *restriction = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    const char *label = content_of("/proc/self/attr/apparmor/current");
     struct utsname system = {0};
     char *rest;
 
@@ -111,7 +111,9 @@ void host_info_read(struct host_info *host)
         .under_seccomp = prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0,
         .userns_clone_off = *content_of("/proc/sys/kernel/unprivileged_userns_clone") == '0',
         .apparmor_restricts = exists(restriction) && *content_of(restriction) != '0',
-        .apparmor_profile = find_apparmor_profile(),
+        .apparmor_profile = enforced_profile(label),
+        .apparmor_exempts = strstr(label, " (unconfined)"),
+        .lacks_userns = !exists("/proc/self/uid_map"),
         .lacks_proc = !exists("/proc/self/status"),
         .proc_mask = find_proc_mask(),
     };

@@ -27,7 +27,8 @@ struct host_info {
     bool userns_clone_off;        /* kernel.unprivileged_userns_clone */
     bool apparmor_restricts;      /* kernel.apparmor_restrict_unprivileged_userns */
     const char *apparmor_profile; /* that is enforced on this process, or NULL */
-    bool lacks_proc;
+    bool apparmor_exempts;        /* it has a profile that restricts nothing, as sbx's own */
+    bool lacks_proc, lacks_userns;
     const char *proc_mask; /* a mount that covers a part of /proc, or NULL */
 };
 

@@ -1,5 +1,6 @@
 sources += files(
   'cure.c',
   'host_info.c',
+  'isolation.c',
   'probes.c',
 )

@@ -74,6 +74,22 @@ static int try_proc(struct error *error)
     return proc < 0 ? fail_errno(error, "cannot mount /proc") : 0;
 }
 
+static int try_sandbox(struct error *error)
+{
+    if (try_proc(error) < 0 || try_pivot(error) < 0)
+        return -1;
+    return identity_drop_capabilities(error);
+}
+
+int probes_try_tracing(struct error *error)
+{
+    const char *scope = file_text("/proc/sys/kernel/yama/ptrace_scope", 16) ?: "0";
+
+    if (*scope >= '2')
+        return fail_as(error, EPERM, "kernel.yama.ptrace_scope is %c", *scope);
+    return 0;
+}
+
 static int try_devpts(struct error *error)
 {
     OWNED_FD ptys = tree_create("devpts", NULL, MOUNT_ATTR_NOSUID);
@@ -318,6 +334,17 @@ static const struct probe probes[] = {
      .after = "proc",
      .feature.kind = FEATURE_GVISOR,
      .step_flags = {"--time=30s", "--isolation=gvisor"}},
+    {.name = "yama",
+     .title = "reading a step's memory with no user namespace",
+     .cost = "isolation = landlock cannot run",
+     .feature.kind = FEATURE_YAMA,
+     .run = probes_try_tracing},
+    {.name = "landlock",
+     .title = "a step with no namespaces",
+     .cost = "isolation = landlock cannot run, nor auto where namespaces are forbidden",
+     .after = "yama",
+     .feature.kind = FEATURE_STEP,
+     .step_flags = {"--time=30s", "--isolation=landlock"}},
     {.name = "step",
      .title = "a real step",
      .feature.kind = FEATURE_STEP,
@@ -361,7 +388,8 @@ static int attempt(const struct probe *probe, struct error *error)
         return fail_errno(error, "cannot make a pipe");
     OWNED_FD ours = ends[0];
     OWNED_FD theirs = ends[1];
-    pid_t pid = (pid_t)syscall(SYS_clone, probe->namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    /* With no signal for its end, so that it is not reaped unseen where SIGCHLD is ignored. */
+    pid_t pid = (pid_t)syscall(SYS_clone, probe->namespaces, NULL, NULL, NULL, NULL);
     if (pid < 0)
         return fail_errno(error, "cannot make %s", probe->namespaces ? "the namespace" : "a child");
     if (pid == 0)
@@ -370,7 +398,7 @@ static int attempt(const struct probe *probe, struct error *error)
     fd_close(&theirs);
     buffer_read(&said, ours);
     fd_close(&ours);
-    if (waitpid(pid, &status, 0) < 0)
+    if (waitpid(pid, &status, __WALL) < 0)
         return fail_errno(error, "cannot wait for a child");
     if (status == 0)
         return 0;
@@ -379,6 +407,16 @@ static int attempt(const struct probe *probe, struct error *error)
                        strsignal(WTERMSIG(status)));
     const char *text = after_prefix(buffer_string(&said), "sbx: ") ?: buffer_string(&said);
     return fail_as(error, WEXITSTATUS(status), "%.*s", length_of_cause(text), text);
+}
+
+int probes_try_namespaces(struct error *error)
+{
+    /* No network namespace: it is slow to make, and only its sysctl forbids it alone. */
+    static const struct probe all = {.namespaces = MOUNTS | CLONE_NEWPID | CLONE_NEWIPC |
+                                                   CLONE_NEWUTS | CLONE_NEWCGROUP,
+                                     .run = try_sandbox};
+
+    return attempt(&all, error);
 }
 
 static bool may_try(const struct probe *probe, const finding_list *earlier)
@@ -407,7 +445,7 @@ finding_list probes_run(void)
 {
     finding_list findings = {0};
 
-    /* A caller that ignores it would have the children reaped unseen. */
+    /* A child that runs a program signals its end again, and could be reaped unseen. */
     signal(SIGCHLD, SIG_DFL);
     array_each (probe, probes, COUNT(probes))
         list_push(&findings, examine(probe, &findings));

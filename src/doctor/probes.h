@@ -33,5 +33,10 @@ typedef LIST(struct finding) finding_list;
 /* Tries everything. The last finding is that of a real step. */
 finding_list probes_run(void);
 
+/* In one child, the first things that the namespace back end does. The error has the errno. */
+int probes_try_namespaces(struct error *error);
+/* Whether Yama lets sbx read the memory of a step that has no user namespace. */
+int probes_try_tracing(struct error *error);
+
 /* The cure for the first kernel feature that every step needs and that fails, if any does. */
 struct cure probes_find_obstacle(void);

@@ -45,6 +45,7 @@ static const char *const enforce_modes[] = {[ENFORCE_HARD] = "hard", [ENFORCE_BE
 
 static const char *const isolations[] = {[ISOLATION_GVISOR] = "gvisor",
                                          [ISOLATION_NAMESPACE] = "namespace",
+                                         [ISOLATION_AUTO] = "auto",
                                          [ISOLATION_LANDLOCK] = "landlock",
                                          NULL};
 static const char *const users[] = {"caller", "root", NULL};
@@ -166,8 +167,9 @@ const struct key keys[] = {
            "Let the command build sandboxes of its own"),
     KEY("process", "display", "display", 0, KEY_DISPLAY, 0, "WxH|none",
         "Give the command a private X display, such as 1280x800"),
-    CHOICE("process", "isolation", "isolation", isolation, isolations, "namespace|gvisor|landlock",
-           "With gvisor, keep system calls from the host's kernel"),
+    CHOICE("process", "isolation", "isolation", isolation, isolations,
+           "namespace|auto|landlock|gvisor",
+           "How to isolate; auto also works with no user namespaces"),
     KEY("process", "exec", "exec", 0, KEY_PROGRAM, 0, "PATH",
         "Let the command start only the programs listed"),
     KEY("process", "rootfs", "rootfs", 0, KEY_IMAGE, 0, "DIR|none",

@@ -65,3 +65,5 @@ int registries_resolve(struct policy *policy, const char *workspace, struct erro
  * file's mode and any link that leads to it.
  */
 int remember_host(const char *rule, struct error *error);
+/* In the same way, puts `KEY = VALUE` in place of that key's lines. */
+int remember_choice(const struct key *key, const char *value, struct error *error);

@@ -1,6 +1,7 @@
-/* Saves the answer "always" to a question about a host, as a rule in the user's config.ini. */
+/* Saves a choice of the user's in their config.ini, such as "always" for a host. */
 #include "policy/load.h"
 
+#include "policy/edit.h"
 #include "policy/lexer.h"
 #include "policy/spelling.h"
 #include "util/fd.h"
@@ -31,7 +32,7 @@ static int lock(int folder)
     return 0;
 }
 
-static void append_rule(struct buffer *text, const char *rule)
+static void append_rule(struct buffer *text, const struct description *rule)
 {
     const char *end = strstr(buffer_string(text), "\r\n") ? "\r\n" : "\n";
     bool in_network = false;
@@ -47,7 +48,17 @@ static void append_rule(struct buffer *text, const char *rule)
         buffer_add_string(text, end);
     if (!in_network)
         buffer_format(text, "%s[network]%s", text->length ? end : "", end);
-    buffer_format(text, "allow = %s%s", rule, end);
+    buffer_format(text, "allow = %s%s", rule->typed, end);
+}
+
+static void put_choice(struct buffer *text, const struct description *rule)
+{
+    const struct description any = {.key = rule->key};
+    const char *edited =
+        profile_with_line(profile_without_line(arena_string(buffer_string(text)), &any), rule);
+
+    text->length = 0;
+    buffer_add_string(text, edited);
 }
 
 static int replace(const char *path, const struct buffer *text)
@@ -65,7 +76,8 @@ static int replace(const char *path, const struct buffer *text)
     return replacement_save(&new, path_name(path), text->data);
 }
 
-int remember_host(const char *rule, struct error *error)
+static int edit_config(void (*edit)(struct buffer *, const struct description *),
+                       const struct description *rule, struct error *error)
 {
     const char *own = resolve_loosely(folder_config());
     const char *path = resolve_loosely(path_join(own, "config.ini"));
@@ -83,8 +95,18 @@ int remember_host(const char *rule, struct error *error)
         return fail_errno(error, "cannot add to %s", path);
     if (strlen(buffer_string(&text)) != text.length)
         return fail(error, "cannot add to %s (save it as UTF-8)", path);
-    append_rule(&text, rule);
+    edit(&text, rule);
     if (text.full)
         return fail(error, "cannot add to %s, which would pass 1 MiB", path);
     return replace(path, &text) < 0 ? fail_errno(error, "cannot write %s", path) : 0;
+}
+
+int remember_host(const char *rule, struct error *error)
+{
+    return edit_config(append_rule, &(struct description){.typed = rule}, error);
+}
+
+int remember_choice(const struct key *key, const char *value, struct error *error)
+{
+    return edit_config(put_choice, &(struct description){.key = key, .typed = value}, error);
 }

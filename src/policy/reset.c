@@ -94,7 +94,10 @@ void policy_reset_values(struct policy *policy, const struct policy *defaults)
             continue;
         int current = setting_get_choice(key, policy, &origin);
         int widest = setting_get_choice(key, defaults, &origin);
-        if (current >= widest)
+        /* The default cannot run on every host, and `auto` is the default wherever it can. */
+        if (key->variant == offsetof(struct policy, isolation) && current >= ISOLATION_AUTO)
+            policy->isolation = ISOLATION_AUTO;
+        else if (current >= widest)
             setting_put_choice(key, policy, widest, &origin);
     }
     policy->upstream = defaults->upstream;

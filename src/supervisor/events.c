@@ -212,7 +212,7 @@ static void executor_failed(struct supervisor *self, const struct client_report 
     if (report->status.number == FAILED_EXECVE)
         self->outcome->exit = explain_exec_failure(self->step, self->error);
     else if (report->status.number == FAILED_SETUP && !self->step->box)
-        explain_start_failure(self->error);
+        explain_start_failure(self->step->policy, self->error);
     give_up(self);
 }
 

@@ -1,6 +1,7 @@
 #include "supervisor/explain.h"
 
 #include "broker/observe/observe.h"
+#include "doctor/isolation.h"
 #include "doctor/probes.h"
 #include "secret/secrets.h"
 #include "supervisor/limits/tail.h"
@@ -18,16 +19,22 @@ enum {
     READER_PATIENCE_MS = 1000,
 };
 
-void explain_start_failure(struct error *error)
+void explain_start_failure(const struct policy *policy, struct error *error)
 {
     if (error->code == EFBIG || error->code == EMFILE) {
         error_append(error, " (raise ulimit %s)", error->code == EFBIG ? "-f" : "-n");
         return;
     }
+    if (policy->isolation == ISOLATION_LANDLOCK)
+        return;
     /* One errno has many causes. Trying each feature alone tells the host's fault from a rule's. */
     struct cure cure = probes_find_obstacle();
-    if (cure.id)
-        error_append(error, ". %s. %s", cure.cause, cure_text(&cure));
+    if (!cure.id)
+        return;
+    const char *offer = isolation_offer(policy);
+    if (offer)
+        error_append(error, ". %s", offer);
+    error_append(error, ". %s. %s", cure.cause, cure_text(&cure));
 }
 
 /* Where the host would find the program, or NULL. */

@@ -8,7 +8,7 @@
 struct step;
 
 /* Adds to the error what the host's settings have to do with it. */
-void explain_start_failure(struct error *error);
+void explain_start_failure(const struct policy *policy, struct error *error);
 /* Rewrites a failed execve's error. Returns 126 or 127. */
 int explain_exec_failure(const struct step *step, struct error *error);
 

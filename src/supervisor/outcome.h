@@ -23,6 +23,7 @@ struct outcome {
     const char *top_upload_target;     /* HOST:PORT, or NULL */
     const char *enforced[LIMIT_KINDS]; /* NULL where none is set */
     const char *why_unchecked;         /* if `checked = auto` wanted checked writes in vain */
+    const char *isolation;             /* the back end's name, once it is known */
     bool is_checked;
     bool has_run;        /* the command was started, and its end was heard */
     bool is_wanted;      /* by --result, so that the peak of memory is worth sampling */

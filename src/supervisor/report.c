@@ -153,6 +153,7 @@ static json_t *result_json(const struct outcome *outcome)
         {"enforced", enforced},
         {"denials", denials},
         {"held", escape_json_list(&outcome->held)},
+        {"isolation", escape_json(outcome->isolation)},
         {"checked", json_boolean(outcome->is_checked)},
         {"why_unchecked", escape_json(outcome->why_unchecked)},
         {"masked", escape_json_list(&outcome->masked)},

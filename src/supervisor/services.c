@@ -92,7 +92,7 @@ int services_create(struct services *self, struct error *error)
     if (sandbox->backend->create(sandbox, error) == 0)
         return 0;
     sandbox->backend->destroy(sandbox);
-    explain_start_failure(error);
+    explain_start_failure(sandbox->policy, error);
     return -1;
 }
 
@@ -110,7 +110,7 @@ int services_connect(struct services *self, struct error *error)
         return 0;
     if (sandbox->backend->connect(sandbox, error) < 0) {
         if (sandbox->never_began)
-            explain_start_failure(error);
+            explain_start_failure(sandbox->policy, error);
         return -1;
     }
     self->is_connected = true;

@@ -153,6 +153,7 @@ static int find_sandbox(struct step *step, struct error *error)
                     "a box does not work with isolation = landlock (use --isolation namespace)");
     if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
+    step->outcome.isolation = step->backend->name;
     step->outcome.is_checked = step->spec->is_checked;
     if (step->wants_checked_writes && !step->spec->is_checked)
         step->outcome.why_unchecked = auto_checked_explain(step->policy, step->request->workspace);

@@ -28,7 +28,9 @@ static int place(const struct spec *spec, const struct mount *mount)
 {
     const char *path = in_root(spec, mount->path);
 
-    if (mount->kind == MOUNT_PRIVATE)
+    /* With no workspace, the command starts in an empty folder, which the kernel must find. */
+    if (mount->kind == MOUNT_PRIVATE ||
+        (mount->kind == MOUNT_EMPTY && strcmp(mount->path, spec->start) == 0))
         return folder_make(path);
     if (mount->kind != MOUNT_SEED && (!mount->parent || mount->parent->kind != MOUNT_PRIVATE))
         return 0;
