@@ -23,6 +23,15 @@ bool landlock_covers_truncation(void)
     return landlock_version() >= 3;
 }
 
+bool landlock_covers_signals(void)
+{
+    static int version;
+
+    if (!version)
+        version = landlock_version();
+    return version >= 6;
+}
+
 bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *mount)
 {
     if (!spec->is_checked || !mount_is_writable(mount))

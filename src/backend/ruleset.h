@@ -26,3 +26,5 @@ int landlock_confine_alone(const struct spec *spec, struct error *error);
  */
 bool landlock_leaves_to_broker(const struct spec *spec, const struct mount *mount);
 bool landlock_covers_truncation(void);
+/* Whether it keeps a process from signalling any outside its domain. */
+bool landlock_covers_signals(void);

@@ -94,7 +94,8 @@ bool call_shares_mounts(const struct call *call);
 
 struct service {
     unsigned operations;
-    const char *loss; /* what the user is told if there is no listener, or NULL */
+    bool (*claims)(int number); /* further calls, which have no operation; or NULL */
+    const char *loss;           /* what the user is told if there is no listener, or NULL */
     /* Must not block, and must see to it that the call is answered. Its arena memory is freed. */
     void (*take)(struct service *self, const struct call *call);
     void (*stop)(struct service *self, bool has_successor); /* or NULL */

@@ -3,6 +3,7 @@
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/paths/paths.h"
+#include "broker/processes.h"
 #include "broker/writes/broker.h"
 #include "util/fd.h"
 #include "util/process_list.h"
@@ -23,7 +24,6 @@ enum {
     FIRST_RETRY_MS = 1,
     LONGEST_RETRY_MS = 16,
     MOST_POSTPONED_BYTES = 16 << 20,
-    MOST_ANCESTORS = 4096,
 };
 
 void call_continue(const struct call *call)
@@ -39,7 +39,8 @@ static void give_to_service(const struct call *call)
     ARENA_SCOPE;
 
     list_each (service, &call->listener->services)
-        if ((*service)->operations & 1U << call->operation) {
+        if ((*service)->operations & 1U << call->operation ||
+            ((*service)->claims && (*service)->claims(call->number))) {
             (*service)->take(*service, call);
             return;
         }
@@ -169,15 +170,7 @@ struct lookup listener_lookup(const struct listener *listener, pid_t thread)
 
 bool listener_has_process(const struct listener *listener, pid_t process)
 {
-    struct process each = {.parent = process};
-
-    for (int left = MOST_ANCESTORS; left && each.parent > 1; left--) {
-        if (process_read(listener->handles[HANDLE_PROC], each.parent, &each) <= 0)
-            return false;
-        if (each.parent == listener->first_process)
-            return true;
-    }
-    return false;
+    return process_descends_from(listener->handles[HANDLE_PROC], process, listener->first_process);
 }
 
 void listener_add_inherited(struct listener *listener, int fd)
@@ -232,6 +225,7 @@ int listener_open(struct listener *listener, struct error *error)
     add_service(listener, opens_new(listener));
     add_service(listener, status_new(listener));
     add_service(listener, permissions_new(listener));
+    add_service(listener, processes_new(listener));
     add_service(listener, restarts_new(listener));
     return 0;
 }

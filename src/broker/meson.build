@@ -3,6 +3,8 @@ sources += files(
   'listener.c',
   'lookup.c',
   'permissions.c',
+  'processes.c',
+  'processes_signals.c',
   'renames.c',
   'restarts.c',
   'thread.c',

@@ -123,6 +123,9 @@ static bool waited_only_for_sbx(const struct call *call)
     if (traps->traps_refusals &&
         seccomp_verdict(&listener->filter, call->number, call->arguments) != SECCOMP_RET_ALLOW)
         return true;
+    /* Of its commands only F_SETOWN is trapped, and F_SETLKW can wait. */
+    if (call->number == SYS_fcntl)
+        return (int)call->arguments[1] == F_SETOWN;
     for (size_t i = 0; i < traps->count; i++)
         if (traps->calls[i].number == call->number)
             return call->number != SYS_connect && !opens_fifo(call);

@@ -78,7 +78,7 @@ __attribute__((noreturn)) static void finish(void)
 {
     bool is_empty = true;
 
-    if (self.is_session) {
+    if (self.processes.executor != 1) {
         is_empty = processes_kill_others(&self.processes);
     } else {
         kill(-1, SIGKILL);
@@ -92,7 +92,7 @@ __attribute__((noreturn)) static void finish(void)
     else
         report_with_usage(FRAME_EXITED);
     connection_flush(&self.connection, -1);
-    /* After a failure, the first executor kills what this session could not. */
+    /* After a failure, its parent kills what this executor could not. */
     _exit(is_empty ? 0 : EXIT_ERROR);
 }
 
@@ -102,8 +102,11 @@ static void signal_foreground(int signal)
 {
     const pid_t group = self.terminal >= 0 ? tcgetpgrp(self.terminal) : -1;
     const pid_t command = self.processes.command;
+    /* A terminal keeps the number of a group that has ended. */
+    const bool is_own =
+        group > 1 && (group == command || processes_have_group(&self.processes, group));
 
-    if (kill(group > 1 ? -group : -command, signal) < 0)
+    if (kill(is_own ? -group : -command, signal) < 0)
         kill(command, signal);
 }
 
@@ -480,6 +483,8 @@ static void child_has_changed(struct watch *watch, uint32_t events)
     if (read(watch->fd, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) < 0 &&
         errno == EAGAIN)
         return;
+    if (self.setup.keeper && getppid() != self.setup.keeper)
+        finish();
     processes_reap(processes);
     /* In a box, SIGSTOP is a pause of the whole, which is nothing to the caller's shell. */
     const bool is_pause = self.is_session && processes->stop_signal == SIGSTOP;
@@ -526,8 +531,9 @@ void executor_serve(const struct executor_setup *setup)
         .processes.executor = pid,
         .processes.traces = setup->traces,
         .processes.are_gvisor = setup->helper,
+        .processes.are_on_host = setup->keeper,
         .terminal = -1,
-        .is_session = pid != 1,
+        .is_session = pid != 1 && !setup->keeper,
     };
     if (setup->helper)
         list_push(&self.processes.own, (struct own_child){.pid = setup->helper});

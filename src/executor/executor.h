@@ -23,6 +23,7 @@ struct executor_setup {
     bool traces;  /* see executor/tracer.h */
     int kept_fd;  /* the one other descriptor that stays open, or -1 */
     pid_t helper; /* a child that belongs to no step, or 0 */
+    pid_t keeper; /* with no PID namespace: its parent, with which it ends. Else 0. */
     /*
      * Applies the back end's own restrictions, or is NULL. It is called in a command's process, or
      * with `exec` NULL in the executor itself, once, for all the sessions that it forks.

@@ -89,14 +89,49 @@ bool processes_remain(struct processes *self)
     return processes_reap(self) && (!self->own.count || list_others(self, &list) != 0);
 }
 
-static void signal_others(const struct processes *self, int signal)
+bool processes_have_group(const struct processes *self, pid_t group)
 {
     PROCESS_LIST(list);
 
+    if (!self->are_on_host)
+        return true;
+    list_others(self, &list);
+    list_each (process, &list)
+        if (process->is_marked && getpgid(process->pid) == group)
+            return true;
+    return false;
+}
+
+/*
+ * A child keeps its pid until it is reaped, and once killed its group too, also as a zombie. Any
+ * other process may have ended since it was listed. Its group is killed once it is an orphan.
+ */
+static void signal_on_host(const struct processes *self, int proc, pid_t pid, int signal)
+{
+    siginfo_t info;
+
+    if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
+        const pid_t group = kill(pid, signal) == 0 && signal == SIGKILL ? getpgid(pid) : 0;
+        if (group > 1 && group != getpgrp())
+            kill(-group, signal);
+        return;
+    }
+    OWNED_FD process = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (process >= 0 && process_descends_from(proc, pid, self->executor))
+        syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
+}
+
+static void signal_others(const struct processes *self, int signal)
+{
+    PROCESS_LIST(list);
+    OWNED_FD proc = self->are_on_host ? open("/proc", O_PATH | O_CLOEXEC) : -1;
+
     list_others(self, &list);
     list_each (process, &list) {
+        if (process->is_marked && self->are_on_host)
+            signal_on_host(self, proc, process->pid, signal);
         /* A zombie's group may be another step's by now. */
-        if (!process->is_marked || process->state == 'Z')
+        if (!process->is_marked || process->state == 'Z' || self->are_on_host)
             continue;
         /* A group lies within a session, and so within the step. No fork outruns its signal. */
         const pid_t group = signal == SIGKILL ? getpgid(process->pid) : 0;

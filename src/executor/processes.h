@@ -15,8 +15,9 @@ struct own_child {
 
 struct processes {
     pid_t executor;
-    bool traces;     /* see executor/tracer.h */
-    bool are_gvisor; /* they are those of gVisor, and the steps run within them */
+    bool traces;      /* see executor/tracer.h */
+    bool are_gvisor;  /* they are those of gVisor, and the steps run within them */
+    bool are_on_host; /* there is no PID namespace, so a pid that is free may become anyone's */
     LIST(struct own_child) own;
     pid_t command;   /* or 0 */
     bool has_ended;  /* the command, */
@@ -32,6 +33,8 @@ bool processes_reap(struct processes *self);
 bool processes_remain(struct processes *self);
 /* As PID 1 it signals every process. Otherwise it spares the own children. */
 void processes_signal(const struct processes *self, int signal);
+/* Whether a process group is the sandbox's. */
+bool processes_have_group(const struct processes *self, pid_t group);
 /* Kills and reaps all but the own children and their descendants. Returns whether it could. */
 bool processes_kill_others(struct processes *self);
 

@@ -5,9 +5,11 @@
 #include "seccomp/seccomp.h"
 
 #include "seccomp/bpf.h"
+#include "util/landlock.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <linux/netlink.h>
 #include <linux/sockios.h>
@@ -95,27 +97,8 @@ static const struct argument_rule default_rules[] = {
 
 /* Without namespaces these would reach the host. No profile lifts them. */
 static const int shared_calls[] = {
-    SYS_socket,
-    SYS_bind,
-    SYS_connect,
-    SYS_listen,
-    SYS_kill,
-    SYS_tkill,
-    SYS_tgkill,
-    SYS_rt_sigqueueinfo,
-    SYS_rt_tgsigqueueinfo,
-    SYS_pidfd_send_signal,
-    SYS_setpriority,
-    SYS_ioprio_set,
-    SYS_sched_setaffinity,
-    SYS_sched_setattr,
-    SYS_sched_setparam,
-    SYS_sched_setscheduler,
-    SYS_inotify_add_watch,
-    SYS_getxattr,
-    SYS_lgetxattr,
-    SYS_listxattr,
-    SYS_llistxattr,
+    SYS_socket,   SYS_bind,      SYS_connect,   SYS_listen,     SYS_inotify_add_watch,
+    SYS_getxattr, SYS_lgetxattr, SYS_listxattr, SYS_llistxattr,
 };
 
 /* The same, but programs do without them. */
@@ -135,14 +118,29 @@ static const int missing_shared_calls[] = {
 };
 
 static const struct argument_rule shared_rules[] = {
-    {SYS_prlimit64, 0, 0, ONLY, EPERM, VALUES(0)},
-    {SYS_fcntl, 0, 1, NOT, EPERM, VALUES(F_SETOWN, F_SETOWN_EX)},
-    {SYS_ioctl, 0, 1, NOT, EPERM, VALUES(FIOSETOWN, SIOCSPGRP, FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR)},
     {SYS_socketpair, 0, 1, ONLY, EOPNOTSUPP,
      VALUES(SOCK_STREAM, SOCK_STREAM | SOCK_CLOEXEC, SOCK_STREAM | SOCK_NONBLOCK,
             SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)},
     /* The broker could not read the memory of a process that is not dumpable. */
     {SYS_prctl, 0, 0, NOT, 0, VALUES(PR_SET_DUMPABLE)},
+};
+
+/* These name in memory whom a file is to signal, so only Landlock can check them. */
+static const struct argument_rule unscoped_rules[] = {
+    {SYS_fcntl, 0, 1, NOT, EPERM, VALUES(F_SETOWN_EX)},
+    {SYS_ioctl, 0, 1, NOT, EPERM, VALUES(FIOSETOWN, SIOCSPGRP)},
+};
+
+/*
+ * Many ioctls of file systems let an owner change a file that is open only for reading, and only a
+ * read-only mount would refuse. These are their types: the common ones, ext4's, XFS's, btrfs's,
+ * F2FS's, FAT's, bcachefs's, NILFS's, OCFS2's, Ceph's and SMB's.
+ */
+static const uint8_t file_request_types[] = {'f',  'v', 'X', 0x94, 0xF5, 'r',
+                                             0xBC, 'n', 'o', 0x97, 0xCF};
+/* They only read, or need a file that is open for writing. */
+static const uint32_t harmless_file_requests[] = {
+    FS_IOC_GETFLAGS, FS_IOC_GETVERSION, FS_IOC_FSGETXATTR, FS_IOC_FIEMAP, FICLONE, FICLONERANGE,
 };
 
 #define SETID_BITS VALUES(S_ISUID | S_ISGID)
@@ -197,8 +195,28 @@ static void add_argument_rule(program *ops, const struct argument_rule *rule)
     answer(ops, SECCOMP_RET_ERRNO | rule->refusal);
 }
 
+static void add_file_request_rule(program *ops)
+{
+    const size_t harmless = COUNT(harmless_file_requests), types = COUNT(file_request_types);
+
+    load(ops, AT(nr));
+    jump(ops, BPF_JEQ, SYS_ioctl, 0, harmless + types + 3);
+    load(ops, AT(args[1]));
+    for (size_t i = 0; i < harmless; i++)
+        jump(ops, BPF_JEQ, harmless_file_requests[i], harmless - i + types + 1, 0);
+    list_push(ops, {BPF_ALU | BPF_AND | BPF_K, 0, 0, _IOC_TYPEMASK << _IOC_TYPESHIFT});
+    for (size_t i = 0; i < types; i++)
+        jump(ops, BPF_JEQ, file_request_types[i] << _IOC_TYPESHIFT, types - 1 - i, i == types - 1);
+    answer(ops, SECCOMP_RET_ERRNO | EOPNOTSUPP);
+}
+
 static void add_shared_rules(program *ops)
 {
+    const bool is_scoped = landlock_version() >= 6;
+
+    add_file_request_rule(ops);
+    for (size_t i = 0; !is_scoped && i < COUNT(unscoped_rules); i++)
+        add_argument_rule(ops, &unscoped_rules[i]);
     for (size_t i = 0; i < COUNT(shared_rules); i++)
         add_argument_rule(ops, &shared_rules[i]);
     load(ops, AT(nr));

@@ -99,7 +99,6 @@ static int create_sandbox(struct supervisor *self)
     if (services_create(services, self->error) < 0)
         return -1;
     self->executor = services->sandbox.executor;
-    self->listener.first_process = services->sandbox.process;
     self->egress = services->egress;
     self->handles = services->sandbox.handles;
     return 0;
@@ -206,6 +205,7 @@ static int watch_command(struct supervisor *self)
         self->may_have_run = !services->sandbox.never_began;
         return -1;
     }
+    self->listener.first_process = self->executor->pid;
     const struct memory_sources sources = {handles[HANDLE_PROC], handles[HANDLE_GIT_COPIES],
                                            handles[HANDLE_SEGMENTS]};
     self->limits.step =

@@ -33,6 +33,7 @@ enum {
 enum {
     FORKED_WITHOUT_EXEC = 0x40, /* among the flags */
     FEW_FAULTS = 32,
+    MOST_ANCESTORS = 8192,
 };
 
 long proc_read(int proc, const char *folder, const char *name, char *text, size_t size)
@@ -111,6 +112,30 @@ int process_read(int proc, int pid, struct process *process)
     process->may_borrow = fields[FLAGS] & FORKED_WITHOUT_EXEC && process->faults < FEW_FAULTS;
     process->resident = fields[RESIDENT_PAGES] * sysconf(_SC_PAGESIZE);
     return 1;
+}
+
+bool process_descends_from(int proc, int pid, int ancestor)
+{
+    uint64_t started = UINT64_MAX, fields[FIELDS];
+    char folder[16];
+
+    for (int at = pid, left = MOST_ANCESTORS; left && at > 1; left--) {
+        snprintf(folder, sizeof folder, "%d", at);
+        const int found = read_fields(proc, folder, fields);
+        if (found < 0 || (!found && at == pid))
+            return false;
+        /* A parent has ended since its child was read, and the child has another by now. */
+        if (!found || fields[START_TIME] > started) {
+            at = pid;
+            started = UINT64_MAX;
+            continue;
+        }
+        started = fields[START_TIME];
+        at = (int)fields[PARENT];
+        if (at == ancestor && at)
+            return true;
+    }
+    return false;
 }
 
 int process_list_read(int proc, struct process_list *processes)

@@ -41,6 +41,8 @@ struct step_view {
 
 /* Returns 1, 0 if it is gone, or -1 and errno. */
 int process_read(int proc, int pid, struct process *process);
+/* Of a process or a thread. A pid that is used again meanwhile does not mislead it. */
+bool process_descends_from(int proc, int pid, int ancestor);
 /* These return -1 and errno if they could not see them all. */
 int process_list_read(int proc, struct process_list *processes);
 /* Only one step's, and of its executor only what that has reaped. `before` may be NULL. */

@@ -1,5 +1,6 @@
 #include "backend/landlock/landlock.h"
 
+#include "backend/landlock/keeper.h"
 #include "backend/landlock/private_root.h"
 #include "backend/namespace/identity.h"
 #include "backend/program.h"
@@ -12,7 +13,6 @@
 #include <errno.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* ---- In the executor ---- */
@@ -25,36 +25,43 @@ static int confine(const struct exec_spec *exec, struct error *error)
     return landlock_confine_alone(own_spec, error);
 }
 
-static int leave_caller(const struct sandbox *sandbox, int socket, struct error *error)
+static int leave_caller(const struct sandbox *sandbox, struct executor_setup *setup,
+                        struct error *error)
 {
-    const int kept[] = {socket, sandbox->box_lock};
+    const int cgroup = sandbox->limits.cgroup;
+    const int kept[] = {setup->socket, setup->kept_fd, cgroup};
 
-    /* A session of its own: no controlling terminal, and no way to signal the caller's group. */
-    if (fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0 || setsid() < 0)
+    if (fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0)
         return fail_errno(error, "cannot part from the caller");
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0)
+    title_wipe("step");
+    if ((setup->keeper = keeper_fork(setup->kept_fd)) < 0)
+        return fail_errno(error, "cannot start the sandbox's first process");
+    /* A session of its own: no controlling terminal, and no group to join that is not the step's.
+     */
+    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot keep the step's processes together");
+    if (cgroup >= 0 && file_write(cgroup, "cgroup.procs", "0") < 0)
+        return fail_errno(error, "cannot enter the step's cgroup");
     /* If the machine runs out of memory, the step goes before its caller. */
     file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
     if (identity_drop_own_capabilities(error) < 0)
         return -1;
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(error, "cannot protect the sandbox's first process from tracing");
-    title_wipe("sbx");
     prctl(PR_SET_NAME, "sbx", 0, 0, 0);
     return 0;
 }
 
 __attribute__((noreturn)) static void executor_main(const struct sandbox *sandbox, int socket)
 {
-    const struct executor_setup setup = {.socket = socket,
-                                         .kept_fd = sandbox->box_lock,
-                                         .confine = confine,
-                                         .open_program = executor_program_open};
+    struct executor_setup setup = {.socket = socket,
+                                   .kept_fd = sandbox->box_lock,
+                                   .confine = confine,
+                                   .open_program = executor_program_open};
     struct error error;
 
     own_spec = sandbox->spec;
-    if (leave_caller(sandbox, socket, &error) < 0)
+    if (leave_caller(sandbox, &setup, &error) < 0)
         executor_refuse(socket, &error);
     executor_serve(&setup);
 }
@@ -138,18 +145,15 @@ static int freeze(struct sandbox *sandbox, bool is_frozen, struct error *error)
     return 0;
 }
 
-/* Only the executor knows which processes are the step's, so it must be the last to end. */
+/* The executor is asked first, since it can then report what the step used. */
 static void destroy(struct sandbox *sandbox)
 {
-    const bool is_running = sandbox->process > 0 && !sandbox->control.has_exited;
-
-    if (is_running)
+    if (sandbox->process > 0) {
         client_kill(&sandbox->control);
-    client_close(&sandbox->control);
-    if (is_running) {
-        waitpid(sandbox->process, NULL, 0);
+        keeper_end(sandbox->process);
         sandbox->process = 0;
     }
+    client_close(&sandbox->control);
 }
 
 const struct backend landlock_backend = {

@@ -1,4 +1,5 @@
 sources += files(
+  'keeper.c',
   'landlock.c',
   'private_root.c',
 )
