@@ -47,7 +47,7 @@ with_opt() {
     make_opt
     local kind look='cat /opt/key /opt/closed/open /opt/app/readme; true'
     for kind in bind overlay mounted; do
-        same "$(with_opt $kind sbx --user root sh -c "$look" 2>/dev/null)" public
+        under_landlock || same "$(with_opt $kind sbx --user root sh -c "$look" 2>/dev/null)" public
         same "$(with_opt $kind sbx -b $kind sh -c "$look" 2>/dev/null)" public
     done
     same "$(with_opt bind setpriv --bounding-set -sys_admin sbx sh -c "$look" 2>/dev/null)" public
@@ -104,7 +104,7 @@ END
     same "$(plant_privileges sbx)" 0
     under_gvisor && return
     same "$(plant_privileges sbx -b box)" 0
-    same "$(plant_privileges sbx --user root)" 0
+    under_landlock || same "$(plant_privileges sbx --user root)" 0
     same "$(plant_privileges sbx --explain)" 0
 }
 

@@ -185,6 +185,8 @@ bool call_shares_mounts(const struct call *call)
 {
     struct stat ours, theirs;
 
+    if (call->listener->spec->private_root)
+        return true;
     return fstat(call->listener->handles[HANDLE_MOUNT_NAMESPACE], &ours) == 0 &&
            stat(thread_path(call->thread, "ns/mnt").text, &theirs) == 0 &&
            ours.st_ino == theirs.st_ino;

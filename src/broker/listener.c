@@ -1,5 +1,6 @@
 #include "broker/listener.h"
 
+#include "backend/namespace/identity.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/paths/paths.h"
@@ -158,6 +159,7 @@ static int start_translator(struct listener *listener)
 {
     struct translator *translator = listener->translator = arena_alloc(sizeof *translator);
 
+    identity_prepare_reading(listener->spec);
     *translator = (struct translator){listener, open("/", O_PATH | O_CLOEXEC)};
     return translator->host_root;
 }

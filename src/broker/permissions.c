@@ -129,10 +129,17 @@ static int find_file(const struct lookup *lookup, const struct call *call, struc
                        found);
 }
 
+/* A sandbox within the step has a root of its own. */
+static int open_root(pid_t thread)
+{
+    READING_STEP;
+
+    return open(thread_path(thread, "root").text, O_PATH | O_CLOEXEC);
+}
+
 static int open_file(const struct call *call, struct found *found)
 {
-    /* A sandbox within the step has a root of its own. */
-    OWNED_FD root = open(thread_path(call->thread, "root").text, O_PATH | O_CLOEXEC);
+    OWNED_FD root = open_root(call->thread);
     const struct lookup lookup = {call->listener->spec, root, call->thread, 0,
                                   call->listener->translator};
 

@@ -9,6 +9,7 @@
  * All threads of such a process are traced, and its forks, until they call execve. A thread can
  * have one tracer only, so this one gives up any that the step wants to trace itself.
  */
+#include "backend/namespace/identity.h"
 #include "broker/call.h"
 #include "util/channel.h"
 #include "util/dir.h"
@@ -329,6 +330,7 @@ static int tracer_main(struct listener *listener, int channel)
     struct tracer self = {.listener = listener};
     const int kept[] = {channel, listener->watch.fd, listener->handles[HANDLE_ROOT]};
     struct signalfd_siginfo info;
+    READING_STEP;
 
     fd_close_others(0, kept, COUNT(kept));
     setsid();
@@ -391,6 +393,8 @@ static bool is_dash(pid_t thread)
  */
 static bool add_restart_flag(const struct call *call, struct action action)
 {
+    READING_STEP;
+
     if (call->arguments[0] != SIGCHLD || !is_dash(call->thread))
         return false;
     OWNED_FD memory = open(thread_path(call->thread, "mem").text, O_WRONLY | O_CLOEXEC);

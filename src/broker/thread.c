@@ -1,5 +1,6 @@
 #include "broker/thread.h"
 
+#include "backend/namespace/identity.h"
 #include "util/fd.h"
 
 #include <errno.h>
@@ -42,6 +43,7 @@ int thread_read(pid_t thread, uint64_t address, void *bytes, size_t size)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
     struct iovec ours = {bytes, size}, theirs = {(void *)(address), size};
+    READING_STEP;
     ssize_t got = process_vm_readv(thread, &ours, 1, &theirs, 1, 0);
 
     if (got >= 0 && (size_t)got != size)
@@ -53,6 +55,7 @@ int thread_write(pid_t thread, uint64_t address, const void *bytes, size_t size)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
     struct iovec ours = {(void *)bytes, size}, theirs = {(void *)(address), size};
+    READING_STEP;
     ssize_t put = process_vm_writev(thread, &ours, 1, &theirs, 1, 0);
 
     if (put >= 0 && (size_t)put != size)
@@ -140,6 +143,7 @@ static int take_descriptor(pid_t thread, int fd)
 
 int thread_open_descriptor(pid_t thread, int fd)
 {
+    READING_STEP;
     int file = open(thread_fd_path(thread, fd).text, O_PATH | O_CLOEXEC);
 
     if (file < 0 && errno == EACCES && fd != AT_FDCWD)
@@ -153,6 +157,7 @@ int thread_open_descriptor(pid_t thread, int fd)
 bool thread_descriptor_is_bare_path(pid_t thread, int fd)
 {
     struct stat link;
+    READING_STEP;
 
     return lstat(thread_fd_path(thread, fd).text, &link) == 0 &&
            !(link.st_mode & (S_IRUSR | S_IWUSR));
@@ -163,6 +168,7 @@ bool thread_is_out_of_descriptors(pid_t thread)
 {
     struct rlimit limit;
     struct stat link;
+    READING_STEP;
 
     if (prlimit(thread, RLIMIT_NOFILE, NULL, &limit) < 0)
         return false;

@@ -7,6 +7,7 @@
 #include "guard/journal.h"
 #include "plan/spec.h"
 #include "util/account.h"
+#include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/words.h"
@@ -63,7 +64,11 @@ int run_load(const struct options *options, struct workspace *workspace, struct 
     arena_reserve(USUAL_START_BYTES);
     /* First, since what a killed step left may be a .sbx.ini. */
     journal_recover();
-    return options_load_step(options, workspace, policy, error);
+    if (options_load_step(options, workspace, policy, error) < 0)
+        return -1;
+    if (policy->isolation == ISOLATION_LANDLOCK && folder_state_fall_back(true))
+        journal_recover();
+    return 0;
 }
 
 /* SBX_WORKSPACE outlasts a cd, and a command that is typed in one checkout is not for another. */

@@ -2,6 +2,7 @@
 
 #include "policy/spelling.h"
 #include "util/escape.h"
+#include "util/folders.h"
 #include "util/say.h"
 
 #include <argp.h>
@@ -156,6 +157,7 @@ static int parse_and_run(const struct verb *verb, const struct verb *leaf, int a
     if (count > leaf->most)
         return fail(error, "`sbx %s` does not take '%.60s' (`sbx help %s` has the usage)", name,
                     options.words[leaf->most], verb->name);
+    folder_state_fall_back(false);
     int code = leaf->main(&options, error);
     return code < 0 ? -1 : verb_finish(code);
 }

@@ -2,7 +2,9 @@
 
 #include "plan/builder.h"
 #include "util/digest.h"
+#include "util/folders.h"
 #include "util/path.h"
+#include "util/resolve.h"
 
 #include <string.h>
 
@@ -87,8 +89,11 @@ int plan_real_paths(struct builder *builder, struct error *error)
 {
     struct spec *spec = builder->spec;
 
+    /* The owner of the workspace cannot enter root's state folder. */
+    const char *base = spec->uid == spec->caller ? builder->state : resolve_loosely(folder_spare());
+
     /* The 1 is the version of the layout. The name is short, since a socket's path must be. */
-    spec->private_root = arena_format("%s/run/1/%s/r", builder->state, random_digits(8));
+    spec->private_root = arena_format("%s/run/1/%s/r", base, random_digits(8));
     list_each (mount, &spec->mounts) {
         if (mount->kind == MOUNT_SCRATCH)
             mount->kind = MOUNT_READ;
@@ -99,10 +104,5 @@ int plan_real_paths(struct builder *builder, struct error *error)
                         "host's (drop it, or use --isolation namespace)",
                         origin_text(&mount->origin), mount->parent->path);
     }
-    if (spec->uid != spec->caller)
-        return fail(error,
-                    "with isolation = landlock, root cannot run a step as the workspace's owner "
-                    "(run sbx as user %u)",
-                    spec->uid);
     return 0;
 }

@@ -442,6 +442,17 @@ static int add_decoy(struct builder *builder, const struct path_rule *rule, cons
     return 0;
 }
 
+/* Whether the spare folder is in use or could be, and a rule shows the folder that holds it. */
+static bool must_hide_spare(const struct builder *builder)
+{
+    list_each (rule, &builder->policy->paths)
+        if (rule->kind >= PATH_READ && path_under(SPARE_PARENT, rule->path))
+            return folder_spare_is_own() || folder_state_is_impossible() ||
+                   (builder->policy->isolation == ISOLATION_LANDLOCK &&
+                    builder->spec->uid != builder->spec->caller);
+    return false;
+}
+
 int plan_restrictions(struct builder *builder, struct error *error)
 {
     const struct origin none = {0};
@@ -461,6 +472,8 @@ int plan_restrictions(struct builder *builder, struct error *error)
         builder_restrict(builder, MOUNT_GUARD, builder->spec->image->path, none, RANK_FORCED);
     builder_restrict(builder, MOUNT_GUARD, folder_config(), none, RANK_FORCED);
     builder_restrict(builder, MOUNT_HIDDEN, folder_state(), none, RANK_FORCED);
+    if (must_hide_spare(builder))
+        builder_restrict(builder, MOUNT_HIDDEN, folder_spare(), none, RANK_FORCED);
 
     list_each (rule, &builder->policy->paths) {
         if (rule->kind != PATH_TRIPWIRE)

@@ -20,6 +20,8 @@ enum {
 
 static const char *record_path(const char *project)
 {
+    /* A profile is read before it is known whether the step will need the spare folder. */
+    folder_state_fall_back(false);
     return arena_format("%s/trust/%s", folder_state(), digest_string(project));
 }
 

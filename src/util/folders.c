@@ -9,6 +9,7 @@
 #include <linux/magic.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -41,9 +42,50 @@ const char *folder_config(void)
     return path_join(folder_from("XDG_CONFIG_HOME", ".config"), "sbx");
 }
 
+static bool uses_spare;
+
 const char *folder_state(void)
 {
-    return path_join(folder_from("XDG_STATE_HOME", ".local/state"), "sbx");
+    return uses_spare ? folder_spare()
+                      : path_join(folder_from("XDG_STATE_HOME", ".local/state"), "sbx");
+}
+
+const char *folder_spare(void)
+{
+    return arena_format(SPARE_PARENT "/sbx-%u", geteuid());
+}
+
+bool folder_spare_is_own(void)
+{
+    struct stat status;
+
+    if (lstat(folder_spare(), &status) < 0)
+        return false;
+    errno = EEXIST;
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+bool folder_state_is_impossible(void)
+{
+    const char *path = folder_state();
+    struct stat status;
+
+    if (uses_spare || *(getenv("XDG_STATE_HOME") ?: "") == '/')
+        return false;
+    while (stat(path, &status) < 0 && path[1])
+        path = path_parent(path);
+    /* As in folder_make(). */
+    return (geteuid() == 0 && status.st_uid != 0) || access(path, W_OK | X_OK) < 0;
+}
+
+bool folder_state_fall_back(bool may_make)
+{
+    if (!folder_state_is_impossible())
+        return uses_spare;
+    if (may_make)
+        mkdir(folder_spare(), 0700);
+    return uses_spare = folder_spare_is_own();
 }
 
 int folder_make(const char *path)
@@ -56,7 +98,7 @@ int folder_make(const char *path)
     if (errno != ENOENT || folder_make(parent) < 0 || stat(parent, &status) < 0)
         return -1;
     /* Under `sudo -E`, a folder of root's would lock the user out of their own ~/.local. */
-    if (geteuid() == 0 && status.st_uid != 0) {
+    if (geteuid() == 0 && status.st_uid != 0 && setfsuid((uid_t)-1) == 0) {
         errno = EPERM;
         return -1;
     }

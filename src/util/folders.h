@@ -10,6 +10,17 @@ const char *folder_home(void);
 const char *folder_config(void);
 /* $XDG_STATE_HOME/sbx: boxes, logs, trust records and the like. No step sees it. */
 const char *folder_state(void);
+/*
+ * The spare folder, /tmp/sbx-UID, is for containers whose home folder cannot be written, since
+ * isolation = landlock cannot do without a state folder. Any user could have taken its name.
+ */
+#define SPARE_PARENT "/tmp"
+const char *folder_spare(void);
+bool folder_spare_is_own(void); /* or errno says why not */
+/* Whether no variable names the state folder, and the usual one can be neither written nor made. */
+bool folder_state_is_impossible(void);
+/* If so, the spare folder is the state folder from now on. Returns whether it is. */
+bool folder_state_fall_back(bool may_make);
 /* $variable if it is an absolute path, else `fallback` under the home folder. */
 const char *folder_from(const char *variable, const char *fallback);
 /* A path with the home folder in place of a leading ~/. */

@@ -15,6 +15,7 @@ common_setup() {
     SCRATCH=$(cd "$BATS_TEST_TMPDIR" && pwd -P)
     export HOME=$SCRATCH/home
     export PATH=$BUILD:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
+    ! under_docker_rules || PATH=$TOOLS/docker:$PATH
     WORK=$HOME/project
     OUTSIDE=$SCRATCH/outside
     STARTED=()
@@ -28,6 +29,8 @@ common_setup() {
     elif under_landlock; then
         mkdir -p ~/.config/sbx
         printf '[process]\nisolation = landlock\n' >~/.config/sbx/config.ini
+        # No mount takes root's step, as the owner of a workspace, past a folder that is root's alone.
+        ((EUID != 0)) || chmod o+x "$SCRATCH" "${SCRATCH%/*}" "$BATS_RUN_TMPDIR"
     fi
 }
 
@@ -38,6 +41,11 @@ under_gvisor() {
 
 under_landlock() {
     [[ ${SBX_TEST_ISOLATION:-} == landlock ]]
+}
+
+# With SBX_TEST_DOCKER=1, sbx has only the system calls and capabilities of a default container.
+under_docker_rules() {
+    [[ ${SBX_TEST_DOCKER:-} ]]
 }
 
 # needs OPTION...: skips, with sbx's own reason, if the table of features denies that to this back end.

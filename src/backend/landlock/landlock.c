@@ -44,7 +44,7 @@ static int leave_caller(const struct sandbox *sandbox, struct executor_setup *se
         return fail_errno(error, "cannot enter the step's cgroup");
     /* If the machine runs out of memory, the step goes before its caller. */
     file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
-    if (identity_drop_own_capabilities(error) < 0)
+    if (identity_settle_outside(sandbox->spec, error) < 0)
         return -1;
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(error, "cannot protect the sandbox's first process from tracing");
@@ -80,6 +80,7 @@ static int open_handles(struct sandbox *sandbox, struct error *error)
         [HANDLE_PRIVATE_TMPFS] = path_parent(root),
     };
     int *handles = sandbox->handles;
+    AS_OWNER(sandbox->spec);
 
     for (size_t i = 0; i < HANDLES; i++)
         if ((handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
@@ -109,11 +110,32 @@ static int start_executor(struct sandbox *sandbox, struct error *error)
     return 0;
 }
 
+/* No mount takes the workspace's owner past a folder that only root may enter. */
+static int check_owner_reaches(const struct spec *spec, struct error *error)
+{
+    struct stat status;
+
+    if (spec->uid == spec->caller)
+        return 0;
+    AS_OWNER(spec);
+    list_each (mount, &spec->mounts)
+        if ((mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE) && !mount->is_implicit &&
+            !mount->copy && lstat(mount->source, &status) < 0 && errno == EACCES)
+            return fail(error,
+                        "the step runs as user %u, who owns the workspace and cannot reach %s. "
+                        "With isolation = landlock that user must (`chmod o+x` the folders above "
+                        "it, or make the workspace root's)",
+                        spec->uid, mount->source);
+    return 0;
+}
+
 static int create(struct sandbox *sandbox, struct error *error)
 {
     if (landlock_version() < 2)
         return fail(error, "isolation = landlock needs Landlock, of Linux 5.19 or later (`sbx "
                            "doctor` says more)");
+    if (check_owner_reaches(sandbox->spec, error) < 0)
+        return -1;
     if (private_root_make(sandbox, error) == 0 && open_handles(sandbox, error) == 0 &&
         start_executor(sandbox, error) == 0)
         return 0;

@@ -1,9 +1,11 @@
 #include "backend/landlock/private_root.h"
 
+#include "backend/namespace/identity.h"
 #include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/resolve.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -44,10 +46,33 @@ static int place(const struct spec *spec, const struct mount *mount)
                                                                     : symlink(mount->source, path);
 }
 
+/*
+ * For root's step as the workspace's owner. The folders above stay root's. Beneath them root makes
+ * nothing with its own rights, since any process of that user could put a link in its way.
+ */
+static int make_for_owner(const struct spec *spec)
+{
+    const char *own = path_parent(spec->private_root);
+
+    if (folder_make(folder_spare()) < 0 || !folder_spare_is_own() || folder_make(own) < 0)
+        return -1;
+    for (const char *above = path_parent(own); path_under(above, resolve_loosely(folder_spare()));
+         above = path_parent(above))
+        if (chmod(above, 0711) < 0)
+            return -1;
+    return chown(own, spec->uid, spec->gid);
+}
+
 int private_root_make(const struct sandbox *sandbox, struct error *error)
 {
     const struct spec *spec = sandbox->spec;
 
+    if (spec->uid != spec->caller && make_for_owner(spec) < 0)
+        return fail_errno(error,
+                          "cannot make the step's private folders in %s (remove that, or run sbx "
+                          "as user %u)",
+                          folder_spare(), spec->uid);
+    AS_OWNER(spec);
     if (folder_make(spec->private_root) < 0)
         return fail_errno(error,
                           "cannot make the step's private folders in %s (set XDG_STATE_HOME to a "
@@ -91,6 +116,7 @@ static int make_stand_in(const struct mount *mount, const char *path)
 const char *private_root_stand_in(const struct spec *spec, const struct mount *mount)
 {
     const char *path = beside_root(spec, arena_format("stand-in-%td", mount - spec->mounts.items));
+    AS_OWNER(spec);
 
     return make_stand_in(mount, path) == 0 || errno == EEXIST ? path : NULL;
 }
@@ -114,6 +140,7 @@ static int add_entry(const struct spec *spec, const char *folder, const struct m
 int private_root_add_folder(const struct spec *spec, const char *inside, bool with_entries)
 {
     const struct mount *own = real_mount(spec, inside);
+    AS_OWNER(spec);
 
     if (folder_make(in_root(spec, inside)) < 0)
         return -1;

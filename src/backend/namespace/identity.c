@@ -2,11 +2,13 @@
 
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/say.h"
 
 #include <errno.h>
 #include <grp.h>
 #include <linux/securebits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/capability.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -135,8 +137,27 @@ int identity_drop_capabilities(struct error *error)
     return keep_nothing() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
 }
 
-int identity_drop_own_capabilities(struct error *error)
+static bool has_capability(cap_value_t capability)
 {
+    cap_t own = cap_get_proc();
+    cap_flag_value_t value = CAP_CLEAR;
+
+    cap_get_flag(own, capability, CAP_EFFECTIVE, &value);
+    cap_free(own);
+    return value;
+}
+
+int identity_settle_outside(const struct spec *spec, struct error *error)
+{
+    const bool may_lock = spec->caller == 0 && has_capability(CAP_SETPCAP);
+
+    if (may_lock &&
+        (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(-1) < 0))
+        return fail_errno(error, "cannot drop capabilities");
+    if (spec->maps_everyone &&
+        (setgroups(0, NULL) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0 ||
+         setresuid(spec->uid, spec->uid, spec->uid) < 0))
+        return fail_errno(error, "cannot become user %u, who owns the workspace", spec->uid);
     if (set_capabilities("=") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot drop capabilities");
     return 0;
@@ -200,15 +221,40 @@ static int drop_groups(void)
 
 static bool is_acting;
 
+/* Set if the step's processes can be read only by one that has their ids. */
+static struct {
+    const struct spec *spec;
+    uid_t own_uid;
+    gid_t own_gid;
+} borrowed;
+
+void identity_prepare_reading(const struct spec *spec)
+{
+    if (!spec->private_root || spec->uid == spec->caller || has_capability(CAP_SYS_PTRACE))
+        return;
+    borrowed.spec = spec;
+    borrowed.own_uid = getuid();
+    borrowed.own_gid = getgid();
+}
+
+/* The kernel judges process_vm_readv and prlimit by the real ids, and /proc by those for files. */
+static int set_real_ids(uid_t uid, gid_t gid)
+{
+    if (!borrowed.spec)
+        return 0;
+    return setresgid(gid, (gid_t)-1, (gid_t)-1) < 0 ? -1 : setresuid(uid, (uid_t)-1, (uid_t)-1);
+}
+
 static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 {
     is_acting = true;
+    const bool has_real_ids = set_real_ids(uid, gid) == 0;
     setfsgid(gid);
     setfsuid(uid);
     /* These report no failure, but return the id that was in force. */
     bool has_changed = (gid_t)setfsgid(gid) == gid && (uid_t)setfsuid(uid) == uid;
     errno = EPERM;
-    if (has_changed && use_capabilities(capabilities) == 0)
+    if (has_real_ids && has_changed && use_capabilities(capabilities) == 0)
         return 0;
     identity_act_as_self();
     return -1;
@@ -243,8 +289,31 @@ void identity_act_as_self(void)
     setfsuid(geteuid());
     setfsgid(getegid());
     use_capabilities(UINT64_MAX);
+    set_real_ids(borrowed.own_uid, borrowed.own_gid);
     if (saved_groups.count)
         setgroups(saved_groups.count, saved_groups.ids);
     saved_groups.count = 0;
     errno = problem;
+}
+
+bool identity_begin_as_owner(const struct spec *spec)
+{
+    if (spec->uid == spec->caller || is_acting)
+        return false;
+    if (identity_act_as_step(spec) == 0)
+        return true;
+    say_error("cannot take the rights of user %u: %s", spec->uid, strerror(errno));
+    say_flush();
+    _exit(EXIT_ERROR);
+}
+
+bool identity_begin_reading(void)
+{
+    return borrowed.spec && identity_begin_as_owner(borrowed.spec);
+}
+
+void identity_end(const bool *has_begun)
+{
+    if (*has_begun)
+        identity_act_as_self();
 }

@@ -19,9 +19,10 @@ uid_t identity_inside(const struct spec *spec, uid_t id);
 int identity_assume(const struct spec *spec, struct error *error);
 /* Gives up every capability, for good. */
 int identity_drop_capabilities(struct error *error);
-/* The same outside a user namespace, where only no-new-privileges keeps them from coming back. */
-int identity_drop_own_capabilities(struct error *error);
-/* As the first, but that `user = root` keeps CAP_DAC_OVERRIDE, over the step's own user's files. */
+/* Outside a user namespace: becomes the step's user, with no capability and no way to gain one. */
+int identity_settle_outside(const struct spec *spec, struct error *error);
+/* As identity_drop_capabilities(), but that `user = root` keeps CAP_DAC_OVERRIDE, over the step's
+ * own user's files. */
 int identity_settle(const struct spec *spec, struct error *error);
 
 /*
@@ -32,3 +33,21 @@ int identity_act_as_step(const struct spec *spec);
 /* The same for root's init, with the rights of a user who owns nothing, but may mount. */
 int identity_act_as_nobody(void);
 void identity_act_as_self(void);
+
+/*
+ * Where root runs the step as the workspace's owner, AS_OWNER acts as the step until its block
+ * ends, unless sbx does so already. Nothing in that block may call identity_act_as_step().
+ */
+bool identity_begin_as_owner(const struct spec *spec);
+void identity_end(const bool *has_begun);
+#define AS_OWNER(spec) \
+    __attribute__((cleanup(identity_end))) const bool is_owner = identity_begin_as_owner(spec)
+
+/*
+ * A container's root lacks CAP_SYS_PTRACE. With no user namespace either, only the step's own user
+ * can read its memory and its links in /proc. READING_STEP is AS_OWNER there, and else nothing.
+ */
+void identity_prepare_reading(const struct spec *spec);
+bool identity_begin_reading(void);
+#define READING_STEP \
+    __attribute__((cleanup(identity_end))) const bool is_reading = identity_begin_reading()

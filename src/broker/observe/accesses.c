@@ -1,5 +1,6 @@
 /* Turns trapped calls into accesses, and shows them to the observers. */
 #include "audit/log.h"
+#include "backend/namespace/identity.h"
 #include "broker/lookup.h"
 #include "broker/observe/observe.h"
 #include "util/fd.h"
@@ -170,6 +171,7 @@ static int read_socket_path(const struct call *call, char path[PATH_MAX])
 /* The kernel spells these links from the step's root. */
 static const char *path_of_descriptor(const struct call *call, int fd)
 {
+    READING_STEP;
     const char *text = link_read(AT_FDCWD, thread_fd_path(call->thread, fd).text);
 
     return text && text[0] == '/' ? text : NULL;

@@ -29,6 +29,19 @@ static bool is_public(const struct found *found)
     return found->status.stx_mode & S_IROTH;
 }
 
+bool found_is_only_for_root(const struct spec *spec, const struct found *found)
+{
+    const struct mount *mount = found->mount;
+
+    if (!spec->real_root || !mount)
+        return false;
+    const bool is_kernels =
+        mount->kind == MOUNT_SYS ||
+        (mount->kind == MOUNT_PROC && found->inside && !proc_is_magic_link(found->inside));
+    return (is_kernels || mount_is_system_folder(spec, mount)) &&
+           (!found->inside || !is_public(found));
+}
+
 /* As through /dev/stdout: for no more than the caller opened it for. */
 static bool is_inherited(const struct listener *listener, const struct found *found, int flags)
 {
@@ -67,9 +80,7 @@ static int check_open(const struct listener *listener, const struct found *found
         return mount->kind == MOUNT_DEVICE && strcmp(mount->source, "/dev/tty") != 0 ? 0 : EACCES;
     if (writes)
         return EROFS;
-    if (mount_is_system_folder(listener->spec, mount) && (!found->inside || !is_public(found)))
-        return EACCES;
-    return 0;
+    return found_is_only_for_root(listener->spec, found) ? EACCES : 0;
 }
 
 /* The file must be the one that was judged, and the broker must not wait for it. */

@@ -33,6 +33,8 @@ bool proc_is_magic_link(const char *inside);
 
 /* opens.c. Answers an open that changes nothing in a writable tree. */
 void opens_serve(const struct call *call);
+/* Whether a step that runs as root must not read it: a private file of the system or the kernel. */
+bool found_is_only_for_root(const struct spec *spec, const struct found *found);
 
 /* The services, or NULL where the sandbox has mounts. */
 struct service *opens_new(struct listener *listener);

@@ -47,6 +47,9 @@ static long answer_access(const struct call *call, const struct found *found, in
     if (wanted & W_OK && (S_ISREG(mode) || S_ISDIR(mode)) && found->mount &&
         !found_is_changeable(found))
         return -1;
+    errno = EACCES;
+    if (wanted & R_OK && found_is_only_for_root(call->listener->spec, found))
+        return -1;
     if (identity_act_as_step(call->listener->spec) < 0)
         return -1;
     const long result = syscall(SYS_faccessat2, folder, name, wanted,

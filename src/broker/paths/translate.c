@@ -265,6 +265,7 @@ static int walk_names(struct walk *walk, struct found *found)
 /* The path of the folder at which a relative path starts, or NULL and errno. */
 static const char *starting_folder(const struct lookup *lookup, int from)
 {
+    READING_STEP;
     const char *path = link_read(AT_FDCWD, thread_fd_path(lookup->thread, from).text);
 
     if (!path) {
