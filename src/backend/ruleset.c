@@ -139,6 +139,10 @@ int landlock_confine_alone(const struct spec *spec, struct error *error)
 
     if (fd < 0 || allow_programs(&ruleset, spec->private_root) < 0)
         return fail_errno(error, "cannot make a Landlock ruleset");
+    /* For TIOCGPTPEER, which opens the other end of the step's own terminal. No path opens so. */
+    OWNED_FD ptys = open_as_folder(AT_FDCWD, "/dev/pts");
+    if (ptys >= 0 && allow(&ruleset, ptys, LANDLOCK_READ_FILE | LANDLOCK_WRITE_FILE) < 0)
+        return fail_errno(error, "cannot add a Landlock rule for /dev/pts");
     list_each (mount, &spec->mounts) {
         const bool holds_files = (mount_is_host(mount) || mount->kind == MOUNT_PERSISTENT) &&
                                  mount->kind != MOUNT_DEVICE && mount->kind != MOUNT_SOCKET;

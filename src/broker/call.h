@@ -30,6 +30,7 @@ enum operation {
     OP_UTIMES,
     OP_STAT,
     OP_READLINK,
+    OP_EXAMINE, /* reads attributes or a file system's status, or sets up inotify */
     OP_CHDIR,
     OP_EXEC,
     OP_CONNECT,

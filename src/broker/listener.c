@@ -1,6 +1,5 @@
 #include "broker/listener.h"
 
-#include "backend/namespace/identity.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/observe/observe.h"
 #include "broker/paths/paths.h"
@@ -11,6 +10,7 @@
 #include "util/say.h"
 
 #include <errno.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <string.h>
@@ -155,19 +155,28 @@ static int do_without(const struct listener *listener, int problem, struct error
     return 0;
 }
 
-static int start_translator(struct listener *listener)
-{
-    struct translator *translator = listener->translator = arena_alloc(sizeof *translator);
-
-    identity_prepare_reading(listener->spec);
-    *translator = (struct translator){listener, open("/", O_PATH | O_CLOEXEC)};
-    return translator->host_root;
-}
-
 struct lookup listener_lookup(const struct listener *listener, pid_t thread)
 {
     return (struct lookup){listener->spec, listener->handles[HANDLE_ROOT], thread, 0,
                            listener->translator};
+}
+
+int listener_open_path(const struct listener *listener, const char *path, int flags)
+{
+    struct lookup lookup = listener_lookup(listener, 0);
+    ARENA_SCOPE;
+    FOUND(found);
+
+    if (!listener->translator)
+        return open_in_root(lookup.root, path, flags);
+    lookup.resolve = RESOLVE_NO_MAGICLINKS;
+    if (lookup_path(&lookup, -1, path, LAST_LINK_FOLLOWED, &found) < 0)
+        return -1;
+    errno = EACCES;
+    if (!(flags & O_PATH) &&
+        (!S_ISREG(found.status.stx_mode) || opens_check(listener, &found, flags)))
+        return -1;
+    return open_no_links(found.folder, found.name, flags, 0);
 }
 
 bool listener_has_process(const struct listener *listener, pid_t process)
@@ -190,7 +199,7 @@ int listener_start(struct listener *listener, int fd, const int handles[HANDLES]
         return do_without(listener, -fd, error);
     listener->watch.fd = fd;
     listener->handles = handles;
-    if (listener->spec->private_root && start_translator(listener) < 0)
+    if (listener->spec->private_root && !(listener->translator = translator_open(listener)))
         return fail_errno(error, "cannot open /");
     if (listener->spec->is_checked && !(listener->broker = broker_open(listener, error)))
         return -1;
@@ -251,7 +260,7 @@ void listener_stop(struct listener *listener, bool has_successor)
     if (listener->broker)
         broker_close(listener->broker);
     if (listener->translator)
-        fd_close(&listener->translator->host_root);
+        translator_close(listener->translator);
     loop_cancel(&listener->retry);
     buffer_free(&listener->postponed);
     loop_close_watch(listener->loop, &listener->watch);

@@ -83,6 +83,8 @@ void listener_stop(struct listener *listener, bool has_successor);
 
 /* For finding what a path means to one of the step's threads. */
 struct lookup listener_lookup(const struct listener *listener, pid_t thread);
+/* Opens an absolute path of the sandbox, through none of /proc's links. Returns -1 and errno. */
+int listener_open_path(const struct listener *listener, const char *path, int flags);
 /* With no PID namespace: whether a process or a thread descends from the sandbox's first. */
 bool listener_has_process(const struct listener *listener, pid_t process);
 

@@ -25,6 +25,7 @@
 #include <linux/posix_acl_xattr.h>
 #include <linux/xattr.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -85,14 +86,38 @@ static void note_incomplete(struct permissions *self, struct change *change)
     *place = fd_take(&change->found.file);
 }
 
+/* The older calls take whole seconds, or microseconds. */
+static int read_times(const struct call *call, struct timespec times[2])
+{
+#ifdef SYS_utime
+    time_t seconds[2];
+
+    if (call->number == SYS_utime) {
+        if (thread_read(call->thread, call->values[0], seconds, sizeof seconds) < 0)
+            return -1;
+        times[0].tv_sec = seconds[0];
+        times[1].tv_sec = seconds[1];
+        return 0;
+    }
+#endif
+    if (thread_read(call->thread, call->values[0], times, 2 * sizeof *times) < 0)
+        return -1;
+    errno = EINVAL;
+    for (int i = 0; i < 2 && call->number != SYS_utimensat; i++) {
+        if (times[i].tv_nsec < 0 || times[i].tv_nsec >= 1000000)
+            return -1;
+        times[i].tv_nsec *= 1000;
+    }
+    return 0;
+}
+
 static int read_attribute(struct change *change)
 {
     const struct call *call = change->call;
 
     if (call->operation == OP_UTIMES && call->values[0]) {
         change->value = arena_alloc(2 * sizeof(struct timespec));
-        return thread_read(call->thread, call->values[0], change->value,
-                           2 * sizeof(struct timespec));
+        return read_times(call, change->value);
     }
     if (call->operation != OP_SETXATTR && call->operation != OP_REMOVEXATTR)
         return 0;

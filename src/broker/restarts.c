@@ -10,7 +10,7 @@
  * have one tracer only, so this one gives up any that the step wants to trace itself.
  */
 #include "backend/namespace/identity.h"
-#include "broker/call.h"
+#include "broker/paths/paths.h"
 #include "util/channel.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -107,9 +107,8 @@ static bool opens_fifo(const struct call *call)
     if (thread_read_path(call->thread, call->target.address, path) < 0)
         return false;
     OWNED_FD folder = path[0] == '/' ? -1 : thread_open_descriptor(call->thread, call->target.from);
-    OWNED_FD file = path[0] == '/'
-                        ? open_in_root(call->listener->handles[HANDLE_ROOT], path, O_PATH)
-                        : openat(folder, path, O_PATH | O_CLOEXEC);
+    OWNED_FD file = path[0] == '/' ? listener_open_path(call->listener, path, O_PATH)
+                                   : openat(folder, path, O_PATH | O_CLOEXEC);
     return fstat(file, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
@@ -328,7 +327,9 @@ static int open_stop_signals(void)
 static int tracer_main(struct listener *listener, int channel)
 {
     struct tracer self = {.listener = listener};
-    const int kept[] = {channel, listener->watch.fd, listener->handles[HANDLE_ROOT]};
+    const int root =
+        listener->translator ? listener->translator->host_root : listener->handles[HANDLE_ROOT];
+    const int kept[] = {channel, listener->watch.fd, root};
     struct signalfd_siginfo info;
     READING_STEP;
 

@@ -97,23 +97,27 @@ static const struct argument_rule default_rules[] = {
 
 /* Without namespaces these would reach the host. No profile lifts them. */
 static const int shared_calls[] = {
-    SYS_socket,   SYS_bind,      SYS_connect,   SYS_listen,     SYS_inotify_add_watch,
-    SYS_getxattr, SYS_lgetxattr, SYS_listxattr, SYS_llistxattr,
+    SYS_socket,
+    SYS_bind,
+    SYS_connect,
+    SYS_listen,
 };
 
 /* The same, but programs do without them. */
 static const int missing_shared_calls[] = {
-#ifdef SYS_utime
-    SYS_utime,     SYS_utimes,
-    SYS_futimesat,
-#endif
-    SYS_openat2,   SYS_name_to_handle_at,
-    SYS_mq_open,   SYS_mq_unlink,
-    SYS_msgctl,    SYS_msgget,
-    SYS_msgrcv,    SYS_msgsnd,
-    SYS_semctl,    SYS_semget,
-    SYS_semop,     SYS_semtimedop,
-    SYS_shmat,     SYS_shmctl,
+    SYS_name_to_handle_at,
+    SYS_mq_open,
+    SYS_mq_unlink,
+    SYS_msgctl,
+    SYS_msgget,
+    SYS_msgrcv,
+    SYS_msgsnd,
+    SYS_semctl,
+    SYS_semget,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_shmat,
+    SYS_shmctl,
     SYS_shmget,
 };
 

@@ -65,7 +65,7 @@ static bool is_hidden(const struct step *step, const char *path)
 
     if (resolve(path, &found) < 0)
         return false;
-    if (step->box) {
+    if (step->box && !spec->private_root) {
         OWNED_FD inside = open_in_root(step->box->handles[HANDLE_ROOT], path, O_PATH);
         return inside < 0 && !path_under(found.path, step->box->box.workspace);
     }

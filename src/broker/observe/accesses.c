@@ -3,6 +3,7 @@
 #include "backend/namespace/identity.h"
 #include "broker/lookup.h"
 #include "broker/observe/observe.h"
+#include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/words.h"
@@ -84,7 +85,7 @@ static int find_by_walking(const struct listener *listener, const char *path, bo
                            struct path_info *info)
 {
     const struct lookup lookup = {listener->spec, listener->handles[HANDLE_ROOT], 0,
-                                  RESOLVE_NO_MAGICLINKS, listener->translator};
+                                  RESOLVE_NO_MAGICLINKS, NULL};
     const enum last_link last = follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
     FOUND(found);
     const bool has_folder = lookup_path(&lookup, -1, path, last, &found) == 0;
@@ -100,10 +101,45 @@ static int find_by_walking(const struct listener *listener, const char *path, bo
     return describe(lookup.root, exists ? found.file : found.folder, info);
 }
 
+/* With no mounts, the spec says what the file systems would. */
+static int find_by_translating(const struct listener *listener, const char *typed, bool follows,
+                               struct path_info *info)
+{
+    struct lookup lookup = listener_lookup(listener, 0);
+    const enum last_link last = follows ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
+    FOUND(found);
+
+    lookup.resolve = RESOLVE_NO_MAGICLINKS;
+    typed = real_to_step(listener->spec, typed);
+    if (lookup_path(&lookup, -1, typed, last, &found) < 0 && errno != ENOENT && errno != EACCES)
+        return -1;
+    if (!found.inside || path_under(found.inside, "/proc"))
+        return -1;
+    const char *path = path_clean(arena_format("%s/%s", found.inside, found.rest));
+    const bool exists = found.status.stx_mode;
+    for (const char *part = found.inside; !found.status.stx_mode && part[1];)
+        lookup_path(&lookup, -1, part = path_parent(part), LAST_LINK_KEPT, &found);
+    const enum mount_kind kind = found.mount->kind;
+    *info = (struct path_info){
+        .path = path,
+        .reached = found.inside,
+        .status = found.status,
+        .exists = exists,
+        .is_direct = strcmp(path, real_to_inside(listener->spec, typed)) == 0,
+        .is_read_only = !mount_is_writable(found.mount) && kind != MOUNT_PTYS,
+        .is_mount = is_mount_point(&found.status),
+        .is_on_tmpfs = kind == MOUNT_PRIVATE || kind == MOUNT_EMPTY || kind == MOUNT_HIDDEN ||
+                       kind == MOUNT_TEXT || kind == MOUNT_LINK,
+        .is_stand_in = kind == MOUNT_HIDDEN && !found.mount->view};
+    return exists || S_ISDIR(found.status.stx_mode) ? 0 : -1;
+}
+
 /* Most paths have no link, and are there or lack only their last names: those need no walk. */
 int path_info_find(const struct listener *listener, const char *path, bool follows,
                    struct path_info *info)
 {
+    if (listener->translator)
+        return find_by_translating(listener, path, follows, info);
     /* Where there is no link, `..` means to the kernel what it does to path_clean(). */
     const uint64_t plain = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS;
     const int root = listener->handles[HANDLE_ROOT];

@@ -65,8 +65,8 @@ static void try_hooks_python(const struct reading *self)
 
     if (!git)
         return;
-    OWNED_FD fd = open_in_root(listener->handles[HANDLE_ROOT],
-                               path_join(repository_common(git), "hooks/pre-commit"), READ_FLAGS);
+    OWNED_FD fd = listener_open_path(
+        listener, path_join(repository_common(git), "hooks/pre-commit"), READ_FLAGS);
     const char *line = pread(fd, head, sizeof head - 1, 0) > 0 ? strstr(head, name) : NULL;
     if (!line)
         return;

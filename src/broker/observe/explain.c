@@ -282,7 +282,7 @@ static void connecting(struct observer *observer, const struct call *call)
 static bool find_interpreter(const struct path_access *script, struct path_access *event)
 {
     const struct listener *listener = script->call->listener;
-    OWNED_FD fd = open_in_root(listener->handles[HANDLE_ROOT], script->file.path, READ_FLAGS);
+    OWNED_FD fd = listener_open_path(listener, script->file.path, READ_FLAGS);
     char head[256] = "";
 
     if (fd < 0 || pread(fd, head, sizeof head - 1, 0) < 3 || !after_prefix(head, "#!"))

@@ -7,14 +7,21 @@
 #include "backend/namespace/identity.h"
 #include "broker/paths/paths.h"
 #include "plan/real_paths.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
 #include <errno.h>
+#include <linux/openat2.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     PASSED_FLAGS = O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_DIRECTORY | O_NOATIME,
+    TTY_MAJOR = 5,
+    TTY_MINOR = 0,
+    PTMX_MINOR = 2,
 };
 
 /* Whether all but its owner and group may reach and read it. Root's step has no right to more. */
@@ -29,7 +36,8 @@ static bool is_public(const struct found *found)
     return found->status.stx_mode & S_IROTH;
 }
 
-bool found_is_only_for_root(const struct spec *spec, const struct found *found)
+/* A private file of the system or the kernel, which a step that runs as root must not read. */
+static bool is_only_for_root(const struct spec *spec, const struct found *found)
 {
     const struct mount *mount = found->mount;
 
@@ -37,7 +45,7 @@ bool found_is_only_for_root(const struct spec *spec, const struct found *found)
         return false;
     const bool is_kernels =
         mount->kind == MOUNT_SYS ||
-        (mount->kind == MOUNT_PROC && found->inside && !proc_is_magic_link(found->inside));
+        (mount->kind == MOUNT_PROC && found->inside && !proc_is_of_process(found->inside));
     return (is_kernels || mount_is_system_folder(spec, mount)) &&
            (!found->inside || !is_public(found));
 }
@@ -54,8 +62,13 @@ static bool is_inherited(const struct listener *listener, const struct found *fo
     return false;
 }
 
-/* Returns an errno value, or 0. */
-static int check_open(const struct listener *listener, const struct found *found, int flags)
+static bool is_device(const struct found *found, unsigned major, unsigned minor)
+{
+    return S_ISCHR(found->status.stx_mode) && found->status.stx_rdev_major == major &&
+           found->status.stx_rdev_minor == minor;
+}
+
+int opens_check(const struct listener *listener, const struct found *found, int flags)
 {
     const struct mount *mount = found->mount;
     const mode_t mode = found->status.stx_mode;
@@ -75,92 +88,194 @@ static int check_open(const struct listener *listener, const struct found *found
         return 0;
     if (!mount || (mount->kind == MOUNT_HIDDEN && !mount->view))
         return EACCES;
-    /* /dev/tty would be sbx's own terminal. */
     if (S_ISCHR(mode) || S_ISBLK(mode))
-        return mount->kind == MOUNT_DEVICE && strcmp(mount->source, "/dev/tty") != 0 ? 0 : EACCES;
+        return mount->kind == MOUNT_DEVICE || mount->kind == MOUNT_PTYS ? 0 : EACCES;
+    if (writes && S_ISSOCK(mode))
+        return ENXIO;
+    if (writes && mount->kind == MOUNT_PROC && !listener->spec->real_root)
+        return proc_is_writable(listener->spec, found->inside) ? 0 : EACCES;
     if (writes)
-        return EROFS;
-    return found_is_only_for_root(listener->spec, found) ? EACCES : 0;
+        return S_ISFIFO(mode) ? EACCES : EROFS;
+    return is_only_for_root(listener->spec, found) ? EACCES : 0;
 }
 
-/* The file must be the one that was judged, and the broker must not wait for it. */
-static int open_found(const struct spec *spec, const struct found *found, int flags)
+/* The kernel would take /dev/tty for sbx's own terminal. */
+static int open_as_step(const struct call *call, const struct found *found, int flags)
+{
+    const struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_NO_SYMLINKS};
+
+    if (is_device(found, TTY_MAJOR, TTY_MINOR))
+        return terminal_open_controlling(call, flags);
+    if (is_device(found, TTY_MAJOR, PTMX_MINOR))
+        return terminal_make(call->listener->translator, flags);
+    if (found->file >= 0)
+        return open(fd_path(found->file).text, flags);
+    /* O_NOFOLLOW would stay among the file's flags, with which programs open /dev/fd/N. */
+    return (int)syscall(SYS_openat2, found->folder, found->name, &how, sizeof how);
+}
+
+/* The file must be of the kind that was judged, and the broker must not wait for it. */
+static int open_found(const struct call *call, const struct found *found, int flags)
 {
     const int how = (flags & (PASSED_FLAGS | O_TRUNC)) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
     struct statx opened;
 
-    if (identity_act_as_step(spec) < 0)
+    if (identity_act_as_step(call->listener->spec) < 0)
         return -1;
-    OWNED_FD file = found->file >= 0 ? open(fd_path(found->file).text, how)
-                                     : openat(found->folder, found->name, how | O_NOFOLLOW);
+    OWNED_FD file = open_as_step(call, found, how);
     identity_act_as_self();
     if (file < 0 || lookup_status(file, "", &opened) < 0)
         return -1;
     errno = EAGAIN;
     if ((opened.stx_mode ^ found->status.stx_mode) & S_IFMT)
         return -1;
-    return flags & O_NONBLOCK || fcntl(file, F_SETFL, flags & PASSED_FLAGS) == 0 ? fd_take(&file)
-                                                                                 : -1;
-}
-
-static int find(const struct call *call, const char *path, struct found *found)
-{
-    const struct listener *listener = call->listener;
-    const struct lookup lookup = listener_lookup(listener, call->thread);
-    const int flags = call->flags;
-    const bool keeps_link = flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL);
-
-    if (translate_path(&lookup, call->target.from, path,
-                       keeps_link ? LAST_LINK_KEPT_IF_BARE : LAST_LINK_FOLLOWED, found) < 0)
+    if (!(flags & O_NONBLOCK) && fcntl(file, F_SETFL, flags & PASSED_FLAGS) < 0)
         return -1;
-    if (!found->inside || found->mount->kind != MOUNT_EMPTY || !S_ISDIR(found->status.stx_mode))
-        return 0;
-    return private_root_add_folder(listener->spec, found->inside, true);
+    if (found->mount && found->mount->kind == MOUNT_PROC)
+        return proc_filter_table(call->listener, found->inside, fd_take(&file));
+    return fd_take(&file);
 }
 
-/* Whether the kernel would find the same file. */
-static bool is_in_place(const struct call *call, const char *path, const struct found *found)
+/* Makes a folder in the private root hold a name for each entry of the host's that is shown. */
+static int copy_listing(const struct lookup *lookup, struct found *found)
 {
-    const int flags = call->flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0;
+    const char *path = path_join(lookup->spec->private_root, found->inside + 1);
+
+    if (private_root_add_folder(lookup->spec, found->inside, false) < 0)
+        return -1;
+    OWNED_DIR copy = dir_open(path);
+    OWNED_DIR real = dir_open(found->inside);
+    if (!copy || !real)
+        return -1;
+    dir_each (entry, copy)
+        unlinkat(copy->fd, entry->d_name, entry->d_type == DT_DIR ? AT_REMOVEDIR : 0);
+    dir_each (entry, real) {
+        FOUND(each);
+        if (translate_path(lookup, -1, path_join(found->inside, entry->d_name), LAST_LINK_KEPT,
+                           &each) < 0)
+            continue;
+        if (entry->d_type == DT_DIR)
+            mkdirat(copy->fd, entry->d_name, 0755);
+        else
+            symlinkat(link_read(real->fd, entry->d_name) ?: ".", copy->fd, entry->d_name);
+    }
+    fd_close(&found->file);
+    return found->file = open(path, O_PATH | O_CLOEXEC);
+}
+
+int opens_prepare_listing(const struct lookup *lookup, struct found *found)
+{
+    const struct lookup plain = listener_lookup(lookup->translator->listener, lookup->thread);
+
+    if (!found->inside || !S_ISDIR(found->status.stx_mode))
+        return 0;
+    if (found->mount->kind == MOUNT_EMPTY)
+        return private_root_add_folder(lookup->spec, found->inside, true);
+    if (found->mount->kind == MOUNT_PTYS ||
+        (found->mount->kind == MOUNT_SYS && strcmp(path_name(found->inside), "net") == 0))
+        return copy_listing(&plain, found);
+    return 0;
+}
+
+bool opens_is_in_place(const struct call *call, const char *path, const struct found *found)
+{
+    const int flags = S_ISLNK(found->status.stx_mode) ? AT_SYMLINK_NOFOLLOW : 0;
     OWNED_FD from = path[0] == '/' ? -1 : thread_open_descriptor(call->thread, call->target.from);
+    const bool is_in_proc = found->mount && found->mount->kind == MOUNT_PROC;
     struct statx native;
 
-    return !found->mount || found->mount->kind == MOUNT_PROC || found->file >= 0 ||
-           (statx(from, path, flags, STATX_INO, &native) == 0 &&
-            is_same_inode(&native, &found->status));
+    /* To sbx, /proc/self is its own. */
+    if (!found->mount || found->file >= 0 || (is_in_proc && path[0] == '/'))
+        return true;
+    return statx(from, path, flags, STATX_INO, &native) == 0 &&
+           is_same_inode(&native, &found->status);
 }
 
-void opens_serve(const struct call *call)
+/* The kernel hands over no descriptor of O_PATH, so a file that it would miss is opened to read. */
+static int check_bare_path(const struct call *call, const struct found *found)
 {
-    const bool is_bare_path = call->flags & O_PATH;
-    /* The kernel hands over no descriptor of O_PATH, so a file elsewhere is opened for reading. */
-    const int flags = is_bare_path ? call->flags & O_DIRECTORY : call->flags;
+    const int problem = opens_check(call->listener, found, call->flags & O_DIRECTORY);
+    const mode_t mode = found->status.stx_mode;
+
+    if (problem != ELOOP && (problem || S_ISREG(mode) || S_ISDIR(mode) || S_ISCHR(mode)))
+        return problem;
+    /* Programs fall back on openat. The C library's lchmod() gives the other for any link. */
+    if (call->number == SYS_openat2)
+        return ENOSYS;
+    return problem ? EOPNOTSUPP : 0;
+}
+
+static void answer(const struct call *call, const struct found *found)
+{
+    const int flags = call->flags & O_PATH ? O_NONBLOCK : call->flags;
+    const int problem = call->flags & O_PATH ? check_bare_path(call, found)
+                                             : opens_check(call->listener, found, flags);
+    const int file = problem ? -1 : open_found(call, found, flags);
+    const bool is_fifo = S_ISFIFO(found->status.stx_mode) && !found->is_anonymous;
+    const bool may_wait = !problem && !(flags & O_NONBLOCK);
+
+    if (file >= 0 && is_fifo && may_wait && !(flags & O_ACCMODE))
+        fifo_await_writer(call, file);
+    else if (file >= 0)
+        call_return_descriptor(call, file, call->flags & O_CLOEXEC);
+    else if (!may_wait || (errno != EAGAIN && !(is_fifo && errno == ENXIO)))
+        call_finish(call, problem ?: errno);
+    else if (thread_has_signal(call->thread))
+        call_finish(call, CALL_INTERRUPTED);
+    else
+        call_postpone(call);
+}
+
+static int find(const struct lookup *lookup, const struct call *call, const char *path,
+                struct found *found)
+{
+    const int flags = call->flags;
+    enum last_link last = LAST_LINK_FOLLOWED;
+
+    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
+        last = LAST_LINK_KEPT_IF_BARE;
+    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
+        last = LAST_LINK_KEPT;
+    if (translate_path(lookup, call->target.from, path, last, found) < 0)
+        return -1;
+    /* No file can be made there, whatever the name leads to. */
+    errno = EISDIR;
+    return flags & O_CREAT && found->has_final_slash && !found->ends_in_dots ? -1 : 0;
+}
+
+void opens_serve(const struct call *trapped)
+{
+    struct lookup lookup = listener_lookup(trapped->listener, trapped->thread);
+    const bool has_how = trapped->number == SYS_openat2;
+    struct open_how how = {.flags = (unsigned)trapped->flags};
+    struct call call = *trapped;
     char path[PATH_MAX];
     FOUND(found);
 
-    if (thread_read_path(call->thread, call->target.address, path) < 0 ||
-        find(call, path, &found) < 0) {
-        call_finish(call, errno);
+    if ((has_how && thread_read(call.thread, call.values[0], &how, sizeof how) < 0) ||
+        thread_read_path(call.thread, call.target.address, path) < 0) {
+        call_finish(&call, errno);
         return;
     }
-    if (is_bare_path && found.status.stx_mode && is_in_place(call, path, &found)) {
-        call_leave_to_kernel(call);
-        return;
-    }
-    const int problem = check_open(call->listener, &found, flags);
-    const int file = problem ? -1 : open_found(call->listener->spec, &found, flags);
-    if (file >= 0)
-        call_return_descriptor(call, file, call->flags & O_CLOEXEC);
-    else if (!problem && errno == EAGAIN && !(flags & O_NONBLOCK))
-        call_postpone(call);
+    call.flags = (int)how.flags & (how.flags & O_PATH ? ~(OPEN_WRITING_FLAGS | O_EXCL) : ~0);
+    lookup.resolve = how.resolve;
+    if (find(&lookup, &call, path, &found) < 0)
+        call_finish(&call, errno);
+    else if (trapped->flags & O_PATH && found.status.stx_mode &&
+             opens_is_in_place(&call, path, &found))
+        call_leave_to_kernel(trapped);
+    else if (opens_prepare_listing(&lookup, &found) < 0)
+        call_finish(&call, errno);
     else
-        call_finish(call, problem ?: errno);
+        answer(&call, &found);
 }
 
 static void take(struct service *service, const struct call *call)
 {
     (void)service;
-    if (call->flags & OPEN_WRITING_FLAGS && !(call->flags & O_PATH))
+    /* The write broker checks an openat2's flags, and hands back one that writes nothing. */
+    if (call->number == SYS_openat2 ||
+        (call->flags & OPEN_WRITING_FLAGS && !(call->flags & O_PATH)))
         call_continue(call);
     else
         opens_serve(call);

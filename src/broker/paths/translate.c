@@ -8,8 +8,10 @@
 #include "util/words.h"
 
 #include <errno.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <string.h>
+#include <sys/statfs.h>
 
 enum {
     MOST_LINKS = 40, /* as in the kernel */
@@ -20,8 +22,11 @@ enum {
 struct walk {
     const struct lookup *lookup;
     enum last_link last;
-    const char *at;   /* a folder, with no link in its path. It may be in the private root. */
-    const char *rest; /* of the path */
+    const char *at;    /* a folder, with no link in its path. It may be in the private root. */
+    const char *rest;  /* of the path */
+    const char *top;   /* where "/" leads and ".." stops */
+    int from;          /* the descriptor at which a relative path starts, */
+    const char *start; /* and its path; else NULL */
     int links;
     bool goes_by_names; /* a link lies somewhere ahead */
 };
@@ -45,7 +50,7 @@ static const char *locate(const struct lookup *lookup, const struct mount *mount
     const char *real = real_path(spec, mount, inside);
 
     errno = ENOENT;
-    if (mount->kind == MOUNT_PROC && !proc_is_shown(lookup, inside))
+    if (mount->kind == MOUNT_SYS && !sys_is_shown(spec, mount, inside))
         return NULL;
     if (mount->kind == MOUNT_EMPTY && spec_leads_through(spec, inside) &&
         spec_find(spec, inside) == mount && private_root_add_folder(spec, inside, false) < 0)
@@ -67,9 +72,76 @@ static int open_real_folder(const struct lookup *lookup, const char *real)
     return lookup_open(root, real[1] ? real + 1 : ".", O_DIRECTORY, RESOLVE_NO_SYMLINKS);
 }
 
-/* Fills in all of `found` for a path whose folders hold no link. ELOOP says that they do. */
-static int examine(const struct lookup *lookup, const char *path, struct found *found)
+/* A relative path needs no right to search the folders above its start. */
+static int open_from_start(const struct walk *walk, const char *real)
 {
+    OWNED_FD start = walk->start ? thread_open_descriptor(walk->lookup->thread, walk->from) : -1;
+    const char *path = start < 0 ? NULL : lookup_path_of(start);
+    const char *rest = path ? path_under(real, path) : NULL;
+
+    if (!rest)
+        return refuse(EACCES);
+    return lookup_open(start, *rest ? rest : ".", O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+}
+
+/* Gives `found` its folder, name and status. */
+static int look_at(const struct walk *walk, const char *real, struct found *found)
+{
+    const char *name = real[1] ? path_name(real) : ".";
+
+    found->folder = open_real_folder(walk->lookup, path_parent(real));
+    if (found->folder < 0 && errno == EACCES)
+        found->folder = open_from_start(walk, path_parent(real));
+    if (found->folder < 0 && errno != EACCES)
+        return -1;
+    if (found->folder >= 0 && strlen(name) > NAME_MAX)
+        return refuse(ENAMETOOLONG);
+    int result = found->folder < 0 ? -1 : lookup_status(found->folder, name, &found->status);
+    if (result < 0 && errno == EACCES && found->ends_in_dots) {
+        fd_close(&found->folder);
+        found->folder = open_from_start(walk, real);
+        name = ".";
+        result = found->folder < 0 ? -1 : lookup_status(found->folder, name, &found->status);
+    }
+    if (found->folder >= 0)
+        memcpy(found->name, name, strlen(name) + 1);
+    if (result < 0)
+        found->status.stx_mode = 0;
+    return result < 0 && errno != ENOENT ? -1 : 0;
+}
+
+/* A granted folder may hold another mount of /proc, in which sbx could open its own memory. */
+static bool is_in_other_proc(const struct found *found)
+{
+    const struct statx *status = &found->status;
+    struct statfs system;
+
+    if (!status->stx_mode || status->stx_dev_major || S_ISDIR(status->stx_mode) ||
+        status->stx_blocks)
+        return false;
+    return fstatfs(found->folder, &system) < 0 || system.f_type == PROC_SUPER_MAGIC;
+}
+
+/*
+ * A process's number and a terminal's are given out again. So each is judged after it has been
+ * opened: what was opened is then the one that was judged, or is dead.
+ */
+static int check_owner(const struct lookup *lookup, struct found *found)
+{
+    if (found->mount->kind == MOUNT_PROC)
+        return proc_is_shown(lookup, found->inside) ? 0 : refuse(ENOENT);
+    if (found->mount->kind != MOUNT_PTYS)
+        return is_in_other_proc(found) ? refuse(EACCES) : 0;
+    if (!S_ISCHR(found->status.stx_mode) || strcmp(found->name, "ptmx") == 0)
+        return 0;
+    found->file = lookup_open(found->folder, found->name, O_NOFOLLOW, 0);
+    return terminal_is_own(lookup, found->file) ? 0 : refuse(ENOENT);
+}
+
+/* Fills in all of `found` for a path whose folders hold no link. ELOOP says that they do. */
+static int examine(const struct walk *walk, const char *path, struct found *found)
+{
+    const struct lookup *lookup = walk->lookup;
     const char *inside = real_to_inside(lookup->spec, path);
     const struct mount *mount = real_mount(lookup->spec, inside);
     const char *real = locate(lookup, mount, inside);
@@ -78,17 +150,12 @@ static int examine(const struct lookup *lookup, const char *path, struct found *
     found->mount = mount;
     found->inside = inside;
     found->status.stx_mode = 0;
-    if (!real)
+    if (!real || look_at(walk, real, found) < 0)
         return -1;
-    const char *name = real[1] ? path_name(real) : ".";
-    if (strlen(name) > NAME_MAX)
-        return refuse(ENAMETOOLONG);
-    memcpy(found->name, name, strlen(name) + 1);
-    if ((found->folder = open_real_folder(lookup, path_parent(real))) < 0)
-        return -1;
-    if (lookup_status(found->folder, name, &found->status) < 0) {
+    if (check_owner(lookup, found) < 0) {
+        found_close(found);
         found->status.stx_mode = 0;
-        return errno == ENOENT ? 0 : -1;
+        return -1;
     }
     found->status.stx_attributes &= ~(uint64_t)STATX_ATTR_MOUNT_ROOT;
     if (strcmp(inside, mount->path) == 0)
@@ -96,17 +163,25 @@ static int examine(const struct lookup *lookup, const char *path, struct found *
     return 0;
 }
 
+/* For a path that the kernel gave. */
+static const char *path_for_step(const struct spec *spec, const char *path)
+{
+    return spelling_of_path(spec, real_to_step(spec, path));
+}
+
 /* Goes on with a link's text in place of its name. */
 static int follow_text(struct walk *walk, const char *text)
 {
     if (!text)
         return -1;
-    if (++walk->links > MOST_LINKS)
+    if (++walk->links > MOST_LINKS || walk->lookup->resolve & RESOLVE_NO_SYMLINKS)
         return refuse(ELOOP);
+    if (text[0] == '/' && walk->lookup->resolve & RESOLVE_BENEATH)
+        return refuse(EXDEV);
     walk->rest = arena_format("%s%s", text, walk->rest);
     walk->goes_by_names = false;
     if (text[0] == '/')
-        walk->at = "/";
+        walk->at = walk->top;
     return 0;
 }
 
@@ -126,8 +201,10 @@ static const struct mount *mount_of_removed(const struct spec *spec, const char 
 
     if (!real)
         return NULL;
-    const char *inside = real_to_inside(spec, real_to_step(spec, real));
+    const char *inside = real_to_inside(spec, path_for_step(spec, real));
     const struct mount *mount = real_mount(spec, inside);
+    if (mount->kind == MOUNT_PROC || mount->kind == MOUNT_SYS || mount->kind == MOUNT_PTYS)
+        return NULL;
     /* That ending may be a part of its name. */
     if (real_mount(spec, arena_format("%s" REMOVED_SUFFIX, inside)) != mount)
         return NULL;
@@ -145,7 +222,8 @@ static int examine_open_file(const struct lookup *lookup, int opened, struct fou
 
     if (!path || lookup_status(file, "", &status) < 0)
         return -1;
-    if (path[0] != '/' || examine(lookup, real_to_step(lookup->spec, path), found) < 0 ||
+    const struct walk walk = {.lookup = lookup};
+    if (path[0] != '/' || examine(&walk, path_for_step(lookup->spec, path), found) < 0 ||
         !found->status.stx_mode || !is_same_inode(&found->status, &status)) {
         found_close(found);
         found->is_anonymous =
@@ -154,6 +232,7 @@ static int examine_open_file(const struct lookup *lookup, int opened, struct fou
         found->inside = NULL;
         found->status = status;
     }
+    fd_close(&found->file);
     found->file = fd_take(&file);
     return 0;
 }
@@ -167,16 +246,21 @@ static int follow_link(struct walk *walk, struct found *found, bool is_last)
 
     if (own)
         return follow_text(walk, own);
-    if (!is_in_proc || !proc_is_magic_link(found->inside))
+    if (!is_in_proc || !proc_is_of_process(found->inside))
         return follow_text(walk, link_read(found->folder, found->name));
-    if (is_last) {
+    if (lookup->resolve & (RESOLVE_NO_SYMLINKS | RESOLVE_NO_MAGICLINKS))
+        return refuse(ELOOP);
+    if (lookup->resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT | RESOLVE_NO_XDEV))
+        return refuse(EXDEV);
+    /* These two may be folders of the host's that stand for the step's own. */
+    if (is_last && !word_is_among(found->name, "root cwd")) {
         const int file = lookup_open(found->folder, found->name, 0, 0);
         return examine_open_file(lookup, file, found) < 0 ? -1 : 1;
     }
     const char *text = link_read(found->folder, found->name);
     if (text && text[0] != '/')
         return refuse(ENOTDIR);
-    return follow_text(walk, text ? real_to_step(lookup->spec, text) : NULL);
+    return follow_text(walk, text ? path_for_step(lookup->spec, text) : NULL);
 }
 
 /* Whether the spec says that this is a folder, so that the disk need not be asked. */
@@ -220,9 +304,11 @@ static int visit(struct walk *walk, const char *path, struct found *found)
     }
     if (!is_last && may_skip_ahead(walk, path)) {
         const char *whole = path_clean(arena_format("%s%s", path, walk->rest));
-        const int result = examine(walk->lookup, whole, found);
-        if (result < 0 && errno != ELOOP)
+        const int result = examine(walk, whole, found);
+        if (result < 0 && errno != ELOOP) {
+            walk->rest = "";
             return -1;
+        }
         walk->goes_by_names = result < 0;
         if (result == 0) {
             walk->at = path_parent(whole);
@@ -230,7 +316,7 @@ static int visit(struct walk *walk, const char *path, struct found *found)
             return S_ISLNK(found->status.stx_mode) || *walk->rest ? visit(walk, whole, found) : 1;
         }
     }
-    if (examine(walk->lookup, path, found) < 0)
+    if (examine(walk, path, found) < 0)
         return -1;
     if (S_ISLNK(found->status.stx_mode) && follows)
         return follow_link(walk, found, is_last);
@@ -240,25 +326,60 @@ static int visit(struct walk *walk, const char *path, struct found *found)
     return is_last;
 }
 
+static bool leaves_mount(const struct walk *walk)
+{
+    const struct spec *spec = walk->lookup->spec;
+
+    return walk->lookup->resolve & RESOLVE_NO_XDEV &&
+           real_mount(spec, real_to_inside(spec, walk->at)) !=
+               real_mount(spec, real_to_inside(spec, walk->start ?: "/"));
+}
+
+static int step_up(struct walk *walk)
+{
+    if (strcmp(walk->at, walk->top) != 0)
+        walk->at = path_parent(walk->at);
+    else if (walk->lookup->resolve & RESOLVE_BENEATH)
+        return refuse(EXDEV);
+    return 0;
+}
+
+/* For a path that ends in ".", ".." or nothing but slashes. */
+static int end_in_folder(const struct walk *walk, struct found *found)
+{
+    found->ends_in_dots = true;
+    if (walk->at == walk->start && without_removed_suffix(walk->at) &&
+        translate_descriptor(walk->lookup, walk->from, found) == 0 && found->mount)
+        return S_ISDIR(found->status.stx_mode) ? 0 : refuse(ENOTDIR);
+    if (examine(walk, walk->at, found) < 0)
+        return -1;
+    if (!S_ISDIR(found->status.stx_mode))
+        return refuse(found->status.stx_mode ? ENOTDIR : ENOENT);
+    return 0;
+}
+
 static int walk_names(struct walk *walk, struct found *found)
 {
-    for (;;) {
+    const struct spec *spec = walk->lookup->spec;
+
+    for (int result = 0;;) {
+        if (leaves_mount(walk))
+            return refuse(EXDEV);
+        if (result)
+            return 0;
         walk->rest += strspn(walk->rest, "/");
-        found->rest = walk->rest;
         const size_t length = strcspn(walk->rest, "/");
-        if (!length) {
-            found->ends_in_dots = true;
-            return examine(walk->lookup, walk->at, found);
-        }
+        if (!length)
+            return end_in_folder(walk, found);
         const char *name = arena_slice(walk->rest, length);
         walk->rest += length;
         if (strcmp(name, "..") == 0)
-            walk->at = path_parent(walk->at);
-        if (strcmp(name, "..") == 0 || strcmp(name, ".") == 0)
-            continue;
-        const int result = visit(walk, path_join(walk->at, name), found);
-        if (result)
-            return result < 0 ? -1 : 0;
+            result = step_up(walk);
+        else if (strcmp(name, ".") != 0)
+            result =
+                visit(walk, path_join(walk->at, spelling_of_name(spec, walk->at, name)), found);
+        if (result < 0)
+            return -1;
     }
 }
 
@@ -273,7 +394,7 @@ static const char *starting_folder(const struct lookup *lookup, int from)
         path = folder < 0 ? NULL : lookup_path_of(folder);
     }
     if (!path || path[0] == '/')
-        return path ? real_to_step(lookup->spec, path) : NULL;
+        return path ? path_for_step(lookup->spec, path) : NULL;
     errno = ENOTDIR;
     return NULL;
 }
@@ -281,14 +402,22 @@ static const char *starting_folder(const struct lookup *lookup, int from)
 int translate_path(const struct lookup *lookup, int from, const char *path, enum last_link last,
                    struct found *found)
 {
+    const bool is_scoped = lookup->resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT);
+    struct walk walk = {lookup, last, .at = "/", .rest = path, .top = "/", .from = from};
+
     if (!path[0])
         return refuse(ENOENT);
-    struct walk walk = {lookup, last, path[0] == '/' ? "/" : starting_folder(lookup, from),
-                        .rest = path};
+    if (path[0] == '/' && lookup->resolve & RESOLVE_BENEATH)
+        return refuse(EXDEV);
+    if (path[0] != '/' || is_scoped)
+        walk.at = walk.start = starting_folder(lookup, from);
+    if (is_scoped)
+        walk.top = walk.start;
     if (!walk.at || identity_act_as_step(lookup->spec) < 0)
         return -1;
     const int result = walk_names(&walk, found);
     identity_act_as_self();
+    found->rest = walk.rest;
     return result;
 }
 
@@ -299,5 +428,26 @@ int translate_descriptor(const struct lookup *lookup, int fd, struct found *foun
 
 bool found_is_changeable(const struct found *found)
 {
+    if (found->mount && found->mount->kind == MOUNT_PTYS)
+        return S_ISCHR(found->status.stx_mode) && strcmp(found->name, "ptmx") != 0;
     return found->is_anonymous || (found->mount && mount_is_writable(found->mount));
+}
+
+struct translator *translator_open(const struct listener *listener)
+{
+    struct translator *self = arena_alloc(sizeof *self);
+
+    identity_prepare_reading(listener->spec);
+    self->listener = listener;
+    self->host_root = open("/", O_PATH | O_CLOEXEC);
+    self->terminals.limit = self->readers.limit = self->instances.limit = SIZE_MAX / 2;
+    return self->host_root < 0 ? NULL : self;
+}
+
+void translator_close(struct translator *self)
+{
+    fd_close(&self->host_root);
+    terminals_close(self);
+    fifos_close(self);
+    inotify_close(self);
 }

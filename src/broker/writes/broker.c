@@ -234,10 +234,11 @@ static bool is_unconfined_truncation(const struct broker *self, const struct wri
            (request->operation == OP_OPEN && (request->flags & (O_ACCMODE | O_TRUNC)) == O_TRUNC);
 }
 
-static bool is_listed(const program_rule_list *rules, unsigned list, int root, const char *path)
+static bool is_listed(const struct broker *self, unsigned list, const char *path)
 {
-    list_each (rule, rules) {
-        OWNED_FD listed = rule->list == list ? open_in_root(root, rule->path, O_PATH) : -1;
+    list_each (rule, &self->programs) {
+        OWNED_FD listed =
+            rule->list == list ? listener_open_path(self->listener, rule->path, O_PATH) : -1;
         const char *resolved = listed < 0 ? NULL : lookup_path_of(listed);
         if (resolved && path_under(path, resolved))
             return true;
@@ -253,7 +254,6 @@ static bool would_become_runnable(const struct broker *self, const struct found 
                                   const struct found *target)
 {
     const program_rule_list *rules = &self->programs;
-    const int root = self->trees.root;
 
     if (!rules->count || !source->status.stx_mode)
         return false;
@@ -264,7 +264,7 @@ static bool would_become_runnable(const struct broker *self, const struct found 
     if (source->file < 0)
         from = path_join(from, source->name);
     for (unsigned list = 0; list < program_lists(rules); list++)
-        if (is_listed(rules, list, root, to) && !is_listed(rules, list, root, from))
+        if (is_listed(self, list, to) && !is_listed(self, list, from))
             return true;
     return false;
 }
