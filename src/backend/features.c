@@ -28,13 +28,11 @@ const struct backend_feature backend_features[] = {
      .why_not[ISOLATION_LANDLOCK] = "Landlock forbids every mount"},
     {"exec", NULL, .why_not[ISOLATION_GVISOR] = "gVisor has no Landlock"},
     {"tripwire", NULL,
-     .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off",
-     .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+     .why_not[ISOLATION_GVISOR] = "gVisor opens a file to list it, which sets the tripwire off"},
     {"checked", "no", .why_not[ISOLATION_LANDLOCK] = "only the broker can keep a guard there"},
     {"workspace", "stage", .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"bind", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"bind-write", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
-    {"scratch", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"rootfs", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"tmp", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"user", "root", .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
@@ -48,7 +46,7 @@ static const char common_keys[] =
     /* Settled before there is a sandbox. */
     "include reset version isolation pass set drop log on-deny enforce "
     /* In the spec. */
-    "read write hide unhide mask unmask "
+    "read write scratch hide unhide mask unmask "
     "mask-depth guard unguard cache toolchains state seed login "
     "refresh "
     /* The proxy's. */

@@ -10,6 +10,7 @@
  * Only calls that could be one of these are trapped. sbx makes the change itself, to the file that
  * it has checked, so the step gains nothing by swapping a path or a descriptor meanwhile.
  */
+#include "backend/landlock/scratch.h"
 #include "backend/namespace/identity.h"
 #include "broker/guarded/guarded_writes.h"
 #include "broker/paths/paths.h"
@@ -253,8 +254,19 @@ static int make_change(struct permissions *self, struct change *change)
 
     if (read_attribute(change) < 0 || open_file(call, &change->found) < 0)
         return errno;
-    if (self->spec->private_root && !found_is_changeable(&change->found))
-        return EROFS;
+    if (self->spec->private_root && !found_is_changeable(&change->found)) {
+        const char *inside = change->found.inside;
+        if (!scratch_takes_writes(self->spec, inside))
+            return EROFS;
+        /* A descriptor stays on the host's file, so the copy is found by its path. */
+        const struct lookup lookup = listener_lookup(call->listener, call->thread);
+        if (scratch_copy_up(self->spec, inside, false) < 0 ||
+            lookup_path(&lookup, AT_FDCWD, inside, LAST_LINK_KEPT, &change->found) < 0 ||
+            found_open(&lookup, &change->found) < 0)
+            return errno;
+        if (!found_is_changeable(&change->found))
+            return EROFS;
+    }
     if (!self->spec->private_root && is_passed(self, &change->found.status))
         return EPERM;
     const bool sets_acl =

@@ -554,9 +554,8 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     if (check_display(policy, spec, error) < 0 || check_near_misses(&builder, error) < 0)
         return -1;
 
-    if (has_mounts)
-        plan_copies(&builder);
-    else if (plan_real_paths(&builder, error) < 0)
+    plan_copies(&builder);
+    if (!has_mounts && plan_real_paths(&builder, error) < 0)
         return -1;
     if (inputs->staged || spec->stages.count)
         make_folders_persistent(spec);
@@ -565,6 +564,6 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     finish_stages(&builder);
     spec->has_overlay = spec->stages.count || spec->image;
     list_each (mount, &spec->mounts)
-        spec->has_overlay |= mount->kind == MOUNT_SCRATCH && !mount->is_implicit;
+        spec->has_overlay |= has_mounts && mount->kind == MOUNT_SCRATCH && !mount->is_implicit;
     return strict_check(error) < 0 ? -1 : check_suspect_rules(&builder, error);
 }

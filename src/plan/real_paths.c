@@ -5,12 +5,16 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <string.h>
 
+#define LEVEL_PREFIX ".sbx-"
+
 static bool is_plain_file(const struct mount *mount)
 {
-    return mount->kind == MOUNT_SEED ||
+    return mount->kind == MOUNT_SEED || mount->copy ||
            (mount->kind == MOUNT_LINK && mount_is_writable(mount->parent));
 }
 
@@ -39,6 +43,25 @@ static const char *beneath(const char *folder, const char *rest)
     return *rest ? path_join(folder, rest) : folder;
 }
 
+/* Whether the private root may have a link at its path, beneath which nothing can be stored. */
+static bool is_linked(const struct mount *mount)
+{
+    if (mount->kind == MOUNT_SCRATCH || mount->kind == MOUNT_PERSISTENT ||
+        mount->kind == MOUNT_CACHE)
+        return true;
+    return mount_is_host(mount) && mount->parent && mount->parent->kind == MOUNT_PRIVATE;
+}
+
+static const char *level_of(const struct spec *spec, const struct mount *mount)
+{
+    unsigned level = mount->kind == MOUNT_SCRATCH;
+
+    for (const struct mount *above = mount->parent; above; above = above->parent)
+        level += is_linked(above) + (above->kind == MOUNT_SCRATCH);
+    return level ? arena_format("%s/" LEVEL_PREFIX "%u", spec->private_root, level)
+                 : spec->private_root;
+}
+
 const char *real_path(const struct spec *spec, const struct mount *mount, const char *inside)
 {
     switch (mount->kind) {
@@ -52,7 +75,8 @@ const char *real_path(const struct spec *spec, const struct mount *mount, const 
         return inside;
     case MOUNT_PRIVATE:
     case MOUNT_EMPTY:
-        return beneath(spec->private_root, inside + 1);
+    case MOUNT_SCRATCH:
+        return beneath(level_of(spec, mount), inside + 1);
     default:
         return beneath(mount->source, path_under(inside, mount->path));
     }
@@ -64,6 +88,8 @@ const char *real_to_inside(const struct spec *spec, const char *path)
 
     if (!rest)
         return path;
+    if (after_prefix(rest, LEVEL_PREFIX))
+        return strchr(rest, '/') ?: "/";
     return *rest ? rest - 1 : "/";
 }
 
@@ -82,7 +108,60 @@ const char *real_path_for_step(const struct spec *spec, const char *inside)
 {
     if (!spec->private_root || spec_shows(spec, inside))
         return inside;
-    return beneath(spec->private_root, inside + 1);
+    const struct mount *mount = real_mount(spec, inside);
+    return beneath(mount->kind == MOUNT_PRIVATE ? level_of(spec, mount) : spec->private_root,
+                   inside + 1);
+}
+
+const char *real_text_to_keep(const struct spec *spec, const char *text)
+{
+    const char *inside = text[0] == '/' ? real_to_inside(spec, text) : text;
+
+    if (inside == text || strcmp(path_clean(inside), inside) != 0)
+        return text;
+    return spec_shows(spec, inside) && real_mount(spec, inside)->kind != MOUNT_SCRATCH ? inside
+                                                                                       : text;
+}
+
+static int by_path(const void *one, const void *other)
+{
+    return path_compare(((const struct mount *)one)->path, ((const struct mount *)other)->path);
+}
+
+/* Saving a file takes a new name beside it, so the folder of each copy must be writable. */
+static void add_folders_of_copies(struct spec *spec)
+{
+    mount_list mounts = {0};
+    bool has_new = false;
+
+    /* Root's step gets only a part of such a folder. */
+    list_each (file, &spec->mounts)
+        if (file->copy && mount_is_system_folder(spec, file->parent))
+            file->copy = NULL;
+    list_append(&mounts, &spec->mounts);
+    list_each (file, &spec->mounts) {
+        if (!file->copy || file->parent->kind == MOUNT_PRIVATE)
+            continue;
+        const char *path = path_parent(file->path);
+        const bool is_shown = file->parent->kind == MOUNT_READ;
+        list_keep(mount, &mounts, strcmp(mount->path, path) != 0);
+        list_push(&mounts, (struct mount){is_shown ? MOUNT_SCRATCH : MOUNT_PRIVATE, path,
+                                          is_shown ? mount_source_of(file->parent, path) : NULL,
+                                          .mode = S_IFDIR | 0755, .origin = file->origin,
+                                          .is_implicit = true});
+        has_new = true;
+    }
+    if (!has_new)
+        return;
+    list_sort(&mounts, by_path);
+    const struct mount *parent = NULL;
+    list_each (mount, &mounts) {
+        while (parent && !path_under(mount->path, parent->path))
+            parent = parent->parent;
+        mount->parent = parent;
+        parent = mount;
+    }
+    spec->mounts = mounts;
 }
 
 int plan_real_paths(struct builder *builder, struct error *error)
@@ -94,9 +173,8 @@ int plan_real_paths(struct builder *builder, struct error *error)
 
     /* The 1 is the version of the layout. The name is short, since a socket's path must be. */
     spec->private_root = arena_format("%s/run/1/%s/r", base, random_digits(8));
+    add_folders_of_copies(spec);
     list_each (mount, &spec->mounts) {
-        if (mount->kind == MOUNT_SCRATCH)
-            mount->kind = MOUNT_READ;
         /* Only a link in a folder of sbx's can lead there, and a program to run needs one. */
         if (mount->kind == MOUNT_CACHE && mount_is_host(mount->parent))
             return fail(error,

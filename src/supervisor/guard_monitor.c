@@ -363,7 +363,7 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
     monitor->mounts.root = handles[HANDLE_ROOT];
     monitor->mounts.namespace = handles[HANDLE_MOUNT_NAMESPACE];
     monitor->round.expired = make_round;
-    if (!monitor->spec->private_root)
+    if (!monitor->spec->private_root || monitor->spec->masked.count)
         loop_after(loop, &monitor->round, ROUND_MS);
     if (!needs_scan(monitor))
         return;

@@ -1,6 +1,7 @@
 #include "supervisor/step.h"
 
 #include "backend/features.h"
+#include "backend/landlock/private_root.h"
 #include "guard/trust/history.h"
 #include "guard/trust/skipped_hooks.h"
 #include "net/dial/inspection.h"
@@ -112,6 +113,7 @@ static int plan_sandbox(struct step *step, struct error *error)
         return -1;
     if (plan_build(policy, workspace, &step->inputs, &step->own_spec, error) < 0)
         return -1;
+    private_root_claim(&step->own_spec, workspace->path);
     step->backend = backends[policy->isolation];
     step->spec = &step->own_spec;
     step->services = &step->own_services;
@@ -309,6 +311,7 @@ int step_run(const struct step_request *request)
         }
     }
     release(&step);
+    private_root_give_up(&step.own_spec);
     return finish(&step);
 }
 

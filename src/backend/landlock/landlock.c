@@ -77,13 +77,12 @@ static int open_handles(struct sandbox *sandbox, struct error *error)
         [HANDLE_GIT_COPIES] = path_join(root, &SANDBOX_GIT_COPIES[1]),
         [HANDLE_ROOT] = root,
         [HANDLE_MOUNT_NAMESPACE] = "/dev/null",
-        [HANDLE_PRIVATE_TMPFS] = path_parent(root),
     };
     int *handles = sandbox->handles;
     AS_OWNER(sandbox->spec);
 
     for (size_t i = 0; i < HANDLES; i++)
-        if ((handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
+        if (paths[i] && (handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
             return fail_errno(error, "cannot open %s", paths[i]);
     const struct channel_fds sent = {{handles[HANDLE_GIT_COPIES], handles[HANDLE_PRIVATE_TMPFS]},
                                      2};

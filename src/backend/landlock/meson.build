@@ -2,4 +2,6 @@ sources += files(
   'keeper.c',
   'landlock.c',
   'private_root.c',
+  'scratch.c',
+  'stand_ins.c',
 )

@@ -1,5 +1,6 @@
 #include "backend/namespace/live_mounts.h"
 
+#include "backend/landlock/stand_ins.h"
 #include "backend/namespace/mount_api.h"
 #include "backend/namespace/mount_points.h"
 #include "backend/namespace/root.h"
@@ -519,8 +520,14 @@ static int restore_views(struct live_mounts *self, struct error *error)
     const int has_changed = masks_refresh(self->spec, &now, error);
     if (has_changed < 0)
         return -1;
+    for (size_t i = 0; self->spec->private_root && i < now.count; i++)
+        if (now.items[i].digest != self->masked.items[i].digest &&
+            stand_in_set_view(self->spec, now.items[i].path, now.items[i].view ?: "") < 0)
+            return fail_errno(error, "cannot mask %s", now.items[i].path);
     if (has_changed && remember_masked(self, &now) < 0)
         return fail_errno(error, "cannot mask the project's secrets");
+    if (self->spec->private_root)
+        return 0;
     list_each (file, &self->masked) {
         const mount_list places = places_of(self->spec, file->path);
         list_each (place, &places) {
@@ -537,6 +544,9 @@ int live_mounts_restore(struct live_mounts *self, struct error *error)
 {
     ARENA_SCOPE;
 
+    /* The broker goes by paths, so nothing that the host does exposes a file. */
+    if (self->spec->private_root)
+        return restore_views(self, error);
     if (restore_mounts(self, &self->spec->mounts, error) < 0)
         return -1;
     if (restore_mounts(self, &self->added, error) < 0)

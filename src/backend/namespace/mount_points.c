@@ -52,6 +52,16 @@ int file_fill(int dir, const char *path, const char *text, size_t size)
     return file < 0 ? -1 : fd_write_all(file, text, size ?: strlen(text));
 }
 
+/* Empty lines mean nothing in any format that can be masked. */
+int view_pad(int file, const char *view, off_t size)
+{
+    const off_t missing = size - (off_t)strlen(view), most = 1 << 20;
+
+    if (missing < 0 || missing > most || lseek(file, 0, SEEK_END) < 0)
+        return -1;
+    return fd_write_all(file, memset(arena_alloc(missing + 1), '\n', missing), missing);
+}
+
 int open_making(int root, const char *path, mode_t mode)
 {
     int found = open_place(root, path[1] ? path + 1 : ".");

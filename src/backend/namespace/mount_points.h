@@ -16,6 +16,8 @@ char *tmpfs_path(const struct spec *spec, const struct mount *mount, const char 
 int make_node(int tmpfs, char *path, mode_t mode, const char *link);
 /* Writes a text to a file that exists. `size` may be 0 if the text holds no NUL. */
 int file_fill(int dir, const char *path, const char *text, size_t size);
+/* Fills a file that holds a mask's view up to the size that git expects. */
+int view_pad(int file, const char *view, off_t size);
 /* Opens a path, and makes what is missing of it. It follows no link, which a step may have made. */
 int open_making(int root, const char *path, mode_t mode);
 

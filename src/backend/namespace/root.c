@@ -26,7 +26,6 @@ enum {
     /* A device is still writable, but its owner cannot change the host's node. */
     DEVICE = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY,
     RESERVED_PIDS = 300,
-    MOST_PADDING = 1 << 20,
 };
 
 string_list root_pins(const struct spec *spec)
@@ -215,16 +214,6 @@ static int open_tree_for(const struct root_layout *layout, const struct mount *m
     }
 }
 
-/* Empty lines mean nothing in any format that can be masked. */
-static int pad_view(int file, const char *view, off_t size)
-{
-    off_t missing = size - (off_t)strlen(view);
-
-    if (missing < 0 || missing > MOST_PADDING || lseek(file, 0, SEEK_END) < 0)
-        return -1;
-    return fd_write_all(file, memset(arena_alloc(missing + 1), '\n', missing), missing);
-}
-
 static int shape_stand_in(const struct root_layout *layout, const struct index_stat *recorded)
 {
     const struct mount *hidden = spec_find(layout->spec, recorded->path);
@@ -241,7 +230,7 @@ static int shape_stand_in(const struct root_layout *layout, const struct index_s
         OWNED_FD file = open_no_links(layout->tmpfs, name, O_WRONLY, 0);
         mode_t access = hidden->view ? 0644 : hidden->is_decoy ? S_IRUSR : 0;
         if (file < 0 || fchmod(file, (recorded->mode & S_IXUSR) | access) < 0 ||
-            (hidden->view ? pad_view(file, hidden->view, recorded->size)
+            (hidden->view ? view_pad(file, hidden->view, recorded->size)
                           : ftruncate(file, recorded->size)) < 0)
             return -1;
     }

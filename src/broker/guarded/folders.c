@@ -133,7 +133,7 @@ static int take_all(struct guarded_writes *self, const struct write_target *fold
     buffer_each_field (rest, found) {
         const char *path = path_join(folder->path, rest);
         /* The host's file beneath a mask is not the step's to read. */
-        if (is_fixed_mount(self, self->root, path + 1))
+        if (is_fixed_path(self, path))
             return EBUSY;
         struct private_file *file =
             host_make_private(self, path_join(folder->host_path, rest), path);
@@ -216,7 +216,7 @@ void folder_became_repository(struct guarded_writes *self, const char *folder,
     tree_view_walk(&host_view, folder, visit_neighbour, &search);
     buffer_each_field (rest, &found) {
         const char *path = path_join(inside, rest);
-        if (is_fixed_mount(self, self->root, path + 1))
+        if (is_fixed_path(self, path))
             continue;
         struct private_file *file = host_make_private(self, path_join(folder, rest), path);
         if (file)

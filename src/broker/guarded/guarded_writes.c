@@ -137,7 +137,10 @@ static int check_access(const struct guarded_writes *self, int folder, const cha
 static int check_name(const struct guarded_writes *self, const struct side *side)
 {
     const struct write_target *target = side->target;
-    int problem = check_access(self, target->folder, ".", W_OK | X_OK);
+    /* The target is then the private file itself, in a folder of sbx's. */
+    const bool is_shown = side->file && self->spec->private_root;
+    OWNED_FD hosts = is_shown ? host_open_parent(target->host_path) : -1;
+    int problem = check_access(self, is_shown ? hosts : target->folder, ".", W_OK | X_OK);
 
     if (!problem && (side->is_protected || is_fixed_mount(self, target->folder, target->name)))
         return EBUSY;

@@ -19,6 +19,13 @@ enum {
 
 struct guarded_writes *guarded_writes_new(const struct listener *listener);
 
+/*
+ * For a sandbox with no mounts: if a private file covers the host's entry in `found`, this puts it
+ * there instead. `self` may be NULL. Returns -1 and errno.
+ */
+int guarded_writes_show(const struct guarded_writes *self, const char *host_path,
+                        struct found *found);
+
 /* Before any trapped write, wherever it leads: lands the private files that have been closed. */
 void guarded_writes_catch_up(struct guarded_writes *self);
 

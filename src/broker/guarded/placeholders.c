@@ -1,7 +1,8 @@
 /*
  * Shows a step its private files, each by a mount over the host's file. A mount needs something to
  * cover, so where the host has nothing it gets a placeholder: a socket with the mode 0. No tool can
- * read that, and git passes over it, whereas it would commit an empty file.
+ * read that, and git passes over it, whereas it would commit an empty file. A sandbox that cannot
+ * mount has the placeholders too, so that folders list the names, and the broker does the rest.
  *
  * A journal lists what is mounted or written live: placeholders/1/NAME in the state folder, where 1
  * is the version. Each record is the host's path, the step's path and the private file's name if
@@ -20,6 +21,7 @@
 #include "util/path.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -141,6 +143,28 @@ bool is_fixed_mount(const struct guarded_writes *self, int folder, const char *n
            !is_private_mount(self->copies, folder, name);
 }
 
+bool is_fixed_path(const struct guarded_writes *self, const char *path)
+{
+    if (self->spec->private_root)
+        return !mount_writes_host(spec_find(self->spec, path));
+    return is_fixed_mount(self, self->root, path + 1);
+}
+
+int guarded_writes_show(const struct guarded_writes *self, const char *host_path,
+                        struct found *found)
+{
+    const struct private_file *file = self ? private_find(self, host_path) : NULL;
+
+    /* Like a mount, it goes when the host replaces the name. */
+    if (!file || !file->is_mounted || file->beneath.st_ino != found->status.stx_ino ||
+        (file->beneath.st_mode ^ found->status.stx_mode) & S_IFMT)
+        return 0;
+    fd_close(&found->folder);
+    memcpy(found->name, file->name, sizeof file->name);
+    found->folder = fcntl(self->copies, F_DUPFD_CLOEXEC, 0);
+    return lookup_status(found->folder, found->name, &found->status);
+}
+
 /* From the folder itself, so that no rename above it can turn this on another mount. */
 static int unmount_inside(const void *context, int root)
 {
@@ -160,7 +184,8 @@ static void unmount(const struct guarded_writes *self, const char *host_path, co
 {
     const struct mounting mounting = {self->copies, NULL, path};
 
-    if (!remove_placeholder(host_path) && is_private_mount(self->copies, self->root, path + 1))
+    if (!remove_placeholder(host_path) && !self->spec->private_root &&
+        is_private_mount(self->copies, self->root, path + 1))
         tree_work_inside(self->mount_namespace, unmount_inside, &mounting, self->root);
 }
 
@@ -272,7 +297,9 @@ void private_mount(struct guarded_writes *self, struct private_file *file)
     if (mknodat(folder, path_name(file->host_path), PLACEHOLDER_MODE, 0) < 0 && errno != EEXIST)
         return;
     file->is_mounted = true;
-    if (tree_work_inside(self->mount_namespace, mount_inside, &mounting, self->root) < 0)
+    if ((self->spec->private_root
+             ? fstatat(folder, path_name(file->host_path), &file->beneath, AT_SYMLINK_NOFOLLOW)
+             : tree_work_inside(self->mount_namespace, mount_inside, &mounting, self->root)) < 0)
         private_unmount(self, file);
 }
 

@@ -27,7 +27,8 @@ struct private_file {
     char name[sizeof "guarded-0123456789abcdef"];
     struct stat covered; /* the host's file that it stands for; st_mode is 0 for none */
     int renamed;         /* a file that was renamed to this name while it had a writer, or -1 */
-    bool is_mounted;     /* mounted at `path` */
+    bool is_mounted;     /* mounted at `path`, or shown there by guarded_writes_show() */
+    struct stat beneath; /* in the second case, the host's entry that it is shown in place of */
     char *reason, *inert_part;
     uint64_t judged_ms;
     enum private_state state;
@@ -112,6 +113,8 @@ int host_open_parent(const char *host_path);
 bool is_private_mount(int copies, int folder, const char *name);
 /* Whether anything else is: a mask, a hidden file or a read-only one. */
 bool is_fixed_mount(const struct guarded_writes *self, int folder, const char *name);
+/* The same by a path inside. */
+bool is_fixed_path(const struct guarded_writes *self, const char *path);
 /* Mounts a private file in the sandbox. If that fails, the step sees what the host has. */
 void private_mount(struct guarded_writes *self, struct private_file *file);
 void private_unmount(const struct guarded_writes *self, struct private_file *file);

@@ -3,6 +3,7 @@
  * this keeps programs consistent, and is no barrier: the kernel tells any process as much through
  * O_PATH. Attributes and watches it does not, so those calls never go on to the kernel.
  */
+#include "backend/landlock/scratch.h"
 #include "backend/namespace/identity.h"
 #include "broker/paths/paths.h"
 #include "util/fd.h"
@@ -58,7 +59,8 @@ static long answer_access(const struct call *call, const struct found *found, in
     identity_act_as_self();
     if (result < 0 || !(S_ISREG(mode) || S_ISDIR(mode)))
         return result;
-    if (wanted & W_OK && !found_is_changeable(found)) {
+    if (wanted & W_OK && !found_is_changeable(found) &&
+        !scratch_takes_writes(call->listener->spec, found->inside)) {
         const int problem = opens_check(call->listener, found, O_WRONLY);
         errno = problem == EISDIR ? EROFS : problem;
         return problem ? -1 : 0;

@@ -1,6 +1,9 @@
 /* Resolves a path against the spec's mounts. */
 #include "backend/landlock/private_root.h"
+#include "backend/landlock/scratch.h"
+#include "backend/landlock/stand_ins.h"
 #include "backend/namespace/identity.h"
+#include "broker/guarded/guarded_writes.h"
 #include "broker/paths/paths.h"
 #include "plan/real_paths.h"
 #include "util/fd.h"
@@ -55,12 +58,7 @@ static const char *locate(const struct lookup *lookup, const struct mount *mount
     if (mount->kind == MOUNT_EMPTY && spec_leads_through(spec, inside) &&
         spec_find(spec, inside) == mount && private_root_add_folder(spec, inside, false) < 0)
         return NULL;
-    if (real)
-        return real;
-    if (strcmp(inside, mount->path) == 0 || spec_leads_through(spec, inside))
-        return private_root_stand_in(spec, mount);
-    errno = S_ISDIR(mount->mode) ? EACCES : ENOTDIR;
-    return NULL;
+    return real ?: stand_in_path(spec, mount, inside);
 }
 
 static int open_real_folder(const struct lookup *lookup, const char *real)
@@ -143,7 +141,7 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
 {
     const struct lookup *lookup = walk->lookup;
     const char *inside = real_to_inside(lookup->spec, path);
-    const struct mount *mount = real_mount(lookup->spec, inside);
+    const struct mount *mount = scratch_find_mount(lookup->spec, inside);
     const char *real = locate(lookup, mount, inside);
 
     found_close(found);
@@ -157,6 +155,9 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
         found->status.stx_mode = 0;
         return -1;
     }
+    if (mount->kind == MOUNT_WRITE &&
+        guarded_writes_show(lookup->translator->listener->guards, real, found) < 0)
+        return -1;
     found->status.stx_attributes &= ~(uint64_t)STATX_ATTR_MOUNT_ROOT;
     if (strcmp(inside, mount->path) == 0)
         found->status.stx_attributes |= STATX_ATTR_MOUNT_ROOT;
@@ -305,7 +306,8 @@ static int visit(struct walk *walk, const char *path, struct found *found)
     if (!is_last && may_skip_ahead(walk, path)) {
         const char *whole = path_clean(arena_format("%s%s", path, walk->rest));
         const int result = examine(walk, whole, found);
-        if (result < 0 && errno != ELOOP) {
+        /* A private file that is a link covers a placeholder, which is no folder. */
+        if (result < 0 && errno != ELOOP && errno != ENOTDIR) {
             walk->rest = "";
             return -1;
         }

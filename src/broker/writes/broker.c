@@ -7,6 +7,7 @@
 #include "broker/paths/paths.h"
 #include "broker/writes/trees.h"
 #include "broker/writes/write_lock.h"
+#include "plan/real_paths.h"
 #include "undo/journal.h"
 #include "undo/recorder.h"
 #include "util/fd.h"
@@ -278,10 +279,13 @@ static int serve_request(struct broker *self, const struct call *call,
     FOUND(to);
     FOUND(from);
     struct place target = {.found = &to}, source = {.found = &from};
-    struct write_job job = {call, request, &to, &from, 0, opened};
+    struct write_job job = {call, request, &to, &from, 0, opened, NULL};
 
     if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
         return errno;
+    const int unready = lookup.translator ? places_copy_up(lookup.spec, request, &to, &from) : 0;
+    if (unready)
+        return unready;
     if (lookup.translator && operation == OP_OPEN && target.tree.kind == TREE_OF_KERNEL)
         return WRITE_LEFT_TO_KERNEL;
     if (lookup.translator && (errno = refusal_of_mounts(lookup.spec, request, &target, &source)))
@@ -312,6 +316,9 @@ static int serve_request(struct broker *self, const struct call *call,
         return errno;
     if (source.tree.mount && describe(self, &source, &write.source) < 0)
         return errno;
+    if (lookup.translator && write.link_text && write.target.host_path)
+        write.link_text = real_text_to_keep(lookup.spec, write.link_text);
+    job.link_text = write.link_text;
     if (!call_is_waiting(call))
         return ESRCH;
     return make_checked(self, &write, request_perform, &job, opened);

@@ -199,7 +199,7 @@ static int make_call(const struct write_job *job)
     case OP_MKNOD:
         return problem_of(syscall(SYS_mknodat, folder, name.text, request->mode, request->device));
     case OP_SYMLINK:
-        return problem_of(symlinkat(request->source.text, folder, name.text));
+        return problem_of(symlinkat(job->link_text, folder, name.text));
     case OP_LINK:
         return problem_of(
             linkat(AT_FDCWD, fd_path(source->file).text, folder, name.text, AT_SYMLINK_FOLLOW));

@@ -1,5 +1,6 @@
 #include "broker/writes/trees.h"
 
+#include "backend/landlock/scratch.h"
 #include "backend/ruleset.h"
 #include "guard/trust/content.h"
 #include "plan/real_paths.h"
@@ -8,6 +9,7 @@
 
 #include <errno.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -265,6 +267,35 @@ static int find_linked_file(const struct trees *trees, const struct lookup *look
 static bool keeps_name(const struct spec *spec, const struct found *found)
 {
     return found->ends_in_dots || (found->inside && real_mount_is_beneath(spec, found->inside));
+}
+
+static bool would_change(const struct write_request *request, const struct found *target)
+{
+    const mode_t mode = target->status.stx_mode;
+    const int flags = request->flags;
+
+    if (request->operation == OP_OPEN && !request_is_tmpfile(request))
+        return mode ? S_ISREG(mode) && flags & (O_ACCMODE | O_TRUNC) : flags & O_CREAT;
+    if (request->operation >= OP_MKDIR && request->operation <= OP_LINK)
+        return !mode;
+    return mode || request->operation == OP_RENAME;
+}
+
+int places_copy_up(const struct spec *spec, const struct write_request *request,
+                   const struct found *target, const struct found *source)
+{
+    const bool is_rename = request->operation == OP_RENAME;
+
+    if (!scratch_takes_writes(spec, target->inside) || !would_change(request, target))
+        return 0;
+    if (source->inside && real_mount(spec, source->inside) != real_mount(spec, target->inside))
+        return EXDEV;
+    /* A link stands for the host's entry only at its own path, so none may move. */
+    const int from = scratch_copy_up(spec, source->inside, is_rename);
+    const int to = from < 0 ? -1
+                            : scratch_copy_up(spec, target->inside,
+                                              is_rename && request->flags & RENAME_EXCHANGE);
+    return to < 0 ? errno : from || to ? WRITE_NAME_CHANGED : 0;
 }
 
 int refusal_of_mounts(const struct spec *spec, const struct write_request *request,

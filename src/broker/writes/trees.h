@@ -44,6 +44,10 @@ int places_find(const struct trees *trees, const struct lookup *lookup,
                 const struct write_request *request, struct place *target, struct place *source);
 /* For a call on the file itself, which may be a mount of its own, or have lost its name. */
 int place_find_tree(const struct trees *trees, const struct lookup *lookup, struct place *place);
+/* With a translator: readies a scratch folder for a write. Returns an errno value,
+ * WRITE_NAME_CHANGED or 0. */
+int places_copy_up(const struct spec *spec, const struct write_request *request,
+                   const struct found *target, const struct found *source);
 /* After places_find() with a translator: the errno value that mounts would give a write, or 0. */
 int refusal_of_mounts(const struct spec *spec, const struct write_request *request,
                       const struct place *target, const struct place *source);

@@ -65,6 +65,7 @@ struct write_job {
     const struct found *target, *source;
     mode_t umask;
     int *opened; /* gets the descriptor of an open that succeeds */
+    const char *link_text;
 };
 
 /*

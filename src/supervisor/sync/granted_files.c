@@ -5,6 +5,7 @@
  */
 #include "supervisor/sync/pair.h"
 
+#include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
@@ -24,7 +25,8 @@ enum {
 
 struct pair {
     const struct mount *mount;
-    int root; /* the sandbox's */
+    int root;         /* the sandbox's */
+    const char *path; /* of the copy, from there */
     struct version agreed;
     struct stat host_seen, copy_seen; /* as they were last dealt with */
     char rescue_path[PATH_MAX];       /* set once both sides have changed */
@@ -63,7 +65,7 @@ static int open_host(const struct pair *pair, struct version *host, int flags)
 
 static int open_copy(const struct pair *pair, struct version *copy, int flags)
 {
-    return version_open(copy, pair->root, pair->mount->path + 1, flags);
+    return version_open(copy, pair->root, pair->path, flags);
 }
 
 static int overwrite(int file, const struct buffer *content)
@@ -229,11 +231,17 @@ static bool finish(struct pair *pair)
     return true;
 }
 
-static struct pair new_pair(const struct mount *mount, int root)
+static struct pair new_pair(const struct spec *spec, const struct mount *mount, int root)
 {
+    const char *path =
+        spec->private_root ? real_path(spec, mount->parent, mount->path) : mount->path + 1;
     const struct stat *first = &mount->copy->status;
-    struct pair pair = {mount, root, .agreed = {VERSION_PRESENT, .content.limit = MAX_BYTES},
-                        .host_seen = *first, .copy_seen.st_mtim = first->st_mtim};
+    struct pair pair = {mount,
+                        root,
+                        path,
+                        .agreed = {VERSION_PRESENT, .content.limit = MAX_BYTES},
+                        .host_seen = *first,
+                        .copy_seen.st_mtim = first->st_mtim};
     struct version copy = {0};
 
     buffer_add(&pair.agreed.content, mount->copy->content, first->st_size);
@@ -251,7 +259,7 @@ bool granted_files_sync(const struct spec *spec, int root, int init)
 
     list_each (mount, &spec->mounts)
         if (mount->copy)
-            list_push(&pairs, new_pair(mount, root));
+            list_push(&pairs, new_pair(spec, mount, root));
     while (!fd_is_ready(init, POLLIN, ROUND_MS)) {
         ARENA_SCOPE;
         list_each (pair, &pairs)

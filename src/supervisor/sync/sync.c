@@ -1,5 +1,6 @@
 #include "supervisor/sync/sync.h"
 
+#include "backend/landlock/private_root.h"
 #include "box/copy/access.h"
 #include "supervisor/sync/pair.h"
 #include "util/digest.h"
@@ -183,14 +184,18 @@ static void process_ended(struct watch *watch, uint32_t events)
 static int start_process(struct file_sync *self, int root, int mount_namespace)
 {
     OWNED_FD init = (int)syscall(SYS_pidfd_open, self->init, 0);
+    OWNED_FD hold = self->spec->private_root ? private_root_hold(self->spec) : -1;
 
+    if (self->spec->private_root && (mount_namespace = hold) < 0)
+        return -1;
     if (init < 0 || (self->process = fork()) < 0)
         return -1;
     if (self->process == 0) {
         setsid();
         prctl(PR_SET_NAME, "sbx-sync", 0, 0, 0);
         signal(SIGIO, SIG_IGN); /* from a lease */
-        /* The sandbox's mounts last as long as their namespace is open. */
+        /* The sandbox's mounts last as long as their namespace is open, and so does a locked root.
+         */
         fd_close_others(0, (int[]){STDERR_FILENO, init, root, mount_namespace}, 4);
         bool is_saved = granted_files_sync(self->spec, root, init);
         say_flush();
