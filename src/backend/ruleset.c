@@ -145,7 +145,8 @@ int landlock_confine_alone(const struct spec *spec, struct error *error)
         return fail_errno(error, "cannot add a Landlock rule for /dev/pts");
     list_each (mount, &spec->mounts) {
         const bool holds_files = (mount_is_host(mount) || mount->kind == MOUNT_PERSISTENT) &&
-                                 mount->kind != MOUNT_DEVICE && mount->kind != MOUNT_SOCKET;
+                                 mount->kind != MOUNT_DEVICE && mount->kind != MOUNT_SOCKET &&
+                                 !S_ISLNK(mount->mode);
         if (holds_files && allow_programs(&ruleset, mount->source) < 0 && !mount->is_implicit)
             return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
     }
