@@ -14,6 +14,9 @@ inputs:
   box:
     description: A box, for steps that share a home folder and background processes
     default: ''
+  isolation:
+    description: auto, namespace, landlock or gvisor. Only auto and landlock leave AppArmor as it is.
+    default: auto
   working-directory:
     description: Where the script starts
     default: .
@@ -28,18 +31,28 @@ runs:
   steps:
     - id: install
       shell: bash
+      env:
+        ISOLATION: ${{ inputs.isolation }}
       run: |
-        command -v sbx-sh >/dev/null && exit
         prefix=$RUNNER_TEMP/sbx
-        "$GITHUB_ACTION_PATH/scripts/packages" build
-        meson setup --prefix "$prefix" -Dwerror=false "$prefix-build" "$GITHUB_ACTION_PATH"
-        ninja -C "$prefix-build" sbx
-        meson install -C "$prefix-build" --no-rebuild --quiet
-        if grep -qs 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns; then
+        if ! command -v sbx-sh >/dev/null; then
+          "$GITHUB_ACTION_PATH/scripts/packages" build
+          meson setup --prefix "$prefix" -Dwerror=false "$prefix-build" "$GITHUB_ACTION_PATH"
+          ninja -C "$prefix-build" sbx
+          meson install -C "$prefix-build" --no-rebuild --quiet
+          echo "$prefix/bin" >>"$GITHUB_PATH"
+          PATH=$prefix/bin:$PATH
+        fi
+        try() { env -C / sbx --audit=off true 2>&1; }
+        # sbx offers auto only if it needs to, so a choice of the runner's owner stays.
+        if [[ $ISOLATION != auto || $(try) == *'sbx policy isolation auto'* ]]; then
+          sbx policy isolation "$ISOLATION"
+        fi
+        said=$(try) && exit
+        if [[ $said == *apparmor_restrict_unprivileged_userns* && -d $prefix ]]; then
           sudo apparmor_parser --replace "$prefix/share/sbx/sbx.apparmor"
         fi
-        "$prefix/bin/sbx" doctor
-        echo "$prefix/bin" >>"$GITHUB_PATH"
+        sbx doctor
 
     - id: run
       if: inputs.run != ''

@@ -54,6 +54,12 @@ missing() {
     same "$(missing '(?<=`)(bench|scripts|src|tests)/[\w./-]+(?=[` ])' "$SOURCE"/{README.md,docs})" ""
 }
 
+@test "the table of back ends is sbx's own (scripts/isolation-table --write renews it)" {
+    run -0 "$SOURCE/scripts/isolation-table"
+    has "$output" '| `rootfs` | yes | no: '
+    same "$output" "$(<"$SOURCE/docs/isolation.md")"
+}
+
 # unproven PAGE: the rows that name no test, and the names that no test has.
 unproven() {
     local rows word names

@@ -140,11 +140,6 @@ choose_gvisor() {
     test -e ran
 }
 
-@test "the manual's table of what gVisor refuses is sbx's own" {
-    same "$(sed -n '/^| refused with it/,/^$/p' "$SOURCE/docs/isolation.md" | tail -n +3)" \
-        "$(sbx doctor --json | jq -r '.refused.gvisor[] | "| `\(.setting)` | \(.why) |"')"
-}
-
 @test "a box keeps to the cores that it went live with, and a step's disk limit holds in it" {
     (($(nproc) > 1)) || skip "needs two cores"
     gv -q -b wide -c 'sleep 30 &'

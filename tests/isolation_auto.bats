@@ -127,3 +127,18 @@ chosen() {
     run -1 host "$yama" sbx doctor --json
     same "$(jq -c '[.offer, (.checks[] | select(.name == "yama").reason)]' <<<"$output")" '[null,"yama"]'
 }
+
+@test "the GitHub action takes auto only where it must, and another value as it is given" {
+    action() {
+        printf 'jobs: {a: {steps: [{uses: a/sbx@1, with: {run: touch ran, isolation: %s}}]}}' "$1" >"$OUTSIDE/workflow"
+        "${@:2}" /usr/bin/python3 "$SOURCE/tests/tools/runner.py" "$OUTSIDE/workflow" "$SOURCE" "$(mktemp -dp "$OUTSIDE")"
+    }
+    action auto
+    rm ran
+    [[ ! -e $CONFIG ]]
+    action auto off
+    rm ran
+    grep -qx 'isolation = auto' "$CONFIG"
+    run -1 action namespace off
+    [[ ! -e ran ]]
+}
