@@ -43,6 +43,7 @@ chosen() {
 
 @test "auto takes landlock where a filter, a sysctl, AppArmor or a masked /proc forbids namespaces" {
     same "$(chosen env --ignore-signal=CHLD "$TOOLS/probe" filtered)" landlock
+    same "$(chosen "$TOOLS/probe" without pivot_root)" landlock
     same "$(chosen off)" landlock
     same "$(chosen host 'echo 0 >/proc/sys/user/max_net_namespaces')" landlock
     same "$(chosen ubuntu)" landlock

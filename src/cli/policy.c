@@ -67,7 +67,7 @@ static void show_text(const struct policy *policy, const struct workspace *works
     verb_print("# The command starts in %s", spec->start);
     if (policy->isolation_is_auto)
         verb_print("# isolation = auto has chosen %s: %s", backends[policy->isolation]->name,
-                   policy->why_no_namespaces ?: "no setting of this host forbids it");
+                   policy->why_no_namespaces ?: "it is the strongest that may work here");
     for (size_t i = 1; i < key_count; i++)
         if (strcmp(keys[i].section, keys[i - 1].section) != 0)
             print_section(&settings, keys[i].section);

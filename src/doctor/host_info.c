@@ -3,6 +3,7 @@
 #include "plan/spec.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/process_list.h"
 #include "util/resolve.h"
 #include "util/words.h"
 
@@ -11,6 +12,9 @@
 #include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+
+#define APPARMOR_LABEL "/proc/self/attr/apparmor/current"
+#define USERNS_CLONE "kernel/unprivileged_userns_clone"
 
 static char *content_of(const char *path)
 {
@@ -89,10 +93,52 @@ static bool lacks_setfcap(void)
     return !held;
 }
 
+/* Its first character, or 0 if there is no such sysctl. */
+static char sysctl_start(const char *name)
+{
+    char text[2];
+
+    proc_read(AT_FDCWD, "/proc/sys", name, text, sizeof text);
+    return *text;
+}
+
+static bool apparmor_restricts(void)
+{
+    const char start = sysctl_start("kernel/apparmor_restrict_unprivileged_userns");
+
+    return start && start != '0';
+}
+
+string_list host_zero_limits(void)
+{
+    string_list names = {0};
+
+    each_word (name, "user mnt pid net ipc uts cgroup", " ")
+        if (sysctl_start(arena_format("user/max_%s_namespaces", name)) == '0')
+            list_push(&names, name);
+    return names;
+}
+
+bool host_may_forbid_namespaces(void)
+{
+    struct statx root;
+
+    if (prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0 || (geteuid() == 0 && lacks_setfcap()))
+        return true;
+    if (sysctl_start(USERNS_CLONE) == '0' || !exists("/proc/self/uid_map"))
+        return true;
+    /* A profile in the mode "unconfined", as sbx's own, is there to lift Ubuntu's rule. */
+    const char *label = content_of(APPARMOR_LABEL);
+    if (enforced_profile(label) || (apparmor_restricts() && !strstr(label, " (unconfined)")))
+        return true;
+    /* A chroot. To find one into a mount's top would take process 1's table of mounts too. */
+    if (statx(AT_FDCWD, "/", 0, 0, &root) == 0 && !(root.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return true;
+    return find_proc_mask();
+}
+
 void host_info_read(struct host_info *host)
 {
-    const char *restriction = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-    const char *label = content_of("/proc/self/attr/apparmor/current");
     struct utsname system = {0};
     char *rest;
 
@@ -109,15 +155,11 @@ void host_info_read(struct host_info *host)
         .in_step = exists(SANDBOX_GIT_COPIES),
         .in_chroot = is_in_chroot(),
         .under_seccomp = prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0,
-        .userns_clone_off = *content_of("/proc/sys/kernel/unprivileged_userns_clone") == '0',
-        .apparmor_restricts = exists(restriction) && *content_of(restriction) != '0',
-        .apparmor_profile = enforced_profile(label),
-        .apparmor_exempts = strstr(label, " (unconfined)"),
-        .lacks_userns = !exists("/proc/self/uid_map"),
+        .zero_limits = host_zero_limits(),
+        .userns_clone_off = sysctl_start(USERNS_CLONE) == '0',
+        .apparmor_restricts = apparmor_restricts(),
+        .apparmor_profile = enforced_profile(content_of(APPARMOR_LABEL)),
         .lacks_proc = !exists("/proc/self/status"),
         .proc_mask = find_proc_mask(),
     };
-    each_word (name, "user mnt pid net ipc uts cgroup", " ")
-        if (*content_of(arena_format("/proc/sys/user/max_%s_namespaces", name)) == '0')
-            list_push(&host->zero_limits, name);
 }

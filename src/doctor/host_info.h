@@ -27,10 +27,14 @@ struct host_info {
     bool userns_clone_off;        /* kernel.unprivileged_userns_clone */
     bool apparmor_restricts;      /* kernel.apparmor_restrict_unprivileged_userns */
     const char *apparmor_profile; /* that is enforced on this process, or NULL */
-    bool apparmor_exempts;        /* it has a profile that restricts nothing, as sbx's own */
-    bool lacks_proc, lacks_userns;
+    bool lacks_proc;
     const char *proc_mask; /* a mount that covers a part of /proc, or NULL */
 };
 
 /* Changes nothing and cannot fail: what cannot be read is taken to be no obstacle. */
 void host_info_read(struct host_info *host);
+
+/* These two are for every start under `isolation = auto`, so they read as little as they can. */
+string_list host_zero_limits(void);
+/* Whether there is a sign of anything else that forbids namespaces. Only a trial can tell more. */
+bool host_may_forbid_namespaces(void);

@@ -5,27 +5,21 @@
 #include "seccomp/traps.h"
 
 #include <errno.h>
-
-/* Where none of these is so, a start is spared the trial, which costs a fifth as much as itself. */
-static bool may_forbid_namespaces(const struct host_info *host)
-{
-    return host->under_seccomp || host->zero_limits.count || host->userns_clone_off ||
-           (host->apparmor_restricts && !host->apparmor_exempts) || host->apparmor_profile ||
-           host->proc_mask || host->in_chroot || host->lacks_userns ||
-           (host->is_root && host->lacks_setfcap);
-}
+#include <unistd.h>
 
 /*
  * What forbids namespaces, or NULL. A step can use up namespaces, processes or memory, so ENOSPC,
  * EAGAIN and the like do not count. It cannot change a sysctl, a filter or a security module.
+ * A trial is slow beside a start, so with `needs_sign` there is none where nothing hints at a ban.
  */
-static const char *find_ban(const struct host_info *host)
+static const char *find_ban(bool needs_sign)
 {
+    const string_list zero_limits = host_zero_limits();
     struct error error;
 
-    if (host->zero_limits.count)
-        return arena_format("the sysctl user.max_%s_namespaces is 0", host->zero_limits.items[0]);
-    if (probes_try_namespaces(&error) == 0)
+    if (zero_limits.count)
+        return arena_format("the sysctl user.max_%s_namespaces is 0", zero_limits.items[0]);
+    if ((needs_sign && !host_may_forbid_namespaces()) || probes_try_namespaces(&error) == 0)
         return NULL;
     const int code = error.code;
     return code == EPERM || code == EACCES || code == ENOSYS || code == EINVAL
@@ -33,42 +27,37 @@ static const char *find_ban(const struct host_info *host)
                : NULL;
 }
 
-static bool has_landlock(const struct host_info *host)
+/* Its broker works through /proc. */
+static bool has_landlock(void)
 {
-    return !host->lacks_proc && landlock_version() >= 2;
+    return landlock_version() >= 2 && access("/proc/self/fd", F_OK) == 0;
 }
 
 void isolation_choose(struct policy *policy)
 {
-    struct host_info host;
-
     if (policy->isolation != ISOLATION_AUTO)
         return;
-    host_info_read(&host);
-    const char *ban = may_forbid_namespaces(&host) && has_landlock(&host) ? find_ban(&host) : NULL;
-    policy->isolation = ban ? ISOLATION_LANDLOCK : ISOLATION_NAMESPACE;
+    const char *ban = find_ban(true);
+    policy->why_no_namespaces = ban && has_landlock() ? ban : NULL;
+    policy->isolation = policy->why_no_namespaces ? ISOLATION_LANDLOCK : ISOLATION_NAMESPACE;
     policy->isolation_is_auto = true;
-    policy->why_no_namespaces = ban;
 }
 
 const char *isolation_offer(const struct policy *policy)
 {
-    struct host_info host;
-
-    if (policy->isolation != ISOLATION_NAMESPACE)
-        return NULL;
-    host_info_read(&host);
-    if (!has_landlock(&host) || !find_ban(&host) || probes_try_tracing(&(struct error){0}) < 0 ||
-        !traps_are_available())
-        return NULL;
-    /* `auto` would not notice a ban that leaves no sign, such as SELinux's. */
-    const char *value = may_forbid_namespaces(&host) ? "auto" : "landlock";
     const struct origin *origin = &policy->isolation_origin;
-    if (!origin->is_default)
+
+    if (policy->isolation != ISOLATION_NAMESPACE || !has_landlock() || !find_ban(false))
+        return NULL;
+    if (probes_try_tracing(&(struct error){0}) < 0 || !traps_are_available())
+        return NULL;
+    /* `auto` does not notice a ban that leaves no sign, such as SELinux's. */
+    const char *value = find_ban(true) ? "auto" : "landlock";
+    if (!origin->is_default && !policy->isolation_is_auto)
         return arena_format(ISOLATION_OFFER_START ", which is weaker, add --isolation %s (%s asks "
                                                   "for them)",
                             value, origin_text(origin));
     return arena_format(ISOLATION_OFFER_START ", which is weaker, run `sbx policy isolation %s` "
-                                              "once",
-                        value);
+                                              "once, or add --isolation %s",
+                        value, value);
 }
