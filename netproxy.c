@@ -6,12 +6,15 @@
  * so.
  */
 #include "net/helper.h"
+#include "net/layout.h"
 #include "net/proxy/proxy.h"
 #include "seccomp/seccomp.h"
+#include "util/channel.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -122,6 +125,59 @@ static void pause_listener(struct listener *listener)
     loop_after(&proxy_loop, &listener->pause, PAUSE_MS);
 }
 
+static int accept_client(const struct listener *listener)
+{
+    keep_spare();
+    const int client = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (client >= 0 || errno != EMFILE || spare < 0)
+        return client;
+    fd_close(&spare);
+    return accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+static bool is_at(const struct handed_client *client, struct address address, uint16_t port)
+{
+    return client->port == port && memcmp(&client->address, &address, sizeof address) == 0;
+}
+
+/* Takes a client from a broker, and makes `as` the listener that it would have come to. */
+static int receive_client(const struct listener *listener, struct listener *as)
+{
+    struct channel_fds fds = {.count = 0};
+    struct handed_client client = {0};
+
+    /* A descriptor for which there is no room would be lost. */
+    fd_close(&spare);
+    const ssize_t got = channel_read(listener->watch.fd, &client, sizeof client, &fds);
+    const int problem = got < 0 ? errno : ECONNABORTED;
+    keep_spare();
+    if (got != sizeof client || fds.count != 1) {
+        channel_close_fds(&fds);
+        errno = problem;
+        return -1;
+    }
+    as->role = is_at(&client, LOOPBACK_4, PROXY_PORT)                     ? LISTENER_PROXY
+               : is_at(&client, address_of_number(DNS_ADDRESS), DNS_PORT) ? LISTENER_DNS
+                                                                          : LISTENER_FIXED;
+    as->target = (struct target){.address = client.address, .port = client.port};
+    dns_stub_restore_name(&as->target);
+    return fds.items[0];
+}
+
+static void serve_client(int client, const struct listener *listener)
+{
+    if (listener->role == LISTENER_PROXY && spare < 0)
+        http_refuse(client, false, 503, OUT_OF_DESCRIPTORS);
+    else if (listener->role == LISTENER_PROXY)
+        http_serve(client);
+    else if (spare < 0)
+        connection_reset(&(struct watch){.fd = client});
+    else if (listener->role == LISTENER_DNS)
+        dns_stub_serve_stream(client);
+    else
+        serve_direct(client, listener);
+}
+
 /* Returns whether more may be waiting. */
 static bool accept_batch(struct listener *listener, int most)
 {
@@ -130,26 +186,16 @@ static bool accept_batch(struct listener *listener, int most)
             pause_listener(listener);
             return false;
         }
-        keep_spare();
-        int client = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (client < 0 && errno == EMFILE && spare >= 0) {
-            fd_close(&spare);
-            client = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        }
+        const bool is_handed = listener->role == LISTENER_CHANNEL;
+        struct listener as;
+        const int client = is_handed ? receive_client(listener, &as) : accept_client(listener);
         if (client < 0) {
             /* Out of descriptors or memory: the listener stays ready, and the loop would spin. */
             if (errno != EAGAIN && errno != ECONNABORTED)
                 pause_listener(listener);
             return false;
         }
-        if (listener->role == LISTENER_PROXY && spare < 0)
-            http_refuse(client, false, 503, OUT_OF_DESCRIPTORS);
-        else if (listener->role == LISTENER_PROXY)
-            http_serve(client);
-        else if (spare < 0)
-            connection_reset(&(struct watch){.fd = client});
-        else
-            serve_direct(client, listener);
+        serve_client(client, is_handed ? &as : listener);
     }
     return true;
 }

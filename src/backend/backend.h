@@ -20,6 +20,8 @@ enum sandbox_handle {
     HANDLE_MOUNT_NAMESPACE,
     HANDLE_PRIVATE_TMPFS, /* the file system of all private folders */
     HANDLES,
+    /* With no namespaces, in that one's place: a channel that takes clients to the proxy. */
+    HANDLE_PROXY = HANDLE_MOUNT_NAMESPACE,
 };
 
 /* The limits on a sandbox as a whole. 0 or NULL is none. */

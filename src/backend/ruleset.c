@@ -134,7 +134,7 @@ static int allow_programs(const struct ruleset *ruleset, const char *path)
 int landlock_confine_alone(const struct spec *spec, struct error *error)
 {
     const int version = landlock_version();
-    OWNED_FD fd = landlock_create(known_rights(version), known_scopes(version));
+    OWNED_FD fd = landlock_create_offline(version, known_rights(version), known_scopes(version));
     const struct ruleset ruleset = {fd, known_rights(version)};
 
     if (fd < 0 || allow_programs(&ruleset, spec->private_root) < 0)

@@ -57,6 +57,12 @@ static const struct form {
     {SYS_execve, OP_EXEC, "pv", 0},
     {SYS_execveat, OP_EXEC, "dpvvf", 0},
     {SYS_connect, OP_CONNECT, "-pv", 0},
+    {SYS_socket, OP_SOCKET, "", 0},
+    {SYS_socketpair, OP_SOCKET, "-f", 0},
+    {SYS_bind, OP_SOCKET, "", 0},
+    {SYS_listen, OP_SOCKET, "", 0},
+    {SYS_getsockname, OP_SOCKET, "", 0},
+    {SYS_getpeername, OP_SOCKET, "", 0},
     {SYS_rt_sigaction, OP_SIGACTION, "vv", 0},
     {SYS_ptrace, OP_PTRACE, "vv", 0},
 #ifdef SYS_renameat
@@ -169,16 +175,22 @@ void call_finish(const struct call *call, int problem)
     send_answer(call, (struct seccomp_notif_resp){.error = -problem});
 }
 
+int call_add_descriptor(const struct call *call, int fd, bool closes_on_exec)
+{
+    struct seccomp_notif_addfd addition = {
+        .id = call->id, .srcfd = (unsigned)fd, .newfd_flags = closes_on_exec ? O_CLOEXEC : 0};
+
+    return (int)TEMP_FAILURE_RETRY(
+        ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_ADDFD, &addition));
+}
+
 /*
  * The kernel could add the descriptor and answer in one step. But the broker's copy would then
  * outlive the step's for a moment, and with it a lock, or the ETXTBSY of a file open for writing.
  */
 void call_return_descriptor(const struct call *call, int fd, bool closes_on_exec)
 {
-    struct seccomp_notif_addfd addition = {
-        .id = call->id, .srcfd = (unsigned)fd, .newfd_flags = closes_on_exec ? O_CLOEXEC : 0};
-    int number = (int)TEMP_FAILURE_RETRY(
-        ioctl(call->listener->watch.fd, SECCOMP_IOCTL_NOTIF_ADDFD, &addition));
+    const int number = call_add_descriptor(call, fd, closes_on_exec);
 
     fd_close(&fd);
     if (number < 0)

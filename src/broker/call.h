@@ -34,6 +34,7 @@ enum operation {
     OP_CHDIR,
     OP_EXEC,
     OP_CONNECT,
+    OP_SOCKET, /* any other call on a socket */
     OP_SIGACTION,
     OP_PTRACE,
 };
@@ -83,6 +84,8 @@ void call_leave_to_kernel(const struct call *call);
 void call_finish(const struct call *call, int problem);
 /* Ends it with success and a number. */
 void call_succeed(const struct call *call, long value);
+/* Gives the caller a copy of `fd`. Returns its number there, or -1 and errno. */
+int call_add_descriptor(const struct call *call, int fd, bool closes_on_exec);
 /* Ends an open by giving the caller a copy of `fd`, which this closes. */
 void call_return_descriptor(const struct call *call, int fd, bool closes_on_exec);
 /* Serves the call anew in a few milliseconds. No signal interrupts it, as none would a slow disk.
@@ -105,4 +108,5 @@ struct service {
 /* Each has the filter trap what it needs. NULL if the step does not need that service. */
 struct service *permissions_new(struct listener *listener);
 struct service *renames_new(struct listener *listener);
+struct service *sockets_new(struct listener *listener);
 struct service *restarts_new(struct listener *listener); /* last: it looks at what is trapped */

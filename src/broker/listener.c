@@ -236,6 +236,7 @@ int listener_open(struct listener *listener, struct error *error)
     add_service(listener, opens_new(listener));
     add_service(listener, status_new(listener));
     add_service(listener, permissions_new(listener));
+    add_service(listener, sockets_new(listener));
     add_service(listener, processes_new(listener));
     add_service(listener, restarts_new(listener));
     return 0;

@@ -13,4 +13,5 @@ sources += files(
 subdir('guarded')
 subdir('observe')
 subdir('paths')
+subdir('sockets')
 subdir('writes')

@@ -15,6 +15,7 @@
 #define DNS_ADDRESS 0x7f000035U      /* 127.0.0.53, as in the step's resolv.conf */
 
 enum {
+    LOOPBACK_INDEX = 1, /* of the device */
     DNS_PORT = 53,
     /* Above the ephemeral range, and no known server's default. */
     PROXY_PORT = 61080,

@@ -211,7 +211,11 @@ static void add_name_lookup(struct builder *builder)
         replace_file(builder, "/etc/nsswitch.conf",
                      "passwd: files\ngroup: files\nhosts: files dns\nnetworks: files\n"
                      "protocols: files\nservices: files\n");
-    replace_file(builder, "/etc/resolv.conf", "nameserver 127.0.0.53\noptions ndots:0\n");
+    /* With no network namespace there is no UDP, so names are looked up over TCP. */
+    replace_file(builder, "/etc/resolv.conf",
+                 builder->policy->isolation == ISOLATION_LANDLOCK
+                     ? "nameserver 127.0.0.53\noptions ndots:0 use-vc\n"
+                     : "nameserver 127.0.0.53\noptions ndots:0\n");
 }
 
 static void extend_file(struct builder *builder, const char *path, const char *line)

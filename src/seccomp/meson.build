@@ -10,6 +10,6 @@ seccomp_sources += custom_target(
   command: [filter_compile, host_machine.cpu_family(), '@OUTPUT@'],
 )
 seccomp_sources += files(
-  'seccomp.c',
+  'seccomp.c', 'socket_rules.c',
   'traps.c',
 )

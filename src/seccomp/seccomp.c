@@ -5,6 +5,7 @@
 #include "seccomp/seccomp.h"
 
 #include "seccomp/bpf.h"
+#include "seccomp/socket_rules.h"
 #include "util/landlock.h"
 
 #include <errno.h>
@@ -95,15 +96,7 @@ static const struct argument_rule default_rules[] = {
      VALUES(NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_KOBJECT_UEVENT)},
 };
 
-/* Without namespaces these would reach the host. No profile lifts them. */
-static const int shared_calls[] = {
-    SYS_socket,
-    SYS_bind,
-    SYS_connect,
-    SYS_listen,
-};
-
-/* The same, but programs do without them. */
+/* Without namespaces these would reach the host. Programs do without them. */
 static const int missing_shared_calls[] = {
     SYS_name_to_handle_at,
     SYS_mq_open,
@@ -122,9 +115,6 @@ static const int missing_shared_calls[] = {
 };
 
 static const struct argument_rule shared_rules[] = {
-    {SYS_socketpair, 0, 1, ONLY, EOPNOTSUPP,
-     VALUES(SOCK_STREAM, SOCK_STREAM | SOCK_CLOEXEC, SOCK_STREAM | SOCK_NONBLOCK,
-            SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)},
     /* The broker could not read the memory of a process that is not dumpable. */
     {SYS_prctl, 0, 0, NOT, 0, VALUES(PR_SET_DUMPABLE)},
 };
@@ -218,14 +208,13 @@ static void add_shared_rules(program *ops)
 {
     const bool is_scoped = landlock_version() >= 6;
 
+    socket_rules_add(ops);
     add_file_request_rule(ops);
     for (size_t i = 0; !is_scoped && i < COUNT(unscoped_rules); i++)
         add_argument_rule(ops, &unscoped_rules[i]);
     for (size_t i = 0; i < COUNT(shared_rules); i++)
         add_argument_rule(ops, &shared_rules[i]);
     load(ops, AT(nr));
-    for (size_t i = 0; i < COUNT(shared_calls); i++)
-        answer_call(ops, shared_calls[i], SECCOMP_RET_ERRNO | EPERM);
     for (size_t i = 0; i < COUNT(missing_shared_calls); i++)
         answer_call(ops, missing_shared_calls[i], SECCOMP_RET_ERRNO | ENOSYS);
 }

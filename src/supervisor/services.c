@@ -83,7 +83,9 @@ int services_create(struct services *self, struct error *error)
     self->tripwires = (struct watch){.fd = sandbox->tripwires, .ready = tripwire_touched};
     if (sandbox->tripwires >= 0 && loop_watch(self->loop, &self->tripwires, EPOLLIN) < 0)
         return fail_errno(error, "cannot watch the tripwires");
-    if (!(self->egress = egress_open(self->loop, sandbox->policy, &self->outcome->denials, error)))
+    self->egress = egress_open(self->loop, sandbox->policy, sandbox->spec->private_root,
+                               &self->outcome->denials, error);
+    if (!self->egress)
         return -1;
     if (!(self->monitor = guard_monitor_new(sandbox, error)))
         return -1;

@@ -7,6 +7,7 @@
 enum {
     QUERY_VERSION = 1,
     RULE_PATH_BENEATH = 1,
+    BIND_AND_CONNECT_TCP = 3,
 };
 
 int landlock_version(void)
@@ -19,13 +20,18 @@ int landlock_version(void)
     return (int)version;
 }
 
-int landlock_create(uint64_t handled, uint64_t scopes)
+int landlock_create_offline(int version, uint64_t handled, uint64_t scopes)
 {
     const struct {
         uint64_t files, network, scopes;
-    } attributes = {handled, 0, scopes};
+    } attributes = {handled, version >= 4 ? BIND_AND_CONNECT_TCP : 0, scopes};
 
     return (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
+}
+
+int landlock_create(uint64_t handled, uint64_t scopes)
+{
+    return landlock_create_offline(0, handled, scopes);
 }
 
 int landlock_allow(int ruleset, int beneath, uint64_t rights)

@@ -30,5 +30,7 @@ enum {
 int landlock_version(void);
 /* Returns the ruleset's descriptor. */
 int landlock_create(uint64_t handled, uint64_t scopes);
+/* The same, and from version 4 it also refuses to bind or connect any TCP socket. */
+int landlock_create_offline(int version, uint64_t handled, uint64_t scopes);
 int landlock_allow(int ruleset, int beneath, uint64_t rights);
 int landlock_enter(int ruleset);

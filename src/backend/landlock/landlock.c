@@ -76,11 +76,15 @@ static int open_handles(struct sandbox *sandbox, struct error *error)
         [HANDLE_SEGMENTS] = "/dev/null",
         [HANDLE_GIT_COPIES] = path_join(root, &SANDBOX_GIT_COPIES[1]),
         [HANDLE_ROOT] = root,
-        [HANDLE_MOUNT_NAMESPACE] = "/dev/null",
     };
     int *handles = sandbox->handles;
     AS_OWNER(sandbox->spec);
 
+    if (channel_open(sandbox->network.items) < 0)
+        return fail_errno(error, "cannot make a channel to the proxy");
+    sandbox->network.count = 2;
+    if ((handles[HANDLE_PROXY] = fcntl(sandbox->network.items[1], F_DUPFD_CLOEXEC, 0)) < 0)
+        return fail_errno(error, "cannot make a channel to the proxy");
     for (size_t i = 0; i < HANDLES; i++)
         if (paths[i] && (handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
             return fail_errno(error, "cannot open %s", paths[i]);

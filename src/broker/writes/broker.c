@@ -396,6 +396,17 @@ int broker_change_mode(struct broker *self, const struct call *call, struct foun
     return problem;
 }
 
+int broker_run_alone(struct broker *self, int (*work)(void *context), void *context)
+{
+    int problem = write_lock_take(&self->lock);
+
+    if (problem)
+        return problem;
+    problem = work(context);
+    write_lock_release(&self->lock);
+    return problem;
+}
+
 bool broker_covers(const struct broker *self, const char *path)
 {
     return trees_at_path(&self->trees, path).kind != TREE_OF_KERNEL;

@@ -32,3 +32,6 @@ int broker_change_mode(struct broker *self, const struct call *call, struct foun
 /* Whether a write at this path inside, if it is made at all, is made by the broker. */
 bool broker_covers(const struct broker *self, const char *path);
 void broker_close(struct broker *self);
+/* Runs `work` while no other step writes. Returns its errno value, or a negative one if it must
+ * wait. */
+int broker_run_alone(struct broker *self, int (*work)(void *context), void *context);

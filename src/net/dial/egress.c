@@ -4,6 +4,7 @@
 #include "net/dial/dialer.h"
 #include "net/dial/inspector.h"
 #include "net/dial/publish.h"
+#include "net/dial/records.h"
 #include "net/dial/spawn.h"
 #include "net/dial/transparent.h"
 #include "net/layout.h"
@@ -26,6 +27,8 @@ struct egress {
     struct publisher publisher;
     struct netns netns;
     struct transparent transparent;
+    const char *records; /* NULL if the sandbox has a network namespace */
+    bool asks;
     struct watch budget;   /* the channel on which the proxy reports an overrun */
     int budget_for_proxy;  /* its other end, until the proxy runs */
     enum limit_kind spent; /* or LIMIT_KINDS */
@@ -346,8 +349,8 @@ static int apply_first_rules(struct egress *egress, const struct policy *policy,
     return *egress->lost_because ? fail(error, "%s", egress->lost_because) : 0;
 }
 
-struct egress *egress_open(struct loop *loop, const struct policy *policy, struct denials *denials,
-                           struct error *error)
+struct egress *egress_open(struct loop *loop, const struct policy *policy, const char *private_root,
+                           struct denials *denials, struct error *error)
 {
     struct egress *egress = arena_alloc(sizeof *egress);
 
@@ -375,6 +378,8 @@ struct egress *egress_open(struct loop *loop, const struct policy *policy, struc
     egress->activation = (struct activation){.loop = loop, .client_waits = start_proxy};
     egress->publisher = (struct publisher){
         .loop = loop, .netns = &egress->netns, .activation = &egress->activation, .sock_diag = -1};
+    egress->records = egress->publisher.records =
+        private_root ? records_folder(private_root) : NULL;
     if (inspector_open(loop, denials, error) < 0 || apply_first_rules(egress, policy, error) < 0)
         return NULL;
     return egress;
@@ -401,10 +406,23 @@ static int take_listeners(struct egress *egress, struct channel_fds *listeners)
     return 0;
 }
 
+/* The brokers' end stays open here, or the channel would hang up with clients still in it. */
+static int take_channel(struct egress *egress, struct channel_fds *ends, struct error *error)
+{
+    egress->transparent.kept = (struct channel_fds){{ends->items[1]}, 1};
+    ends->count = 0;
+    if (activation_add(&egress->activation, ends->items[0], LISTENER_CHANNEL, NULL) < 0 ||
+        records_set_routes(egress->records, egress_policy(egress), egress->asks) < 0)
+        return fail_errno(error, "cannot lead the step's connections to the proxy");
+    return 0;
+}
+
 int egress_start(struct egress *egress, struct channel_fds *listeners, struct error *error)
 {
-    netns_attach(&egress->netns, listeners->items[0]);
     publish_watch(&egress->publisher);
+    if (egress->records)
+        return take_channel(egress, listeners, error);
+    netns_attach(&egress->netns, listeners->items[0]);
     if (take_listeners(egress, listeners) < 0)
         return fail_errno(error, "cannot watch the proxy's port");
     return 0;
@@ -456,11 +474,15 @@ void egress_stop(struct egress *egress)
     inspector_stop();
 }
 
-/* What a listener on [::1] stands for depends on the rules, so each is handed over again. */
-static int renew_listeners(struct egress *egress, struct channel_fds *added)
+static int renew_routes(struct egress *egress, const struct policy *old, struct channel_fds *added)
 {
     const struct channel_fds *kept = &egress->transparent.kept;
 
+    if (egress->records)
+        return records_set_routes(egress->records, egress_policy(egress), egress->asks);
+    transparent_for_blocks(&egress->transparent, egress_policy(egress), added);
+    transparent_retire(&egress->transparent, old, egress_policy(egress));
+    /* What a listener on [::1] stands for depends on the rules, so each is handed over again. */
     for (size_t i = 0; i < kept->count; i++) {
         int copy = fcntl(kept->items[i], F_DUPFD_CLOEXEC, 0);
         if (copy < 0 || activation_add_inside(&egress->activation, copy, socket_local(copy)) < 0)
@@ -475,6 +497,9 @@ int egress_add_approver(struct egress *egress, int channel)
 
     if (approvals_add(&egress->dialer.approvals, channel) < 0)
         return -1;
+    egress->asks = true;
+    if (egress->records)
+        return records_set_routes(egress->records, egress_policy(egress), true);
     /* A sandbox that has yet to start lays these routes itself. */
     if (egress->netns.namespace >= 0)
         transparent_for_asking(&egress->transparent, &added);
@@ -490,7 +515,8 @@ static int replace_rules(struct egress *egress, struct network_rules *rules,
     struct network_rules *old = egress->dialer.rules;
     __attribute__((cleanup(channel_close_fds))) struct channel_fds added = {.count = 0};
 
-    if (transparent_for_loopback(&egress->transparent, &rules->policy, &added, error) < 0 ||
+    if ((!egress->records &&
+         transparent_for_loopback(&egress->transparent, &rules->policy, &added, error) < 0) ||
         publish_apply(&egress->publisher, &rules->policy, error) < 0) {
         network_rules_free(rules);
         return -1;
@@ -498,9 +524,7 @@ static int replace_rules(struct egress *egress, struct network_rules *rules,
     /* From here the old rules cannot stand, so what fails ends the network. */
     decide_by(egress, rules);
     publish_watch(&egress->publisher);
-    transparent_for_blocks(&egress->transparent, &rules->policy, &added);
-    transparent_retire(&egress->transparent, &old->policy, &rules->policy);
-    if (renew_listeners(egress, &added) < 0)
+    if (renew_routes(egress, &old->policy, &added) < 0)
         lose_network(egress, "cannot hand the proxy its ports");
     else
         renew_budget(egress, &old->policy, update);

@@ -2,6 +2,8 @@
  * The network of a step or box, as the supervisor runs it. The sandbox's network namespace has no
  * way out but sockets that the proxy listens on. This side starts the proxy, and decides and
  * connects for it. It never reads a step's bytes.
+ *
+ * In a sandbox with no namespace, the broker brings the proxy its clients (broker/sockets/).
  */
 #pragma once
 
@@ -15,11 +17,11 @@ struct egress;
 
 /*
  * Before the step starts: copies the policy's rules and the caller's proxy variables, and takes the
- * host's ports that it publishes. Returns NULL on failure.
+ * host's ports that it publishes. `private_root` is the spec's. Returns NULL on failure.
  */
-struct egress *egress_open(struct loop *loop, const struct policy *policy, struct denials *denials,
-                           struct error *error);
-/* Takes over the descriptors from netns_setup(). */
+struct egress *egress_open(struct loop *loop, const struct policy *policy, const char *private_root,
+                           struct denials *denials, struct error *error);
+/* Takes over the descriptors from netns_setup(), or with no namespace both ends of a channel. */
 int egress_start(struct egress *egress, struct channel_fds *listeners, struct error *error);
 
 /*

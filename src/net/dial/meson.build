@@ -11,6 +11,7 @@ sources += files(
   'netns.c',
   'netns_setup.c',
   'publish.c',
+  'records.c',
   'redirect.c',
   'route.c',
   'secret_source.c',

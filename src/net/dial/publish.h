@@ -2,6 +2,9 @@
  * Publishes a step's ports on the host's loopback. The supervisor listens there, and the proxy
  * relays each client to a socket connected inside. To publish whatever the step listens on, it
  * polls the namespace's listeners through NETLINK_SOCK_DIAG.
+ *
+ * With no network namespace, the step's servers are on the host's loopback already. So only a port
+ * that is published under another number gets a listener.
  */
 #pragma once
 
@@ -23,6 +26,7 @@ struct publisher {
     struct loop *loop;
     const struct policy *policy;
     struct netns *netns;
+    const char *records;           /* in place of that, if it is set: see net/dial/records.h */
     struct activation *activation; /* gets a copy of each new listener */
     struct published ports[MOST_PUBLISHED];
     struct timer poll;

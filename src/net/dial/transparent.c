@@ -11,7 +11,6 @@
 #include <string.h>
 
 enum {
-    LOOPBACK_INDEX = 1,
     MOST_PORTS_A_NAME = 16,
     SPARE_FDS = 16, /* that init sends along with the listeners */
 };

@@ -7,6 +7,7 @@
 #include "net/parse/dns.h"
 #include "net/proxy/proxy.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@ enum {
     MOST_NAMES = 8192, /* the oldest is then forgotten, and its address leads nowhere */
     BUCKETS = 1024,
     BATCH = 64,
+    LENGTH_SIZE = 2, /* in front of each message over TCP */
 };
 
 _Static_assert(POOL_SIZE % MOST_NAMES == 0, "an address must keep its slot when the pool wraps");
@@ -29,6 +31,7 @@ struct name {
 struct pending {
     struct asker asker;
     int socket;
+    bool is_stream;
     struct sockaddr_in client;
     struct address address;
     struct dns_query query;
@@ -86,11 +89,17 @@ void dns_stub_restore_name(struct target *target)
 
 static void reply(const struct pending *pending, int code, const struct address *address)
 {
-    uint8_t packet[DNS_PACKET_MAX];
-    size_t length = dns_answer_format(&pending->query, code, address, packet);
+    uint8_t framed[LENGTH_SIZE + DNS_PACKET_MAX], *packet = framed + LENGTH_SIZE;
+    const size_t length = dns_answer_format(&pending->query, code, address, packet);
 
-    sendto(pending->socket, packet, length, 0, (const struct sockaddr *)&pending->client,
-           sizeof pending->client);
+    framed[0] = (uint8_t)(length >> 8);
+    framed[1] = (uint8_t)length;
+    if (!pending->is_stream)
+        sendto(pending->socket, packet, length, 0, (const struct sockaddr *)&pending->client,
+               sizeof pending->client);
+    else if (send(pending->socket, framed, LENGTH_SIZE + length, MSG_NOSIGNAL) !=
+             (ssize_t)(LENGTH_SIZE + length))
+        shutdown(pending->socket, SHUT_RDWR);
 }
 
 static void on_routed(struct asker *asker, const struct answer *answer, int fd)
@@ -138,7 +147,7 @@ static void answer_query(struct pending *request)
         reply(request, DNS_FAILURE, NULL);
     } else {
         request->address = address_of_number(POOL_FIRST + name->number);
-        if (all_routed)
+        if (all_routed || request->is_stream)
             reply(request, DNS_NO_ERROR, &request->address);
         else
             reply_once_routed(request);
@@ -158,4 +167,57 @@ void dns_stub_serve(int socket)
         if (dns_query_parse(packet, length, &request.query))
             answer_query(&request);
     }
+}
+
+struct stream {
+    struct watch watch;
+    size_t length;
+    uint8_t bytes[LENGTH_SIZE + DNS_PACKET_MAX];
+};
+
+/* Returns false if the connection is to end. */
+static bool read_queries(struct stream *stream)
+{
+    const ssize_t got = recv(stream->watch.fd, stream->bytes + stream->length,
+                             sizeof stream->bytes - stream->length, 0);
+
+    if (got <= 0)
+        return got < 0 && errno == EAGAIN;
+    for (stream->length += got; stream->length >= LENGTH_SIZE;) {
+        struct pending request = {.socket = stream->watch.fd, .is_stream = true};
+        const size_t size = (size_t)stream->bytes[0] << 8 | stream->bytes[1];
+        if (stream->length < LENGTH_SIZE + size)
+            return size <= DNS_PACKET_MAX;
+        if (!dns_query_parse(stream->bytes + LENGTH_SIZE, size, &request.query))
+            return false;
+        answer_query(&request);
+        stream->length -= LENGTH_SIZE + size;
+        memmove(stream->bytes, stream->bytes + LENGTH_SIZE + size, stream->length);
+    }
+    return true;
+}
+
+static void on_stream_ready(struct watch *watch, uint32_t events)
+{
+    struct stream *stream = OWNER_OF(watch, struct stream, watch);
+
+    (void)events;
+    if (read_queries(stream))
+        return;
+    loop_close_watch(&proxy_loop, watch);
+    free(stream);
+}
+
+void dns_stub_serve_stream(int client)
+{
+    struct stream *stream = malloc(sizeof *stream);
+
+    socket_nodelay(client);
+    if (stream) {
+        *stream = (struct stream){.watch = {.fd = client, .ready = on_stream_ready}};
+        if (loop_watch(&proxy_loop, &stream->watch, EPOLLIN) == 0)
+            return;
+    }
+    free(stream);
+    fd_close(&client);
 }

@@ -23,6 +23,13 @@ enum listener_role {
     LISTENER_REDIRECT_6,
     LISTENER_FIXED,     /* stands for one target outside */
     LISTENER_PUBLISHED, /* on the host; stands for one port inside */
+    LISTENER_CHANNEL,   /* on which a broker sends each client, with a struct handed_client */
+};
+
+/* Where the client believes that it has connected to. */
+struct handed_client {
+    struct address address;
+    uint16_t port;
 };
 
 struct question {

@@ -89,6 +89,8 @@ bool budget_is_backed_up(void);
 
 /* Answers the queries that wait on the socket, which it leaves open. */
 void dns_stub_serve(int socket);
+/* Serves a client that asks over TCP. Every address leads to the proxy already. */
+void dns_stub_serve_stream(int client);
 /* Turns a target whose address the stub gave out into its name. */
 void dns_stub_restore_name(struct target *target);
 

@@ -72,7 +72,7 @@ static struct egress *open_box(const struct policy *policy)
     struct error error;
 
     assert_int_equal(loop_open(&loop, &error), 0);
-    struct egress *egress = egress_open(&loop, policy, &denials, &error);
+    struct egress *egress = egress_open(&loop, policy, NULL, &denials, &error);
     assert_non_null(egress);
     return egress;
 }

@@ -1,0 +1,7 @@
+sources += files(
+  'copies.c',
+  'inet.c',
+  'names.c',
+  'sockets.c',
+  'unix.c',
+)

@@ -1,0 +1,55 @@
+#!/usr/bin/env bats
+# Sockets where the step shares the host's network namespace. Every server here is the test's own.
+# shellcheck disable=SC2016,SC2154
+
+SBX_TEST_ISOLATION=landlock
+export SBX_TEST_ISOLATION
+load lib/common
+
+# scene NAME [OPTION...]: runs that function of tools/sockets.py in a step, beside the host's servers.
+scene() {
+    cp "$SOURCE/tests/tools/sockets.py" .
+    /usr/bin/python3 sockets.py host "$@"
+}
+
+# bats test_tags=containment
+@test "a server of the host's is reached only if it is granted, by TCP, by name or not at all" {
+    run -0 scene reach
+    same "$output" "ECONNREFUSED EACCES ECONNREFUSED"
+    run -0 scene reach --allow 'localhost:{port}' --socket "$WORK/host.sock"
+    same "$output" "host host ECONNREFUSED"
+    run -0 scene reach outside
+    same "$output" "host host host"
+}
+
+# bats test_tags=containment
+@test "no datagram, early data or shared port leads to a server of the host's" {
+    run -0 scene bypass
+    same "$output" "EPIPE EPIPE ESOCKTNOSUPPORT ok ENOTSUP ENOPROTOOPT EADDRINUSE EPERM
+nothing arrived"
+    run -0 scene datagram outside
+    same "$output" "arrived"
+}
+
+@test "the step's own servers work, under the names that it gave them" {
+    run -0 scene own
+    same "$output" "ok"
+}
+
+@test "a socket that the step closes frees its port, and many leave no descriptors behind" {
+    run -0 scene closing
+    same "$output" "ok"
+}
+
+@test "a connection that waits for a full backlog holds up no other call" {
+    [[ $SBX_FULL ]] || skip "it waits for a SYN to be sent again"
+    run -0 scene backlog
+    same "$output" "ok"
+}
+
+# bats test_tags=containment
+@test "the port through which a step reaches its proxy serves nobody else" {
+    run -0 scene stranger --allow 'localhost:{port}'
+    same "$output" "host
+stranger: ECONNRESET"
+}
