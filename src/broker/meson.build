@@ -4,6 +4,7 @@ sources += files(
   'lookup.c',
   'permissions.c',
   'processes.c',
+  'processes_ipc.c',
   'processes_signals.c',
   'renames.c',
   'restarts.c',

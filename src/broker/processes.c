@@ -178,6 +178,17 @@ static const struct rule {
     {{SYS_sched_setattr, UNLESS_PID_IS_0}, serve_setting, ALWAYS},
     {{SYS_sched_setparam, UNLESS_PID_IS_0}, serve_setting, ALWAYS},
     {{SYS_sched_setscheduler, UNLESS_PID_IS_0}, serve_setting, ALWAYS},
+    {{.number = SYS_shmget}, ipc_serve_get, ALWAYS},
+    {{.number = SYS_semget}, ipc_serve_get, ALWAYS},
+    {{.number = SYS_msgget}, ipc_serve_get, ALWAYS},
+    {{.number = SYS_shmat}, ipc_serve_use, ALWAYS},
+    {{.number = SYS_semop}, ipc_serve_use, ALWAYS},
+    {{.number = SYS_semtimedop}, ipc_serve_use, ALWAYS},
+    {{.number = SYS_msgsnd}, ipc_serve_use, ALWAYS},
+    {{.number = SYS_msgrcv}, ipc_serve_use, ALWAYS},
+    {{.number = SYS_shmctl}, ipc_serve_control, ALWAYS},
+    {{.number = SYS_semctl}, ipc_serve_control, ALWAYS},
+    {{.number = SYS_msgctl}, ipc_serve_control, ALWAYS},
 };
 
 static const struct rule *rule_of(int number)

@@ -22,3 +22,10 @@ void signals_serve_thread(const struct call *call);
 void signals_serve_pidfd(const struct call *call);
 /* fcntl(F_SETOWN) */
 void signals_serve_owner(const struct call *call);
+
+/* shmget(), semget() and msgget() */
+void ipc_serve_get(const struct call *call);
+/* shmat(), semop(), semtimedop(), msgsnd() and msgrcv() */
+void ipc_serve_use(const struct call *call);
+/* shmctl(), semctl() and msgctl() */
+void ipc_serve_control(const struct call *call);

@@ -101,17 +101,6 @@ static const int missing_shared_calls[] = {
     SYS_name_to_handle_at,
     SYS_mq_open,
     SYS_mq_unlink,
-    SYS_msgctl,
-    SYS_msgget,
-    SYS_msgrcv,
-    SYS_msgsnd,
-    SYS_semctl,
-    SYS_semget,
-    SYS_semop,
-    SYS_semtimedop,
-    SYS_shmat,
-    SYS_shmctl,
-    SYS_shmget,
 };
 
 static const struct argument_rule shared_rules[] = {

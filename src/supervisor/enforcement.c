@@ -97,9 +97,13 @@ static bool cap_processes(struct step *step)
     /* The kernel counts a box's processes together, so its ceiling only stands behind polling. */
     const bool is_shared = step->box && !limit->origin.is_default;
 
-    /* With no user namespace, the kernel counts all of the user's processes together. */
-    if (step->spec->private_root)
+    /* With no user namespace it counts all of the user's, so the same holds. */
+    if (step->spec->private_root) {
+        const uint64_t others = host_load_read().threads;
+        if (others)
+            add_rlimit(&step->exec, RLIMIT_NPROC, MIN(limit->value, MOST_PIDS) + others + OTHER_STEPS);
         return false;
+    }
     if (step->spec->real_root && !step->backend->has_own_kernel)
         return !step->box && step->enforcement.sandbox.caps_pids;
     /* The executor counts too. */

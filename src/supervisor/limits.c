@@ -13,6 +13,7 @@
 enum {
     SHORTEST_MS = 10,
     LONGEST_MS = 500,
+    COUNT_PAUSE_MS = 100, /* the least while the host's count is enough, and before the first */
     MOST_UNREPORTED_CPU_MS = 5000,
     /* How fast one core can fill memory or a disk's cache, and how many are expected to at once. */
     BYTES_A_MS = 2 << 20,
@@ -197,10 +198,38 @@ static void sample(struct limit_watch *watch)
     loop_after(watch->loop, &poller->timer, MAX(pause_ms, SHORTEST_MS));
 }
 
+/* Whether /proc is the host's, and is listed only to count the step's processes. */
+static bool only_counts_on_host(const struct limit_watch *watch)
+{
+    const uint64_t *limits = watch->poller.limits;
+
+    return watch->poller.sources.is_on_host && !watch->wants_peak && !limits[LIMIT_MEMORY] &&
+           !limits[LIMIT_DISK] && !limits[LIMIT_CPU];
+}
+
+/* A step has no more threads than the host, and gains no more than the host gives out pids. */
+static bool may_skip_count(struct limit_watch *watch)
+{
+    struct poller *poller = &watch->poller;
+    const struct host_load now = host_load_read(), then = poller->sampled_load;
+    uint64_t at_most[LIMIT_KINDS] = {[LIMIT_PROCESSES] = now.threads};
+
+    if (then.latest_pid && now.latest_pid >= then.latest_pid)
+        at_most[LIMIT_PROCESSES] = MIN(now.threads, poller->threads + now.latest_pid - then.latest_pid);
+    if (!now.threads || at_most[LIMIT_PROCESSES] > poller->limits[LIMIT_PROCESSES]) {
+        poller->sampled_load = now;
+        return false;
+    }
+    loop_after(watch->loop, &poller->timer, MAX(safe_pause_ms(watch, at_most, true), COUNT_PAUSE_MS));
+    return true;
+}
+
 static void on_timer(struct timer *timer)
 {
     struct limit_watch *watch = OWNER_OF(timer, struct limit_watch, poller.timer);
 
+    if (only_counts_on_host(watch) && may_skip_count(watch))
+        return;
     if (!may_rest(watch))
         sample(watch);
 }
@@ -331,7 +360,7 @@ static void start_polling(struct limit_watch *watch)
     poller->disk_before = watch->is_reported ? sandbox_disk_bytes(watch) : 0;
     poller->measured_counters = memory_counters_of(&(struct process_list){0});
     poller->timer.expired = watch->is_reported ? check_reports : on_timer;
-    loop_after(watch->loop, &poller->timer, SHORTEST_MS);
+    loop_after(watch->loop, &poller->timer, only_counts_on_host(watch) ? COUNT_PAUSE_MS : SHORTEST_MS);
 }
 
 static void stop_polling(struct poller *poller)

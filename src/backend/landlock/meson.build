@@ -1,4 +1,5 @@
 sources += files(
+  'ipc_objects.c',
   'keeper.c',
   'landlock.c',
   'private_root.c',

@@ -1,5 +1,6 @@
 #include "supervisor/limits/usage.h"
 
+#include "backend/landlock/ipc_objects.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/words.h"
@@ -16,6 +17,7 @@
 enum {
     KIB = 1024,
     MOST_TEXT = 64 << 20,
+    SEGMENT_ID = 1,
     SEGMENT_RESIDENT = 14, /* the column of /proc/sysvipc/shm; swap is the next */
     MAPPING_INODE = 4,
 };
@@ -70,6 +72,20 @@ uint64_t usage_disk_bytes(int proc, const struct process_list *processes)
             bytes += proc_field(text, "write_bytes:");
     }
     return bytes;
+}
+
+struct host_load host_load_read(void)
+{
+    struct host_load load = {0};
+    char text[128];
+
+    proc_read(AT_FDCWD, "/proc", "loadavg", text, sizeof text);
+    char *at = strchr(text, '/');
+    if (at) {
+        load.threads = strtoull(at + 1, &at, 10);
+        load.latest_pid = strtoull(at, NULL, 10);
+    }
+    return load;
 }
 
 #define MEMFD "/memfd:"
@@ -154,26 +170,31 @@ static uint64_t measure_process(int proc, const struct process *process, void *c
            (proc_field(text, "Pss_Shmem:") ? measure_nameless(proc, process, seen) : 0);
 }
 
-static uint64_t measure_segments(int segments)
+static uint64_t measure_segments(const struct memory_sources *sources)
 {
     BUFFER(text, MOST_TEXT);
     uint64_t bytes = 0;
 
-    if (lseek(segments, 0, SEEK_SET) < 0 || buffer_read(&text, segments) < 0)
+    if (sources->is_on_host)
+        file_read(sources->proc, "sysvipc/shm", &text);
+    else if (lseek(sources->segments, 0, SEEK_SET) < 0 || buffer_read(&text, sources->segments) < 0)
         return 0;
-    for (const char *line = buffer_string(&text); (line = next_line(line));)
-        bytes += strtoull(skip_columns(line, SEGMENT_RESIDENT), NULL, 10) +
-                 strtoull(skip_columns(line, SEGMENT_RESIDENT + 1), NULL, 10);
+    for (const char *line = buffer_string(&text); (line = next_line(line));) {
+        const int id = (int)strtol(skip_columns(line, SEGMENT_ID), NULL, 10);
+        if (!sources->is_on_host || ipc_objects_have(sources->store, IPC_MEMORY, id))
+            bytes += strtoull(skip_columns(line, SEGMENT_RESIDENT), NULL, 10) +
+                     strtoull(skip_columns(line, SEGMENT_RESIDENT + 1), NULL, 10);
+    }
     return bytes;
 }
 
 uint64_t memory_measure(const struct memory_sources *sources, const struct process_list *processes)
 {
-    uint64_t bytes = measure_segments(sources->segments);
+    uint64_t bytes = measure_segments(sources);
     struct statfs store;
     void *seen = NULL;
 
-    if (fstatfs(sources->store, &store) == 0)
+    if (!sources->is_on_host && fstatfs(sources->store, &store) == 0)
         bytes += (store.f_blocks - store.f_bfree) * store.f_bsize +
                  (store.f_files - store.f_ffree) * KIB;
     list_each (process, processes)

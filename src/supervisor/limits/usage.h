@@ -19,10 +19,19 @@ void cpu_account_update(struct cpu_account *account, const struct process_list *
 uint64_t usage_cpu_ms(const struct step_view *step);
 uint64_t usage_disk_bytes(int proc, const struct process_list *processes);
 
+/* From /proc/loadavg. Both are 0 if that cannot be read. */
+struct host_load {
+    uint64_t threads, latest_pid;
+};
+
+struct host_load host_load_read(void);
+
 struct memory_sources {
     int proc;
     int store;    /* anything in the tmpfs of the private folders */
     int segments; /* /proc/sysvipc/shm, as opened inside */
+    /* There are no namespaces, and `store` is the `base` of backend/landlock/ipc_objects.h. */
+    bool is_on_host;
 };
 
 /* Costs milliseconds for each gigabyte, so memory_upper_bound() says when it is worth it. */
