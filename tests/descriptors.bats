@@ -41,7 +41,7 @@ state() {
     before=$(state)
     sbx python3 tamper.py 0 all <"$FILE"
     sbx --keep-fd 7 python3 tamper.py 7 all 7<"$FILE"
-    "$TOOLS/probe" without landlock_create_ruleset sbx python3 tamper.py 0 all <"$FILE"
+    under_landlock || "$TOOLS/probe" without landlock_create_ruleset sbx python3 tamper.py 0 all <"$FILE"
     under_gvisor || sbx -b box python3 tamper.py 0 all <"$FILE"
     same "$(state)" "$before"
     python3 tamper.py 0 all <"$FILE"
@@ -63,7 +63,7 @@ state() {
     same "$(sbx realpath /dev/stdin <file)" "$WORK/file"
     sbx --guard file python3 tamper.py 0 all <file
     sbx --hide file python3 tamper.py 0 all <file
-    sbx --stage python3 tamper.py 0 all <file
+    under_landlock || sbx --stage python3 tamper.py 0 all <file
     same "$(stat -c %a file) $(xargs <file)" "600 one two"
 }
 
@@ -91,6 +91,7 @@ state() {
 @test "with no seccomp listener, or with nested, redirected output still keeps its mode" {
     not_under_gvisor "that takes no listener"
     ((EUID != 0)) || skip "root's step cannot be nested"
+    needs --nested
     sbx --nested sh -c 'python3 tamper.py 1; echo three' >>"$FILE"
     sbx --nested --explain -r "$BUILD" sh -c 'umask 77; sbx sh -c "python3 tamper.py 1; echo four" >/tmp/inner
         cp -p /tmp/inner inner'

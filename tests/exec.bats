@@ -60,6 +60,7 @@ setup() {
 }
 
 @test "exec is refused without Landlock" {
+    not_under_landlock "there no step runs without it"
     local without=(strace -fo /dev/null -e inject=landlock_create_ruleset:error=ENOSYS)
     run -0 "${without[@]}" sbx id
     run -125 "${without[@]}" sbx --exec /usr/bin/id id
@@ -68,7 +69,7 @@ setup() {
 
 @test "lists add up, and a reset keeps them" {
     mkdir -p ~/.config/sbx
-    printf '[process]\nexec = /usr/bin/id\n' >~/.config/sbx/config.ini
+    printf '[process]\nexec = /usr/bin/id\n' >>~/.config/sbx/config.ini
     run -126 sbx --reset uname
     run -0 sbx --reset id
     run -0 sbx --exec /usr/bin/uname uname

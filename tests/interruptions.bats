@@ -14,6 +14,7 @@ setup() {
 in_each_mode() {
     local options
     for options in --checked "--checked --box=one" --stage --explain; do
+        [[ $options != --stage ]] || ! under_landlock || continue
         # shellcheck disable=SC2086  # some are two words
         same "$options: $(sbx -q -t 60 $options "${@:2}" 2>&1)" "$options: $1"
     done
@@ -144,6 +145,7 @@ else:
 }
 
 @test "only a process whose handler could fail a call is traced, and not what it runs" {
+    not_under_landlock "there a handler for SIGINT is traced too"
     # Inside, a tracer from outside has the number 0. So look from outside.
     cat >program.pl <<'END'
 $SIG{$ARGV[0]} = sub {};

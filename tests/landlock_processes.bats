@@ -1,4 +1,5 @@
 # With no PID or IPC namespace: what a step can reach, and how its processes end.
+# shellcheck disable=SC2016  # the scripts expand their own variables
 export SBX_TEST_ISOLATION=landlock
 load lib/common
 
@@ -105,4 +106,58 @@ os.read(ready, 1)
 END
     # The pipe ends when its last writer has.
     apart 'sbx python3 hop.py | cat; ((SECONDS < 15))'
+}
+
+# bats test_tags=containment
+@test "System V objects work, are apart from the host's, and go with the step, even if sbx is killed" {
+    cat >ipc.pl <<'END'
+use IPC::SysV qw(IPC_CREAT IPC_EXCL IPC_STAT SETVAL GETVAL);
+print shmread($ARGV[0], my $theirs, 0, 1) ? "read" : "refused", "\n";
+print defined shmget(77, 0, 0) ? "found" : "absent", "\n";
+my ($memory, $set, $queue) = (shmget(78, 99, IPC_CREAT | 0666), semget(78, 1, IPC_CREAT | 0600),
+    msgget(0, 0600));
+die "a second segment" if shmget(78, 0, 0) != $memory || defined shmget(78, 99, IPC_CREAT | IPC_EXCL);
+unless (fork) {
+    shmwrite $memory, "one", 0, 3;
+    msgsnd $queue, pack("l! a*", 1, "two"), 0;
+    semop $set, pack "s!3", 0, 1, 0;
+    exit;
+}
+semop $set, pack "s!3", 0, -1, 0 or die;
+shmread $memory, my $first, 0, 3;
+msgrcv $queue, my $second, 9, 0, 0;
+print $first, " ", (unpack "l! a*", $second)[1], "\n";
+open my $ready, ">", "ready" and sleep 30 if $ARGV[1];
+END
+    apart '
+        id=$(perl -e "print 0 + shmget 77, 99, 01600")
+        has_objects() { (($(ipcs | grep -c ^0x) == $1)); }
+        sbx perl ipc.pl $id
+        has_objects 1
+        sbx perl ipc.pl $id wait >/dev/null &
+        eventually test -e ready
+        has_objects 4
+        lacks "$(ipcs -m | cut -c 33-)" " 666 "
+        kill -KILL $!
+        eventually has_objects 1
+        perl ipc.pl $id'
+    same "$(xargs <<<"$output")" "refused absent one two read found one two"
+}
+
+@test "a handler for SIGINT fails no look at a file" {
+    [[ $(uname -m) == x86_64 ]] || skip "only x86-64 lets a tracer restart a call"
+    touch file
+    run -0 sbx -t 30 bash -c 'trap "count=\$((count + 1))" INT
+        perl -e "while (kill INT => $$) { select undef, undef, undef, 0.0002 }" &
+        while ((count < 300)); do [[ -e file ]] && : <file || exit; done; trap "" INT'
+}
+
+# bats test_tags=containment
+@test "no ioctl changes a file that is open only for reading" {
+    echo text >"$OUTSIDE/file"
+    chattr +d "$OUTSIDE/file" || skip "needs a file system with attributes"
+    run ! sbx -r "$OUTSIDE" chattr -d "$OUTSIDE/file"
+    run ! sbx -r "$OUTSIDE" chattr -v 7 "$OUTSIDE/file"
+    same "$(sbx -r "$OUTSIDE" lsattr -v "$OUTSIDE/file")" "$(lsattr -v "$OUTSIDE/file")"
+    has "$(lsattr -l "$OUTSIDE/file")" No_Dump
 }

@@ -67,6 +67,7 @@ while time.process_time() < float(sys.argv[1]): pass'
 }
 
 @test "tmp is one budget for /tmp, home and /dev/shm, in bytes and in files" {
+    needs --tmp 3M
     local fill='for d in /tmp ~ /dev/shm; do head -c 1M /dev/zero >$d/.fill || exit; done'
     run ! sbx --tmp 2500K sh -c "$fill"
     has "$output" "No space left"
@@ -87,7 +88,7 @@ s.listen(0, "127.0.0.1", async () => {
 
 @test "untrusted drops earlier grants, keeps the workspace read-only and is tight" {
     mkdir -p ~/.config/sbx
-    printf '[files]\nwrite = %s\n[network]\nallow = example.test\n' "$OUTSIDE" >~/.config/sbx/config.ini
+    printf '[files]\nwrite = %s\n[network]\nallow = example.test\n' "$OUTSIDE" >>~/.config/sbx/config.ini
     same "$(sbx -p untrusted python3 -c 'print(6 * 7)')" 42
     mkdir -p a/b/c/d/e && echo TOKEN=secret >a/b/c/d/e/.env
     for command in 'grep -r secret a' 'touch made' "ls $OUTSIDE"; do

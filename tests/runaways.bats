@@ -34,6 +34,7 @@ stopped_by() {
     for place in memfd segment shared thread; do
         stopped_by memory 64M ./hog $place 100
     done
+    not_under_landlock "its /dev/shm is on the disk"
     stopped_by memory 64M sh -c 'head -c 100M /dev/zero >/dev/shm/hoard; sleep 15'
     stopped_by memory 64M sh -c 'head -c 40M /dev/zero >/tmp/hoard; ./hog heap 40'
 }
@@ -72,6 +73,7 @@ stopped_by() {
     stopped_by disk 8M sh -c 'for i in $(seq 100); do (head -c 1M /dev/zero >$i &); sleep 0.01; done; touch finished'
     test ! -e finished
     stopped_by disk 8M python3 -c 'import os; os.posix_fallocate(os.open("a", os.O_RDWR | os.O_CREAT), 0, 30 << 20)'
+    not_under_landlock "its private folders are on the disk, and count"
     sbx --disk 8M sh -c 'head -c 20M /dev/zero >/tmp/x; head -c 4M /dev/zero >small'
 }
 
@@ -105,8 +107,11 @@ stopped_by() {
     same "$(sbx nproc)" "$(nproc)"
 }
 
+# shellcheck disable=SC2086  # a limit may be two words
 @test "enforce = hard runs where the kernel holds a limit, and refuses where it is polled" {
     for limit in --memory=64M --cpu=10s --processes=50 --disk=1M --time=1m; do
+        # There even the default limit on processes is polled.
+        ! under_landlock || [[ $limit == --processes* ]] || limit+=" --processes=none"
         sbx $limit --result r.json true
         rm -f ran
         run sbx $limit --enforce hard touch ran

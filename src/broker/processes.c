@@ -64,22 +64,38 @@ static void serve_group_change(const struct call *call)
 
 /*
  * No pidfd can stand for the process in these calls. The broker makes them itself, right after its
- * check, since a step could delay its own call until the pid was another's. It uses no capability.
+ * check, since a step could delay its own call until the pid was another's.
  */
+static int check_and_call(const struct call *call, pid_t target, bool is_group, const long given[4])
+{
+    const int problem = is_group ? processes_check_group(call->listener, target, &(pid_t){0})
+                                 : processes_check(call->listener, target);
+
+    if (problem)
+        return problem;
+    return syscall(call->number, given[0], given[1], given[2], given[3]) < 0 ? errno : 0;
+}
+
+/* With no capability. If root runs the step as another user, these calls also want its ids. */
 static int call_as_step(const struct call *call, pid_t target, bool is_group, const long given[4])
 {
+    const struct spec *spec = call->listener->spec;
+    const uid_t uid = getuid();
+    const gid_t gid = getgid();
+    const bool is_other = spec->uid != uid;
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct own[2];
+    int problem = EPERM;
 
-    if (syscall(SYS_capget, &header, own) < 0)
-        return errno;
+    if (!call_is_waiting(call) || syscall(SYS_capget, &header, own) < 0)
+        return EPERM;
     struct __user_cap_data_struct none[] = {own[0], own[1]};
     none[0].effective = none[1].effective = 0;
-    if (!call_is_waiting(call) || syscall(SYS_capset, &header, none) < 0)
-        return EPERM;
-    int problem = is_group ? processes_check_group(call->listener, target, &(pid_t){0})
-                           : processes_check(call->listener, target);
-    if (!problem && syscall(call->number, given[0], given[1], given[2], given[3]) < 0)
+    if (!is_other ||
+        (setresgid(spec->gid, spec->gid, -1) == 0 && setresuid(spec->uid, spec->uid, -1) == 0))
+        if (syscall(SYS_capset, &header, none) == 0)
+            problem = check_and_call(call, target, is_group, given);
+    if (is_other && (setresuid(uid, uid, -1) < 0 || setresgid(gid, gid, -1) < 0))
         problem = errno;
     syscall(SYS_capset, &header, own);
     return problem;

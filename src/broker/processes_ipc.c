@@ -3,6 +3,7 @@
  * them by its id goes on. The kernel gives an id out again only after millions of others.
  */
 #include "backend/landlock/ipc_objects.h"
+#include "backend/namespace/identity.h"
 #include "broker/processes.h"
 
 #include <errno.h>
@@ -24,13 +25,15 @@ void ipc_serve_get(const struct call *call)
 {
     const enum ipc_kind kind = kind_of(call->number);
     const int flags = (int)call->arguments[kind == IPC_QUEUE ? 1 : 2];
+    const struct spec *spec = call->listener->spec;
+    AS_OWNER(spec);
 
     /* As for a user who has no right to huge pages. Programs then do without. */
     if (kind == IPC_MEMORY && flags & SHM_HUGETLB) {
         call_finish(call, EPERM);
         return;
     }
-    const int id = ipc_objects_get(call->listener->handles[HANDLE_PRIVATE_TMPFS], kind,
+    const int id = ipc_objects_get(call->listener->handles[HANDLE_PRIVATE_TMPFS], spec->uid, kind,
                                    (key_t)call->arguments[0], call->arguments[1], flags);
     if (id < 0)
         call_finish(call, errno);

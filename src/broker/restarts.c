@@ -8,6 +8,8 @@
  *
  * All threads of such a process are traced, and its forks, until they call execve. A thread can
  * have one tracer only, so this one gives up any that the step wants to trace itself.
+ *
+ * With no user namespace, Yama lets only an ancestor trace. There this process is the tracer.
  */
 #include "backend/namespace/identity.h"
 #include "broker/paths/paths.h"
@@ -36,6 +38,7 @@ enum {
     RESTART_IF_UNHANDLED = 514,
     PATIENCE_MS = 2000,
     STOPS_AT_ONCE = 64,
+    TRACEES = __WCLONE, /* to waitpid(): every tracee, and no child that fork() made */
     DEEPEST_NAMESPACE = 32,
     /* A child of vfork() only goes on to execve, so it is spared the stops. */
     TRACE_OPTIONS =
@@ -62,7 +65,7 @@ struct tracee {
 
 struct tracer {
     struct listener *listener;
-    LIST(struct tracee) tracees;
+    LIST(struct tracee) tracees; /* malloc'd */
 };
 
 static struct tracee *find_tracee(const struct tracer *self, pid_t thread)
@@ -75,8 +78,17 @@ static struct tracee *find_tracee(const struct tracer *self, pid_t thread)
 
 static void remember(struct tracer *self, pid_t thread)
 {
-    if (!find_tracee(self, thread))
-        list_push(&self->tracees, (struct tracee){.thread = thread});
+    if (find_tracee(self, thread))
+        return;
+    if (self->tracees.count == self->tracees.capacity) {
+        const size_t capacity = 2 * self->tracees.capacity + 16;
+        struct tracee *larger = reallocarray(self->tracees.items, capacity, sizeof *larger);
+        if (!larger)
+            return;
+        self->tracees.items = larger;
+        self->tracees.capacity = capacity;
+    }
+    self->tracees.items[self->tracees.count++] = (struct tracee){.thread = thread};
 }
 
 static void forget(struct tracer *self, pid_t thread)
@@ -174,7 +186,7 @@ static pid_t event_thread(pid_t thread)
 /* Its parent may attach to it before it first stops. It may also have come and gone already. */
 static void remember_child(struct tracer *self, pid_t child)
 {
-    const int peek = WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL;
+    const int peek = WEXITED | WSTOPPED | WNOHANG | WNOWAIT | TRACEES;
 
     if (waitid(P_PID, (id_t)child, &(siginfo_t){0}, peek) == 0)
         remember(self, child);
@@ -194,8 +206,8 @@ static void resume(struct tracer *self, pid_t thread, int status)
     if (event == PTRACE_EVENT_EXEC)
         forget(self, event_thread(thread));
     remember(self, thread);
-    if (event == PTRACE_EVENT_EXEC || event == PTRACE_EVENT_EXIT ||
-        find_tracee(self, thread)->is_leaving) {
+    const struct tracee *tracee = find_tracee(self, thread);
+    if (event == PTRACE_EVENT_EXEC || event == PTRACE_EVENT_EXIT || !tracee || tracee->is_leaving) {
         ptrace(PTRACE_DETACH, thread, 0, delivered);
         forget(self, thread);
     } else {
@@ -281,19 +293,27 @@ static void make_way(struct tracer *self, const struct call *call)
     wanted->attach = *call;
 }
 
+static void serve_call(struct tracer *self, const struct call *call)
+{
+    READING_STEP;
+
+    if (call->number == SYS_ptrace) {
+        make_way(self, call);
+        return;
+    }
+    if (!find_tracee(self, call->thread))
+        seize_process(self, call);
+    call_continue(call);
+}
+
 /* Returns false at the channel's end. */
-static bool serve_call(struct tracer *self, int channel)
+static bool serve_channel(struct tracer *self, int channel)
 {
     struct call call;
 
     if (read(channel, &call, sizeof call) != sizeof call)
         return false;
-    if (call.number == SYS_ptrace) {
-        make_way(self, &call);
-        return true;
-    }
-    seize_process(self, &call);
-    call_continue(&call);
+    serve_call(self, &call);
     return true;
 }
 
@@ -301,7 +321,7 @@ static bool serve_call(struct tracer *self, int channel)
 static bool serve_stops(struct tracer *self)
 {
     for (int i = 0, status; i < STOPS_AT_ONCE; i++) {
-        pid_t thread = waitpid(-1, &status, __WALL | WNOHANG);
+        pid_t thread = waitpid(-1, &status, TRACEES | WNOHANG);
         if (thread <= 0)
             return false;
         if (WIFSTOPPED(status))
@@ -320,30 +340,27 @@ static int open_stop_signals(void)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    return signalfd(-1, &children, SFD_NONBLOCK);
+    return signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 /* `channel` brings the calls to answer. The tracer ends with it, which detaches every thread. */
 static int tracer_main(struct listener *listener, int channel)
 {
     struct tracer self = {.listener = listener};
-    const int root =
-        listener->translator ? listener->translator->host_root : listener->handles[HANDLE_ROOT];
-    const int kept[] = {channel, listener->watch.fd, root};
+    const int kept[] = {channel, listener->watch.fd, listener->handles[HANDLE_ROOT]};
     struct signalfd_siginfo info;
-    READING_STEP;
 
     fd_close_others(0, kept, COUNT(kept));
     setsid();
     prctl(PR_SET_NAME, "sbx-tracer", 0, 0, 0);
     struct pollfd ready[] = {{channel, POLLIN, 0}, {open_stop_signals(), POLLIN, 0}};
     /* The first call waits for an answer whatever else fails. */
-    if (!serve_call(&self, channel) || ready[1].fd < 0 || chdir("/") < 0)
+    if (!serve_channel(&self, channel) || ready[1].fd < 0 || chdir("/") < 0)
         return 1;
     for (bool has_more = false;; has_more = serve_stops(&self)) {
         if (TEMP_FAILURE_RETRY(poll(ready, COUNT(ready), has_more ? 0 : -1)) < 0)
             return 1;
-        if (ready[0].revents && !serve_call(&self, channel))
+        if (ready[0].revents && !serve_channel(&self, channel))
             return 0;
         if (ready[1].revents && read(ready[1].fd, &info, sizeof info) < 0 && errno != EAGAIN)
             return 1;
@@ -359,7 +376,50 @@ struct restarts {
     struct service service;
     struct listener *listener;
     int channel, process; /* of the tracer, from when it is first needed */
+    struct tracer own;    /* if this process is the tracer, */
+    struct watch stops;   /* with a signalfd for SIGCHLD */
 };
+
+static void stops_arrived(struct watch *watch, uint32_t events)
+{
+    struct restarts *self = OWNER_OF(watch, struct restarts, stops);
+    struct signalfd_siginfo info;
+    ARENA_SCOPE;
+    READING_STEP;
+
+    (void)events;
+    /* The rest wait until the loop has seen to everything else. */
+    if (read(watch->fd, &info, sizeof info) > 0 && serve_stops(&self->own))
+        raise(SIGCHLD);
+}
+
+/* If so, the call is answered. */
+static bool trace_here(struct restarts *self, const struct call *call)
+{
+    if (self->stops.fd < 0) {
+        self->stops.fd = TRACING_HELPS ? open_stop_signals() : -1;
+        if (self->stops.fd < 0 || loop_watch(self->listener->loop, &self->stops, EPOLLIN) < 0) {
+            fd_close(&self->stops.fd);
+            return false;
+        }
+    }
+    serve_call(&self->own, call);
+    return true;
+}
+
+/* Nobody else can reap a tracee. A pid stays its own for as long as it is traced. */
+static void end_tracees(struct tracer *self)
+{
+    const int peek = WEXITED | WNOHANG | WNOWAIT | TRACEES;
+    int status;
+
+    list_each (tracee, &self->tracees)
+        if (waitid(P_PID, (id_t)tracee->thread, &(siginfo_t){0}, peek) == 0)
+            kill(tracee->thread, SIGKILL);
+    for (pid_t thread; (thread = waitpid(-1, &status, TRACEES)) > 0;)
+        if (WIFSTOPPED(status) && kill(thread, SIGKILL) == 0)
+            ptrace(PTRACE_DETACH, thread, 0, 0L);
+}
 
 static int start_tracer(struct restarts *self)
 {
@@ -426,7 +486,11 @@ static void take(struct service *service, const struct call *call)
     struct restarts *self = OWNER_OF(service, struct restarts, service);
     bool is_passed = false;
 
-    if (call->number == SYS_ptrace)
+    if (self->listener->spec->private_root)
+        is_passed = (call->number == SYS_ptrace ? begins_tracing(call->arguments[0])
+                                                : needs_tracing(call)) &&
+                    trace_here(self, call);
+    else if (call->number == SYS_ptrace)
         is_passed = begins_tracing(call->arguments[0]) && pass_to_tracer(self, call);
     else if (needs_tracing(call) && (self->channel >= 0 || start_tracer(self) == 0))
         is_passed = pass_to_tracer(self, call);
@@ -443,6 +507,11 @@ static void stop(struct service *service, bool has_successor)
         fd_is_ready(self->process, POLLIN, PATIENCE_MS);
         waitid(P_PIDFD, self->process, &(siginfo_t){0}, WEXITED | WNOHANG);
     }
+    if (!has_successor && self->stops.fd >= 0)
+        end_tracees(&self->own);
+    free(self->own.tracees.items);
+    self->own = (struct tracer){0};
+    loop_close_watch(self->listener->loop, &self->stops);
     fd_close(&self->channel);
     fd_close(&self->process);
 }
@@ -467,7 +536,11 @@ struct service *restarts_new(struct listener *listener)
         .operations = 1U << OP_SIGACTION | 1U << OP_PTRACE, .take = take, .stop = stop};
     self->listener = listener;
     self->channel = self->process = -1;
-    traps->untrapped_signals = SYNCHRONOUS_SIGNALS | TERMINAL_SIGNALS;
+    self->own.listener = listener;
+    self->stops = (struct watch){.fd = -1, .ready = stops_arrived};
+    /* Where every open and stat is trapped, a Ctrl-C would often fail one. */
+    traps->untrapped_signals =
+        SYNCHRONOUS_SIGNALS | (listener->spec->private_root ? 0 : TERMINAL_SIGNALS);
     /* This leaves out most of the requests that a debugger makes for each step of its tracee. */
     traps_add(traps, (struct trapped_call){.number = SYS_ptrace,
                                            .bits = ~(uint32_t)(PTRACE_ATTACH | PTRACE_SEIZE)});

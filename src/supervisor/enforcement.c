@@ -101,7 +101,8 @@ static bool cap_processes(struct step *step)
     if (step->spec->private_root) {
         const uint64_t others = host_load_read().threads;
         if (others)
-            add_rlimit(&step->exec, RLIMIT_NPROC, MIN(limit->value, MOST_PIDS) + others + OTHER_STEPS);
+            add_rlimit(&step->exec, RLIMIT_NPROC,
+                       MIN(limit->value, MOST_PIDS) + others + OTHER_STEPS);
         return false;
     }
     if (step->spec->real_root && !step->backend->has_own_kernel)

@@ -215,12 +215,14 @@ static bool may_skip_count(struct limit_watch *watch)
     uint64_t at_most[LIMIT_KINDS] = {[LIMIT_PROCESSES] = now.threads};
 
     if (then.latest_pid && now.latest_pid >= then.latest_pid)
-        at_most[LIMIT_PROCESSES] = MIN(now.threads, poller->threads + now.latest_pid - then.latest_pid);
+        at_most[LIMIT_PROCESSES] =
+            MIN(now.threads, poller->threads + now.latest_pid - then.latest_pid);
     if (!now.threads || at_most[LIMIT_PROCESSES] > poller->limits[LIMIT_PROCESSES]) {
         poller->sampled_load = now;
         return false;
     }
-    loop_after(watch->loop, &poller->timer, MAX(safe_pause_ms(watch, at_most, true), COUNT_PAUSE_MS));
+    loop_after(watch->loop, &poller->timer,
+               MAX(safe_pause_ms(watch, at_most, true), COUNT_PAUSE_MS));
     return true;
 }
 
@@ -360,7 +362,8 @@ static void start_polling(struct limit_watch *watch)
     poller->disk_before = watch->is_reported ? sandbox_disk_bytes(watch) : 0;
     poller->measured_counters = memory_counters_of(&(struct process_list){0});
     poller->timer.expired = watch->is_reported ? check_reports : on_timer;
-    loop_after(watch->loop, &poller->timer, only_counts_on_host(watch) ? COUNT_PAUSE_MS : SHORTEST_MS);
+    loop_after(watch->loop, &poller->timer,
+               only_counts_on_host(watch) ? COUNT_PAUSE_MS : SHORTEST_MS);
 }
 
 static void stop_polling(struct poller *poller)

@@ -41,7 +41,7 @@ struct limit_watch {
         uint64_t samples, began_ms, cpu_ms, threads, rest_until_ms, available, headroom;
         uint64_t memory, memory_peak, measured_ms, measure_cost_us, all_cost_us;
         uint64_t reports, reports_seen, sandbox_cpu_ms; /* at the last check that they come */
-        uint64_t disk_before; /* what the sandbox had written as the step began */
+        uint64_t disk_before;          /* what the sandbox had written as the step began */
         struct host_load sampled_load; /* just before the last sample */
         struct memory_counters measured_counters, counters;
     } poller;

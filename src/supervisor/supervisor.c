@@ -207,8 +207,9 @@ static int watch_command(struct supervisor *self)
     }
     self->listener.first_process = self->executor->pid;
     const bool is_on_host = self->step->spec->private_root;
-    const struct memory_sources sources = {handles[HANDLE_PROC], handles[is_on_host ? HANDLE_PRIVATE_TMPFS : HANDLE_GIT_COPIES],
-                                           handles[HANDLE_SEGMENTS], is_on_host};
+    const struct memory_sources sources = {
+        handles[HANDLE_PROC], handles[is_on_host ? HANDLE_PRIVATE_TMPFS : HANDLE_GIT_COPIES],
+        handles[HANDLE_SEGMENTS], is_on_host};
     self->limits.step =
         (struct step_view){handles[HANDLE_PROC], self->has_own_kernel ? 1 : self->executor->pid};
     if (limits_watch(&self->limits, sources, self->egress, self->error) < 0)

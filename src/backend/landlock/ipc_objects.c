@@ -101,8 +101,20 @@ static int replace_record(int base, const char *name, const char *text)
     return symlinkat(text, base, name);
 }
 
+static int give(enum ipc_kind kind, int id, uid_t owner)
+{
+    union status status;
+
+    if (owner == geteuid())
+        return 0;
+    if (control(kind, id, IPC_STAT, &status) < 0)
+        return -1;
+    status.common.uid = owner;
+    return control(kind, id, IPC_SET, &status);
+}
+
 /* Other users get no right to it, whatever the step asks. `key_record` may be NULL. */
-static int make(int base, enum ipc_kind kind, size_t size, const char *key_record)
+static int make(int base, uid_t owner, enum ipc_kind kind, size_t size, const char *key_record)
 {
     key_t key = IPC_PRIVATE;
     int id = -1;
@@ -110,11 +122,12 @@ static int make(int base, enum ipc_kind kind, size_t size, const char *key_recor
     while (id < 0) {
         if (getrandom(&key, sizeof key, 0) < 0)
             return -1;
-        if (key != IPC_PRIVATE && (id = get(kind, key, size, IPC_CREAT | IPC_EXCL | OWNER_ONLY)) < 0 &&
-            errno != EEXIST)
+        if (key != IPC_PRIVATE &&
+            (id = get(kind, key, size, IPC_CREAT | IPC_EXCL | OWNER_ONLY)) < 0 && errno != EEXIST)
             return -1;
     }
-    if (replace_record(base, id_record(kind, id), arena_format("%d %d", key, getpid())) == 0 &&
+    if (give(kind, id, owner) == 0 &&
+        replace_record(base, id_record(kind, id), arena_format("%d %d", key, getpid())) == 0 &&
         (!key_record || replace_record(base, key_record, arena_format("%d", id)) == 0))
         return id;
     control(kind, id, IPC_RMID, &(union status){0});
@@ -122,7 +135,7 @@ static int make(int base, enum ipc_kind kind, size_t size, const char *key_recor
     return -1;
 }
 
-int ipc_objects_get(int base, enum ipc_kind kind, key_t key, size_t size, int flags)
+int ipc_objects_get(int base, uid_t owner, enum ipc_kind kind, key_t key, size_t size, int flags)
 {
     const char *name = key == IPC_PRIVATE ? NULL : arena_format(RECORDS "/key-%d-%d", kind, key);
     union status status;
@@ -142,14 +155,15 @@ int ipc_objects_get(int base, enum ipc_kind kind, key_t key, size_t size, int fl
     if (name && !(flags & IPC_CREAT))
         return -1;
     if (sweep(base, records, false) < MOST_OBJECTS)
-        return make(base, kind, size, name);
+        return make(base, owner, kind, size, name);
     errno = ENOSPC;
     return -1;
 }
 
-void ipc_objects_remove(int base)
+void ipc_objects_remove(const char *path)
 {
-    OWNED_DIR records = dir_open_no_links(base, RECORDS);
+    OWNED_DIR records = dir_open(arena_format("%s/" RECORDS, path));
+    OWNED_FD base = records ? open_as_folder(AT_FDCWD, path) : -1;
 
     sweep(base, records, true);
 }

@@ -16,6 +16,7 @@ enum ipc_kind {
 };
 
 /* As shmget(), semget() or msgget(). Returns an id, or -1 and errno. */
-int ipc_objects_get(int base, enum ipc_kind kind, key_t key, size_t size, int flags);
+int ipc_objects_get(int base, uid_t owner, enum ipc_kind kind, key_t key, size_t size, int flags);
 bool ipc_objects_have(int base, enum ipc_kind kind, int id);
-void ipc_objects_remove(int base);
+/* This one takes the path of `base`. */
+void ipc_objects_remove(const char *path);

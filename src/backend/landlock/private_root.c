@@ -1,5 +1,6 @@
 #include "backend/landlock/private_root.h"
 
+#include "backend/landlock/ipc_objects.h"
 #include "backend/landlock/scratch.h"
 #include "backend/landlock/stand_ins.h"
 #include "backend/namespace/identity.h"
@@ -47,8 +48,10 @@ static void remove_base(const char *path, int lock_flags)
 {
     OWNED_FD marker = open_to_read(AT_FDCWD, path_join(path, MARKER));
 
-    if (marker < 0 || flock(marker, LOCK_EX | lock_flags) == 0)
-        tree_remove(AT_FDCWD, path);
+    if (marker >= 0 && flock(marker, LOCK_EX | lock_flags) < 0)
+        return;
+    ipc_objects_remove(path);
+    tree_remove(AT_FDCWD, path);
 }
 
 static bool is_still_at(const char *path, const struct stat *status)
