@@ -88,6 +88,7 @@ agent() { sbx -p "$PLAIN" -c "cd ~/.claude && $*"; }
 }
 
 @test "the host's login wins if both sides changed, and a logout there reaches the copy" {
+    needs --bind-write "$OUTSIDE -> /tmp/host"
     run -0 sbx -p "$PLAIN" --bind-write "$HOME/.claude -> /tmp/host" -c \
         'sed -i s/first/host/ /tmp/host/.credentials.json; echo "{\"token\": 1}" >~/.claude/.credentials.json'
     same "$(jq -r .token "$LOGIN")" host
@@ -153,6 +154,7 @@ agent() { sbx -p "$PLAIN" -c "cd ~/.claude && $*"; }
 }
 
 @test "with no refresh, a first login inside is kept on the host, in the folder that the user's variable names" {
+    needs --nested
     grep -v ^refresh "$SOURCE/profiles/codex.ini" >"$PLAIN"
     CODEX_HOME=$OUTSIDE/codex sbx -p "$PLAIN" -c 'echo "{\"token\": 1}" >~/.codex/auth.json'
     same "$(jq .token "$OUTSIDE/codex/auth.json")" 1
@@ -171,6 +173,7 @@ agent() { sbx -p "$PLAIN" -c "cd ~/.claude && $*"; }
 }
 
 @test "Codex gets each of its named profiles, but for a hidden one" {
+    needs --nested
     mkdir ~/.codex
     touch ~/.codex/{fast.config.toml,slow.config.toml,history.jsonl}
     same "$(sbx -p codex --hide ~/.codex/slow.config.toml ls ~/.codex)" fast.config.toml

@@ -11,6 +11,15 @@ setup() {
     (($(landlock_version) >= 2)) || skip "needs Landlock"
 }
 
+# What checked writes are compared with. Only namespaces have direct ones.
+direct() {
+    sbx -q --isolation namespace --checked=no "$@"
+}
+
+needs_direct() {
+    ! under_landlock || direct true || skip "there are no namespaces to compare with"
+}
+
 # Prints the names of the errno values of Python statements, or "done".
 errors_of() {
     echo 'import errno, os, sys
@@ -24,8 +33,9 @@ for statement in sys.argv[1:]:
 
 # bats test_tags=containment
 @test "each call on each kind of path gives what it gives under direct writes" {
+    needs_direct
     local tool=$SOURCE/tests/tools/write_calls.py
-    sbx -q --checked=no -r "$tool" python3 "$tool" >"$OUTSIDE/direct"
+    direct -r "$tool" python3 "$tool" >"$OUTSIDE/direct"
     sbx -q --checked -r "$tool" python3 "$tool" >"$OUTSIDE/checked"
     grep -q '^create new fd ' "$OUTSIDE/checked"
     diff "$OUTSIDE/direct" "$OUTSIDE/checked"
@@ -56,6 +66,7 @@ for statement in sys.argv[1:]:
 
 # bats test_tags=containment
 @test "hidden, masked and read-only paths, and the folders above them, stay as they are" {
+    needs_direct
     mkdir -p a/b shown
     echo secret >a/b/hidden
     echo KEY=value >masked
@@ -64,7 +75,7 @@ for statement in sys.argv[1:]:
         'open("masked", "a")' 'open("y", "w"); os.rename("y", "masked")' 'os.chmod("masked", 0o777)'
         'os.mkdir("shown/x")' 'os.rmdir("shown")' "open('$OUTSIDE/x', 'w')")
     local rules=(--hide a/b/hidden --mask masked -r shown -r "$OUTSIDE")
-    run -0 sbx -q --checked=no "${rules[@]}" python3 -c "$(errors_of)" "${tries[@]}"
+    run -0 direct "${rules[@]}" python3 -c "$(errors_of)" "${tries[@]}"
     local direct=$output
     run -0 sbx -q --checked "${rules[@]}" python3 -c "$(errors_of)" "${tries[@]}"
     same "$output" "$direct"
@@ -117,7 +128,7 @@ for statement in sys.argv[1:]:
     local tries=('os.rename("tool", "bin/tool")' 'os.link("tool", "bin/tool")'
         'os.rename("bin/listed", "bin/other")' 'os.rename("bin/other", "bin/listed")')
     local lists=(--exec /usr/bin --exec "$WORK/bin") mode
-    for mode in no yes; do
+    for mode in $(under_landlock || echo no) yes; do
         run -0 sbx -q --checked=$mode "${lists[@]}" /usr/bin/python3 -c "$(errors_of)" "${tries[@]}"
         same "$output" "EXDEV EXDEV done done "
     done
@@ -129,7 +140,7 @@ for statement in sys.argv[1:]:
 @test "a program that would confine itself is told that there is no Landlock" {
     local ask='import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'
     same "$(sbx --checked python3 -c "$ask")" -1
-    same "$(sbx --checked=no python3 -c "$ask")" "$(landlock_version)"
+    under_landlock || same "$(sbx --checked=no python3 -c "$ask")" "$(landlock_version)"
 }
 
 @test "a file can be run and locked as soon as it is closed" {
@@ -174,6 +185,7 @@ open("pipe", "w")'
 }
 
 @test "a granted file, a bound folder and a path beside a stage are written and checked" {
+    needs --stage
     mkdir "$OUTSIDE/folder"
     touch ~/single
     sbx --checked -w ~/single --bind-write "$OUTSIDE/folder->/data" -c 'echo a >~/single; echo b >/data/file'
@@ -192,6 +204,7 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
 }
 
 @test "a step on an image writes to the image and the workspace, and renames the image's folders" {
+    needs --rootfs /usr
     [[ -x /usr/bin/apt-get ]] || skip "needs apt and dpkg to make an image of"
     image_make "$OUTSIDE/image"
     mkdir -p "$OUTSIDE"/image/{old/inner,opt}
@@ -203,6 +216,7 @@ open('staged', 'w'), open('$OUTSIDE/live', 'w'), print(ctypes.CDLL(None).syscall
 }
 
 @test "a display starts, also where the workspace lies in /tmp" {
+    needs --display 320x200
     command -v Xvfb xdotool >/dev/null || skip "needs Xvfb and xdotool"
     sbx --checked --display 320x200 -c 'xdotool getdisplaygeometry >size'
     same "$(cat size)" "320 200"
@@ -277,6 +291,7 @@ stall_broker() {
 }
 
 @test "where the lock of writes cannot be had, yes refuses, and auto writes directly and says so" {
+    needs --checked=no
     mkdir -p ~/.local/state/sbx/writes.lock .vscode
     run -125 sbx --checked touch made
     has "$output" 'writes.lock, which cannot be locked: Is a directory (remove it'
@@ -337,7 +352,7 @@ time.sleep(60)' ~/.local/state/sbx/writes.lock "$WORK"
         tries+=("import fcntl; fcntl.ioctl(99, $request, 0)")
     done
     same "$(python3 -c "$(errors_of)" "${tries[@]}")" "$(printf 'EBADF %.0s' {1..8})"
-    for mode in yes no; do
+    for mode in yes $(under_landlock || echo no); do
         run -0 sbx -q --checked=$mode python3 -c "$(errors_of)" "${tries[@]}"
         same "$output" "$(printf 'ENOTSUP %.0s' {1..7})EBADF "
     done
@@ -376,21 +391,23 @@ waiter.join()'
         "os.chdir('$OUTSIDE/29/shut/inner'); os.chmod('file', 0o600); os.chmod('..', 0)" 'os.chmod("file", 0o755)'
     chmod 755 "$OUTSIDE/29/shut"
     has "$output" "done "
-    # Root's broker can look through a shut folder, and so sees the change.
-    ((EUID == 0)) || same "$output$(stat -c %a "$OUTSIDE/29/shut/inner/file")" "done EACCES 600"
+    # Root's broker can look through a shut folder, and so sees the change. So does one with no mounts.
+    ((EUID == 0)) || under_landlock || same "$output$(stat -c %a "$OUTSIDE/29/shut/inner/file")" "done EACCES 600"
 }
 
 @test "a checked step can take no write lease, which would keep undo from reading the file" {
+    needs_direct
     echo mine >file
     local tries=('import fcntl; f = open("file"); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK)'
         'fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_RDLCK)' 'fcntl.fcntl(f, 1040, bytes(8))')
-    run -0 sbx -q --checked=no python3 -c "$(errors_of)" "${tries[@]:0:2}"
+    run -0 direct python3 -c "$(errors_of)" "${tries[@]:0:2}"
     same "$output" "done done "
     run -0 sbx -q --checked python3 -c "$(errors_of)" "${tries[@]}"
     same "$output" "EINVAL done EINVAL "
 }
 
 @test "a live box stays checked, or not, until it stops" {
+    needs --checked=no
     sbx --checked --box b -c 'sleep 20 &' >/dev/null 2>&1
     run -125 sbx --checked=no --box b true
     has "$output" "sbx box stop b"
@@ -400,6 +417,7 @@ waiter.join()'
 }
 
 @test "checked = yes is refused with the cure where it cannot run" {
+    needs --user root
     run -125 sbx --checked --user root touch ran
     has "$output" "--user caller"
     ((EUID != 0)) || skip "root cannot nest"

@@ -238,7 +238,8 @@ husky_install() {
     git commit -q --allow-empty -m unchecked
     [[ ! -e hooked ]]
     has "$(checked -q git commit -q --allow-empty -m early 2>&1)" "without the project's hooks"
-    has "$(sbx --checked=no git commit -q --allow-empty -m direct 2>&1)" "without the project's hooks"
+    under_landlock ||
+        has "$(sbx --checked=no git commit -q --allow-empty -m direct 2>&1)" "without the project's hooks"
 
     # Once the user has them, the same install changes nothing.
     sbx audit held

@@ -228,6 +228,7 @@ go_live() {
 }
 
 @test "a staged box masks too, and never applies a view" {
+    needs --stage
     same "$(sbx --stage -c 'cat .env; touch new; rm -f .env 2>/dev/null; true')" "$VIEW"
     sbx box apply
     test -e new
@@ -235,6 +236,7 @@ go_live() {
 }
 
 @test "a file that a staged box has deleted or made a link is not masked" {
+    needs --stage
     mkdir api
     echo PORT=1 | tee .env .env.local api/.env
     sbx --stage -b b -c 'mv .env settings; ln -s settings .env; rm -r .env.local api'

@@ -67,6 +67,7 @@ setup() {
 }
 
 @test "a bind of the repository shows its configuration without tokens too" {
+    needs --bind "$WORK -> /src"
     git remote add origin https://user:planted-token@example.com/x.git
     for flags in --bind --bind-write "--stage --bind-write" "--workspace-mode none --bind-write"; do
         # shellcheck disable=SC2086
@@ -99,6 +100,7 @@ setup() {
 has_adopted() { grep -qaF "$1" ~/.local/state/sbx/steps/1/*; }
 
 @test "the merge keeps the host's comments and what the host changed meanwhile" {
+    needs --checked=no
     printf '# mine\n[user]\n\tname = Old ; why\n\temail = old@example.com\n' >>.git/config
     start_waiting_step 'git config user.name Step; git config user.email step@example.com' -q
     eventually is_watching "$PID"

@@ -66,6 +66,7 @@ END
     run -125 sbx --scratch /usr/share true
     has "$output" "does not belong to you"
     mkdir "$OUTSIDE/sub"
+    not_under_landlock "it has no overlay, which a mount would be in the way of"
     run -125 bwrap --dev-bind / / --tmpfs "$OUTSIDE/sub" sbx --scratch "$OUTSIDE" true
     has "$output" "no mount beneath it"
 }

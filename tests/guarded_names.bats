@@ -24,12 +24,14 @@ live() {
 }
 
 @test "each spelling is read-only where it exists" {
+    needs --checked=no
     bash -c "${PLANT/planted/mine}" - "${NAMES[@]}"
     run -1 sbx -q -c "$PLANT" - "${NAMES[@]}"
     same "$(sort -u "${NAMES[@]}")" mine
 }
 
 @test "apply leaves out each spelling, at any depth, and nothing else" {
+    needs --stage
     sbx -q --stage -c "$PLANT" - "${NAMES[@]}" "${NAMES[@]/#/sub/}" sub/plain .config/plain
     run sbx box apply
     same "$(live "${NAMES[@]}" "${NAMES[@]/#/sub/}" sub/plain .config/plain)" $'sub/plain\n.config/plain'

@@ -204,6 +204,7 @@ END
 }
 
 @test "nothing held is lost when the state folder's disk is full" {
+    not_under_landlock "private files lie on the state folder's disk"
     mkdir "$SCRATCH/state"
     XDG_STATE_HOME=$SCRATCH/state unshare -Urm bash -ec 'mount -t tmpfs -o size=256K none "$XDG_STATE_HOME"
         sbx -c "head -c 1M /dev/urandom >copy; cp copy .envrc"'

@@ -90,8 +90,10 @@ END
     ln -s .env link
     same "$(sbx --mask link cat .env)" "$VIEW"
     same "$(sbx --mask .env cat link)" "$VIEW"
-    same "$(sbx --mask .env --bind "$WORK->/mnt" cat /mnt/.env)" "$VIEW"
-    same "$(sbx --mask /mnt/.env --bind "$WORK->/mnt" cat .env)" "$VIEW"
+    if ! under_landlock; then # which refuses a bind
+        same "$(sbx --mask .env --bind "$WORK->/mnt" cat /mnt/.env)" "$VIEW"
+        same "$(sbx --mask /mnt/.env --bind "$WORK->/mnt" cat .env)" "$VIEW"
+    fi
     printf '[files]\nmask = .env\n' >"$OUTSIDE/p.ini"
     same "$(sbx -p "$OUTSIDE/p.ini" --reset cat .env)" "$VIEW"
     run -1 sbx --mask .env --hide .env cat .env
@@ -102,7 +104,7 @@ END
 @test "a mask holds when the host replaces the file during the step" {
     start_waiting_step 'cat .env >seen' --mask .env
     sed -i s/5432/5433/ .env
-    eventually grep -q "$WORK/.env" "/proc/$(pgrep -P "$PID" | head -1)/mountinfo"
+    under_landlock || eventually grep -q "$WORK/.env" "/proc/$(pgrep -P "$PID" | head -1)/mountinfo"
     touch go
     wait "$PID"
     same "$(<seen)" "$VIEW"
@@ -160,6 +162,7 @@ END
 }
 
 @test "a staged box never applies the view" {
+    needs --stage
     same "$(sbx --stage --mask .env -c 'touch new; echo A=b >.env; cat .env' 2>/dev/null)" "$VIEW"
     lacks "$(sbx box diff --stat)" .env
     sbx box apply

@@ -136,6 +136,7 @@ was_kept_and_said() {
 }
 
 @test "a move into an image's system folders is kept, and nothing of the image is" {
+    needs --rootfs /usr
     image_make "$OUTSIDE/image"
     run -0 sbx --rootfs "$OUTSIDE/image" --result "$RESULT" sh -c 'chmod 600 /etc/marker; mv notes.txt /usr'
     was_kept_and_said /usr/notes.txt
@@ -172,6 +173,7 @@ was_kept_and_said() {
 }
 
 @test "with a full state disk, a moved file goes back to the workspace" {
+    not_under_landlock "private files lie on the state folder's disk"
     head -c 2M /dev/urandom >large
     cp large "$OUTSIDE"
     mkdir "$SCRATCH/state"
@@ -268,6 +270,7 @@ was_kept_and_said() {
 }
 
 @test "a staged move into a box's home is kept by rm or rollback once it is applied, and not before" {
+    needs --stage
     sbx --stage true
     sbx box snapshot default clean
     sbx --stage mv notes.txt ~
@@ -333,6 +336,7 @@ was_kept_and_said() {
 }
 
 @test "temporary files are kept only within the disk limit, and a moved file beyond it too" {
+    not_under_landlock "private files lie on the state folder's disk"
     local script='head -c 9M /dev/zero >/tmp/large; mktemp -p .'
     sbx --disk 8M --result "$RESULT" -c "$script"
     same "$(result 'kept, discarded["paths"]')" "(None, ['/tmp/large'])"
@@ -344,6 +348,7 @@ was_kept_and_said() {
 }
 
 @test "temporary files neither fill the state disk nor take a moved file's room there" {
+    not_under_landlock "private files lie on the state folder's disk"
     mkdir "$SCRATCH/state"
     XDG_STATE_HOME=$SCRATCH/state run -0 unshare -cm --keep-caps sh -c '
         mount -t tmpfs -o size=4m tmpfs "$XDG_STATE_HOME" &&

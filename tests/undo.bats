@@ -401,6 +401,7 @@ recovers_git() {
 }
 
 @test "after a step that was not checked, a bare undo refuses and names --checked" {
+    needs --checked=no
     run -1 sbx undo
     has "$output" --checked
     checked 'touch a'
@@ -552,6 +553,7 @@ recovers_git() {
 }
 
 @test "with a full state folder a step goes on and says so, and undo picks no older step" {
+    not_under_landlock "private files lie on the state folder's disk"
     run -0 on_small_disk 1M '
         sbx --checked touch a
         cat /dev/zero >~/.local/state/filler || true

@@ -73,6 +73,27 @@ static bool locates_host(const struct policy *policy, const char *name, const ch
     return (*value == '/' || strcmp(name, "PATH") == 0) && !is_named(policy, name);
 }
 
+/*
+ * These tools write the path of an interpreter into what they make, such as a virtual environment.
+ * By way of a $HOME in the private root, that would be of no use outside.
+ */
+static void name_installations(string_list *variables, const struct policy *policy,
+                               const struct spec *spec)
+{
+    static const char *const places[][2] = {{"PYENV_ROOT", ".pyenv"},
+                                            {"RBENV_ROOT", ".rbenv"},
+                                            {"RUSTUP_HOME", ".rustup"},
+                                            {"UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"}};
+
+    for (size_t i = 0; i < COUNT(places); i++) {
+        const char *path = path_join(spec->real_home, places[i][1]);
+        const struct mount *mount = spec_find(spec, path);
+        if (mount->kind == MOUNT_READ && strcmp(mount->path, path) == 0 &&
+            !environment_find(variables, places[i][0]))
+            set_own(variables, policy, arena_format("%s=%s", places[i][0], path));
+    }
+}
+
 char **environment_build(const struct policy *policy, const struct spec *spec,
                          const string_list *own, const placeholder_list *placeholders)
 {
@@ -110,6 +131,8 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
                                                        : spec->home));
     if (spec->private_root)
         set_own(&variables, policy, arena_format("TMPDIR=%s", real_path_for_step(spec, "/tmp")));
+    if (spec->private_root)
+        name_installations(&variables, policy, spec);
     set_own(&variables, policy, arena_format("PWD=%s", spec->start));
     set_own(&variables, policy, "SBX=1");
     if (spec->summary_path)

@@ -49,6 +49,10 @@ void git_need_hooks(struct builder *builder, const char *hooks);
 const char *git_user_patterns(const struct builder *builder, const struct git_folder *folder,
                               const char *name);
 
+/* An include's condition with no "~" in it, where $HOME is not the folder that holds the projects.
+ */
+const char *git_condition_inside(const struct spec *spec, const char *condition);
+
 void git_setting_add(struct git_config *config, const char *section, const char *subsection,
                      const char *name, const char *value);
 bool hides_something_in(const struct builder *builder, const char *work_tree);

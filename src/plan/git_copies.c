@@ -230,6 +230,19 @@ static void stop_git_in_absent_checkouts(const struct builder *builder,
     }
 }
 
+/* The user's own line stays, since the step's edits are merged back. */
+static void repeat_includes_of_home(const struct spec *spec, const struct git_config *own,
+                                    struct git_config *config)
+{
+    list_each (entry, &own->entries) {
+        if (!entry->value || !git_entry_is(entry, "includeif.*.path"))
+            continue;
+        const char *condition = git_condition_inside(spec, entry->subsection);
+        if (condition != entry->subsection)
+            git_setting_add(config, "includeif", condition, "path", entry->value);
+    }
+}
+
 /* Where the step may not edit the copy, it gets the text. Returns whether it may somewhere. */
 static bool finish_links(struct spec *spec, const struct git_copy *repository, const char *text)
 {
@@ -277,6 +290,8 @@ void plan_finish_repositories(struct builder *builder)
             continue;
 
         struct git_config config = git_config_without_secrets(&folder->config);
+        const struct git_config given = config;
+        repeat_includes_of_home(builder->spec, &given, &config);
         if (repository->ignore)
             conceal_hidden_files(builder, repository, &config);
         stop_git_in_absent_checkouts(builder, repository, &config);

@@ -18,6 +18,7 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/glob.h"
 #include "util/path.h"
 #include "util/program.h"
 #include "util/remedy.h"
@@ -381,6 +382,17 @@ static bool withhold_credential(struct git_entry *entry)
     return true;
 }
 
+const char *git_condition_inside(const struct spec *spec, const char *condition)
+{
+    const char *colon = condition ? strchr(condition, ':') : NULL;
+
+    if (!spec->private_root || !colon || !after_prefix(colon, ":~/") ||
+        (!after_prefix(condition, "gitdir") && !after_prefix(condition, "worktree")))
+        return condition;
+    return arena_format("%s:%s%s", arena_slice(condition, colon - condition),
+                        glob_escape(spec->real_home), colon + 2);
+}
+
 /* The user's preferences, or safety settings. Git inside tests the conditions of includes. */
 static struct git_config select_entries(struct builder *builder, const struct git_config *config,
                                         bool safety)
@@ -399,6 +411,7 @@ static struct git_config select_entries(struct builder *builder, const struct gi
                 continue;
             entry.value = seed_for(builder, arena_format("%d %s", safety, entry.value),
                                    git_config_format(&inner));
+            entry.subsection = git_condition_inside(builder->spec, entry.subsection);
         } else if (safety ? !git_entry_is_safety(&entry) || !withhold_credential(&entry)
                           : !git_entry_is_preference(&entry)) {
             continue;

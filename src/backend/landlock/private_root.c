@@ -149,6 +149,9 @@ static const char *link_to(const struct spec *spec, const struct mount *mount)
 {
     if (mount->kind == MOUNT_SCRATCH)
         return real_path(spec, mount, mount->path);
+    if (mount->kind == MOUNT_LINK && mount->source[0] == '/' &&
+        stand_in_is_program(spec_find(spec, mount->source)))
+        return path_join(spec->private_root, mount->source + 1);
     return mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_TEXT ? NULL : mount->source;
 }
 
@@ -166,7 +169,13 @@ static int place_in_cache(const struct mount *mount)
 /* A mount that lies in a private folder is a link there, so that the kernel finds it too. */
 static int place(const struct spec *spec, const struct mount *mount)
 {
-    if (mount->kind == MOUNT_PRIVATE && folder_make(in_root(spec, mount->path)) < 0)
+    const bool is_start = mount->kind == MOUNT_EMPTY && strcmp(mount->path, spec->start) == 0;
+
+    if ((mount->kind == MOUNT_PRIVATE || is_start) && folder_make(in_root(spec, mount->path)) < 0)
+        return -1;
+    if (stand_in_is_program(mount) &&
+        (folder_make(path_parent(path_join(spec->private_root, mount->path + 1))) < 0 ||
+         !stand_in_path(spec, mount, mount->path)))
         return -1;
     if (mount->kind == MOUNT_SCRATCH &&
         (folder_make(path_parent(in_root(spec, mount->path))) < 0 || scratch_make(spec, mount) < 0))

@@ -60,6 +60,8 @@ static int make_file(const struct mount *mount, const char *path)
     OWNED_FD file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
     if (file < 0 || (text && fd_write_all(file, text, mount->size ?: strlen(text)) < 0))
         return -1;
+    if (mount->kind == MOUNT_TEXT)
+        return fchmod(file, 0644 | (mount->mode & 0111));
     return fchmod(file, mount->is_decoy ? 0600 : text ? 0644 : 0);
 }
 
@@ -111,10 +113,18 @@ static char *place_of_default_mask(const struct spec *spec, const char *path)
     return place_of(spec, path, S_IFREG, " as the host has it now");
 }
 
+bool stand_in_is_program(const struct mount *mount)
+{
+    return mount->kind == MOUNT_TEXT && S_ISREG(mount->mode) && mount->mode & S_IXUSR &&
+           path_under(mount->path, SANDBOX_OWN_FOLDER);
+}
+
 static const char *place_of_mount(const struct spec *spec, const struct mount *mount)
 {
     BUFFER(subject, SIZE_MAX / 2);
 
+    if (stand_in_is_program(mount))
+        return path_join(spec->private_root, mount->path + 1);
     if (mount->is_default_mask && mount->view)
         return place_of_default_mask(spec, mount->path);
     buffer_format(&subject, " %d %s", mount->is_decoy, text_of(mount) ?: "");

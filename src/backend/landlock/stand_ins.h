@@ -8,6 +8,8 @@
 
 /* The real path of a stand-in, or of what `inside` names beneath it. NULL and errno. */
 const char *stand_in_path(const struct spec *spec, const struct mount *mount, const char *inside);
+/* Such a one lies in the private root, at its own path, for the kernel to run. */
+bool stand_in_is_program(const struct mount *mount);
 /* Makes the tripwires' decoys, and has an inotify descriptor watch them. */
 int stand_ins_arm(const struct spec *spec, int tripwires, struct error *error);
 /* Has a default mask show a new view. Returns -1 and errno. */

@@ -87,7 +87,7 @@ int opens_check(const struct listener *listener, const struct found *found, int 
     if (found->is_anonymous || (found->file >= 0 && is_inherited(listener, found, flags)))
         return 0;
     if (!mount || (mount->kind == MOUNT_HIDDEN && !mount->view && !mount->is_decoy))
-        return EACCES;
+        return mount && writes ? EROFS : EACCES;
     if (S_ISCHR(mode) || S_ISBLK(mode))
         return mount->kind == MOUNT_DEVICE || mount->kind == MOUNT_PTYS ? 0 : EACCES;
     if (writes && S_ISSOCK(mode))

@@ -1,0 +1,79 @@
+#!/usr/bin/env bats
+# With no mounts: the private root's life, scratch folders, and the paths that a step saves.
+# shellcheck disable=SC2016,SC2034  # Scripts expand inside the step; common.bash reads the variable.
+
+SBX_TEST_ISOLATION=landlock
+load lib/common
+load lib/git
+
+roots() {
+    ls -A ~/.local/state/sbx/run/1
+}
+
+no_root_is_left() {
+    [[ ! $(roots) ]]
+}
+
+@test "the private root goes when a step ends, fails to start or is killed" {
+    sbx -c 'echo token >~/.login'
+    no_root_is_left
+    run -125 sbx --keep-fd 99 true
+    no_root_is_left
+    start_waiting_step true
+    [[ $(roots) ]]
+    kill -KILL "$PID"
+    eventually no_root_is_left
+}
+
+@test "a start removes a stale private root, and leaves one that is in use" {
+    start_waiting_step 'echo kept >~/.file && cat ~/.file >seen'
+    local used
+    used=$(roots)
+    mkdir -p ~/.local/state/sbx/run/1/stale/r/shut
+    echo token >~/.local/state/sbx/run/1/stale/r/shut/login
+    chmod 0 ~/.local/state/sbx/run/1/stale/r/shut
+    sbx true
+    same "$(roots)" "$used"
+    touch go
+    wait "$PID"
+    same "$(<seen)" kept
+}
+
+@test "steps that follow each other have one \$HOME, and a link to a host's file works outside" {
+    same "$(sbx printenv HOME)" "$(sbx printenv HOME)"
+    mkdir ~/.tools
+    echo tool >~/.tools/file
+    sbx -r ~/.tools -c 'ln -s ~/.tools/file link; echo own >~/.own; ln -s ~/.own own; grep -qx own own'
+    same "$(readlink link) $(<link)" "$HOME/.tools/file tool"
+}
+
+@test "every kind of write in a scratch folder leaves the host's as it was" {
+    mkdir -p ~/.store/{a/b,c,d}
+    echo old | tee ~/.store/{a/b/file,c/file,d/file,mode}
+    ln -s file ~/.store/c/link
+    local list=(find ~/.store -printf '%p %m %s %T@\n') before
+    before=$("${list[@]}")
+    run -0 sbx --scratch ~/.store -c 'set -e; cd ~/.store
+        mv a moved; echo new >>moved/b/file; chmod +x mode; touch mode; test -x mode
+        echo through >c/link; ln c/file c/second; rm -r d; mkdir d; test ! -e d/file -a ! -e a
+        cat moved/b/file c/second'
+    same "$output" $'old\nnew\nthrough'
+    same "$("${list[@]}")" "$before"
+}
+
+@test "a private folder beneath a shown one is not made on the host" {
+    export GOPATH=~/go
+    mkdir -p ~/go/pkg/mod/cache/{download,vcs}
+    run -0 sbx -c 'cd ~/go/pkg/mod; touch cache/lock cache/download/new module; ls cache'
+    same "$output" $'download\nlock'
+    same "$(find ~/go ! -type d)" ""
+}
+
+@test "the repository's own include applies by a condition on the home folder" {
+    git init -q
+    git config -f .git/more user.name Included
+    git config 'includeIf.gitdir:~/project/.path' more
+    same "$(sbx git config user.name)" Included
+    sbx git config user.email step@example.com
+    same "$(grep -c includeIf .git/config)" 1
+}
