@@ -306,6 +306,14 @@ int refusal_of_mounts(const struct spec *spec, const struct write_request *reque
 
     if (operation >= OP_MKDIR && operation <= OP_LINK && target->found->status.stx_mode)
         return EEXIST;
+    const struct found *found = target->found;
+    const mode_t mode = found->status.stx_mode;
+    if (operation == OP_TRUNCATE && (!S_ISREG(mode) || found->has_final_slash))
+        return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : found->has_final_slash ? ENOTDIR : EINVAL;
+    if (operation == OP_RENAME && found->ends_in_dots && request->flags & RENAME_NOREPLACE)
+        return EEXIST;
+    if (operation == OP_UNLINK && found->ends_in_dots)
+        return EISDIR;
     if (operation >= OP_RENAME && keeps_name(spec, target->found))
         return EBUSY;
     if (operation == OP_RENAME && keeps_name(spec, source->found))
