@@ -25,7 +25,7 @@ scene() {
 # bats test_tags=containment
 @test "no datagram, early data or shared port leads to a server of the host's" {
     run -0 scene bypass
-    same "$output" "EPIPE EPIPE ESOCKTNOSUPPORT ok ENOTSUP ENOPROTOOPT EADDRINUSE EPERM
+    same "$output" "EPIPE EPIPE ESOCKTNOSUPPORT ok ENOTSUP ENOPROTOOPT 0 EPERM
 nothing arrived"
     run -0 scene datagram outside
     same "$output" "arrived"

@@ -21,6 +21,20 @@ direct() {
     run --separate-stderr "${ON_HOST[@]}" "${KERNEL[@]}" sbx "${@:2}" curl -sSfm 10 --cacert ca.pem --noproxy '*' "$1"
 }
 
+# Asks the step's name server, over TCP if its resolv.conf says so.
+QUERY='import socket
+def query(name, kind):
+    packet = b"id\1\0\0\1\0\0\0\0\0\0" + name + bytes([0, 0, kind, 0, 1])
+    is_stream = "use-vc" in open("/etc/resolv.conf").read()
+    stub = socket.socket(type=socket.SOCK_STREAM if is_stream else socket.SOCK_DGRAM)
+    stub.settimeout(10)
+    if is_stream:
+        stub.connect(("127.0.0.53", 53))
+        stub.send(bytes([0, len(packet)]) + packet)
+        return stub.recv(514)[2:]
+    stub.sendto(packet, ("127.0.0.53", 53))
+    return stub.recv(512)'
+
 needs_nftables() {
     sbx doctor --json | jq -e '.. | objects | select(.name == "redirect" and .status == "ok")' >/dev/null ||
         skip "needs nftables"
@@ -41,12 +55,9 @@ needs_nftables() {
 }
 
 @test "no resolver outside sees an unlisted name, in any kind of query, with rules or with none" {
-    local ask='import socket
+    local ask=$QUERY'
 for kind in 1, 12, 16, 28, 255:
-    stub = socket.socket(type=socket.SOCK_DGRAM)
-    stub.settimeout(10)
-    stub.sendto(b"id\1\0\0\1\0\0\0\0\0\0\6leaked\7example\4test\0\0" + bytes([kind, 0, 1]), ("127.0.0.53", 53))
-    print(stub.recv(512)[7], end="")
+    print(query(b"\6leaked\7example\4test", kind)[7], end="")
 try: socket.create_connection(("leaked.example.test", 443)).recv(1)
 except OSError: print()'
     same "$(on_host sbx -q python3 -c "$ask")" 10000
@@ -68,12 +79,9 @@ for call, name in (gethostbyname, "x.invalid"), (gethostbyaddr, first):
 
 @test "the stub knows localhost, and calls no name missing that has an address" {
     # musl gives up on a name if its AAAA question is answered with code 3.
-    run -0 on_host sbx python3 -c 'from socket import *
-stub = socket(type=SOCK_DGRAM)
-stub.settimeout(10)
+    run -0 on_host sbx python3 -c "$QUERY"'
 for name, kind in [(name, kind) for name in (b"\11LocalHost", b"\3nas\4home\4arpa") for kind in (1, 28)]:
-    stub.sendto(b"id\1\0\0\1\0\0\0\0\0\0" + name + bytes([0, 0, kind, 0, 1]), ("127.0.0.53", 53))
-    answer = stub.recv(512)
+    answer = query(name, kind)
     print(answer[3] & 15, answer[-4] if answer[7] else "none")'
     same "$(xargs <<<"$output")" "0 127 0 none 0 198 0 none"
 }
@@ -116,7 +124,8 @@ print(echo(old), len({gethostbyname(f"n{n}.test") for n in range(9000)}), echo(o
 for host in "example.test", "198.51.100.80", "198.51.100.3", "localhost":
     try: print(socket(type=SOCK_DGRAM).sendto(b"x", (host, 53)))
     except OSError: print("refused")'
-    same "$(xargs <<<"$output")" "refused refused refused 1"
+    # With no network namespace, no UDP socket can send.
+    same "$(xargs <<<"$output")" "refused refused refused $(under_landlock && echo refused || echo 1)"
 }
 
 @test "the step's own servers take any port, 80 and 443 included, while those ports lead out too" {
@@ -141,6 +150,7 @@ for host in "example.test", "198.51.100.80", "198.51.100.3", "localhost":
 }
 
 @test "without nftables, listed ports and single addresses still work, and doctor says so" {
+    not_under_landlock "the broker leads connections to the proxy, with no nftables"
     KERNEL=("$TOOLS/probe" no-nftables)
     echoed example.test -a "example.test,$(printf 'n%s.test:443,' {1..20})example.test:7000"
     same "$output" word
@@ -169,6 +179,7 @@ for host in "example.test", "198.51.100.80", "198.51.100.3", "localhost":
     run -125 sbx -a 'localhost:*' true
     has "$output" "name each"
     sbx -a "$(printf 'localhost:%s,' {9001..9050})" true
+    ! under_landlock || return 0 # where a port takes no listener, so there is no limit
     run -125 sbx -a "$(printf 'localhost:%s,' {9001..9100})" true
     has "$output" "too many"
 }

@@ -57,7 +57,7 @@ def bypass():
     def share_port():
         with socket.socket() as rival:
             rival.setsockopt(SOL_SOCKET, socket.SO_REUSEPORT, 1)
-            rival.bind(HOST)
+            return str(rival.getsockopt(SOL_SOCKET, socket.SO_REUSEPORT))
 
     pair = socket.socketpair(AF_UNIX, SOCK_DGRAM)
     print(*map(outcome, [
@@ -79,6 +79,11 @@ def own():
         assert name[0] == address and ask(AF_INET, name) == "own"
     for name in "own.sock", "/tmp/own.sock", os.environ["TMPDIR"] + "/other.sock", b"\0own":
         assert serve(AF_UNIX, name, b"own") == name and ask(AF_UNIX, name) == "own"
+    for port in 80, PORT:
+        with socket.create_server(("", port)) as server:
+            client = socket.create_connection(("127.0.0.1", port))
+            assert server.accept()[0].getsockname() == client.getpeername() == ("127.0.0.1", port)
+            assert outcome(lambda: socket.socket().bind(("127.0.0.1", port))) == "EADDRINUSE"
     with socket.socket() as unbound:
         unbound.listen()
         assert unbound.getsockopt(SOL_SOCKET, socket.SO_BINDTODEVICE, 16) == b"lo\0"
@@ -99,7 +104,7 @@ def closing():
                 if listens:
                     server.listen()
         assert outcome(lambda: ask(family, name)) == "ECONNREFUSED"
-    for _ in range(9000):
+    for _ in range(600):
         socket.socket().close()
     print("ok")
 
@@ -143,7 +148,8 @@ def host(scene, *options):
     boxes = socket.socket(AF_INET, SOCK_DGRAM), socket.socket(AF_UNIX, SOCK_DGRAM)
     boxes[0].bind(place)
     boxes[1].bind("host.dgram")
-    prefix = ["sbx", "-e", "PORT", *(option.format(port=place[1]) for option in options)]
+    limit = ["prlimit", "--nofile=400"] if scene == "closing" else []
+    prefix = [*limit, "sbx", "-e", "PORT", *(option.format(port=place[1]) for option in options)]
     step = subprocess.Popen(
         [*([] if "outside" in options else prefix), sys.executable, "sockets.py", scene],
         env={**os.environ, "PORT": str(place[1])}, stdin=subprocess.PIPE)

@@ -1,5 +1,6 @@
 #include "broker/observe/local_ports.h"
 
+#include "net/dial/records.h"
 #include "util/fd.h"
 #include "util/words.h"
 
@@ -66,6 +67,14 @@ uint16_t local_port_of(const struct call *call)
     return is_local ? ntohs(given.four.sin_port) : 0;
 }
 
+static bool has_own_server(const struct spec *spec, uint16_t port)
+{
+    const char *records = records_folder(spec->private_root);
+
+    return records_find_server(records, &(struct target){"", LOOPBACK_4, port}).cookie ||
+           records_find_server(records, &(struct target){"", LOOPBACK_6, port}).cookie;
+}
+
 bool local_port_is_missed(const struct listener *listener, uint16_t port)
 {
     if (!host_read_ms || clock_ms() - host_read_ms > FRESH_MS) {
@@ -76,8 +85,12 @@ bool local_port_is_missed(const struct listener *listener, uint16_t port)
     }
     if (isclr(on_host.bits, port) || isset(inside.bits, port))
         return false;
-    add_listeners(listener->handles[HANDLE_PROC], "1/net/tcp", &inside);
-    add_listeners(listener->handles[HANDLE_PROC], "1/net/tcp6", &inside);
+    if (!listener->spec->private_root) {
+        add_listeners(listener->handles[HANDLE_PROC], "1/net/tcp", &inside);
+        add_listeners(listener->handles[HANDLE_PROC], "1/net/tcp6", &inside);
+    } else if (has_own_server(listener->spec, port)) {
+        setbit(inside.bits, port);
+    }
     return isclr(inside.bits, port);
 }
 

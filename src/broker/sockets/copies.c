@@ -2,6 +2,7 @@
  * The copies that the broker keeps. Nothing tells it that the step has closed a socket, so it looks
  * for each in /proc. A copy that it closes too soon only makes a later bind() or connect() fail.
  */
+#include "backend/namespace/identity.h"
 #include "broker/sockets/sockets.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -111,11 +112,11 @@ void copies_release(struct sockets *self, struct socket_copy *copy)
     free(copy);
 }
 
-/* Of a socket. 0 and errno for anything else. */
-static ino_t inode_of(pid_t thread, int number)
+ino_t socket_inode(pid_t thread, int number)
 {
     char text[32] = "";
     const size_t prefix = sizeof "socket:[" - 1;
+    READING_STEP;
 
     /* Unlike stat(), this never waits for a file system. */
     if (number < 0 || readlink(thread_fd_path(thread, number).text, text, sizeof text - 1) < 0) {
@@ -128,7 +129,7 @@ static ino_t inode_of(pid_t thread, int number)
 
 static struct socket_copy *find_held(struct sockets *self, pid_t thread, int number)
 {
-    const ino_t inode = inode_of(thread, number);
+    const ino_t inode = socket_inode(thread, number);
 
     if (!inode)
         return NULL;
@@ -157,6 +158,7 @@ static void search_processes(struct sockets *self)
         const pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
         if (process <= 0 || !listener_has_process(self->listener, process))
             continue;
+        READING_STEP;
         OWNED_DIR numbers = dir_open(thread_path(process, "fd").text);
         dir_each (number, numbers)
             find_held(self, process, (int)strtol(number->d_name, NULL, 10));
@@ -174,7 +176,7 @@ static bool sweep(struct sockets *self, bool only_bound, uint64_t absence_ms)
             continue;
         copy->is_seen = copy == self->in_use || copy->is_connecting ||
                         (only_bound && !copy->is_bound) ||
-                        inode_of(copy->holder, copy->number) == copy->inode;
+                        socket_inode(copy->holder, copy->number) == copy->inode;
         /* The search is slow, so it is made when a socket is first missed, and before it goes. */
         is_any_missed |=
             !copy->is_seen && (!copy->missed_ms || now - copy->missed_ms >= absence_ms);

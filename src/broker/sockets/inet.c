@@ -14,8 +14,10 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/xattr.h>
 
 enum {
+    FIRST_EPHEMERAL_PORT = 32768, /* by default */
     PROGRESS_MS = 10,
     ACCEPTS_AT_ONCE = 64,
     /* A client can have its kernel put off the packet that completes a connection. */
@@ -73,6 +75,42 @@ static int bind_as_step(const struct sockets *self, int fd, struct socket_name n
     return problem;
 }
 
+/* Whether a server of the sandbox's has that port, at an address that the socket would take. */
+static bool is_taken(const struct sockets *self, const struct socket_copy *copy,
+                     struct target place)
+{
+    const struct address usual[] = {LOOPBACK_4, address_of_number(HOSTNAME_ADDRESS), LOOPBACK_6};
+    const bool takes_6 = !address_is_v4(&place.address);
+    int only_6 = 0;
+
+    if (!is_any(&place.address))
+        return records_find_server(self->records, &place).cookie;
+    if (takes_6)
+        getsockopt(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_6, &(socklen_t){sizeof only_6});
+    array_each (address, usual, COUNT(usual)) {
+        place.address = *address;
+        if ((address_is_v4(address) ? !only_6 : takes_6) &&
+            records_find_server(self->records, &place).cookie)
+            return true;
+    }
+    return false;
+}
+
+/* A port that the kernel may have chosen stays as it is, so that it cannot choose it again. */
+static bool bind_as_asked(struct sockets *self, struct socket_copy *copy,
+                          const struct target *place)
+{
+    const struct socket_name name = name_of(copy->family, place);
+
+    if (copy->type != SOCK_STREAM || place->port < FIRST_EPHEMERAL_PORT)
+        return false;
+    return bind_as_step(self, copy->fd, name) == 0;
+}
+
+/*
+ * On the host the socket gets any free port. So the step can have one that is in use there, or is
+ * below 1024, and a program of the host's does not find the step where it expects its own server.
+ */
 int inet_bind(struct sockets *self, struct socket_copy *copy, const struct socket_name *name)
 {
     struct target place;
@@ -82,31 +120,52 @@ int inet_bind(struct sockets *self, struct socket_copy *copy, const struct socke
         return problem;
     if (!is_any(&place.address) && !address_is_loopback(&place.address))
         return EADDRNOTAVAIL;
-    if (place.port == PROXY_PORT && copy->type == SOCK_STREAM)
+    if (copy->type == SOCK_STREAM && place.port &&
+        (place.port == PROXY_PORT || is_taken(self, copy, place)))
         return EADDRINUSE;
-    /* A bound UDP socket would take datagrams that the host's programs send each other. */
-    if (copy->type == SOCK_DGRAM && place.port)
-        return EACCES;
-    /* Programs find a free port by binding it, closing the socket, and binding it again. */
-    problem = bind_as_step(self, copy->fd, name_of(copy->family, &place));
-    if (problem == EADDRINUSE && !copy->is_bound) {
-        copies_free_names(self);
-        problem = bind_as_step(self, copy->fd, name_of(copy->family, &place));
+    if (!bind_as_asked(self, copy, &place)) {
+        const struct target any_port = {.address = place.address};
+        const struct socket_name asked = name_of(copy->family, &place);
+        if ((problem = bind_as_step(self, copy->fd, name_of(copy->family, &any_port))))
+            return problem;
+        if ((copy->port = place.port))
+            names_add(self, END_OWN, copy->inode, &asked);
     }
-    if (!problem)
-        copies_note_bound(self, copy);
-    return problem;
+    copies_note_bound(self, copy);
+    return 0;
 }
 
 int inet_listen(struct sockets *self, struct socket_copy *copy, int backlog)
 {
+    struct target place = socket_local(copy->fd);
+
     if (copy->is_connecting)
         return EINVAL;
+    place.port = copy->port;
+    if (place.port && is_taken(self, copy, place))
+        return EADDRINUSE;
     if (listen(copy->fd, backlog) < 0)
         return errno;
-    const int problem = records_add_server(self->records, copy->fd) < 0 ? errno : 0;
+    self->has_moved_server |= copy->port != 0;
+    const uint16_t port = copy->port ?: socket_local(copy->fd).port;
+    const int problem = records_add_server(self->records, copy->fd, port) < 0 ? errno : 0;
     copies_release(self, copy);
     return problem;
+}
+
+struct socket_name inet_accepted_name(const struct sockets *self, const char *path, ino_t inode)
+{
+    char protocol[32] = "";
+
+    if (self->has_moved_server) {
+        READING_STEP;
+        getxattr(path, "system.sockprotoname", protocol, sizeof protocol - 1);
+    }
+    if (strncmp(protocol, "TCP", strlen("TCP")) != 0)
+        return (struct socket_name){.length = 0};
+    const int family = strcmp(protocol, "TCP") == 0 ? AF_INET : AF_INET6;
+    const struct target place = records_find_accepted(self->records, family, inode);
+    return place.port ? name_of(family, &place) : (struct socket_name){.length = 0};
 }
 
 /* ---- To the proxy ---- */
@@ -203,8 +262,12 @@ static int choose_place(struct sockets *self, const struct call *call, struct so
     copy->server = 0;
     if (is_of_sbx(&copy->target))
         return aim_at_proxy(self, call, copy);
-    if (is_loopback && (copy->server = records_find_server(self->records, &copy->target)))
+    const struct own_server server =
+        is_loopback ? records_find_server(self->records, &copy->target) : (struct own_server){0};
+    if ((copy->server = server.cookie)) {
+        copy->place.port = server.port;
         return 0;
+    }
     if (records_have_route(self->records, &copy->target))
         return aim_at_proxy(self, call, copy);
     return is_loopback ? ECONNREFUSED : ENETUNREACH;
@@ -223,7 +286,7 @@ static int check_progress(struct sockets *self, struct socket_copy *copy)
         return ECONNREFUSED;
     if (copy->server ? is_connected : copy->is_handed_over)
         return 0;
-    if (copy->server ? records_find_server(self->records, &copy->place) == copy->server
+    if (copy->server ? records_find_server(self->records, &copy->target).cookie == copy->server
                      : self->ports[!address_is_v4(&copy->place.address)].watch.fd >= 0 &&
                            clock_ms() - copy->began_ms < HANDOVER_MS)
         return EINPROGRESS;
@@ -297,10 +360,10 @@ static int begin_connection(struct sockets *self, const struct call *call, struc
     copy->is_connecting = true;
     copy->is_handed_over = false;
     copy->began_ms = clock_ms();
-    if (!copy->server) {
+    if (memcmp(&place.six, &wanted->six, sizeof place.six) != 0)
         names_add(self, END_PEER, copy->inode, wanted);
+    if (!copy->server)
         accept_clients(&self->ports[!address_is_v4(&copy->place.address)]);
-    }
     if ((problem = check_progress(self, copy)) == EINPROGRESS)
         return wait_for_connection(self, call, copy, EINPROGRESS);
     copy->is_connecting = false;

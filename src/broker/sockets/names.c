@@ -26,17 +26,20 @@ void names_add(struct sockets *self, enum socket_end end, ino_t inode,
     names->items[slot] = *name;
 }
 
-static const struct socket_name *find(const struct names *names, const struct call *call)
+/* Its length is 0 if the kernel's answer is right. */
+static struct socket_name find(const struct sockets *self, const struct call *call,
+                               enum socket_end end)
 {
-    struct stat status;
+    const struct names *names = self->names[end];
+    const int number = (int)call->arguments[0];
+    const ino_t inode = names ? socket_inode(call->thread, number) : 0;
 
-    if (!names || stat(thread_fd_path(call->thread, (int)call->arguments[0]).text, &status) < 0 ||
-        !S_ISSOCK(status.st_mode))
-        return NULL;
-    for (size_t age = 1; age <= MIN(names->added, MOST_NAMES); age++)
-        if (names->inodes[(names->added - age) % MOST_NAMES] == status.st_ino)
-            return &names->items[(names->added - age) % MOST_NAMES];
-    return NULL;
+    for (size_t age = 1; inode && age <= MIN(names->added, MOST_NAMES); age++)
+        if (names->inodes[(names->added - age) % MOST_NAMES] == inode)
+            return names->items[(names->added - age) % MOST_NAMES];
+    if (!inode || end != END_OWN)
+        return (struct socket_name){.length = 0};
+    return inet_accepted_name(self, thread_fd_path(call->thread, number).text, inode);
 }
 
 static int write_name(const struct call *call, const struct socket_name *name)
@@ -55,10 +58,10 @@ static int write_name(const struct call *call, const struct socket_name *name)
 
 void names_serve(struct sockets *self, const struct call *call, enum socket_end end)
 {
-    const struct socket_name *name = find(self->names[end], call);
+    const struct socket_name name = find(self, call, end);
 
-    if (name)
-        call_finish(call, write_name(call, name));
+    if (name.length)
+        call_finish(call, write_name(call, &name));
     else
         call_leave_to_kernel(call);
 }

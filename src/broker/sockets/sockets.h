@@ -43,6 +43,7 @@ struct socket_copy {
     int number;
     bool is_bound, is_seen;
     bool is_file;       /* not a socket but its file, which is kept open for a moment */
+    uint16_t port;      /* that the step asked for, if it has another on the host */
     uint64_t missed_ms; /* since when no process is seen to have it, or 0 */
 
     /* While it connects: */
@@ -77,10 +78,13 @@ struct sockets {
     struct timer sweep, progress;
     struct relay_port ports[2]; /* IPv4 and IPv6, from their first use */
     struct names *names[SOCKET_ENDS];
+    bool has_moved_server; /* one has listened on another port than it asked for */
 };
 
 /* copies.c */
 
+/* Of a thread's descriptor. 0 and errno if that is no socket. */
+ino_t socket_inode(pid_t thread, int number);
 /* Whether another may be kept. It sweeps if there are many. */
 bool copies_have_room(struct sockets *self);
 /* Takes over `fd`. NULL if there is no memory. */
@@ -105,6 +109,8 @@ int inet_bind(struct sockets *self, struct socket_copy *copy, const struct socke
 int inet_listen(struct sockets *self, struct socket_copy *copy, int backlog);
 int inet_connect(struct sockets *self, const struct call *call, struct socket_copy *copy,
                  const struct socket_name *name);
+/* The own end of an accepted connection, with the port that its server asked for; or length 0. */
+struct socket_name inet_accepted_name(const struct sockets *self, const char *path, ino_t inode);
 void inet_stop(struct sockets *self);
 
 /* unix.c */

@@ -117,7 +117,7 @@ static int identify(int file, struct identity *identity)
                                  (uint64_t)status.stx_ino);
     identity->born = status.stx_mask & STATX_BTIME
                          ? (uint64_t)status.stx_btime.tv_sec << 30 | status.stx_btime.tv_nsec
-                         : 0;
+                         : 1;
     return 0;
 }
 
@@ -223,7 +223,7 @@ static int open_server(const struct sockets *self, const struct call *call,
     if (file < 0 || (errno = identify(file, &identity)))
         return -1;
     if ((found.mount && found.mount->kind == MOUNT_SOCKET) ||
-        records_have(self->records, identity.key, identity.born))
+        records_get(self->records, identity.key) == identity.born)
         return fd_take(&file);
     errno = EACCES;
     return -1;

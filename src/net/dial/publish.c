@@ -70,38 +70,6 @@ static int open_port(struct published *port, uint16_t host, uint16_t inside)
     return 0;
 }
 
-/* Where a server inside is looked for, in order. NULL after the last. */
-static const struct address *place_inside(size_t index)
-{
-    static const struct address hostname = {{[10] = 0xff, 0xff, 127, 0, 1, 1}};
-    static const struct address *const places[] = {&LOOPBACK_4, &LOOPBACK_6, &hostname, NULL};
-
-    return places[index];
-}
-
-static bool has_server(const struct publisher *publisher, const struct address *at, uint16_t port)
-{
-    return records_find_server(publisher->records, &(struct target){"", *at, port});
-}
-
-/* With no namespace, a port that keeps its number need only be free for the step, or be its own. */
-static int open_named_port(const struct publisher *publisher, const struct port_rule *rule,
-                           struct published *port)
-{
-    bool is_served = false;
-
-    if (!publisher->records || rule->host != rule->inside)
-        return open_port(port, rule->host, rule->inside);
-    for (size_t i = 0; place_inside(i); i++)
-        is_served |= has_server(publisher, place_inside(i), rule->inside);
-    if (!is_served && open_port(port, rule->host, rule->inside) < 0)
-        return -1;
-    if (!is_served)
-        withdraw(port);
-    *port = (struct published){.host = rule->host, .inside = rule->inside, .listeners = {-1, -1}};
-    return 0;
-}
-
 static void hand_over(struct publisher *publisher, const struct published *port)
 {
     for (size_t i = 0; i < COUNT(port->listeners); i++)
@@ -151,9 +119,7 @@ static int draft_port(struct publisher *publisher, const struct policy *policy,
         return fail(error, "port %u inside leads out of the sandbox, so it cannot be published",
                     rule->inside);
     array_each (old, publisher->ports, MOST_PUBLISHED) {
-        const bool is_alike =
-            !publisher->records || (old->host == old->inside) == (rule->host == rule->inside);
-        if (old->inside && old->host == rule->host && is_alike && !is_replaced(draft, old)) {
+        if (old->inside && old->host == rule->host && !is_replaced(draft, old)) {
             draft->replaced[draft->count] = old;
             draft->ports[draft->count++] =
                 (struct published){.host = rule->host,
@@ -162,7 +128,7 @@ static int draft_port(struct publisher *publisher, const struct policy *policy,
             return 0;
         }
     }
-    if (open_named_port(publisher, rule, &draft->ports[draft->count]) < 0)
+    if (open_port(&draft->ports[draft->count], rule->host, rule->inside) < 0)
         return fail(error,
                     "cannot publish on localhost:%u: %s (choose another, as in --publish %u:%u)",
                     rule->host, errno == EADDRINUSE ? "that port is in use" : strerror(errno),
@@ -222,9 +188,6 @@ static void saw_listener(struct publisher *publisher, uint16_t inside)
             say("port %u and further ones are not published: %d are already", inside,
                 MOST_PUBLISHED);
         publisher->is_full = true;
-    } else if (publisher->records) {
-        *port = (struct published){inside, inside, {-1, -1}, .is_automatic = true};
-        say("published port %u at http://localhost:%u", inside, inside);
     } else if (open_port(port, inside, inside) == 0 || open_port(port, 0, inside) == 0) {
         port->is_automatic = true;
         hand_over(publisher, port);
@@ -265,9 +228,13 @@ static void list_listeners(struct publisher *publisher, uint8_t family)
         for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, (size_t)length);
              reply = NLMSG_NEXT(reply, length)) {
             const struct inet_diag_msg *listener = NLMSG_DATA(reply);
-            if (reply->nlmsg_type == SOCK_DIAG_BY_FAMILY && is_reachable(listener) &&
-                (!publisher->records || records_have_server(publisher->records, listener)))
-                saw_listener(publisher, ntohs(listener->id.idiag_sport));
+            if (reply->nlmsg_type != SOCK_DIAG_BY_FAMILY || !is_reachable(listener))
+                continue;
+            const uint16_t inside = publisher->records
+                                        ? records_port_inside(publisher->records, listener)
+                                        : ntohs(listener->id.idiag_sport);
+            if (inside)
+                saw_listener(publisher, inside);
         }
     }
 }
@@ -306,17 +273,23 @@ bool publish_has(struct publisher *publisher, uint16_t inside)
     return find(publisher, inside) != NULL;
 }
 
+static int connect_inside(const struct publisher *publisher, const struct target *place)
+{
+    if (!publisher->records)
+        return netns_connect_loopback(publisher->netns, &place->address, place->port);
+    const uint16_t port = records_find_server(publisher->records, place).port;
+    errno = ECONNREFUSED;
+    return port ? netns_connect_loopback(NULL, &place->address, port) : -1;
+}
+
 int publish_connect(struct publisher *publisher, uint16_t inside)
 {
+    const struct address places[] = {LOOPBACK_4, LOOPBACK_6, address_of_number(HOSTNAME_ADDRESS)};
     int fd = -1;
 
     errno = EACCES;
-    for (size_t i = 0; fd < 0 && place_inside(i) && find(publisher, inside); i++) {
-        if (!publisher->records)
-            fd = netns_connect_loopback(publisher->netns, place_inside(i), inside);
-        else if (has_server(publisher, place_inside(i), inside))
-            fd = netns_connect_loopback(NULL, place_inside(i), inside);
-    }
+    for (size_t i = 0; fd < 0 && i < COUNT(places) && find(publisher, inside); i++)
+        fd = connect_inside(publisher, &(struct target){"", places[i], inside});
     return fd;
 }
 

@@ -3,8 +3,8 @@
  * relays each client to a socket connected inside. To publish whatever the step listens on, it
  * polls the namespace's listeners through NETLINK_SOCK_DIAG.
  *
- * With no network namespace, the step's servers are on the host's loopback already. So only a port
- * that is published under another number gets a listener.
+ * With no network namespace, the listeners are the host's, and the records say which are the
+ * step's.
  */
 #pragma once
 

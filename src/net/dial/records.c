@@ -1,6 +1,7 @@
 #include "net/dial/records.h"
 
 #include "net/dial/netlink.h"
+#include "net/dial/netns.h"
 #include "net/layout.h"
 #include "net/sockets.h"
 #include "util/fd.h"
@@ -12,10 +13,15 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define ROUTES "routes"
+
+enum {
+    PORT_BITS = 16,
+};
 
 const char *records_folder(const char *private_root)
 {
@@ -32,72 +38,139 @@ int records_put(const char *folder, const char *key, uint64_t value)
     return (errno == EEXIST ? unlink(path) : folder_make(folder)) < 0 ? -1 : symlink(text, path);
 }
 
-bool records_have(const char *folder, const char *key, uint64_t value)
+uint64_t records_get(const char *folder, const char *key)
 {
     const char *text = link_read(AT_FDCWD, path_join(folder, key));
 
-    return text && strcmp(text, arena_format("%" PRIx64, value)) == 0;
+    return text ? strtoull(text, NULL, 16) : 0;
 }
 
-static const char *server_key(const struct target *place)
+static const char *key_of(const char *side, const struct address *address, uint16_t port)
 {
-    char address[ADDRESS_TEXT_SIZE];
+    char text[ADDRESS_TEXT_SIZE];
 
-    address_format(&place->address, address);
-    return arena_format("tcp-%s-%u", address, place->port);
+    address_format(address, text);
+    return arena_format("%s-%s-%u", side, text, port);
 }
 
-/* The kernel never gives a cookie out twice, so the record of a closed socket matches nothing. */
-int records_add_server(const char *folder, int socket)
+/*
+ * The record for the port on the host holds the cookie, which the kernel never gives out twice, and
+ * the port inside. The record for the port inside only says where to look.
+ */
+int records_add_server(const char *folder, int socket, uint16_t port)
 {
-    const struct target place = socket_local(socket);
+    const struct target real = socket_local(socket);
 
-    return records_put(folder, server_key(&place), socket_cookie(socket));
+    if (records_put(folder, key_of("host", &real.address, real.port),
+                    socket_cookie(socket) << PORT_BITS | port) < 0)
+        return -1;
+    return port == real.port
+               ? 0
+               : records_put(folder, key_of("inside", &real.address, port), real.port);
 }
 
-static uint64_t cookie_of(const struct inet_diag_msg *listener)
+static uint64_t cookie_of(const struct inet_diag_msg *socket)
 {
-    return (uint64_t)listener->id.idiag_cookie[1] << 32 | listener->id.idiag_cookie[0];
+    return (uint64_t)socket->id.idiag_cookie[1] << 32 | socket->id.idiag_cookie[0];
 }
 
-bool records_have_server(const char *folder, const struct inet_diag_msg *listener)
+static struct target place_of(const struct inet_diag_msg *socket)
+{
+    struct target place = {"", address_from_v4(socket->id.idiag_src),
+                           ntohs(socket->id.idiag_sport)};
+
+    if (socket->idiag_family == AF_INET6)
+        memcpy(&place.address, socket->id.idiag_src, sizeof place.address);
+    return place;
+}
+
+uint16_t records_port_inside(const char *folder, const struct inet_diag_msg *listener)
 {
     ARENA_SCOPE;
-    struct target place = {"", address_from_v4(listener->id.idiag_src),
-                           ntohs(listener->id.idiag_sport)};
+    const struct target place = place_of(listener);
+    const uint64_t record = records_get(folder, key_of("host", &place.address, place.port));
 
-    if (listener->idiag_family == AF_INET6)
-        memcpy(&place.address, listener->id.idiag_src, sizeof place.address);
-    return listener->idiag_state == TCP_LISTEN &&
-           records_have(folder, server_key(&place), cookie_of(listener));
+    return listener->idiag_state == TCP_LISTEN && record >> PORT_BITS == cookie_of(listener)
+               ? (uint16_t)record
+               : 0;
 }
 
-uint64_t records_find_server(const char *folder, const struct target *place)
+/* Returns the socket on which the kernel has answered, as it does within send(); or -1. */
+static int ask_kernel(const struct inet_diag_req_v2 *request, uint16_t flags)
 {
-    const bool is_v4 = address_is_v4(&place->address);
+    struct netlink_batch batch = {.length = 0};
+    OWNED_FD diag = netns_socket(NULL, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
+
+    netlink_begin(&batch, SOCK_DIAG_BY_FAMILY, flags, request, sizeof *request);
+    return send(diag, batch.bytes, batch.length, 0) < 0 ? -1 : fd_take(&diag);
+}
+
+/* The listener that a connection on the host's loopback would reach. Zeroed if there is none. */
+static struct inet_diag_msg find_listener(const struct address *address, uint16_t port)
+{
+    const bool is_v4 = address_is_v4(address);
     const size_t skipped = is_v4 ? ADDRESS_V4_OFFSET / 8 : 0;
     struct inet_diag_req_v2 request = {
         .sdiag_family = is_v4 ? AF_INET : AF_INET6,
         .sdiag_protocol = IPPROTO_TCP,
-        .id = {.idiag_sport = htons(place->port),
+        .id = {.idiag_sport = htons(port),
                .idiag_if = LOOPBACK_INDEX,
                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
-    struct netlink_batch batch = {.length = 0};
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg listener;
     } reply = {0};
-    OWNED_FD diag = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 
-    memcpy(request.id.idiag_src, place->address.bytes + skipped, sizeof place->address - skipped);
+    memcpy(request.id.idiag_src, address->bytes + skipped, sizeof *address - skipped);
     memcpy(request.id.idiag_dst, request.id.idiag_src, sizeof request.id.idiag_dst);
-    netlink_begin(&batch, SOCK_DIAG_BY_FAMILY, 0, &request, sizeof request);
-    /* The kernel answers within send(). */
-    if (send(diag, batch.bytes, batch.length, 0) < 0 ||
-        recv(diag, &reply, sizeof reply, MSG_DONTWAIT) != sizeof reply ||
+    OWNED_FD diag = ask_kernel(&request, 0);
+    if (recv(diag, &reply, sizeof reply, 0) != sizeof reply ||
         reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
-        return 0;
-    return records_have_server(folder, &reply.listener) ? cookie_of(&reply.listener) : 0;
+        return (struct inet_diag_msg){0};
+    return reply.listener;
+}
+
+struct own_server records_find_server(const char *folder, const struct target *place)
+{
+    ARENA_SCOPE;
+    const struct address bound[] = {place->address, address_of_number(INADDR_ANY), {{0}}};
+
+    for (size_t i = 0; i <= COUNT(bound); i++) {
+        const uint16_t port =
+            i < COUNT(bound)
+                ? (uint16_t)records_get(folder, key_of("inside", &bound[i], place->port))
+                : place->port;
+        if (!port)
+            continue;
+        const struct inet_diag_msg listener = find_listener(&place->address, port);
+        if (place->port && records_port_inside(folder, &listener) == place->port)
+            return (struct own_server){cookie_of(&listener), port};
+    }
+    return (struct own_server){0};
+}
+
+struct target records_find_accepted(const char *folder, int family, ino_t inode)
+{
+    const struct inet_diag_req_v2 request = {.sdiag_family = (uint8_t)family,
+                                             .sdiag_protocol = IPPROTO_TCP,
+                                             .idiag_states =
+                                                 1U << TCP_ESTABLISHED | 1U << TCP_CLOSE_WAIT};
+    OWNED_FD diag = ask_kernel(&request, NLM_F_DUMP);
+    struct nlmsghdr replies[2048];
+
+    for (ssize_t length; (length = recv(diag, replies, sizeof replies, 0)) > 0;) {
+        for (struct nlmsghdr *reply = replies; NLMSG_OK(reply, (size_t)length);
+             reply = NLMSG_NEXT(reply, length)) {
+            const struct inet_diag_msg *socket = NLMSG_DATA(reply);
+            if (reply->nlmsg_type != SOCK_DIAG_BY_FAMILY || socket->idiag_inode != inode)
+                continue;
+            struct target place = place_of(socket);
+            const struct inet_diag_msg listener = find_listener(&place.address, place.port);
+            place.port = records_port_inside(folder, &listener);
+            return place;
+        }
+    }
+    return (struct target){.port = 0};
 }
 
 int records_set_routes(const char *folder, const struct policy *policy, bool asks)
