@@ -69,3 +69,60 @@ END
     same "$(sbx -q python3 look.py "$OUTSIDE/file")" "1 True -1 False"
     same "$(sbx -q -r "$OUTSIDE" python3 look.py "$OUTSIDE/file")" "1 True 1 True"
 }
+
+@test "a fixed path in /tmp can be entered and run, and is never the host's" {
+    [[ $HOSTTYPE == x86_64 ]] || skip "sbx redirects calls only on x86-64"
+    mkdir "$OUTSIDE/sub"
+    touch "$OUTSIDE/sub/hosts"
+    cat >steps.sh <<'END'
+mkdir -p "$1/sub" /tmp/bin
+cd "$1/sub" && touch own && ls
+cp /bin/echo /tmp/bin/say
+/tmp/bin/say program
+printf '#!/tmp/bin/say  two words \n' >/tmp/bin/script
+printf '#!/tmp/bin/loop\n' >/tmp/bin/loop
+chmod +x /tmp/bin/*
+PATH=/tmp/bin:$PATH script last
+/tmp/bin/script $(seq 200) | wc -w
+/tmp/bin/loop 2>/dev/null || echo refused
+cd / && pwd -P
+python3 -c 'import os, signal
+signal.signal(signal.SIGUSR1, print)
+os.chdir("/tmp/bin")
+print(len(os.listdir()), flush=True)
+os.execv("/tmp/bin/say", ["say", "traced"])'
+END
+    run -0 sbx -q sh steps.sh "$OUTSIDE"
+    same "$output" $'own\nprogram\ntwo words /tmp/bin/script last\n203\nrefused\n/\n3\ntraced'
+}
+
+@test "a hidden program does not run" {
+    cp /bin/echo tool
+    same "$(sbx -q sh -c './tool ran')" ran
+    run -126 sbx -q --hide tool sh -c './tool ran'
+    run -126 sbx -q --hide tool ./tool ran
+}
+
+# compare TOOL FOLDER PATH...: a tool that starts in that folder prints the same under mounts.
+compare() {
+    local isolation tool=$1 folder=$2
+    shift 2
+    for isolation in namespace landlock; do
+        sbx -q --isolation $isolation --checked -r "$SOURCE/tests/tools" --hide secret --hide secrets \
+            sh -c 'cd "$0" && exec python3 -B "$@"' "$folder" "$SOURCE/tests/tools/$tool" "$@" |
+            sed -E 's|/[^ ]*/run/1/[0-9a-f]+/r||g; s|/proc/[0-9]+/|/proc/PID/|' |
+            grep -v /proc/PID/cwd >"$OUTSIDE/$isolation"
+    done
+    (($(wc -l <"$OUTSIDE/landlock") > 1000))
+    diff "$OUTSIDE/namespace" "$OUTSIDE/landlock"
+}
+
+@test "each call on each kind of path gives what it gives under mounts" {
+    [[ $SBX_FULL ]] || skip "it makes thousands of calls (set SBX_FULL=1)"
+    sbx --isolation namespace true || skip "needs user namespaces"
+    mkdir secrets
+    touch secret secrets/key "$OUTSIDE/file"
+    compare path_calls.py . ../secret ../secrets{,/key,/..} "$OUTSIDE"{,/file} /tmp /var /etc/passwd \
+        /dev/{null,tty,pts,pts/999,shm,fd,mem} /proc/{self,self/status,cpuinfo,mounts} /sys/class/net
+    compare write_calls.py .
+}

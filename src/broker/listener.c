@@ -235,6 +235,7 @@ int listener_open(struct listener *listener, struct error *error)
         broker_trap(listener->traps);
     add_service(listener, opens_new(listener));
     add_service(listener, status_new(listener));
+    add_service(listener, programs_new(listener));
     add_service(listener, permissions_new(listener));
     add_service(listener, sockets_new(listener));
     add_service(listener, processes_new(listener));

@@ -117,6 +117,9 @@ static int find_by_translating(const struct listener *listener, const char *type
         return -1;
     const char *path = path_clean(arena_format("%s/%s", found.inside, found.rest));
     const bool exists = found.status.stx_mode;
+    /* realpath($HOME) looks at the folders on the way to the private root, and finds them. */
+    if (!exists && path_under(listener->spec->private_root, path) && !follows)
+        return -1;
     for (const char *part = found.inside; !found.status.stx_mode && part[1];)
         lookup_path(&lookup, -1, part = path_parent(part), LAST_LINK_KEPT, &found);
     const enum mount_kind kind = found.mount->kind;

@@ -3,6 +3,8 @@ sources += files(
   'inotify.c',
   'opens.c',
   'proc.c',
+  'programs.c',
+  'redirect.c',
   'spellings.c',
   'status.c',
   'terminals.c',

@@ -9,6 +9,7 @@
 #include "plan/real_paths.h"
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/folders.h"
 #include "util/path.h"
 
 #include <errno.h>
@@ -68,6 +69,12 @@ static bool is_device(const struct found *found, unsigned major, unsigned minor)
            found->status.stx_rdev_minor == minor;
 }
 
+/* The kernel says that before it says that a mount is read-only. */
+static bool is_unwritable(const struct found *found)
+{
+    return faccessat(found->folder, found->name, W_OK, AT_EACCESS) < 0 && errno == EACCES;
+}
+
 int opens_check(const struct listener *listener, const struct found *found, int flags)
 {
     const struct mount *mount = found->mount;
@@ -95,7 +102,7 @@ int opens_check(const struct listener *listener, const struct found *found, int 
     if (writes && mount->kind == MOUNT_PROC && !listener->spec->real_root)
         return proc_is_writable(listener->spec, found->inside) ? 0 : EACCES;
     if (writes)
-        return S_ISFIFO(mode) ? EACCES : EROFS;
+        return S_ISFIFO(mode) || (!(flags & O_TRUNC) && is_unwritable(found)) ? EACCES : EROFS;
     return is_only_for_root(listener->spec, found) ? EACCES : 0;
 }
 
@@ -136,12 +143,19 @@ static int open_found(const struct call *call, const struct found *found, int fl
     return fd_take(&file);
 }
 
+static int make_own_folder(const struct spec *spec, const char *path)
+{
+    AS_OWNER(spec);
+
+    return folder_make(path);
+}
+
 /* Makes a folder in the private root hold a name for each entry of the host's that is shown. */
 static int copy_listing(const struct lookup *lookup, struct found *found)
 {
     const char *path = path_join(lookup->spec->private_root, found->inside + 1);
 
-    if (private_root_add_folder(lookup->spec, found->inside, false) < 0)
+    if (make_own_folder(lookup->spec, path) < 0)
         return -1;
     OWNED_DIR copy = dir_open(path);
     OWNED_DIR real = dir_open(found->inside);

@@ -27,6 +27,8 @@ struct translator {
     uint64_t readers_ms;
     struct buffer instances; /* inotify.c, as is the next */
     long instances_made;
+    size_t command_tries; /* programs.c, as is the next */
+    bool has_told_of_paths;
 };
 
 /* Returns NULL and errno. */
@@ -93,4 +95,5 @@ bool opens_is_in_place(const struct call *call, const char *path, const struct f
 
 /* The services, or NULL where the sandbox has mounts. */
 struct service *opens_new(struct listener *listener);
+struct service *programs_new(struct listener *listener);
 struct service *status_new(struct listener *listener);

@@ -208,7 +208,7 @@ int proc_filter_table(const struct listener *listener, const char *inside, int o
             buffer_format(&shown, "%s\n", line);
     if (fd_write_all(copy, buffer_string(&shown), shown.length) < 0)
         return -1;
-    return open(fd_path(copy).text, O_RDONLY | O_CLOEXEC);
+    return open(fd_path(copy).text, (fcntl(file, F_GETFL) & O_NONBLOCK) | O_RDONLY | O_CLOEXEC);
 }
 
 bool sys_is_shown(const struct spec *spec, const struct mount *mount, const char *inside)

@@ -167,6 +167,12 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
 /* For a path that the kernel gave. */
 static const char *path_for_step(const struct spec *spec, const char *path)
 {
+    const bool is_stand_in = strcmp(path_parent(path), path_parent(spec->private_root)) == 0;
+
+    list_each (mount, &spec->mounts)
+        if (is_stand_in && (mount->view || mount->kind == MOUNT_TEXT) &&
+            strings_equal(stand_in_path(spec, mount, mount->path), path))
+            return mount->path;
     return spelling_of_path(spec, real_to_step(spec, path));
 }
 
@@ -339,6 +345,11 @@ static bool leaves_mount(const struct walk *walk)
 
 static int step_up(struct walk *walk)
 {
+    const struct spec *spec = walk->lookup->spec;
+    const struct mount *mount = real_mount(spec, real_to_inside(spec, walk->at));
+
+    if (mount->kind == MOUNT_HIDDEN && !mount->is_decoy && !mount_has_children(spec, mount))
+        return refuse(EACCES);
     if (strcmp(walk->at, walk->top) != 0)
         walk->at = path_parent(walk->at);
     else if (walk->lookup->resolve & RESOLVE_BENEATH)
