@@ -103,6 +103,9 @@ END
     run -126 sbx -q --hide tool ./tool ran
 }
 
+# Both refuse these with different errors, but for "/", which is opened for reading.
+DIFFERENT='/proc/PID/cwd|^(bare path|rename.*|no replace|exchange) / |^(unlink|rmdir) /.*/fd/|^truncate /usr/'
+
 # compare TOOL FOLDER PATH...: a tool that starts in that folder prints the same under mounts.
 compare() {
     local isolation tool=$1 folder=$2
@@ -111,7 +114,7 @@ compare() {
         sbx -q --isolation $isolation --checked -r "$SOURCE/tests/tools" --hide secret --hide secrets \
             sh -c 'cd "$0" && exec python3 -B "$@"' "$folder" "$SOURCE/tests/tools/$tool" "$@" |
             sed -E 's|/[^ ]*/run/1/[0-9a-f]+/r||g; s|/proc/[0-9]+/|/proc/PID/|' |
-            grep -v /proc/PID/cwd >"$OUTSIDE/$isolation"
+            grep -vE "$DIFFERENT" >"$OUTSIDE/$isolation"
     done
     (($(wc -l <"$OUTSIDE/landlock") > 1000))
     diff "$OUTSIDE/namespace" "$OUTSIDE/landlock"

@@ -82,7 +82,8 @@ int opens_check(const struct listener *listener, const struct found *found, int 
     const bool writes = flags & (O_ACCMODE | O_TRUNC);
 
     if (!mode)
-        return flags & O_CREAT && !found->has_final_slash ? EROFS : ENOENT;
+        return flags & O_CREAT && !found->has_final_slash && mount->kind != MOUNT_PROC ? EROFS
+                                                                                       : ENOENT;
     if (flags & O_CREAT && flags & O_EXCL)
         return EEXIST;
     if (!S_ISDIR(mode) && (flags & O_DIRECTORY || found->has_final_slash))

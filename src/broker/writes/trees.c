@@ -298,6 +298,27 @@ int places_copy_up(const struct spec *spec, const struct write_request *request,
     return to < 0 ? errno : from || to ? WRITE_NAME_CHANGED : 0;
 }
 
+/* What the kernel says of the name itself, before it looks at the mount. */
+static int refusal_of_name(const struct write_request *request, const struct found *found)
+{
+    const mode_t mode = found->status.stx_mode;
+    const char *path = request->target.text;
+
+    if (request->operation == OP_TRUNCATE && !S_ISREG(mode))
+        return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : EINVAL;
+    if (request->operation == OP_TRUNCATE && found->has_final_slash)
+        return ENOTDIR;
+    if (!mode && found->mount && found->mount->kind == MOUNT_PROC)
+        return ENOENT;
+    if (!found->ends_in_dots)
+        return 0;
+    if (request->operation == OP_RMDIR && strchr(path, '.'))
+        return strrchr(path, '.') > path && strrchr(path, '.')[-1] == '.' ? ENOTEMPTY : EINVAL;
+    if (request->operation == OP_RENAME && request->flags & RENAME_NOREPLACE)
+        return EEXIST;
+    return request->operation == OP_UNLINK ? EISDIR : 0;
+}
+
 int refusal_of_mounts(const struct spec *spec, const struct write_request *request,
                       const struct place *target, const struct place *source)
 {
@@ -306,14 +327,11 @@ int refusal_of_mounts(const struct spec *spec, const struct write_request *reque
 
     if (operation >= OP_MKDIR && operation <= OP_LINK && target->found->status.stx_mode)
         return EEXIST;
-    const struct found *found = target->found;
-    const mode_t mode = found->status.stx_mode;
-    if (operation == OP_TRUNCATE && (!S_ISREG(mode) || found->has_final_slash))
-        return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : found->has_final_slash ? ENOTDIR : EINVAL;
-    if (operation == OP_RENAME && found->ends_in_dots && request->flags & RENAME_NOREPLACE)
-        return EEXIST;
-    if (operation == OP_UNLINK && found->ends_in_dots)
-        return EISDIR;
+    const int problem = refusal_of_name(request, target->found);
+    if (problem)
+        return problem;
+    if (operation == OP_LINK && target->tree.kind == TREE_OF_KERNEL)
+        return EROFS;
     if (operation >= OP_RENAME && keeps_name(spec, target->found))
         return EBUSY;
     if (operation == OP_RENAME && keeps_name(spec, source->found))
