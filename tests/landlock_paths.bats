@@ -101,6 +101,17 @@ END
     same "$(sbx -q sh -c './tool ran')" ran
     run -126 sbx -q --hide tool sh -c './tool ran'
     run -126 sbx -q --hide tool ./tool ran
+    # The kernel opens a command's interpreter unseen by the broker.
+    mkdir "$OUTSIDE/bin"
+    cp tool "$OUTSIDE/bin/shown"
+    cp tool "$OUTSIDE/bin/hidden"
+    for name in shown hidden; do
+        printf '#!%s\n' "$OUTSIDE/bin/$name" >$name
+        chmod +x $name
+    done
+    same "$(sbx -q -r "$OUTSIDE" --hide "$OUTSIDE/bin/hidden" ./shown)" ./shown
+    run ! sbx -q -r "$OUTSIDE" --hide "$OUTSIDE/bin/hidden" ./hidden
+    has "$output" "interpreter exists on the host but is hidden"
 }
 
 # Both refuse these with different errors, but for "/", which is opened for reading.

@@ -1,6 +1,7 @@
 #include "backend/ruleset.h"
 
 #include "plan/display.h"
+#include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
 
@@ -131,6 +132,39 @@ static int allow_programs(const struct ruleset *ruleset, const char *path)
     return place < 0 ? -1 : allow(ruleset, place, LANDLOCK_EXECUTE | LANDLOCK_READ_FILE);
 }
 
+/* Whether a rule of the user's has left out something at or beneath a path of a read-only tree. */
+static bool has_gap(const struct spec *spec, const struct mount *tree, const char *path)
+{
+    const struct mount *end = spec->mounts.items + spec->mounts.count;
+
+    for (const struct mount *mount = spec_first_from(spec, path);
+         mount < end && path_under(mount->path, path); mount++)
+        if (!mount_is_host(mount) && !S_ISLNK(mount->mode) &&
+            (mount_is_by_rule(tree) || mount_is_by_rule(mount)))
+            return true;
+    return false;
+}
+
+/*
+ * A rule covers all beneath it, so the entries around a gap each get their own. In a writable tree
+ * that would keep the step from running what it builds there.
+ */
+static int allow_tree(const struct ruleset *ruleset, const struct spec *spec,
+                      const struct mount *tree, const char *path)
+{
+    const char *source = mount_source_of(tree, path);
+
+    if (tree->kind != MOUNT_READ || !has_gap(spec, tree, path))
+        return allow_programs(ruleset, source);
+    OWNED_DIR dir = dir_open_no_links(AT_FDCWD, source);
+    dir_each (entry, dir) {
+        const char *inside = path_join(path, entry->d_name);
+        if (entry->d_type != DT_LNK && spec_find(spec, inside) == tree)
+            allow_tree(ruleset, spec, tree, inside);
+    }
+    return dir || errno == EACCES ? 0 : -1;
+}
+
 int landlock_confine_alone(const struct spec *spec, struct error *error)
 {
     const int version = landlock_version();
@@ -147,7 +181,8 @@ int landlock_confine_alone(const struct spec *spec, struct error *error)
         const bool holds_files = (mount_is_host(mount) || mount->kind == MOUNT_PERSISTENT) &&
                                  mount->kind != MOUNT_DEVICE && mount->kind != MOUNT_SOCKET &&
                                  !S_ISLNK(mount->mode);
-        if (holds_files && allow_programs(&ruleset, mount->source) < 0 && !mount->is_implicit)
+        if (holds_files && allow_tree(&ruleset, spec, mount, mount->path) < 0 &&
+            !mount->is_implicit)
             return fail_errno(error, "cannot add a Landlock rule for %s", mount->path);
     }
     if (landlock_enter(fd) < 0)

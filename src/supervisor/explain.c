@@ -102,9 +102,9 @@ int explain_exec_failure(const struct step *step, struct error *error)
     bool missing = error->code == ENOENT || error->code == ENOTDIR ||
                    (error->code == EACCES && !path && !strchr(name, '/'));
 
-    /* With no mounts the kernel finds a hidden program, and Landlock refuses it. */
+    /* With no mounts the kernel finds a hidden interpreter, and Landlock refuses it. */
     if (error->code == EACCES && step->spec->private_root && path)
-        missing = is_hidden(step, path) || (*interpreter == '/' && is_hidden(step, interpreter));
+        missing = *interpreter == '/' && is_hidden(step, interpreter);
 
     /* It is not on a list of `exec`, and the error says so. */
     if (error->code == EPERM)

@@ -24,6 +24,7 @@
 #include "util/say.h"
 #include "util/written.h"
 
+#include <string.h>
 #include <unistd.h>
 
 /* The folders in which a step, or a stranger's repository, may have left anything. */
@@ -205,6 +206,23 @@ static int build_environment(struct step *step, struct error *error)
                                         &step->own_services.sandbox.files, error);
 }
 
+/* The broker cannot point the first execve at a file in a box's private folders. */
+static void use_real_program(struct step *step)
+{
+    char **argv = step->exec.argv;
+    size_t count = 0;
+
+    if (!step->spec->private_root || argv[0][0] != '/')
+        return;
+    const char *real = real_path_for_step(step->spec, path_clean(argv[0]));
+    if (!path_under(real, step->spec->private_root) || access(real, F_OK) < 0)
+        return;
+    while (argv[count++])
+        continue;
+    step->exec.argv = memcpy(arena_alloc(count * sizeof *argv), argv, count * sizeof *argv);
+    step->exec.argv[0] = arena_string(real);
+}
+
 /* In a box, a step's own system calls and programs can only narrow the box's. */
 static int build_command(struct step *step, struct error *error)
 {
@@ -222,6 +240,7 @@ static int build_command(struct step *step, struct error *error)
     command_add_programs(&step->exec, &box->programs, true);
     command_add_programs(&step->exec, &step->policy->programs, false);
     step->exec.folder = real_path_for_step(step->spec, step->spec->start);
+    use_real_program(step);
     step->exec.options.is_file_operation = step->request->is_file_operation;
     /* Otherwise it descends from this process, and inherits all that. */
     if (step->box || step->backend->has_own_kernel)

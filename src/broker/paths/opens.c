@@ -95,7 +95,7 @@ int opens_check(const struct listener *listener, const struct found *found, int 
     if (found->is_anonymous || (found->file >= 0 && is_inherited(listener, found, flags)))
         return 0;
     if (!mount || (mount->kind == MOUNT_HIDDEN && !mount->view && !mount->is_decoy))
-        return mount && writes ? EROFS : EACCES;
+        return mount && flags & O_TRUNC ? EROFS : EACCES;
     if (S_ISCHR(mode) || S_ISBLK(mode))
         return mount->kind == MOUNT_DEVICE || mount->kind == MOUNT_PTYS ? 0 : EACCES;
     if (writes && S_ISSOCK(mode))

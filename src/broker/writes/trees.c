@@ -304,10 +304,8 @@ static int refusal_of_name(const struct write_request *request, const struct fou
     const mode_t mode = found->status.stx_mode;
     const char *path = request->target.text;
 
-    if (request->operation == OP_TRUNCATE && !S_ISREG(mode))
-        return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : EINVAL;
-    if (request->operation == OP_TRUNCATE && found->has_final_slash)
-        return ENOTDIR;
+    if (request->operation == OP_TRUNCATE && (!S_ISREG(mode) || found->has_final_slash))
+        return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : found->has_final_slash ? ENOTDIR : EINVAL;
     if (!mode && found->mount && found->mount->kind == MOUNT_PROC)
         return ENOENT;
     if (!found->ends_in_dots)
