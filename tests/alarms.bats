@@ -66,6 +66,7 @@ result() {
     same "$output" real-key
     run -124 sbx --tripwire "$OUTSIDE/key" -w "$OUTSIDE/key" cat "$OUTSIDE/key"
     lacks "$output" real-key
+    needs --bind "$OUTSIDE -> /data"
     run -124 sbx --tripwire "$OUTSIDE/key" --bind "$OUTSIDE -> /data" cat /data/key
     lacks "$output" real-key
     run -124 sbx --tripwire /data/key --bind "$OUTSIDE -> /data" cat /data/key
@@ -130,6 +131,7 @@ result() {
 }
 
 @test "a tripwire that a staged box has deleted stops the start, and names the cure" {
+    needs --stage
     touch keys
     sbx --stage rm keys
     run -125 sbx --stage --tripwire keys true

@@ -67,7 +67,10 @@ credential_stays_in() {
     PATH=~/.local/bin:$PATH:~/envs/app/bin
     same "$(grep -rl hunter2 ~/.local/lib ~/envs | wc -l)" 2
     same "$(sbx -c 'grep -rl hunter2 ~; python3 -c "import twice; print(twice.answer)"')" 42
-    same "$(sbx find ~ -name direct_url.json | wc -l)" 2
+    # Without mounts, a private folder lists a granted one as a link, which find does not enter.
+    local tops=(~)
+    ! under_landlock || tops=(~/.local/lib/*/* ~/envs/app/lib)
+    same "$(sbx find "${tops[@]}" -name direct_url.json | wc -l)" 2
 }
 
 @test "Maven's repository records a URL beside the packages, and does not show" {

@@ -38,6 +38,9 @@ for statement in sys.argv[1:]:
     direct -r "$tool" python3 "$tool" >"$OUTSIDE/direct"
     sbx -q --checked -r "$tool" python3 "$tool" >"$OUTSIDE/checked"
     grep -q '^create new fd ' "$OUTSIDE/checked"
+    # Process numbers differ there, and so does the error with which the system's folders refuse.
+    ! under_landlock ||
+        sed -Ei '\, (/|/usr/\S*|/proc/[0-9]\S*|\S*/fd/99) |^(unlink|rmdir) /(proc|dev)/,d' "$OUTSIDE"/{direct,checked}
     diff "$OUTSIDE/direct" "$OUTSIDE/checked"
 }
 
@@ -129,7 +132,7 @@ for statement in sys.argv[1:]:
         'os.rename("bin/listed", "bin/other")' 'os.rename("bin/other", "bin/listed")')
     local lists=(--exec /usr/bin --exec "$WORK/bin") mode
     for mode in $(under_landlock || echo no) yes; do
-        run -0 sbx -q --checked=$mode "${lists[@]}" /usr/bin/python3 -c "$(errors_of)" "${tries[@]}"
+        run -0 sbx -q --checked="$mode" "${lists[@]}" /usr/bin/python3 -c "$(errors_of)" "${tries[@]}"
         same "$output" "EXDEV EXDEV done done "
     done
     sbx --checked --box b "${lists[@]}" -c 'sleep 20 &' >/dev/null 2>&1
@@ -353,7 +356,7 @@ time.sleep(60)' ~/.local/state/sbx/writes.lock "$WORK"
     done
     same "$(python3 -c "$(errors_of)" "${tries[@]}")" "$(printf 'EBADF %.0s' {1..8})"
     for mode in yes $(under_landlock || echo no); do
-        run -0 sbx -q --checked=$mode python3 -c "$(errors_of)" "${tries[@]}"
+        run -0 sbx -q --checked="$mode" python3 -c "$(errors_of)" "${tries[@]}"
         same "$output" "$(printf 'ENOTSUP %.0s' {1..7})EBADF "
     done
 }

@@ -5,6 +5,11 @@
 load lib/common
 load lib/stage
 
+setup() {
+    common_setup
+    needs --stage
+}
+
 # with_small_disk FOLDER OPTIONS SCRIPT: the script has this file's assertions.
 with_small_disk() {
     mkdir -p "$1"

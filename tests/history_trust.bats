@@ -224,6 +224,7 @@ users_commits_between_steps() {
 }
 
 @test "commits that come by box apply are a step's" {
+    needs --stage
     commit_on side mine
     sbx --stage -c "$(forge evil planted)"
     commit_on side "mine too"

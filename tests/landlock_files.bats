@@ -5,6 +5,7 @@
 SBX_TEST_ISOLATION=landlock
 load lib/common
 load lib/git
+load lib/packages
 
 roots() {
     ls -A ~/.local/state/sbx/run/1
@@ -44,7 +45,7 @@ no_root_is_left() {
     mkdir ~/.tools
     echo tool >~/.tools/file
     sbx -r ~/.tools -c 'ln -s ~/.tools/file link; echo own >~/.own; ln -s ~/.own own; grep -qx own own'
-    same "$(readlink link) $(<link)" "$HOME/.tools/file tool"
+    same "$(readlink link) $(cat link)" "$HOME/.tools/file tool"
 }
 
 @test "every kind of write in a scratch folder leaves the host's as it was" {
@@ -76,4 +77,38 @@ no_root_is_left() {
     same "$(sbx git config user.name)" Included
     sbx git config user.email step@example.com
     same "$(grep -c includeIf .git/config)" 1
+}
+
+@test "cargo, Go, npm and pip download beside the host's caches, and later steps use their work" {
+    [[ ${SBX_FULL:-} ]] || skip "it runs four toolchains (set SBX_FULL=1)"
+    unset "${!npm_@}" "${!NPM_@}" "${!PIP_@}" "${!CARGO_@}" "${!GO@}"
+    serve_packages
+    local step=(sbx --allow "$HOST")
+
+    publish_crate "$WWW" "http://$HOST"
+    put .cargo/config.toml '[source.crates-io]' 'replace-with = "ours"' \
+        '[source.ours]' "registry = 'sparse+http://$HOST/crates/'"
+    local cargo=(env RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_SPARSE_REGISTRY=true cargo)
+    mkdir -p ~/.cargo/registry/{src,cache}/other
+    same "$("${step[@]}" "${cargo[@]}" run -q)" 42
+    same "$(find ~/.cargo -type f)" ""
+    "${cargo[@]}" fetch
+    sbx "${cargo[@]}" build --offline
+    lacks "$(sbx "${cargo[@]}" build --offline 2>&1)" Compiling
+
+    publish_module "$WWW"
+    mkdir -p ~/go/pkg/mod/cache/download
+    has "$("${step[@]}" env GOSUMDB=off GOPROXY="http://$HOST" go run -mod=mod . 2>&1)" 42
+    same "$(find ~/go -type f)" ""
+
+    publish_npm "$WWW" "http://$HOST"
+    put package.json '{}'
+    "${step[@]}" -p node npm install --no-audit --registry "http://$HOST/" twice@1
+    [[ -e node_modules/twice/package.json ]]
+
+    publish_wheel "$WWW"
+    "${step[@]}" -c "python3 -m venv .venv && .venv/bin/pip install -q -i http://$HOST/simple twice"
+    same "$(sbx .venv/bin/python -c 'import twice; print(twice.answer)')" 42
+    same "$(.venv/bin/python -c 'import twice; print(twice.answer)')" 42
+    run -1 grep -rlI sbx/run/1 .venv node_modules
 }

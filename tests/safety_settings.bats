@@ -151,6 +151,7 @@ NPM='npm install --no-audit --no-update-notifier'
 }
 
 @test "settings come through a linked folder, and a grant of a linked file shows that file" {
+    not_under_landlock "the test's ~/.config chooses that back end"
     not_under_gvisor "the test's ~/.config chooses that back end"
     put "$OUTSIDE/config/go/env" GOVCS=public:off
     put "$OUTSIDE/config/mise/config.toml" '[tools]' 'node = "20"'

@@ -51,7 +51,7 @@ const char *git_user_patterns(const struct builder *builder, const struct git_fo
 
 /* An include's condition with no "~" in it, where $HOME is not the folder that holds the projects.
  */
-const char *git_condition_inside(const struct spec *spec, const char *condition);
+const char *git_condition_inside(const struct builder *builder, const char *condition);
 
 void git_setting_add(struct git_config *config, const char *section, const char *subsection,
                      const char *name, const char *value);

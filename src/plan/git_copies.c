@@ -231,13 +231,13 @@ static void stop_git_in_absent_checkouts(const struct builder *builder,
 }
 
 /* The user's own line stays, since the step's edits are merged back. */
-static void repeat_includes_of_home(const struct spec *spec, const struct git_config *own,
+static void repeat_includes_of_home(const struct builder *builder, const struct git_config *own,
                                     struct git_config *config)
 {
     list_each (entry, &own->entries) {
         if (!entry->value || !git_entry_is(entry, "includeif.*.path"))
             continue;
-        const char *condition = git_condition_inside(spec, entry->subsection);
+        const char *condition = git_condition_inside(builder, entry->subsection);
         if (condition != entry->subsection)
             git_setting_add(config, "includeif", condition, "path", entry->value);
     }
@@ -291,7 +291,7 @@ void plan_finish_repositories(struct builder *builder)
 
         struct git_config config = git_config_without_secrets(&folder->config);
         const struct git_config given = config;
-        repeat_includes_of_home(builder->spec, &given, &config);
+        repeat_includes_of_home(builder, &given, &config);
         if (repository->ignore)
             conceal_hidden_files(builder, repository, &config);
         stop_git_in_absent_checkouts(builder, repository, &config);

@@ -382,15 +382,15 @@ static bool withhold_credential(struct git_entry *entry)
     return true;
 }
 
-const char *git_condition_inside(const struct spec *spec, const char *condition)
+const char *git_condition_inside(const struct builder *builder, const char *condition)
 {
     const char *colon = condition ? strchr(condition, ':') : NULL;
 
-    if (!spec->private_root || !colon || !after_prefix(colon, ":~/") ||
+    if (builder->policy->isolation != ISOLATION_LANDLOCK || !colon || !after_prefix(colon, ":~/") ||
         (!after_prefix(condition, "gitdir") && !after_prefix(condition, "worktree")))
         return condition;
     return arena_format("%s:%s%s", arena_slice(condition, colon - condition),
-                        glob_escape(spec->real_home), colon + 2);
+                        glob_escape(builder->spec->real_home), colon + 2);
 }
 
 /* The user's preferences, or safety settings. Git inside tests the conditions of includes. */
@@ -411,7 +411,7 @@ static struct git_config select_entries(struct builder *builder, const struct gi
                 continue;
             entry.value = seed_for(builder, arena_format("%d %s", safety, entry.value),
                                    git_config_format(&inner));
-            entry.subsection = git_condition_inside(builder->spec, entry.subsection);
+            entry.subsection = git_condition_inside(builder, entry.subsection);
         } else if (safety ? !git_entry_is_safety(&entry) || !withhold_credential(&entry)
                           : !git_entry_is_preference(&entry)) {
             continue;
