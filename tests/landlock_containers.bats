@@ -58,6 +58,14 @@ load lib/common
     [[ ! -e $(<where) ]]
 }
 
+@test "root's step as the workspace's owner keeps a cache, and runs a program from it" {
+    only_as_root
+    chown 4321:4321 .
+    sbx --cache ~/cache sh -c 'cp /bin/id "$HOME/cache"'
+    same "$(sbx --cache ~/cache sh -c '"$HOME/cache/id" -u')" 4321
+    run ! sbx sh -c 'test -e "$HOME/cache/id"'
+}
+
 @test "a workspace that its owner cannot reach is refused with the cure" {
     only_as_root
     chown 4321:4321 .

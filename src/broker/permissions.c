@@ -196,6 +196,18 @@ static int set_group(const struct permissions *self, struct change *change)
     return -1;
 }
 
+/* Where the step has no user namespace, and so names ids as they are. */
+static int set_owner(const struct permissions *self, struct change *change)
+{
+    const uid_t owner = (uid_t)change->call->values[0];
+    const int result =
+        fchownat(change->found.file, "", owner, (gid_t)change->call->values[1], AT_EMPTY_PATH);
+
+    change->is_incomplete =
+        result < 0 && errno == EPERM && self->lacks_groups && owner == self->spec->uid;
+    return result;
+}
+
 static int apply(struct permissions *self, struct change *change)
 {
     const struct fd_path path = fd_path(change->found.file);
@@ -206,8 +218,7 @@ static int apply(struct permissions *self, struct change *change)
     if (call->operation == OP_UTIMES)
         return utimensat(AT_FDCWD, path.text, change->value, 0);
     if (call->operation == OP_CHOWN && self->spec->private_root)
-        return fchownat(change->found.file, "", (uid_t)call->values[0], (gid_t)call->values[1],
-                        AT_EMPTY_PATH);
+        return set_owner(self, change);
     if (call->operation == OP_CHOWN)
         return set_group(self, change);
     if (call->operation == OP_REMOVEXATTR)

@@ -93,6 +93,8 @@ int plan_certificates(struct builder *builder, struct error *error);
 void plan_copies(struct builder *builder);
 int plan_real_paths(struct builder *builder,
                     struct error *error); /* in its place, with no mounts */
+/* The state folder. But with no mounts the workspace's owner cannot enter root's: the spare one. */
+const char *plan_reachable_state(const struct builder *builder);
 void plan_finish_repositories(struct builder *builder);
 void plan_finish_restrictions(struct builder *builder);
 

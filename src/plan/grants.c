@@ -126,8 +126,8 @@ static const char *cache_folder(const struct builder *builder, const char *path)
 {
     const struct workspace *workspace = builder->workspace;
 
-    return arena_format("%s/cache/1/%s/%s", builder->state, digest_string(workspace->path),
-                        digest_string(path));
+    return arena_format("%s/cache/1/%s/%s", plan_reachable_state(builder),
+                        digest_string(workspace->path), digest_string(path));
 }
 
 /* A bind to /bin/tool belongs at /usr/bin/tool where /bin is a link inside. */
@@ -169,7 +169,8 @@ static int add_grant(struct builder *builder, const struct path_rule *rule, stru
         return -1;
     if (rule->kind == PATH_STATE)
         mount.source =
-            path_join(state_store(builder->state, builder->workspace->path, rule), STATE_FILES);
+            path_join(state_store(plan_reachable_state(builder), builder->workspace->path, rule),
+                      STATE_FILES);
     else if (mount.kind == MOUNT_CACHE)
         mount.source = cache_folder(builder, mount.path);
     /* Even a granted tree would be seen there without the read-only parts that it has at home. */
@@ -222,9 +223,9 @@ static int add_state_files(struct builder *builder, struct error *error)
             return fail(error, "%s: %s lies in no state folder (add `state = %s`)",
                         origin_text(&rule->origin), inside, path_parent(inside));
         const char *name = path_under(inside, state_inside(state));
-        struct state_file file = {rule, rule->target ? rule->path : path_join(state->path, name),
-                                  inside, state_store(builder->state, workspace->path, state),
-                                  name};
+        struct state_file file = {
+            rule, rule->target ? rule->path : path_join(state->path, name), inside,
+            state_store(plan_reachable_state(builder), workspace->path, state), name};
         list_keep(earlier, &states->files, strcmp(earlier->inside, inside) != 0);
         list_push(&states->files, file);
     }

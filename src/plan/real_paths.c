@@ -164,15 +164,21 @@ static void add_folders_of_copies(struct spec *spec)
     spec->mounts = mounts;
 }
 
+const char *plan_reachable_state(const struct builder *builder)
+{
+    const bool is_owners = builder->policy->isolation == ISOLATION_LANDLOCK &&
+                           builder->spec->uid != builder->spec->caller;
+
+    return is_owners ? resolve_loosely(folder_spare()) : builder->state;
+}
+
 int plan_real_paths(struct builder *builder, struct error *error)
 {
     struct spec *spec = builder->spec;
 
-    /* The owner of the workspace cannot enter root's state folder. */
-    const char *base = spec->uid == spec->caller ? builder->state : resolve_loosely(folder_spare());
-
     /* The 1 is the version of the layout. The name is short, since a socket's path must be. */
-    spec->private_root = arena_format("%s/run/1/%s/r", base, random_digits(8));
+    spec->private_root =
+        arena_format("%s/run/1/%s/r", plan_reachable_state(builder), random_digits(8));
     add_folders_of_copies(spec);
     list_each (mount, &spec->mounts) {
         /* Only a link in a folder of sbx's can lead there, and a program to run needs one. */

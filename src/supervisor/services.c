@@ -5,6 +5,7 @@
 #include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/path.h"
 #include "util/say.h"
 #include "util/written.h"
 
@@ -14,6 +15,9 @@
 
 static int make_cache(const struct spec *spec, const struct mount *mount)
 {
+    if (spec->private_root && spec->uid != spec->caller &&
+        folder_make_in_spare(path_parent(mount->source)) < 0)
+        return -1;
     if (folder_make(mount->source) < 0)
         return -1;
     return spec->uid == geteuid() ? 0 : lchown(mount->source, spec->uid, spec->gid);

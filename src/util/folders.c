@@ -4,6 +4,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/replacement.h"
+#include "util/resolve.h"
 
 #include <errno.h>
 #include <linux/magic.h>
@@ -71,10 +72,11 @@ bool folder_state_is_impossible(void)
     const char *path = folder_state();
     struct stat status;
 
-    if (uses_spare || *(getenv("XDG_STATE_HOME") ?: "") == '/')
+    if (uses_spare || *(getenv("XDG_STATE_HOME") ?: "") == '/' || stat(path, &status) == 0)
         return false;
-    while (stat(path, &status) < 0 && path[1])
+    do
         path = path_parent(path);
+    while (stat(path, &status) < 0 && path[1]);
     /* As in folder_make(). */
     return (geteuid() == 0 && status.st_uid != 0) || access(path, W_OK | X_OK) < 0;
 }
@@ -106,6 +108,17 @@ int folder_make(const char *path)
     int made = mkdir(path, 0700);
     umask(mask);
     return made == 0 || errno == EEXIST ? 0 : -1;
+}
+
+int folder_make_in_spare(const char *path)
+{
+    if (folder_make(folder_spare()) < 0 || !folder_spare_is_own() || folder_make(path) < 0)
+        return -1;
+    for (const char *top = resolve_loosely(folder_spare()); path_under(path, top);
+         path = path_parent(path))
+        if (chmod(path, 0711) < 0)
+            return -1;
+    return 0;
 }
 
 int folder_open(const char *path)

@@ -17,7 +17,7 @@ const char *folder_state(void);
 #define SPARE_PARENT "/tmp"
 const char *folder_spare(void);
 bool folder_spare_is_own(void); /* or errno says why not */
-/* Whether no variable names the state folder, and the usual one can be neither written nor made. */
+/* Whether no variable names the state folder, and the usual one is missing and cannot be made. */
 bool folder_state_is_impossible(void);
 /* If so, the spare folder is the state folder from now on. Returns whether it is. */
 bool folder_state_fall_back(bool may_make);
@@ -29,6 +29,8 @@ const char *folder_expand_home(const char *path);
 int folder_make(const char *path);
 /* The same, but it returns a descriptor of the folder. */
 int folder_open(const char *path);
+/* Makes a folder in the spare one that other users can pass through, and not list. */
+int folder_make_in_spare(const char *path);
 /* Whether a folder is on a local file system, whose timestamps reliably show each change. */
 bool folder_is_local(const char *path);
 

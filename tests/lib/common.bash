@@ -79,6 +79,9 @@ common_teardown() {
         kill -KILL "$pid" 2>/dev/null || true
         wait "$pid" 2>/dev/null || true
     done
+    # Where root keeps the caches and agent state of a step that has no namespaces and is another user's.
+    ! under_landlock || ((EUID != 0)) ||
+        rm -rf /tmp/sbx-0/{agents,cache}/1/"$(printf %s "$WORK" | sha256sum | cut -d ' ' -f 1)"
     # A test that has replaced the file has tested the other back end.
     [[ ! ${SBX_TEST_ISOLATION:-} ]] ||
         grep -qx "isolation = $SBX_TEST_ISOLATION" "$SCRATCH/home/.config/sbx/config.ini"

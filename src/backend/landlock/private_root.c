@@ -76,27 +76,13 @@ static void remove_stale(const char *folder)
     }
 }
 
-/*
- * For root's step as the workspace's owner. The folders above stay root's. Beneath them root makes
- * nothing with its own rights, since any process of that user could put a link in its way.
- */
-static int make_way_for_owner(const char *folder)
-{
-    if (folder_make(folder_spare()) < 0 || !folder_spare_is_own() || folder_make(folder) < 0)
-        return -1;
-    for (const char *above = folder; path_under(above, resolve_loosely(folder_spare()));
-         above = path_parent(above))
-        if (chmod(above, 0711) < 0)
-            return -1;
-    return 0;
-}
-
 /* It fails if the name is in use, or if another start takes the new folder for a stale one. */
 static int claim(const struct spec *spec, const char *root)
 {
     const char *path = path_parent(root);
 
-    if (spec->uid != spec->caller && make_way_for_owner(path_parent(path)) < 0)
+    /* Root makes nothing beneath it with its own rights: its owner could put a link in the way. */
+    if (spec->uid != spec->caller && folder_make_in_spare(path_parent(path)) < 0)
         return -1;
     remove_stale(path_parent(path));
     if (mkdir(path, 0700) < 0 && (errno != ENOENT || folder_make(path) < 0))
