@@ -44,7 +44,7 @@ setup() {
     local before
     before=$(ls -ldn "$OUTSIDE" "$OUTSIDE"/*)
     sbx -r "$OUTSIDE" sh -c "$attack" "$OUTSIDE" $$ 2>/dev/null
-    ./probe without landlock_create_ruleset sbx -r "$OUTSIDE" sh -c "$attack" "$OUTSIDE" $$
+    under_landlock || ./probe without landlock_create_ruleset sbx -r "$OUTSIDE" sh -c "$attack" "$OUTSIDE" $$
     same "$(ls -ldn "$OUTSIDE" "$OUTSIDE"/*)" "$before"
     same "$(cat "$OUTSIDE/file")" before
     same "$(ls -d ~/.profile {/tmp,/var/tmp,/dev/shm,/usr,/etc,}/sbx-$$ 2>/dev/null)" ""
@@ -54,6 +54,7 @@ setup() {
 
 @test "every namespace is the step's own" {
     not_under_gvisor "gVisor's /proc shows none of the host's namespaces"
+    not_under_landlock "it makes none"
     for kind in user mnt pid net ipc uts cgroup; do
         [[ $(sbx readlink /proc/self/ns/$kind) == "$kind:"* ]]
         [[ $(sbx readlink /proc/self/ns/$kind) != "$(readlink /proc/self/ns/$kind)" ]]
@@ -105,7 +106,11 @@ setup() {
     start socat UNIX-LISTEN:s,fork SYSTEM:"echo host"
     eventually socat -u UNIX-CONNECT:s /dev/null
     run ! sbx socat -u UNIX-CONNECT:s -
-    same "$(./probe without landlock_create_ruleset sbx socat -u UNIX-CONNECT:s -)" host
+    if under_landlock; then
+        same "$(socat -u UNIX-CONNECT:s -)" host
+    else
+        same "$(./probe without landlock_create_ruleset sbx socat -u UNIX-CONNECT:s -)" host
+    fi
 }
 
 @test "Landlock keeps a file given for reading from being opened again for writing" {
@@ -137,25 +142,39 @@ setup() {
     run sbx grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status
     if under_gvisor; then # which has no ambient set, and never grants new privileges
         same "$(xargs <<<"$output")" "$(printf 'Cap%s: 0000000000000000 ' Inh Prm Eff Bnd)Seccomp: 2"
+    elif under_landlock && ((EUID != 0)); then # only a capability can empty the bounding set
+        same "$(grep -v CapBnd <<<"$output" | xargs)" "$(printf 'Cap%s: 0000000000000000 ' Inh Prm Eff Amb)NoNewPrivs: 1 Seccomp: 2"
     else
         same "$(xargs <<<"$output")" "$(printf 'Cap%s: 0000000000000000 ' Inh Prm Eff Bnd Amb)NoNewPrivs: 1 Seccomp: 2"
     fi
     # On an older gVisor the executor keeps CAP_SYS_PTRACE, which counts only in that kernel.
     local ptrace=0
     ! under_gvisor || ptrace=0x80000
-    same "$((0x$(sbx awk '/^CapPrm/ { print $2 }' /proc/1/status) & ~ptrace))" 0
+    if under_landlock; then # the step's parent, which is not process 1 there, and is hidden from it
+        start sbx sh -c 'echo $PPID >new; mv new parent; exec sleep 20'
+        eventually test -e parent
+        same "$((0x$(awk '/^CapPrm/ { print $2 }' "/proc/$(<parent)/status")))" 0
+    else
+        same "$((0x$(sbx awk '/^CapPrm/ { print $2 }' /proc/1/status) & ~ptrace))" 0
+    fi
     same "$(sbx id -u)" "$EUID"
 }
 
 @test "calls off the allowlist fail, and allow-syscall lets each through" {
-    local call
+    local call outside=()
+    ! under_docker_rules || outside=("$TOOLS/docker-rules")
     for call in "keyctl 0 -2" "io_uring_setup 0 0" "clone3 0 0" "fsopen 0 0" "bpf -1 0 0" \
         "userfaultfd 1" "unshare 0x10000000" "clone 0x10000011"; do
         read -ra call <<<"$call"
         [[ $(sbx ./probe "${call[@]}") == @(ENOSYS|EPERM) ]]
+        # A ring would make calls that the broker never sees.
+        if under_landlock && [[ ${call[0]} == io_uring_setup ]]; then
+            same "$(sbx --allow-syscall "${call[0]}" ./probe "${call[@]}")" ENOSYS
+            continue
+        fi
         # There the answer to an allowed call is gVisor's, not the host's.
         [[ ${call[0]} == fsopen ]] || under_gvisor ||
-            same "$(sbx --allow-syscall "${call[0]}" ./probe "${call[@]}")" "$(./probe "${call[@]}")"
+            same "$(sbx --allow-syscall "${call[0]}" ./probe "${call[@]}")" "$("${outside[@]}" ./probe "${call[@]}")"
     done
     same "$(sbx ./probe clone3 0 0)" ENOSYS
     same "$(sbx ./probe 999)" ENOSYS
@@ -182,7 +201,11 @@ setup() {
     same "$(sbx ./probe socket 1 5 0)" ok
     same "$(sbx ./probe socket 2 0x80802 0)" ok
     same "$(sbx ./probe socket 2 10 0)" ESOCKTNOSUPPORT
-    under_gvisor || same "$(sbx --allow-syscall socket ./probe socket 16 3 12)" "$(./probe socket 16 3 12)"
+    if under_landlock; then # such a socket would be in the host's network
+        same "$(sbx --allow-syscall socket ./probe socket 16 3 12)" EPROTONOSUPPORT
+    elif ! under_gvisor; then
+        same "$(sbx --allow-syscall socket ./probe socket 16 3 12)" "$(./probe socket 16 3 12)"
+    fi
 }
 
 @test "a call through a foreign ABI kills the process" {
@@ -293,6 +316,7 @@ END
 @test "a set-up call that fails stops the run before the command starts" {
     local calls=(fsopen open_tree mount_setattr move_mount pivot_root umount2 close_range setsid
         capset seccomp)
+    ! under_landlock || calls=(close_range setsid capset seccomp)
     under_gvisor || (($(landlock_version) < 2)) || calls+=(landlock_add_rule landlock_restrict_self)
     for call in "${calls[@]}"; do
         run -125 ./probe without "$call" sbx touch ran

@@ -36,6 +36,7 @@ def query(name, kind):
     return stub.recv(512)'
 
 needs_nftables() {
+    ! under_landlock || return 0
     sbx doctor --json | jq -e '.. | objects | select(.name == "redirect" and .status == "ok")' >/dev/null ||
         skip "needs nftables"
 }
