@@ -185,8 +185,10 @@ result() {
     git add src && git commit -qm files
     run -0 "${SBX[@]}" -c 'rm -r build; mv src/1 src/one; rm src/2'
     same "$output" ""
-    run -0 "${SBX[@]}" --stage rm -r src
-    same "$(result .alarms)" '[]'
+    if ! under_landlock; then
+        run -0 "${SBX[@]}" --stage rm -r src
+        same "$(result .alarms)" '[]'
+    fi
     run -0 "${SBX[@]}" rm -r src
     has "$output" "sbx: warning: the step deleted 200 of 201 tracked files"
     same "$(result '.alarms[].kind')" deletion

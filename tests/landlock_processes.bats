@@ -161,3 +161,14 @@ END
     same "$(sbx -r "$OUTSIDE" lsattr -v "$OUTSIDE/file")" "$(lsattr -v "$OUTSIDE/file")"
     has "$(lsattr -l "$OUTSIDE/file")" No_Dump
 }
+
+@test "memory counts the private folders where they lie on a tmpfs" {
+    [[ $(stat -fc %T /dev/shm) == tmpfs ]] || skip "needs a tmpfs"
+    XDG_STATE_HOME=$(mktemp -dp /dev/shm)
+    export XDG_STATE_HOME
+    run sbx -m 24M sh -c 'head -c 40M /dev/zero >/tmp/hoard; sleep 15'
+    local hoarding=$status
+    run sbx -m 24M sh -c 'head -c 4M /dev/zero >/tmp/hoard; sleep 0.1'
+    rm -rf "$XDG_STATE_HOME"
+    same "$hoarding $status" "124 0"
+}

@@ -38,6 +38,7 @@ script_of() {
 }
 
 @test "the step has a terminal of its own, also on a kept descriptor" {
+    not_under_landlock "its terminal is one of the host's /dev/pts"
     echo 'tty; stat -Lc %d /proc/$$/fd/[0125] /dev/pts/0 | sort -u >inner; echo seen >/dev/tty' >look.sh
     enter 'stat -Lc %d /dev/stdin >outer; sbx --keep-fd 5 sh look.sh 5<>/dev/tty'
     shows '^seen$'
@@ -387,14 +388,15 @@ import ctypes, os, signal
 if os.fork():
     os.kill(os.getpid(), signal.SIGSTOP)
     os.wait()
-signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+libc.signal(signal.SIGCONT, libc.getpid)
 libc.timer_create(1, (ctypes.c_int * 16)(0, 0, signal.SIGCONT), ctypes.byref(timer))
 libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 200000000, 0, 200000000), None)
 while True: pass
 END
     for limit in time cpu; do
-        enter "sbx --$limit 0.5s --result $limit.json python3 spin.py"
+        # A handler for SIGINT can have sbx trace it, and it then waits while sbx is stopped.
+        enter "sbx --$limit 0.5s --result $limit.json env --ignore-signal=INT python3 spin.py"
         eventually test -s $limit.json
         same "$(jq -r .stopped $limit.json)" $limit
     done

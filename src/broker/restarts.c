@@ -17,9 +17,11 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/process_list.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -124,6 +126,15 @@ static bool opens_fifo(const struct call *call)
     return fstat(file, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
+static bool never_waits(const struct call *call)
+{
+    char name[16], text[512];
+
+    snprintf(name, sizeof name, "%d", (int)call->arguments[0]);
+    proc_read(AT_FDCWD, thread_path(call->thread, "fdinfo").text, name, text, sizeof text);
+    return thread_status_field(text, "\nflags:", 8) & O_NONBLOCK;
+}
+
 /* A call that can wait outside too keeps its EINTR, on which a program's time-out may rest. */
 static bool waited_only_for_sbx(const struct call *call)
 {
@@ -140,7 +151,7 @@ static bool waited_only_for_sbx(const struct call *call)
         return (int)call->arguments[1] == F_SETOWN;
     for (size_t i = 0; i < traps->count; i++)
         if (traps->calls[i].number == call->number)
-            return call->number != SYS_connect && !opens_fifo(call);
+            return call->number == SYS_connect ? never_waits(call) : !opens_fifo(call);
     return false;
 }
 

@@ -33,6 +33,7 @@ static int leave_caller(const struct sandbox *sandbox, struct executor_setup *se
 
     if (fd_close_others(STDERR_FILENO + 1, kept, COUNT(kept)) < 0)
         return fail_errno(error, "cannot part from the caller");
+    private_root_restore_umask();
     title_wipe("step");
     if ((setup->keeper = keeper_fork(setup->kept_fd)) < 0)
         return fail_errno(error, "cannot start the sandbox's first process");
@@ -140,8 +141,11 @@ static int create(struct sandbox *sandbox, struct error *error)
     if (check_owner_reaches(sandbox->spec, error) < 0)
         return -1;
     if (private_root_make(sandbox, error) == 0 && open_handles(sandbox, error) == 0 &&
-        start_executor(sandbox, error) == 0)
+        start_executor(sandbox, error) == 0) {
+        /* The executor has the caller's limit now, and this process keeps more files open. */
+        fd_raise_limit();
         return 0;
+    }
     private_root_remove(sandbox->spec);
     return -1;
 }

@@ -37,6 +37,23 @@ static const char *in_root(const struct spec *spec, const char *inside)
     return real_path(spec, real_mount(spec, inside), inside);
 }
 
+static int caller_umask = -1;
+
+/* From here on this process makes files in the private root, which it must be able to use. */
+static void free_own_rights(void)
+{
+    if (caller_umask >= 0)
+        return;
+    caller_umask = (int)umask(0);
+    umask(caller_umask & ~S_IRWXU);
+}
+
+void private_root_restore_umask(void)
+{
+    if (caller_umask >= 0 && caller_umask & S_IRWXU)
+        umask(caller_umask);
+}
+
 /* The folder above this process's private root, locked. The lock tells that it is in use. */
 static struct {
     int fd;
@@ -81,6 +98,7 @@ static int claim(const struct spec *spec, const char *root)
 {
     const char *path = path_parent(root);
 
+    free_own_rights();
     /* Root makes nothing beneath it with its own rights: its owner could put a link in the way. */
     if (spec->uid != spec->caller && folder_make_in_spare(path_parent(path)) < 0)
         return -1;

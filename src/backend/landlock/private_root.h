@@ -22,6 +22,8 @@ int private_root_make(struct sandbox *sandbox, struct error *error);
 /* Returns a descriptor, or -1 and errno. While that is open, a removal waits. */
 int private_root_hold(const struct spec *spec);
 void private_root_remove(const struct spec *spec);
+/* In the executor: takes the caller's umask back, if that would have spoiled the root. */
+void private_root_restore_umask(void);
 
 /* Makes a folder that only leads to mounts, such as "/", with their entries if it is to be listed.
  */

@@ -5,6 +5,8 @@
 #include "util/fd.h"
 #include "util/words.h"
 
+#include <ftw.h>
+#include <linux/magic.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +18,7 @@
 
 enum {
     KIB = 1024,
+    MOST_OPEN_FOLDERS = 8,
     MOST_TEXT = 64 << 20,
     SEGMENT_ID = 1,
     SEGMENT_RESIDENT = 14, /* the column of /proc/sysvipc/shm; swap is the next */
@@ -188,15 +191,39 @@ static uint64_t measure_segments(const struct memory_sources *sources)
     return bytes;
 }
 
+static uint64_t tree_bytes;
+
+static int add_file(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)path;
+    (void)place;
+    tree_bytes += KIB + (type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512);
+    return 0;
+}
+
+/* A folder of the host's shares its file system with others, and is memory only on a tmpfs. */
+static uint64_t measure_store(const struct memory_sources *sources)
+{
+    char path[48];
+    struct statfs store;
+
+    if (fstatfs(sources->store, &store) < 0)
+        return 0;
+    if (!sources->is_on_host)
+        return (store.f_blocks - store.f_bfree) * store.f_bsize +
+               (store.f_files - store.f_ffree) * KIB;
+    tree_bytes = 0;
+    snprintf(path, sizeof path, "%s/.", fd_path(sources->store).text);
+    if (store.f_type == TMPFS_MAGIC)
+        nftw(path, add_file, MOST_OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT);
+    return tree_bytes;
+}
+
 uint64_t memory_measure(const struct memory_sources *sources, const struct process_list *processes)
 {
-    uint64_t bytes = measure_segments(sources);
-    struct statfs store;
+    uint64_t bytes = measure_segments(sources) + measure_store(sources);
     void *seen = NULL;
 
-    if (!sources->is_on_host && fstatfs(sources->store, &store) == 0)
-        bytes += (store.f_blocks - store.f_bfree) * store.f_bsize +
-                 (store.f_files - store.f_ffree) * KIB;
     list_each (process, processes)
         if (!process->is_executor)
             bytes += measure_memfds(sources->proc, process, &seen);
