@@ -112,3 +112,23 @@ no_root_is_left() {
     same "$(.venv/bin/python -c 'import twice; print(twice.answer)')" 42
     run -1 grep -rlI sbx/run/1 .venv node_modules
 }
+
+# bats test_tags=containment
+@test "what is hidden or masked stays so when the host renames it during the step" {
+    mkdir keys deep
+    echo API_KEY=Zq3hunter2XyW8vT | tee .env keys/key deep/key >plain
+    start_waiting_step 'grep -rls "hunter[2]" . | sort >seen' --hide keys --hide deep/key
+    mv .env .env.old
+    mv keys keys.old
+    mv deep deep.old
+    mv plain plain.old
+    touch go
+    wait "$PID"
+    same "$(<seen)" ./plain.old
+}
+
+@test "a script that waits at a guarded name runs inside under that name" {
+    run -0 --separate-stderr sbx -c 'printf "#!/bin/sh\necho \$0\n" >.envrc; chmod +x .envrc; ./.envrc'
+    same "$output" ./.envrc
+    [[ ! -e .envrc ]]
+}

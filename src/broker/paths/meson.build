@@ -5,6 +5,7 @@ sources += files(
   'proc.c',
   'programs.c',
   'redirect.c',
+  'renamed.c',
   'spellings.c',
   'status.c',
   'terminals.c',

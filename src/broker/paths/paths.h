@@ -29,6 +29,8 @@ struct translator {
     long instances_made;
     size_t command_tries; /* programs.c, as is the next */
     bool has_told_of_paths;
+    struct buffer hidden; /* renamed.c, as is the next */
+    struct timer hidden_timer;
 };
 
 /* Returns NULL and errno. */
@@ -41,6 +43,12 @@ int translate_path(const struct lookup *lookup, int from, const char *path, enum
 int translate_descriptor(const struct lookup *lookup, int fd, struct found *found);
 /* Whether the step may change a file's mode, times or attributes. */
 bool found_is_changeable(const struct found *found);
+
+/* renamed.c */
+void renamed_open(struct translator *translator);
+/* Hides what was found if the host has moved it there from a hidden path. Returns -1 and errno. */
+int renamed_hide(const struct translator *translator, struct found *found);
+void renamed_close(struct translator *translator);
 
 /* spellings.c. These give the spec's own spelling of whatever leads to a mount. */
 const char *spelling_of_name(const struct spec *spec, const char *at, const char *name);

@@ -180,7 +180,9 @@ static int find_program(const struct call *call, const char *path, int depth,
     plain.flags = 0;
     if (words.count && (problem = find_program(&plain, words.items[0], depth + 1, &interpreter)))
         return problem;
-    if (interpreter.real || interpreter.words.count)
+    /* A private file at a guarded name is stored under another, and hooks go by $0. */
+    const bool has_other_name = found.inside && strcmp(path_name(found.inside), found.name) != 0;
+    if (interpreter.real || interpreter.words.count || (program->real && has_other_name))
         program->words = words;
     return 0;
 }

@@ -150,7 +150,7 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
     found->status.stx_mode = 0;
     if (!real || look_at(walk, real, found) < 0)
         return -1;
-    if (check_owner(lookup, found) < 0) {
+    if (check_owner(lookup, found) < 0 || renamed_hide(lookup->translator, found) < 0) {
         found_close(found);
         found->status.stx_mode = 0;
         return -1;
@@ -454,7 +454,10 @@ struct translator *translator_open(const struct listener *listener)
     self->listener = listener;
     self->host_root = open("/", O_PATH | O_CLOEXEC);
     self->terminals.limit = self->readers.limit = self->instances.limit = SIZE_MAX / 2;
-    return self->host_root < 0 ? NULL : self;
+    if (self->host_root < 0)
+        return NULL;
+    renamed_open(self);
+    return self;
 }
 
 void translator_close(struct translator *self)
@@ -463,4 +466,5 @@ void translator_close(struct translator *self)
     terminals_close(self);
     fifos_close(self);
     inotify_close(self);
+    renamed_close(self);
 }
