@@ -110,6 +110,7 @@ END
         "--workspace-mode read" "--allow-syscall mount"; do
         # shellcheck disable=SC2086
         run -125 in_box $other touch ran
+        if under_landlock && [[ $output == *"does not work with isolation"* ]]; then continue; fi
         has "$output" "sbx box stop $BOX"
     done
     test ! -e ran
@@ -123,6 +124,7 @@ END
 
 @test "a live box keeps its isolation, which a step that names none gets too" {
     not_under_gvisor "it takes a user who has chosen no isolation"
+    not_under_landlock "it takes a user who has chosen no isolation"
     local pair own other
     for pair in "namespace gvisor" "gvisor namespace"; do
         read -r own other <<<"$pair"
@@ -221,6 +223,7 @@ END
 
 @test "a step is refused if it would get a higher priority or more cores than its caller has" {
     if under_gvisor; then skip "strace cannot fail its calls"; fi
+    not_under_landlock "each step descends from its own caller"
     (($(nproc) > 1 && $(nice) < 19)) || skip "needs two cores, and a priority to lower"
     core=$(awk '/^Cpus_allowed_list/ {print $2 + 0}' /proc/self/status)
     start strace -f -o /dev/null -e inject=setpriority,sched_setaffinity:error=EPERM \
@@ -256,6 +259,7 @@ END
 
 @test "a staged box does not grow with its steps, or with the host's edits" {
     [[ -z ${SBX_SANITIZED-} ]] || skip "the sanitizer keeps what is freed"
+    needs --stage
     git_setup
     go_live --stage
     size() { awk '/^RssAnon/ {print $2}' "/proc/$(host_pid)/status"; }
@@ -280,6 +284,10 @@ END
     eventually test -e up
     kill -KILL "$PID"
     eventually gone "$other"
+    if under_landlock; then
+        alive "$NAP"
+        return # A step cannot signal its executor there.
+    fi
     run -137 in_box -c "(setsid sleep $other &); kill -KILL \$PPID; sleep $other"
     eventually gone "$other"
     run -124 in_box -t 200ms -c "kill -STOP \$PPID; sleep $other"

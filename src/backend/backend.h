@@ -46,6 +46,7 @@ struct sandbox {
     int cleanup; /* a channel that gets HANDLE_GIT_COPIES and HANDLE_PRIVATE_TMPFS first */
     /* For a process that opens the host's files on the steps' behalf, as gVisor's gofer does. */
     struct sock_fprog file_server_filter;
+    bool is_of_box_step; /* it is only an executor, from start_step(), whose processes may stay */
 
     /* From create(). */
     pid_t process;                    /* the caller's child that ends last of the sandbox */
@@ -72,6 +73,11 @@ struct backend {
     int (*create)(struct sandbox *sandbox, struct error *error);
     /* Waits until the executor answers. A command may be sent before, which saves a wake-up. */
     int (*connect)(struct sandbox *sandbox, struct error *error);
+    /*
+     * With no namespaces, each step of a box starts an executor of its own, in a sandbox that has
+     * the box's spec and handles. Such a back end needs neither of the next two.
+     */
+    int (*start_step)(struct sandbox *sandbox, struct error *error);
     /* Of a box's steps. Returns -1 if the sandbox does not answer. */
     int (*count_processes)(struct sandbox *sandbox, struct error *error);
     /* Stops or continues every process, in a way that no step can resist. */

@@ -11,7 +11,7 @@
 #include "util/connection.h"
 
 enum {
-    BOX_PROTOCOL = 17, /* raise it with any change to these frames, or to an exec spec */
+    BOX_PROTOCOL = 18, /* raise it with any change to these frames, or to an exec spec */
 };
 
 enum box_frame {
@@ -32,6 +32,7 @@ enum box_frame {
     REQUEST_LAPSE, /* drops the grants for the session, or is refused */
     REQUEST_PROFILE_USE, /* payload: its path. Numbers: whether files, and the network, follow it */
     REQUEST_PROFILE_NETWORK, /* payload: its path, and network_rules_pack() with its new rules */
+    REQUEST_EXECUTOR,        /* payload: the pid of one that the step has started itself */
 
     /* From the daemon. These five answer a request. */
     NOTE_REFUSED, /* text: why */

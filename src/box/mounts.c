@@ -1,11 +1,13 @@
 #include "box/mounts.h"
 
+#include "backend/landlock/kept_folders.h"
 #include "backend/namespace/overlays.h"
 #include "box/apply/discard.h"
 #include "box/apply/guards.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/repository/config.h"
+#include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -56,7 +58,8 @@ int box_recall_image(const char *name, const struct workspace *workspace, struct
 {
     struct box box;
 
-    if (!name || policy->rootfs)
+    /* That back end refuses such a box in its own words. */
+    if (!name || policy->rootfs || policy->isolation == ISOLATION_LANDLOCK)
         return 0;
     if (box_open(workspace->path, name, &box, error) < 0)
         return error->code == ENOENT ? 0 : -1;
@@ -271,6 +274,23 @@ int box_record_granted_files(const struct box *box, struct spec *spec, struct er
     return before.length || now.length ? box_file_write(file, &now, error) : 0;
 }
 
+/* Without its overlays, a box would lack its files, and its steps would write to the host's. */
+static int check_isolation(struct box *box, const struct policy *policy, struct error *error)
+{
+    const char *image = NULL;
+
+    if (policy->isolation != ISOLATION_LANDLOCK || box_is_new(box))
+        return 0;
+    if (!box->staged && read_image(box, &image, error) < 0)
+        return -1;
+    if (!box->staged && !image)
+        return 0;
+    return fail(error,
+                "box %s has %s, which takes a mount and so does not work with isolation = landlock "
+                "(%s) (use --isolation namespace, or another box)",
+                box->name, image ? "an image" : "a stage", origin_text(&policy->isolation_origin));
+}
+
 int box_prepare_mounts(struct box *box, const struct policy *policy,
                        const struct workspace *workspace, struct plan_inputs inputs,
                        struct spec *spec, struct error *error)
@@ -280,6 +300,8 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
     const char *image = NULL;
 
     inputs.staged = &staged;
+    if (check_isolation(box, policy, error) < 0 || kept_folders_restore(box->folder, error) < 0)
+        return -1;
     box_prune_stage(box);
     box->staged |= policy->workspace == WORKSPACE_STAGE;
     if (!box_is_new(box) && find_stages(box, &staged, error) < 0)
@@ -287,6 +309,16 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
     if (plan_build(policy, workspace, &inputs, spec, error) < 0 ||
         check_stages(box, spec, error) < 0)
         return -1;
+    if (spec->private_root && spec->uid != spec->caller)
+        return fail(error,
+                    "with isolation = landlock, the workspace's owner cannot reach a box of root's "
+                    "(run sbx as user %u, as by `docker run --user`)",
+                    spec->uid);
+    /* So that $HOME is the same path each time. The digest is short, as a socket's path must be. */
+    if (spec->private_root)
+        spec->private_root =
+            arena_format("%s/b%.11s/%s", path_parent(path_parent(spec->private_root)),
+                         digest_string(box->folder), path_name(spec->private_root));
     if (must_save && box->staged && box_check_disk(box->folder, error) < 0)
         return -1;
     if (stack_reconcile(box, error) < 0)
@@ -306,6 +338,8 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
     if (must_save && box->staged)
         warn_of_other_groups(spec, box->workspace);
     if (box_record_granted_files(box, spec, error) < 0)
+        return -1;
+    if (spec->private_root && kept_folders_prepare(box->folder, spec, error) < 0)
         return -1;
     return must_save ? box_save(box, error) : 0;
 }

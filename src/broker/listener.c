@@ -6,7 +6,6 @@
 #include "broker/processes.h"
 #include "broker/writes/broker.h"
 #include "util/fd.h"
-#include "util/process_list.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -39,6 +38,11 @@ static void give_to_service(const struct call *call)
 {
     ARENA_SCOPE;
 
+    if (call->listener->follower.catch_up &&
+        call->listener->follower.catch_up(call->listener) < 0) {
+        call_finish(call, errno);
+        return;
+    }
     list_each (service, &call->listener->services)
         if ((*service)->operations & 1U << call->operation ||
             ((*service)->claims && (*service)->claims(call->number))) {
@@ -181,7 +185,18 @@ int listener_open_path(const struct listener *listener, const char *path, int fl
 
 bool listener_has_process(const struct listener *listener, pid_t process)
 {
-    return process_descends_from(listener->handles[HANDLE_PROC], process, listener->first_process);
+    const int proc = listener->handles[HANDLE_PROC];
+    const executor_list *siblings = listener->follower.executors ?: &(executor_list){0};
+    struct process found;
+
+    if (process_descends_from(proc, process, listener->first_process))
+        return true;
+    /* Afterwards, so that the number was not another process's by then. */
+    list_each (executor, siblings)
+        if (process_descends_from(proc, process, executor->pid) &&
+            process_read(proc, executor->pid, &found) > 0 && found.started == executor->started)
+            return true;
+    return false;
 }
 
 void listener_add_inherited(struct listener *listener, int fd)

@@ -17,6 +17,9 @@
 #include "seccomp/traps.h"
 #include "util/buffer.h"
 #include "util/loop.h"
+#include "util/process_list.h"
+
+struct listener;
 
 typedef LIST(int) descriptor_list;
 
@@ -24,6 +27,14 @@ typedef LIST(int) descriptor_list;
 struct inherited_file {
     struct statx status;
     int access; /* O_RDONLY, O_WRONLY or O_RDWR */
+};
+
+/* For a step in a box with no namespaces, whose mounts and processes the daemon knows. */
+struct box_follower {
+    /* Before each call. It may replace the spec's mounts. Returns -1 and errno. */
+    int (*catch_up)(struct listener *listener);
+    void *owner;
+    const executor_list *executors; /* of all the box's steps */
 };
 
 struct listener {
@@ -50,6 +61,7 @@ struct listener {
     /* Only for a sandbox with no namespaces: */
     pid_t first_process; /* its executor, which may be filled in up to listener_start() */
     LIST(struct inherited_file) inherited;
+    struct box_follower follower; /* the same */
 
     struct translator *translator;
     struct watch watch;
@@ -85,7 +97,7 @@ void listener_stop(struct listener *listener, bool has_successor);
 struct lookup listener_lookup(const struct listener *listener, pid_t thread);
 /* Opens an absolute path of the sandbox, through none of /proc's links. Returns -1 and errno. */
 int listener_open_path(const struct listener *listener, const char *path, int flags);
-/* With no PID namespace: whether a process or a thread descends from the sandbox's first. */
+/* With no PID namespace: whether a process or a thread is the step's, or its box's. */
 bool listener_has_process(const struct listener *listener, pid_t process);
 
 /* Whether the step can write a descriptor's file by its path too, as with `>log` in the workspace.

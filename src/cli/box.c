@@ -14,6 +14,7 @@
 #include "box/reserve.h"
 #include "cli/verbs.h"
 #include "display/xwd.h"
+#include "supervisor/box/files.h"
 #include "supervisor/box/screenshot.h"
 #include "util/escape.h"
 #include "util/fd.h"
@@ -275,6 +276,8 @@ static int do_cp(const struct options *options, struct error *error)
     inside = as_steps_see(inside, workspace.path, files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
     request.root = files.handles[HANDLE_ROOT];
+    request.find = files.welcome.spec.private_root ? box_files_find : NULL;
+    request.context = &files.welcome.spec;
     request.uid = files.welcome.spec.uid;
     request.gid = files.welcome.spec.gid;
     request.from = request.inward ? host : inside;

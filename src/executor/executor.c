@@ -533,7 +533,7 @@ void executor_serve(const struct executor_setup *setup)
         .processes.are_gvisor = setup->helper,
         .processes.are_on_host = setup->keeper,
         .terminal = -1,
-        .is_session = pid != 1 && !setup->keeper,
+        .is_session = setup->keeper ? setup->is_of_box_step : pid != 1,
     };
     if (setup->helper)
         list_push(&self.processes.own, (struct own_child){.pid = setup->helper});

@@ -20,10 +20,11 @@ struct executor_setup {
     struct channel_fds *ready_fds; /* sent with FRAME_READY and then closed; or NULL */
     /* No descriptor can be sent out, so a terminal's bytes are relayed on a stream. */
     bool relays;
-    bool traces;  /* see executor/tracer.h */
-    int kept_fd;  /* the one other descriptor that stays open, or -1 */
-    pid_t helper; /* a child that belongs to no step, or 0 */
-    pid_t keeper; /* with no PID namespace: its parent, with which it ends. Else 0. */
+    bool traces;         /* see executor/tracer.h */
+    int kept_fd;         /* the one other descriptor that stays open, or -1 */
+    pid_t helper;        /* a child that belongs to no step, or 0 */
+    pid_t keeper;        /* with no PID namespace: its parent, with which it ends. Else 0. */
+    bool is_of_box_step; /* it has a keeper, and is a session all the same */
     /*
      * Applies the back end's own restrictions, or is NULL. It is called in a command's process, or
      * with `exec` NULL in the executor itself, once, for all the sessions that it forks.

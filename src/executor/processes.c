@@ -272,25 +272,32 @@ static int32_t session_of(const struct processes *self, const struct process_lis
     return own ? own->session : 0;
 }
 
-void processes_describe(const struct processes *self, pid_t first, struct buffer *out)
+void processes_describe_list(const struct processes *self, const struct process_list *list,
+                             pid_t first, struct buffer *out)
 {
     OWNED_FD proc = open("/proc", O_PATH | O_CLOEXEC);
     char command[MOST_LISTED_COMMAND];
-    PROCESS_LIST(list);
 
-    list_all(self, &list);
-    list_each (process, &list) {
+    list_each (process, list) {
         if (process->pid < first || !process_is_of_a_step(process))
             continue;
         if (out->limit - out->length < 2 * sizeof command)
             break;
         const struct listed_process listed = {
-            process->pid, process->parent, session_of(self, &list, process),
+            process->pid, process->parent, session_of(self, list, process),
             .cpu_ms = process->own_ms, .memory = process->resident};
         const long length = proc_read(proc, process->folder, "cmdline", command, sizeof command);
         pack_value(out, listed);
         pack_bytes(out, command, length < 0 ? 0 : length);
     }
+}
+
+void processes_describe(const struct processes *self, pid_t first, struct buffer *out)
+{
+    PROCESS_LIST(list);
+
+    list_all(self, &list);
+    processes_describe_list(self, &list, first, out);
 }
 
 struct usage processes_usage(const struct processes *self, bool with_living)

@@ -46,5 +46,8 @@ void processes_thaw(struct processes *self);
 int processes_count(const struct processes *self);
 /* Appends those from the pid `first` on, as struct listed_process says, up to the limit. */
 void processes_describe(const struct processes *self, pid_t first, struct buffer *out);
+/* The same of a list in which the own children have the parent 1. */
+void processes_describe_list(const struct processes *self, const struct process_list *list,
+                             pid_t first, struct buffer *out);
 
 struct usage processes_usage(const struct processes *self, bool with_living);

@@ -154,7 +154,7 @@ static struct confined_file read_inside(const struct spec *spec, int root, const
     if (!name)
         return bundle;
     const char *path = path_join(spec->start, name);
-    if (root >= 0) {
+    if (root >= 0 && !spec->private_root) {
         file = open_in_root(root, path, READ_FLAGS);
     } else if (spec_find(spec, path_clean(path))->kind == MOUNT_IMAGE) {
         OWNED_FD image = open_no_links(AT_FDCWD, spec->image->path, O_PATH, 0);
@@ -164,7 +164,7 @@ static struct confined_file read_inside(const struct spec *spec, int root, const
         const struct mount *mount = spec_find(spec, path);
         if (mount->kind == MOUNT_TEXT)
             bundle.text = mount->source;
-        else if (mount_is_host(mount))
+        else if (mount_is_host(mount) || (root >= 0 && mount->kind == MOUNT_PERSISTENT))
             file = open_to_read(AT_FDCWD, mount_source_of(mount, path));
     }
     if (fd_read_regular(file, &text) == 0)

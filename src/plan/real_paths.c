@@ -140,7 +140,8 @@ static void add_folders_of_copies(struct spec *spec)
             file->copy = NULL;
     list_append(&mounts, &spec->mounts);
     list_each (file, &spec->mounts) {
-        if (!file->copy || file->parent->kind == MOUNT_PRIVATE)
+        if (!file->copy || file->parent->kind == MOUNT_PRIVATE ||
+            file->parent->kind == MOUNT_PERSISTENT)
             continue;
         const char *path = path_parent(file->path);
         const bool is_shown = file->parent->kind == MOUNT_READ;

@@ -201,6 +201,17 @@ int descriptors_reopen(const struct exec_spec *exec, const struct spec *spec,
     return 0;
 }
 
+void descriptors_let_go(const struct exec_spec *exec)
+{
+    OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    list_each (descriptor, &exec->descriptors) {
+        const int fd = descriptor->source;
+        if (fd != STDERR_FILENO && dup3(null, fd, O_CLOEXEC) < 0 && fd != null)
+            close(fd);
+    }
+}
+
 void descriptors_return_offsets(const reopened_file_list *files)
 {
     list_each (file, files) {

@@ -23,5 +23,7 @@ int descriptors_reopen(const struct exec_spec *exec, const struct spec *spec,
 /* Those that are left, whose files' modes the broker must protect. */
 descriptor_list descriptors_exposed(const struct exec_spec *exec, const struct spec *spec,
                                     const struct policy *policy, bool in_box);
+/* So that a pipe's other end sees the step close it. Only stderr stays. */
+void descriptors_let_go(const struct exec_spec *exec);
 /* Once the step has ended: moves the caller's offsets to where the step has read. */
 void descriptors_return_offsets(const reopened_file_list *files);

@@ -37,6 +37,7 @@ struct guard_monitor {
     struct history_writer *history;
     struct checkout_watch checkout;
     int spare_handles; /* a channel on which init has left a copy of two handles, or -1 */
+    int box_lock;      /* of a box with a private root, whose next start would use that; or -1 */
     int init_pidfd;    /* 0 until the cleanup helper has an entry */
     struct move_sources sources;
     struct loop *loop;
@@ -159,7 +160,7 @@ static int add_cleanup(struct guard_monitor *monitor)
         .run = finish_after_kill,
         .tick = monitor->journal.fd >= 0 ? touch_journal : NULL,
         .context = monitor,
-        .fds = {monitor->spare_handles, monitor->journal.fd},
+        .fds = {monitor->spare_handles, monitor->journal.fd, monitor->box_lock},
         .sandbox = init,
         .skips_wait = true,
     };
@@ -191,6 +192,7 @@ struct guard_monitor *guard_monitor_new(struct sandbox *sandbox, struct error *e
     int ends[2] = {-1, -1};
 
     *monitor = (struct guard_monitor){.mounts = {.policy = sandbox->policy, .spec = spec},
+                                      .box_lock = spec->private_root ? sandbox->box_lock : -1,
                                       .git_copies = -1,
                                       .private_tmpfs = -1,
                                       .spec = spec,
@@ -363,7 +365,7 @@ void guard_monitor_watch(struct guard_monitor *monitor, struct loop *loop,
     monitor->mounts.root = handles[HANDLE_ROOT];
     monitor->mounts.namespace = handles[HANDLE_MOUNT_NAMESPACE];
     monitor->round.expired = make_round;
-    if (!monitor->spec->private_root || monitor->spec->masked.count)
+    if (!monitor->spec->private_root || monitor->spec->masked.count || monitor->box_lock >= 0)
         loop_after(loop, &monitor->round, ROUND_MS);
     if (!needs_scan(monitor))
         return;
@@ -436,6 +438,11 @@ int guard_monitor_change(struct guard_monitor *monitor, const struct policy *pol
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
 {
     return &monitor->mounts.masked;
+}
+
+mount_list guard_monitor_mounts(const struct guard_monitor *monitor)
+{
+    return live_mounts_now(&monitor->mounts);
 }
 
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error)

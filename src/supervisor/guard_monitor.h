@@ -37,6 +37,8 @@ int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, str
 int guard_monitor_change(struct guard_monitor *monitor, const struct policy *policy,
                          const struct spec *spec, const char *workspace, struct error *error);
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor);
+/* For a box with no mounts: what its steps are to see now. */
+mount_list guard_monitor_mounts(const struct guard_monitor *monitor);
 int guard_monitor_step_begins(struct guard_monitor *monitor, struct error *error);
 /* Scans, and names what was held since the last step ended. */
 void guard_monitor_step_ended(struct guard_monitor *monitor, bool has_failed,

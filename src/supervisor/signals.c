@@ -3,11 +3,13 @@
 #include "supervisor/limits/usage.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
+#include "util/front.h"
 #include "util/loop.h"
 #include "util/say.h"
 
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -61,14 +63,14 @@ static int wake_if_needed(void *context)
 /* Makes the closing of a pipe's other end continue this process. */
 static int wake_at_close(int fd)
 {
-    if (fcntl(fd, F_SETOWN, getpid()) < 0 || fcntl(fd, F_SETSIG, SIGCONT) < 0)
+    if (fcntl(fd, F_SETOWN, front_pid()) < 0 || fcntl(fd, F_SETSIG, SIGCONT) < 0)
         return -1;
     return fcntl(fd, F_SETFL, O_ASYNC);
 }
 
 void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step)
 {
-    struct watchdog watchdog = {getpid(), due_ms, usage_cpu_ms(step) + STOPPING_CPU_MS, step};
+    struct watchdog watchdog = {front_pid(), due_ms, usage_cpu_ms(step) + STOPPING_CPU_MS, step};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -81,7 +83,7 @@ void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step
     if (is_watched)
         close(fd_take(&ends[1]));
     if (is_watched && !fd_is_ready(alarm, 0, 0))
-        deliver(number);
+        (front_exists() ? front_stop : deliver)(number);
     fcntl(alarm, F_SETFL, 0);
     fd_close(&ends[1]);
     if (fd_is_ready(alarm, 0, 0) && is_watched)
@@ -92,6 +94,8 @@ void signals_stop_self(int number, uint64_t due_ms, const struct step_view *step
 
 void signals_die_by(int number)
 {
+    if (front_exists())
+        front_end(W_EXITCODE(0, number));
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
     signal(number, SIG_DFL);
     deliver(number);

@@ -10,6 +10,7 @@
 #include "plan/environment.h"
 #include "plan/real_paths.h"
 #include "supervisor/auto_checked.h"
+#include "supervisor/box/own_executor.h"
 #include "supervisor/command.h"
 #include "supervisor/prompt.h"
 #include "supervisor/report.h"
@@ -20,11 +21,13 @@
 #include "util/digest.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/front.h"
 #include "util/path.h"
 #include "util/say.h"
 #include "util/written.h"
 
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* The folders in which a step, or a stranger's repository, may have left anything. */
@@ -151,9 +154,6 @@ static int join_box(struct step *step, struct error *error)
 
 static int find_sandbox(struct step *step, struct error *error)
 {
-    if (step->request->box && step->policy->isolation == ISOLATION_LANDLOCK)
-        return fail(error,
-                    "a box does not work with isolation = landlock (use --isolation namespace)");
     if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
     step->outcome.isolation = step->backend->name;
@@ -177,6 +177,32 @@ static int choose_descriptors(struct step *step, struct error *error)
             return -1;
     }
     return descriptors_reopen(&step->exec, step->spec, &step->reopened, error);
+}
+
+/* Returns 1 in the front, once the step has ended. See supervisor/box/own_executor.h. */
+static int start_own_executor(struct step *step, struct error *error)
+{
+    if (!step->box || !step->spec->private_root)
+        return 0;
+    OWNED_FD signals = signals_take(&step->exec.options, error);
+    if (signals < 0)
+        return -1;
+    audit_flush();
+    say_flush();
+    const pid_t child = front_fork();
+    if (child <= 0)
+        return child < 0 ? fail_errno(error, "cannot start the step's supervisor")
+                         : own_executor_start(step->box, error);
+    box_client_abandon(step->box);
+    fd_close(&step->result.fd);
+    descriptors_let_go(&step->exec);
+    const int status = front_serve(signals);
+    if (step->box->daemon_pid > 0)
+        waitpid(step->box->daemon_pid, NULL, WNOHANG);
+    if (WIFSIGNALED(status))
+        signals_die_by(WTERMSIG(status));
+    step->outcome.exit = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    return 1;
 }
 
 static int plan_limits(struct step *step, struct error *error)
@@ -316,7 +342,7 @@ int step_run(const struct step_request *request)
 {
     /* In this order, up to the first that fails. */
     static int (*const phases[])(struct step *, struct error *) = {
-        open_reports, check_policy,      find_sandbox,  choose_descriptors,
+        open_reports, check_policy,      find_sandbox,  choose_descriptors, start_own_executor,
         plan_limits,  build_environment, build_command, supervise,
     };
     struct step step = {0};
@@ -324,14 +350,22 @@ int step_run(const struct step_request *request)
 
     begin(&step, request);
     for (size_t i = 0; i < COUNT(phases); i++) {
-        if (phases[i](&step, &error) < 0) {
+        const int result = phases[i](&step, &error);
+        if (result > 0)
+            return step.outcome.exit;
+        if (result < 0) {
             step.outcome.error = error.text;
             break;
         }
     }
     release(&step);
     private_root_give_up(&step.own_spec);
-    return finish(&step);
+    const int code = finish(&step);
+    if (!front_exists())
+        return code;
+    audit_flush();
+    say_flush();
+    front_end(W_EXITCODE(code, 0));
 }
 
 int step_refuse(const struct step_request *request, const struct error *error)

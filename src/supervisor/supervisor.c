@@ -2,6 +2,7 @@
 
 #include "net/dial/inspection.h"
 #include "supervisor/asking.h"
+#include "supervisor/box/own_executor.h"
 #include "supervisor/command.h"
 #include "supervisor/events.h"
 #include "supervisor/explain.h"
@@ -13,6 +14,7 @@
 #include "undo/store.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
+#include "util/front.h"
 #include "util/path.h"
 #include "util/say.h"
 
@@ -77,6 +79,7 @@ static void prepare_limits(struct supervisor *self)
                                                       .conceal = inspection_redact};
         self->limits.output.vault = inspection_fds[INSPECTION_VAULT];
         self->limits.output.is_of_agent = step->request->session;
+        self->limits.output.may_change_hands = front_exists();
     }
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
         self->limits.is_polled[kind] = enforcement->by[kind] == ENFORCED_BY_POLLING;
@@ -141,6 +144,8 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
     if (services ? services_guard(services, self->error) < 0
                  : box_client_listen(step->box, &self->loop, self->error) < 0)
         return -1;
+    if (front_exists() && own_executor_follow_box(step->box, &self->listener, self->error) < 0)
+        return -1;
     if (step->box && step->request->session) {
         self->session =
             (struct session_watch){&self->loop, &step->box->box, .ended = event_session_ended};
@@ -167,13 +172,8 @@ static int prepare_to_run(struct supervisor *self, struct asking **asking)
 static void let_go_of_descriptors(const struct supervisor *self)
 {
     const struct console *console = &self->terminal.console;
-    OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    list_each (descriptor, &self->step->exec.descriptors) {
-        const int fd = descriptor->source;
-        if (fd != STDERR_FILENO && dup3(null, fd, O_CLOEXEC) < 0 && fd != null)
-            close(fd);
-    }
+    descriptors_let_go(&self->step->exec);
     /* A terminal that polls writable can still block, unless it is sbx's own open file. */
     if (console->on_stream[STDERR_FILENO])
         dup2(console->fd, STDERR_FILENO);
@@ -229,14 +229,18 @@ static void hand_over(struct supervisor *self)
     connection_unwatch(&step->box->daemon);
     undo_pause();
     audit_flush();
-    pid_t child = fork();
+    /* Behind a front, this process stays the ancestor of the step's, and so the two swap parts. */
+    const bool stays = front_exists();
+    const pid_t child = stays ? front_hand_over() : fork();
 
-    if (child == 0) {
+    if (stays ? child > 0 : child == 0) {
+        if (stays)
+            close(self->signals.fd);
         self->outcome->denials.heard = NULL;
         terminal_abandon(&self->terminal);
         fd_close(&self->outcome->result_fd);
         background_main(step->box, &self->limits, &self->listener, &self->session,
-                        step->exec.argv[0], step->request->tether);
+                        step->exec.argv[0], step->request->tether, child);
     }
     if (child < 0) {
         say_error("ended the step's background processes: %s", strerror(errno));
@@ -402,7 +406,8 @@ int supervise(struct step *step, struct error *error)
 {
     const uint64_t began_ms = clock_ms();
     struct outcome *outcome = &step->outcome;
-    OWNED_FD signals = signals_take(&step->exec.options, error);
+    OWNED_FD signals =
+        front_exists() ? front_take_signals() : signals_take(&step->exec.options, error);
     struct supervisor self = {.step = step,
                               .outcome = outcome,
                               .error = error,

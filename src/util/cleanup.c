@@ -237,6 +237,10 @@ int cleanup_take_over(void)
 {
     struct list next = list;
 
+    /* The owner itself may be the one that goes on. */
+    for (enum cleanup_kind kind = 0; kind < CLEANUP_KINDS; kind++)
+        if (!next.entries[kind].goes_with_step)
+            cleanup_withdraw(kind);
     forget_parents_list();
     next.owner = list.owner;
     next.published = NULL;

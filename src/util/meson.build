@@ -15,6 +15,7 @@ util_sources += files(
   'executable.c',
   'fd.c',
   'folders.c',
+  'front.c',
   'glob.c',
   'landlock.c',
   'listing.c',

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "util/arena.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -38,6 +40,22 @@ struct step_view {
     int proc;
     int executor; /* as the sandbox numbers it */
 };
+
+/* The executor of one of a box's steps, on the host. */
+struct step_executor {
+    int pid, unused;
+    uint64_t started;
+};
+
+typedef LIST(struct step_executor) executor_list;
+
+static inline bool executors_have(const executor_list *executors, const struct process *process)
+{
+    list_each (executor, executors)
+        if (executor->pid == process->pid && executor->started == process->started)
+            return true;
+    return false;
+}
 
 /* Returns 1, 0 if it is gone, or -1 and errno. */
 int process_read(int proc, int pid, struct process *process);

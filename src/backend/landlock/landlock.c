@@ -57,6 +57,7 @@ __attribute__((noreturn)) static void executor_main(const struct sandbox *sandbo
 {
     struct executor_setup setup = {.socket = socket,
                                    .kept_fd = sandbox->box_lock,
+                                   .is_of_box_step = sandbox->is_of_box_step,
                                    .confine = confine,
                                    .open_program = executor_program_open};
     struct error error;
@@ -89,6 +90,9 @@ static int open_handles(struct sandbox *sandbox, struct error *error)
     for (size_t i = 0; i < HANDLES; i++)
         if (paths[i] && (handles[i] = open(paths[i], O_RDONLY | O_CLOEXEC)) < 0)
             return fail_errno(error, "cannot open %s", paths[i]);
+    if (sandbox->box_lock >= 0 &&
+        (sandbox->own_folder = open_as_folder(handles[HANDLE_ROOT], &SANDBOX_OWN_FOLDER[1])) < 0)
+        return fail_errno(error, "cannot open %s" SANDBOX_OWN_FOLDER, root);
     const struct channel_fds sent = {{handles[HANDLE_GIT_COPIES], handles[HANDLE_PRIVATE_TMPFS]},
                                      2};
     if (sandbox->cleanup >= 0 && channel_send(sandbox->cleanup, "", 1, &sent) < 0)
@@ -161,19 +165,6 @@ static int connect_to_executor(struct sandbox *sandbox, struct error *error)
     return -1;
 }
 
-static int count_processes(struct sandbox *sandbox, struct error *error)
-{
-    return client_ask(sandbox->executor, FRAME_COUNT, 0, error);
-}
-
-static int freeze(struct sandbox *sandbox, bool is_frozen, struct error *error)
-{
-    if (is_frozen)
-        return client_ask(&sandbox->control, FRAME_FREEZE, 0, error);
-    client_tell(&sandbox->control, FRAME_THAW, 0);
-    return 0;
-}
-
 /* The executor is asked first, since it can then report what the step used. */
 static void destroy(struct sandbox *sandbox)
 {
@@ -189,7 +180,6 @@ const struct backend landlock_backend = {
     .name = "landlock",
     .create = create,
     .connect = connect_to_executor,
-    .count_processes = count_processes,
-    .freeze = freeze,
+    .start_step = start_executor,
     .destroy = destroy,
 };

@@ -170,11 +170,26 @@ static int place_in_cache(const struct mount *mount)
     return point < 0 && !mount->is_implicit ? -1 : 0;
 }
 
+/* One that lies in another is reached through that (kept_folders.h). */
+static int link_kept(const struct spec *spec, const struct mount *mount)
+{
+    const char *path = real_path_for_step(spec, mount->path);
+
+    for (const struct mount *above = mount->parent; above; above = above->parent)
+        if (above->kind == MOUNT_PERSISTENT)
+            return 0;
+    return folder_make(path_parent(path)) < 0 ? -1 : symlink(mount->source, path);
+}
+
 /* A mount that lies in a private folder is a link there, so that the kernel finds it too. */
 static int place(const struct spec *spec, const struct mount *mount)
 {
     const bool is_start = mount->kind == MOUNT_EMPTY && strcmp(mount->path, spec->start) == 0;
 
+    if (mount->kind == MOUNT_PERSISTENT)
+        return link_kept(spec, mount);
+    if (mount->kind == MOUNT_EMPTY && mount->parent && mount->parent->kind == MOUNT_PERSISTENT)
+        return folder_make(in_root(spec, mount->path));
     if ((mount->kind == MOUNT_PRIVATE || is_start) && folder_make(in_root(spec, mount->path)) < 0)
         return -1;
     if (stand_in_is_program(mount) &&

@@ -181,8 +181,7 @@ static int add_mount(struct live_mounts *self, struct mount mount)
     return 0;
 }
 
-/* Each `path` inside at which the spec shows a resolved host path, with its `parent`. */
-static mount_list places_of(const struct spec *spec, const char *path)
+mount_list live_mounts_places(const struct spec *spec, const char *path)
 {
     mount_list places = {0};
 
@@ -203,7 +202,7 @@ static mount_list places_of(const struct spec *spec, const char *path)
 static int add_everywhere(struct live_mounts *self, enum mount_kind kind, const char *path,
                           const char *view)
 {
-    mount_list places = places_of(self->spec, path);
+    mount_list places = live_mounts_places(self->spec, path);
 
     list_each (place, &places) {
         if (strcmp(place->path, place->parent->path) == 0 ||
@@ -373,6 +372,14 @@ static bool is_among(const masked_file_list *files, const char *path)
     return false;
 }
 
+static bool has_same_text(const masked_file_list *files, const struct masked_file *wanted)
+{
+    list_each (file, files)
+        if (strcmp(file->path, wanted->path) == 0)
+            return strcmp(file->digest, wanted->digest) == 0;
+    return false;
+}
+
 static int protect_masked(struct live_mounts *self, const struct masked_file *file)
 {
     list_each (link, &file->links)
@@ -383,10 +390,11 @@ static int protect_masked(struct live_mounts *self, const struct masked_file *fi
 
 static int unmask(const struct live_mounts *self, const char *path, struct error *error)
 {
-    const mount_list places = places_of(self->spec, path);
+    const mount_list places = live_mounts_places(self->spec, path);
 
     list_each (place, &places)
-        if (tree_work_inside(self->namespace, unmask_inside, place->path, self->root) < 0)
+        if (!self->spec->private_root &&
+            tree_work_inside(self->namespace, unmask_inside, place->path, self->root) < 0)
             return fail_errno(error, "cannot take the mask off %s", place->path);
     return 0;
 }
@@ -420,7 +428,7 @@ int live_mounts_renew(struct live_mounts *self, const char *workspace, struct er
     if (apply_rules(self, workspace, &masked, error) < 0)
         return -1;
     list_keep(file, &masked,
-              !is_hidden(self, file->path) && places_of(self->spec, file->path).count);
+              !is_hidden(self, file->path) && live_mounts_places(self->spec, file->path).count);
     list_each (file, &masked)
         if (protect_masked(self, file) < 0)
             return fail_errno(error, "cannot mask %s", file->path);
@@ -432,6 +440,10 @@ int live_mounts_renew(struct live_mounts *self, const char *workspace, struct er
         else if (unmask(self, file->path, error) < 0)
             return -1;
     }
+    list_each (file, &masked)
+        if (self->spec->private_root && file->view && !has_same_text(&self->masked, file) &&
+            stand_in_set_view(self->spec, file->path, file->view) < 0)
+            return fail_errno(error, "cannot mask %s", file->path);
     if (!is_same_for_git(&self->masked, &masked) && tell_git(self, &masked) < 0)
         return fail_errno(error, "cannot tell git which files are masked");
     if (remember_masked(self, &masked) < 0)
@@ -529,7 +541,7 @@ static int restore_views(struct live_mounts *self, struct error *error)
     if (self->spec->private_root)
         return 0;
     list_each (file, &self->masked) {
-        const mount_list places = places_of(self->spec, file->path);
+        const mount_list places = live_mounts_places(self->spec, file->path);
         list_each (place, &places) {
             struct mount mask = {.kind = MOUNT_HIDDEN, .path = place->path, .view = file->view};
             if (needs_view(self->root, mask.path, mask.view) &&

@@ -39,5 +39,9 @@ int live_mounts_change(struct live_mounts *self, const struct policy *policy,
 int live_stand_in(const struct mount *mount, bool is_folder);
 /* Drops the guards of files that the host has removed, so that a step may use their names. */
 void live_mounts_forget_removed(struct live_mounts *self);
+/* Each `path` inside at which the spec shows a resolved host path, with its `parent`. */
+mount_list live_mounts_places(const struct spec *spec, const char *path);
+/* For a sandbox with no mounts: the spec's as they should be now. Their `parent`s are void. */
+mount_list live_mounts_now(const struct live_mounts *self);
 /* Mounts whatever is missing or stale. Fails if a path is exposed and stays so. */
 int live_mounts_restore(struct live_mounts *self, struct error *error);

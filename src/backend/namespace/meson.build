@@ -1,5 +1,6 @@
 sources += files(
   'identity.c',
+  'live_list.c',
   'live_mounts.c',
   'live_trees.c',
   'mount_api.c',

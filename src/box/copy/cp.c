@@ -25,6 +25,12 @@ struct copier {
     struct tree_walk walk; /* a level is marked if the copy made its folder */
     struct stat top;       /* of the destination */
     mode_t mask;
+    /*
+     * In a box with no mounts: the place of what is being copied. In a folder that is not plain,
+     * each name is found anew. Such a level has its path as `inside`, and keeps its folder open,
+     * since ".." may not lead back there.
+     */
+    struct box_place place;
     bool left_out, made_link, made_top;
 };
 
@@ -76,8 +82,43 @@ static int act_on(const struct copier *self, enum tree_side side)
     return 0;
 }
 
+static enum tree_side box_side(const struct copier *self)
+{
+    return self->request->inward ? TREE_TO : TREE_FROM;
+}
+
+static int find_place(struct copier *self, const char *path, bool follows)
+{
+    fd_close(&self->place.folder);
+    return self->request->find(self->request->context, path, follows, &self->place);
+}
+
+/* Of a name in the current folder on the box's side. */
+static int find_entry(struct copier *self, const char *name)
+{
+    const struct tree_level *level = self->walk.level;
+
+    if (level->inside)
+        return find_place(self, path_join(level->inside, name), false);
+    fd_close(&self->place.folder);
+    self->place = (struct box_place){-1, .is_writable = !level->is_read_only, .is_plain = true};
+    return 0;
+}
+
+static int open_in_box(struct copier *self, const char *path, int flags)
+{
+    if (!self->request->find)
+        return open_in_root(self->request->root, path, flags);
+    if (find_place(self, path, true) < 0)
+        return -1;
+    errno = EACCES;
+    if (self->place.is_hidden && !(flags & O_PATH))
+        return -1;
+    return open_no_links(self->place.folder, self->place.name, flags, 0);
+}
+
 /* Follows links: in the box within its root, and on the host those that no step could have made. */
-static int open_on(const struct copier *self, enum tree_side side, const char *path, int flags)
+static int open_on(struct copier *self, enum tree_side side, const char *path, int flags)
 {
     const struct copy_request *request = self->request;
     struct error *error = self->error;
@@ -86,7 +127,7 @@ static int open_on(const struct copier *self, enum tree_side side, const char *p
     if (act_on(self, side) < 0)
         return -1;
     if (is_in_box(request, side)) {
-        int fd = open_in_root(request->root, path, flags);
+        int fd = open_in_box(self, path, flags);
         return fd < 0 ? fail_errno(error, "cannot open %s in the box", path) : fd;
     }
     int problem = resolve(path, &resolved) < 0 ? errno : 0;
@@ -176,6 +217,11 @@ static int put(struct copier *self, const char *name, int from, const struct sta
 
     if (act_on(self, TREE_TO) < 0)
         return -1;
+    if (self->request->inward && self->place.is_mount_point)
+        return cannot_replace(self, name, "guarded, hidden or mounted there");
+    errno = EROFS;
+    if (self->request->inward && !self->place.is_writable)
+        return cannot_copy(self, name);
     if (statx(folder, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_MODE, &old) < 0 &&
         errno != ENOENT)
         return cannot_copy(self, name);
@@ -201,7 +247,9 @@ static int put(struct copier *self, const char *name, int from, const struct sta
 static int descend(struct copier *self, const char *name, int from, const struct stat *status)
 {
     OWNED_DIR dir = dir_open_no_links(from, ".");
-    const int parent = self->walk.folders[TREE_TO];
+    const struct box_place *place = &self->place;
+    const bool is_found = self->request->inward && place->folder >= 0;
+    const int parent = is_found ? place->folder : self->walk.folders[TREE_TO];
 
     if (!dir)
         return leave_unread(self, name);
@@ -213,13 +261,21 @@ static int descend(struct copier *self, const char *name, int from, const struct
     if (act_on(self, TREE_TO) < 0)
         return -1;
     struct tree_level *level = self->walk.level;
-    level->mark = mkdirat(parent, name, 0700) == 0;
+    name = is_found ? place->name : name;
+    errno = faccessat(parent, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ? EEXIST : EROFS;
+    level->mark =
+        (place->is_writable || !self->request->inward) && mkdirat(parent, name, 0700) == 0;
     if (!level->mark && errno != EEXIST)
         return cannot_copy(self, "");
     int made = open_no_links(parent, name, (level->mark ? O_RDONLY : O_PATH) | O_DIRECTORY, 0);
     if (made < 0 && (errno == ELOOP || errno == ENOTDIR))
         return cannot_replace(self, "", "a file or a link, and not a folder");
     if (tree_walk_enter_target(&self->walk, made) < 0)
+        return cannot_copy(self, "");
+    level->is_read_only = !place->is_writable;
+    level->inside = place->is_plain ? NULL : place->inside;
+    if (level->inside &&
+        (level->kept = fcntl(self->walk.folders[box_side(self)], F_DUPFD_CLOEXEC, 0)) < 0)
         return cannot_copy(self, "");
     if (!level->above) {
         self->top = level->status[TREE_TO];
@@ -236,6 +292,11 @@ static int ascend(struct copier *self)
     for (enum tree_side side = TREE_FROM; side <= TREE_TO; side++) {
         if (act_on(self, side) < 0)
             return -1;
+        if (side == box_side(self) && level->above && level->above->inside) {
+            if (dup3(level->above->kept, self->walk.folders[side], O_CLOEXEC) < 0)
+                return cannot_copy(self, "");
+            continue;
+        }
         if (tree_walk_climb(&self->walk, side) < 0)
             return fail(self->error, "%s was moved during the copy (pause the box first)",
                         path_of(self, ""));
@@ -271,22 +332,32 @@ static int leave_special(struct copier *self, const char *name)
 static int copy_entry(struct copier *self, const char *name)
 {
     int folder = self->walk.folders[TREE_FROM];
+    const char *stored = name;
     struct stat status;
 
     if (act_on(self, TREE_FROM) < 0)
         return -1;
     if (is_interrupted())
         return cannot_copy(self, name);
-    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (find_entry(self, name) < 0)
+        return self->request->inward ? cannot_copy(self, name) : leave_unread(self, name);
+    if (!self->request->inward && self->place.folder >= 0) {
+        errno = EACCES;
+        if (self->place.is_hidden)
+            return leave_unread(self, name);
+        folder = self->place.folder;
+        stored = self->place.name;
+    }
+    if (fstatat(folder, stored, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : leave_unread(self, name);
     if (S_ISLNK(status.st_mode)) {
         self->made_link = true;
-        const char *target = link_read(folder, name);
+        const char *target = link_read(folder, stored);
         return target ? put(self, name, -1, &status, target) : leave_unread(self, name);
     }
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
         return leave_special(self, name);
-    OWNED_FD from = open_to_read(folder, name);
+    OWNED_FD from = open_to_read(folder, stored);
     return from < 0 ? leave_unread(self, name) : copy_opened(self, name, from);
 }
 
@@ -337,6 +408,9 @@ static int copy_all(struct copier *self)
     const char *to = open_destination(self, S_ISDIR(status.st_mode));
     if (!to || act_on(self, TREE_FROM) < 0)
         return -1;
+    if (request->find && request->inward &&
+        find_place(self, path_join(self->place.inside, path_name(to)), false) < 0)
+        return cannot_copy(self, "");
     int result = copy_opened(self, path_name(to), from);
     while (result == 0 && self->walk.level) {
         const char *name = tree_walk_next(&self->walk);
@@ -358,8 +432,11 @@ static int copy_open_file(struct copier *self)
 
 int box_copy(const struct copy_request *request, struct error *error)
 {
-    struct copier self = {
-        .request = request, .error = error, .walk.folders = {-1, -1}, .mask = umask(0)};
+    struct copier self = {.request = request,
+                          .error = error,
+                          .walk.folders = {-1, -1},
+                          .mask = umask(0),
+                          .place = {-1, .is_writable = true, .is_plain = true}};
     sigset_t blocked, before;
 
     /* So that no temporary file is left. A signal that is ignored, as by nohup, stays so. */
@@ -374,6 +451,7 @@ int box_copy(const struct copy_request *request, struct error *error)
     int result = request->open_file ? copy_open_file(&self) : copy_all(&self);
     act_as_caller(request);
     tree_walk_close(&self.walk);
+    fd_close(&self.place.folder);
     umask(self.mask);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return result < 0 ? -1 : self.left_out ? EXIT_NO : 0;

@@ -8,8 +8,19 @@
 
 #include <sys/types.h>
 
+/* Where a path of a box with no mounts really is. Nothing need be there. */
+struct box_place {
+    int folder; /* the finder's caller closes it */
+    const char *name, *inside;
+    bool is_mount_point, is_hidden, is_writable;
+    bool is_plain; /* all that lies beneath it is in that real folder, and as writable */
+};
+
 struct copy_request {
-    int root;  /* of the box's mounts */
+    int root; /* of the box's mounts */
+    /* For a box with no mounts, or NULL. Returns -1 and errno. */
+    int (*find)(const void *context, const char *path, bool follows, struct box_place *place);
+    const void *context;
     uid_t uid; /* the box's user */
     gid_t gid;
     bool inward;

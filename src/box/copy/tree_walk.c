@@ -17,7 +17,7 @@ int tree_walk_enter_source(struct tree_walk *walk, const char *name, struct dir 
 
     if (!level)
         return -1;
-    *level = (struct tree_level){walk->level, name, .names.limit = SIZE_MAX / 2};
+    *level = (struct tree_level){walk->level, name, .names.limit = SIZE_MAX / 2, .kept = -1};
     walk->level = level;
     for (const struct dirent *entry; errno = 0, (entry = dir_next(source));)
         buffer_add_field(&level->names, entry->d_name);
@@ -63,6 +63,7 @@ void tree_walk_pop(struct tree_walk *walk)
     struct tree_level *level = walk->level;
 
     walk->level = level->above;
+    fd_close(&level->kept);
     buffer_free(&level->names);
     free(level);
 }

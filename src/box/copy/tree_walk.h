@@ -20,7 +20,10 @@ struct tree_level {
     struct stat status[2]; /* by side */
     struct buffer names;   /* in the source folder; each ends with a NUL */
     size_t next;
-    bool mark; /* the caller's */
+    /* The rest is the caller's. */
+    bool mark, is_read_only;
+    const char *inside;
+    int kept; /* a descriptor that is closed with the level, or -1 */
 };
 
 struct tree_walk {

@@ -164,6 +164,16 @@ struct in_use in_use_by_steps(int proc)
     return find(proc, false, false);
 }
 
+struct in_use in_use_by_processes(int proc, const struct process_list *processes)
+{
+    struct in_use in_use = {0};
+
+    add_steps(&in_use, proc, processes);
+    sort(&in_use.paths);
+    sort(&in_use.written);
+    return in_use;
+}
+
 string_list in_use_names(const struct in_use *in_use, const char *folder)
 {
     const string_list *paths = &in_use->paths;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "util/arena.h"
+#include "util/process_list.h"
 
 struct in_use {
     string_list paths;   /* in the order of path_compare() */
@@ -17,6 +17,8 @@ struct in_use {
 struct in_use in_use_find(int proc, bool has_own_kernel);
 /* The same without the mount points, for steps on the host's kernel. */
 struct in_use in_use_by_steps(int proc);
+/* The same for a box with no /proc of its own: of these processes, by the host's paths. */
+struct in_use in_use_by_processes(int proc, const struct process_list *processes);
 /* The names directly in a folder that are in use, or lead to something that is. */
 string_list in_use_names(const struct in_use *in_use, const char *folder);
 bool in_use_is_open(const struct in_use *in_use, const char *path);

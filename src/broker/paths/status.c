@@ -154,7 +154,14 @@ static long answer(const struct call *call, const struct lookup *lookup, struct 
 /* realpath($HOME) looks at each folder on the way to the private root, which no mount shows. */
 static bool leads_to_private_root(const struct spec *spec, const char *path)
 {
-    return path[0] == '/' && path_under(spec->private_root, path_clean(path));
+    const char *clean = path[0] == '/' ? path_clean(path) : NULL;
+
+    /* So does realpath() of what getcwd() gives in a folder that sbx keeps. */
+    list_each (mount, &spec->mounts)
+        if (clean && (mount->kind == MOUNT_PERSISTENT || mount->kind == MOUNT_CACHE) &&
+            path_under(mount->source, clean))
+            return true;
+    return clean && path_under(spec->private_root, clean);
 }
 
 static bool follows_link(const struct call *call)

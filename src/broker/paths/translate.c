@@ -185,6 +185,8 @@ static int follow_text(struct walk *walk, const char *text)
         return refuse(ELOOP);
     if (text[0] == '/' && walk->lookup->resolve & RESOLVE_BENEATH)
         return refuse(EXDEV);
+    if (text[0] == '/' && !walk->top[1])
+        text = real_to_step(walk->lookup->spec, text);
     walk->rest = arena_format("%s%s", text, walk->rest);
     walk->goes_by_names = false;
     if (text[0] == '/')
@@ -426,6 +428,9 @@ int translate_path(const struct lookup *lookup, int from, const char *path, enum
         walk.at = walk.start = starting_folder(lookup, from);
     if (is_scoped)
         walk.top = walk.start;
+    /* getcwd() gives the kernel's path for a folder that sbx keeps, such as a box's home. */
+    else if (path[0] == '/')
+        walk.rest = real_to_step(lookup->spec, path);
     if (!walk.at || identity_act_as_step(lookup->spec) < 0)
         return -1;
     const int result = walk_names(&walk, found);

@@ -407,6 +407,11 @@ int broker_run_alone(struct broker *self, int (*work)(void *context), void *cont
     return problem;
 }
 
+void broker_renew_mounts(struct broker *self)
+{
+    trees_renew(&self->trees, self->listener->spec);
+}
+
 bool broker_covers(const struct broker *self, const char *path)
 {
     return trees_at_path(&self->trees, path).kind != TREE_OF_KERNEL;

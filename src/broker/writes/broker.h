@@ -31,6 +31,7 @@ int broker_change_mode(struct broker *self, const struct call *call, struct foun
                        mode_t mode, int (*change)(void *context), void *context);
 /* Whether a write at this path inside, if it is made at all, is made by the broker. */
 bool broker_covers(const struct broker *self, const char *path);
+void broker_renew_mounts(struct broker *self); /* after a box_follower has replaced them */
 void broker_close(struct broker *self);
 /* Runs `work` while no other step writes. Returns its errno value, or a negative one if it must
  * wait. */

@@ -62,7 +62,17 @@ int trees_open(struct trees *trees, const struct spec *spec, int root, int tmpfs
             pin(&tree, root);
         list_push(&trees->writable, tree);
     }
+    trees->most = trees->writable.count;
     return lookup_status(tmpfs, "", &trees->tmpfs);
+}
+
+void trees_renew(struct trees *trees, const struct spec *spec)
+{
+    trees->writable.count = 0;
+    list_each (mount, &spec->mounts)
+        if (mount_is_writable(mount) && !mount->copy && trees->writable.count < trees->most)
+            trees->writable.items[trees->writable.count++] =
+                (struct tree){kind_of(spec, mount), mount, 0, -1, false};
 }
 
 void trees_close(struct trees *trees)

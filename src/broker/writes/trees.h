@@ -23,6 +23,7 @@ struct tree {
 
 struct trees {
     LIST(struct tree) writable;
+    size_t most; /* that the list has room for */
     int root;
     struct statx tmpfs; /* the sandbox's own */
 };
@@ -35,6 +36,8 @@ struct place {
 
 /* Those that return an int return -1 and errno. */
 int trees_open(struct trees *trees, const struct spec *spec, int root, int tmpfs);
+/* For a sandbox with no mounts, once the spec's have been replaced. None is newly writable. */
+void trees_renew(struct trees *trees, const struct spec *spec);
 void trees_close(struct trees *trees);
 /* By a path inside alone, which is no ground for making a write. */
 struct tree trees_at_path(const struct trees *trees, const char *path);

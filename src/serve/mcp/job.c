@@ -2,6 +2,7 @@
 
 #include "util/escape.h"
 #include "util/fd.h"
+#include "util/front.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -44,7 +45,7 @@ static bool pass_line(enum verbosity level, const char *line)
     BUFFER(text, CAPTURE_MAX);
 
     /* A helper that the step forks may have closed the descriptor, and reused its number. */
-    if (level == SAY_VERBOSE || getpid() != child_pid)
+    if (level == SAY_VERBOSE || front_pid() != child_pid)
         return false;
     escape_into(&text, line, strlen(line));
     buffer_add_string(&text, "\n");

@@ -1,5 +1,6 @@
 #include "supervisor/box/background.h"
 
+#include "supervisor/box/own_executor.h"
 #include "undo/recorder.h"
 #include "util/cleanup.h"
 #include "util/fd.h"
@@ -10,6 +11,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -27,6 +30,8 @@ static struct {
     struct watch tether, leftovers, sinks[MOST_SINKS];
     struct output_line lines[MOST_SINKS];
     size_t sink_count;
+    pid_t fork; /* that reports the step's end, until it is reaped; or 0 */
+    struct watch fork_end;
 } self;
 
 static void say_ended(const char *why)
@@ -138,6 +143,19 @@ static void session_ended(struct session_watch *session)
     loop_after(self.loop, &self.grace, GRACE_MS);
 }
 
+/* The relay is this process's child, and works for the fork. */
+static void fork_ended(struct watch *watch, uint32_t events)
+{
+    const struct output *output = &self.limits->output;
+
+    (void)events;
+    waitpid(self.fork, NULL, 0);
+    self.fork = 0;
+    loop_close_watch(self.loop, watch);
+    if (output->relay > 0 && syscall(SYS_pidfd_send_signal, output->ended, SIGKILL, NULL, 0) == 0)
+        waitpid(output->relay, NULL, 0);
+}
+
 static void part_from_caller(const struct box *box)
 {
     sigset_t deadly;
@@ -150,6 +168,8 @@ static void part_from_caller(const struct box *box)
     title_set(arena_format("sbx-background %s", box->name));
     sigemptyset(&deadly);
     sigaddset(&deadly, SIGTERM);
+    /* That drops one that was sent to the caller's whole group, and has been passed on. */
+    signal(SIGTERM, SIG_IGN);
     signal(SIGTERM, SIG_DFL);
     sigprocmask(SIG_UNBLOCK, &deadly, NULL);
 }
@@ -163,18 +183,23 @@ static int watch(int tether)
     self.tether = (struct watch){.fd = tether, .ready = tether_broke};
     if (chdir("/") < 0 || cleanup_take_over() < 0)
         return -1;
+    if (self.fork && loop_watch(self.loop, &self.fork_end, EPOLLIN) < 0)
+        return -1;
     if (tether && loop_watch(self.loop, &self.tether, EPOLLIN) < 0)
         return -1;
     return loop_watch(self.loop, &self.leftovers, EPOLLIN);
 }
 
 void background_main(struct box_client *box, struct limit_watch *limits, struct listener *listener,
-                     struct session_watch *session, const char *command, int tether)
+                     struct session_watch *session, const char *command, int tether, pid_t fork)
 {
     const struct cgroup *cgroup = limits->cgroup;
     struct error error;
 
     part_from_caller(&box->box);
+    self.fork = fork;
+    self.fork_end = (struct watch){.fd = fork ? (int)syscall(SYS_pidfd_open, fork, 0) : -1,
+                                   .ready = fork_ended};
     self.loop = limits->loop;
     self.limits = limits;
     self.reached = LIMIT_KINDS;
@@ -188,6 +213,7 @@ void background_main(struct box_client *box, struct limit_watch *limits, struct 
     else if (loop_run(self.loop, &error) < 0)
         say_ended(error.text);
     client_kill(&box->executor);
+    own_executor_end(box);
     listener_stop(listener, false);
     undo_end();
     drain_rest();
@@ -199,5 +225,12 @@ void background_main(struct box_client *box, struct limit_watch *limits, struct 
                        limit_key(self.reached), limit_reached_text(limits->policy, self.reached));
     audit_flush();
     say_flush();
+    if (self.fork) {
+        /* The box need not wait for it. */
+        if (box->loop)
+            loop_close_watch(box->loop, &box->daemon_end);
+        box_client_abandon(box);
+        fork_ended(&self.fork_end, 0);
+    }
     _exit(0);
 }

@@ -10,8 +10,12 @@
 #include "supervisor/box/session_watch.h"
 #include "supervisor/limits.h"
 
-/* In that fork, which has taken the terminal and the signals out of the loop. */
+/*
+ * In that fork, which has taken the terminal and the signals out of the loop. If the step has an
+ * executor of its own, this is the supervisor itself, and `fork` goes on to report the step's end.
+ * Otherwise that is 0.
+ */
 __attribute__((noreturn)) void background_main(struct box_client *box, struct limit_watch *limits,
                                                struct listener *listener,
                                                struct session_watch *session, const char *command,
-                                               int tether);
+                                               int tether, pid_t fork);

@@ -9,6 +9,7 @@
 #include "net/rules.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/box/daemon.h"
+#include "supervisor/box/own_executor.h"
 #include "supervisor/report.h"
 #include "util/fd.h"
 #include "util/resolve.h"
@@ -102,14 +103,41 @@ int box_client_add_approver(struct box_client *self, int channel)
     return is_done ? 0 : -1;
 }
 
+int box_client_name_executor(struct box_client *self, struct error *error)
+{
+    const int32_t pid = self->executor.pid;
+    struct box_note note = {.type = NOTE_SAY};
+    struct frame frame;
+
+    self->cause = error;
+    error_set(error, "box %s ended before the command started", self->box.name);
+    connection_send(&self->daemon, REQUEST_EXECUTOR, &pid, sizeof pid, NULL);
+    while (self->cause && note.type != NOTE_DONE &&
+           connection_wait(&self->daemon, &frame, -1) > 0 && box_note_parse(&frame, &note))
+        take_news(self, &note);
+    self->cause = NULL;
+    return note.type == NOTE_DONE ? 0 : -1;
+}
+
+void box_client_abandon(struct box_client *self)
+{
+    for (int handle = 0; handle < HANDLES; handle++)
+        fd_close(&self->handles[handle]);
+    connection_close(&self->daemon);
+}
+
 void box_client_leave(struct box_client *self, enum ending ending)
 {
     const struct leave_request request = {ending, self->outcome && self->outcome->exit != 0};
 
     if (self->daemon.watch.fd < 0)
         return;
-    if (ending != ENDING_BACKGROUND)
+    if (ending != ENDING_BACKGROUND) {
+        own_executor_end(self);
         client_close(&self->executor);
+    }
+    if (self->loop)
+        loop_close_watch(self->loop, &self->daemon_end);
     /* They would keep the box's mounts alive past its end. */
     for (int handle = 0; handle < HANDLES; handle++)
         fd_close(&self->handles[handle]);
@@ -263,13 +291,17 @@ static int enter(struct box_client *self, const char *name, struct error *error)
     if (result < 0)
         return -1;
 
-    if (answer.header.type != NOTE_WELCOME || answer.fds.count != (size_t)HANDLES + is_step ||
-        !welcome_parse(answer.payload, &self->welcome))
+    if (answer.header.type != NOTE_WELCOME || !welcome_parse(answer.payload, &self->welcome) ||
+        answer.fds.count != (size_t)HANDLES + (is_step || self->welcome.spec.private_root))
         return fail(error, "cannot read the answer of box %s", name);
     memcpy(self->handles, answer.fds.items, sizeof self->handles);
-    if (is_step)
+    if (self->welcome.spec.private_root) {
+        if (own_executor_read_mounts(self, answer.fds.items[HANDLES], error) < 0)
+            return -1;
+    } else if (is_step) {
         self->executor = client_new(answer.fds.items[HANDLES],
                                     backends[self->welcome.isolation]->has_own_kernel);
+    }
     box_say_notices(&self->box);
     return 0;
 }
@@ -289,6 +321,8 @@ int box_client_join(struct box_client *self, const char *name, const struct poli
     if (enter(self, name, error) < 0)
         return -1;
     self->welcome.spec.own_files = plan_own_files(policy, inputs);
+    if (self->welcome.spec.private_root)
+        return 0;
     if (client_await(&self->executor, FRAME_READY, &report, &fds, CLIENT_PATIENCE_MS) == 0) {
         self->executor_process = fds.count ? fds.items[0] : -1;
         return 0;

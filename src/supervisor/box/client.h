@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "box/live.h"
 #include "supervisor/box/protocol.h"
+#include "supervisor/box/shared_state.h"
 #include "supervisor/outcome.h"
 
 struct box_client {
@@ -23,6 +24,13 @@ struct box_client {
     int handles[HANDLES];
     struct executor_client executor; /* of a step */
     int executor_process;            /* a pidfd of that, or -1 */
+
+    /* In a box with no namespaces: see supervisor/box/own_executor.h. */
+    struct shared_state shared;
+    mount_list joined_mounts;
+    struct sandbox own_sandbox;
+    struct watch daemon_end;
+    struct loop *loop; /* that has that watch, or NULL */
 };
 
 /* For a step, which gets an executor of its own. After a failure too, it must leave. */
@@ -36,5 +44,9 @@ int box_client_open_files(struct box_client *self, const char *name, const struc
 int box_client_listen(struct box_client *self, struct loop *loop, struct error *error);
 /* Hands the box's network the channel of a step that asks. Returns -1 and errno. */
 int box_client_add_approver(struct box_client *self, int channel);
+/* Tells the daemon of an executor that the step has started itself. */
+int box_client_name_executor(struct box_client *self, struct error *error);
+/* For a process that has forked, and leaves the box to its child. */
+void box_client_abandon(struct box_client *self);
 /* Waits for the guards' scan, and for the box to end if it is now empty. Harmless a second time. */
 void box_client_leave(struct box_client *self, enum ending ending);

@@ -39,7 +39,9 @@ static struct sandbox *const sandbox = &box_daemon.services.sandbox;
 
 int daemon_freeze(struct error *error)
 {
-    if (box_daemon.freezes++ || sandbox->backend->freeze(sandbox, true, error) >= 0)
+    if (box_daemon.freezes++ ||
+        (daemon_steps_are_apart() ? apart_freeze(error)
+                                  : sandbox->backend->freeze(sandbox, true, error)) >= 0)
         return 0;
     daemon_stop(SIGKILL);
     return fail_within(error, "box %s cannot be paused, and was stopped: ", box_daemon.box->name);
@@ -47,7 +49,11 @@ int daemon_freeze(struct error *error)
 
 void daemon_thaw(void)
 {
-    if (box_daemon.freezes && !--box_daemon.freezes)
+    if (!box_daemon.freezes || --box_daemon.freezes)
+        return;
+    if (daemon_steps_are_apart())
+        apart_thaw();
+    else
         sandbox->backend->freeze(sandbox, false, &(struct error){0});
 }
 
@@ -66,7 +72,10 @@ void daemon_stop(int signal)
     box_daemon.is_stopping = true;
     while (box_daemon.freezes)
         daemon_thaw();
-    client_tell(sandbox->executor, FRAME_WIND_DOWN, signal);
+    if (daemon_steps_are_apart())
+        apart_signal(signal);
+    else
+        client_tell(sandbox->executor, FRAME_WIND_DOWN, signal);
     box_daemon.grace.expired = grace_ended;
     loop_after(&box_daemon.loop, &box_daemon.grace, GRACE_MS);
 }
@@ -226,6 +235,8 @@ static int serve(struct error *error)
     audit_use_loop(&box_daemon.loop);
     if (services_connect(services, error) < 0)
         return -1;
+    if (daemon_steps_are_apart() && apart_begin(error) < 0)
+        return -1;
     if (sandbox->spec->has_display &&
         command_start_display(sandbox, seccomp_step_program(&rules), NULL, error) < 0)
         return -1;
@@ -267,6 +278,8 @@ static void wind_up(void)
         connection_unwatch(&caller->connection);
     egress_watch_budget(services->egress, NULL, NULL);
 
+    if (daemon_steps_are_apart())
+        apart_end();
     services_stop(services);
     daemon_end_copies();
     services_reap(services);

@@ -6,6 +6,7 @@
 #include "supervisor/box/daemon_state.h"
 
 #include "backend/namespace/mount_points.h"
+#include "plan/real_paths.h"
 #include "supervisor/sync/pair.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -51,10 +52,22 @@ static void process_ended(struct watch *watch, uint32_t events)
     daemon_stop(SIGKILL);
 }
 
-__attribute__((noreturn)) static void sync_main(const struct spec *spec, int socket)
+/* A box with no mounts has the copy in a folder of the host's, and so the host's root serves. */
+static int open_root(void)
 {
-    const int root = sandbox->handles[HANDLE_ROOT];
+    return daemon_steps_are_apart() ? open("/", O_PATH | O_CLOEXEC)
+                                    : fcntl(sandbox->handles[HANDLE_ROOT], F_DUPFD_CLOEXEC, 0);
+}
 
+static const char *from_root(const char *path)
+{
+    const struct spec *spec = box_daemon.spec;
+
+    return spec->private_root ? real_path(spec, real_mount(spec, path), path) : path;
+}
+
+__attribute__((noreturn)) static void sync_main(const struct spec *spec, int root, int socket)
+{
     setsid();
     prctl(PR_SET_NAME, "sbx-sync", 0, 0, 0);
     signal(SIGIO, SIG_IGN); /* from a lease */
@@ -69,19 +82,22 @@ __attribute__((noreturn)) static void sync_main(const struct spec *spec, int soc
 
 int daemon_begin_copy(const struct mount *mount, struct error *error)
 {
-    const int root = sandbox->handles[HANDLE_ROOT];
-    struct mount alone = *mount;
+    OWNED_FD root = open_root();
+    struct mount alone = *mount, parent = *mount->parent;
     const struct spec spec = {.mounts = {.items = &alone, .count = 1}};
     int socket;
 
-    if (persistent_make(root, mount, S_IFREG) < 0)
+    alone.path = from_root(mount->path);
+    parent.path = from_root(parent.path);
+    alone.parent = &parent;
+    if (persistent_make(root, &alone, S_IFREG) < 0)
         return fail_errno(error, "cannot make %s in the box", mount->path);
     if (copies_place(&spec, root, -1, error) < 0)
         return -1;
     struct live_copy *copy = calloc(1, sizeof *copy + strlen(mount->path) + 1);
     const pid_t process = copy ? channel_fork(&socket) : -1;
     if (process == 0)
-        sync_main(&spec, socket);
+        sync_main(&spec, root, socket);
     if (process > 0) {
         *copy = (struct live_copy){.process = process, .socket = {socket, process_ended}};
         memcpy(copy->path, mount->path, strlen(mount->path) + 1);
@@ -111,8 +127,8 @@ int daemon_end_copy(const char *path, struct error *error)
 {
     if (!finish(find(path)))
         return fail(error, "not all of its changes to %s were saved", path);
-    OWNED_FD folder =
-        open_as_folder(sandbox->handles[HANDLE_ROOT], arena_format(".%s", path_parent(path)));
+    OWNED_FD root = open_root();
+    OWNED_FD folder = open_as_folder(root, arena_format(".%s", path_parent(from_root(path))));
     /* What stays is the box's own file, which no longer reaches the host. */
     unlinkat(folder, path_name(path), 0);
     return 0;

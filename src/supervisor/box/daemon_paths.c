@@ -6,6 +6,7 @@
  */
 #include "supervisor/box/daemon_state.h"
 
+#include "backend/landlock/kept_folders.h"
 #include "backend/namespace/live_trees.h"
 #include "backend/ruleset.h"
 #include "box/fixed_settings.h"
@@ -392,7 +393,8 @@ static bool may_be_connected_outside(void)
     string_list listeners = {0}, peers = {0};
     BUFFER(table, PACK_LIMIT);
 
-    if (file_read(sandbox->handles[HANDLE_PROC], "1/net/unix", &table) < 0)
+    if (daemon_steps_are_apart() ||
+        file_read(sandbox->handles[HANDLE_PROC], "1/net/unix", &table) < 0)
         return true;
     each_word (line, strchrnul(buffer_string(&table), '\n'), "\n") {
         char *rest = strchrnul(line, ' ');
@@ -409,10 +411,22 @@ static bool may_be_connected_outside(void)
     return peers.count;
 }
 
+static struct in_use find_in_use(void)
+{
+    const int proc = sandbox->handles[HANDLE_PROC];
+    PROCESS_LIST(processes);
+
+    if (!daemon_steps_are_apart())
+        return in_use_by_steps(proc);
+    if (apart_list(&processes) < 0)
+        return (struct in_use){.is_partial = true};
+    return in_use_by_processes(proc, &processes);
+}
+
 /* A later step could go through such a process's /proc/PID/cwd or fd. */
 static int check_unused(const struct change *self, struct error *error)
 {
-    const struct in_use in_use = in_use_by_steps(sandbox->handles[HANDLE_PROC]);
+    const struct in_use in_use = find_in_use();
 
     if (in_use.is_partial)
         return fail(error, "one of its processes cannot be inspected, and may have the path open");
@@ -425,6 +439,26 @@ static int check_unused(const struct change *self, struct error *error)
     return 0;
 }
 
+/* With no mounts, the change is made by apart_publish(). Only the links in kept folders are left.
+ */
+static int exchange_links(const struct change *self, struct error *error)
+{
+    const char *box = box_daemon.box->folder;
+    int result = 0;
+
+    list_each (top, &self->exchange.old)
+        result = result ?: kept_folders_remove(box, top, error);
+    list_each (mount, &self->exchange.new) {
+        struct mount top = *mount;
+        top.parent = spec_find(box_daemon.spec, path_parent(top.path));
+        if (strings_have(&self->exchange.new_tops, top.path))
+            result = result ?: kept_folders_add(box, box_daemon.spec, &top, error);
+    }
+    if (result < 0)
+        error->code = ENOTRECOVERABLE;
+    return result;
+}
+
 /* Once a copy has come or gone, no failure can be recovered from. */
 static int exchange_all(const struct change *self, struct error *error)
 {
@@ -435,7 +469,9 @@ static int exchange_all(const struct change *self, struct error *error)
     list_each (mount, &self->old_copies)
         result = result ?: daemon_end_copy(mount->path, error);
     if (self->exchange.old.count || self->exchange.new.count)
-        result = result ?: live_trees_exchange(&self->exchange, error);
+        result = result
+                     ?: daemon_steps_are_apart() ? exchange_links(self, error)
+                                                 : live_trees_exchange(&self->exchange, error);
     if (!has_copies)
         return result;
     recorded.stale_copies = (string_list){0};
@@ -476,6 +512,7 @@ static int adopt(const struct change *self, struct error *error)
     box_daemon.spec = keep_spec(&current, &self->running);
     int result = guard_monitor_change(services->monitor, box_daemon.policy, box_daemon.spec,
                                       box_daemon.box->workspace, error);
+    result = result ?: daemon_steps_are_apart() ? apart_publish(error) : 0;
     string_list subjects = self->paths;
     list_each (rule, &self->request.rules)
         if (rule->kind == PATH_UNMASK)
@@ -496,14 +533,16 @@ static int make_change(struct change *self, struct error *error)
 {
     if (plan_change(self, error) < 0)
         return -1;
-    if (exchange_mounts(self, error) < 0) {
-        if (error->code != ENOTRECOVERABLE)
-            return -1;
-    } else if (adopt(self, error) == 0) {
-        return 0;
-    }
-    daemon_stop(SIGKILL);
-    return -1;
+    /* No process may open a path between the check that it is unused and the brokers' knowing. */
+    const bool waits = daemon_steps_are_apart() && self->exchange.old.count;
+    if (waits && daemon_freeze(error) < 0)
+        return -1;
+    int result = exchange_mounts(self, error);
+    if (result < 0 ? error->code == ENOTRECOVERABLE : (result = adopt(self, error)) < 0)
+        daemon_stop(SIGKILL);
+    else if (waits)
+        daemon_thaw();
+    return result;
 }
 
 int daemon_change_paths(struct unpack payload, struct error *error)

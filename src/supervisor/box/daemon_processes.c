@@ -18,7 +18,11 @@ int daemon_list_processes(struct caller *asker, struct unpack payload, struct er
                     "box %s is paused, and with it the kernel that knows its processes (run `sbx "
                     "box resume %s`)",
                     name, name);
-    if (client_list_processes(sandbox->executor, first, &page, error) < 0) {
+    BUFFER(own, EXECUTOR_MOST_REPORT);
+    if (daemon_steps_are_apart()) {
+        apart_describe(first, &own);
+        page = (struct unpack){own.data, own.length, false};
+    } else if (client_list_processes(sandbox->executor, first, &page, error) < 0) {
         daemon_stop(SIGKILL);
         return fail_within(error, "box %s has ended: ", name);
     }

@@ -106,7 +106,7 @@ static bool take_stock(void)
 }
 
 /* If the sandbox does not confirm it, only the end of the whole box is safe. */
-static void kill_session(int32_t session)
+static void kill_session(int32_t session, const struct step_tree *tree)
 {
     struct error error;
 
@@ -115,7 +115,9 @@ static void kill_session(int32_t session)
     /* Another kernel is frozen whole. It reads the request first thing when it goes on. */
     if (box_daemon.freezes && sandbox->backend->has_own_kernel) {
         client_tell(sandbox->executor, FRAME_KILL_SESSION, session);
-    } else if (client_ask(sandbox->executor, FRAME_KILL_SESSION, session, &error) < 0) {
+    } else if ((daemon_steps_are_apart()
+                    ? apart_kill(tree, &error)
+                    : client_ask(sandbox->executor, FRAME_KILL_SESSION, session, &error)) < 0) {
         say_error("the box ended, since a step's processes could not be killed: %s", error.text);
         daemon_stop(SIGKILL);
     }
@@ -131,6 +133,7 @@ static void dismiss(struct caller *caller)
 {
     const enum caller_role role = caller->role;
     const int32_t session = caller->session;
+    const struct step_tree tree = caller->tree;
     struct error error;
 
     connection_close(&caller->connection);
@@ -139,9 +142,12 @@ static void dismiss(struct caller *caller)
         unlinkat(sandbox->own_folder, caller->summary, 0);
     LIST_REMOVE(caller, link);
     free(caller);
-    if (!take_stock())
+    /* The box's end would not find a step's own executor, once its caller is off the list. */
+    const bool goes_on = take_stock();
+    if (goes_on || daemon_steps_are_apart())
+        kill_session(session, &tree);
+    if (!goes_on)
         return;
-    kill_session(session);
     if (role == CALLER_RUNNING || role == CALLER_WITH_FILES)
         end_step(false);
     if (role != CALLER_FREEZING)
@@ -167,7 +173,7 @@ static void leave(struct caller *caller, struct unpack payload)
     const bool goes_on = take_stock();
     caller->role = CALLER_LEAVING;
     if (goes_on && !stays && request.ending != ENDING_WHOLE)
-        kill_session(caller->session);
+        kill_session(caller->session, &caller->tree);
     /* The caller hears the rest as the box winds up. */
     if (box_daemon.loop.done)
         return;
@@ -245,14 +251,17 @@ static int send_welcome(struct caller *caller, const char *cwd, int socket, stru
                               proxied_loopback(egress_policy(services->egress)),
                               sandbox->policy->syscalls,
                               sandbox->policy->programs};
-    struct channel_fds fds = {.count = HANDLES + (socket >= 0)};
+    const int last = daemon_steps_are_apart() ? apart_shared_state() : socket;
+    struct channel_fds fds = {.count = HANDLES + (last >= 0)};
     BUFFER(out, PACK_LIMIT);
 
+    if (daemon_steps_are_apart() && apart_publish(error) < 0)
+        return -1;
     welcome.spec.start = start_of(cwd);
     welcome.spec.summary_path = path_join(SANDBOX_OWN_FOLDER, caller->summary);
     welcome_pack(&welcome, &out);
     memcpy(fds.items, sandbox->handles, sizeof sandbox->handles);
-    fds.items[HANDLES] = socket;
+    fds.items[HANDLES] = last;
     connection_flush(&caller->connection, SEND_PATIENCE_MS);
     if (connection_send_pack(&caller->connection, NOTE_WELCOME, &out, &fds) < 0)
         return fail_errno(error, "box %s cannot answer", box_daemon.box->name);
@@ -264,8 +273,10 @@ static int welcome_step(struct caller *caller, const struct join_request *join, 
     static int32_t last_session;
 
     caller->session = last_session = last_session % INT32_MAX + 1;
-    OWNED_FD socket = client_open_session(sandbox->executor, caller->session, error);
-    if (socket < 0)
+    OWNED_FD socket = daemon_steps_are_apart()
+                          ? -1
+                          : client_open_session(sandbox->executor, caller->session, error);
+    if (socket < 0 && !daemon_steps_are_apart())
         return fail_within(error, "box %s ", box_daemon.box->name);
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
         caller->limits[kind].value = join->limits[kind];
@@ -305,7 +316,8 @@ static int admit(struct caller *caller, bool is_step, struct unpack payload, str
 
 static int report_status(struct caller *caller, struct error *error)
 {
-    const int count = sandbox->backend->count_processes(sandbox, error);
+    const int count = daemon_steps_are_apart() ? apart_count(error)
+                                               : sandbox->backend->count_processes(sandbox, error);
     const struct box_note note = {
         NOTE_STATUS,
         .numbers = {count, (int64_t)count_callers(CALLER_RUNNING), box_daemon.is_paused}};
@@ -389,6 +401,8 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
         return daemon_report_profile(caller, frame->payload, error);
     case REQUEST_PROFILE_NETWORK:
         return daemon_renew_profile(frame->payload, error) < 0 ? -1 : 1;
+    case REQUEST_EXECUTOR:
+        return apart_take_executor(caller, frame->payload, error) < 0 ? -1 : 1;
     case REQUEST_HOSTS:
         report_hosts(caller);
         return 0;

@@ -10,6 +10,10 @@
 
 #include <sys/queue.h>
 
+struct step_tree {
+    struct step_executor executor, keeper;
+};
+
 /* A connection from a step or a verb. */
 struct caller {
     LIST_ENTRY(caller) link;
@@ -25,6 +29,7 @@ struct caller {
     } role;
     /* Of a step. */
     int32_t session; /* the id of its executor, or 0 once its processes are known to be gone */
+    struct step_tree tree; /* of a step that has started its own executor, and named it */
     char step[STEP_ID_SIZE];
     struct traffic_share share;
     struct limit limits[LIMIT_KINDS]; /* only the values */
@@ -71,6 +76,26 @@ void daemon_write_summary(struct caller *caller);
 
 /* Before a client enters: shows it the host's edits. `is_alone` if no step is running. */
 int daemon_prepare_files(bool is_first, bool is_alone, struct error *error);
+
+/* Whether the box has no namespaces, so that each step's processes are a tree of their own. */
+bool daemon_steps_are_apart(void);
+/* These are for such a box. First, once its sandbox is ready; last, before that is stopped. */
+int apart_begin(struct error *error);
+void apart_end(void);
+/* Serves REQUEST_EXECUTOR. */
+int apart_take_executor(struct caller *caller, struct unpack payload, struct error *error);
+/* Puts the box's mounts and executors in force for every broker, or stops the box. */
+int apart_publish(struct error *error);
+int apart_shared_state(void);
+/* Returns -1 and errno. */
+int apart_list(struct process_list *list);
+int apart_count(struct error *error);
+void apart_describe(pid_t first, struct buffer *out);
+/* It continues them too. */
+void apart_signal(int signal);
+int apart_freeze(struct error *error);
+void apart_thaw(void);
+int apart_kill(const struct step_tree *tree, struct error *error);
 
 /* Answers REQUEST_PROCESSES. */
 int daemon_list_processes(struct caller *asker, struct unpack payload, struct error *error);

@@ -2,6 +2,8 @@
 
 #include "guard/baseline.h"
 
+#include <unistd.h>
+
 static void pack_paths(struct buffer *out, const string_list *paths)
 {
     list_each (path, paths)
@@ -181,6 +183,7 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
     pack_string(out, spec->home);
     pack_string(out, spec->start);
     pack_string(out, spec->summary_path);
+    pack_string(out, spec->private_root);
     pack_list(out, &welcome->syscalls);
     pack_list(out, &welcome->programs);
     list_each (rule, &welcome->programs)
@@ -192,6 +195,14 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
     pack_paths(out, &spec->writable);
     pack_string(out, spec->real_home);
     pack_baseline(out, spec->baseline);
+    /* With no mounts, a step's broker makes the stand-ins. */
+    list_each (recorded, &spec->index_stats) {
+        if (!spec->private_root)
+            break;
+        pack_string(out, recorded->path);
+        pack_value(out, *recorded);
+    }
+    pack_string(out, NULL);
 }
 
 bool welcome_parse(struct unpack in, struct welcome *welcome)
@@ -216,6 +227,8 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
     spec->home = copy_string(&in);
     spec->start = copy_string(&in);
     spec->summary_path = copy_string(&in);
+    spec->private_root = copy_string(&in);
+    spec->caller = spec->private_root ? geteuid() : 0;
     unpack_list(&in, &welcome->syscalls);
     list_each (rule, &welcome->syscalls) {
         rule->name = NULL;
@@ -231,6 +244,12 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
         unpack_paths(&in, &spec->writable);
         spec->real_home = copy_string(&in);
         spec->baseline = unpack_baseline(&in);
+        for (const char *path; (path = copy_string(&in));) {
+            struct index_stat recorded;
+            unpack_value(&in, recorded);
+            recorded.path = path;
+            list_push(&spec->index_stats, recorded);
+        }
     }
     return !in.is_short && facts.isolation < ISOLATIONS && spec->home && spec->start &&
            (!spec->is_checked || spec->mounts.count);

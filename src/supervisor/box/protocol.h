@@ -21,7 +21,10 @@ void join_request_pack(const struct join_request *join, struct buffer *out);
 /* Returns whether it is whole and sound. */
 bool join_request_parse(struct unpack in, struct join_request *join);
 
-/* Of NOTE_WELCOME, which carries the sandbox's handles, and for a step its executor's socket. */
+/*
+ * Of NOTE_WELCOME, which carries the sandbox's handles, and for a step its executor's socket. A box
+ * with no namespaces sends the file of supervisor/box/shared_state.h instead, to a verb too.
+ */
 struct welcome {
     /* Who the step is, its home and where it starts. If writes are checked, the mounts too. */
     struct spec spec;

@@ -3,6 +3,7 @@
 #include "util/cleanup.h"
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/front.h"
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/process_list.h"
@@ -115,7 +116,7 @@ static void step_aside(const char *folder, pid_t executor)
 
     list_each (member, &members) {
         long pid = strtol(*member, NULL, 10);
-        if (!pid || (pid != getpid() && pid != executor))
+        if (!pid || (pid != getpid() && pid != front_pid() && pid != executor))
             return;
     }
     if (members.count && (mkdir(leaf, 0755) == 0 || errno == EEXIST))

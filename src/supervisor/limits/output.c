@@ -176,6 +176,8 @@ __attribute__((noreturn)) static void relay_main(pid_t supervisor, const int sou
                 carry(&streams[i], STDOUT_FILENO + i, &problem);
     }
     let_go(streams, leftovers, &problem);
+    if (output->problem)
+        *output->problem = problem;
     _exit(problem);
 }
 
@@ -233,6 +235,13 @@ int output_divert(struct output *output, uint64_t limit, bool in_box, uid_t owne
     }
     if (sources[0] < 0 && sources[1] < 0)
         return 0;
+    if (output->may_change_hands) {
+        output->problem =
+            mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        if (output->problem == MAP_FAILED)
+            return fail_errno(error, "cannot follow the step's output");
+        *output->problem = ETIMEDOUT;
+    }
     pid_t supervisor = getpid();
     if ((output->relay = fork()) == 0)
         relay_main(supervisor, sources, output);
@@ -274,8 +283,14 @@ int output_close(struct output *output)
 {
     int status = 0;
 
-    if (output->relay > 0 && kill(output->relay, SIGKILL) == 0)
+    if (output->relay > 0 && output->problem) {
+        syscall(SYS_pidfd_send_signal, output->ended, SIGKILL, NULL, 0);
+        fd_is_ready(output->ended, POLLIN, -1);
+        waitpid(output->relay, NULL, WNOHANG);
+        status = W_EXITCODE(*output->problem, 0);
+    } else if (output->relay > 0 && kill(output->relay, SIGKILL) == 0) {
         waitpid(output->relay, &status, 0);
+    }
     output->relay = 0;
     /* To close it with a message unread would fail the other end before that has its pipes. */
     while (output->leftovers[1] >= 0 &&

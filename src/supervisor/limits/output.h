@@ -20,7 +20,9 @@ struct output {
     int vault;           /* the descriptor that the log's `conceal` needs, or -1 */
     bool is_of_agent;    /* and all of a step that runs long, which is how an agent runs a server */
     bool has_background; /* set before output_let_go() */
-    int saved_stderr;    /* sbx's own, while the pipe stands in its place */
+    bool may_change_hands; /* output_close() may be called in a fork, which cannot reap the relay */
+    int *problem;          /* then, shared memory with what that returns */
+    int saved_stderr;      /* sbx's own, while the pipe stands in its place */
 };
 
 #define OUTPUT_UNDIVERTED \

@@ -4,6 +4,7 @@
 #include "supervisor/limits/tail.h"
 #include "supervisor/terminal/readers.h"
 #include "util/fd.h"
+#include "util/front.h"
 #include "util/say.h"
 
 #include <errno.h>
@@ -402,7 +403,7 @@ static void slave_ready(struct watch *watch, uint32_t events)
 /* Part of a job must not stop alone: its shell would see it running, and `fg` would not wake it. */
 static bool is_whole_job(const struct terminal *self)
 {
-    return getpgrp() == getpid() && self->console.on_stream[STDOUT_FILENO];
+    return getpgrp() == front_pid() && self->console.on_stream[STDOUT_FILENO];
 }
 
 static void ticked(struct timer *timer)
