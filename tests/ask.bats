@@ -64,7 +64,8 @@ on_terminal() {
     sbx audit approve "$ID" step
     wait "$PID"
     same "$(pages) $(answers)" '6 step'
-    [[ ! -e $CONFIG ]]
+    run ! grep -s allow "$CONFIG"
+    [[ ${SBX_TEST_ISOLATION:-} || ! -e $CONFIG ]]
 }
 
 @test "a name is looked up only after a yes, and a no lasts for the step" {
@@ -101,6 +102,7 @@ on_terminal() {
 }
 
 @test "always adds to config.ini, through a link, and keeps the rest" {
+    not_under_landlock "it replaces the file that chooses the back end"
     mkdir -p "${CONFIG%/*}"
     printf '# mine\n[network]\ndeny = b.test\n[limits]\ntime = 1m' >"$OUTSIDE/real"
     chmod 640 "$OUTSIDE/real"
@@ -115,6 +117,7 @@ on_terminal() {
 }
 
 @test "an always that cannot be saved says so, and holds for the step" {
+    not_under_landlock "it replaces the file that chooses the back end"
     mkdir -p "${CONFIG%/*}"
     touch dotfile
     ln -s "$WORK/dotfile" "$CONFIG"
@@ -202,7 +205,7 @@ END
     shows 'to www.example.test:80'
     choose a
     shows modes-kept
-    same "$(answers) $(<"$CONFIG")" $'no always [network]\nallow = www.example.test'
+    same "$(answers) $(sed '/^\[process/,/^$/d' "$CONFIG")" $'no always [network]\nallow = www.example.test'
 }
 
 @test "the question is legible on a screen that the step spoiled, which then gets its state back" {

@@ -109,7 +109,11 @@ setup() {
     if under_landlock; then
         same "$(socat -u UNIX-CONNECT:s -)" host
     else
+        if under_landlock; then
+        same "$(sbx --socket s socat -u UNIX-CONNECT:s -)" host
+    else
         same "$(./probe without landlock_create_ruleset sbx socat -u UNIX-CONNECT:s -)" host
+    fi
     fi
 }
 

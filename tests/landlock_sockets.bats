@@ -13,7 +13,7 @@ scene() {
 }
 
 # bats test_tags=containment
-@test "a server of the host's is reached only if it is granted, by TCP, by name or not at all" {
+@test "a server of the host's is reached only if it is granted, and an abstract one never" {
     run -0 scene reach
     same "$output" "ECONNREFUSED EACCES ECONNREFUSED"
     run -0 scene reach --allow 'localhost:{port}' --socket "$WORK/host.sock"
@@ -34,6 +34,22 @@ nothing arrived"
 @test "the step's own servers work, under the names that it gave them" {
     run -0 scene own
     same "$output" "ok"
+}
+
+# bats test_tags=containment
+@test "root's step as the workspace's owner has its own servers too, and the proxy" {
+    only_as_root
+    chown 4321:4322 .
+    run -0 scene own
+    same "$output" "ok"
+    run -0 scene reach --allow 'localhost:{port}'
+    same "$output" "host EACCES ECONNREFUSED"
+}
+
+# bats test_tags=containment
+@test "netlink shows the interfaces and their addresses, and no routes" {
+    same "$(scene netlink | xargs)" "whole whole cut"
+    same "$(scene netlink outside | xargs)" "whole whole whole"
 }
 
 @test "a socket that the step closes frees its port, and many leave no descriptors behind" {

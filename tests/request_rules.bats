@@ -7,6 +7,7 @@ load lib/common
 configure() {
     mkdir -p "$HOME/.config/sbx"
     printf '%s\n' "$@" >"$HOME/.config/sbx/config.ini"
+    ! under_landlock || printf '[process]\nisolation = landlock\n' >>"$HOME/.config/sbx/config.ini"
 }
 
 # invalid PART LINE...: a profile of these lines is refused, with this part in the message.

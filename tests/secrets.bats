@@ -116,6 +116,7 @@ END
     local box
     for box in "" --box=one; do
         run unshare --map-root-user --net bash -c '
+            ip link set lo up
             sbx "$@" -c "curl -s https://unlisted.test; touch asked; sleep 20" &
             timeout 10 sh -c "until rm asked 2>/dev/null; do sleep 0.02; done"
             python3 search.py $!; kill $!; wait' - $box "${SECRET[@]}" -p "$OUTSIDE/p.ini"

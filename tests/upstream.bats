@@ -92,6 +92,7 @@ requests() {
 
 @test "sbx inside sbx chains by itself, and both lists apply" {
     ((EUID != 0)) || skip "a step that runs as root cannot be nested"
+    needs --nested
     behind sbx --nested -r "$BUILD" -a example.test "$BUILD/sbx" -a '*' "${CURL[@]}" \
         https://example.test/ http://example.test/ https://www.example.test/
     same "$output" $'web at 198.51.100.80\nweb at 198.51.100.80'

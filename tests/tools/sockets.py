@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import select
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from socket import AF_INET, AF_UNIX, SOCK_DGRAM, SOL_SOCKET
 PORT = int(os.environ.get("PORT", 0))
 HOST = ("127.0.0.1", PORT)
 MSG_FASTOPEN, TCP_FASTOPEN_CONNECT = 0x20000000, 30
+RTM_GETLINK, RTM_GETADDR, RTM_GETROUTE, NLM_F_REQUEST_DUMP = 18, 22, 26, 0x301
 
 
 def outcome(action):
@@ -92,7 +94,18 @@ def own():
     child.start()
     child.join()
     assert child.exitcode == 0 and (1, "lo") in socket.if_nameindex()
+    records = os.environ["TMPDIR"] + "/../../sockets"
+    assert outcome(lambda: os.symlink("1", records + "/forged")) != "ok"
     print("ok")
+
+
+def netlink():
+    """Whether the lists of links, addresses and routes can be read."""
+    for request in RTM_GETLINK, RTM_GETADDR, RTM_GETROUTE:
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
+            kernel.bind((0, 0))
+            kernel.send(struct.pack("IHHII16x", 32, request, NLM_F_REQUEST_DUMP, 1, 0))
+            print("whole" if len(kernel.recv(65536)) > 16 else "cut")
 
 
 def closing():

@@ -86,6 +86,7 @@ static int bind_abstract(struct sockets *self, struct socket_copy *copy,
                          const struct socket_name *name)
 {
     const char *file = abstract_file(name);
+    AS_OWNER(self->listener->spec);
     OWNED_FD folder = folder_make(self->records) < 0 ? -1 : open_as_folder(AT_FDCWD, self->records);
 
     if (folder < 0)
@@ -134,6 +135,7 @@ struct binding {
  */
 static int record_file(struct sockets *self, const struct found *found)
 {
+    AS_OWNER(self->listener->spec);
     OWNED_FD file = open_place(found->folder, found->name);
     struct identity identity = {0};
     const int problem = file < 0 ? errno : identify(file, &identity);
@@ -213,6 +215,7 @@ static int open_server(const struct sockets *self, const struct call *call,
     FOUND(found);
 
     if (!*path_of(name)) {
+        AS_OWNER(lookup.spec);
         const int file = open_place(AT_FDCWD, path_join(self->records, abstract_file(name)));
         errno = ECONNREFUSED;
         return file;

@@ -15,6 +15,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <unistd.h>
 
 #define ROUTES "routes"
@@ -28,10 +29,39 @@ const char *records_folder(const char *private_root)
     return path_join(path_parent(private_root), "sockets");
 }
 
+struct file_ids {
+    bool is_changed;
+    uid_t user;
+    gid_t group;
+};
+
+/* Where root runs the step as another user, that user owns the folder above, and may put links in it. */
+static struct file_ids use_ids_of_owner(const char *folder)
+{
+    struct stat above;
+
+    if (geteuid() != 0 || lstat(path_parent(folder), &above) < 0 || !above.st_uid)
+        return (struct file_ids){.is_changed = false};
+    const gid_t group = (gid_t)setfsgid(above.st_gid);
+    return (struct file_ids){true, (uid_t)setfsuid(above.st_uid), group};
+}
+
+static void restore_ids(const struct file_ids *ids)
+{
+    if (!ids->is_changed)
+        return;
+    setfsuid(ids->user);
+    setfsgid(ids->group);
+}
+
+#define AS_OWNER_OF(folder) \
+    __attribute__((cleanup(restore_ids))) const struct file_ids ids = use_ids_of_owner(folder)
+
 /* A record is a symbolic link, which one call writes whole. */
 int records_put(const char *folder, const char *key, uint64_t value)
 {
     const char *path = path_join(folder, key), *text = arena_format("%" PRIx64, value);
+    AS_OWNER_OF(folder);
 
     if (symlink(text, path) == 0)
         return 0;
@@ -40,6 +70,7 @@ int records_put(const char *folder, const char *key, uint64_t value)
 
 uint64_t records_get(const char *folder, const char *key)
 {
+    AS_OWNER_OF(folder);
     const char *text = link_read(AT_FDCWD, path_join(folder, key));
 
     return text ? strtoull(text, NULL, 16) : 0;
@@ -178,6 +209,7 @@ int records_set_routes(const char *folder, const struct policy *policy, bool ask
     ARENA_SCOPE;
     LIST(struct host_pattern) routes = {0};
     const char *path = path_join(folder, ROUTES);
+    AS_OWNER_OF(folder);
 
     if (asks)
         list_push(&routes, {.kind = HOSTS_PUBLIC});
@@ -215,6 +247,7 @@ bool records_have_route(const char *folder, struct target *target)
     const bool is_six = memcmp(&target->address, &LOOPBACK_6, sizeof LOOPBACK_6) == 0;
     BUFFER(routes, 64 << 20);
     bool is_routed = false;
+    AS_OWNER_OF(folder);
 
     if (file_read(AT_FDCWD, path_join(folder, ROUTES), &routes) < 0)
         return false;
