@@ -21,8 +21,6 @@ enum {
     SWEEP_MS = 50,
     ABSENCE_MS = 200, /* a socket on its way to another process is in no table of descriptors */
     INTERRUPT_NS = 1000000,
-    /* The kernel's ERESTARTSYS: it runs the handler, and then restarts the call or gives EINTR. */
-    INTERRUPTED = 512,
 };
 
 /*

@@ -224,6 +224,8 @@ static int aim_at_proxy(struct sockets *self, const struct call *call, struct so
 
     /* The proxy is starting, or is behind. */
     if (poll(&proxy, 1, 0) == 0) {
+        if (thread_has_signal(call->thread))
+            return INTERRUPTED;
         call_postpone(call);
         return ANSWERED_LATER;
     }
@@ -295,17 +297,17 @@ static int check_progress(struct sockets *self, struct socket_copy *copy)
 }
 
 /* Has the kernel take note of the end, as a connect() that had waited would. */
-static void settle(struct socket_copy *copy, int problem)
+static void settle(const struct socket_copy *copy, int problem)
 {
+    const struct socket_name nowhere = {.any.sa_family = AF_UNSPEC, .length = sizeof nowhere.any};
     const struct socket_name place = name_of(copy->family, &copy->place);
 
-    if (problem)
-        copy_connect(copy, &(struct socket_name){.any.sa_family = AF_UNSPEC,
-                                                 .length = sizeof(struct sockaddr)});
-    else
+    if (!problem) {
         copy_connect(copy, &place);
-    if (problem)
-        socket_option(copy->fd, SO_ERROR);
+        return;
+    }
+    copy_connect(copy, &nowhere);
+    socket_option(copy->fd, SO_ERROR);
 }
 
 static void watch_progress(struct timer *timer)

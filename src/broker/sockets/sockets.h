@@ -21,6 +21,8 @@
 
 enum {
     ANSWERED_LATER = -1, /* or answered already */
+    /* The kernel's ERESTARTSYS: it runs the handler, and then restarts the call or gives EINTR. */
+    INTERRUPTED = 512,
 };
 
 struct socket_name {

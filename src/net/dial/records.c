@@ -35,7 +35,8 @@ struct file_ids {
     gid_t group;
 };
 
-/* Where root runs the step as another user, that user owns the folder above, and may put links in it. */
+/* Where root runs the step as another user, that user owns the folder above, and may put links in
+ * it. */
 static struct file_ids use_ids_of_owner(const char *folder)
 {
     struct stat above;
