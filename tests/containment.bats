@@ -165,8 +165,8 @@ setup() {
 }
 
 @test "calls off the allowlist fail, and allow-syscall lets each through" {
-    local call outside=()
-    ! under_docker_rules || outside=("$TOOLS/docker-rules")
+    local call beneath=()
+    ! under_docker_rules || beneath=("$TOOLS/docker-rules")
     for call in "keyctl 0 -2" "io_uring_setup 0 0" "clone3 0 0" "fsopen 0 0" "bpf -1 0 0" \
         "userfaultfd 1" "unshare 0x10000000" "clone 0x10000011"; do
         read -ra call <<<"$call"
@@ -178,7 +178,7 @@ setup() {
         fi
         # There the answer to an allowed call is gVisor's, not the host's.
         [[ ${call[0]} == fsopen ]] || under_gvisor ||
-            same "$(sbx --allow-syscall "${call[0]}" ./probe "${call[@]}")" "$("${outside[@]}" ./probe "${call[@]}")"
+            same "$(sbx --allow-syscall "${call[0]}" ./probe "${call[@]}")" "$("${beneath[@]}" ./probe "${call[@]}")"
     done
     same "$(sbx ./probe clone3 0 0)" ENOSYS
     same "$(sbx ./probe 999)" ENOSYS
