@@ -58,6 +58,32 @@ load lib/common
     [[ ! -e $(<where) ]]
 }
 
+@test "root's step as the workspace's owner has its servers, its hosts, its signals and a fixed /tmp" {
+    only_as_root
+    chown 4321:4321 .
+    start socat TCP-LISTEN:0,bind=127.0.0.2,fork SYSTEM:"echo host"
+    eventually sh -c 'ss -ltnp | grep -q "pid=$0,"' "$PID"
+    local server
+    server=$(ss -ltnp | awk "/pid=$PID,/ { print \$4 }")
+    cat >work.py <<'END'
+import os, shutil, signal, socket, subprocess, sys
+for family, name in (socket.AF_INET, ("127.0.0.1", 80)), (socket.AF_UNIX, "/tmp/s"), (socket.AF_UNIX, "\0s"):
+    server, client = socket.create_server(name, family=family), socket.socket(family)
+    client.connect(name)
+    server.accept()[0].send(b"own")
+    print(client.recv(3).decode())
+host, port = sys.argv[1].split(":")
+print(socket.create_connection((host, port)).recv(4).decode())
+child = subprocess.Popen([shutil.copy("/bin/sleep", "/tmp/sleep"), "20"], cwd="/tmp")
+signal.pidfd_send_signal(os.pidfd_open(child.pid), signal.SIGTERM)
+print(child.wait())
+os.truncate("/tmp/sleep", 1 << 20)
+print(os.stat("/tmp/sleep").st_size)
+END
+    chmod 644 work.py
+    same "$(sbx -q -a "$server" python3 work.py "$server" | xargs)" "own own own host -15 1048576"
+}
+
 @test "root's step as the workspace's owner keeps a cache, and runs a program from it" {
     only_as_root
     chown 4321:4321 .

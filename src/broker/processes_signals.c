@@ -6,6 +6,7 @@
  * own call at will. So a call goes on only if it names the caller, or if Landlock stands behind the
  * check. Otherwise the broker takes a reference to the target, checks, and signals through that.
  */
+#include "backend/namespace/identity.h"
 #include "backend/ruleset.h"
 #include "broker/processes.h"
 #include "util/fd.h"
@@ -165,6 +166,13 @@ void signals_serve_thread(const struct call *call)
                           ?: send_to_thread(call, process, thread, &info));
 }
 
+static void read_fdinfo(pid_t thread, const char *name, char *text, size_t size)
+{
+    READING_STEP;
+
+    proc_read(AT_FDCWD, thread_path(thread, "fdinfo").text, name, text, size);
+}
+
 /* The step can put another pidfd at that number meanwhile, so this call never goes on. */
 void signals_serve_pidfd(const struct call *call)
 {
@@ -172,7 +180,7 @@ void signals_serve_pidfd(const struct call *call)
     siginfo_t info;
 
     snprintf(name, sizeof name, "%d", (int)call->arguments[0]);
-    proc_read(AT_FDCWD, thread_path(call->thread, "fdinfo").text, name, text, sizeof text);
+    read_fdinfo(call->thread, name, text, sizeof text);
     int problem = describe(call, (int)call->arguments[1], call->arguments[2], &info);
     if (!strstr(text, "\nPid:"))
         problem = EBADF;

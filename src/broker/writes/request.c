@@ -258,6 +258,7 @@ static int check_size_limit(const struct write_job *job)
 
     if (!S_ISREG(file->stx_mode) || length <= file->stx_size)
         return 0;
+    READING_STEP;
     if (prlimit(job->call->thread, RLIMIT_FSIZE, NULL, &limit) < 0)
         return errno;
     if (length <= limit.rlim_cur)
