@@ -17,6 +17,7 @@ __attribute__((constructor)) static void find_real(void)
     *(void **)&real = dlsym(RTLD_NEXT, "syscall");
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 __attribute__((visibility("default"))) long syscall(long number, ...)
 {
     long given[ARGUMENTS];
