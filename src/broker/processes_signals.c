@@ -6,14 +6,12 @@
  * own call at will. So a call goes on only if it names the caller, or if Landlock stands behind the
  * check. Otherwise the broker takes a reference to the target, checks, and signals through that.
  */
-#include "backend/namespace/identity.h"
 #include "backend/ruleset.h"
 #include "broker/processes.h"
 #include "util/fd.h"
 #include "util/process_list.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -166,21 +164,13 @@ void signals_serve_thread(const struct call *call)
                           ?: send_to_thread(call, process, thread, &info));
 }
 
-static void read_fdinfo(pid_t thread, const char *name, char *text, size_t size)
-{
-    READING_STEP;
-
-    proc_read(AT_FDCWD, thread_path(thread, "fdinfo").text, name, text, size);
-}
-
 /* The step can put another pidfd at that number meanwhile, so this call never goes on. */
 void signals_serve_pidfd(const struct call *call)
 {
-    char name[32], text[512];
+    char text[512];
     siginfo_t info;
 
-    snprintf(name, sizeof name, "%d", (int)call->arguments[0]);
-    read_fdinfo(call->thread, name, text, sizeof text);
+    thread_read_descriptor_info(call->thread, (int)call->arguments[0], text, sizeof text);
     int problem = describe(call, (int)call->arguments[1], call->arguments[2], &info);
     if (!strstr(text, "\nPid:"))
         problem = EBADF;

@@ -17,11 +17,9 @@
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/path.h"
-#include "util/process_list.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -128,10 +126,9 @@ static bool opens_fifo(const struct call *call)
 
 static bool never_waits(const struct call *call)
 {
-    char name[16], text[512];
+    char text[512];
 
-    snprintf(name, sizeof name, "%d", (int)call->arguments[0]);
-    proc_read(AT_FDCWD, thread_path(call->thread, "fdinfo").text, name, text, sizeof text);
+    thread_read_descriptor_info(call->thread, (int)call->arguments[0], text, sizeof text);
     return thread_status_field(text, "\nflags:", 8) & O_NONBLOCK;
 }
 

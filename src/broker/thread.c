@@ -2,6 +2,7 @@
 
 #include "backend/namespace/identity.h"
 #include "util/fd.h"
+#include "util/process_list.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -76,6 +77,15 @@ int thread_read_path(pid_t thread, uint64_t address, char path[PATH_MAX])
     }
     errno = ENAMETOOLONG;
     return -1;
+}
+
+void thread_read_descriptor_info(pid_t thread, int fd, char *text, size_t size)
+{
+    char name[16];
+    READING_STEP;
+
+    snprintf(name, sizeof name, "%d", fd);
+    proc_read(AT_FDCWD, thread_path(thread, "fdinfo").text, name, text, size);
 }
 
 int thread_read_status(pid_t thread, char status[THREAD_STATUS_SIZE])

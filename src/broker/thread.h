@@ -32,6 +32,8 @@ int thread_open_descriptor(pid_t thread, int fd);
 bool thread_descriptor_is_bare_path(pid_t thread, int fd);
 /* Whether each number beneath its limit on open files is in use, as far as that can be seen. */
 bool thread_is_out_of_descriptors(pid_t thread);
+/* The start of /proc/THREAD/fdinfo/FD, or an empty text. */
+void thread_read_descriptor_info(pid_t thread, int fd, char *text, size_t size);
 /* The start of /proc/THREAD/status. */
 int thread_read_status(pid_t thread, char status[THREAD_STATUS_SIZE]);
 /* The last number on the line of a status that has this label, such as "\nUmask:". */

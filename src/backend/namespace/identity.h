@@ -40,8 +40,9 @@ void identity_act_as_self(void);
  */
 bool identity_begin_as_owner(const struct spec *spec);
 void identity_end(const bool *has_begun);
-#define AS_OWNER(spec) \
-    __attribute__((cleanup(identity_end))) const bool is_owner = identity_begin_as_owner(spec)
+#define AS_OWNER(spec)                                                   \
+    __attribute__((cleanup(identity_end), unused)) const bool is_owner = \
+        identity_begin_as_owner(spec)
 
 /*
  * A container's root lacks CAP_SYS_PTRACE. With no user namespace either, only the step's own user
@@ -50,4 +51,4 @@ void identity_end(const bool *has_begun);
 void identity_prepare_reading(const struct spec *spec);
 bool identity_begin_reading(void);
 #define READING_STEP \
-    __attribute__((cleanup(identity_end))) const bool is_reading = identity_begin_reading()
+    __attribute__((cleanup(identity_end), unused)) const bool is_reading = identity_begin_reading()

@@ -1,6 +1,7 @@
 #include "supervisor/limits/usage.h"
 
 #include "backend/landlock/ipc_objects.h"
+#include "backend/namespace/identity.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/words.h"
@@ -68,6 +69,8 @@ uint64_t usage_disk_bytes(int proc, const struct process_list *processes)
 {
     uint64_t bytes = 0;
     char text[512], pid[16];
+    ARENA_SCOPE;
+    READING_STEP;
 
     list_each (process, processes) {
         snprintf(pid, sizeof pid, "%d", process->pid);
@@ -223,6 +226,8 @@ uint64_t memory_measure(const struct memory_sources *sources, const struct proce
 {
     uint64_t bytes = measure_segments(sources) + measure_store(sources);
     void *seen = NULL;
+    ARENA_SCOPE;
+    READING_STEP;
 
     list_each (process, processes)
         if (!process->is_executor)
