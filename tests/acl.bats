@@ -34,6 +34,7 @@ in_two_groups() {
 }
 
 @test "an ACL that cannot be kept gives the group nothing, and sbx says so" {
+    not_under_landlock "every user keeps its number there, so the ACL is kept"
     ((EUID != 0)) || skip "root has every id inside"
     set_acl access file
     run -0 sbx -q python3 -c 'import os, shutil; shutil.copy2("file", "new"); os.replace("new", "file")'

@@ -77,7 +77,7 @@ call() {
     cured "write $OUTSIDE/old --write $OUTSIDE/old" -r "$OUTSIDE" -c "echo >>$OUTSIDE/old"
     cured "write $OUTSIDE/gone --write $OUTSIDE" -r "$OUTSIDE" -c "unlink $OUTSIDE/gone"
     cured "write $OUTSIDE/folder --write $OUTSIDE" -r "$OUTSIDE" -c "mkdir $OUTSIDE/folder"
-    cured "write $WORK/.envrc --unguard $WORK/.envrc" -c "echo >>.envrc"
+    under_landlock || cured "write $WORK/.envrc --unguard $WORK/.envrc" -c "echo >>.envrc"
     cured "write $WORK/new --workspace-mode write" --workspace-mode read -c "echo >new"
     git_setup
     cured "write $WORK/.git/hooks/new --unguard $WORK/.git/hooks" -c "echo >.git/hooks/new"
@@ -108,7 +108,7 @@ call() {
     local keyctl
     keyctl=$([[ $(uname -m) == x86_64 ]] && echo 250 || echo 219)
     cured "syscall keyctl --allow-syscall keyctl" -c "$(call "syscall($keyctl, 31, 0, 0)")"
-    ((EUID == 0)) || cured "syscall unshare --nested" -c "unshare -U true"
+    ((EUID == 0)) || under_landlock || cured "syscall unshare --nested" -c "unshare -U true"
     explain --deny-syscall uname uname
     same "$status $(denials)" "1 syscall uname null"
     has "$stderr" "--deny-syscall denies it"
@@ -210,10 +210,11 @@ END
     touch go
     eventually grep -q "\"denied\".*$OUTSIDE/late" ~/.local/state/sbx/audit/log.jsonl
     cured "read $OUTSIDE/file --read $OUTSIDE/file" -b one -c "cat $OUTSIDE/file"
-    cured "write $WORK/.envrc --unguard $WORK/.envrc" -b two --checked=no -c "echo >>.envrc"
+    under_landlock || cured "write $WORK/.envrc --unguard $WORK/.envrc" -b two --checked=no -c "echo >>.envrc"
 }
 
 @test "a staged step renames folders, and what it deleted is not called hidden" {
+    needs --stage
     mkdir old
     touch file
     explain --stage -c "python3 -c 'import os; os.rename(\"old\", \"new\")' && rm file && ! cat file"
@@ -228,6 +229,7 @@ END
 }
 
 @test "with no listener to be had, the command does not start" {
+    needs --nested
     ((EUID != 0)) || skip "root cannot nest"
     local flag
     for flag in --explain --watch=exec; do

@@ -29,6 +29,7 @@ wire() {
 }
 
 @test "a failed command's messages give the flags that let it pass" {
+    needs --checked=no
     mkdir "$OUTSIDE"/{bin,out} && touch "$OUTSIDE/my data" .envrc
     cp /bin/true "$OUTSIDE/bin/tool"
     echo "cat '$OUTSIDE/my data'; tool; touch $OUTSIDE/out/new; echo >>.envrc" >script

@@ -43,6 +43,7 @@ load lib/common
 }
 
 @test "bind shows a path elsewhere, and only there" {
+    needs --bind "/usr -> /u"
     echo data >"$OUTSIDE/file"
     same "$(sbx --bind "$OUTSIDE -> /models/x" cat /models/x/file)" data
     run ! sbx --bind "$OUTSIDE -> /models" touch /models/new
@@ -53,6 +54,7 @@ load lib/common
 }
 
 @test "a bind makes no mount point on the host" {
+    needs --bind "/usr -> /u"
     run -125 sbx --bind "$OUTSIDE -> $WORK/new" true
     has "$output" "has no such entry"
     mkdir new
@@ -60,6 +62,7 @@ load lib/common
 }
 
 @test "hide and guard hold through a bind, by either spelling" {
+    needs --bind "/usr -> /u"
     echo secret >"$OUTSIDE/key"
     for spelling in "$OUTSIDE/key" /m/key '/m/k*'; do
         run ! sbx --bind-write "$OUTSIDE -> /m" --hide "$spelling" cat /m/key
@@ -137,7 +140,7 @@ load lib/common
     for rule in --guard --hide --read; do
         run ! sbx $rule a/b/file mv a moved
         run ! sbx $rule a/b/file mv a/b a/moved
-        run ! sbx $rule a/b/file sh -c 'ls /dev/.sbx/pins'
+        under_landlock || run ! sbx $rule a/b/file sh -c 'ls /dev/.sbx/pins'
     done
     sbx mv a moved
 }
@@ -181,7 +184,7 @@ load lib/common
 @test "a link that a step planted does not redirect a later rule" {
     mkdir ~/.ssh
     echo secret >~/.ssh/id
-    sbx -w "$OUTSIDE" sh -c 'ln -s ~/.ssh data; ln -s ~/.ssh "$0/data"' "$OUTSIDE"
+    sbx -w "$OUTSIDE" sh -c 'ln -s "$1" data; ln -s "$1" "$0/data"' "$OUTSIDE" ~/.ssh
     for path in data data/id "$OUTSIDE/data"; do
         run -125 sbx --workspace-mode read -r "$path" cat ~/.ssh/id
         has "$output" "is a link that a step could have made"
@@ -234,7 +237,7 @@ load lib/common
 
 @test "no step can change a policy file in use, or sbx's own state" {
     mkdir -p conf ~/.config/sbx
-    printf '[limits]\ntime = 1m\n' | tee conf/p.ini ~/.config/sbx/config.ini >/dev/null
+    printf '[limits]\ntime = 1m\n' | tee -a conf/p.ini ~/.config/sbx/config.ini >/dev/null
     run sbx -p conf/p.ini -w ~ -w conf/p.ini --unguard conf/p.ini sh -c '
         echo x >conf/p.ini; mv conf c; echo x >~/.config/sbx/config.ini; mv ~/.config ~/c
         ls ~/.local/state/sbx && echo listed; mv ~/.local ~/l; touch ~/made'
@@ -254,6 +257,7 @@ load lib/common
 }
 
 @test "a bind of / shows no second way to a hidden file, nor to sbx's own folders" {
+    needs --bind "/usr -> /u"
     mkdir ~/data
     echo secret >~/data/key
     local look='cat /view/proc/*/lower/key "/view$0"; ls /view/proc/root'
@@ -299,6 +303,7 @@ load lib/common
 }
 
 @test "a planted link is not followed to a profile, nor to the source of a bind" {
+    needs --bind "/usr -> /u"
     echo planted-token >~/.token
     sbx sh -c 'ln -s ~/.token ci.ini; ln -s . out'
     run -125 sbx -p ci.ini true
@@ -308,6 +313,7 @@ load lib/common
 }
 
 @test "a step cannot write the user's first configuration" {
+    not_under_landlock "the test itself has written that configuration"
     mkdir ~/.config
     run ! sbx -w ~/.config sh -c 'mkdir -p ~/.config/sbx && touch ~/.config/sbx/config.ini'
     sbx -w ~/.config sh -c 'mkdir -p ~/.config/other && touch ~/.config/other/config.ini'

@@ -96,6 +96,25 @@ END
     same "$output" $'own\nprogram\ntwo words /tmp/bin/script last\n203\nrefused\n/\n3\ntraced'
 }
 
+@test "a program that one step of a box left in /tmp is the next one's command" {
+    sbx -q -b one cp /bin/echo /tmp/say
+    same "$(sbx -q -b one /tmp/say again)" again
+}
+
+@test "where a process is traced already, sbx says why a fixed path does not run" {
+    run -0 sbx sh -c 'cp /bin/echo /tmp/say; strace -o /dev/null /tmp/say fixed
+        strace -o /dev/null "$TMPDIR/say" real'
+    has "$output" 'cannot run /tmp/say'
+    has "$output" 'begin the path with $TMPDIR'
+    same "${lines[-1]}" real
+}
+
+@test "a relative path works beneath a closed folder, and in a removed one" {
+    run -0 sbx -q sh -c 'mkdir -p a/b/gone; cd a/b; echo text >file; chmod 0 ..; cat file; ls
+        chmod 700 "$0/a"; cd gone; rmdir ../gone; ls -d .; ls ..' "$WORK"
+    same "$(xargs <<<"$output")" "text file gone . file"
+}
+
 @test "a hidden program does not run" {
     cp /bin/echo tool
     same "$(sbx -q sh -c './tool ran')" ran

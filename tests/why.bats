@@ -50,7 +50,7 @@ plant() {
     agrees ./file true false --workspace-mode read
     agrees "$WORK/file" false false --workspace-mode none
     agrees .env false false --hide '.env*'
-    agrees .envrc true false
+    under_landlock || agrees .envrc true false # checked writes hold it
     agrees ~/notes false false
     agrees "$OUTSIDE/data/file" false false
     agrees "$OUTSIDE/data/file" true false -r "$OUTSIDE/data"
@@ -65,8 +65,10 @@ plant() {
     cured read "$OUTSIDE/it's here/file"
     cured write "$OUTSIDE/it's here/new"
     cured read .env --hide .env
-    cured write .vscode/settings.json
-    cured write .mcp.json
+    if ! under_landlock; then # checked writes hold these, and do not refuse them
+        cured write .vscode/settings.json
+        cured write .mcp.json
+    fi
     cured write new.lock --guard '*.lock'
     cured write file --workspace-mode read
 }
@@ -98,6 +100,7 @@ denied write $OUTSIDE/file: it is read-only
 }
 
 @test "why says where a write does not reach the host" {
+    needs --stage
     plant "$OUTSIDE/file"
     has "$(sbx policy why "/tmp/new$$")" "it is private"
     has "$(sbx policy why --scratch "$OUTSIDE" "$OUTSIDE/file")" "writes vanish"
@@ -184,6 +187,7 @@ summary() {
 }
 
 @test "in a box, SBX_POLICY has the box's paths, the step's limits and the rules in force" {
+    needs --stage
     local filter='[.box, .workspace_access, .paths[env.OUTSIDE], .allow, .limits.time.text]'
     export OUTSIDE
     sbx -b b --stage -r "$OUTSIDE" -a one.test -t 5m -c 'echo "$SBX_POLICY" >/tmp/first; sleep 20 &'

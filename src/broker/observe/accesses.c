@@ -117,9 +117,6 @@ static int find_by_translating(const struct listener *listener, const char *type
         return -1;
     const char *path = path_clean(arena_format("%s/%s", found.inside, found.rest));
     const bool exists = found.status.stx_mode;
-    /* realpath($HOME) looks at the folders on the way to the private root, and finds them. */
-    if (!exists && path_under(listener->spec->private_root, path) && !follows)
-        return -1;
     for (const char *part = found.inside; !found.status.stx_mode && part[1];)
         lookup_path(&lookup, -1, part = path_parent(part), LAST_LINK_KEPT, &found);
     const enum mount_kind kind = found.mount->kind;
@@ -271,6 +268,10 @@ static void announce_path(const struct call *call, struct path_argument argument
     if (*slot == hash || !call_shares_mounts(call) || !call_is_waiting(call))
         return;
     if (path_info_find(call->listener, path, follows, &event.file) < 0)
+        return;
+    /* realpath($HOME) looks at the folders on the way to the private root, and finds them. */
+    const char *private_root = call->listener->spec->private_root;
+    if (event.kind == ACCESS_STAT && private_root && path_under(private_root, event.file.path))
         return;
     announce(&event);
     if (is_done_with(&event))

@@ -360,8 +360,11 @@ struct refusal cause_of_call(const struct call *call)
     list_each (rule, &listener->policy->syscalls)
         if (!rule->allow && rule->number == call->number)
             refusal.why = arena_format("%s denies it", origin_text(&rule->origin));
+    const struct filter_rules shared = {.shares_namespaces = listener->spec->private_root};
     if (!refusal.why && is_allowed_by(&trial, call))
-        refusal.why = "the box denies it";
+        refusal.why = is_allowed_by(&shared, call)
+                          ? "the box denies it"
+                          : "with isolation = landlock it would reach the host";
     for (size_t i = 0; !refusal.why && i < COUNT(privileged_calls); i++)
         if (privileged_calls[i] == call->number)
             refusal.why = "it needs a privilege that no step has";
@@ -370,8 +373,9 @@ struct refusal cause_of_call(const struct call *call)
 
     trial.nested = true;
     if (is_allowed_by(&trial, call)) {
-        refusal.why =
-            listener->spec->real_root ? "a step that runs as root cannot be nested" : NULL;
+        refusal.why = listener->spec->private_root ? "isolation = landlock cannot be nested"
+                      : listener->spec->real_root  ? "a step that runs as root cannot be nested"
+                                                   : NULL;
         refusal.fix = refusal.why ? NULL : "--nested";
         return refusal;
     }

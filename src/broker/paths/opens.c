@@ -151,6 +151,14 @@ static int make_own_folder(const struct spec *spec, const char *path)
     return folder_make(path);
 }
 
+static bool is_shown(const struct lookup *lookup, const char *folder, const char *name)
+{
+    FOUND(found);
+
+    return translate_path(lookup, -1, path_join(folder, name), LAST_LINK_KEPT, &found) == 0 &&
+           found.status.stx_mode;
+}
+
 /* Makes a folder in the private root hold a name for each entry of the host's that is shown. */
 static int copy_listing(const struct lookup *lookup, struct found *found)
 {
@@ -163,11 +171,10 @@ static int copy_listing(const struct lookup *lookup, struct found *found)
     if (!copy || !real)
         return -1;
     dir_each (entry, copy)
-        unlinkat(copy->fd, entry->d_name, entry->d_type == DT_DIR ? AT_REMOVEDIR : 0);
+        if (!is_shown(lookup, found->inside, entry->d_name))
+            unlinkat(copy->fd, entry->d_name, entry->d_type == DT_DIR ? AT_REMOVEDIR : 0);
     dir_each (entry, real) {
-        FOUND(each);
-        if (translate_path(lookup, -1, path_join(found->inside, entry->d_name), LAST_LINK_KEPT,
-                           &each) < 0)
+        if (!is_shown(lookup, found->inside, entry->d_name))
             continue;
         if (entry->d_type == DT_DIR)
             mkdirat(copy->fd, entry->d_name, 0755);

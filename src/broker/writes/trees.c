@@ -2,6 +2,7 @@
 
 #include "backend/landlock/scratch.h"
 #include "backend/ruleset.h"
+#include "broker/paths/paths.h"
 #include "guard/trust/content.h"
 #include "plan/real_paths.h"
 #include "util/fd.h"
@@ -338,7 +339,7 @@ int refusal_of_mounts(const struct spec *spec, const struct write_request *reque
     const int problem = refusal_of_name(request, target->found);
     if (problem)
         return problem;
-    if (operation == OP_LINK && target->tree.kind == TREE_OF_KERNEL)
+    if (operation == OP_LINK && !found_is_changeable(target->found))
         return EROFS;
     if (operation >= OP_RENAME && keeps_name(spec, target->found))
         return EBUSY;
