@@ -250,6 +250,7 @@ was_kept_and_said() {
     was_kept_and_said /dev/shm/notes.txt
     same "$(result 'kept["paths"]')" "['/dev/shm/notes.txt']"
     echo precious >notes.txt
+    needs --stage
     run -0 sbx --stage -c "mv notes.txt /run; sleep $(unique_seconds) &"
     run -0 sbx box stop
     was_kept_and_said /run/notes.txt
