@@ -69,3 +69,11 @@ nothing arrived"
     same "$output" "host
 stranger: ECONNRESET"
 }
+
+@test "a later step of a box reaches an earlier one's servers, and a step outside it does not" {
+    cp "$SOURCE/tests/tools/sockets.py" .
+    sbx -b one sh -c '/usr/bin/python3 sockets.py box_servers >/dev/null 2>&1 &'
+    eventually test -e serving
+    same "$(sbx -b one /usr/bin/python3 sockets.py box_clients)" "box box box"
+    same "$(sbx -q /usr/bin/python3 sockets.py box_clients)" "ECONNREFUSED EACCES ECONNREFUSED"
+}

@@ -138,6 +138,20 @@ def backlog():
     print("ok")
 
 
+BOX_PLACES = (AF_INET, ("127.0.0.1", 3000)), (AF_UNIX, "box.sock"), (AF_UNIX, "\0box")
+
+
+def box_servers():
+    for place in BOX_PLACES:
+        serve(*place, b"box")
+    open("serving", "w").close()
+    time.sleep(30)
+
+
+def box_clients():
+    print(*(outcome(lambda: ask(*place)) for place in BOX_PLACES))
+
+
 def stranger():
     print(ask(AF_INET, HOST), flush=True)
     open("connected", "w").close()

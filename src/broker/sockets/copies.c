@@ -91,7 +91,7 @@ int copy_why_stop_waiting(const struct socket_copy *copy, int timed_out)
     getsockopt(copy->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, &(socklen_t){sizeof limit});
     const uint64_t ms = (uint64_t)limit.tv_sec * 1000 + ((uint64_t)limit.tv_usec + 999) / 1000;
     if (thread_has_signal(copy->waiter.thread))
-        return ms ? EINTR : INTERRUPTED;
+        return ms ? EINTR : CALL_INTERRUPTED;
     return ms && clock_ms() - copy->began_ms >= ms ? timed_out : 0;
 }
 

@@ -225,7 +225,7 @@ static int aim_at_proxy(struct sockets *self, const struct call *call, struct so
     /* The proxy is starting, or is behind. */
     if (poll(&proxy, 1, 0) == 0) {
         if (thread_has_signal(call->thread))
-            return INTERRUPTED;
+            return CALL_INTERRUPTED;
         call_postpone(call);
         return ANSWERED_LATER;
     }

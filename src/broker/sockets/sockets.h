@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "broker/call.h"
+#include "broker/paths/paths.h"
 #include "net/parse/host.h"
 #include "util/queue.h"
 
@@ -21,8 +21,6 @@
 
 enum {
     ANSWERED_LATER = -1, /* or answered already */
-    /* The kernel's ERESTARTSYS: it runs the handler, and then restarts the call or gives EINTR. */
-    INTERRUPTED = 512,
 };
 
 struct socket_name {

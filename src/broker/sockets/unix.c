@@ -4,7 +4,6 @@
  * step's names and the host's never meet.
  */
 #include "backend/namespace/identity.h"
-#include "broker/paths/paths.h"
 #include "broker/sockets/sockets.h"
 #include "broker/writes/broker.h"
 #include "net/dial/records.h"
