@@ -55,8 +55,9 @@ static void restore_ids(const struct file_ids *ids)
     setfsgid(ids->group);
 }
 
-#define AS_OWNER_OF(folder) \
-    __attribute__((cleanup(restore_ids))) const struct file_ids ids = use_ids_of_owner(folder)
+#define AS_OWNER_OF(folder)                                                   \
+    __attribute__((cleanup(restore_ids), unused)) const struct file_ids ids = \
+        use_ids_of_owner(folder)
 
 /* A record is a symbolic link, which one call writes whole. */
 int records_put(const char *folder, const char *key, uint64_t value)
