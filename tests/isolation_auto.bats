@@ -53,6 +53,17 @@ chosen() {
     has "$output" "auto has chosen landlock: the sysctl user.max_user_namespaces is 0"
 }
 
+@test "a box and sbx mcp get the offer, and run under auto's choice" {
+    call='{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run","arguments":{"command":"touch served"},'
+    call+='"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}'
+    run -125 off sbx -b one true
+    has "${lines[0]}" 'sbx policy isolation auto'
+    off sbx -b one --isolation auto --result "$OUTSIDE/result" -c 'echo kept >~/file'
+    same "$(jq -r .isolation "$OUTSIDE/result") $(off sbx -b one --isolation auto -c 'cat ~/file')" "landlock kept"
+    { echo "$call"; eventually test -e served; } | off sbx mcp --isolation auto
+    [[ -e served ]]
+}
+
 @test "namespaces that are used up, and a rule's fault, neither downgrade nor offer it" {
     for choice in auto namespace; do
         run -125 host 'echo 1 >/proc/sys/user/max_user_namespaces' unshare --map-root-user \

@@ -95,8 +95,7 @@ static const char *cure_of(const struct description *setting, const struct polic
         {"workspace", "take a step back with `sbx undo`"},
         {"bind", "use `read`"},
         {"bind-write", "use `write`"},
-        {"scratch", "use `read` or `write`"},
-        {"tripwire", "use `hide`"},
+        {"tmp", "add --tmp none and limit --disk"},
     };
 
     if (policy->isolation != ISOLATION_LANDLOCK)

@@ -58,9 +58,11 @@ static const char *verdict_text(const struct conclusion *verdict)
 
 static const char *cost_of(const struct probe *probe, const struct conclusion *verdict)
 {
-    return probe->cost                                    ? probe->cost
-           : verdict->needs_landlock && probe->namespaces ? "No step can run in namespaces"
-                                                          : "No step can run";
+    if (probe->cost)
+        return probe->cost;
+    if (!verdict->needs_landlock)
+        return "No step can run";
+    return probe->namespaces ? "No step can run in namespaces" : "No step can run as sbx is set";
 }
 
 /* A failed step's error ends with the cure of an earlier row, which is printed once. */
