@@ -183,7 +183,7 @@ int plan_real_paths(struct builder *builder, struct error *error)
     add_folders_of_copies(spec);
     list_each (mount, &spec->mounts) {
         /* Only a link in a folder of sbx's can lead there, and a program to run needs one. */
-        if (mount->kind == MOUNT_CACHE && mount_is_host(mount->parent))
+        if (mount->kind == MOUNT_CACHE && mount->parent && mount_is_host(mount->parent))
             return fail(error,
                         "%s: with isolation = landlock, a cache cannot lie in %s, which is the "
                         "host's (drop it, or use --isolation namespace)",

@@ -45,10 +45,10 @@ int translate_descriptor(const struct lookup *lookup, int fd, struct found *foun
 bool found_is_changeable(const struct found *found);
 
 /* renamed.c */
-void renamed_open(struct translator *translator);
+void renamed_open(struct translator *self);
 /* Hides what was found if the host has moved it there from a hidden path. Returns -1 and errno. */
-int renamed_hide(const struct translator *translator, struct found *found);
-void renamed_close(struct translator *translator);
+int renamed_hide(const struct translator *self, struct found *found);
+void renamed_close(struct translator *self);
 
 /* spellings.c. These give the spec's own spelling of whatever leads to a mount. */
 const char *spelling_of_name(const struct spec *spec, const char *at, const char *name);
