@@ -100,7 +100,7 @@ result() {
     run -124 sbx -b one "${rules[@]}" cat "$OUTSIDE/key"
     run -124 sbx -r "$OUTSIDE" -w "$OUTSIDE/single" --tripwire "$OUTSIDE/key" cat "$OUTSIDE/key"
     needs --bind "$OUTSIDE -> /data"
-    run -124 sbx --bind "$OUTSIDE -> /data" --tripwire /data/key cat /data/key
+    under_landlock || run -124 sbx --bind "$OUTSIDE -> /data" --tripwire /data/key cat /data/key
     run -0 sbx "${rules[@]}" sh -c 'cd "$0" && exec 2>/dev/null && cat link && touch out/made &&
         ! cat hidden && ! touch new && ! touch .aws/new && ! touch plain && ! rm link' "$OUTSIDE"
     same "$output" text

@@ -414,10 +414,13 @@ END
 @test "each step of a box has its own terminal, and a server outlives it" {
     enter "sbx -b x -c 'tty; (while echo tick; do sleep 0.05; echo >>beats; done) &'; echo rc=\$?"
     shows '^rc=0$'
-    on_screen '^/dev/pts/0$'
+    local first=0 second=1
+    # There the terminals have the host's numbers.
+    ! under_landlock || first='[0-9][0-9]*' second='[0-9][0-9]*'
+    on_screen "^/dev/pts/$first\$"
     enter clear
     enter "sbx -b x -c 'tty; read -r line; echo got-\$line; sleep 60'"
-    shows '^/dev/pts/1$'
+    shows "^/dev/pts/$second\$"
     enter word
     shows '^got-word$'
     press C-z
