@@ -52,14 +52,12 @@ container() {
 }
 
 @test "scripts/demo works in a default container, for root and for a user" {
-    [[ $SBX_FULL ]] || skip "runs with scripts/test --full"
     local said user
     said=$(container true 2>&1) || skip "Podman cannot run here: $said"
-    mkdir "$IMAGE/src"
-    cp -r "$SOURCE"/{scripts,src,profiles,man,tests,packaging,meson*,*.[ch]} "$IMAGE/src"
-    chown -R 4321 "$IMAGE/src"
+    # The build is up to date, so the script finds nothing to compile.
     for user in root user; do
-        run -0 container --user $user 'CFLAGS=-O0 /src/scripts/demo'
+        run -0 container --user $user -v "$SOURCE:$SOURCE:ro" -v "$BUILD:$BUILD:ro" -e "SBX_BUILD=$BUILD" \
+            "$SOURCE/scripts/demo"
         has "$output" "hello from the server"
         has "$output" "denied network"
         has "$output" "(exit 124)"
