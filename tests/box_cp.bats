@@ -61,6 +61,7 @@ listing() {
 }
 
 @test "in a staged box, a copy is staged and the project is untouched" {
+    needs --stage
     echo host >file
     sbx -b b --stage -c 'echo staged >made'
     sbx box cp "$OUTSIDE/tree/one" b:file
@@ -71,7 +72,9 @@ listing() {
 }
 
 @test "a live box's processes see a copy at once, and go on" {
-    sbx -b b --stage -c '(until [ -e in ]; do sleep 0.02; done; cp in /dev/shm/out; sleep 20) \
+    local stage=--stage
+    ! under_landlock || stage=--workspace-mode=write
+    sbx -b b "$stage" -c '(until [ -e in ]; do sleep 0.02; done; cp in /dev/shm/out; sleep 20) \
         >/dev/null 2>&1 &'
     sbx box cp "$OUTSIDE/tree/one" b:in
     eventually sbx -b b test -s /dev/shm/out

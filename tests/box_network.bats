@@ -62,9 +62,14 @@ address_rule_comes_and_goes() {
     same "$output" "$WEB"
     succeeds -a 198.51.100.80 -a '[2001:db8::80]' -a example.test "${CURL[@]}" --noproxy '*' \
         http://198.51.100.80/ 'https://[2001:db8::80]/' https://example.test/
-    succeeds -a example.test sh -c 'ip route show table all; ip -6 route show table all'
-    lacks "$output" 198.51.100.80
-    lacks "$output" 2001:db8::80
+    if under_landlock; then
+        step -a example.test "${CURL[@]}" --noproxy '*' http://198.51.100.80/
+        same "$status" 7
+    else
+        succeeds -a example.test sh -c 'ip route show table all; ip -6 route show table all'
+        lacks "$output" 198.51.100.80
+        lacks "$output" 2001:db8::80
+    fi
     succeeds -a 198.51.100.80 "${CURL[@]}" --noproxy '*' http://198.51.100.80/
 }
 
@@ -148,6 +153,12 @@ address_rule_comes_and_goes() {
     succeeds -a localhost:8080 -a example.test "${CURL[@]}" 'http://[::1]:8080/'
     succeeds -a example.test sh -c "$SERVE" 8080
 
+    # There a rule takes no port, and the box's own server comes first.
+    if under_landlock; then
+        succeeds -a localhost:8080 "${CURL[@]}" http://localhost:8080/page
+        same "$output" inside
+        return
+    fi
     step -a localhost:8080 touch ran
     same "$status" 125
     has "$stderr" "cannot bring localhost:8080 inside: a process of the box uses that port"

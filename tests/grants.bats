@@ -91,6 +91,7 @@ END
 }
 
 @test "a cache may be missing on the host, lie in the workspace and hold other grants" {
+    not_under_landlock "a cache in the workspace takes a mount"
     mkdir -p ~/.cache/models
     echo model >~/.cache/models/file
     local options=(--cache target/debug --cache ~/.absent/x --cache ~/.cache -r ~/.cache/models)
@@ -156,7 +157,7 @@ END
     not_as_root
     mkdir -p ~/.config/sbx
     printf '[files]\nscratch=%s\ncache=~/.x\ndevice=?/dev/dri\nsocket=?/run/none\n[process]\nnested=yes\n' \
-        "$OUTSIDE" >~/.config/sbx/config.ini
+        "$OUTSIDE" >>~/.config/sbx/config.ini
     local keys='^(scratch|cache|device|socket|nested) = '
     same "$(sbx policy show | grep -cE "$keys")" 5
     same "$(sbx policy show --reset | grep -cE "$keys")" 0
@@ -164,6 +165,7 @@ END
 
 @test "sbx and bubblewrap run inside only when nested" {
     not_as_root
+    needs --nested
     local inner=(bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev echo inside)
     same "$(sbx --nested "${inner[@]}")" inside
     same "$(sbx --nested sbx echo inside)" inside
@@ -173,6 +175,7 @@ END
 
 @test "a nested step cannot lift a read-only mount or a hide" {
     not_as_root
+    needs --nested
     echo secret >.env
     local script='umount .env; umount -l .env; cat .env
         mkdir -p view; mount --bind . view; cat view/.env

@@ -48,6 +48,7 @@ broker_of() {
     sbx box stop "$BOX"
     same "$(in_box -c '~/tool "$HOME"; cat "$TMPDIR/note"')" "$home"$'\nkept'
     same "$(in_box -c 'cd; echo one >"$(pwd -P)/file"; cat "$(realpath file)"')" one
+    in_box -c 'cd; mkdir -p ~/a/b "$(pwd -P)/c/d" && test -d a/b && test -d c/d'
     run ! sbx -b other -c "cat $home/file"
     run ! sbx -b other -c "cat $(in_box -c 'cd; pwd -P')/file"
 }

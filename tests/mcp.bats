@@ -154,6 +154,7 @@ same((await call("read_file", { path: "/tmp/d/file" })).content, "two");
 same((await call("list_files", { path: "/tmp/d" })).entries, [{ path: "file", type: "file", size: 3 }]);
 await refused(/not found in the image|--exec/, "run", { command: "true" });'
     mkdir -p "$OUTSIDE"/{etc,usr/bin}
+    needs --rootfs "$OUTSIDE"
     drive sbx mcp -b empty --rootfs "$OUTSIDE" <<<"$script"
     under_gvisor || (($(landlock_version) < 2)) || drive sbx mcp --exec /usr/bin/true <<<"$script"
 }
@@ -224,6 +225,7 @@ JS
 }
 
 @test "on a full disk write_file leaves the old file whole" {
+    needs --tmp 1M
     drive sbx mcp --tmp 1M <<'JS'
 const path = "/dev/shm/file";
 await call("start_process", { command: "sleep 20", wait_ms: 0 });
@@ -344,6 +346,7 @@ JS
 }
 
 @test "a model stages, snapshots, forks and rolls back, in its own boxes only, and the person applies" {
+    needs --stage
     echo old >file
     sbx -b theirs --stage touch private
     sbx -b default.taken --stage touch private
@@ -376,6 +379,7 @@ JS
 }
 
 @test "a staged box stays staged once it is removed, and its diff shows no hidden or masked file" {
+    needs --stage
     echo TOKEN=secret >.env
     sbx -b work --stage --unmask .env -c 'echo TOKEN=other >.env; touch seen'
     drive sbx mcp -b work --unmask .env <<'JS'
@@ -399,6 +403,7 @@ JS
 }
 
 @test "diff shows no hidden or masked file that only the box has" {
+    needs --stage
     sbx -b work --stage -c 'mkdir keys sub; echo A=secret | tee .env keys/one sub/a.pem; echo open >sub/public.pem'
     drive sbx mcp -b work --mask '.env*' --hide keys --hide '**/*.pem' --unhide sub/public.pem --unhide .env <<'JS'
 const r = await call("run", { command: "cat .env keys/one sub/*" });
@@ -433,6 +438,7 @@ JS
 }
 
 @test "a fork or a process beyond the most is refused" {
+    needs --stage
     drive sbx mcp --stage <<'JS'
 await call("run", { command: "true" });
 for (let i = 0; i < 16; i++) await call("fork", { name: `f${i}` });

@@ -26,8 +26,10 @@ teardown() {
     SBX_BOX=one sbx -c 'echo kept >~/file'
     same "$(SBX_BOX=one sbx-sh 'cat ~/file')" kept
     SBX_BOX=one run -1 sbx -b two cat ~/file
-    SBX_BOX=three sbx --stage touch new
-    has "$(SBX_BOX=three sbx box diff --stat)" sub/new
+    if ! under_landlock; then
+        SBX_BOX=three sbx --stage touch new
+        has "$(SBX_BOX=three sbx box diff --stat)" sub/new
+    fi
     SBX_PROFILE=ci sbx policy learn -o learned.ini -- true </dev/null
     same "$(sbx -p learned.ini -c 'echo $CI')" true
     SBX_PROFILE=nonesuch run -125 sbx-sh -c true

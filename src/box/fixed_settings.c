@@ -70,9 +70,11 @@ static void add_git_guards(const struct box *box, fixed_setting_list *settings)
     }
 }
 
-/* A box has turned `checked = auto` into yes or no when it went live. */
-static bool takes_the_boxs_choice(const struct description *described)
+/* A box has turned `checked = auto` into yes or no when it went live, and chosen an isolation. */
+static bool takes_the_boxs_choice(const struct description *described, bool any_isolation)
 {
+    if (strcmp(described->key->name, "isolation") == 0)
+        return any_isolation;
     return strcmp(described->key->name, "checked") == 0 && strcmp(described->value, "auto") == 0;
 }
 
@@ -106,7 +108,8 @@ static fixed_setting_list settings_of(const struct box *box, const struct policy
             list_push(&settings,
                       (struct fixed_setting){arena_format("exec %s", described->value), "exec",
                                              described->value, settings.count, &described->origin});
-        else if (is_fixed(described->key) && !takes_the_boxs_choice(described))
+        else if (is_fixed(described->key) &&
+                 !takes_the_boxs_choice(described, !live && policy->isolation_is_auto))
             list_push(&settings,
                       (struct fixed_setting){is_rule ? described->value : described->key->name,
                                              described->key->name, described->value, settings.count,

@@ -104,6 +104,15 @@ const char *real_to_step(const struct spec *spec, const char *path)
     return path;
 }
 
+bool real_leads_to_own_folder(const struct spec *spec, const char *path)
+{
+    list_each (mount, &spec->mounts)
+        if ((mount->kind == MOUNT_PERSISTENT || mount->kind == MOUNT_CACHE) &&
+            path_under(mount->source, path))
+            return true;
+    return path_under(spec->private_root, path);
+}
+
 const char *real_path_for_step(const struct spec *spec, const char *inside)
 {
     if (!spec->private_root || spec_shows(spec, inside))

@@ -25,5 +25,7 @@ const char *real_to_step(const struct spec *spec, const char *path);
 /* For a link that outlasts the private root: the host's own path, if `text` leads there through it.
  */
 const char *real_text_to_keep(const struct spec *spec, const char *text);
+/* Whether a clean path is on the way to `private_root`, or to a folder that sbx keeps. */
+bool real_leads_to_own_folder(const struct spec *spec, const char *path);
 /* What to tell the step for a path inside. It is that path if the sandbox has mounts. */
 const char *real_path_for_step(const struct spec *spec, const char *inside);

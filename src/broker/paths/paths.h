@@ -50,6 +50,12 @@ void renamed_open(struct translator *self);
 int renamed_hide(const struct translator *self, struct found *found);
 void renamed_close(struct translator *self);
 
+/*
+ * Whether a bare name leads from the thread's real folder towards the private root. `mkdir -p
+ * $HOME/x` makes and enters one such folder after another, though no mount shows them.
+ */
+bool translate_is_on_way_home(const struct lookup *lookup, int from, const char *name);
+
 /* spellings.c. These give the spec's own spelling of whatever leads to a mount. */
 const char *spelling_of_name(const struct spec *spec, const char *at, const char *name);
 const char *spelling_of_path(const struct spec *spec, const char *path);

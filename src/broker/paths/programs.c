@@ -88,14 +88,23 @@ static void serve_chdir(const struct call *call, const char *path)
     const struct lookup lookup = listener_lookup(call->listener, call->thread);
     FOUND(found);
 
+    if (translate_is_on_way_home(&lookup, AT_FDCWD, path)) {
+        call_leave_to_kernel(call);
+        return;
+    }
     if (translate_path(&lookup, AT_FDCWD, path, LAST_LINK_FOLLOWED, &found) < 0 ||
         (errno = check_access(&lookup, &found, S_IFDIR))) {
         call_finish(call, errno);
         return;
     }
-    /* In "/" and its like, getcwd() should give the usual path. */
+    /*
+     * In "/" and its like, getcwd() should give the usual path. And `mkdir -p $HOME/x` enters one
+     * folder after another, which must lead to the private root.
+     */
     if (opens_is_in_place(call, path, &found) ||
-        (found.mount->kind == MOUNT_EMPTY && has_namesake(call, path, &found))) {
+        ((found.mount->kind == MOUNT_EMPTY ||
+          real_leads_to_own_folder(lookup.spec, found.inside)) &&
+         has_namesake(call, path, &found))) {
         call_leave_to_kernel(call);
         return;
     }

@@ -6,6 +6,7 @@
 #include "backend/landlock/scratch.h"
 #include "backend/namespace/identity.h"
 #include "broker/paths/paths.h"
+#include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/path.h"
 
@@ -154,14 +155,7 @@ static long answer(const struct call *call, const struct lookup *lookup, struct 
 /* realpath($HOME) looks at each folder on the way to the private root, which no mount shows. */
 static bool leads_to_private_root(const struct spec *spec, const char *path)
 {
-    const char *clean = path[0] == '/' ? path_clean(path) : NULL;
-
-    /* So does realpath() of what getcwd() gives in a folder that sbx keeps. */
-    list_each (mount, &spec->mounts)
-        if (clean && (mount->kind == MOUNT_PERSISTENT || mount->kind == MOUNT_CACHE) &&
-            path_under(mount->source, clean))
-            return true;
-    return clean && path_under(spec->private_root, clean);
+    return path[0] == '/' && real_leads_to_own_folder(spec, path_clean(path));
 }
 
 static bool follows_link(const struct call *call)

@@ -439,6 +439,16 @@ int translate_path(const struct lookup *lookup, int from, const char *path, enum
     return result;
 }
 
+bool translate_is_on_way_home(const struct lookup *lookup, int from, const char *name)
+{
+    READING_STEP;
+    const char *folder = !*name || strchr(name, '/')
+                             ? NULL
+                             : link_read(AT_FDCWD, thread_fd_path(lookup->thread, from).text);
+
+    return folder && real_leads_to_own_folder(lookup->spec, path_join(folder, name));
+}
+
 int translate_descriptor(const struct lookup *lookup, int fd, struct found *found)
 {
     return examine_open_file(lookup, thread_open_descriptor(lookup->thread, fd), found);

@@ -281,6 +281,9 @@ static int serve_request(struct broker *self, const struct call *call,
     struct place target = {.found = &to}, source = {.found = &from};
     struct write_job job = {call, request, &to, &from, 0, opened, NULL};
 
+    if (lookup.translator && operation == OP_MKDIR &&
+        translate_is_on_way_home(&lookup, request->target.from, request->target.text))
+        return EEXIST;
     if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
         return errno;
     const int unready = lookup.translator ? places_copy_up(lookup.spec, request, &to, &from) : 0;

@@ -156,6 +156,22 @@ static void fork_ended(struct watch *watch, uint32_t events)
         waitpid(output->relay, NULL, 0);
 }
 
+/* This process traces some of them, which can end only while the loop runs. */
+static void kill_own_processes(void)
+{
+    const uint64_t due_ms = clock_ms() + GRACE_MS;
+
+    loop_watch(self.loop, &self.tether, 0);
+    client_tell(self.executor, FRAME_SIGNAL_ALL, SIGKILL);
+    self.grace.expired = grace_ended;
+    for (uint64_t now; !self.executor->is_over && (now = clock_ms()) < due_ms;) {
+        self.loop->done = false;
+        loop_after(self.loop, &self.grace, due_ms - now);
+        if (loop_run(self.loop, &(struct error){0}) < 0)
+            return;
+    }
+}
+
 static void part_from_caller(const struct box *box)
 {
     sigset_t deadly;
@@ -212,9 +228,11 @@ void background_main(struct box_client *box, struct limit_watch *limits, struct 
         say_ended(arena_format("they cannot be watched: %s", strerror(errno)));
     else if (loop_run(self.loop, &error) < 0)
         say_ended(error.text);
+    if (fork)
+        kill_own_processes();
     client_kill(&box->executor);
-    own_executor_end(box);
     listener_stop(listener, false);
+    own_executor_end(box);
     undo_end();
     drain_rest();
 

@@ -8,10 +8,15 @@
 #include "backend/landlock/kept_folders.h"
 #include "executor/processes.h"
 #include "supervisor/box/shared_state.h"
+#include "util/dir.h"
 #include "util/fd.h"
+#include "util/path.h"
 #include "util/say.h"
+#include "util/sorted.h"
+#include "util/words.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -173,6 +178,35 @@ int apart_kill(const struct step_tree *tree, struct error *error)
         if (clock_ms() > due_ms)
             return fail(error, "some are still running");
     return 0;
+}
+
+bool apart_may_be_connected(void)
+{
+    const unsigned long connected = 3;
+    string_list links = {0};
+    PROCESS_LIST(list);
+    BUFFER(table, PACK_LIMIT);
+
+    if (apart_list(&list) < 0 || file_read(proc(), "self/net/unix", &table) < 0)
+        return true;
+    list_each (process, &list) {
+        if (!process_is_of_a_step(process))
+            continue;
+        OWNED_DIR descriptors = dir_open_at(proc(), path_join(process->folder, "fd"));
+        dir_each (entry, descriptors)
+            list_push(&links, link_read(descriptors->fd, entry->d_name) ?: "");
+    }
+    each_word (line, strchrnul(buffer_string(&table), '\n'), "\n") {
+        char *rest = strchrnul(line, ' ');
+        unsigned long state = 0;
+        /* References, protocol, flags, type and state; then the inode. */
+        for (int field = 0; field < 5; field++)
+            state = strtoul(rest, &rest, 16);
+        if (state == connected &&
+            strings_have(&links, arena_format("socket:[%lu]", strtoul(rest, NULL, 10))))
+            return true;
+    }
+    return false;
 }
 
 int apart_count(struct error *error)

@@ -59,11 +59,12 @@ static int open_root(void)
                                     : fcntl(sandbox->handles[HANDLE_ROOT], F_DUPFD_CLOEXEC, 0);
 }
 
-static const char *from_root(const char *path)
+/* For `path` at or beneath the kept folder that holds `file`, which may still be another mount. */
+static const char *from_root(const char *file, const char *path)
 {
     const struct spec *spec = box_daemon.spec;
 
-    return spec->private_root ? real_path(spec, real_mount(spec, path), path) : path;
+    return spec->private_root ? real_path(spec, spec_find(spec, path_parent(file)), path) : path;
 }
 
 __attribute__((noreturn)) static void sync_main(const struct spec *spec, int root, int socket)
@@ -87,8 +88,8 @@ int daemon_begin_copy(const struct mount *mount, struct error *error)
     const struct spec spec = {.mounts = {.items = &alone, .count = 1}};
     int socket;
 
-    alone.path = from_root(mount->path);
-    parent.path = from_root(parent.path);
+    alone.path = from_root(mount->path, mount->path);
+    parent.path = from_root(mount->path, parent.path);
     alone.parent = &parent;
     if (persistent_make(root, &alone, S_IFREG) < 0)
         return fail_errno(error, "cannot make %s in the box", mount->path);
@@ -128,7 +129,7 @@ int daemon_end_copy(const char *path, struct error *error)
     if (!finish(find(path)))
         return fail(error, "not all of its changes to %s were saved", path);
     OWNED_FD root = open_root();
-    OWNED_FD folder = open_as_folder(root, arena_format(".%s", path_parent(from_root(path))));
+    OWNED_FD folder = open_as_folder(root, arena_format(".%s", path_parent(from_root(path, path))));
     /* What stays is the box's own file, which no longer reaches the host. */
     unlinkat(folder, path_name(path), 0);
     return 0;

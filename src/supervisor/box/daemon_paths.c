@@ -393,8 +393,7 @@ static bool may_be_connected_outside(void)
     string_list listeners = {0}, peers = {0};
     BUFFER(table, PACK_LIMIT);
 
-    if (daemon_steps_are_apart() ||
-        file_read(sandbox->handles[HANDLE_PROC], "1/net/unix", &table) < 0)
+    if (file_read(sandbox->handles[HANDLE_PROC], "1/net/unix", &table) < 0)
         return true;
     each_word (line, strchrnul(buffer_string(&table), '\n'), "\n") {
         char *rest = strchrnul(line, ' ');
@@ -431,7 +430,8 @@ static int check_unused(const struct change *self, struct error *error)
     if (in_use.is_partial)
         return fail(error, "one of its processes cannot be inspected, and may have the path open");
     list_each (top, &self->exchange.old)
-        if (top->kind == MOUNT_SOCKET && may_be_connected_outside())
+        if (top->kind == MOUNT_SOCKET &&
+            (daemon_steps_are_apart() ? apart_may_be_connected() : may_be_connected_outside()))
             return fail(error, "one of its processes may be connected to %s", top->path);
     list_each (path, &in_use.paths)
         if (is_changed(self, *path))

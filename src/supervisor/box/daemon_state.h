@@ -89,6 +89,8 @@ int apart_publish(struct error *error);
 int apart_shared_state(void);
 /* Returns -1 and errno. */
 int apart_list(struct process_list *list);
+/* Whether any process has a connected UNIX socket, whose peer /proc does not name. */
+bool apart_may_be_connected(void);
 int apart_count(struct error *error);
 void apart_describe(pid_t first, struct buffer *out);
 /* It continues them too. */
