@@ -281,12 +281,11 @@ void opens_serve(const struct call *trapped)
     }
     call.flags = (int)how.flags & (how.flags & O_PATH ? ~(OPEN_WRITING_FLAGS | O_EXCL) : ~0);
     lookup.resolve = how.resolve;
-    if (find(&lookup, &call, path, &found) < 0)
-        call_finish(&call, errno);
-    else if (trapped->flags & O_PATH && found.status.stx_mode &&
-             opens_is_in_place(&call, path, &found))
+    const bool is_found = find(&lookup, &call, path, &found) == 0;
+    if (is_found && trapped->flags & O_PATH && found.status.stx_mode &&
+        opens_is_in_place(&call, path, &found))
         call_leave_to_kernel(trapped);
-    else if (opens_prepare_listing(&lookup, &found) < 0)
+    else if (!is_found || opens_prepare_listing(&lookup, &found) < 0)
         call_finish(&call, errno);
     else
         answer(&call, &found);

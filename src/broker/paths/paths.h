@@ -35,7 +35,7 @@ struct translator {
 
 /* Returns NULL and errno. */
 struct translator *translator_open(const struct listener *listener);
-void translator_close(struct translator *translator);
+void translator_close(struct translator *self);
 
 /* translate.c. These stand in for lookup_path() and lookup_descriptor(), and set `found->mount`. */
 int translate_path(const struct lookup *lookup, int from, const char *path, enum last_link last,
@@ -90,16 +90,16 @@ void terminals_close(struct translator *translator);
 
 /* fifos.c. Takes a FIFO that is open for reading, and answers with it once a writer has come. */
 void fifo_await_writer(const struct call *call, int fifo);
-void fifos_close(struct translator *translator);
+void fifos_close(struct translator *self);
 
 /* inotify.c */
 void inotify_serve_init(const struct call *call);
 /* Makes an inotify_add_watch() on a file that was judged. Returns its result, or -1 and errno. */
 long inotify_add(const struct call *call, int file);
-void inotify_close(struct translator *translator);
+void inotify_close(struct translator *self);
 
 /* opens.c. Answers an open that changes nothing in a writable tree. */
-void opens_serve(const struct call *call);
+void opens_serve(const struct call *trapped);
 /* The errno value with which the mounts would refuse such an open, or 0. */
 int opens_check(const struct listener *listener, const struct found *found, int flags);
 /* For a folder that is to be listed or watched: swaps in one of sbx's, if the step sees less. */

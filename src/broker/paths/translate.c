@@ -322,7 +322,7 @@ static int visit(struct walk *walk, const char *path, struct found *found)
         walk->goes_by_names = result < 0;
         if (result == 0) {
             walk->at = path_parent(whole);
-            walk->rest = walk->rest[strlen(walk->rest) - 1] == '/' ? "/" : "";
+            walk->rest = strcmp(strrchr(walk->rest, '/') ?: "", "/") == 0 ? "/" : "";
             return S_ISLNK(found->status.stx_mode) || *walk->rest ? visit(walk, whole, found) : 1;
         }
     }

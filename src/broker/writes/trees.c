@@ -317,7 +317,7 @@ static int refusal_of_name(const struct write_request *request, const struct fou
 
     if (request->operation == OP_TRUNCATE && (!S_ISREG(mode) || found->has_final_slash))
         return !mode ? ENOENT : S_ISDIR(mode) ? EISDIR : found->has_final_slash ? ENOTDIR : EINVAL;
-    if (!mode && found->mount && found->mount->kind == MOUNT_PROC)
+    if (!mode && request->operation != OP_RENAME && found->mount->kind == MOUNT_PROC)
         return ENOENT;
     if (!found->ends_in_dots)
         return 0;
