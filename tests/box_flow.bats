@@ -9,6 +9,7 @@ setup_file() { world_start; }
 teardown_file() { world_stop; }
 
 @test "install, serve, test, commit, fork three ways, and apply one" {
+    needs --stage
     git_setup
     world_publish_package
     echo '{"name": "app"}' >package.json

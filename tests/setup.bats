@@ -326,6 +326,7 @@ END
 }
 
 @test "the examples of docs/agents.md run" {
+    needs --stage
     printf 'all:\n\t@echo made $$SBX\n' >Makefile
     echo '{"scripts": {"test": "echo tested $SBX"}}' | tee package.json >README.md
     example agents.md sh >"$OUTSIDE/example.sh"
