@@ -178,8 +178,8 @@ static int copy_listing(const struct lookup *lookup, struct found *found)
             continue;
         if (entry->d_type == DT_DIR)
             mkdirat(copy->fd, entry->d_name, 0755);
-        else
-            symlinkat(link_read(real->fd, entry->d_name) ?: ".", copy->fd, entry->d_name);
+        else if (symlinkat(link_read(real->fd, entry->d_name) ?: ".", copy->fd, entry->d_name) < 0)
+            continue; /* it is there from an earlier listing */
     }
     fd_close(&found->file);
     return found->file = open(path, O_PATH | O_CLOEXEC);
