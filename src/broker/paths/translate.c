@@ -40,6 +40,20 @@ static int refuse(int problem)
     return -1;
 }
 
+/*
+ * The kernel's path for a descriptor need not be one: a memfd's holds any name that the step chose.
+ * With ".." in it, a path would be judged by one mount and lead out of that.
+ */
+static bool is_clean(const char *path)
+{
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
+        const char *end = slash + 1 + (slash[1] == '.' ? 1 + (slash[2] == '.') : 0);
+        if (*end == '/' || (!*end && end != path + 1))
+            return false;
+    }
+    return path[0] == '/';
+}
+
 static bool is_link_of_spec(const struct mount *mount)
 {
     return S_ISLNK(mount->mode) && (mount->kind == MOUNT_LINK || mount->kind == MOUNT_TEXT);
@@ -139,6 +153,8 @@ static int check_owner(const struct lookup *lookup, struct found *found)
 /* Fills in all of `found` for a path whose folders hold no link. ELOOP says that they do. */
 static int examine(const struct walk *walk, const char *path, struct found *found)
 {
+    if (!is_clean(path))
+        return refuse(ENOENT);
     const struct lookup *lookup = walk->lookup;
     const char *inside = real_to_inside(lookup->spec, path);
     const struct mount *mount = scratch_find_mount(lookup->spec, inside);
@@ -147,6 +163,7 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
     found_close(found);
     found->mount = mount;
     found->inside = inside;
+    found->is_anonymous = false;
     found->status.stx_mode = 0;
     if (!real || look_at(walk, real, found) < 0)
         return -1;
@@ -208,7 +225,7 @@ static const struct mount *mount_of_removed(const struct spec *spec, const char 
 {
     const char *real = without_removed_suffix(path);
 
-    if (!real)
+    if (!real || !is_clean(real))
         return NULL;
     const char *inside = real_to_inside(spec, path_for_step(spec, real));
     const struct mount *mount = real_mount(spec, inside);
@@ -232,7 +249,7 @@ static int examine_open_file(const struct lookup *lookup, int opened, struct fou
     if (!path || lookup_status(file, "", &status) < 0)
         return -1;
     const struct walk walk = {.lookup = lookup};
-    if (path[0] != '/' || examine(&walk, path_for_step(lookup->spec, path), found) < 0 ||
+    if (!is_clean(path) || examine(&walk, path_for_step(lookup->spec, path), found) < 0 ||
         !found->status.stx_mode || !is_same_inode(&found->status, &status)) {
         found_close(found);
         found->is_anonymous =
@@ -408,7 +425,7 @@ static const char *starting_folder(const struct lookup *lookup, int from)
         OWNED_FD folder = thread_open_descriptor(lookup->thread, from);
         path = folder < 0 ? NULL : lookup_path_of(folder);
     }
-    if (!path || path[0] == '/')
+    if (!path || is_clean(path))
         return path ? path_for_step(lookup->spec, path) : NULL;
     errno = ENOTDIR;
     return NULL;
