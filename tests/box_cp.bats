@@ -168,10 +168,17 @@ listing() {
 }
 
 @test "a tree deeper than any path or descriptor limit is copied" {
-    sbx -b b python3 -c 'import os
-os.chdir("/tmp")
+    local inside=(sbx -b b) folder=/tmp
+    # A broker that translates paths takes minutes at such a depth.
+    if under_landlock; then
+        sbx -b b true
+        inside=()
+        folder=$(echo ~/.local/state/sbx/boxes/1/*/b/tmp)
+    fi
+    "${inside[@]}" python3 -c 'import os, sys
+os.chdir(sys.argv[1])
 for _ in range(1500): os.mkdir("deep"); os.chdir("deep")
-open("end", "w").write("x")'
+open("end", "w").write("x")' "$folder"
     (ulimit -n 512 && sbx box cp b:/tmp/deep "$OUT")
     same "$(find "$OUT" -name end -printf %d)" 1501
 }

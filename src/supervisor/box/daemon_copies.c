@@ -100,7 +100,8 @@ int daemon_begin_copy(const struct mount *mount, struct error *error)
     if (process == 0)
         sync_main(&spec, root, socket);
     if (process > 0) {
-        *copy = (struct live_copy){.process = process, .socket = {socket, process_ended}};
+        *copy = (struct live_copy){.process = process,
+                                   .socket = {.fd = socket, .ready = process_ended}};
         memcpy(copy->path, mount->path, strlen(mount->path) + 1);
         LIST_INSERT_HEAD(&copies, copy, link);
     } else {
