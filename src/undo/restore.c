@@ -170,6 +170,34 @@ static int remove_folder(int parent, const char *path)
     return unlinkat(parent, path_name(path), AT_REMOVEDIR);
 }
 
+/* Where no user namespace lets this process ignore modes, it makes a folder writable for a moment.
+ */
+struct opened_up {
+    int folder;
+    mode_t mode;
+};
+
+static struct opened_up open_up(int folder)
+{
+    struct stat status;
+
+    if (fstat(folder, &status) < 0 || status.st_mode & S_IWUSR ||
+        faccessat(folder, ".", W_OK, AT_EACCESS) == 0 ||
+        chmod(fd_path(folder).text, (status.st_mode & ALLPERMS) | S_IWUSR) < 0)
+        return (struct opened_up){.folder = -1};
+    return (struct opened_up){fcntl(folder, F_DUPFD_CLOEXEC, 0), status.st_mode & ALLPERMS};
+}
+
+static void close_again(struct opened_up *opened)
+{
+    if (opened->folder >= 0)
+        chmod(fd_path(opened->folder).text, opened->mode);
+    fd_close(&opened->folder);
+}
+
+#define OPENED_UP(folder) \
+    __attribute__((cleanup(close_again))) struct opened_up opened = open_up(folder)
+
 /* Removes what a rename cannot replace. */
 static int clear(struct restorer *self, struct undo_change *change, struct error *error)
 {
@@ -180,6 +208,7 @@ static int clear(struct restorer *self, struct undo_change *change, struct error
         return 0;
     if (check_unchanged(self, change, &status, error) < 0)
         return -1;
+    OPENED_UP(self->reader.folder);
     int result = S_ISDIR(now) ? remove_folder(self->reader.folder, change->path)
                               : unlinkat(self->reader.folder, path_name(change->path), 0);
     if (result < 0 && errno == ENOTEMPTY) {
@@ -394,6 +423,7 @@ static int restore_path(struct restorer *self, struct undo_change *change, struc
         change->omission = "its folder is gone";
         return 0;
     }
+    OPENED_UP(folder);
     if (put(self, folder, change) == 0)
         return 0;
     file_abandon(folder, UNDO_TEMP);

@@ -214,4 +214,4 @@ parsers_started() {
 }
 
 # unconfinable COMMAND...: runs it where no process can install a seccomp filter.
-unconfinable() { strace -f -o /dev/null -e trace=prctl -e inject=prctl:error=EPERM "$@"; }
+unconfinable() { PATH=$BUILD:$PATH strace -f -o /dev/null -e trace=prctl -e inject=prctl:error=EPERM "$@"; }
