@@ -47,6 +47,33 @@ nothing arrived"
 }
 
 # bats test_tags=containment
+@test "a server takes root's step for the workspace's owner, and not for root" {
+    only_as_root
+    chown 4321:4322 .
+    run -0 scene credentials
+    same "$(xargs <<<"$output")" "4321 4322 4321 4322"
+}
+
+# bats test_tags=containment
+@test "a step receives no datagram from the host" {
+    cp "$SOURCE/tests/tools/sockets.py" .
+    same "$(/usr/bin/python3 sockets.py send_to_receiver sbx)" EAGAIN
+    same "$(/usr/bin/python3 sockets.py send_to_receiver)" received
+}
+
+# bats test_tags=containment
+@test "a step inherits no socket that could send to any address" {
+    local inherit=(/usr/bin/python3 "$SOURCE/tests/tools/sockets.py" inherit)
+    for kind in SOCK_DGRAM udp; do
+        run -125 "${inherit[@]}" $kind sbx true
+        has "$output" "descriptor 0 is a socket that can send to any address"
+    done
+    run -125 "${inherit[@]}" SOCK_DGRAM sbx -b one true
+    run -0 "${inherit[@]}" SOCK_STREAM sbx test -S /dev/stdin
+    run -0 "${inherit[@]}" SOCK_SEQPACKET sbx test -S /dev/stdin
+}
+
+# bats test_tags=containment
 @test "netlink shows the interfaces and their addresses, and no routes" {
     same "$(scene netlink | xargs)" "whole whole cut"
     same "$(scene netlink outside | xargs)" "whole whole whole"

@@ -1,6 +1,7 @@
 #include "supervisor/descriptors.h"
 
 #include "backend/namespace/mount_api.h"
+#include "net/sockets.h"
 #include "supervisor/limits/output.h"
 #include "util/channel.h"
 #include "util/fd.h"
@@ -11,6 +12,7 @@
 #include <linux/kcmp.h>
 #include <linux/magic.h>
 #include <linux/major.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/statfs.h>
@@ -19,6 +21,18 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* Any other kind may obey the address in a sendmsg(), which no filter sees. */
+static bool sends_only_to_peer(int socket)
+{
+    const int type = socket_option(socket, SO_TYPE), family = socket_option(socket, SO_DOMAIN);
+    const int protocol = socket_option(socket, SO_PROTOCOL);
+
+    if (family == AF_INET || family == AF_INET6)
+        return type == SOCK_STREAM && protocol != IPPROTO_SCTP;
+    return (family == AF_UNIX || family == AF_VSOCK) &&
+           (type == SOCK_STREAM || type == SOCK_SEQPACKET);
+}
 
 int descriptors_add(struct exec_spec *exec, const struct spec *spec, int fd, struct error *error)
 {
@@ -35,6 +49,11 @@ int descriptors_add(struct exec_spec *exec, const struct spec *spec, int fd, str
         return fail(error,
                     "descriptor %d is a folder or a bare path, which would lead out of the "
                     "sandbox (grant the path with --read)",
+                    fd);
+    if (spec->private_root && S_ISSOCK(status.st_mode) && !sends_only_to_peer(fd))
+        return fail(error,
+                    "descriptor %d is a socket that can send to any address, which would lead out "
+                    "of the sandbox with isolation = landlock (pass a pipe or a stream socket)",
                     fd);
     /* Or the step, as another user than its caller, could not open /dev/stdout. */
     if (S_ISFIFO(status.st_mode) && spec->uid != geteuid() &&

@@ -14,6 +14,7 @@ from socket import AF_INET, AF_UNIX, SOCK_DGRAM, SOL_SOCKET
 PORT = int(os.environ.get("PORT", 0))
 HOST = ("127.0.0.1", PORT)
 MSG_FASTOPEN, TCP_FASTOPEN_CONNECT = 0x20000000, 30
+SO_DETACH_FILTER = 27
 RTM_GETLINK, RTM_GETADDR, RTM_GETROUTE, NLM_F_REQUEST_DUMP = 18, 22, 26, 0x301
 
 
@@ -156,6 +157,41 @@ def stranger():
     print(ask(AF_INET, HOST), flush=True)
     open("connected", "w").close()
     sys.stdin.read()
+
+
+def credentials():
+    """Who a server of the step's, and the other end of a pair, take it for."""
+    server, client = socket.socket(AF_UNIX), socket.socket(AF_UNIX)
+    server.bind("who.sock")
+    server.listen()
+    client.connect("who.sock")
+    for end in server.accept()[0], socket.socketpair(AF_UNIX, SOCK_DGRAM)[0]:
+        print(*struct.unpack("3i", end.getsockopt(SOL_SOCKET, socket.SO_PEERCRED, 12))[1:])
+
+
+def receiver():
+    """Tells its UDP port, and once its input has ended, whether anything has come there."""
+    own = socket.socket(AF_INET, SOCK_DGRAM)
+    outcome(lambda: own.setsockopt(SOL_SOCKET, SO_DETACH_FILTER, 0))
+    own.bind(("127.0.0.1", 0))
+    print(own.getsockname()[1], flush=True)
+    sys.stdin.read()
+    print(outcome(lambda: own.recv(9, socket.MSG_DONTWAIT).decode()))
+
+
+def send_to_receiver(*prefix):
+    step = subprocess.Popen([*prefix, sys.executable, __file__, "receiver"], text=True,
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    place = "127.0.0.1", int(step.stdout.readline())
+    socket.socket(AF_INET, SOCK_DGRAM).sendto(b"received", place)
+    print(step.communicate()[0], end="")
+
+
+def inherit(kind, *command):
+    """Runs a command with that kind of socket as its input."""
+    given = (socket.socket(AF_INET, SOCK_DGRAM) if kind == "udp"
+             else socket.socketpair(AF_UNIX, getattr(socket, kind))[0])
+    sys.exit(subprocess.call(command, stdin=given))
 
 
 def ports_of(process):

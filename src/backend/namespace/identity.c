@@ -274,6 +274,35 @@ int identity_act_as_step(const struct spec *spec)
     return act_as(spec->uid, spec->gid, 0);
 }
 
+/* The caller's effective ids, while it has the step's. */
+static struct {
+    bool is_saved;
+    uid_t uid;
+    gid_t gid;
+} effective;
+
+static int set_effective_ids(uid_t uid, gid_t gid)
+{
+    if (use_capabilities(UINT64_MAX) < 0 || setresgid((gid_t)-1, gid, (gid_t)-1) < 0)
+        return -1;
+    return setresuid((uid_t)-1, uid, (uid_t)-1);
+}
+
+int identity_appear_as_step(const struct spec *spec)
+{
+    if (identity_act_as_step(spec) < 0)
+        return -1;
+    if (!spec->maps_everyone)
+        return 0;
+    effective.is_saved = true;
+    effective.uid = geteuid();
+    effective.gid = getegid();
+    if (set_effective_ids(spec->uid, spec->gid) == 0 && use_capabilities(0) == 0)
+        return 0;
+    identity_act_as_self();
+    return -1;
+}
+
 int identity_act_as_nobody(void)
 {
     return act_as(IDENTITY_NOBODY, IDENTITY_NOBODY, 1 << CAP_SYS_ADMIN);
@@ -286,6 +315,9 @@ void identity_act_as_self(void)
     if (!is_acting)
         return;
     is_acting = false;
+    if (effective.is_saved)
+        set_effective_ids(effective.uid, effective.gid);
+    effective.is_saved = false;
     setfsuid(geteuid());
     setfsgid(getegid());
     use_capabilities(UINT64_MAX);

@@ -30,7 +30,9 @@ int identity_settle(const struct spec *spec, struct error *error);
  * identity_act_as_self(), which must come before the arena scope ends. Returns -1 and errno.
  */
 int identity_act_as_step(const struct spec *spec);
-/* The same for root's init, with the rights of a user who owns nothing, but may mount. */
+/* The same, with the step's effective ids too: those are what the peer of a UNIX socket learns. */
+int identity_appear_as_step(const struct spec *spec);
+/* For root's init: acts with the rights of a user who owns nothing, but may mount. */
 int identity_act_as_nobody(void);
 void identity_act_as_self(void);
 

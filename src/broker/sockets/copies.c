@@ -95,16 +95,21 @@ int copy_why_stop_waiting(const struct socket_copy *copy, int timed_out)
     return ms && clock_ms() - copy->began_ms >= ms ? timed_out : 0;
 }
 
-void copies_release(struct sockets *self, struct socket_copy *copy)
+void socket_close_shared(int *fd)
 {
     struct interruption saved;
     const bool is_interrupted = begin_interrupting(&saved) == 0;
 
     if (!is_interrupted)
-        setsockopt(copy->fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
-    fd_close(&copy->fd);
+        setsockopt(*fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
+    fd_close(fd);
     if (is_interrupted)
         end_interrupting(&saved);
+}
+
+void copies_release(struct sockets *self, struct socket_copy *copy)
+{
+    socket_close_shared(&copy->fd);
     LIST_REMOVE(copy, link);
     self->count--;
     free(copy);

@@ -20,6 +20,13 @@ static int set_option(int fd, int name, int value)
     return setsockopt(fd, SOL_SOCKET, name, &value, sizeof value);
 }
 
+static int lock_filter(int fd, struct sock_fprog filter)
+{
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) < 0)
+        return -1;
+    return set_option(fd, SO_LOCK_FILTER, 1);
+}
+
 /*
  * With no capability, the step can change nothing through this socket. Of what it reads, all but
  * interfaces and their addresses is cut to a header: the host's routes and neighbours, for one.
@@ -37,19 +44,25 @@ static int restrict_netlink(int fd)
         BPF_STMT(BPF_RET | BPF_K, sizeof(struct nlmsghdr)),
         BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
     };
-    const struct sock_fprog filter = {COUNT(ops), ops};
     const struct sockaddr_nl any = {.nl_family = AF_NETLINK};
 
-    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) < 0 ||
-        set_option(fd, SO_LOCK_FILTER, 1) < 0)
+    if (lock_filter(fd, (struct sock_fprog){COUNT(ops), ops}) < 0)
         return -1;
     return bind(fd, (const struct sockaddr *)&any, sizeof any);
 }
 
-/* Programs want a UDP socket for its ioctls too. The kernel shuts even one that has no peer. */
+/*
+ * Programs want a UDP socket for its ioctls too. The kernel shuts even one that has no peer. It
+ * must receive nothing either: with SO_REUSEADDR it can be given the port of a server of the
+ * host's.
+ */
 static int restrict_inet(int fd, int type)
 {
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+
     if (type == SOCK_DGRAM && shutdown(fd, SHUT_WR) < 0 && errno != ENOTCONN)
+        return -1;
+    if (type == SOCK_DGRAM && lock_filter(fd, (struct sock_fprog){1, &drop}) < 0)
         return -1;
     return set_option(fd, SO_BINDTOIFINDEX, LOOPBACK_INDEX);
 }
@@ -115,11 +128,14 @@ static int make_pair(const struct call *call)
     if ((flags & ~TYPE_FLAGS) != SOCK_DGRAM)
         return ESOCKTNOSUPPORT;
     if (thread_read(call->thread, call->arguments[3], ends, sizeof ends) < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & SOCK_NONBLOCK),
-                   (int)call->arguments[2], ends) < 0)
+        identity_appear_as_step(call->listener->spec) < 0)
         return errno;
-    OWNED_FD one = ends[0];
-    OWNED_FD other = ends[1];
+    const int made = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & SOCK_NONBLOCK),
+                                (int)call->arguments[2], ends);
+    identity_act_as_self();
+    if (made < 0)
+        return errno;
+    __attribute__((cleanup(socket_close_shared))) int one = ends[0], other = ends[1];
     if ((numbers[0] = call_add_descriptor(call, one, flags & SOCK_CLOEXEC)) < 0 ||
         (numbers[1] = call_add_descriptor(call, other, flags & SOCK_CLOEXEC)) < 0)
         return errno;

@@ -85,6 +85,8 @@ struct sockets {
 
 /* Of a thread's descriptor. 0 and errno if that is no socket. */
 ino_t socket_inode(pid_t thread, int number);
+/* Closes one that the step has had, with no wait for it or for a socket in its queue to linger. */
+void socket_close_shared(int *fd);
 /* Whether another may be kept. It sweeps if there are many. */
 bool copies_have_room(struct sockets *self);
 /* Takes over `fd`. NULL if there is no memory. */

@@ -250,7 +250,7 @@ int unix_connect(struct sockets *self, const struct call *call, struct socket_co
     if (check_name(name))
         return EINVAL;
     OWNED_FD file = open_server(self, call, name);
-    if (file < 0 || identity_act_as_step(self->listener->spec) < 0)
+    if (file < 0 || identity_appear_as_step(self->listener->spec) < 0)
         return errno;
     const struct socket_name server = name_through(file, ""), peer = reported(*name);
     const int problem = copy_connect(copy, &server);
