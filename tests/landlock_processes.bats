@@ -40,6 +40,29 @@ apart_on_each_version() {
 }
 
 # bats test_tags=containment
+@test "a signal to all reaches a long chain of the step's processes at little cost, and no other" {
+    [[ $SBX_FULL ]] || skip "it starts 100 processes, twice"
+    cat >chain.pl <<'END'
+use POSIX;
+sigprocmask SIG_BLOCK, POSIX::SigSet->new(SIGUSR1);
+for (1 .. 100) {
+    next unless my $child = fork;
+    waitpid $child, 0;
+    sigpending(my $pending = POSIX::SigSet->new);
+    exit($? || !$pending->ismember(SIGUSR1) ? 1 : 0);
+}
+kill USR1 => -1 for 1 .. 20;
+END
+    apart_on_each_version '
+        sleep 30 &
+        sbx perl chain.pl
+        reads=$(sed -n "s/^syscr: //p" /proc/$$/io)
+        ((reads < 80000))  # to follow each process to the top takes 100000
+        kill -TERM $!; wait $! || kill -l $?'
+    same "$output" TERM
+}
+
+# bats test_tags=containment
 @test "a step cannot join its executor's group, nor have a file signal another process" {
     cat >owner.py <<'END'
 import fcntl, os, signal, struct, sys

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 enum {
+    DEEPEST_CHAIN = 4096, /* for the stack's sake */
     MOST_SETTING_BYTES = 4096,
     FIRST_ATTRIBUTES_BYTES = 48, /* what a size of 0 means in a struct sched_attr */
     IOPRIO_OF_PROCESS = 1,       /* a group is the next, as with setpriority() */
@@ -32,6 +33,58 @@ int processes_check(const struct listener *listener, pid_t process)
     if (listener_has_process(listener, process))
         return 0;
     return process > 0 && getpgid(process) >= 0 ? EPERM : ESRCH;
+}
+
+bool processes_is_same(const struct listener *listener, const struct process *listed)
+{
+    struct process now;
+
+    return process_read(listener->handles[HANDLE_PROC], listed->pid, &now) > 0 &&
+           now.started == listed->started;
+}
+
+static bool is_executor(const struct listener *listener, const struct process *process)
+{
+    const executor_list *siblings = listener->follower.executors;
+
+    return process->pid == listener->first_process ||
+           (siblings && executors_have(siblings, process));
+}
+
+/* A process is judged by its parent, or a chain of thousands would hold the broker for minutes. */
+static void judge(const struct listener *listener, struct process_list *all, bool *is_judged,
+                  size_t index, int depth)
+{
+    struct process *process = &all->items[index], now;
+
+    if (is_judged[index])
+        return;
+    is_judged[index] = true;
+    process->is_marked = false;
+    if (process_read(listener->handles[HANDLE_PROC], process->pid, &now) <= 0 ||
+        now.started != process->started)
+        return;
+    const struct process *parent = process_list_find(all, now.parent);
+    if (parent && depth < DEEPEST_CHAIN && !is_executor(listener, parent)) {
+        judge(listener, all, is_judged, (size_t)(parent - all->items), depth + 1);
+        process->is_marked = parent->is_marked;
+        if (processes_is_same(listener, parent))
+            return;
+    }
+    process->is_marked =
+        listener_has_process(listener, process->pid) && processes_is_same(listener, process);
+}
+
+int processes_list(const struct listener *listener, struct process_list *all)
+{
+    ARENA_SCOPE;
+
+    if (process_list_read(listener->handles[HANDLE_PROC], all) < 0)
+        return -1;
+    bool *is_judged = arena_alloc((all->count + 1) * sizeof *is_judged);
+    for (size_t i = 0; i < all->count; i++)
+        judge(listener, all, is_judged, i, 0);
+    return 0;
 }
 
 /* A group lies within a session, and so within one step or outside all. Any member tells which. */

@@ -15,6 +15,11 @@ pid_t thread_process(pid_t thread);
 int processes_check(const struct listener *listener, pid_t process);
 int processes_check_group(const struct listener *listener, pid_t group, pid_t *member);
 
+/* Lists all processes, and marks those that the step may reach. Returns -1 and errno. */
+int processes_list(const struct listener *listener, struct process_list *all);
+/* Whether the pid is still that of the listed process. */
+bool processes_is_same(const struct listener *listener, const struct process *listed);
+
 /* kill() and rt_sigqueueinfo() */
 void signals_serve_kill(const struct call *call);
 /* tkill(), tgkill() and rt_tgsigqueueinfo() */

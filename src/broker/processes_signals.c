@@ -57,11 +57,16 @@ static int send_to_all(const struct listener *listener, pid_t caller, const sigi
     PROCESS_LIST(all);
     int problem = ESRCH;
 
-    if (process_list_read(listener->handles[HANDLE_PROC], &all) < 0)
+    if (processes_list(listener, &all) < 0)
         return EAGAIN;
-    list_each (process, &all)
-        if (process->pid != caller && send_to_process(listener, process->pid, info) == 0)
+    list_each (process, &all) {
+        if (!process->is_marked || process->pid == caller)
+            continue;
+        OWNED_FD target = (int)syscall(SYS_pidfd_open, process->pid, 0);
+        if (processes_is_same(listener, process) &&
+            syscall(SYS_pidfd_send_signal, target, info->si_signo, info, 0) == 0)
             problem = 0;
+    }
     return problem;
 }
 

@@ -3,6 +3,7 @@
  * for each in /proc. A copy that it closes too soon only makes a later bind() or connect() fail.
  */
 #include "backend/namespace/identity.h"
+#include "broker/processes.h"
 #include "broker/sockets/sockets.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -155,11 +156,13 @@ struct socket_copy *copies_find(struct sockets *self, const struct call *call)
 
 static void search_processes(struct sockets *self)
 {
-    OWNED_DIR processes = dir_open("/proc");
+    PROCESS_LIST(all);
 
-    dir_each (entry, processes) {
-        const pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (process <= 0 || !listener_has_process(self->listener, process))
+    if (processes_list(self->listener, &all) < 0)
+        return;
+    list_each (listed, &all) {
+        const pid_t process = listed->pid;
+        if (!listed->is_marked)
             continue;
         READING_STEP;
         OWNED_DIR numbers = dir_open(thread_path(process, "fd").text);
