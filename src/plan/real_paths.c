@@ -179,7 +179,10 @@ const char *plan_reachable_state(const struct builder *builder)
     const bool is_owners = builder->policy->isolation == ISOLATION_LANDLOCK &&
                            builder->spec->uid != builder->spec->caller;
 
-    return is_owners ? resolve_loosely(folder_spare()) : builder->state;
+    /* Another user could have a link at the spare folder's name now, and none when it is checked.
+     */
+    return is_owners ? path_join(resolve_loosely(SPARE_PARENT), path_name(folder_spare()))
+                     : builder->state;
 }
 
 int plan_real_paths(struct builder *builder, struct error *error)
