@@ -28,26 +28,29 @@ enum {
 struct stopped {
     pid_t thread;
     struct user_regs_struct registers; /* as the trapped call returns */
-    uint64_t signal_mask;
+    uint64_t signal_mask, end_ms;
     bool was_traced; /* by this process, for broker/restarts.c */
 };
 
-/* It has only a few instructions to run. One left traced would stop later for good, so it dies. */
-static int await_stop(pid_t thread, int *status)
+/*
+ * It has only a few instructions to run. One left traced would stop later for good, so it dies. All
+ * waits share one limit, since the step can change those instructions and cause stops without end.
+ */
+static int await_stop(const struct stopped *self, int *status)
 {
-    uint64_t end_ms = clock_ms() + PATIENCE_MS;
-    bool is_killed = false;
-
     for (unsigned tries = 0;; tries++) {
-        const pid_t got = waitpid(thread, status, __WALL | WNOHANG);
+        const uint64_t now_ms = clock_ms();
+        const pid_t got = waitpid(self->thread, status, __WALL | WNOHANG);
+        if (got < 0 || (got && !WIFSTOPPED(*status)))
+            return -1;
+        if (now_ms <= self->end_ms && got)
+            return 0;
+        if (now_ms > self->end_ms)
+            syscall(SYS_tkill, self->thread, SIGKILL);
         if (got)
-            return got > 0 && WIFSTOPPED(*status) ? 0 : -1;
-        if (clock_ms() > end_ms) {
-            if (is_killed)
-                return -1;
-            is_killed = syscall(SYS_tkill, thread, SIGKILL) <= 0;
-            end_ms += PATIENCE_MS;
-        }
+            ptrace(PTRACE_CONT, self->thread, 0, 0L);
+        if (now_ms > self->end_ms + PATIENCE_MS)
+            return -1;
         usleep(tries < 100 ? 10 : 1000);
     }
 }
@@ -70,9 +73,10 @@ static int stop(const struct call *call, struct stopped *self)
     const pid_t thread = self->thread = call->thread;
     int status;
 
+    self->end_ms = clock_ms() + PATIENCE_MS;
     ptrace(PTRACE_INTERRUPT, thread, 0, 0L);
     call_finish(call, ENOENT);
-    if (await_stop(thread, &status) < 0)
+    if (await_stop(self, &status) < 0)
         return -1;
     if (is_caller && status >> 16 == PTRACE_EVENT_STOP &&
         ptrace(PTRACE_GETREGS, thread, 0, &self->registers) == 0 &&
@@ -83,11 +87,11 @@ static int stop(const struct call *call, struct stopped *self)
 }
 
 /* Runs to the next start or end of a call. SIGSTOP may come first, and takes hold again later. */
-static int run_to_call(pid_t thread)
+static int run_to_call(const struct stopped *self)
 {
     for (long signal = 0;;) {
         int status;
-        if (ptrace(PTRACE_SYSCALL, thread, 0, signal) < 0 || await_stop(thread, &status) < 0)
+        if (ptrace(PTRACE_SYSCALL, self->thread, 0, signal) < 0 || await_stop(self, &status) < 0)
             return -1;
         signal = status >> 16 ? 0 : WSTOPSIG(status);
         if (signal == SIGTRAP)
@@ -104,7 +108,7 @@ static int begin_call(const struct stopped *self, int number, const uint64_t arg
     r.rax = (uint64_t)number;
     r.rdi = arguments[0], r.rsi = arguments[1], r.rdx = arguments[2];
     r.r10 = arguments[3], r.r8 = arguments[4], r.r9 = arguments[5];
-    return ptrace(PTRACE_SETREGS, self->thread, 0, &r) < 0 ? -1 : run_to_call(self->thread);
+    return ptrace(PTRACE_SETREGS, self->thread, 0, &r) < 0 ? -1 : run_to_call(self);
 }
 
 /* Returns as the kernel does. A refusal may be trapped, and nobody would answer it. */
@@ -115,7 +119,7 @@ static long make_call(const struct call *call, const struct stopped *self, int n
 
     if (seccomp_verdict(&call->listener->filter, number, arguments) != SECCOMP_RET_ALLOW)
         return -EPERM;
-    if (begin_call(self, number, arguments) < 0 || run_to_call(self->thread) < 0 ||
+    if (begin_call(self, number, arguments) < 0 || run_to_call(self) < 0 ||
         ptrace(PTRACE_GETREGS, self->thread, 0, &r) < 0)
         return -ESRCH;
     return (long)r.rax;
@@ -131,7 +135,7 @@ static void resume(const struct stopped *self)
         return;
     /* It was killed, and its parent hears of that only after its tracer. */
     int status;
-    while (await_stop(self->thread, &status) == 0)
+    while (await_stop(self, &status) == 0)
         ptrace(PTRACE_DETACH, self->thread, 0, 0L);
 }
 
