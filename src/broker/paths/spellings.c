@@ -57,7 +57,7 @@ const char *spelling_of_name(const struct spec *spec, const char *at, const char
         const size_t size = strcspn(rest, "/");
         const bool is_alike = size == length && strncasecmp(rest, name, size) == 0;
         if (size && (is_alike || is_rare || has_rare_spellings(rest, size)) &&
-            is_same_entry(real_path(spec, own, folder), name, arena_slice(rest, size)))
+            is_same_entry(mount_source_of(own, folder), name, arena_slice(rest, size)))
             return arena_slice(rest, size);
     }
     return name;
