@@ -98,9 +98,13 @@ static const struct argument_rule default_rules[] = {
 
 /* Without namespaces these would reach the host. Programs do without them. */
 static const int missing_shared_calls[] = {
-    SYS_name_to_handle_at,
-    SYS_mq_open,
-    SYS_mq_unlink,
+    SYS_name_to_handle_at, SYS_mq_open, SYS_mq_unlink,
+    /* The broker does not serve these, so `allow-syscall` must not let them reach any path. */
+    463, /* setxattrat */
+    464, /* getxattrat */
+    465, /* listxattrat */
+    466, /* removexattrat */
+    469, /* file_setattr */
 };
 
 static const struct argument_rule shared_rules[] = {
