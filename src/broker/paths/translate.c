@@ -8,6 +8,7 @@
 #include "plan/real_paths.h"
 #include "util/fd.h"
 #include "util/path.h"
+#include "util/process_list.h"
 #include "util/words.h"
 
 #include <errno.h>
@@ -18,6 +19,8 @@
 
 enum {
     MOST_LINKS = 40, /* as in the kernel */
+    /* Each name costs memory as long as its folder's path, and links may hold 80,000 names. */
+    MOST_WALKED_BYTES = 8 << 20,
 };
 
 #define REMOVED_SUFFIX " (deleted)"
@@ -31,6 +34,7 @@ struct walk {
     int from;          /* the descriptor at which a relative path starts, */
     const char *start; /* and its path; else NULL */
     int links;
+    size_t bytes;
     bool goes_by_names; /* a link lies somewhere ahead */
 };
 
@@ -263,6 +267,36 @@ static int examine_open_file(const struct lookup *lookup, int opened, struct fou
     return 0;
 }
 
+/* Whether the descriptor that has this name in a process's fd/ is that file, and more than O_PATH.
+ */
+static bool is_open_for_use(int descriptors, const char *name, int file)
+{
+    char theirs[256], ours[256];
+
+    proc_read(descriptors, "../fdinfo", name, theirs, sizeof theirs);
+    proc_read(AT_FDCWD, "/proc/self/fdinfo", arena_format("%d", file), ours, sizeof ours);
+    return *theirs && !(thread_status_field(theirs, "\nflags:", 8) & O_PATH) &&
+           proc_field(theirs, "mnt_id:") == proc_field(ours, "mnt_id:") &&
+           proc_field(theirs, "ino:") == proc_field(ours, "ino:");
+}
+
+/*
+ * A step can get any file as O_PATH. The host may then move a hidden one and remove it, as an
+ * editor does with its backup, so its last path does not show that the step could ever read it.
+ */
+static int follow_to_open_file(const struct lookup *lookup, struct found *found)
+{
+    OWNED_FD folder = fd_take(&found->folder);
+    const char *name = arena_string(found->name);
+
+    if (examine_open_file(lookup, lookup_open(folder, name, 0, 0), found) < 0)
+        return -1;
+    if (found->mount && !found->inside && !S_ISDIR(found->status.stx_mode) &&
+        strcmp(name, "exe") != 0 && !is_open_for_use(folder, name, found->file))
+        found->mount = NULL;
+    return 1;
+}
+
 /* Returns 1 if the walk ends with this link, and 0 if it goes on. */
 static int follow_link(struct walk *walk, struct found *found, bool is_last)
 {
@@ -279,10 +313,8 @@ static int follow_link(struct walk *walk, struct found *found, bool is_last)
     if (lookup->resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT | RESOLVE_NO_XDEV))
         return refuse(EXDEV);
     /* These two may be folders of the host's that stand for the step's own. */
-    if (is_last && !word_is_among(found->name, "root cwd")) {
-        const int file = lookup_open(found->folder, found->name, 0, 0);
-        return examine_open_file(lookup, file, found) < 0 ? -1 : 1;
-    }
+    if (is_last && !word_is_among(found->name, "root cwd"))
+        return follow_to_open_file(lookup, found);
     const char *text = link_read(found->folder, found->name);
     if (text && text[0] != '/')
         return refuse(ENOTDIR);
@@ -403,6 +435,8 @@ static int walk_names(struct walk *walk, struct found *found)
         const size_t length = strcspn(walk->rest, "/");
         if (!length)
             return end_in_folder(walk, found);
+        if ((walk->bytes += strlen(walk->at)) > MOST_WALKED_BYTES)
+            return refuse(ENAMETOOLONG);
         const char *name = arena_slice(walk->rest, length);
         walk->rest += length;
         if (strcmp(name, "..") == 0)
