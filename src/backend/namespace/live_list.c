@@ -24,7 +24,10 @@ static int by_path_then_strength(const void *a, const void *b)
 /* As a mount would, it needs a file to cover. */
 static void add_if_there(mount_list *mounts, struct mount mount)
 {
-    const char *source = mount_source_of(mount.parent, mount.path);
+    /* It is the same path unless a `bind` leads there. */
+    const char *source = strcmp(mount.parent->path, mount.parent->source) == 0
+                             ? mount.path
+                             : mount_source_of(mount.parent, mount.path);
     struct stat status;
 
     if (lstat(source, &status) < 0)
@@ -39,7 +42,9 @@ static void add_if_there(mount_list *mounts, struct mount mount)
 
 mount_list live_mounts_now(const struct live_mounts *self)
 {
-    mount_list all = {0}, kept = {0};
+    /* A daemon makes this list all the time, so it is neither grown nor copied. */
+    const size_t room = self->spec->mounts.count + self->added.count + self->masked.count;
+    mount_list all = {arena_alloc(room * sizeof *all.items), 0, room};
     const char *hidden = NULL;
 
     list_each (mount, &self->spec->mounts)
@@ -58,6 +63,7 @@ mount_list live_mounts_now(const struct live_mounts *self)
                                               .is_default_mask = true});
     }
     list_sort(&all, by_path_then_strength);
+    mount_list kept = {all.items, 0, all.capacity};
     list_each (mount, &all) {
         if ((kept.count && strcmp(kept.items[kept.count - 1].path, mount->path) == 0) ||
             (hidden && path_under(mount->path, hidden)))

@@ -82,7 +82,7 @@ static void unpack_mount(struct unpack *in, struct mount *mount)
 int shared_state_write(struct shared_state *self, const mount_list *mounts,
                        const executor_list *executors)
 {
-    BUFFER(out, PACK_LIMIT);
+    struct buffer out = {self->spare.data, 0, self->spare.capacity, PACK_LIMIT, false};
 
     pack_value(&out, mounts->count);
     pack_value(&out, executors->count);
@@ -90,6 +90,7 @@ int shared_state_write(struct shared_state *self, const mount_list *mounts,
         pack_mount(&out, mount);
     list_each (executor, executors)
         pack_value(&out, *executor);
+    self->spare = out;
     errno = ENOMEM;
     if (out.full)
         return -1;
@@ -100,9 +101,8 @@ int shared_state_write(struct shared_state *self, const mount_list *mounts,
         return -1;
     self->header->length = out.length;
     self->header->counter = ++self->seen;
-    const struct buffer old = self->bytes;
+    self->spare = self->bytes;
     self->bytes = out;
-    out = old;
     return 0;
 }
 

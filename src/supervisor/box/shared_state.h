@@ -13,6 +13,7 @@ struct shared_state {
     struct shared_header *header;
     uint64_t seen;       /* the counter, when `bytes` was read or written */
     struct buffer bytes; /* the strings of `mounts` point into it */
+    struct buffer spare; /* in which the writer packs the next */
     /* In a reader, from malloc(). */
     mount_list mounts;
     executor_list executors;
