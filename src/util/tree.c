@@ -8,6 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    QUICK_DEPTH = 12, /* each level takes a descriptor */
+};
+
 /* 1 if it is gone, 0 if it is a folder with something in it, or -1. */
 static int remove_if_empty(int dir, const char *name)
 {
@@ -50,10 +54,28 @@ static int flatten(int top, const char *name)
     return dir || errno == ENOENT ? 0 : -1;
 }
 
+/* Removes all of a usual tree in a quarter of the calls. What is deep or closed stays. */
+static void empty_quickly(int parent, const char *name, int depth)
+{
+    OWNED_DIR dir = depth ? dir_open_no_links(parent, name) : NULL;
+
+    dir_each (entry, dir) {
+        const int flags = entry->d_type == DT_DIR ? AT_REMOVEDIR : 0;
+        /* A mount point gives EBUSY, and so is not entered. */
+        if (unlinkat(dir->fd, entry->d_name, flags) < 0 && errno == ENOTEMPTY) {
+            empty_quickly(dir->fd, entry->d_name, depth - 1);
+            unlinkat(dir->fd, entry->d_name, flags);
+        }
+    }
+}
+
 int tree_remove(int dir, const char *name)
 {
-    int gone;
+    int gone = remove_if_empty(dir, name);
 
+    if (gone)
+        return gone < 0 ? -1 : 0;
+    empty_quickly(dir, name, QUICK_DEPTH);
     while ((gone = remove_if_empty(dir, name)) == 0) {
         OWNED_DIR top = open_up(dir, name);
         if (!top)
