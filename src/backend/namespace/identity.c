@@ -228,8 +228,21 @@ static struct {
     gid_t own_gid;
 } borrowed;
 
+/* Set if this process has no capability, and enters no namespace that could give it one. */
+static bool stays_ordinary;
+
+static bool is_ordinary_user(const struct spec *spec)
+{
+    struct __user_cap_data_struct sets[2];
+
+    return spec->uid != 0 && !spec->maps_everyone &&
+           (stays_ordinary ||
+            (capget(&own_process, sets) == 0 && !sets[0].permitted && !sets[1].permitted));
+}
+
 void identity_prepare_reading(const struct spec *spec)
 {
+    stays_ordinary = spec->private_root && is_ordinary_user(spec);
     if (!spec->private_root || spec->uid == spec->caller || has_capability(CAP_SYS_PTRACE))
         return;
     borrowed.spec = spec;
@@ -262,11 +275,8 @@ static int act_as(uid_t uid, gid_t gid, uint64_t capabilities)
 
 int identity_act_as_step(const struct spec *spec)
 {
-    struct __user_cap_data_struct sets[2];
-
     /* An ordinary user has the step's rights already. */
-    if (spec->uid != 0 && !spec->maps_everyone && capget(&own_process, sets) == 0 &&
-        !sets[0].permitted && !sets[1].permitted)
+    if (is_ordinary_user(spec))
         return 0;
     /* As in identity_assume(). With root's group, a chmod could make a file setgid root. */
     if (spec->maps_everyone && drop_groups() < 0)
