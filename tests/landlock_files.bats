@@ -132,3 +132,13 @@ no_root_is_left() {
     same "$output" ./.envrc
     [[ ! -e .envrc ]]
 }
+
+@test "a private folder that few steps use is made when one does" {
+    run -0 sbx -c 'echo one >/var/tmp/file && cd /dev/shm && echo two >file && test -d /run &&
+        cat /var/tmp/file /dev/shm/file && ls -A /run'
+    same "$(grep -v '^sbx: ' <<<"$output")" $'one\ntwo'
+    start_waiting_step true
+    [[ -d $(echo ~/.local/state/sbx/run/1/*/r/tmp) && ! -e $(echo ~/.local/state/sbx/run/1/*/r)/var ]]
+    touch go
+    wait "$PID"
+}

@@ -33,6 +33,7 @@ struct found {
     const char *inside;        /* its path, or NULL */
     bool is_anonymous;         /* a pipe, a memfd or their like */
     bool ends_in_dots;
+    bool is_in_place; /* from translate_path(): the kernel is known to find it by the same path */
 };
 
 #define FOUND(variable) \

@@ -13,6 +13,7 @@
 #include "util/path.h"
 #include "util/resolve.h"
 #include "util/tree.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <string.h>
@@ -181,6 +182,13 @@ static int link_kept(const struct spec *spec, const struct mount *mount)
     return folder_make(path_parent(path)) < 0 ? -1 : symlink(mount->source, path);
 }
 
+bool private_root_makes_on_use(const struct spec *spec, const struct mount *mount)
+{
+    return mount->kind == MOUNT_PRIVATE && mount->parent->kind == MOUNT_EMPTY &&
+           word_is_among(mount->path, "/dev/shm /run /var/tmp") &&
+           !path_under(spec->start, mount->path);
+}
+
 /* A mount that lies in a private folder is a link there, so that the kernel finds it too. */
 static int place(const struct spec *spec, const struct mount *mount)
 {
@@ -252,7 +260,8 @@ int private_root_make(struct sandbox *sandbox, struct error *error)
     sandbox->handles[HANDLE_PRIVATE_TMPFS] = fd_take(&base.fd);
     AS_OWNER(spec);
     list_each (mount, &spec->mounts)
-        if (place(spec, mount) < 0)
+        if ((sandbox->box_lock >= 0 || !private_root_makes_on_use(spec, mount)) &&
+            place(spec, mount) < 0)
             return fail_errno(error, "cannot make %s in the sandbox", mount->path);
     list_each (mount, &spec->mounts)
         if (mount->copy && place_copy(spec, mount) < 0)

@@ -29,5 +29,8 @@ void private_root_restore_umask(void);
  */
 int private_root_add_folder(const struct spec *spec, const char *inside, bool with_entries);
 
+/* Whether it is a private folder that few steps use, which is missing until a lookup adds it. */
+bool private_root_makes_on_use(const struct spec *spec, const struct mount *mount);
+
 /* Once the step's processes are dead: what they left. `folder` is HANDLE_PRIVATE_TMPFS. */
 struct leftovers private_root_leftovers(const struct spec *spec, int folder);

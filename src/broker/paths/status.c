@@ -185,6 +185,12 @@ static void take(struct service *service, const struct call *call)
     const enum last_link last = follows_link(call) ? LAST_LINK_FOLLOWED : LAST_LINK_KEPT_IF_BARE;
     const bool is_found =
         has_path && translate_path(&lookup, call->target.from, path, last, &found) == 0;
+    /* That is quicker than to write into the caller's memory. Only statx tells of mount points. */
+    if (found.is_in_place && call->operation == OP_STAT && !call_is_access(call) &&
+        (call->number != SYS_statx || !is_mount_point(&found.status))) {
+        call_leave_to_kernel(call);
+        return;
+    }
     const long result = is_found ? answer(call, &lookup, &found) : -1;
     const int problem = errno;
     if (result >= 0)

@@ -76,6 +76,9 @@ static const char *locate(const struct lookup *lookup, const struct mount *mount
     if (mount->kind == MOUNT_EMPTY && spec_leads_through(spec, inside) &&
         spec_find(spec, inside) == mount && private_root_add_folder(spec, inside, false) < 0)
         return NULL;
+    if (private_root_makes_on_use(spec, mount) &&
+        private_root_add_folder(spec, mount->path, false) < 0)
+        return NULL;
     return real ?: stand_in_path(spec, mount, inside);
 }
 
@@ -176,9 +179,12 @@ static int examine(const struct walk *walk, const char *path, struct found *foun
         found->status.stx_mode = 0;
         return -1;
     }
+    const struct statx at_path = found->status;
     if (mount->kind == MOUNT_WRITE &&
         guarded_writes_show(lookup->translator->listener->guards, real, found) < 0)
         return -1;
+    found->is_in_place = (mount_is_host(found->mount) || found->mount->kind == MOUNT_PRIVATE) &&
+                         strcmp(real, path) == 0 && is_same_inode(&at_path, &found->status);
     found->status.stx_attributes &= ~(uint64_t)STATX_ATTR_MOUNT_ROOT;
     if (strcmp(inside, mount->path) == 0)
         found->status.stx_attributes |= STATX_ATTR_MOUNT_ROOT;
@@ -449,7 +455,7 @@ static int walk_names(struct walk *walk, struct found *found)
     }
 }
 
-/* The path of the folder at which a relative path starts, or NULL and errno. */
+/* The kernel's path of the folder at which a relative path starts, or NULL and errno. */
 static const char *starting_folder(const struct lookup *lookup, int from)
 {
     READING_STEP;
@@ -460,7 +466,7 @@ static const char *starting_folder(const struct lookup *lookup, int from)
         path = folder < 0 ? NULL : lookup_path_of(folder);
     }
     if (!path || is_clean(path))
-        return path ? path_for_step(lookup->spec, path) : NULL;
+        return path;
     errno = ENOTDIR;
     return NULL;
 }
@@ -475,8 +481,11 @@ int translate_path(const struct lookup *lookup, int from, const char *path, enum
         return refuse(ENOENT);
     if (path[0] == '/' && lookup->resolve & RESOLVE_BENEATH)
         return refuse(EXDEV);
-    if (path[0] != '/' || is_scoped)
-        walk.at = walk.start = starting_folder(lookup, from);
+    const char *start = "/";
+    if (path[0] != '/' || is_scoped) {
+        start = starting_folder(lookup, from);
+        walk.at = walk.start = start ? path_for_step(lookup->spec, start) : NULL;
+    }
     if (is_scoped)
         walk.top = walk.start;
     /* getcwd() gives the kernel's path for a folder that sbx keeps, such as a box's home. */
@@ -484,8 +493,10 @@ int translate_path(const struct lookup *lookup, int from, const char *path, enum
         walk.rest = real_to_step(lookup->spec, path);
     if (!walk.at || identity_act_as_step(lookup->spec) < 0)
         return -1;
+    const bool is_plain = walk.rest == path && strings_equal(walk.at, start) && !strstr(path, "..");
     const int result = walk_names(&walk, found);
     identity_act_as_self();
+    found->is_in_place &= result == 0 && is_plain && !walk.links && found->status.stx_mode;
     found->rest = walk.rest;
     return result;
 }
