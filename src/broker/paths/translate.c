@@ -340,13 +340,23 @@ static bool is_known_folder(const struct spec *spec, const char *path)
     return strcmp(first->path, inside) != 0 || S_ISDIR(first->mode);
 }
 
+static bool has_dots_for_name(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, "/.")); at++) {
+        const char next = at[2 + (at[2] == '.')];
+        if (!next || next == '/')
+            return true;
+    }
+    return false;
+}
+
 /* Whether the rest is plain names, so that one call can pass them all. */
 static bool may_skip_ahead(const struct walk *walk, const char *path)
 {
     const struct spec *spec = walk->lookup->spec;
     const struct mount *mount = real_mount(spec, real_to_inside(spec, path));
 
-    return !walk->goes_by_names && mount->kind != MOUNT_PROC && !strstr(walk->rest, "/.") &&
+    return !walk->goes_by_names && mount->kind != MOUNT_PROC && !has_dots_for_name(walk->rest) &&
            !strstr(walk->rest, "//");
 }
 
