@@ -221,6 +221,7 @@ load lib/common
 }
 
 @test "ten thousand rules all hold, with few descriptors" {
+    needs --checked=no # the broker keeps each writable folder open
     mkdir "$OUTSIDE"/{1..4000} {1..3000}
     touch {1..3000}/key
     {

@@ -87,6 +87,7 @@ s.listen(0, "127.0.0.1", async () => {
 }
 
 @test "untrusted drops earlier grants, keeps the workspace read-only and is tight" {
+    needs -p untrusted
     mkdir -p ~/.config/sbx
     printf '[files]\nwrite = %s\n[network]\nallow = example.test\n' "$OUTSIDE" >>~/.config/sbx/config.ini
     same "$(sbx -p untrusted python3 -c 'print(6 * 7)')" 42
