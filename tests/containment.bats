@@ -29,7 +29,7 @@ setup() {
 @test "init cannot be traced, read, signalled or limited, and other processes of the step can" {
     not_under_gvisor "init is out of sight, and gVisor's own first process can be killed"
     same "$(sbx ./probe ptrace 0x4206 1)" EPERM
-    same "$(sbx sh -c 'sleep 5 & exec ./probe ptrace 0x4206 $!')" ok
+    same "$(sbx sh -c 'sleep 60 & exec ./probe ptrace 0x4206 $!')" ok
     run ! sbx sh -c 'readlink /proc/1/fd/* /proc/1/root'
     run ! sbx prlimit --pid 1 --nofile=0
     sbx sh -c 'prlimit --pid $$ --nofile=100'
