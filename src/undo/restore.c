@@ -196,7 +196,7 @@ static void close_again(struct opened_up *opened)
 }
 
 #define OPENED_UP(folder) \
-    __attribute__((cleanup(close_again))) struct opened_up opened = open_up(folder)
+    __attribute__((cleanup(close_again), unused)) struct opened_up opened = open_up(folder)
 
 /* Removes what a rename cannot replace. */
 static int clear(struct restorer *self, struct undo_change *change, struct error *error)
