@@ -144,7 +144,7 @@ project"
     sbx box rollback one first
     same "$(sbx -b one "${on[@]}" cat /etc/marker)" first
     same "$(sbx -b two "${on[@]}" cat /etc/marker)" second
-    same "$(sbx box diff one)" ""
+    same "$(sbx box diff one --json | jq -c "[.changes, .image.changes[].path]")" '[[],"/etc/marker"]'
     own_image "$SCRATCH/image"
     run -125 sbx -b two --rootfs "$SCRATCH/image" id
     has "$output" "holds changes to the image $IMAGE"

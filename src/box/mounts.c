@@ -4,6 +4,7 @@
 #include "backend/namespace/overlays.h"
 #include "box/apply/discard.h"
 #include "box/apply/guards.h"
+#include "box/image/own_files.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/repository/config.h"
@@ -31,6 +32,11 @@ static int read_image(const struct box *box, const char **image, struct error *e
 
     *image = found > 0 ? buffer_keep(&text) : NULL;
     return found < 0 ? -1 : 0;
+}
+
+int box_image_root(struct box *box, const char **root, struct error *error)
+{
+    return stack_reconcile(box, error) < 0 ? -1 : read_image(box, root, error);
 }
 
 /* Records the image of a box that has none, and refuses any other than the one that it has. */
@@ -211,10 +217,10 @@ static int prepare_stages(struct box *box, struct spec *spec, struct error *erro
 }
 
 /*
- * In a staged box it is an overlay from the first step, when it has no frozen layer yet. Otherwise
- * a step could write the marks that a later overlay would obey.
+ * With a stage or an image it is an overlay from the first step, when it has no frozen layer yet.
+ * Otherwise a step could write the marks that a later overlay would obey.
  */
-static int prepare_home(struct box *box, const struct spec *spec, struct mount *mount,
+static int prepare_home(struct box *box, struct spec *spec, struct mount *mount,
                         struct error *error)
 {
     struct stage *stage = arena_alloc(sizeof *stage);
@@ -223,8 +229,9 @@ static int prepare_home(struct box *box, const struct spec *spec, struct mount *
         make_step_folder(spec, stage->layers.items[0], 0700, error) < 0)
         return -1;
     mount->source = stage->layers.items[0];
-    if (!box->staged)
+    if (!box->staged && !spec->image && access(layers_metadata(box, "image"), F_OK) < 0)
         return 0;
+    spec->has_overlay = true;
     mount->source = stage->path = path_join(box->folder, "empty");
     mount->stage = stage;
     return make_step_folder(spec, stage->path, 0700, error) < 0
@@ -232,7 +239,7 @@ static int prepare_home(struct box *box, const struct spec *spec, struct mount *
                : make_work(box, stage, "home", error);
 }
 
-static int prepare_kept(struct box *box, const struct spec *spec, struct mount *mount,
+static int prepare_kept(struct box *box, struct spec *spec, struct mount *mount,
                         struct error *error)
 {
     if (strcmp(mount->path, spec->real_home) == 0)
@@ -250,6 +257,8 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
     struct stage *image = spec->image;
 
     if (record_image(box, image->path, error) < 0)
+        return -1;
+    if (own_files_record(box, spec, error) < 0)
         return -1;
     if (layers_of(box, "system", &image->layers, error) < 0 ||
         make_step_folder(spec, image->layers.items[0], 0755, error) < 0)

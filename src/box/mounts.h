@@ -15,6 +15,9 @@
 int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
                      struct error *error);
 
+/* The folder of a locked box's image, or NULL if it has none. */
+int box_image_root(struct box *box, const char **root, struct error *error);
+
 /* As plan_build(), for a box that is locked and not live. It saves a box that is new. */
 int box_prepare_mounts(struct box *box, const struct policy *policy,
                        const struct workspace *workspace, struct plan_inputs inputs,

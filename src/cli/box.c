@@ -8,6 +8,7 @@
 #include "box/diff/pager.h"
 #include "box/diff/patch.h"
 #include "box/grants.h"
+#include "box/image/image_changes.h"
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/live.h"
@@ -120,27 +121,52 @@ static int open_staged(const struct options *options, struct box *box, string_li
     return options_paths(options, box->workspace, paths, error);
 }
 
+/* The same for a verb that also takes the paths of an image. */
+static int open_parts(const struct options *options, struct box *box, struct box_parts *parts,
+                      struct error *error)
+{
+    string_list words = {0}, paths;
+
+    if (open_box(options, options->words[0], box, error) < 0 ||
+        options_paths(options, box->workspace, &paths, error) < 0)
+        return -1;
+    for (size_t i = 0; i < paths.count; i++)
+        list_push(&words, options->tail[i]);
+    return box_parts_choose(box, &words, &paths, parts, error);
+}
+
 static int print_diff(const struct options *options, struct error *error)
 {
     CHANGES(changes);
-    string_list paths;
+    CHANGES(image);
+    struct box_parts parts;
     struct box box;
 
     if (options->stat && options->json)
         return fail(error, "--stat and --json are two forms of the same list (choose one)");
-    if (open_staged(options, &box, &paths, error) < 0)
+    if (open_parts(options, &box, &parts, error) < 0)
         return -1;
     entry_ignore_modes();
-    if (changes_find(&box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
+    if (parts.has_stage && (changes_find(&box, &changes, error) < 0 ||
+                            changes_choose(&changes, &parts.staged, error) < 0))
+        return -1;
+    if (parts.has_image && image_changes_find(&box, &parts.in_image, &image, error) < 0)
         return -1;
     /* A pager may keep this waiting, and steps must not wait with it. */
     fd_close(&changes.stage.lock);
     box_unlock(&box);
-    enum patch_form form = options->stat ? PATCH_STAT : PATCH_LINES;
+    enum patch_form form = options->json              ? PATCH_JSON
+                           : options->stat            ? PATCH_STAT
+                           : output_is_for_terminal() ? PATCH_LINES
+                                                      : PATCH_FOR_GIT;
     /* A patch that goes to a program is whole. */
-    if (!options->all && !options->json && (options->stat || output_is_for_terminal()))
-        folds_find(&changes, &paths);
-    return patch_print(&changes, options->json ? PATCH_JSON : form, error);
+    bool folds = !options->all && (form == PATCH_STAT || form == PATCH_LINES);
+    if (folds && parts.has_stage)
+        folds_find(&changes, &parts.staged);
+    if (folds && parts.has_image)
+        folds_find(&image, &parts.in_image);
+    return patch_print(parts.has_stage ? &changes : NULL, parts.has_image ? &image : NULL, form,
+                       error);
 }
 
 static int do_diff(const struct options *options, struct error *error)
@@ -164,12 +190,16 @@ static int do_apply(const struct options *options, struct error *error)
 
 static int do_discard(const struct options *options, struct error *error)
 {
-    string_list paths;
+    struct box_parts parts;
     struct box box;
 
-    if (open_staged(options, &box, &paths, error) < 0)
+    if (open_parts(options, &box, &parts, error) < 0)
         return -1;
-    return box_discard(&box, &paths, options->force, error);
+    /* In a staged box, what was installed in the image goes only if it is named. */
+    if ((parts.in_image.count || !box.staged) &&
+        image_changes_discard(&box, &parts.in_image, options->force, error) < 0)
+        return -1;
+    return parts.has_stage ? box_discard(&box, &parts.staged, options->force, error) : 0;
 }
 
 static int do_snapshot(const struct options *options, struct error *error)
@@ -417,7 +447,7 @@ static const struct verb sub_verbs[] = {
     {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_ALL | OPTIONS_TAIL,
      0, 1, "[NAME] [--stat | --json] [--all] [-- PATH...]",
      .usage = "sbx box diff [NAME] [--stat|--json] [--all] [-- PATH...]\n"
-              "                                      what a staged box would change\n"},
+              "                                      what it changed in its stage or image\n"},
     {"apply", do_apply,
      OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_GUARDED | OPTIONS_PATCH | OPTIONS_TAIL, 0, 1,
      "[NAME] [-p] [--force] [--guarded] [-- PATH...]",

@@ -160,7 +160,7 @@ static int ask_of_files(int fd, const char *folder, const struct query *query, i
     dir_each (entry, dir) {
         if (!after_prefix(entry->d_name, "sharedindex."))
             continue;
-        OWNED_FD shared = openat(dir->fd, entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        OWNED_FD shared = open_to_read(dir->fd, entry->d_name);
         if (!ask_of_file(shared, *query, visit, context, &is_split))
             return 0;
         files++;

@@ -46,8 +46,7 @@ string_list root_pins(const struct spec *spec)
     return pins;
 }
 
-/* Outside, since a directory service cannot be asked from the sandbox. */
-static void look_up_account(struct root_layout *layout)
+void root_look_up_account(struct root_layout *layout)
 {
     const struct spec *spec = layout->spec;
     struct account user = {.name = "sbx"};
@@ -70,7 +69,7 @@ struct root_layout root_prepare(const struct sandbox *sandbox)
     struct root_layout layout = {sandbox, spec, .pins = root_pins(spec), .own_folder = -1};
 
     if (spec->image)
-        look_up_account(&layout);
+        root_look_up_account(&layout);
     system_folders_open(&layout);
     return layout;
 }

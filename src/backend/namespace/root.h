@@ -26,6 +26,8 @@ struct root_layout {
     int own_folder; /* in a box: a way to write in SANDBOX_OWN_FOLDER; else -1 */
 };
 
+/* Fills in the account's lines. Outside, since no directory service answers in the sandbox. */
+void root_look_up_account(struct root_layout *layout);
 struct root_layout root_prepare(const struct sandbox *sandbox);
 /* Closes the layout's descriptors: outside once init has them. root_build() does so in init. */
 void root_release(struct root_layout *layout);

@@ -38,7 +38,7 @@ static bool has_same_bytes(const struct entry *entry)
     return files_have_same_bytes(host, staged);
 }
 
-static bool is_same(const struct entry *entry)
+bool entry_is_same(const struct entry *entry)
 {
     mode_t mode = entry_mode(&entry->staged);
     bool is_index = S_ISREG(mode) && S_ISREG(entry->host.st_mode) && entry_is_git_index(entry);
@@ -90,7 +90,7 @@ static bool is_left_to_host(const struct git_context *context, const struct entr
 static enum comparison compare(const struct entry *entry, const struct merge_base *base,
                                const struct inherited *inherited)
 {
-    if (is_same(entry))
+    if (entry_is_same(entry))
         return COMPARED_SAME;
     if (base && merge_base_matches(base, entry, SIDE_HOST))
         return COMPARED_CHANGED;
@@ -347,5 +347,5 @@ int changes_choose(struct changes *changes, const string_list *paths, struct err
 
 const char *changes_shown(const struct changes *changes, const char *path)
 {
-    return path_under(path, changes->stage.box->workspace) ?: path;
+    return changes->image ? path : path_under(path, changes->stage.box->workspace) ?: path;
 }

@@ -65,6 +65,8 @@ struct changes {
     entry_list identical;    /* staged, and the same on the host */
     entry_list specials;     /* FIFOs and sockets, which are never applied */
     entry_list left_to_host; /* git's locks, and objects that the box deleted; never applied */
+    /* Only for changes to an image (image/image_changes.h): its root, and where a patch starts. */
+    const char *image, *patch_folder;
 };
 
 #define CHANGES(name) \
@@ -76,6 +78,9 @@ void changes_close(struct changes *changes);
 
 /* Chooses those at or beneath the paths, or all if there is none. A path with none is an error. */
 int changes_choose(struct changes *changes, const string_list *paths, struct error *error);
+
+/* Whether both sides have the same type, mode and content. */
+bool entry_is_same(const struct entry *entry);
 
 /* Whether a locked box has anything to apply. True where that cannot be told. */
 bool box_has_changes(struct box *box);

@@ -119,7 +119,7 @@ static int show(struct changes *changes, const fold *members, struct error *erro
             list_each (at, members)
                 changes->files.items[*at].is_chosen = true;
         }
-        int result = patch_print(changes, PATCH_LINES, error);
+        int result = patch_print(changes, NULL, PATCH_LINES, error);
         if (result < 0)
             say_error("%s", error->text);
         say_flush();

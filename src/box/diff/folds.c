@@ -18,7 +18,7 @@ enum {
 };
 
 struct work_tree {
-    const char *path, *git;
+    const char *path, *git, *common;
     string_list ignored; /* from `path` */
     string_list tracked; /* what the index has at or beneath those */
 };
@@ -42,6 +42,7 @@ struct candidate {
 
 struct search {
     const char *workspace;
+    const char *image; /* or NULL. It stands for the host, and none of its links is followed. */
     LIST(struct candidate) candidates;
     LIST(struct work_tree *) work_trees;
 };
@@ -55,14 +56,9 @@ static void add_text(struct scope *scope, int fd)
         list_push(&scope->texts, text);
 }
 
-static void begin_work_tree(struct search *search, struct scope *scope, const char *git)
+static void add_users_rules(struct scope *scope, const char *common)
 {
-    const char *common = repository_common(git);
     struct git_settings settings = {0};
-
-    scope->work_tree = arena_alloc(sizeof *scope->work_tree);
-    *scope->work_tree = (struct work_tree){scope->path, .git = git};
-    list_push(&search->work_trees, scope->work_tree);
 
     git_settings_of_user(NULL, &settings);
     const char *named =
@@ -72,7 +68,37 @@ static void begin_work_tree(struct search *search, struct scope *scope, const ch
                              : path_join(folder_from("XDG_CONFIG_HOME", ".config"), "git/ignore");
     if (file)
         add_text(scope, open(file, READ_FLAGS | O_CLOEXEC));
+}
+
+static void begin_work_tree(struct search *search, struct scope *scope, const char *git)
+{
+    const char *common = search->image ? git : repository_common(git);
+
+    scope->work_tree = arena_alloc(sizeof *scope->work_tree);
+    *scope->work_tree = (struct work_tree){scope->path, git, .common = common};
+    list_push(&search->work_trees, scope->work_tree);
+
+    if (!search->image)
+        add_users_rules(scope, common);
     add_text(scope, open_to_read(AT_FDCWD, path_join(common, "info/exclude")));
+}
+
+static const char *stored_path(const struct search *search, const char *folder, const char *name)
+{
+    return arena_format("%s%s", search->image ?: "", path_join(folder, name));
+}
+
+/* NULL unless the folder is the top of a work tree. */
+static const char *git_folder_of(const struct search *search, const char *folder)
+{
+    const char *git = stored_path(search, folder, ".git");
+
+    if (search->image) {
+        OWNED_FD found = open_as_folder(AT_FDCWD, git);
+        return found < 0 ? NULL : git;
+    }
+    bool is_top = access(git, F_OK) == 0 && strings_equal(repository_enclosing(folder), folder);
+    return is_top ? repository_folder(folder) : NULL;
 }
 
 /* `last` is the scope of the change before, whose folders are not read again. */
@@ -87,13 +113,11 @@ static struct scope *scope_of(struct search *search, const char *folder, struct 
     scope->path = folder;
     scope->parent = folder[1] ? scope_of(search, path_parent(folder), last) : NULL;
     scope->work_tree = scope->parent ? scope->parent->work_tree : NULL;
-    bool is_top = access(path_join(folder, ".git"), F_OK) == 0 &&
-                  strings_equal(repository_enclosing(folder), folder);
-    const char *git = is_top ? repository_folder(folder) : NULL;
+    const char *git = git_folder_of(search, folder);
     if (git)
         begin_work_tree(search, scope, git);
     if (scope->work_tree)
-        add_text(scope, open_to_read(AT_FDCWD, path_join(folder, ".gitignore")));
+        add_text(scope, open_to_read(AT_FDCWD, stored_path(search, folder, ".gitignore")));
     return scope;
 }
 
@@ -200,7 +224,8 @@ static void note_tracked(void *work_tree, const struct index_entry *entry)
 
 void folds_find(struct changes *changes, const string_list *paths)
 {
-    struct search search = {.workspace = changes->stage.box->workspace};
+    struct search search = {.workspace = changes->image ? "/" : changes->stage.box->workspace,
+                            .image = changes->image};
     BUFFER(answer, changes->files.count * sizeof(size_t));
 
     find_candidates(changes, &search);
@@ -215,8 +240,8 @@ void folds_find(struct changes *changes, const string_list *paths)
     }
     list_each (each, &search.work_trees) {
         struct work_tree *tree = *each;
-        git_index_find(tree->git, git_hash_size_in(repository_common(tree->git)), "ignored",
-                       &tree->ignored, note_tracked, tree);
+        git_index_find(tree->git, git_hash_size_in(tree->common), "ignored", &tree->ignored,
+                       note_tracked, tree);
         strings_sort(&tree->tracked);
     }
     list_each (each, &search.candidates)

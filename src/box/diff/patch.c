@@ -1,12 +1,15 @@
 #include "box/diff/patch.h"
 
 #include "box/apply/blend.h"
+#include "box/diff/binary.h"
 #include "box/diff/folds.h"
 #include "box/diff/history.h"
 #include "box/diff/pager.h"
 #include "util/confined.h"
 #include "util/escape.h"
+#include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -14,19 +17,16 @@
 #include <stdlib.h>
 
 enum {
-    JSON_VERSION = 1,
     MOST_TEXT_BYTES = 16 << 20,
 };
 
-/* What the host's file will be like. */
-static const struct stat *new_status(const struct entry *entry, const struct blend *blend)
+const struct stat *content_new_status(const struct entry *entry, const struct blend *blend)
 {
     return blend ? &blend->status : &entry->staged;
 }
 
-/* The lines are in the arena. `blend` may be NULL. */
-static int content_compare(const struct entry *entry, const struct blend *blend,
-                           struct content *content, struct error *error)
+int content_compare(const struct entry *entry, const struct blend *blend, struct content *content,
+                    struct error *error)
 {
     struct buffer *texts[] = {[SIDE_HOST] = &content->old, [SIDE_STAGED] = &content->new};
 
@@ -56,7 +56,7 @@ void content_free(struct content *content)
     buffer_free(&content->new);
 }
 
-static const char *content_verb(bool has_old, bool has_new)
+const char *content_verb(bool has_old, bool has_new)
 {
     return !has_old ? "added" : has_new ? "changed" : "deleted";
 }
@@ -80,6 +80,8 @@ struct printer {
     const struct changes *changes;
     bool is_terminal, has_colour;
     bool is_comment; /* of a patch that git would refuse */
+    bool is_all_comment;
+    bool is_exact; /* git must make the very same bytes of it */
     bool has_escaped;
     size_t files, insertions, deletions;
 };
@@ -93,6 +95,17 @@ static struct printer printer_new(const struct changes *changes)
                                           strcmp(getenv("TERM") ?: "", "dumb") != 0};
 }
 
+static void escape_but_tabs(struct buffer *out, const char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        const char *tab = memchr(text + at, '\t', length - at);
+        size_t end = tab ? (size_t)(tab - text) : length;
+        escape_into(out, text + at, end - at);
+        buffer_add(out, "\t", tab != NULL);
+        at = end + 1;
+    }
+}
+
 /* Tabs pass, and in a pipe so does the CR of a CRLF. Neither can hide anything. */
 static void put_line(struct printer *printer, const char *colour, const char *start,
                      const char *text, size_t length)
@@ -101,13 +114,7 @@ static void put_line(struct printer *printer, const char *colour, const char *st
     bool has_return = !printer->is_terminal && length && text[length - 1] == '\r';
 
     length -= has_return;
-    for (size_t at = 0; at < length;) {
-        const char *tab = memchr(text + at, '\t', length - at);
-        size_t end = tab ? (size_t)(tab - text) : length;
-        escape_into(&out, text + at, end - at);
-        buffer_add(&out, "\t", tab != NULL);
-        at = end + 1;
-    }
+    escape_but_tabs(&out, text, length);
     printer->has_escaped |= start[0] && out.length != length && !printer->is_comment;
     if (colour && printer->has_colour)
         printf("\033[%sm", colour);
@@ -234,11 +241,71 @@ void patch_print_file(const char *name, mode_t old, mode_t new, const struct con
     put_versions(&printer, name, old, new, content);
 }
 
+/* Whether put_line() would leave each line of the hunks as it is, in a pipe. */
+static bool is_printable(const struct line_diff *diff)
+{
+    for (struct hunk hunk = {0}; lines_next_hunk(diff, &hunk);) {
+        array_each (line, diff->lines.items + hunk.first, hunk.end - hunk.first) {
+            BUFFER(out, SIZE_MAX / 2);
+            size_t length = line->length - (line->text[line->length - 1] == '\n');
+            length -= length && line->text[length - 1] == '\r';
+            escape_but_tabs(&out, line->text, length);
+            if (out.length != length)
+                return false;
+        }
+    }
+    return true;
+}
+
+static mode_t mode_for_git(mode_t mode)
+{
+    return !S_ISREG(mode) ? mode : S_IFREG | (mode & S_IXUSR ? 0755 : 0644);
+}
+
+/* Of a file or link. Text that cannot be printed as it is goes as a binary patch. */
+static int put_exact(struct printer *printer, const char *name, const struct entry *entry,
+                     const struct blend *blend, struct content *content, struct error *error)
+{
+    mode_t old = mode_for_git(entry->host.st_mode), new = mode_for_git(entry->staged.st_mode);
+    struct entry same_mode = *entry;
+
+    same_mode.staged.st_mode = entry->host.st_mode;
+    bool is_same = S_ISREG(old) && S_ISREG(new) &&
+                   (content->is_binary ? entry_is_same(&same_mode)
+                                       : !content->diff.insertions && !content->diff.deletions);
+    if (is_same && old == new) {
+        put(printer, BOLD, "# changed file %s: mode %o to %o", quote("", name),
+            entry->host.st_mode & 0777, entry->staged.st_mode & 0777);
+        return 0;
+    }
+    if (!is_same && (content->is_binary || !is_printable(&content->diff))) {
+        if ((old && entry->host.st_size > BINARY_MOST_BYTES) ||
+            (new && entry->staged.st_size > BINARY_MOST_BYTES))
+            return fail(error, "%s is too large for a patch (discard it, or name other paths)",
+                        entry->path);
+        put_versions(printer, name, old, new, &(struct content){0});
+        return binary_patch_print(printer->changes, entry, blend, error);
+    }
+    content->is_binary = false;
+    put_versions(printer, name, old, new, content);
+    return 0;
+}
+
+static const char *name_in_patch(const struct printer *printer, const char *path)
+{
+    const struct changes *changes = printer->changes;
+
+    if (!changes->image)
+        return changes_shown(changes, path);
+    const char *name = path_under(path, printer->is_all_comment ? "/" : changes->patch_folder);
+    return name[0] ? name : ".";
+}
+
 static int put_file(struct printer *printer, const struct entry *entry, const struct blend *blend,
                     struct error *error)
 {
     CONTENT(content);
-    mode_t old = entry_mode(&entry->host), new = entry_mode(new_status(entry, blend));
+    mode_t old = entry_mode(&entry->host), new = entry_mode(content_new_status(entry, blend));
 
     if ((S_ISREG(old | new) || S_ISLNK(old | new)) &&
         content_compare(entry, blend, &content, error) < 0)
@@ -247,7 +314,10 @@ static int put_file(struct printer *printer, const struct entry *entry, const st
     if (blend && old == new && !content.is_binary && !content.diff.insertions &&
         !content.diff.deletions)
         return 0;
-    put_versions(printer, changes_shown(printer->changes, entry->path), old, new, &content);
+    const char *name = name_in_patch(printer, entry->path);
+    if (printer->is_exact && !printer->is_comment && (S_ISREG(old | new) || S_ISLNK(old | new)))
+        return put_exact(printer, name, entry, blend, &content, error);
+    put_versions(printer, name, old, new, &content);
     return 0;
 }
 
@@ -267,7 +337,9 @@ static int put_change(struct printer *printer, const struct change *change, stru
     put_warning(printer, "merged", gone.path, change->is_merged ? "the host's edits stay" : NULL);
     put_warning(printer, "guarded", gone.path, change->guard);
     put_warning(printer, "cannot apply", gone.path, change->obstacle);
-    printer->is_comment = change->context->dot_git || strcmp(gone.name, ".git") == 0;
+    printer->is_comment = change->context->dot_git || strcmp(gone.name, ".git") == 0 ||
+                          printer->is_all_comment ||
+                          strings_equal(gone.path, printer->changes->patch_folder);
     /* To git, a change of type is a deletion and an addition. */
     if (old && new &&old != new) {
         gone.staged.st_mode = come.host.st_mode = 0;
@@ -341,7 +413,8 @@ static void put_repositories(struct printer *printer, bool with_lines)
 static int put_stat(struct printer *printer, const struct change *change, struct error *error)
 {
     const struct entry *entry = change->entry;
-    mode_t old = entry_mode(&entry->host), new = entry_mode(new_status(entry, change->blend));
+    mode_t old = entry_mode(&entry->host),
+           new = entry_mode(content_new_status(entry, change->blend));
     mode_t mode = new ?: old;
     BUFFER(facts, SIZE_MAX / 2);
     CONTENT(content);
@@ -375,114 +448,6 @@ static int put_stat(struct printer *printer, const struct change *change, struct
     return 0;
 }
 
-static json_t *permissions(const struct stat *status)
-{
-    return status->st_mode ? json_sprintf("%04o", entry_mode(status) & ~S_IFMT) : json_null();
-}
-
-static int add_change(const struct changes *changes, const struct change *change, json_t *array,
-                      struct error *error)
-{
-    const struct entry *entry = change->entry;
-    mode_t old = entry->host.st_mode, new = entry->staged.st_mode;
-    CONTENT(content);
-
-    if (content_compare(entry, change->blend, &content, error) < 0)
-        return -1;
-    json_array_append_new(
-        array,
-        json_pack("{so ss ss ss? so so so sb sI sI sb sb sb so}", "path",
-                  escape_json(changes_shown(changes, entry->path)), "change", content_verb(old, new),
-                  "type", content_type(new ?: old), "old_type", content_type(old), "mode",
-                  permissions(new_status(entry, change->blend)), "old_mode", permissions(&entry->host), "target",
-                  escape_json(S_ISLNK(new) ? buffer_string(&content.new) : NULL), "binary",
-                  content.is_binary, "insertions", (json_int_t)content.diff.insertions, "deletions",
-                  (json_int_t)content.diff.deletions, "merged", change->is_merged, "conflict", change->conflict != NULL,
-                  "guarded", change->guard != NULL, "reason",
-                  escape_json(change->obstacle ?: change->conflict ?: change->guard)));
-    return 0;
-}
-
-/* A ref is listed as a loose one would be: only if something stands in its way. */
-static void add_ref(const struct changes *changes, const struct ref_change *change, json_t *array)
-{
-    const struct ref_update *update = change->update;
-    const char *why = change->obstacle ?: change->conflict ?: change->guard;
-    bool has_old = !update || update->old->value, has_new = !update || update->new.value;
-    const char *type = update ? "file" : "folder";
-
-    if (!change->is_chosen || !why)
-        return;
-    json_array_append_new(
-        array, json_pack("{so ss ss ss? sn sn sn sb si si sb sb sb so}", "path",
-                         escape_json(changes_shown(changes, change->path)), "change",
-                         content_verb(has_old, has_new), "type", type, "old_type",
-                         has_old ? type : NULL, "mode", "old_mode", "target", "binary", false,
-                         "insertions", update && has_new, "deletions", update && has_old, "merged",
-                         false, "conflict", change->conflict != NULL, "guarded",
-                         change->guard != NULL, "reason", escape_json(why)));
-}
-
-static json_t *describe_history(const struct changes *changes)
-{
-    history_list all = history_find(changes);
-    json_t *array = json_array();
-
-    list_each (history, &all) {
-        json_t *commits = json_array();
-        list_each (commit, &history->commits)
-            json_array_append_new(commits, json_pack("{ss so}", "id", commit->id, "subject",
-                                                     escape_json(commit->subject)));
-        json_array_append_new(
-            array, json_pack("{so so so so sb sI sI}", "path",
-                             escape_json(changes_shown(changes, history->folder->path)), "commits",
-                             commits, "refs", escape_json_list(&history->refs), "deleted_refs",
-                             escape_json_list(&history->deleted_refs), "index",
-                             history->has_new_index, "files", (json_int_t)history->files,
-                             "deleted_files", (json_int_t)history->deleted_files));
-    }
-    return array;
-}
-
-static json_t *describe_settings(const struct changes *changes)
-{
-    json_t *array = json_array();
-
-    list_each (setting, &changes->settings)
-        if (setting->is_chosen)
-            json_array_append_new(
-                array, json_pack("{so so so so}", "path",
-                                 escape_json(changes_shown(changes, setting->path)), "merged",
-                                 escape_json_list(&setting->merge.kept), "held",
-                                 escape_json_list(&setting->merge.dropped), "conflicts",
-                                 escape_json_list(&setting->merge.contested)));
-    return array;
-}
-
-/* sbx(1) describes the fields. */
-static int print_json(const struct changes *changes, struct error *error)
-{
-    json_t *files = json_array();
-    json_t *all = json_pack("{si ss so so so}", "version", JSON_VERSION, "box",
-                            changes->stage.box->name, "changes", files, "git",
-                            describe_history(changes), "settings", describe_settings(changes));
-    int result = all ? 0 : fail(error, "out of memory");
-
-    list_each (change, &changes->files) {
-        ARENA_SCOPE;
-        if (result == 0 && change_is_listed(changes, change))
-            result = add_change(changes, change, files, error);
-    }
-    list_each (change, &changes->refs)
-        add_ref(changes, change, files);
-    if (result == 0) {
-        json_dumpf(all, stdout, JSON_ENSURE_ASCII);
-        putchar('\n');
-    }
-    json_decref(all);
-    return result;
-}
-
 /* Returns whether the change is one of a fold, whose others it marks as printed. */
 static bool put_fold(struct printer *printer, const struct change *change, enum patch_form form,
                      bool *is_printed)
@@ -499,32 +464,50 @@ static bool put_fold(struct printer *printer, const struct change *change, enum 
     return true;
 }
 
-int patch_print(const struct changes *changes, enum patch_form form, struct error *error)
+static int print_part(const struct changes *changes, enum patch_form form, bool is_comment,
+                      struct error *error)
 {
     struct printer printer = printer_new(changes);
     bool *is_printed = arena_alloc(changes->files.count + 1);
 
-    if (confine_self(NULL, error) < 0)
-        return -1;
-    if (form == PATCH_JSON)
-        return print_json(changes, error);
-    if (form == PATCH_LINES)
+    printer.is_exact = changes->image && form == PATCH_FOR_GIT && !is_comment;
+    form = form == PATCH_FOR_GIT ? PATCH_LINES : form;
+    if (form == PATCH_LINES && !changes->image)
         put_repositories(&printer, true);
     list_each (change, &changes->files) {
         ARENA_SCOPE;
         if (ferror(stdout) || is_printed[change - changes->files.items] ||
-            !change_is_listed(changes, change) || put_fold(&printer, change, form, is_printed))
+            !change_is_listed(changes, change))
             continue;
-        if ((form == PATCH_LINES ? put_change : put_stat)(&printer, change, error) < 0)
+        if (is_comment && !printer.is_all_comment)
+            put(&printer, BOLD, "# in the image, which is never applied:");
+        printer.is_all_comment = is_comment;
+        if (!put_fold(&printer, change, form, is_printed) &&
+            (form == PATCH_LINES ? put_change : put_stat)(&printer, change, error) < 0)
             return -1;
     }
     if (printer.files)
-        put(&printer, BOLD, "%zu %s, +%zu -%zu", printer.files,
-            printer.files == 1 ? "path" : "paths", printer.insertions, printer.deletions);
+        put(&printer, BOLD, "%zu %s%s, +%zu -%zu", printer.files,
+            printer.files == 1 ? "path" : "paths", changes->image ? " in the image" : "",
+            printer.insertions, printer.deletions);
     if (form == PATCH_STAT)
         put_repositories(&printer, false);
     if (printer.has_escaped && !printer.is_terminal)
-        say("the patch shows control characters as \\xNN, so only `sbx box apply` gives the exact "
-            "files");
+        say("the patch shows control characters as \\xNN, so only `sbx box %s` gives the exact "
+            "files",
+            changes->image ? "cp" : "apply");
     return 0;
+}
+
+int patch_print(const struct changes *staged, const struct changes *image, enum patch_form form,
+                struct error *error)
+{
+    if (confine_self(NULL, error) < 0)
+        return -1;
+    if (form == PATCH_JSON)
+        return patch_print_json(staged, image, error);
+    if (staged && print_part(staged, form, false, error) < 0)
+        return -1;
+    /* Or `git apply` in the workspace would put the image's files there. */
+    return image ? print_part(image, form, staged && form != PATCH_STAT, error) : 0;
 }

@@ -244,8 +244,8 @@ static int make_upper(const char *path, const char *model)
 }
 
 /* The folder `part` of the top layer, and of the first `depth` frozen ones that have it. */
-static int find_layers(const struct box *box, const char *part, size_t depth, const char *host,
-                       string_list *layers, struct error *error)
+static int list_layers(const struct box *box, const char *part, size_t depth, string_list *layers,
+                       struct error *error)
 {
     struct stack stack = stack_read(box->record);
 
@@ -259,6 +259,15 @@ static int find_layers(const struct box *box, const char *part, size_t depth, co
             return fail_errno(error, "box %s has lost its layer %s (roll it back, or remove it)",
                               box->name, layer);
     }
+    return 0;
+}
+
+/* The same, and it makes the top one. */
+static int find_layers(const struct box *box, const char *part, size_t depth, const char *host,
+                       string_list *layers, struct error *error)
+{
+    if (list_layers(box, part, depth, layers, error) < 0)
+        return -1;
     if (make_upper(layers->items[0], layers->count > 1 ? layers->items[1] : host) < 0)
         return fail_errno(error, "cannot make %s", layers->items[0]);
     return 0;
@@ -301,6 +310,19 @@ int layers_of(struct box *box, const char *part, string_list *layers, struct err
     if (stack_reconcile(box, error) < 0)
         return -1;
     return find_layers(box, part, SIZE_MAX, NULL, layers, error);
+}
+
+int layers_list(struct box *box, const char *part, string_list *layers, struct error *error)
+{
+    return stack_reconcile(box, error) < 0 ? -1 : list_layers(box, part, SIZE_MAX, layers, error);
+}
+
+int layers_drop_top(struct box *box, const char *part, struct error *error)
+{
+    if (retire(box, path_join(stack_top(box), part), stack_new_id()) < 0)
+        return fail_errno(error, "cannot drop the files of box %s", box->name);
+    layers_collect(box);
+    return 0;
 }
 
 const char *layers_metadata(const struct box *box, const char *name)

@@ -54,6 +54,10 @@ int layers_roots(struct box *box, staged_root_list *roots, struct error *error);
 int layers_peek_roots(const struct box *box, staged_root_list *roots, struct error *error);
 /* The layers of "home", or of "system", which has the changes to an image. */
 int layers_of(struct box *box, const char *part, string_list *layers, struct error *error);
+/* The same for reading. The top one may be missing. */
+int layers_list(struct box *box, const char *part, string_list *layers, struct error *error);
+/* Drops a part of the top layer of an idle box, atomically. */
+int layers_drop_top(struct box *box, const char *part, struct error *error);
 
 /*
  * A path in the top layer's notes/, whose files describe it and go with a snapshot or fork.

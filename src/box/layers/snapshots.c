@@ -1,14 +1,18 @@
 #include "box/layers/snapshots.h"
 
+#include "backend/namespace/overlays.h"
 #include "box/apply/discard.h"
 #include "box/apply/guards.h"
+#include "box/image/image_changes.h"
 #include "box/layers/flatten.h"
 #include "box/layers/layers.h"
 #include "box/live.h"
+#include "box/repository/config.h"
 #include "box/reserve.h"
 #include "box/stage/entry.h"
 #include "box/stage/originals.h"
 #include "guard/moves.h"
+#include "util/dir.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -16,6 +20,7 @@
 #include "util/resolve.h"
 #include "util/say.h"
 #include "util/sorted.h"
+#include "util/words.h"
 
 #include <time.h>
 #include <unistd.h>
@@ -76,6 +81,14 @@ int moved_files_keep_all(const struct box *box, bool force, struct error *error)
     return keep_moved(box, &folders, force, error);
 }
 
+int moved_files_keep_from_image(const struct box *box, bool force, struct error *error)
+{
+    private_folder_list folders = layers_but(box, &(string_list){0});
+
+    list_keep(folder, &folders, folder->is_layer);
+    return keep_moved(box, &folders, force, error);
+}
+
 enum {
     MOST_SNAPSHOTS = 2000,
     /* Flattening is left to the next start, unless none comes. Each snapshot lists its layers. */
@@ -90,16 +103,6 @@ static const json_t *find(const struct box *box, const char *label)
         if (strcmp(labels.items[i], label) == 0)
             return json_array_get(json_object_get(box->record, "snapshots"), i);
     return NULL;
-}
-
-static int check_staged(const struct box *box, struct error *error)
-{
-    if (box->staged)
-        return 0;
-    return fail(error,
-                "box %s is not staged, so what it wrote is in the project itself (start a box "
-                "with --stage)",
-                box->name);
 }
 
 /* Returns a descriptor from stack_lock(). */
@@ -156,13 +159,42 @@ static int copy_top(struct box *box, const char *id, struct error *error)
     return make_layer(stack_layer(box, id), stack_top(box), &merges, FLATTEN_COPY, error);
 }
 
+/* Whether the top layer is as it was made: no step has run on it, and no verb has written to it. */
+static bool is_top_unused(const struct box *box, const struct stack *stack)
+{
+    OWNED_DIR top = stack->with_files ? dir_open(stack_top(box)) : NULL;
+    OWNED_DIR notes = top ? dir_open(layers_metadata(box, "")) : NULL;
+    OWNED_DIR frozen =
+        notes ? dir_open(path_join(stack_layer(box, stack->ids.items[0]), "notes")) : NULL;
+    struct stat own, shared;
+    int surplus = 0;
+
+    dir_each (entry, top)
+        if (!word_is_among(entry->d_name, "id notes " CONFIGS_GIVEN " " CONFIGS_EDITED))
+            return false;
+    if (!frozen)
+        return false;
+    dir_each (entry, notes) {
+        if (fstatat(notes->fd, entry->d_name, &own, 0) < 0 ||
+            fstatat(frozen->fd, entry->d_name, &shared, 0) < 0 || own.st_ino != shared.st_ino)
+            return false;
+        surplus--;
+    }
+    while (dir_next(frozen))
+        surplus++;
+    return !surplus;
+}
+
 /* Gives the stack of frozen layers that shows what the box does now. `label` may be NULL. */
 static int freeze(struct box *box, const char *label, struct stack *stack, struct error *error)
 {
     bool is_live = box_is_live(box);
     const char *top = arena_string(member_text(box->record, "top"));
 
-    *stack = stacked_on(box, is_live ? stack_new_id() : top);
+    *stack = stack_read(box->record);
+    bool is_unused = !is_live && is_top_unused(box, stack);
+    if (!is_unused)
+        *stack = stacked_on(box, is_live ? stack_new_id() : top);
     if (is_live && copy_top(box, stack->ids.items[0], error) < 0)
         return -1;
     if (label) {
@@ -172,7 +204,9 @@ static int freeze(struct box *box, const char *label, struct stack *stack, struc
             json_object_set_new(box->record, "snapshots", json_array());
         json_array_append_new(json_object_get(box->record, "snapshots"), snapshot);
     }
-    return is_live ? box_save(box, error) : stack_switch(box, stack, error);
+    if (is_unused && !label)
+        return 0;
+    return is_live || is_unused ? box_save(box, error) : stack_switch(box, stack, error);
 }
 
 /* Lets go of the layers, and does not leave a half-made one to fill the disk. */
@@ -188,7 +222,7 @@ int snapshots_take(struct box *box, const char *label, struct error *error)
 {
     struct stack stack;
 
-    if (check_staged(box, error) < 0 || box_check_name("snapshot", label, error) < 0)
+    if (box_check_layered(box, error) < 0 || box_check_name("snapshot", label, error) < 0)
         return -1;
     if (find(box, label))
         return fail(error, "box %s has a snapshot %s already (choose another label)", box->name,
@@ -200,6 +234,22 @@ int snapshots_take(struct box *box, const char *label, struct error *error)
     return lock < 0 ? -1 : finish(box, &lock, freeze(box, label, &stack, error));
 }
 
+static int freeze_idle(struct box *box, struct error *error)
+{
+    struct stack stack;
+    int lock = begin(box, error);
+
+    return lock < 0 ? -1 : finish(box, &lock, freeze(box, NULL, &stack, error));
+}
+
+/* Once, or else each fork would merge the same layers when it starts. */
+static int flatten_for_forks(struct box *box, struct error *error)
+{
+    if (stack_read(box->record).ids.count < STAGE_MOST_FROZEN || box_is_live(box))
+        return 0;
+    return freeze_idle(box, error) < 0 ? -1 : snapshots_flatten(box, STAGE_MOST_FROZEN, error);
+}
+
 static int fork_locked(struct box *box, struct box *fork, struct error *error)
 {
     string_list roots = roots_list(box);
@@ -208,9 +258,10 @@ static int fork_locked(struct box *box, struct box *fork, struct error *error)
     list_each (root, &roots)
         if (roots_add(fork, *root, error) < 0)
             return -1;
-    if (guards_inherit(box, fork, error) < 0 || freeze(box, NULL, &stack, error) < 0)
+    if ((box->staged && guards_inherit(box, fork, error) < 0) ||
+        freeze(box, NULL, &stack, error) < 0)
         return -1;
-    fork->staged = true;
+    fork->staged = box->staged;
     return stack_switch(fork, &stack, error);
 }
 
@@ -224,7 +275,7 @@ int snapshots_fork(struct box *box, const char *name, struct error *error)
 {
     struct box fork;
 
-    if (box_check_name("box", name, error) < 0 || check_staged(box, error) < 0)
+    if (box_check_name("box", name, error) < 0 || box_check_layered(box, error) < 0)
         return -1;
     /* Before its lock is awaited, or two forks in opposite directions would wait for each other. */
     if (access(arena_format("%s/%s/box.json", path_parent(box->folder), name), F_OK) == 0)
@@ -233,7 +284,7 @@ int snapshots_fork(struct box *box, const char *name, struct error *error)
         return -1;
     if (!box_is_new(&fork))
         return refuse_taken(name, error);
-    int lock = begin(box, error);
+    int lock = flatten_for_forks(box, error) < 0 ? -1 : begin(box, error);
     if (lock < 0 || finish(box, &lock, fork_locked(box, &fork, error)) < 0) {
         struct error ignored;
         box_remove(&fork, &ignored);
@@ -255,7 +306,7 @@ static int refuse_label(const struct box *box, const char *label, struct error *
 
 int snapshots_roll_back(struct box *box, const char *label, bool force, struct error *error)
 {
-    if (check_staged(box, error) < 0)
+    if (box_check_layered(box, error) < 0)
         return -1;
     if (!find(box, label))
         return refuse_label(box, label, error);
@@ -276,7 +327,8 @@ int snapshots_roll_back(struct box *box, const char *label, bool force, struct e
     return result;
 }
 
-static int flatten_locked(struct box *box, const struct stack *stack, struct error *error)
+static int flatten_locked(struct box *box, const struct stack *stack, bool with_system,
+                          struct error *error)
 {
     struct stack flat = {.with_files = stack->with_files > 0};
     layer_merge_list merges = {0};
@@ -289,20 +341,37 @@ static int flatten_locked(struct box *box, const struct stack *stack, struct err
             return fail_errno(error, "box %s has lost its layer %s", box->name, from);
         add_parts(box, from, layer, i < stack->with_files, &merges);
     }
+    list_keep(merge, &merges, with_system || strcmp(path_name(merge->to), "system") != 0);
     if (make_layer(layer, stack_layer(box, stack->ids.items[0]), &merges, FLATTEN_LINK, error) < 0)
         return -1;
     stack_write(box->record, &flat);
     return box_save(box, error);
 }
 
-int snapshots_flatten(struct box *box, size_t most, struct error *error)
+static int flatten(struct box *box, bool with_system, struct error *error)
 {
     struct stack stack = stack_read(box->record);
+    int lock = stack_lock(box, error);
+    int result = lock < 0 ? -1 : flatten_locked(box, &stack, with_system, error);
 
-    if (stack.ids.count <= most)
-        return 0;
-    int lock = stack_lock(box, error), result = lock < 0 ? -1 : flatten_locked(box, &stack, error);
     fd_close(&lock);
     layers_collect(box);
     return result;
+}
+
+int snapshots_flatten(struct box *box, size_t most, struct error *error)
+{
+    return stack_read(box->record).ids.count <= most ? 0 : flatten(box, true, error);
+}
+
+/* The top layer is frozen first, so that one save of the record drops it all. */
+int snapshots_drop_system(struct box *box, struct error *error)
+{
+    string_list layers;
+
+    if (layers_list(box, "system", &layers, error) < 0)
+        return -1;
+    if (layers.count == 1)
+        return layers_drop_top(box, "system", error);
+    return freeze_idle(box, error) < 0 ? -1 : flatten(box, false, error);
 }

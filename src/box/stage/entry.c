@@ -46,7 +46,7 @@ struct entry *entry_open_root(const char *path, const string_list *layers, bool 
     struct stage_root *root = arena_alloc(sizeof *root);
     struct entry *entry = arena_alloc(sizeof *entry);
 
-    *root = (struct stage_root){path, open_as_folder(AT_FDCWD, path), {0}, is_git};
+    *root = (struct stage_root){path, open_as_folder(AT_FDCWD, path), {0}, is_git, false};
     *entry = (struct entry){.root = root, .path = path, .name = path_name(path), .inner = "."};
     if (root->host < 0 || fstat(root->host, &entry->host) < 0)
         return refuse_root(entry, path, error);
@@ -59,6 +59,18 @@ struct entry *entry_open_root(const char *path, const string_list *layers, bool 
             return refuse_root(entry, *layer, error);
         list_push(&entry->layers, root->layers.count);
         list_push(&root->layers, fd);
+    }
+    return entry;
+}
+
+struct entry *entry_open_image(const char *image, const string_list *layers, struct error *error)
+{
+    struct entry *entry = entry_open_root(image, layers, false, error);
+    struct stage_root *root = entry ? (struct stage_root *)entry->root : NULL;
+
+    if (root) {
+        entry->path = root->path = "/";
+        root->is_image = true;
     }
     return entry;
 }
@@ -120,7 +132,7 @@ static int list_layer(const struct entry *folder, size_t layer, layer_name_list 
     if (dir_names(dir, &names) < 0 && !is_gone())
         return -1;
     list_each (name, &names) {
-        if (strcmp(*name, ENTRY_TEMP_NAME) == 0)
+        if (strcmp(*name, ENTRY_TEMP_NAME) == 0 && !root->is_image)
             continue;
         struct layer_name *seen = arena_alloc(sizeof *seen);
         *seen = (struct layer_name){.name = *name, .layer = layer};

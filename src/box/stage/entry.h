@@ -19,6 +19,7 @@ struct stage_root {
     int host;
     LIST(int) layers; /* top first */
     bool is_git;      /* a git folder outside the workspace, whatever its name */
+    bool is_image;
 };
 
 /* One path. A side that lacks it has the mode 0. */
@@ -54,6 +55,8 @@ mode_t entry_mode(const struct stat *status);
 /* A layer that is missing is empty. A root that the host has lost is an error. */
 struct entry *entry_open_root(const char *path, const string_list *layers, bool is_git,
                               struct error *error);
+/* The same of an image, which stands for the host. Its paths start at "/". */
+struct entry *entry_open_image(const char *image, const string_list *layers, struct error *error);
 void entry_close_root(const struct entry *entry);
 /* The staged names in a folder, sorted. With `deleted`, also the host's that the folder hides. */
 int entry_children(const struct entry *folder, bool deleted, entry_list *children,

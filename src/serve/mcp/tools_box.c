@@ -3,6 +3,7 @@
  * name does.
  */
 #include "box/diff/patch.h"
+#include "box/image/image_changes.h"
 #include "box/layers/snapshots.h"
 #include "serve/mcp/tools_run.h"
 #include "undo/undo.h"
@@ -13,7 +14,7 @@
 #include <errno.h>
 
 #define NAME_HELP "Letters, digits, '.', '_' and '-'."
-#define STAGED_ONLY " It needs a staged box."
+#define STAGED_ONLY " It needs a staged box, or one with an image."
 
 enum {
     MOST_FORKS = 16,
@@ -33,7 +34,7 @@ static int open_staged(const struct call *call, struct box *box, struct error *e
 {
     if (box_open(scope()->workspace.path, call->box, box, error) < 0 && error->code != ENOENT)
         return -1;
-    if (box->staged)
+    if (box->staged || (box->record && box_check_layered(box, error) == 0))
         return 0;
     if (box->record || scope()->policy->workspace != WORKSPACE_STAGE)
         return fail(error,
@@ -96,17 +97,24 @@ static int leave_out_hidden(struct changes *changes, struct error *error)
 static int print_diff(const struct call *call, struct box *box, struct error *error)
 {
     CHANGES(changes);
-    string_list paths = call_texts(call, "paths");
+    CHANGES(image);
+    string_list words = call_texts(call, "paths"), paths = {0};
+    struct box_parts parts;
 
-    /* They are only compared with the staged paths, and never opened. */
-    list_each (path, &paths)
-        *path = path_clean(path_join(box->workspace, *path));
+    /* They are only compared with the box's paths, and never opened on the host. */
+    list_each (word, &words)
+        list_push(&paths, path_clean(path_join(box->workspace, *word)));
+    if (box_parts_choose(box, &words, &paths, &parts, error) < 0)
+        return -1;
     entry_ignore_modes();
-    if (changes_find(box, &changes, error) < 0 || changes_choose(&changes, &paths, error) < 0)
+    if (parts.has_stage && (changes_find(box, &changes, error) < 0 ||
+                            changes_choose(&changes, &parts.staged, error) < 0 ||
+                            leave_out_hidden(&changes, error) < 0))
         return -1;
-    if (leave_out_hidden(&changes, error) < 0)
+    if (parts.has_image && image_changes_find(box, &parts.in_image, &image, error) < 0)
         return -1;
-    return patch_print(&changes, call_flag(call, "stat") ? PATCH_STAT : PATCH_LINES, error);
+    return patch_print(parts.has_stage ? &changes : NULL, parts.has_image ? &image : NULL,
+                       call_flag(call, "stat") ? PATCH_STAT : PATCH_LINES, error);
 }
 
 static void finish_diff(struct call *call)
