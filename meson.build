@@ -84,6 +84,7 @@ foreach folder : [
   'executor',
   'git',
   'guard',
+  'image',
   'learn',
   'net',
   'plan',

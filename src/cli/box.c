@@ -465,6 +465,8 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx box cp FILE NAME:PATH             copy in; the reverse copies out\n"},
     {"screenshot", do_screenshot, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "NAME FILE",
      .usage = "sbx box screenshot NAME FILE          save its display as a PNG\n"},
+    {"pull", box_pull, OPTIONS_JSON, 1, 1, "IMAGE [--json]",
+     .usage = "sbx box pull IMAGE [--json]           get an image, or its tag's latest\n"},
     {"pause", do_pause, OPTIONS_WORKSPACE, 0, 1, "[NAME]",
      .usage = "sbx box pause|resume|stop NAME        its processes\n"},
     {"resume", do_resume, OPTIONS_WORKSPACE, 0, 1, .operands = "[NAME]"},

@@ -3,6 +3,7 @@ sources += files(
   'audit_held.c',
   'box.c',
   'box_processes.c',
+  'box_pull.c',
   'complete.c',
   'doctor.c',
   'grant_change.c',

@@ -51,6 +51,7 @@ int policy_allow(const struct options *options, struct error *error);
 int policy_revoke(const struct options *options, struct error *error);
 int policy_learn(const struct options *options, struct error *error);
 int box_ps(const struct options *options, struct error *error);
+int box_pull(const struct options *options, struct error *error);
 int box_logs(const struct options *options, struct error *error);
 int audit_held(const struct options *options, struct error *error);
 int audit_settle_held(const struct options *options, bool approves, struct error *error);

@@ -8,6 +8,7 @@
 #include "util/error.h"
 
 #include <sys/stat.h>
+#include <sys/types.h>
 
 enum {
     TAR_NAME_SIZE = 4096,
@@ -41,7 +42,11 @@ ssize_t tar_content(struct tar *tar, void *bytes, size_t size, struct error *err
 /* Writes all of the entry's content to an empty file, with holes for long runs of zeros. */
 int tar_extract(struct tar *tar, int file, struct error *error);
 
-enum tar_compression { TAR_PLAIN, TAR_GZIP, TAR_ZSTD };
+enum tar_compression {
+    TAR_PLAIN,
+    TAR_GZIP,
+    TAR_ZSTD
+};
 
 /* Starts to write a pax archive to `fd`, which may be a pipe. */
 struct tar *tar_write(int fd, enum tar_compression compression, struct error *error);

@@ -128,7 +128,7 @@ static int install(const struct sock_filter *rules, size_t size, bool may_open)
         &(struct sock_fprog){(unsigned short)(filter.length / sizeof end), (void *)filter.data});
 }
 
-static int confine_child(bool may_open)
+static void limit_child(unsigned seconds)
 {
     sigset_t all_but_alarm;
 
@@ -136,14 +136,30 @@ static int confine_child(bool may_open)
     sigdelset(&all_but_alarm, SIGALRM);
     sigprocmask(SIG_SETMASK, &all_but_alarm, NULL);
     signal(SIGALRM, SIG_DFL);
-    alarm(MOST_SECONDS);
+    alarm(seconds);
     /* A crash must not write the parent's memory to a file. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 #if !defined(__SANITIZE_ADDRESS__) && !defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
     /* A sanitizer maps terabytes. This fails only where the limit is lower already. */
     setrlimit(RLIMIT_DATA, &(struct rlimit){2U << 30, 2U << 30});
 #endif
+}
+
+static int confine_child(bool may_open)
+{
+    limit_child(MOST_SECONDS);
     return install(computing, sizeof computing, may_open);
+}
+
+int confine_stream(void)
+{
+    /* The C library calls futex() when it first converts a name's character set. */
+    const struct sock_filter waking[] = {ALLOW(futex)};
+    struct sock_filter rules[COUNT(computing) + COUNT(waking)];
+
+    memcpy(mempcpy(rules, computing, sizeof computing), waking, sizeof waking);
+    limit_child(0);
+    return confine_memory() < 0 ? -1 : install(rules, sizeof rules, false);
 }
 
 int confine_reader(void)

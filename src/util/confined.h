@@ -54,6 +54,11 @@ int confine_memory(void);
 
 /* For a child that is about to exec a program: it gets the rights of `may_open`, and exec. */
 int confine_reader(void);
+/*
+ * For a child that turns one stream into another, for as long as that takes. It gets the rights of
+ * confined_run()'s child, with no limit on time. The caller closes other descriptors first.
+ */
+int confine_stream(void);
 
 /*
  * Confines the calling process for good, for a verb that reads a step's files from start to end. It
