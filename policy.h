@@ -256,6 +256,7 @@ struct policy {
     bool names_network, names_upload, names_download;
     /* The text of the box's grants for the session, as it was stacked; NULL if it was not read. */
     const char *granted;
+    const char *recorded;      /* the text of what `sbx box create` recorded, if that was stacked */
     uint64_t implicit_network; /* network_digest() of config.ini and the project's profile alone */
     struct limit limits[LIMIT_KINDS];
     enum enforce_mode enforce;

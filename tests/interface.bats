@@ -122,6 +122,7 @@ has_question() { sbx audit pending --json | tee "$OUTSIDE/pending" | jq -e '.pen
         fields pending <"$OUTSIDE/pending"
         json ls box ls
         json diff box diff
+        json create box create created
         sbx -b live -c 'sleep 60 &' >/dev/null
         json ps box ps live
         sbx box rm live

@@ -12,6 +12,7 @@ sources += files(
   'copy/cp.c',
   'copy/tree_walk.c',
   'diff/binary.c',
+  'created.c',
   'diff/folds.c',
   'diff/history.c',
   'diff/json.c',

@@ -17,7 +17,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define RECORD "box.json"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 enum {
@@ -72,9 +71,9 @@ int box_file_write(const char *path, const struct buffer *text, struct error *er
 static int read_record(int folder, struct box *box, struct error *error)
 {
     BUFFER(text, MOST_RECORD_BYTES);
-    const char *path = path_join(box->folder, RECORD);
+    const char *path = path_join(box->folder, BOX_RECORD);
 
-    if (file_read(folder, RECORD, &text) < 0)
+    if (file_read(folder, BOX_RECORD, &text) < 0)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", path);
     json_t *record = json_loadb(buffer_string(&text), text.length, JSON_REJECT_DUPLICATES, NULL);
     json_int_t version = json_integer_value(json_object_get(record, "version"));
@@ -132,8 +131,11 @@ static int open_box(const char *workspace, const char *name, bool may_begin, str
         box_unlock(box);
         return -1;
     }
-    if (!box->record)
-        box->record = json_pack("{si}", "version", VERSION);
+    if (box->record)
+        return 0;
+    box->record = json_pack("{si}", "version", VERSION);
+    /* A create or a fork that was killed may have left it. */
+    unlinkat(box->lock, BOX_PROFILE, 0);
     return 0;
 }
 
@@ -172,7 +174,7 @@ int box_save(struct box *box, struct error *error)
 
     char *text = json_dumps(box->record, 0);
     int saved =
-        text ? file_replace(AT_FDCWD, path_join(box->folder, RECORD), text, strlen(text)) : -1;
+        text ? file_replace(AT_FDCWD, path_join(box->folder, BOX_RECORD), text, strlen(text)) : -1;
     if (saved < 0)
         error_set_errno(error, "cannot save box %s in %s", box->name, box->folder);
     free(text);

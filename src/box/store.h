@@ -4,6 +4,7 @@
  *
  *   NAME/box.json   top, the id of the writable layer; layers and with_files, as in struct stack;
  *                   snapshots, each with the last two
+ *   NAME/profile    the options that `sbx box create` was given (created.h)
  *   NAME/top/       the writable layer (layers/layers.h)
  *   NAME/tmp/, NAME/var-tmp/
  *   NAME/root-N     a link to staged folder N; 0 is the workspace
@@ -23,6 +24,9 @@
 #include <jansson.h>
 
 #define BOX_DEFAULT "default"
+#define BOX_OF_MCP "mcp"
+#define BOX_RECORD "box.json"
+#define BOX_PROFILE "profile"
 
 struct box {
     const char *name, *workspace;

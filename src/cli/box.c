@@ -4,6 +4,7 @@
 #include "box/apply/discard.h"
 #include "box/apply/locks.h"
 #include "box/copy/cp.h"
+#include "box/created.h"
 #include "box/diff/folds.h"
 #include "box/diff/pager.h"
 #include "box/diff/patch.h"
@@ -40,7 +41,10 @@ static int open_box(const struct options *options, const char *name, struct box 
             return -1;
         workspace.path = resolve_loosely(path_join(workspace.cwd, options->workspace));
     }
-    return box_open(workspace.path, name ?: options->box ?: BOX_DEFAULT, box, error);
+    name = name ?: options->box ?: BOX_DEFAULT;
+    if (box_locate(name, &workspace, error) < 0)
+        return -1;
+    return box_open(workspace.path, name, box, error);
 }
 
 struct status {
@@ -64,10 +68,10 @@ static json_t *box_json(const struct box *box)
     string_list labels = layers_snapshots(box);
 
     return json_pack("{so so ss sb sI sI so sO}", "name", escape_json(box->name), "workspace",
-                     escape_json(box->workspace), "state", status.state, "staged", box->staged,
-                     "processes", (json_int_t)status.processes, "steps", (json_int_t)status.steps,
-                     "snapshots", escape_json_list(&labels), "created",
-                     json_object_get(box->record, "created"));
+                     escape_json(box_has_no_workspace(box) ? NULL : box->workspace), "state",
+                     status.state, "staged", box->staged, "processes", (json_int_t)status.processes,
+                     "steps", (json_int_t)status.steps, "snapshots", escape_json_list(&labels),
+                     "created", json_object_get(box->record, "created"));
 }
 
 static void print_table(const box_list *boxes, bool with_workspace)
@@ -82,7 +86,7 @@ static void print_table(const box_list *boxes, bool with_workspace)
     list_each (box, boxes) {
         struct status status = status_of(box);
         string_list labels = layers_snapshots(box);
-        const char *last = with_workspace ? box->workspace : "-";
+        const char *last = with_workspace && !box_has_no_workspace(box) ? box->workspace : "-";
         for (size_t i = 0; !with_workspace && i < labels.count; i++)
             last = i ? arena_format("%s %s", last, labels.items[i]) : labels.items[i];
         verb_print("%-*s  %-7s  %9jd  %-6s  %s", width, box->name, status.state,
@@ -97,6 +101,11 @@ static int do_ls(const struct options *options, struct error *error)
     if (!options->all && workspace_find(options->workspace, &workspace, error) < 0)
         return -1;
     box_list boxes = box_all(workspace.path);
+    if (!options->all && !workspace.pinned && strcmp(workspace.path, NO_WORKSPACE) != 0) {
+        box_list anywhere = box_all(NO_WORKSPACE);
+        list_keep(box, &anywhere, box_has_no_workspace(box));
+        list_append(&boxes, &anywhere);
+    }
     if (!options->json) {
         print_table(&boxes, options->all);
         return 0;
@@ -270,7 +279,7 @@ static int open_files(const struct options *options, const char *name, struct wo
 {
     struct policy policy;
 
-    if (options_load(options, workspace, &policy, error) < 0)
+    if (options_load_box(options, name, workspace, &policy, error) < 0)
         return -1;
     return box_client_open_files(files, name, &policy, workspace, error);
 }
@@ -303,7 +312,8 @@ static int do_cp(const struct options *options, struct error *error)
     if (open_files(options, name, &workspace, &files, error) < 0)
         return -1;
 
-    inside = as_steps_see(inside, workspace.path, files.welcome.spec.home);
+    inside = as_steps_see(inside, workspace.is_left_out ? files.welcome.spec.start : workspace.path,
+                          files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
     request.root = files.handles[HANDLE_ROOT];
     request.find = files.welcome.spec.private_root ? box_files_find : NULL;
@@ -312,7 +322,7 @@ static int do_cp(const struct options *options, struct error *error)
     request.gid = files.welcome.spec.gid;
     request.from = request.inward ? host : inside;
     request.to = request.inward ? inside : host;
-    int code = is_into_itself(&request, workspace.path)
+    int code = !workspace.is_left_out && is_into_itself(&request, workspace.path)
                    ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
                    : copy_with_host(request, &workspace, error);
     box_client_leave(&files, ENDING_WHOLE);
@@ -438,6 +448,9 @@ static int do_rm(const struct options *options, struct error *error)
 }
 
 static const struct verb sub_verbs[] = {
+    {"create", box_create, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 1, 1,
+     "NEW [OPTION...] [--json]",
+     .usage = "sbx box create NEW [OPTION...]        a box that remembers a step's options\n"},
     {"ls", do_ls, OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_ALL, 0, 0, "[--all] [--json]",
      .usage = "sbx box ls [--all] [--json]           the boxes of this workspace\n"},
     {"ps", box_ps, OPTIONS_WORKSPACE | OPTIONS_JSON, 0, 1, "[NAME] [--json]",
@@ -482,6 +495,7 @@ const struct verb verb_box = {
                OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_FOLLOW,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
-             "with no NAME, mean the box `default`. ps and logs also take the only box.\n",
+             "with no NAME, mean the box `default`. ps and logs also take the only box.\n"
+             "create takes the profiles and policy flags that `sbx --help` lists.\n",
     .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
 };

@@ -1,4 +1,5 @@
 /* sbx box ps and sbx box logs. */
+#include "box/created.h"
 #include "box/live.h"
 #include "box/output_log.h"
 #include "box/session.h"
@@ -37,7 +38,7 @@ static int find_box(const struct options *options, struct box *box, struct error
         return fail(error, "%s has several boxes (name one: %s)", workspace.path, names);
     if (!name)
         return fail(error, "%s has no box (`sbx -b NAME COMMAND` makes one)", workspace.path);
-    if (box_open(workspace.path, name, box, error) < 0)
+    if (box_locate(name, &workspace, error) < 0 || box_open(workspace.path, name, box, error) < 0)
         return -1;
     box_unlock(box);
     return 0;

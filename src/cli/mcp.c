@@ -21,15 +21,15 @@ static int mcp_main(const struct options *options, struct error *error)
                     "mcp-server SERVER`)",
                     *options->words);
     journal_recover();
-    if (options_load(options, &given.workspace, &policy, error) < 0)
+    if (options_load_box(options, options->box, &given.workspace, &policy, error) < 0)
         return -1;
     /* A client starts its servers wherever it likes, and may never show their stderr. */
-    if (given.workspace.refused)
+    if (given.workspace.refused && !given.workspace.is_left_out)
         return fail(error, "%s is %s, so it is no workspace (name the project with -C DIR)",
                     given.workspace.path, given.workspace.refused);
     if (features_check(&policy, policy.isolation, error) < 0)
         return -1;
-    given.box = options->box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : "mcp";
+    given.box = options->box ?: policy.workspace == WORKSPACE_STAGE ? BOX_DEFAULT : BOX_OF_MCP;
     if (box_recall_image(given.box, &given.workspace, &policy, error) < 0)
         return -1;
     given.shell = run_shell(&policy);

@@ -2,6 +2,7 @@ sources += files(
   'audit.c',
   'audit_held.c',
   'box.c',
+  'box_create.c',
   'box_processes.c',
   'box_pull.c',
   'complete.c',

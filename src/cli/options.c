@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "box/created.h"
 #include "box/grants.h"
 #include "doctor/isolation.h"
 #include "policy/quantity.h"
@@ -392,22 +393,34 @@ static const char *grants_of(const char *box, const char *workspace, struct erro
     return box_grants_read(box_folder(workspace, box), error);
 }
 
-static int load(const struct options *options, bool is_step, struct workspace *workspace,
-                struct policy *policy, struct error *error)
+/* `box` is the one whose record is stacked, or NULL. */
+static int load(const struct options *options, const char *box, bool is_step,
+                struct workspace *workspace, struct policy *policy, struct error *error)
 {
     const char *grants = NULL;
+    struct record record = {0};
 
     if (workspace_find(options->workspace, workspace, error) < 0)
         return -1;
+    if (box && (box_locate(box, workspace, error) < 0 ||
+                box_read_created(workspace->path, box, &record, error) < 0))
+        return -1;
     /* Before the profiles, so that an edit by `--always` in between is noticed (box/grants.h). */
-    if (is_step && options->box && !(grants = grants_of(options->box, workspace->path, error)))
+    if (is_step && box && !(grants = grants_of(box, workspace->path, error)))
         return -1;
     struct profile_places places = {workspace->path, workspace->cwd, !workspace->refused};
-    struct profile_stack stack = options_stack(options, workspace->path);
+    struct profile_stack stack =
+        options_stack(options, workspace->is_left_out ? workspace->cwd : workspace->path);
+    stack.record = record.text ? &record : NULL;
     if (profile_load(&stack, &places, policy, error) < 0)
         return stack.profiles.count > options->stack.profiles.count
                    ? fail_within(error, "with SBX_PROFILE: ")
                    : -1;
+    if (workspace->is_left_out && policy->workspace != WORKSPACE_NONE)
+        return fail(error,
+                    "%s: box %s was created with no workspace (grant a folder with --read or "
+                    "--write, or use another box)",
+                    origin_text(&policy->workspace_origin), box);
     if (is_step && !grants && policy->workspace == WORKSPACE_STAGE &&
         !(grants = grants_of(BOX_DEFAULT, workspace->path, error)))
         return -1;
@@ -421,13 +434,19 @@ static int load(const struct options *options, bool is_step, struct workspace *w
 int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
                  struct error *error)
 {
-    return load(options, false, workspace, policy, error);
+    return load(options, NULL, false, workspace, policy, error);
+}
+
+int options_load_box(const struct options *options, const char *box, struct workspace *workspace,
+                     struct policy *policy, struct error *error)
+{
+    return load(options, box, false, workspace, policy, error);
 }
 
 int options_load_step(const struct options *options, struct workspace *workspace,
                       struct policy *policy, struct error *error)
 {
-    return load(options, true, workspace, policy, error);
+    return load(options, options->box, true, workspace, policy, error);
 }
 
 /* Only the way to the workspace is resolved. Within it, a link may be what is meant. */

@@ -66,7 +66,10 @@ struct profile_stack options_stack(const struct options *options, const char *wo
 /* Finds the workspace and loads the policy that the options ask for. */
 int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
                  struct error *error);
-/* The same for a step, with what `sbx policy allow` has granted its box. */
+/* The same, over what `sbx box create` has recorded for a box. `box` may be NULL. */
+int options_load_box(const struct options *options, const char *box, struct workspace *workspace,
+                     struct policy *policy, struct error *error);
+/* The same for a step, also with what `sbx policy allow` has granted its box. */
 int options_load_step(const struct options *options, struct workspace *workspace,
                       struct policy *policy, struct error *error);
 /* The options of some groups. A row with no `doc` ends them, and one with no `key` is a heading. */

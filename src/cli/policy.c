@@ -2,6 +2,7 @@
 #include "cli/verbs.h"
 
 #include "backend/backend.h"
+#include "box/mounts.h"
 #include "plan/spec.h"
 #include "policy/describe.h"
 #include "policy/lexer.h"
@@ -14,6 +15,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -60,7 +62,9 @@ static void show_text(const struct policy *policy, const struct workspace *works
 {
     descriptions settings = describe_policy(policy);
 
-    if (workspace->refused)
+    if (workspace->is_left_out)
+        verb_print("# No workspace: the box was created with none");
+    else if (workspace->refused)
         verb_print("# No workspace: %s is %s", workspace->path, workspace->refused);
     else
         verb_print("# Workspace: %s", workspace->path);
@@ -143,13 +147,31 @@ static int show_json(const struct policy *policy, const struct workspace *worksp
     return fail_errno(error, "cannot write the policy");
 }
 
+int policy_load_shown(const struct options *options, struct workspace *workspace,
+                      struct policy *policy, struct error *error)
+{
+    struct box box;
+
+    if (!options->box)
+        return options_load(options, workspace, policy, error);
+    if (options_load_step(options, workspace, policy, error) < 0)
+        return -1;
+    /* SBX_BOX may name the box that the next step will make. */
+    if (box_open(workspace->path, options->box, &box, error) < 0)
+        return options->box == getenv("SBX_BOX") ? 0 : -1;
+    box_unlock(&box);
+    if (box.staged && policy->workspace == WORKSPACE_WRITE)
+        policy->workspace = WORKSPACE_STAGE;
+    return box_recall_image(options->box, workspace, policy, error);
+}
+
 static int do_show(const struct options *options, struct error *error)
 {
     struct workspace workspace;
     struct policy policy;
     struct spec spec;
 
-    if (options_load(options, &workspace, &policy, error) < 0 ||
+    if (policy_load_shown(options, &workspace, &policy, error) < 0 ||
         plan_build(&policy, &workspace, NULL, &spec, error) < 0)
         return -1;
     if (options->json)
@@ -299,7 +321,8 @@ static int do_isolation(const struct options *options, struct error *error)
 }
 
 static const struct verb sub_verbs[] = {
-    {"show", do_show, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 0, 0, "[OPTION...]",
+    {"show", do_show, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_JSON, 0, 0,
+     "[OPTION...]",
      .usage = "sbx policy show [--json] [OPTION...]  what a run with these options gets\n"},
     {"check", do_check, OPTIONS_WORKSPACE, 1, 1, "FILE",
      .usage = "sbx policy check [-C DIR] FILE        find the errors in a profile\n"},
@@ -307,7 +330,7 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx policy list                       the profiles that -p can name\n"},
     {"trust", do_trust, OPTIONS_WORKSPACE, 0, 0, "",
      .usage = "sbx policy trust [-C DIR]             read and accept the .sbx.ini\n"},
-    {"why", policy_why, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 1, 2,
+    {"why", policy_why, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_JSON, 1, 2,
      "[read|write] PATH, HOST[:PORT], or [METHOD] URL",
      .usage = "sbx policy why [--json] [OPTION...] [read|write] PATH\n"
               "sbx policy why [--json] [OPTION...] HOST[:PORT] | [METHOD] URL\n"

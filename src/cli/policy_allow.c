@@ -2,6 +2,7 @@
 #include "cli/policy_allow.h"
 
 #include "audit/advice.h"
+#include "box/created.h"
 #include "box/session.h"
 #include "doctor/isolation.h"
 #include "policy/edit.h"
@@ -45,6 +46,8 @@ static int find_grantee(const struct options *options, struct grantee *to, struc
     *to = (struct grantee){.box = options->box};
     if (workspace_find(options->workspace, &to->workspace, error) < 0)
         return -1;
+    if (to->box && box_locate(to->box, &to->workspace, error) < 0)
+        return -1;
     const char *workspace = to->workspace.path;
     array_each (agent, agents, agent_count) {
         if (options->box || !profile_of(workspace, agent))
@@ -65,14 +68,18 @@ static int find_grantee(const struct options *options, struct grantee *to, struc
     return box_check_name("box", to->box, error);
 }
 
-/* Of a box that is no agent's, only its steps know the profiles. */
+/* Of a box that is no agent's and was not created, only its steps know the profiles. */
 int grantee_load(const struct grantee *to, const char *grants, struct policy *policy,
                  struct error *error)
 {
     const struct workspace *workspace = &to->workspace;
     const struct profile_places places = {workspace->path, workspace->cwd, !workspace->refused};
-    struct profile_stack stack = {.no_project = !to->profile};
+    struct record record;
 
+    if (box_read_created(workspace->path, to->box, &record, error) < 0)
+        return -1;
+    struct profile_stack stack = {.no_project = !to->profile && !record.text,
+                                  .record = record.text ? &record : NULL};
     if (to->profile)
         list_push(&stack.profiles, to->profile);
     if (profile_load(&stack, &places, policy, error) < 0 ||

@@ -178,7 +178,7 @@ int policy_why(const struct options *options, struct error *error)
     }
     if (!word || !*word || (kind && strcmp(kind, "read") != 0 && strcmp(kind, "write") != 0))
         return fail(error, "usage: sbx policy why [read|write] PATH, HOST[:PORT], or [METHOD] URL");
-    if (options_load(options, &workspace, &policy, error) < 0)
+    if (policy_load_shown(options, &workspace, &policy, error) < 0)
         return -1;
     int asked = !kind && means_host(word) ? ask_network(&policy, method, word, &all, error)
                                           : ask_spec(&policy, &workspace, kind, word, &all, error);

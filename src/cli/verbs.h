@@ -50,11 +50,16 @@ int policy_why(const struct options *options, struct error *error);
 int policy_allow(const struct options *options, struct error *error);
 int policy_revoke(const struct options *options, struct error *error);
 int policy_learn(const struct options *options, struct error *error);
+int box_create(const struct options *options, struct error *error);
 int box_ps(const struct options *options, struct error *error);
 int box_pull(const struct options *options, struct error *error);
 int box_logs(const struct options *options, struct error *error);
 int audit_held(const struct options *options, struct error *error);
 int audit_settle_held(const struct options *options, bool approves, struct error *error);
+
+/* For `policy show` and `why`: what a step with these options would get, in the box of any -b. */
+int policy_load_shown(const struct options *options, struct workspace *workspace,
+                      struct policy *policy, struct error *error);
 
 /* Prints a line on standard output, through the escaper. */
 PRINTF_LIKE(1) void verb_print(const char *format, ...);

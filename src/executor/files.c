@@ -231,6 +231,8 @@ static int run(const struct operation *operation, const char *path, char **argum
 
 int files_main(int argc, char **argv)
 {
+    if (argc == 1 && strcmp(argv[0], "true") == 0)
+        return 0;
     array_each (each, operations, COUNT(operations))
         if (argc == 2 + each->arguments && strcmp(argv[0], each->name) == 0)
             return run(each, expand(argv[1]), argv + 2);

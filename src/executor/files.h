@@ -8,6 +8,7 @@
  *   append_file PATH              adds the input to it
  *   list_files PATH DEPTH         prints "DEPTH TYPE SIZE PATH" and a NUL for each entry, where
  *                                 TYPE is f, d, l or o. It enters no .git or node_modules.
+ *   true                          does nothing, to show that a step can start
  *
  * write_file renames a complete draft over the old file, and writes in place only where it cannot.
  * The two that write make missing folders. Any says on standard error why it failed.

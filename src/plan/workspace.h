@@ -11,7 +11,8 @@ struct workspace {
     const char *path; /* resolved; relative paths in profiles start here */
     /* Why `path` is not granted ("the home folder"), or NULL. It then has no project profile. */
     const char *refused;
-    bool pinned; /* by -C or SBX_WORKSPACE */
+    bool pinned;      /* by -C or SBX_WORKSPACE */
+    bool is_left_out; /* `refused` is set since the box was created with none (box/created.h) */
 };
 
 /* `pinned` is the value of -C or SBX_WORKSPACE, or NULL. */

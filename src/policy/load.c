@@ -2,7 +2,6 @@
 
 #include "policy/lexer.h"
 #include "util/buffer.h"
-#include "util/digest.h"
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
@@ -35,6 +34,9 @@ struct loader {
     struct trust *trust;           /* while the project's profile is read */
     struct profile_review *review; /* or NULL */
     const char *skipped_login;     /* see struct setting */
+    struct recording *recording;   /* or NULL */
+    const struct record *record;   /* until that is stacked; or NULL */
+    struct policy *newer;          /* what has been restricted since the record was made */
 };
 
 /* A profile that is being read, and the one that included it. */
@@ -80,19 +82,37 @@ static void note_named(struct policy *policy, const struct key *key)
     policy->names_download |= key->type == KEY_SIZE && key->variant == LIMIT_DOWNLOAD;
 }
 
+/* For a setting that has been applied. The policy had so many path rules before. */
+static int record(struct loader *loader, const struct setting *setting, const char *base,
+                  size_t paths, struct error *error)
+{
+    struct policy added = {0};
+
+    if (loader->record && record_yields_to(loader->record, setting))
+        return setting_apply(setting, base, loader->newer, error);
+    if (loader->recording && !loader->in_named)
+        recording_note(loader->recording, setting);
+    if (!loader->recording || !loader->in_named)
+        return 0;
+    for (; paths < loader->policy->paths.count; paths++)
+        list_push(&added.paths, loader->policy->paths.items[paths]);
+    return recording_add(loader->recording, setting, base, &added, loader->workspace, error);
+}
+
 static int apply(struct loader *loader, const struct setting *setting, const char *base,
                  struct error *error)
 {
     size_t before = count_rules(loader->policy);
-    size_t paths = loader->policy->paths.count;
+    const size_t paths = loader->policy->paths.count;
+    const bool is_skipped = setting->key->type == KEY_REFRESH && loader->skipped_login;
     struct setting noted = *setting;
 
     noted.skipped_login = &loader->skipped_login;
     int result = setting_apply(&noted, base, loader->policy, error);
 
     /* A flag's *.pem is for the whole workspace too, wherever in it sbx is run. */
-    for (; paths < loader->policy->paths.count; paths++) {
-        struct path_rule *rule = &loader->policy->paths.items[paths];
+    for (size_t i = paths; i < loader->policy->paths.count; i++) {
+        struct path_rule *rule = &loader->policy->paths.items[i];
         if (rule->is_bare_name && rule->glob && path_under(rule->path, loader->workspace))
             rule->path = loader->workspace;
     }
@@ -106,7 +126,9 @@ static int apply(struct loader *loader, const struct setting *setting, const cha
     if (loader->rules > MOST_RULES)
         return fail(error, "more than 10,000 rules, the limit: a folder, a glob or a *.domain "
                            "can stand for many");
-    return result;
+    if (result < 0 || loader->in_default || is_skipped)
+        return result;
+    return record(loader, setting, base, paths, error);
 }
 
 static void reset(struct loader *loader)
@@ -114,6 +136,8 @@ static void reset(struct loader *loader)
     loader->policy->names_network |= loader->in_named;
     policy_reset(loader->policy);
     policy_reset_values(loader->policy, &loader->defaults);
+    if (loader->recording && loader->in_named)
+        recording_add_reset(loader->recording);
 }
 
 static int open_included(const struct loader *loader, const struct source *asking,
@@ -399,7 +423,11 @@ static int load_enclosing(struct loader *loader, struct error *error)
         folder = path_parent(folder);
         const char *path = path_join(folder, PROJECT_PROFILE);
         struct policy outer;
-        struct loader reader = {.policy = &outer, .workspace = folder};
+        struct loader reader = {.policy = &outer,
+                                .workspace = folder,
+                                .recording = loader->recording,
+                                .record = loader->record,
+                                .newer = loader->newer};
         struct trust trust;
 
         if (access(path, F_OK) < 0)
@@ -423,43 +451,6 @@ static int check_secrets(struct loader *loader, struct error *error)
     return secrets_check(loader->policy, &origin, error) < 0 ? report(loader, &origin, error) : 0;
 }
 
-static bool opens_whole(const struct host_pattern *pattern, const struct host_pattern *host)
-{
-    return (pattern->kind == HOSTS_PUBLIC || host_pattern_includes(pattern, host)) &&
-           host_pattern_names_port(pattern, 443);
-}
-
-/*
- * A request rule limits its host, whatever else allows it. These shipped profiles mean only to
- * grant a few downloads, and must not keep a user who also allows github.com from pushing there.
- */
-static bool yields(const struct policy *policy, const struct origin *origin,
-                   const struct host_pattern *host)
-{
-    if (!word_is_among(origin->file, "java pre-commit"))
-        return false;
-    list_each (rule, &policy->hosts)
-        if (rule->allow && !rule->is_implied && opens_whole(&rule->pattern, host))
-            return true;
-    list_each (secret, &policy->secrets)
-        list_each (pattern, &secret->hosts)
-            if (opens_whole(pattern, host))
-                return true;
-    return false;
-}
-
-/* The `allow` that such a rule implies goes too, or it would stay open when a grant ends. */
-static void drop_yielding_requests(struct policy *policy)
-{
-    __typeof__(policy->hosts) hosts = {0};
-
-    list_keep(rule, &policy->requests, !yields(policy, &rule->origin, &rule->pattern.host));
-    list_each (rule, &policy->hosts)
-        if (!rule->is_implied || !yields(policy, &rule->origin, &rule->pattern))
-            list_push(&hosts, *rule);
-    policy->hosts = hosts;
-}
-
 int profile_open(const char *word, const char *cwd, struct source *source, struct error *error)
 {
     struct value value;
@@ -473,11 +464,35 @@ int profile_open(const char *word, const char *cwd, struct source *source, struc
     return source_read(path, SOURCE_PIPE, source, error);
 }
 
+/* It lifts only the restrictions that were there when it was made. */
+static int load_record(struct loader *loader, struct error *error)
+{
+    const struct record *stored = loader->record;
+
+    loader->record = NULL;
+    list_each (setting, &stored->settings) {
+        if (setting->key->type == KEY_RESET)
+            reset(loader);
+        else if (apply(loader, setting, loader->workspace, error) < 0)
+            return report(loader, &setting->origin, error);
+    }
+    policy_add_newer_restrictions(loader->policy, loader->newer);
+    loader->policy->recorded = stored->text;
+    /* So that one step's flags do not stay in a live box. Its budgets go on counting. */
+    loader->policy->names_network = true;
+    return 0;
+}
+
 int profile_load(const struct profile_stack *stack, const struct profile_places *places,
                  struct policy *policy, struct error *error)
 {
-    struct loader loader = {
-        .policy = policy, .workspace = places->workspace, .has_project = places->has_project};
+    const bool no_project = stack->no_project || (stack->record && stack->record->no_project);
+    struct loader loader = {.policy = policy,
+                            .workspace = places->workspace,
+                            .has_project = places->has_project,
+                            .recording = stack->recording,
+                            .record = stack->record,
+                            .newer = stack->record ? arena_alloc(sizeof *policy) : NULL};
     profile_files named = {0};
 
     list_each (word, &stack->profiles) {
@@ -488,10 +503,12 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     }
     if (load_default(&loader, error) < 0 || load_config(&loader, error) < 0)
         return -1;
-    if (places->has_project && !stack->no_project &&
+    if (places->has_project && !no_project &&
         (load_enclosing(&loader, error) < 0 || load_project(&loader, &named, error) < 0))
         return -1;
     policy->implicit_network = network_digest(policy);
+    if (stack->record && load_record(&loader, error) < 0)
+        return -1;
     loader.in_named = true;
     if (stack->reset)
         reset(&loader);
@@ -501,7 +518,7 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     list_each (flag, &stack->flags)
         if (apply(&loader, flag, places->cwd, error) < 0)
             return report(&loader, &flag->origin, error);
-    drop_yielding_requests(policy);
+    policy_drop_yielding_requests(policy);
     return check_secrets(&loader, error);
 }
 
@@ -514,7 +531,7 @@ int profile_add_granted(const char *text, const char *workspace, struct policy *
     policy->granted = text;
     if (load_source(&loader, &source, NULL, error) < 0)
         return -1;
-    drop_yielding_requests(policy);
+    policy_drop_yielding_requests(policy);
     return check_secrets(&loader, error);
 }
 
@@ -530,30 +547,5 @@ void profile_review(const struct source *source, const char *workspace, enum sou
     int result = load_default(&loader, &error) ?: load_source(&loader, source, NULL, &error);
     if (result < 0 || (!review->problems.count && check_secrets(&loader, &error) < 0))
         list_push(&review->problems, arena_string(error.text));
-    drop_yielding_requests(&review->policy);
-}
-
-uint64_t network_digest(const struct policy *policy)
-{
-    BUFFER(text, SIZE_MAX / 2);
-    ARENA_SCOPE;
-
-    buffer_format(&text, "%s %ju %ju %ju", policy->upstream ?: "unset",
-                  (uintmax_t)policy->limits[LIMIT_UPLOAD].value,
-                  (uintmax_t)policy->limits[LIMIT_DOWNLOAD].value,
-                  (uintmax_t)policy->limits[LIMIT_RATE].value);
-    list_each (rule, &policy->hosts)
-        buffer_format(&text, "\nallow %d %s", rule->allow, host_pattern_text(&rule->pattern));
-    list_each (rule, &policy->muted)
-        buffer_format(&text, "\nmute %s", host_pattern_text(&rule->pattern));
-    list_each (rule, &policy->published)
-        buffer_format(&text, "\npublish %u %u", rule->host, rule->inside);
-    list_each (rule, &policy->requests) {
-        char pattern[REQUEST_TEXT_SIZE];
-        request_pattern_format(&rule->pattern, pattern);
-        buffer_format(&text, "\nrequest %d %s", rule->is_lapsed, pattern);
-    }
-    for (enum registry_kind kind = 0; kind < REGISTRY_KINDS; kind++)
-        buffer_add_string(&text, policy->registries[kind].file ? "+" : "-");
-    return strtoull(arena_slice(digest_hex(buffer_string(&text), text.length), 16), NULL, 16);
+    policy_drop_yielding_requests(&review->policy);
 }

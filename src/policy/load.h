@@ -5,6 +5,7 @@
 #pragma once
 
 #include "policy.h"
+#include "policy/record.h"
 #include "policy/setting.h"
 #include "policy/trust.h"
 
@@ -15,6 +16,8 @@ struct profile_stack {
     string_list profiles; /* -p */
     LIST(struct setting) flags;
     bool reset, no_project;
+    const struct record *record; /* of the box, or NULL */
+    struct recording *recording; /* that takes all the rest of this, or NULL */
 };
 
 struct profile_places {
@@ -23,7 +26,7 @@ struct profile_places {
     bool has_project;      /* whether the workspace may have a profile of its own */
 };
 
-/* The default, config.ini, the project's profile, each -p, then the flags. */
+/* The default, config.ini, the project's profile, the box's record, each -p, then the flags. */
 int profile_load(const struct profile_stack *stack, const struct profile_places *places,
                  struct policy *policy, struct error *error);
 
@@ -50,7 +53,11 @@ void policy_reset(struct policy *policy);
 void policy_reset_values(struct policy *policy, const struct policy *defaults);
 /* Adds what `other` restricts beyond the built-in default. It resets `other`. */
 void policy_add_restrictions(struct policy *policy, struct policy *other);
+/* The same over a box's record, which may also have made the step root or nested. */
+void policy_add_newer_restrictions(struct policy *policy, struct policy *other);
 
+/* Drops the request rules of shipped profiles for hosts that another rule opens whole. */
+void policy_drop_yielding_requests(struct policy *policy);
 /* Of the [network] settings alone. By it a live box notices that they have changed. */
 uint64_t network_digest(const struct policy *policy);
 

@@ -55,6 +55,18 @@ void policy_reset(struct policy *policy)
         if (!rule->origin.is_default) \
     list_push(to, *rule)
 
+static void take_narrower(struct policy *policy, const struct policy *other, const char *names)
+{
+    each_word (name, names, " ") {
+        const struct key *key = key_named(name);
+        struct origin origin;
+        const int ours = setting_get_choice(key, policy, &origin);
+        const int theirs = setting_get_choice(key, other, &origin);
+        if (origin.file && !origin.is_default && theirs < ours)
+            setting_put_choice(key, policy, theirs, &origin);
+    }
+}
+
 void policy_add_restrictions(struct policy *policy, struct policy *other)
 {
     policy_reset(other);
@@ -76,14 +88,14 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
     for (enum watch_kind kind = 0; kind < WATCH_KINDS; kind++)
         if (other->watched[kind].file)
             policy->watched[kind] = other->watched[kind];
-    each_word (name, "workspace mask-depth checked toolchains ask enforce isolation on-deny", " ") {
-        const struct key *key = key_named(name);
-        struct origin origin;
-        const int ours = setting_get_choice(key, policy, &origin);
-        const int theirs = setting_get_choice(key, other, &origin);
-        if (origin.file && !origin.is_default && theirs < ours)
-            setting_put_choice(key, policy, theirs, &origin);
-    }
+    take_narrower(policy, other,
+                  "workspace mask-depth checked toolchains ask enforce isolation on-deny");
+}
+
+void policy_add_newer_restrictions(struct policy *policy, struct policy *other)
+{
+    take_narrower(policy, other, "nested user");
+    policy_add_restrictions(policy, other);
 }
 
 void policy_reset_values(struct policy *policy, const struct policy *defaults)

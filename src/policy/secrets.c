@@ -69,7 +69,7 @@ static int add_hosts(struct policy *policy, struct secret *secret, const struct 
 {
     struct value rest, word;
 
-    if (value_read(typed, setting->origin.line ? VALUE_PLAIN : VALUE_FLAG, &rest, error) < 0)
+    if (value_read(typed, setting->subject ? VALUE_PLAIN : VALUE_FLAG, &rest, error) < 0)
         return -1;
     rest = value_unquoted(rest);
     if (!value_next_word(&rest, &word))

@@ -22,7 +22,7 @@ struct item {
     struct value value;
     const char *base;
     struct policy *policy;
-    bool is_project;
+    bool is_project, is_flag;
     const char **skipped_login;
 };
 
@@ -366,7 +366,7 @@ static int add_assignment(const struct item *item, struct value text, struct err
     struct value name = value_slice(text, 0, equals - text.text);
     struct value content = value_slice(text, name.length + 1, text.length);
     const char *home = "";
-    if (item->origin.line) {
+    if (!item->is_flag) {
         name = value_trim(name);
         content = value_trim(content);
         if (value_require_variables(text, error) < 0)
@@ -396,7 +396,7 @@ static int add_assignments(const struct item *item, struct error *error)
 {
     struct value rest = item->value, word, current;
 
-    if (!item->origin.line || !value_next_word(&rest, &current))
+    if (item->is_flag || !value_next_word(&rest, &current))
         return add_assignment(item, item->value, error);
     while (value_next_word(&rest, &word)) {
         if (!starts_assignment(word) || current.text[current.length - 1] == '=') {
@@ -468,6 +468,11 @@ static const struct {
     [KEY_SYSCALL] = {add_syscall, VALUE_PLAIN, true},
 };
 
+bool setting_takes_path(const struct key *key)
+{
+    return types[key->type].syntax == VALUE_PATHS;
+}
+
 int setting_apply(const struct setting *setting, const char *base, struct policy *policy,
                   struct error *error)
 {
@@ -476,12 +481,14 @@ int setting_apply(const struct setting *setting, const char *base, struct policy
     if (key->type == KEY_SECRET)
         return secrets_apply(setting, base, policy, error);
 
-    enum value_syntax syntax = setting->origin.line ? types[key->type].syntax : VALUE_FLAG;
+    const bool is_flag = !setting->origin.line && !setting->is_recorded;
+    enum value_syntax syntax = is_flag ? VALUE_FLAG : types[key->type].syntax;
     struct item item = {key,
                         setting->origin,
                         .base = base,
                         .policy = policy,
                         .is_project = setting->is_project,
+                        .is_flag = is_flag,
                         .skipped_login = setting->skipped_login};
     struct value rest;
 

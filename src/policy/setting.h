@@ -17,6 +17,7 @@ struct setting {
      * having a ? and an unset variable.
      */
     const char **skipped_login;
+    bool is_recorded; /* `typed` is spelled as in a profile, even if its origin is a flag */
 };
 
 /* Relative paths start at `base`. The error has no file and line. Not for include and reset. */
@@ -32,6 +33,8 @@ int setting_choice(const char *typed, const char *const *choices, struct error *
 int setting_get_choice(const struct key *key, const struct policy *policy, struct origin *origin);
 void setting_put_choice(const struct key *key, struct policy *policy, int choice,
                         const struct origin *origin);
+/* Whether the key's value may be a path. Not for a secret's keys. */
+bool setting_takes_path(const struct key *key);
 /* Whether the key is a limit, and if so of what. */
 bool setting_is_limit(const struct key *key, enum quantity *quantity);
 

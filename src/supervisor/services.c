@@ -38,7 +38,7 @@ int services_prepare_host(const struct spec *spec, const struct workspace *works
         if (strcmp(*folder, workspace->path) != 0)
             written_record_git(*folder);
     }
-    if (workspace->refused)
+    if (workspace->refused && !workspace->is_left_out)
         say("no workspace: %s is %s, so the command runs in an empty read-only folder (to grant "
             "it, add --workspace %s)",
             workspace->path, workspace->refused, workspace->path);

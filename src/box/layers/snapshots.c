@@ -3,6 +3,7 @@
 #include "backend/namespace/overlays.h"
 #include "box/apply/discard.h"
 #include "box/apply/guards.h"
+#include "box/created.h"
 #include "box/image/image_changes.h"
 #include "box/layers/flatten.h"
 #include "box/layers/layers.h"
@@ -265,25 +266,16 @@ static int fork_locked(struct box *box, struct box *fork, struct error *error)
     return stack_switch(fork, &stack, error);
 }
 
-static int refuse_taken(const char *name, struct error *error)
-{
-    return fail(error, "there is a box %s already (choose another name, or `sbx box rm %s`)", name,
-                name);
-}
-
 int snapshots_fork(struct box *box, const char *name, struct error *error)
 {
+    struct record record;
     struct box fork;
 
     if (box_check_name("box", name, error) < 0 || box_check_layered(box, error) < 0)
         return -1;
-    /* Before its lock is awaited, or two forks in opposite directions would wait for each other. */
-    if (access(arena_format("%s/%s/box.json", path_parent(box->folder), name), F_OK) == 0)
-        return refuse_taken(name, error);
-    if (box_open_or_begin(box->workspace, name, &fork, error) < 0)
+    if (box_read_created(box->workspace, box->name, &record, error) < 0 ||
+        box_begin_new(box->workspace, name, record.text, &fork, error) < 0)
         return -1;
-    if (!box_is_new(&fork))
-        return refuse_taken(name, error);
     int lock = flatten_for_forks(box, error) < 0 ? -1 : begin(box, error);
     if (lock < 0 || finish(box, &lock, fork_locked(box, &fork, error)) < 0) {
         struct error ignored;

@@ -1,5 +1,6 @@
 #include "supervisor/box/client.h"
 
+#include "box/created.h"
 #include "box/fixed_settings.h"
 #include "box/grants.h"
 #include "box/layers/layers.h"
@@ -258,7 +259,7 @@ static int check_grants(struct box_client *self, struct error *error)
 
 static int enter_or_make_live(struct box_client *self, struct frame *answer, struct error *error)
 {
-    if (check_grants(self, error) < 0)
+    if (box_check_created(&self->box, self->policy, error) < 0 || check_grants(self, error) < 0)
         return -1;
     if (box_is_live(&self->box)) {
         if (enter_live_box(self, answer, error) == 0)

@@ -1,0 +1,166 @@
+/* sbx box create: records the options (box/created.h), and tries them in a first, empty step. */
+#include "cli/run.h"
+#include "cli/verbs.h"
+
+#include "box/created.h"
+#include "box/layers/layers.h"
+#include "box/live.h"
+#include "box/mounts.h"
+#include "guard/journal.h"
+#include "policy/describe.h"
+#include "setup/wiring.h"
+#include "util/escape.h"
+#include "util/fd.h"
+#include "util/folders.h"
+#include "util/say.h"
+#include "util/words.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool is_named(const struct record *record, const struct key *key)
+{
+    list_each (setting, &record->settings)
+        if (setting->key == key)
+            return true;
+    return false;
+}
+
+/* What makes it the box that it is must not follow config.ini. */
+static int add_identity(struct recording *recording, const char *name, const struct policy *policy,
+                        const struct workspace *workspace, struct error *error)
+{
+    const descriptions all = describe_policy(policy);
+    struct setting own = {key_named("workspace"), .origin.file = "box create"};
+    struct record named;
+
+    if (record_parse(buffer_keep(&recording->text), name, &named, error) < 0)
+        return -1;
+    if (workspace->refused && policy->workspace != WORKSPACE_NONE && is_named(&named, own.key))
+        return fail(error, "%s: %s is %s, so it is no workspace (name one with -C DIR)",
+                    origin_text(&policy->workspace_origin), workspace->path, workspace->refused);
+    if (workspace->refused || policy->workspace == WORKSPACE_NONE)
+        recording_put(recording, &own, "none", error);
+    list_each (setting, &all) {
+        own.key = setting->key;
+        if (word_is_among(own.key->name, "isolation rootfs") &&
+            recording_put(recording, &own, setting->typed, error) < 0)
+            return -1;
+    }
+    return recording->text.full ? fail(error, "the options take more than 16 MiB, the limit") : 0;
+}
+
+static int make_record(const struct options *options, const char *name, struct workspace *workspace,
+                       const char **text, struct error *error)
+{
+    struct recording recording = {.text.limit = RECORD_MOST_BYTES};
+    struct options recorded = *options;
+    struct policy policy;
+
+    recorded.stack.recording = &recording;
+    recording_begin(&recording, options->stack.no_project);
+    journal_recover();
+    const int result = options_load(&recorded, workspace, &policy, error)
+                           ?: add_identity(&recording, name, &policy, workspace, error);
+    *text = buffer_keep(&recording.text);
+    buffer_free(&recording.text);
+    if (result < 0)
+        return -1;
+    if (policy.isolation == ISOLATION_LANDLOCK)
+        folder_state_fall_back(true);
+    if (!workspace->refused && (policy.workspace != WORKSPACE_NONE || workspace->pinned))
+        return 0;
+    box_leave_workspace(workspace);
+    array_each (agent, agents, agent_count)
+        if (strcmp(agent->name, name) == 0)
+            return fail(error, "a wired agent's box has the name %s (choose another name)", name);
+    return 0;
+}
+
+/* As any later step would run, with nothing but the name. The step says why it fails. */
+static int first_step(const struct options *options, const char *name)
+{
+    const struct options later = {.workspace = options->workspace, .box = name};
+    const char *const argv[] = {"true", NULL};
+    struct workspace workspace;
+    struct policy policy;
+    struct error error;
+    const struct step_request request = {.policy = &policy,
+                                         .workspace = &workspace,
+                                         .argv = (char *const *)argv,
+                                         .box = name,
+                                         .is_file_operation = true,
+                                         .is_unattended = true};
+    OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    unsetenv("SBX_PROFILE");
+    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0) {
+        error_set_errno(&error, "cannot open /dev/null");
+        return verb_refuse(&error);
+    }
+    if (run_load(&later, &workspace, &policy, &error) < 0 ||
+        box_recall_image(name, &workspace, &policy, &error) < 0)
+        return verb_refuse(&error);
+    /* On a busy machine, a short one could pass. */
+    policy.limits[LIMIT_TIME].value = 0;
+    return step_run(&request);
+}
+
+/* A step's process ends with it, so it gets one of its own. */
+static int try_options(const struct options *options, const char *name, struct error *error)
+{
+    int status;
+
+    say_flush();
+    const pid_t child = fork();
+    if (child < 0)
+        return fail_errno(error, "cannot try the options of box %s", name);
+    if (child == 0) {
+        const int code = first_step(options, name);
+        say_flush();
+        exit(code);
+    }
+    while (waitpid(child, &status, 0) < 0)
+        if (errno != EINTR)
+            return fail_errno(error, "cannot try the options of box %s", name);
+    return status ? fail(error, "box %s was not created", name) : 0;
+}
+
+static void take_back(const char *workspace, const char *name)
+{
+    struct error error;
+    struct box box;
+
+    if (box_open(workspace, name, &box, &error) < 0 || box_stop(&box, &error) < 0 ||
+        box_remove(&box, &error) < 0)
+        say_error("%s", error.text);
+}
+
+int box_create(const struct options *options, struct error *error)
+{
+    const char *name = options->words[0], *text;
+    struct workspace workspace;
+    struct box box;
+
+    if (box_check_name("box", name, error) < 0 ||
+        make_record(options, name, &workspace, &text, error) < 0)
+        return -1;
+    if (box_begin_new(workspace.path, name, text, &box, error) < 0)
+        return -1;
+    if (box_save(&box, error) < 0) {
+        box_remove(&box, &(struct error){0});
+        return -1;
+    }
+    box_unlock(&box);
+    if (try_options(options, name, error) < 0) {
+        take_back(workspace.path, name);
+        return -1;
+    }
+    if (!options->json)
+        return 0;
+    return verb_print_json(json_pack("{si ss so}", "version", 1, "name", name, "workspace",
+                                     escape_json(workspace.refused ? NULL : workspace.path)),
+                           error);
+}
