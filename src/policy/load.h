@@ -53,7 +53,7 @@ void policy_reset(struct policy *policy);
 void policy_reset_values(struct policy *policy, const struct policy *defaults);
 /* Adds what `other` restricts beyond the built-in default. It resets `other`. */
 void policy_add_restrictions(struct policy *policy, struct policy *other);
-/* The same over a box's record, which may also have made the step root or nested. */
+/* The same over a box's record, which may also have set `nested`. */
 void policy_add_newer_restrictions(struct policy *policy, struct policy *other);
 
 /* Drops the request rules of shipped profiles for hosts that another rule opens whole. */

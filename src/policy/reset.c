@@ -94,7 +94,7 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
 
 void policy_add_newer_restrictions(struct policy *policy, struct policy *other)
 {
-    take_narrower(policy, other, "nested user");
+    take_narrower(policy, other, "nested");
     policy_add_restrictions(policy, other);
 }
 
