@@ -113,7 +113,7 @@ struct secret {
 };
 
 struct port_rule {
-    uint16_t host, inside; /* both 0 for auto */
+    uint16_t host, inside; /* `host` is 0 for any free port, and both are for auto */
     struct origin origin;
 };
 

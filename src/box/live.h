@@ -11,7 +11,7 @@
 #include "util/connection.h"
 
 enum {
-    BOX_PROTOCOL = 18, /* raise it with any change to these frames, or to an exec spec */
+    BOX_PROTOCOL = 19, /* raise it with any change to these frames, or to an exec spec */
 };
 
 enum box_frame {
@@ -37,14 +37,14 @@ enum box_frame {
     /* From the daemon. These five answer a request. */
     NOTE_REFUSED, /* text: why */
     NOTE_DONE,
-    NOTE_STATUS,    /* numbers: processes, running steps, whether it is paused */
+    NOTE_STATUS,    /* numbers: processes, running steps, whether it is paused; text: its ports */
     NOTE_PROCESSES, /* see supervisor/box/protocol.h */
     NOTE_WELCOME,
     NOTE_STOPPED,   /* texts: the key of the limit that has stopped the box, and what to say */
     NOTE_SAY,       /* text: a line for the user; number: its verbosity */
     NOTE_DENIAL,    /* texts: kind, target, why, fix */
     NOTE_HELD,      /* text: the path */
-    NOTE_TRAFFIC,   /* numbers: bytes up and down; text: the target that took most upload */
+    NOTE_TRAFFIC,   /* numbers: bytes up and down; texts: the top target of upload, the ports */
     NOTE_LEFTOVERS, /* text: `kept` and `discarded` of --result, as JSON, when the box ends */
     NOTE_MASKED,    /* texts: what, version, path and found_as of a struct masked_file */
 };

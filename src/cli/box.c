@@ -18,6 +18,7 @@
 #include "display/xwd.h"
 #include "supervisor/box/files.h"
 #include "supervisor/box/screenshot.h"
+#include "supervisor/report.h"
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/path.h"
@@ -48,18 +49,23 @@ static int open_box(const struct options *options, const char *name, struct box 
 }
 
 struct status {
-    const char *state;
+    const char *state, *published;
     int64_t processes, steps;
 };
 
 static struct status status_of(const struct box *box)
 {
-    int64_t numbers[3];
-    struct error error;
+    __attribute__((cleanup(connection_close))) struct connection connection = box_connection(-1);
+    struct frame answer;
+    struct box_note note;
+    struct error error = {0};
 
-    if (box_ask_once(box, REQUEST_STATUS, numbers, &error) < 0)
+    if (box_connect(box, &connection, &error) < 0 ||
+        box_ask(&connection, box, REQUEST_STATUS, NULL, &answer, &error) < 0 ||
+        !box_note_parse(&answer, &note))
         return (struct status){.state = error.code == ESRCH ? "stopped" : "running"};
-    return (struct status){numbers[2] ? "paused" : "running", numbers[0], numbers[1]};
+    return (struct status){note.numbers[2] ? "paused" : "running", arena_string(note.texts[0]),
+                           note.numbers[0], note.numbers[1]};
 }
 
 static json_t *box_json(const struct box *box)
@@ -67,11 +73,12 @@ static json_t *box_json(const struct box *box)
     struct status status = status_of(box);
     string_list labels = layers_snapshots(box);
 
-    return json_pack("{so so ss sb sI sI so sO}", "name", escape_json(box->name), "workspace",
+    return json_pack("{so so ss sb sI sI so so sO}", "name", escape_json(box->name), "workspace",
                      escape_json(box_has_no_workspace(box) ? NULL : box->workspace), "state",
                      status.state, "staged", box->staged, "processes", (json_int_t)status.processes,
                      "steps", (json_int_t)status.steps, "snapshots", escape_json_list(&labels),
-                     "created", json_object_get(box->record, "created"));
+                     "published", published_json(status.published), "created",
+                     json_object_get(box->record, "created"));
 }
 
 static void print_table(const box_list *boxes, bool with_workspace)

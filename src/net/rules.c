@@ -215,7 +215,8 @@ static bool stays_published(const struct port_rule *old, const struct policy *as
         (update->was_reset && !update->is_amendment))
         return false;
     list_each (rule, &asked->published)
-        if (!rule->origin.line || rule->host == old->host)
+        if (!rule->origin.line ||
+            (rule->host == old->host && (rule->host || rule->inside == old->inside)))
             return false;
     return true;
 }

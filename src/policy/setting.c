@@ -229,7 +229,8 @@ static int add_port(const struct item *item, struct error *error)
     /* As Docker's users write it. It is what sbx does anyway. */
     if (after_prefix(at, "127.0.0.1:") || strncasecmp(at, "localhost:", 10) == 0)
         at += 10;
-    bool valid = take_port(&at, &rule->host);
+    const bool is_any = after_prefix(at, "0:");
+    bool valid = take_port(&at, &rule->host) || is_any;
     rule->inside = rule->host;
     if (valid && *at == ':') {
         at++;
@@ -238,8 +239,9 @@ static int add_port(const struct item *item, struct error *error)
     if (valid && (!*at || strcasecmp(at, "/tcp") == 0))
         return 0;
     return fail(error,
-                "'%.60s' is not a port to publish: write 3000, 8080:80 (the host's port first) or "
-                "auto. Ports are TCP, from 1 to 65535, and appear on the host's loopback only",
+                "'%.60s' is not a port to publish: write 3000, 8080:80 (the host's port first), "
+                "0:80 (any free one) or auto. Ports are TCP, from 1 to 65535, and appear on the "
+                "host's loopback only",
                 text);
 }
 

@@ -21,6 +21,7 @@ struct outcome {
     uint64_t wall_ms, cpu_ms, memory_peak;
     uint64_t uploaded, downloaded;
     const char *top_upload_target;     /* HOST:PORT, or NULL */
+    const char *published;             /* from egress_list_published(), or NULL */
     const char *enforced[LIMIT_KINDS]; /* NULL where none is set */
     const char *why_unchecked;         /* if `checked = auto` wanted checked writes in vain */
     const char *isolation;             /* the back end's name, once it is known */

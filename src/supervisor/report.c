@@ -119,6 +119,17 @@ int result_open(const char *name, const char *cwd, const string_list *unsafe,
     return file->fd < 0 ? fail_errno(error, "cannot write --result %s", name) : 0;
 }
 
+json_t *published_json(const char *ports)
+{
+    json_t *list = json_array();
+
+    for (char *rest = arena_string(ports ?: ""); strchr(rest, ':');) {
+        const json_int_t host = strtol(rest, &rest, 10), inside = strtol(rest + 1, &rest, 10);
+        json_array_append_new(list, json_pack("{sI sI}", "port", inside, "host_port", host));
+    }
+    return list;
+}
+
 static json_t *result_json(const struct outcome *outcome)
 {
     json_t *enforced = json_object(), *denials = json_array(), *alarms = json_array();
@@ -170,6 +181,7 @@ int result_write(const struct result_file *file, const struct outcome *outcome, 
     if (file->fd < 0)
         return 0;
     json_t *object = result_json(outcome);
+    json_object_set_new(object, "published", published_json(outcome->published));
     json_object_set_new(object, "kept", json_null());
     json_object_set_new(object, "discarded", json_null());
     json_object_update(object, outcome->leftovers);

@@ -44,3 +44,6 @@ void mask_notice_at_end(const struct outcome *outcome, const struct workspace *w
 
 /* Warns of what looks wrong though no rule forbade it. `deleted` is from deletions_find(). */
 void alarms_sum_up(struct outcome *outcome, const char *deleted);
+
+/* The member `published` of --result and `box ls`, from egress_list_published() or NULL. */
+json_t *published_json(const char *ports);

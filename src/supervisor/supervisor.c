@@ -375,6 +375,9 @@ static void finish_network(struct supervisor *self)
     loop_watch(&self->loop, &self->signals, 0);
     if (!self->egress)
         return;
+    BUFFER(published, PACK_LIMIT);
+    egress_list_published(self->egress, &published);
+    self->outcome->published = buffer_keep(&published);
     egress_stop(self->egress);
 
     const struct traffic_share *totals = egress_totals(self->egress);

@@ -1,6 +1,5 @@
 #include "net/dial/egress.h"
 
-#include "net/dial/activation.h"
 #include "net/dial/dialer.h"
 #include "net/dial/inspector.h"
 #include "net/dial/publish.h"
@@ -493,7 +492,7 @@ static int renew_routes(struct egress *egress, const struct policy *old, struct 
 
 int egress_add_approver(struct egress *egress, int channel)
 {
-    struct channel_fds added = {.count = 0};
+    __attribute__((cleanup(channel_close_fds))) struct channel_fds added = {.count = 0};
 
     if (approvals_add(&egress->dialer.approvals, channel) < 0)
         return -1;
@@ -503,9 +502,7 @@ int egress_add_approver(struct egress *egress, int channel)
     /* A sandbox that has yet to start lays these routes itself. */
     if (egress->netns.namespace >= 0)
         transparent_for_asking(&egress->transparent, &added);
-    int result = take_listeners(egress, &added);
-    channel_close_fds(&added);
-    return result;
+    return take_listeners(egress, &added);
 }
 
 /* Takes over `rules`. */
@@ -589,6 +586,11 @@ int egress_change(struct egress *egress, const void *packed, size_t length, stru
         return -1;
     egress->ambient = update.ambient;
     return 0;
+}
+
+void egress_list_published(const struct egress *egress, struct buffer *out)
+{
+    publish_list(&egress->publisher, out);
 }
 
 const struct policy *egress_policy(const struct egress *egress)

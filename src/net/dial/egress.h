@@ -10,6 +10,7 @@
 #include "audit/denial.h"
 #include "net/dial/traffic.h"
 #include "policy.h"
+#include "util/buffer.h"
 #include "util/channel.h"
 #include "util/loop.h"
 
@@ -37,6 +38,8 @@ int egress_amend(struct egress *egress, const void *packed, size_t length, struc
 int egress_add_approver(struct egress *egress, int channel);
 /* The [network] part of the policy in force, until the next change. */
 const struct policy *egress_policy(const struct egress *egress);
+/* Adds "HOST:INSIDE " for each port that is published now. */
+void egress_list_published(const struct egress *egress, struct buffer *out);
 
 /* `spent`, unless it is NULL, runs from the loop when `upload` or `download` is overrun. */
 void egress_watch_budget(struct egress *egress, void (*spent)(void *context, enum limit_kind kind),

@@ -17,6 +17,7 @@
 enum {
     POLL_MS = 100,
     MOST_ABSENCES = 20, /* so that a server that restarts keeps its place */
+    MOST_PICKS = 20,
 };
 
 /* Whether the sandbox's listener on that port is one of sbx's own, which lead out. */
@@ -70,6 +71,15 @@ static int open_port(struct published *port, uint16_t host, uint16_t inside)
     return 0;
 }
 
+/* The kernel picks a port that is free for IPv4, which may be taken for IPv6. */
+static int open_any_port(struct published *port, uint16_t inside)
+{
+    for (int picks = 1; open_port(port, 0, inside) < 0; picks++)
+        if (errno != EADDRINUSE || picks == MOST_PICKS)
+            return -1;
+    return 0;
+}
+
 static void hand_over(struct publisher *publisher, const struct published *port)
 {
     for (size_t i = 0; i < COUNT(port->listeners); i++)
@@ -119,20 +129,27 @@ static int draft_port(struct publisher *publisher, const struct policy *policy,
         return fail(error, "port %u inside leads out of the sandbox, so it cannot be published",
                     rule->inside);
     array_each (old, publisher->ports, MOST_PUBLISHED) {
-        if (old->inside && old->host == rule->host && !is_replaced(draft, old)) {
+        const bool fits =
+            rule->host ? old->host == rule->host : old->is_picked && old->inside == rule->inside;
+        if (old->inside && fits && !is_replaced(draft, old)) {
             draft->replaced[draft->count] = old;
             draft->ports[draft->count++] =
-                (struct published){.host = rule->host,
+                (struct published){.host = old->host,
+                                   .is_picked = !rule->host,
                                    .inside = rule->inside,
                                    .listeners = {old->listeners[0], old->listeners[1]}};
             return 0;
         }
     }
-    if (open_port(&draft->ports[draft->count], rule->host, rule->inside) < 0)
+    struct published *port = &draft->ports[draft->count];
+    if (!rule->host && open_any_port(port, rule->inside) < 0)
+        return fail_errno(error, "cannot find a free port on localhost for port %u", rule->inside);
+    if (rule->host && open_port(port, rule->host, rule->inside) < 0)
         return fail(error,
                     "cannot publish on localhost:%u: %s (choose another, as in --publish %u:%u)",
                     rule->host, errno == EADDRINUSE ? "that port is in use" : strerror(errno),
                     rule->host < 1024 ? rule->host + 8000U : rule->host % 65535U + 1, rule->inside);
+    port->is_picked = !rule->host;
     draft->count++;
     return 0;
 }
@@ -153,7 +170,9 @@ static void adopt(struct publisher *publisher, const struct policy *policy, stru
     memcpy(publisher->ports, draft->ports, sizeof draft->ports);
     array_each (port, publisher->ports, named) {
         hand_over(publisher, port);
-        say_detail("published port %u at http://localhost:%u", port->inside, port->host);
+        const bool is_news = port->is_picked && !draft->replaced[port - publisher->ports];
+        (is_news ? say : say_detail)("published port %u at http://localhost:%u", port->inside,
+                                     port->host);
     }
 }
 
@@ -188,7 +207,7 @@ static void saw_listener(struct publisher *publisher, uint16_t inside)
             say("port %u and further ones are not published: %d are already", inside,
                 MOST_PUBLISHED);
         publisher->is_full = true;
-    } else if (open_port(port, inside, inside) == 0 || open_port(port, 0, inside) == 0) {
+    } else if (open_port(port, inside, inside) == 0 || open_any_port(port, inside) == 0) {
         port->is_automatic = true;
         hand_over(publisher, port);
         say("published port %u at http://localhost:%u%s", inside, port->host,
@@ -266,6 +285,13 @@ void publish_watch(struct publisher *publisher)
         loop_after(publisher->loop, &publisher->poll, POLL_MS);
     else
         loop_cancel(&publisher->poll);
+}
+
+void publish_list(const struct publisher *publisher, struct buffer *out)
+{
+    array_each (port, publisher->ports, MOST_PUBLISHED)
+        if (port->inside)
+            buffer_format(out, "%u:%u ", port->host, port->inside);
 }
 
 bool publish_has(struct publisher *publisher, uint16_t inside)

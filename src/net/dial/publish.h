@@ -10,6 +10,7 @@
 
 #include "net/dial/activation.h"
 #include "net/dial/netns.h"
+#include "util/buffer.h"
 
 enum {
     MOST_PUBLISHED = 128,
@@ -19,6 +20,7 @@ struct published {
     uint16_t host, inside; /* `inside` is 0 in a free entry */
     int listeners[2];      /* IPv4 and IPv6, or -1 */
     bool is_automatic;
+    bool is_picked;    /* its rule asked for any free port */
     unsigned absences; /* polls in a row at which the step was not listening */
 };
 
@@ -41,6 +43,8 @@ struct publisher {
 int publish_apply(struct publisher *publisher, const struct policy *policy, struct error *error);
 /* Once `netns` is attached, and after each change. */
 void publish_watch(struct publisher *publisher);
+/* Adds "HOST:INSIDE " for each port that is published now. */
+void publish_list(const struct publisher *publisher, struct buffer *out);
 bool publish_has(struct publisher *publisher, uint16_t inside);
 /* Connects to a published port inside. Returns -1 and errno. */
 int publish_connect(struct publisher *publisher, uint16_t inside);

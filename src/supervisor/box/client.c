@@ -48,6 +48,7 @@ static void take_news(struct box_client *self, const struct box_note *note)
         outcome->uploaded = (uint64_t)note->numbers[0];
         outcome->downloaded = (uint64_t)note->numbers[1];
         outcome->top_upload_target = or_null(arena_string(texts[0]));
+        outcome->published = arena_string(texts[1]);
     } else if (note->type == NOTE_HELD) {
         list_push(&outcome->held, arena_string(texts[0]));
     } else if (note->type == NOTE_LEFTOVERS) {

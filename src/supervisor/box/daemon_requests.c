@@ -68,9 +68,11 @@ void requests_tell_traffic(struct caller *caller)
         return;
     traffic_share_end(egress_traffic(services->egress), share);
     audit_flush();
+    BUFFER(published, PACK_LIMIT);
+    egress_list_published(services->egress, &published);
     const struct box_note note = {NOTE_TRAFFIC,
                                   {(int64_t)share->bytes[UPLOAD], (int64_t)share->bytes[DOWNLOAD]},
-                                  {traffic_top_target(share)}};
+                                  {traffic_top_target(share), buffer_string(&published)}};
     box_note_send(&caller->connection, &note, NULL);
 }
 
@@ -318,8 +320,11 @@ static int report_status(struct caller *caller, struct error *error)
 {
     const int count = daemon_steps_are_apart() ? apart_count(error)
                                                : sandbox->backend->count_processes(sandbox, error);
+    BUFFER(published, PACK_LIMIT);
+
+    egress_list_published(services->egress, &published);
     const struct box_note note = {
-        NOTE_STATUS,
+        NOTE_STATUS, .texts = {buffer_string(&published)},
         .numbers = {count, (int64_t)count_callers(CALLER_RUNNING), box_daemon.is_paused}};
 
     if (count >= 0)
