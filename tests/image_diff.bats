@@ -143,3 +143,18 @@ edits() {
     same "$(sbx -b f1 -c 'cat /testbed/src/one ~/file; echo direct >written' | xargs) $(<written)" "one first direct"
     same "$(sbx -b base --rootfs none -c 'cat ~/file') $(image_paths base)" "first /testbed/src/one"
 }
+
+@test "large files, a closed folder and a repository of SHA-256 give a patch that git takes" {
+    [[ $SBX_FULL ]] || skip "slow: set SBX_FULL=1"
+    rm -r "$IMAGE/testbed/.git"
+    git init -q --object-format=sha256 "$IMAGE/testbed"
+    head -c 17M /dev/urandom | tee "$IMAGE/testbed/"{grows,goes} >"$IMAGE/testbed/runs"
+    in_box b 'echo more >>grows; rm goes; chmod +x runs; echo x >.sbx-applying'
+    patch_gives_the_tree b
+    in_box b 'echo closed >src/one; chmod 0 src/one src; truncate -s 1000G /huge'
+    has "$(sbx box diff b -- /testbed/src)" +closed
+    has "$(sbx box diff b --stat)" "/huge | binary"
+    run -125 sbx box diff b -- /huge
+    has "$output" "too large for a patch"
+    sbx box discard b
+}

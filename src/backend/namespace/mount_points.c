@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 enum {
-    SEED_TIME = 1, /* the modification time of a seed that no step has changed */
     MOST_SEED_BYTES = 4 << 20,
 };
 

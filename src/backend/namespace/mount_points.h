@@ -8,6 +8,10 @@
 
 #include "plan/spec.h"
 
+enum {
+    SEED_TIME = 1, /* the modification time of a seed that no step has changed */
+};
+
 /* An empty folder in an empty folder needs no mount of its own. */
 bool is_plain_folder(const struct mount *mount);
 /* Where `path`, at or beneath this mount, lies in the private tmpfs. */

@@ -1,5 +1,6 @@
 #include "box/image/own_files.h"
 
+#include "backend/namespace/mount_points.h"
 #include "backend/namespace/root.h"
 #include "box/layers/layers.h"
 #include "util/fd.h"
@@ -111,7 +112,8 @@ bool own_files_explain(const own_file_list *files, const struct entry *entry)
     if (was_moved_aside(files, entry))
         return true;
     if (S_ISREG(new))
-        return !S_ISREG(old) && !entry->staged.st_size && has(files, OWN_POINT, entry->path, "");
+        return !S_ISREG(old) && (!entry->staged.st_size || entry->staged.st_mtime == SEED_TIME) &&
+               has(files, OWN_POINT, entry->path, "");
     return S_ISLNK(new) && entry_read(entry, SIDE_STAGED, &target) == 0 &&
            has(files, OWN_LINK, entry->path, buffer_string(&target));
 }
