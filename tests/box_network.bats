@@ -92,6 +92,16 @@ address_rule_comes_and_goes() {
     has "$stderr" "denied network example.test:443"
 }
 
+@test "each step of a created box has the recorded rules, what policy allow granted, and only its own flags" {
+    on_host sbx box create net -a example.test
+    begin -a www.example.test
+    on_host sbx policy allow -b net six.example.test
+    step "${CURL[@]}" https://example.test/ https://www.example.test/ https://six.example.test/
+    same "$output" "$WEB"$'\nweb at 2001:db8::80'
+    has "$stderr" "denied network www.example.test:443"
+    succeeds -a www.example.test "${CURL[@]}" https://example.test/ https://www.example.test/
+}
+
 @test "an edit of config.ini's network rules reaches the box, and another edit does not" {
     local config=$HOME/.config/sbx/config.ini
     mkdir -p "${config%/*}"

@@ -132,7 +132,8 @@ drive() {
 }
 
 @test "a screenshot shows a program's window, paused too, and goes through no planted link" {
-    sbx -b one --display 320x200 -c "socat EXEC:'$XTERM -geometry 20x5+0+0' 'EXEC:sleep 20' &" 3>&-
+    sbx box create one --display 320x200
+    sbx -b one -c "socat EXEC:'$XTERM -geometry 20x5+0+0' 'EXEC:sleep 20' &" 3>&-
     shows() { sbx box screenshot one shot.png && [[ $(python3 "$PIXELS" shot.png 50 40) == "$1" ]]; }
     eventually shows "320x200 102030"
     same "$(python3 "$PIXELS" shot.png 319 199)" "320x200 000000"

@@ -486,3 +486,21 @@ await call("start_process", { command: "sleep 20" });
 same((await call("run", { command: "cat ~/.cargo/registry/src/a.rs" })).stdout, "crate\n");
 JS
 }
+
+@test "a created box gives its options to the server and its forks, and a model can name no other" {
+    needs --stage
+    echo private >"$OUTSIDE/file"
+    sbx box create wide -r "$OUTSIDE"
+    sbx box create own --stage -e A=recorded
+    drive sbx mcp -b own <<'JS'
+const { execSync } = await import("node:child_process");
+const command = `echo $A; cat ${process.env.OUTSIDE}/file`;
+same((await call("run", { command })).stdout, "recorded\n");
+await refused(/not a box that you can use/, "run", { command, box: "wide" });
+const { box } = await call("fork", { name: "try" });
+same((await call("run", { command, box })).stdout, "recorded\n");
+execSync(`sbx box rm ${box} && sbx box create ${box} -r "$OUTSIDE"`);
+await refused(/has been created since/, "run", { command, box });
+JS
+    same "$(sbx -b wide cat "$OUTSIDE/file")" private
+}

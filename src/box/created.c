@@ -47,6 +47,19 @@ bool box_has_no_workspace(const struct box *box)
     return strcmp(box->workspace, NO_WORKSPACE) == 0 && holds(box->folder, BOX_PROFILE);
 }
 
+box_list box_all_usable(const struct workspace *workspace)
+{
+    box_list boxes = box_all(workspace->path);
+
+    if (workspace->pinned || strcmp(workspace->path, NO_WORKSPACE) == 0)
+        return boxes;
+    const box_list others = box_all(NO_WORKSPACE);
+    list_each (box, &others)
+        if (box_has_no_workspace(box))
+            list_push(&boxes, *box);
+    return boxes;
+}
+
 static bool exists_with_no_workspace(const char *name)
 {
     const char *folder = box_folder(NO_WORKSPACE, name);

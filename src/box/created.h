@@ -17,6 +17,8 @@
 int box_read_created(const char *workspace, const char *name, struct record *record,
                      struct error *error);
 bool box_has_no_workspace(const struct box *box);
+/* Those whose names work here: the workspace's, and then those that have none. */
+box_list box_all_usable(const struct workspace *workspace);
 
 /* Makes `workspace` that of a box that has none. */
 void box_leave_workspace(struct workspace *workspace);

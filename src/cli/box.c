@@ -93,9 +93,11 @@ static void print_table(const box_list *boxes, bool with_workspace)
     list_each (box, boxes) {
         struct status status = status_of(box);
         string_list labels = layers_snapshots(box);
-        const char *last = with_workspace && !box_has_no_workspace(box) ? box->workspace : "-";
+        const char *last = with_workspace ? box->workspace : "-";
         for (size_t i = 0; !with_workspace && i < labels.count; i++)
             last = i ? arena_format("%s %s", last, labels.items[i]) : labels.items[i];
+        if (box_has_no_workspace(box))
+            last = with_workspace ? "-" : arena_format("%s  (no workspace)", last);
         verb_print("%-*s  %-7s  %9jd  %-6s  %s", width, box->name, status.state,
                    (intmax_t)status.processes, box->staged ? "yes" : "no", last);
     }
@@ -107,12 +109,7 @@ static int do_ls(const struct options *options, struct error *error)
 
     if (!options->all && workspace_find(options->workspace, &workspace, error) < 0)
         return -1;
-    box_list boxes = box_all(workspace.path);
-    if (!options->all && !workspace.pinned && strcmp(workspace.path, NO_WORKSPACE) != 0) {
-        box_list anywhere = box_all(NO_WORKSPACE);
-        list_keep(box, &anywhere, box_has_no_workspace(box));
-        list_append(&boxes, &anywhere);
-    }
+    box_list boxes = options->all ? box_all(NULL) : box_all_usable(&workspace);
     if (!options->json) {
         print_table(&boxes, options->all);
         return 0;

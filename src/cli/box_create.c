@@ -16,6 +16,7 @@
 #include "util/words.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -109,7 +110,8 @@ static int first_step(const struct options *options, const char *name)
 }
 
 /* A step's process ends with it, so it gets one of its own. */
-static int try_options(const struct options *options, const char *name, struct error *error)
+static int try_options(const struct options *options, const char *name, const sigset_t *mask,
+                       struct error *error)
 {
     int status;
 
@@ -118,6 +120,7 @@ static int try_options(const struct options *options, const char *name, struct e
     if (child < 0)
         return fail_errno(error, "cannot try the options of box %s", name);
     if (child == 0) {
+        sigprocmask(SIG_SETMASK, mask, NULL);
         const int code = first_step(options, name);
         say_flush();
         exit(code);
@@ -138,26 +141,41 @@ static void take_back(const char *workspace, const char *name)
         say_error("%s", error.text);
 }
 
+/* A signal that would end sbx waits until the box has passed its trial, or is gone. */
+static int make_box(const struct options *options, const char *workspace, const char *name,
+                    const char *text, struct error *error)
+{
+    sigset_t endings, before;
+    struct box box;
+
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGINT);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGHUP);
+    if (box_begin_new(workspace, name, text, &box, error) < 0)
+        return -1;
+    sigprocmask(SIG_BLOCK, &endings, &before);
+    int result = box_save(&box, error);
+    if (result < 0) {
+        box_remove(&box, &(struct error){0});
+    } else {
+        box_unlock(&box);
+        if ((result = try_options(options, name, &before, error)) < 0)
+            take_back(workspace, name);
+    }
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return result;
+}
+
 int box_create(const struct options *options, struct error *error)
 {
     const char *name = options->words[0], *text;
     struct workspace workspace;
-    struct box box;
 
     if (box_check_name("box", name, error) < 0 ||
-        make_record(options, name, &workspace, &text, error) < 0)
+        make_record(options, name, &workspace, &text, error) < 0 ||
+        make_box(options, workspace.path, name, text, error) < 0)
         return -1;
-    if (box_begin_new(workspace.path, name, text, &box, error) < 0)
-        return -1;
-    if (box_save(&box, error) < 0) {
-        box_remove(&box, &(struct error){0});
-        return -1;
-    }
-    box_unlock(&box);
-    if (try_options(options, name, error) < 0) {
-        take_back(workspace.path, name);
-        return -1;
-    }
     if (!options->json)
         return 0;
     return verb_print_json(json_pack("{si ss so}", "version", 1, "name", name, "workspace",

@@ -11,7 +11,7 @@
  *
  * It reads no profile, so a project that is not trusted has no say.
  */
-#include "box/store.h"
+#include "box/created.h"
 #include "cli/verbs.h"
 #include "policy/source.h"
 #include "util/folders.h"
@@ -64,7 +64,7 @@ static void offer_boxes(struct completion *self)
 
     if (workspace_find(pinned ? folder_expand_home(pinned) : NULL, &workspace, &ignored) < 0)
         return;
-    box_list boxes = box_all(workspace.path);
+    box_list boxes = box_all_usable(&workspace);
     list_each (box, &boxes)
         offer(self, box->name, box->staged ? "staged box" : "box");
 }
