@@ -90,7 +90,7 @@ struct glob path_rule_glob(const struct path_rule *rule, const char *base)
 
 bool policy_has_image(const struct policy *policy)
 {
-    return policy->rootfs && *policy->rootfs;
+    return policy->image.reference || (policy->rootfs && *policy->rootfs);
 }
 
 unsigned program_lists(const program_rule_list *rules)

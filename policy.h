@@ -229,6 +229,22 @@ struct provided_file {
     struct origin origin;
 };
 
+/* One of an image's users. The texts are the image's, and so hostile. */
+struct image_account {
+    uint32_t uid, gid;
+    LIST(uint32_t) groups;
+    const char *name; /* "" if its passwd has no such entry */
+    const char *home; /* absolute and clean */
+};
+
+/* The key `image`. All but `reference` is empty until plan_open_image(). */
+struct policy_image {
+    const char *reference; /* NULL for none */
+    const char *id, *name, *working_dir;
+    string_list environment;
+    const struct image_account *account; /* of `user`; NULL if that is the caller */
+};
+
 /* Each list is in the order in which its rules were read. */
 struct policy {
     enum workspace_mode workspace;
@@ -272,9 +288,15 @@ struct policy {
     const char *why_no_namespaces; /* if that choice is landlock */
     program_rule_list programs;    /* none: any may start */
     const char *rootfs;            /* an absolute path; "" or NULL for the host's system */
-    struct origin rootfs_origin;
-    int as_root; /* whether the step is uid 0 inside */
-    struct origin as_root_origin;
+    struct origin rootfs_origin;   /* or that of `image` */
+    struct policy_image image;     /* once it is open, `rootfs` is its root */
+    const char *user;              /* "caller", "root" or a user of the image; NULL if not set */
+    struct origin user_origin;
+    int as_root;        /* whether the step is uid 0 inside */
+    int separate_users; /* whether the image's users have ids of their own outside */
+    struct origin separate_users_origin;
+    const char *cwd; /* as it was typed: a folder inside; or NULL */
+    struct origin cwd_origin;
     const char *log; /* an absolute path; "" for none; NULL for the one in the state folder */
     struct origin log_origin;
     enum on_deny on_deny;

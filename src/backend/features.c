@@ -33,6 +33,7 @@ const struct backend_feature backend_features[] = {
     {"workspace", "stage", .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"bind", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"bind-write", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
+    {"image", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"rootfs", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"tmp", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"user", "root", .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
@@ -55,7 +56,7 @@ static const char common_keys[] =
     /* Watched by the supervisor. */
     "time cpu memory cores disk output lifetime "
     /* In the exec spec. */
-    "processes open-files file-size deny-syscall allow-syscall";
+    "cwd processes open-files file-size deny-syscall allow-syscall";
 
 static const struct backend_feature *feature_of(const struct key *key)
 {

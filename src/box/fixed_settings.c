@@ -91,6 +91,7 @@ static fixed_setting_list settings_of(const struct box *box, const struct policy
     list_each (rule, &policy->paths)
         if (!rule->origin.is_default)
             list_push(&stated.paths, *rule);
+    stated.cwd = NULL;
     if (policy_has_image(policy))
         stated.rootfs = resolve_loosely(policy->rootfs);
     if (box->staged && stated.workspace == WORKSPACE_WRITE)

@@ -8,6 +8,9 @@
 #include "box/layers/layers.h"
 #include "box/layers/snapshots.h"
 #include "box/repository/config.h"
+#include "image/image.h"
+#include "image/reference.h"
+#include "plan/image.h"
 #include "util/digest.h"
 #include "util/dir.h"
 #include "util/fd.h"
@@ -24,7 +27,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-/* Leaves `image` NULL if there is none. */
+/* An id of the store, or the path of a `rootfs`. Leaves `image` NULL if there is none. */
 static int read_image(const struct box *box, const char **image, struct error *error)
 {
     BUFFER(text, PATH_MAX);
@@ -36,7 +39,17 @@ static int read_image(const struct box *box, const char **image, struct error *e
 
 int box_image_root(struct box *box, const char **root, struct error *error)
 {
-    return stack_reconcile(box, error) < 0 ? -1 : read_image(box, root, error);
+    struct image image;
+
+    if (stack_reconcile(box, error) < 0 || read_image(box, root, error) < 0)
+        return -1;
+    if (!is_digest(*root))
+        return 0;
+    if (image_open(*root, &image, error) < 0)
+        return fail_within(error, "the image of box %s: ", box->name);
+    *root = image.root;
+    image_close(&image);
+    return 0;
 }
 
 /* Records the image of a box that has none, and refuses any other than the one that it has. */
@@ -59,8 +72,8 @@ static int record_image(struct box *box, const char *image, struct error *error)
     return box_file_write(layers_metadata(box, "image"), &text, error);
 }
 
-int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
-                     struct error *error)
+static int recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                        struct error *error)
 {
     struct box box;
 
@@ -73,7 +86,18 @@ int box_recall_image(const char *name, const struct workspace *workspace, struct
     box_unlock(&box);
     if (policy->rootfs)
         policy->rootfs_origin = (struct origin){.file = arena_format("the image of box %s", name)};
+    if (is_digest(policy->rootfs))
+        policy->image.reference = policy->rootfs;
     return result;
+}
+
+int box_recall_image(const char *name, const struct workspace *workspace, struct policy *policy,
+                     struct error *error)
+{
+    if (recall_image(name, workspace, policy, error) < 0)
+        return -1;
+    /* That back end refuses the key, so nothing is fetched for it. */
+    return policy->isolation == ISOLATION_LANDLOCK ? 0 : plan_open_image(policy, error);
 }
 
 enum {
@@ -256,7 +280,7 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
 {
     struct stage *image = spec->image;
 
-    if (record_image(box, image->path, error) < 0)
+    if (record_image(box, spec->image_id ?: image->path, error) < 0)
         return -1;
     if (own_files_record(box, spec, error) < 0)
         return -1;

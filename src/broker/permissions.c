@@ -185,7 +185,7 @@ static int set_group(const struct permissions *self, struct change *change)
     const struct spec *spec = self->spec;
     gid_t group = (gid_t)change->call->values[1];
 
-    if (group == identity_inside(spec, spec->gid))
+    if (group == spec_gid_inside(spec))
         return fchownat(change->found.file, "", (uid_t)-1, spec->gid, AT_EMPTY_PATH);
     if (!self->lacks_groups)
         return unmapped_set_group(change);
@@ -299,9 +299,9 @@ static bool is_left_to_kernel(const struct permissions *self, const struct call 
     if (call->operation == OP_CHOWN) {
         uid_t owner = (uid_t)call->values[0];
         gid_t group = (gid_t)call->values[1];
-        if (owner != (uid_t)-1 && owner != identity_inside(spec, spec->uid))
+        if (owner != (uid_t)-1 && owner != spec_uid_inside(spec))
             return true;
-        if (group == identity_inside(spec, spec->gid))
+        if (group == spec_gid_inside(spec))
             return !self->protects_group;
         if (self->lacks_groups)
             return owner == (uid_t)-1 || group == (gid_t)-1;

@@ -156,8 +156,11 @@ static int prepare(const struct buffer *host_mounts, struct copy_up_job *job, co
 static int join_step(const struct spec *spec, int mount_namespace)
 {
     OWNED_FD users = ioctl(mount_namespace, NS_GET_USERNS);
-    struct spec who = {
-        .uid = spec->uid, .gid = spec->gid, .is_root = spec->is_root, .maps_everyone = true};
+    struct spec who = {.uid = spec->uid,
+                       .gid = spec->gid,
+                       .is_root = spec->is_root,
+                       .account = spec->account,
+                       .maps_everyone = true};
     struct error error;
 
     /* The kernel keeps a mount point in place only against processes of the same namespace. */
@@ -166,7 +169,7 @@ static int join_step(const struct spec *spec, int mount_namespace)
     /* Only where every id is mapped can groups be dropped, and is there anyone else to become. */
     if (setgroups(0, NULL) == 0 && identity_assume(&who, &error) < 0)
         return -1;
-    if (geteuid() != identity_inside(spec, spec->uid) || identity_settle(spec, &error) < 0)
+    if (geteuid() != spec_uid_inside(spec) || identity_settle(spec, &error) < 0)
         return -1;
     return prctl(PR_SET_DUMPABLE, 0);
 }

@@ -97,9 +97,10 @@ static int map_out(const struct spec *spec, struct acl *acl, size_t count)
             continue;
         if (entry->e_id == NO_ID)
             unmapped++;
-        else if (entry->e_id == identity_inside(spec, own_id(spec, entry)))
+        else if (entry->e_id ==
+                 (entry->e_tag == ACL_USER ? spec_uid_inside(spec) : spec_gid_inside(spec)))
             entry->e_id = own_id(spec, entry);
-        else if (geteuid() != 0 || spec->is_root)
+        else if (geteuid() != 0 || spec->is_root || spec->account)
             return -1;
     }
     return unmapped;

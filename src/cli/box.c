@@ -317,7 +317,8 @@ static int do_cp(const struct options *options, struct error *error)
         return -1;
 
     inside = as_steps_see(inside, workspace.is_left_out ? files.welcome.spec.start : workspace.path,
-                          files.welcome.spec.home);
+                          files.welcome.spec.account ? files.welcome.spec.account->home
+                                                     : files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
     request.root = files.handles[HANDLE_ROOT];
     request.find = files.welcome.spec.private_root ? box_files_find : NULL;

@@ -25,7 +25,7 @@ enum option_action {
     SET_TEXT,
     SET_PATH,
     SET_SCRIPT,
-    SET_STAGE,
+    SET_WORKSPACE_MODE,
     SET_VERBOSITY,
     ADD_PROFILE,
     ADD_KEPT_FD,
@@ -55,7 +55,10 @@ static const struct general_option {
     {OPTIONS_WORKSPACE, 'C', "workspace", PATH(workspace), "DIR", "Use DIR as the workspace"},
     {OPTIONS_BOX, 'b', "box", TEXT(box), "NAME",
      "Run in a box, which keeps files and background processes"},
-    {OPTIONS_POLICY, 0, "stage", SET_STAGE, 0, NULL, "Keep writes to the workspace in the box"},
+    {OPTIONS_POLICY, 0, "stage", SET_WORKSPACE_MODE, WORKSPACE_STAGE, NULL,
+     "Keep writes to the workspace in the box"},
+    {OPTIONS_POLICY, 0, "no-workspace", SET_WORKSPACE_MODE, WORKSPACE_NONE, NULL,
+     "Show no workspace, as --workspace-mode none does"},
     {OPTIONS_STEP, 0, "result", PATH(result_path), "FILE", "Write how the step ended, as JSON"},
     {OPTIONS_STEP, 0, "keep-fd", ADD_KEPT_FD, 0, "N", "Leave descriptor N open in the command"},
     {OPTIONS_OUTPUT, 'o', NULL, PATH(output), "FILE", "Write the learned profile to FILE"},
@@ -268,9 +271,11 @@ static int take_option(struct options *options, int groups, int code, const char
             return fail(error, "-c is given twice: join the commands with && or ;");
         options->script = argument;
         break;
-    case SET_STAGE:
+    case SET_WORKSPACE_MODE:
         list_push(&options->stack.flags,
-                  (struct setting){key_named("workspace"), "stage", .origin.file = "--stage"});
+                  (struct setting){key_named("workspace"),
+                                   key_named("workspace")->choices[option->field],
+                                   .origin.file = arena_format("--%s", option->name)});
         break;
     case SET_VERBOSITY:
         say_set_verbosity(code == 'q' ? SAY_QUIET : SAY_VERBOSE);

@@ -68,7 +68,9 @@ static void show_text(const struct policy *policy, const struct workspace *works
         verb_print("# No workspace: %s is %s", workspace->path, workspace->refused);
     else
         verb_print("# Workspace: %s", workspace->path);
-    verb_print("# The command starts in %s", spec->start);
+    verb_print("# The command starts in %s", spec_start(spec, policy));
+    if (policy->image.id)
+        verb_print("# Image: %s", policy->image.name);
     if (policy->isolation_is_auto)
         verb_print("# isolation = auto has chosen %s: %s", backends[policy->isolation]->name,
                    policy->why_no_namespaces ?: "it is the strongest that may work here");
@@ -137,10 +139,10 @@ static int show_json(const struct policy *policy, const struct workspace *worksp
         result |= json_array_append_new(rules, setting_json(setting));
     list_each (mount, &spec->mounts)
         result |= json_array_append_new(mounts, mount_json(mount));
-    json_t *document =
-        json_pack("{si so so so so so}", "version", 1, "workspace",
-                  escape_json(workspace->refused ? NULL : workspace->path), "start",
-                  escape_json(spec->start), "files", files, "rules", rules, "mounts", mounts);
+    json_t *document = json_pack("{si so so so so so}", "version", 1, "workspace",
+                                 escape_json(workspace->refused ? NULL : workspace->path), "start",
+                                 escape_json(spec_start(spec, policy)), "files", files, "rules",
+                                 rules, "mounts", mounts);
     if (result == 0)
         return verb_print_json(document, error);
     json_decref(document);

@@ -47,7 +47,7 @@ static int check_place(const struct builder *builder, const struct resolved *fou
         return fail(error, "%s is a link that a step could have made (if you mean %s, name that)",
                     link, found->path);
     if (path_under(resolve_loosely(folder_home()), found->path) || path_under(state, found->path) ||
-        path_under(found->path, state))
+        (path_under(found->path, state) && !builder->spec->image_id))
         return fail(error, "%s overlaps your home folder or sbx's state (name an unpacked image)",
                     found->path);
     if (strcmp(found->path, "/usr") == 0)
@@ -95,6 +95,37 @@ static int check_owners(const struct spec *spec, int image, const char *path, st
     return 0;
 }
 
+static int check_unpacked(const struct spec *spec, int image, const char *path, struct error *error)
+{
+    if (holds(image, "/bin/sh") || (holds(image, "/etc") && holds(image, "/usr")))
+        return check_owners(spec, image, path, error);
+    if (holds(image, "/oci-layout") || holds(image, "/manifest.json"))
+        return fail(error, "%s holds an image that is not unpacked (use --image)", path);
+    return fail(error,
+                "%s is no image: it has neither bin/sh, nor etc and usr (name the top folder of "
+                "what debootstrap or `docker export` gave)",
+                path);
+}
+
+/* Where the image's links lead a home folder, which may be missing. */
+static const char *home_in_image(int image, const char *image_path, const char *home)
+{
+    OWNED_FD found = open_in_root(image, home, O_PATH | O_DIRECTORY);
+    const char *real = found < 0 ? NULL : link_read(AT_FDCWD, fd_path(found).text);
+
+    if (found < 0 && home[1])
+        return path_join(home_in_image(image, image_path, path_parent(home)), path_name(home));
+    return path_join("/", path_under(real ?: image_path, image_path) ?: "");
+}
+
+bool plan_image_holds(const struct builder *builder, const char *path)
+{
+    OWNED_FD image =
+        builder->spec->account ? open_as_folder(AT_FDCWD, builder->spec->image->path) : -1;
+
+    return image >= 0 && holds(image, path);
+}
+
 /* So that a bind to /bin/tool lands in /usr/bin. No other link of the image chooses a place. */
 static void add_merged_links(struct builder *builder, int image)
 {
@@ -116,20 +147,19 @@ static int add_image(struct builder *builder, struct error *error)
     if (resolve(policy->rootfs, &found) < 0)
         return fail_errno(error, "%s", policy->rootfs);
     if (!S_ISDIR(found.status.st_mode))
-        return fail(error, "%s is not a folder (unpack the image, as with tar -x)", found.path);
+        return fail(error,
+                    "%s is not a folder (use --image for an OCI or Docker archive, and tar -x for "
+                    "a plain one)",
+                    found.path);
     if (check_place(builder, &found, error) < 0)
         return -1;
     OWNED_FD image = open_no_links(AT_FDCWD, found.path, O_RDONLY | O_DIRECTORY, 0);
     if (image < 0)
         return fail_errno(error, "%s", found.path);
-    if (!holds(image, "/bin/sh") && !(holds(image, "/etc") && holds(image, "/usr")))
-        return fail(
-            error,
-            "%s is no image: it has neither bin/sh, nor etc and usr (name the top folder of "
-            "what debootstrap or `docker export` gave)",
-            found.path);
-    if (check_owners(builder->spec, image, found.path, error) < 0)
+    if (!builder->spec->image_id && check_unpacked(builder->spec, image, found.path, error) < 0)
         return -1;
+    if (builder->spec->account)
+        builder->step_home = home_in_image(image, found.path, builder->spec->account->home);
 
     builder->spec->image = arena_alloc(sizeof *builder->spec->image);
     builder->spec->image->path = found.path;
@@ -174,6 +204,10 @@ static void add_home(struct builder *builder)
     if (strcmp(home.path, "/") == 0 || !S_ISDIR(home.status.st_mode))
         home.path = builder->spec->home = "/tmp/home";
     builder->spec->real_home = home.path;
+    /* A user of the image has the image's own folder. */
+    if (builder->step_home)
+        return;
+    builder->step_home = home.path;
     builder_add_links(builder, &home);
     builder_add_folder(builder, MOUNT_PRIVATE, home.path, 0700);
 }
@@ -259,13 +293,16 @@ static void adopt_ssh_includes(struct builder *builder)
 static void add_provided(struct builder *builder)
 {
     list_each (file, &builder->policy->provided) {
-        struct mount mount = {MOUNT_SEED, path_join(builder->spec->real_home, file->path),
-                              file->text, .mode = S_IFREG | 0644, .origin = file->origin};
+        struct mount mount = {MOUNT_SEED, path_join(builder->step_home, file->path), file->text,
+                              .mode = S_IFREG | 0644, .origin = file->origin};
         bool covers = path_under(mount.path, "/etc");
         if (covers) {
             mount.kind = MOUNT_TEXT;
             mount.path = resolve_loosely(mount.path);
         }
+        /* A seed would yield to the image's file, and the rule do nothing. */
+        if (file->origin.file && !file->origin.is_default && plan_image_holds(builder, mount.path))
+            mount.kind = MOUNT_TEXT;
         list_push(&builder->candidates, (struct candidate){.mount = mount, .restricts = covers});
     }
 }

@@ -34,7 +34,8 @@ struct builder {
     const struct workspace *workspace;
     const struct plan_inputs *inputs;
     struct spec *spec;
-    const char *state;   /* the state folder, resolved */
+    const char *state;     /* the state folder, resolved */
+    const char *step_home; /* resolved: where seeds go */
     string_list unsafe;  /* folders that this step, or a stranger's repository, may have written */
     string_list visited; /* by is_first_visit() */
     string_list manager_roots; /* of the version managers in toolchains.c */
@@ -80,6 +81,9 @@ void builder_restrict(struct builder *builder, enum mount_kind kind, const char 
                       struct origin origin, size_t rank);
 /* Stages a host folder, unless it is staged already. */
 void builder_stage(struct builder *builder, const char *path);
+
+/* Whether the step is a user of an image that has this path. */
+bool plan_image_holds(const struct builder *builder, const char *path);
 
 /* The parts that add candidates, in their order. */
 int plan_base(struct builder *builder, struct error *error);

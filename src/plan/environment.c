@@ -94,10 +94,41 @@ static void name_installations(string_list *variables, const struct policy *poli
     }
 }
 
+/* sbx sets no ALL_PROXY, and many clients would prefer the image's to sbx's proxy. */
+static bool takes_from_image(const struct policy *policy, const char *name)
+{
+    list_each (rule, &policy->env)
+        if (rule->kind == ENV_DROP && !rule->origin.is_default && fnmatch(rule->name, name, 0) == 0)
+            return false;
+    return strcasecmp(name, "ALL_PROXY") != 0;
+}
+
+/* The image's beat those that the default passes, and yield to all others. */
+static void add_image_variables(string_list *variables, const string_list *passed,
+                                const struct policy *policy)
+{
+    list_each (entry, &policy->image.environment) {
+        const char *name = arena_slice(*entry, strcspn(*entry, "="));
+        const char **now = environment_find(variables, name),
+                   **host = environment_find(passed, name);
+        if (takes_from_image(policy, name) &&
+            (!now || (host && *now == *host && !is_named(policy, name))))
+            environment_set(variables, *entry);
+    }
+}
+
+static void name_user(string_list *variables, const struct policy *policy, const char *user)
+{
+    each_word (name, "USER LOGNAME", " ")
+        if (environment_find(variables, name) && !is_named(policy, name))
+            environment_set(variables, arena_format("%s=%s", name, user));
+}
+
 char **environment_build(const struct policy *policy, const struct spec *spec,
                          const string_list *own, const placeholder_list *placeholders)
 {
-    string_list variables = {0};
+    const char *home = spec->account ? spec->account->home : spec->home;
+    string_list variables = {0}, passed = {0};
 
     for (char **entry = environ; entry && *entry; entry++) {
         const char *equals = strchr(*entry, '=');
@@ -112,23 +143,28 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
         else if (is_socket && !policy_withholds_variable(policy, name))
             set_own(&variables, policy, arena_string(*entry));
     }
+    if (spec->account)
+        name_user(&variables, policy,
+                  *spec->account->name ? spec->account->name
+                                       : arena_format("%u", spec->account->uid));
+    else if (spec->is_root)
+        name_user(&variables, policy, "root");
+    if (spec->image_id)
+        list_append(&passed, &variables);
     /* As root, tar gives files to their old owners, and fails when it has no capability to. */
-    if (spec->uid == 0 && !spec->is_root)
+    if (spec->uid == 0 && !spec->is_root && !spec->account)
         set_own(&variables, policy, "TAR_OPTIONS=--no-same-owner");
-    if (spec->is_root) {
-        each_word (name, "USER LOGNAME", " ")
-            if (environment_find(&variables, name) && !is_named(policy, name))
-                environment_set(&variables, arena_format("%s=root", name));
+    if (spec->is_root)
         set_own(&variables, policy, "APT_CONFIG=" SANDBOX_APT_CONFIG);
-    }
+    const char **path = environment_find(&policy->image.environment, "PATH");
     if (spec->image && !environment_find(&variables, "PATH"))
         set_own(&variables, policy,
-                "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+                path ? *path : "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     if (!environment_find(&variables, "PATH"))
         set_own(&variables, policy, "PATH=/usr/local/bin:/usr/bin:/bin");
     set_own(&variables, policy,
-            arena_format("HOME=%s", spec->private_root ? real_path_for_step(spec, spec->real_home)
-                                                       : spec->home));
+            arena_format("HOME=%s",
+                         spec->private_root ? real_path_for_step(spec, spec->real_home) : home));
     if (spec->private_root)
         set_own(&variables, policy, arena_format("TMPDIR=%s", real_path_for_step(spec, "/tmp")));
     if (spec->private_root)
@@ -144,6 +180,7 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
         set_own(&variables, policy, *assignment);
     list_each (assignment, own)
         set_own(&variables, policy, arena_string(*assignment));
+    add_image_variables(&variables, &passed, policy);
     list_each (rule, &policy->env)
         if (rule->kind == ENV_SET)
             environment_set(&variables, arena_format("%s=%s", rule->name, rule->value));

@@ -558,7 +558,11 @@ void git_user_write(struct builder *builder, const char *ignore)
     /* First, so that `git config --global` in a step has the last word. */
     const char *text = arena_format("[include]\n\tpath = " SANDBOX_GIT_COPIES "/safety\n%s",
                                     git_config_format(&builder->git->preferences));
-    builder_add_text(builder, MOUNT_SEED, path_join(builder->spec->real_home, ".gitconfig"), text);
+    const char *path = path_join(builder->step_home, ".gitconfig");
+    /* Git reads both, so an image keeps its own. */
+    if (plan_image_holds(builder, path))
+        path = path_join(builder->step_home, ".config/git/config");
+    builder_add_text(builder, MOUNT_SEED, path, text);
 }
 
 const char *git_user_patterns(const struct builder *builder, const struct git_folder *folder,

@@ -67,6 +67,11 @@ static int add_workspace(struct builder *builder, struct error *error)
         .rank = RANK_FIRST_RULE + 2 * builder->policy->workspace_position - 1,
     };
 
+    /* An empty folder at the workspace's path could cover the image's own. */
+    if (mount.kind == MOUNT_EMPTY && builder->spec->image_id) {
+        builder->spec->start = builder->spec->working_dir = builder->policy->image.working_dir;
+        return 0;
+    }
     mount.source = mount.kind == MOUNT_EMPTY ? NULL : mount.path;
     if (mount.source && check_grantable(builder, &mount, error) < 0)
         return fail_within(error, "the workspace: ");

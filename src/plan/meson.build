@@ -7,6 +7,7 @@ sources += files(
   'git_copies.c',
   'git_user.c',
   'grants.c',
+  'image.c',
   'implicit.c',
   'masks.c',
   'plan.c',

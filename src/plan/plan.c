@@ -2,6 +2,7 @@
 #include "plan/builder.h"
 
 #include "plan/display.h"
+#include "plan/image.h"
 #include "util/account.h"
 #include "util/fd.h"
 #include "util/folders.h"
@@ -86,7 +87,8 @@ static bool takes_effect(const struct builder *builder, const struct candidate *
     if (!current)
         return !candidate->restricts;
     if (mount->kind == MOUNT_SEED)
-        return (current->kind == MOUNT_PRIVATE || current->kind == MOUNT_EMPTY) &&
+        return (current->kind == MOUNT_PRIVATE || current->kind == MOUNT_EMPTY ||
+                (current->kind == MOUNT_IMAGE && builder->spec->account)) &&
                strcmp(current->path, mount->path) != 0;
     if (mount->kind == MOUNT_TEXT && S_ISLNK(mount->mode))
         return current->kind == MOUNT_GUARD || current->kind == MOUNT_READ;
@@ -465,11 +467,14 @@ static int choose_user(const struct builder *builder, struct error *error)
     spec->real_root = strict_stat("/proc", &status) < 0 || status.st_uid == spec->uid;
     if (strict_check(error) < 0)
         return -1;
+    if (policy->user && !spec->image_id && !word_is_among(policy->user, "caller root"))
+        return fail(error, "%s: '%.60s' is not one of caller, root (any other user takes --image)",
+                    origin_text(&policy->user_origin), policy->user);
     if (spec->nested && spec->is_root)
         return fail(error,
                     "%s: user = root cannot go with nested, since its changes of identity are "
                     "only pretended (leave one of them out)",
-                    origin_text(&policy->as_root_origin));
+                    origin_text(&policy->user_origin));
     if (spec->nested && spec->real_root)
         return fail(error,
                     "%s: a step that runs as root cannot be nested, since it would reach the "
@@ -526,6 +531,12 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     static const struct plan_inputs none;
 
     inputs = inputs ?: &none;
+    if (policy->image.reference && !policy->image.id) {
+        struct policy *opened = memcpy(arena_alloc(sizeof *opened), policy, sizeof *opened);
+        if (plan_open_image(opened, error) < 0)
+            return -1;
+        policy = opened;
+    }
     struct builder builder = {policy, workspace, inputs, spec,
                               .state = resolve_loosely(folder_state())};
     *spec = (struct spec){
@@ -534,6 +545,8 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
         .baseline = arena_alloc(sizeof *spec->baseline),
         .summary_path = inputs->staged ? NULL : SANDBOX_OWN_FOLDER "/policy.json",
         .is_root = policy->as_root,
+        .image_id = policy->image.id,
+        .account = policy->image.account,
         .nested = policy->nested,
     };
     /* Whatever its mode now: a workspace also comes from strangers, by git clone. */

@@ -140,3 +140,24 @@ const char *mount_source_of(const struct mount *mount, const char *path)
 {
     return path_clean(path_join(mount->source, path_under(path, mount->path)));
 }
+
+uid_t spec_uid_inside(const struct spec *spec)
+{
+    return spec->is_root ? 0 : spec->account ? spec->account->uid : spec->uid;
+}
+
+gid_t spec_gid_inside(const struct spec *spec)
+{
+    if (spec->account && !spec->separate_users)
+        return spec->account->gid;
+    return spec->is_root ? 0 : spec->gid;
+}
+
+const char *spec_start(const struct spec *spec, const struct policy *policy)
+{
+    const char *cwd = policy->cwd;
+
+    if (cwd && cwd[0] == '~' && (!cwd[1] || cwd[1] == '/'))
+        cwd = arena_format("%s%s", spec->account ? spec->account->home : spec->home, cwd + 1);
+    return cwd ? path_clean(path_join(spec->start, cwd)) : spec->start;
+}

@@ -187,6 +187,11 @@ struct spec {
     const char *authority;    /* the CA that an image's bundles must have, or NULL */
     const char *private_root; /* NULL unless the back end cannot mount: see plan/real_paths.h */
     bool is_root;             /* `uid` and `gid` are both called 0 inside */
+    const char *image_id;     /* NULL unless the image is one of the store */
+    /* Who `uid` and `gid` are inside, if one of that image's users. Its home is the step's. */
+    const struct image_account *account;
+    const char *working_dir; /* the image's, if the command starts there; it may be missing */
+    bool separate_users;     /* `uid` and `gid` are root, and subordinate ids are the others */
     uid_t uid, caller;
     gid_t gid;
     bool maps_everyone; /* the caller is root enough to carry all its ids inside */
@@ -207,6 +212,11 @@ const char *state_inside(const struct path_rule *rule);
 /* The folder of a state rule, beneath sbx's resolved state folder. */
 const char *state_store(const char *own_folder, const char *workspace,
                         const struct path_rule *rule);
+/* Where the policy's `cwd` leads from `start`. */
+const char *spec_start(const struct spec *spec, const struct policy *policy);
+/* What `uid` and `gid` are called inside. */
+uid_t spec_uid_inside(const struct spec *spec);
+gid_t spec_gid_inside(const struct spec *spec);
 /* The image's bash, or else /bin/sh. */
 const char *image_shell(const char *image);
 

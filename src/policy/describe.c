@@ -79,6 +79,12 @@ static const char *upstream_text(const char *url)
     return at ? arena_format("http://***%s", at) : *url ? url : "none";
 }
 
+static void add_text(descriptions *list, const struct key *key, const char *text,
+                     const struct origin *origin)
+{
+    add(list, key, text, origin)->typed = describe_quoted(text);
+}
+
 static void add_single_value(descriptions *list, const struct key *key, const struct policy *policy)
 {
     enum quantity quantity;
@@ -98,8 +104,13 @@ static void add_single_value(descriptions *list, const struct key *key, const st
         const char *log = *policy->log ? policy->log : "off";
         add(list, key, log, &policy->log_origin)->typed = describe_quoted(log);
     } else if (key->type == KEY_IMAGE && policy_has_image(policy)) {
-        add(list, key, policy->rootfs, &policy->rootfs_origin)->typed =
-            describe_quoted(policy->rootfs);
+        const char *image = policy->image.id ?: policy->image.reference;
+        if (key->variant == (image != NULL))
+            add_text(list, key, image ?: policy->rootfs, &policy->rootfs_origin);
+    } else if (key->type == KEY_USER && policy->user) {
+        add_text(list, key, policy->user, &policy->user_origin);
+    } else if (key->type == KEY_FOLDER && policy->cwd) {
+        add_text(list, key, policy->cwd, &policy->cwd_origin);
     } else if (setting_is_limit(key, &quantity) && policy->limits[key->variant].origin.file) {
         const struct limit *limit = &policy->limits[key->variant];
         add(list, key, quantity_format(quantity, limit->value), &limit->origin)->limit = limit;

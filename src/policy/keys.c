@@ -48,7 +48,6 @@ static const char *const isolations[] = {[ISOLATION_GVISOR] = "gvisor",
                                          [ISOLATION_AUTO] = "auto",
                                          [ISOLATION_LANDLOCK] = "landlock",
                                          NULL};
-static const char *const users[] = {"caller", "root", NULL};
 
 static const char *const deny_modes[] = {
     [ON_DENY_KILL] = "kill", [ON_DENY_FAIL] = "fail", [ON_DENY_REPORT] = "report", NULL};
@@ -172,10 +171,14 @@ const struct key keys[] = {
            "How to isolate; auto also works with no user namespaces"),
     KEY("process", "exec", "exec", 0, KEY_PROGRAM, 0, "PATH",
         "Let the command start only the programs listed"),
-    KEY("process", "rootfs", "rootfs", 0, KEY_IMAGE, 0, "DIR|none",
+    KEY("process", "image", "image", 0, KEY_IMAGE, true, "REF|none",
+        "Run on an OCI image: in a registry, a layout or an archive"),
+    KEY("process", "rootfs", "rootfs", 0, KEY_IMAGE, false, "DIR|none",
         "Run on an unpacked image, not the host's system folders"),
-    CHOICE("process", "user", "user", as_root, users, "caller|root",
-           "With root, be uid 0 inside and gain nothing outside"),
+    KEY("process", "user", "user", 0, KEY_USER, 0, "caller|root|NAME",
+        "Be root, or a user of the image, and gain nothing outside"),
+    KEY("process", "cwd", "cwd", 0, KEY_FOLDER, 0, "DIR",
+        "Start the command in this folder inside"),
 
     KEY("audit", "log", "audit", 0, KEY_LOG, 0, "FILE|off",
         "Keep the audit log in a file, or keep none"),

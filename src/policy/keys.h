@@ -27,7 +27,9 @@ enum key_type {
     KEY_WATCH,
     KEY_DISPLAY,
     KEY_PROGRAM,
-    KEY_IMAGE,
+    KEY_IMAGE, /* whether it names one by a reference, and not a folder */
+    KEY_USER,
+    KEY_FOLDER,
     KEY_TIME,    /* enum limit_kind. These five are in the order of enum quantity */
     KEY_SIZE,    /* enum limit_kind */
     KEY_COUNT,   /* enum limit_kind */

@@ -42,6 +42,7 @@ void policy_reset(struct policy *policy)
     policy->was_reset = true;
     policy->omits_caches = true;
     policy->rootfs = NULL;
+    policy->image = (struct policy_image){0};
     DROP_GRANTS(&policy->hosts, rule->allow);
     memset(policy->registries, 0, sizeof policy->registries);
     DROP_GRANTS(&policy->muted, true);
@@ -112,6 +113,8 @@ void policy_reset_values(struct policy *policy, const struct policy *defaults)
         else if (current >= widest)
             setting_put_choice(key, policy, widest, &origin);
     }
+    policy->user = policy->cwd = NULL;
+    policy->as_root = false;
     policy->upstream = defaults->upstream;
     policy->display = defaults->display;
     /* A limit that was set stays. One that was lifted is a grant. */

@@ -1,6 +1,7 @@
 #include "policy/setting.h"
 
 #include "display/xwd.h"
+#include "image/reference.h"
 #include "net/parse/upstream.h"
 #include "policy/spelling.h"
 #include "util/folders.h"
@@ -325,13 +326,45 @@ static int add_program(const struct item *item, struct error *error)
     return 0;
 }
 
+/* Of `image` and `rootfs`, the last one counts. */
 static int add_image(const struct item *item, struct error *error)
 {
-    item->policy->rootfs_origin = item->origin;
-    item->policy->rootfs = "";
-    return spelling_same(value_string(item->value), "none")
-               ? 0
-               : paths_absolute(item->value, item->base, &item->policy->rootfs, error);
+    struct policy *policy = item->policy;
+    const char *text = value_string(item->value);
+    struct reference reference;
+
+    policy->rootfs_origin = item->origin;
+    policy->rootfs = "";
+    policy->image = (struct policy_image){0};
+    if (spelling_same(text, "none"))
+        return 0;
+    if (!item->key->variant)
+        return paths_absolute(item->value, item->base, &policy->rootfs, error);
+    if (value_require_variables(item->value, error) < 0 ||
+        reference_parse(text, item->base, &reference, error) < 0)
+        return -1;
+    policy->image.reference = reference.text;
+    return 0;
+}
+
+static int add_user(const struct item *item, struct error *error)
+{
+    const char *text = value_string(item->value);
+
+    (void)error;
+    item->policy->as_root = spelling_same(text, "root");
+    item->policy->user = item->policy->as_root           ? "root"
+                         : spelling_same(text, "caller") ? "caller"
+                                                         : text;
+    item->policy->user_origin = item->origin;
+    return 0;
+}
+
+static int add_folder(const struct item *item, struct error *error)
+{
+    item->policy->cwd = value_string(item->value);
+    item->policy->cwd_origin = item->origin;
+    return value_require_variables(item->value, error);
 }
 
 /* Shells take fewer names than programs do: npm's settings hold dashes and dots. */
@@ -458,6 +491,8 @@ static const struct {
     [KEY_LOG] = {add_log, VALUE_PATHS, false},
     [KEY_PROGRAM] = {add_program, VALUE_PATHS, false},
     [KEY_IMAGE] = {add_image, VALUE_PATHS, false},
+    [KEY_USER] = {add_user, VALUE_PLAIN, false},
+    [KEY_FOLDER] = {add_folder, VALUE_PATHS, false},
     [KEY_WATCH] = {add_watch, VALUE_PLAIN, true},
     [KEY_DISPLAY] = {add_display, VALUE_PLAIN, false},
     [KEY_TIME] = {add_limit, VALUE_PLAIN, false},

@@ -16,7 +16,7 @@ static bool has_one_value(const struct key *key)
 
     return key->type == KEY_CHOICE || key->type == KEY_RESET || key->type == KEY_UPSTREAM ||
            key->type == KEY_LOG || key->type == KEY_DISPLAY || key->type == KEY_IMAGE ||
-           setting_is_limit(key, &quantity);
+           key->type == KEY_USER || key->type == KEY_FOLDER || setting_is_limit(key, &quantity);
 }
 
 /* Makes a setting the last of its section, where it wins over the others. */
@@ -81,6 +81,8 @@ static const char *spell_value(const struct profile_options *options, const stru
     case KEY_LOG:
         return alone->log && *alone->log ? spell_path(options, flag->typed) : flag->typed;
     case KEY_IMAGE:
+        if (alone->image.reference)
+            return describe_quoted(alone->image.reference);
         return *alone->rootfs ? spell_path(options, flag->typed) : flag->typed;
     case KEY_ASSIGN:
         return describe_policy(alone).items[0].typed;

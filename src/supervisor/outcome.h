@@ -25,6 +25,7 @@ struct outcome {
     const char *enforced[LIMIT_KINDS]; /* NULL where none is set */
     const char *why_unchecked;         /* if `checked = auto` wanted checked writes in vain */
     const char *isolation;             /* the back end's name, once it is known */
+    const char *image;                 /* the id of one of the store, or NULL */
     bool is_checked;
     bool has_run;        /* the command was started, and its end was heard */
     bool is_wanted;      /* by --result, so that the peak of memory is worth sampling */

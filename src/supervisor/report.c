@@ -165,6 +165,7 @@ static json_t *result_json(const struct outcome *outcome)
         {"denials", denials},
         {"held", escape_json_list(&outcome->held)},
         {"isolation", escape_json(outcome->isolation)},
+        {"image", escape_json(outcome->image)},
         {"checked", json_boolean(outcome->is_checked)},
         {"why_unchecked", escape_json(outcome->why_unchecked)},
         {"masked", escape_json_list(&outcome->masked)},
@@ -291,6 +292,11 @@ static void add_policy(json_t *members, const struct policy *policy)
     json_object_set_new(members, "policy",
                         json_string(digest_hex(buffer_string(&text), text.length)));
     json_object_set_new(members, "rules", rules);
+    if (policy->image.id) {
+        json_object_set_new(members, "image", json_string(policy->image.id));
+        json_object_set_new(members, "image_name",
+                            escape_json(arena_format("%.512s", policy->image.name)));
+    }
 }
 
 /* With no state folder a step runs unlogged and in silence, as in a container with no home. */

@@ -156,7 +156,10 @@ static int find_sandbox(struct step *step, struct error *error)
 {
     if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
+    struct spec *spec = step->box ? &step->own_box.welcome.spec : &step->own_spec;
+    spec->start = spec_start(spec, step->policy);
     step->outcome.isolation = step->backend->name;
+    step->outcome.image = step->policy->image.id;
     step->outcome.is_checked = step->spec->is_checked;
     if (step->wants_checked_writes && !step->spec->is_checked)
         step->outcome.why_unchecked = auto_checked_explain(step->policy, step->request->workspace);

@@ -85,11 +85,6 @@ static void add_read_grants(json_t *mounts, const struct spec *spec)
                 mounts, bind_json(arena_format("/" STEP "%s", mount->path), mount->path, "ro"));
 }
 
-static const char *id_inside(const struct spec *spec, unsigned id)
-{
-    return arena_format("%u", spec->is_root ? 0 : id);
-}
-
 /* The OCI bundle. Nothing of a command is in it: the executor gets those over its socket. */
 static int write_bundle(int root, const struct spec *spec)
 {
@@ -106,10 +101,10 @@ static int write_bundle(int root, const struct spec *spec)
                                bind_json(SANDBOX_OWN_FOLDER, SANDBOX_OWN_FOLDER, "rw"),
                                bind_json("/executor", EXECUTOR_PROGRAM_PATH, "ro"));
     add_read_grants(mounts, spec);
-    json_t *process =
-        json_pack("{ss s[ssss] s{si si} s{}}", "cwd", "/", "args", EXECUTOR_PROGRAM_PATH,
-                  id_inside(spec, spec->uid), id_inside(spec, spec->gid), spec->is_root ? "1" : "0",
-                  "user", "uid", 0, "gid", 0, "capabilities");
+    json_t *process = json_pack(
+        "{ss s[ssss] s{si si} s{}}", "cwd", "/", "args", EXECUTOR_PROGRAM_PATH,
+        arena_format("%u", spec_uid_inside(spec)), arena_format("%u", spec_gid_inside(spec)),
+        spec->is_root ? "1" : "0", "user", "uid", 0, "gid", 0, "capabilities");
     json_t *bundle =
         json_pack("{ss ss s{ss} so so s{}}", "ociVersion", "1.0.2", "hostname", host, "root",
                   "path", "/" STEP, "mounts", mounts, "process", process, "linux");
@@ -176,8 +171,8 @@ static int enter_user_namespace(const struct spec *spec, struct error *error)
 {
     const char *const maps[][2] = {
         {"/proc/self/setgroups", "deny"},
-        {"/proc/self/uid_map", arena_format("0 %s 1", id_inside(spec, spec->uid))},
-        {"/proc/self/gid_map", arena_format("0 %s 1", id_inside(spec, spec->gid))}};
+        {"/proc/self/uid_map", arena_format("0 %s 1", arena_format("%u", spec_uid_inside(spec)))},
+        {"/proc/self/gid_map", arena_format("0 %s 1", arena_format("%u", spec_gid_inside(spec)))}};
 
     /* A change of user has left /proc/self to root. */
     if (prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) < 0 || unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)

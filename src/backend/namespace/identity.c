@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/capability.h>
 #include <sys/fsuid.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -26,39 +27,42 @@ static void add_range(struct buffer *map, unsigned long first, unsigned long end
         buffer_format(map, "%lu %lu %lu\n", first, first, end - first);
 }
 
-/* Every id stays itself, but that `zero` and 0 change places. */
-static int copy_map(const char *name, unsigned long zero, struct buffer *map)
+/* Every id stays itself, but that `one` and `other` change places. */
+static int copy_map(const char *name, unsigned long one, unsigned long other, struct buffer *map)
 {
+    const unsigned long swapped[] = {MIN(one, other), MAX(one, other)};
     char *at = file_text(path_join("/proc/self", name), 1 << 16);
 
     if (!at)
         return -1;
-    if (zero)
-        buffer_format(map, "0 %lu 1\n%lu 0 1\n", zero, zero);
+    if (one != other)
+        buffer_format(map, "%lu %lu 1\n%lu %lu 1\n", one, other, other, one);
     for (;;) {
         unsigned long first = strtoul(at, &at, 10);
         strtoul(at, &at, 10);
         unsigned long end = first + strtoul(at, &at, 10);
         if (end == first)
             return 0;
-        first += zero && !first;
-        if (zero && first <= zero && zero < end) {
-            add_range(map, first, zero);
-            first = zero + 1;
+        for (size_t i = 0; one != other && i < COUNT(swapped); i++) {
+            if (first <= swapped[i] && swapped[i] < end) {
+                add_range(map, first, swapped[i]);
+                first = swapped[i] + 1;
+            }
         }
         add_range(map, first, end);
     }
 }
 
-static int write_map(const struct spec *spec, pid_t init, const char *name, unsigned id)
+static int write_map(const struct spec *spec, pid_t init, const char *name, unsigned id,
+                     unsigned inside)
 {
     BUFFER(map, 1 << 16);
 
     /* See identity_settle(). In another's workspace, init needs root's folders and the owner's. */
     if (spec->is_root && spec->uid == 0) {
-        buffer_format(&map, "0 %u 1\n", id);
+        buffer_format(&map, "%u %u 1\n", inside, id);
         add_range(&map, IDENTITY_NOBODY, IDENTITY_NOBODY + spec->real_root);
-    } else if (copy_map(name, spec->is_root ? id : 0, &map) < 0) {
+    } else if (copy_map(name, id, inside, &map) < 0) {
         return -1;
     }
     return file_write(AT_FDCWD, arena_format("/proc/%d/%s", init, name), buffer_string(&map));
@@ -66,15 +70,10 @@ static int write_map(const struct spec *spec, pid_t init, const char *name, unsi
 
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error)
 {
-    if (write_map(spec, init, "uid_map", spec->uid) < 0 ||
-        write_map(spec, init, "gid_map", spec->gid) < 0)
+    if (write_map(spec, init, "uid_map", spec->uid, spec_uid_inside(spec)) < 0 ||
+        write_map(spec, init, "gid_map", spec->gid, spec_gid_inside(spec)) < 0)
         return fail_errno(error, "cannot map user ids into the sandbox");
     return 0;
-}
-
-uid_t identity_inside(const struct spec *spec, uid_t id)
-{
-    return spec->is_root ? 0 : id;
 }
 
 static int map_self(const struct spec *spec, uid_t uid, gid_t gid)
@@ -96,8 +95,8 @@ static int become(uid_t uid, gid_t gid)
 
 int identity_assume(const struct spec *spec, struct error *error)
 {
-    uid_t uid = identity_inside(spec, spec->uid);
-    gid_t gid = identity_inside(spec, spec->gid);
+    uid_t uid = spec_uid_inside(spec);
+    gid_t gid = spec_gid_inside(spec);
 
     if (!spec->maps_everyone)
         return map_self(spec, uid, gid) < 0

@@ -13,8 +13,6 @@ enum {
 
 /* In the supervisor, if the spec maps everyone. Init must wait for it. */
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error);
-/* What the spec's uid or gid is called inside. */
-uid_t identity_inside(const struct spec *spec, uid_t id);
 /* In init: becomes the step's user, keeping the capabilities that build the root. */
 int identity_assume(const struct spec *spec, struct error *error);
 /* Gives up every capability, for good. */

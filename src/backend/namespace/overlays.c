@@ -64,13 +64,16 @@ static bool has_mount_beneath(int folder)
     return alone < 0 && errno == EINVAL;
 }
 
-static int overlay_mount(const struct stage *stage, int tmpfs, struct error *error)
+/* `given` is a detached mount to use for the stage's path, or -1. */
+static int overlay_mount(const struct stage *stage, int given, int tmpfs, struct error *error)
 {
     if (mkdirat(tmpfs, name_of(stage), 0700) < 0)
         return errno == EEXIST ? 0 : fail_errno(error, "cannot stage %s", stage->path);
     OWNED_FD folder = open_no_links(tmpfs, name_of(stage), O_PATH, 0);
     OWNED_FD source = open_as_folder(AT_FDCWD, stage->path);
-    OWNED_FD host = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
+    OWNED_FD host = given >= 0   ? fcntl(given, F_DUPFD_CLOEXEC, 0)
+                    : source < 0 ? -1
+                                 : tree_copy(source, "", READ_ONLY);
     if (folder < 0 || host < 0 || mkdirat(folder, "merged", 0700) < 0)
         return fail_errno(error, "cannot stage %s", stage->path);
 
@@ -91,7 +94,7 @@ static int overlay_mount(const struct stage *stage, int tmpfs, struct error *err
 int overlays_mount(const struct spec *spec, int tmpfs, struct error *error)
 {
     list_each (mount, &spec->mounts)
-        if (mount->stage && overlay_mount(mount->stage, tmpfs, error) < 0)
+        if (mount->stage && overlay_mount(mount->stage, -1, tmpfs, error) < 0)
             return -1;
     return 0;
 }
@@ -127,10 +130,28 @@ static int add_line(int root, const char *name, const char *line)
     return file_create(folder, name, arena_format("%s%s", line, text.data + 1), 0644);
 }
 
+static void make_missing_folder(int root, const char *path)
+{
+    OWNED_FD found = open_in_root(root, path, O_PATH);
+
+    if (found >= 0 || errno != ENOENT || !path[1])
+        return;
+    make_missing_folder(root, path_parent(path));
+    OWNED_FD above = open_in_root(root, path_parent(path), O_PATH | O_DIRECTORY);
+    mkdirat(above, path_name(path), 0755);
+}
+
 int image_mount(const struct root_layout *layout, struct error *error)
 {
     const int tmpfs = layout->tmpfs;
-    struct stage overlay = *layout->spec->image;
+    const struct spec *spec = layout->spec;
+    const bool is_for_owner = spec->image_id && spec->uid != spec->caller;
+    struct stage overlay = *spec->image;
+    int idmapped = -1;
+
+    list_each (folder, &layout->idmapped)
+        if (folder->mount->kind == MOUNT_IMAGE)
+            idmapped = folder->fd;
 
     if (!overlay.layers.count) {
         list_push(&overlay.layers, TMPFS_PATH "/" IMAGE_UPPER);
@@ -138,15 +159,24 @@ int image_mount(const struct root_layout *layout, struct error *error)
         if (mkdir(overlay.layers.items[0], 0755) < 0 || mkdir(overlay.work, 0700) < 0)
             return fail_errno(error, "cannot make a layer over the image %s", overlay.path);
     }
-    if (overlay_mount(&overlay, tmpfs, error) < 0)
+    if (is_for_owner && (idmapped < 0 || overlay_mount(&overlay, idmapped, tmpfs, error) < 0))
+        return fail(error,
+                    "cannot show root's image to user %u, who owns the workspace: that takes an "
+                    "idmapped mount under an overlay, so Linux 5.19 and a local disk (run sbx as "
+                    "that user)",
+                    spec->uid);
+    if (!is_for_owner && overlay_mount(&overlay, -1, tmpfs, error) < 0)
         return fail(error,
                     "cannot lay an overlay over the image %s (unmount what `findmnt` shows beneath "
                     "it; `sbx doctor` checks the kernel)",
                     overlay.path);
     OWNED_FD root = overlay_copy(tmpfs, &overlay, overlay.path, WRITABLE);
-    if (root < 0 || add_line(root, "passwd", layout->image_user) < 0 ||
-        add_line(root, "group", layout->image_group) < 0)
+    if (root < 0 || (layout->image_user && (add_line(root, "passwd", layout->image_user) < 0 ||
+                                            add_line(root, "group", layout->image_group) < 0)))
         return fail_errno(error, "cannot add the step's account to the image %s", overlay.path);
+    /* As Docker does. If it fails, so does the command's start, unless it starts elsewhere. */
+    if (spec->working_dir)
+        make_missing_folder(root, spec->working_dir);
     return fd_take(&root);
 }
 

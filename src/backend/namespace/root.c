@@ -51,6 +51,8 @@ void root_look_up_account(struct root_layout *layout)
     const struct spec *spec = layout->spec;
     struct account user = {.name = "sbx"};
 
+    if (spec->account)
+        return;
     if (spec->is_root || spec->uid == 0) {
         layout->image_user = "root:x:0:0::/root:/bin/sh\n";
         layout->image_group = "root:x:0:\n";
@@ -71,6 +73,8 @@ struct root_layout root_prepare(const struct sandbox *sandbox)
     if (spec->image)
         root_look_up_account(&layout);
     system_folders_open(&layout);
+    if (spec->image_id && spec->uid != spec->caller)
+        image_open_idmapped(&layout);
     return layout;
 }
 
@@ -275,7 +279,8 @@ static bool is_all_in_tmpfs(const struct mount *mount)
 /* A link of the host's yields to what the image has there, unless $HOME leads through it. */
 static bool yields_to_image(const struct root_layout *layout, const struct mount *mount)
 {
-    if (mount->kind != MOUNT_LINK || path_under(layout->spec->home, mount->path))
+    if (mount->kind != MOUNT_LINK ||
+        (!layout->spec->account && path_under(layout->spec->home, mount->path)))
         return false;
     OWNED_FD own = open_in_root(layout->root, mount->path, O_PATH | O_NOFOLLOW);
     return own >= 0;
@@ -296,7 +301,7 @@ static int place(const struct root_layout *layout, const struct mount *mount, st
     if (mount->parent->kind == MOUNT_IMAGE && !yields_to_image(layout, mount) &&
         persistent_make(layout->root, mount, mode) < 0)
         return fail_errno(error, "cannot make %s in the image", mount->path);
-    if (mount->kind == MOUNT_SEED && !is_persistent &&
+    if (mount->kind == MOUNT_SEED && is_in_tmpfs(mount->parent) &&
         file_write(layout->tmpfs, tmpfs_path(layout->spec, mount->parent, mount->path),
                    mount->source) < 0)
         return fail_errno(error, "cannot write %s in the sandbox", mount->path);

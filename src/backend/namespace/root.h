@@ -11,9 +11,11 @@
 struct root_layout {
     const struct sandbox *sandbox;
     const struct spec *spec;
-    string_list pins;                     /* see root_pins() */
-    const char *image_user, *image_group; /* lines that an image's passwd and group must have */
-    /* Detached mounts of system folders (system_folders.h). Init must keep their descriptors. */
+    string_list pins; /* see root_pins() */
+    const char *image_user,
+        *image_group; /* lines that an image's passwd and group must have, or NULL */
+    /* Detached mounts of system folders (system_folders.h) or the image. Init must keep them open.
+     */
     LIST(struct idmapped_folder {
         const struct mount *mount;
         int fd;

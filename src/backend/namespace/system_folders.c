@@ -26,10 +26,9 @@ static int exit_at_once(void *nothing)
     _exit(0);
 }
 
-/* One in which every id but 0 stays itself. A child keeps its namespace until it is reaped. */
-static int open_namespace_without_root(void)
+/* A child keeps its namespace until it is reaped. */
+static int open_namespace(const char *uid_map, const char *gid_map)
 {
-    static const char map[] = "1 1 4294967294";
     _Alignas(16) char stack[16384];
     pid_t child =
         clone(exit_at_once, stack + sizeof stack, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, NULL);
@@ -38,7 +37,8 @@ static int open_namespace_without_root(void)
         return -1;
     OWNED_FD process = open(arena_format("/proc/%d", child), O_PATH | O_CLOEXEC);
     int users = -1;
-    if (file_write(process, "uid_map", map) == 0 && file_write(process, "gid_map", map) == 0)
+    if (file_write(process, "uid_map", uid_map) == 0 &&
+        file_write(process, "gid_map", gid_map) == 0)
         users = openat(process, "ns/user", O_RDONLY | O_CLOEXEC);
     waitpid(child, NULL, __WALL);
     return users;
@@ -46,13 +46,14 @@ static int open_namespace_without_root(void)
 
 static int open_idmapped(const char *path, int *users)
 {
+    static const char all_but_root[] = "1 1 4294967294";
     OWNED_FD source = open_as_folder(AT_FDCWD, path);
     OWNED_FD tree = source < 0 ? -1 : tree_copy(source, "", READ_ONLY);
 
     if (tree < 0)
         return -1;
     if (*users < 0)
-        *users = open_namespace_without_root();
+        *users = open_namespace(all_but_root, all_but_root);
     return *users < 0 || tree_map_ids(tree, *users) < 0 ? -1 : fd_take(&tree);
 }
 
@@ -66,6 +67,17 @@ void system_folders_open(struct root_layout *layout)
         if (fd >= 0)
             list_push(&layout->idmapped, (struct idmapped_folder){mount, fd});
     }
+}
+
+void image_open_idmapped(struct root_layout *layout)
+{
+    const struct spec *spec = layout->spec;
+    OWNED_FD users = open_namespace(arena_format("%u %u 1", geteuid(), spec->uid),
+                                    arena_format("%u %u 1", getegid(), spec->gid));
+    const int fd = users < 0 ? -1 : open_idmapped(spec->image->path, &users);
+
+    if (fd >= 0)
+        list_push(&layout->idmapped, (struct idmapped_folder){spec->mounts.items, fd});
 }
 
 static int make_parts(int tmpfs)

@@ -16,5 +16,7 @@
 
 /* Before init is cloned, since only root outside a user namespace can idmap the host's mounts. */
 void system_folders_open(struct root_layout *layout);
+/* Likewise. Root's store has the image, and the workspace's owner gets its files as their own. */
+void image_open_idmapped(struct root_layout *layout);
 /* In init, as soon as any mount is attached beneath the root. Returns -1 and errno. */
 int system_folder_cover(const struct root_layout *layout, const struct mount *mount);

@@ -75,6 +75,8 @@ int own_files_record(const struct box *box, const struct spec *spec, struct erro
         for (const char *above = path_parent(mount->path); above[1]; above = path_parent(above))
             add(&files, OWN_FOLDER, above, "");
     }
+    for (const char *folder = spec->working_dir ?: "/"; folder[1]; folder = path_parent(folder))
+        add(&files, OWN_FOLDER, folder, "");
     if (files.count == before)
         return 0;
     list_each (file, &files)

@@ -238,7 +238,7 @@ static const char *start_of(const char *cwd)
     const struct spec *spec = sandbox->spec;
     const char *workspace = box_daemon.box->workspace;
 
-    if (path_under(spec->start, SANDBOX_OWN_FOLDER) ||
+    if (spec->working_dir || path_under(spec->start, SANDBOX_OWN_FOLDER) ||
         spec_find(spec, workspace)->kind == MOUNT_EMPTY)
         return spec->start;
     return path_under(cwd, workspace) ? cwd : workspace;

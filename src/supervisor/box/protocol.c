@@ -161,6 +161,30 @@ bool path_request_parse(struct unpack in, struct path_request *request)
     return !in.is_short;
 }
 
+static void pack_account(struct buffer *out, const struct image_account *account)
+{
+    pack_string(out, account ? account->name : NULL);
+    if (!account)
+        return;
+    pack_string(out, account->home);
+    pack_value(out, account->uid);
+    pack_value(out, account->gid);
+}
+
+static const struct image_account *unpack_account(struct unpack *in)
+{
+    const char *name = copy_string(in);
+
+    if (!name)
+        return NULL;
+    struct image_account *account = arena_alloc(sizeof *account);
+    account->name = name;
+    account->home = copy_string(in) ?: "/";
+    unpack_value(in, account->uid);
+    unpack_value(in, account->gid);
+    return account;
+}
+
 /* Those of a welcome's members that hold no pointer. */
 struct plain_facts {
     uid_t uid;
@@ -182,6 +206,8 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
     pack_value(out, welcome->cores);
     pack_string(out, spec->home);
     pack_string(out, spec->start);
+    pack_string(out, spec->image_id);
+    pack_account(out, spec->account);
     pack_string(out, spec->summary_path);
     pack_string(out, spec->private_root);
     pack_list(out, &welcome->syscalls);
@@ -226,6 +252,8 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
                           .is_checked = facts.is_checked};
     spec->home = copy_string(&in);
     spec->start = copy_string(&in);
+    spec->image_id = copy_string(&in);
+    spec->account = unpack_account(&in);
     spec->summary_path = copy_string(&in);
     spec->private_root = copy_string(&in);
     spec->caller = spec->private_root ? geteuid() : 0;
