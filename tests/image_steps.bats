@@ -32,7 +32,7 @@ root's own"
 }
 
 @test "an image's Env lies beneath the user's variables and sbx's own" {
-    C=host LANG=C run -0 sbx --image "$IMAGE" -e B=set -e C --drop D -c \
+    C=host LANG=C run -0 sbx --image "$IMAGE" -e B=set -e C --drop-env D -c \
         'echo $PATH $A $B $C ${D-none} $LANG $SBX ${ALL_PROXY-none} ${https_proxy%:*} "${NO_PROXY%%,*}"'
     same "$output" "/opt/bin:/bin image set host none image 1 none http://127.0.0.1 localhost"
 }
@@ -90,6 +90,7 @@ old"
     same "$(sbx --image ../linked.oci --user 5 /busybox id -u)" 5
 }
 
+# bats test_tags=containment
 @test "root runs an image in another user's workspace as that user" {
     ((EUID == 0)) || skip "needs root"
     chown 4321:4321 .

@@ -37,6 +37,8 @@ const struct backend_feature backend_features[] = {
     {"rootfs", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"tmp", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"user", "root", .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
+    {"separate-users", "yes", .why_not[ISOLATION_GVISOR] = "its file server has only one user",
+     .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
     {"display", NULL, .why_not[ISOLATION_LANDLOCK] = "the X server needs a /tmp of its own"},
     {0},
 };

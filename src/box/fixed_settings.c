@@ -92,6 +92,8 @@ static fixed_setting_list settings_of(const struct box *box, const struct policy
         if (!rule->origin.is_default)
             list_push(&stated.paths, *rule);
     stated.cwd = NULL;
+    if (policy->separate_users)
+        stated.user = NULL;
     if (policy_has_image(policy))
         stated.rootfs = resolve_loosely(policy->rootfs);
     if (box->staged && stated.workspace == WORKSPACE_WRITE)

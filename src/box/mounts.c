@@ -52,9 +52,44 @@ int box_image_root(struct box *box, const char **root, struct error *error)
     return 0;
 }
 
-/* Records the image of a box that has none, and refuses any other than the one that it has. */
-static int record_image(struct box *box, const char *image, struct error *error)
+bool box_has_separate_users(const struct box *box)
 {
+    return access(layers_metadata(box, "separate-users"), F_OK) == 0 || errno != ENOENT;
+}
+
+/* The owners of a box's files mean nothing under other ids, or with one user. */
+static int record_users(struct box *box, const struct spec *spec, bool is_first,
+                        struct error *error)
+{
+    const char *file = layers_metadata(box, "separate-users");
+    const char *ids = arena_format("%u %u", spec->subids.first_uid, spec->subids.first_gid);
+    BUFFER(text, 64);
+
+    if (is_first && !spec->separate_users)
+        return unlink(file) < 0 && errno != ENOENT ? fail_errno(error, "cannot remove %s", file)
+                                                   : 0;
+    if (is_first) {
+        buffer_add_string(&text, ids);
+        return box_file_write(file, &text, error);
+    }
+    const int found = box_file_read(file, &text, error);
+    if (found < 0)
+        return -1;
+    if ((found > 0) != spec->separate_users)
+        return fail(error, "box %s was made %s separate-users, and stays so (use another box)",
+                    box->name, found ? "with" : "without");
+    if (found && strcmp(buffer_string(&text), ids) != 0)
+        return fail(error,
+                    "the files of box %s belong to subordinate ids that begin at %s, and yours now "
+                    "begin at %s (put /etc/subuid and /etc/subgid back, or use another box)",
+                    box->name, buffer_string(&text), ids);
+    return 0;
+}
+
+/* Records the image of a box that has none, and refuses any other than the one that it has. */
+static int record_image(struct box *box, const struct spec *spec, struct error *error)
+{
+    const char *image = spec->image_id ?: spec->image->path;
     BUFFER(text, PATH_MAX);
     const char *before;
 
@@ -64,6 +99,8 @@ static int record_image(struct box *box, const char *image, struct error *error)
     if (before && strcmp(before, image) != 0)
         return fail(error, "box %s holds changes to the image %s (name that one, or another box)",
                     box->name, before);
+    if (record_users(box, spec, !before, error) < 0)
+        return -1;
     if (before)
         return 0;
     if (box_check_disk(box->folder, error) < 0)
@@ -78,16 +115,27 @@ static int recall_image(const char *name, const struct workspace *workspace, str
     struct box box;
 
     /* That back end refuses such a box in its own words. */
-    if (!name || policy->rootfs || policy->isolation == ISOLATION_LANDLOCK)
+    if (!name || (policy->rootfs && !policy->image.reference) ||
+        policy->isolation == ISOLATION_LANDLOCK)
         return 0;
     if (box_open(workspace->path, name, &box, error) < 0)
         return error->code == ENOENT ? 0 : -1;
-    int result = stack_reconcile(&box, error) < 0 ? -1 : read_image(&box, &policy->rootfs, error);
+    const struct origin origin = {.file = arena_format("the image of box %s", name)};
+    const char *image = NULL;
+    int result = stack_reconcile(&box, error) < 0 ? -1 : read_image(&box, &image, error);
+    if (image && !policy->separate_users_origin.file && box_has_separate_users(&box)) {
+        policy->separate_users = true;
+        policy->separate_users_origin = origin;
+        /* The default, a writable one, would be refused. */
+        if (policy->workspace_origin.is_default)
+            policy->workspace = WORKSPACE_NONE;
+    }
     box_unlock(&box);
-    if (policy->rootfs)
-        policy->rootfs_origin = (struct origin){.file = arena_format("the image of box %s", name)};
-    if (is_digest(policy->rootfs))
-        policy->image.reference = policy->rootfs;
+    if (!image || policy->rootfs)
+        return result;
+    policy->rootfs = image;
+    policy->rootfs_origin = origin;
+    policy->image.reference = is_digest(image) ? image : NULL;
     return result;
 }
 
@@ -280,7 +328,7 @@ static int prepare_image(struct box *box, struct spec *spec, struct error *error
 {
     struct stage *image = spec->image;
 
-    if (record_image(box, spec->image_id ?: image->path, error) < 0)
+    if (record_image(box, spec, error) < 0)
         return -1;
     if (own_files_record(box, spec, error) < 0)
         return -1;

@@ -17,6 +17,8 @@ int box_recall_image(const char *name, const struct workspace *workspace, struct
 
 /* The folder of a locked box's image, or NULL if it has none. */
 int box_image_root(struct box *box, const char **root, struct error *error);
+/* Whether its files have the owners of `separate-users`. */
+bool box_has_separate_users(const struct box *box);
 
 /* As plan_build(), for a box that is locked and not live. It saves a box that is new. */
 int box_prepare_mounts(struct box *box, const struct policy *policy,

@@ -239,7 +239,9 @@ int listener_open(struct listener *listener, struct error *error)
     listener->postponed.limit = MOST_POSTPONED_BYTES;
     listener->retry.expired = retry_postponed;
     listener->retry_ms = FIRST_RETRY_MS;
-    add_service(listener, renames_new(listener));
+    /* Renames and permissions are served with the caller's rights: among separate users, root's. */
+    if (!listener->spec->separate_users)
+        add_service(listener, renames_new(listener));
     if (listener->renames_only)
         return 0;
     if (!listener->box && broker_check_policy(listener->policy, error) < 0)
@@ -251,7 +253,8 @@ int listener_open(struct listener *listener, struct error *error)
     add_service(listener, opens_new(listener));
     add_service(listener, status_new(listener));
     add_service(listener, programs_new(listener));
-    add_service(listener, permissions_new(listener));
+    if (!listener->spec->separate_users)
+        add_service(listener, permissions_new(listener));
     add_service(listener, sockets_new(listener));
     add_service(listener, processes_new(listener));
     add_service(listener, restarts_new(listener));

@@ -325,8 +325,13 @@ static int do_cp(const struct options *options, struct error *error)
     request.context = &files.welcome.spec;
     request.uid = files.welcome.spec.uid;
     request.gid = files.welcome.spec.gid;
+    request.is_root_of_users = files.welcome.spec.separate_users;
     request.from = request.inward ? host : inside;
     request.to = request.inward ? inside : host;
+    if (request.is_root_of_users && box_client_join_users(&files, error) < 0) {
+        box_client_leave(&files, ENDING_UNHEARD);
+        return -1;
+    }
     int code = !workspace.is_left_out && is_into_itself(&request, workspace.path)
                    ? fail(error, "cannot copy %s into itself (choose a place outside it)", inside)
                    : copy_with_host(request, &workspace, error);

@@ -46,7 +46,7 @@ static int add_identity(struct recording *recording, const char *name, const str
         recording_put(recording, &own, "none", error);
     list_each (setting, &all) {
         own.key = setting->key;
-        if (word_is_among(own.key->name, "isolation rootfs") &&
+        if (word_is_among(own.key->name, "isolation rootfs image") &&
             recording_put(recording, &own, setting->typed, error) < 0)
             return -1;
     }
@@ -64,6 +64,7 @@ static int make_record(const struct options *options, const char *name, struct w
     recording_begin(&recording, options->stack.no_project);
     journal_recover();
     const int result = options_load(&recorded, workspace, &policy, error)
+                           ?: box_recall_image(NULL, workspace, &policy, error)
                            ?: add_identity(&recording, name, &policy, workspace, error);
     *text = buffer_keep(&recording.text);
     buffer_free(&recording.text);

@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "box/mounts.h"
+#include "plan/image.h"
 #include "plan/spec.h"
 #include "policy/describe.h"
 #include "policy/lexer.h"
@@ -155,7 +156,7 @@ int policy_load_shown(const struct options *options, struct workspace *workspace
     struct box box;
 
     if (!options->box)
-        return options_load(options, workspace, policy, error);
+        return options_load(options, workspace, policy, error) ?: plan_open_image(policy, error);
     if (options_load_step(options, workspace, policy, error) < 0)
         return -1;
     /* SBX_BOX may name the box that the next step will make. */

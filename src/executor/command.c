@@ -5,10 +5,13 @@
 #include "util/fd.h"
 
 #include <errno.h>
+#include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -166,6 +169,33 @@ int command_send_listener(const struct sock_fprog *filter, int socket, struct er
     return listener >= 0;
 }
 
+/* Or another user than root could not open /dev/stdout. Only /proc leads to a nameless pipe. */
+static void open_up_descriptors(const struct exec_spec *exec)
+{
+    struct statfs system;
+
+    list_each (each, &exec->descriptors) {
+        if (each->via == VIA_TERMINAL)
+            syscall(SYS_fchown, each->number, exec->options.uid, (gid_t)-1);
+        else if (fstatfs(each->number, &system) == 0 && system.f_type == PIPEFS_MAGIC)
+            fchmod(each->number, 0666);
+    }
+}
+
+/* By plain system calls, since this child shares the executor's memory. */
+static int change_user(const struct exec_spec *exec, struct error *error)
+{
+    const uint32_t uid = exec->options.uid, gid = exec->options.gid;
+
+    open_up_descriptors(exec);
+    if (syscall(SYS_setgroups, exec->groups.count, exec->groups.items) < 0 ||
+        syscall(SYS_setresgid, gid, gid, gid) < 0 || syscall(SYS_setresuid, uid, uid, uid) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+        return fail_errno(error, "cannot become %u:%u (is that beyond your subordinate ids?)", uid,
+                          gid);
+    return 0;
+}
+
 static int restrict_self(const struct command *command, int socket, struct error *error)
 {
     const struct exec_spec *exec = command->exec;
@@ -174,6 +204,8 @@ static int restrict_self(const struct command *command, int socket, struct error
     if (setup->confine && setup->confine(exec, error) < 0)
         return -1;
     if (programs_confine(exec, error) < 0)
+        return -1;
+    if (exec->options.changes_user && change_user(exec, error) < 0)
         return -1;
     int is_trapped =
         exec->trap_filter.len ? command_send_listener(&exec->trap_filter, socket, error) : 0;

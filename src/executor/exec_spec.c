@@ -12,6 +12,7 @@ void exec_spec_pack(const struct exec_spec *exec, struct buffer *out)
     pack_string(out, exec->folder);
     pack_list(out, &exec->descriptors);
     pack_list(out, &exec->limits);
+    pack_list(out, &exec->groups);
     pack_list(out, &exec->programs);
     list_each (program, &exec->programs)
         pack_string(out, program->path);
@@ -63,6 +64,7 @@ bool exec_spec_parse(struct unpack in, struct exec_spec *exec)
     exec->folder = unpack_path(&in);
     unpack_list(&in, &exec->descriptors);
     unpack_list(&in, &exec->limits);
+    unpack_list(&in, &exec->groups);
     unpack_list(&in, &exec->programs);
     list_each (program, &exec->programs)
         program->path = unpack_path(&in);

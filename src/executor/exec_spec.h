@@ -64,6 +64,7 @@ struct exec_spec {
     LIST(struct exec_descriptor) descriptors;
     LIST(struct exec_limit) limits;
     LIST(struct exec_program) programs;
+    LIST(uint32_t) groups;       /* with `changes_user` */
     struct caller_state *caller; /* NULL to leave all that as the executor has it */
     cpu_set_t *cpus;             /* the only ones that it may run on, or NULL */
     size_t cpus_size;
@@ -77,6 +78,8 @@ struct exec_spec {
         bool is_file_operation; /* argv[0] names one of executor/files.h, and no program */
         bool ignores_children;  /* SIGCHLD, as the caller did */
         bool has_terminal;
+        bool changes_user; /* to these, among separate users */
+        uint32_t uid, gid;
         enum {
             REPORT_AT_END,
             REPORT_WHEN_REAPING,

@@ -179,7 +179,8 @@ static void add_fixed_mounts(struct builder *builder)
         builder_add_folder(builder, MOUNT_EMPTY, SANDBOX_SOCKETS, 0755);
     each_word (path, "/dev/shm /tmp /var/tmp", " ")
         builder_add_folder(builder, MOUNT_PRIVATE, path, 01777);
-    builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_GIT_COPIES, 0700);
+    builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_GIT_COPIES,
+                       builder->spec->separate_users ? 0755 : 0700);
     builder_add_folder(builder, MOUNT_PRIVATE, "/run", 0755);
     builder_add_folder(builder, MOUNT_PTYS, "/dev/pts", 0);
     builder_add_folder(builder, MOUNT_PROC, "/proc", 0);
@@ -324,7 +325,7 @@ int plan_base(struct builder *builder, struct error *error)
     add_provided(builder);
     add_name_lookup(builder);
     /* apt checks that it has become _apt, and here no change of identity takes effect. */
-    if (builder->spec->is_root)
+    if (builder->spec->is_root && !builder->spec->separate_users)
         builder_add_text(builder, MOUNT_TEXT, SANDBOX_APT_CONFIG, "APT::Sandbox::User \"root\";\n");
     if (!builder->spec->image) {
         add_account(builder);

@@ -85,6 +85,10 @@ void builder_stage(struct builder *builder, const char *path);
 /* Whether the step is a user of an image that has this path. */
 bool plan_image_holds(const struct builder *builder, const char *path);
 
+/* With `separate-users`: before any candidate is added, and once they are merged. */
+int plan_separate_users(struct builder *builder, struct error *error);
+int plan_check_separate_mounts(const struct builder *builder, struct error *error);
+
 /* The parts that add candidates, in their order. */
 int plan_base(struct builder *builder, struct error *error);
 int plan_grants(struct builder *builder, struct error *error);

@@ -154,7 +154,7 @@ char **environment_build(const struct policy *policy, const struct spec *spec,
     /* As root, tar gives files to their old owners, and fails when it has no capability to. */
     if (spec->uid == 0 && !spec->is_root && !spec->account)
         set_own(&variables, policy, "TAR_OPTIONS=--no-same-owner");
-    if (spec->is_root)
+    if (spec->is_root && !spec->separate_users)
         set_own(&variables, policy, "APT_CONFIG=" SANDBOX_APT_CONFIG);
     const char **path = environment_find(&policy->image.environment, "PATH");
     if (spec->image && !environment_find(&variables, "PATH"))

@@ -180,7 +180,11 @@ static int choose_account(struct policy *policy, const struct image *image, stru
     struct image_account *account = arena_alloc(sizeof *account);
     if (root < 0)
         return fail_errno(error, "cannot open %s", image->root);
-    if (plan_find_account(policy, root, account, error) < 0)
+    /* The sandbox is then root's. Each step looks up its own user, whom an earlier one may add. */
+    struct policy of_sandbox = *policy;
+    if (policy->separate_users)
+        of_sandbox.user = "0:0";
+    if (plan_find_account(&of_sandbox, root, account, error) < 0)
         return -1;
     policy->image.account = account;
     policy->as_root = account->uid == 0;

@@ -14,6 +14,7 @@ sources += files(
   'real_paths.c',
   'repositories.c',
   'restrictions.c',
+  'separate_users.c',
   'spec.c',
   'tool_settings.c',
   'toolchains.c',

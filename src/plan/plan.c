@@ -547,12 +547,15 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
         .is_root = policy->as_root,
         .image_id = policy->image.id,
         .account = policy->image.account,
+        .separate_users = policy->separate_users,
         .nested = policy->nested,
     };
     /* Whatever its mode now: a workspace also comes from strangers, by git clone. */
     if (!workspace->refused)
         list_push(&builder.unsafe, workspace->path);
     if (choose_user(&builder, error) < 0 || choose_stages(&builder, error) < 0)
+        return -1;
+    if (spec->separate_users && plan_separate_users(&builder, error) < 0)
         return -1;
     bool asks_checks = policy->checked == CHECKED_YES && policy->checked_origin.file;
     const bool has_mounts = policy->isolation != ISOLATION_LANDLOCK;
@@ -565,6 +568,8 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     if (hide_private_ancestors(&builder))
         merge(&builder);
     if (check_display(policy, spec, error) < 0 || check_near_misses(&builder, error) < 0)
+        return -1;
+    if (spec->separate_users && plan_check_separate_mounts(&builder, error) < 0)
         return -1;
 
     plan_copies(&builder);

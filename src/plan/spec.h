@@ -9,6 +9,7 @@
 #include "plan/workspace.h"
 #include "policy.h"
 #include "secret/masked_file.h"
+#include "util/subids.h"
 
 #include <sys/stat.h>
 #include <sys/types.h>
@@ -192,6 +193,7 @@ struct spec {
     const struct image_account *account;
     const char *working_dir; /* the image's, if the command starts there; it may be missing */
     bool separate_users;     /* `uid` and `gid` are root, and subordinate ids are the others */
+    struct subids subids;
     uid_t uid, caller;
     gid_t gid;
     bool maps_everyone; /* the caller is root enough to carry all its ids inside */

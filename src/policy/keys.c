@@ -177,6 +177,8 @@ const struct key keys[] = {
         "Run on an unpacked image, not the host's system folders"),
     KEY("process", "user", "user", 0, KEY_USER, 0, "caller|root|NAME",
         "Be root, or a user of the image, and gain nothing outside"),
+    CHOICE("process", "separate-users", "separate-users", separate_users, key_no_yes, "yes|no",
+           "Make the image's users real, with your subordinate ids"),
     KEY("process", "cwd", "cwd", 0, KEY_FOLDER, 0, "DIR",
         "Start the command in this folder inside"),
 

@@ -84,7 +84,7 @@ static bool divert_to_pipe(const struct policy *policy, bool in_box, int fd)
         return false;
     if (in_box || policy->limits[LIMIT_OUTPUT].value)
         return true;
-    if (!policy->nested && traps_are_available())
+    if (!policy->nested && !policy->separate_users && traps_are_available())
         return false;
     output_require_pipes();
     return true;

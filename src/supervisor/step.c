@@ -8,6 +8,7 @@
 #include "plan/certificates.h"
 #include "plan/display.h"
 #include "plan/environment.h"
+#include "plan/image.h"
 #include "plan/real_paths.h"
 #include "supervisor/auto_checked.h"
 #include "supervisor/box/own_executor.h"
@@ -152,11 +153,42 @@ static int join_box(struct step *step, struct error *error)
     return display_check_step(step->policy, step->spec, true, error);
 }
 
+/* In a box the accounts are those that its steps have left. */
+static int choose_separate_user(struct step *step, struct spec *spec, struct error *error)
+{
+    const struct policy *policy = step->policy;
+    const struct limit *disk = &policy->limits[LIMIT_DISK];
+    struct image_account *account = arena_alloc(sizeof *account);
+    OWNED_FD image = step->box ? -1 : open_as_folder(AT_FDCWD, spec->image->path);
+
+    if (!policy->separate_users || !policy->image.account)
+        return fail(error,
+                    "box %s is live with separate users, so a step runs on its image, as one of "
+                    "those (or run `sbx box stop %s` first)",
+                    step->request->box, step->request->box);
+    if (disk->value)
+        return fail(error,
+                    "%s: with separate-users, sbx cannot count what a step writes (use file-size, "
+                    "and outside a box tmp)",
+                    origin_text(&disk->origin));
+    if (plan_find_account(policy, step->box ? step->box->handles[HANDLE_ROOT] : image, account,
+                          error) < 0)
+        return -1;
+    spec->account = account;
+    step->exec.options.changes_user = true;
+    step->exec.options.uid = account->uid;
+    step->exec.options.gid = account->gid;
+    list_append(&step->exec.groups, &account->groups);
+    return 0;
+}
+
 static int find_sandbox(struct step *step, struct error *error)
 {
     if ((step->request->box ? join_box : plan_sandbox)(step, error) < 0)
         return -1;
     struct spec *spec = step->box ? &step->own_box.welcome.spec : &step->own_spec;
+    if (spec->separate_users && choose_separate_user(step, spec, error) < 0)
+        return -1;
     spec->start = spec_start(spec, step->policy);
     step->outcome.isolation = step->backend->name;
     step->outcome.image = step->policy->image.id;
@@ -256,7 +288,7 @@ static void use_real_program(struct step *step)
 static int build_command(struct step *step, struct error *error)
 {
     const struct welcome *box = &step->own_box.welcome;
-    struct filter_rules rules = {.as_root = step->spec->is_root,
+    struct filter_rules rules = {.as_root = step->spec->is_root && !step->spec->separate_users,
                                  .nested = step->spec->nested,
                                  .shares_namespaces = step->spec->private_root};
 

@@ -52,10 +52,17 @@ static int open_listener(struct supervisor *self)
     if (!self->has_own_kernel) {
         self->listener.exposed =
             descriptors_exposed(&step->exec, step->spec, step->policy, step->box);
+        if (step->spec->separate_users && self->listener.exposed.count)
+            return fail(self->error,
+                        "with separate-users, the step could take over the file of descriptor %d "
+                        "(pass a pipe instead)",
+                        self->listener.exposed.items[0]);
         if (listener_open(&self->listener, self->error) < 0)
             return -1;
     }
-    command_set_filters(&step->exec, step->filter, &self->traps, step->spec->real_root);
+    /* Separate users write nowhere that another user of the host could run a file from. */
+    command_set_filters(&step->exec, step->filter, &self->traps,
+                        step->spec->real_root && !step->spec->separate_users);
     return 0;
 }
 

@@ -30,6 +30,7 @@ util_sources += files(
   'say.c',
   'sorted.c',
   'strict_stat.c',
+  'subids.c',
   'title.c',
   'tree.c',
   'words.c',

@@ -2,10 +2,15 @@
 
 #include "util/dir.h"
 #include "util/fd.h"
+#include "util/folders.h"
+#include "util/path.h"
+#include "util/resolve.h"
+#include "util/subids.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -69,7 +74,7 @@ static void empty_quickly(int parent, const char *name, int depth)
     }
 }
 
-int tree_remove(int dir, const char *name)
+static int remove_all(int dir, const char *name)
 {
     int gone = remove_if_empty(dir, name);
 
@@ -87,4 +92,30 @@ int tree_remove(int dir, const char *name)
         }
     }
     return gone < 0 ? -1 : 0;
+}
+
+static bool may_hold_subordinate_ids(int dir, const char *name)
+{
+    const char *folder = name[0] == '/' ? "/" : link_read(AT_FDCWD, fd_path(dir).text);
+
+    return folder && !subids_are_mapped() && subids_are_in_use() &&
+           path_under(resolve_loosely(path_parent(path_join(folder, name))),
+                      resolve_loosely(folder_state()));
+}
+
+int tree_remove(int dir, const char *name)
+{
+    if (remove_all(dir, name) == 0)
+        return 0;
+    const int problem = errno;
+    if ((problem == EACCES || problem == EPERM) && may_hold_subordinate_ids(dir, name)) {
+        const pid_t child = fork();
+        if (child == 0)
+            _exit(subids_enter_namespace() && remove_all(dir, name) == 0 ? 0 : 1);
+        if (child > 0)
+            TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+        return remove_all(dir, name);
+    }
+    errno = problem;
+    return -1;
 }

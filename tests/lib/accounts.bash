@@ -1,4 +1,4 @@
-# A tiny OCI image with several users, and subordinate ids for a test to run it with.
+# A tiny OCI image with several users.
 # shellcheck shell=bash
 
 # accounts_tree FOLDER
@@ -20,33 +20,8 @@ accounts_tree() {
 
 # accounts_image LAYOUT TREE CONFIG: the agent owns its home and /testbed, and root the rest.
 accounts_image() {
-    python3 - "$@" <<'END'
-import hashlib, io, json, os, sys, tarfile
-
-layout, tree, config = sys.argv[1:]
-os.makedirs(f"{layout}/blobs/sha256", exist_ok=True)
-
-def write(name, data):
-    with open(f"{layout}/{name}", "wb") as file:
-        file.write(data)
-
-def blob(kind, data):
-    digest = hashlib.sha256(data).hexdigest()
-    write(f"blobs/sha256/{digest}", data)
-    return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
-
-def own(entry):
-    entry.uid, entry.gid = (1000, 1001) if entry.name.startswith(("./home/agent", "./testbed")) else (0, 0)
-    return entry
-
-packed = io.BytesIO()
-with tarfile.open(fileobj=packed, mode="w") as tar:
-    tar.add(tree, ".", filter=own)
-layer = blob("layer.v1.tar", packed.getvalue())
-settings = {"architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine], "os": "linux",
-            "config": json.loads(config), "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]}}
-manifest = {"schemaVersion": 2, "config": blob("config.v1+json", json.dumps(settings).encode()), "layers": [layer]}
-write("index.json", json.dumps({"schemaVersion": 2, "manifests": [blob("manifest.v1+json", json.dumps(manifest).encode())]}).encode())
-write("oci-layout", b'{"imageLayoutVersion": "1.0.0"}')
-END
+    local layer=$1.layer
+    tar -C "$2" --owner=0 --group=0 --exclude=./home/agent --exclude=./testbed -cf "$layer" .
+    [[ ! -e $2/testbed ]] || tar -C "$2" --owner=1000 --group=1001 -rf "$layer" ./home/agent ./testbed
+    python3 "$BATS_TEST_DIRNAME/tools/oci_layout.py" "$1" --compress none --config "$3" "@$layer" >/dev/null
 }

@@ -70,6 +70,8 @@ static int write_map(const struct spec *spec, pid_t init, const char *name, unsi
 
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error)
 {
+    if (spec->separate_users)
+        return subids_map_sandbox(&spec->subids, init, error);
     if (write_map(spec, init, "uid_map", spec->uid, spec_uid_inside(spec)) < 0 ||
         write_map(spec, init, "gid_map", spec->gid, spec_gid_inside(spec)) < 0)
         return fail_errno(error, "cannot map user ids into the sandbox");
@@ -98,7 +100,7 @@ int identity_assume(const struct spec *spec, struct error *error)
     uid_t uid = spec_uid_inside(spec);
     gid_t gid = spec_gid_inside(spec);
 
-    if (!spec->maps_everyone)
+    if (!spec->maps_everyone && !spec->separate_users)
         return map_self(spec, uid, gid) < 0
                    ? fail_errno(error, "cannot map the user id into the sandbox")
                    : 0;
@@ -117,16 +119,16 @@ static int set_capabilities(const char *text)
 }
 
 /* Until the kernel knows no more: libcap's count comes from probes that take any error for that. */
-static int drop_bounding_set(cap_value_t but)
+static int drop_bounding_set(uint32_t kept)
 {
     for (cap_value_t capability = 0;; capability++)
-        if (capability != but && cap_drop_bound(capability) < 0)
+        if (!(capability < 32 && kept >> capability & 1) && cap_drop_bound(capability) < 0)
             return errno == EINVAL && capability > CAP_AUDIT_READ ? 0 : -1;
 }
 
 static int keep_nothing(void)
 {
-    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(-1) < 0)
+    if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(0) < 0)
         return -1;
     return set_capabilities("=") < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
@@ -151,7 +153,7 @@ int identity_settle_outside(const struct spec *spec, struct error *error)
     const bool may_lock = spec->caller == 0 && has_capability(CAP_SETPCAP);
 
     if (may_lock &&
-        (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(-1) < 0))
+        (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0 || drop_bounding_set(0) < 0))
         return fail_errno(error, "cannot drop capabilities");
     if (spec->maps_everyone &&
         (setgroups(0, NULL) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0 ||
@@ -171,13 +173,35 @@ static int keep_only_override(void)
         return -1;
     if (prctl(PR_SET_SECUREBITS, LOCKED_BITS, 0, 0, 0) < 0)
         return -1;
-    if (drop_bounding_set(CAP_DAC_OVERRIDE) < 0 || set_capabilities("cap_dac_override=eip") < 0)
+    if (drop_bounding_set(1U << CAP_DAC_OVERRIDE) < 0 ||
+        set_capabilities("cap_dac_override=eip") < 0)
+        return -1;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+/*
+ * Root among separate users, with those of Docker's capabilities that concern users and their
+ * files. With no securebit set, a process loses them all as it becomes another user.
+ */
+static int keep_power_over_users(void)
+{
+    static const cap_value_t kept[] = {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,
+                                       CAP_KILL,  CAP_SETGID,       CAP_SETUID};
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    uint32_t bits = 0;
+
+    array_each (capability, kept, COUNT(kept))
+        bits |= 1U << *capability;
+    if (prctl(PR_SET_SECUREBITS, 0, 0, 0, 0) < 0 || drop_bounding_set(bits) < 0 ||
+        capset(&header, (struct __user_cap_data_struct[2]){{bits, bits, 0}}) < 0)
         return -1;
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
 int identity_settle(const struct spec *spec, struct error *error)
 {
+    if (spec->separate_users)
+        return keep_power_over_users() < 0 ? fail_errno(error, "cannot drop capabilities") : 0;
     /* The capability acts on the files of every id that is mapped, so only where one is. */
     if (!spec->is_root || (spec->maps_everyone && spec->uid != 0))
         return identity_drop_capabilities(error);

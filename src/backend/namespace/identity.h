@@ -11,7 +11,7 @@ enum {
     IDENTITY_NOBODY = 65535, /* no account has it: it was -1 when ids had 16 bits */
 };
 
-/* In the supervisor, if the spec maps everyone. Init must wait for it. */
+/* In the supervisor, if the spec maps everyone or has separate users. Init must wait for it. */
 int identity_map_everyone(const struct spec *spec, pid_t init, struct error *error);
 /* In init: becomes the step's user, keeping the capabilities that build the root. */
 int identity_assume(const struct spec *spec, struct error *error);

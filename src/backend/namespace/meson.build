@@ -8,6 +8,7 @@ sources += files(
   'namespace.c',
   'network_namespace.c',
   'overlays.c',
+  'owner_layer.c',
   'root.c',
   'system_folders.c',
   'tripwires.c',

@@ -2,6 +2,7 @@
 
 #include "backend/namespace/identity.h"
 #include "backend/namespace/network_namespace.h"
+#include "backend/namespace/owner_layer.h"
 #include "backend/namespace/root.h"
 #include "backend/namespace/tripwires.h"
 #include "backend/program.h"
@@ -124,7 +125,8 @@ static int build_sandbox(struct root_layout *layout, struct error *error)
     if (network_namespace_begin(&init.network) < 0)
         return fail_errno(error, "cannot make the sandbox's network namespace");
     /* The owner sends one byte once it has written the id maps. */
-    if (spec->maps_everyone && read(init.executor.socket, &(char){0}, 1) != 1)
+    if ((spec->maps_everyone || spec->separate_users) &&
+        read(init.executor.socket, &(char){0}, 1) != 1)
         return fail_errno(error, "cannot wait for the sandbox's user ids");
     if (identity_assume(spec, error) < 0)
         return -1;
@@ -181,6 +183,8 @@ int namespace_create(struct sandbox *sandbox, const struct inner_kernel *inner, 
 {
     int ends[2];
 
+    if (sandbox->spec->separate_users && owner_layer_prepare(sandbox->spec, error) < 0)
+        return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(error, "cannot make a socket for the sandbox");
     OWNED_FD theirs = ends[1];
@@ -195,7 +199,7 @@ int namespace_create(struct sandbox *sandbox, const struct inner_kernel *inner, 
     sandbox->process = pid;
     root_release(&layout);
 
-    if (!sandbox->spec->maps_everyone)
+    if (!sandbox->spec->maps_everyone && !sandbox->spec->separate_users)
         return 0;
     if (identity_map_everyone(sandbox->spec, pid, error) < 0)
         return -1;

@@ -1,6 +1,7 @@
 #include "backend/namespace/overlays.h"
 
 #include "backend/namespace/mount_api.h"
+#include "backend/namespace/owner_layer.h"
 #include "plan/certificates.h"
 #include "util/digest.h"
 #include "util/fd.h"
@@ -158,6 +159,12 @@ int image_mount(const struct root_layout *layout, struct error *error)
         overlay.work = TMPFS_PATH "/image-work";
         if (mkdir(overlay.layers.items[0], 0755) < 0 || mkdir(overlay.work, 0700) < 0)
             return fail_errno(error, "cannot make a layer over the image %s", overlay.path);
+    }
+    if (spec->separate_users) {
+        const string_list above = overlay.layers;
+        overlay.layers = (string_list){0};
+        list_append(&overlay.layers, &above);
+        list_push(&overlay.layers, owner_layer_path(spec));
     }
     if (is_for_owner && (idmapped < 0 || overlay_mount(&overlay, idmapped, tmpfs, error) < 0))
         return fail(error,

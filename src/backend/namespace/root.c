@@ -109,7 +109,7 @@ static int open_in_tmpfs(const struct root_layout *layout, const struct mount *m
         mode |= 0644;
     if (mount->is_decoy) {
         text = arena_format("token=%s\n", random_digits(40));
-        mode |= S_IRUSR | S_IWUSR;
+        mode |= S_IRUSR | S_IWUSR | (layout->spec->separate_users ? S_IRGRP | S_IROTH : 0);
     }
     if (make_node(layout->tmpfs, name, mode, S_ISLNK(mode) ? text : NULL) < 0)
         return -1;

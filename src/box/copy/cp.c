@@ -68,7 +68,8 @@ static int act_on(const struct copier *self, enum tree_side side)
     const struct copy_request *request = self->request;
 
     act_as_caller(request);
-    if (!is_in_box(request, side) || (geteuid() != 0 && geteuid() == request->uid))
+    if (!is_in_box(request, side) || request->is_root_of_users ||
+        (geteuid() != 0 && geteuid() == request->uid))
         return 0;
     /* Where the groups cannot be dropped, a step keeps them too. */
     if (setgroups(0, NULL) < 0 && request->uid != geteuid())

@@ -23,6 +23,7 @@ struct copy_request {
     const void *context;
     uid_t uid; /* the box's user */
     gid_t gid;
+    bool is_root_of_users; /* the process has joined separate users, and keeps its capabilities */
     bool inward;
     const int *open_file;      /* outward: a file to copy, which `from` only names; or NULL */
     const char *from, *to;     /* absolute, as typed: a final "/" or "/." has its meaning */

@@ -239,6 +239,12 @@ int image_changes_discard(struct box *box, const string_list *paths, bool force,
 {
     const bool is_all = !paths->count || strings_have(paths, "/"), was_live = box_is_live(box);
 
+    if (!is_all && box_has_separate_users(box))
+        return fail(
+            error,
+            "box %s has separate users, and a discard of some paths would lose their owners "
+            "(discard all, or roll back to a snapshot)",
+            box->name);
     entry_ignore_modes();
     if ((!is_all && check_paths(box, paths, error) < 0) || box_stop(box, error) < 0)
         return -1;

@@ -3,6 +3,7 @@
 #include "box/copy/access.h"
 #include "box/copy/tree_walk.h"
 #include "box/stage/entry.h"
+#include "util/subids.h"
 #include "util/tree.h"
 
 #include <errno.h>
@@ -35,7 +36,9 @@ static int copy_status(int folder, const char *name, const struct stat *status)
 {
     const struct timespec times[] = {status->st_atim, status->st_mtim};
 
-    if (file_copy_owner(folder, name, status) < 0)
+    if ((subids_are_mapped()
+             ? fchownat(folder, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW)
+             : file_copy_owner(folder, name, status)) < 0)
         return -1;
     if (!S_ISLNK(status->st_mode) && fchmodat(folder, name, status->st_mode & 07777, 0) < 0)
         return -1;

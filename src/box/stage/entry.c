@@ -4,6 +4,7 @@
 #include "util/fd.h"
 #include "util/path.h"
 #include "util/sorted.h"
+#include "util/subids.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -350,14 +351,9 @@ bool entry_was_copied(const struct entry *entry)
 bool entry_ignore_modes(void)
 {
     static bool has_tried;
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
 
-    if (has_tried || uid == 0)
+    if (has_tried || geteuid() == 0)
         return false;
     has_tried = true;
-    if (unshare(CLONE_NEWUSER) < 0 || file_write(AT_FDCWD, "/proc/self/setgroups", "deny") < 0)
-        return false;
-    return file_write(AT_FDCWD, "/proc/self/uid_map", arena_format("%u %u 1", uid, uid)) == 0 &&
-           file_write(AT_FDCWD, "/proc/self/gid_map", arena_format("%u %u 1", gid, gid)) == 0;
+    return subids_enter_namespace();
 }

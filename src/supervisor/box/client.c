@@ -17,6 +17,9 @@
 #include "util/say.h"
 
 #include <errno.h>
+#include <linux/nsfs.h>
+#include <sched.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -353,4 +356,13 @@ int box_client_open_files(struct box_client *self, const char *name, const struc
         return 0;
     box_client_leave(self, ENDING_UNHEARD);
     return -1;
+}
+
+int box_client_join_users(const struct box_client *self, struct error *error)
+{
+    OWNED_FD users = ioctl(self->handles[HANDLE_MOUNT_NAMESPACE], NS_GET_USERNS);
+
+    if (users < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || setns(users, CLONE_NEWUSER) < 0)
+        return fail_errno(error, "cannot become root of box %s", self->box.name);
+    return 0;
 }

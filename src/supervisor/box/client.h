@@ -50,3 +50,5 @@ int box_client_name_executor(struct box_client *self, struct error *error);
 void box_client_abandon(struct box_client *self);
 /* Waits for the guards' scan, and for the box to end if it is now empty. Harmless a second time. */
 void box_client_leave(struct box_client *self, enum ending ending);
+/* With separate users: this process becomes the box's root for good, and so reaches every file. */
+int box_client_join_users(const struct box_client *self, struct error *error);

@@ -192,6 +192,7 @@ struct plain_facts {
     enum isolation isolation;
     enum proxied_loopback proxied;
     bool is_root, real_root, maps_everyone, nested, has_overlay, has_display, has_image, is_checked;
+    bool separate_users;
 };
 
 void welcome_pack(const struct welcome *welcome, struct buffer *out)
@@ -200,7 +201,8 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
     const struct plain_facts facts = {spec->uid,           spec->gid,           welcome->isolation,
                                       welcome->proxied,    spec->is_root,       spec->real_root,
                                       spec->maps_everyone, spec->nested,        spec->has_overlay,
-                                      spec->has_display,   spec->image != NULL, spec->is_checked};
+                                      spec->has_display,   spec->image != NULL, spec->is_checked,
+                                      spec->separate_users};
 
     pack_value(out, facts);
     pack_value(out, welcome->cores);
@@ -249,6 +251,7 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
                           .has_overlay = facts.has_overlay,
                           .has_display = facts.has_display,
                           .image = facts.has_image ? arena_alloc(sizeof *spec->image) : NULL,
+                          .separate_users = facts.separate_users,
                           .is_checked = facts.is_checked};
     spec->home = copy_string(&in);
     spec->start = copy_string(&in);

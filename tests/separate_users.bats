@@ -1,0 +1,106 @@
+#!/usr/bin/env bats
+# `separate-users`. Root lends an ordinary user subordinate ids, in a mount namespace of the test's.
+# shellcheck disable=SC2016  # The step's shell expands these.
+# bats file_tags=containment
+
+load lib/common
+load lib/accounts
+
+OWNER=4321
+
+setup_file() {
+    export TREE=$BATS_FILE_TMPDIR/tree IMAGE=$BATS_FILE_TMPDIR/image
+    accounts_tree "$TREE"
+    accounts_image "$IMAGE" "$TREE" '{"WorkingDir": "/testbed"}'
+}
+
+# lend_ids RANGE: from here on, `sbx` runs as OWNER, who has that range, as FIRST:COUNT.
+lend_ids() {
+    ((EUID == 0)) || skip "needs root, to mount an /etc/subuid"
+    [[ -u $(type -P newuidmap) && -e /etc/subuid ]] || skip "needs the package uidmap"
+    export IDS=$BATS_TEST_TMPDIR/ids
+    mkdir -p "$IDS"
+    echo "${1:+$OWNER:$1}" | tee "$IDS/subuid" >"$IDS/subgid"
+    { cat /etc/passwd; echo "lender:x:$OWNER:$OWNER::$HOME:/bin/sh"; } >"$IDS/passwd"
+    chmod -R a+rX "$IDS" "$IMAGE"
+    [[ $(stat -c %u "$HOME") == "$OWNER" ]] || chown -R "$OWNER:$OWNER" "$HOME"
+    local folder=$BATS_TEST_TMPDIR
+    for (( ; ${#folder} >= ${#BATS_RUN_TMPDIR}; )); do
+        chmod a+x "$folder"
+        folder=${folder%/*}
+    done
+    chmod a+x "$BATS_FILE_TMPDIR" "${BATS_FILE_TMPDIR%/*}"
+    sbx() {
+        unshare --mount sh -ec 'for name in subuid subgid passwd; do mount --bind "$IDS/$name" "/etc/$name"; done
+            exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@"' "$OWNER" "$(type -P sbx)" "$@"
+    }
+}
+
+start_box() { sbx -b task --image "$IMAGE" --no-workspace --separate-users "$@"; }
+
+as() { sbx -b task --user "$1" -c "$2"; }
+
+@test "separate users are refused without an image or subordinate ids, with the cure" {
+    run -125 sbx --separate-users true
+    has "$output" "needs an image (add --image)"
+    lend_ids ""
+    run -125 sbx --image "$IMAGE" --no-workspace --separate-users true
+    has "$output" "usermod --add-subuids"
+    lend_ids 300000:65536
+    same "$(sbx --image "$IMAGE" --no-workspace --separate-users --user agent id -u)" 1000
+    run -125 sbx --image "$IMAGE" --separate-users true
+    has "$output" "add --no-workspace"
+}
+
+@test "files have the layers' owners, and chown, su and modes are real" {
+    lend_ids 300000:65536
+    run -0 start_box -c 'stat -c %u:%g /etc/answers /testbed /home/agent/.profile
+        touch /given; chown agent:staff /given; stat -c %u:%g /given; su agent -c "id -u"
+        echo late:x:2000:2000::/home/late:/bin/sh >>/etc/passwd'
+    same "$output" "0:0
+1000:1001
+1000:1001
+1000:50
+1000"
+    same "$(as agent 'echo $(id -G) $HOME $PWD >/dev/stdout; touch mine ~/mine')" "1001 50 /home/agent /testbed"
+    same "$(as late 'echo $(id -u) $HOME')" "2000 /home/late"
+    for attempt in 'touch /etc/x' 'chown agent /etc/answers' 'chmod 644 /etc/answers' 'cat /etc/answers' \
+        'su root -c true </dev/null'; do
+        run ! as agent "$attempt"
+    done
+    same "$(as root 'cat /etc/answers; stat -c %u mine')" "answer
+1000"
+}
+
+@test "another user's step cannot reach a file or a secret of root's running step" {
+    lend_ids 300000:65536
+    start_box -e TOKEN=secret -c 'sleep 100 3</etc/answers >/dev/null 2>&1 & echo $! >/pid'
+    for attempt in 'cat /proc/$p/fd/3' 'cat /proc/$p/root/etc/answers' 'cat /proc/$p/environ' \
+        ': </proc/$p/mem' 'kill -0 $p'; do
+        as root "p=\$(cat /pid); $attempt"
+        run ! as agent "p=\$(cat /pid); $attempt"
+        [[ $output == *"Permission denied"* || $output == *"not permitted"* ]]
+    done
+    has "$(as agent 'cat /proc/self/status')" "CapPrm:	0000000000000000"
+    sbx box rm task
+}
+
+@test "a box of separate users is copied from, diffed, forked, rolled back and removed" {
+    lend_ids 300000:65536
+    start_box --user agent -c 'umask 077; mkdir closed; echo work >closed/file; mkdir /tmp/closed; touch /tmp/closed/file'
+    sbx box cp task:/testbed/closed/file out
+    same "$(<out)" work
+    sbx box cp out task:/testbed/closed/back
+    has "$(sbx box diff task -- /testbed)" "+work"
+    sbx box snapshot task idle
+    as agent 'umask 077; echo later >closed/later; sleep 100 >/dev/null 2>&1 &'
+    sbx box fork task copy
+    same "$(sbx -b copy stat -c %u:%a closed closed/back closed/later)" "1000:700
+0:600
+1000:600"
+    sbx box rollback task idle
+    same "$(as agent 'ls closed')" "back
+file"
+    sbx box rm task copy
+    same "$(find "$HOME" -path '*/boxes/*' ! -user "$OWNER")" ""
+}
