@@ -126,6 +126,8 @@ has_question() { sbx audit pending --json | tee "$OUTSIDE/pending" | jq -e '.pen
         sbx -b live -c 'sleep 60 &' >/dev/null
         json ps box ps live
         sbx box rm live
+        "$SOURCE/tests/tools/oci_layout.py" "$OUTSIDE/layout" 'f file' >/dev/null
+        json pull box pull "$OUTSIDE/layout"
         json held audit held
         json show policy show -t 1m -a example.test --secret TOKEN@example.test --request 'GET https://example.test/'
         json why policy why file

@@ -48,7 +48,7 @@ enum tar_compression {
     TAR_ZSTD
 };
 
-/* Starts to write a pax archive to `fd`, which may be a pipe. */
+/* Starts to write a pax archive to `fd`, which may be a pipe. SIGPIPE is ignored from now on. */
 struct tar *tar_write(int fd, enum tar_compression compression, struct error *error);
 /* A regular file's `size` bytes come from `bytes`, or if that is NULL from the start of `file`. */
 int tar_add(struct tar *tar, const struct tar_entry *entry, const void *bytes, int file,

@@ -17,6 +17,7 @@ foreach file : [
   'hello.c',
   'host.c',
   'http.c',
+  'image.c',
   'inspected.c',
   'masked_file.c',
   'mcp.c',

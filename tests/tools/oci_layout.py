@@ -86,8 +86,9 @@ def main():
     manifest["platform"] = machine
     if options.tag:
         manifest["annotations"] = {"org.opencontainers.image.ref.name": options.tag}
-    others = [other for other in (json.loads(index.read_text())["manifests"] if index.exists() else [])
-              if (other.get("annotations"), other["platform"]) != (manifest.get("annotations"), machine)]
+    others = json.loads(index.read_text())["manifests"] if index.exists() else []
+    key = manifest.get("annotations"), machine
+    others = [other for other in others if (other.get("annotations"), other["platform"]) != key]
     index.write_text(json.dumps({"schemaVersion": 2, "manifests": others + [manifest]}))
     (options.folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     print(config["digest"])
