@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016,SC2154
 
 load lib/common
+load lib/accounts
 
 configure() {
     mkdir -p ~/.config/sbx
@@ -23,9 +24,10 @@ record_of() {
     mkdir sub "$OUTSIDE/data"
     echo rows >"$OUTSIDE/data/file"
     printf '[env]\nset = FROM=profile\n' >sub/own.ini
-    (cd sub && sbx box create web -p ./own.ini -r ../../../outside/data -e 'GREETING=a "b" $c #d')
+    (cd sub && sbx box create web -p ./own.ini --cwd . -r ../../../outside/data -e 'GREETING=a "b" $c #d')
     rm sub/own.ini
     same "$(sbx -b web -c "cat $OUTSIDE/data/file; echo \$FROM \"\$GREETING\"")" $'rows\nprofile a "b" $c #d'
+    same "$(sbx -b web pwd)" "$WORK/sub"
     sbx box cp "web:$OUTSIDE/data/file" copy
     same "$(<copy)" rows
     run -1 sbx -b plain cat "$OUTSIDE/data/file"
@@ -153,4 +155,20 @@ record_of() {
     run -125 sbx box create staged --stage
     cd /
     sbx box rm tool
+}
+
+@test "a box keeps the image that it was created with, or none, whatever its name or config.ini say later" {
+    not_under_landlock "an image takes a mount"
+    accounts_tree "$OUTSIDE/tree"
+    accounts_image layout "$OUTSIDE/tree" '{"Env": ["WHICH=first"]}'
+    sbx box create plain
+    configure '[process]' "image = $WORK/layout"
+    sbx box create task --user agent --cwd /testbed
+    accounts_image layout "$OUTSIDE/tree" '{"Env": ["WHICH=second"]}'
+    same "$(sbx -c 'echo $WHICH')" second
+    same "$(sbx -b task -c 'echo $WHICH $(id -un) $PWD')" "first agent /testbed"
+    same "$(sbx -b plain -c 'echo -$WHICH')" -
+    run -125 sbx box create bad --user nobody-at-all
+    run -125 sbx box create bad --cwd /missing
+    lacks "$(sbx box ls)" bad
 }

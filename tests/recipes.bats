@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016,SC2154
 
 load lib/common
+load lib/accounts
 load lib/cluster
 
 PAGE=$SOURCE/docs/recipes.md
@@ -97,6 +98,35 @@ secrets_and_script() {
     follow
     has "$output" $'private-key\nran'
     lacks "$output" hunter2
+}
+
+@test "Grade tasks, each in its own fork of an image: 40 patches apply, and passes differ from failures" {
+    not_under_landlock "an image takes a mount"
+    [[ $SBX_FULL ]] || not_under_gvisor "80 starts take half a minute"
+    local task answer tree=$OUTSIDE/tree expected=
+    accounts_tree "$tree"
+    echo wrong >"$tree/testbed/answer"
+    git init -q "$tree/testbed"
+    accounts_image "$OUTSIDE/layout" "$tree" '{"User": "agent"}'
+    tar -C "$OUTSIDE/layout" -cf image.tar .
+    mkdir -p tasks/{10..49}
+    # Each third answer is wrong. A test also fails if it sees another task's file.
+    for task in {10..49}; do
+        answer=$((task % 3 ? task : 0))
+        echo "echo $answer >answer; echo new >new-$task" >"tasks/$task/solve.sh"
+        echo "touch report; [ \"\$(cat answer) \$(echo new-*)\" = '$task new-$task' ]" >"tasks/$task/test.sh"
+        expected+="$task $( ((answer)) && echo true || echo false) null null,"
+    done
+    follow
+    same "$(jq -j '"\(.task) \(.passed) \(.stopped) \(.error),"' <<<"$output")" "$expected"
+    same "$stderr$(sbx box ls)" ""
+    cd "$tree/testbed"
+    for task in {10..49}; do
+        echo wrong >answer
+        git apply "$WORK/results/$task/patch"
+        same "$(<answer) $(<"new-$task")" "$((task % 3 ? task : 0)) new"
+    done
+    [[ ! -e report ]]
 }
 
 @test "Spread a batch over several machines: both hosts work, and every result comes back" {

@@ -316,9 +316,10 @@ static int do_cp(const struct options *options, struct error *error)
     if (open_files(options, name, &workspace, &files, error) < 0)
         return -1;
 
-    inside = as_steps_see(inside, workspace.is_left_out ? files.welcome.spec.start : workspace.path,
-                          files.welcome.spec.account ? files.welcome.spec.account->home
-                                                     : files.welcome.spec.home);
+    inside = as_steps_see(
+        inside,
+        workspace.is_left_out ? spec_start(&files.welcome.spec, files.policy) : workspace.path,
+        files.welcome.spec.account ? files.welcome.spec.account->home : files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
     request.root = files.handles[HANDLE_ROOT];
     request.find = files.welcome.spec.private_root ? box_files_find : NULL;

@@ -12,6 +12,7 @@
 #include "util/escape.h"
 #include "util/fd.h"
 #include "util/folders.h"
+#include "util/path.h"
 #include "util/say.h"
 #include "util/words.h"
 
@@ -35,6 +36,7 @@ static int add_identity(struct recording *recording, const char *name, const str
 {
     const descriptions all = describe_policy(policy);
     struct setting own = {key_named("workspace"), .origin.file = "box create"};
+    const bool has_workspace = !workspace->refused && policy->workspace != WORKSPACE_NONE;
     struct record named;
 
     if (record_parse(buffer_keep(&recording->text), name, &named, error) < 0)
@@ -42,7 +44,7 @@ static int add_identity(struct recording *recording, const char *name, const str
     if (workspace->refused && policy->workspace != WORKSPACE_NONE && is_named(&named, own.key))
         return fail(error, "%s: %s is %s, so it is no workspace (name one with -C DIR)",
                     origin_text(&policy->workspace_origin), workspace->path, workspace->refused);
-    if (workspace->refused || policy->workspace == WORKSPACE_NONE)
+    if (!has_workspace)
         recording_put(recording, &own, "none", error);
     list_each (setting, &all) {
         own.key = setting->key;
@@ -50,6 +52,18 @@ static int add_identity(struct recording *recording, const char *name, const str
             recording_put(recording, &own, setting->typed, error) < 0)
             return -1;
     }
+    /* A step starts in the caller's folder, and the next caller's may be another. */
+    own.key = key_named("cwd");
+    if (is_named(&named, own.key) && policy->cwd && !is_in(*policy->cwd, "/~") && has_workspace) {
+        const char *start =
+            path_under(workspace->cwd, workspace->path) ? workspace->cwd : workspace->path;
+        if (recording_put(recording, &own,
+                          describe_quoted(path_clean(path_join(start, policy->cwd))), error) < 0)
+            return -1;
+    }
+    own.key = key_named("image");
+    if (!policy_has_image(policy))
+        recording_put(recording, &own, "none", error);
     return recording->text.full ? fail(error, "the options take more than 16 MiB, the limit") : 0;
 }
 

@@ -1,4 +1,5 @@
-/* The profile parser, on any bytes. Includes find built-in profiles only. */
+/* The parsers of a profile and of a box's record, on any bytes. Includes find built-in profiles
+ * only. */
 #include "policy/describe.h"
 #include "policy/load.h"
 
@@ -18,6 +19,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             (rule->glob && (!rule->glob[0] || rule->glob[0] == '/')))
             abort();
     describe_policy(&review.policy);
+
+    struct record record;
+    const char *text = arena_format("version = 1\n%.*s", (int)size, source.bytes);
+    struct policy policy = {0};
+    if (record_parse(text, "fuzz", &record, &(struct error){0}) == 0)
+        list_each (setting, &record.settings)
+            if (setting->key->type != KEY_RESET)
+                setting_apply(setting, "/work space", &policy, &(struct error){0});
     arena_release();
     return 0;
 }
