@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016  # The step's shell expands these.
 
 load lib/common
+load lib/accounts
 load lib/git
 
 setup() {
@@ -157,4 +158,22 @@ edits() {
     run -125 sbx box diff b -- /huge
     has "$output" "too large for a patch"
     sbx box discard b
+}
+
+@test "forks of a created box of an OCI image, with no workspace, each give their own patch" {
+    mkdir -p "$IMAGE/home/agent"
+    accounts_image "$SCRATCH/oci" "$IMAGE" '{"WorkingDir": "/testbed"}'
+    cd ~
+    sbx box create base --image "$SCRATCH/oci"
+    same "$(sbx box diff base)" ""
+    sbx box fork base one
+    sbx box fork base two
+    sbx -b one -c 'mv src lib; echo noted >~/note'
+    sbx -b two -c true
+    same "$(image_paths one)" "/root/note /testbed/lib/one /testbed/lib/two /testbed/src/one /testbed/src/two"
+    same "$(sbx box diff two)" ""
+    sbx box diff one -- /testbed | git -C "$IMAGE/testbed" apply
+    same "$(ls "$IMAGE/testbed") $(<"$IMAGE/testbed/lib/two")" "lib two"
+    sbx box discard one
+    same "$(sbx -b one -c ls)" src
 }
