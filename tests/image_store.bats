@@ -240,6 +240,42 @@ listing() {
     has "$output" "a step could have written $WORK/skopeo"
 }
 
+@test "a cloned project's image is read only once it is trusted, and through none of its links" {
+    needs --rootfs /
+    layout "$OUTSIDE/private" 'f secret' >/dev/null
+    mkdir bin
+    printf '#!/bin/sh\ntouch %s/ran\n' "$OUTSIDE" >bin/skopeo
+    chmod +x bin/skopeo
+    ln -s "$OUTSIDE/private" image
+    printf '[process]\nimage = %s\n' "$OUTSIDE/private" >.sbx.ini
+    run -125 sbx true
+    has "$output" "trust"
+    run -125 sbx policy show
+    [[ ! -e $STORE ]]
+    trusted() {
+        printf '[process]\nimage = %s\n' "$1" >.sbx.ini
+        sbx policy trust &>/dev/null
+        PATH=$WORK/bin:$BUILD sbx policy show --json 2>&1 || true
+    }
+    has "$(trusted ./image)" "a link that a step could have made"
+    has "$(trusted 127.0.0.1:1/app)" "a step could have written $WORK/bin/skopeo"
+    [[ ! -e $OUTSIDE/ran ]]
+    has "$(trusted "$OUTSIDE/private")" "sha256:"
+}
+
+@test "a step starts on a known image with no pull, until its file changes" {
+    needs --rootfs /
+    mkdir -p tree/bin
+    cp /bin/busybox tree/bin
+    tar -C tree -cf base.tar .
+    layout image --compress none @base.tar 'd shut mode=000; f shut/file one mode=000' >/dev/null
+    same "$(sbx --image ./image /bin/busybox cat /shut/file)" one
+    rm -r image/blobs
+    same "$(sbx --image ./image /bin/busybox cat /shut/file)" one
+    layout image --compress none @base.tar 'f shut/file two' >/dev/null
+    same "$(sbx --image ./image /bin/busybox cat /shut/file)" two
+}
+
 @test "a missing skopeo or libarchive is named with its package" {
     run -125 env PATH="$BUILD" sbx box pull 127.0.0.1:1/app
     has "$output" "install the package skopeo"
@@ -373,6 +409,7 @@ push() {
     skopeo login -u tester -p word "$REGISTRY"
     same "$(sbx box pull "$REGISTRY/app")" "$one"
     push two app
+    under_landlock || has "$(sbx policy show --json --image "$REGISTRY/app")" "$one"
     same "$(sbx box pull "$REGISTRY/app")" "$two"
     for layer in "$(blob two '.layers[0]')" "$(blob two '.layers[1]')"; do
         same "$(grep -c "\"GET /v2/app/blobs/sha256:${layer##*/}" "$OUTSIDE/log")" 1

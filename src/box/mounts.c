@@ -145,7 +145,7 @@ int box_recall_image(const char *name, const struct workspace *workspace, struct
     if (recall_image(name, workspace, policy, error) < 0)
         return -1;
     /* That back end refuses the key, so nothing is fetched for it. */
-    return policy->isolation == ISOLATION_LANDLOCK ? 0 : plan_open_image(policy, error);
+    return policy->isolation == ISOLATION_LANDLOCK ? 0 : plan_open_image(policy, workspace, error);
 }
 
 enum {

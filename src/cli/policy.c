@@ -156,7 +156,8 @@ int policy_load_shown(const struct options *options, struct workspace *workspace
     struct box box;
 
     if (!options->box)
-        return options_load(options, workspace, policy, error) ?: plan_open_image(policy, error);
+        return options_load(options, workspace, policy, error)
+                   ?: plan_open_image(policy, workspace, error);
     if (options_load_step(options, workspace, policy, error) < 0)
         return -1;
     /* SBX_BOX may name the box that the next step will make. */

@@ -31,9 +31,11 @@ struct image {
 /*
  * Fetches or unpacks the image if the store lacks it. One that it has costs no process and no
  * library. A tag is not looked up again; a local file is read again once it has changed.
- * See image/reference.h for what a reference is.
+ * See image/reference.h for what a reference is. No link is followed, and no skopeo is run, that
+ * lies in `workspace`, which may be NULL, or wherever a step could write.
  */
-int image_find(const char *reference, struct image *image, struct error *error);
+int image_find(const char *reference, const char *workspace, struct image *image,
+               struct error *error);
 /* The same, but it always asks the registry or reads the file. */
 int image_refresh(const char *reference, struct image *image, struct error *error);
 /* Reads a local layout or archive, and records no reference to it. `name` is only for show. */

@@ -26,7 +26,8 @@
 
 struct pull {
     int locks, work;
-    const char *work_path, *name;
+    const char *work_path;
+    const struct pull_request *request;
     struct source *source;
     struct manifest manifest;
     struct image image; /* its `id`, `layers` and `config` */
@@ -52,7 +53,7 @@ static int fetch(struct pull *pull, const char *reference, struct error *error)
         if (image_blob(arena_format("sha256:%s", entry->d_name), &blob, error) == 0)
             (void)!linkat(AT_FDCWD, blob.path, blobs, strchr(blob.digest, ':') + 1, 0);
     }
-    return skopeo_fetch(reference, pull->source->folder, error);
+    return skopeo_fetch(reference, &pull->request->unsafe, pull->source->folder, error);
 }
 
 static int open_local(struct pull *pull, const char *path, struct error *error)
@@ -61,7 +62,7 @@ static int open_local(struct pull *pull, const char *path, struct error *error)
 
     if (resolve(path, &found) < 0)
         return fail_errno(error, "%s", path);
-    const char *link = written_link(&found, &(string_list){0});
+    const char *link = written_link(&found, &pull->request->unsafe);
     if (link)
         return fail(error, "%s is a link that a step could have made (if you mean %s, name that)",
                     link, found.path);
@@ -213,9 +214,9 @@ static int publish(struct pull *pull, const struct buffer *config, struct error 
         return fail_errno(error, "cannot make %s", path);
     if (make_root(pull, folder, error) < 0)
         return -1;
-    json_auto_t *record = json_pack("{so sI sI sO}", "name", escape_json(pull->name), "size",
-                                    (json_int_t)pull->image.size, "added", (json_int_t)time(NULL),
-                                    "config", pull->image.config);
+    json_auto_t *record = json_pack("{so sI sI sO}", "name", escape_json(pull->request->name),
+                                    "size", (json_int_t)pull->image.size, "added",
+                                    (json_int_t)time(NULL), "config", pull->image.config);
     char *text = json_dumps(record, JSON_COMPACT);
     const int written = text ? file_create(folder, "image.json", text, 0600) : -1;
     free(text);
@@ -259,12 +260,12 @@ static int add_image(struct pull *pull, const struct reference *reference, struc
     return publish(pull, &config, error);
 }
 
-int store_pull(int locks, const struct reference *reference, const char *name, struct image *image,
+int store_pull(int locks, const struct pull_request *request, struct image *image,
                struct error *error)
 {
     const char *work = random_digits(16);
     SOURCE(source);
-    struct pull pull = {locks, .work_path = store_path("work", work), .name = name,
+    struct pull pull = {locks, .work_path = store_path("work", work), .request = request,
                         .source = &source};
 
     store_sweep(locks);
@@ -273,7 +274,7 @@ int store_pull(int locks, const struct reference *reference, const char *name, s
     const mode_t mask = umask(077);
     pull.work = folder_open(pull.work_path);
     const int result = pull.work < 0 ? fail_errno(error, "cannot make %s", pull.work_path)
-                                     : add_image(&pull, reference, error);
+                                     : add_image(&pull, &request->reference, error);
     umask(mask);
     array_each (folder, pull.folders, pull.folder_count)
         fd_close(folder);

@@ -17,18 +17,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool could_be_planted(const char *path)
+static bool could_be_planted(const char *path, const string_list *unsafe)
 {
-    const string_list none = {0};
     struct resolved found;
 
     resolve(path, &found);
-    return written_link(&found, &none) || written_covers(path_join(found.path, "entry"), &none);
+    return written_link(&found, unsafe) || written_covers(path_join(found.path, "entry"), unsafe);
 }
 
 /* skopeo runs credential helpers from its PATH, so that too has no folder that a step could write.
  */
-static int find_skopeo(const char **program, const char **search, struct error *error)
+static int find_skopeo(const string_list *unsafe, const char **program, const char **search,
+                       struct error *error)
 {
     const char *passed_over = NULL;
 
@@ -36,12 +36,13 @@ static int find_skopeo(const char **program, const char **search, struct error *
     each_word (folder, getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin", ":") {
         if (*folder != '/')
             continue;
-        if (!could_be_planted(folder))
+        if (!could_be_planted(folder, unsafe))
             *search = *search ? arena_format("%s:%s", *search, folder) : folder;
         const char *path = path_join(folder, "skopeo");
         if (*program || !program_is_runnable(path))
             continue;
-        *(could_be_planted(folder) || could_be_planted(path) ? &passed_over : program) = path;
+        *(could_be_planted(folder, unsafe) || could_be_planted(path, unsafe) ? &passed_over
+                                                                             : program) = path;
     }
     if (*program)
         return 0;
@@ -109,12 +110,12 @@ static int fail_as_skopeo(int log, struct error *error)
                 needs_login ? " (check the name, or run `skopeo login HOST`)" : "");
 }
 
-int skopeo_fetch(const char *reference, int layout, struct error *error)
+int skopeo_fetch(const char *reference, const string_list *unsafe, int layout, struct error *error)
 {
     const char *program, *search;
     int status = 0;
 
-    if (find_skopeo(&program, &search, error) < 0)
+    if (find_skopeo(unsafe, &program, &search, error) < 0)
         return -1;
     OWNED_FD log = memfd_create("skopeo", MFD_CLOEXEC);
     const pid_t child = log < 0 ? -1 : fork();

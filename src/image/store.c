@@ -181,18 +181,18 @@ static int remember(const struct reference *reference, const char *state, const 
     return result < 0 ? fail_errno(error, "cannot write %s", record_path(reference)) : 0;
 }
 
-static int pull(const struct reference *reference, const char *name, bool is_forced,
-                struct image *image, struct error *error)
+static int pull(const struct pull_request *request, struct image *image, struct error *error)
 {
+    const struct reference *reference = &request->reference;
     OWNED_FD locks = store_enter(false, error);
 
     if (locks < 0 || store_lock(locks, reference->text, error) < 0)
         return -1;
     /* Before the file is read, so that a change meanwhile is seen the next time. */
     const char *state = state_of(reference);
-    if (!is_forced && open_known(reference, state, image))
+    if (!request->is_forced && open_known(reference, state, image))
         return 0;
-    if (store_pull(locks, reference, name, image, error) < 0)
+    if (store_pull(locks, request, image, error) < 0)
         return -1;
     if (remember(reference, state, image->id, error) == 0)
         return 0;
@@ -200,42 +200,49 @@ static int pull(const struct reference *reference, const char *name, bool is_for
     return -1;
 }
 
-static int find(const char *text, bool is_forced, struct image *image, struct error *error)
+static int find(const char *text, struct pull_request *request, struct image *image,
+                struct error *error)
 {
-    struct reference reference;
+    struct reference *reference = &request->reference;
 
     *image = (struct image){.lock = -1};
-    if (reference_parse(text, NULL, &reference, error) < 0)
+    if (reference_parse(text, NULL, reference, error) < 0)
         return -1;
-    if (reference.kind == REFERENCE_ID)
+    if (reference->kind == REFERENCE_ID)
         return image_open(text, image, error);
-    if ((is_forced || !open_known(&reference, state_of(&reference), image)) &&
-        pull(&reference, text, is_forced, image, error) < 0)
-        return fail_within(error, "image %s: ", text);
-    image->name = arena_string(text);
+    request->name = arena_string(after_prefix(text, "docker://") ?: text);
+    const bool is_known = !request->is_forced && open_known(reference, state_of(reference), image);
+    if (!is_known && pull(request, image, error) < 0)
+        return fail_within(error, "image %s: ", request->name);
+    image->name = request->name;
     return 0;
 }
 
-int image_find(const char *reference, struct image *image, struct error *error)
+int image_find(const char *reference, const char *workspace, struct image *image,
+               struct error *error)
 {
-    return find(reference, false, image, error);
+    struct pull_request request = {0};
+
+    if (workspace)
+        list_push(&request.unsafe, workspace);
+    return find(reference, &request, image, error);
 }
 
 int image_refresh(const char *reference, struct image *image, struct error *error)
 {
-    return find(reference, true, image, error);
+    return find(reference, &(struct pull_request){.is_forced = true}, image, error);
 }
 
 int image_import(const char *path, const char *name, struct image *image, struct error *error)
 {
-    struct reference reference;
+    const char *text = arena_format("oci:%s", with_backslashes(path, ":\\"));
+    struct pull_request request = {.name = name};
 
     *image = (struct image){.lock = -1};
-    if (reference_parse(arena_format("oci:%s", with_backslashes(path, ":\\")), NULL, &reference,
-                        error) < 0)
+    if (reference_parse(text, NULL, &request.reference, error) < 0)
         return -1;
     OWNED_FD locks = store_enter(false, error);
-    return locks < 0 ? -1 : store_pull(locks, &reference, name, image, error);
+    return locks < 0 ? -1 : store_pull(locks, &request, image, error);
 }
 
 string_list image_all(void)

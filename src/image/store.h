@@ -23,6 +23,13 @@ int store_lock(int locks, const char *name, struct error *error);
 /* Removes the folders in work/ whose lock is free, unless the caller holds it. */
 void store_sweep(int locks);
 
+struct pull_request {
+    struct reference reference;
+    const char *name;
+    string_list unsafe; /* folders whose links and programs may be a stranger's */
+    bool is_forced;     /* also if the store knows the reference */
+};
+
 /* Adds an image to the store, unless it is there, and opens it. */
-int store_pull(int locks, const struct reference *reference, const char *name, struct image *image,
+int store_pull(int locks, const struct pull_request *request, struct image *image,
                struct error *error);

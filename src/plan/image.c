@@ -191,14 +191,14 @@ static int choose_account(struct policy *policy, const struct image *image, stru
     return 0;
 }
 
-int plan_open_image(struct policy *policy, struct error *error)
+int plan_open_image(struct policy *policy, const struct workspace *workspace, struct error *error)
 {
     struct policy_image *own = &policy->image;
     struct image image;
 
     if (!own->reference || own->id)
         return 0;
-    if (image_find(own->reference, &image, error) < 0)
+    if (image_find(own->reference, workspace->refused ? NULL : workspace->path, &image, error) < 0)
         return fail_within(error, "%s: ", origin_text(&policy->rootfs_origin));
     json_decref(image.config);
     policy->rootfs = image.root;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "plan/workspace.h"
 #include "policy.h"
 #include "util/error.h"
 
@@ -13,7 +14,7 @@
  * `policy->image`. It does nothing if there is none, or the second time. The image stays locked
  * against removal until this process ends.
  */
-int plan_open_image(struct policy *policy, struct error *error);
+int plan_open_image(struct policy *policy, const struct workspace *workspace, struct error *error);
 
 /* Looks up NAME or UID, with an optional :GROUP, in the system whose / is `root`. */
 int plan_find_account(const struct policy *policy, int root, struct image_account *account,

@@ -533,7 +533,7 @@ int plan_build(const struct policy *policy, const struct workspace *workspace,
     inputs = inputs ?: &none;
     if (policy->image.reference && !policy->image.id) {
         struct policy *opened = memcpy(arena_alloc(sizeof *opened), policy, sizeof *opened);
-        if (plan_open_image(opened, error) < 0)
+        if (plan_open_image(opened, workspace, error) < 0)
             return -1;
         policy = opened;
     }
