@@ -422,5 +422,10 @@ int box_prepare_mounts(struct box *box, const struct policy *policy,
         return -1;
     if (spec->private_root && kept_folders_prepare(box->folder, spec, error) < 0)
         return -1;
+    const bool is_without = workspace->refused || policy->workspace == WORKSPACE_NONE;
+    const char *mark =
+        path_join(box->folder, is_without ? RAN_WITHOUT_WORKSPACE : RAN_WITH_WORKSPACE);
+    if (mknod(mark, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
+        say_detail("cannot make %s", mark);
     return must_save ? box_save(box, error) : 0;
 }

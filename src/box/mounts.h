@@ -33,3 +33,7 @@ int box_record_granted_files(const struct box *box, struct spec *spec, struct er
 
 /* Whether the file system of a folder under the state folder can hold an overlay's upper layer. */
 int box_check_disk(const char *folder, struct error *error);
+
+/* Empty files in a box's folder, by which `sbx box prune` knows whether it needs its workspace. */
+#define RAN_WITH_WORKSPACE "with-workspace-1"
+#define RAN_WITHOUT_WORKSPACE "without-workspace-1"

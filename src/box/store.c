@@ -9,6 +9,7 @@
 #include "util/say.h"
 #include "util/sorted.h"
 #include "util/tree.h"
+#include "util/workspaces.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -168,6 +169,7 @@ int box_save(struct box *box, struct error *error)
     if (box_is_new(box)) {
         if (symlink(box->workspace, path_join(box->folder, "workspace")) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot make box %s in %s", box->name, box->folder);
+        workspace_remember(box->workspace);
         json_object_set_new(box->record, "created", json_integer(time(NULL)));
     }
     json_object_set_new(box->record, "staged", json_boolean(box->staged));

@@ -14,6 +14,7 @@
 #include "box/layers/snapshots.h"
 #include "box/live.h"
 #include "box/reserve.h"
+#include "cli/box_prune.h"
 #include "cli/verbs.h"
 #include "display/xwd.h"
 #include "supervisor/box/files.h"
@@ -30,18 +31,26 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* A box outlives its workspace, and must still be removable. */
+static int find_workspace(const struct options *options, struct workspace *workspace,
+                          struct error *error)
+{
+    if (workspace_find(options->workspace, workspace, error) == 0)
+        return 0;
+    if (error->code != ENOENT)
+        return -1;
+    workspace->path = resolve_loosely(path_join(workspace->cwd, options->workspace));
+    return 0;
+}
+
 /* Opens and locks a box of the workspace that the options mean. NULL names the default one. */
 static int open_box(const struct options *options, const char *name, struct box *box,
                     struct error *error)
 {
     struct workspace workspace;
 
-    /* A box outlives its workspace, and must still be removable. */
-    if (workspace_find(options->workspace, &workspace, error) < 0) {
-        if (error->code != ENOENT)
-            return -1;
-        workspace.path = resolve_loosely(path_join(workspace.cwd, options->workspace));
-    }
+    if (find_workspace(options, &workspace, error) < 0)
+        return -1;
     name = name ?: options->box ?: BOX_DEFAULT;
     if (box_locate(name, &workspace, error) < 0)
         return -1;
@@ -431,31 +440,53 @@ static bool must_keep(const struct options *options, struct box *box)
     return true;
 }
 
-static int do_rm(const struct options *options, struct error *error)
+int box_delete(const struct options *options, struct box *box, struct error *error)
 {
-    struct box box;
-
-    if (open_box(options, options->words[0], &box, error) < 0)
-        return -1;
-    bool was_live = box_is_live(&box);
-    if (must_keep(options, &box))
+    bool was_live = box_is_live(box);
+    if (must_keep(options, box))
         return EXIT_NO;
-    if (box_stop(&box, error) < 0)
+    if (box_stop(box, error) < 0)
         return -1;
     /* Its processes may have saved their work as they ended. */
-    if (was_live && must_keep(options, &box))
+    if (was_live && must_keep(options, box))
         return EXIT_NO;
-    if (moved_files_keep_all(&box, options->force, error) < 0)
+    if (moved_files_keep_all(box, options->force, error) < 0)
         return -1;
-    OWNED_FD turn = box_lock_host(&box, error);
+    OWNED_FD turn = box_lock_host(box, error);
     if (turn >= 0)
-        box_clean_host(&box);
+        box_clean_host(box);
     fd_close(&turn);
     reserve_spend();
-    int result = box_remove(&box, error);
-    layers_collect(&box);
+    int result = box_remove(box, error);
+    layers_collect(box);
     reserve_fill();
     return result;
+}
+
+static int do_rm(const struct options *options, struct error *error)
+{
+    const char *name = options->words[0];
+    struct workspace workspace;
+    box_list boxes = {0};
+    struct box box;
+
+    if (!name == !options->all)
+        return fail(error, "usage: sbx box rm NAME, or --all for every box of this workspace");
+    if (name) {
+        if (open_box(options, name, &box, error) < 0)
+            return -1;
+        box_unlock(&box);
+        list_push(&boxes, box);
+        return box_delete_each(options, &boxes, error);
+    }
+    if (find_workspace(options, &workspace, error) < 0)
+        return -1;
+    boxes = box_all(workspace.path);
+    const int code = box_delete_each(options, &boxes, error);
+    if (!workspace.pinned && strcmp(workspace.path, NO_WORKSPACE) != 0 &&
+        box_all(NO_WORKSPACE).count)
+        say("the boxes that have no workspace stay (`sbx box rm --all -C /` removes them)");
+    return code;
 }
 
 static const struct verb sub_verbs[] = {
@@ -495,15 +526,25 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx box pause|resume|stop NAME        its processes\n"},
     {"resume", do_resume, OPTIONS_WORKSPACE, 0, 1, .operands = "[NAME]"},
     {"stop", do_stop, OPTIONS_WORKSPACE, 0, 1, .operands = "[NAME]"},
-    {"rm", do_rm, OPTIONS_WORKSPACE | OPTIONS_FORCE, 1, 1, "NAME [--force]",
-     .usage = "sbx box rm NAME [--force]             the box and its files\n"},
+    {"rm", do_rm, OPTIONS_WORKSPACE | OPTIONS_FORCE | OPTIONS_ALL | OPTIONS_JSON, 0, 1,
+     "NAME | --all [--force] [--json]",
+     .usage = "sbx box rm NAME|--all [--force]       the box and its files, or each one here\n"},
+    {"images", box_images, OPTIONS_JSON, 0, 0, "[--json]",
+     .usage = "sbx box images [--json]               the stored images, and their boxes\n"},
+    {"rmi", box_rmi, OPTIONS_JSON, 1, 1, "IMAGE [--json]",
+     .usage = "sbx box rmi IMAGE [--json]            remove one\n"},
+    {"prune", box_prune, OPTIONS_DRY_RUN | OPTIONS_FORCE | OPTIONS_ALL | OPTIONS_JSON, 0, INT_MAX,
+     "[FOLDER...] [--dry-run] [--force] [--all] [--json]",
+     .usage =
+         "sbx box prune [FOLDER...] [--dry-run] [--force] [--all] [--json]\n"
+         "                                      unused images; what deleted workspaces left\n"},
     {0},
 };
 
 const struct verb verb_box = {
     "box",
     .options = OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
-               OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_FOLLOW,
+               OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_DRY_RUN | OPTIONS_FOLLOW,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
              "with no NAME, mean the box `default`. ps and logs also take the only box.\n"

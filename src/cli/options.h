@@ -28,7 +28,8 @@ enum option_group {
     OPTIONS_SETUP = 1 << 18,
     OPTIONS_LOG_STEP = 1 << 20, /* --step */
     OPTIONS_LOG_FILTERS = 1 << 21,
-    OPTIONS_UNDO = 1 << 24,     /* --list, --diff, --forget and --since */
+    OPTIONS_UNDO = 1 << 24, /* --list, --diff, --forget and --since */
+    OPTIONS_DRY_RUN = 1 << 27,
     OPTIONS_ANYWHERE = 1 << 29, /* options do not end at the first other word */
     OPTIONS_TAIL = 1 << 30,     /* the words after -- go to `tail` */
     OPTIONS_RUN = OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_BOX | OPTIONS_STEP,

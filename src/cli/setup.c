@@ -296,7 +296,7 @@ static int setup_main(const struct options *options, struct error *error)
 const struct verb verb_setup = {
     "setup",
     setup_main,
-    OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_SETUP | OPTIONS_ANYWHERE,
+    OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_SETUP | OPTIONS_DRY_RUN | OPTIONS_ANYWHERE,
     .most = INT_MAX,
     .operands = "claude|codex|gemini|opencode|npm|github-actions",
     .usage = "sbx setup claude|codex|gemini|opencode|npm|github-actions [OPTION...]\n",

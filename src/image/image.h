@@ -49,8 +49,13 @@ void image_close(struct image *image);
 string_list image_all(void);
 /* The references that lead to an image now, sorted. */
 string_list image_references(const char *id);
-/* Also removes its references, then calls image_collect(). The code is EBUSY if it is in use. */
-int image_remove(const char *id, struct error *error);
+/*
+ * Also removes its references, then calls image_collect(). The code is EBUSY if it is open, or if
+ * `is_needed` says so, which is asked once nobody can open it.
+ */
+int image_remove(const char *id, bool (*is_needed)(const char *id), struct error *error);
+/* The folders that would go with the images among `ids`, and those that image_collect() removes. */
+string_list image_unneeded(const string_list *ids);
 /* Removes the layers of no image, and what killed pulls left. It waits for running ones. */
 int image_collect(struct error *error);
 

@@ -317,7 +317,35 @@ int image_collect(struct error *error)
     return collect(locks, error);
 }
 
-int image_remove(const char *id, struct error *error)
+string_list image_unneeded(const string_list *ids)
+{
+    const string_list all = image_all(), layers = names_in("layers"), work = names_in("work");
+    OWNED_FD locks = open(store_path("locks", ""), O_RDWR | O_CLOEXEC);
+    struct flock pulls = {.l_type = F_WRLCK, .l_len = 1};
+    string_list used = {0}, folders = {0};
+    struct image image;
+
+    list_each (id, &all) {
+        if (strings_have(ids, *id)) {
+            list_push(&folders, store_path_of("images", *id));
+        } else if (image_open(*id, &image, &(struct error){0}) == 0) {
+            list_append(&used, &image.layers);
+            image_close(&image);
+        }
+    }
+    /* What a running pull has made so far belongs to no image either. */
+    if (fcntl(locks, F_OFD_GETLK, &pulls) < 0 || pulls.l_type != F_UNLCK)
+        return folders;
+    strings_sort(&used);
+    list_each (layer, &layers)
+        if (!sorted_strings_have(&used, arena_format("sha256:%s", *layer)))
+            list_push(&folders, store_path("layers", *layer));
+    list_each (name, &work)
+        list_push(&folders, store_path("work", *name));
+    return folders;
+}
+
+int image_remove(const char *id, bool (*is_needed)(const char *id), struct error *error)
 {
     ARENA_SCOPE;
 
@@ -330,6 +358,8 @@ int image_remove(const char *id, struct error *error)
     if (lock < 0)
         return errno == EWOULDBLOCK ? fail_as(error, EBUSY, "the image %s is in use", id)
                                     : fail_errno(error, "the image %s", id);
+    if (is_needed(id))
+        return fail_as(error, EBUSY, "the image %s is in use", id);
     store_sweep(locks);
     if (discard(store_path_of("images", id), error) < 0)
         return -1;

@@ -7,6 +7,7 @@
 #include "util/folders.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/workspaces.h"
 #include "util/written.h"
 
 #include <string.h>
@@ -23,9 +24,15 @@ static int make_cache(const struct spec *spec, const struct mount *mount)
     return spec->uid == geteuid() ? 0 : lchown(mount->source, spec->uid, spec->gid);
 }
 
-int services_prepare_host(const struct spec *spec, const struct workspace *workspace,
+int services_prepare_host(const struct spec *spec, const struct workspace *workspace, bool is_box,
                           struct error *error)
 {
+    bool is_stored = is_box;
+
+    list_each (mount, &spec->mounts)
+        is_stored |= mount->kind == MOUNT_CACHE;
+    if (is_stored)
+        workspace_remember(workspace->path);
     list_each (mount, &spec->mounts)
         if (mount->kind == MOUNT_CACHE && make_cache(spec, mount) < 0)
             return fail_errno(
@@ -34,9 +41,11 @@ int services_prepare_host(const struct spec *spec, const struct workspace *works
     if (file_sync_seed(spec, error) < 0)
         return -1;
     list_each (folder, &spec->writable) {
-        written_record(*folder);
+        const bool is_new = written_record(*folder);
         if (strcmp(*folder, workspace->path) != 0)
             written_record_git(*folder);
+        else if (is_new && !is_stored)
+            workspace_remember(workspace->path);
     }
     if (workspace->refused && !workspace->is_left_out)
         say("no workspace: %s is %s, so the command runs in an empty read-only folder (to grant "

@@ -30,7 +30,7 @@ struct services {
 };
 
 /* Makes on the host what the spec counts on, and tells the user of the spec. */
-int services_prepare_host(const struct spec *spec, const struct workspace *workspace,
+int services_prepare_host(const struct spec *spec, const struct workspace *workspace, bool is_box,
                           struct error *error);
 /* Begins to build the sandbox. If it succeeds, services_stop() must follow. */
 int services_create(struct services *self, struct error *error);

@@ -34,6 +34,7 @@ util_sources += files(
   'title.c',
   'tree.c',
   'words.c',
+  'workspaces.c',
   'written.c',
   'zlib.c',
 )

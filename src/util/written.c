@@ -21,9 +21,9 @@ void written_prepare(void)
         folder_make(path_parent(marker("")));
 }
 
-void written_record(const char *folder)
+bool written_record(const char *folder)
 {
-    mknod(marker(folder), S_IFREG | 0600, 0);
+    return mknod(marker(folder), S_IFREG | 0600, 0) == 0;
 }
 
 void written_record_git(const char *folder)

@@ -9,8 +9,11 @@
 /* Makes the state folder. Before the spec is built, since it can only hide what exists. */
 void written_prepare(void);
 
-/* Remembers a resolved folder. Where the state folder cannot be written, only this run knows. */
-void written_record(const char *folder);
+/*
+ * Remembers a resolved folder, and returns whether that is new. Where the state folder cannot be
+ * written, only this run knows.
+ */
+bool written_record(const char *folder);
 
 /* Remembers that a step could write a folder's .git with no guard, outside its own workspace. */
 void written_record_git(const char *folder);

@@ -330,7 +330,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
-    if (services_prepare_host(&spec, workspace, error) < 0)
+    if (services_prepare_host(&spec, workspace, true, error) < 0)
         return -1;
     if (enforcement_plan_box(policy, &spec, &limits, error) < 0)
         return -1;
