@@ -48,6 +48,7 @@ as() { sbx -b task --user "$1" -c "$2"; }
     has "$output" "usermod --add-subuids"
     lend_ids 300000:65536
     same "$(sbx --image "$IMAGE" --no-workspace --separate-users --user agent id -u)" 1000
+    same "$(sbx --image "$IMAGE" --no-workspace --separate-users --user agent mkdir -m 700 closed 2>&1)" ""
     run -125 sbx --image "$IMAGE" --separate-users true
     has "$output" "add --no-workspace"
 }
@@ -74,13 +75,16 @@ as() { sbx -b task --user "$1" -c "$2"; }
 
 @test "another user's step cannot reach a file or a secret of root's running step" {
     lend_ids 300000:65536
-    start_box -e TOKEN=secret -c 'sleep 100 3</etc/answers >/dev/null 2>&1 & echo $! >/pid'
+    start_box -r /usr -r /lib -r '?/lib64' -e TOKEN=secret -c 'sleep 100 3</etc/answers >/dev/null 2>&1 & echo $! >/pid'
     for attempt in 'cat /proc/$p/fd/3' 'cat /proc/$p/root/etc/answers' 'cat /proc/$p/environ' \
-        ': </proc/$p/mem' 'kill -0 $p'; do
+        'cat /proc/$p/maps' 'kill -0 $p'; do
         as root "p=\$(cat /pid); $attempt"
         run ! as agent "p=\$(cat /pid); $attempt"
         [[ $output == *"Permission denied"* || $output == *"not permitted"* ]]
     done
+    run ! as agent '/usr/bin/strace -p $(cat /pid)'
+    has "$output" "Operation not permitted"
+    as agent '/usr/bin/strace -o /dev/null true'
     has "$(as agent 'cat /proc/self/status')" "CapPrm:	0000000000000000"
     sbx box rm task
 }
@@ -101,6 +105,8 @@ as() { sbx -b task --user "$1" -c "$2"; }
     sbx box rollback task idle
     same "$(as agent 'ls closed')" "back
 file"
-    sbx box rm task copy
-    same "$(find "$HOME" -path '*/boxes/*' ! -user "$OWNER")" ""
+    sbx box rm task
+    sbx box rm copy
+    sbx box rmi "$IMAGE"
+    same "$(find "$HOME" ! -user "$OWNER")" ""
 }

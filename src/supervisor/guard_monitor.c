@@ -102,7 +102,8 @@ static void keep_moved_files(struct guard_monitor *monitor, struct outcome *outc
 {
     struct error error;
 
-    if (monitor->private_tmpfs < 0)
+    /* Separate users can move nothing from the host, and their folders may be closed to sbx. */
+    if (monitor->private_tmpfs < 0 || monitor->spec->separate_users)
         return;
     struct leftovers leftovers =
         (monitor->spec->private_root ? private_root_leftovers
