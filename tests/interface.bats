@@ -125,6 +125,7 @@ has_question() { sbx audit pending --json | tee "$OUTSIDE/pending" | jq -e '.pen
         json create box create created
         sbx -b live -c 'sleep 60 &' >/dev/null
         json ps box ps live
+        json stats box stats live
         sbx box rm live
         "$SOURCE/tests/tools/oci_layout.py" "$OUTSIDE/layout" 'f file' >/dev/null
         json pull box pull "$OUTSIDE/layout"

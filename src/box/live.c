@@ -125,8 +125,8 @@ static int judge(const struct box *box, const struct frame *frame, struct error 
 {
     struct box_note note;
 
-    if (frame->header.version == BOX_PROTOCOL &&
-        (frame->header.type == NOTE_WELCOME || frame->header.type == NOTE_PROCESSES))
+    if (frame->header.version == BOX_PROTOCOL && frame->header.type >= NOTE_PROCESSES &&
+        frame->header.type <= NOTE_WELCOME)
         return 0;
     if (!box_note_parse(frame, &note))
         return fail(error, "another version of sbx started box %s (run `sbx box stop %s`)",

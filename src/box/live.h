@@ -33,12 +33,14 @@ enum box_frame {
     REQUEST_PROFILE_USE, /* payload: its path. Numbers: whether files, and the network, follow it */
     REQUEST_PROFILE_NETWORK, /* payload: its path, and network_rules_pack() with its new rules */
     REQUEST_EXECUTOR,        /* payload: the pid of one that the step has started itself */
+    REQUEST_USAGE,
 
-    /* From the daemon. These five answer a request. */
+    /* From the daemon. These six answer a request. */
     NOTE_REFUSED, /* text: why */
     NOTE_DONE,
     NOTE_STATUS,    /* numbers: processes, running steps, whether it is paused; text: its ports */
     NOTE_PROCESSES, /* see supervisor/box/protocol.h */
+    NOTE_USAGE,     /* the same */
     NOTE_WELCOME,
     NOTE_STOPPED,   /* texts: the key of the limit that has stopped the box, and what to say */
     NOTE_SAY,       /* text: a line for the user; number: its verbosity */

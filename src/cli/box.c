@@ -330,6 +330,10 @@ static int do_cp(const struct options *options, struct error *error)
         workspace.is_left_out ? spec_start(&files.welcome.spec, files.policy) : workspace.path,
         files.welcome.spec.account ? files.welcome.spec.account->home : files.welcome.spec.home);
     host = path_join(workspace.cwd, host);
+    if (request.inward && box_client_find_room(&files, &request.room, error) < 0) {
+        box_client_leave(&files, ENDING_WHOLE);
+        return -1;
+    }
     request.root = files.handles[HANDLE_ROOT];
     request.find = files.welcome.spec.private_root ? box_files_find : NULL;
     request.context = &files.welcome.spec;
@@ -499,6 +503,8 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx box ps [NAME] [--json]            a box's processes\n"},
     {"logs", box_logs, OPTIONS_WORKSPACE | OPTIONS_FOLLOW, 0, 1, "[NAME] [-f]",
      .usage = "sbx box logs [NAME] [-f]              what those in the background printed\n"},
+    {"stats", box_stats, OPTIONS_WORKSPACE | OPTIONS_JSON, 0, 1, "[NAME] [--json]",
+     .usage = "sbx box stats [NAME] [--json]         what a box uses, and its limits\n"},
     {"diff", do_diff, OPTIONS_WORKSPACE | OPTIONS_STAT | OPTIONS_JSON | OPTIONS_ALL | OPTIONS_TAIL,
      0, 1, "[NAME] [--stat | --json] [--all] [-- PATH...]",
      .usage = "sbx box diff [NAME] [--stat|--json] [--all] [-- PATH...]\n"
@@ -547,7 +553,7 @@ const struct verb verb_box = {
                OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_DRY_RUN | OPTIONS_FOLLOW,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
-             "with no NAME, mean the box `default`. ps and logs also take the only box.\n"
+             "with no NAME, mean the box `default`. ps, logs, stats also take the only box.\n"
              "create takes the profiles and policy flags that `sbx --help` lists.\n",
     .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
 };

@@ -19,8 +19,7 @@ enum {
     FOLLOW_PAUSE_MS = 100,
 };
 
-/* Leaves it unlocked: steps must not wait for a pager, or for -f. */
-static int find_box(const struct options *options, struct box *box, struct error *error)
+int box_find_named(const struct options *options, struct box *box, struct error *error)
 {
     const char *name = options->words[0] ?: options->box;
     struct workspace workspace;
@@ -145,7 +144,7 @@ int box_ps(const struct options *options, struct error *error)
     row_list rows = {0};
     struct box box;
 
-    if (find_box(options, &box, error) < 0)
+    if (box_find_named(options, &box, error) < 0)
         return -1;
     if (list_processes(&box, &rows, error) < 0) {
         if (error->code != ESRCH)
@@ -217,7 +216,7 @@ int box_logs(const struct options *options, struct error *error)
     OWNED_FD file = -1;
     struct box box;
 
-    if (find_box(options, &box, error) < 0)
+    if (box_find_named(options, &box, error) < 0)
         return -1;
     for (bool goes_on = true; goes_on;) {
         goes_on = options->log.follow && may_print_more(&box);

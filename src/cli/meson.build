@@ -7,6 +7,7 @@ sources += files(
   'box_processes.c',
   'box_prune.c',
   'box_pull.c',
+  'box_stats.c',
   'complete.c',
   'doctor.c',
   'grant_change.c',

@@ -51,11 +51,15 @@ int policy_allow(const struct options *options, struct error *error);
 int policy_revoke(const struct options *options, struct error *error);
 int policy_learn(const struct options *options, struct error *error);
 int box_create(const struct options *options, struct error *error);
+struct box;
+/* The named box, `default` or the only one. Unlocked, since steps must not wait for a pager. */
+int box_find_named(const struct options *options, struct box *box, struct error *error);
 int box_ps(const struct options *options, struct error *error);
 int box_pull(const struct options *options, struct error *error);
 int box_images(const struct options *options, struct error *error);
 int box_rmi(const struct options *options, struct error *error);
 int box_prune(const struct options *options, struct error *error);
+int box_stats(const struct options *options, struct error *error);
 int box_logs(const struct options *options, struct error *error);
 int audit_held(const struct options *options, struct error *error);
 int audit_settle_held(const struct options *options, bool approves, struct error *error);

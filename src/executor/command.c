@@ -3,6 +3,7 @@
 #include "executor/programs.h"
 #include "executor/tracer.h"
 #include "util/fd.h"
+#include "util/landlock.h"
 
 #include <errno.h>
 #include <linux/magic.h>
@@ -196,6 +197,17 @@ static int change_user(const struct exec_spec *exec, struct error *error)
     return 0;
 }
 
+static int forbid_new_files(struct error *error)
+{
+    signal(SIGXFSZ, SIG_IGN);
+    if (!landlock_version())
+        return 0;
+    OWNED_FD ruleset = landlock_create(LANDLOCK_MAKE_FILE | LANDLOCK_MAKE_SOCKET, 0);
+    if (ruleset < 0 || landlock_enter(ruleset) < 0)
+        return fail_errno(error, "cannot keep the step from making files");
+    return 0;
+}
+
 static int restrict_self(const struct command *command, int socket, struct error *error)
 {
     const struct exec_spec *exec = command->exec;
@@ -206,6 +218,8 @@ static int restrict_self(const struct command *command, int socket, struct error
     if (programs_confine(exec, error) < 0)
         return -1;
     if (exec->options.changes_user && change_user(exec, error) < 0)
+        return -1;
+    if (exec->options.makes_no_files && forbid_new_files(error) < 0)
         return -1;
     int is_trapped =
         exec->trap_filter.len ? command_send_listener(&exec->trap_filter, socket, error) : 0;

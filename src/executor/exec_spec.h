@@ -80,6 +80,7 @@ struct exec_spec {
         bool has_terminal;
         bool changes_user; /* to these, among separate users */
         uint32_t uid, gid;
+        bool makes_no_files; /* as far as Landlock can see to it. A write then fails by rlimit. */
         enum {
             REPORT_AT_END,
             REPORT_WHEN_REAPING,

@@ -58,15 +58,17 @@ static unsigned whole_cores(uint64_t thousandths)
     return (unsigned)((thousandths + CORE - 1) / CORE);
 }
 
-/* For `cores` without a cgroup: some of the caller's CPUs, different from run to run. */
-static int choose_cores(const struct policy *policy, struct sandbox_limits *limits,
+/* For `cores` without a cgroup: some of `among` or of the caller's CPUs, different each time. */
+static int choose_cores(uint64_t thousandths, const cpu_set_t *among, struct sandbox_limits *limits,
                         struct error *error)
 {
-    const unsigned count = whole_cores(policy->limits[LIMIT_CORES].value);
+    const unsigned count = whole_cores(thousandths);
     const size_t size = limits->cpus_size = CPU_ALLOC_SIZE(MOST_CPUS);
     cpu_set_t *set = limits->cpus = arena_alloc(size);
 
-    if (sched_getaffinity(0, size, set) < 0)
+    if (among && CPU_COUNT(among))
+        *set = *among;
+    else if (sched_getaffinity(0, size, set) < 0)
         return fail_errno(error, "cannot choose the step's cores");
     unsigned all = CPU_COUNT_S(size, set), first = (unsigned)getpid() * 2654435761U / 65536 % all;
     for (unsigned cpu = 0, rank = 0; cpu < MOST_CPUS; cpu++)
@@ -75,13 +77,68 @@ static int choose_cores(const struct policy *policy, struct sandbox_limits *limi
     return 0;
 }
 
+static void make_box_cgroup(bool has_own_kernel, struct box_enforcement *plan,
+                            struct cgroup *cgroup)
+{
+    uint64_t wanted[LIMIT_KINDS] = {0};
+    bool is_needed = false;
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        /* It would count the threads of another kernel. */
+        if (plan->by[kind] && kind != LIMIT_DISK && !(kind == LIMIT_PROCESSES && has_own_kernel))
+            wanted[kind] = plan->limits.values[kind];
+        is_needed |= wanted[kind] != 0;
+    }
+    if (is_needed)
+        cgroup_create_for_box(wanted, cgroup);
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        if (cgroup->path && cgroup->enforces[kind])
+            plan->by[kind] = ENFORCED_BY_CGROUP;
+}
+
 int enforcement_plan_box(const struct policy *policy, const struct spec *spec,
+                         struct box_enforcement *plan, struct cgroup *cgroup,
                          struct sandbox_limits *limits, struct error *error)
 {
-    *limits = limit_sandbox(policy, spec, OTHER_STEPS);
-    if (policy->limits[LIMIT_CORES].value && backends[policy->isolation]->has_own_kernel)
-        return choose_cores(policy, limits, error);
+    const bool has_own_kernel = backends[policy->isolation]->has_own_kernel;
+    const uint64_t *own = plan->limits.values,
+                   cores = box_limit_over(&plan->limits, LIMIT_CORES,
+                                          policy->limits[LIMIT_CORES].value);
+    struct policy widest = *policy;
+
+    /* The first step's tighter limit is not for those that follow. */
+    widest.limits[LIMIT_PROCESSES].value =
+        own[LIMIT_PROCESSES] ?: policy->limits[LIMIT_PROCESSES].value;
+    *limits = limit_sandbox(&widest, spec, OTHER_STEPS);
+    *cgroup = (struct cgroup){.outer = -1, .inner = -1};
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        if (own[kind] && box_limit_is_shared(kind))
+            plan->by[kind] = ENFORCED_BY_POLLING;
+    list_each (mount, &spec->mounts)
+        plan->writes_host |= mount->kind == MOUNT_WRITE && !mount->stage && S_ISDIR(mount->mode);
+    make_box_cgroup(has_own_kernel, plan, cgroup);
+    limits->cgroup = cgroup->inner;
+    if (plan->by[LIMIT_CORES] == ENFORCED_BY_POLLING) {
+        if (choose_cores(own[LIMIT_CORES], NULL, limits, error) < 0)
+            return -1;
+        plan->cpus = *limits->cpus;
+        plan->by[LIMIT_CORES] = ENFORCED_BY_CEILING;
+        if (!CPU_COUNT(&plan->cpus))
+            return fail(error,
+                        "with no cgroup, a box's cores must be among the first %d (choose "
+                        "those with taskset)",
+                        CPU_SETSIZE);
+    }
+    if (has_own_kernel && cores && cores != own[LIMIT_CORES])
+        return choose_cores(cores, &plan->cpus, limits, error);
     return 0;
+}
+
+static uint64_t limit_of(const struct step *step, enum limit_kind kind)
+{
+    const uint64_t own = step->policy->limits[kind].value;
+
+    return step->box ? box_limit_over(&step->box->welcome.enforcement.limits, kind, own) : own;
 }
 
 static void add_rlimit(struct exec_spec *exec, int resource, uint64_t value)
@@ -126,7 +183,8 @@ static int pin_cores(struct step *step, struct error *error)
 {
     const struct policy *policy = step->policy;
     struct enforcement *enforcement = &step->enforcement;
-    const unsigned count = whole_cores(policy->limits[LIMIT_CORES].value);
+    const uint64_t cores = limit_of(step, LIMIT_CORES);
+    const unsigned count = whole_cores(cores);
     const bool has_own_kernel = step->backend->has_own_kernel;
 
     if (has_own_kernel && step->box && whole_cores(step->box->welcome.cores ?: UINT32_MAX) > count)
@@ -136,7 +194,8 @@ static int pin_cores(struct step *step, struct error *error)
             "a whole box (run `sbx box stop %s` first)",
             origin_text(&policy->limits[LIMIT_CORES].origin), step->request->box,
             step->backend->name, step->request->box);
-    if (choose_cores(policy, &enforcement->sandbox, error) < 0)
+    if (choose_cores(cores, step->box ? &step->box->welcome.enforcement.cpus : NULL,
+                     &enforcement->sandbox, error) < 0)
         return -1;
     enforcement->by[LIMIT_CORES] = ENFORCED_BY_CEILING;
     if (!has_own_kernel) {
@@ -145,7 +204,7 @@ static int pin_cores(struct step *step, struct error *error)
     }
     /* It succeeds and does nothing, since programs that pin their threads die of an error. */
     answer_call(enforcement, "sched_setaffinity", SYS_sched_setaffinity, 0);
-    if (policy->limits[LIMIT_CORES].value % CORE && policy->enforce != ENFORCE_HARD)
+    if (cores % CORE && policy->enforce != ENFORCE_HARD)
         say("with no cgroup, cores is rounded up to %u (see sbx doctor)", count);
     return 0;
 }
@@ -170,14 +229,16 @@ static void make_cgroup(struct step *step)
 
     for (size_t i = 0; i < COUNT(kinds); i++) {
         const struct limit *limit = &policy->limits[kinds[i]];
-        wanted[kinds[i]] = limit->value;
-        is_needed |= enforcement->by[kinds[i]] == ENFORCED_BY_POLLING &&
+        wanted[kinds[i]] = enforcement->is_of_box[kinds[i]] ? 0 : limit->value;
+        is_needed |= wanted[kinds[i]] && enforcement->by[kinds[i]] == ENFORCED_BY_POLLING &&
                      (!limit->origin.is_default || policy->enforce == ENFORCE_HARD);
     }
     if (step->backend->has_own_kernel)
         wanted[LIMIT_PROCESSES] = 0; /* it would count that kernel's own threads */
     const pid_t member = is_needed && step->box ? pid_of(step->box->executor_process) : 0;
-    if (is_needed && (!step->box || member > 0))
+    if (member > 0 && step->box->welcome.cgroup)
+        cgroup_create_in_box(step->box->welcome.cgroup, wanted, member, &enforcement->cgroup);
+    else if (is_needed && (!step->box || member > 0))
         cgroup_create(wanted, member, &enforcement->cgroup);
     if (!enforcement->cgroup.path)
         return;
@@ -206,6 +267,92 @@ static int refuse_soft_limits(const struct policy *policy, const struct enforcem
     return 0;
 }
 
+/* ---- In a box with limits of its own ---- */
+
+static int check_against_box(const struct step *step, enum limit_kind kind, struct error *error)
+{
+    const struct box_enforcement *box = &step->box->welcome.enforcement;
+    const struct limit *own = &step->policy->limits[kind];
+    const uint64_t value = box->limits.values[kind];
+    const bool is_rounded = box->by[kind] == ENFORCED_BY_CEILING && value % CORE;
+
+    /* A profile's limit is only a ceiling, which the box's then keeps. A flag asks for more. */
+    if (!own->origin.line && (!own->value || own->value > value))
+        return fail(
+            error,
+            "%s: box %s has a %s limit of %s, and a step's can only be tighter (lower it, or "
+            "create another box)",
+            origin_text(&own->origin), step->request->box, limit_key(kind),
+            limit_value_text(kind, value));
+    if ((box->limits.is_hard || step->policy->enforce == ENFORCE_HARD) &&
+        (box->by[kind] == ENFORCED_BY_POLLING || is_rounded))
+        return fail(error, "the %s limit of box %s could only be %s, and enforce is hard (%s)",
+                    limit_key(kind), step->request->box, is_rounded ? "rounded up" : "polled",
+                    kind == LIMIT_DISK
+                        ? "no kernel enforces it: create the box without one of the two"
+                        : "`sbx doctor` says how to get a cgroup; then stop the box");
+    return 0;
+}
+
+/* Otherwise each step could add what it manages to write before the box is measured again. */
+static void allow_only_cleaning(struct step *step)
+{
+    static const struct {
+        const char *name;
+        int number;
+    } calls[] = {
+        {"mkdirat", SYS_mkdirat},     {"mknodat", SYS_mknodat},
+        {"symlinkat", SYS_symlinkat}, {"linkat", SYS_linkat},
+#ifdef SYS_mkdir
+        {"mkdir", SYS_mkdir},         {"mknod", SYS_mknod},
+        {"symlink", SYS_symlink},     {"link", SYS_link},
+#endif
+    };
+
+    say("box %s is over its disk limit of %s, so this step can read and delete files, but not "
+        "write "
+        "any (see `sbx box stats %s`)",
+        step->request->box,
+        limit_value_text(LIMIT_DISK, step->box->welcome.enforcement.limits.values[LIMIT_DISK]),
+        step->request->box);
+    list_push(&step->exec.limits, (struct exec_limit){RLIMIT_FSIZE, 0});
+    step->exec.options.makes_no_files = true;
+    array_each (call, calls, COUNT(calls))
+        answer_call(&step->enforcement, call->name, call->number, EDQUOT);
+}
+
+/* Leaves to the box each limit that the step has not made tighter. */
+static int submit_to_box(struct step *step, struct error *error)
+{
+    const struct welcome *welcome = &step->box->welcome;
+    const struct box_enforcement *box = &welcome->enforcement;
+    struct enforcement *enforcement = &step->enforcement;
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (!box->by[kind])
+            continue;
+        if (check_against_box(step, kind, error) < 0)
+            return -1;
+        /* Only the step's count of what it writes covers the host's folders. */
+        enforcement->is_of_box[kind] =
+            limit_of(step, kind) == box->limits.values[kind] &&
+            !(kind == LIMIT_DISK && box->writes_host && enforcement->by[kind]);
+        if (enforcement->is_of_box[kind])
+            enforcement->by[kind] = box->by[kind];
+    }
+    if (box->is_over_quota)
+        allow_only_cleaning(step);
+    if (!welcome->cgroup)
+        return 0;
+    say_detail("cgroup %s of the box", welcome->cgroup);
+    if (step->spec->private_root && cgroup_enter_box(welcome->cgroup, step->box->executor.pid) < 0)
+        return fail_errno(
+            error,
+            "cannot enter the cgroup of box %s from this login (run `sbx box stop %s` first)",
+            step->request->box, step->request->box);
+    return 0;
+}
+
 int enforcement_plan(struct step *step, struct error *error)
 {
     const struct policy *policy = step->policy;
@@ -228,8 +375,11 @@ int enforcement_plan(struct step *step, struct error *error)
         say("a box keeps its home and /tmp on disk, so tmp limits only /dev/shm and /run (add "
             "--disk to limit the rest)");
 
+    if (step->box && submit_to_box(step, error) < 0)
+        return -1;
     make_cgroup(step);
-    if (by[LIMIT_CORES] == ENFORCED_BY_POLLING && pin_cores(step, error) < 0)
+    const bool shares_cpus = step->box && CPU_COUNT(&step->box->welcome.enforcement.cpus);
+    if ((by[LIMIT_CORES] == ENFORCED_BY_POLLING || shares_cpus) && pin_cores(step, error) < 0)
         return -1;
     /* It takes space at once and counts as no write. The C library then writes instead. */
     if (by[LIMIT_DISK])

@@ -1,5 +1,6 @@
 #include "supervisor/limits.h"
 
+#include "backend/backend.h"
 #include "policy/setting.h"
 #include "util/escape.h"
 #include "util/remedy.h"
@@ -162,14 +163,15 @@ static bool report_excess(struct limit_watch *watch, const uint64_t used[LIMIT_K
     return false;
 }
 
-static void sample(struct limit_watch *watch)
+void limits_check(struct limit_watch *watch)
 {
     struct poller *poller = &watch->poller;
     const struct process_list *before = &poller->process_lists[poller->samples % 2];
     struct process_list *now = &poller->process_lists[++poller->samples % 2];
     uint64_t used[LIMIT_KINDS] = {0}, began_us = clock_us();
 
-    if (needs_process_list(watch) && process_list_of_step(&watch->step, before, now) < 0) {
+    if (needs_process_list(watch) &&
+        (watch->list ? watch->list(now) : process_list_of_step(&watch->step, before, now)) < 0) {
         watch->reached(watch, LIMIT_KINDS);
         return;
     }
@@ -233,7 +235,7 @@ static void on_timer(struct timer *timer)
     if (only_counts_on_host(watch) && may_skip_count(watch))
         return;
     if (!may_rest(watch))
-        sample(watch);
+        limits_check(watch);
 }
 
 static const struct key *key_for(enum limit_kind kind, enum quantity *quantity)
@@ -250,6 +252,14 @@ const char *limit_key(enum limit_kind kind)
     enum quantity quantity;
 
     return key_for(kind, &quantity)->name;
+}
+
+const char *limit_value_text(enum limit_kind kind, uint64_t value)
+{
+    enum quantity quantity;
+
+    key_for(kind, &quantity);
+    return quantity_format(quantity, value);
 }
 
 const char *limit_reached_text(const struct policy *policy, enum limit_kind kind)
@@ -352,7 +362,7 @@ static void start_polling(struct limit_watch *watch)
     struct poller *poller = &watch->poller;
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        if (watch->is_polled[kind] || kind == LIMIT_CPU)
+        if (watch->is_polled[kind] || (kind == LIMIT_CPU && !watch->is_of_box[kind]))
             poller->limits[kind] = watch->policy->limits[kind].value;
     if (watch->cgroup && cgroup_memory_peak(watch->cgroup))
         watch->wants_peak = false;
@@ -371,6 +381,13 @@ static void stop_polling(struct poller *poller)
     loop_cancel(&poller->timer);
     for (size_t i = 0; i < COUNT(poller->process_lists); i++)
         process_list_free(&poller->process_lists[i]);
+}
+
+struct memory_sources memory_sources_of(const int *handles, bool is_on_host)
+{
+    return (struct memory_sources){handles[HANDLE_PROC],
+                                   handles[is_on_host ? HANDLE_PRIVATE_TMPFS : HANDLE_GIT_COPIES],
+                                   handles[HANDLE_SEGMENTS], is_on_host};
 }
 
 int limits_watch(struct limit_watch *watch, struct memory_sources sources, struct egress *egress,
@@ -433,7 +450,8 @@ enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome
     if (output_is_over())
         return LIMIT_OUTPUT;
     /* So that the verdict on a short step does not depend on when it was last sampled. */
-    if (limits[LIMIT_DISK].value && watch->orphans_disk > limits[LIMIT_DISK].value)
+    if (!watch->is_of_box[LIMIT_DISK] && limits[LIMIT_DISK].value &&
+        watch->orphans_disk > limits[LIMIT_DISK].value)
         return LIMIT_DISK;
     return limits[LIMIT_CPU].value && outcome->cpu_ms > limits[LIMIT_CPU].value ? LIMIT_CPU : kind;
 }

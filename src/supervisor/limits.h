@@ -20,11 +20,14 @@ struct limit_watch {
     const struct policy *policy;
     const struct cgroup *cgroup; /* or NULL */
     bool is_polled[LIMIT_KINDS];
+    bool is_of_box[LIMIT_KINDS]; /* left to the box's daemon */
     /* The step's processes cannot be told apart from outside, so its executor reports their use. */
     bool is_reported;
     bool wants_peak; /* of memory, also with no limit */
     /* With LIMIT_KINDS if a limit can no longer be watched, and errno says why. */
     void (*reached)(struct limit_watch *watch, enum limit_kind kind);
+    /* For a whole box: lists its processes, in place of `step`. Returns -1 and errno. */
+    int (*list)(struct process_list *processes);
     struct step_view step; /* `proc` is -1 until the sandbox is ready */
     uint64_t orphans_disk; /* bytes written by the processes that the executor has reaped */
     struct output output;
@@ -50,6 +53,10 @@ struct limit_watch {
 /* Once the sandbox is ready. `egress` is NULL where the network's budgets are a box's. */
 int limits_watch(struct limit_watch *watch, struct memory_sources sources, struct egress *egress,
                  struct error *error);
+/* From a sandbox's handles. */
+struct memory_sources memory_sources_of(const int *handles, bool is_on_host);
+/* Polls at once. */
+void limits_check(struct limit_watch *watch);
 /* With the latest figures from the executor. */
 void limits_take_report(struct limit_watch *watch, const struct usage *usage);
 /* Once the command has ended: of all limits, only the polled ones go on. */
@@ -65,6 +72,8 @@ void limits_stop_watching(struct limit_watch *watch);
 enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome);
 
 const char *limit_key(enum limit_kind kind);
+/* As a profile spells it. */
+const char *limit_value_text(enum limit_kind kind, uint64_t value);
 /* "time limit 10m reached (raise with --time)" */
 const char *limit_reached_text(const struct policy *policy, enum limit_kind kind);
 /* Says "WHAT: TEXT", and logs it. `key` is what --result has under `stopped`. */

@@ -13,11 +13,12 @@ struct alarm {
 
 struct outcome {
     char id[STEP_ID_SIZE];
-    int exit;              /* the command's own code, 126 or 127; -1 if there is none */
-    int signal;            /* that killed the command, or 0 */
-    const char *stopped;   /* the key of the limit that fired, or NULL */
-    const char *stop_text; /* what to say of that, if it is not the usual */
-    const char *error;     /* why the command did not start, or why sbx lost it; or NULL */
+    int exit;               /* the command's own code, 126 or 127; -1 if there is none */
+    int signal;             /* that killed the command, or 0 */
+    const char *stopped;    /* the key of the limit that fired, or NULL */
+    const char *stop_text;  /* what to say of that, if it is not the usual */
+    bool is_stopped_by_box; /* and with it every other process there */
+    const char *error;      /* why the command did not start, or why sbx lost it; or NULL */
     uint64_t wall_ms, cpu_ms, memory_peak;
     uint64_t uploaded, downloaded;
     const char *top_upload_target;     /* HOST:PORT, or NULL */

@@ -155,6 +155,7 @@ static json_t *result_json(const struct outcome *outcome)
         {"exit", outcome->exit >= 0 ? json_integer(outcome->exit) : json_null()},
         {"signal", outcome->signal ? json_integer(outcome->signal) : json_null()},
         {"stopped", escape_json(outcome->stopped)},
+        {"box_stopped", json_boolean(outcome->is_stopped_by_box)},
         {"error", escape_json(outcome->error)},
         {"wall_ms", json_integer((json_int_t)outcome->wall_ms)},
         {"cpu_ms", json_integer((json_int_t)outcome->cpu_ms)},

@@ -89,12 +89,14 @@ static void prepare_limits(struct supervisor *self)
         self->limits.output.may_change_hands = front_exists();
     }
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        self->limits.is_polled[kind] = enforcement->by[kind] == ENFORCED_BY_POLLING;
+        self->limits.is_of_box[kind] = enforcement->is_of_box[kind];
+        self->limits.is_polled[kind] =
+            enforcement->by[kind] == ENFORCED_BY_POLLING && !enforcement->is_of_box[kind];
         if (is_reported && self->limits.is_polled[kind])
             step->exec.options.usage = REPORT_PERIODICALLY;
     }
     /* What a process has written can be read from /proc only until it is reaped. */
-    if (enforcement->by[LIMIT_DISK] && !self->has_own_kernel)
+    if (self->limits.is_polled[LIMIT_DISK] && !self->has_own_kernel)
         step->exec.options.usage = REPORT_WHEN_REAPING;
 }
 
@@ -213,10 +215,8 @@ static int watch_command(struct supervisor *self)
         return -1;
     }
     self->listener.first_process = self->executor->pid;
-    const bool is_on_host = self->step->spec->private_root;
-    const struct memory_sources sources = {
-        handles[HANDLE_PROC], handles[is_on_host ? HANDLE_PRIVATE_TMPFS : HANDLE_GIT_COPIES],
-        handles[HANDLE_SEGMENTS], is_on_host};
+    const struct memory_sources sources =
+        memory_sources_of(handles, self->step->spec->private_root);
     self->limits.step =
         (struct step_view){handles[HANDLE_PROC], self->has_own_kernel ? 1 : self->executor->pid};
     if (limits_watch(&self->limits, sources, self->egress, self->error) < 0)

@@ -13,6 +13,7 @@ enum {
     LANDLOCK_WRITE_FILE = 1 << 1,
     LANDLOCK_READ_FILE = 1 << 2,
     LANDLOCK_READ_DIR = 1 << 3,
+    LANDLOCK_MAKE_FILE = 1 << 8,
     LANDLOCK_MAKE_SOCKET = 1 << 9,
     LANDLOCK_REFER = 1 << 13,             /* version 2; version 1 forbids renames across folders */
     LANDLOCK_UP_TO_REFER = (1 << 14) - 1, /* every right on files that version 2 has */

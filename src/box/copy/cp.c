@@ -207,6 +207,22 @@ static int fill_file(int to, int old, int from, off_t size, mode_t mode)
     return close(dup(to));
 }
 
+/* What a file replaces takes its space until the copy is whole. */
+static int take_room(const struct copier *self, const char *name, const struct stat *status)
+{
+    const uint64_t bytes = file_space(status);
+    uint64_t *room = self->request->room;
+
+    if (room && bytes > *room)
+        return fail(self->error,
+                    "cannot copy %s: the box would pass its disk limit (see `sbx box stats`, and "
+                    "delete files in it)",
+                    path_of(self, name));
+    if (room)
+        *room -= bytes;
+    return 0;
+}
+
 /* Puts the file `from`, or else a link to `target`, in place: whole or not at all. */
 static int put(struct copier *self, const char *name, int from, const struct stat *status,
                const char *target)
@@ -216,7 +232,7 @@ static int put(struct copier *self, const char *name, int from, const struct sta
     struct statx old = {0};
     REPLACEMENT(copy);
 
-    if (act_on(self, TREE_TO) < 0)
+    if (take_room(self, name, status) < 0 || act_on(self, TREE_TO) < 0)
         return -1;
     if (self->request->inward && self->place.is_mount_point)
         return cannot_replace(self, name, "guarded, hidden or mounted there");
@@ -257,6 +273,8 @@ static int descend(struct copier *self, const char *name, int from, const struct
     if (self->walk.level && status->st_dev == self->top.st_dev &&
         status->st_ino == self->top.st_ino)
         return leave_out(self, name, "it is the copy itself");
+    if (take_room(self, name, status) < 0)
+        return -1;
     if (tree_walk_enter_source(&self->walk, name, dir) < 0)
         return cannot_copy(self, "");
     if (act_on(self, TREE_TO) < 0)

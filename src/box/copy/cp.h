@@ -6,7 +6,20 @@
 
 #include "util/arena.h"
 
-#include <sys/types.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+enum {
+    DISK_LEAST_BYTES = 4096, /* an empty file takes no block, but inodes run out too */
+};
+
+/* What a file or a folder takes of a box's disk quota. */
+static inline uint64_t file_space(const struct stat *status)
+{
+    const uint64_t bytes = (uint64_t)status->st_blocks * 512;
+
+    return bytes > DISK_LEAST_BYTES ? bytes : DISK_LEAST_BYTES;
+}
 
 /* Where a path of a box with no mounts really is. Nothing need be there. */
 struct box_place {
@@ -25,6 +38,7 @@ struct copy_request {
     gid_t gid;
     bool is_root_of_users; /* the process has joined separate users, and keeps its capabilities */
     bool inward;
+    uint64_t *room;            /* inward: what is left of the box's disk quota; or NULL */
     const int *open_file;      /* outward: a file to copy, which `from` only names; or NULL */
     const char *from, *to;     /* absolute, as typed: a final "/" or "/." has its meaning */
     const string_list *unsafe; /* host folders that a step can write, beside those on record */

@@ -176,6 +176,26 @@ static bool add_needed_by_box(int boxes, const char *name, json_t *needed)
     return readable;
 }
 
+string_list layers_held_alone(const struct box *box)
+{
+    OWNED_DIR boxes = dir_open(path_parent(box->folder));
+    json_t *own = json_object(), *others = json_object();
+    string_list ids = {0};
+
+    if (boxes)
+        add_needed_by_box(boxes->fd, box->name, own);
+    if (json_object_size(own))
+        dir_each (entry, boxes)
+            if (entry->d_name[0] != '.' && strcmp(entry->d_name, box->name) != 0)
+                add_needed_by_box(boxes->fd, entry->d_name, others);
+    for (void *at = json_object_iter(own); at; at = json_object_iter_next(own, at))
+        if (!json_object_get(others, json_object_iter_key(at)))
+            list_push(&ids, arena_string(json_object_iter_key(at)));
+    json_decref(own);
+    json_decref(others);
+    return ids;
+}
+
 /* A layer that is not needed now never will be, so it can be removed without the lock. */
 static string_list find_unneeded(const struct box *box, struct dir *layers)
 {

@@ -71,5 +71,7 @@ int copy_layer_metadata(const char *from, const char *to);
 int layers_drop_files(struct box *box, struct error *error);
 /* The labels of the box's snapshots, oldest first. This needs no lock. */
 string_list layers_snapshots(const struct box *box);
+/* The ids of the frozen layers that it needs and no other box does. This needs no lock. */
+string_list layers_held_alone(const struct box *box);
 /* Removes the frozen layers that no box of this one's workspace needs. `box` may be removed. */
 void layers_collect(const struct box *box);

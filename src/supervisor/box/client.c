@@ -65,6 +65,7 @@ static void take_news(struct box_client *self, const struct box_note *note)
     } else if (note->type == NOTE_STOPPED && outcome_takes_stop(outcome, texts[0])) {
         outcome->stopped = arena_string(texts[0]);
         outcome->stop_text = arena_string(texts[1]);
+        outcome->is_stopped_by_box = true;
     }
 }
 
@@ -133,7 +134,8 @@ void box_client_abandon(struct box_client *self)
 
 void box_client_leave(struct box_client *self, enum ending ending)
 {
-    const struct leave_request request = {ending, self->outcome && self->outcome->exit != 0};
+    const struct leave_request request = {ending, self->outcome && self->outcome->exit != 0,
+                                          self->executor.usage.cpu_ms};
 
     if (self->daemon.watch.fd < 0)
         return;
@@ -153,6 +155,35 @@ void box_client_leave(struct box_client *self, enum ending ending)
     if (!goes_on && self->daemon_pid > 0)
         waitpid(self->daemon_pid, NULL, 0);
     box_say_notices(&self->box);
+}
+
+int live_usage_ask(const struct box *box, struct live_usage *usage, struct error *error)
+{
+    __attribute__((cleanup(connection_close))) struct connection connection;
+    struct frame answer;
+
+    if (box_connect(box, &connection, error) < 0 ||
+        box_ask(&connection, box, REQUEST_USAGE, NULL, &answer, error) < 0)
+        return -1;
+    unpack_value(&answer.payload, *usage);
+    if (answer.header.type != NOTE_USAGE || answer.payload.is_short)
+        return fail(error, "cannot read the answer of box %s", box->name);
+    return 0;
+}
+
+int box_client_find_room(struct box_client *self, uint64_t **room, struct error *error)
+{
+    const uint64_t quota = self->welcome.enforcement.limits.values[LIMIT_DISK];
+    struct live_usage usage;
+
+    *room = NULL;
+    if (!quota)
+        return 0;
+    if (live_usage_ask(&self->box, &usage, error) < 0)
+        return -1;
+    *room = arena_alloc(sizeof **room);
+    **room = quota > usage.disk ? quota - usage.disk : 0;
+    return 0;
 }
 
 /* ---- Joining ---- */

@@ -40,6 +40,10 @@ int box_client_join(struct box_client *self, const char *name, const struct poli
 /* For a verb, which gets only the handles. A box that is not live gets its mounts from `policy`. */
 int box_client_open_files(struct box_client *self, const char *name, const struct policy *policy,
                           const struct workspace *workspace, struct error *error);
+/* For that verb: the bytes that are left of the box's disk quota, or NULL if it has none. */
+int box_client_find_room(struct box_client *self, uint64_t **room, struct error *error);
+/* Has the box measured afresh. It fails with the code ESRCH if the box is not live. */
+int live_usage_ask(const struct box *box, struct live_usage *usage, struct error *error);
 /* Lets the loop pass the daemon's news to the outcome. */
 int box_client_listen(struct box_client *self, struct loop *loop, struct error *error);
 /* Hands the box's network the channel of a step that asks. Returns -1 and errno. */

@@ -10,6 +10,7 @@
 #include "supervisor/limits.h"
 #include "supervisor/signals.h"
 #include "supervisor/summary.h"
+#include "util/cleanup.h"
 #include "util/fd.h"
 #include "util/replacement.h"
 #include "util/say.h"
@@ -154,6 +155,8 @@ static void executor_ended(struct executor_client *client, const struct client_r
                            struct channel_fds *fds)
 {
     (void)client, (void)fds;
+    if (daemon_ran_out_of_memory())
+        return;
     if (report->type == FRAME_FAILED || report->error.code)
         say_error("the box ended: %s", report->error.text);
     else
@@ -208,6 +211,8 @@ static int begin(int first, struct error *error)
     const int kept[] = {first,
                         box_daemon.listener.fd,
                         sandbox->box_lock,
+                        box_daemon.cgroup.outer,
+                        box_daemon.cgroup.inner,
                         inspection_fds[INSPECTION_VAULT],
                         inspection_fds[INSPECTION_CHANNEL],
                         inspection_fds[INSPECTION_PROCESS]};
@@ -222,6 +227,8 @@ static int begin(int first, struct error *error)
     box_daemon.signals.ready = signal_arrived;
     if ((box_daemon.signals.fd = signals_take(&(struct exec_options){0}, error)) < 0)
         return -1;
+    if (box_daemon.cgroup.path && cgroup_adopt(&box_daemon.cgroup) < 0)
+        return fail_errno(error, "cannot prepare to tidy up after box %s", box_daemon.box->name);
     return loop_open(&box_daemon.loop, error) < 0 ? -1 : services_create(services, error);
 }
 
@@ -248,6 +255,8 @@ static int serve(struct error *error)
     box_daemon.next_check.expired = check_is_due;
     if (sandbox->backend->has_own_kernel)
         loop_after(&box_daemon.loop, &box_daemon.next_check, CHECK_PERIOD_MS);
+    if (daemon_watch_limits(error) < 0)
+        return -1;
     return requests_open(error) < 0 ? -1 : loop_run(&box_daemon.loop, error);
 }
 
@@ -273,6 +282,7 @@ static void wind_up(void)
     loop_cancel(&box_daemon.grace);
     loop_cancel(&box_daemon.next_check);
     daemon_unwatch_grants();
+    daemon_unwatch_limits();
     loop_watch(&box_daemon.loop, &box_daemon.signals, 0);
     each_caller (caller)
         connection_unwatch(&caller->connection);
@@ -290,6 +300,9 @@ static void wind_up(void)
     tell_leftovers();
     box_step_ended(box_daemon.box);
     egress_stop(services->egress);
+    daemon_settle_limits();
+    cgroup_remove(&box_daemon.cgroup);
+    cleanup_reap();
     each_caller (caller)
         requests_tell_traffic(caller);
     if (egress_spent_budget(services->egress) != LIMIT_KINDS)
@@ -326,21 +339,33 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     OWNED_FD claim = box_claim(box, error);
     struct spec spec;
     struct sandbox_limits limits;
+    struct box_enforcement enforcement = {0};
+    struct cgroup cgroup;
     int channel;
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
     if (services_prepare_host(&spec, workspace, true, error) < 0)
         return -1;
-    if (enforcement_plan_box(policy, &spec, &limits, error) < 0)
+    if (box_limits_read(box, &enforcement.limits, error) < 0)
         return -1;
     if (fixed_settings_record(box, policy, &spec, error) < 0)
         return -1;
     OWNED_FD listener = box_listen(box, error);
     if (listener < 0)
         return -1;
-    if ((*pid = channel_fork(&channel)) != 0)
-        return *pid < 0 ? fail_errno(error, "cannot start box %s", box->name) : channel;
+    *pid = enforcement_plan_box(policy, &spec, &enforcement, &cgroup, &limits, error);
+    if (*pid == 0 && (*pid = channel_fork(&channel)) < 0)
+        error_set_errno(error, "cannot start box %s", box->name);
+    if (*pid < 0) {
+        cgroup_remove(&cgroup);
+        return -1;
+    }
+    if (*pid > 0) {
+        fd_close(&cgroup.outer);
+        fd_close(&cgroup.inner);
+        return channel;
+    }
 
     box->lock = -1;
     box_daemon = (struct box_daemon){.box = box,
@@ -348,6 +373,8 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
                                      .inputs = inputs,
                                      .policy = policy,
                                      .spec = &spec,
+                                     .enforcement = enforcement,
+                                     .cgroup = cgroup,
                                      .listener.fd = listener};
     *services = (struct services){.sandbox = {.backend = backends[policy->isolation],
                                               .policy = policy,

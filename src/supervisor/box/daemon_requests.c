@@ -76,6 +76,17 @@ void requests_tell_traffic(struct caller *caller)
     box_note_send(&caller->connection, &note, NULL);
 }
 
+void requests_answer_usage(const char *problem)
+{
+    struct error error;
+
+    each_caller (caller) {
+        if (caller->awaits_usage && (problem || daemon_report_usage(caller, &error) < 0))
+            refuse(caller, problem ?: error.text);
+        caller->awaits_usage = false;
+    }
+}
+
 void requests_refuse_all(const char *why)
 {
     each_caller (caller)
@@ -112,7 +123,7 @@ static void kill_session(int32_t session, const struct step_tree *tree)
 {
     struct error error;
 
-    if (!session || daemon_check_executor(FRAME_PING) < 0)
+    if (!session || daemon_ran_out_of_memory() || daemon_check_executor(FRAME_PING) < 0)
         return;
     /* Another kernel is frozen whole. It reads the request first thing when it goes on. */
     if (box_daemon.freezes && sandbox->backend->has_own_kernel) {
@@ -142,6 +153,7 @@ static void dismiss(struct caller *caller)
     traffic_share_end(egress_traffic(services->egress), &caller->share);
     if (*caller->summary)
         unlinkat(sandbox->own_folder, caller->summary, 0);
+    daemon_count_departure(caller, 0);
     LIST_REMOVE(caller, link);
     free(caller);
     /* The box's end would not find a step's own executor, once its caller is off the list. */
@@ -170,12 +182,17 @@ static void leave(struct caller *caller, struct unpack payload)
     unpack_value(&payload, request);
     const bool stays = had_entered && request.ending == ENDING_BACKGROUND;
     services_check_tripwires(services);
+    if (!stays)
+        daemon_count_departure(caller, request.cpu_ms);
+    daemon_check_limits();
     box_daemon.outcome.exit = request.has_failed != 0;
     caller->role = stays ? CALLER_BACKGROUND : CALLER_LEAVING;
     const bool goes_on = take_stock();
     caller->role = CALLER_LEAVING;
     if (goes_on && !stays && request.ending != ENDING_WHOLE)
         kill_session(caller->session, &caller->tree);
+    if (goes_on && had_entered)
+        quota_step_ended();
     /* The caller hears the rest as the box winds up. */
     if (box_daemon.loop.done)
         return;
@@ -249,10 +266,13 @@ static int send_welcome(struct caller *caller, const char *cwd, int socket, stru
 {
     struct welcome welcome = {*box_daemon.spec,
                               sandbox->policy->isolation,
-                              sandbox->policy->limits[LIMIT_CORES].value,
+                              box_limit_over(&box_daemon.enforcement.limits, LIMIT_CORES,
+                                             sandbox->policy->limits[LIMIT_CORES].value),
                               proxied_loopback(egress_policy(services->egress)),
                               sandbox->policy->syscalls,
-                              sandbox->policy->programs};
+                              sandbox->policy->programs,
+                              box_daemon.enforcement,
+                              box_daemon.cgroup.path};
     const int last = daemon_steps_are_apart() ? apart_shared_state() : socket;
     struct channel_fds fds = {.count = HANDLES + (last >= 0)};
     BUFFER(out, PACK_LIMIT);
@@ -281,7 +301,8 @@ static int welcome_step(struct caller *caller, const struct join_request *join, 
     if (socket < 0 && !daemon_steps_are_apart())
         return fail_within(error, "box %s ", box_daemon.box->name);
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
-        caller->limits[kind].value = join->limits[kind];
+        caller->limits[kind].value =
+            box_limit_over(&box_daemon.enforcement.limits, kind, join->limits[kind]);
     caller->asks = join->asks;
     snprintf(caller->step, sizeof caller->step, "%s", join->step ?: "");
     snprintf(caller->summary, sizeof caller->summary, "policy-%d.json", caller->session);
@@ -307,6 +328,8 @@ static int admit(struct caller *caller, bool is_step, struct unpack payload, str
         return fail(error, "box %s is paused (run `sbx box resume %s`)", name, name);
     if (!join_request_parse(payload, &join))
         return fail(error, "box %s cannot read the step's rules", name);
+    if (quota_admit(is_step, error) < 0)
+        return -1;
     /* So that it hears what is said meanwhile. */
     caller->role = CALLER_ENTERING;
     if (adapt_box(&join, is_first, is_step, error) < 0)
@@ -362,6 +385,10 @@ static int serve(struct caller *caller, struct frame *frame, struct error *error
         return report_status(caller, error);
     case REQUEST_PROCESSES:
         return daemon_list_processes(caller, frame->payload, error);
+    case REQUEST_USAGE:
+        caller->awaits_usage = true;
+        quota_count_for_caller();
+        return 0;
     case REQUEST_PAUSE:
         box_daemon.is_paused = true;
         return was_paused || daemon_freeze(error) == 0 ? 1 : -1;

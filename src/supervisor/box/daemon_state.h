@@ -5,6 +5,7 @@
 #pragma once
 
 #include "box/live.h"
+#include "supervisor/enforcement.h"
 #include "supervisor/services.h"
 #include "util/queue.h"
 
@@ -33,7 +34,9 @@ struct caller {
     char step[STEP_ID_SIZE];
     struct traffic_share share;
     struct limit limits[LIMIT_KINDS]; /* only the values */
+    uint64_t cpu_ms; /* with no namespaces: the most that its processes were seen to have used */
     bool asks;
+    bool awaits_usage;
     char summary[40]; /* the name of its $SBX_POLICY in SANDBOX_OWN_FOLDER, or "" */
 };
 
@@ -49,6 +52,9 @@ extern struct box_daemon {
     const struct spec *spec;
     struct buffer hidden_files, guarded_files; /* the own files of later steps, as fields */
     struct services services;
+    struct box_enforcement enforcement;
+    struct cgroup cgroup;
+    struct box_usage usage;
     struct loop loop;
     struct outcome outcome;
     struct watch listener, signals;
@@ -99,6 +105,32 @@ int apart_freeze(struct error *error);
 void apart_thaw(void);
 int apart_kill(const struct step_tree *tree, struct error *error);
 
+/* The box's own limits. First, once its sandbox is ready. */
+int daemon_watch_limits(struct error *error);
+/* When a step leaves, so that the verdict on a short one does not depend on the last poll. */
+void daemon_check_limits(void);
+/* If the kernel has killed the box's processes at its limit, it tells the steps. */
+bool daemon_ran_out_of_memory(void);
+/* Tells the steps, and ends the box. `cure` may be NULL. */
+void daemon_stop_at_limit(enum limit_kind kind, const char *cure);
+/* Once a step's processes are gone. `cpu_ms` is its own count, or 0. */
+void daemon_count_departure(struct caller *caller, uint64_t cpu_ms);
+/* With the first process and the executors, for their CPU time alone. Returns -1 and errno. */
+int daemon_list_all(struct process_list *list);
+int daemon_report_usage(struct caller *asker, struct error *error);
+/* Before the sandbox is stopped; and once the network has been, to record what the box used. */
+void daemon_unwatch_limits(void);
+void daemon_settle_limits(void);
+
+/* Its disk quota. The calls above make the first three. */
+void quota_watch(void);
+void quota_unwatch(void);
+void quota_settle(void);
+int quota_admit(bool is_step, struct error *error);
+void quota_step_ended(void);
+/* With or without a quota. requests_answer_usage() follows. */
+void quota_count_for_caller(void);
+
 /* Answers REQUEST_PROCESSES. */
 int daemon_list_processes(struct caller *asker, struct unpack payload, struct error *error);
 
@@ -136,5 +168,7 @@ bool requests_tell(const struct box_note *note);
 void requests_tell_held(const char *path);
 /* Tells a step what passed through the network since it joined. */
 void requests_tell_traffic(struct caller *caller);
+/* Answers each REQUEST_USAGE that waits, or refuses it if there is a `problem`. */
+void requests_answer_usage(const char *problem);
 void requests_refuse_all(const char *why);
 void requests_renew_summaries(void);

@@ -206,6 +206,8 @@ void welcome_pack(const struct welcome *welcome, struct buffer *out)
 
     pack_value(out, facts);
     pack_value(out, welcome->cores);
+    pack_value(out, welcome->enforcement);
+    pack_string(out, welcome->cgroup);
     pack_string(out, spec->home);
     pack_string(out, spec->start);
     pack_string(out, spec->image_id);
@@ -240,6 +242,8 @@ bool welcome_parse(struct unpack in, struct welcome *welcome)
 
     unpack_value(&in, facts);
     unpack_value(&in, welcome->cores);
+    unpack_value(&in, welcome->enforcement);
+    welcome->cgroup = copy_string(&in);
     welcome->isolation = facts.isolation;
     welcome->proxied = facts.proxied;
     *spec = (struct spec){.uid = facts.uid,

@@ -4,6 +4,7 @@
 #include "audit/log.h"
 #include "net/dial/netns_setup.h"
 #include "plan/spec.h"
+#include "supervisor/enforcement.h"
 #include "util/pack.h"
 
 /* Of REQUEST_JOIN and REQUEST_FILES. Once parsed, its strings point into the frame. */
@@ -33,6 +34,8 @@ struct welcome {
     enum proxied_loopback proxied; /* by the box's network rules, which may not be the step's */
     syscall_rule_list syscalls;    /* those that the box went live with */
     program_rule_list programs;    /* the same */
+    struct box_enforcement enforcement;
+    const char *cgroup; /* the path of the box's, or NULL */
 };
 
 void welcome_pack(const struct welcome *welcome, struct buffer *out);
@@ -66,4 +69,13 @@ struct leave_request {
         ENDING_BACKGROUND, /* some are, and `sbx-background` keeps the connection for them */
     } ending;
     uint32_t has_failed;
+    uint64_t cpu_ms; /* as the step's executor has counted it */
+};
+
+/* Of NOTE_USAGE. Time and traffic count from when the box went live. */
+struct live_usage {
+    struct box_enforcement enforcement; /* with the network's budgets among its limits */
+    struct box_usage before;
+    uint64_t processes, memory, cpu_ms, disk, uploaded, downloaded;
+    bool is_paused;
 };

@@ -35,6 +35,7 @@ enum {
     REMOVAL_TRIES = 6000,
     REMOVAL_PAUSE_US = 10000,
     YOUNG_MS = 10000,
+    MOST_STEPS = 1024, /* with a cgroup of their own in one box */
 };
 
 /* The bits follow controller_names. */
@@ -42,12 +43,14 @@ enum controller {
     CONTROLLER_MEMORY = 1,
     CONTROLLER_PIDS = 2,
     CONTROLLER_CPU = 4,
+    ALL_CONTROLLERS = 7,
 };
 
 /* Where in the cgroup v2 tree this user may make a step's cgroup. */
 struct cgroup_place {
     const char *folder;
     const char *own;      /* the caller's cgroup */
+    const char *scope;    /* as for may_change() */
     unsigned controllers; /* that a child of `folder` gets */
 };
 
@@ -154,7 +157,7 @@ static bool may_change(const char *folder, const char *scope)
 static bool search(const char *tree, unsigned wanted, pid_t executor, const char *scope,
                    struct cgroup_place *place)
 {
-    *place = (struct cgroup_place){.own = cgroup_of(tree, 0)};
+    *place = (struct cgroup_place){.own = cgroup_of(tree, 0), .scope = scope ?: ""};
     for (const char *folder = place->own; folder && path_under(folder, tree);
          folder = path_parent(folder)) {
         if (!is_ours(folder) || (executor && !can_move(tree, executor, folder)))
@@ -249,10 +252,23 @@ static bool write_number(int folder, const char *name, uint64_t number)
     return file_write(folder, name, arena_format("%" PRIu64, number)) == 0;
 }
 
+static void remove_abandoned(const char *folder);
+
+/*
+ * A step may still be reading its own cgroup when its box ends, so the last of them removes the
+ * box's. Returns false while processes are in the way.
+ */
 static bool remove_both(const char *outer)
 {
-    rmdir(path_join(outer, INNER));
-    return rmdir(outer) == 0 || errno != EBUSY;
+    if (rmdir(path_join(outer, INNER)) < 0 && errno == EBUSY)
+        return false;
+    if (rmdir(outer) < 0 && errno == EBUSY) {
+        remove_abandoned(outer);
+        rmdir(outer);
+    }
+    if (after_prefix(path_name(path_parent(outer)), PREFIX))
+        rmdir(path_parent(outer));
+    return true;
 }
 
 /* Those of runs that were killed with their cleanup helpers. One in use is locked, or is new. */
@@ -278,18 +294,24 @@ static void remove_when_empty(void *path)
         usleep(REMOVAL_PAUSE_US);
 }
 
+int cgroup_adopt(struct cgroup *cgroup)
+{
+    const struct cleanup_entry entry = {remove_when_empty, .context = cgroup->path,
+                                        .goes_with_step = true, .skips_wait = !cgroup->is_of_box};
+
+    return cleanup_set(CLEANUP_CGROUP, &entry);
+}
+
 /* First tells the cleanup helper, so that no moment is left at which a kill would leak it. */
 static int make_both(struct cgroup *cgroup)
 {
-    const struct cleanup_entry entry = {remove_when_empty, .context = cgroup->path,
-                                        .goes_with_step = true, .skips_wait = true};
-
-    if (cleanup_set(CLEANUP_CGROUP, &entry) < 0 || mkdir(cgroup->path, 0755) < 0)
+    if ((!cgroup->is_of_box && cgroup_adopt(cgroup) < 0) || mkdir(cgroup->path, 0755) < 0)
         return -1;
     cgroup->outer = open(cgroup->path, O_RDONLY | O_CLOEXEC);
     if (cgroup->outer < 0 || flock(cgroup->outer, LOCK_EX) < 0)
         return -1;
-    if (!write_number(cgroup->outer, "cgroup.max.descendants", 1) ||
+    if (!write_number(cgroup->outer, "cgroup.max.descendants",
+                      1 + (cgroup->is_of_box ? 2 * MOST_STEPS : 0)) ||
         mkdirat(cgroup->outer, INNER, 0755) < 0)
         return -1;
     return openat(cgroup->outer, INNER, O_RDONLY | O_CLOEXEC);
@@ -337,37 +359,90 @@ static void set_limits(struct cgroup *cgroup, const struct cgroup_place *place,
 
     if (set(cgroup, place, "memory.max", limits[LIMIT_MEMORY]) && forbid_swap(cgroup))
         cgroup->enforces[LIMIT_MEMORY] = write_number(cgroup->outer, "memory.oom.group", 1);
-    /* Init is in it too. */
+    /* Init is in it too, and in a box the executor of each step. */
     cgroup->enforces[LIMIT_PROCESSES] =
-        set(cgroup, place, "pids.max", pids ? MIN(pids, MOST_PIDS) + 1 : 0);
+        set(cgroup, place, "pids.max", pids ? MIN(pids, MOST_PIDS) + 1 + cgroup->is_of_box : 0);
     cgroup->enforces[LIMIT_CORES] = set(
         cgroup, place, "cpu.max", quota && quota < SHORTEST_QUOTA_US ? SHORTEST_QUOTA_US : quota);
     cgroup->enforces[LIMIT_CPU] = limits[LIMIT_CPU] != 0;
 }
 
-void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t executor, struct cgroup *cgroup)
+static unsigned controllers_for(const uint64_t limits[LIMIT_KINDS])
 {
-    unsigned wanted = (limits[LIMIT_MEMORY] ? CONTROLLER_MEMORY : 0) |
-                      (limits[LIMIT_PROCESSES] ? CONTROLLER_PIDS : 0) |
-                      (limits[LIMIT_CORES] ? CONTROLLER_CPU : 0);
-    struct cgroup_place place;
+    return (limits[LIMIT_MEMORY] ? CONTROLLER_MEMORY : 0) |
+           (limits[LIMIT_PROCESSES] ? CONTROLLER_PIDS : 0) |
+           (limits[LIMIT_CORES] ? CONTROLLER_CPU : 0);
+}
 
-    *cgroup = (struct cgroup){.outer = -1, .inner = -1};
-    /* Only clone3 starts a process inside a cgroup, and a container's filter may refuse it. */
-    if (syscall(SYS_clone3, NULL, 0) == 0 || errno != EINVAL)
-        return;
-    if (!find_place(wanted, executor, &place) || (!place.controllers && !limits[LIMIT_CPU]))
-        return;
-    remove_abandoned(place.folder);
+/* Only clone3 starts a process inside a cgroup, and a container's filter may refuse it. */
+static bool has_clone3(void)
+{
+    return syscall(SYS_clone3, NULL, 0) < 0 && errno == EINVAL;
+}
 
-    cgroup->path = arena_format("%s/" PREFIX "%" PRIu64 "-%d", place.folder, clock_ms(), getpid());
+static void create_at(const struct cgroup_place *place, const uint64_t limits[LIMIT_KINDS],
+                      pid_t executor, struct cgroup *cgroup)
+{
+    if (!place->controllers && !limits[LIMIT_CPU])
+        return;
+    remove_abandoned(place->folder);
+
+    cgroup->path = arena_format("%s/" PREFIX "%" PRIu64 "-%d", place->folder, clock_ms(), getpid());
     mode_t mask = umask(022);
     cgroup->inner = make_both(cgroup);
     umask(mask);
     if (cgroup->inner >= 0)
-        set_limits(cgroup, &place, limits);
+        set_limits(cgroup, place, limits);
     if (cgroup->inner < 0 || (executor && !write_number(cgroup->inner, "cgroup.procs", executor)))
         cgroup_remove(cgroup);
+}
+
+void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t executor, struct cgroup *cgroup)
+{
+    struct cgroup_place place;
+
+    *cgroup = (struct cgroup){.outer = -1, .inner = -1};
+    if (has_clone3() && find_place(controllers_for(limits), executor, &place))
+        create_at(&place, limits, executor, cgroup);
+}
+
+void cgroup_create_for_box(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup)
+{
+    struct cgroup_place place;
+
+    *cgroup = (struct cgroup){.outer = -1, .inner = -1, .is_of_box = true};
+    if (!has_clone3() || !find_place(controllers_for(limits), 0, &place))
+        return;
+    /* A step may limit what its box does not. */
+    if (may_change(place.folder, place.scope))
+        enable_controllers(place.folder, ALL_CONTROLLERS, 0);
+    create_at(&place, limits, 0, cgroup);
+    if (cgroup->path)
+        enable_controllers(cgroup->path, ALL_CONTROLLERS, 0);
+}
+
+void cgroup_create_in_box(const char *box, const uint64_t limits[LIMIT_KINDS], pid_t executor,
+                          struct cgroup *cgroup)
+{
+    const struct cgroup_place place = {
+        box, box,
+        .controllers = controllers_for(limits) & controllers_in(box, "cgroup.subtree_control")};
+
+    *cgroup = (struct cgroup){.outer = -1, .inner = -1};
+    create_at(&place, limits, executor, cgroup);
+}
+
+int cgroup_enter_box(const char *box, pid_t executor)
+{
+    const char *members = path_join(box, INNER "/cgroup.procs"),
+               *pid = arena_format("%d", executor);
+    const char *tree = find_tree();
+
+    if (file_write(AT_FDCWD, members, pid) == 0)
+        return 0;
+    if (tree)
+        enter_scope(tree, executor);
+    return file_write(AT_FDCWD, members, pid);
 }
 
 uint64_t cgroup_cpu_ms(const struct cgroup *cgroup)
@@ -383,7 +458,10 @@ uint64_t cgroup_memory_peak(const struct cgroup *cgroup)
 /* The first count leaves out a kill for the machine's own lack of memory. */
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
 {
-    return read_number(cgroup->outer, "memory.events", "oom ") &&
+    /* In a box's, it also leaves out a step's own limit. */
+    const char *events = cgroup->is_of_box ? "memory.events.local" : "memory.events";
+
+    return read_number(cgroup->outer, events, "oom ") &&
            read_number(cgroup->outer, "memory.events", "oom_kill ");
 }
 

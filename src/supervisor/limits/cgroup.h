@@ -14,6 +14,7 @@ struct cgroup {
     char *path; /* of the outer; NULL if there is none */
     int outer, inner;
     bool enforces[LIMIT_KINDS];
+    bool is_of_box;
 };
 
 /*
@@ -21,6 +22,19 @@ struct cgroup {
  * that is 0. Having none is no error.
  */
 void cgroup_create(const uint64_t limits[LIMIT_KINDS], pid_t executor, struct cgroup *cgroup);
+
+/*
+ * The same for a whole box, by the process that is about to fork its daemon. The inner cgroup has
+ * the box's processes, but for those of a step with tighter limits, whose cgroup lies beside that.
+ */
+void cgroup_create_for_box(const uint64_t limits[LIMIT_KINDS], struct cgroup *cgroup);
+/* In that daemon: has it removed even if the daemon is killed. Returns -1 and errno. */
+int cgroup_adopt(struct cgroup *cgroup);
+/* For such a step. `box` is the path of the box's. */
+void cgroup_create_in_box(const char *box, const uint64_t limits[LIMIT_KINDS], pid_t executor,
+                          struct cgroup *cgroup);
+/* For an executor that the box's sandbox has not started. Returns -1 and errno. */
+int cgroup_enter_box(const char *box, pid_t executor);
 
 uint64_t cgroup_cpu_ms(const struct cgroup *cgroup);
 /* 0 where the kernel does not keep it. */
