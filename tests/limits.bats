@@ -67,7 +67,7 @@ while time.process_time() < float(sys.argv[1]): pass'
 }
 
 @test "tmp is one budget for /tmp, home and /dev/shm, in bytes and in files" {
-    needs --tmp 3M
+    not_under_landlock "tmp is polled there, so no write fails"
     local fill='for d in /tmp ~ /dev/shm; do head -c 1M /dev/zero >$d/.fill || exit; done'
     run ! sbx --tmp 2500K sh -c "$fill"
     has "$output" "No space left"

@@ -225,7 +225,7 @@ JS
 }
 
 @test "on a full disk write_file leaves the old file whole" {
-    needs --tmp 1M
+    not_under_landlock "tmp is polled there, so no write fails"
     drive sbx mcp --tmp 1M <<'JS'
 const path = "/dev/shm/file";
 await call("start_process", { command: "sleep 20", wait_ms: 0 });

@@ -178,6 +178,7 @@ scratched() {
 }
 
 @test "a rename that runs out of room says so, and the folder is whole" {
+    not_under_landlock "tmp is polled there, so no write fails"
     needs_scratch_attributes
     head -c 3M /dev/urandom >"$D/src/deep/big"
     chmod 555 "$D/src/deep"

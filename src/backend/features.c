@@ -35,7 +35,6 @@ const struct backend_feature backend_features[] = {
     {"bind-write", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"image", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"rootfs", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
-    {"tmp", NULL, .why_not[ISOLATION_LANDLOCK] = NO_MOUNTS},
     {"user", "root", .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
     {"separate-users", "yes", .why_not[ISOLATION_GVISOR] = "its file server has only one user",
      .why_not[ISOLATION_LANDLOCK] = "it takes a user namespace"},
@@ -56,7 +55,7 @@ static const char common_keys[] =
     "allow deny mute registry request ask ask-time upstream publish "
     "rate upload download from host expires "
     /* Watched by the supervisor. */
-    "time cpu memory cores disk output lifetime "
+    "time cpu memory cores disk tmp output lifetime "
     /* In the exec spec. */
     "cwd processes open-files file-size deny-syscall allow-syscall";
 
@@ -98,7 +97,6 @@ static const char *cure_of(const struct description *setting, const struct polic
         {"workspace", "take a step back with `sbx undo`"},
         {"bind", "use `read`"},
         {"bind-write", "use `write`"},
-        {"tmp", "add --tmp none and limit --disk"},
     };
 
     if (policy->isolation != ISOLATION_LANDLOCK)

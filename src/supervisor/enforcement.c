@@ -261,8 +261,9 @@ static int refuse_soft_limits(const struct policy *policy, const struct enforcem
                         "--enforce best)",
                         origin_text(&policy->limits[kind].origin), limit_key(kind),
                         is_rounded ? "rounded up" : "polled",
-                        kind == LIMIT_DISK ? "no kernel enforces it: lift it with --disk none"
-                                           : "`sbx doctor` says how to get a cgroup");
+                        kind == LIMIT_DISK  ? "no kernel enforces it: lift it with --disk none"
+                        : kind == LIMIT_TMP ? "only a mount enforces it: lift it with --tmp none"
+                                            : "`sbx doctor` says how to get a cgroup");
     }
     return 0;
 }
@@ -361,8 +362,9 @@ int enforcement_plan(struct step *step, struct error *error)
     enum enforcer *by = enforcement->by;
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        const bool has_no_ceiling =
-            kind == LIMIT_CPU || kind == LIMIT_MEMORY || kind == LIMIT_DISK || kind == LIMIT_CORES;
+        const bool has_no_ceiling = kind == LIMIT_CPU || kind == LIMIT_MEMORY ||
+                                    kind == LIMIT_DISK || kind == LIMIT_CORES ||
+                                    (kind == LIMIT_TMP && step->spec->private_root);
         if (limits[kind].value && kind != LIMIT_LIFETIME && kind != LIMIT_ASK)
             by[kind] = has_no_ceiling ? ENFORCED_BY_POLLING : ENFORCED_BY_CEILING;
     }

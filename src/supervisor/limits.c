@@ -86,6 +86,8 @@ static bool read_usage(struct limit_watch *watch, const struct process_list *bef
     used[LIMIT_PROCESSES] = poller->threads;
     if (poller->limits[LIMIT_DISK])
         used[LIMIT_DISK] = watch->orphans_disk + usage_disk_bytes(poller->sources.proc, now);
+    if (poller->limits[LIMIT_TMP])
+        used[LIMIT_TMP] = usage_private_bytes(&poller->sources, now);
     return has_grown || cpu_ms != poller->cpu.total_ms || threads != poller->threads;
 }
 
@@ -107,6 +109,7 @@ static uint64_t safe_pause_ms(const struct limit_watch *watch, const uint64_t us
     const uint64_t a_ms[LIMIT_KINDS] = {[LIMIT_CPU] = cores,
                                         [LIMIT_MEMORY] = bytes,
                                         [LIMIT_DISK] = bytes,
+                                        [LIMIT_TMP] = bytes,
                                         [LIMIT_PROCESSES] = 10 * cores};
     const uint64_t age_ms = clock_ms() - poller->began_ms;
     uint64_t pause_ms = LONGEST_MS;
@@ -124,7 +127,7 @@ static bool needs_process_list(const struct limit_watch *watch)
 {
     const uint64_t *limits = watch->poller.limits;
 
-    return watch->wants_peak || limits[LIMIT_MEMORY] || limits[LIMIT_DISK] ||
+    return watch->wants_peak || limits[LIMIT_MEMORY] || limits[LIMIT_DISK] || limits[LIMIT_TMP] ||
            limits[LIMIT_PROCESSES] || (limits[LIMIT_CPU] && !watch->cgroup);
 }
 
@@ -206,7 +209,7 @@ static bool only_counts_on_host(const struct limit_watch *watch)
     const uint64_t *limits = watch->poller.limits;
 
     return watch->poller.sources.is_on_host && !watch->wants_peak && !limits[LIMIT_MEMORY] &&
-           !limits[LIMIT_DISK] && !limits[LIMIT_CPU];
+           !limits[LIMIT_DISK] && !limits[LIMIT_TMP] && !limits[LIMIT_CPU];
 }
 
 /* A step has no more threads than the host, and gains no more than the host gives out pids. */
@@ -424,6 +427,12 @@ void limits_keep_for_background(struct limit_watch *watch,
         stop_polling(&watch->poller);
 }
 
+void limits_measure_final_tmp(struct limit_watch *watch)
+{
+    if (watch->poller.limits[LIMIT_TMP])
+        watch->final_tmp = usage_private_bytes(&watch->poller.sources, &(struct process_list){0});
+}
+
 void limits_stop_watching(struct limit_watch *watch)
 {
     loop_cancel(&watch->deadline);
@@ -453,5 +462,7 @@ enum limit_kind limits_settle(struct limit_watch *watch, struct outcome *outcome
     if (!watch->is_of_box[LIMIT_DISK] && limits[LIMIT_DISK].value &&
         watch->orphans_disk > limits[LIMIT_DISK].value)
         return LIMIT_DISK;
+    if (watch->final_tmp > limits[LIMIT_TMP].value)
+        return LIMIT_TMP;
     return limits[LIMIT_CPU].value && outcome->cpu_ms > limits[LIMIT_CPU].value ? LIMIT_CPU : kind;
 }

@@ -35,6 +35,7 @@ struct limit_watch {
     struct timer deadline;
     struct watch output_alarm;
     struct egress *egress;
+    uint64_t final_tmp;
     struct poller {
         uint64_t limits[LIMIT_KINDS]; /* those that it is to watch; else 0 */
         struct memory_sources sources;
@@ -62,6 +63,8 @@ void limits_take_report(struct limit_watch *watch, const struct usage *usage);
 /* Once the command has ended: of all limits, only the polled ones go on. */
 void limits_keep_for_background(struct limit_watch *watch,
                                 void (*reached)(struct limit_watch *, enum limit_kind));
+/* Once the command has ended, and before the private folders are removed. */
+void limits_measure_final_tmp(struct limit_watch *watch);
 /* Once the step is gone: leaves nothing in the loop. */
 void limits_stop_watching(struct limit_watch *watch);
 

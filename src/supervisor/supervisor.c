@@ -266,6 +266,7 @@ static void leave_sandbox(struct supervisor *self)
     struct step *step = self->step;
     const struct usage *usage = &self->executor->usage;
 
+    limits_measure_final_tmp(&self->limits);
     if (step->services) {
         services_stop(step->services);
         usage = &step->services->sandbox.control.usage;

@@ -4,6 +4,7 @@ sources += files(
   'kept_folders.c',
   'landlock.c',
   'private_root.c',
+  'private_space.c',
   'scratch.c',
   'stand_ins.c',
 )

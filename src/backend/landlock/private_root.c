@@ -1,6 +1,7 @@
 #include "backend/landlock/private_root.h"
 
 #include "backend/landlock/ipc_objects.h"
+#include "backend/landlock/private_space.h"
 #include "backend/landlock/scratch.h"
 #include "backend/landlock/stand_ins.h"
 #include "backend/namespace/identity.h"
@@ -23,9 +24,6 @@
 enum {
     MOST_CLAIMS = 16,
 };
-
-/* The last file that sbx makes before the step starts. What has a later time is the step's. */
-#define MARKER "built"
 
 static const char *beside_root(const struct spec *spec, const char *name)
 {
@@ -64,7 +62,7 @@ static struct {
 /* The process that saves granted files outlives a killed sbx, and reads the root a last time. */
 static void remove_base(const char *path, int lock_flags)
 {
-    OWNED_FD marker = open_to_read(AT_FDCWD, path_join(path, MARKER));
+    OWNED_FD marker = open_to_read(AT_FDCWD, path_join(path, BUILT_MARKER));
 
     if (marker >= 0 && flock(marker, LOCK_EX | lock_flags) < 0)
         return;
@@ -144,7 +142,7 @@ void private_root_give_up(const struct spec *spec)
 
 int private_root_hold(const struct spec *spec)
 {
-    OWNED_FD marker = open_to_read(AT_FDCWD, beside_root(spec, MARKER));
+    OWNED_FD marker = open_to_read(AT_FDCWD, beside_root(spec, BUILT_MARKER));
 
     return marker < 0 || flock(marker, LOCK_SH) < 0 ? -1 : fd_take(&marker);
 }
@@ -273,7 +271,7 @@ int private_root_make(struct sandbox *sandbox, struct error *error)
             (file_create(AT_FDCWD, path, file->text, 0444) < 0 && errno != EEXIST))
             return fail_errno(error, "cannot write %s in the sandbox", file->path);
     }
-    if (mknod(beside_root(spec, MARKER), S_IFREG | S_IRUSR, 0) < 0)
+    if (mknod(beside_root(spec, BUILT_MARKER), S_IFREG | S_IRUSR, 0) < 0)
         return fail_errno(error, "cannot write in %s", folder_state());
     return stand_ins_arm(spec, sandbox->tripwires, error);
 }
@@ -334,7 +332,7 @@ struct leftovers private_root_leftovers(const struct spec *spec, int folder)
     private_folder_list folders = {0};
     struct statx marker;
 
-    if (file_examine(folder, MARKER, &marker) < 0) {
+    if (file_examine(folder, BUILT_MARKER, &marker) < 0) {
         leftovers.problem = errno;
         return leftovers;
     }

@@ -25,7 +25,7 @@ static char *place_of(const struct spec *spec, const char *path, mode_t mode, co
 {
     const char *subject = arena_format("%o %zu %s%s", mode & S_IFMT, strlen(path), path, text);
 
-    return arena_format("%s/stand-in-%.32s", path_parent(spec->private_root),
+    return arena_format("%s/" STAND_IN_PREFIX "%.32s", path_parent(spec->private_root),
                         digest_string(subject));
 }
 

@@ -6,6 +6,9 @@
 
 #include "plan/spec.h"
 
+/* Of their names, in the folder above the private root. */
+#define STAND_IN_PREFIX "stand-in-"
+
 /* The real path of a stand-in, or of what `inside` names beneath it. NULL and errno. */
 const char *stand_in_path(const struct spec *spec, const struct mount *mount, const char *inside);
 /* Such a one lies in the private root, at its own path, for the kernel to run. */

@@ -1,12 +1,12 @@
 #include "supervisor/limits/usage.h"
 
 #include "backend/landlock/ipc_objects.h"
+#include "backend/landlock/private_space.h"
 #include "backend/namespace/identity.h"
 #include "util/dir.h"
 #include "util/fd.h"
 #include "util/words.h"
 
-#include <ftw.h>
 #include <linux/magic.h>
 #include <search.h>
 #include <stdio.h>
@@ -19,7 +19,6 @@
 
 enum {
     KIB = 1024,
-    MOST_OPEN_FOLDERS = 8,
     MOST_TEXT = 64 << 20,
     SEGMENT_ID = 1,
     SEGMENT_RESIDENT = 14, /* the column of /proc/sysvipc/shm; swap is the next */
@@ -120,20 +119,21 @@ static const char *next_line(const char *line)
     return end && end[1] ? end + 1 : NULL;
 }
 
-/* A memfd holds memory whether or not anyone maps it. `seen` is a set of inode numbers. */
-static uint64_t measure_memfds(int proc, const struct process *process, void **seen)
+/* Open files with no name, whose links begin with `prefix`. `seen` is a set of inode numbers. */
+static uint64_t measure_unlinked(int proc, const struct process *process, const char *prefix,
+                                 void **seen)
 {
-    char path[48], link[sizeof MEMFD - 1];
+    const size_t length = strlen(prefix);
+    char path[48], link[PATH_MAX];
     uint64_t bytes = 0;
     struct stat status;
 
     snprintf(path, sizeof path, "%s/fd", process->folder);
     OWNED_DIR dir = dir_open_no_links(proc, path);
     dir_each (entry, dir) {
-        if (readlinkat(dir->fd, entry->d_name, link, sizeof link) != sizeof link ||
-            memcmp(link, MEMFD, sizeof link) != 0 ||
-            fstatat(dir->fd, entry->d_name, &status, 0) < 0 ||
-            tfind((void *)status.st_ino, seen, by_number))
+        if (readlinkat(dir->fd, entry->d_name, link, sizeof link) < (ssize_t)length ||
+            memcmp(link, prefix, length) != 0 || fstatat(dir->fd, entry->d_name, &status, 0) < 0 ||
+            status.st_nlink || tfind((void *)status.st_ino, seen, by_number))
             continue;
         tsearch((void *)status.st_ino, seen, by_number);
         bytes += (uint64_t)status.st_blocks * 512;
@@ -194,20 +194,9 @@ static uint64_t measure_segments(const struct memory_sources *sources)
     return bytes;
 }
 
-static uint64_t tree_bytes;
-
-static int add_file(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)path;
-    (void)place;
-    tree_bytes += KIB + (type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512);
-    return 0;
-}
-
 /* A folder of the host's shares its file system with others, and is memory only on a tmpfs. */
 static uint64_t measure_store(const struct memory_sources *sources)
 {
-    char path[48];
     struct statfs store;
 
     if (fstatfs(sources->store, &store) < 0)
@@ -215,28 +204,47 @@ static uint64_t measure_store(const struct memory_sources *sources)
     if (!sources->is_on_host)
         return (store.f_blocks - store.f_bfree) * store.f_bsize +
                (store.f_files - store.f_ffree) * KIB;
-    tree_bytes = 0;
-    snprintf(path, sizeof path, "%s/.", fd_path(sources->store).text);
-    if (store.f_type == TMPFS_MAGIC)
-        nftw(path, add_file, MOST_OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT);
-    return tree_bytes;
+    if (store.f_type != TMPFS_MAGIC)
+        return 0;
+    const struct private_space space = private_space_measure(sources->store);
+    return space.bytes + space.files * KIB;
 }
 
 uint64_t memory_measure(const struct memory_sources *sources, const struct process_list *processes)
 {
-    uint64_t bytes = measure_segments(sources) + measure_store(sources);
+    uint64_t bytes = measure_segments(sources);
     void *seen = NULL;
     ARENA_SCOPE;
     READING_STEP;
 
+    bytes += measure_store(sources);
+    /* A memfd holds memory whether or not anyone maps it. */
     list_each (process, processes)
         if (!process->is_executor)
-            bytes += measure_memfds(sources->proc, process, &seen);
+            bytes += measure_unlinked(sources->proc, process, MEMFD, &seen);
     list_each (process, processes)
         if (!process->is_executor && !process_borrows_memory(processes, process))
             bytes += measure_process(sources->proc, process, &seen);
     tdestroy(seen, keep);
     return bytes;
+}
+
+uint64_t usage_private_bytes(const struct memory_sources *sources,
+                             const struct process_list *processes)
+{
+    void *seen = NULL;
+    ARENA_SCOPE;
+    const char *folder = link_read(AT_FDCWD, fd_path(sources->store).text);
+    const char *prefix = arena_format("%s/", folder ?: "");
+    READING_STEP;
+    struct private_space space = private_space_measure(sources->store);
+
+    list_each (process, processes)
+        if (!process->is_executor)
+            space.bytes += measure_unlinked(sources->proc, process, prefix, &seen);
+    tdestroy(seen, keep);
+    /* As a tmpfs of that size has room for one file a kilobyte. */
+    return MAX(space.bytes, space.files * KIB);
 }
 
 struct memory_counters memory_counters_of(const struct process_list *processes)

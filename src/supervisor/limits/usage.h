@@ -37,6 +37,10 @@ struct memory_sources {
 /* Costs milliseconds for each gigabyte, so memory_upper_bound() says when it is worth it. */
 uint64_t memory_measure(const struct memory_sources *sources, const struct process_list *processes);
 
+/* Where `is_on_host`: the space in the private folders, with removed files that are still open. */
+uint64_t usage_private_bytes(const struct memory_sources *sources,
+                             const struct process_list *processes);
+
 /* Figures that are cheap to get, and that grow when memory does. */
 struct memory_counters {
     uint64_t resident, faults, shared;
