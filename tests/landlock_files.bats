@@ -142,3 +142,49 @@ no_root_is_left() {
     touch go
     wait "$PID"
 }
+
+@test "tmp is polled, as one budget in bytes and in files, so the strict profiles run" {
+    local fill='for d in /tmp ~ /dev/shm; do head -c 1M /dev/zero >$d/.fill || exit; done'
+    run -124 sbx --tmp 2500K --result r.json sh -c "$fill"
+    has "$output" "tmp limit 2500K reached (raise with --tmp)"
+    same "$(jq -r '.stopped + " " + .enforced.tmp' r.json)" "tmp poll"
+    sbx --tmp 3M sh -c "$fill; ln /tmp/.fill /tmp/same; head -c 4M /dev/zero >in-workspace"
+    run -124 sbx --tmp 64K sh -c 'cd /tmp; seq 100 | xargs touch'
+    sbx --tmp 128K sh -c 'cd /tmp; seq 100 | xargs touch'
+    same "$(sbx -p untrusted echo one; sbx -p mcp-server echo two)" $'one\ntwo'
+    run -125 sbx --tmp 1M --processes none --enforce hard true
+    has "$output" "lift it with --tmp none"
+}
+
+@test "tmp stops a running step for a closed folder, a removed file, and a box's /dev/shm" {
+    local big='head -c 2M /dev/zero' script
+    for script in "mkdir -p /tmp/a/b; exec 3>/tmp/a/b/f; chmod 0 /tmp/a/b /tmp/a; $big >&3" \
+        "exec 3>/tmp/f; rm /tmp/f; $big >&3"; do
+        run -124 sbx --tmp 1M -t 20s sh -c "$script; sleep 30"
+        has "$output" "tmp limit"
+    done
+    same "$(sbx --tmp 1M sh -c 'mkdir -m 0 /tmp/a; sleep 0.1; stat -c %a /tmp/a')" 0
+    run -124 sbx -b one --tmp 1M -t 20s sh -c "$big >/dev/shm/f; sleep 30"
+    has "$output" "tmp limit"
+}
+
+@test "deep in a tree, a call walks each folder a few times, and a repository there is guarded" {
+    [[ ${SBX_FULL:-} ]] || skip "it traces a step 400 folders deep (set SBX_FULL=1)"
+    local deep names
+    deep=$(printf 'd/%.0s' {1..200})
+    mkdir -p "$deep$deep"
+    ln -s d "${deep}link"
+    git init -q "$deep"
+    echo kept >"$deep${deep}file"
+    sbx -c "echo planted >$deep.git/hooks/pre-commit" || true
+    [[ ! -e $deep.git/hooks/pre-commit ]]
+    mkdir "$deep${deep}hooks"
+    git -C "$deep" config core.hooksPath "${deep}hooks"
+    sbx -c "echo planted >$deep${deep}hooks/pre-commit" || true
+    [[ ! -e $deep${deep}hooks/pre-commit ]]
+    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 strace -o "$OUTSIDE/calls" -s 4096 -e trace=%file \
+        sbx cp "$deep${deep}../d/file" "${deep}link/${deep#d/}copy"
+    same "$(cat "$deep${deep}copy")" kept
+    names=$(grep -E 'HEAD|O_PATH' "$OUTSIDE/calls" | grep -o d/ | wc -l)
+    ((names < 30000)) # to look at each folder by its whole path takes over 100000
+}

@@ -21,6 +21,7 @@ enum {
     MOST_LINKS = 40, /* as in the kernel */
     /* Each name costs memory as long as its folder's path, and links may hold 80,000 names. */
     MOST_WALKED_BYTES = 8 << 20,
+    SHORTEST_LEAP = 48, /* bytes of a path. Fewer are walked a name at a time. */
 };
 
 #define REMOVED_SUFFIX " (deleted)"
@@ -340,14 +341,15 @@ static bool is_known_folder(const struct spec *spec, const char *path)
     return strcmp(first->path, inside) != 0 || S_ISDIR(first->mode);
 }
 
-static bool has_dots_for_name(const char *path)
+/* The slash before the first name that is ".", ".." or empty between two slashes; or NULL. */
+static const char *first_odd_name(const char *path)
 {
-    for (const char *at = path; (at = strstr(at, "/.")); at++) {
-        const char next = at[2 + (at[2] == '.')];
-        if (!next || next == '/')
-            return true;
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
+        const char *end = slash + 1 + (slash[1] == '.' ? 1 + (slash[2] == '.') : 0);
+        if (*end == '/' || (!*end && end != slash + 1))
+            return slash;
     }
-    return false;
+    return NULL;
 }
 
 /* Whether the rest is plain names, so that one call can pass them all. */
@@ -356,8 +358,32 @@ static bool may_skip_ahead(const struct walk *walk, const char *path)
     const struct spec *spec = walk->lookup->spec;
     const struct mount *mount = real_mount(spec, real_to_inside(spec, path));
 
-    return !walk->goes_by_names && mount->kind != MOUNT_PROC && !has_dots_for_name(walk->rest) &&
-           !strstr(walk->rest, "//");
+    return !walk->goes_by_names && mount->kind != MOUNT_PROC && !first_odd_name(walk->rest);
+}
+
+/*
+ * Where dots or a link lie far ahead: passes many of the plain folders after `path` in one call. A
+ * leap that meets anything but folders is halved. Returns whether the walk has moved.
+ */
+static bool leap_over_folders(struct walk *walk, const char *path, struct found *found)
+{
+    const char *end = first_odd_name(walk->rest) ?: strrchr(walk->rest, '/');
+
+    /* The last name is left to visit(). */
+    if (end && !end[strspn(end, "/")])
+        end = memrchr(walk->rest, '/', (size_t)(end - walk->rest));
+    while (end && end - walk->rest >= SHORTEST_LEAP) {
+        const size_t length = (size_t)(end - walk->rest);
+        const char *folder = arena_format("%s%.*s", path, (int)length, walk->rest);
+        walk->bytes += strlen(folder);
+        if (examine(walk, folder, found) == 0 && S_ISDIR(found->status.stx_mode)) {
+            walk->at = folder;
+            walk->rest = end;
+            return true;
+        }
+        end = memrchr(walk->rest, '/', length / 2);
+    }
+    return false;
 }
 
 /* Returns 1 if the walk ends at `path`, and 0 if it goes on. */
@@ -391,6 +417,8 @@ static int visit(struct walk *walk, const char *path, struct found *found)
             return S_ISLNK(found->status.stx_mode) || *walk->rest ? visit(walk, whole, found) : 1;
         }
     }
+    if (!is_last && mount->kind != MOUNT_PROC && leap_over_folders(walk, path, found))
+        return 0;
     if (examine(walk, path, found) < 0)
         return -1;
     if (S_ISLNK(found->status.stx_mode) && follows)

@@ -13,6 +13,12 @@
 #include "util/path.h"
 #include "util/sorted.h"
 
+#include <errno.h>
+
+enum {
+    FOLDERS_A_STRIDE = 12,
+};
+
 static bool is(const char *text, const char *word)
 {
     return strcmp(text, word) == 0;
@@ -238,6 +244,58 @@ static const char *past_ordinary_folders(const struct question *question, const 
     return path_under(above, root) ? above : root;
 }
 
+static bool lacks_entry(int start, const char *folder, const char *name)
+{
+    struct stat status;
+
+    return fstatat(start, path_join(folder, name), &status, AT_SYMLINK_NOFOLLOW) < 0 &&
+           errno == ENOENT;
+}
+
+/* Whether a folder of the host's is surely no git folder or work tree. `rest` leads there too. */
+static bool is_ordinary(const struct classifier *classifier, const char *folder, int start,
+                        const char *rest)
+{
+    return lacks_entry(start, rest, "HEAD") && lacks_entry(start, rest, ".git") &&
+           !is(name_fold(path_name(folder)), ".git") &&
+           !is(path_name(path_parent(folder)), "worktrees") && !had_dot_git(classifier, folder);
+}
+
+/*
+ * The folders from `root` down to `last` that may be a repository's. To look at each by its whole
+ * path takes the square of the depth, so deep ones are sifted from a descriptor that moves along.
+ */
+static string_list folders_to_judge(const struct question *question, const char *root,
+                                    const char *last)
+{
+    char *path = arena_string(last);
+    const char *rest = path;
+    string_list folders = {0};
+    OWNED_FD start = -1;
+    size_t depth = 0;
+
+    list_push(&folders, root);
+    for (char *end = path + strlen(root); *end;) {
+        end = strchrnul(end + 1, '/');
+        const char after = *end;
+        bool is_wanted = !after || start < 0;
+        *end = '\0';
+        if (!is_wanted) {
+            ARENA_SCOPE;
+            is_wanted = !is_ordinary(question->classifier, path, start, rest);
+        }
+        if (is_wanted)
+            list_push(&folders, arena_string(path));
+        if (after && ++depth % FOLDERS_A_STRIDE == 0 && !question->view->base) {
+            OWNED_FD above = start;
+            start = openat(above, rest, O_PATH | O_DIRECTORY | O_CLOEXEC);
+            rest = start < 0 ? path : end + 1;
+        }
+        *end = after;
+    }
+    return folders;
+}
+
 role_list repositories_roles(const struct question *question)
 {
     const struct proposed_change *change = question->change;
@@ -250,17 +308,16 @@ role_list repositories_roles(const struct question *question)
         return roles;
     bool is_completed = change->mode && makes_git_folder(question, parent, name);
     const char *first = is_completed ? parent : past_ordinary_folders(question, parent, root);
-    for (const char *folder = first;; folder = path_parent(folder)) {
+    for (string_list folders = folders_to_judge(question, root, first); folders.count;) {
+        const char *folder = folders.items[--folders.count];
         /* To delete a whole repository plants nothing. */
         bool is_deleted = !change->mode && view->base && !S_ISDIR(tree_view_type(view, folder));
         bool is_git =
-            (is_completed && folder == parent) || repositories_is_git_folder(view, folder);
+            (is_completed && is(folder, parent)) || repositories_is_git_folder(view, folder);
         if (!is_deleted && is_git)
             repositories_roles_in(question, folder, &roles);
         if (!is_deleted && repositories_is_work_tree(question, folder))
             add_work_tree_roles(question, folder, &roles);
-        if (is(folder, root))
-            break;
     }
     if (is_completed)
         add_role(&roles, ROLE_GIT_FOLDER, parent, name);
