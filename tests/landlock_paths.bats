@@ -70,6 +70,22 @@ END
     same "$(sbx -q -r "$OUTSIDE" python3 look.py "$OUTSIDE/file")" "1 True 1 True"
 }
 
+@test "a long chain of the host's processes does not slow a step that makes many inotify instances" {
+    [[ ${SBX_FULL:-} ]] || skip "it starts 100 processes (set SBX_FULL=1)"
+    cat >chain.pl <<'END'
+for (1 .. 100) {
+    next unless my $child = fork;
+    waitpid $child, 0;
+    exit $? >> 8;
+}
+exec "sh", "-c", 'sbx python3 make.py && sed -n "s/^syscr: //p" /proc/$$/io';
+END
+    echo 'import ctypes, os
+for _ in range(60): os.close(ctypes.CDLL(None).inotify_init())' >make.py
+    run -0 unshare --map-current-user --pid --fork --mount-proc perl chain.pl
+    ((output < 40000)) # to follow each process to the top takes 80000
+}
+
 @test "a fixed path in /tmp can be entered and run, and is never the host's" {
     [[ $HOSTTYPE == x86_64 ]] || skip "sbx redirects calls only on x86-64"
     mkdir "$OUTSIDE/sub"

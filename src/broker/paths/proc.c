@@ -126,20 +126,19 @@ bool proc_is_of_process(const char *inside)
 
 open_file_list proc_open_files(const struct listener *listener, const char *prefix)
 {
-    OWNED_DIR processes = dir_open("/proc");
+    PROCESS_LIST(processes);
     open_file_list files = {0};
     READING_STEP;
 
-    dir_each (each, processes) {
-        const pid_t process = (pid_t)strtol(each->d_name, NULL, 10);
-        if (process <= 0 || !listener_has_process(listener, process))
-            continue;
-        OWNED_DIR fds = dir_open(thread_path(process, "fd").text);
+    processes_list(listener, &processes);
+    list_each (process, &processes) {
+        OWNED_DIR fds = process->is_marked ? dir_open(thread_path(process->pid, "fd").text) : NULL;
         dir_each (fd, fds) {
             const char *text = link_read(fds->fd, fd->d_name);
             if (text && after_prefix(text, prefix))
-                list_push(&files, (struct open_file){process, (int)strtol(fd->d_name, NULL, 10),
-                                                     text + strlen(prefix)});
+                list_push(&files,
+                          (struct open_file){process->pid, (int)strtol(fd->d_name, NULL, 10),
+                                             text + strlen(prefix)});
         }
     }
     return files;
