@@ -177,3 +177,11 @@ END
     run -125 sbx -b one --mask other true
     has "$output" "is live without"
 }
+
+@test "masks are named as a possible cause of a failure, but not when a limit stopped the step" {
+    echo TOKEN=abcdef123456789012 >.env
+    run -1 sbx false
+    has "$output" "ran with secret values masked"
+    run -124 sbx -t 50ms sleep 30
+    lacks "$output" "ran with secret values masked"
+}

@@ -436,7 +436,7 @@ void mask_notice_at_end(const struct outcome *outcome, const struct workspace *w
 {
     const char *flags = "";
 
-    if (!outcome->masked.count || !outcome->has_run || outcome->exit == 0)
+    if (!outcome->masked.count || !outcome->has_run || outcome->exit == 0 || outcome->stopped)
         return;
     if (remedy_profile()) {
         say("the command ran with secret values masked; if it needs the real ones, ask the user to "
