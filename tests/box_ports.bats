@@ -45,3 +45,17 @@ serve() {
     sbx box stop one
     same "$(port_of one)" ""
 }
+
+@test "each fork of a created box gets a free port of its own" {
+    [[ $SBX_FULL ]] || skip "it is slow"
+    needs --stage
+    sbx box create base --stage --publish 0:8000
+    for name in one two; do
+        sbx box fork base "$name"
+        serve "$name"
+    done
+    port=$(port_of one)
+    sbx -b one true
+    eventually answers "$port" one
+    eventually answers "$(port_of two)" two
+}

@@ -33,13 +33,14 @@ boxes() {
 @test "rm --all removes this workspace's boxes, but none with changes" {
     needs --stage
     sbx -b one true
+    sbx -b up -c 'sleep 100 &'
     sbx -b two --stage -c 'echo work >file'
     sbx -C "$GONE" -b elsewhere true
     sbx box create anywhere --workspace-mode none
     run -125 sbx box rm
     run -125 sbx box rm one --all
     run -1 --separate-stderr sbx box rm --all --json
-    same "$(jq -c . <<<"$output")" '{"version":1,"removed":["one"],"kept":["two"]}'
+    same "$(jq -c . <<<"$output")" '{"version":1,"removed":["one","up"],"kept":["two"]}'
     has "$stderr" "box two has changes"
     sbx box rm --all --force
     same "$(boxes)" "anywhere elsewhere"
