@@ -55,7 +55,7 @@ static void walk_close(FTS **walk)
         fts_close(*walk);
 }
 
-#define WALK(name, path) __attribute__((cleanup(walk_close))) FTS *(name) = walk_open(path)
+#define OWNED_WALK __attribute__((cleanup(walk_close))) FTS *
 
 static bool is_last_name(const struct stat *status, json_t *links)
 {
@@ -70,7 +70,7 @@ static bool is_last_name(const struct stat *status, json_t *links)
 uint64_t tree_room(const char *path, json_t *links)
 {
     json_auto_t *seen = links ? json_incref(links) : json_object();
-    WALK(walk, path);
+    OWNED_WALK walk = walk_open(path);
     uint64_t bytes = 0;
 
     for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
@@ -106,7 +106,7 @@ static bool is_hosts_copy(const char *store, const char *name)
 /* The first file with content, or thing that cannot be read; or NULL. `store` may be NULL. */
 static const char *find_content(const char *folder, const char *store)
 {
-    WALK(walk, folder);
+    OWNED_WALK walk = walk_open(folder);
 
     for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
         const int info = entry->fts_info;
