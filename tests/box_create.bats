@@ -172,3 +172,20 @@ record_of() {
     run -125 sbx box create bad --cwd /missing
     lacks "$(sbx box ls)" bad
 }
+
+@test "a box with no workspace is refused a grant that the workspace's rules would have covered" {
+    mkdir data app
+    echo rows >data/file
+    sbx box create reads --no-workspace -r data --hide 'data/*.key'
+    same "$(cd / && sbx -b reads cat "$WORK/data/file")" rows
+    run -125 sbx box create bare --no-workspace -w .
+    has "$output" "without the rule at default:"
+    echo API_KEY=sk_live_4F9d2c7e1b8a6035aa >.env
+    run -125 sbx box create bare --no-workspace -r .
+    has "$output" "without the mask on $WORK/.env"
+    configure '[files]' 'hide = *.pem'
+    run -125 sbx box create bare --no-workspace -r data
+    has "$output" "config.ini:"
+    sbx box create bare --no-workspace -r . -C .
+    lacks "$(sbx -b bare cat "$WORK/.env")" 4F9d2c7e1b8a6035aa
+}

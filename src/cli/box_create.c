@@ -13,6 +13,7 @@
 #include "util/fd.h"
 #include "util/folders.h"
 #include "util/path.h"
+#include "util/resolve.h"
 #include "util/say.h"
 #include "util/words.h"
 
@@ -30,6 +31,63 @@ static bool is_named(const struct record *record, const struct key *key)
     return false;
 }
 
+static bool is_recorded(const struct record *record, const struct origin *origin)
+{
+    list_each (setting, &record->settings)
+        if (strings_equal(record_source(&setting->origin), escape_text(origin->file)))
+            return true;
+    return false;
+}
+
+static bool protects(const struct path_rule *rule, const struct path_rule *grant,
+                     const char *granted)
+{
+    if (rule->kind != PATH_HIDE && rule->kind != PATH_MASK &&
+        (rule->kind != PATH_GUARD || grant->kind != PATH_WRITE))
+        return false;
+    /* No wildcard of the default profile leads into a folder. */
+    return path_under(rule->path, granted) ||
+           (path_under(granted, rule->path) && !(rule->glob && rule->origin.is_default));
+}
+
+/* Guards, default masks and relative rules follow the workspace, so a box with none lacks them. */
+static int check_nothing_is_bared(const struct record *named, const struct policy *policy,
+                                  const struct workspace *workspace, struct error *error)
+{
+    struct spec spec = {0};
+
+    list_each (grant, &policy->paths) {
+        if ((grant->kind != PATH_READ && grant->kind != PATH_WRITE &&
+             grant->kind != PATH_SCRATCH) ||
+            !is_recorded(named, &grant->origin))
+            continue;
+        const char *granted = resolve_loosely(grant->path), *bared = NULL;
+        if (!path_under(granted, workspace->path) && !path_under(workspace->path, granted))
+            continue;
+        if (!spec.mounts.count && plan_build(policy, workspace, NULL, &spec, error) < 0)
+            return -1;
+        list_each (file, &spec.masked)
+            if (path_under(file->path, granted))
+                bared = arena_format("the mask on %s", file->path);
+        list_each (rule, &policy->paths)
+            if (!bared && path_under(rule->path, workspace->path) &&
+                protects(rule, grant, granted) && !is_recorded(named, &rule->origin))
+                bared = arena_format("the rule at %s", origin_text(&rule->origin));
+        if (bared)
+            return fail(
+                error,
+                "%s: a box with no workspace would get %s without %s (add -C %s to make it a box "
+                "of that workspace, or create it from another folder if you mean that)",
+                origin_text(&grant->origin), granted, bared, workspace->path);
+    }
+    return 0;
+}
+
+static bool leaves_workspace(const struct policy *policy, const struct workspace *workspace)
+{
+    return workspace->refused || (policy->workspace == WORKSPACE_NONE && !workspace->pinned);
+}
+
 /* What makes it the box that it is must not follow config.ini. */
 static int add_identity(struct recording *recording, const char *name, const struct policy *policy,
                         const struct workspace *workspace, struct error *error)
@@ -44,6 +102,9 @@ static int add_identity(struct recording *recording, const char *name, const str
     if (workspace->refused && policy->workspace != WORKSPACE_NONE && is_named(&named, own.key))
         return fail(error, "%s: %s is %s, so it is no workspace (name one with -C DIR)",
                     origin_text(&policy->workspace_origin), workspace->path, workspace->refused);
+    if (!workspace->refused && leaves_workspace(policy, workspace) &&
+        check_nothing_is_bared(&named, policy, workspace, error) < 0)
+        return -1;
     if (!has_workspace)
         recording_put(recording, &own, "none", error);
     list_each (setting, &all) {
@@ -86,7 +147,7 @@ static int make_record(const struct options *options, const char *name, struct w
         return -1;
     if (policy.isolation == ISOLATION_LANDLOCK)
         folder_state_fall_back(true);
-    if (!workspace->refused && (policy.workspace != WORKSPACE_NONE || workspace->pinned))
+    if (!leaves_workspace(&policy, workspace))
         return 0;
     box_leave_workspace(workspace);
     array_each (agent, agents, agent_count)
