@@ -183,7 +183,15 @@ record_of() {
     echo API_KEY=sk_live_4F9d2c7e1b8a6035aa >.env
     run -125 sbx box create bare --no-workspace -r .
     has "$output" "without the mask on $WORK/.env"
+    echo key >data/a.pem
+    same "$(sbx -b reads cat "$WORK/data/a.pem")" key
+    git init -q
+    run -125 sbx -b reads -w . true
+    has "$output" "its guards and masks would not hold"
+    sbx -b reads -w app true
     configure '[files]' 'hide = *.pem'
+    run -1 sbx -b reads cat "$WORK/data/a.pem"
+    configure 'hide = data/file'
     run -125 sbx box create bare --no-workspace -r data
     has "$output" "config.ini:"
     sbx box create bare --no-workspace -r . -C .

@@ -71,6 +71,8 @@ static int check_nothing_is_bared(const struct record *named, const struct polic
                 bared = arena_format("the mask on %s", file->path);
         list_each (rule, &policy->paths)
             if (!bared && path_under(rule->path, workspace->path) &&
+                !(after_prefix(rule->origin.file, folder_config()) &&
+                  rule_is_for_any_depth(rule, workspace->path)) &&
                 protects(rule, grant, granted) && !is_recorded(named, &rule->origin))
                 bared = arena_format("the rule at %s", origin_text(&rule->origin));
         if (bared)

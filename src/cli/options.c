@@ -3,6 +3,7 @@
 #include "box/created.h"
 #include "box/grants.h"
 #include "doctor/isolation.h"
+#include "git/repository.h"
 #include "policy/quantity.h"
 #include "policy/spelling.h"
 #include "setup/wiring.h"
@@ -389,12 +390,37 @@ struct profile_stack options_stack(const struct options *options, const char *wo
     return stack;
 }
 
+struct profile_places options_places(const struct workspace *workspace)
+{
+    return (struct profile_places){workspace->is_left_out ? NO_WORKSPACE_BASE : workspace->path,
+                                   workspace->cwd, !workspace->refused};
+}
+
 static const char *grants_of(const char *box, const char *workspace, struct error *error)
 {
     /* The step reports a bad name, once it can be logged. */
     if (box_check_name("box", box, error) < 0)
         return "";
     return box_grants_read(box_folder(workspace, box), error);
+}
+
+/* For a box that has no workspace. `here` is the one that the caller is in. */
+static int check_left_out(const char *box, const struct workspace *here,
+                          const struct policy *policy, struct error *error)
+{
+    if (policy->workspace != WORKSPACE_NONE)
+        return fail(error,
+                    "%s: box %s was created with no workspace (use `sbx box cp`, or another box)",
+                    origin_text(&policy->workspace_origin), box);
+    list_each (rule, &policy->paths)
+        if (rule->kind >= PATH_READ && rule->kind <= PATH_SCRATCH &&
+            after_prefix(rule->origin.file, "--") && !here->refused &&
+            path_under(here->path, resolve_loosely(rule->path)) && repository_folder(here->path))
+            return fail(error,
+                        "%s: box %s has no workspace, so if it got the project %s, its guards and "
+                        "masks would not hold (grant a folder in it, or use another box)",
+                        rule->origin.file, box, here->path);
+    return 0;
 }
 
 /* `box` is the one whose record is stacked, or NULL. */
@@ -406,13 +432,14 @@ static int load(const struct options *options, const char *box, bool is_step,
 
     if (workspace_find(options->workspace, workspace, error) < 0)
         return -1;
+    const struct workspace found = *workspace;
     if (box && (box_locate(box, workspace, error) < 0 ||
                 box_read_created(workspace->path, box, &record, error) < 0))
         return -1;
     /* Before the profiles, so that an edit by `--always` in between is noticed (box/grants.h). */
     if (is_step && box && !(grants = grants_of(box, workspace->path, error)))
         return -1;
-    struct profile_places places = {workspace->path, workspace->cwd, !workspace->refused};
+    struct profile_places places = options_places(workspace);
     struct profile_stack stack =
         options_stack(options, workspace->is_left_out ? workspace->cwd : workspace->path);
     stack.record = record.text ? &record : NULL;
@@ -420,11 +447,8 @@ static int load(const struct options *options, const char *box, bool is_step,
         return stack.profiles.count > options->stack.profiles.count
                    ? fail_within(error, "with SBX_PROFILE: ")
                    : -1;
-    if (workspace->is_left_out && policy->workspace != WORKSPACE_NONE)
-        return fail(error,
-                    "%s: box %s was created with no workspace (grant a folder with --read or "
-                    "--write, or use another box)",
-                    origin_text(&policy->workspace_origin), box);
+    if (workspace->is_left_out && check_left_out(box, &found, policy, error) < 0)
+        return -1;
     if (is_step && !grants && policy->workspace == WORKSPACE_STAGE &&
         !(grants = grants_of(BOX_DEFAULT, workspace->path, error)))
         return -1;

@@ -64,6 +64,7 @@ struct options {
 int options_parse(int argc, char **argv, int groups, struct options *options, struct error *error);
 /* With SBX_PROFILE in place of a missing -p. */
 struct profile_stack options_stack(const struct options *options, const char *workspace);
+struct profile_places options_places(const struct workspace *workspace);
 /* Finds the workspace and loads the policy that the options ask for. */
 int options_load(const struct options *options, struct workspace *workspace, struct policy *policy,
                  struct error *error);

@@ -73,7 +73,7 @@ int grantee_load(const struct grantee *to, const char *grants, struct policy *po
                  struct error *error)
 {
     const struct workspace *workspace = &to->workspace;
-    const struct profile_places places = {workspace->path, workspace->cwd, !workspace->refused};
+    const struct profile_places places = options_places(workspace);
     struct record record;
 
     if (box_read_created(workspace->path, to->box, &record, error) < 0)

@@ -518,6 +518,8 @@ int profile_load(const struct profile_stack *stack, const struct profile_places 
     list_each (flag, &stack->flags)
         if (apply(&loader, flag, places->cwd, error) < 0)
             return report(&loader, &flag->origin, error);
+    if (strcmp(places->workspace, NO_WORKSPACE_BASE) == 0)
+        policy_spread_patterns(policy);
     policy_drop_yielding_requests(policy);
     return check_secrets(&loader, error);
 }

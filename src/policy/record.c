@@ -38,6 +38,34 @@ bool record_yields_to(const struct record *record, const struct setting *setting
     return can_be_lifted(setting->key) && !strings_have(&record->over, digest_of(setting));
 }
 
+/* ---- With no workspace ---- */
+
+bool rule_is_for_any_depth(const struct path_rule *rule, const char *workspace)
+{
+    return rule->glob && after_prefix(rule->glob, "**/") && strcmp(rule->path, workspace) == 0;
+}
+
+void policy_spread_patterns(struct policy *policy)
+{
+    const __typeof__(policy->paths) old = policy->paths;
+
+    memset(&policy->paths, 0, sizeof policy->paths);
+    list_each (rule, &old) {
+        if (!rule_is_for_any_depth(rule, NO_WORKSPACE_BASE)) {
+            list_push(&policy->paths, *rule);
+            continue;
+        }
+        list_each (grant, &old) {
+            if (grant->origin.is_default || grant->kind < PATH_READ || grant->kind > PATH_SCRATCH)
+                continue;
+            struct path_rule copy = *rule;
+            copy.path = grant->path;
+            list_push(&policy->paths, copy);
+        }
+    }
+    policy->workspace_position = 0;
+}
+
 /* ---- Reading ---- */
 
 const char *record_source(const struct origin *origin)
@@ -148,10 +176,10 @@ int recording_put(struct recording *self, const struct setting *setting, const c
 static const char *typed_path(const struct description *rule, const char *workspace)
 {
     const struct path_rule *path = rule->path;
-    const char *name = path->glob ? after_prefix(path->glob, "**/") : NULL;
 
-    if (!name || !path->is_bare_name || !strings_equal(path->path, workspace))
+    if (!path->is_bare_name || !rule_is_for_any_depth(path, workspace))
         return rule->typed;
+    const char *name = after_prefix(path->glob, "**/");
     return arena_format("%s\"%s\"", path->optional ? "?" : "", with_backslashes(name, "\"$"));
 }
 

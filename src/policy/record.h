@@ -14,6 +14,9 @@
 #include "policy/setting.h"
 #include "util/buffer.h"
 
+/* Where a profile's relative paths start in a box that has no workspace. Nothing is there. */
+#define NO_WORKSPACE_BASE "/no-workspace"
+
 enum {
     RECORD_MOST_BYTES = 16 << 20,
 };
@@ -33,6 +36,10 @@ int record_parse(const char *text, const char *box, struct record *record, struc
 const char *record_source(const struct origin *origin);
 /* Whether a setting of config.ini or .sbx.ini restricts something, and is newer than the record. */
 bool record_yields_to(const struct record *record, const struct setting *setting);
+/* Whether a rule is a pattern for any depth of this workspace, as `hide = *.pem` is. */
+bool rule_is_for_any_depth(const struct path_rule *rule, const char *workspace);
+/* With no workspace, each such pattern is for the granted folders instead. */
+void policy_spread_patterns(struct policy *policy);
 
 /* A record that is being written. Zeroed, with a limit in `text`, it is empty. */
 struct recording {
