@@ -110,3 +110,14 @@ file"
     sbx box rmi "$IMAGE"
     same "$(find "$HOME" ! -user "$OWNER")" ""
 }
+
+@test "a box's quota counts another user's closed folders" {
+    lend_ids 300000:65536
+    sbx box create task --image "$IMAGE" --no-workspace --separate-users --disk 2M
+    run -125 sbx -b task --disk 1M true
+    has "$output" 'give --disk to `sbx box create`'
+    as agent 'mkdir -m 700 closed; echo little >closed/file'
+    run -124 as agent 'busybox head -c 4000000 /dev/urandom >closed/file; sleep 20'
+    has "$output" "disk limit"
+    sbx box rm task
+}

@@ -166,10 +166,11 @@ static int choose_separate_user(struct step *step, struct spec *spec, struct err
                     "box %s is live with separate users, so a step runs on its image, as one of "
                     "those (or run `sbx box stop %s` first)",
                     step->request->box, step->request->box);
-    if (disk->value)
+    /* A box's quota counts its files, and so needs no look at another user's processes. */
+    if (disk->value && disk->value != step->own_box.welcome.enforcement.limits.values[LIMIT_DISK])
         return fail(error,
-                    "%s: with separate-users, sbx cannot count what a step writes (use file-size, "
-                    "and outside a box tmp)",
+                    "%s: with separate-users, sbx cannot count what one step writes (give --disk "
+                    "to `sbx box create`)",
                     origin_text(&disk->origin));
     if (plan_find_account(policy, step->box ? step->box->handles[HANDLE_ROOT] : image, account,
                           error) < 0)
