@@ -36,6 +36,7 @@ record_of() {
 }
 
 @test "a created box has the policy that its options give a step" {
+    not_under_landlock "a bind takes a mount"
     mkdir -p 'a b' node_modules/x
     echo key | tee a.pem b.pem >node_modules/x/c.pem
     echo long-enough >token
@@ -74,7 +75,7 @@ record_of() {
     sbx policy why -b web b.example
 }
 
-@test "no secret's value is stored, and no step reaches the record" {
+@test "no secret's value is stored" {
     printf '[env]\nset = COPY=$OTHER\n' >own.ini
     TOKEN=first-value-123 OTHER=first-value-456 sbx box create web --secret TOKEN@a.example -p ./own.ini -e OTHER
     run -1 grep -r first-value ~/.local/state/sbx/boxes
@@ -83,11 +84,14 @@ record_of() {
     lacks "$output" second-value
     run -125 sbx box create proxied --upstream http://me:password@127.0.0.1:1
     has "$output" "records no password"
+}
 
-    sbx box create wide -w ~/.local
+@test "no step changes the record, even with a grant of the folder above it" {
+    not_under_landlock "a new file beside the state folder is held there"
+    sbx box create wide -w ~/.local/state
     cp "$(record_of wide)" before
-    run ! sbx -b wide -c "touch ~/.local/written; echo 'allow = *' >>$(record_of wide)"
-    [[ -e ~/.local/written ]]
+    run ! sbx -b wide -c "touch $HOME/.local/state/written; echo 'allow = *' >>$(record_of wide)"
+    [[ -e ~/.local/state/written ]]
     cmp before "$(record_of wide)"
 }
 

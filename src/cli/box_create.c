@@ -107,12 +107,12 @@ static int add_identity(struct recording *recording, const char *name, const str
     if (!workspace->refused && leaves_workspace(policy, workspace) &&
         check_nothing_is_bared(&named, policy, workspace, error) < 0)
         return -1;
-    if (!has_workspace)
+    if (workspace->refused)
         recording_put(recording, &own, "none", error);
     list_each (setting, &all) {
-        own.key = setting->key;
-        if (word_is_among(own.key->name, "isolation rootfs image") &&
-            recording_put(recording, &own, setting->typed, error) < 0)
+        const struct setting fixed = {setting->key, .origin = setting->origin};
+        if (word_is_among(fixed.key->name, "isolation rootfs image") &&
+            recording_put(recording, &fixed, setting->typed, error) < 0)
             return -1;
     }
     /* A step starts in the caller's folder, and the next caller's may be another. */
