@@ -107,6 +107,16 @@ listing() {
     same "$(stat -c '%a %.2Y' "$ROOT/shut/file")" "0 1500000000.25"
 }
 
+@test "a layer may be empty or lack its last padding, as umoci writes it, but not its content" {
+    echo text >file
+    tar -cf whole.tar file
+    head -c 517 whole.tar >unpadded.tar
+    head -c 516 whole.tar >cut.tar
+    made @/dev/null '' @unpadded.tar
+    same "$(<"$ROOT/file")" text
+    refused_layers "damaged" @cut.tar
+}
+
 @test "a layer is stored once, however it was compressed" {
     layout one 'f base text' 'f one' >/dev/null
     layout two --compress none 'f base text' 'f two' 'f base text' >/dev/null
@@ -334,14 +344,17 @@ listing() {
     umoci init --layout image
     umoci new --image image:v1
     change() {
-        unshare -Ur sh -ec 'umoci unpack --rootless --image image:v1 bundle; (cd bundle/rootfs; eval "$0")
+        unshare -Ur bash -ec 'umoci unpack --rootless --image image:v1 bundle; (cd bundle/rootfs; eval "$0")
             umoci repack --image image:v1 bundle; rm -rf bundle' "$1"
     }
-    change 'mkdir -p usr/bin lib shut/in; cp -r /usr/share/zoneinfo /usr/share/perl5 usr; ln -s usr/bin bin
+    change 'mkdir -p usr/bin lib shut/in; mkdir usr/zoneinfo; cp -r /usr/share/zoneinfo/{Asia,Europe} usr/zoneinfo
+        cp -r /usr/share/zoneinfo/America usr/america; ln -s usr/bin bin
         echo one >bin/one; ln bin/one same; echo x >lib/x; echo y >shut/in/y; chmod 0 shut/in/y shut
         truncate -s 3M holes; mkfifo fifo'
-    change 'rm -r usr/zoneinfo/Europe lib; mv usr/perl5 usr/lib; ln -s usr/lib lib; echo two >bin/two'
+    change 'rm -r usr/zoneinfo/Europe lib; mv usr/america usr/lib; ln -s usr/lib lib; echo two >bin/two'
     change 'rm -r usr/zoneinfo; mkdir usr/zoneinfo; echo z >usr/zoneinfo/UTC; chmod 750 usr/bin'
+    echo text >file
+    umoci insert --rootless --image image:v1 file /inserted
     unshare -Ur umoci unpack --rootless --image image:v1 bundle
     pulled ./image
     (($(listing "$ROOT" | wc -l) > 100))

@@ -22,7 +22,8 @@ enum {
     F(int, read_support_filter_xz, void *) F(int, read_support_filter_bzip2, void *) \
     F(int, read_support_format_raw, void *) F(int, read_support_format_empty, void *) \
     F(int, read_support_format_tar, void *) F(int, read_next_header, void *, void **) \
-    F(ssize_t, read_data, void *, void *, size_t) \
+    F(ssize_t, read_data, void *, void *, size_t) F(int64_t, filter_bytes, void *, int) \
+    F(int, read_open, void *, void *, void *, ssize_t (*)(void *, void *, const void **), void *) \
     F(void *, write_new, void) F(int, write_open_fd, void *, int) F(int, write_close, void *) \
     F(int, write_add_filter_gzip, void *) F(int, write_add_filter_zstd, void *) \
     F(int, write_set_format_raw, void *) F(int, write_set_format_pax_restricted, void *) \
@@ -214,20 +215,45 @@ static size_t chunk_of(uint64_t left)
     return left < TAR_CHUNK ? (size_t)left : TAR_CHUNK;
 }
 
+struct input {
+    int fd;
+    int64_t length;
+    bool has_ended;
+    char block[TAR_CHUNK];
+};
+
+static ssize_t read_input(void *archive, void *context, const void **bytes)
+{
+    struct input *input = context;
+    const ssize_t got = read(input->fd, input->block, sizeof input->block);
+
+    (void)archive;
+    *bytes = input->block;
+    input->length += got;
+    input->has_ended = got == 0;
+    return got;
+}
+
 int tar_parse(const struct tar_job *job, struct tar_report *report)
 {
     void *archive = archive_read_new(), *header;
+    struct input input = {.fd = job->in};
+    uint64_t content_end = 0;
     struct tar_entry entry;
 
     archive_read_support_format_tar(archive);
     archive_read_support_format_empty(archive);
-    if (archive_read_open_fd(archive, job->in, TAR_CHUNK) < 0)
+    if (archive_read_open(archive, &input, NULL, read_input, NULL) < 0)
         return fail_to_read(archive, report);
     for (int status; (status = archive_read_next_header(archive, &header)) != ARCHIVE_EOF;) {
+        /* `umoci insert` ends a layer with its last file's last byte, and Podman takes that. */
+        if (status < ARCHIVE_WARN && input.has_ended && (uint64_t)input.length == content_end)
+            break;
         if (status != 0 && status != ARCHIVE_WARN)
             return fail_to_read(archive, report);
         if (describe(header, &entry, &report->error) < 0)
             return -1;
+        content_end = (uint64_t)archive_filter_bytes(archive, 0) + entry.size;
         if (tar_send_entry(job->out, &entry) < 0)
             return fail_to_pass(report);
         for (ssize_t got; entry.size; entry.size -= got) {

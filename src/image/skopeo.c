@@ -68,7 +68,7 @@ static _Noreturn void become_skopeo(const char *program, const char *search, con
         dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
         _exit(EXIT_NOT_EXECUTABLE);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fd_close_others(3, NULL, 0) < 0 ||
-        setenv("PATH", search, 1) < 0)
+        setenv("PATH", search ?: "/nonexistent", 1) < 0)
         _exit(EXIT_NOT_EXECUTABLE);
     /* A layout cannot hold signatures. skopeo still checks them, as the user's policy.json says. */
     execl(program, "skopeo", "copy", "--quiet", "--preserve-digests", "--remove-signatures", "--",

@@ -53,7 +53,8 @@ static off_t byte_for(const char *name)
     return 1 + (off_t)strtoull(arena_slice(digest_string(name), 15), NULL, 16);
 }
 
-int store_enter(bool is_alone, struct error *error)
+/* Makes the store, and returns `locks`. A pull shares the store; image_collect() has it alone. */
+static int store_enter(bool is_alone, struct error *error)
 {
     each_word (folder, "images layers references work", " ")
         if (folder_make(store_path(folder, "")) < 0)

@@ -16,8 +16,6 @@ const char *store_path(const char *folder, const char *name);
 /* For a name that is a digest. */
 const char *store_path_of(const char *folder, const char *digest);
 
-/* Makes the store, and returns `locks`. A pull shares the store; image_collect() has it alone. */
-int store_enter(bool is_alone, struct error *error);
 /* Waits for the lock with this name, which lasts until `locks` is closed. */
 int store_lock(int locks, const char *name, struct error *error);
 /* Removes the folders in work/ whose lock is free, unless the caller holds it. */
