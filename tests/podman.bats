@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016,SC2154
 
 load lib/common
+load lib/export
 
 # The image is an overlay on a few of this machine's files, with its /usr. Nothing is pulled.
 setup() {
@@ -63,4 +64,21 @@ container() {
         has "$output" "(exit 124)"
         same "$(grep -c "a made-up key" <<<"$output")" 1
     done
+}
+
+@test "Podman loads and runs a box that was exported as an image" {
+    [[ $SBX_FULL ]] || skip "takes several seconds"
+    local said podman=(podman --root "$OUTSIDE/storage" --storage-driver vfs --runtime runc
+        --cgroup-manager cgroupfs --events-backend none)
+    said=$(container true 2>&1) || skip "Podman cannot run here: $said"
+    COMPRESS=gzip tiny_image "$OUTSIDE/layout"
+    changed_box "$OUTSIDE/layout"
+    sbx box export My_.Box -o box.tar --oci
+    run -1 --separate-stderr env PATH="$SBX_UNPACKED/usr/bin:$PATH" unshare --mount-proc --pid --fork --kill-child bash -ec '
+        for folder in /run /dev/shm /var/lib "$0"; do mount -t tmpfs tmpfs "$folder"; done
+        script=$1 && shift && "$@" load -q -i box.tar >&2
+        "$@" run --rm --pull=never --network none --ulimit nofile=1024:1024 --ulimit nproc=4096:4096 \
+            --security-opt seccomp=unconfined localhost/my.box sh -c "$script"; exit' "$OUTSIDE/storage" \
+        'echo $FROM; cat kept new; ls /again; stat -c %u:%g kept new; stat -c %a /suid; ls /dropped /tmp/* ~/.npmrc' "${podman[@]}"
+    same "$(xargs <<<"$output")" "image changed new new 7:8 1000:50 4755"
 }

@@ -121,3 +121,21 @@ file"
     has "$output" "disk limit"
     sbx box rm task
 }
+
+@test "an exported box keeps its files' owners, under another range of ids and in an image" {
+    [[ $SBX_FULL ]] || skip "takes two seconds"
+    lend_ids 200000:65536
+    start_box -c 'echo secret >/etc/grades; chmod 600 /etc/grades'
+    as agent 'mkdir /testbed/own; echo work >/testbed/own/file; chmod 700 /testbed/own'
+    sbx box export task -o box.tar
+    sbx box export task -o image.tar --oci
+    same "$(sbx --image image.tar --no-workspace --separate-users stat -c %u:%g /testbed/own/file)" 1000:1001
+    sbx box rm task
+    lend_ids ""
+    run -125 sbx box import box.tar task
+    has "$output" "it has separate users"
+    lend_ids 400000:65536
+    sbx box import box.tar task
+    sbx -b task --no-workspace --user agent -c '[ "$(cat /testbed/own/file)" = work ] && ! cat /etc/grades'
+    same "$(sbx -b task --no-workspace cat /etc/grades)" secret
+}

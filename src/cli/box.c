@@ -8,6 +8,7 @@
 #include "box/diff/folds.h"
 #include "box/diff/pager.h"
 #include "box/diff/patch.h"
+#include "box/export/export.h"
 #include "box/grants.h"
 #include "box/image/image_changes.h"
 #include "box/layers/layers.h"
@@ -261,6 +262,21 @@ static int do_fork(const struct options *options, struct error *error)
     if (box_is_live(&box))
         say("a fork takes files, not processes: box %s starts with none", name);
     return 0;
+}
+
+static int do_export(const struct options *options, struct error *error)
+{
+    const char *path = options->output;
+    char cwd[PATH_MAX];
+    struct box box;
+
+    if (!path || strcmp(path, "-") == 0)
+        return fail(error, "`sbx box export` writes a file, and no stream (name one with -o FILE)");
+    if (path[0] != '/' && !getcwd(cwd, sizeof cwd))
+        return fail_errno(error, "cannot find the current folder");
+    if (open_box(options, options->words[0], &box, error) < 0)
+        return -1;
+    return box_export(&box, path[0] == '/' ? path : path_join(cwd, path), options->oci, error);
 }
 
 /* The PATH of NAME:PATH, or NULL for a host's file. */
@@ -522,6 +538,11 @@ static const struct verb sub_verbs[] = {
      .usage = "sbx box rollback NAME LABEL           go back to them\n"},
     {"fork", do_fork, OPTIONS_WORKSPACE, 2, 2, "NAME NEW",
      .usage = "sbx box fork NAME NEW                 copy them to a new box\n"},
+    {"export", do_export, OPTIONS_WORKSPACE | OPTIONS_EXPORT, 1, 1, "NAME -o FILE [--oci]",
+     .usage = "sbx box export NAME -o FILE [--oci]   the box, without logins and secrets\n"},
+    {"import", box_import, OPTIONS_WORKSPACE | OPTIONS_POLICY | OPTIONS_JSON, 2, 2,
+     "FILE NEW [OPTION...] [--json]",
+     .usage = "sbx box import FILE NEW [OPTION...]   take its files, and print its options\n"},
     {"cp", do_cp, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "FILE NAME:PATH, or the reverse",
      .usage = "sbx box cp FILE NAME:PATH             copy in; the reverse copies out\n"},
     {"screenshot", do_screenshot, OPTIONS_WORKSPACE | OPTIONS_POLICY, 2, 2, "NAME FILE",
@@ -550,10 +571,10 @@ static const struct verb sub_verbs[] = {
 const struct verb verb_box = {
     "box",
     .options = OPTIONS_WORKSPACE | OPTIONS_JSON | OPTIONS_STAT | OPTIONS_FORCE | OPTIONS_GUARDED |
-               OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_DRY_RUN | OPTIONS_FOLLOW,
+               OPTIONS_PATCH | OPTIONS_ALL | OPTIONS_DRY_RUN | OPTIONS_FOLLOW | OPTIONS_EXPORT,
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
              "with no NAME, mean the box `default`. ps, logs, stats also take the only box.\n"
-             "create takes the profiles and policy flags that `sbx --help` lists.\n",
+             "create and import take the profiles and policy flags that `sbx --help` lists.\n",
     .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
 };

@@ -130,8 +130,8 @@ static int add_identity(struct recording *recording, const char *name, const str
     return recording->text.full ? fail(error, "the options take more than 16 MiB, the limit") : 0;
 }
 
-static int make_record(const struct options *options, const char *name, struct workspace *workspace,
-                       const char **text, struct error *error)
+int box_make_record(const struct options *options, const char *name, struct workspace *workspace,
+                    const char **text, struct error *error)
 {
     struct recording recording = {.text.limit = RECORD_MOST_BYTES};
     struct options recorded = *options;
@@ -251,7 +251,7 @@ int box_create(const struct options *options, struct error *error)
     struct workspace workspace;
 
     if (box_check_name("box", name, error) < 0 ||
-        make_record(options, name, &workspace, &text, error) < 0 ||
+        box_make_record(options, name, &workspace, &text, error) < 0 ||
         make_box(options, workspace.path, name, text, error) < 0)
         return -1;
     if (!options->json)

@@ -4,6 +4,7 @@ sources += files(
   'box.c',
   'box_create.c',
   'box_images.c',
+  'box_import.c',
   'box_processes.c',
   'box_prune.c',
   'box_pull.c',

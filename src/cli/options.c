@@ -63,6 +63,8 @@ static const struct general_option {
     {OPTIONS_STEP, 0, "result", PATH(result_path), "FILE", "Write how the step ended, as JSON"},
     {OPTIONS_STEP, 0, "keep-fd", ADD_KEPT_FD, 0, "N", "Leave descriptor N open in the command"},
     {OPTIONS_OUTPUT, 'o', NULL, PATH(output), "FILE", "Write the learned profile to FILE"},
+    {OPTIONS_EXPORT, 'o', NULL, PATH(output), "FILE", "Export the box to FILE"},
+    {OPTIONS_EXPORT, 0, "oci", FLAG(oci), NULL, "Export it as an image, for Podman or --image"},
     {OPTIONS_ALWAYS, 0, "always", FLAG(always), NULL,
      "Edit the wired agent's profile, for every session"},
     {OPTIONS_JSON, 0, "json", FLAG(json), NULL, "Print JSON"},

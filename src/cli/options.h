@@ -24,6 +24,7 @@ enum option_group {
     OPTIONS_FOLLOW = 1 << 13, /* -f */
     OPTIONS_ALWAYS = 1 << 14,
     OPTIONS_OUTPUT = 1 << 15, /* -o */
+    OPTIONS_EXPORT = 1 << 16, /* -o and --oci */
     OPTIONS_PATCH = 1 << 17,  /* -p, where it names no profile */
     OPTIONS_SETUP = 1 << 18,
     OPTIONS_LOG_STEP = 1 << 20, /* --step */
@@ -53,7 +54,7 @@ struct options {
     bool yes, dry_run, undo, hook, user, no_detect;
     bool list, diff, forget;
     bool json, stat, force, guarded, patch, all, help, version;
-    bool always;
+    bool always, oci;
     struct log_options log;
     char **argv;  /* as it was given */
     char **words; /* those that are no option */

@@ -55,6 +55,10 @@ struct box;
 /* The named box, `default` or the only one. Unlocked, since steps must not wait for a pager. */
 int box_find_named(const struct options *options, struct box *box, struct error *error);
 int box_ps(const struct options *options, struct error *error);
+/* The record that `box create` makes of the options. It may leave the workspace. */
+int box_make_record(const struct options *options, const char *name, struct workspace *workspace,
+                    const char **text, struct error *error);
+int box_import(const struct options *options, struct error *error);
 int box_pull(const struct options *options, struct error *error);
 int box_images(const struct options *options, struct error *error);
 int box_rmi(const struct options *options, struct error *error);

@@ -26,7 +26,7 @@ enum {
     F(int, read_open, void *, void *, void *, ssize_t (*)(void *, void *, const void **), void *) \
     F(void *, write_new, void) F(int, write_open_fd, void *, int) F(int, write_close, void *) \
     F(int, write_add_filter_gzip, void *) F(int, write_add_filter_zstd, void *) \
-    F(int, write_set_format_raw, void *) F(int, write_set_format_pax_restricted, void *) \
+    F(int, write_set_format_raw, void *) F(int, write_set_format_pax, void *) \
     F(int, write_set_options, void *, const char *) \
     F(int, write_set_bytes_in_last_block, void *, int) F(int, write_header, void *, void *) \
     F(ssize_t, write_data, void *, const void *, size_t) \
@@ -278,8 +278,7 @@ int tar_format(const struct tar_job *job, struct tar_report *report)
     struct tar_entry entry;
     int more;
 
-    archive_write_set_format_pax_restricted(archive);
-    archive_write_set_options(archive, "hdrcharset=BINARY");
+    archive_write_set_format_pax(archive);
     archive_write_set_bytes_in_last_block(archive, 1);
     if (archive_write_open_fd(archive, job->out) < 0)
         return fail_to_write(archive, report);

@@ -5,30 +5,6 @@
 #include "util/path.h"
 #include "util/words.h"
 
-/* As Go names it, with the variant that every such processor has. */
-#if defined(__x86_64__)
-#define ARCHITECTURE "amd64"
-#define VARIANT "v1"
-#elif defined(__aarch64__)
-#define ARCHITECTURE "arm64"
-#define VARIANT "v8"
-#elif defined(__riscv)
-#define ARCHITECTURE "riscv64"
-#define VARIANT "rva20u64"
-#elif defined(__powerpc64__)
-#define ARCHITECTURE "ppc64le"
-#define VARIANT "power8"
-#elif defined(__s390x__)
-#define ARCHITECTURE "s390x"
-#define VARIANT ""
-#elif defined(__arm__)
-#define ARCHITECTURE "arm"
-#define VARIANT "v7"
-#else
-#define ARCHITECTURE "386"
-#define VARIANT ""
-#endif
-
 #define MANIFEST_TYPES                                                                    \
     "application/vnd.oci.image.manifest.v1+json application/vnd.oci.image.index.v1+json " \
     "application/vnd.docker.distribution.manifest.v2+json "                               \

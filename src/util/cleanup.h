@@ -29,6 +29,7 @@ enum cleanup_kind {
     CLEANUP_GUARDS,
     CLEANUP_CGROUP,
     CLEANUP_TRIAL_RUN,
+    CLEANUP_IMPORT,
     CLEANUP_KINDS,
 };
 

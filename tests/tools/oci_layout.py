@@ -94,4 +94,5 @@ def main():
     print(config["digest"])
 
 
-main()
+if __name__ == "__main__":
+    main()

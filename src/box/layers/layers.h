@@ -13,6 +13,8 @@
 
 #include <sys/stat.h>
 
+#define IMPORTED_NOTE "imported-1" /* empty. Files that are no newer came by `sbx box import`. */
+
 struct stack {
     string_list ids;   /* of frozen layers, top-most first */
     size_t with_files; /* how many of the first still show their files/; a discard sets it to 0 */

@@ -58,9 +58,15 @@ static int keep_moved(const struct box *box, const private_folder_list *folders,
     struct statx_timestamp created = {
         .tv_sec = json_integer_value(json_object_get(box->record, "created")) + 1};
     struct leftovers leftovers = {.base = AT_FDCWD, .began = nanoseconds(created)};
+    struct statx imported;
 
     entry_ignore_modes();
     leftovers_list(&leftovers, folders);
+    /* Those came with their dates too, but from no workspace. */
+    if (file_examine(AT_FDCWD, layers_metadata(box, IMPORTED_NOTE), &imported) == 0)
+        list_keep(file, &leftovers.files,
+                  !(*file)->born || (*file)->born > nanoseconds(imported.stx_mtime) ||
+                      (*file)->modified > (*file)->born);
     if (moves_keep_from_box(&leftovers, box->workspace, error) == 0)
         return 0;
     if (force) {

@@ -18,7 +18,6 @@
 #include <unistd.h>
 
 #define VERSION "1"
-#define PREFIX "refs-"
 
 struct fields {
     const char *at, *end;
@@ -26,7 +25,7 @@ struct fields {
 
 static const char *base_file(const struct box *box, const char *folder)
 {
-    return layers_metadata(box, arena_format(PREFIX "%s", digest_string(folder)));
+    return layers_metadata(box, arena_format(REF_BASE_PREFIX "%s", digest_string(folder)));
 }
 
 /* NULL for an empty one, and past the end. */
@@ -51,28 +50,48 @@ static bool take_header(struct fields *in, struct ref_base *base)
     return strings_equal(version, VERSION) && base->folder && format;
 }
 
-static int ref_base_load(const struct box *box, const char *folder, struct ref_base *base,
-                         struct error *error)
+ref_list ref_base_take_refs(const char *fields, const char *end)
 {
-    const char *file = base_file(box, folder);
-    BUFFER(text, REFTABLE_MOST_BYTES);
+    struct fields in = {fields, end};
+    ref_list refs = {0};
 
-    *base = (struct ref_base){.folder = folder};
-    int found = box_file_read(file, &text, error);
-    if (found <= 0)
-        return found;
-    struct fields in = {buffer_string(&text), buffer_string(&text) + text.length};
-    if (!take_header(&in, base))
-        return fail(error, "%s is damaged or from a newer sbx (remove it)", file);
     for (const char *name; (name = take_field(&in));) {
         struct ref ref = {.name = name};
         ref.value = take_field(&in);
         ref.packed = take_field(&in);
         for (const char *key; (key = take_field(&in));)
             list_push(&ref.log, (struct reflog_entry){.key = key});
-        list_push(&base->refs, ref);
+        list_push(&refs, ref);
     }
+    return refs;
+}
+
+int ref_base_read(const char *file, struct ref_base *base, struct error *error)
+{
+    BUFFER(text, REFTABLE_MOST_BYTES);
+
+    int found = box_file_read(file, &text, error);
+    if (found <= 0)
+        return found;
+    struct fields in = {buffer_string(&text), buffer_string(&text) + text.length};
+    if (!take_header(&in, base))
+        return fail(error, "%s is damaged or from a newer sbx (remove it)", file);
+    base->refs = ref_base_take_refs(in.at, in.end);
     return 0;
+}
+
+void ref_base_put_refs(const ref_list *refs, struct buffer *text)
+{
+    list_each (ref, refs) {
+        if (!ref->value && !ref->packed && !ref->log.count)
+            continue;
+        buffer_add_field(text, ref->name);
+        buffer_add_field(text, ref->value ?: "");
+        buffer_add_field(text, ref->packed ?: "");
+        list_each (entry, &ref->log)
+            buffer_add_field(text, entry->key);
+        buffer_add_field(text, "");
+    }
 }
 
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error)
@@ -83,16 +102,7 @@ int ref_base_save(const struct box *box, const struct ref_base *base, struct err
     buffer_add_field(&text, base->folder);
     buffer_add_field(&text, base->signature ?: "");
     buffer_add_field(&text, ref_format_name(base->format));
-    list_each (ref, &base->refs) {
-        if (!ref->value && !ref->packed && !ref->log.count)
-            continue;
-        buffer_add_field(&text, ref->name);
-        buffer_add_field(&text, ref->value ?: "");
-        buffer_add_field(&text, ref->packed ?: "");
-        list_each (entry, &ref->log)
-            buffer_add_field(&text, entry->key);
-        buffer_add_field(&text, "");
-    }
+    ref_base_put_refs(&base->refs, &text);
     return box_file_write(base_file(box, base->folder), &text, error);
 }
 
@@ -129,7 +139,7 @@ string_list ref_base_folders(const struct box *box)
     struct ref_base base;
 
     dir_each (entry, metadata)
-        if (after_prefix(entry->d_name, PREFIX) &&
+        if (after_prefix(entry->d_name, REF_BASE_PREFIX) &&
             read_header(layers_metadata(box, entry->d_name), &base))
             list_push(&folders, base.folder);
     return folders;
@@ -477,7 +487,8 @@ int ref_sides_read(const struct stage_state *stage, struct ref_sides *sides, str
         sides->box = sides->merged = sides->host.refs;
         return 0;
     }
-    if (ref_base_load(stage->box, sides->folder, &sides->base, error) < 0)
+    sides->base = (struct ref_base){.folder = sides->folder};
+    if (ref_base_read(base_file(stage->box, sides->folder), &sides->base, error) < 0)
         return -1;
     if (!sides->base.format && infer_base(stage, sides, error) < 0)
         return -1;

@@ -9,6 +9,8 @@
 #include "box/stage/state.h"
 #include "git/ref_store.h"
 
+#define REF_BASE_PREFIX "refs-" /* of the files that hold them */
+
 struct ref_base {
     const char *folder;
     const char *signature;  /* of both sides' files, when the box was last brought up to date */
@@ -20,6 +22,12 @@ struct ref_base {
 int ref_base_save(const struct box *box, const struct ref_base *base, struct error *error);
 bool ref_base_exists(const struct box *box, const char *folder);
 void ref_base_remove(const struct box *box, const char *folder);
+
+/* Leaves `base` as it is if the file is missing. */
+int ref_base_read(const char *file, struct ref_base *base, struct error *error);
+/* The part of such a file that has the refs. A NUL follows `end`. */
+void ref_base_put_refs(const ref_list *refs, struct buffer *text);
+ref_list ref_base_take_refs(const char *fields, const char *end);
 
 /* These two read only the start of each file. */
 bool ref_base_has_signature(const struct box *box, const char *folder, const char *signature);

@@ -7,6 +7,8 @@
 
 #include "box/stage/entry.h"
 
+#define MERGE_BASES "baselines" /* their file, among a layer's notes */
+
 enum merge_base_flag {
     MERGE_BASE_UNKNOWN = 1,    /* the host changed it during that step */
     MERGE_BASE_HIDING = 2,     /* the stage hides what the host has beneath it, from `since` on */

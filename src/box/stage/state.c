@@ -18,8 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Metadata files. BEGAN has the time under the path "/", and what each of git's indexes staged. */
-#define MERGE_BASES "baselines"
+/* A metadata file with the time under the path "/", and what each of git's indexes staged. */
 #define BEGAN "began"
 
 enum {
