@@ -103,6 +103,41 @@ void daemon_write_summary(struct caller *caller)
     require(caller->summary[0]);
 }
 
+void daemon_check_limits(void)
+{
+}
+
+bool daemon_ran_out_of_memory(void)
+{
+    return false;
+}
+
+void daemon_count_departure(struct caller *caller, uint64_t cpu_ms)
+{
+    caller->cpu_ms = cpu_ms;
+}
+
+int daemon_report_usage(struct caller *asker, struct error *error)
+{
+    return may_fail(error) < 0 ? -1
+                               : connection_send(&asker->connection, NOTE_USAGE, NULL, 0, NULL);
+}
+
+int quota_admit(bool is_step, struct error *error)
+{
+    (void)is_step;
+    return may_fail(error);
+}
+
+void quota_step_ended(void)
+{
+}
+
+void quota_count_for_caller(void)
+{
+    requests_answer_usage(NULL);
+}
+
 static int count_processes(struct sandbox *sandbox, struct error *error)
 {
     (void)sandbox;
@@ -153,6 +188,12 @@ int guard_monitor_hide(struct guard_monitor *monitor, const char *workspace, str
 {
     (void)monitor, (void)workspace;
     return may_fail(error);
+}
+
+mount_list guard_monitor_mounts(const struct guard_monitor *monitor)
+{
+    (void)monitor;
+    return (mount_list){0};
 }
 
 const masked_file_list *guard_monitor_masked(const struct guard_monitor *monitor)
@@ -253,6 +294,11 @@ const struct policy *egress_policy(const struct egress *egress)
 {
     (void)egress;
     return &no_rules;
+}
+
+void egress_list_published(const struct egress *egress, struct buffer *out)
+{
+    (void)egress, (void)out;
 }
 
 struct traffic *egress_traffic(struct egress *egress)
@@ -377,7 +423,7 @@ static void serve_requests(struct unpack in)
         uint8_t bytes[3];
         unpack_value(&in, bytes);
         struct link *link = &links[bytes[0] % CALLERS];
-        const struct leave_request leaving = {bytes[0] >> 3 & 3, bytes[0] >> 7};
+        const struct leave_request leaving = {bytes[0] >> 3 & 3, bytes[0] >> 7, bytes[2]};
         BUFFER(other, sizeof leaving);
         pack_value(&other, leaving);
         failures = bytes[2];
