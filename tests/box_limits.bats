@@ -148,6 +148,18 @@ for number in range(600):
     sbx -b b touch /tmp/empty
 }
 
+@test "short steps that make empty files do not grow a box without end" {
+    full
+    create --disk 1M
+    for step in {1..40}; do
+        run sbx -b b -c "for n in {1..3000}; do : >/tmp/$step.\$n || exit 1; done"
+        ((status == 124)) || break
+    done
+    ((step > 1 && step < 40))
+    figure_is '.disk.used < 100 * 1048576'
+    sbx box rm b
+}
+
 @test "a snapshot counts while no other box shares it, and a rollback makes room" {
     full
     needs --stage

@@ -75,9 +75,10 @@ static json_t *figure_json(const struct figure *figure, const struct box_enforce
 
     if (!is_cores)
         json_object_set_new(object, "used", json_integer((json_int_t)figure->used));
-    if (figure->before)
-        json_object_set_new(object, "total",
-                            json_integer((json_int_t)(*figure->before + figure->used)));
+    if (figure->before) {
+        const uint64_t total = *figure->before + figure->used;
+        json_object_set_new(object, "total", json_integer((json_int_t)total));
+    }
     return object;
 }
 

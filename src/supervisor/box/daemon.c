@@ -341,7 +341,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
     struct sandbox_limits limits;
     struct box_enforcement enforcement = {0};
     struct cgroup cgroup;
-    int channel;
+    int channel = -1;
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
