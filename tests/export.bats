@@ -302,3 +302,10 @@ drwxr-xr-x 1000/50 testbed/
     sbx box rollback kept one
     has "$(sbx box diff kept -- added)" +one
 }
+
+@test "a live box with no mounts is exported without the links that stand for them" {
+    [[ $SBX_FULL ]] || skip "takes a second"
+    sbx -b live --isolation landlock -c "echo home >~/note; sleep $(unique_seconds) &"
+    sbx box export live -o "$FILE"
+    same "$(tar -tf "$FILE" | xargs)" "sbx-box.json layers/0/home/note end"
+}

@@ -390,6 +390,24 @@ static void say_rest(const struct export *self)
         say("left out its commits and other changes in %s, outside the workspace", roots.items[i]);
 }
 
+/* See backend/landlock/kept_folders.h. Only a live box has any. */
+static void find_stand_ins(struct export *self)
+{
+    OWNED_DIR covered = dir_open(path_join(self->box->folder, "covered/1"));
+
+    dir_each (entry, covered) {
+        const char *suffix = strstr(entry->d_name, ".path");
+        const char *stored = suffix ? link_read(covered->fd, entry->d_name) : NULL;
+        const char *path = stored ? after_prefix(stored, "/top/home/") : NULL;
+        if (!path)
+            continue;
+        list_push(&self->trees[PART_HOME].stand_ins, path);
+        if (faccessat(covered->fd, arena_slice(entry->d_name, suffix - entry->d_name), F_OK,
+                      AT_SYMLINK_NOFOLLOW) == 0)
+            say("left out ~/%s: a grant covers it until the box stops", path);
+    }
+}
+
 static int export_locked(struct export *self, const char *path, struct error *error)
 {
     struct box *box = self->box;
@@ -404,6 +422,7 @@ static int export_locked(struct export *self, const char *path, struct error *er
     if (box_freeze(box, &frozen, error) < 0 ||
         (frozen < 0 && kept_folders_restore(box->folder, error) < 0))
         return -1;
+    find_stand_ins(self);
     if (box->staged && !self->as_image && retry_ignoring_modes(update_bases, box, error) < 0)
         return -1;
     return write_file(self, folder, path, &frozen, error);

@@ -59,7 +59,8 @@ static void clear_away(void *context)
     struct error ignored;
     struct box box;
 
-    tree_remove(AT_FDCWD, self->folder);
+    if (lock >= 0)
+        tree_remove(AT_FDCWD, self->folder);
     if (self->name) {
         const char *folder = box_folder(self->workspace, self->name);
         if (access(folder, F_OK) == 0 &&

@@ -25,7 +25,11 @@ static const char *portable(const char *value, const char *workspace)
 {
     const int mark = value[0] == '?';
     const char *path = value + mark, *rest;
+    const char *arrow = strstr(value, " -> /");
 
+    if (arrow)
+        return arena_format("%s -> %s", portable(arena_slice(value, arrow - value), workspace),
+                            portable(arrow + strlen(" -> "), workspace));
     if (path[0] != '/')
         return value;
     if (workspace[1] && (rest = path_under(path, workspace)))

@@ -217,7 +217,8 @@ static int write_file(const struct walk *walk, struct level *level, const struct
     BUFFER(target, TAR_NAME_SIZE);
     bool is_same = false;
 
-    if (own_files_explain(&self->own, entry) || is_copy_of_host(walk, entry))
+    if (own_files_explain(&self->own, entry) || is_copy_of_host(walk, entry) ||
+        strings_have(&self->stand_ins, entry->inner))
         return 0;
     if (S_ISREG(header.mode) && self->form != TREE_WHOLE && screen(walk, entry, &screening) < 0)
         return -1;

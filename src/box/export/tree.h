@@ -22,9 +22,10 @@ struct tree_export {
     enum layer_part part;
     own_file_list own;
     image_owner_list owners;
-    struct subids ids;   /* of separate users, whose files have their real owners; or zeroed */
-    string_list granted; /* copies of the host's files, by their path in the part */
-    json_t *said;        /* the files that the user was told of, as keys */
+    struct subids ids;     /* of separate users, whose files have their real owners; or zeroed */
+    string_list granted;   /* copies of the host's files, by their path in the part */
+    string_list stand_ins; /* likewise, the links that a box with no mounts has while it is live */
+    json_t *said;          /* the files that the user was told of, as keys */
     /* Of a stage: its layer's bases, and as keys the paths at which an export covers the host. */
     const struct merge_bases *bases;
     json_t *covered;
