@@ -12,7 +12,11 @@
 #include "util/error.h"
 
 struct reference {
-    enum { REFERENCE_ID, REFERENCE_FILE, REFERENCE_REGISTRY } kind;
+    enum {
+        REFERENCE_ID,
+        REFERENCE_FILE,
+        REFERENCE_REGISTRY,
+    } kind;
     const char *text;   /* a spelling that means the same in any working folder */
     const char *path;   /* of a file: absolute. It may cross links. */
     const char *member; /* which of a file's images, or NULL */
