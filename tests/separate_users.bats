@@ -139,3 +139,28 @@ file"
     sbx -b task --no-workspace --user agent -c '[ "$(cat /testbed/own/file)" = work ] && ! cat /etc/grades'
     same "$(sbx -b task --no-workspace cat /etc/grades)" secret
 }
+
+@test "another user's link leads neither that user's next step nor a copy to root's files" {
+    lend_ids 300000:65536
+    start_box -c 'mkdir /root/open; echo answer >/root/open/file; chmod 755 /root/open; chmod 700 /root'
+    as agent 'busybox ln -s /root/open sub'
+    same "$(sbx -b task --cwd sub cat file)" answer
+    run -125 sbx -b task --user agent --cwd sub cat file
+    has "$output" "user 1000 cannot enter the current folder /testbed/sub: Permission denied"
+    sbx box cp task:/root/open/file out
+    run -125 sbx box cp task:/testbed/sub/file stolen
+    has "$output" "leads through a link"
+    run -125 sbx box cp out task:/testbed/sub
+    has "$output" "leads through a link"
+    same "$(as root 'ls /root/open')" file
+    sbx box rm task
+}
+
+@test "another user's file is copied once for all its names, and a setgid folder gives away none of root's" {
+    python3 -S "$SOURCE/tests/tools/oci_layout.py" "$HOME/image" --compress none "@$IMAGE.layer" \
+        'f big text uid=1000; h name{} big count=3
+        d team gid=50 mode=2775; d team/roots mode=750; f team/roots/file uid=7' >/dev/null
+    lend_ids 300000:65536
+    same "$(sbx --image "$HOME/image" --no-workspace --separate-users -c \
+        'stat -c %h:%u big name2; stat -c %g:%a team team/roots' | xargs)" "4:1000 4:1000 50:2775 0:750"
+}

@@ -194,7 +194,12 @@ static int change_user(const struct exec_spec *exec, struct error *error)
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(error, "cannot become %u:%u (is that beyond your subordinate ids?)", uid,
                           gid);
-    return 0;
+    /* Only now: a link of that user's may lead into a folder of root's that is closed above. */
+    if (chdir(exec->folder) == 0)
+        return 0;
+    error_set_errno(error, "user %u cannot enter the current folder %s", uid, exec->folder);
+    error_append(error, " (name another with --cwd)");
+    return -1;
 }
 
 static int forbid_new_files(struct error *error)
@@ -291,7 +296,7 @@ pid_t command_start(const struct command *command, enum executor_failure *failur
     if (exec->options.is_file_operation && program < 0)
         return fail_errno(error, "cannot load sbx's own program for %s", exec->argv[0]);
     /* Here and not in the child, since programs_explain() looks the command up again. */
-    if (chdir(exec->folder) < 0)
+    if (!exec->options.changes_user && chdir(exec->folder) < 0)
         return fail_errno(error, "cannot enter the current folder %s", exec->folder);
     memcpy(fds, command->sources, count * sizeof *fds);
     fds[count + KEPT_CONNECTION] = command->connection->watch.fd;

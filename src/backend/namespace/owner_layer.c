@@ -18,7 +18,10 @@ const char *owner_layer_path(const struct spec *spec)
                         spec->subids.first_gid);
 }
 
-/* Opens a folder of the layer. An overlay shows the top one's mode, so that is the image's. */
+/*
+ * Opens a folder of the layer. An overlay shows the top one's mode and group, so those are the
+ * image's, also beneath a setgid folder.
+ */
 static int open_folder(int root, int layer, const char *path)
 {
     const int found = open_as_folder(layer, path[1] ? path + 1 : ".");
@@ -29,6 +32,7 @@ static int open_folder(int root, int layer, const char *path)
     OWNED_FD above = open_folder(root, layer, path_parent(path));
     OWNED_FD model = above < 0 ? -1 : open_as_folder(root, path + 1);
     if (model < 0 || fstat(model, &status) < 0 || mkdirat(above, path_name(path), 0700) < 0 ||
+        fchownat(above, path_name(path), (uid_t)-1, status.st_gid, AT_SYMLINK_NOFOLLOW) < 0 ||
         fchmodat(above, path_name(path), status.st_mode & 07777, 0) < 0)
         return -1;
     return open_as_folder(above, path_name(path));
@@ -49,8 +53,9 @@ static int copy_node(int from, int to, const char *name, const struct stat *stat
     return copy < 0 ? -1 : fd_copy_sparse(source, copy, status->st_size);
 }
 
+/* `copies` has the path of each copied file by its inode, so that many names cost one copy. */
 static int add_file(const struct spec *spec, int root, int layer, const struct image_owner *owner,
-                    struct error *error)
+                    json_t *copies, struct error *error)
 {
     const struct subids *ids = &spec->subids;
     const char *path = path_clean(path_join("/", owner->path)), *name = path_name(path);
@@ -69,7 +74,12 @@ static int add_file(const struct spec *spec, int root, int layer, const struct i
     if (from < 0 || fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : fail_errno(error, "cannot read the image's %.200s", path);
     OWNED_FD to = open_folder(root, layer, path_parent(path));
-    if (to < 0 || copy_node(from, to, name, &status) < 0 ||
+    const char *inode = arena_format("%ju", (uintmax_t)status.st_ino);
+    const char *first = json_string_value(json_object_get(copies, inode));
+    if (!first && S_ISREG(status.st_mode))
+        json_object_set_new(copies, inode, json_string_nocheck(path + 1));
+    if (to < 0 ||
+        (first ? linkat(layer, first, to, name, 0) : copy_node(from, to, name, &status)) < 0 ||
         fchownat(to, name, owner->uid ? ids->first_uid + owner->uid - 1 : spec->uid,
                  owner->gid ? ids->first_gid + owner->gid - 1 : spec->gid,
                  AT_SYMLINK_NOFOLLOW) < 0 ||
@@ -103,12 +113,15 @@ static int make_layer(const struct spec *spec, struct error *error)
         return fail_errno(error, "cannot make %s", path);
     OWNED_FD root = open_as_folder(AT_FDCWD, spec->image->path);
     OWNED_FD layer = open_to_read(AT_FDCWD, unfinished);
+    json_auto_t *copies = json_object();
     list_each (owner, &owners) {
         ARENA_SCOPE;
-        if (add_file(spec, root, layer, owner, error) < 0)
+        if (add_file(spec, root, layer, owner, copies, error) < 0)
             return -1;
     }
-    return rename(unfinished, path) < 0 ? fail_errno(error, "cannot make %s", path) : 0;
+    if (syncfs(layer) < 0 || rename(unfinished, path) < 0)
+        return fail_errno(error, "cannot make %s", path);
+    return 0;
 }
 
 int owner_layer_prepare(const struct spec *spec, struct error *error)

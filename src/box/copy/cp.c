@@ -108,6 +108,9 @@ static int find_entry(struct copier *self, const char *name)
 
 static int open_in_box(struct copier *self, const char *path, int flags)
 {
+    /* Another user's link could lead root to its own files. */
+    if (self->request->is_root_of_users)
+        return open_no_links(self->request->root, arena_format(".%s", path_clean(path)), flags, 0);
     if (!self->request->find)
         return open_in_root(self->request->root, path, flags);
     if (find_place(self, path, true) < 0)
@@ -129,6 +132,11 @@ static int open_on(struct copier *self, enum tree_side side, const char *path, i
         return -1;
     if (is_in_box(request, side)) {
         int fd = open_in_box(self, path, flags);
+        if (fd < 0 && errno == ELOOP && request->is_root_of_users)
+            return fail_as(error, ELOOP,
+                           "%s leads through a link, and with separate users a copy follows none "
+                           "(give the real path)",
+                           path);
         return fd < 0 ? fail_errno(error, "cannot open %s in the box", path) : fd;
     }
     int problem = resolve(path, &resolved) < 0 ? errno : 0;
