@@ -210,6 +210,22 @@ listing() {
     made "f $(printf 'd/%.0s' {1..127})file"
 }
 
+@test "a configuration that the store could not read back is refused" {
+    id=$(layout image 'f one')
+    nested() {
+        local sum
+        { head -c -1 "image/blobs/sha256/${id#*:}"
+          perl -e 'print q(, "x": ), "[" x $ARGV[0], "]" x $ARGV[0], "}"' "$1"; } >config
+        sum=$(sha256sum <config | cut -c-64)
+        rewrite image ".config += {digest: \"sha256:$sum\", size: $(wc -c <config)}"
+        mv config "image/blobs/sha256/$sum"
+    }
+    nested 2047
+    refused ./image "nested too deeply"
+    nested 2046
+    pulled ./image
+}
+
 @test "bombs of entries, of implied folders, of look-ups and of real zeros meet their limits" {
     only_in_full "it unpacks 100,000 entries and a gigabyte"
     refused_layers "more entries than the limit" --compress zstd 'f {} count=150000'

@@ -219,7 +219,11 @@ static int publish(struct pull *pull, const struct buffer *config, struct error 
                                     (json_int_t)time(NULL), "config", pull->image.config);
     char *text = json_dumps(record, JSON_COMPACT);
     const int written = text ? file_create(folder, "image.json", text, 0600) : -1;
+    /* The record is one level deeper, and one that cannot be read would stop image_collect(). */
+    json_auto_t *reread = text ? json_loads(text, 0, NULL) : NULL;
     free(text);
+    if (written == 0 && !reread)
+        return fail(error, "its configuration is nested too deeply");
     progress_show("writing the image to the disk");
     if (written < 0 || file_replace(folder, "config", config->data, config->length) < 0 ||
         syncfs(pull->locks) < 0)
