@@ -219,7 +219,8 @@ commit() { git -c user.name=Me -c user.email=me@example.test commit -q "$@"; }
     local id
     id=$(tiny_image "$OUTSIDE/image")
     sbx box create task --image "$OUTSIDE/image" --workspace-mode none
-    sbx -b task sh -c 'rm -r /testbed/old; echo one >/testbed/new; echo "_auth=hunter2hunter2" >~/.npmrc'
+    sbx -b task sh -c 'rm -r /testbed/old; echo one >/testbed/new; echo "_auth=hunter2hunter2" >~/.npmrc
+        mkdir -p /home/team/me/.aws; echo hunter2 >/home/team/me/.aws/credentials; echo hunter2 >/home/.pgpass'
     sbx box snapshot task one
     sbx -b task sh -c 'echo two >/testbed/new'
     sbx box export task -o "$FILE"
@@ -229,7 +230,7 @@ commit() { git -c user.name=Me -c user.email=me@example.test commit -q "$@"; }
     same "$(sbx -b got sh -c 'ls; cat new; echo $FROM' | xargs)" "kept new two image"
     run -1 sbx -b got test -e "$PWD"
     sbx box rollback got one
-    same "$(sbx box diff got --json | jq -r '[.image.changes[].path] | join(" ")')" "/testbed/new /testbed/old/file"
+    same "$(sbx box diff got --json | jq -r '[.image.changes[].path] | join(" ")')" "/home/team/me/.aws /testbed/new /testbed/old/file"
     same "$(find ~/.local/state/sbx/images -path '*/references/*')" ""
 }
 

@@ -67,6 +67,14 @@ static const char *from_home(enum layer_part part, const char *path)
     return path[0] == '.' ? path : rest ? rest + 1 : NULL;
 }
 
+/* In an image a home may also be /home itself, or lie deeper in it, as /home/team/name does. */
+static bool is_in_any_home(enum layer_part part, const char *path, const char *patterns)
+{
+    const char *dotted = part == PART_SYSTEM ? strstr(path, "/.") : NULL;
+
+    return is_among(from_home(part, path), patterns) || (dotted && is_among(dotted + 1, patterns));
+}
+
 static bool is_in_dependency(const char *path)
 {
     each_word (name, path, "/")
@@ -196,9 +204,10 @@ struct screening screen_file(enum layer_part part, const char *path, const struc
         return (struct screening){.why = "a log of git's", .is_routine = true};
     if (is_git_settings(path))
         return screen_git_settings(text);
-    if (is_among(home, LOGINS) || (part == PART_SYSTEM && is_among(path, SYSTEM_LOGINS)))
+    if (is_in_any_home(part, path, LOGINS) ||
+        (part == PART_SYSTEM && is_among(path, SYSTEM_LOGINS)))
         return (struct screening){.why = "a login"};
-    if (is_among(home, LOGS) || (home && word_matches(home, ".*history", FNM_PATHNAME)))
+    if (is_in_any_home(part, path, LOGS) || (home && word_matches(home, ".*history", FNM_PATHNAME)))
         return (struct screening){.why = "a log"};
     if (screen_reads(path) && holds_secret(part, path, home, status, text))
         return (struct screening){.why = "it holds what looks like a secret"};
