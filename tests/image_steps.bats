@@ -62,6 +62,19 @@ unseen"
     has "$output" /nowhere
 }
 
+@test "a WorkingDir in /tmp, /var/tmp or /run has the image's files, or is made" {
+    layout() { python3 -S "$SOURCE/tests/tools/oci_layout.py" ../at --compress none --config "{\"WorkingDir\": \"$1\"}" \
+        "@$IMAGE.layer" 'f tmp/work/file text; f var/tmp/file text' >/dev/null; }
+    layout /tmp/work
+    same "$(sbx --image ../at -c 'cat /tmp/work/file; ls /var/tmp')" text
+    sbx -b kept --image ../at --no-workspace -c 'echo more >>file'
+    same "$(sbx -b kept --no-workspace cat file)" textmore
+    layout /var/tmp
+    same "$(sbx --image ../at --no-workspace -c 'cat file; ls /tmp')" text
+    layout /run/new
+    same "$(sbx --image ../at --no-workspace pwd)" /run/new
+}
+
 @test "a box keeps its image by id, and changes to the image's home" {
     cp -r "$APP" ../moving
     sbx -b kept --image "$PWD/../moving" --no-workspace -c 'echo more >>~/.profile'

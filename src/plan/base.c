@@ -171,17 +171,31 @@ static int add_image(struct builder *builder, struct error *error)
     return 0;
 }
 
+/* It would cover the image's WorkingDir, so the folder that holds that stays the image's. */
+static void add_temporary(struct builder *builder, const char *path, mode_t mode)
+{
+    const char *start = builder->policy->image.working_dir;
+    const char *rest = start ? path_under(start, path) : NULL;
+    OWNED_FD image = rest ? open_as_folder(AT_FDCWD, builder->spec->image->path) : -1;
+    const bool starts_there =
+        builder->workspace->refused || builder->policy->workspace == WORKSPACE_NONE;
+
+    if (!rest || !(holds(image, path) || (*rest && starts_there)))
+        builder_add_folder(builder, MOUNT_PRIVATE, path, mode);
+}
+
 static void add_fixed_mounts(struct builder *builder)
 {
     each_word (path, "/ /dev " SANDBOX_LATE " " SANDBOX_PINS, " ")
         builder_add_folder(builder, MOUNT_EMPTY, path, 0755);
     if (builder->inputs->staged)
         builder_add_folder(builder, MOUNT_EMPTY, SANDBOX_SOCKETS, 0755);
-    each_word (path, "/dev/shm /tmp /var/tmp", " ")
-        builder_add_folder(builder, MOUNT_PRIVATE, path, 01777);
+    builder_add_folder(builder, MOUNT_PRIVATE, "/dev/shm", 01777);
+    add_temporary(builder, "/tmp", 01777);
+    add_temporary(builder, "/var/tmp", 01777);
     builder_add_folder(builder, MOUNT_PRIVATE, SANDBOX_GIT_COPIES,
                        builder->spec->separate_users ? 0755 : 0700);
-    builder_add_folder(builder, MOUNT_PRIVATE, "/run", 0755);
+    add_temporary(builder, "/run", 0755);
     builder_add_folder(builder, MOUNT_PTYS, "/dev/pts", 0);
     builder_add_folder(builder, MOUNT_PROC, "/proc", 0);
     builder_add_folder(builder, MOUNT_SYS, "/sys", 0);

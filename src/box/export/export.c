@@ -378,13 +378,14 @@ static int update_bases(void *box, struct error *error)
 static void say_rest(const struct export *self)
 {
     const string_list roots = roots_list(self->box);
+    const char *tmp = path_under(self->source.image.working_dir ?: "/", "/tmp") ? "" : "/tmp, ";
 
     if (self->as_image) {
-        say("left out the box's snapshots, /tmp, logs and options, and what sbx gave it%s",
+        say("left out the box's snapshots, %slogs and options, and what sbx gave it%s", tmp,
             self->box->staged ? "; and its stage, which is no part of the image" : "");
         return;
     }
-    say("left out the box's /tmp, logs, agents' logins, lent secrets and seeded files%s",
+    say("left out the box's %slogs, agents' logins, lent secrets and seeded files%s", tmp,
         self->box->staged ? ", and git's settings and reflogs" : "");
     for (size_t i = 1; i < roots.count; i++)
         say("left out its commits and other changes in %s, outside the workspace", roots.items[i]);
