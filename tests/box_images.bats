@@ -69,3 +69,22 @@ names() {
     wait "$PID" || true
     has "$(sbx box prune)" "removed image"
 }
+
+@test "prune waits for a running pull, and takes none of its files" {
+    [[ $SBX_FULL ]] || skip "it is slow"
+    store=$HOME/.local/state/sbx/images/1
+    mkdir "$OUTSIDE/bin"
+    # In place of a download, it waits to be let go and then fails.
+    printf '#!/bin/sh\ntouch %s/began\nuntil [ -e %s/go ]; do sleep 0.05; done\nexit 1\n' \
+        "$OUTSIDE" "$OUTSIDE" >"$OUTSIDE/bin/skopeo"
+    chmod +x "$OUTSIDE/bin/skopeo"
+    start env PATH="$OUTSIDE/bin:$PATH" sbx box pull 127.0.0.1:1/app
+    eventually test -e "$OUTSIDE/began"
+    before=$(find "$store/work" -mindepth 1)
+    [[ $before ]]
+    start sbx box prune
+    eventually grep -q -- "-> OFDLCK.*:$(stat -c %i "$store/locks") " /proc/locks
+    same "$(find "$store/work" -mindepth 1)" "$before"
+    touch "$OUTSIDE/go"
+    wait "$PID"
+}

@@ -139,6 +139,31 @@ boxes() {
     same "$(boxes)" "away b"
 }
 
+@test "a workspace that went to another mount of its disk is not deleted" {
+    slow
+    mkdir ~/volume ~/mounted
+    fill "$GONE"
+    run -0 unshare -cm --keep-caps bash -ec '
+        mount --bind ~/volume ~/mounted
+        mv "$1" ~/mounted/
+        sbx box prune' - "$GONE"
+    has "$output" "of $GONE: it seems to have moved to $HOME/mounted/"
+    same "$(boxes)" b
+}
+
+@test "the files that are kept from many boxes do not push each other out" {
+    slow
+    local number
+    for number in {1..102}; do
+        sbx -C "$GONE" -b "b$number" -c 'echo work >/tmp/notes'
+    done
+    rm -r "$GONE"
+    sbx box prune "$GONE"
+    sbx -b last -c 'echo work >/tmp/notes'
+    sbx box rm last
+    same "$(find "$STATE/leftovers" -name notes | wc -l)" 103
+}
+
 @test "a workspace with no record is found in the log, and takes --all" {
     slow
     sbx -C "$GONE" --cache '~/c' -c 'echo x >~/c/file'

@@ -14,6 +14,7 @@
 #include "box/reserve.h"
 #include "box/stage/entry.h"
 #include "cli/verbs.h"
+#include "guard/leftovers.h"
 #include "guard/trust/held.h"
 #include "supervisor/sync/pair.h"
 #include "undo/journal.h"
@@ -526,6 +527,7 @@ int box_prune(const struct options *options, struct error *error)
         return -1;
     /* A step can close its folders to their owner. */
     entry_ignore_modes();
+    retention_join_saves();
     list_each (workspace, &workspaces)
         consider(&self, workspace);
     if (!options->words[0])
@@ -539,6 +541,8 @@ int box_delete_each(const struct options *options, const box_list *boxes, struct
     json_auto_t *removed = json_array(), *kept = json_array();
     int code = 0;
 
+    if (boxes->count > 1)
+        retention_join_saves();
     list_each (listed, boxes) {
         struct box box;
         const int opened = box_open(listed->workspace, listed->name, &box, error);

@@ -85,5 +85,7 @@ uint64_t retention_free_bytes(void);
 
 /* In the state folder, from which it then drops the steps that are too old or too many. */
 const char *retention_save(const struct leftovers *leftovers, bool has_moved);
+/* For a verb that removes many boxes: from here on, this process's saves count as one step's. */
+void retention_join_saves(void);
 /* In a host folder, for when the state folder has no room. The user must remove it. */
 const char *retention_save_in(const struct leftovers *leftovers, const char *parent);

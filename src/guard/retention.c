@@ -1,6 +1,7 @@
 /*
  * A step's folder is named DATE-TIME-RANDOM-SIZEk, in UTC. So the names alone give the order, the
- * age and the total size, and no index has to survive a crash or a full disk.
+ * age and the total size, and no index has to survive a crash or a full disk. The folders of joined
+ * saves are DATE-TIME-RANDOM.NUMBER-SIZEk, and have the part before the dot in common.
  */
 #include "guard/leftovers.h"
 
@@ -17,6 +18,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -32,6 +34,9 @@ static const struct area {
     uint64_t most_kib;
     size_t most_steps;
 } moved_area = {"moved/1", 10 << 20, 1000}, leftovers_area = {"leftovers/1", 1 << 20, 100};
+
+/* The start of the names of joined saves, or empty. */
+static char joined[32];
 
 struct saving {
     const struct leftovers *leftovers;
@@ -77,10 +82,27 @@ static uint64_t kib_to_save(const struct leftovers *leftovers)
     return kib;
 }
 
+static const char *new_step(void)
+{
+    return arena_format("%s-%s", date_name(time(NULL)), random_digits(6));
+}
+
+void retention_join_saves(void)
+{
+    snprintf(joined, sizeof joined, "%s", new_step());
+}
+
 static const char *new_name(const struct leftovers *leftovers)
 {
-    uint64_t kib = kib_to_save(leftovers);
-    return arena_format("%s-%s-%" PRIu64 "k", date_name(time(NULL)), random_digits(6), kib);
+    static unsigned count;
+    const char *start = *joined ? arena_format("%s.%u", joined, ++count) : new_step();
+
+    return arena_format("%s-%" PRIu64 "k", start, kib_to_save(leftovers));
+}
+
+static bool are_joined(const char *one, const char *other)
+{
+    return strncmp(one, other, strcspn(one, ".") + 1) == 0;
 }
 
 static uint64_t size_in_name(const char *name)
@@ -107,14 +129,17 @@ static void prune(const struct area *area, const char *just_saved, bool has_grow
     string_list names = {0};
 
     dir_names(dir, &names);
-    uint64_t kib = strings_have(&names, just_saved) ? size_in_name(just_saved) : 0;
-    list_keep(name, &names, strcmp(*name, just_saved) != 0);
+    uint64_t kib = 0;
+    list_each (name, &names)
+        kib += are_joined(*name, just_saved) ? size_in_name(*name) : 0;
+    list_keep(name, &names, !are_joined(*name, just_saved));
     strings_sort(&names);
-    for (size_t i = 0; i < names.count; i++) {
+    for (size_t i = 0, steps = 0; i < names.count; i++) {
         const char *name = names.items[names.count - 1 - i]; /* the newest first */
         bool has_expired = strcmp(name, oldest) < 0;
         kib += size_in_name(name);
-        bool fits = kib <= area->most_kib && i + 1 < area->most_steps;
+        steps += !i || !are_joined(name, names.items[names.count - i]);
+        bool fits = kib <= area->most_kib && steps < area->most_steps;
         if (!has_expired && (fits || !has_grown))
             continue;
         if (drop(dir->fd, name) && !has_expired && area == &moved_area)

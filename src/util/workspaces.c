@@ -189,20 +189,29 @@ static enum fate first_guess(struct known_workspace *workspace)
 struct search {
     LIST(struct known_workspace *) sought;
     const char *state;
-    uint64_t disk; /* that is being searched */
+    struct folder_identity mount; /* that is being searched */
     bool has_failed;
 };
 
-/* A move to another disk makes a new folder, of which only the name and the age tell anything. */
+/*
+ * A move to another disk, mount or subvolume makes a new folder, of which only the name and the age
+ * tell anything. Each subvolume of btrfs has a disk id of its own.
+ */
 static bool could_be(const struct search *search, const struct known_workspace *workspace,
                      const char *path, struct folder_identity found)
 {
     const struct workspace_place *place = &workspace->place;
+    const bool could_be_copy = strcmp(path_name(path), path_name(workspace->path)) == 0 &&
+                               (!found.born || found.born >= place->folder.born);
+    struct statfs disk;
 
-    if (search->disk == place->disk)
-        return is_same(found, place->folder);
-    return strcmp(path_name(path), path_name(workspace->path)) == 0 &&
-           (!found.born || found.born >= place->folder.born);
+    if (!could_be_copy && !is_same(found, place->folder))
+        return false;
+    if (statfs(path, &disk) < 0)
+        return true;
+    if (memcmp(&disk.f_fsid, &place->disk, sizeof place->disk) != 0)
+        return could_be_copy;
+    return is_same(found, place->folder) || !is_same(search->mount, place->mount);
 }
 
 static void search_folder(struct search *search, int parent, const char *name, const char *path,
@@ -213,6 +222,8 @@ static void search_folder(struct search *search, int parent, const char *name, c
     if (look_at(parent, name, &status) < 0 || !S_ISDIR(status.stx_mode) ||
         (depth && status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)))
         return;
+    if (!depth)
+        search->mount = identity_of(&status);
     list_each (each, &search->sought) {
         if ((*each)->fate == FATE_DELETED && could_be(search, *each, path, identity_of(&status))) {
             (*each)->fate = FATE_MOVED;
@@ -239,7 +250,6 @@ static void search_disks(struct search *search)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     string_list mounts = {0};
-    struct statfs disk;
 
     search->has_failed = !table;
     for (const struct mntent *mount; table && (mount = getmntent(table));)
@@ -251,12 +261,9 @@ static void search_disks(struct search *search)
     if (folder_is_local("/"))
         list_push(&mounts, "/");
     strings_sort_unique(&mounts);
-    list_each (mount, &mounts) {
-        if (!search->sought.count || statfs(*mount, &disk) < 0)
-            continue;
-        memcpy(&search->disk, &disk.f_fsid, sizeof search->disk);
-        search_folder(search, AT_FDCWD, *mount, *mount, 0);
-    }
+    list_each (mount, &mounts)
+        if (search->sought.count)
+            search_folder(search, AT_FDCWD, *mount, *mount, 0);
 }
 
 void workspaces_judge(workspace_list *workspaces)
