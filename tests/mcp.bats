@@ -2,6 +2,7 @@
 # sbx mcp, driven by the official SDK's client. tests/mcp/client.js has the scripts' helpers.
 
 load lib/common
+load lib/accounts
 load lib/acl
 
 setup_file() {
@@ -503,4 +504,21 @@ execSync(`sbx box rm ${box} && sbx box create ${box} -r "$OUTSIDE"`);
 await refused(/has been created since/, "run", { command, box });
 JS
     same "$(sbx -b wide cat "$OUTSIDE/file")" private
+}
+
+@test "diff, snapshot, rollback and fork work on a box with an image and no stage" {
+    not_under_landlock "an image takes a mount"
+    accounts_tree "$OUTSIDE/tree"
+    drive sbx mcp --rootfs "$OUTSIDE/tree" <<'JS'
+const out = async (command, box) => (await call("run", { command, box })).stdout;
+await out("echo one >/testbed/file");
+assert.match((await call("diff", { paths: ["/testbed"] })).diff, /^\+one$/m);
+await call("snapshot", { label: "one" });
+await out("echo two >/testbed/file");
+const { box } = await call("fork", { name: "try" });
+await call("rollback", { label: "one" });
+same([await out("cat /testbed/file"), await out("cat /testbed/file; touch made", box)], ["one\n", "two\n"]);
+assert.match((await call("diff", { box })).diff, /\+two$/m);
+same((await call("policy", { box })).staged, !fs.existsSync("made"));
+JS
 }

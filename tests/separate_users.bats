@@ -164,3 +164,39 @@ file"
     same "$(sbx --image "$HOME/image" --no-workspace --separate-users -c \
         'stat -c %h:%u big name2; stat -c %g:%a team team/roots' | xargs)" "4:1000 4:1000 50:2775 0:750"
 }
+
+# mcp_diff USER: the answer of a server for that user.
+mcp_diff() {
+    local line
+    coproc SERVER { sbx mcp -b task --user "$1" 3>&-; }
+    local input=${SERVER[1]} server=$!
+    printf '{"jsonrpc":"2.0","id":%s,"method":"%s","params":%s}\n' 1 initialize '{"protocolVersion":"2025-11-25"}' \
+        2 tools/call '{"name":"diff","arguments":{}}' >&"$input"
+    read -r line <&"${SERVER[0]}" && read -r line <&"${SERVER[0]}"
+    exec {input}>&-
+    wait "$server"
+    echo "$line"
+}
+
+@test "MCP's diff shows root's files only to a server of root's" {
+    lend_ids 300000:65536
+    sbx box create task --image "$IMAGE" --no-workspace --separate-users
+    as root 'umask 077; echo forty-two >/root/answers'
+    run -0 mcp_diff agent
+    lacks "$output" forty-two
+    has "$output" "separate users"
+    has "$(mcp_diff root)" forty-two
+}
+
+@test "prune keeps what another user wrote in a box, and with --force leaves nothing of it" {
+    [[ $SBX_FULL ]] || skip "it is slow"
+    mkdir ~/gone
+    lend_ids 300000:65536
+    sbx -b task --image "$IMAGE" --separate-users -C ~/gone --workspace-mode read --user agent \
+        -c 'umask 077; mkdir /testbed/closed; echo work >/testbed/closed/file'
+    rm -r ~/gone
+    has "$(sbx box prune ~/gone)" "kept box task"
+    has "$(sbx box prune --force ~/gone)" "removed box task"
+    has "$(sbx box prune)" "removed image"
+    same "$(find ~/.local/state/sbx -uid +299999)" ""
+}

@@ -5,11 +5,13 @@
 #include "box/diff/patch.h"
 #include "box/image/image_changes.h"
 #include "box/layers/snapshots.h"
+#include "box/mounts.h"
 #include "serve/mcp/tools_run.h"
 #include "undo/undo.h"
 #include "util/confined_json.h"
 #include "util/path.h"
 #include "util/say.h"
+#include "util/words.h"
 
 #include <errno.h>
 
@@ -106,6 +108,17 @@ static int print_diff(const struct call *call, struct box *box, struct error *er
         list_push(&paths, path_clean(path_join(box->workspace, *word)));
     if (box_parts_choose(box, &words, &paths, &parts, error) < 0)
         return -1;
+    /* A patch is made with root's rights, which the model's steps may lack. */
+    if (parts.has_image && box_has_separate_users(box) &&
+        !word_is_among(scope()->policy->user ?: "", "root 0 0:0")) {
+        if (!parts.has_stage || parts.in_image.count)
+            return fail(error,
+                        "box %s has separate users, so only a server with --user root shows the "
+                        "changes to its image (use `run` with `git diff`)",
+                        box->name);
+        parts.has_image = false;
+        say("changes to the image are left out, since the box has separate users");
+    }
     entry_ignore_modes();
     if (parts.has_stage && (changes_find(box, &changes, error) < 0 ||
                             changes_choose(&changes, &parts.staged, error) < 0 ||
