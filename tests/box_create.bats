@@ -75,6 +75,16 @@ record_of() {
     sbx policy why -b web b.example
 }
 
+@test "a variable that config.ini drops later is withheld, though the record names it" {
+    export OLD=old NEW=new
+    configure '[env]' 'drop = OLD'
+    sbx box create web -e OLD -e NEW
+    same "$(sbx -b web -c 'echo $OLD $NEW')" "old new"
+    configure 'drop = NE*'
+    same "$(sbx -b web -c 'echo $OLD $NEW')" old
+    same "$(sbx -b web -e NEW -c 'echo $OLD $NEW')" "old new"
+}
+
 @test "no secret's value is stored" {
     printf '[env]\nset = COPY=$OTHER\n' >own.ini
     TOKEN=first-value-123 OTHER=first-value-456 sbx box create web --secret TOKEN@a.example -p ./own.ini -e OTHER

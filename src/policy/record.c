@@ -22,7 +22,7 @@ static bool can_be_lifted(const struct key *key)
     enum quantity quantity;
 
     return key->type == KEY_CHOICE || setting_is_limit(key, &quantity) ||
-           word_is_among(key->name, "hide mask guard deny-syscall exec");
+           word_is_among(key->name, "hide mask guard drop deny-syscall exec");
 }
 
 /* Each `exec` after the first widens the list, so only the key counts. */

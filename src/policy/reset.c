@@ -3,6 +3,8 @@
 
 #include "util/words.h"
 
+#include <fnmatch.h>
+
 #define DROP_GRANTS(list, grants) list_keep(rule, list, (rule)->origin.is_default || !(grants))
 
 /* What a secret was read from stays out of sight: its file is still among `secret_files`. */
@@ -95,6 +97,11 @@ void policy_add_restrictions(struct policy *policy, struct policy *other)
 
 void policy_add_newer_restrictions(struct policy *policy, struct policy *other)
 {
+    /* A variable's exact name would beat the `drop`, wherever that stands. */
+    list_each (drop, &other->env)
+        list_keep(rule, &policy->env,
+                  rule->kind == ENV_DROP || record_source(&rule->origin) == rule->origin.file ||
+                      fnmatch(drop->name, rule->name, 0) != 0);
     take_narrower(policy, other, "nested");
     policy_add_restrictions(policy, other);
 }
