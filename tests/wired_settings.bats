@@ -122,6 +122,53 @@ hooked() {
     [[ ! -e ~/.npmrc ]]
 }
 
+@test "what Codex's hook gave one session, no other can run" {
+    sbx setup codex
+    git worktree add -q ~/later
+    cd ~/later
+    local launcher=~/.config/sbx/wiring/1/user/codex/codex_shell first second
+    ask() {
+        jq -n '{cwd: env.PWD, tool_input: {command: "echo in$SBX"}}' | "$launcher" --hook |
+            jq -r .hookSpecificOutput.updatedInput.command
+    }
+    first=$(ask) second=$(ask)
+    run -125 "$launcher" -c 'echo in$SBX' "$PWD"
+    same "$(bash -c "$first; $second" | xargs)" "in1 in1"
+    run -125 bash -c "$first"
+}
+
+@test "once sbx is gone, npm's scripts fail in a wired project and its work trees, and run in others" {
+    local launcher=~/.config/sbx/wiring/1/user/npm/npm_shell place
+    touch .npmrc
+    git add .npmrc
+    sbx setup npm
+    git worktree add -q ~/later
+    mkdir sub ~/later/sub
+    cp -a "$WORK" ~/copy
+    git init -q "$WORK-other"
+    sed -i 's|^sbx=.*|sbx=/missing/sbx|' "$launcher"
+    for place in "$WORK" "$WORK/sub" ~/later/sub ~/copy; do
+        run -125 env npm_config_local_prefix="$place" "$launcher" -c 'echo ran'
+        has "$output" "/missing/sbx is missing"
+    done
+    cd "$WORK-other"
+    same "$("$launcher" -c 'echo $PWD')" "$WORK-other"
+}
+
+@test "no command runs in a work tree that git no longer lists" {
+    local launcher=~/.config/sbx/wiring/1/user/npm/npm_shell
+    sbx setup npm
+    sbx setup gemini
+    git worktree add -q ~/later
+    mv ~/later ~/moved
+    cd ~/moved
+    run -125 "$launcher" -c 'echo in$SBX'
+    has "$output" "git worktree repair"
+    run ! hooked ~/.gemini/settings.json 'echo in$SBX'
+    git worktree repair
+    same "$("$launcher" -c 'echo in$SBX')" in1
+}
+
 @test "a script-shell of the user's stays, and setup says what that leaves out" {
     echo script-shell=/bin/bash >~/.npmrc
     has "$(sbx setup npm)" 'not wired in other work trees'

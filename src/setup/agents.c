@@ -345,7 +345,7 @@ static const char *obstacle_gemini(const struct setup *setup)
  * the workspace for wiring_command() that gives a launcher which is exempt, or NULL.
  */
 static const char *codex_work_tree(const char *project, const json_t *event, const char *command,
-                                   struct error *error)
+                                   const char **ticket, struct error *error)
 {
     const char *session = member_text(event, "cwd");
     const char *tree = session && *session == '/' ? repository_enclosing(session) : NULL;
@@ -358,7 +358,7 @@ static const char *codex_work_tree(const char *project, const json_t *event, con
     if (access(wiring_launcher(tree, "codex"), F_OK) == 0)
         return tree;
     if (access(settings_of_user(CODEX_RULES), F_OK) == 0)
-        return wiring_record_command(tree, command, error) < 0 ? NULL : tree;
+        return (*ticket = wiring_record_command(tree, command, error)) ? tree : NULL;
     error_set(error,
               "Codex would not let sbx start in the work tree %s (run `sbx setup codex` there, and "
               "start Codex again)",
@@ -370,17 +370,17 @@ json_t *hook_answer(const char *agent, const char *workspace, const json_t *even
                     struct error *error)
 {
     const json_t *input = json_object_get(event, "tool_input");
-    const char *command = member_text(input, "command");
+    const char *command = member_text(input, "command"), *ticket = NULL;
 
     if (!command) {
         error_set(error, "the hook's event has no tool_input.command");
         return NULL;
     }
     if (strcmp(agent, "codex") == 0 &&
-        !(workspace = codex_work_tree(workspace, event, command, error)))
+        !(workspace = codex_work_tree(workspace, event, command, &ticket, error)))
         return NULL;
     json_t *updated = json_deep_copy(input);
-    command = wiring_command(workspace, agent, command);
+    command = wiring_command(workspace, agent, command, ticket);
     json_t *answer =
         strcmp(agent, "codex") == 0
             ? json_pack("{s{ss ss so}}", "hookSpecificOutput", "hookEventName", "PreToolUse",

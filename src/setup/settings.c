@@ -294,6 +294,20 @@ int settings_plan(struct setup *setup, struct error *error)
     return plan_mark(setup, error) < 0 ? -1 : plan_user(setup, error);
 }
 
+/* A move by hand breaks the repository's record of a work tree, and so can a step. */
+static int check_no_tree_is_lost(const char *folder, const char *agent, struct error *error)
+{
+    for (; folder[1]; folder = path_parent(folder)) {
+        const char *project = work_tree_named_main(folder);
+        if (project && access(wiring_launcher(project, agent), F_OK) == 0)
+            return fail(error,
+                        "git no longer lists %s as a work tree of %s, so no command runs (run `git "
+                        "worktree repair` or `sbx setup %s` there)",
+                        folder, project, agent);
+    }
+    return 0;
+}
+
 int settings_find_session(struct setup *setup, struct error *error)
 {
     const char *name = setup->agent->name;
@@ -318,7 +332,7 @@ int settings_find_session(struct setup *setup, struct error *error)
                     "%s` there)",
                     here.path, name);
     if (!project && access(wiring_profile(NULL, name), F_OK) < 0)
-        return false;
+        return check_no_tree_is_lost(here.cwd, name, error);
     if (!project && here.refused)
         return fail(error, "%s is %s, not a project, so no command runs (start %s in a project)",
                     here.path, here.refused, name);

@@ -290,10 +290,40 @@ static const char *find_program(const char *workspace, struct error *error)
 /* The hook tells the user's launcher the workspace. With no hook, sbx-sh finds it. */
 static const char *export_workspace(const struct setup *setup)
 {
+    if (setup->user && strcmp(setup->agent->name, "codex") == 0)
+        return "unset SBX_WORKSPACE\nexport ${3:+\"SBX_WORKSPACE=$3\"} " WIRING_TICKET "=\"$4\"";
     return setup->user
                ? "unset SBX_WORKSPACE\nexport ${3:+\"SBX_WORKSPACE=$3\"}"
                : arena_format("export SBX_WORKSPACE=%s", invocation_quote(setup->workspace));
 }
+
+/*
+ * Without sbx, the launcher refuses where a mark (setup/settings.c) names a folder above, or the
+ * main work tree of one, or where a moved project has its note. PATH has the project's programs, so
+ * this uses only what the shell has built in.
+ */
+#define NPM_WITHOUT_SBX                                                                           \
+    "if [ ! -x \"$sbx\" ]; then\n"                                                                \
+    "    refuse() {\n"                                                                            \
+    "        echo \"sbx: this project is wired, but $sbx is missing (install sbx)\" >&2\n"        \
+    "        exit 125\n"                                                                          \
+    "    }\n"                                                                                     \
+    "    folder=$(cd -P " NPM_PROJECT " && pwd) || exit\n"                                        \
+    "    while [ \"$folder\" ]; do\n"                                                             \
+    "        git=$folder/.git\n"                                                                  \
+    "        [ -f \"$git\" ] && read -r _ git <\"$git\"\n"                                        \
+    "        case $git in /*) ;; *) git=$folder/$git ;; esac\n"                                   \
+    "        [ -e \"$git/sbx-npm\" ] && refuse\n"                                                 \
+    "        for mark in %s/*/npm_shell.user-hook; do\n"                                          \
+    "            [ -f \"$mark\" ] && { read -r _; IFS= read -r wired; } <\"$mark\" || continue\n" \
+    "            [ \"$wired\" -ef \"$folder\" ] && refuse\n"                                      \
+    "            [ \"$wired/.git\" -ef \"${git%%/worktrees/*}\" ] && refuse\n"                    \
+    "        done\n"                                                                              \
+    "        folder=${folder%%/*}\n"                                                              \
+    "    done\n"                                                                                  \
+    "    exec sh \"$@\"\n"                                                                        \
+    "fi\n"
+#define NPM_PROJECT "\"${npm_config_local_prefix:-${INIT_CWD:-.}}\""
 
 /*
  * npm has no hook, so the user's launcher is the shell of all projects. It asks for the launcher of
@@ -301,11 +331,12 @@ static const char *export_workspace(const struct setup *setup)
  */
 static const char *npm_dispatch(const struct setup *setup)
 {
-    return arena_format("[ \"$npm_config_global\" = true ] && exec sh \"$@\"\n"
-                        "launcher=$(cd \"${npm_config_local_prefix:-${INIT_CWD:-.}}\" &&\n"
+    return arena_format("[ \"$npm_config_global\" = true ] && exec sh \"$@\"\n" NPM_WITHOUT_SBX
+                        "launcher=$(cd " NPM_PROJECT " &&\n"
                         "    unset SBX_WORKSPACE &&\n"
                         "    SBX_PROFILE=%s \"$sbx\" setup npm --hook </dev/null) || exit\n"
                         "exec \"${launcher:-sh}\" \"$@\"\n",
+                        invocation_quote(path_join(folder_config(), WIRING_FOLDER)),
                         invocation_quote(setup->profile));
 }
 

@@ -73,20 +73,23 @@ const char *wiring_find_project(const char *folder, const char *agent)
     return NULL;
 }
 
-const char *wiring_command(const char *workspace, const char *agent, const char *command)
+const char *wiring_command(const char *workspace, const char *agent, const char *command,
+                           const char *ticket)
 {
     if (is_wired(workspace, agent))
         return arena_format("%s -c %s", invocation_quote(wiring_launcher(workspace, agent)),
                             invocation_quote(command));
-    return arena_format("%s -c %s %s", invocation_quote(wiring_launcher(NULL, agent)),
-                        invocation_quote(command), invocation_quote(workspace));
+    return arena_format("%s -c %s %s%s%s", invocation_quote(wiring_launcher(NULL, agent)),
+                        invocation_quote(command), invocation_quote(workspace), ticket ? " " : "",
+                        ticket ?: "");
 }
 
 /* An empty file, commands/1/SHA-256 in the state folder. */
-static const char *command_record(const char *workspace, const char *command)
+static const char *command_record(const char *workspace, const char *command, const char *ticket)
 {
     return arena_format("%s/commands/1/%s", folder_state(),
-                        digest_string(arena_format("%s%s", digest_string(workspace), command)));
+                        digest_string(arena_format("%s%s%s", digest_string(ticket),
+                                                   digest_string(workspace), command)));
 }
 
 static bool is_recent(int dir, const char *record)
@@ -96,25 +99,29 @@ static bool is_recent(int dir, const char *record)
     return fstatat(dir, record, &status, 0) == 0 && time(NULL) - status.st_mtime < COMMAND_RECORD_S;
 }
 
-int wiring_record_command(const char *workspace, const char *command, struct error *error)
+const char *wiring_record_command(const char *workspace, const char *command, struct error *error)
 {
-    const char *record = command_record(workspace, command);
+    const char *ticket = random_digits(32), *record = command_record(workspace, command, ticket);
     OWNED_DIR dir = dir_open(path_parent(record));
 
     dir_each (entry, dir)
         if (!is_recent(dir->fd, entry->d_name))
             unlinkat(dir->fd, entry->d_name, 0);
-    if (state_file_put(record, "", 0) < 0)
-        return fail_errno(error, "cannot record the command in %s", folder_state());
-    return 0;
+    if (state_file_put(record, "", 0) == 0)
+        return ticket;
+    error_set_errno(error, "cannot record the command in %s", folder_state());
+    return NULL;
 }
 
 int wiring_check_command(const char *workspace, const char *command, struct error *error)
 {
     const struct agent *agent = wiring_calling_agent(NULL);
 
-    if (!agent || !agent->uses_hook || access(wiring_profile(NULL, agent->name), F_OK) == 0 ||
-        (workspace && command && is_recent(AT_FDCWD, command_record(workspace, command))))
+    if (!agent || !agent->uses_hook || access(wiring_profile(NULL, agent->name), F_OK) == 0)
+        return 0;
+    const char *record =
+        command_record(workspace ?: "", command ?: "", getenv(WIRING_TICKET) ?: "");
+    if (is_recent(AT_FDCWD, record) && unlink(record) == 0)
         return 0;
     return fail(error,
                 "this launcher runs only what the hook gave it (start %s in a wired project)",

@@ -18,14 +18,22 @@ const char *wiring_launcher(const char *workspace, const char *agent);
 const char *wiring_profile(const char *workspace, const char *agent);
 /* The wired project that holds a resolved folder, or whose linked work tree does; or NULL. */
 const char *wiring_find_project(const char *folder, const char *agent);
-/* Shell code that runs a command through the workspace's launcher, or else the user's. */
-const char *wiring_command(const char *workspace, const char *agent, const char *command);
+/*
+ * Shell code that runs a command through the workspace's launcher, or else the user's. `ticket` is
+ * from wiring_record_command(), or NULL.
+ */
+const char *wiring_command(const char *workspace, const char *agent, const char *command,
+                           const char *ticket);
+
+/* The variable in which the user's launcher passes the ticket on. */
+#define WIRING_TICKET "SBX_TICKET"
 /*
  * Codex lets every session start the user's launcher outside its sandbox, even in a project that is
  * not wired. So, short of `setup --user`, that launcher runs only a command which the hook has just
- * recorded for the workspace. The check passes any other caller of sbx-sh.
+ * recorded for the workspace: once, and with the random ticket that this returns, or else NULL. The
+ * check passes any other caller of sbx-sh.
  */
-int wiring_record_command(const char *workspace, const char *command, struct error *error);
+const char *wiring_record_command(const char *workspace, const char *command, struct error *error);
 int wiring_check_command(const char *workspace, const char *command, struct error *error);
 /*
  * For a workspace with no profile of its own: that of the project from which it was moved or

@@ -4,7 +4,9 @@
 #include "git/repository.h"
 #include "setup/wiring.h"
 #include "util/dir.h"
+#include "util/fd.h"
 #include "util/path.h"
+#include "util/resolve.h"
 #include "util/sorted.h"
 #include "util/written.h"
 
@@ -53,6 +55,17 @@ bool work_tree_is_linked(const char *tree, const char *project)
     string_list trees = linked_trees(project);
 
     return strings_have(&trees, tree);
+}
+
+const char *work_tree_named_main(const char *tree)
+{
+    OWNED_FD fd = open_to_read(AT_FDCWD, path_join(tree, ".git"));
+    const char *named = git_pointer_read(fd, "gitdir: ");
+    const char *records = named ? path_parent(path_clean(path_join(tree, named))) : "/";
+
+    return strcmp(path_name(records), "worktrees") == 0
+               ? resolve_loosely(path_parent(path_parent(records)))
+               : NULL;
 }
 
 const char *work_tree_main(const char *tree)

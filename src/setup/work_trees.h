@@ -18,6 +18,9 @@ const char *work_tree_common_folder(const char *tree);
 /* The main work tree, if `tree` is a linked one; or NULL. */
 const char *work_tree_main(const char *tree);
 
+/* The main work tree that the .git file of `tree` names, whatever the other end says; or NULL. */
+const char *work_tree_named_main(const char *tree);
+
 /* Whether a folder is a linked work tree of a project's repository. */
 bool work_tree_is_linked(const char *tree, const char *project);
 
