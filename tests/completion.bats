@@ -89,7 +89,8 @@ END
     done
     has "$output" --memory
     same "$(offers box ls --j)" --json
-    same "$(offers box rm --j)" ""
+    same "$(offers box rm --j)" --json
+    same "$(offers box stop --j)" ""
 }
 
 @test "options end where the command begins, and a switch takes no word" {

@@ -5,6 +5,7 @@
 # shellcheck disable=SC2016,SC2154  # Steps and jq expand their own variables; bats sets output.
 
 load lib/common
+load lib/accounts
 load lib/git
 load lib/network
 load lib/origin
@@ -84,6 +85,9 @@ for line in sys.stdin:
     {
         result true
         result --no-such-flag true
+        result --publish 0:8000 true
+        accounts_tree "$OUTSIDE/tree" && accounts_image "$OUTSIDE/layout" "$OUTSIDE/tree" '{}'
+        result --image "$OUTSIDE/layout" true
         result no-such-program
         result -c 'kill $$'
         result -t 0.05 sleep 20
@@ -123,12 +127,26 @@ has_question() { sbx audit pending --json | tee "$OUTSIDE/pending" | jq -e '.pen
         json ls box ls
         json diff box diff
         json create box create created
-        sbx -b live -c 'sleep 60 &' >/dev/null
+        sbx -b live --publish 0:8000 -c 'sleep 60 &' >/dev/null
+        json ls box ls
         json ps box ps live
         json stats box stats live
-        sbx box rm live
+        json rm box rm live
         "$SOURCE/tests/tools/oci_layout.py" "$OUTSIDE/layout" 'f file' >/dev/null
         json pull box pull "$OUTSIDE/layout"
+        accounts_tree "$OUTSIDE/tree" && accounts_image "$OUTSIDE/image" "$OUTSIDE/tree" '{}'
+        sbx box create task --image "$OUTSIDE/image" -e A=b
+        sbx -b task -c 'echo x >/testbed/file'
+        json diff box diff task
+        json images box images
+        sbx box export task -o "$OUTSIDE/task.tar" >/dev/null
+        json import box import "$OUTSIDE/task.tar" imported
+        json rmi box rmi "$OUTSIDE/layout"
+        mkdir ~/gone
+        sbx -q -C ~/gone --stage -c 'echo work >file'
+        sbx -C ~/gone -b empty true
+        rmdir ~/gone
+        json prune box prune ~/gone
         json held audit held
         json show policy show -t 1m -a example.test --secret TOKEN@example.test --request 'GET https://example.test/'
         json why policy why file
