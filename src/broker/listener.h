@@ -55,6 +55,7 @@ struct listener {
     descriptor_list exposed;        /* inherited descriptors whose files must keep their modes */
     const char *box;                /* its name, or NULL */
     program_rule_list box_programs; /* its `exec` lists, if it is checked */
+    bool makes_no_files;            /* its box is over its disk quota */
     const string_list *masked;      /* the files under a default mask, from the workspace */
     struct denials *denials;        /* gets what --explain finds */
     string_list *held;              /* gets the paths whose new content is held for review */

@@ -40,6 +40,7 @@ static int open_listener(struct supervisor *self)
                                        .environment = step->exec.environment,
                                        .filter = step->filter,
                                        .box = step->request->box,
+                                       .makes_no_files = step->exec.options.makes_no_files,
                                        .masked = &self->outcome->masked,
                                        .denials = &self->outcome->denials,
                                        .held = &self->outcome->held,

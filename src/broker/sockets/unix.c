@@ -189,6 +189,8 @@ int unix_bind(struct sockets *self, const struct call *call, struct socket_copy 
     }
     if (check_name(&own) || copy->is_bound)
         return EINVAL;
+    if (self->listener->makes_no_files && *path_of(&own))
+        return EACCES;
     struct binding binding = {self, call, copy, path_of(&own)};
     const int problem = *binding.path
                             ? broker_run_alone(self->listener->broker, bind_file, &binding)

@@ -286,6 +286,10 @@ static int serve_request(struct broker *self, const struct call *call,
         return EEXIST;
     if (places_find(&self->trees, &lookup, request, &target, &source) < 0)
         return errno;
+    /* The step's own Landlock rule against new files does not bind the broker. */
+    if (self->listener->makes_no_files && target.tree.kind != TREE_OF_KERNEL &&
+        may_make_file(request, &to) && (!to.status.stx_mode || request_is_tmpfile(request)))
+        return EACCES;
     const int unready = lookup.translator ? places_copy_up(lookup.spec, request, &to, &from) : 0;
     if (unready)
         return unready;
