@@ -434,7 +434,7 @@ push() {
     one=$(layout one 'f base' 'f one')
     two=$(layout two 'f base' 'f two')
     push one app
-    refused "$REGISTRY/app" 'skopeo login'
+    refused "$REGISTRY/app" "skopeo login $REGISTRY"
     skopeo login -u tester -p word "$REGISTRY"
     same "$(sbx box pull "$REGISTRY/app")" "$one"
     push two app
@@ -443,6 +443,23 @@ push() {
     for layer in "$(blob two '.layers[0]')" "$(blob two '.layers[1]')"; do
         same "$(grep -c "\"GET /v2/app/blobs/sha256:${layer##*/}" "$OUTSIDE/log")" 1
     done
+}
+
+@test "a mistyped tag and a registry without TLS are refused with their cures" {
+    serve_registry
+    skopeo login -u tester -p word "$REGISTRY"
+    refused "$REGISTRY/app:typo" "check the name and the tag"
+    : >~/.config/containers/registries.conf
+    refused "$REGISTRY/app" "location = \"$REGISTRY\" and insecure = true"
+}
+
+@test "the start of an id, as box images prints it, names a stored image and never a registry's" {
+    made 'f one'
+    same "$(sbx box pull "${ID:7:12}") $(sbx box pull "${ID:0:30}")" "$ID $ID"
+    refused 0123456789ab "the store has no image sha256:0123456789ab"
+    refused "${ID:0:18}" "12 to 64"
+    mkdir "$STORE/images/${ID:7:12}$(printf '0%.0s' {1..52})"
+    refused "${ID:7:12}" "2 images have an id that starts with"
 }
 
 @test "a registry's index, Docker's manifests, zstd and a pinned digest are all taken" {

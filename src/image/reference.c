@@ -73,9 +73,13 @@ int reference_parse(const char *text, const char *base, struct reference *refere
 {
     const char *first = arena_slice(text, strcspn(text, ":")), *rest = text + strlen(first);
 
-    *reference = (struct reference){REFERENCE_ID, .text = arena_string(text)};
-    if (is_digest(text))
+    *reference = (struct reference){.kind = REFERENCE_ID};
+    const char *hex = after_prefix(text, "sha256:") ?: text;
+    const size_t digits = strspn(hex, "0123456789abcdef");
+    if (!hex[digits] && digits >= 12 && digits <= 64) {
+        reference->text = arena_format("sha256:%s", hex);
         return 0;
+    }
     if (after_prefix(text, "docker://"))
         return parse_registry(rest + 3, reference, error);
     if (*rest && word_is_among(first, "oci oci-archive docker-archive"))
@@ -84,7 +88,7 @@ int reference_parse(const char *text, const char *base, struct reference *refere
         word_matches(first, "*.tar *.tgz *.tar.gz *.tar.zst *.tar.xz *.tar.bz2", 0))
         return parse_file(text, base, reference, error);
     if (*rest && strcmp(first, "sha256") == 0)
-        return fail(error, "%.200s is no image's id, which has 64 hexadecimal digits", text);
+        return fail(error, "%.200s is no image's id, which has 12 to 64 hexadecimal digits", text);
     if (*rest && word_is_among(first, "containers-storage docker-daemon dir ostree sif tarball"))
         return fail(error,
                     "sbx does not read images from %s: (save the image as an archive, and name "

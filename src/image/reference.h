@@ -2,7 +2,7 @@
  * What names an image. The spelling alone decides the kind, so that a file which a step made cannot
  * take the place of a registry's image:
  *
- *   sha256:HEX                 an image in the store, by its id
+ *   [sha256:]HEX               an image in the store, by the first 12 to 64 digits of its id
  *   PATH[:NAME]                a layout or an archive, if PATH starts with / . ~/ oci: oci-archive:
  *                              or docker-archive:, or ends as .tar, .tgz or .tar.* do
  *   [docker://]NAME[:TAG][@DIGEST]   in a registry

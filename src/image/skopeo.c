@@ -93,8 +93,27 @@ static uint64_t bytes_fetched(int layout)
     return bytes;
 }
 
+static const char *cure_for(const char *reason, const char *reference)
+{
+    const char *name = after_prefix(reference, "docker://") ?: reference;
+    const char *first = arena_slice(name, strcspn(name, "/"));
+    const bool names_host =
+        strchr(name, '/') && (strpbrk(first, ".:") || strcmp(first, "localhost") == 0);
+    const char *host = names_host ? first : "docker.io";
+
+    if (strstr(reason, "unauthorized") || strstr(reason, "denied:"))
+        return arena_format(" (check the name, or run `skopeo login %s`)", host);
+    if (strstr(reason, "manifest unknown") || strstr(reason, "name unknown"))
+        return " (the registry has no such image: check the name and the tag)";
+    if (strstr(reason, "HTTP response to HTTPS client"))
+        return arena_format(" (to use it without TLS, give ~/.config/containers/registries.conf a "
+                            "[[registry]] with location = \"%s\" and insecure = true)",
+                            host);
+    return "";
+}
+
 /* Its last line is as: time="..." level=fatal msg="REASON". */
-static int fail_as_skopeo(int log, struct error *error)
+static int fail_as_skopeo(int log, const char *reference, struct error *error)
 {
     const off_t size = lseek(log, 0, SEEK_END);
     char text[1500] = "";
@@ -105,9 +124,10 @@ static int fail_as_skopeo(int log, struct error *error)
         text[--length] = '\0';
     const char *line = strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
     const char *reason = strstr(line, "msg=\"") ? strstr(line, "msg=\"") + 5 : line;
-    const bool needs_login = strstr(reason, "unauthorized") || strstr(reason, "denied:");
+    /* The caller names the image, so the message need not do it again. */
+    reason = after_prefix(reason, arena_format("initializing source %s: ", reference)) ?: reason;
     return fail(error, "skopeo failed: %s%s", *reason ? reason : "it gave no reason",
-                needs_login ? " (check the name, or run `skopeo login HOST`)" : "");
+                cure_for(reason, reference));
 }
 
 int skopeo_fetch(const char *reference, const string_list *unsafe, int layout, struct error *error)
@@ -136,6 +156,6 @@ int skopeo_fetch(const char *reference, const string_list *unsafe, int layout, s
     }
     /* If the caller ignores SIGCHLD there is no status. skopeo writes the index last. */
     if (status != 0 || faccessat(layout, "index.json", F_OK, 0) < 0)
-        return fail_as_skopeo(log, error);
+        return fail_as_skopeo(log, reference, error);
     return 0;
 }

@@ -201,6 +201,20 @@ static int pull(const struct pull_request *request, struct image *image, struct 
     return -1;
 }
 
+static int open_by_start_of_id(const char *start, struct image *image, struct error *error)
+{
+    string_list ids = image_all();
+
+    list_keep(id, &ids, after_prefix(*id, start));
+    if (!ids.count)
+        return fail_as(error, ENOENT, "the store has no image %s (`sbx box images` lists them)",
+                       start);
+    if (ids.count > 1)
+        return fail(error, "%zu images have an id that starts with %s (give all of it)", ids.count,
+                    start);
+    return image_open(ids.items[0], image, error);
+}
+
 static int find(const char *text, struct pull_request *request, struct image *image,
                 struct error *error)
 {
@@ -210,7 +224,8 @@ static int find(const char *text, struct pull_request *request, struct image *im
     if (reference_parse(text, NULL, reference, error) < 0)
         return -1;
     if (reference->kind == REFERENCE_ID)
-        return image_open(text, image, error);
+        return is_digest(reference->text) ? image_open(reference->text, image, error)
+                                          : open_by_start_of_id(reference->text, image, error);
     request->name = arena_string(after_prefix(text, "docker://") ?: text);
     const bool is_known = !request->is_forced && open_known(reference, state_of(reference), image);
     if (!is_known && pull(request, image, error) < 0)
