@@ -56,6 +56,26 @@ names() {
     same "$(find "$store"/{images,layers,references} -mindepth 1)" ""
 }
 
+@test "a first user's slips with an image's box are answered with what to do" {
+    needs --stage
+    pull task
+    cd ~
+    same "$(sbx --image ~/task.tar --no-workspace /bin/busybox pwd 2>&1)" /
+    has "$(sbx --image ~/task.tar /bin/busybox pwd 2>&1)" "runs in the image's WorkingDir"
+    sbx box create task --image ~/task.tar --no-workspace
+    run -125 sbx box diff task /bin
+    has "$output" "put -- before a path"
+    run -125 sbx box diff task -- bin
+    has "$output" "give bin as a path that starts with /"
+    run -125 sbx box apply task
+    has "$output" "has no workspace to write to"
+    sbx box export task -o box.tar
+    run -125 sbx box pull ./box.tar
+    has "$output" "sbx box import"
+    run -0 sbx -b task /bin/busybox sh -c '/bin/busybox cat "$SBX_POLICY"'
+    [[ $output == *'"held"'* && $output != */no-workspace* ]]
+}
+
 @test "the image of a running step stays" {
     [[ $SBX_FULL ]] || skip "it is slow"
     needs --stage

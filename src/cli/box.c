@@ -136,6 +136,11 @@ static int open_staged(const struct options *options, struct box *box, string_li
 {
     if (open_box(options, options->words[0], box, error) < 0)
         return -1;
+    if (!box->staged && box_has_no_workspace(box))
+        return fail(error,
+                    "box %s has no workspace to write to (`sbx box diff` gives its changes to an "
+                    "image, and `sbx box cp` its files)",
+                    box->name);
     if (!box->staged)
         return fail(error,
                     "box %s is not staged: its steps write straight to the workspace (make one "
@@ -575,6 +580,7 @@ const struct verb verb_box = {
     .sub_verbs = sub_verbs,
     .about = "`sbx -b NAME COMMAND` makes a box or joins it. --stage with no -b, and a verb\n"
              "with no NAME, mean the box `default`. ps, logs, stats also take the only box.\n"
-             "create and import take the profiles and policy flags that `sbx --help` lists.\n",
+             "create and import take the profiles and policy flags that `sbx --help` lists,\n"
+             "such as --image REF, --no-workspace and -m SIZE.\n",
     .notes = "Exit status: 0; 1 for a conflict or unapplied changes; 125 on error.\n",
 };

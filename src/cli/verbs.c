@@ -154,6 +154,10 @@ static int parse_and_run(const struct verb *verb, const struct verb *leaf, int a
         count++;
     if (count < leaf->least)
         return fail(error, "usage: sbx %s %s", name, leaf->operands);
+    if (count > leaf->most && leaf->options & OPTIONS_TAIL &&
+        strchr(options.words[leaf->most], '/'))
+        return fail(error, "`sbx %s` does not take '%.60s' there (put -- before a path)", name,
+                    options.words[leaf->most]);
     if (count > leaf->most)
         return fail(error, "`sbx %s` does not take '%.60s' (`sbx help %s` has the usage)", name,
                     options.words[leaf->most], verb->name);

@@ -175,6 +175,9 @@ int source_manifest(const struct source *source, const char *name, struct manife
     struct descriptor next = {is_docker ? "manifest.json" : "index.json", NULL, -1};
     BUFFER(text, 0);
 
+    if (!has_index && !is_docker && has(source, "sbx-box.json"))
+        return fail(error, "it is an exported box (use `sbx box import FILE NAME`, or export it "
+                           "with --oci)");
     if (!has_index && !is_docker)
         return fail(error, "it has neither index.json nor manifest.json (for a root file system, "
                            "use --rootfs on its folder)");

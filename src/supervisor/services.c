@@ -24,8 +24,8 @@ static int make_cache(const struct spec *spec, const struct mount *mount)
     return spec->uid == geteuid() ? 0 : lchown(mount->source, spec->uid, spec->gid);
 }
 
-int services_prepare_host(const struct spec *spec, const struct workspace *workspace, bool is_box,
-                          struct error *error)
+int services_prepare_host(const struct policy *policy, const struct spec *spec,
+                          const struct workspace *workspace, bool is_box, struct error *error)
 {
     bool is_stored = is_box;
 
@@ -47,10 +47,11 @@ int services_prepare_host(const struct spec *spec, const struct workspace *works
         else if (is_new && !is_stored)
             workspace_remember(workspace->path);
     }
-    if (workspace->refused && !workspace->is_left_out)
-        say("no workspace: %s is %s, so the command runs in an empty read-only folder (to grant "
-            "it, add --workspace %s)",
-            workspace->path, workspace->refused, workspace->path);
+    if (workspace->refused && !workspace->is_left_out && policy->workspace != WORKSPACE_NONE)
+        say("no workspace: %s is %s, so the command runs in %s (to grant it, add --workspace %s)",
+            workspace->path, workspace->refused,
+            spec->image_id ? "the image's WorkingDir" : "an empty read-only folder",
+            workspace->path);
     list_each (mount, &spec->mounts)
         say_detail("%s %s", mount_name(mount), mount->path);
     return 0;

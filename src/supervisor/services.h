@@ -30,8 +30,8 @@ struct services {
 };
 
 /* Makes on the host what the spec counts on, and tells the user of the spec. */
-int services_prepare_host(const struct spec *spec, const struct workspace *workspace, bool is_box,
-                          struct error *error);
+int services_prepare_host(const struct policy *policy, const struct spec *spec,
+                          const struct workspace *workspace, bool is_box, struct error *error);
 /* Begins to build the sandbox. If it succeeds, services_stop() must follow. */
 int services_create(struct services *self, struct error *error);
 /* While the sandbox is being built. No command may be sent unless it has succeeded. */

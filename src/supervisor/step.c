@@ -126,7 +126,7 @@ static int plan_sandbox(struct step *step, struct error *error)
         .backend = step->backend, .policy = policy, .spec = step->spec, .box_lock = -1};
     list_each (file, &step->own_spec.masked)
         mask_notice_add(&step->outcome, workspace, file);
-    if (services_prepare_host(step->spec, workspace, false, error) < 0)
+    if (services_prepare_host(step->policy, step->spec, workspace, false, error) < 0)
         return -1;
     return summarise(step, error);
 }

@@ -3,6 +3,7 @@
 
 #include "guard/baseline.h"
 #include "policy/describe.h"
+#include "policy/record.h"
 #include "policy/setting.h"
 #include "util/escape.h"
 #include "util/path.h"
@@ -89,6 +90,8 @@ static void add_paths(const struct spec *spec, struct buffer *out)
     }
     buffer_add_string(out, "},\n  \"held\": [");
     list_each (item, &spec->baseline->items) {
+        if (path_under(item->path, NO_WORKSPACE_BASE))
+            continue;
         if (item->kind == BASELINE_ABSENT)
             add_string(out, separator(out), item->path);
         else if (item->kind == BASELINE_GLOB)

@@ -42,9 +42,9 @@ int box_parts_choose(struct box *box, const string_list *words, const string_lis
             list_push(&parts->staged, paths->items[i]);
         else
             return fail(error,
-                        "%s is a path of the workspace, and box %s is not staged (a path in its "
-                        "image starts with /)",
-                        word, box->name);
+                        "box %s is not staged, so only its image has changes (give %s as a path "
+                        "that starts with /)",
+                        box->name, word);
     }
     parts->has_stage = box->staged && (!paths->count || parts->staged.count);
     parts->has_image = image && (!paths->count || parts->in_image.count);

@@ -345,7 +345,7 @@ int daemon_start(struct box *box, const struct policy *policy, const struct work
 
     if (claim < 0 || box_prepare_mounts(box, policy, workspace, *inputs, &spec, error) < 0)
         return -1;
-    if (services_prepare_host(&spec, workspace, true, error) < 0)
+    if (services_prepare_host(policy, &spec, workspace, true, error) < 0)
         return -1;
     if (box_limits_read(box, &enforcement.limits, error) < 0)
         return -1;
