@@ -132,6 +132,12 @@ record_of() {
     run -1 sbx -b web printenv A
 }
 
+@test "a free port is announced by the step that has it, and not by create" {
+    run -0 sbx box create web --publish 0:8000
+    [[ $output != *published* ]]
+    has "$(sbx -b web true 2>&1)" "published port 8000 at"
+}
+
 @test "a fork has the record of its box" {
     needs --stage
     sbx box create web --stage -e A=recorded

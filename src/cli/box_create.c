@@ -158,6 +158,13 @@ int box_make_record(const struct options *options, const char *name, struct work
     return 0;
 }
 
+/* The trial's ports close with it, and the next step gets others. */
+static bool is_news_of_port(enum verbosity level, const char *line)
+{
+    (void)level;
+    return after_prefix(line, "published port ");
+}
+
 /* As any later step would run, with nothing but the name. The step says why it fails. */
 static int first_step(const struct options *options, const char *name)
 {
@@ -184,6 +191,7 @@ static int first_step(const struct options *options, const char *name)
         return verb_refuse(&error);
     /* On a busy machine, a short one could pass. */
     policy.limits[LIMIT_TIME].value = 0;
+    say_divert(is_news_of_port);
     return step_run(&request);
 }
 
