@@ -13,6 +13,8 @@ setup() {
     common_setup
     cp "$TOOLS"/hog .
     NAP=$(unique_seconds)
+    # On the emulated machine, a test can outlast that.
+    [[ ! ${SBX_HAS_CGROUPS:-} ]] || NAP=9$NAP
 }
 
 full() { [[ $SBX_FULL ]] || skip "is slow; set SBX_FULL=1"; }
@@ -24,7 +26,7 @@ verdict() { jq -r '"\(.stopped) \(.box_stopped)"' "$OUTSIDE/$1"; }
 
 @test "memory counts over all steps and background processes, and each running step is told" {
     create -m 150M
-    sbx -b b -c 'HOG_HOLD_MS=30000 ./hog heap 70 &'
+    sbx -b b -c 'HOG_HOLD_MS=900000 ./hog heap 70 &'
     eventually figure_is '.memory.used > 70 * 1048576'
     start sbx -b b --result "$OUTSIDE/idle" sleep "$NAP" 2>"$OUTSIDE/said"
     eventually figure_is '.processes.used == 2'
@@ -97,6 +99,22 @@ verdict() { jq -r '"\(.stopped) \(.box_stopped)"' "$OUTSIDE/$1"; }
     eventually test ! -e "$cgroup"
 }
 
+@test "a box's cgroup bounds its memory, processes and cores over all steps" {
+    [[ ${SBX_HAS_CGROUPS:-} ]] || skip "needs the controllers of scripts/test-vm"
+    create -m 200M --processes 12 --cores 0.5 --enforce hard
+    local five="for i in 1 2 3 4 5; do sleep $NAP & done"
+    cgroup=$(sbx -v -b b -c "$five" 2>&1 | sed -n 's/^sbx: cgroup \(.*\) of the box$/\1/p')
+    same "$(cat "$cgroup"/{memory,cpu}.max | xargs)" "$((200 << 20)) 50000 100000"
+    same "$(figure '[.memory, .processes, .cores | .enforced] | join(" ")')" "cgroup cgroup cgroup"
+    run -2 sbx -b b sh -c "$five; $five"
+    has "$output" "fork"
+    figure_is '.state == "running" and .processes.used == 10'
+    run -125 sbx -b b true
+    has "$output" "limit on processes"
+    sbx box stop b
+    sbx -b b sh -c "$five; $five"
+}
+
 @test "enforce = hard refuses a box whose limit would be polled" {
     run -125 create --disk 10M --enforce hard
     has "$output" "the disk limit of box b could only be polled"
@@ -132,6 +150,16 @@ verdict() { jq -r '"\(.stopped) \(.box_stopped)"' "$OUTSIDE/$1"; }
     same "$output" ""
 }
 
+@test "over its quota a box gets no empty file or socket, where sbx writes for the step too" {
+    not_under_gvisor "its file server makes the files"
+    local make='touch /tmp/empty; python3 -Sc "import _socket; _socket.socket(1).bind(\"/tmp/socket\")"'
+    create --disk 1M
+    run -124 sbx -b b -c "head -c 2M /dev/zero >/tmp/big; sleep $NAP"
+    run -1 sbx -b b -c "$make"
+    sbx -b b -c '[[ ! -e /tmp/empty && ! -e /tmp/socket ]] && : >/tmp/big'
+    sbx -b b -c "$make; [[ -f /tmp/empty && -S /tmp/socket ]]"
+}
+
 @test "the quota counts empty files, and folders of any depth" {
     full
     create --disk 4M
@@ -143,7 +171,7 @@ for _ in range(300):
 for number in range(600):
     open(str(number), "w").close()'
     figure_is '.disk.used > 4 * 1048576'
-    if ! under_gvisor && ! under_landlock; then run -1 sbx -b b touch /tmp/empty; fi
+    if ! under_gvisor; then run -1 sbx -b b touch /tmp/empty; fi
     sbx -b b rm -r /tmp/deep
     sbx -b b touch /tmp/empty
 }

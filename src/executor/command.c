@@ -308,7 +308,7 @@ pid_t command_start(const struct command *command, enum executor_failure *failur
     if (pid == 0)
         become_command(command, fds, failure, error); /* NOLINT(clang-analyzer-unix.Vfork) */
     if (pid < 0)
-        return fail_errno(error, "cannot start a process");
+        return command_fail_to_fork(error);
     if (!error->text[0] && command->setup->traces && tracer_attach(pid) < 0) {
         *failure = FAILED_RUNNING;
         return fail_errno(error, "cannot trace the command");
@@ -318,5 +318,14 @@ pid_t command_start(const struct command *command, enum executor_failure *failur
     waitpid(pid, NULL, 0);
     if (*failure == FAILED_EXECVE)
         programs_explain(exec, error);
+    return -1;
+}
+
+int command_fail_to_fork(struct error *error)
+{
+    error_set_errno(error, "cannot start a process");
+    if (error->code == EAGAIN)
+        error_append(error, " (a limit on processes is reached; in a box, `sbx box ps` lists them "
+                            "and `sbx box stop` ends them)");
     return -1;
 }

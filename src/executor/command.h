@@ -24,3 +24,6 @@ pid_t command_start(const struct command *command, enum executor_failure *failur
  * or 0 if the kernel has no listener to give, which the frame then says; or -1.
  */
 int command_send_listener(const struct sock_fprog *filter, int socket, struct error *error);
+
+/* After a fork in the sandbox has failed. Returns -1. */
+int command_fail_to_fork(struct error *error);

@@ -314,7 +314,7 @@ static int open_session(int32_t id, const struct channel_fds *fds)
         list_push(&self.processes.own, (struct own_child){pid, id});
         return 0;
     }
-    error_set_errno(&error, "cannot start a process in the box");
+    command_fail_to_fork(&error);
     struct connection refused = connection_new(fds->items[0], EXECUTOR_PROTOCOL, 0);
     send_failure(&refused, FAILED_SETUP, &error);
     buffer_free(&refused.outbox);
