@@ -32,7 +32,7 @@ refused() {
     same "$(sbx -- box)" program
     same "$(sbx -q box)" program
     same "$(sbx run run)" program
-    refused 'usage: sbx box ls|' box
+    refused 'usage: sbx box create|ls|' box
 }
 
 @test "setup needs an agent" {
