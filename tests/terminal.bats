@@ -191,6 +191,7 @@ END
     seconds=$(unique_seconds)
     enter "sbx sh -c 'setsid sleep $seconds & echo ready; read x; echo got-\$x'"
     shows '^ready$'
+    eventually pgrep -fx "sleep $seconds"
     press C-z
     shows 'Stopped'
     same "$(ps -o state= -p "$(pgrep -fx "sleep $seconds")")" T
