@@ -15,7 +15,7 @@ inputs:
     description: A box, for steps that share a home folder and background processes
     default: ''
   isolation:
-    description: auto, namespace, landlock or gvisor. Only auto and landlock leave AppArmor as it is.
+    description: auto, namespace, landlock or gvisor
     default: auto
   working-directory:
     description: Where the script starts
@@ -44,15 +44,16 @@ runs:
           PATH=$prefix/bin:$PATH
         fi
         try() { env -C / sbx --audit=off true 2>&1; }
+        [[ $ISOLATION == auto ]] || sbx policy isolation "$ISOLATION"
+        # Namespaces are the stronger sandbox, and this profile allows them to sbx alone.
+        if [[ $(try) == *apparmor_restrict_unprivileged_userns* && -d $prefix ]]; then
+          sudo -n apparmor_parser --replace "$prefix/share/sbx/sbx.apparmor" || true
+        fi
         # sbx offers auto only if it needs to, so a choice of the runner's owner stays.
-        if [[ $ISOLATION != auto || $(try) == *'sbx policy isolation auto'* ]]; then
-          sbx policy isolation "$ISOLATION"
+        if [[ $ISOLATION == auto && $(try) == *'sbx policy isolation auto'* ]]; then
+          sbx policy isolation auto
         fi
-        said=$(try) && exit
-        if [[ $said == *apparmor_restrict_unprivileged_userns* && -d $prefix ]]; then
-          sudo apparmor_parser --replace "$prefix/share/sbx/sbx.apparmor"
-        fi
-        sbx doctor
+        try >/dev/null || sbx doctor
 
     - id: run
       if: inputs.run != ''
