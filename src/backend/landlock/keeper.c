@@ -6,11 +6,15 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
     END_SIGNAL = SIGTERM,
+    RETRY_S = 1,
+    TRACEES_MS = 10,
 };
 
 __attribute__((noreturn)) static void keep(pid_t executor, int kept_fd)
@@ -32,8 +36,9 @@ __attribute__((noreturn)) static void keep(pid_t executor, int kept_fd)
         if (sigwaitinfo(&awaited, &info) == END_SIGNAL && info.si_pid == getppid())
             kill(executor, SIGKILL);
     }
+    /* One that outlasts a SIGKILL waits for a device or for its tracer. */
     while (!processes_kill_others(&processes))
-        continue;
+        sleep(RETRY_S);
     _exit(0);
 }
 
@@ -55,7 +60,13 @@ pid_t keeper_fork(int kept_fd)
 
 void keeper_end(pid_t keeper)
 {
+    OWNED_FD ended = (int)syscall(SYS_pidfd_open, keeper, 0);
+
     kill(keeper, END_SIGNAL);
     kill(keeper, SIGCONT);
+    /* This process may trace some of the step's, which end only once their tracer lets them go. */
+    while (ended >= 0 && !fd_is_ready(ended, POLLIN, TRACEES_MS))
+        for (pid_t tracee; (tracee = waitpid(-1, NULL, __WCLONE | WNOHANG)) > 0;)
+            ptrace(PTRACE_DETACH, tracee, 0, 0L);
     TEMP_FAILURE_RETRY(waitpid(keeper, NULL, 0));
 }
