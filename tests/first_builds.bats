@@ -30,7 +30,7 @@ download_servers() {
 }
 
 setup_file() {
-    [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
+    [[ ${SBX_FULL:-} ]] || return 0
     world_start download_servers
     eventually test -e "$WORLD/downloads.pid"
 }
@@ -38,6 +38,7 @@ setup_file() {
 teardown_file() { [[ ! ${WORLD_PID:-} ]] || world_stop; }
 
 setup() {
+    [[ ${SBX_FULL:-} ]] || skip "needs SBX_FULL, for its time"
     common_setup
     unset "${!npm_@}"
     git init -q

@@ -70,7 +70,7 @@ def arm(owner):
     reading, writing = os.pipe()
     try:
         owner(reading)
-    except PermissionError:
+    except (PermissionError, ProcessLookupError):  # unconfined, the first signal ends it
         return
     fcntl.fcntl(reading, fcntl.F_SETFL, os.O_ASYNC)
     os.write(writing, b"x")
