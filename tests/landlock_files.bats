@@ -168,6 +168,23 @@ no_root_is_left() {
     has "$output" "tmp limit"
 }
 
+@test "tmp counts what lies beneath more closed folders than sbx can hold open" {
+    cat >nest.py <<'END'
+import os, sys, time
+os.chdir(os.environ["TMPDIR"])
+for _ in range(150):
+    os.mkdir("d", int(sys.argv[1], 8))
+    os.chdir("d")
+open("file", "wb").write(bytes(int(sys.argv[2])))
+time.sleep(float(sys.argv[3]))
+os.remove("file")
+END
+    ulimit -n 128
+    sbx --tmp 1M python3 nest.py 700 1000 0
+    run -124 sbx --tmp 1M python3 nest.py 300 2000000 5
+    has "$output" "tmp limit"
+}
+
 @test "deep in a tree, a call walks each folder a few times, and a repository there is guarded" {
     [[ ${SBX_FULL:-} ]] || skip "it traces a step 400 folders deep (set SBX_FULL=1)"
     local deep names

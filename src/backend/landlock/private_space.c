@@ -6,6 +6,7 @@
 #include "util/loop.h"
 #include "util/words.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 
 enum {
@@ -13,7 +14,9 @@ enum {
     NEEDED_RIGHTS = S_IRUSR | S_IXUSR,
 };
 
-/* It holds one folder open at any depth. */
+#define TOO_DEEP_BYTES (1ULL << 50)
+
+/* It holds one folder open at any depth, and each above whose mode it must put back. */
 struct walk {
     int at; /* -1 once the way back is lost */
     struct timespec began;
@@ -27,6 +30,8 @@ static string_list count_entries(struct walk *walk, bool is_top)
     string_list folders = {0};
     struct stat status;
 
+    if (!dir && errno == EMFILE)
+        walk->space.bytes = TOO_DEEP_BYTES;
     dir_each (entry, dir) {
         if (fstatat(dir->fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
@@ -60,7 +65,7 @@ static void count_tree(struct walk *walk, const struct stat *parent, int depth)
     ARENA_SCOPE;
 
     if (fstat(walk->at, &own) < 0 || depth > DEEPEST) {
-        walk->space.bytes = 1ULL << 50;
+        walk->space.bytes = TOO_DEEP_BYTES;
         fd_close(&walk->at);
         return;
     }
