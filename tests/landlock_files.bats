@@ -185,6 +185,15 @@ END
     has "$output" "tmp limit"
 }
 
+@test "a grant that holds the state folder takes ordinary files, and shows nothing of sbx's" {
+    export XDG_STATE_HOME=$HOME/.local/state
+    mkdir -p "$XDG_STATE_HOME/sbx"
+    sbx -w "$XDG_STATE_HOME" sh -c 'echo new >"$0/file"' "$XDG_STATE_HOME"
+    same "$(cat "$XDG_STATE_HOME/file")" new
+    run ! sbx -w "$XDG_STATE_HOME" ls "$XDG_STATE_HOME/sbx/run"
+    has "$output" "Permission denied"
+}
+
 @test "deep in a tree, a call walks each folder a few times, and a repository there is guarded" {
     [[ ${SBX_FULL:-} ]] || skip "it traces a step 400 folders deep (set SBX_FULL=1)"
     local deep names

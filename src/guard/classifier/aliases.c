@@ -8,6 +8,7 @@
 #include "git/obeyed.h"
 #include "guard/folder_tree.h"
 #include "guard/inventory.h"
+#include "util/folders.h"
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/resolve.h"
@@ -42,11 +43,23 @@ bool aliases_add(struct classifier *classifier, const char *target)
     return true;
 }
 
+/* Under isolation = landlock, a private root has links to the step's grants. They guard nothing. */
+static bool holds_private_roots(const char *folder)
+{
+    if (strcmp(path_name(folder), "run") != 0)
+        return false;
+    const char *spare = path_join(resolve_loosely(SPARE_PARENT), path_name(folder_spare()));
+    return strcmp(path_parent(folder), resolve_loosely(folder_state())) == 0 ||
+           strcmp(path_parent(folder), spare) == 0;
+}
+
 static enum walk_choice add_file(void *context, const char *path, const struct stat *status)
 {
     struct classifier *classifier = context;
     bool is_newer = classifier->is_scan && !time_is_before(status->st_ctim, classifier->began);
 
+    if (S_ISDIR(status->st_mode) && holds_private_roots(path))
+        return WALK_SKIP;
     if (S_ISREG(status->st_mode) && status->st_nlink > 1)
         buffer_add(&classifier->hard_links, &(struct file_id){status->st_dev, status->st_ino},
                    sizeof(struct file_id));
