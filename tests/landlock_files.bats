@@ -189,7 +189,8 @@ END
     export XDG_STATE_HOME=$HOME/.local/state
     mkdir -p "$XDG_STATE_HOME/sbx"
     sbx -w "$XDG_STATE_HOME" sh -c 'echo new >"$0/file"' "$XDG_STATE_HOME"
-    same "$(cat "$XDG_STATE_HOME/file")" new
+    sbx -b one -w "$XDG_STATE_HOME" sh -c 'echo boxed >"$0/other"' "$XDG_STATE_HOME"
+    same "$(cat "$XDG_STATE_HOME"/{file,other})" $'new\nboxed'
     run ! sbx -w "$XDG_STATE_HOME" ls "$XDG_STATE_HOME/sbx/run"
     has "$output" "Permission denied"
 }

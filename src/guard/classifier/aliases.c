@@ -12,6 +12,7 @@
 #include "util/loop.h"
 #include "util/path.h"
 #include "util/resolve.h"
+#include "util/words.h"
 
 struct file_id {
     dev_t device;
@@ -43,10 +44,10 @@ bool aliases_add(struct classifier *classifier, const char *target)
     return true;
 }
 
-/* Under isolation = landlock, a private root has links to the step's grants. They guard nothing. */
-static bool holds_private_roots(const char *folder)
+/* Under isolation = landlock, sbx puts links to a step's grants in these. They guard nothing. */
+static bool holds_private_folders(const char *folder)
 {
-    if (strcmp(path_name(folder), "run") != 0)
+    if (!word_is_among(path_name(folder), "boxes run"))
         return false;
     const char *spare = path_join(resolve_loosely(SPARE_PARENT), path_name(folder_spare()));
     return strcmp(path_parent(folder), resolve_loosely(folder_state())) == 0 ||
@@ -58,7 +59,7 @@ static enum walk_choice add_file(void *context, const char *path, const struct s
     struct classifier *classifier = context;
     bool is_newer = classifier->is_scan && !time_is_before(status->st_ctim, classifier->began);
 
-    if (S_ISDIR(status->st_mode) && holds_private_roots(path))
+    if (S_ISDIR(status->st_mode) && holds_private_folders(path))
         return WALK_SKIP;
     if (S_ISREG(status->st_mode) && status->st_nlink > 1)
         buffer_add(&classifier->hard_links, &(struct file_id){status->st_dev, status->st_ino},
