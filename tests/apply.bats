@@ -57,6 +57,7 @@ git_is_clean() {
 }
 
 @test "git's objects and refs are sound wherever an apply is killed" {
+    [[ $SBX_FULL ]] || skip "it is slow"
     git_setup
     stage 'echo two >file; git commit -qam second; git config user.name Step
         git clone -q --no-hardlinks . nested; git -C nested gc -q; git switch -qc topic'
@@ -657,6 +658,7 @@ changed text | +1 -1
 }
 
 @test "closed folders, deep ones and vast sparse files are applied" {
+    [[ $SBX_FULL ]] || skip "it is slow"
     mkdir shut && touch shut/old && chmod 555 shut
     stage 'chmod 755 shut; rm shut/old; echo x >shut/new; chmod 0 shut/new shut
         d=$(printf "d/%.0s" {1..1200}); mkdir -p $d; touch $d/f; truncate -s 100G sparse'

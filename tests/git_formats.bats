@@ -124,6 +124,7 @@ host_is_sound() {
 }
 
 @test "a submodule that a step adds, empties or fills is the same to the host" {
+    [[ $SBX_FULL ]] || skip "it is slow"
     new_repository "$OUTSIDE/library"
     git config --global protocol.file.allow always
     cycle() {

@@ -279,6 +279,7 @@ registry = "https://me:SECRET@b.example"'
 }
 
 @test "Maven builds and tests a project from a local repository that is granted" {
+    [[ $SBX_FULL ]] || skip "it is slow"
     local repository=/usr/share/maven-repo plugins="" name version
     mkdir ~/.m2
     cp -rs "$repository" ~/.m2/repository

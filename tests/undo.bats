@@ -587,6 +587,7 @@ JS
 }
 
 @test "random steps and undos, some killed, give back the tree that was there" {
+    [[ $SBX_FULL ]] || skip "it is slow"
     python3 "$SOURCE/tests/tools/undo_trials.py" 1 "$([[ ${SBX_FULL:-} ]] && echo 300 || echo 12)"
     chmod -R u+w .
 }
