@@ -21,7 +21,9 @@ install_from() {
 @test "the .deb passes lintian, can be installed, and runs a step with a shipped profile" {
     local deb
     deb=$("$SOURCE/scripts/deb" "$OUTSIDE")
-    lintian --display-info --pedantic --fail-on error,warning,info,pedantic "$deb"
+    # Its spelling check takes bytes of machine code for words.
+    lintian --display-info --pedantic --fail-on error,warning,info,pedantic \
+        --suppress-tags spelling-error-in-binary "$deb"
     has "$(dpkg-deb --field "$deb" Depends)" libssl3
     has "$(apt-get --simulate install "$deb")" "Inst sbx "
 
