@@ -234,6 +234,16 @@ static void skip_plain_folders(struct walk *walk, int start)
         walk->rest = path + length;
 }
 
+enum last_link last_link_of_open(int flags, const char *path)
+{
+    /* No file can be made there, whatever the name leads to. */
+    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
+        return LAST_LINK_KEPT;
+    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
+        return LAST_LINK_KEPT_IF_BARE;
+    return LAST_LINK_FOLLOWED;
+}
+
 int lookup_path(const struct lookup *lookup, int from, const char *path, enum last_link last,
                 struct found *found)
 {

@@ -45,6 +45,9 @@ enum last_link {
     LAST_LINK_FOLLOWED,
 };
 
+/* What an open with these flags does with a link at the end of its path. */
+enum last_link last_link_of_open(int flags, const char *path);
+
 /*
  * These return -1 and errno. They are called with sbx's own rights, and look with the step's.
  * `from` is a descriptor of the thread's, or AT_FDCWD.

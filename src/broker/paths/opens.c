@@ -252,12 +252,8 @@ static int find(const struct lookup *lookup, const struct call *call, const char
                 struct found *found)
 {
     const int flags = call->flags;
-    enum last_link last = LAST_LINK_FOLLOWED;
+    const enum last_link last = last_link_of_open(flags, path);
 
-    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
-        last = LAST_LINK_KEPT_IF_BARE;
-    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
-        last = LAST_LINK_KEPT;
     if (translate_path(lookup, call->target.from, path, last, found) < 0)
         return -1;
     /* No file can be made there, whatever the name leads to. */

@@ -231,16 +231,10 @@ static bool is_beyond_broker(const struct write_request *request, const struct f
 static int find_content(const struct trees *trees, const struct lookup *lookup,
                         const struct write_request *request, struct place *place)
 {
-    const int flags = request->flags;
     const char *path = request->target.text;
-    enum last_link last = LAST_LINK_FOLLOWED;
+    const enum last_link last = last_link_of_open(request->flags, path);
     struct found *found = place->found;
 
-    if (flags & O_NOFOLLOW || (flags & O_CREAT && flags & O_EXCL))
-        last = LAST_LINK_KEPT_IF_BARE;
-    /* No file can be made there, whatever the name leads to. */
-    if (flags & O_CREAT && *path && path[strlen(path) - 1] == '/')
-        last = LAST_LINK_KEPT;
     if (lookup_path(lookup, request->target.from, path, last, found) < 0)
         return -1;
     /* No hook sees a FIFO's open, so it must be that very FIFO which is opened. */
